@@ -1,0 +1,2 @@
+//! Record and map layouts that the kernel programs and userspace share.
+#![no_std]

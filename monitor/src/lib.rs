@@ -1,0 +1,14 @@
+//! The inside of the `sandwatch` binary. Nothing here is a public interface: the commands, files and
+//! metrics described in `docs/` are.
+
+pub mod calls;
+pub mod cli;
+pub mod engine;
+pub mod kernel;
+pub mod model;
+pub mod output;
+pub mod pipeline;
+pub mod policy;
+pub mod redact;
+pub mod sandbox;
+pub mod sensor;

@@ -1,0 +1,68 @@
+//! Tool calls, in the same terms for every harness.
+
+use serde::{Deserialize, Serialize};
+
+use super::{CallId, ProcessId, SessionId, Time};
+
+/// What a harness asked a tool to do. The same call may be reported more than once.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Call {
+    pub id: CallId,
+    pub session: SessionId,
+    /// No later than the call's first effect.
+    pub time: Time,
+    /// The harness wrote this as it began to run the call, rather than when the model asked for it.
+    pub started: bool,
+    pub tool: String,
+    /// The arguments as logged, for people to read. The engine goes by `intent`.
+    pub input: serde_json::Value,
+    pub intent: Intent,
+    /// The call asked for its processes to go on after its result.
+    pub background: bool,
+    /// The process whose log holds the call, where that is known.
+    pub harness: Option<ProcessId>,
+}
+
+/// What a call can be expected to do.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Intent {
+    /// Run this command.
+    Run(Command),
+    /// Read these absolute paths, or search under them, and change nothing.
+    Read { paths: Vec<String>, spawns: bool },
+    /// Change these absolute paths and no others.
+    Write { paths: Vec<String>, spawns: bool },
+    /// Nothing of its own: a plan, a question, or a subagent whose calls are logged themselves.
+    Nothing,
+    /// A tool that sandwatch knows nothing about.
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Command {
+    Shell(String),
+    Argv(Vec<String>),
+}
+
+/// The end of a call.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CallResult {
+    pub id: CallId,
+    /// The native format leaves it out; the result then ends the latest call with this id.
+    pub session: Option<SessionId>,
+    /// No earlier than the call's last effect.
+    pub time: Time,
+    pub status: Status,
+    /// The harness itself left the command running, as it does with one that outlasts its time limit.
+    pub background: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Ok,
+    Error,
+    Denied,
+}

@@ -1,0 +1,263 @@
+//! Attributed events, as they are written out.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{CallId, ProcessId, SessionId, Status, Time, is_false};
+
+/// Declares an enum that is written, and used as a metric label, by the given names.
+macro_rules! named {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal),+ $(,)? }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+        pub enum $name {
+            $($(#[$variant_doc])* #[serde(rename = $text)] $variant),+
+        }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text),+
+                }
+            }
+
+            pub fn from_name(name: &str) -> Option<Self> {
+                Self::ALL.iter().copied().find(|value| value.name() == name)
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.name())
+            }
+        }
+    };
+}
+pub(super) use named;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub schema: u32,
+    pub id: String,
+    pub time: Time,
+    pub sandbox: Arc<str>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session: Option<SessionId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pid: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub process: Option<ProcessId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exe: Option<Arc<str>>,
+    /// Absent only from `loss`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call: Option<CallRef>,
+    /// In place of `call`, when several calls fit equally well.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub candidates: Vec<CallId>,
+    /// How many times this happened, if more than once; for `loss`, how many events were lost.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub count: Option<u64>,
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub truncated: bool,
+    #[serde(flatten)]
+    pub detail: Detail,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CallRef {
+    pub id: CallId,
+    pub tool: Arc<str>,
+    pub method: Method,
+}
+
+named! {
+    /// Why a process exists.
+    Origin {
+        Call = "call",
+        Harness = "harness",
+        Hook = "hook",
+        Server = "server",
+        Infrastructure = "infrastructure",
+        Unexplained = "unexplained",
+        /// Written before its origin was decided, because too much was waiting.
+        Pending = "pending",
+    }
+}
+
+named! {
+    /// How an event was tied to its call, strongest first.
+    Method { Id = "id", Command = "command", Path = "path", Window = "window" }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Detail {
+    Exec(Exec),
+    Exit(Exit),
+    File(FileAccess),
+    Connect(Connect),
+    Listen(Listen),
+    /// The process used something that the sensors can't see into.
+    BlindSpot {
+        what: String,
+        /// The unseen operation. Absent when the means was only set up.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        op: Option<String>,
+    },
+    Call {
+        input: serde_json::Value,
+    },
+    Result {
+        status: Status,
+    },
+    Loss,
+}
+
+impl Detail {
+    pub const KINDS: &[&str] =
+        &["exec", "exit", "file", "connect", "listen", "blind_spot", "call", "result", "loss"];
+
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Exec(_) => "exec",
+            Self::Exit(_) => "exit",
+            Self::File(_) => "file",
+            Self::Connect(_) => "connect",
+            Self::Listen(_) => "listen",
+            Self::BlindSpot { .. } => "blind_spot",
+            Self::Call { .. } => "call",
+            Self::Result { .. } => "result",
+            Self::Loss => "loss",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Exec {
+    pub argv: Vec<String>,
+    pub cwd: String,
+    pub ppid: u32,
+    pub uid: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Exit {
+    Code { code: u8 },
+    Signal { signal: u8 },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileAccess {
+    pub op: FileOp,
+    pub path: String,
+    /// The old name of a rename, the existing name of a link, or the text of a symlink.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<String>,
+    pub verdict: Verdict,
+    /// Absent for a regular file, and where the operation does not tell.
+    #[serde(rename = "type", default, skip_serializing_if = "Option::is_none")]
+    pub kind: Option<FileKind>,
+    /// This `write` made the file.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub created: bool,
+    /// Symlinks in the path could not be followed, so it is partly as the process spelled it.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub unresolved: bool,
+}
+
+impl FileAccess {
+    /// Whether this changed stored data. Opening `/dev/null` or a file of `/proc` for writing does not.
+    pub fn is_change(&self) -> bool {
+        self.op != FileOp::Read && matches!(self.kind, None | Some(FileKind::Directory))
+    }
+}
+
+named! {
+    FileOp {
+        Read = "read",
+        Write = "write",
+        Truncate = "truncate",
+        Delete = "delete",
+        Rename = "rename",
+        Link = "link",
+        Symlink = "symlink",
+        Mkdir = "mkdir",
+        Mknod = "mknod",
+        Chmod = "chmod",
+        Chown = "chown",
+    }
+}
+
+named! {
+    FileKind {
+        Directory = "directory",
+        /// A character device, a FIFO or a socket.
+        Special = "special",
+        /// A file of procfs, sysfs or cgroupfs.
+        Kernel = "kernel",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Connect {
+    pub proto: Proto,
+    /// An IP address, a Unix socket's path, or `@` and an abstract socket's name.
+    pub addr: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub domain: Option<String>,
+    pub verdict: Verdict,
+    /// Set when this was not egress.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub local: Option<Local>,
+    /// The peer connected to a listener of the sandbox.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub inbound: bool,
+}
+
+impl Connect {
+    /// The peer in the form that a policy takes: `192.0.2.1:443`, `[2001:db8::1]:443`, `example.com:443`, `unix:/path`.
+    pub fn peer(&self) -> String {
+        let host = self.domain.as_ref().unwrap_or(&self.addr);
+        match self.port {
+            _ if self.proto == Proto::Unix => format!("unix:{host}"),
+            Some(port) if host.contains(':') => format!("[{host}]:{port}"),
+            Some(port) => format!("{host}:{port}"),
+            None => host.clone(),
+        }
+    }
+}
+
+named! {
+    /// Why a connection is not egress.
+    Local {
+        /// The listener belongs to the same sandbox.
+        Own = "own",
+        /// Nothing listens on this loopback port.
+        Closed = "closed",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Listen {
+    pub proto: Proto,
+    pub addr: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
+}
+
+named! {
+    Proto { Tcp = "tcp", Udp = "udp", Unix = "unix", Icmp = "icmp", Raw = "raw", Other = "other" }
+}
+
+named! {
+    Verdict { Allowed = "allowed", Denied = "denied", WouldDeny = "would_deny" }
+}

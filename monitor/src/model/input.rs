@@ -1,0 +1,79 @@
+//! Everything that goes into the engine and comes out of it. A recording is the inputs, in order.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Alert, Call, CallRef, CallResult, Event, Observation, Origin, Time};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Input {
+    /// The policy from here on.
+    Policy(PolicySource),
+    Kernel(Observation),
+    Call(Call),
+    Result(CallResult),
+    Log(LogNews),
+    /// The kernel dropped this many events since the last such input.
+    Loss {
+        time: Time,
+        count: u64,
+    },
+    /// Every input from before this time has been given.
+    Tick(Time),
+    /// The command has exited, and whatever is left in the sandbox is about to be killed.
+    Closing(Time),
+    /// There will be no more input.
+    End(Time),
+}
+
+/// The sandbox that one engine watches.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SandboxInfo {
+    /// Random hex, which keeps the ids of its events and alerts apart from every other sandbox's.
+    pub id: String,
+    pub name: Arc<str>,
+    pub node: Arc<str>,
+}
+
+/// All that is needed to build the same policy again, on any machine.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PolicySource {
+    /// For messages only.
+    pub file: String,
+    pub text: String,
+    /// What `.` and `~` stand for.
+    pub cwd: String,
+    pub home: String,
+    /// The variables that the text refers to.
+    pub vars: BTreeMap<String, String>,
+}
+
+/// Trouble with a tool-call log.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogNews {
+    pub time: Time,
+    pub file: String,
+    /// The bad line, counted from 1. Absent when the file itself can't be read.
+    pub line: Option<u64>,
+    /// Never holds text from the line.
+    pub problem: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Output {
+    Event(Event),
+    Alert(Alert),
+    Log(LogNews),
+    Leftover(Leftover),
+}
+
+/// A process that was still running when the command exited.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Leftover {
+    pub pid: u32,
+    pub exe: Option<Arc<str>>,
+    pub origin: Origin,
+    pub call: Option<CallRef>,
+}

@@ -1,0 +1,29 @@
+//! Plain types that every other module speaks in. No I/O.
+
+mod alert;
+mod call;
+mod event;
+mod ids;
+mod input;
+mod observation;
+pub mod text;
+mod time;
+
+pub use alert::{Alert, Rule, Severity};
+pub use call::{Call, CallResult, Command, Intent, Status};
+pub use event::{
+    CallRef, Connect, Detail, Event, Exec, Exit, FileAccess, FileKind, FileOp, Listen, Local,
+    Method, Origin, Proto, Verdict,
+};
+pub use ids::{CallId, HarnessName, ProcessId, SessionId};
+pub use input::{Input, Leftover, LogNews, Output, PolicySource, SandboxInfo};
+pub use observation::{Chore, Hints, Observation, Offspring, Seen};
+pub use time::Time;
+
+/// The `schema` field of every event and alert.
+pub const SCHEMA: u32 = 1;
+
+#[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
+fn is_false(value: &bool) -> bool {
+    !value
+}

@@ -1,0 +1,88 @@
+//! What the kernel saw, before it is attributed.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{CallId, Detail, HarnessName, Origin, ProcessId, Time, is_false};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Observation {
+    pub time: Time,
+    pub process: ProcessId,
+    /// As the monitor's pid namespace numbers it.
+    pub pid: u32,
+    /// The process that forked it; none if it came from outside the sandbox.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<ProcessId>,
+    /// The kernel's mark: the child of a harness that this process is, or descends from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lineage: Option<ProcessId>,
+    /// Set if the kernel folded repeats into this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub count: Option<u64>,
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub truncated: bool,
+    pub seen: Seen,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Seen {
+    /// The process began: by a fork of `parent`, or by entering the sandbox.
+    Began,
+    /// The process opened this tool-call log for writing, and the kernel took it for a harness.
+    Harness { name: HarnessName, log: String },
+    /// The process now runs `exe`. `detail` is a [`Detail::Exec`].
+    Exec { exe: Arc<str>, hints: Box<Hints>, detail: Detail },
+    /// Anything else that becomes an event.
+    Act {
+        detail: Detail,
+        /// The file is one that this kind of harness keeps for itself, such as its settings or caches.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        state_of: Option<HarnessName>,
+    },
+}
+
+/// What the file of one harness makes of an exec.
+///
+/// Any process can dress up its argv and environment, so the engine believes this only of a process that a
+/// harness of that name started itself.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Hints {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub harness: Option<HarnessName>,
+    /// The call that the harness named in the environment.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call: Option<CallId>,
+    /// The command inside the harness's wrapper, exactly as its call gives it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
+    /// Files that the wrapper itself writes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub scratch: Vec<String>,
+    /// This exec is a stage of the harness's own wrapper or sandbox, and runs nothing of the call's yet.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub plumbing: bool,
+    /// The harness runs this for itself and not for a call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chore: Option<Chore>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Chore {
+    /// `Harness`, `Hook` or `Server`.
+    pub origin: Origin,
+    pub offspring: Offspring,
+}
+
+/// What a chore may go on to run. Anything else is unexplained, such as a command planted in a repository's
+/// configuration for the harness's git to run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Offspring {
+    /// It runs the user's own code: start-up files, a hook, a server.
+    Any,
+    /// Only programs with these file names.
+    Only(Vec<String>),
+}

@@ -1,0 +1,100 @@
+//! Turning a sandbox's bytes into text, and its text into something safe to print.
+
+use std::fmt::Write;
+
+/// Whether `rest`, which follows a backslash, would read as one of [`from_bytes`]'s escapes.
+fn escaped_byte(rest: &[u8]) -> Option<u8> {
+    let digit = |byte: u8| {
+        b"0123456789abcdef".iter().zip(0u8..).find(|(digit, _)| **digit == byte).map(|(_, n)| n)
+    };
+    let [b'x', high, low, ..] = *rest else { return None };
+    Some(digit(high)? << 4 | digit(low)?).filter(|byte| *byte >= 0x80 || *byte == b'\\')
+}
+
+/// Bytes as text. A byte that is not UTF-8 becomes `\xNN`, and a backslash becomes `\x5c` only where it
+/// would otherwise read as such an escape, so ordinary text is unchanged and [`to_bytes`] undoes it.
+pub fn from_bytes(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        let mut pieces = chunk.valid().split('\\');
+        text.push_str(pieces.next().unwrap_or_default());
+        for piece in pieces {
+            text.push_str(if escaped_byte(piece.as_bytes()).is_some() { "\\x5c" } else { "\\" });
+            text.push_str(piece);
+        }
+        for byte in chunk.invalid() {
+            let _ = write!(text, "\\x{byte:02x}");
+        }
+    }
+    text
+}
+
+/// The inverse of [`from_bytes`].
+pub fn to_bytes(text: &str) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(text.len());
+    let mut rest = text.as_bytes();
+    while let [first, tail @ ..] = rest {
+        let (byte, after) = match escaped_byte(tail).filter(|_| *first == b'\\') {
+            Some(byte) => (byte, &tail[3..]),
+            None => (*first, tail),
+        };
+        bytes.push(byte);
+        rest = after;
+    }
+    bytes
+}
+
+/// Characters that steer a terminal, reorder text or take no room.
+fn is_hidden(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{ad}' | '\u{61c}' | '\u{180e}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}'
+            | '\u{2060}'..='\u{206f}' | '\u{feff}' | '\u{fff9}'..='\u{fffb}' | '\u{e0000}'..='\u{e007f}')
+}
+
+/// One line for a person: hidden characters made visible, and at most `limit` characters before an ellipsis.
+pub fn printable(text: &str, limit: usize) -> String {
+    let mut shown = String::new();
+    for (count, c) in text.chars().enumerate() {
+        if count == limit {
+            shown.push('…');
+            break;
+        }
+        if is_hidden(c) {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn ordinary_backslashes_are_left_alone() {
+        assert_eq!(from_bytes(br"sed 's/\x1b\[m//' C:\x"), r"sed 's/\x1b\[m//' C:\x");
+    }
+
+    #[test]
+    fn a_bad_byte_differs_from_text_that_spells_it() {
+        assert_eq!(from_bytes(b"a\xff"), r"a\xff");
+        assert_eq!(from_bytes(br"a\xff"), r"a\x5cxff");
+    }
+
+    #[test]
+    fn printable_text_cannot_steer_a_terminal() {
+        assert_eq!(printable("a\x1b[2J\n\u{202e}é", 80), r"a\u{1b}[2J\n\u{202e}é");
+        assert_eq!(printable("abcdef", 3), "abc…");
+    }
+
+    proptest! {
+        #[test]
+        fn escaping_is_reversible(bytes in prop::collection::vec(prop::sample::select(&b"\\x5cf8a\xff\xc3\xa9"[..]), 0..24)) {
+            prop_assert_eq!(to_bytes(&from_bytes(&bytes)), bytes);
+        }
+    }
+}
