@@ -1,1 +1,70 @@
-//! The cli module.
+//! The command line: one file per command, each with its `Args` and its `main`.
+
+use std::{
+    env, fmt,
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use clap::{Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
+
+/// The exit status of `run` when sandwatch itself failed, as with `env` and `timeout`.
+const RUN_FAILED: u8 = 125;
+
+#[derive(Parser)]
+#[command(name = "sandwatch", version, about)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
+impl Command {
+    fn run(self) -> anyhow::Result<ExitCode> {
+        match self {}
+    }
+}
+
+pub fn main() -> ExitCode {
+    // `run` passes on its command's exit status, so its own failures must not look like one.
+    let is_run = env::args_os().nth(1).is_some_and(|word| word == "run");
+    let failure = |usual| ExitCode::from(if is_run { RUN_FAILED } else { usual });
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            return if error.use_stderr() { failure(2) } else { ExitCode::SUCCESS };
+        }
+    };
+    start_logging();
+    cli.command.run().unwrap_or_else(|error| {
+        complain(format_args!("{error:#}"));
+        failure(1)
+    })
+}
+
+/// Unlike `eprintln!`, this survives a closed pipe and a terminal that has hung up.
+fn complain(message: impl fmt::Display) {
+    let _ = io::stderr().write_all(format!("sandwatch: {message}\n").as_bytes());
+}
+
+/// Silent unless asked, since stderr is usually the terminal of the command being watched.
+fn start_logging() {
+    let Some(level) = env::var("SANDWATCH_LOG").ok().filter(|level| !level.is_empty()) else {
+        return;
+    };
+    match level.parse::<LevelFilter>() {
+        // This also takes over the `log` crate, through which the kernel programs' messages arrive.
+        Ok(level) => tracing_subscriber::fmt()
+            .with_max_level(level)
+            .with_writer(io::stderr)
+            .log_internal_errors(false)
+            .init(),
+        Err(_) => complain(format_args!(
+            "SANDWATCH_LOG={level:?} is ignored: use error, warn, info, debug or trace"
+        )),
+    }
+}
