@@ -1,0 +1,143 @@
+//! A TOML document whose values know their name and line, so that every error can give both.
+
+use std::fmt::Display;
+
+use toml::de::{DeTable, DeValue};
+
+use super::PolicyError;
+use crate::model::text::printable;
+
+pub type Result<T> = std::result::Result<T, PolicyError>;
+
+pub struct Document<'a> {
+    file: &'a str,
+    newlines: Vec<usize>,
+    root: DeValue<'a>,
+}
+
+impl<'a> Document<'a> {
+    pub fn parse(file: &'a str, text: &'a str) -> Result<Self> {
+        let newlines: Vec<_> = text.match_indices('\n').map(|(at, _)| at).collect();
+        match DeTable::parse(text) {
+            Ok(root) => Ok(Self { file, newlines, root: DeValue::Table(root.into_inner()) }),
+            Err(error) => Err(PolicyError {
+                file: file.to_owned(),
+                line: error.span().map(|span| line_at(&newlines, span.start)),
+                problem: format!("not valid TOML: {}", error.message()),
+            }),
+        }
+    }
+
+    pub fn root(&self) -> Node<'_> {
+        Node { document: self, name: String::new(), key: "", offset: 0, value: &self.root }
+    }
+}
+
+fn line_at(newlines: &[usize], offset: usize) -> usize {
+    newlines.partition_point(|at| *at < offset) + 1
+}
+
+pub struct Node<'a> {
+    document: &'a Document<'a>,
+    /// The dotted name from the root.
+    pub name: String,
+    /// The last part of `name`.
+    pub key: &'a str,
+    offset: usize,
+    pub value: &'a DeValue<'a>,
+}
+
+impl<'a> Node<'a> {
+    pub fn line(&self) -> usize {
+        line_at(&self.document.newlines, self.offset)
+    }
+
+    pub fn error(&self, problem: impl Display) -> PolicyError {
+        PolicyError {
+            file: self.document.file.to_owned(),
+            line: Some(self.line()),
+            problem: problem.to_string(),
+        }
+    }
+
+    fn wrong_type(&self, wanted: &str) -> PolicyError {
+        let found = self.value.type_str();
+        self.error(format!("`{}`: expected {wanted}, found {found}", self.name))
+    }
+
+    /// The keys of a table, in the order of the file.
+    pub fn fields(&self) -> Result<Vec<Self>> {
+        let table = self.value.as_table().ok_or_else(|| self.wrong_type("a table"))?;
+        let dot = if self.name.is_empty() { "" } else { "." };
+        let mut fields: Vec<_> = table
+            .iter()
+            .map(|(key, value)| Self {
+                document: self.document,
+                name: format!("{}{dot}{}", self.name, printable(key.get_ref(), 80)),
+                key: key.get_ref(),
+                offset: key.span().start,
+                value: value.get_ref(),
+            })
+            .collect();
+        fields.sort_by_key(|field| field.offset);
+        Ok(fields)
+    }
+
+    pub fn items(&self) -> Result<impl Iterator<Item = Self>> {
+        let array = self.value.as_array().ok_or_else(|| self.wrong_type("a list in [ ]"))?;
+        Ok(array.iter().map(|item| Self {
+            document: self.document,
+            name: self.name.clone(),
+            key: self.key,
+            offset: item.span().start,
+            value: item.get_ref(),
+        }))
+    }
+
+    pub fn text(&self) -> Result<&'a str> {
+        self.value.as_str().ok_or_else(|| self.wrong_type("text in quotes"))
+    }
+
+    /// Parses a string value. An error quotes the value.
+    pub fn parse<T, E: Display>(
+        &self,
+        parse: impl FnOnce(&str) -> std::result::Result<T, E>,
+    ) -> Result<T> {
+        let text = self.text()?;
+        parse(text)
+            .map_err(|problem| self.error(format!("\"{}\": {problem}", printable(text, 120))))
+    }
+
+    /// The meaning of a string value that must be one of `choices`.
+    pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T> {
+        self.parse(|text| {
+            let found = choices.iter().find(|(name, _)| *name == text);
+            found.map(|(_, meaning)| *meaning).ok_or_else(|| {
+                let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
+                format!("not a value of `{}`; {}", self.name, hint(text, &names))
+            })
+        })
+    }
+
+    pub fn unknown(&self, known: &[&str]) -> PolicyError {
+        self.error(format!("unknown key `{}`; {}", self.name, hint(self.key, known)))
+    }
+
+    /// For a key that has a meaning which this version can't honour.
+    pub fn unsupported(&self) -> PolicyError {
+        self.error(format!("`{}` is {UNSUPPORTED}; remove it", self.name))
+    }
+}
+
+pub const UNSUPPORTED: &str = "not supported by this version of sandwatch";
+
+fn hint(given: &str, known: &[&str]) -> String {
+    let given = printable(given, 80).to_lowercase();
+    let nearest = known.iter().map(|name| (strsim::osa_distance(&given, name), *name)).min();
+    match nearest {
+        Some((distance, name)) if distance <= name.len() / 3 || given.starts_with(name) => {
+            format!("did you mean `{name}`?")
+        }
+        _ => format!("expected one of: {}", known.join(", ")),
+    }
+}

@@ -1,0 +1,109 @@
+//! Exceptions to a rule, and the path patterns that they use.
+
+use std::fmt;
+
+use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+
+use super::Endpoint;
+use crate::model::{Detail, Event, FileOp, PolicySource, Proto};
+
+/// Matches an event when every field that it has does.
+#[derive(Clone, Debug, Default)]
+pub struct Exception {
+    pub(super) program: Option<Pattern>,
+    pub(super) path: Option<Pattern>,
+    pub(super) host: Option<Endpoint>,
+    pub(super) reason: String,
+}
+
+impl Exception {
+    pub(super) fn matches(&self, event: &Event) -> bool {
+        let program = |it: &Pattern| event.exe.as_ref().is_some_and(|exe| it.matches(exe));
+        self.program.as_ref().is_none_or(program)
+            && self.path.as_ref().is_none_or(|path| touches_only(path, &event.detail))
+            && self.host.as_ref().is_none_or(|host| reaches(host, &event.detail))
+    }
+}
+
+fn touches_only(pattern: &Pattern, detail: &Detail) -> bool {
+    match detail {
+        Detail::File(file) => {
+            // A symlink's `from` is only its text; a rename or a link acts on that file too.
+            let from = file.from.as_ref().filter(|_| file.op != FileOp::Symlink);
+            pattern.matches(&file.path) && from.is_none_or(|from| pattern.matches(from))
+        }
+        Detail::Connect(connect) => connect.proto == Proto::Unix && pattern.matches(&connect.addr),
+        _ => false,
+    }
+}
+
+fn reaches(host: &Endpoint, detail: &Detail) -> bool {
+    let Detail::Connect(connect) = detail else { return false };
+    connect.proto != Proto::Unix
+        && connect.addr.parse().is_ok_and(|addr| host.covers(addr, connect.port.unwrap_or(0)))
+}
+
+impl fmt::Display for Exception {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let fields = [
+            self.program.as_ref().map(|program| format!("program {}", program.shown)),
+            self.path.as_ref().map(|path| format!("path {}", path.shown)),
+            self.host.as_ref().map(|host| format!("host {host}")),
+        ];
+        let fields: Vec<_> = fields.into_iter().flatten().collect();
+        write!(f, "{} ({})", fields.join(" and "), self.reason)
+    }
+}
+
+/// A glob over absolute paths. One with no wildcard also covers everything below it.
+#[derive(Clone, Debug)]
+pub(super) struct Pattern {
+    shown: String,
+    globs: GlobSet,
+}
+
+impl Pattern {
+    pub fn parse(text: &str, source: &PolicySource) -> Result<Self, String> {
+        let (first, rest) = text.split_once('/').unwrap_or((text, ""));
+        let (base, rest) = match first {
+            "" if !text.is_empty() => ("/", rest),
+            "**" => ("/", text),
+            "." | ".." => (source.cwd.as_str(), text),
+            "~" if source.home.starts_with('/') => (source.home.as_str(), rest),
+            "~" => {
+                return Err(
+                    "`~` needs HOME to be an absolute path in the command's environment".into()
+                );
+            }
+            _ => {
+                return Err("a pattern starts with `/`, `./`, `~/`, or `**/` for any folder".into());
+            }
+        };
+        // A folder may be named `[id]`, so what `.` and `~` stand for is no pattern.
+        let mut parts: Vec<_> =
+            base.split('/').filter(|part| !part.is_empty()).map(globset::escape).collect();
+        for part in rest.split('/') {
+            match part {
+                "" | "." => {}
+                ".." => drop(parts.pop()),
+                _ => parts.push(part.to_owned()),
+            }
+        }
+        let shown = format!("/{}", parts.join("/"));
+        let below = format!("{}/**", shown.trim_end_matches('/'));
+        let literal = !rest.contains(['*', '?', '[', '{']);
+        let mut globs = GlobSetBuilder::new();
+        for glob in [Some(&shown), literal.then_some(&below)].into_iter().flatten() {
+            // Paths spell bytes that are not UTF-8 with backslashes.
+            let glob =
+                GlobBuilder::new(glob).literal_separator(true).backslash_escape(false).build();
+            globs.add(glob.map_err(|error| error.kind().to_string())?);
+        }
+        Ok(Self { globs: globs.build().map_err(|error| error.kind().to_string())?, shown })
+    }
+
+    fn matches(&self, path: &str) -> bool {
+        // An unresolved path may climb out of the folder that it seems to be in.
+        !path.split('/').any(|part| part == "..") && self.globs.is_match(path)
+    }
+}
