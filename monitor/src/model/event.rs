@@ -65,6 +65,9 @@ pub struct Event {
     pub count: Option<u64>,
     #[serde(default, skip_serializing_if = "is_false")]
     pub truncated: bool,
+    /// The harness's wrapper or sandbox did this on the way to running the call's command.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub plumbing: bool,
     #[serde(flatten)]
     pub detail: Detail,
 }
