@@ -1,1 +1,25 @@
 //! Support for the tests of the built binary.
+//!
+//! ```no_run
+//! use sandwatch_tests::{Scene, json};
+//!
+//! let scene = Scene::new().policy("version = 1");
+//! let run = scene.sh("echo hi > note").succeeded();
+//! run.events.one(json!({"kind": "file", "op": "write", "path": scene.path("note")}));
+//! ```
+#![allow(clippy::unwrap_used, reason = "a panic is how test support fails its test")]
+#![allow(clippy::needless_pass_by_value, reason = "patterns are written in place with json!")]
+#![allow(clippy::return_self_not_must_use, reason = "assertions return their subject for chaining")]
+
+pub mod net;
+mod records;
+mod run;
+mod scene;
+mod wait;
+
+pub use net::{TcpServer, UdpServer};
+pub use records::Records;
+pub use run::{Finished, Running};
+pub use scene::{Scene, UID, USER, built, sandwatch};
+pub use serde_json::{Value, json};
+pub use wait::{wait_for, wait_until};

@@ -1,0 +1,156 @@
+//! Parsed JSON Lines, and queries on them.
+
+use std::{fmt, fs, ops::Deref, path::Path};
+
+use serde_json::Value;
+
+/// Events or alerts. Derefs to a slice of JSON values.
+///
+/// A pattern is a JSON object. A record matches if it has each of the pattern's fields with the same
+/// value. Nested objects match in the same way, and `null` matches an absent field.
+#[derive(Clone, Default, PartialEq)]
+pub struct Records(Vec<Value>);
+
+impl Records {
+    /// Reads the whole lines of a file that may be missing or still growing.
+    pub fn read(path: &Path) -> Self {
+        let bytes = fs::read(path).unwrap_or_default();
+        let lines =
+            bytes.split_inclusive(|&byte| byte == b'\n').filter(|line| line.ends_with(b"\n"));
+        let parse = |line| {
+            serde_json::from_slice(line).unwrap_or_else(|error| {
+                panic!("{}: {error} in {}", path.display(), String::from_utf8_lossy(line))
+            })
+        };
+        Self(lines.map(parse).collect())
+    }
+
+    pub fn filter(&self, keep: impl Fn(&Value) -> bool) -> Self {
+        Self(self.iter().filter(|record| keep(record)).cloned().collect())
+    }
+
+    pub fn matching(&self, pattern: Value) -> Self {
+        self.filter(|record| matches(record, &pattern))
+    }
+
+    pub fn has(&self, pattern: Value) -> bool {
+        self.iter().any(|record| matches(record, &pattern))
+    }
+
+    /// The records that match. Fails if there is none.
+    #[track_caller]
+    pub fn some(&self, pattern: Value) -> Self {
+        let found = self.matching(pattern.clone());
+        if found.is_empty() {
+            let alike = self.filter(|record| record["kind"] == pattern["kind"]);
+            let shown = if alike.is_empty() { self } else { &alike };
+            panic!("nothing matches {pattern} among {shown:?}");
+        }
+        found
+    }
+
+    /// The record that matches. Fails unless there is exactly one.
+    #[track_caller]
+    pub fn one(&self, pattern: Value) -> Value {
+        let mut found = self.some(pattern.clone());
+        assert!(found.len() == 1, "more than one record matches {pattern}: {found:?}");
+        found.0.remove(0)
+    }
+
+    /// Fails if any record matches.
+    #[track_caller]
+    pub fn none(&self, pattern: Value) {
+        let found = self.matching(pattern.clone());
+        assert!(found.is_empty(), "nothing should match {pattern}, but: {found:?}");
+    }
+
+    /// Fails unless there are records and every one matches.
+    #[track_caller]
+    pub fn all(&self, pattern: Value) {
+        assert!(!self.is_empty(), "there is no record to match {pattern}");
+        let others = self.filter(|record| !matches(record, &pattern));
+        assert!(others.is_empty(), "everything should match {pattern}, but: {others:?}");
+    }
+
+    /// The `exec` events that have `word` as one whole argument.
+    pub fn execs_with(&self, word: &str) -> Self {
+        self.filter(|event| {
+            event["argv"].as_array().is_some_and(|argv| argv.iter().any(|found| found == word))
+        })
+    }
+
+    /// The alerts that are more severe than `info`.
+    pub fn above_info(&self) -> Self {
+        self.filter(|alert| alert["severity"] != "info")
+    }
+
+    /// The last state of each alert: one is written again when its count grows.
+    pub fn latest(&self) -> Self {
+        let is_last = |(index, alert): &(usize, &Value)| {
+            self[index + 1..].iter().all(|later| later["id"] != alert["id"])
+        };
+        Self(self.iter().enumerate().filter(is_last).map(|(_, alert)| alert.clone()).collect())
+    }
+
+    /// How many happenings these records stand for, folded repeats included.
+    pub fn total(&self) -> u64 {
+        self.iter().map(|record| record["count"].as_u64().unwrap_or(1)).sum()
+    }
+}
+
+fn matches(value: &Value, pattern: &Value) -> bool {
+    match pattern {
+        Value::Object(fields) => fields.iter().all(|(name, field)| matches(&value[name], field)),
+        _ => value == pattern,
+    }
+}
+
+impl Deref for Records {
+    type Target = [Value];
+
+    fn deref(&self) -> &[Value] {
+        &self.0
+    }
+}
+
+/// Shows the last records, one on a line and cut short: a single argv can be 128 KiB.
+impl fmt::Debug for Records {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 40;
+        writeln!(f, "{} records", self.len())?;
+        for record in &self[self.len().saturating_sub(SHOWN)..] {
+            let mut brief = record.clone();
+            shorten(&mut brief);
+            writeln!(f, "  {brief}")?;
+        }
+        Ok(())
+    }
+}
+
+fn shorten(value: &mut Value) {
+    match value {
+        Value::String(text) if text.len() > 300 => *text = format!("{text:.300}…"),
+        Value::Array(items) => {
+            items.truncate(12);
+            items.iter_mut().for_each(shorten);
+        }
+        Value::Object(fields) => fields.values_mut().for_each(shorten),
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pattern_matches_a_subset_of_nested_fields_and_null_matches_absence() {
+        let records = Records(vec![json!({"kind": "exec", "call": {"id": "c1", "tool": "Bash"}})]);
+        assert!(records.has(json!({"call": {"id": "c1"}, "count": null})));
+        assert!(!records.has(json!({"call": {"id": "c2"}})));
+        assert!(!records.has(json!({"call": null})));
+        assert!(!records.has(json!({"origin": {"id": "c1"}})));
+    }
+}

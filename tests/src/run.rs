@@ -1,0 +1,172 @@
+//! One `sandwatch run`, while it runs and afterwards.
+
+use std::{
+    fs::{self, File},
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::{Child, Command, ExitStatus},
+    time::Duration,
+};
+
+use serde_json::Value;
+
+use crate::{Records, UID, sandwatch, wait};
+
+/// Ended, if need be, when it is dropped.
+pub struct Running {
+    child: Child,
+    folder: PathBuf,
+}
+
+impl Running {
+    pub(crate) fn start(mut command: Command, folder: PathBuf) -> Self {
+        let capture = |name| File::create(folder.join(name)).unwrap();
+        command.stdout(capture("stdout")).stderr(capture("stderr")).process_group(0);
+        Self { child: command.spawn().unwrap(), folder }
+    }
+
+    /// The pid of sandwatch itself.
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn signal(&self, signal: i32) {
+        // SAFETY: kill takes no pointer.
+        unsafe { libc::kill(self.pid().cast_signed(), signal) };
+    }
+
+    /// The events written so far.
+    pub fn events(&self) -> Records {
+        Records::read(&self.folder.join("events"))
+    }
+
+    pub fn alerts(&self) -> Records {
+        Records::read(&self.folder.join("alerts"))
+    }
+
+    pub fn stdout(&self) -> String {
+        text(&self.folder.join("stdout"))
+    }
+
+    pub fn stderr(&self) -> String {
+        text(&self.folder.join("stderr"))
+    }
+
+    /// Waits until `condition` holds, and fails at once if the run ends before that.
+    #[track_caller]
+    pub fn wait_until(&mut self, what: &str, mut condition: impl FnMut(&Self) -> bool) {
+        let held = wait::patiently(|| {
+            let ended = self.child.try_wait().unwrap().is_some();
+            let holds = condition(self);
+            (holds || ended).then_some(holds)
+        });
+        assert!(held == Some(true), "never happened: {what}\n{}{}", self.stdout(), self.stderr());
+    }
+
+    /// Waits for an event that matches `pattern`.
+    #[track_caller]
+    pub fn wait_for_event(&mut self, pattern: Value) {
+        self.wait_until(&pattern.to_string(), |run| run.events().has(pattern.clone()));
+    }
+
+    #[track_caller]
+    pub fn wait(mut self) -> Finished {
+        let Some(status) = wait::patiently(|| self.child.try_wait().unwrap()) else {
+            panic!("sandwatch did not exit\n{}{}", self.stdout(), self.stderr());
+        };
+        Finished {
+            status,
+            stdout: self.stdout(),
+            stderr: self.stderr(),
+            events: self.events(),
+            alerts: self.alerts(),
+            folder: self.folder.clone(),
+        }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // SIGTERM first, so that sandwatch can empty and remove its cgroup.
+        for signal in [libc::SIGTERM, libc::SIGCONT, libc::SIGKILL] {
+            if matches!(self.child.try_wait(), Ok(None)) {
+                self.signal(signal);
+                wait::poll(Duration::from_secs(3), || self.child.try_wait().ok().flatten());
+            }
+        }
+    }
+}
+
+pub struct Finished {
+    pub status: ExitStatus,
+    pub stdout: String,
+    /// The command's, and then the summary.
+    pub stderr: String,
+    pub events: Records,
+    /// Every line; see [`Records::latest`].
+    pub alerts: Records,
+    /// Holds the files `events`, `alerts` and `record`.
+    pub folder: PathBuf,
+}
+
+impl Finished {
+    #[track_caller]
+    pub fn succeeded(self) -> Self {
+        self.exited(0)
+    }
+
+    #[track_caller]
+    pub fn exited(self, code: i32) -> Self {
+        assert!(
+            self.status.code() == Some(code),
+            "expected exit code {code}, got {}\n{}{}",
+            self.status,
+            self.stdout,
+            self.stderr
+        );
+        self
+    }
+
+    /// Everything that sandwatch wrote, to check that a secret is in none of it.
+    pub fn all_output(&self) -> String {
+        ["events", "alerts", "record", "stderr"].map(|name| text(&self.folder.join(name))).concat()
+    }
+
+    /// Replays the recording without root, and requires the same events and alerts, byte for byte.
+    #[track_caller]
+    pub fn assert_replays(&self) {
+        let again = self.folder.join("replay");
+        fs::create_dir_all(&again).unwrap();
+        // By `cp`, for the reason that `Scene::program` gives.
+        let mut copy = Command::new("cp");
+        copy.arg(sandwatch()).arg(self.folder.join("record")).arg(&again);
+        assert!(copy.status().unwrap().success());
+        for path in [again.join("sandwatch"), again.join("record"), again.clone()] {
+            std::os::unix::fs::chown(path, Some(UID), Some(UID)).unwrap();
+        }
+        let output = Command::new(again.join("sandwatch"))
+            .args(["replay", "record", "--events", "events", "--alerts", "alerts"])
+            .current_dir(&again)
+            .uid(UID)
+            .gid(UID)
+            .output()
+            .unwrap();
+        fs::remove_file(again.join("sandwatch")).unwrap();
+        assert!(output.status.success(), "replay failed: {output:?}");
+        for name in ["events", "alerts"] {
+            let [live, replayed] =
+                [&self.folder, &again].map(|folder| fs::read_to_string(folder.join(name)).unwrap());
+            let difference = live.lines().zip(replayed.lines()).find(|(one, other)| one != other);
+            assert!(
+                live == replayed,
+                "replay gave other {name}: {} lines for {}; first difference: {difference:#?}",
+                replayed.lines().count(),
+                live.lines().count()
+            );
+        }
+    }
+}
+
+fn text(path: &Path) -> String {
+    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
+}

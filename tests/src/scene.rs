@@ -1,0 +1,201 @@
+//! The folders, user and settings of one test.
+
+use std::{
+    cell::Cell,
+    env,
+    ffi::{OsStr, OsString},
+    fs::{self, Permissions},
+    os::unix::{
+        fs::{PermissionsExt, chown},
+        process::CommandExt,
+    },
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    thread,
+};
+
+use tempfile::TempDir;
+
+use crate::{Finished, Running, net};
+
+/// Who runs the command in the sandbox.
+pub const USER: &str = "nobody";
+/// That user's uid, and the gid of its group.
+pub const UID: u32 = 65534;
+pub(crate) const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// A binary of this workspace, in `SANDWATCH_TEST_BIN` or else where cargo built this test.
+pub fn built(name: &str) -> PathBuf {
+    let folder = env::var_os("SANDWATCH_TEST_BIN").map_or_else(
+        || env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned(),
+        PathBuf::from,
+    );
+    let path = folder.join(name);
+    assert!(path.exists(), "{} is not built; use `cargo xtask test`", path.display());
+    path
+}
+
+/// The binary under test.
+pub fn sandwatch() -> PathBuf {
+    built("sandwatch")
+}
+
+/// A work folder and a HOME that [`USER`] owns, in a private network. Kept if the test fails.
+pub struct Scene {
+    root: TempDir,
+    options: Vec<OsString>,
+    env: Vec<(OsString, OsString)>,
+    runs: Cell<u32>,
+}
+
+impl Scene {
+    #[allow(clippy::new_without_default, reason = "it changes the calling thread's network")]
+    pub fn new() -> Self {
+        net::isolate();
+        let parent = Path::new("/tmp").canonicalize().unwrap();
+        let root = tempfile::Builder::new().prefix("sandwatch-test-").tempdir_in(parent).unwrap();
+        fs::set_permissions(root.path(), Permissions::from_mode(0o755)).unwrap();
+        let scene = Self { root, options: Vec::new(), env: Vec::new(), runs: Cell::new(0) };
+        let home = scene.home();
+        for folder in [&home, &scene.work(), &scene.root().join("tmp")] {
+            make_folder(folder);
+        }
+        let tmp = scene.root().join("tmp");
+        scene.env("PATH", PATH).env("HOME", home).env("TMPDIR", tmp)
+    }
+
+    /// Sets the text of `--policy`, which is kept at `policy.toml` in [`Self::root`].
+    pub fn policy(self, text: &str) -> Self {
+        let path = self.root().join("policy.toml");
+        let is_first = !path.exists();
+        fs::write(&path, text).unwrap();
+        if is_first { self.option("--policy", path) } else { self }
+    }
+
+    /// Adds an option of `sandwatch run`.
+    pub fn option(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.options.extend([name.into(), value.as_ref().into()]);
+        self
+    }
+
+    /// Sets a variable. Commands start with only PATH, HOME and TMPDIR.
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.env.push((name.into(), value.as_ref().into()));
+        self
+    }
+
+    /// Holds everything else. [`USER`] can read it but not write to it.
+    pub fn root(&self) -> &Path {
+        self.root.path()
+    }
+
+    /// Where commands start.
+    pub fn work(&self) -> PathBuf {
+        self.root().join("work")
+    }
+
+    pub fn home(&self) -> PathBuf {
+        self.root().join("home")
+    }
+
+    /// A name in the work folder, as events spell it.
+    pub fn path(&self, name: &str) -> String {
+        self.work().join(name).to_str().unwrap().to_owned()
+    }
+
+    /// Writes a file that [`USER`] owns, with its folders. A relative name is in the work folder.
+    /// Content that starts with `#!` is made executable.
+    pub fn write(&self, name: impl AsRef<Path>, content: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.work().join(name);
+        make_folder(path.parent().unwrap());
+        fs::write(&path, &content).unwrap();
+        let mode = if content.as_ref().starts_with(b"#!") { 0o755 } else { 0o644 };
+        fs::set_permissions(&path, Permissions::from_mode(mode)).unwrap();
+        chown(&path, Some(UID), Some(UID)).unwrap();
+        path
+    }
+
+    #[track_caller]
+    pub fn read(&self, name: impl AsRef<Path>) -> String {
+        let path = self.work().join(name);
+        fs::read_to_string(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
+    }
+
+    /// A copy of a [`built`] binary that [`USER`] can run; the checkout may be closed to that user.
+    pub fn program(&self, name: &str) -> String {
+        let copy = self.root().join(name);
+        if !copy.exists() {
+            // Were it written by this process, another test's fork could hold it open: ETXTBSY.
+            assert!(Command::new("cp").arg(built(name)).arg(&copy).status().unwrap().success());
+            fs::set_permissions(&copy, Permissions::from_mode(0o755)).unwrap();
+        }
+        copy.to_str().unwrap().to_owned()
+    }
+
+    /// The helper program that makes the system calls which a shell can't.
+    pub fn actor(&self) -> String {
+        self.program("actor")
+    }
+
+    /// Any program, as root, in the scene's folder and environment.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().envs(self.env.iter().cloned());
+        command.current_dir(self.work()).stdin(Stdio::null());
+        command
+    }
+
+    /// Runs a shell script as [`USER`] outside any sandbox. It must succeed; gives its output.
+    #[track_caller]
+    pub fn prepare(&self, script: &str) -> String {
+        let output = self.command("sh").args(["-ec", script]).uid(UID).gid(UID).output().unwrap();
+        assert!(output.status.success(), "`{script}` failed: {output:?}");
+        String::from_utf8_lossy(&output.stdout).into_owned()
+    }
+
+    /// Starts `sandwatch run` on `argv`, with events, alerts and a recording.
+    pub fn spawn(&self, argv: &[impl AsRef<OsStr>]) -> Running {
+        self.runs.set(self.runs.get() + 1);
+        let folder = self.root().join(format!("run-{}", self.runs.get()));
+        fs::create_dir(&folder).unwrap();
+        let mut command = self.command(sandwatch());
+        command.arg("run").args(&self.options);
+        if !self.options.iter().any(|option| option == "--user") {
+            command.args(["--user", USER]);
+        }
+        for output in ["events", "alerts", "record"] {
+            command.arg(format!("--{output}")).arg(folder.join(output));
+        }
+        command.arg("--").args(argv);
+        Running::start(command, folder)
+    }
+
+    /// [`Self::spawn`], then waits for the end.
+    #[track_caller]
+    pub fn run(&self, argv: &[impl AsRef<OsStr>]) -> Finished {
+        self.spawn(argv).wait()
+    }
+
+    /// [`Self::run`] on a shell script.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> Finished {
+        self.run(&["sh", "-c", script])
+    }
+}
+
+impl Drop for Scene {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            self.root.disable_cleanup(true);
+            eprintln!("this test's files are kept in {}", self.root().display());
+        }
+    }
+}
+
+fn make_folder(path: &Path) {
+    if !path.exists() {
+        make_folder(path.parent().unwrap());
+        fs::create_dir(path).unwrap();
+        chown(path, Some(UID), Some(UID)).unwrap();
+    }
+}
