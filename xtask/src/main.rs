@@ -1,9 +1,12 @@
 //! The project's tasks: `cargo xtask --help`.
 
+mod checks;
 mod ebpf;
+mod kernels;
 mod places;
 mod setup;
 mod shell;
+mod suite;
 
 use std::process::ExitCode;
 
@@ -13,6 +16,19 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Build sandwatch and run its demo
+    Demo,
+    /// Check the format and lints, then run every test on this machine's kernel
+    Test {
+        /// Only run tests: the binary of this name, or else those whose names contain it
+        filter: Option<String>,
+        /// Run the sensor and egress tests on Linux 6.1 and 6.12 under QEMU instead
+        #[arg(long)]
+        kernels: bool,
+        /// Only check that `cargo install --git` gives a binary whose demo works
+        #[arg(long, conflicts_with_all = ["filter", "kernels"])]
+        install: bool,
+    },
     /// Build the kernel programs into monitor/bpf/sandwatch.o
     Ebpf {
         /// Change nothing; fail if the committed object differs from a rebuild
@@ -28,6 +44,11 @@ enum Task {
 
 fn main() -> ExitCode {
     let result = match Task::parse() {
+        Task::Demo => checks::demo(),
+        Task::Test { kernels: true, filter, .. } => kernels::test(filter.as_deref()),
+        Task::Test { install: true, .. } => checks::installs_from_git(),
+        Task::Test { filter: Some(filter), .. } => checks::tests(Some(&filter)),
+        Task::Test { .. } => checks::all(),
         Task::Ebpf { check: true, .. } => ebpf::check(),
         Task::Ebpf { clippy: true, .. } => ebpf::clippy(),
         Task::Ebpf { .. } => ebpf::build(),

@@ -2,4 +2,5 @@
 
 pub mod apt;
 pub mod harnesses;
+pub mod kernel;
 pub mod toolchain;

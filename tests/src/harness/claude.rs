@@ -1,0 +1,76 @@
+//! Claude Code, and the Messages API that it calls.
+
+use serde_json::{Value, json};
+
+use super::{Call, DUMMY_KEY, Harness, Model, with_programs};
+use crate::Scene;
+
+#[derive(Default)]
+pub struct Claude {
+    /// A folder in HOME to name in `CLAUDE_CONFIG_DIR`.
+    pub config_dir: Option<&'static str>,
+}
+
+impl Harness for Claude {
+    fn configure(&self, scene: Scene, model: &Model) -> Scene {
+        let scene = with_programs(scene)
+            .env("ANTHROPIC_BASE_URL", model.url())
+            .env("ANTHROPIC_API_KEY", DUMMY_KEY)
+            .env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")
+            .env("DISABLE_AUTOUPDATER", "1")
+            .env("DISABLE_TELEMETRY", "1");
+        match self.config_dir.map(|name| scene.home().join(name)) {
+            Some(folder) => scene.env("CLAUDE_CONFIG_DIR", folder),
+            None => scene,
+        }
+    }
+
+    fn argv(&self, prompt: &str) -> Vec<String> {
+        let tools = "Bash,Read,Write,Edit,Agent";
+        ["claude", "-p", prompt, "--permission-mode", "acceptEdits", "--allowedTools", tools]
+            .map(str::to_owned)
+            .into()
+    }
+
+    fn shell(&self, id: &str, command: &str) -> Call {
+        Call::new(id, "Bash", json!({"command": command}))
+    }
+
+    fn background(&self, id: &str, command: &str) -> Call {
+        Call::new(id, "Bash", json!({"command": command, "run_in_background": true}))
+    }
+}
+
+pub(super) fn answer(serial: usize, call: Option<&Call>) -> Vec<Value> {
+    let (block, delta, stop_reason) = match call {
+        Some(call) => (
+            json!({"type": "tool_use", "id": call.id, "name": call.tool, "input": {}}),
+            json!({"type": "input_json_delta", "partial_json": call.input.to_string()}),
+            "tool_use",
+        ),
+        None => (
+            json!({"type": "text", "text": ""}),
+            json!({"type": "text_delta", "text": "Done."}),
+            "end_turn",
+        ),
+    };
+    let usage = json!({"input_tokens": 1, "output_tokens": 1});
+    let message = json!({
+        "id": format!("msg_{serial}"), "type": "message", "role": "assistant",
+        "model": "scripted", "content": [], "usage": usage,
+    });
+    vec![
+        json!({"type": "message_start", "message": message}),
+        json!({"type": "content_block_start", "index": 0, "content_block": block}),
+        json!({"type": "content_block_delta", "index": 0, "delta": delta}),
+        json!({"type": "content_block_stop", "index": 0}),
+        json!({"type": "message_delta", "delta": {"stop_reason": stop_reason}, "usage": usage}),
+        json!({"type": "message_stop"}),
+    ]
+}
+
+pub(super) fn result_in<'a>(request: &'a Value, id: &str) -> Option<&'a Value> {
+    let messages = request["messages"].as_array()?.iter();
+    let mut blocks = messages.filter_map(|message| message["content"].as_array()).flatten();
+    blocks.find(|block| block["tool_use_id"] == id)
+}

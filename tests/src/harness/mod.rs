@@ -1,0 +1,65 @@
+//! Real agent harnesses, driven offline by a scripted model.
+
+mod claude;
+mod codex;
+mod model;
+
+use std::path::Path;
+
+pub use claude::Claude;
+pub use codex::Codex;
+pub use model::Model;
+use serde_json::Value;
+
+use crate::{Scene, scene::PATH};
+
+/// Where `cargo xtask harnesses` installs them.
+const PROGRAMS: &str = "/var/tmp/sandwatch-dev/harnesses/node_modules/.bin";
+/// What the harnesses are given as an API key.
+pub const DUMMY_KEY: &str = "sk-ant-api03-dummy0key0for0the0scripted0model0only";
+
+/// A tool call that the model makes.
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub id: String,
+    pub tool: String,
+    pub input: Value,
+}
+
+impl Call {
+    pub fn new(id: &str, tool: &str, input: Value) -> Self {
+        Self { id: id.to_owned(), tool: tool.to_owned(), input }
+    }
+}
+
+/// What the model does when it is given `prompt`: one call in each turn, then a text answer.
+#[derive(Clone, Debug)]
+pub struct Conversation {
+    pub prompt: String,
+    pub calls: Vec<Call>,
+}
+
+impl Conversation {
+    pub fn new(prompt: &str, calls: Vec<Call>) -> Self {
+        Self { prompt: prompt.to_owned(), calls }
+    }
+}
+
+pub trait Harness {
+    /// Points the harness at `model`, and turns off whatever else it would contact.
+    fn configure(&self, scene: Scene, model: &Model) -> Scene;
+
+    /// The command that works on `prompt` and exits.
+    fn argv(&self, prompt: &str) -> Vec<String>;
+
+    /// A call of its shell tool that stays open until the command exits.
+    fn shell(&self, id: &str, command: &str) -> Call;
+
+    /// A call that returns to the model while the command still runs.
+    fn background(&self, id: &str, command: &str) -> Call;
+}
+
+fn with_programs(scene: Scene) -> Scene {
+    assert!(Path::new(PROGRAMS).exists(), "the harnesses are missing; run `cargo xtask harnesses`");
+    scene.env("PATH", format!("{PROGRAMS}:{PATH}")).env("SHELL", "/bin/bash")
+}

@@ -1,0 +1,111 @@
+//! A model server that follows a script. It speaks as much of each API as a tool call needs.
+
+use std::{
+    fmt::Write as _,
+    io::{self, BufRead, BufReader, Read, Write},
+    net::{SocketAddr, TcpListener, TcpStream},
+    sync::{Arc, Mutex},
+    thread,
+};
+
+use serde_json::Value;
+
+use super::{Call, Conversation, claude, codex};
+use crate::net;
+
+pub struct Model {
+    pub addr: SocketAddr,
+    script: Arc<Script>,
+    /// The server stops when this is dropped.
+    _listener: Arc<TcpListener>,
+}
+
+struct Script {
+    conversations: Vec<Conversation>,
+    requests: Mutex<Vec<Value>>,
+}
+
+impl Model {
+    /// A request belongs to the first conversation whose prompt it holds. So list a subagent's
+    /// after its parent's, which quotes it.
+    pub fn new(conversations: Vec<Conversation>) -> Self {
+        net::isolate();
+        let listener = Arc::new(TcpListener::bind("127.0.0.1:0").unwrap());
+        listener.set_nonblocking(true).unwrap();
+        let script = Arc::new(Script { conversations, requests: Mutex::default() });
+        let shared = Arc::clone(&script);
+        net::keep_polling(Arc::downgrade(&listener), move |listener| {
+            while let Ok((stream, _)) = listener.accept() {
+                let script = Arc::clone(&shared);
+                thread::spawn(move || serve(&stream, &script));
+            }
+        });
+        Self { addr: listener.local_addr().unwrap(), script, _listener: listener }
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.addr)
+    }
+
+    /// What the harness told the model about a call, as JSON text.
+    #[track_caller]
+    pub fn result_of(&self, id: &str) -> String {
+        let requests = self.script.requests.lock().unwrap();
+        let found = requests.iter().find_map(|request| {
+            claude::result_in(request, id).or_else(|| codex::result_in(request, id))
+        });
+        let Some(result) = found else { panic!("the model never got a result for {id}") };
+        result.to_string()
+    }
+}
+
+impl Script {
+    /// Each request repeats the conversation, so the next call is the first that it lacks.
+    fn next_call(&self, request: &str) -> Option<&Call> {
+        let conversation = self.conversations.iter().find(|one| request.contains(&one.prompt))?;
+        conversation.calls.iter().find(|call| !request.contains(&format!("\"{}\"", call.id)))
+    }
+}
+
+fn serve(mut stream: &TcpStream, script: &Script) -> io::Result<()> {
+    let (target, body) = read_request(stream)?;
+    let answer: fn(usize, Option<&Call>) -> Vec<Value> = match target.split('?').next() {
+        Some("/v1/messages") => claude::answer,
+        Some("/v1/responses") => codex::answer,
+        _ => return stream.write_all(response("404 Not Found", "").as_bytes()),
+    };
+    let request: Value = serde_json::from_str(&body)?;
+    // A harness also asks for titles and summaries, with no tools on offer.
+    let has_tools = request["tools"].as_array().is_some_and(|tools| !tools.is_empty());
+    let serial = {
+        let mut requests = script.requests.lock().unwrap();
+        requests.push(request);
+        requests.len()
+    };
+    let mut events = String::new();
+    for event in answer(serial, script.next_call(&body).filter(|_| has_tools)) {
+        write!(events, "event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap()).unwrap();
+    }
+    stream.write_all(response("200 OK", &events).as_bytes())
+}
+
+fn read_request(stream: &TcpStream) -> io::Result<(String, String)> {
+    let mut reader = BufReader::new(stream);
+    let head: Vec<String> =
+        reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let target = head.first().and_then(|line| line.split(' ').nth(1)).unwrap_or_default();
+    let length = head
+        .iter()
+        .find_map(|line| line.to_lowercase().strip_prefix("content-length:")?.trim().parse().ok());
+    let mut body = String::new();
+    reader.take(length.unwrap_or(0)).read_to_string(&mut body)?;
+    Ok((target.to_owned(), body))
+}
+
+fn response(status: &str, body: &str) -> String {
+    format!(
+        "HTTP/1.1 {status}\r\ncontent-type: text/event-stream\r\ncontent-length: {}\r\n\
+         connection: close\r\n\r\n{body}",
+        body.len()
+    )
+}

@@ -1,0 +1,43 @@
+#!/bin/busybox sh
+# The guest's first process: runs each binary in /tests, then powers off.
+
+# Nothing can pivot_root away from the initial file system, so move to a tmpfs first.
+if [ "$1" != moved ]; then
+    /bin/busybox mkdir /new
+    /bin/busybox mount -t tmpfs -o mode=755 root /new
+    for entry in /*; do
+        [ "$entry" = /new ] || /bin/busybox cp -a "$entry" /new
+    done
+    exec /bin/busybox switch_root /new /init moved
+fi
+
+/bin/busybox mkdir -p /dev /proc /root /run /sbin /sys /tmp /usr/bin /usr/sbin /var/tmp
+/bin/busybox --install -s
+export PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/root SANDWATCH_TEST_BIN=/programs
+
+mount -t proc proc /proc
+mount -t sysfs sysfs /sys
+mount -t cgroup2 cgroup2 /sys/fs/cgroup
+mount -t devtmpfs devtmpfs /dev
+mkdir /dev/pts /dev/shm
+mount -t devpts devpts /dev/pts
+for folder in /dev/shm /tmp /var/tmp; do
+    mount -t tmpfs tmpfs $folder
+done
+ln -s /proc/self/fd /dev/fd
+ip link set lo up
+
+echo 'root:x:0:0::/root:/bin/sh
+nobody:x:65534:65534::/nonexistent:/bin/sh' >/etc/passwd
+echo 'root:x:0:
+nogroup:x:65534:' >/etc/group
+echo '127.0.0.1 localhost' >/etc/hosts
+
+echo "Linux $(uname -r)"
+verdict=passed
+for test in /tests/*; do
+    echo "testing ${test##*/}"
+    "$test" --color never "$(cat /etc/test-filter)" </dev/null || verdict=failed
+done
+echo "guest $verdict"
+poweroff -f

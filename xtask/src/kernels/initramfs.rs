@@ -1,0 +1,67 @@
+//! The guest's whole file system: busybox, the tests, and the programs that they run.
+
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result};
+
+use crate::{
+    shell::{Run, which},
+    suite::Test,
+};
+
+/// Programs of this machine that the guest gets too.
+const HOST_PROGRAMS: &[&str] = &["dnsmasq"];
+
+/// Builds the archive in `folder`, and gives its path.
+pub fn build(
+    folder: &Path,
+    programs: &[PathBuf],
+    tests: &[&Test],
+    filter: &str,
+) -> Result<PathBuf> {
+    let root = folder.join("root");
+    add_program(&root, Path::new("/bin/busybox"), "bin/busybox")?;
+    for name in HOST_PROGRAMS {
+        let program = which(name).with_context(|| format!("can't find {name}"))?;
+        add_program(&root, &program, &format!("usr/bin/{name}"))?;
+    }
+    for program in programs {
+        let name = program.file_name().unwrap_or_default().display();
+        add_program(&root, program, &format!("programs/{name}"))?;
+    }
+    for test in tests {
+        add_program(&root, &test.executable, &format!("tests/{}", test.name))?;
+    }
+    fs::create_dir_all(root.join("etc"))?;
+    fs::write(root.join("etc/test-filter"), filter)?;
+    fs::write(root.join("init"), include_str!("init.sh"))?;
+    fs::set_permissions(root.join("init"), Permissions::from_mode(0o755))?;
+
+    let pack = "chmod -R a+rX . && find . | cpio --quiet -o -H newc -R 0:0 >../initramfs";
+    Command::new("sh").args(["-c", pack]).current_dir(&root).run()?;
+    Ok(folder.join("initramfs"))
+}
+
+/// Copies a program to `place`, and each of its shared libraries to the path that it has here.
+fn add_program(root: &Path, program: &Path, place: &str) -> Result<()> {
+    copy(program, &root.join(place))?;
+    // ldd fails on a static program, and then lists nothing.
+    let libraries = Command::new("ldd").arg(program).output().context("can't run ldd")?.stdout;
+    for word in String::from_utf8_lossy(&libraries).split_whitespace() {
+        if let Some(relative) = word.strip_prefix('/') {
+            copy(Path::new(word), &root.join(relative))?;
+        }
+    }
+    Ok(())
+}
+
+fn copy(from: &Path, to: &Path) -> Result<()> {
+    fs::create_dir_all(to.parent().unwrap_or(to))?;
+    fs::copy(from, to).with_context(|| format!("can't copy {}", from.display()))?;
+    Ok(())
+}

@@ -1,0 +1,97 @@
+//! Builds the test binaries, and runs them on this machine.
+
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::shell::{Run, cargo, env_as_root, say};
+
+pub struct Suite {
+    /// The workspace's programs, `sandwatch` among them. All are in one folder.
+    pub programs: Vec<PathBuf>,
+    pub tests: Vec<Test>,
+}
+
+pub struct Test {
+    /// The name of its cargo target.
+    pub name: String,
+    pub executable: PathBuf,
+    package: PathBuf,
+    needs_root: bool,
+}
+
+impl Suite {
+    pub fn build() -> Result<Self> {
+        let messages = cargo()
+            .args(["build", "--locked", "--workspace", "--bins", "--tests"])
+            .args(["--exclude", "xtask", "--exclude", "monitor-ebpf"])
+            .arg("--message-format=json-render-diagnostics")
+            .read()?;
+        let mut suite = Self { programs: Vec::new(), tests: Vec::new() };
+        for line in messages.lines() {
+            let message: Value = serde_json::from_str(line)?;
+            let text = |pointer| message.pointer(pointer).and_then(Value::as_str);
+            let (Some(executable), Some(name), Some(package)) = (
+                text("/executable").map(PathBuf::from),
+                text("/target/name").map(str::to_owned),
+                text("/manifest_path").and_then(|manifest| Path::new(manifest).parent()),
+            ) else {
+                continue;
+            };
+            if message["profile"]["test"] == true {
+                let needs_root = package.ends_with("tests");
+                suite.tests.push(Test { name, executable, package: package.into(), needs_root });
+            } else {
+                suite.programs.push(executable);
+            }
+        }
+        suite.tests.sort_by_key(|test| (test.needs_root, test.name.clone()));
+        Ok(suite)
+    }
+
+    /// Runs every binary, also after one has failed. `filter` is a binary's name, or else part of
+    /// the names of tests.
+    pub fn run(&self, filter: Option<&str>) -> Result<()> {
+        let folder = self.programs.first().and_then(|program| program.parent());
+        let folder = folder.context("cargo built no program")?;
+        let mut failed = Vec::new();
+        let (tests, filter) = select(self.tests.iter(), filter);
+        let mut any_ran = false;
+        for test in tests {
+            let listed = test.command(folder).args(filter).arg("--list").read()?;
+            if !listed.lines().any(|line| line.ends_with(": test")) {
+                continue;
+            }
+            any_ran = true;
+            say(format!("testing {}", test.name));
+            if test.command(folder).args(filter).run().is_err() {
+                failed.push(test.name.as_str());
+            }
+        }
+        ensure!(any_ran, "no test's name contains {:?}", filter.unwrap_or_default());
+        ensure!(failed.is_empty(), "tests failed in: {}", failed.join(", "));
+        Ok(())
+    }
+}
+
+/// The binaries to run, and the filter to pass to each.
+pub fn select<'a, 'f>(
+    tests: impl Iterator<Item = &'a Test>,
+    filter: Option<&'f str>,
+) -> (Vec<&'a Test>, Option<&'f str>) {
+    let (named, others): (Vec<_>, _) = tests.partition(|test| Some(test.name.as_str()) == filter);
+    if named.is_empty() { (others, filter) } else { (named, None) }
+}
+
+impl Test {
+    fn command(&self, programs: &Path) -> Command {
+        let mut command = if self.needs_root { env_as_root() } else { Command::new("env") };
+        command.arg(format!("SANDWATCH_TEST_BIN={}", programs.display()));
+        command.arg(&self.executable).current_dir(&self.package);
+        command
+    }
+}
