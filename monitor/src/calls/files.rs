@@ -1,0 +1,118 @@
+//! Opening and naming files that the sandbox controls.
+
+use std::{
+    ffi::OsString,
+    fs::{self, File},
+    io::{self, ErrorKind, Read},
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    path::{Component, Path, PathBuf},
+};
+
+use rustix::{
+    fd::{AsFd, OwnedFd},
+    fs::{CWD, Dir, Mode, OFlags, ResolveFlags, openat2},
+    io::Errno,
+};
+
+use crate::model::text;
+
+/// As many as the kernel follows.
+const MAX_SYMLINKS: u32 = 40;
+/// How many of a folder's entries are searched for a rotated log.
+const MAX_ENTRIES: usize = 20_000;
+const MAX_CONFIG_BYTES: u64 = 16 << 20;
+
+fn open_at(folder: impl AsFd, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
+    let flags = flags | OFlags::CLOEXEC;
+    openat2(folder, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).map_err(|errno| {
+        if errno == Errno::LOOP { io::Error::other("its path has a symlink") } else { errno.into() }
+    })
+}
+
+fn regular(file: OwnedFd) -> io::Result<File> {
+    let file = File::from(file);
+    match file.metadata()?.file_type() {
+        kind if kind.is_file() => Ok(file),
+        kind if kind.is_dir() => Err(ErrorKind::IsADirectory.into()),
+        _ => Err(io::Error::other("it is not a regular file")),
+    }
+}
+
+/// Opens a regular file for reading, through no symlink.
+pub fn open(path: &Path) -> io::Result<File> {
+    // Merely opening a device or a FIFO has effects, so look first.
+    regular(open_at(CWD, path, OFlags::PATH)?)?;
+    regular(open_at(CWD, path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY)?)
+}
+
+/// Opens the file with this inode: at `path`, or else wherever in that folder it was rotated to.
+pub fn open_inode(path: &Path, inode: u64) -> io::Result<(File, PathBuf)> {
+    let checked = |path: PathBuf| {
+        let file = open(&path)?;
+        if file.metadata()?.ino() == inode {
+            Ok((file, path))
+        } else {
+            Err(io::Error::other("another file has taken its place"))
+        }
+    };
+    checked(path.to_owned()).or_else(|error| checked(sibling(path, inode).ok_or(error)?))
+}
+
+fn sibling(path: &Path, inode: u64) -> Option<PathBuf> {
+    let folder = path.parent()?;
+    let entries = Dir::new(open_at(CWD, folder, OFlags::RDONLY | OFlags::DIRECTORY).ok()?).ok()?;
+    let entry = entries.take(MAX_ENTRIES).map_while(Result::ok).find(|e| e.ino() == inode)?;
+    Some(folder.join(std::ffi::OsStr::from_bytes(entry.file_name().to_bytes())))
+}
+
+/// A harness's configuration file. Call it only before the command starts: it follows the user's symlinks.
+pub fn read_config(path: &Path) -> Option<String> {
+    let mut text = String::new();
+    open(&resolve(path)).ok()?.take(MAX_CONFIG_BYTES).read_to_string(&mut text).ok()?;
+    Some(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// An absolute path without `.` and `..`, going by its text alone.
+pub fn normalise(path: &Path) -> PathBuf {
+    let mut normal = PathBuf::from("/");
+    for part in path.components() {
+        match part {
+            Component::Normal(name) => normal.push(name),
+            Component::ParentDir => drop(normal.pop()),
+            _ => {}
+        }
+    }
+    normal
+}
+
+/// An absolute path with the symlinks that exist resolved. The rest of it need not exist.
+pub fn resolve(path: &Path) -> PathBuf {
+    fn reversed(path: &Path) -> impl Iterator<Item = OsString> {
+        path.components().rev().map(|part| part.as_os_str().to_owned())
+    }
+    let mut resolved = PathBuf::from("/");
+    let mut ahead: Vec<_> = reversed(path).collect();
+    let mut followed = 0;
+    while let Some(part) = ahead.pop() {
+        if part == ".." {
+            resolved.pop();
+        } else if part != "." {
+            resolved.push(part);
+            // Links in /proc would give the monitor's own view, not the sandbox's.
+            if followed < MAX_SYMLINKS
+                && !resolved.starts_with("/proc")
+                && let Ok(target) = fs::read_link(&resolved)
+            {
+                followed += 1;
+                resolved.pop();
+                ahead.extend(reversed(&target));
+            }
+        }
+    }
+    resolved
+}
+
+/// A path as events spell it.
+pub fn text(path: &Path) -> String {
+    text::from_bytes(path.as_os_str().as_bytes())
+}

@@ -1,0 +1,166 @@
+//! Which logs are followed, and how the work and descriptors are shared among them.
+
+use std::{
+    io::{self, ErrorKind},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    LogOpen, files,
+    harness::Harness,
+    log::{self, Log},
+    record::Clock,
+    tail::MAX_LINE,
+};
+use crate::model::Input;
+
+pub const MAX_OPEN: usize = 64;
+const MAX_LOGS: usize = 4096;
+/// How many closed logs each poll looks at. Their writers may still hold them open.
+const VISITS: usize = 32;
+/// Roughly the bytes that one poll reads. Past it, each log still gets one chunk.
+const POLL_BUDGET: usize = 4 << 20;
+/// The same for the last read: a tool can make a log endless.
+const FINISH_BUDGET: usize = 256 << 20;
+/// The memory for all logs' half lines.
+const MAX_HELD: usize = 4 * MAX_LINE;
+
+/// A file that the user named, and that is followed whoever writes it.
+struct Watched {
+    path: PathBuf,
+    /// It can't be read, which has been reported.
+    reported: bool,
+}
+
+pub struct Follower {
+    cwd: PathBuf,
+    watched: Vec<Watched>,
+    /// Oldest first, so that a rotated log is read before the one that follows it.
+    logs: Vec<Log>,
+    round: u64,
+    next_visit: usize,
+}
+
+impl Follower {
+    pub fn new(cwd: &Path) -> Self {
+        Self { cwd: cwd.to_owned(), watched: Vec::new(), logs: Vec::new(), round: 0, next_visit: 0 }
+    }
+
+    /// Follows whatever file has this path, now or later, but not what it holds now.
+    pub fn watch(&mut self, path: &Path) {
+        // The first poll tries again, and reports a failure.
+        let _ = self.adopt(path, true);
+        self.watched.push(Watched { path: path.to_owned(), reported: false });
+    }
+
+    /// Follows a log that a harness opened, and returns its format if that is known yet.
+    pub fn opened(
+        &mut self,
+        open: &LogOpen,
+        harnesses: &[Box<dyn Harness>],
+    ) -> Option<&'static str> {
+        let known = self.logs.iter().position(|log| log.is(&open.path, open.inode));
+        let index = known.unwrap_or_else(|| {
+            // A watched file that was not there at the start holds nothing old.
+            let watched = self.watched.iter().any(|watched| watched.path == open.path);
+            let old = if watched { 0 } else { open.size };
+            self.logs.push(Log::new(&open.path, open.inode, old, &self.cwd));
+            self.logs.len() - 1
+        });
+        let log = &mut self.logs[index];
+        let was_open = log.is_open();
+        log.active = self.round + 1;
+        log.opened(open, harnesses);
+        let format = log.format;
+        if !was_open {
+            self.close_idle();
+        }
+        format
+    }
+
+    pub fn poll(&mut self, harnesses: &[Box<dyn Harness>], clock: Clock, out: &mut Vec<Input>) {
+        self.round += 1;
+        self.look_at_watched(clock, out);
+        let visits = self.next_visit..self.next_visit + VISITS;
+        self.next_visit = if visits.end < self.logs.len() { visits.end } else { 0 };
+        let mut budget = POLL_BUDGET;
+        for index in 0..self.logs.len() {
+            let log = &mut self.logs[index];
+            let was_open = log.is_open();
+            if was_open || log.active >= self.round || visits.contains(&index) {
+                let spent = log.read(harnesses, clock, budget.max(1), out);
+                budget = budget.saturating_sub(spent);
+                if spent > 0 {
+                    log.active = self.round;
+                }
+                if !was_open {
+                    self.close_idle();
+                }
+            }
+        }
+        self.shed(clock, out);
+    }
+
+    pub fn finish(&mut self, harnesses: &[Box<dyn Harness>], clock: Clock, out: &mut Vec<Input>) {
+        self.look_at_watched(clock, out);
+        let mut budget = FINISH_BUDGET;
+        for mut log in self.logs.drain(..) {
+            budget = budget.saturating_sub(log.read(harnesses, clock, budget.max(1), out));
+            log.flush(harnesses, clock, out);
+        }
+        self.watched.clear();
+    }
+
+    /// The formats of the open logs, with repeats.
+    pub fn formats(&self) -> Vec<&'static str> {
+        self.logs.iter().filter(|log| log.is_open()).filter_map(|log| log.format).collect()
+    }
+
+    fn look_at_watched(&mut self, clock: Clock, out: &mut Vec<Input>) {
+        for index in 0..self.watched.len() {
+            let path = self.watched[index].path.clone();
+            let failure = self.adopt(&path, false).err().filter(|error| {
+                !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::IsADirectory)
+            });
+            let reported = std::mem::replace(&mut self.watched[index].reported, failure.is_some());
+            out.extend(
+                failure.filter(|_| !reported).map(|e| log::unreadable(clock.now, &path, &e)),
+            );
+        }
+    }
+
+    fn adopt(&mut self, path: &Path, skip_content: bool) -> io::Result<()> {
+        let file = files::open(path)?;
+        let found = file.metadata()?;
+        if !self.logs.iter().any(|log| log.is(path, found.ino())) {
+            let old = if skip_content { found.len() } else { 0 };
+            let mut log = Log::new(path, found.ino(), old, &self.cwd).with_file(file);
+            log.active = self.round;
+            self.logs.push(log);
+            self.close_idle();
+        }
+        Ok(())
+    }
+
+    fn close_idle(&mut self) {
+        if self.logs.iter().filter(|log| log.is_open()).count() > MAX_OPEN {
+            let open = self.logs.iter_mut().filter(|log| log.is_open());
+            if let Some(idlest) = open.min_by_key(|log| log.active) {
+                idlest.close();
+            }
+        }
+    }
+
+    /// Keeps the memory bounded, and says what that cost.
+    fn shed(&mut self, clock: Clock, out: &mut Vec<Input>) {
+        while self.logs.iter().map(Log::held).sum::<usize>() > MAX_HELD {
+            let largest = self.logs.iter_mut().max_by_key(|log| log.held());
+            out.extend(largest.map(|log| log.drop_line(clock.now)));
+        }
+        while self.logs.len() > MAX_LOGS {
+            let idlest = (0..self.logs.len()).min_by_key(|index| self.logs[*index].active);
+            out.extend(idlest.map(|index| self.logs.remove(index).abandon(clock.now)));
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! Making calls and results out of a log's records, the same way for every harness.
+
+use std::{
+    collections::VecDeque,
+    ffi::OsString,
+    os::unix::ffi::OsStringExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{files, harness::Problem, json};
+use crate::model::{
+    Call, CallId, CallResult, Command, Input, Intent, ProcessId, SessionId, Status, Time,
+};
+
+const MAX_NAME: usize = 1024;
+const MAX_PATH: usize = 4096;
+/// How many of one call's paths are looked up on disk.
+const MAX_RESOLVED: usize = 256;
+/// How many of one log's open calls are remembered.
+const MAX_OPEN_CALLS: usize = 256;
+/// How long after the caller read its clock the wall clock may be read, without that counting as a step.
+const CLOCK_LAG: Duration = Duration::from_millis(250);
+
+/// Turns a log's wall-clock times into the monitor's steady time.
+#[derive(Clone, Copy)]
+pub struct Clock {
+    pub now: Time,
+    shift: i64,
+}
+
+impl Clock {
+    pub fn at(now: Time) -> Self {
+        let wall = Time(Timestamp::now().as_microsecond());
+        let stepped = now > wall || wall.since(now) > CLOCK_LAG;
+        Self { now, shift: if stepped { now.0.saturating_sub(wall.0) } else { 0 } }
+    }
+
+    fn steady(self, wall: Option<Time>) -> Time {
+        wall.map_or(self.now, |wall| Time(wall.0.saturating_add(self.shift)).min(self.now))
+    }
+}
+
+/// The earliest and latest moment that RFC 3339 text or Unix seconds can stand for.
+fn span(time: &Value) -> Option<(Time, Time)> {
+    let text = match time {
+        Value::String(text) => text.clone(),
+        Value::Number(number) => number.to_string(),
+        _ => return None,
+    };
+    let (seconds, rest) = text.split_once('.').unwrap_or((&text, ""));
+    let digits = rest.bytes().take(6).take_while(u8::is_ascii_digit).count();
+    let step = 10_u32.pow(6 - u32::try_from(digits).ok()?);
+    let earliest = Time::parse(&text).or_else(|| {
+        let fraction = rest[..digits].parse::<u32>().unwrap_or(0) * step;
+        let whole = Time(seconds.parse::<i64>().ok()?.checked_mul(1_000_000)?);
+        Some(whole + Duration::from_micros(fraction.into()))
+    })?;
+    Some((earliest, earliest + Duration::from_micros(step.into())))
+}
+
+/// An id or a tool's name: text or a number, of a sane length.
+pub fn name(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) if (1..=MAX_NAME).contains(&text.len()) => Some(json::text(text)),
+        Value::Number(number) => Some(number.to_string()),
+        _ => None,
+    }
+}
+
+/// A shell string or an argv array.
+pub fn command(value: &Value) -> Option<Command> {
+    match value {
+        Value::String(text) => Some(Command::Shell(json::text(text))),
+        Value::Array(words) if !words.is_empty() => {
+            let words = words.iter().map(|word| match word {
+                Value::Number(number) => Some(number.to_string()),
+                word => word.as_str().map(json::text),
+            });
+            words.collect::<Option<_>>().map(Command::Argv)
+        }
+        _ => None,
+    }
+}
+
+/// What a log has said so far that its later records rely on.
+pub struct Context {
+    /// For records that name none. The log's file name until a record sets it.
+    pub session: SessionId,
+    /// What relative paths start from.
+    pub cwd: PathBuf,
+    pub harness: Option<ProcessId>,
+    /// Each call that has no result yet, and whether it runs a command.
+    open: VecDeque<(CallId, bool)>,
+}
+
+impl Context {
+    pub fn new(session: SessionId, cwd: &Path) -> Self {
+        Self { session, cwd: cwd.to_owned(), harness: None, open: VecDeque::new() }
+    }
+}
+
+/// A call as a harness's file finds it in a record.
+pub struct Asked<'a> {
+    pub id: &'a Value,
+    pub time: &'a Value,
+    pub tool: &'a Value,
+    pub input: &'a Value,
+    /// The field of `input` that holds a command, which is never cut.
+    pub command_field: &'a str,
+    pub intent: Intent,
+    pub started: bool,
+    pub background: bool,
+}
+
+/// The end of a call as a harness's file finds it in a record.
+pub struct Ended<'a> {
+    pub id: &'a Value,
+    pub time: &'a Value,
+    pub session: Option<SessionId>,
+    pub status: Status,
+    pub background: bool,
+}
+
+/// One log while a record of it is read.
+pub struct Reading<'a> {
+    pub context: &'a mut Context,
+    pub clock: Clock,
+    pub out: &'a mut Vec<Input>,
+}
+
+impl Reading<'_> {
+    /// Takes up the session and folder that a record names, if it does.
+    pub fn enter(&mut self, session: &Value, cwd: &Value) {
+        if let Some(session) = name(session) {
+            self.context.session = session.as_str().into();
+        }
+        if let Some(cwd) = cwd.as_str().filter(|cwd| cwd.starts_with('/') && cwd.len() <= MAX_PATH)
+        {
+            self.context.cwd = path(cwd);
+        }
+    }
+
+    pub fn session(&self) -> SessionId {
+        self.context.session.clone()
+    }
+
+    /// Whether the call with this id runs a command, if it is open.
+    pub fn open_call_runs(&self, id: &Value) -> Option<bool> {
+        let id = name(id)?;
+        self.context.open.iter().find(|(open, _)| open.as_str() == id).map(|(_, runs)| *runs)
+    }
+
+    pub fn call(&mut self, session: SessionId, asked: Asked) -> Result<(), Problem> {
+        let id = CallId::from(name(asked.id).ok_or("a call has no usable id")?.as_str());
+        let tool = name(asked.tool).ok_or("a call names no tool")?;
+        let open = &mut self.context.open;
+        open.retain(|(other, _)| *other != id);
+        open.push_front((id.clone(), matches!(asked.intent, Intent::Run(_))));
+        open.truncate(MAX_OPEN_CALLS);
+        self.out.push(Input::Call(Call {
+            id,
+            session,
+            time: self.clock.steady(span(asked.time).map(|(earliest, _)| earliest)),
+            started: asked.started,
+            tool,
+            input: json::shown(asked.input, asked.command_field),
+            intent: asked.intent,
+            background: asked.background,
+            harness: self.context.harness,
+        }));
+        Ok(())
+    }
+
+    pub fn result(&mut self, ended: Ended) -> Result<(), Problem> {
+        let id = CallId::from(name(ended.id).ok_or("a result has no usable id")?.as_str());
+        self.context.open.retain(|(other, _)| *other != id);
+        self.out.push(Input::Result(CallResult {
+            id,
+            session: ended.session,
+            time: self.clock.steady(span(ended.time).map(|(_, latest)| latest)),
+            status: ended.status,
+            background: ended.background,
+        }));
+        Ok(())
+    }
+
+    /// Each path made absolute, and again with symlinks resolved where that differs, as the kernel reports it.
+    pub fn paths(&self, given: impl IntoIterator<Item = impl AsRef<Path>>) -> Vec<String> {
+        let mut paths = Vec::new();
+        for (index, given) in given.into_iter().enumerate() {
+            let absolute = self.context.cwd.join(given);
+            let normal = files::normalise(&absolute);
+            paths.push(files::text(&normal));
+            if index < MAX_RESOLVED && absolute.as_os_str().len() <= MAX_PATH {
+                let resolved = files::resolve(&absolute);
+                paths.extend((resolved != normal).then(|| files::text(&resolved)));
+            }
+        }
+        paths
+    }
+}
+
+/// The path in a parsed string.
+pub fn path(string: &str) -> PathBuf {
+    OsString::from_vec(json::bytes(string)).into()
+}
