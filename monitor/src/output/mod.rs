@@ -1,1 +1,27 @@
-//! The output module.
+//! Where the engine's output goes: one file for each destination.
+
+mod json_lines;
+mod metrics;
+mod recent;
+pub mod recording;
+#[cfg(test)]
+mod samples;
+mod summary;
+
+use std::io;
+
+pub use json_lines::JsonLines;
+pub use metrics::Metrics;
+pub use recording::Recorder;
+pub use summary::Summary;
+
+use crate::model::Output;
+
+/// A destination. It is given all output, and keeps what concerns it.
+pub trait Sink: Send {
+    fn write(&mut self, output: &Output) -> io::Result<()>;
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,98 @@
+//! The programs, files and hosts of one call.
+
+use std::fmt::{self, Write};
+
+use super::{SHOWN_ITEMS, files::Files};
+use crate::model::{Connect, Detail, Event, Proto, Verdict, text::printable};
+
+const MAX_NAMES: usize = 64;
+
+#[derive(Default)]
+pub struct Activity {
+    programs: Names,
+    files: Files,
+    allowed: Names,
+    /// Kept apart, so that no number of allowed hosts can crowd one out.
+    refused: Names,
+}
+
+impl Activity {
+    pub fn add(&mut self, event: &Event) {
+        match &event.detail {
+            Detail::Exec(_) => {
+                self.programs.add(printable(event.exe.as_deref().map_or("?", file_name), 40))
+            }
+            Detail::File(file) if file.is_change() && file.verdict != Verdict::Denied => {
+                self.files.add(file)
+            }
+            Detail::Connect(connect) if is_egress(connect) => {
+                let peer = printable(&connect.peer(), 120);
+                match connect.verdict {
+                    Verdict::Allowed => self.allowed.add(format!("{peer} (allowed)")),
+                    Verdict::Denied => self.refused.add(format!("{peer} (denied)")),
+                    Verdict::WouldDeny => self.refused.add(format!("{peer} (would be denied)")),
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub fn has_effects(&self) -> bool {
+        !(self.files.is_empty() && self.allowed.names.is_empty() && self.refused.names.is_empty())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        !self.has_effects() && self.programs.names.is_empty()
+    }
+
+    pub fn write_to(&self, out: &mut String, cwd: &str) -> fmt::Result {
+        row(out, "ran", &self.programs.names, self.programs.overflowed)?;
+        let (changed, deleted) = self.files.describe(cwd);
+        row(out, "changed", &changed, self.files.overflowed())?;
+        row(out, "deleted", &deleted, false)?;
+        let hosts = [&self.refused.names[..], &self.allowed.names].concat();
+        row(out, "hosts", &hosts, self.refused.overflowed || self.allowed.overflowed)
+    }
+}
+
+fn is_egress(connect: &Connect) -> bool {
+    // glibc tries this socket for every look-up of a user, whether or not the daemon exists.
+    let name_cache = connect.proto == Proto::Unix && connect.addr.ends_with("/run/nscd/socket");
+    connect.local.is_none() && !connect.inbound && !name_cache
+}
+
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+fn row(out: &mut String, label: &str, items: &[String], overflowed: bool) -> fmt::Result {
+    let (shown, more) = items.split_at(items.len().min(SHOWN_ITEMS));
+    let rest = match (shown.len(), more.len(), overflowed) {
+        (0, _, false) => return Ok(()),
+        (0, _, true) => "too many to follow".to_owned(),
+        (_, 0, false) => String::new(),
+        (_, _, true) => " and more".to_owned(),
+        (_, more, false) => format!(" and {more} more"),
+    };
+    writeln!(out, "      {label:8}{}{rest}", shown.join(", "))
+}
+
+/// In order of first appearance.
+#[derive(Default)]
+struct Names {
+    names: Vec<String>,
+    overflowed: bool,
+}
+
+impl Names {
+    fn add(&mut self, name: String) {
+        if self.names.contains(&name) {
+            return;
+        }
+        if self.names.len() < MAX_NAMES {
+            self.names.push(name);
+        } else {
+            self.overflowed = true;
+        }
+    }
+}
