@@ -2,6 +2,9 @@
 
 use std::fmt::Write;
 
+/// How the text that stands in for a secret begins. A hash and `]` follow.
+pub const REDACTED: &str = "[redacted:";
+
 /// Whether `rest`, which follows a backslash, would read as one of [`from_bytes`]'s escapes.
 fn escaped_byte(rest: &[u8]) -> Option<u8> {
     let digit = |byte: u8| {

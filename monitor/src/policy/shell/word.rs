@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use tree_sitter::Node;
 
+use crate::model::text::REDACTED;
+
 pub fn text<'a>(node: Node, source: &'a str) -> &'a str {
     source.get(node.byte_range()).unwrap_or_default()
 }
@@ -34,7 +36,7 @@ pub fn literal(raw: &str) -> Option<String> {
         return Some(raw.to_owned());
     }
     let mut word = String::with_capacity(raw.len());
-    let mut chars = raw.chars().peekable();
+    let mut chars = raw.chars();
     let mut quoted = false;
     while let Some(c) = chars.next() {
         match c {
@@ -45,10 +47,12 @@ pub fn literal(raw: &str) -> Option<String> {
                 c if quoted && !matches!(c, '$' | '`' | '"' | '\\') => word.extend(['\\', c]),
                 c => word.push(c),
             },
-            '$' if chars.peek().is_none_or(|next| quoted && matches!(next, '"' | ' ')) => {
+            '$' if chars.clone().next().is_none_or(|next| quoted && matches!(next, '"' | ' ')) => {
                 word.push(c)
             }
             '$' | '`' => return None,
+            // What stands in for a secret was no pattern in the command that ran.
+            '[' if chars.as_str().starts_with(&REDACTED[1..]) => word.push(c),
             '*' | '?' | '[' | '{' | '(' if !quoted => return None,
             '~' if !quoted && (word.is_empty() || word.ends_with(['=', ':'])) => return None,
             c => word.push(c),

@@ -1,0 +1,160 @@
+//! Finds the secret bytes of a text, through every layer of shell quoting.
+//!
+//! A harness wraps a command in quotes, sometimes twice. Each layer is unquoted and searched in turn, and what
+//! is found is traced back to the bytes that spell it. Quotes and operators stay, so the command keeps its shape.
+
+use std::ops::Range;
+
+use aho_corasick::AhoCorasick;
+use regex::bytes::Regex;
+
+use super::{
+    arguments::Arguments,
+    lexer::{self, Kind, Word},
+    pairs, shapes,
+};
+
+const MAX_LAYERS: usize = 8;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Syntax {
+    /// Must still parse the same way afterwards.
+    Shell,
+    /// A file's content or other free text, which may hold commands too.
+    Data,
+}
+
+/// Which bytes of a text are secret. Takes no memory until one is.
+#[derive(Default)]
+pub struct Mask(Vec<bool>);
+
+impl Mask {
+    pub fn set(&mut self, range: Range<usize>) {
+        if !range.is_empty() {
+            self.0.resize(self.0.len().max(range.end), false);
+            self.0[range].fill(true);
+        }
+    }
+
+    fn has(&self, index: usize) -> bool {
+        self.0.get(index) == Some(&true)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn runs(&self) -> impl Iterator<Item = Range<usize>> {
+        let mut end = 0;
+        self.0.chunk_by(|a, b| a == b).filter_map(move |run| {
+            end += run.len();
+            run[0].then(|| end - run.len()..end)
+        })
+    }
+}
+
+pub struct Scanner {
+    shapes: shapes::Shapes,
+    pairs: pairs::Pairs,
+    /// Something that every secret known by its surroundings has near it. Most text has none, and is passed at once.
+    clue: Regex,
+    secrets: Vec<String>,
+    learned: Option<AhoCorasick>,
+    /// A piece of each learned secret that no quoting would change.
+    learned_clues: Option<AhoCorasick>,
+}
+
+impl Scanner {
+    pub fn new() -> Self {
+        let clue =
+            format!("(?i-u){}|bearer|://|curl|mysql|mariadb|login|redis-cli", pairs::NAME_ENDINGS);
+        Self {
+            shapes: shapes::Shapes::new(),
+            pairs: pairs::Pairs::new(),
+            clue: Regex::new(&clue).expect("the pattern is valid"),
+            secrets: Vec::new(),
+            learned: None,
+            learned_clues: None,
+        }
+    }
+
+    pub fn learn(&mut self, secrets: Vec<String>) {
+        self.secrets.extend(secrets);
+        let clues = self.secrets.iter().filter_map(|secret| {
+            secret
+                .split(|c: char| c.is_ascii() && !c.is_alphanumeric())
+                .max_by_key(|piece| piece.len())
+        });
+        // Building fails only past two gigabytes of patterns, far more than an environment can hold.
+        self.learned_clues = AhoCorasick::new(clues).ok();
+        self.learned = AhoCorasick::new(&self.secrets).ok();
+    }
+
+    /// Secrets that are known by their value alone.
+    pub fn values(&self, text: &[u8]) -> Mask {
+        let mut mask = Mask::default();
+        self.shapes.find(text, &mut mask);
+        for found in self.learned.iter().flat_map(|learned| learned.find_overlapping_iter(text)) {
+            mask.set(found.range());
+        }
+        mask
+    }
+
+    pub fn text(&self, text: &[u8], syntax: Syntax) -> Mask {
+        self.layer(text, syntax, 0)
+    }
+
+    pub fn argv(&self, argv: &[String]) -> Vec<Mask> {
+        let mut arguments = Arguments::default();
+        let masks = argv.iter().map(|word| {
+            let mut mask = self.text(word.as_bytes(), Syntax::Shell);
+            mask.set(arguments.next(word.as_bytes(), 0).unwrap_or_default());
+            mask
+        });
+        masks.collect()
+    }
+
+    fn layer(&self, text: &[u8], syntax: Syntax, depth: usize) -> Mask {
+        let mut mask = self.values(text);
+        if !self.clue.is_match(text)
+            && !self.learned_clues.as_ref().is_some_and(|it| it.is_match(text))
+        {
+            return mask;
+        }
+        let paired = self.pairs.find(text, syntax);
+        if syntax == Syntax::Data || depth == MAX_LAYERS {
+            paired.runs().for_each(|run| mask.set(run));
+        }
+        if depth == MAX_LAYERS {
+            return mask;
+        }
+        let mut arguments = Arguments::default();
+        lexer::words(text, |word| {
+            if word.starts_command {
+                arguments = Arguments::default();
+            }
+            let argument = match word.kind {
+                Kind::Plain | Kind::Quoted => {
+                    arguments.next(&word.text, word.unquoted).unwrap_or_default()
+                }
+                Kind::Script | Kind::Data => 0..0,
+            };
+            let inner = self.inside(word, depth);
+            for (index, unit) in word.units.iter().enumerate() {
+                let found = argument.contains(&index) || paired.has(unit.source.end - 1);
+                if found && !unit.expands || inner.has(index) {
+                    mask.set(unit.source.clone());
+                }
+            }
+        });
+        mask
+    }
+
+    fn inside(&self, word: &Word, depth: usize) -> Mask {
+        match word.kind {
+            Kind::Plain => Mask::default(),
+            Kind::Quoted | Kind::Script => self.layer(&word.text, Syntax::Shell, depth + 1),
+            Kind::Data => self.layer(&word.text, Syntax::Data, depth + 1),
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Secrets that are known by their form alone. This runs on every path, so it is one pass of one automaton.
+
+use regex::bytes::Regex;
+
+use super::scan::Mask;
+
+/// Prefixes that also occur inside ordinary words, as `sk-` does in `task-`, so they must start one.
+const WORDS: &[&str] = &[
+    r"sk-(?:[A-Za-z0-9]+-){0,2}[A-Za-z0-9]{20}[\w-]*", // OpenAI's older keys, and its imitators'
+    r"(?:AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{16}\b",          // AWS
+    r"[sr]k_(?:live|test)_[A-Za-z0-9]{16,}",           // Stripe
+    r"hf_[A-Za-z0-9]{30,}",                            // Hugging Face
+];
+
+const ANYWHERE: &[&str] = &[
+    r"sk-ant-[a-z]{2,8}[0-9]{2}-[\w-]{8,}",        // Anthropic
+    r"\bsk-(?:ant|proj|svcacct|admin)-[\w-]{16,}", // Anthropic, OpenAI
+    r"gh[pousr]_[A-Za-z0-9]{20,}",                 // GitHub
+    r"github_pat_\w{20,}",
+    r"gl(?:pat|dt|rt|ptt|cbt|oas)-[\w-]{20,}(?:\.[0-9a-z]{2}\.[0-9a-z]{9})?", // GitLab
+    r"AIza[\w-]{35,}",                                                        // Google
+    r"ya29\.[\w.-]{20,}",
+    r"GOCSPX-[\w-]{20,}",
+    r"(?:xox[abeprs]|xapp)-[0-9][A-Za-z0-9-]{10,}", // Slack
+    r"T[A-Z0-9]{8,12}/B[A-Z0-9]{8,12}/[A-Za-z0-9]{24}",
+    r"whsec_[A-Za-z0-9]{24,}",             // Stripe
+    r"npm_[A-Za-z0-9]{36,}",               // npm
+    r"pypi-Ag[\w-]{40,}",                  // PyPI
+    r"eyJ[\w-]{8,}\.eyJ[\w-]{4,}\.[\w-]*", // JWT
+];
+
+pub struct Shapes {
+    tokens: Regex,
+    private_key: Regex,
+}
+
+impl Shapes {
+    pub fn new() -> Self {
+        let header = "-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----";
+        let tokens = format!(r"(?-u)\b(?:{})|{}|{header}", WORDS.join("|"), ANYWHERE.join("|"));
+        // Lines may be joined by a newline, by a spelled-out `\n`, or by the quotes of one string for each.
+        // Only the last of a key may be short, which keeps the words after a lone header out of it.
+        let gap = r#"(?:[\s"',]|\\+[rn]?)*"#;
+        let private_key = format!(
+            r"(?-u)^(?:{gap}(?:Proc-Type|DEK-Info|Version|Comment): [\w ,.-]*)*{gap}((?:[A-Za-z0-9+/=]{{16,}}{gap})+(?:(?:[A-Za-z0-9+/=]+{gap}){{1,2}}-----END)?)"
+        );
+        let compile = |pattern: &str| Regex::new(pattern).expect("the pattern is valid");
+        Self { tokens: compile(&tokens), private_key: compile(&private_key) }
+    }
+
+    pub fn find(&self, text: &[u8], mask: &mut Mask) {
+        for found in self.tokens.find_iter(text) {
+            if !found.as_bytes().starts_with(b"-----") {
+                mask.set(found.range());
+            } else if let Some(body) =
+                self.private_key.captures(&text[found.end()..]).and_then(|it| it.get(1))
+            {
+                let lines = body.as_bytes().strip_suffix(b"-----END").unwrap_or(body.as_bytes());
+                mask_lines(lines, found.end() + body.start(), mask);
+            }
+        }
+    }
+}
+
+/// Masks the base64 and leaves what joins its lines, which may be a shell's quotes.
+fn mask_lines(lines: &[u8], start: usize, mask: &mut Mask) {
+    let mut escaped = false;
+    for (at, byte) in (start..).zip(lines) {
+        if !escaped && (byte.is_ascii_alphanumeric() || b"+/=".contains(byte)) {
+            mask.set(at..at + 1);
+        }
+        escaped = *byte == b'\\';
+    }
+}
