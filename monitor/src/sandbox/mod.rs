@@ -1,1 +1,18 @@
-//! The sandbox module.
+//! Making a sandbox and starting a command in it.
+
+pub mod account;
+pub mod caller;
+pub mod cgroup;
+pub mod hierarchy;
+pub mod launch;
+pub mod privileges;
+pub mod program;
+pub mod signals;
+pub mod sudo;
+
+/// Eight random bytes as hex.
+pub fn random_hex() -> std::io::Result<String> {
+    let mut bytes = [0; 8];
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
+    Ok(format!("{:016x}", u64::from_ne_bytes(bytes)))
+}

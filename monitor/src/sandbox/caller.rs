@@ -1,0 +1,151 @@
+//! Who asked for a run, and what their command should inherit from them.
+
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    fs::{self, File},
+    os::{fd::AsRawFd, unix::ffi::OsStrExt},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, ensure};
+use nix::unistd::{Gid, Uid, getuid};
+
+use super::{
+    account::Account,
+    sudo::{Relay, Ticket},
+};
+
+pub struct Caller {
+    pub account: Account,
+    /// Data for the command. It is never this process's own environment.
+    pub env: Vec<(OsString, OsString)>,
+    /// The account that `env` was made for: root, after a plain `sudo sandwatch`.
+    pub env_owner: Account,
+    /// Present when the caller is a `sandwatch run` that waits on the other side of sudo.
+    pub remote: Option<Remote>,
+}
+
+/// What sudo would have changed or dropped.
+pub struct Remote {
+    pub umask: libc::mode_t,
+    /// In the order of the kernel's resource numbers.
+    pub limits: Vec<libc::rlimit>,
+    pub relay: Relay,
+    /// Its folder in /proc. Held open, so that a reused pid can't stand in for it.
+    process: File,
+}
+
+impl Caller {
+    pub fn find(ticket: Option<Ticket>) -> anyhow::Result<Self> {
+        let sudo_uid = env::var("SUDO_UID")
+            .ok()
+            .map(|uid| uid.parse().map(Uid::from_raw))
+            .transpose()
+            .context("SUDO_UID is not a number")?;
+        let account = Account::of(sudo_uid.unwrap_or_else(getuid))?;
+        let Some(ticket) = ticket else {
+            let env = env::vars_os().collect();
+            return Ok(Self { account, env, env_owner: Account::of(getuid())?, remote: None });
+        };
+        ensure!(sudo_uid.is_some(), "--caller is only for sandwatch's own use through sudo");
+        Self::across_sudo(account, ticket)
+            .with_context(|| format!("can't read the calling process from /proc/{}", ticket.pid))
+    }
+
+    fn across_sudo(mut account: Account, ticket: Ticket) -> anyhow::Result<Self> {
+        let process = File::open(format!("/proc/{}", ticket.pid))?;
+        let folder = path_of(&process);
+        let status = String::from_utf8_lossy(&fs::read(folder.join("status"))?).into_owned();
+        ensure!(
+            numbers(&status, "Uid", 10)?.iter().all(|uid| *uid == account.uid.as_raw()),
+            "it does not belong to {}, who ran sudo",
+            account.name
+        );
+        // The caller's session may have other groups than the user database gives.
+        account.gid = Gid::from_raw(*numbers(&status, "Gid", 10)?.first().context("no gid")?);
+        account.groups = numbers(&status, "Groups", 10)?.into_iter().map(Gid::from_raw).collect();
+        let umask = *numbers(&status, "Umask", 8)?.first().context("no umask")?;
+
+        let (env, limits, relay) = account.on_files(|| {
+            Ok((
+                parse_environ(&fs::read(folder.join("environ"))?),
+                parse_limits(&fs::read_to_string(folder.join("limits"))?)?,
+                Relay::open(&folder.join(format!("fd/{}", ticket.fd)))?,
+            ))
+        })?;
+        let remote = Some(Remote { umask, limits, relay, process });
+        Ok(Self { env_owner: account.clone(), account, env, remote })
+    }
+
+    /// Where to open a path that the caller gave. sudo closes the descriptors behind `<(…)` and `>(…)`.
+    pub fn locate(&self, path: &Path) -> PathBuf {
+        match (&self.remote, descriptor(path)) {
+            (Some(remote), Some(fd @ 3..)) => path_of(&remote.process).join(format!("fd/{fd}")),
+            _ => path.to_owned(),
+        }
+    }
+}
+
+/// The descriptor that a path such as /dev/stdout or /dev/fd/63 stands for.
+pub fn descriptor(path: &Path) -> Option<u32> {
+    match path.to_str()? {
+        "/dev/stdin" => Some(0),
+        "/dev/stdout" => Some(1),
+        "/dev/stderr" => Some(2),
+        path => path.strip_prefix("/dev/fd/").or(path.strip_prefix("/proc/self/fd/"))?.parse().ok(),
+    }
+}
+
+fn path_of(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+fn numbers(status: &str, field: &str, radix: u32) -> anyhow::Result<Vec<u32>> {
+    let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+    line.with_context(|| format!("its status has no {field}"))?
+        .split_whitespace()
+        .map(|word| Ok(u32::from_str_radix(word, radix)?))
+        .collect()
+}
+
+fn parse_environ(bytes: &[u8]) -> Vec<(OsString, OsString)> {
+    let pair = |entry: &[u8]| {
+        let at = entry.iter().position(|byte| *byte == b'=').filter(|at| *at > 0)?;
+        Some((OsStr::from_bytes(&entry[..at]).into(), OsStr::from_bytes(&entry[at + 1..]).into()))
+    };
+    bytes.split(|byte| *byte == 0).filter_map(pair).collect()
+}
+
+fn parse_limits(text: &str) -> anyhow::Result<Vec<libc::rlimit>> {
+    let value = |word: &str| match word {
+        "unlimited" => Some(libc::RLIM_INFINITY),
+        word => word.parse().ok(),
+    };
+    let limit = |line: &str| {
+        let mut values = line.split_whitespace().filter_map(value);
+        Some(libc::rlimit { rlim_cur: values.next()?, rlim_max: values.next()? })
+    };
+    text.lines().skip(1).map(|line| limit(line).context("its limits are unreadable")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use nix::sys::resource::{Resource, getrlimit};
+
+    use super::*;
+
+    #[test]
+    fn a_value_may_hold_any_byte_but_nul() {
+        let env = parse_environ(b"A=x=\n\xff\0junk\0B=\0");
+        let value = OsStr::from_bytes(b"x=\n\xff");
+        assert_eq!(env, [("A".into(), value.into()), ("B".into(), OsString::new())]);
+    }
+
+    #[test]
+    fn limits_are_listed_by_resource_number() {
+        let limits = parse_limits(&fs::read_to_string("/proc/self/limits").unwrap()).unwrap();
+        let files = limits[Resource::RLIMIT_NOFILE as usize];
+        assert_eq!((files.rlim_cur, files.rlim_max), getrlimit(Resource::RLIMIT_NOFILE).unwrap());
+    }
+}

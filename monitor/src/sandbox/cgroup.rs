@@ -1,0 +1,155 @@
+//! The cgroup that is one run's sandbox.
+
+use std::{
+    fs::{self, File, Permissions},
+    io::{self, ErrorKind},
+    os::{
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::fs::{FileExt, PermissionsExt},
+    },
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, bail};
+use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
+
+use super::{hierarchy::children, random_hex};
+
+const PARENT: &str = "sandwatch";
+const PREFIX: &str = "run-";
+
+/// A killed process lingers only while it is stuck in the kernel, as on a dead network mount.
+const KILL_PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Cgroup {
+    path: PathBuf,
+    /// The maker holds a lock on this, which tells a sweep that the cgroup is in use though empty.
+    folder: File,
+    events: File,
+    /// `events` always polls as readable. This is readable only once it has changed.
+    changes: OwnedFd,
+}
+
+impl Cgroup {
+    /// Makes a new one under `hierarchy`, and removes those that dead runs left empty.
+    pub fn create(hierarchy: &Path) -> anyhow::Result<Self> {
+        let parent = hierarchy.join(PARENT);
+        let failed = || format!("can't make a cgroup in {}", parent.display());
+        match make_folder(&parent) {
+            Err(error) if error.kind() != ErrorKind::AlreadyExists => {
+                Err(error).with_context(failed)?
+            }
+            _ => sweep(&parent),
+        }
+        // Another run's sweep may take a new cgroup in the moment before it is locked.
+        for _ in 0..16 {
+            let path = parent.join(format!("{PREFIX}{}", random_hex()?));
+            match make_folder(&path).and_then(|()| Self::open(&path)) {
+                Ok(cgroup) if cgroup.folder.try_lock().is_ok() && path.exists() => {
+                    return Ok(cgroup);
+                }
+                Err(error) if path.exists() || !was_removed(&error) => {
+                    Err(error).with_context(failed)?
+                }
+                _ => {}
+            }
+        }
+        bail!("{}: something keeps removing them", failed())
+    }
+
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let events = File::open(path.join("cgroup.events"))?;
+        let changes = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        epoll::add(&changes, &events, epoll::EventData::new_u64(0), epoll::EventFlags::PRI)?;
+        Ok(Self { path: path.to_owned(), folder: File::open(path)?, events, changes })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn name(&self) -> String {
+        self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    /// A process that writes `0` here joins the cgroup.
+    pub fn entrance(&self) -> io::Result<File> {
+        File::options().write(true).open(self.path.join("cgroup.procs"))
+    }
+
+    /// Whether it or any cgroup below it holds a live process.
+    pub fn is_populated(&self) -> io::Result<bool> {
+        let mut text = [0; 256];
+        match self.events.read_at(&mut text, 0) {
+            Ok(length) => {
+                Ok(text[..length].split(|byte| *byte == b'\n').any(|line| line == b"populated 1"))
+            }
+            Err(error) if was_removed(&error) => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Readable when [`Self::is_populated`] may have a new answer.
+    pub fn changes(&self) -> BorrowedFd<'_> {
+        self.changes.as_fd()
+    }
+
+    /// Kills every process in it, and waits until they are gone.
+    pub fn kill(&self) -> anyhow::Result<()> {
+        let failed = || format!("can't kill what is left in {}", self.path.display());
+        if self.is_populated().with_context(failed)? {
+            fs::write(self.path.join("cgroup.kill"), "1").with_context(failed)?;
+        }
+        let deadline = Instant::now() + KILL_PATIENCE;
+        while self.is_populated().with_context(failed)? {
+            let Some(left) = deadline.checked_duration_since(Instant::now()) else {
+                bail!("{}: a process is stuck in the kernel", failed());
+            };
+            let mut waiting = [PollFd::new(&self.changes, PollFlags::IN)];
+            match poll(&mut waiting, Some(&Timespec::try_from(left)?)) {
+                Ok(_) | Err(rustix::io::Errno::INTR) => {}
+                Err(error) => return Err(error).with_context(failed),
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes it with the cgroups below it. It must be empty.
+    pub fn remove(&self) -> anyhow::Result<()> {
+        let mut tree = vec![self.path.clone()];
+        let mut next = 0;
+        while let Some(cgroup) = tree.get(next) {
+            tree.extend(children(cgroup));
+            next += 1;
+        }
+        tree.iter().rev().try_for_each(|cgroup| match fs::remove_dir(cgroup) {
+            Err(error) if !was_removed(&error) => {
+                Err(error).with_context(|| format!("can't remove the cgroup {}", cgroup.display()))
+            }
+            _ => Ok(()),
+        })
+    }
+}
+
+fn was_removed(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENODEV))
+}
+
+/// Whatever the umask, since runtimes read their own cgroup to size their thread pools and heaps.
+fn make_folder(path: &Path) -> io::Result<()> {
+    fs::create_dir(path)?;
+    fs::set_permissions(path, Permissions::from_mode(0o755))
+}
+
+fn sweep(parent: &Path) {
+    for cgroup in children(parent).filter_map(|path| Cgroup::open(&path).ok()) {
+        if cgroup.name().starts_with(PREFIX)
+            && cgroup.folder.try_lock().is_ok()
+            && cgroup.is_populated().is_ok_and(|populated| !populated)
+            && let Err(error) = cgroup.remove()
+        {
+            tracing::debug!("{error:#}");
+        }
+    }
+}

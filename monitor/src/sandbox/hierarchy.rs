@@ -1,0 +1,110 @@
+//! Finding where cgroup v2 is mounted.
+
+use std::{
+    ffi::OsString,
+    fs,
+    os::unix::ffi::OsStringExt,
+    path::{Path, PathBuf},
+    process,
+};
+
+use anyhow::{Context, bail};
+use nix::{
+    sys::statfs::{CGROUP2_SUPER_MAGIC, statfs},
+    unistd::{AccessFlags, access},
+};
+
+#[derive(Debug, PartialEq, Eq)]
+struct Mount {
+    point: PathBuf,
+    /// How many levels the mount's root is above the root of our cgroup namespace.
+    above: usize,
+}
+
+/// The top of the part of the hierarchy that this process may move others within.
+pub fn find() -> anyhow::Result<PathBuf> {
+    let mountinfo =
+        fs::read("/proc/self/mountinfo").context("can't read /proc/self/mountinfo: mount /proc")?;
+    let mut mounts = parse(&mountinfo);
+    // A later mount may cover an earlier one.
+    mounts.retain(|mount| {
+        statfs(&mount.point).is_ok_and(|fs| fs.filesystem_type() == CGROUP2_SUPER_MAGIC)
+    });
+    mounts.sort_by_key(|mount| (is_read_only(&mount.point), mount.above));
+    let Some(mount) = mounts.into_iter().next() else {
+        bail!(
+            "cgroup v2 is not mounted: as root, run `mkdir -p /run/cgroup2 && mount -t cgroup2 none /run/cgroup2`"
+        );
+    };
+    if is_read_only(&mount.point) {
+        bail!(
+            "cgroup v2 is read-only at {}: remount it read-write, or start this container with --privileged",
+            mount.point.display()
+        );
+    }
+    Ok(namespace_root(&mount).unwrap_or(mount.point))
+}
+
+fn is_read_only(path: &Path) -> bool {
+    access(path, AccessFlags::W_OK) == Err(nix::Error::EROFS)
+}
+
+/// The kernel hides the names between such a mount and our namespace, so look for the cgroup we are in.
+fn namespace_root(mount: &Mount) -> Option<PathBuf> {
+    let cgroups = fs::read_to_string("/proc/self/cgroup").ok()?;
+    let own = cgroups.lines().find_map(|line| line.strip_prefix("0::/"))?;
+    let mut level = vec![mount.point.clone()];
+    for _ in 0..mount.above {
+        level = level.iter().flat_map(|folder| children(folder)).collect();
+    }
+    let pid = process::id().to_string();
+    level.into_iter().find(|root| {
+        fs::read_to_string(root.join(own).join("cgroup.procs"))
+            .is_ok_and(|pids| pids.lines().any(|line| line == pid))
+    })
+}
+
+/// The cgroups directly below one.
+pub(super) fn children(cgroup: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(cgroup).into_iter().flatten().flatten();
+    entries
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+        .map(|entry| entry.path())
+}
+
+fn parse(mountinfo: &[u8]) -> Vec<Mount> {
+    let mount = |line: &[u8]| {
+        let fields: Vec<_> = line.split(|byte| *byte == b' ').collect();
+        let kind = fields.iter().skip(6).skip_while(|field| **field != b"-").nth(1)?;
+        (*kind == b"cgroup2").then(|| Mount {
+            point: OsString::from_vec(unescape(fields[4])).into(),
+            above: fields[3].split(|byte| *byte == b'/').filter(|part| *part == b"..").count(),
+        })
+    };
+    mountinfo.split(|byte| *byte == b'\n').filter_map(mount).collect()
+}
+
+/// Undoes mountinfo's `\040` escapes.
+fn unescape(mut field: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    while let [first, rest @ ..] = field {
+        let octal = rest.get(..3).filter(|_| *first == b'\\');
+        let escaped =
+            octal.and_then(|digits| u8::from_str_radix(str::from_utf8(digits).ok()?, 8).ok());
+        bytes.push(escaped.unwrap_or(*first));
+        field = if escaped.is_some() { &rest[3..] } else { rest };
+    }
+    bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_version_two_mounts_are_listed() {
+        let mountinfo = b"30 20 0:30 / /sys/fs/cgroup/cpu rw - cgroup cgroup2 rw,cpu\n\
+            31 20 0:31 /../.. /mnt/my\\040groups rw shared:9 master:2 - cgroup2 none rw\n";
+        assert_eq!(parse(mountinfo), [Mount { point: "/mnt/my groups".into(), above: 2 }]);
+    }
+}

@@ -1,0 +1,106 @@
+//! Starting a command so that it is inside the sandbox before its first instruction.
+
+use std::{
+    ffi::OsString, fs::File, io, os::unix::process::CommandExt, path::Path, process::Command,
+};
+
+use anyhow::{Context, anyhow};
+use nix::{
+    errno::Errno,
+    sys::{
+        prctl,
+        stat::{Mode, umask},
+    },
+    unistd::{self, Pid},
+};
+
+use super::{
+    account::Account, caller::Remote, cgroup::Cgroup, program::Unrunnable, signals::Original,
+};
+
+/// Only a number comes back from a child that fails. This is added to it when the exec is not to blame.
+const BEFORE_EXEC: i32 = 1 << 16;
+
+pub struct Launch<'a> {
+    pub program: &'a Path,
+    pub argv: &'a [OsString],
+    pub env: &'a [(OsString, OsString)],
+    pub user: &'a Account,
+    pub remote: Option<&'a Remote>,
+    /// Keeps setuid programs, sudo among them, from being a way out.
+    pub no_new_privs: bool,
+}
+
+impl Launch<'_> {
+    /// The error is an [`Unrunnable`] when the program itself is at fault.
+    pub fn spawn(&self, cgroup: &Cgroup, signals: Original) -> anyhow::Result<Pid> {
+        let failed = || {
+            format!("can't start the command as {} in {}", self.user.name, cgroup.path().display())
+        };
+        let entry = Entry {
+            entrance: cgroup.entrance().with_context(failed)?,
+            user: self.user.clone(),
+            umask: self.remote.map(|remote| Mode::from_bits_truncate(remote.umask)),
+            limits: self.remote.map(|remote| remote.limits.clone()).unwrap_or_default(),
+            no_new_privs: self.no_new_privs,
+            signals,
+        };
+        let (name, args) = self.argv.split_first().context("no command was given")?;
+        let mut command = Command::new(self.program);
+        command.arg0(name).args(args).env_clear().envs(self.env.iter().cloned());
+        let enter = move || {
+            entry.enter().map_err(|errno| io::Error::from_raw_os_error(BEFORE_EXEC + errno as i32))
+        };
+        // SAFETY: `enter` only makes system calls, on data that was prepared before the fork.
+        unsafe { command.pre_exec(enter) };
+        let child = command.spawn().map_err(|error| match error.raw_os_error() {
+            Some(code @ BEFORE_EXEC..) => {
+                anyhow!(io::Error::from_raw_os_error(code - BEFORE_EXEC)).context(failed())
+            }
+            Some(libc::ENOENT) => Unrunnable::NoInterpreter(self.program.into()).into(),
+            _ => Unrunnable::Refused(self.program.into(), error).into(),
+        })?;
+        Ok(Pid::from_raw(child.id().cast_signed()))
+    }
+}
+
+/// What the child does between fork and exec.
+struct Entry {
+    entrance: File,
+    user: Account,
+    umask: Option<Mode>,
+    limits: Vec<libc::rlimit>,
+    no_new_privs: bool,
+    signals: Original,
+}
+
+impl Entry {
+    fn enter(&self) -> nix::Result<()> {
+        if let Some(mask) = self.umask {
+            umask(mask);
+        }
+        for (resource, wanted) in (0..).zip(&self.limits) {
+            let mut present = *wanted;
+            // SAFETY: each pointer is to a live `rlimit`.
+            unsafe {
+                // sudo may have lowered a hard limit that a container's root can't raise again.
+                if libc::setrlimit(resource, wanted) != 0
+                    && libc::getrlimit(resource, &raw mut present) == 0
+                {
+                    present.rlim_cur = wanted.rlim_cur.min(present.rlim_max);
+                    Errno::result(libc::setrlimit(resource, &raw const present))?;
+                }
+            }
+        }
+        if self.no_new_privs {
+            prctl::set_no_new_privs()?;
+        }
+        let Account { uid, gid, ref groups, .. } = self.user;
+        unistd::setgroups(groups)?;
+        unistd::setresgid(gid, gid, gid)?;
+        // From here on the sensors see this process, so it opens nothing.
+        unistd::write(&self.entrance, b"0")?;
+        unistd::setresuid(uid, uid, uid)?;
+        self.signals.restore()
+    }
+}

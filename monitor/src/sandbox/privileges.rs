@@ -1,0 +1,57 @@
+//! Whether this process has the rights that a run needs.
+
+use std::fs;
+
+use anyhow::{Context, ensure};
+use nix::unistd::{geteuid, getuid};
+use rustix::thread::{
+    CapabilitySet as Set, capabilities, capability_is_in_bounding_set, no_new_privs,
+};
+
+/// Each with the capabilities of which one is enough.
+const NEEDED: &[(&str, Set)] = &[
+    ("CAP_BPF", Set::BPF.union(Set::SYS_ADMIN)),
+    ("CAP_PERFMON", Set::PERFMON.union(Set::SYS_ADMIN)),
+    ("CAP_NET_ADMIN", Set::NET_ADMIN.union(Set::SYS_ADMIN)),
+    ("CAP_DAC_OVERRIDE", Set::DAC_OVERRIDE),
+    ("CAP_KILL", Set::KILL),
+    ("CAP_SETUID", Set::SETUID),
+    ("CAP_SETGID", Set::SETGID),
+];
+
+pub fn is_root() -> bool {
+    getuid().is_root() && geteuid().is_root()
+}
+
+/// Fails unless root has its powers here, as it does not in most containers.
+pub fn check() -> anyhow::Result<()> {
+    suffices(capabilities(None).context("can't read this process's capabilities")?.effective)
+}
+
+/// Fails if no setuid program could give this process those powers.
+pub fn check_attainable() -> anyhow::Result<()> {
+    ensure!(
+        !no_new_privs()?,
+        "this process may not gain privileges (no_new_privs), so sudo can't work: start sandwatch as root, outside any sandbox"
+    );
+    let within_reach = |one: &Set| capability_is_in_bounding_set(*one).unwrap_or(false);
+    suffices(Set::all().iter().filter(within_reach).collect())
+}
+
+fn suffices(held: Set) -> anyhow::Result<()> {
+    let missing: Vec<_> =
+        NEEDED.iter().filter(|(_, any)| !held.intersects(*any)).map(|(name, _)| *name).collect();
+    ensure!(
+        missing.is_empty(),
+        "root lacks {} here: run on the host, or start this container with --privileged",
+        missing.join(", ")
+    );
+    // Only the first user namespace maps every uid. A kernel without user namespaces has no such file.
+    let confined = fs::read_to_string("/proc/self/uid_map")
+        .is_ok_and(|map| !map.split_whitespace().eq(["0", "0", "4294967295"]));
+    ensure!(
+        !confined,
+        "root in a user namespace can't load eBPF programs: run on the host, or in a container that is not rootless"
+    );
+    Ok(())
+}

@@ -1,0 +1,131 @@
+//! Becoming root through sudo, while the unprivileged process stays behind as its parent.
+//!
+//! The root side reads what sudo drops from that parent's folder in /proc, and opens a pipe of the
+//! parent's there. The pipe carries signals, since not every sudo lets its caller signal it.
+
+use std::{
+    env,
+    ffi::OsString,
+    fs::{self, File},
+    io::{self, ErrorKind, Read, Write},
+    os::{
+        fd::{AsFd, AsRawFd, BorrowedFd},
+        unix::fs::{FileTypeExt, OpenOptionsExt},
+    },
+    path::{Path, PathBuf},
+    process::{Command, ExitStatus},
+    str::FromStr,
+};
+
+use anyhow::{Context, ensure};
+use nix::{fcntl::OFlag, sys::signal::Signal, unistd::pipe2};
+
+use super::{
+    program,
+    signals::{News, Parent},
+};
+
+/// All of the caller's environment that sudo gets: what it may need in order to ask for a password.
+const FOR_ASKING: [&str; 6] =
+    ["TERM", "SUDO_ASKPASS", "SUDO_PROMPT", "DISPLAY", "XAUTHORITY", "SSH_AUTH_SOCK"];
+
+/// Tells the root side where its parent is. Written `PID:FD`.
+#[derive(Clone, Copy, Debug)]
+pub struct Ticket {
+    /// As /proc numbers it, which is not `getpid` where /proc is another pid namespace's.
+    pub pid: u32,
+    pub fd: u32,
+}
+
+impl FromStr for Ticket {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> anyhow::Result<Self> {
+        let (pid, fd) = text.split_once(':').context("expected PID:FD")?;
+        Ok(Self { pid: pid.parse()?, fd: fd.parse()? })
+    }
+}
+
+pub struct Outcome {
+    pub status: ExitStatus,
+    /// Whether the root side was heard from. If not, the status is sudo's own.
+    pub arrived: bool,
+}
+
+pub fn find() -> anyhow::Result<PathBuf> {
+    let sudo = |search: Option<OsString>| program::find("sudo".as_ref(), search.as_deref()).ok();
+    sudo(env::var_os("PATH"))
+        .or_else(|| sudo(None))
+        .context("watching a sandbox takes root, and there is no sudo here: install sudo, or start sandwatch as root")
+}
+
+/// Runs `sandwatch run ARGS…` as root, and waits for it.
+pub fn elevate(args: impl Iterator<Item = OsString>) -> anyhow::Result<Outcome> {
+    let (unread, pipe) = pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)?;
+    let mut pipe = File::from(pipe);
+    // The root side takes this byte, which is how its arrival shows.
+    pipe.write_all(&[0])?;
+    let mut arrived = false;
+    let mut has_arrived = || {
+        arrived |= rustix::io::ioctl_fionread(&unread) == Ok(0);
+        arrived
+    };
+
+    let pid = fs::read_link("/proc/self").context("can't read /proc/self: mount /proc")?;
+    let mut command = Command::new(find()?);
+    command.env_clear().envs(FOR_ASKING.iter().filter_map(|name| Some((name, env::var_os(name)?))));
+    command.arg("--").arg(env::current_exe().context("can't find sandwatch's own program")?);
+    command.arg("run").arg(format!("--caller={}:{}", pid.display(), unread.as_raw_fd())).args(args);
+
+    let parent = Parent::spawn(&mut command).context("can't start sudo")?;
+    loop {
+        match parent.wait(&[])? {
+            News::Ended(status) => return Ok(Outcome { status, arrived: has_arrived() }),
+            // A stopped root side reads no pipe, and any process of the session may be sent SIGCONT.
+            News::Signal(signal) if signal == Signal::SIGCONT || !has_arrived() => {
+                parent.pass_on(signal);
+            }
+            News::Signal(signal) => {
+                let _ = pipe.write(&[signal as u8]);
+            }
+            News::Readable(_) => {}
+        }
+    }
+}
+
+/// The root side's end of the pipe.
+pub struct Relay(File);
+
+impl Relay {
+    pub(super) fn open(path: &Path) -> anyhow::Result<Self> {
+        let mut pipe = File::options()
+            .read(true)
+            .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY)
+            .open(path)?;
+        ensure!(pipe.metadata()?.file_type().is_fifo(), "it is not a waiting `sandwatch run`");
+        pipe.read_exact(&mut [0])?;
+        Ok(Self(pipe))
+    }
+
+    /// The signals that the parent got since the last call, or `None` once it is gone.
+    pub fn read(&self) -> io::Result<Option<Vec<Signal>>> {
+        let mut numbers = [0; 64];
+        match (&self.0).read(&mut numbers) {
+            Ok(0) => Ok(None),
+            Ok(length) => Ok(Some(
+                numbers[..length]
+                    .iter()
+                    .filter_map(|n| Signal::try_from(i32::from(*n)).ok())
+                    .collect(),
+            )),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(Some(Vec::new())),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+impl AsFd for Relay {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
