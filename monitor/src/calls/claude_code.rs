@@ -88,6 +88,9 @@ impl ClaudeCode {
             xdg("XDG_CACHE_HOME", ".cache", "claude-cli-nodejs"),
             xdg("XDG_DATA_HOME", ".local/share", "claude"),
             xdg("XDG_DATA_HOME", ".local/share", "applications/claude-code-url-handler.desktop"),
+            xdg("XDG_CONFIG_HOME", ".config", "anthropic"),
+            xdg("XDG_CONFIG_HOME", ".config", "git/ignore"),
+            Some(launch.cwd.join(".claude/.cc-writes")),
             xdg("XDG_STATE_HOME", ".local/state", "claude"),
             launch.in_home(".local/bin").map(|bin| bin.join("claude")),
         ];
@@ -247,7 +250,9 @@ fn status(record: &Value, block: &Value) -> Status {
 }
 
 fn is_temp_entry(name: &str) -> bool {
-    let Some(rest) = name.strip_prefix("claude-") else { return name.starts_with("cc-socks") };
+    let Some(rest) = name.strip_prefix("claude-") else {
+        return ["cc-daemon-", "cc-socks", "srt-mux-"].iter().any(|kind| name.starts_with(kind));
+    };
     rest.parse::<u32>().is_ok()
         || rest.ends_with("-cwd")
         || ["host-", "http-", "socks-", "ssh-config-"].iter().any(|kind| rest.starts_with(kind))
@@ -287,6 +292,7 @@ fn housekeeping(exec: &Exec) -> Option<Hints> {
     if let Some(words) = exec.git_with("core.hooksPath=/dev/null") {
         return match words.as_slice() {
             words if exec::git_only_reports(words) => Some(chore(&["git"])),
+            ["--git-dir=/dev/null", "config", "--no-includes", _] => Some(chore(&[])),
             ["ls-remote", probe] if probe.starts_with("checked-") => Some(chore(PLUGIN_FETCH)),
             ["clone", .., to] if to.contains("/plugins/marketplaces/") => Some(chore(PLUGIN_FETCH)),
             _ => None,

@@ -11,6 +11,8 @@ mod log;
 mod native;
 mod record;
 mod tail;
+#[cfg(test)]
+mod tests;
 
 use std::{
     ffi::OsString,
