@@ -71,7 +71,7 @@ fn times_follow_the_steady_clock_and_never_pass_it() {
     let home = Home::new();
     let mut calls = home.calls(&[], &[]);
     calls.opened(&home.open("a.jsonl"));
-    let hour = Duration::from_secs(3600);
+    let hour = Duration::from_hours(1);
     let wall = now();
     let record = |time: Option<Time>| json!({"type": "call", "id": "c", "tool": "t", "time": time});
     home.log("a.jsonl", &[record(Some(wall - hour)), record(Some(wall + hour)), record(None)]);
