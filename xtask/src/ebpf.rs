@@ -47,7 +47,7 @@ pub fn check() -> Result<()> {
         code_and_data(&committed)? == code_and_data(&rebuilt)?,
         "{OBJECT} is not what its sources compile to here; {ADVICE}"
     );
-    say(format!("{OBJECT} equals a rebuild in code and data; only names and line tables differ"));
+    say(format!("{OBJECT} equals a rebuild in code and data; only symbols and BTF differ"));
     Ok(())
 }
 
@@ -106,7 +106,7 @@ fn cargo_for_bpf(subcommand: &str, toolchain: &Toolchain) -> Result<Command> {
     Ok(command)
 }
 
-/// Every section but those that hold symbol names, whose hashes depend on how Rust was installed.
+/// Every section but those that hold symbol names, whose hashes depend on where `rust-src` is.
 fn code_and_data(object: &[u8]) -> Result<BTreeMap<&str, &[u8]>> {
     let mut sections = BTreeMap::new();
     for section in object::read::elf::ElfFile64::<object::Endianness>::parse(object)?.sections() {
