@@ -20,17 +20,31 @@ impl<'a> Document<'a> {
         let newlines: Vec<_> = text.match_indices('\n').map(|(at, _)| at).collect();
         match DeTable::parse(text) {
             Ok(root) => Ok(Self { file, newlines, root: DeValue::Table(root.into_inner()) }),
-            Err(error) => Err(PolicyError {
-                file: file.to_owned(),
-                line: error.span().map(|span| line_at(&newlines, span.start)),
-                problem: format!("not valid TOML: {}", error.message()),
-            }),
+            Err(error) => {
+                let line = error.span().map(|span| line_at(&newlines, span.start));
+                let cause = line.and_then(|line| lookalike(text.lines().nth(line - 1)?));
+                let problem =
+                    format!("not valid TOML: {}", cause.as_deref().unwrap_or(error.message()));
+                Err(PolicyError { file: file.to_owned(), line, problem })
+            }
         }
     }
 
     pub fn root(&self) -> Node<'_> {
         Node { document: self, name: String::new(), key: "", offset: 0, value: &self.root }
     }
+}
+
+/// Text that is pasted from a web page can look right and not be.
+fn lookalike(line: &str) -> Option<String> {
+    line.chars().take_while(|c| *c != '#').find_map(|c| {
+        let plain = match c {
+            '\u{2018}'..='\u{201f}' => "a straight quote",
+            c if c.is_whitespace() && !c.is_ascii() => "a plain space",
+            _ => return None,
+        };
+        Some(format!("write {plain} in place of the character U+{:04X}", u32::from(c)))
+    })
 }
 
 fn line_at(newlines: &[usize], offset: usize) -> usize {

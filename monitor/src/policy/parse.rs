@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::{
-    AddressRule, Effect, Entry, Exception, Host, Mode, Policy, RuleSettings,
+    AddressRule, Effect, Entry, Exception, Host, Mode, Policy, PolicyError, RuleSettings,
     document::{Document, Node, Result, UNSUPPORTED},
     except::Pattern,
 };
@@ -26,6 +26,11 @@ const RESERVED_RULES: &[&str] = &[
 pub fn policy(source: &PolicySource) -> Result<Policy> {
     let document = Document::parse(&source.file, source.text.trim_start_matches('\u{feff}'))?;
     let fields = document.root().fields()?;
+    if fields.is_empty() {
+        // More likely a file that failed to be written than a wish to deny everything.
+        let problem = "the policy is empty; to deny all egress, write version = 1".into();
+        return Err(PolicyError { file: source.file.clone(), line: None, problem });
+    }
     // First, since another version's keys would only give misleading errors.
     fields.iter().filter(|field| field.key == "version").try_for_each(version)?;
     let mut policy = Policy::default();
@@ -64,7 +69,7 @@ fn address_rule(entry: &Entry) -> AddressRule {
 }
 
 /// In TOML a key that is added at the end of a file lands in the last table, which is easy to miss.
-fn unknown(field: &Node, known: &[&str]) -> super::PolicyError {
+fn unknown(field: &Node, known: &[&str]) -> PolicyError {
     if matches!(field.key, "version" | "mode" | "default_action") {
         return field
             .error(format!("`{}` belongs at the top, before the first [table]", field.key));

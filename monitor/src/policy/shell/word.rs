@@ -48,7 +48,7 @@ pub fn literal(raw: &str) -> Option<String> {
                 c => word.push(c),
             },
             '$' if chars.clone().next().is_none_or(|next| quoted && matches!(next, '"' | ' ')) => {
-                word.push(c)
+                word.push(c);
             }
             '$' | '`' => return None,
             // What stands in for a secret was no pattern in the command that ran.
