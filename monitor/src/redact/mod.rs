@@ -19,6 +19,9 @@ use serde_json::Value;
 
 use crate::model::{Command, Detail, Input, Intent, Seen, text};
 
+/// Deeper input is replaced whole. Inside a recording's line it could pass the depth that JSON readers take.
+const MAX_JSON_DEPTH: usize = 64;
+
 pub struct Redactor {
     key: [u8; 32],
     scanner: Scanner,
@@ -50,7 +53,7 @@ impl Redactor {
         match input {
             Input::Kernel(observation) => self.seen(&mut observation.seen),
             Input::Call(call) => {
-                self.json(&mut call.input, Field::Other);
+                self.json(&mut call.input, Field::Other, 0);
                 match &mut call.intent {
                     Intent::Run(Command::Shell(command)) => self.text(command, Syntax::Shell),
                     Intent::Run(Command::Argv(argv)) => self.argv(argv),
@@ -97,14 +100,16 @@ impl Redactor {
                 self.paths(connect.domain.as_mut_slice());
             }
             Detail::Listen(listen) => self.path(&mut listen.addr),
-            Detail::Call { input } => self.json(input, Field::Other),
+            Detail::Call { input } => self.json(input, Field::Other, 0),
             Detail::Exit(_) | Detail::BlindSpot { .. } | Detail::Result { .. } | Detail::Loss => {}
         }
     }
 
-    /// The JSON parser has already bounded the depth.
-    fn json(&self, value: &mut Value, field: Field) {
+    fn json(&self, value: &mut Value, field: Field, depth: usize) {
         match value {
+            Value::Array(_) | Value::Object(_) if depth == MAX_JSON_DEPTH => {
+                *value = self.marker(value.to_string().as_bytes()).into();
+            }
             Value::String(text) => match field {
                 Field::Secret if names::may_be_secret(text.as_bytes()) => {
                     *text = self.marker(text.as_bytes());
@@ -122,7 +127,7 @@ impl Redactor {
                         self.argv(&mut argv);
                         *value = argv.into();
                     }
-                    None => items.iter_mut().for_each(|item| self.json(item, field)),
+                    None => items.iter_mut().for_each(|item| self.json(item, field, depth + 1)),
                 }
             }
             Value::Object(fields) => {
@@ -130,10 +135,8 @@ impl Redactor {
                 let label = fields.get("name").or(fields.get("key")).and_then(Value::as_str);
                 let label = label.map_or(Field::Other, Field::named);
                 for (mut name, mut value) in std::mem::take(fields) {
-                    self.json(
-                        &mut value,
-                        if name == "value" { label } else { Field::named(&name) },
-                    );
+                    let field = if name == "value" { label } else { Field::named(&name) };
+                    self.json(&mut value, field, depth + 1);
                     self.path(&mut name);
                     fields.insert(name, value);
                 }

@@ -76,7 +76,7 @@ pub fn may_be_secret(value: &[u8]) -> bool {
     const PLAIN: &[&str] =
         &["", "0", "1", "true", "false", "yes", "no", "on", "off", "null", "none", "str", "string"];
     let is_reference = match value {
-        [b'$', b'{', .., b'}'] | [b'$', b'(', .., b')'] | [b'{', b'{', .., b'}'] => true,
+        [b'$' | b'{', b'{', .., b'}'] | [b'$', b'(', .., b')'] => true,
         [b'$', name @ ..] => name.iter().all(|byte| is_name_byte(*byte)),
         _ => false,
     };
@@ -95,10 +95,11 @@ fn is_path(value: &[u8]) -> bool {
     ["/", "./", "../", "~/"].iter().any(|start| value.starts_with(start.as_bytes())) && !base64
 }
 
-/// Whether a value can be searched for everywhere. A password such as `postgres` would blank out paths.
+/// Whether a value can be searched for everywhere. A short or stock one would blank out ordinary paths.
 pub fn is_distinctive(value: &str) -> bool {
-    let wordlike = value.bytes().all(|byte| byte.is_ascii_lowercase() || b"-_".contains(&byte));
-    value.len() >= if wordlike { 12 } else { 8 }
+    const STOCK: &[&str] =
+        &["changeme", "database", "disabled", "keycloak", "password", "postgres", "rabbitmq"];
+    value.len() >= 8 && !STOCK.contains(&value)
 }
 
 /// The length of the `Bearer ` or the like that an authorization header's value starts with.

@@ -42,7 +42,7 @@ impl Shapes {
         // Only the last of a key may be short, which keeps the words after a lone header out of it.
         let gap = r#"(?:[\s"',]|\\+[rn]?)*"#;
         let private_key = format!(
-            r"(?-u)^(?:{gap}(?:Proc-Type|DEK-Info|Version|Comment): [\w ,.-]*)*{gap}((?:[A-Za-z0-9+/=]{{16,}}{gap})+(?:(?:[A-Za-z0-9+/=]+{gap}){{1,2}}-----END)?)"
+            r"(?-u)^(?:{gap}(?:Proc-Type|DEK-Info|Version|Comment): [\w ,.-]*){{0,4}}{gap}((?:[A-Za-z0-9+/=]{{16,}}{gap})+(?:(?:[A-Za-z0-9+/=]+{gap}){{1,2}}-----END)?)"
         );
         let compile = |pattern: &str| Regex::new(pattern).expect("the pattern is valid");
         Self { tokens: compile(&tokens), private_key: compile(&private_key) }

@@ -194,6 +194,13 @@ fn every_field_of_a_call_and_of_an_exec_is_covered() {
 }
 
 #[test]
+fn input_too_deep_to_read_back_is_cut_short() {
+    let mut input = (0..200).fold(json!("a"), |inner, _| json!({"a": inner}));
+    REDACTOR.json(&mut input, Field::Other, 0);
+    assert_eq!(serde_json::from_str::<Value>(&input.to_string()).unwrap(), input);
+}
+
+#[test]
 fn text_built_to_be_slow_is_still_redacted() {
     for piece in ["token=", "key=", "\"$(", "${", "<<a\n", "#", "token: (", "://a:", "\\\\", "pass"]
     {
