@@ -174,7 +174,8 @@ impl Sink for Metrics {
 mod tests {
     use std::io::{Read, Write};
 
-    use serde_json::json;
+    use regex::Regex;
+    use serde_json::{Value, json};
 
     use super::*;
     use crate::output::samples::{alert, call, connect, event, exec};
@@ -222,6 +223,38 @@ mod tests {
             "bad_log_lines_total 0",
         ] {
             assert!(page.contains(&format!("\nsandwatch_{series}\n")), "{series} is not in {page}");
+        }
+    }
+
+    #[test]
+    fn the_dashboard_queries_only_series_that_exist() {
+        let page = Metrics::new().unwrap().render();
+        let dashboard: Value =
+            serde_json::from_str(include_str!("../../../dashboards/sandwatch.json")).unwrap();
+        let pattern = |text| Regex::new(text).unwrap();
+        let (metric, grouping) = (pattern(r"sandwatch_\w+"), pattern(r"by \((.*?)\)"));
+        let matcher = pattern(r#"(\w+)!?=("\w+")"#);
+        let targets = dashboard["panels"].as_array().unwrap().iter().map(|panel| &panel["targets"]);
+        for target in targets.flat_map(|targets| targets.as_array().unwrap()) {
+            let query = target["expr"].as_str().unwrap();
+            let name = metric.find(query).expect(query).as_str();
+            let of_metric = |line: &&str| line.split(['{', ' ']).next() == Some(name);
+            let series: String = page.lines().filter(of_metric).collect();
+            assert!(!series.is_empty() && metric.find_iter(query).count() == 1, "{query}");
+            for label in grouping.captures(query).iter().flat_map(|found| found[1].split(", ")) {
+                assert!(series.contains(&format!("{label}=")), "{query}");
+            }
+            for found in matcher.captures_iter(query) {
+                assert!(series.contains(&format!("{}={}", &found[1], &found[2])), "{query}");
+            }
+        }
+    }
+
+    #[test]
+    fn the_manual_lists_every_metric() {
+        let manual = include_str!("../../../docs/metrics.md");
+        for family in Metrics::new().unwrap().registry.gather() {
+            assert!(manual.contains(&format!("`{}`", family.name())), "{}", family.name());
         }
     }
 

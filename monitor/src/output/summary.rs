@@ -78,7 +78,7 @@ impl Summary {
         match &event.detail {
             Detail::Exec(exec) if self.cwd.is_none() => self.cwd = Some(exec.cwd.clone()),
             Detail::Loss => {
-                self.lost_events = self.lost_events.saturating_add(event.count.unwrap_or(1))
+                self.lost_events = self.lost_events.saturating_add(event.count.unwrap_or(1));
             }
             // Node sets up io_uring whenever it starts. That alone hides nothing.
             Detail::BlindSpot { what, op: Some(op) } => {

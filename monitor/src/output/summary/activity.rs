@@ -20,10 +20,10 @@ impl Activity {
     pub fn add(&mut self, event: &Event) {
         match &event.detail {
             Detail::Exec(_) => {
-                self.programs.add(printable(event.exe.as_deref().map_or("?", file_name), 40))
+                self.programs.add(printable(event.exe.as_deref().map_or("?", file_name), 40));
             }
             Detail::File(file) if file.is_change() && file.verdict != Verdict::Denied => {
-                self.files.add(file)
+                self.files.add(file);
             }
             Detail::Connect(connect) if is_egress(connect) => {
                 let peer = printable(&connect.peer(), 120);

@@ -37,7 +37,7 @@ impl Files {
             (FileOp::Delete, _) => drop(self.remove(path)),
             (FileOp::Rename, Some(from)) => self.rename(printable(from, MAX_PATH_CHARS), path),
             (FileOp::Link | FileOp::Symlink | FileOp::Mkdir | FileOp::Mknod, _) => {
-                self.touch(path, true)
+                self.touch(path, true);
             }
             _ => self.touch(path, file.created),
         }
