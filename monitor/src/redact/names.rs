@@ -63,6 +63,8 @@ pub fn is_secret(name: &[u8]) -> bool {
     match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [] => false,
         [first, _, ..] if name.starts_with(b"-") && SWITCHES.contains(&first) => false,
+        // Compilers and encoders have passes.
+        [_, .., "pass"] if name.starts_with(b"-") => false,
         [.., kind, "key"] => SECRET_KEYS.contains(&kind) || shouted && !PLAIN_KEYS.contains(&kind),
         [.., "secret", "key", "base"] | [.., _, "pwd" | "pat"] => true,
         [.., last] => {

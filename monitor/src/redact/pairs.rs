@@ -56,6 +56,10 @@ impl Pairs {
             if head.start() < done || !names::is_secret(name.as_bytes()) {
                 continue;
             }
+            // A test's verdict.
+            if head.as_bytes().starts_with(b"PASS:") {
+                continue;
+            }
             let pair = Pair {
                 before: &text[..head.start()],
                 joint: &text[name.end()..head.end()],

@@ -112,6 +112,7 @@ fn ordinary_commands_stay_as_they_are() {
         "git commit -m 'auth: fix the token refresh'",
         "sort --key=2 -u a:b; docker run -u 1:1 -p 80:80 x; psql --no-password db",
         "git clone ssh://git@example.com:22/r.git",
+        "cc -fdisable-pass x.c && echo 'PASS: all'",
         "cargo test auth::token::tests",
         "pytest tests/test_auth.py::test_token",
         "cat <<'E'\ntoken = fetch(user)\nif token == other:\n    password: str\nE",
