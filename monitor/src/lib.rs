@@ -3,6 +3,7 @@
 
 pub mod calls;
 pub mod cli;
+pub mod egress;
 pub mod engine;
 pub mod kernel;
 pub mod model;

@@ -1,1 +1,29 @@
-//! The kernel module.
+//! Loading and attaching the kernel programs, and typed access to their maps and ring.
+
+mod layout;
+mod maps;
+mod programs;
+mod syscalls;
+
+use std::path::Path;
+
+use anyhow::Result;
+
+pub use maps::{EgressMaps, Ring, SandboxMaps};
+pub use programs::Programs;
+
+/// Everything that one load of the kernel programs gives. Dropping `programs` detaches them.
+pub struct Kernel {
+    pub programs: Programs,
+    pub ring: Ring,
+    pub sandbox: SandboxMaps,
+    pub egress: EgressMaps,
+}
+
+/// The slot of the one sandbox that a load watches.
+const SLOT: u32 = 0;
+
+/// Loads and attaches every program, the egress hooks to an empty `cgroup`, then drops them.
+pub fn probe(cgroup: &Path) -> Result<()> {
+    Kernel::load()?.programs.attach(cgroup)
+}

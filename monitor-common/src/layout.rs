@@ -1,0 +1,129 @@
+//! Where the running kernel keeps things. Rust has no CO-RE relocations, so userspace reads these from the
+//! kernel's BTF and hands them to the programs as a read-only global.
+
+use bytemuck::{Pod, Zeroable};
+
+macro_rules! offsets {
+    ($($name:ident: $($path:literal)|+,)+) => {
+        /// Byte offsets of struct members.
+        #[derive(Clone, Copy, Pod, Zeroable)]
+        #[repr(C)]
+        pub struct Offsets {
+            $(pub $name: u32,)+
+        }
+
+        impl Offsets {
+            pub const UNSET: Self = Self { $($name: 0,)+ };
+
+            /// `find` gets the spellings that a member has had, as `struct.member.member`.
+            pub fn resolve<E>(mut find: impl FnMut(&[&str]) -> Result<u32, E>) -> Result<Self, E> {
+                Ok(Self { $($name: find(&[$($path),+])?,)+ })
+            }
+        }
+    };
+}
+
+offsets! {
+    task_tgid: "task_struct.tgid",
+    task_leader: "task_struct.group_leader",
+    task_parent: "task_struct.real_parent",
+    task_start: "task_struct.start_boottime",
+    task_pid: "task_struct.thread_pid",
+    task_signal: "task_struct.signal",
+    task_exit_code: "task_struct.exit_code",
+    task_files: "task_struct.files",
+    task_fs: "task_struct.fs",
+    task_mm: "task_struct.mm",
+    task_compat: "task_struct.thread_info.status" | "task_struct.thread_info.flags",
+    signal_live: "signal_struct.live",
+    signal_flags: "signal_struct.flags",
+    signal_exit_code: "signal_struct.group_exit_code",
+    pid_level: "pid.level",
+    pid_numbers: "pid.numbers",
+    upid_ns: "upid.ns",
+    pid_ns_inode: "pid_namespace.ns.inum",
+    mm_exe: "mm_struct.exe_file",
+    mm_arg_start: "mm_struct.arg_start",
+    mm_arg_end: "mm_struct.arg_end",
+    mm_env_start: "mm_struct.env_start",
+    mm_env_end: "mm_struct.env_end",
+    files_table: "files_struct.fdt",
+    table_size: "fdtable.max_fds",
+    table_files: "fdtable.fd",
+    fs_root: "fs_struct.root",
+    fs_cwd: "fs_struct.pwd",
+    file_path: "file.f_path",
+    file_mode: "file.f_mode",
+    file_inode: "file.f_inode",
+    file_private: "file.private_data",
+    inode_mode: "inode.i_mode",
+    inode_number: "inode.i_ino",
+    inode_size: "inode.i_size",
+    inode_link: "inode.i_link",
+    inode_super: "inode.i_sb",
+    super_magic: "super_block.s_magic",
+    dentry_flags: "dentry.d_flags",
+    dentry_hashed: "dentry.d_hash.pprev",
+    dentry_parent: "dentry.d_parent",
+    dentry_name: "dentry.d_name.name",
+    dentry_name_len: "dentry.d_name.len",
+    dentry_inode: "dentry.d_inode",
+    dentry_children: "dentry.d_children" | "dentry.d_subdirs",
+    dentry_sibling: "dentry.d_sib" | "dentry.d_child",
+    mount_public: "mount.mnt",
+    mount_root: "mount.mnt.mnt_root",
+    mount_parent: "mount.mnt_parent",
+    mount_point: "mount.mnt_mountpoint",
+    mount_children: "mount.mnt_mounts",
+    mount_sibling: "mount.mnt_child",
+    socket_sock: "socket.sk",
+    sock_family: "sock_common.skc_family",
+    sock_port: "sock_common.skc_num",
+    sock_addr4: "sock_common.skc_rcv_saddr",
+    sock_addr6: "sock_common.skc_v6_rcv_saddr",
+    sock_peer4: "sock_common.skc_daddr",
+    sock_peer6: "sock_common.skc_v6_daddr",
+    sock_type: "sock.sk_type",
+    sock_protocol: "sock.sk_protocol",
+    sock_cgroup: "sock.sk_cgrp_data.cgroup",
+    cgroup_parent: "cgroup.self.parent",
+    cgroup_node: "cgroup.kn",
+    node_id: "kernfs_node.id",
+    unix_path: "unix_sock.path",
+    unix_peer: "unix_sock.peer",
+    unix_address: "unix_sock.addr",
+    unix_address_len: "unix_address.len",
+    unix_address_name: "unix_address.name",
+    uring_opcode: "io_kiocb.opcode",
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Layout {
+    pub offsets: Offsets,
+    pub registers: Registers,
+    /// `DCACHE_MOUNTED`.
+    pub dentry_mounted: u32,
+    /// The inode number of the monitor's pid namespace, whose numbering the records use.
+    pub pid_namespace: u32,
+}
+
+impl Layout {
+    pub const UNSET: Self = Self {
+        offsets: Offsets::UNSET,
+        registers: Registers { number: 0, compat_mask: 0, arguments: [[0; 8]; 2] },
+        dentry_mounted: 0,
+        pid_namespace: 0,
+    };
+}
+
+/// Byte offsets into `pt_regs`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Registers {
+    pub number: u32,
+    /// The bit of `task_compat` that is set during a 32-bit syscall.
+    pub compat_mask: u32,
+    /// For native and for 32-bit syscalls. Six are used; eight makes a masked index safe.
+    pub arguments: [[u32; 8]; 2],
+}

@@ -1,0 +1,140 @@
+//! What the kernel programs put on the ring. Every record starts with a [`Header`].
+
+use bytemuck::{Pod, Zeroable};
+
+/// The most of a path that is kept. Of a longer one, it is the end.
+pub const PATH_BYTES: usize = 4096;
+/// The most of an argv, and of an environment, that is kept.
+pub const ARGV_BYTES: u64 = 128 * 1024;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Header {
+    /// `CLOCK_BOOTTIME` in nanoseconds.
+    pub time: u64,
+    pub process: u64,
+    pub parent: u64,
+    pub lineage: u64,
+    pub sandbox: u32,
+    pub pid: u32,
+    pub kind: u32,
+    pub flags: u32,
+}
+
+pub mod kind {
+    /// A bare header.
+    pub const BEGAN: u32 = 1;
+    /// [`super::Exec`].
+    pub const EXEC: u32 = 2;
+    /// [`super::Number`]: the wait status.
+    pub const EXIT: u32 = 3;
+    /// [`super::File`].
+    pub const FILE: u32 = 4;
+    /// [`super::File`], whose path is a Unix socket's.
+    pub const UNIX: u32 = 5;
+    /// [`super::Inet`].
+    pub const INET: u32 = 6;
+    /// A bare header.
+    pub const URING_SETUP: u32 = 7;
+    /// [`super::Number`]: the opcode.
+    pub const URING_OP: u32 = 8;
+}
+
+pub mod flag {
+    pub const TRUNCATED: u32 = 1;
+    pub const WRITE: u32 = 1 << 1;
+    pub const CREATED: u32 = 1 << 2;
+    /// Opened with `O_TRUNC`.
+    pub const EMPTIED: u32 = 1 << 3;
+    /// A harness opened its tool-call log.
+    pub const LOG: u32 = 1 << 4;
+    pub const DIRECTORY: u32 = 1 << 5;
+    /// `RENAME_EXCHANGE`.
+    pub const EXCHANGE: u32 = 1 << 6;
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Number {
+    pub header: Header,
+    pub value: u64,
+}
+
+/// Followed by the program's path, the working folder, the argv and the environment.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Exec {
+    pub header: Header,
+    pub ppid: u32,
+    pub uid: u32,
+    pub exe_len: u32,
+    pub cwd_len: u32,
+    pub argv_len: u32,
+    pub env_len: u32,
+}
+
+/// Followed by the bytes of `path`, then of `from`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct File {
+    pub header: Header,
+    /// `inode`, `size`, `magic` and `mode` are known for opens only.
+    pub inode: u64,
+    pub size: u64,
+    pub magic: u32,
+    pub mode: u16,
+    /// One of [`crate::syscalls::op`].
+    pub op: u16,
+    pub path: Name,
+    pub from: Name,
+}
+
+/// A path in two parts: as far as the kernel resolved it, and what is left as the process spelled it.
+/// The rest is one name, unless the way there could not be followed.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Name {
+    pub resolved_len: u16,
+    pub rest_len: u16,
+    /// 1 if the rest may still hold symlinks.
+    pub stuck: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Inet {
+    pub header: Header,
+    /// Words in network byte order; IPv4 is mapped into IPv6.
+    pub addr: [u32; 4],
+    pub unused: u32,
+    pub port: u16,
+    pub protocol: u16,
+    /// `CONNECT`, `LISTEN` or `ACCEPT` of [`crate::syscalls::op`].
+    pub op: u32,
+    /// One of [`verdict`].
+    pub verdict: u32,
+}
+
+pub mod verdict {
+    pub const ALLOWED: u32 = 0;
+    pub const DENIED: u32 = 1;
+    pub const WOULD_DENY: u32 = 2;
+    /// The listener belongs to the same sandbox.
+    pub const OWN: u32 = 3;
+    /// Nothing listens on this loopback port.
+    pub const CLOSED: u32 = 4;
+}
+
+/// The `io_uring` opcodes that do what the syscall sensor would have reported. Connects and sends over IP are
+/// not among them: the cgroup hooks see those.
+pub const URING_OPS: &[(u8, &str)] = &[
+    (18, "open"),
+    (28, "open"),
+    (35, "rename"),
+    (36, "delete"),
+    (37, "mkdir"),
+    (38, "symlink"),
+    (39, "link"),
+    (55, "truncate"),
+    (57, "listen"),
+];

@@ -1,0 +1,141 @@
+//! File syscalls.
+
+use aya_ebpf::{
+    bindings::BPF_F_NO_PREALLOC,
+    macros::map,
+    maps::{LpmTrie, lpm_trie::Key},
+};
+use monitor_common::{
+    maps::{LOG_PATH_BYTES, LogKey, log},
+    records::{flag, kind},
+    syscalls::{NONE, op},
+};
+
+use crate::{
+    kernel::{Source, at, copy, copy_string, get, open_file, read_user},
+    path::{PATH_MASK, Place},
+    process::Process,
+    resolve::{self, AT_FDCWD, Spelled},
+    ring,
+    scratch::{Outgoing, Scratch},
+    syscall::Finished,
+};
+
+const FMODE_READ: u32 = 1;
+const FMODE_WRITE: u32 = 2;
+const FMODE_CREATED: u32 = 1 << 20;
+const O_TRUNC: u64 = 0o1000;
+const S_IFMT: u16 = 0o170_000;
+const S_IFDIR: u16 = 0o040_000;
+const S_IFREG: u16 = 0o100_000;
+const AT_SYMLINK_NOFOLLOW: u64 = 0x100;
+const AT_REMOVEDIR: u64 = 0x200;
+const AT_SYMLINK_FOLLOW: u64 = 0x400;
+const RENAME_EXCHANGE: u64 = 2;
+
+#[map]
+static LOGS: LpmTrie<LogKey, u32> = LpmTrie::with_max_entries(4096, BPF_F_NO_PREALLOC);
+
+/// Reports the file that the new descriptor is for, whatever name it was asked for by.
+#[inline(never)]
+pub fn opened(call: &Finished, process: &mut Process, scratch: &mut Scratch, out: &mut Outgoing) {
+    let file = open_file(call.result);
+    if file == 0 {
+        // Another thread has closed it already.
+        return ring::lose(process.sandbox);
+    }
+    out.begin(process.header(kind::FILE), op::OPEN);
+    let access = get!(file, file_mode as u32);
+    let asked = match call.meaning.op {
+        op::CREATE => O_TRUNC,
+        op::OPEN_HOW => read_user(call.argument(call.meaning.flags)),
+        _ => call.argument(call.meaning.flags),
+    };
+    out.file.header.flags = (u32::from(access & FMODE_WRITE != 0) * flag::WRITE)
+        | (u32::from(access & FMODE_CREATED != 0) * flag::CREATED)
+        | (u32::from(asked & O_TRUNC != 0) * flag::EMPTIED);
+    let inode = get!(file, file_inode);
+    out.file.mode = get!(inode, inode_mode as u16);
+    // `O_PATH` and folders give no access to any content.
+    let is_path_only =
+        access & (FMODE_READ | FMODE_WRITE) == 0 && out.file.header.flags & flag::CREATED == 0;
+    if is_path_only || out.file.mode & S_IFMT == S_IFDIR {
+        return;
+    }
+    out.file.inode = get!(inode, inode_number);
+    out.file.size = get!(inode, inode_size);
+    out.file.magic = get!(get!(inode, inode_super), super_magic as u32);
+    scratch.path.build(Place::from_path(at!(file, file_path)));
+    if scratch.path.homeless != 0 {
+        return;
+    }
+    out.file.path.resolved_len = out.append_path(&scratch.path);
+
+    let may_be_log = out.file.header.flags & flag::WRITE != 0 && out.file.mode & S_IFMT == S_IFREG;
+    if may_be_log && process.is_unmarked() && is_log(process.sandbox, scratch) {
+        process.become_harness();
+        out.file.header.flags |= flag::LOG;
+        return out.send();
+    }
+    send(out);
+}
+
+#[inline(always)]
+fn send(out: &Outgoing) {
+    if ring::has_room_for_files() { out.send() } else { ring::lose(out.file.header.sandbox) }
+}
+
+#[inline(always)]
+fn is_log(sandbox: u32, scratch: &mut Scratch) -> bool {
+    scratch.log_prefix = 8 * size_of::<LogKey>() as u32;
+    scratch.log.sandbox = sandbox;
+    copy::<0, LOG_PATH_BYTES, _>(&mut scratch.log.path, 0, LOG_PATH_BYTES, scratch.path.source());
+    // SAFETY: `log_prefix` and `log` are laid out as a `Key`, which is too large for the stack.
+    let key = unsafe {
+        &*(&raw const *scratch)
+            .byte_add(core::mem::offset_of!(Scratch, log_prefix))
+            .cast::<Key<LogKey>>()
+    };
+    match LOGS.get(key) {
+        Some(&log::FOLDER) => scratch.path.ends_with(*b".jsonl"),
+        found => found.is_some(),
+    }
+}
+
+/// Reports a syscall that changes a file by name or by descriptor.
+#[inline(never)]
+pub fn changed(call: &Finished, process: &Process, scratch: &mut Scratch, out: &mut Outgoing) {
+    let meaning = call.meaning;
+    out.begin(process.header(kind::FILE), meaning.op);
+    let flags = call.argument_or(meaning.flags, 0);
+    out.file.header.flags = (u32::from(meaning.op == op::UNLINK && flags & AT_REMOVEDIR != 0)
+        * flag::DIRECTORY)
+        | (u32::from(meaning.op == op::RENAME && flags & RENAME_EXCHANGE != 0) * flag::EXCHANGE);
+
+    let mut spelled = Spelled {
+        dir: call.argument_or(meaning.dir, AT_FDCWD.into()) as u32,
+        follows: meaning.follows != 0 && flags & AT_SYMLINK_NOFOLLOW == 0,
+        address: call.argument_or(meaning.path, 0),
+    };
+    out.file.path = resolve::append(scratch, out, &spelled);
+    if scratch.path.homeless != 0 {
+        return;
+    }
+
+    if meaning.op == op::SYMLINK {
+        let text = &mut scratch.lookup.text;
+        let len = copy_string::<0, { PATH_MASK + 1 }, _>(
+            text,
+            Source::User(call.argument(meaning.from_path)),
+        );
+        out.file.from.rest_len =
+            out.append(Source::Kernel(text.as_ptr() as u64), len.unwrap_or(0) as usize);
+    } else if meaning.from_path != NONE {
+        spelled.dir = call.argument_or(meaning.from_dir, AT_FDCWD.into()) as u32;
+        spelled.follows =
+            meaning.op == op::LINK && call.argument_or(meaning.flags, 0) & AT_SYMLINK_FOLLOW != 0;
+        spelled.address = call.argument(meaning.from_path);
+        out.file.from = resolve::append(scratch, out, &spelled);
+    }
+    send(out);
+}

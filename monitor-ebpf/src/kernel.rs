@@ -1,0 +1,195 @@
+//! Safe forms of the helpers that the programs share.
+
+use core::{arch::asm, ffi::c_void, mem::MaybeUninit, ptr};
+
+use aya_ebpf::helpers::generated as helper;
+use monitor_common::layout::Layout;
+
+#[unsafe(no_mangle)]
+pub static LAYOUT: Layout = Layout::UNSET;
+
+/// Reads a global that the loader overrides, which the compiler would otherwise fold to its initialiser.
+#[inline(always)]
+pub fn loaded<T: Copy>(global: &T) -> T {
+    // SAFETY: a reference is valid to read.
+    unsafe { ptr::read_volatile(global) }
+}
+
+/// The address of a member: `at!(task, task_mm)`.
+macro_rules! at {
+    ($base:expr, $member:ident) => {
+        $base.wrapping_add(u64::from($crate::kernel::loaded(
+            &$crate::kernel::LAYOUT.offsets.$member,
+        )))
+    };
+}
+
+/// The value of a member, a pointer unless a type is given: `get!(task, task_tgid as u32)`.
+macro_rules! get {
+    ($base:expr, $member:ident) => {
+        $crate::kernel::get!($base, $member as u64)
+    };
+    ($base:expr, $member:ident as $type:ty) => {
+        $crate::kernel::read::<$type>($crate::kernel::at!($base, $member))
+    };
+}
+pub(crate) use {at, get};
+
+/// Types for which any bytes are a value.
+pub trait Plain: Copy {}
+impl Plain for u8 {}
+impl Plain for u16 {}
+impl Plain for u32 {}
+impl Plain for u64 {}
+impl<T: Plain, const N: usize> Plain for [T; N] {}
+
+/// Kernel memory; zero if it can't be read.
+#[inline(always)]
+pub fn read<T: Plain>(address: u64) -> T {
+    let mut value = MaybeUninit::<T>::uninit();
+    // SAFETY: the helper fills all of `value`, with zeros if it fails.
+    unsafe {
+        helper::bpf_probe_read_kernel(
+            value.as_mut_ptr().cast(),
+            size_of::<T>() as u32,
+            address as *const c_void,
+        );
+        value.assume_init()
+    }
+}
+
+/// The current process's memory; zero if it can't be read.
+#[inline(always)]
+pub fn read_user<T: Plain>(address: u64) -> T {
+    let mut value = MaybeUninit::<T>::uninit();
+    // SAFETY: the helper fills all of `value`, with zeros if it fails.
+    unsafe {
+        helper::bpf_probe_read_user(
+            value.as_mut_ptr().cast(),
+            size_of::<T>() as u32,
+            address as *const c_void,
+        );
+        value.assume_init()
+    }
+}
+
+/// A pointer as a number that arithmetic is allowed on. The verifier follows a pointer through a cast, but
+/// not through a helper.
+#[inline(always)]
+pub fn address_of<T>(pointer: *const T) -> u64 {
+    read((&raw const pointer) as u64)
+}
+
+/// `value & MASK`, done where the verifier sees it even if the compiler knows it to be needless.
+#[inline(always)]
+pub fn masked<const MASK: usize>(mut value: usize) -> usize {
+    // SAFETY: one instruction on one register, which makes the hint true.
+    unsafe {
+        asm!("{0} &= {1}", inout(reg) value, const MASK, options(pure, nomem, nostack));
+        core::hint::assert_unchecked(value <= MASK);
+    }
+    value
+}
+
+/// Where a copy comes from.
+#[derive(Clone, Copy)]
+pub enum Source {
+    Kernel(u64),
+    User(u64),
+}
+
+/// Copies `len & LEN` bytes to `to[at & AT..]`, and tells whether they could be read.
+#[inline(always)]
+pub fn copy<const AT: usize, const LEN: usize, const N: usize>(
+    to: &mut [u8; N],
+    at: usize,
+    len: usize,
+    from: Source,
+) -> bool {
+    const { assert!(AT + LEN <= N) }
+    // SAFETY: the masks keep the copy inside `to`.
+    unsafe {
+        let (to, len) = (to.as_mut_ptr().add(masked::<AT>(at)).cast(), masked::<LEN>(len) as u32);
+        0 == match from {
+            Source::Kernel(address) => {
+                helper::bpf_probe_read_kernel(to, len, address as *const c_void)
+            }
+            Source::User(address) => helper::bpf_probe_read_user(to, len, address as *const c_void),
+        }
+    }
+}
+
+/// Copies a C string of under `LEN` bytes to `to[AT..]`, and gives its length.
+#[inline(always)]
+pub fn copy_string<const AT: usize, const LEN: usize, const N: usize>(
+    to: &mut [u8; N],
+    from: Source,
+) -> Option<u32> {
+    const { assert!(AT + LEN <= N) }
+    // SAFETY: the assertion keeps the copy inside `to`.
+    let copied = unsafe {
+        let to = to.as_mut_ptr().add(AT).cast();
+        match from {
+            Source::Kernel(address) => {
+                helper::bpf_probe_read_kernel_str(to, LEN as u32, address as *const c_void)
+            }
+            Source::User(address) => {
+                helper::bpf_probe_read_user_str(to, LEN as u32, address as *const c_void)
+            }
+        }
+    };
+    (copied > 0).then(|| copied as u32 - 1)
+}
+
+/// Runs `body` until it returns false, `limit` times at most. `state` must be in a map.
+#[inline(always)]
+pub fn repeat<T, F: Fn(&mut T, u32) -> bool>(limit: u32, state: &mut T, body: F) {
+    extern "C" fn round<T, F: Fn(&mut T, u32) -> bool>(
+        index: u32,
+        context: &mut (&mut T, F),
+    ) -> u64 {
+        // The verifier insists on seeing that the result is 0 or 1.
+        masked::<1>(usize::from(!(context.1)(context.0, index))) as u64
+    }
+    let mut context = (state, body);
+    // SAFETY: the helper passes `context` to `round`, and keeps neither.
+    unsafe { helper::bpf_loop(limit, round::<T, F> as *mut c_void, (&raw mut context).cast(), 0) };
+}
+
+/// Adds one to a counter that other CPUs share.
+#[inline(always)]
+pub fn increment(counter: &mut u64) {
+    // SAFETY: a reference is valid to write. Rust's atomics have no add on this target.
+    unsafe {
+        asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) ptr::from_mut(counter), in(reg) 1u64, options(nostack))
+    }
+}
+
+/// What a map lookup found.
+#[inline(always)]
+pub fn entry<T>(found: Option<*mut T>) -> Option<&'static mut T> {
+    // SAFETY: a map's memory stays valid while a program runs, even if the entry is deleted meanwhile.
+    found.map(|pointer| unsafe { &mut *pointer })
+}
+
+#[inline(always)]
+pub fn now() -> u64 {
+    // SAFETY: takes no arguments.
+    unsafe { helper::bpf_ktime_get_boot_ns() }
+}
+
+#[inline(always)]
+pub fn current_task() -> u64 {
+    // SAFETY: takes no arguments.
+    unsafe { helper::bpf_get_current_task() }
+}
+
+/// The current process's `struct file` for a descriptor, or 0.
+#[inline(always)]
+pub fn open_file(descriptor: u32) -> u64 {
+    let table = get!(get!(current_task(), task_files), files_table);
+    if descriptor >= get!(table, table_size as u32) {
+        return 0;
+    }
+    read(get!(table, table_files) + 8 * u64::from(descriptor))
+}

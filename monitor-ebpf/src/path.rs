@@ -1,0 +1,157 @@
+//! The absolute path of a dentry. Tracepoints may not call `bpf_d_path`.
+
+use monitor_common::records::{File, Header, Name, PATH_BYTES, flag};
+
+use crate::{
+    kernel::{Source, at, copy, get, masked, read, repeat},
+    ring,
+    scratch::Outgoing,
+};
+
+pub const PATH_MASK: usize = PATH_BYTES - 1;
+pub const NAME_MASK: usize = 255;
+const RECORD_MASK: usize = 4 * PATH_BYTES - 1;
+
+/// A `struct mount` and a dentry in it.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(C)]
+pub struct Place {
+    pub mount: u64,
+    pub dentry: u64,
+}
+
+impl Place {
+    /// From the address of a `struct path`.
+    #[inline(always)]
+    pub fn from_path(address: u64) -> Self {
+        let [public, dentry] = read::<[u64; 2]>(address);
+        Self { mount: public.wrapping_sub(at!(0u64, mount_public)), dentry }
+    }
+
+    /// If this is the root of a mount, moves to where that is mounted. False at the top of the namespace.
+    #[inline(always)]
+    pub fn leave_mount(&mut self) -> bool {
+        let parent = get!(self.mount, mount_parent);
+        let below_top = parent != self.mount && parent != 0;
+        if below_top {
+            *self = Self { dentry: get!(self.mount, mount_point), mount: parent };
+        }
+        below_top
+    }
+
+    #[inline(always)]
+    pub fn is_mount_root(self) -> bool {
+        self.dentry == get!(self.mount, mount_root)
+    }
+}
+
+/// Written backwards from `text[PATH_MASK]`, which stays NUL. The root folder is the empty text.
+#[repr(C)]
+pub struct Path {
+    place: Place,
+    start: u32,
+    /// 1 if the walk ended before the root.
+    cut: u32,
+    /// 1 if the file is in no folder, like a pipe or a memfd.
+    pub homeless: u32,
+    text: [u8; PATH_BYTES + NAME_MASK + 1],
+}
+
+impl Path {
+    /// Goes to the top of the mount namespace and not just to the process's root, which it can choose.
+    #[inline(always)]
+    pub fn build(&mut self, place: Place) {
+        self.place = place;
+        self.walk();
+    }
+
+    #[inline(never)]
+    fn walk(&mut self) {
+        (self.start, self.cut, self.homeless) = (PATH_MASK as u32, 1, 0);
+        repeat(PATH_BYTES as u32, self, |path, _| path.step());
+    }
+
+    #[inline(always)]
+    fn step(&mut self) -> bool {
+        if self.place.is_mount_root() {
+            let more = self.place.leave_mount();
+            self.cut = more.into();
+            return more;
+        }
+        let dentry = self.place.dentry;
+        let len = get!(dentry, dentry_name_len as u32) & NAME_MASK as u32;
+        if len >= self.start {
+            return false;
+        }
+        self.start -= len + 1;
+        let start = self.start as usize;
+        copy::<PATH_MASK, NAME_MASK, _>(
+            &mut self.text,
+            start + 1,
+            len as usize,
+            Source::Kernel(get!(dentry, dentry_name)),
+        );
+        self.text[masked::<PATH_MASK>(start)] = b'/';
+        self.place.dentry = get!(dentry, dentry_parent);
+        if self.place.dentry == dentry {
+            (self.cut, self.homeless) = (0, 1);
+            return false;
+        }
+        true
+    }
+
+    #[inline(always)]
+    pub fn source(&self) -> Source {
+        Source::Kernel(self.text.as_ptr() as u64 + masked::<PATH_MASK>(self.start as usize) as u64)
+    }
+
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        PATH_MASK - self.start as usize
+    }
+
+    #[inline(always)]
+    pub fn ends_with<const N: usize>(&self, end: [u8; N]) -> bool {
+        let differs =
+            (0..N).fold(0, |differs, i| differs | (self.text[PATH_MASK - N + i] ^ end[i]));
+        differs == 0 && self.len() >= N
+    }
+}
+
+impl Outgoing {
+    #[inline(always)]
+    pub fn begin(&mut self, header: Header, op: u8) {
+        const NO_NAME: Name = Name { resolved_len: 0, rest_len: 0, stuck: 0 };
+        self.file = File {
+            header,
+            inode: 0,
+            size: 0,
+            magic: 0,
+            mode: 0,
+            op: op.into(),
+            path: NO_NAME,
+            from: NO_NAME,
+        };
+        self.used = 0;
+    }
+
+    #[inline(always)]
+    pub fn append(&mut self, from: Source, len: usize) -> u16 {
+        let len = len & PATH_MASK;
+        copy::<RECORD_MASK, PATH_MASK, _>(&mut self.bytes, self.used as usize, len, from);
+        self.used += len as u32;
+        len as u16
+    }
+
+    #[inline(always)]
+    pub fn append_path(&mut self, path: &Path) -> u16 {
+        self.file.header.flags |= path.cut * flag::TRUNCATED;
+        self.append(path.source(), path.len())
+    }
+
+    #[inline(always)]
+    pub fn send(&self) {
+        let len = size_of::<File>() + masked::<RECORD_MASK>(self.used as usize);
+        ring::send_part(self.file.header.sandbox, self, len);
+    }
+}

@@ -1,0 +1,176 @@
+//! The table of sandboxed processes, and the marks that say which descend from a harness.
+
+use aya_ebpf::{
+    bindings::BPF_NOEXIST,
+    helpers::bpf_get_current_pid_tgid,
+    macros::map,
+    maps::{HashMap, LruHashMap},
+};
+use monitor_common::records::{Header, kind};
+
+use crate::{
+    kernel::{LAYOUT, at, current_task, entry, get, increment, loaded, masked, now, read},
+    ring, sandbox,
+};
+
+/// A harness is recognised by its earlier children if it has fewer launchers than this.
+const GENERATIONS: usize = 8;
+/// Pid namespaces nest 32 deep, but the monitor's own is near the top.
+const NAMESPACE_LEVELS: u32 = 8;
+/// `sizeof(struct upid)`.
+const UPID_BYTES: u64 = 16;
+
+#[repr(C)]
+pub struct Process {
+    pub id: u64,
+    pub parent: u64,
+    /// The child of a harness that this is or descends from; 0 while it is unmarked.
+    pub lineage: u64,
+    pub sandbox: u32,
+    pub pid: u32,
+    pub is_harness: u32,
+    pub depth: u32,
+    /// The ids of its line, from the process that entered the sandbox down to itself. A harness is known only
+    /// once it opens its log; with this, what it started before then finds out without a walk of the table.
+    pub line: [u64; GENERATIONS],
+}
+
+/// By thread group id.
+#[map]
+pub static PROCESSES: HashMap<u32, Process> = HashMap::with_max_entries(32768, 0);
+#[map]
+static HARNESSES: LruHashMap<u64, u8> = LruHashMap::with_max_entries(4096, 0);
+
+/// What a new entry starts as, kept off the stack.
+static BLANK: Process = Process {
+    id: 0,
+    parent: 0,
+    lineage: 0,
+    sandbox: 0,
+    pid: 0,
+    is_harness: 0,
+    depth: 0,
+    line: [0; GENERATIONS],
+};
+
+#[inline(always)]
+pub fn current_tgid() -> u32 {
+    (bpf_get_current_pid_tgid() >> 32) as u32
+}
+
+/// The current process, if it is in a sandbox. This is the filter that every hook starts with.
+#[inline(always)]
+pub fn current() -> Option<&'static mut Process> {
+    let tgid = current_tgid();
+    entry(PROCESSES.get_ptr_mut(tgid)).or_else(|| {
+        enter();
+        entry(PROCESSES.get_ptr_mut(tgid))
+    })
+}
+
+/// Takes in a process that was put into a sandbox's cgroup from outside.
+#[inline(never)]
+fn enter() {
+    let Some(slot) = sandbox::of_current_task() else { return };
+    let Some(process) = add(get!(current_task(), task_leader), slot) else { return };
+    // It may be a tool that the full table had no room for, which must not pass as unmarked.
+    if sandbox::counters(slot).is_some_and(|counters| counters.untracked != 0) {
+        process.lineage = process.id;
+    }
+    process.line[0] = process.id;
+    process.announce();
+}
+
+/// A new entry for a thread group's leader.
+#[inline(always)]
+fn add(leader: u64, slot: u32) -> Option<&'static mut Process> {
+    const EEXIST: i32 = -17;
+    let tgid = get!(leader, task_tgid as u32);
+    if let Err(error) = PROCESSES.insert(tgid, &BLANK, BPF_NOEXIST.into()) {
+        if error != EEXIST
+            && let Some(counters) = sandbox::counters(slot)
+        {
+            increment(&mut counters.untracked);
+            increment(&mut counters.lost);
+        }
+        return None;
+    }
+    let process = entry(PROCESSES.get_ptr_mut(tgid))?;
+    // A pid has 22 bits, and can't come round again within the millisecond that the rest counts.
+    process.id = (get!(leader, task_start) >> 20 << 22) | u64::from(tgid);
+    process.sandbox = slot;
+    process.pid = visible_pid(leader);
+    Some(process)
+}
+
+/// A task's pid as the monitor's pid namespace numbers it, or 0 if it is outside that.
+#[inline(always)]
+pub fn visible_pid(task: u64) -> u32 {
+    let pid = get!(task, task_pid);
+    let deepest = get!(pid, pid_level as u32);
+    for level in 0..NAMESPACE_LEVELS {
+        if level > deepest {
+            break;
+        }
+        let upid = at!(pid, pid_numbers) + u64::from(level) * UPID_BYTES;
+        if get!(get!(upid, upid_ns), pid_ns_inode as u32) == loaded(&LAYOUT.pid_namespace) {
+            return read(upid);
+        }
+    }
+    0
+}
+
+impl Process {
+    #[inline(always)]
+    pub fn header(&self, kind: u32) -> Header {
+        let Self { id: process, parent, lineage, sandbox, pid, .. } = *self;
+        Header { time: now(), process, parent, lineage, sandbox, pid, kind, flags: 0 }
+    }
+
+    #[inline(always)]
+    fn announce(&self) {
+        ring::send(self.sandbox, &self.header(kind::BEGAN));
+    }
+
+    #[inline(always)]
+    pub fn forked(&mut self, task: u64) {
+        self.settle();
+        let Some(child) = add(task, self.sandbox) else { return };
+        child.parent = self.id;
+        child.lineage = if self.is_harness == 0 { self.lineage } else { child.id };
+        child.line = self.line;
+        child.depth = self.depth + 1;
+        if (child.depth as usize) < GENERATIONS {
+            child.line[masked::<{ GENERATIONS - 1 }>(child.depth as usize)] = child.id;
+        }
+        child.announce();
+    }
+
+    /// Marks this process if one of its ancestors has turned out to be a harness since the fork.
+    #[inline(never)]
+    fn settle(&mut self) {
+        if self.lineage != 0 || self.is_harness != 0 {
+            return;
+        }
+        for generation in 0..GENERATIONS {
+            if HARNESSES.get_ptr(&self.line[generation]).is_some() {
+                self.lineage = self.line.get(generation + 1).copied().unwrap_or(self.id);
+                return;
+            }
+        }
+    }
+
+    /// Whether it has the harness's rights.
+    #[inline(always)]
+    pub fn is_unmarked(&mut self) -> bool {
+        self.settle();
+        self.lineage == 0
+    }
+
+    #[inline(always)]
+    pub fn become_harness(&mut self) {
+        self.is_harness = 1;
+        // An LRU map makes room, so this does not fail.
+        let _ = HARNESSES.insert(&self.id, &1, 0);
+    }
+}

@@ -1,0 +1,82 @@
+//! The end of every syscall on the host: those that matter go to [`crate::file`] and [`crate::socket`].
+
+use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
+use monitor_common::syscalls::{NONE, NUMBERS, Syscall, Table, op};
+
+use crate::{
+    file,
+    kernel::{LAYOUT, address_of, current_task, get, loaded, masked, read},
+    process,
+    scratch::{self, Owner},
+    socket,
+};
+
+/// Set in the numbers of x86's x32 ABI, which are otherwise the native ones.
+const X32_BIT: u32 = 0x4000_0000;
+
+#[unsafe(no_mangle)]
+static SYSCALLS: Table = [[Syscall::IGNORED; 2]; NUMBERS];
+
+/// A syscall that has succeeded.
+pub struct Finished {
+    pub meaning: &'static Syscall,
+    registers: u64,
+    pub result: u32,
+    /// 1 for a 32-bit syscall.
+    pub compat: u32,
+}
+
+impl Finished {
+    #[inline(always)]
+    pub fn argument(&self, index: u8) -> u64 {
+        let offsets = &LAYOUT.registers.arguments[masked::<1>(self.compat as usize)];
+        let value: u64 =
+            read(self.registers + u64::from(loaded(&offsets[masked::<7>(index.into())])));
+        // The kernel ignores the upper half, which a 64-bit program that uses `int 0x80` can fill.
+        value & (u64::MAX >> (32 * self.compat))
+    }
+
+    #[inline(always)]
+    pub fn argument_or(&self, index: u8, otherwise: u64) -> u64 {
+        if index == NONE { otherwise } else { self.argument(index) }
+    }
+}
+
+#[btf_tracepoint(function = "sys_exit")]
+fn on_syscall(context: BtfTracePointContext) -> u32 {
+    let result: i64 = context.arg(1);
+    if result < 0 {
+        return 0;
+    }
+    let registers: *const u8 = context.arg(0);
+    // SAFETY: the verifier checks the offset against `pt_regs`. A helper call here would slow every syscall.
+    #[expect(clippy::cast_ptr_alignment, reason = "the offset is a register's")]
+    let number =
+        unsafe { registers.add(loaded(&LAYOUT.registers.number) as usize).cast::<u32>().read() }
+            & !X32_BIT;
+    if number as usize >= NUMBERS {
+        return 0;
+    }
+    let meanings = &SYSCALLS[masked::<{ NUMBERS - 1 }>(number as usize)];
+    if loaded(&meanings[0].op) | loaded(&meanings[1].op) == 0 {
+        return 0;
+    }
+    let compat = u32::from(
+        get!(current_task(), task_compat as u32) & loaded(&LAYOUT.registers.compat_mask) != 0,
+    );
+    // Opaque, or the compiler would read the table's initialiser.
+    let meaning = core::hint::black_box(&meanings[masked::<1>(compat as usize)]);
+    if meaning.op == 0 {
+        return 0;
+    }
+    let Some(process) = process::current() else { return 0 };
+    let Some((scratch, out)) = scratch::take(Owner::Syscall) else { return 0 };
+    let call =
+        Finished { meaning, registers: address_of(registers), result: result as u32, compat };
+    match meaning.op {
+        op::OPEN..=op::CREATE => file::opened(&call, process, scratch, out),
+        op::TRUNCATE..=op::CHOWN => file::changed(&call, process, scratch, out),
+        _ => socket::used(&call, process, scratch, out),
+    }
+    0
+}

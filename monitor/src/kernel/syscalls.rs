@@ -1,0 +1,106 @@
+//! The syscalls that the sensor watches, and where each has its arguments.
+
+use monitor_common::syscalls::{NONE, NUMBERS, Syscall, Table, op};
+
+/// This ABI has no such syscall.
+const X: usize = usize::MAX;
+
+/// Columns of [`WATCHED`] for the native and the 32-bit ABI.
+const ABIS: [usize; 2] = if cfg!(target_arch = "x86_64") { [0, 1] } else { [2, 3] };
+
+const fn does(op: u8) -> Syscall {
+    Syscall { op, ..Syscall::IGNORED }
+}
+
+const fn on(op: u8, dir: u8, path: u8) -> Syscall {
+    Syscall { dir, path, ..does(op) }
+}
+
+const fn following(op: u8, dir: u8, path: u8) -> Syscall {
+    Syscall { follows: 1, ..on(op, dir, path) }
+}
+
+const fn from(call: Syscall, from_dir: u8, from_path: u8) -> Syscall {
+    Syscall { from_dir, from_path, ..call }
+}
+
+const fn flagged(call: Syscall, flags: u8) -> Syscall {
+    Syscall { flags, ..call }
+}
+
+/// Numbers for x86-64, i386, arm64 and 32-bit Arm.
+const WATCHED: &[(&str, [usize; 4], Syscall)] = &[
+    ("open", [2, 5, X, 5], flagged(does(op::OPEN), 1)),
+    ("openat", [257, 295, 56, 322], flagged(does(op::OPEN), 2)),
+    ("openat2", [437; 4], flagged(does(op::OPEN_HOW), 2)),
+    ("open_by_handle_at", [304, 342, 265, 371], flagged(does(op::OPEN), 2)),
+    ("creat", [85, 8, X, 8], does(op::CREATE)),
+    ("truncate", [76, 92, 45, 92], following(op::TRUNCATE, NONE, 0)),
+    ("truncate64", [X, 193, X, 193], following(op::TRUNCATE, NONE, 0)),
+    ("ftruncate", [77, 93, 46, 93], on(op::TRUNCATE, 0, NONE)),
+    ("ftruncate64", [X, 194, X, 194], on(op::TRUNCATE, 0, NONE)),
+    ("unlink", [87, 10, X, 10], on(op::UNLINK, NONE, 0)),
+    ("unlinkat", [263, 301, 35, 328], flagged(on(op::UNLINK, 0, 1), 2)),
+    ("rmdir", [84, 40, X, 40], on(op::RMDIR, NONE, 0)),
+    ("rename", [82, 38, X, 38], from(on(op::RENAME, NONE, 1), NONE, 0)),
+    ("renameat", [264, 302, 38, 329], from(on(op::RENAME, 2, 3), 0, 1)),
+    ("renameat2", [316, 353, 276, 382], flagged(from(on(op::RENAME, 2, 3), 0, 1), 4)),
+    ("link", [86, 9, X, 9], from(on(op::LINK, NONE, 1), NONE, 0)),
+    ("linkat", [265, 303, 37, 330], flagged(from(on(op::LINK, 2, 3), 0, 1), 4)),
+    ("symlink", [88, 83, X, 83], from(on(op::SYMLINK, NONE, 1), NONE, 0)),
+    ("symlinkat", [266, 304, 36, 331], from(on(op::SYMLINK, 1, 2), NONE, 0)),
+    ("mkdir", [83, 39, X, 39], on(op::MKDIR, NONE, 0)),
+    ("mkdirat", [258, 296, 34, 323], on(op::MKDIR, 0, 1)),
+    ("mknod", [133, 14, X, 14], on(op::MKNOD, NONE, 0)),
+    ("mknodat", [259, 297, 33, 324], on(op::MKNOD, 0, 1)),
+    ("chmod", [90, 15, X, 15], following(op::CHMOD, NONE, 0)),
+    ("fchmod", [91, 94, 52, 94], on(op::CHMOD, 0, NONE)),
+    ("fchmodat", [268, 306, 53, 333], following(op::CHMOD, 0, 1)),
+    ("fchmodat2", [452; 4], flagged(following(op::CHMOD, 0, 1), 3)),
+    ("chown", [92, 182, X, 182], following(op::CHOWN, NONE, 0)),
+    ("chown32", [X, 212, X, 212], following(op::CHOWN, NONE, 0)),
+    ("lchown", [94, 16, X, 16], on(op::CHOWN, NONE, 0)),
+    ("lchown32", [X, 198, X, 198], on(op::CHOWN, NONE, 0)),
+    ("fchown", [93, 95, 55, 95], on(op::CHOWN, 0, NONE)),
+    ("fchown32", [X, 207, X, 207], on(op::CHOWN, 0, NONE)),
+    ("fchownat", [260, 298, 54, 325], flagged(following(op::CHOWN, 0, 1), 4)),
+    ("connect", [42, 362, 203, 283], does(op::CONNECT)),
+    ("bind", [49, 361, 200, 282], does(op::BIND)),
+    ("listen", [50, 363, 201, 284], does(op::LISTEN)),
+    ("accept", [43, X, 202, 285], does(op::ACCEPT)),
+    ("accept4", [288, 364, 242, 366], does(op::ACCEPT)),
+    ("sendto", [44, 369, 206, 290], does(op::SEND_TO)),
+    ("sendmsg", [46, 370, 211, 296], does(op::SEND_MESSAGE)),
+    ("sendmmsg", [307, 345, 269, 374], does(op::SEND_MESSAGE)),
+    ("socketcall", [X, 102, X, X], does(op::SOCKET_CALL)),
+];
+
+pub fn table() -> Table {
+    let mut table = [[Syscall::IGNORED; 2]; NUMBERS];
+    for (_, numbers, meaning) in WATCHED {
+        for (index, abi) in ABIS.into_iter().enumerate() {
+            if let Some(meanings) = table.get_mut(numbers[abi]) {
+                meanings[index] = *meaning;
+            }
+        }
+    }
+    table
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use super::*;
+
+    #[test]
+    fn no_number_has_two_meanings() {
+        for abi in 0..4 {
+            let mut names = HashMap::new();
+            for (name, numbers, _) in WATCHED.iter().filter(|(_, numbers, _)| numbers[abi] != X) {
+                assert!(numbers[abi] < NUMBERS, "{name}");
+                assert_eq!(names.insert(numbers[abi], name), None, "{name}");
+            }
+        }
+    }
+}
