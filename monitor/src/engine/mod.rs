@@ -1,1 +1,195 @@
-//! The engine module.
+//! Ties what the kernel saw to the calls that caused it, and raises alerts.
+//!
+//! A pure function of its inputs: it reads no clock, file or socket, and iterates only over ordered
+//! collections, so a recording replays to the same output.
+
+mod alerts;
+mod calls;
+mod command;
+mod emit;
+mod held;
+mod in_process;
+mod lineage;
+mod matching;
+mod rules;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+use std::time::Duration;
+
+use crate::{
+    model::{
+        Call, CallResult, Detail, Input, Method, Observation, Output, ProcessId, SandboxInfo, Seen,
+        Time,
+    },
+    policy::Policy,
+};
+use alerts::Alerts;
+use calls::Calls;
+use held::{Held, Queue};
+use in_process::HarnessFiles;
+use lineage::Fate;
+use rules::{Finding, Rules, Source};
+use tree::{Stage, Tree};
+
+/// How long an event waits for the record of its call.
+const WAIT: Duration = Duration::from_secs(2);
+
+pub struct Engine {
+    sandbox: SandboxInfo,
+    policy: Policy,
+    /// The time up to which all input has been given.
+    now: Time,
+    tree: Tree,
+    calls: Calls,
+    files: HarnessFiles,
+    held: Queue,
+    source: Source,
+    rules: Rules,
+    alerts: Alerts,
+    events: u64,
+}
+
+impl Engine {
+    pub fn new(sandbox: SandboxInfo) -> Self {
+        Self {
+            alerts: Alerts::new(sandbox.clone()),
+            sandbox,
+            policy: Policy::default(),
+            now: Time::default(),
+            tree: Tree::default(),
+            calls: Calls::default(),
+            files: HarnessFiles::default(),
+            held: Queue::default(),
+            source: Source::default(),
+            rules: Rules::new(),
+            events: 0,
+        }
+    }
+
+    /// Whether the passing of time can lead to output. While it can't, ticks may be left out.
+    pub fn is_waiting(&self) -> bool {
+        !self.held.is_empty()
+            || self.tree.has_undecided()
+            || self.alerts.has_updates()
+            || self.rules.is_waiting()
+    }
+
+    pub fn feed(&mut self, input: Input, out: &mut Vec<Output>) {
+        match input {
+            // Whoever gives a policy has checked it. If it is bad all the same, the old one stays.
+            Input::Policy(source) => {
+                self.policy = Policy::parse(&source).unwrap_or_else(|_| self.policy.clone())
+            }
+            Input::Kernel(observation) => self.observe(observation, out),
+            Input::Call(call) => self.call(call, out),
+            Input::Result(result) => self.result(&result, out),
+            Input::Log(news) => {
+                self.source.trouble = Some(news.clone());
+                out.push(Output::Log(news));
+            }
+            Input::Loss { time, count } => self.emit_loss(time, count, out),
+            Input::Tick(time) => self.advance(time, out),
+            Input::Closing(_) => self.tree.mark_leftovers(),
+            Input::End(time) => self.end(time, out),
+        }
+    }
+
+    fn observe(&mut self, observation: Observation, out: &mut Vec<Output>) {
+        self.tree.admit(&observation);
+        let Observation { time, process: id, count, truncated, seen, .. } = observation;
+        let (detail, state_of) = match seen {
+            Seen::Began => return,
+            Seen::Harness { name, log } => {
+                self.files.keep(&log);
+                self.source.harness.get_or_insert_with(|| (name.clone(), log));
+                self.tree.promote(id, name, time);
+                return self.decide_all(out);
+            }
+            Seen::Exec { exe, hints, detail } => {
+                if let Detail::Exec(exec) = &detail
+                    && let Some(root) = self.tree.execed(id, time, exe, *hints, &exec.argv)
+                {
+                    self.decide(root, out);
+                }
+                (detail, None)
+            }
+            Seen::Act { detail, state_of } => {
+                self.tree.acted(id, time, &detail);
+                self.files.note(&detail);
+                (detail, state_of)
+            }
+        };
+        let Some(process) = self.tree.process_mut(id) else { return };
+        let (pid, exe, plumbing) =
+            (process.pid, process.exe.clone(), process.stage == Stage::Wrapper);
+        let event =
+            Held { time, process: id, pid, exe, plumbing, count, truncated, state_of, detail };
+        self.emit_or_hold(event, out);
+    }
+
+    fn call(&mut self, call: Call, out: &mut Vec<Output>) {
+        let (time, input) = (call.time, call.input.clone());
+        if let Some(call) = self.calls.add(call) {
+            self.source.has_calls = true;
+            self.emit_record(call, time, Detail::Call { input }, out);
+        }
+    }
+
+    fn result(&mut self, result: &CallResult, out: &mut Vec<Output>) {
+        if let Some(call) = self.calls.end(result) {
+            self.emit_record(call, result.time, Detail::Result { status: result.status }, out);
+        }
+    }
+
+    fn advance(&mut self, time: Time, out: &mut Vec<Output>) {
+        self.now = self.now.max(time);
+        self.decide_all(out);
+        self.release(out);
+        let findings = self.rules.tick(self.now, &self.source);
+        self.raise(findings, out);
+        self.alerts.flush(Some(self.now), out);
+    }
+
+    fn end(&mut self, time: Time, out: &mut Vec<Output>) {
+        // Nothing more will come, so every wait is over.
+        self.advance(self.now.max(time) + WAIT + WAIT, out);
+        for id in self.tree.leftovers() {
+            self.emit_leftover(id, out);
+        }
+        let findings = self.rules.end(time, &self.source);
+        self.raise(findings, out);
+        self.alerts.flush(None, out);
+    }
+
+    fn decide_all(&mut self, out: &mut Vec<Output>) {
+        for root in self.tree.undecided() {
+            self.decide(root, out);
+        }
+    }
+
+    fn decide(&mut self, root: ProcessId, out: &mut Vec<Output>) {
+        let Some(lineage) = self.tree.lineage(root).filter(|lineage| lineage.fate.is_none()) else {
+            return;
+        };
+        let Some(fate) = matching::decide(lineage, &self.calls, self.now >= lineage.deadline)
+        else {
+            return;
+        };
+        if let Fate::Call { calls, method: Method::Id | Method::Command } = &fate
+            && let [call] = calls.as_slice()
+        {
+            call.borrow_mut().claimed = true;
+        }
+        if let Some(event) = self.tree.settle(root, fate) {
+            self.judge_late(root, event, out);
+        }
+    }
+
+    fn raise(&mut self, findings: Vec<Finding>, out: &mut Vec<Output>) {
+        for finding in findings {
+            self.alerts.raise(finding, &self.policy, out);
+        }
+    }
+}

@@ -126,6 +126,15 @@ impl Detail {
     pub const KINDS: &[&str] =
         &["exec", "exit", "file", "connect", "listen", "blind_spot", "call", "result", "loss"];
 
+    /// Whether this changes stored data or reaches for the network.
+    pub fn is_effect(&self) -> bool {
+        match self {
+            Self::File(file) => file.is_change(),
+            Self::Connect(_) | Self::Listen(_) => true,
+            _ => false,
+        }
+    }
+
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Exec(_) => "exec",

@@ -44,6 +44,15 @@ text_id! {
     HarnessName
 }
 
+impl HarnessName {
+    /// Any harness that writes the native log, and of which nothing else is known.
+    pub const NATIVE: &str = "native";
+
+    pub fn is_native(&self) -> bool {
+        self.as_str() == Self::NATIVE
+    }
+}
+
 /// A pid together with its start time, so unique across pid reuse until the next boot.
 ///
 /// Written as hex text, since JSON readers round numbers this large.

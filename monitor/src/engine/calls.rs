@@ -1,0 +1,173 @@
+//! The calls that events may still belong to.
+
+use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc, time::Duration};
+
+use crate::{
+    model::{
+        Call, CallId, CallRef, CallResult, Command, Intent, Method, ProcessId, SessionId, Status,
+        Time, text,
+    },
+    policy::shell::{self, Script},
+};
+
+/// An ended call stays this long for events that are still on their way.
+const KEEP: Duration = Duration::from_secs(30);
+/// Past this many calls, the oldest are forgotten, though their processes keep them.
+const MOST: usize = 4096;
+/// A record's time is cut to milliseconds, and comes from another reading of the clock.
+pub const CLOCK_SLACK: Duration = Duration::from_millis(2);
+const SHOWN_CHARS: usize = 80;
+
+/// A call lives for as long as the book or a lineage holds it.
+pub type Shared = Rc<RefCell<Known>>;
+
+pub struct Known {
+    /// Its place in the order of arrival.
+    pub number: u64,
+    pub id: CallId,
+    pub session: SessionId,
+    pub tool: Arc<str>,
+    pub intent: Intent,
+    /// What its command says, if it has one.
+    pub script: Option<Script>,
+    pub harness: Option<ProcessId>,
+    pub asked: Time,
+    pub started: Option<Time>,
+    pub ended: Option<Time>,
+    pub denied: bool,
+    /// It plainly asked for something to go on after it.
+    pub background: bool,
+    /// A process has been found to be its command.
+    pub claimed: bool,
+}
+
+impl Known {
+    pub fn reference(&self, method: Method) -> CallRef {
+        CallRef { id: self.id.clone(), tool: self.tool.clone(), method }
+    }
+
+    pub fn begun_by(&self, time: Time) -> bool {
+        self.started.unwrap_or(self.asked) <= time + CLOCK_SLACK
+    }
+
+    pub fn ended_before(&self, time: Time) -> bool {
+        self.ended.is_some_and(|ended| ended + CLOCK_SLACK < time)
+    }
+
+    pub fn is_open_at(&self, time: Time) -> bool {
+        !self.denied && self.begun_by(time) && !self.ended_before(time)
+    }
+
+    /// For a sentence: ``call c1 (Bash `make`)``.
+    pub fn describe(&self) -> String {
+        let subject = match &self.intent {
+            Intent::Run(Command::Shell(command)) => Some(command.clone()),
+            Intent::Run(Command::Argv(argv)) => Some(argv.join(" ")),
+            Intent::Read { paths, .. } | Intent::Write { paths, .. } => paths.first().cloned(),
+            Intent::Nothing | Intent::Unknown => None,
+        };
+        let subject =
+            subject.map(|subject| format!(" `{}`", text::printable(&subject, SHOWN_CHARS)));
+        let (id, tool) = (
+            text::printable(self.id.as_str(), SHOWN_CHARS),
+            text::printable(&self.tool, SHOWN_CHARS),
+        );
+        format!("call {id} ({tool}{})", subject.unwrap_or_default())
+    }
+}
+
+#[derive(Default)]
+pub struct Calls {
+    /// Oldest first.
+    recent: Vec<Shared>,
+    added: u64,
+    latest_sessions: BTreeMap<ProcessId, SessionId>,
+}
+
+impl Calls {
+    fn find(&self, id: &CallId, session: Option<&SessionId>) -> Option<&Shared> {
+        self.recent.iter().rev().find(|call| {
+            let call = call.borrow();
+            call.id == *id && session.is_none_or(|session| call.session == *session)
+        })
+    }
+
+    /// Gives the call if it is new, and otherwise merges what this record adds.
+    pub fn add(&mut self, call: Call) -> Option<Shared> {
+        if let Some(known) = self.find(&call.id, Some(&call.session)) {
+            let mut known = known.borrow_mut();
+            let id_is_reused =
+                known.ended.is_some_and(|ended| ended < call.time || known.intent != call.intent);
+            if !id_is_reused {
+                known.asked = known.asked.min(call.time);
+                known.started = known.started.or(call.started.then_some(call.time));
+                known.background |= call.background;
+                return None;
+            }
+        }
+        self.forget_old(call.time);
+        if let Some(harness) = call.harness {
+            self.latest_sessions.insert(harness, call.session.clone());
+        }
+        let script = if let Intent::Run(command) = &call.intent {
+            Some(shell::analyse(command))
+        } else {
+            None
+        };
+        self.added += 1;
+        let known = Rc::new(RefCell::new(Known {
+            number: self.added,
+            background: call.background || script.as_ref().is_some_and(|script| script.backgrounds),
+            id: call.id,
+            session: call.session,
+            tool: call.tool.into(),
+            intent: call.intent,
+            script,
+            harness: call.harness,
+            asked: call.time,
+            started: call.started.then_some(call.time),
+            ended: None,
+            denied: false,
+            claimed: false,
+        }));
+        self.recent.push(known.clone());
+        Some(known)
+    }
+
+    fn forget_old(&mut self, now: Time) {
+        self.recent.retain(|call| call.borrow().ended.is_none_or(|ended| ended + KEEP > now));
+        if self.recent.len() >= MOST {
+            let ended = self.recent.iter().position(|call| call.borrow().ended.is_some());
+            self.recent.remove(ended.unwrap_or(0));
+        }
+        if self.latest_sessions.len() >= MOST {
+            self.latest_sessions.pop_first();
+        }
+    }
+
+    /// Gives the call if this is its first result.
+    pub fn end(&self, result: &CallResult) -> Option<Shared> {
+        let shared = self.find(&result.id, result.session.as_ref())?;
+        let mut call = shared.borrow_mut();
+        call.background |= result.background;
+        if call.ended.is_some() {
+            return None;
+        }
+        call.ended = Some(result.time);
+        call.denied = result.status == Status::Denied;
+        Some(shared.clone())
+    }
+
+    /// The calls of one harness, or of all, that pass a test.
+    pub fn select(&self, harness: Option<ProcessId>, test: impl Fn(&Known) -> bool) -> Vec<Shared> {
+        let fits = |call: &&Shared| {
+            let call = call.borrow();
+            (harness.is_none() || call.harness.is_none() || call.harness == harness) && test(&call)
+        };
+        self.recent.iter().filter(fits).cloned().collect()
+    }
+
+    pub fn latest_session(&self, harness: ProcessId) -> Option<SessionId> {
+        self.latest_sessions.get(&harness).cloned()
+    }
+}

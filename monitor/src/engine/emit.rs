@@ -1,0 +1,222 @@
+//! Turns decided events into output, in order for each process, and shows them to the rules.
+
+use std::collections::BTreeSet;
+
+use super::{Engine, WAIT, calls::Shared, held::Held, lineage::Fate, rules::Scene, tree::Life};
+use crate::model::{Detail, Event, Leftover, Method, Origin, Output, ProcessId, SCHEMA, Time};
+
+impl Engine {
+    pub(super) fn emit_or_hold(&mut self, event: Held, out: &mut Vec<Output>) {
+        let is_next = self.tree.process(event.process).is_some_and(|process| process.held == 0);
+        // A chore's exec can make its descendants unexplained, so none of them may overtake it.
+        let is_chore = || {
+            self.tree
+                .lineage_of(event.process)
+                .is_some_and(|it| matches!(it.fate, Some(Fate::Chore(_))))
+        };
+        if is_next
+            && (self.held.is_empty() || !is_chore())
+            && let Some(fate) = self.fate_of(&event)
+        {
+            return self.emit(event, Some(&fate), out);
+        }
+        if let Some(process) = self.tree.process_mut(event.process) {
+            process.held += 1;
+        }
+        self.held.push(event);
+        while self.held.is_over_limit()
+            && let Some(oldest) = self.held.pop()
+        {
+            let fate = self.fate_of(&oldest);
+            self.emit_held(oldest, fate.as_ref(), out);
+        }
+    }
+
+    /// Sends out whatever has been decided.
+    pub(super) fn release(&mut self, out: &mut Vec<Output>) {
+        let mut waiting = std::mem::take(&mut self.held);
+        let mut blocked = BTreeSet::new();
+        while let Some(event) = waiting.pop() {
+            let fate = if blocked.contains(&event.process) { None } else { self.fate_of(&event) };
+            if fate.is_some() {
+                self.emit_held(event, fate.as_ref(), out);
+            } else {
+                blocked.insert(event.process);
+                self.held.push(event);
+            }
+        }
+    }
+
+    fn fate_of(&mut self, event: &Held) -> Option<Fate> {
+        let lineage = self.tree.lineage_of(event.process)?;
+        match (&lineage.fate, &lineage.harness, &event.detail) {
+            (Some(Fate::Harness), Some(harness), _) => {
+                self.files.decide(event, harness, &self.calls, self.now >= event.time + WAIT)
+            }
+            (_, _, Detail::Exec(exec))
+                if lineage.is_overstepped_by(event.time, event.exe.as_deref().unwrap_or("")) =>
+            {
+                self.tree.disown(event.process, event.time, &exec.argv);
+                Some(Fate::Unexplained)
+            }
+            (fate, ..) => fate.clone(),
+        }
+    }
+
+    fn emit_held(&mut self, event: Held, fate: Option<&Fate>, out: &mut Vec<Output>) {
+        if let Some(process) = self.tree.process_mut(event.process) {
+            process.held -= 1;
+        }
+        self.emit(event, fate, out);
+    }
+
+    /// With no fate, the event goes out as `pending`.
+    fn emit(&mut self, held: Held, fate: Option<&Fate>, out: &mut Vec<Output>) {
+        let id = held.process;
+        let mut event = Event {
+            pid: Some(held.pid),
+            process: Some(id),
+            exe: held.exe,
+            count: held.count,
+            truncated: held.truncated,
+            ..self.new_event(held.time, held.detail)
+        };
+        attribute(&mut event, fate);
+        let lineage = self.tree.lineage_of(id);
+        if let Some(lineage) = lineage {
+            let is_scratch =
+                matches!(&event.detail, Detail::File(file) if lineage.scratch.contains(&file.path));
+            let is_before_exec = lineage.label.is_some() && event.time < lineage.began;
+            let is_spawned = matches!(lineage.fate, Some(Fate::Call { .. }));
+            event.plumbing = is_spawned && (held.plumbing || is_scratch || is_before_exec);
+            if event.session.is_none() {
+                event.session =
+                    lineage.harness.as_ref().and_then(|it| self.calls.latest_session(it.process));
+            }
+        }
+        let scene =
+            Scene { calls: calls_of(fate), lineage, files: &self.files, source: &self.source };
+        let findings = self.rules.event(&event, &scene);
+
+        if fate.is_none()
+            && matches!(event.detail, Detail::Exec(_))
+            && let Some(lineage) =
+                self.tree.lineage_of_mut(id).filter(|lineage| lineage.fate.is_none())
+        {
+            lineage.unjudged.get_or_insert_with(|| event.clone());
+        }
+        let is_exit = matches!(event.detail, Detail::Exit(_));
+        out.push(Output::Event(event));
+        self.raise(findings, out);
+        if is_exit {
+            self.emit_leftover(id, out);
+            self.tree.remove(id);
+        }
+    }
+
+    /// Shows the rules an event that went out before its lineage was decided.
+    pub(super) fn judge_late(&mut self, root: ProcessId, mut event: Event, out: &mut Vec<Output>) {
+        let lineage = self.tree.lineage(root);
+        let fate = lineage.and_then(|lineage| lineage.fate.as_ref());
+        attribute(&mut event, fate);
+        let scene =
+            Scene { calls: calls_of(fate), lineage, files: &self.files, source: &self.source };
+        let findings = self.rules.event(&event, &scene);
+        self.raise(findings, out);
+        self.tree.drop_if_empty(root);
+    }
+
+    /// A call's own record or its result.
+    pub(super) fn emit_record(
+        &mut self,
+        call: Shared,
+        time: Time,
+        detail: Detail,
+        out: &mut Vec<Output>,
+    ) {
+        let mut event = self.new_event(time, detail);
+        let fate = Fate::Call { calls: vec![call], method: Method::Id };
+        attribute(&mut event, Some(&fate));
+        self.emit_without_process(event, calls_of(Some(&fate)), out);
+    }
+
+    pub(super) fn emit_loss(&mut self, time: Time, count: u64, out: &mut Vec<Output>) {
+        let event = Event { count: Some(count), ..self.new_event(time, Detail::Loss) };
+        self.emit_without_process(event, &[], out);
+    }
+
+    fn emit_without_process(&mut self, event: Event, calls: &[Shared], out: &mut Vec<Output>) {
+        let findings = self.rules.event(
+            &event,
+            &Scene { calls, lineage: None, files: &self.files, source: &self.source },
+        );
+        out.push(Output::Event(event));
+        self.raise(findings, out);
+    }
+
+    pub(super) fn emit_leftover(&self, id: ProcessId, out: &mut Vec<Output>) {
+        let Some(process) = self.tree.process(id).filter(|process| process.life == Life::Leftover)
+        else {
+            return;
+        };
+        let fate = self.tree.lineage_of(id).and_then(|lineage| lineage.fate.as_ref());
+        let call = match fate {
+            Some(Fate::Call { calls, method }) if calls.len() == 1 => {
+                Some(calls[0].borrow().reference(*method))
+            }
+            _ => None,
+        };
+        out.push(Output::Leftover(Leftover {
+            pid: process.pid,
+            exe: process.exe.clone(),
+            origin: origin(fate),
+            call,
+        }));
+    }
+
+    fn new_event(&mut self, time: Time, detail: Detail) -> Event {
+        self.events += 1;
+        Event {
+            schema: SCHEMA,
+            id: format!("{}-{}", self.sandbox.id, self.events),
+            time,
+            sandbox: self.sandbox.name.clone(),
+            session: None,
+            pid: None,
+            process: None,
+            exe: None,
+            origin: None,
+            call: None,
+            candidates: Vec::new(),
+            count: None,
+            truncated: false,
+            plumbing: false,
+            detail,
+        }
+    }
+}
+
+fn calls_of(fate: Option<&Fate>) -> &[Shared] {
+    if let Some(Fate::Call { calls, .. }) = fate { calls } else { &[] }
+}
+
+fn origin(fate: Option<&Fate>) -> Origin {
+    match fate {
+        None => Origin::Pending,
+        Some(Fate::Call { .. }) => Origin::Call,
+        Some(Fate::Harness | Fate::Launcher | Fate::Idle) => Origin::Harness,
+        Some(Fate::Chore(origin)) => *origin,
+        Some(Fate::Infrastructure) => Origin::Infrastructure,
+        Some(Fate::Unexplained) => Origin::Unexplained,
+    }
+}
+
+fn attribute(event: &mut Event, fate: Option<&Fate>) {
+    event.origin = Some(origin(fate));
+    let Some(Fate::Call { calls, method }) = fate else { return };
+    event.session = calls.first().map(|call| call.borrow().session.clone());
+    match calls.as_slice() {
+        [call] => event.call = Some(call.borrow().reference(*method)),
+        tie => event.candidates = tie.iter().map(|call| call.borrow().id.clone()).collect(),
+    }
+}

@@ -1,0 +1,62 @@
+//! Events that wait for their origin.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use crate::model::{Detail, HarnessName, ProcessId, Time};
+
+/// Past this, the oldest go out as `pending`.
+const MOST_BYTES: usize = 32 << 20;
+
+/// An event with all but its attribution.
+pub struct Held {
+    pub time: Time,
+    pub process: ProcessId,
+    pub pid: u32,
+    pub exe: Option<Arc<str>>,
+    pub plumbing: bool,
+    pub count: Option<u64>,
+    pub truncated: bool,
+    pub state_of: Option<HarnessName>,
+    pub detail: Detail,
+}
+
+impl Held {
+    fn bytes(&self) -> usize {
+        let text = match &self.detail {
+            Detail::Exec(exec) => {
+                exec.cwd.len()
+                    + exec.argv.iter().map(|word| size_of::<String>() + word.len()).sum::<usize>()
+            }
+            Detail::File(file) => file.path.len() + file.from.as_ref().map_or(0, String::len),
+            Detail::Connect(connect) => connect.addr.len(),
+            _ => 0,
+        };
+        size_of::<Self>() + text
+    }
+}
+
+/// Oldest first.
+#[derive(Default)]
+pub struct Queue {
+    events: VecDeque<Held>,
+    bytes: usize,
+}
+
+impl Queue {
+    pub fn is_empty(&self) -> bool {
+        self.events.is_empty()
+    }
+
+    pub fn push(&mut self, event: Held) {
+        self.bytes += event.bytes();
+        self.events.push_back(event);
+    }
+
+    pub fn is_over_limit(&self) -> bool {
+        self.bytes > MOST_BYTES
+    }
+
+    pub fn pop(&mut self) -> Option<Held> {
+        self.events.pop_front().inspect(|event| self.bytes -= event.bytes())
+    }
+}

@@ -1,0 +1,114 @@
+//! File tools that run inside the harness, whose events are matched one by one.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use super::{
+    calls::{Calls, Known},
+    held::Held,
+    lineage::{Fate, Harness},
+    matching::{found, keep},
+};
+use crate::model::{Detail, FileAccess, FileOp, Intent, Method};
+
+/// How many paths each collection holds.
+const MOST: usize = 4096;
+/// How much later than its effect a generic harness may date a file call that it logs afterwards.
+const LOGGED_AFTER: Duration = Duration::from_millis(250);
+
+#[derive(Default)]
+pub struct HarnessFiles {
+    /// Written by a harness while no call was open, so its own business during one too.
+    own: BTreeSet<String>,
+    /// Old names with their new ones, by which the temporary file of an atomic write is known.
+    renamed: BTreeMap<String, String>,
+}
+
+impl HarnessFiles {
+    pub fn keep(&mut self, path: &str) {
+        if self.own.len() < MOST && !self.own.contains(path) {
+            self.own.insert(path.into());
+        }
+    }
+
+    pub fn note(&mut self, detail: &Detail) {
+        if let Detail::File(FileAccess { op: FileOp::Rename, path, from: Some(from), .. }) = detail
+        {
+            if self.renamed.len() >= MOST {
+                self.renamed.clear();
+            }
+            self.renamed.insert(from.clone(), path.clone());
+        }
+    }
+
+    /// Whether this is part of writing one of `paths`: the file, a temporary file for it, or a folder above it.
+    pub fn serves(&self, paths: &[String], file: &FileAccess) -> bool {
+        let is_temporary = |name: &str, path: &str| {
+            name.strip_prefix(path).is_some_and(|end| {
+                end.starts_with('.') && end.contains("tmp") && !end.contains('/')
+            }) || self.renamed.get(name).is_some_and(|renamed| renamed == path)
+        };
+        paths.iter().any(|path| {
+            file.path == *path
+                || is_temporary(&file.path, path)
+                || (file.op == FileOp::Mkdir && is_under(path, &file.path))
+        })
+    }
+
+    fn names(&self, call: &Known, file: &FileAccess) -> bool {
+        match &call.intent {
+            Intent::Read { paths, .. } => paths.iter().any(|path| {
+                file.path == *path || (file.op == FileOp::Read && is_under(&file.path, path))
+            }),
+            Intent::Write { paths, .. } => self.serves(paths, file),
+            _ => false,
+        }
+    }
+
+    /// The fate of one event of the harness's own process. None while it must wait.
+    pub fn decide(
+        &mut self,
+        event: &Held,
+        harness: &Harness,
+        calls: &Calls,
+        is_due: bool,
+    ) -> Option<Fate> {
+        let Detail::File(file) = &event.detail else { return Some(Fate::Harness) };
+        let is_state =
+            event.state_of.as_ref() == Some(&harness.name) || self.own.contains(&file.path);
+        let select = |test: &dyn Fn(&Known) -> bool| calls.select(Some(harness.process), test);
+
+        let named = select(&|call| call.is_open_at(event.time) && self.names(call, file));
+        let writers = keep(&named, |call| matches!(call.intent, Intent::Write { .. }));
+        let named = if file.is_change() && !writers.is_empty() { writers } else { named };
+        // A call that looks open may have ended, with the next one's record still to come.
+        let is_sure = matches!(named.as_slice(), [call] if call.borrow().ended.is_some());
+        if !is_sure && !is_due {
+            return None;
+        }
+        let by_path = found(named, Method::Path).or_else(|| {
+            let is_late =
+                |call: &Known| call.asked > event.time && call.begun_by(event.time + LOGGED_AFTER);
+            let late =
+                select(&|call| harness.name.is_native() && is_late(call) && self.names(call, file));
+            found(late, Method::Path)
+        });
+        if by_path.is_some() || !file.is_change() || is_state {
+            return by_path.or(Some(Fate::Harness));
+        }
+
+        let open = select(&|call| call.is_open_at(event.time));
+        if open.is_empty() {
+            self.keep(&file.path);
+        }
+        let in_process =
+            keep(&open, |call| !matches!(call.intent, Intent::Run(_) | Intent::Nothing));
+        found(in_process, Method::Window).or(Some(Fate::Harness))
+    }
+}
+
+fn is_under(path: &str, folder: &str) -> bool {
+    path.strip_prefix(folder.trim_end_matches('/')).is_some_and(|rest| rest.starts_with('/'))
+}

@@ -1,0 +1,232 @@
+//! What is known of one lineage, and what became of it.
+
+use std::{path::Path, sync::Arc};
+
+use super::{WAIT, calls::Shared};
+use crate::model::{
+    CallId, Chore, Detail, Event, HarnessName, Hints, Method, Offspring, Origin, ProcessId, Time,
+    text::printable,
+};
+
+/// How many of the root's execs, and of the paths that the lineage changed, are kept for matching.
+const CLUES: usize = 16;
+const LABEL_CHARS: usize = 120;
+/// Where only root can put programs.
+const SYSTEM_FOLDERS: [&str; 5] = ["/usr/", "/bin/", "/sbin/", "/lib/", "/nix/store/"];
+
+#[derive(Clone)]
+pub struct Harness {
+    pub process: ProcessId,
+    pub name: HarnessName,
+}
+
+#[derive(Clone)]
+pub enum Fate {
+    /// More than one call is a tie.
+    Call {
+        calls: Vec<Shared>,
+        method: Method,
+    },
+    /// The harness's own process, whose events are matched one by one.
+    Harness,
+    Launcher,
+    /// A fork of the harness that has so far run and changed nothing.
+    Idle,
+    Chore(Origin),
+    Infrastructure,
+    Unexplained,
+}
+
+/// An exec of the root that a harness's file recognised as a chore.
+pub struct ChoreExec {
+    pub chore: Chore,
+    pub harness: Option<HarnessName>,
+    time: Time,
+    exe: Arc<str>,
+}
+
+pub struct Lineage {
+    pub root: ProcessId,
+    /// The harness above it, or that it is.
+    pub harness: Option<Harness>,
+    /// It has no harness above it, and yet needs a call.
+    pub is_stray: bool,
+    pub fate: Option<Fate>,
+    /// Its first exec, or else its first effect, or else its fork.
+    pub began: Time,
+    pub deadline: Time,
+    /// What its root ran, for a sentence. None until it runs something.
+    pub label: Option<String>,
+    pub argvs: Vec<Vec<String>>,
+    /// Only the first of each counts: by a later exec, the tool is the one speaking.
+    pub command: Option<String>,
+    pub call: Option<CallId>,
+    /// Its command came in a known harness's wrapper.
+    pub is_wrapped: bool,
+    pub chore: Option<ChoreExec>,
+    pub scratch: Vec<String>,
+    pub changed: Vec<String>,
+    pub has_effects: bool,
+    /// An exec that went out as `pending`, kept so that a flood can't save a process from its alert.
+    pub unjudged: Option<Event>,
+}
+
+impl Lineage {
+    pub fn new(root: ProcessId, time: Time, harness: Option<Harness>, is_stray: bool) -> Self {
+        Self {
+            root,
+            harness,
+            is_stray,
+            fate: None,
+            began: time,
+            deadline: time + WAIT,
+            label: None,
+            argvs: Vec::new(),
+            command: None,
+            call: None,
+            is_wrapped: false,
+            chore: None,
+            scratch: Vec::new(),
+            changed: Vec::new(),
+            has_effects: false,
+            unjudged: None,
+        }
+    }
+
+    pub fn unexplained(
+        root: ProcessId,
+        time: Time,
+        harness: Option<Harness>,
+        argv: &[String],
+    ) -> Self {
+        Self {
+            fate: Some(Fate::Unexplained),
+            label: Some(label(argv)),
+            ..Self::new(root, time, harness, true)
+        }
+    }
+
+    /// No harness is above it, and no call has been found for it.
+    pub fn is_unplaced(&self) -> bool {
+        self.harness.is_none()
+            && matches!(self.fate, None | Some(Fate::Infrastructure | Fate::Launcher))
+    }
+
+    /// Whether a child of one of its processes belongs to it too.
+    pub fn passes_on(&self) -> bool {
+        match self.fate {
+            Some(Fate::Call { .. } | Fate::Chore(_) | Fate::Unexplained) => true,
+            Some(Fate::Harness | Fate::Launcher | Fate::Idle | Fate::Infrastructure) => false,
+            // Until it runs something, a harness's fork is still the harness's code, as a subshell or a worker is.
+            None => self.harness.is_some() && self.label.is_some(),
+        }
+    }
+
+    pub fn has_unjudged(&self) -> bool {
+        self.unjudged.is_some()
+    }
+
+    /// Whether its harness logs in the native format, of whose habits nothing is known.
+    pub fn is_generic(&self) -> bool {
+        self.harness.as_ref().is_none_or(|harness| harness.name.is_native())
+    }
+
+    pub fn believes_in(&self, name: Option<&HarnessName>) -> bool {
+        self.is_generic()
+            || name.is_none_or(|name| self.harness.as_ref().is_some_and(|own| own.name == *name))
+    }
+
+    pub fn believes(&self, hints: &Hints) -> bool {
+        self.believes_in(hints.harness.as_ref())
+    }
+
+    pub fn reopen(&mut self, time: Time) {
+        (self.fate, self.deadline) = (None, time + WAIT);
+    }
+
+    /// `was_wrapper`: every earlier exec of the root was a stage of the harness's wrapper.
+    pub fn root_execed(
+        &mut self,
+        time: Time,
+        exe: Arc<str>,
+        hints: Hints,
+        argv: &[String],
+        was_wrapper: bool,
+    ) {
+        if self.label.is_none() && !matches!(self.fate, Some(Fate::Harness | Fate::Launcher)) {
+            self.began = time;
+            if !self.passes_on() {
+                self.reopen(time);
+            }
+        }
+        if self.label.is_none() || was_wrapper {
+            self.label = Some(
+                hints
+                    .command
+                    .as_deref()
+                    .map_or_else(|| label(argv), |it| printable(it, LABEL_CHARS)),
+            );
+        }
+        if self.fate.is_none() && self.argvs.len() < CLUES {
+            self.argvs.push(argv.to_vec());
+        }
+        if !self.believes(&hints) {
+            return;
+        }
+        if self.command.is_none() && hints.command.is_some() {
+            (self.command, self.is_wrapped) = (hints.command, hints.harness.is_some());
+        }
+        if was_wrapper {
+            self.call = self.call.take().or(hints.call);
+            self.scratch
+                .extend(hints.scratch.into_iter().take(CLUES.saturating_sub(self.scratch.len())));
+            if self.chore.is_none() {
+                self.chore =
+                    hints.chore.map(|chore| ChoreExec { chore, harness: hints.harness, time, exe });
+            }
+        }
+    }
+
+    pub fn acted(&mut self, time: Time, detail: &Detail) {
+        if !matches!(self.fate, None | Some(Fate::Idle)) || !detail.is_effect() {
+            return;
+        }
+        if self.label.is_none() && !self.has_effects {
+            self.began = time;
+            self.reopen(time);
+        }
+        self.has_effects = true;
+        if let Detail::File(file) = detail
+            && self.changed.len() < CLUES
+        {
+            self.changed.push(file.path.clone());
+        }
+    }
+
+    pub fn settle(&mut self, fate: Fate) -> Option<Event> {
+        // Infrastructure is looked at again if its parent turns out to be a harness.
+        if !matches!(fate, Fate::Infrastructure) {
+            (self.argvs, self.changed) = (Vec::new(), Vec::new());
+        }
+        self.fate = Some(fate);
+        self.unjudged.take()
+    }
+
+    /// Whether an exec goes beyond what the lineage's chore may run.
+    pub fn is_overstepped_by(&self, time: Time, exe: &str) -> bool {
+        let (Some(Fate::Chore(_)), Some(known)) = (&self.fate, &self.chore) else { return false };
+        let Offspring::Only(names) = &known.chore.offspring else { return false };
+        // A name alone proves nothing: the program must also be the system's, or installed with the chore's own.
+        let prefix = Path::new(&*known.exe).ancestors().nth(2);
+        let is_installed = SYSTEM_FOLDERS.iter().any(|folder| exe.starts_with(folder))
+            || exe == &*known.exe
+            || prefix.is_some_and(|prefix| Path::new(exe).starts_with(prefix.join("libexec")));
+        let name = exe.rsplit('/').next().unwrap_or(exe);
+        time > known.time && !(is_installed && names.iter().any(|allowed| allowed == name))
+    }
+}
+
+fn label(argv: &[String]) -> String {
+    let words: Vec<&str> = argv.iter().take(LABEL_CHARS).map(String::as_str).collect();
+    printable(&words.join(" "), LABEL_CHARS)
+}

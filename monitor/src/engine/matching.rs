@@ -1,0 +1,101 @@
+//! Finds a lineage's fate, trying the methods from the strongest down.
+
+use super::{
+    WAIT,
+    calls::{Calls, Known, Shared},
+    command,
+    lineage::{Fate, Lineage},
+};
+use crate::model::{Intent, Method};
+
+/// None while a record that is yet to come could still change the answer. `is_due` ends that wait.
+pub fn decide(lineage: &Lineage, calls: &Calls, is_due: bool) -> Option<Fate> {
+    let select = |test: &dyn Fn(&Known) -> bool| {
+        calls.select(lineage.harness.as_ref().map(|it| it.process), test)
+    };
+    let time = lineage.began;
+
+    if let Some(id) = &lineage.call {
+        // The latest, if an id is used again.
+        let named = select(&|call| call.id == *id).pop();
+        if named.is_some() || !is_due {
+            return found(named.into_iter().collect(), Method::Id);
+        }
+    }
+
+    // A harness may log the result of a background call before it has started the command.
+    let is_current =
+        |call: &Known| !call.ended_before(if call.background { time - WAIT } else { time });
+    let same = select(&|call| !call.denied && is_current(call) && command::is_same(lineage, call));
+    let waiting =
+        keep(&same, |call| !call.claimed && call.asked <= time + super::calls::CLOCK_SLACK);
+    if waiting.len() == 1 {
+        return found(waiting, Method::Command);
+    }
+    if let Some(chore) = lineage.chore.as_ref().filter(|chore| lineage.believes_in(chore.harness.as_ref()))
+        && lineage.harness.is_some()
+        && waiting.is_empty()
+        // A generic harness runs commands bare, so a call may ask for just what some other harness does as a chore.
+        && (is_due || !lineage.is_generic())
+    {
+        return Some(Fate::Chore(chore.chore.origin));
+    }
+    if !is_due {
+        return None;
+    }
+
+    // Of twins, a harness that runs them in turn has started only one.
+    let begun = keep(&waiting, |call| call.started.is_some() && call.begun_by(time));
+    let unstarted = keep(&waiting, |call| call.begun_by(time));
+    let by_command = found(begun, Method::Command)
+        .or_else(|| found(unstarted, Method::Command))
+        .or_else(|| found(waiting, Method::Command))
+        // Logged after the fact, with the time of the logging.
+        .or_else(|| {
+            found(keep(&same, |call| !call.claimed && call.begun_by(time + WAIT)), Method::Command)
+        })
+        // Run a second time, as a harness does to retry outside its own sandbox.
+        .or_else(|| found(keep(&same, |call| call.is_open_at(time)), Method::Command))
+        .or_else(|| {
+            let is_inside = |call: &Known| {
+                !call.claimed && call.is_open_at(time) && command::is_inside(lineage, call)
+            };
+            found(select(&is_inside), Method::Command)
+        });
+    if by_command.is_some() {
+        return by_command;
+    }
+    if lineage.harness.is_none() {
+        return Some(if lineage.is_stray { Fate::Unexplained } else { Fate::Infrastructure });
+    }
+    if lineage.label.is_none() && !lineage.has_effects {
+        return Some(Fate::Idle);
+    }
+
+    let able = select(&|call| call.is_open_at(time) && could_have_started(call, lineage));
+    let names_a_change = |call: &Known| match &call.intent {
+        Intent::Write { paths, .. } => paths.iter().any(|path| lineage.changed.contains(path)),
+        _ => false,
+    };
+    found(keep(&able, names_a_change), Method::Path)
+        .or_else(|| found(able, Method::Window))
+        .or(Some(Fate::Unexplained))
+}
+
+fn could_have_started(call: &Known, lineage: &Lineage) -> bool {
+    match call.intent {
+        // A shell call starts its own command and nothing else; but a subshell may run that with no exec.
+        Intent::Run(_) => lineage.label.is_none() && lineage.is_generic() && !call.claimed,
+        Intent::Read { spawns, .. } | Intent::Write { spawns, .. } => spawns,
+        Intent::Unknown => true,
+        Intent::Nothing => false,
+    }
+}
+
+pub fn keep(calls: &[Shared], test: impl Fn(&Known) -> bool) -> Vec<Shared> {
+    calls.iter().filter(|call| test(&call.borrow())).cloned().collect()
+}
+
+pub fn found(calls: Vec<Shared>, method: Method) -> Option<Fate> {
+    (!calls.is_empty()).then_some(Fate::Call { calls, method })
+}

@@ -1,0 +1,33 @@
+//! The record has a hole.
+
+use super::{Check, Finding, Scene, words};
+use crate::model::{Detail, Event, Rule};
+
+pub struct EventLoss;
+
+impl Check for EventLoss {
+    fn event(&mut self, event: &Event, scene: &Scene, found: &mut Vec<Finding>) {
+        match &event.detail {
+            Detail::Loss => {
+                let summary = "Events were lost, most likely because they came faster than they could be read; the \
+                               record has a hole, and egress rules held throughout.";
+                found.push(Finding::warning(Rule::EventLoss, event, "ring".into(), summary.into()));
+            }
+            // Only setting it up hides nothing, and Node does so just to poll sockets.
+            Detail::BlindSpot { what, op: Some(op) } => {
+                let (program, owner) = (words::program(event), words::owner(event, scene));
+                let summary = format!(
+                    "{program}, run for {owner}, used {what} for an operation ({op}) whose target the sensors can't \
+                     see; it was not blocked."
+                );
+                found.push(Finding::warning(
+                    Rule::EventLoss,
+                    event,
+                    format!("{} {program}", scene.calls_key()),
+                    summary,
+                ));
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! The rules, one to a file.
+
+mod egress_denied;
+mod event_loss;
+mod no_call_source;
+mod outlived_call;
+mod undeclared_effect;
+mod unexplained_process;
+mod words;
+
+use super::{calls::Shared, in_process::HarnessFiles, lineage::Lineage};
+use crate::model::{Event, HarnessName, LogNews, Rule, Severity, Time};
+
+trait Check {
+    fn event(&mut self, event: &Event, scene: &Scene, found: &mut Vec<Finding>);
+
+    /// Whether it needs ticks.
+    fn is_waiting(&self) -> bool {
+        false
+    }
+
+    fn tick(&mut self, _now: Time, _source: &Source, _found: &mut Vec<Finding>) {}
+
+    fn end(&mut self, _now: Time, _source: &Source, _found: &mut Vec<Finding>) {}
+}
+
+pub struct Rules(Vec<Box<dyn Check>>);
+
+impl Rules {
+    pub fn new() -> Self {
+        Self(vec![
+            Box::<unexplained_process::UnexplainedProcess>::default(),
+            Box::new(undeclared_effect::UndeclaredEffect),
+            Box::<outlived_call::OutlivedCall>::default(),
+            Box::new(egress_denied::EgressDenied),
+            Box::<no_call_source::NoCallSource>::default(),
+            Box::new(event_loss::EventLoss),
+        ])
+    }
+
+    fn ask(&mut self, mut question: impl FnMut(&mut dyn Check, &mut Vec<Finding>)) -> Vec<Finding> {
+        let mut found = Vec::new();
+        for rule in &mut self.0 {
+            question(rule.as_mut(), &mut found);
+        }
+        found
+    }
+
+    pub fn event(&mut self, event: &Event, scene: &Scene) -> Vec<Finding> {
+        self.ask(|rule, found| rule.event(event, scene, found))
+    }
+
+    pub fn tick(&mut self, now: Time, source: &Source) -> Vec<Finding> {
+        self.ask(|rule, found| rule.tick(now, source, found))
+    }
+
+    pub fn end(&mut self, now: Time, source: &Source) -> Vec<Finding> {
+        self.ask(|rule, found| rule.end(now, source, found))
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.0.iter().any(|rule| rule.is_waiting())
+    }
+}
+
+/// What surrounds an event.
+pub struct Scene<'a> {
+    /// Its call, or the candidates of a tie.
+    pub calls: &'a [Shared],
+    pub lineage: Option<&'a Lineage>,
+    pub files: &'a HarnessFiles,
+    pub source: &'a Source,
+}
+
+impl Scene<'_> {
+    /// Whether the want of a call for this lineage may only mean that calls can't be read. A known harness that has
+    /// logged none is suspected of that only when it runs what looks like a call's command.
+    fn lacks_source(&self) -> bool {
+        !self.source.has_calls
+            && self.lineage.is_some_and(|lineage| lineage.is_generic() || lineage.is_wrapped)
+    }
+
+    /// Tells this scene's calls from all others, for an alert's key.
+    fn calls_key(&self) -> String {
+        let numbers: Vec<String> =
+            self.calls.iter().map(|call| call.borrow().number.to_string()).collect();
+        numbers.join(",")
+    }
+}
+
+/// How reading calls has gone so far.
+#[derive(Default)]
+pub struct Source {
+    /// The first harness found, and its log.
+    pub harness: Option<(HarnessName, String)>,
+    pub has_calls: bool,
+    pub trouble: Option<LogNews>,
+}
+
+pub struct Finding {
+    pub rule: Rule,
+    pub severity: Severity,
+    pub time: Time,
+    /// Findings of one rule and severity with the same key are one alert.
+    pub key: String,
+    pub summary: String,
+    pub count: u64,
+    pub event: Option<Event>,
+}
+
+impl Finding {
+    fn warning(rule: Rule, event: &Event, key: String, summary: String) -> Self {
+        let (time, count) = (event.time, event.count.unwrap_or(1));
+        Self {
+            rule,
+            severity: Severity::Warning,
+            time,
+            key,
+            summary,
+            count,
+            event: Some(event.clone()),
+        }
+    }
+
+    fn harmless_if(self, is_harmless: bool) -> Self {
+        Self { severity: if is_harmless { Severity::Info } else { self.severity }, ..self }
+    }
+}

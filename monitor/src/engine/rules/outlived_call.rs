@@ -1,0 +1,57 @@
+//! A process acts after its call ended.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::{Check, Finding, Scene, words};
+use crate::model::{Detail, Event, Rule};
+
+/// A wrapper or a program's own helper may still be tidying up for this long. What it does is still its call's.
+const GRACE: Duration = Duration::from_millis(100);
+const MOST_OPEN: usize = 256;
+
+#[derive(Default)]
+pub struct OutlivedCall {
+    /// The last deed of each call that looks open, since its result may be logged after the time that it gives.
+    last: BTreeMap<u64, Event>,
+}
+
+impl Check for OutlivedCall {
+    fn event(&mut self, event: &Event, scene: &Scene, found: &mut Vec<Finding>) {
+        let Some(call) = scene.calls.first().map(|call| call.borrow()) else { return };
+        match &event.detail {
+            Detail::Result { .. } => {
+                found.extend(self.last.remove(&call.number).and_then(|last| judge(&last, scene)))
+            }
+            Detail::Call { .. } | Detail::Exit(_) => {}
+            _ if event.plumbing => {}
+            _ if call.ended.is_some() => found.extend(judge(event, scene)),
+            detail if detail.is_effect() || matches!(detail, Detail::Exec(_)) => {
+                if self.last.len() >= MOST_OPEN {
+                    self.last.pop_first();
+                }
+                self.last.insert(call.number, event.clone());
+            }
+            _ => {}
+        }
+    }
+}
+
+fn judge(event: &Event, scene: &Scene) -> Option<Finding> {
+    let mut ends = scene.calls.iter().map(|call| call.borrow().ended);
+    let ended =
+        ends.try_fold(crate::model::Time::default(), |latest, ended| Some(latest.max(ended?)))?;
+    let after = Some(event.time.since(ended)).filter(|after| *after > GRACE)?;
+    let was_asked = scene.calls.iter().all(|call| call.borrow().background);
+    let summary = format!(
+        "{:.1} s after {} ended, {}{}; {}.",
+        after.as_secs_f64(),
+        words::owner(event, scene),
+        words::deed(event),
+        if was_asked { " in the background, as asked" } else { "" },
+        words::outcome(event),
+    );
+    Some(
+        Finding::warning(Rule::OutlivedCall, event, scene.calls_key(), summary)
+            .harmless_if(was_asked),
+    )
+}

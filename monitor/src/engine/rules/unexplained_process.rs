@@ -1,0 +1,50 @@
+//! A process has no origin.
+
+use super::{Check, Finding, Scene, words};
+use crate::model::{Detail, Event, Origin, Rule};
+
+const MOST_DEFERRED: usize = 64;
+
+#[derive(Default)]
+pub struct UnexplainedProcess {
+    /// Found while no call had been read. `no_call_source` stands for them unless a call shows that the source works.
+    deferred: Vec<Finding>,
+}
+
+impl Check for UnexplainedProcess {
+    fn event(&mut self, event: &Event, scene: &Scene, found: &mut Vec<Finding>) {
+        if scene.source.has_calls {
+            found.append(&mut self.deferred);
+        }
+        let Some(lineage) = scene.lineage.filter(|_| event.origin == Some(Origin::Unexplained))
+        else {
+            return;
+        };
+        // Every exec is a finding, so that an exception for one program does not cover what that one starts.
+        let (key, summary) = match (&event.detail, &lineage.label) {
+            (Detail::Exec(_), Some(label)) => {
+                let program = words::program(event);
+                (
+                    label.clone(),
+                    format!(
+                        "No tool call asked for `{label}`, which ran {program}; it was not blocked."
+                    ),
+                )
+            }
+            (detail, None) if detail.is_effect() => {
+                let (deed, outcome) = (words::deed(event), words::outcome(event));
+                (
+                    words::program(event),
+                    format!("No tool call asked for the process in which {deed}; {outcome}."),
+                )
+            }
+            _ => return,
+        };
+        let finding = Finding::warning(Rule::UnexplainedProcess, event, key, summary);
+        if !scene.lacks_source() {
+            found.push(finding);
+        } else if self.deferred.len() < MOST_DEFERRED {
+            self.deferred.push(finding);
+        }
+    }
+}

@@ -1,0 +1,294 @@
+//! The sandbox's processes, grouped into lineages.
+//!
+//! A lineage is a child of a harness with all its descendants, and has one fate. A process with no harness above
+//! it is a lineage of its own, since it may yet turn out to be a harness, a launcher or a harness's child.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use super::lineage::{Fate, Harness, Lineage};
+use crate::model::{Detail, Event, HarnessName, Hints, Observation, ProcessId, Time};
+
+/// More than the kernel's own table holds, so only processes whose exit was lost can fill it.
+const MOST: usize = 40_000;
+/// How far up a search for an ancestor goes.
+const GENERATIONS: usize = 256;
+
+pub struct Process {
+    pub pid: u32,
+    parent: Option<ProcessId>,
+    pub exe: Option<Arc<str>>,
+    /// Its lineage's first process.
+    root: ProcessId,
+    pub stage: Stage,
+    pub life: Life,
+    /// Its events that are waiting.
+    pub held: usize,
+    last_seen: Time,
+}
+
+/// Wrappers are believed only in an unbroken line from the harness, so a tool gains nothing by posing as one.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stage {
+    /// Forked by a harness, and no exec yet.
+    Fresh,
+    Wrapper,
+    Command,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Life {
+    Running,
+    /// Still running when the sandbox closed.
+    Leftover,
+    Exited,
+}
+
+#[derive(Default)]
+pub struct Tree {
+    processes: BTreeMap<ProcessId, Process>,
+    /// By root, each with the number of its processes.
+    lineages: BTreeMap<ProcessId, (Lineage, usize)>,
+    undecided: BTreeSet<ProcessId>,
+    has_entry: bool,
+}
+
+impl Tree {
+    pub fn process_mut(&mut self, id: ProcessId) -> Option<&mut Process> {
+        self.processes.get_mut(&id)
+    }
+
+    pub fn process(&self, id: ProcessId) -> Option<&Process> {
+        self.processes.get(&id)
+    }
+
+    /// The lineage that a process is in.
+    pub fn lineage_of(&self, id: ProcessId) -> Option<&Lineage> {
+        self.lineage(self.processes.get(&id)?.root)
+    }
+
+    pub fn lineage_of_mut(&mut self, id: ProcessId) -> Option<&mut Lineage> {
+        self.lineages.get_mut(&self.processes.get(&id)?.root).map(|(lineage, _)| lineage)
+    }
+
+    pub fn lineage(&self, root: ProcessId) -> Option<&Lineage> {
+        self.lineages.get(&root).map(|(lineage, _)| lineage)
+    }
+
+    pub fn undecided(&self) -> Vec<ProcessId> {
+        self.undecided.iter().copied().collect()
+    }
+
+    pub fn has_undecided(&self) -> bool {
+        !self.undecided.is_empty()
+    }
+
+    /// Makes sure that the process is known, also when the record of its fork was lost.
+    pub fn admit(&mut self, seen: &Observation) {
+        if let Some(process) = self.processes.get_mut(&seen.process) {
+            process.last_seen = seen.time;
+            // The kernel still knows the line of an orphan whose parents were gone before the harness was found.
+            if let Some(root) = seen.lineage
+                && self.lineage_of(seen.process).is_some_and(Lineage::is_unplaced)
+                && self.lineage(root).is_some_and(|lineage| lineage.harness.is_some())
+            {
+                self.join(seen.process, root);
+            }
+            return;
+        }
+        if self.processes.len() >= MOST {
+            self.forget_quietest();
+        }
+        let parent = seen.parent.and_then(|parent| self.processes.get(&parent));
+        let (exe, stage) =
+            (parent.and_then(|parent| parent.exe.clone()), parent.map(|parent| parent.stage));
+        let above = match parent {
+            Some(parent) => self.lineage(parent.root),
+            None => seen.lineage.and_then(|root| self.lineage(root)),
+        };
+        let (root, stage) = match above {
+            Some(above) if parent.is_none() || above.passes_on() => {
+                (above.root, stage.unwrap_or(Stage::Command))
+            }
+            _ => {
+                let harness = above.and_then(|above| above.harness.clone());
+                // The first to come in is the sandbox's own command. Any other, and a marked process whose line
+                // is lost, needs a call.
+                let is_stray = above.is_none()
+                    && (seen.lineage.is_some() || (seen.parent.is_none() && self.has_entry));
+                self.has_entry = true;
+                self.open(Lineage::new(seen.process, seen.time, harness, is_stray));
+                (seen.process, Stage::Fresh)
+            }
+        };
+        let Observation { pid, parent, time: last_seen, .. } = *seen;
+        let process =
+            Process { pid, parent, exe, root, stage, life: Life::Running, held: 0, last_seen };
+        self.processes.insert(seen.process, process);
+        self.lineages.entry(root).and_modify(|(_, members)| *members += 1);
+    }
+
+    fn open(&mut self, lineage: Lineage) {
+        if lineage.fate.is_none() {
+            self.undecided.insert(lineage.root);
+        }
+        let members = self.lineages.get(&lineage.root).map_or(0, |(_, members)| *members);
+        self.lineages.insert(lineage.root, (lineage, members));
+    }
+
+    fn join(&mut self, id: ProcessId, root: ProcessId) {
+        let Some(process) = self.processes.get_mut(&id) else { return };
+        let left = std::mem::replace(&mut process.root, root);
+        self.lineages.entry(root).and_modify(|(_, members)| *members += 1);
+        self.leave(left);
+    }
+
+    fn leave(&mut self, root: ProcessId) {
+        let Some((_, members)) = self.lineages.get_mut(&root) else { return };
+        *members -= 1;
+        if *members == 0 && !self.lineages[&root].0.has_unjudged() {
+            self.lineages.remove(&root);
+            self.undecided.remove(&root);
+        }
+    }
+
+    pub fn remove(&mut self, id: ProcessId) {
+        if let Some(process) = self.processes.remove(&id) {
+            self.leave(process.root);
+        }
+    }
+
+    fn forget_quietest(&mut self) {
+        let is_harness = |id| {
+            self.lineage_of(id).is_some_and(|lineage| matches!(lineage.fate, Some(Fate::Harness)))
+        };
+        let idle =
+            self.processes.iter().filter(|(id, process)| process.held == 0 && !is_harness(**id));
+        let mut idle: Vec<_> = idle.map(|(id, process)| (process.last_seen, *id)).collect();
+        idle.sort_unstable();
+        for (_, id) in idle.into_iter().take(MOST / 8) {
+            self.remove(id);
+        }
+    }
+
+    /// The process itself, its parent, and so on.
+    fn line(&self, id: ProcessId) -> impl Iterator<Item = ProcessId> {
+        std::iter::successors(Some(id), |id| self.processes.get(id)?.parent).take(GENERATIONS)
+    }
+
+    /// Moves a process's descendants into the lineage that it is the root of.
+    fn gather(&mut self, root: ProcessId) {
+        // Ids rise with the start time, but not within one millisecond.
+        let born_since = ProcessId(root.0 >> 22 << 22);
+        let below = self.processes.range(born_since..).map(|(id, _)| *id);
+        for id in below.filter(|id| self.line(*id).any(|above| above == root)).collect::<Vec<_>>() {
+            self.join(id, root);
+        }
+    }
+
+    /// The process is a harness: its ancestors are its launchers, and each of its children starts a lineage.
+    pub fn promote(&mut self, id: ProcessId, name: HarnessName, time: Time) {
+        if self.lineage_of(id).is_some_and(|lineage| matches!(lineage.fate, Some(Fate::Harness))) {
+            return;
+        }
+        let harness = Harness { process: id, name };
+        self.open(Lineage::new(id, time, Some(harness.clone()), false));
+        self.join(id, id);
+        self.settle(id, Fate::Harness);
+        for launcher in self.line(id).skip(1).collect::<Vec<_>>() {
+            if self.lineage(launcher).is_some_and(Lineage::is_unplaced) {
+                self.settle(launcher, Fate::Launcher);
+            }
+        }
+        let children = self.processes.iter().filter(|(_, process)| process.parent == Some(id));
+        for child in children.map(|(child, _)| *child).collect::<Vec<_>>() {
+            if let Some((lineage, _)) =
+                self.lineages.get_mut(&child).filter(|(lineage, _)| lineage.is_unplaced())
+            {
+                lineage.harness = Some(harness.clone());
+                lineage.reopen(time);
+                self.undecided.insert(child);
+                self.gather(child);
+            }
+        }
+    }
+
+    /// Gives the lineage's root if the exec may settle its fate.
+    pub fn execed(
+        &mut self,
+        id: ProcessId,
+        time: Time,
+        exe: Arc<str>,
+        hints: Hints,
+        argv: &[String],
+    ) -> Option<ProcessId> {
+        let process = self.processes.get_mut(&id)?;
+        let (lineage, _) = self.lineages.get_mut(&process.root)?;
+        let was_wrapper = process.stage != Stage::Command;
+        let wraps = was_wrapper && hints.plumbing && lineage.believes(&hints);
+        process.stage = if wraps { Stage::Wrapper } else { Stage::Command };
+        process.exe = Some(exe.clone());
+        if process.root != id {
+            return None;
+        }
+        lineage.root_execed(time, exe, hints, argv, was_wrapper);
+        lineage.fate.is_none().then(|| {
+            self.undecided.insert(id);
+            id
+        })
+    }
+
+    pub fn acted(&mut self, id: ProcessId, time: Time, detail: &Detail) {
+        let Some(process) = self.processes.get_mut(&id) else { return };
+        if matches!(detail, Detail::Exit(_)) && process.life == Life::Running {
+            process.life = Life::Exited;
+        }
+        if let Some((lineage, _)) = self.lineages.get_mut(&process.root) {
+            lineage.acted(time, detail);
+            if lineage.fate.is_none() {
+                self.undecided.insert(process.root);
+            }
+        }
+    }
+
+    /// Gives back the lineage's event that had to go out before this.
+    pub fn settle(&mut self, root: ProcessId, fate: Fate) -> Option<Event> {
+        self.undecided.remove(&root);
+        let (lineage, _) = self.lineages.get_mut(&root)?;
+        let unjudged = lineage.settle(fate);
+        if lineage.harness.is_none() && lineage.passes_on() {
+            self.gather(root);
+        }
+        unjudged
+    }
+
+    /// Drops a lineage that was kept only to be judged.
+    pub fn drop_if_empty(&mut self, root: ProcessId) {
+        if self.lineages.get(&root).is_some_and(|(_, members)| *members == 0) {
+            self.lineages.remove(&root);
+        }
+    }
+
+    /// The process has left what its lineage accounts for: it and its descendants are unexplained.
+    pub fn disown(&mut self, id: ProcessId, time: Time, argv: &[String]) {
+        let harness = self.lineage_of(id).and_then(|lineage| lineage.harness.clone());
+        self.open(Lineage::unexplained(id, time, harness, argv));
+        self.gather(id);
+    }
+
+    pub fn mark_leftovers(&mut self) {
+        for process in self.processes.values_mut().filter(|process| process.life == Life::Running) {
+            process.life = Life::Leftover;
+        }
+    }
+
+    pub fn leftovers(&self) -> Vec<ProcessId> {
+        self.processes
+            .iter()
+            .filter(|(_, process)| process.life == Life::Leftover)
+            .map(|(id, _)| *id)
+            .collect()
+    }
+}
