@@ -1,5 +1,9 @@
 //! The command line: one file per command, each with its `Args` and its `main`.
 
+mod demo;
+mod doctor;
+mod run;
+
 use std::{
     env, fmt,
     io::{self, Write},
@@ -20,11 +24,22 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Run a command in a new sandbox, and tie what it does to its tool calls
+    Run(run::Args),
+    /// Watch a scripted agent do real work and one bad thing; needs no key and no network
+    Demo(demo::Args),
+    /// Check what this host supports, and say how to fix what is missing
+    Doctor(doctor::Args),
+}
 
 impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
-        match self {}
+        match self {
+            Self::Run(args) => run::main(args),
+            Self::Demo(args) => demo::main(args),
+            Self::Doctor(args) => doctor::main(&args),
+        }
     }
 }
 

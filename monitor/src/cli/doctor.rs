@@ -1,0 +1,143 @@
+//! `sandwatch doctor`: whether `run` can work on this host, and what to change if not.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    path::Path,
+    process::ExitCode,
+};
+
+use anyhow::Context;
+use nix::sys::utsname::uname;
+
+use crate::{
+    kernel,
+    sandbox::{cgroup::Cgroup, hierarchy, privileges, sudo},
+};
+
+const OLDEST_KERNEL: (u32, u32) = (6, 1);
+const BTF: &str = "/sys/kernel/btf/vmlinux";
+/// The kernel gives the host's pid namespace this inode on every boot.
+const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+enum Finding {
+    Good(String),
+    /// Worth knowing, but no obstacle.
+    Note(String),
+    Untried(&'static str),
+    /// Says how to fix it.
+    Bad(anyhow::Error),
+}
+
+impl From<anyhow::Result<String>> for Finding {
+    fn from(result: anyhow::Result<String>) -> Self {
+        result.map_or_else(Self::Bad, Self::Good)
+    }
+}
+
+pub fn main(_: &Args) -> anyhow::Result<ExitCode> {
+    let hierarchy = hierarchy::find();
+    let (btf, privileges) = (btf(), rights());
+    let programs = match &hierarchy {
+        Ok(_) if !privileges::is_root() => {
+            Finding::Untried("loading them takes root: run `sudo sandwatch doctor`")
+        }
+        Ok(hierarchy) if btf.is_ok() && privileges.is_ok() => programs(hierarchy).into(),
+        _ => Finding::Untried("fix the above first"),
+    };
+    let findings = [
+        ("kernel", release()),
+        ("BTF", btf.into()),
+        ("cgroup v2", hierarchy.map(|path| path.display().to_string()).into()),
+        ("privileges", privileges.into()),
+        ("pid namespace", pid_namespace()),
+        ("eBPF programs", programs),
+    ];
+
+    let mut out = io::stdout().lock();
+    let (mut bad, mut untried) = (false, false);
+    for (subject, finding) in findings {
+        bad |= matches!(finding, Finding::Bad(_));
+        untried |= matches!(finding, Finding::Untried(_));
+        let (mark, text) = match finding {
+            Finding::Good(text) => ("ok", text),
+            Finding::Note(text) => ("note", text),
+            Finding::Untried(text) => ("untried", text.into()),
+            Finding::Bad(error) => ("FAILED", format!("{error:#}")),
+        };
+        writeln!(out, "{mark:<8} {subject:<14} {text}")?;
+    }
+    let verdict = match (bad, untried) {
+        (true, _) => "`sandwatch run` can't work here until that is fixed.",
+        (false, true) => "Nothing that can be checked without root is missing.",
+        (false, false) => "`sandwatch run` can work here.",
+    };
+    writeln!(out, "\n{verdict}")?;
+    Ok(if bad { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+/// Only a note, since vendors backport: whether the programs load is what counts.
+fn release() -> Finding {
+    let system = match uname() {
+        Ok(system) => system,
+        Err(error) => return Finding::Note(format!("its version is unknown: {error}")),
+    };
+    let release = system.release().to_string_lossy();
+    let text = format!("Linux {release} on {}", system.machine().display());
+    if version(&release).is_some_and(|version| version >= OLDEST_KERNEL) {
+        return Finding::Good(text);
+    }
+    let (major, minor) = OLDEST_KERNEL;
+    Finding::Note(format!("{text}: upgrade to {major}.{minor} or later if the programs don't load"))
+}
+
+fn version(release: &str) -> Option<(u32, u32)> {
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|part| part.parse().ok());
+    Some((numbers.next()??, numbers.next()??))
+}
+
+fn btf() -> anyhow::Result<String> {
+    File::open(BTF).map(|_| BTF.into()).with_context(|| {
+        format!("can't read {BTF}: mount /sys, or use a kernel built with CONFIG_DEBUG_INFO_BTF=y")
+    })
+}
+
+fn rights() -> anyhow::Result<String> {
+    if privileges::is_root() {
+        return privileges::check().map(|()| "root, with the capabilities that it needs".into());
+    }
+    privileges::check_attainable()?;
+    Ok(format!("not root: `run` will ask {}", sudo::find()?.display()))
+}
+
+fn pid_namespace() -> Finding {
+    match fs::read_link("/proc/self/ns/pid") {
+        Ok(namespace) if namespace != Path::new(HOST_PID_NAMESPACE) => {
+            Finding::Good("nested: events carry the pids that are seen from here".into())
+        }
+        Err(error) if !Path::new("/proc/self").exists() => {
+            Finding::Bad(anyhow::Error::new(error).context("can't read /proc/self: mount /proc"))
+        }
+        _ => Finding::Good("the host's".into()),
+    }
+}
+
+fn programs(hierarchy: &Path) -> anyhow::Result<String> {
+    let cgroup = Cgroup::create(hierarchy)?;
+    let probed = kernel::probe(cgroup.path());
+    probed.and(cgroup.remove()).map(|()| "all load and attach".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_compare_as_numbers() {
+        assert!(version("6.12.9+deb12-cloud-amd64") > version("6.2-rc1"));
+        assert!(version("5.15.167.4-microsoft-standard-WSL2").unwrap() < OLDEST_KERNEL);
+    }
+}

@@ -1,0 +1,163 @@
+//! The policy and output files that the options name. Root opens them with the caller's rights.
+
+use std::{
+    ffi::OsString,
+    fs::{self, File, Metadata, Permissions},
+    io::{self, Read},
+    net::TcpListener,
+    os::{
+        fd::AsFd,
+        unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt},
+    },
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, bail};
+use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
+
+use super::Args;
+use crate::{
+    model::PolicySource,
+    pipeline::Outputs,
+    policy::{self, Mode, Policy},
+    sandbox::caller::{Caller, descriptor},
+};
+
+/// Events hold the sandbox's command lines and paths.
+const PRIVATE: u32 = 0o600;
+
+/// Reads and checks the policy that the user knows as `name`.
+pub fn read_policy(
+    name: &Path,
+    path: &Path,
+    cwd: &Path,
+    env: &[(OsString, OsString)],
+) -> anyhow::Result<(PolicySource, Mode)> {
+    let name = name.to_string_lossy();
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(policy::MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("can't read the policy {name}"))?;
+    let source = policy::source(&name, &bytes, cwd, env)?;
+    let mode = Policy::parse(&source)?.mode();
+    Ok((source, mode))
+}
+
+/// The output files, open but still holding what they held.
+pub struct Opened([Option<Output>; 3]);
+
+struct Output {
+    /// The option and its value, for messages.
+    label: String,
+    file: File,
+    /// A stream such as /dev/stdout is written to as it is, even if a file is behind it.
+    replace: bool,
+}
+
+impl Opened {
+    pub fn open(args: &Args, caller: &Caller) -> anyhow::Result<Self> {
+        let mut created = Vec::new();
+        let opened = Self::open_all(args, caller, &mut created);
+        if opened.is_err() {
+            for path in created {
+                let _ = fs::remove_file(path);
+            }
+        }
+        opened
+    }
+
+    fn open_all(args: &Args, caller: &Caller, created: &mut Vec<PathBuf>) -> anyhow::Result<Self> {
+        let mut outputs = [None, None, None];
+        let mut named = Vec::new();
+        let options =
+            [("--events", &args.events), ("--alerts", &args.alerts), ("--record", &args.record)];
+        for (slot, (option, path)) in outputs.iter_mut().zip(options) {
+            let Some(path) = path else { continue };
+            let label = format!("{option} {}", path.display());
+            let is_new = path.symlink_metadata().is_err() && descriptor(path).is_none();
+            let file = open(path, caller).with_context(|| format!("{label}: can't write there"))?;
+            created.extend(is_new.then(|| path.clone()));
+            let metadata = file.metadata()?;
+            let replace = metadata.is_file() && descriptor(path).is_none();
+            named.push((label.clone(), metadata));
+            *slot = Some(Output { label, file, replace });
+        }
+        let written = named.len();
+        let read = args.policy.iter().map(|path| ("--policy", path));
+        for (option, path) in read.chain(args.tool_log.iter().map(|path| ("--tool-log", path))) {
+            named
+                .extend(path.metadata().map(|file| (format!("{option} {}", path.display()), file)));
+        }
+        for (index, (label, file)) in named[..written].iter().enumerate() {
+            if let Some((other, _)) =
+                named[index + 1..].iter().find(|(_, other)| clash(file, other))
+            {
+                bail!("{label} and {other} are the same file: give each its own");
+            }
+        }
+        Ok(Self(outputs))
+    }
+
+    /// Empties the files.
+    pub fn into_outputs(self, listen: Option<TcpListener>) -> anyhow::Result<Outputs> {
+        let [events, alerts, record] =
+            self.0.map(|output| output.map(Output::into_file).transpose());
+        Ok(Outputs { events: events?, alerts: alerts?, record: record?, listen })
+    }
+}
+
+impl Output {
+    fn into_file(self) -> anyhow::Result<File> {
+        if self.replace {
+            self.file.set_len(0).with_context(|| format!("{}: can't empty it", self.label))?;
+        }
+        Ok(self.file)
+    }
+}
+
+/// /dev/null and terminals can take several outputs.
+fn clash(one: &Metadata, other: &Metadata) -> bool {
+    (one.dev(), one.ino()) == (other.dev(), other.ino()) && !one.file_type().is_char_device()
+}
+
+fn open(path: &Path, caller: &Caller) -> anyhow::Result<File> {
+    // Opening these anew would fail for a socket, and for the terminal that sudo makes for root.
+    match descriptor(path) {
+        Some(1) => return Ok(io::stdout().as_fd().try_clone_to_owned()?.into()),
+        Some(2) => return Ok(io::stderr().as_fd().try_clone_to_owned()?.into()),
+        _ => {}
+    }
+    let with = |flags| {
+        let flags = flags | libc::O_NONBLOCK | libc::O_NOCTTY;
+        File::options()
+            .append(true)
+            .create(true)
+            .mode(PRIVATE)
+            .custom_flags(flags)
+            .open(caller.locate(path))
+    };
+    let is = |error: &io::Error, code| error.raw_os_error() == Some(code);
+    let is_stream = descriptor(path).is_some();
+    let opened = match with(if is_stream { 0 } else { libc::O_NOFOLLOW }) {
+        Err(error) if is(&error, libc::ELOOP) => {
+            // An earlier sandbox may have left a link to a file that only the caller can write.
+            if ![0, caller.account.uid.as_raw()].contains(&path.symlink_metadata()?.uid()) {
+                bail!("it is another user's symbolic link");
+            }
+            with(0)
+        }
+        opened => opened,
+    };
+    let file = match opened {
+        Err(error) if is(&error, libc::ENXIO) => {
+            bail!("it is a socket, or a pipe that nothing reads")
+        }
+        opened => opened?,
+    };
+    fcntl_setfl(&file, fcntl_getfl(&file)? - OFlags::NONBLOCK)?;
+    if !is_stream && file.metadata()?.is_file() {
+        // This fails for a shared file of someone else's, whose mode is theirs to choose.
+        let _ = file.set_permissions(Permissions::from_mode(PRIVATE));
+    }
+    Ok(file)
+}

@@ -1,0 +1,168 @@
+//! `sandwatch run`: one command in a new sandbox.
+//!
+//! As root it is two processes. The front is the command's parent, and stops when the command does. The
+//! monitor has a session of its own, so nothing done at the terminal interrupts the watch.
+
+mod files;
+mod front;
+mod link;
+mod monitor;
+
+use std::{env, ffi::OsString, net::TcpListener, path::PathBuf, process::ExitCode};
+
+use anyhow::{Context, bail};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use nix::unistd::{ForkResult, fork, getuid};
+
+use self::{link::Link, monitor::Job};
+use super::{RUN_FAILED, complain};
+use crate::{
+    model::Severity,
+    policy::Mode,
+    sandbox::{
+        account::Account,
+        caller::Caller,
+        hierarchy,
+        launch::Launch,
+        privileges,
+        program::{self, Unrunnable},
+        signals,
+        sudo::{self, Ticket},
+    },
+};
+
+/// The exit status when the command succeeded but an alert reached `--fail-on`.
+const ALERTED: u8 = 123;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Deny all egress that this policy does not allow [default: deny nothing]
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// Run the command as this user, given by name or uid [default: the caller]
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
+    /// A tool-call log, or a folder of them; repeatable [default: where the known harnesses write]
+    #[arg(long, value_name = "PATH")]
+    tool_log: Vec<PathBuf>,
+    /// Write events here, as JSON Lines
+    #[arg(long, value_name = "FILE")]
+    events: Option<PathBuf>,
+    /// Write alerts here, as JSON Lines
+    #[arg(long, value_name = "FILE")]
+    alerts: Option<PathBuf>,
+    /// Write a recording for `sandwatch replay` here
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+    /// Serve Prometheus metrics at /metrics on this address, such as 127.0.0.1:9477
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// Exit 123 if the command succeeds but an alert is at least this severe
+    #[arg(long, value_name = "SEVERITY", value_parser = severity())]
+    fail_on: Option<Severity>,
+    #[arg(long, hide = true)]
+    caller: Option<Ticket>,
+    /// The command and its arguments
+    #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+fn severity() -> impl TypedValueParser<Value = Severity> {
+    PossibleValuesParser::new(Severity::ALL.iter().map(|severity| severity.name()))
+        .try_map(|name| Severity::from_name(&name).ok_or("not a severity"))
+}
+
+pub fn main(args: Args) -> anyhow::Result<ExitCode> {
+    let result = if privileges::is_root() { as_root(args) } else { through_sudo(&args) };
+    result.or_else(|error| {
+        let unrunnable = error.downcast::<Unrunnable>()?;
+        complain(&unrunnable);
+        Ok(unrunnable.status().into())
+    })
+}
+
+fn working_folder() -> anyhow::Result<PathBuf> {
+    env::current_dir().context("can't tell the working folder: change to one that exists")
+}
+
+/// Finds the mistakes that it can before anyone has to type a password.
+fn through_sudo(args: &Args) -> anyhow::Result<ExitCode> {
+    if args.caller.is_some() {
+        bail!("sudo did not run sandwatch as root: check runas_default in sudoers");
+    }
+    let user = args.user.as_deref().map(Account::find).transpose()?;
+    let mut env = env::vars_os().collect();
+    if let Some(user) = &user {
+        user.adopt(&mut env, &Account::of(getuid())?);
+    }
+    // A pipe can be read only once, so a policy that comes through one is left to the root side.
+    let is_stream = |path: &PathBuf| path.metadata().is_ok_and(|file| !file.is_file());
+    if let Some(path) = args.policy.as_ref().filter(|path| !is_stream(path)) {
+        files::read_policy(path, path, &working_folder()?, &env)?;
+    }
+    if user.is_none() {
+        program::find(&args.command[0], env::var_os("PATH").as_deref())?;
+    }
+    privileges::check_attainable()?;
+    let outcome = sudo::elevate(env::args_os().skip(2))?;
+    if !outcome.arrived && outcome.status.code().is_some_and(|code| code != i32::from(RUN_FAILED)) {
+        bail!(
+            "watching a sandbox takes root, and sudo did not grant it: get sudo rights, or start sandwatch as root with --user NAME"
+        );
+    }
+    Ok(signals::end_like(outcome.status))
+}
+
+fn as_root(args: Args) -> anyhow::Result<ExitCode> {
+    privileges::check()?;
+    let caller = Caller::find(args.caller)?;
+    let cwd = working_folder()?;
+    let user = args.user.as_deref().map(Account::find).transpose()?;
+    let mut env = caller.env.clone();
+    user.as_ref().unwrap_or(&caller.account).adopt(&mut env, &caller.env_owner);
+
+    let read = |path: &PathBuf| {
+        caller.account.on_files(|| files::read_policy(path, &caller.locate(path), &cwd, &env))
+    };
+    let (source, mode) = args.policy.as_ref().map(read).transpose()?.unzip();
+    let user = match user {
+        Some(user) => user,
+        None if caller.account.uid.is_root() => bail!(
+            "a command that runs as root can leave its sandbox: choose a user with `--user NAME`, or accept that with `--user root`"
+        ),
+        None => caller.account.clone(),
+    };
+    let search = env.iter().find(|(name, _)| name == "PATH").map(|(_, path)| path.as_os_str());
+    let program = user.on_files(|| Ok(program::find(&args.command[0], search)?))?;
+    let hierarchy = hierarchy::find()?;
+    let listen = args.listen.as_deref().map(|address| {
+        TcpListener::bind(address)
+            .with_context(|| format!("--listen {address}: can't listen there"))
+    });
+    let listen = listen.transpose()?;
+    let files = caller.account.on_files(|| files::Opened::open(&args, &caller))?;
+
+    let (front_end, monitor_end) = Link::pair()?;
+    // SAFETY: no thread has been started, so the child is a whole copy of this process.
+    match unsafe { fork() }.context("can't start the monitor")? {
+        ForkResult::Child => {
+            drop((front_end, caller));
+            let Args { tool_log: tool_logs, fail_on, .. } = args;
+            let job =
+                Job { hierarchy, policy: source, tool_logs, env, cwd, files, listen, fail_on };
+            Ok(monitor::main(job, &monitor_end))
+        }
+        ForkResult::Parent { child } => {
+            drop((monitor_end, files, listen));
+            let launch = Launch {
+                program: &program,
+                argv: &args.command,
+                env: &env,
+                user: &user,
+                remote: caller.remote.as_ref(),
+                no_new_privs: mode == Some(Mode::Enforce),
+            };
+            front::main(&launch, &front_end, child)
+        }
+    }
+}

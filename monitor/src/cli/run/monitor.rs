@@ -1,0 +1,114 @@
+//! The process that watches: it owns the cgroup, the kernel programs and the output.
+
+use std::{
+    ffi::OsString,
+    io::{self, Write},
+    net::TcpListener,
+    os::fd::AsFd,
+    path::PathBuf,
+    process::ExitCode,
+};
+
+use anyhow::Context;
+use nix::{
+    sys::{
+        signal::Signal,
+        signalfd::{SfdFlags, SignalFd},
+    },
+    unistd::{gethostname, setsid},
+};
+
+use super::{
+    ALERTED, RUN_FAILED, complain,
+    files::Opened,
+    link::{Link, Message},
+};
+use crate::{
+    model::{PolicySource, SandboxInfo, Severity},
+    pipeline::{Report, Setup, Watch},
+    sandbox::{cgroup::Cgroup, random_hex, signals},
+};
+
+pub struct Job {
+    pub hierarchy: PathBuf,
+    pub policy: Option<PolicySource>,
+    pub tool_logs: Vec<PathBuf>,
+    pub env: Vec<(OsString, OsString)>,
+    pub cwd: PathBuf,
+    pub files: Opened,
+    pub listen: Option<TcpListener>,
+    pub fail_on: Option<Severity>,
+}
+
+pub fn main(job: Job, link: &Link) -> ExitCode {
+    let fail_on = job.fail_on;
+    let message = match in_new_cgroup(job, link) {
+        Ok(report) => Message::Done(report.map_or(RUN_FAILED, |report| conclude(&report, fail_on))),
+        Err(error) => {
+            complain(format_args!("{error:#}"));
+            Message::Failed
+        }
+    };
+    link.send(&message);
+    ExitCode::SUCCESS
+}
+
+/// There is no report if the command never started.
+fn in_new_cgroup(job: Job, link: &Link) -> anyhow::Result<Option<Report>> {
+    // A service manager's SIGTERM comes to every process, but the watch must outlast the command.
+    signals::hold()?;
+    setsid()?;
+    let cgroup = Cgroup::create(&job.hierarchy)?;
+    let mut result = watch(job, &cgroup, link);
+    if let (Err(error), Ok(Some(report))) = (cgroup.remove(), &mut result) {
+        report.failures.push(format!("{error:#}"));
+    }
+    result
+}
+
+fn watch(job: Job, cgroup: &Cgroup, link: &Link) -> anyhow::Result<Option<Report>> {
+    let node = gethostname()?.to_string_lossy().into();
+    let mut watch = Watch::start(Setup {
+        sandbox: SandboxInfo { id: random_hex()?, name: cgroup.name().into(), node },
+        cgroup: cgroup.path().to_owned(),
+        policy: job.policy,
+        tool_logs: job.tool_logs,
+        env: job.env,
+        cwd: job.cwd,
+        outputs: job.files.into_outputs(job.listen)?,
+    })?;
+    let ran = follow(&mut watch, cgroup, link);
+    watch.closing();
+    let killed = cgroup.kill();
+    let mut report = watch.finish();
+    report.failures.extend(killed.err().map(|error| format!("{error:#}")));
+    Ok(ran.context("the watch failed, so the sandbox was killed")?.then_some(report))
+}
+
+/// Watches until the run is over, and gives whether the command was started.
+fn follow(watch: &mut Watch, cgroup: &Cgroup, link: &Link) -> anyhow::Result<bool> {
+    if !link.send(&Message::Ready(cgroup.path().to_owned())) {
+        return Ok(false);
+    }
+    watch.until(&[link.as_fd()])?;
+    if let Some(message) = link.receive() {
+        return Ok(message == Message::Exited);
+    }
+    // The front was killed. The command runs on as any orphan would, and so does its policy.
+    let terminate = SignalFd::with_flags(&Signal::SIGTERM.into(), SfdFlags::SFD_CLOEXEC)?;
+    while cgroup.is_populated()? && watch.until(&[cgroup.changes(), terminate.as_fd()])? == 0 {}
+    Ok(true)
+}
+
+/// Prints the report, and gives the exit status for a command that succeeded.
+fn conclude(report: &Report, fail_on: Option<Severity>) -> u8 {
+    let _ = io::stderr().write_all(report.summary.as_bytes());
+    report.failures.iter().for_each(complain);
+    if !report.failures.is_empty() {
+        RUN_FAILED
+    } else if fail_on.is_some() && report.worst >= fail_on {
+        ALERTED
+    } else {
+        0
+    }
+}
