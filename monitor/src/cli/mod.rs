@@ -2,6 +2,8 @@
 
 mod demo;
 mod doctor;
+mod policy;
+mod replay;
 mod run;
 
 use std::{
@@ -31,6 +33,10 @@ enum Command {
     Demo(demo::Args),
     /// Check what this host supports, and say how to fix what is missing
     Doctor(doctor::Args),
+    /// Run a recording through the engine again; needs no root
+    Replay(replay::Args),
+    /// Work with policy files
+    Policy(policy::Args),
 }
 
 impl Command {
@@ -39,6 +45,8 @@ impl Command {
             Self::Run(args) => run::main(args),
             Self::Demo(args) => demo::main(args),
             Self::Doctor(args) => doctor::main(&args),
+            Self::Replay(args) => replay::main(args),
+            Self::Policy(args) => policy::main(args),
         }
     }
 }

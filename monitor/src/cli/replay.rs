@@ -1,0 +1,138 @@
+//! `sandwatch replay`: runs a recording through the engine, without root.
+
+use std::{
+    env,
+    ffi::OsString,
+    fs::{self, File, Metadata},
+    io::{self, BufReader, Read, Write},
+    os::{
+        fd::AsFd,
+        unix::fs::{MetadataExt, OpenOptionsExt},
+    },
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use anyhow::{Context, bail};
+
+use super::complain;
+use crate::{
+    model::{Detail, Input, Observation, PolicySource, Seen},
+    output::recording,
+    pipeline::{self, Outputs},
+    policy::{MAX_BYTES, Policy},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A recording made by `run --record`, or - for standard input
+    file: PathBuf,
+    /// Judge the recording by this policy [default: the one that it was made with]
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// Write the events here as JSON Lines; - is standard output
+    #[arg(long, value_name = "FILE")]
+    events: Option<PathBuf>,
+    /// Write the alerts here as JSON Lines; - is standard output
+    #[arg(long, value_name = "FILE")]
+    alerts: Option<PathBuf>,
+}
+
+pub fn main(args: Args) -> anyhow::Result<ExitCode> {
+    let Args { file, policy, events, alerts } = args;
+    let name = file.display().to_string();
+    let unreadable = || format!("can't read the recording {name}");
+    let mut source =
+        if file == Path::new("-") { duplicate(io::stdin()) } else { File::open(&file) }
+            .with_context(unreadable)?;
+    let mut in_use = InUse(vec![(source.metadata()?, "the recording")]);
+
+    // A look at the start, so that no output is emptied for a file that turns out to be something else.
+    let mut start = Vec::new();
+    (&mut source).take(2 * MAX_BYTES as u64).read_to_end(&mut start).with_context(unreadable)?;
+    let (_, inputs) = recording::read(start.as_slice()).with_context(|| name.clone())?;
+    let inputs = inputs.map_while(Result::ok);
+    let other_policy = policy.as_deref().map(|path| read_policy(path, inputs)).transpose()?;
+    in_use.0.extend(policy.and_then(|path| fs::metadata(path).ok()).map(|it| (it, "the policy")));
+
+    let events = events.map(|path| in_use.open(&path, "--events")).transpose()?;
+    let alerts = alerts.map(|path| in_use.open(&path, "--alerts")).transpose()?;
+    let outputs = Outputs {
+        events: events.map(Target::start).transpose()?,
+        alerts: alerts.map(Target::start).transpose()?,
+        record: None,
+        listen: None,
+    };
+    let recording = BufReader::new(start.as_slice().chain(source));
+    let report = pipeline::replay(recording, other_policy, outputs).context(name)?;
+    let _ = io::stderr().write_all(report.summary.as_bytes());
+    report.failures.iter().for_each(complain);
+    Ok(if report.failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// `.` and `~` mean what they did in the recorded sandbox, as far as the recording tells.
+fn read_policy(
+    path: &Path,
+    mut inputs: impl Iterator<Item = Input>,
+) -> anyhow::Result<PolicySource> {
+    let env: Vec<(OsString, OsString)> = env::vars_os().collect();
+    let cwd = env::current_dir().context("can't find the current folder")?;
+    let mut source = super::policy::read(path, &cwd, &env)?;
+    let recorded = inputs.find_map(|input| match input {
+        Input::Policy(recorded) => Some((recorded.cwd, Some(recorded.home))),
+        Input::Kernel(Observation {
+            seen: Seen::Exec { detail: Detail::Exec(exec), .. }, ..
+        }) => Some((exec.cwd, None)),
+        _ => None,
+    });
+    if let Some((cwd, home)) = recorded {
+        source.cwd = cwd;
+        source.home = home.unwrap_or(source.home);
+    }
+    Policy::parse(&source)?;
+    Ok(source)
+}
+
+fn duplicate(stream: impl AsFd) -> io::Result<File> {
+    stream.as_fd().try_clone_to_owned().map(File::from)
+}
+
+/// The files that this command reads or writes, under whatever name, and what each is for.
+struct InUse(Vec<(Metadata, &'static str)>);
+
+/// An output that is open, and still holds what it held.
+struct Target {
+    file: File,
+    replace: bool,
+}
+
+impl InUse {
+    fn open(&mut self, path: &Path, option: &'static str) -> anyhow::Result<Target> {
+        let is_stdout = path == Path::new("-") || path == Path::new("/dev/stdout");
+        let file = if is_stdout {
+            duplicate(io::stdout())
+        } else {
+            File::options().write(true).create(true).truncate(false).mode(0o600).open(path)
+        };
+        let file = file.with_context(|| format!("can't write {option} {}", path.display()))?;
+        let found = file.metadata()?;
+        let same = |other: &Metadata| (other.dev(), other.ino()) == (found.dev(), found.ino());
+        if let Some((_, role)) = self.0.iter().find(|(other, _)| found.is_file() && same(other)) {
+            bail!("{option} {} would overwrite {role}; choose another file", path.display());
+        }
+        let replace = found.is_file() && !is_stdout;
+        if replace {
+            self.0.push((found, option));
+        }
+        Ok(Target { file, replace })
+    }
+}
+
+impl Target {
+    fn start(self) -> io::Result<File> {
+        if self.replace {
+            self.file.set_len(0)?;
+        }
+        Ok(self.file)
+    }
+}

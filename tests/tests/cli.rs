@@ -1,0 +1,201 @@
+//! The commands that need no kernel: `policy check` and `replay`.
+
+#![cfg(test)]
+
+use std::{
+    fs::{self, File},
+    os::unix::fs::symlink,
+    process::{Command, Stdio},
+};
+
+use sandwatch_tests::{Records, Value, json, sandwatch};
+use tempfile::TempDir;
+
+struct Folder(TempDir);
+
+#[derive(Debug)]
+struct Outcome {
+    code: Option<i32>,
+    stdout: String,
+    stderr: String,
+}
+
+impl Folder {
+    fn with(files: &[(&str, &str)]) -> Self {
+        let folder = TempDir::new().unwrap();
+        for (name, text) in files {
+            fs::write(folder.path().join(name), text).unwrap();
+        }
+        Self(folder)
+    }
+
+    fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.0.path().join(name)).unwrap()
+    }
+
+    fn records(&self, name: &str) -> Records {
+        Records::read(&self.0.path().join(name))
+    }
+
+    /// Standard input is the file `stdin`, if there is one.
+    #[track_caller]
+    fn run(&self, arguments: &str, code: i32) -> Outcome {
+        let stdin = File::open(self.0.path().join("stdin")).map_or(Stdio::null(), Stdio::from);
+        let mut command = Command::new(sandwatch());
+        command
+            .args(arguments.split(' '))
+            .current_dir(&self.0)
+            .env("HOME", "/home/me")
+            .stdin(stdin);
+        let output = command.output().unwrap();
+        let outcome = Outcome {
+            code: output.status.code(),
+            stdout: String::from_utf8(output.stdout).unwrap(),
+            stderr: String::from_utf8(output.stderr).unwrap(),
+        };
+        assert_eq!(outcome.code, Some(code), "{outcome:?}");
+        outcome
+    }
+}
+
+#[test]
+fn policy_check_says_what_a_policy_means() {
+    let policy = r#"version = 1
+[egress]
+allow = ["192.0.2.0/24:53", "[::ffff:192.0.2.7]:22"]
+deny = ["192.0.2.7"]
+[harness]
+egress = ["[2001:DB8::1]:443"]
+[rules.outlived_call]
+severity = "info"
+except = [{ path = "~/.cache", reason = "a cache" }]
+"#;
+    let windows = format!("\u{feff}{}", policy.replace('\n', "\r\n"));
+    for text in [policy, &windows] {
+        assert_eq!(
+            Folder::with(&[("p.toml", text)]).run("policy check p.toml", 0).stdout,
+            "p.toml is valid
+  mode     enforce: egress that is not allowed is blocked
+  allow    192.0.2.0/24:53, 192.0.2.7:22
+  harness  [2001:db8::1]:443
+  deny     192.0.2.7
+  rule     outlived_call has severity info
+  rule     outlived_call ignores path /home/me/.cache (a cache)
+  note     192.0.2.7:22 on line 3 has no effect, since line 4 denies it
+"
+        );
+    }
+}
+
+#[test]
+fn the_manuals_example_policy_is_valid() {
+    let manual = include_str!("../../docs/policy.md");
+    let example = manual.split("```").nth(1).unwrap().strip_prefix("toml").unwrap();
+    let outcome = Folder::with(&[("p.toml", example)]).run("policy check p.toml", 0);
+    assert!(!outcome.stdout.contains("note"), "{outcome:?}");
+}
+
+#[test]
+fn policy_check_names_the_file_the_line_and_the_cause() {
+    let folder = Folder::with(&[("p.toml", "[egress]\nallow = [\n  \"192.0.2.1:99999\",\n]\n")]);
+    let outcome = folder.run("policy check p.toml", 1);
+    assert_eq!(outcome.stderr, "sandwatch: p.toml:3: \"192.0.2.1:99999\": a port is 1 to 65535\n");
+    assert_eq!(outcome.stdout, "");
+    assert!(folder.run("policy check none.toml", 1).stderr.contains("none.toml: No such file"));
+    assert!(folder.run("policy check /dev/zero", 1).stderr.contains("at most"));
+}
+
+/// A harness in /app runs one command, which is denied a connection.
+fn recording() -> String {
+    let time = |second: u8| format!("2026-01-05T10:00:{second:02}Z");
+    let harness = |second, seen: Value| json!({"kernel": {"time": time(second), "process": "a", "pid": 10, "seen": seen}});
+    let tool = |second, seen: Value| {
+        json!({"kernel": {"time": time(second), "process": "b", "pid": 11, "parent": "a", "lineage": "b",
+            "seen": seen}})
+    };
+    let exec = |exe: &str, argv: &[&str]| {
+        json!({"exec": {"exe": exe, "hints": {},
+            "detail": {"kind": "exec", "argv": argv, "cwd": "/app", "ppid": 1, "uid": 1000}}})
+    };
+    let exit = || json!({"act": {"detail": {"kind": "exit", "code": 0}}});
+    let lines = [
+        json!({"sandwatch_recording": 1, "sandbox": {"id": "ab", "name": "box", "node": "node"}}),
+        harness(0, json!("began")),
+        harness(0, exec("/usr/bin/agent", &["agent"])),
+        harness(1, json!({"harness": {"name": "native", "log": "/app/calls.jsonl"}})),
+        json!({"call": {"id": "c1", "session": "s", "time": time(2), "started": true, "tool": "shell",
+            "input": {"command": ["./fetch"]}, "intent": {"run": ["./fetch"]}, "background": false,
+            "harness": "a"}}),
+        tool(3, json!("began")),
+        tool(3, exec("/app/fetch", &["./fetch"])),
+        tool(
+            4,
+            json!({"act": {"detail":
+            {"kind": "connect", "proto": "tcp", "addr": "192.0.2.1", "port": 443, "verdict": "denied"}}}),
+        ),
+        tool(5, exit()),
+        json!({"result": {"id": "c1", "session": "s", "time": time(6), "status": "ok", "background": false}}),
+        harness(7, exit()),
+        json!({"tick": time(20)}),
+        json!({"end": time(21)}),
+    ];
+    lines.map(|line| format!("{line}\n")).concat()
+}
+
+#[test]
+fn replay_writes_events_alerts_and_a_summary() {
+    let old = "old\n".repeat(10_000);
+    let folder = Folder::with(&[("r", &recording()), ("stdin", &recording()), ("events", &old)]);
+    let outcome = folder.run("replay r --events events --alerts alerts", 0);
+    folder.records("events").one(json!({"kind": "connect", "call": {"id": "c1"}}));
+    folder.records("alerts").one(json!({"rule": "egress_denied", "call": {"id": "c1"}}));
+    assert!(outcome.stderr.contains("192.0.2.1:443 (denied)"), "{outcome:?}");
+    assert_eq!(outcome.stdout, "");
+    assert_eq!(folder.run("replay - --events -", 0).stdout, folder.read("events"));
+}
+
+#[test]
+fn another_policy_is_applied_as_if_in_the_recorded_folder() {
+    let folder = Folder::with(&[
+        ("r", &recording()),
+        ("loud", "rules.egress_denied.severity = 'critical'"),
+        ("quiet", "rules.egress_denied.except = [{ program = './fetch', reason = 'known' }]"),
+    ]);
+    folder.run("replay r --policy loud --alerts alerts", 0);
+    folder.records("alerts").one(json!({"rule": "egress_denied", "severity": "critical"}));
+    assert_eq!(folder.run("replay r --policy quiet --alerts -", 0).stdout, "");
+}
+
+#[test]
+fn replay_overwrites_none_of_its_own_files_under_any_name() {
+    let folder = Folder::with(&[("r", &recording()), ("p", "version = 1")]);
+    symlink("r", folder.0.path().join("link")).unwrap();
+    for options in
+        ["--events r", "--alerts link", "--policy p --events p", "--events o --alerts ./o"]
+    {
+        assert!(folder.run(&format!("replay r {options}"), 1).stderr.contains("would overwrite"));
+    }
+    assert_eq!((folder.read("r"), folder.read("p")), (recording(), "version = 1".into()));
+}
+
+#[test]
+fn swapped_arguments_do_not_destroy_the_recording() {
+    let folder = Folder::with(&[("r", &recording()), ("events", "{\"schema\":1}\n")]);
+    assert!(folder.run("replay events --events r", 1).stderr.contains("not a sandwatch recording"));
+    assert_eq!(folder.read("r"), recording());
+}
+
+#[test]
+fn a_cut_recording_is_replayed_and_a_damaged_one_is_refused() {
+    let whole = recording();
+    let damaged = whole.replacen("\"began\"", "?", 1);
+    let folder = Folder::with(&[("cut", &whole[..whole.len() - 9]), ("damaged", &damaged)]);
+    assert!(folder.run("replay cut --alerts -", 0).stdout.contains("egress_denied"));
+    assert!(folder.run("replay damaged", 1).stderr.contains("damaged: line 2:"));
+}
+
+#[test]
+fn replay_fails_if_its_output_cannot_be_written() {
+    let outcome = Folder::with(&[("r", &recording())]).run("replay r --events /dev/full", 1);
+    assert!(outcome.stderr.contains("No space left"), "{outcome:?}");
+}
