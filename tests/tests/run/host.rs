@@ -31,6 +31,10 @@ pub fn is_stopped(pid: u32) -> bool {
     stat(pid, 0).is_some_and(|state| state == "T")
 }
 
+pub fn is_asleep(pid: u32) -> bool {
+    stat(pid, 0).is_some_and(|state| state == "S")
+}
+
 pub fn is_alive(pid: u32) -> bool {
     stat(pid, 0).is_some_and(|state| state != "Z")
 }

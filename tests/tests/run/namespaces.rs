@@ -44,14 +44,21 @@ fn a_nested_namespace_needs_no_proc_of_its_own() {
     watches_under(Scene::new(), &format!("unshare --pid --fork $SW run --user {USER}"));
 }
 
+fn watches_through_sudo(unshare: &str) {
+    let scene = Scene::new();
+    host::with_sudo(&scene, NO_PASSWORD);
+    let drop = format!("setpriv --reuid {UID} --regid {UID} --clear-groups");
+    watches_under(scene, &format!("{unshare} {drop} $SW run"));
+}
+
 #[test]
-fn sudo_works_in_a_nested_namespace_with_either_proc() {
-    for mount in ["--mount-proc", ""] {
-        let scene = Scene::new();
-        host::with_sudo(&scene, NO_PASSWORD);
-        let drop = format!("setpriv --reuid {UID} --regid {UID} --clear-groups");
-        watches_under(scene, &format!("unshare --pid --fork {mount} {drop} $SW run"));
-    }
+fn sudo_works_in_a_nested_namespace() {
+    watches_through_sudo("unshare --pid --fork --mount-proc");
+}
+
+#[test]
+fn sudo_works_where_proc_has_other_pids() {
+    watches_through_sudo("unshare --pid --fork");
 }
 
 #[test]

@@ -56,6 +56,10 @@ impl Shell {
         shell
     }
 
+    pub fn pid(&self) -> u32 {
+        self.bash.id()
+    }
+
     pub fn press(&mut self, keys: &str) {
         self.terminal.write_all(keys.as_bytes()).unwrap();
     }

@@ -163,6 +163,9 @@ fn ctrl_c_at_the_password_prompt_starts_nothing() {
     let mut seat = Seat::with_sudo("ann ALL=(ALL) ALL");
     seat.start("touch ran");
     seat.shell.expect("password for ann: ");
+    // sudo misses a signal that comes between its prompt and its read.
+    let sudo = host::children(host::children(seat.shell.pid())[0])[0];
+    wait_until("sudo to read", || host::is_asleep(sudo));
     seat.shell.press("\x03");
     assert_has("125 130", &seat.shell.status());
     assert!(!seat.scene.work().join("ran").exists());
