@@ -38,7 +38,7 @@ impl Cgroup {
         let failed = || format!("can't make a cgroup in {}", parent.display());
         match make_folder(&parent) {
             Err(error) if error.kind() != ErrorKind::AlreadyExists => {
-                Err(error).with_context(failed)?
+                return Err(error).with_context(failed);
             }
             _ => sweep(&parent),
         }
@@ -50,7 +50,7 @@ impl Cgroup {
                     return Ok(cgroup);
                 }
                 Err(error) if path.exists() || !was_removed(&error) => {
-                    Err(error).with_context(failed)?
+                    return Err(error).with_context(failed);
                 }
                 _ => {}
             }
