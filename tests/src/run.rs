@@ -170,3 +170,25 @@ impl Finished {
 fn text(path: &Path) -> String {
     String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
 }
+
+impl Finished {
+    /// Requires that the actor's steps ended so, as in `"ok 1 ok"`: 1 is EPERM.
+    pub fn stepped(self, results: &str) -> Self {
+        assert_eq!(self.stdout.split_whitespace().collect::<Vec<_>>().join(" "), results, "{}", self.stderr);
+        self
+    }
+}
+
+impl Running {
+    /// The pid of the child of sandwatch that reads the kernel's events.
+    pub fn monitor(&self) -> i32 {
+        let stats = std::fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| {
+            let stat = std::fs::read_to_string(entry.path().join("stat")).ok()?;
+            let (pid, rest) = stat.split_once(" (sandwatch) ")?;
+            let fields: Vec<&str> = rest.split(' ').collect();
+            let leads_session = fields[3] == pid;
+            (fields[1] == self.pid().to_string() && leads_session).then(|| pid.parse().unwrap())
+        });
+        { stats }.next().expect("sandwatch has no monitor process")
+    }
+}

@@ -199,3 +199,15 @@ fn make_folder(path: &Path) {
         chown(path, Some(UID), Some(UID)).unwrap();
     }
 }
+
+impl Scene {
+    /// Runs the actor on steps given as `"tcp 192.0.2.1:80 , listen [::]:81"`.
+    pub fn act(&self, steps: &str) -> Finished {
+        self.spawn_actor(steps).wait().succeeded()
+    }
+
+    pub fn spawn_actor(&self, steps: &str) -> Running {
+        let actor = self.actor();
+        self.spawn(&[actor.as_str()].into_iter().chain(steps.split_whitespace()).collect::<Vec<_>>())
+    }
+}
