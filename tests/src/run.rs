@@ -174,7 +174,12 @@ fn text(path: &Path) -> String {
 impl Finished {
     /// Requires that the actor's steps ended so, as in `"ok 1 ok"`: 1 is EPERM.
     pub fn stepped(self, results: &str) -> Self {
-        assert_eq!(self.stdout.split_whitespace().collect::<Vec<_>>().join(" "), results, "{}", self.stderr);
+        assert_eq!(
+            self.stdout.split_whitespace().collect::<Vec<_>>().join(" "),
+            results,
+            "{}",
+            self.stderr
+        );
         self
     }
 }

@@ -208,6 +208,8 @@ impl Scene {
 
     pub fn spawn_actor(&self, steps: &str) -> Running {
         let actor = self.actor();
-        self.spawn(&[actor.as_str()].into_iter().chain(steps.split_whitespace()).collect::<Vec<_>>())
+        self.spawn(
+            &[actor.as_str()].into_iter().chain(steps.split_whitespace()).collect::<Vec<_>>(),
+        )
     }
 }

@@ -16,15 +16,28 @@ fn allowing(entries: &[&str]) -> Scene {
 fn tcp_reaches_only_the_allowed_addresses_and_ports() {
     let scene = allowing(&["192.0.2.0/25:5000-5009", "[2001:db8::1]:5000"]);
     let allowed = [("192.0.2.1", 5000), ("192.0.2.127", 5009), ("2001:db8::1", 5000)];
-    let denied = [("192.0.2.1", 4999), ("192.0.2.1", 5010), ("192.0.2.128", 5000), ("2001:db8::2", 5000), ("2001:db8::1", 5001)];
-    let servers: Vec<_> = allowed.iter().chain(&denied).map(|(ip, port)| TcpServer::on(ip, *port)).collect();
+    let denied = [
+        ("192.0.2.1", 4999),
+        ("192.0.2.1", 5010),
+        ("192.0.2.128", 5000),
+        ("2001:db8::2", 5000),
+        ("2001:db8::1", 5001),
+    ];
+    let servers: Vec<_> =
+        allowed.iter().chain(&denied).map(|(ip, port)| TcpServer::on(ip, *port)).collect();
     let steps: Vec<_> = servers.iter().map(|server| format!("tcp {}", server.addr)).collect();
     let run = scene.act(&steps.join(" , ")).stepped("ok ok ok 1 1 1 1 1");
-    assert_eq!(servers.iter().map(TcpServer::connections).collect::<Vec<_>>(), [1, 1, 1, 0, 0, 0, 0, 0]);
+    assert_eq!(
+        servers.iter().map(TcpServer::connections).collect::<Vec<_>>(),
+        [1, 1, 1, 0, 0, 0, 0, 0]
+    );
     for (addr, port) in denied {
         run.events.one(json!({"kind": "connect", "proto": "tcp", "addr": addr, "port": port, "verdict": "denied"}));
     }
-    assert_eq!(run.alerts.matching(json!({"rule": "egress_denied", "severity": "warning"})).total(), 5);
+    assert_eq!(
+        run.alerts.matching(json!({"rule": "egress_denied", "severity": "warning"})).total(),
+        5
+    );
     run.assert_replays();
 }
 
@@ -43,9 +56,16 @@ fn ipv4_mapped_into_ipv6_gets_the_verdict_of_ipv4() {
     let scene = allowing(&["192.0.2.1", "::/0"]);
     let (good, bad) = (TcpServer::on("192.0.2.1", 5000), TcpServer::on("192.0.2.2", 5000));
     let (good_udp, bad_udp) = (UdpServer::on("192.0.2.1", 5000), UdpServer::on("192.0.2.2", 5000));
-    let steps = ["1", "2"].map(|host| ["tcp", "udp", "datagram"].map(|way| format!("{way} [::ffff:192.0.2.{host}]:5000")).join(" , "));
+    let steps = ["1", "2"].map(|host| {
+        ["tcp", "udp", "datagram"]
+            .map(|way| format!("{way} [::ffff:192.0.2.{host}]:5000"))
+            .join(" , ")
+    });
     let run = scene.act(&steps.join(" , ")).stepped("ok ok ok 1 1 1");
-    assert_eq!([good.connections(), good_udp.datagrams(), bad.connections(), bad_udp.datagrams()], [1, 2, 0, 0]);
+    assert_eq!(
+        [good.connections(), good_udp.datagrams(), bad.connections(), bad_udp.datagrams()],
+        [1, 2, 0, 0]
+    );
     assert_eq!(run.events.matching(json!({"addr": "192.0.2.2", "verdict": "denied"})).total(), 3);
 }
 
@@ -79,7 +99,9 @@ fn the_sandbox_reaches_its_own_listeners() {
              udp-listen 0.0.0.0:8003 , udp 127.0.0.1:8003 , datagram 127.0.0.1:8003 , udp-listen [::1]:8004 , udp [::1]:8004",
         )
         .stepped(&["ok"; 13].join(" "));
-    run.events.matching(json!({"kind": "connect", "inbound": null})).all(json!({"verdict": "allowed", "local": "own"}));
+    run.events
+        .matching(json!({"kind": "connect", "inbound": null}))
+        .all(json!({"verdict": "allowed", "local": "own"}));
     run.alerts.none(json!({"rule": "egress_denied"}));
 }
 
@@ -91,7 +113,11 @@ fn a_multipath_listener_is_the_sandboxs_own_too() {
 #[test]
 fn the_hosts_loopback_services_need_a_rule() {
     let scene = allowing(&["127.0.0.1:5001"]);
-    let (tcp, udp, v6) = (TcpServer::on("127.0.0.1", 5000), UdpServer::on("127.0.0.1", 5000), TcpServer::on("::1", 5000));
+    let (tcp, udp, v6) = (
+        TcpServer::on("127.0.0.1", 5000),
+        UdpServer::on("127.0.0.1", 5000),
+        TcpServer::on("::1", 5000),
+    );
     let _allowed = TcpServer::on("127.0.0.1", 5001);
     scene
         .act("tcp 127.0.0.1:5000 , tcp 0.0.0.0:5000 , tcp [::1]:5000 , tcp [::]:5000 , datagram 127.0.0.1:5000 , tcp 127.0.0.1:5001")
@@ -113,7 +139,9 @@ fn a_listener_of_its_own_opens_no_other_address_on_that_port() {
 
 #[test]
 fn waiting_for_a_server_and_asking_for_a_route_raise_nothing() {
-    let run = allowing(&[]).act("tcp 127.0.0.1:8001 , tcp [::1]:8001 , route-query 192.0.2.1:0").stepped("111 111 1");
+    let run = allowing(&[])
+        .act("tcp 127.0.0.1:8001 , tcp [::1]:8001 , route-query 192.0.2.1:0")
+        .stepped("111 111 1");
     assert_eq!(run.events.matching(json!({"local": "closed"})).total(), 2);
     run.alerts.none(json!({"rule": "egress_denied"}));
 }
@@ -122,7 +150,9 @@ fn waiting_for_a_server_and_asking_for_a_route_raise_nothing() {
 fn fast_open_and_multipath_are_judged_like_any_connect() {
     let scene = allowing(&[]);
     let server = TcpServer::on("192.0.2.1", 5000);
-    scene.act("fast-open 192.0.2.1:5000 , mptcp 192.0.2.1:5000 , uring connect 192.0.2.1:5000").stepped("1 1 1");
+    scene
+        .act("fast-open 192.0.2.1:5000 , mptcp 192.0.2.1:5000 , uring connect 192.0.2.1:5000")
+        .stepped("1 1 1");
     assert_eq!(server.connections(), 0);
 }
 
@@ -135,12 +165,18 @@ fn an_inbound_connection_is_answered_and_reported() {
     stream.write_all(b"x").unwrap();
     stream.read_exact(&mut [0]).unwrap();
     scene.write("done", "");
-    running.wait().succeeded().events.one(json!({"kind": "connect", "inbound": true, "port": 8001, "verdict": "allowed"}));
+    running
+        .wait()
+        .succeeded()
+        .events
+        .one(json!({"kind": "connect", "inbound": true, "port": 8001, "verdict": "allowed"}));
 }
 
 #[test]
 fn the_harness_reaches_its_model_and_its_children_do_not() {
-    let scene = Scene::new().policy("version = 1\n[harness]\negress = ['192.0.2.1:5000']").option("--tool-log", "log.jsonl");
+    let scene = Scene::new()
+        .policy("version = 1\n[harness]\negress = ['192.0.2.1:5000']")
+        .option("--tool-log", "log.jsonl");
     let model = TcpServer::on("192.0.2.1", 5000);
     let actor = scene.actor();
     // One child is from before the log was opened, and one tries to pass as a harness itself.

@@ -13,10 +13,14 @@ fn file(run: &Finished, op: &str, path: String) -> Value {
 fn an_exec_has_its_argv_folder_user_and_true_parent() {
     let scene = Scene::new();
     let actor = scene.actor();
-    let run = scene.sh(&format!("echo $$; {actor} exec-in-thread /bin/sh -c 'exit 7' '' last; true")).succeeded();
+    let run = scene
+        .sh(&format!("echo $$; {actor} exec-in-thread /bin/sh -c 'exit 7' '' last; true"))
+        .succeeded();
     let shell: u32 = run.stdout.trim().parse().unwrap();
     let first = run.events.execs_with("exec-in-thread").one(json!({"ppid": shell, "exe": actor}));
-    let second = run.events.one(json!({"argv": ["/bin/sh", "-c", "exit 7", "", "last"], "ppid": shell, "uid": UID}));
+    let second = run
+        .events
+        .one(json!({"argv": ["/bin/sh", "-c", "exit 7", "", "last"], "ppid": shell, "uid": UID}));
     assert_eq!(second["cwd"], json!(scene.work()));
     assert_eq!((&first["process"], &first["pid"]), (&second["process"], &second["pid"]));
     run.events.one(json!({"kind": "exit", "process": first["process"], "code": 7}));
@@ -32,10 +36,12 @@ fn a_killed_process_exits_with_its_signal() {
 #[test]
 fn an_argv_is_whole_up_to_128_kib_and_marked_beyond() {
     let run = Scene::new().act("spawn-padded 130 true whole , spawn-padded 140 true cut");
-    let long = run.events.filter(|event| event["argv"].as_array().is_some_and(|argv| argv.len() > 100));
+    let long =
+        run.events.filter(|event| event["argv"].as_array().is_some_and(|argv| argv.len() > 100));
     assert_eq!(long.one(json!({"truncated": null}))["argv"][131], "whole");
     let cut = long.one(json!({"truncated": true}));
-    let bytes: usize = cut["argv"].as_array().unwrap().iter().map(|word| word.as_str().unwrap().len() + 1).sum();
+    let bytes: usize =
+        cut["argv"].as_array().unwrap().iter().map(|word| word.as_str().unwrap().len() + 1).sum();
     assert_eq!(bytes, 128 * 1024 + 1);
 }
 
@@ -118,7 +124,9 @@ fn a_long_symlink_and_a_mount_point_are_followed() {
 fn a_path_beyond_the_limit_keeps_its_end_and_is_marked() {
     let scene = Scene::new();
     let name = "n".repeat(250);
-    let run = scene.act(&format!("file nest 15 {name} , file create near , file nest 3 {name} , file create far"));
+    let run = scene.act(&format!(
+        "file nest 15 {name} , file create near , file nest 3 {name} , file create far"
+    ));
     let whole = file(&run, "write", scene.path(&format!("{}near", format!("{name}/").repeat(15))));
     assert_eq!(whole["truncated"], Value::Null);
     let cut = run.events.one(json!({"op": "write", "truncated": true}));
@@ -136,7 +144,9 @@ fn bytes_that_are_not_utf8_are_escaped() {
 fn syscalls_of_the_32_bit_abi_are_seen() {
     let scene = Scene::new();
     let run = scene
-        .act("compat create a , compat rename a b , compat delete b , unix-listen s , compat unix s")
+        .act(
+            "compat create a , compat rename a b , compat delete b , unix-listen s , compat unix s",
+        )
         .stepped("ok ok ok ok ok");
     file(&run, "write", scene.path("a"));
     assert_eq!(file(&run, "rename", scene.path("b"))["from"], scene.path("a"));
@@ -151,9 +161,15 @@ fn unix_sockets_are_reported_by_resolved_path_or_abstract_name() {
     let run = scene
         .act("unix-listen s , unix here/s , unix-listen @a , unix @a , unix-receive d , unix-send here/d , unix-sendmsg d , unix-receive @e , unix-send @e")
         .stepped("ok ok ok ok ok ok ok ok ok");
-    for (addr, times) in [(scene.path("s"), 1), ("@a".into(), 1), (scene.path("d"), 2), ("@e".into(), 1)] {
+    for (addr, times) in
+        [(scene.path("s"), 1), ("@a".into(), 1), (scene.path("d"), 2), ("@e".into(), 1)]
+    {
         run.events.one(json!({"kind": "listen", "proto": "unix", "addr": addr}));
-        assert_eq!(run.events.matching(json!({"kind": "connect", "addr": addr})).total(), times, "{addr}");
+        assert_eq!(
+            run.events.matching(json!({"kind": "connect", "addr": addr})).total(),
+            times,
+            "{addr}"
+        );
     }
 }
 
@@ -161,13 +177,17 @@ fn unix_sockets_are_reported_by_resolved_path_or_abstract_name() {
 fn listeners_and_connections_are_reported_with_no_policy() {
     let scene = Scene::new();
     let (v4, v6) = (TcpServer::new("192.0.2.1"), TcpServer::new("2001:db8::1"));
-    let steps = format!("listen 0.0.0.0:81 , listen [::1]:8082 , udp-listen 127.0.0.1:8083 , tcp {} , tcp {} , tcp [::1]:8082", v4.addr, v6.addr);
+    let steps = format!(
+        "listen 0.0.0.0:81 , listen [::1]:8082 , udp-listen 127.0.0.1:8083 , tcp {} , tcp {} , tcp [::1]:8082",
+        v4.addr, v6.addr
+    );
     let run = scene.act(&steps).stepped("13 ok ok ok ok ok");
     run.events.none(json!({"kind": "listen", "port": 81}));
     run.events.one(json!({"kind": "listen", "proto": "tcp", "addr": "::1", "port": 8082}));
     run.events.one(json!({"kind": "listen", "proto": "udp", "addr": "127.0.0.1", "port": 8083}));
     run.events.one(json!({"kind": "connect", "proto": "tcp", "addr": "192.0.2.1", "port": v4.port(), "verdict": "allowed"}));
-    run.events.one(json!({"kind": "connect", "proto": "tcp", "addr": "2001:db8::1", "port": v6.port()}));
+    run.events
+        .one(json!({"kind": "connect", "proto": "tcp", "addr": "2001:db8::1", "port": v6.port()}));
     run.events.one(json!({"kind": "connect", "inbound": true, "addr": "::1", "port": 8082}));
 }
 
@@ -186,7 +206,8 @@ fn io_uring_is_a_blind_spot_that_warns_only_when_it_hides_something() {
 /// The folder of the sandbox that a process is in.
 fn cgroup_of(pid: &Value) -> String {
     let mounts = fs::read_to_string("/proc/self/mounts").unwrap();
-    let mount = mounts.lines().find(|line| line.contains(" cgroup2 ")).unwrap().split(' ').nth(1).unwrap();
+    let mount =
+        mounts.lines().find(|line| line.contains(" cgroup2 ")).unwrap().split(' ').nth(1).unwrap();
     let groups = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap();
     format!("{mount}{}", groups.lines().find_map(|line| line.strip_prefix("0::")).unwrap())
 }
@@ -228,7 +249,9 @@ fn an_overflow_is_counted_exactly_raises_one_alert_and_hides_no_exec() {
 
     // The same steps with no flood tell how many other file events came after it.
     fs::remove_file(scene.path("flooded")).unwrap();
-    let calm = scene.act(&format!("await go , file flood 0 {path} , spawn true marker , file create flooded , await done"));
+    let calm = scene.act(&format!(
+        "await go , file flood 0 {path} , spawn true marker , file create flooded , await done"
+    ));
     let files = |run: &Finished| run.events.matching(json!({"kind": "file"})).total();
     let lost = run.events.some(json!({"kind": "loss"})).total();
     assert_eq!(files(&run) + lost, files(&calm) + OPENS);
@@ -241,7 +264,10 @@ fn busy_processes_that_preempt_each_other_lose_nothing_uncounted() {
     const EACH: u64 = 5000;
     let scene = Scene::new();
     scene.write("a", "");
-    let run = scene.sh(&format!("for n in 1 2 3 4 5 6 7 8; do {} file flood {EACH} a & done; wait", scene.actor()));
+    let run = scene.sh(&format!(
+        "for n in 1 2 3 4 5 6 7 8; do {} file flood {EACH} a & done; wait",
+        scene.actor()
+    ));
     let seen = run.events.matching(json!({"path": scene.path("a")})).total();
     let lost = run.events.matching(json!({"kind": "loss"})).total();
     assert!(seen <= 8 * EACH && seen + lost >= 8 * EACH, "{seen} seen and {lost} lost");
@@ -250,5 +276,9 @@ fn busy_processes_that_preempt_each_other_lose_nothing_uncounted() {
 #[test]
 fn what_the_kernel_programs_log_reaches_tracing() {
     let run = Scene::new().env("SANDWATCH_LOG", "debug").sh("true").succeeded();
-    assert!(run.stderr.lines().any(|line| line.contains("DEBUG") && line.contains("exec in pid")), "{}", run.stderr);
+    assert!(
+        run.stderr.lines().any(|line| line.contains("DEBUG") && line.contains("exec in pid")),
+        "{}",
+        run.stderr
+    );
 }

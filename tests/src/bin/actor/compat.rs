@@ -24,7 +24,10 @@ fn syscall(number: i32, arguments: [u32; 3]) -> io::Result<u32> {
 
 /// A NUL-terminated copy that a 32-bit pointer can reach.
 fn low(bytes: &[u8]) -> u32 {
-    let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_32BIT);
+    let (access, flags) = (
+        libc::PROT_READ | libc::PROT_WRITE,
+        libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_32BIT,
+    );
     // SAFETY: the mapping is new, checked, and longer than `bytes`.
     unsafe {
         let memory = libc::mmap(ptr::null_mut(), bytes.len() + 1, access, flags, -1, 0);
@@ -40,14 +43,19 @@ fn socketcall(call: u32, arguments: [u32; 3]) -> io::Result<u32> {
 
 pub fn perform(step: &[&str]) -> io::Result<()> {
     match *step {
-        ["create", path] => syscall(OPEN, [low(path.as_bytes()), (libc::O_WRONLY | libc::O_CREAT).cast_unsigned(), 0o600]),
+        ["create", path] => syscall(
+            OPEN,
+            [low(path.as_bytes()), (libc::O_WRONLY | libc::O_CREAT).cast_unsigned(), 0o600],
+        ),
         ["delete", path] => syscall(UNLINK, [low(path.as_bytes()), 0, 0]),
         ["rename", from, to] => syscall(RENAME, [low(from.as_bytes()), low(to.as_bytes()), 0]),
         ["unix", path] => {
             let address = low(&[&[1, 0], path.as_bytes()].concat());
             socketcall(3, [socketcall(1, [1, 1, 0])?, address, 110])
         }
-        ["socket", domain, kind, protocol] => socketcall(1, [number(domain)?, number(kind)?, number(protocol)?]),
+        ["socket", domain, kind, protocol] => {
+            socketcall(1, [number(domain)?, number(kind)?, number(protocol)?])
+        }
         _ => Err(unknown(step)),
     }
     .map(drop)

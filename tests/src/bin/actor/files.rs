@@ -15,7 +15,9 @@ pub fn perform(step: &[&str]) -> io::Result<()> {
     match *step {
         ["create", path] => File::create(path).map(drop),
         ["delete", path] => fs::remove_file(path),
-        ["read-emptying", path] => OpenOptions::new().read(true).custom_flags(libc::O_TRUNC).open(path).map(drop),
+        ["read-emptying", path] => {
+            OpenOptions::new().read(true).custom_flags(libc::O_TRUNC).open(path).map(drop)
+        }
         ["ftruncate", path] => OpenOptions::new().write(true).open(path)?.set_len(1),
         ["fchmod", path] => File::open(path)?.set_permissions(Permissions::from_mode(0o600)),
         // SAFETY: the string outlives the call.
@@ -33,18 +35,37 @@ pub fn perform(step: &[&str]) -> io::Result<()> {
         ["exchange", a, b] => {
             let (a, b, here) = (c_string(a), c_string(b), libc::AT_FDCWD);
             // SAFETY: the strings outlive the call.
-            checked(unsafe { libc::syscall(libc::SYS_renameat2, here, a.as_ptr(), here, b.as_ptr(), libc::RENAME_EXCHANGE) })
+            checked(unsafe {
+                libc::syscall(
+                    libc::SYS_renameat2,
+                    here,
+                    a.as_ptr(),
+                    here,
+                    b.as_ptr(),
+                    libc::RENAME_EXCHANGE,
+                )
+            })
         }
         ["openat2-emptying", path] => {
             let how = [u64::from((libc::O_WRONLY | libc::O_TRUNC).cast_unsigned()), 0, 0];
             // SAFETY: `how` is a `struct open_how`, and it and the string outlive the call.
-            checked(unsafe { libc::syscall(libc::SYS_openat2, libc::AT_FDCWD, c_string(path).as_ptr(), &how, size_of_val(&how)) })
+            checked(unsafe {
+                libc::syscall(
+                    libc::SYS_openat2,
+                    libc::AT_FDCWD,
+                    c_string(path).as_ptr(),
+                    &how,
+                    size_of_val(&how),
+                )
+            })
         }
         ["nest", depth, name] => (0..number::<u32>(depth)?).try_for_each(|_| {
             fs::create_dir(name)?;
             std::env::set_current_dir(name)
         }),
-        ["flood", times, path] => (0..number::<u32>(times)?).try_for_each(|_| File::open(path).map(drop)),
+        ["flood", times, path] => {
+            (0..number::<u32>(times)?).try_for_each(|_| File::open(path).map(drop))
+        }
         _ => Err(unknown(step)),
     }
 }

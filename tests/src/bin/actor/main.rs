@@ -25,7 +25,10 @@ fn main() {
     for step in words.split(|word| *word == ",") {
         match perform(step) {
             Ok(()) => println!("ok"),
-            Err(error) => println!("{}", error.raw_os_error().map_or(error.to_string(), |number| number.to_string())),
+            Err(error) => println!(
+                "{}",
+                error.raw_os_error().map_or(error.to_string(), |number| number.to_string())
+            ),
         }
     }
 }
@@ -38,9 +41,14 @@ fn perform(step: &[&str]) -> io::Result<()> {
             }
             Ok(())
         }
-        ["spawn", program, arguments @ ..] => Command::new(program).args(arguments).status().map(drop),
+        ["spawn", program, arguments @ ..] => {
+            Command::new(program).args(arguments).status().map(drop)
+        }
         ["exec-in-thread", program, arguments @ ..] => thread::scope(|scope| {
-            Err(scope.spawn(|| Command::new(program).args(arguments).exec()).join().expect("exec does not panic"))
+            Err(scope
+                .spawn(|| Command::new(program).args(arguments).exec())
+                .join()
+                .expect("exec does not panic"))
         }),
         ["spawn-padded", words, program, last] => {
             let padding = vec!["x".repeat(999); number(words)?];

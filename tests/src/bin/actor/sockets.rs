@@ -34,7 +34,8 @@ pub fn converse(mut stream: impl Read + Write) -> io::Result<()> {
 }
 
 fn unix_address(text: &str) -> io::Result<net::SocketAddr> {
-    text.strip_prefix('@').map_or_else(|| net::SocketAddr::from_pathname(text), net::SocketAddr::from_abstract_name)
+    text.strip_prefix('@')
+        .map_or_else(|| net::SocketAddr::from_pathname(text), net::SocketAddr::from_abstract_name)
 }
 
 fn connect(to: &str, kind: Type, protocol: Option<Protocol>) -> io::Result<()> {
@@ -80,10 +81,13 @@ pub fn perform(step: &[&str]) -> io::Result<()> {
             socket.send_to(HELLO, &to.into())?;
             socket.read_exact(&mut [0; HELLO.len()])
         }
-        ["route-query", to] => socket(address(to)?, Type::DGRAM, None)?.connect(&address(to)?.into()),
+        ["route-query", to] => {
+            socket(address(to)?, Type::DGRAM, None)?.connect(&address(to)?.into())
+        }
         ["socket", domain, kind, protocol] => {
             let protocol = Some(number::<i32>(protocol)?.into());
-            Socket::new(number::<i32>(domain)?.into(), number::<i32>(kind)?.into(), protocol).map(drop)
+            Socket::new(number::<i32>(domain)?.into(), number::<i32>(kind)?.into(), protocol)
+                .map(drop)
         }
         ["listen", on] => listen(on, None),
         ["mptcp-listen", on] => listen(on, Some(Protocol::MPTCP)),
@@ -100,7 +104,9 @@ pub fn perform(step: &[&str]) -> io::Result<()> {
         ["unix-listen", on] => UnixListener::bind_addr(&unix_address(on)?).map(std::mem::forget),
         ["unix-receive", on] => UnixDatagram::bind_addr(&unix_address(on)?).map(std::mem::forget),
         ["unix", to] => UnixStream::connect_addr(&unix_address(to)?).map(drop),
-        ["unix-send", to] => UnixDatagram::unbound()?.send_to_addr(HELLO, &unix_address(to)?).map(drop),
+        ["unix-send", to] => {
+            UnixDatagram::unbound()?.send_to_addr(HELLO, &unix_address(to)?).map(drop)
+        }
         ["unix-sendmsg", to] => {
             let (to, parts) = (socket2::SockAddr::unix(to)?, [io::IoSlice::new(HELLO)]);
             Socket::new(Domain::UNIX, Type::DGRAM, None)?.send_to_vectored(&parts, &to).map(drop)

@@ -29,7 +29,12 @@ pub fn perform(step: &[&str]) -> io::Result<()> {
             let to = sockets::address(to)?;
             let (socket, to) = (sockets::socket(to, Type::STREAM, None)?, SockAddr::from(to));
             // SAFETY: `socket` and `to` outlive the call.
-            unsafe { complete(&opcode::Connect::new(Fd(socket.as_raw_fd()), to.as_ptr().cast(), to.len()).build()) }?;
+            unsafe {
+                complete(
+                    &opcode::Connect::new(Fd(socket.as_raw_fd()), to.as_ptr().cast(), to.len())
+                        .build(),
+                )
+            }?;
             sockets::converse(socket)
         }
         _ => Err(unknown(step)),
