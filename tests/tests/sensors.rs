@@ -5,8 +5,8 @@ use std::{fs, os::unix::fs::symlink};
 
 use sandwatch_tests::{Finished, Scene, TcpServer, UID, Value, json};
 
-fn file(run: &Finished, op: &str, path: String) -> Value {
-    run.events.one(json!({"kind": "file", "op": op, "path": path, "unresolved": null}))
+fn file(run: &Finished, op: &str, path: impl AsRef<str>) -> Value {
+    run.events.one(json!({"kind": "file", "op": op, "path": path.as_ref(), "unresolved": null}))
 }
 
 #[test]
@@ -60,7 +60,7 @@ fn every_file_operation_is_reported() {
     file(&run, "delete", scene.path("b"));
     file(&run, "truncate", scene.path("c"));
     run.events.none(json!({"op": "truncate", "path": scene.path("a")}));
-    assert_eq!(file(&run, "write", "/dev/null".into())["type"], "special");
+    assert_eq!(file(&run, "write", "/dev/null")["type"], "special");
 }
 
 #[test]

@@ -80,7 +80,7 @@ impl Engine {
         match input {
             // Whoever gives a policy has checked it. If it is bad all the same, the old one stays.
             Input::Policy(source) => {
-                self.policy = Policy::parse(&source).unwrap_or_else(|_| self.policy.clone())
+                self.policy = Policy::parse(&source).unwrap_or_else(|_| self.policy.clone());
             }
             Input::Kernel(observation) => self.observe(observation, out),
             Input::Call(call) => self.call(call, out),

@@ -68,7 +68,7 @@ pub fn read(mut record: &[u8], mut found: impl FnMut(Subject, Reading)) -> Optio
         kind::BEGAN => found(Reading::Began),
         kind::EXEC => found(exec(rest)?),
         kind::EXIT => {
-            found(Reading::Act(Detail::Exit(exit(fixed::<records::Number>(rest)?.value))))
+            found(Reading::Act(Detail::Exit(exit(fixed::<records::Number>(rest)?.value))));
         }
         kind::FILE => file::read(rest, found)?,
         kind::UNIX => found(Reading::Act(file::unix_socket(rest)?)),

@@ -20,7 +20,7 @@ impl Check for OutlivedCall {
         let Some(call) = scene.calls.first().map(|call| call.borrow()) else { return };
         match &event.detail {
             Detail::Result { .. } => {
-                found.extend(self.last.remove(&call.number).and_then(|last| judge(&last, scene)))
+                found.extend(self.last.remove(&call.number).and_then(|last| judge(&last, scene)));
             }
             Detail::Call { .. } | Detail::Exit(_) => {}
             _ if event.plumbing => {}
