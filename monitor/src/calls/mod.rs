@@ -129,12 +129,18 @@ impl Calls {
     /// What an exec would mean if a harness had started it. `env` holds `NAME=value`.
     pub fn hints(&self, _exe: &str, argv: &[String], env: &[String]) -> Hints {
         let exec = Exec { argv, env };
-        // Harnesses share some chores, and run some before they open a log.
-        let others = self.harnesses.iter().filter(|harness| !self.seen.contains(&harness.name()));
-        let known = self.seen().chain(others.map(AsRef::as_ref)).find_map(|harness| {
+        let of = |harness: &dyn Harness| {
             Some(Hints { harness: Some(harness.name().into()), ..harness.hints(&exec)? })
-        });
-        known.unwrap_or_else(|| Hints {
+        };
+        // Harnesses run some chores before they open a log. One that two share then names neither.
+        let of_unseen = || {
+            let unseen = self.harnesses.iter().filter(|kind| !self.seen.contains(&kind.name()));
+            let mut readings = unseen.map(AsRef::as_ref).filter_map(of);
+            let first = readings.next()?;
+            let shared = first.chore.is_some() && readings.any(|other| other.chore == first.chore);
+            Some(if shared { Hints { harness: None, ..first } } else { first })
+        };
+        self.seen().find_map(of).or_else(of_unseen).unwrap_or_else(|| Hints {
             command: exec.shell_command().map(str::to_owned),
             ..Hints::default()
         })

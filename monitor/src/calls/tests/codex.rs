@@ -154,3 +154,13 @@ fn a_chore_that_two_harnesses_share_goes_to_the_one_seen() {
     assert_eq!(hints(&calls, &git, &[]).harness, Some("codex".into()));
     assert_eq!(calls.state_of(&home.text(".codex/state.sqlite")), Some("codex".into()));
 }
+
+#[test]
+fn a_chore_that_two_harnesses_share_names_neither_before_a_log_is_opened() {
+    let calls = Home::new().calls(&[], &[]);
+    let git =
+        ["git", "-c", "safe.bareRepository=explicit", "-c", "core.hooksPath=/dev/null", "status"];
+    let found = hints(&calls, &git, &[]);
+    assert!(found.chore.is_some());
+    assert_eq!(found.harness, None);
+}
