@@ -116,7 +116,7 @@ impl Deref for Records {
 /// Shows the last records, one on a line and cut short: a single argv can be 128 KiB.
 impl fmt::Debug for Records {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const SHOWN: usize = 40;
+        const SHOWN: usize = 20;
         writeln!(f, "{} records", self.len())?;
         for record in &self[self.len().saturating_sub(SHOWN)..] {
             let mut brief = record.clone();
