@@ -37,7 +37,7 @@ echo "Linux $(uname -r)"
 verdict=passed
 for test in /tests/*; do
     echo "testing ${test##*/}"
-    "$test" --color never "$(cat /etc/test-filter)" </dev/null || verdict=failed
+    "$test" --color never --nocapture "$(cat /etc/test-filter)" </dev/null || verdict=failed
 done
 echo "guest $verdict"
 poweroff -f
