@@ -37,7 +37,7 @@ const RENAME_EXCHANGE: u64 = 2;
 static LOGS: LpmTrie<LogKey, u32> = LpmTrie::with_max_entries(4096, BPF_F_NO_PREALLOC);
 
 /// Reports the file that the new descriptor is for, whatever name it was asked for by.
-#[inline(never)]
+#[inline(always)]
 pub fn opened(call: &Finished, process: &mut Process, scratch: &mut Scratch, out: &mut Outgoing) {
     let file = open_file(call.result);
     if file == 0 {
@@ -103,7 +103,7 @@ fn is_log(sandbox: u32, scratch: &mut Scratch) -> bool {
 }
 
 /// Reports a syscall that changes a file by name or by descriptor.
-#[inline(never)]
+#[inline(always)]
 pub fn changed(call: &Finished, process: &Process, scratch: &mut Scratch, out: &mut Outgoing) {
     let meaning = call.meaning;
     out.begin(process.header(kind::FILE), meaning.op);

@@ -33,7 +33,25 @@ macro_rules! get {
         $crate::kernel::read::<$type>($crate::kernel::at!($base, $member))
     };
 }
-pub(crate) use {at, get};
+
+/// Declares a function that calls a method, and that the verifier checks once, on its own.
+///
+/// Any other function is checked again for every path that reaches it, which for nested loops exceeds the
+/// verifier's limits on 6.1 and 6.12. The receiver must hold no pointers.
+macro_rules! verified_once {
+    ($name:ident = $receiver:ident::$method:ident($($argument:ident: $type:ty),*)) => {
+        #[unsafe(no_mangle)]
+        #[inline(never)]
+        extern "C" fn $name(receiver: *mut $receiver, $($argument: $type),*) -> u32 {
+            // SAFETY: callers pass a reference. The verifier does not know that, and wants the null check.
+            if let Some(receiver) = unsafe { receiver.as_mut() } {
+                receiver.$method($($argument),*);
+            }
+            0
+        }
+    };
+}
+pub(crate) use {at, get, verified_once};
 
 /// Types for which any bytes are a value.
 pub trait Plain: Copy {}
@@ -154,6 +172,28 @@ pub fn repeat<T, F: Fn(&mut T, u32) -> bool>(limit: u32, state: &mut T, body: F)
     let mut context = (state, body);
     // SAFETY: the helper passes `context` to `round`, and keeps neither.
     unsafe { helper::bpf_loop(limit, round::<T, F> as *mut c_void, (&raw mut context).cast(), 0) };
+}
+
+/// Whether `text` starts with `expected`, compared by overlapping words. A byte at a time would compile to a
+/// branch each, and the verifier would follow every combination.
+#[inline(always)]
+pub fn starts_with<const N: usize>(text: &[u8], expected: [u8; N]) -> bool {
+    let word = |bytes: &[u8], at: usize| {
+        let bytes = &bytes[at.min(N - 4)..][..4];
+        // SAFETY: the slice has four bytes.
+        unsafe { bytes.as_ptr().cast::<u32>().read_unaligned() }
+    };
+    (0..N.div_ceil(4)).all(|index| word(text, 4 * index) == word(&expected, 4 * index))
+}
+
+/// Zeroes a record. The compiler would call a `memset` that loops over single bytes.
+#[inline(always)]
+pub fn clear<T: Copy>(record: &mut T) {
+    const { assert!(align_of::<T>() == 8) }
+    for word in 0..size_of::<T>() / 8 {
+        // SAFETY: the word is inside the record, whose fields are all integers.
+        unsafe { ptr::from_mut(record).cast::<u64>().add(word).write_volatile(0) };
+    }
 }
 
 /// Adds one to a counter that other CPUs share.

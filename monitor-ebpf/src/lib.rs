@@ -2,7 +2,8 @@
 //!
 //! Kernel objects are plain `u64` addresses read through [`kernel::read`], which can't fault. State that a
 //! loop changes lives in a map and not on the stack: the 6.1 verifier follows a `bpf_loop` body only once,
-//! and would take what it leaves on the stack for a constant.
+//! and would take what it leaves on the stack for a constant. An `extern "C"` function is a global one, which the
+//! verifier checks once and not at every call.
 #![cfg(target_arch = "bpf")]
 #![no_std]
 #![feature(asm_experimental_arch)]

@@ -1,9 +1,9 @@
 //! The absolute path of a dentry. Tracepoints may not call `bpf_d_path`.
 
-use monitor_common::records::{File, Header, Name, PATH_BYTES, flag};
+use monitor_common::records::{File, Header, PATH_BYTES, flag};
 
 use crate::{
-    kernel::{Source, at, copy, get, masked, read, repeat},
+    kernel::{Source, at, clear, copy, get, masked, read, repeat, starts_with, verified_once},
     ring,
     scratch::Outgoing,
 };
@@ -57,15 +57,17 @@ pub struct Path {
     text: [u8; PATH_BYTES + NAME_MASK + 1],
 }
 
+verified_once!(path_walk = Path::walk());
+
 impl Path {
     /// Goes to the top of the mount namespace and not just to the process's root, which it can choose.
     #[inline(always)]
     pub fn build(&mut self, place: Place) {
         self.place = place;
-        self.walk();
+        path_walk(self);
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn walk(&mut self) {
         (self.start, self.cut, self.homeless) = (PATH_MASK as u32, 1, 0);
         repeat(PATH_BYTES as u32, self, |path, _| path.step());
@@ -112,26 +114,15 @@ impl Path {
 
     #[inline(always)]
     pub fn ends_with<const N: usize>(&self, end: [u8; N]) -> bool {
-        let differs =
-            (0..N).fold(0, |differs, i| differs | (self.text[PATH_MASK - N + i] ^ end[i]));
-        differs == 0 && self.len() >= N
+        self.len() >= N && starts_with(&self.text[PATH_MASK - N..], end)
     }
 }
 
 impl Outgoing {
     #[inline(always)]
     pub fn begin(&mut self, header: Header, op: u8) {
-        const NO_NAME: Name = Name { resolved_len: 0, rest_len: 0, stuck: 0 };
-        self.file = File {
-            header,
-            inode: 0,
-            size: 0,
-            magic: 0,
-            mode: 0,
-            op: op.into(),
-            path: NO_NAME,
-            from: NO_NAME,
-        };
+        clear(&mut self.file);
+        (self.file.header, self.file.op) = (header, op.into());
         self.used = 0;
     }
 

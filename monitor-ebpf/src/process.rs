@@ -9,7 +9,9 @@ use aya_ebpf::{
 use monitor_common::records::{Header, kind};
 
 use crate::{
-    kernel::{LAYOUT, at, current_task, entry, get, increment, loaded, masked, now, read},
+    kernel::{
+        LAYOUT, at, current_task, entry, get, increment, loaded, masked, now, read, verified_once,
+    },
     ring, sandbox,
 };
 
@@ -63,13 +65,20 @@ pub fn current_tgid() -> u32 {
 pub fn current() -> Option<&'static mut Process> {
     let tgid = current_tgid();
     entry(PROCESSES.get_ptr_mut(tgid)).or_else(|| {
-        enter();
+        process_enter();
         entry(PROCESSES.get_ptr_mut(tgid))
     })
 }
 
 /// Takes in a process that was put into a sandbox's cgroup from outside.
+#[unsafe(no_mangle)]
 #[inline(never)]
+extern "C" fn process_enter() -> u32 {
+    enter();
+    0
+}
+
+#[inline(always)]
 fn enter() {
     let Some(slot) = sandbox::of_current_task() else { return };
     let Some(process) = add(get!(current_task(), task_leader), slot) else { return };
@@ -104,8 +113,9 @@ fn add(leader: u64, slot: u32) -> Option<&'static mut Process> {
 }
 
 /// A task's pid as the monitor's pid namespace numbers it, or 0 if it is outside that.
-#[inline(always)]
-pub fn visible_pid(task: u64) -> u32 {
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn visible_pid(task: u64) -> u32 {
     let pid = get!(task, task_pid);
     let deepest = get!(pid, pid_level as u32);
     for level in 0..NAMESPACE_LEVELS {
@@ -119,6 +129,8 @@ pub fn visible_pid(task: u64) -> u32 {
     }
     0
 }
+
+verified_once!(process_settle = Process::settle());
 
 impl Process {
     #[inline(always)]
@@ -134,11 +146,13 @@ impl Process {
 
     #[inline(always)]
     pub fn forked(&mut self, task: u64) {
-        self.settle();
+        process_settle(self);
         let Some(child) = add(task, self.sandbox) else { return };
         child.parent = self.id;
         child.lineage = if self.is_harness == 0 { self.lineage } else { child.id };
-        child.line = self.line;
+        for (own, inherited) in child.line.iter_mut().zip(&self.line) {
+            *own = loaded(inherited);
+        }
         child.depth = self.depth + 1;
         if (child.depth as usize) < GENERATIONS {
             child.line[masked::<{ GENERATIONS - 1 }>(child.depth as usize)] = child.id;
@@ -147,13 +161,14 @@ impl Process {
     }
 
     /// Marks this process if one of its ancestors has turned out to be a harness since the fork.
-    #[inline(never)]
+    #[inline(always)]
     fn settle(&mut self) {
         if self.lineage != 0 || self.is_harness != 0 {
             return;
         }
         for generation in 0..GENERATIONS {
-            if HARNESSES.get_ptr(&self.line[generation]).is_some() {
+            // By value: 6.1 takes a key only from the stack or a map.
+            if HARNESSES.get_ptr(self.line[generation]).is_some() {
                 self.lineage = self.line.get(generation + 1).copied().unwrap_or(self.id);
                 return;
             }
@@ -163,7 +178,7 @@ impl Process {
     /// Whether it has the harness's rights.
     #[inline(always)]
     pub fn is_unmarked(&mut self) -> bool {
-        self.settle();
+        process_settle(self);
         self.lineage == 0
     }
 

@@ -8,7 +8,7 @@ use monitor_common::records::{Name, PATH_BYTES};
 use crate::{
     kernel::{
         LAYOUT, Source, at, copy, copy_string, current_task, get, loaded, masked, open_file, read,
-        repeat,
+        repeat, starts_with, verified_once,
     },
     path::{NAME_MASK, PATH_MASK, Place},
     scratch::{Outgoing, Scratch},
@@ -41,6 +41,7 @@ pub struct Lookup {
     number: u32,
     follows: u32,
     stuck: u32,
+    more: u32,
     /// The path goes in the second half, so that a symlink's text can be put in front of what is left.
     pub text: [u8; 3 * PATH_BYTES],
     name: [u8; LINK_BYTES],
@@ -58,7 +59,7 @@ pub struct Spelled {
 #[inline(always)]
 pub fn append(scratch: &mut Scratch, out: &mut Outgoing, spelled: &Spelled) -> Name {
     let lookup = &mut scratch.lookup;
-    lookup.run(spelled);
+    lookup_run(lookup, spelled.dir, spelled.follows.into(), spelled.address);
     scratch.path.build(lookup.place);
     let resolved_len = out.append_path(&scratch.path);
     let rest = Source::Kernel(
@@ -71,25 +72,32 @@ pub fn append(scratch: &mut Scratch, out: &mut Outgoing, spelled: &Spelled) -> N
     }
 }
 
+verified_once!(lookup_run = Lookup::run(dir: u32, follows: u32, address: u64));
+verified_once!(lookup_step = Lookup::take_step());
+verified_once!(lookup_measure = Lookup::measure());
+verified_once!(lookup_enter_descriptor = Lookup::enter_descriptor());
+verified_once!(lookup_go_up = Lookup::go_up());
+verified_once!(lookup_find_child = Lookup::find_child());
+verified_once!(lookup_enter_mounts = Lookup::enter_mounts());
+
 impl Lookup {
-    #[inline(never)]
-    fn run(&mut self, spelled: &Spelled) {
-        let len =
-            copy_string::<PATH_BYTES, PATH_BYTES, _>(&mut self.text, Source::User(spelled.address));
+    #[inline(always)]
+    fn run(&mut self, dir: u32, follows: u32, address: u64) {
+        let len = copy_string::<PATH_BYTES, PATH_BYTES, _>(&mut self.text, Source::User(address));
         self.start = PATH_BYTES as u32;
         self.end = self.start + len.unwrap_or(0);
-        self.follows = spelled.follows.into();
+        self.follows = follows;
         let folders = get!(current_task(), task_fs);
         self.root = Place::from_path(at!(folders, fs_root));
-        let base = if spelled.dir == AT_FDCWD {
-            at!(folders, fs_cwd)
-        } else {
-            at!(open_file(spelled.dir), file_path)
-        };
+        let base =
+            if dir == AT_FDCWD { at!(folders, fs_cwd) } else { at!(open_file(dir), file_path) };
         self.place = Place::from_path(base);
         self.stuck = 1;
-        if len.is_some() || spelled.address == 0 {
-            repeat(STEPS, self, |lookup, _| lookup.step());
+        if len.is_some() || address == 0 {
+            repeat(STEPS, self, |lookup, _| {
+                lookup_step(lookup);
+                lookup.more != 0
+            });
         }
     }
 
@@ -101,11 +109,16 @@ impl Lookup {
     #[inline(always)]
     fn skip<const N: usize>(&mut self, prefix: [u8; N]) -> bool {
         let start = masked::<TEXT_MASK>(self.start as usize);
-        let found = (0..N).fold(0, |differs, i| differs | (self.text[start + i] ^ prefix[i])) == 0;
+        let found = starts_with(&self.text[start..start + N], prefix);
         if found {
             self.start += N as u32;
         }
         found
+    }
+
+    #[inline(always)]
+    fn take_step(&mut self) {
+        self.more = self.step().into();
     }
 
     /// Follows one name. False when there is no more to do, with `stuck` cleared if that is the proper end.
@@ -122,17 +135,17 @@ impl Lookup {
                 || self.skip(*b"/proc/thread-self/fd/")
                 || self.skip(*b"/dev/fd/")
             {
-                self.enter_descriptor();
+                lookup_enter_descriptor(self);
             } else {
                 self.start += 1;
             }
             return true;
         }
-        self.measure();
+        lookup_measure(self);
         let dots = self.byte(self.start) == b'.' && self.byte(self.start + self.len - 1) == b'.';
         if dots && self.len <= 2 {
             if self.len == 2 {
-                self.go_up();
+                lookup_go_up(self);
             }
             self.start = self.next;
             return true;
@@ -141,7 +154,7 @@ impl Lookup {
             self.stuck = 0;
             return false;
         }
-        self.find_child();
+        lookup_find_child(self);
         if self.found == 0 {
             return false;
         }
@@ -151,7 +164,7 @@ impl Lookup {
         }
         self.place.dentry = self.found;
         self.start = self.next;
-        self.enter_mounts();
+        lookup_enter_mounts(self);
         true
     }
 
@@ -176,7 +189,7 @@ impl Lookup {
     /// The number after `/proc/self/fd/`.
     #[inline(always)]
     fn enter_descriptor(&mut self) {
-        self.measure();
+        lookup_measure(self);
         self.number = 0;
         repeat(self.len, self, |lookup, index| {
             let digit = lookup.byte(lookup.start + index).wrapping_sub(b'0');

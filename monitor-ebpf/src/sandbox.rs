@@ -11,6 +11,7 @@ use crate::kernel::{entry, get};
 
 /// A sandbox's cgroup is at most this far below the root; a socket's at most this far below its sandbox's.
 const LEVELS: i32 = 16;
+const NO_SLOT: u32 = u32::MAX;
 
 #[map]
 static CGROUPS: HashMap<u64, u32> = HashMap::with_max_entries(1, 0);
@@ -37,6 +38,17 @@ pub fn of_current_task() -> Option<u32> {
 /// By the cgroup that the socket was made in. Unlike a stamp, that also holds for MPTCP's hidden sockets.
 #[inline(always)]
 pub fn of_socket(sock: u64) -> Option<u32> {
+    Some(socket_slot(sock)).filter(|slot| *slot != NO_SLOT)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn socket_slot(sock: u64) -> u32 {
+    find_socket(sock).unwrap_or(NO_SLOT)
+}
+
+#[inline(always)]
+fn find_socket(sock: u64) -> Option<u32> {
     let mut cgroup = get!(sock, sock_cgroup);
     for _ in 0..LEVELS {
         if let Some(slot) = entry(CGROUPS.get_ptr_mut(get!(get!(cgroup, cgroup_node), node_id))) {

@@ -74,7 +74,7 @@ fn unpacked(number: u64) -> u8 {
     }
 }
 
-#[inline(never)]
+#[inline(always)]
 pub fn used(call: &Finished, process: &Process, scratch: &mut Scratch, out: &mut Outgoing) {
     let mut used = Use::of(call);
     let is_send = used.op == op::SEND_TO || used.op == op::SEND_MESSAGE;

@@ -5,7 +5,7 @@ use monitor_common::syscalls::{NONE, NUMBERS, Syscall, Table, op};
 
 use crate::{
     file,
-    kernel::{LAYOUT, address_of, current_task, get, loaded, masked, read},
+    kernel::{LAYOUT, address_of, current_task, get, loaded, masked, read, verified_once},
     process,
     scratch::{self, Owner},
     socket,
@@ -18,8 +18,9 @@ const X32_BIT: u32 = 0x4000_0000;
 static SYSCALLS: Table = [[Syscall::IGNORED; 2]; NUMBERS];
 
 /// A syscall that has succeeded.
+#[repr(C)]
 pub struct Finished {
-    pub meaning: &'static Syscall,
+    pub meaning: Syscall,
     registers: u64,
     pub result: u32,
     /// 1 for a 32-bit syscall.
@@ -27,6 +28,33 @@ pub struct Finished {
 }
 
 impl Finished {
+    #[inline(always)]
+    fn opened(&self) {
+        if let Some(process) = process::current()
+            && let Some((scratch, out)) = scratch::take(Owner::Syscall)
+        {
+            file::opened(self, process, scratch, out);
+        }
+    }
+
+    #[inline(always)]
+    fn changed(&self) {
+        if let Some(process) = process::current()
+            && let Some((scratch, out)) = scratch::take(Owner::Syscall)
+        {
+            file::changed(self, process, scratch, out);
+        }
+    }
+
+    #[inline(always)]
+    fn used_socket(&self) {
+        if let Some(process) = process::current()
+            && let Some((scratch, out)) = scratch::take(Owner::Syscall)
+        {
+            socket::used(self, process, scratch, out);
+        }
+    }
+
     #[inline(always)]
     pub fn argument(&self, index: u8) -> u64 {
         let offsets = &LAYOUT.registers.arguments[masked::<1>(self.compat as usize)];
@@ -69,14 +97,19 @@ fn on_syscall(context: BtfTracePointContext) -> u32 {
     if meaning.op == 0 {
         return 0;
     }
-    let Some(process) = process::current() else { return 0 };
-    let Some((scratch, out)) = scratch::take(Owner::Syscall) else { return 0 };
-    let call =
-        Finished { meaning, registers: address_of(registers), result: result as u32, compat };
+    let mut call = Finished {
+        meaning: *meaning,
+        registers: address_of(registers),
+        result: result as u32,
+        compat,
+    };
     match meaning.op {
-        op::OPEN..=op::CREATE => file::opened(&call, process, scratch, out),
-        op::TRUNCATE..=op::CHOWN => file::changed(&call, process, scratch, out),
-        _ => socket::used(&call, process, scratch, out),
+        op::OPEN..=op::CREATE => syscall_opened(&raw mut call),
+        op::TRUNCATE..=op::CHOWN => syscall_changed(&raw mut call),
+        _ => syscall_used_socket(&raw mut call),
     }
-    0
 }
+
+verified_once!(syscall_opened = Finished::opened());
+verified_once!(syscall_changed = Finished::changed());
+verified_once!(syscall_used_socket = Finished::used_socket());

@@ -4,7 +4,7 @@ use std::{error::Error, fs::File, io, path::Path};
 
 use anyhow::{Context, Result};
 use aya::{
-    Btf, Ebpf, EbpfLoader,
+    Btf, Ebpf, EbpfLoader, VerifierLogLevel,
     programs::{BtfTracePoint, CgroupAttachMode, CgroupSockAddr, Program},
 };
 use aya_log::EbpfLogger;
@@ -48,6 +48,8 @@ fn load() -> Result<Kernel> {
     let debugging = tracing::enabled!(tracing::Level::DEBUG);
     let log_level = if debugging { u8::MAX } else { 0 };
     let mut object = EbpfLoader::new()
+        // A refusal then gives its reason, and not megabytes of every step before it.
+        .verifier_log_level(VerifierLogLevel::STATS)
         .override_global("LAYOUT", bytemuck::bytes_of(&layout), true)
         .override_global("SYSCALLS", bytemuck::bytes_of(&syscalls), true)
         .override_global(aya_log::LEVEL, &log_level, true)
@@ -69,6 +71,10 @@ fn load() -> Result<Kernel> {
         sensor
             .load(tracepoint, &btf)
             .with_context(|| format!("the kernel refused the sensor on {tracepoint}"))?;
+        tracing::debug!(
+            "loaded {name}, verifying {:?} instructions",
+            sensor.info()?.verified_instruction_count()
+        );
         sensors.push(*name);
     }
     for name in EGRESS_HOOKS {
