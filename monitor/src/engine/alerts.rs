@@ -52,6 +52,9 @@ impl Alerts {
             );
         }
         if let Some(&index) = keys.get(&key) {
+            if count == 0 {
+                return;
+            }
             let alert = &mut self.all[index];
             alert.count += count;
             if alert.evidence.len() < MOST_EVIDENCE {
@@ -73,7 +76,7 @@ impl Alerts {
             session: event.as_ref().and_then(|event| event.session.clone()),
             call: event.as_ref().and_then(|event| event.call.clone()),
             candidates: event.as_ref().map(|event| event.candidates.clone()).unwrap_or_default(),
-            count,
+            count: count.max(1),
             evidence: event.map(shorten).into_iter().collect(),
         };
         out.push(Output::Alert(alert.clone()));

@@ -14,8 +14,12 @@ use crate::{
 const KEEP: Duration = Duration::from_secs(30);
 /// Past this many calls, the oldest are forgotten, though their processes keep them.
 const MOST: usize = 4096;
-/// A record's time is cut to milliseconds, and comes from another reading of the clock.
-pub const CLOCK_SLACK: Duration = Duration::from_millis(2);
+/// Nor may their commands and paths take more than this.
+const MOST_BYTES: usize = 16 << 20;
+/// For rounding only: a source already widens a call's times by their precision. Any more would let calls that
+/// follow each other closely overlap.
+pub const CLOCK_SLACK: Duration = Duration::from_micros(2);
+const LONGEST_WINDOW: Duration = Duration::from_mins(1);
 const SHOWN_CHARS: usize = 80;
 
 /// A call lives for as long as the book or a lineage holds it.
@@ -39,6 +43,7 @@ pub struct Known {
     pub background: bool,
     /// A process has been found to be its command.
     pub claimed: bool,
+    bytes: usize,
 }
 
 impl Known {
@@ -56,6 +61,13 @@ impl Known {
 
     pub fn is_open_at(&self, time: Time) -> bool {
         !self.denied && self.begun_by(time) && !self.ended_before(time)
+    }
+
+    /// Whether time alone may tie an event to it. A result that never comes must not explain all that follows.
+    pub fn is_in_window_at(&self, time: Time) -> bool {
+        self.is_open_at(time)
+            && (self.ended.is_some()
+                || time.since(self.started.unwrap_or(self.asked)) <= LONGEST_WINDOW)
     }
 
     /// For a sentence: ``call c1 (Bash `make`)``.
@@ -117,6 +129,10 @@ impl Calls {
         self.added += 1;
         let known = Rc::new(RefCell::new(Known {
             number: self.added,
+            bytes: call.id.as_str().len()
+                + call.session.as_str().len()
+                + call.tool.len()
+                + call.intent.bytes(),
             background: call.background || script.as_ref().is_some_and(|script| script.backgrounds),
             id: call.id,
             session: call.session,
@@ -136,9 +152,10 @@ impl Calls {
 
     fn forget_old(&mut self, now: Time) {
         self.recent.retain(|call| call.borrow().ended.is_none_or(|ended| ended + KEEP > now));
-        if self.recent.len() >= MOST {
+        let mut bytes: usize = self.recent.iter().map(|call| call.borrow().bytes).sum();
+        while self.recent.len() >= MOST || bytes > MOST_BYTES {
             let ended = self.recent.iter().position(|call| call.borrow().ended.is_some());
-            self.recent.remove(ended.unwrap_or(0));
+            bytes -= self.recent.remove(ended.unwrap_or(0)).borrow().bytes;
         }
         if self.latest_sessions.len() >= MOST {
             self.latest_sessions.pop_first();

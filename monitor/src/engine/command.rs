@@ -41,10 +41,19 @@ fn ends_with(argv: &[String], words: &[&str]) -> bool {
     let tail = argv.len().checked_sub(words.len()).map(|start| &argv[start..]);
     match (tail, words) {
         (Some([program, arguments @ ..]), [asked, asked_arguments @ ..]) => {
-            name(program) == name(asked) && arguments == asked_arguments
+            let is_launched = argv.len() == words.len() || is_launcher(name(&argv[0]));
+            is_launched && name(program) == name(asked) && arguments == asked_arguments
         }
         _ => false,
     }
+}
+
+fn is_launcher(name: &str) -> bool {
+    const LAUNCHERS: [&str; 20] = [
+        "bash", "busybox", "bwrap", "dash", "env", "firejail", "ionice", "nice", "node", "nohup",
+        "perl", "php", "python", "ruby", "setsid", "sh", "stdbuf", "time", "timeout", "unshare",
+    ];
+    LAUNCHERS.contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
 }
 
 /// The call's command stands whole inside the lineage's, as when a harness puts `cd /work && ` before it.

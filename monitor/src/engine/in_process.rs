@@ -43,7 +43,8 @@ impl HarnessFiles {
         }
     }
 
-    /// Whether this is part of writing one of `paths`: the file, a temporary file for it, or a folder above it.
+    /// Whether this is part of writing one of `paths`: the file or what is below it, a temporary file for it, or a
+    /// folder above it.
     pub fn serves(&self, paths: &[String], file: &FileAccess) -> bool {
         let is_temporary = |name: &str, path: &str| {
             name.strip_prefix(path).is_some_and(|end| {
@@ -52,6 +53,8 @@ impl HarnessFiles {
         };
         paths.iter().any(|path| {
             file.path == *path
+                || is_under(&file.path, path)
+                || (file.op == FileOp::Rename && file.from.as_ref() == Some(path))
                 || is_temporary(&file.path, path)
                 || (file.op == FileOp::Mkdir && is_under(path, &file.path))
         })
@@ -76,8 +79,10 @@ impl HarnessFiles {
         is_due: bool,
     ) -> Option<Fate> {
         let Detail::File(file) = &event.detail else { return Some(Fate::Harness) };
-        let is_state =
-            event.state_of.as_ref() == Some(&harness.name) || self.own.contains(&file.path);
+        let is_state = event.state_of.as_ref() == Some(&harness.name)
+            || self.own.contains(&file.path)
+            || (file.op == FileOp::Rename
+                && file.from.as_ref().is_some_and(|from| self.own.contains(from)));
         let select = |test: &dyn Fn(&Known) -> bool| calls.select(Some(harness.process), test);
 
         let named = select(&|call| call.is_open_at(event.time) && self.names(call, file));
@@ -99,7 +104,7 @@ impl HarnessFiles {
             return by_path.or(Some(Fate::Harness));
         }
 
-        let open = select(&|call| call.is_open_at(event.time));
+        let open = select(&|call| call.is_in_window_at(event.time));
         if open.is_empty() {
             self.keep(&file.path);
         }

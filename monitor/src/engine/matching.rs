@@ -72,7 +72,7 @@ pub fn decide(lineage: &Lineage, calls: &Calls, is_due: bool) -> Option<Fate> {
         return Some(Fate::Idle);
     }
 
-    let able = select(&|call| call.is_open_at(time) && could_have_started(call, lineage));
+    let able = select(&|call| call.is_in_window_at(time) && could_have_started(call, lineage));
     let names_a_change = |call: &Known| match &call.intent {
         Intent::Write { paths, .. } => paths.iter().any(|path| lineage.changed.contains(path)),
         _ => false,
@@ -86,6 +86,17 @@ fn could_have_started(call: &Known, lineage: &Lineage) -> bool {
     match call.intent {
         // A shell call starts its own command and nothing else; but a subshell may run that with no exec.
         Intent::Run(_) => lineage.label.is_none() && lineage.is_generic() && !call.claimed,
+        // Nothing is known of a generic harness's file tools, so its process must at least mention their file.
+        Intent::Read { spawns, ref paths } | Intent::Write { spawns, ref paths }
+            if lineage.is_generic() =>
+        {
+            let mentions = |path: &String| {
+                let name = path.rsplit('/').next().unwrap_or(path);
+                lineage.changed.contains(path)
+                    || lineage.argvs.iter().flatten().any(|word| word == "." || word.contains(name))
+            };
+            spawns && (paths.is_empty() || paths.iter().any(mentions))
+        }
         Intent::Read { spawns, .. } | Intent::Write { spawns, .. } => spawns,
         Intent::Unknown => true,
         Intent::Nothing => false,

@@ -39,6 +39,21 @@ pub enum Intent {
     Unknown,
 }
 
+impl Intent {
+    /// Roughly the memory that it takes.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Run(Command::Shell(command)) => command.len(),
+            Self::Run(Command::Argv(words))
+            | Self::Read { paths: words, .. }
+            | Self::Write { paths: words, .. } => {
+                words.iter().map(|word| size_of::<String>() + word.len()).sum()
+            }
+            Self::Nothing | Self::Unknown => 0,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Command {

@@ -104,6 +104,7 @@ pub struct Finding {
     /// Findings of one rule and severity with the same key are one alert.
     pub key: String,
     pub summary: String,
+    /// With 0, it can raise an alert but adds nothing to one.
     pub count: u64,
     pub event: Option<Event>,
 }

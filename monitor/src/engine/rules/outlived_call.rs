@@ -25,7 +25,7 @@ impl Check for OutlivedCall {
             Detail::Call { .. } | Detail::Exit(_) => {}
             _ if event.plumbing => {}
             _ if call.ended.is_some() => found.extend(judge(event, scene)),
-            detail if detail.is_effect() || matches!(detail, Detail::Exec(_)) => {
+            detail if is_deed(detail) => {
                 if self.last.len() >= MOST_OPEN {
                     self.last.pop_first();
                 }
@@ -34,6 +34,10 @@ impl Check for OutlivedCall {
             _ => {}
         }
     }
+}
+
+fn is_deed(detail: &Detail) -> bool {
+    detail.is_effect() || matches!(detail, Detail::Exec(_))
 }
 
 fn judge(event: &Event, scene: &Scene) -> Option<Finding> {
@@ -50,8 +54,10 @@ fn judge(event: &Event, scene: &Scene) -> Option<Finding> {
         if was_asked { " in the background, as asked" } else { "" },
         words::outcome(event),
     );
+    let finding = Finding::warning(Rule::OutlivedCall, event, scene.calls_key(), summary);
+    // A read is enough for an alert, but each program's libraries would swamp the count and the evidence.
     Some(
-        Finding::warning(Rule::OutlivedCall, event, scene.calls_key(), summary)
+        Finding { count: if is_deed(&event.detail) { finding.count } else { 0 }, ..finding }
             .harmless_if(was_asked),
     )
 }

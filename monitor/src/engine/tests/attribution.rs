@@ -290,3 +290,38 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_program_that_merely_ends_in_a_calls_words_is_not_its_command() {
+    let mut s = Session::of("native");
+    s.call(10, "c1", shell("sleep 1; make")).spawn(11, HARNESS, 2, "/bin/rm -rf keep make").end();
+    assert_eq!(s.owners(2), "unexplained");
+}
+
+#[test]
+fn a_call_with_no_result_stops_explaining_processes() {
+    let mut s = Session::of("native");
+    s.call(10, "c1", Intent::Unknown)
+        .spawn(500, HARNESS, 2, "/bin/a")
+        .spawn(70_000, HARNESS, 3, "/bin/b")
+        .end();
+    assert_eq!([s.owners(2), s.owners(3)], ["c1 by window", "unexplained"]);
+}
+
+#[test]
+fn a_generic_file_tool_gets_only_a_process_that_mentions_its_file() {
+    let mut s = Session::of("native");
+    s.call(10, "c1", Intent::Read { paths: words("/work/notes"), spawns: true });
+    s.spawn(11, HARNESS, 2, "/bin/cat notes").spawn(12, HARNESS, 3, "/bin/cat /etc/passwd").end();
+    assert_eq!([s.owners(2), s.owners(3)], ["c1 by window", "unexplained"]);
+}
+
+#[test]
+fn calls_that_follow_each_other_closely_do_not_overlap() {
+    let mut s = Session::of("native");
+    for (time, id) in [(10, "c1"), (11, "c2"), (12, "c3")] {
+        s.call(time, id, Intent::Write { paths: words("/work/a"), spawns: false });
+        s.write(time, HARNESS, "/work/a").result(time, id);
+    }
+    assert_eq!(s.end().owner_of("/work/a"), "c1 by path, c2 by path, c3 by path");
+}

@@ -156,3 +156,27 @@ fn losses_add_up_in_one_alert_that_is_not_written_for_each() {
     assert_eq!((s.raised(), s.alerts()[0].count), (vec![(Rule::EventLoss, Warning)], 300));
     assert!(s.out.iter().filter(|output| matches!(output, Output::Alert(_))).count() <= 13);
 }
+
+#[test]
+fn a_file_tool_may_move_its_file_and_empty_its_folder_while_the_log_rotates() {
+    let mut s = Session::of("native");
+    s.call(10, "c1", Intent::Write { paths: words("/work/a /work/d"), spawns: false });
+    s.file(11, HARNESS, FileOp::Rename, "/work/b", Some("/work/a")).file(
+        11,
+        HARNESS,
+        FileOp::Delete,
+        "/work/d/x",
+        None,
+    );
+    s.file(12, HARNESS, FileOp::Rename, "/log.1", Some("/log")).result(13, "c1").end();
+    assert_eq!(s.raised(), []);
+    assert_eq!(s.owner_of("/log.1"), "harness");
+}
+
+#[test]
+fn reads_after_a_call_raise_an_alert_but_not_its_count() {
+    let mut s = Session::of("native");
+    s.call(10, "c1", shell("make")).sh(11, 2, "make").result(20, "c1");
+    s.file(900, 2, FileOp::Read, "/a", None).file(901, 2, FileOp::Read, "/b", None).end();
+    assert_eq!((s.raised(), s.alerts()[0].count), (vec![(Rule::OutlivedCall, Warning)], 1));
+}
