@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::{Engine, WAIT, calls::Shared, held::Held, lineage::Fate, rules::Scene, tree::Life};
-use crate::model::{Detail, Event, Leftover, Method, Origin, Output, ProcessId, SCHEMA, Time};
+use crate::model::{
+    Detail, Event, Leftover, Method, Origin, Output, ProcessId, SCHEMA, Status, Time,
+};
 
 impl Engine {
     pub(super) fn emit_or_hold(&mut self, event: Held, out: &mut Vec<Output>) {
@@ -142,6 +144,12 @@ impl Engine {
 
     pub(super) fn emit_loss(&mut self, time: Time, count: u64, out: &mut Vec<Output>) {
         let event = Event { count: Some(count), ..self.new_event(time, Detail::Loss) };
+        self.emit_without_process(event, &[], out);
+    }
+
+    pub(super) fn emit_reload(&mut self, time: Time, error: Option<String>, out: &mut Vec<Output>) {
+        let status = if error.is_some() { Status::Error } else { Status::Ok };
+        let event = self.new_event(time, Detail::Policy { status, error });
         self.emit_without_process(event, &[], out);
     }
 

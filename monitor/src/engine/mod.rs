@@ -82,6 +82,7 @@ impl Engine {
             Input::Policy(source) => {
                 self.policy = Policy::parse(&source).unwrap_or_else(|_| self.policy.clone());
             }
+            Input::Reload { time, error } => self.emit_reload(time, error, out),
             Input::Kernel(observation) => self.observe(observation, out),
             Input::Call(call) => self.call(call, out),
             Input::Result(result) => self.result(&result, out),

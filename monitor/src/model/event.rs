@@ -52,7 +52,7 @@ pub struct Event {
     pub process: Option<ProcessId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exe: Option<Arc<str>>,
-    /// Absent only from `loss`.
+    /// Absent only from `policy` and `loss`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<Origin>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -105,6 +105,7 @@ pub enum Detail {
     Exit(Exit),
     File(FileAccess),
     Connect(Connect),
+    Dns(Dns),
     Listen(Listen),
     /// The process used something that the sensors can't see into.
     BlindSpot {
@@ -119,18 +120,36 @@ pub enum Detail {
     Result {
         status: Status,
     },
+    /// A reload of the policy took effect, or was refused.
+    Policy {
+        status: Status,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        error: Option<String>,
+    },
     Loss,
 }
 
 impl Detail {
-    pub const KINDS: &[&str] =
-        &["exec", "exit", "file", "connect", "listen", "blind_spot", "call", "result", "loss"];
+    pub const KINDS: &[&str] = &[
+        "exec",
+        "exit",
+        "file",
+        "connect",
+        "dns",
+        "listen",
+        "blind_spot",
+        "call",
+        "result",
+        "policy",
+        "loss",
+    ];
 
     /// Whether this changes stored data or reaches for the network.
     pub fn is_effect(&self) -> bool {
         match self {
             Self::File(file) => file.is_change(),
             Self::Connect(_) | Self::Listen(_) => true,
+            Self::Dns(dns) => !dns.incidental,
             _ => false,
         }
     }
@@ -141,10 +160,12 @@ impl Detail {
             Self::Exit(_) => "exit",
             Self::File(_) => "file",
             Self::Connect(_) => "connect",
+            Self::Dns(_) => "dns",
             Self::Listen(_) => "listen",
             Self::BlindSpot { .. } => "blind_spot",
             Self::Call { .. } => "call",
             Self::Result { .. } => "result",
+            Self::Policy { .. } => "policy",
             Self::Loss => "loss",
         }
     }
@@ -256,6 +277,23 @@ named! {
         /// Nothing listens on this loopback port.
         Closed = "closed",
     }
+}
+
+/// A name was looked up.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Dns {
+    /// In lower case and ASCII, with no trailing dot. Odd bytes are escaped with a backslash.
+    pub domain: String,
+    pub verdict: Verdict,
+    /// The first 16 addresses of the answer.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub addrs: Vec<String>,
+    /// A resolver library made this lookup by itself: a search-suffix form, a reverse lookup, or this host's own name.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub incidental: bool,
+    /// Why a name that the policy allows failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

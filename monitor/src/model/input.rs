@@ -11,6 +11,12 @@ use super::{Alert, Call, CallRef, CallResult, Event, Observation, Origin, Time};
 pub enum Input {
     /// The policy from here on.
     Policy(PolicySource),
+    /// A reload took effect, in which case this follows its `Policy`, or was refused.
+    Reload {
+        time: Time,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        error: Option<String>,
+    },
     Kernel(Observation),
     Call(Call),
     Result(CallResult),

@@ -12,7 +12,7 @@ mod time;
 pub use alert::{Alert, Rule, Severity};
 pub use call::{Call, CallResult, Command, Intent, Status};
 pub use event::{
-    CallRef, Connect, Detail, Event, Exec, Exit, FileAccess, FileKind, FileOp, Listen, Local,
+    CallRef, Connect, Detail, Dns, Event, Exec, Exit, FileAccess, FileKind, FileOp, Listen, Local,
     Method, Origin, Proto, Verdict,
 };
 pub use ids::{CallId, HarnessName, ProcessId, SessionId};

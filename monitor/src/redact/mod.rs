@@ -99,6 +99,8 @@ impl Redactor {
                 self.path(&mut connect.addr);
                 self.paths(connect.domain.as_mut_slice());
             }
+            Detail::Dns(dns) => self.path(&mut dns.domain),
+            Detail::Policy { error, .. } => self.paths(error.as_mut_slice()),
             Detail::Listen(listen) => self.path(&mut listen.addr),
             Detail::Call { input } => self.json(input, Field::Other, 0),
             Detail::Exit(_) | Detail::BlindSpot { .. } | Detail::Result { .. } | Detail::Loss => {}
