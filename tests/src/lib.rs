@@ -11,14 +11,20 @@
 #![allow(clippy::needless_pass_by_value, reason = "patterns are written in place with json!")]
 #![allow(clippy::return_self_not_must_use, reason = "assertions return their subject for chaining")]
 
+mod dns;
+pub mod dns_wire;
 pub mod harness;
+pub mod mounts;
 pub mod net;
+mod network;
 mod records;
 mod run;
 mod scene;
 mod wait;
 
+pub use dns::{Dnsmasq, Zone, resolv_conf};
 pub use net::{TcpServer, UdpServer};
+pub use network::Network;
 pub use records::Records;
 pub use run::{Finished, Running};
 pub use scene::{Scene, UID, USER, built, sandwatch};

@@ -14,12 +14,9 @@ use std::{
 pub const ADDRESSES: [&str; 5] =
     ["192.0.2.1/24", "198.51.100.1/24", "2001:db8::1/64", "2001:db8::2/64", "2001:db8:1::1/64"];
 
-/// Moves this thread, and all that it starts from now on, to a network with no uplink.
-pub fn isolate() {
-    thread_local!(static ISOLATED: Cell<bool> = const { Cell::new(false) });
-    if ISOLATED.get() {
-        return;
-    }
+thread_local!(pub(crate) static ISOLATED: Cell<bool> = const { Cell::new(false) });
+
+pub(crate) fn unshare() {
     // SAFETY: unshare takes no pointer.
     let result = unsafe { libc::unshare(libc::CLONE_NEWNET) };
     assert!(
@@ -28,6 +25,14 @@ pub fn isolate() {
         io::Error::last_os_error()
     );
     ISOLATED.set(true);
+}
+
+/// Moves this thread, and all that it starts from now on, to a network with no uplink.
+pub fn isolate() {
+    if ISOLATED.get() {
+        return;
+    }
+    unshare();
     ip("link set lo up");
     for address in ADDRESSES {
         ip(&format!("addr add {address} dev lo"));

@@ -32,6 +32,7 @@ nobody:x:65534:65534::/nonexistent:/bin/sh' >/etc/passwd
 echo 'root:x:0:
 nogroup:x:65534:' >/etc/group
 echo '127.0.0.1 localhost' >/etc/hosts
+touch /etc/resolv.conf /etc/nsswitch.conf
 
 echo "Linux $(uname -r)"
 verdict=passed

@@ -4,6 +4,7 @@
 
 #[cfg(target_arch = "x86_64")]
 mod compat;
+mod dns;
 mod files;
 mod sockets;
 mod uring;
@@ -54,6 +55,7 @@ fn perform(step: &[&str]) -> io::Result<()> {
             let padding = vec!["x".repeat(999); number(words)?];
             Command::new(program).args(padding).arg(last).status().map(drop)
         }
+        ["dns", rest @ ..] => dns::perform(rest),
         ["file", rest @ ..] => files::perform(rest),
         ["uring", rest @ ..] => uring::perform(rest),
         #[cfg(target_arch = "x86_64")]

@@ -1,0 +1,54 @@
+//! A private view of the machine's files for each test.
+
+use std::{
+    cell::{Cell, RefCell},
+    ffi::{CStr, CString},
+    fs::Permissions,
+    io::{self, Write},
+    os::unix::{ffi::OsStrExt, fs::PermissionsExt},
+    ptr,
+};
+
+/// Gives a file other content, for this thread and all that it starts from now on.
+///
+/// What a run mounts from then on, such as its pins, only this thread and its children see.
+pub fn replace(path: &str, content: &str) {
+    isolate();
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    file.write_all(content.as_bytes()).unwrap();
+    file.as_file().set_permissions(Permissions::from_mode(0o644)).unwrap();
+    let source = CString::new(file.path().as_os_str().as_bytes()).unwrap();
+    let target = CString::new(path).unwrap();
+    REPLACED.with_borrow_mut(|replaced| {
+        // Nothing can be mounted on a deleted file, which an earlier replacement is.
+        if replaced.contains(&target) {
+            // SAFETY: the pointer is to a C string.
+            unsafe { libc::umount2(target.as_ptr(), libc::MNT_DETACH) };
+        } else {
+            replaced.push(target.clone());
+        }
+    });
+    mount(&source, &target, libc::MS_BIND);
+}
+
+thread_local!(static REPLACED: RefCell<Vec<CString>> = const { RefCell::new(Vec::new()) });
+
+fn isolate() {
+    thread_local!(static ISOLATED: Cell<bool> = const { Cell::new(false) });
+    if ISOLATED.get() {
+        return;
+    }
+    // SAFETY: unshare takes no pointer.
+    let result = unsafe { libc::unshare(libc::CLONE_NEWNS) };
+    assert!(result == 0, "can't make a mount namespace: {}", io::Error::last_os_error());
+    // Nothing spreads to the machine, but when another test unmounts its pins, they go here too.
+    mount(c"none", c"/", libc::MS_REC | libc::MS_SLAVE);
+    ISOLATED.set(true);
+}
+
+fn mount(source: &CStr, target: &CStr, flags: libc::c_ulong) {
+    // SAFETY: both paths are C strings, and these flags need no type and no data.
+    let result =
+        unsafe { libc::mount(source.as_ptr(), target.as_ptr(), ptr::null(), flags, ptr::null()) };
+    assert!(result == 0, "can't mount on {target:?}: {}", io::Error::last_os_error());
+}

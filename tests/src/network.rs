@@ -1,0 +1,73 @@
+//! A second network namespace beside the test's own.
+
+use std::{
+    fs::File,
+    io,
+    os::fd::AsRawFd,
+    process::{Child, Command, Stdio},
+    thread,
+};
+
+use crate::{net, scene::PATH};
+
+/// Has no uplink either. It starts with nothing but loopback, which is down.
+pub struct Network {
+    /// `ip` and `nsenter` name a namespace by a process that is in it.
+    holder: Child,
+}
+
+impl Network {
+    /// The test's end of [`Self::joined`].
+    pub const NEAR: &str = "203.0.113.1";
+    /// This namespace's end.
+    pub const FAR: &str = "203.0.113.2";
+
+    pub fn empty() -> Self {
+        let hold = || {
+            net::unshare();
+            let mut cat = Command::new("cat");
+            cat.env("PATH", PATH).stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap()
+        };
+        Self { holder: thread::spawn(hold).join().unwrap() }
+    }
+
+    /// Joined to the test's network by a veth pair, which is its default route.
+    pub fn joined() -> Self {
+        let network = Self::empty();
+        net::ip(&format!("link add near type veth peer name far netns {}", network.holder.id()));
+        net::ip(&format!("addr add {}/24 dev near", Self::NEAR));
+        net::ip("link set near up");
+        network.within(|| {
+            net::ip("link set lo up");
+            net::ip(&format!("addr add {}/24 dev far", Self::FAR));
+            net::ip("link set far up");
+            net::ip(&format!("route add default via {}", Self::NEAR));
+        });
+        network
+    }
+
+    /// For `nsenter --net=`.
+    pub fn path(&self) -> String {
+        format!("/proc/{}/ns/net", self.holder.id())
+    }
+
+    /// Runs `work` in this namespace. The servers and programs that it starts stay there.
+    pub fn within<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        let namespace = File::open(self.path()).unwrap();
+        let enter = || {
+            // SAFETY: setns takes no pointer.
+            let result = unsafe { libc::setns(namespace.as_raw_fd(), libc::CLONE_NEWNET) };
+            assert!(result == 0, "can't enter {}: {}", self.path(), io::Error::last_os_error());
+            net::ISOLATED.set(true);
+            work()
+        };
+        thread::scope(|scope| scope.spawn(enter).join().unwrap())
+    }
+}
+
+impl Drop for Network {
+    fn drop(&mut self) {
+        let _ = self.holder.kill();
+        let _ = self.holder.wait();
+    }
+}
