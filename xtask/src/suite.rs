@@ -8,7 +8,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::shell::{Run, cargo, env_as_root, say};
+use crate::{
+    places,
+    shell::{Run, cargo, env_as_root, say},
+};
 
 pub struct Suite {
     /// The workspace's programs, `sandwatch` among them. All are in one folder.
@@ -76,6 +79,12 @@ impl Suite {
         ensure!(failed.is_empty(), "tests failed in: {}", failed.join(", "));
         Ok(())
     }
+}
+
+/// Builds a `sandwatch` that is about as fast as a release, in less time, and gives its path.
+pub fn build_optimised() -> Result<PathBuf> {
+    cargo().args(["build", "--locked", "--profile", "optimised", "--bin", "sandwatch"]).run()?;
+    Ok(places::target().join("optimised/sandwatch"))
 }
 
 /// The binaries to run, and the filter to pass to each.

@@ -18,6 +18,7 @@ export PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/root SANDWATCH_TEST_BIN=/program
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
+mount -t bpf bpf /sys/fs/bpf
 mount -t devtmpfs devtmpfs /dev
 mkdir /dev/pts /dev/shm
 mount -t devpts devpts /dev/pts
@@ -25,6 +26,7 @@ for folder in /dev/shm /tmp /var/tmp; do
     mount -t tmpfs tmpfs $folder
 done
 ln -s /proc/self/fd /dev/fd
+ln -s /run /var/run
 ip link set lo up
 
 echo 'root:x:0:0::/root:/bin/sh
@@ -36,6 +38,9 @@ touch /etc/resolv.conf /etc/nsswitch.conf
 
 echo "Linux $(uname -r)"
 verdict=passed
+for module in "/modules/$(uname -r | cut -d. -f1,2)"/*; do
+    insmod "$module" || verdict=failed
+done
 for test in /tests/*; do
     echo "testing ${test##*/}"
     "$test" --color never --nocapture "$(cat /etc/test-filter)" </dev/null || verdict=failed

@@ -1,4 +1,4 @@
-//! The guest's whole file system: busybox, the tests, and the programs that they run.
+//! The guest's whole file system: busybox, kernel modules, the tests, and the programs that they run.
 
 use std::{
     fs::{self, Permissions},
@@ -10,16 +10,18 @@ use std::{
 use anyhow::{Context, Result};
 
 use crate::{
+    setup::kernel::Kernel,
     shell::{Run, which},
     suite::Test,
 };
 
-/// Programs of this machine that the guest gets too.
-const HOST_PROGRAMS: &[&str] = &["dnsmasq"];
+/// Programs of this machine that the guest gets too. Busybox's `ip` can't name a veth's peer.
+const HOST_PROGRAMS: &[&str] = &["dnsmasq", "ip"];
 
 /// Builds the archive in `folder`, and gives its path.
 pub fn build(
     folder: &Path,
+    kernels: &[Kernel],
     programs: &[PathBuf],
     tests: &[&Test],
     filter: &str,
@@ -29,6 +31,13 @@ pub fn build(
     for name in HOST_PROGRAMS {
         let program = which(name).with_context(|| format!("can't find {name}"))?;
         add_program(&root, &program, &format!("usr/bin/{name}"))?;
+    }
+    for kernel in kernels {
+        // They are loaded in the order of their names.
+        for (index, module) in kernel.modules.iter().enumerate() {
+            let name = module.file_name().unwrap_or_default().display();
+            copy(module, &root.join(format!("modules/{}/{index:02}-{name}", kernel.series)))?;
+        }
     }
     for program in programs {
         let name = program.file_name().unwrap_or_default().display();

@@ -14,7 +14,10 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{
     places,
-    setup::{apt, kernel},
+    setup::{
+        apt,
+        kernel::{self, Kernel},
+    },
     shell::say,
     suite::{self, Suite},
 };
@@ -30,22 +33,27 @@ pub fn test(filter: Option<&str>) -> Result<()> {
     apt::programs(&[
         ("cpio", "cpio"),
         ("dnsmasq", "dnsmasq-base"),
+        ("ip", "iproute2"),
         ("qemu-system-x86_64", "qemu-system-x86"),
     ])?;
-    let images = SERIES.into_iter().map(kernel::image).collect::<Result<Vec<_>>>()?;
+    let kernels = SERIES.into_iter().map(kernel::get).collect::<Result<Vec<_>>>()?;
 
     let suite = Suite::build()?;
     let wanted = suite.tests.iter().filter(|test| TESTS.iter().any(|t| test.name.starts_with(t)));
     let (tests, filter) = suite::select(wanted, filter);
     ensure!(!tests.is_empty(), "no test binary's name starts with {}", TESTS.join(" or "));
     let scratch = tempfile::tempdir_in(places::target())?;
+    // Emulated, a debug build takes seconds to start, and nearly every test starts one.
+    let optimised = suite::build_optimised()?;
+    let mut programs = suite.programs.clone();
+    programs.retain(|program| program.file_name() != optimised.file_name());
+    programs.push(optimised);
     let initramfs =
-        &initramfs::build(scratch.path(), &suite.programs, &tests, filter.unwrap_or_default())?;
+        &initramfs::build(scratch.path(), &kernels, &programs, &tests, filter.unwrap_or_default())?;
 
     let results: Vec<_> = thread::scope(|scope| {
-        let guests: Vec<_> = (SERIES.iter().zip(&images))
-            .map(|(series, image)| scope.spawn(move || boot(series, image, initramfs)))
-            .collect();
+        let guests: Vec<_> =
+            kernels.iter().map(|kernel| scope.spawn(move || boot(kernel, initramfs))).collect();
         guests.into_iter().map(thread::ScopedJoinHandle::join).collect()
     });
     let mut failed = Vec::new();
@@ -60,7 +68,7 @@ pub fn test(filter: Option<&str>) -> Result<()> {
 }
 
 /// Gives the number of tests that passed, if all did.
-fn boot(series: &str, image: &Path, initramfs: &Path) -> Result<u32> {
+fn boot(Kernel { series, image, .. }: &Kernel, initramfs: &Path) -> Result<u32> {
     const TIMED_OUT: i32 = 124;
     let mut qemu = Command::new("timeout")
         .args(["--foreground", TIME_LIMIT, "qemu-system-x86_64"])

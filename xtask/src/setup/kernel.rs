@@ -10,23 +10,54 @@ use crate::{
     shell::{Run, say},
 };
 
-/// The image of a series such as `6.1`: the newest that Debian had when it was first wanted.
-pub fn image(series: &str) -> Result<PathBuf> {
-    let folder = places::cache()?.join("kernels");
-    let image = folder.join(format!("vmlinuz-{series}"));
-    if image.exists() {
-        return Ok(image);
+/// The modules that the tests need, each after those that it depends on.
+pub const MODULES: [&str; 5] = ["inet_diag", "tcp_diag", "udp_diag", "veth", "vsock"];
+
+pub struct Kernel {
+    /// Such as `6.1`.
+    pub series: &'static str,
+    pub image: PathBuf,
+    /// The files of [`MODULES`], in the same order.
+    pub modules: [PathBuf; MODULES.len()],
+}
+
+/// The newest of a series that Debian had when it was first wanted.
+pub fn get(series: &'static str) -> Result<Kernel> {
+    let cache = places::cache()?.join("kernels");
+    let folder = cache.join(series);
+    let kernel = Kernel {
+        series,
+        image: folder.join("vmlinuz"),
+        modules: MODULES.map(|name| folder.join(format!("{name}.ko"))),
+    };
+    if kernel.image.exists() && kernel.modules.iter().all(|module| module.exists()) {
+        return Ok(kernel);
     }
+    // A module fits only the image that it was built with, so all are replaced together.
     apt::update()?;
+    apt::programs(&[("xz", "xz-utils")])?;
     let package = newest_package(series)?;
     say(format!("downloading {package} with apt-get, to {}", folder.display()));
-    fs::create_dir_all(&folder)?;
-    let scratch = tempfile::tempdir_in(&folder)?;
+    fs::create_dir_all(&cache)?;
+    let scratch = tempfile::tempdir_in(&cache)?;
     Command::new("apt-get").args(["download", "-qq", &package]).current_dir(&scratch).run()?;
-    let unpack = "dpkg-deb --fsys-tarfile ./*.deb | tar -x ./boot && mv boot/vmlinuz-* \"$0\"";
-    Command::new("sh").args(["-c", unpack]).arg(&image).current_dir(&scratch).run()?;
-    Ok(image)
+    Command::new("sh").args(["-ec", UNPACK, "unpack"]).args(MODULES).current_dir(&scratch).run()?;
+    if folder.exists() {
+        fs::remove_dir_all(&folder)?;
+    }
+    fs::rename(scratch.path().join("kept"), &folder)?;
+    Ok(kernel)
 }
+
+const UNPACK: &str = r#"
+    dpkg-deb --extract ./*.deb all
+    mkdir kept
+    mv all/boot/vmlinuz-* kept/vmlinuz
+    for name; do
+        find all -name "$name.ko.xz" -exec xz --decompress {} +
+        mv "$(find all -name "$name.ko")" kept
+    done
+"#;
 
 fn newest_package(series: &str) -> Result<String> {
     let pattern = format!(r"^linux-image-{}\..*-cloud-amd64-unsigned$", series.replace('.', r"\."));
@@ -37,8 +68,9 @@ fn newest_package(series: &str) -> Result<String> {
     let newest = found.lines().filter_map(|line| line.split(' ').next()).max_by_key(numbers);
     newest.map(str::to_owned).with_context(|| {
         format!(
-            "apt knows no Debian cloud kernel {series}, as Debian 12 does; put an image of one at \
-             ~/.cache/sandwatch-dev/kernels/vmlinuz-{series}"
+            "apt knows no Debian cloud kernel {series}, as Debian 12 does; put one in \
+             ~/.cache/sandwatch-dev/kernels/{series}, as vmlinuz and {}.ko",
+            MODULES.join(".ko, ")
         )
     })
 }
