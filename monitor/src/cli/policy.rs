@@ -3,7 +3,7 @@
 use std::{
     env,
     ffi::OsString,
-    fs::File,
+    fs::{self, File},
     io::{self, Read, Write},
     path::{Path, PathBuf},
     process::ExitCode,
@@ -13,7 +13,7 @@ use anyhow::Context;
 
 use crate::{
     model::{PolicySource, text::printable},
-    policy::{self, Effect, Entry, Mode, Policy},
+    policy::{self, Effect, Entry, Exception, Host, Mode, Policy, SocketEntry, Target},
 };
 
 const SHOWN_ENTRIES: usize = 20;
@@ -33,10 +33,13 @@ enum Action {
 pub fn main(args: Args) -> anyhow::Result<ExitCode> {
     let Action::Check { file } = args.action;
     let cwd = env::current_dir().context("can't find the current folder")?;
-    let source = read(&file, &cwd, &env::vars_os().collect::<Vec<_>>())?;
+    let env: Vec<_> = env::vars_os().collect();
+    let source = read(&file, &cwd, &env)?;
     let policy = Policy::parse(&source)?;
     let mut text = format!("{} is valid\n", printable(&source.file, 500));
-    for (label, meaning) in [egress(&policy), rules(&policy), notes(&policy)].concat() {
+    for (label, meaning) in
+        [egress(&policy), dns(&policy), rules(&policy), notes(&policy, &env)].concat()
+    {
         text.extend([format!("  {label:9}"), printable(&meaning, 2000), "\n".into()]);
     }
     match io::stdout().write_all(text.as_bytes()) {
@@ -62,33 +65,55 @@ pub(super) fn read(
 
 type Row = (&'static str, String);
 
-fn entries(policy: &Policy, effect: Effect) -> impl Iterator<Item = &Entry> {
-    policy.entries().iter().filter(move |entry| entry.effect == effect)
+fn listed(mut all: impl Iterator<Item = String>) -> String {
+    let shown: Vec<_> = all.by_ref().take(SHOWN_ENTRIES).collect();
+    match all.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+fn or(list: String, otherwise: &str) -> String {
+    if list.is_empty() { otherwise.to_owned() } else { list }
 }
 
 fn egress(policy: &Policy) -> Vec<Row> {
     let list = |effect| {
-        let mut all = entries(policy, effect);
-        let shown: Vec<_> =
-            all.by_ref().take(SHOWN_ENTRIES).map(|it| it.endpoint.to_string()).collect();
-        match all.count() {
-            0 => shown.join(", "),
-            more => format!("{} and {more} more", shown.join(", ")),
-        }
+        let entries = policy.entries().iter().filter(|entry| entry.effect == effect);
+        listed(entries.map(|entry| entry.endpoint.to_string()))
     };
     let mode = match policy.mode() {
         Mode::Enforce => "enforce: egress that is not allowed is blocked",
         Mode::Audit => "audit: egress that is not allowed is reported, and nothing is blocked",
     };
-    let allowed = Some(list(Effect::Allow)).filter(|list| !list.is_empty());
+    let inbound = if policy.limits_inbound() { "nobody outside the sandbox" } else { "" };
     let mut rows = vec![
         ("mode", mode.to_owned()),
-        ("allow", allowed.unwrap_or_else(|| "only the sandbox's own listeners".into())),
+        ("allow", or(list(Effect::Allow), "only the sandbox's own listeners")),
+        ("sockets", listed(policy.unix_sockets().iter().map(|path| path.display().to_string()))),
         ("harness", list(Effect::AllowHarness)),
         ("deny", list(Effect::Deny)),
+        ("inbound", or(list(Effect::Inbound), inbound)),
     ];
     rows.retain(|(_, meaning)| !meaning.is_empty());
     rows
+}
+
+fn dns(policy: &Policy) -> Vec<Row> {
+    let is_named = |entry: &Entry| {
+        entry.effect != Effect::Deny && !matches!(entry.endpoint.host, Host::Net(_))
+    };
+    let upstream = listed(policy.dns_upstream().iter().map(ToString::to_string));
+    let upstream = or(upstream, "the resolvers of /etc/resolv.conf");
+    let meaning = match (policy.entries().iter().any(is_named), policy.mode()) {
+        (true, _) => format!(
+            "names are looked up at {upstream}; an answer holds for its TTL and {} s more",
+            policy.dns_grace().as_secs()
+        ),
+        (false, Mode::Enforce) => "no name is allowed".into(),
+        (false, Mode::Audit) => format!("names are looked up at {upstream}; none is allowed"),
+    };
+    vec![("dns", meaning)]
 }
 
 fn rules(policy: &Policy) -> Vec<Row> {
@@ -103,21 +128,32 @@ fn rules(policy: &Policy) -> Vec<Row> {
 }
 
 /// What is valid, and probably not what was meant.
-fn notes(policy: &Policy) -> Vec<Row> {
-    let denials: Vec<_> = entries(policy, Effect::Deny).collect();
-    let grants = || policy.entries().iter().filter(|entry| entry.effect != Effect::Deny);
-    let mut notes: Vec<_> = grants()
-        .filter_map(|Entry { endpoint, line, .. }| {
-            let denial = denials.iter().find(|denial| denial.endpoint.includes(endpoint))?;
-            Some(format!(
-                "{endpoint} on line {line} has no effect, since line {} denies it",
-                denial.line
-            ))
-        })
+fn notes(policy: &Policy, env: &[(OsString, OsString)]) -> Vec<Row> {
+    let cancelled =
+        policy.entries().iter().filter_map(|entry @ Entry { endpoint, line, .. }| {
+            let denial = policy.cancelled_by(entry)?.line;
+            Some(format!("{endpoint} on line {line} has no effect, since line {denial} denies it"))
+        });
+    let void = policy.socket_entries().iter().filter_map(|SocketEntry { target, line }| {
+        let Target::Unset(name) = target else { return None };
+        Some(format!("the `unix:` entry on line {line} allows nothing, since {name} is not set"))
+    });
+    let links = policy.rules().values().flat_map(|rule| &rule.exceptions).filter_map(symlink);
+    cancelled
         .take(SHOWN_ENTRIES)
-        .collect();
-    if policy.mode() == Mode::Enforce && !grants().any(|entry| entry.endpoint.ports.contains(&53)) {
-        notes.push("DNS is blocked too; for names to resolve, allow the resolver's port 53".into());
-    }
-    notes.into_iter().map(|note| ("note", note)).collect()
+        .chain(void.take(SHOWN_ENTRIES))
+        .chain(links.take(SHOWN_ENTRIES))
+        .chain(policy.open_proxies(env))
+        .map(|note| ("note", note))
+        .collect()
+}
+
+/// Events name a program by its resolved path.
+fn symlink(exception: &Exception) -> Option<String> {
+    let written = exception.program_path()?;
+    let resolved = fs::canonicalize(written).ok().filter(|it| it != Path::new(written))?;
+    Some(format!(
+        "{written} leads through a symlink here, so its exception never applies; write program = \"{}\"",
+        resolved.display()
+    ))
 }

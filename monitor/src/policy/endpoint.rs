@@ -1,7 +1,7 @@
 //! The `HOST[:PORTS]` syntax of egress lists and of exceptions.
 
 use std::{
-    fmt,
+    fmt, iter,
     net::{IpAddr, Ipv6Addr},
     ops::RangeInclusive,
     str::FromStr,
@@ -9,10 +9,9 @@ use std::{
 
 use ipnet::IpNet;
 
-use super::document::UNSUPPORTED;
+use super::{name, ports, socket, url::Authority};
 
-const ANY_PORT: RangeInclusive<u16> = 0..=u16::MAX;
-const FORMS: &str = r#"write an address or a range, such as "192.0.2.1:443", "192.0.2.0/24" or "[2001:db8::1]:443""#;
+const FORMS: &str = r#"write a name, an address or a range, such as "example.com:443", "192.0.2.0/24" or "[2001:db8::1]:443""#;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Endpoint {
@@ -24,23 +23,47 @@ pub struct Endpoint {
 pub enum Host {
     /// IPv4-mapped ranges are held as IPv4.
     Net(IpNet),
+    /// Lower-case A-labels with no trailing dot.
+    Name(String),
+    /// Every name below this one, at any depth.
+    Below(String),
 }
 
-impl Endpoint {
-    pub fn covers(&self, addr: IpAddr, port: u16) -> bool {
-        self.ports.contains(&port)
-            && match &self.host {
-                Host::Net(net) => net.contains(&addr.to_canonical()),
-            }
+impl Host {
+    /// The name of a lookup.
+    pub(super) fn asked(name: &str) -> Self {
+        Self::Name(name.to_ascii_lowercase())
     }
 
-    /// Whether this covers every peer that `other` does.
-    pub fn includes(&self, other: &Self) -> bool {
-        self.ports.contains(other.ports.start())
-            && self.ports.contains(other.ports.end())
-            && match (&self.host, &other.host) {
-                (Host::Net(net), Host::Net(other)) => net.contains(other),
+    /// Every host that covers all of this one, from itself outwards.
+    pub(super) fn enclosing(&self) -> Vec<Self> {
+        match self {
+            Self::Net(net) => {
+                iter::successors(Some(*net), IpNet::supernet).map(Self::Net).collect()
             }
+            Self::Name(name) | Self::Below(name) => {
+                let above = name::parents(name).map(|parent| Self::Below(parent.to_owned()));
+                iter::once(self.clone()).chain(above).collect()
+            }
+        }
+    }
+
+    pub(super) fn covers_address(&self, addr: IpAddr) -> bool {
+        matches!(self, Self::Net(net) if net.contains(&addr.to_canonical()))
+    }
+
+    pub(super) fn covers_name(&self, asked: &str) -> bool {
+        match self {
+            Self::Net(_) => false,
+            Self::Name(name) => name.eq_ignore_ascii_case(asked),
+            Self::Below(name) => name::parents(asked).any(|it| name.eq_ignore_ascii_case(it)),
+        }
+    }
+}
+
+impl From<IpAddr> for Host {
+    fn from(addr: IpAddr) -> Self {
+        Self::Net(addr.to_canonical().into())
     }
 }
 
@@ -48,19 +71,44 @@ impl FromStr for Endpoint {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        if text.starts_with("unix:") {
-            return Err(format!("`unix:` entries are {UNSUPPORTED}"));
-        }
-        if text.contains("://") {
-            return Err(format!("a URL is not an entry; {FORMS}"));
+        if text.starts_with(socket::PREFIX) {
+            return Err("a `unix:` entry belongs in [egress] allow".into());
         }
         if text.contains(char::is_whitespace) {
             return Err("an entry has no spaces; give each one its own quotes".into());
         }
-        let (host, ports) = split(text)?;
-        let ports = ports.map_or(Ok(ANY_PORT), port_range)?;
+        if is_url(text) {
+            let entry = Self::plain(&Authority::of(text).entry())
+                .map_err(|problem| format!("a URL is not an entry, and {problem}"))?;
+            return Err(format!(r#"a URL is not an entry; write "{entry}""#));
+        }
+        Self::plain(text)
+    }
+}
+
+impl Endpoint {
+    fn plain(text: &str) -> Result<Self, String> {
+        let (host, written) = split(text)?;
+        let ports = written.map_or(Ok(ports::ANY), port_range)?;
+        if name::canonical(host.trim_start_matches("*.")).is_ok_and(|it| name::is_localhost(&it)) {
+            let port = written.map(|ports| format!(":{ports}")).unwrap_or_default();
+            return Err(format!(
+                r#"a name never opens a loopback address; write "127.0.0.1{port}" and "[::1]{port}""#
+            ));
+        }
         Ok(Self { host: host.parse()?, ports })
     }
+}
+
+/// A slash may also come before a prefix length.
+fn is_url(text: &str) -> bool {
+    let has_path = text.split_once('/').is_some_and(|(before, after)| {
+        let is_range = before.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.')
+            || before.matches(':').count() > 1 && !before.contains(']')
+            || before.ends_with(']') && after.starts_with(|c: char| c.is_ascii_digit());
+        !is_range
+    });
+    has_path || text.contains("://") || text.contains('@')
 }
 
 fn split(text: &str) -> Result<(&str, Option<&str>), String> {
@@ -107,7 +155,7 @@ impl FromStr for Host {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (addr, prefix) = text.split_once('/').map_or((text, None), |(a, p)| (a, Some(p)));
-        let addr: IpAddr = addr.parse().map_err(|_| not_an_address(addr))?;
+        let Ok(addr) = addr.parse::<IpAddr>() else { return named(addr) };
         let whole = IpNet::from(addr);
         let net = match prefix {
             None => whole,
@@ -133,16 +181,28 @@ fn unmapped(net: IpNet) -> IpNet {
     }
 }
 
-fn not_an_address(text: &str) -> String {
-    let last_label = text.trim_end_matches('.').rsplit('.').next().unwrap_or_default();
-    if text == "*" {
-        r#"write "0.0.0.0/0" and "::/0" for every address"#.into()
-    } else if text.eq_ignore_ascii_case("localhost") {
-        format!(r#"host names are {UNSUPPORTED}; write "127.0.0.1" and "[::1]""#)
-    } else if !text.contains(':') && last_label.starts_with(char::is_alphabetic) {
-        format!("host names are {UNSUPPORTED}; {FORMS}")
-    } else {
-        format!("not an IP address; {FORMS}")
+fn named(text: &str) -> Result<Host, String> {
+    let below = text.strip_prefix("*.");
+    let rest = below.unwrap_or(text);
+    if text.trim_end_matches('.') == "*" {
+        return Err(r#"a wildcard needs a domain, as in "*.example.com"; every address is "0.0.0.0/0" and "::/0""#.into());
+    }
+    if text.contains('*') && text.chars().all(|c| c.is_ascii_digit() || ".*".contains(c)) {
+        return Err(r#"addresses take no wildcard; write a range, such as "192.0.2.0/24""#.into());
+    }
+    if rest.contains('*') {
+        return Err(r#"a wildcard is only the whole first label, as in "*.example.com""#.into());
+    }
+    if text.contains(':') || name::is_numeric(rest) {
+        return Err(format!("not an IP address; {FORMS}"));
+    }
+    if let Some(Ok(name)) = text.strip_prefix('.').map(name::canonical) {
+        return Err(format!(r#"write "*.{name}" for the names below it, and "{name}" for itself"#));
+    }
+    match name::canonical(rest)? {
+        name if name::is_numeric(&name) => Err(format!("not an IP address; {FORMS}")),
+        name if below.is_some() => Ok(Host::Below(name)),
+        name => Ok(Host::Name(name)),
     }
 }
 
@@ -151,19 +211,21 @@ impl fmt::Display for Host {
         match self {
             Self::Net(net) if net.prefix_len() == net.max_prefix_len() => net.addr().fmt(f),
             Self::Net(net) => net.fmt(f),
+            Self::Name(name) => name.fmt(f),
+            Self::Below(name) => write!(f, "*.{name}"),
         }
     }
 }
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.ports == ANY_PORT {
+        if self.ports == ports::ANY {
             return self.host.fmt(f);
         }
         let (low, high) = (self.ports.start(), self.ports.end());
         match &self.host {
             host @ Host::Net(IpNet::V6(_)) => write!(f, "[{host}]:{low}")?,
-            host @ Host::Net(IpNet::V4(_)) => write!(f, "{host}:{low}")?,
+            host => write!(f, "{host}:{low}")?,
         }
         if low == high { Ok(()) } else { write!(f, "-{high}") }
     }

@@ -17,6 +17,11 @@ pub struct Exception {
 }
 
 impl Exception {
+    /// The `program` pattern, if it has no wildcard.
+    pub fn program_path(&self) -> Option<&str> {
+        self.program.as_ref()?.literal.as_deref()
+    }
+
     pub(super) fn matches(&self, event: &Event) -> bool {
         let program = |it: &Pattern| event.exe.as_ref().is_some_and(|exe| it.matches(exe));
         self.program.as_ref().is_none_or(program)
@@ -37,10 +42,17 @@ fn touches_only(pattern: &Pattern, detail: &Detail) -> bool {
     }
 }
 
-fn reaches(host: &Endpoint, detail: &Detail) -> bool {
-    let Detail::Connect(connect) = detail else { return false };
-    connect.proto != Proto::Unix
-        && connect.addr.parse().is_ok_and(|addr| host.covers(addr, connect.port.unwrap_or(0)))
+fn reaches(Endpoint { host, ports }: &Endpoint, detail: &Detail) -> bool {
+    match detail {
+        Detail::Connect(connect) if connect.proto != Proto::Unix => {
+            ports.contains(&connect.port.unwrap_or(0))
+                && (connect.addr.parse().is_ok_and(|addr| host.covers_address(addr))
+                    || connect.domain.as_ref().is_some_and(|name| host.covers_name(name)))
+        }
+        // A lookup has no port, and comes before a connection to any.
+        Detail::Dns(dns) => host.covers_name(&dns.domain),
+        _ => false,
+    }
 }
 
 impl fmt::Display for Exception {
@@ -59,6 +71,8 @@ impl fmt::Display for Exception {
 #[derive(Clone, Debug)]
 pub(super) struct Pattern {
     shown: String,
+    /// The path itself, if there is no wildcard.
+    literal: Option<String>,
     globs: GlobSet,
 }
 
@@ -80,15 +94,16 @@ impl Pattern {
             }
         };
         // A folder may be named `[id]`, so what `.` and `~` stand for is no pattern.
-        let mut parts: Vec<_> =
-            base.split('/').filter(|part| !part.is_empty()).map(globset::escape).collect();
+        let base = base.split('/').filter(|part| !part.is_empty());
+        let mut parts: Vec<_> = base.map(|part| (part, globset::escape(part))).collect();
         for part in rest.split('/') {
             match part {
                 "" | "." => {}
                 ".." => drop(parts.pop()),
-                _ => parts.push(part.to_owned()),
+                _ => parts.push((part, part.to_owned())),
             }
         }
+        let (plain, parts): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
         let shown = format!("/{}", parts.join("/"));
         let below = format!("{}/**", shown.trim_end_matches('/'));
         let literal = !rest.contains(['*', '?', '[', '{']);
@@ -99,7 +114,8 @@ impl Pattern {
                 GlobBuilder::new(glob).literal_separator(true).backslash_escape(false).build();
             globs.add(glob.map_err(|error| error.kind().to_string())?);
         }
-        Ok(Self { globs: globs.build().map_err(|error| error.kind().to_string())?, shown })
+        let globs = globs.build().map_err(|error| error.kind().to_string())?;
+        Ok(Self { shown, literal: literal.then(|| format!("/{}", plain.join("/"))), globs })
     }
 
     fn matches(&self, path: &str) -> bool {

@@ -1,28 +1,50 @@
 //! Parses a policy and answers questions about it. No I/O, so a recording rebuilds the same policy anywhere.
 
 mod document;
+mod egress;
 mod endpoint;
 mod except;
+mod name;
 mod parse;
+mod ports;
+mod proxy;
 pub mod shell;
+mod socket;
 mod source;
 #[cfg(test)]
 mod tests;
+mod url;
 
-use std::{collections::BTreeMap, fmt, net::IpAddr, ops::RangeInclusive};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    fmt,
+    net::SocketAddr,
+    ops::RangeInclusive,
+    path::PathBuf,
+    time::Duration,
+};
 
 pub use endpoint::{Endpoint, Host};
 pub use except::Exception;
 use ipnet::IpNet;
+pub use socket::{SocketEntry, Target};
 pub use source::{MAX_BYTES, source};
 
 use crate::model::{Event, PolicySource, Rule, Severity, text::printable};
+
+const DEFAULT_GRACE: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
     mode: Mode,
     entries: Vec<Entry>,
+    /// Indexes into `entries`.
+    by_host: HashMap<Host, Vec<usize>>,
     address_rules: Vec<AddressRule>,
+    limits_inbound: bool,
+    sockets: Vec<SocketEntry>,
+    dns_upstream: Vec<SocketAddr>,
+    dns_grace: Option<Duration>,
     rules: BTreeMap<Rule, RuleSettings>,
 }
 
@@ -46,6 +68,8 @@ pub enum Effect {
     Allow,
     AllowHarness,
     Deny,
+    /// The host is a peer that may connect in, and the ports are the sandbox's.
+    Inbound,
 }
 
 /// One item of an egress list.
@@ -80,7 +104,7 @@ impl Policy {
         self.mode
     }
 
-    /// Every egress entry in the order of the file, without repeats.
+    /// Every entry but the `unix:` ones, in the order of the file, without repeats.
     pub fn entries(&self) -> &[Entry] {
         &self.entries
     }
@@ -93,20 +117,27 @@ impl Policy {
         &self.rules
     }
 
-    /// Whether the lists let `who` reach this peer. The mode plays no part.
-    pub fn allows(&self, addr: IpAddr, port: u16, who: Who) -> bool {
-        !self.denies(addr, port)
-            && (self.has(Effect::Allow, addr, port)
-                || who == Who::Harness && self.has(Effect::AllowHarness, addr, port))
+    pub fn socket_entries(&self) -> &[SocketEntry] {
+        &self.sockets
     }
 
-    /// Whether an `[egress] deny` entry covers this peer.
-    pub fn denies(&self, addr: IpAddr, port: u16) -> bool {
-        self.has(Effect::Deny, addr, port)
+    /// The paths of the `unix:` entries, sorted and without repeats. Symlinks are not resolved.
+    pub fn unix_sockets(&self) -> Vec<PathBuf> {
+        let paths = self.sockets.iter().filter_map(|entry| match &entry.target {
+            Target::Path(path) => Some(path.clone()),
+            Target::Unset(_) => None,
+        });
+        paths.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
-    fn has(&self, effect: Effect, addr: IpAddr, port: u16) -> bool {
-        self.entries.iter().any(|entry| entry.effect == effect && entry.endpoint.covers(addr, port))
+    /// Empty if the policy names no resolver.
+    pub fn dns_upstream(&self) -> &[SocketAddr] {
+        &self.dns_upstream
+    }
+
+    /// How long an answer's addresses stay open after its TTL has ended.
+    pub fn dns_grace(&self) -> Duration {
+        self.dns_grace.unwrap_or(DEFAULT_GRACE)
     }
 
     /// The severity that the policy puts in place of the rule's own.

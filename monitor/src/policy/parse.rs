@@ -1,13 +1,18 @@
 //! The keys of a policy file.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, net::SocketAddr, time::Duration};
 
 use super::{
-    AddressRule, Effect, Entry, Exception, Host, Mode, Policy, PolicyError, RuleSettings,
+    AddressRule, Effect, Endpoint, Entry, Exception, Host, Mode, Policy, PolicyError, RuleSettings,
     document::{Document, Node, Result, UNSUPPORTED},
     except::Pattern,
+    ports,
+    socket::{self, SocketEntry, Target},
 };
 use crate::model::{PolicySource, Rule, Severity};
+
+const MAX_GRACE_SECONDS: u64 = 86_400;
+const DNS_PORT: u16 = 53;
 
 /// Rule names that are reserved, so that naming one is not taken for a typing mistake.
 const RESERVED_RULES: &[&str] = &[
@@ -42,30 +47,49 @@ pub fn policy(source: &PolicySource) -> Result<Policy> {
                     field.choice(&[("enforce", Mode::Enforce), ("audit", Mode::Audit)])?;
             }
             "default_action" => only(field, "allow", &["ask", "deny"])?,
-            "egress" => egress(field, &mut policy.entries)?,
-            "harness" => harness(field, &mut policy.entries)?,
+            "egress" => egress(field, source, &mut policy)?,
+            "dns" => dns(field, &mut policy)?,
+            "harness" => harness(field, source, &mut policy)?,
             "rules" => {
                 for table in field.fields()? {
                     let rule = rule_name(&table)?;
                     policy.rules.insert(rule, rule_settings(rule, &table, source)?);
                 }
             }
-            "dns" | "files" | "env" | "tools" => return Err(field.unsupported()),
-            "allow" | "deny" => {
+            "files" | "env" | "tools" => return Err(field.unsupported()),
+            "allow" | "deny" | "inbound" => {
                 return Err(field.error(format!("`{}` belongs under [egress]", field.key)));
             }
-            _ => return Err(unknown(field, &["version", "mode", "egress", "harness", "rules"])),
+            _ => {
+                return Err(unknown(
+                    field,
+                    &["version", "mode", "egress", "dns", "harness", "rules"],
+                ));
+            }
         }
     }
     let mut seen = HashSet::new();
     policy.entries.retain(|entry| seen.insert((entry.endpoint.clone(), entry.effect)));
-    policy.address_rules = policy.entries.iter().map(address_rule).collect();
+    for (index, Entry { endpoint, effect, .. }) in policy.entries.iter().enumerate() {
+        policy.by_host.entry(endpoint.host.clone()).or_default().push(index);
+        if let Host::Net(net) = endpoint.host {
+            let ports = endpoint.ports.clone();
+            policy.address_rules.push(AddressRule { net, ports, effect: *effect });
+        }
+    }
     Ok(policy)
 }
 
-fn address_rule(entry: &Entry) -> AddressRule {
-    let Host::Net(net) = entry.endpoint.host;
-    AddressRule { net, ports: entry.endpoint.ports.clone(), effect: entry.effect }
+/// The variables that `unix:` entries refer to. One in a comment must not count: its value would be recorded.
+pub fn variables(text: &str) -> Vec<String> {
+    fn child<'a>(table: &Node<'a>, key: &str) -> Option<Node<'a>> {
+        table.fields().ok()?.into_iter().find(|field| field.key == key)
+    }
+    let Ok(document) = Document::parse("", text) else { return Vec::new() };
+    let allow = child(&document.root(), "egress").and_then(|egress| child(&egress, "allow"));
+    let items = allow.iter().flat_map(Node::items).flatten();
+    let paths = items.filter_map(|item| item.text().ok()?.strip_prefix(socket::PREFIX));
+    paths.flat_map(socket::variables).map(str::to_owned).collect()
 }
 
 /// In TOML a key that is added at the end of a file lands in the last table, which is easy to miss.
@@ -99,27 +123,86 @@ fn only(field: &Node, default: &str, reserved: &[&str]) -> Result<()> {
     field.choice(&[(default, ())])
 }
 
-fn egress(table: &Node, entries: &mut Vec<Entry>) -> Result<()> {
+fn egress(table: &Node, source: &PolicySource, policy: &mut Policy) -> Result<()> {
     table.fields()?.iter().try_for_each(|field| match field.key {
-        "allow" => list(field, Effect::Allow, entries),
-        "deny" => list(field, Effect::Deny, entries),
-        "inbound" => Err(field.unsupported()),
-        _ => Err(unknown(field, &["allow", "deny"])),
+        "allow" => list(field, Effect::Allow, source, policy),
+        "deny" => list(field, Effect::Deny, source, policy),
+        "inbound" => {
+            policy.limits_inbound = true;
+            list(field, Effect::Inbound, source, policy)
+        }
+        _ => Err(unknown(field, &["allow", "deny", "inbound"])),
     })
 }
 
-fn harness(table: &Node, entries: &mut Vec<Entry>) -> Result<()> {
+fn harness(table: &Node, source: &PolicySource, policy: &mut Policy) -> Result<()> {
     table.fields()?.iter().try_for_each(|field| match field.key {
-        "egress" => list(field, Effect::AllowHarness, entries),
+        "egress" => list(field, Effect::AllowHarness, source, policy),
         _ => Err(unknown(field, &["egress"])),
     })
 }
 
-fn list(field: &Node, effect: Effect, entries: &mut Vec<Entry>) -> Result<()> {
+fn list(field: &Node, effect: Effect, source: &PolicySource, policy: &mut Policy) -> Result<()> {
     for item in field.items()? {
-        entries.push(Entry { endpoint: item.parse(str::parse)?, effect, line: item.line() });
+        let line = item.line();
+        if let Some(path) = item.text()?.strip_prefix(socket::PREFIX) {
+            let target = item.parse(|_| match effect {
+                Effect::Allow => Target::parse(path, source),
+                Effect::AllowHarness => Err("a socket can't be shown to the harness and hidden from its tools; put it in [egress] allow".into()),
+                Effect::Deny => Err("a Unix socket can't be denied; the ones that `run` hides stay hidden unless [egress] allow names them".into()),
+                Effect::Inbound => Err("`inbound` limits TCP peers only".into()),
+            })?;
+            policy.sockets.push(SocketEntry { target, line });
+            continue;
+        }
+        let endpoint = item.parse(|text| match text.parse()? {
+            Endpoint { host: Host::Name(_) | Host::Below(_), .. } if effect == Effect::Inbound => {
+                Err("a peer that connects in has no name; write its address or range".to_owned())
+            }
+            endpoint => Ok(endpoint),
+        })?;
+        policy.entries.push(Entry { endpoint, effect, line });
     }
     Ok(())
+}
+
+fn dns(table: &Node, policy: &mut Policy) -> Result<()> {
+    for field in table.fields()? {
+        match field.key {
+            "upstream" => {
+                policy.dns_upstream =
+                    field.items()?.map(|item| item.parse(resolver)).collect::<Result<_>>()?;
+                if policy.dns_upstream.is_empty() {
+                    return Err(field.error("`dns.upstream` is empty; name a resolver, or remove the key to use those of /etc/resolv.conf"));
+                }
+            }
+            "grace" => {
+                let seconds = field.value.as_integer();
+                let seconds = seconds
+                    .and_then(|it| u64::from_str_radix(it.as_str(), it.radix()).ok())
+                    .filter(|seconds| *seconds <= MAX_GRACE_SECONDS)
+                    .ok_or_else(|| field.error(format!("`dns.grace` is a whole number of seconds from 0 to {MAX_GRACE_SECONDS}, without quotes")))?;
+                policy.dns_grace = Some(Duration::from_secs(seconds));
+            }
+            _ => return Err(unknown(&field, &["upstream", "grace"])),
+        }
+    }
+    Ok(())
+}
+
+fn resolver(text: &str) -> std::result::Result<SocketAddr, &'static str> {
+    match text.parse() {
+        Ok(Endpoint { host: Host::Net(net), ports })
+            if net.prefix_len() == net.max_prefix_len()
+                && (ports == ports::ANY || ports.len() == 1) =>
+        {
+            let port = if ports == ports::ANY { DNS_PORT } else { *ports.start() };
+            Ok(SocketAddr::new(net.addr(), port))
+        }
+        _ => Err(
+            r#"a resolver is one address with an optional port, such as "192.0.2.53" or "[2001:db8::53]:5353""#,
+        ),
+    }
 }
 
 fn rule_name(table: &Node) -> Result<Rule> {
@@ -160,6 +243,9 @@ fn exception(table: &Node, source: &PolicySource) -> Result<Exception> {
         match field.key {
             "program" => exception.program = Some(pattern()?),
             "path" => exception.path = Some(pattern()?),
+            "host" if field.text()?.starts_with(socket::PREFIX) => {
+                return Err(field.error("to except a Unix socket, give its `path`"));
+            }
             "host" => exception.host = Some(field.parse(str::parse)?),
             "reason" => field.text()?.trim().clone_into(&mut exception.reason),
             _ => return Err(unknown(&field, &["program", "path", "host", "reason"])),

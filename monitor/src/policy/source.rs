@@ -1,14 +1,14 @@
 //! From a file's bytes to the text and surroundings that a policy is built from.
 
-use std::{collections::BTreeMap, ffi::OsString, os::unix::ffi::OsStrExt, path::Path};
+use std::{ffi::OsString, os::unix::ffi::OsStrExt, path::Path};
 
-use super::PolicyError;
+use super::{PolicyError, parse};
 use crate::model::{PolicySource, text};
 
 /// The largest policy file. Read one byte more than this, so that [`source`] can tell.
 pub const MAX_BYTES: usize = 4 << 20;
 
-/// Decodes a policy file. `cwd` and `env` are the sandbox's, and say what `.` and `~` stand for.
+/// Decodes a policy file. `cwd` and `env` are the sandbox's, and say what `.`, `~` and variables stand for.
 pub fn source(
     file: &str,
     bytes: &[u8],
@@ -29,13 +29,18 @@ pub fn source(
     }
     .and_then(|text| if text.contains('\0') { Err(None) } else { Ok(text) })
     .map_err(|line| error(line, "this is not UTF-8 text; save the policy as UTF-8".into()))?;
-    let home = env.iter().find(|(name, _)| name == "HOME");
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let value = |wanted: &str| {
+        let (_, value) = env.iter().find(|(name, _)| name == wanted)?;
+        Some(text::from_bytes(value.as_bytes()))
+    };
+    let names = if text.contains('$') { parse::variables(&text) } else { Vec::new() };
     Ok(PolicySource {
         file: file.to_owned(),
-        text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n"),
+        text,
         cwd: text::from_bytes(cwd.as_os_str().as_bytes()),
-        home: home.map(|(_, home)| text::from_bytes(home.as_bytes())).unwrap_or_default(),
-        vars: BTreeMap::new(),
+        home: value("HOME").unwrap_or_default(),
+        vars: names.into_iter().filter_map(|name| value(&name).map(|it| (name, it))).collect(),
     })
 }
 

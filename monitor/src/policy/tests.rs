@@ -83,9 +83,6 @@ fn a_bad_entry_is_named_with_its_line_and_cause() {
         ("192.0.2.010", "not an IP address"),
         ("", "not an IP address"),
         ("2001:db8::1:8000-8999", "needs brackets"),
-        ("https://example.com/", "a URL"),
-        ("*.example.com:443", "host names are not supported"),
-        ("unix:/run/x.sock", "not supported"),
     ] {
         let problem = problem(&format!("egress.deny = ['{entry}']"));
         assert!(problem.contains(cause), "{problem}");
@@ -121,10 +118,8 @@ fn what_cannot_be_enforced_is_refused() {
     for text in [
         "[files]",
         "[env]\ndrop = []",
-        "[dns]",
         "[[tools]]\nname = 'Bash'",
         "default_action = 'deny'",
-        "egress.inbound = []",
         "[rules.secret_read]",
         "rules.egress_denied.response = 'kill'",
     ] {
