@@ -2,21 +2,25 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::records::Header;
+
 /// A sandbox's settings, at its slot of `SANDBOXES`. One word, so that a change is atomic.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(8))]
 pub struct Sandbox {
     /// One of [`mode`].
-    pub mode: u32,
-    /// Which entries of `ADDRESSES` are in force.
+    pub mode: u16,
+    /// 1 if only peers with [`effect::INBOUND`] may connect in.
+    pub limits_inbound: u16,
+    /// Which entries of `ADDRESSES` and `GRANTS` are in force.
     pub table: u32,
 }
 
 pub mod mode {
     /// No policy.
-    pub const OPEN: u32 = 0;
-    pub const AUDIT: u32 = 1;
-    pub const ENFORCE: u32 = 2;
+    pub const OPEN: u16 = 0;
+    pub const AUDIT: u16 = 1;
+    pub const ENFORCE: u16 = 2;
 }
 
 /// At the sandbox's slot of `COUNTERS`. Only the kernel writes these.
@@ -70,6 +74,8 @@ pub mod effect {
     pub const ALLOW: u32 = 1;
     pub const ALLOW_HARNESS: u32 = 2;
     pub const DENY: u32 = 4;
+    /// The address may connect to this port of the sandbox.
+    pub const INBOUND: u32 = 8;
 }
 
 /// A key of `LOCAL`: an address of the host, at which the sandbox may reach its own listeners.
@@ -78,4 +84,76 @@ pub mod effect {
 pub struct LocalKey {
     pub sandbox: u32,
     pub addr: [u32; 4],
+}
+
+/// How many addresses one table's names can open. The map has room for two tables, for a reload.
+pub const GRANTED_ADDRESSES: u32 = 16384;
+/// How many different port ranges one address can be granted for.
+pub const GRANT_SLOTS: usize = 8;
+
+/// A key of `GRANTS`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(C)]
+pub struct GrantKey {
+    pub table: u32,
+    pub addr: [u32; 4],
+}
+
+/// What DNS answers have opened an address for. Slots in use come first, and the rest are zero.
+pub type Grants = [Grant; GRANT_SLOTS];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Grant {
+    /// `CLOCK_BOOTTIME` in nanoseconds. After it, only flows that are already open go on.
+    pub expires: u64,
+    pub first_port: u16,
+    pub last_port: u16,
+    /// [`effect::ALLOW`] or [`effect::ALLOW_HARNESS`].
+    pub effect: u32,
+}
+
+/// Kept on a socket, in `STAMPS`, since the packet hooks have no current process.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Stamp {
+    /// Who last connected it or sent with an address. `process` is 0 for one outside the sandbox.
+    pub header: Header,
+    /// With [`stamp::GRANTED`]: the destination that the policy allowed, as of `table`.
+    pub addr: [u32; 4],
+    /// With [`stamp::DNS`]: the resolver that the socket believes it is talking to.
+    pub resolver: [u32; 4],
+    /// With [`stamp::DNS`]: the cookie of its network namespace, and the proxy's port there.
+    pub netns: u64,
+    pub proxy_port: u16,
+    pub port: u16,
+    pub table: u32,
+    pub flags: u32,
+    /// The kernel's own number for the process.
+    pub tgid: u32,
+}
+
+pub mod stamp {
+    pub const GRANTED: u32 = 1;
+    pub const DNS: u32 = 2;
+    /// It was let through somewhere without the policy's leave, so each packet's true destination is checked.
+    pub const STRICT: u32 = 4;
+}
+
+/// A key of `ASKERS`: the source of a packet to the DNS proxy.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct AskerKey {
+    pub netns: u64,
+    pub addr: [u32; 4],
+    pub port: u32,
+    pub protocol: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Asker {
+    pub header: Header,
+    /// Where the query was addressed, on port 53.
+    pub resolver: [u32; 4],
 }

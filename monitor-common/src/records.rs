@@ -38,6 +38,8 @@ pub mod kind {
     pub const URING_SETUP: u32 = 7;
     /// [`super::Number`]: the opcode.
     pub const URING_OP: u32 = 8;
+    /// A bare header: the process is in a network namespace that has no DNS proxy.
+    pub const NETWORK: u32 = 9;
 }
 
 pub mod flag {
@@ -104,7 +106,7 @@ pub struct Name {
 #[repr(C)]
 pub struct Inet {
     pub header: Header,
-    /// Words in network byte order; IPv4 is mapped into IPv6.
+    /// Words in network byte order; IPv4 is mapped into IPv6. Unspecified for a socket that was not let be made.
     pub addr: [u32; 4],
     pub unused: u32,
     pub port: u16,
@@ -114,6 +116,9 @@ pub struct Inet {
     /// One of [`verdict`].
     pub verdict: u32,
 }
+
+/// In place of the protocol, for any raw socket.
+pub const RAW_PROTOCOL: u16 = 255;
 
 pub mod verdict {
     pub const ALLOWED: u32 = 0;

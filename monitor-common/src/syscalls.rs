@@ -67,4 +67,7 @@ pub mod op {
     pub const SEND_MESSAGE: u8 = 35;
     /// 32-bit x86's `socketcall`, which stands for all of the above.
     pub const SOCKET_CALL: u8 = 36;
+
+    /// `setns` and `unshare`.
+    pub const CHANGE_NAMESPACE: u8 = 40;
 }

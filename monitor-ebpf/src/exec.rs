@@ -12,6 +12,7 @@ use aya_log_ebpf::debug;
 use monitor_common::records::{ARGV_BYTES, Exec, flag, kind};
 
 use crate::{
+    egress::dns,
     kernel::{Source, at, copy, current_task, get, masked},
     path::Place,
     process, ring,
@@ -25,6 +26,7 @@ const CHUNK_MASK: usize = 2 * CHUNK as usize - 1;
 fn on_exec(context: BtfTracePointContext) -> u32 {
     let Some(process) = process::current() else { return 0 };
     let Some((scratch, out)) = scratch::take(Owner::Exec) else { return 0 };
+    dns::check_namespace(process);
     let task = current_task();
     let memory = get!(task, task_mm);
     let (argv, env) = (get!(memory, mm_arg_start), get!(memory, mm_env_start));

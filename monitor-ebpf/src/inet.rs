@@ -4,6 +4,9 @@ use crate::kernel::get;
 
 pub const AF_INET: u16 = 2;
 pub const AF_INET6: u16 = 10;
+pub const ICMP: u16 = 1;
+pub const ICMP6: u16 = 58;
+pub const MPTCP: u16 = 262;
 pub const TCP: u16 = 6;
 pub const UDP: u16 = 17;
 
@@ -56,6 +59,11 @@ impl Address {
         } else {
             self.0[0] | self.0[1] | self.0[2] | (self.0[3] ^ 1u32.to_be()) == 0
         }
+    }
+
+    #[inline(always)]
+    pub fn same(&self, other: &[u32; 4]) -> bool {
+        (0..4).all(|word| self.0[word] == other[word])
     }
 
     /// The loopback address of the same family.

@@ -15,6 +15,13 @@ pub fn loaded<T: Copy>(global: &T) -> T {
     unsafe { ptr::read_volatile(global) }
 }
 
+/// Writes one word of a hook's context, which the compiler would otherwise merge with its neighbours.
+#[inline(always)]
+pub fn store(field: &mut u32, value: u32) {
+    // SAFETY: a reference is valid to write.
+    unsafe { ptr::write_volatile(field, value) }
+}
+
 /// The address of a member: `at!(task, task_mm)`.
 macro_rules! at {
     ($base:expr, $member:ident) => {

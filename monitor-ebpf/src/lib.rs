@@ -7,6 +7,7 @@
 #![cfg(target_arch = "bpf")]
 #![no_std]
 #![feature(asm_experimental_arch)]
+#![expect(clippy::needless_pass_by_value, reason = "aya passes a program its context by value")]
 #![expect(
     clippy::inline_always,
     reason = "a BPF call takes five arguments, and all frames share 512 bytes"

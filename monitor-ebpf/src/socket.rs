@@ -7,6 +7,7 @@ use monitor_common::{
 };
 
 use crate::{
+    egress::inbound::note_listener,
     inet::{AF_INET, AF_INET6, Address},
     kernel::{Source, at, get, open_file, read_user},
     path::Place,
@@ -131,6 +132,9 @@ fn inbound(process: &Process, sock: u64, op: u8) {
         op: op.into(),
         verdict: verdict::ALLOWED,
     };
+    if op == op::LISTEN {
+        note_listener(sock, &record.header);
+    }
     ring::send(process.sandbox, &record);
 }
 

@@ -4,6 +4,7 @@ use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use monitor_common::syscalls::{NONE, NUMBERS, Syscall, Table, op};
 
 use crate::{
+    egress::dns,
     file,
     kernel::{LAYOUT, address_of, current_task, get, loaded, masked, read, verified_once},
     process,
@@ -106,6 +107,12 @@ fn on_syscall(context: BtfTracePointContext) -> u32 {
     match meaning.op {
         op::OPEN..=op::CREATE => syscall_opened(&raw mut call),
         op::TRUNCATE..=op::CHOWN => syscall_changed(&raw mut call),
+        op::CHANGE_NAMESPACE => {
+            if let Some(process) = process::current() {
+                dns::check_namespace(process);
+            }
+            0
+        }
         _ => syscall_used_socket(&raw mut call),
     }
 }

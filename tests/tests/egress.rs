@@ -141,7 +141,7 @@ fn a_listener_of_its_own_opens_no_other_address_on_that_port() {
 fn waiting_for_a_server_and_asking_for_a_route_raise_nothing() {
     let run = allowing(&[])
         .act("tcp 127.0.0.1:8001 , tcp [::1]:8001 , route-query 192.0.2.1:0")
-        .stepped("111 111 1");
+        .stepped("111 111 ok");
     assert_eq!(run.events.matching(json!({"local": "closed"})).total(), 2);
     run.alerts.none(json!({"rule": "egress_denied"}));
 }

@@ -66,7 +66,7 @@ impl Egress {
             Mode::Enforce => mode::ENFORCE,
             Mode::Audit => mode::AUDIT,
         };
-        self.maps.set_sandbox(Sandbox { mode, table: TABLE })
+        self.maps.set_sandbox(Sandbox { mode, limits_inbound: 0, table: TABLE })
     }
 
     /// Tells the kernel the host's addresses, at which the sandbox may reach its own listeners.

@@ -3,6 +3,7 @@
 use std::{
     fs,
     net::Ipv6Addr,
+    ops::Range,
     os::{
         fd::{AsFd, BorrowedFd},
         unix::{ffi::OsStrExt, fs::MetadataExt},
@@ -24,12 +25,12 @@ use super::SLOT;
 /// Lets a layout of `monitor-common`, which can't depend on aya, be a key or a value.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-struct Plain<T>(T);
+pub(super) struct Plain<T>(pub T);
 
 // SAFETY: `bytemuck::Pod` promises all that `aya::Pod` does.
 unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
 
-fn take<T: TryFrom<Map, Error = MapError>>(object: &mut Ebpf, name: &str) -> Result<T> {
+pub(super) fn take<T: TryFrom<Map, Error = MapError>>(object: &mut Ebpf, name: &str) -> Result<T> {
     Ok(object
         .take_map(name)
         .with_context(|| format!("the embedded object has no map {name}"))?
@@ -136,6 +137,21 @@ impl EgressMaps {
     /// `bits` counts bits of the port.
     pub fn add_ports(&mut self, key: PortKey, bits: u8, effects: u32) -> Result<()> {
         Ok(self.ports.insert(&Key::new(32 + u32::from(bits), Plain(key)), effects, 0)?)
+    }
+
+    /// Removes every address and port entry but those of one table and its port sets.
+    pub fn keep_only(&mut self, table: u32, port_sets: &Range<u32>) -> Result<()> {
+        for key in self.addresses.keys().collect::<Result<Vec<_>, _>>()? {
+            if key.data().0.table != table {
+                self.addresses.remove(&key)?;
+            }
+        }
+        for key in self.ports.keys().collect::<Result<Vec<_>, _>>()? {
+            if !port_sets.contains(&key.data().0.set) {
+                self.ports.remove(&key)?;
+            }
+        }
+        Ok(())
     }
 
     pub fn set_local(&mut self, addr: Ipv6Addr, is_local: bool) -> Result<()> {

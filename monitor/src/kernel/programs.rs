@@ -1,15 +1,25 @@
 //! Loads the embedded programs and attaches them.
 
-use std::{error::Error, fs::File, io, path::Path};
+use std::{
+    error::Error,
+    fs::File,
+    io,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 use aya::{
     Btf, Ebpf, EbpfLoader, VerifierLogLevel,
-    programs::{BtfTracePoint, CgroupAttachMode, CgroupSockAddr, Program},
+    programs::{
+        BtfTracePoint, CgroupAttachMode, CgroupSkb, CgroupSkbAttachType, Program, links::FdLink,
+    },
 };
 use aya_log::EbpfLogger;
 
-use super::{EgressMaps, Kernel, Ring, SandboxMaps, layout::Types, syscalls};
+use super::{
+    DnsMaps, EgressMaps, GrantMap, Kernel, Ring, SandboxMaps, StampMap, layout::Types, pins,
+    syscalls,
+};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/sandwatch.o");
 
@@ -24,24 +34,41 @@ const URING_SENSORS: &[(&str, &[&str])] = &[
     ("on_uring_setup", &["io_uring_create"]),
     ("on_uring_submit", &["io_uring_submit_req", "io_uring_submit_sqe"]),
 ];
-const EGRESS_HOOKS: &[&str] = &["on_connect4", "on_connect6", "on_send4", "on_send6"];
+const CGROUP_HOOKS: &[&str] = &[
+    pins::WITNESS,
+    "on_connect6",
+    "on_send4",
+    "on_send6",
+    "on_receive4",
+    "on_receive6",
+    "on_peer_name4",
+    "on_peer_name6",
+    "on_create",
+    "on_packet_out",
+    INGRESS,
+];
+const INGRESS: &str = "on_packet_in";
 
 pub struct Programs {
     object: Ebpf,
     sensors: Vec<&'static str>,
+    links: Vec<FdLink>,
+    pins: Option<PathBuf>,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
 }
 
 impl Kernel {
     /// Passes every program through the verifier. Nothing is attached yet.
-    pub fn load() -> Result<Self> {
-        let kernel = load().map_err(explain)?;
+    ///
+    /// With `pin_for`, the id of the sandbox's cgroup, maps and links outlive this process, until [`pins::remove`].
+    pub fn load(pin_for: Option<u64>) -> Result<Self> {
+        let kernel = load(pin_for.map(pins::create).transpose()?).map_err(explain)?;
         release_heap();
         Ok(kernel)
     }
 }
 
-fn load() -> Result<Kernel> {
+fn load(pins: Option<PathBuf>) -> Result<Kernel> {
     let types = Types::of_running_kernel()?;
     let (layout, syscalls) = (types.layout()?, syscalls::table());
     let btf = Btf::from_sys_fs()?;
@@ -77,15 +104,27 @@ fn load() -> Result<Kernel> {
         );
         sensors.push(*name);
     }
-    for name in EGRESS_HOOKS {
-        let hook: &mut CgroupSockAddr = program(&mut object, name)?.try_into()?;
-        hook.load().with_context(|| format!("the kernel refused the egress hook {name}"))?;
+    for name in CGROUP_HOOKS {
+        let loaded = match program(&mut object, name)? {
+            Program::CgroupSockAddr(hook) => hook.load(),
+            Program::CgroupSock(hook) => hook.load(),
+            other => <&mut CgroupSkb>::try_from(other)?.load(),
+        };
+        loaded.with_context(|| format!("the kernel refused the cgroup hook {name}"))?;
+    }
+    if let Some(folder) = &pins {
+        for (name, map) in object.maps().filter(|(name, _)| !name.contains('.')) {
+            map.pin(folder.join(name)).with_context(|| format!("can't pin the map {name}"))?;
+        }
     }
     Ok(Kernel {
         ring: Ring::take(&mut object)?,
         sandbox: SandboxMaps::take(&mut object)?,
         egress: EgressMaps::take(&mut object)?,
-        programs: Programs { object, sensors, logger },
+        dns: DnsMaps::take(&mut object)?,
+        grants: GrantMap::take(&mut object)?,
+        stamps: StampMap::take(&mut object)?,
+        programs: Programs { object, sensors, links: Vec::new(), pins, logger },
     })
 }
 
@@ -128,19 +167,17 @@ impl Programs {
     fn try_attach(&mut self, cgroup: &Path) -> Result<()> {
         let folder =
             File::open(cgroup).with_context(|| format!("can't open {}", cgroup.display()))?;
-        for name in EGRESS_HOOKS {
-            let hook: &mut CgroupSockAddr = program(&mut self.object, name)?.try_into()?;
-            // The only mode that aya takes for a link. Links stack with other programs all the same.
-            hook.attach(&folder, CgroupAttachMode::Single).with_context(|| {
-                format!(
-                    "can't attach {name} to {}: the kernel needs CONFIG_CGROUP_BPF=y",
-                    cgroup.display()
-                )
+        for name in CGROUP_HOOKS.iter().chain(&self.sensors) {
+            let link = link(program(&mut self.object, name)?, name, &folder).with_context(|| {
+                format!("can't attach {name}: the kernel needs CONFIG_CGROUP_BPF=y and CONFIG_BPF_EVENTS=y")
             })?;
-        }
-        for name in &self.sensors {
-            let sensor: &mut BtfTracePoint = program(&mut self.object, name)?.try_into()?;
-            sensor.attach().with_context(|| format!("can't attach the sensor {name}"))?;
+            // The sensors are pinned too, since the marks that keep tools from the harness's rights come from them.
+            self.links.push(match &self.pins {
+                Some(pins) => {
+                    link.pin(pins.join(name)).with_context(|| format!("can't pin {name}"))?.into()
+                }
+                None => link,
+            });
         }
         Ok(())
     }
@@ -151,4 +188,31 @@ impl Programs {
             logger.flush();
         }
     }
+}
+
+fn link(program: &mut Program, name: &str, cgroup: &File) -> Result<FdLink> {
+    // The only mode that aya takes for a link. Links stack with other programs all the same.
+    let mode = CgroupAttachMode::Single;
+    macro_rules! owned {
+        ($program:ident.attach($($argument:expr),*)) => {{
+            let id = $program.attach($($argument),*)?;
+            $program.take_link(id)?
+        }};
+    }
+    Ok(match program {
+        Program::CgroupSockAddr(hook) => owned!(hook.attach(cgroup, mode)).try_into()?,
+        Program::CgroupSock(hook) => owned!(hook.attach(cgroup, mode)).try_into()?,
+        Program::CgroupSkb(hook) => {
+            let way = if name == INGRESS {
+                CgroupSkbAttachType::Ingress
+            } else {
+                CgroupSkbAttachType::Egress
+            };
+            owned!(hook.attach(cgroup, way, mode)).try_into()?
+        }
+        other => {
+            let sensor: &mut BtfTracePoint = other.try_into()?;
+            owned!(sensor.attach()).into()
+        }
+    })
 }

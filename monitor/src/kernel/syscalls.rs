@@ -73,6 +73,8 @@ const WATCHED: &[(&str, [usize; 4], Syscall)] = &[
     ("sendmsg", [46, 370, 211, 296], does(op::SEND_MESSAGE)),
     ("sendmmsg", [307, 345, 269, 374], does(op::SEND_MESSAGE)),
     ("socketcall", [X, 102, X, X], does(op::SOCKET_CALL)),
+    ("setns", [308, 346, 268, 375], does(op::CHANGE_NAMESPACE)),
+    ("unshare", [272, 310, 97, 337], does(op::CHANGE_NAMESPACE)),
 ];
 
 pub fn table() -> Table {

@@ -74,7 +74,7 @@ impl Watch {
     pub fn start(setup: Setup) -> Result<Self> {
         let policy = setup.policy.as_ref().map(Policy::parse).transpose()?;
         let calls = Calls::new(&setup.tool_logs, &setup.env, &setup.cwd)?;
-        let Kernel { mut programs, ring, sandbox: mut maps, egress } = Kernel::load()?;
+        let Kernel { mut programs, ring, sandbox: mut maps, egress, .. } = Kernel::load(None)?;
         let egress = Egress::start(egress, policy.as_ref())?;
         for place in calls.places() {
             maps.add_log(&place.path, place.folder)?;

@@ -73,6 +73,7 @@ pub fn read(mut record: &[u8], mut found: impl FnMut(Subject, Reading)) -> Optio
         kind::FILE => file::read(rest, found)?,
         kind::UNIX => found(Reading::Act(file::unix_socket(rest)?)),
         kind::INET => found(Reading::Act(inet(&fixed(rest)?))),
+        kind::NETWORK => {}
         kind::URING_SETUP => found(Reading::Act(uring(None))),
         kind::URING_OP => {
             let opcode = fixed::<records::Number>(rest)?.value;

@@ -1,0 +1,216 @@
+//! `connect`, and sends with an address: each attempt is judged and reported, or sent to the DNS proxy.
+
+use aya_ebpf::{
+    bindings::{bpf_sock, bpf_sock_addr},
+    helpers::generated as helper,
+    macros::cgroup_sock_addr,
+    programs::SockAddrContext,
+};
+use monitor_common::{
+    maps::{Sandbox, effect, mode, stamp as mark},
+    records::{Header, verdict},
+    syscalls::op,
+};
+
+use super::{
+    PASS, REFUSE, dns,
+    local::{self, Ends, Receiver},
+    rules, stamp,
+};
+use crate::{
+    inet::{Address, TCP, UDP},
+    kernel::{address_of, get, loaded, store},
+    sandbox,
+};
+
+const ECONNREFUSED: i32 = 111;
+const TCP_ESTABLISHED: u32 = 1;
+
+#[cgroup_sock_addr(connect4)]
+fn on_connect4(context: SockAddrContext) -> i32 {
+    hook::<false>(context.sock_addr, true)
+}
+
+#[cgroup_sock_addr(connect6)]
+fn on_connect6(context: SockAddrContext) -> i32 {
+    hook::<true>(context.sock_addr, true)
+}
+
+#[cgroup_sock_addr(sendmsg4)]
+fn on_send4(context: SockAddrContext) -> i32 {
+    hook::<false>(context.sock_addr, false)
+}
+
+#[cgroup_sock_addr(sendmsg6)]
+fn on_send6(context: SockAddrContext) -> i32 {
+    hook::<true>(context.sock_addr, false)
+}
+
+/// The address that a hook is asked about. The verifier lets a hook touch only its own family's fields, and
+/// only a word at a time.
+pub struct Peer<const V6: bool>(pub *mut bpf_sock_addr);
+
+impl<const V6: bool> Peer<V6> {
+    #[inline(always)]
+    #[expect(
+        clippy::mut_from_ref,
+        reason = "the context is the kernel's, and this only points to it"
+    )]
+    fn fields(&self) -> &mut bpf_sock_addr {
+        // SAFETY: the kernel passes a valid context.
+        unsafe { &mut *self.0 }
+    }
+
+    #[inline(always)]
+    pub fn socket(&self) -> *mut bpf_sock {
+        // SAFETY: the union has only this member.
+        unsafe { self.fields().__bindgen_anon_1.sk }
+    }
+
+    #[inline(always)]
+    pub fn addr(&self) -> Address {
+        let ip6 = &self.fields().user_ip6;
+        if V6 {
+            Address([loaded(&ip6[0]), loaded(&ip6[1]), loaded(&ip6[2]), loaded(&ip6[3])])
+        } else {
+            Address::from_v4(loaded(&self.fields().user_ip4))
+        }
+    }
+
+    #[inline(always)]
+    pub fn port(&self) -> u16 {
+        u16::from_be(loaded(&self.fields().user_port) as u16)
+    }
+
+    #[inline(always)]
+    pub fn set(&self, addr: &Address, port: u16) {
+        let fields = self.fields();
+        if V6 {
+            store(&mut fields.user_ip6[0], addr.0[0]);
+            store(&mut fields.user_ip6[1], addr.0[1]);
+            store(&mut fields.user_ip6[2], addr.0[2]);
+            store(&mut fields.user_ip6[3], addr.0[3]);
+        } else {
+            store(&mut fields.user_ip4, addr.0[3]);
+        }
+        store(&mut fields.user_port, port.to_be().into());
+    }
+}
+
+#[inline(always)]
+fn hook<const V6: bool>(context: *mut bpf_sock_addr, is_connect: bool) -> i32 {
+    let peer = Peer::<V6>(context);
+    let (mut to, to_port, protocol) = (peer.addr(), peer.port(), loaded(&peer.fields().protocol));
+    if to.is_unspecified() {
+        // The kernel would send this to loopback, or to the address that the socket is bound to. Pinning it to
+        // the first makes the address that is judged the one that is reached.
+        to = to.loopback();
+        peer.set(&to, to_port);
+    }
+    let user = &mut stamp::blank();
+    let sock = address_of(peer.socket());
+    if !stamp::current_user(sock, user) {
+        return REFUSE;
+    }
+    let Some(settings) = sandbox::settings(user.sandbox) else { return REFUSE };
+
+    let mut ends = Ends { from: to, to, from_port: 0, to_port, protocol };
+    let mut receiver = Receiver::Other;
+    if local::is_local(user.sandbox, &to) {
+        // The source matters when a datagram answers a client whose socket is connected.
+        let bound = Address::of_socket(sock);
+        if !bound.is_unspecified() {
+            ends.from = bound;
+        }
+        ends.from_port = get!(sock, sock_port as u16);
+        receiver = local::receiver(context.cast(), &ends, user.sandbox);
+    }
+    let passes = if to_port == dns::PORT
+        && receiver != Receiver::Own
+        && matches!(protocol as u16, TCP | UDP)
+    {
+        dns::redirect(&peer, user, &to, settings)
+    } else {
+        judge(peer.socket(), user, &ends, receiver, settings, is_connect)
+    };
+    if passes { PASS } else { REFUSE }
+}
+
+#[inline(always)]
+fn judge(
+    socket: *mut bpf_sock,
+    user: &Header,
+    ends: &Ends,
+    receiver: Receiver,
+    settings: Sandbox,
+    is_connect: bool,
+) -> bool {
+    let is_closed = receiver == Receiver::Nobody && ends.to.is_loopback();
+    let mut verdict = match receiver {
+        Receiver::Own => verdict::OWN,
+        _ if is_closed => verdict::CLOSED,
+        _ => verdict::ALLOWED,
+    };
+    if verdict != verdict::OWN && settings.mode != mode::OPEN {
+        let time =
+            if !is_connect && is_flowing(socket, user, ends) { rules::EVER } else { user.time };
+        let effects = rules::effects(settings.table, &ends.to, ends.to_port, time);
+        if rules::allow(effects, stamp::is_harness(user)) {
+            verdict = verdict::ALLOWED;
+        } else if effects & effect::DENY != 0 || !is_closed {
+            verdict = rules::refusal(settings);
+        }
+    }
+
+    // `getaddrinfo` connects a UDP socket to such a port to learn which source address a route has, and sends
+    // nothing. So this is let through unreported, and the packet hook judges whatever is sent after all.
+    let is_route_query =
+        is_connect && ends.protocol == u32::from(UDP) && matches!(ends.to_port, 0 | u16::MAX);
+    if !is_route_query {
+        stamp::report(user, ends, op::CONNECT, verdict);
+        if verdict == verdict::DENIED {
+            return false;
+        }
+    }
+    if settings.mode == mode::OPEN {
+        return true;
+    }
+    if verdict == verdict::CLOSED
+        && settings.mode == mode::ENFORCE
+        && ends.protocol == u32::from(TCP)
+    {
+        // The answer that the port would give, so that a test waiting for its server sees nothing odd. It is
+        // given here because a host service could open the port next, or NAT lead elsewhere.
+        // SAFETY: takes a number.
+        unsafe { helper::bpf_set_retval(-ECONNREFUSED) };
+        return false;
+    }
+    let Some(stamp) = stamp::apply(socket, user) else { return settings.mode != mode::ENFORCE };
+    if ends.protocol == u32::from(TCP) {
+        stamp.flags = 0;
+    }
+    // A connected socket that also sends elsewhere has two destinations, and the stamp has room for one.
+    // SAFETY: the kernel passes a valid socket.
+    if !is_connect && loaded(unsafe { &(*socket).state }) == TCP_ESTABLISHED {
+        stamp.flags |= mark::STRICT;
+    }
+    if verdict == verdict::ALLOWED {
+        (stamp.addr, stamp.port, stamp.table) = (ends.to.0, ends.to_port, settings.table);
+        stamp.flags |= mark::GRANTED;
+    } else if verdict != verdict::WOULD_DENY || is_route_query {
+        stamp.flags |= mark::STRICT;
+    }
+    true
+}
+
+/// Whether this process's last datagram on the socket was allowed to go to the same place. Such a flow, as
+/// QUIC's, goes on after its name's grant has expired.
+#[inline(always)]
+fn is_flowing(socket: *mut bpf_sock, user: &Header, ends: &Ends) -> bool {
+    stamp::find(socket).is_some_and(|stamp| {
+        stamp.flags & mark::GRANTED != 0
+            && stamp.header.process == user.process
+            && stamp.port == ends.to_port
+            && ends.to.same(&stamp.addr)
+    })
+}

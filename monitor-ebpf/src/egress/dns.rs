@@ -1,0 +1,119 @@
+//! Sends port 53 to the proxy in sandwatch, and hides that from the client.
+
+use aya_ebpf::{
+    bindings::bpf_sock_addr,
+    helpers::generated::bpf_get_netns_cookie,
+    macros::{cgroup_sock_addr, map},
+    maps::{HashMap, LruHashMap},
+    programs::SockAddrContext,
+};
+use monitor_common::{
+    maps::{Asker, AskerKey, Sandbox, Stamp, mode, stamp as mark},
+    records::{Header, kind},
+};
+
+use super::{PASS, connect::Peer, local::Ends, stamp};
+use crate::{
+    inet::Address,
+    kernel::{current_task, entry, get},
+    process::Process,
+    ring,
+};
+
+pub const PORT: u16 = 53;
+
+/// The proxy's port on loopback, by network namespace.
+#[map]
+static PROXIES: HashMap<u64, u16> = HashMap::with_max_entries(256, 0);
+#[map]
+static ASKERS: LruHashMap<AskerKey, Asker> = LruHashMap::with_max_entries(8192, 0);
+
+#[inline(always)]
+fn ask_for_proxy(user: &Header) {
+    ring::send(user.sandbox, &Header { kind: kind::NETWORK, ..*user });
+}
+
+/// Tells userspace as early as can be that a namespace needs a proxy, so that it is there by the first query.
+#[inline(always)]
+pub fn check_namespace(process: &Process) {
+    let netns = get!(get!(get!(current_task(), task_namespaces), namespaces_net), net_cookie);
+    if PROXIES.get_ptr(netns).is_none() {
+        ask_for_proxy(&process.header(kind::NETWORK));
+    }
+}
+
+/// Whether the syscall may go on.
+#[inline(always)]
+pub fn redirect<const V6: bool>(
+    peer: &Peer<V6>,
+    user: &Header,
+    resolver: &Address,
+    settings: Sandbox,
+) -> bool {
+    // SAFETY: takes the hook's context.
+    let netns = unsafe { bpf_get_netns_cookie(peer.0.cast()) };
+    let Some(&mut port) = entry(PROXIES.get_ptr_mut(netns)) else {
+        ask_for_proxy(user);
+        return settings.mode != mode::ENFORCE;
+    };
+    let Some(stamp) = stamp::apply(peer.socket(), user) else {
+        return settings.mode != mode::ENFORCE;
+    };
+    (stamp.resolver, stamp.netns, stamp.proxy_port) = (resolver.0, netns, port);
+    stamp.flags |= mark::DNS | mark::STRICT;
+    peer.set(&resolver.loopback(), port);
+    true
+}
+
+/// If the packet is for the proxy, notes who sent it.
+#[inline(always)]
+pub fn note_query(stamp: &Stamp, ends: &Ends) -> bool {
+    let is_query = stamp.flags & mark::DNS != 0
+        && ends.to_port == stamp.proxy_port
+        && ends.to.same(&ends.to.loopback().0);
+    if is_query {
+        let key = AskerKey {
+            netns: stamp.netns,
+            addr: ends.from.0,
+            port: ends.from_port.into(),
+            protocol: ends.protocol,
+        };
+        // An LRU map makes room, so this does not fail.
+        let _ = ASKERS.insert(key, Asker { header: stamp.header, resolver: stamp.resolver }, 0);
+    }
+    is_query
+}
+
+/// musl and c-ares drop an answer that does not come from the resolver that they asked.
+#[inline(always)]
+fn disguise<const V6: bool>(context: *mut bpf_sock_addr) -> i32 {
+    let peer = Peer::<V6>(context);
+    if let Some(stamp) = stamp::find(peer.socket())
+        && stamp.flags & mark::DNS != 0
+        && peer.port() == stamp.proxy_port
+        && peer.addr().is_loopback()
+    {
+        peer.set(&Address(stamp.resolver), PORT);
+    }
+    PASS
+}
+
+#[cgroup_sock_addr(recvmsg4)]
+fn on_receive4(context: SockAddrContext) -> i32 {
+    disguise::<false>(context.sock_addr)
+}
+
+#[cgroup_sock_addr(recvmsg6)]
+fn on_receive6(context: SockAddrContext) -> i32 {
+    disguise::<true>(context.sock_addr)
+}
+
+#[cgroup_sock_addr(getpeername4)]
+fn on_peer_name4(context: SockAddrContext) -> i32 {
+    disguise::<false>(context.sock_addr)
+}
+
+#[cgroup_sock_addr(getpeername6)]
+fn on_peer_name6(context: SockAddrContext) -> i32 {
+    disguise::<true>(context.sock_addr)
+}

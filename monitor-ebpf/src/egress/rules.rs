@@ -1,0 +1,78 @@
+//! What the policy says of a peer.
+
+use aya_ebpf::{
+    bindings::BPF_F_NO_PREALLOC,
+    macros::map,
+    maps::{HashMap, LpmTrie, lpm_trie::Key},
+};
+use monitor_common::{
+    maps::{AddressKey, GRANTED_ADDRESSES, GrantKey, Grants, PortKey, Sandbox, effect, mode},
+    records::verdict,
+};
+
+use crate::{inet::Address, kernel::entry};
+
+#[map]
+static ADDRESSES: LpmTrie<AddressKey, u32> = LpmTrie::with_max_entries(1 << 19, BPF_F_NO_PREALLOC);
+#[map]
+static PORTS: LpmTrie<PortKey, u32> = LpmTrie::with_max_entries(1 << 21, BPF_F_NO_PREALLOC);
+#[map]
+static GRANTS: HashMap<GrantKey, Grants> =
+    HashMap::with_max_entries(2 * GRANTED_ADDRESSES, BPF_F_NO_PREALLOC);
+
+/// In place of the time, for a flow that is already open: no grant has expired.
+pub const EVER: u64 = 0;
+
+/// The effects of every rule that covers the peer, and of every grant that is still good at `time`.
+#[inline(always)]
+pub fn effects(table: u32, addr: &Address, port: u16, time: u64) -> u32 {
+    rule_effects(addr, table, port.into(), time)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn rule_effects(addr: *const Address, table: u32, port: u32, time: u64) -> u32 {
+    // SAFETY: the one caller passes a reference.
+    let Some(addr) = (unsafe { addr.as_ref() }) else { return 0 };
+    let port = port as u16;
+    let mut effects = by_address(table, addr, port);
+    if effects & (effect::ALLOW | effect::DENY) == 0
+        && let Some(grants) = entry(GRANTS.get_ptr_mut(GrantKey { table, addr: addr.0 }))
+    {
+        for grant in grants {
+            if grant.effect == 0 {
+                break;
+            }
+            if grant.expires > time && grant.first_port <= port && port <= grant.last_port {
+                effects |= grant.effect;
+            }
+        }
+    }
+    effects
+}
+
+#[inline(always)]
+fn by_address(table: u32, addr: &Address, port: u16) -> u32 {
+    let address = AddressKey { table, v4: addr.is_v4().into(), addr: addr.0 };
+    let Some(&set) = ADDRESSES.get(Key::new(8 * size_of::<AddressKey>() as u32, address)) else {
+        return 0;
+    };
+    let port = PortKey { set, port: port.to_be_bytes(), unused: [0; 2] };
+    PORTS.get(Key::new(8 * size_of::<PortKey>() as u32, port)).copied().unwrap_or(0)
+}
+
+#[inline(always)]
+pub fn allow(effects: u32, is_harness: bool) -> bool {
+    effects & effect::DENY == 0
+        && (effects & effect::ALLOW != 0 || (is_harness && effects & effect::ALLOW_HARNESS != 0))
+}
+
+/// The verdict on what the policy does not allow.
+#[inline(always)]
+pub fn refusal(settings: Sandbox) -> u32 {
+    match settings.mode {
+        mode::OPEN => verdict::ALLOWED,
+        mode::AUDIT => verdict::WOULD_DENY,
+        _ => verdict::DENIED,
+    }
+}

@@ -1,0 +1,117 @@
+//! Every packet that a socket of the sandbox sends.
+
+use aya_ebpf::{macros::cgroup_skb, programs::SkBuffContext};
+use monitor_common::{
+    maps::{Sandbox, Stamp, effect, mode, stamp as mark},
+    records::verdict,
+    syscalls::op,
+};
+
+use super::{
+    PASS, REFUSE, dns,
+    local::{self, Ends, Receiver},
+    packet::Packet,
+    rules, stamp,
+};
+use crate::{
+    inet::{Address, TCP, UDP},
+    kernel::{address_of, loaded, now},
+    sandbox,
+};
+
+#[cgroup_skb]
+fn on_packet_out(context: SkBuffContext) -> i32 {
+    let packet = Packet(context.skb.skb);
+    let Some(socket) = packet.socket() else { return PASS };
+    let protocol = loaded(&socket.protocol);
+    let passes = match stamp::find(socket) {
+        Some(stamp) => sandbox::settings(stamp.header.sandbox)
+            .is_some_and(|settings| judge(packet, protocol, stamp, settings)),
+        // A reply on an inbound connection, or any packet where there is no policy.
+        None => {
+            packet.is_plain(protocol)
+                || !sandbox::of_socket(address_of(socket)).is_some_and(is_enforcing)
+        }
+    };
+    if passes { PASS } else { REFUSE }
+}
+
+#[inline(always)]
+fn is_enforcing(slot: u32) -> bool {
+    sandbox::settings(slot).is_none_or(|settings| settings.mode == mode::ENFORCE)
+}
+
+#[inline(always)]
+fn judge(packet: Packet, protocol: u32, stamp: &mut Stamp, settings: Sandbox) -> bool {
+    let enforcing = settings.mode == mode::ENFORCE;
+    let is_tcp = protocol == u32::from(TCP);
+    if enforcing && !packet.is_plain(protocol) {
+        return refuse(stamp, &packet.ends(protocol), settings);
+    }
+    if enforcing && stamp.flags & mark::GRANTED != 0 && stamp.table != settings.table {
+        // The policy has changed under this flow. Userspace will end it if it is no longer allowed; until
+        // then, or if it can't, nothing gets out but the reset.
+        let effects = rules::effects(settings.table, &Address(stamp.addr), stamp.port, rules::EVER);
+        if rules::allow(effects, stamp::is_harness(&stamp.header)) {
+            stamp.table = settings.table;
+        } else if is_tcp {
+            return packet.resets_connection();
+        } else {
+            stamp.flags |= mark::STRICT;
+        }
+    }
+    // The syscall hooks have judged these. Their packets may since have been through NAT, and are not judged again.
+    if stamp.flags & mark::STRICT == 0 || (is_tcp && !packet.opens_connection()) {
+        return true;
+    }
+    judge_destination(packet, &packet.ends(protocol), stamp, settings)
+}
+
+/// For a socket that was let through to a local peer, which may since have changed hands, or that was never judged.
+#[inline(always)]
+fn judge_destination(packet: Packet, ends: &Ends, stamp: &Stamp, settings: Sandbox) -> bool {
+    let is_ping = !matches!(ends.protocol as u16, TCP | UDP);
+    if packet.is_on_loopback() && dns::note_query(stamp, ends) {
+        return true;
+    }
+    let was_granted =
+        stamp.flags & mark::GRANTED != 0 && stamp.port == ends.to_port && ends.to.same(&stamp.addr);
+    let effects = rules::effects(
+        settings.table,
+        &ends.to,
+        ends.to_port,
+        if was_granted { rules::EVER } else { now() },
+    );
+    if settings.mode == mode::OPEN || rules::allow(effects, stamp::is_harness(&stamp.header)) {
+        if is_ping && !was_granted {
+            report(stamp, ends, verdict::ALLOWED);
+        }
+        return true;
+    }
+    if packet.is_on_loopback() {
+        let is_harmless = match local::receiver(packet.0.cast(), ends, stamp.header.sandbox) {
+            Receiver::Own => true,
+            Receiver::Nobody => effects & effect::DENY == 0,
+            // The kernel itself answers a ping.
+            Receiver::Other => is_ping && ends.to.is_loopback(),
+        };
+        if is_harmless {
+            return true;
+        }
+    }
+    refuse(stamp, ends, settings)
+}
+
+/// Whether the packet goes out all the same.
+#[inline(always)]
+fn refuse(stamp: &Stamp, ends: &Ends, settings: Sandbox) -> bool {
+    report(stamp, ends, rules::refusal(settings));
+    settings.mode != mode::ENFORCE
+}
+
+#[inline(always)]
+fn report(stamp: &Stamp, ends: &Ends, verdict: u32) {
+    let mut user = stamp.header;
+    stamp::bring_up_to_date(&mut user, stamp.tgid);
+    stamp::report(&user, ends, op::CONNECT, verdict);
+}

@@ -1,0 +1,103 @@
+//! The stamp that a socket carries from its syscalls to its packets, and reports in its name.
+
+use core::ptr;
+
+use aya_ebpf::{
+    bindings::{BPF_SK_STORAGE_GET_F_CREATE, bpf_sock},
+    btf_maps::SkStorage,
+    helpers::generated::bpf_sk_storage_get,
+    macros::btf_map,
+};
+use monitor_common::{
+    maps::Stamp,
+    records::{Header, Inet, kind},
+    syscalls::op,
+};
+
+use super::local::Ends;
+use crate::{
+    kernel::{entry, now},
+    process::{self, PROCESSES},
+    ring, sandbox,
+};
+
+#[btf_map]
+static STAMPS: SkStorage<Stamp> = SkStorage::new();
+
+#[inline(always)]
+fn storage(socket: *mut bpf_sock, flags: u32) -> Option<&'static mut Stamp> {
+    let map = ptr::from_ref(&STAMPS).cast_mut().cast();
+    // SAFETY: the storage lives as long as the socket, which outlives the program's run.
+    unsafe {
+        bpf_sk_storage_get(map, socket.cast(), ptr::null_mut(), flags.into())
+            .cast::<Stamp>()
+            .as_mut()
+    }
+}
+
+#[inline(always)]
+pub fn find(socket: *mut bpf_sock) -> Option<&'static mut Stamp> {
+    storage(socket, 0)
+}
+
+/// Marks the socket as last used by `user`.
+#[inline(always)]
+pub fn apply(socket: *mut bpf_sock, user: &Header) -> Option<&'static mut Stamp> {
+    let stamp = storage(socket, BPF_SK_STORAGE_GET_F_CREATE)?;
+    (stamp.header, stamp.tgid) = (*user, process::current_tgid());
+    Some(stamp)
+}
+
+#[inline(always)]
+pub fn blank() -> Header {
+    Header {
+        time: now(),
+        process: 0,
+        parent: 0,
+        lineage: 0,
+        sandbox: 0,
+        pid: 0,
+        kind: kind::INET,
+        flags: 0,
+    }
+}
+
+/// Whether a header is of a process with the harness's rights.
+#[inline(always)]
+pub fn is_harness(user: &Header) -> bool {
+    user.lineage == 0 && user.process != 0
+}
+
+/// Fills in who is using a socket of the sandbox now. One that was handed out of the sandbox is still held to
+/// its policy, under no process.
+#[inline(always)]
+pub fn current_user(sock: u64, user: &mut Header) -> bool {
+    if let Some(process) = process::current() {
+        // Settles its mark.
+        process.is_unmarked();
+        *user = process.header(kind::INET);
+        return true;
+    }
+    *user = blank();
+    sandbox::of_socket(sock).map(|slot| user.sandbox = slot).is_some()
+}
+
+/// For an event now about a process of earlier: it stays that process's only while it lives.
+#[inline(always)]
+pub fn bring_up_to_date(user: &mut Header, tgid: u32) {
+    user.time = now();
+    if entry(PROCESSES.get_ptr_mut(tgid)).is_none_or(|process| process.id != user.process) {
+        user.process = 0;
+    }
+}
+
+/// Reports an attempt on `ends.to`, or with [`op::ACCEPT`] one from `ends.from`.
+#[inline(never)]
+pub fn report(user: &Header, ends: &Ends, op: u8, verdict: u32) {
+    let addr = if op == op::ACCEPT { ends.from } else { ends.to }.0;
+    let (port, protocol) = (ends.to_port, ends.protocol as u16);
+    ring::send(
+        user.sandbox,
+        &Inet { header: *user, addr, port, protocol, op: op.into(), verdict, unused: 0 },
+    );
+}
