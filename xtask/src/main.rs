@@ -1,5 +1,6 @@
 //! The project's tasks: `cargo xtask --help`.
 
+mod bench;
 mod checks;
 mod ebpf;
 mod kernels;
@@ -29,6 +30,12 @@ enum Task {
         #[arg(long, conflicts_with_all = ["filter", "kernels"])]
         install: bool,
     },
+    /// Measure what egress control costs, with a release build
+    Bench {
+        /// Use a debug build, to check the benchmark itself
+        #[arg(long, hide = true)]
+        debug: bool,
+    },
     /// Build the kernel programs into monitor/bpf/sandwatch.o
     Ebpf {
         /// Change nothing; fail if the committed object differs from a rebuild
@@ -49,6 +56,7 @@ fn main() -> ExitCode {
         Task::Test { install: true, .. } => checks::installs_from_git(),
         Task::Test { filter: Some(filter), .. } => checks::tests(Some(&filter)),
         Task::Test { .. } => checks::all(),
+        Task::Bench { debug } => bench::run(debug),
         Task::Ebpf { check: true, .. } => ebpf::check(),
         Task::Ebpf { clippy: true, .. } => ebpf::clippy(),
         Task::Ebpf { .. } => ebpf::build(),
