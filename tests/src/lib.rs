@@ -14,6 +14,7 @@
 mod dns;
 pub mod dns_wire;
 pub mod harness;
+mod http;
 pub mod mounts;
 pub mod net;
 mod network;
@@ -23,6 +24,7 @@ mod scene;
 mod wait;
 
 pub use dns::{Dnsmasq, Zone, resolv_conf};
+pub use http::HttpServer;
 pub use net::{TcpServer, UdpServer};
 pub use network::Network;
 pub use records::Records;

@@ -16,10 +16,13 @@ const PROGRAMS: &[(&str, &str)] = &[
     ("bwrap", "bubblewrap"),
     ("curl", "curl"),
     ("dnsmasq", "dnsmasq-base"),
-    ("git", "git"),
     ("ip", "iproute2"),
-    ("musl-gcc", "musl-tools"),
+    ("nsenter", "util-linux"),
     ("sudo", "sudo"),
+    // By path: the tests run these as a user who can't read a copy in your home.
+    ("/usr/bin/git", "git"),
+    ("/usr/bin/npm", "npm"),
+    ("/usr/bin/pip3", "python3-pip"),
 ];
 
 /// Every check that runs on this machine's kernel, the quick ones first.

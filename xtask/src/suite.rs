@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use crate::{
     places,
+    setup::apt,
     shell::{Run, cargo, env_as_root, say},
 };
 
@@ -52,15 +53,19 @@ impl Suite {
                 suite.programs.push(executable);
             }
         }
+        suite.programs.push(build_musl_client(suite.folder()?)?);
         suite.tests.sort_by_key(|test| (test.needs_root, test.name.clone()));
         Ok(suite)
+    }
+
+    fn folder(&self) -> Result<&Path> {
+        self.programs.first().and_then(|program| program.parent()).context("cargo built no program")
     }
 
     /// Runs every binary, also after one has failed. `filter` is a binary's name, or else part of
     /// the names of tests.
     pub fn run(&self, filter: Option<&str>) -> Result<()> {
-        let folder = self.programs.first().and_then(|program| program.parent());
-        let folder = folder.context("cargo built no program")?;
+        let folder = self.folder()?;
         let mut failed = Vec::new();
         let (tests, filter) = select(self.tests.iter(), filter);
         let mut any_ran = false;
@@ -85,6 +90,15 @@ impl Suite {
 pub fn build_optimised() -> Result<PathBuf> {
     cargo().args(["build", "--locked", "--profile", "optimised", "--bin", "sandwatch"]).run()?;
     Ok(places::target().join("optimised/sandwatch"))
+}
+
+fn build_musl_client(folder: &Path) -> Result<PathBuf> {
+    apt::programs(&[("musl-gcc", "musl-tools")])?;
+    let program = folder.join("musl-fetch");
+    let mut compiler = Command::new("musl-gcc");
+    compiler.args(["-static", "-Wall", "-Werror", "-o"]).arg(&program);
+    compiler.arg(places::workspace().join("tests/musl/fetch.c")).run()?;
+    Ok(program)
 }
 
 /// The binaries to run, and the filter to pass to each.
