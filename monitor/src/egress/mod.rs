@@ -1,5 +1,6 @@
 //! Keeps the kernel's egress maps in step with the policy.
 
+pub mod flows;
 mod table;
 
 use std::{

@@ -1,0 +1,214 @@
+//! Ends the live flows that a new policy no longer allows.
+//!
+//! The kernel programs already drop their packets. Destroying the sockets turns that stall into an
+//! error, and frees what was queued.
+
+mod diag;
+
+use std::{
+    collections::{HashMap, HashSet},
+    fs,
+    net::{IpAddr, SocketAddr},
+    os::{
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::fs::MetadataExt,
+    },
+    path::Path,
+    sync::Arc,
+};
+
+use anyhow::{Context, Result};
+use monitor_common::maps::{Stamp, stamp};
+
+use crate::{
+    kernel::{StampMap, address_of},
+    policy::Who,
+};
+use diag::{Diag, Protocol, Socket};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    Outbound {
+        addr: IpAddr,
+        port: u16,
+        who: Who,
+    },
+    /// `port` is the sandbox's.
+    Inbound {
+        peer: IpAddr,
+        port: u16,
+    },
+}
+
+/// Destroys the sandbox's sockets whose flows are not allowed, and gives their number.
+///
+/// A failure spares only the sockets that it concerns; the first one is given at the end.
+pub fn end(
+    namespaces: &[Arc<OwnedFd>],
+    cgroup: &Path,
+    stamps: &StampMap,
+    is_allowed: impl Fn(&Flow) -> bool,
+) -> Result<usize> {
+    let cgroups = tree(cgroup)?;
+    let mut results = Vec::new();
+    for namespace in namespaces {
+        for protocol in [Protocol::Tcp, Protocol::Udp] {
+            results.push(end_in(namespace.as_fd(), protocol, &cgroups, stamps, &is_allowed));
+        }
+    }
+    results
+        .into_iter()
+        .sum::<Result<_>>()
+        .context("flows that the policy no longer allows will stall instead of ending")
+}
+
+fn end_in(
+    namespace: BorrowedFd,
+    protocol: Protocol,
+    cgroups: &HashSet<u64>,
+    stamps: &StampMap,
+    is_allowed: impl Fn(&Flow) -> bool,
+) -> Result<usize> {
+    let diag = Diag::open(namespace).context("can't open sock_diag in the sandbox's network")?;
+    let sockets = diag.connected(protocol, stamps.as_fd()).context(match protocol {
+        Protocol::Tcp => "can't list TCP sockets, which needs the kernel module tcp_diag",
+        Protocol::Udp => "can't list UDP sockets, which needs the kernel module udp_diag",
+    })?;
+    let results: Vec<_> = flows(&sockets, protocol, cgroups)
+        .filter(|(_, flow)| !is_allowed(flow))
+        .map(|(socket, _)| diag.destroy(protocol, &socket.handle).map(usize::from))
+        .collect();
+    results
+        .into_iter()
+        .sum::<Result<_, _>>()
+        .context("can't destroy a socket, which needs a kernel built with CONFIG_INET_DIAG_DESTROY")
+}
+
+/// Those of one namespace's sockets that the sandbox's policy governs.
+fn flows<'a>(
+    sockets: &'a [Socket],
+    protocol: Protocol,
+    cgroups: &HashSet<u64>,
+) -> impl Iterator<Item = (&'a Socket, Flow)> {
+    let owners: HashMap<(SocketAddr, SocketAddr), u64> = sockets
+        .iter()
+        .filter_map(|socket| Some(((socket.local, socket.peer), socket.cgroup?)))
+        .collect();
+    let inbound = move |socket: &Socket| {
+        let (local, peer) = (socket.local, socket.peer);
+        if protocol != Protocol::Tcp || socket.is_connecting || !cgroups.contains(&socket.cgroup?) {
+            return None;
+        }
+        let is_foreign = match owners.get(&(peer, local)) {
+            Some(owner) => !cgroups.contains(owner),
+            // A local end that is not listed has closed, or is still opening, and may be the sandbox's.
+            None => !peer.ip().is_loopback() && peer.ip() != local.ip(),
+        };
+        is_foreign.then_some(Flow::Inbound { peer: peer.ip(), port: local.port() })
+    };
+    sockets.iter().filter_map(move |socket| {
+        let flow = match &socket.storage {
+            Some(stamp) => outbound(&bytemuck::try_pod_read_unaligned(stamp).ok()?),
+            None => inbound(socket),
+        };
+        Some((socket, flow?))
+    })
+}
+
+fn outbound(stamp: &Stamp) -> Option<Flow> {
+    (stamp.flags & stamp::GRANTED != 0).then(|| Flow::Outbound {
+        addr: address_of(stamp.addr),
+        port: stamp.port,
+        who: if stamp.header.lineage == 0 && stamp.header.process != 0 {
+            Who::Harness
+        } else {
+            Who::Tool
+        },
+    })
+}
+
+/// The ids of a cgroup and of all below it.
+fn tree(cgroup: &Path) -> Result<HashSet<u64>> {
+    let top = fs::metadata(cgroup).with_context(|| format!("can't find {}", cgroup.display()))?;
+    let mut ids = HashSet::from([top.ino()]);
+    let mut folders = vec![cgroup.to_owned()];
+    while let Some(folder) = folders.pop() {
+        // The sandbox may remove its own cgroups meanwhile.
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            if let Some(child) = entry.metadata().ok().filter(fs::Metadata::is_dir) {
+                ids.insert(child.ino());
+                folders.push(entry.path());
+            }
+        }
+    }
+    Ok(ids)
+}
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::Zeroable;
+    use monitor_common::records::Header;
+
+    use super::{diag::tests::socket, *};
+    use crate::kernel::words_of;
+
+    const OURS: u64 = 7;
+    const NESTED: u64 = 8;
+    const FOREIGN: u64 = 1;
+
+    fn found(protocol: Protocol, sockets: &[Socket]) -> Vec<Flow> {
+        flows(sockets, protocol, &HashSet::from([OURS, NESTED])).map(|(_, flow)| flow).collect()
+    }
+
+    fn inbound(peer: &str, port: u16) -> Flow {
+        Flow::Inbound { peer: peer.parse().unwrap(), port }
+    }
+
+    #[test]
+    fn only_a_granted_stamp_is_an_outbound_flow() {
+        let addr = words_of([192, 0, 2, 2].into());
+        let stamped = |flags, process, lineage| {
+            let header = Header { process, lineage, ..Header::zeroed() };
+            let stamp = Stamp { header, addr, port: 443, flags, ..Stamp::zeroed() };
+            let storage = Some(bytemuck::bytes_of(&stamp).to_vec());
+            Socket { storage, ..socket("192.0.2.1:40000", "192.0.2.2:443", OURS) }
+        };
+        let sockets = [
+            stamped(stamp::GRANTED, 5, 0),
+            stamped(stamp::GRANTED, 5, 9),
+            stamped(stamp::GRANTED, 0, 0),
+            stamped(0, 5, 9),
+        ];
+        let expected = [Who::Harness, Who::Tool, Who::Tool].map(|who| Flow::Outbound {
+            addr: [192, 0, 2, 2].into(),
+            port: 443,
+            who,
+        });
+        assert_eq!(found(Protocol::Tcp, &sockets), expected);
+    }
+
+    #[test]
+    fn a_connection_from_outside_the_sandbox_is_an_inbound_flow() {
+        let sockets = [
+            socket("192.0.2.1:80", "198.51.100.1:40000", NESTED),
+            socket("[::ffff:127.0.0.1]:81", "[::ffff:127.0.0.1]:40001", OURS),
+            socket("127.0.0.1:40001", "127.0.0.1:81", FOREIGN),
+        ];
+        let expected = [inbound("198.51.100.1", 80), inbound("127.0.0.1", 81)];
+        assert_eq!(found(Protocol::Tcp, &sockets), expected);
+        assert_eq!(found(Protocol::Udp, &sockets), []);
+    }
+
+    #[test]
+    fn connections_within_the_sandbox_and_those_of_others_are_no_flows() {
+        let sockets = [
+            socket("192.0.2.1:80", "192.0.2.2:40000", OURS),
+            socket("192.0.2.2:40000", "192.0.2.1:80", NESTED),
+            socket("127.0.0.2:80", "127.0.0.1:40001", OURS),
+            socket("192.0.2.1:80", "192.0.2.1:40002", OURS),
+            Socket { is_connecting: true, ..socket("192.0.2.1:40003", "192.0.2.2:80", OURS) },
+            socket("192.0.2.1:22", "198.51.100.1:40004", FOREIGN),
+        ];
+        assert_eq!(found(Protocol::Tcp, &sockets), []);
+    }
+}
