@@ -1,6 +1,8 @@
 //! Keeps the kernel's egress maps in step with the policy.
 
+pub mod dns;
 pub mod flows;
+pub mod names;
 mod table;
 
 use std::{

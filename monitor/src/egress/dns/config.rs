@@ -1,0 +1,149 @@
+//! What a namespace's resolver library has been told: its servers, its search list and its own name.
+
+use std::{
+    fs::{self, File},
+    io::Read,
+    net::{SocketAddr, SocketAddrV6},
+    os::{fd::AsRawFd, unix::fs::MetadataExt},
+    time::{Duration, SystemTime},
+};
+
+use resolv_conf::ScopedIp;
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+
+const MAX_BYTES: u64 = 64 * 1024;
+/// As many as glibc and musl use.
+const MAX_SERVERS: usize = 3;
+
+#[derive(Clone)]
+pub struct Config {
+    pub servers: Vec<SocketAddr>,
+    search: Vec<String>,
+    host: String,
+}
+
+/// How to report a name that is not allowed.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Denial<'a> {
+    /// A library tried it on its way to an allowed name.
+    Incidental,
+    /// Under this name, which is the one that the program gave.
+    Of(&'a str),
+}
+
+impl Config {
+    /// The monitor's own. With no file, it is what a resolver library assumes.
+    pub fn own() -> Self {
+        Self::parse(&fs::read("/etc/resolv.conf").unwrap_or_default(), &host_name())
+    }
+
+    /// That of a process, provided that the sandbox can't have written it: the file is root's, and older
+    /// than `began`.
+    pub fn of(pid: u32, began: SystemTime) -> Option<Self> {
+        // In a user namespace of its own, a process can mount anything there, even a file system that hangs.
+        let users = |process: &str| fs::read_link(format!("/proc/{process}/ns/user")).ok();
+        let root = File::open(format!("/proc/{pid}/root")).ok()?;
+        if users(&pid.to_string())? != users("self")? {
+            return None;
+        }
+        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        let path = rustix::fs::openat2(root, "etc/resolv.conf", flags, Mode::empty(), resolve);
+        let path = File::from(path.ok()?);
+        let about = path.metadata().ok()?;
+        let changed =
+            Duration::new(about.ctime().try_into().ok()?, about.ctime_nsec().try_into().ok()?);
+        let is_roots = about.uid() == 0 && about.mode() & 0o022 == 0;
+        if !(about.is_file() && is_roots && SystemTime::UNIX_EPOCH + changed < began) {
+            return None;
+        }
+        let file = File::open(format!("/proc/self/fd/{}", path.as_raw_fd())).ok()?;
+        let mut bytes = Vec::new();
+        file.take(MAX_BYTES.min(about.len())).read_to_end(&mut bytes).ok()?;
+        Some(Self::parse(&bytes, &host_name()))
+    }
+
+    fn parse(bytes: &[u8], host: &str) -> Self {
+        let (file, _unknown_lines) = resolv_conf::Config::parse_with_errors(bytes);
+        let mut servers: Vec<_> = file.nameservers.iter().take(MAX_SERVERS).map(server).collect();
+        if servers.is_empty() {
+            servers.push(([127, 0, 0, 1], 53).into());
+        }
+        let host = host.to_ascii_lowercase();
+        let mut search: Vec<_> = file
+            .get_last_search_or_domain()
+            .map(|suffix| suffix.trim_matches('.').to_ascii_lowercase())
+            .collect();
+        if search.is_empty() {
+            search.extend(host.split_once('.').map(|(_, domain)| domain.to_owned()));
+        }
+        // One suffix may end another, as in Kubernetes.
+        search.sort_by_key(|suffix| std::cmp::Reverse(suffix.len()));
+        Self { servers, search, host }
+    }
+
+    /// What `name` was before a search suffix was added, shortest first.
+    fn bases<'a>(&self, name: &'a str) -> impl Iterator<Item = &'a str> {
+        self.search.iter().filter_map(move |suffix| name.strip_suffix(suffix)?.strip_suffix('.'))
+    }
+
+    pub fn is_own_name(&self, name: &str) -> bool {
+        let short = self.host.split('.').next().unwrap_or_default();
+        let is_own = |name: &str| [&self.host, short, "localhost"].contains(&name);
+        is_own(name) || self.bases(name).any(is_own)
+    }
+
+    pub fn denial<'a>(&self, name: &'a str, is_allowed: impl Fn(&str) -> bool) -> Denial<'a> {
+        if self.bases(name).any(is_allowed) {
+            return Denial::Incidental;
+        }
+        Denial::Of(self.bases(name).next().filter(|base| base.contains('.')).unwrap_or(name))
+    }
+}
+
+fn host_name() -> String {
+    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+fn server(ip: &ScopedIp) -> SocketAddr {
+    match ip {
+        ScopedIp::V6(addr, Some(scope)) => {
+            let index = scope.parse().or_else(|_| nix::net::if_::if_nametoindex(scope.as_str()));
+            SocketAddrV6::new(*addr, 53, 0, index.unwrap_or(0)).into()
+        }
+        _ => SocketAddr::new(ip.into(), 53),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn cluster() -> Config {
+        Config::parse(b"search cluster.example svc.Cluster.example.\noptions ndots:5\n", "Box")
+    }
+
+    #[test]
+    fn servers_are_read_past_lines_that_are_not_understood() {
+        let config = Config::parse(b"what\nnameserver 192.0.2.1\nnameserver fe80::1%7\n", "box");
+        assert_eq!(config.servers, ["192.0.2.1:53", "[fe80::1%7]:53"].map(|s| s.parse().unwrap()));
+        assert_eq!(cluster().servers, ["127.0.0.1:53".parse().unwrap()]);
+    }
+
+    #[test]
+    fn a_search_form_is_reported_as_the_name_that_the_program_gave() {
+        let denial = |name| cluster().denial(name, |name| name == "example.com");
+        assert_eq!(denial("example.com.svc.cluster.example"), Denial::Incidental);
+        assert_eq!(denial("example.com.cluster.example"), Denial::Incidental);
+        assert_eq!(denial("example.net.svc.cluster.example"), Denial::Of("example.net"));
+        for name in ["db.svc.cluster.example", "example.comcluster.example", "example.net"] {
+            assert_eq!(denial(name), Denial::Of(name));
+        }
+    }
+
+    #[test]
+    fn the_hosts_own_name_is_known_with_a_search_suffix_too() {
+        assert!(cluster().is_own_name("box") && cluster().is_own_name("box.svc.cluster.example"));
+        assert!(!cluster().is_own_name("box.example.net"));
+    }
+}

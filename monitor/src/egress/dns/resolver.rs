@@ -1,0 +1,198 @@
+//! Decides what becomes of one query, and reports it.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use hickory_proto::{
+    op::{Message, Query, ResponseCode},
+    rr::RecordType,
+};
+use monitor_common::records::Header;
+
+use super::{
+    Shared,
+    config::{Config, Denial},
+    message::{self, Request, Transport},
+    upstream::{Exchange, Upstream},
+};
+use crate::{
+    kernel::address_of,
+    model::{Dns, Proto, Verdict},
+    policy::{Mode, Policy, Who},
+};
+
+const MAX_REPORTED_ADDRS: usize = 16;
+
+/// A socket of the sandbox that sent a query.
+#[derive(Clone, Copy)]
+pub struct Client {
+    header: Header,
+    /// The resolver that it meant.
+    server: SocketAddr,
+    transport: Transport,
+}
+
+impl Client {
+    fn who(&self) -> Who {
+        if self.header.lineage == 0 && self.header.process != 0 { Who::Harness } else { Who::Tool }
+    }
+}
+
+/// Serves one network namespace.
+pub struct Resolver {
+    pub shared: Arc<Shared>,
+    pub netns: u64,
+    pub config: Config,
+    pub upstream: Upstream,
+    /// False where the sandbox runs the network: it could pose as any resolver there, and so grant itself
+    /// any address.
+    pub is_trusted: bool,
+}
+
+impl Resolver {
+    /// None if `peer` is not the sandbox's.
+    pub fn client(&self, transport: Transport, peer: SocketAddr) -> Option<Client> {
+        let proto = if transport == Transport::Tcp { Proto::Tcp } else { Proto::Udp };
+        let asker = self.shared.maps.asker(self.netns, proto, peer)?;
+        let server = SocketAddr::new(address_of(asker.resolver), 53);
+        Some(Client { header: asker.header, server, transport })
+    }
+
+    pub async fn answer(&self, client: &Client, query: &[u8]) -> Option<Vec<u8>> {
+        let (answer, dns) = match self.shared.names.policy() {
+            Some(policy) if policy.mode() == Mode::Enforce => {
+                self.police(client, &Request::parse(query)?, &policy).await
+            }
+            policy => self.relay(client, query, policy.as_deref()).await,
+        };
+        if let Some(dns) = dns {
+            self.shared.report(client.header, dns);
+        }
+        answer
+    }
+
+    async fn police(
+        &self,
+        client: &Client,
+        request: &Request,
+        policy: &Policy,
+    ) -> (Option<Vec<u8>>, Option<Dns>) {
+        let question = match request.plain_question() {
+            Ok(question) => question,
+            Err(code) => {
+                let dns = request.first_question().map(|question| Dns {
+                    verdict: Verdict::Denied,
+                    error: Some("only a query with one question of class IN is forwarded".into()),
+                    ..self.describe(question)
+                });
+                return (request.refuse(code), dns);
+            }
+        };
+        let mut dns = self.describe(question);
+        if !policy.allows_name(&dns.domain, client.who()) {
+            dns.verdict = Verdict::Denied;
+            self.see_through_search(&mut dns, policy, client.who());
+            return (request.refuse(ResponseCode::NXDomain), Some(dns));
+        }
+        let servers = match policy.dns_upstream() {
+            [] => &self.config.servers,
+            servers => servers,
+        };
+        let answer = self.resolve(servers, question).await.and_then(|answer| {
+            let noted = self.note(client, question, &answer, &mut dns);
+            noted.inspect_err(|_| dns.verdict = Verdict::Denied).map(|()| answer)
+        });
+        let reply = match answer {
+            Ok(answer) => request.reply(answer, client.transport),
+            Err(error) => {
+                dns.error = Some(error);
+                None
+            }
+        };
+        (reply.or_else(|| request.refuse(ResponseCode::ServFail)), Some(dns))
+    }
+
+    async fn resolve(&self, servers: &[SocketAddr], question: &Query) -> Result<Message, String> {
+        let ask = async |with_edns| {
+            let query = message::rebuild(question, with_edns).to_vec();
+            let query = query.map_err(|error| format!("can't forward the query: {error}"))?;
+            let answer = self.upstream.ask(servers, &query, Exchange::Checked).await?;
+            Message::from_vec(&answer)
+                .map_err(|error| format!("can't read the resolver's answer: {error}"))
+        };
+        match ask(true).await? {
+            // That is how a resolver says that it predates EDNS.
+            answer if answer.response_code == ResponseCode::FormErr => ask(false).await,
+            answer => Ok(answer),
+        }
+    }
+
+    /// With nothing to enforce, the query and its answer pass unchanged.
+    async fn relay(
+        &self,
+        client: &Client,
+        query: &[u8],
+        policy: Option<&Policy>,
+    ) -> (Option<Vec<u8>>, Option<Dns>) {
+        let servers = match policy.map(Policy::dns_upstream) {
+            None | Some([]) => std::slice::from_ref(&client.server),
+            Some(servers) => servers,
+        };
+        let answer = self.upstream.ask(servers, query, Exchange::Verbatim(client.transport)).await;
+        let request = Request::parse(query);
+        let dns = request.as_ref().and_then(Request::first_question).map(|question| {
+            let mut dns = self.describe(question);
+            dns.error = answer.as_ref().err().cloned();
+            if let Ok(bytes) = &answer
+                && message::answers(query, bytes)
+                && let Ok(answer) = Message::from_vec(bytes)
+                && let Err(error) = self.note(client, question, &answer, &mut dns)
+            {
+                (dns.verdict, dns.error) = (Verdict::WouldDeny, Some(error));
+            }
+            if let Some(policy) = policy
+                && !policy.allows_name(&dns.domain, client.who())
+            {
+                dns.verdict = Verdict::WouldDeny;
+                // A search form that has addresses is the name that was meant.
+                if dns.addrs.is_empty() {
+                    self.see_through_search(&mut dns, policy, client.who());
+                }
+            }
+            dns
+        });
+        (answer.ok().or_else(|| request?.refuse(ResponseCode::ServFail)), dns)
+    }
+
+    fn describe(&self, question: &Query) -> Dns {
+        let domain = message::text(&question.name);
+        let is_reverse = question.query_type == RecordType::PTR
+            && [".in-addr.arpa", ".ip6.arpa"].iter().any(|zone| domain.ends_with(zone));
+        let incidental = is_reverse || self.config.is_own_name(&domain);
+        Dns { domain, verdict: Verdict::Allowed, addrs: Vec::new(), incidental, error: None }
+    }
+
+    fn see_through_search(&self, dns: &mut Dns, policy: &Policy, who: Who) {
+        match self.config.denial(&dns.domain, |base| policy.allows_name(base, who)) {
+            Denial::Incidental => dns.incidental = true,
+            Denial::Of(name) => dns.domain = name.to_owned(),
+        }
+    }
+
+    /// Remembers an answer's addresses, and grants those that the policy allows.
+    fn note(
+        &self,
+        client: &Client,
+        question: &Query,
+        answer: &Message,
+        dns: &mut Dns,
+    ) -> Result<(), String> {
+        let found = message::addresses(answer, &question.name);
+        dns.addrs = found.iter().take(MAX_REPORTED_ADDRS).map(|(a, _)| a.to_string()).collect();
+        if !self.is_trusted {
+            return Ok(());
+        }
+        let Header { process, lineage, .. } = client.header;
+        let learnt = self.shared.names.learn(&dns.domain, &found, process, lineage);
+        learnt.map_err(|error| format!("{error:#}"))
+    }
+}

@@ -1,0 +1,176 @@
+//! Asks resolvers, from the network namespace of the calling thread.
+
+use std::{
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, Interest},
+    net::{TcpStream, UdpSocket},
+    sync::Semaphore,
+    task::JoinSet,
+    time::{Instant, sleep, timeout},
+};
+
+use super::message::{self, Transport};
+
+/// How long a resolver has to itself before the next is asked too.
+const HEAD_START: Duration = Duration::from_millis(400);
+const RESEND: Duration = Duration::from_secs(1);
+/// Under the five seconds after which glibc and musl give up.
+const DEADLINE: Duration = Duration::from_secs(4);
+/// How long a resolver that stood in for an earlier one is asked first.
+const STAND_IN: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy)]
+pub enum Exchange {
+    /// The proxy's own query: over UDP, then over TCP if the answer is truncated.
+    Checked,
+    /// The client's bytes, which need not be DNS at all, over the client's transport.
+    Verbatim(Transport),
+}
+
+pub struct Upstream {
+    /// Shared by all namespaces, since it bounds the monitor's descriptors.
+    exchanges: Arc<Semaphore>,
+    stand_in: Mutex<Option<(SocketAddr, Instant)>>,
+}
+
+impl Upstream {
+    pub fn new(exchanges: Arc<Semaphore>) -> Self {
+        Self { exchanges, stand_in: Mutex::default() }
+    }
+
+    /// The first good answer of any of `servers`; failing that, a bad one; failing that, what went wrong.
+    pub async fn ask(
+        &self,
+        servers: &[SocketAddr],
+        query: &[u8],
+        how: Exchange,
+    ) -> Result<Vec<u8>, String> {
+        let mut outcome = Err("timed out".to_owned());
+        let _ = timeout(DEADLINE, self.race(servers, query.into(), how, &mut outcome)).await;
+        outcome.map_err(|why| {
+            let servers: Vec<_> = servers.iter().map(ToString::to_string).collect();
+            format!("no answer from the resolver at {}: {why}", servers.join(" or "))
+        })
+    }
+
+    async fn race(
+        &self,
+        servers: &[SocketAddr],
+        query: Arc<[u8]>,
+        how: Exchange,
+        outcome: &mut Result<Vec<u8>, String>,
+    ) {
+        let _permit = self.exchanges.acquire().await;
+        let stand_in = || self.stand_in.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut order = servers.to_vec();
+        if let Some((first, _)) = stand_in().filter(|(_, since)| since.elapsed() < STAND_IN) {
+            order.sort_by_key(|server| *server != first);
+        }
+        let (mut waiting, mut asked) = (order.iter().copied(), JoinSet::new());
+        loop {
+            if let Some(server) = waiting.next() {
+                let query = Arc::clone(&query);
+                asked.spawn(async move { (server, exchange(server, &query, how).await) });
+            }
+            let finished = tokio::select! {
+                finished = asked.join_next() => finished,
+                () = sleep(HEAD_START), if waiting.len() > 0 => continue,
+            };
+            match finished {
+                Some(Ok((_, Ok(answer)))) if message::is_failure(&answer) => *outcome = Ok(answer),
+                Some(Ok((server, Ok(answer)))) => {
+                    if order.first() != Some(&server) {
+                        *stand_in() = Some((server, Instant::now()));
+                    }
+                    *outcome = Ok(answer);
+                    return;
+                }
+                Some(Ok((_, Err(error)))) if outcome.is_err() => *outcome = Err(error.to_string()),
+                Some(_) => {}
+                None => return,
+            }
+        }
+    }
+}
+
+async fn exchange(server: SocketAddr, query: &[u8], how: Exchange) -> io::Result<Vec<u8>> {
+    match how {
+        Exchange::Verbatim(Transport::Udp) => over_udp(server, query, |_| true).await,
+        Exchange::Verbatim(Transport::Tcp) => over_tcp(server, query).await,
+        Exchange::Checked => {
+            let answer = over_udp(server, query, |bytes| message::answers(query, bytes)).await?;
+            if !message::is_truncated(&answer) {
+                return Ok(answer);
+            }
+            let answer = over_tcp(server, query).await?;
+            if message::answers(query, &answer) {
+                Ok(answer)
+            } else {
+                Err(io::Error::other("it answered another question"))
+            }
+        }
+    }
+}
+
+/// Each query has a connected socket of its own: the kernel picks a random port, and checks the source.
+async fn over_udp(
+    server: SocketAddr,
+    query: &[u8],
+    is_answer: impl Fn(&[u8]) -> bool,
+) -> io::Result<Vec<u8>> {
+    let any = if server.is_ipv4() {
+        SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0))
+    } else {
+        SocketAddr::from((Ipv6Addr::UNSPECIFIED, 0))
+    };
+    let socket = UdpSocket::bind(any).await?;
+    socket.connect(server).await?;
+    let mut answer = Vec::with_capacity(u16::MAX.into());
+    loop {
+        socket.send(query).await?;
+        let receive = async {
+            loop {
+                // A closed port shows as an error on the socket, which is not readiness to read.
+                if socket.ready(Interest::READABLE | Interest::ERROR).await?.is_error() {
+                    return Err(socket.take_error()?.unwrap_or(io::ErrorKind::Other.into()));
+                }
+                answer.clear();
+                match socket.try_recv_buf(&mut answer) {
+                    Ok(_) if is_answer(&answer) => return Ok(answer.clone()),
+                    Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
+                    _ => tokio::task::yield_now().await,
+                }
+            }
+        };
+        if let Ok(received) = timeout(RESEND, receive).await {
+            return received;
+        }
+    }
+}
+
+async fn over_tcp(server: SocketAddr, query: &[u8]) -> io::Result<Vec<u8>> {
+    let mut stream = TcpStream::connect(server).await?;
+    write_frame(&mut stream, query).await?;
+    read_frame(&mut stream, u16::MAX).await
+}
+
+pub async fn read_frame(stream: &mut (impl AsyncRead + Unpin), limit: u16) -> io::Result<Vec<u8>> {
+    let length = stream.read_u16().await?;
+    if length > limit {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    let mut message = vec![0; length.into()];
+    stream.read_exact(&mut message).await?;
+    Ok(message)
+}
+
+pub async fn write_frame(stream: &mut (impl AsyncWrite + Unpin), message: &[u8]) -> io::Result<()> {
+    let length = u16::try_from(message.len()).map_err(io::Error::other)?;
+    stream.write_all(&[&length.to_be_bytes(), message].concat()).await
+}

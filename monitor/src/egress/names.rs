@@ -1,0 +1,181 @@
+//! What the sandbox's lookups have answered, and the grants that follow from it.
+
+mod memory;
+mod table;
+
+use std::{
+    cmp::Reverse,
+    net::IpAddr,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use anyhow::Result;
+use monitor_common::maps::{GRANTED_ADDRESSES, Grant, Grants, effect};
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::{
+    kernel::GrantMap,
+    policy::{Effect, Policy},
+};
+use memory::{Answer, Memory};
+use table::{Full, Table};
+
+/// `CLOCK_BOOTTIME` in nanoseconds, which the kernel's hooks go by.
+pub(super) fn now() -> u64 {
+    nanos(clock_gettime(ClockId::Boottime).try_into().unwrap_or_default())
+}
+
+fn nanos(span: Duration) -> u64 {
+    span.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+/// Where grants take effect.
+trait Store: Send {
+    fn set(&mut self, table: u32, addr: IpAddr, grants: Grants) -> Result<()>;
+    fn remove(&mut self, table: u32, addr: IpAddr) -> Result<()>;
+}
+
+impl Store for GrantMap {
+    fn set(&mut self, table: u32, addr: IpAddr, grants: Grants) -> Result<()> {
+        GrantMap::set(self, table, addr, grants)
+    }
+
+    fn remove(&mut self, table: u32, addr: IpAddr) -> Result<()> {
+        GrantMap::remove(self, table, addr)
+    }
+}
+
+#[derive(Clone)]
+pub struct Names(Arc<Mutex<State>>);
+
+struct State {
+    store: Box<dyn Store>,
+    policy: Option<Arc<Policy>>,
+    table: Table,
+    memory: Memory,
+}
+
+impl Names {
+    pub fn new(map: GrantMap, policy: Option<Arc<Policy>>, table: u32) -> Self {
+        Self::on(Box::new(map), policy, Table::new(table, GRANTED_ADDRESSES as usize))
+    }
+
+    fn on(store: Box<dyn Store>, policy: Option<Arc<Policy>>, table: Table) -> Self {
+        Self(Arc::new(Mutex::new(State { store, policy, table, memory: Memory::default() })))
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn policy(&self) -> Option<Arc<Policy>> {
+        self.lock().policy.clone()
+    }
+
+    /// Takes in an answer's addresses, each with its TTL. Their grants are in the kernel when this returns.
+    pub(super) fn learn(
+        &self,
+        name: &str,
+        addrs: &[(IpAddr, Duration)],
+        process: u64,
+        lineage: u64,
+    ) -> Result<()> {
+        self.lock().learn(name, addrs, (process, lineage), now())
+    }
+
+    /// The name by which a process most likely knows an address: its own lookup, or else its lineage's, or
+    /// else anyone's. Among equals it is the latest that the policy allows on this port.
+    pub fn name_of(&self, addr: IpAddr, port: u16, process: u64, lineage: u64) -> Option<String> {
+        let (state, addr) = (self.lock(), addr.to_canonical());
+        let closest = state.memory.closest(addr, process, lineage);
+        let opens_port = |answer: &&&Answer| {
+            let grants = state.policy.iter().flat_map(|p| p.name_grants(&answer.name, addr));
+            grants.into_iter().any(|(ports, _)| ports.contains(&port))
+        };
+        let chosen = if closest.len() > 1 { closest.iter().find(opens_port) } else { None };
+        chosen.or(closest.first()).map(|answer| answer.name.to_string())
+    }
+
+    /// Every name that has led to an address, the latest first.
+    pub fn known_as(&self, addr: IpAddr) -> Vec<String> {
+        let state = self.lock();
+        state.memory.of(addr.to_canonical()).iter().rev().map(|a| a.name.to_string()).collect()
+    }
+
+    /// Fills `table` with what `policy` grants for every remembered answer, calls `flip` to put it in force,
+    /// and empties the old one. On error nothing changes.
+    pub fn reload(
+        &self,
+        policy: Arc<Policy>,
+        table: u32,
+        flip: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let state = &mut *self.lock();
+        let mut table = Table::new(table, state.table.capacity());
+        let filled = fill(&mut table, &mut *state.store, &state.memory, &policy);
+        let outcome = filled.and_then(|()| flip());
+        if outcome.is_ok() {
+            std::mem::swap(&mut state.table, &mut table);
+            state.policy = Some(policy);
+        }
+        table.clear(&mut *state.store);
+        outcome
+    }
+}
+
+impl State {
+    fn learn(
+        &mut self,
+        name: &str,
+        addrs: &[(IpAddr, Duration)],
+        asker: (u64, u64),
+        now: u64,
+    ) -> Result<()> {
+        let name = Arc::from(name);
+        let mut outcome = Ok(());
+        for (addr, ttl) in addrs {
+            let (addr, ends) = (addr.to_canonical(), now.saturating_add(nanos(*ttl)));
+            let grace = self.policy.as_ref().map_or(0, |policy| nanos(policy.dns_grace()));
+            if let Some(policy) = &self.policy {
+                let wanted = grants(policy, &name, addr, ends);
+                outcome = outcome.and(self.table.grant(&mut *self.store, addr, &wanted, now));
+            }
+            let slots = self.table.slots(addr);
+            let backs_a_grant = |answer: &Answer| {
+                slots.iter().any(|slot| slot.expires == answer.ends.saturating_add(grace))
+            };
+            self.memory.note(addr, &name, ends, asker, backs_a_grant);
+        }
+        outcome
+    }
+}
+
+fn grants(policy: &Policy, name: &str, addr: IpAddr, ttl_ends: u64) -> Vec<Grant> {
+    let expires = ttl_ends.saturating_add(nanos(policy.dns_grace()));
+    let grants = policy.name_grants(name, addr).into_iter().map(|(ports, granted)| Grant {
+        expires,
+        first_port: *ports.start(),
+        last_port: *ports.end(),
+        effect: if granted == Effect::Allow { effect::ALLOW } else { effect::ALLOW_HARNESS },
+    });
+    grants.collect()
+}
+
+/// Expired answers count too, for the flows that they opened. What does not fit is left out, oldest first:
+/// the sandbox must not be able to hold a reload up by making lookups.
+fn fill(table: &mut Table, store: &mut dyn Store, memory: &Memory, policy: &Policy) -> Result<()> {
+    let mut answers: Vec<_> = memory.all().collect();
+    answers.sort_unstable_by_key(|(_, answer)| Reverse(answer.ends));
+    for (addr, answer) in answers {
+        // At time 0 nothing has expired, so nothing is evicted.
+        match table.grant(store, addr, &grants(policy, &answer.name, addr, answer.ends), 0) {
+            Err(error) if !error.is::<Full>() => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests;

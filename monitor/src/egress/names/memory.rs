@@ -1,0 +1,87 @@
+//! Which names have led to which addresses, and who asked.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    net::IpAddr,
+    sync::Arc,
+};
+
+const MAX_ANSWERS: usize = 65536;
+pub const MAX_NAMES_PER_ADDRESS: usize = 256;
+const MAX_ASKERS: usize = 16;
+
+pub struct Answer {
+    pub name: Arc<str>,
+    /// When the longest TTL that was handed out ends.
+    pub ends: u64,
+    /// Each a process and its lineage, the latest last.
+    askers: Vec<(u64, u64)>,
+}
+
+#[derive(Default)]
+pub struct Memory {
+    /// The latest lookup comes last.
+    answers: HashMap<IpAddr, Vec<Answer>>,
+    by_end: BTreeSet<(u64, IpAddr, Arc<str>)>,
+}
+
+impl Memory {
+    pub fn of(&self, addr: IpAddr) -> &[Answer] {
+        self.answers.get(&addr).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (IpAddr, &Answer)> {
+        self.answers.iter().flat_map(|(addr, answers)| answers.iter().map(|answer| (*addr, answer)))
+    }
+
+    /// The answers that this process got, or else that its lineage got, or else all; the latest first.
+    pub fn closest(&self, addr: IpAddr, process: u64, lineage: u64) -> Vec<&Answer> {
+        let closeness = |answer: &Answer| {
+            let same = |&(p, l): &(u64, u64)| if p == process { 2 } else { u8::from(l == lineage) };
+            answer.askers.iter().map(same).max()
+        };
+        let best = self.of(addr).iter().map(closeness).max();
+        self.of(addr).iter().rev().filter(|answer| Some(closeness(answer)) == best).collect()
+    }
+
+    /// If the address has too many names, the oldest that is not `needed` is forgotten.
+    pub fn note(
+        &mut self,
+        addr: IpAddr,
+        name: &Arc<str>,
+        ends: u64,
+        asker: (u64, u64),
+        needed: impl Fn(&Answer) -> bool,
+    ) {
+        let fresh = || Answer { name: Arc::clone(name), ends, askers: Vec::new() };
+        let mut answer = self.take(addr, name).unwrap_or_else(fresh);
+        answer.ends = answer.ends.max(ends);
+        answer.askers.retain(|known| *known != asker);
+        if answer.askers.len() == MAX_ASKERS {
+            answer.askers.remove(0);
+        }
+        answer.askers.push(asker);
+
+        let others = self.of(addr);
+        if others.len() >= MAX_NAMES_PER_ADDRESS {
+            let spare = others.iter().find(|other| !needed(other)).unwrap_or(&others[0]);
+            self.take(addr, &Arc::clone(&spare.name));
+        } else if self.by_end.len() >= MAX_ANSWERS
+            && let Some((_, addr, name)) = self.by_end.first().cloned()
+        {
+            self.take(addr, &name);
+        }
+        self.by_end.insert((answer.ends, addr, Arc::clone(&answer.name)));
+        self.answers.entry(addr).or_insert_with(|| Vec::with_capacity(1)).push(answer);
+    }
+
+    fn take(&mut self, addr: IpAddr, name: &str) -> Option<Answer> {
+        let answers = self.answers.get_mut(&addr)?;
+        let answer = answers.remove(answers.iter().rposition(|answer| *answer.name == *name)?);
+        if answers.is_empty() {
+            self.answers.remove(&addr);
+        }
+        self.by_end.remove(&(answer.ends, addr, Arc::clone(&answer.name)));
+        Some(answer)
+    }
+}

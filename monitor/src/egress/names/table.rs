@@ -1,0 +1,106 @@
+//! One table's entries in the kernel's map of grants. Expired ones stay until their room is needed, since
+//! they vouch for the flows that they opened.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    net::IpAddr,
+};
+
+use anyhow::{Context, Result};
+use bytemuck::Zeroable;
+use monitor_common::maps::{GRANT_SLOTS, Grant, Grants};
+
+use super::Store;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Full {
+    #[error(
+        "the grant map is full: names hold {0} addresses open; lower `[dns] grace`, or allow a range"
+    )]
+    Map(usize),
+    #[error(
+        "the grants for {0} are full: names can open {GRANT_SLOTS} port ranges on one address; merge some"
+    )]
+    Address(IpAddr),
+}
+
+pub struct Table {
+    id: u32,
+    capacity: usize,
+    entries: HashMap<IpAddr, Vec<Grant>>,
+    by_expiry: BTreeSet<(u64, IpAddr)>,
+}
+
+fn expiry(slots: &[Grant]) -> u64 {
+    slots.iter().map(|slot| slot.expires).max().unwrap_or(0)
+}
+
+impl Table {
+    pub fn new(id: u32, capacity: usize) -> Self {
+        Self { id, capacity, entries: HashMap::new(), by_expiry: BTreeSet::new() }
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    pub fn slots(&self, addr: IpAddr) -> &[Grant] {
+        self.entries.get(&addr).map_or(&[], Vec::as_slice)
+    }
+
+    /// Adds all of `wanted`, or none. No grant is cut short.
+    pub fn grant(
+        &mut self,
+        store: &mut dyn Store,
+        addr: IpAddr,
+        wanted: &[Grant],
+        now: u64,
+    ) -> Result<()> {
+        let old = self.slots(addr);
+        let slots = merge(old, wanted, now).ok_or(Full::Address(addr))?;
+        if slots == old {
+            return Ok(());
+        }
+        let old_expiry = expiry(old);
+        if old.is_empty() && self.entries.len() >= self.capacity {
+            let oldest = self.by_expiry.first().copied().filter(|(expires, _)| *expires < now);
+            let (_, evicted) = oldest.ok_or(Full::Map(self.capacity))?;
+            store.remove(self.id, evicted).context("can't remove an expired grant")?;
+            self.by_expiry.pop_first();
+            self.entries.remove(&evicted);
+        }
+        let mut value = Grants::zeroed();
+        value[..slots.len()].copy_from_slice(&slots);
+        store.set(self.id, addr, value).with_context(|| format!("can't grant {addr}"))?;
+        self.by_expiry.remove(&(old_expiry, addr));
+        self.by_expiry.insert((expiry(&slots), addr));
+        self.entries.insert(addr, slots);
+        Ok(())
+    }
+
+    pub fn clear(self, store: &mut dyn Store) {
+        for addr in self.entries.into_keys() {
+            // What stays behind opens nothing, since the table is not in force.
+            if let Err(error) = store.remove(self.id, addr) {
+                tracing::debug!("can't remove the grants for {addr}: {error:#}");
+            }
+        }
+    }
+}
+
+fn merge(old: &[Grant], wanted: &[Grant], now: u64) -> Option<Vec<Grant>> {
+    let mut slots = old.to_vec();
+    let what = |grant: &Grant| (grant.first_port, grant.last_port, grant.effect);
+    for grant in wanted {
+        match slots.iter_mut().find(|slot| what(slot) == what(grant)) {
+            Some(slot) => slot.expires = slot.expires.max(grant.expires),
+            None => slots.push(*grant),
+        }
+    }
+    while slots.len() > GRANT_SLOTS {
+        let expired = slots.iter().enumerate().filter(|(_, slot)| slot.expires < now);
+        let (oldest, _) = expired.min_by_key(|(_, slot)| slot.expires)?;
+        slots.remove(oldest);
+    }
+    Some(slots)
+}
