@@ -174,3 +174,74 @@ pub async fn write_frame(stream: &mut (impl AsyncWrite + Unpin), message: &[u8])
     let length = u16::try_from(message.len()).map_err(io::Error::other)?;
     stream.write_all(&[&length.to_be_bytes(), message].concat()).await
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    const QUERY: &[u8] = b"\0\x07\x01\0\0\x01\0\0\0\0\0\0\x07example\x03com\0\0\x01\0\x01";
+    const GOOD: [u8; 4] = [0, 7, 0x81, 0x80];
+    const OTHER_ID: [u8; 4] = [0, 8, 0x81, 0x80];
+    const REFUSED: [u8; 4] = [0, 7, 0x81, 0x85];
+    const TRUNCATED: [u8; 4] = [0, 7, 0x83, 0x80];
+
+    fn response(start: [u8; 4]) -> Vec<u8> {
+        [&start, &QUERY[4..]].concat()
+    }
+
+    /// Sends these for each query over UDP, and a good answer over TCP.
+    async fn resolver(responses: &'static [[u8; 4]]) -> SocketAddr {
+        let (udp, tcp) = loop {
+            let tcp = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            if let Ok(udp) = UdpSocket::bind(tcp.local_addr().unwrap()).await {
+                break (udp, tcp);
+            }
+        };
+        let addr = udp.local_addr().unwrap();
+        tokio::spawn(async move {
+            while let Ok((_, peer)) = udp.recv_from(&mut [0; 512]).await {
+                for start in responses {
+                    udp.send_to(&response(*start), peer).await.unwrap();
+                }
+            }
+        });
+        tokio::spawn(async move {
+            let (mut stream, _) = tcp.accept().await.unwrap();
+            assert_eq!(read_frame(&mut stream, 512).await.unwrap(), QUERY);
+            write_frame(&mut stream, &response(GOOD)).await.unwrap();
+        });
+        addr
+    }
+
+    async fn ask(servers: &[SocketAddr], how: Exchange) -> Result<Vec<u8>, String> {
+        Upstream::new(Arc::new(Semaphore::new(1))).ask(servers, QUERY, how).await
+    }
+
+    #[tokio::test]
+    async fn a_silent_or_refusing_resolver_is_passed_over_and_a_stray_answer_ignored() {
+        let refusing = resolver(&[REFUSED]).await;
+        let servers = [resolver(&[]).await, refusing, resolver(&[OTHER_ID, GOOD]).await];
+        assert_eq!(ask(&servers, Exchange::Checked).await, Ok(response(GOOD)));
+        assert_eq!(ask(&[refusing], Exchange::Checked).await, Ok(response(REFUSED)));
+    }
+
+    #[tokio::test]
+    async fn only_the_proxys_own_query_is_repeated_over_tcp() {
+        let servers = [resolver(&[TRUNCATED]).await];
+        let verbatim = Exchange::Verbatim(Transport::Udp);
+        assert_eq!(ask(&servers, verbatim).await, Ok(response(TRUNCATED)));
+        assert_eq!(ask(&servers, Exchange::Checked).await, Ok(response(GOOD)));
+    }
+
+    #[tokio::test]
+    async fn a_closed_port_is_noticed_without_waiting() {
+        // A socket that is connected elsewhere keeps the port ours, and takes nothing from others.
+        let socket = UdpSocket::bind("127.0.0.1:0").await.unwrap();
+        let addr = socket.local_addr().unwrap();
+        socket.connect(addr).await.unwrap();
+        let error = ask(&[addr], Exchange::Checked).await.unwrap_err();
+        assert!(error.contains(&format!("{addr}: Connection refused")), "{error}");
+    }
+}

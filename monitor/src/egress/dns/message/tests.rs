@@ -94,7 +94,7 @@ fn a_long_answer_keeps_the_addresses_that_fit() {
     let many = answer((0..100).map(|host| a("example.com", 60, host)));
     assert_eq!(reply(&many, Transport::Udp), (true, true, 30));
     assert_eq!(reply(&many, Transport::Tcp), (false, false, 100));
-    let text = RData::TXT(TXT::new(vec!["x".repeat(250); 3]));
+    let text = RData::TXT(TXT::try_new([[b'x'; 250]; 3].into_iter()).unwrap());
     let long = answer([Record::from_rdata(name("example.com"), 60, text)]);
     assert_eq!(reply(&long, Transport::Udp), (true, true, 0));
 }
