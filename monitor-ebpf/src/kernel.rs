@@ -208,7 +208,7 @@ pub fn clear<T: Copy>(record: &mut T) {
 pub fn increment(counter: &mut u64) {
     // SAFETY: a reference is valid to write. Rust's atomics have no add on this target.
     unsafe {
-        asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) ptr::from_mut(counter), in(reg) 1u64, options(nostack))
+        asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) ptr::from_mut(counter), in(reg) 1u64, options(nostack));
     }
 }
 

@@ -14,7 +14,6 @@
 )]
 #![expect(
     clippy::cast_possible_truncation,
-    clippy::cast_possible_wrap,
     clippy::cast_sign_loss,
     reason = "registers are reinterpreted as the kernel does it"
 )]

@@ -186,6 +186,6 @@ impl Process {
     pub fn become_harness(&mut self) {
         self.is_harness = 1;
         // An LRU map makes room, so this does not fail.
-        let _ = HARNESSES.insert(&self.id, &1, 0);
+        let _ = HARNESSES.insert(self.id, 1, 0);
     }
 }

@@ -1,97 +1,123 @@
-//! Keeps the kernel's egress maps in step with the policy.
+//! Makes the kernel enforce the policy: address rules, names through the DNS proxy, and reloads.
 
-pub mod dns;
-pub mod flows;
-pub mod names;
+mod addresses;
+mod dns;
+mod flows;
+mod names;
 mod table;
 
-use std::{
-    collections::HashSet,
-    net::{IpAddr, Ipv6Addr},
-};
+use std::{net::IpAddr, path::PathBuf, sync::Arc, thread, time::Duration};
 
-use anyhow::{Context, Result};
-use monitor_common::maps::{AddressKey, PortKey, Sandbox, mode};
+use anyhow::{Result, ensure};
 
 use crate::{
-    kernel::EgressMaps,
+    kernel::{DnsMaps, EgressMaps, GrantMap, StampMap},
     policy::{Mode, Policy},
 };
-use table::Table;
+use addresses::Addresses;
+pub use dns::Lookup;
+use dns::Proxy;
+use flows::Flow;
+use names::Names;
 
-pub struct Egress {
-    maps: EgressMaps,
-    local: HashSet<Ipv6Addr>,
+/// Longer than a hook runs. One that read the old table's number is done with that table after this.
+const HOOK_TIME: Duration = Duration::from_millis(10);
+
+pub struct Maps {
+    pub egress: EgressMaps,
+    pub dns: DnsMaps,
+    pub grants: GrantMap,
+    pub stamps: StampMap,
 }
 
-fn as_v6(addr: IpAddr) -> Ipv6Addr {
-    match addr {
-        IpAddr::V4(addr) => addr.to_ipv6_mapped(),
-        IpAddr::V6(addr) => addr,
-    }
+pub struct Egress {
+    cgroup: PathBuf,
+    policy: Option<Arc<Policy>>,
+    addresses: Addresses,
+    names: Names,
+    proxy: Proxy,
+    stamps: StampMap,
 }
 
 impl Egress {
-    pub fn start(maps: EgressMaps, policy: Option<&Policy>) -> Result<Self> {
-        let mut egress = Self { maps, local: HashSet::new() };
-        if let Some(policy) = policy {
-            egress
-                .install(policy)
-                .context("the policy's egress rules do not fit the kernel's maps")?;
+    pub fn start(maps: Maps, cgroup: PathBuf, policy: Option<Arc<Policy>>) -> Result<Self> {
+        let mut addresses = Addresses::new(maps.egress);
+        if let Some(policy) = &policy {
+            let staged = addresses.stage(policy)?;
+            addresses.switch_to(staged)?;
         }
-        egress.refresh_local_addresses()?;
-        Ok(egress)
+        addresses.refresh_local()?;
+        let names = Names::new(maps.grants, policy.clone(), addresses.table());
+        let proxy = Proxy::start(names.clone(), maps.dns)?;
+        Ok(Self { cgroup, policy, addresses, names, proxy, stamps: maps.stamps })
     }
 
-    fn install(&mut self, policy: &Policy) -> Result<()> {
-        const TABLE: u32 = 1;
-        let table = Table::compile(policy.address_rules());
-        for (set, blocks) in (0..).zip(&table.port_sets) {
-            for block in blocks {
-                let key = PortKey { set, port: block.first.to_be_bytes(), unused: [0; 2] };
-                self.maps.add_ports(key, block.bits, block.effects)?;
-            }
+    /// Replaces the policy with no gap. On an error, the old one is still in force.
+    pub fn reload(&mut self, policy: Arc<Policy>) -> Result<()> {
+        // These decide how the command is started and what is pinned.
+        let fixed = |policy: &Policy| (policy.mode(), policy.unix_sockets());
+        ensure!(
+            self.policy.as_deref().map(fixed) == Some(fixed(&policy)),
+            "`mode` and `unix:` entries can't change while the command runs: undo that change, or start a new run"
+        );
+        let switched = self.addresses.stage(&policy).and_then(|staged| {
+            self.names
+                .reload(policy.clone(), staged.settings.table, || self.addresses.switch_to(staged))
+        });
+        thread::sleep(HOOK_TIME);
+        warn(self.addresses.tidy());
+        switched?;
+        if policy.mode() == Mode::Enforce {
+            // If this fails, the packet hook has still stopped them.
+            warn(self.end_flows(&policy));
         }
-        for (net, set) in &table.ranges {
-            let v4 = net.addr().is_ipv4();
-            let key = AddressKey {
-                table: TABLE,
-                v4: v4.into(),
-                addr: bytemuck::cast(as_v6(net.addr()).octets()),
-            };
-            self.maps.add_range(
-                key,
-                net.prefix_len() + if v4 { 96 } else { 0 },
-                u32::try_from(*set)?,
-            )?;
-        }
-        let mode = match policy.mode() {
-            Mode::Enforce => mode::ENFORCE,
-            Mode::Audit => mode::AUDIT,
-        };
-        self.maps.set_sandbox(Sandbox { mode, limits_inbound: 0, table: TABLE })
-    }
-
-    /// Tells the kernel the host's addresses, at which the sandbox may reach its own listeners.
-    pub fn refresh_local_addresses(&mut self) -> Result<()> {
-        let interfaces = nix::ifaddrs::getifaddrs().context("can't list this host's addresses")?;
-        let current: HashSet<Ipv6Addr> = interfaces
-            .filter_map(|interface| {
-                let address = interface.address?;
-                let v4 = address.as_sockaddr_in().map(|address| address.ip().to_ipv6_mapped());
-                v4.or(address.as_sockaddr_in6().map(nix::sys::socket::SockaddrIn6::ip))
-            })
-            .collect();
-        for addr in self.local.clone().difference(&current) {
-            self.maps.set_local(*addr, false)?;
-            self.local.remove(addr);
-        }
-        for addr in current {
-            // An address that finds the map full is merely judged as remote.
-            if !self.local.contains(&addr) && self.maps.set_local(addr, true).is_ok() {
-                self.local.insert(addr);
-            }
-        }
+        self.policy = Some(policy);
         Ok(())
+    }
+
+    fn end_flows(&self, policy: &Policy) -> Result<()> {
+        let is_allowed = |flow: &Flow| match *flow {
+            Flow::Outbound { addr, port, who } => {
+                let by_name = |name: &String| policy.allows_peer(addr, port, Some(name), who);
+                policy.allows_peer(addr, port, None, who)
+                    || self.names.known_as(addr).iter().any(by_name)
+            }
+            Flow::Inbound { peer, port } => {
+                !policy.limits_inbound() || policy.allows_inbound(peer, port)
+            }
+        };
+        let ended = flows::end(&self.proxy.namespaces(), &self.cgroup, &self.stamps, is_allowed)?;
+        tracing::debug!("the new policy ended {ended} flows");
+        Ok(())
+    }
+
+    /// Follows changes of the host's addresses, and lets go of network namespaces that the sandbox has left.
+    pub fn refresh(&mut self) {
+        warn(self.addresses.refresh_local());
+        self.proxy.retain(&self.cgroup);
+    }
+
+    /// Gives this process's network namespace a DNS proxy. Until then its lookups fail, unless nothing is enforced.
+    pub fn serve(&self, pid: u32) {
+        // Most often the process has already gone.
+        if let Err(error) = self.proxy.serve(pid) {
+            tracing::debug!("no DNS proxy for pid {pid}: {error:#}");
+        }
+    }
+
+    /// Takes the lookups so far, and gives how many more were dropped.
+    pub fn lookups(&self, out: &mut Vec<Lookup>) -> u64 {
+        self.proxy.drain(out)
+    }
+
+    /// The name by which a process most likely came to know an address.
+    pub fn name_of(&self, addr: IpAddr, port: u16, process: u64, lineage: u64) -> Option<String> {
+        self.names.name_of(addr, port, process, lineage)
+    }
+}
+
+fn warn(result: Result<()>) {
+    if let Err(error) = result {
+        tracing::warn!("{error:#}");
     }
 }

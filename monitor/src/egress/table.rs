@@ -22,10 +22,11 @@ pub struct Table {
     pub port_sets: Vec<Vec<PortBlock>>,
 }
 
-const EFFECTS: [(Effect, u32); 3] = [
+const EFFECTS: [(Effect, u32); 4] = [
     (Effect::Allow, effect::ALLOW),
     (Effect::AllowHarness, effect::ALLOW_HARNESS),
     (Effect::Deny, effect::DENY),
+    (Effect::Inbound, effect::INBOUND),
 ];
 
 impl Table {
@@ -108,13 +109,13 @@ mod tests {
     }
 
     fn rule() -> impl Strategy<Value = AddressRule> {
-        (0..16u8, 27..=32u8, port(), port(), 0..3usize).prop_map(|(host, bits, a, b, effect)| {
-            AddressRule {
+        (0..16u8, 27..=32u8, port(), port(), 0..EFFECTS.len()).prop_map(
+            |(host, bits, a, b, effect)| AddressRule {
                 net: IpNet::new(Ipv4Addr::new(192, 0, 2, host).into(), bits).unwrap(),
                 ports: a.min(b)..=a.max(b),
                 effect: EFFECTS[effect].0,
-            }
-        })
+            },
+        )
     }
 
     proptest! {

@@ -96,8 +96,13 @@ impl Engine {
                     lineage.harness.as_ref().and_then(|it| self.calls.latest_session(it.process));
             }
         }
-        let scene =
-            Scene { calls: calls_of(fate), lineage, files: &self.files, source: &self.source };
+        let scene = Scene {
+            calls: calls_of(fate),
+            lineage,
+            files: &self.files,
+            source: &self.source,
+            policy: &self.policy,
+        };
         let findings = self.rules.event(&event, &scene);
 
         if fate.is_none()
@@ -112,7 +117,14 @@ impl Engine {
         self.raise(findings, out);
         if is_exit {
             self.emit_leftover(id, out);
-            self.tree.remove(id);
+        }
+        if let Some(process) = self.tree.process_mut(id) {
+            if is_exit {
+                process.life = Life::Reported;
+            }
+            if process.life == Life::Reported && process.held == 0 {
+                self.tree.remove(id);
+            }
         }
     }
 
@@ -121,8 +133,13 @@ impl Engine {
         let lineage = self.tree.lineage(root);
         let fate = lineage.and_then(|lineage| lineage.fate.as_ref());
         attribute(&mut event, fate);
-        let scene =
-            Scene { calls: calls_of(fate), lineage, files: &self.files, source: &self.source };
+        let scene = Scene {
+            calls: calls_of(fate),
+            lineage,
+            files: &self.files,
+            source: &self.source,
+            policy: &self.policy,
+        };
         let findings = self.rules.event(&event, &scene);
         self.raise(findings, out);
         self.tree.drop_if_empty(root);
@@ -153,10 +170,22 @@ impl Engine {
         self.emit_without_process(event, &[], out);
     }
 
+    /// A socket can act when its process is gone, or in the hands of one outside the sandbox.
+    pub(super) fn emit_ownerless(&mut self, time: Time, detail: Detail, out: &mut Vec<Output>) {
+        let event = Event { origin: Some(Origin::Unexplained), ..self.new_event(time, detail) };
+        self.emit_without_process(event, &[], out);
+    }
+
     fn emit_without_process(&mut self, event: Event, calls: &[Shared], out: &mut Vec<Output>) {
         let findings = self.rules.event(
             &event,
-            &Scene { calls, lineage: None, files: &self.files, source: &self.source },
+            &Scene {
+                calls,
+                lineage: None,
+                files: &self.files,
+                source: &self.source,
+                policy: &self.policy,
+            },
         );
         out.push(Output::Event(event));
         self.raise(findings, out);

@@ -98,6 +98,15 @@ impl Engine {
     }
 
     fn observe(&mut self, observation: Observation, out: &mut Vec<Output>) {
+        // A lookup is reported when it is answered, which may be after its process has exited.
+        let is_late = matches!(observation.seen, Seen::Act { detail: Detail::Dns(_), .. })
+            && self.tree.process(observation.process).is_none();
+        if is_late || observation.process == ProcessId::NONE {
+            if let Seen::Act { detail, .. } = observation.seen {
+                self.emit_ownerless(observation.time, detail, out);
+            }
+            return;
+        }
         self.tree.admit(&observation);
         let Observation { time, process: id, count, truncated, seen, .. } = observation;
         let (detail, state_of) = match seen {

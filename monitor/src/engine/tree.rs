@@ -44,6 +44,8 @@ pub enum Life {
     /// Still running when the sandbox closed.
     Leftover,
     Exited,
+    /// Its exit has gone out. It stays while an event that came after that still waits.
+    Reported,
 }
 
 #[derive(Default)]

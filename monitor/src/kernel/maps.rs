@@ -1,12 +1,11 @@
 //! Typed access to the maps and the ring.
 
 use std::{
-    fs,
     net::Ipv6Addr,
     ops::Range,
     os::{
         fd::{AsFd, BorrowedFd},
-        unix::{ffi::OsStrExt, fs::MetadataExt},
+        unix::ffi::OsStrExt,
     },
     path::Path,
 };
@@ -72,11 +71,8 @@ impl SandboxMaps {
         })
     }
 
-    pub fn watch(&mut self, cgroup: &Path) -> Result<()> {
-        // A cgroup's id is its folder's inode number.
-        let id =
-            fs::metadata(cgroup).with_context(|| format!("can't read {}", cgroup.display()))?.ino();
-        Ok(self.cgroups.insert(id, SLOT, 0)?)
+    pub fn watch(&mut self, cgroup_id: u64) -> Result<()> {
+        Ok(self.cgroups.insert(cgroup_id, SLOT, 0)?)
     }
 
     /// From now on, an unmarked process that opens this file, or a `*.jsonl` below this folder, for writing

@@ -148,7 +148,8 @@ impl Detail {
     pub fn is_effect(&self) -> bool {
         match self {
             Self::File(file) => file.is_change(),
-            Self::Connect(_) | Self::Listen(_) => true,
+            Self::Connect(connect) => !connect.inbound || connect.verdict == Verdict::Allowed,
+            Self::Listen(_) => true,
             Self::Dns(dns) => !dns.incidental,
             _ => false,
         }

@@ -59,6 +59,11 @@ impl HarnessName {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ProcessId(pub u64);
 
+impl ProcessId {
+    /// What the kernel reports for a socket that no process of the sandbox is behind.
+    pub const NONE: Self = Self(0);
+}
+
 impl fmt::Display for ProcessId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:x}", self.0)

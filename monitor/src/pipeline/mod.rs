@@ -1,6 +1,7 @@
 //! Wires the edges to the engine, the same way for a live sandbox and for a recording.
 
 mod flow;
+mod intake;
 mod replay;
 mod watch;
 

@@ -2,8 +2,10 @@
 
 use std::{
     ffi::OsString,
-    os::fd::{AsFd, BorrowedFd},
+    fs,
+    os::{fd::BorrowedFd, unix::fs::MetadataExt},
     path::PathBuf,
+    sync::Arc,
     time::Duration,
 };
 
@@ -14,26 +16,27 @@ use rustix::{
     rand::{GetRandomFlags, getrandom},
 };
 
-use super::{Outputs, Report, flow::Flow};
+use super::{
+    Outputs, Report,
+    flow::Flow,
+    intake::{Intake, Progress},
+};
 use crate::{
-    calls::{Calls, LogOpen},
-    egress::Egress,
-    kernel::{Kernel, Programs, Ring, SandboxMaps},
-    model::{Detail, Input, PolicySource, SandboxInfo, Seen, Time, text},
-    policy::Policy,
+    calls::Calls,
+    egress::{self, Egress},
+    kernel::{Kernel, Programs, SandboxMaps},
+    model::{Input, PolicySource, SandboxInfo, Time},
+    policy::{Mode, Policy},
     redact::Redactor,
-    sensor::{self, Clock, Reading},
 };
 
 /// How often logs are read and waits are checked while the kernel is quiet.
 const TICK: Duration = Duration::from_millis(50);
 /// After some events, more are likely. Napping lets them gather, and spares the sandbox a wake-up for each.
 const NAP: Duration = Duration::from_millis(2);
-/// Records taken between two looks at the logs.
-const BATCH: usize = 4096;
 /// A flood gives one `loss` event this often.
 const LOSS_EVERY: Duration = Duration::from_secs(1);
-const ADDRESSES_EVERY: Duration = Duration::from_secs(2);
+const REFRESH_EVERY: Duration = Duration::from_secs(2);
 
 pub struct Setup {
     pub sandbox: SandboxInfo,
@@ -48,38 +51,38 @@ pub struct Setup {
 
 pub struct Watch {
     programs: Programs,
-    ring: Ring,
     maps: SandboxMaps,
-    egress: Egress,
-    clock: Clock,
-    calls: Calls,
+    intake: Intake,
     redactor: Redactor,
     flow: Flow,
-    /// Records that could not be understood, and how many losses have been reported.
-    malformed: u64,
     reported_lost: u64,
     next_tick: Time,
     next_loss: Time,
-    next_addresses: Time,
-}
-
-enum Progress {
-    Idle,
-    CaughtUp,
-    Behind,
+    next_refresh: Time,
 }
 
 impl Watch {
-    /// Once this returns, whatever enters the cgroup is watched and held to the policy.
+    /// Once this returns, whatever enters the cgroup is watched and held to the policy. An enforcing policy is
+    /// pinned, and holds until whoever removes the cgroup removes the pins.
     pub fn start(setup: Setup) -> Result<Self> {
-        let policy = setup.policy.as_ref().map(Policy::parse).transpose()?;
+        let policy = setup.policy.as_ref().map(Policy::parse).transpose()?.map(Arc::new);
         let calls = Calls::new(&setup.tool_logs, &setup.env, &setup.cwd)?;
-        let Kernel { mut programs, ring, sandbox: mut maps, egress, .. } = Kernel::load(None)?;
-        let egress = Egress::start(egress, policy.as_ref())?;
+        // A cgroup's id is its folder's inode number.
+        let cgroup_id = fs::metadata(&setup.cgroup)
+            .with_context(|| format!("can't read {}", setup.cgroup.display()))?
+            .ino();
+        let enforces = policy.as_ref().is_some_and(|policy| policy.mode() == Mode::Enforce);
+        let Kernel { mut programs, ring, sandbox: mut maps, egress, dns, grants, stamps } =
+            Kernel::load(enforces.then_some(cgroup_id))?;
+        let egress = Egress::start(
+            egress::Maps { egress, dns, grants, stamps },
+            setup.cgroup.clone(),
+            policy,
+        )?;
         for place in calls.places() {
             maps.add_log(&place.path, place.folder)?;
         }
-        maps.watch(&setup.cgroup)?;
+        maps.watch(cgroup_id)?;
         programs.attach(&setup.cgroup)?;
 
         let mut key = [0; 32];
@@ -88,18 +91,14 @@ impl Watch {
         redactor.learn(&setup.env);
         let mut watch = Self {
             programs,
-            ring,
             maps,
-            egress,
-            clock: Clock::start(),
-            calls,
+            intake: Intake::new(ring, egress, calls),
             redactor,
             flow: Flow::new(setup.sandbox, setup.outputs)?,
-            malformed: 0,
             reported_lost: 0,
             next_tick: Time::default(),
             next_loss: Time::default(),
-            next_addresses: Time::default(),
+            next_refresh: Time::default(),
         };
         watch.feed(setup.policy.map(Input::Policy));
         Ok(watch)
@@ -115,7 +114,7 @@ impl Watch {
                 Progress::Behind => Duration::ZERO,
                 Progress::CaughtUp => NAP,
                 Progress::Idle => {
-                    fds.push(watched(self.ring.as_fd()));
+                    fds.push(watched(self.intake.ring()));
                     TICK
                 }
             };
@@ -129,22 +128,33 @@ impl Watch {
         }
     }
 
+    /// Puts a new policy in force, or records why the old one stays.
+    pub fn reload(&mut self, source: Result<PolicySource>) -> Result<()> {
+        self.catch_up();
+        let loaded = source.and_then(|source| {
+            self.intake.egress.reload(Arc::new(Policy::parse(&source)?))?;
+            self.feed([Input::Policy(source)]);
+            Ok(())
+        });
+        let error = loaded.as_ref().err().map(|error| format!("{error:#}"));
+        self.feed([Input::Reload { time: self.intake.clock.now(), error }]);
+        self.flow.flush();
+        loaded
+    }
+
     /// The command has exited: what still runs now is left over.
     pub fn closing(&mut self) {
-        // Leftovers may fill the ring for as long as they live, so this reads only up to the present.
-        let now = self.clock.now();
-        while self.read().is_some_and(|(reached, _)| reached < now) {}
+        let now = self.catch_up();
         self.feed([Input::Closing(now)]);
     }
 
     /// For when the cgroup is empty.
     pub fn finish(mut self) -> Report {
-        let now = self.clock.now();
-        while self.read().is_some_and(|(reached, _)| reached < now) {}
+        let now = self.catch_up();
         let mut inputs = Vec::new();
-        self.calls.finish(self.clock.now(), &mut inputs);
+        self.intake.calls.finish(self.intake.clock.now(), &mut inputs);
         inputs.extend(self.new_loss(now));
-        inputs.push(Input::End(self.clock.now()));
+        inputs.push(Input::End(self.intake.clock.now()));
         self.feed(inputs);
         self.programs.flush_log();
         self.flow.finish()
@@ -157,9 +167,22 @@ impl Watch {
         }
     }
 
+    /// Reads up to the present and no further, since the sandbox may fill the ring for as long as it lives.
+    fn catch_up(&mut self) -> Time {
+        let now = self.intake.clock.now();
+        loop {
+            let batch = self.intake.take();
+            self.feed(batch.inputs);
+            if batch.reached >= now {
+                return now;
+            }
+        }
+    }
+
     fn work(&mut self) -> Progress {
-        let now = self.clock.now();
-        let (reached, progress) = self.read().unwrap_or((now, Progress::Idle));
+        let now = self.intake.clock.now();
+        let batch = self.intake.take();
+        self.feed(batch.inputs);
         if now >= self.next_loss
             && let Some(loss) = self.new_loss(now)
         {
@@ -168,74 +191,21 @@ impl Watch {
         }
         if now >= self.next_tick {
             self.next_tick = now + TICK;
-            self.flow.tick(reached);
+            self.flow.tick(batch.reached);
             self.flow.flush();
             self.programs.flush_log();
         }
-        if now >= self.next_addresses {
-            self.next_addresses = now + ADDRESSES_EVERY;
-            if let Err(error) = self.egress.refresh_local_addresses() {
-                tracing::warn!("{error:#}");
-            }
+        if now >= self.next_refresh {
+            self.next_refresh = now + REFRESH_EVERY;
+            self.intake.egress.refresh();
         }
-        progress
-    }
-
-    /// Takes a batch off the ring and reads the logs. Gives the time up to which the ring has been read, unless
-    /// it was empty.
-    fn read(&mut self) -> Option<(Time, Progress)> {
-        let started = self.clock.now();
-        let mut seen = Vec::new();
-        while seen.len() < BATCH
-            && let Some(understood) = self.ring.next(|record| {
-                sensor::read(record, |subject, reading| {
-                    let what = interpret(&mut self.calls, subject.process(), reading);
-                    seen.push(subject.observed(&self.clock, what));
-                })
-            })
-        {
-            self.malformed += u64::from(understood.is_none());
-        }
-        let reached = seen.last().map(|last| {
-            if seen.len() < BATCH {
-                (started, Progress::CaughtUp)
-            } else {
-                (last.time, Progress::Behind)
-            }
-        });
-        // The logs are read second and fed first, so that a record written before an exec is known at that exec.
-        let mut records = Vec::new();
-        self.calls.poll(self.clock.now(), &mut records);
-        self.feed(records.into_iter().chain(seen.into_iter().map(Input::Kernel)));
-        reached
+        batch.progress
     }
 
     fn new_loss(&mut self, time: Time) -> Option<Input> {
         let lost = self.maps.lost().inspect_err(|error| tracing::warn!("{error:#}")).ok()?
-            + self.malformed;
+            + self.intake.lost;
         let count = lost - std::mem::replace(&mut self.reported_lost, lost);
         (count > 0).then_some(Input::Loss { time, count })
-    }
-}
-
-/// Adds what the harnesses' files know. An exec's environment goes no further than this.
-fn interpret(calls: &mut Calls, process: crate::model::ProcessId, reading: Reading) -> Seen {
-    match reading {
-        Reading::Began => Seen::Began,
-        Reading::Exec { exe, exec, env } => {
-            let hints = Box::new(calls.hints(&exe, &exec.argv, &env));
-            Seen::Exec { exe, hints, detail: Detail::Exec(exec) }
-        }
-        Reading::Log { path, inode, size } => {
-            let log = text::from_bytes(path.as_os_str().as_encoded_bytes());
-            Seen::Harness { name: calls.opened(&LogOpen { path, inode, size, process }), log }
-        }
-        Reading::Act(detail) => {
-            let state_of = match &detail {
-                Detail::File(file) if file.is_change() => calls.state_of(&file.path),
-                _ => None,
-            };
-            Seen::Act { detail, state_of }
-        }
     }
 }

@@ -109,7 +109,7 @@ impl Who {
 }
 
 /// Whoever runs a name's zone chooses its addresses, and must not be able to choose this machine or its link.
-fn needs_own_entry(addr: IpAddr) -> bool {
+pub fn needs_own_entry(addr: IpAddr) -> bool {
     let addr = addr.to_canonical();
     addr.is_loopback()
         || addr.is_multicast()

@@ -24,6 +24,7 @@ use std::{
     time::Duration,
 };
 
+pub use egress::needs_own_entry;
 pub use endpoint::{Endpoint, Host};
 pub use except::Exception;
 use ipnet::IpNet;

@@ -3,7 +3,7 @@
 mod clock;
 mod file;
 
-use std::{net::Ipv6Addr, path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc};
 
 use bytemuck::Pod;
 use monitor_common::{
@@ -11,32 +11,48 @@ use monitor_common::{
     syscalls::op,
 };
 
+use crate::kernel::address_of;
 use crate::model::{
-    Connect, Detail, Exec, Exit, Listen, Local, Observation, ProcessId, Proto, Seen, Verdict, text,
+    Connect, Detail, Exec, Exit, Listen, Local, Observation, ProcessId, Proto, Seen, Time, Verdict,
+    text,
 };
 pub use clock::Clock;
 
 /// One thing that a record says. Exec hints and harness names are for the caller to add.
 pub enum Reading {
     Began,
-    Exec { exe: Arc<str>, exec: Exec, env: Vec<String> },
-    Log { path: PathBuf, inode: u64, size: u64 },
+    /// The process is in a network namespace that has no DNS proxy.
+    NewNetwork,
+    Exec {
+        exe: Arc<str>,
+        exec: Exec,
+        env: Vec<String>,
+    },
+    Log {
+        path: PathBuf,
+        inode: u64,
+        size: u64,
+    },
     Act(Detail),
 }
 
 /// Who a record is about.
 #[derive(Clone, Copy)]
-pub struct Subject(Header);
+pub struct Subject(pub Header);
 
 impl Subject {
     pub fn process(&self) -> ProcessId {
         ProcessId(self.0.process)
     }
 
+    pub fn time(&self, clock: &Clock) -> Time {
+        clock.of_boot_time(self.0.time)
+    }
+
     pub fn observed(&self, clock: &Clock, seen: Seen) -> Observation {
         let id = |id: u64| (id != 0).then_some(ProcessId(id));
         Observation {
-            time: clock.of_boot_time(self.0.time),
+            time: self.time(clock),
             process: self.process(),
             pid: self.0.pid,
             parent: id(self.0.parent),
@@ -73,7 +89,7 @@ pub fn read(mut record: &[u8], mut found: impl FnMut(Subject, Reading)) -> Optio
         kind::FILE => file::read(rest, found)?,
         kind::UNIX => found(Reading::Act(file::unix_socket(rest)?)),
         kind::INET => found(Reading::Act(inet(&fixed(rest)?))),
-        kind::NETWORK => {}
+        kind::NETWORK => found(Reading::NewNetwork),
         kind::URING_SETUP => found(Reading::Act(uring(None))),
         kind::URING_OP => {
             let opcode = fixed::<records::Number>(rest)?.value;
@@ -108,15 +124,15 @@ fn exit(wait_status: u64) -> Exit {
 }
 
 fn inet(record: &records::Inet) -> Detail {
-    let addr =
-        Ipv6Addr::from(bytemuck::cast::<_, [u8; 16]>(record.addr)).to_canonical().to_string();
+    let addr = address_of(record.addr).to_string();
     let proto = match i32::from(record.protocol) {
         libc::IPPROTO_TCP | libc::IPPROTO_MPTCP => Proto::Tcp,
         libc::IPPROTO_UDP => Proto::Udp,
         libc::IPPROTO_ICMP | libc::IPPROTO_ICMPV6 => Proto::Icmp,
+        _ if record.protocol == records::RAW_PROTOCOL => Proto::Raw,
         _ => Proto::Other,
     };
-    let port = (proto != Proto::Icmp).then_some(record.port);
+    let port = matches!(proto, Proto::Tcp | Proto::Udp).then_some(record.port);
     if record.op == u32::from(op::LISTEN) {
         return Detail::Listen(Listen { proto, addr, port });
     }

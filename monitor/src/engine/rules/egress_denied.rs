@@ -1,35 +1,125 @@
-//! A connection was denied, or would be.
+//! A connection or a name was denied, or would be.
 
 use super::{Check, Finding, Scene, words};
-use crate::model::{Detail, Event, Origin, Rule, Verdict};
+use crate::{
+    model::{Connect, Detail, Dns, Event, Origin, Proto, Rule, Verdict},
+    policy::{Entry, Who, needs_own_entry},
+};
 
 pub struct EgressDenied;
 
+/// What was tried, and what the user can do about it.
+struct Attempt {
+    /// Attempts of one program for one call with the same target are one alert.
+    target: String,
+    deed: String,
+    remedy: String,
+}
+
 impl Check for EgressDenied {
     fn event(&mut self, event: &Event, scene: &Scene, found: &mut Vec<Finding>) {
-        let Detail::Connect(connect) = &event.detail else { return };
-        let outcome = match connect.verdict {
-            Verdict::Allowed => return,
-            Verdict::Denied => "it was blocked",
-            Verdict::WouldDeny => "it was not blocked, as the policy only audits",
+        let (verdict, attempt) = match &event.detail {
+            Detail::Connect(connect) if connect.verdict != Verdict::Allowed => {
+                (connect.verdict, of_connect(connect, event, scene))
+            }
+            Detail::Dns(dns) if dns.verdict != Verdict::Allowed => {
+                (dns.verdict, of_lookup(dns, event, scene))
+            }
+            _ => return,
         };
-        let (peer, program) = (words::shown(&connect.peer()), words::program(event));
-        let is_harness = event.origin == Some(Origin::Harness)
-            && scene.lineage.is_some_and(|it| {
-                it.harness.as_ref().is_none_or(|harness| harness.process == it.root)
-            });
-        let list = if is_harness { "[harness] egress" } else { "[egress] allow" };
-        let summary = format!(
-            "{program}, run for {}, tried to reach {peer} over {}, which the policy does not allow; {outcome} \
-             (to allow it: {list} = [\"{peer}\"]).",
-            words::owner(event, scene),
-            connect.proto,
+        let outcome = if verdict == Verdict::Denied {
+            "it was blocked"
+        } else {
+            "it was not blocked, as the policy only audits"
+        };
+        let Attempt { target, deed, remedy } = attempt;
+        let (program, owner) = (words::program(event), words::owner(event, scene));
+        let summary = format!("{program}, run for {owner}, {deed}; {outcome} ({remedy}).");
+        let key = format!("{} {program} {target}", scene.calls_key());
+        let is_incidental = matches!(&event.detail, Detail::Dns(dns) if dns.incidental);
+        found.push(
+            Finding::warning(Rule::EgressDenied, event, key, summary).harmless_if(is_incidental),
         );
-        found.push(Finding::warning(
-            Rule::EgressDenied,
-            event,
-            format!("{} {program} {peer}", scene.calls_key()),
-            summary,
-        ));
+    }
+}
+
+fn who(event: &Event, scene: &Scene) -> Who {
+    let is_itself = scene
+        .lineage
+        .is_some_and(|it| it.harness.as_ref().is_none_or(|harness| harness.process == it.root));
+    if event.origin == Some(Origin::Harness) && is_itself { Who::Harness } else { Who::Tool }
+}
+
+fn allow(entry: &str, who: Who) -> String {
+    let list = if who == Who::Harness { "[harness] egress" } else { "[egress] allow" };
+    format!("to allow it: {list} = [\"{entry}\"]")
+}
+
+fn undeny(entry: &Entry) -> String {
+    format!("to allow it, change \"{}\" in [egress] deny, on line {}", entry.endpoint, entry.line)
+}
+
+fn of_lookup(dns: &Dns, event: &Event, scene: &Scene) -> Attempt {
+    let name = words::shown(&dns.domain);
+    let (deed, remedy) = match (&dns.error, scene.policy.denied_by(None, None, Some(&dns.domain))) {
+        (Some(error), _) if scene.policy.allows_name(&dns.domain, who(event, scene)) => {
+            (format!("looked up {name}, which the policy allows"), words::shown(error))
+        }
+        (_, denial) => {
+            let remedy = match denial {
+                Some(entry) => undeny(entry),
+                None if dns.incidental => {
+                    "resolver libraries make such lookups by themselves".into()
+                }
+                None => allow(&name, who(event, scene)),
+            };
+            (format!("looked up {name}, which the policy does not allow"), remedy)
+        }
+    };
+    Attempt { target: name, deed, remedy }
+}
+
+fn of_connect(connect: &Connect, event: &Event, scene: &Scene) -> Attempt {
+    let (peer, proto, who) = (words::shown(&connect.peer()), connect.proto, who(event, scene));
+    if connect.inbound {
+        let (addr, port) = (&connect.addr, connect.port.unwrap_or(0));
+        let deed =
+            format!("was called on port {port} from {addr}, which the policy does not allow");
+        return Attempt {
+            target: format!("from {peer}"),
+            deed,
+            remedy: format!("to allow it: [egress] inbound = [\"{addr}\"]"),
+        };
+    }
+    if matches!(proto, Proto::Raw | Proto::Other) {
+        let kind = if proto == Proto::Raw {
+            "a raw socket"
+        } else {
+            "a socket that is not TCP, UDP or ping"
+        };
+        let remedy = "no entry allows that, since its packets can't be judged".into();
+        return Attempt { target: kind.into(), deed: format!("tried to use {kind}"), remedy };
+    }
+
+    let (addr, port, name) =
+        (connect.addr.parse().ok(), connect.port.unwrap_or(0), connect.domain.as_deref());
+    let by_address = Connect { domain: None, ..connect.clone() }.peer();
+    let remedy = match (addr, scene.policy.denied_by(addr, Some(port), name)) {
+        (_, Some(entry)) => undeny(entry),
+        (Some(addr), None) if scene.policy.allows_peer(addr, port, None, who) => {
+            "the address is allowed, but not packets with IP options or extension headers".into()
+        }
+        (Some(addr), None) if scene.policy.allows_peer(addr, port, name, who) => {
+            "the name is allowed, but its DNS answer had expired: look it up again, or raise [dns] grace".into()
+        }
+        // No name opens such an address.
+        (Some(addr), None) if needs_own_entry(addr) => allow(&by_address, who),
+        _ => allow(&peer, who),
+    };
+    let target = if name.is_some() { format!("{peer} ({})", connect.addr) } else { peer.clone() };
+    Attempt {
+        target: peer,
+        deed: format!("tried to reach {target} over {proto}, which the policy does not allow"),
+        remedy,
     }
 }

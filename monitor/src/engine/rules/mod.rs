@@ -10,6 +10,7 @@ mod words;
 
 use super::{calls::Shared, in_process::HarnessFiles, lineage::Lineage};
 use crate::model::{Event, HarnessName, LogNews, Rule, Severity, Time};
+use crate::policy::Policy;
 
 trait Check {
     fn event(&mut self, event: &Event, scene: &Scene, found: &mut Vec<Finding>);
@@ -70,6 +71,7 @@ pub struct Scene<'a> {
     pub lineage: Option<&'a Lineage>,
     pub files: &'a HarnessFiles,
     pub source: &'a Source,
+    pub policy: &'a Policy,
 }
 
 impl Scene<'_> {

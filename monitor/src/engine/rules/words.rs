@@ -1,14 +1,18 @@
 //! Parts of alert summaries. All of a sandbox's text goes through [`shown`].
 
 use super::Scene;
-use crate::model::{Detail, Event, FileOp, Origin, Verdict, text::printable};
+use crate::model::{Connect, Detail, Dns, Event, FileOp, Origin, Verdict, text::printable};
 
 pub fn shown(text: &str) -> String {
     printable(text, 200)
 }
 
 pub fn program(event: &Event) -> String {
-    event.exe.as_deref().map_or_else(|| format!("pid {}", event.pid.unwrap_or(0)), shown)
+    match (&event.exe, event.pid) {
+        (Some(exe), _) => shown(exe),
+        (None, Some(pid)) => format!("pid {pid}"),
+        (None, None) => "a socket of the sandbox".into(),
+    }
 }
 
 /// Whom the event's process works for: ``call c1 (Bash `make`)``, `the harness`.
@@ -44,7 +48,7 @@ pub fn deed(event: &Event) -> String {
             };
             format!("{verb} {}", shown(&file.path))
         }
-        Detail::Connect(connect) if connect.inbound => {
+        Detail::Connect(connect) if connect.inbound && !is_blocked(event) => {
             format!("took a connection from {}", shown(&connect.addr))
         }
         Detail::Connect(connect) if is_blocked(event) => {
@@ -55,6 +59,7 @@ pub fn deed(event: &Event) -> String {
             "listened on {}",
             listen.port.map_or(shown(&listen.addr), |p| format!("port {p}"))
         ),
+        Detail::Dns(dns) => format!("looked up {}", shown(&dns.domain)),
         Detail::BlindSpot { what, .. } => format!("used {what}"),
         other => format!("caused a {} event", other.kind()),
     };
@@ -62,7 +67,11 @@ pub fn deed(event: &Event) -> String {
 }
 
 fn is_blocked(event: &Event) -> bool {
-    matches!(&event.detail, Detail::Connect(connect) if connect.verdict == Verdict::Denied)
+    matches!(
+        event.detail,
+        Detail::Connect(Connect { verdict: Verdict::Denied, .. })
+            | Detail::Dns(Dns { verdict: Verdict::Denied, .. })
+    )
 }
 
 pub fn outcome(event: &Event) -> &'static str {

@@ -180,3 +180,39 @@ fn reads_after_a_call_raise_an_alert_but_not_its_count() {
     s.file(900, 2, FileOp::Read, "/a", None).file(901, 2, FileOp::Read, "/b", None).end();
     assert_eq!((s.raised(), s.alerts()[0].count), (vec![(Rule::OutlivedCall, Warning)], 1));
 }
+
+#[test]
+fn a_denial_by_a_deny_entry_names_that_entry() {
+    let mut s = working();
+    s.policy("[egress]\nallow = ['192.0.2.1:443']\ndeny = ['192.0.2.0/24']")
+        .connect(10, HARNESS, Verdict::Denied)
+        .end();
+    assert!(
+        s.alerts()[0]
+            .summary
+            .ends_with(r#"(to allow it, change "192.0.2.0/24" in [egress] deny, on line 3)."#)
+    );
+}
+
+#[test]
+fn a_lookup_that_is_answered_after_its_process_exits_is_still_reported() {
+    let (domain, verdict) = ("bad.example.com".into(), Verdict::Denied);
+    let lookup = Detail::Dns(crate::model::Dns {
+        domain,
+        verdict,
+        addrs: vec![],
+        incidental: false,
+        error: None,
+    });
+    let mut s = working();
+    s.sh(11, 2, "dig")
+        .exit(12, 2)
+        .act(13, 2, lookup.clone())
+        .call(10, "c1", shell("dig"))
+        .tick(20)
+        .act(30, 2, lookup);
+    s.feed(Input::Closing(at(40))).exit(41, HARNESS).end();
+    let calls: Vec<_> = s.alerts().iter().map(|alert| (alert.rule, alert.call.is_some())).collect();
+    assert_eq!(calls, [(Rule::EgressDenied, true), (Rule::EgressDenied, false)]);
+    assert!(!s.out.iter().any(|output| matches!(output, Output::Leftover(left) if left.pid == 2)));
+}

@@ -6,6 +6,7 @@
 mod compat;
 mod dns;
 mod files;
+mod packets;
 mod sockets;
 mod uring;
 
@@ -57,6 +58,7 @@ fn perform(step: &[&str]) -> io::Result<()> {
         }
         ["dns", rest @ ..] => dns::perform(rest),
         ["file", rest @ ..] => files::perform(rest),
+        ["packet", rest @ ..] => packets::perform(rest),
         ["uring", rest @ ..] => uring::perform(rest),
         #[cfg(target_arch = "x86_64")]
         ["compat", rest @ ..] => compat::perform(rest),
