@@ -47,13 +47,13 @@ impl Account {
         Ok(Self { uid: user.uid, gid: user.gid, groups, name: user.name, home: Some(user.dir) })
     }
 
-    /// Runs `work` with this account's rights over files. Needs root, and a process with one thread.
+    /// Runs `work` with this account's rights over files. Needs root. Other threads are not affected.
     pub fn on_files<T>(&self, work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
         if self.uid.is_root() {
             return work();
         }
         let groups = unistd::getgroups()?;
-        unistd::setgroups(&self.groups).with_context(|| format!("can't act as {}", self.name))?;
+        set_thread_groups(&self.groups).with_context(|| format!("can't act as {}", self.name))?;
         let (gid, uid) = (unistd::setfsgid(self.gid), unistd::setfsuid(self.uid));
         // These calls report no failure; a second call gives what the first one left.
         let changed =
@@ -61,7 +61,7 @@ impl Account {
         let result = changed.then(work);
         unistd::setfsuid(uid);
         unistd::setfsgid(gid);
-        unistd::setgroups(&groups)?;
+        set_thread_groups(&groups)?;
         result.with_context(|| format!("can't act as {}", self.name))?
     }
 
@@ -81,6 +81,11 @@ impl Account {
             set("HOME", self.home.clone().unwrap_or_else(|| "/".into()).into());
         }
     }
+}
+
+fn set_thread_groups(groups: &[Gid]) -> rustix::io::Result<()> {
+    let groups: Vec<_> = groups.iter().map(|gid| rustix::fs::Gid::from_raw(gid.as_raw())).collect();
+    rustix::thread::set_thread_groups(&groups)
 }
 
 #[cfg(test)]

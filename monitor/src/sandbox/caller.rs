@@ -4,15 +4,22 @@ use std::{
     env,
     ffi::{OsStr, OsString},
     fs::{self, File},
-    os::{fd::AsRawFd, unix::ffi::OsStrExt},
+    os::{
+        fd::AsRawFd,
+        unix::{ffi::OsStrExt, fs::MetadataExt},
+    },
     path::{Path, PathBuf},
+    thread,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, ensure};
 use nix::unistd::{Gid, Uid, getuid};
+use rustix::process::{Signal, pidfd_send_signal};
 
 use super::{
     account::Account,
+    signals::SEAL,
     sudo::{Relay, Ticket},
 };
 
@@ -34,6 +41,23 @@ pub struct Remote {
     pub relay: Relay,
     /// Its folder in /proc. Held open, so that a reused pid can't stand in for it.
     process: File,
+}
+
+impl Remote {
+    /// Has the waiting process make itself undumpable. It is outside the sandbox but has the command's
+    /// uid, so the command could otherwise trace it, or ask for a reload through its pipe.
+    pub fn seal(&self) -> anyhow::Result<()> {
+        let signal = Signal::from_named_raw(SEAL as i32).context("no such signal")?;
+        let environ = path_of(&self.process).join("environ");
+        let deadline = Instant::now() + Duration::from_secs(30);
+        // The files of a process that is undumpable, or has ended, are root's or gone.
+        while environ.metadata().is_ok_and(|file| file.uid() != 0) {
+            ensure!(Instant::now() < deadline, "the sandwatch that called sudo does not answer");
+            let _ = pidfd_send_signal(&self.process, signal);
+            thread::sleep(Duration::from_millis(2));
+        }
+        Ok(())
+    }
 }
 
 impl Caller {

@@ -5,7 +5,7 @@ use std::{
     io::{self, ErrorKind},
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
-        unix::fs::{FileExt, PermissionsExt},
+        unix::fs::{FileExt, MetadataExt, PermissionsExt},
     },
     path::{Path, PathBuf},
     time::{Duration, Instant},
@@ -15,6 +15,7 @@ use anyhow::{Context, bail};
 use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 
 use super::{hierarchy::children, random_hex};
+use crate::kernel::pins;
 
 const PARENT: &str = "sandwatch";
 const PREFIX: &str = "run-";
@@ -115,8 +116,9 @@ impl Cgroup {
         Ok(())
     }
 
-    /// Removes it with the cgroups below it. It must be empty.
+    /// Removes it with the cgroups below it, and then the pins that held its policy. It must be empty.
     pub fn remove(&self) -> anyhow::Result<()> {
+        let id = self.folder.metadata()?.ino();
         let mut tree = vec![self.path.clone()];
         let mut next = 0;
         while let Some(cgroup) = tree.get(next) {
@@ -128,7 +130,9 @@ impl Cgroup {
                 Err(error).with_context(|| format!("can't remove the cgroup {}", cgroup.display()))
             }
             _ => Ok(()),
-        })
+        })?;
+        pins::remove(id);
+        Ok(())
     }
 }
 
@@ -152,4 +156,5 @@ fn sweep(parent: &Path) {
             tracing::debug!("{error:#}");
         }
     }
+    pins::sweep();
 }

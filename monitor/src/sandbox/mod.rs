@@ -7,6 +7,7 @@ pub mod hierarchy;
 pub mod launch;
 pub mod privileges;
 pub mod program;
+pub mod sender;
 pub mod signals;
 pub mod sudo;
 

@@ -28,6 +28,15 @@ pub fn check() -> anyhow::Result<()> {
     suffices(capabilities(None).context("can't read this process's capabilities")?.effective)
 }
 
+/// Fails unless root can also pin programs and make mounts.
+pub fn check_enforcing() -> anyhow::Result<()> {
+    ensure!(
+        capabilities(None)?.effective.contains(Set::SYS_ADMIN),
+        "enforcing a policy takes CAP_SYS_ADMIN, which root lacks here: run on the host, start this container with --privileged, or set mode = \"audit\""
+    );
+    Ok(())
+}
+
 /// Fails if no setuid program could give this process those powers.
 pub fn check_attainable() -> anyhow::Result<()> {
     ensure!(

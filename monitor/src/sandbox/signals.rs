@@ -24,6 +24,11 @@ use nix::{
     unistd::{Pid, getpgid, getpgrp, getpid, getsid},
 };
 
+use super::sender::Senders;
+
+/// Asks the unprivileged sandwatch to close itself to the other processes of its user.
+pub(super) const SEAL: Signal = Signal::SIGURG;
+
 const PASSED_ON: [Signal; 12] = [
     Signal::SIGHUP,
     Signal::SIGINT,
@@ -63,12 +68,15 @@ pub fn hold() -> nix::Result<Original> {
 }
 
 fn held() -> SigSet {
-    PASSED_ON.into_iter().chain([Signal::SIGCHLD]).collect()
+    PASSED_ON.into_iter().chain([Signal::SIGCHLD, SEAL]).collect()
 }
 
 pub enum News {
     /// The child should get this, and has not.
     Signal(Signal),
+    /// A SIGHUP that root itself sent.
+    Reload,
+    Seal,
     Ended(ExitStatus),
     /// The descriptor at this index is readable or closed.
     Readable(usize),
@@ -77,6 +85,7 @@ pub enum News {
 pub struct Parent {
     child: Pid,
     signals: SignalFd,
+    senders: Senders,
 }
 
 impl Parent {
@@ -84,7 +93,7 @@ impl Parent {
     pub fn of(child: Pid) -> nix::Result<Self> {
         let signals =
             SignalFd::with_flags(&held(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
-        Ok(Self { child, signals })
+        Ok(Self { child, signals, senders: Senders::survey() })
     }
 
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
@@ -104,8 +113,11 @@ impl Parent {
         loop {
             while let Some(info) = self.signals.read_signal()? {
                 let signal = Signal::try_from(info.ssi_signo.cast_signed())?;
-                if signal != Signal::SIGCHLD && !self.child_has_it(signal, &info) {
-                    return Ok(News::Signal(signal));
+                match signal {
+                    SEAL => return Ok(News::Seal),
+                    _ if signal == Signal::SIGCHLD || self.child_has_it(signal, &info) => {}
+                    Signal::SIGHUP if self.senders.is_root(&info) => return Ok(News::Reload),
+                    _ => return Ok(News::Signal(signal)),
                 }
             }
             match self.reap()? {
@@ -159,12 +171,15 @@ impl Parent {
     }
 }
 
+pub(super) fn has_terminal() -> bool {
+    open("/dev/tty", OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC, Mode::empty()).is_ok()
+}
+
 /// Stops this process as the child was stopped, so that the shell takes the terminal back.
 fn stop(signal: Signal) -> nix::Result<()> {
     if signal == Signal::SIGSTOP {
         // With no terminal there is no shell to tell, and whoever stopped the child will wake only the child.
-        let flags = OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
-        return open("/dev/tty", flags, Mode::empty()).map_or(Ok(()), |_| signal::raise(signal));
+        return if has_terminal() { signal::raise(signal) } else { Ok(()) };
     }
     let only = SigSet::from(signal);
     signal::raise(signal)?;
@@ -196,7 +211,8 @@ pub fn outlive_interrupts(command: &mut Command) -> io::Result<ExitStatus> {
         match parent.wait(&[])? {
             News::Ended(status) => return Ok(status),
             News::Signal(signal) => parent.pass_on(signal),
-            News::Readable(_) => {}
+            News::Reload => parent.pass_on(Signal::SIGHUP),
+            News::Seal | News::Readable(_) => {}
         }
     }
 }

@@ -18,7 +18,11 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use nix::{fcntl::OFlag, sys::signal::Signal, unistd::pipe2};
+use nix::{
+    fcntl::OFlag,
+    sys::{prctl, signal::Signal},
+    unistd::pipe2,
+};
 
 use super::{
     program,
@@ -28,6 +32,9 @@ use super::{
 /// All of the caller's environment that sudo gets: what it may need in order to ask for a password.
 const FOR_ASKING: [&str; 6] =
     ["TERM", "SUDO_ASKPASS", "SUDO_PROMPT", "DISPLAY", "XAUTHORITY", "SSH_AUTH_SOCK"];
+
+/// In the pipe, in place of a signal's number: root sent a SIGHUP.
+const RELOAD: u8 = u8::MAX;
 
 /// Tells the root side where its parent is. Written `PID:FD`.
 #[derive(Clone, Copy, Debug)]
@@ -88,7 +95,11 @@ pub fn elevate(args: impl Iterator<Item = OsString>) -> anyhow::Result<Outcome> 
             News::Signal(signal) => {
                 let _ = pipe.write(&[signal as u8]);
             }
-            News::Readable(_) => {}
+            News::Reload if has_arrived() => {
+                let _ = pipe.write(&[RELOAD]);
+            }
+            News::Seal if has_arrived() => prctl::set_dumpable(false)?,
+            News::Reload | News::Seal | News::Readable(_) => {}
         }
     }
 }
@@ -108,14 +119,17 @@ impl Relay {
     }
 
     /// The signals that the parent got since the last call, or `None` once it is gone.
-    pub fn read(&self) -> io::Result<Option<Vec<Signal>>> {
+    pub fn read(&self) -> io::Result<Option<Vec<News>>> {
         let mut numbers = [0; 64];
         match (&self.0).read(&mut numbers) {
             Ok(0) => Ok(None),
             Ok(length) => Ok(Some(
                 numbers[..length]
                     .iter()
-                    .filter_map(|n| Signal::try_from(i32::from(*n)).ok())
+                    .filter_map(|number| match *number {
+                        RELOAD => Some(News::Reload),
+                        number => Signal::try_from(i32::from(number)).ok().map(News::Signal),
+                    })
                     .collect(),
             )),
             Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(Some(Vec::new())),

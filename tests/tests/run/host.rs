@@ -39,6 +39,11 @@ pub fn is_alive(pid: u32) -> bool {
     stat(pid, 0).is_some_and(|state| state != "Z")
 }
 
+/// Whether it has been reaped, and so all its threads have ended.
+pub fn is_gone(pid: u32) -> bool {
+    stat(pid, 0).is_none()
+}
+
 /// The child of `front` that leads a session.
 pub fn monitor_of(front: u32) -> u32 {
     children(front).into_iter().find(|pid| stat(*pid, 3) == Some(pid.to_string())).unwrap()

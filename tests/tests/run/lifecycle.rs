@@ -135,12 +135,24 @@ fn the_policy_holds_after_the_front_is_killed() {
 }
 
 #[test]
-fn the_sandbox_dies_with_the_monitor() {
-    let scene = Scene::new();
-    let (run, command, cgroup) = started(&scene, WAITS);
-    host::signal(host::monitor_of(run.pid()), libc::SIGKILL);
+fn the_command_goes_on_under_its_policy_after_the_monitor_is_killed() {
+    let (allowed, denied) = (TcpServer::new("127.0.0.1"), TcpServer::new("127.0.0.1"));
+    let scene =
+        Scene::new().policy(&format!("version = 1\n[egress]\nallow = [\"{}\"]", allowed.addr));
+    let script = format!(
+        "sleep 600 & echo $! > left; echo started; until [ -e go ]; do sleep 0.05; done; \
+         echo hi > /dev/tcp/127.0.0.1/{}; echo hi > /dev/tcp/127.0.0.1/{}",
+        denied.port(),
+        allowed.port()
+    );
+    let (run, _, cgroup) = started(&scene, &script);
+    let monitor = host::monitor_of(run.pid());
+    host::signal(monitor, libc::SIGKILL);
+    wait_until("the monitor's death", || host::is_gone(monitor));
+    scene.write("go", "");
     assert_has(&run.wait().exited(125).stderr, "the monitor died");
-    assert!(!host::is_alive(command) && !cgroup.exists());
+    assert_eq!((allowed.connections(), denied.connections()), (1, 0));
+    assert!(!host::is_alive(scene.read("left").trim().parse().unwrap()) && !cgroup.exists());
 }
 
 #[test]

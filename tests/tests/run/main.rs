@@ -6,6 +6,7 @@ mod host;
 mod lifecycle;
 mod namespaces;
 mod refusals;
+mod reload;
 mod shell;
 mod sudo;
 mod terminal;

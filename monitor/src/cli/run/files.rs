@@ -19,8 +19,11 @@ use super::Args;
 use crate::{
     model::PolicySource,
     pipeline::Outputs,
-    policy::{self, Mode, Policy},
-    sandbox::caller::{Caller, descriptor},
+    policy::{self, Policy},
+    sandbox::{
+        account::Account,
+        caller::{Caller, descriptor},
+    },
 };
 
 /// Events hold the sandbox's command lines and paths.
@@ -32,15 +35,50 @@ pub fn read_policy(
     path: &Path,
     cwd: &Path,
     env: &[(OsString, OsString)],
-) -> anyhow::Result<(PolicySource, Mode)> {
+) -> anyhow::Result<(PolicySource, Policy)> {
+    let source = read_source(name, File::open(path), cwd, env)?;
+    let policy = Policy::parse(&source)?;
+    Ok((source, policy))
+}
+
+fn read_source(
+    name: &Path,
+    file: io::Result<File>,
+    cwd: &Path,
+    env: &[(OsString, OsString)],
+) -> anyhow::Result<PolicySource> {
     let name = name.to_string_lossy();
     let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(policy::MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
+    file.and_then(|file| file.take(policy::MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
         .with_context(|| format!("can't read the policy {name}"))?;
-    let source = policy::source(&name, &bytes, cwd, env)?;
-    let mode = Policy::parse(&source)?.mode();
-    Ok((source, mode))
+    Ok(policy::source(&name, &bytes, cwd, env)?)
+}
+
+/// What it takes to read a run's policy again.
+pub struct PolicyFile {
+    pub path: PathBuf,
+    pub reader: Account,
+    pub cwd: PathBuf,
+    pub env: Vec<(OsString, OsString)>,
+}
+
+impl PolicyFile {
+    pub fn read(&self) -> anyhow::Result<PolicySource> {
+        let Self { path, reader, cwd, env } = self;
+        reader.on_files(|| read_source(path, self.open(), cwd, env))
+    }
+
+    /// The sandbox may have put a pipe in the file's place, and the watch must not wait on it.
+    fn open(&self) -> io::Result<File> {
+        if descriptor(&self.path).is_none() {
+            let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
+            let file = File::options().read(true).custom_flags(flags).open(&self.path)?;
+            if file.metadata()?.is_file() {
+                return Ok(file);
+            }
+        }
+        Err(io::Error::other("only a regular file, given by its name, can be read again"))
+    }
 }
 
 /// The output files, open but still holding what they held.

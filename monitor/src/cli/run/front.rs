@@ -6,11 +6,15 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use nix::{sys::wait::waitpid, unistd::Pid};
+use nix::{
+    sys::{signal::Signal, wait::waitpid},
+    unistd::Pid,
+};
 
 use super::{
     RUN_FAILED,
     link::{Link, Message},
+    tell_refusal,
 };
 use crate::sandbox::{
     cgroup::Cgroup,
@@ -18,7 +22,12 @@ use crate::sandbox::{
     signals::{self, News, Parent},
 };
 
-pub fn main(launch: &Launch, link: &Link, monitor: Pid) -> anyhow::Result<ExitCode> {
+pub fn main(
+    launch: &Launch,
+    link: &Link,
+    monitor: Pid,
+    has_policy: bool,
+) -> anyhow::Result<ExitCode> {
     let reap_monitor = || {
         let _ = waitpid(monitor, None);
     };
@@ -32,7 +41,7 @@ pub fn main(launch: &Launch, link: &Link, monitor: Pid) -> anyhow::Result<ExitCo
         }
         None => bail!("the monitor died before the command was started"),
     };
-    let status = match attend(launch, &cgroup, link) {
+    let status = match attend(launch, &cgroup, link, has_policy) {
         Ok(status) => status,
         Err(error) => {
             link.send(&Message::Cancelled);
@@ -50,30 +59,56 @@ pub fn main(launch: &Launch, link: &Link, monitor: Pid) -> anyhow::Result<ExitCo
         (Some(Message::Done(_)), Some(status)) => Ok(signals::end_like(status)),
         (Some(_), _) => Ok(RUN_FAILED.into()),
         (None, _) => {
-            // The policy went with the monitor, so nothing may go on running.
             cgroup.kill().and_then(|()| cgroup.remove()).context("the monitor died")?;
-            bail!("the monitor died, so the sandbox was killed; the output may be incomplete")
+            let rest =
+                if launch.no_new_privs { "unwatched but under its policy" } else { "unwatched" };
+            bail!(
+                "the monitor died, so the output is incomplete: the command went on {rest}, and whatever it left was killed"
+            )
         }
     }
 }
 
-/// Runs the command. Gives its status, or `None` if the monitor ended first.
-fn attend(launch: &Launch, cgroup: &Cgroup, link: &Link) -> anyhow::Result<Option<ExitStatus>> {
+/// Runs the command. Gives its status, or `None` if the monitor ended the run first.
+fn attend(
+    launch: &Launch,
+    cgroup: &Cgroup,
+    link: &Link,
+    has_policy: bool,
+) -> anyhow::Result<Option<ExitStatus>> {
     let parent = Parent::of(launch.spawn(cgroup, signals::hold()?)?)?;
+    let mut monitor = Some(link);
     let mut relay = launch.remote.map(|remote| &remote.relay);
     loop {
-        let watched: Vec<_> = [link.as_fd()].into_iter().chain(relay.map(AsFd::as_fd)).collect();
-        let signals = match (parent.wait(&watched)?, relay) {
-            (News::Ended(status), _) => return Ok(Some(status)),
-            (News::Signal(signal), _) => vec![signal],
-            (News::Readable(1), Some(pipe)) => pipe.read()?.unwrap_or_else(|| {
+        let watched: Vec<_> =
+            monitor.map(AsFd::as_fd).into_iter().chain(relay.map(AsFd::as_fd)).collect();
+        let news = match (parent.wait(&watched)?, relay) {
+            (News::Readable(0), _) if monitor.is_some() => {
+                if link.has_message() {
+                    return Ok(None);
+                }
+                // The monitor died. Pins hold the policy, so the command can go on.
+                monitor = None;
+                continue;
+            }
+            (News::Readable(_), Some(pipe)) => pipe.read()?.unwrap_or_else(|| {
                 relay = None;
                 Vec::new()
             }),
-            (News::Readable(_), _) => return Ok(None),
+            (news, _) => vec![news],
         };
-        for signal in signals {
-            parent.pass_on(signal);
+        for news in news {
+            match news {
+                News::Ended(status) => return Ok(Some(status)),
+                News::Signal(signal) => parent.pass_on(signal),
+                News::Reload if !has_policy => parent.pass_on(Signal::SIGHUP),
+                News::Reload => {
+                    if !link.send(&Message::Reload) {
+                        tell_refusal("the monitor has died");
+                    }
+                }
+                News::Seal | News::Readable(_) => {}
+            }
         }
     }
 }

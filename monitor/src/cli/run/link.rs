@@ -17,6 +17,8 @@ pub enum Message {
     Ready(PathBuf),
     /// To the monitor: the command could not be started.
     Cancelled,
+    /// To the monitor: root asks for the policy to be read again.
+    Reload,
     /// To the monitor: the command has exited.
     Exited,
     /// To the front: all is written. This is the exit status if the command succeeded.
@@ -38,6 +40,12 @@ impl Link {
     pub fn send(&self, message: &Message) -> bool {
         serde_json::to_vec(message)
             .is_ok_and(|bytes| retry_on_intr(|| send(&self.0, &bytes, SendFlags::NOSIGNAL)).is_ok())
+    }
+
+    /// Waits as [`Self::receive`] does, but leaves the message for it.
+    pub fn has_message(&self) -> bool {
+        retry_on_intr(|| recv(&self.0, &mut [0], RecvFlags::PEEK))
+            .is_ok_and(|(length, _)| length > 0)
     }
 
     /// Waits for a message. `None` means that the other side is gone.

@@ -8,13 +8,21 @@ mod front;
 mod link;
 mod monitor;
 
-use std::{env, ffi::OsString, net::TcpListener, path::PathBuf, process::ExitCode};
+use std::{
+    env,
+    ffi::OsString,
+    fmt::Display,
+    io::{self, IsTerminal},
+    net::TcpListener,
+    path::PathBuf,
+    process::ExitCode,
+};
 
 use anyhow::{Context, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use nix::unistd::{ForkResult, fork, getuid};
 
-use self::{link::Link, monitor::Job};
+use self::{files::PolicyFile, link::Link, monitor::Job};
 use super::{RUN_FAILED, complain};
 use crate::{
     model::Severity,
@@ -81,6 +89,13 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
     })
 }
 
+/// A terminal is the command's to draw on.
+fn tell_refusal(reason: impl Display) {
+    if !io::stderr().is_terminal() {
+        complain(format_args!("the policy was not reloaded: {reason:#}"));
+    }
+}
+
 fn working_folder() -> anyhow::Result<PathBuf> {
     env::current_dir().context("can't tell the working folder: change to one that exists")
 }
@@ -124,7 +139,11 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
     let read = |path: &PathBuf| {
         caller.account.on_files(|| files::read_policy(path, &caller.locate(path), &cwd, &env))
     };
-    let (source, mode) = args.policy.as_ref().map(read).transpose()?.unzip();
+    let (source, policy) = args.policy.as_ref().map(read).transpose()?.unzip();
+    let enforced = policy.as_ref().filter(|policy| policy.mode() == Mode::Enforce);
+    if enforced.is_some() {
+        privileges::check_enforcing()?;
+    }
     let user = match user {
         Some(user) => user,
         None if caller.account.uid.is_root() => bail!(
@@ -141,15 +160,33 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
     });
     let listen = listen.transpose()?;
     let files = caller.account.on_files(|| files::Opened::open(&args, &caller))?;
+    if let (Some(_), Some(remote)) = (&policy, &caller.remote) {
+        remote.seal()?;
+    }
 
     let (front_end, monitor_end) = Link::pair()?;
     // SAFETY: no thread has been started, so the child is a whole copy of this process.
     match unsafe { fork() }.context("can't start the monitor")? {
         ForkResult::Child => {
+            let policy_file = args.policy.clone().map(|path| PolicyFile {
+                path,
+                reader: caller.account.clone(),
+                cwd: cwd.clone(),
+                env: env.clone(),
+            });
             drop((front_end, caller));
             let Args { tool_log: tool_logs, fail_on, .. } = args;
-            let job =
-                Job { hierarchy, policy: source, tool_logs, env, cwd, files, listen, fail_on };
+            let job = Job {
+                hierarchy,
+                policy: source,
+                policy_file,
+                tool_logs,
+                env,
+                cwd,
+                files,
+                listen,
+                fail_on,
+            };
             Ok(monitor::main(job, &monitor_end))
         }
         ForkResult::Parent { child } => {
@@ -160,9 +197,9 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
                 env: &env,
                 user: &user,
                 remote: caller.remote.as_ref(),
-                no_new_privs: mode == Some(Mode::Enforce),
+                no_new_privs: enforced.is_some(),
             };
-            front::main(&launch, &front_end, child)
+            front::main(&launch, &front_end, child, policy.is_some())
         }
     }
 }

@@ -4,7 +4,7 @@ use std::{
     ffi::OsString,
     io::{self, Write},
     net::TcpListener,
-    os::fd::AsFd,
+    os::fd::{AsFd, BorrowedFd},
     path::PathBuf,
     process::ExitCode,
 };
@@ -20,18 +20,20 @@ use nix::{
 
 use super::{
     ALERTED, RUN_FAILED, complain,
-    files::Opened,
+    files::{Opened, PolicyFile},
     link::{Link, Message},
+    tell_refusal,
 };
 use crate::{
     model::{PolicySource, SandboxInfo, Severity},
     pipeline::{Report, Setup, Watch},
-    sandbox::{cgroup::Cgroup, random_hex, signals},
+    sandbox::{cgroup::Cgroup, random_hex, sender::Senders, signals},
 };
 
 pub struct Job {
     pub hierarchy: PathBuf,
     pub policy: Option<PolicySource>,
+    pub policy_file: Option<PolicyFile>,
     pub tool_logs: Vec<PathBuf>,
     pub env: Vec<(OsString, OsString)>,
     pub cwd: PathBuf,
@@ -77,7 +79,7 @@ fn watch(job: Job, cgroup: &Cgroup, link: &Link) -> anyhow::Result<Option<Report
         cwd: job.cwd,
         outputs: job.files.into_outputs(job.listen)?,
     })?;
-    let ran = follow(&mut watch, cgroup, link);
+    let ran = follow(&mut watch, job.policy_file.as_ref(), cgroup, link);
     watch.closing();
     let killed = cgroup.kill();
     let mut report = watch.finish();
@@ -86,18 +88,60 @@ fn watch(job: Job, cgroup: &Cgroup, link: &Link) -> anyhow::Result<Option<Report
 }
 
 /// Watches until the run is over, and gives whether the command was started.
-fn follow(watch: &mut Watch, cgroup: &Cgroup, link: &Link) -> anyhow::Result<bool> {
+fn follow(
+    watch: &mut Watch,
+    policy: Option<&PolicyFile>,
+    cgroup: &Cgroup,
+    link: &Link,
+) -> anyhow::Result<bool> {
+    let listen = |signal: Signal| {
+        SignalFd::with_flags(&signal.into(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
+    };
+    let mut watch =
+        Reloading { watch, policy, hangups: listen(Signal::SIGHUP)?, senders: Senders::survey() };
     if !link.send(&Message::Ready(cgroup.path().to_owned())) {
         return Ok(false);
     }
-    watch.until(&[link.as_fd()])?;
-    if let Some(message) = link.receive() {
-        return Ok(message == Message::Exited);
+    loop {
+        watch.until(&[link.as_fd()])?;
+        match link.receive() {
+            Some(Message::Reload) => watch.reload(),
+            Some(message) => return Ok(message == Message::Exited),
+            None => break,
+        }
     }
     // The front was killed. The command runs on as any orphan would, and so does its policy.
-    let terminate = SignalFd::with_flags(&Signal::SIGTERM.into(), SfdFlags::SFD_CLOEXEC)?;
+    let terminate = listen(Signal::SIGTERM)?;
     while cgroup.is_populated()? && watch.until(&[cgroup.changes(), terminate.as_fd()])? == 0 {}
     Ok(true)
+}
+
+/// A watch that reloads its policy when root sends this process a SIGHUP.
+struct Reloading<'a> {
+    watch: &'a mut Watch,
+    policy: Option<&'a PolicyFile>,
+    hangups: SignalFd,
+    senders: Senders,
+}
+
+impl Reloading<'_> {
+    fn until(&mut self, wake: &[BorrowedFd]) -> anyhow::Result<usize> {
+        loop {
+            let index = self.watch.until(&[wake, &[self.hangups.as_fd()]].concat())?;
+            if index < wake.len() {
+                return Ok(index);
+            }
+            if self.hangups.read_signal()?.is_some_and(|info| self.senders.is_root(&info)) {
+                self.reload();
+            }
+        }
+    }
+
+    fn reload(&mut self) {
+        if let Some(Err(error)) = self.policy.map(|file| self.watch.reload(file.read())) {
+            tell_refusal(error);
+        }
+    }
 }
 
 /// Prints the report, and gives the exit status for a command that succeeded.
