@@ -1,7 +1,7 @@
 //! Ends the live flows that a new policy no longer allows.
 //!
-//! The kernel programs already drop their packets. Destroying the sockets turns that stall into an
-//! error, and frees what was queued.
+//! The kernel programs already drop the packets of outbound ones. Destroying the sockets turns that
+//! stall into an error. Nothing else stops an inbound flow that is open.
 
 mod diag;
 
@@ -59,7 +59,7 @@ pub fn end(
     results
         .into_iter()
         .sum::<Result<_>>()
-        .context("flows that the policy no longer allows will stall instead of ending")
+        .context("can't end flows that the policy no longer allows; outbound ones stall, and inbound ones go on")
 }
 
 fn end_in(
@@ -108,17 +108,22 @@ fn flows<'a>(
     };
     sockets.iter().filter_map(move |socket| {
         let flow = match &socket.storage {
-            Some(stamp) => outbound(&bytemuck::try_pod_read_unaligned(stamp).ok()?),
+            Some(stamp) => {
+                outbound(socket, protocol, &bytemuck::try_pod_read_unaligned(stamp).ok()?)
+            }
             None => inbound(socket),
         };
         Some((socket, flow?))
     })
 }
 
-fn outbound(stamp: &Stamp) -> Option<Flow> {
-    (stamp.flags & stamp::GRANTED != 0).then(|| Flow::Outbound {
-        addr: address_of(stamp.addr),
-        port: stamp.port,
+fn outbound(socket: &Socket, protocol: Protocol, stamp: &Stamp) -> Option<Flow> {
+    let (addr, port) = (address_of(stamp.addr), stamp.port);
+    // A UDP socket may last have sent to another than its peer. Each of its datagrams is judged then.
+    let is_for_peer = protocol == Protocol::Tcp || socket.peer == (addr, port).into();
+    (is_for_peer && stamp.flags & stamp::GRANTED != 0).then_some(Flow::Outbound {
+        addr,
+        port,
         who: if stamp.header.lineage == 0 && stamp.header.process != 0 {
             Who::Harness
         } else {
@@ -165,7 +170,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_granted_stamp_is_an_outbound_flow() {
+    fn an_outbound_flow_is_one_whose_stamp_is_granted() {
         let addr = words_of([192, 0, 2, 2].into());
         let stamped = |flags, process, lineage| {
             let header = Header { process, lineage, ..Header::zeroed() };
@@ -185,6 +190,11 @@ mod tests {
             who,
         });
         assert_eq!(found(Protocol::Tcp, &sockets), expected);
+        assert_eq!(found(Protocol::Udp, &sockets), expected);
+
+        let elsewhere = [Socket { peer: "192.0.2.3:443".parse().unwrap(), ..sockets[0].clone() }];
+        assert_eq!(found(Protocol::Tcp, &elsewhere), expected[..1]);
+        assert_eq!(found(Protocol::Udp, &elsewhere), []);
     }
 
     #[test]

@@ -13,12 +13,11 @@ fi
 
 /bin/busybox mkdir -p /dev /proc /root /run /sbin /sys /tmp /usr/bin /usr/sbin /var/tmp
 /bin/busybox --install -s
-export PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/root SANDWATCH_TEST_BIN=/programs
+export PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/root SANDWATCH_TEST_BIN=/programs SANDWATCH_TEST_EMULATED=1
 
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
-mount -t bpf bpf /sys/fs/bpf
 mount -t devtmpfs devtmpfs /dev
 mkdir /dev/pts /dev/shm
 mount -t devpts devpts /dev/pts

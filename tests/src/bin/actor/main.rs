@@ -7,6 +7,7 @@ mod compat;
 mod dns;
 mod files;
 mod packets;
+mod flows;
 mod sockets;
 mod uring;
 
@@ -59,6 +60,7 @@ fn perform(step: &[&str]) -> io::Result<()> {
         ["dns", rest @ ..] => dns::perform(rest),
         ["file", rest @ ..] => files::perform(rest),
         ["packet", rest @ ..] => packets::perform(rest),
+        ["flow", rest @ ..] => flows::perform(rest),
         ["uring", rest @ ..] => uring::perform(rest),
         #[cfg(target_arch = "x86_64")]
         ["compat", rest @ ..] => compat::perform(rest),

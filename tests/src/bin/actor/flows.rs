@@ -1,0 +1,81 @@
+//! Flows that stay open from one step to another, each under a name.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, Error, ErrorKind, Read},
+    net::{SocketAddr, TcpStream},
+    path::Path,
+    sync::Mutex,
+    thread,
+    time::{Duration, Instant},
+};
+
+use socket2::{Socket, Type};
+
+use crate::{
+    sockets::{HELLO, address, converse, socket},
+    unknown,
+};
+
+static FLOWS: Mutex<BTreeMap<String, Socket>> = Mutex::new(BTreeMap::new());
+
+pub fn perform(step: &[&str]) -> io::Result<()> {
+    let mut flows = FLOWS.lock().expect("only the main thread takes it");
+    match *step {
+        [way @ ("tcp" | "udp"), name, to] => {
+            let to = address(to)?;
+            let flow = socket(to, if way == "tcp" { Type::STREAM } else { Type::DGRAM }, None)?;
+            flow.connect(&to.into())?;
+            converse(&*flows.entry(name.into()).or_insert(flow))
+        }
+        ["accept", name, on] => {
+            let on = address(on)?;
+            let listener = socket(on, Type::STREAM, None)?;
+            listener.bind(&on.into())?;
+            listener.listen(1)?;
+            converse(&*flows.entry(name.into()).or_insert(listener.accept()?.0))
+        }
+        ["use", name] => converse(flows.get(name).ok_or_else(|| unknown(step))?),
+        // Nothing is on its way, so this ends only in an error: EAGAIN if the flow is left to stall.
+        ["read", name] => flows.get(name).ok_or_else(|| unknown(step))?.read_exact(&mut [0]),
+        ["await-denial", to] => await_denial(address(to)?),
+        ["hammer", denied, allowed, until] => hammer(address(denied)?, address(allowed)?, until),
+        _ => Err(unknown(step)),
+    }
+}
+
+fn is_denied<T>(result: io::Result<T>) -> io::Result<bool> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(true),
+        other => other.map(|_| false),
+    }
+}
+
+fn await_denial(to: SocketAddr) -> io::Result<()> {
+    let start = Instant::now();
+    while !is_denied(TcpStream::connect(to))? {
+        if start.elapsed() > Duration::from_mins(1) {
+            return Err(Error::other("never-denied"));
+        }
+        thread::sleep(Duration::from_millis(100));
+    }
+    Ok(())
+}
+
+/// Tries `denied` over TCP and UDP without a pause, until the file `stop` exists. Fails if it ever
+/// gets through, or if `allowed` is ever refused. A datagram to `allowed` marks each batch of tries.
+fn hammer(denied: SocketAddr, allowed: SocketAddr, stop: &str) -> io::Result<()> {
+    let datagrams = socket(denied, Type::DGRAM, None)?;
+    while !Path::new(stop).exists() {
+        for _ in 0..64 {
+            if !is_denied(TcpStream::connect(denied))?
+                || !is_denied(datagrams.send_to(HELLO, &denied.into()))?
+            {
+                return Err(Error::other("got-through"));
+            }
+            socket(allowed, Type::DGRAM, None)?.connect(&allowed.into())?;
+        }
+        datagrams.send_to(b".", &allowed.into())?;
+    }
+    Ok(())
+}
