@@ -45,7 +45,10 @@ impl Folder {
         command
             .args(arguments.split(' '))
             .current_dir(&self.0)
+            .env_clear()
             .env("HOME", "/home/me")
+            .env("SSH_AUTH_SOCK", "/run/agent.sock")
+            .env("https_proxy", "http://me:secret@proxy.example.net:3128")
             .stdin(stdin);
         let output = command.output().unwrap();
         let outcome = Outcome {
@@ -79,12 +82,47 @@ except = [{ path = "~/.cache", reason = "a cache" }]
   allow    192.0.2.0/24:53, 192.0.2.7:22
   harness  [2001:db8::1]:443
   deny     192.0.2.7
+  dns      no name is allowed
   rule     outlived_call has severity info
   rule     outlived_call ignores path /home/me/.cache (a cache)
   note     192.0.2.7:22 on line 3 has no effect, since line 4 denies it
 "
         );
     }
+}
+
+#[test]
+fn policy_check_shows_names_sockets_and_what_is_probably_not_meant() {
+    let policy = r#"[egress]
+allow = ["*.Example.NET.:3128", "bücher.example.com", "a.old.example.com:443", "unix:$SSH_AUTH_SOCK", "unix:$UNSET/bus"]
+deny = ["*.old.example.com"]
+inbound = []
+[dns]
+upstream = ["192.0.2.53"]
+grace = 60
+[rules.outlived_call]
+except = [{ program = "./link", reason = "r" }, { program = "./real", reason = "r" }]
+"#;
+    let folder = Folder::with(&[("p.toml", policy), ("real", "")]);
+    let root = folder.0.path().canonicalize().unwrap();
+    symlink("real", root.join("link")).unwrap();
+    assert_eq!(
+        folder.run("policy check p.toml", 0).stdout.replace(root.to_str().unwrap(), "/app"),
+        r#"p.toml is valid
+  mode     enforce: egress that is not allowed is blocked
+  allow    *.example.net:3128, xn--bcher-kva.example.com, a.old.example.com:443
+  sockets  /run/agent.sock
+  deny     *.old.example.com
+  inbound  nobody outside the sandbox
+  dns      names are looked up at 192.0.2.53:53; an answer holds for its TTL and 60 s more
+  rule     outlived_call ignores program /app/link (r)
+  rule     outlived_call ignores program /app/real (r)
+  note     a.old.example.com:443 on line 2 has no effect, since line 3 denies it
+  note     the `unix:` entry on line 2 allows nothing, since UNSET is not set
+  note     /app/link leads through a symlink here, so its exception never applies; write program = "/app/real"
+  note     the policy allows the proxy proxy.example.net:3128 (https_proxy), so the sandbox can reach whatever that proxy can
+"#
+    );
 }
 
 #[test]
@@ -164,6 +202,45 @@ fn another_policy_is_applied_as_if_in_the_recorded_folder() {
     folder.run("replay r --policy loud --alerts alerts", 0);
     folder.records("alerts").one(json!({"rule": "egress_denied", "severity": "critical"}));
     assert_eq!(folder.run("replay r --policy quiet --alerts -", 0).stdout, "");
+}
+
+#[test]
+fn another_policy_judges_names_lookups_and_visitors_again() {
+    let lookup = |domain, verdict| json!({"kind": "dns", "domain": domain, "verdict": verdict, "addrs": ["192.0.2.2"]});
+    let tcp = |addr, port, domain: Option<&str>| {
+        json!({"kind": "connect", "proto": "tcp", "addr": addr, "port": port, "domain": domain,
+            "inbound": domain.is_none(), "verdict": "allowed"})
+    };
+    let cases = [
+        (lookup("a.example.com", "would_deny"), "allowed"),
+        (lookup("example.net", "allowed"), "would_deny"),
+        (lookup("example.org", "denied"), "denied"),
+        (tcp("192.0.2.3", 443, Some("b.example.com")), "allowed"),
+        (tcp("192.0.2.3", 80, Some("b.example.com")), "would_deny"),
+        (tcp("192.0.2.4", 443, Some("example.net")), "would_deny"),
+        // It shares its address with an allowed name.
+        (tcp("192.0.2.2", 443, Some("example.net")), "allowed"),
+        (tcp("198.51.100.1", 8080, None), "allowed"),
+        (tcp("198.51.100.2", 8080, None), "would_deny"),
+    ];
+    let time = "2026-01-05T10:00:04Z";
+    let added = cases.iter().map(|(detail, _)| {
+        json!({"kernel": {"time": time, "process": "b", "pid": 11, "parent": "a", "lineage": "b",
+            "seen": {"act": {"detail": detail}}}})
+    });
+    let added = added.chain([json!({"reload": {"time": time, "error": "bad"}})]);
+    let mut lines: Vec<_> = recording().lines().map(str::to_owned).collect();
+    lines.splice(7..8, added.map(|line| line.to_string()));
+    let policy = "[egress]\nallow = ['*.example.com:443']\ninbound = ['198.51.100.1:8080']";
+    let folder = Folder::with(&[("r", &(lines.join("\n") + "\n")), ("p", policy)]);
+
+    let events = folder.run("replay r --policy p --events -", 0).stdout;
+    let verdicts: Vec<_> =
+        events.split(r#""verdict":""#).skip(1).filter_map(|it| it.split('"').next()).collect();
+    assert_eq!(verdicts, cases.map(|(_, verdict)| verdict));
+    assert!(!events.contains(r#""kind":"policy""#), "{events}");
+    folder.run("replay r --events events", 0);
+    folder.records("events").one(json!({"kind": "policy", "status": "error", "error": "bad"}));
 }
 
 #[test]

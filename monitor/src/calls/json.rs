@@ -13,7 +13,11 @@ const RAW_BYTE: u32 = 0x10_ff00;
 const MAX_STRING: usize = 4 << 10;
 /// The most that a call's input shows in all, apart from its command.
 const MAX_INPUT: usize = 64 << 10;
-const CUT: &str = "[cut]";
+/// The most of a command that is kept. The sensor keeps half as much of an exec, so no longer one could match.
+pub const MAX_COMMAND: usize = 256 << 10;
+/// What each value counts for besides its text, so that a flood of small ones is cut too.
+pub const VALUE_COST: usize = 8;
+pub const CUT: &str = "[cut]";
 
 pub fn parse(line: &[u8]) -> Option<Value> {
     serde_json::from_slice(line).or_else(|_| serde_json::from_str(&repaired(line))).ok()
@@ -72,20 +76,20 @@ pub fn text(string: &str) -> String {
     text::from_bytes(&bytes(string))
 }
 
-/// A call's input as events show it: cut down to size, but for its field `whole`.
-pub fn shown(input: &Value, whole: &str) -> Value {
+/// A call's input as events show it: cut down to size, with more room for its field `command`.
+pub fn shown(input: &Value, command: &str) -> Value {
     let mut shown = cut(input, MAX_STRING, &mut { MAX_INPUT });
     if let Some(fields) = shown.as_object_mut()
-        && let Some(value) = input.get(whole)
+        && let Some(value) = input.get(command)
     {
-        fields.insert(whole.to_owned(), cut(value, usize::MAX, &mut { usize::MAX }));
+        let room = &mut { MAX_COMMAND + VALUE_COST };
+        fields.insert(command.to_owned(), cut(value, MAX_COMMAND, room));
     }
     shown
 }
 
 fn cut(value: &Value, limit: usize, room: &mut usize) -> Value {
-    // Each value costs something, so that a flood of small ones is cut too.
-    *room = room.saturating_sub(8);
+    *room = room.saturating_sub(VALUE_COST);
     match value {
         Value::String(string) => cut_string(string, limit, room).into(),
         Value::Array(items) => {
@@ -114,15 +118,19 @@ fn cut(value: &Value, limit: usize, room: &mut usize) -> Value {
     }
 }
 
-/// Cuts only at white space: redaction comes later, and would not know half of a key.
 fn cut_string(string: &str, limit: usize, room: &mut usize) -> String {
-    let kept = if string.len() <= limit {
-        text(string)
-    } else {
-        let head = &string.as_bytes()[..=limit];
-        let end = head.iter().rposition(u8::is_ascii_whitespace).map_or(0, |space| space + 1);
-        text(&string[..end]) + CUT
-    };
+    let kept = head(string, limit.min(*room));
     *room = room.saturating_sub(kept.len());
     kept
+}
+
+/// A parsed string as [`text`] of about `limit` bytes at most. Cuts only at white space: redaction comes later,
+/// and would not know half of a key.
+pub fn head(string: &str, limit: usize) -> String {
+    if string.len() <= limit {
+        return text(string);
+    }
+    let head = &string.as_bytes()[..=limit];
+    let end = head.iter().rposition(u8::is_ascii_whitespace).map_or(0, |space| space + 1);
+    text(&string[..end]) + CUT
 }

@@ -10,6 +10,8 @@ use crate::model::{Intent, SessionId, Status};
 
 pub const NAME: &str = "native";
 
+const BAD_TIME: Problem = "only its `time`, which is not RFC 3339 with a zone, Unix seconds or Unix milliseconds; the time of reading is used";
+
 const READING: &[&str] = &[
     "cat", "find", "glob", "grep", "head", "list", "ls", "read", "search", "show", "stat", "tail",
     "tree", "view",
@@ -29,29 +31,34 @@ impl Harness for Native {
     }
 
     fn read(&self, record: &Value, log: &mut Reading) -> Result<(), Problem> {
-        let (id, time) = (&record["id"], &record["time"]);
-        let session = record::name(&record["session"]).map(|name| SessionId::from(name.as_str()));
-        if record["type"] == "result" {
-            let status = match record["status"].as_str() {
-                Some("error") => Status::Error,
-                Some("denied") => Status::Denied,
-                _ => Status::Ok,
-            };
-            return log.result(Ended { id, time, session, status, background: false });
-        }
-        let (tool, input) = (&record["tool"], &record["input"]);
-        let asked = Asked {
-            id,
-            time,
-            tool,
-            input,
-            command_field: "command",
-            intent: intent(tool.as_str().unwrap_or_default(), input, log),
-            started: true,
-            background: record["background"] == true,
-        };
-        log.call(session.unwrap_or_else(|| log.session()), asked)
+        take(record, log)?;
+        if record::is_time(&record["time"]) { Ok(()) } else { Err(BAD_TIME) }
     }
+}
+
+fn take(record: &Value, log: &mut Reading) -> Result<(), Problem> {
+    let (id, time) = (&record["id"], &record["time"]);
+    let session = record::name(&record["session"]).map(|name| SessionId::from(name.as_str()));
+    if record["type"] == "result" {
+        let status = match record["status"].as_str() {
+            Some("error") => Status::Error,
+            Some("denied") => Status::Denied,
+            _ => Status::Ok,
+        };
+        return log.result(Ended { id, time, session, status, background: false });
+    }
+    let (tool, input) = (&record["tool"], &record["input"]);
+    let asked = Asked {
+        id,
+        time,
+        tool,
+        input,
+        command_field: "command",
+        intent: intent(tool.as_str().unwrap_or_default(), input, log),
+        started: true,
+        background: record["background"] == true,
+    };
+    log.call(session.unwrap_or_else(|| log.session()), asked)
 }
 
 fn intent(tool: &str, input: &Value, log: &Reading) -> Intent {

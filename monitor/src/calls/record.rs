@@ -1,6 +1,7 @@
 //! Making calls and results out of a log's records, the same way for every harness.
 
 use std::{
+    borrow::Cow,
     collections::VecDeque,
     ffi::OsString,
     os::unix::ffi::OsStringExt,
@@ -11,13 +12,20 @@ use std::{
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{files, harness::Problem, json};
+use super::{
+    files,
+    harness::Problem,
+    json::{self, CUT, MAX_COMMAND, VALUE_COST},
+};
 use crate::model::{
     Call, CallId, CallResult, Command, Input, Intent, ProcessId, SessionId, Status, Time,
 };
 
 const MAX_NAME: usize = 1024;
 const MAX_PATH: usize = 4096;
+/// How many of one call's paths are kept, and how many bytes of them.
+const MAX_PATHS: usize = 1024;
+const MAX_PATH_BYTES: usize = 256 << 10;
 /// How many of one call's paths are looked up on disk.
 const MAX_RESOLVED: usize = 256;
 /// How many of one log's open calls are remembered.
@@ -44,22 +52,36 @@ impl Clock {
     }
 }
 
-/// The earliest and latest moment that RFC 3339 text or Unix seconds can stand for.
+/// The earliest and latest moment that RFC 3339 text, Unix seconds or Unix milliseconds can stand for.
 fn span(time: &Value) -> Option<(Time, Time)> {
     let text = match time {
         Value::String(text) => text.clone(),
         Value::Number(number) => number.to_string(),
         _ => return None,
     };
-    let (seconds, rest) = text.split_once('.').unwrap_or((&text, ""));
-    let digits = rest.bytes().take(6).take_while(u8::is_ascii_digit).count();
-    let step = 10_u32.pow(6 - u32::try_from(digits).ok()?);
-    let earliest = Time::parse(&text).or_else(|| {
-        let fraction = rest[..digits].parse::<u32>().unwrap_or(0) * step;
-        let whole = Time(seconds.parse::<i64>().ok()?.checked_mul(1_000_000)?);
-        Some(whole + Duration::from_micros(fraction.into()))
-    })?;
-    Some((earliest, earliest + Duration::from_micros(step.into())))
+    let (whole, rest) = text.split_once('.').unwrap_or((&text, ""));
+    let digits = rest.bytes().take_while(u8::is_ascii_digit).count();
+    // In microseconds, of a time whose unit has that many decimal places above them.
+    let step = |places: usize| (digits..places).fold(1, |step, _| step * 10);
+    let (earliest, step) = if let Some(time) = Time::parse(&text) {
+        (time, step(6))
+    } else {
+        let whole = whole.parse::<u64>().ok().filter(|_| digits == rest.len())?;
+        // As seconds the second range starts in the year 5138, and as milliseconds it starts in 1973.
+        let (unit, places) = match whole {
+            0..100_000_000_000 => (1_000_000, 6),
+            100_000_000_000..100_000_000_000_000 => (1000, 3),
+            _ => return None,
+        };
+        let fraction = rest[..digits.min(places)].parse::<u64>().unwrap_or(0) * step(places);
+        (Time(0) + Duration::from_micros(whole * unit + fraction), step(places))
+    };
+    Some((earliest, earliest + Duration::from_micros(step)))
+}
+
+/// Whether a record's time is absent or can be read.
+pub fn is_time(time: &Value) -> bool {
+    time.is_null() || span(time).is_some()
 }
 
 /// An id or a tool's name: text or a number, of a sane length.
@@ -74,16 +96,38 @@ pub fn name(value: &Value) -> Option<String> {
 /// A shell string or an argv array.
 pub fn command(value: &Value) -> Option<Command> {
     match value {
+        Value::String(text) if text.len() > MAX_COMMAND => {
+            Some(Command::Cut { cut: json::head(text, MAX_COMMAND) })
+        }
         Value::String(text) => Some(Command::Shell(json::text(text))),
         Value::Array(words) if !words.is_empty() => {
             let words = words.iter().map(|word| match word {
-                Value::Number(number) => Some(number.to_string()),
-                word => word.as_str().map(json::text),
+                Value::Number(number) => Some(Cow::Owned(number.to_string())),
+                word => word.as_str().map(Cow::Borrowed),
             });
-            words.collect::<Option<_>>().map(Command::Argv)
+            let words = words.collect::<Option<Vec<_>>>()?;
+            let size: usize = words.iter().map(|word| word.len() + VALUE_COST).sum();
+            Some(if size > MAX_COMMAND {
+                cut_argv(&words)
+            } else {
+                Command::Argv(words.iter().map(|word| json::text(word)).collect())
+            })
         }
         _ => None,
     }
+}
+
+/// The first words, quoted, so that redaction still finds each one whole.
+fn cut_argv(words: &[Cow<str>]) -> Command {
+    let mut cut = String::new();
+    for word in words.iter().take_while(|word| word.len() <= MAX_COMMAND) {
+        let word = json::text(word);
+        match shlex::try_quote(&word) {
+            Ok(word) if cut.len() + word.len() < MAX_COMMAND => cut.extend([&word, " "]),
+            _ => break,
+        }
+    }
+    Command::Cut { cut: cut + CUT }
 }
 
 /// What a log has said so far that its later records rely on.
@@ -109,7 +153,7 @@ pub struct Asked<'a> {
     pub time: &'a Value,
     pub tool: &'a Value,
     pub input: &'a Value,
-    /// The field of `input` that holds a command, which is never cut.
+    /// The field of `input` that holds a command, which gets more room than the others.
     pub command_field: &'a str,
     pub intent: Intent,
     pub started: bool,
@@ -189,11 +233,17 @@ impl Reading<'_> {
     }
 
     /// Each path made absolute, and again with symlinks resolved where that differs, as the kernel reports it.
+    /// A mark that matches no file stands for those that find no room.
     pub fn paths(&self, given: impl IntoIterator<Item = impl AsRef<Path>>) -> Vec<String> {
-        let mut paths = Vec::new();
+        let (mut paths, mut bytes) = (Vec::new(), 0);
         for (index, given) in given.into_iter().enumerate() {
             let absolute = self.context.cwd.join(given);
             let normal = files::normalise(&absolute);
+            bytes += normal.as_os_str().len();
+            if index == MAX_PATHS || bytes > MAX_PATH_BYTES {
+                paths.push(CUT.to_owned());
+                break;
+            }
             paths.push(files::text(&normal));
             if index < MAX_RESOLVED && absolute.as_os_str().len() <= MAX_PATH {
                 let resolved = files::resolve(&absolute);

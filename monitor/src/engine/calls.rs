@@ -73,7 +73,9 @@ impl Known {
     /// For a sentence: ``call c1 (Bash `make`)``.
     pub fn describe(&self) -> String {
         let subject = match &self.intent {
-            Intent::Run(Command::Shell(command)) => Some(command.clone()),
+            Intent::Run(Command::Shell(command) | Command::Cut { cut: command }) => {
+                Some(command.clone())
+            }
             Intent::Run(Command::Argv(argv)) => Some(argv.join(" ")),
             Intent::Read { paths, .. } | Intent::Write { paths, .. } => paths.first().cloned(),
             Intent::Nothing | Intent::Unknown => None,

@@ -43,7 +43,7 @@ impl Intent {
     /// Roughly the memory that it takes.
     pub fn bytes(&self) -> usize {
         match self {
-            Self::Run(Command::Shell(command)) => command.len(),
+            Self::Run(Command::Shell(command) | Command::Cut { cut: command }) => command.len(),
             Self::Run(Command::Argv(words))
             | Self::Read { paths: words, .. }
             | Self::Write { paths: words, .. } => {
@@ -59,6 +59,10 @@ impl Intent {
 pub enum Command {
     Shell(String),
     Argv(Vec<String>),
+    /// The beginning of a command that is too long to keep. It matches no process, and may do anything.
+    Cut {
+        cut: String,
+    },
 }
 
 /// The end of a call.

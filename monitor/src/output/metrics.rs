@@ -13,10 +13,12 @@ use axum::{Router, http::header::CONTENT_TYPE, routing::get, serve::ListenerExt}
 use prometheus::{IntCounter, IntCounterVec, IntGauge, Opts, Registry, TEXT_FORMAT, TextEncoder};
 
 use super::{Sink, recent::RecentIds};
-use crate::model::{Alert, Detail, Event, Method, Origin, Output, Rule, Severity, Verdict};
+use crate::model::{Alert, Detail, Event, Method, Origin, Output, Rule, Severity, Status, Verdict};
 
 const MAX_CONNECTIONS: usize = 32;
 const NO_METHOD: &str = "none";
+const RELOADED: &str = "ok";
+const REFUSED: &str = "error";
 
 #[derive(Clone)]
 pub struct Metrics {
@@ -24,6 +26,8 @@ pub struct Metrics {
     events: IntCounterVec,
     attributions: IntCounterVec,
     connections: IntCounterVec,
+    lookups: IntCounterVec,
+    reloads: IntCounterVec,
     alerts: IntCounterVec,
     calls: IntCounter,
     lost_events: IntCounter,
@@ -62,6 +66,12 @@ impl Metrics {
                 "Attempts at egress, by verdict.",
                 &["verdict"],
             )?,
+            lookups: family("dns_lookups_total", "Lookups of names, by verdict.", &["verdict"])?,
+            reloads: family(
+                "policy_reloads_total",
+                "Reloads of the policy, by status.",
+                &["status"],
+            )?,
             alerts: family(
                 "alerts_total",
                 "Alerts, without their repeats.",
@@ -94,6 +104,10 @@ impl Metrics {
         }
         for verdict in Verdict::ALL {
             self.connections.with_label_values(&[verdict.name()]);
+            self.lookups.with_label_values(&[verdict.name()]);
+        }
+        for status in [RELOADED, REFUSED] {
+            self.reloads.with_label_values(&[status]);
         }
         for rule in Rule::ALL {
             for severity in Severity::ALL {
@@ -139,6 +153,13 @@ impl Metrics {
             Detail::Call { .. } => return self.calls.inc(),
             Detail::Loss => return self.lost_events.inc_by(count),
             Detail::Result { .. } => return,
+            Detail::Policy { status, .. } => {
+                let status = if *status == Status::Ok { RELOADED } else { REFUSED };
+                return self.reloads.with_label_values(&[status]).inc();
+            }
+            Detail::Dns(dns) if !dns.incidental => {
+                self.lookups.with_label_values(&[dns.verdict.name()]).inc_by(count);
+            }
             Detail::Connect(connect) if connect.local.is_none() && !connect.inbound => {
                 self.connections.with_label_values(&[connect.verdict.name()]).inc_by(count);
             }
@@ -178,7 +199,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::output::samples::{alert, call, connect, event, exec};
+    use crate::output::samples::{alert, call, connect, event, exec, lookup, reload};
 
     fn served(metrics: &Metrics) -> std::net::SocketAddr {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -203,6 +224,8 @@ mod tests {
             call("c1", "curl"),
             exec("c1", "/usr/bin/curl"),
             connect("c1", "192.0.2.1", "denied"),
+            lookup("c1", "example.com", "denied"),
+            reload(Some("bad")),
             alert("a", "warning", 1),
             alert("b", "warning", 4),
             alert("a", "warning", 9),
@@ -214,7 +237,10 @@ mod tests {
         for series in [
             r#"events_total{kind="exec"} 1"#,
             r#"events_total{kind="listen"} 0"#,
-            r#"attributions_total{method="command",origin="call"} 2"#,
+            r#"attributions_total{method="command",origin="call"} 3"#,
+            r#"dns_lookups_total{verdict="denied"} 1"#,
+            r#"policy_reloads_total{status="error"} 1"#,
+            r#"policy_reloads_total{status="ok"} 0"#,
             r#"connections_total{verdict="denied"} 1"#,
             r#"alerts_total{rule="egress_denied",severity="warning"} 2"#,
             r#"alerts_total{rule="event_loss",severity="critical"} 0"#,

@@ -31,6 +31,15 @@ pub fn connect(call: &str, addr: &str, verdict: &str) -> Output {
     )
 }
 
+pub fn lookup(call: &str, domain: &str, verdict: &str) -> Output {
+    event(call, &json!({"kind": "dns", "domain": domain, "verdict": verdict}))
+}
+
+pub fn reload(error: Option<&str>) -> Output {
+    let status = if error.is_some() { "error" } else { "ok" };
+    event("", &json!({"kind": "policy", "origin": null, "status": status, "error": error}))
+}
+
 /// An `egress_denied` alert about the call `c1`.
 pub fn alert(id: &str, severity: &str, count: u64) -> Output {
     let alert = json!({"schema": 1, "id": id, "time": "2026-01-05T10:00:00Z", "rule": "egress_denied",

@@ -34,6 +34,7 @@ pub struct Summary {
     leftovers: Few,
     blind_spots: Few,
     log_problems: Few,
+    refused_reloads: Few,
     lost_events: u64,
     /// The worst ones, worst first.
     alerts: Vec<Finding>,
@@ -80,6 +81,9 @@ impl Summary {
             Detail::Loss => {
                 self.lost_events = self.lost_events.saturating_add(event.count.unwrap_or(1));
             }
+            Detail::Policy { error: Some(error), .. } => {
+                self.refused_reloads.add(printable(error, 600))
+            }
             // Node sets up io_uring whenever it starts. That alone hides nothing.
             Detail::BlindSpot { what, op: Some(op) } => {
                 let program = event.exe.as_deref().map_or("a process", file_name);
@@ -93,7 +97,7 @@ impl Summary {
         match (&event.call, event.origin) {
             (Some(call), _) => self.calls.event(call, event),
             (None, Some(Origin::Harness | Origin::Hook | Origin::Server))
-                if !matches!(event.detail, Detail::Connect(_)) => {}
+                if !matches!(event.detail, Detail::Connect(_) | Detail::Dns(_)) => {}
             (None, Some(origin)) => self.others.entry(origin).or_default().add(event),
             (None, None) => {}
         }
@@ -137,6 +141,7 @@ impl Summary {
             writeln!(out, "Lost events: {}", self.lost_events)?;
         }
         self.log_problems.write_to(out, "Skipped in the tool-call logs")?;
+        self.refused_reloads.write_to(out, "Refused reloads, which left the policy as it was")?;
         if !self.alerts.is_empty() {
             writeln!(out, "Alerts:")?;
         }

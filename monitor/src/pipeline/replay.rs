@@ -1,17 +1,24 @@
 //! Runs a recording through the engine.
 
-use std::{fmt::Write, io::BufRead};
+use std::{
+    collections::{BTreeSet, HashMap},
+    fmt::Write,
+    io::BufRead,
+    net::IpAddr,
+};
 
 use anyhow::Result;
 
 use super::{Outputs, Report, flow::Flow};
 use crate::{
-    model::{Detail, Input, Local, Observation, PolicySource, Seen, Time, Verdict},
+    model::{
+        Connect, Detail, Dns, Input, Local, Observation, PolicySource, Proto, Seen, Time, Verdict,
+    },
     output::recording::{self, RecordingError},
     policy::{Policy, Who},
 };
 
-/// With a `policy`, that takes the place of the recorded one, and connections are judged again by it.
+/// With a `policy`, that takes the place of the recorded one, and connections and lookups are judged again by it.
 pub fn replay(
     recording: impl BufRead,
     policy: Option<PolicySource>,
@@ -19,6 +26,7 @@ pub fn replay(
 ) -> Result<Report> {
     let (sandbox, inputs) = recording::read(recording)?;
     let replacement = policy.as_ref().map(Policy::parse).transpose()?;
+    let mut judge = replacement.map(|policy| Judge { policy, names: HashMap::new() });
     let mut flow = Flow::new(sandbox, outputs)?;
     if let Some(source) = policy {
         flow.feed(Input::Policy(source));
@@ -33,13 +41,13 @@ pub fn replay(
                 break;
             }
         };
-        match (&mut input, &replacement) {
-            (Input::Policy(_), Some(_)) => continue,
+        match (&mut input, &mut judge) {
+            (Input::Policy(_) | Input::Reload { .. }, Some(_)) => continue,
             (Input::Policy(source), None) => drop(Policy::parse(source)?),
-            (Input::Kernel(observation), policy) => {
+            (Input::Kernel(observation), judge) => {
                 last = observation.time;
-                if let Some(policy) = policy {
-                    judge_again(observation, policy);
+                if let Some(judge) = judge {
+                    judge.again(observation);
                 }
             }
             (Input::End(_), _) => is_whole = true,
@@ -63,21 +71,56 @@ pub fn replay(
     Ok(report)
 }
 
-/// What was blocked and is still not allowed stays `denied`; what got through can only be `would_deny`.
-fn judge_again(observation: &mut Observation, policy: &Policy) {
-    let Seen::Act { detail: Detail::Connect(connect), .. } = &mut observation.seen else { return };
-    let Ok(addr) = connect.addr.parse() else { return };
-    let port = connect.port.unwrap_or(0);
-    let who = if observation.lineage.is_some() { Who::Tool } else { Who::Harness };
-    let is_allowed = match connect.local {
-        _ if connect.inbound => true,
-        Some(Local::Own) => true,
-        Some(Local::Closed) => !policy.denies(addr, port),
-        None => policy.allows(addr, port, who),
-    };
-    connect.verdict = match connect.verdict {
-        _ if is_allowed => Verdict::Allowed,
-        Verdict::Denied => Verdict::Denied,
-        Verdict::Allowed | Verdict::WouldDeny => Verdict::WouldDeny,
-    };
+/// Stands in for the kernel and the DNS proxy. No answer expires.
+struct Judge {
+    policy: Policy,
+    /// The allowed names that each address has been an answer for.
+    names: HashMap<IpAddr, BTreeSet<String>>,
+}
+
+impl Judge {
+    /// What was blocked and is still not allowed stays `denied`; what got through can only be `would_deny`.
+    fn again(&mut self, observation: &mut Observation) {
+        let who = if observation.lineage.is_some() { Who::Tool } else { Who::Harness };
+        let Seen::Act { detail, .. } = &mut observation.seen else { return };
+        let (is_allowed, verdict) = match detail {
+            Detail::Connect(connect) => (self.connection(connect, who), &mut connect.verdict),
+            Detail::Dns(dns) => (self.lookup(dns, who), &mut dns.verdict),
+            _ => return,
+        };
+        *verdict = match (is_allowed, *verdict) {
+            (None, recorded) => recorded,
+            (Some(true), _) => Verdict::Allowed,
+            (Some(false), Verdict::Denied) => Verdict::Denied,
+            (Some(false), Verdict::Allowed | Verdict::WouldDeny) => Verdict::WouldDeny,
+        };
+    }
+
+    /// None if the lists have no say.
+    fn connection(&self, connect: &Connect, who: Who) -> Option<bool> {
+        if !matches!(connect.proto, Proto::Tcp | Proto::Udp | Proto::Icmp) {
+            return None;
+        }
+        let (addr, port) = (connect.addr.parse().ok()?, connect.port.unwrap_or(0));
+        let by = |name| self.policy.allows_peer(addr, port, name, who);
+        Some(match connect.local {
+            Some(Local::Own) => true,
+            _ if connect.inbound => self.policy.allows_inbound(addr, port),
+            Some(Local::Closed) => !self.policy.denies(addr, port),
+            None => {
+                by(connect.domain.as_deref())
+                    || self.names.get(&addr).into_iter().flatten().any(|name| by(Some(name)))
+            }
+        })
+    }
+
+    fn lookup(&mut self, dns: &Dns, who: Who) -> Option<bool> {
+        if !self.policy.allows_name(&dns.domain, who) {
+            return (!dns.incidental).then_some(false);
+        }
+        for addr in dns.addrs.iter().filter_map(|addr| addr.parse().ok()) {
+            self.names.entry(addr).or_default().insert(dns.domain.clone());
+        }
+        dns.error.is_none().then_some(true)
+    }
 }

@@ -28,6 +28,10 @@ pub struct Script {
 }
 
 impl Script {
+    fn unknown() -> Self {
+        Self { may_write: true, may_connect: true, ..Self::default() }
+    }
+
     fn add(&mut self, reach: Reach) {
         self.may_write |= reach != Reach::Reads;
         self.may_connect |= reach == Reach::Anything;
@@ -37,6 +41,7 @@ impl Script {
 pub fn analyse(command: &Command) -> Script {
     match command {
         Command::Shell(text) => shell(text),
+        Command::Cut { .. } => Script::unknown(),
         Command::Argv(argv) => {
             let words: Vec<_> = argv.iter().cloned().map(Some).collect();
             // This is how a harness that takes only argv arrays is given a shell command.
@@ -58,7 +63,7 @@ pub fn analyse(command: &Command) -> Script {
 
 fn shell(text: &str) -> Script {
     let Some(tree) = parse(text) else {
-        return Script { may_write: true, may_connect: true, ..Script::default() };
+        return Script::unknown();
     };
     let mut walk = Walk { text, script: Script::default(), jobs: 0, latest: None };
     walk.node(tree.root_node(), 0);

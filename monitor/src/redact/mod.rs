@@ -55,12 +55,16 @@ impl Redactor {
             Input::Call(call) => {
                 self.json(&mut call.input, Field::Other, 0);
                 match &mut call.intent {
-                    Intent::Run(Command::Shell(command)) => self.text(command, Syntax::Shell),
+                    Intent::Run(Command::Shell(command) | Command::Cut { cut: command }) => {
+                        self.text(command, Syntax::Shell)
+                    }
                     Intent::Run(Command::Argv(argv)) => self.argv(argv),
                     Intent::Read { paths, .. } | Intent::Write { paths, .. } => self.paths(paths),
                     Intent::Nothing | Intent::Unknown => {}
                 }
             }
+            // It quotes the policy, where a URL may have been pasted with its password.
+            Input::Reload { error: Some(error), .. } => self.text(error, Syntax::Data),
             Input::Log(news) => self.path(&mut news.file),
             _ => {}
         }
@@ -97,13 +101,19 @@ impl Redactor {
             }
             Detail::Connect(connect) => {
                 self.path(&mut connect.addr);
-                self.paths(connect.domain.as_mut_slice());
+                connect.domain.iter_mut().for_each(|domain| self.domain(domain));
             }
-            Detail::Dns(dns) => self.path(&mut dns.domain),
-            Detail::Policy { error, .. } => self.paths(error.as_mut_slice()),
+            Detail::Dns(dns) => {
+                self.domain(&mut dns.domain);
+                dns.error.iter_mut().for_each(|error| self.domain(error));
+            }
             Detail::Listen(listen) => self.path(&mut listen.addr),
             Detail::Call { input } => self.json(input, Field::Other, 0),
-            Detail::Exit(_) | Detail::BlindSpot { .. } | Detail::Result { .. } | Detail::Loss => {}
+            Detail::Exit(_)
+            | Detail::BlindSpot { .. }
+            | Detail::Result { .. }
+            | Detail::Policy { .. }
+            | Detail::Loss => {}
         }
     }
 
@@ -160,6 +170,10 @@ impl Redactor {
 
     fn path(&self, path: &mut String) {
         self.replace(path, &self.scanner.values(path.as_bytes()));
+    }
+
+    fn domain(&self, name: &mut String) {
+        self.replace(name, &self.scanner.domain(name.as_bytes()));
     }
 
     fn paths(&self, paths: &mut [String]) {

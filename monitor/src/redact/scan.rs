@@ -60,6 +60,7 @@ pub struct Scanner {
     clue: Regex,
     secrets: Vec<String>,
     learned: Option<AhoCorasick>,
+    learned_any_case: Option<AhoCorasick>,
     /// A piece of each learned secret that no quoting would change.
     learned_clues: Option<AhoCorasick>,
 }
@@ -74,6 +75,7 @@ impl Scanner {
             clue: Regex::new(&clue).expect("the pattern is valid"),
             secrets: Vec::new(),
             learned: None,
+            learned_any_case: None,
             learned_clues: None,
         }
     }
@@ -88,13 +90,24 @@ impl Scanner {
         // Building fails only past two gigabytes of patterns, far more than an environment can hold.
         self.learned_clues = AhoCorasick::new(clues).ok();
         self.learned = AhoCorasick::new(&self.secrets).ok();
+        self.learned_any_case =
+            AhoCorasick::builder().ascii_case_insensitive(true).build(&self.secrets).ok();
     }
 
     /// Secrets that are known by their value alone.
     pub fn values(&self, text: &[u8]) -> Mask {
+        self.values_of(self.learned.as_ref(), text)
+    }
+
+    /// The same in a host name, which has lost its letter case.
+    pub fn domain(&self, text: &[u8]) -> Mask {
+        self.values_of(self.learned_any_case.as_ref(), text)
+    }
+
+    fn values_of(&self, learned: Option<&AhoCorasick>, text: &[u8]) -> Mask {
         let mut mask = Mask::default();
         self.shapes.find(text, &mut mask);
-        for found in self.learned.iter().flat_map(|learned| learned.find_overlapping_iter(text)) {
+        for found in learned.iter().flat_map(|learned| learned.find_overlapping_iter(text)) {
             mask.set(found.range());
         }
         mask

@@ -252,3 +252,34 @@ proptest! {
         prop_assert_eq!(&argv(&REDACTOR, &["bash", "-lc", &script])[2], &redacted);
     }
 }
+
+#[test]
+fn a_secret_in_a_host_name_is_found_though_its_case_is_lost() {
+    let mut redactor = Redactor::new([7; 32]);
+    redactor.learn(&[("MY_API_KEY".into(), "Zebra9Quartz".into())]);
+    let domain = format!("zebra9quartz.ghp_{}.token.example.com", "a1".repeat(18));
+    let lookup = json!({"kind": "dns", "domain": domain, "verdict": "denied"});
+    let connect = json!({"kind": "connect", "proto": "tcp", "addr": "192.0.2.1", "domain": domain,
+        "verdict": "denied"});
+    let [lookup, connect] = [lookup, connect].map(|detail| {
+        let mut detail = serde_json::from_value(detail).unwrap();
+        redactor.detail(&mut detail);
+        serde_json::to_value(detail).unwrap()["domain"].as_str().unwrap().to_owned()
+    });
+    assert_eq!(lookup, connect);
+    assert_eq!(lookup.matches(text::REDACTED).count(), 2, "{lookup}");
+    assert!(lookup.ends_with("].token.example.com") && !lookup.contains("zebra"), "{lookup}");
+}
+
+#[test]
+fn a_refused_reload_loses_its_password_and_nothing_else() {
+    let redacted = |error: &str| {
+        let mut input = Input::Reload { time: crate::model::Time(0), error: Some(error.into()) };
+        REDACTOR.input(&mut input);
+        let Input::Reload { error: Some(error), .. } = input else { panic!("{input:?}") };
+        error
+    };
+    assert!(!redacted(r#"p.toml:2: "https://me:hunter2@example.com": a URL"#).contains("hunter2"));
+    let plain = "p.toml:2: unknown key `egress.alow`; did you mean `allow`?";
+    assert_eq!(redacted(plain), plain);
+}

@@ -164,3 +164,15 @@ fn a_chore_that_two_harnesses_share_names_neither_before_a_log_is_opened() {
     assert!(found.chore.is_some());
     assert_eq!(found.harness, None);
 }
+
+#[test]
+fn only_so_many_paths_of_a_patch_are_kept() {
+    let files: Vec<_> = (0..5000).map(|n| format!("*** Delete File: f{n}")).collect();
+    let patch = format!("*** Begin Patch\n{}\n*** End Patch", files.join("\n"));
+    let payload =
+        json!({"type": "custom_tool_call", "call_id": "c", "name": "apply_patch", "input": patch});
+    let inputs =
+        Home::new().read("a.jsonl", &[json!({"type": "response_item", "payload": payload})]);
+    let Intent::Write { paths, .. } = &call(&inputs[0]).intent else { panic!("{inputs:?}") };
+    assert_eq!((paths.len(), paths[1024].as_str()), (1025, "[cut]"));
+}

@@ -3,7 +3,10 @@ use std::{os::unix::fs::symlink, time::Duration};
 use serde_json::{Value, json};
 
 use super::{Home, call, hints, now, outline, poll, result};
-use crate::model::{Command, Hints, Intent, Time, text};
+use crate::{
+    model::{Command, Hints, Intent, Time, text},
+    policy::shell::analyse,
+};
 
 fn asked(tool: &str, input: &Value) -> Value {
     json!({"type": "call", "id": "c1", "session": "s1", "tool": tool, "input": input})
@@ -56,6 +59,8 @@ fn a_call_s_time_is_rounded_down_and_a_result_s_up() {
     for (time, micros, precision) in [
         (json!(1000), 1_000_000_000, 1_000_000),
         (json!(1000.25), 1_000_250_000, 10_000),
+        (json!(1_700_000_000_123_u64), 1_700_000_000_123_000, 1000),
+        (json!("1700000000123.5"), 1_700_000_000_123_500, 100),
         (json!("1970-01-01T00:16:40Z"), 1_000_000_000, 1_000_000),
         (json!("1970-01-01T01:16:40.120+01:00"), 1_000_120_000, 1000),
     ] {
@@ -93,7 +98,7 @@ fn a_command_is_spelled_as_its_argv_would_be() {
 }
 
 #[test]
-fn a_huge_input_is_cut_between_words_but_never_its_command() {
+fn a_huge_input_is_cut_between_words_and_its_command_gets_more_room() {
     let long = "wordword ".repeat(20_000);
     let input =
         json!({"command": long, "body": long, "blob": "k".repeat(5000), "many": vec![0; 50_000]});
@@ -103,6 +108,56 @@ fn a_huge_input_is_cut_between_words_but_never_its_command() {
     assert_eq!(shown["body"], "wordword ".repeat(455) + "[cut]");
     assert_eq!(shown["blob"], "[cut]");
     assert!(shown["many"].as_array().unwrap().len() < 10_000);
+}
+
+#[test]
+fn an_oversized_command_is_cut_and_passes_for_no_harmless_one() {
+    let blob = "k".repeat(1 << 20);
+    for (command, start) in [
+        (json!(format!("ls; echo {blob}")), "ls; echo [cut]"),
+        (json!("echo word ".repeat(100_000)), "echo word echo"),
+        (json!(["echo", "a b", blob]), "echo 'a b' [cut]"),
+        (json!(vec!["ls"; 100_000]), "ls ls"),
+    ] {
+        let inputs = Home::new().read("a.jsonl", &[asked("shell", &json!({"command": command}))]);
+        let call = call(&inputs[0]);
+        let Intent::Run(command @ Command::Cut { cut }) = &call.intent else { panic!("{start}") };
+        assert!(cut.starts_with(start) && cut.ends_with(" [cut]") && cut.len() < 257 << 10);
+        let shown = call.input.to_string();
+        assert!(shown.contains("[cut]") && !shown.contains("kk") && shown.len() < 257 << 10);
+        let script = analyse(command);
+        assert!(script.commands.is_empty() && script.may_write && script.may_connect);
+        let recorded = serde_json::to_string(&call.intent).unwrap();
+        assert!(serde_json::from_str::<Intent>(&recorded).unwrap() == call.intent);
+    }
+}
+
+#[test]
+fn a_command_at_the_limit_is_whole() {
+    let command = "k".repeat(256 << 10);
+    let inputs = Home::new().read("a.jsonl", &[asked("shell", &json!({"command": command}))]);
+    assert!(call(&inputs[0]).input["command"] == command);
+    assert!(call(&inputs[0]).intent == Intent::Run(Command::Shell(command)));
+}
+
+#[test]
+fn a_command_of_another_type_and_a_huge_path_are_bounded_too() {
+    let input = json!({"command": {"a": vec!["word"; 200_000]}, "path": "k".repeat(1 << 20)});
+    let inputs = Home::new().read("a.jsonl", &[asked("write", &input)]);
+    let call = call(&inputs[0]);
+    assert!(call.input.to_string().len() < 320 << 10);
+    assert_eq!(call.intent, Intent::Write { paths: vec!["[cut]".into()], spawns: true });
+}
+
+#[test]
+fn an_unreadable_time_is_reported_and_its_record_is_used() {
+    let micros = json!(1_700_000_000_000_000_u64);
+    for time in [json!("2026-01-05T10:00:00"), json!("12.5 s"), json!(""), json!(true), micros] {
+        let record = |kind| json!({"type": kind, "id": "c", "tool": "t", "time": time});
+        let lines = outline(&Home::new().read("a.jsonl", &[record("call"), record("result")]));
+        let starts: Vec<_> = lines.iter().filter_map(|line| line.split(',').next()).collect();
+        assert_eq!(starts, ["c", "1: only its `time`", "c Ok", "2: only its `time`"], "{time}");
+    }
 }
 
 #[test]

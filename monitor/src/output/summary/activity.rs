@@ -1,6 +1,9 @@
 //! The programs, files and hosts of one call.
 
-use std::fmt::{self, Write};
+use std::{
+    fmt::{self, Write},
+    net::IpAddr,
+};
 
 use super::{SHOWN_ITEMS, files::Files};
 use crate::model::{Connect, Detail, Event, Proto, Verdict, text::printable};
@@ -14,6 +17,9 @@ pub struct Activity {
     allowed: Names,
     /// Kept apart, so that no number of allowed hosts can crowd one out.
     refused: Names,
+    /// Refused lookups that no connection has followed.
+    lookups: Names,
+    inbound: Names,
 }
 
 impl Activity {
@@ -26,19 +32,30 @@ impl Activity {
                 self.files.add(file);
             }
             Detail::Connect(connect) if is_egress(connect) => {
-                let peer = printable(&connect.peer(), 120);
-                match connect.verdict {
-                    Verdict::Allowed => self.allowed.add(format!("{peer} (allowed)")),
-                    Verdict::Denied => self.refused.add(format!("{peer} (denied)")),
-                    Verdict::WouldDeny => self.refused.add(format!("{peer} (would be denied)")),
+                let peer = judged(&connect.peer(), connect.verdict);
+                if connect.verdict == Verdict::Allowed {
+                    return self.allowed.add(peer);
                 }
+                self.refused.add(peer);
+                if let Some(domain) = &connect.domain {
+                    let lookup = judged(domain, connect.verdict);
+                    self.lookups.names.retain(|name| *name != lookup);
+                }
+            }
+            Detail::Connect(connect) if is_visitor(connect) => {
+                let port = connect.port.map(|port| format!(" to port {port}")).unwrap_or_default();
+                self.inbound.add(judged(&format!("{}{port}", connect.addr), connect.verdict));
+            }
+            Detail::Dns(dns) if dns.verdict != Verdict::Allowed && !dns.incidental => {
+                self.lookups.add(judged(&dns.domain, dns.verdict));
             }
             _ => {}
         }
     }
 
     pub fn has_effects(&self) -> bool {
-        !(self.files.is_empty() && self.allowed.names.is_empty() && self.refused.names.is_empty())
+        let peers = [&self.allowed, &self.refused, &self.lookups, &self.inbound];
+        !self.files.is_empty() || peers.iter().any(|peers| !peers.names.is_empty())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -50,9 +67,26 @@ impl Activity {
         let (changed, deleted) = self.files.describe(cwd);
         row(out, "changed", &changed, self.files.overflowed())?;
         row(out, "deleted", &deleted, false)?;
-        let hosts = [&self.refused.names[..], &self.allowed.names].concat();
-        row(out, "hosts", &hosts, self.refused.overflowed || self.allowed.overflowed)
+        let hosts = [&self.refused, &self.lookups, &self.allowed];
+        let names = hosts.map(|hosts| &hosts.names[..]).concat();
+        row(out, "hosts", &names, hosts.iter().any(|hosts| hosts.overflowed))?;
+        row(out, "inbound", &self.inbound.names, self.inbound.overflowed)
     }
+}
+
+fn judged(peer: &str, verdict: Verdict) -> String {
+    let verdict = match verdict {
+        Verdict::Allowed => "allowed",
+        Verdict::Denied => "denied",
+        Verdict::WouldDeny => "would be denied",
+    };
+    format!("{} ({verdict})", printable(peer, 120))
+}
+
+/// A peer on loopback is most often the sandbox itself, so it is worth a line only if it was refused.
+fn is_visitor(connect: &Connect) -> bool {
+    let is_remote = connect.addr.parse().is_ok_and(|addr: IpAddr| !addr.is_loopback());
+    connect.inbound && connect.local.is_none() && (is_remote || connect.verdict != Verdict::Allowed)
 }
 
 fn is_egress(connect: &Connect) -> bool {

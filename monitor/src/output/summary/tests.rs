@@ -3,7 +3,7 @@ use serde_json::json;
 use super::*;
 use crate::{
     model::Time,
-    output::samples::{alert, call, connect, event, exec},
+    output::samples::{alert, call, connect, event, exec, lookup, reload},
 };
 
 fn summary(outputs: impl IntoIterator<Item = Output>) -> Summary {
@@ -149,4 +149,41 @@ fn the_sandbox_cannot_steer_the_terminal_or_forge_a_line() {
     let text = summary(outputs).render();
     assert!(!text.contains('\x1b'));
     assert_eq!(text.lines().filter(|line| line.starts_with("Alerts:")).count(), 1);
+}
+
+#[test]
+fn names_visitors_and_refused_reloads_each_have_their_place() {
+    let tcp = |addr, domain: Option<&str>, verdict| {
+        let fields = json!({"kind": "connect", "proto": "tcp", "addr": addr, "port": 80, "domain": domain,
+            "verdict": verdict, "inbound": domain.is_none()});
+        event("c1", &fields)
+    };
+    let incidental =
+        json!({"kind": "dns", "domain": "a.lan", "verdict": "denied", "incidental": true});
+    let summary = summary([
+        lookup("", "stats.example.com", "denied"),
+        call("c1", "make"),
+        lookup("c1", "a.example.com", "allowed"),
+        tcp("192.0.2.1", Some("a.example.com"), "allowed"),
+        lookup("c1", "b.example.com", "denied"),
+        event("c1", &incidental),
+        lookup("c1", "c.example.com", "would_deny"),
+        tcp("192.0.2.3", Some("c.example.com"), "would_deny"),
+        tcp("192.0.2.9", None, "denied"),
+        tcp("127.0.0.1", None, "allowed"),
+        reload(None),
+        reload(Some("p.toml:2: not valid TOML")),
+    ]);
+    assert_eq!(
+        summary.render(),
+        "sandwatch: 1 call, no alerts
+  Bash: make  [c1]
+      hosts   c.example.com:80 (would be denied), b.example.com (denied), a.example.com:80 (allowed)
+      inbound 192.0.2.9 to port 80 (denied)
+  harness
+      hosts   stats.example.com (denied)
+Refused reloads, which left the policy as it was:
+  p.toml:2: not valid TOML
+"
+    );
 }

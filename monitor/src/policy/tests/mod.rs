@@ -1,3 +1,5 @@
+mod egress;
+
 use std::path::Path;
 
 use serde_json::{Value, json};
@@ -5,8 +7,14 @@ use serde_json::{Value, json};
 use super::*;
 
 fn load(bytes: &[u8]) -> Result<Policy, PolicyError> {
-    let env = [("HOME".into(), "/home/me/".into())];
-    Policy::parse(&source("policy.toml", bytes, Path::new("/src/[app]"), &env)?)
+    Policy::parse(&decode(bytes)?)
+}
+
+fn decode(bytes: &[u8]) -> Result<PolicySource, PolicyError> {
+    let env =
+        [("HOME", "/home/me/"), ("RUN", "/run/user/7"), ("EMPTY", ""), ("BUS", "unix:path=/b")];
+    let env = env.map(|(name, value)| (name.into(), value.into()));
+    source("policy.toml", bytes, Path::new("/src/[app]"), &env)
 }
 
 fn policy(text: &str) -> Policy {
@@ -202,4 +210,17 @@ fn a_severity_applies_to_its_own_rule() {
     let policy = policy("[rules.egress_denied]\nseverity = 'critical'");
     assert_eq!(policy.severity(Rule::EgressDenied), Some(Severity::Critical));
     assert_eq!(policy.severity(Rule::EventLoss), None);
+}
+
+#[test]
+fn a_host_exception_covers_a_name_s_lookups_and_connections() {
+    let fields = "host = '*.Example.com:443'";
+    let lookup = |domain| json!({"kind": "dns", "domain": domain});
+    let connect = |domain, port| json!({"kind": "connect", "proto": "tcp", "addr": "192.0.2.1", "port": port, "domain": domain});
+    assert!(excepted(fields, "/x", lookup("a.example.com")));
+    assert!(excepted(fields, "/x", connect("a.example.com", 443)));
+    assert!(!excepted(fields, "/x", connect("a.example.com", 80)));
+    assert!(!excepted(fields, "/x", connect("example.com", 443)));
+    assert!(!excepted(fields, "/x", lookup(r"a\.example.com")));
+    assert!(excepted("host = '192.0.2.1'", "/x", connect("example.com", 443)));
 }
