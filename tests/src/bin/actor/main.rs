@@ -6,8 +6,8 @@
 mod compat;
 mod dns;
 mod files;
-mod packets;
 mod flows;
+mod packets;
 mod sockets;
 mod uring;
 
