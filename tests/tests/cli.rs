@@ -222,6 +222,14 @@ fn another_policy_judges_names_lookups_and_visitors_again() {
         (tcp("192.0.2.2", 443, Some("example.net")), "allowed"),
         (tcp("198.51.100.1", 8080, None), "allowed"),
         (tcp("198.51.100.2", 8080, None), "would_deny"),
+        // The sandbox calls its own listener, which `inbound` does not limit.
+        (
+            json!({"kind": "connect", "proto": "tcp", "addr": "127.0.0.2", "port": 8080, "local": "own",
+                "verdict": "allowed"}),
+            "allowed",
+        ),
+        (tcp("127.0.0.1", 8080, None), "allowed"),
+        (tcp("127.0.0.1", 8081, None), "would_deny"),
     ];
     let time = "2026-01-05T10:00:04Z";
     let added = cases.iter().map(|(detail, _)| {
@@ -269,6 +277,16 @@ fn a_cut_recording_is_replayed_and_a_damaged_one_is_refused() {
     let folder = Folder::with(&[("cut", &whole[..whole.len() - 9]), ("damaged", &damaged)]);
     assert!(folder.run("replay cut --alerts -", 0).stdout.contains("egress_denied"));
     assert!(folder.run("replay damaged", 1).stderr.contains("damaged: line 2:"));
+}
+
+#[test]
+fn a_bad_recorded_policy_is_blamed_on_the_recording_and_can_be_replaced() {
+    let policy =
+        json!({"policy": {"file": "p", "text": "?", "cwd": "/app", "home": "/", "vars": {}}});
+    let recording = recording().replacen('\n', &format!("\n{policy}\n"), 1);
+    let folder = Folder::with(&[("r", &recording), ("p", "version = 1")]);
+    assert!(folder.run("replay r", 1).stderr.contains("the recording's copy of its policy"));
+    assert!(folder.run("replay r --policy p --alerts -", 0).stdout.contains("egress_denied"));
 }
 
 #[test]

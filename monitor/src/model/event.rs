@@ -263,7 +263,7 @@ impl Connect {
         let host = self.domain.as_ref().unwrap_or(&self.addr);
         match self.port {
             _ if self.proto == Proto::Unix => format!("unix:{host}"),
-            Some(port) if host.contains(':') => format!("[{host}]:{port}"),
+            Some(port) if self.domain.is_none() && host.contains(':') => format!("[{host}]:{port}"),
             Some(port) => format!("{host}:{port}"),
             None => host.clone(),
         }

@@ -1,18 +1,19 @@
 //! Runs a recording through the engine.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     fmt::Write,
     io::BufRead,
     net::IpAddr,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::{Outputs, Report, flow::Flow};
 use crate::{
     model::{
-        Connect, Detail, Dns, Input, Local, Observation, PolicySource, Proto, Seen, Time, Verdict,
+        Connect, Detail, Dns, Input, Local, Observation, PolicySource, ProcessId, Proto, Seen,
+        Time, Verdict,
     },
     output::recording::{self, RecordingError},
     policy::{Policy, Who},
@@ -26,7 +27,7 @@ pub fn replay(
 ) -> Result<Report> {
     let (sandbox, inputs) = recording::read(recording)?;
     let replacement = policy.as_ref().map(Policy::parse).transpose()?;
-    let mut judge = replacement.map(|policy| Judge { policy, names: HashMap::new() });
+    let mut judge = replacement.map(|policy| Judge { policy, ..Judge::default() });
     let mut flow = Flow::new(sandbox, outputs)?;
     if let Some(source) = policy {
         flow.feed(Input::Policy(source));
@@ -43,7 +44,11 @@ pub fn replay(
         };
         match (&mut input, &mut judge) {
             (Input::Policy(_) | Input::Reload { .. }, Some(_)) => continue,
-            (Input::Policy(source), None) => drop(Policy::parse(source)?),
+            (Input::Policy(source), None) => {
+                Policy::parse(source).context(
+                    "the recording's copy of its policy can't be used (give one with --policy)",
+                )?;
+            }
             (Input::Kernel(observation), judge) => {
                 last = observation.time;
                 if let Some(judge) = judge {
@@ -72,16 +77,20 @@ pub fn replay(
 }
 
 /// Stands in for the kernel and the DNS proxy. No answer expires.
+#[derive(Default)]
 struct Judge {
     policy: Policy,
     /// The allowed names that each address has been an answer for.
     names: HashMap<IpAddr, BTreeSet<String>>,
+    /// Where the sandbox has connected to itself: a port, and the address unless that is loopback.
+    own: HashSet<(Option<IpAddr>, u16)>,
 }
 
 impl Judge {
     /// What was blocked and is still not allowed stays `denied`; what got through can only be `would_deny`.
     fn again(&mut self, observation: &mut Observation) {
-        let who = if observation.lineage.is_some() { Who::Tool } else { Who::Harness };
+        let is_harness = observation.lineage.is_none() && observation.process != ProcessId::NONE;
+        let who = if is_harness { Who::Harness } else { Who::Tool };
         let Seen::Act { detail, .. } = &mut observation.seen else { return };
         let (is_allowed, verdict) = match detail {
             Detail::Connect(connect) => (self.connection(connect, who), &mut connect.verdict),
@@ -97,15 +106,21 @@ impl Judge {
     }
 
     /// None if the lists have no say.
-    fn connection(&self, connect: &Connect, who: Who) -> Option<bool> {
+    fn connection(&mut self, connect: &Connect, who: Who) -> Option<bool> {
         if !matches!(connect.proto, Proto::Tcp | Proto::Udp | Proto::Icmp) {
             return None;
         }
         let (addr, port) = (connect.addr.parse().ok()?, connect.port.unwrap_or(0));
+        let end = (Some(addr).filter(|addr: &IpAddr| !addr.is_loopback()), port);
+        if connect.local == Some(Local::Own) && connect.proto == Proto::Tcp {
+            self.own.insert(end);
+        }
+        // An accepted connection does not say whose its other end is.
+        let is_own = connect.verdict == Verdict::Allowed && self.own.contains(&end);
         let by = |name| self.policy.allows_peer(addr, port, name, who);
         Some(match connect.local {
             Some(Local::Own) => true,
-            _ if connect.inbound => self.policy.allows_inbound(addr, port),
+            _ if connect.inbound => is_own || self.policy.allows_inbound(addr, port),
             Some(Local::Closed) => !self.policy.denies(addr, port),
             None => {
                 by(connect.domain.as_deref())

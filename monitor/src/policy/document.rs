@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use toml::de::{DeTable, DeValue};
 
-use super::PolicyError;
+use super::{PolicyError, url};
 use crate::model::text::printable;
 
 pub type Result<T> = std::result::Result<T, PolicyError>;
@@ -118,8 +118,9 @@ impl<'a> Node<'a> {
         parse: impl FnOnce(&str) -> std::result::Result<T, E>,
     ) -> Result<T> {
         let text = self.text()?;
-        parse(text)
-            .map_err(|problem| self.error(format!("\"{}\": {problem}", printable(text, 120))))
+        parse(text).map_err(|problem| {
+            self.error(format!("\"{}\": {problem}", printable(&url::without_secrets(text), 120)))
+        })
     }
 
     /// The meaning of a string value that must be one of `choices`.

@@ -36,6 +36,14 @@ impl<'a> Authority<'a> {
     }
 }
 
+/// A pasted URL may hold a password or a token, and a message about it often ends up in a CI log.
+pub fn without_secrets(text: &str) -> String {
+    let Some((scheme, rest)) = text.split_once("://") else { return text.to_owned() };
+    let (user, rest) = rest.rsplit_once('@').map_or(("", rest), |(_, rest)| ("…@", rest));
+    let (rest, query) = rest.split_once('?').map_or((rest, ""), |(rest, _)| (rest, "?…"));
+    format!("{scheme}://{user}{rest}{query}")
+}
+
 fn usual_port(scheme: &str) -> Option<u16> {
     Some(match scheme.to_ascii_lowercase().trim_start_matches("git+") {
         "https" | "wss" => 443,

@@ -8,8 +8,10 @@ use super::scan::Mask;
 const WORDS: &[&str] = &[
     r"sk-(?:[A-Za-z0-9]+-){0,2}[A-Za-z0-9]{20}[\w-]*", // OpenAI's older keys, and its imitators'
     r"(?:AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{16}\b",          // AWS
-    r"[sr]k_(?:live|test)_[A-Za-z0-9]{16,}",           // Stripe
-    r"hf_[A-Za-z0-9]{30,}",                            // Hugging Face
+    r"akia[a-z2-7]{16}\b", // the same in a host name, which has lost its letter case
+    r"(?:aiza[\w-]{35,}|gocspx-[\w-]{20,})", // Google's, likewise
+    r"[sr]k_(?:live|test)_[A-Za-z0-9]{16,}", // Stripe
+    r"hf_[A-Za-z0-9]{30,}", // Hugging Face
 ];
 
 const ANYWHERE: &[&str] = &[

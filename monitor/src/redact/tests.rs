@@ -257,7 +257,8 @@ proptest! {
 fn a_secret_in_a_host_name_is_found_though_its_case_is_lost() {
     let mut redactor = Redactor::new([7; 32]);
     redactor.learn(&[("MY_API_KEY".into(), "Zebra9Quartz".into())]);
-    let domain = format!("zebra9quartz.ghp_{}.token.example.com", "a1".repeat(18));
+    let (long, short) = ("a2".repeat(18), "a2".repeat(8));
+    let domain = format!("zebra9quartz.ghp_{long}.akia{short}.aiza{long}.token.example.com");
     let lookup = json!({"kind": "dns", "domain": domain, "verdict": "denied"});
     let connect = json!({"kind": "connect", "proto": "tcp", "addr": "192.0.2.1", "domain": domain,
         "verdict": "denied"});
@@ -267,7 +268,7 @@ fn a_secret_in_a_host_name_is_found_though_its_case_is_lost() {
         serde_json::to_value(detail).unwrap()["domain"].as_str().unwrap().to_owned()
     });
     assert_eq!(lookup, connect);
-    assert_eq!(lookup.matches(text::REDACTED).count(), 2, "{lookup}");
+    assert_eq!(lookup.matches(text::REDACTED).count(), 4, "{lookup}");
     assert!(lookup.ends_with("].token.example.com") && !lookup.contains("zebra"), "{lookup}");
 }
 

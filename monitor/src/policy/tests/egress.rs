@@ -74,6 +74,17 @@ fn a_mistaken_name_is_told_what_to_write() {
     }
 }
 
+#[test]
+fn an_error_does_not_repeat_a_url_s_credentials() {
+    for url in ["https://me:hunter2@example.com/", "https://hunter2@example.com/a?sig=hunter2"] {
+        let problem = problem(&format!("egress.allow = ['{url}']"));
+        assert!(
+            problem.contains("https://…@example.com/") && !problem.contains("hunter2"),
+            "{problem}"
+        );
+    }
+}
+
 const NAMES: &str = "[egress]
 allow = ['*.example.com:400-500', 'a.example.com:501']
 deny = ['a.example.com:443', '192.0.2.7',
