@@ -1,6 +1,6 @@
 //! `cargo xtask test` and `cargo xtask demo`.
 
-use std::{fs, process::Command};
+use std::{fs, process::Command, thread};
 
 use anyhow::Result;
 
@@ -10,6 +10,9 @@ use crate::{
     shell::{Run, cargo, say},
     suite::Suite,
 };
+
+/// Some dependencies are C.
+const COMPILER: &[(&str, &str)] = &[("cc", "build-essential")];
 
 /// What the tests run, each with its Debian package.
 const PROGRAMS: &[(&str, &str)] = &[
@@ -28,30 +31,41 @@ const PROGRAMS: &[(&str, &str)] = &[
 /// Every check that runs on this machine's kernel, the quick ones first.
 pub fn all() -> Result<()> {
     toolchain::linters()?;
+    apt::programs(COMPILER)?;
     say("checking the format");
     cargo().args(["fmt", "--all", "--check"]).run()?;
-    say("checking the kernel programs");
-    ebpf::check()?;
-    ebpf::clippy()?;
-    say("running cargo check and clippy");
-    let everything = ["--locked", "--workspace", "--all-targets"];
-    cargo().arg("check").args(everything).run()?;
-    cargo().arg("clippy").args(everything).args(["--", "-D", "warnings"]).run()?;
-    tests(None)?;
+    // Installing mostly waits for the network, so the compiler works meanwhile.
+    thread::scope(|scope| {
+        let installing = scope.spawn(|| {
+            say("checking the kernel programs");
+            ebpf::check()?;
+            ebpf::clippy()?;
+            install_for_tests()
+        });
+        say("running cargo check and clippy");
+        let everything = ["--locked", "--workspace", "--all-targets"];
+        cargo().arg("check").args(everything).run()?;
+        cargo().arg("clippy").args(everything).args(["--", "-D", "warnings"]).run()?;
+        installing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })?;
+    Suite::build()?.run(None)?;
     installs_from_git()?;
     say("all checks passed");
     Ok(())
 }
 
-pub fn tests(filter: Option<&str>) -> Result<()> {
+fn install_for_tests() -> Result<()> {
     apt::programs(PROGRAMS)?;
-    harnesses::install()?;
-    Suite::build()?.run(filter)
+    harnesses::install()
+}
+
+pub fn tests(filter: &str) -> Result<()> {
+    install_for_tests()?;
+    Suite::build()?.run(Some(filter))
 }
 
 pub fn demo() -> Result<()> {
-    // tree-sitter is C.
-    apt::programs(&[("cc", "build-essential")])?;
+    apt::programs(COMPILER)?;
     say("building sandwatch");
     cargo().args(["run", "--locked", "--package", "sandwatch", "--", "demo"]).run()
 }

@@ -54,7 +54,7 @@ fn main() -> ExitCode {
         Task::Demo => checks::demo(),
         Task::Test { kernels: true, filter, .. } => kernels::test(filter.as_deref()),
         Task::Test { install: true, .. } => checks::installs_from_git(),
-        Task::Test { filter: Some(filter), .. } => checks::tests(Some(&filter)),
+        Task::Test { filter: Some(filter), .. } => checks::tests(&filter),
         Task::Test { .. } => checks::all(),
         Task::Bench { debug } => bench::run(debug),
         Task::Ebpf { check: true, .. } => ebpf::check(),

@@ -67,7 +67,8 @@ fn linker(llvm: &str, llvm_bin: &Path) -> Result<PathBuf> {
     path.push(env::var_os("PATH").unwrap_or_default());
     cargo()
         .args(["install", "bpf-linker", "--version", BPF_LINKER, "--locked", "--force"])
-        .args(["--no-default-features", "--features", &format!("llvm-{llvm}"), "--root"])
+        // Its work is all done in LLVM, so optimising it would only slow the install.
+        .args(["--debug", "--no-default-features", "--features", &format!("llvm-{llvm}"), "--root"])
         .arg(root)
         .env("PATH", path)
         .run()?;
