@@ -82,7 +82,7 @@ impl Summary {
                 self.lost_events = self.lost_events.saturating_add(event.count.unwrap_or(1));
             }
             Detail::Policy { error: Some(error), .. } => {
-                self.refused_reloads.add(printable(error, 600))
+                self.refused_reloads.add(printable(error, 600));
             }
             // Node sets up io_uring whenever it starts. That alone hides nothing.
             Detail::BlindSpot { what, op: Some(op) } => {

@@ -33,7 +33,7 @@ pub use source::{MAX_BYTES, source};
 
 use crate::model::{Event, PolicySource, Rule, Severity, text::printable};
 
-const DEFAULT_GRACE: Duration = Duration::from_secs(300);
+const DEFAULT_GRACE: Duration = Duration::from_mins(5);
 
 #[derive(Clone, Debug, Default)]
 pub struct Policy {

@@ -56,7 +56,7 @@ impl Redactor {
                 self.json(&mut call.input, Field::Other, 0);
                 match &mut call.intent {
                     Intent::Run(Command::Shell(command) | Command::Cut { cut: command }) => {
-                        self.text(command, Syntax::Shell)
+                        self.text(command, Syntax::Shell);
                     }
                     Intent::Run(Command::Argv(argv)) => self.argv(argv),
                     Intent::Read { paths, .. } | Intent::Write { paths, .. } => self.paths(paths),

@@ -183,7 +183,7 @@ fn a_socket_s_path_is_expanded_and_an_unset_variable_voids_it() {
 #[test]
 fn only_the_variables_of_entries_are_kept_for_a_recording() {
     let source = decode(b"egress.allow = ['unix:$RUN/bus'] # 'unix:$BUS'").unwrap();
-    assert_eq!(Vec::from_iter(source.vars.keys()), ["RUN"]);
+    assert_eq!(source.vars.keys().collect::<Vec<_>>(), ["RUN"]);
 }
 
 #[test]
