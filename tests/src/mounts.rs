@@ -31,6 +31,16 @@ pub fn replace(path: &str, content: &str) {
     mount(&source, &target, libc::MS_BIND);
 }
 
+/// Puts an empty folder in the place of one, for this thread and all that it starts from now on.
+pub fn empty(folder: &str) {
+    isolate();
+    let (target, options) = (CString::new(folder).unwrap(), c"mode=755".as_ptr().cast());
+    // SAFETY: all pointers are to C strings.
+    let result =
+        unsafe { libc::mount(c"none".as_ptr(), target.as_ptr(), c"tmpfs".as_ptr(), 0, options) };
+    assert!(result == 0, "can't mount on {folder}: {}", io::Error::last_os_error());
+}
+
 thread_local!(static REPLACED: RefCell<Vec<CString>> = const { RefCell::new(Vec::new()) });
 
 fn isolate() {

@@ -21,6 +21,7 @@ const PROGRAMS: &[(&str, &str)] = &[
     ("dnsmasq", "dnsmasq-base"),
     ("ip", "iproute2"),
     ("nsenter", "util-linux"),
+    ("ssh-agent", "openssh-client"),
     ("sudo", "sudo"),
     // By path: the tests run these as a user who can't read a copy in your home.
     ("/usr/bin/git", "git"),

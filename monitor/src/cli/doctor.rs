@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File},
     io::{self, Write},
+    os::unix::fs::MetadataExt,
     path::Path,
     process::ExitCode,
 };
@@ -11,14 +12,18 @@ use anyhow::Context;
 use nix::sys::utsname::uname;
 
 use crate::{
-    kernel,
-    sandbox::{cgroup::Cgroup, hierarchy, privileges, sudo},
+    egress,
+    kernel::{self, Kernel},
+    sandbox::{cgroup::Cgroup, confinement, hierarchy, landlock::Scope, privileges, sudo},
 };
 
 const OLDEST_KERNEL: (u32, u32) = (6, 1);
 const BTF: &str = "/sys/kernel/btf/vmlinux";
 /// The kernel gives the host's pid namespace this inode on every boot.
 const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
+const CONTAINERS: &str = "in one that `run` did not start, cgroup hooks can't close packet, XDP and vsock sockets, \
+    sockets passed in, or mounted Unix sockets: drop CAP_NET_RAW, keep a seccomp profile that refuses vsock and \
+    io_uring, and mount no runtime or bus socket";
 
 #[derive(clap::Args)]
 pub struct Args {}
@@ -27,6 +32,8 @@ enum Finding {
     Good(String),
     /// Worth knowing, but no obstacle.
     Note(String),
+    /// Stops an enforcing policy, and nothing else.
+    NoEnforcing(anyhow::Error),
     Untried(&'static str),
     /// Says how to fix it.
     Bad(anyhow::Error),
@@ -48,6 +55,11 @@ pub fn main(_: &Args) -> anyhow::Result<ExitCode> {
         Ok(hierarchy) if btf.is_ok() && privileges.is_ok() => programs(hierarchy).into(),
         _ => Finding::Untried("fix the above first"),
     };
+    let if_loaded = |check: &dyn Fn(&Path) -> Finding| match (&programs, &hierarchy) {
+        (Finding::Good(_), Ok(hierarchy)) => check(hierarchy),
+        _ => Finding::Untried("the programs must load first"),
+    };
+    let (pinning, ending) = (if_loaded(&pinning), if_loaded(&|_| ending_flows()));
     let findings = [
         ("kernel", release()),
         ("BTF", btf.into()),
@@ -55,28 +67,37 @@ pub fn main(_: &Args) -> anyhow::Result<ExitCode> {
         ("privileges", privileges.into()),
         ("pid namespace", pid_namespace()),
         ("eBPF programs", programs),
+        ("pinning", pinning),
+        ("seccomp", seccomp()),
+        ("ending flows", ending),
+        ("Landlock", landlock()),
+        ("containers", Finding::Note(CONTAINERS.into())),
     ];
 
     let mut out = io::stdout().lock();
-    let (mut bad, mut untried) = (false, false);
+    let (mut bad, mut limited, mut untried) = (false, false, false);
     for (subject, finding) in findings {
         bad |= matches!(finding, Finding::Bad(_));
+        limited |= matches!(finding, Finding::NoEnforcing(_));
         untried |= matches!(finding, Finding::Untried(_));
         let (mark, text) = match finding {
             Finding::Good(text) => ("ok", text),
             Finding::Note(text) => ("note", text),
             Finding::Untried(text) => ("untried", text.into()),
-            Finding::Bad(error) => ("FAILED", format!("{error:#}")),
+            Finding::Bad(error) | Finding::NoEnforcing(error) => ("FAILED", format!("{error:#}")),
         };
         writeln!(out, "{mark:<8} {subject:<14} {text}")?;
     }
     let verdict = match (bad, untried) {
         (true, _) => "`sandwatch run` can't work here until that is fixed.",
+        _ if limited => {
+            "`sandwatch run` can watch here, but can't enforce a policy until that is fixed."
+        }
         (false, true) => "Nothing that can be checked without root is missing.",
         (false, false) => "`sandwatch run` can work here.",
     };
     writeln!(out, "\n{verdict}")?;
-    Ok(if bad { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    Ok(if bad || limited { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
 /// Only a note, since vendors backport: whether the programs load is what counts.
@@ -129,6 +150,46 @@ fn programs(hierarchy: &Path) -> anyhow::Result<String> {
     let cgroup = Cgroup::create(hierarchy)?;
     let probed = kernel::probe(cgroup.path());
     probed.and(cgroup.remove()).map(|()| "all load and attach".into())
+}
+
+fn pinning(hierarchy: &Path) -> Finding {
+    let attempt = || {
+        privileges::check_enforcing()?;
+        let cgroup = Cgroup::create(hierarchy)?;
+        let pin =
+            || Kernel::load(Some(cgroup.path().metadata()?.ino()))?.programs.attach(cgroup.path());
+        pin().and(cgroup.remove())
+    };
+    attempt().map_or_else(Finding::NoEnforcing, |()| {
+        Finding::Good("a policy stays in force if sandwatch is killed".into())
+    })
+}
+
+fn seccomp() -> Finding {
+    confinement::probe_filter().map_or_else(Finding::NoEnforcing, |()| {
+        Finding::Good("packet and vsock sockets and io_uring can be refused".into())
+    })
+}
+
+fn ending_flows() -> Finding {
+    match egress::probe_ending() {
+        Ok(()) => Finding::Good("a reload ends the flows that it no longer allows".into()),
+        Err(error) => Finding::Note(format!(
+            "after a reload, denied outbound flows stall and inbound ones go on: {error:#}"
+        )),
+    }
+}
+
+fn landlock() -> Finding {
+    match Scope::create() {
+        Ok(Some(_)) => Finding::Good("outside processes and their abstract sockets are out of reach".into()),
+        Ok(None) => Finding::Note(
+            "no scopes, so a sandbox can reach abstract sockets, and hidden ones through /proc/PID/root of its \
+             user's other processes: use Linux 6.12 with Landlock on, or a --user that runs nothing else"
+                .into(),
+        ),
+        Err(error) => Finding::NoEnforcing(anyhow::Error::new(error).context("can't make a ruleset")),
+    }
 }
 
 #[cfg(test)]

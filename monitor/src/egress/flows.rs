@@ -24,6 +24,7 @@ use crate::{
     kernel::{StampMap, address_of},
     policy::Who,
 };
+pub use diag::probe::probe_ending;
 use diag::{Diag, Protocol, Socket};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

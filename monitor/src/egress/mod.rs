@@ -18,6 +18,7 @@ use addresses::Addresses;
 pub use dns::Lookup;
 use dns::Proxy;
 use flows::Flow;
+pub use flows::probe_ending;
 use names::Names;
 
 /// Longer than a hook runs. One that read the old table's number is done with that table after this.

@@ -131,8 +131,7 @@ impl Cgroup {
             }
             _ => Ok(()),
         })?;
-        pins::remove(id);
-        Ok(())
+        pins::remove(id)
     }
 }
 

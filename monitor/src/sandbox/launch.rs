@@ -2,20 +2,19 @@
 
 use std::{
     ffi::OsString, fs::File, io, os::unix::process::CommandExt, path::Path, process::Command,
+    sync::Arc,
 };
 
 use anyhow::{Context, anyhow};
 use nix::{
     errno::Errno,
-    sys::{
-        prctl,
-        stat::{Mode, umask},
-    },
+    sys::stat::{Mode, umask},
     unistd::{self, Pid},
 };
 
 use super::{
-    account::Account, caller::Remote, cgroup::Cgroup, program::Unrunnable, signals::Original,
+    account::Account, caller::Remote, cgroup::Cgroup, confinement::Confinement,
+    program::Unrunnable, signals::Original,
 };
 
 /// Only a number comes back from a child that fails. This is added to it when the exec is not to blame.
@@ -27,8 +26,8 @@ pub struct Launch<'a> {
     pub env: &'a [(OsString, OsString)],
     pub user: &'a Account,
     pub remote: Option<&'a Remote>,
-    /// Keeps setuid programs, sudo among them, from being a way out.
-    pub no_new_privs: bool,
+    /// Present under an enforcing policy.
+    pub confinement: Option<Arc<Confinement>>,
 }
 
 impl Launch<'_> {
@@ -42,7 +41,7 @@ impl Launch<'_> {
             user: self.user.clone(),
             umask: self.remote.map(|remote| Mode::from_bits_truncate(remote.umask)),
             limits: self.remote.map(|remote| remote.limits.clone()).unwrap_or_default(),
-            no_new_privs: self.no_new_privs,
+            confinement: self.confinement.clone(),
             signals,
         };
         let (name, args) = self.argv.split_first().context("no command was given")?;
@@ -70,7 +69,7 @@ struct Entry {
     user: Account,
     umask: Option<Mode>,
     limits: Vec<libc::rlimit>,
-    no_new_privs: bool,
+    confinement: Option<Arc<Confinement>>,
     signals: Original,
 }
 
@@ -92,8 +91,8 @@ impl Entry {
                 }
             }
         }
-        if self.no_new_privs {
-            prctl::set_no_new_privs()?;
+        if let Some(confinement) = &self.confinement {
+            confinement.enter()?;
         }
         let Account { uid, gid, ref groups, .. } = self.user;
         unistd::setgroups(groups)?;

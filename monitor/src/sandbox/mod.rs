@@ -3,13 +3,18 @@
 pub mod account;
 pub mod caller;
 pub mod cgroup;
+pub mod confinement;
 pub mod hierarchy;
+mod inherited;
+pub mod landlock;
 pub mod launch;
 pub mod privileges;
 pub mod program;
+mod seccomp;
 pub mod sender;
 pub mod signals;
 pub mod sudo;
+mod view;
 
 /// Eight random bytes as hex.
 pub fn random_hex() -> std::io::Result<String> {

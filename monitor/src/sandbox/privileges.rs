@@ -31,8 +31,10 @@ pub fn check() -> anyhow::Result<()> {
 /// Fails unless root can also pin programs and make mounts.
 pub fn check_enforcing() -> anyhow::Result<()> {
     ensure!(
-        capabilities(None)?.effective.contains(Set::SYS_ADMIN),
-        "enforcing a policy takes CAP_SYS_ADMIN, which root lacks here: run on the host, start this container with --privileged, or set mode = \"audit\""
+        capabilities(None)?
+            .effective
+            .contains(Set::SYS_ADMIN | Set::SYS_CHROOT | Set::CHOWN | Set::FOWNER),
+        "enforcing a policy takes CAP_SYS_ADMIN, CAP_SYS_CHROOT, CAP_CHOWN and CAP_FOWNER, which root does not all have here: run on the host, start this container with --privileged, or set mode = \"audit\""
     );
     Ok(())
 }

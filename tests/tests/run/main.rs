@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test's helpers fail it")]
 
 mod commands;
+mod confined;
 mod host;
 mod lifecycle;
 mod namespaces;

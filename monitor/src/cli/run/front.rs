@@ -60,8 +60,11 @@ pub fn main(
         (Some(_), _) => Ok(RUN_FAILED.into()),
         (None, _) => {
             cgroup.kill().and_then(|()| cgroup.remove()).context("the monitor died")?;
-            let rest =
-                if launch.no_new_privs { "unwatched but under its policy" } else { "unwatched" };
+            let rest = if launch.confinement.is_some() {
+                "unwatched but under its policy"
+            } else {
+                "unwatched"
+            };
             bail!(
                 "the monitor died, so the output is incomplete: the command went on {rest}, and whatever it left was killed"
             )

@@ -16,6 +16,7 @@ use std::{
     net::TcpListener,
     path::PathBuf,
     process::ExitCode,
+    sync::Arc,
 };
 
 use anyhow::{Context, bail};
@@ -30,6 +31,7 @@ use crate::{
     sandbox::{
         account::Account,
         caller::Caller,
+        confinement::Confinement,
         hierarchy,
         launch::Launch,
         privileges,
@@ -154,6 +156,8 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
     let search = env.iter().find(|(name, _)| name == "PATH").map(|(_, path)| path.as_os_str());
     let program = user.on_files(|| Ok(program::find(&args.command[0], search)?))?;
     let hierarchy = hierarchy::find()?;
+    let confinement = enforced.map(|policy| Confinement::prepare(policy, &user, &env, &cwd));
+    let confinement = confinement.transpose()?.map(Arc::new);
     let listen = args.listen.as_deref().map(|address| {
         TcpListener::bind(address)
             .with_context(|| format!("--listen {address}: can't listen there"))
@@ -163,9 +167,12 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
     if let (Some(_), Some(remote)) = (&policy, &caller.remote) {
         remote.seal()?;
     }
+    for proxy in policy.iter().flat_map(|policy| policy.open_proxies(&env)) {
+        complain(format_args!("warning: {proxy}"));
+    }
 
     let (front_end, monitor_end) = Link::pair()?;
-    // SAFETY: no thread has been started, so the child is a whole copy of this process.
+    // SAFETY: no other thread is running, so the child is a whole copy of this process.
     match unsafe { fork() }.context("can't start the monitor")? {
         ForkResult::Child => {
             let policy_file = args.policy.clone().map(|path| PolicyFile {
@@ -174,7 +181,7 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
                 cwd: cwd.clone(),
                 env: env.clone(),
             });
-            drop((front_end, caller));
+            drop((front_end, caller, confinement));
             let Args { tool_log: tool_logs, fail_on, .. } = args;
             let job = Job {
                 hierarchy,
@@ -197,7 +204,7 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
                 env: &env,
                 user: &user,
                 remote: caller.remote.as_ref(),
-                no_new_privs: enforced.is_some(),
+                confinement,
             };
             front::main(&launch, &front_end, child, policy.is_some())
         }

@@ -1,5 +1,7 @@
 //! The kernel's `sock_diag` interface: lists the sockets of a network namespace, and destroys them.
 
+pub(super) mod probe;
+
 use std::{
     io, iter,
     net::{IpAddr, SocketAddr},

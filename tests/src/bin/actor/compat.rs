@@ -56,6 +56,9 @@ pub fn perform(step: &[&str]) -> io::Result<()> {
         ["socket", domain, kind, protocol] => {
             socketcall(1, [number(domain)?, number(kind)?, number(protocol)?])
         }
+        ["syscall", call, first, second, third] => {
+            syscall(number(call)?, [number(first)?, number(second)?, number(third)?])
+        }
         _ => Err(unknown(step)),
     }
     .map(drop)

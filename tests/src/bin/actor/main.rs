@@ -5,6 +5,7 @@
 #[cfg(target_arch = "x86_64")]
 mod compat;
 mod dns;
+mod doors;
 mod files;
 mod flows;
 mod packets;
@@ -58,6 +59,7 @@ fn perform(step: &[&str]) -> io::Result<()> {
             Command::new(program).args(padding).arg(last).status().map(drop)
         }
         ["dns", rest @ ..] => dns::perform(rest),
+        ["door", rest @ ..] => doors::perform(rest),
         ["file", rest @ ..] => files::perform(rest),
         ["packet", rest @ ..] => packets::perform(rest),
         ["flow", rest @ ..] => flows::perform(rest),

@@ -1,0 +1,58 @@
+//! What an enforcing policy puts on the command beside the cgroup hooks.
+
+use std::{ffi::OsString, path::Path, thread};
+
+use anyhow::Context;
+use nix::sys::prctl;
+
+use super::{
+    account::Account,
+    inherited,
+    landlock::Scope,
+    seccomp::Filter,
+    view::{Sockets, View},
+};
+use crate::policy::Policy;
+
+pub struct Confinement {
+    view: View,
+    scope: Option<Scope>,
+    filter: Filter,
+}
+
+impl Confinement {
+    /// No other thread may be running, and none is left.
+    pub fn prepare(
+        policy: &Policy,
+        user: &Account,
+        env: &[(OsString, OsString)],
+        cwd: &Path,
+    ) -> anyhow::Result<Self> {
+        inherited::check_streams()?;
+        inherited::withhold()?;
+        let sockets = Sockets::survey(&policy.unix_sockets(), user, env)?;
+        Ok(Self {
+            view: View::build(&sockets, user, cwd)?,
+            scope: Scope::create().context("can't make a Landlock ruleset")?,
+            filter: Filter::build(),
+        })
+    }
+
+    /// For a child between fork and exec that is still root. Only makes system calls.
+    pub fn enter(&self) -> nix::Result<()> {
+        self.view.enter()?;
+        // Keeps setuid programs, sudo among them, from being a way out.
+        prctl::set_no_new_privs()?;
+        self.scope.as_ref().map_or(Ok(()), Scope::enter)?;
+        self.filter.install()
+    }
+}
+
+/// Tries the seccomp filter on a passing thread.
+pub fn probe_filter() -> anyhow::Result<()> {
+    let attempt = || prctl::set_no_new_privs().and_then(|()| Filter::build().install());
+    let result = thread::Builder::new().spawn(attempt)?.join();
+    result
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        .context("can't install a filter: use a kernel built with CONFIG_SECCOMP_FILTER=y")
+}
