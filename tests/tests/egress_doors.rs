@@ -34,7 +34,8 @@ const SERVICES: [&str; 12] = [
     "/run/containerd/containerd.sock",
     "/run/crio/crio.sock",
     "/run/systemd/resolve/io.systemd.Resolve",
-    "/run/nscd/socket",
+    // Under its real name, the C library of sandwatch itself would call it.
+    "/run/nscd/mock",
     "/run/avahi-daemon/socket",
     "/run/user/65534/keyring/ssh",
 ];

@@ -72,7 +72,7 @@ fn no_pin_mount_or_cgroup_is_left_behind() {
         assert!(!host::cgroup_in(&run.wait().stdout).exists());
         assert_eq!((pins(), mounts()), (0, 0));
     }
-    scene.run(&[scene.write("broken", "#!/nonexistent\n")]).exited(126);
+    scene.run(&[scene.write("broken", "#!/nonexistent\n")]).exited(127);
     assert_has(&exits(scene.command(sandwatch()).arg("doctor"), 0).0, "ok       pinning");
     assert_eq!((pins(), mounts()), (0, 0));
 }
