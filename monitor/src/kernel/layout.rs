@@ -1,6 +1,8 @@
 //! Reads the running kernel's struct layouts from its BTF.
 
 use std::{
+    cell::RefCell,
+    collections::HashMap,
     fs::{self, File},
     io,
     os::{fd::AsRawFd, unix::fs::MetadataExt},
@@ -16,7 +18,11 @@ pub const VMLINUX: &str = "/sys/kernel/btf/vmlinux";
 /// `DCACHE_MOUNTED` for as long as it was a macro, which BTF does not record. 6.15 made it an enum and moved it.
 const OLD_DENTRY_MOUNTED: u32 = 1 << 16;
 
-pub struct Types(Btf);
+pub struct Types {
+    btf: Btf,
+    /// Each search by name reads all of the kernel's types.
+    found: RefCell<HashMap<String, Vec<Type>>>,
+}
 
 impl Types {
     pub fn of_running_kernel() -> Result<Self> {
@@ -30,11 +36,13 @@ impl Types {
             format!("/proc/self/fd/{}", copy.as_raw_fd()),
             Backend::Mmap,
         );
-        Ok(Self(btf.with_context(|| format!("can't parse {VMLINUX}"))?))
+        let btf = btf.with_context(|| format!("can't parse {VMLINUX}"))?;
+        Ok(Self { btf, found: RefCell::default() })
     }
 
     fn named(&self, name: &str) -> Vec<Type> {
-        self.0.resolve_types_by_name(name).unwrap_or_default()
+        let search = || self.btf.resolve_types_by_name(name).unwrap_or_default();
+        self.found.borrow_mut().entry(name.to_owned()).or_insert_with(search).clone()
     }
 
     pub fn has_tracepoint(&self, name: &str) -> bool {
@@ -44,11 +52,12 @@ impl Types {
     /// The offset and type of a member, looking through typedefs, qualifiers and anonymous members.
     fn member(&self, of: &Type, name: &str) -> Option<(u32, Type)> {
         let (Type::Struct(fields) | Type::Union(fields)) = of else {
-            return self.member(&self.0.resolve_chained_type(of.as_btf_type()?).ok()?, name);
+            return self.member(&self.btf.resolve_chained_type(of.as_btf_type()?).ok()?, name);
         };
         fields.members.iter().find_map(|field| {
-            let (offset, kind) = (field.bit_offset() / 8, self.0.resolve_chained_type(field).ok()?);
-            match self.0.resolve_name(field).unwrap_or_default().as_str() {
+            let (offset, kind) =
+                (field.bit_offset() / 8, self.btf.resolve_chained_type(field).ok()?);
+            match self.btf.resolve_name(field).unwrap_or_default().as_str() {
                 "" => self.member(&kind, name).map(|(inner, kind)| (offset + inner, kind)),
                 found => (found == name).then_some((offset, kind)),
             }
@@ -83,7 +92,7 @@ impl Types {
         self.named(enumeration).iter().find_map(|kind| {
             let Type::Enum(values) = kind else { return None };
             let is_it = |value: &&btf_rs::EnumMember| {
-                self.0.resolve_name(*value).is_ok_and(|found| found == name)
+                self.btf.resolve_name(*value).is_ok_and(|found| found == name)
             };
             values.members.iter().find(is_it).map(btf_rs::EnumMember::val)
         })
