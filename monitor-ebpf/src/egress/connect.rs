@@ -114,6 +114,15 @@ fn hook<const V6: bool>(context: *mut bpf_sock_addr, is_connect: bool) -> i32 {
     }
     let Some(settings) = sandbox::settings(user.sandbox) else { return REFUSE };
 
+    // An IPv6 socket that is connected to an IPv4 address comes here again for each datagram, with the address
+    // that it was redirected to.
+    if !is_connect
+        && stamp::find(peer.socket()).is_some_and(|stamp| dns::is_for_proxy(stamp, &to, to_port))
+    {
+        stamp::apply(peer.socket(), user);
+        return PASS;
+    }
+
     let mut ends = Ends { from: to, to, from_port: 0, to_port, protocol };
     let mut receiver = Receiver::Other;
     if local::is_local(user.sandbox, &to) {
@@ -131,7 +140,11 @@ fn hook<const V6: bool>(context: *mut bpf_sock_addr, is_connect: bool) -> i32 {
     {
         dns::redirect(&peer, user, &to, settings)
     } else {
-        judge(peer.socket(), user, &ends, receiver, settings, is_connect)
+        let passes = judge(peer.socket(), user, &ends, receiver, settings, is_connect);
+        if passes && is_connect && protocol == u32::from(UDP) {
+            stamp::publish(context, peer.socket());
+        }
+        passes
     };
     if passes { PASS } else { REFUSE }
 }

@@ -65,12 +65,16 @@ pub fn redirect<const V6: bool>(
     true
 }
 
+/// Whether the socket was sent to the proxy before, and this is the proxy's address.
+#[inline(always)]
+pub fn is_for_proxy(stamp: &Stamp, to: &Address, port: u16) -> bool {
+    stamp.flags & mark::DNS != 0 && port == stamp.proxy_port && to.same(&to.loopback().0)
+}
+
 /// If the packet is for the proxy, notes who sent it.
 #[inline(always)]
 pub fn note_query(stamp: &Stamp, ends: &Ends) -> bool {
-    let is_query = stamp.flags & mark::DNS != 0
-        && ends.to_port == stamp.proxy_port
-        && ends.to.same(&ends.to.loopback().0);
+    let is_query = is_for_proxy(stamp, &ends.to, ends.to_port);
     if is_query {
         let key = AskerKey {
             netns: stamp.netns,

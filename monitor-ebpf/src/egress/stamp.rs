@@ -3,10 +3,11 @@
 use core::ptr;
 
 use aya_ebpf::{
-    bindings::{BPF_SK_STORAGE_GET_F_CREATE, bpf_sock},
+    bindings::{BPF_SK_STORAGE_GET_F_CREATE, bpf_sock, bpf_sock_addr},
     btf_maps::SkStorage,
-    helpers::generated::bpf_sk_storage_get,
-    macros::btf_map,
+    helpers::generated::{bpf_get_socket_cookie, bpf_sk_storage_get},
+    macros::{btf_map, map},
+    maps::LruHashMap,
 };
 use monitor_common::{
     maps::Stamp,
@@ -23,6 +24,9 @@ use crate::{
 
 #[btf_map]
 static STAMPS: SkStorage<Stamp> = SkStorage::new();
+/// Copies of the stamps of connected UDP sockets, by cookie: `sock_diag` shows only a TCP socket's storage.
+#[map]
+static UDP_STAMPS: LruHashMap<u64, Stamp> = LruHashMap::with_max_entries(4096, 0);
 
 #[inline(always)]
 fn storage(socket: *mut bpf_sock, flags: u32) -> Option<&'static mut Stamp> {
@@ -46,6 +50,17 @@ pub fn apply(socket: *mut bpf_sock, user: &Header) -> Option<&'static mut Stamp>
     let stamp = storage(socket, BPF_SK_STORAGE_GET_F_CREATE)?;
     (stamp.header, stamp.tgid) = (*user, process::current_tgid());
     Some(stamp)
+}
+
+/// Lets a reload find the flow of a UDP socket that is being connected.
+#[inline(always)]
+pub fn publish(context: *mut bpf_sock_addr, socket: *mut bpf_sock) {
+    if let Some(stamp) = find(socket) {
+        // SAFETY: takes the hook's context.
+        let cookie = unsafe { bpf_get_socket_cookie(context.cast()) };
+        // An LRU map makes room, so this does not fail.
+        let _ = UDP_STAMPS.insert(cookie, &*stamp, 0);
+    }
 }
 
 #[inline(always)]

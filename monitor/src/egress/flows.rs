@@ -71,10 +71,16 @@ fn end_in(
     is_allowed: impl Fn(&Flow) -> bool,
 ) -> Result<usize> {
     let diag = Diag::open(namespace).context("can't open sock_diag in the sandbox's network")?;
-    let sockets = diag.connected(protocol, stamps.as_fd()).context(match protocol {
+    let mut sockets = diag.connected(protocol, stamps.as_fd()).context(match protocol {
         Protocol::Tcp => "can't list TCP sockets, which needs the kernel module tcp_diag",
         Protocol::Udp => "can't list UDP sockets, which needs the kernel module udp_diag",
     })?;
+    if protocol == Protocol::Udp {
+        for socket in &mut sockets {
+            let stamp = stamps.of_udp_socket(socket.handle.cookie());
+            socket.storage = stamp.map(|stamp| bytemuck::bytes_of(&stamp).to_vec());
+        }
+    }
     let results: Vec<_> = flows(&sockets, protocol, cgroups)
         .filter(|(_, flow)| !is_allowed(flow))
         .map(|(socket, _)| diag.destroy(protocol, &socket.handle).map(usize::from))

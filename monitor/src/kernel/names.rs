@@ -11,7 +11,7 @@ use aya::{
     Ebpf,
     maps::{HashMap, Map, MapData},
 };
-use monitor_common::maps::{Asker, AskerKey, GrantKey, Grants};
+use monitor_common::maps::{Asker, AskerKey, GrantKey, Grants, Stamp};
 
 use super::maps::{Plain, take};
 use crate::model::Proto;
@@ -74,20 +74,28 @@ impl GrantMap {
     }
 }
 
-/// The sockets' stamps, which `sock_diag` reads given this map's descriptor.
-pub struct StampMap(MapData);
+/// The sockets' stamps. `sock_diag` reads those of TCP sockets, given this one's descriptor.
+pub struct StampMap {
+    storage: MapData,
+    udp: HashMap<MapData, u64, Plain<Stamp>>,
+}
 
 impl StampMap {
     pub(super) fn take(object: &mut Ebpf) -> Result<Self> {
         match object.take_map("STAMPS") {
-            Some(Map::SkStorage(data)) => Ok(Self(data)),
+            Some(Map::SkStorage(storage)) => Ok(Self { storage, udp: take(object, "UDP_STAMPS")? }),
             _ => bail!("the embedded object has no map STAMPS"),
         }
+    }
+
+    /// The stamp that a UDP socket had when it was last connected.
+    pub fn of_udp_socket(&self, cookie: u64) -> Option<Stamp> {
+        self.udp.get(&cookie, 0).ok().map(|stamp| stamp.0)
     }
 }
 
 impl AsFd for StampMap {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.fd().as_fd()
+        self.storage.fd().as_fd()
     }
 }

@@ -77,27 +77,32 @@ impl Config {
         if search.is_empty() {
             search.extend(host.split_once('.').map(|(_, domain)| domain.to_owned()));
         }
-        // One suffix may end another, as in Kubernetes.
-        search.sort_by_key(|suffix| std::cmp::Reverse(suffix.len()));
         Self { servers, search, host }
     }
 
-    /// What `name` was before a search suffix was added, shortest first.
-    fn bases<'a>(&self, name: &'a str) -> impl Iterator<Item = &'a str> {
-        self.search.iter().filter_map(move |suffix| name.strip_suffix(suffix)?.strip_suffix('.'))
+    /// What `name` was before a search suffix was added, and the suffixes that a library would try next.
+    /// One suffix may end another, as in Kubernetes.
+    fn bases<'a>(&self, name: &'a str) -> impl Iterator<Item = (&'a str, &[String])> {
+        self.search.iter().enumerate().filter_map(move |(index, suffix)| {
+            Some((name.strip_suffix(suffix)?.strip_suffix('.')?, &self.search[index + 1..]))
+        })
     }
 
     pub fn is_own_name(&self, name: &str) -> bool {
         let short = self.host.split('.').next().unwrap_or_default();
         let is_own = |name: &str| [&self.host, short, "localhost"].contains(&name);
-        is_own(name) || self.bases(name).any(is_own)
+        is_own(name) || self.bases(name).any(|(base, _)| is_own(base))
     }
 
     pub fn denial<'a>(&self, name: &'a str, is_allowed: impl Fn(&str) -> bool) -> Denial<'a> {
-        if self.bases(name).any(is_allowed) {
+        let leads_to_allowed = |(base, next): (&str, &[String])| {
+            is_allowed(base) || next.iter().any(|suffix| is_allowed(&format!("{base}.{suffix}")))
+        };
+        if self.bases(name).any(leads_to_allowed) {
             return Denial::Incidental;
         }
-        Denial::Of(self.bases(name).next().filter(|base| base.contains('.')).unwrap_or(name))
+        let shortest = self.bases(name).map(|(base, _)| base).min_by_key(|base| base.len());
+        Denial::Of(shortest.filter(|base| base.contains('.')).unwrap_or(name))
     }
 }
 
@@ -137,6 +142,16 @@ mod tests {
         assert_eq!(denial("example.com.cluster.example"), Denial::Incidental);
         assert_eq!(denial("example.net.svc.cluster.example"), Denial::Of("example.net"));
         for name in ["db.svc.cluster.example", "example.comcluster.example", "example.net"] {
+            assert_eq!(denial(name), Denial::Of(name));
+        }
+    }
+
+    #[test]
+    fn a_search_form_is_incidental_only_before_the_form_that_is_allowed() {
+        let config = Config::parse(b"search a.example b.example c.example\n", "box");
+        let denial = |name| config.denial(name, |name| name == "wiki.b.example");
+        assert_eq!(denial("wiki.a.example"), Denial::Incidental);
+        for name in ["wiki.c.example", "db.a.example"] {
             assert_eq!(denial(name), Denial::Of(name));
         }
     }

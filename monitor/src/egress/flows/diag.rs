@@ -59,7 +59,7 @@ pub struct Socket {
     pub is_connecting: bool,
     /// `None` for the remains of a closed socket.
     pub cgroup: Option<u64>,
-    /// What the map that was asked for keeps with this socket.
+    /// What the map that was asked for keeps with this socket. The kernel tells that only for TCP.
     pub storage: Option<Vec<u8>>,
     pub handle: Handle,
 }
@@ -69,6 +69,13 @@ pub struct Socket {
 pub struct Handle {
     family: u8,
     id: Id,
+}
+
+impl Handle {
+    pub fn cookie(&self) -> u64 {
+        let half = |at| u64::from(field(&self.id, at).map_or(0, u32::from_ne_bytes));
+        half(40) | half(44) << 32
+    }
 }
 
 pub struct Diag(OwnedFd);
