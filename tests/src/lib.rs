@@ -13,6 +13,7 @@
 
 mod dns;
 pub mod dns_wire;
+mod guest;
 pub mod harness;
 mod http;
 pub mod mounts;
@@ -21,9 +22,11 @@ mod network;
 mod records;
 mod run;
 mod scene;
+mod tail;
 mod wait;
 
 pub use dns::{Dnsmasq, Zone, resolv_conf};
+pub use guest::fewer_in_a_guest;
 pub use http::HttpServer;
 pub use net::{TcpServer, UdpServer};
 pub use network::Network;
@@ -31,4 +34,5 @@ pub use records::Records;
 pub use run::{Finished, Running};
 pub use scene::{Scene, UID, USER, built, sandwatch};
 pub use serde_json::{Value, json};
+pub use tail::Tail;
 pub use wait::{wait_for, wait_until};

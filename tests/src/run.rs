@@ -10,7 +10,7 @@ use std::{
 
 use serde_json::Value;
 
-use crate::{Records, UID, sandwatch, wait};
+use crate::{Records, Tail, UID, sandwatch, wait};
 
 /// Ended, if need be, when it is dropped.
 pub struct Running {
@@ -38,6 +38,11 @@ impl Running {
     /// The events written so far.
     pub fn events(&self) -> Records {
         Records::read(&self.folder.join("events"))
+    }
+
+    /// The events that are written from now on.
+    pub fn follow_events(&self) -> Tail {
+        Tail::of(&self.folder.join("events"))
     }
 
     pub fn alerts(&self) -> Records {

@@ -74,7 +74,8 @@ fn npm_installs_only_from_the_allowed_name() {
            echo '{"name":"greet","version":"1.0.0"}' > package/package.json; tar czf greet.tgz package
            echo '{"name":"greet","dist-tags":{"latest":"1.0.0"},"versions":{"1.0.0":{"name":"greet",
                   "version":"1.0.0","dist":{"tarball":"http://good.example.com/greet.tgz"}}}}' > greet"#,
-        "npm install --no-audit --no-update-notifier --registry http://$HOST/ --prefix $HOST greet \
+        // Without the option, npm retries any failed lookup for 70 s.
+        "npm install --fetch-retries 0 --no-audit --no-update-notifier --registry http://$HOST/ --prefix $HOST greet \
            && node $HOST/node_modules/greet",
         "welcome",
         "ENOTFOUND",

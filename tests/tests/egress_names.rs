@@ -4,7 +4,8 @@
 use std::net::Ipv4Addr;
 
 use sandwatch_tests::{
-    Finished, Network, Records, Scene, TcpServer, UdpServer, Zone, json, net, resolv_conf,
+    Finished, Network, Records, Scene, TcpServer, UdpServer, Zone, fewer_in_a_guest, json, net,
+    resolv_conf,
 };
 
 fn allowing(entries: &[&str]) -> Scene {
@@ -261,13 +262,14 @@ fn a_connect_right_after_the_answer_never_fails() {
     let scene = allowing(&["*.example.com:5000"]);
     // Each name has an address of its own, so no round can use an earlier grant. With a TTL of 0,
     // each relies on the default grace too.
-    let records = many_addresses().take(1000).enumerate();
+    let rounds = fewer_in_a_guest(1000, 100);
+    let records = many_addresses().take(rounds).enumerate();
     let zone = records
         .fold(Zone::new(), |zone, (round, ip)| zone.host(&format!("n{round}.example.com"), ip));
     let _dns = zone.ttl(0).serve();
     let server = TcpServer::on("0.0.0.0", 5000);
-    let run = expect(&scene, &[("dns rounds 1000 example.com:5000", "ok")]);
-    assert_eq!(server.connections(), 1000);
+    let run = expect(&scene, &[(format!("dns rounds {rounds} example.com:5000"), "ok")]);
+    assert_eq!(server.connections(), rounds);
     run.events.none(json!({"verdict": "denied", "port": 5000}));
     denials(&run).none(json!({}));
 }

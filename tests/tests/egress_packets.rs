@@ -34,9 +34,11 @@ fn ping_reaches_only_addresses_that_are_allowed_on_every_port() {
     let scene =
         Scene::new().policy("[egress]\nallow = ['192.0.2.1', '192.0.2.2:443', '2001:db8::1']");
     allow_ping_sockets();
-    let steps = ["192.0.2.1", "[2001:db8::1]", "127.0.0.1", "192.0.2.2", "[2001:db8::2]"]
+    let steps = ["192.0.2.1", "[2001:db8::1]", "127.0.0.1", "192.0.2.2"]
         .map(|to| format!("packet ping {to}:0"));
-    let run = scene.act(&steps.join(" , ")).stepped("ok ok ok 1 1");
+    // Linux does not tell the sender of an IPv6 ping that it was dropped, so only the count shows that.
+    let steps = format!("packet send-ping [2001:db8::2]:0 , {}", steps.join(" , "));
+    let run = scene.act(&steps).stepped("ok ok ok ok 1");
     assert_eq!(pings_received(), 3);
     for addr in ["192.0.2.2", "2001:db8::2"] {
         run.events.one(json!({"proto": "icmp", "addr": addr, "port": null, "verdict": "denied", "exe": scene.actor()}));
@@ -62,7 +64,8 @@ fn raw_sockets_are_refused_even_to_root_and_only_reported_in_audit_mode() {
 
 #[test]
 fn a_packet_cannot_be_routed_through_a_denied_host_or_follow_a_route_query() {
-    let scene = Scene::new().policy("[egress]\nallow = ['2001:db8::1']");
+    // Newer kernels let only root set a routing header.
+    let scene = Scene::new().policy("[egress]\nallow = ['2001:db8::1']").option("--user", "root");
     let (hop, end) = (UdpServer::on("2001:db8::2", 5000), UdpServer::on("2001:db8::1", 5000));
     let last_port = UdpServer::on("192.0.2.1", 65535);
     let run = scene

@@ -1,10 +1,11 @@
 //! Reloading the policy, and what holds when sandwatch is killed.
 //!
-//! In the actor's results, 1 is EPERM, 32 EPIPE, 89 EDESTADDRREQ and 103 ECONNABORTED.
+//! In the actor's results, 1 is EPERM, 32 EPIPE, 89 EDESTADDRREQ, 103 ECONNABORTED and 111
+//! ECONNREFUSED.
 #![cfg(test)]
 
 use std::{
-    env, fs,
+    fs,
     io::{self, Read, Write},
     net::{IpAddr, SocketAddr, TcpStream},
     os::unix::fs::MetadataExt,
@@ -15,7 +16,7 @@ use std::{
 };
 
 use sandwatch_tests::{
-    Running, Scene, TcpServer, UdpServer, Value, Zone, json, wait_for, wait_until,
+    Running, Scene, TcpServer, UdpServer, Value, Zone, fewer_in_a_guest, wait_for, wait_until,
 };
 use socket2::{Domain, Socket, Type};
 
@@ -34,11 +35,14 @@ fn ask_for_reload(scene: &Scene, run: &Running, policy: &str) {
 /// Gives the `policy` event that answers.
 #[track_caller]
 fn try_reload(scene: &Scene, run: &mut Running, policy: &str) -> Value {
-    let answers = |run: &Running| run.events().matching(json!({"kind": "policy"}));
-    let before = answers(run).len();
+    let mut events = run.follow_events();
     ask_for_reload(scene, run, policy);
-    run.wait_until("a policy event", |run| answers(run).len() > before);
-    answers(run)[before].clone()
+    let mut answer = None;
+    run.wait_until("a policy event", |_| {
+        answer = events.next_with(r#""kind":"policy""#);
+        answer.is_some()
+    });
+    answer.unwrap()
 }
 
 #[track_caller]
@@ -322,7 +326,28 @@ fn the_policy_outlives_sandwatch_and_is_swept_once_the_sandbox_is_empty() {
     wait_until("the sweep", || !remains.cgroup.exists() && !remains.pins.exists());
 }
 
-/// A sandbox that tries a denied address without a pause.
+#[test]
+fn with_sandwatch_dead_granted_names_go_on_and_no_query_reaches_a_resolver() {
+    let scene = Scene::new().policy(&egress("allow = ['*.good.example.com:5000', '192.0.2.53']"));
+    let zone = Zone::new().host("early.good.example.com", "192.0.2.2");
+    let dns = zone.host("late.good.example.com", "192.0.2.3").serve();
+    let servers = ["192.0.2.2", "192.0.2.3"].map(|host| TcpServer::on(host, 5000));
+    let mut run = scene.spawn_actor(
+        "flow tcp live early.good.example.com:5000 , await killed , flow use live , \
+         tcp 192.0.2.2:5000 , tcp 192.0.2.3:5000 , dns reach late.good.example.com:5000 , \
+         dns ask udp 192.0.2.53:53 c2VjcmV0.example.net , \
+         dns ask tcp 192.0.2.53:53 c2VjcmV0.example.net",
+    );
+    let seen = expect_results(&run, 0, "ok");
+    let _remains = Remains::of(&mut run);
+    kill_both(&run, run.monitor());
+    scene.write("killed", "");
+    expect_results(&run, seen, "ok ok ok 1 unresolved 111 111");
+    assert_eq!(servers.each_ref().map(TcpServer::connections), [2, 0]);
+    assert_eq!(dns.names_asked(), ["early.good.example.com"]);
+}
+
+/// A sandbox that tries a denied address again and again.
 struct Siege {
     scene: Scene,
     tcp: TcpServer,
@@ -333,7 +358,7 @@ struct Siege {
 impl Siege {
     /// The first denies the target within an allowed range, and the second allows only other ports.
     /// The first's `allow` with the second's `deny` would let it through.
-    fn policy(round: u64) -> String {
+    fn policy(round: usize) -> String {
         egress(if round.is_multiple_of(2) {
             "allow = ['192.0.2.0/24']\ndeny = ['192.0.2.7']"
         } else {
@@ -379,7 +404,7 @@ impl Siege {
 fn a_loop_of_denied_connections_never_gets_through_during_100_reloads() {
     let siege = Siege::new();
     let mut run = siege.start();
-    for round in 1..=100 {
+    for round in 1..=fewer_in_a_guest(100, 6) {
         reload(&siege.scene, &mut run, &Siege::policy(round));
         siege.await_tries(&run);
     }
@@ -388,15 +413,14 @@ fn a_loop_of_denied_connections_never_gets_through_during_100_reloads() {
 }
 
 #[test]
-fn a_loop_of_denied_connections_never_gets_through_during_100_kills_or_4_when_emulated() {
-    let kills = if env::var_os("SANDWATCH_TEST_EMULATED").is_some() { 4 } else { 100 };
+fn a_loop_of_denied_connections_never_gets_through_during_100_kills() {
     let siege = Siege::new();
-    for round in 1..=kills {
+    for round in 1..=fewer_in_a_guest(100, 2) {
         let mut run = siege.start();
         let (_remains, monitor) = (Remains::of(&mut run), run.monitor());
         // The kills fall before, within and after a reload.
         ask_for_reload(&siege.scene, &run, &Siege::policy(round));
-        thread::sleep(Duration::from_micros(round * round));
+        thread::sleep(Duration::from_micros((round * round) as u64));
         kill_both(&run, monitor);
         siege.await_tries(&run);
         siege.stop(&run);

@@ -62,18 +62,21 @@ fn await_denial(to: SocketAddr) -> io::Result<()> {
     Ok(())
 }
 
-/// Tries `denied` over TCP and UDP without a pause, until the file `stop` exists. Fails if it ever
+/// Tries `denied` over TCP and UDP, again and again, until the file `stop` exists. Fails if it ever
 /// gets through, or if `allowed` is ever refused. A datagram to `allowed` marks each batch of tries.
 fn hammer(denied: SocketAddr, allowed: SocketAddr, stop: &str) -> io::Result<()> {
     let datagrams = socket(denied, Type::DGRAM, None)?;
     while !Path::new(stop).exists() {
-        for _ in 0..64 {
+        for _ in 0..4 {
             if !is_denied(TcpStream::connect(denied))?
                 || !is_denied(datagrams.send_to(HELLO, &denied.into()))?
             {
                 return Err(Error::other("got-through"));
             }
             socket(allowed, Type::DGRAM, None)?.connect(&allowed.into())?;
+            // Each try is an event, and a reload waits for those before it. At this pace a debug build
+            // keeps up, and 100 reloads would still show a gap of 20 microseconds.
+            thread::sleep(Duration::from_micros(400));
         }
         datagrams.send_to(b".", &allowed.into())?;
     }

@@ -31,20 +31,22 @@ fn route_through(socket: &Socket, hop: SocketAddr) -> io::Result<()> {
     })
 }
 
+fn ping(to: SocketAddr) -> io::Result<Socket> {
+    let (protocol, request) =
+        if to.is_ipv4() { (Protocol::ICMPV4, 8) } else { (Protocol::ICMPV6, 128) };
+    let socket = socket(to, Type::DGRAM, Some(protocol))?;
+    socket.send_to(&[request, 0, 0, 0, 0, 0, 0, 1], &to.into())?;
+    Ok(socket)
+}
+
 pub fn perform(step: &[&str]) -> io::Result<()> {
     match *step {
-        ["ping", to] => {
-            let to = address(to)?;
-            let (protocol, request) =
-                if to.is_ipv4() { (Protocol::ICMPV4, 8) } else { (Protocol::ICMPV6, 128) };
-            let mut socket = socket(to, Type::DGRAM, Some(protocol))?;
-            socket.send_to(&[request, 0, 0, 0, 0, 0, 0, 1], &to.into())?;
-            socket.read_exact(&mut [0; 8])
-        }
+        ["ping", to] => ping(address(to)?)?.read_exact(&mut [0; 8]),
+        ["send-ping", to] => ping(address(to)?).map(drop),
         ["through", hop, to] => {
             let to = address(to)?;
             let socket = socket(to, Type::DGRAM, None)?;
-            route_through(&socket, address(hop)?)?;
+            route_through(&socket, address(hop)?).map_err(|_| io::Error::other("no-header"))?;
             socket.send_to(HELLO, &to.into()).map(drop)
         }
         // Connects to a listener of its own that shares a port with another's, closes that, and sends.
