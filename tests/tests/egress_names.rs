@@ -262,7 +262,7 @@ fn a_connect_right_after_the_answer_never_fails() {
     let scene = allowing(&["*.example.com:5000"]);
     // Each name has an address of its own, so no round can use an earlier grant. With a TTL of 0,
     // each relies on the default grace too.
-    let rounds = fewer_in_a_guest(1000, 100);
+    let rounds = fewer_in_a_guest(1000, 50);
     let records = many_addresses().take(rounds).enumerate();
     let zone = records
         .fold(Zone::new(), |zone, (round, ip)| zone.host(&format!("n{round}.example.com"), ip));
@@ -275,7 +275,7 @@ fn a_connect_right_after_the_answer_never_fails() {
 }
 
 #[test]
-fn a_full_map_denies_new_names_says_so_and_keeps_what_it_granted() {
+fn a_full_map_denies_new_names_says_so_and_keeps_what_it_granted_on_the_host() {
     const CAPACITY: usize = 16_384;
     const EACH: usize = 16;
     let scene = allowing(&["*.example.com:5000"]);

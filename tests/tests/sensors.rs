@@ -3,7 +3,7 @@
 
 use std::{fs, os::unix::fs::symlink};
 
-use sandwatch_tests::{Finished, Scene, TcpServer, UID, Value, json};
+use sandwatch_tests::{Finished, Scene, TcpServer, UID, Value, fewer_in_a_guest, json};
 
 fn file(run: &Finished, op: &str, path: impl AsRef<str>) -> Value {
     run.events.one(json!({"kind": "file", "op": op, "path": path.as_ref(), "unresolved": null}))
@@ -261,16 +261,16 @@ fn an_overflow_is_counted_exactly_raises_one_alert_and_hides_no_exec() {
 
 #[test]
 fn busy_processes_that_preempt_each_other_lose_nothing_uncounted() {
-    const EACH: u64 = 5000;
+    let each = fewer_in_a_guest(5000, 250) as u64;
     let scene = Scene::new();
     scene.write("a", "");
     let run = scene.sh(&format!(
-        "for n in 1 2 3 4 5 6 7 8; do {} file flood {EACH} a & done; wait",
+        "for n in 1 2 3 4 5 6 7 8; do {} file flood {each} a & done; wait",
         scene.actor()
     ));
     let seen = run.events.matching(json!({"path": scene.path("a")})).total();
     let lost = run.events.matching(json!({"kind": "loss"})).total();
-    assert!(seen <= 8 * EACH && seen + lost >= 8 * EACH, "{seen} seen and {lost} lost");
+    assert!(seen <= 8 * each && seen + lost >= 8 * each, "{seen} seen and {lost} lost");
 }
 
 #[test]

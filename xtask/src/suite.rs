@@ -86,12 +86,6 @@ impl Suite {
     }
 }
 
-/// Builds a `sandwatch` that is about as fast as a release, in less time, and gives its path.
-pub fn build_optimised() -> Result<PathBuf> {
-    cargo().args(["build", "--locked", "--profile", "optimised", "--bin", "sandwatch"]).run()?;
-    Ok(places::target().join("optimised/sandwatch"))
-}
-
 fn build_musl_client(folder: &Path) -> Result<PathBuf> {
     apt::programs(&[("musl-gcc", "musl-tools")])?;
     let program = folder.join("musl-fetch");

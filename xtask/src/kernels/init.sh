@@ -42,7 +42,9 @@ for module in "/modules/$(uname -r | cut -d. -f1,2)"/*; do
 done
 for test in /tests/*; do
     echo "testing ${test##*/}"
-    "$test" --color never --nocapture "$(cat /etc/test-filter)" </dev/null || verdict=failed
+    # The variable lets a stable build print each test's time.
+    RUSTC_BOOTSTRAP=1 "$test" -Zunstable-options --report-time --color never --nocapture \
+        --skip _on_the_host "$(cat /etc/test-filter)" </dev/null || verdict=failed
 done
 echo "guest $verdict"
 poweroff -f

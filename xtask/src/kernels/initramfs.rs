@@ -46,6 +46,9 @@ pub fn build(
     for test in tests {
         add_program(&root, &test.executable, &format!("tests/{}", test.name))?;
     }
+    // The guest copies all this twice, and each test copies the programs that it runs.
+    let strip = "strip --strip-debug programs/* tests/*";
+    Command::new("sh").args(["-c", strip]).current_dir(&root).run()?;
     fs::create_dir_all(root.join("etc"))?;
     fs::write(root.join("etc/test-filter"), filter)?;
     fs::write(root.join("init"), include_str!("init.sh"))?;

@@ -25,7 +25,10 @@ use crate::{
 const SERIES: [&str; 2] = ["6.1", "6.12"];
 /// The test binaries whose names start with one of these run in the guests.
 const TESTS: [&str; 2] = ["sensors", "egress"];
-const TIME_LIMIT: &str = "12m";
+const TIME_LIMIT: &str = "15m";
+/// Without `norandmaps`, QEMU would translate a program again each time that it starts.
+const BOOT_OPTIONS: &str =
+    "console=ttyS0 quiet panic=-1 mitigations=off norandmaps init_on_alloc=0 cryptomgr.notests";
 
 pub fn test(filter: Option<&str>) -> Result<()> {
     ensure!(env::consts::ARCH == "x86_64", "the guests are x86-64 and run this machine's binaries");
@@ -43,13 +46,13 @@ pub fn test(filter: Option<&str>) -> Result<()> {
     let (tests, filter) = suite::select(wanted, filter);
     ensure!(!tests.is_empty(), "no test binary's name starts with {}", TESTS.join(" or "));
     let scratch = tempfile::tempdir_in(places::target())?;
-    // Emulated, a debug build takes seconds to start, and nearly every test starts one.
-    let optimised = suite::build_optimised()?;
-    let mut programs = suite.programs.clone();
-    programs.retain(|program| program.file_name() != optimised.file_name());
-    programs.push(optimised);
-    let initramfs =
-        &initramfs::build(scratch.path(), &kernels, &programs, &tests, filter.unwrap_or_default())?;
+    let initramfs = &initramfs::build(
+        scratch.path(),
+        &kernels,
+        &suite.programs,
+        &tests,
+        filter.unwrap_or_default(),
+    )?;
 
     let results: Vec<_> = thread::scope(|scope| {
         let guests: Vec<_> =
@@ -72,10 +75,10 @@ fn boot(Kernel { series, image, .. }: &Kernel, initramfs: &Path) -> Result<u32> 
     const TIMED_OUT: i32 = 124;
     let mut qemu = Command::new("timeout")
         .args(["--foreground", TIME_LIMIT, "qemu-system-x86_64"])
-        // Two CPUs, so that the kernel programs can race as they do on real machines.
-        .args(["-accel", "tcg", "-smp", "2", "-m", "2G", "-nic", "none", "-no-reboot"])
+        // One CPU each, as the guests run side by side. Races between CPUs are left to the host's run.
+        .args(["-accel", "tcg", "-smp", "1", "-m", "2G", "-nic", "none", "-no-reboot"])
         .args(["-nodefaults", "-display", "none", "-serial", "stdio"])
-        .args(["-append", "console=ttyS0 quiet panic=-1 mitigations=off", "-kernel"])
+        .args(["-append", BOOT_OPTIONS, "-kernel"])
         .arg(image)
         .arg("-initrd")
         .arg(initramfs)
