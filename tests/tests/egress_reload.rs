@@ -234,12 +234,17 @@ struct Remains {
 
 impl Remains {
     /// The run's command must have started.
-    fn of(run: &mut Running) -> Self {
-        let pid = |run: &Running| Some(run.events().first()?["pid"].as_u64().unwrap());
-        run.wait_until("the first event", |run| pid(run).is_some());
-        let listing = fs::read_to_string(format!("/proc/{}/cgroup", pid(run).unwrap())).unwrap();
-        let name = listing.lines().find_map(|line| line.strip_prefix("0::/")).unwrap();
-        assert!(name.contains("sandwatch/run-"), "{name} is no sandbox");
+    fn of(run: &Running) -> Self {
+        // Not from an event: the first may be held back for seconds, while its origin is open.
+        let parent = format!("\nPPid:\t{}\n", run.pid());
+        let name = fs::read_dir("/proc").unwrap().flatten().find_map(|process| {
+            let read = |file| fs::read_to_string(process.path().join(file)).ok();
+            read("status").filter(|status| status.contains(&parent))?;
+            let listing = read("cgroup")?;
+            let name = listing.lines().find_map(|line| line.strip_prefix("0::/"))?;
+            name.contains("sandwatch/run-").then(|| name.to_owned())
+        });
+        let name = name.expect("sandwatch has no child in a sandbox");
         let mounts = fs::read_to_string("/proc/thread-self/mounts").unwrap();
         let mount = mounts.lines().find(|line| line.split(' ').nth(2) == Some("cgroup2")).unwrap();
         let cgroup = Path::new(mount.split(' ').nth(1).unwrap()).join(name);
@@ -298,12 +303,12 @@ fn the_policy_outlives_sandwatch_and_is_swept_once_the_sandbox_is_empty() {
         scene.actor()
     );
     let held = "ok ok ok ok ok 1 1 1 ok";
-    let mut run = scene.spawn_actor(&format!(
+    let run = scene.spawn_actor(&format!(
         "file create log.jsonl , flow tcp live 192.0.2.1:5000 , flow udp live-udp 192.0.2.1:5000 , \
          await killed , {probe} , await swept , {probe} , await done"
     ));
     let seen = expect_results(&run, 0, &oks(3));
-    let remains = Remains::of(&mut run);
+    let remains = Remains::of(&run);
     let pins = remains.pin_count();
     assert!(pins > 0, "nothing is pinned in {}", remains.pins.display());
 
@@ -332,14 +337,14 @@ fn with_sandwatch_dead_granted_names_go_on_and_no_query_reaches_a_resolver() {
     let zone = Zone::new().host("early.good.example.com", "192.0.2.2");
     let dns = zone.host("late.good.example.com", "192.0.2.3").serve();
     let servers = ["192.0.2.2", "192.0.2.3"].map(|host| TcpServer::on(host, 5000));
-    let mut run = scene.spawn_actor(
+    let run = scene.spawn_actor(
         "flow tcp live early.good.example.com:5000 , await killed , flow use live , \
          tcp 192.0.2.2:5000 , tcp 192.0.2.3:5000 , dns reach late.good.example.com:5000 , \
          dns ask udp 192.0.2.53:53 c2VjcmV0.example.net , \
          dns ask tcp 192.0.2.53:53 c2VjcmV0.example.net",
     );
     let seen = expect_results(&run, 0, "ok");
-    let _remains = Remains::of(&mut run);
+    let _remains = Remains::of(&run);
     kill_both(&run, run.monitor());
     scene.write("killed", "");
     expect_results(&run, seen, "ok ok ok 1 unresolved 111 111");
@@ -416,8 +421,8 @@ fn a_loop_of_denied_connections_never_gets_through_during_100_reloads() {
 fn a_loop_of_denied_connections_never_gets_through_during_100_kills() {
     let siege = Siege::new();
     for round in 1..=fewer_in_a_guest(100, 2) {
-        let mut run = siege.start();
-        let (_remains, monitor) = (Remains::of(&mut run), run.monitor());
+        let run = siege.start();
+        let (_remains, monitor) = (Remains::of(&run), run.monitor());
         // The kills fall before, within and after a reload.
         ask_for_reload(&siege.scene, &run, &Siege::policy(round));
         thread::sleep(Duration::from_micros((round * round) as u64));
