@@ -6,6 +6,7 @@ use std::{
     fs::Permissions,
     io::{self, Write},
     os::unix::{ffi::OsStrExt, fs::PermissionsExt},
+    path::Path,
     ptr,
 };
 
@@ -17,7 +18,7 @@ pub fn replace(path: &str, content: &str) {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     file.write_all(content.as_bytes()).unwrap();
     file.as_file().set_permissions(Permissions::from_mode(0o644)).unwrap();
-    let source = CString::new(file.path().as_os_str().as_bytes()).unwrap();
+    let source = c_path(file.path());
     let target = CString::new(path).unwrap();
     REPLACED.with_borrow_mut(|replaced| {
         // Nothing can be mounted on a deleted file, which an earlier replacement is.
@@ -39,6 +40,21 @@ pub fn empty(folder: &str) {
     let result =
         unsafe { libc::mount(c"none".as_ptr(), target.as_ptr(), c"tmpfs".as_ptr(), 0, options) };
     assert!(result == 0, "can't mount on {folder}: {}", io::Error::last_os_error());
+}
+
+/// Shows `source` at `target`, for this thread and all that it starts from now on.
+pub(crate) fn bind(source: &Path, target: &Path) {
+    isolate();
+    mount(&c_path(source), &c_path(target), libc::MS_BIND);
+}
+
+pub(crate) fn unbind(target: &Path) {
+    // SAFETY: the pointer is to a C string.
+    unsafe { libc::umount2(c_path(target).as_ptr(), libc::MNT_DETACH) };
+}
+
+fn c_path(path: &Path) -> CString {
+    CString::new(path.as_os_str().as_bytes()).unwrap()
 }
 
 thread_local!(static REPLACED: RefCell<Vec<CString>> = const { RefCell::new(Vec::new()) });

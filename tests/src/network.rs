@@ -8,12 +8,15 @@ use std::{
     thread,
 };
 
-use crate::{net, scene::PATH};
+use tempfile::{NamedTempFile, TempPath};
+
+use crate::{mounts, net, scene::PATH};
 
 /// Has no uplink either. It starts with nothing but loopback, which is down.
 pub struct Network {
     /// `ip` and `nsenter` name a namespace by a process that is in it.
     holder: Child,
+    file: TempPath,
 }
 
 impl Network {
@@ -28,7 +31,10 @@ impl Network {
             let mut cat = Command::new("cat");
             cat.env("PATH", PATH).stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap()
         };
-        Self { holder: thread::spawn(hold).join().unwrap() }
+        let holder = thread::spawn(hold).join().unwrap();
+        let file = NamedTempFile::new().unwrap().into_temp_path();
+        mounts::bind(format!("/proc/{}/ns/net", holder.id()).as_ref(), &file);
+        Self { holder, file }
     }
 
     /// Joined to the test's network by a veth pair, which is its default route.
@@ -46,9 +52,9 @@ impl Network {
         network
     }
 
-    /// For `nsenter --net=`.
+    /// For `nsenter --net=`. Not in `/proc`, where a sandbox can't look into outside processes.
     pub fn path(&self) -> String {
-        format!("/proc/{}/ns/net", self.holder.id())
+        self.file.display().to_string()
     }
 
     /// Runs `work` in this namespace. The servers and programs that it starts stay there.
@@ -67,6 +73,7 @@ impl Network {
 
 impl Drop for Network {
     fn drop(&mut self) {
+        mounts::unbind(&self.file);
         let _ = self.holder.kill();
         let _ = self.holder.wait();
     }
