@@ -3,6 +3,7 @@
 //! The child shares this process's group and terminal, so what the terminal sends reaches it directly.
 
 use std::{
+    cell::Cell,
     io,
     os::{
         fd::{AsFd, BorrowedFd},
@@ -20,6 +21,7 @@ use nix::{
         signal::{self, SigHandler, SigSet, SigmaskHow, Signal},
         signalfd::{SfdFlags, SignalFd, siginfo},
         stat::Mode,
+        wait::{Id, WaitPidFlag, WaitStatus, waitid},
     },
     unistd::{Pid, getpgid, getpgrp, getpid, getsid},
 };
@@ -86,6 +88,8 @@ pub struct Parent {
     child: Pid,
     signals: SignalFd,
     senders: Senders,
+    /// Set from a stop of the child until the next SIGCONT.
+    followed_stop: Cell<bool>,
 }
 
 impl Parent {
@@ -93,7 +97,7 @@ impl Parent {
     pub fn of(child: Pid) -> nix::Result<Self> {
         let signals =
             SignalFd::with_flags(&held(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
-        Ok(Self { child, signals, senders: Senders::survey() })
+        Ok(Self { child, signals, senders: Senders::survey(), followed_stop: Cell::new(false) })
     }
 
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
@@ -115,6 +119,7 @@ impl Parent {
                 let signal = Signal::try_from(info.ssi_signo.cast_signed())?;
                 match signal {
                     SEAL => return Ok(News::Seal),
+                    Signal::SIGCONT if self.followed_stop.take() && self.child_has_woken() => {}
                     _ if signal == Signal::SIGCHLD || self.child_has_it(signal, &info) => {}
                     Signal::SIGHUP if self.senders.is_root(&info) => return Ok(News::Reload),
                     _ => return Ok(News::Signal(signal)),
@@ -122,7 +127,10 @@ impl Parent {
             }
             match self.reap()? {
                 Some(status) => match status.stopped_signal() {
-                    Some(signal) => stop(Signal::try_from(signal)?)?,
+                    Some(signal) => {
+                        self.followed_stop.set(true);
+                        stop(Signal::try_from(signal)?)?;
+                    }
                     None => return Ok(News::Ended(status)),
                 },
                 None => {
@@ -153,6 +161,13 @@ impl Parent {
         let hangup =
             matches!(signal, Signal::SIGHUP | Signal::SIGCONT) && getsid(None) == Ok(getpid());
         !hangup && signal != Signal::SIGALRM && getpgid(Some(self.child)) == Ok(getpgrp())
+    }
+
+    /// `fg` wakes the whole group. A second SIGCONT, passed on late, would undo the child's next stop.
+    fn child_has_woken(&self) -> bool {
+        let changes = WaitPidFlag::WCONTINUED | WaitPidFlag::WSTOPPED;
+        waitid(Id::Pid(self.child), changes | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT)
+            .is_ok_and(|status| status != WaitStatus::StillAlive)
     }
 
     /// The child's next stop or its end. Collects other children too, which a container's first process must.

@@ -129,6 +129,27 @@ fn keys_job_control_and_resizing_work_through_the_terminal_of_sudo() {
 }
 
 #[test]
+fn waking_late_does_not_undo_the_programs_next_stop() {
+    let mut seat = Seat::of_root();
+    let program = seat.start_program();
+    let front = host::children(seat.shell.pid())[0];
+    host::signal(program, libc::SIGSTOP);
+    seat.shell.expect("Stopped");
+    host::signal(program, libc::SIGCONT);
+    host::signal(program, libc::SIGSTOP);
+    wait_until("the second stop", || host::is_stopped(program));
+    host::signal(front, libc::SIGCONT);
+    wait_until("the front to stop again", || host::is_stopped(front));
+    assert!(host::is_stopped(program));
+
+    // With no such stop, a SIGCONT for the front alone is passed on.
+    host::signal(front, libc::SIGCONT);
+    wait_until("the program to go on", || !host::is_stopped(program));
+    host::signal(program, libc::SIGKILL);
+    seat.shell.expect("no_call_source");
+}
+
+#[test]
 fn the_watch_goes_on_while_the_job_is_stopped() {
     let mut seat = Seat::of_root();
     seat.scene.write(
