@@ -1,6 +1,10 @@
 //! Real programs under an enforcing policy, and what such a run leaves behind.
 
-use std::{fs, os::unix::process::CommandExt, process::Stdio};
+use std::{
+    fs,
+    os::unix::{net::UnixListener, process::CommandExt},
+    process::Stdio,
+};
 
 use sandwatch_tests::{Scene, UID, mounts, sandwatch, wait_until};
 
@@ -18,6 +22,15 @@ fn bubblewrap_and_node_work() {
         require("fs").promises.readFile("/etc/passwd").then(() =>
             console.log(require("child_process").execSync("echo nested").toString()))'"#;
     assert_has(&scene("version = 1").sh(script).succeeded().stdout, "nested");
+}
+
+#[test]
+fn a_nested_namespace_shows_no_hidden_socket() {
+    let scene = scene("version = 1");
+    let _engine = UnixListener::bind("/run/docker.sock").unwrap();
+    let script = "echo inside; umount -l /run || echo locked; ! test -e /run/docker.sock";
+    let run = scene.run(&["unshare", "-Urm", "sh", "-c", script]).succeeded();
+    assert_eq!(run.stdout, "inside\nlocked\n");
 }
 
 #[test]
