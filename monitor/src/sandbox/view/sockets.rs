@@ -165,7 +165,7 @@ fn patterns(
     for name in names {
         match name.strip_prefix('$').and_then(|name| name.split_once('/')) {
             Some((variable, rest)) => {
-                paths.extend(value(variable).map(|it| Path::new(it).join(rest)))
+                paths.extend(value(variable).map(|it| Path::new(it).join(rest)));
             }
             None if name.starts_with('/') => paths.push(name.into()),
             None => paths.extend(runtime_folders.iter().map(|folder| folder.join(name))),
