@@ -13,6 +13,7 @@ use std::{
 use socket2::{Socket, Type};
 
 use crate::{
+    number,
     sockets::{HELLO, address, converse, socket},
     unknown,
 };
@@ -39,7 +40,12 @@ pub fn perform(step: &[&str]) -> io::Result<()> {
         // Nothing is on its way, so this ends only in an error: EAGAIN if the flow is left to stall.
         ["read", name] => flows.get(name).ok_or_else(|| unknown(step))?.read_exact(&mut [0]),
         ["await-denial", to] => await_denial(address(to)?),
-        ["hammer", denied, allowed, until] => hammer(address(denied)?, address(allowed)?, until),
+        ["hammer", denied, allowed, micros, until] => hammer(
+            address(denied)?,
+            address(allowed)?,
+            Duration::from_micros(number(micros)?),
+            until,
+        ),
         _ => Err(unknown(step)),
     }
 }
@@ -64,7 +70,7 @@ fn await_denial(to: SocketAddr) -> io::Result<()> {
 
 /// Tries `denied` over TCP and UDP, again and again, until the file `stop` exists. Fails if it ever
 /// gets through, or if `allowed` is ever refused. A datagram to `allowed` marks each batch of tries.
-fn hammer(denied: SocketAddr, allowed: SocketAddr, stop: &str) -> io::Result<()> {
+fn hammer(denied: SocketAddr, allowed: SocketAddr, pause: Duration, stop: &str) -> io::Result<()> {
     let datagrams = socket(denied, Type::DGRAM, None)?;
     while !Path::new(stop).exists() {
         for _ in 0..4 {
@@ -74,9 +80,7 @@ fn hammer(denied: SocketAddr, allowed: SocketAddr, stop: &str) -> io::Result<()>
                 return Err(Error::other("got-through"));
             }
             socket(allowed, Type::DGRAM, None)?.connect(&allowed.into())?;
-            // Each try is an event, and a reload waits for those before it. At this pace a debug build
-            // keeps up, and 100 reloads would still show a gap of 20 microseconds.
-            thread::sleep(Duration::from_micros(400));
+            thread::sleep(pause);
         }
         datagrams.send_to(b".", &allowed.into())?;
     }
