@@ -227,7 +227,7 @@ fn child_cgroups_are_watched_and_the_rest_of_the_host_is_not() {
 }
 
 #[test]
-fn an_overflow_is_counted_exactly_raises_one_alert_and_hides_no_exec() {
+fn an_overflow_is_counted_exactly_raises_one_alert_and_hides_no_exec_on_the_host() {
     const OPENS: u64 = 12_000;
     let scene = Scene::new();
     // A long path fills the ring with few events.

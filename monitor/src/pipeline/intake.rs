@@ -121,7 +121,7 @@ impl Intake {
                 let mut state_of = None;
                 match &mut detail {
                     Detail::File(file) if file.is_change() => {
-                        state_of = self.calls.state_of(&file.path)
+                        state_of = self.calls.state_of(&file.path);
                     }
                     Detail::Connect(connect) if !connect.inbound => {
                         let port = connect.port.unwrap_or(0);
