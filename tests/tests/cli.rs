@@ -86,6 +86,7 @@ except = [{ path = "~/.cache", reason = "a cache" }]
   rule     outlived_call has severity info
   rule     outlived_call ignores path /home/me/.cache (a cache)
   note     192.0.2.7:22 on line 3 has no effect, since line 4 denies it
+  note     192.0.2.0/24:53 on line 3 has no effect, since port 53 always leads to the DNS proxy; choose a resolver with [dns] upstream
 "
         );
     }

@@ -154,6 +154,9 @@ fn fast_open_and_multipath_are_judged_like_any_connect() {
         .act("fast-open 192.0.2.1:5000 , mptcp 192.0.2.1:5000 , uring connect 192.0.2.1:5000")
         .stepped("1 1 1");
     assert_eq!(server.connections(), 0);
+    // Seccomp refused the ring itself above. Where there is none, the hook must see its connect.
+    let run = scene.policy("mode = 'audit'").act("uring connect 192.0.2.1:5000").stepped("ok");
+    run.events.one(json!({"kind": "connect", "port": 5000, "verdict": "would_deny"}));
 }
 
 #[test]

@@ -182,7 +182,27 @@ fn service_sockets_are_hidden_and_the_rest_of_run_is_not() {
     run.events.one(json!({"kind": "connect", "addr": "/run/database/socket"}));
     let run = scene.sh("cat /run/link; touch /run/user/65534/new && ! touch /run/new").succeeded();
     assert_eq!(run.stdout, "kept\n");
-    scene.policy(AUDIT).act(&connects(&SERVICES)).stepped(&["ok"; SERVICES.len()].join(" "));
+}
+
+#[test]
+fn audit_mode_names_the_sockets_that_enforcing_would_hide() {
+    let scene = scene(&format!("{AUDIT}\n[egress]\nallow = ['unix:/run/podman/podman.sock']"));
+    let _listeners = (SERVICES.map(serve), serve("/run/database/socket"));
+    let steps = format!("{} , unix /run/database/socket", connects(&SERVICES));
+    let run = scene.act(&steps).stepped(&["ok"; SERVICES.len() + 1].join(" "));
+    for path in SERVICES.into_iter().chain(["/run/database/socket"]) {
+        let is_open =
+            path.contains("podman/podman") && !path.contains("user") || path.contains("database");
+        let verdict = if is_open { "allowed" } else { "would_deny" };
+        run.events.one(json!({"kind": "connect", "addr": path, "verdict": verdict}));
+    }
+    assert!(run.stderr.contains(r#"[egress] allow = ["unix:/run/docker.sock"]"#), "{}", run.stderr);
+}
+
+#[test]
+fn with_no_harness_found_the_alert_says_who_had_its_rights() {
+    let run = scene("[harness]\negress = ['192.0.2.1:443']").sh("true").succeeded();
+    assert!(run.stderr.contains("every process could use [harness] egress"), "{}", run.stderr);
 }
 
 #[test]

@@ -133,6 +133,6 @@ fn only_inbound_peers_and_the_sandbox_itself_may_connect_in() {
     assert!(
         alerts
             .iter()
-            .any(|alert| alert["summary"].as_str().unwrap().contains(r#"inbound = ["192.0.2.8"]"#))
+            .any(|alert| alert["summary"].as_str().unwrap().contains(r#"inbound = ["192.0.2.8:"#))
     );
 }

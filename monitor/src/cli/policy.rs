@@ -138,10 +138,18 @@ fn notes(policy: &Policy, env: &[(OsString, OsString)]) -> Vec<Row> {
         let Target::Unset(name) = target else { return None };
         Some(format!("the `unix:` entry on line {line} allows nothing, since {name} is not set"))
     });
+    let resolvers = policy.entries().iter().filter(|entry| {
+        entry.endpoint.ports == (53..=53)
+            && matches!(entry.effect, Effect::Allow | Effect::AllowHarness)
+    });
+    let resolvers = resolvers.map(|Entry { endpoint, line, .. }| {
+        format!("{endpoint} on line {line} has no effect, since port 53 always leads to the DNS proxy; choose a resolver with [dns] upstream")
+    });
     let links = policy.rules().values().flat_map(|rule| &rule.exceptions).filter_map(symlink);
     cancelled
         .take(SHOWN_ENTRIES)
         .chain(void.take(SHOWN_ENTRIES))
+        .chain(resolvers.take(SHOWN_ENTRIES))
         .chain(links.take(SHOWN_ENTRIES))
         .chain(policy.open_proxies(env))
         .map(|note| ("note", note))

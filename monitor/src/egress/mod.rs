@@ -62,10 +62,10 @@ impl Egress {
             "`mode` and `unix:` entries can't change while the command runs: undo that change, or start a new run"
         );
         let switched = self.addresses.stage(&policy).and_then(|staged| {
-            self.names
-                .reload(policy.clone(), staged.settings.table, || self.addresses.switch_to(staged))
+            self.names.reload(policy.clone(), staged.settings.table, || {
+                self.addresses.switch_to(staged).inspect(|()| thread::sleep(HOOK_TIME))
+            })
         });
-        thread::sleep(HOOK_TIME);
         warn(self.addresses.tidy());
         switched?;
         if policy.mode() == Mode::Enforce {
@@ -79,9 +79,8 @@ impl Egress {
     fn end_flows(&self, policy: &Policy) -> Result<()> {
         let is_allowed = |flow: &Flow| match *flow {
             Flow::Outbound { addr, port, who } => {
-                let by_name = |name: &String| policy.allows_peer(addr, port, Some(name), who);
-                policy.allows_peer(addr, port, None, who)
-                    || self.names.known_as(addr).iter().any(by_name)
+                policy.allows(addr, port, who)
+                    || !policy.denies(addr, port) && self.names.keeps_open(addr, port, who)
             }
             Flow::Inbound { peer, port } => {
                 !policy.limits_inbound() || policy.allows_inbound(peer, port)
@@ -99,11 +98,8 @@ impl Egress {
     }
 
     /// Gives this process's network namespace a DNS proxy. Until then its lookups fail, unless nothing is enforced.
-    pub fn serve(&self, pid: u32) {
-        // Most often the process has already gone.
-        if let Err(error) = self.proxy.serve(pid) {
-            tracing::debug!("no DNS proxy for pid {pid}: {error:#}");
-        }
+    pub fn serve(&self, pid: u32) -> Result<()> {
+        self.proxy.serve(pid)
     }
 
     /// Takes the lookups so far, and gives how many more were dropped.

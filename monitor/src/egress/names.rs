@@ -16,7 +16,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::{
     kernel::GrantMap,
-    policy::{Effect, Policy},
+    policy::{Effect, Policy, Who},
 };
 use memory::{Answer, Memory};
 use table::{Full, Table};
@@ -97,14 +97,16 @@ impl Names {
         chosen.or(closest.first()).map(|answer| answer.name.to_string())
     }
 
-    /// Every name that has led to an address, the latest first.
-    pub fn known_as(&self, addr: IpAddr) -> Vec<String> {
-        let state = self.lock();
-        state.memory.of(addr.to_canonical()).iter().rev().map(|a| a.name.to_string()).collect()
+    /// Whether a grant, expired or not, lets a flow that is open go on.
+    pub fn keeps_open(&self, addr: IpAddr, port: u16, who: Who) -> bool {
+        self.lock().table.slots(addr.to_canonical()).iter().any(|grant| {
+            (grant.first_port..=grant.last_port).contains(&port)
+                && (grant.effect == effect::ALLOW || who == Who::Harness)
+        })
     }
 
     /// Fills `table` with what `policy` grants for every remembered answer, calls `flip` to put it in force,
-    /// and empties the old one. On error nothing changes.
+    /// and empties the old one, which no hook may still be reading by then. On error nothing changes.
     pub fn reload(
         &self,
         policy: Arc<Policy>,

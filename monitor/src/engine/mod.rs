@@ -81,6 +81,7 @@ impl Engine {
             // Whoever gives a policy has checked it. If it is bad all the same, the old one stays.
             Input::Policy(source) => {
                 self.policy = Policy::parse(&source).unwrap_or_else(|_| self.policy.clone());
+                self.source.has_harness_rights = self.policy.has_harness_entries();
             }
             Input::Reload { time, error } => self.emit_reload(time, error, out),
             Input::Kernel(observation) => self.observe(observation, out),

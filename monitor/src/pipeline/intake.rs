@@ -3,13 +3,14 @@
 use std::{
     collections::VecDeque,
     os::fd::{AsFd, BorrowedFd},
+    path::Path,
 };
 
 use crate::{
     calls::{Calls, LogOpen},
     egress::Egress,
     kernel::Ring,
-    model::{Detail, Input, Observation, Seen, Time, text},
+    model::{Detail, Input, Observation, Proto, Seen, Time, Verdict, text},
     sensor::{self, Clock, Reading, Subject},
 };
 
@@ -25,7 +26,11 @@ pub struct Intake {
     lookups: VecDeque<Observation>,
     /// Records that could not be understood, and lookups that the proxy had no room for.
     pub lost: u64,
+    /// In audit mode, the sockets that enforcing would hide.
+    pub would_hide: Option<Hidden>,
 }
+
+pub type Hidden = Box<dyn Fn(&Path) -> bool>;
 
 pub struct Batch {
     pub inputs: Vec<Input>,
@@ -43,7 +48,15 @@ pub enum Progress {
 
 impl Intake {
     pub fn new(ring: Ring, egress: Egress, calls: Calls) -> Self {
-        Self { ring, egress, calls, clock: Clock::start(), lookups: VecDeque::new(), lost: 0 }
+        Self {
+            ring,
+            egress,
+            calls,
+            clock: Clock::start(),
+            lookups: VecDeque::new(),
+            lost: 0,
+            would_hide: None,
+        }
     }
 
     /// Readable when the kernel has more.
@@ -104,8 +117,10 @@ impl Intake {
         Some(match reading {
             Reading::Began => Seen::Began,
             Reading::NewNetwork => {
-                self.egress.serve(who.pid);
-                return None;
+                tracing::warn!("{:#}", self.egress.serve(who.pid).err()?);
+                let what = "a network namespace with no DNS proxy".into();
+                let detail = Detail::BlindSpot { what, op: Some("lookup".into()) };
+                Seen::Act { detail, state_of: None }
             }
             Reading::Exec { exe, exec, env } => {
                 let hints = Box::new(self.calls.hints(&exe, &exec.argv, &env));
@@ -122,6 +137,15 @@ impl Intake {
                 match &mut detail {
                     Detail::File(file) if file.is_change() => {
                         state_of = self.calls.state_of(&file.path);
+                    }
+                    Detail::Connect(connect) if connect.proto == Proto::Unix => {
+                        if self
+                            .would_hide
+                            .as_ref()
+                            .is_some_and(|hides| hides(connect.addr.as_ref()))
+                        {
+                            connect.verdict = Verdict::WouldDeny;
+                        }
                     }
                     Detail::Connect(connect) if !connect.inbound => {
                         let port = connect.port.unwrap_or(0);

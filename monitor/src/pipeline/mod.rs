@@ -7,6 +7,7 @@ mod watch;
 
 use std::{fs::File, net::TcpListener};
 
+pub use intake::Hidden;
 pub use replay::replay;
 pub use watch::{Setup, Watch};
 

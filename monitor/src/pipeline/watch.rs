@@ -19,7 +19,7 @@ use rustix::{
 use super::{
     Outputs, Report,
     flow::Flow,
-    intake::{Intake, Progress},
+    intake::{Hidden, Intake, Progress},
 };
 use crate::{
     calls::Calls,
@@ -47,6 +47,7 @@ pub struct Setup {
     pub env: Vec<(OsString, OsString)>,
     pub cwd: PathBuf,
     pub outputs: Outputs,
+    pub would_hide: Option<Hidden>,
 }
 
 pub struct Watch {
@@ -100,6 +101,7 @@ impl Watch {
             next_loss: Time::default(),
             next_refresh: Time::default(),
         };
+        watch.intake.would_hide = setup.would_hide;
         watch.feed(setup.policy.map(Input::Policy));
         Ok(watch)
     }

@@ -1,6 +1,6 @@
 //! What the egress lists say about a peer or a name. The mode plays no part.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::{
     Effect, Entry, Host, Policy, Who,
@@ -108,10 +108,19 @@ impl Who {
     }
 }
 
-/// Whoever runs a name's zone chooses its addresses, and must not be able to choose this machine or its link.
+/// Clouds' metadata services that are not link-local: Alibaba's, Azure's, and AWS's and Google's over IPv6.
+const METADATA: [IpAddr; 4] = [
+    IpAddr::V4(Ipv4Addr::new(100, 100, 100, 200)),
+    IpAddr::V4(Ipv4Addr::new(168, 63, 129, 16)),
+    IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254)),
+    IpAddr::V6(Ipv6Addr::new(0xfd20, 0xce, 0, 0, 0, 0, 0, 0x254)),
+];
+
+/// Whoever runs a name's zone chooses its addresses, and must not be able to choose loopback or the link.
 pub fn needs_own_entry(addr: IpAddr) -> bool {
     let addr = addr.to_canonical();
     addr.is_loopback()
+        || METADATA.contains(&addr)
         || addr.is_multicast()
         || match addr {
             IpAddr::V4(addr) => {

@@ -185,7 +185,7 @@ fn named(text: &str) -> Result<Host, String> {
     let below = text.strip_prefix("*.");
     let rest = below.unwrap_or(text);
     if text.trim_end_matches('.') == "*" {
-        return Err(r#"a wildcard needs a domain, as in "*.example.com"; every address is "0.0.0.0/0" and "::/0""#.into());
+        return Err(r#"a wildcard needs a domain, as in "*.example.com"; no entry allows every name, so to only watch, use mode = "audit""#.into());
     }
     if text.contains('*') && text.chars().all(|c| c.is_ascii_digit() || ".*".contains(c)) {
         return Err(r#"addresses take no wildcard; write a range, such as "192.0.2.0/24""#.into());

@@ -110,6 +110,10 @@ impl Policy {
         &self.entries
     }
 
+    pub fn has_harness_entries(&self) -> bool {
+        self.entries.iter().any(|entry| entry.effect == Effect::AllowHarness)
+    }
+
     pub fn address_rules(&self) -> &[AddressRule] {
         &self.address_rules
     }

@@ -14,7 +14,7 @@ mod seccomp;
 pub mod sender;
 pub mod signals;
 pub mod sudo;
-mod view;
+pub mod view;
 
 /// Eight random bytes as hex.
 pub fn random_hex() -> std::io::Result<String> {

@@ -27,6 +27,7 @@ use self::{files::PolicyFile, link::Link, monitor::Job};
 use super::{RUN_FAILED, complain};
 use crate::{
     model::Severity,
+    pipeline::Hidden,
     policy::Mode,
     sandbox::{
         account::Account,
@@ -38,6 +39,7 @@ use crate::{
         program::{self, Unrunnable},
         signals,
         sudo::{self, Ticket},
+        view::Sockets,
     },
 };
 
@@ -158,6 +160,9 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
     let hierarchy = hierarchy::find()?;
     let confinement = enforced.map(|policy| Confinement::prepare(policy, &user, &env, &cwd));
     let confinement = confinement.transpose()?.map(Arc::new);
+    let audited = policy.as_ref().filter(|policy| policy.mode() == Mode::Audit);
+    let sockets = audited.map(|policy| Sockets::survey(&policy.unix_sockets(), &user, &env));
+    let would_hide = sockets.transpose()?.map(|sockets| Box::new(sockets.forecast()) as Hidden);
     let listen = args.listen.as_deref().map(|address| {
         TcpListener::bind(address)
             .with_context(|| format!("--listen {address}: can't listen there"))
@@ -193,6 +198,7 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
                 files,
                 listen,
                 fail_on,
+                would_hide,
             };
             Ok(monitor::main(job, &monitor_end))
         }

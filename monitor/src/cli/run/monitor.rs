@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     model::{PolicySource, SandboxInfo, Severity},
-    pipeline::{Report, Setup, Watch},
+    pipeline::{Hidden, Report, Setup, Watch},
     sandbox::{cgroup::Cgroup, random_hex, sender::Senders, signals},
 };
 
@@ -40,6 +40,7 @@ pub struct Job {
     pub files: Opened,
     pub listen: Option<TcpListener>,
     pub fail_on: Option<Severity>,
+    pub would_hide: Option<Hidden>,
 }
 
 pub fn main(job: Job, link: &Link) -> ExitCode {
@@ -78,6 +79,7 @@ fn watch(job: Job, cgroup: &Cgroup, link: &Link) -> anyhow::Result<Option<Report
         env: job.env,
         cwd: job.cwd,
         outputs: job.files.into_outputs(job.listen)?,
+        would_hide: job.would_hide,
     })?;
     let ran = follow(&mut watch, job.policy_file.as_ref(), cgroup, link);
     watch.closing();

@@ -53,7 +53,10 @@ impl Resolver {
     pub fn client(&self, transport: Transport, peer: SocketAddr) -> Option<Client> {
         let proto = if transport == Transport::Tcp { Proto::Tcp } else { Proto::Udp };
         let asker = self.shared.maps.asker(self.netns, proto, peer)?;
-        let server = SocketAddr::new(address_of(asker.resolver), 53);
+        let addr = address_of(asker.resolver);
+        // The hooks can't see a link-local address's scope.
+        let configured = self.config.servers.iter().find(|server| server.ip() == addr);
+        let server = configured.copied().unwrap_or(SocketAddr::new(addr, 53));
         Some(Client { header: asker.header, server, transport })
     }
 

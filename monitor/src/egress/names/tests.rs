@@ -59,7 +59,7 @@ fn a_grant_lasts_for_the_ttl_and_the_grace_and_is_never_cut_short() {
     learn(&names, "example.com", 1, 1, 101).unwrap();
     learn(&names, "example.net", 2, 60, 100).unwrap();
     assert_eq!(map.lines(), ["1 192.0.2.1:443 165"]);
-    assert_eq!(names.known_as(host(2)), ["example.net"]);
+    assert_eq!(names.name_of(host(2), 443, 0, 0).as_deref(), Some("example.net"));
 }
 
 #[test]
@@ -111,7 +111,7 @@ fn a_crowd_of_names_on_one_address_does_not_push_out_one_that_backs_a_grant() {
     for n in 1..=300 {
         learn(&names, &format!("n{n}.example.com"), 1, 10, n).unwrap();
     }
-    assert_eq!(names.known_as(host(1)).len(), MAX_NAMES_PER_ADDRESS);
+    assert_eq!(names.lock().memory.of(host(1)).len(), MAX_NAMES_PER_ADDRESS);
     names.reload(policy(&allow), 2, || Ok(())).unwrap();
     assert_eq!(map.lines(), ["2 192.0.2.1:443 315", "2 192.0.2.1:22 15"]);
 }

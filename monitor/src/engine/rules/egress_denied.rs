@@ -88,8 +88,12 @@ fn of_connect(connect: &Connect, event: &Event, scene: &Scene) -> Attempt {
         return Attempt {
             target: format!("from {peer}"),
             deed,
-            remedy: format!("to allow it: [egress] inbound = [\"{addr}\"]"),
+            remedy: format!("to allow it: [egress] inbound = [\"{peer}\"]"),
         };
+    }
+    if proto == Proto::Unix {
+        let deed = format!("connected to {peer}, which an enforcing policy hides");
+        return Attempt { remedy: allow(&peer, Who::Tool), target: peer, deed };
     }
     if matches!(proto, Proto::Raw | Proto::Other) {
         let kind = if proto == Proto::Raw {

@@ -16,9 +16,11 @@ impl Check for EventLoss {
             // Only setting it up hides nothing, and Node does so just to poll sockets.
             Detail::BlindSpot { what, op: Some(op) } => {
                 let (program, owner) = (words::program(event), words::owner(event, scene));
+                // What becomes of a lookup depends on the mode.
+                let outcome = if op == "lookup" { "" } else { "; it was not blocked" };
                 let summary = format!(
                     "{program}, run for {owner}, used {what} for an operation ({op}) whose target the sensors can't \
-                     see; it was not blocked."
+                     see{outcome}."
                 );
                 found.push(Finding::warning(
                     Rule::EventLoss,

@@ -97,6 +97,8 @@ pub struct Source {
     pub harness: Option<(HarnessName, String)>,
     pub has_calls: bool,
     pub trouble: Option<LogNews>,
+    /// The policy gives the harness rights of its own, which are every process's until a harness is found.
+    pub has_harness_rights: bool,
 }
 
 pub struct Finding {

@@ -41,12 +41,19 @@ impl NoCallSource {
                 format!("the {name} log {} has no call that can be read", shown(log))
             }
         };
+        let policy = if source.harness.is_none() && source.has_harness_rights {
+            "with no harness found, every process could use [harness] egress"
+        } else {
+            "any policy still applied"
+        };
         found.push(Finding {
             rule: Rule::NoCallSource,
             severity: Severity::Warning,
             time: event.as_ref().map_or(now, |event| event.time),
             key: "source".into(),
-            summary: format!("Processes ran but can't be tied to calls, because {cause}; any policy still applied."),
+            summary: format!(
+                "Processes ran but can't be tied to calls, because {cause}; {policy}."
+            ),
             count: 1,
             event,
         });

@@ -131,6 +131,8 @@ fn a_name_opens_no_loopback_or_link_local_address_unless_that_is_allowed_too() {
         "::1",
         "::ffff:127.0.0.1",
         "169.254.7.7",
+        "100.100.100.200",
+        "fd00:ec2::254",
         "::ffff:169.254.7.7",
         "fe80::7",
         "0.0.0.0",

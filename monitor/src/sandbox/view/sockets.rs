@@ -124,6 +124,15 @@ impl Sockets {
         !self.allowed.contains(path) && self.hidden.iter().any(|pattern| pattern.covers(path))
     }
 
+    /// For audit mode: tells whether a socket would have been hidden, had the view been built now.
+    pub fn forecast(self) -> impl Fn(&Path) -> bool {
+        let present: BTreeSet<_> = self.candidates().filter(|path| path.exists()).collect();
+        move |path| {
+            present.contains(path)
+                || self.hides(path) && self.runtime_folders().any(|it| path.starts_with(it))
+        }
+    }
+
     /// Whether something in this folder is hidden, or would be if it were made.
     pub(super) fn hides_within(&self, folder: &Path) -> bool {
         self.hidden.iter().any(|pattern| pattern.agrees(folder))
