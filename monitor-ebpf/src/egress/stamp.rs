@@ -54,6 +54,7 @@ pub fn apply(socket: *mut bpf_sock, user: &Header) -> Option<&'static mut Stamp>
 
 /// Lets a reload find the flow of a UDP socket that is being connected.
 #[inline(always)]
+#[expect(clippy::needless_borrows_for_generic_args, reason = "a copy would take up the stack")]
 pub fn publish(context: *mut bpf_sock_addr, socket: *mut bpf_sock) {
     if let Some(stamp) = find(socket) {
         // SAFETY: takes the hook's context.
