@@ -3,6 +3,7 @@
 
 pub mod calls;
 pub mod cli;
+pub mod config;
 pub mod egress;
 pub mod engine;
 pub mod kernel;

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::rules::Finding;
 use crate::{
-    model::{Alert, Detail, Event, Output, Rule, SCHEMA, SandboxInfo, Severity, Time},
+    model::{Alert, Detail, Event, Output, Rule, SCHEMA, SandboxInfo, Severity, Time, Verdict},
     policy::Policy,
 };
 
@@ -73,6 +73,10 @@ impl Alerts {
             summary,
             node: self.sandbox.node.clone(),
             sandbox: self.sandbox.name.clone(),
+            workload: self.sandbox.workload.clone(),
+            blocked: event
+                .as_ref()
+                .is_some_and(|event| event.detail.verdict() == Some(Verdict::Denied)),
             session: event.as_ref().and_then(|event| event.session.clone()),
             call: event.as_ref().and_then(|event| event.call.clone()),
             candidates: event.as_ref().map(|event| event.candidates.clone()).unwrap_or_default(),

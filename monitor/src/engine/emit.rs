@@ -218,6 +218,7 @@ impl Engine {
             id: format!("{}-{}", self.sandbox.id, self.events),
             time,
             sandbox: self.sandbox.name.clone(),
+            workload: self.sandbox.workload.clone(),
             session: None,
             pid: None,
             process: None,

@@ -68,6 +68,14 @@ impl Engine {
         }
     }
 
+    pub fn sandbox(&self) -> &SandboxInfo {
+        &self.sandbox
+    }
+
+    pub fn has_harness(&self) -> bool {
+        self.source.harness.is_some()
+    }
+
     /// Whether the passing of time can lead to output. While it can't, ticks may be left out.
     pub fn is_waiting(&self) -> bool {
         !self.held.is_empty()
@@ -84,6 +92,10 @@ impl Engine {
                 self.source.has_harness_rights = self.policy.has_harness_entries();
             }
             Input::Reload { time, error } => self.emit_reload(time, error, out),
+            Input::Resume(_)
+            | Input::Workload(_)
+            | Input::Unprotected { .. }
+            | Input::Action { .. } => {}
             Input::Kernel(observation) => self.observe(observation, out),
             Input::Call(call) => self.call(call, out),
             Input::Result(result) => self.result(&result, out),

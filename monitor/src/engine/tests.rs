@@ -56,7 +56,12 @@ struct Session {
 impl Session {
     /// Process 1 has started, and is no harness yet.
     fn launched() -> Self {
-        let sandbox = SandboxInfo { id: "0".into(), name: "box".into(), node: "node".into() };
+        let sandbox = SandboxInfo {
+            id: "0".into(),
+            name: "box".into(),
+            node: "node".into(),
+            ..SandboxInfo::default()
+        };
         let mut session = Self { engine: Engine::new(sandbox), out: Vec::new() };
         session.exec(0, HARNESS, "/usr/bin/agent", Hints::default());
         session

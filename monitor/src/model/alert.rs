@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CallId, CallRef, Event, SessionId, Time, event::named};
+use super::{CallId, CallRef, Event, SessionId, Time, Workload, event::named};
 
 /// One finding. It is written again under the same `id` when `count` has grown.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,6 +18,11 @@ pub struct Alert {
     pub summary: String,
     pub node: Arc<str>,
     pub sandbox: Arc<str>,
+    #[serde(flatten)]
+    pub workload: Arc<Workload>,
+    /// Whether what it tells of was stopped.
+    #[serde(default)]
+    pub blocked: bool,
     pub session: Option<SessionId>,
     pub call: Option<CallRef>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -39,5 +44,6 @@ named! {
         EgressDenied = "egress_denied",
         NoCallSource = "no_call_source",
         EventLoss = "event_loss",
+        UnprotectedSandbox = "unprotected_sandbox",
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CallId, ProcessId, SessionId, Status, Time, is_false};
+use super::{Action, CallId, ProcessId, SessionId, Status, Time, Workload, is_false};
 
 /// Declares an enum that is written, and used as a metric label, by the given names.
 macro_rules! named {
@@ -44,6 +44,8 @@ pub struct Event {
     pub id: String,
     pub time: Time,
     pub sandbox: Arc<str>,
+    #[serde(flatten)]
+    pub workload: Arc<Workload>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub session: Option<SessionId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -52,7 +54,7 @@ pub struct Event {
     pub process: Option<ProcessId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exe: Option<Arc<str>>,
-    /// Absent only from `policy` and `loss`.
+    /// Absent only from `policy`, `action` and `loss`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<Origin>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -126,6 +128,15 @@ pub enum Detail {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         error: Option<String>,
     },
+    /// Something was done to the whole sandbox.
+    Action {
+        action: Action,
+        /// A person, or the rule whose `response` it was.
+        by: String,
+        status: Status,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        error: Option<String>,
+    },
     Loss,
 }
 
@@ -141,6 +152,7 @@ impl Detail {
         "call",
         "result",
         "policy",
+        "action",
         "loss",
     ];
 
@@ -152,6 +164,15 @@ impl Detail {
             Self::Listen(_) => true,
             Self::Dns(dns) => !dns.incidental,
             _ => false,
+        }
+    }
+
+    pub fn verdict(&self) -> Option<Verdict> {
+        match self {
+            Self::File(FileAccess { verdict, .. })
+            | Self::Connect(Connect { verdict, .. })
+            | Self::Dns(Dns { verdict, .. }) => Some(*verdict),
+            _ => None,
         }
     }
 
@@ -167,6 +188,7 @@ impl Detail {
             Self::Call { .. } => "call",
             Self::Result { .. } => "result",
             Self::Policy { .. } => "policy",
+            Self::Action { .. } => "action",
             Self::Loss => "loss",
         }
     }

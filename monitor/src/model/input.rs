@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Alert, Call, CallRef, CallResult, Event, Observation, Origin, Time};
+use super::{Action, Alert, Call, CallRef, CallResult, Event, Observation, Origin, Time, Workload};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -14,6 +14,23 @@ pub enum Input {
     /// A reload took effect, in which case this follows its `Policy`, or was refused.
     Reload {
         time: Time,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        error: Option<String>,
+    },
+    /// The state in which an earlier monitor left the engine.
+    Resume(serde_json::Value),
+    /// More has become known of the sandbox.
+    Workload(Workload),
+    /// The sandbox can't be watched or policed. The reason completes "because".
+    Unprotected {
+        time: Time,
+        reason: String,
+    },
+    /// Something was done to the sandbox, or failed to be.
+    Action {
+        time: Time,
+        action: Action,
+        by: String,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         error: Option<String>,
     },
@@ -32,15 +49,6 @@ pub enum Input {
     Closing(Time),
     /// There will be no more input.
     End(Time),
-}
-
-/// The sandbox that one engine watches.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SandboxInfo {
-    /// Random hex, which keeps the ids of its events and alerts apart from every other sandbox's.
-    pub id: String,
-    pub name: Arc<str>,
-    pub node: Arc<str>,
 }
 
 /// All that is needed to build the same policy again, on any machine.
@@ -73,6 +81,15 @@ pub enum Output {
     Alert(Alert),
     Log(LogNews),
     Leftover(Leftover),
+    /// The watch of the sandbox begins, or goes on after a restart, or more has become known of the sandbox.
+    Began(Time),
+    /// The sandbox is gone. Nothing follows this.
+    Ended(Time),
+    /// A rule's `response` is due. Whoever carries it out answers with an [`Input::Action`].
+    Respond {
+        action: Action,
+        by: String,
+    },
 }
 
 /// A process that was still running when the command exited.

@@ -6,6 +6,7 @@ mod event;
 mod ids;
 mod input;
 mod observation;
+mod sandbox;
 pub mod text;
 mod time;
 
@@ -16,8 +17,9 @@ pub use event::{
     Method, Origin, Proto, Verdict,
 };
 pub use ids::{CallId, HarnessName, ProcessId, SessionId};
-pub use input::{Input, Leftover, LogNews, Output, PolicySource, SandboxInfo};
+pub use input::{Input, Leftover, LogNews, Output, PolicySource};
 pub use observation::{Chore, Hints, Observation, Offspring, Seen};
+pub use sandbox::{Action, Identity, SandboxInfo, Workload};
 pub use time::Time;
 
 /// The `schema` field of every event and alert.

@@ -8,7 +8,7 @@ use std::{
 use serde::Serialize;
 
 use super::Sink;
-use crate::model::Output;
+use crate::model::{Output, SandboxInfo};
 
 const BUFFER_BYTES: usize = 64 << 10;
 
@@ -34,7 +34,7 @@ impl JsonLines {
 }
 
 impl Sink for JsonLines {
-    fn write(&mut self, output: &Output) -> io::Result<()> {
+    fn write(&mut self, _: &SandboxInfo, output: &Output) -> io::Result<()> {
         match (self.content, output) {
             (Content::Events, Output::Event(event)) => self.lines.push(event),
             // Not held back, and so not split by another sink that writes to the same place.
@@ -100,8 +100,8 @@ mod tests {
         let mut sink = JsonLines::events(file.reopen().unwrap());
         let event = exec("c1", "/bin/a\nb");
         for _ in 0..1000 {
-            sink.write(&event).unwrap();
-            sink.write(&alert("a", "warning", 1)).unwrap();
+            sink.write(&SandboxInfo::default(), &event).unwrap();
+            sink.write(&SandboxInfo::default(), &alert("a", "warning", 1)).unwrap();
         }
         assert!(fs::read_to_string(&file).unwrap().ends_with("}\n"));
         sink.flush().unwrap();
@@ -114,7 +114,7 @@ mod tests {
     #[test]
     fn a_full_disk_is_an_error() {
         let mut sink = JsonLines::alerts(File::options().write(true).open("/dev/full").unwrap());
-        let error = sink.write(&alert("a", "warning", 1)).unwrap_err();
+        let error = sink.write(&SandboxInfo::default(), &alert("a", "warning", 1)).unwrap_err();
         assert_eq!(error.kind(), io::ErrorKind::StorageFull);
     }
 }

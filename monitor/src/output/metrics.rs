@@ -13,7 +13,9 @@ use axum::{Router, http::header::CONTENT_TYPE, routing::get, serve::ListenerExt}
 use prometheus::{IntCounter, IntCounterVec, IntGauge, Opts, Registry, TEXT_FORMAT, TextEncoder};
 
 use super::{Sink, recent::RecentIds};
-use crate::model::{Alert, Detail, Event, Method, Origin, Output, Rule, Severity, Status, Verdict};
+use crate::model::{
+    Alert, Detail, Event, Method, Origin, Output, Rule, SandboxInfo, Severity, Status, Verdict,
+};
 
 const MAX_CONNECTIONS: usize = 32;
 const NO_METHOD: &str = "none";
@@ -179,13 +181,13 @@ impl Metrics {
 }
 
 impl Sink for Metrics {
-    fn write(&mut self, output: &Output) -> io::Result<()> {
+    fn write(&mut self, _: &SandboxInfo, output: &Output) -> io::Result<()> {
         match output {
             Output::Event(event) => self.event(event),
             Output::Alert(alert) => self.alert(alert),
             Output::Log(news) if news.line.is_some() => self.bad_log_lines.inc(),
             Output::Log(_) => self.unreadable_logs.inc(),
-            Output::Leftover(_) => {}
+            _ => {}
         }
         Ok(())
     }
@@ -231,7 +233,7 @@ mod tests {
             alert("a", "warning", 9),
             event("", &json!({"kind": "loss", "count": 17, "origin": null})),
         ] {
-            metrics.write(&output).unwrap();
+            metrics.write(&SandboxInfo::default(), &output).unwrap();
         }
         let page = scrape(addr);
         for series in [

@@ -15,11 +15,11 @@ pub use metrics::Metrics;
 pub use recording::Recorder;
 pub use summary::Summary;
 
-use crate::model::Output;
+use crate::model::{Output, SandboxInfo};
 
 /// A destination. It is given all output, and keeps what concerns it.
 pub trait Sink: Send {
-    fn write(&mut self, output: &Output) -> io::Result<()>;
+    fn write(&mut self, sandbox: &SandboxInfo, output: &Output) -> io::Result<()>;
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())

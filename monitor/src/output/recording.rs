@@ -142,7 +142,12 @@ mod tests {
     const INPUTS: [Input; 2] = [Input::Loss { time: Time(1), count: 3 }, Input::End(Time(2))];
 
     fn sandbox() -> SandboxInfo {
-        SandboxInfo { id: "ab".into(), name: "box".into(), node: "node".into() }
+        SandboxInfo {
+            id: "ab".into(),
+            name: "box".into(),
+            node: "node".into(),
+            ..SandboxInfo::default()
+        }
     }
 
     fn recorded() -> String {

@@ -18,7 +18,8 @@ use calls::Calls;
 
 use super::{Sink, recent::RecentIds};
 use crate::model::{
-    Alert, Detail, Event, Leftover, LogNews, Origin, Output, Rule, Severity, text::printable,
+    Alert, Detail, Event, Leftover, LogNews, Origin, Output, Rule, SandboxInfo, Severity,
+    text::printable,
 };
 
 const SHOWN_ALERTS: usize = 20;
@@ -51,12 +52,13 @@ struct Finding {
 }
 
 impl Sink for Summary {
-    fn write(&mut self, output: &Output) -> io::Result<()> {
+    fn write(&mut self, _: &SandboxInfo, output: &Output) -> io::Result<()> {
         match output {
             Output::Event(event) => self.event(event),
             Output::Alert(alert) => self.alert(alert),
             Output::Log(news) => self.log_problems.add(log_problem(news)),
             Output::Leftover(process) => self.leftovers.add(leftover(process)),
+            Output::Began(_) | Output::Ended(_) | Output::Respond { .. } => {}
         }
         Ok(())
     }

@@ -57,9 +57,14 @@ impl Flow {
             .take_if(|recorder| !survives("recording", recorder.write(&input), &mut self.failures));
         self.engine.feed(input, &mut self.outputs);
         for output in self.outputs.drain(..) {
-            self.sinks
-                .retain_mut(|(name, sink)| survives(name, sink.write(&output), &mut self.failures));
-            survives("summary", self.summary.write(&output), &mut self.failures);
+            self.sinks.retain_mut(|(name, sink)| {
+                survives(name, sink.write(self.engine.sandbox(), &output), &mut self.failures)
+            });
+            survives(
+                "summary",
+                self.summary.write(self.engine.sandbox(), &output),
+                &mut self.failures,
+            );
         }
     }
 

@@ -1,6 +1,6 @@
 //! Parses a policy and answers questions about it. No I/O, so a recording rebuilds the same policy anywhere.
 
-mod document;
+pub mod document;
 mod egress;
 mod endpoint;
 mod except;

@@ -111,6 +111,7 @@ impl Redactor {
             Detail::Call { input } => self.json(input, Field::Other, 0),
             Detail::Exit(_)
             | Detail::BlindSpot { .. }
+            | Detail::Action { .. }
             | Detail::Result { .. }
             | Detail::Policy { .. }
             | Detail::Loss => {}

@@ -72,7 +72,12 @@ fn in_new_cgroup(job: Job, link: &Link) -> anyhow::Result<Option<Report>> {
 fn watch(job: Job, cgroup: &Cgroup, link: &Link) -> anyhow::Result<Option<Report>> {
     let node = gethostname()?.to_string_lossy().into();
     let mut watch = Watch::start(Setup {
-        sandbox: SandboxInfo { id: random_hex()?, name: cgroup.name().into(), node },
+        sandbox: SandboxInfo {
+            id: random_hex()?,
+            name: cgroup.name().into(),
+            node,
+            ..SandboxInfo::default()
+        },
         cgroup: cgroup.path().to_owned(),
         policy: job.policy,
         tool_logs: job.tool_logs,

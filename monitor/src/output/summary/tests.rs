@@ -8,8 +8,11 @@ use crate::{
 
 fn summary(outputs: impl IntoIterator<Item = Output>) -> Summary {
     let mut summary = Summary::default();
-    summary.write(&exec("", "/usr/bin/agent")).unwrap();
-    outputs.into_iter().try_for_each(|output| summary.write(&output)).unwrap();
+    summary.write(&SandboxInfo::default(), &exec("", "/usr/bin/agent")).unwrap();
+    outputs
+        .into_iter()
+        .try_for_each(|output| summary.write(&SandboxInfo::default(), &output))
+        .unwrap();
     summary
 }
 

@@ -1,0 +1,6 @@
+//! The daemon's configuration. No I/O.
+
+pub mod retention;
+pub mod sink;
+
+pub use retention::Retention;

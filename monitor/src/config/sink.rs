@@ -1,0 +1,1 @@
+//! A `[[sinks]]` table.

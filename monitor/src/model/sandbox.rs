@@ -1,0 +1,60 @@
+//! What a sandbox is, and what can be done to one.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Time, event::named, is_false};
+
+/// The sandbox that one engine watches.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SandboxInfo {
+    /// Random hex, which keeps the ids of its events and alerts apart from every other sandbox's.
+    pub id: String,
+    pub name: Arc<str>,
+    pub node: Arc<str>,
+    /// Its path below the root of the hierarchy.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub cgroup: String,
+    #[serde(flatten)]
+    pub workload: Arc<Workload>,
+    /// Something other than sandwatch started it, so a runtime may enter it.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub is_hosted: bool,
+    /// Its selector names no tool-call log, so it need not have a harness.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub may_lack_calls: bool,
+    /// Commands that may enter it without a call.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub probes: Vec<String>,
+    /// When the watch began, if it was already running by then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adopted: Option<Time>,
+}
+
+/// What a container runtime calls a sandbox.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Workload {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container_id: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    pub workload: Workload,
+    /// What it runs in, if the host's kernel can't see into that.
+    pub opaque: Option<String>,
+}
+
+named! {
+    /// `Resume` undoes both `Isolate` and `Freeze`.
+    Action { Isolate = "isolate", Freeze = "freeze", Resume = "resume", Kill = "kill" }
+}
