@@ -56,6 +56,7 @@ pub struct LogOpen {
     /// At the open.
     pub size: u64,
     pub process: ProcessId,
+    pub pid: u32,
 }
 
 pub struct Calls {
@@ -92,6 +93,30 @@ impl Calls {
         }
         Ok(Self { harnesses, seen: Vec::new(), places, follower })
     }
+
+    /// For a sandbox with a root of its own.
+    pub fn inside(tool_logs: &[PathBuf]) -> Self {
+        let launch = Launch::new(&[], Path::new("/"));
+        let place = |path: &PathBuf| [false, true].map(|folder| LogPlace { path: path.clone(), folder });
+        let places = tool_logs.iter().flat_map(place).collect();
+        Self { harnesses: harnesses(&launch), seen: Vec::new(), places, follower: Follower::new(&launch.cwd) }
+    }
+
+    pub fn entered(&mut self, _pid: u32) {}
+
+    pub fn launched(&mut self, _pid: u32, _cwd: &str, _env: &[String]) -> Vec<LogPlace> {
+        Vec::new()
+    }
+
+    pub fn open_logs(&self, _pid: u32) -> Vec<(PathBuf, u64, u64)> {
+        Vec::new()
+    }
+
+    pub fn checkpoint(&self) -> serde_json::Value {
+        serde_json::Value::Null
+    }
+
+    pub fn resume(&mut self, _state: serde_json::Value, _pids: &[u32]) {}
 
     /// Where an open for writing makes a harness.
     pub fn places(&self) -> Vec<LogPlace> {

@@ -72,6 +72,10 @@ impl Engine {
         &self.sandbox
     }
 
+    pub fn checkpoint(&self) -> serde_json::Value {
+        serde_json::Value::Null
+    }
+
     pub fn has_harness(&self) -> bool {
         self.source.harness.is_some()
     }

@@ -67,6 +67,7 @@ impl Home {
             inode: found.ino(),
             size: found.len(),
             process: OPENER,
+            pid: std::process::id(),
         }
     }
 
