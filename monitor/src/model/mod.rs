@@ -3,6 +3,7 @@
 mod alert;
 mod call;
 mod event;
+mod health;
 mod ids;
 mod input;
 mod observation;
@@ -16,6 +17,7 @@ pub use event::{
     CallRef, Connect, Detail, Dns, Event, Exec, Exit, FileAccess, FileKind, FileOp, Listen, Local,
     Method, Origin, Proto, Verdict,
 };
+pub use health::StoreHealth;
 pub use ids::{CallId, HarnessName, ProcessId, SessionId};
 pub use input::{Input, Leftover, LogNews, Output, PolicySource};
 pub use observation::{Chore, Hints, Observation, Offspring, Seen};
