@@ -11,6 +11,9 @@
 #![allow(clippy::needless_pass_by_value, reason = "patterns are written in place with json!")]
 #![allow(clippy::return_self_not_must_use, reason = "assertions return their subject for chaining")]
 
+pub mod cgroups;
+pub mod container;
+mod daemon;
 mod dns;
 pub mod dns_wire;
 mod guest;
@@ -19,17 +22,21 @@ mod http;
 pub mod mounts;
 pub mod net;
 mod network;
+mod process;
 mod records;
 mod run;
 mod scene;
 mod tail;
 mod wait;
 
+pub use container::Container;
+pub use daemon::Daemon;
 pub use dns::{Dnsmasq, Zone, resolv_conf};
 pub use guest::fewer_in_a_guest;
 pub use http::HttpServer;
 pub use net::{TcpServer, UdpServer};
 pub use network::Network;
+pub use process::Process;
 pub use records::Records;
 pub use run::{Finished, Running};
 pub use scene::{Scene, UID, USER, built, sandwatch};

@@ -39,15 +39,30 @@ impl Network {
 
     /// Joined to the test's network by a veth pair, which is its default route.
     pub fn joined() -> Self {
+        Self::linked("near", Self::NEAR, Self::FAR, 24)
+    }
+
+    /// Like [`Self::joined`], for a test that needs several. `number` is 1 to 63.
+    pub fn numbered(number: u8) -> Self {
+        let near = format!("203.0.113.{}", number * 4 + 1);
+        Self::linked(&format!("near{number}"), &near, &Self::address(number), 30)
+    }
+
+    /// The far end of [`Self::numbered`].
+    pub fn address(number: u8) -> String {
+        format!("203.0.113.{}", number * 4 + 2)
+    }
+
+    fn linked(link: &str, near: &str, far: &str, prefix: u8) -> Self {
         let network = Self::empty();
-        net::ip(&format!("link add near type veth peer name far netns {}", network.holder.id()));
-        net::ip(&format!("addr add {}/24 dev near", Self::NEAR));
-        net::ip("link set near up");
+        net::ip(&format!("link add {link} type veth peer name far netns {}", network.holder.id()));
+        net::ip(&format!("addr add {near}/{prefix} dev {link}"));
+        net::ip(&format!("link set {link} up"));
         network.within(|| {
             net::ip("link set lo up");
-            net::ip(&format!("addr add {}/24 dev far", Self::FAR));
+            net::ip(&format!("addr add {far}/{prefix} dev far"));
             net::ip("link set far up");
-            net::ip(&format!("route add default via {}", Self::NEAR));
+            net::ip(&format!("route add default via {near}"));
         });
         network
     }

@@ -21,8 +21,11 @@ const PROGRAMS: &[(&str, &str)] = &[
     ("dnsmasq", "dnsmasq-base"),
     ("ip", "iproute2"),
     ("nsenter", "util-linux"),
+    ("podman", "podman"),
+    ("runc", "runc"),
     ("ssh-agent", "openssh-client"),
     ("sudo", "sudo"),
+    ("/bin/busybox", "busybox-static"),
     // By path: the tests run these as a user who can't read a copy in your home.
     ("/usr/bin/git", "git"),
     ("/usr/bin/npm", "npm"),
