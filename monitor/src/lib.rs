@@ -4,6 +4,7 @@
 pub mod calls;
 pub mod cli;
 pub mod config;
+pub mod control;
 pub mod egress;
 pub mod engine;
 pub mod kernel;

@@ -97,9 +97,15 @@ impl Calls {
     /// For a sandbox with a root of its own.
     pub fn inside(tool_logs: &[PathBuf]) -> Self {
         let launch = Launch::new(&[], Path::new("/"));
-        let place = |path: &PathBuf| [false, true].map(|folder| LogPlace { path: path.clone(), folder });
+        let place =
+            |path: &PathBuf| [false, true].map(|folder| LogPlace { path: path.clone(), folder });
         let places = tool_logs.iter().flat_map(place).collect();
-        Self { harnesses: harnesses(&launch), seen: Vec::new(), places, follower: Follower::new(&launch.cwd) }
+        Self {
+            harnesses: harnesses(&launch),
+            seen: Vec::new(),
+            places,
+            follower: Follower::new(&launch.cwd),
+        }
     }
 
     pub fn entered(&mut self, _pid: u32) {}

@@ -1,6 +1,33 @@
 //! The daemon's configuration. No I/O.
 
+mod parse;
+mod pattern;
 pub mod retention;
+mod selector;
 pub mod sink;
+#[cfg(test)]
+mod tests;
 
+use std::path::PathBuf;
+
+pub use parse::{MAX_BYTES, decode, parse};
+pub use pattern::Pattern;
 pub use retention::Retention;
+pub use selector::Selector;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    pub state_dir: PathBuf,
+    /// Absent when it is turned off.
+    pub listen: Option<String>,
+    pub node: Option<String>,
+    pub events: Option<PathBuf>,
+    pub alerts: Option<PathBuf>,
+    pub retention: Retention,
+    /// The first that matches wins.
+    pub sandboxes: Vec<Selector>,
+    pub sinks: Vec<SinkConfig>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum SinkConfig {}

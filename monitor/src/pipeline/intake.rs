@@ -128,8 +128,13 @@ impl Intake {
             }
             Reading::Log { path, inode, size } => {
                 let log = text::from_bytes(path.as_os_str().as_encoded_bytes());
-                let name =
-                    self.calls.opened(&LogOpen { path, inode, size, process: subject.process(), pid: who.pid });
+                let name = self.calls.opened(&LogOpen {
+                    path,
+                    inode,
+                    size,
+                    process: subject.process(),
+                    pid: who.pid,
+                });
                 Seen::Harness { name, log }
             }
             Reading::Act(mut detail) => {

@@ -1,10 +1,12 @@
 //! Making a sandbox and starting a command in it.
 
 pub mod account;
+pub mod act;
 pub mod caller;
 pub mod cgroup;
 pub mod confinement;
 pub mod hierarchy;
+pub mod identity;
 mod inherited;
 pub mod landlock;
 pub mod launch;

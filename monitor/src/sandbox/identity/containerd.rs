@@ -1,0 +1,60 @@
+//! containerd, which writes a task's bundle before it starts the shim that makes the cgroup.
+
+use std::path::Path;
+
+use super::{
+    Files, Found, docker, names,
+    oci::{self, Spec},
+    opaque,
+};
+
+const TASKS: &str = "io.containerd.runtime.v2.task";
+
+/// Its own, then those of k3s and RKE2, k0s, `MicroK8s` and Docker.
+const STATE_FOLDERS: &[&str] = &[
+    "/run/containerd",
+    "/run/k3s/containerd",
+    "/run/k0s/containerd",
+    "/var/snap/microk8s/common/run/containerd",
+    "/run/docker/containerd/daemon",
+    "/run/snap.docker/containerd/daemon",
+];
+
+pub fn find(files: &Files, id: &str, cgroup: &str) -> Option<Found> {
+    STATE_FOLDERS.iter().find_map(|state| {
+        let tasks = Path::new(state).join(TASKS);
+        files.list(&tasks).iter().find_map(|namespace| {
+            let bundle = tasks.join(namespace).join(id);
+            let spec = Spec::read(files, &bundle)?;
+            // A name that a person chose may be in several namespaces, or be any other cgroup's too.
+            let path = &spec.linux.cgroups_path;
+            let is_it = names::is_long_id(id)
+                || path == cgroup
+                || (path.contains(':') && cgroup.ends_with(&format!("-{id}.scope")));
+            is_it.then(|| describe(files, &bundle, &spec, id, cgroup))?
+        })
+    })
+}
+
+pub fn in_bundle(files: &Files, bundle: &Path, id: &str, cgroup: &str) -> Option<Found> {
+    bundle.ancestors().nth(2).filter(|tasks| tasks.ends_with(TASKS))?;
+    describe(files, bundle, &Spec::read(files, bundle)?, id, cgroup)
+}
+
+fn describe(files: &Files, bundle: &Path, spec: &Spec, id: &str, cgroup: &str) -> Option<Found> {
+    let namespace = bundle.parent()?;
+    if namespace.ends_with("moby")
+        && let Some(found) = docker::behind(files, spec, id, cgroup)
+    {
+        return Some(found);
+    }
+    // A pod's containers share the shim of its pause container.
+    let pause = spec.annotations.get("io.kubernetes.cri.sandbox-id").filter(|id| names::is_id(id));
+    let runtime = runtime(files, bundle).or_else(|| runtime(files, &namespace.join(pause?)));
+    Some(oci::containerd(id, &spec.annotations, runtime))
+}
+
+/// The shim, or the program that the runc shim was told to use.
+fn runtime(files: &Files, bundle: &Path) -> Option<String> {
+    ["shim-binary-path", "runtime"].iter().find_map(|name| opaque(&files.text(&bundle.join(name))?))
+}
