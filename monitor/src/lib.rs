@@ -15,3 +15,4 @@ pub mod policy;
 pub mod redact;
 pub mod sandbox;
 pub mod sensor;
+pub mod store;

@@ -61,7 +61,11 @@ impl Scene {
             make_folder(folder);
         }
         let tmp = scene.root().join("tmp");
-        scene.env("PATH", PATH).env("HOME", home).env("TMPDIR", tmp)
+        // Keeps a command line with no `--state-dir` out of this machine's own history.
+        let state = scene.root().join("state-home");
+        fs::create_dir(&state).unwrap();
+        fs::set_permissions(&state, Permissions::from_mode(0o1777)).unwrap();
+        scene.env("XDG_STATE_HOME", state).env("PATH", PATH).env("HOME", home).env("TMPDIR", tmp)
     }
 
     /// Sets the text of `--policy`, which is kept at `policy.toml` in [`Self::root`].
@@ -78,7 +82,7 @@ impl Scene {
         self
     }
 
-    /// Sets a variable. Commands start with only PATH, HOME and TMPDIR.
+    /// Sets a variable. Commands start with only PATH, HOME, TMPDIR and `XDG_STATE_HOME`.
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.env.push((name.into(), value.as_ref().into()));
         self
@@ -162,6 +166,9 @@ impl Scene {
         command.arg("run").args(&self.options);
         if !self.options.iter().any(|option| option == "--user") {
             command.args(["--user", USER]);
+        }
+        if !self.options.iter().any(|option| option == "--state-dir") {
+            command.arg("--state-dir").arg(folder.join("state"));
         }
         for output in ["events", "alerts", "record"] {
             command.arg(format!("--{output}")).arg(folder.join(output));

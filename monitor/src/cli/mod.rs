@@ -5,6 +5,7 @@ mod doctor;
 mod policy;
 mod replay;
 mod run;
+mod state_dir;
 
 use std::{
     env, fmt,

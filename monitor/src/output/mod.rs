@@ -1,5 +1,6 @@
 //! Where the engine's output goes: one file for each destination.
 
+mod history;
 mod json_lines;
 mod metrics;
 mod recent;
@@ -10,6 +11,7 @@ mod summary;
 
 use std::io;
 
+pub use history::History;
 pub use json_lines::JsonLines;
 pub use metrics::Metrics;
 pub use recording::Recorder;

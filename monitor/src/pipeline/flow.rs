@@ -8,7 +8,7 @@ use super::{Outputs, Report};
 use crate::{
     engine::Engine,
     model::{Input, Output, SandboxInfo, Time},
-    output::{JsonLines, Metrics, Recorder, Sink, Summary},
+    output::{History, JsonLines, Metrics, Recorder, Sink, Summary},
 };
 
 pub struct Flow {
@@ -36,6 +36,9 @@ impl Flow {
         }
         if let Some(file) = outputs.alerts {
             sinks.push(("alerts", Box::new(JsonLines::alerts(file))));
+        }
+        if let Some(store) = outputs.store {
+            sinks.push(("history", Box::new(History(store))));
         }
         if let Some(listener) = outputs.listen {
             let metrics = Metrics::new()?;

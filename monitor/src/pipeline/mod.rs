@@ -20,6 +20,8 @@ pub struct Outputs {
     pub record: Option<File>,
     /// For `/metrics`.
     pub listen: Option<TcpListener>,
+    /// Whoever opened it finishes it.
+    pub store: Option<crate::store::Store>,
 }
 
 pub struct Report {

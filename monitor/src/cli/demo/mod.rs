@@ -120,6 +120,7 @@ fn prepare(folder: &Path, registry: SocketAddr, collector: SocketAddr) -> anyhow
     }
     run.arg("--policy").arg(policy).arg("--tool-log").arg(&log);
     run.arg("--alerts").arg(folder.join("alerts.jsonl"));
+    run.arg("--state-dir").arg(folder.join("state"));
     run.arg("--").arg(agent).args(["demo", "agent"]).arg(log);
     run.args([registry.to_string(), collector.to_string()]);
     Ok(run)

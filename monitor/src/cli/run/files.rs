@@ -24,6 +24,7 @@ use crate::{
         account::Account,
         caller::{Caller, descriptor},
     },
+    store::Store,
 };
 
 /// Events hold the sandbox's command lines and paths.
@@ -137,10 +138,10 @@ impl Opened {
     }
 
     /// Empties the files.
-    pub fn into_outputs(self, listen: Option<TcpListener>) -> anyhow::Result<Outputs> {
+    pub fn into_outputs(self, listen: Option<TcpListener>, store: Option<Store>) -> anyhow::Result<Outputs> {
         let [events, alerts, record] =
             self.0.map(|output| output.map(Output::into_file).transpose());
-        Ok(Outputs { events: events?, alerts: alerts?, record: record?, listen })
+        Ok(Outputs { events: events?, alerts: alerts?, record: record?, listen, store })
     }
 }
 

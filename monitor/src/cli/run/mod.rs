@@ -5,6 +5,7 @@
 
 mod files;
 mod front;
+mod history;
 mod link;
 mod monitor;
 
@@ -66,6 +67,9 @@ pub struct Args {
     /// Write a recording for `sandwatch replay` here
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
+    /// Keep history in this folder [default: ~/.local/state/sandwatch; for root, /var/lib/sandwatch]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
     /// Serve Prometheus metrics at /metrics on this address, such as 127.0.0.1:9477
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
@@ -186,6 +190,7 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
                 cwd: cwd.clone(),
                 env: env.clone(),
             });
+            let history = history::Place::new(args.state_dir.as_deref(), &caller);
             drop((front_end, caller, confinement));
             let Args { tool_log: tool_logs, fail_on, .. } = args;
             let job = Job {
@@ -200,7 +205,7 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
                 fail_on,
                 would_hide,
             };
-            Ok(monitor::main(job, &monitor_end))
+            Ok(monitor::main(job, history, &monitor_end))
         }
         ForkResult::Parent { child } => {
             drop((monitor_end, files, listen));

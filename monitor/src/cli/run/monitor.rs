@@ -21,6 +21,7 @@ use nix::{
 use super::{
     ALERTED, RUN_FAILED, complain,
     files::{Opened, PolicyFile},
+    history::Place,
     link::{Link, Message},
     tell_refusal,
 };
@@ -28,6 +29,7 @@ use crate::{
     model::{PolicySource, SandboxInfo, Severity},
     pipeline::{Hidden, Report, Setup, Watch},
     sandbox::{cgroup::Cgroup, random_hex, sender::Senders, signals},
+    store::Store,
 };
 
 pub struct Job {
@@ -43,9 +45,9 @@ pub struct Job {
     pub would_hide: Option<Hidden>,
 }
 
-pub fn main(job: Job, link: &Link) -> ExitCode {
+pub fn main(job: Job, history: Place, link: &Link) -> ExitCode {
     let fail_on = job.fail_on;
-    let message = match in_new_cgroup(job, link) {
+    let message = match with_history(job, history, link) {
         Ok(report) => Message::Done(report.map_or(RUN_FAILED, |report| conclude(&report, fail_on))),
         Err(error) => {
             complain(format_args!("{error:#}"));
@@ -57,19 +59,30 @@ pub fn main(job: Job, link: &Link) -> ExitCode {
 }
 
 /// There is no report if the command never started.
-fn in_new_cgroup(job: Job, link: &Link) -> anyhow::Result<Option<Report>> {
+fn with_history(job: Job, history: Place, link: &Link) -> anyhow::Result<Option<Report>> {
     // A service manager's SIGTERM comes to every process, but the watch must outlast the command.
     signals::hold()?;
     setsid()?;
+    // Only now, so that its thread holds the same signals.
+    let store = history.open()?;
+    let result = in_new_cgroup(job, store.clone(), link);
+    // A hole in the history does not change the command's exit status.
+    if let Some(Err(error)) = store.map(|store| store.finish()) {
+        complain(format_args!("warning: {error:#}"));
+    }
+    result
+}
+
+fn in_new_cgroup(job: Job, store: Option<Store>, link: &Link) -> anyhow::Result<Option<Report>> {
     let cgroup = Cgroup::create(&job.hierarchy)?;
-    let mut result = watch(job, &cgroup, link);
+    let mut result = watch(job, store, &cgroup, link);
     if let (Err(error), Ok(Some(report))) = (cgroup.remove(), &mut result) {
         report.failures.push(format!("{error:#}"));
     }
     result
 }
 
-fn watch(job: Job, cgroup: &Cgroup, link: &Link) -> anyhow::Result<Option<Report>> {
+fn watch(job: Job, store: Option<Store>, cgroup: &Cgroup, link: &Link) -> anyhow::Result<Option<Report>> {
     let node = gethostname()?.to_string_lossy().into();
     let mut watch = Watch::start(Setup {
         sandbox: SandboxInfo {
@@ -83,7 +96,7 @@ fn watch(job: Job, cgroup: &Cgroup, link: &Link) -> anyhow::Result<Option<Report
         tool_logs: job.tool_logs,
         env: job.env,
         cwd: job.cwd,
-        outputs: job.files.into_outputs(job.listen)?,
+        outputs: job.files.into_outputs(job.listen, store)?,
         would_hide: job.would_hide,
     })?;
     let ran = follow(&mut watch, job.policy_file.as_ref(), cgroup, link);

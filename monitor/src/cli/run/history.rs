@@ -1,0 +1,43 @@
+//! The store that a run writes to.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use nix::unistd::{Gid, Uid};
+
+use crate::{
+    cli::{complain, state_dir},
+    sandbox::caller::Caller,
+    store::Store,
+};
+
+pub struct Place {
+    dir: Result<PathBuf>,
+    is_chosen: bool,
+    owner: (Uid, Gid),
+}
+
+impl Place {
+    pub fn new(chosen: Option<&Path>, caller: &Caller) -> Self {
+        let default = || state_dir::default(&caller.account, &caller.env, &caller.env_owner);
+        Self {
+            dir: chosen.map_or_else(default, |dir| Ok(dir.to_owned())),
+            is_chosen: chosen.is_some(),
+            owner: (caller.account.uid, caller.account.gid),
+        }
+    }
+
+    /// Starts a thread. Only a folder that was asked for is worth failing the run.
+    pub fn open(self) -> Result<Option<Store>> {
+        match self.dir.and_then(|dir| Store::join(&dir, Some(self.owner))) {
+            Ok(store) => Ok(Some(store)),
+            Err(error) if self.is_chosen => Err(error.context("--state-dir")),
+            Err(error) => {
+                complain(format_args!(
+                    "warning: {error:#}; this run is not kept (--state-dir chooses another folder)"
+                ));
+                Ok(None)
+            }
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Opening the database, whose content is not trusted: root may open one that a user can write.
+
+use std::{
+    fmt::Write,
+    os::unix::ffi::OsStrExt,
+    path::Path,
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use rusqlite::{Connection, ErrorCode, OpenFlags, config::DbConfig};
+
+use super::{
+    folder::{self, DATABASE, WAL},
+    schema::{self, MIGRATIONS},
+};
+
+/// How long to wait for another monitor's transaction.
+pub const PATIENCE: Duration = Duration::from_secs(5);
+
+pub fn is_busy(error: &rusqlite::Error) -> bool {
+    error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
+}
+
+fn open(dir: &Path, parameters: &str, access: OpenFlags) -> Result<Connection> {
+    let mut uri = String::from("file:");
+    for byte in dir.canonicalize()?.join(DATABASE).as_os_str().as_bytes() {
+        write!(uri, "%{byte:02x}")?;
+    }
+    let flags = OpenFlags::SQLITE_OPEN_URI
+        | OpenFlags::SQLITE_OPEN_NO_MUTEX
+        | OpenFlags::SQLITE_OPEN_NOFOLLOW;
+    let connection = Connection::open_with_flags(uri + parameters, access | flags)
+        .ok()
+        .with_context(|| format!("can't open {DATABASE}: check its owner and mode"))?;
+    connection.busy_timeout(PATIENCE)?;
+    for (setting, value) in [
+        (DbConfig::SQLITE_DBCONFIG_DEFENSIVE, true),
+        (DbConfig::SQLITE_DBCONFIG_TRUSTED_SCHEMA, false),
+        (DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, false),
+        (DbConfig::SQLITE_DBCONFIG_ENABLE_VIEW, false),
+        // This leaves the WAL's files in place, so that a reader never has to make them.
+        (DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true),
+    ] {
+        connection.set_db_config(setting, value)?;
+    }
+    connection.execute_batch("PRAGMA cell_size_check = ON; PRAGMA mmap_size = 0")?;
+    Ok(connection)
+}
+
+pub fn open_to_write(dir: &Path) -> Result<Connection> {
+    let mut connection = open(dir, "", OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    if schema::version(&connection, MIGRATIONS).context(DATABASE)? == 0 {
+        connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
+    }
+    folder::make_private(dir)?;
+    // SQLite does not wait for the lock that this change takes.
+    let deadline = Instant::now() + PATIENCE;
+    let mode: String = loop {
+        match connection.query_row("PRAGMA journal_mode = WAL", [], |row| row.get(0)) {
+            Err(error) if is_busy(&error) && Instant::now() < deadline => {
+                thread::sleep(Duration::from_millis(5));
+            }
+            mode => break mode?,
+        }
+    };
+    ensure!(mode == "wal", "its file system can't hold a WAL: choose a folder on a local disk");
+    connection.execute_batch(
+        "PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 4194304; PRAGMA temp_store = MEMORY",
+    )?;
+    connection.set_prepared_statement_cache_capacity(64);
+    schema::migrate(&mut connection, MIGRATIONS).context(DATABASE)?;
+    Ok(connection)
+}
+
+pub fn open_to_read(dir: &Path) -> Result<Connection> {
+    ensure!(dir.join(DATABASE).symlink_metadata()?.is_file(), "{DATABASE} is not a regular file");
+    // With no WAL it is a copy that nothing writes to, and SQLite would make one.
+    let parameters = if dir.join(WAL).exists() { "" } else { "?immutable=1" };
+    let connection = open(dir, parameters, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    match schema::version(&connection, MIGRATIONS)? {
+        0 => bail!("nothing has been recorded there yet"),
+        version if version < MIGRATIONS.len() => {
+            bail!("an older sandwatch wrote it: the next `run` or `daemon` there upgrades it")
+        }
+        _ => Ok(connection),
+    }
+}

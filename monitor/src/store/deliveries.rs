@@ -1,0 +1,3 @@
+//! Alerts that wait to be delivered.
+
+pub const SCHEMA: &str = "";

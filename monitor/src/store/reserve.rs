@@ -1,0 +1,61 @@
+//! A file that holds room for alerts, and gives it up piece by piece when the disk is full.
+
+use std::{fs::File, io, os::unix::fs::OpenOptionsExt, path::Path};
+
+use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
+
+use super::folder::RESERVE;
+
+const SIZE: u64 = 4 << 20;
+/// Events stop this far from the end of the disk, since the WAL must still fit into the database.
+const MARGIN: u64 = 8 << 20;
+/// Small, since whatever filled the disk may take what is left of a piece.
+const PIECE: u64 = 256 << 10;
+
+pub struct Reserve(File);
+
+impl Reserve {
+    pub fn open(dir: &Path) -> io::Result<Self> {
+        let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
+        let mut options = File::options();
+        options.write(true).create(true).mode(0o600).custom_flags(flags);
+        options.open(dir.join(RESERVE)).map(Self)
+    }
+
+    /// The free and the total bytes of the disk, if it tells.
+    fn disk(&self) -> Option<(u64, u64)> {
+        let disk = fstatvfs(&self.0).ok().filter(|disk| disk.f_blocks > 0)?;
+        let bytes = |blocks: u64| blocks.saturating_mul(disk.f_frsize);
+        Some((bytes(disk.f_bavail), bytes(disk.f_blocks)))
+    }
+
+    fn held(&self) -> u64 {
+        self.0.metadata().map_or(0, |file| file.len())
+    }
+
+    /// Fills the reserve if it can, and gives whether there is room for events beside it.
+    pub fn leaves_room(&self) -> bool {
+        let Some((free, total)) = self.disk() else { return true };
+        let size = SIZE.min(total / 8);
+        let missing = size.saturating_sub(self.held());
+        let has_room = free >= missing + MARGIN.min(total / 4);
+        if has_room && missing > 0 {
+            // Some file systems can't, and then the margin is all there is.
+            let _ = fallocate(&self.0, FallocateFlags::empty(), 0, size);
+        }
+        has_room
+    }
+
+    /// Gives up a piece unless that much is free already.
+    pub fn make_room(&self) {
+        if self.disk().is_some_and(|(free, _)| free < PIECE / 2) {
+            self.release();
+        }
+    }
+
+    /// Gives up a piece, if there is one.
+    pub fn release(&self) -> bool {
+        let held = self.held();
+        held > 0 && self.0.set_len(held.saturating_sub(PIECE)).is_ok()
+    }
+}

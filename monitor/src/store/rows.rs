@@ -1,0 +1,290 @@
+//! From the model's types to rows.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use rusqlite::{CachedStatement, Connection, Result, params, types::ToSqlOutput};
+use serde::{Deserialize, Serialize};
+
+use super::queue::{Hole, Note, Sandbox, Urgent};
+use crate::model::{
+    CallId, CallRef, Detail, Event, FileAccess, Origin, ProcessId, SCHEMA, SessionId, Time, Verdict,
+};
+
+/// An actor's row dates its events for retention, so it is not used for long.
+const KEYS_LAST: Duration = Duration::from_mins(10);
+const MOST_KEYS: usize = 16_384;
+
+/// The `json` of a row in `actors`.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Actor {
+    pub pid: Option<u32>,
+    pub process: Option<ProcessId>,
+    pub exe: Option<Arc<str>>,
+    pub origin: Option<Origin>,
+    pub call: Option<CallRef>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub candidates: Vec<CallId>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub plumbing: bool,
+}
+
+impl Actor {
+    fn of(event: &Event) -> Self {
+        Self {
+            pid: event.pid,
+            process: event.process,
+            exe: event.exe.clone(),
+            origin: event.origin,
+            call: event.call.clone(),
+            candidates: event.candidates.clone(),
+            plumbing: event.plumbing,
+        }
+    }
+}
+
+/// The `json` of a row in `events`. A file's path is left empty, since it has a column.
+#[derive(Serialize, Deserialize)]
+pub struct Rest<D> {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub count: Option<u64>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub truncated: bool,
+    #[serde(flatten)]
+    pub detail: D,
+}
+
+/// The rows that were written lately. Void once a transaction fails or anything is removed.
+#[derive(Default)]
+pub struct Keys {
+    since: Time,
+    data_version: i64,
+    sandboxes: HashMap<String, (Sandbox, i64)>,
+    sessions: HashMap<(i64, Option<SessionId>), i64>,
+    actors: HashMap<(i64, Option<ProcessId>), (Actor, i64)>,
+}
+
+/// What a transaction adds to a session's row.
+struct Tally {
+    first: Time,
+    last: Time,
+    events: i64,
+    calls: i64,
+    lost: i64,
+}
+
+pub struct Rows<'a> {
+    connection: &'a Connection,
+    insert_event: CachedStatement<'a>,
+    keys: &'a mut Keys,
+    tallies: HashMap<i64, Tally>,
+    /// The session that was last looked up, which is nearly always the next one too.
+    latest: Option<(Sandbox, Option<SessionId>, i64)>,
+    now: Time,
+}
+
+pub fn now() -> Time {
+    Time(jiff::Timestamp::now().as_microsecond())
+}
+
+pub fn signed(number: u64) -> i64 {
+    i64::try_from(number).unwrap_or(i64::MAX)
+}
+
+fn json(value: &impl Serialize) -> Result<String> {
+    serde_json::to_string(value).map_err(|it| rusqlite::Error::ToSqlConversionFailure(it.into()))
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(connection: &'a Connection, keys: &'a mut Keys) -> Result<Self> {
+        let now = now();
+        // It changes when another monitor commits, which may have removed rows.
+        let data_version = connection.query_row("PRAGMA data_version", [], |row| row.get(0))?;
+        if data_version != keys.data_version
+            || now.since(keys.since) > KEYS_LAST
+            || keys.actors.len() + keys.sessions.len() > MOST_KEYS
+        {
+            *keys = Keys { since: now, data_version, ..Keys::default() };
+        }
+        let insert_event = connection.prepare_cached(
+            "INSERT INTO events (actor, id, time, kind, path, json) VALUES (?, ?, ?, ?, ?, ?)",
+        )?;
+        Ok(Self { connection, insert_event, keys, tallies: HashMap::new(), latest: None, now })
+    }
+
+    fn execute(&self, sql: &str, values: impl rusqlite::Params) -> Result<()> {
+        self.connection.prepare_cached(sql)?.execute(values).map(drop)
+    }
+
+    fn key(&self, sql: &str, values: impl rusqlite::Params) -> Result<i64> {
+        self.connection.prepare_cached(sql)?.query_row(values, |row| row.get(0))
+    }
+
+    pub fn insert(mut self, urgent: &Urgent, events: &[(Sandbox, Event)]) -> Result<()> {
+        for (sandbox, event) in events {
+            self.event(sandbox, event)?;
+        }
+        for hole in urgent.holes.values() {
+            self.event(&hole.sandbox, &self.loss(hole))?;
+        }
+        let mut alerts: Vec<_> = urgent.alerts.values().collect();
+        alerts.sort_by_key(|(_, alert)| (alert.time, alert.id.len(), &alert.id));
+        for (sandbox, alert) in alerts {
+            let session = self.session(sandbox, alert.session.as_ref(), alert.time)?;
+            self.tally(session, alert.time);
+            self.execute(
+                "REPLACE INTO alerts (id, session, stored, severity, json) VALUES (?, ?, ?, ?, ?)",
+                params![alert.id, session, self.now.0, alert.severity.name(), json(alert)?],
+            )?;
+        }
+        for (sandbox, note) in &urgent.notes {
+            self.note(sandbox, note)?;
+        }
+        for (id, state) in &urgent.checkpoints {
+            match state {
+                Some(state) => self.execute("REPLACE INTO checkpoints VALUES (?, ?)", (id, state)),
+                None => self.execute("DELETE FROM checkpoints WHERE sandbox = ?", [id]),
+            }?;
+        }
+        if let Some(retention) = urgent.retention {
+            let values = [signed(retention.age.as_secs()), signed(retention.bytes)];
+            self.execute("REPLACE INTO retention VALUES (1, ?, ?)", values)?;
+        }
+        for (session, Tally { first, last, events, calls, lost }) in &self.tallies {
+            self.execute(
+                "UPDATE sessions SET first = min(first, ?), last = max(last, ?), stored = ?,
+                 events = events + ?, calls = calls + ?, lost = lost + ? WHERE key = ?",
+                params![first.0, last.0, self.now.0, events, calls, lost, session],
+            )?;
+        }
+        Ok(())
+    }
+
+    fn loss(&self, hole: &Hole) -> Event {
+        Event {
+            schema: SCHEMA,
+            id: format!("{}-h{}", hole.sandbox.id, self.now.0),
+            time: hole.time,
+            sandbox: hole.sandbox.name.clone(),
+            workload: hole.sandbox.workload.clone(),
+            session: None,
+            pid: None,
+            process: None,
+            exe: None,
+            origin: None,
+            call: None,
+            candidates: Vec::new(),
+            count: Some(hole.count),
+            truncated: false,
+            plumbing: false,
+            detail: Detail::Loss,
+        }
+    }
+
+    fn note(&mut self, sandbox: &Sandbox, note: &Note) -> Result<()> {
+        let (time, ended) = match note {
+            Note::Event(event) => return self.event(sandbox, event),
+            Note::Began(time) => (*time, None),
+            Note::Ended(time) => (*time, Some(time.0)),
+        };
+        let session = self.session(sandbox, None, time)?;
+        self.tally(session, time);
+        self.execute(
+            "UPDATE sandboxes SET info = ?, ended = ? WHERE id = ?",
+            params![json(sandbox)?, ended, sandbox.id],
+        )
+    }
+
+    fn sandbox(&mut self, sandbox: &Sandbox) -> Result<i64> {
+        if let Some((_, key)) = self.keys.sandboxes.get(&sandbox.id).filter(|it| it.0 == *sandbox) {
+            return Ok(*key);
+        }
+        // An event that waited in the queue must not undo what has been learned since.
+        let key = self.key(
+            "INSERT INTO sandboxes (id, info) VALUES (?, ?) ON CONFLICT (id) DO UPDATE
+             SET info = iif(length(excluded.info) > length(info), excluded.info, info) RETURNING key",
+            params![sandbox.id, json(sandbox)?],
+        )?;
+        self.keys.sandboxes.insert(sandbox.id.clone(), (sandbox.clone(), key));
+        Ok(key)
+    }
+
+    fn session(&mut self, sandbox: &Sandbox, name: Option<&SessionId>, time: Time) -> Result<i64> {
+        if let Some((latest, session, key)) = &self.latest
+            && Arc::ptr_eq(latest, sandbox)
+            && session.as_ref() == name
+        {
+            return Ok(*key);
+        }
+        let place = (self.sandbox(sandbox)?, name.cloned());
+        let key = match self.keys.sessions.get(&place) {
+            Some(key) => *key,
+            None => self.key(
+                "INSERT INTO sessions (sandbox, name, first, last, stored) VALUES (?1, ?2, ?3, ?3, ?4)
+                 ON CONFLICT (sandbox, name) DO UPDATE SET stored = ?4 RETURNING key",
+                params![place.0, name.map_or("", SessionId::as_str), time.min(self.now).0, self.now.0],
+            )?,
+        };
+        self.keys.sessions.insert(place, key);
+        self.latest = Some((sandbox.clone(), name.cloned(), key));
+        Ok(key)
+    }
+
+    fn tally(&mut self, session: i64, time: Time) -> &mut Tally {
+        // A log that is dated in the future must not make its session the latest for ever.
+        let time = time.min(self.now);
+        let new = Tally { first: time, last: time, events: 0, calls: 0, lost: 0 };
+        let tally = self.tallies.entry(session).or_insert(new);
+        (tally.first, tally.last) = (tally.first.min(time), tally.last.max(time));
+        tally
+    }
+
+    fn actor(&mut self, session: i64, event: &Event) -> Result<i64> {
+        let (place, actor) = ((session, event.process), Actor::of(event));
+        if let Some((_, key)) = self.keys.actors.get(&place).filter(|known| known.0 == actor) {
+            return Ok(*key);
+        }
+        let call = actor.call.as_ref().map(|call| call.id.as_str());
+        self.execute(
+            "INSERT INTO actors (session, stored, call, json) VALUES (?, ?, ?, ?)",
+            params![session, self.now.0, call, json(&actor)?],
+        )?;
+        let key = self.connection.last_insert_rowid();
+        self.keys.actors.insert(place, (actor, key));
+        Ok(key)
+    }
+
+    fn event(&mut self, sandbox: &Sandbox, event: &Event) -> Result<()> {
+        let session = self.session(sandbox, event.session.as_ref(), event.time)?;
+        let tally = self.tally(session, event.time);
+        tally.events += 1;
+        match event.detail {
+            Detail::Call { .. } => tally.calls += 1,
+            Detail::Loss => tally.lost = tally.lost.saturating_add(signed(event.count.unwrap_or(0))),
+            _ => {}
+        }
+        let actor = self.actor(session, event)?;
+        let number = event.id.strip_prefix(&sandbox.id).and_then(|rest| rest.strip_prefix('-'));
+        let number = number.filter(|it| !it.starts_with(['0', '+', '-']));
+        let id = number.and_then(|it| it.parse::<i64>().ok());
+        let id = id.map_or(ToSqlOutput::from(event.id.as_str()), ToSqlOutput::from);
+        let Event { count, truncated, .. } = *event;
+        let rest = |detail: &Detail| json(&Rest { count, truncated, detail }).map(Some);
+        let (kind, path, rest) = match &event.detail {
+            Detail::File(FileAccess {
+                op,
+                path,
+                from: None,
+                verdict: Verdict::Allowed,
+                kind: None,
+                created: false,
+                unresolved: false,
+            }) if count.is_none() && !truncated => (op.name(), Some(path), None),
+            Detail::File(file) => {
+                let pathless = FileAccess { path: String::new(), from: file.from.clone(), ..*file };
+                (file.op.name(), Some(&file.path), rest(&Detail::File(pathless))?)
+            }
+            detail => (detail.kind(), None, rest(detail)?),
+        };
+        self.insert_event.execute(params![actor, id, event.time.0, kind, path, rest]).map(drop)
+    }
+}
