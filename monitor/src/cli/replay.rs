@@ -61,6 +61,7 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
         events: events.map(Target::start).transpose()?,
         alerts: alerts.map(Target::start).transpose()?,
         record: None,
+        store: None,
         listen: None,
     };
     let recording = BufReader::new(start.as_slice().chain(source));

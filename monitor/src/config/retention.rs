@@ -1,6 +1,8 @@
 //! How much history the store keeps.
 
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
+
+use crate::policy::document::{Node, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Retention {
@@ -11,5 +13,46 @@ pub struct Retention {
 impl Default for Retention {
     fn default() -> Self {
         Self { age: Duration::from_hours(30 * 24), bytes: 1 << 30 }
+    }
+}
+
+/// The `[retention]` table.
+pub fn parse(node: &Node) -> Result<Retention> {
+    let mut retention = Retention::default();
+    for field in node.fields()? {
+        match field.key {
+            "days" => retention.age = Duration::from_hours(24 * number(&field, 1..=36_500)?),
+            "megabytes" => retention.bytes = number(&field, 1..=16_000_000)? << 20,
+            _ => return Err(field.unknown(&["days", "megabytes"])),
+        }
+    }
+    Ok(retention)
+}
+
+fn number(field: &Node, range: RangeInclusive<u64>) -> Result<u64> {
+    let number = field.value.as_integer();
+    let number = number.and_then(|it| u64::from_str_radix(it.as_str(), it.radix()).ok());
+    number.filter(|number| range.contains(number)).ok_or_else(|| {
+        let (name, least, most) = (&field.name, range.start(), range.end());
+        field.error(format!("`{name}`: expected a whole number from {least} to {most}"))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::document::Document;
+
+    fn read(text: &str) -> Result<Retention> {
+        parse(&Document::parse("c.toml", text)?.root())
+    }
+
+    #[test]
+    fn takes_days_and_megabytes_and_nothing_that_would_keep_nothing() {
+        let expected = Retention { age: Duration::from_hours(48), bytes: 5 << 20 };
+        assert_eq!(read("days = 2\nmegabytes = 5").unwrap(), expected);
+        for bad in ["days = 0", "days = -1", "megabytes = \"1G\"", "day = 3"] {
+            assert_eq!(read(bad).unwrap_err().line, Some(1), "{bad}");
+        }
     }
 }

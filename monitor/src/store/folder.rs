@@ -24,7 +24,8 @@ pub fn act_as(owner: Option<(Uid, Gid)>) -> Result<()> {
         _ => vec![gid],
     };
     let groups: Vec<_> = groups.iter().map(|gid| rustix::fs::Gid::from_raw(gid.as_raw())).collect();
-    rustix::thread::set_thread_groups(&groups).with_context(|| format!("can't act as uid {uid}"))?;
+    rustix::thread::set_thread_groups(&groups)
+        .with_context(|| format!("can't act as uid {uid}"))?;
     unistd::setfsgid(gid);
     unistd::setfsuid(uid);
     // These calls report no failure; a second call gives what the first one left.

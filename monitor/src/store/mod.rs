@@ -21,19 +21,11 @@ use nix::unistd::{Gid, Uid};
 use rusqlite::{Connection, Transaction};
 
 use self::{queue::Queue, writer::Writer};
+pub use crate::model::StoreHealth;
 use crate::{
     config::Retention,
     model::{Output, SandboxInfo},
 };
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct StoreHealth {
-    pub bytes: u64,
-    /// How many records could not be kept, since the store was opened.
-    pub dropped: u64,
-    /// Why it can't be written at present.
-    pub error: Option<String>,
-}
 
 /// A handle on the writing thread. No method waits for the disk unless it says so.
 #[derive(Clone)]
@@ -131,7 +123,9 @@ impl Store {
         match self.0.queue.take_losses() {
             (0, _) if is_settled => Ok(()),
             (0, why) => bail!("the history in {dir} lacks its last records: {why}"),
-            (count, why) if is_settled => bail!("the history in {dir} lacks {count} records: {why}"),
+            (count, why) if is_settled => {
+                bail!("the history in {dir} lacks {count} records: {why}")
+            }
             (count, why) => bail!("the history in {dir} lacks over {count} records: {why}"),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use rusqlite::{CachedStatement, Connection, Result, params, types::ToSqlOutput};
+use rusqlite::{CachedStatement, Connection, Result, params, types::ValueRef};
 use serde::{Deserialize, Serialize};
 
 use super::queue::{Hole, Note, Sandbox, Urgent};
@@ -259,14 +259,16 @@ impl<'a> Rows<'a> {
         tally.events += 1;
         match event.detail {
             Detail::Call { .. } => tally.calls += 1,
-            Detail::Loss => tally.lost = tally.lost.saturating_add(signed(event.count.unwrap_or(0))),
+            Detail::Loss => {
+                tally.lost = tally.lost.saturating_add(signed(event.count.unwrap_or(0)))
+            }
             _ => {}
         }
         let actor = self.actor(session, event)?;
         let number = event.id.strip_prefix(&sandbox.id).and_then(|rest| rest.strip_prefix('-'));
         let number = number.filter(|it| !it.starts_with(['0', '+', '-']));
         let id = number.and_then(|it| it.parse::<i64>().ok());
-        let id = id.map_or(ToSqlOutput::from(event.id.as_str()), ToSqlOutput::from);
+        let id = id.map_or(ValueRef::from(event.id.as_str()), ValueRef::Integer);
         let Event { count, truncated, .. } = *event;
         let rest = |detail: &Detail| json(&Rest { count, truncated, detail }).map(Some);
         let (kind, path, rest) = match &event.detail {

@@ -138,7 +138,11 @@ impl Opened {
     }
 
     /// Empties the files.
-    pub fn into_outputs(self, listen: Option<TcpListener>, store: Option<Store>) -> anyhow::Result<Outputs> {
+    pub fn into_outputs(
+        self,
+        listen: Option<TcpListener>,
+        store: Option<Store>,
+    ) -> anyhow::Result<Outputs> {
         let [events, alerts, record] =
             self.0.map(|output| output.map(Output::into_file).transpose());
         Ok(Outputs { events: events?, alerts: alerts?, record: record?, listen, store })

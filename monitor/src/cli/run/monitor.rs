@@ -82,7 +82,12 @@ fn in_new_cgroup(job: Job, store: Option<Store>, link: &Link) -> anyhow::Result<
     result
 }
 
-fn watch(job: Job, store: Option<Store>, cgroup: &Cgroup, link: &Link) -> anyhow::Result<Option<Report>> {
+fn watch(
+    job: Job,
+    store: Option<Store>,
+    cgroup: &Cgroup,
+    link: &Link,
+) -> anyhow::Result<Option<Report>> {
     let node = gethostname()?.to_string_lossy().into();
     let mut watch = Watch::start(Setup {
         sandbox: SandboxInfo {
