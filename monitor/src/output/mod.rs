@@ -13,7 +13,7 @@ use std::io;
 
 pub use history::History;
 pub use json_lines::JsonLines;
-pub use metrics::Metrics;
+pub use metrics::{Health, MapUse, Metrics, SandboxHealth};
 pub use recording::Recorder;
 pub use summary::Summary;
 
