@@ -2,9 +2,11 @@
 
 mod demo;
 mod doctor;
+mod oci_hook;
 mod policy;
 mod replay;
 mod run;
+mod sandbox;
 mod state_dir;
 
 use std::{
@@ -38,6 +40,10 @@ enum Command {
     Replay(replay::Args),
     /// Work with policy files
     Policy(policy::Args),
+    /// See and stop running sandboxes
+    Sandbox(sandbox::Args),
+    /// Hold a starting container until the daemon watches it; for a container runtime to call
+    OciHook(oci_hook::Args),
 }
 
 impl Command {
@@ -48,6 +54,8 @@ impl Command {
             Self::Doctor(args) => doctor::main(&args),
             Self::Replay(args) => replay::main(args),
             Self::Policy(args) => policy::main(args),
+            Self::Sandbox(args) => sandbox::main(&args),
+            Self::OciHook(args) => oci_hook::main(&args),
         }
     }
 }

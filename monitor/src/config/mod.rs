@@ -14,6 +14,7 @@ pub use parse::{MAX_BYTES, decode, parse};
 pub use pattern::Pattern;
 pub use retention::Retention;
 pub use selector::Selector;
+pub use sink::SinkConfig;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -28,6 +29,3 @@ pub struct Config {
     pub sandboxes: Vec<Selector>,
     pub sinks: Vec<SinkConfig>,
 }
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum SinkConfig {}

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Config, Retention, selector};
+use super::{Config, Retention, retention, selector, sink};
 use crate::{
     model::text::printable,
     policy::{
@@ -85,7 +85,12 @@ pub fn parse(file: &Path, text: &str) -> Result<Config> {
             "node" => config.node = Some(field.parse(node)?),
             "events" => config.events = Some(output(field, folder)?),
             "alerts" => config.alerts = Some(output(field, folder)?),
+            "retention" => config.retention = retention::parse(field)?,
             "sandboxes" => config.sandboxes = selector::parse_all(&tables(field)?, folder)?,
+            "sinks" => {
+                tables(field)?;
+                config.sinks = sink::parse_all(field, folder)?;
+            }
             key if selector::KEYS.contains(&key) => {
                 return Err(field.error(format!("`{key}` belongs under [[sandboxes]]")));
             }

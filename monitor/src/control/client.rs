@@ -43,6 +43,10 @@ impl Monitor {
         Self { name: name.to_owned(), folder: folder.to_owned() }
     }
 
+    pub fn is_daemon(&self) -> bool {
+        self.name.starts_with("daemon-")
+    }
+
     /// `None` if it is not running, and then the socket that it left is removed.
     pub fn ask(&self, request: &Request, patience: Duration) -> Result<Option<Response>> {
         let deadline = Instant::now() + patience;

@@ -10,6 +10,7 @@ mod wire;
 
 use std::path::{self, Component, Path, PathBuf};
 
+pub use peer::cgroup_of;
 use serde::{Deserialize, Serialize};
 pub use server::{Asked, Server};
 

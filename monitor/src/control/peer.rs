@@ -51,7 +51,8 @@ pub fn admit(stream: &UnixStream) -> Result<Peer> {
     Ok(Peer { pid, cgroup: Some(cgroup), by })
 }
 
-fn cgroup_of(process: &str) -> Option<String> {
+/// `process` is a pid, or `self`.
+pub fn cgroup_of(process: &str) -> Option<String> {
     let cgroups = fs::read(format!("/proc/{process}/cgroup")).ok()?;
     let cgroups = String::from_utf8_lossy(&cgroups);
     cgroups.lines().find_map(|line| line.strip_prefix("0::")).map(str::to_owned)

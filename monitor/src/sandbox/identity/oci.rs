@@ -87,7 +87,7 @@ pub fn containerd(id: &str, annotations: &Annotations, opaque: Option<String>) -
         container: cri("container-name")
             .or_else(|| get("nerdctl/name"))
             .or_else(|| Some(id.to_owned())),
-        image: cri("image-name").or_else(|| get("io.containerd.image.name")),
+        image: cri("image-name"),
         pod: cri("sandbox-name"),
         namespace: cri("sandbox-namespace"),
     };

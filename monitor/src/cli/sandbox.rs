@@ -1,0 +1,333 @@
+//! `sandwatch sandbox`: sees and stops the sandboxes of every monitor on this node.
+
+use std::{
+    fmt::Write as _,
+    io::{self, Write},
+    path::{Path, PathBuf},
+    process::ExitCode,
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+use serde::Serialize;
+
+use super::complain;
+use crate::{
+    control::{
+        self, Listed, Request, Response,
+        client::{self, Monitor},
+    },
+    model::{Action, SCHEMA, Workload, text::printable},
+};
+
+const LIST_PATIENCE: Duration = Duration::from_secs(3);
+const ACT_PATIENCE: Duration = Duration::from_secs(20);
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    verb: Verb,
+    /// Only the monitor that keeps its history here [default: every monitor on this node]
+    #[arg(long, global = true, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+}
+
+#[derive(clap::Subcommand)]
+enum Verb {
+    /// List the running sandboxes
+    List {
+        /// Write JSON Lines
+        #[arg(long)]
+        json: bool,
+    },
+    /// Cut a sandbox off from the network, live connections included
+    Isolate(Target),
+    /// Pause every process in a sandbox
+    Freeze(Target),
+    /// Undo `freeze` and `isolate`
+    Resume(Target),
+    /// Kill every process in a sandbox
+    Kill(Target),
+}
+
+#[derive(clap::Args)]
+struct Target {
+    /// A sandbox's name or id, its container's name or id, or the start of just one of those
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    name: String,
+}
+
+pub fn main(args: &Args) -> Result<ExitCode> {
+    let monitors = client::monitors()?;
+    let survey = Survey::take(&monitors, args.state_dir.as_deref());
+    let (action, target) = match &args.verb {
+        Verb::List { json } => return list(&survey, *json),
+        Verb::Isolate(target) => (Action::Isolate, target),
+        Verb::Freeze(target) => (Action::Freeze, target),
+        Verb::Resume(target) => (Action::Resume, target),
+        Verb::Kill(target) => (Action::Kill, target),
+    };
+    let index = choose(&survey.sandboxes, &target.name, survey.is_whole)?;
+    act(survey.owners[index], &survey.sandboxes[index], action)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+struct Survey<'a> {
+    sandboxes: Vec<Listed>,
+    /// The monitor of each.
+    owners: Vec<&'a Monitor>,
+    /// Every monitor that matters has answered.
+    is_whole: bool,
+}
+
+impl<'a> Survey<'a> {
+    /// Asks all at once, so that hung monitors cost one time-out between them.
+    fn take(monitors: &'a [Monitor], state_dir: Option<&Path>) -> Self {
+        let answers: Vec<_> = thread::scope(|scope| {
+            let asking = monitors.iter().map(|monitor| scope.spawn(|| sandboxes_of(monitor)));
+            let asking: Vec<_> = asking.collect();
+            asking.into_iter().filter_map(|thread| thread.join().ok()).collect()
+        });
+        let daemon = state_dir.map(control::daemon_name);
+        let is_named = |monitor: &Monitor| daemon.as_ref() == Some(&monitor.name);
+        let is_wanted = |listed: &Listed| {
+            state_dir.is_none_or(|dir| listed.state_dir.as_ref().is_some_and(|it| is_same(it, dir)))
+        };
+        let (mut found, mut failures) = (Vec::new(), Vec::new());
+        for (monitor, answer) in monitors.iter().zip(answers) {
+            match answer {
+                Ok(all) => {
+                    let wanted = all.into_iter().filter(|it| is_named(monitor) || is_wanted(it));
+                    found.extend(wanted.map(|listed| (listed, monitor)));
+                }
+                Err(error) => failures.push((monitor, error)),
+            }
+        }
+        // A `run` that is silent can't say where its history is.
+        failures.retain(|(monitor, _)| {
+            daemon.is_none() || is_named(monitor) || (found.is_empty() && !monitor.is_daemon())
+        });
+        for (_, error) in &failures {
+            complain(printable(&format!("{error:#}"), 1000));
+        }
+        found.sort_by_key(|(listed, _)| (listed.sandbox.name.clone(), listed.sandbox.id.clone()));
+        let (sandboxes, owners) = found.into_iter().unzip();
+        Self { sandboxes, owners, is_whole: failures.is_empty() }
+    }
+}
+
+fn sandboxes_of(monitor: &Monitor) -> Result<Vec<Listed>> {
+    match monitor.ask(&Request::List, LIST_PATIENCE)? {
+        None => Ok(Vec::new()),
+        Some(Response::Sandboxes(sandboxes)) => Ok(sandboxes),
+        Some(Response::Failed(why)) => bail!("{} refused: {why}", monitor.name),
+        Some(Response::Done) => bail!("{} answered another question", monitor.name),
+    }
+}
+
+fn is_same(one: &Path, other: &Path) -> bool {
+    one == other
+        || one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|it| it == one))
+}
+
+fn names(listed: &Listed) -> impl Iterator<Item = &str> {
+    let Workload { container_id, container, .. } = &*listed.sandbox.workload;
+    let own = [listed.sandbox.id.as_str(), &listed.sandbox.name];
+    own.into_iter().chain(container_id.as_deref()).chain(container.as_deref())
+}
+
+/// An id comes first, so that no sandbox can be named to hide another.
+fn choose(sandboxes: &[Listed], name: &str, is_whole: bool) -> Result<usize> {
+    let tests: [&dyn Fn(&Listed) -> bool; 3] =
+        [&|it| it.sandbox.id == name, &|it| names(it).any(|it| it == name), &|it| {
+            is_whole && names(it).any(|it| it.starts_with(name))
+        }];
+    let shown = printable(name, 200);
+    for test in tests {
+        let matching: Vec<_> = sandboxes.iter().enumerate().filter(|(_, it)| test(it)).collect();
+        match matching[..] {
+            [] => {}
+            [(index, _)] => return Ok(index),
+            _ => {
+                let some: Vec<_> = matching.iter().take(10).map(|(_, it)| label(it)).collect();
+                let count = matching.len();
+                bail!("`{shown}` fits {count} sandboxes; give the id of one: {}", some.join(", "));
+            }
+        }
+    }
+    if !is_whole {
+        bail!("no monitor that answered has a sandbox whose whole name or id is `{shown}`");
+    }
+    bail!("no running sandbox is called `{shown}`; see `sandwatch sandbox list`")
+}
+
+fn label(listed: &Listed) -> String {
+    format!("{} ({})", printable(&listed.sandbox.name, 200), printable(&listed.sandbox.id, 64))
+}
+
+fn act(monitor: &Monitor, listed: &Listed, action: Action) -> Result<()> {
+    let request = Request::Act { id: listed.sandbox.id.clone(), action };
+    let label = label(listed);
+    let failed = || format!("can't {action} {label}");
+    match monitor.ask(&request, ACT_PATIENCE).with_context(failed)? {
+        Some(Response::Done) => {}
+        Some(Response::Failed(why)) => bail!("{}: {}", failed(), printable(&why, 1000)),
+        Some(Response::Sandboxes(_)) => {
+            bail!("{}: its monitor answered another question", failed())
+        }
+        None => bail!("{}: its monitor has ended", failed()),
+    }
+    let done = match action {
+        Action::Isolate => "isolated",
+        Action::Freeze => "froze",
+        Action::Resume => "resumed",
+        Action::Kill => "killed",
+    };
+    print(&format!("{done} {label}\n"))
+}
+
+fn list(survey: &Survey, json: bool) -> Result<ExitCode> {
+    if json {
+        print(&survey.sandboxes.iter().map(json_line).collect::<Result<String>>()?)?;
+    } else if !survey.sandboxes.is_empty() {
+        print(&table(&survey.sandboxes))?;
+    } else if survey.is_whole {
+        complain("no sandbox is being watched");
+    }
+    Ok(if survey.is_whole { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    schema: u32,
+    id: &'a str,
+    name: &'a str,
+    node: &'a str,
+    cgroup: &'a str,
+    #[serde(flatten)]
+    workload: &'a Workload,
+    mode: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    policy: Option<&'a str>,
+    isolated: bool,
+    frozen: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unprotected: Option<&'a str>,
+    processes: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    state_dir: Option<&'a Path>,
+}
+
+fn json_line(listed: &Listed) -> Result<String> {
+    let sandbox = &listed.sandbox;
+    let line = serde_json::to_string(&Line {
+        schema: SCHEMA,
+        id: &sandbox.id,
+        name: &sandbox.name,
+        node: &sandbox.node,
+        cgroup: &sandbox.cgroup,
+        workload: &sandbox.workload,
+        mode: &listed.mode,
+        policy: listed.policy.as_deref(),
+        isolated: listed.isolated,
+        frozen: listed.frozen,
+        unprotected: listed.unprotected.as_deref(),
+        processes: listed.processes,
+        state_dir: listed.state_dir.as_deref(),
+    })?;
+    // JSON lets through some characters that a terminal obeys.
+    let mut ascii = String::new();
+    for unit in line.encode_utf16() {
+        match u8::try_from(unit) {
+            Ok(byte) if byte < 0x7f => ascii.push(byte.into()),
+            _ => write!(ascii, "\\u{unit:04x}")?,
+        }
+    }
+    Ok(ascii + "\n")
+}
+
+fn table(sandboxes: &[Listed]) -> String {
+    let row = |listed: &Listed| {
+        let states = [
+            (listed.frozen, "frozen"),
+            (listed.isolated, "isolated"),
+            (listed.unprotected.is_some(), "unprotected"),
+        ];
+        let states: Vec<_> = states.iter().filter(|(is, _)| *is).map(|(_, name)| *name).collect();
+        [
+            &*listed.sandbox.name,
+            &listed.sandbox.id,
+            &if states.is_empty() { "running".into() } else { states.join(",") },
+            &listed.mode,
+            &listed.processes.to_string(),
+            listed.policy.as_deref().unwrap_or("-"),
+        ]
+        .map(|cell| printable(cell, 200))
+    };
+    let head = ["NAME", "ID", "STATE", "MODE", "PROCESSES", "POLICY"].map(String::from);
+    let rows: Vec<_> = [head].into_iter().chain(sandboxes.iter().map(row)).collect();
+    let widths: [usize; 6] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
+    });
+    let line = |row: &[String; 6]| {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}"));
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
+}
+
+fn print(text: &str) -> Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(error).context("can't write to standard output")
+        }
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn listed(id: &str, name: &str, container: Option<&str>) -> Listed {
+        let mut listed = Listed { mode: "watch".into(), ..Listed::default() };
+        (listed.sandbox.id, listed.sandbox.name) = (id.into(), name.into());
+        let container = container.map(str::to_owned);
+        listed.sandbox.workload = Workload { container, ..Workload::default() }.into();
+        listed
+    }
+
+    #[test]
+    fn an_id_beats_a_name_which_beats_a_prefix() {
+        let all = [
+            listed("a1", "build", None),
+            listed("b2", "build-2", Some("coder")),
+            listed("c3", "a1", None),
+        ];
+        for (name, index) in [("a1", 0), ("build", 0), ("build-", 1), ("cod", 1), ("c3", 2)] {
+            assert_eq!(choose(&all, name, true).unwrap(), index, "{name}");
+        }
+        assert_eq!(
+            choose(&all, "bui", true).unwrap_err().to_string(),
+            "`bui` fits 2 sandboxes; give the id of one: build (a1), build-2 (b2)"
+        );
+    }
+
+    #[test]
+    fn a_prefix_is_not_trusted_while_a_monitor_is_silent() {
+        let all = [listed("a1", "build-2", None)];
+        assert!(choose(&all, "build", false).is_err());
+        assert!(choose(&all, "build-2", false).is_ok());
+    }
+
+    #[test]
+    fn a_name_cannot_steer_the_terminal() {
+        let name = "x\x1b[2J\u{9b}\u{202e}\n😀";
+        let all = [listed("a1", name, None)];
+        let json = json_line(&all[0]).unwrap();
+        assert_eq!(serde_json::from_str::<serde_json::Value>(&json).unwrap()["name"], name);
+        assert!(json.trim_end().bytes().all(|byte| byte.is_ascii_graphic()));
+        assert!(table(&all).contains(r"x\u{1b}[2J\u{9b}\u{202e}\n😀  a1  running  watch"));
+    }
+}
