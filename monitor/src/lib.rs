@@ -9,6 +9,7 @@ pub mod egress;
 pub mod engine;
 pub mod kernel;
 pub mod model;
+pub mod nss;
 pub mod output;
 pub mod pipeline;
 pub mod policy;

@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use nix::{
     sys::socket::{getsockopt, sockopt::PeerCredentials},
-    unistd::{Uid, User},
+    unistd::Uid,
 };
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
@@ -108,8 +108,8 @@ fn parent_of(pid: u32) -> Option<u32> {
 }
 
 fn user(uid: u32) -> String {
-    match User::from_uid(Uid::from_raw(uid)) {
-        Ok(Some(user)) => format!("{} (uid {uid})", printable(&user.name, 64)),
+    match crate::nss::by_uid(Uid::from_raw(uid)) {
+        Some(user) => format!("{} (uid {uid})", printable(&user.name, 64)),
         _ if uid == 0 => "root (uid 0)".into(),
         _ => format!("uid {uid}"),
     }

@@ -1,12 +1,11 @@
 //! User accounts, and acting on files as one.
 
-use std::{
-    ffi::{CString, OsString},
-    path::PathBuf,
-};
+use std::{ffi::OsString, path::PathBuf};
 
 use anyhow::{Context, bail};
-use nix::unistd::{self, Gid, Uid, User};
+use nix::unistd::{self, Gid, Uid};
+
+use crate::nss;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Account {
@@ -21,8 +20,7 @@ pub struct Account {
 impl Account {
     /// Looks up a name, or else a numeric uid.
     pub fn find(name: &str) -> anyhow::Result<Self> {
-        // Some databases report a missing name as an error, which must not hide a numeric uid.
-        if let Ok(Some(user)) = User::from_name(name) {
+        if let Some(user) = nss::by_name(name) {
             return Self::listed(user);
         }
         match name.parse::<u32>() {
@@ -34,17 +32,17 @@ impl Account {
 
     /// Containers often use uids that have no entry. Such a user gets the group of the same number.
     pub fn of(uid: Uid) -> anyhow::Result<Self> {
-        if let Ok(Some(user)) = User::from_uid(uid) {
+        if let Some(user) = nss::by_uid(uid) {
             return Self::listed(user);
         }
         let gid = Gid::from_raw(uid.as_raw());
         Ok(Self { uid, gid, groups: vec![gid], name: uid.to_string(), home: None })
     }
 
-    fn listed(user: User) -> anyhow::Result<Self> {
-        let groups = unistd::getgrouplist(&CString::new(user.name.as_str())?, user.gid)
+    fn listed(user: nss::Entry) -> anyhow::Result<Self> {
+        let groups = nss::groups(&user)
             .with_context(|| format!("can't list the groups of {}", user.name))?;
-        Ok(Self { uid: user.uid, gid: user.gid, groups, name: user.name, home: Some(user.dir) })
+        Ok(Self { uid: user.uid, gid: user.gid, groups, name: user.name, home: Some(user.home) })
     }
 
     /// Runs `work` with this account's rights over files. Needs root. Other threads are not affected.

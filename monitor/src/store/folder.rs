@@ -1,7 +1,6 @@
 //! The store's folder, and whose it is.
 
 use std::{
-    ffi::CString,
     fs::{self, DirBuilder, File, Permissions},
     io::ErrorKind,
     os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
@@ -9,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use nix::unistd::{self, Gid, Uid, User};
+use nix::unistd::{self, Gid, Uid};
 
 pub const DATABASE: &str = "history.db";
 pub const WAL: &str = "history.db-wal";
@@ -19,9 +18,9 @@ const FILES: [&str; 4] = [DATABASE, WAL, "history.db-shm", RESERVE];
 /// Gives this thread the owner's rights over files, for good.
 pub fn act_as(owner: Option<(Uid, Gid)>) -> Result<()> {
     let Some((uid, gid)) = owner.filter(|(uid, _)| *uid != Uid::effective()) else { return Ok(()) };
-    let groups = match User::from_uid(uid) {
-        Ok(Some(user)) => unistd::getgrouplist(&CString::new(user.name)?, gid)?,
-        _ => vec![gid],
+    let groups = match crate::nss::by_uid(uid) {
+        Some(user) => crate::nss::groups(&crate::nss::Entry { gid, ..user })?,
+        None => vec![gid],
     };
     let groups: Vec<_> = groups.iter().map(|gid| rustix::fs::Gid::from_raw(gid.as_raw())).collect();
     rustix::thread::set_thread_groups(&groups)

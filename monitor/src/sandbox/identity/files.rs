@@ -10,7 +10,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use nix::unistd::{Uid, User};
+use nix::unistd::Uid;
 use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat2};
 use serde::de::DeserializeOwned;
 
@@ -89,6 +89,6 @@ impl Files {
                 (fields.get(2)?.parse() == Ok(uid)).then_some(PathBuf::from(fields.get(5)?))
             })
         });
-        listed.or_else(|| Some(User::from_uid(Uid::from_raw(uid)).ok()??.dir))
+        listed.or_else(|| Some(crate::nss::by_uid(Uid::from_raw(uid))?.home))
     }
 }
