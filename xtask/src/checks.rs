@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::{
     ebpf, places,
-    setup::{apt, harnesses, toolchain},
+    setup::{apt, harnesses, kubernetes, toolchain},
     shell::{Run, cargo, say},
     suite::Suite,
 };
@@ -20,14 +20,18 @@ const PROGRAMS: &[(&str, &str)] = &[
     ("curl", "curl"),
     ("dnsmasq", "dnsmasq-base"),
     ("ip", "iproute2"),
+    ("man", "man-db"),
     ("nsenter", "util-linux"),
     ("podman", "podman"),
     ("runc", "runc"),
     ("ssh-agent", "openssh-client"),
     ("sudo", "sudo"),
     ("/bin/busybox", "busybox-static"),
+    ("openssl", "openssl"),
+    ("systemd-analyze", "systemd"),
     // By path: the tests run these as a user who can't read a copy in your home.
     ("/usr/bin/git", "git"),
+    ("/usr/lib/libnss_extrausers.so.2", "libnss-extrausers"),
     ("/usr/bin/npm", "npm"),
     ("/usr/bin/pip3", "python3-pip"),
 ];
@@ -60,6 +64,7 @@ pub fn all() -> Result<()> {
 
 fn install_for_tests() -> Result<()> {
     apt::programs(PROGRAMS)?;
+    kubernetes::install()?;
     harnesses::install()
 }
 

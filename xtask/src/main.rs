@@ -4,6 +4,7 @@ mod bench;
 mod checks;
 mod ebpf;
 mod kernels;
+mod package;
 mod places;
 mod setup;
 mod shell;
@@ -36,6 +37,12 @@ enum Task {
         #[arg(long, hide = true)]
         debug: bool,
     },
+    /// Build a static binary and a .deb, in target/package
+    Package {
+        /// Use a debug build, as the tests do, and write to target/debug/package
+        #[arg(long)]
+        debug: bool,
+    },
     /// Build the kernel programs into monitor/bpf/sandwatch.o
     Ebpf {
         /// Change nothing; fail if the committed object differs from a rebuild
@@ -57,6 +64,8 @@ fn main() -> ExitCode {
         Task::Test { filter: Some(filter), .. } => checks::tests(&filter),
         Task::Test { .. } => checks::all(),
         Task::Bench { debug } => bench::run(debug),
+        Task::Package { debug: true } => package::debug(),
+        Task::Package { .. } => package::release(),
         Task::Ebpf { check: true, .. } => ebpf::check(),
         Task::Ebpf { clippy: true, .. } => ebpf::clippy(),
         Task::Ebpf { .. } => ebpf::build(),

@@ -9,8 +9,8 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::{
-    places,
-    setup::apt,
+    package, places,
+    setup::{apt, kubernetes},
     shell::{Run, cargo, env_as_root, say},
 };
 
@@ -18,6 +18,8 @@ pub struct Suite {
     /// The workspace's programs, `sandwatch` among them. All are in one folder.
     pub programs: Vec<PathBuf>,
     pub tests: Vec<Test>,
+    /// The monitor's compiled library.
+    library: PathBuf,
 }
 
 pub struct Test {
@@ -35,7 +37,8 @@ impl Suite {
             .args(["--exclude", "xtask", "--exclude", "monitor-ebpf"])
             .arg("--message-format=json-render-diagnostics")
             .read()?;
-        let mut suite = Self { programs: Vec::new(), tests: Vec::new() };
+        let library = package::library(&messages)?;
+        let mut suite = Self { programs: Vec::new(), tests: Vec::new(), library };
         for line in messages.lines() {
             let message: Value = serde_json::from_str(line)?;
             let text = |pointer| message.pointer(pointer).and_then(Value::as_str);
@@ -75,6 +78,10 @@ impl Suite {
                 continue;
             }
             any_ran = true;
+            if test.name == "shipping" {
+                package::for_tests(&self.library)?;
+                kubernetes::link(folder)?;
+            }
             say(format!("testing {}", test.name));
             if test.command(folder).args(filter).run().is_err() {
                 failed.push(test.name.as_str());

@@ -2,6 +2,7 @@
 
 mod demo;
 mod doctor;
+mod manual;
 mod oci_hook;
 mod policy;
 mod replay;
@@ -44,6 +45,9 @@ enum Command {
     Sandbox(sandbox::Args),
     /// Hold a starting container until the daemon watches it; for a container runtime to call
     OciHook(oci_hook::Args),
+    /// Write the man pages and shell completions
+    #[command(hide = true)]
+    Manual(manual::Args),
 }
 
 impl Command {
@@ -56,11 +60,13 @@ impl Command {
             Self::Policy(args) => policy::main(args),
             Self::Sandbox(args) => sandbox::main(&args),
             Self::OciHook(args) => oci_hook::main(&args),
+            Self::Manual(args) => manual::main(&args),
         }
     }
 }
 
 pub fn main() -> ExitCode {
+    crate::nss::load_no_modules_if_static();
     // `run` passes on its command's exit status, so its own failures must not look like one.
     let is_run = env::args_os().nth(1).is_some_and(|word| word == "run");
     let failure = |usual| ExitCode::from(if is_run { RUN_FAILED } else { usual });

@@ -3,4 +3,5 @@
 pub mod apt;
 pub mod harnesses;
 pub mod kernel;
+pub mod kubernetes;
 pub mod toolchain;

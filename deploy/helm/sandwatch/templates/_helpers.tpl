@@ -1,0 +1,52 @@
+{{- define "sandwatch.name" -}}
+{{- $name := ternary .Release.Name (printf "%s-sandwatch" .Release.Name) (contains "sandwatch" .Release.Name) -}}
+{{- $name | trunc 63 | trimSuffix "-" | quote -}}
+{{- end -}}
+
+{{- define "sandwatch.selector" -}}
+app.kubernetes.io/name: sandwatch
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "sandwatch.labels" -}}
+{{ include "sandwatch.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end -}}
+
+{{- define "sandwatch.metadata" -}}
+name: {{ include "sandwatch.name" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "sandwatch.labels" . | nindent 2 }}
+{{- end -}}
+
+{{/* What the daemon's container shares with the one that releases its pins. */}}
+{{- define "sandwatch.container" -}}
+{{- $repository := required "set image.repository to where you pushed the image of deploy/Containerfile" .Values.image.repository -}}
+image: {{ printf "%s:%s" $repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+env:
+  - name: NODE_NAME
+    valueFrom:
+      fieldRef:
+        fieldPath: spec.nodeName
+  {{- with .Values.env }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+securityContext:
+  {{- toYaml .Values.securityContext | nindent 2 }}
+resources:
+  {{- toYaml .Values.resources | nindent 2 }}
+volumeMounts:
+  - {name: config, mountPath: /etc/sandwatch, readOnly: true}
+  - {name: state, mountPath: {{ .Values.host.stateDir | quote }}}
+  - {name: cgroup, mountPath: /sys/fs/cgroup}
+  - {name: bpf, mountPath: /sys/fs/bpf}
+  - {name: run, mountPath: /run/sandwatch}
+  - {name: tmp, mountPath: /tmp}
+  {{- range $index, $name := .Values.secrets }}
+  - {name: secret-{{ $index }}, mountPath: /etc/sandwatch-secrets/{{ $name }}, readOnly: true}
+  {{- end }}
+{{- end -}}
