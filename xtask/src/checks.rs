@@ -26,6 +26,7 @@ const PROGRAMS: &[(&str, &str)] = &[
     ("runc", "runc"),
     ("ssh-agent", "openssh-client"),
     ("sudo", "sudo"),
+    ("tinyproxy", "tinyproxy-bin"),
     ("/bin/busybox", "busybox-static"),
     ("openssl", "openssl"),
     ("systemd-analyze", "systemd"),
@@ -65,6 +66,7 @@ pub fn all() -> Result<()> {
 fn install_for_tests() -> Result<()> {
     apt::programs(PROGRAMS)?;
     kubernetes::install()?;
+    apt::servers(&["prometheus-alertmanager"])?;
     harnesses::install()
 }
 

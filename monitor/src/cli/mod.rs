@@ -18,6 +18,7 @@ use std::{
 
 use clap::{Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::{filter::filter_fn, prelude::*};
 
 /// The exit status of `run` when sandwatch itself failed, as with `env` and `timeout`.
 const RUN_FAILED: u8 = 125;
@@ -100,6 +101,11 @@ fn start_logging() {
             .with_max_level(level)
             .with_writer(io::stderr)
             .log_internal_errors(false)
+            .finish()
+            // The HTTP client would log the sinks' URLs and tokens.
+            .with(filter_fn(|it| {
+                !it.target().starts_with("ureq") && !it.target().starts_with("rustls")
+            }))
             .init(),
         Err(_) => complain(format_args!(
             "SANDWATCH_LOG={level:?} is ignored: use error, warn, info, debug or trace"

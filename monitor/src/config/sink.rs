@@ -115,7 +115,7 @@ pub fn parse_all(list: &Node, folder: &Path) -> Result<Vec<SinkConfig>> {
 }
 
 /// Parses one table. Relative paths are in `folder`.
-pub fn parse(table: &Node, folder: &Path) -> Result<SinkConfig> {
+fn parse(table: &Node, folder: &Path) -> Result<SinkConfig> {
     let fields = table.fields()?;
     if let Some(field) = fields.iter().find(|field| !KEYS.contains(&field.key)) {
         return Err(field.unknown(KEYS));

@@ -1,5 +1,6 @@
 //! Where the engine's output goes: one file for each destination.
 
+mod delivery;
 mod history;
 mod json_lines;
 mod metrics;
@@ -11,6 +12,7 @@ mod summary;
 
 use std::io;
 
+pub use delivery::Deliveries;
 pub use history::History;
 pub use json_lines::JsonLines;
 pub use metrics::{Health, MapUse, Metrics, SandboxHealth};

@@ -11,13 +11,20 @@ use crate::shell::{Run, env_as_root, say, which};
 
 /// Installs those of the packages that are missing.
 pub fn packages(names: &[&str]) -> Result<()> {
-    install(&names.iter().copied().filter(|name| !is_installed(name)).collect::<Vec<_>>())
+    install(&names.iter().copied().filter(|name| !is_installed(name)).collect::<Vec<_>>(), &[])
 }
 
 /// For each `(program, package)`, installs the package unless the program is there already.
 pub fn programs(wanted: &[(&str, &str)]) -> Result<()> {
     let missing = wanted.iter().filter(|(program, _)| which(program).is_none());
-    install(&missing.map(|&(_, package)| package).collect::<Vec<_>>())
+    install(&missing.map(|&(_, package)| package).collect::<Vec<_>>(), &[])
+}
+
+/// Like [`packages`], but leaves out their services, so that none starts now or at the next boot.
+pub fn servers(names: &[&str]) -> Result<()> {
+    let options = ["/etc/init.d/*", "/lib/systemd/system/*", "/usr/lib/systemd/system/*"]
+        .map(|files| format!("-oDpkg::Options::=--path-exclude={files}"));
+    install(&names.iter().copied().filter(|name| !is_installed(name)).collect::<Vec<_>>(), &options)
 }
 
 /// Refreshes the package lists, once in a run.
@@ -34,7 +41,7 @@ fn is_installed(package: &str) -> bool {
     query.is_ok_and(|output| output.stdout == b"installed")
 }
 
-fn install(packages: &[&str]) -> Result<()> {
+fn install(packages: &[&str], options: &[String]) -> Result<()> {
     if packages.is_empty() {
         return Ok(());
     }
@@ -48,6 +55,7 @@ fn install(packages: &[&str]) -> Result<()> {
     env_as_root()
         .args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "-qq", "--yes"])
         .arg("--no-install-recommends")
+        .args(options)
         .args(packages)
         .run()
 }
