@@ -98,7 +98,8 @@ impl<'a> Container<'a> {
 
     /// Has runc call `sandwatch oci-hook`.
     pub fn hooked(mut self) -> Self {
-        let hook = json!({"path": sandwatch(), "args": ["sandwatch", "oci-hook"]});
+        let args = json!(["sandwatch", "oci-hook", "--config", self.daemon.config()]);
+        let hook = json!({"path": sandwatch(), "args": args});
         self.spec["hooks"] = json!({"createRuntime": [hook]});
         self
     }
