@@ -6,7 +6,7 @@ use std::{
     ffi::{OsStr, OsString},
     fs::{self, Permissions},
     os::unix::{
-        fs::{PermissionsExt, chown},
+        fs::{DirBuilderExt, PermissionsExt, chown},
         process::CommandExt,
     },
     path::{Path, PathBuf},
@@ -66,6 +66,14 @@ impl Scene {
         fs::create_dir(&state).unwrap();
         fs::set_permissions(&state, Permissions::from_mode(0o1777)).unwrap();
         scene.env("XDG_STATE_HOME", state).env("PATH", PATH).env("HOME", home).env("TMPDIR", tmp)
+    }
+
+    /// The same, where commands that ask every monitor on the node find only this test's.
+    pub fn alone() -> Self {
+        const CONTROL: &str = "/run/sandwatch/control";
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(CONTROL).unwrap();
+        crate::mounts::empty(CONTROL);
+        Self::new()
     }
 
     /// Sets the text of `--policy`, which is kept at `policy.toml` in [`Self::root`].
