@@ -1,13 +1,17 @@
 //! The command line: one file per command, each with its `Args` and its `main`.
 
+mod alerts;
 mod demo;
 mod doctor;
+mod history;
 mod manual;
 mod oci_hook;
 mod policy;
 mod replay;
 mod run;
 mod sandbox;
+mod sessions;
+mod show;
 mod state_dir;
 
 use std::{
@@ -40,6 +44,12 @@ enum Command {
     Doctor(doctor::Args),
     /// Run a recording through the engine again; needs no root
     Replay(replay::Args),
+    /// List the sessions in the history
+    Sessions(sessions::Args),
+    /// Show what a session, a call or an alert did, or who touched a file or a host
+    Show(show::Args),
+    /// List the alerts in the history, or follow them
+    Alerts(alerts::Args),
     /// Work with policy files
     Policy(policy::Args),
     /// See and stop running sandboxes
@@ -58,6 +68,9 @@ impl Command {
             Self::Demo(args) => demo::main(args),
             Self::Doctor(args) => doctor::main(&args),
             Self::Replay(args) => replay::main(args),
+            Self::Sessions(args) => sessions::main(&args),
+            Self::Show(args) => show::main(&args),
+            Self::Alerts(args) => alerts::main(&args),
             Self::Policy(args) => policy::main(args),
             Self::Sandbox(args) => sandbox::main(&args),
             Self::OciHook(args) => oci_hook::main(&args),

@@ -1,7 +1,9 @@
 //! The history: one SQLite database in a private folder, which several monitors may share.
 
+mod archive;
 mod database;
 pub mod deliveries;
+mod filter;
 mod folder;
 mod prune;
 mod queue;
@@ -20,6 +22,10 @@ use anyhow::{Context, Result, anyhow, bail};
 use nix::unistd::{Gid, Uid};
 use rusqlite::{Connection, Transaction};
 
+pub use self::{
+    archive::{Archive, Session, StoredAlert},
+    filter::Filter,
+};
 use self::{queue::Queue, writer::Writer};
 pub use crate::model::StoreHealth;
 use crate::{

@@ -1,0 +1,53 @@
+//! `sandwatch alerts`: the alerts in the history, and those to come.
+
+use std::{io, process::ExitCode};
+
+use anyhow::Result;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::history::{Options, describe};
+use crate::store::StoredAlert;
+
+const LOOK_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Keep running, and print each new alert, and each one again when its count grows
+    #[arg(long, short)]
+    follow: bool,
+    #[command(flatten)]
+    options: Options,
+}
+
+pub fn main(Args { follow, options }: &Args) -> Result<ExitCode> {
+    options.read(|archive, filter, printer| {
+        let mut seen = 0;
+        loop {
+            let page = archive.alerts_after(seen)?;
+            if page.is_empty() {
+                printer.flush()?;
+                if !follow || is_unread_after_a_pause() {
+                    return Ok(());
+                }
+            }
+            for StoredAlert { revision, sandbox, alert } in page {
+                seen = revision;
+                if !options.admits(&sandbox) || !filter.admits_alert(&alert) {
+                    continue;
+                }
+                if options.json {
+                    printer.json(&alert)?;
+                } else {
+                    let (time, text) = (describe::moment(alert.time), describe::alert(&alert));
+                    printer.line(&format!("{time} {} {text}", alert.sandbox))?;
+                }
+            }
+        }
+    })
+}
+
+/// So that `alerts --follow | head -1` ends without waiting for a second alert.
+fn is_unread_after_a_pause() -> bool {
+    let stdout = io::stdout();
+    poll(&mut [PollFd::new(&stdout, PollFlags::empty())], Some(&LOOK_EVERY)) == Ok(1)
+}

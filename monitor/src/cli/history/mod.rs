@@ -1,0 +1,156 @@
+//! What `sessions`, `show` and `alerts` share: their options, and the way to the store.
+
+pub mod describe;
+pub mod print;
+pub mod tree;
+
+use std::{
+    env, io,
+    os::unix::ffi::OsStrExt,
+    path::{Component, Path, PathBuf},
+    process::ExitCode,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
+
+use self::print::Printer;
+use super::state_dir;
+use crate::{
+    model::{Rule, SandboxInfo, Severity, Time, text},
+    sandbox::caller::Caller,
+    store::{Archive, Filter},
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Read the history in this folder [default: ~/.local/state/sandwatch; for root, /var/lib/sandwatch]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// Only from this time on: RFC 3339, or an age such as 90s, 15m, 2h or 7d
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    since: Option<Time>,
+    /// Only up to this time
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    until: Option<Time>,
+    /// Only this sandbox: its name, container or pod, or the start of its id or its container's
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    sandbox: Option<String>,
+    /// Only what raised an alert of this rule
+    #[arg(long, value_name = "RULE", value_parser = named(Rule::ALL, Rule::name))]
+    rule: Option<Rule>,
+    /// Only what raised an alert at least this severe
+    #[arg(long, value_name = "SEVERITY", value_parser = named(Severity::ALL, Severity::name))]
+    severity: Option<Severity>,
+    /// Only what touched this file, or anything in this folder
+    #[arg(long, value_name = "PATH", conflicts_with = "host")]
+    path: Option<PathBuf>,
+    /// Only what looked up or connected to this name or address; takes *.example.com and HOST:PORT
+    #[arg(long, value_name = "HOST", value_parser = NonEmptyStringValueParser::new())]
+    host: Option<String>,
+    /// Print JSON Lines
+    #[arg(long)]
+    pub json: bool,
+}
+
+fn named<T: Copy + Send + Sync>(
+    all: &'static [T],
+    name: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(all.iter().copied().map(name))
+        .try_map(move |given| all.iter().copied().find(|it| name(*it) == given).ok_or("unknown"))
+}
+
+fn time(text: &str) -> Result<Time, &'static str> {
+    let age = |(unit, seconds): (char, u64)| {
+        let count: u64 = text.strip_suffix(unit)?.parse().ok()?;
+        let now = Time(jiff::Timestamp::now().as_microsecond());
+        Some(now - Duration::from_secs(count.saturating_mul(seconds)))
+    };
+    Time::parse(text)
+        .or_else(|| [('s', 1), ('m', 60), ('h', 3600), ('d', 86_400)].into_iter().find_map(age))
+        .ok_or("write a time such as 2026-01-05T10:00:00Z, or an age such as 90s, 15m, 2h or 7d")
+}
+
+/// As it is written, which is how a container knows it, and as this host resolves it.
+fn spellings(path: &Path) -> Result<Vec<String>> {
+    let absolute = std::path::absolute(path).context("--path")?;
+    let mut plain = PathBuf::new();
+    for component in absolute.components() {
+        if component == Component::ParentDir {
+            plain.pop();
+        } else {
+            plain.push(component);
+        }
+    }
+    // The file itself may be long gone.
+    let resolved = absolute.ancestors().find_map(|known| {
+        let rest = absolute.strip_prefix(known).ok()?;
+        Some(known.canonicalize().ok()?.components().chain(rest.components()).collect::<PathBuf>())
+    });
+    let paths = [Some(plain), resolved].into_iter().flatten();
+    Ok(paths.map(|path| text::from_bytes(path.as_os_str().as_bytes())).collect())
+}
+
+impl Options {
+    pub fn admits(&self, sandbox: &SandboxInfo) -> bool {
+        let workload = &sandbox.workload;
+        self.sandbox.as_deref().is_none_or(|wanted| {
+            let names =
+                [Some(&*sandbox.name), workload.container.as_deref(), workload.pod.as_deref()];
+            let ids = [Some(&sandbox.id), workload.container_id.as_ref()];
+            names.contains(&Some(wanted)) || ids.iter().flatten().any(|id| id.starts_with(wanted))
+        })
+    }
+
+    fn filter(&self) -> Result<Filter> {
+        let Self { since, until, rule, severity, .. } = *self;
+        ensure!(until.is_none() || since <= until, "--since is later than --until");
+        let paths = self.path.as_deref().map(spellings).transpose()?.unwrap_or_default();
+        let host = self.host.clone();
+        Ok(Filter { since, until, paths, host, rule, severity, ..Filter::default() })
+    }
+
+    fn folder(&self) -> Result<PathBuf> {
+        if let Some(dir) = &self.state_dir {
+            return Ok(dir.clone());
+        }
+        let Caller { account, env, env_owner, .. } = Caller::find(None)?;
+        // A shell that root started for another user still has SUDO_UID.
+        let account = if env_owner.uid.is_root() { &account } else { &env_owner };
+        let own = state_dir::default(account, &env, &env_owner)?;
+        // An operator who types `sudo` and has no history means the daemon's.
+        let means_daemon = account.uid != env_owner.uid
+            && env::var_os("XDG_STATE_HOME").is_none()
+            && !Archive::exists(&own).unwrap_or(true);
+        Ok(if means_daemon { state_dir::SYSTEM.into() } else { own })
+    }
+
+    /// Opens the store, and has `work` print from it.
+    pub fn read(
+        &self,
+        work: impl FnOnce(&Archive, Filter, &mut Printer) -> Result<()>,
+    ) -> Result<ExitCode> {
+        let (filter, dir) = (self.filter()?, self.folder()?);
+        let failed = || format!("can't read the history in {}", dir.display());
+        ensure!(
+            Archive::exists(&dir).with_context(failed)?,
+            "there is no history in {}: `sandwatch run` makes one, and --state-dir names another folder",
+            dir.display()
+        );
+        let mut printer = Printer::new();
+        let result = Archive::open(&dir).with_context(failed).and_then(|archive| {
+            work(&archive, filter, &mut printer)?;
+            Ok(printer.flush()?)
+        });
+        let is_closed = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+        match result {
+            Err(error) if !error.downcast_ref().is_some_and(is_closed) => {
+                // It may quote the store.
+                Err(anyhow!(text::printable(&format!("{error:#}"), 2000)))
+            }
+            _ => Ok(ExitCode::SUCCESS),
+        }
+    }
+}

@@ -1,0 +1,249 @@
+//! A session as a tree: calls, their processes, and each one's files and hosts.
+
+use std::{collections::HashMap, io};
+
+use super::{
+    describe::{self, counted, moment},
+    print::Printer,
+};
+use crate::model::{
+    Alert, CallId, CallRef, Detail, Event, Exit, FileOp, Origin, ProcessId, Time, Verdict,
+    text::printable,
+};
+
+/// Bounds the memory that a flood takes.
+const MOST_NODES: usize = 200_000;
+/// Processes below this depth are shown at it.
+const DEEPEST: usize = 16;
+/// Of each kind below one node, in an overview.
+const BRIEF: usize = 12;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Cause {
+    Call(CallId),
+    Tie(Vec<CallId>),
+    Origin(Origin),
+    Sandbox,
+}
+
+/// In the order shown.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    Cause,
+    Alert,
+    Notable,
+    Host,
+    File,
+    Process,
+}
+
+struct Node {
+    kind: Kind,
+    time: Time,
+    text: String,
+    /// How it ended.
+    outcome: Option<String>,
+    count: u64,
+    /// Reads that an overview only counts.
+    reads: u64,
+    execs: usize,
+    depth: usize,
+    children: Vec<usize>,
+}
+
+pub struct Tree {
+    is_overview: bool,
+    /// The first is the root.
+    nodes: Vec<Node>,
+    causes: HashMap<Cause, usize>,
+    processes: HashMap<(usize, ProcessId), usize>,
+    pids: HashMap<(usize, u32), usize>,
+    leaves: HashMap<(usize, String), usize>,
+    omitted: u64,
+}
+
+impl Node {
+    fn new(kind: Kind, time: Time, text: String, depth: usize) -> Self {
+        let children = Vec::new();
+        Self { kind, time, text, outcome: None, count: 0, reads: 0, execs: 0, depth, children }
+    }
+}
+
+impl Tree {
+    pub fn new(is_overview: bool) -> Self {
+        Self {
+            is_overview,
+            nodes: vec![Node::new(Kind::Cause, Time::default(), String::new(), 0)],
+            causes: HashMap::new(),
+            processes: HashMap::new(),
+            pids: HashMap::new(),
+            leaves: HashMap::new(),
+            omitted: 0,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.nodes.len() == 1
+    }
+
+    fn add(&mut self, parent: usize, kind: Kind, time: Time, text: String) -> usize {
+        let index = self.nodes.len();
+        self.nodes.push(Node::new(kind, time, text, self.nodes[parent].depth + 1));
+        self.nodes[parent].children.push(index);
+        index
+    }
+
+    fn cause(
+        &mut self,
+        time: Time,
+        call: Option<&CallRef>,
+        candidates: &[CallId],
+        origin: Option<Origin>,
+    ) -> usize {
+        let cause = match (call, origin) {
+            (Some(call), _) => Cause::Call(call.id.clone()),
+            _ if !candidates.is_empty() => Cause::Tie(candidates.to_vec()),
+            (_, Some(origin)) => Cause::Origin(origin),
+            _ => Cause::Sandbox,
+        };
+        if let Some(index) = self.causes.get(&cause) {
+            return *index;
+        }
+        let text = match &cause {
+            Cause::Call(id) => format!("call {id} {}", call.map_or("", |call| &call.tool)),
+            Cause::Tie(ids) => {
+                let ids: Vec<_> = ids.iter().map(CallId::as_str).collect();
+                format!("one of the calls {}", ids.join(", "))
+            }
+            Cause::Origin(origin) => origin.to_string(),
+            Cause::Sandbox => "sandbox".to_owned(),
+        };
+        let index = self.add(0, Kind::Cause, time, text);
+        self.causes.insert(cause, index);
+        index
+    }
+
+    fn process(&mut self, cause: usize, event: &Event) -> usize {
+        let (Some(id), Some(pid)) = (event.process, event.pid) else { return cause };
+        if let Some(index) = self.processes.get(&(cause, id)) {
+            return *index;
+        }
+        let parent = match &event.detail {
+            Detail::Exec(exec) => self.pids.get(&(cause, exec.ppid)).copied(),
+            _ => None,
+        };
+        let parent = parent.filter(|it| self.nodes[*it].depth < DEEPEST).unwrap_or(cause);
+        let text = format!("process {pid} {}", event.exe.as_deref().unwrap_or_default());
+        let index = self.add(parent, Kind::Process, event.time, text);
+        self.processes.insert((cause, id), index);
+        self.pids.insert((cause, pid), index);
+        index
+    }
+
+    pub fn event(&mut self, event: &Event) {
+        // What was done to the sandbox is shown however much the sandbox did.
+        if self.nodes.len() >= MOST_NODES * if event.process.is_some() { 1 } else { 2 } {
+            self.omitted += 1;
+            return;
+        }
+        let cause = self.cause(event.time, event.call.as_ref(), &event.candidates, event.origin);
+        let text = describe::event(event, if self.is_overview { 160 } else { 4000 });
+        let parent = self.process(cause, event);
+        let node = &mut self.nodes[parent];
+        let is_refused = event.detail.verdict().is_some_and(|it| it != Verdict::Allowed);
+        let kind = match &event.detail {
+            Detail::Call { .. } => {
+                node.time = node.time.min(event.time);
+                node.execs += 1;
+                if node.execs == 1 {
+                    node.text = format!("{}: {text}", node.text);
+                }
+                return;
+            }
+            Detail::Exit(Exit::Code { code: 0 }) => return,
+            Detail::Result { .. } | Detail::Exit(_) => {
+                node.outcome = Some(text);
+                return;
+            }
+            Detail::Exec(_) => {
+                // The program is named too, since a process chooses its own argv.
+                let exe = event.exe.as_deref().unwrap_or_default();
+                node.execs += 1;
+                if node.execs == 1 && parent != cause {
+                    node.text = format!("process {} {exe}: {text}", event.pid.unwrap_or(0));
+                } else {
+                    self.add(parent, Kind::Notable, event.time, format!("exec {exe}: {text}"));
+                }
+                return;
+            }
+            _ if is_refused => Kind::Notable,
+            Detail::File(file) if self.is_overview && file.op == FileOp::Read => {
+                node.reads += event.count.unwrap_or(1);
+                return;
+            }
+            Detail::File(_) => Kind::File,
+            Detail::Connect(_) | Detail::Dns(_) | Detail::Listen(_) => Kind::Host,
+            Detail::BlindSpot { .. } => Kind::Notable,
+            _ => {
+                self.add(parent, Kind::Cause, event.time, text);
+                return;
+            }
+        };
+        let key = (parent, text);
+        let known = self.leaves.get(&key).copied();
+        let index = known.unwrap_or_else(|| self.add(parent, kind, event.time, key.1.clone()));
+        self.leaves.insert(key, index);
+        self.nodes[index].count += event.count.unwrap_or(1);
+    }
+
+    pub fn alert(&mut self, alert: &Alert) {
+        let origin = alert.evidence.first().and_then(|event| event.origin);
+        let cause = self.cause(alert.time, alert.call.as_ref(), &alert.candidates, origin);
+        self.add(cause, Kind::Alert, alert.time, format!("! {}", describe::alert(alert)));
+    }
+
+    pub fn print(&self, printer: &mut Printer) -> io::Result<()> {
+        self.print_below(0, "", printer)?;
+        if self.omitted > 0 {
+            let omitted = counted(self.omitted, "later event");
+            printer.line(&format!("Not shown: {omitted}. Use a filter, or --json."))?;
+        }
+        Ok(())
+    }
+
+    fn print_below(&self, index: usize, indent: &str, printer: &mut Printer) -> io::Result<()> {
+        let mut children = self.nodes[index].children.clone();
+        children.sort_by_key(|child| (self.nodes[*child].kind, self.nodes[*child].time));
+        let mut lines = Vec::new();
+        for alike in children.chunk_by(|a, b| self.nodes[*a].kind == self.nodes[*b].kind) {
+            let kind = self.nodes[alike[0]].kind;
+            let is_cut = self.is_overview && kind > Kind::Alert && alike.len() > BRIEF + 1;
+            let (shown, rest) = alike.split_at(if is_cut { BRIEF } else { alike.len() });
+            lines.extend(shown.iter().map(|child| (Some(*child), self.label(*child))));
+            lines.extend(is_cut.then(|| (None, format!("… and {} more", rest.len()))));
+        }
+        let count = lines.len();
+        for (place, (child, text)) in lines.into_iter().enumerate() {
+            let (branch, stem) =
+                if place + 1 == count { ("└─", "  ") } else { ("├─", "│ ") };
+            printer.line(&format!("{indent}{branch} {text}"))?;
+            if let Some(child) = child {
+                self.print_below(child, &format!("{indent}{stem} "), printer)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn label(&self, index: usize) -> String {
+        let node = &self.nodes[index];
+        let is_dated = node.kind == Kind::Cause;
+        let parts = [
+            is_dated.then(|| moment(node.time)),
+            Some(printable(&node.text, 10_000)),
+            (node.count > 1).then(|| format!("×{}", node.count)),
+            (node.reads > 0).then(|| format!("[{}]", counted(node.reads, "read"))),
+            node.outcome.as_ref().map(|outcome| format!("[{outcome}]")),
+        ];
+        parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
+    }
+}

@@ -1,0 +1,132 @@
+//! `sandwatch sessions`: one line for each session in the history.
+
+use std::{
+    collections::{HashMap, HashSet},
+    process::ExitCode,
+};
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::history::{Options, describe::moment, print::Printer};
+use crate::{
+    model::{SCHEMA, SessionId, Severity, Time, Workload, text::printable},
+    store::{Archive, Filter, Session},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    schema: u32,
+    session: Option<&'a SessionId>,
+    sandbox: &'a str,
+    sandbox_id: &'a str,
+    node: &'a str,
+    #[serde(flatten)]
+    workload: &'a Workload,
+    first: Time,
+    last: Time,
+    ended: Option<Time>,
+    calls: u64,
+    events: u64,
+    lost: u64,
+    alerts: u64,
+    severity: Option<Severity>,
+}
+
+impl<'a> Line<'a> {
+    /// What the sandbox did outside any session counts towards each of its sessions, as `show` has it.
+    fn new(session: &'a Session, outside: Option<&Session>) -> Self {
+        let sum = |count: fn(&Session) -> u64| count(session) + outside.map_or(0, count);
+        Self {
+            schema: SCHEMA,
+            session: session.id.as_ref(),
+            sandbox: &session.sandbox.name,
+            sandbox_id: &session.sandbox.id,
+            node: &session.sandbox.node,
+            workload: &session.sandbox.workload,
+            first: session.first,
+            last: session.last,
+            ended: session.ended,
+            calls: session.calls,
+            events: sum(|it| it.events),
+            lost: sum(|it| it.lost),
+            alerts: sum(|it| it.alerts),
+            severity: session.worst.max(outside.and_then(|it| it.worst)),
+        }
+    }
+
+    fn cells(&self) -> [String; 7] {
+        let Self { events, lost, alerts, .. } = *self;
+        [
+            printable(self.session.map_or(self.sandbox_id, SessionId::as_str), 64),
+            printable(self.sandbox, 64),
+            moment(self.first),
+            moment(self.last),
+            self.calls.to_string(),
+            if lost > 0 { format!("{events} ({lost} lost)") } else { events.to_string() },
+            self.severity.map_or("0".into(), |worst| format!("{alerts} ({worst})")),
+        ]
+    }
+}
+
+pub fn main(Args { options }: &Args) -> Result<ExitCode> {
+    options.read(|archive, filter, printer| {
+        let mut all = archive.sessions()?;
+        all.retain(|session| options.admits(&session.sandbox));
+        let with_sessions: HashSet<_> =
+            all.iter().filter(|it| it.id.is_some()).map(|it| &it.sandbox.id).collect();
+        let outside: HashMap<_, _> =
+            all.iter().filter(|it| it.id.is_none()).map(|it| (&it.sandbox.id, it)).collect();
+        let mut lines = Vec::new();
+        for session in &all {
+            let sandbox = &session.sandbox.id;
+            if session.id.is_none() && with_sessions.contains(sandbox) {
+                continue;
+            }
+            let outside = outside.get(sandbox).copied().filter(|_| session.id.is_some());
+            if passes(archive, session, &filter)?
+                || outside.map_or(Ok(false), |it| holds_match(archive, it, &filter))?
+            {
+                lines.push(Line::new(session, outside));
+            }
+        }
+        if options.json {
+            return Ok(lines.iter().try_for_each(|line| printer.json(line))?);
+        }
+        table(&lines, printer)
+    })
+}
+
+fn passes(archive: &Archive, session: &Session, filter: &Filter) -> Result<bool> {
+    if filter.concerns_alerts() || filter.has_subject() {
+        return holds_match(archive, session, filter);
+    }
+    Ok(filter.overlaps(session.first, session.last))
+}
+
+fn holds_match(archive: &Archive, session: &Session, filter: &Filter) -> Result<bool> {
+    if filter.concerns_alerts() {
+        return Ok(archive.alerts(session)?.iter().any(|alert| filter.admits_alert(alert)));
+    }
+    Ok(filter.has_subject() && archive.events(session, filter)?.next().transpose()?.is_some())
+}
+
+fn table(lines: &[Line], printer: &mut Printer) -> Result<()> {
+    let head = ["SESSION", "SANDBOX", "FIRST", "LAST", "CALLS", "EVENTS", "ALERTS"];
+    let rows: Vec<_> =
+        [head.map(String::from)].into_iter().chain(lines.iter().map(Line::cells)).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let widths: Vec<_> = (0..head.len()).filter_map(width).collect();
+    for row in &rows {
+        let cells: Vec<_> =
+            row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        printer.line(&cells.join("  "))?;
+    }
+    Ok(())
+}
