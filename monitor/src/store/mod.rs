@@ -10,6 +10,8 @@ mod queue;
 mod reserve;
 mod rows;
 mod schema;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use std::{
