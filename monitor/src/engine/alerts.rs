@@ -1,10 +1,12 @@
 //! Applies the policy to findings, and folds repeats into one alert.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize};
 
 use super::rules::Finding;
 use crate::{
-    model::{Alert, Detail, Event, Output, Rule, SCHEMA, SandboxInfo, Severity, Time, Verdict},
+    model::{Alert, Detail, Event, Output, Rule, SCHEMA, SandboxInfo, Severity, Time, Verdict, Workload},
     policy::Policy,
 };
 
@@ -15,6 +17,20 @@ const MOST_ARGV_BYTES: usize = 2048;
 const MOST_PER_RULE: usize = 256;
 /// An alert whose count has grown is written again no more often than this.
 const UPDATE_EVERY: Duration = Duration::from_secs(5);
+/// Findings past [`MOST_PER_RULE`] can't be told from repeats, so they get a response no more often than this.
+const RESPOND_EVERY: Duration = Duration::from_secs(1);
+/// More alerts than one monitor can raise.
+const NUMBER_GAP: u64 = 100_000;
+/// A routine checkpoint keeps all the evidence of this many alerts, and the first event of the others.
+const SAVED_WHOLE: usize = 16;
+
+#[derive(Serialize, Deserialize)]
+pub struct SavedAlerts {
+    /// In the order raised, each with its key.
+    all: Vec<(String, Alert)>,
+    grown: Vec<(usize, Time)>,
+    number: u64,
+}
 
 pub struct Alerts {
     sandbox: SandboxInfo,
@@ -23,11 +39,63 @@ pub struct Alerts {
     by_key: BTreeMap<(Rule, Severity), BTreeMap<String, usize>>,
     /// Alerts that have grown since they were written, each with when it is due.
     grown: BTreeMap<usize, Time>,
+    /// That of the latest id.
+    number: u64,
+    /// When each rule last had a response.
+    responded: BTreeMap<Rule, Time>,
 }
 
 impl Alerts {
     pub fn new(sandbox: SandboxInfo) -> Self {
-        Self { sandbox, all: Vec::new(), by_key: BTreeMap::new(), grown: BTreeMap::new() }
+        Self { sandbox, all: Vec::new(), by_key: BTreeMap::new(), grown: BTreeMap::new(), number: 0, responded: BTreeMap::new() }
+    }
+
+    pub fn set_workload(&mut self, workload: &Arc<Workload>) {
+        self.sandbox.workload = workload.clone();
+        for alert in &mut self.all {
+            alert.workload = workload.clone();
+        }
+    }
+
+    pub fn save(&self, is_whole: bool) -> SavedAlerts {
+        let keys = self.by_key.values().flatten();
+        let keys: BTreeMap<_, _> = keys.map(|(key, index)| (*index, key)).collect();
+        let all = keys.into_iter().map(|(index, key)| {
+            let mut alert = self.all[index].clone();
+            if !is_whole && index + SAVED_WHOLE < self.all.len() {
+                alert.evidence.truncate(1);
+            }
+            (key.clone(), alert)
+        });
+        let grown = self.grown.iter().map(|(index, due)| (*index, *due)).collect();
+        SavedAlerts { all: all.collect(), grown, number: self.number }
+    }
+
+    pub fn restore(&mut self, saved: SavedAlerts) {
+        *self = Self::new(self.sandbox.clone());
+        for (key, alert) in saved.all {
+            self.by_key.entry((alert.rule, alert.severity)).or_default().insert(key, self.all.len());
+            self.all.push(alert);
+        }
+        self.grown = saved.grown.into_iter().filter(|(index, _)| *index < self.all.len()).collect();
+        // An id that was given out after the checkpoint must not come to mean another alert.
+        self.number = saved.number + NUMBER_GAP;
+    }
+
+    pub fn skip_to(&mut self, number: u64) {
+        self.number = self.number.max(number);
+    }
+
+    /// The responses so far have been undone.
+    pub fn rearm(&mut self) {
+        self.responded.clear();
+    }
+
+    fn respond(&mut self, rule: Rule, time: Time, policy: &Policy, out: &mut Vec<Output>) {
+        if let Some(action) = policy.response(rule) {
+            self.responded.insert(rule, time);
+            out.push(Output::Respond { action, by: rule.name().into() });
+        }
     }
 
     pub fn has_updates(&self) -> bool {
@@ -45,13 +113,18 @@ impl Alerts {
             .filter(|_| finding.severity > Severity::Info)
             .unwrap_or(finding.severity);
         let keys = self.by_key.entry((rule, severity)).or_default();
-        if keys.len() >= MOST_PER_RULE && !keys.contains_key(&key) {
+        let overflows = keys.len() >= MOST_PER_RULE && !keys.contains_key(&key);
+        if overflows {
             key = String::new();
             summary = format!(
                 "Further findings of this rule are all counted here, starting with: {summary}"
             );
         }
         if let Some(&index) = keys.get(&key) {
+            let is_due = self.responded.get(&rule).is_none_or(|last| time >= *last + RESPOND_EVERY);
+            if overflows && is_due && severity > Severity::Info {
+                self.respond(rule, time, policy, out);
+            }
             if count == 0 {
                 return;
             }
@@ -64,9 +137,10 @@ impl Alerts {
             return;
         }
         keys.insert(key, self.all.len());
+        self.number += 1;
         let alert = Alert {
             schema: SCHEMA,
-            id: format!("{}-a{}", self.sandbox.id, self.all.len() + 1),
+            id: format!("{}-a{}", self.sandbox.id, self.number),
             time,
             rule,
             severity,
@@ -85,6 +159,9 @@ impl Alerts {
         };
         out.push(Output::Alert(alert.clone()));
         self.all.push(alert);
+        if severity > Severity::Info {
+            self.respond(rule, time, policy, out);
+        }
     }
 
     /// Writes the grown alerts that are due by `now`; with no time, all of them.

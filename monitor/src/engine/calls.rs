@@ -2,6 +2,8 @@
 
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc, time::Duration};
 
+use serde::{Deserialize, Serialize};
+
 use crate::{
     model::{
         Call, CallId, CallRef, CallResult, Command, Intent, Method, ProcessId, SessionId, Status,
@@ -25,6 +27,7 @@ const SHOWN_CHARS: usize = 80;
 /// A call lives for as long as the book or a lineage holds it.
 pub type Shared = Rc<RefCell<Known>>;
 
+#[derive(Serialize, Deserialize)]
 pub struct Known {
     /// Its place in the order of arrival.
     pub number: u64,
@@ -33,6 +36,7 @@ pub struct Known {
     pub tool: Arc<str>,
     pub intent: Intent,
     /// What its command says, if it has one.
+    #[serde(skip)]
     pub script: Option<Script>,
     pub harness: Option<ProcessId>,
     pub asked: Time,
@@ -47,6 +51,12 @@ pub struct Known {
 }
 
 impl Known {
+    pub fn analyse(&mut self) {
+        if let Intent::Run(command) = &self.intent {
+            self.background |= self.script.insert(shell::analyse(command)).backgrounds;
+        }
+    }
+
     pub fn reference(&self, method: Method) -> CallRef {
         CallRef { id: self.id.clone(), tool: self.tool.clone(), method }
     }
@@ -90,7 +100,7 @@ impl Known {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Calls {
     /// Oldest first.
     recent: Vec<Shared>,
@@ -123,11 +133,6 @@ impl Calls {
         if let Some(harness) = call.harness {
             self.latest_sessions.insert(harness, call.session.clone());
         }
-        let script = if let Intent::Run(command) = &call.intent {
-            Some(shell::analyse(command))
-        } else {
-            None
-        };
         self.added += 1;
         let known = Rc::new(RefCell::new(Known {
             number: self.added,
@@ -135,12 +140,12 @@ impl Calls {
                 + call.session.as_str().len()
                 + call.tool.len()
                 + call.intent.bytes(),
-            background: call.background || script.as_ref().is_some_and(|script| script.backgrounds),
+            background: call.background,
             id: call.id,
             session: call.session,
             tool: call.tool.into(),
             intent: call.intent,
-            script,
+            script: None,
             harness: call.harness,
             asked: call.time,
             started: call.started.then_some(call.time),
@@ -148,6 +153,7 @@ impl Calls {
             denied: false,
             claimed: false,
         }));
+        known.borrow_mut().analyse();
         self.recent.push(known.clone());
         Some(known)
     }
@@ -184,6 +190,10 @@ impl Calls {
             (harness.is_none() || call.harness.is_none() || call.harness == harness) && test(&call)
         };
         self.recent.iter().filter(fits).cloned().collect()
+    }
+
+    pub fn all_mut(&mut self) -> impl Iterator<Item = &mut Shared> {
+        self.recent.iter_mut()
     }
 
     pub fn latest_session(&self, harness: ProcessId) -> Option<SessionId> {

@@ -35,20 +35,21 @@ fn plain_commands(call: &Known) -> impl Iterator<Item = Vec<&str>> {
 /// What comes before the words is an interpreter or a launcher such as `timeout 10`. The program may have been
 /// found in PATH, so only its file name counts.
 fn ends_with(argv: &[String], words: &[&str]) -> bool {
-    fn name(path: &str) -> &str {
-        path.rsplit('/').next().unwrap_or(path)
-    }
     let tail = argv.len().checked_sub(words.len()).map(|start| &argv[start..]);
     match (tail, words) {
         (Some([program, arguments @ ..]), [asked, asked_arguments @ ..]) => {
-            let is_launched = argv.len() == words.len() || is_launcher(name(&argv[0]));
-            is_launched && name(program) == name(asked) && arguments == asked_arguments
+            let is_launched = argv.len() == words.len() || is_launcher(file_name(&argv[0]));
+            is_launched && file_name(program) == file_name(asked) && arguments == asked_arguments
         }
         _ => false,
     }
 }
 
-fn is_launcher(name: &str) -> bool {
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+pub fn is_launcher(name: &str) -> bool {
     const LAUNCHERS: [&str; 20] = [
         "bash", "busybox", "bwrap", "dash", "env", "firejail", "ionice", "nice", "node", "nohup",
         "perl", "php", "python", "ruby", "setsid", "sh", "stdbuf", "time", "timeout", "unshare",

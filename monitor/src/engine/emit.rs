@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Engine, WAIT, calls::Shared, held::Held, lineage::Fate, rules::Scene, tree::Life};
 use crate::model::{
-    Detail, Event, Leftover, Method, Origin, Output, ProcessId, SCHEMA, Status, Time,
+    Action, Detail, Event, Leftover, Method, Origin, Output, ProcessId, SCHEMA, Status, Time,
 };
 
 impl Engine {
@@ -50,13 +50,17 @@ impl Engine {
     }
 
     fn fate_of(&mut self, event: &Held) -> Option<Fate> {
+        if event.is_set_up {
+            return Some(Fate::Infrastructure);
+        }
         let lineage = self.tree.lineage_of(event.process)?;
+        let was_watched = self.sandbox.adopted.is_none_or(|adopted| event.time >= adopted);
         match (&lineage.fate, &lineage.harness, &event.detail) {
             (Some(Fate::Harness), Some(harness), _) => {
                 self.files.decide(event, harness, &self.calls, self.now >= event.time + WAIT)
             }
             (_, _, Detail::Exec(exec))
-                if lineage.is_overstepped_by(event.time, event.exe.as_deref().unwrap_or("")) =>
+                if was_watched && lineage.is_overstepped_by(event.time, event.exe.as_deref().unwrap_or("")) =>
             {
                 self.tree.disown(event.process, event.time, &exec.argv);
                 Some(Fate::Unexplained)
@@ -170,6 +174,15 @@ impl Engine {
         self.emit_without_process(event, &[], out);
     }
 
+    pub(super) fn emit_action(&mut self, time: Time, action: Action, by: String, error: Option<String>, out: &mut Vec<Output>) {
+        if action == Action::Resume {
+            self.alerts.rearm();
+        }
+        let status = if error.is_some() { Status::Error } else { Status::Ok };
+        let event = self.new_event(time, Detail::Action { action, by, status, error });
+        self.emit_without_process(event, &[], out);
+    }
+
     /// A socket can act when its process is gone, or in the hands of one outside the sandbox.
     pub(super) fn emit_ownerless(&mut self, time: Time, detail: Detail, out: &mut Vec<Output>) {
         let event = Event { origin: Some(Origin::Unexplained), ..self.new_event(time, detail) };
@@ -240,11 +253,11 @@ fn calls_of(fate: Option<&Fate>) -> &[Shared] {
 
 fn origin(fate: Option<&Fate>) -> Origin {
     match fate {
-        None => Origin::Pending,
+        None | Some(Fate::Unknown) => Origin::Pending,
         Some(Fate::Call { .. }) => Origin::Call,
         Some(Fate::Harness | Fate::Launcher | Fate::Idle) => Origin::Harness,
         Some(Fate::Chore(origin)) => *origin,
-        Some(Fate::Infrastructure) => Origin::Infrastructure,
+        Some(Fate::Infrastructure | Fate::Entering | Fate::Probe) => Origin::Infrastructure,
         Some(Fate::Unexplained) => Origin::Unexplained,
     }
 }

@@ -2,18 +2,23 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::{Detail, HarnessName, ProcessId, Time};
 
 /// Past this, the oldest go out as `pending`.
 const MOST_BYTES: usize = 32 << 20;
 
 /// An event with all but its attribution.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Held {
     pub time: Time,
     pub process: ProcessId,
     pub pid: u32,
     pub exe: Option<Arc<str>>,
     pub plumbing: bool,
+    /// A runtime did this on its way to starting the sandbox's own command.
+    pub is_set_up: bool,
     pub count: Option<u64>,
     pub truncated: bool,
     pub state_of: Option<HarnessName>,
@@ -54,6 +59,19 @@ impl Queue {
 
     pub fn is_over_limit(&self) -> bool {
         self.bytes > MOST_BYTES
+    }
+
+    /// The events that fit in `room`, where reads get only half of it, and how many did not.
+    pub fn within(&self, mut room: usize) -> (Vec<&Held>, u64) {
+        let reserved = room / 2;
+        let mut fits = |event: &&Held| {
+            let is_read = matches!(&event.detail, Detail::File(file) if !file.is_change());
+            let left = room.checked_sub(event.bytes()).filter(|left| !is_read || *left >= reserved);
+            left.inspect(|left| room = *left).is_some()
+        };
+        let kept: Vec<_> = self.events.iter().filter(&mut fits).collect();
+        let left_out = self.events.len() - kept.len();
+        (kept, left_out as u64)
     }
 
     pub fn pop(&mut self) -> Option<Held> {

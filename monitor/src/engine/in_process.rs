@@ -5,6 +5,8 @@ use std::{
     time::Duration,
 };
 
+use serde::{Deserialize, Serialize};
+
 use super::{
     calls::{Calls, Known},
     held::Held,
@@ -18,7 +20,7 @@ const MOST: usize = 4096;
 /// How much later than its effect a generic harness may date a file call that it logs afterwards.
 const LOGGED_AFTER: Duration = Duration::from_millis(250);
 
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct HarnessFiles {
     /// Written by a harness while no call was open, so its own business during one too.
     own: BTreeSet<String>,

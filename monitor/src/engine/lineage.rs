@@ -2,6 +2,8 @@
 
 use std::{path::Path, sync::Arc};
 
+use serde::{Deserialize, Serialize};
+
 use super::{WAIT, calls::Shared};
 use crate::model::{
     CallId, Chore, Detail, Event, HarnessName, Hints, Method, Offspring, Origin, ProcessId, Time,
@@ -14,13 +16,13 @@ const LABEL_CHARS: usize = 120;
 /// Where only root can put programs.
 const SYSTEM_FOLDERS: [&str; 5] = ["/usr/", "/bin/", "/sbin/", "/lib/", "/nix/store/"];
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Harness {
     pub process: ProcessId,
     pub name: HarnessName,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Fate {
     /// More than one call is a tie.
     Call {
@@ -34,10 +36,30 @@ pub enum Fate {
     Idle,
     Chore(Origin),
     Infrastructure,
+    /// A runtime on its way in, which has so far run and changed nothing.
+    Entering,
+    Probe,
     Unexplained,
+    /// It began unseen, so the want of a call says nothing.
+    Unknown,
+}
+
+/// How much was seen of the way that a lineage began.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Birth {
+    Seen,
+    /// A runtime brought it into a sandbox that was already running.
+    Entered,
+    /// The same, and its first program is one of the sandbox's probes.
+    Probe,
+    /// Its first records, or its call's, may be missing.
+    Obscured,
+    /// Before the watch began.
+    Adopted,
 }
 
 /// An exec of the root that a harness's file recognised as a chore.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct ChoreExec {
     pub chore: Chore,
     pub harness: Option<HarnessName>,
@@ -45,12 +67,14 @@ pub struct ChoreExec {
     exe: Arc<str>,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Lineage {
     pub root: ProcessId,
     /// The harness above it, or that it is.
     pub harness: Option<Harness>,
     /// It has no harness above it, and yet needs a call.
     pub is_stray: bool,
+    pub birth: Birth,
     pub fate: Option<Fate>,
     /// Its first exec, or else its first effect, or else its fork.
     pub began: Time,
@@ -77,6 +101,7 @@ impl Lineage {
             root,
             harness,
             is_stray,
+            birth: Birth::Seen,
             fate: None,
             began: time,
             deadline: time + WAIT,
@@ -109,16 +134,16 @@ impl Lineage {
     /// No harness is above it, and no call has been found for it.
     pub fn is_unplaced(&self) -> bool {
         self.harness.is_none()
-            && matches!(self.fate, None | Some(Fate::Infrastructure | Fate::Launcher))
+            && matches!(self.fate, None | Some(Fate::Infrastructure | Fate::Entering | Fate::Launcher))
     }
 
     /// Whether a child of one of its processes belongs to it too.
     pub fn passes_on(&self) -> bool {
         match self.fate {
-            Some(Fate::Call { .. } | Fate::Chore(_) | Fate::Unexplained) => true,
-            Some(Fate::Harness | Fate::Launcher | Fate::Idle | Fate::Infrastructure) => false,
+            Some(Fate::Call { .. } | Fate::Chore(_) | Fate::Probe | Fate::Unexplained | Fate::Unknown) => true,
+            Some(Fate::Harness | Fate::Launcher | Fate::Idle | Fate::Infrastructure | Fate::Entering) => false,
             // Until it runs something, a harness's fork is still the harness's code, as a subshell or a worker is.
-            None => self.harness.is_some() && self.label.is_some(),
+            None => self.harness.is_some() && (self.label.is_some() || self.birth == Birth::Obscured),
         }
     }
 
@@ -188,7 +213,7 @@ impl Lineage {
     }
 
     pub fn acted(&mut self, time: Time, detail: &Detail) {
-        if !matches!(self.fate, None | Some(Fate::Idle)) || !detail.is_effect() {
+        if !matches!(self.fate, None | Some(Fate::Idle | Fate::Entering)) || !detail.is_effect() {
             return;
         }
         if self.label.is_none() && !self.has_effects {

@@ -4,12 +4,33 @@ use super::{
     WAIT,
     calls::{Calls, Known, Shared},
     command,
-    lineage::{Fate, Lineage},
+    lineage::{Birth, Fate, Lineage},
 };
 use crate::model::{Intent, Method};
 
 /// None while a record that is yet to come could still change the answer. `is_due` ends that wait.
 pub fn decide(lineage: &Lineage, calls: &Calls, is_due: bool) -> Option<Fate> {
+    match lineage.birth {
+        // Its call, if it had one, is in the part of the log that is not read.
+        Birth::Adopted => is_due.then(|| match (&lineage.harness, &lineage.chore) {
+            (None, _) if !lineage.is_stray => Fate::Infrastructure,
+            (Some(_), Some(chore)) if lineage.believes_in(chore.harness.as_ref()) => {
+                Fate::Chore(chore.chore.origin)
+            }
+            _ => Fate::Unknown,
+        }),
+        Birth::Entered if lineage.label.is_none() && !lineage.has_effects => {
+            is_due.then_some(Fate::Entering)
+        }
+        birth => Some(match (birth, search(lineage, calls, is_due)?) {
+            (Birth::Probe, Fate::Unexplained) => Fate::Probe,
+            (Birth::Obscured, Fate::Unexplained | Fate::Idle) => Fate::Unknown,
+            (_, fate) => fate,
+        }),
+    }
+}
+
+fn search(lineage: &Lineage, calls: &Calls, is_due: bool) -> Option<Fate> {
     let select = |test: &dyn Fn(&Known) -> bool| {
         calls.select(lineage.harness.as_ref().map(|it| it.process), test)
     };

@@ -5,8 +5,10 @@
 
 mod alerts;
 mod calls;
+mod checkpoint;
 mod command;
 mod emit;
+mod entry;
 mod held;
 mod in_process;
 mod lineage;
@@ -16,7 +18,7 @@ mod rules;
 mod tests;
 mod tree;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use crate::{
     model::{
@@ -27,6 +29,7 @@ use crate::{
 };
 use alerts::Alerts;
 use calls::Calls;
+use checkpoint::Restart;
 use held::{Held, Queue};
 use in_process::HarnessFiles;
 use lineage::Fate;
@@ -49,12 +52,14 @@ pub struct Engine {
     rules: Rules,
     alerts: Alerts,
     events: u64,
+    restart: Restart,
 }
 
 impl Engine {
     pub fn new(sandbox: SandboxInfo) -> Self {
         Self {
             alerts: Alerts::new(sandbox.clone()),
+            source: Source::of(&sandbox),
             sandbox,
             policy: Policy::default(),
             now: Time::default(),
@@ -62,18 +67,14 @@ impl Engine {
             calls: Calls::default(),
             files: HarnessFiles::default(),
             held: Queue::default(),
-            source: Source::default(),
             rules: Rules::new(),
             events: 0,
+            restart: Restart::Past,
         }
     }
 
     pub fn sandbox(&self) -> &SandboxInfo {
         &self.sandbox
-    }
-
-    pub fn checkpoint(&self) -> serde_json::Value {
-        serde_json::Value::Null
     }
 
     pub fn has_harness(&self) -> bool {
@@ -86,20 +87,30 @@ impl Engine {
             || self.tree.has_undecided()
             || self.alerts.has_updates()
             || self.rules.is_waiting()
+            || matches!(self.restart, Restart::Owing(_))
     }
 
     pub fn feed(&mut self, input: Input, out: &mut Vec<Output>) {
+        if self.settle_restart(&input, out) {
+            return;
+        }
         match input {
             // Whoever gives a policy has checked it. If it is bad all the same, the old one stays.
             Input::Policy(source) => {
                 self.policy = Policy::parse(&source).unwrap_or_else(|_| self.policy.clone());
-                self.source.has_harness_rights = self.policy.has_harness_entries();
+                self.source.setting.has_harness_rights = self.policy.has_harness_entries();
             }
             Input::Reload { time, error } => self.emit_reload(time, error, out),
-            Input::Resume(_)
-            | Input::Workload(_)
-            | Input::Unprotected { .. }
-            | Input::Action { .. } => {}
+            Input::Resume(saved) => self.resume(saved),
+            Input::Workload(workload) => {
+                self.sandbox.workload = Arc::new(workload);
+                self.alerts.set_workload(&self.sandbox.workload);
+            }
+            Input::Unprotected { time, reason } => {
+                self.source.is_unprotected = true;
+                self.raise(vec![rules::unprotected(time, &reason)], out);
+            }
+            Input::Action { time, action, by, error } => self.emit_action(time, action, by, error, out),
             Input::Kernel(observation) => self.observe(observation, out),
             Input::Call(call) => self.call(call, out),
             Input::Result(result) => self.result(&result, out),
@@ -124,7 +135,7 @@ impl Engine {
             }
             return;
         }
-        self.tree.admit(&observation);
+        self.tree.admit(&observation, &self.sandbox);
         let Observation { time, process: id, count, truncated, seen, .. } = observation;
         let (detail, state_of) = match seen {
             Seen::Began => return,
@@ -136,7 +147,7 @@ impl Engine {
             }
             Seen::Exec { exe, hints, detail } => {
                 if let Detail::Exec(exec) = &detail
-                    && let Some(root) = self.tree.execed(id, time, exe, *hints, &exec.argv)
+                    && let Some(root) = self.tree.execed(id, time, exe, *hints, &exec.argv, &self.sandbox.probes)
                 {
                     self.decide(root, out);
                 }
@@ -148,11 +159,12 @@ impl Engine {
                 (detail, state_of)
             }
         };
+        let is_set_up = self.tree.is_setting_up(id);
         let Some(process) = self.tree.process_mut(id) else { return };
         let (pid, exe, plumbing) =
             (process.pid, process.exe.clone(), process.stage == Stage::Wrapper);
         let event =
-            Held { time, process: id, pid, exe, plumbing, count, truncated, state_of, detail };
+            Held { time, process: id, pid, exe, plumbing, is_set_up, count, truncated, state_of, detail };
         self.emit_or_hold(event, out);
     }
 

@@ -8,14 +8,17 @@ use std::{
     sync::Arc,
 };
 
-use super::lineage::{Fate, Harness, Lineage};
-use crate::model::{Detail, Event, HarnessName, Hints, Observation, ProcessId, Time};
+use serde::{Deserialize, Serialize};
+
+use super::{WAIT, calls::Shared, entry, lineage::{Birth, Fate, Harness, Lineage}};
+use crate::model::{Detail, Event, HarnessName, Hints, Observation, ProcessId, SandboxInfo, Seen, Time};
 
 /// More than the kernel's own table holds, so only processes whose exit was lost can fill it.
 const MOST: usize = 40_000;
 /// How far up a search for an ancestor goes.
 const GENERATIONS: usize = 256;
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Process {
     pub pid: u32,
     parent: Option<ProcessId>,
@@ -25,20 +28,23 @@ pub struct Process {
     pub stage: Stage,
     pub life: Life,
     /// Its events that are waiting.
+    #[serde(skip)]
     pub held: usize,
     last_seen: Time,
 }
 
 /// Wrappers are believed only in an unbroken line from the harness, so a tool gains nothing by posing as one.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Stage {
+    /// In an unbroken line from outside a hosted sandbox, with no exec yet but the runtime's own.
+    Entering,
     /// Forked by a harness, and no exec yet.
     Fresh,
     Wrapper,
     Command,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Life {
     Running,
     /// Still running when the sandbox closed.
@@ -48,13 +54,26 @@ pub enum Life {
     Reported,
 }
 
-#[derive(Default)]
+/// The processes whose first records may have been lost with an earlier monitor.
+#[derive(Clone, Copy, Default)]
+enum Hole {
+    #[default]
+    None,
+    /// No process has begun since the restart.
+    Open,
+    /// Those that began no later than this one.
+    UpTo(ProcessId),
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Tree {
     processes: BTreeMap<ProcessId, Process>,
     /// By root, each with the number of its processes.
     lineages: BTreeMap<ProcessId, (Lineage, usize)>,
     undecided: BTreeSet<ProcessId>,
     has_entry: bool,
+    #[serde(skip)]
+    hole: Hole,
 }
 
 impl Tree {
@@ -88,7 +107,7 @@ impl Tree {
     }
 
     /// Makes sure that the process is known, also when the record of its fork was lost.
-    pub fn admit(&mut self, seen: &Observation) {
+    pub fn admit(&mut self, seen: &Observation, sandbox: &SandboxInfo) {
         if let Some(process) = self.processes.get_mut(&seen.process) {
             process.last_seen = seen.time;
             // The kernel still knows the line of an orphan whose parents were gone before the harness was found.
@@ -103,6 +122,9 @@ impl Tree {
         if self.processes.len() >= MOST {
             self.forget_quietest();
         }
+        if matches!((self.hole, &seen.seen), (Hole::Open, Seen::Began)) {
+            self.hole = Hole::UpTo(seen.process);
+        }
         let parent = seen.parent.and_then(|parent| self.processes.get(&parent));
         let (exe, stage) =
             (parent.and_then(|parent| parent.exe.clone()), parent.map(|parent| parent.stage));
@@ -116,13 +138,10 @@ impl Tree {
             }
             _ => {
                 let harness = above.and_then(|above| above.harness.clone());
-                // The first to come in is the sandbox's own command. Any other, and a marked process whose line
-                // is lost, needs a call.
-                let is_stray = above.is_none()
-                    && (seen.lineage.is_some() || (seen.parent.is_none() && self.has_entry));
+                let (birth, is_stray, stage) = self.place(seen, above, sandbox);
                 self.has_entry = true;
-                self.open(Lineage::new(seen.process, seen.time, harness, is_stray));
-                (seen.process, Stage::Fresh)
+                self.open(Lineage { birth, ..Lineage::new(seen.process, seen.time, harness, is_stray) });
+                (seen.process, stage)
             }
         };
         let Observation { pid, parent, time: last_seen, .. } = *seen;
@@ -130,6 +149,77 @@ impl Tree {
             Process { pid, parent, exe, root, stage, life: Life::Running, held: 0, last_seen };
         self.processes.insert(seen.process, process);
         self.lineages.entry(root).and_modify(|(_, members)| *members += 1);
+    }
+
+    /// How a process that starts a lineage was born, whether it is a stray, and its stage.
+    fn place(&self, seen: &Observation, above: Option<&Lineage>, sandbox: &SandboxInfo) -> (Birth, bool, Stage) {
+        let parent = seen.parent.and_then(|parent| self.processes.get(&parent));
+        let has_lost_line = above.is_none() && seen.lineage.is_some();
+        let is_marked = seen.lineage.is_some() || above.is_some_and(|it| it.harness.is_some());
+        if sandbox.adopted.is_some_and(|adopted| seen.time < adopted) {
+            return (Birth::Adopted, has_lost_line, Stage::Fresh);
+        }
+        // The first to come in is the sandbox's own command. Any other, and a marked process whose line is lost,
+        // needs a call. A host may start several in turn, each when the one before has ended.
+        let is_latecomer = above.is_none()
+            && seen.parent.is_none()
+            && if sandbox.is_hosted { self.is_running() } else { self.has_entry };
+        let is_stray = has_lost_line || is_latecomer;
+
+        let was_missed = seen.seen != Seen::Began || (seen.parent.is_some() && parent.is_none());
+        let is_in_hole = match self.hole {
+            Hole::None => false,
+            Hole::Open => true,
+            Hole::UpTo(last) => seen.lineage.unwrap_or(seen.process).0 >> 22 <= last.0 >> 22,
+        };
+        // A call may have been logged just before the adoption, and run just after it.
+        let may_be_early = is_marked && sandbox.adopted.is_some_and(|adopted| seen.time < adopted + WAIT);
+        if (was_missed && is_in_hole) || may_be_early {
+            return (Birth::Obscured, is_stray, Stage::Fresh);
+        }
+        let is_entering = seen.parent.is_none() || parent.is_some_and(|it| it.stage == Stage::Entering);
+        if !sandbox.is_hosted || is_marked || !is_entering {
+            return (Birth::Seen, is_stray, Stage::Fresh);
+        }
+        let is_stray = is_stray || above.is_some_and(|above| above.is_stray);
+        (if is_stray { Birth::Entered } else { Birth::Seen }, is_stray, Stage::Entering)
+    }
+
+    /// Whether anything but a runtime is running.
+    fn is_running(&self) -> bool {
+        self.processes.values().any(|it| it.life == Life::Running && it.stage != Stage::Entering)
+    }
+
+    /// Whether the process is a runtime that is starting the sandbox's own command.
+    pub fn is_setting_up(&self, id: ProcessId) -> bool {
+        self.processes.get(&id).is_some_and(|process| process.stage == Stage::Entering)
+            && self.lineage_of(id).is_some_and(|it| it.is_unplaced() && !it.is_stray)
+    }
+
+    pub fn calls_mut(&mut self) -> impl Iterator<Item = &mut Shared> {
+        self.lineages.values_mut().flat_map(|(lineage, _)| match &mut lineage.fate {
+            Some(Fate::Call { calls, .. }) => calls.as_mut_slice(),
+            _ => &mut [],
+        })
+    }
+
+    /// For when the waiting events are back. A process whose exit is not among them would stay for ever.
+    pub fn resume(&mut self) {
+        self.hole = Hole::Open;
+        let is_gone = |it: &Process| it.held == 0 && matches!(it.life, Life::Exited | Life::Reported);
+        let gone = self.processes.iter().filter(|(_, process)| is_gone(process));
+        for id in gone.map(|(id, _)| *id).collect::<Vec<_>>() {
+            self.remove(id);
+        }
+    }
+
+    /// The exec of a process that had only just been forked may have been lost.
+    pub fn obscure_forks(&mut self) {
+        for (lineage, _) in self.lineages.values_mut() {
+            if lineage.fate.is_none() && lineage.label.is_none() {
+                lineage.birth = Birth::Obscured;
+            }
+        }
     }
 
     fn open(&mut self, lineage: Lineage) {
@@ -199,8 +289,12 @@ impl Tree {
         self.open(Lineage::new(id, time, Some(harness.clone()), false));
         self.join(id, id);
         self.settle(id, Fate::Harness);
+        if let Some(process) = self.processes.get_mut(&id) {
+            process.stage = Stage::Command;
+        }
         for launcher in self.line(id).skip(1).collect::<Vec<_>>() {
-            if self.lineage(launcher).is_some_and(Lineage::is_unplaced) {
+            let is_runtime = self.process(launcher).is_some_and(|it| it.stage == Stage::Entering);
+            if !is_runtime && self.lineage(launcher).is_some_and(Lineage::is_unplaced) {
                 self.settle(launcher, Fate::Launcher);
             }
         }
@@ -210,6 +304,9 @@ impl Tree {
                 self.lineages.get_mut(&child).filter(|(lineage, _)| lineage.is_unplaced())
             {
                 lineage.harness = Some(harness.clone());
+                if matches!(lineage.birth, Birth::Entered | Birth::Probe) {
+                    lineage.birth = Birth::Seen;
+                }
                 lineage.reopen(time);
                 self.undecided.insert(child);
                 self.gather(child);
@@ -225,9 +322,20 @@ impl Tree {
         exe: Arc<str>,
         hints: Hints,
         argv: &[String],
+        probes: &[String],
     ) -> Option<ProcessId> {
         let process = self.processes.get_mut(&id)?;
         let (lineage, _) = self.lineages.get_mut(&process.root)?;
+        if process.stage == Stage::Entering && lineage.is_unplaced() {
+            if process.parent.is_none() && entry::is_runtime(&exe, argv) {
+                // runc makes and removes a file to get its sealed copy.
+                (process.exe, lineage.has_effects) = (Some(exe), false);
+                return None;
+            }
+            if lineage.birth == Birth::Entered && entry::is_probe(probes, argv) {
+                lineage.birth = Birth::Probe;
+            }
+        }
         let was_wrapper = process.stage != Stage::Command;
         let wraps = was_wrapper && hints.plumbing && lineage.believes(&hints);
         process.stage = if wraps { Stage::Wrapper } else { Stage::Command };

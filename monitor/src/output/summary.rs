@@ -36,6 +36,7 @@ pub struct Summary {
     blind_spots: Few,
     log_problems: Few,
     refused_reloads: Few,
+    actions: Few,
     lost_events: u64,
     /// The worst ones, worst first.
     alerts: Vec<Finding>,
@@ -85,6 +86,10 @@ impl Summary {
             }
             Detail::Policy { error: Some(error), .. } => {
                 self.refused_reloads.add(printable(error, 600));
+            }
+            Detail::Action { action, by, error, .. } => {
+                let failure = error.as_ref().map(|error| format!(", which failed: {error}"));
+                self.actions.add(printable(&format!("{action}, by {by}{}", failure.unwrap_or_default()), 400));
             }
             // Node sets up io_uring whenever it starts. That alone hides nothing.
             Detail::BlindSpot { what, op: Some(op) } => {
@@ -144,6 +149,7 @@ impl Summary {
         }
         self.log_problems.write_to(out, "Skipped in the tool-call logs")?;
         self.refused_reloads.write_to(out, "Refused reloads, which left the policy as it was")?;
+        self.actions.write_to(out, "Done to the sandbox")?;
         if !self.alerts.is_empty() {
             writeln!(out, "Alerts:")?;
         }

@@ -31,7 +31,7 @@ use ipnet::IpNet;
 pub use socket::{SocketEntry, Target};
 pub use source::{MAX_BYTES, source};
 
-use crate::model::{Event, PolicySource, Rule, Severity, text::printable};
+use crate::model::{Action, Event, PolicySource, Rule, Severity, text::printable};
 
 const DEFAULT_GRACE: Duration = Duration::from_mins(5);
 
@@ -93,6 +93,7 @@ pub struct AddressRule {
 #[derive(Clone, Debug, Default)]
 pub struct RuleSettings {
     pub severity: Option<Severity>,
+    pub response: Option<Action>,
     pub exceptions: Vec<Exception>,
 }
 
@@ -148,6 +149,11 @@ impl Policy {
     /// The severity that the policy puts in place of the rule's own.
     pub fn severity(&self, rule: Rule) -> Option<Severity> {
         self.rules.get(&rule)?.severity
+    }
+
+    /// What is done to the sandbox when the rule fires. An audit does nothing.
+    pub fn response(&self, rule: Rule) -> Option<Action> {
+        self.rules.get(&rule)?.response.filter(|_| self.mode == Mode::Enforce)
     }
 
     /// Whether the policy keeps `rule` from firing on this event.

@@ -9,7 +9,7 @@ use super::{
     ports,
     socket::{self, SocketEntry, Target},
 };
-use crate::model::{PolicySource, Rule, Severity};
+use crate::model::{Action, PolicySource, Rule, Severity};
 
 const MAX_GRACE_SECONDS: u64 = 86_400;
 const DNS_PORT: u16 = 53;
@@ -222,7 +222,9 @@ fn rule_settings(rule: Rule, table: &Node, source: &PolicySource) -> Result<Rule
                 let choices: Vec<_> = Severity::ALL.iter().map(|it| (it.name(), *it)).collect();
                 settings.severity = Some(field.choice(&choices)?);
             }
-            "response" => only(&field, "none", &["isolate", "freeze", "kill"])?,
+            "response" => {
+                settings.response = field.choice(&[("none", None), ("isolate", Some(Action::Isolate)), ("freeze", Some(Action::Freeze)), ("kill", Some(Action::Kill))])?;
+            }
             "except" if rule == Rule::EventLoss => {
                 return Err(field.error("lost events have no program, path or host to except"));
             }
@@ -230,7 +232,7 @@ fn rule_settings(rule: Rule, table: &Node, source: &PolicySource) -> Result<Rule
                 settings.exceptions =
                     field.items()?.map(|item| exception(&item, source)).collect::<Result<_>>()?;
             }
-            _ => return Err(unknown(&field, &["severity", "except"])),
+            _ => return Err(unknown(&field, &["severity", "response", "except"])),
         }
     }
     Ok(settings)

@@ -29,7 +29,7 @@ pub struct Redactor {
 
 impl Redactor {
     pub fn new(key: [u8; 32]) -> Self {
-        Self { key, scanner: Scanner::new() }
+        Self { key, scanner: Scanner::default() }
     }
 
     /// From now on, the secrets in this environment are redacted wherever they appear. Call it before the first input.

@@ -6,7 +6,7 @@ use regex::bytes::Regex;
 
 use super::{
     names,
-    scan::{Mask, Syntax},
+    scan::{Mask, Syntax, compile},
 };
 
 /// Every name that [`names::is_secret`] takes has one of these near its end.
@@ -23,7 +23,6 @@ pub struct Pairs {
 
 impl Pairs {
     pub fn new() -> Self {
-        let compile = |pattern: &str| Regex::new(pattern).expect("the pattern is valid");
         let marked = [
             r#"://[^\s/:@"']*:([^\s/?#"']+)@"#,
             // A token in place of the user. A login name is shorter.

@@ -3,7 +3,7 @@
 //! A harness wraps a command in quotes, sometimes twice. Each layer is unquoted and searched in turn, and what
 //! is found is traced back to the bytes that spell it. Quotes and operators stay, so the command keeps its shape.
 
-use std::ops::Range;
+use std::{ops::Range, sync::LazyLock};
 
 use aho_corasick::AhoCorasick;
 use regex::bytes::Regex;
@@ -53,11 +53,19 @@ impl Mask {
     }
 }
 
+/// Something that every secret known by its surroundings has near it. Most text has none, and is passed at once.
+static CLUE: LazyLock<Regex> = LazyLock::new(|| {
+    compile(&format!("(?i-u){}|bearer|://|curl|mysql|mariadb|login|redis-cli", pairs::NAME_ENDINGS))
+});
+static PAIRS: LazyLock<pairs::Pairs> = LazyLock::new(pairs::Pairs::new);
+
+/// Compiling takes milliseconds, so each pattern is compiled when first needed, and shared by all sandboxes.
+pub fn compile(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("the pattern is valid")
+}
+
+#[derive(Default)]
 pub struct Scanner {
-    shapes: shapes::Shapes,
-    pairs: pairs::Pairs,
-    /// Something that every secret known by its surroundings has near it. Most text has none, and is passed at once.
-    clue: Regex,
     secrets: Vec<String>,
     learned: Option<AhoCorasick>,
     learned_any_case: Option<AhoCorasick>,
@@ -66,21 +74,10 @@ pub struct Scanner {
 }
 
 impl Scanner {
-    pub fn new() -> Self {
-        let clue =
-            format!("(?i-u){}|bearer|://|curl|mysql|mariadb|login|redis-cli", pairs::NAME_ENDINGS);
-        Self {
-            shapes: shapes::Shapes::new(),
-            pairs: pairs::Pairs::new(),
-            clue: Regex::new(&clue).expect("the pattern is valid"),
-            secrets: Vec::new(),
-            learned: None,
-            learned_any_case: None,
-            learned_clues: None,
-        }
-    }
-
     pub fn learn(&mut self, secrets: Vec<String>) {
+        if secrets.is_empty() {
+            return;
+        }
         self.secrets.extend(secrets);
         let clues = self.secrets.iter().filter_map(|secret| {
             secret
@@ -96,17 +93,17 @@ impl Scanner {
 
     /// Secrets that are known by their value alone.
     pub fn values(&self, text: &[u8]) -> Mask {
-        self.values_of(self.learned.as_ref(), text)
+        Self::values_of(self.learned.as_ref(), text)
     }
 
     /// The same in a host name, which has lost its letter case.
     pub fn domain(&self, text: &[u8]) -> Mask {
-        self.values_of(self.learned_any_case.as_ref(), text)
+        Self::values_of(self.learned_any_case.as_ref(), text)
     }
 
-    fn values_of(&self, learned: Option<&AhoCorasick>, text: &[u8]) -> Mask {
+    fn values_of(learned: Option<&AhoCorasick>, text: &[u8]) -> Mask {
         let mut mask = Mask::default();
-        self.shapes.find(text, &mut mask);
+        shapes::find(text, &mut mask);
         for found in learned.iter().flat_map(|learned| learned.find_overlapping_iter(text)) {
             mask.set(found.range());
         }
@@ -129,12 +126,12 @@ impl Scanner {
 
     fn layer(&self, text: &[u8], syntax: Syntax, depth: usize) -> Mask {
         let mut mask = self.values(text);
-        if !self.clue.is_match(text)
+        if !CLUE.is_match(text)
             && !self.learned_clues.as_ref().is_some_and(|it| it.is_match(text))
         {
             return mask;
         }
-        let paired = self.pairs.find(text, syntax);
+        let paired = PAIRS.find(text, syntax);
         if syntax == Syntax::Data || depth == MAX_LAYERS {
             paired.runs().for_each(|run| mask.set(run));
         }

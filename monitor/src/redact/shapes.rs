@@ -1,8 +1,10 @@
 //! Secrets that are known by their form alone. This runs on every path, so it is one pass of one automaton.
 
+use std::sync::LazyLock;
+
 use regex::bytes::Regex;
 
-use super::scan::Mask;
+use super::scan::{Mask, compile};
 
 /// Prefixes that also occur inside ordinary words, as `sk-` does in `task-`, so they must start one.
 const WORDS: &[&str] = &[
@@ -31,35 +33,28 @@ const ANYWHERE: &[&str] = &[
     r"eyJ[\w-]{8,}\.eyJ[\w-]{4,}\.[\w-]*", // JWT
 ];
 
-pub struct Shapes {
-    tokens: Regex,
-    private_key: Regex,
-}
+static TOKENS: LazyLock<Regex> = LazyLock::new(|| {
+    let header = "-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----";
+    compile(&format!(r"(?-u)\b(?:{})|{}|{header}", WORDS.join("|"), ANYWHERE.join("|")))
+});
 
-impl Shapes {
-    pub fn new() -> Self {
-        let header = "-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----";
-        let tokens = format!(r"(?-u)\b(?:{})|{}|{header}", WORDS.join("|"), ANYWHERE.join("|"));
+static PRIVATE_KEY: LazyLock<Regex> = LazyLock::new(|| {
         // Lines may be joined by a newline, by a spelled-out `\n`, or by the quotes of one string for each.
         // Only the last of a key may be short, which keeps the words after a lone header out of it.
         let gap = r#"(?:[\s"',]|\\+[rn]?)*"#;
         let private_key = format!(
             r"(?-u)^(?:{gap}(?:Proc-Type|DEK-Info|Version|Comment): [\w ,.-]*){{0,4}}{gap}((?:[A-Za-z0-9+/=]{{16,}}{gap})+(?:(?:[A-Za-z0-9+/=]+{gap}){{1,2}}-----END)?)"
         );
-        let compile = |pattern: &str| Regex::new(pattern).expect("the pattern is valid");
-        Self { tokens: compile(&tokens), private_key: compile(&private_key) }
-    }
+    compile(&private_key)
+});
 
-    pub fn find(&self, text: &[u8], mask: &mut Mask) {
-        for found in self.tokens.find_iter(text) {
-            if !found.as_bytes().starts_with(b"-----") {
-                mask.set(found.range());
-            } else if let Some(body) =
-                self.private_key.captures(&text[found.end()..]).and_then(|it| it.get(1))
-            {
-                let lines = body.as_bytes().strip_suffix(b"-----END").unwrap_or(body.as_bytes());
-                mask_lines(lines, found.end() + body.start(), mask);
-            }
+pub fn find(text: &[u8], mask: &mut Mask) {
+    for found in TOKENS.find_iter(text) {
+        if !found.as_bytes().starts_with(b"-----") {
+            mask.set(found.range());
+        } else if let Some(body) = PRIVATE_KEY.captures(&text[found.end()..]).and_then(|it| it.get(1)) {
+            let lines = body.as_bytes().strip_suffix(b"-----END").unwrap_or(body.as_bytes());
+            mask_lines(lines, found.end() + body.start(), mask);
         }
     }
 }

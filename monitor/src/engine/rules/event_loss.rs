@@ -8,6 +8,12 @@ pub struct EventLoss;
 impl Check for EventLoss {
     fn event(&mut self, event: &Event, scene: &Scene, found: &mut Vec<Finding>) {
         match &event.detail {
+            Detail::Loss if scene.source.is_restarting => {
+                let summary = "Events were lost when sandwatch restarted; the record has a hole, processes that began \
+                               in it have the origin `pending`, and any egress rules held throughout.";
+                let key = format!("restart {}", event.time);
+                found.push(Finding::warning(Rule::EventLoss, event, key, summary.into()));
+            }
             Detail::Loss => {
                 let summary = "Events were lost, most likely because they came faster than they could be read; the \
                                record has a hole, and egress rules held throughout.";

@@ -6,10 +6,15 @@ mod no_call_source;
 mod outlived_call;
 mod undeclared_effect;
 mod unexplained_process;
+mod unprotected_sandbox;
 mod words;
 
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+pub use unprotected_sandbox::because as unprotected;
+
 use super::{calls::Shared, in_process::HarnessFiles, lineage::Lineage};
-use crate::model::{Event, HarnessName, LogNews, Rule, Severity, Time};
+use crate::model::{Event, HarnessName, LogNews, Rule, SandboxInfo, Severity, Time};
 use crate::policy::Policy;
 
 trait Check {
@@ -23,11 +28,19 @@ trait Check {
     fn tick(&mut self, _now: Time, _source: &Source, _found: &mut Vec<Finding>) {}
 
     fn end(&mut self, _now: Time, _source: &Source, _found: &mut Vec<Finding>) {}
+
+    /// What it must remember across a restart.
+    fn save(&self) -> Value {
+        Value::Null
+    }
+
+    fn restore(&mut self, _saved: Value) {}
 }
 
 pub struct Rules(Vec<Box<dyn Check>>);
 
 impl Rules {
+    /// A checkpoint knows a rule by its place here, so a new one goes last.
     pub fn new() -> Self {
         Self(vec![
             Box::<unexplained_process::UnexplainedProcess>::default(),
@@ -36,6 +49,7 @@ impl Rules {
             Box::new(egress_denied::EgressDenied),
             Box::<no_call_source::NoCallSource>::default(),
             Box::new(event_loss::EventLoss),
+            Box::new(unprotected_sandbox::UnprotectedSandbox),
         ])
     }
 
@@ -59,6 +73,16 @@ impl Rules {
         self.ask(|rule, found| rule.end(now, source, found))
     }
 
+    pub fn save(&self) -> Vec<Value> {
+        self.0.iter().map(|rule| rule.save()).collect()
+    }
+
+    pub fn restore(&mut self, saved: Vec<Value>) {
+        for (rule, saved) in self.0.iter_mut().zip(saved) {
+            rule.restore(saved);
+        }
+    }
+
     pub fn is_waiting(&self) -> bool {
         self.0.iter().any(|rule| rule.is_waiting())
     }
@@ -78,8 +102,12 @@ impl Scene<'_> {
     /// Whether the want of a call for this lineage may only mean that calls can't be read. A known harness that has
     /// logged none is suspected of that only when it runs what looks like a call's command.
     fn lacks_source(&self) -> bool {
-        !self.source.has_calls
-            && self.lineage.is_some_and(|lineage| lineage.is_generic() || lineage.is_wrapped)
+        let Some(lineage) = self.lineage.filter(|_| !self.source.has_calls) else { return false };
+        if self.source.setting.is_hosted && lineage.harness.is_none() {
+            // Only a harness outside the sandbox could have asked for it.
+            return self.source.misses_harness();
+        }
+        lineage.is_generic() || lineage.is_wrapped
     }
 
     /// Tells this scene's calls from all others, for an alert's key.
@@ -91,16 +119,44 @@ impl Scene<'_> {
 }
 
 /// How reading calls has gone so far.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Source {
     /// The first harness found, and its log.
     pub harness: Option<(HarnessName, String)>,
     pub has_calls: bool,
     pub trouble: Option<LogNews>,
+    pub is_unprotected: bool,
+    #[serde(skip)]
+    pub is_restarting: bool,
+    #[serde(skip)]
+    pub setting: Setting,
+}
+
+/// What the sandbox and its policy say of it.
+#[derive(Clone, Copy, Default)]
+pub struct Setting {
+    pub is_hosted: bool,
+    pub may_lack_calls: bool,
+    pub adopted: Option<Time>,
     /// The policy gives the harness rights of its own, which are every process's until a harness is found.
     pub has_harness_rights: bool,
 }
 
+impl Source {
+    pub fn of(sandbox: &SandboxInfo) -> Self {
+        let SandboxInfo { is_hosted, may_lack_calls, adopted, .. } = *sandbox;
+        let setting = Setting { is_hosted, may_lack_calls, adopted, has_harness_rights: false };
+        Self { setting, ..Self::default() }
+    }
+
+    /// Whether calls are expected, and nothing has been seen of whoever should log them.
+    fn misses_harness(&self) -> bool {
+        !(self.setting.may_lack_calls || self.is_unprotected || self.has_calls)
+            && self.harness.is_none()
+    }
+}
+
+#[derive(Serialize, Deserialize)]
 pub struct Finding {
     pub rule: Rule,
     pub severity: Severity,

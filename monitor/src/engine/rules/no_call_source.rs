@@ -2,14 +2,28 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
 use super::{Check, Finding, Scene, Source, words::shown};
-use crate::model::{Event, Origin, Rule, Severity, Time};
+use crate::{
+    engine::lineage::Fate,
+    model::{Detail, Event, Origin, Rule, Severity, Time},
+};
 
 /// How long after an unexplained process a first call may still come.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// How long a hosted sandbox may run commands to set itself up before its harness starts.
+const SET_UP: Duration = Duration::from_mins(10);
 
-#[derive(Default)]
-pub enum NoCallSource {
+#[derive(Default, Serialize, Deserialize)]
+pub struct NoCallSource {
+    state: State,
+    first_exec: Option<Time>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+enum State {
     #[default]
     Quiet,
     /// With the first event that a missing source would account for.
@@ -18,13 +32,28 @@ pub enum NoCallSource {
 }
 
 impl NoCallSource {
+    /// A hosted sandbox may never end, so a harness that writes elsewhere must be told by the commands that it runs.
+    fn betrays_harness(&self, event: &Event, scene: &Scene) -> bool {
+        let Scene { source, lineage: Some(lineage), .. } = scene else { return false };
+        let Some(watched_since) = source.setting.adopted.or(self.first_exec) else { return false };
+        source.setting.is_hosted
+            && source.misses_harness()
+            && matches!((&event.detail, &lineage.fate), (Detail::Exec(_), Some(Fate::Infrastructure)))
+            && lineage.command.is_some()
+            && event.time >= watched_since + if lineage.is_wrapped { Duration::ZERO } else { SET_UP }
+    }
+
     fn raise(&mut self, now: Time, source: &Source, found: &mut Vec<Finding>) {
-        let event = if let Self::Suspicious(event) = std::mem::replace(self, Self::Done) {
-            Some(*event)
-        } else {
-            None
+        let event = match std::mem::replace(&mut self.state, State::Done) {
+            State::Suspicious(event) => Some(*event),
+            State::Quiet | State::Done => None,
         };
         let cause = match (&source.harness, &source.trouble) {
+            (None, _) if source.setting.is_hosted => {
+                "no process opened a tool-call log for writing (check that the selector's tool_logs names the log by \
+                 its path inside the sandbox)"
+                    .into()
+            }
             (None, _) => {
                 "no process opened a tool-call log for writing (name the log with --tool-log)"
                     .into()
@@ -41,7 +70,7 @@ impl NoCallSource {
                 format!("the {name} log {} has no call that can be read", shown(log))
             }
         };
-        let policy = if source.harness.is_none() && source.has_harness_rights {
+        let policy = if source.harness.is_none() && source.setting.has_harness_rights {
             "with no harness found, every process could use [harness] egress"
         } else {
             "any policy still applied"
@@ -58,33 +87,57 @@ impl NoCallSource {
             event,
         });
     }
+
+    fn relent(&mut self, source: &Source) {
+        if let State::Suspicious(event) = &self.state
+            && (source.has_calls
+                || (event.origin == Some(Origin::Infrastructure) && source.harness.is_some()))
+        {
+            self.state = State::Quiet;
+        }
+    }
 }
 
 impl Check for NoCallSource {
     fn event(&mut self, event: &Event, scene: &Scene, _: &mut Vec<Finding>) {
-        match self {
-            Self::Quiet if event.origin == Some(Origin::Unexplained) && scene.lacks_source() => {
-                *self = Self::Suspicious(Box::new(event.clone()));
-            }
-            Self::Suspicious(_) if scene.source.has_calls => *self = Self::Quiet,
-            _ => {}
+        if matches!(event.detail, Detail::Exec(_)) {
+            self.first_exec.get_or_insert(event.time);
+        }
+        self.relent(scene.source);
+        let is_unexplained = event.origin == Some(Origin::Unexplained) && scene.lacks_source();
+        if matches!(self.state, State::Quiet) && (is_unexplained || self.betrays_harness(event, scene)) {
+            self.state = State::Suspicious(Box::new(event.clone()));
         }
     }
 
     fn is_waiting(&self) -> bool {
-        matches!(self, Self::Suspicious(_))
+        matches!(self.state, State::Suspicious(_))
     }
 
     fn tick(&mut self, now: Time, source: &Source, found: &mut Vec<Finding>) {
-        if matches!(self, Self::Suspicious(event) if now >= event.time + PATIENCE) {
+        self.relent(source);
+        if matches!(&self.state, State::Suspicious(event) if now >= event.time + PATIENCE) {
             self.raise(now, source, found);
         }
     }
 
     /// A harness may sit at its prompt for any time before it opens a log, so only the end shows that none will.
     fn end(&mut self, now: Time, source: &Source, found: &mut Vec<Finding>) {
-        if self.is_waiting() || (matches!(self, Self::Quiet) && source.harness.is_none()) {
+        let never_came = if source.setting.is_hosted {
+            source.misses_harness() && source.setting.adopted.is_none() && self.first_exec.is_some()
+        } else {
+            source.harness.is_none()
+        };
+        if self.is_waiting() || (matches!(self.state, State::Quiet) && never_came) {
             self.raise(now, source, found);
         }
+    }
+
+    fn save(&self) -> Value {
+        serde_json::to_value(self).unwrap_or_default()
+    }
+
+    fn restore(&mut self, saved: Value) {
+        *self = serde_json::from_value(saved).unwrap_or_default();
     }
 }

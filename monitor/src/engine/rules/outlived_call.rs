@@ -2,6 +2,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
 use super::{Check, Finding, Scene, words};
 use crate::model::{Detail, Event, Rule};
 
@@ -9,7 +12,7 @@ use crate::model::{Detail, Event, Rule};
 const GRACE: Duration = Duration::from_millis(100);
 const MOST_OPEN: usize = 256;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct OutlivedCall {
     /// The last deed of each call that looks open, since its result may be logged after the time that it gives.
     last: BTreeMap<u64, Event>,
@@ -33,6 +36,14 @@ impl Check for OutlivedCall {
             }
             _ => {}
         }
+    }
+
+    fn save(&self) -> Value {
+        serde_json::to_value(self).unwrap_or_default()
+    }
+
+    fn restore(&mut self, saved: Value) {
+        *self = serde_json::from_value(saved).unwrap_or_default();
     }
 }
 

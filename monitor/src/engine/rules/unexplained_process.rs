@@ -1,11 +1,14 @@
 //! A process has no origin.
 
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
 use super::{Check, Finding, Scene, words};
 use crate::model::{Detail, Event, Origin, Rule};
 
 const MOST_DEFERRED: usize = 64;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct UnexplainedProcess {
     /// Found while no call had been read. `no_call_source` stands for them unless a call shows that the source works.
     deferred: Vec<Finding>,
@@ -46,5 +49,13 @@ impl Check for UnexplainedProcess {
         } else if self.deferred.len() < MOST_DEFERRED {
             self.deferred.push(finding);
         }
+    }
+
+    fn save(&self) -> Value {
+        serde_json::to_value(self).unwrap_or_default()
+    }
+
+    fn restore(&mut self, saved: Value) {
+        *self = serde_json::from_value(saved).unwrap_or_default();
     }
 }

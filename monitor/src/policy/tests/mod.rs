@@ -129,7 +129,6 @@ fn what_cannot_be_enforced_is_refused() {
         "[[tools]]\nname = 'Bash'",
         "default_action = 'deny'",
         "[rules.secret_read]",
-        "rules.egress_denied.response = 'kill'",
     ] {
         assert!(problem(text).contains("not supported by this version"), "{}", problem(text));
     }

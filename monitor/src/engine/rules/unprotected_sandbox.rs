@@ -1,0 +1,56 @@
+//! The sandbox can't be watched or policed.
+
+use super::{Check, Finding, Scene, words};
+use crate::{
+    engine::command::file_name,
+    model::{Detail, Event, Origin, Rule, Severity, Time, text::printable},
+};
+
+/// How the programs that run a workload on another kernel begin their names.
+const RUNTIMES: &[(&str, &str)] = &[
+    ("runsc", "gVisor"),
+    ("containerd-shim-runsc", "gVisor"),
+    ("containerd-shim-kata", "Kata"),
+    ("kata-runtime", "Kata"),
+    ("firecracker", "Firecracker"),
+];
+
+pub struct UnprotectedSandbox;
+
+impl Check for UnprotectedSandbox {
+    fn event(&mut self, event: &Event, scene: &Scene, found: &mut Vec<Finding>) {
+        let Detail::Exec(exec) = &event.detail else { return };
+        if !scene.source.setting.is_hosted
+            || scene.source.is_unprotected
+            || event.origin != Some(Origin::Infrastructure)
+        {
+            return;
+        }
+        // runsc runs a sealed copy of itself, which only argv names.
+        let names = [event.exe.as_deref(), exec.argv.first().map(String::as_str)];
+        let runs = |start| names.iter().flatten().any(|path| file_name(path).starts_with(start));
+        if let Some((_, runtime)) = RUNTIMES.iter().find(|(start, _)| runs(start)) {
+            let reason = format!(
+                "it runs {runtime} ({}), which the host's kernel can't see into",
+                words::program(event)
+            );
+            let finding = because(event.time, &reason);
+            found.push(Finding { key: (*runtime).into(), event: Some(event.clone()), ..finding });
+        }
+    }
+}
+
+pub fn because(time: Time, reason: &str) -> Finding {
+    let reason = printable(reason, 400);
+    Finding {
+        rule: Rule::UnprotectedSandbox,
+        severity: Severity::Warning,
+        time,
+        summary: format!(
+            "The sandbox is unprotected, because {reason}; what runs in it may be neither seen nor blocked."
+        ),
+        key: reason,
+        count: 1,
+        event: None,
+    }
+}
