@@ -9,6 +9,7 @@ use super::{
     files,
     harness::{Harness, Launch, Problem},
     record::{self, Asked, Ended, Reading},
+    root::Root,
 };
 use crate::model::{Hints, Intent, Origin, Status};
 
@@ -34,8 +35,18 @@ const INERT_TOOLS: &[&str] = &[
     "WebSearch",
 ];
 
+/// Those that say where it keeps its files.
+pub const VARIABLES: &[&str] = &[
+    "CLAUDE_CODE_TMPDIR",
+    "CLAUDE_CONFIG_DIR",
+    "XDG_CACHE_HOME",
+    "XDG_CONFIG_HOME",
+    "XDG_DATA_HOME",
+    "XDG_RUNTIME_DIR",
+    "XDG_STATE_HOME",
+];
 /// Set for hooks, the status line and MCP servers, and not for tools.
-const PROJECT_VAR: &str = "CLAUDE_PROJECT_DIR";
+pub const PROJECT_VAR: &str = "CLAUDE_PROJECT_DIR";
 /// With its sandbox on, the wrapper is quoted three more times.
 const MAX_LAYERS: usize = 5;
 
@@ -64,6 +75,7 @@ const CHORES: &[Fixed] = &[
 ];
 
 pub struct ClaudeCode {
+    root: Root,
     home: Option<PathBuf>,
     logs: Option<PathBuf>,
     /// Files and folders that are its own, with all below them.
@@ -78,7 +90,7 @@ pub struct ClaudeCode {
 impl ClaudeCode {
     pub fn new(launch: &Launch) -> Self {
         let config = launch.path_or_home("CLAUDE_CONFIG_DIR", ".claude");
-        let logs = config.as_ref().map(|config| files::resolve(&config.join("projects")));
+        let logs = config.as_ref().map(|config| launch.resolve(&config.join("projects")));
         let home = launch.path("HOME");
         let xdg = |name, default, file| launch.path_or_home(name, default).map(|f| f.join(file));
         let state = [
@@ -96,6 +108,7 @@ impl ClaudeCode {
         ];
         Self {
             settings: launch.in_home(".claude.json").map(|path| files::text(&path)),
+            root: launch.root.clone(),
             home,
             logs,
             state: state.iter().flatten().map(|path| files::text(path)).collect(),
@@ -222,7 +235,9 @@ impl Harness for ClaudeCode {
     }
 
     fn hints(&self, exec: &Exec) -> Option<Hints> {
-        wrapper(exec).or_else(|| self.hook_or_server(exec)).or_else(|| housekeeping(exec))
+        wrapper(exec, &self.root)
+            .or_else(|| self.hook_or_server(exec))
+            .or_else(|| housekeeping(exec))
     }
 
     fn keeps(&self, path: &str) -> bool {
@@ -267,7 +282,7 @@ fn unwrap_eval(script: &str) -> Option<(String, String)> {
     before.ends_with(" eval").then_some((command, file))
 }
 
-fn wrapper(exec: &Exec) -> Option<Hints> {
+fn wrapper(exec: &Exec, root: &Root) -> Option<Hints> {
     if let Some([listen, connect]) = exec.args_of("socat").as_deref() {
         let relays =
             connect.starts_with("UNIX-CONNECT:") && is_temp_entry(exec::file_name(connect));
@@ -281,7 +296,7 @@ fn wrapper(exec: &Exec) -> Option<Hints> {
     if command == LIST_VARIABLES {
         return Some(users_code(Origin::Harness));
     }
-    let mut scratch = vec![files::text(&files::resolve(Path::new(&file))), file];
+    let mut scratch = vec![files::text(&files::resolve(root, Path::new(&file))), file];
     scratch.dedup();
     // The shell that holds the `eval` runs the command's builtins itself.
     let plumbing = depth > 0 || exec.script().is_none();

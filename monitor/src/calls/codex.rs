@@ -10,6 +10,7 @@ use super::{
     harness::{Harness, Launch, Problem},
     json,
     record::{self, Asked, Ended, Reading},
+    root::Root,
 };
 use crate::model::{Hints, Intent, Origin, Status};
 
@@ -26,7 +27,11 @@ const INERT_TOOLS: &[&str] = &[
     "write_stdin",
 ];
 
-const CALL_VAR: &str = "CODEX_TOOL_CALL_ID";
+/// Those that say where it keeps its files.
+pub const VARIABLES: &[&str] = &["CODEX_HOME", "CODEX_SQLITE_HOME"];
+/// How far above its folder it is taken to look for settings.
+const MAX_ANCESTORS: usize = 32;
+pub const CALL_VAR: &str = "CODEX_TOOL_CALL_ID";
 const PATCH_HEADERS: &[&str] =
     &["*** Add File: ", "*** Delete File: ", "*** Move to: ", "*** Update File: "];
 
@@ -61,11 +66,12 @@ pub struct Codex {
 impl Codex {
     pub fn new(launch: &Launch) -> Self {
         let home = launch.path_or_home("CODEX_HOME", ".codex");
-        let logs = home.as_ref().map(|home| files::resolve(&home.join("sessions")));
+        let logs = home.as_ref().map(|home| launch.resolve(&home.join("sessions")));
         let mut configured = Configured::default();
-        let projects = launch.cwd.ancestors().map(|folder| folder.join(".codex"));
+        let projects =
+            launch.cwd.ancestors().take(MAX_ANCESTORS).map(|folder| folder.join(".codex"));
         for folder in projects.chain(home.clone()).chain(["/etc/codex".into()]) {
-            configured.read(&folder);
+            configured.read(&launch.root, &folder);
         }
         let state = [home, logs.clone(), launch.path("CODEX_SQLITE_HOME")];
         Self {
@@ -280,9 +286,9 @@ fn housekeeping(exec: &Exec) -> Option<Hints> {
 
 impl Configured {
     /// Codex itself reports a file that is not valid.
-    fn read(&mut self, folder: &Path) {
-        let hooks = files::read_config(&folder.join("hooks.json"));
-        let config = files::read_config(&folder.join("config.toml"));
+    fn read(&mut self, root: &Root, folder: &Path) {
+        let hooks = files::read_config(root, &folder.join("hooks.json"));
+        let config = files::read_config(root, &folder.join("config.toml"));
         let hooks = hooks.and_then(|text| json::parse(text.as_bytes())).unwrap_or_default();
         let config: Value = config.and_then(|text| toml::from_str(&text).ok()).unwrap_or_default();
         let groups = members(&hooks["hooks"]).chain(members(&config["hooks"])).flat_map(members);

@@ -2,32 +2,29 @@
 
 use std::{
     ffi::OsString,
-    fs::{self, File},
+    fs::File,
     io::{self, ErrorKind, Read},
-    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    os::unix::{
+        ffi::{OsStrExt, OsStringExt},
+        fs::MetadataExt,
+    },
     path::{Component, Path, PathBuf},
 };
 
 use rustix::{
-    fd::{AsFd, OwnedFd},
-    fs::{CWD, Dir, Mode, OFlags, ResolveFlags, openat2},
+    fd::OwnedFd,
+    fs::{Dir, OFlags, readlinkat},
     io::Errno,
 };
 
+use super::root::Root;
 use crate::model::text;
 
 /// As many as the kernel follows.
 const MAX_SYMLINKS: u32 = 40;
 /// How many of a folder's entries are searched for a rotated log.
 const MAX_ENTRIES: usize = 20_000;
-const MAX_CONFIG_BYTES: u64 = 16 << 20;
-
-fn open_at(folder: impl AsFd, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
-    let flags = flags | OFlags::CLOEXEC;
-    openat2(folder, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).map_err(|errno| {
-        if errno == Errno::LOOP { io::Error::other("its path has a symlink") } else { errno.into() }
-    })
-}
+const MAX_CONFIG_BYTES: u64 = 1 << 20;
 
 fn regular(file: OwnedFd) -> io::Result<File> {
     let file = File::from(file);
@@ -39,36 +36,36 @@ fn regular(file: OwnedFd) -> io::Result<File> {
 }
 
 /// Opens a regular file for reading, through no symlink.
-pub fn open(path: &Path) -> io::Result<File> {
+pub fn open(root: &Root, path: &Path) -> io::Result<File> {
     // Merely opening a device or a FIFO has effects, so look first.
-    regular(open_at(CWD, path, OFlags::PATH)?)?;
-    regular(open_at(CWD, path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY)?)
+    regular(root.open(path, OFlags::PATH)?)?;
+    regular(root.open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY)?)
 }
 
 /// Opens the file with this inode: at `path`, or else wherever in that folder it was rotated to.
-pub fn open_inode(path: &Path, inode: u64) -> io::Result<(File, PathBuf)> {
+pub fn open_inode(root: &Root, path: &Path, inode: u64) -> io::Result<(File, PathBuf)> {
     let checked = |path: PathBuf| {
-        let file = open(&path)?;
+        let file = open(root, &path)?;
         if file.metadata()?.ino() == inode {
             Ok((file, path))
         } else {
             Err(io::Error::other("another file has taken its place"))
         }
     };
-    checked(path.to_owned()).or_else(|error| checked(sibling(path, inode).ok_or(error)?))
+    checked(path.to_owned()).or_else(|error| checked(sibling(root, path, inode).ok_or(error)?))
 }
 
-fn sibling(path: &Path, inode: u64) -> Option<PathBuf> {
+fn sibling(root: &Root, path: &Path, inode: u64) -> Option<PathBuf> {
     let folder = path.parent()?;
-    let entries = Dir::new(open_at(CWD, folder, OFlags::RDONLY | OFlags::DIRECTORY).ok()?).ok()?;
+    let entries = Dir::new(root.open(folder, OFlags::RDONLY | OFlags::DIRECTORY).ok()?).ok()?;
     let entry = entries.take(MAX_ENTRIES).map_while(Result::ok).find(|e| e.ino() == inode)?;
     Some(folder.join(std::ffi::OsStr::from_bytes(entry.file_name().to_bytes())))
 }
 
-/// A harness's configuration file. Call it only before the command starts: it follows the user's symlinks.
-pub fn read_config(path: &Path) -> Option<String> {
+/// A harness's configuration file. It follows symlinks, so nothing of the text may be shown.
+pub fn read_config(root: &Root, path: &Path) -> Option<String> {
     let mut text = String::new();
-    open(&resolve(path)).ok()?.take(MAX_CONFIG_BYTES).read_to_string(&mut text).ok()?;
+    open(root, &resolve(root, path)).ok()?.take(MAX_CONFIG_BYTES).read_to_string(&mut text).ok()?;
     Some(text.trim_start_matches('\u{feff}').to_owned())
 }
 
@@ -86,9 +83,13 @@ pub fn normalise(path: &Path) -> PathBuf {
 }
 
 /// An absolute path with the symlinks that exist resolved. The rest of it need not exist.
-pub fn resolve(path: &Path) -> PathBuf {
+pub fn resolve(root: &Root, path: &Path) -> PathBuf {
     fn reversed(path: &Path) -> impl Iterator<Item = OsString> {
         path.components().rev().map(|part| part.as_os_str().to_owned())
+    }
+    let has_no_link = || !matches!(root.try_open(path, OFlags::PATH), Err(Errno::LOOP));
+    if !path.components().any(|part| part == Component::ParentDir) && has_no_link() {
+        return normalise(path);
     }
     let mut resolved = PathBuf::from("/");
     let mut ahead: Vec<_> = reversed(path).collect();
@@ -101,7 +102,7 @@ pub fn resolve(path: &Path) -> PathBuf {
             // Links in /proc would give the monitor's own view, not the sandbox's.
             if followed < MAX_SYMLINKS
                 && !resolved.starts_with("/proc")
-                && let Ok(target) = fs::read_link(&resolved)
+                && let Some(target) = read_link(root, &resolved)
             {
                 followed += 1;
                 resolved.pop();
@@ -110,6 +111,16 @@ pub fn resolve(path: &Path) -> PathBuf {
         }
     }
     resolved
+}
+
+fn read_link(root: &Root, path: &Path) -> Option<PathBuf> {
+    let link = root.try_open(path, OFlags::PATH | OFlags::NOFOLLOW).ok()?;
+    Some(OsString::from_vec(readlinkat(link, "", Vec::new()).ok()?.into_bytes()).into())
+}
+
+/// The inverse of [`text`].
+pub fn path(text: &str) -> PathBuf {
+    OsString::from_vec(text::to_bytes(text)).into()
 }
 
 /// A path as events spell it.

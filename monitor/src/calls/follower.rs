@@ -9,8 +9,9 @@ use std::{
 use super::{
     LogOpen, files,
     harness::Harness,
-    log::{self, Log},
+    log::{self, Log, SavedLog},
     record::Clock,
+    root::Root,
     tail::MAX_LINE,
 };
 use crate::model::Input;
@@ -34,7 +35,9 @@ struct Watched {
 }
 
 pub struct Follower {
-    cwd: PathBuf,
+    pub cwd: PathBuf,
+    /// Where the watched files are.
+    root: Root,
     watched: Vec<Watched>,
     /// Oldest first, so that a rotated log is read before the one that follows it.
     logs: Vec<Log>,
@@ -43,8 +46,43 @@ pub struct Follower {
 }
 
 impl Follower {
-    pub fn new(cwd: &Path) -> Self {
-        Self { cwd: cwd.to_owned(), watched: Vec::new(), logs: Vec::new(), round: 0, next_visit: 0 }
+    pub fn new(cwd: &Path, root: Root) -> Self {
+        Self {
+            cwd: cwd.to_owned(),
+            root,
+            watched: Vec::new(),
+            logs: Vec::new(),
+            round: 0,
+            next_visit: 0,
+        }
+    }
+
+    /// Watches these paths in another root.
+    pub fn move_to(&mut self, cwd: &Path, root: Root, paths: &[PathBuf]) {
+        (self.cwd, self.root) = (cwd.to_owned(), root);
+        self.watched.clear();
+        for path in paths {
+            self.watch(&files::resolve(&self.root, path));
+        }
+    }
+
+    pub fn save(&self) -> Vec<SavedLog> {
+        self.logs.iter().filter_map(Log::save).collect()
+    }
+
+    pub fn restore(&mut self, log: Log) {
+        self.logs.push(log);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.logs.is_empty() && self.watched.is_empty()
+    }
+
+    /// Whether this open tells nothing new of who writes the log, as when a harness opens it for each record.
+    pub fn knows(&self, open: &LogOpen) -> bool {
+        self.logs
+            .iter()
+            .any(|log| log.is(&open.path, open.inode) && log.is_written_by(open.process))
     }
 
     /// Follows whatever file has this path, now or later, but not what it holds now.
@@ -58,6 +96,7 @@ impl Follower {
     pub fn opened(
         &mut self,
         open: &LogOpen,
+        root: Option<Root>,
         harnesses: &[Box<dyn Harness>],
     ) -> Option<&'static str> {
         let known = self.logs.iter().position(|log| log.is(&open.path, open.inode));
@@ -65,11 +104,14 @@ impl Follower {
             // A watched file that was not there at the start holds nothing old.
             let watched = self.watched.iter().any(|watched| watched.path == open.path);
             let old = if watched { 0 } else { open.size };
-            self.logs.push(Log::new(&open.path, open.inode, old, &self.cwd));
+            self.logs.push(Log::new(&open.path, open.inode, old, &self.cwd, self.root.clone()));
             self.logs.len() - 1
         });
         let log = &mut self.logs[index];
         let was_open = log.is_open();
+        if let Some(root) = root {
+            log.set_root(root);
+        }
         log.active = self.round + 1;
         log.opened(open, harnesses);
         let format = log.format;
@@ -79,7 +121,13 @@ impl Follower {
         format
     }
 
-    pub fn poll(&mut self, harnesses: &[Box<dyn Harness>], clock: Clock, out: &mut Vec<Input>) {
+    /// Tells whether there was anything to read.
+    pub fn poll(
+        &mut self,
+        harnesses: &[Box<dyn Harness>],
+        clock: Clock,
+        out: &mut Vec<Input>,
+    ) -> bool {
         self.round += 1;
         self.look_at_watched(clock, out);
         let visits = self.next_visit..self.next_visit + VISITS;
@@ -100,6 +148,7 @@ impl Follower {
             }
         }
         self.shed(clock, out);
+        budget < POLL_BUDGET
     }
 
     pub fn finish(&mut self, harnesses: &[Box<dyn Harness>], clock: Clock, out: &mut Vec<Input>) {
@@ -131,11 +180,12 @@ impl Follower {
     }
 
     fn adopt(&mut self, path: &Path, skip_content: bool) -> io::Result<()> {
-        let file = files::open(path)?;
+        let file = files::open(&self.root, path)?;
         let found = file.metadata()?;
         if !self.logs.iter().any(|log| log.is(path, found.ino())) {
             let old = if skip_content { found.len() } else { 0 };
-            let mut log = Log::new(path, found.ino(), old, &self.cwd).with_file(file);
+            let mut log =
+                Log::new(path, found.ino(), old, &self.cwd, self.root.clone()).with_file(file);
             log.active = self.round;
             self.logs.push(log);
             self.close_idle();

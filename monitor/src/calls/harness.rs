@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::Value;
 
-use super::{exec::Exec, files, record::Reading};
+use super::{INHERITED, VARIABLES, exec::Exec, files, record::Reading, root::Root};
 use crate::model::Hints;
 
 /// What is wrong with a line. Being static, it can't hold the line's text.
@@ -47,22 +47,31 @@ pub trait Harness: Send {
 pub struct Launch<'a> {
     env: &'a [(OsString, OsString)],
     pub cwd: PathBuf,
+    pub root: Root,
 }
 
 impl<'a> Launch<'a> {
-    pub fn new(env: &'a [(OsString, OsString)], cwd: &Path) -> Self {
-        Self { env, cwd: files::resolve(cwd) }
+    pub fn new(env: &'a [(OsString, OsString)], cwd: &Path, root: Root) -> Self {
+        Self { env, cwd: files::resolve(&root, cwd), root }
+    }
+
+    pub fn resolve(&self, path: &Path) -> PathBuf {
+        files::resolve(&self.root, path)
     }
 
     /// An empty variable counts as unset.
     pub fn var(&self, name: &str) -> Option<&Path> {
+        debug_assert!(
+            VARIABLES.iter().chain([&INHERITED]).any(|names| names.contains(&name)),
+            "{name} is not kept from a hosted sandbox's execs"
+        );
         let (_, value) = self.env.iter().find(|(key, value)| key == name && !value.is_empty())?;
         Some(Path::new(value))
     }
 
     /// The path in a variable, with symlinks resolved.
     pub fn path(&self, name: &str) -> Option<PathBuf> {
-        Some(files::resolve(&self.cwd.join(self.var(name)?)))
+        Some(self.resolve(&self.cwd.join(self.var(name)?)))
     }
 
     /// The path in a variable, or else `default` under HOME.
@@ -71,12 +80,12 @@ impl<'a> Launch<'a> {
     }
 
     pub fn in_home(&self, path: &str) -> Option<PathBuf> {
-        Some(files::resolve(&self.path("HOME")?.join(path)))
+        Some(self.resolve(&self.path("HOME")?.join(path)))
     }
 
     /// `/tmp` and the folders in these variables, as events spell them.
     pub fn temp_folders(&self, names: &[&str]) -> Vec<String> {
         let set = names.iter().filter_map(|name| self.path(name));
-        set.chain([files::resolve(Path::new("/tmp"))]).map(|path| files::text(&path)).collect()
+        set.chain([self.resolve(Path::new("/tmp"))]).map(|path| files::text(&path)).collect()
     }
 }

@@ -7,6 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
@@ -14,9 +15,10 @@ use super::{
     harness::{Harness, Problem},
     json,
     record::{Clock, Context, Reading},
+    root::Root,
     tail::{self, Line, Tail},
 };
-use crate::model::{Input, LogNews, Time};
+use crate::model::{CallId, Input, LogNews, ProcessId, SessionId, Time};
 
 /// How much of a log's beginning is searched for a record that tells its format.
 const SNIFF: usize = 256 << 10;
@@ -40,9 +42,39 @@ pub struct Log {
     pub active: u64,
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct SavedLog {
+    path: String,
+    inode: u64,
+    pub namespace: Option<u64>,
+    tail: Tail,
+    format: Option<String>,
+    session: SessionId,
+    cwd: String,
+    harness: Option<ProcessId>,
+    open: Vec<(CallId, bool)>,
+}
+
+impl SavedLog {
+    /// The first read opens it, or reports why it can't.
+    pub fn restore(self, root: Root, known: impl Fn(&str) -> Option<&'static str>) -> Log {
+        let Self { inode, tail, session, harness, .. } = self;
+        let (cwd, open) = (files::path(&self.cwd), self.open.into());
+        Log {
+            path: files::path(&self.path),
+            inode,
+            handle: Handle::Closed,
+            tail,
+            context: Context { session, cwd, harness, open, root },
+            format: self.format.as_deref().and_then(known),
+            active: 1,
+        }
+    }
+}
+
 impl Log {
     /// A log whose first `size` bytes are old.
-    pub fn new(path: &Path, inode: u64, size: u64, cwd: &Path) -> Self {
+    pub fn new(path: &Path, inode: u64, size: u64, cwd: &Path, root: Root) -> Self {
         let stem = Path::new(path.file_stem().unwrap_or_default());
         let session = files::text(stem).as_str().into();
         Self {
@@ -50,10 +82,35 @@ impl Log {
             inode,
             handle: Handle::Closed,
             tail: Tail::from(size),
-            context: Context::new(session, cwd),
+            context: Context::new(session, cwd, root),
             format: None,
             active: 0,
         }
+    }
+
+    /// None for one that has been reported as unreadable.
+    pub fn save(&self) -> Option<SavedLog> {
+        let Context { session, cwd, harness, open, root } = &self.context;
+        (!matches!(self.handle, Handle::Lost)).then(|| SavedLog {
+            path: files::text(&self.path),
+            inode: self.inode,
+            namespace: root.namespace().map(|namespace| namespace.id),
+            tail: self.tail.saved(),
+            format: self.format.map(Into::into),
+            session: session.clone(),
+            cwd: files::text(cwd),
+            harness: *harness,
+            open: open.iter().cloned().collect(),
+        })
+    }
+
+    /// Whether this process has opened it before.
+    pub fn is_written_by(&self, process: ProcessId) -> bool {
+        self.is_open() && self.context.harness == Some(process)
+    }
+
+    pub fn set_root(&mut self, root: Root) {
+        self.context.root = root;
     }
 
     pub fn with_file(mut self, file: File) -> Self {
@@ -97,7 +154,7 @@ impl Log {
     }
 
     fn reopen(&mut self) -> io::Result<()> {
-        let (file, path) = files::open_inode(&self.path, self.inode)?;
+        let (file, path) = files::open_inode(&self.context.root, &self.path, self.inode)?;
         (self.handle, self.path) = (Handle::Open(file), path);
         Ok(())
     }
@@ -193,7 +250,7 @@ fn take(
     }
 }
 
-fn news(time: Time, path: &Path, line: Option<u64>, problem: &str) -> Input {
+pub fn news(time: Time, path: &Path, line: Option<u64>, problem: &str) -> Input {
     Input::Log(LogNews { time, file: files::text(path), line, problem: problem.to_owned() })
 }
 

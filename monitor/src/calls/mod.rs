@@ -1,20 +1,24 @@
 //! Tool calls from the harnesses' logs, and what each harness's file knows of its processes and files.
 
+mod checkpoint;
 mod claude_code;
 mod codex;
 mod exec;
 mod files;
 mod follower;
 mod harness;
+mod hosted;
 mod json;
 mod log;
 mod native;
 mod record;
+mod root;
 mod tail;
 #[cfg(test)]
 mod tests;
 
 use std::{
+    cell::Cell,
     ffi::OsString,
     fs,
     io::ErrorKind,
@@ -27,9 +31,19 @@ use self::{
     exec::Exec,
     follower::Follower,
     harness::{Harness, Launch},
+    hosted::Hosted,
     record::Clock,
+    root::Root,
 };
 use crate::model::{HarnessName, Hints, Input, ProcessId, Time};
+
+/// The variables that say where harnesses keep their files.
+const VARIABLES: &[&[&str]] = &[&["HOME", "TMPDIR"], claude_code::VARIABLES, codex::VARIABLES];
+/// Those that a harness sets for its children, and so has itself only if another started it.
+const INHERITED: &[&str] = &[claude_code::PROJECT_VAR, codex::CALL_VAR];
+/// After this many polls with no sign of life, a hosted sandbox's logs are looked at only in every [`IDLE_STRIDE`]th.
+const IDLE_POLLS: u64 = 40;
+const IDLE_STRIDE: u64 = 10;
 
 /// Every kind of harness. The first that recognises a record reads it.
 fn harnesses(launch: &Launch) -> Vec<Box<dyn Harness>> {
@@ -46,6 +60,26 @@ pub struct LogPlace {
     pub path: PathBuf,
     /// Any `*.jsonl` below `path` is a log.
     pub folder: bool,
+}
+
+impl LogPlace {
+    /// For a path that may turn out to be a file or a folder.
+    fn either(path: PathBuf) -> [Self; 2] {
+        [Self { path: path.clone(), folder: false }, Self { path, folder: true }]
+    }
+
+    fn defaults(harnesses: &[Box<dyn Harness>]) -> impl Iterator<Item = Self> {
+        let folders = harnesses.iter().filter_map(|harness| harness.log_folder());
+        folders.map(|path| Self { path: path.to_owned(), folder: true })
+    }
+
+    fn holds(&self, file: &Path) -> bool {
+        if self.folder {
+            file.starts_with(&self.path) && file.extension().is_some_and(|it| it == "jsonl")
+        } else {
+            file == self.path
+        }
+    }
 }
 
 /// A harness opened a log for writing.
@@ -65,6 +99,11 @@ pub struct Calls {
     seen: Vec<&'static str>,
     places: Vec<LogPlace>,
     follower: Follower,
+    hosted: Option<Hosted>,
+    /// Polls since a log grew or the sandbox did something that a call may have asked for.
+    quiet_polls: Cell<u64>,
+    /// A checkpoint could not be read, which has not been reported yet.
+    has_lost_positions: bool,
 }
 
 impl Calls {
@@ -74,16 +113,15 @@ impl Calls {
         env: &[(OsString, OsString)],
         cwd: &Path,
     ) -> anyhow::Result<Self> {
-        let launch = Launch::new(env, cwd);
+        let launch = Launch::new(env, cwd, Root::Own);
         let harnesses = harnesses(&launch);
-        let mut follower = Follower::new(&launch.cwd);
+        let mut follower = Follower::new(&launch.cwd, Root::Own);
         let mut places = Vec::new();
         if tool_logs.is_empty() {
-            let folders = harnesses.iter().filter_map(|harness| harness.log_folder());
-            places.extend(folders.map(|path| LogPlace { path: path.to_owned(), folder: true }));
+            places.extend(LogPlace::defaults(&harnesses));
         }
         for given in tool_logs {
-            let path = files::resolve(&launch.cwd.join(given));
+            let path = launch.resolve(&launch.cwd.join(given));
             let kinds = place_kinds(&path)
                 .with_context(|| format!("can't follow --tool-log {}", given.display()))?;
             if kinds.contains(&false) {
@@ -91,38 +129,18 @@ impl Calls {
             }
             places.extend(kinds.iter().map(|&folder| LogPlace { path: path.clone(), folder }));
         }
-        Ok(Self { harnesses, seen: Vec::new(), places, follower })
+        Ok(Self::with(harnesses, places, follower, None))
     }
 
-    /// For a sandbox with a root of its own.
-    pub fn inside(tool_logs: &[PathBuf]) -> Self {
-        let launch = Launch::new(&[], Path::new("/"));
-        let place =
-            |path: &PathBuf| [false, true].map(|folder| LogPlace { path: path.clone(), folder });
-        let places = tool_logs.iter().flat_map(place).collect();
-        Self {
-            harnesses: harnesses(&launch),
-            seen: Vec::new(),
-            places,
-            follower: Follower::new(&launch.cwd),
-        }
+    fn with(
+        harnesses: Vec<Box<dyn Harness>>,
+        places: Vec<LogPlace>,
+        follower: Follower,
+        hosted: Option<Hosted>,
+    ) -> Self {
+        let (seen, quiet_polls) = Default::default();
+        Self { harnesses, seen, places, follower, hosted, quiet_polls, has_lost_positions: false }
     }
-
-    pub fn entered(&mut self, _pid: u32) {}
-
-    pub fn launched(&mut self, _pid: u32, _cwd: &str, _env: &[String]) -> Vec<LogPlace> {
-        Vec::new()
-    }
-
-    pub fn open_logs(&self, _pid: u32) -> Vec<(PathBuf, u64, u64)> {
-        Vec::new()
-    }
-
-    pub fn checkpoint(&self) -> serde_json::Value {
-        serde_json::Value::Null
-    }
-
-    pub fn resume(&mut self, _state: serde_json::Value, _pids: &[u32]) {}
 
     /// Where an open for writing makes a harness.
     pub fn places(&self) -> Vec<LogPlace> {
@@ -131,10 +149,12 @@ impl Calls {
 
     /// Follows this log from its size at the first such open, and tells what kind of harness writes it.
     pub fn opened(&mut self, open: &LogOpen) -> HarnessName {
+        self.quiet_polls.set(0);
+        let root = (!self.follower.knows(open)).then(|| self.found(open.pid));
         let find = |test: &dyn Fn(&dyn Harness) -> bool| {
             self.harnesses.iter().find(|harness| test(harness.as_ref())).map(|found| found.name())
         };
-        let by_content = self.follower.opened(open, &self.harnesses);
+        let by_content = self.follower.opened(open, root, &self.harnesses);
         let name = find(&|harness| harness.log_folder().is_some_and(|f| open.path.starts_with(f)))
             .or(by_content)
             .or_else(|| find(&|harness| harness.named(&open.path)))
@@ -145,7 +165,19 @@ impl Calls {
 
     /// Reads a bounded amount of what is new. Never blocks.
     pub fn poll(&mut self, now: Time, out: &mut Vec<Input>) {
-        self.follower.poll(&self.harnesses, Clock::at(now), out);
+        if std::mem::take(&mut self.has_lost_positions) {
+            let problem = "the saved positions can't be read; each log is followed from when it is next opened";
+            out.push(log::news(now, Path::new("the checkpoint"), None, problem));
+        }
+        let quiet = self.quiet_polls.replace(self.quiet_polls.get() + 1);
+        let is_resting =
+            self.hosted.is_some() && quiet > IDLE_POLLS && !quiet.is_multiple_of(IDLE_STRIDE);
+        if is_resting || self.follower.is_empty() {
+            return;
+        }
+        if self.follower.poll(&self.harnesses, Clock::at(now), out) {
+            self.quiet_polls.set(0);
+        }
         // A log that was empty at its first open tells its kind only now.
         for name in self.follower.formats() {
             self.note(name);
@@ -159,19 +191,22 @@ impl Calls {
 
     /// What an exec would mean if a harness had started it. `env` holds `NAME=value`.
     pub fn hints(&self, _exe: &str, argv: &[String], env: &[String]) -> Hints {
+        self.quiet_polls.set(0);
         let exec = Exec { argv, env };
         let of = |harness: &dyn Harness| {
             Some(Hints { harness: Some(harness.name().into()), ..harness.hints(&exec)? })
         };
         // Harnesses run some chores before they open a log. One that two share then names neither.
-        let of_unseen = || {
-            let unseen = self.harnesses.iter().filter(|kind| !self.seen.contains(&kind.name()));
+        let of_unseen = |harnesses: &Vec<Box<dyn Harness>>| {
+            let unseen = harnesses.iter().filter(|kind| !self.seen.contains(&kind.name()));
             let mut readings = unseen.map(AsRef::as_ref).filter_map(of);
             let first = readings.next()?;
             let shared = first.chore.is_some() && readings.any(|other| other.chore == first.chore);
             Some(if shared { Hints { harness: None, ..first } } else { first })
         };
-        self.seen().find_map(of).or_else(of_unseen).unwrap_or_else(|| Hints {
+        let earlier = self.hosted.iter().flat_map(|hosted| &hosted.earlier);
+        let of_any = || [&self.harnesses].into_iter().chain(earlier).find_map(of_unseen);
+        self.seen().find_map(of).or_else(of_any).unwrap_or_else(|| Hints {
             command: exec.shell_command().map(str::to_owned),
             ..Hints::default()
         })
@@ -179,6 +214,7 @@ impl Calls {
 
     /// The harness, of those seen, that keeps this file for itself.
     pub fn state_of(&self, path: &str) -> Option<HarnessName> {
+        self.quiet_polls.set(0);
         self.seen().find(|harness| harness.keeps(path)).map(|harness| harness.name().into())
     }
 

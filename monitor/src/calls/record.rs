@@ -16,6 +16,7 @@ use super::{
     files,
     harness::Problem,
     json::{self, CUT, MAX_COMMAND, VALUE_COST},
+    root::Root,
 };
 use crate::model::{
     Call, CallId, CallResult, Command, Input, Intent, ProcessId, SessionId, Status, Time,
@@ -138,12 +139,13 @@ pub struct Context {
     pub cwd: PathBuf,
     pub harness: Option<ProcessId>,
     /// Each call that has no result yet, and whether it runs a command.
-    open: VecDeque<(CallId, bool)>,
+    pub open: VecDeque<(CallId, bool)>,
+    pub root: Root,
 }
 
 impl Context {
-    pub fn new(session: SessionId, cwd: &Path) -> Self {
-        Self { session, cwd: cwd.to_owned(), harness: None, open: VecDeque::new() }
+    pub fn new(session: SessionId, cwd: &Path, root: Root) -> Self {
+        Self { session, cwd: cwd.to_owned(), harness: None, open: VecDeque::new(), root }
     }
 }
 
@@ -246,7 +248,7 @@ impl Reading<'_> {
             }
             paths.push(files::text(&normal));
             if index < MAX_RESOLVED && absolute.as_os_str().len() <= MAX_PATH {
-                let resolved = files::resolve(&absolute);
+                let resolved = files::resolve(&self.context.root, &absolute);
                 paths.extend((resolved != normal).then(|| files::text(&resolved)));
             }
         }

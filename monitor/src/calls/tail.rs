@@ -2,6 +2,8 @@
 
 use std::{fs::File, io, os::unix::fs::FileExt};
 
+use serde::{Deserialize, Serialize};
+
 /// A longer line is reported and skipped.
 pub const MAX_LINE: usize = 16 << 20;
 const CHUNK: usize = 64 << 10;
@@ -17,17 +19,18 @@ pub enum Line<'a> {
     TooLong(u64),
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Tail {
     /// The bytes before this are old, and are read only to count their lines.
     start: u64,
     offset: u64,
     /// Newlines before `offset`.
     lines: u64,
+    #[serde(skip)]
     partial: Vec<u8>,
     too_long: bool,
-    /// Both ends of the file up to `start` or `offset`, whichever is later.
-    sample: Option<Vec<u8>>,
+    /// How much of the file is known, and a hash of both ends of that.
+    sample: Option<(u64, u32)>,
 }
 
 impl Tail {
@@ -41,17 +44,22 @@ impl Tail {
 
     /// Remembers how the known part of the file looks.
     pub fn mark(&mut self, file: &File) {
-        self.sample = self.take_sample(file);
+        let end = self.offset.max(self.start);
+        self.sample = Self::take_sample(file, end).map(|hash| (end, hash));
     }
 
-    fn take_sample(&self, file: &File) -> Option<Vec<u8>> {
-        let end = self.offset.max(self.start);
+    /// The same position without the half line, which is then read again.
+    pub fn saved(&self) -> Self {
+        Self { offset: self.offset - self.partial.len() as u64, partial: Vec::new(), ..*self }
+    }
+
+    fn take_sample(file: &File, end: u64) -> Option<u32> {
         let length = end.min(SAMPLE);
         let half = usize::try_from(length).ok()?;
         let mut sample = vec![0; 2 * half];
         file.read_exact_at(&mut sample[..half], 0).ok()?;
         file.read_exact_at(&mut sample[half..], end - length).ok()?;
-        Some(sample)
+        blake3::hash(&sample).as_bytes().first_chunk().copied().map(u32::from_le_bytes)
     }
 
     /// Gives new lines until the file or `budget` runs out. Returns what it spent.
@@ -62,7 +70,8 @@ impl Tail {
         each: &mut impl FnMut(Line),
     ) -> io::Result<usize> {
         let size = file.metadata()?.len();
-        let rewritten = self.sample.is_some() && self.sample != self.take_sample(file);
+        let rewritten =
+            self.sample.is_some_and(|(end, hash)| Self::take_sample(file, end) != Some(hash));
         if size < self.offset.max(self.start) || rewritten {
             *self = Self::default();
         }

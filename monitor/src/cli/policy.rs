@@ -122,7 +122,9 @@ fn rules(policy: &Policy) -> Vec<Row> {
         rows.extend(
             settings.severity.map(|severity| ("rule", format!("{rule} has severity {severity}"))),
         );
-        rows.extend(policy.response(*rule).map(|it| ("rule", format!("{rule} has the response {it}"))));
+        rows.extend(
+            policy.response(*rule).map(|it| ("rule", format!("{rule} has the response {it}"))),
+        );
         rows.extend(settings.exceptions.iter().map(|it| ("rule", format!("{rule} ignores {it}"))));
     }
     rows

@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::rules::Finding;
 use crate::{
-    model::{Alert, Detail, Event, Output, Rule, SCHEMA, SandboxInfo, Severity, Time, Verdict, Workload},
+    model::{
+        Alert, Detail, Event, Output, Rule, SCHEMA, SandboxInfo, Severity, Time, Verdict, Workload,
+    },
     policy::Policy,
 };
 
@@ -47,7 +49,14 @@ pub struct Alerts {
 
 impl Alerts {
     pub fn new(sandbox: SandboxInfo) -> Self {
-        Self { sandbox, all: Vec::new(), by_key: BTreeMap::new(), grown: BTreeMap::new(), number: 0, responded: BTreeMap::new() }
+        Self {
+            sandbox,
+            all: Vec::new(),
+            by_key: BTreeMap::new(),
+            grown: BTreeMap::new(),
+            number: 0,
+            responded: BTreeMap::new(),
+        }
     }
 
     pub fn set_workload(&mut self, workload: &Arc<Workload>) {
@@ -74,7 +83,10 @@ impl Alerts {
     pub fn restore(&mut self, saved: SavedAlerts) {
         *self = Self::new(self.sandbox.clone());
         for (key, alert) in saved.all {
-            self.by_key.entry((alert.rule, alert.severity)).or_default().insert(key, self.all.len());
+            self.by_key
+                .entry((alert.rule, alert.severity))
+                .or_default()
+                .insert(key, self.all.len());
             self.all.push(alert);
         }
         self.grown = saved.grown.into_iter().filter(|(index, _)| *index < self.all.len()).collect();

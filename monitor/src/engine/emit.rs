@@ -60,7 +60,9 @@ impl Engine {
                 self.files.decide(event, harness, &self.calls, self.now >= event.time + WAIT)
             }
             (_, _, Detail::Exec(exec))
-                if was_watched && lineage.is_overstepped_by(event.time, event.exe.as_deref().unwrap_or("")) =>
+                if was_watched
+                    && lineage
+                        .is_overstepped_by(event.time, event.exe.as_deref().unwrap_or("")) =>
             {
                 self.tree.disown(event.process, event.time, &exec.argv);
                 Some(Fate::Unexplained)
@@ -174,7 +176,14 @@ impl Engine {
         self.emit_without_process(event, &[], out);
     }
 
-    pub(super) fn emit_action(&mut self, time: Time, action: Action, by: String, error: Option<String>, out: &mut Vec<Output>) {
+    pub(super) fn emit_action(
+        &mut self,
+        time: Time,
+        action: Action,
+        by: String,
+        error: Option<String>,
+        out: &mut Vec<Output>,
+    ) {
         if action == Action::Resume {
             self.alerts.rearm();
         }

@@ -134,16 +134,29 @@ impl Lineage {
     /// No harness is above it, and no call has been found for it.
     pub fn is_unplaced(&self) -> bool {
         self.harness.is_none()
-            && matches!(self.fate, None | Some(Fate::Infrastructure | Fate::Entering | Fate::Launcher))
+            && matches!(
+                self.fate,
+                None | Some(Fate::Infrastructure | Fate::Entering | Fate::Launcher)
+            )
     }
 
     /// Whether a child of one of its processes belongs to it too.
     pub fn passes_on(&self) -> bool {
         match self.fate {
-            Some(Fate::Call { .. } | Fate::Chore(_) | Fate::Probe | Fate::Unexplained | Fate::Unknown) => true,
-            Some(Fate::Harness | Fate::Launcher | Fate::Idle | Fate::Infrastructure | Fate::Entering) => false,
+            Some(
+                Fate::Call { .. }
+                | Fate::Chore(_)
+                | Fate::Probe
+                | Fate::Unexplained
+                | Fate::Unknown,
+            ) => true,
+            Some(
+                Fate::Harness | Fate::Launcher | Fate::Idle | Fate::Infrastructure | Fate::Entering,
+            ) => false,
             // Until it runs something, a harness's fork is still the harness's code, as a subshell or a worker is.
-            None => self.harness.is_some() && (self.label.is_some() || self.birth == Birth::Obscured),
+            None => {
+                self.harness.is_some() && (self.label.is_some() || self.birth == Birth::Obscured)
+            }
         }
     }
 

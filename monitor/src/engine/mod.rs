@@ -110,7 +110,9 @@ impl Engine {
                 self.source.is_unprotected = true;
                 self.raise(vec![rules::unprotected(time, &reason)], out);
             }
-            Input::Action { time, action, by, error } => self.emit_action(time, action, by, error, out),
+            Input::Action { time, action, by, error } => {
+                self.emit_action(time, action, by, error, out)
+            }
             Input::Kernel(observation) => self.observe(observation, out),
             Input::Call(call) => self.call(call, out),
             Input::Result(result) => self.result(&result, out),
@@ -147,7 +149,8 @@ impl Engine {
             }
             Seen::Exec { exe, hints, detail } => {
                 if let Detail::Exec(exec) = &detail
-                    && let Some(root) = self.tree.execed(id, time, exe, *hints, &exec.argv, &self.sandbox.probes)
+                    && let Some(root) =
+                        self.tree.execed(id, time, exe, *hints, &exec.argv, &self.sandbox.probes)
                 {
                     self.decide(root, out);
                 }
@@ -163,8 +166,18 @@ impl Engine {
         let Some(process) = self.tree.process_mut(id) else { return };
         let (pid, exe, plumbing) =
             (process.pid, process.exe.clone(), process.stage == Stage::Wrapper);
-        let event =
-            Held { time, process: id, pid, exe, plumbing, is_set_up, count, truncated, state_of, detail };
+        let event = Held {
+            time,
+            process: id,
+            pid,
+            exe,
+            plumbing,
+            is_set_up,
+            count,
+            truncated,
+            state_of,
+            detail,
+        };
         self.emit_or_hold(event, out);
     }
 

@@ -1,6 +1,8 @@
 //! The engine on made-up sessions. Times are milliseconds, and process 1 is the harness.
 
 mod attribution;
+mod hosted;
+mod restart;
 mod rules;
 
 use serde_json::Value;
@@ -65,6 +67,14 @@ impl Session {
         let mut session = Self { engine: Engine::new(sandbox), out: Vec::new() };
         session.exec(0, HARNESS, "/usr/bin/agent", Hints::default());
         session
+    }
+
+    /// Nothing has entered it yet.
+    fn hosted(change: impl FnOnce(&mut SandboxInfo)) -> Self {
+        let mut sandbox =
+            SandboxInfo { is_hosted: true, may_lack_calls: true, ..SandboxInfo::default() };
+        change(&mut sandbox);
+        Self { engine: Engine::new(sandbox), out: Vec::new() }
     }
 
     fn of(harness: &str) -> Self {

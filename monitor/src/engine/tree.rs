@@ -10,8 +10,15 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{WAIT, calls::Shared, entry, lineage::{Birth, Fate, Harness, Lineage}};
-use crate::model::{Detail, Event, HarnessName, Hints, Observation, ProcessId, SandboxInfo, Seen, Time};
+use super::{
+    WAIT,
+    calls::Shared,
+    entry,
+    lineage::{Birth, Fate, Harness, Lineage},
+};
+use crate::model::{
+    Detail, Event, HarnessName, Hints, Observation, ProcessId, SandboxInfo, Seen, Time,
+};
 
 /// More than the kernel's own table holds, so only processes whose exit was lost can fill it.
 const MOST: usize = 40_000;
@@ -140,7 +147,10 @@ impl Tree {
                 let harness = above.and_then(|above| above.harness.clone());
                 let (birth, is_stray, stage) = self.place(seen, above, sandbox);
                 self.has_entry = true;
-                self.open(Lineage { birth, ..Lineage::new(seen.process, seen.time, harness, is_stray) });
+                self.open(Lineage {
+                    birth,
+                    ..Lineage::new(seen.process, seen.time, harness, is_stray)
+                });
                 (seen.process, stage)
             }
         };
@@ -152,7 +162,12 @@ impl Tree {
     }
 
     /// How a process that starts a lineage was born, whether it is a stray, and its stage.
-    fn place(&self, seen: &Observation, above: Option<&Lineage>, sandbox: &SandboxInfo) -> (Birth, bool, Stage) {
+    fn place(
+        &self,
+        seen: &Observation,
+        above: Option<&Lineage>,
+        sandbox: &SandboxInfo,
+    ) -> (Birth, bool, Stage) {
         let parent = seen.parent.and_then(|parent| self.processes.get(&parent));
         let has_lost_line = above.is_none() && seen.lineage.is_some();
         let is_marked = seen.lineage.is_some() || above.is_some_and(|it| it.harness.is_some());
@@ -173,11 +188,13 @@ impl Tree {
             Hole::UpTo(last) => seen.lineage.unwrap_or(seen.process).0 >> 22 <= last.0 >> 22,
         };
         // A call may have been logged just before the adoption, and run just after it.
-        let may_be_early = is_marked && sandbox.adopted.is_some_and(|adopted| seen.time < adopted + WAIT);
+        let may_be_early =
+            is_marked && sandbox.adopted.is_some_and(|adopted| seen.time < adopted + WAIT);
         if (was_missed && is_in_hole) || may_be_early {
             return (Birth::Obscured, is_stray, Stage::Fresh);
         }
-        let is_entering = seen.parent.is_none() || parent.is_some_and(|it| it.stage == Stage::Entering);
+        let is_entering =
+            seen.parent.is_none() || parent.is_some_and(|it| it.stage == Stage::Entering);
         if !sandbox.is_hosted || is_marked || !is_entering {
             return (Birth::Seen, is_stray, Stage::Fresh);
         }
@@ -206,7 +223,8 @@ impl Tree {
     /// For when the waiting events are back. A process whose exit is not among them would stay for ever.
     pub fn resume(&mut self) {
         self.hole = Hole::Open;
-        let is_gone = |it: &Process| it.held == 0 && matches!(it.life, Life::Exited | Life::Reported);
+        let is_gone =
+            |it: &Process| it.held == 0 && matches!(it.life, Life::Exited | Life::Reported);
         let gone = self.processes.iter().filter(|(_, process)| is_gone(process));
         for id in gone.map(|(id, _)| *id).collect::<Vec<_>>() {
             self.remove(id);

@@ -89,7 +89,10 @@ impl Summary {
             }
             Detail::Action { action, by, error, .. } => {
                 let failure = error.as_ref().map(|error| format!(", which failed: {error}"));
-                self.actions.add(printable(&format!("{action}, by {by}{}", failure.unwrap_or_default()), 400));
+                self.actions.add(printable(
+                    &format!("{action}, by {by}{}", failure.unwrap_or_default()),
+                    400,
+                ));
             }
             // Node sets up io_uring whenever it starts. That alone hides nothing.
             Detail::BlindSpot { what, op: Some(op) } => {

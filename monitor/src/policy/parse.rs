@@ -223,7 +223,12 @@ fn rule_settings(rule: Rule, table: &Node, source: &PolicySource) -> Result<Rule
                 settings.severity = Some(field.choice(&choices)?);
             }
             "response" => {
-                settings.response = field.choice(&[("none", None), ("isolate", Some(Action::Isolate)), ("freeze", Some(Action::Freeze)), ("kill", Some(Action::Kill))])?;
+                settings.response = field.choice(&[
+                    ("none", None),
+                    ("isolate", Some(Action::Isolate)),
+                    ("freeze", Some(Action::Freeze)),
+                    ("kill", Some(Action::Kill)),
+                ])?;
             }
             "except" if rule == Rule::EventLoss => {
                 return Err(field.error("lost events have no program, path or host to except"));

@@ -126,8 +126,7 @@ impl Scanner {
 
     fn layer(&self, text: &[u8], syntax: Syntax, depth: usize) -> Mask {
         let mut mask = self.values(text);
-        if !CLUE.is_match(text)
-            && !self.learned_clues.as_ref().is_some_and(|it| it.is_match(text))
+        if !CLUE.is_match(text) && !self.learned_clues.as_ref().is_some_and(|it| it.is_match(text))
         {
             return mask;
         }

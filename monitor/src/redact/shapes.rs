@@ -39,12 +39,12 @@ static TOKENS: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 static PRIVATE_KEY: LazyLock<Regex> = LazyLock::new(|| {
-        // Lines may be joined by a newline, by a spelled-out `\n`, or by the quotes of one string for each.
-        // Only the last of a key may be short, which keeps the words after a lone header out of it.
-        let gap = r#"(?:[\s"',]|\\+[rn]?)*"#;
-        let private_key = format!(
-            r"(?-u)^(?:{gap}(?:Proc-Type|DEK-Info|Version|Comment): [\w ,.-]*){{0,4}}{gap}((?:[A-Za-z0-9+/=]{{16,}}{gap})+(?:(?:[A-Za-z0-9+/=]+{gap}){{1,2}}-----END)?)"
-        );
+    // Lines may be joined by a newline, by a spelled-out `\n`, or by the quotes of one string for each.
+    // Only the last of a key may be short, which keeps the words after a lone header out of it.
+    let gap = r#"(?:[\s"',]|\\+[rn]?)*"#;
+    let private_key = format!(
+        r"(?-u)^(?:{gap}(?:Proc-Type|DEK-Info|Version|Comment): [\w ,.-]*){{0,4}}{gap}((?:[A-Za-z0-9+/=]{{16,}}{gap})+(?:(?:[A-Za-z0-9+/=]+{gap}){{1,2}}-----END)?)"
+    );
     compile(&private_key)
 });
 
@@ -52,7 +52,9 @@ pub fn find(text: &[u8], mask: &mut Mask) {
     for found in TOKENS.find_iter(text) {
         if !found.as_bytes().starts_with(b"-----") {
             mask.set(found.range());
-        } else if let Some(body) = PRIVATE_KEY.captures(&text[found.end()..]).and_then(|it| it.get(1)) {
+        } else if let Some(body) =
+            PRIVATE_KEY.captures(&text[found.end()..]).and_then(|it| it.get(1))
+        {
             let lines = body.as_bytes().strip_suffix(b"-----END").unwrap_or(body.as_bytes());
             mask_lines(lines, found.end() + body.start(), mask);
         }

@@ -38,9 +38,13 @@ impl NoCallSource {
         let Some(watched_since) = source.setting.adopted.or(self.first_exec) else { return false };
         source.setting.is_hosted
             && source.misses_harness()
-            && matches!((&event.detail, &lineage.fate), (Detail::Exec(_), Some(Fate::Infrastructure)))
+            && matches!(
+                (&event.detail, &lineage.fate),
+                (Detail::Exec(_), Some(Fate::Infrastructure))
+            )
             && lineage.command.is_some()
-            && event.time >= watched_since + if lineage.is_wrapped { Duration::ZERO } else { SET_UP }
+            && event.time
+                >= watched_since + if lineage.is_wrapped { Duration::ZERO } else { SET_UP }
     }
 
     fn raise(&mut self, now: Time, source: &Source, found: &mut Vec<Finding>) {
@@ -105,7 +109,9 @@ impl Check for NoCallSource {
         }
         self.relent(scene.source);
         let is_unexplained = event.origin == Some(Origin::Unexplained) && scene.lacks_source();
-        if matches!(self.state, State::Quiet) && (is_unexplained || self.betrays_harness(event, scene)) {
+        if matches!(self.state, State::Quiet)
+            && (is_unexplained || self.betrays_harness(event, scene))
+        {
             self.state = State::Suspicious(Box::new(event.clone()));
         }
     }

@@ -1,0 +1,73 @@
+//! Where reading has got to, for the monitor that comes after this one. It is not redacted, so it holds no record.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Calls, LogPlace, files, hosted::Start, log::SavedLog, root::Root};
+
+const VERSION: u64 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct State {
+    version: u64,
+    namespace: Option<u64>,
+    start: Start,
+    has_harness: bool,
+    places: Vec<(String, bool)>,
+    seen: Vec<String>,
+    logs: Vec<SavedLog>,
+}
+
+impl Calls {
+    pub fn checkpoint(&self) -> Value {
+        let Some(hosted) = &self.hosted else { return Value::Null };
+        let state = State {
+            version: VERSION,
+            namespace: hosted.root.namespace().map(|namespace| namespace.id),
+            start: hosted.start.clone(),
+            has_harness: hosted.has_harness,
+            places: self.places.iter().map(|it| (files::text(&it.path), it.folder)).collect(),
+            seen: self.seen.iter().map(|name| (*name).to_owned()).collect(),
+            logs: self.follower.save(),
+        };
+        // Null can't be resumed, so a failure here would be reported there.
+        serde_json::to_value(state).unwrap_or_default()
+    }
+
+    /// `pids` are the sandbox's processes. What can't be resumed is reported by the next poll.
+    pub fn resume(&mut self, saved: Value, pids: &[u32]) {
+        let Some(hosted) = &mut self.hosted else { return };
+        let state = serde_json::from_value::<State>(saved).ok().filter(|it| it.version == VERSION);
+        let among = |namespace: Option<u64>| {
+            let mut roots = pids.iter().copied().filter_map(Root::of);
+            roots.find(|root| root.namespace().map(|it| it.id) == namespace)
+        };
+        hosted.root = among(state.as_ref().and_then(|state| state.namespace))
+            .or_else(|| pids.iter().copied().find_map(Root::of))
+            .unwrap_or_default();
+        if let Some(state) = state {
+            (hosted.start, hosted.has_harness) = (state.start, state.has_harness);
+            self.harnesses = hosted.start.harnesses(&hosted.root);
+            let known =
+                |name: &str| self.harnesses.iter().map(|it| it.name()).find(|it| *it == name);
+            self.seen = state.seen.iter().filter_map(|name| known(name)).collect();
+            for log in state.logs {
+                let root = log.namespace.filter(|id| Some(*id) != state.namespace);
+                let root =
+                    root.and_then(|id| among(Some(id))).unwrap_or_else(|| hosted.root.clone());
+                self.follower.restore(log.restore(root, known));
+            }
+            for (path, folder) in state.places {
+                let place = LogPlace { path: files::path(&path), folder };
+                if !self.places.contains(&place) {
+                    self.places.push(place);
+                }
+            }
+        } else {
+            self.has_lost_positions = true;
+        }
+        if hosted.root.namespace().is_some() {
+            self.follower.move_to(&hosted.start.cwd(), hosted.root.clone(), &hosted.tool_logs);
+        }
+    }
+}

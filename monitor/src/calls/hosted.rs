@@ -1,0 +1,210 @@
+//! Finding the root, the harness's settings and the logs of a sandbox that something else started.
+
+use std::{
+    collections::BTreeMap,
+    ffi::OsString,
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Calls, INHERITED, LogPlace, VARIABLES, files,
+    follower::Follower,
+    harness::{Harness, Launch},
+    harnesses,
+    root::{Namespace, Root},
+};
+
+/// How many different starts are looked into. Past this, only one with new variables is, up to twice as many.
+const MAX_STARTS: usize = 64;
+/// How many of them go on recognising chores, since any may be the harness's.
+const MAX_EARLIER: usize = 4;
+const MAX_PIDS: usize = 128;
+/// The kernel's table of places is shared by all sandboxes.
+const MAX_LEARNED: usize = 16;
+const MAX_VALUE: usize = 4096;
+const MAX_DESCRIPTORS: usize = 4096;
+
+/// The folder of an exec, and those of its variables that harnesses go by.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Start {
+    cwd: String,
+    vars: Vec<(String, String)>,
+}
+
+impl Start {
+    fn new(cwd: &str, env: &[String]) -> Self {
+        let value = |name| env.iter().find_map(|it| it.strip_prefix(name)?.strip_prefix('='));
+        let names = VARIABLES.iter().copied().flatten().chain(INHERITED).copied();
+        let vars = names.filter_map(|name| Some((name, value(name)?)));
+        let vars = vars.filter(|(_, value)| value.len() <= MAX_VALUE);
+        Self { cwd: cwd.into(), vars: vars.map(|(name, it)| (name.into(), it.into())).collect() }
+    }
+
+    /// A harness's early children have these too, and look like any other start until it is found.
+    fn without_inherited(mut self) -> Self {
+        self.vars.retain(|(name, _)| !INHERITED.contains(&name.as_str()));
+        self
+    }
+
+    pub fn cwd(&self) -> PathBuf {
+        Path::new("/").join(files::path(&self.cwd))
+    }
+
+    pub fn harnesses(&self, root: &Root) -> Vec<Box<dyn Harness>> {
+        let pair = |(name, value): &(String, String)| (name.into(), files::path(value).into());
+        let env: Vec<(OsString, OsString)> = self.vars.iter().map(pair).collect();
+        harnesses(&Launch::new(&env, &self.cwd(), root.clone()))
+    }
+}
+
+#[derive(Default)]
+pub struct Hosted {
+    pub tool_logs: Vec<PathBuf>,
+    /// That of a process which may have ended before it ran anything.
+    glimpsed: Option<Namespace>,
+    /// That of the sandbox's own command.
+    pub root: Root,
+    /// The harness's, or until one is found the latest.
+    pub start: Start,
+    pub has_harness: bool,
+    tried: Vec<Start>,
+    by_pid: BTreeMap<u32, Start>,
+    /// The harnesses as the starts before the latest would set them up.
+    pub earlier: Vec<Vec<Box<dyn Harness>>>,
+}
+
+impl Hosted {
+    /// The root of a process, or if that is gone, the sandbox's.
+    fn root_of(&self, pid: u32) -> Root {
+        let own =
+            Root::of(pid).map(|root| if root.is(&self.root) { self.root.clone() } else { root });
+        own.or_else(|| self.root.namespace().or(self.glimpsed.as_ref())?.root()).unwrap_or_default()
+    }
+
+    /// Whether the sandbox's own command has this root, rather than a runtime or a sandbox within it.
+    fn is_main(&self, root: &Root, pid: u32) -> bool {
+        let Some(new) = root.namespace() else { return false };
+        match self.root.namespace() {
+            Some(old) => old.id == new.id || (old.is_hosts() && !new.is_hosts()),
+            // The host's may have been glimpsed in a runtime, and must not be taken for a container's.
+            None => !new.is_hosts() || Namespace::of(pid).is_some(),
+        }
+    }
+
+    fn remember(&mut self, pid: u32, start: Start) {
+        if self.by_pid.len() >= MAX_PIDS {
+            self.by_pid.retain(|pid, _| Path::new(&format!("/proc/{pid}")).exists());
+            while self.by_pid.len() > MAX_PIDS / 2 {
+                self.by_pid.pop_last();
+            }
+        }
+        self.by_pid.insert(pid, start);
+    }
+
+    fn is_worth_trying(&self, start: &Start) -> bool {
+        let has_new_vars = || self.tried.iter().all(|tried| tried.vars != start.vars);
+        let is_new = !self.tried.contains(start) || self.root.namespace().is_none();
+        is_new && self.tried.len() < if has_new_vars() { 2 * MAX_STARTS } else { MAX_STARTS }
+    }
+}
+
+impl Calls {
+    /// For a sandbox that may have a root of its own, inside which `tool_logs` are.
+    pub fn inside(tool_logs: &[PathBuf]) -> Self {
+        let tool_logs: Vec<_> = tool_logs.iter().map(|path| files::normalise(path)).collect();
+        let places = tool_logs.iter().cloned().flat_map(LogPlace::either).collect();
+        let hosted = Hosted { tool_logs, ..Hosted::default() };
+        let harnesses = hosted.start.harnesses(&hosted.root);
+        Self::with(harnesses, places, Follower::new(Path::new("/"), Root::Unknown), Some(hosted))
+    }
+
+    /// A process with no harness above it was seen. It may be gone by the time that its exec is.
+    pub fn entered(&mut self, pid: u32) {
+        let Some(hosted) = self.hosted.as_mut().filter(|it| it.root.namespace().is_none()) else {
+            return;
+        };
+        let is_better = |new: &Namespace| hosted.glimpsed.is_none() || !new.is_hosts();
+        hosted.glimpsed = Namespace::of(pid).filter(is_better).or(hosted.glimpsed.take());
+    }
+
+    /// Such a process ran a program, which may be a harness. Gives the places that this adds.
+    pub fn launched(&mut self, pid: u32, cwd: &str, env: &[String]) -> Vec<LogPlace> {
+        let Some(hosted) = self.hosted.as_mut().filter(|it| !it.has_harness) else {
+            return Vec::new();
+        };
+        // runc is running itself again, and still has the host's root.
+        if env.iter().any(|entry| entry.starts_with("_LIBCONTAINER_")) {
+            return Vec::new();
+        }
+        let start = Start::new(cwd, env);
+        hosted.remember(pid, start.clone());
+        let start = start.without_inherited();
+        if !hosted.is_worth_trying(&start) {
+            return Vec::new();
+        }
+        hosted.tried.push(start.clone());
+        let root = hosted.root_of(pid);
+        if !root.is(&hosted.root) && hosted.is_main(&root, pid) {
+            (hosted.root, hosted.glimpsed) = (root.clone(), None);
+            self.follower.move_to(&start.cwd(), root.clone(), &hosted.tool_logs);
+        }
+        hosted.earlier.insert(0, std::mem::replace(&mut self.harnesses, start.harnesses(&root)));
+        hosted.earlier.truncate(MAX_EARLIER);
+        hosted.start = start;
+
+        let resolved = hosted.tool_logs.iter().map(|path| files::resolve(&root, path));
+        let mut found: Vec<_> = resolved.flat_map(LogPlace::either).collect();
+        if found.is_empty() {
+            found.extend(LogPlace::defaults(&self.harnesses));
+        }
+        let (known, most) = (self.places.len(), MAX_LEARNED + 2 * hosted.tool_logs.len());
+        for place in found {
+            if self.places.len() < most && !self.places.contains(&place) {
+                self.places.push(place);
+            }
+        }
+        self.places[known..].to_vec()
+    }
+
+    /// This process is a harness. Gives its root.
+    pub(super) fn found(&mut self, pid: u32) -> Root {
+        let Some(hosted) = &mut self.hosted else { return Root::Own };
+        let root = hosted.root_of(pid);
+        if !std::mem::replace(&mut hosted.has_harness, true) {
+            if let Some(start) = hosted.by_pid.remove(&pid) {
+                hosted.start = start;
+            }
+            (hosted.tried, hosted.by_pid, hosted.earlier) = Default::default();
+            self.harnesses = hosted.start.harnesses(&root);
+            self.follower.cwd = hosted.start.cwd();
+            if hosted.root.namespace().is_none() {
+                (hosted.root, hosted.glimpsed) = (root.clone(), None);
+            }
+        }
+        root
+    }
+
+    /// The logs that a process holds open for writing, each with its inode and size.
+    pub fn open_logs(&self, pid: u32) -> Vec<(PathBuf, u64, u64)> {
+        let log = |entry: fs::DirEntry| {
+            let link = entry.path();
+            let path = fs::read_link(&link).ok()?;
+            // The link's own mode tells how the file was opened.
+            let is_written = || entry.metadata().is_ok_and(|found| found.mode() & 0o200 != 0);
+            if !self.places.iter().any(|place| place.holds(&path)) || !is_written() {
+                return None;
+            }
+            let found = fs::metadata(&link).ok().filter(fs::Metadata::is_file)?;
+            Some((path, found.ino(), found.len()))
+        };
+        let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+        let mut logs: Vec<_> = descriptors.take(MAX_DESCRIPTORS).filter_map(log).collect();
+        logs.sort();
+        logs.dedup();
+        logs
+    }
+}
