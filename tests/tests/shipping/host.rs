@@ -9,6 +9,7 @@ use crate::output;
 /// Its `/run` is empty, so the package's scripts find no systemd.
 pub fn disposable(scene: &Scene) {
     mounts::empty("/run");
+    mounts::empty("/dev/shm");
     for name in ["etc", "usr", "var"] {
         let layer = format!("/run/layers/{name}");
         for part in ["upper", "work"] {

@@ -1,31 +1,33 @@
 //! The chart's containers, run by runc as a kubelet would have them run.
 
-use std::{fs, path::Path};
+use std::fs;
 
-use sandwatch_tests::{Daemon, Process, Scene, TcpServer, Value, cgroups, json};
+use sandwatch_tests::{Daemon, Process, Scene, TcpServer, Value, built, cgroups, json};
 
-use crate::{checkout, helm, host, reaches, read, static_binary, uses_every_privilege};
+use crate::{checkout, helm, host, output, reaches, uses_every_privilege};
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().unwrap().iter()
 }
 
-/// The image's files and entry point, as the Containerfile gives them.
-fn unpack_image(root: &Path) -> Value {
-    let file = read(checkout("deploy/Containerfile"));
-    let step = |name| file.lines().find_map(|line| line.strip_prefix(name)).unwrap();
-    let program = root.join(step("COPY sandwatch /"));
-    fs::create_dir_all(program.parent().unwrap()).unwrap();
-    crate::output(std::process::Command::new("cp").arg(static_binary()).arg(program));
-    serde_json::from_str(step("ENTRYPOINT ")).unwrap()
+/// Builds the Containerfile, unpacks the image to `rootfs` in the work folder, and gives its settings.
+fn build_image(scene: &Scene) -> Value {
+    let script = r#"
+        podman="podman --root /run/images --storage-driver=vfs --cgroup-manager=cgroupfs --events-backend=none"
+        $podman build --quiet --pull=never --network=none --file "$1" --tag sandwatch "$2"
+        cp -a "$($podman image mount sandwatch)" rootfs
+        $podman image inspect sandwatch > image.json"#;
+    let mut command = scene.command("sh");
+    command.args(["-ec", script, "build"]).arg(checkout("deploy/Containerfile"));
+    output(command.arg(built("package")));
+    serde_json::from_str::<Value>(&scene.read("image.json")).unwrap()[0]["Config"].take()
 }
 
 /// Starts the first of the pod's `containers` or `initContainers`. It shares only the scene's network and the pids.
-fn start(scene: &Scene, daemon: &Daemon, objects: &[Value], list: &str) -> Process {
+fn start(scene: &Scene, daemon: &Daemon, image: &Value, objects: &[Value], list: &str) -> Process {
     let pod = &helm::one(objects, "DaemonSet")["spec"]["template"]["spec"];
     let container = &pod[list][0];
     let bundle = scene.root().join(list);
-    let entry = unpack_image(&bundle.join("rootfs"));
     let mut mounts = vec![
         json!({"destination": "/proc", "type": "proc", "source": "proc"}),
         json!({"destination": "/dev", "type": "tmpfs", "source": "tmpfs"}),
@@ -49,10 +51,10 @@ fn start(scene: &Scene, daemon: &Daemon, objects: &[Value], list: &str) -> Proce
         .collect();
     let spec = json!({
         "ociVersion": "1.0.2",
-        "root": {"path": "rootfs", "readonly": security["readOnlyRootFilesystem"]},
+        "root": {"path": scene.path("rootfs"), "readonly": security["readOnlyRootFilesystem"]},
         "process": {
             "user": {"uid": security["runAsUser"], "gid": 0},
-            "args": items(&entry).chain(items(&container["args"])).collect::<Vec<_>>(),
+            "args": items(&image["Entrypoint"]).chain(items(&container["args"])).collect::<Vec<_>>(),
             "env": ["NODE_NAME=node-7"],
             "cwd": "/",
             "capabilities": {"bounding": capabilities, "effective": capabilities, "permitted": capabilities},
@@ -73,6 +75,7 @@ fn start(scene: &Scene, daemon: &Daemon, objects: &[Value], list: &str) -> Proce
 fn the_pod_works_with_only_its_privileges_and_its_policy_lasts_until_released() {
     let scene = Scene::new();
     host::disposable(&scene);
+    let image = build_image(&scene);
     let (daemon, own) = (Daemon::stopped(&scene, ""), Daemon::stopped(&scene, ""));
     let server = TcpServer::new("192.0.2.1");
     let state = daemon.state_dir();
@@ -86,7 +89,7 @@ fn the_pod_works_with_only_its_privileges_and_its_policy_lasts_until_released() 
     std::os::unix::fs::symlink(state.join("events"), state.with_file_name("events")).unwrap();
 
     let objects = helm::render(&scene, &values);
-    let mut pod = start(&scene, &own, &objects, "containers");
+    let mut pod = start(&scene, &own, &image, &objects, "containers");
     let container = &helm::one(&objects, "DaemonSet")["spec"]["template"]["spec"]["containers"][0];
     for probe in ["startupProbe", "readinessProbe", "livenessProbe"] {
         let path = container[probe]["httpGet"]["path"].as_str().unwrap();
@@ -101,6 +104,6 @@ fn the_pod_works_with_only_its_privileges_and_its_policy_lasts_until_released() 
     assert!(!reaches(&daemon, &server));
 
     values["release"] = true.into();
-    start(&scene, &own, &helm::render(&scene, &values), "initContainers").succeeded();
+    start(&scene, &own, &image, &helm::render(&scene, &values), "initContainers").succeeded();
     assert!(reaches(&daemon, &server));
 }
