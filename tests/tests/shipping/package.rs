@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::net::UnixDatagram, path::Path};
 
-use sandwatch_tests::{Daemon, Process, Scene, TcpServer, Value, mounts};
+use sandwatch_tests::{Daemon, Podman, Process, Scene, TcpServer, mounts};
 
 use crate::{host, output, reaches, read, static_binary, uses_every_privilege};
 
@@ -65,11 +65,22 @@ fn the_unit_and_the_examples_are_valid() {
     output(scene.command("sh").args(["-c", r"sed -i 's/^#\([^ ]\)/\1/' /etc/sandwatch/*.toml"]));
     assert!(read(CONFIG).contains("\n[[sandboxes]]"));
     check();
+}
 
-    let hook: Value = serde_json::from_str(&read("/usr/share/sandwatch/oci-hook.json")).unwrap();
-    let arguments = hook["hook"]["args"].as_array().unwrap()[1..].iter().map(Value::as_str);
-    let mut command = scene.command(hook["hook"]["path"].as_str().unwrap());
-    output(command.args(arguments.map(Option::unwrap)).arg("--help"));
+#[test]
+fn podman_calls_the_hook_which_holds_back_only_selected_containers() {
+    let scene = installed();
+    let daemon = Daemon::stopped(&scene, "[[sandboxes]]\ncontainer = 'agent'");
+    fs::copy(daemon.config(), CONFIG).unwrap();
+    let podman = Podman::new(&scene, &daemon);
+    let run = |name| {
+        let options = ["--hooks-dir=/usr/share/sandwatch", "--name", name];
+        podman.run(&options, PROGRAM, &["--version"])
+    };
+    assert!(run("database").succeeded().starts_with("sandwatch"));
+    let mut agent = run("agent");
+    assert!(!agent.wait().success());
+    assert!(agent.stderr().contains("the daemon is not running"), "{}", agent.stderr());
 }
 
 /// Starts the unit's command with the unit's capabilities, and waits as systemd would.
