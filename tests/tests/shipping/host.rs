@@ -1,10 +1,12 @@
 //! A host to install on: this machine, with all changes kept in the calling thread's own mounts.
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::{fs, os::unix::fs::PermissionsExt, process::Command};
 
 use sandwatch_tests::{Scene, built, mounts};
 
-use crate::output;
+use crate::{checkout, output};
+
+pub const IMAGE: &str = "localhost/sandwatch";
 
 /// Its `/run` is empty, so the package's scripts find no systemd.
 pub fn disposable(scene: &Scene) {
@@ -19,6 +21,9 @@ pub fn disposable(scene: &Scene) {
         let mut mount = scene.command("mount");
         output(mount.args(["-t", "overlay", "overlay", "-o", &options, &format!("/{name}")]));
     }
+    // Hides the machine's own containers.
+    fs::create_dir_all("/var/lib/containers").unwrap();
+    mounts::empty("/var/lib/containers");
     output(scene.command("mount").args(["-t", "bpf", "bpf", "/sys/fs/bpf"]));
 }
 
@@ -40,4 +45,17 @@ pub fn pretend_systemd() -> &'static str {
     fs::write("/usr/bin/systemctl", "#!/bin/sh\necho \"$*\" >> /run/systemctl.log\n").unwrap();
     fs::set_permissions("/usr/bin/systemctl", fs::Permissions::from_mode(0o755)).unwrap();
     "/run/systemctl.log"
+}
+
+pub fn podman(scene: &Scene) -> Command {
+    let mut command = scene.command("podman");
+    command.args(["--storage-driver=vfs", "--cgroup-manager=cgroupfs", "--runtime=runc"]);
+    command.arg("--events-backend=none");
+    command
+}
+
+pub fn build_image(scene: &Scene) {
+    let mut podman = podman(scene);
+    podman.args(["build", "--pull=never", "--network=none", "--tag", IMAGE, "--file"]);
+    output(podman.arg(checkout("deploy/Containerfile")).arg(built("package")));
 }

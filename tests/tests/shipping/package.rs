@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::net::UnixDatagram, path::Path};
 
-use sandwatch_tests::{Daemon, Podman, Process, Scene, TcpServer, mounts};
+use sandwatch_tests::{Daemon, Process, Scene, TcpServer, cgroups, mounts};
 
 use crate::{host, output, reaches, read, static_binary, uses_every_privilege};
 
@@ -70,17 +70,21 @@ fn the_unit_and_the_examples_are_valid() {
 #[test]
 fn podman_calls_the_hook_which_holds_back_only_selected_containers() {
     let scene = installed();
-    let daemon = Daemon::stopped(&scene, "[[sandboxes]]\ncontainer = 'agent'");
-    fs::copy(daemon.config(), CONFIG).unwrap();
-    let podman = Podman::new(&scene, &daemon);
-    let run = |name| {
-        let options = ["--hooks-dir=/usr/share/sandwatch", "--name", name];
-        podman.run(&options, PROGRAM, &["--version"])
-    };
-    assert!(run("database").succeeded().starts_with("sandwatch"));
-    let mut agent = run("agent");
-    assert!(!agent.wait().success());
-    assert!(agent.stderr().contains("the daemon is not running"), "{}", agent.stderr());
+    fs::write(CONFIG, "version = 1\n[[sandboxes]]\ncontainer = 'agent'").unwrap();
+    host::build_image(&scene);
+    let parent = format!("/{}", scene.root().file_name().unwrap().display());
+    let [database, agent] = ["database", "agent"].map(|name| {
+        let mut podman = host::podman(&scene);
+        podman.args(["--hooks-dir=/usr/share/sandwatch", "run", "--rm", "--network=none"]);
+        // Podman's defaults may be above this machine's hard limits.
+        podman.args(["--ulimit=nofile=1024:1024", "--ulimit=nproc=1024:1024"]);
+        podman.args(["--cgroups=no-conmon", "--cgroup-parent", &parent, "--name", name]);
+        podman.args(["--pull=never", host::IMAGE, "--version"]).output().unwrap()
+    });
+    cgroups::remove(&parent);
+    assert!(database.stdout.starts_with(b"sandwatch"), "{database:?}");
+    let said = String::from_utf8_lossy(&agent.stderr);
+    assert!(!agent.status.success() && said.contains("the daemon is not running"), "{said}");
 }
 
 /// Starts the unit's command with the unit's capabilities, and waits as systemd would.

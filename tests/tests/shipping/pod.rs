@@ -2,25 +2,22 @@
 
 use std::fs;
 
-use sandwatch_tests::{Daemon, Process, Scene, TcpServer, Value, built, cgroups, json};
+use sandwatch_tests::{Daemon, Process, Scene, TcpServer, Value, cgroups, json};
 
-use crate::{checkout, helm, host, output, reaches, uses_every_privilege};
+use crate::{helm, host, output, reaches, uses_every_privilege};
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().unwrap().iter()
 }
 
-/// Builds the Containerfile, unpacks the image to `rootfs` in the work folder, and gives its settings.
-fn build_image(scene: &Scene) -> Value {
-    let script = r#"
-        podman="podman --root /run/images --storage-driver=vfs --cgroup-manager=cgroupfs --events-backend=none"
-        $podman build --quiet --pull=never --network=none --file "$1" --tag sandwatch "$2"
-        cp -a "$($podman image mount sandwatch)" rootfs
-        $podman image inspect sandwatch > image.json"#;
-    let mut command = scene.command("sh");
-    command.args(["-ec", script, "build"]).arg(checkout("deploy/Containerfile"));
-    output(command.arg(built("package")));
-    serde_json::from_str::<Value>(&scene.read("image.json")).unwrap()[0]["Config"].take()
+/// Copies the image's files to `rootfs` in the work folder, and gives its settings.
+fn unpack_image(scene: &Scene) -> Value {
+    host::build_image(scene);
+    let ask =
+        |verb| host::podman(scene).args(["image", verb, host::IMAGE]).output().unwrap().stdout;
+    let files = String::from_utf8(ask("mount")).unwrap();
+    output(scene.command("cp").args(["-a", files.trim(), "rootfs"]));
+    serde_json::from_slice::<Value>(&ask("inspect")).unwrap()[0]["Config"].take()
 }
 
 /// Starts the first of the pod's `containers` or `initContainers`. It shares only the scene's network and the pids.
@@ -75,7 +72,7 @@ fn start(scene: &Scene, daemon: &Daemon, image: &Value, objects: &[Value], list:
 fn the_pod_works_with_only_its_privileges_and_its_policy_lasts_until_released() {
     let scene = Scene::new();
     host::disposable(&scene);
-    let image = build_image(&scene);
+    let image = unpack_image(&scene);
     let (daemon, own) = (Daemon::stopped(&scene, ""), Daemon::stopped(&scene, ""));
     let server = TcpServer::new("192.0.2.1");
     let state = daemon.state_dir();
