@@ -260,7 +260,7 @@ impl<'a> Rows<'a> {
         match event.detail {
             Detail::Call { .. } => tally.calls += 1,
             Detail::Loss => {
-                tally.lost = tally.lost.saturating_add(signed(event.count.unwrap_or(0)))
+                tally.lost = tally.lost.saturating_add(signed(event.count.unwrap_or(0)));
             }
             _ => {}
         }

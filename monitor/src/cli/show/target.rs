@@ -37,8 +37,8 @@ pub fn find(archive: &Archive, sessions: &[Session], word: &str) -> Result<Targe
         found.extend(archive.alerts_named(word)?.into_iter().map(|it| Target::Alert(it.into())));
     }
     found.extend(sandboxes().map(|sandbox| Target::Sandbox(sandbox.id.clone())));
-    let named = sandboxes().filter(|sandbox| *sandbox.name == *word);
-    found.extend(named.map(|_| Target::Sandboxes(word.to_owned())));
+    let namesakes = sandboxes().filter(|sandbox| *sandbox.name == *word);
+    found.extend(namesakes.map(|_| Target::Sandboxes(word.to_owned())));
     found.extend(sessions.iter().filter_map(|session| session.id.clone()).map(Target::Session));
     let exact = |found: &[Target]| found.iter().position(|target| target.name().1 == word);
     if exact(&found).is_none() {
