@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     journal::Journal,
-    lock, now,
+    lock,
     queue::{Counters, Queue},
     worker::Route,
 };
@@ -97,8 +97,7 @@ impl Lane {
             state = self.wait(state, left);
         }
         state.phase = Phase::Closed;
-        let format = state.route.format();
-        state.queue.tidy(format, now());
+        state.queue.mend_journal(true);
         let left = state.queue.waiting().count();
         if left > 0 {
             tracing::warn!("{}: {left} alerts are not delivered yet", state.queue.name());

@@ -128,7 +128,11 @@ impl Queue {
         for key in over.map(|entry| entry.delivery.key.clone()).collect::<Vec<_>>() {
             self.remove(&key);
         }
-        if self.journal.needs_repair() {
+        self.mend_journal(false);
+    }
+
+    pub fn mend_journal(&mut self, is_last_chance: bool) {
+        if self.journal.needs_repair(is_last_chance) {
             self.journal.rewrite(self.all());
         }
     }

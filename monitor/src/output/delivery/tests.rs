@@ -138,6 +138,23 @@ fn a_restart_keeps_the_queue_and_takes_up_an_alert_that_was_only_stored() {
 }
 
 #[test]
+fn a_queue_is_stored_again_after_the_store_has_lost_writes() {
+    let folder = tempfile::tempdir().unwrap();
+    let retention = crate::config::Retention::default();
+    let store = Store::open(&folder.path().join("state"), None, retention).unwrap();
+    let id = QueueId { sink: "s".into(), position: 0 };
+    let counters = Meters::new(&Lanes::default()).unwrap().counters("s");
+    let unstored = delivery("a", Severity::Warning, 1);
+    let journal = Journal::new(Some(store.clone()), id.clone());
+    let mut queue = Queue::new(journal, counters, vec![unstored.clone()]);
+    store.submit(|_| Err(rusqlite::Error::InvalidQuery));
+    store.finish().unwrap_err();
+    queue.tidy(kinds::format(Kind::Webhook), NOON);
+    store.finish().unwrap();
+    assert_eq!(deliveries::all(&store.reader().unwrap()).unwrap(), [(id, unstored)]);
+}
+
+#[test]
 fn every_kind_names_the_place_the_call_and_the_command() {
     for kind in [Kind::Alertmanager, Kind::Webhook, Kind::Slack, Kind::Ocsf] {
         let text = body(kind, &json!({"pod": "pod-7", "blocked": true})).to_string();
