@@ -105,9 +105,13 @@ impl Deliveries {
     /// Gives what waits a brief last try. What is left stays in the store, so finish that afterwards.
     pub fn finish(&self) {
         let lanes = mem::take(&mut *lock(&self.0.lanes));
-        lanes.values().for_each(|lane| lane.hurry());
+        for lane in lanes.values() {
+            lane.hurry();
+        }
         let deadline = Instant::now() + LAST_TRY;
-        lanes.values().for_each(|lane| lane.close_by(deadline));
+        for lane in lanes.values() {
+            lane.close_by(deadline);
+        }
     }
 
     fn arrange(&self, sinks: &[SinkConfig], mut waiting: Waiting) -> Result<()> {
@@ -139,7 +143,9 @@ impl Deliveries {
         for (id, mut orphans) in waiting {
             // A list that has shrunk has moved its later URLs forward.
             if let Some((_, heir)) = lanes.iter().rfind(|(other, _)| other.sink == id.sink) {
-                orphans.into_iter().for_each(|delivery| heir.inherit(delivery));
+                for delivery in orphans {
+                    heir.inherit(delivery);
+                }
             } else {
                 orphans.retain(|delivery| delivery.fires_until.is_none());
                 if !orphans.is_empty() {

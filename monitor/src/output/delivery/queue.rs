@@ -64,7 +64,9 @@ impl Queue {
     /// `backlog` is in the journal already.
     pub fn new(journal: Journal, counters: Counters, backlog: Vec<Delivery>) -> Self {
         let mut queue = Self { entries: HashMap::new(), bytes: 0, added: 0, journal, counters };
-        backlog.into_iter().for_each(|delivery| queue.hold(delivery));
+        for delivery in backlog {
+            queue.hold(delivery);
+        }
         queue
     }
 
