@@ -66,7 +66,9 @@ pub fn all() -> Result<()> {
 fn install_for_tests() -> Result<()> {
     apt::programs(PROGRAMS)?;
     kubernetes::install()?;
-    apt::servers(&["prometheus-alertmanager"])?;
+    apt::servers(&["prometheus", "prometheus-alertmanager"])?;
+    // A package of its own since Debian 13.
+    apt::programs(&[("promtool", "promtool")])?;
     harnesses::install()
 }
 
