@@ -91,6 +91,8 @@ offsets! {
     sock_cgroup: "sock.sk_cgrp_data.cgroup",
     cgroup_parent: "cgroup.self.parent",
     cgroup_node: "cgroup.kn",
+    cgroup_root: "cgroup.root",
+    root_hierarchy: "cgroup_root.hierarchy_id",
     node_id: "kernfs_node.id",
     unix_path: "unix_sock.path",
     unix_peer: "unix_sock.peer",

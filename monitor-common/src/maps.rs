@@ -2,18 +2,80 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::records::Header;
+use crate::{glob, records::Header};
 
-/// A sandbox's settings, at its slot of `SANDBOXES`. One word, so that a change is atomic.
+/// Raised whenever a map's layout changes, since an upgrade takes over the maps that are pinned.
+pub const FORMAT: u32 = 1;
+
+/// The one entry of `NODE`.
 #[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Node {
+    /// [`FORMAT`], or 0 in a new map. It stays first in every format.
+    pub format: u32,
+    /// The load of the programs that is on duty.
+    pub generation: u32,
+    /// The first key of the bank of `SELECTORS` that is in force.
+    pub selectors: u32,
+    /// How many sandboxes are isolated.
+    pub isolated: u32,
+    /// Records of sandboxes that came or went which found no room on the ring.
+    pub lost: u64,
+    /// Random, and the same for as long as the maps last.
+    pub secret: [u8; 32],
+}
+
+/// A sandbox's settings, in `SANDBOXES`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C, align(8))]
 pub struct Sandbox {
     /// One of [`mode`].
     pub mode: u16,
     /// 1 if only peers with [`effect::INBOUND`] may connect in.
-    pub limits_inbound: u16,
-    /// Which entries of `ADDRESSES` and `GRANTS` are in force.
+    pub limits_inbound: u8,
+    /// 1 if flows that are open must stop too.
+    pub isolated: u8,
+    /// Which entries of `ADDRESSES` and `GRANTS` are in force. 0 has none.
     pub table: u32,
+    /// The owner in `LOGS` of the places that it shares with other sandboxes.
+    pub logs: u32,
+    /// The key of the cgroup above it whose listeners count as its own, or 0.
+    pub pod: u32,
+}
+
+pub const MOST_SELECTORS: u32 = 65;
+
+/// A value of `SELECTORS`: new cgroups that match become sandboxes. A missing key ends the list.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Selector {
+    pub pattern: [u8; glob::BYTES],
+    pub settings: Sandbox,
+}
+
+/// A harness is recognised by its earlier children if it has fewer launchers than this.
+pub const GENERATIONS: usize = 8;
+
+/// A value of `PROCESSES`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Process {
+    pub id: u64,
+    pub parent: u64,
+    /// The child of a harness that this is or descends from; 0 while it is unmarked.
+    pub lineage: u64,
+    pub sandbox: u32,
+    pub pid: u32,
+    pub is_harness: u32,
+    pub depth: u32,
+    /// The ids of its line, from the process that entered the sandbox down to itself. A harness is known only
+    /// once it opens its log; with this, what it started before then finds out without a walk of the table.
+    pub line: [u64; GENERATIONS],
+}
+
+/// A pid has 22 bits, and can't come round again within the millisecond that the rest counts.
+pub const fn process_id(start_nanoseconds: u64, tgid: u32) -> u64 {
+    (start_nanoseconds >> 20 << 22) | tgid as u64
 }
 
 pub mod mode {
@@ -23,13 +85,19 @@ pub mod mode {
     pub const ENFORCE: u16 = 2;
 }
 
-/// At the sandbox's slot of `COUNTERS`. Only the kernel writes these.
+/// A sandbox's entry of `COUNTERS`. Only the kernel changes these.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Counters {
     pub lost: u64,
     /// Processes that found the process table full.
     pub untracked: u64,
+    /// Records that were put on the ring.
+    pub sent: u64,
+}
+
+impl Counters {
+    pub const ZERO: Self = Self { lost: 0, untracked: 0, sent: 0 };
 }
 
 /// The most of a log's path that the kernel compares: an LPM key holds 256 bytes.
@@ -39,7 +107,8 @@ pub const LOG_PATH_BYTES: usize = 252;
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct LogKey {
-    pub sandbox: u32,
+    /// A sandbox's key, or [`Sandbox::logs`].
+    pub owner: u32,
     pub path: [u8; LOG_PATH_BYTES],
 }
 
@@ -64,6 +133,7 @@ pub struct AddressKey {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]
 pub struct PortKey {
+    pub table: u32,
     pub set: u32,
     /// Big-endian, so that a prefix is a range.
     pub port: [u8; 2],
@@ -78,15 +148,15 @@ pub mod effect {
     pub const INBOUND: u32 = 8;
 }
 
-/// A key of `LOCAL`: an address of the host, at which the sandbox may reach its own listeners.
+/// A key of `LOCAL`: an address of a network namespace, at which a sandbox in it may reach its own listeners.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]
 pub struct LocalKey {
-    pub sandbox: u32,
+    pub netns: u64,
     pub addr: [u32; 4],
 }
 
-/// How many addresses one table's names can open. The map has room for two tables, for a reload.
+/// How many addresses one sandbox's names can open. A reload takes room for as many again.
 pub const GRANTED_ADDRESSES: u32 = 16384;
 /// How many different port ranges one address can be granted for.
 pub const GRANT_SLOTS: usize = 8;
@@ -95,6 +165,7 @@ pub const GRANT_SLOTS: usize = 8;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]
 pub struct GrantKey {
+    pub sandbox: u32,
     pub table: u32,
     pub addr: [u32; 4],
 }

@@ -40,6 +40,10 @@ pub mod kind {
     pub const URING_OP: u32 = 8;
     /// A bare header: the process is in a network namespace that has no DNS proxy.
     pub const NETWORK: u32 = 9;
+    /// [`super::Cgroup`], whether or not it is a sandbox.
+    pub const CGROUP_MADE: u32 = 10;
+    /// [`super::Number`]: how many events the sandbox lost in all.
+    pub const CGROUP_GONE: u32 = 11;
 }
 
 pub mod flag {
@@ -60,6 +64,14 @@ pub mod flag {
 pub struct Number {
     pub header: Header,
     pub value: u64,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Cgroup {
+    pub header: Header,
+    /// Ends in a NUL.
+    pub path: [u8; crate::glob::BYTES],
 }
 
 /// Followed by the program's path, the working folder, the argv and the environment.

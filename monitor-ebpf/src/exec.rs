@@ -15,7 +15,7 @@ use crate::{
     egress::dns,
     kernel::{Source, at, copy, current_task, get, masked},
     path::Place,
-    process, ring,
+    process, ring, sandbox,
     scratch::{self, Outgoing, Owner},
 };
 
@@ -24,7 +24,9 @@ const CHUNK_MASK: usize = 2 * CHUNK as usize - 1;
 
 #[btf_tracepoint(function = "sched_process_exec")]
 fn on_exec(context: BtfTracePointContext) -> u32 {
-    let Some(process) = process::current() else { return 0 };
+    let Some(process) = process::current_after_move().filter(|_| sandbox::is_on_duty()) else {
+        return 0;
+    };
     let Some((scratch, out)) = scratch::take(Owner::Exec) else { return 0 };
     dns::check_namespace(process);
     let task = current_task();
@@ -52,9 +54,7 @@ fn on_exec(context: BtfTracePointContext) -> u32 {
     record.env_len = (get!(memory, mm_env_end) - env).min(ARGV_BYTES) as u32;
     let (argv_len, env_len) = (record.argv_len, record.env_len);
 
-    if !send(out, (argv, argv_len), (env, env_len)) {
-        ring::lose(process.sandbox);
-    }
+    ring::count_record(process.sandbox, send(out, (argv, argv_len), (env, env_len)).into());
     debug!(&context, "exec in pid {}", process.pid);
     0
 }

@@ -16,7 +16,7 @@ use crate::{
     path::{PATH_MASK, Place},
     process::Process,
     resolve::{self, AT_FDCWD, Spelled},
-    ring,
+    ring, sandbox,
     scratch::{Outgoing, Scratch},
     syscall::Finished,
 };
@@ -34,7 +34,7 @@ const AT_SYMLINK_FOLLOW: u64 = 0x400;
 const RENAME_EXCHANGE: u64 = 2;
 
 #[map]
-static LOGS: LpmTrie<LogKey, u32> = LpmTrie::with_max_entries(4096, BPF_F_NO_PREALLOC);
+static LOGS: LpmTrie<LogKey, u32> = LpmTrie::with_max_entries(1 << 17, BPF_F_NO_PREALLOC);
 
 /// Reports the file that the new descriptor is for, whatever name it was asked for by.
 #[inline(always)]
@@ -88,18 +88,27 @@ fn send(out: &Outgoing) {
 #[inline(always)]
 fn is_log(sandbox: u32, scratch: &mut Scratch) -> bool {
     scratch.log_prefix = 8 * size_of::<LogKey>() as u32;
-    scratch.log.sandbox = sandbox;
+    scratch.log.owner = sandbox;
     copy::<0, LOG_PATH_BYTES, _>(&mut scratch.log.path, 0, LOG_PATH_BYTES, scratch.path.source());
+    let mut place = log_place(scratch);
+    if place == 0
+        && let Some(settings) = sandbox::settings(sandbox)
+    {
+        scratch.log.owner = settings.logs;
+        place = log_place(scratch);
+    }
+    place == log::FILE || (place == log::FOLDER && scratch.path.ends_with(*b".jsonl"))
+}
+
+#[inline(always)]
+fn log_place(scratch: &Scratch) -> u32 {
     // SAFETY: `log_prefix` and `log` are laid out as a `Key`, which is too large for the stack.
     let key = unsafe {
         &*(&raw const *scratch)
             .byte_add(core::mem::offset_of!(Scratch, log_prefix))
             .cast::<Key<LogKey>>()
     };
-    match LOGS.get(key) {
-        Some(&log::FOLDER) => scratch.path.ends_with(*b".jsonl"),
-        found => found.is_some(),
-    }
+    LOGS.get(key).copied().unwrap_or(0)
 }
 
 /// Reports a syscall that changes a file by name or by descriptor.

@@ -18,6 +18,7 @@
     reason = "registers are reinterpreted as the kernel does it"
 )]
 
+mod cgroup;
 mod egress;
 mod exec;
 mod file;

@@ -1,12 +1,17 @@
 //! The table of sandboxed processes, and the marks that say which descend from a harness.
 
+use core::ops::{Deref, DerefMut};
+
 use aya_ebpf::{
     bindings::BPF_NOEXIST,
     helpers::bpf_get_current_pid_tgid,
     macros::map,
     maps::{HashMap, LruHashMap},
 };
-use monitor_common::records::{Header, kind};
+use monitor_common::{
+    maps::{self, GENERATIONS, process_id},
+    records::{Header, kind},
+};
 
 use crate::{
     kernel::{
@@ -15,26 +20,28 @@ use crate::{
     ring, sandbox,
 };
 
-/// A harness is recognised by its earlier children if it has fewer launchers than this.
-const GENERATIONS: usize = 8;
 /// Pid namespaces nest 32 deep, but the monitor's own is near the top.
 const NAMESPACE_LEVELS: u32 = 8;
 /// `sizeof(struct upid)`.
 const UPID_BYTES: u64 = 16;
 
-#[repr(C)]
-pub struct Process {
-    pub id: u64,
-    pub parent: u64,
-    /// The child of a harness that this is or descends from; 0 while it is unmarked.
-    pub lineage: u64,
-    pub sandbox: u32,
-    pub pid: u32,
-    pub is_harness: u32,
-    pub depth: u32,
-    /// The ids of its line, from the process that entered the sandbox down to itself. A harness is known only
-    /// once it opens its log; with this, what it started before then finds out without a walk of the table.
-    pub line: [u64; GENERATIONS],
+#[repr(transparent)]
+pub struct Process(maps::Process);
+
+impl Deref for Process {
+    type Target = maps::Process;
+
+    #[inline(always)]
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl DerefMut for Process {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
+    }
 }
 
 /// By thread group id.
@@ -44,7 +51,7 @@ pub static PROCESSES: HashMap<u32, Process> = HashMap::with_max_entries(32768, 0
 static HARNESSES: LruHashMap<u64, u8> = LruHashMap::with_max_entries(4096, 0);
 
 /// What a new entry starts as, kept off the stack.
-static BLANK: Process = Process {
+static BLANK: Process = Process(maps::Process {
     id: 0,
     parent: 0,
     lineage: 0,
@@ -53,7 +60,7 @@ static BLANK: Process = Process {
     is_harness: 0,
     depth: 0,
     line: [0; GENERATIONS],
-};
+});
 
 #[inline(always)]
 pub fn current_tgid() -> u32 {
@@ -70,6 +77,17 @@ pub fn current() -> Option<&'static mut Process> {
     })
 }
 
+/// The same at an exec. A runtime that is in one sandbox may have moved its child to another.
+#[inline(always)]
+pub fn current_after_move() -> Option<&'static mut Process> {
+    let process = current()?;
+    if sandbox::of_current_task().is_none_or(|key| key == process.sandbox) {
+        return Some(process);
+    }
+    let _ = PROCESSES.remove(current_tgid());
+    current()
+}
+
 /// Takes in a process that was put into a sandbox's cgroup from outside.
 #[unsafe(no_mangle)]
 #[inline(never)]
@@ -80,10 +98,10 @@ extern "C" fn process_enter() -> u32 {
 
 #[inline(always)]
 fn enter() {
-    let Some(slot) = sandbox::of_current_task() else { return };
-    let Some(process) = add(get!(current_task(), task_leader), slot) else { return };
+    let Some(key) = sandbox::of_current_task() else { return };
+    let Some(process) = add(get!(current_task(), task_leader), key) else { return };
     // It may be a tool that the full table had no room for, which must not pass as unmarked.
-    if sandbox::counters(slot).is_some_and(|counters| counters.untracked != 0) {
+    if sandbox::counters(key).is_some_and(|counters| counters.untracked != 0) {
         process.lineage = process.id;
     }
     process.line[0] = process.id;
@@ -92,12 +110,12 @@ fn enter() {
 
 /// A new entry for a thread group's leader.
 #[inline(always)]
-fn add(leader: u64, slot: u32) -> Option<&'static mut Process> {
+fn add(leader: u64, key: u32) -> Option<&'static mut Process> {
     const EEXIST: i32 = -17;
     let tgid = get!(leader, task_tgid as u32);
     if let Err(error) = PROCESSES.insert(tgid, &BLANK, BPF_NOEXIST.into()) {
         if error != EEXIST
-            && let Some(counters) = sandbox::counters(slot)
+            && let Some(counters) = sandbox::counters(key)
         {
             increment(&mut counters.untracked);
             increment(&mut counters.lost);
@@ -105,9 +123,8 @@ fn add(leader: u64, slot: u32) -> Option<&'static mut Process> {
         return None;
     }
     let process = entry(PROCESSES.get_ptr_mut(tgid))?;
-    // A pid has 22 bits, and can't come round again within the millisecond that the rest counts.
-    process.id = (get!(leader, task_start) >> 20 << 22) | u64::from(tgid);
-    process.sandbox = slot;
+    process.id = process_id(get!(leader, task_start), tgid);
+    process.sandbox = key;
     process.pid = visible_pid(leader);
     Some(process)
 }
@@ -135,7 +152,7 @@ verified_once!(process_settle = Process::settle());
 impl Process {
     #[inline(always)]
     pub fn header(&self, kind: u32) -> Header {
-        let Self { id: process, parent, lineage, sandbox, pid, .. } = *self;
+        let maps::Process { id: process, parent, lineage, sandbox, pid, .. } = self.0;
         Header { time: now(), process, parent, lineage, sandbox, pid, kind, flags: 0 }
     }
 
@@ -155,7 +172,7 @@ impl Process {
         }
         child.depth = self.depth + 1;
         if (child.depth as usize) < GENERATIONS {
-            child.line[masked::<{ GENERATIONS - 1 }>(child.depth as usize)] = child.id;
+            child.0.line[masked::<{ GENERATIONS - 1 }>(child.0.depth as usize)] = child.0.id;
         }
         child.announce();
     }

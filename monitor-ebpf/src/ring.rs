@@ -16,21 +16,30 @@ pub static EVENTS: RingBuf = RingBuf::with_byte_size(16 << 20, 0);
 
 #[inline(always)]
 pub fn lose(sandbox: u32) {
-    if let Some(counters) = sandbox::counters(sandbox) {
-        increment(&mut counters.lost);
-    }
+    count_record(sandbox, 0);
 }
 
-/// Sends the first `len` bytes of a record.
+/// Counts a record as sent or as lost.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn count_record(sandbox: u32, is_sent: u32) -> u32 {
+    if let Some(counters) = sandbox::counters(sandbox) {
+        increment(if is_sent == 0 { &mut counters.lost } else { &mut counters.sent });
+    }
+    0
+}
+
+/// Puts the first `len` bytes of a record on the ring, and tells whether there was room.
 #[inline(always)]
-pub fn send_part<T>(sandbox: u32, record: &T, len: usize) {
+pub fn output<T>(record: &T, len: usize) -> bool {
     let ring = ptr::from_ref(&EVENTS).cast_mut().cast();
     // SAFETY: the verifier refuses a length that could pass the end of the record.
-    if unsafe { bpf_ringbuf_output(ring, ptr::from_ref(record).cast_mut().cast(), len as u64, 0) }
-        != 0
-    {
-        lose(sandbox);
-    }
+    unsafe { bpf_ringbuf_output(ring, ptr::from_ref(record).cast_mut().cast(), len as u64, 0) == 0 }
+}
+
+#[inline(always)]
+pub fn send_part<T>(sandbox: u32, record: &T, len: usize) {
+    count_record(sandbox, output(record, len).into());
 }
 
 #[inline(always)]

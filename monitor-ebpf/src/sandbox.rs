@@ -1,73 +1,120 @@
-//! Which sandbox a task or a socket is in. A sandbox is a cgroup with all below it, and has a slot number.
+//! Which sandbox a task or a socket is in. A sandbox is a cgroup with all below it. Its key is the low half of
+//! the cgroup's id, which no two live cgroups share.
 
 use aya_ebpf::{
+    bindings::BPF_F_NO_PREALLOC,
     helpers::generated::bpf_get_current_ancestor_cgroup_id,
     macros::map,
     maps::{Array, HashMap},
 };
-use monitor_common::maps::{Counters, Sandbox};
+use monitor_common::maps::{Counters, Node, Sandbox};
 
-use crate::kernel::{entry, get};
+use crate::kernel::{entry, get, loaded};
 
 /// A sandbox's cgroup is at most this far below the root; a socket's at most this far below its sandbox's.
 const LEVELS: i32 = 16;
-const NO_SLOT: u32 = u32::MAX;
+const NO_KEY: u32 = 0;
 
+/// Which load of the programs this is, among those that have shared these maps.
+#[unsafe(no_mangle)]
+static GENERATION: u32 = 0;
+
+/// Not preallocated, so that an update leaves a hook that is reading the old value undisturbed.
 #[map]
-static CGROUPS: HashMap<u64, u32> = HashMap::with_max_entries(1, 0);
+pub static SANDBOXES: HashMap<u32, Sandbox> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 #[map]
-static SANDBOXES: Array<Sandbox> = Array::with_max_entries(1, 0);
+pub static COUNTERS: HashMap<u32, Counters> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 #[map]
-static COUNTERS: Array<Counters> = Array::with_max_entries(1, 0);
+static NODE: Array<Node> = Array::with_max_entries(1, 0);
+
+#[inline(always)]
+pub fn node() -> Option<&'static mut Node> {
+    entry(NODE.get_ptr_mut(0))
+}
+
+/// During an upgrade two loads are attached, and only one must report.
+#[inline(always)]
+pub fn is_on_duty() -> bool {
+    node().is_some_and(|node| node.generation == loaded(&GENERATION))
+}
 
 #[inline(always)]
 pub fn of_current_task() -> Option<u32> {
-    for level in 0..LEVELS {
+    for level in 1..=LEVELS {
         // SAFETY: takes a number.
-        let id = unsafe { bpf_get_current_ancestor_cgroup_id(level) };
-        if id == 0 {
+        let key = unsafe { bpf_get_current_ancestor_cgroup_id(level) } as u32;
+        if key == NO_KEY {
             break;
         }
-        if let Some(slot) = entry(CGROUPS.get_ptr_mut(id)) {
-            return Some(*slot);
+        if SANDBOXES.get_ptr(key).is_some() {
+            return Some(key);
         }
     }
     None
 }
 
+#[inline(always)]
+pub fn key(cgroup: u64) -> u32 {
+    get!(get!(cgroup, cgroup_node), node_id) as u32
+}
+
 /// By the cgroup that the socket was made in. Unlike a stamp, that also holds for MPTCP's hidden sockets.
 #[inline(always)]
 pub fn of_socket(sock: u64) -> Option<u32> {
-    Some(socket_slot(sock)).filter(|slot| *slot != NO_SLOT)
+    of_cgroup(get!(sock, sock_cgroup))
+}
+
+#[inline(always)]
+pub fn of_cgroup(cgroup: u64) -> Option<u32> {
+    Some(sandbox_above(cgroup)).filter(|key| *key != NO_KEY)
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn socket_slot(sock: u64) -> u32 {
-    find_socket(sock).unwrap_or(NO_SLOT)
-}
-
-#[inline(always)]
-fn find_socket(sock: u64) -> Option<u32> {
-    let mut cgroup = get!(sock, sock_cgroup);
+extern "C" fn sandbox_above(mut cgroup: u64) -> u32 {
     for _ in 0..LEVELS {
-        if let Some(slot) = entry(CGROUPS.get_ptr_mut(get!(get!(cgroup, cgroup_node), node_id))) {
-            return Some(*slot);
+        let key = key(cgroup);
+        if SANDBOXES.get_ptr(key).is_some() {
+            return key;
         }
         cgroup = get!(cgroup, cgroup_parent);
         if cgroup == 0 {
             break;
         }
     }
-    None
+    NO_KEY
+}
+
+/// Whether the socket was made in this sandbox, or in its pod.
+#[inline(always)]
+pub fn is_kin(sock: u64, sandbox: u32) -> bool {
+    socket_is_kin(sock, sandbox) != 0
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn socket_is_kin(sock: u64, sandbox: u32) -> u32 {
+    let top = settings(sandbox).map(|it| it.pod).filter(|pod| *pod != NO_KEY).unwrap_or(sandbox);
+    let mut cgroup = get!(sock, sock_cgroup);
+    for _ in 0..LEVELS {
+        if key(cgroup) == top {
+            return 1;
+        }
+        cgroup = get!(cgroup, cgroup_parent);
+        if cgroup == 0 {
+            break;
+        }
+    }
+    0
+}
+
+/// None once the sandbox has gone, or is no longer selected.
+#[inline(always)]
+pub fn settings(key: u32) -> Option<Sandbox> {
+    entry(SANDBOXES.get_ptr_mut(key)).map(|settings| *settings)
 }
 
 #[inline(always)]
-pub fn settings(slot: u32) -> Option<Sandbox> {
-    SANDBOXES.get(slot).copied()
-}
-
-#[inline(always)]
-pub fn counters(slot: u32) -> Option<&'static mut Counters> {
-    entry(COUNTERS.get_ptr_mut(slot))
+pub fn counters(key: u32) -> Option<&'static mut Counters> {
+    entry(COUNTERS.get_ptr_mut(key))
 }

@@ -7,7 +7,7 @@ use crate::{
     egress::dns,
     file,
     kernel::{LAYOUT, address_of, current_task, get, loaded, masked, read, verified_once},
-    process,
+    process, sandbox,
     scratch::{self, Owner},
     socket,
 };
@@ -32,6 +32,7 @@ impl Finished {
     #[inline(always)]
     fn opened(&self) {
         if let Some(process) = process::current()
+            && sandbox::is_on_duty()
             && let Some((scratch, out)) = scratch::take(Owner::Syscall)
         {
             file::opened(self, process, scratch, out);
@@ -41,6 +42,7 @@ impl Finished {
     #[inline(always)]
     fn changed(&self) {
         if let Some(process) = process::current()
+            && sandbox::is_on_duty()
             && let Some((scratch, out)) = scratch::take(Owner::Syscall)
         {
             file::changed(self, process, scratch, out);
@@ -50,6 +52,7 @@ impl Finished {
     #[inline(always)]
     fn used_socket(&self) {
         if let Some(process) = process::current()
+            && sandbox::is_on_duty()
             && let Some((scratch, out)) = scratch::take(Owner::Syscall)
         {
             socket::used(self, process, scratch, out);

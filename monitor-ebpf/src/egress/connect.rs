@@ -100,6 +100,13 @@ impl<const V6: bool> Peer<V6> {
 #[inline(always)]
 fn hook<const V6: bool>(context: *mut bpf_sock_addr, is_connect: bool) -> i32 {
     let peer = Peer::<V6>(context);
+    let user = &mut stamp::blank();
+    let sock = address_of(peer.socket());
+    // A hook on a parent cgroup also meets workloads that are not selected.
+    if !stamp::current_user(sock, user) {
+        return PASS;
+    }
+    let Some(settings) = sandbox::settings(user.sandbox) else { return PASS };
     let (mut to, to_port, protocol) = (peer.addr(), peer.port(), loaded(&peer.fields().protocol));
     if to.is_unspecified() {
         // The kernel would send this to loopback, or to the address that the socket is bound to. Pinning it to
@@ -107,12 +114,6 @@ fn hook<const V6: bool>(context: *mut bpf_sock_addr, is_connect: bool) -> i32 {
         to = to.loopback();
         peer.set(&to, to_port);
     }
-    let user = &mut stamp::blank();
-    let sock = address_of(peer.socket());
-    if !stamp::current_user(sock, user) {
-        return REFUSE;
-    }
-    let Some(settings) = sandbox::settings(user.sandbox) else { return REFUSE };
 
     // An IPv6 socket that is connected to an IPv4 address comes here again for each datagram, with the address
     // that it was redirected to.
@@ -125,7 +126,7 @@ fn hook<const V6: bool>(context: *mut bpf_sock_addr, is_connect: bool) -> i32 {
 
     let mut ends = Ends { from: to, to, from_port: 0, to_port, protocol };
     let mut receiver = Receiver::Other;
-    if local::is_local(user.sandbox, &to) {
+    if local::is_local(context.cast(), &to) {
         // The source matters when a datagram answers a client whose socket is connected.
         let bound = Address::of_socket(sock);
         if !bound.is_unspecified() {
@@ -138,7 +139,7 @@ fn hook<const V6: bool>(context: *mut bpf_sock_addr, is_connect: bool) -> i32 {
         && receiver != Receiver::Own
         && matches!(protocol as u16, TCP | UDP)
     {
-        dns::redirect(&peer, user, &to, settings)
+        dns::redirect(&peer, user, &mut ends, settings)
     } else {
         let passes = judge(peer.socket(), user, &ends, receiver, settings, is_connect);
         if passes && is_connect && protocol == u32::from(UDP) {
@@ -167,7 +168,7 @@ fn judge(
     if verdict != verdict::OWN && settings.mode != mode::OPEN {
         let time =
             if !is_connect && is_flowing(socket, user, ends) { rules::EVER } else { user.time };
-        let effects = rules::effects(settings.table, &ends.to, ends.to_port, time);
+        let effects = rules::effects(user.sandbox, settings.table, &ends.to, ends.to_port, time);
         if rules::allow(effects, stamp::is_harness(user)) {
             verdict = verdict::ALLOWED;
         } else if effects & effect::DENY != 0 || !is_closed {

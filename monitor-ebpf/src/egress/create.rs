@@ -30,9 +30,9 @@ fn on_create(context: SockContext) -> i32 {
     }
     let user = &mut stamp::blank();
     if !stamp::current_user(address_of(context.sock), user) {
-        return REFUSE;
+        return PASS;
     }
-    let Some(settings) = sandbox::settings(user.sandbox) else { return REFUSE };
+    let Some(settings) = sandbox::settings(user.sandbox) else { return PASS };
     if matches!(protocol, ICMP | ICMP6) {
         // A ping's sends pass no hook but the packet's, which needs to know whose they are.
         let Some(stamp) = stamp::apply(context.sock, user) else {

@@ -1,7 +1,7 @@
 //! Sends port 53 to the proxy in sandwatch, and hides that from the client.
 
 use aya_ebpf::{
-    bindings::bpf_sock_addr,
+    bindings::{BPF_F_NO_PREALLOC, bpf_sock_addr},
     helpers::generated::bpf_get_netns_cookie,
     macros::{cgroup_sock_addr, map},
     maps::{HashMap, LruHashMap},
@@ -12,7 +12,12 @@ use monitor_common::{
     records::{Header, kind},
 };
 
-use super::{PASS, connect::Peer, local::Ends, stamp};
+use super::{
+    PASS,
+    connect::Peer,
+    local::{self, Ends, Receiver},
+    stamp,
+};
 use crate::{
     inet::Address,
     kernel::{current_task, entry, get},
@@ -24,7 +29,7 @@ pub const PORT: u16 = 53;
 
 /// The proxy's port on loopback, by network namespace.
 #[map]
-static PROXIES: HashMap<u64, u16> = HashMap::with_max_entries(256, 0);
+static PROXIES: HashMap<u64, u16> = HashMap::with_max_entries(16384, BPF_F_NO_PREALLOC);
 #[map]
 static ASKERS: LruHashMap<AskerKey, Asker> = LruHashMap::with_max_entries(8192, 0);
 
@@ -47,7 +52,7 @@ pub fn check_namespace(process: &Process) {
 pub fn redirect<const V6: bool>(
     peer: &Peer<V6>,
     user: &Header,
-    resolver: &Address,
+    ends: &mut Ends,
     settings: Sandbox,
 ) -> bool {
     // SAFETY: takes the hook's context.
@@ -56,12 +61,20 @@ pub fn redirect<const V6: bool>(
         ask_for_proxy(user);
         return settings.mode != mode::ENFORCE;
     };
+    let resolver = ends.to;
+    (ends.to, ends.to_port) = (resolver.loopback(), port);
+    // Where nothing is enforced, names must still resolve while the daemon is down.
+    if settings.mode != mode::ENFORCE
+        && local::receiver(peer.0.cast(), ends, user.sandbox) != Receiver::Other
+    {
+        return true;
+    }
     let Some(stamp) = stamp::apply(peer.socket(), user) else {
         return settings.mode != mode::ENFORCE;
     };
     (stamp.resolver, stamp.netns, stamp.proxy_port) = (resolver.0, netns, port);
     stamp.flags |= mark::DNS | mark::STRICT;
-    peer.set(&resolver.loopback(), port);
+    peer.set(&ends.to, port);
     true
 }
 

@@ -42,8 +42,8 @@ fn on_packet_in(context: SkBuffContext) -> i32 {
         return PASS;
     };
     let sock = address_of(socket);
-    let Some(slot) = sandbox::of_socket(sock) else { return PASS };
-    let Some(settings) = sandbox::settings(slot).filter(|settings| settings.limits_inbound != 0)
+    let Some(key) = sandbox::of_socket(sock) else { return PASS };
+    let Some(settings) = sandbox::settings(key).filter(|settings| settings.limits_inbound != 0)
     else {
         return PASS;
     };
@@ -52,7 +52,8 @@ fn on_packet_in(context: SkBuffContext) -> i32 {
     // With an extension header, what was read as the port is not one.
     let is_plain = packet.is_plain(TCP.into());
     if is_plain
-        && rules::effects(settings.table, &ends.from, ends.to_port, rules::EVER) & effect::INBOUND
+        && rules::effects(key, settings.table, &ends.from, ends.to_port, rules::EVER)
+            & effect::INBOUND
             != 0
     {
         return PASS;
@@ -65,14 +66,14 @@ fn on_packet_in(context: SkBuffContext) -> i32 {
             to_port: ends.from_port,
             ..ends
         };
-        if local::receiver(packet.0.cast(), &back, slot) == Receiver::Own {
+        if local::receiver(packet.0.cast(), &back, key) == Receiver::Own {
             return PASS;
         }
     }
     let verdict = rules::refusal(settings);
     if packet.opens_connection() {
         let user = &mut stamp::blank();
-        user.sandbox = slot;
+        user.sandbox = key;
         if let Some((owner, tgid)) = entry(LISTENERS.get_ptr_mut(sock)) {
             *user = *owner;
             stamp::bring_up_to_date(user, *tgid as u32);

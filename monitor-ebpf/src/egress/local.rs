@@ -17,7 +17,7 @@ use crate::{
 };
 
 #[map]
-static LOCAL: HashMap<LocalKey, u8> = HashMap::with_max_entries(4096, BPF_F_NO_PREALLOC);
+static LOCAL: HashMap<LocalKey, u8> = HashMap::with_max_entries(16384, BPF_F_NO_PREALLOC);
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -37,13 +37,15 @@ pub enum Receiver {
 }
 
 #[inline(always)]
-pub fn is_local(slot: u32, addr: &Address) -> bool {
-    addr.is_loopback() || LOCAL.get_ptr(LocalKey { sandbox: slot, addr: addr.0 }).is_some()
+pub fn is_local(context: *mut c_void, addr: &Address) -> bool {
+    // SAFETY: takes the hook's context.
+    let netns = unsafe { helper::bpf_get_netns_cookie(context) };
+    addr.is_loopback() || LOCAL.get_ptr(LocalKey { netns, addr: addr.0 }).is_some()
 }
 
 /// Only for a local destination: a wildcard listener would match any remote address on its port too.
 #[inline(never)]
-pub fn receiver(context: *mut c_void, ends: &Ends, slot: u32) -> Receiver {
+pub fn receiver(context: *mut c_void, ends: &Ends, sandbox: u32) -> Receiver {
     let (from, to) = (&ends.from.0, &ends.to.0);
     let ports = u32::from(ends.from_port.to_be()) | u32::from(ends.to_port.to_be()) << 16;
     // `struct bpf_sock_tuple`, whose size tells its family.
@@ -54,7 +56,7 @@ pub fn receiver(context: *mut c_void, ends: &Ends, slot: u32) -> Receiver {
     }
     let (tuple, here) = (tuple.as_mut_ptr().cast(), BPF_F_CURRENT_NETNS as u64);
     // SAFETY: `size` is within the tuple, and a socket that is found is released.
-    let owner = unsafe {
+    let is_own = unsafe {
         let found = match ends.protocol as u16 {
             TCP => helper::bpf_sk_lookup_tcp(context, tuple, size, here, 0),
             UDP => helper::bpf_sk_lookup_udp(context, tuple, size, here, 0),
@@ -63,9 +65,9 @@ pub fn receiver(context: *mut c_void, ends: &Ends, slot: u32) -> Receiver {
         if found.is_null() {
             return Receiver::Nobody;
         }
-        let owner = sandbox::of_socket(address_of(found));
+        let is_own = sandbox::is_kin(address_of(found), sandbox);
         helper::bpf_sk_release(found.cast());
-        owner
+        is_own
     };
-    if owner == Some(slot) { Receiver::Own } else { Receiver::Other }
+    if is_own { Receiver::Own } else { Receiver::Other }
 }

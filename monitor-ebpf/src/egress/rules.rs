@@ -25,19 +25,25 @@ pub const EVER: u64 = 0;
 
 /// The effects of every rule that covers the peer, and of every grant that is still good at `time`.
 #[inline(always)]
-pub fn effects(table: u32, addr: &Address, port: u16, time: u64) -> u32 {
-    rule_effects(addr, table, port.into(), time)
+pub fn effects(sandbox: u32, table: u32, addr: &Address, port: u16, time: u64) -> u32 {
+    rule_effects(addr, sandbox, table, port.into(), time)
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn rule_effects(addr: *const Address, table: u32, port: u32, time: u64) -> u32 {
+extern "C" fn rule_effects(
+    addr: *const Address,
+    sandbox: u32,
+    table: u32,
+    port: u32,
+    time: u64,
+) -> u32 {
     // SAFETY: the one caller passes a reference.
     let Some(addr) = (unsafe { addr.as_ref() }) else { return 0 };
     let port = port as u16;
     let mut effects = by_address(table, addr, port);
     if effects & (effect::ALLOW | effect::DENY) == 0
-        && let Some(grants) = entry(GRANTS.get_ptr_mut(GrantKey { table, addr: addr.0 }))
+        && let Some(grants) = entry(GRANTS.get_ptr_mut(GrantKey { sandbox, table, addr: addr.0 }))
     {
         for grant in grants {
             if grant.effect == 0 {
@@ -57,7 +63,7 @@ fn by_address(table: u32, addr: &Address, port: u16) -> u32 {
     let Some(&set) = ADDRESSES.get(Key::new(8 * size_of::<AddressKey>() as u32, address)) else {
         return 0;
     };
-    let port = PortKey { set, port: port.to_be_bytes(), unused: [0; 2] };
+    let port = PortKey { table, set, port: port.to_be_bytes(), unused: [0; 2] };
     PORTS.get(Key::new(8 * size_of::<PortKey>() as u32, port)).copied().unwrap_or(0)
 }
 

@@ -24,9 +24,14 @@ fn on_packet_out(context: SkBuffContext) -> i32 {
     let packet = Packet(context.skb.skb);
     let Some(socket) = packet.socket() else { return PASS };
     let protocol = loaded(&socket.protocol);
+    if sandbox::node().is_some_and(|node| node.isolated != 0)
+        && is_cut_off(packet, address_of(socket), protocol)
+    {
+        return REFUSE;
+    }
     let passes = match stamp::find(socket) {
         Some(stamp) => sandbox::settings(stamp.header.sandbox)
-            .is_some_and(|settings| judge(packet, protocol, stamp, settings)),
+            .is_none_or(|settings| judge(packet, protocol, stamp, settings)),
         // A reply on an inbound connection, or any packet where there is no policy.
         None => {
             packet.is_plain(protocol)
@@ -37,8 +42,26 @@ fn on_packet_out(context: SkBuffContext) -> i32 {
 }
 
 #[inline(always)]
-fn is_enforcing(slot: u32) -> bool {
-    sandbox::settings(slot).is_none_or(|settings| settings.mode == mode::ENFORCE)
+fn is_enforcing(key: u32) -> bool {
+    sandbox::settings(key).is_some_and(|settings| settings.mode == mode::ENFORCE)
+}
+
+/// Isolation also stops the flows that were never judged: inbound ones, and those from before any policy.
+#[inline(always)]
+fn is_cut_off(packet: Packet, sock: u64, protocol: u32) -> bool {
+    let Some(key) = sandbox::of_socket(sock) else { return false };
+    sandbox::settings(key).is_some_and(|settings| settings.isolated != 0)
+        && !(protocol == u32::from(TCP) && packet.resets_connection())
+        && !(packet.is_on_loopback() && stays_inside(packet, protocol, key))
+}
+
+/// The DNS proxy counts as inside: it refuses every name, and says so.
+#[inline(always)]
+fn stays_inside(packet: Packet, protocol: u32, key: u32) -> bool {
+    let ends = packet.ends(protocol);
+    let stamp = packet.socket().and_then(|socket| stamp::find(socket));
+    stamp.is_some_and(|stamp| dns::is_for_proxy(stamp, &ends.to, ends.to_port))
+        || local::receiver(packet.0.cast(), &ends, key) != Receiver::Other
 }
 
 #[inline(always)]
@@ -51,7 +74,13 @@ fn judge(packet: Packet, protocol: u32, stamp: &mut Stamp, settings: Sandbox) ->
     if enforcing && stamp.flags & mark::GRANTED != 0 && stamp.table != settings.table {
         // The policy has changed under this flow. Userspace will end it if it is no longer allowed; until
         // then, or if it can't, nothing gets out but the reset.
-        let effects = rules::effects(settings.table, &Address(stamp.addr), stamp.port, rules::EVER);
+        let effects = rules::effects(
+            stamp.header.sandbox,
+            settings.table,
+            &Address(stamp.addr),
+            stamp.port,
+            rules::EVER,
+        );
         if rules::allow(effects, stamp::is_harness(&stamp.header)) {
             stamp.table = settings.table;
         } else if is_tcp {
@@ -77,6 +106,7 @@ fn judge_destination(packet: Packet, ends: &Ends, stamp: &Stamp, settings: Sandb
     let was_granted =
         stamp.flags & mark::GRANTED != 0 && stamp.port == ends.to_port && ends.to.same(&stamp.addr);
     let effects = rules::effects(
+        stamp.header.sandbox,
         settings.table,
         &ends.to,
         ends.to_port,

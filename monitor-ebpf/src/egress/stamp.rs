@@ -95,7 +95,7 @@ pub fn current_user(sock: u64, user: &mut Header) -> bool {
         return true;
     }
     *user = blank();
-    sandbox::of_socket(sock).map(|slot| user.sandbox = slot).is_some()
+    sandbox::of_socket(sock).map(|key| user.sandbox = key).is_some()
 }
 
 /// For an event now about a process of earlier: it stays that process's only while it lives.

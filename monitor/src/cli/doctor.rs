@@ -13,7 +13,7 @@ use nix::sys::utsname::uname;
 
 use crate::{
     egress,
-    kernel::{self, Kernel},
+    kernel::{self, Hold, Kernel},
     sandbox::{cgroup::Cgroup, confinement, hierarchy, landlock::Scope, privileges, sudo},
 };
 
@@ -156,8 +156,11 @@ fn pinning(hierarchy: &Path) -> Finding {
     let attempt = || {
         privileges::check_enforcing()?;
         let cgroup = Cgroup::create(hierarchy)?;
-        let pin =
-            || Kernel::load(Some(cgroup.path().metadata()?.ino()))?.programs.attach(cgroup.path());
+        let pin = || {
+            Kernel::load(Hold::Sandbox(cgroup.path().metadata()?.ino()))?
+                .programs
+                .hook(cgroup.path())
+        };
         pin().and(cgroup.remove())
     };
     attempt().map_or_else(Finding::NoEnforcing, |()| {

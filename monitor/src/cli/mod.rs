@@ -1,6 +1,7 @@
 //! The command line: one file per command, each with its `Args` and its `main`.
 
 mod alerts;
+mod daemon;
 mod demo;
 mod doctor;
 mod history;
@@ -38,6 +39,8 @@ struct Cli {
 enum Command {
     /// Run a command in a new sandbox, and tie what it does to its tool calls
     Run(run::Args),
+    /// Watch every sandbox on this host that a config selects
+    Daemon(daemon::Args),
     /// Watch a scripted agent do real work and one bad thing; needs no key and no network
     Demo(demo::Args),
     /// Check what this host supports, and say how to fix what is missing
@@ -65,6 +68,7 @@ impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Run(args) => run::main(args),
+            Self::Daemon(args) => daemon::main(args),
             Self::Demo(args) => demo::main(args),
             Self::Doctor(args) => doctor::main(&args),
             Self::Replay(args) => replay::main(args),
@@ -91,7 +95,7 @@ pub fn main() -> ExitCode {
             return if error.use_stderr() { failure(2) } else { ExitCode::SUCCESS };
         }
     };
-    start_logging();
+    start_logging(matches!(cli.command, Command::Daemon(_)));
     cli.command.run().unwrap_or_else(|error| {
         complain(format_args!("{error:#}"));
         failure(1)
@@ -103,15 +107,17 @@ fn complain(message: impl fmt::Display) {
     let _ = io::stderr().write_all(format!("sandwatch: {message}\n").as_bytes());
 }
 
-/// Silent unless asked, since stderr is usually the terminal of the command being watched.
-fn start_logging() {
-    let Some(level) = env::var("SANDWATCH_LOG").ok().filter(|level| !level.is_empty()) else {
+/// Only the daemon logs unasked: otherwise stderr is usually the terminal of the command being watched.
+fn start_logging(is_daemon: bool) {
+    let asked = env::var("SANDWATCH_LOG").ok().filter(|level| !level.is_empty());
+    let Some(level) = asked.or_else(|| is_daemon.then(|| "info".into())) else {
         return;
     };
     match level.parse::<LevelFilter>() {
         // This also takes over the `log` crate, through which the kernel programs' messages arrive.
         Ok(level) => tracing_subscriber::fmt()
             .with_max_level(level)
+            .with_target(!is_daemon)
             .with_writer(io::stderr)
             .log_internal_errors(false)
             .finish()

@@ -1,9 +1,8 @@
 //! `sandwatch oci-hook`: holds a starting container until the daemon watches it.
 
 use std::{
-    fs::File,
     io::{self, Read},
-    path::{self, Path, PathBuf},
+    path::{Path, PathBuf},
     process::ExitCode,
     time::Duration,
 };
@@ -11,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 
 use crate::{
-    config::{self, Config},
+    cli::daemon::read_config,
     control::{
         self, Request, Response,
         client::{self, Monitor},
@@ -52,7 +51,7 @@ fn hold(file: &Path, state: &State) -> Result<()> {
         return Ok(());
     };
     let request = Request::Container { cgroup: cgroup.to_owned(), identity: identity.clone() };
-    let config = match read(file) {
+    let config = match read_config(file) {
         Ok(config) => config,
         // A daemon keeps its last good config, so a slip in the file need not stop every container.
         Err(error) => {
@@ -84,12 +83,4 @@ fn tell(daemon: &Monitor, request: &Request) -> Result<bool> {
         Some(Response::Failed(why)) => bail!("{}", printable(&why, 1000)),
         Some(Response::Sandboxes(_)) => bail!("the daemon answered another question"),
     }
-}
-
-fn read(file: &Path) -> Result<Config> {
-    let mut bytes = Vec::new();
-    File::open(file)
-        .and_then(|opened| opened.take(config::MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .with_context(|| format!("can't read {}", file.display()))?;
-    Ok(config::parse(&path::absolute(file)?, config::decode(file, &bytes)?)?)
 }

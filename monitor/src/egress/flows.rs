@@ -7,21 +7,17 @@ mod diag;
 
 use std::{
     collections::{HashMap, HashSet},
-    fs,
+    fs::File,
     net::{IpAddr, SocketAddr},
-    os::{
-        fd::{AsFd, BorrowedFd, OwnedFd},
-        unix::fs::MetadataExt,
-    },
+    os::fd::{AsFd, BorrowedFd},
     path::Path,
-    sync::Arc,
 };
 
 use anyhow::{Context, Result};
 use monitor_common::maps::{Stamp, stamp};
 
 use crate::{
-    kernel::{StampMap, address_of},
+    kernel::{StampMap, address_of, cgroups},
     policy::Who,
 };
 pub use diag::probe::probe_ending;
@@ -41,16 +37,22 @@ pub enum Flow {
     },
 }
 
+/// The ids of the sandbox's cgroups, and of those whose sockets count as its own.
+struct Cgroups {
+    own: HashSet<u64>,
+    kin: HashSet<u64>,
+}
+
 /// Destroys the sandbox's sockets whose flows are not allowed, and gives their number.
 ///
 /// A failure spares only the sockets that it concerns; the first one is given at the end.
-pub fn end(
-    namespaces: &[Arc<OwnedFd>],
-    cgroup: &Path,
+pub fn end<'a>(
+    namespaces: impl Iterator<Item = &'a File>,
+    (cgroup, kin): (&Path, &Path),
     stamps: &StampMap,
     is_allowed: impl Fn(&Flow) -> bool,
 ) -> Result<usize> {
-    let cgroups = tree(cgroup)?;
+    let cgroups = Cgroups { own: tree(cgroup), kin: tree(kin) };
     let mut results = Vec::new();
     for namespace in namespaces {
         for protocol in [Protocol::Tcp, Protocol::Udp] {
@@ -66,7 +68,7 @@ pub fn end(
 fn end_in(
     namespace: BorrowedFd,
     protocol: Protocol,
-    cgroups: &HashSet<u64>,
+    cgroups: &Cgroups,
     stamps: &StampMap,
     is_allowed: impl Fn(&Flow) -> bool,
 ) -> Result<usize> {
@@ -95,40 +97,52 @@ fn end_in(
 fn flows<'a>(
     sockets: &'a [Socket],
     protocol: Protocol,
-    cgroups: &HashSet<u64>,
+    cgroups: &Cgroups,
 ) -> impl Iterator<Item = (&'a Socket, Flow)> {
     let owners: HashMap<(SocketAddr, SocketAddr), u64> = sockets
         .iter()
         .filter_map(|socket| Some(((socket.local, socket.peer), socket.cgroup?)))
         .collect();
-    let inbound = move |socket: &Socket| {
-        let (local, peer) = (socket.local, socket.peer);
-        if protocol != Protocol::Tcp || socket.is_connecting || !cgroups.contains(&socket.cgroup?) {
-            return None;
-        }
-        let is_foreign = match owners.get(&(peer, local)) {
-            Some(owner) => !cgroups.contains(owner),
-            // A local end that is not listed has closed, or is still opening, and may be the sandbox's.
-            None => !peer.ip().is_loopback() && peer.ip() != local.ip(),
-        };
-        is_foreign.then_some(Flow::Inbound { peer: peer.ip(), port: local.port() })
+    let leaves = move |Socket { local, peer, .. }: &Socket| match owners.get(&(*peer, *local)) {
+        Some(owner) => !cgroups.kin.contains(owner),
+        // A local end that is not listed has closed, or is still opening, and may be the sandbox's.
+        None => !peer.ip().is_loopback() && peer.ip() != local.ip(),
     };
-    sockets.iter().filter_map(move |socket| {
+    let own =
+        sockets.iter().filter(|socket| socket.cgroup.is_some_and(|it| cgroups.own.contains(&it)));
+    own.filter_map(move |socket| {
+        let is_foreign_tcp = protocol == Protocol::Tcp && leaves(socket);
         let flow = match &socket.storage {
-            Some(stamp) => {
-                outbound(socket, protocol, &bytemuck::try_pod_read_unaligned(stamp).ok()?)
-            }
-            None => inbound(socket),
+            Some(stamp) => outbound(
+                socket,
+                protocol,
+                &bytemuck::try_pod_read_unaligned(stamp).ok()?,
+                is_foreign_tcp,
+            ),
+            None => (is_foreign_tcp && !socket.is_connecting)
+                .then_some(Flow::Inbound { peer: socket.peer.ip(), port: socket.local.port() }),
         };
         Some((socket, flow?))
     })
 }
 
-fn outbound(socket: &Socket, protocol: Protocol, stamp: &Stamp) -> Option<Flow> {
-    let (addr, port) = (address_of(stamp.addr), stamp.port);
+fn outbound(
+    socket: &Socket,
+    protocol: Protocol,
+    stamp: &Stamp,
+    is_foreign_tcp: bool,
+) -> Option<Flow> {
+    let is_granted = stamp.flags & stamp::GRANTED != 0;
+    // Audit mode let this one through. Its peer is not a pod's neighbour or the DNS proxy, which are marked.
+    let was_tolerated = is_foreign_tcp && stamp.flags == 0;
+    let (addr, port) = if is_granted {
+        (address_of(stamp.addr), stamp.port)
+    } else {
+        (socket.peer.ip(), socket.peer.port())
+    };
     // A UDP socket may last have sent to another than its peer. Each of its datagrams is judged then.
     let is_for_peer = protocol == Protocol::Tcp || socket.peer == (addr, port).into();
-    (is_for_peer && stamp.flags & stamp::GRANTED != 0).then_some(Flow::Outbound {
+    (is_for_peer && (is_granted || was_tolerated)).then_some(Flow::Outbound {
         addr,
         port,
         who: if stamp.header.lineage == 0 && stamp.header.process != 0 {
@@ -139,21 +153,8 @@ fn outbound(socket: &Socket, protocol: Protocol, stamp: &Stamp) -> Option<Flow> 
     })
 }
 
-/// The ids of a cgroup and of all below it.
-fn tree(cgroup: &Path) -> Result<HashSet<u64>> {
-    let top = fs::metadata(cgroup).with_context(|| format!("can't find {}", cgroup.display()))?;
-    let mut ids = HashSet::from([top.ino()]);
-    let mut folders = vec![cgroup.to_owned()];
-    while let Some(folder) = folders.pop() {
-        // The sandbox may remove its own cgroups meanwhile.
-        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-            if let Some(child) = entry.metadata().ok().filter(fs::Metadata::is_dir) {
-                ids.insert(child.ino());
-                folders.push(entry.path());
-            }
-        }
-    }
-    Ok(ids)
+fn tree(cgroup: &Path) -> HashSet<u64> {
+    cgroups::tree(cgroup).iter().filter_map(|cgroup| cgroups::id(cgroup)).collect()
 }
 
 #[cfg(test)]
@@ -169,7 +170,8 @@ mod tests {
     const FOREIGN: u64 = 1;
 
     fn found(protocol: Protocol, sockets: &[Socket]) -> Vec<Flow> {
-        flows(sockets, protocol, &HashSet::from([OURS, NESTED])).map(|(_, flow)| flow).collect()
+        let own = HashSet::from([OURS, NESTED]);
+        flows(sockets, protocol, &Cgroups { kin: own.clone(), own }).map(|(_, flow)| flow).collect()
     }
 
     fn inbound(peer: &str, port: u16) -> Flow {
@@ -189,7 +191,7 @@ mod tests {
             stamped(stamp::GRANTED, 5, 0),
             stamped(stamp::GRANTED, 5, 9),
             stamped(stamp::GRANTED, 0, 0),
-            stamped(0, 5, 9),
+            stamped(stamp::STRICT, 5, 9),
         ];
         let expected = [Who::Harness, Who::Tool, Who::Tool].map(|who| Flow::Outbound {
             addr: [192, 0, 2, 2].into(),
@@ -199,6 +201,7 @@ mod tests {
         assert_eq!(found(Protocol::Tcp, &sockets), expected);
         assert_eq!(found(Protocol::Udp, &sockets), expected);
 
+        assert_eq!(found(Protocol::Tcp, &[stamped(0, 5, 9)]), expected[1..2]);
         let elsewhere = [Socket { peer: "192.0.2.3:443".parse().unwrap(), ..sockets[0].clone() }];
         assert_eq!(found(Protocol::Tcp, &elsewhere), expected[..1]);
         assert_eq!(found(Protocol::Udp, &elsewhere), []);

@@ -1,28 +1,42 @@
-//! Makes the kernel enforce the policy: address rules, names through the DNS proxy, and reloads.
+//! Makes the kernel enforce policies: address rules, names through the DNS proxy, and reloads.
 
 mod addresses;
 mod dns;
 mod flows;
+mod gate;
 mod names;
+mod netns;
 mod table;
 
-use std::{net::IpAddr, path::PathBuf, sync::Arc, thread, time::Duration};
+use std::{
+    collections::HashMap,
+    net::IpAddr,
+    path::Path,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    thread,
+    time::Duration,
+};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
+use monitor_common::maps::{GRANTED_ADDRESSES, Grants};
 
 use crate::{
-    kernel::{DnsMaps, EgressMaps, GrantMap, StampMap},
-    policy::{Mode, Policy},
+    kernel::{DnsMaps, EgressMaps, GrantMap, Key, StampMap, address_of},
+    policy::Policy,
 };
 use addresses::Addresses;
-pub use dns::Lookup;
+pub use addresses::Rules;
 use dns::Proxy;
+pub use dns::{Lookup, Lookups};
 use flows::Flow;
 pub use flows::probe_ending;
+pub use gate::{Gate, Saved};
 use names::Names;
 
 /// Longer than a hook runs. One that read the old table's number is done with that table after this.
 const HOOK_TIME: Duration = Duration::from_millis(10);
+/// Of the map that a daemon's sandboxes share.
+const GRANTS_WHEN_SHARED: usize = 2048;
 
 pub struct Maps {
     pub egress: EgressMaps,
@@ -32,85 +46,135 @@ pub struct Maps {
 }
 
 pub struct Egress {
-    cgroup: PathBuf,
-    policy: Option<Arc<Policy>>,
     addresses: Addresses,
-    names: Names,
+    grants: Arc<Mutex<GrantMap>>,
+    /// What an earlier daemon granted, by sandbox and table, until the sandbox is admitted.
+    inherited: HashMap<(Key, u32), Vec<(IpAddr, Grants)>>,
     proxy: Proxy,
     stamps: StampMap,
 }
 
 impl Egress {
-    pub fn start(maps: Maps, cgroup: PathBuf, policy: Option<Arc<Policy>>) -> Result<Self> {
-        let mut addresses = Addresses::new(maps.egress);
-        if let Some(policy) = &policy {
-            let staged = addresses.stage(policy)?;
-            addresses.switch_to(staged)?;
+    pub fn start(maps: Maps) -> Result<Self> {
+        let mut inherited: HashMap<_, Vec<_>> = HashMap::new();
+        for (key, grants) in maps.grants.all() {
+            inherited
+                .entry((key.sandbox, key.table))
+                .or_default()
+                .push((address_of(key.addr), grants));
         }
-        addresses.refresh_local()?;
-        let names = Names::new(maps.grants, policy.clone(), addresses.table());
-        let proxy = Proxy::start(names.clone(), maps.dns)?;
-        Ok(Self { cgroup, policy, addresses, names, proxy, stamps: maps.stamps })
+        let mut egress = Self {
+            addresses: Addresses::new(maps.egress),
+            grants: Arc::new(Mutex::new(maps.grants)),
+            inherited,
+            proxy: Proxy::start(maps.dns)?,
+            stamps: maps.stamps,
+        };
+        egress.refresh_addresses(egress.proxy.own());
+        Ok(egress)
     }
 
-    /// Replaces the policy with no gap. On an error, the old one is still in force.
-    pub fn reload(&mut self, policy: Arc<Policy>) -> Result<()> {
-        // These decide how the command is started and what is pinned.
-        let fixed = |policy: &Policy| (policy.mode(), policy.unix_sockets());
-        ensure!(
-            self.policy.as_deref().map(fixed) == Some(fixed(&policy)),
-            "`mode` and `unix:` entries can't change while the command runs: undo that change, or start a new run"
-        );
-        let switched = self.addresses.stage(&policy).and_then(|staged| {
-            self.names.reload(policy.clone(), staged.settings.table, || {
-                self.addresses.switch_to(staged).inspect(|()| thread::sleep(HOOK_TIME))
-            })
-        });
-        warn(self.addresses.tidy());
-        switched?;
-        if policy.mode() == Mode::Enforce {
-            // If this fails, the packet hook has still stopped them.
-            warn(self.end_flows(&policy));
-        }
-        self.policy = Some(policy);
-        Ok(())
+    /// Writes a policy's rules to the kernel, beside those in force.
+    pub fn stage(&mut self, policy: Option<Arc<Policy>>) -> Result<Rules> {
+        self.addresses.stage(policy)
     }
 
-    fn end_flows(&self, policy: &Policy) -> Result<()> {
+    /// Removes the rules of all other policies.
+    pub fn retain_rules(&mut self, tables: &[u32]) {
+        thread::sleep(HOOK_TIME);
+        warn(self.addresses.retain(tables));
+    }
+
+    pub fn range_count(&self) -> usize {
+        self.addresses.range_count()
+    }
+
+    /// Begins to answer a sandbox's lookups. `rules` are those that the kernel has in force for it.
+    pub fn admit(
+        &mut self,
+        key: Key,
+        rules: &Rules,
+        is_hosted: bool,
+        saved: Option<Saved>,
+    ) -> Gate {
+        let capacity = if is_hosted { GRANTS_WHEN_SHARED } else { GRANTED_ADDRESSES as usize };
+        let names = Names::new((Arc::clone(&self.grants), key), rules, capacity);
+        names.inherit(self.inherited.remove(&(key, rules.table)).unwrap_or_default());
+        let (answers, start) = saved.map(|saved| (saved.answers, saved.start)).unwrap_or_default();
+        names.recall(answers);
+        let tenant = self.proxy.admit(key, names.clone(), is_hosted, start);
+        Gate { key, names, tenant }
+    }
+
+    pub fn dismiss(&mut self, gate: &Gate) {
+        self.proxy.dismiss(gate.key);
+        gate.names.close();
+    }
+
+    /// Removes what an earlier daemon left that no sandbox has taken over.
+    pub fn disinherit(&mut self) {
+        for ((key, table), grants) in self.inherited.drain() {
+            for (addr, _) in grants {
+                warn(lock(&self.grants).remove(key, table, addr));
+            }
+        }
+        self.proxy.disinherit();
+    }
+
+    /// Destroys the sockets whose flows the gate's policy does not allow, so that their owners get an error and not
+    /// a stall. `kin` is the cgroup whose listeners count as the sandbox's own.
+    pub fn end_flows(&self, gate: &Gate, cgroup: &Path, kin: &Path, is_isolated: bool) {
+        let Some(policy) = gate.names.policy() else { return };
         let is_allowed = |flow: &Flow| match *flow {
+            _ if is_isolated => false,
             Flow::Outbound { addr, port, who } => {
                 policy.allows(addr, port, who)
-                    || !policy.denies(addr, port) && self.names.keeps_open(addr, port, who)
+                    || !policy.denies(addr, port) && gate.names.keeps_open(addr, port, who)
             }
-            Flow::Inbound { peer, port } => {
-                !policy.limits_inbound() || policy.allows_inbound(peer, port)
-            }
+            Flow::Inbound { peer, port } => policy.allows_inbound(peer, port),
         };
-        let ended = flows::end(&self.proxy.namespaces(), &self.cgroup, &self.stamps, is_allowed)?;
-        tracing::debug!("the new policy ended {ended} flows");
-        Ok(())
+        let mut namespaces = netns::of_cgroup(cgroup);
+        namespaces.extend(netns::own().ok());
+        let ended = flows::end(namespaces.values(), (cgroup, kin), &self.stamps, is_allowed);
+        warn(ended.map(|ended| tracing::debug!("ended {ended} flows")));
     }
 
-    /// Follows changes of the host's addresses, and lets go of network namespaces that the sandbox has left.
-    pub fn refresh(&mut self) {
-        warn(self.addresses.refresh_local());
-        self.proxy.retain(&self.cgroup);
+    /// Follows changes of addresses, and lets go of the network namespaces that no sandbox is in any more.
+    pub fn refresh<'a>(&mut self, cgroups: impl Iterator<Item = &'a Path>) {
+        self.proxy.retain(cgroups);
+        self.addresses.retain_local(&self.proxy.cookies());
+        for netns in self.proxy.next_few() {
+            self.refresh_addresses(netns);
+        }
+    }
+
+    fn refresh_addresses(&mut self, netns: u64) {
+        if let Some(found) = self.proxy.addresses(netns) {
+            warn(found.map(|addresses| self.addresses.set_local(netns, addresses)));
+        }
     }
 
     /// Gives this process's network namespace a DNS proxy. Until then its lookups fail, unless nothing is enforced.
-    pub fn serve(&self, pid: u32) -> Result<()> {
-        self.proxy.serve(pid)
+    pub fn serve(&mut self, gate: &Gate, pid: u32) -> Result<()> {
+        self.proxy.serve(gate.key, &gate.tenant, pid).map(drop)
     }
 
-    /// Takes the lookups so far, and gives how many more were dropped.
-    pub fn lookups(&self, out: &mut Vec<Lookup>) -> u64 {
-        self.proxy.drain(out)
+    /// This process runs the sandbox's first program, so its resolver is the one that the runtime chose.
+    pub fn started(&mut self, gate: &Gate, pid: u32, time: std::time::SystemTime) -> Result<()> {
+        let netns = self.proxy.serve(gate.key, &gate.tenant, pid);
+        gate.tenant.start(netns.as_ref().ok().copied().flatten(), pid, time);
+        netns?.into_iter().for_each(|netns| self.refresh_addresses(netns));
+        Ok(())
     }
 
-    /// The name by which a process most likely came to know an address.
-    pub fn name_of(&self, addr: IpAddr, port: u16, process: u64, lineage: u64) -> Option<String> {
-        self.names.name_of(addr, port, process, lineage)
+    /// Takes the lookups so far.
+    pub fn lookups(&self) -> HashMap<Key, Lookups> {
+        self.proxy.drain()
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn warn(result: Result<()>) {

@@ -6,16 +6,17 @@ mod table;
 use std::{
     cmp::Reverse,
     net::IpAddr,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 
 use anyhow::Result;
-use monitor_common::maps::{GRANTED_ADDRESSES, Grant, Grants, effect};
+use monitor_common::maps::{Grant, Grants, effect};
 use rustix::time::{ClockId, clock_gettime};
 
+use super::{HOOK_TIME, Rules, lock};
 use crate::{
-    kernel::GrantMap,
+    kernel::{GrantMap, Key},
     policy::{Effect, Policy, Who},
 };
 use memory::{Answer, Memory};
@@ -36,15 +37,22 @@ trait Store: Send {
     fn remove(&mut self, table: u32, addr: IpAddr) -> Result<()>;
 }
 
-impl Store for GrantMap {
+/// One sandbox's part of the kernel's map.
+type Share = (Arc<Mutex<GrantMap>>, Key);
+
+impl Store for Share {
     fn set(&mut self, table: u32, addr: IpAddr, grants: Grants) -> Result<()> {
-        GrantMap::set(self, table, addr, grants)
+        lock(&self.0).set(self.1, table, addr, grants)
     }
 
     fn remove(&mut self, table: u32, addr: IpAddr) -> Result<()> {
-        GrantMap::remove(self, table, addr)
+        lock(&self.0).remove(self.1, table, addr)
     }
 }
+
+/// An address, a name that led to it, and when its TTL ends.
+pub type Recalled = (IpAddr, Arc<str>, u64);
+const MAX_RECALLED: usize = 512;
 
 #[derive(Clone)]
 pub struct Names(Arc<Mutex<State>>);
@@ -57,8 +65,39 @@ struct State {
 }
 
 impl Names {
-    pub fn new(map: GrantMap, policy: Option<Arc<Policy>>, table: u32) -> Self {
-        Self::on(Box::new(map), policy, Table::new(table, GRANTED_ADDRESSES as usize))
+    pub fn new(share: Share, rules: &Rules, capacity: usize) -> Self {
+        Self::on(Box::new(share), rules.policy.clone(), Table::new(rules.table, capacity))
+    }
+
+    /// Takes over grants that are in the kernel already.
+    pub fn inherit(&self, grants: Vec<(IpAddr, Grants)>) {
+        let mut state = self.lock();
+        for (addr, slots) in grants {
+            state.table.note(addr, slots.into_iter().filter(|slot| slot.effect != 0).collect());
+        }
+    }
+
+    pub fn recall(&self, answers: Vec<Recalled>) {
+        let mut state = self.lock();
+        for (addr, name, ends) in answers {
+            state.memory.note(addr, &name, ends, (0, 0), |_| true);
+        }
+    }
+
+    pub fn latest(&self, may_keep: impl Fn(&str) -> bool) -> Vec<Recalled> {
+        let latest: Vec<_> = self.lock().memory.latest().take(MAX_RECALLED).collect();
+        latest.into_iter().rev().filter(|(_, name, _)| may_keep(name)).collect()
+    }
+
+    pub fn grant_count(&self) -> usize {
+        self.lock().table.len()
+    }
+
+    /// Removes every grant. An answer that is still on its way makes none.
+    pub fn close(&self) {
+        let state = &mut *self.lock();
+        state.policy = Rules::closed().policy;
+        std::mem::replace(&mut state.table, Table::new(0, 0)).clear(&mut *state.store);
     }
 
     fn on(store: Box<dyn Store>, policy: Option<Arc<Policy>>, table: Table) -> Self {
@@ -66,7 +105,7 @@ impl Names {
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     pub(super) fn policy(&self) -> Option<Arc<Policy>> {
@@ -106,20 +145,27 @@ impl Names {
     }
 
     /// Fills `table` with what `policy` grants for every remembered answer, calls `flip` to put it in force,
-    /// and empties the old one, which no hook may still be reading by then. On error nothing changes.
+    /// and empties the old one. On error nothing changes.
     pub fn reload(
         &self,
-        policy: Arc<Policy>,
+        policy: Option<Arc<Policy>>,
         table: u32,
         flip: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let state = &mut *self.lock();
+        if table == state.table.id() {
+            return flip().map(|()| state.policy = policy);
+        }
         let mut table = Table::new(table, state.table.capacity());
-        let filled = fill(&mut table, &mut *state.store, &state.memory, &policy);
+        let filled =
+            policy.iter().try_for_each(|it| fill(&mut table, &mut *state.store, &state.memory, it));
         let outcome = filled.and_then(|()| flip());
         if outcome.is_ok() {
             std::mem::swap(&mut state.table, &mut table);
-            state.policy = Some(policy);
+            state.policy = policy;
+            if table.len() > 0 {
+                std::thread::sleep(HOOK_TIME);
+            }
         }
         table.clear(&mut *state.store);
         outcome

@@ -1,19 +1,26 @@
 //! Loading and attaching the kernel programs, and typed access to their maps and ring.
 
+mod attach;
+pub mod cgroups;
 mod layout;
+mod links;
 mod maps;
 mod names;
 pub mod pins;
 mod programs;
+mod ring;
+mod sandboxes;
 mod syscalls;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-pub use maps::{EgressMaps, Ring, SandboxMaps};
+pub use maps::EgressMaps;
 pub use names::{DnsMaps, GrantMap, StampMap, address_of, words_of};
-pub use programs::Programs;
+pub use programs::{Capacity, Programs, capacity};
+pub use ring::Ring;
+pub use sandboxes::SandboxMaps;
 
 /// Everything that one load of the kernel programs gives. Dropping `programs` detaches those that are not pinned.
 pub struct Kernel {
@@ -26,10 +33,28 @@ pub struct Kernel {
     pub stamps: StampMap,
 }
 
-/// The slot of the one sandbox that a load watches.
-const SLOT: u32 = 0;
+/// Whom a load serves, and how long it lasts.
+#[derive(Clone)]
+pub enum Hold {
+    /// One sandbox, for as long as this process lives.
+    Unpinned,
+    /// The one sandbox with this cgroup id, until [`pins::remove`].
+    Sandbox(u64),
+    /// Many sandboxes. What an earlier daemon pinned in this folder is taken over.
+    Daemon(PathBuf),
+}
+
+/// What the kernel calls a sandbox.
+pub type Key = u32;
+
+#[expect(clippy::cast_possible_truncation, reason = "no two live cgroups share the low half")]
+pub fn key_of(cgroup_id: u64) -> Key {
+    cgroup_id as Key
+}
 
 /// Loads and attaches every program, the egress hooks to an empty `cgroup`, then drops them.
 pub fn probe(cgroup: &Path) -> Result<()> {
-    Kernel::load(None)?.programs.attach(cgroup)
+    let mut programs = Kernel::load(Hold::Unpinned)?.programs;
+    programs.hook(cgroup)?;
+    programs.attach_sensors(|| Ok(()))
 }

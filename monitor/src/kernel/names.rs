@@ -13,7 +13,10 @@ use aya::{
 };
 use monitor_common::maps::{Asker, AskerKey, GrantKey, Grants, Stamp};
 
-use super::maps::{Plain, take};
+use super::{
+    Key,
+    maps::{Plain, take},
+};
 use crate::model::Proto;
 
 /// An address as the maps and records spell it.
@@ -44,6 +47,10 @@ impl DnsMaps {
         Ok(self.proxies.lock().unwrap_or_else(PoisonError::into_inner).insert(netns, port, 0)?)
     }
 
+    pub fn proxies(&self) -> Vec<u64> {
+        self.proxies.lock().unwrap_or_else(PoisonError::into_inner).keys().flatten().collect()
+    }
+
     pub fn remove_proxy(&self, netns: u64) -> Result<()> {
         Ok(self.proxies.lock().unwrap_or_else(PoisonError::into_inner).remove(&netns)?)
     }
@@ -65,12 +72,17 @@ impl GrantMap {
     }
 
     /// Replaces all of an address's grants at once.
-    pub fn set(&mut self, table: u32, addr: IpAddr, grants: Grants) -> Result<()> {
-        Ok(self.0.insert(Plain(GrantKey { table, addr: words_of(addr) }), Plain(grants), 0)?)
+    pub fn set(&mut self, sandbox: Key, table: u32, addr: IpAddr, grants: Grants) -> Result<()> {
+        let key = GrantKey { sandbox, table, addr: words_of(addr) };
+        Ok(self.0.insert(Plain(key), Plain(grants), 0)?)
     }
 
-    pub fn remove(&mut self, table: u32, addr: IpAddr) -> Result<()> {
-        Ok(self.0.remove(&Plain(GrantKey { table, addr: words_of(addr) }))?)
+    pub fn remove(&mut self, sandbox: Key, table: u32, addr: IpAddr) -> Result<()> {
+        Ok(self.0.remove(&Plain(GrantKey { sandbox, table, addr: words_of(addr) }))?)
+    }
+
+    pub fn all(&self) -> Vec<(GrantKey, Grants)> {
+        self.0.iter().flatten().map(|(key, grants)| (key.0, grants.0)).collect()
     }
 }
 

@@ -1,24 +1,23 @@
-//! Loads the embedded programs and attaches them.
+//! Loads the embedded programs.
 
 use std::{
     error::Error,
-    fs::File,
     io,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use aya::{
     Btf, Ebpf, EbpfLoader, VerifierLogLevel,
-    programs::{
-        BtfTracePoint, CgroupAttachMode, CgroupSkb, CgroupSkbAttachType, Program, links::FdLink,
-    },
+    maps::{Array, Map, MapData},
+    programs::{BtfTracePoint, CgroupSkb, Program, links::FdLink},
 };
 use aya_log::EbpfLogger;
+use monitor_common::maps::{FORMAT, Node};
 
 use super::{
-    DnsMaps, EgressMaps, GrantMap, Kernel, Ring, SandboxMaps, StampMap, layout::Types, pins,
-    syscalls,
+    DnsMaps, EgressMaps, GrantMap, Hold, Kernel, Ring, SandboxMaps, StampMap, layout::Types,
+    maps::Plain, pins, syscalls,
 };
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/sandwatch.o");
@@ -34,7 +33,9 @@ const URING_SENSORS: &[(&str, &[&str])] = &[
     ("on_uring_setup", &["io_uring_create"]),
     ("on_uring_submit", &["io_uring_submit_req", "io_uring_submit_sqe"]),
 ];
-const CGROUP_HOOKS: &[&str] = &[
+const DAEMON_SENSORS: &[(&str, &[&str])] =
+    &[("on_cgroup_made", &["cgroup_mkdir"]), ("on_cgroup_removed", &["cgroup_rmdir"])];
+pub(super) const CGROUP_HOOKS: &[&str] = &[
     pins::WITNESS,
     "on_connect6",
     "on_send4",
@@ -47,34 +48,110 @@ const CGROUP_HOOKS: &[&str] = &[
     "on_packet_out",
     INGRESS,
 ];
-const INGRESS: &str = "on_packet_in";
+pub(super) const INGRESS: &str = "on_packet_in";
+
+/// The maps that hold more than working memory.
+const LASTING_MAPS: &[&str] = &[
+    "ADDRESSES",
+    "ASKERS",
+    "COUNTERS",
+    "EVENTS",
+    "GRANTS",
+    "HARNESSES",
+    "LISTENERS",
+    "LOCAL",
+    "LOGS",
+    "NODE",
+    "PORTS",
+    "PROCESSES",
+    "PROXIES",
+    "SANDBOXES",
+    "SELECTORS",
+    "STAMPS",
+    "UDP_STAMPS",
+];
+
+/// How much the maps hold that can fill up.
+pub struct Capacity {
+    pub sandboxes: u32,
+    pub processes: u32,
+    pub grants: u32,
+    pub ranges: u32,
+    pub ring_bytes: u32,
+}
+
+pub fn capacity(hold: &Hold) -> Capacity {
+    let one = Capacity {
+        sandboxes: 1,
+        processes: 32768,
+        grants: 32768,
+        ranges: 1 << 19,
+        ring_bytes: 16 << 20,
+    };
+    match hold {
+        Hold::Daemon(_) => Capacity { sandboxes: 16384, processes: 65536, grants: 1 << 18, ..one },
+        Hold::Unpinned | Hold::Sandbox(_) => one,
+    }
+}
 
 pub struct Programs {
-    object: Ebpf,
-    sensors: Vec<&'static str>,
-    links: Vec<FdLink>,
-    pins: Option<PathBuf>,
+    pub(super) object: Ebpf,
+    pub(super) sensors: Vec<&'static str>,
+    pub(super) links: Vec<FdLink>,
+    pub(super) hold: Hold,
+    pub(super) pins: Option<PathBuf>,
+    pub(super) generation: u32,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
 }
 
 impl Kernel {
     /// Passes every program through the verifier. Nothing is attached yet.
-    ///
-    /// With `pin_for`, the id of the sandbox's cgroup, maps and links outlive this process, until [`pins::remove`].
-    pub fn load(pin_for: Option<u64>) -> Result<Self> {
-        let kernel = load(pin_for.map(pins::create).transpose()?).map_err(explain)?;
+    pub fn load(hold: Hold) -> Result<Self> {
+        let kernel = load(hold).map_err(explain)?;
         release_heap();
         Ok(kernel)
     }
 }
 
-fn load(pins: Option<PathBuf>) -> Result<Kernel> {
+/// The generation that follows the one which pinned these maps, or 0.
+fn next_generation(pins: &Path) -> Result<u32> {
+    let Ok(map) = MapData::from_pin(pins.join("NODE")) else { return Ok(0) };
+    let node = Array::<_, Plain<Node>>::try_from(Map::Array(map)).and_then(|map| map.get(&0, 0));
+    let node = node.ok().map(|node| node.0).filter(|node| [0, FORMAT].contains(&node.format));
+    ensure!(
+        node.is_some(),
+        "the maps in {} are those of a newer sandwatch: go back to that, or end their enforcement with `--release`",
+        pins.display()
+    );
+    Ok(node.map_or(0, |node| node.generation.wrapping_add(1)))
+}
+
+fn load(hold: Hold) -> Result<Kernel> {
+    let pins = match &hold {
+        Hold::Unpinned => None,
+        Hold::Sandbox(cgroup_id) => Some(pins::create(*cgroup_id)?),
+        Hold::Daemon(folder) => Some(folder.clone()),
+    };
+    let generation = pins.as_deref().map_or(Ok(0), next_generation)?;
     let types = Types::of_running_kernel()?;
     let (layout, syscalls) = (types.layout()?, syscalls::table());
     let btf = Btf::from_sys_fs()?;
     let debugging = tracing::enabled!(tracing::Level::DEBUG);
     let log_level = if debugging { u8::MAX } else { 0 };
-    let mut object = EbpfLoader::new()
+    let capacity = capacity(&hold);
+    let mut loader = EbpfLoader::new();
+    for (folder, name) in pins.iter().flat_map(|it| LASTING_MAPS.iter().map(move |name| (it, name)))
+    {
+        loader.map_pin_path(name, folder.join(name));
+    }
+    let mut object = loader
+        .map_max_entries("SANDBOXES", capacity.sandboxes)
+        .map_max_entries("COUNTERS", capacity.sandboxes)
+        .map_max_entries("PROCESSES", capacity.processes)
+        .map_max_entries("GRANTS", capacity.grants)
+        .map_max_entries("ADDRESSES", capacity.ranges)
+        .map_max_entries("EVENTS", capacity.ring_bytes)
+        .override_global("GENERATION", &generation, true)
         // A refusal then gives its reason, and not megabytes of every step before it.
         .verifier_log_level(VerifierLogLevel::STATS)
         .override_global("LAYOUT", bytemuck::bytes_of(&layout), true)
@@ -86,7 +163,10 @@ fn load(pins: Option<PathBuf>) -> Result<Kernel> {
 
     let has_uring = types.has_tracepoint("io_uring_create");
     let mut sensors = Vec::new();
-    for (name, tracepoints) in SENSORS.iter().chain(URING_SENSORS.iter().filter(|_| has_uring)) {
+    let optional = [(URING_SENSORS, has_uring), (DAEMON_SENSORS, matches!(hold, Hold::Daemon(_)))];
+    let optional =
+        optional.into_iter().filter(|(_, is_wanted)| *is_wanted).flat_map(|(list, _)| list);
+    for (name, tracepoints) in SENSORS.iter().chain(optional) {
         let tracepoint =
             tracepoints.iter().find(|name| types.has_tracepoint(name)).with_context(|| {
                 format!(
@@ -112,11 +192,6 @@ fn load(pins: Option<PathBuf>) -> Result<Kernel> {
         };
         loaded.with_context(|| format!("the kernel refused the cgroup hook {name}"))?;
     }
-    if let Some(folder) = &pins {
-        for (name, map) in object.maps().filter(|(name, _)| !name.contains('.')) {
-            map.pin(folder.join(name)).with_context(|| format!("can't pin the map {name}"))?;
-        }
-    }
     Ok(Kernel {
         ring: Ring::take(&mut object)?,
         sandbox: SandboxMaps::take(&mut object)?,
@@ -124,16 +199,16 @@ fn load(pins: Option<PathBuf>) -> Result<Kernel> {
         dns: DnsMaps::take(&mut object)?,
         grants: GrantMap::take(&mut object)?,
         stamps: StampMap::take(&mut object)?,
-        programs: Programs { object, sensors, links: Vec::new(), pins, logger },
+        programs: Programs { object, sensors, links: Vec::new(), hold, pins, generation, logger },
     })
 }
 
-fn program<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut Program> {
+pub(super) fn program<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut Program> {
     object.program_mut(name).with_context(|| format!("the embedded object has no program {name}"))
 }
 
 /// Adds the remedy to a refusal that is about privileges.
-fn explain(error: anyhow::Error) -> anyhow::Error {
+pub(super) fn explain(error: anyhow::Error) -> anyhow::Error {
     let is_eperm = |cause: &(dyn Error + 'static)| {
         cause
             .downcast_ref::<io::Error>()
@@ -159,27 +234,9 @@ fn release_heap() {
 }
 
 impl Programs {
-    /// Attaches the sensors, and the egress hooks to `cgroup`.
-    pub fn attach(&mut self, cgroup: &Path) -> Result<()> {
-        self.try_attach(cgroup).map_err(explain)
-    }
-
-    fn try_attach(&mut self, cgroup: &Path) -> Result<()> {
-        let folder =
-            File::open(cgroup).with_context(|| format!("can't open {}", cgroup.display()))?;
-        for name in CGROUP_HOOKS.iter().chain(&self.sensors) {
-            let link = link(program(&mut self.object, name)?, name, &folder).with_context(|| {
-                format!("can't attach {name}: the kernel needs CONFIG_CGROUP_BPF=y and CONFIG_BPF_EVENTS=y")
-            })?;
-            // The sensors are pinned too, since the marks that keep tools from the harness's rights come from them.
-            self.links.push(match &self.pins {
-                Some(pins) => {
-                    link.pin(pins.join(name)).with_context(|| format!("can't pin {name}"))?.into()
-                }
-                None => link,
-            });
-        }
-        Ok(())
+    /// Which load of the programs this is, among those that have shared its maps.
+    pub fn generation(&self) -> u32 {
+        self.generation
     }
 
     /// Passes on what the programs have logged.
@@ -188,31 +245,4 @@ impl Programs {
             logger.flush();
         }
     }
-}
-
-fn link(program: &mut Program, name: &str, cgroup: &File) -> Result<FdLink> {
-    // The only mode that aya takes for a link. Links stack with other programs all the same.
-    let mode = CgroupAttachMode::Single;
-    macro_rules! owned {
-        ($program:ident.attach($($argument:expr),*)) => {{
-            let id = $program.attach($($argument),*)?;
-            $program.take_link(id)?
-        }};
-    }
-    Ok(match program {
-        Program::CgroupSockAddr(hook) => owned!(hook.attach(cgroup, mode)).try_into()?,
-        Program::CgroupSock(hook) => owned!(hook.attach(cgroup, mode)).try_into()?,
-        Program::CgroupSkb(hook) => {
-            let way = if name == INGRESS {
-                CgroupSkbAttachType::Ingress
-            } else {
-                CgroupSkbAttachType::Egress
-            };
-            owned!(hook.attach(cgroup, way, mode)).try_into()?
-        }
-        other => {
-            let sensor: &mut BtfTracePoint = other.try_into()?;
-            owned!(sensor.attach()).into()
-        }
-    })
 }

@@ -1,95 +1,76 @@
-//! From an input, through the engine, to every destination.
+//! From one sandbox's input, through its engine, to the destinations.
 
-use std::io;
+use std::{fs::File, io};
 
 use anyhow::{Context, Result};
 
-use super::{Outputs, Report};
+use super::{
+    Report,
+    destinations::{Destinations, failure},
+};
 use crate::{
     engine::Engine,
-    model::{Input, Output, SandboxInfo, Time},
-    output::{History, JsonLines, Metrics, Recorder, Sink, Summary},
+    model::{Action, Input, Output, SandboxInfo},
+    output::{Recorder, Sink, Summary},
 };
 
 pub struct Flow {
-    engine: Engine,
+    pub engine: Engine,
     recorder: Option<Recorder>,
-    sinks: Vec<(&'static str, Box<dyn Sink>)>,
-    summary: Summary,
+    summary: Option<Summary>,
     outputs: Vec<Output>,
-    failures: Vec<String>,
-}
-
-/// Whether the destination can go on. One that fails is dropped, so that the others and enforcement do not stop.
-fn survives(name: &str, result: io::Result<()>, failures: &mut Vec<String>) -> bool {
-    result
-        .map_err(|error| failures.push(format!("the {name} could not be written whole: {error}")))
-        .is_ok()
+    /// Those that rules have asked for, each with who asked.
+    pub responses: Vec<(Action, String)>,
 }
 
 impl Flow {
-    pub fn new(sandbox: SandboxInfo, outputs: Outputs) -> Result<Self> {
-        let recorder = outputs.record.map(|file| Recorder::new(file, &sandbox)).transpose();
-        let mut sinks: Vec<(&str, Box<dyn Sink>)> = Vec::new();
-        if let Some(file) = outputs.events {
-            sinks.push(("events", Box::new(JsonLines::events(file))));
-        }
-        if let Some(file) = outputs.alerts {
-            sinks.push(("alerts", Box::new(JsonLines::alerts(file))));
-        }
-        if let Some(store) = outputs.store {
-            sinks.push(("history", Box::new(History(store))));
-        }
-        if let Some(listener) = outputs.listen {
-            let metrics = Metrics::new()?;
-            metrics.serve(listener).context("can't serve /metrics")?;
-            sinks.push(("metrics", Box::new(metrics)));
-        }
-        Ok(Self {
-            engine: Engine::new(sandbox),
-            recorder: recorder.context("can't write the recording")?,
-            sinks,
-            summary: Summary::default(),
-            outputs: Vec::new(),
-            failures: Vec::new(),
-        })
+    pub fn new(sandbox: SandboxInfo) -> Self {
+        let engine = Engine::new(sandbox);
+        Self { engine, recorder: None, summary: None, outputs: Vec::new(), responses: Vec::new() }
     }
 
-    pub fn feed(&mut self, input: Input) {
-        self.recorder
-            .take_if(|recorder| !survives("recording", recorder.write(&input), &mut self.failures));
+    /// One that ends in a report.
+    pub fn reported(sandbox: SandboxInfo, record: Option<File>) -> Result<Self> {
+        let recorder = record.map(|file| Recorder::new(file, &sandbox)).transpose();
+        let recorder = recorder.context("can't write the recording")?;
+        Ok(Self { recorder, summary: Some(Summary::default()), ..Self::new(sandbox) })
+    }
+
+    pub fn feed(&mut self, input: Input, out: &mut Destinations) {
+        self.record(out, |recorder| recorder.write(&input));
         self.engine.feed(input, &mut self.outputs);
         for output in self.outputs.drain(..) {
-            self.sinks.retain_mut(|(name, sink)| {
-                survives(name, sink.write(self.engine.sandbox(), &output), &mut self.failures)
-            });
-            survives(
-                "summary",
-                self.summary.write(self.engine.sandbox(), &output),
-                &mut self.failures,
-            );
+            out.write(self.engine.sandbox(), &output);
+            if let Some(summary) = &mut self.summary {
+                // It only fills memory.
+                let _ = summary.write(self.engine.sandbox(), &output);
+            }
+            if let Output::Respond { action, by } = output {
+                self.responses.push((action, by));
+            }
         }
     }
 
-    /// Idle ticks are left out, so that an idle sandbox's recording does not grow.
-    pub fn tick(&mut self, time: Time) {
-        if self.engine.is_waiting() {
-            self.feed(Input::Tick(time));
+    fn record(
+        &mut self,
+        out: &mut Destinations,
+        task: impl FnOnce(&mut Recorder) -> io::Result<()>,
+    ) {
+        if let Some(Err(error)) = self.recorder.as_mut().map(task) {
+            out.failures.push(failure("recording", &error));
+            self.recorder = None;
         }
     }
 
-    pub fn flush(&mut self) {
-        self.recorder
-            .take_if(|recorder| !survives("recording", recorder.flush(), &mut self.failures));
-        self.sinks.retain_mut(|(name, sink)| survives(name, sink.flush(), &mut self.failures));
+    pub fn flush(&mut self, out: &mut Destinations) {
+        self.record(out, Recorder::flush);
     }
 
-    pub fn finish(mut self) -> Report {
-        self.flush();
-        Report {
-            summary: self.summary.render(),
-            worst: self.summary.worst(),
-            failures: self.failures,
-        }
+    pub fn report(mut self, out: &mut Destinations) -> Report {
+        self.flush(out);
+        out.flush();
+        let summary = self.summary.unwrap_or_default();
+        let failures = std::mem::take(&mut out.failures);
+        Report { summary: summary.render(), worst: summary.worst(), failures }
     }
 }

@@ -2,140 +2,145 @@
 
 use std::{
     collections::VecDeque,
-    os::fd::{AsFd, BorrowedFd},
+    ffi::OsString,
+    os::unix::ffi::OsStringExt,
     path::Path,
+    time::{Duration, SystemTime},
 };
 
+use anyhow::Result;
+
+use super::{watch::Edges, watched::Watched};
 use crate::{
-    calls::{Calls, LogOpen},
-    egress::Egress,
-    kernel::Ring,
-    model::{Detail, Input, Observation, Proto, Seen, Time, Verdict, text},
-    sensor::{self, Clock, Reading, Subject},
+    calls::{LogOpen, LogPlace},
+    egress::Lookups,
+    model::{Detail, Exec, Input, Observation, Proto, Seen, Time, Verdict, text},
+    sensor::{Reading, Subject},
 };
 
-/// Records taken between two looks at the logs.
-const BATCH: usize = 4096;
+/// A runtime executes itself anew at most this often before the container's first program.
+const RUNTIME_STAGES: u8 = 3;
 
+pub type Hidden = Box<dyn Fn(&Path) -> bool>;
+
+#[derive(Default)]
 pub struct Intake {
-    ring: Ring,
-    pub egress: Egress,
-    pub calls: Calls,
-    pub clock: Clock,
+    seen: Vec<Input>,
     /// Lookups that wait until the ring has been read up to their time, and so has told of their process.
     lookups: VecDeque<Observation>,
     /// Records that could not be understood, and lookups that the proxy had no room for.
     pub lost: u64,
     /// In audit mode, the sockets that enforcing would hide.
     pub would_hide: Option<Hidden>,
+    runtime_stages: u8,
 }
 
-pub type Hidden = Box<dyn Fn(&Path) -> bool>;
-
-pub struct Batch {
-    pub inputs: Vec<Input>,
-    /// The time up to which all has now been taken.
-    pub reached: Time,
-    pub progress: Progress,
+/// Only decides when a sandbox counts as started, so posing as one gains nothing once anything else has run.
+pub fn is_runtime(exe: &str, argv: &[String]) -> bool {
+    let is_named = |path: &str| ["runc", "crun", "youki"].iter().any(|it| path.ends_with(it));
+    is_named(exe)
+        || exe.contains("memfd:")
+        || matches!(argv, [first, word] if word == "init" && (is_named(first) || first.starts_with("/proc/self/")))
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Progress {
-    Idle,
-    CaughtUp,
-    Behind,
-}
-
-impl Intake {
-    pub fn new(ring: Ring, egress: Egress, calls: Calls) -> Self {
-        Self {
-            ring,
-            egress,
-            calls,
-            clock: Clock::start(),
-            lookups: VecDeque::new(),
-            lost: 0,
-            would_hide: None,
-        }
-    }
-
-    /// Readable when the kernel has more.
-    pub fn ring(&self) -> BorrowedFd<'_> {
-        self.ring.as_fd()
-    }
-
-    pub fn take(&mut self) -> Batch {
-        let started = self.clock.now();
-        let mut readings = Vec::new();
-        while readings.len() < BATCH
-            && let Some(understood) = self.ring.next(|record| {
-                sensor::read(record, |subject, reading| readings.push((subject, reading)))
-            })
-        {
-            self.lost += u64::from(understood.is_none());
-        }
-        let (reached, progress) = match readings.last() {
-            None => (started, Progress::Idle),
-            Some(_) if readings.len() < BATCH => (started, Progress::CaughtUp),
-            Some((last, _)) => (last.time(&self.clock), Progress::Behind),
-        };
-        // Taken after the ring, so that a lookup is here no later than the connect that followed it.
-        self.take_lookups();
-        let mut seen = Vec::with_capacity(readings.len());
-        for (subject, reading) in readings {
-            self.due_lookups(subject.time(&self.clock), &mut seen);
-            let what = self.interpret(subject, reading);
-            seen.extend(what.map(|what| Input::Kernel(subject.observed(&self.clock, what))));
-        }
-        self.due_lookups(reached, &mut seen);
-
-        // The logs are read second and fed first, so that a record written before an exec is known at that exec.
-        let mut inputs = Vec::new();
-        self.calls.poll(self.clock.now(), &mut inputs);
-        inputs.append(&mut seen);
-        Batch { inputs, reached, progress }
-    }
-
-    fn take_lookups(&mut self) {
-        let mut lookups = Vec::new();
-        self.lost += self.egress.lookups(&mut lookups);
-        self.lookups.extend(lookups.into_iter().map(|lookup| {
+impl Watched {
+    pub fn take_lookups(&mut self, edges: &Edges, lookups: Lookups) {
+        self.intake.lost += lookups.dropped;
+        self.intake.lookups.extend(lookups.all.into_iter().map(|lookup| {
             let seen = Seen::Act { detail: Detail::Dns(lookup.dns), state_of: None };
-            Subject(lookup.header).observed(&self.clock, seen)
+            Subject(lookup.header).observed(&edges.clock, seen)
         }));
     }
 
-    fn due_lookups(&mut self, time: Time, out: &mut Vec<Input>) {
-        while let Some(lookup) = self.lookups.pop_front_if(|lookup| lookup.time <= time) {
-            out.push(Input::Kernel(lookup));
+    pub fn take_reading(&mut self, edges: &mut Edges, subject: Subject, reading: Reading) {
+        self.due_lookups(subject.time(&edges.clock));
+        let seen = self.interpret(edges, subject, reading);
+        self.intake.seen.extend(seen.map(|it| Input::Kernel(subject.observed(&edges.clock, it))));
+    }
+
+    /// Feeds what has been taken.
+    pub fn digest(&mut self, edges: &mut Edges, reached: Time) {
+        self.due_lookups(reached);
+        // The logs are read second and fed first, so that a record written before an exec is known at that exec.
+        let mut inputs = Vec::new();
+        self.calls.poll(edges.clock.now(), &mut inputs);
+        inputs.append(&mut self.intake.seen);
+        self.feed(edges, inputs);
+    }
+
+    fn due_lookups(&mut self, time: Time) {
+        while let Some(lookup) = self.intake.lookups.pop_front_if(|lookup| lookup.time <= time) {
+            self.intake.seen.push(Input::Kernel(lookup));
+        }
+    }
+
+    pub fn add_places(&self, edges: &mut Edges, places: &[LogPlace]) -> Result<()> {
+        places.iter().try_for_each(|place| edges.maps.add_log(self.key, &place.path, place.folder))
+    }
+
+    pub fn learn_secrets(&mut self, env: &[String]) {
+        let os = |part: &str| OsString::from_vec(text::to_bytes(part));
+        let pairs = env.iter().filter_map(|pair| pair.split_once('='));
+        self.redactor.learn(&pairs.map(|(name, value)| (os(name), os(value))).collect::<Vec<_>>());
+    }
+
+    /// An unmarked process of a sandbox that sandwatch did not start tells what `run` would have known beforehand.
+    fn launched(
+        &mut self,
+        edges: &mut Edges,
+        subject: Subject,
+        exe: &str,
+        exec: &Exec,
+        env: &[String],
+    ) {
+        let pid = subject.0.pid;
+        if !self.gate.has_started() {
+            if self.intake.runtime_stages < RUNTIME_STAGES && is_runtime(exe, &exec.argv) {
+                self.intake.runtime_stages += 1;
+                return;
+            }
+            let time = self.info().adopted.unwrap_or(subject.time(&edges.clock));
+            let time = SystemTime::UNIX_EPOCH + time.since(Time(0)) + Duration::from_micros(1);
+            if let Err(error) = edges.egress.started(&self.gate, pid, time) {
+                tracing::warn!("{error:#}");
+            }
+            self.learn_secrets(env);
+            let home = env.iter().find_map(|pair| pair.strip_prefix("HOME=/"));
+            self.notes.folders = Some((exec.cwd.clone(), format!("/{}", home.unwrap_or("root"))));
+            self.feed_policy(edges);
+        }
+        let places = self.calls.launched(pid, &exec.cwd, env);
+        if let Err(error) = self.add_places(edges, &places) {
+            tracing::debug!("{:?}", format!("{error:#}"));
         }
     }
 
     /// Adds what the harnesses' files and the proxy know. An exec's environment goes no further than this.
-    fn interpret(&mut self, subject: Subject, reading: Reading) -> Option<Seen> {
+    fn interpret(&mut self, edges: &mut Edges, subject: Subject, reading: Reading) -> Option<Seen> {
         let Subject(who) = subject;
+        let may_launch = who.lineage == 0 && self.info().is_hosted;
+        if may_launch && !matches!(reading, Reading::Act(_)) {
+            self.calls.entered(who.pid);
+        }
         Some(match reading {
             Reading::Began => Seen::Began,
             Reading::NewNetwork => {
-                tracing::warn!("{:#}", self.egress.serve(who.pid).err()?);
+                tracing::warn!("{:#}", edges.egress.serve(&self.gate, who.pid).err()?);
                 let what = "a network namespace with no DNS proxy".into();
                 let detail = Detail::BlindSpot { what, op: Some("lookup".into()) };
                 Seen::Act { detail, state_of: None }
             }
             Reading::Exec { exe, exec, env } => {
+                if may_launch {
+                    self.launched(edges, subject, &exe, &exec, &env);
+                }
                 let hints = Box::new(self.calls.hints(&exe, &exec.argv, &env));
                 Seen::Exec { exe, hints, detail: Detail::Exec(exec) }
             }
             Reading::Log { path, inode, size } => {
                 let log = text::from_bytes(path.as_os_str().as_encoded_bytes());
-                let name = self.calls.opened(&LogOpen {
-                    path,
-                    inode,
-                    size,
-                    process: subject.process(),
-                    pid: who.pid,
-                });
-                Seen::Harness { name, log }
+                let open = LogOpen { path, inode, size, process: subject.process(), pid: who.pid };
+                Seen::Harness { name: self.calls.opened(&open), log }
             }
             Reading::Act(mut detail) => {
                 let mut state_of = None;
@@ -144,25 +149,22 @@ impl Intake {
                         state_of = self.calls.state_of(&file.path);
                     }
                     Detail::Connect(connect) if connect.proto == Proto::Unix => {
-                        if self
-                            .would_hide
-                            .as_ref()
-                            .is_some_and(|hides| hides(connect.addr.as_ref()))
-                        {
+                        let hides = self.intake.would_hide.as_ref();
+                        if hides.is_some_and(|hides| hides(connect.addr.as_ref())) {
                             connect.verdict = Verdict::WouldDeny;
                         }
                     }
                     Detail::Connect(connect) if !connect.inbound => {
                         let port = connect.port.unwrap_or(0);
                         let addr = connect.addr.parse().ok();
-                        connect.domain = addr.and_then(|addr| {
-                            self.egress.name_of(addr, port, who.process, who.lineage)
-                        });
+                        connect.domain = addr
+                            .and_then(|it| self.gate.name_of(it, port, who.process, who.lineage));
                     }
                     _ => {}
                 }
                 Seen::Act { detail, state_of }
             }
+            Reading::CgroupMade(_) | Reading::CgroupGone { .. } => return None,
         })
     }
 }

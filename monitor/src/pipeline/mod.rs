@@ -1,17 +1,24 @@
-//! Wires the edges to the engine, the same way for a live sandbox and for a recording.
+//! Wires the edges to the engine, the same way for `run`, the daemon and a recording.
 
+mod destinations;
+mod fleet;
 mod flow;
+mod health;
 mod intake;
 mod replay;
+mod single;
+mod stopping;
 mod watch;
+mod watched;
 
 use std::{fs::File, net::TcpListener};
 
+pub use fleet::{Daemon, Plan};
 pub use intake::Hidden;
 pub use replay::replay;
-pub use watch::{Setup, Watch};
+pub use single::{Setup, Single};
 
-use crate::model::Severity;
+use crate::{model::Severity, store::Store};
 
 #[derive(Default)]
 pub struct Outputs {
@@ -21,7 +28,7 @@ pub struct Outputs {
     /// For `/metrics`.
     pub listen: Option<TcpListener>,
     /// Whoever opened it finishes it.
-    pub store: Option<crate::store::Store>,
+    pub store: Option<Store>,
 }
 
 pub struct Report {

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use super::{Outputs, Report, flow::Flow};
+use super::{Outputs, Report, destinations::Destinations, flow::Flow};
 use crate::{
     model::{
         Connect, Detail, Dns, Input, Local, Observation, PolicySource, ProcessId, Proto, Seen,
@@ -23,14 +23,15 @@ use crate::{
 pub fn replay(
     recording: impl BufRead,
     policy: Option<PolicySource>,
-    outputs: Outputs,
+    mut outputs: Outputs,
 ) -> Result<Report> {
     let (sandbox, inputs) = recording::read(recording)?;
     let replacement = policy.as_ref().map(Policy::parse).transpose()?;
     let mut judge = replacement.map(|policy| Judge { policy, ..Judge::default() });
-    let mut flow = Flow::new(sandbox, outputs)?;
+    let mut flow = Flow::reported(sandbox, outputs.record.take())?;
+    let out = &mut Destinations::new(outputs)?;
     if let Some(source) = policy {
-        flow.feed(Input::Policy(source));
+        flow.feed(Input::Policy(source), out);
     }
     let (mut last, mut is_whole, mut damage) = (Time::default(), false, None);
     for input in inputs {
@@ -58,12 +59,12 @@ pub fn replay(
             (Input::End(_), _) => is_whole = true,
             _ => {}
         }
-        flow.feed(input);
+        flow.feed(input, out);
     }
     if !is_whole {
-        flow.feed(Input::End(last));
+        flow.feed(Input::End(last), out);
     }
-    let mut report = flow.finish();
+    let mut report = flow.report(out);
     if let Some(error) = damage {
         return Err(error.into());
     }

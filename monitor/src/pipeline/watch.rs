@@ -1,11 +1,8 @@
-//! Watches a live sandbox.
+//! One load of the kernel programs, and the loop that serves its sandboxes.
 
 use std::{
-    ffi::OsString,
-    fs,
-    os::{fd::BorrowedFd, unix::fs::MetadataExt},
-    path::PathBuf,
-    sync::Arc,
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    os::fd::{AsFd, BorrowedFd},
     time::Duration,
 };
 
@@ -13,97 +10,80 @@ use anyhow::{Context, Result};
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     io::Errno,
-    rand::{GetRandomFlags, getrandom},
 };
 
-use super::{
-    Outputs, Report,
-    flow::Flow,
-    intake::{Hidden, Intake, Progress},
-};
+use super::{destinations::Destinations, fleet::Fleet, health::Gauges, watched::Watched};
 use crate::{
-    calls::Calls,
+    control::Server,
     egress::{self, Egress},
-    kernel::{Kernel, Programs, SandboxMaps},
-    model::{Input, PolicySource, SandboxInfo, Time},
-    policy::{Mode, Policy},
-    redact::Redactor,
+    kernel::{Hold, Kernel, Key, Programs, Ring, SandboxMaps},
+    model::Time,
+    sensor::{self, Clock, Reading},
 };
 
+/// Records taken between two looks at the logs.
+const BATCH: usize = 4096;
 /// How often logs are read and waits are checked while the kernel is quiet.
 const TICK: Duration = Duration::from_millis(50);
 /// After some events, more are likely. Napping lets them gather, and spares the sandbox a wake-up for each.
 const NAP: Duration = Duration::from_millis(2);
-/// A flood gives one `loss` event this often.
-const LOSS_EVERY: Duration = Duration::from_secs(1);
-const REFRESH_EVERY: Duration = Duration::from_secs(2);
+const REFRESH_EVERY: Duration = Duration::from_secs(1);
 
-pub struct Setup {
-    pub sandbox: SandboxInfo,
-    pub cgroup: PathBuf,
-    pub policy: Option<PolicySource>,
-    pub tool_logs: Vec<PathBuf>,
-    /// The command's environment and starting folder.
-    pub env: Vec<(OsString, OsString)>,
-    pub cwd: PathBuf,
-    pub outputs: Outputs,
-    pub would_hide: Option<Hidden>,
+/// What all sandboxes share.
+pub struct Edges {
+    pub programs: Programs,
+    pub maps: SandboxMaps,
+    pub egress: Egress,
+    pub clock: Clock,
+    pub out: Destinations,
+    /// The key of the redactors' hashes.
+    pub secret: [u8; 32],
 }
 
+pub type Sandboxes = BTreeMap<Key, Watched>;
+
 pub struct Watch {
-    programs: Programs,
-    maps: SandboxMaps,
-    intake: Intake,
-    redactor: Redactor,
-    flow: Flow,
-    reported_lost: u64,
+    pub edges: Edges,
+    pub sandboxes: Sandboxes,
+    /// The daemon's.
+    pub fleet: Option<Fleet>,
+    pub control: Option<Server>,
+    pub ring: Ring,
+    /// Records that come before the ring's.
+    pub backlog: VecDeque<Vec<u8>>,
+    pub gauges: Gauges,
     next_tick: Time,
-    next_loss: Time,
     next_refresh: Time,
 }
 
-impl Watch {
-    /// Once this returns, whatever enters the cgroup is watched and held to the policy. An enforcing policy is
-    /// pinned, and holds until whoever removes the cgroup removes the pins.
-    pub fn start(setup: Setup) -> Result<Self> {
-        let policy = setup.policy.as_ref().map(Policy::parse).transpose()?.map(Arc::new);
-        let calls = Calls::new(&setup.tool_logs, &setup.env, &setup.cwd)?;
-        // A cgroup's id is its folder's inode number.
-        let cgroup_id = fs::metadata(&setup.cgroup)
-            .with_context(|| format!("can't read {}", setup.cgroup.display()))?
-            .ino();
-        let enforces = policy.as_ref().is_some_and(|policy| policy.mode() == Mode::Enforce);
-        let Kernel { mut programs, ring, sandbox: mut maps, egress, dns, grants, stamps } =
-            Kernel::load(enforces.then_some(cgroup_id))?;
-        let egress = Egress::start(
-            egress::Maps { egress, dns, grants, stamps },
-            setup.cgroup.clone(),
-            policy,
-        )?;
-        for place in calls.places() {
-            maps.add_log(&place.path, place.folder)?;
-        }
-        maps.watch(cgroup_id)?;
-        programs.attach(&setup.cgroup)?;
+#[derive(Clone, Copy, PartialEq)]
+enum Progress {
+    Idle,
+    CaughtUp,
+    Behind,
+}
 
-        let mut key = [0; 32];
-        getrandom(&mut key, GetRandomFlags::empty()).context("can't get a random key")?;
-        let mut redactor = Redactor::new(key);
-        redactor.learn(&setup.env);
-        let mut watch = Self {
-            programs,
-            maps,
-            intake: Intake::new(ring, egress, calls),
-            redactor,
-            flow: Flow::new(setup.sandbox, setup.outputs)?,
-            reported_lost: 0,
+impl Watch {
+    /// The sensors are attached when this returns.
+    pub fn start(hold: Hold, out: Destinations) -> Result<Self> {
+        let gauges = Gauges::new(&hold);
+        let Kernel { mut programs, ring, sandbox: mut maps, egress, dns, grants, stamps } =
+            Kernel::load(hold)?;
+        let egress = Egress::start(egress::Maps { egress, dns, grants, stamps })?;
+        let generation = programs.generation();
+        programs.attach_sensors(|| maps.change_node(|node| node.generation = generation))?;
+        let secret = maps.node()?.secret;
+        Ok(Self {
+            edges: Edges { programs, maps, egress, clock: Clock::start(), out, secret },
+            sandboxes: Sandboxes::new(),
+            fleet: None,
+            control: None,
+            ring,
+            backlog: VecDeque::new(),
+            gauges,
             next_tick: Time::default(),
-            next_loss: Time::default(),
             next_refresh: Time::default(),
-        };
-        watch.intake.would_hide = setup.would_hide;
-        watch.feed(setup.policy.map(Input::Policy));
-        Ok(watch)
+        })
     }
 
     /// Works until one of `wake` is readable, urgent or hung up, and gives its index.
@@ -111,103 +91,121 @@ impl Watch {
         loop {
             let progress = self.work();
             let watched = |fd| PollFd::from_borrowed_fd(fd, PollFlags::IN | PollFlags::PRI);
-            let mut fds: Vec<PollFd> = wake.iter().copied().map(watched).collect();
+            let control = self.control.as_ref().map(AsFd::as_fd);
+            let mut fds: Vec<PollFd> = wake.iter().copied().chain(control).map(watched).collect();
             let timeout = match progress {
                 Progress::Behind => Duration::ZERO,
                 Progress::CaughtUp => NAP,
                 Progress::Idle => {
-                    fds.push(watched(self.intake.ring()));
-                    TICK
+                    fds.push(watched(self.ring.as_fd()));
+                    if self.fleet.as_ref().is_some_and(Fleet::is_in_haste) { NAP } else { TICK }
                 }
             };
             match poll(&mut fds, Some(&Timespec::try_from(timeout)?)) {
                 Ok(_) | Err(Errno::INTR) => {}
                 Err(error) => return Err(error).context("can't wait for events"),
             }
-            if let Some(index) = fds[..wake.len()].iter().position(|fd| !fd.revents().is_empty()) {
+            let woken = fds[..wake.len()].iter().position(|fd| !fd.revents().is_empty());
+            if control.is_some() && !fds[wake.len()].revents().is_empty() {
+                self.answer_requests();
+            }
+            if let Some(index) = woken {
                 return Ok(index);
             }
         }
     }
 
-    /// Puts a new policy in force, or records why the old one stays.
-    pub fn reload(&mut self, source: Result<PolicySource>) -> Result<()> {
-        self.catch_up();
-        let loaded = source.and_then(|source| {
-            self.intake.egress.reload(Arc::new(Policy::parse(&source)?))?;
-            self.feed([Input::Policy(source)]);
-            Ok(())
-        });
-        let error = loaded.as_ref().err().map(|error| format!("{error:#}"));
-        self.feed([Input::Reload { time: self.intake.clock.now(), error }]);
-        self.flow.flush();
-        loaded
+    /// Reads up to the present and no further, since a sandbox may fill the ring for as long as it lives.
+    pub fn catch_up(&mut self) -> Time {
+        let now = self.edges.clock.now();
+        while self.take().0 < now {}
+        now
     }
 
-    /// The command has exited: what still runs now is left over.
-    pub fn closing(&mut self) {
-        let now = self.catch_up();
-        self.feed([Input::Closing(now)]);
-    }
-
-    /// For when the cgroup is empty.
-    pub fn finish(mut self) -> Report {
-        let now = self.catch_up();
-        let mut inputs = Vec::new();
-        self.intake.calls.finish(self.intake.clock.now(), &mut inputs);
-        inputs.extend(self.new_loss(now));
-        inputs.push(Input::End(self.intake.clock.now()));
-        self.feed(inputs);
-        self.programs.flush_log();
-        self.flow.finish()
-    }
-
-    fn feed(&mut self, inputs: impl IntoIterator<Item = Input>) {
-        for mut input in inputs {
-            self.redactor.input(&mut input);
-            self.flow.feed(input);
+    /// Reads one batch, and gives the time up to which all has now been read.
+    fn take(&mut self) -> (Time, Progress) {
+        let Self { edges, sandboxes, fleet, ring, backlog, .. } = self;
+        let started = edges.clock.now();
+        let mut readings = Vec::new();
+        let mut read = |record: &[u8]| {
+            let before = readings.len();
+            let understood = sensor::read(record, |who, what| readings.push((who, what, false)));
+            if let Some((.., is_first)) = readings.get_mut(before) {
+                *is_first = true;
+            } else if let Some(owner) =
+                sensor::counted_subject(record).and_then(|it| sandboxes.get_mut(&it.0.sandbox))
+            {
+                owner.notes.taken += 1;
+                owner.intake.lost += u64::from(understood.is_none());
+            }
+        };
+        let mut count = 0;
+        while count < BATCH
+            && backlog.pop_front().map(|it| read(&it)).or_else(|| ring.next(&mut read)).is_some()
+        {
+            count += 1;
         }
-    }
-
-    /// Reads up to the present and no further, since the sandbox may fill the ring for as long as it lives.
-    fn catch_up(&mut self) -> Time {
-        let now = self.intake.clock.now();
-        loop {
-            let batch = self.intake.take();
-            self.feed(batch.inputs);
-            if batch.reached >= now {
-                return now;
+        let (reached, progress) = match readings.last() {
+            Some((last, ..)) if count == BATCH => (last.time(&edges.clock), Progress::Behind),
+            _ if count == 0 => (started, Progress::Idle),
+            _ => (started, Progress::CaughtUp),
+        };
+        // Taken after the ring, so that a lookup is here no later than the connect that followed it.
+        let mut active = BTreeSet::new();
+        for (key, lookups) in edges.egress.lookups() {
+            if let Some(sandbox) = sandboxes.get_mut(&key) {
+                sandbox.take_lookups(edges, lookups);
+                active.insert(key);
             }
         }
+        for (subject, reading, is_first) in readings {
+            let key = subject.0.sandbox;
+            match (reading, fleet.as_mut(), sandboxes.get_mut(&key)) {
+                (Reading::CgroupMade(path), Some(fleet), _) => {
+                    fleet.made(edges, sandboxes, key, &path)
+                }
+                (Reading::CgroupGone { lost }, Some(fleet), _) => {
+                    fleet.gone(edges, sandboxes, key, Some(lost))
+                }
+                (reading, _, Some(sandbox)) => {
+                    sandbox.notes.taken += u64::from(is_first);
+                    sandbox.take_reading(edges, subject, reading);
+                    active.insert(key);
+                }
+                (_, Some(fleet), None) => fleet.missed(key),
+                (_, None, None) => {}
+            }
+        }
+        for key in active {
+            sandboxes.entry(key).and_modify(|sandbox| sandbox.digest(edges, reached));
+        }
+        (reached, progress)
     }
 
     fn work(&mut self) -> Progress {
-        let now = self.intake.clock.now();
-        let batch = self.intake.take();
-        self.feed(batch.inputs);
-        if now >= self.next_loss
-            && let Some(loss) = self.new_loss(now)
-        {
-            self.next_loss = now + LOSS_EVERY;
-            self.feed([loss]);
+        let now = self.edges.clock.now();
+        let (reached, progress) = self.take();
+        let Self { edges, sandboxes, fleet, .. } = self;
+        if let Some(fleet) = fleet {
+            fleet.identify_due(edges, sandboxes);
         }
         if now >= self.next_tick {
             self.next_tick = now + TICK;
-            self.flow.tick(batch.reached);
-            self.flow.flush();
-            self.programs.flush_log();
+            for sandbox in sandboxes.values_mut() {
+                sandbox.tick(edges, reached);
+            }
+            edges.out.flush();
+            edges.programs.flush_log();
+            if let Some(fleet) = fleet {
+                fleet.tick(edges, sandboxes, reached);
+            }
         }
         if now >= self.next_refresh {
             self.next_refresh = now + REFRESH_EVERY;
-            self.intake.egress.refresh();
+            edges.egress.refresh(sandboxes.values().map(|sandbox| sandbox.cgroup.as_path()));
+            self.settle_isolation();
+            self.report_health(now.since(reached));
         }
-        batch.progress
-    }
-
-    fn new_loss(&mut self, time: Time) -> Option<Input> {
-        let lost = self.maps.lost().inspect_err(|error| tracing::warn!("{error:#}")).ok()?
-            + self.intake.lost;
-        let count = lost - std::mem::replace(&mut self.reported_lost, lost);
-        (count > 0).then_some(Input::Loss { time, count })
+        progress
     }
 }

@@ -49,6 +49,13 @@ impl Redactor {
         self.scanner.learn(secrets);
     }
 
+    /// Whether a host name holds no secret.
+    pub fn leaves_name(&self, name: &str) -> bool {
+        let mut redacted = name.to_owned();
+        self.domain(&mut redacted);
+        redacted == name
+    }
+
     pub fn input(&self, input: &mut Input) {
         match input {
             Input::Kernel(observation) => self.seen(&mut observation.seen),

@@ -14,8 +14,8 @@ use std::{
 use anyhow::{Context, bail};
 use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 
-use super::{hierarchy::children, random_hex};
-use crate::kernel::pins;
+use super::random_hex;
+use crate::kernel::{cgroups, pins};
 
 const PARENT: &str = "sandwatch";
 const PREFIX: &str = "run-";
@@ -119,17 +119,12 @@ impl Cgroup {
     /// Removes it with the cgroups below it, and then the pins that held its policy. It must be empty.
     pub fn remove(&self) -> anyhow::Result<()> {
         let id = self.folder.metadata()?.ino();
-        let mut tree = vec![self.path.clone()];
-        let mut next = 0;
-        while let Some(cgroup) = tree.get(next) {
-            tree.extend(children(cgroup));
-            next += 1;
-        }
-        tree.iter().rev().try_for_each(|cgroup| match fs::remove_dir(cgroup) {
-            Err(error) if !was_removed(&error) => {
-                Err(error).with_context(|| format!("can't remove the cgroup {}", cgroup.display()))
+        cgroups::tree(&self.path).iter().rev().try_for_each(|cgroup| {
+            match fs::remove_dir(cgroup) {
+                Err(error) if !was_removed(&error) => Err(error)
+                    .with_context(|| format!("can't remove the cgroup {}", cgroup.display())),
+                _ => Ok(()),
             }
-            _ => Ok(()),
         })?;
         pins::remove(id)
     }
@@ -146,7 +141,7 @@ fn make_folder(path: &Path) -> io::Result<()> {
 }
 
 fn sweep(parent: &Path) {
-    for cgroup in children(parent).filter_map(|path| Cgroup::open(&path).ok()) {
+    for cgroup in cgroups::children(parent).filter_map(|path| Cgroup::open(&path).ok()) {
         if cgroup.name().starts_with(PREFIX)
             && cgroup.folder.try_lock().is_ok()
             && cgroup.is_populated().is_ok_and(|populated| !populated)

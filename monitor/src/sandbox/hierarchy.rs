@@ -14,6 +14,8 @@ use nix::{
     unistd::{AccessFlags, access},
 };
 
+use crate::kernel::cgroups;
+
 #[derive(Debug, PartialEq, Eq)]
 struct Mount {
     point: PathBuf,
@@ -23,12 +25,25 @@ struct Mount {
 
 /// The top of the part of the hierarchy that this process may move others within.
 pub fn find() -> anyhow::Result<PathBuf> {
+    let mount = best(|_| true)?;
+    Ok(namespace_root(&mount).unwrap_or(mount.point))
+}
+
+/// The top of the host's whole hierarchy, from which the kernel gives the paths of cgroups.
+pub fn root() -> anyhow::Result<PathBuf> {
+    best(|_| true)?;
+    let whole = best(|mount| cgroups::id(&mount.point) == Some(1));
+    Ok(whole.ok().context("only a part of the cgroup hierarchy can be written here: mount the host's /sys/fs/cgroup")?.point)
+}
+
+fn best(is_wanted: impl Fn(&Mount) -> bool) -> anyhow::Result<Mount> {
     let mountinfo =
         fs::read("/proc/self/mountinfo").context("can't read /proc/self/mountinfo: mount /proc")?;
     let mut mounts = parse(&mountinfo);
     // A later mount may cover an earlier one.
     mounts.retain(|mount| {
         statfs(&mount.point).is_ok_and(|fs| fs.filesystem_type() == CGROUP2_SUPER_MAGIC)
+            && is_wanted(mount)
     });
     mounts.sort_by_key(|mount| (is_read_only(&mount.point), mount.above));
     let Some(mount) = mounts.into_iter().next() else {
@@ -42,7 +57,7 @@ pub fn find() -> anyhow::Result<PathBuf> {
             mount.point.display()
         );
     }
-    Ok(namespace_root(&mount).unwrap_or(mount.point))
+    Ok(mount)
 }
 
 fn is_read_only(path: &Path) -> bool {
@@ -55,21 +70,13 @@ fn namespace_root(mount: &Mount) -> Option<PathBuf> {
     let own = cgroups.lines().find_map(|line| line.strip_prefix("0::/"))?;
     let mut level = vec![mount.point.clone()];
     for _ in 0..mount.above {
-        level = level.iter().flat_map(|folder| children(folder)).collect();
+        level = level.iter().flat_map(|folder| cgroups::children(folder)).collect();
     }
     let pid = process::id().to_string();
     level.into_iter().find(|root| {
         fs::read_to_string(root.join(own).join("cgroup.procs"))
             .is_ok_and(|pids| pids.lines().any(|line| line == pid))
     })
-}
-
-/// The cgroups directly below one.
-pub(super) fn children(cgroup: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let entries = fs::read_dir(cgroup).into_iter().flatten().flatten();
-    entries
-        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-        .map(|entry| entry.path())
 }
 
 fn parse(mountinfo: &[u8]) -> Vec<Mount> {

@@ -2,8 +2,9 @@
 
 mod clock;
 mod file;
+mod running;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{ffi::CStr, path::PathBuf, sync::Arc};
 
 use bytemuck::Pod;
 use monitor_common::{
@@ -17,6 +18,7 @@ use crate::model::{
     text,
 };
 pub use clock::Clock;
+pub use running::Running;
 
 /// One thing that a record says. Exec hints and harness names are for the caller to add.
 pub enum Reading {
@@ -34,6 +36,12 @@ pub enum Reading {
         size: u64,
     },
     Act(Detail),
+    /// With its path. It need not be a sandbox.
+    CgroupMade(String),
+    /// The sandbox's cgroup was removed, having lost this many events in all.
+    CgroupGone {
+        lost: u64,
+    },
 }
 
 /// Who a record is about.
@@ -73,6 +81,12 @@ fn fixed<T: Pod>(rest: &mut &[u8]) -> Option<T> {
     bytes(rest, size_of::<T>()).map(bytemuck::pod_read_unaligned)
 }
 
+/// Who a record is about, if it is one of those that the kernel counts for a sandbox.
+pub fn counted_subject(mut record: &[u8]) -> Option<Subject> {
+    let header: Header = fixed(&mut record)?;
+    (![kind::CGROUP_MADE, kind::CGROUP_GONE].contains(&header.kind)).then_some(Subject(header))
+}
+
 /// Gives `found` what one record says. None if the record is malformed.
 pub fn read(mut record: &[u8], mut found: impl FnMut(Subject, Reading)) -> Option<()> {
     let header: Header = fixed(&mut { record })?;
@@ -89,6 +103,16 @@ pub fn read(mut record: &[u8], mut found: impl FnMut(Subject, Reading)) -> Optio
         kind::FILE => file::read(rest, found)?,
         kind::UNIX => found(Reading::Act(file::unix_socket(rest)?)),
         kind::INET => found(Reading::Act(inet(&fixed(rest)?))),
+        kind::CGROUP_MADE if header.flags & flag::TRUNCATED != 0 => {}
+        kind::CGROUP_MADE => {
+            let path = fixed::<records::Cgroup>(rest)?.path;
+            found(Reading::CgroupMade(
+                CStr::from_bytes_until_nul(&path).ok()?.to_str().ok()?.into(),
+            ));
+        }
+        kind::CGROUP_GONE => {
+            found(Reading::CgroupGone { lost: fixed::<records::Number>(rest)?.value })
+        }
         kind::NETWORK => found(Reading::NewNetwork),
         kind::URING_SETUP => found(Reading::Act(uring(None))),
         kind::URING_OP => {
@@ -101,11 +125,12 @@ pub fn read(mut record: &[u8], mut found: impl FnMut(Subject, Reading)) -> Optio
     Some(())
 }
 
+fn strings(block: &[u8]) -> Vec<String> {
+    let without_nul = |word: &[u8]| text::from_bytes(word.strip_suffix(&[0]).unwrap_or(word));
+    block.split_inclusive(|byte| *byte == 0).map(without_nul).collect()
+}
+
 fn exec(rest: &mut &[u8]) -> Option<Reading> {
-    let strings = |block: &[u8]| {
-        let without_nul = |word: &[u8]| text::from_bytes(word.strip_suffix(&[0]).unwrap_or(word));
-        block.split_inclusive(|byte| *byte == 0).map(without_nul).collect()
-    };
     let record: records::Exec = fixed(rest)?;
     let exe = text::from_bytes(bytes(rest, record.exe_len)?).into();
     let cwd = file::absolute(bytes(rest, record.cwd_len)?);

@@ -27,7 +27,7 @@ use super::{
 };
 use crate::{
     model::{PolicySource, SandboxInfo, Severity},
-    pipeline::{Hidden, Report, Setup, Watch},
+    pipeline::{Hidden, Report, Setup, Single},
     sandbox::{cgroup::Cgroup, random_hex, sender::Senders, signals},
     store::Store,
 };
@@ -89,11 +89,12 @@ fn watch(
     link: &Link,
 ) -> anyhow::Result<Option<Report>> {
     let node = gethostname()?.to_string_lossy().into();
-    let mut watch = Watch::start(Setup {
+    let mut watch = Single::start(Setup {
         sandbox: SandboxInfo {
             id: random_hex()?,
             name: cgroup.name().into(),
             node,
+            cgroup: format!("/{}", cgroup.path().strip_prefix(&job.hierarchy)?.display()),
             ..SandboxInfo::default()
         },
         cgroup: cgroup.path().to_owned(),
@@ -114,7 +115,7 @@ fn watch(
 
 /// Watches until the run is over, and gives whether the command was started.
 fn follow(
-    watch: &mut Watch,
+    watch: &mut Single,
     policy: Option<&PolicyFile>,
     cgroup: &Cgroup,
     link: &Link,
@@ -143,7 +144,7 @@ fn follow(
 
 /// A watch that reloads its policy when root sends this process a SIGHUP.
 struct Reloading<'a> {
-    watch: &'a mut Watch,
+    watch: &'a mut Single,
     policy: Option<&'a PolicyFile>,
     hangups: SignalFd,
     senders: Senders,

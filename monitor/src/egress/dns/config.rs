@@ -10,12 +10,13 @@ use std::{
 
 use resolv_conf::ScopedIp;
 use rustix::fs::{Mode, OFlags, ResolveFlags};
+use serde::{Deserialize, Serialize};
 
 const MAX_BYTES: u64 = 64 * 1024;
 /// As many as glibc and musl use.
 const MAX_SERVERS: usize = 3;
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Config {
     pub servers: Vec<SocketAddr>,
     search: Vec<String>,
@@ -37,13 +38,13 @@ impl Config {
         Self::parse(&fs::read("/etc/resolv.conf").unwrap_or_default(), &host_name())
     }
 
-    /// That of a process, provided that the sandbox can't have written it: the file is root's, and older
-    /// than `began`.
-    pub fn of(pid: u32, began: SystemTime) -> Option<Self> {
+    /// That of a process, provided that the sandbox can't have written it: the file is older than `began`, and
+    /// root's unless the process `is_fresh` from its runtime.
+    pub fn of(pid: u32, began: SystemTime, is_fresh: bool) -> Option<Self> {
         // In a user namespace of its own, a process can mount anything there, even a file system that hangs.
         let users = |process: &str| fs::read_link(format!("/proc/{process}/ns/user")).ok();
         let root = File::open(format!("/proc/{pid}/root")).ok()?;
-        if users(&pid.to_string())? != users("self")? {
+        if !is_fresh && users(&pid.to_string())? != users("self")? {
             return None;
         }
         let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
@@ -53,8 +54,8 @@ impl Config {
         let about = path.metadata().ok()?;
         let changed =
             Duration::new(about.ctime().try_into().ok()?, about.ctime_nsec().try_into().ok()?);
-        let is_roots = about.uid() == 0 && about.mode() & 0o022 == 0;
-        if !(about.is_file() && is_roots && SystemTime::UNIX_EPOCH + changed < began) {
+        let is_safe = is_fresh || about.uid() == 0 && about.mode() & 0o022 == 0;
+        if !(about.is_file() && is_safe && SystemTime::UNIX_EPOCH + changed < began) {
             return None;
         }
         let file = File::open(format!("/proc/self/fd/{}", path.as_raw_fd())).ok()?;

@@ -60,12 +60,14 @@ impl Sockets {
         Ok(Self { port, netns, families })
     }
 
-    /// Serves for as long as the current runtime runs.
-    pub fn spawn(self, resolver: &Arc<Resolver>, connections: &Arc<Semaphore>) {
+    /// Serves until the tasks are dropped.
+    pub fn spawn(self, resolver: &Arc<Resolver>) -> JoinSet<()> {
+        let mut tasks = JoinSet::new();
         for (udp, tcp) in self.families {
-            tokio::spawn(serve_udp(Arc::new(udp), Arc::clone(resolver)));
-            tokio::spawn(serve_tcp(tcp, Arc::clone(resolver), Arc::clone(connections)));
+            tasks.spawn(serve_udp(Arc::new(udp), Arc::clone(resolver)));
+            tasks.spawn(serve_tcp(tcp, Arc::clone(resolver)));
         }
+        tasks
     }
 }
 
@@ -113,12 +115,14 @@ async fn serve_udp(socket: Arc<UdpSocket>, resolver: Arc<Resolver>) {
             sleep(BACK_OFF).await;
             continue;
         };
-        let client = resolver.client(Transport::Udp, peer);
-        let Some(client) = client.filter(|_| length < buffer.len()) else { continue };
+        let asker = resolver.asker(Transport::Udp, peer);
+        let Some(asker) = asker.filter(|_| length < buffer.len()) else { continue };
         let (socket, resolver) = (Arc::clone(&socket), Arc::clone(&resolver));
         let query = buffer[..length].to_vec();
         tokio::spawn(async move {
-            if let Some(answer) = resolver.answer(&client, &query).await {
+            if let Some(client) = resolver.client(Transport::Udp, asker).await
+                && let Some(answer) = resolver.answer(&client, &query).await
+            {
                 // The client may be gone.
                 let _ = socket.send_to(&answer, peer).await;
             }
@@ -127,14 +131,17 @@ async fn serve_udp(socket: Arc<UdpSocket>, resolver: Arc<Resolver>) {
     }
 }
 
-async fn serve_tcp(listener: TcpListener, resolver: Arc<Resolver>, connections: Arc<Semaphore>) {
+async fn serve_tcp(listener: TcpListener, resolver: Arc<Resolver>) {
     loop {
         let Ok((stream, peer)) = listener.accept().await else {
             sleep(BACK_OFF).await;
             continue;
         };
-        let Some(client) = resolver.client(Transport::Tcp, peer) else { continue };
-        let Ok(permit) = Arc::clone(&connections).acquire_owned().await else { return };
+        let Some(asker) = resolver.asker(Transport::Tcp, peer) else { continue };
+        let Some(client) = resolver.client(Transport::Tcp, asker).await else { continue };
+        let Ok(permit) = Arc::clone(&client.tenant.connections).acquire_owned().await else {
+            return;
+        };
         let resolver = Arc::clone(&resolver);
         tokio::spawn(async move {
             converse(stream, client, resolver).await;
@@ -159,7 +166,7 @@ async fn converse(mut stream: TcpStream, client: Client, resolver: Arc<Resolver>
             query = &mut next, if is_open && pending.len() < MAX_PIPELINED => {
                 is_open = query.is_some();
                 if let Some((query, reader)) = query {
-                    let resolver = Arc::clone(&resolver);
+                    let (resolver, client) = (Arc::clone(&resolver), client.clone());
                     pending.spawn(async move { resolver.answer(&client, &query).await });
                     next.set(read(reader));
                 }

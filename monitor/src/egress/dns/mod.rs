@@ -1,34 +1,43 @@
-//! The proxy to which the kernel's hooks send the sandbox's DNS.
+//! The proxy to which the kernel's hooks send the sandboxes' DNS. One thread serves every network namespace.
 
 mod config;
 mod listen;
 mod message;
 mod namespace;
 mod resolver;
+mod tenant;
 mod upstream;
 
 use std::{
+    collections::{BTreeMap, HashMap, HashSet},
     fs::File,
-    os::fd::OwnedFd,
+    net::IpAddr,
     path::Path,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::SystemTime,
+    sync::{Arc, Mutex},
+    thread,
 };
 
 use anyhow::{Context, Result, ensure};
 use monitor_common::records::Header;
-use tokio::sync::Semaphore;
+use tokio::{runtime::Handle, sync::oneshot};
 
-use super::names::{self, Names};
-use crate::{kernel::DnsMaps, model::Dns};
-use config::Config;
+use super::{
+    lock,
+    names::{self, Names},
+    netns::{self, Id, Net},
+};
+use crate::{
+    kernel::{DnsMaps, Key},
+    model::Dns,
+};
 use namespace::Namespace;
+pub use tenant::{Start, Tenant};
 
-// Together these keep the proxy within the usual limit of 1,024 descriptors.
+/// For each sandbox.
 const MAX_NAMESPACES: usize = 32;
-const MAX_EXCHANGES: usize = 128;
-const MAX_CONNECTIONS: usize = 128;
 const MAX_QUEUED: usize = 16384;
+/// How many namespaces have their addresses read at a time, beside the monitor's own.
+const FEW: usize = 16;
 
 pub struct Lookup {
     /// The asker's, with the time at which the lookup was queued.
@@ -36,39 +45,35 @@ pub struct Lookup {
     pub dns: Dns,
 }
 
-/// Dropping it stops its threads. The kernel goes on redirecting, so that no query gets past.
+#[derive(Default)]
+pub struct Lookups {
+    /// Each was queued before its answer was sent.
+    pub all: Vec<Lookup>,
+    pub dropped: u64,
+}
+
+/// Dropping it stops its thread. The kernel goes on redirecting, so that no query gets past a policy.
 pub struct Proxy {
     shared: Arc<Shared>,
-    config: Config,
-    began: SystemTime,
-    /// The monitor's own comes first.
-    namespaces: Mutex<Vec<Namespace>>,
+    runtime: Handle,
+    home: (Id, Arc<File>),
+    namespaces: BTreeMap<Id, Namespace>,
+    last_read: Id,
+    _stop: oneshot::Sender<()>,
 }
 
-/// What the threads of all namespaces have in common.
 struct Shared {
-    names: Names,
     maps: DnsMaps,
-    exchanges: Arc<Semaphore>,
-    connections: Arc<Semaphore>,
-    queue: Mutex<Queue>,
-}
-
-#[derive(Default)]
-struct Queue {
-    lookups: Vec<Lookup>,
-    dropped: u64,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    tenants: Mutex<HashMap<Key, Arc<Tenant>>>,
+    queues: Mutex<HashMap<Key, Lookups>>,
 }
 
 impl Shared {
     fn report(&self, header: Header, dns: Dns) {
-        let mut queue = lock(&self.queue);
-        if queue.lookups.len() < MAX_QUEUED {
-            queue.lookups.push(Lookup { header: Header { time: names::now(), ..header }, dns });
+        let mut queues = lock(&self.queues);
+        let queue = queues.entry(header.sandbox).or_default();
+        if queue.all.len() < MAX_QUEUED {
+            queue.all.push(Lookup { header: Header { time: names::now(), ..header }, dns });
         } else {
             queue.dropped += 1;
         }
@@ -77,64 +82,115 @@ impl Shared {
 
 impl Proxy {
     /// Serves the caller's network namespace.
-    pub fn start(names: Names, maps: DnsMaps) -> Result<Self> {
-        let shared = Arc::new(Shared {
-            names,
-            maps,
-            exchanges: Arc::new(Semaphore::new(MAX_EXCHANGES)),
-            connections: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
-            queue: Mutex::default(),
-        });
-        let config = Config::own();
-        let first = File::open("/proc/thread-self/ns/net")
-            .context("can't open /proc/thread-self/ns/net")
-            .and_then(|own| Namespace::serve(own, true, config.clone(), Arc::clone(&shared)))
+    pub fn start(maps: DnsMaps) -> Result<Self> {
+        let shared = Arc::new(Shared { maps, tenants: Mutex::default(), queues: Mutex::default() });
+        let (id, home) = netns::own().context("can't open /proc/thread-self/ns/net")?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let handle = runtime.handle().clone();
+        let (stop, stopped) = oneshot::channel();
+        thread::Builder::new().name("dns".into()).spawn(move || runtime.block_on(stopped))?;
+        let own = Namespace::serve(Net::default(), true, (0, 0), &shared, &handle)
             .context("can't start the DNS proxy")?;
-        Ok(Self { shared, config, began: SystemTime::now(), namespaces: Mutex::new(vec![first]) })
+        Ok(Self {
+            shared,
+            runtime: handle,
+            home: (id, Arc::new(home)),
+            namespaces: BTreeMap::from([(id, own)]),
+            last_read: 0,
+            _stop: stop,
+        })
     }
 
-    /// Serves the network namespaces that a process's threads are in. A process that is gone needs none.
-    pub fn serve(&self, pid: u32) -> Result<()> {
-        let mut served = lock(&self.namespaces);
-        for (id, file) in namespace::of_process(pid) {
-            if served.iter().any(|namespace| namespace.id == id) {
-                continue;
+    /// The cookie of the monitor's own namespace.
+    pub fn own(&self) -> u64 {
+        self.namespaces[&self.home.0].cookie
+    }
+
+    pub fn admit(&self, key: Key, names: Names, is_hosted: bool, start: Start) -> Arc<Tenant> {
+        let tenant =
+            Arc::new(Tenant::new(names, if is_hosted { start } else { Start::here(self.own()) }));
+        lock(&self.shared.tenants).insert(key, Arc::clone(&tenant));
+        tenant
+    }
+
+    pub fn dismiss(&self, key: Key) {
+        lock(&self.shared.tenants).remove(&key);
+    }
+
+    /// Serves the network namespaces that a process's threads are in, and gives the cookie of the first. A process
+    /// that is gone needs none.
+    pub fn serve(&mut self, key: Key, tenant: &Tenant, pid: u32) -> Result<Option<u64>> {
+        let mut first = None;
+        for (id, file) in netns::of_process(pid) {
+            if !self.namespaces.contains_key(&id) {
+                ensure!(
+                    self.namespaces.values().filter(|it| it.opener == key).count() < MAX_NAMESPACES,
+                    "process {pid} gets no DNS proxy: the sandbox has {MAX_NAMESPACES} network namespaces already"
+                );
+                let is_trusted = netns::is_run_by_the_host(&file);
+                let net = Net::new(file, Arc::clone(&self.home.1));
+                let namespace =
+                    Namespace::serve(net, is_trusted, (key, pid), &self.shared, &self.runtime);
+                self.namespaces.insert(
+                    id,
+                    namespace.with_context(|| {
+                        format!(
+                            "can't start the DNS proxy in the network namespace of process {pid}"
+                        )
+                    })?,
+                );
             }
-            ensure!(
-                served.len() < MAX_NAMESPACES,
-                "process {pid} gets no DNS proxy: the sandbox has {MAX_NAMESPACES} network namespaces already"
-            );
-            let config = Config::of(pid, self.began).unwrap_or_else(|| self.config.clone());
-            let namespace = Namespace::serve(file, false, config, Arc::clone(&self.shared));
-            served.push(namespace.with_context(|| {
-                format!("can't start the DNS proxy in the network namespace of process {pid}")
-            })?);
+            first.get_or_insert(self.namespaces[&id].cookie);
         }
-        Ok(())
+        first.inspect(|netns| tenant.entered(*netns));
+        Ok(first)
     }
 
-    /// Lets go of the other namespaces that no process of the cgroup tree is in.
-    pub fn retain(&self, cgroup: &Path) {
-        let mut served = lock(&self.namespaces);
-        let others = served.iter().skip(1).map(|namespace| namespace.id).collect();
-        let deserted = namespace::deserted(others, cgroup);
+    /// Lets go of the other namespaces that no thread of these cgroups is in.
+    pub fn retain<'a>(&mut self, mut cgroups: impl Iterator<Item = &'a Path>) {
+        let is_witnessed = |id: Id, it: &Namespace| netns::id_of_thread(it.witness) == Some(id);
+        let doubtful = self.namespaces.iter().filter(|(id, it)| !is_witnessed(**id, it));
+        let mut doubtful: HashSet<Id> = doubtful.map(|(id, _)| *id).collect();
+        doubtful.remove(&self.home.0);
+        while let Some(cgroup) = cgroups.next().filter(|_| !doubtful.is_empty()) {
+            for thread in netns::threads(cgroup) {
+                if let Some(id) = netns::id_of_thread(thread).filter(|id| doubtful.remove(id)) {
+                    self.namespaces.entry(id).and_modify(|it| it.witness = thread);
+                }
+            }
+        }
         // While the kernel redirects to the port, it must stay ours.
-        served.retain(|namespace| {
-            !deserted.contains(&namespace.id)
-                || self.shared.maps.remove_proxy(namespace.cookie).is_err()
+        self.namespaces.retain(|id, namespace| {
+            !doubtful.contains(id) || self.shared.maps.remove_proxy(namespace.cookie).is_err()
         });
     }
 
-    /// Every network namespace that is served.
-    pub fn namespaces(&self) -> Vec<Arc<OwnedFd>> {
-        lock(&self.namespaces).iter().map(|namespace| Arc::clone(&namespace.fd)).collect()
+    pub fn cookies(&self) -> HashSet<u64> {
+        self.namespaces.values().map(|namespace| namespace.cookie).collect()
     }
 
-    /// Hands over the lookups so far, each of which was queued before its answer was sent. Gives how many
-    /// were dropped since the last call.
-    pub fn drain(&self, out: &mut Vec<Lookup>) -> u64 {
-        let queue = std::mem::take(&mut *lock(&self.shared.queue));
-        out.extend(queue.lookups);
-        queue.dropped
+    /// Makes the kernel forget the proxies of an earlier daemon.
+    pub fn disinherit(&self) {
+        let served = self.cookies();
+        for netns in self.shared.maps.proxies().into_iter().filter(|it| !served.contains(it)) {
+            let _ = self.shared.maps.remove_proxy(netns);
+        }
+    }
+
+    /// The monitor's own namespace, and the others in turn.
+    pub fn next_few(&mut self) -> Vec<u64> {
+        let few: Vec<_> = self.namespaces.range(self.last_read + 1..).take(FEW).collect();
+        self.last_read = few.get(FEW - 1).map_or(0, |(id, _)| **id);
+        let others = few.into_iter().filter(|(id, _)| **id != self.home.0);
+        others.map(|(_, namespace)| namespace.cookie).chain([self.own()]).collect()
+    }
+
+    pub fn addresses(&self, netns: u64) -> Option<Result<HashSet<IpAddr>>> {
+        let (id, namespace) = self.namespaces.iter().find(|(_, it)| it.cookie == netns)?;
+        Some(namespace.addresses(*id == self.home.0))
+    }
+
+    pub fn drain(&self) -> HashMap<Key, Lookups> {
+        std::mem::take(&mut *lock(&self.shared.queues))
     }
 }

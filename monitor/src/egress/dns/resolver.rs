@@ -1,37 +1,57 @@
 //! Decides what becomes of one query, and reports it.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use hickory_proto::{
     op::{Message, Query, ResponseCode},
     rr::RecordType,
 };
-use monitor_common::records::Header;
+use monitor_common::{maps::Asker, records::Header};
+use tokio::time::{Instant, sleep};
 
 use super::{
-    Shared,
+    Shared, Tenant,
     config::{Config, Denial},
     message::{self, Request, Transport},
-    upstream::{Exchange, Upstream},
+    upstream::Exchange,
 };
 use crate::{
+    egress::{lock, netns::Net},
     kernel::address_of,
     model::{Dns, Proto, Verdict},
     policy::{Mode, Policy, Who},
 };
 
 const MAX_REPORTED_ADDRS: usize = 16;
+const PATIENCE: Duration = Duration::from_secs(2);
 
 /// A socket of the sandbox that sent a query.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Client {
     header: Header,
     /// The resolver that it meant.
     server: SocketAddr,
     transport: Transport,
+    pub tenant: Arc<Tenant>,
+    config: Arc<Config>,
 }
 
 impl Client {
+    fn describe(&self, question: &Query) -> Dns {
+        let domain = message::text(&question.name);
+        let is_reverse = question.query_type == RecordType::PTR
+            && [".in-addr.arpa", ".ip6.arpa"].iter().any(|zone| domain.ends_with(zone));
+        let incidental = is_reverse || self.config.is_own_name(&domain);
+        Dns { domain, verdict: Verdict::Allowed, addrs: Vec::new(), incidental, error: None }
+    }
+
+    fn see_through_search(&self, dns: &mut Dns, policy: &Policy) {
+        match self.config.denial(&dns.domain, |base| policy.allows_name(base, self.who())) {
+            Denial::Incidental => dns.incidental = true,
+            Denial::Of(name) => dns.domain = name.to_owned(),
+        }
+    }
+
     fn who(&self) -> Who {
         if self.header.lineage == 0 && self.header.process != 0 { Who::Harness } else { Who::Tool }
     }
@@ -41,27 +61,40 @@ impl Client {
 pub struct Resolver {
     pub shared: Arc<Shared>,
     pub netns: u64,
-    pub config: Config,
-    pub upstream: Upstream,
+    pub net: Net,
     /// False where the sandbox runs the network: it could pose as any resolver there, and so grant itself
     /// any address.
     pub is_trusted: bool,
 }
 
 impl Resolver {
-    /// None if `peer` is not the sandbox's.
-    pub fn client(&self, transport: Transport, peer: SocketAddr) -> Option<Client> {
+    /// None if `peer` is no sandbox's.
+    pub fn asker(&self, transport: Transport, peer: SocketAddr) -> Option<Asker> {
         let proto = if transport == Transport::Tcp { Proto::Tcp } else { Proto::Udp };
-        let asker = self.shared.maps.asker(self.netns, proto, peer)?;
-        let addr = address_of(asker.resolver);
+        self.shared.maps.asker(self.netns, proto, peer)
+    }
+
+    /// A new sandbox can ask before the monitor has read of its start.
+    pub async fn client(
+        &self,
+        transport: Transport,
+        Asker { header, resolver }: Asker,
+    ) -> Option<Client> {
+        let find = || lock(&self.shared.tenants).get(&header.sandbox).cloned();
+        let deadline = Instant::now() + PATIENCE;
+        while !find().is_some_and(|tenant| tenant.has_started()) && Instant::now() < deadline {
+            sleep(Duration::from_millis(1)).await;
+        }
+        let (tenant, addr) = (find()?, address_of(resolver));
+        let config = tenant.config(self.netns, header.pid);
         // The hooks can't see a link-local address's scope.
-        let configured = self.config.servers.iter().find(|server| server.ip() == addr);
+        let configured = config.servers.iter().find(|server| server.ip() == addr);
         let server = configured.copied().unwrap_or(SocketAddr::new(addr, 53));
-        Some(Client { header: asker.header, server, transport })
+        Some(Client { header, server, transport, tenant, config })
     }
 
     pub async fn answer(&self, client: &Client, query: &[u8]) -> Option<Vec<u8>> {
-        let (answer, dns) = match self.shared.names.policy() {
+        let (answer, dns) = match client.tenant.names.policy() {
             Some(policy) if policy.mode() == Mode::Enforce => {
                 self.police(client, &Request::parse(query)?, &policy).await
             }
@@ -85,22 +118,22 @@ impl Resolver {
                 let dns = request.first_question().map(|question| Dns {
                     verdict: Verdict::Denied,
                     error: Some("only a query with one question of class IN is forwarded".into()),
-                    ..self.describe(question)
+                    ..client.describe(question)
                 });
                 return (request.refuse(code), dns);
             }
         };
-        let mut dns = self.describe(question);
+        let mut dns = client.describe(question);
         if !policy.allows_name(&dns.domain, client.who()) {
             dns.verdict = Verdict::Denied;
-            self.see_through_search(&mut dns, policy, client.who());
+            client.see_through_search(&mut dns, policy);
             return (request.refuse(ResponseCode::NXDomain), Some(dns));
         }
         let servers = match policy.dns_upstream() {
-            [] => &self.config.servers,
+            [] => &client.config.servers,
             servers => servers,
         };
-        let answer = self.resolve(servers, question).await.and_then(|answer| {
+        let answer = self.resolve(client, servers, question).await.and_then(|answer| {
             let noted = self.note(client, question, &answer, &mut dns);
             noted.inspect_err(|_| dns.verdict = Verdict::Denied).map(|()| answer)
         });
@@ -114,11 +147,17 @@ impl Resolver {
         (reply.or_else(|| request.refuse(ResponseCode::ServFail)), Some(dns))
     }
 
-    async fn resolve(&self, servers: &[SocketAddr], question: &Query) -> Result<Message, String> {
+    async fn resolve(
+        &self,
+        client: &Client,
+        servers: &[SocketAddr],
+        question: &Query,
+    ) -> Result<Message, String> {
         let ask = async |with_edns| {
             let query = message::rebuild(question, with_edns).to_vec();
             let query = query.map_err(|error| format!("can't forward the query: {error}"))?;
-            let answer = self.upstream.ask(servers, &query, Exchange::Checked).await?;
+            let answer =
+                client.tenant.upstream.ask(&self.net, servers, &query, Exchange::Checked).await?;
             Message::from_vec(&answer)
                 .map_err(|error| format!("can't read the resolver's answer: {error}"))
         };
@@ -140,10 +179,14 @@ impl Resolver {
             None | Some([]) => std::slice::from_ref(&client.server),
             Some(servers) => servers,
         };
-        let answer = self.upstream.ask(servers, query, Exchange::Verbatim(client.transport)).await;
+        let answer = client
+            .tenant
+            .upstream
+            .ask(&self.net, servers, query, Exchange::Verbatim(client.transport))
+            .await;
         let request = Request::parse(query);
         let dns = request.as_ref().and_then(Request::first_question).map(|question| {
-            let mut dns = self.describe(question);
+            let mut dns = client.describe(question);
             dns.error = answer.as_ref().err().cloned();
             if let Ok(bytes) = &answer
                 && message::answers(query, bytes)
@@ -158,27 +201,12 @@ impl Resolver {
                 dns.verdict = Verdict::WouldDeny;
                 // A search form that has addresses is the name that was meant.
                 if dns.addrs.is_empty() {
-                    self.see_through_search(&mut dns, policy, client.who());
+                    client.see_through_search(&mut dns, policy);
                 }
             }
             dns
         });
         (answer.ok().or_else(|| request?.refuse(ResponseCode::ServFail)), dns)
-    }
-
-    fn describe(&self, question: &Query) -> Dns {
-        let domain = message::text(&question.name);
-        let is_reverse = question.query_type == RecordType::PTR
-            && [".in-addr.arpa", ".ip6.arpa"].iter().any(|zone| domain.ends_with(zone));
-        let incidental = is_reverse || self.config.is_own_name(&domain);
-        Dns { domain, verdict: Verdict::Allowed, addrs: Vec::new(), incidental, error: None }
-    }
-
-    fn see_through_search(&self, dns: &mut Dns, policy: &Policy, who: Who) {
-        match self.config.denial(&dns.domain, |base| policy.allows_name(base, who)) {
-            Denial::Incidental => dns.incidental = true,
-            Denial::Of(name) => dns.domain = name.to_owned(),
-        }
     }
 
     /// Remembers an answer's addresses, and grants those that the policy allows.
@@ -191,11 +219,11 @@ impl Resolver {
     ) -> Result<(), String> {
         let found = message::addresses(answer, &question.name);
         dns.addrs = found.iter().take(MAX_REPORTED_ADDRS).map(|(a, _)| a.to_string()).collect();
-        if !self.is_trusted {
+        if !self.is_trusted && !client.tenant.is_at_home(self.netns) {
             return Ok(());
         }
         let Header { process, lineage, .. } = client.header;
-        let learnt = self.shared.names.learn(&dns.domain, &found, process, lineage);
+        let learnt = client.tenant.names.learn(&dns.domain, &found, process, lineage);
         learnt.map_err(|error| format!("{error:#}"))
     }
 }

@@ -1,4 +1,4 @@
-//! Asks resolvers, from the network namespace of the calling thread.
+//! Asks resolvers, from a sandbox's network namespace.
 
 use std::{
     io,
@@ -9,13 +9,14 @@ use std::{
 
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, Interest},
-    net::{TcpStream, UdpSocket},
+    net::{TcpSocket, UdpSocket},
     sync::Semaphore,
     task::JoinSet,
     time::{Instant, sleep, timeout},
 };
 
 use super::message::{self, Transport};
+use crate::egress::netns::Net;
 
 /// How long a resolver has to itself before the next is asked too.
 const HEAD_START: Duration = Duration::from_millis(400);
@@ -34,7 +35,7 @@ pub enum Exchange {
 }
 
 pub struct Upstream {
-    /// Shared by all namespaces, since it bounds the monitor's descriptors.
+    /// Bounds the monitor's descriptors.
     exchanges: Arc<Semaphore>,
     stand_in: Mutex<Option<(SocketAddr, Instant)>>,
 }
@@ -47,12 +48,13 @@ impl Upstream {
     /// The first good answer of any of `servers`; failing that, a bad one; failing that, what went wrong.
     pub async fn ask(
         &self,
+        net: &Net,
         servers: &[SocketAddr],
         query: &[u8],
         how: Exchange,
     ) -> Result<Vec<u8>, String> {
         let mut outcome = Err("timed out".to_owned());
-        let _ = timeout(DEADLINE, self.race(servers, query.into(), how, &mut outcome)).await;
+        let _ = timeout(DEADLINE, self.race(net, servers, query.into(), how, &mut outcome)).await;
         outcome.map_err(|why| {
             let servers: Vec<_> = servers.iter().map(ToString::to_string).collect();
             format!("no answer from the resolver at {}: {why}", servers.join(" or "))
@@ -61,6 +63,7 @@ impl Upstream {
 
     async fn race(
         &self,
+        net: &Net,
         servers: &[SocketAddr],
         query: Arc<[u8]>,
         how: Exchange,
@@ -75,8 +78,8 @@ impl Upstream {
         let (mut waiting, mut asked) = (order.iter().copied(), JoinSet::new());
         loop {
             if let Some(server) = waiting.next() {
-                let query = Arc::clone(&query);
-                asked.spawn(async move { (server, exchange(server, &query, how).await) });
+                let (net, query) = (net.clone(), Arc::clone(&query));
+                asked.spawn(async move { (server, exchange(&net, server, &query, how).await) });
             }
             let finished = tokio::select! {
                 finished = asked.join_next() => finished,
@@ -99,16 +102,22 @@ impl Upstream {
     }
 }
 
-async fn exchange(server: SocketAddr, query: &[u8], how: Exchange) -> io::Result<Vec<u8>> {
+async fn exchange(
+    net: &Net,
+    server: SocketAddr,
+    query: &[u8],
+    how: Exchange,
+) -> io::Result<Vec<u8>> {
     match how {
-        Exchange::Verbatim(Transport::Udp) => over_udp(server, query, |_| true).await,
-        Exchange::Verbatim(Transport::Tcp) => over_tcp(server, query).await,
+        Exchange::Verbatim(Transport::Udp) => over_udp(net, server, query, |_| true).await,
+        Exchange::Verbatim(Transport::Tcp) => over_tcp(net, server, query).await,
         Exchange::Checked => {
-            let answer = over_udp(server, query, |bytes| message::answers(query, bytes)).await?;
+            let answer =
+                over_udp(net, server, query, |bytes| message::answers(query, bytes)).await?;
             if !message::is_truncated(&answer) {
                 return Ok(answer);
             }
-            let answer = over_tcp(server, query).await?;
+            let answer = over_tcp(net, server, query).await?;
             if message::answers(query, &answer) {
                 Ok(answer)
             } else {
@@ -120,6 +129,7 @@ async fn exchange(server: SocketAddr, query: &[u8], how: Exchange) -> io::Result
 
 /// Each query has a connected socket of its own: the kernel picks a random port, and checks the source.
 async fn over_udp(
+    net: &Net,
     server: SocketAddr,
     query: &[u8],
     is_answer: impl Fn(&[u8]) -> bool,
@@ -129,7 +139,9 @@ async fn over_udp(
     } else {
         SocketAddr::from((Ipv6Addr::UNSPECIFIED, 0))
     };
-    let socket = UdpSocket::bind(any).await?;
+    let socket = net.within(|| std::net::UdpSocket::bind(any))?;
+    socket.set_nonblocking(true)?;
+    let socket = UdpSocket::from_std(socket)?;
     socket.connect(server).await?;
     let mut answer = Vec::with_capacity(u16::MAX.into());
     loop {
@@ -154,8 +166,10 @@ async fn over_udp(
     }
 }
 
-async fn over_tcp(server: SocketAddr, query: &[u8]) -> io::Result<Vec<u8>> {
-    let mut stream = TcpStream::connect(server).await?;
+async fn over_tcp(net: &Net, server: SocketAddr, query: &[u8]) -> io::Result<Vec<u8>> {
+    let socket =
+        net.within(if server.is_ipv4() { TcpSocket::new_v4 } else { TcpSocket::new_v6 })?;
+    let mut stream = socket.connect(server).await?;
     write_frame(&mut stream, query).await?;
     read_frame(&mut stream, u16::MAX).await
 }
@@ -216,7 +230,7 @@ mod tests {
     }
 
     async fn ask(servers: &[SocketAddr], how: Exchange) -> Result<Vec<u8>, String> {
-        Upstream::new(Arc::new(Semaphore::new(1))).ask(servers, QUERY, how).await
+        Upstream::new(Arc::new(Semaphore::new(1))).ask(&Net::default(), servers, QUERY, how).await
     }
 
     #[tokio::test]

@@ -34,6 +34,11 @@ impl Memory {
         self.answers.iter().flat_map(|(addr, answers)| answers.iter().map(|answer| (*addr, answer)))
     }
 
+    /// Those that last longest come first.
+    pub fn latest(&self) -> impl Iterator<Item = super::Recalled> {
+        self.by_end.iter().rev().map(|(ends, addr, name)| (*addr, Arc::clone(name), *ends))
+    }
+
     /// The answers that this process got, or else that its lineage got, or else all; the latest first.
     pub fn closest(&self, addr: IpAddr, process: u64, lineage: u64) -> Vec<&Answer> {
         let closeness = |answer: &Answer| {

@@ -40,6 +40,14 @@ impl Table {
         Self { id, capacity, entries: HashMap::new(), by_expiry: BTreeSet::new() }
     }
 
+    pub fn id(&self) -> u32 {
+        self.id
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
     pub fn capacity(&self) -> usize {
         self.capacity
     }
@@ -61,7 +69,6 @@ impl Table {
         if slots == old {
             return Ok(());
         }
-        let old_expiry = expiry(old);
         if old.is_empty() && self.entries.len() >= self.capacity {
             let oldest = self.by_expiry.first().copied().filter(|(expires, _)| *expires < now);
             let (_, evicted) = oldest.ok_or(Full::Map(self.capacity))?;
@@ -72,10 +79,15 @@ impl Table {
         let mut value = Grants::zeroed();
         value[..slots.len()].copy_from_slice(&slots);
         store.set(self.id, addr, value).with_context(|| format!("can't grant {addr}"))?;
-        self.by_expiry.remove(&(old_expiry, addr));
+        self.note(addr, slots);
+        Ok(())
+    }
+
+    /// Records what the kernel holds for an address.
+    pub fn note(&mut self, addr: IpAddr, slots: Vec<Grant>) {
+        self.by_expiry.remove(&(expiry(self.slots(addr)), addr));
         self.by_expiry.insert((expiry(&slots), addr));
         self.entries.insert(addr, slots);
-        Ok(())
     }
 
     pub fn clear(self, store: &mut dyn Store) {

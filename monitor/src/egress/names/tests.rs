@@ -92,14 +92,14 @@ fn both_tables_are_whole_at_the_flip_and_a_failed_one_changes_nothing() {
     learn(&names, "example.com", 1, 10, 0).unwrap();
     learn(&names, "example.net", 2, 10, 0).unwrap();
     let next = policy(&["example.net:22"]);
-    names.reload(Arc::clone(&next), 2, || anyhow::bail!("no")).unwrap_err();
+    names.reload(Some(Arc::clone(&next)), 2, || anyhow::bail!("no")).unwrap_err();
     assert_eq!(map.lines(), ["1 192.0.2.1:443 15"]);
     assert!(!Arc::ptr_eq(&names.policy().unwrap(), &next));
     let flip = || {
         assert_eq!(map.lines(), ["1 192.0.2.1:443 15", "3 192.0.2.2:22 15"]);
         Ok(())
     };
-    names.reload(next, 3, flip).unwrap();
+    names.reload(Some(next), 3, flip).unwrap();
     assert_eq!(map.lines(), ["3 192.0.2.2:22 15"]);
 }
 
@@ -112,7 +112,7 @@ fn a_crowd_of_names_on_one_address_does_not_push_out_one_that_backs_a_grant() {
         learn(&names, &format!("n{n}.example.com"), 1, 10, n).unwrap();
     }
     assert_eq!(names.lock().memory.of(host(1)).len(), MAX_NAMES_PER_ADDRESS);
-    names.reload(policy(&allow), 2, || Ok(())).unwrap();
+    names.reload(Some(policy(&allow)), 2, || Ok(())).unwrap();
     assert_eq!(map.lines(), ["2 192.0.2.1:443 315", "2 192.0.2.1:22 15"]);
 }
 

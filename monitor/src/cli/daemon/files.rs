@@ -1,0 +1,89 @@
+//! The daemon's config, the policies that it names, and its output files.
+
+use std::{
+    ffi::OsString,
+    fs::{self, File},
+    io::Read,
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    path::{self, Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+
+use crate::{
+    cli::policy,
+    config::{self, Config},
+    pipeline::Plan,
+    policy::Policy,
+};
+
+/// Tells when a file has changed, or a symlink on the way to it.
+type Stamp = Option<(u64, u64, u64, i64, i64)>;
+
+pub struct Files {
+    config: PathBuf,
+    /// Those that the last reading went through, as they were just before.
+    read: Vec<(PathBuf, Stamp)>,
+    /// How they were at the last look.
+    seen: Vec<Stamp>,
+}
+
+fn stamp(path: &Path) -> Stamp {
+    fs::metadata(path).ok().map(|it| (it.dev(), it.ino(), it.len(), it.ctime(), it.ctime_nsec()))
+}
+
+pub fn read_config(path: &Path) -> Result<Config> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(config::MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("can't read the config {}", path.display()))?;
+    Ok(config::parse(&path::absolute(path)?, config::decode(path, &bytes)?)?)
+}
+
+impl Files {
+    pub fn new(config: PathBuf) -> Self {
+        Self { config, read: Vec::new(), seen: Vec::new() }
+    }
+
+    pub fn read(&mut self) -> Result<Plan> {
+        self.read = vec![(self.config.clone(), stamp(&self.config))];
+        let config = read_config(&self.config)?;
+        // Each sandbox's own take their place once it has started.
+        let (cwd, env) = (Path::new("/"), [(OsString::from("HOME"), OsString::from("/root"))]);
+        let mut read = |path: &PathBuf| {
+            self.read.push((path.clone(), stamp(path)));
+            let source = policy::read(path, cwd, &env)?;
+            Policy::parse(&source)?;
+            anyhow::Ok(source)
+        };
+        let policies =
+            config.sandboxes.iter().map(|it| it.policy.as_ref().map(&mut read).transpose());
+        Ok(Plan { policies: policies.collect::<Result<_>>()?, config })
+    }
+
+    /// Only once they have stayed the same from one look to the next: half a policy may be a valid one.
+    pub fn have_changed(&mut self) -> bool {
+        let now: Vec<_> = self.read.iter().map(|(path, _)| stamp(path)).collect();
+        let is_new = self.read.iter().map(|(_, stamp)| stamp).ne(&now);
+        std::mem::replace(&mut self.seen, now) == self.seen && is_new
+    }
+}
+
+/// The files for events and for alerts.
+pub fn open_outputs(config: &Config) -> Result<[Option<File>; 2]> {
+    let open = |path: &PathBuf| {
+        let folder = path.parent().map_or(Ok(()), fs::create_dir_all);
+        // A pipe that nothing reads must not hang the daemon.
+        let flags = libc::O_NONBLOCK;
+        let file = folder.and_then(|()| {
+            File::options().append(true).create(true).mode(0o600).custom_flags(flags).open(path)
+        });
+        let file = file.with_context(|| format!("can't write to {}", path.display()))?;
+        rustix::fs::fcntl_setfl(&file, rustix::fs::OFlags::APPEND)?;
+        anyhow::Ok(file)
+    };
+    Ok([
+        config.events.as_ref().map(open).transpose()?,
+        config.alerts.as_ref().map(open).transpose()?,
+    ])
+}

@@ -1,0 +1,153 @@
+//! `sandwatch daemon`: the host agent.
+
+mod files;
+mod host;
+
+use std::{
+    env,
+    io::{self, Write},
+    net::TcpListener,
+    os::fd::AsFd,
+    path::PathBuf,
+    process::ExitCode,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use files::Files;
+pub(super) use files::read_config;
+use host::Lock;
+use nix::{
+    sys::{
+        signal::{SigSet, Signal},
+        signalfd::{SfdFlags, SignalFd},
+    },
+    unistd::gethostname,
+};
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
+};
+
+use crate::{
+    config::Config,
+    control,
+    kernel::pins,
+    output::Deliveries,
+    pipeline::{Daemon, Outputs, Plan},
+    sandbox::privileges,
+    store::Store,
+};
+
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The config: which sandboxes to watch, their policies, and where alerts go
+    #[arg(long, value_name = "FILE")]
+    config: PathBuf,
+    /// Only check the config and the files that it names
+    #[arg(long)]
+    check: bool,
+    /// Stop policing the sandboxes of a daemon that has been stopped, and exit
+    #[arg(long, conflicts_with = "check")]
+    release: bool,
+}
+
+pub fn main(args: Args) -> Result<ExitCode> {
+    if args.release {
+        let state_dir = read_config(&args.config)?.state_dir;
+        ensure!(privileges::is_root(), "releasing takes root: use sudo");
+        let name = control::daemon_name(&state_dir);
+        let lock = Lock::take(&name, &state_dir)?;
+        pins::release(&name)?;
+        lock.remove();
+        return Ok(ExitCode::SUCCESS);
+    }
+    let mut files = Files::new(args.config.clone());
+    let plan = files.read()?;
+    Deliveries::check(&plan.config.sinks)?;
+    if args.check {
+        let _ = writeln!(io::stdout(), "{} is valid", args.config.display());
+    } else {
+        serve(files, &plan)?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn serve(files: Files, plan: &Plan) -> Result<()> {
+    let config = &plan.config;
+    ensure!(privileges::is_root(), "the daemon needs root: use sudo, or its systemd unit");
+    let (hierarchy, own) = host::cgroups()?;
+    let _lock = Lock::take(&control::daemon_name(&config.state_dir), &config.state_dir)?;
+    host::raise_limits();
+    // Before any thread starts.
+    let signals: SigSet = [Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM].into_iter().collect();
+    signals.thread_block()?;
+    let signals = SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+
+    let listen = config.listen.as_deref().map(|address| {
+        TcpListener::bind(address)
+            .with_context(|| format!("listen = \"{address}\": can't listen there"))
+    });
+    let listen = listen.transpose()?;
+    let [events, alerts] = files::open_outputs(config)?;
+    let store = Store::open(&config.state_dir, None, config.retention)?;
+    let named =
+        config.node.clone().or_else(|| env::var("NODE_NAME").ok().filter(|it| !it.is_empty()));
+    let node = named.unwrap_or(gethostname()?.to_string_lossy().into());
+    let outputs = Outputs { events, alerts, record: None, listen, store: Some(store.clone()) };
+    let mut daemon = Daemon::start(plan, hierarchy, own, node.into(), outputs)?;
+    tracing::info!("ready, with {} sandboxes", daemon.sandbox_count());
+    host::notify("READY=1");
+
+    let ended = attend(&mut daemon, files, config, &signals);
+    host::notify("STOPPING=1");
+    daemon.finish();
+    store.finish().unwrap_or_else(|error| tracing::warn!("{error:#}"));
+    tracing::info!("stopped; the policies stay in force");
+    ended
+}
+
+fn attend(daemon: &mut Daemon, mut files: Files, first: &Config, signals: &SignalFd) -> Result<()> {
+    let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
+    let every = LOOK_EVERY.try_into()?;
+    timerfd_settime(
+        &timer,
+        TimerfdTimerFlags::empty(),
+        &Itimerspec { it_interval: every, it_value: every },
+    )?;
+    loop {
+        let is_due = if daemon.until(&[signals.as_fd(), timer.as_fd()])? == 0 {
+            match signals.read_signal()? {
+                Some(signal) if signal.ssi_signo != Signal::SIGHUP as u32 => return Ok(()),
+                signal => signal.is_some(),
+            }
+        } else {
+            rustix::io::read(&timer, &mut [0; 8])?;
+            files.have_changed()
+        };
+        if is_due {
+            match reload(daemon, &mut files, first) {
+                Ok(()) => tracing::info!("reloaded the config and its policies"),
+                Err(error) => {
+                    tracing::error!("the config was not reloaded, and the old one stays: {error:#}")
+                }
+            }
+        }
+    }
+}
+
+fn reload(daemon: &mut Daemon, files: &mut Files, first: &Config) -> Result<()> {
+    let fixed = |it: &Config| (it.state_dir.clone(), it.listen.clone(), it.node.clone());
+    let next = files.read().and_then(|plan| {
+        ensure!(
+            fixed(&plan.config) == fixed(first),
+            "a change of `state_dir`, `listen` or `node` takes a restart"
+        );
+        Ok((files::open_outputs(&plan.config)?, plan))
+    });
+    match next {
+        Ok((outputs, plan)) => daemon.reload(Ok((&plan, outputs))),
+        Err(error) => daemon.reload(Err(error)),
+    }
+}

@@ -1,0 +1,54 @@
+//! One sandbox's part of egress control.
+
+use std::{net::IpAddr, sync::Arc};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Rules,
+    dns::{Start, Tenant},
+    names::{Names, Recalled},
+};
+use crate::kernel::Key;
+
+pub struct Gate {
+    pub(super) key: Key,
+    pub(super) names: Names,
+    pub(super) tenant: Arc<Tenant>,
+}
+
+/// What a restart must not forget, and the kernel does not hold.
+#[derive(Serialize, Deserialize)]
+pub struct Saved {
+    pub(super) answers: Vec<Recalled>,
+    pub(super) start: Start,
+}
+
+impl Gate {
+    pub fn key(&self) -> Key {
+        self.key
+    }
+
+    /// Replaces the rules with no gap: `flip` puts them in force. On an error, the old ones still are.
+    pub fn switch(&self, rules: &Rules, flip: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.names.reload(rules.policy.clone(), rules.table, flip)
+    }
+
+    /// The name by which a process most likely came to know an address.
+    pub fn name_of(&self, addr: IpAddr, port: u16, process: u64, lineage: u64) -> Option<String> {
+        self.names.name_of(addr, port, process, lineage)
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.tenant.has_started()
+    }
+
+    pub fn grant_count(&self) -> usize {
+        self.names.grant_count()
+    }
+
+    pub fn save(&self, may_keep: impl Fn(&str) -> bool) -> Saved {
+        Saved { answers: self.names.latest(may_keep), start: self.tenant.saved() }
+    }
+}

@@ -1,0 +1,130 @@
+//! Attaches the programs, and takes over the links that an earlier daemon pinned.
+
+use std::{
+    collections::BTreeSet,
+    fs::{self, File},
+    os::{fd::AsFd, unix::fs::MetadataExt},
+    path::Path,
+};
+
+use anyhow::{Context, Result};
+use aya::programs::{BtfTracePoint, CgroupAttachMode, CgroupSkbAttachType, Program, links::FdLink};
+
+use super::{
+    Hold, Programs,
+    links::Pinned,
+    pins,
+    programs::{CGROUP_HOOKS, INGRESS, explain, program},
+};
+
+const NEEDS: &str = "the kernel needs CONFIG_CGROUP_BPF=y and CONFIG_BPF_EVENTS=y";
+
+macro_rules! owned {
+    ($program:ident.attach($($argument:expr),*)) => {{
+        let id = $program.attach($($argument),*)?;
+        $program.take_link(id)?
+    }};
+}
+
+impl Programs {
+    /// Attaches the sensors. They are pinned too, since the marks that keep tools from the harness's rights come
+    /// from them. `go_on_duty` is called while an earlier daemon's are still attached beside them.
+    pub fn attach_sensors(&mut self, go_on_duty: impl FnOnce() -> Result<()>) -> Result<()> {
+        let mut attach = |name: &'static str| -> Result<_> {
+            let sensor: &mut BtfTracePoint = program(&mut self.object, name)?.try_into()?;
+            Ok((name, owned!(sensor.attach()).into()))
+        };
+        let links = self.sensors.iter().map(|name| {
+            attach(name).with_context(|| format!("can't attach {name}: {NEEDS}")).map_err(explain)
+        });
+        let links: Vec<(_, FdLink)> = links.collect::<Result<_>>()?;
+        // Pinned beside the old ones first, so that a daemon that dies here leaves one of each.
+        for (name, link) in links {
+            self.keep(link, &format!("{name}-{}", self.generation))?;
+        }
+        go_on_duty()?;
+        let suffix = format!("-{}", self.generation);
+        for name in self.pin_names().filter(|it| it.starts_with("on_") && !it.ends_with(&suffix)) {
+            self.unpin(&name);
+        }
+        Ok(())
+    }
+
+    /// Attaches the egress hooks to a cgroup, or puts these programs in the place of those that are pinned there.
+    pub fn hook(&mut self, cgroup: &Path) -> Result<()> {
+        let folder =
+            File::open(cgroup).with_context(|| format!("can't open {}", cgroup.display()))?;
+        let id = folder.metadata()?.ino();
+        for name in CGROUP_HOOKS {
+            let pin = pins::hook_name(id, name);
+            let program = program(&mut self.object, name)?;
+            if let Some(link) = self.pins.as_ref().and_then(|it| Pinned::open(&it.join(&pin)).ok())
+            {
+                link.update(program.fd()?.as_fd())
+                    .with_context(|| format!("can't replace {name} on {}", cgroup.display()))?;
+                continue;
+            }
+            let link = link(program, name, &folder)
+                .with_context(|| format!("can't attach {name} to {}: {NEEDS}", cgroup.display()));
+            self.keep(link.map_err(explain)?, &pin)?;
+        }
+        Ok(())
+    }
+
+    pub fn unhook(&self, cgroup_id: u64) {
+        for name in CGROUP_HOOKS.iter().map(|name| pins::hook_name(cgroup_id, name)) {
+            if let Some(link) = self.pins.as_ref().and_then(|it| Pinned::open(&it.join(&name)).ok())
+            {
+                // It fails if the cgroup has gone, which has detached it.
+                let _ = link.detach();
+            }
+            self.unpin(&name);
+        }
+    }
+
+    /// The ids of the cgroups that have pinned hooks.
+    pub fn hooked(&self) -> BTreeSet<u64> {
+        self.pin_names().filter_map(|name| name.split_once('-')?.0.parse().ok()).collect()
+    }
+
+    fn pin_names(&self) -> impl Iterator<Item = String> + use<> {
+        let entries = self.pins.as_ref().and_then(|folder| fs::read_dir(folder).ok());
+        entries.into_iter().flatten().flatten().filter_map(|it| it.file_name().into_string().ok())
+    }
+
+    fn unpin(&self, name: &str) {
+        if let Some(folder) = &self.pins {
+            let _ = fs::remove_file(folder.join(name));
+        }
+    }
+
+    fn keep(&mut self, mut link: FdLink, name: &str) -> Result<()> {
+        if let Some(folder) = &self.pins {
+            self.unpin(name);
+            link = link.pin(folder.join(name)).with_context(|| format!("can't pin {name}"))?.into();
+        }
+        // A daemon's would be a dozen descriptors for each container.
+        if !matches!(self.hold, Hold::Daemon(_)) {
+            self.links.push(link);
+        }
+        Ok(())
+    }
+}
+
+fn link(program: &mut Program, name: &str, cgroup: &File) -> Result<FdLink> {
+    // The only mode that aya takes for a link. Links stack with other programs all the same.
+    let mode = CgroupAttachMode::Single;
+    Ok(match program {
+        Program::CgroupSockAddr(hook) => owned!(hook.attach(cgroup, mode)).try_into()?,
+        Program::CgroupSock(hook) => owned!(hook.attach(cgroup, mode)).try_into()?,
+        other => {
+            let hook: &mut aya::programs::CgroupSkb = other.try_into()?;
+            let way = if name == INGRESS {
+                CgroupSkbAttachType::Ingress
+            } else {
+                CgroupSkbAttachType::Egress
+            };
+            owned!(hook.attach(cgroup, way, mode)).try_into()?
+        }
+    })
+}

@@ -1,0 +1,171 @@
+//! The maps that say what is a sandbox, and what the sensors know and count of each.
+
+use std::{os::unix::ffi::OsStrExt, path::Path};
+
+use anyhow::{Context, Result, ensure};
+use aya::{
+    Ebpf,
+    maps::{Array, HashMap, LpmTrie, MapData, lpm_trie::Key as Prefix},
+};
+use bytemuck::Zeroable;
+use monitor_common::maps::{
+    Counters, FORMAT, LOG_PATH_BYTES, LogKey, MOST_SELECTORS, Node, Process, Sandbox, Selector, log,
+};
+use rustix::rand::{GetRandomFlags, getrandom};
+
+use super::{
+    Key,
+    maps::{Plain, take},
+};
+
+const BPF_NOEXIST: u64 = 1;
+
+pub struct SandboxMaps {
+    node: Array<MapData, Plain<Node>>,
+    sandboxes: HashMap<MapData, Key, Plain<Sandbox>>,
+    counters: HashMap<MapData, Key, Plain<Counters>>,
+    selectors: HashMap<MapData, u32, Plain<Selector>>,
+    logs: LpmTrie<MapData, Plain<LogKey>, u32>,
+    processes: HashMap<MapData, u32, Plain<Process>>,
+    harnesses: HashMap<MapData, u64, u8>,
+}
+
+impl SandboxMaps {
+    pub(super) fn take(object: &mut Ebpf) -> Result<Self> {
+        let mut maps = Self {
+            node: take(object, "NODE")?,
+            sandboxes: take(object, "SANDBOXES")?,
+            counters: take(object, "COUNTERS")?,
+            selectors: take(object, "SELECTORS")?,
+            logs: take(object, "LOGS")?,
+            processes: take(object, "PROCESSES")?,
+            harnesses: take(object, "HARNESSES")?,
+        };
+        if maps.node()?.format == 0 {
+            let mut secret = [0; 32];
+            getrandom(&mut secret, GetRandomFlags::empty()).context("can't get a random key")?;
+            maps.change_node(|node| (node.format, node.secret) = (FORMAT, secret))?;
+        }
+        Ok(maps)
+    }
+
+    pub fn node(&self) -> Result<Node> {
+        Ok(self.node.get(&0, 0)?.0)
+    }
+
+    pub fn change_node(&mut self, change: impl FnOnce(&mut Node)) -> Result<()> {
+        let mut node = self.node()?;
+        change(&mut node);
+        Ok(self.node.set(0, Plain(node), 0)?)
+    }
+
+    pub fn keys(&self) -> Vec<Key> {
+        self.sandboxes.keys().flatten().collect()
+    }
+
+    pub fn settings(&self, key: Key) -> Option<Sandbox> {
+        self.sandboxes.get(&key, 0).ok().map(|settings| settings.0)
+    }
+
+    /// Makes a cgroup a sandbox, or changes all of its settings at once.
+    pub fn set(&mut self, key: Key, settings: Sandbox) -> Result<()> {
+        self.start_counting(key);
+        let stored = self.sandboxes.insert(key, Plain(settings), 0);
+        stored.context("the kernel's table of sandboxes is full")
+    }
+
+    pub fn start_counting(&mut self, key: Key) {
+        let _ = self.counters.insert(key, Plain(Counters::ZERO), BPF_NOEXIST);
+    }
+
+    pub fn counters(&self, key: Key) -> Option<Counters> {
+        self.counters.get(&key, 0).ok().map(|counters| counters.0)
+    }
+
+    /// The cgroup is no longer a sandbox.
+    pub fn remove(&mut self, key: Key) {
+        let _ = self.sandboxes.remove(&key);
+        let _ = self.counters.remove(&key);
+    }
+
+    /// For a sandbox that was removed while its processes run on.
+    pub fn forget_processes(&mut self, key: Key) {
+        // Those that are left keep forking meanwhile.
+        for _ in 0..100 {
+            let own = self.processes.iter().flatten().filter(|(_, it)| it.0.sandbox == key);
+            let own: Vec<_> = own.map(|(tgid, _)| tgid).collect();
+            if own.is_empty() {
+                return;
+            }
+            for tgid in own {
+                let _ = self.processes.remove(&tgid);
+            }
+        }
+    }
+
+    pub fn process(&self, tgid: u32) -> Option<Process> {
+        self.processes.get(&tgid, 0).ok().map(|process| process.0)
+    }
+
+    /// Tells the kernel of a process that was running before the watch began, unless it has met that one already.
+    pub fn add_process(&mut self, process: Process) -> bool {
+        self.processes.insert(process.pid, Plain(process), BPF_NOEXIST).is_ok()
+    }
+
+    pub fn remove_process(&mut self, tgid: u32) {
+        let _ = self.processes.remove(&tgid);
+    }
+
+    pub fn mark_harness(&mut self, process: Process) -> Result<()> {
+        const BPF_EXIST: u64 = 2;
+        self.harnesses.insert(process.id, 1, 0)?;
+        let marked = Process { is_harness: 1, ..process };
+        Ok(self.processes.insert(process.pid, Plain(marked), BPF_EXIST)?)
+    }
+
+    pub fn process_count(&self) -> usize {
+        self.processes.keys().count()
+    }
+
+    /// Replaces, all at once, the patterns by which new cgroups become sandboxes.
+    pub fn set_selectors(&mut self, selectors: &[(&str, Sandbox)]) -> Result<()> {
+        let first = MOST_SELECTORS - self.node()?.selectors;
+        for (index, key) in (first..first + MOST_SELECTORS).enumerate() {
+            let Some((pattern, settings)) = selectors.get(index) else {
+                let _ = self.selectors.remove(&key);
+                continue;
+            };
+            let mut selector = Selector { settings: *settings, ..Selector::zeroed() };
+            selector.pattern[..pattern.len()].copy_from_slice(pattern.as_bytes());
+            self.selectors.insert(key, Plain(selector), 0)?;
+        }
+        self.change_node(|node| node.selectors = first)
+    }
+
+    /// From now on, an unmarked process that opens this file, or a `*.jsonl` below this folder, for writing
+    /// becomes a harness.
+    pub fn add_log(&mut self, owner: u32, path: &Path, is_folder: bool) -> Result<()> {
+        let mut name = path.as_os_str().as_bytes().to_vec();
+        if !(is_folder && name.ends_with(b"/")) {
+            name.push(if is_folder { b'/' } else { 0 });
+        }
+        ensure!(
+            name.len() <= LOG_PATH_BYTES,
+            "{}: the path of a tool-call log or its folder must be under {LOG_PATH_BYTES} bytes",
+            path.display()
+        );
+        let mut key = LogKey { owner, path: [0; LOG_PATH_BYTES] };
+        key.path[..name.len()].copy_from_slice(&name);
+        let bits = u32::try_from(8 * (size_of_val(&key.owner) + name.len()))?;
+        let kind = if is_folder { log::FOLDER } else { log::FILE };
+        Ok(self.logs.insert(&Prefix::new(bits, Plain(key)), kind, 0)?)
+    }
+
+    pub fn retain_logs(&mut self, is_wanted: impl Fn(u32) -> bool) {
+        for key in self.logs.keys().flatten().collect::<Vec<_>>() {
+            if !is_wanted(key.data().0.owner) {
+                let _ = self.logs.remove(&key);
+            }
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Where the output of every sandbox goes.
+
+use std::{fs::File, io};
+
+use anyhow::{Context, Result};
+
+use super::Outputs;
+use crate::{
+    model::{Output, SandboxInfo},
+    output::{History, JsonLines, Metrics, Sink},
+    store::Store,
+};
+
+const EVENTS: &str = "events";
+const ALERTS: &str = "alerts";
+
+pub struct Destinations {
+    sinks: Vec<Destination>,
+    pub metrics: Option<Metrics>,
+    pub store: Option<Store>,
+    /// One that fails is tried again. Otherwise it is dropped, since its file must have no hole.
+    pub perseveres: bool,
+    pub failures: Vec<String>,
+}
+
+struct Destination {
+    name: &'static str,
+    sink: Box<dyn Sink>,
+    has_failed: bool,
+}
+
+pub fn failure(name: &str, error: &io::Error) -> String {
+    format!("the {name} could not be written whole: {error}")
+}
+
+impl Destinations {
+    pub fn new(Outputs { events, alerts, listen, store, .. }: Outputs) -> Result<Self> {
+        let mut all = Self {
+            sinks: Vec::new(),
+            metrics: None,
+            store,
+            perseveres: false,
+            failures: Vec::new(),
+        };
+        all.set_files(events, alerts);
+        if let Some(store) = all.store.clone() {
+            all.add("history", History(store));
+        }
+        if let Some(listener) = listen {
+            let metrics = Metrics::new()?;
+            metrics.serve(listener).context("can't serve /metrics")?;
+            all.add("metrics", metrics.clone());
+            all.metrics = Some(metrics);
+        }
+        Ok(all)
+    }
+
+    pub fn add(&mut self, name: &'static str, sink: impl Sink + 'static) {
+        self.sinks.push(Destination { name, sink: Box::new(sink), has_failed: false });
+    }
+
+    pub fn set_files(&mut self, events: Option<File>, alerts: Option<File>) {
+        self.sinks.retain(|it| ![EVENTS, ALERTS].contains(&it.name));
+        events.into_iter().for_each(|file| self.add(EVENTS, JsonLines::events(file)));
+        alerts.into_iter().for_each(|file| self.add(ALERTS, JsonLines::alerts(file)));
+    }
+
+    pub fn write(&mut self, sandbox: &SandboxInfo, output: &Output) {
+        self.each(|sink| sink.write(sandbox, output));
+    }
+
+    pub fn flush(&mut self) {
+        self.each(|sink| sink.flush());
+    }
+
+    /// A failure stops neither the others nor enforcement.
+    fn each(&mut self, mut task: impl FnMut(&mut dyn Sink) -> io::Result<()>) {
+        self.sinks.retain_mut(|it| {
+            let Err(error) = task(it.sink.as_mut()) else { return true };
+            if !std::mem::replace(&mut it.has_failed, true) {
+                let failure = failure(it.name, &error);
+                if self.perseveres {
+                    tracing::warn!("{failure}");
+                } else {
+                    self.failures.push(failure);
+                }
+            }
+            self.perseveres
+        });
+    }
+}

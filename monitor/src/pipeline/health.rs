@@ -1,0 +1,73 @@
+//! Tells the metrics how the monitor itself is doing.
+
+use std::time::Duration;
+
+use super::watch::Watch;
+use crate::{
+    kernel::{Capacity, Hold, capacity},
+    model::Time,
+    output::{Health, MapUse, SandboxHealth},
+    sandbox::act,
+    store::Store,
+};
+
+/// Counting takes a syscall for each process, and one for each sandbox.
+const COUNT_EVERY: Duration = Duration::from_secs(5);
+
+pub struct Gauges {
+    capacity: Capacity,
+    processes: usize,
+    next_count: Time,
+}
+
+impl Gauges {
+    pub fn new(hold: &Hold) -> Self {
+        Self { capacity: capacity(hold), processes: 0, next_count: Time::default() }
+    }
+}
+
+impl Watch {
+    pub fn report_health(&mut self, lag: Duration) {
+        let Self { edges, sandboxes, gauges, ring, .. } = self;
+        let Some(metrics) = &edges.out.metrics else { return };
+        if edges.clock.now() >= gauges.next_count {
+            gauges.next_count = edges.clock.now() + COUNT_EVERY;
+            gauges.processes = edges.maps.process_count();
+            for sandbox in sandboxes.values_mut() {
+                sandbox.is_frozen = act::is_frozen(&sandbox.cgroup).unwrap_or(false);
+            }
+        }
+        let capacity = &gauges.capacity;
+        let grants = sandboxes.values().map(|sandbox| sandbox.gate.grant_count()).sum();
+        let mut maps = vec![
+            ("processes", gauges.processes, capacity.processes),
+            ("grants", grants, capacity.grants),
+            ("addresses", edges.egress.range_count(), capacity.ranges),
+        ];
+        // That of `run` is always full.
+        maps.extend(
+            self.fleet.as_ref().map(|_| ("sandboxes", sandboxes.len(), capacity.sandboxes)),
+        );
+        let unread = ring.unread().ok().and_then(|bytes| u32::try_from(bytes).ok());
+        let sandboxes = sandboxes.values().map(|sandbox| SandboxHealth {
+            id: sandbox.info().id.clone(),
+            mode: sandbox.mode(),
+            isolated: sandbox.is_isolated,
+            frozen: sandbox.is_frozen,
+            unprotected: sandbox.notes.unprotected.is_some(),
+            has_harness: sandbox.flow.engine.has_harness(),
+        });
+        let maps = maps.into_iter().map(|(name, used, capacity)| MapUse {
+            name,
+            used: used as u64,
+            capacity: capacity.into(),
+        });
+        metrics.health(&Health {
+            lag,
+            ring_fill: f64::from(unread.unwrap_or(0)) / f64::from(capacity.ring_bytes),
+            maps: maps.collect(),
+            sandboxes: sandboxes.collect(),
+            store: edges.out.store.as_ref().map(Store::health),
+        });
+    }
+}
