@@ -41,13 +41,12 @@ impl Families {
         &self,
         name: &str,
         help: &str,
-        rows: Label,
-        columns: Label,
+        (down, rows): Label,
+        (across, columns): Label,
     ) -> Result<Vec<Vec<IntCounter>>> {
-        let family = self.counters(name, help, &[rows.0, columns.0])?;
-        let row =
-            |row| columns.1.iter().map(|cell| family.with_label_values(&[row, cell])).collect();
-        Ok(rows.1.iter().map(row).collect())
+        let family = self.counters(name, help, &[down, across])?;
+        let row = |row| columns.iter().map(|cell| family.with_label_values(&[row, cell])).collect();
+        Ok(rows.iter().map(row).collect())
     }
 }
 
