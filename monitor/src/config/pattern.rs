@@ -11,7 +11,10 @@ impl Pattern {
         if visible(text)?.len() > 512 {
             return Err("a pattern is at most 512 bytes");
         }
-        if text.contains(|c: char| c.is_whitespace() || "?[]{}()|^$,!\\".contains(c)) {
+        if text.contains(|c: char| c.is_whitespace() || !c.is_ascii()) {
+            return Err("this selects nothing: such a name is ASCII, without spaces");
+        }
+        if text.contains(|c: char| "?[]{}()|^$,!\\".contains(c)) {
             return Err("`*` is the only wildcard; for a second name, add a [[sandboxes]] table");
         }
         if text.starts_with('/') {

@@ -84,6 +84,7 @@ fn a_selector_of_nothing_or_everything_is_refused() {
         ("cgroup = '/a/b\u{200b}'", 2, "invisible"),
         ("container = ''", 2, "empty"),
         ("container = 'a|b'", 2, "only wildcard"),
+        ("container = 'my agent'", 2, "without spaces"),
         ("namespace = 'Agents'", 2, "nothing"),
         ("pod = 'agents/one'", 2, "nothing"),
         ("cgroup = '/a/*'\n[[sandboxes]]\ncgroup = '/a/b-*'", 3, "line 1 matches first"),
