@@ -26,20 +26,27 @@ const MAX_SYMLINKS: u32 = 40;
 const MAX_ENTRIES: usize = 20_000;
 const MAX_CONFIG_BYTES: u64 = 1 << 20;
 
-fn regular(file: OwnedFd) -> io::Result<File> {
+/// The file and its inode.
+fn regular(file: OwnedFd) -> io::Result<(File, u64)> {
     let file = File::from(file);
-    match file.metadata()?.file_type() {
-        kind if kind.is_file() => Ok(file),
+    let found = file.metadata()?;
+    match found.file_type() {
+        kind if kind.is_file() => Ok((file, found.ino())),
         kind if kind.is_dir() => Err(ErrorKind::IsADirectory.into()),
         _ => Err(io::Error::other("it is not a regular file")),
     }
 }
 
+/// The inode of a regular file.
+pub fn inode(root: &Root, path: &Path) -> io::Result<u64> {
+    Ok(regular(root.open(path, OFlags::PATH)?)?.1)
+}
+
 /// Opens a regular file for reading, through no symlink.
 pub fn open(root: &Root, path: &Path) -> io::Result<File> {
     // Merely opening a device or a FIFO has effects, so look first.
-    regular(root.open(path, OFlags::PATH)?)?;
-    regular(root.open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY)?)
+    inode(root, path)?;
+    Ok(regular(root.open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY)?)?.0)
 }
 
 /// Opens the file with this inode: at `path`, or else wherever in that folder it was rotated to.

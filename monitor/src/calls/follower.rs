@@ -180,6 +180,10 @@ impl Follower {
     }
 
     fn adopt(&mut self, path: &Path, skip_content: bool) -> io::Result<()> {
+        let inode = files::inode(&self.root, path)?;
+        if self.logs.iter().any(|log| log.is(path, inode)) {
+            return Ok(());
+        }
         let file = files::open(&self.root, path)?;
         let found = file.metadata()?;
         if !self.logs.iter().any(|log| log.is(path, found.ino())) {

@@ -1,6 +1,11 @@
 //! The lines of a file that grows, and that may be truncated at any time.
 
-use std::{fs::File, io, os::unix::fs::FileExt};
+use std::{
+    fs::File,
+    io,
+    os::unix::fs::FileExt,
+    time::{Duration, SystemTime},
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +16,8 @@ const CHUNK: usize = 64 << 10;
 const SAMPLE: u64 = 512;
 /// What a line costs of a budget besides its bytes, so that a flood of tiny lines is bounded too.
 const LINE_COST: usize = 256;
+/// Longer than the coarsest step of a file's times, within which it could change unnoticed.
+const SETTLES: Duration = Duration::from_secs(2);
 
 pub enum Line<'a> {
     /// The file's first line, which was there before following began.
@@ -31,6 +38,9 @@ pub struct Tail {
     too_long: bool,
     /// How much of the file is known, and a hash of both ends of that.
     sample: Option<(u64, u32)>,
+    /// The time of its last change, if it has been read since that settled.
+    #[serde(skip)]
+    settled: Option<SystemTime>,
 }
 
 impl Tail {
@@ -69,7 +79,12 @@ impl Tail {
         budget: usize,
         each: &mut impl FnMut(Line),
     ) -> io::Result<usize> {
-        let size = file.metadata()?.len();
+        let found = file.metadata()?;
+        let (size, changed) = (found.len(), found.modified()?);
+        if size == self.offset && self.settled == Some(changed) {
+            return Ok(0);
+        }
+        self.settled = changed.elapsed().is_ok_and(|age| age > SETTLES).then_some(changed);
         let rewritten =
             self.sample.is_some_and(|(end, hash)| Self::take_sample(file, end) != Some(hash));
         if size < self.offset.max(self.start) || rewritten {
