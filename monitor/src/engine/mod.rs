@@ -111,7 +111,7 @@ impl Engine {
                 self.raise(vec![rules::unprotected(time, &reason)], out);
             }
             Input::Action { time, action, by, error } => {
-                self.emit_action(time, action, by, error, out)
+                self.emit_action(time, action, by, error, out);
             }
             Input::Kernel(observation) => self.observe(observation, out),
             Input::Call(call) => self.call(call, out),

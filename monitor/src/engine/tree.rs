@@ -298,12 +298,26 @@ impl Tree {
         }
     }
 
+    /// Gives each child that shares a root's lineage a copy of it, so that none shares what the root becomes.
+    fn part_with_children(&mut self, root: ProcessId) {
+        let Some(lineage) = self.lineage(root).filter(|it| it.fate.is_some()).cloned() else {
+            return;
+        };
+        let shares = |process: &Process| process.parent == Some(root) && process.root == root;
+        let children = self.processes.iter().filter(|(_, process)| shares(process));
+        for child in children.map(|(child, _)| *child).collect::<Vec<_>>() {
+            self.open(Lineage { root: child, ..lineage.clone() });
+            self.gather(child);
+        }
+    }
+
     /// The process is a harness: its ancestors are its launchers, and each of its children starts a lineage.
     pub fn promote(&mut self, id: ProcessId, name: HarnessName, time: Time) {
         if self.lineage_of(id).is_some_and(|lineage| matches!(lineage.fate, Some(Fate::Harness))) {
             return;
         }
         let harness = Harness { process: id, name };
+        self.part_with_children(id);
         self.open(Lineage::new(id, time, Some(harness.clone()), false));
         self.join(id, id);
         self.settle(id, Fate::Harness);

@@ -52,6 +52,16 @@ fn a_latecomer_is_a_call_or_a_probe_or_unexplained() {
 }
 
 #[test]
+fn a_latecomer_that_turns_out_a_harness_does_not_make_one_of_its_earlier_child() {
+    let mut session = Session::hosted(|it| it.probes = vec!["/bin/agent".into()]);
+    session.runc(0, 10, "/bin/serve").runc(10, 20, "/bin/agent").tick(3000);
+    session.spawn(3001, 22, 23, "/bin/server").opens_log(4000, 22, "codex");
+    session.spawn(4001, 23, 24, "/bin/helper").write(4002, 23, "/work/a").end();
+    assert_eq!([23, 24].map(|pid| session.owners(pid)), ["infrastructure"; 2]);
+    assert_eq!(session.raised(), []);
+}
+
+#[test]
 fn posing_as_a_runtime_or_a_probe_gains_nothing() {
     let mut session = Session::hosted(|it| it.probes = vec!["/bin/check".into()]);
     session.runc(0, 10, "/bin/agent").opens_log(5, 12, "codex");

@@ -88,12 +88,12 @@ fn a_flood_is_cut_from_a_routine_checkpoint_and_counted() {
     for number in 0..20_000 {
         session.write(10, HARNESS, &format!("/work/{number}"));
     }
-    let (routine, last) = (session.engine.checkpoint(), session.engine.last_checkpoint());
+    let (routine, whole) = (session.engine.checkpoint(), session.engine.last_checkpoint());
     assert!(routine.to_string().len() < 512 << 10);
     let mut count = |saved| {
         session.out.clear();
         let lost: u64 = session.resume(saved).end().losses().into_iter().flatten().sum();
         (session.events().filter(|it| it.detail.is_effect()).count() as u64 + lost, lost > 0)
     };
-    assert_eq!([count(&routine), count(&last)], [(20_000, true), (20_000, false)]);
+    assert_eq!([count(&routine), count(&whole)], [(20_000, true), (20_000, false)]);
 }
