@@ -54,7 +54,11 @@ impl Watched {
             key: self.key,
             info: self.info().clone(),
             notes: self.notes.clone(),
-            engine: self.flow.engine.checkpoint(),
+            engine: if is_last {
+                self.flow.engine.last_checkpoint()
+            } else {
+                self.flow.engine.checkpoint()
+            },
             calls: self.calls.checkpoint(),
             gate: self.gate.save(|name| self.redactor.leaves_name(name)),
             is_last,

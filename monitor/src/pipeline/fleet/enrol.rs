@@ -164,7 +164,8 @@ impl Fleet {
         let held = sandbox.hold_to(edges, self.terms(&info.cgroup, profile), sandbox.is_isolated);
         let is_new = sandbox.terms.source != old;
         if info != *sandbox.info() || is_new && sandbox.terms.source.is_none() {
-            let state = std::mem::replace(&mut sandbox.flow, Flow::new(info)).engine.checkpoint();
+            let state =
+                std::mem::replace(&mut sandbox.flow, Flow::new(info)).engine.last_checkpoint();
             sandbox.feed_policy(edges);
             sandbox.feed(edges, [Input::Resume(state)]);
         } else if is_new {
