@@ -54,10 +54,13 @@ fn wait_for_harness(daemon: &Daemon) {
 fn a_log_that_only_the_container_can_see_explains_its_calls() {
     let scene = Scene::new();
     let (ask, daemon) = (harness(&scene), Daemon::start(&scene, LOGGED));
-    ask("c1 echo one > one\nc2 /bin/cp one two\nstop");
-    Container::new(&scene, &daemon, "agent").run(&["sh", "harness.sh"]);
+    ask("c1 echo one > one\nc2 /bin/cp one two");
+    let container = Container::new(&scene, &daemon, "agent");
+    let mut agent = container.spawn(&["sh", "harness.sh"]);
     assert_eq!(written(&daemon, "one")["call"]["id"], "c1");
     assert_eq!(written(&daemon, "two")["call"]["id"], "c2");
+    ask("stop");
+    agent.succeeded();
     wait_for_harness(&daemon);
     daemon.events().some(json!({"origin": "infrastructure"}));
     daemon.events().none(json!({"origin": "unexplained"}));
