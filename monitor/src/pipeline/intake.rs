@@ -125,6 +125,13 @@ impl Watched {
         Some(match reading {
             Reading::Began => Seen::Began,
             Reading::NewNetwork => {
+                // The stage of a runtime that enters the namespace exits at once. Left until the exec, the proxy
+                // would come too late for the program's first lookup.
+                if may_launch && !self.gate.has_started() {
+                    for pid in crate::kernel::cgroups::processes(&self.cgroup) {
+                        let _ = edges.egress.serve(&self.gate, pid);
+                    }
+                }
                 tracing::warn!("{:#}", edges.egress.serve(&self.gate, who.pid).err()?);
                 let what = "a network namespace with no DNS proxy".into();
                 let detail = Detail::BlindSpot { what, op: Some("lookup".into()) };
