@@ -42,9 +42,7 @@ impl<'a> Container<'a> {
             bind("/bin/busybox", "/bin/busybox", "ro"),
             bind(&scene.actor(), "/bin/actor", "ro"),
         ];
-        // For the actor, which is not static.
-        let libraries = ["/lib", "/lib64", "/usr/lib"].into_iter();
-        mounts.extend(libraries.filter(|it| Path::new(it).exists()).map(|it| bind(it, it, "ro")));
+        mounts.extend(libraries().map(|it| bind(it, it, "ro")));
         let namespaces = ["network", "pid", "mount", "ipc", "uts"].map(|it| json!({"type": it}));
         let spec = json!({
             "ociVersion": "1.0.2",
@@ -152,6 +150,11 @@ impl Drop for Container<'_> {
             let _ = self.runc("delete").args(["--force", &self.id]).output();
         }
     }
+}
+
+/// The host's, for the actor, which is not static.
+pub fn libraries() -> impl Iterator<Item = &'static str> {
+    ["/lib", "/lib64", "/usr/lib"].into_iter().filter(|folder| Path::new(folder).exists())
 }
 
 /// Everything but `/bin/busybox` itself.

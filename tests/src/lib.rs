@@ -12,7 +12,7 @@
 #![allow(clippy::return_self_not_must_use, reason = "assertions return their subject for chaining")]
 
 pub mod cgroups;
-pub mod container;
+mod container;
 mod daemon;
 mod dns;
 pub mod dns_wire;
@@ -22,6 +22,7 @@ mod http;
 pub mod mounts;
 pub mod net;
 mod network;
+mod podman;
 mod process;
 mod records;
 mod run;
@@ -36,6 +37,7 @@ pub use guest::fewer_in_a_guest;
 pub use http::HttpServer;
 pub use net::{TcpServer, UdpServer};
 pub use network::Network;
+pub use podman::Podman;
 pub use process::Process;
 pub use records::Records;
 pub use run::{Finished, Running};

@@ -8,8 +8,23 @@ use crate::{
     shell::{Run, cargo, env_as_root, say},
 };
 
-pub fn run(is_debug: bool) -> Result<()> {
-    apt::programs(&[("cc", "build-essential"), ("dnsmasq", "dnsmasq-base"), ("ip", "iproute2")])?;
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Benchmark {
+    /// What egress control costs
+    Egress,
+    /// How long a new container runs before the daemon polices it
+    Gap,
+}
+
+pub fn run(which: Benchmark, is_debug: bool) -> Result<()> {
+    apt::programs(&[("cc", "build-essential"), ("ip", "iproute2")])?;
+    let (name, needs): (_, &[_]) = match which {
+        Benchmark::Egress => ("egress", &[("dnsmasq", "dnsmasq-base")]),
+        Benchmark::Gap => {
+            ("gap", &[("/bin/busybox", "busybox-static"), ("podman", "podman"), ("runc", "runc")])
+        }
+    };
+    apt::programs(needs)?;
     let (profile, folder) = if is_debug { ("dev", "debug") } else { ("release", "release") };
     say("building sandwatch and the benchmark");
     cargo()
@@ -19,5 +34,5 @@ pub fn run(is_debug: bool) -> Result<()> {
     say("measuring, for about a minute; keep the machine quiet");
     let folder = places::target().join(folder);
     let programs = format!("SANDWATCH_TEST_BIN={}", folder.display());
-    env_as_root().arg(programs).arg(folder.join("bench")).run()
+    env_as_root().arg(programs).arg(folder.join("bench")).arg(name).run()
 }

@@ -31,8 +31,10 @@ enum Task {
         #[arg(long, conflicts_with_all = ["filter", "kernels"])]
         install: bool,
     },
-    /// Measure what egress control costs, with a release build
+    /// Run a benchmark, with a release build
     Bench {
+        #[arg(value_enum, default_value = "egress")]
+        which: bench::Benchmark,
         /// Use a debug build, to check the benchmark itself
         #[arg(long, hide = true)]
         debug: bool,
@@ -63,9 +65,9 @@ fn main() -> ExitCode {
         Task::Test { install: true, .. } => checks::installs_from_git(),
         Task::Test { filter: Some(filter), .. } => checks::tests(&filter),
         Task::Test { .. } => checks::all(),
-        Task::Bench { debug } => bench::run(debug),
         Task::Package { debug: true } => package::debug(),
         Task::Package { .. } => package::release(),
+        Task::Bench { which, debug } => bench::run(which, debug),
         Task::Ebpf { check: true, .. } => ebpf::check(),
         Task::Ebpf { clippy: true, .. } => ebpf::clippy(),
         Task::Ebpf { .. } => ebpf::build(),

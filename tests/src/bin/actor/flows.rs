@@ -7,7 +7,7 @@ use std::{
     path::Path,
     sync::Mutex,
     thread,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime, UNIX_EPOCH},
 };
 
 use socket2::{Socket, Type};
@@ -40,6 +40,7 @@ pub fn perform(step: &[&str]) -> io::Result<()> {
         // Nothing is on its way, so this ends only in an error: EAGAIN if the flow is left to stall.
         ["read", name] => flows.get(name).ok_or_else(|| unknown(step))?.read_exact(&mut [0]),
         ["await-denial", to] => await_denial(address(to)?),
+        ["time-denial", to] => time_denial(address(to)?),
         ["hammer", denied, allowed, micros, until] => hammer(
             address(denied)?,
             address(allowed)?,
@@ -65,6 +66,23 @@ fn await_denial(to: SocketAddr) -> io::Result<()> {
         }
         thread::sleep(Duration::from_millis(100));
     }
+    Ok(())
+}
+
+/// For a network with no route to `to`. Prints the Unix time at which it began, and for how many
+/// seconds it was not denied.
+fn time_denial(to: SocketAddr) -> io::Result<()> {
+    let (began, start) = (SystemTime::now(), Instant::now());
+    let mut open = Duration::ZERO;
+    while !is_denied(TcpStream::connect(to)).unwrap_or(false) {
+        if start.elapsed() > Duration::from_mins(1) {
+            return Err(Error::other("never-denied"));
+        }
+        thread::sleep(Duration::from_micros(200));
+        open = start.elapsed();
+    }
+    let began = began.duration_since(UNIX_EPOCH).map_err(Error::other)?;
+    println!("{} {}", began.as_secs_f64(), open.as_secs_f64());
     Ok(())
 }
 

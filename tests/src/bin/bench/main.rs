@@ -1,5 +1,7 @@
-//! What egress control costs. `cargo xtask bench` runs it; docs/benchmarks.md gives the method.
+//! What egress control costs, or with `gap`, how late it begins. `cargo xtask bench` runs it;
+//! docs/benchmarks.md gives the method.
 
+mod gap;
 mod table;
 mod work;
 
@@ -17,6 +19,9 @@ fn main() -> io::Result<()> {
         let sample = work::measure()?;
         println!("{} {} {}", sample[0], sample[1], sample[2]);
         return Ok(());
+    }
+    if env::args().nth(1).is_some_and(|word| word == "gap") {
+        return gap::run();
     }
     let scenes = SETTINGS.map(|rules| match rules {
         Some(rules) => Scene::new().policy(&policy(rules)),

@@ -1,0 +1,74 @@
+//! Containers that share a network, laid out as the kubelet does it.
+
+use std::{
+    io::{Read, Write},
+    net::TcpStream,
+};
+
+use sandwatch_tests::{Container, Daemon, Network, TcpServer, json};
+
+use crate::{in_pod, scene};
+
+const POD: &str = "kubepods/besteffort/pod0d9a3c52-7a41-4d0e-9a55-1f6f2c0b7e11";
+const OTHER_POD: &str = "kubepods/besteffort/pod7be0f1d4-3c28-4b6a-8d17-52a9e4c3f0a6";
+const CONFIG: &str = "[[sandboxes]]\ncgroup = '{parent}/kubepods/besteffort/pod*/*'\n\
+                      policy = 'policy.toml'\nprobes = ['cat /etc/hosts']";
+
+#[test]
+fn a_pod_shares_loopback_and_strangers_in_its_network_do_not() {
+    let scene = scene().policy("version = 1");
+    let daemon = Daemon::start(&scene, CONFIG);
+    let network = Network::numbered(1);
+    let member = |pod: &str| {
+        Container::new(&scene, &daemon, &format!("{pod}/{{id}}")).network(&network).hooked()
+    };
+    let service = network.within(|| TcpServer::on("127.0.0.1", 81));
+    let sidecar = member(POD);
+    let mut serving = sidecar.act("listen 127.0.0.1:8080 , udp-listen 127.0.0.1:8080 , await go");
+    serving.wait_for_lines(2);
+
+    let steps = "tcp 127.0.0.1:8080 , udp 127.0.0.1:8080 , tcp 127.0.0.1:81";
+    member(POD).act(steps).stepped("ok ok 1");
+    member(OTHER_POD).act("tcp 127.0.0.1:8080 , tcp 127.0.0.1:81").stepped("1 1");
+    assert_eq!(service.connections(), 0);
+}
+
+#[test]
+fn a_sidecar_that_no_selector_matches_is_still_in_reach() {
+    let scene = scene().policy("version = 1");
+    let daemon = Daemon::stopped(&scene, "");
+    let name = crate::unique(&daemon, "agent");
+    daemon.reconfigure(&format!("[[sandboxes]]\ncontainer = '{name}'\npolicy = 'policy.toml'"));
+    daemon.launch();
+    let network = Network::numbered(1);
+    let [sidecar, agent] = ["sidecar", &name].map(|name| {
+        let container = Container::new(&scene, &daemon, &format!("{POD}/{{id}}"));
+        in_pod(container, ["default", "job", name]).network(&network).hooked()
+    });
+    let mut serving = sidecar.act("listen 127.0.0.1:8080 , await go");
+    serving.wait_for_lines(1);
+
+    agent.act("tcp 127.0.0.1:8080 , tcp 192.0.2.1:80").stepped("ok 1");
+}
+
+#[test]
+fn probes_work_and_raise_nothing() {
+    let scene = scene().policy("version = 1");
+    let daemon = Daemon::start(&scene, CONFIG);
+    let network = Network::numbered(1);
+    let container = Container::new(&scene, &daemon, &format!("{POD}/{{id}}")).network(&network);
+    let mut serving = container.act("listen 0.0.0.0:8080 , await go");
+    serving.wait_for_lines(1);
+
+    let mut probe = TcpStream::connect((Network::address(1), 8080)).unwrap();
+    probe.write_all(b"ping").unwrap();
+    probe.read_exact(&mut [0; 4]).unwrap();
+    container.exec(&["cat", "/etc/hosts"]).succeeded();
+    scene.write("go", "");
+    serving.stepped("ok ok");
+
+    daemon.wait_for_event(json!({"inbound": true, "port": 8080, "verdict": "allowed"}));
+    daemon.wait_for_event(json!({"argv": ["cat", "/etc/hosts"], "origin": "infrastructure"}));
+    daemon.wait_for_event(json!({"kind": "exit", "exe": "/bin/actor"}));
+    daemon.alerts().above_info().none(json!({}));
+}
