@@ -43,9 +43,8 @@ impl Watched {
         }
     }
 
-    fn holds(&self, asked: &Asked) -> bool {
-        let is_below = |cgroup: &str| Path::new(cgroup).starts_with(&self.info().cgroup);
-        asked.cgroup.as_deref().is_some_and(is_below)
+    fn holds(&self, cgroup: impl AsRef<Path>) -> bool {
+        cgroup.as_ref().starts_with(&self.info().cgroup)
     }
 
     fn listed(&self, edges: &Edges) -> Listed {
@@ -77,15 +76,16 @@ impl Watch {
             self.catch_up();
         }
         let Self { edges, sandboxes, fleet, .. } = self;
-        let is_inside = sandboxes.values().any(|sandbox| sandbox.holds(asked))
+        let whole =
+            |seen: &str| fleet.as_ref().map_or_else(|| seen.into(), |it| it.whole_path(seen));
+        let place = asked.cgroup.as_deref().map(whole);
+        let is_inside = place
+            .is_some_and(|it| sandboxes.values().any(|sandbox| sandbox.holds(&it)))
             || fleet.is_some() && edges.maps.process(asked.pid).is_some();
         match (&asked.request, fleet) {
             // A container that starts inside a sandbox is part of that.
             (Request::Container { cgroup, .. }, Some(_))
-                if is_inside
-                    && sandboxes
-                        .values()
-                        .any(|it| Path::new(cgroup).starts_with(&it.info().cgroup)) => {}
+                if is_inside && sandboxes.values().any(|it| it.holds(cgroup)) => {}
             _ if is_inside => anyhow::bail!("this is refused from inside a sandbox"),
             (Request::List, _) => {
                 return Ok(Response::Sandboxes(

@@ -12,21 +12,17 @@ use std::{
         },
     },
     path::{Path, PathBuf},
+    process,
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use nix::{
-    sched::{CloneFlags, setns},
-    sys::resource::{Resource, getrlimit, setrlimit},
-};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use crate::{control, sandbox::hierarchy};
+use crate::{kernel::cgroups, sandbox::hierarchy};
 
 const LOCKS: &str = "/run/sandwatch/locks";
 /// `PROC_PID_INIT_INO`.
 const HOST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
-/// `PROC_CGROUP_INIT_INO`.
-const HOST_CGROUP_NAMESPACE: u64 = 0xEFFF_FFFB;
 
 /// Held for as long as the file is open.
 pub struct Lock(#[expect(dead_code, reason = "only held")] File, PathBuf);
@@ -56,22 +52,22 @@ impl Lock {
 }
 
 /// The root of the cgroup hierarchy, and this process's cgroup in it. With less than the whole host in view, the
-/// daemon would look healthy and be blind. No thread may have started.
+/// daemon would look healthy and be blind.
 pub fn cgroups() -> Result<(PathBuf, String)> {
     let is_hosts = fs::metadata("/proc/self/ns/pid").is_ok_and(|it| it.ino() == HOST_PID_NAMESPACE);
     ensure!(
         is_hosts,
         "the daemon needs the host's pid namespace and its /proc: in Kubernetes set hostPID, and in Docker --pid=host"
     );
-    // /proc gives a cgroup's path only within the reader's cgroup namespace.
-    if !fs::metadata("/proc/self/ns/cgroup").is_ok_and(|it| it.ino() == HOST_CGROUP_NAMESPACE) {
-        let hosts = File::open("/proc/1/ns/cgroup");
-        hosts.and_then(|it| Ok(setns(it, CloneFlags::CLONE_NEWCGROUP)?)).context(
-            "can't enter the host's cgroup namespace: that takes CAP_SYS_ADMIN and CAP_SYS_PTRACE",
-        )?;
-    }
-    let own = control::cgroup_of("self").context("can't read /proc/self/cgroup")?;
-    Ok((hierarchy::root()?, own))
+    let root = hierarchy::root()?;
+    let is_own = |cgroup: &PathBuf| {
+        let pids = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
+        pids.lines().any(|pid| pid.parse() == Ok(process::id()))
+    };
+    // /proc/self/cgroup would give it only within this cgroup namespace.
+    let own = cgroups::tree(&root).into_iter().find(is_own).unwrap_or_default();
+    let own = format!("/{}", own.strip_prefix(&root).unwrap_or(&own).display());
+    Ok((root, own))
 }
 
 /// Each container takes a few descriptors.

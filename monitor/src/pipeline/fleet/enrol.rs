@@ -114,6 +114,8 @@ impl Fleet {
         sandbox.notes.taken = missed;
         sandbox.intake.lost += missed + u64::from(!exists && !is_known);
         sandbox.adopt(edges, processes);
+        // A container may be gone again before its first record is read.
+        cgroups::processes(&folder).into_iter().take(1).for_each(|pid| sandbox.calls.entered(pid));
         tracing::info!("watching {:?} ({})", sandbox.info().name, sandbox.mode());
         Ok(sandbox)
     }

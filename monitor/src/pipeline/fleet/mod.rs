@@ -25,6 +25,7 @@ use super::{
     watch::{Edges, Sandboxes},
 };
 use crate::{
+    control,
     kernel::{Key, cgroups, key_of},
     model::{Identity, Input, Output, SandboxInfo, Time, Workload},
     sandbox::{identity, random_hex},
@@ -70,9 +71,28 @@ struct Unidentified {
     next_try: Time,
 }
 
+/// The whole path of the cgroup that /proc calls `seen`, given that it calls `own` `own_seen`.
+fn in_hierarchy(own: &str, own_seen: &str, seen: &str) -> PathBuf {
+    let mut path = PathBuf::from(own);
+    let way_up = own_seen.split('/').filter(|part| !part.is_empty()).map(|_| "..");
+    for part in way_up.chain(seen.split('/')) {
+        match part {
+            ".." => drop(path.pop()),
+            "" => {}
+            name => path.push(name),
+        }
+    }
+    path
+}
+
 impl Fleet {
     fn folder(&self, cgroup: &str) -> PathBuf {
         self.hierarchy.join(cgroup.trim_start_matches('/'))
+    }
+
+    /// /proc gives a cgroup's path from the root of the reader's cgroup namespace, and a pod has its own.
+    pub fn whole_path(&self, seen: &str) -> PathBuf {
+        in_hierarchy(&self.own, &control::cgroup_of("self").unwrap_or_default(), seen)
     }
 
     fn choose(&self, cgroup: &str, workload: &Workload) -> Option<Profile> {
@@ -295,5 +315,16 @@ impl Fleet {
             self.profiles.iter().map(|it| &it.terms).chain(sandboxes.values().map(|it| &it.terms));
         edges.egress.retain_rules(&terms.map(|terms| terms.rules.table).collect::<Vec<_>>());
         self.is_untidy = true;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_from_another_cgroup_namespace_is_made_whole() {
+        assert_eq!(in_hierarchy("/pods/a/b", "/", "/../../c/d"), Path::new("/pods/c/d"));
+        assert_eq!(in_hierarchy("/system/a", "/system/a", "/pods/c"), Path::new("/pods/c"));
     }
 }
