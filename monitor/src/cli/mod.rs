@@ -68,7 +68,7 @@ impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Run(args) => run::main(args),
-            Self::Daemon(args) => daemon::main(args),
+            Self::Daemon(args) => daemon::main(&args),
             Self::Demo(args) => demo::main(args),
             Self::Doctor(args) => doctor::main(&args),
             Self::Replay(args) => replay::main(args),

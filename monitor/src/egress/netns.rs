@@ -32,13 +32,13 @@ impl Net {
         let enter =
             |file: &File| move_into_link_name_space(file.as_fd(), Some(LinkNameSpaceType::Network));
         enter(there)?;
-        let made = make();
+        let socket = make();
         if let Err(error) = enter(home) {
             // Every later socket of this thread would be in a sandbox's network. Pins hold the policy.
             tracing::error!("can't return from a sandbox's network namespace: {error}");
             std::process::abort();
         }
-        made
+        socket
     }
 }
 

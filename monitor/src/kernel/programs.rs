@@ -185,12 +185,12 @@ fn load(hold: Hold) -> Result<Kernel> {
         sensors.push(*name);
     }
     for name in CGROUP_HOOKS {
-        let loaded = match program(&mut object, name)? {
+        let verified = match program(&mut object, name)? {
             Program::CgroupSockAddr(hook) => hook.load(),
             Program::CgroupSock(hook) => hook.load(),
             other => <&mut CgroupSkb>::try_from(other)?.load(),
         };
-        loaded.with_context(|| format!("the kernel refused the cgroup hook {name}"))?;
+        verified.with_context(|| format!("the kernel refused the cgroup hook {name}"))?;
     }
     Ok(Kernel {
         ring: Ring::take(&mut object)?,

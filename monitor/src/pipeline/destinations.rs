@@ -61,8 +61,12 @@ impl Destinations {
 
     pub fn set_files(&mut self, events: Option<File>, alerts: Option<File>) {
         self.sinks.retain(|it| ![EVENTS, ALERTS].contains(&it.name));
-        events.into_iter().for_each(|file| self.add(EVENTS, JsonLines::events(file)));
-        alerts.into_iter().for_each(|file| self.add(ALERTS, JsonLines::alerts(file)));
+        if let Some(file) = events {
+            self.add(EVENTS, JsonLines::events(file));
+        }
+        if let Some(file) = alerts {
+            self.add(ALERTS, JsonLines::alerts(file));
+        }
     }
 
     pub fn write(&mut self, sandbox: &SandboxInfo, output: &Output) {

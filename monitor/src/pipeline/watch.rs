@@ -162,10 +162,10 @@ impl Watch {
             let key = subject.0.sandbox;
             match (reading, fleet.as_mut(), sandboxes.get_mut(&key)) {
                 (Reading::CgroupMade(path), Some(fleet), _) => {
-                    fleet.made(edges, sandboxes, key, &path)
+                    fleet.made(edges, sandboxes, key, &path);
                 }
                 (Reading::CgroupGone { lost }, Some(fleet), _) => {
-                    fleet.gone(edges, sandboxes, key, Some(lost))
+                    fleet.gone(edges, sandboxes, key, Some(lost));
                 }
                 (reading, _, Some(sandbox)) => {
                     sandbox.notes.taken += u64::from(is_first);

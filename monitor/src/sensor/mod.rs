@@ -111,7 +111,7 @@ pub fn read(mut record: &[u8], mut found: impl FnMut(Subject, Reading)) -> Optio
             ));
         }
         kind::CGROUP_GONE => {
-            found(Reading::CgroupGone { lost: fixed::<records::Number>(rest)?.value })
+            found(Reading::CgroupGone { lost: fixed::<records::Number>(rest)?.value });
         }
         kind::NETWORK => found(Reading::NewNetwork),
         kind::URING_SETUP => found(Reading::Act(uring(None))),

@@ -23,9 +23,9 @@ pub struct Running {
 
 /// Its parent and its start. None for a zombie.
 fn status(pid: u32) -> Option<(u32, u64)> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let line = fs::read(format!("/proc/{pid}/stat")).ok()?;
     // The name before these is the process's own choice.
-    let fields = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
+    let fields = str::from_utf8(line.rsplit(|byte| *byte == b')').next()?).ok()?;
     let fields: Vec<_> = fields.split_whitespace().collect();
     let tick = 1_000_000_000 / rustix::param::clock_ticks_per_second();
     let start = fields.get(19)?.parse::<u64>().ok()? * tick;
@@ -34,7 +34,7 @@ fn status(pid: u32) -> Option<(u32, u64)> {
 
 impl Running {
     pub fn read(pid: u32) -> Option<Self> {
-        let (ppid, start) = status(pid)?;
+        let (parent, start) = status(pid)?;
         let link = |name| {
             let target = fs::read_link(format!("/proc/{pid}/{name}")).unwrap_or_default();
             text::from_bytes(target.as_os_str().as_bytes())
@@ -46,7 +46,7 @@ impl Running {
             strings(&bytes)
         };
         let uid = fs::metadata(format!("/proc/{pid}")).ok()?.uid();
-        let exec = Exec { argv: words("cmdline"), cwd: link("cwd"), ppid, uid };
+        let exec = Exec { argv: words("cmdline"), cwd: link("cwd"), ppid: parent, uid };
         Some(Self { pid, start, exe: link("exe").into(), exec, env: words("environ") })
     }
 

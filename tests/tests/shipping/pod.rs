@@ -41,6 +41,8 @@ fn start(scene: &Scene, daemon: &Daemon, image: &Value, objects: &[Value], list:
         let options = ["rbind", if mount["readOnly"] == true { "ro" } else { "rw" }];
         mounts.push(json!({"destination": mount["mountPath"], "type": "bind", "source": source, "options": options}));
     }
+    // As a runtime does, so that no mount covers one below it.
+    mounts.sort_by_key(|mount| mount["destination"].as_str().unwrap().len());
     let security = &container["securityContext"];
     assert!(pod["hostPID"] == true && security["privileged"] == false);
     let capabilities: Vec<_> = items(&security["capabilities"]["add"])

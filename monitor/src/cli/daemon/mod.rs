@@ -53,7 +53,7 @@ pub struct Args {
     release: bool,
 }
 
-pub fn main(args: Args) -> Result<ExitCode> {
+pub fn main(args: &Args) -> Result<ExitCode> {
     if args.release {
         let state_dir = read_config(&args.config)?.state_dir;
         ensure!(privileges::is_root(), "releasing takes root: use sudo");
@@ -130,7 +130,9 @@ fn attend(daemon: &mut Daemon, mut files: Files, first: &Config, signals: &Signa
             match reload(daemon, &mut files, first) {
                 Ok(()) => tracing::info!("reloaded the config and its policies"),
                 Err(error) => {
-                    tracing::error!("the config was not reloaded, and the old one stays: {error:#}")
+                    tracing::error!(
+                        "the config was not reloaded, and the old one stays: {error:#}"
+                    );
                 }
             }
         }

@@ -100,7 +100,9 @@ impl Daemon {
         if let Err(error) = &loaded {
             let input =
                 Input::Reload { time: edges.clock.now(), error: Some(format!("{error:#}")) };
-            sandboxes.values_mut().for_each(|sandbox| sandbox.feed(edges, [input.clone()]));
+            for sandbox in sandboxes.values_mut() {
+                sandbox.feed(edges, [input.clone()]);
+            }
         }
         edges.out.metrics.iter().for_each(|metrics| metrics.config_loaded(loaded.is_ok()));
         edges.out.flush();

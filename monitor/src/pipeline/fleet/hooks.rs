@@ -71,6 +71,8 @@ impl Hooks {
         for id in self.0.values() {
             unwanted.remove(id);
         }
-        unwanted.into_iter().for_each(|id| programs.unhook(id));
+        for id in unwanted {
+            programs.unhook(id);
+        }
     }
 }

@@ -264,7 +264,9 @@ impl Fleet {
         }
 
         let over: Vec<_> = self.vanished.extract_if(.., |_, time| *time <= reached).collect();
-        over.into_iter().for_each(|(key, _)| self.gone(edges, sandboxes, key, None));
+        for (key, _) in over {
+            self.gone(edges, sandboxes, key, None);
+        }
         for sandbox in sandboxes.values().filter(|sandbox| !sandbox.exists()) {
             self.vanished.entry(sandbox.key).or_insert(edges.clock.now());
         }
