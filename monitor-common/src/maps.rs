@@ -21,6 +21,8 @@ pub struct Node {
     pub isolated: u32,
     /// Records of sandboxes that came or went which found no room on the ring.
     pub lost: u64,
+    /// The same of other new cgroups, which may be containers that a selector names.
+    pub unseen: u64,
     /// Random, and the same for as long as the maps last.
     pub secret: [u8; 32],
 }

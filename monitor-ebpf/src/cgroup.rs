@@ -81,8 +81,8 @@ fn on_cgroup_made(context: BtfTracePointContext) -> u32 {
         let _ = COUNTERS.insert(key, Counters::ZERO, BPF_NOEXIST.into());
         let _ = SANDBOXES.insert(key, selector.settings, BPF_NOEXIST.into());
     }
-    if !ring::output(&search.record, size_of::<Cgroup>()) && search.is_found != 0 {
-        increment(&mut node.lost);
+    if !ring::output(&search.record, size_of::<Cgroup>()) {
+        increment(if search.is_found == 0 { &mut node.unseen } else { &mut node.lost });
     }
     0
 }

@@ -9,9 +9,10 @@ use aya_ebpf::{
 };
 use monitor_common::maps::{Counters, Node, Sandbox};
 
-use crate::kernel::{entry, get, loaded};
+use crate::kernel::{at, entry, get, loaded, read};
 
-/// A sandbox's cgroup is at most this far below the root; a socket's at most this far below its sandbox's.
+/// A sandbox's cgroup is at most this far below the root. Searches start there, since a sandbox can nest its own
+/// cgroups to any depth.
 const LEVELS: i32 = 16;
 const NO_KEY: u32 = 0;
 
@@ -71,15 +72,21 @@ pub fn of_cgroup(cgroup: u64) -> Option<u32> {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn sandbox_above(mut cgroup: u64) -> u32 {
-    for _ in 0..LEVELS {
-        let key = key(cgroup);
-        if SANDBOXES.get_ptr(key).is_some() {
-            return key;
-        }
-        cgroup = get!(cgroup, cgroup_parent);
-        if cgroup == 0 {
+extern "C" fn sandbox_above(cgroup: u64) -> u32 {
+    find_above(cgroup, |key| SANDBOXES.get_ptr(key).is_some())
+}
+
+/// The key of the first that passes, of a cgroup's ancestors and itself.
+#[inline(always)]
+fn find_above(cgroup: u64, is_it: impl Fn(u32) -> bool) -> u32 {
+    let deepest = get!(cgroup, cgroup_level as u32);
+    for level in 1..=LEVELS as u32 {
+        if level > deepest {
             break;
+        }
+        let key = key(read(at!(cgroup, cgroup_ancestors) + 8 * u64::from(level)));
+        if is_it(key) {
+            return key;
         }
     }
     NO_KEY
@@ -95,17 +102,7 @@ pub fn is_kin(sock: u64, sandbox: u32) -> bool {
 #[inline(never)]
 extern "C" fn socket_is_kin(sock: u64, sandbox: u32) -> u32 {
     let top = settings(sandbox).map(|it| it.pod).filter(|pod| *pod != NO_KEY).unwrap_or(sandbox);
-    let mut cgroup = get!(sock, sock_cgroup);
-    for _ in 0..LEVELS {
-        if key(cgroup) == top {
-            return 1;
-        }
-        cgroup = get!(cgroup, cgroup_parent);
-        if cgroup == 0 {
-            break;
-        }
-    }
-    0
+    find_above(get!(sock, sock_cgroup), |key| key == top)
 }
 
 /// None once the sandbox has gone, or is no longer selected.

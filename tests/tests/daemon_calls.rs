@@ -173,3 +173,18 @@ fn runc_exec_is_a_probe_or_a_stranger() {
     assert_eq!(alert["rule"], "unexplained_process");
     assert!(alert["summary"].as_str().unwrap().contains("`touch planted`"), "{alert}");
 }
+
+#[test]
+fn a_log_that_is_named_while_it_is_open_is_followed() {
+    let scene = Scene::new();
+    let (ask, daemon) = (harness(&scene), Daemon::start(&scene, ANY));
+    let container = Container::new(&scene, &daemon, "agent");
+    let mut agent = container.spawn(&["sh", "harness.sh"]);
+    wait_for_file(&scene, "started");
+    daemon.reconfigure(LOGGED);
+    daemon.wait_until("the reload", || daemon.stderr().contains("reloaded the config"));
+    ask("c1 echo > next");
+    assert_eq!(written(&daemon, "next")["call"]["id"], "c1");
+    ask("stop");
+    agent.succeeded();
+}

@@ -6,6 +6,7 @@
 use std::{
     fs,
     io::{Read, Write},
+    net::TcpStream,
     os::unix::{
         fs::MetadataExt,
         net::UnixStream,
@@ -13,6 +14,7 @@ use std::{
     },
     path::{Path, PathBuf},
     process::Output,
+    time::Duration,
 };
 
 use sandwatch_tests::{
@@ -362,4 +364,32 @@ fn bad_requests_and_a_hung_or_dead_monitor_get_clear_answers() {
         operator.attempt("sandbox list").stdout.is_empty() && !socket.exists()
     });
     daemon.events().none(json!({"action": "kill"}));
+}
+
+#[test]
+fn isolation_outlasts_its_selector_and_holds_at_any_depth() {
+    let scene = Scene::new().policy(OPEN);
+    let (server, daemon) = (TcpServer::on("192.0.2.1", 5000), Daemon::start(&scene, POLICED));
+    let operator = Operator::of(&scene, &daemon);
+    let deep = format!("agent{}", "/below".repeat(20));
+    let _listener = daemon.act(&deep, "listen 192.0.2.1:8001 , await never");
+    daemon.wait_for_event(json!({"kind": "listen"}));
+    operator.does("isolate");
+    let address = "192.0.2.1:8001".parse().unwrap();
+    let _caller =
+        std::thread::spawn(move || TcpStream::connect_timeout(&address, Duration::from_secs(2)));
+    daemon.wait_for_event(json!({"kind": "connect", "inbound": true, "verdict": "denied"}));
+
+    let reloads = || daemon.stderr().matches("reloaded the config").count();
+    for config in ["[[sandboxes]]\ncgroup = '{parent}/typo'", &POLICED.replace("/*", "")] {
+        let before = reloads();
+        daemon.reconfigure(config);
+        daemon.wait_until("the reload", || reloads() > before);
+        assert_eq!(operator.only()["isolated"], true);
+        let mut attempt = daemon.act("agent", "tcp 192.0.2.1:5000");
+        attempt.succeeded();
+        assert_eq!((attempt.stdout().trim(), server.connections()), ("1", 0));
+    }
+    let alert = daemon.wait_for_alert(json!({"rule": "egress_denied"}));
+    assert!(alert["summary"].as_str().unwrap().contains("was isolated"), "{alert}");
 }

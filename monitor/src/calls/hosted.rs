@@ -122,6 +122,17 @@ impl Calls {
         Self::with(harnesses, places, Follower::new(Path::new("/"), Root::Unknown), Some(hosted))
     }
 
+    /// The selector names other logs now. Those that are being followed go on.
+    pub fn name_logs(&mut self, tool_logs: &[PathBuf]) {
+        let Some(hosted) = &mut self.hosted else { return };
+        hosted.tool_logs = tool_logs.iter().map(|path| files::normalise(path)).collect();
+        for place in hosted.tool_logs.iter().cloned().flat_map(LogPlace::either) {
+            if !self.places.contains(&place) {
+                self.places.push(place);
+            }
+        }
+    }
+
     /// A process with no harness above it was seen. It may be gone by the time that its exec is.
     pub fn entered(&mut self, pid: u32) {
         let Some(hosted) = self.hosted.as_mut().filter(|it| it.root.namespace().is_none()) else {

@@ -187,6 +187,13 @@ impl Engine {
         if action == Action::Resume {
             self.alerts.rearm();
         }
+        match (action, &mut self.source.isolation) {
+            (Action::Isolate, isolation @ (None | Some((_, Some(_))))) => {
+                *isolation = Some((time, None))
+            }
+            (Action::Resume, Some((_, end @ None))) => *end = Some(time),
+            _ => {}
+        }
         let status = if error.is_some() { Status::Error } else { Status::Ok };
         let event = self.new_event(time, Detail::Action { action, by, status, error });
         self.emit_without_process(event, &[], out);

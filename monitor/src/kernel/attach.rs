@@ -82,6 +82,12 @@ impl Programs {
         }
     }
 
+    pub fn has_hooks(&self, cgroup_id: u64) -> bool {
+        self.pins
+            .as_ref()
+            .is_some_and(|it| it.join(pins::hook_name(cgroup_id, pins::WITNESS)).exists())
+    }
+
     /// The ids of the cgroups that have pinned hooks.
     pub fn hooked(&self) -> BTreeSet<u64> {
         self.pin_names().filter_map(|name| name.split_once('-')?.0.parse().ok()).collect()

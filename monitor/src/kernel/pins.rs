@@ -68,9 +68,11 @@ pub fn remove(cgroup_id: u64) -> Result<()> {
     clear(&folder(cgroup_id))
 }
 
-/// Ends all that a daemon enforces and watches.
-pub fn release(name: &str) -> Result<()> {
-    daemon_folders(name).iter().try_for_each(|folder| clear(folder))
+/// Ends all that a daemon enforces and watches, and tells whether there was anything.
+pub fn release(name: &str) -> Result<bool> {
+    let folders = daemon_folders(name);
+    let was_held = folders.iter().any(|folder| folder.exists());
+    folders.iter().try_for_each(|folder| clear(folder)).map(|()| was_held)
 }
 
 fn clear(folder: &Path) -> Result<()> {

@@ -14,6 +14,7 @@ use super::{watch::Edges, watched::Watched};
 use crate::{
     calls::{LogOpen, LogPlace},
     egress::Lookups,
+    kernel::cgroups,
     model::{Detail, Exec, Input, Observation, Proto, Seen, Time, Verdict, text},
     sensor::{Reading, Subject},
 };
@@ -128,11 +129,12 @@ impl Watched {
                 // The stage of a runtime that enters the namespace exits at once. Left until the exec, the proxy
                 // would come too late for the program's first lookup.
                 if may_launch && !self.gate.has_started() {
-                    for pid in crate::kernel::cgroups::processes(&self.cgroup) {
+                    for pid in cgroups::processes(&self.cgroup) {
                         let _ = edges.egress.serve(&self.gate, pid);
                     }
                 }
-                tracing::warn!("{:#}", edges.egress.serve(&self.gate, who.pid).err()?);
+                let error = edges.egress.serve(&self.gate, who.pid).err()?;
+                tracing::warn!("{error:#}");
                 let what = "a network namespace with no DNS proxy".into();
                 let detail = Detail::BlindSpot { what, op: Some("lookup".into()) };
                 Seen::Act { detail, state_of: None }

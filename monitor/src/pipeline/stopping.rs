@@ -18,6 +18,7 @@ use crate::{
 impl Watched {
     /// Carries it out, and puts it on the record.
     pub fn act(&mut self, edges: &mut Edges, action: Action, by: String) -> Result<()> {
+        let time = edges.clock.now();
         let done = self.try_act(edges, action);
         self.is_frozen = act::is_frozen(&self.cgroup).unwrap_or(false);
         let error = done.as_ref().err().map(|error| format!("{error:#}"));
@@ -26,14 +27,27 @@ impl Watched {
             self.info().name,
             error.as_deref().unwrap_or("done")
         );
-        self.feed(edges, [Input::Action { time: edges.clock.now(), action, by, error }]);
+        self.feed(edges, [Input::Action { time, action, by, error }]);
         done
+    }
+
+    /// What is in force of the actions that `resume` undoes.
+    pub fn stops(&self) -> Vec<Action> {
+        let is_frozen = act::is_frozen(&self.cgroup).unwrap_or(false);
+        [self.is_isolated.then_some(Action::Isolate), is_frozen.then_some(Action::Freeze)]
+            .into_iter()
+            .flatten()
+            .collect()
     }
 
     fn try_act(&mut self, edges: &mut Edges, action: Action) -> Result<()> {
         ensure!(self.exists(), "the sandbox has gone");
         match action {
-            Action::Isolate => self.hold_to(edges, self.terms.clone(), true),
+            Action::Isolate => {
+                self.hold_to(edges, self.terms.clone(), true)?;
+                let Some(reason) = &self.notes.unprotected else { return Ok(()) };
+                anyhow::bail!("its traffic may go on, because {reason}; freeze or kill it")
+            }
             Action::Freeze => act::freeze(&self.cgroup, true).context("can't freeze its cgroup"),
             Action::Resume => {
                 self.hold_to(edges, self.terms.clone(), false)?;

@@ -40,6 +40,19 @@ pub fn read_config(path: &Path) -> Result<Config> {
     Ok(config::parse(&path::absolute(path)?, config::decode(path, &bytes)?)?)
 }
 
+/// A mistake elsewhere in the config must not stand in the way of an uninstall.
+pub fn state_dir(path: &Path) -> Result<PathBuf> {
+    read_config(path).map(|config| config.state_dir).or_else(|error| {
+        let Some(mut table) =
+            fs::read_to_string(path).ok().and_then(|it| it.parse::<toml::Table>().ok())
+        else {
+            return Err(error);
+        };
+        table.retain(|key, _| key == "state_dir");
+        Ok(config::parse(&path::absolute(path)?, &format!("version = 1\n{table}"))?.state_dir)
+    })
+}
+
 impl Files {
     pub fn new(config: PathBuf) -> Self {
         Self { config, read: Vec::new(), seen: Vec::new() }

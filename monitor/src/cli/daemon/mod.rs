@@ -55,12 +55,14 @@ pub struct Args {
 
 pub fn main(args: &Args) -> Result<ExitCode> {
     if args.release {
-        let state_dir = read_config(&args.config)?.state_dir;
+        let state_dir = files::state_dir(&args.config)?;
         ensure!(privileges::is_root(), "releasing takes root: use sudo");
         let name = control::daemon_name(&state_dir);
         let lock = Lock::take(&name, &state_dir)?;
-        pins::release(&name)?;
+        let outcome =
+            if pins::release(&name)? { "released the sandboxes of" } else { "nothing is held for" };
         lock.remove();
+        let _ = writeln!(io::stdout(), "{outcome} the state_dir {}", state_dir.display());
         return Ok(ExitCode::SUCCESS);
     }
     let mut files = Files::new(args.config.clone());

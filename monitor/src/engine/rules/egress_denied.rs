@@ -32,7 +32,21 @@ impl Check for EgressDenied {
         } else {
             "it was not blocked, as the policy only audits"
         };
-        let Attempt { target, deed, remedy } = attempt;
+        let is_isolated = scene.source.isolation.is_some_and(|(from, until)| {
+            from <= event.time && until.is_none_or(|it| event.time <= it)
+        });
+        let Attempt { target, deed, remedy } = if is_isolated && verdict == Verdict::Denied {
+            Attempt {
+                deed: format!(
+                    "tried to use the network ({}) while the sandbox was isolated",
+                    attempt.target
+                ),
+                target: format!("isolated {}", attempt.target),
+                remedy: "`sandwatch sandbox resume` ends that".into(),
+            }
+        } else {
+            attempt
+        };
         let (program, owner) = (words::program(event), words::owner(event, scene));
         let summary = format!("{program}, run for {owner}, {deed}; {outcome} ({remedy}).");
         let key = format!("{} {program} {target}", scene.calls_key());

@@ -126,6 +126,8 @@ pub struct Source {
     pub has_calls: bool,
     pub trouble: Option<LogNews>,
     pub is_unprotected: bool,
+    /// When it was last isolated, and when that ended.
+    pub isolation: Option<(Time, Option<Time>)>,
     #[serde(skip)]
     pub is_restarting: bool,
     #[serde(skip)]

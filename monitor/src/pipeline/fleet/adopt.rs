@@ -40,34 +40,54 @@ pub fn seed(maps: &mut SandboxMaps, key: Key, cgroup: &Path) -> Vec<(Process, Ru
     seeded
 }
 
+fn subject(process: &Process, time: u64) -> Subject {
+    let Process { id, parent, lineage, sandbox, pid, .. } = *process;
+    Subject(Header { time, process: id, parent, lineage, sandbox, pid, ..Header::zeroed() })
+}
+
 impl Watched {
     /// Feeds what the sensors would have said of these processes.
     pub(super) fn adopt(&mut self, edges: &mut Edges, processes: Vec<(Process, Running)>) {
         // The harnesses, and all below them.
         let mut placed = HashSet::new();
         for (process, Running { start, exe, exec, env, .. }) in processes {
-            let Process { id, parent, lineage, sandbox, pid, .. } = process;
-            let header = Header {
-                time: start,
-                process: id,
-                parent,
-                lineage,
-                sandbox,
-                pid,
-                ..Header::zeroed()
-            };
             for reading in [Reading::NewNetwork, Reading::Began, Reading::Exec { exe, exec, env }] {
-                self.take_reading(edges, Subject(header), reading);
+                self.take_reading(edges, subject(&process, start), reading);
             }
-            if lineage != 0 || placed.contains(&parent) {
-                placed.insert(id);
-                continue;
-            }
-            for (path, inode, size) in self.calls.open_logs(pid) {
-                if edges.maps.mark_harness(process).is_ok() {
-                    placed.insert(id);
-                    self.take_reading(edges, Subject(header), Reading::Log { path, inode, size });
-                }
+            self.look_for_logs(edges, &process, start, &mut placed);
+        }
+    }
+
+    /// For logs that were opened before the selector named them.
+    pub(super) fn find_harnesses(&mut self, edges: &mut Edges) {
+        let mut placed = HashSet::new();
+        for (process, running) in seed(&mut edges.maps, self.key, &self.cgroup) {
+            self.look_for_logs(edges, &process, running.start, &mut placed);
+        }
+    }
+
+    fn look_for_logs(
+        &mut self,
+        edges: &mut Edges,
+        process: &Process,
+        time: u64,
+        placed: &mut HashSet<u64>,
+    ) {
+        if process.lineage != 0 || placed.contains(&process.parent) {
+            placed.insert(process.id);
+            return;
+        }
+        if process.is_harness != 0 {
+            placed.insert(process.id);
+        }
+        for (path, inode, size) in self.calls.open_logs(process.pid) {
+            if edges.maps.mark_harness(*process).is_ok() {
+                placed.insert(process.id);
+                self.take_reading(
+                    edges,
+                    subject(process, time),
+                    Reading::Log { path, inode, size },
+                );
             }
         }
     }

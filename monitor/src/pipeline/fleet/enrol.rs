@@ -1,6 +1,6 @@
 //! Begins, changes and ends the watch of one of the daemon's sandboxes.
 
-use std::{path::Path, sync::Arc};
+use std::{collections::BTreeSet, path::Path, sync::Arc};
 
 use anyhow::Result;
 
@@ -9,14 +9,14 @@ use crate::{
     calls::Calls,
     egress::{Rules, Saved},
     kernel::{Key, cgroups, key_of},
-    model::{Identity, Input, SandboxInfo, Workload},
+    model::{Action, Identity, Input, SandboxInfo, Workload},
     pipeline::{
         flow::Flow,
         intake::is_runtime,
         watch::{Edges, Sandboxes},
         watched::{Terms, Watched},
     },
-    sandbox::{identity, random_hex},
+    sandbox::{act, identity, random_hex},
     sensor::Running,
 };
 
@@ -87,6 +87,7 @@ impl Fleet {
         cgroup: &str,
         workload: Workload,
         profile: &Profile,
+        has_absorbed: bool,
     ) -> Result<Watched> {
         let folder = self.folder(cgroup);
         let exists = cgroups::id(&folder).map(key_of) == Some(key);
@@ -94,7 +95,7 @@ impl Fleet {
         // Its records were read by another daemon, or while it was not known to this one.
         let missed = self.sent.remove(&key).unwrap_or(0) + self.missed.remove(&key).unwrap_or(0);
         let mut processes = Vec::new();
-        if exists && (!is_known || missed > 0) {
+        if exists && (!is_known || has_absorbed || missed > 0) {
             edges.maps.start_counting(key);
             processes = adopt::seed(&mut edges.maps, key, &folder);
         }
@@ -163,6 +164,7 @@ impl Fleet {
     pub(super) fn reassign(&self, edges: &mut Edges, sandbox: &mut Watched, profile: &Profile) {
         let (info, old) =
             (described(sandbox.info().clone(), profile), sandbox.terms.source.clone());
+        let old_logs = sandbox.terms.logs;
         let held = sandbox.hold_to(edges, self.terms(&info.cgroup, profile), sandbox.is_isolated);
         let is_new = sandbox.terms.source != old;
         if info != *sandbox.info() || is_new && sandbox.terms.source.is_none() {
@@ -172,6 +174,10 @@ impl Fleet {
             sandbox.feed(edges, [Input::Resume(state)]);
         } else if is_new {
             sandbox.feed_policy(edges);
+        }
+        if sandbox.terms.logs != old_logs {
+            sandbox.calls.name_logs(&profile.selector.tool_logs);
+            sandbox.find_harnesses(edges);
         }
         let error = held.err().map(|error| format!("{error:#}"));
         if is_new || error.is_some() {
@@ -209,15 +215,38 @@ impl Fleet {
         self.released.insert(key, edges.clock.now());
     }
 
-    pub(super) fn release_below(
+    /// If a new sandbox has others below it, lets those go with no gap, and gives what had been done to stop them.
+    pub(super) fn absorb(
         &mut self,
         edges: &mut Edges,
         sandboxes: &mut Sandboxes,
-        cgroup: &Path,
-    ) {
-        let below = sandboxes.values().filter(|it| it.cgroup.starts_with(cgroup) && it.exists());
-        for key in below.map(|sandbox| sandbox.key).collect::<Vec<_>>() {
+        key: Key,
+        folder: &Path,
+        profile: &Profile,
+    ) -> Option<BTreeSet<Action>> {
+        let below: Vec<_> = sandboxes
+            .values()
+            .filter(|it| it.cgroup.starts_with(folder) && it.cgroup != folder && it.exists())
+            .collect();
+        below.first()?;
+        let stops: BTreeSet<_> = below.iter().flat_map(|sandbox| sandbox.stops()).collect();
+        let below: Vec<_> = below.iter().map(|it| (it.key, it.cgroup.clone())).collect();
+        let meanwhile = if stops.contains(&Action::Isolate) {
+            Rules::closed().settings()
+        } else {
+            profile.terms.settings()
+        };
+        // `enrol` tries these again, and reports a failure.
+        let _ = edges
+            .maps
+            .set(key, meanwhile)
+            .and_then(|()| self.hooks.cover(&mut edges.programs, folder));
+        for (key, cgroup) in below {
+            if stops.contains(&Action::Freeze) && act::freeze(folder, true).is_ok() {
+                let _ = act::freeze(&cgroup, false);
+            }
             self.release(edges, sandboxes, key);
         }
+        Some(stops)
     }
 }

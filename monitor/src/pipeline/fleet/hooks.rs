@@ -24,7 +24,13 @@ impl Hooks {
         let Some(id) = cgroups::id(cgroup).filter(|_| !self.is_above(cgroup)) else {
             return Ok(());
         };
-        programs.hook(cgroup).inspect_err(|_| programs.unhook(id))?;
+        // Half of a new set is of no use, but an earlier daemon's goes on enforcing.
+        let is_new = !programs.has_hooks(id);
+        programs.hook(cgroup).inspect_err(|_| {
+            if is_new {
+                programs.unhook(id);
+            }
+        })?;
         let below = self.0.extract_if(.., |path, _| path.starts_with(cgroup));
         below.for_each(|(_, id)| programs.unhook(id));
         self.0.insert(cgroup.to_owned(), id);

@@ -58,7 +58,6 @@ pub struct Fleet {
     released: BTreeMap<Key, Time>,
     /// When each was found to have no cgroup, with no record of its end yet.
     vanished: BTreeMap<Key, Time>,
-    lost_cgroups: u64,
     is_untidy: bool,
     is_in_haste: bool,
     next_tidy: Time,
@@ -124,8 +123,16 @@ impl Fleet {
         let workload =
             identity.as_ref().map(|it| it.workload.clone()).or(known).unwrap_or_default();
         let Some(profile) = self.choose(cgroup, &workload) else {
-            if sandboxes.contains_key(&key) || edges.maps.settings(key).is_some() {
-                self.release(edges, sandboxes, key);
+            match sandboxes.get(&key) {
+                // Only `resume` undoes what stopped it.
+                Some(it) if !it.stops().is_empty() => {
+                    tracing::warn!(
+                        "{:?} is no longer selected, and is kept until it is resumed",
+                        it.info().name
+                    );
+                }
+                None if edges.maps.settings(key).is_none() => {}
+                _ => self.release(edges, sandboxes, key),
             }
             return;
         };
@@ -136,12 +143,16 @@ impl Fleet {
             if sandboxes.values().any(|it| folder.starts_with(&it.cgroup) && folder != it.cgroup) {
                 return;
             }
-            if cgroups::id(&folder).map(key_of) == Some(key) {
-                self.release_below(edges, sandboxes, &folder);
-            }
+            let absorbed = self.absorb(edges, sandboxes, key, &folder, &profile);
             self.released.remove(&key);
-            match self.enrol(edges, key, cgroup, workload, &profile) {
-                Ok(sandbox) => drop(sandboxes.insert(key, sandbox)),
+            match self.enrol(edges, key, cgroup, workload, &profile, absorbed.is_some()) {
+                Ok(mut sandbox) => {
+                    for action in absorbed.into_iter().flatten() {
+                        let _ =
+                            sandbox.act(edges, action, "a sandbox that is now part of it".into());
+                    }
+                    sandboxes.insert(key, sandbox);
+                }
                 Err(error) => tracing::warn!("can't watch {cgroup:?}: {error:#}"),
             }
         }
@@ -253,12 +264,20 @@ impl Fleet {
             return;
         }
         self.next_tidy = now + TIDY_EVERY;
-        let lost = edges.maps.node().map_or(self.lost_cgroups, |node| node.lost);
-        let mut count = lost - std::mem::replace(&mut self.lost_cgroups, lost).min(lost);
-        if now >= self.next_survey || count > 0 || !self.missed.is_empty() {
+        let (lost, unseen) = edges.maps.node().map_or((0, 0), |node| (node.lost, node.unseen));
+        if lost + unseen > 0 {
+            let taken = edges.maps.change_node(|node| {
+                (node.lost, node.unseen) = (node.lost - lost, node.unseen - unseen)
+            });
+            taken.unwrap_or_else(|it| tracing::warn!("{it:#}"));
+        }
+        if now >= self.next_survey || lost + unseen > 0 || !self.missed.is_empty() {
             self.survey(edges, sandboxes);
         }
-        count += std::mem::take(&mut self.missed).values().sum::<u64>();
+        let by_identity = self.profiles.iter().any(|it| it.selector.needs_identity());
+        let count = lost
+            + unseen * u64::from(by_identity)
+            + std::mem::take(&mut self.missed).values().sum::<u64>();
         if count > 0 {
             self.report_stray_loss(edges, count).unwrap_or_else(|it| tracing::warn!("{it:#}"));
         }
