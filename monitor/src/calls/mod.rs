@@ -11,6 +11,7 @@ mod hosted;
 mod json;
 mod log;
 mod native;
+mod received;
 mod record;
 mod root;
 mod tail;
@@ -36,6 +37,7 @@ use self::{
     root::Root,
 };
 use crate::model::{HarnessName, Hints, Input, ProcessId, Time};
+pub use received::{Posted, Received, Refusal, via};
 
 /// The variables that say where harnesses keep their files.
 const VARIABLES: &[&[&str]] = &[&["HOME", "TMPDIR"], claude_code::VARIABLES, codex::VARIABLES];

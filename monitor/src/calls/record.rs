@@ -208,6 +208,7 @@ impl Reading<'_> {
         open.push_front((id.clone(), matches!(asked.intent, Intent::Run(_))));
         open.truncate(MAX_OPEN_CALLS);
         self.out.push(Input::Call(Call {
+            via: crate::model::Via::Log,
             id,
             session,
             time: self.clock.steady(span(asked.time).map(|(earliest, _)| earliest)),
@@ -225,6 +226,7 @@ impl Reading<'_> {
         let id = CallId::from(name(ended.id).ok_or("a result has no usable id")?.as_str());
         self.context.open.retain(|(other, _)| *other != id);
         self.out.push(Input::Result(CallResult {
+            via: crate::model::Via::Log,
             id,
             session: ended.session,
             time: self.clock.steady(span(ended.time).map(|(_, latest)| latest)),

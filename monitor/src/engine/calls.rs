@@ -39,6 +39,9 @@ pub struct Known {
     #[serde(skip)]
     pub script: Option<Script>,
     pub harness: Option<ProcessId>,
+    /// The lineage of the MCP proxy that has it in flight, or had.
+    #[serde(default)]
+    pub server: Option<ProcessId>,
     pub asked: Time,
     pub started: Option<Time>,
     pub ended: Option<Time>,
@@ -147,6 +150,7 @@ impl Calls {
             intent: call.intent,
             script: None,
             harness: call.harness,
+            server: None,
             asked: call.time,
             started: call.started.then_some(call.time),
             ended: None,

@@ -114,6 +114,7 @@ impl Engine {
                 self.emit_action(time, action, by, error, out);
             }
             Input::Kernel(observation) => self.observe(observation, out),
+            Input::Told { .. } => {}
             Input::Call(call) => self.call(call, out),
             Input::Result(result) => self.result(&result, out),
             Input::Log(news) => {

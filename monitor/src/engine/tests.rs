@@ -30,6 +30,7 @@ fn words(line: &str) -> Vec<String> {
 
 fn call(time: i64, id: &str, intent: Intent) -> Call {
     Call {
+        via: crate::model::Via::Log,
         id: id.into(),
         session: "s1".into(),
         time: at(time),
@@ -171,6 +172,7 @@ impl Session {
     fn result(&mut self, time: i64, id: &str) -> &mut Self {
         let (id, time) = (id.into(), at(time));
         self.feed(Input::Result(CallResult {
+            via: crate::model::Via::Log,
             id,
             session: None,
             time,

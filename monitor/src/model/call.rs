@@ -21,6 +21,21 @@ pub struct Call {
     pub background: bool,
     /// The process whose log holds the call, where that is known.
     pub harness: Option<ProcessId>,
+    #[serde(default)]
+    pub via: Via,
+}
+
+/// How a call was learnt of.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Via {
+    #[default]
+    Log,
+    Hook,
+    Mcp,
+    Otlp,
+    /// Native records that were posted.
+    Remote,
 }
 
 /// What a call can be expected to do.
@@ -76,6 +91,8 @@ pub struct CallResult {
     pub status: Status,
     /// The harness itself left the command running, as it does with one that outlasts its time limit.
     pub background: bool,
+    #[serde(default)]
+    pub via: Via,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

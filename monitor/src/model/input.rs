@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Alert, Call, CallRef, CallResult, Event, Observation, Origin, Time, Workload};
+use super::{
+    Action, Alert, Call, CallRef, CallResult, Event, Observation, Origin, ProcessId, Time, Via,
+    Workload,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -35,6 +38,12 @@ pub enum Input {
         error: Option<String>,
     },
     Kernel(Observation),
+    /// This process has posted to the door. If it is believed, the calls and results that it gave follow.
+    Told {
+        time: Time,
+        by: ProcessId,
+        via: Via,
+    },
     Call(Call),
     Result(CallResult),
     Log(LogNews),

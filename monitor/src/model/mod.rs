@@ -12,7 +12,7 @@ pub mod text;
 mod time;
 
 pub use alert::{Alert, Rule, Severity};
-pub use call::{Call, CallResult, Command, Intent, Status};
+pub use call::{Call, CallResult, Command, Intent, Status, Via};
 pub use event::{
     CallRef, Connect, Detail, Dns, Event, Exec, Exit, FileAccess, FileKind, FileOp, Listen, Local,
     Method, Origin, Proto, Verdict,
@@ -23,6 +23,9 @@ pub use input::{Input, Leftover, LogNews, Output, PolicySource};
 pub use observation::{Chore, Hints, Observation, Offspring, Seen};
 pub use sandbox::{Action, Identity, SandboxInfo, Workload};
 pub use time::Time;
+
+/// The address at which every sandbox reaches its monitor, over TCP on any port.
+pub const DOOR: std::net::Ipv4Addr = std::net::Ipv4Addr::new(127, 83, 87, 1);
 
 /// The `schema` field of every event and alert.
 pub const SCHEMA: u32 = 1;

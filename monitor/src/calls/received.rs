@@ -1,0 +1,48 @@
+//! Calls that are posted to the monitor rather than logged.
+
+use super::Calls;
+use crate::model::{Input, Time, Via};
+
+pub struct Posted<'a> {
+    pub route: &'a str,
+    pub content_type: &'a str,
+    /// Decompressed.
+    pub body: &'a [u8],
+    pub now: Time,
+}
+
+pub struct Received {
+    pub inputs: Vec<Input>,
+    pub content_type: &'static str,
+    pub reply: Vec<u8>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub status: u16,
+    /// Never holds text from the body.
+    pub problem: String,
+}
+
+type Handler = fn(&mut Calls, &Posted) -> Result<Received, Refusal>;
+
+/// A route that ends in a slash also stands for those below it.
+const ROUTES: &[(&str, Via, Handler)] = &[];
+
+fn find(route: &str) -> Option<&'static (&'static str, Via, Handler)> {
+    ROUTES
+        .iter()
+        .find(|(known, ..)| route == *known || known.ends_with('/') && route.starts_with(known))
+}
+
+pub fn via(route: &str) -> Option<Via> {
+    find(route).map(|(_, via, _)| *via)
+}
+
+impl Calls {
+    pub fn receive(&mut self, posted: &Posted) -> Result<Received, Refusal> {
+        let unknown = || Refusal { status: 404, problem: "there is no such route".into() };
+        let (.., handler) = find(posted.route).ok_or_else(unknown)?;
+        handler(self, posted)
+    }
+}

@@ -1,0 +1,2 @@
+//! Every source of calls, with the real harnesses.
+#![cfg(test)]
