@@ -27,6 +27,9 @@ pub struct SandboxInfo {
     /// Commands that may enter it without a call.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub probes: Vec<String>,
+    /// Long-lived commands that run the commands of calls. They are matched as probes are.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub executors: Vec<String>,
     /// When the watch began, if it was already running by then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopted: Option<Time>,
