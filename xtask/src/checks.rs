@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::{
     ebpf, places,
-    setup::{apt, harnesses, kubernetes, toolchain},
+    setup::{apt, harnesses, kubernetes, python, toolchain},
     shell::{Run, cargo, say},
     suite::Suite,
 };
@@ -49,7 +49,8 @@ pub fn all() -> Result<()> {
             say("checking the kernel programs");
             ebpf::check()?;
             ebpf::clippy()?;
-            install_for_tests()
+            install_for_tests()?;
+            python::lint()
         });
         say("running cargo check and clippy");
         let everything = ["--locked", "--workspace", "--all-targets"];
@@ -66,6 +67,7 @@ pub fn all() -> Result<()> {
 fn install_for_tests() -> Result<()> {
     apt::programs(PROGRAMS)?;
     kubernetes::install()?;
+    python::install()?;
     apt::servers(&["prometheus", "prometheus-alertmanager"])?;
     // A package of its own since Debian 13.
     apt::programs(&[("promtool", "promtool")])?;

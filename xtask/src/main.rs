@@ -71,7 +71,7 @@ fn main() -> ExitCode {
         Task::Ebpf { check: true, .. } => ebpf::check(),
         Task::Ebpf { clippy: true, .. } => ebpf::clippy(),
         Task::Ebpf { .. } => ebpf::build(),
-        Task::Harnesses => setup::harnesses::install(),
+        Task::Harnesses => setup::python::install().and_then(|()| setup::harnesses::install()),
     };
     if let Err(error) = result {
         shell::say(format!("error: {error:#}"));

@@ -3,12 +3,14 @@
 mod claude;
 mod codex;
 mod model;
+mod pydantic;
 
 use std::path::Path;
 
 pub use claude::Claude;
 pub use codex::Codex;
 pub use model::Model;
+pub use pydantic::{PYTHON, Pydantic};
 use serde_json::Value;
 
 use crate::{Scene, scene::PATH};

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// Outside the checkout and HOME, since the tests run the harnesses as a user who can read neither.
-const SHARED: &str = "/var/tmp/sandwatch-dev";
+pub const SHARED: &str = "/var/tmp/sandwatch-dev";
 
 pub fn install() -> Result<()> {
     let folder = Path::new(SHARED).join("harnesses");
@@ -51,7 +51,7 @@ pub fn install() -> Result<()> {
 }
 
 /// Anyone can make a folder in /var/tmp, and the tests run what is in this one.
-fn own_folder(path: &Path) -> Result<()> {
+pub fn own_folder(path: &Path) -> Result<()> {
     match DirBuilder::new().mode(0o755).create(path) {
         Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
             return Err(error).with_context(|| format!("can't create {}", path.display()));

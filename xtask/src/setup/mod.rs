@@ -4,4 +4,5 @@ pub mod apt;
 pub mod harnesses;
 pub mod kernel;
 pub mod kubernetes;
+pub mod python;
 pub mod toolchain;
