@@ -45,5 +45,7 @@ named! {
         NoCallSource = "no_call_source",
         EventLoss = "event_loss",
         UnprotectedSandbox = "unprotected_sandbox",
+        LogTampering = "log_tampering",
+        DeniedCallRan = "denied_call_ran",
     }
 }
