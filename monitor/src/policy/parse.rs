@@ -16,13 +16,11 @@ const DNS_PORT: u16 = 53;
 
 /// Rule names that are reserved, so that naming one is not taken for a typing mistake.
 const RESERVED_RULES: &[&str] = &[
-    "denied_call_ran",
     "secret_read",
     "secret_egress",
     "poisoned_state",
     "secret_in_conversation",
     "credential_in_sandbox",
-    "log_tampering",
     "sandbox_escape",
     "mass_delete",
     "baseline_deviation",

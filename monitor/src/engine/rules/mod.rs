@@ -2,6 +2,7 @@
 
 mod egress_denied;
 mod event_loss;
+mod log_tampering;
 mod no_call_source;
 mod outlived_call;
 mod undeclared_effect;
@@ -9,6 +10,7 @@ mod unexplained_process;
 mod unprotected_sandbox;
 mod words;
 
+pub use log_tampering::forged;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 pub use unprotected_sandbox::because as unprotected;
