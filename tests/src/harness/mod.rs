@@ -4,6 +4,7 @@ mod claude;
 mod codex;
 mod model;
 mod pydantic;
+mod server;
 
 use std::path::Path;
 
@@ -12,6 +13,7 @@ pub use codex::Codex;
 pub use model::Model;
 pub use pydantic::{PYTHON, Pydantic};
 use serde_json::Value;
+pub use server::McpServer;
 
 use crate::{Scene, scene::PATH};
 

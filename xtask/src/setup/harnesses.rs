@@ -20,6 +20,7 @@ use crate::{
 pub const SHARED: &str = "/var/tmp/sandwatch-dev";
 
 pub fn install() -> Result<()> {
+    super::servers::install()?;
     let folder = Path::new(SHARED).join("harnesses");
     own_folder(Path::new(SHARED))?;
     own_folder(&folder)?;

@@ -5,4 +5,5 @@ pub mod harnesses;
 pub mod kernel;
 pub mod kubernetes;
 pub mod python;
+pub mod servers;
 pub mod toolchain;
