@@ -11,20 +11,35 @@ pub struct Codex {
     pub config_dir: Option<&'static str>,
     /// Whether commands run in its own `workspace-write` sandbox.
     pub sandboxed: bool,
+    /// Whether it has its default model, which calls tools from JavaScript. A [`Call`] is then a
+    /// script, and each command or patch in it is a call with an id that Codex makes up.
+    pub code_mode: bool,
 }
 
 impl Codex {
     pub fn patch(id: &str, body: &str) -> Call {
         Call::new(id, "apply_patch", json!(format!("*** Begin Patch\n{body}\n*** End Patch\n")))
     }
+
+    /// A script that makes these direct calls all at once. Their own ids are not used.
+    pub fn script(id: &str, calls: &[Call]) -> Call {
+        let calls: Vec<_> =
+            calls.iter().map(|call| format!("tools.{}({})", call.tool, call.input)).collect();
+        Call::new(id, "exec", json!(format!("text(await Promise.all([{}]));", calls.join(", "))))
+    }
+
+    /// A direct call, in the form that its model would give it.
+    pub fn asked(&self, call: Call) -> Call {
+        if self.code_mode { Self::script(&call.id.clone(), &[call]) } else { call }
+    }
 }
 
 impl Harness for Codex {
     fn configure(&self, scene: Scene, model: &Model) -> Scene {
         let folder = scene.home().join(self.config_dir.unwrap_or(".codex"));
-        // This model calls tools directly; the default one calls them from JavaScript.
+        let choice = if self.code_mode { "" } else { r#"model = "gpt-5.5""# };
         let config = format!(
-            r#"model = "gpt-5.5"
+            r#"{choice}
 model_provider = "scripted"
 
 [model_providers.scripted]
@@ -54,11 +69,11 @@ enabled = false
     }
 
     fn shell(&self, id: &str, command: &str) -> Call {
-        Call::new(id, "exec_command", json!({"cmd": command, "yield_time_ms": 30_000}))
+        self.asked(Call::new(id, "exec_command", json!({"cmd": command, "yield_time_ms": 30_000})))
     }
 
     fn background(&self, id: &str, command: &str) -> Call {
-        Call::new(id, "exec_command", json!({"cmd": command, "yield_time_ms": 250}))
+        self.asked(Call::new(id, "exec_command", json!({"cmd": command, "yield_time_ms": 250})))
     }
 }
 

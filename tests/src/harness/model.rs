@@ -76,7 +76,9 @@ fn serve(mut stream: &TcpStream, script: &Script) -> io::Result<()> {
     };
     let request: Value = serde_json::from_str(&body)?;
     // A harness also asks for titles and summaries, with no tools on offer.
-    let has_tools = request["tools"].as_array().is_some_and(|tools| !tools.is_empty());
+    let has_tools = [&request["tools"], &request["input"][0]["tools"]]
+        .iter()
+        .any(|tools| tools.as_array().is_some_and(|tools| !tools.is_empty()));
     let serial = {
         let mut requests = script.requests.lock().unwrap();
         requests.push(request);
