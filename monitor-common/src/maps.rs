@@ -4,6 +4,9 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{glob, records::Header};
 
+/// TCP to this address leads to the monitor, by way of the DNS proxy's port.
+pub const DOOR: [u8; 4] = [127, 83, 87, 1];
+
 /// Raised whenever a map's layout changes, since an upgrade takes over the maps that are pinned.
 pub const FORMAT: u32 = 1;
 

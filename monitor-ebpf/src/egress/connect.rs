@@ -7,7 +7,7 @@ use aya_ebpf::{
     programs::SockAddrContext,
 };
 use monitor_common::{
-    maps::{Sandbox, effect, mode, stamp as mark},
+    maps::{DOOR, Sandbox, effect, mode, stamp as mark},
     records::{Header, verdict},
     syscalls::op,
 };
@@ -135,10 +135,11 @@ fn hook<const V6: bool>(context: *mut bpf_sock_addr, is_connect: bool) -> i32 {
         ends.from_port = get!(sock, sock_port as u16);
         receiver = local::receiver(context.cast(), &ends, user.sandbox);
     }
-    let passes = if to_port == dns::PORT
-        && receiver != Receiver::Own
-        && matches!(protocol as u16, TCP | UDP)
-    {
+    let is_door =
+        protocol == u32::from(TCP) && to.same(&Address::from_v4(u32::from_ne_bytes(DOOR)).0);
+    let is_query =
+        to_port == dns::PORT && receiver != Receiver::Own && matches!(protocol as u16, TCP | UDP);
+    let passes = if is_door || is_query {
         dns::redirect(&peer, user, &mut ends, settings)
     } else {
         let passes = judge(peer.socket(), user, &ends, receiver, settings, is_connect);

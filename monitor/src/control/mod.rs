@@ -1,6 +1,7 @@
 //! The socket on which each monitor, `run` or daemon, takes requests from root.
 
 pub mod client;
+pub mod door;
 mod folder;
 mod peer;
 mod server;

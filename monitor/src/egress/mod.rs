@@ -27,7 +27,7 @@ use crate::{
 use addresses::Addresses;
 pub use addresses::Rules;
 use dns::Proxy;
-pub use dns::{Lookup, Lookups};
+pub use dns::{Door, Lookup, Lookups};
 use flows::Flow;
 pub use flows::probe_ending;
 pub use gate::{Gate, Saved};
@@ -55,7 +55,7 @@ pub struct Egress {
 }
 
 impl Egress {
-    pub fn start(maps: Maps) -> Result<Self> {
+    pub fn start(maps: Maps, door: Door) -> Result<Self> {
         let mut inherited: HashMap<_, Vec<_>> = HashMap::new();
         for (key, grants) in maps.grants.all() {
             inherited
@@ -67,7 +67,7 @@ impl Egress {
             addresses: Addresses::new(maps.egress),
             grants: Arc::new(Mutex::new(maps.grants)),
             inherited,
-            proxy: Proxy::start(maps.dns)?,
+            proxy: Proxy::start(maps.dns, door)?,
             stamps: maps.stamps,
         };
         egress.refresh_addresses(egress.proxy.own());

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     model::{
         Call, CallId, CallRef, CallResult, Command, Intent, Method, ProcessId, SessionId, Status,
-        Time, text,
+        Time, Via, text,
     },
     policy::shell::{self, Script},
 };
@@ -51,12 +51,78 @@ pub struct Known {
     /// A process has been found to be its command.
     pub claimed: bool,
     bytes: usize,
+    /// The sources that have told of it, each with the id that it gave.
+    #[serde(default)]
+    sources: Vec<(Via, CallId)>,
+    /// A hash of its arguments.
+    #[serde(default)]
+    arguments: u64,
+}
+
+/// A source that has no ids makes them up.
+fn is_made_up(id: &CallId) -> bool {
+    id.as_str().starts_with('~')
+}
+
+/// The same whatever the order of the keys.
+fn hash(input: &serde_json::Value) -> u64 {
+    let mut input = input.clone();
+    input.sort_all_objects();
+    let hash = blake3::hash(input.to_string().as_bytes());
+    u64::from_le_bytes(std::array::from_fn(|at| hash.as_bytes()[at]))
 }
 
 impl Known {
     pub fn analyse(&mut self) {
         if let Intent::Run(command) = &self.intent {
             self.background |= self.script.insert(shell::analyse(command)).backgrounds;
+        }
+    }
+
+    fn id_from(&self, via: Via) -> Option<&CallId> {
+        self.sources.iter().find(|(source, _)| *source == via).map(|(_, id)| id)
+    }
+
+    /// Whether a source that has not told of this call yet is doing so now.
+    fn is_twin_of(&self, call: &Call) -> bool {
+        if self.id_from(call.via).is_some()
+            || self.harness.zip(call.harness).is_some_and(|(one, other)| one != other)
+        {
+            return false;
+        }
+        if !is_made_up(&call.id) && self.sources.iter().any(|(_, id)| !is_made_up(id)) {
+            return self.sources.iter().any(|(_, id)| *id == call.id);
+        }
+        let is_same = match &call.intent {
+            Intent::Run(_) | Intent::Read { .. } | Intent::Write { .. }
+                if call.intent == self.intent =>
+            {
+                true
+            }
+            // A harness puts the server's name before an MCP tool's.
+            _ => {
+                let bare = |tool: &str| tool.rsplit("__").next().unwrap_or_default().to_owned();
+                let (one, other) = (bare(&self.tool), bare(&call.tool));
+                self.arguments == hash(&call.input)
+                    && (one.ends_with(&other) || other.ends_with(&one))
+            }
+        };
+        is_same && !self.denied && !self.ended_before(call.time)
+    }
+
+    fn merge(&mut self, call: Call, server: Option<ProcessId>) {
+        self.asked = self.asked.min(call.time);
+        self.started = self.started.or(call.started.then_some(call.time));
+        self.background |= call.background;
+        self.harness = self.harness.or(call.harness);
+        self.server = self.server.or(server);
+        if self.intent == Intent::Unknown && self.server.is_none() {
+            self.bytes += call.intent.bytes();
+            self.intent = call.intent;
+            self.analyse();
+        }
+        if self.id_from(call.via).is_none() {
+            self.sources.push((call.via, call.id));
         }
     }
 
@@ -112,25 +178,30 @@ pub struct Calls {
 }
 
 impl Calls {
-    fn find(&self, id: &CallId, session: Option<&SessionId>) -> Option<&Shared> {
+    /// Sources differ in what they call a session, so that is compared only within the one that told of it first.
+    fn find(&self, id: &CallId, session: Option<&SessionId>, via: Via) -> Option<&Shared> {
         self.recent.iter().rev().find(|call| {
             let call = call.borrow();
-            call.id == *id && session.is_none_or(|session| call.session == *session)
+            let is_first = call.sources.first().is_none_or(|(first, _)| *first == via);
+            call.id_from(via).unwrap_or(&call.id) == id
+                && session.is_none_or(|session| !is_first || call.session == *session)
         })
     }
 
     /// Gives the call if it is new, and otherwise merges what this record adds.
-    pub fn add(&mut self, call: Call) -> Option<Shared> {
-        if let Some(known) = self.find(&call.id, Some(&call.session)) {
-            let mut known = known.borrow_mut();
+    pub fn add(&mut self, call: Call, server: Option<ProcessId>) -> Option<Shared> {
+        let is_repeat = |known: &&Shared| {
+            let known = known.borrow();
             let id_is_reused =
                 known.ended.is_some_and(|ended| ended < call.time || known.intent != call.intent);
-            if !id_is_reused {
-                known.asked = known.asked.min(call.time);
-                known.started = known.started.or(call.started.then_some(call.time));
-                known.background |= call.background;
-                return None;
-            }
+            known.id_from(call.via).is_some() && (!id_is_reused || known.sources.len() > 1)
+        };
+        let repeated = self.find(&call.id, Some(&call.session), call.via).filter(is_repeat);
+        if let Some(known) =
+            repeated.or_else(|| self.recent.iter().find(|it| it.borrow().is_twin_of(&call)))
+        {
+            known.borrow_mut().merge(call, server);
+            return None;
         }
         self.forget_old(call.time);
         if let Some(harness) = call.harness {
@@ -139,6 +210,8 @@ impl Calls {
         self.added += 1;
         let known = Rc::new(RefCell::new(Known {
             number: self.added,
+            sources: vec![(call.via, call.id.clone())],
+            arguments: hash(&call.input),
             bytes: call.id.as_str().len()
                 + call.session.as_str().len()
                 + call.tool.len()
@@ -150,7 +223,7 @@ impl Calls {
             intent: call.intent,
             script: None,
             harness: call.harness,
-            server: None,
+            server,
             asked: call.time,
             started: call.started.then_some(call.time),
             ended: None,
@@ -176,7 +249,7 @@ impl Calls {
 
     /// Gives the call if this is its first result.
     pub fn end(&self, result: &CallResult) -> Option<Shared> {
-        let shared = self.find(&result.id, result.session.as_ref())?;
+        let shared = self.find(&result.id, result.session.as_ref(), result.via)?;
         let mut call = shared.borrow_mut();
         call.background |= result.background;
         if call.ended.is_some() {

@@ -4,7 +4,7 @@ use std::{path::Path, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{WAIT, calls::Shared};
+use super::{WAIT, calls::Shared, senders::Courier};
 use crate::model::{
     CallId, Chore, Detail, Event, HarnessName, Hints, Method, Offspring, Origin, ProcessId, Time,
     text::printable,
@@ -88,6 +88,8 @@ pub struct Lineage {
     /// Its command came in a known harness's wrapper.
     pub is_wrapped: bool,
     pub chore: Option<ChoreExec>,
+    #[serde(default)]
+    pub courier: Option<Courier>,
     pub scratch: Vec<String>,
     pub changed: Vec<String>,
     pub has_effects: bool,
@@ -111,6 +113,7 @@ impl Lineage {
             call: None,
             is_wrapped: false,
             chore: None,
+            courier: None,
             scratch: Vec::new(),
             changed: Vec::new(),
             has_effects: false,
@@ -207,6 +210,15 @@ impl Lineage {
         }
         if self.fate.is_none() && self.argvs.len() < CLUES {
             self.argvs.push(argv.to_vec());
+        }
+        if was_wrapper || self.courier.is_some() {
+            self.courier = Courier::of(argv);
+        }
+        if let Some(courier) =
+            self.courier.filter(|_| self.chore.is_none() && !self.is_wrapped && self.call.is_none())
+        {
+            let chore = Chore { origin: courier.origin(), offspring: Offspring::Any };
+            self.chore = Some(ChoreExec { chore, harness: None, time, exe: exe.clone() });
         }
         if !self.believes(&hints) {
             return;

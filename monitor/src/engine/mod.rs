@@ -14,6 +14,7 @@ mod in_process;
 mod lineage;
 mod matching;
 mod rules;
+mod senders;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -23,7 +24,7 @@ use std::{sync::Arc, time::Duration};
 use crate::{
     model::{
         Call, CallResult, Detail, Input, Method, Observation, Output, ProcessId, SandboxInfo, Seen,
-        Time,
+        Time, Via,
     },
     policy::Policy,
 };
@@ -53,6 +54,8 @@ pub struct Engine {
     alerts: Alerts,
     events: u64,
     restart: Restart,
+    /// Who has given the calls that are being fed.
+    sender: Option<senders::Sender>,
 }
 
 impl Engine {
@@ -70,6 +73,7 @@ impl Engine {
             rules: Rules::new(),
             events: 0,
             restart: Restart::Past,
+            sender: None,
         }
     }
 
@@ -114,7 +118,7 @@ impl Engine {
                 self.emit_action(time, action, by, error, out);
             }
             Input::Kernel(observation) => self.observe(observation, out),
-            Input::Told { .. } => {}
+            Input::Told { time, by, via } => self.told(time, by, via, out),
             Input::Call(call) => self.call(call, out),
             Input::Result(result) => self.result(&result, out),
             Input::Log(news) => {
@@ -182,9 +186,12 @@ impl Engine {
         self.emit_or_hold(event, out);
     }
 
-    fn call(&mut self, call: Call, out: &mut Vec<Output>) {
+    fn call(&mut self, mut call: Call, out: &mut Vec<Output>) {
+        let sender = self.sender.filter(|sender| sender.via == call.via);
+        call.harness = call.harness.or(sender.and_then(|sender| sender.harness));
+        let server = sender.filter(|sender| sender.via == Via::Mcp).map(|sender| sender.root);
         let (time, input) = (call.time, call.input.clone());
-        if let Some(call) = self.calls.add(call) {
+        if let Some(call) = self.calls.add(call, server) {
             self.source.has_calls = true;
             self.emit_record(call, time, Detail::Call { input }, out);
         }

@@ -4,6 +4,7 @@ mod attribution;
 mod hosted;
 mod restart;
 mod rules;
+mod sources;
 
 use serde_json::Value;
 

@@ -92,6 +92,10 @@ impl Tree {
         self.processes.get(&id)
     }
 
+    pub fn parent(&self, id: ProcessId) -> Option<ProcessId> {
+        self.processes.get(&id)?.parent
+    }
+
     /// The lineage that a process is in.
     pub fn lineage_of(&self, id: ProcessId) -> Option<&Lineage> {
         self.lineage(self.processes.get(&id)?.root)

@@ -20,6 +20,11 @@ use super::{
 
 const BPF_NOEXIST: u64 = 1;
 
+/// The kernel's own number for a process, which a nested pid namespace does not show.
+fn tgid_of(process_id: u64) -> u32 {
+    (process_id & ((1 << 22) - 1)) as u32
+}
+
 pub struct SandboxMaps {
     node: Array<MapData, Plain<Node>>,
     sandboxes: HashMap<MapData, Key, Plain<Sandbox>>,
@@ -107,6 +112,10 @@ impl SandboxMaps {
         self.processes.get(&tgid, 0).ok().map(|process| process.0)
     }
 
+    pub fn process_by_id(&self, id: u64) -> Option<Process> {
+        self.process(tgid_of(id)).filter(|process| process.id == id)
+    }
+
     /// Tells the kernel of a process that was running before the watch began, unless it has met that one already.
     pub fn add_process(&mut self, process: Process) -> bool {
         self.processes.insert(process.pid, Plain(process), BPF_NOEXIST).is_ok()
@@ -120,7 +129,7 @@ impl SandboxMaps {
         const BPF_EXIST: u64 = 2;
         self.harnesses.insert(process.id, 1, 0)?;
         let marked = Process { is_harness: 1, ..process };
-        Ok(self.processes.insert(process.pid, Plain(marked), BPF_EXIST)?)
+        Ok(self.processes.insert(tgid_of(process.id), Plain(marked), BPF_EXIST)?)
     }
 
     pub fn process_count(&self) -> usize {

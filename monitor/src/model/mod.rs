@@ -25,7 +25,7 @@ pub use sandbox::{Action, Identity, SandboxInfo, Workload};
 pub use time::Time;
 
 /// The address at which every sandbox reaches its monitor, over TCP on any port.
-pub const DOOR: std::net::Ipv4Addr = std::net::Ipv4Addr::new(127, 83, 87, 1);
+pub const DOOR: std::net::Ipv4Addr = std::net::Ipv4Addr::from_octets(monitor_common::maps::DOOR);
 
 /// The `schema` field of every event and alert.
 pub const SCHEMA: u32 = 1;

@@ -8,6 +8,7 @@ mod intake;
 mod replay;
 mod single;
 mod stopping;
+mod told;
 mod watch;
 mod watched;
 

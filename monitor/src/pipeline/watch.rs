@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use monitor_common::records::Header;
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     io::Errno,
@@ -14,7 +15,7 @@ use rustix::{
 
 use super::{destinations::Destinations, fleet::Fleet, health::Gauges, watched::Watched};
 use crate::{
-    control::Server,
+    control::{Server, door::Inbox},
     egress::{self, Egress},
     kernel::{Hold, Kernel, Key, Programs, Ring, SandboxMaps},
     model::Time,
@@ -48,6 +49,7 @@ pub struct Watch {
     /// The daemon's.
     pub fleet: Option<Fleet>,
     pub control: Option<Server>,
+    pub door: Inbox<Header>,
     pub ring: Ring,
     /// Records that come before the ring's.
     pub backlog: VecDeque<Vec<u8>>,
@@ -69,7 +71,11 @@ impl Watch {
         let gauges = Gauges::new(&hold);
         let Kernel { mut programs, ring, sandbox: mut maps, egress, dns, grants, stamps } =
             Kernel::load(hold)?;
-        let egress = Egress::start(egress::Maps { egress, dns, grants, stamps })?;
+        let door = Inbox::new()?;
+        let slot = door.slot();
+        let serve: egress::Door =
+            Box::new(move |stream, sender| Box::pin(slot.clone().serve(stream, sender)));
+        let egress = Egress::start(egress::Maps { egress, dns, grants, stamps }, serve)?;
         let generation = programs.generation();
         programs.attach_sensors(|| maps.change_node(|node| node.generation = generation))?;
         let secret = maps.node()?.secret;
@@ -78,6 +84,7 @@ impl Watch {
             sandboxes: Sandboxes::new(),
             fleet: None,
             control: None,
+            door,
             ring,
             backlog: VecDeque::new(),
             gauges,
@@ -92,7 +99,13 @@ impl Watch {
             let progress = self.work();
             let watched = |fd| PollFd::from_borrowed_fd(fd, PollFlags::IN | PollFlags::PRI);
             let control = self.control.as_ref().map(AsFd::as_fd);
-            let mut fds: Vec<PollFd> = wake.iter().copied().chain(control).map(watched).collect();
+            let mut fds: Vec<PollFd> = wake
+                .iter()
+                .copied()
+                .chain([self.door.as_fd()])
+                .chain(control)
+                .map(watched)
+                .collect();
             let timeout = match progress {
                 Progress::Behind => Duration::ZERO,
                 Progress::CaughtUp => NAP,
@@ -106,8 +119,13 @@ impl Watch {
                 Err(error) => return Err(error).context("can't wait for events"),
             }
             let woken = fds[..wake.len()].iter().position(|fd| !fd.revents().is_empty());
-            if control.is_some() && !fds[wake.len()].revents().is_empty() {
+            let is_ready = |index: usize| !fds[wake.len() + index].revents().is_empty();
+            let (has_posts, has_requests) = (is_ready(0), control.is_some() && is_ready(1));
+            if has_requests {
                 self.answer_requests();
+            }
+            if has_posts {
+                self.answer_door();
             }
             if let Some(index) = woken {
                 return Ok(index);

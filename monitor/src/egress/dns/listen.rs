@@ -22,6 +22,8 @@ use super::{
     upstream::{read_frame, write_frame},
 };
 
+use crate::{kernel::address_of, model::DOOR};
+
 const MAX_QUERY_BYTES: u16 = 4096;
 /// For each UDP socket. Further queries wait in its buffer.
 const MAX_QUERIES: usize = 1024;
@@ -139,12 +141,18 @@ async fn serve_tcp(listener: TcpListener, resolver: Arc<Resolver>) {
         };
         let Some(asker) = resolver.asker(Transport::Tcp, peer) else { continue };
         let Some(client) = resolver.client(Transport::Tcp, asker).await else { continue };
-        let Ok(permit) = Arc::clone(&client.tenant.connections).acquire_owned().await else {
-            return;
+        // Waiting for room here would hold up every other sandbox in this namespace.
+        let Some(permit) = client.tenant.room_for_connection(asker.header.lineage) else {
+            continue;
         };
         let resolver = Arc::clone(&resolver);
+        let _ = stream.set_nodelay(true);
         tokio::spawn(async move {
-            converse(stream, client, resolver).await;
+            if address_of(asker.resolver) == DOOR {
+                (resolver.shared.door)(stream, asker.header).await;
+            } else {
+                converse(stream, client, resolver).await;
+            }
             drop(permit);
         });
     }
@@ -152,7 +160,6 @@ async fn serve_tcp(listener: TcpListener, resolver: Arc<Resolver>) {
 
 /// Answers each query as soon as it can, in any order, until the client has finished or stalls.
 async fn converse(mut stream: TcpStream, client: Client, resolver: Arc<Resolver>) {
-    let _ = stream.set_nodelay(true);
     let (reader, mut writer) = stream.split();
     // The read is kept across turns of the loop, since dropping it would lose part of a message.
     let read = async |mut reader| {

@@ -13,13 +13,14 @@ use std::{
     fs::File,
     net::IpAddr,
     path::Path,
+    pin::Pin,
     sync::{Arc, Mutex},
     thread,
 };
 
 use anyhow::{Context, Result, ensure};
 use monitor_common::records::Header;
-use tokio::{runtime::Handle, sync::oneshot};
+use tokio::{net::TcpStream, runtime::Handle, sync::oneshot};
 
 use super::{
     lock,
@@ -62,7 +63,12 @@ pub struct Proxy {
     _stop: oneshot::Sender<()>,
 }
 
+/// Serves a connection that a process made to [`crate::model::DOOR`].
+pub type Door =
+    Box<dyn Fn(TcpStream, Header) -> Pin<Box<dyn Future<Output = ()> + Send>> + Send + Sync>;
+
 struct Shared {
+    door: Door,
     maps: DnsMaps,
     tenants: Mutex<HashMap<Key, Arc<Tenant>>>,
     queues: Mutex<HashMap<Key, Lookups>>,
@@ -82,8 +88,9 @@ impl Shared {
 
 impl Proxy {
     /// Serves the caller's network namespace.
-    pub fn start(maps: DnsMaps) -> Result<Self> {
-        let shared = Arc::new(Shared { maps, tenants: Mutex::default(), queues: Mutex::default() });
+    pub fn start(maps: DnsMaps, door: Door) -> Result<Self> {
+        let shared =
+            Arc::new(Shared { door, maps, tenants: Mutex::default(), queues: Mutex::default() });
         let (id, home) = netns::own().context("can't open /proc/thread-self/ns/net")?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let handle = runtime.handle().clone();

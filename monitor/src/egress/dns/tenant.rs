@@ -14,13 +14,16 @@ use crate::egress::{lock, names::Names};
 
 // With its namespaces, these keep one sandbox within the usual limit of 1,024 descriptors.
 const MAX_EXCHANGES: usize = 128;
-const MAX_CONNECTIONS: usize = 128;
+const MAX_CONNECTIONS: usize = 512;
+/// So that one tool can't keep the hooks out.
+const MAX_CONNECTIONS_OF_A_LINEAGE: usize = 64;
 const MAX_CONFIGS: usize = 64;
 
 pub struct Tenant {
     pub(super) names: Names,
     pub(super) upstream: Upstream,
-    pub(super) connections: Arc<Semaphore>,
+    /// How many TCP connections each lineage has open.
+    connections: Arc<Mutex<BTreeMap<u64, usize>>>,
     start: Mutex<Start>,
 }
 
@@ -42,14 +45,34 @@ impl Start {
     }
 }
 
+pub(super) struct Room(Arc<Mutex<BTreeMap<u64, usize>>>, u64);
+
+impl Drop for Room {
+    fn drop(&mut self) {
+        let mut open = lock(&self.0);
+        open.entry(self.1).and_modify(|count| *count -= 1);
+        open.retain(|_, count| *count > 0);
+    }
+}
+
 impl Tenant {
     pub(super) fn new(names: Names, start: Start) -> Self {
         Self {
             names,
             upstream: Upstream::new(Arc::new(Semaphore::new(MAX_EXCHANGES))),
-            connections: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+            connections: Arc::default(),
             start: Mutex::new(start),
         }
+    }
+
+    pub(super) fn room_for_connection(&self, lineage: u64) -> Option<Room> {
+        let mut open = lock(&self.connections);
+        let is_full = open.values().sum::<usize>() >= MAX_CONNECTIONS
+            || open.get(&lineage).is_some_and(|count| *count >= MAX_CONNECTIONS_OF_A_LINEAGE);
+        (!is_full).then(|| {
+            *open.entry(lineage).or_default() += 1;
+            Room(Arc::clone(&self.connections), lineage)
+        })
     }
 
     pub fn has_started(&self) -> bool {

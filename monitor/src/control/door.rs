@@ -1,0 +1,221 @@
+//! HTTP for calls that are posted: a server that hands each request to the monitor's loop, and a small client.
+
+use std::{
+    convert::Infallible,
+    io::{self, Read, Write},
+    net::{SocketAddr, TcpStream},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    sync::{Arc, mpsc},
+    time::Duration,
+};
+
+use flate2::read::MultiGzDecoder;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::{
+    HeaderMap, Method, Request, Response, StatusCode,
+    body::{Bytes, Incoming},
+    header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderValue},
+    server::conn::http1,
+    service::service_fn,
+};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use rustix::event::{EventfdFlags, eventfd};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    sync::{Semaphore, oneshot},
+    time::timeout,
+};
+
+use crate::model::DOOR;
+
+/// Also after decompression.
+pub const MAX_BODY: usize = 16 << 20;
+/// Bodies that are being read or wait for the monitor are granted their length from this.
+const MAX_HELD: usize = 4 * MAX_BODY;
+const PATIENCE: Duration = Duration::from_secs(30);
+const PORT: u16 = 4318;
+
+/// Where requests wait for the monitor's loop. `S` says who sent one.
+pub struct Inbox<S> {
+    posts: mpsc::Receiver<Post<S>>,
+    slot: Slot<S>,
+}
+
+/// The servers' end of an [`Inbox`].
+pub struct Slot<S> {
+    posts: mpsc::Sender<Post<S>>,
+    bell: Arc<OwnedFd>,
+    room: Arc<Semaphore>,
+}
+
+pub struct Post<S> {
+    pub sender: S,
+    pub route: String,
+    pub headers: HeaderMap,
+    /// None when the monitor is only asked whether it will hear this sender: the body has not been read yet.
+    pub body: Option<Vec<u8>>,
+    reply: oneshot::Sender<Reply>,
+}
+
+pub struct Reply {
+    pub status: u16,
+    pub content_type: &'static str,
+    pub body: Vec<u8>,
+}
+
+impl Reply {
+    pub fn text(status: u16, text: &str) -> Self {
+        Self { status, content_type: "text/plain", body: format!("{text}\n").into_bytes() }
+    }
+
+    /// The answer to a post with no body that lets the body be read.
+    pub fn go_on() -> Self {
+        Self::text(100, "")
+    }
+}
+
+impl<S> Post<S> {
+    pub fn content_type(&self) -> &str {
+        self.headers.get(CONTENT_TYPE).and_then(|it| it.to_str().ok()).unwrap_or_default()
+    }
+
+    pub fn answer(self, reply: Reply) {
+        // The client may be gone.
+        let _ = self.reply.send(reply);
+    }
+}
+
+impl<S> Inbox<S> {
+    pub fn new() -> io::Result<Self> {
+        let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+        let (sender, posts) = mpsc::channel();
+        Ok(Self {
+            posts,
+            slot: Slot { posts: sender, bell, room: Arc::new(Semaphore::new(MAX_HELD)) },
+        })
+    }
+
+    pub fn slot(&self) -> Slot<S> {
+        self.slot.clone()
+    }
+
+    /// Those that wait now. Never blocks.
+    pub fn take(&self) -> Vec<Post<S>> {
+        let _ = rustix::io::read(&self.slot.bell, &mut [0; 8]);
+        self.posts.try_iter().collect()
+    }
+}
+
+impl<S> AsFd for Inbox<S> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.slot.bell.as_fd()
+    }
+}
+
+impl<S> Clone for Slot<S> {
+    fn clone(&self) -> Self {
+        Self {
+            posts: self.posts.clone(),
+            bell: Arc::clone(&self.bell),
+            room: Arc::clone(&self.room),
+        }
+    }
+}
+
+impl<S: Clone> Slot<S> {
+    /// Serves one connection until it ends or is idle for long.
+    pub async fn serve(self, stream: impl AsyncRead + AsyncWrite + Unpin, sender: S) {
+        let service = service_fn(|request| {
+            let (slot, sender) = (self.clone(), sender.clone());
+            async move {
+                let (Ok(reply) | Err(reply)) = slot.handle(request, sender).await;
+                let mut response = Response::new(Full::new(Bytes::from(reply.body)));
+                *response.status_mut() = StatusCode::from_u16(reply.status).unwrap_or_default();
+                response
+                    .headers_mut()
+                    .insert(CONTENT_TYPE, HeaderValue::from_static(reply.content_type));
+                Ok::<_, Infallible>(response)
+            }
+        });
+        let mut server = http1::Builder::new();
+        server.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(64 << 10);
+        let _ = server.serve_connection(TokioIo::new(stream), service).await;
+    }
+
+    async fn handle(&self, request: Request<Incoming>, sender: S) -> Result<Reply, Reply> {
+        const SMALL: usize = 64 << 10;
+        let (head, body) = request.into_parts();
+        if head.method != Method::POST {
+            return Err(Reply::text(405, "only POST is taken here"));
+        }
+        let ask = async |body| {
+            let (reply, replied) = oneshot::channel();
+            let (sender, route, headers) =
+                (sender.clone(), head.uri.path().into(), head.headers.clone());
+            let _ = self.posts.send(Post { sender, route, headers, body, reply });
+            let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+            replied.await.map_err(|_| Reply::text(503, "the monitor is stopping"))
+        };
+        let is_gzip = match head.headers.get(CONTENT_ENCODING).map(HeaderValue::as_bytes) {
+            None | Some(b"identity") => false,
+            Some(b"gzip") => true,
+            Some(_) => return Err(Reply::text(415, "the only encoding is gzip")),
+        };
+        let too_large = || Reply::text(413, "a body is at most 16 MiB");
+        let length =
+            hyper::body::Body::size_hint(&body).exact().and_then(|it| usize::try_from(it).ok());
+        if length.is_some_and(|length| length > MAX_BODY) {
+            return Err(too_large());
+        }
+        // Only a sender that will be heard may take up room, or a tool could keep the hooks out.
+        let mut _room = None;
+        if is_gzip || length.is_none_or(|length| length > SMALL) {
+            let leave = ask(None).await?;
+            if leave.status != Reply::go_on().status {
+                return Err(leave);
+            }
+            let wanted = length.filter(|_| !is_gzip).unwrap_or(MAX_BODY);
+            _room = self.room.acquire_many(u32::try_from(wanted).unwrap_or(u32::MAX)).await.ok();
+        }
+        let read = timeout(PATIENCE, Limited::new(body, MAX_BODY).collect()).await;
+        let bytes = read
+            .map_err(|_| Reply::text(408, "the body took too long"))?
+            .map_err(|_| too_large())?
+            .to_bytes();
+        let mut body = Vec::new();
+        if is_gzip {
+            let unzipped =
+                MultiGzDecoder::new(&*bytes).take(MAX_BODY as u64 + 1).read_to_end(&mut body);
+            unzipped.map_err(|_| Reply::text(400, "the body is not valid gzip"))?;
+        } else {
+            body = bytes.into();
+        }
+        if body.len() > MAX_BODY {
+            return Err(too_large());
+        }
+        ask(Some(body)).await
+    }
+}
+
+/// Posts to the monitor of the sandbox that this process is in, and gives the status and the body of its answer.
+pub fn post(
+    route: &str,
+    content_type: &str,
+    body: &[u8],
+    timeout: Duration,
+) -> io::Result<(u16, Vec<u8>)> {
+    let mut stream = TcpStream::connect_timeout(&SocketAddr::from((DOOR, PORT)), timeout)?;
+    stream.set_read_timeout(Some(timeout))?;
+    stream.set_write_timeout(Some(timeout))?;
+    let head = format!(
+        "POST {route} HTTP/1.1\r\nHost: {DOOR}\r\nConnection: close\r\nContent-Type: {content_type}\r\nContent-Length: {}\r\n\r\n",
+        body.len()
+    );
+    stream.write_all(&[head.as_bytes(), body].concat())?;
+    let mut answer = Vec::new();
+    stream.take(MAX_BODY as u64).read_to_end(&mut answer)?;
+    let status = answer.get(9..12).and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
+    let start = memchr::memmem::find(&answer, b"\r\n\r\n");
+    let (status, start) = status.zip(start).ok_or(io::ErrorKind::InvalidData)?;
+    Ok((status, answer.split_off(start + 4)))
+}
