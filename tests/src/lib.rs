@@ -11,6 +11,7 @@
 #![allow(clippy::needless_pass_by_value, reason = "patterns are written in place with json!")]
 #![allow(clippy::return_self_not_must_use, reason = "assertions return their subject for chaining")]
 
+pub mod accuracy;
 pub mod cgroups;
 mod container;
 mod daemon;

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::{
     places,
-    setup::apt,
+    setup::{apt, harnesses},
     shell::{Run, cargo, env_as_root, say},
 };
 
@@ -14,14 +14,20 @@ pub enum Benchmark {
     Egress,
     /// How long a new container runs before the daemon polices it
     Gap,
+    /// How often an effect is given the right tool call
+    Attribution,
 }
 
-pub fn run(which: Benchmark, is_debug: bool) -> Result<()> {
+pub fn run(which: Benchmark, is_debug: bool, seed: u64) -> Result<()> {
     apt::programs(&[("cc", "build-essential"), ("ip", "iproute2")])?;
     let (name, needs): (_, &[_]) = match which {
         Benchmark::Egress => ("egress", &[("dnsmasq", "dnsmasq-base")]),
         Benchmark::Gap => {
             ("gap", &[("/bin/busybox", "busybox-static"), ("podman", "podman"), ("runc", "runc")])
+        }
+        Benchmark::Attribution => {
+            harnesses::install()?;
+            ("attribution", &[("git", "git"), ("make", "make")])
         }
     };
     apt::programs(needs)?;
@@ -31,8 +37,13 @@ pub fn run(which: Benchmark, is_debug: bool) -> Result<()> {
         .args(["build", "--locked", "--profile", profile])
         .args(["--package", "sandwatch", "--package", "sandwatch-tests"])
         .run()?;
-    say("measuring, for about a minute; keep the machine quiet");
+    say("measuring, for some minutes; keep the machine quiet");
     let folder = places::target().join(folder);
     let programs = format!("SANDWATCH_TEST_BIN={}", folder.display());
-    env_as_root().arg(programs).arg(folder.join("bench")).arg(name).run()
+    let mut bench = env_as_root();
+    bench.arg(programs).arg(folder.join("bench")).arg(name);
+    if matches!(which, Benchmark::Attribution) {
+        bench.arg(seed.to_string()).arg(folder.join(format!("attribution-{seed}")));
+    }
+    bench.run()
 }

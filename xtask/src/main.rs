@@ -35,9 +35,12 @@ enum Task {
     Bench {
         #[arg(value_enum, default_value = "egress")]
         which: bench::Benchmark,
-        /// Use a debug build, to check the benchmark itself
-        #[arg(long, hide = true)]
+        /// Use a debug build
+        #[arg(long)]
         debug: bool,
+        /// What the sessions of `attribution` are generated from
+        #[arg(long, default_value_t = 1)]
+        seed: u64,
     },
     /// Build a static binary and a .deb, in target/package
     Package {
@@ -67,7 +70,7 @@ fn main() -> ExitCode {
         Task::Test { .. } => checks::all(),
         Task::Package { debug: true } => package::debug(),
         Task::Package { .. } => package::release(),
-        Task::Bench { which, debug } => bench::run(which, debug),
+        Task::Bench { which, debug, seed } => bench::run(which, debug, seed),
         Task::Ebpf { check: true, .. } => ebpf::check(),
         Task::Ebpf { clippy: true, .. } => ebpf::clippy(),
         Task::Ebpf { .. } => ebpf::build(),

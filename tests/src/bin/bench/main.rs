@@ -1,6 +1,7 @@
 //! What egress control costs, or with `gap`, how late it begins. `cargo xtask bench` runs it;
-//! docs/benchmarks.md gives the method.
+//! docs/benchmarks.md gives the method. With `attribution`, how often a call is rightly named.
 
+mod attribution;
 mod gap;
 mod table;
 mod work;
@@ -22,6 +23,9 @@ fn main() -> io::Result<()> {
     }
     if env::args().nth(1).is_some_and(|word| word == "gap") {
         return gap::run();
+    }
+    if env::args().nth(1).is_some_and(|word| word == "attribution") {
+        return attribution::run(&env::args().skip(2).collect::<Vec<_>>());
     }
     let scenes = SETTINGS.map(|rules| match rules {
         Some(rules) => Scene::new().policy(&policy(rules)),

@@ -1,0 +1,48 @@
+//! Measures attribution on generated sessions. docs/accuracy.md gives the method.
+
+pub mod drivers;
+mod load;
+mod project;
+mod scenario;
+mod score;
+mod truth;
+mod window;
+
+use std::{fs, path::Path};
+
+use drivers::Driver;
+pub use scenario::Setting;
+pub use score::{Score, Tally};
+use truth::Truth;
+
+use crate::Scene;
+
+pub struct Session {
+    pub seed: u64,
+    pub setting: Setting,
+    /// The fewest calls that it makes.
+    pub calls: u16,
+}
+
+impl Session {
+    /// Runs it under sandwatch. If anything is not right, its recording is copied to `keep`.
+    pub fn measure(&self, driver: &dyn Driver, keep: &Path) -> Score {
+        let turns = scenario::generate(self.seed, self.setting, driver.has_mcp(), self.calls);
+        let steps = turns.concat();
+        let scene = Scene::new();
+        let _servers = project::lay_out(&scene, &steps, self.setting);
+        let load = (self.setting == Setting::Loaded).then(load::Load::start);
+        let ran = driver.run(scene, &turns);
+        drop(load);
+        let truth = Truth::gather(&ran.scene, &steps, &ran.result_of);
+        let score = Score::of(&truth, self.setting, &ran.run.events, &ran.run.alerts);
+        if !score.faults.is_empty() {
+            fs::create_dir_all(keep).unwrap();
+            for name in ["record", "events", "alerts"] {
+                fs::copy(ran.run.folder.join(name), keep.join(name)).unwrap();
+            }
+            fs::write(keep.join("truth"), format!("{:#?}\n", truth.steps)).unwrap();
+        }
+        score
+    }
+}
