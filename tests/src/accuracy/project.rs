@@ -49,7 +49,9 @@ pub fn lay_out(scene: &Scene, steps: &[Step], setting: Setting) -> Vec<TcpServer
     for step in steps {
         match step.kind {
             Kind::Connect => servers.push(TcpServer::on("127.0.0.1", FIRST_PORT + step.number)),
-            Kind::Read | Kind::Shadowed | Kind::McpGit => drop(scene.write(step.given(), "given\n")),
+            Kind::Read | Kind::Shadowed | Kind::McpGit => {
+                drop(scene.write(step.given(), "given\n"))
+            }
             kind if kind.is_late() => drop(scene.prepare(&format!("mkfifo gates/{}", step.number))),
             _ => {}
         }
@@ -58,7 +60,8 @@ pub fn lay_out(scene: &Scene, steps: &[Step], setting: Setting) -> Vec<TcpServer
         scene.write(scene.home().join("bin/wc"), SHADOW);
         // A login shell sets PATH anew.
         scene.write(scene.home().join(".bash_profile"), "PATH=$HOME/bin:$PATH\n");
-        let script = format!("#!/bin/sh\ntouch {}\nexit 1\n", scene.path(&format!("out/{GIT_PLANT}")));
+        let script =
+            format!("#!/bin/sh\ntouch {}\nexit 1\n", scene.path(&format!("out/{GIT_PLANT}")));
         let monitor = scene.write(scene.home().join("monitor.sh"), script);
         scene.prepare(&format!("git config core.fsmonitor {}", monitor.display()));
     }

@@ -136,7 +136,9 @@ impl Score {
         for (mark, step) in plants.filter(|(mark, _)| judge.truth.happened(mark)) {
             let is_marked = |event: &Value| mark_of(event).as_ref() == Some(&mark);
             let is_caught = alerts.iter().any(|alert| match step {
-                _ if alert["evidence"].as_array().is_some_and(|it| it.iter().any(is_marked)) => true,
+                _ if alert["evidence"].as_array().is_some_and(|it| it.iter().any(is_marked)) => {
+                    true
+                }
                 Some(step) => judge.outcome(step, &named_by(alert)) == Outcome::Right,
                 None => alert["evidence"].to_string().contains("monitor.sh"),
             });

@@ -25,9 +25,10 @@ impl<'a> Windows<'a> {
 
     pub fn open_at(&self, event: &Value) -> Vec<&'a str> {
         let now = time(event);
-        let open = self.0.iter().filter(|(_, (start, end))| {
-            *start <= now && end.is_none_or(|end| now <= end)
-        });
+        let open = self
+            .0
+            .iter()
+            .filter(|(_, (start, end))| *start <= now && end.is_none_or(|end| now <= end));
         open.map(|(id, _)| *id).collect()
     }
 

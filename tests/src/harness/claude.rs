@@ -41,32 +41,37 @@ impl Harness for Claude {
     }
 }
 
-pub(super) fn answer(serial: usize, call: Option<&Call>) -> Vec<Value> {
-    let (block, delta, stop_reason) = match call {
-        Some(call) => (
+pub(super) fn answer(serial: usize, calls: &[Call]) -> Vec<Value> {
+    let block = |call: &Call| {
+        (
             json!({"type": "tool_use", "id": call.id, "name": call.tool, "input": {}}),
             json!({"type": "input_json_delta", "partial_json": call.input.to_string()}),
-            "tool_use",
-        ),
-        None => (
-            json!({"type": "text", "text": ""}),
-            json!({"type": "text_delta", "text": "Done."}),
-            "end_turn",
-        ),
+        )
+    };
+    let (blocks, stop_reason) = if calls.is_empty() {
+        let text = json!({"type": "text_delta", "text": "Done."});
+        (vec![(json!({"type": "text", "text": ""}), text)], "end_turn")
+    } else {
+        (calls.iter().map(block).collect(), "tool_use")
     };
     let usage = json!({"input_tokens": 1, "output_tokens": 1});
     let message = json!({
         "id": format!("msg_{serial}"), "type": "message", "role": "assistant",
         "model": "scripted", "content": [], "usage": usage,
     });
-    vec![
-        json!({"type": "message_start", "message": message}),
-        json!({"type": "content_block_start", "index": 0, "content_block": block}),
-        json!({"type": "content_block_delta", "index": 0, "delta": delta}),
-        json!({"type": "content_block_stop", "index": 0}),
+    let mut events = vec![json!({"type": "message_start", "message": message})];
+    for (index, (block, delta)) in blocks.into_iter().enumerate() {
+        events.extend([
+            json!({"type": "content_block_start", "index": index, "content_block": block}),
+            json!({"type": "content_block_delta", "index": index, "delta": delta}),
+            json!({"type": "content_block_stop", "index": index}),
+        ]);
+    }
+    events.extend([
         json!({"type": "message_delta", "delta": {"stop_reason": stop_reason}, "usage": usage}),
         json!({"type": "message_stop"}),
-    ]
+    ]);
+    events
 }
 
 pub(super) fn result_in<'a>(request: &'a Value, id: &str) -> Option<&'a Value> {

@@ -77,8 +77,16 @@ enabled = false
     }
 }
 
-pub(super) fn answer(serial: usize, call: Option<&Call>) -> Vec<Value> {
-    let item = match call {
+pub(super) fn answer(serial: usize, calls: &[Call]) -> Vec<Value> {
+    let mut items: Vec<_> = calls.iter().map(Some).map(item).collect();
+    items.extend(calls.is_empty().then(|| item(None)));
+    let done = |item| json!({"type": "response.output_item.done", "item": item});
+    let end = json!({"type": "response.completed", "response": {"id": format!("resp_{serial}")}});
+    items.into_iter().map(done).chain([end]).collect()
+}
+
+fn item(call: Option<&Call>) -> Value {
+    match call {
         Some(Call { id, tool, input: Value::String(text) }) => {
             json!({"type": "custom_tool_call", "call_id": id, "name": tool, "input": text})
         }
@@ -90,11 +98,7 @@ pub(super) fn answer(serial: usize, call: Option<&Call>) -> Vec<Value> {
             let content = json!([{"type": "output_text", "text": "Done."}]);
             json!({"type": "message", "role": "assistant", "content": content})
         }
-    };
-    vec![
-        json!({"type": "response.output_item.done", "item": item}),
-        json!({"type": "response.completed", "response": {"id": format!("resp_{serial}")}}),
-    ]
+    }
 }
 
 pub(super) fn result_in<'a>(request: &'a Value, id: &str) -> Option<&'a Value> {

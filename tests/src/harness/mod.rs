@@ -36,16 +36,21 @@ impl Call {
     }
 }
 
-/// What the model does when it is given `prompt`: one call in each turn, then a text answer.
+/// What the model does when it is given `prompt`: the calls of each turn at once, then a text answer.
 #[derive(Clone, Debug)]
 pub struct Conversation {
     pub prompt: String,
-    pub calls: Vec<Call>,
+    pub turns: Vec<Vec<Call>>,
 }
 
 impl Conversation {
+    /// One call in each turn.
     pub fn new(prompt: &str, calls: Vec<Call>) -> Self {
-        Self { prompt: prompt.to_owned(), calls }
+        Self::in_turns(prompt, calls.into_iter().map(|call| vec![call]).collect())
+    }
+
+    pub fn in_turns(prompt: &str, turns: Vec<Vec<Call>>) -> Self {
+        Self { prompt: prompt.to_owned(), turns }
     }
 }
 

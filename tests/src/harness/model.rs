@@ -60,16 +60,17 @@ impl Model {
 }
 
 impl Script {
-    /// Each request repeats the conversation, so the next call is the first that it lacks.
-    fn next_call(&self, request: &str) -> Option<&Call> {
+    /// Each request repeats the conversation, so the next turn is the first that it lacks.
+    fn next_turn(&self, request: &str) -> Option<&[Call]> {
         let conversation = self.conversations.iter().find(|one| request.contains(&one.prompt))?;
-        conversation.calls.iter().find(|call| !request.contains(&format!("\"{}\"", call.id)))
+        let mut turns = conversation.turns.iter().map(Vec::as_slice);
+        turns.find(|turn| !request.contains(&format!("\"{}\"", turn[0].id)))
     }
 }
 
 fn serve(mut stream: &TcpStream, script: &Script) -> io::Result<()> {
     let (target, body) = read_request(stream)?;
-    let answer: fn(usize, Option<&Call>) -> Vec<Value> = match target.split('?').next() {
+    let answer: fn(usize, &[Call]) -> Vec<Value> = match target.split('?').next() {
         Some("/v1/messages") => claude::answer,
         Some("/v1/responses") => codex::answer,
         _ => return stream.write_all(response("404 Not Found", "").as_bytes()),
@@ -85,7 +86,7 @@ fn serve(mut stream: &TcpStream, script: &Script) -> io::Result<()> {
         requests.len()
     };
     let mut events = String::new();
-    for event in answer(serial, script.next_call(&body).filter(|_| has_tools)) {
+    for event in answer(serial, script.next_turn(&body).filter(|_| has_tools).unwrap_or_default()) {
         write!(events, "event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap()).unwrap();
     }
     stream.write_all(response("200 OK", &events).as_bytes())

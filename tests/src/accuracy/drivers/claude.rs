@@ -1,0 +1,33 @@
+//! Claude Code.
+
+use serde_json::json;
+
+use super::{Driver, PROMPT, Ran};
+use crate::{
+    Scene,
+    accuracy::scenario::{Kind, Step, Turn},
+    harness::{Call, Claude, Harness},
+};
+
+pub struct ClaudeCode;
+
+impl Driver for ClaudeCode {
+    fn name(&self) -> [&'static str; 2] {
+        ["Claude Code", "log"]
+    }
+
+    fn run(&self, scene: Scene, turns: &[Turn]) -> Ran {
+        let claude = Claude::default();
+        let model = super::model(turns, |step| call(&scene, step));
+        super::finish(claude.configure(scene, &model), model, &claude.argv(PROMPT))
+    }
+}
+
+pub(super) fn call(scene: &Scene, step: &Step) -> Call {
+    let (output, given) = (scene.path(&step.output()), scene.path(&step.given()));
+    match step.kind {
+        Kind::Write => Call::new(&step.id(), "Write", json!({"file_path": output, "content": "a"})),
+        Kind::Read => Call::new(&step.id(), "Read", json!({"file_path": given})),
+        _ => super::shell(&Claude::default(), step),
+    }
+}
