@@ -2,6 +2,7 @@
 
 mod claude;
 mod codex;
+mod gemini;
 mod model;
 mod pydantic;
 mod server;
@@ -10,6 +11,7 @@ use std::path::Path;
 
 pub use claude::Claude;
 pub use codex::Codex;
+pub use gemini::Gemini;
 pub use model::Model;
 pub use pydantic::{PYTHON, Pydantic};
 use serde_json::Value;
@@ -66,6 +68,11 @@ pub trait Harness {
 
     /// A call that returns to the model while the command still runs.
     fn background(&self, id: &str, command: &str) -> Call;
+
+    /// The id by which its log, and so every event, knows a call.
+    fn logged_id(&self, call: &Call) -> String {
+        call.id.clone()
+    }
 }
 
 fn with_programs(scene: Scene) -> Scene {

@@ -10,7 +10,7 @@ use std::{
 
 use serde_json::Value;
 
-use super::{Call, Conversation, claude, codex};
+use super::{Call, Conversation, claude, codex, gemini};
 use crate::net;
 
 pub struct Model {
@@ -52,7 +52,7 @@ impl Model {
     pub fn result_of(&self, id: &str) -> String {
         let requests = self.script.requests.lock().unwrap();
         let found = requests.iter().find_map(|request| {
-            claude::result_in(request, id).or_else(|| codex::result_in(request, id))
+            claude::result_in(request, id).or_else(|| codex::result_in(request, id)).or_else(|| gemini::result_in(request, id))
         });
         let Some(result) = found else { panic!("the model never got a result for {id}") };
         result.to_string()
@@ -73,6 +73,7 @@ fn serve(mut stream: &TcpStream, script: &Script) -> io::Result<()> {
     let answer: fn(usize, &[Call]) -> Vec<Value> = match target.split('?').next() {
         Some("/v1/messages") => claude::answer,
         Some("/v1/responses") => codex::answer,
+        Some(path) if path.ends_with(":streamGenerateContent") => gemini::answer,
         _ => return stream.write_all(response("404 Not Found", "").as_bytes()),
     };
     let request: Value = serde_json::from_str(&body)?;
@@ -87,7 +88,10 @@ fn serve(mut stream: &TcpStream, script: &Script) -> io::Result<()> {
     };
     let mut events = String::new();
     for event in answer(serial, script.next_turn(&body).filter(|_| has_tools).unwrap_or_default()) {
-        write!(events, "event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap()).unwrap();
+        if let Some(kind) = event["type"].as_str() {
+            writeln!(events, "event: {kind}").unwrap();
+        }
+        write!(events, "data: {event}\n\n").unwrap();
     }
     stream.write_all(response("200 OK", &events).as_bytes())
 }
