@@ -42,6 +42,8 @@ pub const CHILD_VAR: &str = "GEMINI_CLI";
 const SHELL_VAR: &str = "GEMINI_CLI_IN_SHELL";
 /// How many ended calls are remembered.
 const MAX_ENDED: usize = 256;
+/// How many shells it takes off a command.
+const MAX_LAYERS: usize = 5;
 const TEMP_ENTRIES: &[&str] = &["gemini-cli-", "gemini-client-error-", "gemini-shell-"];
 
 pub struct GeminiCli {
@@ -53,7 +55,7 @@ pub struct GeminiCli {
     /// If the command starts with [`HOOK_VAR`] or [`CHILD_VAR`], every child has it, and it tells nothing.
     inherited: Vec<&'static str>,
     /// Each change to a message writes all of its calls again.
-    ended: RefCell<VecDeque<(SessionId, Value, Value)>>,
+    ended: RefCell<VecDeque<(SessionId, Option<String>, Option<String>)>>,
 }
 
 impl GeminiCli {
@@ -66,15 +68,19 @@ impl GeminiCli {
             state: config.iter().chain(&logs).map(|path| files::text(path)).collect(),
             logs,
             temp: launch.temp_folders(&["TMPDIR"]),
-            inherited: [HOOK_VAR, CHILD_VAR].into_iter().filter(|it| launch.var(it).is_some()).collect(),
+            inherited: [HOOK_VAR, CHILD_VAR]
+                .into_iter()
+                .filter(|it| launch.var(it).is_some())
+                .collect(),
             ended: RefCell::default(),
         }
     }
 
     fn call(&self, call: &Value, log: &mut Reading) -> Result<(), Problem> {
-        let (id, time, tool, input) = (&call["id"], &call["timestamp"], &call["name"], &call["args"]);
+        let (id, time, tool, input) =
+            (&call["id"], &call["timestamp"], &call["name"], &call["args"]);
         let status = status(call);
-        let mark = (log.session(), record::name(id).into(), record::name(time).into());
+        let mark = (log.session(), record::name(id), record::name(time));
         if status.is_some() && self.ended.borrow().contains(&mark) {
             return Ok(());
         }
@@ -138,7 +144,9 @@ impl Harness for GeminiCli {
     }
 
     fn hints(&self, exec: &Exec) -> Option<Hints> {
-        wrapper(exec, &self.root).or_else(|| housekeeping(exec)).or_else(|| self.hook_or_server(exec))
+        wrapper(exec, &self.root)
+            .or_else(|| housekeeping(exec))
+            .or_else(|| self.hook_or_server(exec))
     }
 
     fn keeps(&self, path: &str) -> bool {
@@ -169,8 +177,28 @@ fn intent(tool: &str, input: &Value, log: &Reading) -> Intent {
     }
 }
 
+/// It has a shell already, so it runs only the CMD of `bash -c CMD`.
 fn without_shell(command: &str) -> String {
-    command.to_owned()
+    let layers =
+        std::iter::successors(Some(command.trim().to_owned()), |outer| inner_command(outer));
+    layers.take(1 + MAX_LAYERS).last().unwrap_or_default()
+}
+
+fn inner_command(outer: &str) -> Option<String> {
+    let (shell, rest) = outer.trim().split_once(char::is_whitespace)?;
+    let (flag, rest) = rest.trim_start().split_once(char::is_whitespace)?;
+    if flag != "-c" || !matches!(exec::file_name(shell), "bash" | "sh" | "zsh") {
+        return None;
+    }
+    let rest = rest.trim_start();
+    if let Some(quoted) = rest.strip_prefix('\'') {
+        quoted.strip_suffix('\'').filter(|inner| !inner.contains('\'')).map(str::to_owned)
+    } else if rest.starts_with('"') {
+        let [inner] = <[String; 1]>::try_from(shlex::split(rest)?).ok()?;
+        rest.ends_with('"').then_some(inner)
+    } else {
+        (!rest.starts_with(['-', '+', '$', '<', '>'])).then(|| rest.to_owned())
+    }
 }
 
 /// How a call ended; none while it has not.
@@ -191,7 +219,8 @@ fn status(call: &Value) -> Option<Status> {
 }
 
 fn wrapper(exec: &Exec, root: &Root) -> Option<Hints> {
-    let (_, rest) = exec.shell_command()?.strip_prefix("shopt -u ")?.split_once("; _bgpids_file=")?;
+    let (_, rest) =
+        exec.shell_command()?.strip_prefix("shopt -u ")?.split_once("; _bgpids_file=")?;
     let (file, rest) = rest.split_once("\n(\n  trap 'jobs -p > \"$_bgpids_file\"' EXIT\n")?;
     let command = rest.strip_suffix("\n)\n__code=$?\nexit $__code")?;
     let file = shlex::split(file)?.pop()?;

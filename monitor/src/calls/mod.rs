@@ -41,9 +41,11 @@ use crate::model::{HarnessName, Hints, Input, ProcessId, Time};
 pub use received::{Posted, Received, Refusal, via};
 
 /// The variables that say where harnesses keep their files.
-const VARIABLES: &[&[&str]] = &[&["HOME", "TMPDIR"], claude_code::VARIABLES, codex::VARIABLES, gemini::VARIABLES];
+const VARIABLES: &[&[&str]] =
+    &[&["HOME", "TMPDIR"], claude_code::VARIABLES, codex::VARIABLES, gemini::VARIABLES];
 /// Those that a harness sets for its children, and so has itself only if another started it.
-const INHERITED: &[&str] = &[claude_code::PROJECT_VAR, codex::CALL_VAR, gemini::HOOK_VAR, gemini::CHILD_VAR];
+const INHERITED: &[&str] =
+    &[claude_code::PROJECT_VAR, codex::CALL_VAR, gemini::HOOK_VAR, gemini::CHILD_VAR];
 /// After this many polls with no sign of life, a hosted sandbox's logs are looked at only in every [`IDLE_STRIDE`]th.
 const IDLE_POLLS: u64 = 40;
 const IDLE_STRIDE: u64 = 10;

@@ -52,7 +52,9 @@ impl Model {
     pub fn result_of(&self, id: &str) -> String {
         let requests = self.script.requests.lock().unwrap();
         let found = requests.iter().find_map(|request| {
-            claude::result_in(request, id).or_else(|| codex::result_in(request, id)).or_else(|| gemini::result_in(request, id))
+            claude::result_in(request, id)
+                .or_else(|| codex::result_in(request, id))
+                .or_else(|| gemini::result_in(request, id))
         });
         let Some(result) = found else { panic!("the model never got a result for {id}") };
         result.to_string()

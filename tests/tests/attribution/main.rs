@@ -1,2 +1,4 @@
 //! Every source of calls, with the real harnesses.
 #![cfg(test)]
+
+mod gemini;

@@ -21,27 +21,38 @@ pub const SHARED: &str = "/var/tmp/sandwatch-dev";
 
 pub fn install() -> Result<()> {
     super::servers::install()?;
-    let folder = Path::new(SHARED).join("harnesses");
+    npm_install("tests/harnesses", "harnesses", &["node", "claude"])?;
+    npm_install("tests/harnesses/gemini", "gemini", &[])
+}
+
+/// Installs the packages that `source` locks. Each of `programs` needs its install script, and is tried.
+fn npm_install(source: &str, name: &str, programs: &[&str]) -> Result<()> {
+    let folder = Path::new(SHARED).join(name);
     own_folder(Path::new(SHARED))?;
     own_folder(&folder)?;
     // Another checkout may be installing too.
     let guard = File::open(&folder)?;
     guard.lock()?;
 
-    let source = places::workspace().join("tests/harnesses");
+    let source = places::workspace().join(source);
     let lock = fs::read(source.join("package-lock.json"))?;
     let stamp = folder.join("node_modules/.installed-lock.json");
     if fs::read(&stamp).is_ok_and(|installed| installed == lock) {
         return Ok(());
     }
     apt::programs(&[("npm", "npm")])?;
-    say(format!("installing Claude Code, Codex and Node with npm, in {}", folder.display()));
+    say(format!("installing {name} with npm, in {}", folder.display()));
     for name in ["package.json", "package-lock.json", ".npmrc"] {
         fs::copy(source.join(name), folder.join(name))?;
     }
-    Command::new("npm").args(["ci", "--no-audit", "--no-fund"]).current_dir(&folder).run()?;
+    let scripts = programs.is_empty().then_some("--ignore-scripts");
+    Command::new("npm")
+        .args(["ci", "--no-audit", "--no-fund"])
+        .args(scripts)
+        .current_dir(&folder)
+        .run()?;
     Command::new("chmod").args(["-R", "a+rX,go-w"]).arg(&folder).run()?;
-    for program in ["node", "claude"] {
+    for program in programs {
         Command::new(folder.join("node_modules/.bin").join(program))
             .arg("--version")
             .env_clear()
