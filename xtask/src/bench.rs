@@ -16,12 +16,15 @@ pub enum Benchmark {
     Gap,
     /// How often an effect is given the right tool call
     Attribution,
+    /// How long a harness waits for `sandwatch hook`
+    Hook,
 }
 
 pub fn run(which: Benchmark, is_debug: bool, seed: u64) -> Result<()> {
     apt::programs(&[("cc", "build-essential"), ("ip", "iproute2")])?;
     let (name, needs): (_, &[_]) = match which {
         Benchmark::Egress => ("egress", &[("dnsmasq", "dnsmasq-base")]),
+        Benchmark::Hook => ("hook", &[]),
         Benchmark::Gap => {
             ("gap", &[("/bin/busybox", "busybox-static"), ("podman", "podman"), ("runc", "runc")])
         }

@@ -8,6 +8,7 @@ mod files;
 mod follower;
 mod gemini;
 mod harness;
+mod hook;
 mod hosted;
 mod json;
 mod log;

@@ -5,6 +5,7 @@ mod daemon;
 mod demo;
 mod doctor;
 mod history;
+mod hook;
 mod manual;
 mod oci_hook;
 mod policy;
@@ -57,6 +58,8 @@ enum Command {
     Policy(policy::Args),
     /// See and stop running sandboxes
     Sandbox(sandbox::Args),
+    /// Announce a harness's tool calls before they run, or set that up
+    Hook(hook::Args),
     /// Hold a starting container until the daemon watches it; for a container runtime to call
     OciHook(oci_hook::Args),
     /// Write the man pages and shell completions
@@ -77,6 +80,7 @@ impl Command {
             Self::Alerts(args) => alerts::main(&args),
             Self::Policy(args) => policy::main(args),
             Self::Sandbox(args) => sandbox::main(&args),
+            Self::Hook(args) => hook::main(&args),
             Self::OciHook(args) => oci_hook::main(&args),
             Self::Manual(args) => manual::main(&args),
         }
@@ -84,6 +88,9 @@ impl Command {
 }
 
 pub fn main() -> ExitCode {
+    if let Some(status) = hook::shortcut() {
+        return status;
+    }
     crate::nss::load_no_modules_if_static();
     // `run` passes on its command's exit status, so its own failures must not look like one.
     let is_run = env::args_os().nth(1).is_some_and(|word| word == "run");
@@ -92,7 +99,13 @@ pub fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();
-            return if error.use_stderr() { failure(2) } else { ExitCode::SUCCESS };
+            // A harness takes 2 from a hook for an order to block the call.
+            let is_hook = env::args_os().nth(1).is_some_and(|word| word == "hook");
+            return if error.use_stderr() {
+                failure(if is_hook { 1 } else { 2 })
+            } else {
+                ExitCode::SUCCESS
+            };
         }
     };
     start_logging(matches!(cli.command, Command::Daemon(_)));

@@ -3,6 +3,7 @@
 mod claude_code;
 mod codex;
 mod following;
+mod hook;
 mod hosted;
 mod native;
 

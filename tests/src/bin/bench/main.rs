@@ -3,6 +3,7 @@
 
 mod attribution;
 mod gap;
+mod hook;
 mod table;
 mod work;
 
@@ -26,6 +27,11 @@ fn main() -> io::Result<()> {
     }
     if env::args().nth(1).is_some_and(|word| word == "attribution") {
         return attribution::run(&env::args().skip(2).collect::<Vec<_>>());
+    }
+    match env::args().skip(1).collect::<Vec<_>>().as_slice() {
+        [word] if word == "hook" => return hook::run(),
+        [word, sandwatch] if word == "hook-client" => return hook::client(sandwatch),
+        _ => {}
     }
     let scenes = SETTINGS.map(|rules| match rules {
         Some(rules) => Scene::new().policy(&policy(rules)),

@@ -1,0 +1,48 @@
+//! Reading and replacing a file of the user's.
+
+use std::{
+    fs::{self, Permissions},
+    io::{self, ErrorKind, Write},
+    os::unix::fs::{MetadataExt, PermissionsExt, fchown},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+
+const MAX_LINKS: usize = 40;
+
+/// A missing file is an empty one.
+pub fn read(path: &Path) -> Result<String> {
+    match fs::read_to_string(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(String::new()),
+        other => other.with_context(|| format!("can't read {}", path.display())),
+    }
+}
+
+/// In one step, and behind any symlinks. The file keeps its mode and owner.
+pub fn replace(path: &Path, text: &str) -> Result<()> {
+    write(&behind_links(path), text).with_context(|| format!("can't write {}", path.display()))
+}
+
+/// Unlike `canonicalize`, this follows a link to a file that does not exist yet.
+fn behind_links(path: &Path) -> PathBuf {
+    let next = |path: &PathBuf| Some(path.parent()?.join(fs::read_link(path).ok()?));
+    let chain = std::iter::successors(Some(path.to_owned()), next);
+    chain.take(MAX_LINKS).last().unwrap_or_default()
+}
+
+fn write(path: &Path, text: &str) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    fs::create_dir_all(folder)?;
+    let old = fs::metadata(path).ok();
+    let mode = Permissions::from_mode(if old.is_some() { 0o600 } else { 0o666 });
+    let mut new = tempfile::Builder::new().permissions(mode).tempfile_in(folder)?;
+    if let Some(old) = old {
+        fchown(new.as_file(), Some(old.uid()), Some(old.gid()))?;
+        new.as_file().set_permissions(old.permissions())?;
+    }
+    new.write_all(text.as_bytes())?;
+    new.as_file().sync_all()?;
+    new.persist(path)?;
+    Ok(())
+}

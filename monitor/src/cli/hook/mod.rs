@@ -1,0 +1,77 @@
+//! `sandwatch hook`: the hook that a harness runs, and its place in the harness's settings.
+
+mod announce;
+mod file;
+mod install;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod trust;
+
+use std::{env, process::ExitCode};
+
+use anyhow::{Context, Result};
+use clap::{Subcommand, ValueEnum};
+
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct Args {
+    /// The harness that runs this hook; told from standard input if left out
+    harness: Option<Harness>,
+    #[command(subcommand)]
+    action: Option<Action>,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Add the hook to a harness's settings, and keep the rest of them
+    Install { harness: Harness },
+    /// Take the hook out of a harness's settings
+    Uninstall { harness: Harness },
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Harness {
+    Claude,
+    Codex,
+    Gemini,
+}
+
+impl Harness {
+    fn word(self) -> &'static str {
+        match self {
+            Self::Claude => "claude",
+            Self::Codex => "codex",
+            Self::Gemini => "gemini",
+        }
+    }
+}
+
+/// Runs the hook if the command line is just that. It delays every tool call, so it skips the parser.
+pub fn shortcut() -> Option<ExitCode> {
+    let mut words = env::args_os().skip(1);
+    words.next().filter(|word| word == "hook")?;
+    let harness = match words.next() {
+        Some(word) => Some(*Harness::value_variants().iter().find(|it| word == it.word())?),
+        None => None,
+    };
+    words.next().is_none().then(|| announce::main(harness))
+}
+
+pub fn main(args: &Args) -> Result<ExitCode> {
+    let (harness, is_wanted) = match args.action {
+        None => return Ok(announce::main(args.harness)),
+        Some(Action::Install { harness }) => (harness, true),
+        Some(Action::Uninstall { harness }) => (harness, false),
+    };
+    let program = env::current_exe().context("can't find this program's own path")?;
+    let folder = install::folder(harness)?;
+    let changed = install::set(harness, &folder, &program, is_wanted)?;
+    for path in &changed {
+        println!("Updated {}", path.display());
+    }
+    let state = if is_wanted { "is installed" } else { "is not installed" };
+    let effect = if changed.is_empty() { "nothing changed" } else { "this holds for new sessions" };
+    println!("The hook {state} in {}; {effect}.", folder.display());
+    Ok(ExitCode::SUCCESS)
+}
