@@ -216,7 +216,8 @@ fn claude_codes_ordinary_work_is_attributed_and_quiet() {
 
 #[test]
 fn claude_codes_log_is_found_in_claude_config_dir() {
-    let scene = claude_does_ordinary_work(&Claude { config_dir: Some("moved") });
+    let scene =
+        claude_does_ordinary_work(&Claude { config_dir: Some("moved"), ..Claude::default() });
     assert!(scene.home().join("moved/projects").exists());
     assert!(!scene.home().join(".claude/projects").exists());
 }

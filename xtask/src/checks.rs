@@ -24,6 +24,7 @@ const PROGRAMS: &[(&str, &str)] = &[
     ("nsenter", "util-linux"),
     ("podman", "podman"),
     ("runc", "runc"),
+    ("socat", "socat"),
     ("ssh-agent", "openssh-client"),
     ("sudo", "sudo"),
     ("tinyproxy", "tinyproxy-bin"),

@@ -1,5 +1,7 @@
 //! Codex: its rollout, its wrapper and sandbox, and its housekeeping.
 
+mod code_mode;
+
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
@@ -23,6 +25,7 @@ const INERT_TOOLS: &[&str] = &[
     "send_input",
     "spawn_agent",
     "update_plan",
+    "wait",
     "wait_agent",
     "write_stdin",
 ];
@@ -32,6 +35,7 @@ pub const VARIABLES: &[&str] = &["CODEX_HOME", "CODEX_SQLITE_HOME"];
 /// How far above its folder it is taken to look for settings.
 const MAX_ANCESTORS: usize = 32;
 pub const CALL_VAR: &str = "CODEX_TOOL_CALL_ID";
+const SET_UP: &str = "--codex-run-as-process-setup";
 const PATCH_HEADERS: &[&str] =
     &["*** Add File: ", "*** Delete File: ", "*** Move to: ", "*** Update File: "];
 
@@ -40,6 +44,7 @@ const FETCH: &[&str] = &["git", "git-remote-http", "git-remote-https"];
 #[rustfmt::skip]
 const CHORES: &[Fixed] = &[
     ("lsb_release", &["-a"], LSB_RELEASE),
+    ("codex-code-mode-host", &["--listen", "grpc+stdio://"], &[]),
     ("getconf", &["LONG_BIT"], &[]),
     ("bwrap", &["--unshare-user", "--unshare-net", "--ro-bind", "/", "/", "/bin/true"], &["coreutils", "true"]),
 ];
@@ -116,12 +121,17 @@ impl Harness for Codex {
                 // The model writes the arguments, so they need not be JSON.
                 let arguments = &payload["arguments"];
                 let parsed = arguments.as_str().and_then(|text| json::parse(text.as_bytes()));
-                call(payload, time, parsed.as_ref().unwrap_or(arguments), log)?;
+                let input = parsed.as_ref().unwrap_or(arguments);
+                code_mode::note_wait(payload, input, log);
+                call(payload, time, input, log)?;
             }
             ("response_item", Some("custom_tool_call")) => {
                 call(payload, time, &payload["input"], log)?;
             }
             ("response_item", Some("function_call_output" | "custom_tool_call_output")) => {
+                if code_mode::goes_on(payload, time, log)? {
+                    return Ok(());
+                }
                 let runs = log.open_call_runs(&payload["call_id"]);
                 if let Some(status) = runs.and_then(|runs| output_status(&payload["output"], runs))
                 {
@@ -135,6 +145,7 @@ impl Harness for Codex {
                     Some("failed") => Status::Error,
                     _ => Status::Ok,
                 };
+                code_mode::read_item(payload, log)?;
                 if log.open_call_runs(&item["id"]).is_some() {
                     end(&item["id"], time, status, log)?;
                 }
@@ -150,9 +161,12 @@ impl Harness for Codex {
         if call.is_none() && !plumbing {
             return self.configured.hints(exec).or_else(|| housekeeping(exec));
         }
-        let script = exec.shell_command();
+        // The id comes one stage later. Going by the command until then would mix up twins.
+        let awaits_id = call.is_none() && exec.argv.get(1).is_some_and(|word| word == SET_UP);
+        let script = exec.shell_command().filter(|_| !awaits_id);
         let command = script.map(|script| unwrap_exec(script).unwrap_or_else(|| script.to_owned()));
-        Some(Hints { call: call.map(Into::into), command, plumbing, ..Hints::default() })
+        let errand = code_mode::errand(exec, call);
+        Some(Hints { call: call.map(Into::into), command, plumbing, errand, ..Hints::default() })
     }
 
     fn keeps(&self, path: &str) -> bool {
@@ -180,6 +194,7 @@ fn call(payload: &Value, time: &Value, input: &Value, log: &mut Reading) -> Resu
             let patch = input.as_str().or(input["input"].as_str()).unwrap_or_default();
             patch_intent(patch, Path::new(""), log)
         }
+        "exec" if input.is_string() => Intent::Script,
         "view_image" => Intent::Read {
             paths: log.paths(input["path"].as_str().map(record::path)),
             spawns: true,
@@ -218,9 +233,13 @@ fn patch_intent(patch: &str, folder: &Path, log: &Reading) -> Intent {
     Intent::Write { paths: log.paths(named.map(|p| folder.join(record::path(p)))), spawns: true }
 }
 
+fn output_text(output: &Value) -> &str {
+    output.as_str().or(output[0]["text"].as_str()).unwrap_or_default()
+}
+
 /// How a call ended, going by its output; none if its command is still running.
 fn output_status(output: &Value, runs: bool) -> Option<Status> {
-    let text = output.as_str().or(output[0]["text"].as_str()).unwrap_or_default();
+    let text = output_text(output);
     // What follows this line is the command's own text.
     let header = || text.lines().take(8).take_while(|line| *line != "Output:");
     if runs && header().any(|line| line.starts_with("Process running with session ID")) {
@@ -258,10 +277,7 @@ fn is_plumbing(exec: &Exec) -> bool {
         "codex-linux-sandbox" => true,
         "bwrap" => second == "--as-pid-1" || (second == "--help" && ours()),
         "true" => exec.argv.len() == 1 && exec.argv[0] == "/usr/bin/true" && ours(),
-        _ => {
-            second == "--codex-run-as-process-setup"
-                || exec.script().and_then(unwrap_exec).is_some()
-        }
+        _ => second == SET_UP || exec.script().and_then(unwrap_exec).is_some(),
     }
 }
 

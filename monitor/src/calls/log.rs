@@ -53,19 +53,21 @@ pub struct SavedLog {
     cwd: String,
     harness: Option<ProcessId>,
     open: Vec<(CallId, bool)>,
+    #[serde(default)]
+    aliases: Vec<(String, CallId)>,
 }
 
 impl SavedLog {
     /// The first read opens it, or reports why it can't.
     pub fn restore(self, root: Root, known: impl Fn(&str) -> Option<&'static str>) -> Log {
         let Self { inode, tail, session, harness, .. } = self;
-        let (cwd, open) = (files::path(&self.cwd), self.open.into());
+        let (cwd, open, aliases) = (files::path(&self.cwd), self.open.into(), self.aliases.into());
         Log {
             path: files::path(&self.path),
             inode,
             handle: Handle::Closed,
             tail,
-            context: Context { session, cwd, harness, open, root },
+            context: Context { session, cwd, harness, open, aliases, root },
             format: self.format.as_deref().and_then(known),
             active: 1,
         }
@@ -90,7 +92,7 @@ impl Log {
 
     /// None for one that has been reported as unreadable.
     pub fn save(&self) -> Option<SavedLog> {
-        let Context { session, cwd, harness, open, root } = &self.context;
+        let Context { session, cwd, harness, open, aliases, root } = &self.context;
         (!matches!(self.handle, Handle::Lost)).then(|| SavedLog {
             path: files::text(&self.path),
             inode: self.inode,
@@ -101,6 +103,7 @@ impl Log {
             cwd: files::text(cwd),
             harness: *harness,
             open: open.iter().cloned().collect(),
+            aliases: aliases.iter().cloned().collect(),
         })
     }
 

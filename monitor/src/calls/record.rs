@@ -140,12 +140,15 @@ pub struct Context {
     pub harness: Option<ProcessId>,
     /// Each call that has no result yet, and whether it runs a command.
     pub open: VecDeque<(CallId, bool)>,
+    /// Each script that outlasted its call's output, under the other names that the log has for it. Newest first.
+    pub aliases: VecDeque<(String, CallId)>,
     pub root: Root,
 }
 
 impl Context {
     pub fn new(session: SessionId, cwd: &Path, root: Root) -> Self {
-        Self { session, cwd: cwd.to_owned(), harness: None, open: VecDeque::new(), root }
+        let (open, aliases) = Default::default();
+        Self { session, cwd: cwd.to_owned(), harness: None, open, aliases, root }
     }
 }
 
@@ -198,6 +201,17 @@ impl Reading<'_> {
     pub fn open_call_runs(&self, id: &Value) -> Option<bool> {
         let id = name(id)?;
         self.context.open.iter().find(|(open, _)| open.as_str() == id).map(|(_, runs)| *runs)
+    }
+
+    pub fn alias(&mut self, alias: String, id: CallId) {
+        self.context.aliases.push_front((alias, id));
+        self.context.aliases.truncate(MAX_OPEN_CALLS);
+    }
+
+    /// The call that has this other name, which is then forgotten.
+    pub fn take_alias(&mut self, alias: &str) -> Option<CallId> {
+        let at = self.context.aliases.iter().position(|(other, _)| other == alias)?;
+        self.context.aliases.remove(at).map(|(_, id)| id)
     }
 
     pub fn call(&mut self, session: SessionId, asked: Asked) -> Result<(), Problem> {

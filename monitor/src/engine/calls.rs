@@ -157,7 +157,7 @@ impl Known {
             }
             Intent::Run(Command::Argv(argv)) => Some(argv.join(" ")),
             Intent::Read { paths, .. } | Intent::Write { paths, .. } => paths.first().cloned(),
-            Intent::Nothing | Intent::Unknown => None,
+            Intent::Nothing | Intent::Script | Intent::Unknown => None,
         };
         let subject =
             subject.map(|subject| format!(" `{}`", text::printable(&subject, SHOWN_CHARS)));

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{WAIT, calls::Shared, senders::Courier};
 use crate::model::{
-    CallId, Chore, Detail, Event, HarnessName, Hints, Method, Offspring, Origin, ProcessId, Time,
-    text::printable,
+    CallId, Chore, Detail, Errand, Event, HarnessName, Hints, Method, Offspring, Origin, ProcessId,
+    Time, text::printable,
 };
 
 /// How many of the root's execs, and of the paths that the lineage changed, are kept for matching.
@@ -76,6 +76,8 @@ pub struct Lineage {
     pub is_stray: bool,
     pub birth: Birth,
     pub fate: Option<Fate>,
+    #[serde(default)]
+    pub forked: Time,
     /// Its first exec, or else its first effect, or else its fork.
     pub began: Time,
     pub deadline: Time,
@@ -90,6 +92,8 @@ pub struct Lineage {
     pub chore: Option<ChoreExec>,
     #[serde(default)]
     pub courier: Option<Courier>,
+    #[serde(default)]
+    pub errand: Option<Errand>,
     pub scratch: Vec<String>,
     pub changed: Vec<String>,
     pub has_effects: bool,
@@ -105,6 +109,7 @@ impl Lineage {
             is_stray,
             birth: Birth::Seen,
             fate: None,
+            forked: time,
             began: time,
             deadline: time + WAIT,
             label: None,
@@ -114,6 +119,7 @@ impl Lineage {
             is_wrapped: false,
             chore: None,
             courier: None,
+            errand: None,
             scratch: Vec::new(),
             changed: Vec::new(),
             has_effects: false,
@@ -228,6 +234,7 @@ impl Lineage {
         }
         if was_wrapper {
             self.call = self.call.take().or(hints.call);
+            self.errand = self.errand.take().or(hints.errand);
             self.scratch
                 .extend(hints.scratch.into_iter().take(CLUES.saturating_sub(self.scratch.len())));
             if self.chore.is_none() {

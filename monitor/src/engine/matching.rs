@@ -100,6 +100,7 @@ fn search(lineage: &Lineage, calls: &Calls, is_due: bool) -> Option<Fate> {
     };
     found(keep(&able, names_a_change), Method::Path)
         .or_else(|| found(able, Method::Window))
+        .or_else(|| found(super::scripts::helped_by(lineage, calls), Method::Window))
         .or(Some(Fate::Unexplained))
 }
 
@@ -120,7 +121,7 @@ fn could_have_started(call: &Known, lineage: &Lineage) -> bool {
         }
         Intent::Read { spawns, .. } | Intent::Write { spawns, .. } => spawns,
         Intent::Unknown => true,
-        Intent::Nothing => false,
+        Intent::Nothing | Intent::Script => false,
     }
 }
 

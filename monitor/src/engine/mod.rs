@@ -14,6 +14,7 @@ mod in_process;
 mod lineage;
 mod matching;
 mod rules;
+mod scripts;
 mod senders;
 #[cfg(test)]
 mod tests;
@@ -230,6 +231,10 @@ impl Engine {
     }
 
     fn decide(&mut self, root: ProcessId, out: &mut Vec<Output>) {
+        if let Some(call) = self.tree.lineage(root).and_then(|it| scripts::call_of(it, &self.calls))
+        {
+            self.call(call, out);
+        }
         let Some(lineage) = self.tree.lineage(root).filter(|lineage| lineage.fate.is_none()) else {
             return;
         };

@@ -50,6 +50,8 @@ pub enum Intent {
     Write { paths: Vec<String>, spawns: bool },
     /// Nothing of its own: a plan, a question, or a subagent whose calls are logged themselves.
     Nothing,
+    /// Make calls of its own, which the log names only when they have ended.
+    Script,
     /// A tool that sandwatch knows nothing about.
     Unknown,
 }
@@ -64,7 +66,7 @@ impl Intent {
             | Self::Write { paths: words, .. } => {
                 words.iter().map(|word| size_of::<String>() + word.len()).sum()
             }
-            Self::Nothing | Self::Unknown => 0,
+            Self::Nothing | Self::Script | Self::Unknown => 0,
         }
     }
 }

@@ -20,7 +20,7 @@ pub use event::{
 pub use health::StoreHealth;
 pub use ids::{CallId, HarnessName, ProcessId, SessionId};
 pub use input::{Input, Leftover, LogNews, Output, PolicySource};
-pub use observation::{Chore, Hints, Observation, Offspring, Seen};
+pub use observation::{Chore, Errand, Hints, Observation, Offspring, Seen};
 pub use sandbox::{Action, Identity, SandboxInfo, Workload};
 pub use time::Time;
 

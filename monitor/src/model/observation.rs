@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CallId, Detail, HarnessName, Origin, ProcessId, Time, is_false};
+use super::{CallId, Detail, HarnessName, Origin, ProcessId, SessionId, Time, is_false};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Observation {
@@ -67,6 +67,18 @@ pub struct Hints {
     /// The harness runs this for itself and not for a call.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chore: Option<Chore>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub errand: Option<Errand>,
+}
+
+/// What a harness may be doing for a script.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Errand {
+    /// Running a call of `tool`, whose input has the command in `field`.
+    Command { tool: String, field: String, session: Option<SessionId> },
+    /// Reading or changing a file, in a helper process.
+    File,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -67,7 +67,7 @@ impl Redactor {
                     }
                     Intent::Run(Command::Argv(argv)) => self.argv(argv),
                     Intent::Read { paths, .. } | Intent::Write { paths, .. } => self.paths(paths),
-                    Intent::Nothing | Intent::Unknown => {}
+                    Intent::Nothing | Intent::Script | Intent::Unknown => {}
                 }
             }
             // It quotes the policy, where a URL may have been pasted with its password.

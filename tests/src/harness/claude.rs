@@ -9,6 +9,8 @@ use crate::Scene;
 pub struct Claude {
     /// A folder in HOME to name in `CLAUDE_CONFIG_DIR`.
     pub config_dir: Option<&'static str>,
+    /// Whether commands run in its own sandbox.
+    pub sandboxed: bool,
 }
 
 impl Harness for Claude {
@@ -27,9 +29,12 @@ impl Harness for Claude {
 
     fn argv(&self, prompt: &str) -> Vec<String> {
         let tools = "Bash,Read,Write,Edit,Agent";
-        ["claude", "-p", prompt, "--permission-mode", "acceptEdits", "--allowedTools", tools]
-            .map(str::to_owned)
-            .into()
+        let mut argv = vec!["claude", "-p", prompt, "--permission-mode", "acceptEdits"];
+        if self.sandboxed {
+            argv.extend(["--settings", r#"{"sandbox":{"enabled":true,"failIfUnavailable":true}}"#]);
+        }
+        argv.extend(["--allowedTools", tools]);
+        argv.into_iter().map(str::to_owned).collect()
     }
 
     fn shell(&self, id: &str, command: &str) -> Call {

@@ -42,9 +42,8 @@ pub fn install() -> Result<()> {
     for name in PINS {
         fs::copy(source.join(name), folder.join(name))?;
     }
-    let command = |program: &Path, args: &[&str]| {
-        Command::new(program).args(args).current_dir(&folder).run()
-    };
+    let command =
+        |program: &Path, args: &[&str]| Command::new(program).args(args).current_dir(&folder).run();
     command(Path::new("npm"), &["ci", "--no-audit", "--no-fund", "--ignore-scripts"])?;
     // The system's Python, since one under HOME is closed to the tests' user.
     command(Path::new("/usr/bin/python3"), &["-m", "venv", "--clear", "venv"])?;

@@ -26,7 +26,7 @@ impl Check for UndeclaredEffect {
 
 fn implies(call: &Known, event: &Event, scene: &Scene) -> bool {
     match (&event.detail, &call.intent) {
-        (_, Intent::Unknown) => true,
+        (_, Intent::Unknown) | (Detail::File(_), Intent::Script) => true,
         // Even `ls -l` asks the name service over a Unix socket.
         (Detail::Connect(connect), _) if connect.proto == Proto::Unix => true,
         (Detail::File(_), Intent::Run(_)) => {
