@@ -3,6 +3,7 @@
 use std::{
     path::{Path, PathBuf},
     process::Command,
+    thread,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -83,7 +84,15 @@ impl Suite {
                 kubernetes::link(folder)?;
             }
             say(format!("testing {}", test.name));
-            if test.command(folder).args(filter).run().is_err() {
+            // Most of them wait far more than they compute.
+            let threads = thread::available_parallelism().map_or(1, usize::from).max(3);
+            if test
+                .command(folder)
+                .args(filter)
+                .arg(format!("--test-threads={threads}"))
+                .run()
+                .is_err()
+            {
                 failed.push(test.name.as_str());
             }
         }

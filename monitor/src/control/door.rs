@@ -33,7 +33,8 @@ pub const MAX_BODY: usize = 16 << 20;
 /// Bodies that are being read or wait for the monitor are granted their length from this.
 const MAX_HELD: usize = 4 * MAX_BODY;
 const PATIENCE: Duration = Duration::from_secs(30);
-const PORT: u16 = 4318;
+/// Outside a sandbox the address is plain loopback, where only root can listen on this port.
+const PORT: u16 = 1;
 
 /// Where requests wait for the monitor's loop. `S` says who sent one.
 pub struct Inbox<S> {
