@@ -71,6 +71,7 @@ pub struct Hosted {
     /// The harness's, or until one is found the latest.
     pub start: Start,
     pub has_harness: bool,
+    has_outside_harness: bool,
     tried: Vec<Start>,
     by_pid: BTreeMap<u32, Start>,
     /// The harnesses as the starts before the latest would set them up.
@@ -122,6 +123,13 @@ impl Calls {
         Self::with(harnesses, places, Follower::new(Path::new("/"), Root::Unknown), Some(hosted))
     }
 
+    /// With the harness outside, a tool must not become one by writing where the known ones do.
+    pub fn set_outside_harness(&mut self, has_outside_harness: bool) {
+        if let Some(hosted) = &mut self.hosted {
+            hosted.has_outside_harness = has_outside_harness;
+        }
+    }
+
     /// The selector names other logs now. Those that are being followed go on.
     pub fn name_logs(&mut self, tool_logs: &[PathBuf]) {
         let Some(hosted) = &mut self.hosted else { return };
@@ -169,7 +177,7 @@ impl Calls {
 
         let resolved = hosted.tool_logs.iter().map(|path| files::resolve(&root, path));
         let mut found: Vec<_> = resolved.flat_map(LogPlace::either).collect();
-        if found.is_empty() {
+        if found.is_empty() && !hosted.has_outside_harness {
             found.extend(LogPlace::defaults(&self.harnesses));
         }
         let (known, most) = (self.places.len(), MAX_LEARNED + 2 * hosted.tool_logs.len());

@@ -9,12 +9,14 @@ mod follower;
 mod gemini;
 mod harness;
 mod hook;
+mod host_logs;
 mod hosted;
 mod json;
 mod log;
 mod native;
 mod received;
 mod record;
+mod remote;
 mod root;
 mod tail;
 #[cfg(test)]
@@ -39,7 +41,9 @@ use self::{
     root::Root,
 };
 use crate::model::{HarnessName, Hints, Input, ProcessId, Time};
+pub use host_logs::HostLogs;
 pub use received::{Posted, Received, Refusal, via};
+pub use remote::by_sandbox;
 
 /// The variables that say where harnesses keep their files.
 const VARIABLES: &[&[&str]] =

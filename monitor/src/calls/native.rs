@@ -36,7 +36,7 @@ impl Harness for Native {
     }
 }
 
-fn take(record: &Value, log: &mut Reading) -> Result<(), Problem> {
+pub fn take(record: &Value, log: &mut Reading) -> Result<(), Problem> {
     let (id, time) = (&record["id"], &record["time"]);
     let session = record::name(&record["session"]).map(|name| SessionId::from(name.as_str()));
     if record["type"] == "result" {

@@ -27,7 +27,10 @@ pub struct Refusal {
 type Handler = fn(&mut Calls, &Posted) -> Result<Received, Refusal>;
 
 /// A route that ends in a slash also stands for those below it.
-const ROUTES: &[(&str, Via, Handler)] = &[(super::hook::ROUTE, Via::Hook, super::hook::receive)];
+const ROUTES: &[(&str, Via, Handler)] = &[
+    (super::hook::ROUTE, Via::Hook, super::hook::receive),
+    ("/v1/calls", Via::Remote, super::remote::receive),
+];
 
 fn find(route: &str) -> Option<&'static (&'static str, Via, Handler)> {
     ROUTES

@@ -1,5 +1,6 @@
 //! The daemon's configuration. No I/O.
 
+mod calls;
 mod parse;
 mod pattern;
 pub mod retention;
@@ -10,10 +11,11 @@ mod tests;
 
 use std::path::PathBuf;
 
+pub use calls::{CallsConfig, TlsFiles};
 pub use parse::{MAX_BYTES, decode, parse};
 pub use pattern::Pattern;
 pub use retention::Retention;
-pub use selector::Selector;
+pub use selector::{Selector, executor};
 pub use sink::SinkConfig;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -25,6 +27,7 @@ pub struct Config {
     pub events: Option<PathBuf>,
     pub alerts: Option<PathBuf>,
     pub retention: Retention,
+    pub calls: Option<CallsConfig>,
     /// The first that matches wins.
     pub sandboxes: Vec<Selector>,
     pub sinks: Vec<SinkConfig>,

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Config, Retention, retention, selector, sink};
+use super::{Config, Retention, calls, retention, selector, sink};
 use crate::{
     model::text::printable,
     policy::{
@@ -25,6 +25,7 @@ const KEYS: &[&str] = &[
     "events",
     "alerts",
     "retention",
+    "calls",
     "sandboxes",
     "sinks",
 ];
@@ -74,6 +75,7 @@ pub fn parse(file: &Path, text: &str) -> Result<Config> {
         events: None,
         alerts: None,
         retention: Retention::default(),
+        calls: None,
         sandboxes: Vec::new(),
         sinks: Vec::new(),
     };
@@ -86,6 +88,7 @@ pub fn parse(file: &Path, text: &str) -> Result<Config> {
             "events" => config.events = Some(output(field, folder)?),
             "alerts" => config.alerts = Some(output(field, folder)?),
             "retention" => config.retention = retention::parse(field)?,
+            "calls" => config.calls = Some(calls::parse(field, folder)?),
             "sandboxes" => config.sandboxes = selector::parse_all(&tables(field)?, folder)?,
             "sinks" => {
                 tables(field)?;
@@ -102,6 +105,11 @@ pub fn parse(file: &Path, text: &str) -> Result<Config> {
             }
             _ => return Err(field.unknown(KEYS)),
         }
+    }
+    if let Some(selector) = config.sandboxes.iter().find(|it| it.posted_calls)
+        && config.calls.is_none()
+    {
+        return Err(file_error(file, Some(selector.line), "`posted_calls` needs a [calls] table"));
     }
     Ok(config)
 }

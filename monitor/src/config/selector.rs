@@ -16,8 +16,19 @@ use crate::{
 const MAX_SELECTORS: usize = 64;
 const MAX_ITEMS: usize = 64;
 
-pub(super) const KEYS: &[&str] =
-    &["cgroup", "container", "image", "namespace", "pod", "policy", "tool_logs", "probes"];
+pub(super) const KEYS: &[&str] = &[
+    "cgroup",
+    "container",
+    "image",
+    "namespace",
+    "pod",
+    "policy",
+    "tool_logs",
+    "host_tool_logs",
+    "posted_calls",
+    "probes",
+    "executors",
+];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Selector {
@@ -29,11 +40,19 @@ pub struct Selector {
     pub policy: Option<PathBuf>,
     /// Inside the sandbox's own root.
     pub tool_logs: Vec<PathBuf>,
+    /// On the host, with `{name}` for the sandbox's.
+    pub host_tool_logs: Vec<PathBuf>,
+    pub posted_calls: bool,
     pub probes: Vec<String>,
+    pub executors: Vec<String>,
     pub line: usize,
 }
 
 impl Selector {
+    pub fn has_outside_harness(&self) -> bool {
+        self.posted_calls || !self.host_tool_logs.is_empty()
+    }
+
     pub fn needs_identity(&self) -> bool {
         self.names().iter().any(Option::is_some)
     }
@@ -102,7 +121,16 @@ fn parse(table: &Node, folder: &Path) -> Result<Selector> {
             "pod" => selector.pod = Some(field.parse(kubernetes_name)?),
             "policy" => selector.policy = Some(path(&field, folder)?),
             "tool_logs" => selector.tool_logs = list(&field, tool_log)?,
+            "host_tool_logs" => {
+                let logs = list(&field, host_tool_log)?.into_iter();
+                selector.host_tool_logs = logs.map(|log| folder.join(log)).collect();
+            }
+            "posted_calls" => {
+                let not_bool = || field.error("`posted_calls` is true or false, without quotes");
+                selector.posted_calls = field.value.as_bool().ok_or_else(not_bool)?;
+            }
             "probes" => selector.probes = list(&field, probe)?,
+            "executors" => selector.executors = list(&field, executor)?,
             _ => return Err(field.unknown(KEYS)),
         }
     }
@@ -165,6 +193,21 @@ fn tool_log(text: &str) -> Checked<PathBuf> {
         return Err("name a log or the folder that holds the logs, without wildcards");
     }
     Ok(path.components().collect())
+}
+
+fn host_tool_log(text: &str) -> Checked<PathBuf> {
+    let path = plain_path(text)?;
+    if text.replace("{name}", "").contains(['{', '}']) {
+        return Err("only `{name}` is replaced in this path");
+    }
+    if text.contains('*') || text.ends_with('/') {
+        return Err("name one file, without wildcards");
+    }
+    Ok(path.to_owned())
+}
+
+pub fn executor(text: &str) -> Checked<String> {
+    probe(text).map_err(|_| "name the command that starts the executor")
 }
 
 fn probe(text: &str) -> Checked<String> {

@@ -4,6 +4,7 @@ pub mod client;
 pub mod door;
 mod folder;
 mod peer;
+pub mod remote;
 mod server;
 #[cfg(test)]
 mod tests;

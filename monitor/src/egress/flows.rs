@@ -4,6 +4,7 @@
 //! stall into an error. Nothing else stops an inbound flow that is open.
 
 mod diag;
+mod owner;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -22,6 +23,7 @@ use crate::{
 };
 pub use diag::probe::probe_ending;
 use diag::{Diag, Protocol, Socket};
+pub use owner::comes_from;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flow {

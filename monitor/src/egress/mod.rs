@@ -29,7 +29,7 @@ pub use addresses::Rules;
 use dns::Proxy;
 pub use dns::{Door, Lookup, Lookups};
 use flows::Flow;
-pub use flows::probe_ending;
+pub use flows::{comes_from, probe_ending};
 pub use gate::{Gate, Saved};
 use names::Names;
 

@@ -62,6 +62,8 @@ impl Courier {
 impl Engine {
     pub fn believes(&self, sender: ProcessId, via: Via) -> Option<Sender> {
         match via {
+            // With the harness outside, no mark tells a tool from what is not one.
+            Via::Hook | Via::Otlp | Via::Remote if self.sandbox.has_outside_harness => None,
             Via::Hook | Via::Mcp => self.courier(sender, via),
             Via::Otlp | Via::Remote => self.unmarked(sender, via),
             Via::Log => None,

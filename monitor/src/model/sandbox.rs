@@ -24,6 +24,9 @@ pub struct SandboxInfo {
     /// Its selector names no tool-call log, so it need not have a harness.
     #[serde(default, skip_serializing_if = "is_false")]
     pub may_lack_calls: bool,
+    /// Its calls come from outside it, so what enters it is a tool, though no harness marks it.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub has_outside_harness: bool,
     /// Commands that may enter it without a call.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub probes: Vec<String>,
@@ -33,6 +36,17 @@ pub struct SandboxInfo {
     /// When the watch began, if it was already running by then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopted: Option<Time>,
+}
+
+impl SandboxInfo {
+    /// Whether a harness outside it means it by this name or id.
+    pub fn is_called(&self, name: &str) -> bool {
+        let Workload { container_id, container, pod, .. } = &*self.workload;
+        // The containers of different pods share names.
+        let container = container.as_deref().filter(|_| pod.is_none());
+        [Some(&*self.name), Some(&*self.id), container_id.as_deref(), container]
+            .contains(&Some(name))
+    }
 }
 
 /// What a container runtime calls a sandbox.

@@ -65,6 +65,12 @@ impl Watched {
         // The logs are read second and fed first, so that a record written before an exec is known at that exec.
         let mut inputs = Vec::new();
         self.calls.poll(edges.clock.now(), &mut inputs);
+        self.host_logs.poll(
+            &self.calls,
+            self.flow.engine.sandbox(),
+            edges.clock.now(),
+            &mut inputs,
+        );
         inputs.append(&mut self.intake.seen);
         self.feed(edges, inputs);
     }

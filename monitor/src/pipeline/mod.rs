@@ -5,6 +5,7 @@ mod fleet;
 mod flow;
 mod health;
 mod intake;
+mod outside;
 mod replay;
 mod single;
 mod stopping;

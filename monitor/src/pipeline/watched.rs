@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{flow::Flow, intake::Intake, watch::Edges};
 use crate::{
-    calls::Calls,
+    calls::{Calls, HostLogs},
     egress::{Gate, Rules},
     kernel::{Key, cgroups, key_of},
     model::{Input, Output, PolicySource, SandboxInfo, Time},
@@ -24,6 +24,9 @@ pub struct Watched {
     pub cgroup: PathBuf,
     pub gate: Gate,
     pub calls: Calls,
+    pub host_logs: HostLogs,
+    /// Its selector has `posted_calls`.
+    pub takes_posts: bool,
     pub redactor: Redactor,
     pub flow: Flow,
     pub intake: Intake,
@@ -75,6 +78,8 @@ impl Watched {
             cgroup,
             gate,
             calls,
+            host_logs: HostLogs::default(),
+            takes_posts: false,
             redactor: Redactor::new(edges.secret),
             flow,
             intake: Intake::default(),

@@ -30,7 +30,7 @@ use rustix::time::{
 
 use crate::{
     config::Config,
-    control,
+    control::{self, remote::Remote},
     kernel::pins,
     output::Deliveries,
     pipeline::{Daemon, Outputs, Plan},
@@ -69,6 +69,7 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     let plan = files.read()?;
     Deliveries::check(&plan.config.sinks)?;
     if args.check {
+        plan.config.calls.as_ref().map(Remote::check).transpose()?;
         let _ = writeln!(io::stdout(), "{} is valid", args.config.display());
     } else {
         serve(files, &plan)?;
@@ -148,6 +149,7 @@ fn reload(daemon: &mut Daemon, files: &mut Files, first: &Config) -> Result<()> 
             fixed(&plan.config) == fixed(first),
             "a change of `state_dir`, `listen` or `node` takes a restart"
         );
+        ensure!(plan.config.calls == first.calls, "a change of [calls] takes a restart");
         Ok((files::open_outputs(&plan.config)?, plan))
     });
     match next {

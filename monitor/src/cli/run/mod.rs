@@ -58,6 +58,9 @@ pub struct Args {
     /// A tool-call log, or a folder of them; repeatable [default: where the known harnesses write]
     #[arg(long, value_name = "PATH")]
     tool_log: Vec<PathBuf>,
+    /// A long-lived command that runs the commands of calls, such as one shell; repeatable
+    #[arg(long, value_name = "COMMAND", value_parser = crate::config::executor)]
+    executor: Vec<String>,
     /// Write events here, as JSON Lines
     #[arg(long, value_name = "FILE")]
     events: Option<PathBuf>,
@@ -198,6 +201,7 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
                 policy: source,
                 policy_file,
                 tool_logs,
+                executors: args.executor,
                 env,
                 cwd,
                 files,

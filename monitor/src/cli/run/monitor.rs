@@ -37,6 +37,7 @@ pub struct Job {
     pub policy: Option<PolicySource>,
     pub policy_file: Option<PolicyFile>,
     pub tool_logs: Vec<PathBuf>,
+    pub executors: Vec<String>,
     pub env: Vec<(OsString, OsString)>,
     pub cwd: PathBuf,
     pub files: Opened,
@@ -95,6 +96,7 @@ fn watch(
             name: cgroup.name().into(),
             node,
             cgroup: format!("/{}", cgroup.path().strip_prefix(&job.hierarchy)?.display()),
+            executors: job.executors,
             ..SandboxInfo::default()
         },
         cgroup: cgroup.path().to_owned(),

@@ -106,6 +106,27 @@ impl Diag {
         Ok(sockets)
     }
 
+    /// The TCP socket with these ends.
+    pub fn find(&self, local: SocketAddr, peer: SocketAddr) -> Option<Socket> {
+        let ends = [local, peer].map(|end| SocketAddr::new(end.ip().to_canonical(), end.port()));
+        let mut id = [0; 48];
+        for (index, end) in ends.iter().enumerate() {
+            id[2 * index..][..2].copy_from_slice(&end.port().to_be_bytes());
+            match end.ip() {
+                IpAddr::V4(ip) => id[4 + 16 * index..][..4].copy_from_slice(&ip.octets()),
+                IpAddr::V6(ip) => id[4 + 16 * index..][..16].copy_from_slice(&ip.octets()),
+            }
+        }
+        // INET_DIAG_NOCOOKIE.
+        id[40..].fill(0xff);
+        let family = if ends[0].is_ipv4() { AF_INET } else { AF_INET6 };
+        let body = request(Protocol::Tcp, &Handle { family, id });
+        let mut sockets = Vec::new();
+        self.ask(&message(SOCK_DIAG_BY_FAMILY, NLM_F_ACK, &body), &mut sockets).ok()?;
+        // The kernel falls back on a listener.
+        sockets.pop().filter(|socket| [socket.local, socket.peer] == ends)
+    }
+
     /// Its owner gets ECONNABORTED. Gives false if the socket had gone already.
     pub fn destroy(&self, protocol: Protocol, handle: &Handle) -> io::Result<bool> {
         let message = message(SOCK_DESTROY, NLM_F_ACK, &request(protocol, handle));

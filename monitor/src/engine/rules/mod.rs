@@ -138,9 +138,11 @@ pub struct Source {
 
 /// What the sandbox and its policy say of it.
 #[derive(Clone, Copy, Default)]
+#[allow(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Setting {
     pub is_hosted: bool,
     pub may_lack_calls: bool,
+    pub has_outside_harness: bool,
     pub adopted: Option<Time>,
     /// The policy gives the harness rights of its own, which are every process's until a harness is found.
     pub has_harness_rights: bool,
@@ -148,8 +150,14 @@ pub struct Setting {
 
 impl Source {
     pub fn of(sandbox: &SandboxInfo) -> Self {
-        let SandboxInfo { is_hosted, may_lack_calls, adopted, .. } = *sandbox;
-        let setting = Setting { is_hosted, may_lack_calls, adopted, has_harness_rights: false };
+        let SandboxInfo { is_hosted, may_lack_calls, has_outside_harness, adopted, .. } = *sandbox;
+        let setting = Setting {
+            is_hosted,
+            may_lack_calls,
+            has_outside_harness,
+            adopted,
+            has_harness_rights: false,
+        };
         Self { setting, ..Self::default() }
     }
 

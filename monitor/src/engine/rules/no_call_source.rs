@@ -37,6 +37,7 @@ impl NoCallSource {
         let Scene { source, lineage: Some(lineage), .. } = scene else { return false };
         let Some(watched_since) = source.setting.adopted.or(self.first_exec) else { return false };
         source.setting.is_hosted
+            && !source.setting.has_outside_harness
             && source.misses_harness()
             && matches!(
                 (&event.detail, &lineage.fate),
@@ -53,6 +54,14 @@ impl NoCallSource {
             State::Quiet | State::Done => None,
         };
         let cause = match (&source.harness, &source.trouble) {
+            (None, Some(news)) if source.setting.has_outside_harness => {
+                format!("the log on the host gave no call ({}: {})", shown(&news.file), news.problem)
+            }
+            (None, None) if source.setting.has_outside_harness => {
+                "no call came from the harness outside the sandbox (check that its records name this sandbox, and \
+                 reach host_tool_logs or /v1/calls)"
+                    .into()
+            }
             (None, _) if source.setting.is_hosted => {
                 "no process opened a tool-call log for writing (check that the selector's tool_logs names the log by \
                  its path inside the sandbox)"
@@ -129,7 +138,10 @@ impl Check for NoCallSource {
 
     /// A harness may sit at its prompt for any time before it opens a log, so only the end shows that none will.
     fn end(&mut self, now: Time, source: &Source, found: &mut Vec<Finding>) {
-        let never_came = if source.setting.is_hosted {
+        let never_came = if source.setting.has_outside_harness {
+            // It may have had nothing to ask for.
+            false
+        } else if source.setting.is_hosted {
             source.misses_harness() && source.setting.adopted.is_none() && self.first_exec.is_some()
         } else {
             source.harness.is_none()

@@ -35,6 +35,8 @@ pub struct Checkpoint {
     pub notes: Notes,
     pub engine: Value,
     pub calls: Value,
+    #[serde(default)]
+    pub host_logs: Value,
     pub gate: Saved,
     /// No record was read after it.
     pub is_last: bool,
@@ -60,6 +62,7 @@ impl Watched {
                 self.flow.engine.checkpoint()
             },
             calls: self.calls.checkpoint(),
+            host_logs: self.host_logs.checkpoint(),
             gate: self.gate.save(|name| self.redactor.leaves_name(name)),
             is_last,
         };

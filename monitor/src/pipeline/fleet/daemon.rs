@@ -1,12 +1,18 @@
 //! The watch of a whole node.
 
-use std::{fs::File, os::fd::BorrowedFd, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    fs::File,
+    os::fd::{AsFd, BorrowedFd},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::Result;
 
 use super::{Fleet, Plan, checkpoint};
 use crate::{
-    control::{self, Server},
+    control::{self, Server, remote::Remote},
     kernel::{Hold, pins},
     model::Input,
     output::Deliveries,
@@ -20,6 +26,7 @@ use crate::{
 pub struct Daemon {
     watch: Watch,
     deliveries: Deliveries,
+    remote: Option<Remote>,
 }
 
 impl Daemon {
@@ -32,6 +39,7 @@ impl Daemon {
         outputs: Outputs,
     ) -> Result<Self> {
         let config = &plan.config;
+        let remote = config.calls.as_ref().map(Remote::start).transpose()?;
         let mut out = Destinations::new(outputs)?;
         out.perseveres = true;
         let deliveries = Deliveries::start(
@@ -56,7 +64,7 @@ impl Daemon {
         fleet.survey(edges, sandboxes);
         watch.fleet = Some(fleet);
         watch.control = Some(Server::start(&name)?);
-        let mut daemon = Self { watch, deliveries };
+        let mut daemon = Self { watch, deliveries, remote };
         daemon.watch.catch_up();
         let (fleet, edges, sandboxes) = daemon.parts();
         fleet.sent.clear();
@@ -78,7 +86,14 @@ impl Daemon {
 
     /// Works until one of `wake` is readable, and gives its index.
     pub fn until(&mut self, wake: &[BorrowedFd]) -> Result<usize> {
-        self.watch.until(wake)
+        let Some(remote) = &self.remote else { return self.watch.until(wake) };
+        let all: Vec<_> = wake.iter().copied().chain([remote.as_fd()]).collect();
+        loop {
+            match self.watch.until(&all)? {
+                index if index < wake.len() => return Ok(index),
+                _ => self.watch.answer_posts(remote.take()),
+            }
+        }
     }
 
     /// Puts a new plan in force with its files for events and alerts, or records why the old one stays.

@@ -34,9 +34,18 @@ fn described(info: SandboxInfo, profile: &Profile) -> SandboxInfo {
     let selector = &profile.selector;
     SandboxInfo {
         probes: selector.probes.clone(),
-        may_lack_calls: selector.tool_logs.is_empty(),
+        executors: selector.executors.clone(),
+        may_lack_calls: selector.tool_logs.is_empty() && !selector.has_outside_harness(),
+        has_outside_harness: selector.has_outside_harness(),
         ..info
     }
+}
+
+fn name_outside_sources(sandbox: &mut Watched, profile: &Profile) {
+    let selector = &profile.selector;
+    sandbox.takes_posts = selector.posted_calls;
+    sandbox.host_logs.name(&selector.host_tool_logs, sandbox.flow.engine.sandbox());
+    sandbox.calls.set_outside_harness(selector.has_outside_harness());
 }
 
 impl Fleet {
@@ -63,6 +72,7 @@ impl Fleet {
         let mut sandbox =
             Watched::new(edges, folder, gate, calls, Flow::new(described(info, profile)));
         (sandbox.terms, sandbox.is_isolated) = (terms, in_force.isolated != 0);
+        name_outside_sources(&mut sandbox, profile);
         sandbox
     }
 
@@ -122,7 +132,7 @@ impl Fleet {
     }
 
     pub(super) fn resume(&mut self, edges: &mut Edges, saved: Checkpoint) -> Watched {
-        let Checkpoint { key, info, notes, engine, calls, gate, is_last, .. } = saved;
+        let Checkpoint { key, info, notes, engine, calls, host_logs, gate, is_last, .. } = saved;
         // One that is no longer selected is let go by the survey that follows.
         let profile = self.choose(&info.cgroup, &info.workload).unwrap_or_default();
         let mut sandbox = self.open(edges, key, info, &profile, Some(gate));
@@ -138,6 +148,7 @@ impl Fleet {
             sandbox.learn_secrets(&first.env);
         }
         sandbox.calls.resume(calls, &pids);
+        sandbox.host_logs.resume(host_logs);
         for pid in pids {
             edges.egress.serve(&sandbox.gate, pid).unwrap_or_else(|it| tracing::warn!("{it:#}"));
         }
@@ -175,6 +186,7 @@ impl Fleet {
         } else if is_new {
             sandbox.feed_policy(edges);
         }
+        name_outside_sources(sandbox, profile);
         if sandbox.terms.logs != old_logs {
             sandbox.calls.name_logs(&profile.selector.tool_logs);
             sandbox.find_harnesses(edges);
