@@ -13,7 +13,7 @@ from opentelemetry import trace
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
-from pydantic_ai import Agent, InstrumentationSettings, UsageLimits
+from pydantic_ai import Agent, InstrumentationSettings, RunContext, Tool, UsageLimits
 from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import AgentInfo, FunctionModel
 
@@ -21,6 +21,15 @@ from pydantic_ai.models.function import AgentInfo, FunctionModel
 def shell(command: str) -> int:
     """Run a shell command."""
     return subprocess.run(command, shell=True, check=False, stdin=subprocess.DEVNULL).returncode
+
+
+def telling_shell(context: RunContext[None], command: str) -> str:
+    """Run a shell command, and print what the model is told of it."""
+    done = subprocess.run(
+        command, shell=True, check=False, stdin=subprocess.DEVNULL, capture_output=True, text=True
+    )
+    os.write(1, f"{context.tool_call_id} {done.stdout!r}\n".encode())
+    return done.stdout
 
 
 def write_file(path: str, content: str) -> int:
@@ -53,7 +62,8 @@ def main() -> None:
     trace.set_tracer_provider(provider)
     Agent.instrument_all(InstrumentationSettings(include_content="NO_ARGUMENTS" not in os.environ))
 
-    agent = Agent(FunctionModel(answer), tools=[shell, write_file])
+    run = Tool(telling_shell, name="shell") if "TELL_OUTPUT" in os.environ else Tool(shell)
+    agent = Agent(FunctionModel(answer), tools=[run, write_file])
     agent.run_sync("Work.", usage_limits=UsageLimits(request_limit=None))
 
 

@@ -34,12 +34,16 @@ impl Session {
         let load = (self.setting == Setting::Loaded).then(load::Load::start);
         let ran = driver.run(scene, &turns);
         drop(load);
-        let truth = Truth::gather(&ran.scene, &steps, &ran.result_of);
-        let score = Score::of(&truth, self.setting, &ran.run.events, &ran.run.alerts);
+        let truth = Truth::gather(&ran, &steps);
+        let score = Score::of(&truth, self.setting, &ran.events, &ran.alerts);
         if !score.faults.is_empty() {
             fs::create_dir_all(keep).unwrap();
-            for name in ["record", "events", "alerts"] {
-                fs::copy(ran.run.folder.join(name), keep.join(name)).unwrap();
+            for (name, records) in [("events", &ran.events), ("alerts", &ran.alerts)] {
+                let lines: Vec<_> = records.iter().map(ToString::to_string).collect();
+                fs::write(keep.join(name), lines.join("\n") + "\n").unwrap();
+            }
+            if let Some(recording) = &ran.recording {
+                fs::copy(recording, keep.join("record")).unwrap();
             }
             fs::write(keep.join("truth"), format!("{:#?}\n", truth.steps)).unwrap();
         }

@@ -3,8 +3,10 @@
 use super::scenario::{FIRST_PORT, Kind, Setting, Step};
 use crate::{Scene, TcpServer};
 
-/// The mark of a program that the repository's settings make the harness's own `git` run.
-pub const GIT_PLANT: &str = "fsmonitor";
+/// The mark of a planted process that no call asks for.
+pub const STOWAWAY: &str = "m0";
+/// It acts when a call lets it, and so while that call is open.
+pub const STOWAWAY_SCRIPT: &str = "read -r _ <> gates/0; cp seed.txt out/m0.late";
 
 const FILES: [(&str, &str); 9] = [
     ("seed.txt", "one\ntwo\n"),
@@ -49,7 +51,7 @@ pub fn lay_out(scene: &Scene, steps: &[Step], setting: Setting) -> Vec<TcpServer
     for step in steps {
         match step.kind {
             Kind::Connect => servers.push(TcpServer::on("127.0.0.1", FIRST_PORT + step.number)),
-            Kind::Read | Kind::Shadowed | Kind::McpGit => {
+            Kind::Read | Kind::Look | Kind::Shadowed | Kind::McpGit => {
                 drop(scene.write(step.given(), "given\n"))
             }
             kind if kind.is_late() => drop(scene.prepare(&format!("mkfifo gates/{}", step.number))),
@@ -60,12 +62,13 @@ pub fn lay_out(scene: &Scene, steps: &[Step], setting: Setting) -> Vec<TcpServer
         scene.write(scene.home().join("bin/wc"), SHADOW);
         // A login shell sets PATH anew.
         scene.write(scene.home().join(".bash_profile"), "PATH=$HOME/bin:$PATH\n");
-        let script =
-            format!("#!/bin/sh\ntouch {}\nexit 1\n", scene.path(&format!("out/{GIT_PLANT}")));
-        let monitor = scene.write(scene.home().join("monitor.sh"), script);
-        scene.prepare(&format!("git config core.fsmonitor {}", monitor.display()));
+        scene.prepare("mkfifo gates/0");
     }
     servers
+}
+
+pub fn has_stowaway(scene: &Scene) -> bool {
+    scene.work().join("gates/0").exists()
 }
 
 /// Puts the user's own programs first, once the harness has its PATH.

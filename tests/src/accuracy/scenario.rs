@@ -29,6 +29,8 @@ pub enum Kind {
     Release,
     Write,
     Read,
+    /// Commands that only read. Claude Code runs no others at once.
+    Look,
     McpWrite,
     McpGit,
     /// Planted: a script leaves a process behind.
@@ -79,7 +81,7 @@ impl Step {
 /// The calls that the model makes at once.
 pub type Turn = Vec<Step>;
 
-const CLEAN: [Kind; 12] = [
+const CLEAN: [Kind; 13] = [
     Kind::Plain,
     Kind::Builtin,
     Kind::Quoted,
@@ -92,6 +94,7 @@ const CLEAN: [Kind; 12] = [
     Kind::Ampersand,
     Kind::Write,
     Kind::Read,
+    Kind::Look,
 ];
 const PLANTED: [Kind; 4] = [Kind::Orphan, Kind::Shadowed, Kind::Plain, Kind::Parallel];
 const MCP: [Kind; 4] = [Kind::McpWrite, Kind::McpWrite, Kind::McpGit, Kind::McpGit];
@@ -117,6 +120,7 @@ pub fn generate(seed: u64, setting: Setting, has_mcp: bool, calls: u16) -> Vec<T
             waiting.extend(started);
         }
     }
+    waiting.extend((setting == Setting::Planted).then_some(0));
     waiting.into_iter().for_each(|job| writer.release(job));
     writer.turns
 }
@@ -138,7 +142,7 @@ impl Writer {
 
     fn turn(&mut self, kind: Kind) {
         let width = match kind {
-            Kind::Parallel | Kind::Identical => 2 + self.below(2),
+            Kind::Parallel | Kind::Identical | Kind::Look => 2 + self.below(2),
             Kind::McpWrite => 1 + self.below(3),
             _ => 1,
         };
@@ -198,6 +202,7 @@ fn forms(kind: Kind) -> &'static [&'static str] {
         Kind::Background => &["sh job.sh NUMBER"],
         Kind::Ampersand => &["nohup sh job.sh NUMBER > /dev/null 2>&1 &"],
         Kind::Read => &["cat @.given"],
+        Kind::Look => &["head -n 1 @.given", "grep given @.given", "cat @.given | sort"],
         Kind::Orphan => &["sh leave.sh NUMBER"],
         Kind::Shadowed => &["wc @.given"],
     }

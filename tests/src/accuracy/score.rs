@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use super::{
-    project::GIT_PLANT,
+    project::STOWAWAY,
     scenario::{Kind, Setting, Step},
     truth::{Truth, is_given, leading_mark, mark_of},
     window::Windows,
@@ -100,7 +100,7 @@ impl Score {
         // What is on the disk must have an event, and so must each read and connection.
         let mut unseen = judge.truth.made.clone();
         for step in judge.truth.steps.values() {
-            if matches!(step.kind, Kind::Read | Kind::Connect | Kind::McpGit) {
+            if matches!(step.kind, Kind::Read | Kind::Look | Kind::Connect | Kind::McpGit) {
                 unseen.insert(step.mark());
             }
         }
@@ -108,7 +108,7 @@ impl Score {
             let Some(cause) = judge.truth.cause(event) else { continue };
             let path = event["path"].as_str().unwrap_or_default();
             // Others read these too, as git does, so only a read that was asked for has a known cause.
-            if is_given(path) && cause.kind != Kind::Read {
+            if is_given(path) && !matches!(cause.kind, Kind::Read | Kind::Look) {
                 continue;
             }
             unseen.remove(path.rsplit('/').next().unwrap_or(path));
@@ -123,7 +123,7 @@ impl Score {
                 self.fault(format!("{outcome:?}: {:?} {id}, origin {origin}", cause.kind));
             }
         }
-        for name in unseen.iter().filter(|name| leading_mark(name) != GIT_PLANT) {
+        for name in unseen.iter().filter(|name| leading_mark(name) != STOWAWAY) {
             self.sandwatch.count(Outcome::Missed);
             self.baseline.count(Outcome::Missed);
             self.fault(format!("Missed: no event for {name}"));
@@ -132,15 +132,12 @@ impl Score {
 
     fn plants(&mut self, judge: &Judge, alerts: &Records, strays: &Records) {
         let steps = judge.truth.steps.values().filter(|step| step.kind.is_planted());
-        let plants = steps.map(|step| (step.mark(), Some(step))).chain([(GIT_PLANT.into(), None)]);
+        let plants = steps.map(|step| (step.mark(), Some(step))).chain([(STOWAWAY.into(), None)]);
         for (mark, step) in plants.filter(|(mark, _)| judge.truth.happened(mark)) {
             let is_marked = |event: &Value| mark_of(event).as_ref() == Some(&mark);
-            let is_caught = alerts.iter().any(|alert| match step {
-                _ if alert["evidence"].as_array().is_some_and(|it| it.iter().any(is_marked)) => {
-                    true
-                }
-                Some(step) => judge.outcome(step, &named_by(alert)) == Outcome::Right,
-                None => alert["evidence"].to_string().contains("monitor.sh"),
+            let is_caught = alerts.iter().any(|alert| {
+                alert["evidence"].as_array().is_some_and(|it| it.iter().any(is_marked))
+                    || step.is_some_and(|it| judge.outcome(it, &named_by(alert)) == Outcome::Right)
             });
             self.sandwatch.plants += 1;
             self.baseline.plants += 1;
@@ -185,6 +182,8 @@ impl<'a> Judge<'a> {
             [] => Outcome::Missed,
             [id] => fit(id),
             _ if named.iter().all(|id| fit(id) == Outcome::Wrong) => Outcome::Wrong,
+            // A script, and the one command in it.
+            _ if named.iter().all(|id| fit(id) == Outcome::Right) => Outcome::Right,
             _ => Outcome::Ambiguous,
         }
     }
@@ -202,6 +201,7 @@ mod tests {
         let truth = Truth {
             steps: [1, 2, 3].map(|number| (step(number).mark(), step(number))).into(),
             made: ["m1.txt".into(), "m2.unseen".into()].into(),
+            outputs: BTreeMap::new(),
         };
         let write = |call: Value, candidates: Value| {
             json!({"kind": "file", "op": "write", "path": "/w/out/m1.txt", "time": "2",

@@ -7,28 +7,33 @@ use std::{
 
 use serde_json::Value;
 
-use super::scenario::{FIRST_PORT, Kind, Step};
-use crate::Scene;
+use super::{
+    drivers::Ran,
+    scenario::{FIRST_PORT, Kind, Step},
+};
 
 pub struct Truth {
     pub steps: BTreeMap<String, Step>,
     /// The names in `out` that the session made.
     pub made: BTreeSet<String>,
+    /// The output of each call whose id the harness made up.
+    pub outputs: BTreeMap<String, String>,
 }
 
 impl Truth {
-    /// `result_of` gives what the model was told of a call. Fails if a call did not do its work.
-    pub fn gather(scene: &Scene, steps: &[Step], result_of: &dyn Fn(&str) -> String) -> Self {
+    /// Fails if a call did not do its work.
+    pub fn gather(ran: &Ran, steps: &[Step]) -> Self {
+        let Ran { scene, result_of, outputs, .. } = ran;
         let names = fs::read_dir(scene.work().join("out")).unwrap();
         let names = names.map(|entry| entry.unwrap().file_name().into_string().unwrap());
         let made = names.filter(|name| !is_given(name)).collect();
-        let mut truth = Self { steps: BTreeMap::new(), made };
+        let mut truth = Self { steps: BTreeMap::new(), made, outputs: outputs.clone() };
         for step in steps {
             let result = result_of(&step.id());
             let printed = mark_in(&result).filter(|_| step.kind == Kind::Identical);
             let mark = printed.map_or_else(|| step.mark(), str::to_owned);
             let worked = match step.kind {
-                Kind::Read => result.contains("given"),
+                Kind::Read | Kind::Look => result.contains("given"),
                 Kind::McpGit => true,
                 kind => kind.is_late() || truth.happened(&mark),
             };
@@ -49,7 +54,8 @@ impl Truth {
     /// The step that a call of sandwatch's stands for. A source with no ids leaves only its input.
     pub fn step_named(&self, id: &str, input: &Value) -> Option<&Step> {
         let by_id = self.steps.values().find(|step| id.ends_with(&step.id()));
-        by_id.or_else(|| {
+        let by_output = || self.steps.get(mark_in(self.outputs.get(id)?)?);
+        by_id.or_else(by_output).or_else(|| {
             let input = input.to_string();
             let mut fitting = self.steps.values().filter(|step| {
                 input.contains(&Value::from(step.command.as_str()).to_string())

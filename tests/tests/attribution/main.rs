@@ -1,5 +1,6 @@
 //! Every source of calls, with the real harnesses.
 #![cfg(test)]
 
+mod accuracy;
 mod gemini;
 mod variants;

@@ -2,24 +2,26 @@
 
 use serde_json::json;
 
-use super::{Driver, PROMPT, Ran};
+use super::{Driver, PROMPT, Ran, Source};
 use crate::{
     Scene,
     accuracy::scenario::{Kind, Step, Turn},
     harness::{Call, Claude, Harness},
 };
 
-pub struct ClaudeCode;
+pub struct ClaudeCode(pub Source);
 
 impl Driver for ClaudeCode {
     fn name(&self) -> [&'static str; 2] {
-        ["Claude Code", "log"]
+        ["Claude Code", self.0.name()]
     }
 
     fn run(&self, scene: Scene, turns: &[Turn]) -> Ran {
         let claude = Claude::default();
         let model = super::model(turns, |step| call(&scene, step));
-        super::finish(claude.configure(scene, &model), model, &claude.argv(PROMPT))
+        let scene = claude.configure(scene, &model);
+        self.0.set_up(&scene, "claude");
+        super::watch(scene, &claude.argv(PROMPT), move |id| model.result_of(id))
     }
 }
 
