@@ -74,6 +74,10 @@ impl Follower {
         self.logs.push(log);
     }
 
+    pub fn root(&self) -> &Root {
+        &self.root
+    }
+
     pub fn is_empty(&self) -> bool {
         self.logs.is_empty() && self.watched.is_empty()
     }

@@ -14,6 +14,7 @@ mod hosted;
 mod json;
 mod log;
 mod native;
+mod otlp;
 mod received;
 mod record;
 mod remote;
@@ -115,6 +116,7 @@ pub struct Calls {
     quiet_polls: Cell<u64>,
     /// A checkpoint could not be read, which has not been reported yet.
     has_lost_positions: bool,
+    finished: otlp::Finished,
 }
 
 impl Calls {
@@ -150,7 +152,16 @@ impl Calls {
         hosted: Option<Hosted>,
     ) -> Self {
         let (seen, quiet_polls) = Default::default();
-        Self { harnesses, seen, places, follower, hosted, quiet_polls, has_lost_positions: false }
+        Self {
+            harnesses,
+            seen,
+            places,
+            follower,
+            hosted,
+            quiet_polls,
+            has_lost_positions: false,
+            finished: otlp::Finished::default(),
+        }
     }
 
     /// Where an open for writing makes a harness.
@@ -217,10 +228,11 @@ impl Calls {
         };
         let earlier = self.hosted.iter().flat_map(|hosted| &hosted.earlier);
         let of_any = || [&self.harnesses].into_iter().chain(earlier).find_map(of_unseen);
-        self.seen().find_map(of).or_else(of_any).unwrap_or_else(|| Hints {
+        let hints = self.seen().find_map(of).or_else(of_any).unwrap_or_else(|| Hints {
             command: exec.shell_command().map(str::to_owned),
             ..Hints::default()
-        })
+        });
+        Hints { export_delay: otlp::export_delay(&exec), ..hints }
     }
 
     /// The harness, of those seen, that keeps this file for itself.

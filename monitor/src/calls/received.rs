@@ -30,6 +30,8 @@ type Handler = fn(&mut Calls, &Posted) -> Result<Received, Refusal>;
 const ROUTES: &[(&str, Via, Handler)] = &[
     (super::hook::ROUTE, Via::Hook, super::hook::receive),
     ("/v1/calls", Via::Remote, super::remote::receive),
+    ("/v1/logs", Via::Otlp, super::otlp::logs),
+    ("/v1/traces", Via::Otlp, super::otlp::traces),
 ];
 
 fn find(route: &str) -> Option<&'static (&'static str, Via, Handler)> {

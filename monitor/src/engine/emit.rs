@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Engine, WAIT, calls::Shared, held::Held, lineage::Fate, rules::Scene, tree::Life};
+use super::{Engine, calls::Shared, held::Held, lineage::Fate, rules::Scene, tree::Life};
 use crate::model::{
     Action, Detail, Event, Leftover, Method, Origin, Output, ProcessId, SCHEMA, Status, Time,
 };
@@ -40,7 +40,7 @@ impl Engine {
         let mut blocked = BTreeSet::new();
         while let Some(event) = waiting.pop() {
             let fate = if blocked.contains(&event.process) { None } else { self.fate_of(&event) };
-            if fate.is_some() {
+            if fate.is_some() || self.is_overdue(&event) {
                 self.emit_held(event, fate.as_ref(), out);
             } else {
                 blocked.insert(event.process);
@@ -57,7 +57,8 @@ impl Engine {
         let was_watched = self.sandbox.adopted.is_none_or(|adopted| event.time >= adopted);
         match (&lineage.fate, &lineage.harness, &event.detail) {
             (Some(Fate::Harness), Some(harness), _) => {
-                self.files.decide(event, harness, &self.calls, self.now >= event.time + WAIT)
+                let is_due = self.now >= event.time + self.wait_of(lineage);
+                self.files.decide(event, harness, &self.calls, is_due)
             }
             (_, _, Detail::Exec(exec))
                 if was_watched

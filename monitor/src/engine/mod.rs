@@ -11,6 +11,7 @@ mod emit;
 mod entry;
 mod held;
 mod in_process;
+mod late;
 mod lineage;
 mod matching;
 mod rules;
@@ -99,6 +100,7 @@ impl Engine {
         if self.settle_restart(&input, out) {
             return;
         }
+        self.note_lateness(&input);
         match input {
             // Whoever gives a policy has checked it. If it is bad all the same, the old one stays.
             Input::Policy(source) => {
@@ -215,6 +217,7 @@ impl Engine {
 
     fn end(&mut self, time: Time, out: &mut Vec<Output>) {
         // Nothing more will come, so every wait is over.
+        self.source.export_delay = None;
         self.advance(self.now.max(time) + WAIT + WAIT, out);
         for id in self.tree.leftovers() {
             self.emit_leftover(id, out);
@@ -238,8 +241,9 @@ impl Engine {
         let Some(lineage) = self.tree.lineage(root).filter(|lineage| lineage.fate.is_none()) else {
             return;
         };
-        let Some(fate) = matching::decide(lineage, &self.calls, self.now >= lineage.deadline)
-        else {
+        let is_due = self.is_due(lineage);
+        let fate = matching::decide(lineage, &self.calls, is_due);
+        let Some(fate) = fate.filter(|fate| is_due || !self.awaits_twin(lineage, fate)) else {
             return;
         };
         if let Fate::Call { calls, method: Method::Id | Method::Command } = &fate

@@ -2,6 +2,7 @@
 
 mod attribution;
 mod hosted;
+mod late;
 mod restart;
 mod rules;
 mod sources;

@@ -37,7 +37,7 @@ pub struct Process {
     /// Its events that are waiting.
     #[serde(skip)]
     pub held: usize,
-    last_seen: Time,
+    pub last_seen: Time,
 }
 
 /// Wrappers are believed only in an unbroken line from the harness, so a tool gains nothing by posing as one.
@@ -107,6 +107,10 @@ impl Tree {
 
     pub fn lineage(&self, root: ProcessId) -> Option<&Lineage> {
         self.lineages.get(&root).map(|(lineage, _)| lineage)
+    }
+
+    pub fn members(&self, root: ProcessId) -> impl Iterator<Item = &Process> {
+        self.processes.values().filter(move |process| process.root == root)
     }
 
     pub fn undecided(&self) -> Vec<ProcessId> {

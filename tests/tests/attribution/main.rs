@@ -3,4 +3,5 @@
 
 mod accuracy;
 mod gemini;
+mod otlp;
 mod variants;

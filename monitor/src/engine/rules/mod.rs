@@ -126,6 +126,9 @@ pub struct Source {
     /// The first harness found, and its log.
     pub harness: Option<(HarnessName, String)>,
     pub has_calls: bool,
+    /// Calls come by OTLP, in batches up to this far apart.
+    #[serde(default)]
+    pub export_delay: Option<std::time::Duration>,
     pub trouble: Option<LogNews>,
     pub is_unprotected: bool,
     /// When it was last isolated, and when that ended.

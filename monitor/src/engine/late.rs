@@ -1,0 +1,108 @@
+//! The longer wait for calls that come by OTLP: in batches, and only once their tool has ended.
+
+use std::time::Duration;
+
+use super::{
+    Engine, WAIT,
+    calls::Shared,
+    held::Held,
+    lineage::{Fate, Lineage},
+    tree::Life,
+};
+use crate::model::{Detail, Input, Observation, Seen, Time, Verdict, Via};
+
+/// The SDKs' own, for an exporter that was not announced.
+const USUAL_DELAY: Duration = Duration::from_secs(5);
+/// Ended calls are not kept much longer than this.
+const LONGEST_DELAY: Duration = Duration::from_secs(20);
+/// A process that still runs with no call after this long is judged all the same.
+const LONGEST_CALL: Duration = Duration::from_mins(10);
+
+impl Engine {
+    /// Looks for a sign that calls come late. A tool's environment is no such sign.
+    pub(super) fn note_lateness(&mut self, input: &Input) {
+        let delay = match input {
+            Input::Kernel(Observation {
+                process,
+                lineage: None,
+                seen: Seen::Exec { hints, .. },
+                ..
+            }) if self.tree.lineage_of(*process).is_none_or(|it| it.harness.is_none()) => {
+                hints.export_delay.map(|delay| Duration::from_millis(delay).min(LONGEST_DELAY))
+            }
+            Input::Told { by, via: Via::Otlp, .. } if self.source.export_delay.is_none() => {
+                self.believes(*by, Via::Otlp).map(|_| USUAL_DELAY)
+            }
+            Input::Call(call) if call.via == Via::Otlp => {
+                self.source.export_delay.or(Some(USUAL_DELAY))
+            }
+            _ => None,
+        };
+        self.source.export_delay = self.source.export_delay.max(delay);
+    }
+
+    /// How long after its end a call of this lineage's may come, if it may be late. A known harness's log never is.
+    fn lateness(&self, lineage: &Lineage) -> Option<Duration> {
+        self.source.export_delay.filter(|_| lineage.is_generic()).map(|delay| delay + WAIT)
+    }
+
+    /// How long an event of a harness's own process waits.
+    pub(super) fn wait_of(&self, lineage: &Lineage) -> Duration {
+        self.lateness(lineage).unwrap_or(WAIT)
+    }
+
+    /// Whether the wait for the lineage's call is over.
+    pub(super) fn is_due(&self, lineage: &Lineage) -> bool {
+        let is_past_deadline = self.now >= lineage.deadline;
+        let Some(wait) = self.lateness(lineage).filter(|_| is_past_deadline) else {
+            return is_past_deadline;
+        };
+        let is_long_past = |time: Time| self.now >= time + wait;
+        if is_long_past(lineage.began + LONGEST_CALL) {
+            return true;
+        }
+        match &lineage.harness {
+            // Until the first span, any process may be the agent or part of its first command.
+            None if !self.has_harness() => return false,
+            Some(_) if lineage.chore.is_none() => {}
+            _ => return is_long_past(lineage.began),
+        }
+        let root = self.tree.process(lineage.root);
+        if root.is_some_and(|root| root.life == Life::Running || !is_long_past(root.last_seen)) {
+            return false;
+        }
+        // What the command left running keeps its tool open if it holds the tool's pipes.
+        let exit = root.map_or(lineage.began, |root| root.last_seen);
+        let covering = self.calls.select(None, |call| {
+            call.ended.is_some() && call.is_open_at(lineage.began) && call.is_open_at(exit)
+        });
+        let could_be_its_own = |call: &Shared| call.borrow().script.is_none();
+        covering.iter().any(could_be_its_own)
+            || (self.tree.members(lineage.root))
+                .all(|member| member.life != Life::Running && is_long_past(member.last_seen))
+    }
+
+    /// Of commands that are alike and run at once, the first call to come is that of the first to end, which need not
+    /// be this one. So each waits until it is due.
+    pub(super) fn awaits_twin(&self, lineage: &Lineage, fate: &Fate) -> bool {
+        let is_twin = |other: &Lineage| {
+            other.root != lineage.root
+                && other.command == lineage.command
+                && (other.command.is_some() || other.argvs == lineage.argvs)
+        };
+        self.lateness(lineage).is_some()
+            && matches!(fate, Fate::Call { calls, .. } if calls.iter().all(|it| it.borrow().ended.is_some()))
+            && self.tree.undecided().iter().filter_map(|root| self.tree.lineage(*root)).any(is_twin)
+    }
+
+    /// A refusal does not wait for a long command to end: its alert and response are worth more than its call.
+    pub(super) fn is_overdue(&self, event: &Held) -> bool {
+        let Some(delay) = self.source.export_delay else { return false };
+        let verdict = match &event.detail {
+            Detail::Connect(connect) => connect.verdict,
+            Detail::Dns(dns) => dns.verdict,
+            _ => return false,
+        };
+        verdict == Verdict::Denied && self.now >= event.time + delay + WAIT + WAIT
+    }
+}
