@@ -44,7 +44,8 @@ fn session(harness: &impl Harness, name: &str, argv: &[&str], files: &[(&str, &s
     let places = |test: &dyn Fn(&serde_json::Value) -> bool| -> Vec<usize> {
         (0..inputs.len()).filter(|at| test(&inputs[*at])).collect()
     };
-    let announced = places(&|it| it["call"]["via"] == "hook" && it["call"]["intent"]["run"] == COPY);
+    let announced =
+        places(&|it| it["call"]["via"] == "hook" && it["call"]["intent"]["run"] == COPY);
     let ran = places(&|it| it["kernel"].to_string().contains(r#"["cp","notes.txt","copy.txt"]"#));
     assert!(
         matches!((&announced[..], &ran[..]), ([a, b], [c, d]) if a < c && c < b && b < d),
@@ -76,13 +77,14 @@ fn session(harness: &impl Harness, name: &str, argv: &[&str], files: &[(&str, &s
 #[test]
 fn claude_code_announces_its_calls_and_gains_no_permission() {
     let argv = ["--permission-mode", "default", "--allowedTools", "Bash(cp:*),Bash(sh:*)", "-p"];
-    session(&Claude { config_dir: Some("elsewhere"), ..Claude::default() }, "claude", &argv, &[]);
+    session(&Claude { config_dir: Some("elsewhere") }, "claude", &argv, &[]);
 }
 
 #[test]
 fn codex_trusts_the_hook_announces_its_calls_and_gains_no_permission() {
     let argv = ["exec", "--skip-git-repo-check", "--sandbox", "danger-full-access"];
-    let rule = ("elsewhere/rules/default.rules", r#"prefix_rule(pattern=["mkdir"], decision="prompt")"#);
+    let rule =
+        ("elsewhere/rules/default.rules", r#"prefix_rule(pattern=["mkdir"], decision="prompt")"#);
     session(&Codex { config_dir: Some("elsewhere"), ..Codex::default() }, "codex", &argv, &[rule]);
 }
 
@@ -98,5 +100,8 @@ fn outside_a_sandbox_the_hook_succeeds_and_says_nothing() {
     let scene = Scene::new();
     scene.write("news.json", forged_news());
     let hook = format!("{} hook", scene.program("sandwatch"));
-    assert_eq!(scene.prepare(&format!("{hook} < news.json 2>&1; {hook} codex < news.json 2>&1")), "");
+    assert_eq!(
+        scene.prepare(&format!("{hook} < news.json 2>&1; {hook} codex < news.json 2>&1")),
+        ""
+    );
 }

@@ -3,5 +3,6 @@
 
 mod accuracy;
 mod gemini;
+mod hooks;
 mod otlp;
 mod variants;
