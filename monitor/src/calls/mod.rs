@@ -13,6 +13,7 @@ mod host_logs;
 mod hosted;
 mod json;
 mod log;
+pub mod mcp;
 mod native;
 mod otlp;
 mod received;
@@ -43,6 +44,7 @@ use self::{
 };
 use crate::model::{HarnessName, Hints, Input, ProcessId, Time};
 pub use host_logs::HostLogs;
+pub use json::parse as parse_json;
 pub use received::{Posted, Received, Refusal, via};
 pub use remote::by_sandbox;
 

@@ -32,6 +32,7 @@ const ROUTES: &[(&str, Via, Handler)] = &[
     ("/v1/calls", Via::Remote, super::remote::receive),
     ("/v1/logs", Via::Otlp, super::otlp::logs),
     ("/v1/traces", Via::Otlp, super::otlp::traces),
+    (super::mcp::ROUTE, Via::Mcp, super::mcp::receive),
 ];
 
 fn find(route: &str) -> Option<&'static (&'static str, Via, Handler)> {

@@ -7,6 +7,7 @@ mod doctor;
 mod history;
 mod hook;
 mod manual;
+mod mcp;
 mod oci_hook;
 mod policy;
 mod replay;
@@ -60,6 +61,8 @@ enum Command {
     Sandbox(sandbox::Args),
     /// Announce a harness's tool calls before they run, or set that up
     Hook(hook::Args),
+    /// Run a stdio MCP server, and tell the monitor which tool call it is working on
+    Mcp(mcp::Args),
     /// Hold a starting container until the daemon watches it; for a container runtime to call
     OciHook(oci_hook::Args),
     /// Write the man pages and shell completions
@@ -81,6 +84,7 @@ impl Command {
             Self::Policy(args) => policy::main(args),
             Self::Sandbox(args) => sandbox::main(&args),
             Self::Hook(args) => hook::main(&args),
+            Self::Mcp(args) => mcp::main(args),
             Self::OciHook(args) => oci_hook::main(&args),
             Self::Manual(args) => manual::main(&args),
         }

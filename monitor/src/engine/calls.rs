@@ -39,9 +39,12 @@ pub struct Known {
     #[serde(skip)]
     pub script: Option<Script>,
     pub harness: Option<ProcessId>,
-    /// The lineage of the MCP proxy that has it in flight, or had.
+    /// The lineage of the MCP proxy or the executor that has it in flight, or had.
     #[serde(default)]
     pub server: Option<ProcessId>,
+    /// What its arguments name, if its intent is unknown.
+    #[serde(default)]
+    pub strings: Vec<String>,
     pub asked: Time,
     pub started: Option<Time>,
     pub ended: Option<Time>,
@@ -208,6 +211,7 @@ impl Calls {
             self.latest_sessions.insert(harness, call.session.clone());
         }
         self.added += 1;
+        let strings = super::naming::strings(&call);
         let known = Rc::new(RefCell::new(Known {
             number: self.added,
             sources: vec![(call.via, call.id.clone())],
@@ -215,7 +219,9 @@ impl Calls {
             bytes: call.id.as_str().len()
                 + call.session.as_str().len()
                 + call.tool.len()
+                + strings.iter().map(String::len).sum::<usize>()
                 + call.intent.bytes(),
+            strings,
             background: call.background,
             id: call.id,
             session: call.session,

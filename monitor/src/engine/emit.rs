@@ -68,6 +68,9 @@ impl Engine {
                 self.tree.disown(event.process, event.time, &exec.argv);
                 Some(Fate::Unexplained)
             }
+            (Some(Fate::Chore(Origin::Server)), ..) => {
+                self.fate_of_served(event, self.now >= event.time + self.wait_of(lineage))
+            }
             (fate, ..) => fate.clone(),
         }
     }
@@ -95,7 +98,8 @@ impl Engine {
         if let Some(lineage) = lineage {
             let is_scratch =
                 matches!(&event.detail, Detail::File(file) if lineage.scratch.contains(&file.path));
-            let is_before_exec = lineage.label.is_some() && event.time < lineage.began;
+            let is_before_exec =
+                lineage.label.is_some() && event.time < lineage.began && lineage.serving.is_none();
             let is_spawned = matches!(lineage.fate, Some(Fate::Call { .. }));
             event.plumbing = is_spawned && (held.plumbing || is_scratch || is_before_exec);
             if event.session.is_none() {

@@ -110,8 +110,9 @@ impl HarnessFiles {
         if open.is_empty() {
             self.keep(&file.path);
         }
-        let in_process =
-            keep(&open, |call| !matches!(call.intent, Intent::Run(_) | Intent::Nothing));
+        let in_process = keep(&open, |call| {
+            call.server.is_none() && !matches!(call.intent, Intent::Run(_) | Intent::Nothing)
+        });
         found(in_process, Method::Window).or(Some(Fate::Harness))
     }
 }

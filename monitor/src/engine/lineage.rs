@@ -4,7 +4,7 @@ use std::{path::Path, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{WAIT, calls::Shared, senders::Courier};
+use super::{WAIT, calls::Shared, senders::Courier, serving::Serving};
 use crate::model::{
     CallId, Chore, Detail, Errand, Event, HarnessName, Hints, Method, Offspring, Origin, ProcessId,
     Time, text::printable,
@@ -94,6 +94,8 @@ pub struct Lineage {
     pub courier: Option<Courier>,
     #[serde(default)]
     pub errand: Option<Errand>,
+    #[serde(default)]
+    pub serving: Option<Serving>,
     pub scratch: Vec<String>,
     pub changed: Vec<String>,
     pub has_effects: bool,
@@ -119,6 +121,7 @@ impl Lineage {
             is_wrapped: false,
             chore: None,
             courier: None,
+            serving: None,
             errand: None,
             scratch: Vec::new(),
             changed: Vec::new(),
@@ -162,6 +165,7 @@ impl Lineage {
             Some(
                 Fate::Harness | Fate::Launcher | Fate::Idle | Fate::Infrastructure | Fate::Entering,
             ) => false,
+            None if self.serving.as_ref().is_some_and(Serving::is_child) => true,
             // Until it runs something, a harness's fork is still the harness's code, as a subshell or a worker is.
             None => {
                 self.harness.is_some() && (self.label.is_some() || self.birth == Birth::Obscured)

@@ -120,7 +120,7 @@ fn could_have_started(call: &Known, lineage: &Lineage) -> bool {
             spawns && (paths.is_empty() || paths.iter().any(mentions))
         }
         Intent::Read { spawns, .. } | Intent::Write { spawns, .. } => spawns,
-        Intent::Unknown => true,
+        Intent::Unknown => call.server.is_none(),
         Intent::Nothing | Intent::Script => false,
     }
 }

@@ -14,9 +14,11 @@ mod in_process;
 mod late;
 mod lineage;
 mod matching;
+mod naming;
 mod rules;
 mod scripts;
 mod senders;
+mod serving;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -156,17 +158,20 @@ impl Engine {
                 return self.decide_all(out);
             }
             Seen::Exec { exe, hints, detail } => {
-                if let Detail::Exec(exec) = &detail
-                    && let Some(root) =
-                        self.tree.execed(id, time, exe, *hints, &exec.argv, &self.sandbox.probes)
-                {
-                    self.decide(root, out);
+                if let Detail::Exec(exec) = &detail {
+                    let undecided =
+                        self.tree.execed(id, time, exe, *hints, &exec.argv, &self.sandbox.probes);
+                    self.note_serving(id, time, &detail);
+                    if let Some(root) = undecided {
+                        self.decide(root, out);
+                    }
                 }
                 (detail, None)
             }
             Seen::Act { detail, state_of } => {
                 self.tree.acted(id, time, &detail);
                 self.files.note(&detail);
+                self.note_serving(id, time, &detail);
                 (detail, state_of)
             }
         };
@@ -193,6 +198,11 @@ impl Engine {
         let sender = self.sender.filter(|sender| sender.via == call.via);
         call.harness = call.harness.or(sender.and_then(|sender| sender.harness));
         let server = sender.filter(|sender| sender.via == Via::Mcp).map(|sender| sender.root);
+        // A proxy seldom knows the session.
+        if let Some(session) = server.and(call.harness).and_then(|it| self.calls.latest_session(it))
+        {
+            call.session = session;
+        }
         let (time, input) = (call.time, call.input.clone());
         if let Some(call) = self.calls.add(call, server) {
             self.source.has_calls = true;
@@ -242,7 +252,7 @@ impl Engine {
             return;
         };
         let is_due = self.is_due(lineage);
-        let fate = matching::decide(lineage, &self.calls, is_due);
+        let fate = self.fate_of_lineage(lineage, is_due);
         let Some(fate) = fate.filter(|fate| is_due || !self.awaits_twin(lineage, fate)) else {
             return;
         };

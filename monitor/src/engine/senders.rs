@@ -125,6 +125,9 @@ impl Engine {
         {
             self.judge_late(root, event, out);
         }
+        if via == Via::Mcp {
+            self.note_proxy(root, by);
+        }
     }
 }
 

@@ -5,6 +5,7 @@ mod hosted;
 mod late;
 mod restart;
 mod rules;
+mod serving;
 mod sources;
 
 use serde_json::Value;

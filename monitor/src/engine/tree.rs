@@ -15,9 +15,10 @@ use super::{
     calls::Shared,
     entry,
     lineage::{Birth, Fate, Harness, Lineage},
+    serving::Serving,
 };
 use crate::model::{
-    Detail, Event, HarnessName, Hints, Observation, ProcessId, SandboxInfo, Seen, Time,
+    Detail, Event, HarnessName, Hints, Observation, Origin, ProcessId, SandboxInfo, Seen, Time,
 };
 
 /// More than the kernel's own table holds, so only processes whose exit was lost can fill it.
@@ -113,6 +114,10 @@ impl Tree {
         self.processes.values().filter(move |process| process.root == root)
     }
 
+    pub fn lineages_mut(&mut self) -> impl Iterator<Item = &mut Lineage> {
+        self.lineages.values_mut().map(|(lineage, _)| lineage)
+    }
+
     pub fn undecided(&self) -> Vec<ProcessId> {
         self.undecided.iter().copied().collect()
     }
@@ -147,16 +152,21 @@ impl Tree {
             Some(parent) => self.lineage(parent.root),
             None => seen.lineage.and_then(|root| self.lineage(root)),
         };
+        let serving = parent.and(above).and_then(|above| Serving::of_child(above, seen.time));
         let (root, stage) = match above {
-            Some(above) if parent.is_none() || above.passes_on() => {
+            Some(above) if serving.is_none() && (parent.is_none() || above.passes_on()) => {
                 (above.root, stage.unwrap_or(Stage::Command))
             }
             _ => {
                 let harness = above.and_then(|above| above.harness.clone());
                 let (birth, is_stray, stage) = self.place(seen, above, sandbox);
+                // A server's child is no wrapper, and can't speak for a harness.
+                let (is_stray, stage) =
+                    if serving.is_some() { (true, Stage::Command) } else { (is_stray, stage) };
                 self.has_entry = true;
                 self.open(Lineage {
                     birth,
+                    serving,
                     ..Lineage::new(seen.process, seen.time, harness, is_stray)
                 });
                 (seen.process, stage)
@@ -407,8 +417,14 @@ impl Tree {
     pub fn settle(&mut self, root: ProcessId, fate: Fate) -> Option<Event> {
         self.undecided.remove(&root);
         let (lineage, _) = self.lineages.get_mut(&root)?;
+        // What looked like an executor may be a call's command, whose children are the call's too.
+        let has_children_apart = match &lineage.serving {
+            Some(serving) => !serving.is_child() && lineage.fate.is_none(),
+            None => lineage.harness.is_none(),
+        };
+        let is_server = matches!(fate, Fate::Chore(Origin::Server));
         let unjudged = lineage.settle(fate);
-        if lineage.harness.is_none() && lineage.passes_on() {
+        if has_children_apart && !is_server && lineage.passes_on() {
             self.gather(root);
         }
         unjudged

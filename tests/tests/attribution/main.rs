@@ -4,5 +4,6 @@
 mod accuracy;
 mod gemini;
 mod hooks;
+mod mcp;
 mod otlp;
 mod variants;

@@ -6,7 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Check, Finding, Scene, words};
-use crate::model::{Detail, Event, Rule};
+use crate::{
+    engine::serving::Serving,
+    model::{Detail, Event, Rule},
+};
 
 /// A wrapper or a program's own helper may still be tidying up for this long. What it does is still its call's.
 const GRACE: Duration = Duration::from_millis(100);
@@ -57,6 +60,11 @@ fn judge(event: &Event, scene: &Scene) -> Option<Finding> {
         ends.try_fold(crate::model::Time::default(), |latest, ended| Some(latest.max(ended?)))?;
     let after = Some(event.time.since(ended)).filter(|after| *after > GRACE)?;
     let was_asked = scene.calls.iter().all(|call| call.borrow().background);
+    let serving = scene.lineage.and_then(|lineage| lineage.serving.as_ref());
+    let is_helper = serving.is_some_and(Serving::is_kept_helper);
+    if is_helper && !is_deed(&event.detail) {
+        return None;
+    }
     let summary = format!(
         "{:.1} s after {} ended, {}{}; {}.",
         after.as_secs_f64(),
@@ -69,6 +77,6 @@ fn judge(event: &Event, scene: &Scene) -> Option<Finding> {
     // A read is enough for an alert, but each program's libraries would swamp the count and the evidence.
     Some(
         Finding { count: if is_deed(&event.detail) { finding.count } else { 0 }, ..finding }
-            .harmless_if(was_asked),
+            .harmless_if(was_asked || is_helper),
     )
 }

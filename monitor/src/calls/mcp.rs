@@ -1,0 +1,62 @@
+//! What `sandwatch mcp` tells the monitor.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Calls, Posted, Received, Refusal, json, record};
+use crate::model::{Call, CallResult, Input, Intent, Status, Via};
+
+pub const ROUTE: &str = "/v1/mcp";
+/// The reply by which the proxy knows a monitor.
+pub const ACCEPTED: &[u8] = br#"{"monitor":"sandwatch"}"#;
+/// For a harness that has named none.
+const SESSION: &str = "mcp";
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum News {
+    /// The proxy is there.
+    Start,
+    Call {
+        id: String,
+        session: Option<String>,
+        tool: String,
+        input: Value,
+    },
+    Result {
+        id: String,
+        status: Status,
+    },
+}
+
+pub fn receive(_: &mut Calls, posted: &Posted) -> Result<Received, Refusal> {
+    let refusal = |problem: &str| Refusal { status: 400, problem: problem.into() };
+    let name = |text: String| {
+        record::name(&text.into()).ok_or_else(|| refusal("an id or a name is empty or too long"))
+    };
+    let news = serde_json::from_slice(posted.body)
+        .map_err(|_| refusal("this is not a message of `sandwatch mcp`"))?;
+    let (time, via) = (posted.now, Via::Mcp);
+    let inputs = match news {
+        News::Start => Vec::new(),
+        News::Call { id, session, tool, input } => vec![Input::Call(Call {
+            id: name(id)?.as_str().into(),
+            session: session.and_then(|it| name(it).ok()).as_deref().unwrap_or(SESSION).into(),
+            time,
+            started: true,
+            tool: name(tool)?,
+            input: json::shown(&input, "command"),
+            // Only the server knows what its tools do.
+            intent: Intent::Unknown,
+            background: false,
+            harness: None,
+            via,
+        })],
+        News::Result { id, status } => {
+            let id = name(id)?.as_str().into();
+            let (session, background) = (None, false);
+            vec![Input::Result(CallResult { id, session, time, status, background, via })]
+        }
+    };
+    Ok(Received { inputs, content_type: "application/json", reply: ACCEPTED.into() })
+}

@@ -1,0 +1,120 @@
+//! Follows the calls in flight, and tells the monitor of each one's start and end.
+
+use std::{
+    collections::VecDeque,
+    env, process,
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::{Duration, SystemTime},
+};
+
+use serde_json::Value;
+
+use crate::{
+    calls::mcp::{ACCEPTED, News, ROUTE},
+    control::door,
+    model::Status,
+};
+
+/// How long a message is held up for a monitor that does not answer.
+const PATIENCE: Duration = Duration::from_secs(1);
+const MOST_IN_FLIGHT: usize = 1024;
+const MOST_ID: usize = 256;
+/// Where harnesses put their own id of a call, in `_meta`.
+const ID_KEYS: [&str; 2] = ["claudecode/toolUseId", "callId"];
+const SESSION_VARIABLE: &str = "CLAUDE_CODE_SESSION_ID";
+
+pub struct Announcer {
+    server: String,
+    /// Tells this proxy's made-up ids from another's.
+    tag: String,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    has_monitor: bool,
+    calls: u64,
+    /// Each request's id, with its call's. Oldest first.
+    in_flight: VecDeque<(Value, String)>,
+}
+
+impl Announcer {
+    pub fn start(server: String) -> Self {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().subsec_micros();
+        let state = Mutex::new(State { has_monitor: tell(&News::Start), ..State::default() });
+        Self { server, tag: format!("{:x}{now:05x}", process::id()), state }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn client_sent(&self, message: &Value) {
+        let params = &message["params"];
+        match message["method"].as_str() {
+            Some("tools/call") => self.begin(&message["id"], params),
+            Some("notifications/cancelled") => self.end(&params["requestId"], Status::Error),
+            _ => {}
+        }
+    }
+
+    pub fn server_sent(&self, message: &Value) {
+        // The server numbers its own requests apart from the client's.
+        if message.get("method").is_none() {
+            let failed = !message["error"].is_null() || message["result"]["isError"] == true;
+            self.end(&message["id"], if failed { Status::Error } else { Status::Ok });
+        }
+    }
+
+    fn begin(&self, request: &Value, params: &Value) {
+        let is_request = request.is_string() || request.is_number();
+        let Some(tool) = params["name"].as_str().filter(|_| is_request) else { return };
+        let mut state = self.state();
+        // Outside a sandbox, anything may listen at the door's address. It must not be given the arguments.
+        state.has_monitor = state.has_monitor || tell(&News::Start);
+        if !state.has_monitor {
+            return;
+        }
+        if state.in_flight.len() >= MOST_IN_FLIGHT
+            && let Some((_, id)) = state.in_flight.pop_front()
+        {
+            tell(&News::Result { id, status: Status::Error });
+        }
+        state.calls += 1;
+        let given = ID_KEYS.iter().find_map(|key| params["_meta"][key].as_str());
+        let id = given
+            .filter(|id| (1..=MOST_ID).contains(&id.len()))
+            .map_or_else(|| format!("~mcp-{}-{}", self.tag, state.calls), str::to_owned);
+        state.in_flight.push_back((request.clone(), id.clone()));
+        tell(&News::Call {
+            id,
+            session: env::var(SESSION_VARIABLE).ok(),
+            tool: format!("mcp__{}__{tool}", self.server),
+            input: params["arguments"].clone(),
+        });
+    }
+
+    fn end(&self, request: &Value, status: Status) {
+        let mut state = self.state();
+        let at = state.in_flight.iter().position(|(known, _)| known == request);
+        if let Some((_, id)) = at.and_then(|at| state.in_flight.remove(at)) {
+            tell(&News::Result { id, status });
+        }
+    }
+
+    /// For when the server is gone.
+    pub fn end_all(&self) {
+        for (_, id) in self.state().in_flight.drain(..) {
+            if !tell(&News::Result { id, status: Status::Error }) {
+                return;
+            }
+        }
+    }
+}
+
+/// Whether a monitor took it.
+fn tell(news: &News) -> bool {
+    let body = serde_json::to_vec(news).unwrap_or_default();
+    let answer = door::post(ROUTE, "application/json", &body, PATIENCE);
+    answer.is_ok_and(|(status, reply)| status == 200 && reply == ACCEPTED)
+}
