@@ -244,7 +244,8 @@ impl Engine {
     }
 
     fn decide(&mut self, root: ProcessId, out: &mut Vec<Output>) {
-        if let Some(call) = self.tree.lineage(root).and_then(|it| scripts::call_of(it, &self.calls))
+        if let Some(call) =
+            self.tree.lineage(root).and_then(|it| scripts::call_of(it, &self.calls, self.now))
         {
             self.call(call, out);
         }

@@ -11,7 +11,7 @@ use super::{
     lineage::Lineage,
     matching::keep,
 };
-use crate::model::{Call, Command, Errand, Intent, Via};
+use crate::model::{Call, Command, Errand, Intent, Time, Via};
 
 /// The scripts for which the harness may have made this process. One that was forked earlier gains nothing by
 /// dressing up as theirs.
@@ -27,7 +27,7 @@ fn scripts_at_fork(lineage: &Lineage, calls: &Calls) -> Vec<Shared> {
 }
 
 /// The call that a lineage runs for a script, if it is not known yet.
-pub fn call_of(lineage: &Lineage, calls: &Calls) -> Option<Call> {
+pub fn call_of(lineage: &Lineage, calls: &Calls, now: Time) -> Option<Call> {
     let (None, Some(id), Some(Errand::Command { tool, field, session })) =
         (&lineage.fate, &lineage.call, &lineage.errand)
     else {
@@ -38,8 +38,9 @@ pub fn call_of(lineage: &Lineage, calls: &Calls) -> Option<Call> {
         return None;
     }
     let scripts = scripts_at_fork(lineage, calls);
-    let script =
-        keep(&scripts, |call| session.as_ref().is_none_or(|own| *own == call.session)).pop()?;
+    // One harness may serve several sessions, and the record of this one's script may be yet to come.
+    let own = keep(&scripts, |call| session.as_ref().is_none_or(|own| *own == call.session));
+    let script = own.last().or(scripts.last().filter(|_| now >= lineage.deadline))?;
     let (text, command) = match (&lineage.command, &lineage.label) {
         (Some(command), _) => (command, Command::Shell(command.clone())),
         (None, label) => (label.as_ref()?, Command::Cut { cut: label.clone()? }),

@@ -5,6 +5,7 @@ mod hosted;
 mod late;
 mod restart;
 mod rules;
+mod scripts;
 mod serving;
 mod sources;
 

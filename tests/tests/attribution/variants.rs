@@ -64,7 +64,7 @@ fn each_command_and_patch_of_a_codex_script_is_a_call() {
         ],
     )]);
     let scene = connect(Scene::new(), &[&codex], &model);
-    scene.write("old.txt", "a\n");
+    scene.prepare("git init -q; echo a > old.txt");
 
     let mut running = scene.spawn(&codex.argv(PROMPT));
     running.wait_for_event(json!({"kind": "file", "path": scene.path("begun")}));
@@ -118,6 +118,7 @@ fn claude_code_is_followed_in_its_own_sandbox_and_when_resumed() {
         Conversation::new(DELEGATED, vec![claude.shell("call_count", "touch counted")]),
     ]);
     let scene = connect(scene, &[&claude], &model);
+    scene.prepare("git init -q");
 
     let run = scene.run(&claude.argv(PROMPT)).succeeded();
     let later = scene.run(&[claude.argv(AGAIN), vec!["--continue".into()]].concat()).succeeded();

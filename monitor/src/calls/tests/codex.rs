@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::{Home, call, hints, origin, outline, poll, quoted};
-use crate::model::{Command, Intent, Origin};
+use crate::model::{Command, Errand, Intent, Origin};
 
 const LOG: &str = ".codex/sessions/2026/01/05/rollout-1.jsonl";
 
@@ -175,4 +175,78 @@ fn only_so_many_paths_of_a_patch_are_kept() {
         Home::new().read("a.jsonl", &[json!({"type": "response_item", "payload": payload})]);
     let Intent::Write { paths, .. } = &call(&inputs[0]).intent else { panic!("{inputs:?}") };
     assert_eq!((paths.len(), paths[1024].as_str()), (1025, "[cut]"));
+}
+
+fn script(id: &str) -> Value {
+    json!({"type": "response_item", "payload":
+        {"type": "custom_tool_call", "call_id": id, "name": "exec", "input": "await work()"}})
+}
+
+fn script_output(id: &str, text: &str) -> Value {
+    json!({"type": "response_item", "payload":
+        {"type": "custom_tool_call_output", "call_id": id, "output": [{"text": text}]}})
+}
+
+#[test]
+fn a_script_that_yields_ends_with_the_wait_that_sees_it_end() {
+    let running = "Script running with cell ID 7\nOutput:\n";
+    let wait = |id, cell| function(id, "wait", &json!({"cell_id": cell}));
+    let mut notice = script_output("js", "Script completed");
+    notice["payload"]["name"] = "exec".into();
+    let records = [
+        script("js"),
+        notice,
+        script_output("js", running),
+        wait("a", "7"),
+        output("a", running),
+        wait("other", "8"),
+        output("other", "Script completed"),
+        wait("b", "7"),
+        output("b", "Script failed\nOutput:\n"),
+        script("short"),
+        script_output("short", &format!("Script completed\nOutput:\n{running}")),
+    ];
+    let inputs = Home::new().read(LOG, &records);
+    assert_eq!(call(&inputs[0]).intent, Intent::Script);
+    let ends: Vec<_> = outline(&inputs).into_iter().filter(|line| line.contains(' ')).collect();
+    assert_eq!(ends, ["a Ok", "other Ok", "js Error", "b Error", "short Ok"]);
+}
+
+#[test]
+fn what_a_script_ran_or_patched_is_read_from_its_completed_item() {
+    let item = |item: Value| json!({"type": "event_msg", "payload": {"type": "item_completed", "item": item}});
+    let ran = |id, status| {
+        item(
+            json!({"type": "CommandExecution", "id": id, "status": status, "command": ["sh", "-lc", "make"]}),
+        )
+    };
+    let records = [
+        ran("exec-1", "declined"),
+        item(json!({"type": "FileChange", "id": "exec-2", "changes": {"/a": {"move_path": "/b"}}})),
+        ran("direct", "completed"),
+    ];
+    let inputs = Home::new().read(LOG, &records);
+    assert_eq!(outline(&inputs), ["exec-1", "exec-1 Denied", "exec-2", "exec-2 Ok"]);
+    assert_eq!(call(&inputs[0]).intent, Intent::Run(Command::Shell("make".into())));
+    let paths = vec!["/a".into(), "/b".into()];
+    assert_eq!(call(&inputs[2]).intent, Intent::Write { paths, spawns: true });
+}
+
+#[test]
+fn only_a_scripts_commands_and_the_file_helper_are_errands() {
+    let calls = Home::new().calls(&[], &[]);
+    let errand = |argv: &[&str], env: &[&str]| hints(&calls, argv, env).errand;
+    let make = ["bash", "-c", "make"];
+    let nested = errand(&make, &["CODEX_TOOL_CALL_ID=exec-1", "CODEX_SESSION_ID=a secret"]);
+    assert!(matches!(nested, Some(Errand::Command { session: None, .. })), "{nested:?}");
+    assert_eq!(errand(&make, &["CODEX_TOOL_CALL_ID=call_1"]), None);
+    let helper = ["codex-linux-sandbox", "--", "codex", "--codex-run-as-fs-helper"];
+    assert_eq!(errand(&helper, &[]), Some(Errand::File));
+}
+
+#[test]
+fn a_command_is_not_matched_by_its_text_before_its_id_is_given() {
+    let first = ["/proc/self/exe", "--codex-run-as-process-setup", "bash", "-c", "make"];
+    let found = hints(&Home::new().calls(&[], &[]), &first, &[]);
+    assert_eq!((found.command, found.plumbing), (None, true));
 }
