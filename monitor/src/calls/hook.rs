@@ -10,7 +10,7 @@ use super::{
     record::{self, Clock, Context, Ended, Reading},
     root::Root,
 };
-use crate::model::{Input, Status, Via};
+use crate::model::{Input, Status, Time, Via};
 
 pub const ROUTE: &str = "/v1/hook/";
 
@@ -40,12 +40,12 @@ impl Kind {
         }
     }
 
-    /// Gemini CLI gives none. The one made up for it must come out the same before and after the call.
-    fn id(self, news: &Value) -> Value {
+    /// Gemini CLI gives none. `time` tells equal calls apart; without it, the id is the same after the call.
+    fn id(self, news: &Value, time: Option<Time>) -> Value {
         if self != Self::Gemini {
             return news["tool_use_id"].clone();
         }
-        let call = format!("{}{}", news["tool_name"], news["tool_input"]);
+        let call = format!("{}{}{time:?}", news["tool_name"], news["tool_input"]);
         format!("~{}", &blake3::hash(call.as_bytes()).to_hex()[..16]).into()
     }
 
@@ -96,10 +96,10 @@ pub fn receive(calls: &mut Calls, posted: &Posted) -> Result<Received, Refusal> 
     let mut inputs = Vec::new();
     let mut log = Reading { context: &mut context, clock: Clock::at(posted.now), out: &mut inputs };
     log.enter(&Value::Null, &news["cwd"]);
-    let id = &kind.id(&news);
     // Codex tells its hooks no exit code, and Gemini CLI not which of two equal calls has ended. Their logs do.
     let log_ends_it = kind != Kind::Claude
         && calls.follower.formats().into_iter().any(|format| format == kind.name());
+    let id = &kind.id(&news, log_ends_it.then_some(posted.now));
     match news["hook_event_name"].as_str().unwrap_or_default() {
         "PreToolUse" | "BeforeTool" => {
             harness.read(&kind.record(id, &news["tool_name"], &news["tool_input"]), &mut log)

@@ -66,6 +66,25 @@ fn codexs_tools_get_their_logged_names_and_its_log_ends_them_if_there_is_one() {
 }
 
 #[test]
+fn gemini_clis_made_up_id_finds_the_call_again_only_where_no_log_will_end_it() {
+    let home = Home::new();
+    let mut calls = home.calls(&[], &[]);
+    let tell = |calls: &mut Calls, event| {
+        post(calls, "", &news(event, "run_shell_command", &json!({"command": "make"}))).unwrap()
+    };
+    let id = call(&tell(&mut calls, "BeforeTool")[0]).id.clone();
+    assert!(id.as_str().starts_with('~'));
+    assert_eq!(result(&tell(&mut calls, "AfterTool")[0]).id, id);
+
+    let log = ".gemini/tmp/project/chats/session-1.jsonl";
+    home.log(log, &[json!({"sessionId": "s1", "projectHash": "h"})]);
+    calls.opened(&home.open(log));
+    let [first, second] = [(); 2].map(|()| outline(&tell(&mut calls, "BeforeTool")));
+    assert_ne!(first, second);
+    assert!(tell(&mut calls, "AfterTool").is_empty());
+}
+
+#[test]
 fn bad_news_is_refused_and_other_events_are_ignored() {
     let mut calls = Home::new().calls(&[], &[]);
     let good = news("PreToolUse", "Bash", &json!({}));
