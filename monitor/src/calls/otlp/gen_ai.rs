@@ -1,4 +1,4 @@
-//! `execute_tool` spans, as OpenTelemetry's GenAI conventions have them.
+//! `execute_tool` spans, as the `gen_ai` semantic conventions have them.
 
 use serde_json::{Value, json};
 
