@@ -332,6 +332,11 @@ impl Tree {
     /// The process is a harness: its ancestors are its launchers, and each of its children starts a lineage.
     pub fn promote(&mut self, id: ProcessId, name: HarnessName, time: Time) {
         if self.lineage_of(id).is_some_and(|lineage| matches!(lineage.fate, Some(Fate::Harness))) {
+            // One that was found at the door, by a hook or a proxy, shows its kind only by its log.
+            if !name.is_native() && self.lineage_of(id).is_some_and(Lineage::is_generic) {
+                let known = self.lineages_mut().filter_map(|lineage| lineage.harness.as_mut());
+                known.filter(|it| it.process == id).for_each(|it| it.name = name.clone());
+            }
             return;
         }
         let harness = Harness { process: id, name };
