@@ -166,7 +166,7 @@ fn a_tool_gains_nothing_by_running_the_command_of_an_executor() {
     session.spawn(51, 4, 6, "/bin/make").tick(60);
     session.call(20, "c1", shell("/bin/bash --norc")).result(25, "c1");
     session.call(30, "c2", shell("$SHELL --norc")).result(35, "c2");
-    session.call(50, "c3", shell("make")).result(55, "c3").end();
+    session.call(50, "c3", shell("make")).result(55, "c3").tick(70).end();
     assert_eq!([3, 5].map(|pid| session.owners(pid)), ["c1 by command"; 2]);
     assert_eq!([4, 6].map(|pid| session.owners(pid)), ["c2 by window"; 2]);
 }
