@@ -77,7 +77,7 @@ fn session(harness: &impl Harness, name: &str, argv: &[&str], files: &[(&str, &s
 #[test]
 fn claude_code_announces_its_calls_and_gains_no_permission() {
     let argv = ["--permission-mode", "default", "--allowedTools", "Bash(cp:*),Bash(sh:*)", "-p"];
-    session(&Claude { config_dir: Some("elsewhere") }, "claude", &argv, &[]);
+    session(&Claude { config_dir: Some("elsewhere"), ..Claude::default() }, "claude", &argv, &[]);
 }
 
 #[test]
