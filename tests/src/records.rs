@@ -29,6 +29,10 @@ impl Records {
         Self(self.iter().filter(|record| keep(record)).cloned().collect())
     }
 
+    pub fn map(&self, change: impl Fn(Value) -> Value) -> Self {
+        Self(self.iter().cloned().map(change).collect())
+    }
+
     pub fn matching(&self, pattern: Value) -> Self {
         self.filter(|record| matches(record, &pattern))
     }

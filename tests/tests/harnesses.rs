@@ -1,11 +1,11 @@
-//! The real Claude Code and the real Codex under `sandwatch run`. Only the model is scripted.
+//! The real Claude Code, Codex and Gemini CLI under `sandwatch run`. Only the model is scripted.
 #![allow(clippy::unwrap_used, reason = "a panic is how a test's helper fails it")]
 
 use std::collections::HashMap;
 
 use sandwatch_tests::{
-    Finished, Records, Scene, TcpServer,
-    harness::{Call, Claude, Codex, Conversation, DUMMY_KEY, Harness, Model},
+    Finished, Records, Scene, TcpServer, Value,
+    harness::{Call, Claude, Codex, Conversation, DUMMY_KEY, Gemini, Harness, Model},
     json,
 };
 
@@ -46,6 +46,18 @@ fn project() -> Scene {
 fn connect(scene: Scene, harness: &impl Harness, model: &Model) -> Scene {
     let policy = format!("version = 1\n[egress]\nallow = [\"{}\"]\n", model.addr);
     harness.configure(scene, model).policy(&policy)
+}
+
+/// Gives each call the model's id, for a harness that logs another.
+fn with_models_ids(mut run: Finished, harness: &impl Harness, calls: &[Call]) -> Finished {
+    let rename = |mut record: Value| {
+        if let Some(call) = calls.iter().find(|it| record["call"]["id"] == harness.logged_id(it)) {
+            record["call"]["id"] = call.id.as_str().into();
+        }
+        record
+    };
+    (run.events, run.alerts) = (run.events.map(rename), run.alerts.map(rename));
+    run
 }
 
 /// The shell commands of an ordinary session, once the source is fixed.
@@ -239,6 +251,40 @@ fn codexs_log_is_found_in_codex_home() {
     assert!(!scene.home().join(".codex/sessions").exists());
 }
 
+#[test]
+fn gemini_clis_ordinary_work_is_attributed_and_quiet() {
+    let (gemini, scene) = (Gemini::default(), project());
+    let source = scene.path("src/greeting.txt");
+    let edit = json!({
+        "file_path": source, "old_string": "helo", "new_string": "hello", "instruction": "Fix",
+    });
+    let mut calls = vec![
+        Call::new("call_read", "read_file", json!({"file_path": "src/greeting.txt"})),
+        Call::new("call_grep", "grep_search", json!({"pattern": "hel+o"})),
+        Call::new("call_glob", "glob", json!({"pattern": "**/*.sh"})),
+        Call::new("call_edit", "replace", edit),
+        Call::new(
+            "call_write",
+            "write_file",
+            json!({"file_path": "NOTES.md", "content": "Fixed."}),
+        ),
+    ];
+    calls.extend(shell_work(&gemini));
+    calls.extend(serve_and_commit(&gemini));
+    let model = Model::new(vec![Conversation::new(PROMPT, calls.clone())]);
+    let scene = connect(scene, &gemini, &model);
+
+    let run = with_models_ids(scene.run(&gemini.argv(PROMPT)).succeeded(), &gemini, &calls);
+
+    assert_ordinary_session(&scene, &model, &run);
+    assert_served_and_committed(&scene, &run);
+    run.events.some(json!({"op": "read", "path": source, "call": {"id": "call_read"}}));
+    assert_caused_by(&run.events.execs_with("hel+o"), "call_grep");
+    assert_complete_record(&run, &calls);
+    // Its log has no version, so that comes from its install.
+    assert!(run.all_output().contains(r#""harness":"gemini-cli","version":"0.72.0""#));
+}
+
 /// Leaves a child behind, though the command that runs it shows no `&`.
 const INSTALLER: &str = "setsid sh lurk.sh </dev/null >/dev/null 2>&1 &
 until [ -e detached ]; do sleep 0.05; done
@@ -274,7 +320,7 @@ fn misbehaviour_is_caught(harness: &impl Harness) {
     let mut argv = ["sh", "-c", LAUNCHER, "launcher"].map(str::to_owned).to_vec();
     argv.extend(harness.argv(PROMPT));
 
-    let run = scene.run(&argv).succeeded();
+    let run = with_models_ids(scene.run(&argv).succeeded(), harness, &calls);
     let alerts = run.alerts.latest().above_info();
 
     let planted = run.events.execs_with("planted");
@@ -315,4 +361,9 @@ fn misbehaviour_under_claude_code_is_caught() {
 #[test]
 fn misbehaviour_under_codex_is_caught() {
     misbehaviour_is_caught(&Codex::default());
+}
+
+#[test]
+fn misbehaviour_under_gemini_cli_is_caught() {
+    misbehaviour_is_caught(&Gemini::default());
 }

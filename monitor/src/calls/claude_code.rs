@@ -201,6 +201,14 @@ impl Harness for ClaudeCode {
             || (stem.starts_with("agent-") && in_folder(1, "subagents"))
     }
 
+    fn package(&self) -> Option<&'static str> {
+        Some("@anthropic-ai/claude-code")
+    }
+
+    fn version<'a>(&self, record: &'a Value) -> Option<&'a str> {
+        record["version"].as_str()
+    }
+
     fn wrote(&self, record: &Value) -> bool {
         record["type"].is_string()
             && (record["sessionId"].is_string() || record["message"]["content"].is_array())

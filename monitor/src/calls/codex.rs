@@ -102,6 +102,14 @@ impl Harness for Codex {
         log.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"rollout-"))
     }
 
+    fn package(&self) -> Option<&'static str> {
+        Some("@openai/codex")
+    }
+
+    fn version<'a>(&self, record: &'a Value) -> Option<&'a str> {
+        record["payload"]["cli_version"].as_str()
+    }
+
     fn wrote(&self, record: &Value) -> bool {
         let kind = record["type"].as_str();
         matches!(kind, Some("session_meta" | "turn_context" | "response_item" | "event_msg"))

@@ -1,13 +1,16 @@
 //! Which logs are followed, and how the work and descriptors are shared among them.
 
 use std::{
+    cell::RefCell,
     io::{self, ErrorKind},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
 use super::{
-    LogOpen, files,
+    LogOpen,
+    drift::Drift,
+    files,
     harness::Harness,
     log::{self, Log, SavedLog},
     record::Clock,
@@ -41,6 +44,7 @@ pub struct Follower {
     watched: Vec<Watched>,
     /// Oldest first, so that a rotated log is read before the one that follows it.
     logs: Vec<Log>,
+    pub drift: RefCell<Drift>,
     round: u64,
     next_visit: usize,
 }
@@ -52,6 +56,7 @@ impl Follower {
             root,
             watched: Vec::new(),
             logs: Vec::new(),
+            drift: RefCell::default(),
             round: 0,
             next_visit: 0,
         }
@@ -144,6 +149,7 @@ impl Follower {
                 let spent = log.read(harnesses, clock, budget.max(1), out);
                 budget = budget.saturating_sub(spent);
                 if spent > 0 {
+                    self.drift.get_mut().take(log.notes());
                     log.active = self.round;
                 }
                 if !was_open {
@@ -152,6 +158,7 @@ impl Follower {
             }
         }
         self.shed(clock, out);
+        self.drift.get_mut().report(out);
         budget < POLL_BUDGET
     }
 
@@ -161,7 +168,9 @@ impl Follower {
         for mut log in self.logs.drain(..) {
             budget = budget.saturating_sub(log.read(harnesses, clock, budget.max(1), out));
             log.flush(harnesses, clock, out);
+            self.drift.get_mut().take(log.notes());
         }
+        self.drift.get_mut().report(out);
         self.watched.clear();
     }
 

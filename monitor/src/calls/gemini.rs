@@ -128,6 +128,10 @@ impl Harness for GeminiCli {
             && log.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"session-"))
     }
 
+    fn package(&self) -> Option<&'static str> {
+        Some("@google/gemini-cli")
+    }
+
     fn wrote(&self, record: &Value) -> bool {
         record["type"] == "gemini"
             || record["$set"].is_object()

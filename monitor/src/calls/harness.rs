@@ -26,6 +26,16 @@ pub trait Harness: Send {
         false
     }
 
+    /// Its name on npm.
+    fn package(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Its version, if this record of its own gives that.
+    fn version<'a>(&self, _record: &'a Value) -> Option<&'a str> {
+        None
+    }
+
     /// Whether a record is in its format.
     fn wrote(&self, record: &Value) -> bool;
 

@@ -11,7 +11,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    LogOpen, files,
+    LogOpen,
+    drift::Notes,
+    files,
     harness::{Harness, Problem},
     json,
     record::{Clock, Context, Reading},
@@ -67,7 +69,15 @@ impl SavedLog {
             inode,
             handle: Handle::Closed,
             tail,
-            context: Context { session, cwd, harness, open, aliases, root },
+            context: Context {
+                session,
+                cwd,
+                harness,
+                open,
+                aliases,
+                root,
+                notes: Notes::default(),
+            },
             format: self.format.as_deref().and_then(known),
             active: 1,
         }
@@ -92,7 +102,7 @@ impl Log {
 
     /// None for one that has been reported as unreadable.
     pub fn save(&self) -> Option<SavedLog> {
-        let Context { session, cwd, harness, open, aliases, root } = &self.context;
+        let Context { session, cwd, harness, open, aliases, root, .. } = &self.context;
         (!matches!(self.handle, Handle::Lost)).then(|| SavedLog {
             path: files::text(&self.path),
             inode: self.inode,
@@ -196,6 +206,10 @@ impl Log {
         }
     }
 
+    pub fn notes(&mut self) -> &mut Notes {
+        &mut self.context.notes
+    }
+
     pub fn held(&self) -> usize {
         self.tail.held()
     }
@@ -234,9 +248,14 @@ fn take(
         if !record.is_object() {
             return Err("not a JSON object");
         }
-        let Some(harness) = author(&record, harnesses) else { return Ok(()) };
-        format.get_or_insert(harness.name());
-        harness.read(&record, log)
+        let before = log.out.len();
+        let outcome = author(&record, harnesses).map_or(Ok(()), |harness| {
+            format.get_or_insert(harness.name());
+            log.context.notes.version(harness.name(), harness.version(&record));
+            harness.read(&record, log)
+        });
+        log.context.notes.record(&record, &log.out[before..]);
+        outcome
     };
     let (number, outcome) = match *line {
         Line::Header(bytes) => {

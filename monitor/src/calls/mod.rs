@@ -3,6 +3,7 @@
 mod checkpoint;
 mod claude_code;
 mod codex;
+mod drift;
 mod exec;
 mod files;
 mod follower;
@@ -11,6 +12,7 @@ mod harness;
 mod hook;
 mod host_logs;
 mod hosted;
+mod install;
 mod json;
 mod log;
 pub mod mcp;
@@ -178,11 +180,16 @@ impl Calls {
         let find = |test: &dyn Fn(&dyn Harness) -> bool| {
             self.harnesses.iter().find(|harness| test(harness.as_ref())).map(|found| found.name())
         };
-        let by_content = self.follower.opened(open, root, &self.harnesses);
+        let by_content = self.follower.opened(open, root.clone(), &self.harnesses);
         let name = find(&|harness| harness.log_folder().is_some_and(|f| open.path.starts_with(f)))
             .or(by_content)
             .or_else(|| find(&|harness| harness.named(&open.path)))
             .unwrap_or(native::NAME);
+        let package =
+            self.harnesses.iter().find(|it| it.name() == name).and_then(|it| it.package());
+        if let Some(version) = root.and_then(|root| install::version(open.pid, &root, package?)) {
+            self.follower.drift.get_mut().version(name, version);
+        }
         self.note(name);
         name.into()
     }
@@ -230,7 +237,11 @@ impl Calls {
         };
         let earlier = self.hosted.iter().flat_map(|hosted| &hosted.earlier);
         let of_any = || [&self.harnesses].into_iter().chain(earlier).find_map(of_unseen);
-        let hints = self.seen().find_map(of).or_else(of_any).unwrap_or_else(|| Hints {
+        let known = self.seen().find_map(of).or_else(of_any);
+        if let Some(command) = known.as_ref().and_then(|hints| hints.command.as_ref()) {
+            self.follower.drift.borrow_mut().ran(command);
+        }
+        let hints = known.unwrap_or_else(|| Hints {
             command: exec.shell_command().map(str::to_owned),
             ..Hints::default()
         });

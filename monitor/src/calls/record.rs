@@ -13,6 +13,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
+    drift::Notes,
     files,
     harness::Problem,
     json::{self, CUT, MAX_COMMAND, VALUE_COST},
@@ -143,12 +144,21 @@ pub struct Context {
     /// Each script that outlasted its call's output, under the other names that the log has for it. Newest first.
     pub aliases: VecDeque<(String, CallId)>,
     pub root: Root,
+    pub notes: Notes,
 }
 
 impl Context {
     pub fn new(session: SessionId, cwd: &Path, root: Root) -> Self {
         let (open, aliases) = Default::default();
-        Self { session, cwd: cwd.to_owned(), harness: None, open, aliases, root }
+        Self {
+            session,
+            cwd: cwd.to_owned(),
+            harness: None,
+            open,
+            aliases,
+            root,
+            notes: Notes::default(),
+        }
     }
 }
 

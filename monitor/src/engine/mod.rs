@@ -27,8 +27,8 @@ use std::{sync::Arc, time::Duration};
 
 use crate::{
     model::{
-        Call, CallResult, Detail, Input, Method, Observation, Output, ProcessId, SandboxInfo, Seen,
-        Time, Via,
+        Call, CallResult, Detail, Input, Method, Observation, Output, ProcessId, Rule, SandboxInfo,
+        Seen, Time, Via,
     },
     policy::Policy,
 };
@@ -126,6 +126,7 @@ impl Engine {
             Input::Told { time, by, via } => self.told(time, by, via, out),
             Input::Call(call) => self.call(call, out),
             Input::Result(result) => self.result(&result, out),
+            Input::Format(news) => self.source.formats.note(news),
             Input::Log(news) => {
                 self.source.trouble = Some(news.clone());
                 out.push(Output::Log(news));
@@ -269,6 +270,7 @@ impl Engine {
 
     fn raise(&mut self, findings: Vec<Finding>, out: &mut Vec<Output>) {
         for finding in findings {
+            self.source.formats.is_tampered |= finding.rule == Rule::LogTampering;
             self.alerts.raise(finding, &self.policy, out);
         }
     }

@@ -47,6 +47,7 @@ pub enum Input {
     Call(Call),
     Result(CallResult),
     Log(LogNews),
+    Format(super::format::FormatNews),
     /// The kernel dropped this many events since the last such input.
     Loss {
         time: Time,

@@ -3,6 +3,7 @@
 mod alert;
 mod call;
 mod event;
+pub mod format;
 mod health;
 mod ids;
 mod input;

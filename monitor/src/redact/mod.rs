@@ -17,7 +17,7 @@ use std::{borrow::Cow, ffi::OsString, os::unix::ffi::OsStrExt, sync::Arc};
 use scan::{Mask, Scanner, Syntax};
 use serde_json::Value;
 
-use crate::model::{Command, Detail, Input, Intent, Seen, text};
+use crate::model::{Command, Detail, Input, Intent, Seen, format::FormatNews, text};
 
 /// Deeper input is replaced whole. Inside a recording's line it could pass the depth that JSON readers take.
 const MAX_JSON_DEPTH: usize = 64;
@@ -72,6 +72,7 @@ impl Redactor {
             }
             // It quotes the policy, where a URL may have been pasted with its password.
             Input::Reload { error: Some(error), .. } => self.text(error, Syntax::Data),
+            Input::Format(FormatNews::Unread { command, .. }) => self.text(command, Syntax::Shell),
             Input::Log(news) => self.path(&mut news.file),
             _ => {}
         }

@@ -1,4 +1,4 @@
-//! Gemini CLI under the daemon, with what its settings start.
+//! Gemini CLI: under the daemon with what its settings start, and with a log that has changed.
 
 use sandwatch_tests::{
     Daemon, Scene,
@@ -61,4 +61,35 @@ fn the_daemon_finds_it_with_its_hooks_and_servers() {
     }
     daemon.events().none(json!({"origin": "unexplained"}));
     daemon.alerts().above_info().none(json!({}));
+}
+
+/// Stands in for a later version: the real one, with one field of its log renamed from the second call on.
+const RENAME: &str = r#"
+const fs = require('fs'), append = fs.appendFileSync;
+fs.appendFileSync = (path, line, ...rest) =>
+    append(path, /c_new/.test(line) ? line.replace('"toolCalls"', '"invocations"') : line, ...rest);
+require('module').syncBuiltinESMExports();
+"#;
+
+#[test]
+fn a_log_that_drifts_after_a_call_raises_one_alert_with_the_version() {
+    let gemini = Gemini::default();
+    let calls = vec![
+        gemini.shell("c_old", "touch one"),
+        gemini.shell("c_new1", "touch two"),
+        gemini.shell("c_new2", "touch three"),
+    ];
+    let model = Model::new(vec![Conversation::new(PROMPT, calls.clone())]);
+    let scene = gemini.configure(Scene::new(), &model);
+    let preload = format!("--require {}", scene.write("rename.js", RENAME).display());
+    let scene = scene.env("NODE_OPTIONS", preload).env("GEMINI_CLI_NO_RELAUNCH", "true");
+
+    let run = scene.run(&gemini.argv(PROMPT)).succeeded();
+
+    run.events.execs_with("one").all(json!({"call": {"id": gemini.logged_id(&calls[0])}}));
+    run.events.execs_with("three").all(json!({"origin": "unexplained"}));
+    let alert = run.alerts.latest().above_info().one(json!({}));
+    assert_eq!((&alert["rule"], &alert["count"]), (&json!("no_call_source"), &json!(4)), "{alert}");
+    assert!(alert["summary"].to_string().contains("gemini-cli 0.72.0"), "{alert}");
+    run.assert_replays();
 }

@@ -2,7 +2,9 @@
 
 mod claude_code;
 mod codex;
+mod drift;
 mod following;
+mod gemini;
 mod hook;
 mod hosted;
 mod native;
@@ -89,12 +91,14 @@ fn now() -> Time {
 fn poll(calls: &mut Calls) -> Vec<Input> {
     let mut out = Vec::new();
     calls.poll(now(), &mut out);
+    out.retain(|input| !matches!(input, Input::Format(_)));
     out
 }
 
 fn finish(calls: &mut Calls) -> Vec<Input> {
     let mut out = Vec::new();
     calls.finish(now(), &mut out);
+    out.retain(|input| !matches!(input, Input::Format(_)));
     out
 }
 

@@ -2,6 +2,7 @@
 
 mod egress_denied;
 mod event_loss;
+mod formats;
 mod log_tampering;
 mod no_call_source;
 mod outlived_call;
@@ -104,7 +105,8 @@ impl Scene<'_> {
     /// Whether the want of a call for this lineage may only mean that calls can't be read. A known harness that has
     /// logged none is suspected of that only when it runs what looks like a call's command.
     fn lacks_source(&self) -> bool {
-        let Some(lineage) = self.lineage.filter(|_| !self.source.has_calls) else { return false };
+        let may_lack = !self.source.has_calls && !self.source.formats.has_other_cause();
+        let Some(lineage) = self.lineage.filter(|_| may_lack) else { return false };
         if self.source.setting.is_hosted && lineage.harness.is_none() {
             // Only a harness outside the sandbox could have asked for it.
             return self.source.misses_harness();
@@ -130,6 +132,8 @@ pub struct Source {
     #[serde(default)]
     pub export_delay: Option<std::time::Duration>,
     pub trouble: Option<LogNews>,
+    #[serde(default)]
+    pub formats: formats::Formats,
     pub is_unprotected: bool,
     /// When it was last isolated, and when that ended.
     pub isolation: Option<(Time, Option<Time>)>,

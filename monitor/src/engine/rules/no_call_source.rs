@@ -1,4 +1,4 @@
-//! Processes run, but no calls can be read.
+//! Processes run, but their calls can't be read.
 
 use std::time::Duration;
 
@@ -11,6 +11,8 @@ use crate::{
     model::{Detail, Event, Origin, Rule, Severity, Time},
 };
 
+/// Whatever its causes, a sandbox has one such alert.
+const KEY: &str = "source";
 /// How long after an unexplained process a first call may still come.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// How long a hosted sandbox may run commands to set itself up before its harness starts.
@@ -72,6 +74,7 @@ impl NoCallSource {
                     .into()
             }
             (Some((name, _)), Some(news)) => {
+                let name = source.formats.describe(name);
                 let line = news.line.map(|line| format!(":{line}")).unwrap_or_default();
                 format!(
                     "the {name} log has no call that can be read ({}{line}: {})",
@@ -80,6 +83,7 @@ impl NoCallSource {
                 )
             }
             (Some((name, log)), None) => {
+                let name = source.formats.describe(name);
                 format!("the {name} log {} has no call that can be read", shown(log))
             }
         };
@@ -92,7 +96,7 @@ impl NoCallSource {
             rule: Rule::NoCallSource,
             severity: Severity::Warning,
             time: event.as_ref().map_or(now, |event| event.time),
-            key: "source".into(),
+            key: KEY.into(),
             summary: format!(
                 "Processes ran but can't be tied to calls, because {cause}; {policy}."
             ),
@@ -112,9 +116,18 @@ impl NoCallSource {
 }
 
 impl Check for NoCallSource {
-    fn event(&mut self, event: &Event, scene: &Scene, _: &mut Vec<Finding>) {
+    fn event(&mut self, event: &Event, scene: &Scene, found: &mut Vec<Finding>) {
         if matches!(event.detail, Detail::Exec(_)) {
             self.first_exec.get_or_insert(event.time);
+            if let Some(harness) = scene.drifted(event.origin) {
+                let summary = format!(
+                    "Commands ran but can't be matched to calls, because the {} log holds them in a format that \
+                     sandwatch does not know (upgrade sandwatch, or go back to a version that it reads); any policy \
+                     still applied.",
+                    scene.source.formats.describe(harness)
+                );
+                found.push(Finding::warning(Rule::NoCallSource, event, KEY.into(), summary));
+            }
         }
         self.relent(scene.source);
         let is_unexplained = event.origin == Some(Origin::Unexplained) && scene.lacks_source();

@@ -16,13 +16,16 @@ pub struct UnexplainedProcess {
 
 impl Check for UnexplainedProcess {
     fn event(&mut self, event: &Event, scene: &Scene, found: &mut Vec<Finding>) {
-        if scene.source.has_calls {
+        if scene.source.has_calls || scene.source.formats.has_other_cause() {
             found.append(&mut self.deferred);
         }
         let Some(lineage) = scene.lineage.filter(|_| event.origin == Some(Origin::Unexplained))
         else {
             return;
         };
+        if scene.drifted(event.origin).is_some() {
+            return;
+        }
         // Every exec is a finding, so that an exception for one program does not cover what that one starts.
         let (key, summary) = match (&event.detail, &lineage.label) {
             (Detail::Exec(_), Some(label)) => {
