@@ -29,11 +29,15 @@ fn default_places_follow_the_environment_and_its_symlinks() {
     let folder = |name| LogPlace { path: home.root.join(name), folder: true };
     assert_eq!(
         home.calls(&[], &[]).places(),
-        [folder("dotfiles/claude/projects"), folder(".codex/sessions")]
+        [folder("dotfiles/claude/projects"), folder(".codex/sessions"), folder(".gemini/tmp")]
     );
     assert_eq!(
-        home.calls(&[], &[("CLAUDE_CONFIG_DIR", "a"), ("CODEX_HOME", "b")]).places(),
-        [folder("a/projects"), folder("b/sessions")]
+        home.calls(
+            &[],
+            &[("CLAUDE_CONFIG_DIR", "a"), ("CODEX_HOME", "b"), ("GEMINI_CLI_HOME", "c")]
+        )
+        .places(),
+        [folder("a/projects"), folder("b/sessions"), folder("c/.gemini/tmp")]
     );
 }
 
