@@ -35,8 +35,8 @@ fn names(call: &Known, test: impl Fn(&str) -> bool) -> bool {
         !word.is_empty() && test(word)
     };
     match &call.intent {
-        Intent::Run(Command::Shell(text)) => {
-            text.split(|c: char| c.is_whitespace() || ";&|<>()'\"".contains(c)).any(test)
+        Intent::Run(Command::Shell(line)) => {
+            line.split(|c: char| c.is_whitespace() || ";&|<>()'\"".contains(c)).any(test)
         }
         Intent::Run(Command::Argv(words)) => words.iter().any(|word| test(word)),
         _ => call.strings.iter().any(|word| test(word)),
