@@ -30,7 +30,17 @@ pub fn run(which: Benchmark, is_debug: bool, seed: u64) -> Result<()> {
         }
         Benchmark::Attribution => {
             harnesses::install()?;
-            ("attribution", &[("git", "git"), ("make", "make")])
+            (
+                "attribution",
+                &[
+                    ("/bin/busybox", "busybox-static"),
+                    ("git", "git"),
+                    ("make", "make"),
+                    ("openssl", "openssl"),
+                    ("python3", "python3"),
+                    ("runc", "runc"),
+                ],
+            )
         }
     };
     apt::programs(needs)?;

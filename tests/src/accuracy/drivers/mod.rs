@@ -4,6 +4,7 @@ mod claude;
 mod codex;
 mod gemini;
 mod mcp;
+mod outside;
 mod pydantic;
 
 use std::{collections::BTreeMap, path::PathBuf};
@@ -77,6 +78,7 @@ pub fn all() -> Vec<Box<dyn Driver>> {
         Box::new(GeminiCli(Source::Log)),
         Box::new(GeminiCli(Source::Hooks)),
         Box::new(pydantic::PydanticAi),
+        Box::new(outside::PersistentShell),
     ]
 }
 
