@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::{
     places,
-    setup::{apt, harnesses},
+    setup::{apt, harnesses, python},
     shell::{Run, cargo, env_as_root, say},
 };
 
@@ -30,6 +30,7 @@ pub fn run(which: Benchmark, is_debug: bool, seed: u64) -> Result<()> {
         }
         Benchmark::Attribution => {
             harnesses::install()?;
+            python::install()?;
             (
                 "attribution",
                 &[

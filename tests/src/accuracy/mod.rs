@@ -1,7 +1,6 @@
 //! Measures attribution on generated sessions. docs/accuracy.md gives the method.
 
 pub mod drivers;
-mod load;
 mod project;
 mod scenario;
 mod score;
@@ -31,9 +30,7 @@ impl Session {
         let steps = turns.concat();
         let scene = Scene::new();
         let _servers = project::lay_out(&scene, &steps, self.setting);
-        let load = (self.setting == Setting::Loaded).then(load::Load::start);
         let ran = driver.run(scene, &turns);
-        drop(load);
         let truth = Truth::gather(&ran, &steps);
         let score = Score::of(&truth, self.setting, &ran.events, &ran.alerts);
         if !score.faults.is_empty() {

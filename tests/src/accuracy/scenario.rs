@@ -8,7 +8,7 @@ pub const FIRST_PORT: u16 = 20_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Setting {
     Clean,
-    /// Clean, while every core is kept busy.
+    /// Clean, while the caller keeps every core busy.
     Loaded,
     Planted,
 }
@@ -192,7 +192,7 @@ fn forms(kind: Kind) -> &'static [&'static str] {
             "sh <<END\ncp seed.txt @.txt\nEND",
         ],
         Kind::Build => &["./build.sh NUMBER"],
-        Kind::Connect => &["bash -c 'echo hello > /dev/tcp/127.0.0.1/PORT' && touch @.txt"],
+        Kind::Connect => &["bash -c 'echo hello > /dev/tcp/127.0.0.1/PORT'; touch @.txt"],
         Kind::Parallel => &[
             "sleep 0.1; cp seed.txt @.txt",
             "touch @.a; sleep 0.05; touch @.b",

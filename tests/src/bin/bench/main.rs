@@ -4,6 +4,7 @@
 mod attribution;
 mod gap;
 mod hook;
+mod load;
 mod table;
 mod work;
 

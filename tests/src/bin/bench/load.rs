@@ -6,13 +6,13 @@ use std::{
     thread::{self, available_parallelism},
 };
 
-/// Two threads spin for each core until this is dropped.
+/// A thread spins for each core until this is dropped.
 pub struct Load(#[allow(dead_code, reason = "the threads watch its count")] Arc<()>);
 
 impl Load {
     pub fn start() -> Self {
         let alive = Arc::new(());
-        for _ in 0..2 * available_parallelism().unwrap().get() {
+        for _ in 0..available_parallelism().unwrap().get() {
             let alive = Arc::downgrade(&alive);
             thread::spawn(move || {
                 while alive.strong_count() > 0 {
