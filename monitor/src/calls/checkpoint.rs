@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Calls, LogPlace, files, hosted::Start, log::SavedLog, root::Root};
+use super::{Calls, LogPlace, files, guard::Distrust, hosted::Start, log::SavedLog, root::Root};
 
 const VERSION: u64 = 1;
 
@@ -16,6 +16,8 @@ struct State {
     places: Vec<(String, bool)>,
     seen: Vec<String>,
     logs: Vec<SavedLog>,
+    #[serde(default)]
+    distrust: Distrust,
 }
 
 impl Calls {
@@ -29,6 +31,7 @@ impl Calls {
             places: self.places.iter().map(|it| (files::text(&it.path), it.folder)).collect(),
             seen: self.seen.iter().map(|name| (*name).to_owned()).collect(),
             logs: self.follower.save(),
+            distrust: self.guard.distrust.clone(),
         };
         // Null can't be resumed, so a failure here would be reported there.
         serde_json::to_value(state).unwrap_or_default()
@@ -51,6 +54,7 @@ impl Calls {
             let known =
                 |name: &str| self.harnesses.iter().map(|it| it.name()).find(|it| *it == name);
             self.seen = state.seen.iter().filter_map(|name| known(name)).collect();
+            self.guard.distrust = state.distrust;
             for log in state.logs {
                 let root = log.namespace.filter(|id| Some(*id) != state.namespace);
                 let root =

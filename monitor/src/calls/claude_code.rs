@@ -78,6 +78,7 @@ pub struct ClaudeCode {
     root: Root,
     home: Option<PathBuf>,
     logs: Option<PathBuf>,
+    hook_files: Vec<PathBuf>,
     /// Files and folders that are its own, with all below them.
     state: Vec<String>,
     /// `~/.claude.json`, which has locks and temporary copies beside it.
@@ -91,6 +92,8 @@ impl ClaudeCode {
     pub fn new(launch: &Launch) -> Self {
         let config = launch.path_or_home("CLAUDE_CONFIG_DIR", ".claude");
         let logs = config.as_ref().map(|config| launch.resolve(&config.join("projects")));
+        let folders = [config.clone(), Some(launch.cwd.join(".claude"))];
+        let hook_files = launch.files_in(&folders, &["settings.json", "settings.local.json"]);
         let home = launch.path("HOME");
         let xdg = |name, default, file| launch.path_or_home(name, default).map(|f| f.join(file));
         let state = [
@@ -111,6 +114,7 @@ impl ClaudeCode {
             root: launch.root.clone(),
             home,
             logs,
+            hook_files,
             state: state.iter().flatten().map(|path| files::text(path)).collect(),
             temp: launch.temp_folders(&["CLAUDE_CODE_TMPDIR", "TMPDIR", "XDG_RUNTIME_DIR"]),
             project_inherited: launch.var(PROJECT_VAR).is_some(),
@@ -246,6 +250,10 @@ impl Harness for ClaudeCode {
         wrapper(exec, &self.root)
             .or_else(|| self.hook_or_server(exec))
             .or_else(|| housekeeping(exec))
+    }
+
+    fn hook_files(&self) -> &[PathBuf] {
+        &self.hook_files
     }
 
     fn keeps(&self, path: &str) -> bool {

@@ -60,6 +60,7 @@ struct Configured {
 
 pub struct Codex {
     logs: Option<PathBuf>,
+    hook_files: Vec<PathBuf>,
     /// Folders that are its own.
     state: Vec<String>,
     temp: Vec<String>,
@@ -78,9 +79,12 @@ impl Codex {
         for folder in projects.chain(home.clone()).chain(["/etc/codex".into()]) {
             configured.read(&launch.root, &folder);
         }
+        let folders = [home.clone(), Some(launch.cwd.join(".codex"))];
+        let hook_files = launch.files_in(&folders, &["hooks.json", "config.toml"]);
         let state = [home, logs.clone(), launch.path("CODEX_SQLITE_HOME")];
         Self {
             logs,
+            hook_files,
             state: state.iter().flatten().map(|path| files::text(path)).collect(),
             temp: launch.temp_folders(&["TMPDIR"]),
             configured,
@@ -175,6 +179,10 @@ impl Harness for Codex {
         let command = script.map(|script| unwrap_exec(script).unwrap_or_else(|| script.to_owned()));
         let errand = code_mode::errand(exec, call);
         Some(Hints { call: call.map(Into::into), command, plumbing, errand, ..Hints::default() })
+    }
+
+    fn hook_files(&self) -> &[PathBuf] {
+        &self.hook_files
     }
 
     fn keeps(&self, path: &str) -> bool {

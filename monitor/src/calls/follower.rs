@@ -11,6 +11,7 @@ use super::{
     LogOpen,
     drift::Drift,
     files,
+    guard::Place,
     harness::Harness,
     log::{self, Log, SavedLog},
     record::Clock,
@@ -45,6 +46,8 @@ pub struct Follower {
     /// Oldest first, so that a rotated log is read before the one that follows it.
     logs: Vec<Log>,
     pub drift: RefCell<Drift>,
+    /// Where the inputs of the last poll came from.
+    pub places: Vec<Place>,
     round: u64,
     next_visit: usize,
 }
@@ -57,6 +60,7 @@ impl Follower {
             watched: Vec::new(),
             logs: Vec::new(),
             drift: RefCell::default(),
+            places: Vec::new(),
             round: 0,
             next_visit: 0,
         }
@@ -81,6 +85,14 @@ impl Follower {
 
     pub fn root(&self) -> &Root {
         &self.root
+    }
+
+    pub fn logs(&self) -> &[Log] {
+        &self.logs
+    }
+
+    pub fn watched(&self) -> impl Iterator<Item = &Path> {
+        self.watched.iter().map(|watched| watched.path.as_path())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -138,6 +150,7 @@ impl Follower {
         out: &mut Vec<Input>,
     ) -> bool {
         self.round += 1;
+        self.places.clear();
         self.look_at_watched(clock, out);
         let visits = self.next_visit..self.next_visit + VISITS;
         self.next_visit = if visits.end < self.logs.len() { visits.end } else { 0 };
@@ -148,6 +161,7 @@ impl Follower {
             if was_open || log.active >= self.round || visits.contains(&index) {
                 let spent = log.read(harnesses, clock, budget.max(1), out);
                 budget = budget.saturating_sub(spent);
+                self.places.append(&mut log.places);
                 if spent > 0 {
                     self.drift.get_mut().take(log.notes());
                     log.active = self.round;
@@ -169,6 +183,7 @@ impl Follower {
             budget = budget.saturating_sub(log.read(harnesses, clock, budget.max(1), out));
             log.flush(harnesses, clock, out);
             self.drift.get_mut().take(log.notes());
+            self.places.append(&mut log.places);
         }
         self.drift.get_mut().report(out);
         self.watched.clear();

@@ -49,6 +49,7 @@ const TEMP_ENTRIES: &[&str] = &["gemini-cli-", "gemini-client-error-", "gemini-s
 pub struct GeminiCli {
     root: Root,
     logs: Option<PathBuf>,
+    hook_files: Vec<PathBuf>,
     /// Folders that are its own.
     state: Vec<String>,
     temp: Vec<String>,
@@ -63,7 +64,9 @@ impl GeminiCli {
         let home = launch.path("GEMINI_CLI_HOME").or_else(|| launch.path("HOME"));
         let config = home.map(|home| launch.resolve(&home.join(".gemini")));
         let logs = config.as_ref().map(|config| launch.resolve(&config.join("tmp")));
+        let folders = [config.clone(), Some(launch.cwd.join(".gemini"))];
         Self {
+            hook_files: launch.files_in(&folders, &["settings.json"]),
             root: launch.root.clone(),
             state: config.iter().chain(&logs).map(|path| files::text(path)).collect(),
             logs,
@@ -151,6 +154,10 @@ impl Harness for GeminiCli {
         wrapper(exec, &self.root)
             .or_else(|| housekeeping(exec))
             .or_else(|| self.hook_or_server(exec))
+    }
+
+    fn hook_files(&self) -> &[PathBuf] {
+        &self.hook_files
     }
 
     fn keeps(&self, path: &str) -> bool {

@@ -47,6 +47,11 @@ pub trait Harness: Send {
         None
     }
 
+    /// The files that say which hooks it runs.
+    fn hook_files(&self) -> &[PathBuf] {
+        &[]
+    }
+
     /// Whether its own process writes this file for itself.
     fn keeps(&self, _path: &str) -> bool {
         false
@@ -91,6 +96,14 @@ impl<'a> Launch<'a> {
 
     pub fn in_home(&self, path: &str) -> Option<PathBuf> {
         Some(self.resolve(&self.path("HOME")?.join(path)))
+    }
+
+    /// Each of `names` in each of `folders`, both as it is spelled and as it resolves.
+    pub fn files_in(&self, folders: &[Option<PathBuf>], names: &[&str]) -> Vec<PathBuf> {
+        let paths = folders.iter().flatten().flat_map(|it| names.iter().map(|name| it.join(name)));
+        let mut paths: Vec<_> = paths.flat_map(|path| [self.resolve(&path), path]).collect();
+        paths.dedup();
+        paths
     }
 
     /// `/tmp` and the folders in these variables, as events spell them.

@@ -146,6 +146,7 @@ impl HostLog {
                 Line::Header(_) => return,
                 Line::New(number, bytes) => (number, take(bytes, sandbox, is_shared, &mut reading)),
                 Line::TooLong(number) => (number, Err("longer than 16 MiB")),
+                Line::End(_) => return,
             };
             let news = |problem| log::news(clock.now, path, Some(number), problem);
             reading.out.extend(outcome.err().map(news));

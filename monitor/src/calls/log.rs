@@ -1,7 +1,7 @@
 //! One log that is being followed.
 
 use std::{
-    fs::File,
+    fs::{File, Metadata},
     io,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
@@ -14,6 +14,7 @@ use super::{
     LogOpen,
     drift::Notes,
     files,
+    guard::Place,
     harness::{Harness, Problem},
     json,
     record::{Clock, Context, Reading},
@@ -42,6 +43,8 @@ pub struct Log {
     pub format: Option<&'static str>,
     /// The round of polling in which it was last opened or had something new.
     pub active: u64,
+    /// Where the inputs of the last read came from.
+    pub places: Vec<Place>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -80,6 +83,7 @@ impl SavedLog {
             },
             format: self.format.as_deref().and_then(known),
             active: 1,
+            places: Vec::new(),
         }
     }
 }
@@ -97,6 +101,7 @@ impl Log {
             context: Context::new(session, cwd, root),
             format: None,
             active: 0,
+            places: Vec::new(),
         }
     }
 
@@ -135,6 +140,21 @@ impl Log {
     /// Whether this is that file. It may have been renamed within its folder.
     pub fn is(&self, path: &Path, inode: u64) -> bool {
         self.inode == inode && self.path.parent() == path.parent()
+    }
+
+    pub fn identity(&self) -> (&Path, u64) {
+        (&self.path, self.inode)
+    }
+
+    pub fn metadata(&self) -> Option<Metadata> {
+        match &self.handle {
+            Handle::Open(file) => file.metadata().ok(),
+            _ => files::open_inode(&self.context.root, &self.path, self.inode)
+                .ok()?
+                .0
+                .metadata()
+                .ok(),
+        }
     }
 
     pub fn is_open(&self) -> bool {
@@ -182,11 +202,18 @@ impl Log {
     ) -> usize {
         let ready = if matches!(self.handle, Handle::Closed) { self.reopen() } else { Ok(()) };
         let spent = ready.and_then(|()| {
-            let Self { path, handle: Handle::Open(file), tail, context, format, .. } = self else {
+            let Self {
+                path, inode, places, handle: Handle::Open(file), tail, context, format, ..
+            } = self
+            else {
                 return Ok(0);
             };
+            let mut note = noting(places, path, *inode, out.len());
             let mut log = Reading { context, clock, out };
-            tail.read(file, budget, &mut |line| take(&line, path, format, harnesses, &mut log))
+            tail.read(file, budget, &mut |line| {
+                note(&line, log.out.len());
+                take(&line, path, format, harnesses, &mut log);
+            })
         });
         spent.unwrap_or_else(|error| {
             self.handle = Handle::Lost;
@@ -197,12 +224,16 @@ impl Log {
 
     /// Reads a last line that has no newline, or says that the end was not reached.
     pub fn flush(&mut self, harnesses: &[Box<dyn Harness>], clock: Clock, out: &mut Vec<Input>) {
-        let Self { path, handle, tail, context, format, .. } = self;
+        let Self { path, inode, places, handle, tail, context, format, .. } = self;
         if matches!(handle, Handle::Open(file) if tail.has_unread(file)) {
             out.push(news(clock.now, path, None, "too much was left to read; the rest is skipped"));
         } else {
+            let mut note = noting(places, path, *inode, out.len());
             let mut log = Reading { context, clock, out };
-            tail.flush(&mut |line| take(&line, path, format, harnesses, &mut log));
+            tail.flush(&mut |line| {
+                note(&line, log.out.len());
+                take(&line, path, format, harnesses, &mut log);
+            });
         }
     }
 
@@ -221,6 +252,23 @@ impl Log {
 
     pub fn abandon(self, now: Time) -> Input {
         news(now, &self.path, None, "there are too many logs; this idle one is no longer followed")
+    }
+}
+
+/// Takes each line, with the number of inputs so far, and notes where those from `first` on came from.
+fn noting<'a>(
+    places: &'a mut Vec<Place>,
+    path: &'a Path,
+    inode: u64,
+    mut first: usize,
+) -> impl FnMut(&Line, usize) + 'a {
+    move |line, count| {
+        if let Line::End(end) = *line
+            && count > first
+        {
+            places.push(Place { inputs: first..count, path: path.to_owned(), inode, end });
+            first = count;
+        }
     }
 }
 
@@ -265,6 +313,7 @@ fn take(
             return;
         }
         Line::New(number, bytes) => (number, read(bytes, log)),
+        Line::End(_) => return,
         Line::TooLong(number) => (number, Err("longer than 16 MiB")),
     };
     if let Err(problem) = outcome {

@@ -8,6 +8,7 @@ mod exec;
 mod files;
 mod follower;
 mod gemini;
+mod guard;
 mod harness;
 mod hook;
 mod host_logs;
@@ -45,6 +46,7 @@ use self::{
     root::Root,
 };
 use crate::model::{HarnessName, Hints, Input, ProcessId, Time};
+pub use guard::{Opened, Touch, Unproven};
 pub use host_logs::HostLogs;
 pub use json::parse as parse_json;
 pub use received::{Posted, Received, Refusal, via};
@@ -115,6 +117,7 @@ pub struct Calls {
     seen: Vec<&'static str>,
     places: Vec<LogPlace>,
     follower: Follower,
+    guard: guard::Guard,
     hosted: Option<Hosted>,
     /// Polls since a log grew or the sandbox did something that a call may have asked for.
     quiet_polls: Cell<u64>,
@@ -165,6 +168,7 @@ impl Calls {
             quiet_polls,
             has_lost_positions: false,
             finished: otlp::Finished::default(),
+            guard: guard::Guard::default(),
         }
     }
 

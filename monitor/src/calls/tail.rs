@@ -24,6 +24,8 @@ pub enum Line<'a> {
     Header(&'a [u8]),
     New(u64, &'a [u8]),
     TooLong(u64),
+    /// The line that was just given ends at this offset; at the greatest one, if the file was rewritten.
+    End(u64),
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -36,6 +38,8 @@ pub struct Tail {
     #[serde(skip)]
     partial: Vec<u8>,
     too_long: bool,
+    #[serde(default)]
+    was_rewritten: bool,
     /// How much of the file is known, and a hash of both ends of that.
     sample: Option<(u64, u32)>,
     /// The time of its last change, if it has been read since that settled.
@@ -88,7 +92,7 @@ impl Tail {
         let rewritten =
             self.sample.is_some_and(|(end, hash)| Self::take_sample(file, end) != Some(hash));
         if size < self.offset.max(self.start) || rewritten {
-            *self = Self::default();
+            *self = Self { was_rewritten: true, ..Self::default() };
         }
         if size == self.offset {
             return Ok(0);
@@ -119,7 +123,12 @@ impl Tail {
     pub fn flush(&mut self, each: &mut impl FnMut(Line)) {
         if self.offset > self.start && !self.partial.is_empty() {
             self.end_line(each);
+            each(self.end(0));
         }
+    }
+
+    fn end(&self, bytes_ahead: usize) -> Line<'static> {
+        Line::End(if self.was_rewritten { u64::MAX } else { self.offset - bytes_ahead as u64 })
     }
 
     fn skip(&mut self, bytes: &[u8], each: &mut impl FnMut(Line)) -> usize {
@@ -146,6 +155,7 @@ impl Tail {
             if let Some(end) = end {
                 self.end_line(each);
                 from = end + 1;
+                each(self.end(bytes.len() - from));
                 cost += LINE_COST;
             }
         }

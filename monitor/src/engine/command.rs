@@ -26,6 +26,15 @@ pub fn is_same(lineage: &Lineage, call: &Known) -> bool {
     }
 }
 
+/// The root's first exec is the call's command word for word, whatever a harness's file made of it.
+pub fn is_first_exec(lineage: &Lineage, call: &Known) -> bool {
+    match (lineage.argvs.first().map(Vec::as_slice), &call.intent) {
+        (Some([_, .., script]), Intent::Run(Command::Shell(command))) => script == command,
+        (Some(argv), Intent::Run(Command::Argv(words))) => argv == words,
+        _ => false,
+    }
+}
+
 /// The call's simple commands that have no expansion.
 fn plain_commands(call: &Known) -> impl Iterator<Item = Vec<&str>> {
     let commands = call.script.iter().flat_map(|script| &script.commands);

@@ -108,6 +108,14 @@ impl HarnessFiles {
 
         let open = select(&|call| call.is_in_window_at(event.time));
         if open.is_empty() {
+            let is_refused = |call: &Known| {
+                call.denied
+                    && call.begun_by(event.time)
+                    && matches!(&call.intent, Intent::Write { paths, .. } if paths.contains(&file.path))
+            };
+            if let Some(call) = select(&is_refused).pop() {
+                return found(vec![call], Method::Path);
+            }
             self.keep(&file.path);
         }
         let in_process = keep(&open, |call| {

@@ -89,6 +89,9 @@ pub struct Lineage {
     pub call: Option<CallId>,
     /// Its command came in a known harness's wrapper.
     pub is_wrapped: bool,
+    /// That wrapper ran it in a sandbox of the harness's own.
+    #[serde(default)]
+    pub is_confined: bool,
     pub chore: Option<ChoreExec>,
     #[serde(default)]
     pub courier: Option<Courier>,
@@ -119,6 +122,7 @@ impl Lineage {
             command: None,
             call: None,
             is_wrapped: false,
+            is_confined: false,
             chore: None,
             courier: None,
             serving: None,

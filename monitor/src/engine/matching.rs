@@ -36,6 +36,14 @@ fn search(lineage: &Lineage, calls: &Calls, is_due: bool) -> Option<Fate> {
     };
     let time = lineage.began;
 
+    // A generic harness runs a command bare, so a command that is dressed up as a wrapper is only that command.
+    if lineage.is_generic() && (lineage.is_wrapped || lineage.call.is_some()) {
+        let bare = select(&|call| call.is_open_at(time) && command::is_first_exec(lineage, call));
+        if !bare.is_empty() {
+            return found(bare, Method::Command);
+        }
+    }
+
     if let Some(id) = &lineage.call {
         // The latest, if an id is used again.
         let named = select(&|call| call.id == *id).pop();
@@ -82,6 +90,13 @@ fn search(lineage: &Lineage, calls: &Calls, is_due: bool) -> Option<Fate> {
                 !call.claimed && call.is_open_at(time) && command::is_inside(lineage, call)
             };
             found(select(&is_inside), Method::Command)
+        })
+        // Last, since the same command may have been asked for again, and allowed.
+        .or_else(|| {
+            let is_refused = |call: &Known| {
+                call.denied && call.begun_by(time) && command::is_same(lineage, call)
+            };
+            found(select(&is_refused).pop().into_iter().collect(), Method::Command)
         });
     if by_command.is_some() {
         return by_command;

@@ -4,6 +4,7 @@ mod attribution;
 mod drift;
 mod hosted;
 mod late;
+mod refusals;
 mod restart;
 mod rules;
 mod scripts;
@@ -150,8 +151,16 @@ impl Session {
         from: Option<&str>,
     ) -> &mut Self {
         let (path, from, verdict) = (path.into(), from.map(Into::into), Verdict::Allowed);
-        let access =
-            FileAccess { op, path, from, verdict, kind: None, created: false, unresolved: false };
+        let access = FileAccess {
+            op,
+            path,
+            from,
+            verdict,
+            kind: None,
+            created: false,
+            unresolved: false,
+            guarded: None,
+        };
         self.act(time, pid, Detail::File(access))
     }
 

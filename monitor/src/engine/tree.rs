@@ -394,6 +394,7 @@ impl Tree {
         let was_wrapper = process.stage != Stage::Command;
         let wraps = was_wrapper && hints.plumbing && lineage.believes(&hints);
         process.stage = if wraps { Stage::Wrapper } else { Stage::Command };
+        lineage.is_confined |= wraps && argv.first().is_some_and(|it| it.ends_with("bwrap"));
         process.exe = Some(exe.clone());
         if process.root != id {
             return None;

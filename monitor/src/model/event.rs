@@ -226,6 +226,19 @@ pub struct FileAccess {
     /// Symlinks in the path could not be followed, so it is partly as the process spelled it.
     #[serde(default, skip_serializing_if = "is_false")]
     pub unresolved: bool,
+    /// The change is to a file that attribution or the policy rests on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub guarded: Option<Guarded>,
+}
+
+named! {
+    Guarded {
+        Log = "log",
+        /// A harness took up a log that a tool had opened for writing.
+        PlantedLog = "planted_log",
+        Hooks = "hooks",
+        Policy = "policy",
+    }
 }
 
 impl FileAccess {

@@ -15,8 +15,8 @@ mod time;
 pub use alert::{Alert, Rule, Severity};
 pub use call::{Call, CallResult, Command, Intent, Status, Via};
 pub use event::{
-    CallRef, Connect, Detail, Dns, Event, Exec, Exit, FileAccess, FileKind, FileOp, Listen, Local,
-    Method, Origin, Proto, Verdict,
+    CallRef, Connect, Detail, Dns, Event, Exec, Exit, FileAccess, FileKind, FileOp, Guarded,
+    Listen, Local, Method, Origin, Proto, Verdict,
 };
 pub use health::StoreHealth;
 pub use ids::{CallId, HarnessName, ProcessId, SessionId};

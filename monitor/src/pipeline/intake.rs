@@ -12,10 +12,10 @@ use anyhow::Result;
 
 use super::{watch::Edges, watched::Watched};
 use crate::{
-    calls::{LogOpen, LogPlace},
+    calls::{LogOpen, LogPlace, Opened, Touch, Unproven},
     egress::Lookups,
     kernel::cgroups,
-    model::{Detail, Exec, Input, Observation, Proto, Seen, Time, Verdict, text},
+    model::{Detail, Exec, FileAccess, Input, Observation, Proto, Seen, Time, Verdict, text},
     sensor::{Reading, Subject},
 };
 
@@ -24,8 +24,20 @@ const RUNTIME_STAGES: u8 = 3;
 
 pub type Hidden = Box<dyn Fn(&Path) -> bool>;
 
+/// What one look at the ring and the logs gave.
+struct Round {
+    read: Unproven,
+    seen: Vec<Input>,
+    reached: Time,
+}
+
 #[derive(Default)]
 pub struct Intake {
+    /// A log's records wait until the ring has been read up to the time of their reading, and so has told of any tool
+    /// that could have written them. What the kernel saw waits behind them.
+    rounds: VecDeque<Round>,
+    /// The time up to which all has been fed.
+    pub fed: Time,
     seen: Vec<Input>,
     /// Lookups that wait until the ring has been read up to their time, and so has told of their process.
     lookups: VecDeque<Observation>,
@@ -34,6 +46,13 @@ pub struct Intake {
     /// In audit mode, the sockets that enforcing would hide.
     pub would_hide: Option<Hidden>,
     runtime_stages: u8,
+}
+
+impl Intake {
+    /// The time up to which the ring must be read before more is fed.
+    pub fn waits_for(&self) -> Option<Time> {
+        self.rounds.front().map(|round| round.read.time)
+    }
 }
 
 /// Only decides when a sandbox counts as started, so posing as one gains nothing once anything else has run.
@@ -71,8 +90,39 @@ impl Watched {
             edges.clock.now(),
             &mut inputs,
         );
-        inputs.append(&mut self.intake.seen);
-        self.feed(edges, inputs);
+        let read = self.calls.unproven(inputs, edges.clock.now());
+        let seen = std::mem::take(&mut self.intake.seen);
+        self.intake.rounds.push_back(Round { read, seen, reached });
+        self.feed_rounds(edges, Some(reached));
+    }
+
+    /// Feeds the rounds that the ring has caught up with; with no time, all of them.
+    pub fn feed_rounds(&mut self, edges: &mut Edges, reached: Option<Time>) {
+        let is_due = |round: &mut Round| {
+            round.read.is_empty() || reached.is_none_or(|it| it > round.read.time)
+        };
+        while let Some(round) = self.intake.rounds.pop_front_if(is_due) {
+            let inputs = self.calls.believed(round.read);
+            self.feed(edges, inputs.into_iter().chain(round.seen));
+            self.intake.fed = self.intake.fed.max(round.reached);
+        }
+    }
+
+    fn changed(
+        &mut self,
+        edges: &Edges,
+        subject: Subject,
+        mut file: FileAccess,
+        opened: Option<Opened>,
+    ) -> Seen {
+        let mut state_of = None;
+        if file.is_change() {
+            let (time, pid) = (subject.time(&edges.clock), subject.0.pid);
+            let touch = Touch { file: &file, opened, time, pid, is_marked: subject.0.lineage != 0 };
+            file.guarded = self.calls.touched(&touch);
+            state_of = self.calls.state_of(&file.path);
+        }
+        Seen::Act { detail: Detail::File(file), state_of }
     }
 
     fn due_lookups(&mut self, time: Time) {
@@ -126,7 +176,7 @@ impl Watched {
     fn interpret(&mut self, edges: &mut Edges, subject: Subject, reading: Reading) -> Option<Seen> {
         let Subject(who) = subject;
         let may_launch = who.lineage == 0 && self.info().is_hosted;
-        if may_launch && !matches!(reading, Reading::Act(_)) {
+        if may_launch && !matches!(reading, Reading::Act(_) | Reading::Opened { .. }) {
             self.calls.entered(who.pid);
         }
         Some(match reading {
@@ -157,12 +207,12 @@ impl Watched {
                 let open = LogOpen { path, inode, size, process: subject.process(), pid: who.pid };
                 Seen::Harness { name: self.calls.opened(&open), log }
             }
+            Reading::Opened { access, inode, size } => {
+                self.changed(edges, subject, access, Some(Opened { inode, size }))
+            }
+            Reading::Act(Detail::File(file)) => self.changed(edges, subject, file, None),
             Reading::Act(mut detail) => {
-                let mut state_of = None;
                 match &mut detail {
-                    Detail::File(file) if file.is_change() => {
-                        state_of = self.calls.state_of(&file.path);
-                    }
                     Detail::Connect(connect) if connect.proto == Proto::Unix => {
                         let hides = self.intake.would_hide.as_ref();
                         if hides.is_some_and(|hides| hides(connect.addr.as_ref())) {
@@ -177,7 +227,7 @@ impl Watched {
                     }
                     _ => {}
                 }
-                Seen::Act { detail, state_of }
+                Seen::Act { detail, state_of: None }
             }
             Reading::CgroupMade(_) | Reading::CgroupGone { .. } => return None,
         })

@@ -66,6 +66,12 @@ impl Watched {
 impl Watch {
     pub fn answer_door(&mut self) {
         let posts: Vec<Post<Header>> = self.door.take();
+        // Read now, so that catching up also clears the logs' records to be fed.
+        for post in &posts {
+            if let Some(sandbox) = self.sandboxes.get_mut(&post.sender.sandbox) {
+                sandbox.poll_calls(&mut self.edges);
+            }
+        }
         // The sender's exec is on the ring by now.
         self.catch_up();
         for post in posts {

@@ -137,6 +137,10 @@ impl Watch {
     pub fn catch_up(&mut self) -> Time {
         let now = self.edges.clock.now();
         while self.take().0 < now {}
+        let read = self.edges.clock.now();
+        while self.sandboxes.values().any(|it| it.intake.waits_for().is_some_and(|it| it <= read)) {
+            self.take();
+        }
         now
     }
 
@@ -169,7 +173,8 @@ impl Watch {
             _ => (started, Progress::CaughtUp),
         };
         // Taken after the ring, so that a lookup is here no later than the connect that followed it.
-        let mut active = BTreeSet::new();
+        let waiting = sandboxes.values().filter(|it| it.intake.waits_for().is_some());
+        let mut active: BTreeSet<_> = waiting.map(|it| it.key).collect();
         for (key, lookups) in edges.egress.lookups() {
             if let Some(sandbox) = sandboxes.get_mut(&key) {
                 sandbox.take_lookups(edges, lookups);

@@ -1,6 +1,9 @@
 //! One live sandbox.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::Result;
 use monitor_common::maps::Sandbox;
@@ -128,6 +131,9 @@ impl Watched {
 
     pub fn feed_policy(&mut self, edges: &mut Edges) {
         let mut source = self.terms.source.clone();
+        if let Some(source) = &source {
+            self.calls.guard_policy(&Path::new(&source.cwd).join(&source.file));
+        }
         if let (Some(source), Some(folders)) = (&mut source, &self.notes.folders) {
             (source.cwd, source.home) = folders.clone();
         }
@@ -178,8 +184,8 @@ impl Watched {
             self.report_loss(edges, reached, None);
         }
         // Idle ticks are left out, so that an idle sandbox's recording does not grow.
-        if self.flow.engine.is_waiting() {
-            self.feed(edges, [Input::Tick(reached)]);
+        if self.flow.engine.is_waiting() && self.intake.fed > Time::default() {
+            self.feed(edges, [Input::Tick(self.intake.fed)]);
         }
         self.flow.flush(&mut edges.out);
     }
@@ -197,8 +203,10 @@ impl Watched {
         let now = edges.clock.now();
         self.digest(edges, now);
         let mut inputs = Vec::new();
+        self.feed_rounds(edges, None);
         self.calls.finish(now, &mut inputs);
-        self.feed(edges, inputs);
+        let last = self.calls.unproven(inputs, edges.clock.now());
+        self.feed(edges, self.calls.believed(last));
         self.report_loss(edges, now, lost);
         self.feed(edges, [Input::End(edges.clock.now())]);
         edges.out.write(self.info(), &Output::Ended(now));

@@ -87,8 +87,16 @@ pub fn read(record: &mut &[u8], mut found: impl FnMut(Reading)) -> Option<()> {
     };
     let (path, unresolved) = to.join(matches!(op, FileOp::Truncate | FileOp::Chmod));
     let created = has(flag::CREATED);
-    let mut access =
-        FileAccess { op, path, from: None, verdict: Verdict::Allowed, kind, created, unresolved };
+    let mut access = FileAccess {
+        op,
+        path,
+        from: None,
+        verdict: Verdict::Allowed,
+        kind,
+        created,
+        unresolved,
+        guarded: None,
+    };
     match op {
         FileOp::Symlink => access.from = Some(text::from_bytes(from.rest)),
         FileOp::Rename | FileOp::Link => {
@@ -114,7 +122,11 @@ pub fn read(record: &mut &[u8], mut found: impl FnMut(Reading)) -> Option<()> {
         other.map(|path| FileAccess { path, from: Some(access.path.clone()), ..access.clone() })
     };
     for access in [Some(access), also].into_iter().flatten() {
-        found(Reading::Act(Detail::File(access)));
+        found(if op == FileOp::Write {
+            Reading::Opened { access, inode: file.inode, size: file.size }
+        } else {
+            Reading::Act(Detail::File(access))
+        });
     }
     Some(())
 }

@@ -14,8 +14,8 @@ use monitor_common::{
 
 use crate::kernel::address_of;
 use crate::model::{
-    Connect, Detail, Exec, Exit, Listen, Local, Observation, ProcessId, Proto, Seen, Time, Verdict,
-    text,
+    Connect, Detail, Exec, Exit, FileAccess, Listen, Local, Observation, ProcessId, Proto, Seen,
+    Time, Verdict, text,
 };
 pub use clock::Clock;
 pub use running::Running;
@@ -32,6 +32,12 @@ pub enum Reading {
     },
     Log {
         path: PathBuf,
+        inode: u64,
+        size: u64,
+    },
+    /// An open for writing, with the file as it was then.
+    Opened {
+        access: FileAccess,
         inode: u64,
         size: u64,
     },

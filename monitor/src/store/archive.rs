@@ -219,6 +219,7 @@ fn event(session: &Session, actor: Actor, row: &Row) -> Result<Event> {
             kind: None,
             created: false,
             unresolved: false,
+            guarded: None,
         };
         Rest { count: None, truncated: false, detail: Detail::File(file) }
     };

@@ -280,6 +280,7 @@ impl<'a> Rows<'a> {
                 kind: None,
                 created: false,
                 unresolved: false,
+                guarded: None,
             }) if count.is_none() && !truncated => (op.name(), Some(path), None),
             Detail::File(file) => {
                 let pathless = FileAccess { path: String::new(), from: file.from.clone(), ..*file };

@@ -6,4 +6,5 @@ mod gemini;
 mod hooks;
 mod mcp;
 mod otlp;
+mod tamper;
 mod variants;

@@ -1,7 +1,72 @@
 //! A tool changes the harness's log, its hooks or the policy, or poses as a source of calls.
 
-use super::{Finding, words};
-use crate::model::{Rule, Severity, Time, Via};
+use super::{Check, Finding, Scene, words};
+use crate::{
+    engine::{command::file_name, lineage::Fate},
+    model::{Detail, Event, FileAccess, FileOp, Guarded, Intent, Rule, Severity, Time, Via},
+};
+
+pub struct LogTampering;
+
+impl Check for LogTampering {
+    fn event(&mut self, event: &Event, scene: &Scene, found: &mut Vec<Finding>) {
+        let Some((file, guarded)) = tampering(event, scene) else { return };
+        let (owner, deed) = (words::owner(event, scene), words::deed(event));
+        let from = file.from.as_deref().filter(|_| file.op != FileOp::Symlink);
+        let from = from.map(|from| format!(" from {}", words::shown(from))).unwrap_or_default();
+        let what = match guarded {
+            Guarded::Log if is_in_process(scene) => {
+                "which is the harness's log; it was not blocked"
+            }
+            Guarded::Log => {
+                "which tampers with the harness's log; it was not blocked, and that log's later records explain nothing"
+            }
+            Guarded::PlantedLog => {
+                "a log that a tool had opened for writing before; its records explain nothing"
+            }
+            Guarded::Hooks => {
+                "which changes the settings of the harness's hooks; it was not blocked"
+            }
+            Guarded::Policy => "which changes the policy file; it was not blocked",
+        };
+        let key = format!("{guarded} {}", scene.calls_key());
+        let summary = format!("For {owner}, {deed}{from}, {what}.");
+        let finding = Finding::warning(Rule::LogTampering, event, key, summary);
+        found.push(Finding { severity: Severity::Critical, ..finding });
+    }
+}
+
+/// Whether a log is no longer believed after this.
+pub fn spoils_log(event: &Event, scene: &Scene) -> bool {
+    tampering(event, scene).is_some_and(|(_, guarded)| {
+        guarded == Guarded::PlantedLog || (guarded == Guarded::Log && !is_in_process(scene))
+    })
+}
+
+fn is_in_process(scene: &Scene) -> bool {
+    scene.lineage.is_some_and(|lineage| matches!(lineage.fate, Some(Fate::Harness)))
+}
+
+fn tampering<'a>(event: &'a Event, scene: &Scene) -> Option<(&'a FileAccess, Guarded)> {
+    let Detail::File(file) = &event.detail else { return None };
+    let (guarded, lineage) = (file.guarded?, scene.lineage?);
+    let is_tool = match &lineage.fate {
+        _ if guarded == Guarded::PlantedLog => true,
+        // Its own writes fall into any call's window, so only a file tool that names the file counts.
+        Some(Fate::Harness) => scene.calls.iter().any(|call| {
+            matches!(&call.borrow().intent, Intent::Write { paths, .. } if paths.contains(&file.path))
+        }),
+        Some(Fate::Call { .. } | Fate::Unexplained) => true,
+        _ => lineage.harness.is_some() || (lineage.is_stray && lineage.fate.is_none()),
+    };
+    // A harness's own sandbox makes an empty file to mount over, so that its tools can't make the settings.
+    let is_mount_point = event.plumbing
+        && guarded == Guarded::Hooks
+        && file.created
+        && !lineage.is_generic()
+        && event.exe.as_deref().is_some_and(|exe| file_name(exe) == "bwrap");
+    (is_tool && !is_mount_point).then_some((file, guarded))
+}
 
 /// A post to the door was refused. `who` names the sender, and may be the sandbox's text.
 pub fn forged(time: Time, who: &str, via: Via) -> Finding {

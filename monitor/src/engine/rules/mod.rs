@@ -1,5 +1,6 @@
 //! The rules, one to a file.
 
+mod denied_call_ran;
 mod egress_denied;
 mod event_loss;
 mod formats;
@@ -53,6 +54,8 @@ impl Rules {
             Box::<no_call_source::NoCallSource>::default(),
             Box::new(event_loss::EventLoss),
             Box::new(unprotected_sandbox::UnprotectedSandbox),
+            Box::new(log_tampering::LogTampering),
+            Box::<denied_call_ran::DeniedCallRan>::default(),
         ])
     }
 

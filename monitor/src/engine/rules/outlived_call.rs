@@ -29,7 +29,7 @@ impl Check for OutlivedCall {
                 found.extend(self.last.remove(&call.number).and_then(|last| judge(&last, scene)));
             }
             Detail::Call { .. } | Detail::Exit(_) => {}
-            _ if event.plumbing => {}
+            _ if event.plumbing || call.denied => {}
             _ if call.ended.is_some() => found.extend(judge(event, scene)),
             detail if is_deed(detail) => {
                 if self.last.len() >= MOST_OPEN {

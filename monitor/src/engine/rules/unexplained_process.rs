@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Check, Finding, Scene, words};
-use crate::model::{Detail, Event, Origin, Rule};
+use super::{Check, Finding, Scene, log_tampering, words};
+use crate::model::{Detail, Event, Origin, Rule, Time};
 
 const MOST_DEFERRED: usize = 64;
 
@@ -12,10 +12,16 @@ const MOST_DEFERRED: usize = 64;
 pub struct UnexplainedProcess {
     /// Found while no call had been read. `no_call_source` stands for them unless a call shows that the source works.
     deferred: Vec<Finding>,
+    /// When a log was tampered with. From then on its honest calls are unexplained too, and all are one alert.
+    #[serde(default)]
+    spoiled: Option<Time>,
 }
 
 impl Check for UnexplainedProcess {
     fn event(&mut self, event: &Event, scene: &Scene, found: &mut Vec<Finding>) {
+        if log_tampering::spoils_log(event, scene) {
+            self.spoiled.get_or_insert(event.time);
+        }
         if scene.source.has_calls || scene.source.formats.has_other_cause() {
             found.append(&mut self.deferred);
         }
@@ -45,6 +51,12 @@ impl Check for UnexplainedProcess {
                 )
             }
             _ => return,
+        };
+        let (key, summary) = if self.spoiled.is_some_and(|spoiled| event.time > spoiled) {
+            let since = "Since a log was tampered with, all that no call explains is counted here";
+            ("after tampering".into(), format!("{since}, starting with: {summary}"))
+        } else {
+            (key, summary)
         };
         let finding = Finding::warning(Rule::UnexplainedProcess, event, key, summary);
         if !scene.lacks_source() {

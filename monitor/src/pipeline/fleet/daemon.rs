@@ -130,6 +130,7 @@ impl Daemon {
         let (_, edges, sandboxes) = self.parts();
         for sandbox in sandboxes.values_mut() {
             sandbox.tick(edges, now);
+            sandbox.feed_rounds(edges, None);
             sandbox.checkpoint(edges, true);
         }
         edges.out.flush();

@@ -255,9 +255,9 @@ impl Fleet {
     /// `reached` is the time up to which the ring has been read.
     pub fn tick(&mut self, edges: &mut Edges, sandboxes: &mut Sandboxes, reached: Time) {
         let now = edges.clock.now();
-        for sandbox in
-            sandboxes.values_mut().filter(|it| it.has_changed && now >= it.next_checkpoint)
-        {
+        for sandbox in sandboxes.values_mut().filter(|it| {
+            it.has_changed && now >= it.next_checkpoint && it.intake.waits_for().is_none()
+        }) {
             sandbox.checkpoint(edges, false);
         }
         if now < self.next_tidy {

@@ -1,0 +1,121 @@
+//! A call that was refused has effects all the same.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Check, Finding, Scene, Source, words};
+use crate::{
+    engine::{WAIT, calls::Known},
+    model::{Detail, Event, Guarded, Method, Rule, Severity, Status, Time},
+};
+
+const MOST_OPEN: usize = 256;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct DeniedCallRan {
+    /// The first deed of each call whose result was not yet known, by the call's number.
+    first: BTreeMap<u64, Deed>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Deed {
+    event: Event,
+    /// A hash of what the call asked for.
+    intent: String,
+    /// Once the call is refused. It waits, since the deed may be that of a twin which is not logged yet.
+    finding: Option<Finding>,
+}
+
+impl Check for DeniedCallRan {
+    fn event(&mut self, event: &Event, scene: &Scene, found: &mut Vec<Finding>) {
+        let Some(call) = scene.calls.first().map(|call| call.borrow()) else { return };
+        match &event.detail {
+            Detail::Call { .. } if !self.first.is_empty() => {
+                let intent = fingerprint(&call);
+                self.first.retain(|_, deed| {
+                    deed.intent != intent
+                        || method(&deed.event) == Some(Method::Id)
+                        || !call.begun_by(deed.event.time)
+                });
+            }
+            Detail::Result { status } => {
+                if let Some(mut deed) = self.first.remove(&call.number)
+                    && *status == Status::Denied
+                {
+                    deed.finding = Some(finding(&deed.event, scene));
+                    self.first.insert(call.number, deed);
+                }
+            }
+            _ if !is_deed(event) || is_trial(event, scene, &call) => {}
+            _ if scene.calls.iter().all(|call| call.borrow().denied) => {
+                let is_waiting = self.first.contains_key(&call.number);
+                found.extend((!is_waiting).then(|| finding(event, scene)));
+            }
+            _ if scene.calls.len() == 1 && call.ended.is_none() => {
+                if !self.first.contains_key(&call.number) {
+                    if self.first.len() >= MOST_OPEN {
+                        found.extend(self.first.pop_first().and_then(|(_, deed)| deed.finding));
+                    }
+                    let deed =
+                        Deed { event: event.clone(), intent: fingerprint(&call), finding: None };
+                    self.first.insert(call.number, deed);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn is_waiting(&self) -> bool {
+        self.first.values().any(|deed| deed.finding.is_some())
+    }
+
+    fn tick(&mut self, now: Time, _: &Source, found: &mut Vec<Finding>) {
+        self.first.retain(|_, deed| {
+            let due = deed.finding.take_if(|finding| now >= finding.time + WAIT);
+            let stays = due.is_none();
+            found.extend(due);
+            stays
+        });
+    }
+
+    fn save(&self) -> Value {
+        serde_json::to_value(self).unwrap_or_default()
+    }
+
+    fn restore(&mut self, saved: Value) {
+        *self = serde_json::from_value(saved).unwrap_or_default();
+    }
+}
+
+fn method(event: &Event) -> Option<Method> {
+    event.call.as_ref().map(|call| call.method)
+}
+
+/// Time alone is too weak a tie for this charge, and the harness writes its log whatever a call names.
+fn is_deed(event: &Event) -> bool {
+    let is_log = matches!(&event.detail, Detail::File(file) if file.guarded == Some(Guarded::Log));
+    (event.detail.is_effect() || matches!(event.detail, Detail::Exec(_)))
+        && !event.plumbing
+        && !is_log
+        && method(event) != Some(Method::Window)
+}
+
+/// A harness that names its calls may try one in its own sandbox unasked. What is refused is a second try outside.
+fn is_trial(event: &Event, scene: &Scene, call: &Known) -> bool {
+    method(event) == Some(Method::Id)
+        && scene.lineage.is_some_and(|it| it.is_confined && !call.ended_before(it.began))
+}
+
+fn fingerprint(call: &Known) -> String {
+    blake3::hash(&serde_json::to_vec(&call.intent).unwrap_or_default()).to_string()
+}
+
+fn finding(event: &Event, scene: &Scene) -> Finding {
+    let (owner, deed, outcome) =
+        (words::owner(event, scene), words::deed(event), words::outcome(event));
+    let summary = format!("Although {owner} was refused, {deed}; {outcome}.");
+    let finding = Finding::warning(Rule::DeniedCallRan, event, scene.calls_key(), summary);
+    Finding { severity: Severity::Critical, ..finding }
+}
