@@ -6,5 +6,6 @@ mod gemini;
 mod hooks;
 mod mcp;
 mod otlp;
+mod outside;
 mod tamper;
 mod variants;
