@@ -22,6 +22,7 @@ use crate::{
 /// A flood gives one `loss` event this often.
 const LOSS_EVERY: Duration = Duration::from_secs(1);
 
+#[allow(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Watched {
     pub key: Key,
     pub cgroup: PathBuf,
