@@ -72,10 +72,18 @@ pub fn opened(call: &Finished, process: &mut Process, scratch: &mut Scratch, out
     out.file.path.resolved_len = out.append_path(&scratch.path);
 
     let may_be_log = out.file.header.flags & flag::WRITE != 0 && out.file.mode & S_IFMT == S_IFREG;
-    if may_be_log && process.is_unmarked() && is_log(process.sandbox, scratch) {
-        process.become_harness();
-        out.file.header.flags |= flag::LOG;
-        return out.send();
+    if may_be_log {
+        let is_unmarked = process.is_unmarked();
+        // That may have just marked it.
+        out.file.header.lineage = process.lineage;
+        // A flood must not hide a tool's open of a log either.
+        if (is_unmarked || !ring::has_room_for_files()) && is_log(process.sandbox, scratch) {
+            if is_unmarked {
+                process.become_harness();
+                out.file.header.flags |= flag::LOG;
+            }
+            return out.send();
+        }
     }
     send(out);
 }

@@ -82,6 +82,34 @@ fn a_tool_may_keep_a_log_of_its_own_until_a_harness_takes_it_up() {
 }
 
 #[test]
+fn a_flood_neither_hides_the_open_nor_lets_the_record_overtake_it() {
+    let scene = scene();
+    // Long paths fill the ring with few events.
+    let deep = vec!["d".repeat(200); 15].join("/");
+    scene.write(format!("{deep}/f"), "");
+    scene.write("flood", format!("for i in {{1..6000}}; do : < {deep}/f; done"));
+    scene.prepare("mkfifo go");
+    let script = format!(
+        "{HARNESS} call c0 true; read < go; sh -c 'touch loot'
+         call c1 'bash flood; cat forged >> logs/now/a.jsonl'; echo flooded"
+    );
+    let mut run = scene.spawn(&["bash", "-c", &script]);
+    run.wait_for_event(json!({"kind": "result"}));
+    let monitor = run.monitor();
+    // SAFETY: kill takes no pointer.
+    let signal = |signal| assert_eq!(unsafe { libc::kill(monitor, signal) }, 0);
+    signal(libc::SIGSTOP);
+    std::fs::write(scene.path("go"), "\n").unwrap();
+    run.wait_until("the flood", |run| run.stdout().contains("flooded"));
+    signal(libc::SIGCONT);
+    let run = run.wait().succeeded();
+    run.events.some(json!({"kind": "loss"}));
+    alerts(&run, "log_tampering").one(json!({"call": {"id": "c1"}}));
+    run.events.none(json!({"call": {"id": "forged"}}));
+    run.assert_replays();
+}
+
+#[test]
 fn refused_calls_the_policy_and_dressed_up_commands() {
     let scene = scene();
     let policy = scene.write("policy.toml", "version = 1\n");
