@@ -53,7 +53,9 @@ impl Notes {
                 self.commands.push((digest(&json::text(text)), found));
             }
             Value::Array(items) => {
-                items.iter().for_each(|item| self.search(item, is_command, found));
+                for item in items {
+                    self.search(item, is_command, found);
+                }
             }
             Value::Object(fields) => {
                 for (name, field) in fields {

@@ -147,7 +147,7 @@ impl Calls {
             let held = || touch.opened.and_then(|_| file.metadata().ok());
             touch.reaches(path) || held().is_some_and(|it| touch.opens(it.ino(), || Some(it)))
         });
-        let mut hooks = self.seen().flat_map(|harness| harness.hook_files());
+        let mut hooks = self.seen().flat_map(super::harness::Harness::hook_files);
         (is_policy.then_some(Guarded::Policy))
             .or_else(|| hooks.any(|path| touch.reaches(path)).then_some(Guarded::Hooks))
     }

@@ -143,10 +143,9 @@ impl HostLog {
         let mut reading = Reading { context: &mut context, clock, out };
         self.tail.read(file, BUDGET, &mut |line| {
             let (number, outcome) = match line {
-                Line::Header(_) => return,
+                Line::Header(_) | Line::End(_) => return,
                 Line::New(number, bytes) => (number, take(bytes, sandbox, is_shared, &mut reading)),
                 Line::TooLong(number) => (number, Err("longer than 16 MiB")),
-                Line::End(_) => return,
             };
             let news = |problem| log::news(clock.now, path, Some(number), problem);
             reading.out.extend(outcome.err().map(news));

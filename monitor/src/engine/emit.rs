@@ -194,7 +194,7 @@ impl Engine {
         }
         match (action, &mut self.source.isolation) {
             (Action::Isolate, isolation @ (None | Some((_, Some(_))))) => {
-                *isolation = Some((time, None))
+                *isolation = Some((time, None));
             }
             (Action::Resume, Some((_, end @ None))) => *end = Some(time),
             _ => {}

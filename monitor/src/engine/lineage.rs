@@ -68,6 +68,7 @@ pub struct ChoreExec {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a clue of its own")]
 pub struct Lineage {
     pub root: ProcessId,
     /// The harness above it, or that it is.

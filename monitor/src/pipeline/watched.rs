@@ -206,8 +206,8 @@ impl Watched {
         let mut inputs = Vec::new();
         self.feed_rounds(edges, None);
         self.calls.finish(now, &mut inputs);
-        let last = self.calls.unproven(inputs, edges.clock.now());
-        self.feed(edges, self.calls.believed(last));
+        let rest = self.calls.unproven(inputs, edges.clock.now());
+        self.feed(edges, self.calls.believed(rest));
         self.report_loss(edges, now, lost);
         self.feed(edges, [Input::End(edges.clock.now())]);
         edges.out.write(self.info(), &Output::Ended(now));

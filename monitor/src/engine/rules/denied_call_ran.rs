@@ -53,15 +53,15 @@ impl Check for DeniedCallRan {
                 let is_waiting = self.first.contains_key(&call.number);
                 found.extend((!is_waiting).then(|| finding(event, scene)));
             }
-            _ if scene.calls.len() == 1 && call.ended.is_none() => {
-                if !self.first.contains_key(&call.number) {
-                    if self.first.len() >= MOST_OPEN {
-                        found.extend(self.first.pop_first().and_then(|(_, deed)| deed.finding));
-                    }
-                    let deed =
-                        Deed { event: event.clone(), intent: fingerprint(&call), finding: None };
-                    self.first.insert(call.number, deed);
+            _ if scene.calls.len() == 1
+                && call.ended.is_none()
+                && !self.first.contains_key(&call.number) =>
+            {
+                if self.first.len() >= MOST_OPEN {
+                    found.extend(self.first.pop_first().and_then(|(_, deed)| deed.finding));
                 }
+                let deed = Deed { event: event.clone(), intent: fingerprint(&call), finding: None };
+                self.first.insert(call.number, deed);
             }
             _ => {}
         }

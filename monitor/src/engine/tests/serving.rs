@@ -33,7 +33,7 @@ impl Session {
             self.proxy_tells(time);
         }
         let tool = "mcp__files__tool".into();
-        self.feed(Input::Call(Call { via, tool, input, ..call(time, id, Intent::Unknown) }))
+        self.feed(Input::Call(Call { tool, input, via, ..call(time, id, Intent::Unknown) }))
     }
 
     fn restarted(&mut self) -> &mut Self {

@@ -267,7 +267,7 @@ impl Fleet {
         let (lost, unseen) = edges.maps.node().map_or((0, 0), |node| (node.lost, node.unseen));
         if lost + unseen > 0 {
             let taken = edges.maps.change_node(|node| {
-                (node.lost, node.unseen) = (node.lost - lost, node.unseen - unseen)
+                (node.lost, node.unseen) = (node.lost - lost, node.unseen - unseen);
             });
             taken.unwrap_or_else(|it| tracing::warn!("{it:#}"));
         }
