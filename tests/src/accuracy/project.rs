@@ -52,7 +52,7 @@ pub fn lay_out(scene: &Scene, steps: &[Step], setting: Setting) -> Vec<TcpServer
         match step.kind {
             Kind::Connect => servers.push(TcpServer::on("127.0.0.1", FIRST_PORT + step.number)),
             Kind::Read | Kind::Look | Kind::Shadowed | Kind::McpGit => {
-                drop(scene.write(step.given(), "given\n"))
+                scene.write(step.given(), "given\n");
             }
             kind if kind.is_late() => drop(scene.prepare(&format!("mkfifo gates/{}", step.number))),
             _ => {}

@@ -121,7 +121,9 @@ pub fn generate(seed: u64, setting: Setting, has_mcp: bool, calls: u16) -> Vec<T
         }
     }
     waiting.extend((setting == Setting::Planted).then_some(0));
-    waiting.into_iter().for_each(|job| writer.release(job));
+    for job in waiting {
+        writer.release(job);
+    }
     writer.turns
 }
 
