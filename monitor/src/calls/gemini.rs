@@ -46,7 +46,7 @@ const MAX_ENDED: usize = 256;
 const MAX_LAYERS: usize = 5;
 const TEMP_ENTRIES: &[&str] = &["gemini-cli-", "gemini-client-error-", "gemini-shell-"];
 
-type Ended = (SessionId, Option<String>, Option<String>);
+type Reported = (SessionId, Option<String>, Option<String>);
 
 pub struct GeminiCli {
     root: Root,
@@ -58,7 +58,7 @@ pub struct GeminiCli {
     /// If the command starts with [`HOOK_VAR`] or [`CHILD_VAR`], every child has it, and it tells nothing.
     inherited: Vec<&'static str>,
     /// Each change to a message writes all of its calls again.
-    ended: RefCell<VecDeque<Ended>>,
+    ended: RefCell<VecDeque<Reported>>,
 }
 
 impl GeminiCli {

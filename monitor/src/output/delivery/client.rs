@@ -84,14 +84,7 @@ fn agent(sink: &SinkConfig, uri: &Uri) -> Result<Agent> {
     let roots = roots::load(sink.ca_file.as_deref())?;
     let config = Agent::config_builder()
         .proxy(proxy::choose(&sink.proxy, uri, |name| std::env::var(name).ok())?)
-        .tls_config(
-            TlsConfig::builder()
-                .unversioned_rustls_crypto_provider(std::sync::Arc::new(
-                    tokio_rustls::rustls::crypto::ring::default_provider(),
-                ))
-                .root_certs(roots)
-                .build(),
-        )
+        .tls_config(TlsConfig::builder().root_certs(roots).build())
         .timeout_global(Some(TIMEOUT))
         .http_status_as_error(false)
         // A redirect would take the headers to another host, or turn the POST into a GET that succeeds.
