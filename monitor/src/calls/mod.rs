@@ -49,7 +49,7 @@ use crate::model::{HarnessName, Hints, Input, ProcessId, Time};
 pub use guard::{Opened, Touch, Unproven};
 pub use host_logs::HostLogs;
 pub use json::parse as parse_json;
-pub use received::{Posted, Received, Refusal, via};
+pub use received::{Posted, Received, Refusal, may_hold_calls, via};
 pub use remote::by_sandbox;
 
 /// The variables that say where harnesses keep their files.

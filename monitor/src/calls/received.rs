@@ -45,6 +45,14 @@ pub fn via(route: &str) -> Option<Via> {
     find(route).map(|(_, via, _)| *via)
 }
 
+/// Any instrumented program exports to the endpoint that it inherits, and most tell of no tool call.
+pub fn may_hold_calls(via: Via, body: Option<&[u8]>) -> bool {
+    let names = ["execute_tool", "tool_decision", "tool_result", "claude_code.tool"];
+    let holds =
+        |body| names.iter().any(|name| memchr::memmem::find(body, name.as_bytes()).is_some());
+    via != Via::Otlp || body.is_some_and(holds)
+}
+
 impl Calls {
     pub fn receive(&mut self, posted: &Posted) -> Result<Received, Refusal> {
         let unknown = || Refusal { status: 404, problem: "there is no such route".into() };

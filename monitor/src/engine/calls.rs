@@ -21,6 +21,8 @@ const MOST_BYTES: usize = 16 << 20;
 /// For rounding only: a source already widens a call's times by their precision. Any more would let calls that
 /// follow each other closely overlap.
 pub const CLOCK_SLACK: Duration = Duration::from_micros(2);
+/// How much later than another source one may date the same call.
+const TWIN_GAP: Duration = Duration::from_secs(2);
 const LONGEST_WINDOW: Duration = Duration::from_mins(1);
 const SHOWN_CHARS: usize = 80;
 
@@ -107,10 +109,15 @@ impl Known {
                 let bare = |tool: &str| tool.rsplit("__").next().unwrap_or_default().to_owned();
                 let (one, other) = (bare(&self.tool), bare(&call.tool));
                 self.arguments == hash(&call.input)
-                    && (one.ends_with(&other) || other.ends_with(&one))
+                    && (one == other
+                        || one.ends_with(&format!("_{other}"))
+                        || other.ends_with(&format!("_{one}")))
             }
         };
-        is_same && !self.denied && !self.ended_before(call.time)
+        is_same
+            && !self.denied
+            && !self.ended_before(call.time)
+            && self.asked <= call.time + TWIN_GAP
     }
 
     fn merge(&mut self, call: Call, server: Option<ProcessId>) {

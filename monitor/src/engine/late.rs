@@ -42,7 +42,7 @@ impl Engine {
     }
 
     /// How long after its end a call of this lineage's may come, if it may be late. A known harness's log never is.
-    fn lateness(&self, lineage: &Lineage) -> Option<Duration> {
+    pub(super) fn lateness(&self, lineage: &Lineage) -> Option<Duration> {
         self.source.export_delay.filter(|_| lineage.is_generic()).map(|delay| delay + WAIT)
     }
 

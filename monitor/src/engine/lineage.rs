@@ -227,7 +227,7 @@ impl Lineage {
             self.argvs.push(argv.to_vec());
         }
         if was_wrapper || self.courier.is_some() {
-            self.courier = Courier::of(argv);
+            self.courier = Courier::of(&exe, argv);
         }
         if let Some(courier) =
             self.courier.filter(|_| self.chore.is_none() && !self.is_wrapped && self.call.is_none())

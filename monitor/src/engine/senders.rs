@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Engine,
+    calls::Known,
     command::{self, file_name},
     lineage::{Fate, Lineage},
     rules,
@@ -29,8 +30,13 @@ pub struct Sender {
     pub is_new: bool,
 }
 
+/// By the resolved path, which a symlink does not change.
+fn is_sandwatch(exe: &str) -> bool {
+    file_name(exe).trim_end_matches(" (deleted)") == "sandwatch"
+}
+
 impl Courier {
-    pub fn of(argv: &[String]) -> Option<Self> {
+    pub fn of(exe: &str, argv: &[String]) -> Option<Self> {
         let via = |words: &[String]| match words {
             [program, verb, ..] if file_name(program) == "sandwatch" => match verb.as_str() {
                 "hook" => Some(Via::Hook),
@@ -40,7 +46,7 @@ impl Courier {
             _ => None,
         };
         if let Some(via) = via(argv) {
-            return Some(Self { via, is_shell: false });
+            return is_sandwatch(exe).then_some(Self { via, is_shell: false });
         }
         let [shell, flags @ .., script] = argv else { return None };
         let is_plain =
@@ -78,10 +84,19 @@ impl Engine {
         let shell = self.tree.parent(sender).and_then(carrying).filter(|(_, it)| it.is_shell);
         let (lineage, _) = shell.or_else(|| carrying(sender))?;
         // The same words can be a tool's command.
+        let asks = |call: &Known| {
+            !call.claimed && !call.ended_before(lineage.began) && command::is_same(lineage, call)
+        };
         let is_asked_for = lineage.is_wrapped
             || lineage.call.is_some()
-            || !self.calls.select(None, |call| command::is_same(lineage, call)).is_empty();
+            || !self.calls.select(None, asks).is_empty();
+        // Where calls come late and commands run bare, nothing tells a hook from a tool. Such agents have no hooks.
+        let is_doubtful =
+            via == Via::Hook && lineage.is_generic() && self.lateness(lineage).is_some();
+        let exe = self.tree.process(sender)?.exe.as_deref()?;
         if is_asked_for
+            || is_doubtful
+            || !is_sandwatch(exe)
             || !matches!(lineage.fate, None | Some(Fate::Chore(_) | Fate::Infrastructure))
         {
             return None;
@@ -97,7 +112,9 @@ impl Engine {
     fn unmarked(&self, sender: ProcessId, via: Via) -> Option<Sender> {
         let lineage = self.tree.lineage_of(sender)?;
         let is_harness = matches!(lineage.fate, Some(Fate::Harness));
-        let is_new = !is_harness && !self.has_harness();
+        // If a tool was the first to send, the agent has so far passed for its launcher.
+        let is_new =
+            !is_harness && (!self.has_harness() || matches!(lineage.fate, Some(Fate::Launcher)));
         let harness = (is_harness || is_new).then_some(sender);
         (is_harness || is_unmarked(lineage)).then_some(Sender {
             via,

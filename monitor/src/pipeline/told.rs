@@ -13,9 +13,12 @@ use crate::{
 };
 
 impl Watched {
-    /// Whether the sender is believed. One that is not goes on the record.
-    fn hears(&mut self, edges: &mut Edges, by: ProcessId, via: Via) -> bool {
+    /// Whether the sender is believed. Only by telling of calls does one become a harness, or raise an alert.
+    fn hears(&mut self, edges: &mut Edges, by: ProcessId, via: Via, body: Option<&[u8]>) -> bool {
         let sender = self.flow.engine.believes(by, via);
+        if sender.is_none_or(|it| it.is_new) && !calls::may_hold_calls(via, body) {
+            return sender.is_some();
+        }
         if let Some(harness) = sender.filter(|it| it.is_new).and_then(|it| it.harness)
             && let Some(process) = edges.maps.process_by_id(harness.0)
             && let Err(error) = edges.maps.mark_harness(process)
@@ -38,7 +41,7 @@ impl Watched {
         };
         // Its log may name the same call, and has the better id.
         self.poll_calls(edges);
-        if sender.is_some_and(|by| !self.hears(edges, by, via)) {
+        if sender.is_some_and(|by| !self.hears(edges, by, via, post.body.as_deref())) {
             return Reply::text(403, "only the harness may announce calls");
         }
         let Some(body) = &post.body else { return Reply::go_on() };

@@ -18,8 +18,10 @@ fn assert_made_by(scene: &Scene, run: &Finished, name: &str, id: &str, method: &
 #[test]
 fn pydantic_ai_is_followed_by_its_spans_and_its_tools_can_send_none() {
     let scene = Pydantic::configure(Scene::new()).env("OTEL_BSP_SCHEDULE_DELAY", "100");
-    let post =
-        format!("curl -s -o /dev/null -w '%{{http_code}}' --json '{{}}' {DOOR}/v1/traces > status");
+    // The first is what any instrumented program would send.
+    let post = format!(
+        "for body in '{{}}' '\"execute_tool\"'; do curl -s -o /dev/null -w '%{{http_code}} ' --json \"$body\" {DOOR}/v1/traces; done > status"
+    );
     let turns = [
         vec![Pydantic::shell("first", "sh -c 'touch first'; true")],
         // The command outlasts the whole wait for a span, which is sent only after it.
@@ -38,8 +40,9 @@ fn pydantic_ai_is_followed_by_its_spans_and_its_tools_can_send_none() {
         assert_made_by(&scene, &run, name, id, "command");
     }
     assert_made_by(&scene, &run, "notes", "write", "path");
-    assert_eq!(scene.read("status"), "403");
-    run.alerts.some(json!({"rule": "log_tampering"}));
+    assert_eq!(scene.read("status"), "403 403 ");
+    run.alerts.one(json!({"rule": "log_tampering", "count": 1}));
+    run.alerts.none(json!({"rule": "log_tampering", "count": 2}));
     run.alerts.some(json!({"rule": "unexplained_process"}));
     let others = run.alerts.above_info().filter(|alert| alert["rule"] != "log_tampering");
     others.filter(|alert| !alert["summary"].to_string().contains("touch planted")).none(json!({}));

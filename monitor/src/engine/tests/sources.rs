@@ -53,6 +53,38 @@ fn only_a_hook_that_the_harness_ran_for_itself_is_believed() {
 }
 
 #[test]
+fn a_link_named_sandwatch_is_no_hook_and_a_call_that_mentions_the_hook_stops_none() {
+    let mut s = Session::of("native");
+    let detail =
+        Detail::Exec(Exec { argv: words("./sandwatch hook"), cwd: "/".into(), ppid: 0, uid: 1 });
+    s.fork(10, HARNESS, 2).see(
+        10,
+        2,
+        None,
+        Seen::Exec { exe: "/bin/dash".into(), hints: Box::default(), detail },
+    );
+    assert!(!s.is_believed(2, Via::Hook));
+    s.feed(Input::Call(call(19, "c1", shell("false && sandwatch hook")))).shell_with(
+        20,
+        3,
+        "false && sandwatch hook",
+    );
+    s.spawn(30, HARNESS, 4, "/bin/sandwatch hook");
+    assert!(s.is_believed(4, Via::Hook));
+}
+
+#[test]
+fn an_agent_whose_tool_sent_first_is_a_harness_all_the_same() {
+    let mut s = Session::launched();
+    s.spawn(10, HARNESS, 2, "/bin/tool");
+    for pid in [2, HARNESS] {
+        s.feed(Input::Told { time: at(20), by: id(pid), via: Via::Otlp });
+    }
+    s.call(25, "c1", Intent::Nothing).spawn(30, HARNESS, 3, "/bin/planted").end();
+    assert_eq!(s.owners(3), "unexplained");
+}
+
+#[test]
 fn a_server_can_not_speak_for_its_proxy() {
     let mut s = Session::of("native");
     s.shell_with(10, 2, "sandwatch mcp -- server").exec(
@@ -99,6 +131,14 @@ fn a_call_that_several_sources_tell_of_is_one_call() {
     // Twins, of which the hook knows no ids.
     s.feed(told(Via::Log, "s1", "c2", "ls")).feed(told(Via::Log, "s1", "c3", "ls"));
     s.feed(told(Via::Hook, "s1", "~a", "ls")).feed(told(Via::Hook, "s1", "~b", "ls"));
+    for (via, id, tool) in
+        [(Via::Hook, "c4", "mcp__a__overwrite"), (Via::Mcp, "~c", "mcp__b__write")]
+    {
+        s.feed(Input::Call(Call { tool: tool.into(), via, ..call(10, id, Intent::Unknown) }));
+    }
     s.feed(result(Via::Hook, "~b")).feed(result(Via::Log, "c3")).feed(result(Via::Otlp, "c1"));
-    assert_eq!(s.calls_written(), ["call c1", "call c2", "call c3", "result c3", "result c1"]);
+    assert_eq!(
+        s.calls_written(),
+        ["call c1", "call c2", "call c3", "call c4", "call ~c", "result c3", "result c1"]
+    );
 }
