@@ -123,7 +123,8 @@ pub fn select<'a, 'f>(
 impl Test {
     fn command(&self, programs: &Path) -> Command {
         let mut command = if self.needs_root { env_as_root() } else { Command::new("env") };
-        command.arg(format!("SANDWATCH_TEST_BIN={}", programs.display()));
+        // `nohup` and a shell's `&` leave signals ignored, and tests send those.
+        command.arg("--default-signal").arg(format!("SANDWATCH_TEST_BIN={}", programs.display()));
         command.arg(&self.executable).current_dir(&self.package);
         command
     }
