@@ -106,6 +106,8 @@ pub fn plumbing() -> Hints {
 /// Whether git, given these words from its subcommand on, only reports on a repository.
 pub fn git_only_reports(words: &[&str]) -> bool {
     match words {
+        // A key with no value is only read.
+        ["config", key] if key.contains('.') && !key.starts_with('-') => true,
         ["config", flags @ ..] => flags
             .iter()
             .take_while(|flag| flag.starts_with('-'))

@@ -104,6 +104,8 @@ fn only_its_own_reporting_git_is_a_chore() {
         hints(&calls, &argv, &[]).chore.map(|chore| chore.offspring)
     };
     assert_eq!(git(&["status", "--short"]), Some(Offspring::Only(vec!["git".into()])));
+    assert_eq!(git(&["config", "user.name"]), git(&["status"]));
+    assert_eq!(git(&["config", "user.name", "other"]), None);
     for words in [&["push"][..], &["config", "a.b", "--get"], &["log", "--output=x"], &[]] {
         assert_eq!(git(words), None, "{words:?}");
     }
