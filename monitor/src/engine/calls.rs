@@ -55,6 +55,9 @@ pub struct Known {
     pub background: bool,
     /// A process has been found to be its command.
     pub claimed: bool,
+    /// None if no rule concerns it.
+    #[serde(default)]
+    pub permit: Option<super::permits::Permit>,
     bytes: usize,
     /// The sources that have told of it, each with the id that it gave.
     #[serde(default)]
@@ -189,7 +192,7 @@ pub struct Calls {
 
 impl Calls {
     /// Sources differ in what they call a session, so that is compared only within the one that told of it first.
-    fn find(&self, id: &CallId, session: Option<&SessionId>, via: Via) -> Option<&Shared> {
+    pub fn find(&self, id: &CallId, session: Option<&SessionId>, via: Via) -> Option<&Shared> {
         self.recent.iter().rev().find(|call| {
             let call = call.borrow();
             let is_first = call.sources.first().is_none_or(|(first, _)| *first == via);
@@ -242,6 +245,7 @@ impl Calls {
             ended: None,
             denied: false,
             claimed: false,
+            permit: None,
         }));
         known.borrow_mut().analyse();
         self.recent.push(known.clone());

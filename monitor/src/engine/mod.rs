@@ -15,6 +15,7 @@ mod late;
 mod lineage;
 mod matching;
 mod naming;
+mod permits;
 mod rules;
 mod scripts;
 mod senders;
@@ -27,8 +28,8 @@ use std::{sync::Arc, time::Duration};
 
 use crate::{
     model::{
-        Call, CallResult, Detail, Input, Method, Observation, Output, ProcessId, Rule, SandboxInfo,
-        Seen, Time, Via,
+        Call, CallResult, Detail, Input, Method, Observation, Output, ProcessId, Rule, Ruling,
+        SandboxInfo, Seen, Time, Via,
     },
     policy::Policy,
 };
@@ -38,6 +39,7 @@ use checkpoint::Restart;
 use held::{Held, Queue};
 use in_process::HarnessFiles;
 use lineage::Fate;
+use permits::Permit;
 use rules::{Finding, Rules, Source};
 use tree::{Stage, Tree};
 
@@ -125,6 +127,7 @@ impl Engine {
             Input::Kernel(observation) => self.observe(observation, out),
             Input::Told { time, by, via } => self.told(time, by, via, out),
             Input::Call(call) => self.call(call, out),
+            Input::Decision(decision) => self.decided(decision),
             Input::Result(result) => self.result(&result, out),
             Input::Format(news) => self.source.formats.note(news),
             Input::Log(news) => {
@@ -205,7 +208,10 @@ impl Engine {
             call.session = session;
         }
         let (time, input) = (call.time, call.input.clone());
+        let ruling = self.policy.judge(&call.tool, &call.intent, &call.input);
         if let Some(call) = self.calls.add(call, server) {
+            call.borrow_mut().permit =
+                (ruling != Ruling::FREE).then_some(Permit { ruling, standing: None });
             self.source.has_calls = true;
             self.emit_record(call, time, Detail::Call { input }, out);
         }

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Action, Alert, Call, CallRef, CallResult, Event, Observation, Origin, ProcessId, Time, Via,
-    Workload,
+    Action, Alert, Call, CallRef, CallResult, Decision, Event, Observation, Origin, ProcessId,
+    Time, Via, Workload,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,6 +45,7 @@ pub enum Input {
         via: Via,
     },
     Call(Call),
+    Decision(Decision),
     Result(CallResult),
     Log(LogNews),
     Format(super::format::FormatNews),

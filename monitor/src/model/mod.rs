@@ -8,6 +8,7 @@ mod health;
 mod ids;
 mod input;
 mod observation;
+mod permit;
 mod sandbox;
 pub mod text;
 mod time;
@@ -22,6 +23,7 @@ pub use health::StoreHealth;
 pub use ids::{CallId, HarnessName, ProcessId, SessionId};
 pub use input::{Input, Leftover, LogNews, Output, PolicySource};
 pub use observation::{Chore, Errand, Hints, Observation, Offspring, Seen};
+pub use permit::{Decision, Leave, Ruling, Standing};
 pub use sandbox::{Action, Identity, SandboxInfo, Workload};
 pub use time::Time;
 

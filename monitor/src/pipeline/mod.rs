@@ -6,6 +6,7 @@ mod flow;
 mod health;
 mod intake;
 mod outside;
+mod permits;
 mod replay;
 mod single;
 mod stopping;

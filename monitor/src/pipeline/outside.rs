@@ -85,7 +85,7 @@ impl Watch {
         let (route, content_type) = (&*post.route, &*post.content_type);
         let posted = Posted { route, content_type, body, now: edges.clock.now() };
         let received = sandbox.calls.receive(&posted)?;
-        sandbox.feed(edges, received.inputs);
+        sandbox.feed_posted(edges, received.inputs);
         Ok(Answer { status: 200, content_type: received.content_type, body: received.reply })
     }
 }

@@ -53,7 +53,7 @@ impl Watched {
         };
         match self.calls.receive(&posted) {
             Ok(received) => {
-                self.feed(edges, received.inputs);
+                self.feed_posted(edges, received.inputs);
                 Reply { status: 200, content_type: received.content_type, body: received.reply }
             }
             Err(refusal) => Reply::text(refusal.status, &refusal.problem),

@@ -13,6 +13,7 @@ mod socket;
 mod source;
 #[cfg(test)]
 mod tests;
+mod tools;
 mod url;
 
 use std::{
@@ -30,8 +31,9 @@ pub use except::Exception;
 use ipnet::IpNet;
 pub use socket::{SocketEntry, Target};
 pub use source::{MAX_BYTES, source};
+pub use tools::ToolRule;
 
-use crate::model::{Action, Event, PolicySource, Rule, Severity, text::printable};
+use crate::model::{Action, Event, Leave, PolicySource, Rule, Severity, text::printable};
 
 const DEFAULT_GRACE: Duration = Duration::from_mins(5);
 
@@ -47,6 +49,8 @@ pub struct Policy {
     dns_upstream: Vec<SocketAddr>,
     dns_grace: Option<Duration>,
     rules: BTreeMap<Rule, RuleSettings>,
+    tools: Vec<ToolRule>,
+    default_action: Option<Leave>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

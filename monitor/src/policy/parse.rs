@@ -54,7 +54,10 @@ pub fn policy(source: &PolicySource) -> Result<Policy> {
                     policy.rules.insert(rule, rule_settings(rule, &table, source)?);
                 }
             }
-            "files" | "env" | "tools" => return Err(field.unsupported()),
+            "tools" => {
+                policy.tools = field.items()?.map(|it| tool(&it)).collect::<Result<_>>()?;
+            }
+            "files" | "env" => return Err(field.unsupported()),
             "allow" | "deny" | "inbound" => {
                 return Err(field.error(format!("`{}` belongs under [egress]", field.key)));
             }
@@ -162,6 +165,38 @@ fn list(field: &Node, effect: Effect, source: &PolicySource, policy: &mut Policy
         policy.entries.push(Entry { endpoint, effect, line });
     }
     Ok(())
+}
+
+fn tool(table: &Node) -> Result<super::ToolRule> {
+    use crate::model::Leave;
+    let mut rule = super::ToolRule {
+        line: table.line(),
+        name: String::new(),
+        command: None,
+        action: Leave::Allow,
+        egress: Vec::new(),
+        programs: None,
+    };
+    for field in table.fields()? {
+        match field.key {
+            "name" => rule.name = field.text()?.into(),
+            "command" => rule.command = Some(field.text()?.into()),
+            "action" => {
+                let choices: Vec<_> = Leave::ALL.iter().map(|it| (it.name(), *it)).collect();
+                rule.action = field.choice(&choices)?;
+            }
+            "egress" => {
+                rule.egress =
+                    field.items()?.map(|it| it.parse(str::parse)).collect::<Result<_>>()?;
+            }
+            "programs" => {
+                let texts = field.items()?.map(|it| it.text().map(str::to_owned));
+                rule.programs = Some(texts.collect::<Result<_>>()?);
+            }
+            _ => return Err(unknown(&field, &["name", "command", "action", "egress", "programs"])),
+        }
+    }
+    Ok(rule)
 }
 
 fn dns(table: &Node, policy: &mut Policy) -> Result<()> {
