@@ -1,40 +1,20 @@
-//! `sandwatch policy`: works on policy files, without root.
+//! `sandwatch policy check`: says what a policy means.
 
-use std::{
-    env,
-    ffi::OsString,
-    fs::{self, File},
-    io::{self, Read, Write},
-    path::{Path, PathBuf},
-    process::ExitCode,
-};
+use std::{env, ffi::OsString, fs, path::Path, process::ExitCode};
 
 use anyhow::Context;
 
 use crate::{
-    model::{PolicySource, text::printable},
+    model::text::printable,
     policy::{self, Effect, Entry, Exception, Host, Mode, Policy, SocketEntry, Target},
 };
 
 const SHOWN_ENTRIES: usize = 20;
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    action: Action,
-}
-
-#[derive(clap::Subcommand)]
-enum Action {
-    /// Validate a policy and say what it means
-    Check { file: PathBuf },
-}
-
-pub fn main(args: Args) -> anyhow::Result<ExitCode> {
-    let Action::Check { file } = args.action;
+pub fn main(file: &Path) -> anyhow::Result<ExitCode> {
     let cwd = env::current_dir().context("can't find the current folder")?;
     let env: Vec<_> = env::vars_os().collect();
-    let source = read(&file, &cwd, &env)?;
+    let source = super::read(file, &cwd, &env)?;
     let policy = Policy::parse(&source)?;
     let mut text = format!("{} is valid\n", printable(&source.file, 500));
     for (label, meaning) in
@@ -42,25 +22,7 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
     {
         text.extend([format!("  {label:9}"), printable(&meaning, 2000), "\n".into()]);
     }
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(error).context("can't write to standard output")
-        }
-        _ => Ok(ExitCode::SUCCESS),
-    }
-}
-
-pub(super) fn read(
-    path: &Path,
-    cwd: &Path,
-    env: &[(OsString, OsString)],
-) -> anyhow::Result<PolicySource> {
-    let name = path.to_string_lossy();
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(policy::MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .with_context(|| format!("can't read the policy {name}"))?;
-    Ok(policy::source(&name, &bytes, cwd, env)?)
+    super::print(&text).map(|()| ExitCode::SUCCESS)
 }
 
 type Row = (&'static str, String);

@@ -1,0 +1,1 @@
+//! Egress for one call.

@@ -1,0 +1,4 @@
+//! What each call may do: tool rules, grants, approvals, the jail, and learned and starter policies.
+#![cfg(test)]
+
+mod grants;
