@@ -46,7 +46,22 @@ pub struct Sandbox {
     pub logs: u32,
     /// The key of the cgroup above it whose listeners count as its own, or 0.
     pub pod: u32,
+    /// A mask of [`sandbox_flag`].
+    pub flags: u32,
+    pub unused: u32,
 }
+
+pub mod sandbox_flag {
+    /// It has a file jail, whose refusals are reported.
+    pub const JAILED: u32 = 1;
+    /// Its policy holds or denies calls, so a hook that gets no answer must deny.
+    pub const GATED: u32 = 2;
+}
+
+/// In a sandbox with [`sandbox_flag::GATED`], the kernel itself answers a connect to this port of the door with
+/// [`GATED_ERRNO`], which is `EUSERS`. No listener can do that, and it needs no monitor.
+pub const GATED_PORT: u16 = 2;
+pub const GATED_ERRNO: i32 = 87;
 
 pub const MOST_SELECTORS: u32 = 65;
 
@@ -81,6 +96,11 @@ pub struct Process {
 /// A pid has 22 bits, and can't come round again within the millisecond that the rest counts.
 pub const fn process_id(start_nanoseconds: u64, tgid: u32) -> u64 {
     (start_nanoseconds >> 20 << 22) | tgid as u64
+}
+
+/// The kernel's own number for a process, which a nested pid namespace does not show.
+pub const fn tgid_of(process_id: u64) -> u32 {
+    (process_id & ((1 << 22) - 1)) as u32
 }
 
 pub mod mode {
@@ -146,11 +166,49 @@ pub struct PortKey {
 }
 
 pub mod effect {
-    pub const ALLOW: u32 = 1;
-    pub const ALLOW_HARNESS: u32 = 2;
-    pub const DENY: u32 = 4;
+    pub const ALLOW: u64 = 1;
+    pub const ALLOW_HARNESS: u64 = 2;
+    pub const DENY: u64 = 4;
     /// The address may connect to this port of the sandbox.
-    pub const INBOUND: u32 = 8;
+    pub const INBOUND: u64 = 8;
+    /// Each of the other bits stands for one `egress` list of the `[[tools]]` rules.
+    pub const MOST_LISTS: u8 = 60;
+
+    /// `lists` has bit 0 for the first list.
+    pub const fn of_lists(lists: u64) -> u64 {
+        lists << (64 - MOST_LISTS)
+    }
+}
+
+pub const MOST_LEASES: u32 = 16384;
+
+/// A key of `LEASES`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct LeaseKey {
+    /// 0 for the processes with the harness's rights.
+    pub lineage: u64,
+    pub sandbox: u32,
+    pub table: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Lease {
+    /// `CLOCK_BOOTTIME` in nanoseconds.
+    pub expires: u64,
+    /// The [`effect`]s that allow a new connection, and those that let an open one go on.
+    pub open: u64,
+    pub flowing: u64,
+}
+
+/// A value of `STOPS`: until it expires, a process that may be a call's command is stopped at its exec.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Stops {
+    pub expires: u64,
+    /// 1 if a command can also be the child of a lineage's root.
+    pub has_executors: u64,
 }
 
 /// A key of `LOCAL`: an address of a network namespace, at which a sandbox in it may reach its own listeners.
@@ -183,10 +241,11 @@ pub type Grants = [Grant; GRANT_SLOTS];
 pub struct Grant {
     /// `CLOCK_BOOTTIME` in nanoseconds. After it, only flows that are already open go on.
     pub expires: u64,
+    /// A mask of [`effect`].
+    pub effect: u64,
     pub first_port: u16,
     pub last_port: u16,
-    /// [`effect::ALLOW`] or [`effect::ALLOW_HARNESS`].
-    pub effect: u32,
+    pub unused: u32,
 }
 
 /// Kept on a socket, in `STAMPS`, since the packet hooks have no current process.
@@ -214,6 +273,8 @@ pub mod stamp {
     pub const DNS: u32 = 2;
     /// It was let through somewhere without the policy's leave, so each packet's true destination is checked.
     pub const STRICT: u32 = 4;
+    /// It was granted by a lease, which each packet must still have.
+    pub const LEASED: u32 = 8;
 }
 
 /// A key of `ASKERS`: the source of a packet to the DNS proxy.

@@ -57,6 +57,8 @@ pub mod flag {
     pub const DIRECTORY: u32 = 1 << 5;
     /// `RENAME_EXCHANGE`.
     pub const EXCHANGE: u32 = 1 << 6;
+    /// The process was stopped at this exec, and waits for userspace.
+    pub const STOPPED: u32 = 1 << 15;
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -12,13 +12,14 @@ use aya_log_ebpf::debug;
 use monitor_common::records::{ARGV_BYTES, Exec, flag, kind};
 
 use crate::{
-    egress::dns,
+    egress::{dns, lease},
     kernel::{Source, at, copy, current_task, get, masked},
     path::Place,
     process, ring, sandbox,
     scratch::{self, Outgoing, Owner},
 };
 
+const SIGSTOP: u32 = 19;
 const CHUNK: u64 = 8192;
 const CHUNK_MASK: usize = 2 * CHUNK as usize - 1;
 
@@ -37,6 +38,9 @@ fn on_exec(context: BtfTracePointContext) -> u32 {
     out.begin(process.header(kind::EXEC), 0);
     if argv_len > ARGV_BYTES {
         out.file.header.flags |= flag::TRUNCATED;
+    }
+    if lease::must_stop(process) {
+        out.file.header.flags |= flag::STOPPED;
     }
     scratch.path.build(Place::from_path(at!(get!(memory, mm_exe), file_path)));
     let exe_len = out.append_path(&scratch.path).into();
@@ -72,6 +76,10 @@ fn send(out: &mut Outgoing, argv: (u64, u32), env: (u64, u32)) -> bool {
         if helper::bpf_ringbuf_reserve_dynptr(ring, start + argv.1 + env.1, 0, slot) != 0 {
             helper::bpf_ringbuf_discard_dynptr(slot, 0);
             return false;
+        }
+        // Only with a record that will tell userspace to let it go, and before that can be read.
+        if out.file.header.flags & flag::STOPPED != 0 {
+            helper::bpf_send_signal(SIGSTOP);
         }
         let paths = masked::<CHUNK_MASK>(out.used as usize) as u32;
         helper::bpf_dynptr_write(slot, FIXED, out.bytes.as_mut_ptr().cast(), paths, 0);

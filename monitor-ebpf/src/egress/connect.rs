@@ -7,7 +7,7 @@ use aya_ebpf::{
     programs::SockAddrContext,
 };
 use monitor_common::{
-    maps::{DOOR, Sandbox, effect, mode, stamp as mark},
+    maps::{DOOR, GATED_ERRNO, GATED_PORT, Sandbox, effect, mode, sandbox_flag, stamp as mark},
     records::{Header, verdict},
     syscalls::op,
 };
@@ -137,6 +137,11 @@ fn hook<const V6: bool>(context: *mut bpf_sock_addr, is_connect: bool) -> i32 {
     }
     let is_door =
         protocol == u32::from(TCP) && to.same(&Address::from_v4(u32::from_ne_bytes(DOOR)).0);
+    if is_door && to_port == GATED_PORT && settings.flags & sandbox_flag::GATED != 0 {
+        // SAFETY: takes a number.
+        unsafe { helper::bpf_set_retval(-GATED_ERRNO) };
+        return REFUSE;
+    }
     let is_query =
         to_port == dns::PORT && receiver != Receiver::Own && matches!(protocol as u16, TCP | UDP);
     let passes = if is_door || is_query {
@@ -166,11 +171,13 @@ fn judge(
         _ if is_closed => verdict::CLOSED,
         _ => verdict::ALLOWED,
     };
+    let mut granted = mark::GRANTED;
     if verdict != verdict::OWN && settings.mode != mode::OPEN {
         let time =
             if !is_connect && is_flowing(socket, user, ends) { rules::EVER } else { user.time };
         let effects = rules::effects(user.sandbox, settings.table, &ends.to, ends.to_port, time);
-        if rules::allow(effects, stamp::is_harness(user)) {
+        granted = rules::allow(effects, user, settings.table, time == rules::EVER);
+        if granted != 0 {
             verdict = verdict::ALLOWED;
         } else if effects & effect::DENY != 0 || !is_closed {
             verdict = rules::refusal(settings);
@@ -211,7 +218,7 @@ fn judge(
     }
     if verdict == verdict::ALLOWED {
         (stamp.addr, stamp.port, stamp.table) = (ends.to.0, ends.to_port, settings.table);
-        stamp.flags |= mark::GRANTED;
+        stamp.flags |= granted;
     } else if verdict != verdict::WOULD_DENY || is_route_query {
         stamp.flags |= mark::STRICT;
     }

@@ -5,6 +5,7 @@ mod connect;
 mod create;
 pub mod dns;
 pub mod inbound;
+pub mod lease;
 mod local;
 mod packet;
 mod rules;

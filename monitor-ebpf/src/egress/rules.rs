@@ -6,16 +6,20 @@ use aya_ebpf::{
     maps::{HashMap, LpmTrie, lpm_trie::Key},
 };
 use monitor_common::{
-    maps::{AddressKey, GRANTED_ADDRESSES, GrantKey, Grants, PortKey, Sandbox, effect, mode},
-    records::verdict,
+    maps::{
+        AddressKey, GRANTED_ADDRESSES, GrantKey, Grants, PortKey, Sandbox, effect, mode,
+        stamp as mark,
+    },
+    records::{Header, verdict},
 };
 
+use super::{lease::leased_effects, stamp};
 use crate::{inet::Address, kernel::entry};
 
 #[map]
 static ADDRESSES: LpmTrie<AddressKey, u32> = LpmTrie::with_max_entries(1 << 19, BPF_F_NO_PREALLOC);
 #[map]
-static PORTS: LpmTrie<PortKey, u32> = LpmTrie::with_max_entries(1 << 21, BPF_F_NO_PREALLOC);
+static PORTS: LpmTrie<PortKey, u64> = LpmTrie::with_max_entries(1 << 21, BPF_F_NO_PREALLOC);
 #[map]
 static GRANTS: HashMap<GrantKey, Grants> =
     HashMap::with_max_entries(2 * GRANTED_ADDRESSES, BPF_F_NO_PREALLOC);
@@ -25,7 +29,7 @@ pub const EVER: u64 = 0;
 
 /// The effects of every rule that covers the peer, and of every grant that is still good at `time`.
 #[inline(always)]
-pub fn effects(sandbox: u32, table: u32, addr: &Address, port: u16, time: u64) -> u32 {
+pub fn effects(sandbox: u32, table: u32, addr: &Address, port: u16, time: u64) -> u64 {
     rule_effects(addr, sandbox, table, port.into(), time)
 }
 
@@ -37,7 +41,7 @@ extern "C" fn rule_effects(
     table: u32,
     port: u32,
     time: u64,
-) -> u32 {
+) -> u64 {
     // SAFETY: the one caller passes a reference.
     let Some(addr) = (unsafe { addr.as_ref() }) else { return 0 };
     let port = port as u16;
@@ -58,7 +62,7 @@ extern "C" fn rule_effects(
 }
 
 #[inline(always)]
-fn by_address(table: u32, addr: &Address, port: u16) -> u32 {
+fn by_address(table: u32, addr: &Address, port: u16) -> u64 {
     let address = AddressKey { table, v4: addr.is_v4().into(), addr: addr.0 };
     let Some(&set) = ADDRESSES.get(Key::new(8 * size_of::<AddressKey>() as u32, address)) else {
         return 0;
@@ -67,10 +71,21 @@ fn by_address(table: u32, addr: &Address, port: u16) -> u32 {
     PORTS.get(Key::new(8 * size_of::<PortKey>() as u32, port)).copied().unwrap_or(0)
 }
 
+/// The flags that the socket's stamp gets if these effects let `user` through, and else 0.
 #[inline(always)]
-pub fn allow(effects: u32, is_harness: bool) -> bool {
-    effects & effect::DENY == 0
-        && (effects & effect::ALLOW != 0 || (is_harness && effects & effect::ALLOW_HARNESS != 0))
+pub fn allow(effects: u64, user: &Header, table: u32, is_flow: bool) -> u32 {
+    if effects & effect::DENY != 0 {
+        return 0;
+    }
+    if effects & effect::ALLOW != 0
+        || (stamp::is_harness(user) && effects & effect::ALLOW_HARNESS != 0)
+    {
+        return mark::GRANTED;
+    }
+    let is_leased = effects & effect::of_lists(u64::MAX) != 0
+        && user.process != 0
+        && effects & leased_effects(user.lineage, user.sandbox, table, is_flow.into()) != 0;
+    if is_leased { mark::GRANTED | mark::LEASED } else { 0 }
 }
 
 /// The verdict on what the policy does not allow.

@@ -71,9 +71,10 @@ fn judge(packet: Packet, protocol: u32, stamp: &mut Stamp, settings: Sandbox) ->
     if enforcing && !packet.is_plain(protocol) {
         return refuse(stamp, &packet.ends(protocol), settings);
     }
-    if enforcing && stamp.flags & mark::GRANTED != 0 && stamp.table != settings.table {
-        // The policy has changed under this flow. Userspace will end it if it is no longer allowed; until
-        // then, or if it can't, nothing gets out but the reset.
+    let may_have_lapsed = stamp.table != settings.table || stamp.flags & mark::LEASED != 0;
+    if enforcing && stamp.flags & mark::GRANTED != 0 && may_have_lapsed {
+        // Userspace will end a flow that is no longer allowed; until then, or if it can't, nothing gets out but
+        // the reset.
         let effects = rules::effects(
             stamp.header.sandbox,
             settings.table,
@@ -81,8 +82,10 @@ fn judge(packet: Packet, protocol: u32, stamp: &mut Stamp, settings: Sandbox) ->
             stamp.port,
             rules::EVER,
         );
-        if rules::allow(effects, stamp::is_harness(&stamp.header)) {
+        let granted = rules::allow(effects, &stamp.header, settings.table, true);
+        if granted != 0 {
             stamp.table = settings.table;
+            stamp.flags |= granted;
         } else if is_tcp {
             return packet.resets_connection();
         } else {
@@ -112,7 +115,9 @@ fn judge_destination(packet: Packet, ends: &Ends, stamp: &Stamp, settings: Sandb
         ends.to_port,
         if was_granted { rules::EVER } else { now() },
     );
-    if settings.mode == mode::OPEN || rules::allow(effects, stamp::is_harness(&stamp.header)) {
+    if settings.mode == mode::OPEN
+        || rules::allow(effects, &stamp.header, settings.table, was_granted) != 0
+    {
         if is_ping && !was_granted {
             report(stamp, ends, verdict::ALLOWED);
         }

@@ -19,6 +19,7 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
+use monitor_common::maps::{GATED_ERRNO, GATED_PORT};
 use rustix::event::{EventfdFlags, eventfd};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -196,6 +197,15 @@ impl<S: Clone> Slot<S> {
         }
         ask(Some(body)).await
     }
+}
+
+/// Whether this process is in a sandbox whose policy holds or denies calls. The kernel answers, with or without a monitor.
+pub fn is_gated() -> bool {
+    let probe = TcpStream::connect_timeout(
+        &SocketAddr::from((DOOR, GATED_PORT)),
+        Duration::from_millis(100),
+    );
+    probe.is_err_and(|error| error.raw_os_error() == Some(GATED_ERRNO))
 }
 
 /// Posts to the monitor of the sandbox that this process is in, and gives the status and the body of its answer.

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use monitor_common::maps::{AddressKey, PortKey, Sandbox, mode};
+use monitor_common::maps::{AddressKey, PortKey, Sandbox, mode, sandbox_flag};
 
 use super::table::Table;
 use crate::{
@@ -50,7 +50,10 @@ impl Rules {
             Some(Mode::Enforce) => mode::ENFORCE,
         };
         let limits_inbound = self.policy.as_ref().is_some_and(|it| it.limits_inbound()).into();
-        Sandbox { mode, limits_inbound, table: self.table, ..Sandbox::default() }
+        let is_gated =
+            mode == mode::ENFORCE && self.policy.as_ref().is_some_and(|it| it.gates_calls());
+        let flags = if is_gated { sandbox_flag::GATED } else { 0 };
+        Sandbox { mode, limits_inbound, table: self.table, flags, ..Sandbox::default() }
     }
 }
 

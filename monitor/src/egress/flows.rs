@@ -17,10 +17,7 @@ use std::{
 use anyhow::{Context, Result};
 use monitor_common::maps::{Stamp, stamp};
 
-use crate::{
-    kernel::{StampMap, address_of, cgroups},
-    policy::Who,
-};
+use crate::kernel::{StampMap, address_of, cgroups};
 pub use diag::probe::probe_ending;
 use diag::{Diag, Protocol, Socket};
 pub use owner::comes_from;
@@ -30,13 +27,12 @@ pub enum Flow {
     Outbound {
         addr: IpAddr,
         port: u16,
-        who: Who,
+        /// As in a record's header.
+        process: u64,
+        lineage: u64,
     },
     /// `port` is the sandbox's.
-    Inbound {
-        peer: IpAddr,
-        port: u16,
-    },
+    Inbound { peer: IpAddr, port: u16 },
 }
 
 /// The ids of the sandbox's cgroups, and of those whose sockets count as its own.
@@ -147,11 +143,8 @@ fn outbound(
     (is_for_peer && (is_granted || was_tolerated)).then_some(Flow::Outbound {
         addr,
         port,
-        who: if stamp.header.lineage == 0 && stamp.header.process != 0 {
-            Who::Harness
-        } else {
-            Who::Tool
-        },
+        process: stamp.header.process,
+        lineage: stamp.header.lineage,
     })
 }
 
@@ -195,10 +188,11 @@ mod tests {
             stamped(stamp::GRANTED, 0, 0),
             stamped(stamp::STRICT, 5, 9),
         ];
-        let expected = [Who::Harness, Who::Tool, Who::Tool].map(|who| Flow::Outbound {
+        let expected = [(5, 0), (5, 9), (0, 0)].map(|(process, lineage)| Flow::Outbound {
             addr: [192, 0, 2, 2].into(),
             port: 443,
-            who,
+            process,
+            lineage,
         });
         assert_eq!(found(Protocol::Tcp, &sockets), expected);
         assert_eq!(found(Protocol::Udp, &sockets), expected);

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::{
     Rules,
     dns::{Start, Tenant},
-    names::{Names, Recalled},
+    leases::{Leases, Wanted},
+    names::{Names, Recalled, now},
 };
 use crate::kernel::Key;
 
@@ -16,6 +17,7 @@ pub struct Gate {
     pub(super) key: Key,
     pub(super) names: Names,
     pub(super) tenant: Arc<Tenant>,
+    pub(super) leases: Leases,
 }
 
 /// What a restart must not forget, and the kernel does not hold.
@@ -33,6 +35,23 @@ impl Gate {
     /// Replaces the rules with no gap: `flip` puts them in force. On an error, the old ones still are.
     pub fn switch(&self, rules: &Rules, flip: impl FnOnce() -> Result<()>) -> Result<()> {
         self.names.reload(rules.policy.clone(), rules.table, flip)
+    }
+
+    /// The kernel and the DNS proxy have the leases when this returns.
+    pub fn lease(&mut self, wanted: Wanted) {
+        if !self.leases.has(&wanted) {
+            self.names.set_leased(&wanted.lists);
+            self.leases.set(wanted, now());
+        }
+    }
+
+    pub fn is_leased(&self, lineage: u64) -> bool {
+        self.leases.flowing(lineage) != 0
+    }
+
+    /// Whether some leases have ended whose flows must now be.
+    pub fn renew_leases(&mut self) -> bool {
+        self.leases.renew(now())
     }
 
     /// The name by which a process most likely came to know an address.

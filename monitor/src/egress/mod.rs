@@ -4,6 +4,7 @@ mod addresses;
 mod dns;
 mod flows;
 mod gate;
+mod leases;
 mod names;
 mod netns;
 mod table;
@@ -21,8 +22,8 @@ use anyhow::Result;
 use monitor_common::maps::{GRANTED_ADDRESSES, Grants};
 
 use crate::{
-    kernel::{DnsMaps, EgressMaps, GrantMap, Key, StampMap, address_of},
-    policy::Policy,
+    kernel::{DnsMaps, EgressMaps, GrantMap, Key, LeaseMaps, StampMap, address_of},
+    policy::{Policy, Who},
 };
 use addresses::Addresses;
 pub use addresses::Rules;
@@ -31,6 +32,8 @@ pub use dns::{Door, Lookup, Lookups};
 use flows::Flow;
 pub use flows::{comes_from, probe_ending};
 pub use gate::{Gate, Saved};
+use leases::Leases;
+pub use leases::Wanted;
 use names::Names;
 
 /// Longer than a hook runs. One that read the old table's number is done with that table after this.
@@ -42,6 +45,7 @@ pub struct Maps {
     pub egress: EgressMaps,
     pub dns: DnsMaps,
     pub grants: GrantMap,
+    pub leases: LeaseMaps,
     pub stamps: StampMap,
 }
 
@@ -50,6 +54,7 @@ pub struct Egress {
     grants: Arc<Mutex<GrantMap>>,
     /// What an earlier daemon granted, by sandbox and table, until the sandbox is admitted.
     inherited: HashMap<(Key, u32), Vec<(IpAddr, Grants)>>,
+    leases: Arc<Mutex<LeaseMaps>>,
     proxy: Proxy,
     stamps: StampMap,
 }
@@ -67,6 +72,7 @@ impl Egress {
             addresses: Addresses::new(maps.egress),
             grants: Arc::new(Mutex::new(maps.grants)),
             inherited,
+            leases: Arc::new(Mutex::new(maps.leases)),
             proxy: Proxy::start(maps.dns, door)?,
             stamps: maps.stamps,
         };
@@ -103,10 +109,11 @@ impl Egress {
         let (answers, start) = saved.map(|saved| (saved.answers, saved.start)).unwrap_or_default();
         names.recall(answers);
         let tenant = self.proxy.admit(key, names.clone(), is_hosted, start);
-        Gate { key, names, tenant }
+        Gate { key, names, tenant, leases: Leases::new(Arc::clone(&self.leases), key) }
     }
 
-    pub fn dismiss(&mut self, gate: &Gate) {
+    pub fn dismiss(&mut self, gate: &mut Gate) {
+        gate.leases.close();
         self.proxy.dismiss(gate.key);
         gate.names.close();
     }
@@ -127,9 +134,11 @@ impl Egress {
         let Some(policy) = gate.names.policy() else { return };
         let is_allowed = |flow: &Flow| match *flow {
             _ if is_isolated => false,
-            Flow::Outbound { addr, port, who } => {
-                policy.allows(addr, port, who)
-                    || !policy.denies(addr, port) && gate.names.keeps_open(addr, port, who)
+            Flow::Outbound { addr, port, process, lineage } => {
+                rights(process, lineage, gate.leases.flowing(lineage)).into_iter().any(|who| {
+                    policy.allows(addr, port, who)
+                        || !policy.denies(addr, port) && gate.names.keeps_open(addr, port, who)
+                })
             }
             Flow::Inbound { peer, port } => policy.allows_inbound(peer, port),
         };
@@ -141,6 +150,7 @@ impl Egress {
 
     /// Follows changes of addresses, and lets go of the network namespaces that no sandbox is in any more.
     pub fn refresh<'a>(&mut self, cgroups: impl Iterator<Item = &'a Path>) {
+        lock(&self.leases).sweep(names::now());
         self.proxy.retain(cgroups);
         self.addresses.retain_local(&self.proxy.cookies());
         for netns in self.proxy.next_few() {
@@ -170,6 +180,15 @@ impl Egress {
     /// Takes the lookups so far.
     pub fn lookups(&self) -> HashMap<Key, Lookups> {
         self.proxy.drain()
+    }
+}
+
+/// Whose rights a socket's user has, as the kernel has it. `lists` are those that its lineage holds.
+fn rights(process: u64, lineage: u64, lists: u64) -> [Who; 2] {
+    match (process, lineage) {
+        (0, _) => [Who::Tool; 2],
+        (_, 0) => [Who::Harness, Who::Call(lists)],
+        _ => [Who::Tool, Who::Call(lists)],
     }
 }
 

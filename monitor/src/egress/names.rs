@@ -5,6 +5,7 @@ mod table;
 
 use std::{
     cmp::Reverse,
+    collections::BTreeMap,
     net::IpAddr,
     sync::{Arc, Mutex, MutexGuard},
     time::Duration,
@@ -14,10 +15,10 @@ use anyhow::Result;
 use monitor_common::maps::{Grant, Grants, effect};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::{HOOK_TIME, Rules, lock};
+use super::{HOOK_TIME, Rules, lock, table::bit};
 use crate::{
     kernel::{GrantMap, Key},
-    policy::{Effect, Policy, Who},
+    policy::{Policy, Who},
 };
 use memory::{Answer, Memory};
 use table::{Full, Table};
@@ -27,7 +28,7 @@ pub(super) fn now() -> u64 {
     nanos(clock_gettime(ClockId::Boottime).try_into().unwrap_or_default())
 }
 
-fn nanos(span: Duration) -> u64 {
+pub(super) fn nanos(span: Duration) -> u64 {
     span.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
@@ -62,6 +63,8 @@ struct State {
     policy: Option<Arc<Policy>>,
     table: Table,
     memory: Memory,
+    /// The call lists that each lineage holds.
+    leased: BTreeMap<u64, u64>,
 }
 
 impl Names {
@@ -101,7 +104,8 @@ impl Names {
     }
 
     fn on(store: Box<dyn Store>, policy: Option<Arc<Policy>>, table: Table) -> Self {
-        Self(Arc::new(Mutex::new(State { store, policy, table, memory: Memory::default() })))
+        let (memory, leased) = Default::default();
+        Self(Arc::new(Mutex::new(State { store, policy, table, memory, leased })))
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -110,6 +114,14 @@ impl Names {
 
     pub(super) fn policy(&self) -> Option<Arc<Policy>> {
         self.lock().policy.clone()
+    }
+
+    pub(super) fn set_leased(&self, leased: &BTreeMap<u64, u64>) {
+        self.lock().leased.clone_from(leased);
+    }
+
+    pub(super) fn leased(&self, lineage: u64) -> u64 {
+        self.lock().leased.get(&lineage).copied().unwrap_or(0)
     }
 
     /// Takes in an answer's addresses, each with its TTL. Their grants are in the kernel when this returns.
@@ -138,9 +150,14 @@ impl Names {
 
     /// Whether a grant, expired or not, lets a flow that is open go on.
     pub fn keeps_open(&self, addr: IpAddr, port: u16, who: Who) -> bool {
+        let usable = effect::ALLOW
+            | match who {
+                Who::Harness => effect::ALLOW_HARNESS,
+                Who::Tool => 0,
+                Who::Call(lists) => effect::of_lists(lists),
+            };
         self.lock().table.slots(addr.to_canonical()).iter().any(|grant| {
-            (grant.first_port..=grant.last_port).contains(&port)
-                && (grant.effect == effect::ALLOW || who == Who::Harness)
+            (grant.first_port..=grant.last_port).contains(&port) && grant.effect & usable != 0
         })
     }
 
@@ -201,13 +218,17 @@ impl State {
 
 fn grants(policy: &Policy, name: &str, addr: IpAddr, ttl_ends: u64) -> Vec<Grant> {
     let expires = ttl_ends.saturating_add(nanos(policy.dns_grace()));
-    let grants = policy.name_grants(name, addr).into_iter().map(|(ports, granted)| Grant {
-        expires,
-        first_port: *ports.start(),
-        last_port: *ports.end(),
-        effect: if granted == Effect::Allow { effect::ALLOW } else { effect::ALLOW_HARNESS },
-    });
-    grants.collect()
+    let mut grants: Vec<Grant> = Vec::new();
+    for (ports, granted) in policy.name_grants(name, addr) {
+        let ((first_port, last_port), effect) = (ports.into_inner(), bit(granted));
+        // Many calls' lists may name one host, and an address has few slots.
+        match grants.iter_mut().find(|it| (it.first_port, it.last_port) == (first_port, last_port))
+        {
+            Some(grant) => grant.effect |= effect,
+            None => grants.push(Grant { expires, effect, first_port, last_port, unused: 0 }),
+        }
+    }
+    grants
 }
 
 /// Expired answers count too, for the flows that they opened. What does not fit is left out, oldest first:

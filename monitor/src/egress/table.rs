@@ -13,7 +13,7 @@ use crate::policy::{AddressRule, Effect};
 pub struct PortBlock {
     pub first: u16,
     pub bits: u8,
-    pub effects: u32,
+    pub effects: u64,
 }
 
 pub struct Table {
@@ -22,12 +22,16 @@ pub struct Table {
     pub port_sets: Vec<Vec<PortBlock>>,
 }
 
-const EFFECTS: [(Effect, u32); 4] = [
-    (Effect::Allow, effect::ALLOW),
-    (Effect::AllowHarness, effect::ALLOW_HARNESS),
-    (Effect::Deny, effect::DENY),
-    (Effect::Inbound, effect::INBOUND),
-];
+/// As the kernel's maps have it.
+pub fn bit(effect: Effect) -> u64 {
+    match effect {
+        Effect::Allow => effect::ALLOW,
+        Effect::AllowHarness => effect::ALLOW_HARNESS,
+        Effect::AllowCall(list) => effect::of_lists(1 << list),
+        Effect::Deny => effect::DENY,
+        Effect::Inbound => effect::INBOUND,
+    }
+}
 
 impl Table {
     pub fn compile(rules: &[AddressRule]) -> Self {
@@ -59,13 +63,12 @@ fn port_blocks<'a>(rules: impl Iterator<Item = &'a AddressRule>) -> Vec<PortBloc
         changes.entry(u32::from(*rule.ports.end()) + 1).or_default().push((rule.effect, -1));
     }
     let mut blocks = Vec::new();
-    let (mut from, mut open) = (0, [0; EFFECTS.len()]);
+    let (mut from, mut open) = (0, BTreeMap::<Effect, i32>::new());
     for (port, changes) in changes {
-        let effects = EFFECTS
+        let effects = open
             .iter()
-            .zip(open)
-            .filter(|(_, open)| *open > 0)
-            .fold(0, |all, ((_, bit), _)| all | bit);
+            .filter(|(_, open)| **open > 0)
+            .fold(0, |all, (effect, _)| all | bit(*effect));
         while effects != 0
             && from < port
             && let Ok(first) = u16::try_from(from)
@@ -76,9 +79,7 @@ fn port_blocks<'a>(rules: impl Iterator<Item = &'a AddressRule>) -> Vec<PortBloc
         }
         from = port;
         for (changed, by) in changes {
-            for ((effect, _), open) in EFFECTS.iter().zip(&mut open) {
-                *open += if *effect == changed { by } else { 0 };
-            }
+            *open.entry(changed).or_default() += by;
         }
     }
     blocks
@@ -92,7 +93,16 @@ mod tests {
 
     use super::*;
 
-    fn look_up(table: &Table, addr: IpAddr, port: u16) -> u32 {
+    const EFFECTS: [Effect; 6] = [
+        Effect::Allow,
+        Effect::AllowHarness,
+        Effect::AllowCall(0),
+        Effect::AllowCall(effect::MOST_LISTS - 1),
+        Effect::Deny,
+        Effect::Inbound,
+    ];
+
+    fn look_up(table: &Table, addr: IpAddr, port: u16) -> u64 {
         let narrowest = table
             .ranges
             .iter()
@@ -113,7 +123,7 @@ mod tests {
             |(host, bits, a, b, effect)| AddressRule {
                 net: IpNet::new(Ipv4Addr::new(192, 0, 2, host).into(), bits).unwrap(),
                 ports: a.min(b)..=a.max(b),
-                effect: EFFECTS[effect].0,
+                effect: EFFECTS[effect],
             },
         )
     }
@@ -125,7 +135,7 @@ mod tests {
         ) {
             let addr = Ipv4Addr::new(192, 0, 2, host).into();
             let applies = |effect| rules.iter().any(|r| r.effect == effect && r.net.contains(&addr) && r.ports.contains(&port));
-            let expected: u32 = EFFECTS.iter().filter(|(effect, _)| applies(*effect)).map(|(_, bit)| bit).sum();
+            let expected: u64 = EFFECTS.into_iter().filter(|effect| applies(*effect)).map(bit).sum();
             prop_assert_eq!(look_up(&Table::compile(&rules), addr, port), expected);
         }
     }

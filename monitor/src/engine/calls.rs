@@ -58,6 +58,9 @@ pub struct Known {
     /// None if no rule concerns it.
     #[serde(default)]
     pub permit: Option<super::permits::Permit>,
+    /// The roots of the lineages that are its command, if it has egress of its own.
+    #[serde(default)]
+    pub holders: Vec<ProcessId>,
     bytes: usize,
     /// The sources that have told of it, each with the id that it gave.
     #[serde(default)]
@@ -245,6 +248,7 @@ impl Calls {
             ended: None,
             denied: false,
             claimed: false,
+            holders: Vec::new(),
             permit: None,
         }));
         known.borrow_mut().analyse();

@@ -100,6 +100,7 @@ impl Engine {
         }
         for call in by_number.values() {
             call.borrow_mut().analyse();
+            self.holders.extend(&call.borrow().holders);
         }
         for event in state.held {
             if let Some(process) = self.tree.process_mut(event.process) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Engine, calls::Shared, held::Held, lineage::Fate, rules::Scene, tree::Life};
+use super::{Engine, calls::Shared, held::Held, leases, lineage::Fate, rules::Scene, tree::Life};
 use crate::model::{
     Action, Detail, Event, Leftover, Method, Origin, Output, ProcessId, SCHEMA, Status, Time,
 };
@@ -94,6 +94,7 @@ impl Engine {
             ..self.new_event(held.time, held.detail)
         };
         attribute(&mut event, fate);
+        leases::credit(&mut event, calls_of(fate), &self.policy);
         let lineage = self.tree.lineage_of(id);
         if let Some(lineage) = lineage {
             let is_scratch =

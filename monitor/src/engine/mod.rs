@@ -12,6 +12,7 @@ mod entry;
 mod held;
 mod in_process;
 mod late;
+mod leases;
 mod lineage;
 mod matching;
 mod naming;
@@ -24,7 +25,7 @@ mod serving;
 mod tests;
 mod tree;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use crate::{
     model::{
@@ -60,6 +61,9 @@ pub struct Engine {
     alerts: Alerts,
     events: u64,
     restart: Restart,
+    last_refusal: Time,
+    /// The roots of the lineages that have been given a call's egress.
+    holders: BTreeSet<ProcessId>,
     /// Who has given the calls that are being fed.
     sender: Option<senders::Sender>,
 }
@@ -79,6 +83,8 @@ impl Engine {
             rules: Rules::new(),
             events: 0,
             restart: Restart::Past,
+            last_refusal: Time::default(),
+            holders: BTreeSet::new(),
             sender: None,
         }
     }
@@ -105,6 +111,7 @@ impl Engine {
             return;
         }
         self.note_lateness(&input);
+        self.note_refusal(&input);
         match input {
             // Whoever gives a policy has checked it. If it is bad all the same, the old one stays.
             Input::Policy(source) => {
@@ -261,9 +268,9 @@ impl Engine {
         };
         let is_due = self.is_due(lineage);
         let fate = self.fate_of_lineage(lineage, is_due);
-        let Some(fate) = fate.filter(|fate| is_due || !self.awaits_twin(lineage, fate)) else {
-            return;
-        };
+        let fate = fate.filter(|fate| is_due || !self.awaits_twin(lineage, fate));
+        self.note_holder(root, fate.as_ref());
+        let Some(fate) = fate else { return };
         if let Fate::Call { calls, method: Method::Id | Method::Command } = &fate
             && let [call] = calls.as_slice()
         {

@@ -67,6 +67,10 @@ impl Serving {
         self.forked.is_some()
     }
 
+    pub fn is_executors_child(&self) -> bool {
+        self.is_child() && matches!(self.kind, Kind::Executor(_))
+    }
+
     /// An MCP server may start a helper for one call and keep it for the next. What a child leaves behind is none.
     pub fn is_kept_helper(&self) -> bool {
         matches!(self.kind, Kind::Proxied(_) | Kind::Bare) && !self.root_has_exited

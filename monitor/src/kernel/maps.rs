@@ -29,7 +29,7 @@ pub(super) fn take<T: TryFrom<Map, Error = MapError>>(object: &mut Ebpf, name: &
 /// The maps that the egress hooks judge by.
 pub struct EgressMaps {
     addresses: LpmTrie<MapData, Plain<AddressKey>, u32>,
-    ports: LpmTrie<MapData, Plain<PortKey>, u32>,
+    ports: LpmTrie<MapData, Plain<PortKey>, u64>,
     local: HashMap<MapData, Plain<LocalKey>, u8>,
 }
 
@@ -48,7 +48,7 @@ impl EgressMaps {
     }
 
     /// `bits` counts bits of the port.
-    pub fn add_ports(&mut self, key: PortKey, bits: u8, effects: u32) -> Result<()> {
+    pub fn add_ports(&mut self, key: PortKey, bits: u8, effects: u64) -> Result<()> {
         Ok(self.ports.insert(&Key::new(64 + u32::from(bits), Plain(key)), effects, 0)?)
     }
 

@@ -3,6 +3,7 @@
 mod attach;
 pub mod cgroups;
 mod layout;
+mod leases;
 mod links;
 mod maps;
 mod names;
@@ -16,6 +17,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+pub use leases::LeaseMaps;
 pub use maps::EgressMaps;
 pub use names::{DnsMaps, GrantMap, StampMap, address_of, words_of};
 pub use programs::{Capacity, Programs, capacity};
@@ -30,6 +32,7 @@ pub struct Kernel {
     pub egress: EgressMaps,
     pub dns: DnsMaps,
     pub grants: GrantMap,
+    pub leases: LeaseMaps,
     pub stamps: StampMap,
 }
 

@@ -16,8 +16,8 @@ use aya_log::EbpfLogger;
 use monitor_common::maps::{FORMAT, Node};
 
 use super::{
-    DnsMaps, EgressMaps, GrantMap, Hold, Kernel, Ring, SandboxMaps, StampMap, layout::Types,
-    maps::Plain, pins, syscalls,
+    DnsMaps, EgressMaps, GrantMap, Hold, Kernel, LeaseMaps, Ring, SandboxMaps, StampMap,
+    layout::Types, maps::Plain, pins, syscalls,
 };
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/sandwatch.o");
@@ -58,6 +58,7 @@ const LASTING_MAPS: &[&str] = &[
     "EVENTS",
     "GRANTS",
     "HARNESSES",
+    "LEASES",
     "LISTENERS",
     "LOCAL",
     "LOGS",
@@ -68,6 +69,7 @@ const LASTING_MAPS: &[&str] = &[
     "SANDBOXES",
     "SELECTORS",
     "STAMPS",
+    "STOPS",
     "UDP_STAMPS",
 ];
 
@@ -198,6 +200,7 @@ fn load(hold: Hold) -> Result<Kernel> {
         egress: EgressMaps::take(&mut object)?,
         dns: DnsMaps::take(&mut object)?,
         grants: GrantMap::take(&mut object)?,
+        leases: LeaseMaps::take(&mut object)?,
         stamps: StampMap::take(&mut object)?,
         programs: Programs { object, sensors, links: Vec::new(), hold, pins, generation, logger },
     })

@@ -9,7 +9,8 @@ use aya::{
 };
 use bytemuck::Zeroable;
 use monitor_common::maps::{
-    Counters, FORMAT, LOG_PATH_BYTES, LogKey, MOST_SELECTORS, Node, Process, Sandbox, Selector, log,
+    Counters, FORMAT, LOG_PATH_BYTES, LogKey, MOST_SELECTORS, Node, Process, Sandbox, Selector,
+    log, tgid_of,
 };
 use rustix::rand::{GetRandomFlags, getrandom};
 
@@ -19,11 +20,6 @@ use super::{
 };
 
 const BPF_NOEXIST: u64 = 1;
-
-/// The kernel's own number for a process, which a nested pid namespace does not show.
-fn tgid_of(process_id: u64) -> u32 {
-    (process_id & ((1 << 22) - 1)) as u32
-}
 
 pub struct SandboxMaps {
     node: Array<MapData, Plain<Node>>,
@@ -126,10 +122,13 @@ impl SandboxMaps {
     }
 
     pub fn mark_harness(&mut self, process: Process) -> Result<()> {
-        const BPF_EXIST: u64 = 2;
         self.harnesses.insert(process.id, 1, 0)?;
-        let marked = Process { is_harness: 1, ..process };
-        Ok(self.processes.insert(tgid_of(process.id), Plain(marked), BPF_EXIST)?)
+        self.replace_process(Process { is_harness: 1, ..process })
+    }
+
+    pub fn replace_process(&mut self, process: Process) -> Result<()> {
+        const BPF_EXIST: u64 = 2;
+        Ok(self.processes.insert(tgid_of(process.id), Plain(process), BPF_EXIST)?)
     }
 
     pub fn process_count(&self) -> usize {

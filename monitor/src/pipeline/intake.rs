@@ -15,7 +15,9 @@ use crate::{
     calls::{LogOpen, LogPlace, Opened, Touch, Unproven},
     egress::Lookups,
     kernel::cgroups,
-    model::{Detail, Exec, FileAccess, Input, Observation, Proto, Seen, Time, Verdict, text},
+    model::{
+        Detail, Exec, FileAccess, Input, Observation, ProcessId, Proto, Seen, Time, Verdict, text,
+    },
     sensor::{Reading, Subject},
 };
 
@@ -28,6 +30,7 @@ pub type Hidden = Box<dyn Fn(&Path) -> bool>;
 struct Round {
     read: Unproven,
     seen: Vec<Input>,
+    stopped: Vec<ProcessId>,
     reached: Time,
 }
 
@@ -39,6 +42,8 @@ pub struct Intake {
     /// The time up to which all has been fed.
     pub fed: Time,
     seen: Vec<Input>,
+    /// Those whose exec is among `seen`, and that the kernel has stopped there.
+    stopped: Vec<ProcessId>,
     /// Lookups that wait until the ring has been read up to their time, and so has told of their process.
     lookups: VecDeque<Observation>,
     /// Records that could not be understood, and lookups that the proxy had no room for.
@@ -74,6 +79,7 @@ impl Watched {
 
     pub fn take_reading(&mut self, edges: &mut Edges, subject: Subject, reading: Reading) {
         self.due_lookups(subject.time(&edges.clock));
+        self.intake.stopped.extend(subject.is_stopped().then(|| subject.process()));
         let seen = self.interpret(edges, subject, reading);
         self.intake.seen.extend(seen.map(|it| Input::Kernel(subject.observed(&edges.clock, it))));
     }
@@ -92,7 +98,8 @@ impl Watched {
         );
         let read = self.calls.unproven(inputs, edges.clock.now());
         let seen = std::mem::take(&mut self.intake.seen);
-        self.intake.rounds.push_back(Round { read, seen, reached });
+        let stopped = std::mem::take(&mut self.intake.stopped);
+        self.intake.rounds.push_back(Round { read, seen, stopped, reached });
         self.feed_rounds(edges, Some(reached));
     }
 
@@ -104,6 +111,7 @@ impl Watched {
         while let Some(round) = self.intake.rounds.pop_front_if(is_due) {
             let inputs = self.calls.believed(round.read);
             self.feed(edges, inputs.into_iter().chain(round.seen));
+            self.let_go(edges, &round.stopped);
             self.intake.fed = self.intake.fed.max(round.reached);
         }
     }

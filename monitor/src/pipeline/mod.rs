@@ -5,6 +5,7 @@ mod fleet;
 mod flow;
 mod health;
 mod intake;
+mod leases;
 mod outside;
 mod permits;
 mod replay;

@@ -69,13 +69,13 @@ impl Watch {
     /// The sensors are attached when this returns.
     pub fn start(hold: Hold, out: Destinations) -> Result<Self> {
         let gauges = Gauges::new(&hold);
-        let Kernel { mut programs, ring, sandbox: mut maps, egress, dns, grants, stamps } =
+        let Kernel { mut programs, ring, sandbox: mut maps, egress, dns, grants, leases, stamps } =
             Kernel::load(hold)?;
         let door = Inbox::new()?;
         let slot = door.slot();
         let serve: egress::Door =
             Box::new(move |stream, sender| Box::pin(slot.clone().serve(stream, sender)));
-        let egress = Egress::start(egress::Maps { egress, dns, grants, stamps }, serve)?;
+        let egress = Egress::start(egress::Maps { egress, dns, grants, leases, stamps }, serve)?;
         let generation = programs.generation();
         programs.attach_sensors(|| maps.change_node(|node| node.generation = generation))?;
         let secret = maps.node()?.secret;

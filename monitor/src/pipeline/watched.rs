@@ -115,10 +115,15 @@ impl Watched {
     }
 
     pub fn feed(&mut self, edges: &mut Edges, inputs: impl IntoIterator<Item = Input>) {
+        let mut was_fed = false;
         for mut input in inputs {
             self.redactor.input(&mut input);
             self.flow.feed(input, &mut edges.out);
+            was_fed = true;
+        }
+        if was_fed {
             self.has_changed = true;
+            self.lease(edges);
         }
         for (action, by) in std::mem::take(&mut self.flow.responses) {
             // The action's own event tells of a failure.
@@ -162,12 +167,18 @@ impl Watched {
         self.gate.switch(&rules, flip)?;
         let is_stricter =
             old.is_some_and(|old| Sandbox { logs: old.logs, pod: old.pod, ..settings } != old);
-        if is_news && is_stricter && rules.mode() == Some(Mode::Enforce) {
-            let kin = terms.pod.as_ref().unwrap_or(&self.cgroup);
-            edges.egress.end_flows(&self.gate, &self.cgroup, kin, is_isolated);
-        }
         (self.terms, self.is_isolated) = (terms, is_isolated);
+        self.lease(edges);
+        if is_news && is_stricter && rules.mode() == Some(Mode::Enforce) {
+            self.end_flows(edges);
+        }
         Ok(())
+    }
+
+    /// Ends the flows that nothing allows any more.
+    pub fn end_flows(&self, edges: &Edges) {
+        let kin = self.terms.pod.as_ref().unwrap_or(&self.cgroup);
+        edges.egress.end_flows(&self.gate, &self.cgroup, kin, self.is_isolated);
     }
 
     pub fn report_unprotected(&mut self, edges: &mut Edges, reason: String) {
@@ -188,6 +199,7 @@ impl Watched {
         if self.flow.engine.is_waiting() && self.intake.fed > Time::default() {
             self.feed(edges, [Input::Tick(self.intake.fed)]);
         }
+        self.renew_leases(edges);
         self.flow.flush(&mut edges.out);
     }
 

@@ -1,6 +1,9 @@
 //! What the egress lists say about a peer or a name. The mode plays no part.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+};
 
 use super::{
     Effect, Entry, Host, Policy, Who,
@@ -48,7 +51,7 @@ impl Policy {
             let host = Host::asked(name?);
             self.find(&host, port.unwrap_or(0), Effect::Deny).or_else(|| {
                 // A lookup also fails once every port that is allowed is denied.
-                let mut grants = self.around(&host).filter(|entry| Who::Harness.gets(entry.effect));
+                let mut grants = self.around(&host).filter(|entry| entry.effect.is_grant());
                 let allowed = grants.next().filter(|_| port.is_none())?;
                 self.find(&host, *allowed.endpoint.ports.start(), Effect::Deny)
             })
@@ -60,7 +63,7 @@ impl Policy {
         let ports = &grant.endpoint.ports;
         self.around(&grant.endpoint.host).find(|denial| {
             denial.effect == Effect::Deny
-                && Who::Harness.gets(grant.effect)
+                && grant.effect.is_grant()
                 && denial.endpoint.ports.contains(ports.start())
                 && denial.endpoint.ports.contains(ports.end())
         })
@@ -88,7 +91,9 @@ impl Policy {
         let left = |effect| {
             ports::subtract(of(effect), of(Effect::Deny)).into_iter().map(move |it| (it, effect))
         };
-        left(Effect::Allow).chain(left(Effect::AllowHarness)).collect()
+        let effects: BTreeSet<_> =
+            entries.iter().map(|it| it.effect).filter(|it| it.is_grant()).collect();
+        effects.into_iter().flat_map(left).collect()
     }
 
     fn find(&self, host: &Host, port: u16, effect: Effect) -> Option<&Entry> {
@@ -102,9 +107,19 @@ impl Policy {
     }
 }
 
+impl Effect {
+    pub fn is_grant(self) -> bool {
+        !matches!(self, Self::Deny | Self::Inbound)
+    }
+}
+
 impl Who {
-    fn gets(self, effect: Effect) -> bool {
-        effect == Effect::Allow || effect == Effect::AllowHarness && self == Self::Harness
+    pub fn gets(self, effect: Effect) -> bool {
+        match (effect, self) {
+            (Effect::Allow, _) | (Effect::AllowHarness, Self::Harness) => true,
+            (Effect::AllowCall(list), Self::Call(lists)) => lists >> list & 1 == 1,
+            _ => false,
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Parses a policy and answers questions about it. No I/O, so a recording rebuilds the same policy anywhere.
 
+mod call_lists;
 pub mod document;
 mod egress;
 mod endpoint;
@@ -44,6 +45,8 @@ pub struct Policy {
     /// Indexes into `entries`.
     by_host: HashMap<Host, Vec<usize>>,
     address_rules: Vec<AddressRule>,
+    /// The different `egress` lists of the `[[tools]]` rules.
+    call_lists: Vec<BTreeSet<String>>,
     limits_inbound: bool,
     sockets: Vec<SocketEntry>,
     dns_upstream: Vec<SocketAddr>,
@@ -66,12 +69,16 @@ pub enum Mode {
 pub enum Who {
     Harness,
     Tool,
+    /// A tool that also holds this mask of the call lists.
+    Call(u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Effect {
     Allow,
     AllowHarness,
+    /// For the calls that hold the list with this number.
+    AllowCall(u8),
     Deny,
     /// The host is a peer that may connect in, and the ports are the sandbox's.
     Inbound,

@@ -69,6 +69,7 @@ pub fn policy(source: &PolicySource) -> Result<Policy> {
             }
         }
     }
+    policy.number_call_lists(&source.file)?;
     let mut seen = HashSet::new();
     policy.entries.retain(|entry| seen.insert((entry.endpoint.clone(), entry.effect)));
     for (index, Entry { endpoint, effect, .. }) in policy.entries.iter().enumerate() {
@@ -149,7 +150,7 @@ fn list(field: &Node, effect: Effect, source: &PolicySource, policy: &mut Policy
         if let Some(path) = item.text()?.strip_prefix(socket::PREFIX) {
             let target = item.parse(|_| match effect {
                 Effect::Allow => Target::parse(path, source),
-                Effect::AllowHarness => Err("a socket can't be shown to the harness and hidden from its tools; put it in [egress] allow".into()),
+                Effect::AllowHarness | Effect::AllowCall(_) => Err("a socket can't be shown to the harness and hidden from its tools; put it in [egress] allow".into()),
                 Effect::Deny => Err("a Unix socket can't be denied; the ones that `run` hides stay hidden unless [egress] allow names them".into()),
                 Effect::Inbound => Err("`inbound` limits TCP peers only".into()),
             })?;

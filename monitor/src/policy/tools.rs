@@ -25,6 +25,11 @@ impl Policy {
         self.default_action.unwrap_or(Leave::Allow)
     }
 
+    pub fn gates_calls(&self) -> bool {
+        self.default_action() != Leave::Allow
+            || self.tools.iter().any(|it| it.action != Leave::Allow)
+    }
+
     pub fn judge(&self, tool: &str, intent: &Intent, _input: &Value) -> Ruling {
         let runs = |pattern: &String| match (intent, pattern.strip_suffix('*')) {
             (Intent::Run(Command::Shell(text)), Some(start)) => text.starts_with(start),

@@ -59,6 +59,11 @@ impl Subject {
         ProcessId(self.0.process)
     }
 
+    /// It waits at this record's exec for a signal.
+    pub fn is_stopped(&self) -> bool {
+        self.0.flags & flag::STOPPED != 0
+    }
+
     pub fn time(&self, clock: &Clock) -> Time {
         clock.of_boot_time(self.0.time)
     }

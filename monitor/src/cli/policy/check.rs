@@ -6,7 +6,7 @@ use anyhow::Context;
 
 use crate::{
     model::text::printable,
-    policy::{self, Effect, Entry, Exception, Host, Mode, Policy, SocketEntry, Target},
+    policy::{Effect, Entry, Exception, Host, Mode, Policy, SocketEntry, Target},
 };
 
 const SHOWN_ENTRIES: usize = 20;

@@ -16,10 +16,10 @@ use super::{
     upstream::Exchange,
 };
 use crate::{
-    egress::{lock, netns::Net},
+    egress::{lock, netns::Net, rights},
     kernel::address_of,
     model::{Dns, Proto, Verdict},
-    policy::{Mode, Policy, Who},
+    policy::{Mode, Policy},
 };
 
 const MAX_REPORTED_ADDRS: usize = 16;
@@ -46,14 +46,17 @@ impl Client {
     }
 
     fn see_through_search(&self, dns: &mut Dns, policy: &Policy) {
-        match self.config.denial(&dns.domain, |base| policy.allows_name(base, self.who())) {
+        match self.config.denial(&dns.domain, |base| self.may_ask(base, policy)) {
             Denial::Incidental => dns.incidental = true,
             Denial::Of(name) => dns.domain = name.to_owned(),
         }
     }
 
-    fn who(&self) -> Who {
-        if self.header.lineage == 0 && self.header.process != 0 { Who::Harness } else { Who::Tool }
+    fn may_ask(&self, name: &str, policy: &Policy) -> bool {
+        let lists = self.tenant.names.leased(self.header.lineage);
+        rights(self.header.process, self.header.lineage, lists)
+            .into_iter()
+            .any(|who| policy.allows_name(name, who))
     }
 }
 
@@ -124,7 +127,7 @@ impl Resolver {
             }
         };
         let mut dns = client.describe(question);
-        if !policy.allows_name(&dns.domain, client.who()) {
+        if !client.may_ask(&dns.domain, policy) {
             dns.verdict = Verdict::Denied;
             client.see_through_search(&mut dns, policy);
             return (request.refuse(ResponseCode::NXDomain), Some(dns));
@@ -196,7 +199,7 @@ impl Resolver {
                 (dns.verdict, dns.error) = (Verdict::WouldDeny, Some(error));
             }
             if let Some(policy) = policy
-                && !policy.allows_name(&dns.domain, client.who())
+                && !client.may_ask(&dns.domain, policy)
             {
                 dns.verdict = Verdict::WouldDeny;
                 // A search form that has addresses is the name that was meant.

@@ -207,7 +207,7 @@ impl Fleet {
     ) {
         if let Some(mut sandbox) = sandboxes.remove(&key) {
             sandbox.end(edges, lost);
-            edges.egress.dismiss(&sandbox.gate);
+            edges.egress.dismiss(&mut sandbox.gate);
             if !self.parents.contains(&sandbox.cgroup) {
                 self.hooks.uncover(&edges.programs, &sandbox.cgroup, |id| key_of(id) == key);
             }

@@ -1,0 +1,45 @@
+//! Rights that one call's processes hold for a while, and the stop at exec that lets userspace give them in time.
+
+use aya_ebpf::{bindings::BPF_F_NO_PREALLOC, macros::map, maps::HashMap};
+use monitor_common::maps::{Lease, LeaseKey, MOST_LEASES, Stops, tgid_of};
+
+use crate::{
+    kernel::{entry, now},
+    process::{PROCESSES, Process},
+};
+
+#[map]
+static LEASES: HashMap<LeaseKey, Lease> = HashMap::with_max_entries(MOST_LEASES, BPF_F_NO_PREALLOC);
+/// By sandbox.
+#[map]
+static STOPS: HashMap<u32, Stops> = HashMap::with_max_entries(MOST_LEASES, BPF_F_NO_PREALLOC);
+
+/// The effects that a lineage may use for a new connection, or for a flow that is open.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn leased_effects(lineage: u64, sandbox: u32, table: u32, is_flow: u32) -> u64 {
+    let Some(lease) = entry(LEASES.get_ptr_mut(LeaseKey { lineage, sandbox, table })) else {
+        return 0;
+    };
+    if lease.expires < now() {
+        return 0;
+    }
+    if is_flow != 0 {
+        return lease.flowing;
+    }
+    // What a command leaves behind must not be quicker than userspace.
+    let has_root = lineage == 0
+        || entry(PROCESSES.get_ptr_mut(tgid_of(lineage))).is_some_and(|root| root.id == lineage);
+    if has_root { lease.open } else { 0 }
+}
+
+/// Whether this exec may be that of a call's command, which must wait until it is matched.
+#[inline(always)]
+pub fn must_stop(process: &Process) -> bool {
+    entry(STOPS.get_ptr_mut(process.sandbox)).is_some_and(|stops| {
+        stops.expires > now()
+            && (process.lineage == 0
+                || process.lineage == process.id
+                || (stops.has_executors != 0 && process.lineage == process.parent))
+    })
+}

@@ -1,0 +1,179 @@
+//! Which processes hold a call's egress, and which must not run at all.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::{
+    Engine,
+    calls::{Known, Shared},
+    command,
+    lineage::{Fate, Lineage},
+    serving::Serving,
+    tree::Life,
+};
+use crate::{
+    model::{Detail, Event, Input, Intent, Leave, Method, ProcessId, Standing, Time, Verdict},
+    policy::{Mode, Policy, Who},
+};
+
+/// A harness that ignores a refusal starts the command within this time.
+const REFUSAL_WATCH: Duration = Duration::from_secs(5);
+/// A call whose command has not started after this long has lost its result.
+const LONGEST_WAIT: Duration = Duration::from_hours(2);
+/// A harness may report the end of a background call before it starts the command.
+const BACKGROUND_START: Duration = Duration::from_secs(2);
+const MOST_HOLDERS: usize = 64;
+
+/// What the kernel must be told for the calls that are open.
+#[derive(Debug, Default, PartialEq)]
+pub struct Needs {
+    /// A mask of the policy's call lists, by the root of a lineage. [`ProcessId::NONE`] stands for the harness.
+    pub lists: BTreeMap<ProcessId, u64>,
+    /// A new command must wait at its exec until it has been matched.
+    pub stops: bool,
+}
+
+impl Known {
+    fn standing(&self) -> Option<Standing> {
+        self.permit.as_ref()?.standing
+    }
+
+    fn is_barred(&self) -> bool {
+        matches!(self.standing(), Some(Standing::Held | Standing::Denied))
+    }
+
+    fn lists(&self, policy: &Policy) -> u64 {
+        let ruling =
+            self.permit.as_ref().map(|it| &it.ruling).filter(|it| it.action != Leave::Deny);
+        ruling.map_or(0, |ruling| policy.lists_within(&ruling.egress))
+    }
+
+    fn may_start_at(&self, time: Time) -> bool {
+        let slack = if self.background { BACKGROUND_START } else { Duration::ZERO };
+        time < self.ended.map_or(self.asked + LONGEST_WAIT, |ended| ended + slack)
+    }
+}
+
+impl Engine {
+    /// `policy` is the one that the kernel has in force, which a reload changes first.
+    pub fn needs(&self, policy: &Policy, now: Time) -> Needs {
+        let mut needs = Needs::default();
+        if policy.mode() != Mode::Enforce || !(policy.has_call_lists() || policy.gates_calls()) {
+            return needs;
+        }
+        needs.stops = now < self.last_refusal + REFUSAL_WATCH;
+        let is_running =
+            |id: &&ProcessId| self.tree.process(**id).is_some_and(|it| it.life == Life::Running);
+        // The book forgets a background call while its command still runs.
+        let running = self.holders.iter().filter_map(|root| self.tree.lineage(*root));
+        let running = running.filter_map(|lineage| match &lineage.fate {
+            Some(Fate::Call { calls, .. }) => calls.first().cloned(),
+            _ => None,
+        });
+        for call in self.calls.select(None, |call| call.permit.is_some()).into_iter().chain(running)
+        {
+            let call = call.borrow();
+            let is_command = matches!(call.intent, Intent::Run(_));
+            let lists =
+                if call.standing() == Some(Standing::Allowed) { call.lists(policy) } else { 0 };
+            let is_awaited = lists != 0 || call.standing() == Some(Standing::Held);
+            needs.stops |= is_command && is_awaited && call.may_start_at(now);
+            if lists == 0 || call.denied {
+                continue;
+            }
+            let mut grant = |holder| *needs.lists.entry(holder).or_default() |= lists;
+            if !is_command && call.ended.is_none() && call.may_start_at(now) {
+                call.server.or(call.harness.map(|_| ProcessId::NONE)).into_iter().for_each(grant);
+            } else if is_command && (call.ended.is_none() || call.background) {
+                call.holders.iter().filter(is_running).for_each(|root| grant(*root));
+            }
+        }
+        needs
+    }
+
+    /// Whether a process that waits at its exec is the command of a call that is held or was denied, and of no other.
+    pub fn bars(&self, id: ProcessId) -> bool {
+        let Some(lineage) = self.tree.lineage(id) else { return false };
+        match &lineage.fate {
+            Some(Fate::Call { calls, method: Method::Id | Method::Command }) => {
+                calls.iter().all(|call| call.borrow().is_barred())
+            }
+            None => {
+                let fits = |call: &Known| {
+                    lineage
+                        .call
+                        .as_ref()
+                        .map_or_else(|| command::is_same(lineage, call), |it| *it == call.id)
+                        && (call.is_barred() || call.may_start_at(lineage.began))
+                };
+                let calls = self.calls.select(lineage.harness.as_ref().map(|it| it.process), fits);
+                !calls.is_empty() && calls.iter().all(|call| call.borrow().is_barred())
+            }
+            Some(_) => false,
+        }
+    }
+
+    pub(super) fn note_refusal(&mut self, input: &Input) {
+        if let Input::Decision(decision) = input
+            && decision.standing == Standing::Denied
+        {
+            self.last_refusal = self.last_refusal.max(decision.time);
+        }
+    }
+
+    /// Lets a lineage hold a call's egress if it is that call's command beyond doubt. `fate` is what it is about to get.
+    pub(super) fn note_holder(&mut self, root: ProcessId, fate: Option<&Fate>) {
+        let lineage = self.tree.lineage(root).filter(|_| self.policy.has_call_lists());
+        let Some(call) = lineage.and_then(|lineage| self.command_of(lineage, fate)) else { return };
+        let mut call = call.borrow_mut();
+        if call.lists(&self.policy) == 0 || call.holders.contains(&root) {
+            return;
+        }
+        call.holders.retain(|id| self.tree.process(*id).is_some());
+        if call.holders.len() < MOST_HOLDERS {
+            call.holders.push(root);
+            self.holders.retain(|id| self.tree.process(*id).is_some());
+            self.holders.insert(root);
+        }
+    }
+
+    fn command_of(&self, lineage: &Lineage, fate: Option<&Fate>) -> Option<Shared> {
+        let is_its =
+            |call: &Known| call.may_start_at(lineage.began) && command::is_same(lineage, call);
+        let calls = match fate {
+            Some(Fate::Call { calls, method: Method::Id }) if lineage.call.is_some() => {
+                calls.clone()
+            }
+            Some(Fate::Call { calls, method: Method::Command })
+                if is_its(&calls.first()?.borrow()) =>
+            {
+                calls.clone()
+            }
+            // Its fate waits for records that may yet come, and its first connection does not.
+            None if lineage.serving.as_ref().is_some_and(Serving::is_executors_child) => {
+                self.calls.select(lineage.harness.as_ref().map(|it| it.process), is_its)
+            }
+            _ => return None,
+        };
+        <[Shared; 1]>::try_from(calls).ok().map(|[call]| call)
+    }
+}
+
+/// In an audit or a replay the kernel has given no call its egress, and so `would_deny` what that covers.
+pub fn credit(event: &mut Event, calls: &[Shared], policy: &Policy) {
+    let ([call], Some(Verdict::WouldDeny)) = (calls, event.detail.verdict()) else { return };
+    let call = call.borrow();
+    let who = Who::Call(call.lists(policy));
+    if who == Who::Call(0) || (call.ended_before(event.time) && !call.background) {
+        return;
+    }
+    match &mut event.detail {
+        Detail::Dns(dns) if policy.allows_name(&dns.domain, who) => dns.verdict = Verdict::Allowed,
+        Detail::Connect(connect) if !connect.inbound => {
+            let (port, name) = (connect.port.unwrap_or(0), connect.domain.as_deref());
+            if connect.addr.parse().is_ok_and(|addr| policy.allows_peer(addr, port, name, who)) {
+                connect.verdict = Verdict::Allowed;
+            }
+        }
+        _ => {}
+    }
+}
