@@ -29,7 +29,9 @@ mod process;
 mod records;
 mod run;
 mod scene;
+mod screen;
 mod tail;
+pub mod terminal;
 mod wait;
 
 pub use container::Container;
@@ -47,4 +49,5 @@ pub use run::{Finished, Running};
 pub use scene::{Scene, UID, USER, built, sandwatch};
 pub use serde_json::{Value, json};
 pub use tail::Tail;
+pub use terminal::Terminal;
 pub use wait::{wait_for, wait_until};

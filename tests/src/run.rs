@@ -22,7 +22,15 @@ impl Running {
     pub(crate) fn start(mut command: Command, folder: PathBuf) -> Self {
         let capture = |name| File::create(folder.join(name)).unwrap();
         command.stdout(capture("stdout")).stderr(capture("stderr")).process_group(0);
-        Self { child: command.spawn().unwrap(), folder }
+        Self::adopt(command.spawn().unwrap(), folder)
+    }
+
+    pub(crate) fn adopt(child: Child, folder: PathBuf) -> Self {
+        Self { child, folder }
+    }
+
+    pub(crate) fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
     }
 
     /// The pid of sandwatch itself.

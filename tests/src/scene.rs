@@ -16,7 +16,7 @@ use std::{
 
 use tempfile::TempDir;
 
-use crate::{Finished, Running, net};
+use crate::{Finished, Running, Terminal, net};
 
 /// Who runs the command in the sandbox.
 pub const USER: &str = "nobody";
@@ -167,6 +167,17 @@ impl Scene {
 
     /// Starts `sandwatch run` on `argv`, with events, alerts and a recording.
     pub fn spawn(&self, argv: &[impl AsRef<OsStr>]) -> Running {
+        let (command, folder) = self.sandwatch_run(argv);
+        Running::start(command, folder)
+    }
+
+    /// The same on a terminal.
+    pub fn spawn_on_terminal(&self, argv: &[impl AsRef<OsStr>]) -> Terminal {
+        let (command, folder) = self.sandwatch_run(argv);
+        Terminal::start(command, folder)
+    }
+
+    fn sandwatch_run(&self, argv: &[impl AsRef<OsStr>]) -> (Command, PathBuf) {
         self.runs.set(self.runs.get() + 1);
         let folder = self.root().join(format!("run-{}", self.runs.get()));
         fs::create_dir(&folder).unwrap();
@@ -182,7 +193,7 @@ impl Scene {
             command.arg(format!("--{output}")).arg(folder.join(output));
         }
         command.arg("--").args(argv);
-        Running::start(command, folder)
+        (command, folder)
     }
 
     /// [`Self::spawn`], then waits for the end.

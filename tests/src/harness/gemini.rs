@@ -8,7 +8,7 @@ use super::{Call, DUMMY_KEY, Harness, Model, with_programs};
 use crate::Scene;
 
 /// Where `cargo xtask harnesses` installs it.
-const PROGRAM: &str = "/var/tmp/sandwatch-dev/gemini/node_modules/.bin/gemini";
+pub(super) const PROGRAM: &str = "/var/tmp/sandwatch-dev/gemini/node_modules/.bin/gemini";
 
 #[derive(Default)]
 pub struct Gemini {

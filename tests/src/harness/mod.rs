@@ -3,6 +3,7 @@
 mod claude;
 mod codex;
 mod gemini;
+mod interactive;
 mod model;
 mod pydantic;
 mod server;
@@ -12,6 +13,7 @@ use std::path::Path;
 pub use claude::Claude;
 pub use codex::Codex;
 pub use gemini::Gemini;
+pub use interactive::Interactive;
 pub use model::Model;
 pub use pydantic::{PYTHON, Pydantic};
 use serde_json::Value;

@@ -2,16 +2,13 @@
 
 use std::{
     fs::File,
-    io::{self, Read, Write},
-    os::{
-        fd::{AsRawFd, FromRawFd},
-        unix::{fs::OpenOptionsExt, process::CommandExt},
-    },
+    io::{Read, Write},
+    os::fd::AsRawFd,
     process::{Child, Command},
     time::{Duration, Instant},
 };
 
-use sandwatch_tests::wait_until;
+use sandwatch_tests::{terminal, wait_until};
 
 use crate::text;
 
@@ -26,30 +23,8 @@ pub struct Shell {
 impl Shell {
     /// `bash` is a command for that program, with no arguments yet.
     pub fn start(mut bash: Command) -> Self {
-        let flags = libc::O_NOCTTY | libc::O_NONBLOCK;
-        let terminal =
-            File::options().read(true).write(true).custom_flags(flags).open("/dev/ptmx").unwrap();
-        // SAFETY: the descriptor is a live terminal, and the one that comes back is new.
-        let inner = unsafe {
-            libc::unlockpt(terminal.as_raw_fd());
-            let flags = libc::O_RDWR | libc::O_NOCTTY | libc::O_CLOEXEC;
-            let inner = libc::ioctl(terminal.as_raw_fd(), libc::TIOCGPTPEER, flags);
-            assert!(inner >= 0, "{}", io::Error::last_os_error());
-            File::from_raw_fd(inner)
-        };
         bash.args(["--norc", "--noediting", "-i"]).env("PS1", PROMPT).env("TERM", "dumb");
-        bash.stdin(inner.try_clone().unwrap()).stdout(inner.try_clone().unwrap()).stderr(inner);
-        // SAFETY: these are plain system calls. The test runner may have been started with signals ignored.
-        unsafe {
-            bash.pre_exec(|| {
-                for signal in 1..32 {
-                    libc::signal(signal, libc::SIG_DFL);
-                }
-                libc::setsid();
-                libc::ioctl(0, libc::TIOCSCTTY, 0);
-                Ok(())
-            })
-        };
+        let terminal = terminal::attach(&mut bash);
         let mut shell = Self { terminal, bash: bash.spawn().unwrap(), unread: String::new() };
         shell.resize(24, 80);
         shell.expect(PROMPT);
