@@ -88,6 +88,10 @@ impl Single {
                 sandbox.terms.rules.policy.as_deref().map(fixed) == Some(fixed(&policy)),
                 "`mode` and `unix:` entries can't change while the command runs: undo that change, or start a new run"
             );
+            ensure!(
+                sandbox.terms.rules.policy.as_ref().is_some_and(|old| old.shapes_like(&policy)),
+                "[files] and [env] can't change while the command runs: undo that change, or start a new run"
+            );
             let terms = Terms { rules: edges.egress.stage(Some(policy))?, source: Some(source), ..Terms::default() };
             sandbox.hold_to(edges, terms, sandbox.is_isolated)?;
             sandbox.feed_policy(edges);

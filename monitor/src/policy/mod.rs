@@ -5,6 +5,7 @@ pub mod document;
 mod egress;
 mod endpoint;
 mod except;
+pub mod files;
 mod name;
 mod parse;
 mod ports;
@@ -29,6 +30,7 @@ use std::{
 pub use egress::needs_own_entry;
 pub use endpoint::{Endpoint, Host};
 pub use except::Exception;
+pub use files::{DEVICES, FileEntry, Files, Right};
 use ipnet::IpNet;
 pub use socket::{SocketEntry, Target};
 pub use source::{MAX_BYTES, source};
@@ -49,6 +51,8 @@ pub struct Policy {
     call_lists: Vec<BTreeSet<String>>,
     limits_inbound: bool,
     sockets: Vec<SocketEntry>,
+    files: Files,
+    dropped: Vec<globset::GlobMatcher>,
     dns_upstream: Vec<SocketAddr>,
     dns_grace: Option<Duration>,
     rules: BTreeMap<Rule, RuleSettings>,

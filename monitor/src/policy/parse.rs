@@ -57,14 +57,15 @@ pub fn policy(source: &PolicySource) -> Result<Policy> {
             "tools" => {
                 policy.tools = field.items()?.map(|it| tool(&it)).collect::<Result<_>>()?;
             }
-            "files" | "env" => return Err(field.unsupported()),
+            "files" => policy.files = super::files::files(field, source)?,
+            "env" => policy.dropped = super::files::env(field)?,
             "allow" | "deny" | "inbound" => {
                 return Err(field.error(format!("`{}` belongs under [egress]", field.key)));
             }
             _ => {
                 return Err(unknown(
                     field,
-                    &["version", "mode", "egress", "dns", "harness", "rules"],
+                    &["version", "mode", "egress", "dns", "harness", "files", "env", "rules"],
                 ));
             }
         }
@@ -82,7 +83,7 @@ pub fn policy(source: &PolicySource) -> Result<Policy> {
     Ok(policy)
 }
 
-/// The variables that `unix:` entries refer to. One in a comment must not count: its value would be recorded.
+/// The variables that `unix:` and `[files]` entries refer to. One in a comment must not count: its value would be recorded.
 pub fn variables(text: &str) -> Vec<String> {
     fn child<'a>(table: &Node<'a>, key: &str) -> Option<Node<'a>> {
         table.fields().ok()?.into_iter().find(|field| field.key == key)
@@ -91,11 +92,14 @@ pub fn variables(text: &str) -> Vec<String> {
     let allow = child(&document.root(), "egress").and_then(|egress| child(&egress, "allow"));
     let items = allow.iter().flat_map(Node::items).flatten();
     let paths = items.filter_map(|item| item.text().ok()?.strip_prefix(socket::PREFIX));
-    paths.flat_map(socket::variables).map(str::to_owned).collect()
+    let lists =
+        child(&document.root(), "files").and_then(|it| it.fields().ok()).unwrap_or_default();
+    let files = lists.iter().flat_map(Node::items).flatten().filter_map(|item| item.text().ok());
+    paths.chain(files).flat_map(socket::variables).map(str::to_owned).collect()
 }
 
 /// In TOML a key that is added at the end of a file lands in the last table, which is easy to miss.
-fn unknown(field: &Node, known: &[&str]) -> PolicyError {
+pub(super) fn unknown(field: &Node, known: &[&str]) -> PolicyError {
     if matches!(field.key, "version" | "mode" | "default_action") {
         return field
             .error(format!("`{}` belongs at the top, before the first [table]", field.key));

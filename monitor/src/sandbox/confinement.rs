@@ -8,8 +8,10 @@ use nix::sys::prctl;
 use super::{
     account::Account,
     inherited,
+    jail::Layout,
     landlock::Scope,
     seccomp::Filter,
+    users::Users,
     view::{Sockets, View},
 };
 use crate::policy::Policy;
@@ -17,6 +19,7 @@ use crate::policy::Policy;
 pub struct Confinement {
     view: View,
     scope: Option<Scope>,
+    users: Option<Users>,
     filter: Filter,
 }
 
@@ -24,6 +27,7 @@ impl Confinement {
     /// No other thread may be running, and none is left.
     pub fn prepare(
         policy: &Policy,
+        layout: &Layout,
         user: &Account,
         env: &[(OsString, OsString)],
         cwd: &Path,
@@ -31,9 +35,12 @@ impl Confinement {
         inherited::check_streams()?;
         inherited::withhold()?;
         let sockets = Sockets::survey(&policy.unix_sockets(), user, env)?;
+        let scope = Scope::create().context("can't make a Landlock ruleset")?;
+        let users = (scope.is_none() && policy.shapes_command()).then(stand_in).transpose()?;
         Ok(Self {
-            view: View::build(&sockets, user, cwd)?,
-            scope: Scope::create().context("can't make a Landlock ruleset")?,
+            view: View::build(&sockets, layout, user, cwd)?,
+            scope,
+            users,
             filter: Filter::build(),
         })
     }
@@ -41,11 +48,19 @@ impl Confinement {
     /// For a child between fork and exec that is still root. Only makes system calls.
     pub fn enter(&self) -> nix::Result<()> {
         self.view.enter()?;
+        self.users.as_ref().map_or(Ok(()), Users::enter)?;
         // Keeps setuid programs, sudo among them, from being a way out.
         prctl::set_no_new_privs()?;
         self.scope.as_ref().map_or(Ok(()), Scope::enter)?;
         self.filter.install()
     }
+}
+
+/// What keeps a jail closed on a kernel with no Landlock scopes.
+pub fn stand_in() -> anyhow::Result<Users> {
+    Users::create().context(
+        "[files] and [env] can't be enforced here, since /proc would lead round them: use Linux 6.12 with Landlock on, or allow user namespaces (sysctl user.max_user_namespaces)",
+    )
 }
 
 /// Tries the seccomp filter on a passing thread.

@@ -8,6 +8,7 @@ pub mod confinement;
 pub mod hierarchy;
 pub mod identity;
 mod inherited;
+pub mod jail;
 pub mod landlock;
 pub mod launch;
 pub mod privileges;
@@ -16,6 +17,7 @@ mod seccomp;
 pub mod sender;
 pub mod signals;
 pub mod sudo;
+pub mod users;
 pub mod view;
 
 /// Eight random bytes as hex.

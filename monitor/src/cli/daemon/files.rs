@@ -66,7 +66,11 @@ impl Files {
         let mut read = |path: &PathBuf| {
             self.read.push((path.clone(), stamp(path)));
             let source = policy::read(path, cwd, &env)?;
-            Policy::parse(&source)?;
+            anyhow::ensure!(
+                !Policy::parse(&source)?.shapes_command(),
+                "{}: [files] and [env] hold only for a command that `sandwatch run` starts: remove them, and give the container its mounts and variables through its runtime",
+                path.display()
+            );
             anyhow::Ok(source)
         };
         let policies =

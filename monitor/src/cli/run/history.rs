@@ -1,6 +1,10 @@
 //! The store that a run writes to.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs::DirBuilder,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
 
 use anyhow::Result;
 use nix::unistd::{Gid, Uid};
@@ -25,6 +29,13 @@ impl Place {
             is_chosen: chosen.is_some(),
             owner: (caller.account.uid, caller.account.gid),
         }
+    }
+
+    /// Makes the folder ahead of the store, which is left to explain a failure.
+    pub fn make(self) -> Option<PathBuf> {
+        self.dir
+            .ok()
+            .filter(|dir| DirBuilder::new().recursive(true).mode(0o700).create(dir).is_ok())
     }
 
     /// Starts a thread. Only a folder that was asked for is worth failing the run.

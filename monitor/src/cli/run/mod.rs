@@ -6,6 +6,7 @@
 mod files;
 mod front;
 mod history;
+mod jail;
 mod link;
 mod monitor;
 
@@ -165,7 +166,13 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
     let search = env.iter().find(|(name, _)| name == "PATH").map(|(_, path)| path.as_os_str());
     let program = user.on_files(|| Ok(program::find(&args.command[0], search)?))?;
     let hierarchy = hierarchy::find()?;
-    let confinement = enforced.map(|policy| Confinement::prepare(policy, &user, &env, &cwd));
+    let layout = policy.as_ref().map(|policy| {
+        jail::layout(policy, &user, &env, &cwd, &program, jail::sealed(&args, &caller)?)
+    });
+    let layout = layout.transpose()?;
+    let confinement = (enforced.zip(layout.as_ref()))
+        .map(|(policy, layout)| Confinement::prepare(policy, layout, &user, &env, &cwd));
+    let kept_env = enforced.map_or_else(|| env.clone(), |policy| policy.environment(&env));
     let confinement = confinement.transpose()?.map(Arc::new);
     let audited = policy.as_ref().filter(|policy| policy.mode() == Mode::Audit);
     let sockets = audited.map(|policy| Sockets::survey(&policy.unix_sockets(), &user, &env));
@@ -216,7 +223,7 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
             let launch = Launch {
                 program: &program,
                 argv: &args.command,
-                env: &env,
+                env: &kept_env,
                 user: &user,
                 remote: caller.remote.as_ref(),
                 confinement,

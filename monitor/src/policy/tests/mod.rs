@@ -124,8 +124,7 @@ fn mistakes_get_a_line_and_a_hint() {
 #[test]
 fn what_cannot_be_enforced_is_refused() {
     for text in [
-        "[files]",
-        "[env]\ndrop = []",
+        "[files]\nsecrets = []",
         "[[tools]]\nname = 'Bash'",
         "default_action = 'deny'",
         "[rules.secret_read]",

@@ -21,7 +21,7 @@ use rustix::{
 };
 pub use sockets::Sockets;
 
-use super::account::Account;
+use super::{account::Account, jail::Layout};
 
 /// The namespace lasts until this is dropped and its last process has gone.
 pub struct View {
@@ -31,10 +31,10 @@ pub struct View {
 }
 
 impl View {
-    pub fn build(sockets: &Sockets, user: &Account, cwd: &Path) -> Result<Self> {
+    pub fn build(sockets: &Sockets, layout: &Layout, user: &Account, cwd: &Path) -> Result<Self> {
         thread::scope(|scope| {
-            let arranging =
-                thread::Builder::new().spawn_scoped(scope, || arrange(sockets, user, cwd))?;
+            let arranging = thread::Builder::new()
+                .spawn_scoped(scope, || arrange(sockets, layout, user, cwd))?;
             arranging.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })
     }
@@ -49,7 +49,7 @@ impl View {
     }
 }
 
-fn arrange(sockets: &Sockets, user: &Account, cwd: &Path) -> Result<View> {
+fn arrange(sockets: &Sockets, layout: &Layout, user: &Account, cwd: &Path) -> Result<View> {
     unshare(CloneFlags::CLONE_NEWNS)
         .context("can't make a mount namespace for the sandbox: that takes CAP_SYS_ADMIN")?;
     // The host's later mounts still arrive, and none of these reaches the host.
@@ -74,6 +74,8 @@ fn arrange(sockets: &Sockets, user: &Account, cwd: &Path) -> Result<View> {
     cover::all(sockets)?;
     // Root can't look into a home folder on NFS or FUSE.
     user.on_files(|| cover::all(sockets))?;
+    // Last, so that its copies of the host's mounts have the sockets hidden too.
+    layout.impose()?;
 
     let cwd = hold("/proc/thread-self/cwd", OFlags::PATH)?;
     Ok(View { namespace, root: hold("/", OFlags::PATH)?, cwd })

@@ -1,0 +1,295 @@
+//! `[files]` and `[env]`: which paths and variables the sandbox has.
+
+use std::{
+    ffi::OsString,
+    os::unix::ffi::OsStringExt,
+    path::{Component, Path, PathBuf},
+};
+
+use globset::{Glob, GlobMatcher};
+
+use super::{
+    Policy, Target,
+    document::{Node, Result},
+};
+use crate::model::{FileAccess, FileOp, PolicySource, text};
+
+/// Each takes a descriptor while the jail is built.
+const MOST_ENTRIES: usize = 500;
+
+/// The host's devices that every jail has.
+pub const DEVICES: [&str; 6] =
+    ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
+/// What else it has without being asked.
+const GIVEN: [(&str, Right); 6] = [
+    ("/proc", Right::Write),
+    ("/sys", Right::Read),
+    ("/dev/console", Right::Write),
+    ("/dev/ptmx", Right::Write),
+    ("/dev/pts", Right::Write),
+    ("/dev/shm", Right::Write),
+];
+/// Where bubblewrap puts its own sandbox together, in a file system that is not the host's.
+const STAGING: [&str; 4] = ["/newroot", "/oldroot", "/tmp/newroot", "/tmp/oldroot"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Right {
+    Deny,
+    Read,
+    Write,
+}
+
+impl Right {
+    /// Its key in `[files]`.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Deny => "deny",
+            Self::Read => "read",
+            Self::Write => "write",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FileEntry {
+    /// Absolute. It covers all that is below it.
+    pub path: PathBuf,
+    pub right: Right,
+    /// It was written with a `/` at its end, and so is made if it is missing.
+    pub is_folder: bool,
+    pub line: usize,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Files {
+    /// What no entry covers is hidden. Otherwise it is as on the host.
+    pub is_jail: bool,
+    pub entries: Vec<FileEntry>,
+    /// Never writable, whatever the entries say. These make nothing visible.
+    pub sealed: Vec<PathBuf>,
+}
+
+impl Files {
+    /// Whether it takes anything away.
+    pub fn confines(&self) -> bool {
+        self.is_jail || !self.entries.is_empty()
+    }
+
+    /// The entry that decides on a path: a `deny`, or else the narrowest, with `write` ahead of `read`.
+    pub fn entry_for(&self, path: &Path) -> Option<&FileEntry> {
+        let covering = self.entries.iter().filter(|entry| path.starts_with(&entry.path));
+        covering.max_by_key(|it| (it.right == Right::Deny, it.path.as_os_str().len(), it.right))
+    }
+
+    /// Symlinks are not followed.
+    pub fn right(&self, path: &Path) -> Right {
+        let listed = self.entry_for(path).map(|entry| entry.right);
+        let given = DEVICES.iter().map(|device| (*device, Right::Write)).chain(GIVEN);
+        let given = { given }.find(|(place, _)| path.starts_with(place)).map(|(_, right)| right);
+        let right = match listed {
+            Some(Right::Deny) => Right::Deny,
+            _ if !self.is_jail => Right::Write,
+            _ => listed.max(given).unwrap_or(Right::Deny),
+        };
+        let is_sealed = self.sealed.iter().any(|sealed| path.starts_with(sealed));
+        if is_sealed { right.min(Right::Read) } else { right }
+    }
+
+    pub fn permits(&self, file: &FileAccess) -> bool {
+        let needed = if file.op == FileOp::Read { Right::Read } else { Right::Write };
+        paths_of(file).all(|path| self.right(&path) >= needed || is_staging(&path))
+    }
+}
+
+/// The files that an operation acts on. A symlink's `from` is only its text.
+pub fn paths_of(file: &FileAccess) -> impl Iterator<Item = PathBuf> {
+    let from = file.from.as_ref().filter(|_| file.op != FileOp::Symlink);
+    [&file.path].into_iter().chain(from).map(|path| path_of(path))
+}
+
+/// A path as events spell it.
+pub fn path_of(path: &str) -> PathBuf {
+    OsString::from_vec(text::to_bytes(path)).into()
+}
+
+fn is_staging(path: &Path) -> bool {
+    STAGING.iter().any(|place| path.starts_with(place))
+        || path.to_str().is_some_and(|it| it.starts_with("/bindfile"))
+}
+
+impl Policy {
+    pub fn files(&self) -> &Files {
+        &self.files
+    }
+
+    /// `path` is as events spell it: absolute, and with its symlinks followed.
+    pub fn may_read(&self, path: &str) -> bool {
+        self.files.right(&path_of(path)) >= Right::Read
+    }
+
+    pub fn may_write(&self, path: &str) -> bool {
+        self.files.right(&path_of(path)) == Right::Write
+    }
+
+    /// The patterns of `[env] drop`.
+    pub fn dropped_variables(&self) -> Vec<&str> {
+        self.dropped.iter().map(|pattern| pattern.glob().glob()).collect()
+    }
+
+    /// What is left of an environment.
+    pub fn environment(&self, env: &[(OsString, OsString)]) -> Vec<(OsString, OsString)> {
+        let is_dropped = |name| self.dropped.iter().any(|pattern| pattern.is_match(name));
+        env.iter().filter(|(name, _)| !is_dropped(name)).cloned().collect()
+    }
+
+    /// Whether it has keys that only hold for a command that sandwatch starts.
+    pub fn shapes_command(&self) -> bool {
+        self.files.confines() || !self.dropped.is_empty()
+    }
+
+    /// Whether both have the same `[files]` and `[env]`, in whatever order.
+    pub fn shapes_like(&self, other: &Self) -> bool {
+        fn shape(policy: &Policy) -> (bool, Vec<(&Path, Right)>, Vec<&str>) {
+            let entries = policy.files.entries.iter();
+            let mut entries: Vec<_> = entries.map(|it| (it.path.as_path(), it.right)).collect();
+            let mut dropped = policy.dropped_variables();
+            entries.sort_unstable();
+            dropped.sort_unstable();
+            (policy.files.is_jail, entries, dropped)
+        }
+        shape(self) == shape(other)
+    }
+}
+
+pub(super) fn files(table: &Node, source: &PolicySource) -> Result<Files> {
+    let mut files = Files::default();
+    for field in table.fields()? {
+        let right = match field.key {
+            "read" => Right::Read,
+            "write" => Right::Write,
+            "deny" => Right::Deny,
+            "secrets" | "shared" => return Err(field.unsupported()),
+            _ => return Err(super::parse::unknown(&field, &["read", "write", "deny"])),
+        };
+        files.is_jail |= right != Right::Deny;
+        for item in field.items()? {
+            let (is_folder, line) = (item.text()?.ends_with('/'), item.line());
+            let path = item.parse(|text| path(text, right, source))?;
+            files.entries.extend(path.map(|path| FileEntry { path, right, is_folder, line }));
+            if files.entries.len() > MOST_ENTRIES {
+                return Err(item.error(format!(
+                    "[files] has at most {MOST_ENTRIES} entries; name folders in place of their files"
+                )));
+            }
+        }
+    }
+    Ok(files)
+}
+
+/// None if it names a variable that is not set.
+fn path(
+    text: &str,
+    right: Right,
+    source: &PolicySource,
+) -> std::result::Result<Option<PathBuf>, &'static str> {
+    if text.contains(['*', '?', '\0']) {
+        return Err("a path here has no wildcards; a folder covers all that is in it");
+    }
+    if text.starts_with('~') && !source.home.starts_with('/') {
+        return Err("`~` needs HOME to be an absolute path in the command's environment");
+    }
+    let expanded = match Target::parse(&format!("{text}/"), source) {
+        Ok(Target::Path(path)) if !text.is_empty() => path,
+        Ok(Target::Unset(_)) => return Ok(None),
+        _ => {
+            return Err(
+                "a path starts with `/`, `./`, `~/`, or a variable such as $TMPDIR that holds an absolute path",
+            );
+        }
+    };
+    let mut path = PathBuf::new();
+    for part in expanded.components() {
+        if part == Component::ParentDir {
+            path.pop();
+        } else {
+            path.push(part);
+        }
+    }
+    if right == Right::Deny && (path.starts_with("/proc") || path.parent().is_none()) {
+        return Err("this can't be hidden, since no program would run");
+    }
+    Ok(Some(path))
+}
+
+pub(super) fn env(table: &Node) -> Result<Vec<GlobMatcher>> {
+    let mut dropped = Vec::new();
+    for field in table.fields()? {
+        if field.key != "drop" {
+            return Err(super::parse::unknown(&field, &["drop"]));
+        }
+        for item in field.items()? {
+            dropped.push(item.parse(|text| {
+                if text.is_empty() || text.contains(['=', '$', ' ']) {
+                    return Err("write a variable's name, in which `*` is any text".to_owned());
+                }
+                Glob::new(text).map(|it| it.compile_matcher()).map_err(|it| it.kind().to_string())
+            })?);
+        }
+    }
+    Ok(dropped)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> std::result::Result<Policy, String> {
+        let env = [("HOME".into(), "/home/ann".into()), ("CACHE".into(), "/var/cache/a".into())];
+        let source = crate::policy::source("p", text.as_bytes(), "/home/ann/app".as_ref(), &env);
+        Policy::parse(&source.unwrap()).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn the_narrowest_entry_wins_and_deny_beats_all() {
+        let policy = parse(
+            "[files]\nread = ['~', './.git', '../app']\ndeny = ['~/.aws']
+             write = ['.', './.git/objects/', '~/.aws/cli', '$CACHE', '$UNSET/x']",
+        );
+        let files = policy.unwrap().files;
+        for (path, right) in [
+            ("/home/ann/notes", Right::Read),
+            ("/home/anna", Right::Deny),
+            ("/home/ann/app/src", Right::Write),
+            ("/home/ann/app/.git/config", Right::Read),
+            ("/home/ann/app/.git/objects/1", Right::Write),
+            ("/home/ann/.aws/cli/cache", Right::Deny),
+            ("/var/cache/a/b", Right::Write),
+            ("/x", Right::Deny),
+            ("/dev/null", Right::Write),
+            ("/dev/kvm", Right::Deny),
+        ] {
+            assert_eq!(files.right(path.as_ref()), right, "{path}");
+        }
+    }
+
+    #[test]
+    fn deny_alone_is_no_jail() {
+        let policy = parse("files.deny = ['~/.aws']").unwrap();
+        assert!(policy.may_write("/srv") && !policy.may_read("/home/ann/.aws/config"));
+    }
+
+    #[test]
+    fn bad_entries_are_explained() {
+        for (text, expected) in [
+            ("files.read = ['src']", "starts with `/`"),
+            ("files.read = ['']", "starts with `/`"),
+            ("files.deny = ['**/.env']", "no wildcards"),
+            ("files.deny = ['/']", "can't be hidden"),
+            ("files.wirte = []", "did you mean `write`"),
+            ("env.drop = ['$TOKEN']", "a variable's name"),
+        ] {
+            let problem = parse(text).unwrap_err();
+            assert!(problem.contains(expected), "{text}: {problem}");
+        }
+    }
+}

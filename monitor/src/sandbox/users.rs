@@ -1,0 +1,62 @@
+//! A user namespace in which every id is itself.
+//!
+//! From inside, no outside process can be traced or looked into, even one of the same user. That closes
+//! /proc/PID/root and /proc/PID/environ where Landlock can't.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read, Write},
+    os::unix::net::UnixStream,
+};
+
+use anyhow::{Context, Result};
+use nix::{
+    sched::{CloneFlags, setns, unshare},
+    sys::wait::waitpid,
+    unistd::{ForkResult, Pid, fork},
+};
+
+const EVERY_ID: &str = "0 0 4294967295";
+
+pub struct Users(File);
+
+impl Users {
+    pub fn create() -> Result<Self> {
+        let (mut ours, mut theirs) = UnixStream::pair()?;
+        // SAFETY: the child only makes system calls.
+        match unsafe { fork() }? {
+            ForkResult::Child => {
+                drop(ours);
+                let errno = unshare(CloneFlags::CLONE_NEWUSER).err().map_or(0, |it| it as i32);
+                // It stays until the parent hangs up.
+                let _ = theirs.write_all(&errno.to_ne_bytes()).and_then(|()| theirs.read(&mut [0]));
+                // SAFETY: it takes no pointer.
+                unsafe { libc::_exit(0) }
+            }
+            ForkResult::Parent { child } => {
+                drop(theirs);
+                let namespace = Self::take(child, &mut ours);
+                drop(ours);
+                let _ = waitpid(child, None);
+                namespace.context("can't make a user namespace")
+            }
+        }
+    }
+
+    fn take(child: Pid, link: &mut UnixStream) -> io::Result<Self> {
+        let mut errno = [0; 4];
+        link.read_exact(&mut errno)?;
+        if errno != [0; 4] {
+            return Err(io::Error::from_raw_os_error(i32::from_ne_bytes(errno)));
+        }
+        for map in ["uid_map", "gid_map"] {
+            fs::write(format!("/proc/{child}/{map}"), EVERY_ID)?;
+        }
+        File::open(format!("/proc/{child}/ns/user")).map(Self)
+    }
+
+    /// Only makes a system call. The process must have one thread, and is then root in there alone.
+    pub fn enter(&self) -> nix::Result<()> {
+        setns(&self.0, CloneFlags::CLONE_NEWUSER)
+    }
+}
