@@ -5,6 +5,7 @@ use std::fmt::Write;
 use serde_json::{Map, Value};
 
 use crate::model::text;
+pub use crate::model::text::CUT;
 
 /// A byte that is not UTF-8 passes through the parser as this private-use character plus its value.
 const RAW_BYTE: u32 = 0x10_ff00;
@@ -17,7 +18,6 @@ const MAX_INPUT: usize = 64 << 10;
 pub const MAX_COMMAND: usize = 256 << 10;
 /// What each value counts for besides its text, so that a flood of small ones is cut too.
 pub const VALUE_COST: usize = 8;
-pub const CUT: &str = "[cut]";
 
 pub fn parse(line: &[u8]) -> Option<Value> {
     serde_json::from_slice(line).or_else(|_| serde_json::from_str(&repaired(line))).ok()

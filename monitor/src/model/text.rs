@@ -4,6 +4,8 @@ use std::fmt::Write;
 
 /// How the text that stands in for a secret begins. A hash and `]` follow.
 pub const REDACTED: &str = "[redacted:";
+/// Ends a text, a list or a table of which the rest was left out.
+pub const CUT: &str = "[cut]";
 
 /// Whether `rest`, which follows a backslash, would read as one of [`from_bytes`]'s escapes.
 fn escaped_byte(rest: &[u8]) -> Option<u8> {

@@ -17,6 +17,7 @@ mod source;
 mod tests;
 mod tools;
 mod url;
+mod wildcard;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -34,7 +35,7 @@ pub use files::{DEVICES, FileEntry, Files, Right};
 use ipnet::IpNet;
 pub use socket::{SocketEntry, Target};
 pub use source::{MAX_BYTES, source};
-pub use tools::ToolRule;
+pub use tools::{ArgPattern, CommandPattern, Need, ToolRule};
 
 use crate::model::{Action, Event, Leave, PolicySource, Rule, Severity, text::printable};
 
@@ -58,6 +59,8 @@ pub struct Policy {
     rules: BTreeMap<Rule, RuleSettings>,
     tools: Vec<ToolRule>,
     default_action: Option<Leave>,
+    default_action_line: usize,
+    place: shell::steps::Place,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

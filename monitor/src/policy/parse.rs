@@ -8,6 +8,7 @@ use super::{
     except::Pattern,
     ports,
     socket::{self, SocketEntry, Target},
+    tools,
 };
 use crate::model::{Action, PolicySource, Rule, Severity};
 
@@ -36,7 +37,7 @@ pub fn policy(source: &PolicySource) -> Result<Policy> {
     }
     // First, since another version's keys would only give misleading errors.
     fields.iter().filter(|field| field.key == "version").try_for_each(version)?;
-    let mut policy = Policy::default();
+    let mut policy = Policy { place: tools::parse::place(source), ..Policy::default() };
     for field in &fields {
         match field.key {
             "version" => {}
@@ -44,7 +45,10 @@ pub fn policy(source: &PolicySource) -> Result<Policy> {
                 policy.mode =
                     field.choice(&[("enforce", Mode::Enforce), ("audit", Mode::Audit)])?;
             }
-            "default_action" => only(field, "allow", &["ask", "deny"])?,
+            "default_action" => {
+                policy.default_action = Some(tools::parse::action(field)?);
+                policy.default_action_line = field.line();
+            }
             "egress" => egress(field, source, &mut policy)?,
             "dns" => dns(field, &mut policy)?,
             "harness" => harness(field, source, &mut policy)?,
@@ -54,9 +58,7 @@ pub fn policy(source: &PolicySource) -> Result<Policy> {
                     policy.rules.insert(rule, rule_settings(rule, &table, source)?);
                 }
             }
-            "tools" => {
-                policy.tools = field.items()?.map(|it| tool(&it)).collect::<Result<_>>()?;
-            }
+            "tools" => policy.tools = tools::parse::rules(field, source)?,
             "files" => policy.files = super::files::files(field, source)?,
             "env" => policy.dropped = super::files::env(field)?,
             "allow" | "deny" | "inbound" => {
@@ -65,7 +67,18 @@ pub fn policy(source: &PolicySource) -> Result<Policy> {
             _ => {
                 return Err(unknown(
                     field,
-                    &["version", "mode", "egress", "dns", "harness", "files", "env", "rules"],
+                    &[
+                        "version",
+                        "mode",
+                        "default_action",
+                        "egress",
+                        "dns",
+                        "harness",
+                        "tools",
+                        "files",
+                        "env",
+                        "rules",
+                    ],
                 ));
             }
         }
@@ -118,17 +131,6 @@ fn version(field: &Node) -> Result<()> {
     }
 }
 
-/// A key of which only the default value can be honoured.
-fn only(field: &Node, default: &str, reserved: &[&str]) -> Result<()> {
-    let text = field.text()?;
-    if reserved.contains(&text) {
-        return Err(
-            field.error(format!("`{} = \"{text}\"` is {UNSUPPORTED}; remove it", field.name))
-        );
-    }
-    field.choice(&[(default, ())])
-}
-
 fn egress(table: &Node, source: &PolicySource, policy: &mut Policy) -> Result<()> {
     table.fields()?.iter().try_for_each(|field| match field.key {
         "allow" => list(field, Effect::Allow, source, policy),
@@ -170,38 +172,6 @@ fn list(field: &Node, effect: Effect, source: &PolicySource, policy: &mut Policy
         policy.entries.push(Entry { endpoint, effect, line });
     }
     Ok(())
-}
-
-fn tool(table: &Node) -> Result<super::ToolRule> {
-    use crate::model::Leave;
-    let mut rule = super::ToolRule {
-        line: table.line(),
-        name: String::new(),
-        command: None,
-        action: Leave::Allow,
-        egress: Vec::new(),
-        programs: None,
-    };
-    for field in table.fields()? {
-        match field.key {
-            "name" => rule.name = field.text()?.into(),
-            "command" => rule.command = Some(field.text()?.into()),
-            "action" => {
-                let choices: Vec<_> = Leave::ALL.iter().map(|it| (it.name(), *it)).collect();
-                rule.action = field.choice(&choices)?;
-            }
-            "egress" => {
-                rule.egress =
-                    field.items()?.map(|it| it.parse(str::parse)).collect::<Result<_>>()?;
-            }
-            "programs" => {
-                let texts = field.items()?.map(|it| it.text().map(str::to_owned));
-                rule.programs = Some(texts.collect::<Result<_>>()?);
-            }
-            _ => return Err(unknown(&field, &["name", "command", "action", "egress", "programs"])),
-        }
-    }
-    Ok(rule)
 }
 
 fn dns(table: &Node, policy: &mut Policy) -> Result<()> {

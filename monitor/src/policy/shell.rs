@@ -3,6 +3,7 @@
 //! The answers lean one way: a command is said not to write, or not to connect, only when all of it is understood.
 
 mod programs;
+pub mod steps;
 #[cfg(test)]
 mod tests;
 mod word;

@@ -1,19 +1,98 @@
 //! `[[tools]]` rules.
 
-use serde_json::Value;
+mod args;
+mod command;
+mod judge;
+mod name;
+pub(super) mod parse;
+mod reason;
+#[cfg(test)]
+mod tests;
 
-use super::{Endpoint, Policy};
-use crate::model::{Command, Intent, Leave, Ruling};
+use std::fmt;
+
+pub use args::ArgPattern;
+pub use command::CommandPattern;
+
+use super::{Endpoint, Policy, except::Pattern};
+use crate::model::{Leave, Ruling};
 
 #[derive(Clone, Debug)]
 pub struct ToolRule {
     pub line: usize,
     pub name: String,
-    pub command: Option<String>,
+    /// Any of them may match. Empty if the rule is for all of the tool's calls.
+    pub commands: Vec<CommandPattern>,
+    /// All of them must match.
+    pub args: Vec<ArgPattern>,
     pub action: Leave,
     pub egress: Vec<Endpoint>,
-    /// The tool's profile: patterns of the programs that its calls run.
+    /// The tool's profile: patterns of the programs that its calls run, as they were written.
     pub programs: Option<Vec<String>>,
+    /// The operator's words for the model and for whoever approves.
+    pub reason: String,
+    names: name::NamePattern,
+    profile: Vec<Pattern>,
+}
+
+/// How well a rule fits. What gives a right must be certain, and what takes one away need only be possible.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Fit {
+    No,
+    Possible,
+    Certain,
+}
+
+impl ToolRule {
+    /// Whether its `name` covers this tool.
+    pub fn is_for(&self, tool: &str) -> bool {
+        self.names.matches(tool, name::is_shell(tool))
+    }
+
+    /// Whether it applies to every call of its tools.
+    pub fn is_blanket(&self) -> bool {
+        self.commands.is_empty() && self.args.is_empty()
+    }
+
+    /// Whether it matches every call that `other` matches.
+    fn covers(&self, other: &Self) -> bool {
+        let is_covered = |theirs| self.commands.iter().any(|ours| ours.covers(theirs));
+        self.names.covers(&other.names)
+            && self
+                .args
+                .iter()
+                .all(|ours| other.args.iter().any(|it| it.to_string() == ours.to_string()))
+            && (self.commands.is_empty()
+                || (!other.commands.is_empty() && other.commands.iter().all(is_covered)))
+    }
+}
+
+/// The calls that it is for, such as ``Bash `git push *` ``.
+impl fmt::Display for ToolRule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)?;
+        for (index, command) in self.commands.iter().enumerate() {
+            write!(f, "{} `{command}`", if index == 0 { "" } else { "," })?;
+        }
+        for (index, arg) in self.args.iter().enumerate() {
+            write!(f, " {} {arg}", if index == 0 { "with" } else { "and" })?;
+        }
+        Ok(())
+    }
+}
+
+/// A part of a policy that works only if sandwatch hears of each call before it runs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Need {
+    pub line: usize,
+    /// Such as ``denies Bash `rm *` ``. It completes "line 7 …".
+    pub why: String,
+}
+
+impl fmt::Display for Need {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "line {} {}", self.line, self.why)
+    }
 }
 
 impl Policy {
@@ -25,25 +104,46 @@ impl Policy {
         self.default_action.unwrap_or(Leave::Allow)
     }
 
+    /// Whether some call could be held or denied.
     pub fn gates_calls(&self) -> bool {
         self.default_action() != Leave::Allow
             || self.tools.iter().any(|it| it.action != Leave::Allow)
     }
 
-    pub fn judge(&self, tool: &str, intent: &Intent, _input: &Value) -> Ruling {
-        let runs = |pattern: &String| match (intent, pattern.strip_suffix('*')) {
-            (Intent::Run(Command::Shell(text)), Some(start)) => text.starts_with(start),
-            (Intent::Run(Command::Shell(text)), None) => text == pattern,
-            _ => false,
+    /// What logs alone can only audit, in the order of the file.
+    pub fn needs_synchronous(&self) -> Vec<Need> {
+        let verb = |action| match action {
+            Leave::Allow => None,
+            Leave::Ask => Some("asks about"),
+            Leave::Deny => Some("denies"),
         };
-        let fits = |rule: &&ToolRule| rule.name == tool && rule.command.as_ref().is_none_or(runs);
-        let rule = self.tools.iter().filter(fits).max_by_key(|rule| rule.action);
-        let action = rule.map_or(self.default_action(), |rule| rule.action);
-        Ruling {
-            action,
-            lines: rule.iter().map(|rule| rule.line).collect(),
-            egress: rule.iter().flat_map(|rule| &rule.egress).map(Endpoint::to_string).collect(),
-            reason: if action == Leave::Allow { "" } else { "the policy does not allow it" }.into(),
-        }
+        let default = verb(self.default_action()).map(|verb| Need {
+            line: self.default_action_line,
+            why: format!("{verb} calls that no rule matches"),
+        });
+        let rules = self.tools.iter().filter_map(|rule| {
+            let verb =
+                verb(rule.action).or((!rule.egress.is_empty()).then_some("gives egress to"))?;
+            Some(Need { line: rule.line, why: format!("{verb} {rule}") })
+        });
+        default.into_iter().chain(rules).collect()
+    }
+
+    /// A stricter rule that wins wherever this one matches, and leaves it without effect.
+    pub fn overruled_by(&self, rule: &ToolRule) -> Option<&ToolRule> {
+        let gives_more = !rule.egress.is_empty() || rule.programs.is_some();
+        self.tools.iter().find(|other| {
+            other.action > rule.action
+                && (other.action == Leave::Deny || !gives_more)
+                && other.covers(rule)
+        })
+    }
+
+    /// False only if a rule that matched the call has `programs`, and none of those rules lists `exe`.
+    pub fn allows_program(&self, ruling: &Ruling, exe: &str) -> bool {
+        let is_profile =
+            |rule: &&ToolRule| rule.programs.is_some() && ruling.lines.contains(&rule.line);
+        let mut profiles = self.tools.iter().filter(is_profile).peekable();
+        profiles.peek().is_none() || profiles.flat_map(|it| &it.profile).any(|it| it.matches(exe))
     }
 }

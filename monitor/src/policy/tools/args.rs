@@ -1,0 +1,157 @@
+//! A rule's `args`, against a call's input.
+
+use std::fmt;
+
+use serde_json::Value;
+
+use super::Fit;
+use crate::{
+    model::{Intent, text::CUT},
+    policy::{except::Pattern, shell::steps::Place, wildcard},
+};
+
+/// What harnesses call the file or folder of a file tool.
+const PATH_KEYS: [&str; 4] = ["file_path", "path", "notebook_path", "dir_path"];
+
+#[derive(Clone, Debug)]
+pub struct ArgPattern {
+    /// Keys joined by dots.
+    pub(super) key: String,
+    /// Any of them may match.
+    pub(super) wanted: Vec<Wanted>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Wanted {
+    Text(String),
+    Path(String, Pattern),
+    Number(f64),
+    Flag(bool),
+}
+
+impl fmt::Display for ArgPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} =", self.key)?;
+        for (index, wanted) in self.wanted.iter().enumerate() {
+            f.write_str(if index == 0 { " " } else { " or " })?;
+            match wanted {
+                Wanted::Text(text) | Wanted::Path(text, _) => write!(f, "\"{text}\""),
+                Wanted::Number(number) => write!(f, "{number}"),
+                Wanted::Flag(flag) => write!(f, "{flag}"),
+            }?;
+        }
+        Ok(())
+    }
+}
+
+/// The absolute path with no `.` or `..`, going by its text alone.
+pub(super) fn normalise(path: &str, place: &Place) -> String {
+    let (base, rest) = match path.split_once('/').unwrap_or((path, "")) {
+        ("", _) if !path.is_empty() => ("", path),
+        ("~", rest) => (place.home.as_str(), rest),
+        _ => (place.cwd.as_str(), path),
+    };
+    let mut parts = Vec::new();
+    for part in base.split('/').chain(rest.split('/')) {
+        match part {
+            "" | "." => {}
+            ".." => drop(parts.pop()),
+            _ => parts.push(part),
+        }
+    }
+    format!("/{}", parts.join("/"))
+}
+
+/// Certain if all are, and possible if any is.
+fn together(fits: impl IntoIterator<Item = Fit>) -> Option<Fit> {
+    fits.into_iter().reduce(|one, other| if one == other { one } else { Fit::Possible })
+}
+
+fn certain_if(matches: bool) -> Fit {
+    if matches { Fit::Certain } else { Fit::No }
+}
+
+fn is_same(one: f64, other: Option<f64>) -> bool {
+    other.and_then(|other| one.partial_cmp(&other)).is_some_and(std::cmp::Ordering::is_eq)
+}
+
+impl Wanted {
+    fn fit(&self, value: &Value, place: &Place) -> Fit {
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let (is_own_type, matches) = match self {
+            _ if text.ends_with(CUT) => return Fit::Possible,
+            Self::Text(pattern) => (
+                value.is_string(),
+                wildcard::covers(&wildcard::from_stars(pattern), text.as_bytes()),
+            ),
+            Self::Path(_, pattern) => {
+                let path = text.strip_prefix("file://").unwrap_or(&text);
+                // The tool may take it for a URL, a variable or another user's home.
+                let is_path = value.is_string()
+                    && !text.contains("://")
+                    && !text.starts_with(['$', ' '])
+                    && (!text.starts_with('~') || text.starts_with("~/") || text == "~");
+                (is_path, !value.is_null() && pattern.matches(&normalise(path, place)))
+            }
+            Self::Number(number) => (value.is_number(), is_same(*number, text.trim().parse().ok())),
+            Self::Flag(flag) => {
+                let is_off =
+                    ["false", "0", "no", "off", "null", ""].contains(&text.to_lowercase().as_str());
+                (value.is_boolean(), *flag != is_off)
+            }
+        };
+        // A server may turn "true" into true, or may not.
+        certain_if(matches).min(if is_own_type { Fit::Certain } else { Fit::Possible })
+    }
+}
+
+impl ArgPattern {
+    pub(super) fn fit(&self, intent: &Intent, input: &Value, place: &Place) -> Fit {
+        match intent {
+            Intent::Read { paths, .. } | Intent::Write { paths, .. }
+                if PATH_KEYS.contains(&self.key.as_str()) =>
+            {
+                let fits = paths.iter().map(|path| self.value(&path.as_str().into(), place));
+                together(fits).unwrap_or(Fit::Possible)
+            }
+            _ if input.is_object() => self.below(&self.key, input, place),
+            _ => Fit::Possible,
+        }
+    }
+
+    fn below(&self, key: &str, value: &Value, place: &Place) -> Fit {
+        match value {
+            Value::Array(items) => {
+                together(items.iter().map(|it| self.below(key, it, place))).unwrap_or(Fit::No)
+            }
+            Value::Object(fields) => {
+                // A key may hold dots itself, so there can be more than one way down.
+                let found = fields.iter().filter_map(|(name, field)| {
+                    match key.strip_prefix(name.as_str())? {
+                        "" => Some(self.value(field, place)),
+                        rest => Some(self.below(rest.strip_prefix('.')?, field, place)),
+                    }
+                });
+                let is_cut = fields.keys().any(|name| name.ends_with(CUT));
+                together(found).unwrap_or(if is_cut { Fit::Possible } else { Fit::No })
+            }
+            // Some servers parse a string where they expect an object.
+            Value::String(text)
+                if text.ends_with(CUT) || text.trim_start().starts_with(['{', '[']) =>
+            {
+                Fit::Possible
+            }
+            _ => Fit::No,
+        }
+    }
+
+    fn value(&self, value: &Value, place: &Place) -> Fit {
+        match value {
+            Value::Array(items) => {
+                together(items.iter().map(|it| self.value(it, place))).unwrap_or(Fit::No)
+            }
+            Value::Object(_) => Fit::Possible,
+            _ => self.wanted.iter().map(|it| it.fit(value, place)).max().unwrap_or(Fit::No),
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! What the rules together say of a call.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::{CommandPattern, Fit, ToolRule, name, reason::Cause};
+use crate::{
+    model::{Command, Intent, Leave, Ruling, text::CUT},
+    policy::{
+        Endpoint, Policy,
+        shell::steps::{self, Kind, Step, Steps, Unreadable},
+    },
+};
+
+/// The tool that Codex runs in place of a shell command of this name.
+const PATCH: &str = "apply_patch";
+const MISSING: Unreadable = "is missing";
+
+/// What a rule's `command` is compared with.
+#[derive(Clone, Copy)]
+pub(super) enum Subject<'a> {
+    /// The call has no command, or no rule asks about it.
+    Call,
+    Unreadable(Unreadable),
+    Step(&'a Step),
+}
+
+/// The verdicts on a call's steps so far.
+struct Tally<'a> {
+    policy: &'a Policy,
+    /// The rules for the tool, each with the fit of its `args`.
+    rules: Vec<(&'a ToolRule, Fit)>,
+    doubt: Option<&'static str>,
+    strictest: Option<Cause<'a>>,
+    lines: BTreeSet<usize>,
+    /// The rules that certainly match some step.
+    granting: Vec<&'a ToolRule>,
+    /// Some step that could use a grant is not certainly matched by any `command`.
+    has_stranger: bool,
+}
+
+impl Policy {
+    /// `input` may have been cut down to size. What is not there could have been anything.
+    pub fn judge(&self, tool: &str, intent: &Intent, input: &Value) -> Ruling {
+        if self.tools.is_empty() && self.default_action() == Leave::Allow {
+            return Ruling::FREE;
+        }
+        let is_shell = matches!(intent, Intent::Run(_)) || name::is_shell(tool);
+        if is_shell && matches!(intent, Intent::Write { .. }) && self.is_only_patch(intent, input) {
+            return self.judge(PATCH, intent, input);
+        }
+        let rules =
+            self.tools.iter().filter(|rule| rule.names.matches(tool, is_shell)).map(|rule| {
+                let args = rule.args.iter().map(|arg| arg.fit(intent, input, &self.place));
+                (rule, args.min().unwrap_or(Fit::Certain))
+            });
+        let rules: Vec<_> = rules.filter(|(_, fit)| *fit != Fit::No).collect();
+        let steps = match rules.iter().any(|(rule, _)| !rule.commands.is_empty()) {
+            true if is_shell => self.steps(intent, input).or(Some(Err(MISSING))),
+            true if *intent == Intent::Unknown => self.steps(intent, input),
+            _ => None,
+        };
+        let mut tally = Tally {
+            policy: self,
+            rules,
+            doubt: None,
+            strictest: None,
+            lines: BTreeSet::new(),
+            granting: Vec::new(),
+            has_stranger: false,
+        };
+        match &steps {
+            None => tally.weigh(Subject::Call, true),
+            Some(Err(why)) => tally.weigh(Subject::Unreadable(why), true),
+            Some(Ok(steps)) => tally.weigh_all(steps),
+        }
+        tally.ruling(tool)
+    }
+
+    /// None if the call has no command.
+    fn steps(&self, intent: &Intent, input: &Value) -> Option<Result<Steps, Unreadable>> {
+        if let Intent::Run(command) = intent {
+            return Some(steps::of(command, &self.place));
+        }
+        let Some(fields) = input.as_object() else { return Some(Err(MISSING)) };
+        let text =
+            |value: &Value| value.as_str().filter(|it| !it.ends_with(CUT)).map(str::to_owned);
+        let command = match fields.get("command").or_else(|| fields.get("cmd")) {
+            Some(Value::Array(words)) => {
+                words.iter().map(text).collect::<Option<_>>().map(Command::Argv)
+            }
+            Some(other) => text(other).map(Command::Shell),
+            None if fields.keys().any(|key| key.ends_with(CUT)) => None,
+            None => return None,
+        };
+        Some(steps::of(&command.unwrap_or(Command::Cut { cut: String::new() }), &self.place))
+    }
+
+    fn is_only_patch(&self, intent: &Intent, input: &Value) -> bool {
+        let Some(Ok(Steps { list, doubt: None })) = self.steps(intent, input) else { return false };
+        let is_patch = |step: &Step| step.kind == Kind::Run && step.words[0].is(PATCH);
+        list.iter().any(is_patch)
+            && list.iter().all(|step| is_patch(step) || step.words[0].is("cd"))
+    }
+}
+
+impl<'a> Tally<'a> {
+    fn weigh_all(&mut self, steps: &'a Steps) {
+        self.doubt = steps.doubt;
+        // What needs no rule only rides along with something that has one.
+        let is_led = steps.list.iter().any(|step| step.needs_rule);
+        let first = steps.list.iter().position(|step| step.kind == Kind::Run).unwrap_or(0);
+        for (at, step) in steps.list.iter().enumerate() {
+            self.weigh(Subject::Step(step), step.needs_rule || (!is_led && at == first));
+        }
+        if steps.list.is_empty() {
+            self.weigh(Subject::Call, true);
+        }
+    }
+
+    fn fit(&self, pattern: &CommandPattern, subject: Subject) -> Fit {
+        match subject {
+            Subject::Call => Fit::No,
+            _ if pattern.is_everything() => Fit::Certain,
+            Subject::Unreadable(_) => Fit::Possible,
+            Subject::Step(step) => {
+                let most = if self.doubt.is_some() { Fit::Possible } else { Fit::Certain };
+                pattern.fit(step, &self.policy.place).min(most)
+            }
+        }
+    }
+
+    fn weigh(&mut self, subject: Subject<'a>, needs_rule: bool) {
+        let (mut is_matched, mut is_named, mut near) = (false, false, None);
+        for index in 0..self.rules.len() {
+            let (rule, args) = self.rules[index];
+            let fits = rule.commands.iter().map(|pattern| (self.fit(pattern, subject), pattern));
+            let best = fits.rev().max_by_key(|(fit, _)| *fit);
+            let fit = best.map_or(args, |(fit, _)| fit.min(args));
+            if fit == Fit::Certain {
+                is_matched = true;
+                is_named |= best.is_some_and(|(_, pattern)| {
+                    !pattern.is_everything() || matches!(subject, Subject::Step(_))
+                });
+                if !rule.egress.is_empty()
+                    && !self.granting.iter().any(|it| std::ptr::eq(*it, rule))
+                {
+                    self.granting.push(rule);
+                }
+            }
+            if fit == Fit::Certain || (fit == Fit::Possible && rule.action != Leave::Allow) {
+                self.lines.insert(rule.line);
+                let pattern = best.map(|(_, pattern)| pattern);
+                self.raise(Cause::Rule { rule, pattern, subject, is_certain: fit == Fit::Certain });
+            } else if fit == Fit::Possible {
+                near = near.or(Some(rule.line));
+            }
+        }
+        if needs_rule && !is_matched {
+            let action = self.policy.default_action();
+            self.raise(Cause::Default { action, subject, near, doubt: self.doubt });
+        }
+        let is_file = matches!(subject, Subject::Step(step) if step.kind == Kind::Write);
+        self.has_stranger |= needs_rule && !is_named && !is_file;
+    }
+
+    fn raise(&mut self, cause: Cause<'a>) {
+        if cause.action() > self.strictest.as_ref().map_or(Leave::Allow, Cause::action) {
+            self.strictest = Some(cause);
+        }
+    }
+
+    fn ruling(self, tool: &str) -> Ruling {
+        let action = self.strictest.as_ref().map_or(Leave::Allow, Cause::action);
+        let is_clean = !self.has_stranger && self.doubt.is_none();
+        let grants =
+            |rule: &&&ToolRule| action != Leave::Deny && (rule.commands.is_empty() || is_clean);
+        let egress = self.granting.iter().filter(grants).flat_map(|rule| &rule.egress);
+        Ruling {
+            action,
+            lines: self.lines.into_iter().collect(),
+            egress: egress.map(Endpoint::to_string).collect::<BTreeSet<_>>().into_iter().collect(),
+            reason: self
+                .strictest
+                .map(|it| it.explain(tool, self.policy.default_action_line))
+                .unwrap_or_default(),
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! Text with wildcards, compared in both directions.
+
+/// Stands for any text. No word of a command can hold this byte.
+pub const ANY: u8 = 0;
+
+/// Takes each `*` for a wildcard.
+pub fn from_stars(text: &str) -> Vec<u8> {
+    text.bytes().map(|byte| if byte == b'*' { ANY } else { byte }).collect()
+}
+
+/// Whether `pattern` matches all that `text` can stand for.
+pub fn covers(pattern: &[u8], text: &[u8]) -> bool {
+    let mut parts = pattern.split(|byte| *byte == ANY);
+    let Some(rest) = text.strip_prefix(parts.next().unwrap_or_default()) else { return false };
+    let Some(last) = parts.next_back() else { return rest.is_empty() };
+    let after = |rest, part| -> Option<&[u8]> {
+        let (rest, part): (&[u8], &[u8]) = (rest, part);
+        Some(&rest[memchr::memmem::find(rest, part)? + part.len()..])
+    };
+    rest.strip_suffix(last).and_then(|rest| parts.try_fold(rest, after)).is_some()
+}
+
+/// Whether some text matches both.
+pub fn overlap(one: &[u8], other: &[u8]) -> bool {
+    if !one.contains(&ANY) || !other.contains(&ANY) {
+        return covers(one, other) || covers(other, one);
+    }
+    let is_known = |(one, other): &(&u8, &u8)| **one != ANY && **other != ANY;
+    let is_same = |(one, other): (&u8, &u8)| one == other;
+    one.iter().zip(other).take_while(is_known).all(is_same)
+        && one.iter().rev().zip(other.iter().rev()).take_while(is_known).all(is_same)
+}
