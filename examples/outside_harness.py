@@ -19,6 +19,8 @@ from pathlib import Path
 
 # As the selector's `executors` names it.
 SHELL = ["bash", "--noprofile", "--norc"]
+# In seconds. A call may wait for a person for up to an hour.
+PATIENCE = 3660
 
 
 class Reporter:
@@ -30,23 +32,26 @@ class Reporter:
         self.tls = ssl.create_default_context(cafile=ca_file)
         self.common = {"sandbox": sandbox, "session": secrets.token_hex(8)}
 
-    def report(self, **record: object) -> None:
+    def report(self, **record: object) -> str | None:
+        """Returns the reason if the record is a call that may not run. A log gives no answer."""
         line = json.dumps({**self.common, "time": time.time(), **record}) + "\n"
         if self.token_file is None:
             with open(self.to, "a", encoding="utf-8") as log:
                 log.write(line)
-            return
+            return None
         headers = {
             "Authorization": f"Bearer {self.token_file.read_text().split()[0]}",
             "Content-Type": "application/jsonl",
         }
         request = urllib.request.Request(self.to, line.encode(), headers)
         try:
-            urllib.request.urlopen(request, timeout=30, context=self.tls).close()
+            with urllib.request.urlopen(request, timeout=PATIENCE, context=self.tls) as answer:
+                calls = json.load(answer)["calls"]
         except urllib.error.HTTPError as refusal:
             sys.exit(f"sandwatch answered {refusal.code}: {refusal.read().decode().strip()}")
         except OSError as error:
             sys.exit(f"can't reach {self.to}: {error}")
+        return next((call["reason"] for call in calls if not call["allowed"]), None)
 
 
 class Exec:
@@ -108,7 +113,10 @@ def main() -> None:
     for line in sys.stdin:
         ask = json.loads(line)
         call, command = ask["id"], ask["command"]
-        reporter.report(type="call", id=call, tool="shell", input={"command": command})
+        refusal = reporter.report(type="call", id=call, tool="shell", input={"command": command})
+        if refusal is not None:
+            print(json.dumps({"id": call, "denied": refusal}), flush=True)
+            continue
         code, output = tool.run(command)
         reporter.report(type="result", id=call, status="error" if code else "ok")
         answer = {"id": call, "code": code, "output": output.decode(errors="replace")}

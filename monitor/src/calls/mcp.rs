@@ -9,6 +9,8 @@ use crate::model::{Call, CallResult, Input, Intent, Status, Via};
 pub const ROUTE: &str = "/v1/mcp";
 /// The reply by which the proxy knows a monitor.
 pub const ACCEPTED: &[u8] = br#"{"monitor":"sandwatch"}"#;
+/// The key of the reason, in the reply to a call that may not run.
+pub const REFUSED: &str = "refused";
 /// For a harness that has named none.
 const SESSION: &str = "mcp";
 

@@ -1,5 +1,6 @@
 //! Tool calls from the harnesses' logs, and what each harness's file knows of its processes and files.
 
+mod asking;
 mod checkpoint;
 mod claude_code;
 mod codex;
@@ -46,6 +47,7 @@ use self::{
     root::Root,
 };
 use crate::model::{HarnessName, Hints, Input, ProcessId, Time};
+pub use asking::{Asking, Form, Told};
 pub use guard::{Opened, Touch, Unproven};
 pub use host_logs::HostLogs;
 pub use json::parse as parse_json;

@@ -1,6 +1,7 @@
 //! The command line: one file per command, each with its `Args` and its `main`.
 
 mod alerts;
+mod approve;
 mod daemon;
 mod demo;
 mod doctor;
@@ -59,6 +60,10 @@ enum Command {
     Policy(policy::Args),
     /// See and stop running sandboxes
     Sandbox(sandbox::Args),
+    /// List the tool calls that wait for a person, or let one run
+    Approve(approve::Approve),
+    /// Refuse a tool call that waits for a person
+    Deny(approve::Deny),
     /// Announce a harness's tool calls before they run, or set that up
     Hook(hook::Args),
     /// Run a stdio MCP server, and tell the monitor which tool call it is working on
@@ -83,6 +88,8 @@ impl Command {
             Self::Alerts(args) => alerts::main(&args),
             Self::Policy(args) => policy::main(args),
             Self::Sandbox(args) => sandbox::main(&args),
+            Self::Approve(args) => approve::approve(&args),
+            Self::Deny(args) => approve::deny(args),
             Self::Hook(args) => hook::main(&args),
             Self::Mcp(args) => mcp::main(args),
             Self::OciHook(args) => oci_hook::main(&args),

@@ -81,6 +81,6 @@ fn tell(daemon: &Monitor, request: &Request) -> Result<bool> {
         None => Ok(false),
         Some(Response::Done) => Ok(true),
         Some(Response::Failed(why)) => bail!("{}", printable(&why, 1000)),
-        Some(Response::Sandboxes(_)) => bail!("the daemon answered another question"),
+        Some(_) => bail!("the daemon answered another question"),
     }
 }

@@ -122,7 +122,7 @@ fn sandboxes_of(monitor: &Monitor) -> Result<Vec<Listed>> {
         None => Ok(Vec::new()),
         Some(Response::Sandboxes(sandboxes)) => Ok(sandboxes),
         Some(Response::Failed(why)) => bail!("{} refused: {why}", monitor.name),
-        Some(Response::Done) => bail!("{} answered another question", monitor.name),
+        Some(_) => bail!("{} answered another question", monitor.name),
     }
 }
 
@@ -173,9 +173,7 @@ fn act(monitor: &Monitor, listed: &Listed, action: Action) -> Result<()> {
     match monitor.ask(&request, ACT_PATIENCE).with_context(failed)? {
         Some(Response::Done) => {}
         Some(Response::Failed(why)) => bail!("{}: {}", failed(), printable(&why, 1000)),
-        Some(Response::Sandboxes(_)) => {
-            bail!("{}: its monitor answered another question", failed())
-        }
+        Some(_) => bail!("{}: its monitor answered another question", failed()),
         None => bail!("{}: its monitor has ended", failed()),
     }
     let done = match action {

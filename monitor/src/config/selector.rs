@@ -26,6 +26,7 @@ pub(super) const KEYS: &[&str] = &[
     "tool_logs",
     "host_tool_logs",
     "posted_calls",
+    "announces_calls",
     "probes",
     "executors",
 ];
@@ -43,6 +44,8 @@ pub struct Selector {
     /// On the host, with `{name}` for the sandbox's.
     pub host_tool_logs: Vec<PathBuf>,
     pub posted_calls: bool,
+    /// Its harness has the hook, posts at the door, or uses `sandwatch mcp`.
+    pub announces_calls: bool,
     pub probes: Vec<String>,
     pub executors: Vec<String>,
     pub line: usize,
@@ -125,10 +128,8 @@ fn parse(table: &Node, folder: &Path) -> Result<Selector> {
                 let logs = list(&field, host_tool_log)?.into_iter();
                 selector.host_tool_logs = logs.map(|log| folder.join(log)).collect();
             }
-            "posted_calls" => {
-                let not_bool = || field.error("`posted_calls` is true or false, without quotes");
-                selector.posted_calls = field.value.as_bool().ok_or_else(not_bool)?;
-            }
+            "posted_calls" => selector.posted_calls = flag(&field)?,
+            "announces_calls" => selector.announces_calls = flag(&field)?,
             "probes" => selector.probes = list(&field, probe)?,
             "executors" => selector.executors = list(&field, executor)?,
             _ => return Err(field.unknown(KEYS)),
@@ -141,6 +142,11 @@ fn parse(table: &Node, folder: &Path) -> Result<Selector> {
         ));
     }
     Ok(selector)
+}
+
+fn flag(field: &Node) -> Result<bool> {
+    let not_bool = || field.error(format!("`{}` is true or false, without quotes", field.key));
+    field.value.as_bool().ok_or_else(not_bool)
 }
 
 type Checked<T> = std::result::Result<T, &'static str>;

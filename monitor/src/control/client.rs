@@ -24,12 +24,23 @@ pub fn monitors() -> Result<Vec<Monitor>> {
     if !rustix::process::geteuid().is_root() {
         bail!(NEEDS_ROOT);
     }
-    let entries = match fs::read_dir(folder::FOLDER) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-        other => other.with_context(|| format!("can't read {}", folder::FOLDER))?,
+    all_within(folder::FOLDER)
+}
+
+/// The monitors that this user may ask about held calls.
+pub fn approving() -> Result<Vec<Monitor>> {
+    all_within(if rustix::process::geteuid().is_root() { folder::FOLDER } else { folder::GUESTS })
+}
+
+fn all_within(folder: &str) -> Result<Vec<Monitor>> {
+    let entries = match fs::read_dir(folder) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => {
+            return Ok(Vec::new());
+        }
+        other => other.with_context(|| format!("can't read {folder}"))?,
     };
     let named = |entry: fs::DirEntry| {
-        Some(Monitor::named(entry.file_name().to_str()?.strip_suffix(".sock")?))
+        Some(Monitor::within(Path::new(folder), entry.file_name().to_str()?.strip_suffix(".sock")?))
     };
     Ok(entries.flatten().filter_map(named).collect())
 }

@@ -1,12 +1,13 @@
 //! HTTP for calls that are posted: a server that hands each request to the monitor's loop, and a small client.
 
 use std::{
+    cell::LazyCell,
     convert::Infallible,
     io::{self, Read, Write},
     net::{SocketAddr, TcpStream},
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     sync::{Arc, mpsc},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use flate2::read::MultiGzDecoder;
@@ -23,7 +24,7 @@ use monitor_common::maps::{GATED_ERRNO, GATED_PORT};
 use rustix::event::{EventfdFlags, eventfd};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    sync::{Semaphore, oneshot},
+    sync::{OwnedSemaphorePermit, Semaphore, oneshot},
     time::timeout,
 };
 
@@ -36,6 +37,7 @@ const MAX_HELD: usize = 4 * MAX_BODY;
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Outside a sandbox the address is plain loopback, where only root can listen on this port.
 const PORT: u16 = 1;
+const HAS_USER: &str = "sandwatch-interactive";
 
 /// Where requests wait for the monitor's loop. `S` says who sent one.
 pub struct Inbox<S> {
@@ -56,7 +58,23 @@ pub struct Post<S> {
     pub headers: HeaderMap,
     /// None when the monitor is only asked whether it will hear this sender: the body has not been read yet.
     pub body: Option<Vec<u8>>,
-    reply: oneshot::Sender<Reply>,
+    caller: Caller,
+    /// Given back with the body, so that a call that waits for a person takes none.
+    _room: Option<OwnedSemaphorePermit>,
+}
+
+/// Whoever waits for the answer to a post.
+pub struct Caller(pub(super) oneshot::Sender<Reply>);
+
+impl Caller {
+    pub fn answer(self, reply: Reply) {
+        // The client may be gone.
+        let _ = self.0.send(reply);
+    }
+
+    pub fn has_hung_up(&self) -> bool {
+        self.0.is_closed()
+    }
 }
 
 pub struct Reply {
@@ -81,9 +99,13 @@ impl<S> Post<S> {
         self.headers.get(CONTENT_TYPE).and_then(|it| it.to_str().ok()).unwrap_or_default()
     }
 
-    pub fn answer(self, reply: Reply) {
-        // The client may be gone.
-        let _ = self.reply.send(reply);
+    /// The sender says that someone is at its harness's terminal.
+    pub fn has_user(&self) -> bool {
+        self.headers.contains_key(HAS_USER)
+    }
+
+    pub fn into_caller(self) -> Caller {
+        self.caller
     }
 }
 
@@ -150,11 +172,12 @@ impl<S: Clone> Slot<S> {
         if head.method != Method::POST {
             return Err(Reply::text(405, "only POST is taken here"));
         }
-        let ask = async |body| {
+        let ask = async |body, room| {
             let (reply, replied) = oneshot::channel();
             let (sender, route, headers) =
                 (sender.clone(), head.uri.path().into(), head.headers.clone());
-            let _ = self.posts.send(Post { sender, route, headers, body, reply });
+            let post = Post { sender, route, headers, body, caller: Caller(reply), _room: room };
+            let _ = self.posts.send(post);
             let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
             replied.await.map_err(|_| Reply::text(503, "the monitor is stopping"))
         };
@@ -170,14 +193,15 @@ impl<S: Clone> Slot<S> {
             return Err(too_large());
         }
         // Only a sender that will be heard may take up room, or a tool could keep the hooks out.
-        let mut _room = None;
+        let mut room = None;
         if is_gzip || length.is_none_or(|length| length > SMALL) {
-            let leave = ask(None).await?;
+            let leave = ask(None, None).await?;
             if leave.status != Reply::go_on().status {
                 return Err(leave);
             }
             let wanted = length.filter(|_| !is_gzip).unwrap_or(MAX_BODY);
-            _room = self.room.acquire_many(u32::try_from(wanted).unwrap_or(u32::MAX)).await.ok();
+            let wanted = u32::try_from(wanted).unwrap_or(u32::MAX);
+            room = Arc::clone(&self.room).acquire_many_owned(wanted).await.ok();
         }
         let read = timeout(PATIENCE, Limited::new(body, MAX_BODY).collect()).await;
         let bytes = read
@@ -195,7 +219,7 @@ impl<S: Clone> Slot<S> {
         if body.len() > MAX_BODY {
             return Err(too_large());
         }
-        ask(Some(body)).await
+        ask(Some(body), room).await
     }
 }
 
@@ -208,25 +232,56 @@ pub fn is_gated() -> bool {
     probe.is_err_and(|error| error.raw_os_error() == Some(GATED_ERRNO))
 }
 
-/// Posts to the monitor of the sandbox that this process is in, and gives the status and the body of its answer.
-pub fn post(
+/// Posts JSON to the monitor of the sandbox that this process is in, and gives the status and the body of its answer.
+/// `patience` is how long that may take in all. It is asked for only if the answer does not come at once.
+pub fn ask(
     route: &str,
-    content_type: &str,
     body: &[u8],
-    timeout: Duration,
+    has_user: bool,
+    patience: impl FnOnce() -> Duration,
 ) -> io::Result<(u16, Vec<u8>)> {
-    let mut stream = TcpStream::connect_timeout(&SocketAddr::from((DOOR, PORT)), timeout)?;
-    stream.set_read_timeout(Some(timeout))?;
-    stream.set_write_timeout(Some(timeout))?;
+    const AT_ONCE: Duration = Duration::from_millis(200);
+    let (began, patience) = (Instant::now(), LazyCell::new(patience));
+    let left = || match began.elapsed() {
+        spent if spent < AT_ONCE / 2 => Ok(AT_ONCE),
+        spent if spent < *patience => Ok(patience.saturating_sub(spent)),
+        _ => Err(io::Error::from(io::ErrorKind::TimedOut)),
+    };
+    let is_slow = |error: &io::Error| {
+        use io::ErrorKind::{Interrupted, TimedOut, WouldBlock};
+        matches!(error.kind(), Interrupted | TimedOut | WouldBlock)
+    };
+    let mut stream = loop {
+        match TcpStream::connect_timeout(&SocketAddr::from((DOOR, PORT)), left()?) {
+            Err(error) if is_slow(&error) => {}
+            other => break other?,
+        }
+    };
+    let user = if has_user { format!("{HAS_USER}: 1\r\n") } else { String::new() };
     let head = format!(
-        "POST {route} HTTP/1.1\r\nHost: {DOOR}\r\nConnection: close\r\nContent-Type: {content_type}\r\nContent-Length: {}\r\n\r\n",
+        "POST {route} HTTP/1.1\r\nHost: {DOOR}\r\nConnection: close\r\n{user}Content-Type: application/json\r\nContent-Length: {}\r\n\r\n",
         body.len()
     );
-    stream.write_all(&[head.as_bytes(), body].concat())?;
-    let mut answer = Vec::new();
-    stream.take(MAX_BODY as u64).read_to_end(&mut answer)?;
+    let request = [head.as_bytes(), body].concat();
+    let mut rest = request.as_slice();
+    while !rest.is_empty() {
+        stream.set_write_timeout(Some(left()?))?;
+        match stream.write(rest) {
+            Err(error) if is_slow(&error) => {}
+            sent => rest = &rest[sent?..],
+        }
+    }
+    let (mut answer, mut piece) = (Vec::new(), [0; 4096]);
+    while answer.len() < MAX_BODY {
+        stream.set_read_timeout(Some(left()?))?;
+        match stream.read(&mut piece) {
+            Ok(0) => break,
+            Err(error) if is_slow(&error) => {}
+            length => answer.extend(&piece[..length?]),
+        }
+    }
     let status = answer.get(9..12).and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
     let start = memchr::memmem::find(&answer, b"\r\n\r\n");
-    let (status, start) = status.zip(start).ok_or(io::ErrorKind::InvalidData)?;
+    let (status, start) = status.zip(start).ok_or(io::ErrorKind::UnexpectedEof)?;
     Ok((status, answer.split_off(start + 4)))
 }

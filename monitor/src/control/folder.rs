@@ -14,6 +14,8 @@ use std::{
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 pub const FOLDER: &str = "/run/sandwatch/control";
+/// The sockets at which users other than root answer held calls.
+pub const GUESTS: &str = "/run/sandwatch/approvals";
 
 pub fn socket(folder: &Path, name: &str) -> PathBuf {
     folder.join(format!("{name}.sock"))
@@ -41,6 +43,26 @@ pub fn listen(folder: &Path, path: &Path) -> io::Result<UnixListener> {
     let listener = listener?;
     fs::set_permissions(path, Permissions::from_mode(0o600))?;
     Ok(listener)
+}
+
+/// For a monitor that has this name in [`FOLDER`]. Anyone can lock the guests' folder, so no lock is taken.
+pub fn listen_for_guests(name: &str) -> io::Result<(UnixListener, PathBuf)> {
+    let guests = Path::new(GUESTS);
+    DirBuilder::new().recursive(true).mode(0o755).create(guests)?;
+    for (folder, bits) in guests.ancestors().zip([0o055, 0o011]) {
+        let mode = fs::metadata(folder)?.permissions().mode();
+        fs::set_permissions(folder, Permissions::from_mode(mode | bits))?;
+    }
+    for left in fs::read_dir(guests)?.flatten() {
+        if !Path::new(FOLDER).join(left.file_name()).exists() {
+            remove_if_dead(&left.path());
+        }
+    }
+    let path = socket(guests, name);
+    let _ = fs::remove_file(&path);
+    let listener = UnixListener::bind(&path)?;
+    fs::set_permissions(&path, Permissions::from_mode(0o666))?;
+    Ok((listener, path))
 }
 
 /// A socket that is bound and not yet listening looks dead too, but then its monitor holds the lock.

@@ -1,5 +1,6 @@
-//! The socket on which each monitor, `run` or daemon, takes requests from root.
+//! The socket on which each monitor, `run` or daemon, takes requests from root, and answers to held calls from others.
 
+mod approvals;
 pub mod client;
 pub mod door;
 mod folder;
@@ -12,6 +13,7 @@ mod wire;
 
 use std::path::{self, Component, Path, PathBuf};
 
+pub use approvals::{Guest, Reply, Waiting};
 pub use peer::cgroup_of;
 use serde::{Deserialize, Serialize};
 pub use server::{Asked, Server};
@@ -26,6 +28,12 @@ pub enum Request {
         id: String,
         action: Action,
     },
+    /// The held calls that whoever asks may answer.
+    Waiting,
+    Answer {
+        id: String,
+        reply: Reply,
+    },
     /// A container is about to start, and waits for the answer.
     Container {
         cgroup: String,
@@ -37,6 +45,7 @@ pub enum Request {
 #[serde(rename_all = "snake_case")]
 pub enum Response {
     Sandboxes(Vec<Listed>),
+    Waiting(Vec<Waiting>),
     Done,
     Failed(String),
 }

@@ -16,6 +16,7 @@ use nix::{
 };
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use super::Guest;
 use crate::model::text::printable;
 
 const GONE: &str = "the process that asked has gone";
@@ -24,22 +25,28 @@ pub struct Peer {
     pub pid: u32,
     pub cgroup: Option<String>,
     pub by: String,
+    /// None for root.
+    pub guest: Option<Guest>,
 }
 
 /// Fails for a peer that may not ask.
-pub fn admit(stream: &UnixStream) -> Result<Peer> {
+pub fn admit(stream: &UnixStream, takes_guests: bool) -> Result<Peer> {
     let credentials = getsockopt(stream, PeerCredentials)?;
-    if credentials.uid() != 0 {
+    let uid = credentials.uid();
+    if uid != 0 && !takes_guests {
         bail!("only root may ask: use sudo");
     }
+    let name = || crate::nss::by_uid(Uid::from_raw(uid)).map(|user| user.name);
+    let guest = (uid != 0).then(|| Guest { uid, name: name() });
     let pid = credentials.pid().cast_unsigned();
     if pid == 0 {
         // It is outside our pid namespace, and so outside our sandboxes.
-        return Ok(Peer { pid, cgroup: None, by: user(0) });
+        return Ok(Peer { pid, cgroup: None, by: user(uid), guest });
     }
     // A process could connect, leave the socket to its child and exit, so as to be in no sandbox.
     let cgroup = cgroup_of(&pid.to_string()).context(GONE)?;
-    let by = user(login_uid(pid).or_else(|| sudo_uid(pid)).unwrap_or(0));
+    let behind_root = || login_uid(pid).or_else(|| sudo_uid(pid)).unwrap_or(0);
+    let by = user(if uid == 0 { behind_root() } else { uid });
     if has_exited(stream) {
         bail!(GONE);
     }
@@ -48,7 +55,7 @@ pub fn admit(stream: &UnixStream) -> Result<Peer> {
     {
         bail!("a process inside a sandbox may not ask");
     }
-    Ok(Peer { pid, cgroup: Some(cgroup), by })
+    Ok(Peer { pid, cgroup: Some(cgroup), by, guest })
 }
 
 /// `process` is a pid, or `self`.

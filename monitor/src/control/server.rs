@@ -1,6 +1,7 @@
 //! A monitor's side. Threads do the waiting, so that no client can hold up the monitor.
 
 use std::{
+    collections::BTreeSet,
     fs,
     io::ErrorKind,
     os::{
@@ -9,7 +10,7 @@ use std::{
     },
     path::{Path, PathBuf},
     sync::{
-        Arc,
+        Arc, Mutex, PoisonError,
         mpsc::{self, Receiver, SyncSender},
     },
     thread,
@@ -24,7 +25,7 @@ use rustix::{
     net::{SendFlags, Shutdown, shutdown},
 };
 
-use super::{Request, Response, folder, peer, wire};
+use super::{Guest, Request, Response, folder, peer, wire};
 
 /// The most requests that are being read, and the most that wait for the monitor.
 const MAX_WAITING: usize = 256;
@@ -32,11 +33,20 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const BUSY: &str = "the monitor has too many requests waiting; try again";
 
 pub struct Server {
-    path: PathBuf,
-    listener: UnixListener,
+    name: String,
+    _root: Socket,
+    guests: Option<Socket>,
+    /// Those whom any policy names.
+    users: Arc<Mutex<BTreeSet<String>>>,
+    sender: SyncSender<Asked>,
     asked: Receiver<Asked>,
     /// Counts what is in `asked`.
     bell: Arc<OwnedFd>,
+}
+
+struct Socket {
+    path: PathBuf,
+    listener: UnixListener,
 }
 
 pub struct Asked {
@@ -47,12 +57,29 @@ pub struct Asked {
     pub pid: u32,
     /// Where it was when it asked, as in `/proc/PID/cgroup`. Unlike `pid`, this holds once it has exited.
     pub cgroup: Option<String>,
+    /// None for root. A guest asks only about held calls.
+    pub guest: Option<Guest>,
     stream: UnixStream,
 }
 
 struct Inbox {
     asked: SyncSender<Asked>,
     bell: Arc<OwnedFd>,
+    /// None at root's socket.
+    users: Option<Arc<Mutex<BTreeSet<String>>>>,
+}
+
+impl Socket {
+    fn serve(listener: UnixListener, path: PathBuf, inbox: Inbox) -> Result<Self> {
+        let accepting = listener.try_clone()?;
+        let socket = Self { path, listener };
+        // Signals are for the monitor's own thread, which may not have blocked them yet.
+        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        let started = spawn(move || accept(&accepting, &Arc::new(inbox)));
+        mask.thread_set_mask()?;
+        started.context("can't start the control socket's thread")?;
+        Ok(socket)
+    }
 }
 
 impl Server {
@@ -74,15 +101,35 @@ impl Server {
         let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK | EventfdFlags::SEMAPHORE;
         let bell = Arc::new(eventfd(0, flags)?);
         let (sender, asked) = mpsc::sync_channel(MAX_WAITING);
-        let inbox = Arc::new(Inbox { asked: sender, bell: bell.clone() });
-        let accepting = listener.try_clone()?;
-        let server = Self { path, listener, asked, bell };
-        // Signals are for the monitor's own thread, which may not have blocked them yet.
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-        let started = spawn(move || accept(&accepting, &inbox));
-        mask.thread_set_mask()?;
-        started.context("can't start the control socket's thread")?;
-        Ok(server)
+        let inbox = Inbox { asked: sender.clone(), bell: bell.clone(), users: None };
+        Ok(Self {
+            name: name.to_owned(),
+            _root: Socket::serve(listener, path, inbox)?,
+            guests: None,
+            users: Arc::default(),
+            sender,
+            asked,
+            bell,
+        })
+    }
+
+    /// From now on these users, and no others, may ask about held calls.
+    pub fn admit(&mut self, users: BTreeSet<String>) -> Result<()> {
+        let is_needed = !users.is_empty();
+        let mut known = self.users.lock().unwrap_or_else(PoisonError::into_inner);
+        if std::mem::replace(&mut *known, users) == *known {
+            return Ok(());
+        }
+        if !is_needed {
+            self.guests = None;
+        } else if self.guests.is_none() {
+            let (listener, path) = folder::listen_for_guests(&self.name)
+                .with_context(|| format!("can't listen in {}", folder::GUESTS))?;
+            let (asked, bell) = (self.sender.clone(), self.bell.clone());
+            let inbox = Inbox { asked, bell, users: Some(self.users.clone()) };
+            self.guests = Some(Socket::serve(listener, path, inbox)?);
+        }
+        Ok(())
     }
 
     /// Never blocks. A request whose client has given up is dropped, since it was told of a failure.
@@ -105,7 +152,7 @@ impl AsFd for Server {
     }
 }
 
-impl Drop for Server {
+impl Drop for Socket {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.path);
         // This ends the thread's `accept`.
@@ -159,7 +206,7 @@ fn accept(listener: &UnixListener, inbox: &Arc<Inbox>) {
 }
 
 fn receive(stream: UnixStream, inbox: &Inbox) {
-    let peer = peer::admit(&stream);
+    let peer = peer::admit(&stream, inbox.users.is_some());
     // Read even from a peer that is refused: closing on unread data would reset the connection.
     let request = wire::read(&stream, wire::MAX_REQUEST, Instant::now() + PATIENCE);
     let (peer, request) = match (peer, request) {
@@ -168,7 +215,16 @@ fn receive(stream: UnixStream, inbox: &Inbox) {
             return answer(stream, &Response::Failed(format!("{error:#}")));
         }
     };
-    let asked = Asked { request, by: peer.by, pid: peer.pid, cgroup: peer.cgroup, stream };
+    let peer::Peer { pid, cgroup, by, guest } = peer;
+    if let Some((guest, users)) = guest.as_ref().zip(inbox.users.as_ref()) {
+        let is_named = guest.is_among(&*users.lock().unwrap_or_else(PoisonError::into_inner));
+        match (&request, is_named) {
+            (Request::Waiting | Request::Answer { .. }, true) => {}
+            (Request::Waiting, false) => return answer(stream, &Response::Waiting(Vec::new())),
+            _ => return answer(stream, &Response::Failed("only root may ask: use sudo".into())),
+        }
+    }
+    let asked = Asked { request, by, pid, cgroup, guest, stream };
     match inbox.asked.try_send(asked) {
         Ok(()) => drop(rustix::io::write(&inbox.bell, &1u64.to_ne_bytes())),
         Err(mpsc::TrySendError::Full(asked)) => asked.answer(Response::Failed(BUSY.into())),

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::rules::Finding;
 use crate::{
     model::{
-        Alert, Detail, Event, Output, Rule, SCHEMA, SandboxInfo, Severity, Time, Verdict, Workload,
+        Alert, Detail, Event, Output, Rule, SCHEMA, SandboxInfo, Severity, Standing, Time, Verdict,
+        Workload,
     },
     policy::Policy,
 };
@@ -160,9 +161,10 @@ impl Alerts {
             node: self.sandbox.node.clone(),
             sandbox: self.sandbox.name.clone(),
             workload: self.sandbox.workload.clone(),
-            blocked: event
-                .as_ref()
-                .is_some_and(|event| event.detail.verdict() == Some(Verdict::Denied)),
+            blocked: event.as_ref().is_some_and(|event| match &event.detail {
+                Detail::Decision(it) => matches!(it.standing, Standing::Held | Standing::Denied),
+                detail => detail.verdict() == Some(Verdict::Denied),
+            }),
             session: event.as_ref().and_then(|event| event.session.clone()),
             call: event.as_ref().and_then(|event| event.call.clone()),
             candidates: event.as_ref().map(|event| event.candidates.clone()).unwrap_or_default(),

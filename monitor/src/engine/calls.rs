@@ -121,7 +121,8 @@ impl Known {
             }
         };
         is_same
-            && !self.denied
+            // The monitor may have ended it before its log told of it.
+            && (!self.denied || call.via == Via::Log && self.lacks_leave())
             && !self.ended_before(call.time)
             && self.asked <= call.time + TWIN_GAP
     }

@@ -134,7 +134,7 @@ impl Engine {
             Input::Kernel(observation) => self.observe(observation, out),
             Input::Told { time, by, via } => self.told(time, by, via, out),
             Input::Call(call) => self.call(call, out),
-            Input::Decision(decision) => self.decided(decision),
+            Input::Decision(decision) => self.decided(decision, out),
             Input::Result(result) => self.result(&result, out),
             Input::Format(news) => self.source.formats.note(news),
             Input::Log(news) => {
@@ -226,6 +226,7 @@ impl Engine {
 
     fn result(&mut self, result: &CallResult, out: &mut Vec<Output>) {
         if let Some(call) = self.calls.end(result) {
+            self.report_unasked(&call, result.time, out);
             self.emit_record(call, result.time, Detail::Result { status: result.status }, out);
         }
     }
@@ -243,6 +244,9 @@ impl Engine {
         // Nothing more will come, so every wait is over.
         self.source.export_delay = None;
         self.advance(self.now.max(time) + WAIT + WAIT, out);
+        for call in self.calls.select(None, |call| call.ended.is_none()) {
+            self.report_unasked(&call, time, out);
+        }
         for id in self.tree.leftovers() {
             self.emit_leftover(id, out);
         }

@@ -2,9 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Engine;
+use super::{
+    Engine,
+    calls::{Known, Shared},
+};
 use crate::{
-    model::{Decision, Ruling, Standing},
+    model::{
+        CallId, Decided, Decision, Detail, Leave, Output, Ruling, SessionId, Standing, Time, Via,
+    },
     policy::Policy,
 };
 
@@ -15,15 +20,62 @@ pub struct Permit {
     pub standing: Option<Standing>,
 }
 
+impl Known {
+    /// Whether an enforcing policy stands against its running.
+    pub fn lacks_leave(&self) -> bool {
+        self.permit.as_ref().is_some_and(|permit| match permit.standing {
+            Some(standing) => matches!(standing, Standing::Held | Standing::Denied),
+            None => permit.ruling.action != Leave::Allow,
+        })
+    }
+}
+
 impl Engine {
     pub fn policy(&self) -> &Policy {
         &self.policy
     }
 
-    pub(super) fn decided(&mut self, decision: Decision) {
-        let Decision { id, session, via, ruling, standing, .. } = decision;
-        if let Some(call) = self.calls.find(&id, Some(&session), via) {
-            call.borrow_mut().permit = Some(Permit { ruling, standing: Some(standing) });
+    fn posted(&self, id: &CallId, session: &SessionId, via: Via) -> Option<&Shared> {
+        // A proxy's call is moved to its harness's session.
+        self.calls.find(id, (via != Via::Mcp).then_some(session), via)
+    }
+
+    pub fn permit_of(&self, id: &CallId, session: &SessionId, via: Via) -> Option<Permit> {
+        self.posted(id, session, via)?.borrow().permit.clone()
+    }
+
+    /// The session of a call that has no result yet.
+    pub fn open_in(&self, id: &CallId, session: &SessionId, via: Via) -> Option<SessionId> {
+        let call = self.posted(id, session, via)?.borrow();
+        call.ended.is_none().then(|| call.session.clone())
+    }
+
+    pub(super) fn decided(&mut self, decision: Decision, out: &mut Vec<Output>) {
+        let Decision { time, id, session, via, ruling, standing, note } = decision;
+        let Some(call) = self.posted(&id, &session, via).cloned() else { return };
+        // It runs only if the person at the harness's prompt agrees.
+        let kept = if standing == Standing::Prompted { Standing::Allowed } else { standing };
+        let permit = Permit { ruling: ruling.clone(), standing: Some(kept) };
+        let earlier = call.borrow_mut().permit.replace(permit).and_then(|it| it.standing);
+        let is_news = match standing {
+            // It is told of once its facts are gathered.
+            Standing::Held => note.request.is_some(),
+            _ => earlier != Some(kept) && (ruling != Ruling::FREE),
+        };
+        if is_news {
+            let decided = Decided::new(standing, ruling, note);
+            self.emit_record(call, time, Detail::Decision(decided.into()), out);
         }
+    }
+
+    /// Until a call has ended, a synchronous source may yet ask about it.
+    pub(super) fn report_unasked(&mut self, call: &Shared, time: Time, out: &mut Vec<Output>) {
+        let permit = call.borrow().permit.clone();
+        let Some(Permit { ruling, standing: None }) = permit else { return };
+        let decided = Decided {
+            unasked: true,
+            ..Decided::new(ruling.action.unenforced(), ruling, crate::model::Note::default())
+        };
+        self.emit_record(call.clone(), time, Detail::Decision(decided.into()), out);
     }
 }

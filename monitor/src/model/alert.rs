@@ -47,5 +47,7 @@ named! {
         UnprotectedSandbox = "unprotected_sandbox",
         LogTampering = "log_tampering",
         DeniedCallRan = "denied_call_ran",
+        CallDenied = "call_denied",
+        ApprovalNeeded = "approval_needed",
     }
 }

@@ -122,6 +122,8 @@ pub enum Detail {
     Result {
         status: Status,
     },
+    /// Where the call stands with the policy.
+    Decision(Box<super::Decided>),
     /// A reload of the policy took effect, or was refused.
     Policy {
         status: Status,
@@ -154,6 +156,7 @@ impl Detail {
         "policy",
         "action",
         "loss",
+        "decision",
     ];
 
     /// Whether this changes stored data or reaches for the network.
@@ -190,6 +193,7 @@ impl Detail {
             Self::Policy { .. } => "policy",
             Self::Action { .. } => "action",
             Self::Loss => "loss",
+            Self::Decision(_) => "decision",
         }
     }
 }

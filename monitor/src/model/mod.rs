@@ -23,7 +23,7 @@ pub use health::StoreHealth;
 pub use ids::{CallId, HarnessName, ProcessId, SessionId};
 pub use input::{Input, Leftover, LogNews, Output, PolicySource};
 pub use observation::{Chore, Errand, Hints, Observation, Offspring, Seen};
-pub use permit::{Decision, Leave, Ruling, Standing};
+pub use permit::{Decided, Decision, HoldRequest, Leave, Note, Ruling, Scope, Standing, gains};
 pub use sandbox::{Action, Identity, SandboxInfo, Workload};
 pub use time::Time;
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{CallId, SessionId, Time, Via, event::named};
+use super::{CallId, SessionId, Time, Via, event::named, is_false};
 
 named! {
     /// What a `[[tools]]` rule does with a call, from the mildest to the strictest.
@@ -37,6 +37,8 @@ named! {
         /// It waits for a person.
         Held = "held",
         Denied = "denied",
+        /// The harness asks its user.
+        Prompted = "prompted",
         /// In audit mode, nothing is held or denied.
         WouldAsk = "would_ask",
         WouldDeny = "would_deny",
@@ -52,4 +54,81 @@ pub struct Decision {
     pub via: Via,
     pub ruling: Ruling,
     pub standing: Standing,
+    #[serde(flatten)]
+    pub note: Note,
+}
+
+impl Leave {
+    /// The standing of a call that nothing holds back.
+    pub fn unenforced(self) -> Standing {
+        match self {
+            Self::Allow => Standing::Allowed,
+            Self::Ask => Standing::WouldAsk,
+            Self::Deny => Standing::WouldDeny,
+        }
+    }
+}
+
+named! {
+    /// How far an approval goes.
+    Scope { Once = "once", Session = "session" }
+}
+
+/// What a person had to do with a decision.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Note {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scope: Option<Scope>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<HoldRequest>,
+}
+
+/// The question about a held call, as records show it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HoldRequest {
+    /// What `approve` and `deny` take.
+    pub id: String,
+    pub expires: Time,
+    /// The command, or the arguments as JSON.
+    pub subject: String,
+    /// Some of `subject` is redacted or cut.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub partial: bool,
+    pub so_far: String,
+    pub earlier: String,
+}
+
+/// A `decision` event.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Decided {
+    pub standing: Standing,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lines: Vec<usize>,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub egress: Vec<String>,
+    /// No synchronous source asked, so the call was judged after the fact.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub unasked: bool,
+    #[serde(flatten)]
+    pub note: Note,
+}
+
+impl Decided {
+    pub fn new(standing: Standing, ruling: Ruling, note: Note) -> Self {
+        let Ruling { lines, egress, reason, .. } = ruling;
+        Self { standing, lines, reason, egress, unasked: false, note }
+    }
+}
+
+/// The rights that come with these entries, for a sentence.
+pub fn gains(egress: &[String]) -> String {
+    if egress.is_empty() {
+        "no rights beyond the sandbox's".into()
+    } else {
+        format!("egress to {}", egress.join(", "))
+    }
 }

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use super::{
     Report,
     destinations::{Destinations, failure},
+    facts::Touched,
 };
 use crate::{
     engine::Engine,
@@ -18,6 +19,7 @@ pub struct Flow {
     pub engine: Engine,
     recorder: Option<Recorder>,
     summary: Option<Summary>,
+    pub touched: Touched,
     outputs: Vec<Output>,
     /// Those that rules have asked for, each with who asked.
     pub responses: Vec<(Action, String)>,
@@ -26,7 +28,14 @@ pub struct Flow {
 impl Flow {
     pub fn new(sandbox: SandboxInfo) -> Self {
         let engine = Engine::new(sandbox);
-        Self { engine, recorder: None, summary: None, outputs: Vec::new(), responses: Vec::new() }
+        Self {
+            engine,
+            recorder: None,
+            summary: None,
+            touched: Touched::default(),
+            outputs: Vec::new(),
+            responses: Vec::new(),
+        }
     }
 
     /// One that ends in a report.
@@ -44,6 +53,11 @@ impl Flow {
             if let Some(summary) = &mut self.summary {
                 // It only fills memory.
                 let _ = summary.write(self.engine.sandbox(), &output);
+            }
+            if let Output::Event(event) = &output
+                && self.engine.policy().gates_calls()
+            {
+                self.touched.note(event);
             }
             if let Output::Respond { action, by } = output {
                 self.responses.push((action, by));

@@ -1,9 +1,11 @@
 //! Wires the edges to the engine, the same way for `run`, the daemon and a recording.
 
 mod destinations;
+mod facts;
 mod fleet;
 mod flow;
 mod health;
+mod holds;
 mod intake;
 mod leases;
 mod outside;

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::watch::Watch;
+use super::{
+    permits::{self, Answer},
+    watch::Watch,
+};
 use crate::{
     calls::{self, Posted, Refusal},
-    control::remote::{Answer, Post},
+    control::{door::Reply, remote::Post},
     egress,
     kernel::Key,
     model::Via,
@@ -20,12 +23,19 @@ impl Watch {
         // A sandbox may have only just been made, and a result must come after its call's effects.
         self.catch_up();
         for post in posts {
-            let answer = self.take_post(&post);
-            post.answer(answer.unwrap_or_else(|it| Answer::refusal(it.status, &it.problem)));
+            let answer = Answer::new(Via::Remote);
+            let reply = self.take_post(&post, &answer);
+            let reply = reply.unwrap_or_else(|it| Some(Reply::text(it.status, &it.problem)));
+            permits::send(reply.map_or(Ok(answer), Err), post.into_caller());
         }
     }
 
-    fn take_post(&mut self, post: &Post) -> Result<Answer, Refusal> {
+    /// Gives no reply where `answer` is that.
+    fn take_post(
+        &mut self,
+        post: &Post,
+        answer: &permits::Shared,
+    ) -> Result<Option<Reply>, Refusal> {
         let cgroups: Vec<_> = self.sandboxes.values().map(|it| it.cgroup.as_path()).collect();
         if let Some((local, peer)) = post.new_ends
             && egress::comes_from(&cgroups, local, peer)
@@ -52,12 +62,13 @@ impl Watch {
                     return Err(refusal(400, "name a sandbox in one way throughout a request"));
                 }
                 let none = Err(refusal(400, "the body holds no record"));
-                let mut answers = found.into_iter().map(|(key, body)| self.hand(key, post, body));
-                answers.try_fold(none, |_, answer| answer.map(Ok))?
+                let mut answers =
+                    found.into_iter().map(|(key, body)| self.hand(key, post, body, answer));
+                answers.try_fold(none, |_, reply| reply.map(Ok))?
             }
             Some(Via::Otlp) => {
                 let unnamed = || refusal(400, "name the sandbox in the header Sandwatch-Sandbox");
-                self.hand(self.addressee(header.ok_or_else(unnamed)?)?, post, &post.body)
+                self.hand(self.addressee(header.ok_or_else(unnamed)?)?, post, &post.body, answer)
             }
             _ => Err(refusal(404, "there is no such route")),
         }
@@ -78,14 +89,24 @@ impl Watch {
         }
     }
 
-    fn hand(&mut self, key: Key, post: &Post, body: &[u8]) -> Result<Answer, Refusal> {
+    fn hand(
+        &mut self,
+        key: Key,
+        post: &Post,
+        body: &[u8],
+        answer: &permits::Shared,
+    ) -> Result<Option<Reply>, Refusal> {
         let Self { edges, sandboxes, .. } = self;
         let sandbox =
             sandboxes.get_mut(&key).ok_or_else(|| refusal(404, "the sandbox has gone"))?;
         let (route, content_type) = (&*post.route, &*post.content_type);
         let posted = Posted { route, content_type, body, now: edges.clock.now() };
         let received = sandbox.calls.receive(&posted)?;
-        sandbox.feed_posted(edges, received.inputs);
-        Ok(Answer { status: 200, content_type: received.content_type, body: received.reply })
+        if calls::via(route) == Some(Via::Remote) {
+            sandbox.feed_posted(edges, &posted, received.inputs, answer, false);
+            return Ok(None);
+        }
+        sandbox.feed(edges, received.inputs);
+        Ok(Some(Reply { status: 200, content_type: received.content_type, body: received.reply }))
     }
 }

@@ -12,14 +12,14 @@ use anyhow::{Context, Result};
 use super::{Outputs, Report, destinations::Destinations, flow::Flow};
 use crate::{
     model::{
-        Connect, Detail, Dns, Input, Local, Observation, PolicySource, ProcessId, Proto, Seen,
-        Time, Verdict,
+        Connect, Decision, Detail, Dns, Input, Leave, Local, Observation, PolicySource, ProcessId,
+        Proto, Ruling, Seen, Standing, Time, Verdict,
     },
     output::recording::{self, RecordingError},
     policy::{Policy, Who},
 };
 
-/// With a `policy`, that takes the place of the recorded one, and connections and lookups are judged again by it.
+/// With a `policy`, that takes the place of the recorded one, and calls, connections and lookups are judged again by it.
 pub fn replay(
     recording: impl BufRead,
     policy: Option<PolicySource>,
@@ -45,6 +45,18 @@ pub fn replay(
         };
         match (&mut input, &mut judge) {
             (Input::Policy(_) | Input::Reload { .. }, Some(_)) => continue,
+            (Input::Decision(decision), Some(_)) => {
+                // What was answered stands only where this policy would have put the same question.
+                let Decision { id, session, via, ruling, standing, .. } = decision;
+                let new = flow.engine.permit_of(id, session, *via).map(|it| it.ruling);
+                let is_audit = matches!(standing, Standing::WouldAsk | Standing::WouldDeny);
+                let Some(new) = new.filter(|it| it.action == ruling.action && !is_audit) else {
+                    continue;
+                };
+                let is_answer = new.action == Leave::Ask && *standing == Standing::Denied;
+                let reason = if is_answer { ruling.reason.clone() } else { new.reason.clone() };
+                *ruling = Ruling { reason, ..new };
+            }
             (Input::Policy(source), None) => {
                 Policy::parse(source).context(
                     "the recording's copy of its policy can't be used (give one with --policy)",

@@ -1,6 +1,12 @@
 //! The watch of the one sandbox that `run` makes.
 
-use std::{ffi::OsString, os::fd::BorrowedFd, path::PathBuf, sync::Arc};
+use std::{
+    ffi::OsString,
+    io::{self, IsTerminal},
+    os::fd::BorrowedFd,
+    path::PathBuf,
+    sync::Arc,
+};
 
 use anyhow::{Context, Result, ensure};
 
@@ -58,6 +64,7 @@ impl Single {
         edges.programs.hook(&sandbox.cgroup)?;
         sandbox.redactor.learn(&setup.env);
         sandbox.intake.would_hide = setup.would_hide;
+        sandbox.holds.has_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
         sandbox.announce(edges);
         sandbox.feed_policy(edges);
         watch.sandboxes.insert(sandbox.key, sandbox);

@@ -111,12 +111,30 @@ impl Watch {
                 sandbox.context("the sandbox has gone")?.act(edges, *action, asked.by.clone())?;
                 edges.out.flush();
             }
+            (Request::Waiting, _) => {
+                let all = sandboxes.values().flat_map(|it| it.waiting_for(asked.guest.as_ref()));
+                return Ok(Response::Waiting(all.collect()));
+            }
+            (Request::Answer { id, reply }, _) => {
+                let sandbox = sandboxes.values_mut().find(|sandbox| sandbox.has_hold(id));
+                let sandbox = sandbox.context("that call waits no longer")?;
+                sandbox.answer_hold(edges, id, reply, &asked.by, asked.guest.as_ref())?;
+                edges.out.flush();
+            }
             (Request::Container { cgroup, identity }, Some(fleet)) => {
                 fleet.starting(edges, sandboxes, cgroup, identity.clone())?;
             }
             (Request::Container { .. }, None) => anyhow::bail!("only a daemon watches containers"),
         }
         Ok(Response::Done)
+    }
+
+    pub fn admit_approvers(&mut self) {
+        let policies = self.sandboxes.values().map(|it| it.flow.engine.policy());
+        let users = policies.flat_map(|it| &it.approvals().users).cloned().collect();
+        if let Some(Err(error)) = self.control.as_mut().map(|it| it.admit(users)) {
+            tracing::warn!("only root can answer held calls: {error:#}");
+        }
     }
 
     /// While any sandbox is isolated, every packet is looked at.

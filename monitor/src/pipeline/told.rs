@@ -3,6 +3,7 @@
 use monitor_common::records::Header;
 
 use super::{
+    permits::{self, Answer},
     watch::{Edges, Watch},
     watched::Watched,
 };
@@ -29,35 +30,36 @@ impl Watched {
         sender.is_some()
     }
 
-    /// With no `sender`, a token has vouched for it. The engine has the calls when this returns.
-    pub fn receive<S>(
+    /// The engine has the calls when this returns. The error is any reply but the decisions on them.
+    fn receive(
         &mut self,
         edges: &mut Edges,
-        post: &Post<S>,
-        sender: Option<ProcessId>,
-    ) -> Reply {
-        let Some(via) = calls::via(&post.route) else {
-            return Reply::text(404, "there is no such route");
-        };
-        // Its log may name the same call, and has the better id.
-        self.poll_calls(edges);
-        if sender.is_some_and(|by| !self.hears(edges, by, via, post.body.as_deref())) {
-            return Reply::text(403, "only the harness may announce calls");
+        post: &Post<Header>,
+    ) -> Result<permits::Shared, Reply> {
+        let via =
+            calls::via(&post.route).ok_or_else(|| Reply::text(404, "there is no such route"))?;
+        if !self.hears(edges, ProcessId(post.sender.process), via, post.body.as_deref()) {
+            return Err(Reply::text(403, "only the harness may announce calls"));
         }
-        let Some(body) = &post.body else { return Reply::go_on() };
         let posted = Posted {
             route: &post.route,
             content_type: post.content_type(),
-            body,
+            body: post.body.as_ref().ok_or_else(Reply::go_on)?,
             now: edges.clock.now(),
         };
-        match self.calls.receive(&posted) {
-            Ok(received) => {
-                self.feed_posted(edges, received.inputs);
-                Reply { status: 200, content_type: received.content_type, body: received.reply }
-            }
-            Err(refusal) => Reply::text(refusal.status, &refusal.problem),
+        let received =
+            self.calls.receive(&posted).map_err(|it| Reply::text(it.status, &it.problem))?;
+        if via == Via::Otlp {
+            self.feed(edges, received.inputs);
+            return Err(Reply {
+                status: 200,
+                content_type: received.content_type,
+                body: received.reply,
+            });
         }
+        let answer = Answer::new(via);
+        self.feed_posted(edges, &posted, received.inputs, &answer, post.has_user());
+        Ok(answer)
     }
 
     fn poll_calls(&mut self, edges: &mut Edges) {
@@ -69,7 +71,7 @@ impl Watched {
 impl Watch {
     pub fn answer_door(&mut self) {
         let posts: Vec<Post<Header>> = self.door.take();
-        // Read now, so that catching up also clears the logs' records to be fed.
+        // A log may name the same call, and has the better id. Catching up clears its records to be fed.
         for post in &posts {
             if let Some(sandbox) = self.sandboxes.get_mut(&post.sender.sandbox) {
                 sandbox.poll_calls(&mut self.edges);
@@ -78,12 +80,11 @@ impl Watch {
         // The sender's exec is on the ring by now.
         self.catch_up();
         for post in posts {
-            let Header { sandbox, process, .. } = post.sender;
-            let reply = match self.sandboxes.get_mut(&sandbox) {
-                Some(sandbox) => sandbox.receive(&mut self.edges, &post, Some(ProcessId(process))),
-                None => Reply::text(503, "the sandbox is not watched"),
+            let answer = match self.sandboxes.get_mut(&post.sender.sandbox) {
+                Some(sandbox) => sandbox.receive(&mut self.edges, &post),
+                None => Err(Reply::text(503, "the sandbox is not watched")),
             };
-            post.answer(reply);
+            permits::send(answer, post.into_caller());
         }
     }
 }

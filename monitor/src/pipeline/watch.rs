@@ -227,6 +227,7 @@ impl Watch {
             self.next_refresh = now + REFRESH_EVERY;
             edges.egress.refresh(sandboxes.values().map(|sandbox| sandbox.cgroup.as_path()));
             self.settle_isolation();
+            self.admit_approvers();
             self.report_health(now.since(reached));
         }
         progress

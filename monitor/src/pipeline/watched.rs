@@ -9,7 +9,7 @@ use anyhow::Result;
 use monitor_common::maps::Sandbox;
 use serde::{Deserialize, Serialize};
 
-use super::{flow::Flow, intake::Intake, watch::Edges};
+use super::{flow::Flow, holds::Holds, intake::Intake, watch::Edges};
 use crate::{
     calls::{Calls, HostLogs},
     egress::{Gate, Rules},
@@ -34,6 +34,7 @@ pub struct Watched {
     pub redactor: Redactor,
     pub flow: Flow,
     pub intake: Intake,
+    pub holds: Holds,
     pub terms: Terms,
     pub notes: Notes,
     pub is_isolated: bool,
@@ -87,6 +88,7 @@ impl Watched {
             redactor: Redactor::new(edges.secret),
             flow,
             intake: Intake::default(),
+            holds: Holds::default(),
             terms: Terms::default(),
             notes: Notes::default(),
             is_isolated: false,
@@ -144,6 +146,7 @@ impl Watched {
             (source.cwd, source.home) = folders.clone();
         }
         self.feed(edges, source.map(Input::Policy));
+        self.review_holds(edges);
     }
 
     /// Puts new terms in force with no gap, and ends the flows that they don't allow. On an error the old ones stay.
@@ -191,6 +194,7 @@ impl Watched {
     /// `reached` is the time up to which the ring has been read.
     pub fn tick(&mut self, edges: &mut Edges, reached: Time) {
         self.digest(edges, reached);
+        self.tend_holds(edges);
         if reached >= self.next_loss {
             self.next_loss = reached + LOSS_EVERY;
             self.report_loss(edges, reached, None);
@@ -220,6 +224,7 @@ impl Watched {
         self.calls.finish(now, &mut inputs);
         let rest = self.calls.unproven(inputs, edges.clock.now());
         self.feed(edges, self.calls.believed(rest));
+        self.end_holds(edges, "the sandbox ended while it waited for approval");
         self.report_loss(edges, now, lost);
         self.feed(edges, [Input::End(edges.clock.now())]);
         edges.out.write(self.info(), &Output::Ended(now));

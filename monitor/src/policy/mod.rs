@@ -1,5 +1,6 @@
 //! Parses a policy and answers questions about it. No I/O, so a recording rebuilds the same policy anywhere.
 
+mod approvals;
 mod call_lists;
 pub mod document;
 mod egress;
@@ -28,6 +29,7 @@ use std::{
     time::Duration,
 };
 
+pub use approvals::Approvals;
 pub use egress::needs_own_entry;
 pub use endpoint::{Endpoint, Host};
 pub use except::Exception;
@@ -56,6 +58,7 @@ pub struct Policy {
     dropped: Vec<globset::GlobMatcher>,
     dns_upstream: Vec<SocketAddr>,
     dns_grace: Option<Duration>,
+    approvals: Approvals,
     rules: BTreeMap<Rule, RuleSettings>,
     tools: Vec<ToolRule>,
     default_action: Option<Leave>,

@@ -50,6 +50,7 @@ pub fn policy(source: &PolicySource) -> Result<Policy> {
                 policy.default_action_line = field.line();
             }
             "egress" => egress(field, source, &mut policy)?,
+            "approvals" => policy.approvals = super::Approvals::parse(field)?,
             "dns" => dns(field, &mut policy)?,
             "harness" => harness(field, source, &mut policy)?,
             "rules" => {

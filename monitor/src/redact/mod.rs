@@ -70,6 +70,7 @@ impl Redactor {
                     Intent::Nothing | Intent::Script | Intent::Unknown => {}
                 }
             }
+            Input::Decision(decision) => self.text(&mut decision.ruling.reason, Syntax::Shell),
             // It quotes the policy, where a URL may have been pasted with its password.
             Input::Reload { error: Some(error), .. } => self.text(error, Syntax::Data),
             Input::Format(FormatNews::Unread { command, .. }) => self.text(command, Syntax::Shell),
@@ -120,6 +121,7 @@ impl Redactor {
             Detail::Exit(_)
             | Detail::BlindSpot { .. }
             | Detail::Action { .. }
+            | Detail::Decision(_)
             | Detail::Result { .. }
             | Detail::Policy { .. }
             | Detail::Loss => {}

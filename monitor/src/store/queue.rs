@@ -192,6 +192,7 @@ impl State {
                 return self.note(sandbox, Note::Event(Box::new(event.clone())));
             }
             Detail::Call { .. } | Detail::Result { .. } => (&mut self.calls, LANE_BYTES / 2),
+            Detail::Decision(_) => (&mut self.calls, LANE_BYTES),
             // Reads give way to changes, and both to processes and connections.
             Detail::File(file) if file.op == FileOp::Read => (&mut self.rest, LANE_BYTES / 2),
             Detail::File(_) => (&mut self.rest, LANE_BYTES / 4 * 3),

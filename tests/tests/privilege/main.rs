@@ -1,4 +1,5 @@
 //! What each call may do: tool rules, grants, approvals, the jail, and learned and starter policies.
 #![cfg(test)]
 
+mod approvals;
 mod grants;

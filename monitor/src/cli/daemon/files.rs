@@ -8,13 +8,13 @@ use std::{
     path::{self, Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::{
     cli::policy,
-    config::{self, Config},
+    config::{self, Config, Selector},
     pipeline::Plan,
-    policy::Policy,
+    policy::{Mode, Policy},
 };
 
 /// Tells when a file has changed, or a symlink on the way to it.
@@ -53,6 +53,20 @@ pub fn state_dir(path: &Path) -> Result<PathBuf> {
     })
 }
 
+/// The daemon can't look into a sandbox that is yet to start, so it takes the selector's word.
+fn check_announcing(selector: &Selector, policy: &Policy, path: &Path) -> Result<()> {
+    let is_announced = selector.announces_calls || selector.posted_calls;
+    let Some(rules) = policy.needs_announcing().filter(|_| !is_announced) else { return Ok(()) };
+    let problem = format!(
+        "{}: with calls known only from logs, {rules} can only be audited: install the hook in the sandboxes, and set `announces_calls = true` in the [[sandboxes]] table at line {}",
+        path.display(),
+        selector.line
+    );
+    ensure!(policy.mode() != Mode::Enforce, problem);
+    tracing::warn!("{problem}");
+    Ok(())
+}
+
 impl Files {
     pub fn new(config: PathBuf) -> Self {
         Self { config, read: Vec::new(), seen: Vec::new() }
@@ -63,18 +77,22 @@ impl Files {
         let config = read_config(&self.config)?;
         // Each sandbox's own take their place once it has started.
         let (cwd, env) = (Path::new("/"), [(OsString::from("HOME"), OsString::from("/root"))]);
-        let mut read = |path: &PathBuf| {
+        let mut read = |selector: &Selector, path: &PathBuf| {
             self.read.push((path.clone(), stamp(path)));
             let source = policy::read(path, cwd, &env)?;
-            anyhow::ensure!(
-                !Policy::parse(&source)?.shapes_command(),
+            let policy = Policy::parse(&source)?;
+            ensure!(
+                !policy.shapes_command(),
                 "{}: [files] and [env] hold only for a command that `sandwatch run` starts: remove them, and give the container its mounts and variables through its runtime",
                 path.display()
             );
+            check_announcing(selector, &policy, path)?;
             anyhow::Ok(source)
         };
-        let policies =
-            config.sandboxes.iter().map(|it| it.policy.as_ref().map(&mut read).transpose());
+        let policies = config
+            .sandboxes
+            .iter()
+            .map(|it| it.policy.as_ref().map(|path| read(it, path)).transpose());
         Ok(Plan { policies: policies.collect::<Result<_>>()?, config })
     }
 

@@ -4,7 +4,10 @@ use std::fmt::Write;
 
 use serde_json::Value;
 
-use crate::model::{Alert, Detail, Event, Exit, FileOp, Status, Time, Verdict, text::printable};
+use crate::model::{
+    Alert, Decided, Detail, Event, Exit, FileOp, Scope, Standing, Status, Time, Verdict, gains,
+    text::printable,
+};
 
 /// The fields of a call's input that tell most, in order.
 const TELLING: &[&str] = &["command", "cmd", "file_path", "path", "url", "pattern", "query"];
@@ -55,6 +58,21 @@ fn outcome(status: Status) -> &'static str {
     }
 }
 
+fn decision(decided: &Decided) -> String {
+    let Decided { standing, reason, egress, note, .. } = decided;
+    let parts = [
+        Some(standing.name().replace('_', " ")),
+        note.request.as_ref().map(|request| format!(" as {}", request.id)),
+        note.scope.map(|it| if it == Scope::Once { " once" } else { " for the session" }.into()),
+        note.by.as_ref().map(|by| format!(" by {by}")),
+        decided.unasked.then(|| ", had it been announced".into()),
+        (*standing == Standing::Allowed && !egress.is_empty())
+            .then(|| format!(", with {}", gains(egress))),
+        (*standing != Standing::Allowed && !reason.is_empty()).then(|| format!(": {reason}")),
+    ];
+    parts.into_iter().flatten().collect()
+}
+
 /// What happened, without who did it. A command is cut at `width`.
 pub fn event(event: &Event, width: usize) -> String {
     let why = |error: &Option<String>| error.as_ref().map_or(String::new(), |it| format!(": {it}"));
@@ -81,6 +99,7 @@ pub fn event(event: &Event, width: usize) -> String {
         Detail::BlindSpot { what, op } => format!("blind spot: {what}{}", why(op)),
         Detail::Call { input } => printable(&asked(input), width),
         Detail::Result { status } => outcome(*status).to_owned(),
+        Detail::Decision(decided) => decision(decided),
         Detail::Policy { status, error } => {
             format!("policy reload: {}{}", outcome(*status), why(error))
         }

@@ -2,6 +2,7 @@
 
 use std::{
     env,
+    ffi::OsString,
     path::{self, Path, PathBuf},
 };
 
@@ -16,9 +17,21 @@ use super::{
 const PROGRAM: &str = "sandwatch";
 const MATCHER: &str = ".*";
 const TIMEOUT_SECONDS: u64 = 10;
+/// Before a call, the hook may wait for a person.
+const WAIT_SECONDS: u64 = crate::policy::Approvals::LONGEST.as_secs() + 60;
 
 impl Harness {
-    fn events(self) -> &'static [&'static str] {
+    pub(super) fn file(self) -> &'static str {
+        if self == Self::Codex { "hooks.json" } else { "settings.json" }
+    }
+
+    /// The unit of `timeout`.
+    pub(super) fn ticks_a_second(self) -> u32 {
+        if self == Self::Gemini { 1000 } else { 1 }
+    }
+
+    /// The first comes before a call.
+    pub(super) fn events(self) -> &'static [&'static str] {
         match self {
             Self::Claude => &["PreToolUse", "PostToolUse", "PostToolUseFailure"],
             Self::Codex => &["PreToolUse", "PostToolUse"],
@@ -29,7 +42,11 @@ impl Harness {
 
 /// Where the harness keeps the user's settings, spelled as the harness would.
 pub fn folder(harness: Harness) -> Result<PathBuf> {
-    let var = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    folder_in(harness, |name| env::var_os(name))
+}
+
+pub fn folder_in(harness: Harness, env: impl Fn(&str) -> Option<OsString>) -> Result<PathBuf> {
+    let var = |name| env(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let home = |name| var("HOME").map(|home| home.join(name));
     let folder = match harness {
         Harness::Claude => var("CLAUDE_CONFIG_DIR").or_else(|| home(".claude")),
@@ -60,7 +77,7 @@ pub fn set(
     let command = format!("{} hook {}", shlex::try_quote(program)?, harness.word());
     let refusal = |path: &Path| format!("nothing was changed; fix {} first", path.display());
 
-    let path = folder.join(if harness == Harness::Codex { "hooks.json" } else { "settings.json" });
+    let path = folder.join(harness.file());
     let text = file::read(&path)?;
     let old = Fields::parse(&text).with_context(|| refusal(&path))?;
     let mut new = old.clone();
@@ -85,7 +102,7 @@ pub fn set(
 }
 
 /// Whether a command is just the hook, of this copy of sandwatch or another.
-fn is_hook(command: &str) -> bool {
+pub fn is_hook(command: &str) -> bool {
     let words = shlex::split(command).unwrap_or_default();
     let ([first, second] | [first, second, _]) = words.as_slice() else { return false };
     second == "hook" && Path::new(first).ends_with(PROGRAM)
@@ -100,14 +117,19 @@ fn our_command(hook: &mut Node) -> Option<&mut Node> {
 fn add(settings: &mut Fields, harness: Harness, command: &str) -> Result<()> {
     let events = settings.get_or("hooks", Node::object([])).fields();
     let events = events.context("`hooks` is not an object")?;
-    let timeout = TIMEOUT_SECONDS * if harness == Harness::Gemini { 1000 } else { 1 };
-    for event in harness.events() {
+    for (index, event) in harness.events().iter().enumerate() {
+        let seconds = if index == 0 { WAIT_SECONDS } else { TIMEOUT_SECONDS };
+        let timeout = seconds * u64::from(harness.ticks_a_second());
         let groups = events.get_or(event, Node::List(Vec::new())).items();
         let groups = groups.with_context(|| format!("`hooks.{event}` is not a list"))?;
         let hooks = groups.iter_mut().filter_map(|group| group.get("hooks")?.items()).flatten();
         let mut is_there = false;
-        for found in hooks.filter_map(our_command) {
+        for hook in hooks {
+            let Some(found) = our_command(hook) else { continue };
             (*found, is_there) = (Node::plain(command), true);
+            if let Some(fields) = hook.fields().filter(|_| index == 0) {
+                *fields.get_or("timeout", Node::plain(timeout)) = Node::plain(timeout);
+            }
         }
         if !is_there {
             let hook = Node::object([

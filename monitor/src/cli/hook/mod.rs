@@ -3,6 +3,7 @@
 mod announce;
 mod file;
 mod install;
+mod installed;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -12,6 +13,7 @@ use std::{env, process::ExitCode};
 
 use anyhow::{Context, Result};
 use clap::{Subcommand, ValueEnum};
+pub use installed::missing;
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]

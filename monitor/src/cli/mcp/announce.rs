@@ -2,7 +2,7 @@
 
 use std::{
     collections::VecDeque,
-    env, process,
+    env, io, process,
     sync::{Mutex, MutexGuard, PoisonError},
     time::{Duration, SystemTime},
 };
@@ -10,9 +10,13 @@ use std::{
 use serde_json::Value;
 
 use crate::{
-    calls::mcp::{ACCEPTED, News, ROUTE},
+    calls::{
+        mcp::{ACCEPTED, News, REFUSED, ROUTE},
+        parse_json,
+    },
     control::door,
     model::Status,
+    policy::Approvals,
 };
 
 /// How long a message is held up for a monitor that does not answer.
@@ -22,6 +26,14 @@ const MOST_ID: usize = 256;
 /// Where harnesses put their own id of a call, in `_meta`.
 const ID_KEYS: [&str; 2] = ["claudecode/toolUseId", "callId"];
 const SESSION_VARIABLE: &str = "CLAUDE_CODE_SESSION_ID";
+
+pub enum Leave {
+    Given,
+    /// With what to tell the model.
+    Refused(String),
+    /// The client wants no answer any more.
+    Cancelled,
+}
 
 pub struct Announcer {
     server: String,
@@ -67,14 +79,52 @@ impl Announcer {
     }
 
     fn begin(&self, request: &Value, params: &Value) {
-        let is_request = request.is_string() || request.is_number();
-        let Some(tool) = params["name"].as_str().filter(|_| is_request) else { return };
         let mut state = self.state();
         // Outside a sandbox, anything may listen at the door's address. It must not be given the arguments.
         state.has_monitor = state.has_monitor || tell(&News::Start);
-        if !state.has_monitor {
-            return;
+        if state.has_monitor
+            && let Some((_, news)) = self.take_up(&mut state, request, params)
+        {
+            tell(&news);
         }
+    }
+
+    /// Waits for the monitor's decision on a call, in a sandbox whose policy gates calls.
+    pub fn ask(&self, message: &Value) -> Leave {
+        let taken = self.take_up(&mut self.state(), &message["id"], &message["params"]);
+        let Some((id, news)) = taken else {
+            return Leave::Refused("sandwatch denied this call: it names no tool.".into());
+        };
+        let answer = post(&news, Approvals::LONGEST + Duration::from_mins(1));
+        let mut state = self.state();
+        let Some(at) = state.in_flight.iter().position(|(_, it)| *it == id) else {
+            return Leave::Cancelled;
+        };
+        let why = match answer {
+            Ok((200, reply)) if reply == ACCEPTED => return Leave::Given,
+            Ok((200, reply)) => {
+                parse_json(&reply).and_then(|it| it[REFUSED].as_str().map(Into::into))
+            }
+            Ok((status, reply)) => Some(format!(
+                "sandwatch denied this call: its monitor did not take it ({status}): {}",
+                String::from_utf8_lossy(&reply).trim()
+            )),
+            Err(_) => None,
+        };
+        state.in_flight.remove(at);
+        let unreachable = || "sandwatch denied this call: its monitor can't be reached.".into();
+        Leave::Refused(why.unwrap_or_else(unreachable))
+    }
+
+    /// Gives the call's id, and the news of it.
+    fn take_up(
+        &self,
+        state: &mut State,
+        request: &Value,
+        params: &Value,
+    ) -> Option<(String, News)> {
+        let is_request = request.is_string() || request.is_number();
+        let tool = params["name"].as_str().filter(|_| is_request)?;
         if state.in_flight.len() >= MOST_IN_FLIGHT
             && let Some((_, id)) = state.in_flight.pop_front()
         {
@@ -86,12 +136,13 @@ impl Announcer {
             .filter(|id| (1..=MOST_ID).contains(&id.len()))
             .map_or_else(|| format!("~mcp-{}-{}", self.tag, state.calls), str::to_owned);
         state.in_flight.push_back((request.clone(), id.clone()));
-        tell(&News::Call {
-            id,
+        let news = News::Call {
+            id: id.clone(),
             session: env::var(SESSION_VARIABLE).ok(),
             tool: format!("mcp__{}__{tool}", self.server),
             input: params["arguments"].clone(),
-        });
+        };
+        Some((id, news))
     }
 
     fn end(&self, request: &Value, status: Status) {
@@ -112,9 +163,11 @@ impl Announcer {
     }
 }
 
+fn post(news: &News, patience: Duration) -> io::Result<(u16, Vec<u8>)> {
+    door::ask(ROUTE, &serde_json::to_vec(news)?, false, || patience)
+}
+
 /// Whether a monitor took it.
 fn tell(news: &News) -> bool {
-    let body = serde_json::to_vec(news).unwrap_or_default();
-    let answer = door::post(ROUTE, "application/json", &body, PATIENCE);
-    answer.is_ok_and(|(status, reply)| status == 200 && reply == ACCEPTED)
+    post(news, PATIENCE).is_ok_and(|(status, reply)| status == 200 && reply == ACCEPTED)
 }

@@ -2,6 +2,7 @@
 
 mod announce;
 mod relay;
+mod requests;
 mod skim;
 
 use std::{
@@ -29,6 +30,8 @@ use nix::{
 };
 
 use announce::Announcer;
+use relay::Outlet;
+use requests::Requests;
 
 const PASSED_ON: [Signal; 6] = [
     Signal::SIGHUP,
@@ -72,14 +75,18 @@ pub fn main(args: Args) -> Result<ExitCode> {
     let (from_client, to_client) = take_stdio().context("can't take over stdin and stdout")?;
     let (has_exited, running) = io::pipe()?;
 
-    let requests = Arc::clone(&announcer);
-    thread::spawn(move || {
-        relay::copy(from_client, to_server.into(), None, |it| requests.client_sent(it));
-    });
+    let to_client = Outlet::new(to_client);
+    let requests = Requests {
+        announcer: Arc::clone(&announcer),
+        to_server: Outlet::new(to_server.into()),
+        to_client: Arc::clone(&to_client),
+    };
+    thread::spawn(move || requests.relay(from_client));
     let responses = Arc::clone(&announcer);
     let output = thread::spawn(move || {
-        let last = Some(has_exited.into());
-        relay::copy(from_server.into(), to_client, last, |it| responses.server_sent(it));
+        relay::copy(from_server.into(), &to_client, has_exited.into(), |it| {
+            responses.server_sent(it)
+        });
     });
 
     let status = wait(&mut server, &signals).context("can't wait for the server")?;

@@ -1,6 +1,9 @@
 //! Copies one direction of the conversation.
 
-use std::os::fd::OwnedFd;
+use std::{
+    os::fd::OwnedFd,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
 
 use rustix::{
     event::{PollFd, PollFlags, poll},
@@ -10,32 +13,62 @@ use serde_json::Value;
 
 use super::skim::Skimmer;
 
+/// An end that several threads write whole lines to.
+pub struct Outlet(Mutex<Option<OwnedFd>>);
+
+impl Outlet {
+    pub fn new(end: OwnedFd) -> Arc<Self> {
+        Arc::new(Self(Mutex::new(Some(end))))
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Option<OwnedFd>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Whether it is still open.
+    pub fn write(&self, bytes: &[u8]) -> bool {
+        self.lock().as_ref().is_some_and(|end| write(end, bytes).is_ok())
+    }
+
+    pub fn close(&self) {
+        self.lock().take();
+    }
+}
+
+/// Those of a batch, or the one.
+pub fn messages(line: &Value) -> &[Value] {
+    line.as_array().map_or(std::slice::from_ref(line), Vec::as_slice)
+}
+
 /// Shows each message to `see` before the line's end is passed on, and so before it can be acted on. Closes both
 /// ends when either is closed, or when `last` is and there is nothing more to read.
 #[allow(clippy::needless_pass_by_value, reason = "returning closes them")]
-pub fn copy(from: OwnedFd, to: OwnedFd, last: Option<OwnedFd>, see: impl Fn(&Value)) {
+pub fn copy(from: OwnedFd, to: &Outlet, last: OwnedFd, see: impl Fn(&Value)) {
     let mut buffer = vec![0; 64 << 10];
     let mut skimmer = Skimmer::default();
-    let show = |skimmer: &mut Skimmer| match skimmer.finish() {
-        Some(Value::Array(batch)) => batch.iter().for_each(&see),
-        Some(message) => see(&message),
-        None => {}
-    };
-    while let Ok(length @ 1..) = read(&from, last.as_ref(), &mut buffer) {
+    let show = |skimmer: &mut Skimmer| skimmer.finish().iter().flat_map(messages).for_each(&see);
+    // Kept from a line's first piece to its last.
+    let mut turn = None;
+    'all: while let Ok(length @ 1..) = read(&from, Some(&last), &mut buffer) {
         for piece in buffer[..length].split_inclusive(|byte| *byte == b'\n') {
             skimmer.take(piece);
-            if piece.ends_with(b"\n") {
+            let is_whole = piece.ends_with(b"\n");
+            if is_whole {
                 show(&mut skimmer);
             }
-            if write(&to, piece).is_err() {
-                return;
+            let end = turn.get_or_insert_with(|| to.lock());
+            if end.as_ref().is_none_or(|end| write(end, piece).is_err()) {
+                break 'all;
             }
+            turn.take_if(|_| is_whole);
         }
     }
+    drop(turn);
     show(&mut skimmer);
+    to.close();
 }
 
-fn read(from: &OwnedFd, last: Option<&OwnedFd>, buffer: &mut [u8]) -> io::Result<usize> {
+pub fn read(from: &OwnedFd, last: Option<&OwnedFd>, buffer: &mut [u8]) -> io::Result<usize> {
     loop {
         // In this order, so that whatever was written before `last` closed is seen.
         let mut ends = [last.unwrap_or(from), from].map(|end| PollFd::new(end, PollFlags::IN));

@@ -3,6 +3,7 @@
 //! As root it is two processes. The front is the command's parent, and stops when the command does. The
 //! monitor has a session of its own, so nothing done at the terminal interrupts the watch.
 
+mod announcing;
 mod files;
 mod front;
 mod history;
@@ -25,7 +26,7 @@ use anyhow::{Context, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use nix::unistd::{ForkResult, fork, getuid};
 
-use self::{files::PolicyFile, link::Link, monitor::Job};
+use self::{announcing::Lack, files::PolicyFile, link::Link, monitor::Job};
 use super::{RUN_FAILED, complain};
 use crate::{
     model::Severity,
@@ -62,6 +63,9 @@ pub struct Args {
     /// A long-lived command that runs the commands of calls, such as one shell; repeatable
     #[arg(long, value_name = "COMMAND", value_parser = crate::config::executor)]
     executor: Vec<String>,
+    /// The harness announces its calls with no hook: it posts to /v1/calls, or uses `sandwatch mcp`
+    #[arg(long)]
+    announces_calls: bool,
     /// Write events here, as JSON Lines
     #[arg(long, value_name = "FILE")]
     events: Option<PathBuf>,
@@ -165,6 +169,7 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
     };
     let search = env.iter().find(|(name, _)| name == "PATH").map(|(_, path)| path.as_os_str());
     let program = user.on_files(|| Ok(program::find(&args.command[0], search)?))?;
+    let lack = Lack::at_start(&args, policy.as_ref(), &user, &env)?;
     let hierarchy = hierarchy::find()?;
     let layout = policy.as_ref().map(|policy| {
         jail::layout(policy, &user, &env, &cwd, &program, jail::sealed(&args, &caller)?)
@@ -207,6 +212,7 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
                 hierarchy,
                 policy: source,
                 policy_file,
+                lack,
                 tool_logs,
                 executors: args.executor,
                 env,

@@ -19,7 +19,9 @@ use nix::{
 };
 
 use super::{
-    ALERTED, RUN_FAILED, complain,
+    ALERTED, RUN_FAILED,
+    announcing::Lack,
+    complain,
     files::{Opened, PolicyFile},
     history::Place,
     link::{Link, Message},
@@ -28,6 +30,7 @@ use super::{
 use crate::{
     model::{PolicySource, SandboxInfo, Severity},
     pipeline::{Hidden, Report, Setup, Single},
+    policy::Policy,
     sandbox::{cgroup::Cgroup, random_hex, sender::Senders, signals},
     store::Store,
 };
@@ -36,6 +39,7 @@ pub struct Job {
     pub hierarchy: PathBuf,
     pub policy: Option<PolicySource>,
     pub policy_file: Option<PolicyFile>,
+    pub lack: Lack,
     pub tool_logs: Vec<PathBuf>,
     pub executors: Vec<String>,
     pub env: Vec<(OsString, OsString)>,
@@ -107,7 +111,8 @@ fn watch(
         outputs: job.files.into_outputs(job.listen, store)?,
         would_hide: job.would_hide,
     })?;
-    let ran = follow(&mut watch, job.policy_file.as_ref(), cgroup, link);
+    let ran =
+        follow(&mut watch, job.policy_file.as_ref().map(|file| (file, &job.lack)), cgroup, link);
     watch.closing();
     let killed = cgroup.kill();
     let mut report = watch.finish();
@@ -118,7 +123,7 @@ fn watch(
 /// Watches until the run is over, and gives whether the command was started.
 fn follow(
     watch: &mut Single,
-    policy: Option<&PolicyFile>,
+    policy: Option<(&PolicyFile, &Lack)>,
     cgroup: &Cgroup,
     link: &Link,
 ) -> anyhow::Result<bool> {
@@ -147,7 +152,7 @@ fn follow(
 /// A watch that reloads its policy when root sends this process a SIGHUP.
 struct Reloading<'a> {
     watch: &'a mut Single,
-    policy: Option<&'a PolicyFile>,
+    policy: Option<(&'a PolicyFile, &'a Lack)>,
     hangups: SignalFd,
     senders: Senders,
 }
@@ -166,7 +171,9 @@ impl Reloading<'_> {
     }
 
     fn reload(&mut self) {
-        if let Some(Err(error)) = self.policy.map(|file| self.watch.reload(file.read())) {
+        let Some((file, lack)) = self.policy else { return };
+        let source = file.read().and_then(|it| lack.check(&Policy::parse(&it)?).map(|()| it));
+        if let Err(error) = self.watch.reload(source) {
             tell_refusal(error);
         }
     }

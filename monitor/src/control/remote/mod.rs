@@ -20,7 +20,7 @@ use std::{
 use anyhow::{Context, Result};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
-pub use request::{Answer, Post};
+pub use request::Post;
 use rustix::event::{EventfdFlags, eventfd};
 use secrets::Tokens;
 use tokio::{
@@ -51,7 +51,7 @@ struct Shared {
     config: CallsConfig,
     posts: mpsc::Sender<Post>,
     bell: OwnedFd,
-    bodies: Semaphore,
+    bodies: Arc<Semaphore>,
 }
 
 struct Connection {
@@ -79,7 +79,7 @@ impl Remote {
             config: config.clone(),
             posts: sender,
             bell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
-            bodies: Semaphore::new(MOST_BODIES),
+            bodies: Semaphore::new(MOST_BODIES).into(),
         });
         let serving = accept(listener, tls, shared.clone());
         thread::Builder::new().name("calls".into()).spawn(move || runtime.block_on(serving))?;

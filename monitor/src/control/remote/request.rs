@@ -9,9 +9,13 @@ use hyper::{
     body::{Bytes, Incoming},
     header::{self, HeaderValue},
 };
-use tokio::{sync::oneshot, time::timeout};
+use tokio::{
+    sync::{OwnedSemaphorePermit, oneshot},
+    time::timeout,
+};
 
 use super::{Connection, PATIENCE, Shared, secrets::Tokens};
+use crate::control::door::{Caller, Reply};
 
 const MOST_BODY_BYTES: usize = 16 << 20;
 
@@ -25,26 +29,14 @@ pub struct Post {
     pub body: Vec<u8>,
     /// Our end of its connection and the sender's, unless an earlier post on that has been taken.
     pub new_ends: Option<(SocketAddr, SocketAddr)>,
-    reply: oneshot::Sender<Answer>,
-}
-
-pub struct Answer {
-    pub status: u16,
-    pub content_type: &'static str,
-    pub body: Vec<u8>,
+    caller: Caller,
+    /// Given back with the body, so that a call that waits for a person takes none.
+    _room: OwnedSemaphorePermit,
 }
 
 impl Post {
-    pub fn answer(self, answer: Answer) {
-        // The sender may have hung up.
-        let _ = self.reply.send(answer);
-    }
-}
-
-impl Answer {
-    pub fn refusal(status: u16, problem: &str) -> Self {
-        let body = format!("{problem}\n").into();
-        Self { status, content_type: "text/plain; charset=utf-8", body }
+    pub fn into_caller(self) -> Caller {
+        self.caller
     }
 }
 
@@ -78,7 +70,7 @@ async fn pass_on(
     request: Request<Incoming>,
     connection: &Connection,
     shared: &Shared,
-) -> Result<Answer, Answer> {
+) -> Result<Reply, Reply> {
     let (head, body) = request.into_parts();
     let header = |name| text(&head.headers, name);
     let refusal = match Tokens::read(&shared.config.token_file) {
@@ -92,10 +84,10 @@ async fn pass_on(
     };
     if let Some((status, problem)) = refusal {
         discard(body).await;
-        return Err(Answer::refusal(status, problem));
+        return Err(Reply::text(status, problem));
     }
-    let stopping = || Answer::refusal(503, "the daemon is stopping");
-    let _room = shared.bodies.acquire().await.map_err(|_| stopping())?;
+    let stopping = || Reply::text(503, "the daemon is stopping");
+    let room = shared.bodies.clone().acquire_owned().await.map_err(|_| stopping())?;
     let (reply, answer) = oneshot::channel();
     let is_new = !connection.is_trusted.load(Ordering::Relaxed);
     let post = Post {
@@ -104,7 +96,8 @@ async fn pass_on(
         sandbox: header("sandwatch-sandbox").map(Into::into),
         body: read(body, header("content-encoding").unwrap_or("identity")).await?,
         new_ends: is_new.then_some((connection.local, connection.peer)),
-        reply,
+        caller: Caller(reply),
+        _room: room,
     };
     shared.posts.send(post).map_err(|_| stopping())?;
     rustix::io::write(&shared.bell, &1u64.to_ne_bytes()).map_err(|_| stopping())?;
@@ -117,22 +110,22 @@ async fn discard(body: Incoming) {
     let _ = timeout(PATIENCE, async { while let Some(Ok(_)) = body.frame().await {} }).await;
 }
 
-async fn read(body: Incoming, encoding: &str) -> Result<Vec<u8>, Answer> {
-    let too_large = || Answer::refusal(413, "a body is at most 16 MiB");
+async fn read(body: Incoming, encoding: &str) -> Result<Vec<u8>, Reply> {
+    let too_large = || Reply::text(413, "a body is at most 16 MiB");
     let bytes = match timeout(PATIENCE, Limited::new(body, MOST_BODY_BYTES).collect()).await {
         Ok(Ok(body)) => body.to_bytes(),
         Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(too_large()),
-        Ok(Err(_)) => return Err(Answer::refusal(400, "the body was cut short")),
-        Err(_) => return Err(Answer::refusal(408, "the body took too long")),
+        Ok(Err(_)) => return Err(Reply::text(400, "the body was cut short")),
+        Err(_) => return Err(Reply::text(408, "the body took too long")),
     };
     match encoding.to_ascii_lowercase().as_str() {
         "identity" => Ok(bytes.into()),
         "gzip" => {
             let mut plain = Vec::new();
             let mut decoder = MultiGzDecoder::new(&*bytes).take(MOST_BODY_BYTES as u64 + 1);
-            decoder.read_to_end(&mut plain).map_err(|_| Answer::refusal(400, "not valid gzip"))?;
+            decoder.read_to_end(&mut plain).map_err(|_| Reply::text(400, "not valid gzip"))?;
             if plain.len() > MOST_BODY_BYTES { Err(too_large()) } else { Ok(plain) }
         }
-        _ => Err(Answer::refusal(415, "the only Content-Encoding is gzip")),
+        _ => Err(Reply::text(415, "the only Content-Encoding is gzip")),
     }
 }

@@ -1,4 +1,4 @@
-//! A call that was refused has effects all the same.
+//! A call that was refused, or that the policy does not let run, has effects all the same.
 
 use std::collections::BTreeMap;
 
@@ -9,6 +9,7 @@ use super::{Check, Finding, Scene, Source, words};
 use crate::{
     engine::{WAIT, calls::Known},
     model::{Detail, Event, Guarded, Method, Rule, Severity, Status, Time},
+    policy::Mode,
 };
 
 const MOST_OPEN: usize = 256;
@@ -48,7 +49,13 @@ impl Check for DeniedCallRan {
                     self.first.insert(call.number, deed);
                 }
             }
-            _ if !is_deed(event) || is_trial(event, scene, &call) => {}
+            _ if !is_deed(event) => {}
+            _ if scene.policy.mode() == Mode::Enforce
+                && scene.calls.iter().all(|call| call.borrow().lacks_leave()) =>
+            {
+                found.push(charge(event, scene, "had no leave to run"));
+            }
+            _ if is_trial(event, scene, &call) => {}
             _ if scene.calls.iter().all(|call| call.borrow().denied) => {
                 let is_waiting = self.first.contains_key(&call.number);
                 found.extend((!is_waiting).then(|| finding(event, scene)));
@@ -113,9 +120,13 @@ fn fingerprint(call: &Known) -> String {
 }
 
 fn finding(event: &Event, scene: &Scene) -> Finding {
+    charge(event, scene, "was refused")
+}
+
+fn charge(event: &Event, scene: &Scene, standing: &str) -> Finding {
     let (owner, deed, outcome) =
         (words::owner(event, scene), words::deed(event), words::outcome(event));
-    let summary = format!("Although {owner} was refused, {deed}; {outcome}.");
+    let summary = format!("Although {owner} {standing}, {deed}; {outcome}.");
     let finding = Finding::warning(Rule::DeniedCallRan, event, scene.calls_key(), summary);
     Finding { severity: Severity::Critical, ..finding }
 }

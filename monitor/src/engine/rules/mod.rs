@@ -1,5 +1,6 @@
 //! The rules, one to a file.
 
+mod decisions;
 mod denied_call_ran;
 mod egress_denied;
 mod event_loss;
@@ -56,6 +57,7 @@ impl Rules {
             Box::new(unprotected_sandbox::UnprotectedSandbox),
             Box::new(log_tampering::LogTampering),
             Box::<denied_call_ran::DeniedCallRan>::default(),
+            Box::new(decisions::Decisions),
         ])
     }
 

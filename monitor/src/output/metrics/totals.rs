@@ -4,7 +4,8 @@ use prometheus::{IntCounter, Result};
 
 use super::families::{Families, label, status};
 use crate::model::{
-    Action, Alert, Detail, Event, LogNews, Method, Origin, Rule, Severity, Status, Verdict,
+    Action, Alert, Detail, Event, LogNews, Method, Origin, Rule, Severity, Standing, Status,
+    Verdict,
 };
 
 /// Each list is indexed by the enum that its label names.
@@ -15,6 +16,7 @@ pub struct Totals {
     connections: Vec<IntCounter>,
     lookups: Vec<IntCounter>,
     reloads: Vec<IntCounter>,
+    decisions: Vec<IntCounter>,
     alerts: Vec<Vec<IntCounter>>,
     actions: Vec<Vec<IntCounter>>,
     calls: IntCounter,
@@ -40,6 +42,11 @@ impl Totals {
             connections: families.row("connections_total", "Attempts at egress.", verdict())?,
             lookups: families.row("dns_lookups_total", "Lookups of names.", verdict())?,
             reloads: families.row("policy_reloads_total", "Reloads of a policy.", status())?,
+            decisions: families.row(
+                "decisions_total",
+                "Decisions on tool calls.",
+                label("standing", Standing::ALL, Standing::name),
+            )?,
             alerts: families.table(
                 "alerts_total",
                 "Alerts, without their repeats.",
@@ -70,6 +77,7 @@ impl Totals {
             Detail::Call { .. } => return self.calls.inc(),
             Detail::Loss => return self.lost_events.inc_by(count),
             Detail::Result { .. } => return,
+            Detail::Decision(it) => return self.decisions[it.standing as usize].inc(),
             Detail::Policy { status, .. } => return self.reloads[failed(status)].inc(),
             Detail::Action { action, status, .. } => {
                 return self.actions[*action as usize][failed(status)].inc();
@@ -111,5 +119,6 @@ fn kind(detail: &Detail) -> usize {
         Detail::Policy { .. } => 9,
         Detail::Action { .. } => 10,
         Detail::Loss => 11,
+        Detail::Decision(_) => 12,
     }
 }

@@ -131,6 +131,7 @@ impl Daemon {
         for sandbox in sandboxes.values_mut() {
             sandbox.tick(edges, now);
             sandbox.feed_rounds(edges, None);
+            sandbox.end_holds(edges, "the monitor stopped while it waited for approval");
             sandbox.checkpoint(edges, true);
         }
         edges.out.flush();

@@ -1,0 +1,143 @@
+//! `sandwatch approve` and `sandwatch deny`: answer the calls that wait for a person.
+
+use std::{
+    fmt::Write as _,
+    io::{self, ErrorKind, Write},
+    process::ExitCode,
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Serialize;
+
+use super::{complain, history::describe::moment};
+use crate::{
+    control::{
+        Reply, Request, Response, Waiting,
+        client::{self, Monitor},
+    },
+    model::{SCHEMA, Scope, text::printable},
+};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+const MOST_REASON: usize = 1000;
+
+#[derive(clap::Args)]
+pub struct Approve {
+    /// The request to approve [default: list those that wait]
+    id: Option<String>,
+    /// Also approve the same call whenever its session makes it again
+    #[arg(long, requires = "id")]
+    session: bool,
+    /// List as JSON Lines
+    #[arg(long, conflicts_with = "id")]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Deny {
+    /// The request to deny [default: list those that wait]
+    id: Option<String>,
+    /// What to tell the model
+    #[arg(long, requires = "id", value_name = "TEXT")]
+    reason: Option<String>,
+    /// List as JSON Lines
+    #[arg(long, conflicts_with = "id")]
+    json: bool,
+}
+
+pub fn approve(args: &Approve) -> Result<ExitCode> {
+    let scope = if args.session { Scope::Session } else { Scope::Once };
+    main(args.id.as_deref(), Reply::Approve(scope), args.json)
+}
+
+pub fn deny(args: Deny) -> Result<ExitCode> {
+    let length = args.reason.as_ref().map_or(0, |it| it.chars().count());
+    ensure!(length <= MOST_REASON, "--reason is at most {MOST_REASON} characters");
+    main(args.id.as_deref(), Reply::Deny(args.reason), args.json)
+}
+
+fn main(id: Option<&str>, reply: Reply, json: bool) -> Result<ExitCode> {
+    let monitors = client::approving()?;
+    let (waiting, is_whole) = survey(&monitors);
+    let hint = if rustix::process::geteuid().is_root() {
+        ""
+    } else {
+        " that you may answer: that takes sudo, or a place in [approvals] users as someone other than the sandbox's user"
+    };
+    let Some(id) = id else {
+        if waiting.is_empty() && is_whole && !json {
+            print(&format!("No call waits{hint}.\n"))?;
+        }
+        list(waiting.iter().map(|(it, _)| it), json)?;
+        return Ok(if is_whole { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+    };
+    let found = waiting.iter().find(|(it, _)| it.id == id);
+    let (call, monitor) =
+        found.with_context(|| format!("no call waits as `{}`{hint}", printable(id, 80)))?;
+    let done = match reply {
+        Reply::Approve(Scope::Once) => "Approved once",
+        Reply::Approve(Scope::Session) => "Approved for the session",
+        Reply::Deny(_) => "Denied",
+    };
+    match monitor.ask(&Request::Answer { id: id.into(), reply }, PATIENCE)? {
+        Some(Response::Done) => print(&format!("{done}: {id}\n{}", call.facts()))?,
+        Some(Response::Failed(why)) => bail!("{}", printable(&why, 1000)),
+        _ => bail!("the monitor has gone, so the call is denied"),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Also gives whether every monitor answered. All are asked at once, so that hung ones cost one time-out.
+fn survey(monitors: &[Monitor]) -> (Vec<(Waiting, &Monitor)>, bool) {
+    let ask = |monitor: &Monitor| match monitor.ask(&Request::Waiting, PATIENCE)? {
+        None => Ok(Vec::new()),
+        Some(Response::Waiting(calls)) => Ok(calls),
+        Some(Response::Failed(why)) => bail!("{} refused: {why}", monitor.name),
+        Some(_) => bail!("{} answered another question", monitor.name),
+    };
+    let (mut found, mut is_whole) = (Vec::new(), true);
+    thread::scope(|scope| {
+        let asking: Vec<_> = monitors.iter().map(|it| (it, scope.spawn(|| ask(it)))).collect();
+        for (monitor, thread) in asking {
+            match thread.join().unwrap_or_else(|_| Ok(Vec::new())) {
+                Ok(calls) => found.extend(calls.into_iter().map(|call| (call, monitor))),
+                Err(error) => {
+                    complain(printable(&format!("{error:#}"), 1000));
+                    is_whole = false;
+                }
+            }
+        }
+    });
+    found.sort_by_key(|(call, _)| call.expires);
+    (found, is_whole)
+}
+
+fn list<'a>(calls: impl Iterator<Item = &'a Waiting>, json: bool) -> Result<()> {
+    #[derive(Serialize)]
+    struct Line<'a> {
+        schema: u32,
+        #[serde(flatten)]
+        call: &'a Waiting,
+    }
+    let mut text = String::new();
+    for call in calls {
+        if json {
+            writeln!(text, "{}", serde_json::to_string(&Line { schema: SCHEMA, call })?)?;
+            continue;
+        }
+        let (id, until, facts) = (&call.id, moment(call.expires), call.facts());
+        let (sandbox, session) =
+            (printable(&call.sandbox, 200), printable(call.session.as_str(), 200));
+        writeln!(text, "{id} waits until {until} in {sandbox}, session {session}\n{facts}")?;
+    }
+    print(&text)
+}
+
+fn print(text: &str) -> Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
