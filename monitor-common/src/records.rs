@@ -44,6 +44,8 @@ pub mod kind {
     pub const CGROUP_MADE: u32 = 10;
     /// [`super::Number`]: how many events the sandbox lost in all.
     pub const CGROUP_GONE: u32 = 11;
+    /// [`super::File`], whose `size` is an errno: a syscall failed in a jail.
+    pub const REFUSAL: u32 = 16;
 }
 
 pub mod flag {

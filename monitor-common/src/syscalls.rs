@@ -24,7 +24,8 @@ pub struct Syscall {
     pub path: u8,
     pub from_dir: u8,
     pub from_path: u8,
-    pub unused: u8,
+    /// The [`op`] that it was, if it fails in a jail; 0 if that is not watched.
+    pub refused: u8,
 }
 
 impl Syscall {
@@ -36,7 +37,7 @@ impl Syscall {
         path: NONE,
         from_dir: NONE,
         from_path: NONE,
-        unused: 0,
+        refused: 0,
     };
 }
 
@@ -57,6 +58,8 @@ pub mod op {
     pub const MKNOD: u8 = 17;
     pub const CHMOD: u8 = 18;
     pub const CHOWN: u8 = 19;
+    /// `stat` and the like, which matter only when they fail.
+    pub const LOOK: u8 = 20;
 
     pub const CONNECT: u8 = 30;
     pub const BIND: u8 = 31;

@@ -89,7 +89,7 @@ pub fn opened(call: &Finished, process: &mut Process, scratch: &mut Scratch, out
 }
 
 #[inline(always)]
-fn send(out: &Outgoing) {
+pub fn send(out: &Outgoing) {
     if ring::has_room_for_files() { out.send() } else { ring::lose(out.file.header.sandbox) }
 }
 

@@ -27,6 +27,7 @@ mod kernel;
 mod lifecycle;
 mod path;
 mod process;
+mod refusal;
 mod resolve;
 mod ring;
 mod sandbox;

@@ -81,6 +81,17 @@ verified_once!(lookup_find_child = Lookup::find_child());
 verified_once!(lookup_enter_mounts = Lookup::enter_mounts());
 
 impl Lookup {
+    /// The dentry at which the last path ended, or could be followed no further.
+    #[inline(always)]
+    pub fn reached(&self) -> u64 {
+        self.place.dentry
+    }
+
+    #[inline(always)]
+    pub fn is_stuck_at_link(&self) -> bool {
+        self.stuck != 0 && self.found != 0
+    }
+
     #[inline(always)]
     fn run(&mut self, dir: u32, follows: u32, address: u64) {
         let len = copy_string::<PATH_BYTES, PATH_BYTES, _>(&mut self.text, Source::User(address));

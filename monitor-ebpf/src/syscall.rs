@@ -1,13 +1,16 @@
 //! The end of every syscall on the host: those that matter go to [`crate::file`] and [`crate::socket`].
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
-use monitor_common::syscalls::{NONE, NUMBERS, Syscall, Table, op};
+use monitor_common::{
+    maps::sandbox_flag,
+    syscalls::{NONE, NUMBERS, Syscall, Table, op},
+};
 
 use crate::{
     egress::dns,
     file,
     kernel::{LAYOUT, address_of, current_task, get, loaded, masked, read, verified_once},
-    process, sandbox,
+    process, refusal, sandbox,
     scratch::{self, Owner},
     socket,
 };
@@ -18,11 +21,11 @@ const X32_BIT: u32 = 0x4000_0000;
 #[unsafe(no_mangle)]
 static SYSCALLS: Table = [[Syscall::IGNORED; 2]; NUMBERS];
 
-/// A syscall that has succeeded.
 #[repr(C)]
 pub struct Finished {
     pub meaning: Syscall,
     registers: u64,
+    /// The errno, of one that failed.
     pub result: u32,
     /// 1 for a 32-bit syscall.
     pub compat: u32,
@@ -60,6 +63,18 @@ impl Finished {
     }
 
     #[inline(always)]
+    fn failed(&self) {
+        if let Some(process) = process::current()
+            && sandbox::settings(process.sandbox)
+                .is_some_and(|it| it.flags & sandbox_flag::JAILED != 0)
+            && sandbox::is_on_duty()
+            && let Some((scratch, out)) = scratch::take(Owner::Syscall)
+        {
+            refusal::report(self, process, scratch, out);
+        }
+    }
+
+    #[inline(always)]
     pub fn argument(&self, index: u8) -> u64 {
         let offsets = &LAYOUT.registers.arguments[masked::<1>(self.compat as usize)];
         let value: u64 =
@@ -77,7 +92,9 @@ impl Finished {
 #[btf_tracepoint(function = "sys_exit")]
 fn on_syscall(context: BtfTracePointContext) -> u32 {
     let result: i64 = context.arg(1);
-    if result < 0 {
+    let has_failed = result < 0;
+    let result = result.unsigned_abs() as u32;
+    if has_failed && !refusal::may_be_one(result) {
         return 0;
     }
     let registers: *const u8 = context.arg(0);
@@ -90,7 +107,12 @@ fn on_syscall(context: BtfTracePointContext) -> u32 {
         return 0;
     }
     let meanings = &SYSCALLS[masked::<{ NUMBERS - 1 }>(number as usize)];
-    if loaded(&meanings[0].op) | loaded(&meanings[1].op) == 0 {
+    let watched = if has_failed {
+        loaded(&meanings[0].refused) | loaded(&meanings[1].refused)
+    } else {
+        loaded(&meanings[0].op) | loaded(&meanings[1].op)
+    };
+    if watched == 0 {
         return 0;
     }
     let compat = u32::from(
@@ -98,16 +120,12 @@ fn on_syscall(context: BtfTracePointContext) -> u32 {
     );
     // Opaque, or the compiler would read the table's initialiser.
     let meaning = core::hint::black_box(&meanings[masked::<1>(compat as usize)]);
-    if meaning.op == 0 {
-        return 0;
+    let mut call = Finished { meaning: *meaning, registers: address_of(registers), result, compat };
+    if has_failed {
+        return if meaning.refused == 0 { 0 } else { syscall_failed(&raw mut call) };
     }
-    let mut call = Finished {
-        meaning: *meaning,
-        registers: address_of(registers),
-        result: result as u32,
-        compat,
-    };
     match meaning.op {
+        0 => 0,
         op::OPEN..=op::CREATE => syscall_opened(&raw mut call),
         op::TRUNCATE..=op::CHOWN => syscall_changed(&raw mut call),
         op::CHANGE_NAMESPACE => {
@@ -121,5 +139,6 @@ fn on_syscall(context: BtfTracePointContext) -> u32 {
 }
 
 verified_once!(syscall_opened = Finished::opened());
+verified_once!(syscall_failed = Finished::failed());
 verified_once!(syscall_changed = Finished::changed());
 verified_once!(syscall_used_socket = Finished::used_socket());

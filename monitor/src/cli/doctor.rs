@@ -71,6 +71,7 @@ pub fn main(_: &Args) -> anyhow::Result<ExitCode> {
         ("seccomp", seccomp()),
         ("ending flows", ending),
         ("Landlock", landlock()),
+        ("file jail", jail()),
         ("containers", Finding::Note(CONTAINERS.into())),
     ];
 
@@ -192,6 +193,17 @@ fn landlock() -> Finding {
                 .into(),
         ),
         Err(error) => Finding::NoEnforcing(anyhow::Error::new(error).context("can't make a ruleset")),
+    }
+}
+
+fn jail() -> Finding {
+    match Scope::create() {
+        Ok(Some(_)) => Finding::Good("[files] and [env] can be enforced".into()),
+        _ if !privileges::is_root() => Finding::Untried("without Landlock scopes, that takes root"),
+        _ => match confinement::stand_in() {
+            Ok(_) => Finding::Good("[files] and [env] can be enforced, in a user namespace".into()),
+            Err(error) => Finding::Note(format!("{error:#}")),
+        },
     }
 }
 

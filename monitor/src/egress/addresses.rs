@@ -53,6 +53,9 @@ impl Rules {
         let is_gated =
             mode == mode::ENFORCE && self.policy.as_ref().is_some_and(|it| it.gates_calls());
         let flags = if is_gated { sandbox_flag::GATED } else { 0 };
+        let is_jailed = mode == mode::ENFORCE
+            && self.policy.as_ref().is_some_and(|policy| policy.files().confines());
+        let flags = flags | if is_jailed { sandbox_flag::JAILED } else { 0 };
         Sandbox { mode, limits_inbound, table: self.table, flags, ..Sandbox::default() }
     }
 }

@@ -37,6 +37,7 @@ impl HarnessFiles {
 
     pub fn note(&mut self, detail: &Detail) {
         if let Detail::File(FileAccess { op: FileOp::Rename, path, from: Some(from), .. }) = detail
+            && detail.is_effect()
         {
             if self.renamed.len() >= MOST {
                 self.renamed.clear();

@@ -13,11 +13,16 @@ const fn does(op: u8) -> Syscall {
 }
 
 const fn on(op: u8, dir: u8, path: u8) -> Syscall {
-    Syscall { dir, path, ..does(op) }
+    Syscall { dir, path, refused: op, ..does(op) }
 }
 
 const fn following(op: u8, dir: u8, path: u8) -> Syscall {
     Syscall { follows: 1, ..on(op, dir, path) }
+}
+
+/// Watched only when it fails.
+const fn look(dir: u8, path: u8, follows: u8) -> Syscall {
+    Syscall { op: 0, follows, ..on(op::LOOK, dir, path) }
 }
 
 const fn from(call: Syscall, from_dir: u8, from_path: u8) -> Syscall {
@@ -30,11 +35,11 @@ const fn flagged(call: Syscall, flags: u8) -> Syscall {
 
 /// Numbers for x86-64, i386, arm64 and 32-bit Arm.
 const WATCHED: &[(&str, [usize; 4], Syscall)] = &[
-    ("open", [2, 5, X, 5], flagged(does(op::OPEN), 1)),
-    ("openat", [257, 295, 56, 322], flagged(does(op::OPEN), 2)),
-    ("openat2", [437; 4], flagged(does(op::OPEN_HOW), 2)),
+    ("open", [2, 5, X, 5], flagged(following(op::OPEN, NONE, 0), 1)),
+    ("openat", [257, 295, 56, 322], flagged(following(op::OPEN, 0, 1), 2)),
+    ("openat2", [437; 4], flagged(following(op::OPEN_HOW, 0, 1), 2)),
     ("open_by_handle_at", [304, 342, 265, 371], flagged(does(op::OPEN), 2)),
-    ("creat", [85, 8, X, 8], does(op::CREATE)),
+    ("creat", [85, 8, X, 8], following(op::CREATE, NONE, 0)),
     ("truncate", [76, 92, 45, 92], following(op::TRUNCATE, NONE, 0)),
     ("truncate64", [X, 193, X, 193], following(op::TRUNCATE, NONE, 0)),
     ("ftruncate", [77, 93, 46, 93], on(op::TRUNCATE, 0, NONE)),
@@ -64,7 +69,19 @@ const WATCHED: &[(&str, [usize; 4], Syscall)] = &[
     ("fchown", [93, 95, 55, 95], on(op::CHOWN, 0, NONE)),
     ("fchown32", [X, 207, X, 207], on(op::CHOWN, 0, NONE)),
     ("fchownat", [260, 298, 54, 325], flagged(following(op::CHOWN, 0, 1), 4)),
-    ("connect", [42, 362, 203, 283], does(op::CONNECT)),
+    ("stat", [4, 106, X, 106], look(NONE, 0, 1)),
+    ("stat64", [X, 195, X, 195], look(NONE, 0, 1)),
+    ("lstat", [6, 107, X, 107], look(NONE, 0, 0)),
+    ("lstat64", [X, 196, X, 196], look(NONE, 0, 0)),
+    ("fstatat", [262, 300, 79, 327], flagged(look(0, 1, 1), 3)),
+    ("statx", [332, 383, 291, 397], flagged(look(0, 1, 1), 2)),
+    ("access", [21, 33, X, 33], look(NONE, 0, 1)),
+    ("faccessat", [269, 307, 48, 334], look(0, 1, 1)),
+    ("faccessat2", [439; 4], flagged(look(0, 1, 1), 3)),
+    ("chdir", [80, 12, 49, 12], look(NONE, 0, 1)),
+    ("execve", [59, 11, 221, 11], look(NONE, 0, 1)),
+    ("execveat", [322, 358, 281, 387], flagged(look(0, 1, 1), 4)),
+    ("connect", [42, 362, 203, 283], on(op::CONNECT, NONE, NONE)),
     ("bind", [49, 361, 200, 282], does(op::BIND)),
     ("listen", [50, 363, 201, 284], does(op::LISTEN)),
     ("accept", [43, X, 202, 285], does(op::ACCEPT)),

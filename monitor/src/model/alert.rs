@@ -49,5 +49,6 @@ named! {
         DeniedCallRan = "denied_call_ran",
         CallDenied = "call_denied",
         ApprovalNeeded = "approval_needed",
+        FileDenied = "file_denied",
     }
 }

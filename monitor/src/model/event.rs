@@ -248,7 +248,9 @@ named! {
 impl FileAccess {
     /// Whether this changed stored data. Opening `/dev/null` or a file of `/proc` for writing does not.
     pub fn is_change(&self) -> bool {
-        self.op != FileOp::Read && matches!(self.kind, None | Some(FileKind::Directory))
+        self.verdict != Verdict::Denied
+            && self.op != FileOp::Read
+            && matches!(self.kind, None | Some(FileKind::Directory))
     }
 }
 

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::Result;
 
-use super::{watch::Edges, watched::Watched};
+use super::{Walls, watch::Edges, watched::Watched};
 use crate::{
     calls::{LogOpen, LogPlace, Opened, Touch, Unproven},
     egress::Lookups,
@@ -48,8 +48,8 @@ pub struct Intake {
     lookups: VecDeque<Observation>,
     /// Records that could not be understood, and lookups that the proxy had no room for.
     pub lost: u64,
-    /// In audit mode, the sockets that enforcing would hide.
-    pub would_hide: Option<Hidden>,
+    /// Those of a run that has a policy.
+    pub walls: Option<Walls>,
     runtime_stages: u8,
 }
 
@@ -123,6 +123,9 @@ impl Watched {
         mut file: FileAccess,
         opened: Option<Opened>,
     ) -> Seen {
+        if let Some(walls) = &self.intake.walls {
+            file.verdict = walls.verdict(&file);
+        }
         let mut state_of = None;
         if file.is_change() {
             let (time, pid) = (subject.time(&edges.clock), subject.0.pid);
@@ -219,11 +222,18 @@ impl Watched {
                 self.changed(edges, subject, access, Some(Opened { inode, size }))
             }
             Reading::Act(Detail::File(file)) => self.changed(edges, subject, file, None),
+            Reading::Failed { mut attempt, is_busy } => {
+                self.intake.walls.as_ref().filter(|walls| walls.stopped(&attempt, is_busy))?;
+                if let Detail::File(file) = &mut attempt {
+                    file.created = false;
+                }
+                Seen::Act { detail: attempt, state_of: None }
+            }
             Reading::Act(mut detail) => {
                 match &mut detail {
                     Detail::Connect(connect) if connect.proto == Proto::Unix => {
-                        let hides = self.intake.would_hide.as_ref();
-                        if hides.is_some_and(|hides| hides(connect.addr.as_ref())) {
+                        let walls = self.intake.walls.as_ref();
+                        if walls.is_some_and(|walls| walls.would_hide(&connect.addr)) {
                             connect.verdict = Verdict::WouldDeny;
                         }
                     }

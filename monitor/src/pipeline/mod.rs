@@ -14,6 +14,7 @@ mod replay;
 mod single;
 mod stopping;
 mod told;
+mod walls;
 mod watch;
 mod watched;
 
@@ -23,6 +24,7 @@ pub use fleet::{Daemon, Plan};
 pub use intake::Hidden;
 pub use replay::replay;
 pub use single::{Setup, Single};
+pub use walls::Walls;
 
 use crate::{model::Severity, store::Store};
 

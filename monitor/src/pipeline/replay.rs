@@ -19,7 +19,7 @@ use crate::{
     policy::{Policy, Who},
 };
 
-/// With a `policy`, that takes the place of the recorded one, and calls, connections and lookups are judged again by it.
+/// With a `policy`, that takes the place of the recorded one, and calls, connections, lookups and files are judged by it.
 pub fn replay(
     recording: impl BufRead,
     policy: Option<PolicySource>,
@@ -108,6 +108,7 @@ impl Judge {
         let (is_allowed, verdict) = match detail {
             Detail::Connect(connect) => (self.connection(connect, who), &mut connect.verdict),
             Detail::Dns(dns) => (self.lookup(dns, who), &mut dns.verdict),
+            Detail::File(file) => (Some(self.policy.files().permits(file)), &mut file.verdict),
             _ => return,
         };
         *verdict = match (is_allowed, *verdict) {

@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    Hidden, Outputs, Report,
+    Outputs, Report, Walls,
     destinations::Destinations,
     flow::Flow,
     watch::{Edges, Watch},
@@ -35,7 +35,7 @@ pub struct Setup {
     pub env: Vec<(OsString, OsString)>,
     pub cwd: PathBuf,
     pub outputs: Outputs,
-    pub would_hide: Option<Hidden>,
+    pub walls: Option<Walls>,
 }
 
 pub struct Single(Watch);
@@ -63,7 +63,7 @@ impl Single {
         sandbox.add_places(edges, &sandbox.calls.places())?;
         edges.programs.hook(&sandbox.cgroup)?;
         sandbox.redactor.learn(&setup.env);
-        sandbox.intake.would_hide = setup.would_hide;
+        sandbox.intake.walls = setup.walls;
         sandbox.holds.has_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
         sandbox.announce(edges);
         sandbox.feed_policy(edges);

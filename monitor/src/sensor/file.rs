@@ -65,14 +65,14 @@ fn resolve_late(path: &Path, follows: bool) -> Option<PathBuf> {
     }
 }
 
-pub fn read(record: &mut &[u8], mut found: impl FnMut(Reading)) -> Option<()> {
-    let file: File = fixed(record)?;
-    let (to, from) = (Parts::take(record, file.path)?, Parts::take(record, file.from)?);
+fn operation(file: &File) -> Option<(FileOp, Option<FileKind>)> {
     let has = |flag: u32| file.header.flags & flag != 0;
     let folder = Some(FileKind::Directory);
-    let (op, kind) = match u8::try_from(file.op).ok()? {
-        op::OPEN if has(flag::WRITE | flag::CREATED) => (FileOp::Write, kind_of_opened(&file)),
-        op::OPEN => (FileOp::Read, kind_of_opened(&file)),
+    Some(match u8::try_from(file.op).ok()? {
+        op::OPEN..=op::CREATE if has(flag::WRITE | flag::CREATED) => {
+            (FileOp::Write, kind_of_opened(file))
+        }
+        op::OPEN..=op::CREATE | op::LOOK => (FileOp::Read, kind_of_opened(file)),
         op::TRUNCATE => (FileOp::Truncate, None),
         op::UNLINK => (FileOp::Delete, folder.filter(|_| has(flag::DIRECTORY))),
         op::RMDIR => (FileOp::Delete, folder),
@@ -84,7 +84,37 @@ pub fn read(record: &mut &[u8], mut found: impl FnMut(Reading)) -> Option<()> {
         op::CHMOD => (FileOp::Chmod, None),
         op::CHOWN => (FileOp::Chown, None),
         _ => return None,
-    };
+    })
+}
+
+pub fn refusal(record: &mut &[u8]) -> Option<Reading> {
+    let file: File = fixed(record)?;
+    let (to, from) = (Parts::take(record, file.path)?, Parts::take(record, file.from)?);
+    let (verdict, is_busy) = (Verdict::Denied, i32::try_from(file.size) == Ok(libc::EBUSY));
+    if file.op == u16::from(op::CONNECT) {
+        let attempt = unix_connect(to.join(true).0, verdict);
+        return Some(Reading::Failed { attempt, is_busy });
+    }
+    let (op, _) = operation(&file)?;
+    let (path, unresolved) = to.join(false);
+    let attempt = Detail::File(FileAccess {
+        op,
+        path,
+        from: matches!(op, FileOp::Rename | FileOp::Link).then(|| from.join(false).0),
+        verdict,
+        kind: None,
+        created: file.header.flags & flag::CREATED != 0,
+        unresolved,
+        guarded: None,
+    });
+    Some(Reading::Failed { attempt, is_busy })
+}
+
+pub fn read(record: &mut &[u8], mut found: impl FnMut(Reading)) -> Option<()> {
+    let file: File = fixed(record)?;
+    let (to, from) = (Parts::take(record, file.path)?, Parts::take(record, file.from)?);
+    let has = |flag: u32| file.header.flags & flag != 0;
+    let (op, kind) = operation(&file)?;
     let (path, unresolved) = to.join(matches!(op, FileOp::Truncate | FileOp::Chmod));
     let created = has(flag::CREATED);
     let mut access = FileAccess {
@@ -148,18 +178,21 @@ pub fn unix_socket(record: &mut &[u8]) -> Option<Detail> {
         [name @ .., 0] => text::from_bytes(name),
         _ => parts.join(true).0,
     };
-    let (proto, port, verdict) = (Proto::Unix, None, Verdict::Allowed);
     Some(if file.op == u16::from(op::LISTEN) {
-        Detail::Listen(Listen { proto, addr, port })
+        Detail::Listen(Listen { proto: Proto::Unix, addr, port: None })
     } else {
-        Detail::Connect(Connect {
-            proto,
-            addr,
-            port,
-            domain: None,
-            verdict,
-            local: None,
-            inbound: false,
-        })
+        unix_connect(addr, Verdict::Allowed)
+    })
+}
+
+fn unix_connect(addr: String, verdict: Verdict) -> Detail {
+    Detail::Connect(Connect {
+        proto: Proto::Unix,
+        addr,
+        port: None,
+        domain: None,
+        verdict,
+        local: None,
+        inbound: false,
     })
 }

@@ -42,6 +42,12 @@ pub enum Reading {
         size: u64,
     },
     Act(Detail),
+    /// It failed in a jail, though perhaps not because of it.
+    Failed {
+        attempt: Detail,
+        /// The error was the one that a mount point gives.
+        is_busy: bool,
+    },
     /// With its path. It need not be a sandbox.
     CgroupMade(String),
     /// The sandbox's cgroup was removed, having lost this many events in all.
@@ -112,6 +118,7 @@ pub fn read(mut record: &[u8], mut found: impl FnMut(Subject, Reading)) -> Optio
             found(Reading::Act(Detail::Exit(exit(fixed::<records::Number>(rest)?.value))));
         }
         kind::FILE => file::read(rest, found)?,
+        kind::REFUSAL => found(file::refusal(rest)?),
         kind::UNIX => found(Reading::Act(file::unix_socket(rest)?)),
         kind::INET => found(Reading::Act(inet(&fixed(rest)?))),
         kind::CGROUP_MADE if header.flags & flag::TRUNCATED != 0 => {}

@@ -112,7 +112,7 @@ fn a_flood_neither_hides_the_open_nor_lets_the_record_overtake_it() {
 #[test]
 fn refused_calls_the_policy_and_dressed_up_commands() {
     let scene = scene();
-    let policy = scene.write("policy.toml", "version = 1\n");
+    let policy = scene.write("policy.toml", "mode = 'audit'\n");
     let scene = scene.option("--policy", policy);
     let run = session(
         &scene,

@@ -17,17 +17,23 @@ pub fn main(file: &Path) -> anyhow::Result<ExitCode> {
     let source = super::read(file, &cwd, &env)?;
     let policy = Policy::parse(&source)?;
     let mut text = format!("{} is valid\n", printable(&source.file, 500));
-    for (label, meaning) in
-        [egress(&policy), dns(&policy), rules(&policy), notes(&policy, &env)].concat()
+    for (label, meaning) in [
+        egress(&policy),
+        dns(&policy),
+        super::files::rows(&policy),
+        rules(&policy),
+        notes(&policy, &env),
+    ]
+    .concat()
     {
         text.extend([format!("  {label:9}"), printable(&meaning, 2000), "\n".into()]);
     }
     super::print(&text).map(|()| ExitCode::SUCCESS)
 }
 
-type Row = (&'static str, String);
+pub(super) type Row = (&'static str, String);
 
-fn listed(mut all: impl Iterator<Item = String>) -> String {
+pub(super) fn listed(mut all: impl Iterator<Item = String>) -> String {
     let shown: Vec<_> = all.by_ref().take(SHOWN_ENTRIES).collect();
     match all.count() {
         0 => shown.join(", "),

@@ -1,6 +1,7 @@
 //! `sandwatch policy`: works on policy files, without root.
 
 mod check;
+mod files;
 
 use std::{
     ffi::OsString,

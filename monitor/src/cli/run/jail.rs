@@ -2,39 +2,58 @@
 
 use std::{
     ffi::OsString,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
 use anyhow::Result;
 
-use super::{Args, history::Place};
+use super::{Args, complain, history::Place};
 use crate::{
-    policy::Policy,
+    pipeline::Walls,
+    policy::{Mode, Policy},
     sandbox::{
         account::Account,
         caller::{Caller, descriptor},
         jail::{Layout, Site},
+        view::Sockets,
     },
 };
 
 /// What the sandbox must not change: its policy and its history.
-pub fn sealed(args: &Args, caller: &Caller) -> Result<Vec<PathBuf>> {
+pub fn sealed(args: &Args, caller: &Caller, cwd: &Path) -> Result<Vec<PathBuf>> {
     let history = Place::new(args.state_dir.as_deref(), caller);
     caller.account.on_files(|| {
         let policy = args.policy.clone().filter(|it| descriptor(it).is_none() && it.is_file());
-        Ok(policy.into_iter().chain(history.make()).collect())
+        let mut history = history.make();
+        if let Some(folder) = history.take_if(|folder| serves_others(folder, cwd)) {
+            complain(format_args!(
+                "warning: {} holds more than history, so it is not made read-only to the command: give --state-dir a folder of its own",
+                folder.display()
+            ));
+        }
+        Ok(policy.into_iter().chain(history).collect())
     })
 }
 
-pub fn layout(
+fn serves_others(folder: &Path, cwd: &Path) -> bool {
+    folder.canonicalize().is_ok_and(|it| cwd.starts_with(it))
+        || folder.metadata().is_ok_and(|it| it.mode() & libc::S_ISVTX != 0)
+}
+
+pub fn walls(
     policy: &Policy,
     user: &Account,
     env: &[(OsString, OsString)],
     cwd: &Path,
     program: &Path,
     sealed: Vec<PathBuf>,
-) -> Result<Layout> {
+) -> Result<Walls> {
     let home = env.iter().find(|(name, _)| name == "HOME").map(|(_, home)| Path::new(home));
     let home = home.filter(|home| home.is_absolute());
-    Layout::survey(policy, &Site { user, cwd, home, program, sealed })
+    Ok(Walls {
+        sockets: Box::new(Sockets::survey(&policy.unix_sockets(), user, env)?.forecast()),
+        layout: Layout::survey(policy, &Site { user, cwd, home, program, sealed })?,
+        is_enforced: policy.mode() == Mode::Enforce,
+    })
 }

@@ -30,7 +30,6 @@ use self::{announcing::Lack, files::PolicyFile, link::Link, monitor::Job};
 use super::{RUN_FAILED, complain};
 use crate::{
     model::Severity,
-    pipeline::Hidden,
     policy::Mode,
     sandbox::{
         account::Account,
@@ -42,7 +41,6 @@ use crate::{
         program::{self, Unrunnable},
         signals,
         sudo::{self, Ticket},
-        view::Sockets,
     },
 };
 
@@ -171,17 +169,14 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
     let program = user.on_files(|| Ok(program::find(&args.command[0], search)?))?;
     let lack = Lack::at_start(&args, policy.as_ref(), &user, &env)?;
     let hierarchy = hierarchy::find()?;
-    let layout = policy.as_ref().map(|policy| {
-        jail::layout(policy, &user, &env, &cwd, &program, jail::sealed(&args, &caller)?)
+    let walls = policy.as_ref().map(|policy| {
+        jail::walls(policy, &user, &env, &cwd, &program, jail::sealed(&args, &caller, &cwd)?)
     });
-    let layout = layout.transpose()?;
-    let confinement = (enforced.zip(layout.as_ref()))
-        .map(|(policy, layout)| Confinement::prepare(policy, layout, &user, &env, &cwd));
+    let walls = walls.transpose()?;
+    let confinement = (enforced.zip(walls.as_ref()))
+        .map(|(policy, walls)| Confinement::prepare(policy, &walls.layout, &user, &env, &cwd));
     let kept_env = enforced.map_or_else(|| env.clone(), |policy| policy.environment(&env));
     let confinement = confinement.transpose()?.map(Arc::new);
-    let audited = policy.as_ref().filter(|policy| policy.mode() == Mode::Audit);
-    let sockets = audited.map(|policy| Sockets::survey(&policy.unix_sockets(), &user, &env));
-    let would_hide = sockets.transpose()?.map(|sockets| Box::new(sockets.forecast()) as Hidden);
     let listen = args.listen.as_deref().map(|address| {
         TcpListener::bind(address)
             .with_context(|| format!("--listen {address}: can't listen there"))
@@ -220,7 +215,7 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
                 files,
                 listen,
                 fail_on,
-                would_hide,
+                walls,
             };
             Ok(monitor::main(job, history, &monitor_end))
         }

@@ -29,7 +29,7 @@ use super::{
 };
 use crate::{
     model::{PolicySource, SandboxInfo, Severity},
-    pipeline::{Hidden, Report, Setup, Single},
+    pipeline::{Report, Setup, Single, Walls},
     policy::Policy,
     sandbox::{cgroup::Cgroup, random_hex, sender::Senders, signals},
     store::Store,
@@ -47,7 +47,7 @@ pub struct Job {
     pub files: Opened,
     pub listen: Option<TcpListener>,
     pub fail_on: Option<Severity>,
-    pub would_hide: Option<Hidden>,
+    pub walls: Option<Walls>,
 }
 
 pub fn main(job: Job, history: Place, link: &Link) -> ExitCode {
@@ -109,7 +109,7 @@ fn watch(
         env: job.env,
         cwd: job.cwd,
         outputs: job.files.into_outputs(job.listen, store)?,
-        would_hide: job.would_hide,
+        walls: job.walls,
     })?;
     let ran =
         follow(&mut watch, job.policy_file.as_ref().map(|file| (file, &job.lack)), cgroup, link);

@@ -50,11 +50,25 @@ impl Check for EgressDenied {
         let (program, owner) = (words::program(event), words::owner(event, scene));
         let summary = format!("{program}, run for {owner}, {deed}; {outcome} ({remedy}).");
         let key = format!("{} {program} {target}", scene.calls_key());
-        let is_incidental = matches!(&event.detail, Detail::Dns(dns) if dns.incidental);
+        let is_incidental = match &event.detail {
+            Detail::Dns(dns) => dns.incidental,
+            Detail::Connect(connect) => is_libcs(connect),
+            _ => false,
+        };
         found.push(
             Finding::warning(Rule::EgressDenied, event, key, summary).harmless_if(is_incidental),
         );
     }
+}
+
+/// The C library tries these sockets by itself, to look up a user or a name or to log, and does without them.
+fn is_libcs(connect: &Connect) -> bool {
+    const LOCAL: [&str; 3] =
+        ["/run/systemd/userdb/", "/run/systemd/journal/", "/var/lib/sss/pipes/"];
+    // These can reach the network.
+    const RESOLVERS: [&str; 2] = ["/run/nscd/", "/run/systemd/resolve/"];
+    let is_in = |folders: &[&str]| folders.iter().any(|it| connect.addr.starts_with(it));
+    is_in(&LOCAL) || (connect.verdict == Verdict::Denied && is_in(&RESOLVERS))
 }
 
 fn who(event: &Event, scene: &Scene) -> Who {
@@ -106,7 +120,9 @@ fn of_connect(connect: &Connect, event: &Event, scene: &Scene) -> Attempt {
         };
     }
     if proto == Proto::Unix {
-        let deed = format!("connected to {peer}, which an enforcing policy hides");
+        let verb =
+            if connect.verdict == Verdict::Denied { "tried to connect" } else { "connected" };
+        let deed = format!("{verb} to {peer}, which an enforcing policy hides");
         return Attempt { remedy: allow(&peer, Who::Tool), target: peer, deed };
     }
     if matches!(proto, Proto::Raw | Proto::Other) {

@@ -4,6 +4,7 @@ mod decisions;
 mod denied_call_ran;
 mod egress_denied;
 mod event_loss;
+mod file_denied;
 mod formats;
 mod log_tampering;
 mod no_call_source;
@@ -58,6 +59,7 @@ impl Rules {
             Box::new(log_tampering::LogTampering),
             Box::<denied_call_ran::DeniedCallRan>::default(),
             Box::new(decisions::Decisions),
+            Box::new(file_denied::FileDenied),
         ])
     }
 

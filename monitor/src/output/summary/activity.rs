@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{SHOWN_ITEMS, files::Files};
-use crate::model::{Connect, Detail, Event, Proto, Verdict, text::printable};
+use crate::model::{Connect, Detail, Event, FileAccess, FileOp, Proto, Verdict, text::printable};
 
 const MAX_NAMES: usize = 64;
 
@@ -14,6 +14,8 @@ const MAX_NAMES: usize = 64;
 pub struct Activity {
     programs: Names,
     files: Files,
+    /// Changes that the jail refused, and then looks, which must not crowd them out.
+    barred: [Names; 2],
     allowed: Names,
     /// Kept apart, so that no number of allowed hosts can crowd one out.
     refused: Names,
@@ -28,9 +30,7 @@ impl Activity {
             Detail::Exec(_) => {
                 self.programs.add(printable(event.exe.as_deref().map_or("?", file_name), 40));
             }
-            Detail::File(file) if file.is_change() && file.verdict != Verdict::Denied => {
-                self.files.add(file);
-            }
+            Detail::File(file) => self.add_file(file, event),
             Detail::Connect(connect) if is_egress(connect) => {
                 let peer = judged(&connect.peer(), connect.verdict);
                 if connect.verdict == Verdict::Allowed {
@@ -53,13 +53,26 @@ impl Activity {
         }
     }
 
+    fn add_file(&mut self, file: &FileAccess, event: &Event) {
+        if file.is_change() {
+            self.files.add(file);
+        }
+        let is_look = file.op == FileOp::Read;
+        // Every program probes for its settings, and the harness most of all.
+        let is_telling = !event.plumbing && (!is_look || event.call.is_some());
+        if file.verdict != Verdict::Allowed && is_telling {
+            let deed = judged(&format!("{} {}", file.op, file.path), file.verdict);
+            self.barred[usize::from(is_look)].add(deed);
+        }
+    }
+
     pub fn has_effects(&self) -> bool {
-        let peers = [&self.allowed, &self.refused, &self.lookups, &self.inbound];
+        let peers = [&self.allowed, &self.refused, &self.lookups, &self.inbound, &self.barred[0]];
         !self.files.is_empty() || peers.iter().any(|peers| !peers.names.is_empty())
     }
 
     pub fn is_empty(&self) -> bool {
-        !self.has_effects() && self.programs.names.is_empty()
+        !self.has_effects() && self.programs.names.is_empty() && self.barred[1].names.is_empty()
     }
 
     pub fn write_to(&self, out: &mut String, cwd: &str) -> fmt::Result {
@@ -67,6 +80,8 @@ impl Activity {
         let (changed, deleted) = self.files.describe(cwd);
         row(out, "changed", &changed, self.files.overflowed())?;
         row(out, "deleted", &deleted, false)?;
+        let barred = self.barred.each_ref().map(|it| &it.names[..]).concat();
+        row(out, "jail", &barred, self.barred.iter().any(|it| it.overflowed))?;
         let hosts = [&self.refused, &self.lookups, &self.allowed];
         let names = hosts.map(|hosts| &hosts.names[..]).concat();
         row(out, "hosts", &names, hosts.iter().any(|hosts| hosts.overflowed))?;

@@ -7,7 +7,7 @@ mod plan;
 mod walk;
 
 use std::{
-    fs::DirBuilder,
+    fs::{DirBuilder, Metadata},
     os::unix::fs::{DirBuilderExt, FileTypeExt},
     path::{Path, PathBuf},
 };
@@ -35,7 +35,6 @@ pub struct Site<'a> {
     pub sealed: Vec<PathBuf>,
 }
 
-#[derive(Clone)]
 pub struct Layout {
     /// With the symlinks followed, and with what a jail has unasked.
     files: Files,
@@ -68,7 +67,9 @@ impl Layout {
         let listed = written.entries.iter().filter(|it| !it.path.starts_with("/proc")).cloned();
         let unasked = unasked(policy, own.as_deref());
         layout.add(listed.chain(unasked).collect(), site, enforces)?;
-        for path in site.sealed.iter().chain(&own).filter(|_| !is_root) {
+        for path in
+            site.sealed.iter().chain(&own).filter(|_| !is_root && (enforces || written.confines()))
+        {
             let walk = Walk::of(&site.cwd.join(path), site.user)?;
             layout.fixed_links.extend(walk.links.into_iter().map(|link| link.path));
             layout.files.sealed.push(walk.end);
@@ -177,6 +178,15 @@ impl Layout {
             })?;
         }
         Ok(())
+    }
+
+    pub fn files(&self) -> &Files {
+        &self.files
+    }
+
+    /// What the user would find at a path outside the sandbox.
+    pub fn on_host(&self, path: &Path) -> Option<Metadata> {
+        self.user.on_files(|| Ok(path.symlink_metadata()?)).ok()
     }
 
     /// Changes the calling thread's mount namespace, which must be its own, and its root and working folder.

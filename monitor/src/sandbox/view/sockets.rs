@@ -124,7 +124,7 @@ impl Sockets {
         !self.allowed.contains(path) && self.hidden.iter().any(|pattern| pattern.covers(path))
     }
 
-    /// For audit mode: tells whether a socket would have been hidden, had the view been built now.
+    /// Tells whether a socket is hidden in a view that is built now.
     pub fn forecast(self) -> impl Fn(&Path) -> bool {
         let present: BTreeSet<_> = self.candidates().filter(|path| path.exists()).collect();
         move |path| {

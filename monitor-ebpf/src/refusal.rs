@@ -1,0 +1,85 @@
+//! Syscalls that failed in a jail. Userspace decides whether the jail was the cause.
+
+use monitor_common::{
+    records::{flag, kind},
+    syscalls::{NONE, op},
+};
+
+use crate::{
+    file,
+    kernel::{get, read_user},
+    process::Process,
+    resolve::{self, AT_FDCWD, Spelled},
+    scratch::{Outgoing, Scratch},
+    syscall::Finished,
+};
+
+const ENOENT: u32 = 2;
+const EACCES: u32 = 13;
+const EBUSY: u32 = 16;
+const EROFS: u32 = 30;
+/// What a socket with a file mounted on it gives.
+const ECONNREFUSED: u32 = 111;
+
+const AF_UNIX: u16 = 1;
+const SUN_PATH: u64 = 2;
+const O_CREAT: u64 = 0o100;
+/// `O_WRONLY`, `O_RDWR` and `O_TRUNC`.
+const WRITING: u64 = 0o1003;
+const AT_SYMLINK_NOFOLLOW: u64 = 0x100;
+const TMPFS_MAGIC: u32 = 0x0102_1994;
+
+#[inline(always)]
+pub fn may_be_one(errno: u32) -> bool {
+    matches!(errno, ENOENT | EACCES | EBUSY | EROFS | ECONNREFUSED)
+}
+
+#[inline(always)]
+pub fn report(call: &Finished, process: &Process, scratch: &mut Scratch, out: &mut Outgoing) {
+    let meaning = call.meaning;
+    out.begin(process.header(kind::REFUSAL), meaning.refused);
+    out.file.size = call.result.into();
+    let mut spelled = Spelled {
+        dir: call.argument_or(meaning.dir, AT_FDCWD.into()) as u32,
+        follows: meaning.follows != 0,
+        address: call.argument_or(meaning.path, 0),
+    };
+    let flags = call.argument_or(meaning.flags, O_CREAT * u64::from(meaning.op == op::CREATE));
+    match meaning.refused {
+        op::OPEN..=op::CREATE => {
+            let asked = if meaning.op == op::OPEN_HOW { read_user(flags) } else { flags };
+            out.file.header.flags = (u32::from(asked & WRITING != 0) * flag::WRITE)
+                | (u32::from(asked & O_CREAT != 0) * flag::CREATED);
+        }
+        op::CONNECT => {
+            let address = call.argument(1);
+            if read_user::<u16>(address) != AF_UNIX || read_user::<u8>(address + SUN_PATH) == 0 {
+                return;
+            }
+            (spelled.follows, spelled.address) = (true, address + SUN_PATH);
+        }
+        _ => spelled.follows &= flags & AT_SYMLINK_NOFOLLOW == 0,
+    }
+    out.file.path = resolve::append(scratch, out, &spelled);
+    let mut is_beyond = scratch.may_be_hidden();
+    if meaning.refused != op::SYMLINK && meaning.from_path != NONE {
+        spelled.dir = call.argument_or(meaning.from_dir, AT_FDCWD.into()) as u32;
+        spelled.address = call.argument(meaning.from_path);
+        out.file.from = resolve::append(scratch, out, &spelled);
+        is_beyond |= scratch.may_be_hidden();
+    }
+    if scratch.path.homeless == 0 && (is_beyond || call.result != ENOENT) {
+        file::send(out);
+    }
+}
+
+impl Scratch {
+    /// A jail is a tmpfs with the host's folders mounted in it. What is missing from one of those is missing on the
+    /// host too, as in nearly every search for a program or a library.
+    #[inline(always)]
+    fn may_be_hidden(&self) -> bool {
+        let inode = get!(self.lookup.reached(), dentry_inode);
+        get!(get!(inode, inode_super), super_magic as u32) == TMPFS_MAGIC
+            || self.lookup.is_stuck_at_link()
+    }
+}
