@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use sandwatch_tests::{
-    Finished, Records, Scene, UID,
+    Finished, Records, Scene,
     harness::{Claude, Codex, Conversation, Gemini, Harness, Model},
     json, sandwatch,
 };
@@ -80,9 +80,8 @@ fn claude_code_works_in_the_jail_with_its_own_sandbox() {
 
 #[test]
 fn codex_works_in_the_jail_with_its_own_sandbox() {
-    let own = format!("'~/.codex', '/tmp/codex-daemon-{UID}/'");
     // With `-f`, Codex would ask a person first.
-    works_and_cannot_remove(&Codex { sandboxed: true, ..Codex::default() }, &own, "rm -r");
+    works_and_cannot_remove(&Codex { sandboxed: true, ..Codex::default() }, "'~/.codex'", "rm -r");
 }
 
 #[test]
@@ -95,11 +94,12 @@ fn entries_may_be_files_links_or_missing() {
     let scene =
         jailed("'~/.gitconfig'", "write = ['.', '~/.cache/tool/', '~/one', '~/no', '$UNSET']");
     scene.prepare("cd; mkdir dot; echo git > dot/git; ln -s dot/git .gitconfig; touch one dot/key");
-    let run = scene.sh("cat ~/.gitconfig; echo 1 > ~/one; touch ~/.cache/tool/a /dev/shm/b
+    let run = scene.sh("cat ~/.gitconfig; echo 1 > ~/one; touch ~/.cache/tool/a /dev/shm/b /tmp/sandwatch-own || exit
          ls -A ~ ~/dot | grep -v /; script -qc tty /dev/null");
     run.succeeded().stepped("git .cache .gitconfig dot one git /dev/pts/0");
     assert_eq!(scene.read(scene.home().join("one")), "1\n");
-    assert!(scene.home().join(".cache/tool/a").exists() && !Path::new("/dev/shm/b").exists());
+    assert!(scene.home().join(".cache/tool/a").exists());
+    assert!(!Path::new("/dev/shm/b").exists() && !Path::new("/tmp/sandwatch-own").exists());
 }
 
 #[test]

@@ -119,8 +119,10 @@ fn furnish(plan: &mut Plan, layout: &Layout) {
     for link in &layout.links {
         plan.offer(&link.path, Part::Link(link.text.clone()));
     }
-    // Bubblewrap needs /tmp to mount on.
-    plan.offer("/tmp", Part::Folder);
+    // Bubblewrap mounts on it, and Codex's sandbox writes in it whatever TMPDIR is.
+    if layout.files.right("/tmp".as_ref()) == Right::Deny {
+        plan.offer("/tmp", Part::Scratch);
+    }
     plan.offer(&layout.cwd, Part::Folder);
 }
 
