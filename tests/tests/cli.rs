@@ -93,6 +93,33 @@ except = [{ path = "~/.cache", reason = "a cache" }]
 }
 
 #[test]
+fn policy_check_shows_tool_rules_and_those_that_cannot_apply() {
+    let policy = r#"default_action = "ask"
+tools = [
+  { name = "Bash", command = "git push *", egress = ["192.0.2.1:22"], programs = ["/opt/git/*"] },
+  { name = "Bash", command = ["rm *", "dd *"], action = "deny" },
+  { name = "Bash", command = "rm -f *.o" },
+  { name = "Read", command = "cat *" },
+  { name = "mcp__db__*", args = { table = ["a", "b"], options.force = false } },
+]
+"#;
+    let shown = Folder::with(&[("p.toml", policy)]).run("policy check p.toml", 0).stdout;
+    assert_eq!(
+        &shown[shown.find("  tool").unwrap()..],
+        r#"  tool     allow Bash `git push *`; it may reach 192.0.2.1:22; it runs /opt/git/*
+  tool     deny Bash `rm *`, `dd *`
+  tool     allow Bash `rm -f *.o`
+  tool     allow Read `cat *`
+  tool     allow mcp__db__* with table = "a" or "b" and options.force = false
+  tool     ask about what no rule matches
+  note     the rule on line 5 has no effect, since line 4 is stricter and matches all that it does
+  note     the rule on line 6 never applies, since Read has no command; match its file with `args`
+  note     lines 1, 3, 4 need to hear of each call before it runs, from the hook (`sandwatch hook install`), `sandwatch mcp` or /v1/calls
+"#
+    );
+}
+
+#[test]
 fn policy_check_shows_names_sockets_and_what_is_probably_not_meant() {
     let policy = r#"[egress]
 allow = ["*.Example.NET.:3128", "bücher.example.com", "a.old.example.com:443", "unix:$SSH_AUTH_SOCK", "unix:$UNSET/bus"]

@@ -4,12 +4,13 @@ use std::{env, ffi::OsString, fs, path::Path, process::ExitCode};
 
 use anyhow::Context;
 
+use super::check_tools;
 use crate::{
     model::text::printable,
     policy::{Effect, Entry, Exception, Host, Mode, Policy, SocketEntry, Target},
 };
 
-const SHOWN_ENTRIES: usize = 20;
+pub(super) const SHOWN_ENTRIES: usize = 20;
 
 pub fn main(file: &Path) -> anyhow::Result<ExitCode> {
     let cwd = env::current_dir().context("can't find the current folder")?;
@@ -21,8 +22,10 @@ pub fn main(file: &Path) -> anyhow::Result<ExitCode> {
         egress(&policy),
         dns(&policy),
         super::files::rows(&policy),
+        check_tools::rows(&policy),
         rules(&policy),
         notes(&policy, &env),
+        check_tools::notes(&policy),
     ]
     .concat()
     {

@@ -1,6 +1,7 @@
 //! `sandwatch policy`: works on policy files, without root.
 
 mod check;
+mod check_tools;
 mod files;
 
 use std::{

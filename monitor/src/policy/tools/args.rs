@@ -78,12 +78,17 @@ fn is_same(one: f64, other: Option<f64>) -> bool {
 impl Wanted {
     fn fit(&self, value: &Value, place: &Place) -> Fit {
         let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        let (is_own_type, matches) = match self {
+        let (is_plain, matches) = match self {
             _ if text.ends_with(CUT) => return Fit::Possible,
-            Self::Text(pattern) => (
-                value.is_string(),
-                wildcard::covers(&wildcard::from_stars(pattern), text.as_bytes()),
-            ),
+            Self::Text(pattern) => {
+                let climbs = pattern.contains('/')
+                    && pattern.contains('*')
+                    && text.split('/').any(|part| part == "..");
+                (
+                    value.is_string() && !climbs,
+                    wildcard::covers(&wildcard::from_stars(pattern), text.as_bytes()),
+                )
+            }
             Self::Path(_, pattern) => {
                 let path = text.strip_prefix("file://").unwrap_or(&text);
                 // The tool may take it for a URL, a variable or another user's home.
@@ -101,7 +106,7 @@ impl Wanted {
             }
         };
         // A server may turn "true" into true, or may not.
-        certain_if(matches).min(if is_own_type { Fit::Certain } else { Fit::Possible })
+        certain_if(matches).min(if is_plain { Fit::Certain } else { Fit::Possible })
     }
 }
 
@@ -111,7 +116,12 @@ impl ArgPattern {
             Intent::Read { paths, .. } | Intent::Write { paths, .. }
                 if PATH_KEYS.contains(&self.key.as_str()) =>
             {
-                let fits = paths.iter().map(|path| self.value(&path.as_str().into(), place));
+                let folder = format!("{}/", place.cwd.trim_end_matches('/'));
+                let fit = |path: &str| self.value(&path.into(), place);
+                // A pattern such as `src/*` is text, and is written from the work folder.
+                let fits = paths
+                    .iter()
+                    .map(|path| fit(path).max(path.strip_prefix(&folder).map_or(Fit::No, fit)));
                 together(fits).unwrap_or(Fit::Possible)
             }
             _ if input.is_object() => self.below(&self.key, input, place),

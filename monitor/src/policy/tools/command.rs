@@ -187,8 +187,7 @@ impl CommandPattern {
         let (options, operands): (Vec<_>, Vec<_>) = patterns.iter().partition(|it| is_option(it));
         wildcard::overlap(first.file_name(), program.file_name())
             && (self.lines_up(&all, args, false, place)
-                || (self.is_open
-                    && options.iter().all(|option| has_option(option, args))
+                || (options.iter().all(|option| has_option(option, args))
                     && self.lines_up(&operands, args, true, place)))
     }
 
@@ -206,7 +205,11 @@ impl CommandPattern {
             let stays = word.repeats || (skips && (may_be_option || follows_option));
             follows_option = may_be_option && !word.shape.contains(&b'=');
             let before = reached.clone();
-            reached.iter_mut().for_each(|it| *it &= stays);
+            for it in &mut reached {
+                *it &= stays;
+            }
+            // Nothing may follow a pattern that is not open.
+            reached[patterns.len()] &= word.repeats;
             for (at, pattern) in patterns.iter().enumerate() {
                 let is_next = before[at] || (word.repeats && reached[at]);
                 reached[at + 1] |= is_next && is_possibly(pattern, word, place);

@@ -128,6 +128,10 @@ impl Draft {
     }
 }
 
+fn spans_cases(range: &[u8]) -> bool {
+    matches!(range, [from, b'.', b'.', to, ..] if from.is_ascii_lowercase() != to.is_ascii_lowercase())
+}
+
 pub(super) fn ends_word(byte: u8) -> bool {
     b" \t\n;&|()<>".contains(&byte)
 }
@@ -168,6 +172,11 @@ impl Parser<'_, '_> {
                 },
                 b'\'' => draft.push(self.until(b'\'')?),
                 b'"' => self.quoted(&mut draft, Some(b'"'))?,
+                // Braces are expanded first, and can make a `$x` of `{$,}x` or a backquote of `{Z..a}`.
+                b'$' if draft.brace.is_some() && matches!(self.peek(), Some(b',' | b'}')) => {
+                    return Err(SYNTAX);
+                }
+                b'{' if spans_cases(self.rest()) => return Err(SYNTAX),
                 b'$' => self.dollar(&mut draft, false)?,
                 b'`' => self.backquotes(&mut draft, false)?,
                 b'<' | b'>' => {
