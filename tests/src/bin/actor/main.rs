@@ -2,6 +2,7 @@
 //!
 //! Prints a line for each step: `ok`, or the error's number or text.
 
+mod calls;
 #[cfg(target_arch = "x86_64")]
 mod compat;
 mod dns;
@@ -58,6 +59,7 @@ fn perform(step: &[&str]) -> io::Result<()> {
             let padding = vec!["x".repeat(999); number(words)?];
             Command::new(program).args(padding).arg(last).status().map(drop)
         }
+        ["call", rest @ ..] => calls::perform(rest),
         ["dns", rest @ ..] => dns::perform(rest),
         ["door", rest @ ..] => doors::perform(rest),
         ["file", rest @ ..] => files::perform(rest),
