@@ -86,7 +86,7 @@ fn a_proxied_server_has_a_tools_grant_only_during_that_tools_calls() {
     let scene = Scene::new();
     let server = TcpServer::on("192.0.2.1", 5000);
     scene.write(scene.home().join(".gitconfig"), "[user]\nname = T\nemail = t@example.com\n");
-    scene.prepare("git init -q; git commit -q --allow-empty -m start; git branch next");
+    scene.prepare("git init -q; git commit -q --allow-empty -m start; git branch next; touch a; git add a");
     for hook in ["post-commit", "post-checkout"] {
         scene.write(
             format!(".git/hooks/{hook}"),
