@@ -17,3 +17,4 @@ pub mod redact;
 pub mod sandbox;
 pub mod sensor;
 pub mod store;
+mod sync;

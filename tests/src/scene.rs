@@ -90,6 +90,12 @@ impl Scene {
         self
     }
 
+    /// Adds an option of `sandwatch run` that takes no value.
+    pub fn flag(mut self, name: &str) -> Self {
+        self.options.push(name.into());
+        self
+    }
+
     /// Sets a variable. Commands start with only PATH, HOME, TMPDIR and `XDG_STATE_HOME`.
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.env.push((name.into(), value.as_ref().into()));

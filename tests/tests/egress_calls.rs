@@ -12,7 +12,7 @@ fn scene(mode: &str) -> Scene {
     for name in ["push", "other"] {
         scene.write(name, format!("#!/bin/sh\nexec {actor} \"$@\" >> {name}.out\n"));
     }
-    scene.policy(&format!(
+    scene.flag("--announces-calls").policy(&format!(
         "mode = '{mode}'\n[egress]\ndeny = ['192.0.2.3']\n\
          [[tools]]\nname = 'shell'\ncommand = './push *'\negress = ['{GIT}', '192.0.2.2/31']\n\
          [[tools]]\nname = 'shell'\ncommand = 'touch forbidden'\naction = 'deny'\n\

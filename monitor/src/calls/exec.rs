@@ -1,5 +1,6 @@
 //! Looking at an exec's argv and environment.
 
+pub use crate::model::text::file_name;
 use crate::model::{Chore, Hints, Offspring, Origin};
 
 const SHELLS: &[&str] = &["ash", "bash", "dash", "ksh", "mksh", "sh", "zsh"];
@@ -13,10 +14,6 @@ pub struct Exec<'a> {
     pub argv: &'a [String],
     /// `NAME=value`.
     pub env: &'a [String],
-}
-
-pub fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
 
 pub fn is_shell(path: &str) -> bool {

@@ -13,7 +13,7 @@ use std::{
     collections::HashMap,
     net::IpAddr,
     path::Path,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     thread,
     time::Duration,
 };
@@ -24,6 +24,7 @@ use monitor_common::maps::{GRANTED_ADDRESSES, Grants};
 use crate::{
     kernel::{DnsMaps, EgressMaps, GrantMap, Key, LeaseMaps, StampMap, address_of},
     policy::{Policy, Who},
+    sync::lock,
 };
 use addresses::Addresses;
 pub use addresses::Rules;
@@ -190,10 +191,6 @@ fn rights(process: u64, lineage: u64, lists: u64) -> [Who; 2] {
         (_, 0) => [Who::Harness, Who::Call(lists)],
         _ => [Who::Tool, Who::Call(lists)],
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn warn(result: Result<()>) {

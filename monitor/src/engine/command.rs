@@ -1,6 +1,7 @@
 //! Whether a lineage runs a call's command.
 
 use super::{calls::Known, lineage::Lineage};
+pub use crate::model::text::file_name;
 use crate::model::{Command, Intent};
 
 /// The unwrapped command equals the call's, or the root ran the call's words with no shell.
@@ -52,10 +53,6 @@ fn ends_with(argv: &[String], words: &[&str]) -> bool {
         }
         _ => false,
     }
-}
-
-pub fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
 
 pub fn is_launcher(name: &str) -> bool {

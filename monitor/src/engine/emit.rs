@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Engine, calls::Shared, held::Held, leases, lineage::Fate, rules::Scene, tree::Life};
 use crate::model::{
-    Action, Detail, Event, Leftover, Method, Origin, Output, ProcessId, SCHEMA, Status, Time,
+    Action, Detail, Event, Leftover, Method, Origin, Output, ProcessId, Status, Time,
 };
 
 impl Engine {
@@ -248,24 +248,8 @@ impl Engine {
 
     fn new_event(&mut self, time: Time, detail: Detail) -> Event {
         self.events += 1;
-        Event {
-            schema: SCHEMA,
-            id: format!("{}-{}", self.sandbox.id, self.events),
-            time,
-            sandbox: self.sandbox.name.clone(),
-            workload: self.sandbox.workload.clone(),
-            session: None,
-            pid: None,
-            process: None,
-            exe: None,
-            origin: None,
-            call: None,
-            candidates: Vec::new(),
-            count: None,
-            truncated: false,
-            plumbing: false,
-            detail,
-        }
+        let id = format!("{}-{}", self.sandbox.id, self.events);
+        Event::new(id, time, self.sandbox.name.clone(), self.sandbox.workload.clone(), detail)
     }
 }
 

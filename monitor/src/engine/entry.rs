@@ -2,22 +2,6 @@
 
 use super::command::{file_name, is_launcher};
 
-/// Whether this exec is still the runtime's own code. It is asked only of the very process that entered.
-pub fn is_runtime(exe: &str, argv: &[String]) -> bool {
-    // runc runs a sealed copy of itself: a memfd, or a mount that is attached nowhere and so has no folder.
-    let is_sealed = exe.trim_start_matches('/').starts_with("memfd:") || exe.rfind('/') <= Some(0);
-    let is_named = |path: &str| {
-        let name = file_name(path);
-        ["runc", "crun", "youki"].iter().any(|runtime| name.starts_with(runtime))
-    };
-    match argv {
-        [_, flag, ..] if flag.starts_with("--deserialize") => exe.ends_with("/systemd-executor"),
-        [_, verb] if verb == "init" => is_sealed || is_named(exe),
-        [program, ..] => is_sealed && is_named(program),
-        [] => false,
-    }
-}
-
 pub fn is_probe(probes: &[String], argv: &[String]) -> bool {
     let mut spellings = vec![argv.join(" ")];
     if let [program, rest @ ..] = argv

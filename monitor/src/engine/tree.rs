@@ -19,6 +19,7 @@ use super::{
 };
 use crate::model::{
     Detail, Event, HarnessName, Hints, Observation, Origin, ProcessId, SandboxInfo, Seen, Time,
+    runtime,
 };
 
 /// More than the kernel's own table holds, so only processes whose exit was lost can fill it.
@@ -382,7 +383,7 @@ impl Tree {
         let process = self.processes.get_mut(&id)?;
         let (lineage, _) = self.lineages.get_mut(&process.root)?;
         if process.stage == Stage::Entering && lineage.is_unplaced() {
-            if process.parent.is_none() && entry::is_runtime(&exe, argv) {
+            if process.parent.is_none() && runtime::is_stage(&exe, argv) {
                 // runc makes and removes a file to get its sealed copy.
                 (process.exe, lineage.has_effects) = (Some(exe), false);
                 return None;

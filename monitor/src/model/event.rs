@@ -74,6 +74,36 @@ pub struct Event {
     pub detail: Detail,
 }
 
+impl Event {
+    /// One of no process and no call.
+    pub fn new(
+        id: String,
+        time: Time,
+        sandbox: Arc<str>,
+        workload: Arc<Workload>,
+        detail: Detail,
+    ) -> Self {
+        Self {
+            schema: super::SCHEMA,
+            id,
+            time,
+            sandbox,
+            workload,
+            session: None,
+            pid: None,
+            process: None,
+            exe: None,
+            origin: None,
+            call: None,
+            candidates: Vec::new(),
+            count: None,
+            truncated: false,
+            plumbing: false,
+            detail,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CallRef {
     pub id: CallId,

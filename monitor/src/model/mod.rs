@@ -9,6 +9,7 @@ mod ids;
 mod input;
 mod observation;
 mod permit;
+pub mod runtime;
 mod sandbox;
 pub mod text;
 mod time;

@@ -49,6 +49,10 @@ pub fn to_bytes(text: &str) -> Vec<u8> {
     bytes
 }
 
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
 /// Characters that steer a terminal, reorder text or take no room.
 pub fn is_hidden(c: char) -> bool {
     c.is_control()

@@ -16,7 +16,8 @@ use crate::{
     egress::Lookups,
     kernel::cgroups,
     model::{
-        Detail, Exec, FileAccess, Input, Observation, ProcessId, Proto, Seen, Time, Verdict, text,
+        Detail, Exec, FileAccess, Input, Observation, ProcessId, Proto, Seen, Time, Verdict,
+        runtime, text,
     },
     sensor::{Reading, Subject},
 };
@@ -58,14 +59,6 @@ impl Intake {
     pub fn waits_for(&self) -> Option<Time> {
         self.rounds.front().map(|round| round.read.time)
     }
-}
-
-/// Only decides when a sandbox counts as started, so posing as one gains nothing once anything else has run.
-pub fn is_runtime(exe: &str, argv: &[String]) -> bool {
-    let is_named = |path: &str| ["runc", "crun", "youki"].iter().any(|it| path.ends_with(it));
-    is_named(exe)
-        || exe.contains("memfd:")
-        || matches!(argv, [first, word] if word == "init" && (is_named(first) || first.starts_with("/proc/self/")))
 }
 
 impl Watched {
@@ -163,7 +156,7 @@ impl Watched {
     ) {
         let pid = subject.0.pid;
         if !self.gate.has_started() {
-            if self.intake.runtime_stages < RUNTIME_STAGES && is_runtime(exe, &exec.argv) {
+            if self.intake.runtime_stages < RUNTIME_STAGES && runtime::may_be(exe, &exec.argv) {
                 self.intake.runtime_stages += 1;
                 return;
             }

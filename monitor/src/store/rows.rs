@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::queue::{Hole, Note, Sandbox, Urgent};
 use crate::model::{
-    CallId, CallRef, Detail, Event, FileAccess, Origin, ProcessId, SCHEMA, SessionId, Time, Verdict,
+    CallId, CallRef, Detail, Event, FileAccess, Origin, ProcessId, SessionId, Time, Verdict,
 };
 
 /// An actor's row dates its events for retention, so it is not used for long.
@@ -160,24 +160,10 @@ impl<'a> Rows<'a> {
     }
 
     fn loss(&self, hole: &Hole) -> Event {
-        Event {
-            schema: SCHEMA,
-            id: format!("{}-h{}", hole.sandbox.id, self.now.0),
-            time: hole.time,
-            sandbox: hole.sandbox.name.clone(),
-            workload: hole.sandbox.workload.clone(),
-            session: None,
-            pid: None,
-            process: None,
-            exe: None,
-            origin: None,
-            call: None,
-            candidates: Vec::new(),
-            count: Some(hole.count),
-            truncated: false,
-            plumbing: false,
-            detail: Detail::Loss,
-        }
+        let (id, sandbox) = (format!("{}-h{}", hole.sandbox.id, self.now.0), &hole.sandbox);
+        let event =
+            Event::new(id, hole.time, sandbox.name.clone(), sandbox.workload.clone(), Detail::Loss);
+        Event { count: Some(hole.count), ..event }
     }
 
     fn note(&mut self, sandbox: &Sandbox, note: &Note) -> Result<()> {

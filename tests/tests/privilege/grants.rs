@@ -86,7 +86,9 @@ fn a_proxied_server_has_a_tools_grant_only_during_that_tools_calls() {
     let scene = Scene::new();
     let server = TcpServer::on("192.0.2.1", 5000);
     scene.write(scene.home().join(".gitconfig"), "[user]\nname = T\nemail = t@example.com\n");
-    scene.prepare("git init -q; git commit -q --allow-empty -m start; git branch next; touch a; git add a");
+    scene.prepare(
+        "git init -q; git commit -q --allow-empty -m start; git branch next; touch a; git add a",
+    );
     for hook in ["post-commit", "post-checkout"] {
         scene.write(
             format!(".git/hooks/{hook}"),
@@ -120,7 +122,7 @@ fn a_harness_outside_gets_grants_for_commands_that_enter_and_for_those_of_an_exe
     let policy = "[[tools]]\nname = 'Bash'\ncommand = './push *'\negress = ['192.0.2.1:5000']";
     fs::write(scene.root().join("grants.toml"), policy).unwrap();
     for name in ["push", "other"] {
-        scene.write(name, format!("#!/bin/bash\n({SEND})\n"));
+        scene.write(name, format!("#!/usr/bin/bash\n({SEND})\n"));
     }
     let daemon = Daemon::start(&scene, &(Outside::config(&scene) + "policy = 'grants.toml'\n"));
     let outside = Outside::start(&scene, &daemon, "agent");

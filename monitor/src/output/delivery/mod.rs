@@ -16,7 +16,7 @@ use std::{
     collections::BTreeMap,
     io, mem,
     path::{self, Path},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
@@ -38,6 +38,7 @@ use crate::{
         Store,
         deliveries::{self, Delivery, QueueId},
     },
+    sync::lock,
 };
 
 const LAST_TRY: Duration = Duration::from_secs(3);
@@ -206,8 +207,4 @@ fn key(alert: &Alert) -> String {
 
 fn now() -> Time {
     Time(jiff::Timestamp::now().as_microsecond())
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -11,7 +11,7 @@ mod totals;
 use std::{
     io,
     net::TcpListener,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     time::{Instant, SystemTime},
 };
 
@@ -25,7 +25,10 @@ use self::{
     totals::Totals,
 };
 use super::{Sink, recent::RecentIds};
-use crate::model::{Output, SandboxInfo};
+use crate::{
+    model::{Output, SandboxInfo},
+    sync::lock,
+};
 
 /// Every clone counts into the same series.
 #[derive(Clone)]
@@ -41,10 +44,6 @@ struct Shared {
     vitals: Vitals,
     sandboxes: Mutex<Sandboxes>,
     counted: Mutex<RecentIds>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Metrics {

@@ -6,6 +6,7 @@ use std::{
 };
 
 use super::{SHOWN_ITEMS, files::Files};
+pub use crate::model::text::file_name;
 use crate::model::{Connect, Detail, Event, FileAccess, FileOp, Proto, Verdict, text::printable};
 
 const MAX_NAMES: usize = 64;
@@ -108,10 +109,6 @@ fn is_egress(connect: &Connect) -> bool {
     // glibc tries this socket for every look-up of a user, whether or not the daemon exists.
     let name_cache = connect.proto == Proto::Unix && connect.addr.ends_with("/run/nscd/socket");
     connect.local.is_none() && !connect.inbound && !name_cache
-}
-
-pub fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
 
 fn row(out: &mut String, label: &str, items: &[String], overflowed: bool) -> fmt::Result {

@@ -9,10 +9,9 @@ use crate::{
     calls::Calls,
     egress::{Rules, Saved},
     kernel::{Key, cgroups, key_of},
-    model::{Action, Identity, Input, SandboxInfo, Workload},
+    model::{Action, Identity, Input, SandboxInfo, Workload, runtime},
     pipeline::{
         flow::Flow,
-        intake::is_runtime,
         watch::{Edges, Sandboxes},
         watched::{Terms, Watched},
     },
@@ -109,7 +108,7 @@ impl Fleet {
             edges.maps.start_counting(key);
             processes = adopt::seed(&mut edges.maps, key, &folder);
         }
-        let was_running = processes.iter().any(|(_, it)| !is_runtime(&it.exe, &it.exec.argv));
+        let was_running = processes.iter().any(|(_, it)| !runtime::may_be(&it.exe, &it.exec.argv));
         let info = SandboxInfo {
             id: random_hex()?,
             name: name(cgroup, &workload),
