@@ -9,7 +9,7 @@ use std::{
 use sandwatch_tests::{
     Daemon, Finished, Outside, Records, Running, Scene, UID, Value,
     harness::{Claude, Codex, Conversation, Gemini, Harness, Interactive, McpServer, Model},
-    json, wait_for,
+    json, mounts, wait_for,
 };
 
 const PROMPT: &str = "Tidy the folder";
@@ -30,8 +30,15 @@ fn policy(model: Option<&Model>, approvals: &str) -> String {
     )
 }
 
+/// With a `/run/sandwatch` of its own, so that `approve` meets only this test's monitors.
+fn own_scene() -> Scene {
+    fs::create_dir_all("/run/sandwatch").unwrap();
+    mounts::empty("/run/sandwatch");
+    Scene::new()
+}
+
 fn hooked(harness: &impl Harness, name: &str, model: &Model, approvals: &str) -> Scene {
-    let scene = harness.configure(Scene::new(), model).policy(&policy(Some(model), approvals));
+    let scene = harness.configure(own_scene(), model).policy(&policy(Some(model), approvals));
     scene.prepare(&format!("mkdir kept; {} hook install {name}", scene.program("sandwatch")));
     scene
 }
@@ -78,7 +85,7 @@ fn session(harness: &impl Harness, name: &str) {
         ("call_refused", "mkdir refused"),
         ("call_session", "mkdir -p again"),
         ("call_again", "mkdir -p again"),
-        ("call_orphan", "mkdir orphan"),
+        ("call_pause", "touch paused; until test -e go; do sleep 0.05; done"),
         ("call_late", "touch late"),
     ];
     let calls = commands.map(|(id, command)| harness.shell(id, command));
@@ -116,12 +123,12 @@ fn session(harness: &impl Harness, name: &str) {
     assert_quiet(&run);
 
     let mut run = scene.spawn(&harness.argv("Go on alone"));
-    held(&mut run, 0);
+    run.wait_until("a call runs", |_| exists("paused"));
     // SAFETY: kill takes no pointer.
     unsafe { libc::kill(run.monitor(), libc::SIGKILL) };
+    scene.write("go", "");
     run.wait();
-    assert_eq!(["orphan", "late"].map(exists), [false, false]);
-    assert!(model.result_of("call_orphan").contains("the monitor can't be reached"));
+    assert!(!exists("late"));
     assert!(model.result_of("call_late").contains("the monitor can't be reached"));
 }
 
@@ -179,7 +186,7 @@ fn claude_codes_own_prompt_carries_the_question_only_on_a_terminal() {
 
 #[test]
 fn a_call_that_comes_by_hook_and_by_proxy_is_asked_about_once() {
-    let (claude, scene) = (Claude::default(), Scene::new());
+    let (claude, scene) = (Claude::default(), own_scene());
     let files = McpServer::filesystem(&scene).proxied(&scene);
     let call = files.call("call_1", "write_file", json!({"path": scene.path("a"), "content": "a"}));
     let model = Model::new(vec![Conversation::new(PROMPT, vec![call])]);
@@ -202,7 +209,7 @@ fn spawn_python(scene: &Scene, script: &str) -> Running {
 
 fn announcing(policy: &str) -> Scene {
     // `option` takes a value, and this is harmless.
-    Scene::new().policy(policy).option("--announces-calls", "--executor=none")
+    own_scene().policy(policy).option("--announces-calls", "--executor=none")
 }
 
 const MCP_CLIENT: &str = r#"
@@ -306,7 +313,7 @@ fn a_request_shows_the_whole_call_and_its_history_and_ends_with_a_change_of_poli
 #[test]
 fn logged_calls_are_only_audited_and_a_replay_judges_them_again() {
     let text = policy(None, "");
-    let scene = Scene::new().policy(&text);
+    let scene = own_scene().policy(&text);
     let refusal = scene.sh("touch ran").exited(125).stderr;
     assert!(refusal.contains("rules at lines 1, 6, 10, 13 can only be audited"), "{refusal}");
 
@@ -333,7 +340,7 @@ fn logged_calls_are_only_audited_and_a_replay_judges_them_again() {
 
 #[test]
 fn the_daemon_holds_posted_calls_and_lets_none_through_when_it_stops() {
-    let scene = Scene::new();
+    let scene = own_scene();
     fs::write(scene.root().join("gate.toml"), policy(None, "")).unwrap();
     let config = format!("{}policy = 'gate.toml'\n", Outside::config(&scene));
     let unannounced = Daemon::stopped(&scene, &config.replace("posted_calls = true", ""));
