@@ -118,7 +118,6 @@ fn a_proxied_server_has_a_tools_grant_only_during_that_tools_calls() {
 #[test]
 fn a_harness_outside_gets_grants_for_commands_that_enter_and_for_those_of_an_executor() {
     let scene = Scene::new();
-    let server = TcpServer::on("192.0.2.1", 5000);
     let policy = "[[tools]]\nname = 'Bash'\ncommand = './push *'\negress = ['192.0.2.1:5000']";
     fs::write(scene.root().join("grants.toml"), policy).unwrap();
     for name in ["push", "other"] {
@@ -129,5 +128,17 @@ fn a_harness_outside_gets_grants_for_commands_that_enter_and_for_those_of_an_exe
     outside.by_exec(&[("e1", "./push 1"), ("e2", "./other 2")]);
     outside.in_shell(&[("s1", "./push 3"), ("s2", "./other 4"), ("s3", "./push 5")]);
     outside.finish();
-    assert_eq!(String::from_utf8(server.received()).unwrap(), "push 1\npush 3\npush 5\n");
+    // The container's network leads nowhere, so the kernel's verdict is all there is to see.
+    for (id, verdict) in [
+        ("e1", "allowed"),
+        ("e2", "denied"),
+        ("s1", "allowed"),
+        ("s2", "denied"),
+        ("s3", "allowed"),
+    ] {
+        assert_eq!(
+            daemon.events().one(json!({"port": 5000, "call": {"id": id}}))["verdict"],
+            verdict
+        );
+    }
 }
