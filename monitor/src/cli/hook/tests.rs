@@ -86,7 +86,9 @@ fn the_hook_of_another_copy_is_replaced_where_it_stands() {
     };
     let folder = Folder::with(&[("settings.json", &settings("/old/sandwatch hook").to_string())]);
     folder.set(Harness::Gemini, true).unwrap();
-    assert_eq!(folder.json("settings.json"), settings("'/opt/my tools/sandwatch' hook gemini"));
+    let mut expected = settings("'/opt/my tools/sandwatch' hook gemini");
+    expected["hooks"]["BeforeTool"][0]["hooks"][0]["timeout"] = json!(3_660_000);
+    assert_eq!(folder.json("settings.json"), expected);
 }
 
 #[test]
