@@ -26,6 +26,8 @@ pub struct Node {
     pub lost: u64,
     /// The same of other new cgroups, which may be containers that a selector names.
     pub unseen: u64,
+    /// The monitor's pid, which the kernel clears at its exit: then nobody would let a stopped process go.
+    pub monitor: u64,
     /// Random, and the same for as long as the maps last.
     pub secret: [u8; 32],
 }

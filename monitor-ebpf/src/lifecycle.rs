@@ -4,6 +4,7 @@ use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use monitor_common::records::{Number, kind};
 
 use crate::{
+    egress::lease,
     kernel::{address_of, current_task, entry, get},
     process::{self, PROCESSES},
     ring,
@@ -25,6 +26,7 @@ fn on_fork(context: BtfTracePointContext) -> u32 {
 
 #[btf_tracepoint(function = "sched_process_exit")]
 fn on_exit(_: BtfTracePointContext) -> u32 {
+    lease::note_exit();
     let tgid = process::current_tgid();
     let Some(process) = entry(PROCESSES.get_ptr_mut(tgid)) else { return 0 };
     let task = current_task();

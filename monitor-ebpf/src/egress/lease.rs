@@ -1,11 +1,14 @@
 //! Rights that one call's processes hold for a while, and the stop at exec that lets userspace give them in time.
 
-use aya_ebpf::{bindings::BPF_F_NO_PREALLOC, macros::map, maps::HashMap};
+use aya_ebpf::{
+    bindings::BPF_F_NO_PREALLOC, helpers::bpf_get_current_pid_tgid, macros::map, maps::HashMap,
+};
 use monitor_common::maps::{Lease, LeaseKey, MOST_LEASES, Stops, tgid_of};
 
 use crate::{
-    kernel::{entry, now},
-    process::{PROCESSES, Process},
+    kernel::{current_task, entry, now},
+    process::{PROCESSES, Process, visible_pid},
+    sandbox,
 };
 
 #[map]
@@ -38,8 +41,20 @@ pub extern "C" fn leased_effects(lineage: u64, sandbox: u32, table: u32, is_flow
 pub fn must_stop(process: &Process) -> bool {
     entry(STOPS.get_ptr_mut(process.sandbox)).is_some_and(|stops| {
         stops.expires > now()
+            && sandbox::node().is_some_and(|node| node.monitor != 0)
             && (process.lineage == 0
                 || process.lineage == process.id
                 || (stops.has_executors != 0 && process.lineage == process.parent))
     })
+}
+
+/// A monitor in a nested pid namespace goes unrecognised, and its stops only lapse.
+#[inline(always)]
+pub fn note_exit() {
+    let thread = bpf_get_current_pid_tgid() as u32;
+    if let Some(node) = sandbox::node().filter(|node| node.monitor == u64::from(thread))
+        && visible_pid(current_task()) == thread
+    {
+        node.monitor = 0;
+    }
 }

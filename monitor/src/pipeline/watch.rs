@@ -77,7 +77,11 @@ impl Watch {
             Box::new(move |stream, sender| Box::pin(slot.clone().serve(stream, sender)));
         let egress = Egress::start(egress::Maps { egress, dns, grants, leases, stamps }, serve)?;
         let generation = programs.generation();
-        programs.attach_sensors(|| maps.change_node(|node| node.generation = generation))?;
+        programs.attach_sensors(|| {
+            maps.change_node(|node| {
+                (node.generation, node.monitor) = (generation, std::process::id().into())
+            })
+        })?;
         let secret = maps.node()?.secret;
         Ok(Self {
             edges: Edges { programs, maps, egress, clock: Clock::start(), out, secret },

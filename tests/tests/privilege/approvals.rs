@@ -85,7 +85,7 @@ fn session(harness: &impl Harness, name: &str) {
         ("call_refused", "mkdir refused"),
         ("call_session", "mkdir -p again"),
         ("call_again", "mkdir -p again"),
-        ("call_pause", "touch paused; until test -e go; do sleep 0.05; done"),
+        ("call_pause", "mkdir paused"),
         ("call_late", "touch late"),
     ];
     let calls = commands.map(|(id, command)| harness.shell(id, command));
@@ -123,12 +123,11 @@ fn session(harness: &impl Harness, name: &str) {
     assert_quiet(&run);
 
     let mut run = scene.spawn(&harness.argv("Go on alone"));
-    run.wait_until("a call runs", |_| exists("paused"));
+    held(&mut run, 0);
     // SAFETY: kill takes no pointer.
     unsafe { libc::kill(run.monitor(), libc::SIGKILL) };
-    scene.write("go", "");
     run.wait();
-    assert!(!exists("late"));
+    assert!(!exists("paused") && !exists("late"));
     assert!(model.result_of("call_late").contains("the monitor can't be reached"));
 }
 
