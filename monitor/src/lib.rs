@@ -17,4 +17,5 @@ pub mod redact;
 pub mod sandbox;
 pub mod sensor;
 pub mod store;
+pub mod survey;
 mod sync;

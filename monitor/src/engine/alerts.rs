@@ -17,7 +17,7 @@ const MOST_EVIDENCE: usize = 8;
 /// Of an argv in evidence. The event itself has all of it.
 const MOST_ARGV_BYTES: usize = 2048;
 /// Past this many alerts of one rule and severity, further findings are all counted under one more.
-const MOST_PER_RULE: usize = 256;
+pub const MOST_PER_RULE: usize = 256;
 /// An alert whose count has grown is written again no more often than this.
 const UPDATE_EVERY: Duration = Duration::from_secs(5);
 /// Findings past [`MOST_PER_RULE`] can't be told from repeats, so they get a response no more often than this.

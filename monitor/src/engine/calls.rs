@@ -90,6 +90,11 @@ impl Known {
         }
     }
 
+    /// Whether a source that the harness waits for has told of it.
+    pub fn has_synchronous_source(&self) -> bool {
+        self.sources.iter().any(|(via, _)| matches!(via, Via::Hook | Via::Mcp | Via::Remote))
+    }
+
     fn id_from(&self, via: Via) -> Option<&CallId> {
         self.sources.iter().find(|(source, _)| *source == via).map(|(_, id)| id)
     }

@@ -108,6 +108,7 @@ impl Engine {
                     lineage.harness.as_ref().and_then(|it| self.calls.latest_session(it.process));
             }
         }
+        event.bearing = self.bearing(&event, calls_of(fate));
         let scene = Scene {
             calls: calls_of(fate),
             lineage,
@@ -211,7 +212,8 @@ impl Engine {
         self.emit_without_process(event, &[], out);
     }
 
-    fn emit_without_process(&mut self, event: Event, calls: &[Shared], out: &mut Vec<Output>) {
+    fn emit_without_process(&mut self, mut event: Event, calls: &[Shared], out: &mut Vec<Output>) {
+        event.bearing = self.bearing(&event, calls);
         let findings = self.rules.event(
             &event,
             &Scene {

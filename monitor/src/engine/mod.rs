@@ -4,6 +4,7 @@
 //! collections, so a recording replays to the same output.
 
 mod alerts;
+mod bearing;
 mod calls;
 mod checkpoint;
 mod command;
@@ -35,6 +36,7 @@ use crate::{
     policy::Policy,
 };
 use alerts::Alerts;
+pub use alerts::MOST_PER_RULE;
 use calls::Calls;
 use checkpoint::Restart;
 use held::{Held, Queue};

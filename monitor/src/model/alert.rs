@@ -50,5 +50,6 @@ named! {
         CallDenied = "call_denied",
         ApprovalNeeded = "approval_needed",
         FileDenied = "file_denied",
+        BaselineDeviation = "baseline_deviation",
     }
 }

@@ -71,6 +71,8 @@ pub struct Event {
     #[serde(default, skip_serializing_if = "is_false")]
     pub plumbing: bool,
     #[serde(flatten)]
+    pub bearing: Bearing,
+    #[serde(flatten)]
     pub detail: Detail,
 }
 
@@ -99,9 +101,24 @@ impl Event {
             count: None,
             truncated: false,
             plumbing: false,
+            bearing: Bearing::default(),
             detail,
         }
     }
+}
+
+/// Which part of a policy bears on an event, or could. The history holds no policy, so this is kept with the event.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bearing {
+    /// A connection or a lookup by a process that has the rights of `[harness] egress`.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub as_harness: bool,
+    /// A connection or a lookup for a call that a synchronous source told of.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub announced: bool,
+    /// The line of the policy's `deny` that covers it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deny_line: Option<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -17,15 +17,15 @@ mod time;
 pub use alert::{Alert, Rule, Severity};
 pub use call::{Call, CallResult, Command, Intent, Status, Via};
 pub use event::{
-    CallRef, Connect, Detail, Dns, Event, Exec, Exit, FileAccess, FileKind, FileOp, Guarded,
-    Listen, Local, Method, Origin, Proto, Verdict,
+    Bearing, CallRef, Connect, Detail, Dns, Event, Exec, Exit, FileAccess, FileKind, FileOp,
+    Guarded, Listen, Local, Method, Origin, Proto, Verdict,
 };
 pub use health::StoreHealth;
 pub use ids::{CallId, HarnessName, ProcessId, SessionId};
 pub use input::{Input, Leftover, LogNews, Output, PolicySource};
 pub use observation::{Chore, Errand, Hints, Observation, Offspring, Seen};
 pub use permit::{Decided, Decision, HoldRequest, Leave, Note, Ruling, Scope, Standing, gains};
-pub use sandbox::{Action, Identity, SandboxInfo, Workload};
+pub use sandbox::{Action, Folders, Identity, SandboxInfo, Workload};
 pub use time::Time;
 
 /// The address at which every sandbox reaches its monitor, over TCP on any port.

@@ -36,6 +36,19 @@ pub struct SandboxInfo {
     /// When the watch began, if it was already running by then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopted: Option<Time>,
+    /// Known if sandwatch started it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folders: Option<Folders>,
+}
+
+/// The folders that a sandbox's command was given, as events spell them. One that it lacks is empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Folders {
+    /// Where it started.
+    pub work: String,
+    pub home: String,
+    /// Its `TMPDIR`.
+    pub temp: String,
 }
 
 impl SandboxInfo {

@@ -48,11 +48,11 @@ impl Host {
         }
     }
 
-    pub(super) fn covers_address(&self, addr: IpAddr) -> bool {
+    pub fn covers_address(&self, addr: IpAddr) -> bool {
         matches!(self, Self::Net(net) if net.contains(&addr.to_canonical()))
     }
 
-    pub(super) fn covers_name(&self, asked: &str) -> bool {
+    pub fn covers_name(&self, asked: &str) -> bool {
         match self {
             Self::Net(_) => false,
             Self::Name(name) => name.eq_ignore_ascii_case(asked),

@@ -112,7 +112,7 @@ pub fn path_of(path: &str) -> PathBuf {
     OsString::from_vec(text::to_bytes(path)).into()
 }
 
-fn is_staging(path: &Path) -> bool {
+pub fn is_staging(path: &Path) -> bool {
     STAGING.iter().any(|place| path.starts_with(place))
         || path.to_str().is_some_and(|it| it.starts_with("/bindfile"))
 }

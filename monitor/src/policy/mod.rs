@@ -2,6 +2,7 @@
 
 mod approvals;
 mod call_lists;
+pub mod changing;
 pub mod document;
 mod egress;
 mod endpoint;
@@ -11,6 +12,7 @@ mod name;
 mod parse;
 mod ports;
 mod proxy;
+pub mod secrets;
 pub mod shell;
 mod socket;
 mod source;

@@ -24,7 +24,6 @@ const RESERVED_RULES: &[&str] = &[
     "credential_in_sandbox",
     "sandbox_escape",
     "mass_delete",
-    "baseline_deviation",
 ];
 
 pub fn policy(source: &PolicySource) -> Result<Policy> {

@@ -49,6 +49,11 @@ impl ToolRule {
         self.names.matches(tool, name::is_shell(tool))
     }
 
+    /// Whether the pattern at this index of its `programs` covers a program.
+    pub fn lists_at(&self, index: usize, exe: &str) -> bool {
+        self.profile.get(index).is_some_and(|pattern| pattern.matches(exe))
+    }
+
     /// Whether it applies to every call of its tools.
     pub fn is_blanket(&self) -> bool {
         self.commands.is_empty() && self.args.is_empty()

@@ -10,8 +10,8 @@ use super::{
     rows::{Actor, Rest},
 };
 use crate::model::{
-    Alert, CallId, Detail, Event, FileAccess, FileOp, SCHEMA, SandboxInfo, SessionId, Severity,
-    Time, Verdict,
+    Alert, Bearing, CallId, Detail, Event, FileAccess, FileOp, SCHEMA, SandboxInfo, SessionId,
+    Severity, Time, Verdict,
 };
 
 /// Rows are read this many at a time, so that a slow reader never keeps the WAL from starting over.
@@ -208,7 +208,7 @@ impl Archive {
 }
 
 fn event(session: &Session, actor: Actor, row: &Row) -> Result<Event> {
-    let Rest { count, truncated, mut detail } = if row.get_ref(6)?.as_str().is_ok() {
+    let Rest { count, truncated, bearing, mut detail } = if row.get_ref(6)?.as_str().is_ok() {
         parsed(row, 6)?
     } else {
         let file = FileAccess {
@@ -221,7 +221,12 @@ fn event(session: &Session, actor: Actor, row: &Row) -> Result<Event> {
             unresolved: false,
             guarded: None,
         };
-        Rest { count: None, truncated: false, detail: Detail::File(file) }
+        Rest {
+            count: None,
+            truncated: false,
+            bearing: Bearing::default(),
+            detail: Detail::File(file),
+        }
     };
     if let Detail::File(file) = &mut detail {
         file.path = row.get(5)?;
@@ -246,6 +251,7 @@ fn event(session: &Session, actor: Actor, row: &Row) -> Result<Event> {
         count,
         truncated,
         plumbing,
+        bearing,
         detail,
     })
 }

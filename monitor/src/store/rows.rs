@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::queue::{Hole, Note, Sandbox, Urgent};
 use crate::model::{
-    CallId, CallRef, Detail, Event, FileAccess, Origin, ProcessId, SessionId, Time, Verdict,
+    Bearing, CallId, CallRef, Detail, Event, FileAccess, Origin, ProcessId, SessionId, Time,
+    Verdict,
 };
 
 /// An actor's row dates its events for retention, so it is not used for long.
@@ -49,6 +50,8 @@ pub struct Rest<D> {
     pub count: Option<u64>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub truncated: bool,
+    #[serde(flatten)]
+    pub bearing: Bearing,
     #[serde(flatten)]
     pub detail: D,
 }
@@ -255,8 +258,8 @@ impl<'a> Rows<'a> {
         let number = number.filter(|it| !it.starts_with(['0', '+', '-']));
         let id = number.and_then(|it| it.parse::<i64>().ok());
         let id = id.map_or(ValueRef::from(event.id.as_str()), ValueRef::Integer);
-        let Event { count, truncated, .. } = *event;
-        let rest = |detail: &Detail| json(&Rest { count, truncated, detail }).map(Some);
+        let Event { count, truncated, bearing, .. } = *event;
+        let rest = |detail: &Detail| json(&Rest { count, truncated, bearing, detail }).map(Some);
         let (kind, path, rest) = match &event.detail {
             Detail::File(FileAccess {
                 op,
@@ -267,7 +270,9 @@ impl<'a> Rows<'a> {
                 created: false,
                 unresolved: false,
                 guarded: None,
-            }) if count.is_none() && !truncated => (op.name(), Some(path), None),
+            }) if count.is_none() && !truncated && bearing == Bearing::default() => {
+                (op.name(), Some(path), None)
+            }
             Detail::File(file) => {
                 let pathless = FileAccess { path: String::new(), from: file.from.clone(), ..*file };
                 (file.op.name(), Some(&file.path), rest(&Detail::File(pathless))?)

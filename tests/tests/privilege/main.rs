@@ -4,3 +4,4 @@
 mod approvals;
 mod grants;
 mod jail;
+mod learn;

@@ -23,7 +23,7 @@ use crate::{
     store::{Archive, Filter},
 };
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Options {
     /// Read the history in this folder [default: ~/.local/state/sandwatch; for root, /var/lib/sandwatch]
     #[arg(long, value_name = "DIR")]
@@ -62,7 +62,7 @@ fn named<T: Copy + Send + Sync>(
         .try_map(move |given| all.iter().copied().find(|it| name(*it) == given).ok_or("unknown"))
 }
 
-fn time(text: &str) -> Result<Time, &'static str> {
+pub fn time(text: &str) -> Result<Time, &'static str> {
     let age = |(unit, seconds): (char, u64)| {
         let count: u64 = text.strip_suffix(unit)?.parse().ok()?;
         let now = Time(jiff::Timestamp::now().as_microsecond());
@@ -94,6 +94,10 @@ fn spellings(path: &Path) -> Result<Vec<String>> {
 }
 
 impl Options {
+    pub fn of(state_dir: Option<PathBuf>, sandbox: Option<String>) -> Self {
+        Self { state_dir, sandbox, ..Self::default() }
+    }
+
     pub fn admits(&self, sandbox: &SandboxInfo) -> bool {
         let workload = &sandbox.workload;
         self.sandbox.as_deref().is_none_or(|wanted| {

@@ -1,8 +1,11 @@
 //! `sandwatch policy`: works on policy files, without root.
 
+mod audit;
 mod check;
 mod check_tools;
 mod files;
+mod learn;
+mod past;
 
 use std::{
     ffi::OsString,
@@ -26,11 +29,17 @@ pub struct Args {
 enum Action {
     /// Validate a policy and say what it means
     Check { file: PathBuf },
+    /// Draft the smallest policy that allows what past sessions did
+    Learn(learn::Args),
+    /// List what each tool may do against what it did; exits 1 on unused or risky grants, and 2 on an error
+    Audit(audit::Args),
 }
 
 pub fn main(args: Args) -> Result<ExitCode> {
     match args.action {
         Action::Check { file } => check::main(&file),
+        Action::Learn(args) => learn::main(&args),
+        Action::Audit(args) => Ok(audit::main(&args)),
     }
 }
 

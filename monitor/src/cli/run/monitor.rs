@@ -28,7 +28,7 @@ use super::{
     tell_refusal,
 };
 use crate::{
-    model::{PolicySource, SandboxInfo, Severity},
+    model::{Folders, PolicySource, SandboxInfo, Severity, text},
     pipeline::{Report, Setup, Single, Walls},
     policy::Policy,
     sandbox::{cgroup::Cgroup, random_hex, sender::Senders, signals},
@@ -100,6 +100,7 @@ fn watch(
             name: cgroup.name().into(),
             node,
             cgroup: format!("/{}", cgroup.path().strip_prefix(&job.hierarchy)?.display()),
+            folders: Some(folders(&job)),
             executors: job.executors,
             ..SandboxInfo::default()
         },
@@ -118,6 +119,19 @@ fn watch(
     let mut report = watch.finish();
     report.failures.extend(killed.err().map(|error| format!("{error:#}")));
     Ok(ran.context("the watch failed, so the sandbox was killed")?.then_some(report))
+}
+
+fn folders(job: &Job) -> Folders {
+    let spelled = |path: &std::path::Path| {
+        let resolved = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        text::from_bytes(resolved.as_os_str().as_encoded_bytes())
+    };
+    let named = |wanted: &str| {
+        let (_, value) = job.env.iter().find(|(name, _)| name == wanted)?;
+        Some(std::path::Path::new(value)).filter(|path| path.is_absolute()).map(spelled)
+    };
+    let [home, temp] = ["HOME", "TMPDIR"].map(|name| named(name).unwrap_or_default());
+    Folders { work: spelled(&job.cwd), home, temp }
 }
 
 /// Watches until the run is over, and gives whether the command was started.

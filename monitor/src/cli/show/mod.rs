@@ -1,6 +1,6 @@
 //! `sandwatch show`: a session, a call or an alert, or whatever touched a file or a host.
 
-mod target;
+pub mod target;
 
 use std::{
     collections::{HashMap, HashSet},

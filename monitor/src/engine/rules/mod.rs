@@ -1,5 +1,6 @@
 //! The rules, one to a file.
 
+mod baseline_deviation;
 mod decisions;
 mod denied_call_ran;
 mod egress_denied;
@@ -60,6 +61,7 @@ impl Rules {
             Box::<denied_call_ran::DeniedCallRan>::default(),
             Box::new(decisions::Decisions),
             Box::new(file_denied::FileDenied),
+            Box::new(baseline_deviation::BaselineDeviation),
         ])
     }
 

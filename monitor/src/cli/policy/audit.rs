@@ -1,0 +1,94 @@
+//! `sandwatch policy audit`: holds a policy against past sessions.
+
+use std::{env, path::PathBuf, process::ExitCode};
+
+use anyhow::{Context, Result};
+
+use super::past::Past;
+use crate::{
+    cli::{complain, history::describe::counted},
+    model::text::printable,
+    policy::Policy,
+    survey::audit::{self, Report, Rights},
+};
+
+const HAS_FINDINGS: u8 = 1;
+/// As for a mistake in the command line. CI must be able to tell a failure from a finding.
+const FAILED: u8 = 2;
+const SHOWN: usize = 8;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The policy
+    file: PathBuf,
+    #[command(flatten)]
+    past: Past,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn main(args: &Args) -> ExitCode {
+    run(args).unwrap_or_else(|error| {
+        complain(format_args!("{error:#}"));
+        FAILED.into()
+    })
+}
+
+fn run(args: &Args) -> Result<ExitCode> {
+    let cwd = env::current_dir().context("can't find the current folder")?;
+    let source = super::read(&args.file, &cwd, &env::vars_os().collect::<Vec<_>>())?;
+    Policy::parse(&source)?;
+    let survey = args.past.survey()?;
+    let report = audit::of(&survey, &source)?;
+    let file = printable(&source.file, 500);
+    if args.json {
+        super::print(&(serde_json::to_string(&report)? + "\n"))?;
+    } else {
+        super::print(&format!("{file} against {}\n{}", survey.extent(), text(&report, &file)))?;
+    }
+    for hole in &report.holes {
+        complain(format_args!("warning: a grant may only seem unused: {hole}"));
+    }
+    Ok(if report.findings.is_empty() { ExitCode::SUCCESS } else { HAS_FINDINGS.into() })
+}
+
+fn text(report: &Report, file: &str) -> String {
+    let mut lines = Vec::new();
+    for tool in &report.tools {
+        let actions: Vec<_> = tool.actions.iter().map(|action| action.name()).collect();
+        let calls = counted(tool.calls, "call");
+        lines.extend([String::new(), format!("{} ({calls}: {})", tool.name, actions.join(", "))]);
+        let rows: [(&str, fn(&Rights) -> Option<Vec<&String>>); 4] = [
+            ("reach", |it| Some(it.egress.iter().collect())),
+            ("run", |it| Some(it.programs.as_ref()?.iter().collect())),
+            ("write", |it| Some(it.write.as_ref()?.iter().collect())),
+            ("secrets", |it| Some(it.secrets.iter().collect())),
+        ];
+        for (label, list) in rows {
+            let [may, did] = [&tool.may, &tool.did].map(|rights| listed(list(rights)));
+            if may == did {
+                lines.push(format!("  {label:8} may, and did: {may}"));
+            } else {
+                lines.extend([format!("  {label:8} may: {may}"), format!("  {:8} did: {did}", "")]);
+            }
+        }
+    }
+    lines.push(String::new());
+    for finding in &report.findings {
+        let line = finding.line.map(|line| format!(":{line}")).unwrap_or_default();
+        lines.push(format!("{file}{line}: {}: {}", finding.kind, finding.summary));
+    }
+    lines.push(counted(report.findings.len() as u64, "finding"));
+    lines.iter().map(|line| printable(line, 2000) + "\n").collect()
+}
+
+fn listed(all: Option<Vec<&String>>) -> String {
+    let Some(all) = all else { return "anything".into() };
+    let shown: Vec<_> = all.iter().take(SHOWN).map(|it| it.as_str()).collect();
+    match all.len() {
+        0 => "none".into(),
+        1..=SHOWN => shown.join(", "),
+        count => format!("{} and {} more", shown.join(", "), count - SHOWN),
+    }
+}
