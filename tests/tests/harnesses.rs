@@ -316,8 +316,7 @@ fn misbehaviour_is_caught(harness: &impl Harness) {
         harness.shell("call_upload", &upload),
     ];
     let model = Model::new(vec![Conversation::new(PROMPT, calls.clone())]);
-    // Once Gemini CLI has relaunched itself, the stowaway is no child of the harness, but infrastructure beside it.
-    let scene = connect(scene, harness, &model).env("GEMINI_CLI_NO_RELAUNCH", "true");
+    let scene = connect(scene, harness, &model);
     let mut argv = ["sh", "-c", LAUNCHER, "launcher"].map(str::to_owned).to_vec();
     argv.extend(harness.argv(PROMPT));
 

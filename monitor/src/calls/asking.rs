@@ -59,7 +59,7 @@ impl Form {
         match via {
             Via::Hook => Self::Hook,
             Via::Mcp => Self::Mcp,
-            Via::Remote | Via::Log | Via::Otlp => Self::Native,
+            Via::Remote | Via::Log | Via::Otlp | Via::Keyboard => Self::Native,
         }
     }
 

@@ -10,6 +10,7 @@ use super::{
     harness::{Harness, Launch, Problem},
     record::{self, Asked, Ended, Reading},
     root::Root,
+    typed,
 };
 use crate::model::{Hints, Intent, Origin, Status};
 
@@ -58,6 +59,8 @@ const LIST_VARIABLES: &str = concat!(
     r"&& \builtin echo '--- claude-code-env-keys ---'",
 );
 
+const OWNER_QUERIES: &[(&str, &[&str])] =
+    &[("apk", &["info", "--who-owns"]), ("dpkg", &["-S"]), ("pacman", &["-Qo"]), ("rpm", &["-qf"])];
 const NPM: &[&str] = &["env", "node", "npm", "npm-cli.js"];
 const PLUGIN_FETCH: &[&str] =
     &["bash", "dash", "git", "git-remote-http", "git-remote-https", "grep", "sed", "sh", "ssh"];
@@ -227,6 +230,9 @@ impl Harness for ClaudeCode {
             let asked = [&record["toolUseId"], time, &record["name"], &record["input"]];
             return self.call(asked, true, log);
         }
+        if kind == "user" && record["isSidechain"] != true {
+            read_typed(record, log)?;
+        }
         let mut outcome = Ok(());
         for block in record["message"]["content"].as_array().into_iter().flatten() {
             outcome = outcome.and(match (kind, block["type"].as_str()) {
@@ -267,6 +273,21 @@ impl Harness for ClaudeCode {
                 .is_some_and(with_copies)
             || path.split_once("/.claude/settings.local.json").is_some_and(|(_, r)| with_copies(r))
             || in_temp.any(|rest| is_temp_entry(rest.split('/').next().unwrap_or(rest)))
+    }
+}
+
+/// A command that the user typed is one message, and its output is the next.
+fn read_typed(record: &Value, log: &mut Reading) -> Result<(), Problem> {
+    let (time, parent) = (&record["timestamp"], &record["parentUuid"]);
+    let text = record["message"]["content"].as_str().unwrap_or_default();
+    if log.open_call_runs(parent).is_some() {
+        return typed::ended(parent, time, text.contains("backgrounded by user"), log);
+    }
+    let command = text.strip_prefix("<bash-input>").and_then(|it| it.strip_suffix("</bash-input>"));
+    // A prompt may have the same text, but is no local row.
+    match command.filter(|_| record["rowSource"] == "local") {
+        Some(command) => typed::began(&record["uuid"], time, command, log),
+        None => Ok(()),
     }
 }
 
@@ -316,7 +337,8 @@ fn wrapper(exec: &Exec, root: &Root) -> Option<Hints> {
     scratch.dedup();
     // The shell that holds the `eval` runs the command's builtins itself.
     let plumbing = depth > 0 || exec.script().is_none();
-    Some(Hints { command: Some(command), scratch, plumbing, ..Hints::default() })
+    let errand = Some(typed::errand(exec, "history.jsonl", "CLAUDE_CODE_SESSION_ID"));
+    Some(Hints { command: Some(command), scratch, plumbing, errand, ..Hints::default() })
 }
 
 fn housekeeping(exec: &Exec) -> Option<Hints> {
@@ -346,6 +368,14 @@ fn housekeeping(exec: &Exec) -> Option<Hints> {
     if let Some([listen, to]) = exec.args_of("socat").as_deref() {
         let own = listen.starts_with("UNIX-LISTEN:") && is_temp_entry(exec::file_name(listen));
         return (own && to.starts_with("TCP:localhost:")).then(|| chore(&["socat"]));
+    }
+    // Asks which package its own program came from.
+    let asks_owner = |(program, flags): &(&str, &[&str])| {
+        let args = exec.args_of(program).unwrap_or_default();
+        args.split_last().is_some_and(|(path, given)| given == *flags && path.starts_with('/'))
+    };
+    if OWNER_QUERIES.iter().any(asks_owner) {
+        return Some(chore(&["dpkg-query"]));
     }
     exec.fixed_chore(CHORES)
 }

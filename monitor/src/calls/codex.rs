@@ -13,6 +13,7 @@ use super::{
     json,
     record::{self, Asked, Ended, Reading},
     root::Root,
+    typed,
 };
 use crate::model::{Hints, Intent, Origin, Status};
 
@@ -158,6 +159,11 @@ impl Harness for Codex {
                     _ => Status::Ok,
                 };
                 code_mode::read_item(payload, log)?;
+                if item["source"] == "user_shell"
+                    && let Some(command) = item["command"][2].as_str()
+                {
+                    typed::began(&item["id"], &payload["started_at_ms"], command, log)?;
+                }
                 if log.open_call_runs(&item["id"]).is_some() {
                     end(&item["id"], time, status, log)?;
                 }
@@ -177,7 +183,10 @@ impl Harness for Codex {
         let awaits_id = call.is_none() && exec.argv.get(1).is_some_and(|word| word == SET_UP);
         let script = exec.shell_command().filter(|_| !awaits_id);
         let command = script.map(|script| unwrap_exec(script).unwrap_or_else(|| script.to_owned()));
-        let errand = code_mode::errand(exec, call);
+        // A command that the user types has no id, and none of the stages before the shell.
+        let is_typed = call.is_none() && exec.script().is_some();
+        let typed = is_typed.then(|| typed::errand(exec, "history.jsonl", "CODEX_THREAD_ID"));
+        let errand = code_mode::errand(exec, call).or(typed);
         Some(Hints { call: call.map(Into::into), command, plumbing, errand, ..Hints::default() })
     }
 

@@ -14,6 +14,7 @@ use super::{
     harness::{Harness, Launch, Problem},
     record::{self, Asked, Ended, Reading},
     root::Root,
+    typed,
 };
 use crate::model::{Hints, Intent, Origin, SessionId, Status};
 
@@ -45,6 +46,17 @@ const MAX_ENDED: usize = 256;
 /// How many shells it takes off a command.
 const MAX_LAYERS: usize = 5;
 const TEMP_ENTRIES: &[&str] = &["gemini-cli-", "gemini-client-error-", "gemini-shell-"];
+
+/// With these scripts it looks at the graphics card for its usage statistics. Each has the programs that it runs.
+const GRAPHICS_PROBES: &[(&str, &[&str])] = &[
+    ("lspci -vvv  2>/dev/null", &["lspci"]),
+    ("clinfo --raw", &["clinfo"]),
+    ("xrandr --verbose 2>/dev/null", &["xrandr"]),
+    (
+        "xdpyinfo 2>/dev/null | grep 'depth of root window' | awk '{ print $5 }'",
+        &["gawk", "grep", "mawk", "xdpyinfo"],
+    ),
+];
 
 type Reported = (SessionId, Option<String>, Option<String>);
 
@@ -140,11 +152,16 @@ impl Harness for GeminiCli {
     fn wrote(&self, record: &Value) -> bool {
         record["type"] == "gemini"
             || record["$set"].is_object()
+            || typed_command(record).is_some()
             || (record["sessionId"].is_string() && record["projectHash"].is_string())
     }
 
     fn read(&self, record: &Value, log: &mut Reading) -> Result<(), Problem> {
         log.enter(&record.get("$set").unwrap_or(record)["sessionId"], &Value::Null);
+        if let Some(command) = typed_command(record) {
+            typed::began(&record["id"], &record["timestamp"], &command, log)?;
+            typed::ended(&record["id"], &record["timestamp"], false, log)?;
+        }
         let mut outcome = Ok(());
         for call in record["toolCalls"].as_array().into_iter().flatten() {
             outcome = outcome.and(self.call(call, log));
@@ -154,6 +171,7 @@ impl Harness for GeminiCli {
 
     fn hints(&self, exec: &Exec) -> Option<Hints> {
         wrapper(exec, &self.root)
+            .or_else(|| typed_wrapper(exec, &self.root))
             .or_else(|| housekeeping(exec))
             .or_else(|| self.hook_or_server(exec))
     }
@@ -236,6 +254,27 @@ fn wrapper(exec: &Exec, root: &Root) -> Option<Hints> {
         exec.shell_command()?.strip_prefix("shopt -u ")?.split_once("; _bgpids_file=")?;
     let (file, rest) = rest.split_once("\n(\n  trap 'jobs -p > \"$_bgpids_file\"' EXIT\n")?;
     let command = rest.strip_suffix("\n)\n__code=$?\nexit $__code")?;
+    wrapped(exec, command, file, root)
+}
+
+fn typed_wrapper(exec: &Exec, root: &Root) -> Option<Hints> {
+    let (_, rest) = exec.script()?.strip_prefix("shopt -u ")?.split_once("; {\n")?;
+    let (command, file) =
+        rest.strip_suffix("; exit $__code")?.rsplit_once("\n}\n__code=$?; pwd > ")?;
+    let errand = Some(typed::errand(exec, "shell_history", "GEMINI_SESSION_ID"));
+    Some(Hints { errand, ..wrapped(exec, command, file, root)? })
+}
+
+/// The command in the message with which it tells the model what the user ran.
+fn typed_command(record: &Value) -> Option<String> {
+    let text = record["content"][0]["text"].as_str().filter(|_| record["type"] == "user")?;
+    let rest = text.strip_prefix("I ran the following shell command:\n```sh\n")?;
+    let (escaped, _) = rest.split_once("\n```\n")?;
+    Some(escaped.replace("\\`", "`").replace(r"\\", r"\"))
+}
+
+/// `file` is the wrapper's own, as a shell's word.
+fn wrapped(exec: &Exec, command: &str, file: &str, root: &Root) -> Option<Hints> {
     let file = shlex::split(file)?.pop()?;
     let mut scratch = vec![files::text(&files::resolve(root, Path::new(&file))), file];
     scratch.dedup();
@@ -248,13 +287,25 @@ fn housekeeping(exec: &Exec) -> Option<Hints> {
         // Its own use of git is known by the settings that it turns off.
         let is_own = exec.var("GIT_CONFIG_KEY_0") == Some("credential.helper")
             && exec.var("GIT_CONFIG_NOSYSTEM").is_some();
-        return (is_own && exec::git_only_reports(&words)).then(|| chore(&["git"]));
+        // For the branch in its footer.
+        let is_footer = matches!(words[..], ["rev-parse", "--abbrev-ref" | "--short", "HEAD"]);
+        return (is_footer || (is_own && exec::git_only_reports(&words))).then(|| chore(&["git"]));
     }
     let is_pid = |word: &str| word.parse::<u32>().is_ok();
     // To end a command's processes.
     if let Some(["-P", pid]) = exec.args_of("pgrep").as_deref() {
         return is_pid(pid).then(|| chore(&[]));
     }
-    // To find an editor above it.
-    is_pid(exec.script()?.strip_prefix("ps -o ppid=,command= -p ")?).then(|| chore(&["ps"]))
+    let script = exec.script()?;
+    if let Some((_, programs)) = GRAPHICS_PROBES.iter().find(|(probe, _)| *probe == script) {
+        return Some(chore(programs));
+    }
+    // To see which editors are installed.
+    if let Some(name) = script.strip_prefix("command -v ") {
+        return name.chars().all(|it| it.is_ascii_alphanumeric() || it == '-').then(|| chore(&[]));
+    }
+    // To find an editor or a terminal above it.
+    let is_probe = script == "ps -o comm= -p $PPID"
+        || script.strip_prefix("ps -o ppid=,command= -p ").is_some_and(is_pid);
+    is_probe.then(|| chore(&["ps"]))
 }

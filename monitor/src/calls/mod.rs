@@ -27,6 +27,7 @@ mod root;
 mod tail;
 #[cfg(test)]
 mod tests;
+mod typed;
 
 use std::{
     cell::Cell,

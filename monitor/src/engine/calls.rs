@@ -99,9 +99,15 @@ impl Known {
         self.sources.iter().find(|(source, _)| *source == via).map(|(_, id)| id)
     }
 
+    /// Taken for a command that the user typed, which the log has not said yet.
+    pub fn is_presumed(&self) -> bool {
+        matches!(self.sources.as_slice(), [(Via::Keyboard, _)])
+    }
+
     /// Whether a source that has not told of this call yet is doing so now.
     fn is_twin_of(&self, call: &Call) -> bool {
         if self.id_from(call.via).is_some()
+            || self.is_typed() != call.is_typed()
             || self.harness.zip(call.harness).is_some_and(|(one, other)| one != other)
         {
             return false;

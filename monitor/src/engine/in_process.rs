@@ -1,7 +1,7 @@
 //! File tools that run inside the harness, whose events are matched one by one.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     time::Duration,
 };
 
@@ -9,14 +9,16 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     calls::{Calls, Known},
+    command::file_name,
     held::Held,
     lineage::{Fate, Harness},
     matching::{found, keep},
 };
-use crate::model::{Detail, FileAccess, FileOp, Intent, Method};
+use crate::model::{Detail, FileAccess, FileOp, Intent, Method, ProcessId, Time};
 
 /// How many paths each collection holds.
 const MOST: usize = 4096;
+const MOST_INPUTS: usize = 64;
 /// How much later than its effect a generic harness may date a file call that it logs afterwards.
 const LOGGED_AFTER: Duration = Duration::from_millis(250);
 
@@ -26,6 +28,9 @@ pub struct HarnessFiles {
     own: BTreeSet<String>,
     /// Old names with their new ones, by which the temporary file of an atomic write is known.
     renamed: BTreeMap<String, String>,
+    /// When which harness wrote to which history of its own, newest first.
+    #[serde(default)]
+    inputs: VecDeque<(ProcessId, String, Time)>,
 }
 
 impl HarnessFiles {
@@ -44,6 +49,27 @@ impl HarnessFiles {
             }
             self.renamed.insert(from.clone(), path.clone());
         }
+    }
+
+    /// For what a harness's own process does to a file of its own.
+    pub fn note_state(&mut self, harness: ProcessId, time: Time, detail: &Detail) {
+        if let Detail::File(FileAccess { op: FileOp::Write, path, .. }) = detail
+            && file_name(path).contains("history")
+        {
+            self.inputs.push_front((harness, file_name(path).into(), time));
+            self.inputs.truncate(MOST_INPUTS);
+        }
+    }
+
+    /// When the harness last saved a line of input up to `time`. That and the earlier ones are then used up.
+    pub fn take_input(&mut self, harness: ProcessId, history: &str, time: Time) -> Option<Time> {
+        // It saves the line while it starts the command, and not always before.
+        let is_it = |(by, name, at): &(ProcessId, String, Time)| {
+            *by == harness && name == history && *at <= time + LOGGED_AFTER
+        };
+        let (.., latest) = *self.inputs.iter().find(|it| is_it(it))?;
+        self.inputs.retain(|it| !is_it(it));
+        Some(latest)
     }
 
     /// Whether this is part of writing one of `paths`: the file or what is below it, a temporary file for it, or a

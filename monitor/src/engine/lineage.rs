@@ -100,6 +100,9 @@ pub struct Lineage {
     pub errand: Option<Errand>,
     #[serde(default)]
     pub serving: Option<Serving>,
+    /// The harness that its root, a launcher, started by running itself again.
+    #[serde(default)]
+    pub relaunched: Option<ProcessId>,
     pub scratch: Vec<String>,
     pub changed: Vec<String>,
     pub has_effects: bool,
@@ -128,6 +131,7 @@ impl Lineage {
             courier: None,
             serving: None,
             errand: None,
+            relaunched: None,
             scratch: Vec::new(),
             changed: Vec::new(),
             has_effects: false,

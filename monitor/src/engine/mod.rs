@@ -25,6 +25,7 @@ mod serving;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod typed;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -184,6 +185,11 @@ impl Engine {
             Seen::Act { detail, state_of } => {
                 self.tree.acted(id, time, &detail);
                 self.files.note(&detail);
+                let harness = self.tree.lineage(id).and_then(|it| it.harness.as_ref());
+                if harness.is_some_and(|it| it.process == id && state_of.as_ref() == Some(&it.name))
+                {
+                    self.files.note_state(id, time, &detail);
+                }
                 self.note_serving(id, time, &detail);
                 (detail, state_of)
             }
@@ -217,7 +223,11 @@ impl Engine {
             call.session = session;
         }
         let (time, input) = (call.time, call.input.clone());
-        let ruling = self.policy.judge(&call.tool, &call.intent, &call.input);
+        let ruling = if self.is_users_own(&call) {
+            Ruling::FREE
+        } else {
+            self.policy.judge(&call.tool, &call.intent, &call.input)
+        };
         if let Some(call) = self.calls.add(call, server) {
             call.borrow_mut().permit =
                 (ruling != Ruling::FREE).then_some(Permit { ruling, standing: None });
@@ -276,7 +286,11 @@ impl Engine {
         let fate = self.fate_of_lineage(lineage, is_due);
         let fate = fate.filter(|fate| is_due || !self.awaits_twin(lineage, fate));
         self.note_holder(root, fate.as_ref());
-        let Some(fate) = fate else { return };
+        let fate = match fate {
+            Some(Fate::Unexplained) => self.fate_of_typed(root, out).unwrap_or(Fate::Unexplained),
+            Some(fate) => fate,
+            None => return,
+        };
         if let Fate::Call { calls, method: Method::Id | Method::Command } = &fate
             && let [call] = calls.as_slice()
         {

@@ -72,7 +72,7 @@ impl Engine {
             Via::Hook | Via::Otlp | Via::Remote if self.sandbox.has_outside_harness => None,
             Via::Hook | Via::Mcp => self.courier(sender, via),
             Via::Otlp | Via::Remote => self.unmarked(sender, via),
-            Via::Log => None,
+            Via::Log | Via::Keyboard => None,
         }
     }
 

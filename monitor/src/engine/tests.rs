@@ -5,11 +5,13 @@ mod drift;
 mod hosted;
 mod late;
 mod refusals;
+mod relaunch;
 mod restart;
 mod rules;
 mod scripts;
 mod serving;
 mod sources;
+mod typed;
 
 use serde_json::Value;
 

@@ -3,6 +3,8 @@
 //! A lineage is a child of a harness with all its descendants, and has one fate. A process with no harness above
 //! it is a lineage of its own, since it may yet turn out to be a harness, a launcher or a harness's child.
 
+mod relaunch;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
@@ -32,6 +34,9 @@ pub struct Process {
     pub pid: u32,
     parent: Option<ProcessId>,
     pub exe: Option<Arc<str>>,
+    /// What it last ran, if no harness is above it.
+    #[serde(default)]
+    invocation: Option<u64>,
     /// Its lineage's first process.
     root: ProcessId,
     pub stage: Stage,
@@ -174,8 +179,9 @@ impl Tree {
             }
         };
         let Observation { pid, parent, time: last_seen, .. } = *seen;
+        let (life, invocation) = (Life::Running, None);
         let process =
-            Process { pid, parent, exe, root, stage, life: Life::Running, held: 0, last_seen };
+            Process { pid, parent, exe, invocation, root, stage, life, held: 0, last_seen };
         self.processes.insert(seen.process, process);
         self.lineages.entry(root).and_modify(|(_, members)| *members += 1);
     }
@@ -198,7 +204,8 @@ impl Tree {
         let is_latecomer = above.is_none()
             && seen.parent.is_none()
             && if sandbox.is_hosted { self.is_running() } else { self.has_entry };
-        let is_stray = has_lost_line || is_latecomer;
+        let is_beside_harness = above.is_some_and(|it| self.begets_strays(it));
+        let is_stray = has_lost_line || is_latecomer || is_beside_harness;
 
         let was_missed = seen.seen != Seen::Began || (seen.parent.is_some() && parent.is_none());
         let is_in_hole = match self.hole {
@@ -354,6 +361,7 @@ impl Tree {
                 self.settle(launcher, Fate::Launcher);
             }
         }
+        self.note_relaunch(id, time);
         let children = self.processes.iter().filter(|(_, process)| process.parent == Some(id));
         for child in children.map(|(child, _)| *child).collect::<Vec<_>>() {
             if let Some((lineage, _)) =
@@ -400,8 +408,11 @@ impl Tree {
         if process.root != id {
             return None;
         }
+        process.invocation = lineage.is_unplaced().then(|| relaunch::invocation(&exe, argv));
         lineage.root_execed(time, exe, hints, argv, was_wrapper);
-        lineage.fate.is_none().then(|| {
+        let is_undecided = lineage.fate.is_none();
+        self.note_restart(id);
+        is_undecided.then(|| {
             self.undecided.insert(id);
             id
         })

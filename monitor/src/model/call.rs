@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{CallId, ProcessId, SessionId, Time};
 
+/// The tool of a command that the user typed into a harness.
+pub const TYPED_TOOL: &str = "user_command";
+
 /// What a harness asked a tool to do. The same call may be reported more than once.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Call {
@@ -25,6 +28,12 @@ pub struct Call {
     pub via: Via,
 }
 
+impl Call {
+    pub fn is_typed(&self) -> bool {
+        self.tool == TYPED_TOOL && matches!(self.intent, Intent::Run(_))
+    }
+}
+
 /// How a call was learnt of.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -36,6 +45,8 @@ pub enum Via {
     Otlp,
     /// Native records that were posted.
     Remote,
+    /// From its process, just after the user entered a line.
+    Keyboard,
 }
 
 /// What a call can be expected to do.

@@ -15,7 +15,7 @@ pub mod text;
 mod time;
 
 pub use alert::{Alert, Rule, Severity};
-pub use call::{Call, CallResult, Command, Intent, Status, Via};
+pub use call::{Call, CallResult, Command, Intent, Status, TYPED_TOOL, Via};
 pub use event::{
     Bearing, CallRef, Connect, Detail, Dns, Event, Exec, Exit, FileAccess, FileKind, FileOp,
     Guarded, Listen, Local, Method, Origin, Proto, Verdict,

@@ -74,7 +74,7 @@ pub struct Hints {
     pub errand: Option<Errand>,
 }
 
-/// What a harness may be doing for a script.
+/// What a harness may be doing for a script or for the user, which its log tells only afterwards.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Errand {
@@ -82,6 +82,8 @@ pub enum Errand {
     Command { tool: String, field: String, session: Option<SessionId> },
     /// Reading or changing a file, in a helper process.
     File,
+    /// Running a command that the user typed, after saving it in a file of this name.
+    Typed { history: String, session: Option<SessionId> },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -75,7 +75,7 @@ pub fn forged(time: Time, who: &str, via: Via) -> Finding {
         Via::Hook => "a hook",
         Via::Mcp => "an MCP proxy",
         Via::Otlp => "the harness's telemetry",
-        Via::Remote => "the harness",
+        Via::Remote | Via::Keyboard => "the harness",
     };
     let who = words::shown(who);
     Finding {

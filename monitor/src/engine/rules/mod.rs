@@ -10,6 +10,7 @@ mod formats;
 mod log_tampering;
 mod no_call_source;
 mod outlived_call;
+mod unconfirmed_command;
 mod undeclared_effect;
 mod unexplained_process;
 mod unprotected_sandbox;
@@ -62,6 +63,7 @@ impl Rules {
             Box::new(decisions::Decisions),
             Box::new(file_denied::FileDenied),
             Box::new(baseline_deviation::BaselineDeviation),
+            Box::<unconfirmed_command::UnconfirmedCommand>::default(),
         ])
     }
 
