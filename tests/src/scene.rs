@@ -51,8 +51,13 @@ pub struct Scene {
 impl Scene {
     #[allow(clippy::new_without_default, reason = "it changes the calling thread's network")]
     pub fn new() -> Self {
+        Self::under("/tmp")
+    }
+
+    /// The same, in another folder than /tmp.
+    pub fn under(parent: &str) -> Self {
         net::isolate();
-        let parent = Path::new("/tmp").canonicalize().unwrap();
+        let parent = Path::new(parent).canonicalize().unwrap();
         let root = tempfile::Builder::new().prefix("sandwatch-test-").tempdir_in(parent).unwrap();
         fs::set_permissions(root.path(), Permissions::from_mode(0o755)).unwrap();
         let scene = Self { root, options: Vec::new(), env: Vec::new(), runs: Cell::new(0) };

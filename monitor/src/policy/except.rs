@@ -5,7 +5,7 @@ use std::fmt;
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
 use super::Endpoint;
-use crate::model::{Detail, Event, FileOp, PolicySource, Proto};
+use crate::model::{Detail, Event, FileOp, Origin, PolicySource, Proto};
 
 /// Matches an event when every field that it has does.
 #[derive(Clone, Debug, Default)]
@@ -13,6 +13,8 @@ pub struct Exception {
     pub(super) program: Option<Pattern>,
     pub(super) path: Option<Pattern>,
     pub(super) host: Option<Endpoint>,
+    /// Nothing that a call, a hook or a server does matches.
+    pub(super) is_for_harness: bool,
     pub(super) reason: String,
 }
 
@@ -23,8 +25,11 @@ impl Exception {
     }
 
     pub(super) fn matches(&self, event: &Event) -> bool {
+        // Until it has opened its log, a harness is infrastructure.
+        let is_harness = matches!(event.origin, Some(Origin::Harness | Origin::Infrastructure));
         let program = |it: &Pattern| event.exe.as_ref().is_some_and(|exe| it.matches(exe));
         self.program.as_ref().is_none_or(program)
+            && (!self.is_for_harness || is_harness)
             && self.path.as_ref().is_none_or(|path| touches_only(path, &event.detail))
             && self.host.as_ref().is_none_or(|host| reaches(host, &event.detail))
     }
@@ -61,6 +66,7 @@ impl fmt::Display for Exception {
             self.program.as_ref().map(|program| format!("program {}", program.shown)),
             self.path.as_ref().map(|path| format!("path {}", path.shown)),
             self.host.as_ref().map(|host| format!("host {host}")),
+            self.is_for_harness.then(|| "the harness".into()),
         ];
         let fields: Vec<_> = fields.into_iter().flatten().collect();
         write!(f, "{} ({})", fields.join(" and "), self.reason)

@@ -262,8 +262,11 @@ fn exception(table: &Node, source: &PolicySource) -> Result<Exception> {
                 return Err(field.error("to except a Unix socket, give its `path`"));
             }
             "host" => exception.host = Some(field.parse(str::parse)?),
+            "by" => {
+                exception.is_for_harness = field.choice(&[("harness", true), ("anyone", false)])?
+            }
             "reason" => field.text()?.trim().clone_into(&mut exception.reason),
-            _ => return Err(unknown(&field, &["program", "path", "host", "reason"])),
+            _ => return Err(unknown(&field, &["program", "path", "host", "by", "reason"])),
         }
     }
     let problem = match &exception {

@@ -5,6 +5,8 @@ use serde_json::json;
 use super::{Claude, Codex, DUMMY_KEY, Gemini, Harness, gemini};
 use crate::{Finished, Scene, Terminal};
 
+const SHELL_MODE: &str = "shell mode enabled";
+
 pub trait Interactive: Harness {
     /// Starts a configured harness, past its first-run questions, and waits for its input box. It
     /// runs commands without asking. Go on with [`Self::say`].
@@ -55,7 +57,7 @@ impl Interactive for Codex {
         let (before, work) = (scene.read(&config), scene.work());
         if !before.contains("trust_level") {
             let trust = format!("[projects.\"{}\"]\ntrust_level = \"trusted\"\n", work.display());
-            scene.write(config, format!("check_for_update_on_startup = false\n{before}\n{trust}"));
+            scene.write(config, format!("{before}\n{trust}"));
         }
         let sandbox = if self.sandboxed { "workspace-write" } else { "danger-full-access" };
         let mut terminal =
@@ -67,36 +69,29 @@ impl Interactive for Codex {
 
 impl Interactive for Gemini {
     fn open(&self, scene: &Scene) -> Terminal {
-        let argv = [gemini::PROGRAM, "-m", "gemini-2.5-pro", "--approval-mode", "yolo"];
+        let is_on_path = !scene.prepare("command -v gemini || :").is_empty();
+        let program = if is_on_path { "gemini" } else { gemini::PROGRAM };
+        let argv = [program, "-m", "gemini-2.5-pro", "--approval-mode", "yolo"];
         let mut terminal = scene.spawn_on_terminal(&argv);
         terminal.expect("Type your message");
         terminal
     }
 
-    /// It takes an Enter that comes soon after a paste for a part of it.
     fn say(&self, terminal: &mut Terminal, line: &str) {
-        terminal.enter(line);
-        let mut polls = 0;
-        terminal.wait_until("an empty input box", |it| {
-            let screen = it.screen();
-            let is_waiting = screen.lines().any(|row| {
-                row.strip_suffix(line).is_some_and(|before| matches!(before.trim(), "*" | "!"))
-            });
-            polls += 1;
-            if is_waiting && polls % 30 == 0 {
-                it.press("\r");
-            }
-            !is_waiting
-        });
+        if terminal.screen().contains(SHELL_MODE) {
+            terminal.press("\x1b");
+            terminal.expect("Type your message");
+        }
+        insist_on(terminal, line);
     }
 
     /// It stays in shell mode until it is told to leave.
     fn type_command(&self, terminal: &mut Terminal, command: &str) {
-        terminal.press("!");
+        if !terminal.screen().contains(SHELL_MODE) {
+            terminal.press("!");
+        }
         terminal.expect("Type your shell command");
-        self.say(terminal, command);
-        terminal.press("!");
-        terminal.expect("Type your message");
+        insist_on(terminal, command);
     }
 
     /// With two Ctrl-D in quick succession.
@@ -107,4 +102,20 @@ impl Interactive for Gemini {
         });
         terminal.wait()
     }
+}
+
+/// Gemini CLI takes an Enter that comes soon after a paste for a part of it.
+fn insist_on(terminal: &mut Terminal, line: &str) {
+    terminal.enter(line);
+    let mut polls = 0;
+    terminal.wait_until("an empty input box", |it| {
+        let is_waiting = it.screen().lines().any(|row| {
+            row.strip_suffix(line).is_some_and(|before| matches!(before.trim(), "*" | "!"))
+        });
+        polls += 1;
+        if is_waiting && polls % 30 == 0 {
+            it.press("\r");
+        }
+        !is_waiting
+    });
 }

@@ -7,6 +7,7 @@ mod interactive;
 mod model;
 mod pydantic;
 mod server;
+mod vendor;
 
 use std::path::Path;
 
@@ -18,6 +19,7 @@ pub use model::Model;
 pub use pydantic::{PYTHON, Pydantic};
 use serde_json::Value;
 pub use server::McpServer;
+pub use vendor::{FRESH_TOKEN, STALE_TOKEN, Vendor};
 
 use crate::{Scene, scene::PATH};
 

@@ -20,7 +20,7 @@ pub struct Model {
     _listener: Arc<TcpListener>,
 }
 
-struct Script {
+pub(super) struct Script {
     conversations: Vec<Conversation>,
     requests: Mutex<Vec<Value>>,
 }
@@ -41,6 +41,10 @@ impl Model {
             }
         });
         Self { addr: listener.local_addr().unwrap(), script, _listener: listener }
+    }
+
+    pub(super) fn script(&self) -> Arc<Script> {
+        Arc::clone(&self.script)
     }
 
     pub fn url(&self) -> String {
@@ -68,50 +72,60 @@ impl Script {
         let mut turns = conversation.turns.iter().map(Vec::as_slice);
         turns.find(|turn| !request.contains(&format!("\"{}\"", turn[0].id)))
     }
+
+    /// The whole response to a request.
+    pub(super) fn answer(&self, path: &str, body: &str) -> io::Result<String> {
+        let answer: fn(usize, &[Call]) -> Vec<Value> = match path {
+            "/v1/messages" => claude::answer,
+            "/v1/responses" => codex::answer,
+            _ if path.ends_with(":streamGenerateContent") => gemini::answer,
+            _ => return Ok(response("404 Not Found", "")),
+        };
+        let request: Value = serde_json::from_str(body)?;
+        // A harness also asks for titles and summaries, with no tools on offer.
+        let has_tools = [&request["tools"], &request["input"][0]["tools"]]
+            .iter()
+            .any(|tools| tools.as_array().is_some_and(|tools| !tools.is_empty()));
+        let serial = {
+            let mut requests = self.requests.lock().unwrap();
+            requests.push(request);
+            requests.len()
+        };
+        let mut events = String::new();
+        for event in answer(serial, self.next_turn(body).filter(|_| has_tools).unwrap_or_default())
+        {
+            if let Some(kind) = event["type"].as_str() {
+                writeln!(events, "event: {kind}").unwrap();
+            }
+            write!(events, "data: {event}\n\n").unwrap();
+        }
+        Ok(response("200 OK", &events))
+    }
 }
 
 fn serve(mut stream: &TcpStream, script: &Script) -> io::Result<()> {
-    let (target, body) = read_request(stream)?;
-    let answer: fn(usize, &[Call]) -> Vec<Value> = match target.split('?').next() {
-        Some("/v1/messages") => claude::answer,
-        Some("/v1/responses") => codex::answer,
-        Some(path) if path.ends_with(":streamGenerateContent") => gemini::answer,
-        _ => return stream.write_all(response("404 Not Found", "").as_bytes()),
-    };
-    let request: Value = serde_json::from_str(&body)?;
-    // A harness also asks for titles and summaries, with no tools on offer.
-    let has_tools = [&request["tools"], &request["input"][0]["tools"]]
-        .iter()
-        .any(|tools| tools.as_array().is_some_and(|tools| !tools.is_empty()));
-    let serial = {
-        let mut requests = script.requests.lock().unwrap();
-        requests.push(request);
-        requests.len()
-    };
-    let mut events = String::new();
-    for event in answer(serial, script.next_turn(&body).filter(|_| has_tools).unwrap_or_default()) {
-        if let Some(kind) = event["type"].as_str() {
-            writeln!(events, "event: {kind}").unwrap();
-        }
-        write!(events, "data: {event}\n\n").unwrap();
-    }
-    stream.write_all(response("200 OK", &events).as_bytes())
+    let (head, body) = read_request(stream)?;
+    stream.write_all(script.answer(path_in(&head), &body)?.as_bytes())
 }
 
-fn read_request(stream: &TcpStream) -> io::Result<(String, String)> {
+pub(super) fn path_in(head: &[String]) -> &str {
+    head.first().and_then(|line| line.split([' ', '?']).nth(1)).unwrap_or_default()
+}
+
+/// The lines of its head, and its body.
+pub(super) fn read_request(stream: impl Read) -> io::Result<(Vec<String>, String)> {
     let mut reader = BufReader::new(stream);
     let head: Vec<String> =
         reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-    let target = head.first().and_then(|line| line.split(' ').nth(1)).unwrap_or_default();
     let length = head
         .iter()
         .find_map(|line| line.to_lowercase().strip_prefix("content-length:")?.trim().parse().ok());
     let mut body = String::new();
     reader.take(length.unwrap_or(0)).read_to_string(&mut body)?;
-    Ok((target.to_owned(), body))
+    Ok((head, body))
 }
 
-fn response(status: &str, body: &str) -> String {
+pub(super) fn response(status: &str, body: &str) -> String {
     format!(
         "HTTP/1.1 {status}\r\ncontent-type: text/event-stream\r\ncontent-length: {}\r\n\
          connection: close\r\n\r\n{body}",

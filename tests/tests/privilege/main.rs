@@ -5,3 +5,4 @@ mod approvals;
 mod grants;
 mod jail;
 mod learn;
+mod starters;

@@ -4,6 +4,7 @@ mod audit;
 mod check;
 mod check_tools;
 mod files;
+mod init;
 mod learn;
 mod past;
 
@@ -27,6 +28,8 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
+    /// Write a starter policy for a harness
+    Init(init::Args),
     /// Validate a policy and say what it means
     Check { file: PathBuf },
     /// Draft the smallest policy that allows what past sessions did
@@ -37,6 +40,7 @@ enum Action {
 
 pub fn main(args: Args) -> Result<ExitCode> {
     match args.action {
+        Action::Init(args) => init::main(&args),
         Action::Check { file } => check::main(&file),
         Action::Learn(args) => learn::main(&args),
         Action::Audit(args) => Ok(audit::main(&args)),
