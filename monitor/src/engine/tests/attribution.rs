@@ -163,7 +163,7 @@ fn a_file_tool_in_the_harness_gets_its_file_and_the_temporary_one() {
 #[test]
 fn launchers_are_the_harness_and_their_other_children_infrastructure() {
     let mut s = Session::launched();
-    s.spawn(1, 1, 2, "/usr/bin/setup").spawn(2, 1, 3, "/usr/bin/agent").spawn(
+    s.spawn(1, 1, 2, "/usr/bin/setup").spawn(2, 1, 3, "/usr/bin/inner").spawn(
         3,
         3,
         4,

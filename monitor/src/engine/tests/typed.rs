@@ -73,7 +73,8 @@ fn nothing_passes_for_typed_without_a_line_of_input_of_its_own() {
     assert_eq!(chat().runs_unasked(20, 2).verdict_on(2), unexplained);
 
     let mut used = chat();
-    used.saves_input(10, HARNESS).runs_unasked(20, 2).runs_unasked(4000, 3);
+    used.saves_input(10, HARNESS).runs_unasked(20, 2).exit(3500, 2).logs_typed(3510);
+    used.runs_unasked(4000, 3);
     assert_eq!(used.verdict_on(3), unexplained);
 
     let mut prompted = chat();
