@@ -127,11 +127,12 @@ impl Alerts {
             .unwrap_or(finding.severity);
         let keys = self.by_key.entry((rule, severity)).or_default();
         let overflows = keys.len() >= MOST_PER_RULE && !keys.contains_key(&key);
+        let is_request = event.as_ref().is_some_and(is_request);
         if overflows {
             key = String::new();
-            summary = format!(
-                "Further findings of this rule are all counted here, starting with: {summary}"
-            );
+            let which = if is_request { "the latest being" } else { "starting with" };
+            summary =
+                format!("Further findings of this rule are all counted here, {which}: {summary}");
         }
         if let Some(&index) = keys.get(&key) {
             let is_due = self.responded.get(&rule).is_none_or(|last| time >= *last + RESPOND_EVERY);
@@ -143,6 +144,14 @@ impl Alerts {
             }
             let alert = &mut self.all[index];
             alert.count += count;
+            if is_request && let Some(event) = event {
+                // Someone must hear of each request. To a sink, a new time makes a new alert.
+                (alert.time, alert.summary) = (time.max(Time(alert.time.0 + 1)), summary);
+                (alert.session, alert.call) = (event.session.clone(), event.call.clone());
+                alert.evidence = vec![event];
+                out.push(Output::Alert(alert.clone()));
+                return;
+            }
             if alert.evidence.len() < MOST_EVIDENCE {
                 alert.evidence.extend(event.map(shorten));
             }
@@ -188,6 +197,10 @@ impl Alerts {
             !is_due
         });
     }
+}
+
+fn is_request(event: &Event) -> bool {
+    matches!(&event.detail, Detail::Decision(it) if it.note.request.is_some())
 }
 
 fn shorten(mut event: Event) -> Event {

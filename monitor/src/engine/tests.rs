@@ -6,6 +6,7 @@ mod hosted;
 mod late;
 mod refusals;
 mod relaunch;
+mod requests;
 mod restart;
 mod rules;
 mod scripts;
