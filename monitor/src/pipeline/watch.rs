@@ -79,7 +79,7 @@ impl Watch {
         let generation = programs.generation();
         programs.attach_sensors(|| {
             maps.change_node(|node| {
-                (node.generation, node.monitor) = (generation, std::process::id().into())
+                (node.generation, node.monitor) = (generation, std::process::id().into());
             })
         })?;
         let secret = maps.node()?.secret;

@@ -263,7 +263,7 @@ fn exception(table: &Node, source: &PolicySource) -> Result<Exception> {
             }
             "host" => exception.host = Some(field.parse(str::parse)?),
             "by" => {
-                exception.is_for_harness = field.choice(&[("harness", true), ("anyone", false)])?
+                exception.is_for_harness = field.choice(&[("harness", true), ("anyone", false)])?;
             }
             "reason" => field.text()?.trim().clone_into(&mut exception.reason),
             _ => return Err(unknown(&field, &["program", "path", "host", "by", "reason"])),

@@ -134,7 +134,7 @@ impl<'a> Visit<'a> {
             Detail::Connect(_) | Detail::Dns(_) => self.reach(event),
             Detail::Loss => self.hole("lost events"),
             Detail::BlindSpot { what, op: Some(_) } => {
-                self.hole(&format!("acted unseen, through {what}"))
+                self.hole(&format!("acted unseen, through {what}"));
             }
             _ => {}
         }
@@ -187,7 +187,9 @@ impl<'a> Visit<'a> {
         added.extend(
             calls.into_iter().filter_map(|index| add(&mut self.sandbox.calls[index].deeds)),
         );
-        added.into_iter().for_each(|bytes| self.survey.room.take(bytes));
+        for bytes in added {
+            self.survey.room.take(bytes);
+        }
     }
 
     fn exec(&mut self, event: &Event, exec: &Exec) {

@@ -57,7 +57,7 @@ fn said(scene: &Scene, uid: u32, words: &[&str]) -> String {
 /// The request at this place in the order of all so far.
 fn request(events: &Records, place: usize) -> Option<String> {
     let held = events.matching(json!({"kind": "decision", "standing": "held"}));
-    held.iter().nth(place).map(|it| it["request"]["id"].as_str().unwrap().to_owned())
+    held.get(place).map(|it| it["request"]["id"].as_str().unwrap().to_owned())
 }
 
 #[track_caller]

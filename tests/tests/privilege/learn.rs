@@ -15,6 +15,8 @@ const DOWNLOAD: &str = "curl -sS -o index.html http://packages.example.com/";
 const BUILD: &str =
     "#!/bin/sh\nmkdir -p out\nname=out/check-$(date +%N)\ncp /usr/bin/true $name\n$name\n";
 
+type Argv = dyn Fn(&str) -> Vec<String>;
+
 /// A project, the servers that it uses, and one that it does not.
 struct Project {
     scene: Scene,
@@ -23,7 +25,7 @@ struct Project {
     other: HttpServer,
     _dns: Dnsmasq,
     _model: Model,
-    argv: Box<dyn Fn(&str) -> Vec<String>>,
+    argv: Box<Argv>,
 }
 
 impl Project {
@@ -107,7 +109,7 @@ impl Project {
 }
 
 fn policy(scene: &Scene, action: &str, words: &[&dyn AsRef<OsStr>]) -> Output {
-    let words = words.iter().map(|word| word.as_ref());
+    let words = words.iter().map(std::convert::AsRef::as_ref);
     scene.command(sandwatch()).args(["policy", action]).args(words).output().unwrap()
 }
 

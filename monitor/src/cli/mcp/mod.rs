@@ -85,7 +85,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
     let responses = Arc::clone(&announcer);
     let output = thread::spawn(move || {
         relay::copy(from_server.into(), &to_client, has_exited.into(), |it| {
-            responses.server_sent(it)
+            responses.server_sent(it);
         });
     });
 

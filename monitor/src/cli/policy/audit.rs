@@ -17,6 +17,8 @@ const HAS_FINDINGS: u8 = 1;
 const FAILED: u8 = 2;
 const SHOWN: usize = 8;
 
+type Column = fn(&Rights) -> Option<Vec<&String>>;
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The policy
@@ -59,7 +61,7 @@ fn text(report: &Report, file: &str) -> String {
         let actions: Vec<_> = tool.actions.iter().map(|action| action.name()).collect();
         let calls = counted(tool.calls, "call");
         lines.extend([String::new(), format!("{} ({calls}: {})", tool.name, actions.join(", "))]);
-        let rows: [(&str, fn(&Rights) -> Option<Vec<&String>>); 4] = [
+        let rows: [(&str, Column); 4] = [
             ("reach", |it| Some(it.egress.iter().collect())),
             ("run", |it| Some(it.programs.as_ref()?.iter().collect())),
             ("write", |it| Some(it.write.as_ref()?.iter().collect())),

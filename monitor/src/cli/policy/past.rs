@@ -108,7 +108,9 @@ impl Past {
             sandboxes.entry(&session.sandbox.id).or_default().push(session);
         }
         sandboxes.retain(|_, sessions| sessions.iter().any(|it| is_chosen(it)));
-        sandboxes.values_mut().for_each(|sessions| sessions.sort_by_key(|it| it.first));
+        for sessions in sandboxes.values_mut() {
+            sessions.sort_by_key(|it| it.first);
+        }
         Ok(sandboxes.into_values().collect())
     }
 }
@@ -156,7 +158,7 @@ fn replay(path: &Path, survey: &mut Survey) -> Result<()> {
         };
         match &input {
             Input::Policy(source) => {
-                drop(Policy::parse(source).context("its copy of its policy can't be used")?)
+                drop(Policy::parse(source).context("its copy of its policy can't be used")?);
             }
             Input::Kernel(observation) => last = observation.time,
             Input::End(_) => is_whole = true,

@@ -66,7 +66,7 @@ impl Layout {
         // Those of /proc would lead into sandwatch's own process, and a jail has all of it anyway.
         let listed = written.entries.iter().filter(|it| !it.path.starts_with("/proc")).cloned();
         let unasked = unasked(policy, own.as_deref());
-        layout.add(listed.chain(unasked).collect(), site, enforces)?;
+        layout.add(&listed.chain(unasked).collect::<Vec<_>>(), site, enforces)?;
         for path in
             site.sealed.iter().chain(&own).filter(|_| !is_root && (enforces || written.confines()))
         {
@@ -87,7 +87,7 @@ impl Layout {
         Ok(layout)
     }
 
-    fn add(&mut self, entries: Vec<FileEntry>, site: &Site, enforces: bool) -> Result<()> {
+    fn add(&mut self, entries: &[FileEntry], site: &Site, enforces: bool) -> Result<()> {
         let walks = entries.iter().map(|entry| Walk::of(&entry.path, site.user));
         let walks = walks.collect::<Result<Vec<_>>>()?;
         let walked = || entries.iter().zip(&walks);

@@ -89,7 +89,7 @@ impl Seen {
             writable.map(|entry| text::from_bytes(entry.path.as_os_str().as_encoded_bytes()));
         match &mut self.tool.may.write {
             Some(write) if policy.files().is_jail => {
-                write.extend(paths.map(|it| places::spell(&it, &sandbox.folders)))
+                write.extend(paths.map(|it| places::spell(&it, &sandbox.folders)));
             }
             unlimited => *unlimited = None,
         }

@@ -58,7 +58,7 @@ fn ports<'a>(all: impl IntoIterator<Item = &'a Deeds>) -> Ports<'a> {
 
 impl Egress {
     pub fn of(survey: &Survey, left_out: &mut Notes) -> Self {
-        let known = ports(survey.sandboxes.iter().flat_map(|it| it.deeds()));
+        let known = ports(survey.sandboxes.iter().flat_map(super::super::Sandbox::deeds));
         let ports_of = |name: &str| {
             known.get(name).map_or(vec![Some(HTTPS)], |it| it.iter().copied().collect())
         };
@@ -105,13 +105,7 @@ impl Egress {
             || self.grants.iter().any(|grant| grant.entry == entry)
     }
 
-    fn place(
-        &mut self,
-        entry: String,
-        reach: &Reach,
-        call: Option<((usize, usize), &Call, Option<&BTreeSet<Head>>)>,
-        user: &str,
-    ) {
+    fn place(&mut self, entry: String, reach: &Reach, call: Option<Caller>, user: &str) {
         let is_socket = entry.starts_with("unix:");
         if reach.by_harness && !is_socket {
             self.harness.entry(entry.clone()).or_default().insert(user.to_owned());
@@ -184,12 +178,15 @@ impl Egress {
     /// The commands that ran in one call with a command that has a rule, and have none themselves.
     pub fn company(&self) -> BTreeSet<&str> {
         let rules = self.rules();
-        let ruled: BTreeSet<_> =
+        let covered: BTreeSet<_> =
             rules.keys().filter_map(|(_, command)| command.as_deref()).collect();
         let all = self.grants.iter().flat_map(|grant| &grant.company).map(String::as_str);
-        all.filter(|pattern| !ruled.contains(pattern)).collect()
+        all.filter(|pattern| !covered.contains(pattern)).collect()
     }
 }
+
+/// A call's place in the survey, the call, and those of its commands that connected.
+type Caller<'a> = ((usize, usize), &'a Call, Option<&'a BTreeSet<Head>>);
 
 /// The rules that could give a call this peer, and its other commands.
 fn subjects(

@@ -144,7 +144,7 @@ impl Scan<'_> {
         match (name, args) {
             (b"eval", _) => self.script(&args.join(&b' '), dialect)?,
             (b"trap", [action, _, ..]) if !matches!(*action, b"-" | b"-p") => {
-                self.script(action, dialect)?
+                self.script(action, dialect)?;
             }
             (b"alias", _) => {
                 self.doubt("defines an alias, which can stand in for a program");

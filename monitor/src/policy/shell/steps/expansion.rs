@@ -178,14 +178,14 @@ impl Parser<'_, '_> {
             [b'=', ..] | [b':', b'=', ..] => {
                 self.scan.set(name, &Word::plain(&[ANY]), Scope::Shell)?;
             }
-            [b':', b'-' | b'+' | b'?', ..] => {}
+            [b':', b'-' | b'+' | b'?', ..]
+            | [b'}' | b'-' | b'+' | b'?' | b'#' | b'%' | b'/' | b'^' | b',' | b'@', ..] => {}
             [b':', range @ ..] => {
                 let mut range = range.iter().take_while(|it| **it != b'}');
                 if !range.all(|it| it.is_ascii_digit() || b": -".contains(it)) {
                     self.scan.evaluate();
                 }
             }
-            [b'}' | b'-' | b'+' | b'?' | b'#' | b'%' | b'/' | b'^' | b',' | b'@', ..] => {}
             _ => return Err(SYNTAX),
         }
         self.operand(is_quoted)
