@@ -73,6 +73,12 @@ fn a_grant_is_for_one_open_call_and_ends_with_its_flows() {
             finish("b")
         ),
         "call open fetch fetch , tcp 192.0.2.2:5000 , call end fetch , tcp 192.0.2.2:5000".into(),
+        // The second call of an id gets the grant, and the first does not.
+        format!(
+            r#"{} , call announce same "{twin}" , file create asked , {}"#,
+            start("same", "./other await asked , tcp 192.0.2.2:5000"),
+            finish("same")
+        ),
         start("ignored", "touch forbidden"),
         "call wait ignored".into(),
     ];
@@ -82,7 +88,7 @@ fn a_grant_is_for_one_open_call_and_ends_with_its_flows() {
     assert_eq!(failures, ["1", "1", "signal: 9 (SIGKILL)"], "{}", run.stdout);
     assert_eq!(results(&scene, "push"), "ok 1 ok ok 1");
     let other = results(&scene, "other");
-    assert!(other.starts_with("ok 1 failed to lookup"), "{other}");
+    assert!(other.starts_with("ok 1 failed to lookup") && other.ends_with("ok ok 1"), "{other}");
     // ECONNABORTED, and for the datagram's socket that or EPERM.
     let left = results(&scene, "left");
     assert!(["ok ok ok ok 1 103 103 ok", "ok ok ok ok 1 103 1 ok"].contains(&&*left), "{left}");

@@ -222,7 +222,13 @@ impl Calls {
             let known = known.borrow();
             let id_is_reused =
                 known.ended.is_some_and(|ended| ended < call.time || known.intent != call.intent);
-            known.id_from(call.via).is_some() && (!id_is_reused || known.sources.len() > 1)
+            // Its ruling is about to follow, and must not land on what another command has been matched to.
+            let asks_anew = matches!(call.via, Via::Hook | Via::Mcp | Via::Remote)
+                && known.sources.first().is_some_and(|(first, _)| *first == call.via)
+                && known.arguments != hash(&call.input);
+            !asks_anew
+                && known.id_from(call.via).is_some()
+                && (!id_is_reused || known.sources.len() > 1)
         };
         let repeated = self.find(&call.id, Some(&call.session), call.via).filter(is_repeat);
         if let Some(known) =

@@ -37,7 +37,7 @@ impl Known {
         self.permit.as_ref()?.standing
     }
 
-    fn is_barred(&self) -> bool {
+    pub fn is_barred(&self) -> bool {
         matches!(self.standing(), Some(Standing::Held | Standing::Denied))
     }
 
@@ -140,8 +140,10 @@ impl Engine {
         let is_its =
             |call: &Known| call.may_start_at(lineage.began) && command::is_same(lineage, call);
         let calls = match fate {
-            Some(Fate::Call { calls, method: Method::Id }) if lineage.call.is_some() => {
-                calls.clone()
+            // An id that two open calls have is a tie.
+            Some(Fate::Call { method: Method::Id, .. }) => {
+                let id = lineage.call.as_ref()?;
+                self.calls.select(None, |call| call.id == *id && call.may_start_at(lineage.began))
             }
             Some(Fate::Call { calls, method: Method::Command })
                 if is_its(&calls.first()?.borrow()) =>

@@ -102,7 +102,10 @@ impl Policy {
 
     /// The entries that cover all of `host`, narrowest first.
     fn around(&self, host: &Host) -> impl Iterator<Item = &Entry> + use<'_> {
-        let found = host.enclosing().into_iter().filter_map(|host| self.by_host.get(&host));
+        let found = host
+            .enclosing(&self.prefix_lengths)
+            .into_iter()
+            .filter_map(|host| self.by_host.get(&host));
         found.flatten().map(|index| &self.entries[*index])
     }
 }

@@ -1,6 +1,7 @@
 //! The `HOST[:PORTS]` syntax of egress lists and of exceptions.
 
 use std::{
+    collections::BTreeSet,
     fmt, iter,
     net::{IpAddr, Ipv6Addr},
     ops::RangeInclusive,
@@ -35,11 +36,15 @@ impl Host {
         Self::Name(name.to_ascii_lowercase())
     }
 
-    /// Every host that covers all of this one, from itself outwards.
-    pub(super) fn enclosing(&self) -> Vec<Self> {
+    /// Every host that covers all of this one, from itself outwards. Of ranges, only those of these lengths.
+    pub(super) fn enclosing(&self, lengths: &BTreeSet<u8>) -> Vec<Self> {
         match self {
             Self::Net(net) => {
-                iter::successors(Some(*net), IpNet::supernet).map(Self::Net).collect()
+                let wider = lengths.range(..=net.prefix_len()).rev();
+                wider
+                    .filter_map(|it| IpNet::new(net.addr(), *it).ok())
+                    .map(|it| Self::Net(it.trunc()))
+                    .collect()
             }
             Self::Name(name) | Self::Below(name) => {
                 let above = name::parents(name).map(|parent| Self::Below(parent.to_owned()));

@@ -51,6 +51,8 @@ pub struct Policy {
     entries: Vec<Entry>,
     /// Indexes into `entries`.
     by_host: HashMap<Host, Vec<usize>>,
+    /// Those of the ranges in `by_host`.
+    prefix_lengths: BTreeSet<u8>,
     address_rules: Vec<AddressRule>,
     /// The different `egress` lists of the `[[tools]]` rules.
     call_lists: Vec<BTreeSet<String>>,

@@ -89,6 +89,7 @@ pub fn policy(source: &PolicySource) -> Result<Policy> {
     for (index, Entry { endpoint, effect, .. }) in policy.entries.iter().enumerate() {
         policy.by_host.entry(endpoint.host.clone()).or_default().push(index);
         if let Host::Net(net) = endpoint.host {
+            policy.prefix_lengths.insert(net.prefix_len());
             let ports = endpoint.ports.clone();
             policy.address_rules.push(AddressRule { net, ports, effect: *effect });
         }

@@ -97,7 +97,8 @@ fn the_listener_takes_only_sound_requests_with_the_token_from_outside() {
     fs::write(scene.root().join("token"), next).unwrap();
     assert!(calls(&no).starts_with("401"));
     let next = format!("Authorization: Bearer {next}");
-    assert_eq!(post(&scene, "/v1/calls", &call("agent", "taken"), &[&next]), "200 {}");
+    let answer = post(&scene, "/v1/calls", &call("agent", "taken"), &[&next]);
+    assert_eq!(answer, r#"200 {"calls":[{"allowed":true,"id":"taken"}]}"#);
     daemon.wait_for_event(json!({"kind": "call", "call": {"id": "taken"}}));
     daemon.events().none(json!({"call": {"id": "refused"}}));
 }

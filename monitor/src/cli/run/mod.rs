@@ -210,7 +210,7 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
                 lack,
                 tool_logs,
                 executors: args.executor,
-                env,
+                env: kept_env,
                 cwd,
                 files,
                 listen,

@@ -124,8 +124,13 @@ fn finding(event: &Event, scene: &Scene) -> Finding {
 }
 
 fn charge(event: &Event, scene: &Scene, standing: &str) -> Finding {
-    let (owner, deed, outcome) =
-        (words::owner(event, scene), words::deed(event), words::outcome(event));
+    let (owner, deed) = (words::owner(event, scene), words::deed(event));
+    let was_answered = scene.calls.iter().all(|call| call.borrow().is_barred());
+    let outcome = if was_answered && matches!(event.detail, Detail::Exec(_)) {
+        "it was killed if it was caught at its start, which its `exit` event shows"
+    } else {
+        words::outcome(event)
+    };
     let summary = format!("Although {owner} {standing}, {deed}; {outcome}.");
     let finding = Finding::warning(Rule::DeniedCallRan, event, scene.calls_key(), summary);
     Finding { severity: Severity::Critical, ..finding }

@@ -3,7 +3,7 @@
 use super::{Check, Finding, Scene, words};
 use crate::{
     model::{Detail, Event, FileAccess, FileOp, Origin, Rule, Verdict},
-    policy::{Right, files::paths_of},
+    policy::{Right, files::paths_of, secrets},
 };
 
 /// They look before they act, so a look is all that is seen of them at a hidden path.
@@ -58,6 +58,14 @@ fn is_upkeep(file: &FileAccess) -> bool {
     let mut names = file.path.split('/');
     match file.op {
         FileOp::Read | FileOp::Delete => false,
+        FileOp::Mkdir
+            if file
+                .path
+                .match_indices("/.")
+                .any(|(at, _)| secrets::holding(&file.path[at + 1..]).is_some()) =>
+        {
+            false
+        }
         FileOp::Mkdir => names.any(|name| name.starts_with('.') || CACHES.contains(&name)),
         FileOp::Write if file.path.starts_with("/dev/") => true,
         _ => !file.unresolved && names.any(|name| CACHES.contains(&name)),
