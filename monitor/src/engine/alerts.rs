@@ -116,7 +116,7 @@ impl Alerts {
     }
 
     pub fn raise(&mut self, finding: Finding, policy: &Policy, out: &mut Vec<Output>) {
-        let Finding { rule, time, mut key, mut summary, count, event, .. } = finding;
+        let Finding { rule, time, mut key, mut summary, count, event, chain, .. } = finding;
         if event.as_ref().is_some_and(|event| policy.excepts(rule, event)) {
             return;
         }
@@ -178,7 +178,7 @@ impl Alerts {
             call: event.as_ref().and_then(|event| event.call.clone()),
             candidates: event.as_ref().map(|event| event.candidates.clone()).unwrap_or_default(),
             count: count.max(1),
-            evidence: event.map(shorten).into_iter().collect(),
+            evidence: chain.into_iter().take(MOST_EVIDENCE - 1).chain(event).map(shorten).collect(),
         };
         out.push(Output::Alert(alert.clone()));
         self.all.push(alert);

@@ -51,5 +51,12 @@ named! {
         ApprovalNeeded = "approval_needed",
         FileDenied = "file_denied",
         BaselineDeviation = "baseline_deviation",
+        SecretRead = "secret_read",
+        SecretEgress = "secret_egress",
+        PoisonedState = "poisoned_state",
+        SecretInConversation = "secret_in_conversation",
+        CredentialInSandbox = "credential_in_sandbox",
+        SandboxEscape = "sandbox_escape",
+        MassDelete = "mass_delete",
     }
 }

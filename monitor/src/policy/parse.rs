@@ -15,17 +15,6 @@ use crate::model::{Action, PolicySource, Rule, Severity};
 const MAX_GRACE_SECONDS: u64 = 86_400;
 const DNS_PORT: u16 = 53;
 
-/// Rule names that are reserved, so that naming one is not taken for a typing mistake.
-const RESERVED_RULES: &[&str] = &[
-    "secret_read",
-    "secret_egress",
-    "poisoned_state",
-    "secret_in_conversation",
-    "credential_in_sandbox",
-    "sandbox_escape",
-    "mass_delete",
-];
-
 pub fn policy(source: &PolicySource) -> Result<Policy> {
     let document = Document::parse(&source.file, source.text.trim_start_matches('\u{feff}'))?;
     let fields = document.root().fields()?;
@@ -216,9 +205,6 @@ fn resolver(text: &str) -> std::result::Result<SocketAddr, &'static str> {
 
 fn rule_name(table: &Node) -> Result<Rule> {
     Rule::from_name(table.key).ok_or_else(|| {
-        if RESERVED_RULES.contains(&table.key) {
-            return table.unsupported();
-        }
         unknown(table, &Rule::ALL.iter().map(|rule| rule.name()).collect::<Vec<_>>())
     })
 }

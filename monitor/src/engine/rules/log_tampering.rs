@@ -79,6 +79,7 @@ pub fn forged(time: Time, who: &str, via: Via) -> Finding {
     };
     let who = words::shown(who);
     Finding {
+        chain: Vec::new(),
         rule: Rule::LogTampering,
         severity: Severity::Critical,
         time,

@@ -197,6 +197,9 @@ pub struct Finding {
     /// With 0, it can raise an alert but adds nothing to one.
     pub count: u64,
     pub event: Option<Event>,
+    /// What led up to `event`, oldest first. It goes ahead of that in a new alert's evidence.
+    #[serde(default)]
+    pub chain: Vec<Event>,
 }
 
 impl Finding {
@@ -210,6 +213,7 @@ impl Finding {
             summary,
             count,
             event: Some(event.clone()),
+            chain: Vec::new(),
         }
     }
 

@@ -93,6 +93,7 @@ impl NoCallSource {
             "any policy still applied"
         };
         found.push(Finding {
+            chain: Vec::new(),
             rule: Rule::NoCallSource,
             severity: Severity::Warning,
             time: event.as_ref().map_or(now, |event| event.time),

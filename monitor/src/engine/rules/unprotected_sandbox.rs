@@ -43,6 +43,7 @@ impl Check for UnprotectedSandbox {
 pub fn because(time: Time, reason: &str) -> Finding {
     let reason = printable(reason, 400);
     Finding {
+        chain: Vec::new(),
         rule: Rule::UnprotectedSandbox,
         severity: Severity::Warning,
         time,

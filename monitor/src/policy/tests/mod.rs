@@ -123,7 +123,7 @@ fn mistakes_get_a_line_and_a_hint() {
 
 #[test]
 fn what_cannot_be_enforced_is_refused() {
-    for text in ["[files]\nsecrets = []", "[rules.secret_read]"] {
+    for text in ["version = 2"] {
         assert!(problem(text).contains("not supported by this version"), "{}", problem(text));
     }
     let defaults = policy("default_action = 'allow'\nrules.egress_denied.response = 'none'");

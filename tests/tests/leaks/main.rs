@@ -1,0 +1,2 @@
+//! What a sandbox that holds still lets through, the drill, and the report.
+#![cfg(test)]
