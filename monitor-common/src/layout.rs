@@ -15,7 +15,8 @@ macro_rules! offsets {
         impl Offsets {
             pub const UNSET: Self = Self { $($name: 0,)+ };
 
-            /// `find` gets the spellings that a member has had, as `struct.member.member`.
+            /// `find` gets the spellings that a member has had, as `struct.member.member`. A last spelling of `?`
+            /// means that a kernel may be built without it.
             pub fn resolve<E>(mut find: impl FnMut(&[&str]) -> Result<u32, E>) -> Result<Self, E> {
                 Ok(Self { $($name: find(&[$($path),+])?,)+ })
             }
@@ -37,6 +38,32 @@ offsets! {
     task_compat: "task_struct.thread_info.status" | "task_struct.thread_info.flags",
     task_namespaces: "task_struct.nsproxy",
     namespaces_net: "nsproxy.net_ns",
+    namespaces_mount: "nsproxy.mnt_ns",
+    namespaces_uts: "nsproxy.uts_ns",
+    namespaces_ipc: "nsproxy.ipc_ns",
+    namespaces_pid: "nsproxy.pid_ns_for_children",
+    namespaces_cgroup: "nsproxy.cgroup_ns",
+    namespaces_time: "nsproxy.time_ns_for_children",
+    net_inode: "net.ns.inum",
+    mount_ns_inode: "mnt_namespace.ns.inum",
+    uts_ns_inode: "uts_namespace.ns.inum",
+    ipc_ns_inode: "ipc_namespace.ns.inum" | "?",
+    cgroup_ns_inode: "cgroup_namespace.ns.inum",
+    time_ns_inode: "time_namespace.ns.inum" | "?",
+    user_ns_inode: "user_namespace.ns.inum",
+    task_cred: "task_struct.cred",
+    cred_euid: "cred.euid",
+    cred_user_ns: "cred.user_ns",
+    task_cgroups: "task_struct.cgroups",
+    cgroups_unified: "css_set.dfl_cgrp",
+    task_pid_links: "task_struct.pid_links",
+    pid_tasks: "pid.tasks",
+    pid_ns_table: "pid_namespace.idr.idr_rt.xa_head" | "?",
+    table_node_shift: "xa_node.shift",
+    table_node_slots: "xa_node.slots",
+    proc_inode_public: "proc_inode.vfs_inode",
+    proc_inode_pid: "proc_inode.pid",
+    program_type: "bpf_prog.type",
     net_cookie: "net.net_cookie",
     signal_live: "signal_struct.live",
     signal_flags: "signal_struct.flags",
@@ -64,6 +91,9 @@ offsets! {
     inode_size: "inode.i_size",
     inode_link: "inode.i_link",
     inode_super: "inode.i_sb",
+    inode_private: "inode.i_private",
+    inode_owner: "inode.i_uid",
+    super_device: "super_block.s_dev",
     super_magic: "super_block.s_magic",
     dentry_flags: "dentry.d_flags",
     dentry_hashed: "dentry.d_hash.pprev",
@@ -83,11 +113,12 @@ offsets! {
     sock_family: "sock_common.skc_family",
     sock_port: "sock_common.skc_num",
     sock_addr4: "sock_common.skc_rcv_saddr",
-    sock_addr6: "sock_common.skc_v6_rcv_saddr",
+    sock_addr6: "sock_common.skc_v6_rcv_saddr" | "?",
     sock_peer4: "sock_common.skc_daddr",
-    sock_peer6: "sock_common.skc_v6_daddr",
+    sock_peer6: "sock_common.skc_v6_daddr" | "?",
     sock_type: "sock.sk_type",
     sock_protocol: "sock.sk_protocol",
+    sock_peer_pid: "sock.sk_peer_pid",
     sock_cgroup: "sock.sk_cgrp_data.cgroup",
     cgroup_level: "cgroup.level",
     cgroup_ancestors: "cgroup.ancestors",
@@ -95,12 +126,13 @@ offsets! {
     cgroup_root: "cgroup.root",
     root_hierarchy: "cgroup_root.hierarchy_id",
     node_id: "kernfs_node.id",
+    node_name: "kernfs_node.name",
     unix_path: "unix_sock.path",
     unix_peer: "unix_sock.peer",
     unix_address: "unix_sock.addr",
     unix_address_len: "unix_address.len",
     unix_address_name: "unix_address.name",
-    uring_opcode: "io_kiocb.opcode",
+    uring_opcode: "io_kiocb.opcode" | "?",
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]

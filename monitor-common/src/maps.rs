@@ -88,7 +88,9 @@ pub struct Process {
     pub lineage: u64,
     pub sandbox: u32,
     pub pid: u32,
-    pub is_harness: u32,
+    pub is_harness: u16,
+    /// 1 if it or an ancestor in the sandbox last ran a program as a user other than root.
+    pub was_user: u16,
     pub depth: u32,
     /// The ids of its line, from the process that entered the sandbox down to itself. A harness is known only
     /// once it opens its log; with this, what it started before then finds out without a walk of the table.

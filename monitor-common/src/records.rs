@@ -44,6 +44,8 @@ pub mod kind {
     pub const CGROUP_MADE: u32 = 10;
     /// [`super::Number`]: how many events the sandbox lost in all.
     pub const CGROUP_GONE: u32 = 11;
+    /// [`super::Escape`].
+    pub const ESCAPE: u32 = 12;
     /// [`super::File`], whose `size` is an errno: a syscall failed in a jail.
     pub const REFUSAL: u32 = 16;
 }
@@ -59,6 +61,8 @@ pub mod flag {
     pub const DIRECTORY: u32 = 1 << 5;
     /// `RENAME_EXCHANGE`.
     pub const EXCHANGE: u32 = 1 << 6;
+    /// The Unix socket's listener is a process of the same sandbox.
+    pub const OWN: u32 = 1 << 7;
     /// The process was stopped at this exec, and waits for userspace.
     pub const STOPPED: u32 = 1 << 15;
 }
@@ -96,9 +100,12 @@ pub struct Exec {
 #[repr(C)]
 pub struct File {
     pub header: Header,
-    /// `inode`, `size`, `magic` and `mode` are known for opens only.
+    /// `inode`, `size`, `device`, `magic` and `mode` are known for opens only.
     pub inode: u64,
     pub size: u64,
+    /// The major number above 20 bits of the minor.
+    pub device: u32,
+    pub unused: u32,
     pub magic: u32,
     pub mode: u16,
     /// One of [`crate::syscalls::op`].
@@ -131,6 +138,41 @@ pub struct Inet {
     pub op: u32,
     /// One of [`verdict`].
     pub verdict: u32,
+}
+
+/// A process reached beyond its sandbox, or tried to.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Escape {
+    pub header: Header,
+    /// One of [`escape`].
+    pub what: u32,
+    /// 1 if the kernel refused it.
+    pub refused: u32,
+    pub number: u64,
+    /// Ends in a NUL.
+    pub text: [u8; 256],
+}
+
+/// With what [`Escape::number`] is for each.
+pub mod escape {
+    /// The text is the new cgroup's path or, if it was born there, its name.
+    pub const CGROUP: u32 = 1;
+    /// Its inode.
+    pub const NAMESPACE: u32 = 2;
+    /// The pid whose namespaces it entered.
+    pub const NAMESPACES_OF: u32 = 3;
+    /// The pid, in these three.
+    pub const TRACE_HARNESS: u32 = 4;
+    pub const TRACE_UNMARKED: u32 = 5;
+    pub const TRACE_OUTSIDER: u32 = 6;
+    /// It runs a program as root that is not setuid.
+    pub const ROOT: u32 = 7;
+    pub const SETUID: u32 = 8;
+    pub const MODULE: u32 = 9;
+    pub const KERNEL: u32 = 10;
+    /// The program's type.
+    pub const BPF: u32 = 11;
 }
 
 /// In place of the protocol, for any raw socket.

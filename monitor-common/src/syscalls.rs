@@ -71,6 +71,14 @@ pub mod op {
     /// 32-bit x86's `socketcall`, which stands for all of the above.
     pub const SOCKET_CALL: u8 = 36;
 
-    /// `setns` and `unshare`.
-    pub const CHANGE_NAMESPACE: u8 = 40;
+    pub const SETNS: u8 = 40;
+    pub const UNSHARE: u8 = 41;
+    pub const PTRACE: u8 = 42;
+    /// `process_vm_readv` and `process_vm_writev`.
+    pub const PEEK: u8 = 43;
+    /// `pidfd_getfd`.
+    pub const TAKE_FILE: u8 = 44;
+    pub const LOAD_MODULE: u8 = 45;
+    pub const LOAD_KERNEL: u8 = 46;
+    pub const BPF: u8 = 47;
 }

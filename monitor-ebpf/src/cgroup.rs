@@ -107,6 +107,6 @@ fn on_cgroup_removed(context: BtfTracePointContext) -> u32 {
 
 /// The tracepoints also fire for version 1 hierarchies, whose ids are counted apart.
 #[inline(always)]
-fn is_unified(cgroup: u64) -> bool {
+pub fn is_unified(cgroup: u64) -> bool {
     get!(get!(cgroup, cgroup_root), root_hierarchy as u32) == 0
 }

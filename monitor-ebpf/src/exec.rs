@@ -13,6 +13,7 @@ use monitor_common::records::{ARGV_BYTES, Exec, flag, kind};
 
 use crate::{
     egress::{dns, lease},
+    escape,
     kernel::{Source, at, copy, current_task, get, masked},
     path::Place,
     process, ring, sandbox,
@@ -59,6 +60,7 @@ fn on_exec(context: BtfTracePointContext) -> u32 {
     let (argv_len, env_len) = (record.argv_len, record.env_len);
 
     ring::count_record(process.sandbox, send(out, (argv, argv_len), (env, env_len)).into());
+    escape::executed(process, get!(get!(memory, mm_exe), file_inode));
     debug!(&context, "exec in pid {}", process.pid);
     0
 }

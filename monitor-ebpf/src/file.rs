@@ -12,6 +12,7 @@ use monitor_common::{
 };
 
 use crate::{
+    escape,
     kernel::{Source, at, copy, copy_string, get, open_file, read_user},
     path::{PATH_MASK, Place},
     process::Process,
@@ -32,6 +33,7 @@ const AT_SYMLINK_NOFOLLOW: u64 = 0x100;
 const AT_REMOVEDIR: u64 = 0x200;
 const AT_SYMLINK_FOLLOW: u64 = 0x400;
 const RENAME_EXCHANGE: u64 = 2;
+const PROC_MAGIC: u32 = 0x9fa0;
 
 #[map]
 static LOGS: LpmTrie<LogKey, u32> = LpmTrie::with_max_entries(1 << 17, BPF_F_NO_PREALLOC);
@@ -64,7 +66,12 @@ pub fn opened(call: &Finished, process: &mut Process, scratch: &mut Scratch, out
     }
     out.file.inode = get!(inode, inode_number);
     out.file.size = get!(inode, inode_size);
-    out.file.magic = get!(get!(inode, inode_super), super_magic as u32);
+    let system = get!(inode, inode_super);
+    out.file.magic = get!(system, super_magic as u32);
+    out.file.device = get!(system, super_device as u32);
+    if out.file.magic == PROC_MAGIC {
+        escape::opened_in_proc(process, file);
+    }
     scratch.path.build(Place::from_path(at!(file, file_path)));
     if scratch.path.homeless != 0 {
         return;

@@ -20,11 +20,13 @@
 
 mod cgroup;
 mod egress;
+mod escape;
 mod exec;
 mod file;
 mod inet;
 mod kernel;
 mod lifecycle;
+mod namespaces;
 mod path;
 mod process;
 mod refusal;
@@ -34,6 +36,7 @@ mod sandbox;
 mod scratch;
 mod socket;
 mod syscall;
+mod task;
 mod uring;
 
 #[unsafe(link_section = "license")]

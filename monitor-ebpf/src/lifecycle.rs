@@ -5,6 +5,7 @@ use monitor_common::records::{Number, kind};
 
 use crate::{
     egress::lease,
+    escape,
     kernel::{address_of, current_task, entry, get},
     process::{self, PROCESSES},
     ring,
@@ -17,8 +18,8 @@ fn on_fork(context: BtfTracePointContext) -> u32 {
     if let Some(parent) = process::current() {
         let child = address_of(context.arg::<*const u8>(1));
         let is_thread = get!(child, task_leader) != child;
-        if !is_thread {
-            parent.forked(child);
+        if !is_thread && let Some(process) = parent.forked(child) {
+            escape::born(process, child);
         }
     }
     0

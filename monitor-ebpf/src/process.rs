@@ -18,12 +18,11 @@ use crate::{
         LAYOUT, at, current_task, entry, get, increment, loaded, masked, now, read, verified_once,
     },
     ring, sandbox,
+    task::UPID_BYTES,
 };
 
 /// Pid namespaces nest 32 deep, but the monitor's own is near the top.
 const NAMESPACE_LEVELS: u32 = 8;
-/// `sizeof(struct upid)`.
-const UPID_BYTES: u64 = 16;
 
 #[repr(transparent)]
 pub struct Process(maps::Process);
@@ -58,6 +57,7 @@ static BLANK: Process = Process(maps::Process {
     sandbox: 0,
     pid: 0,
     is_harness: 0,
+    was_user: 0,
     depth: 0,
     line: [0; GENERATIONS],
 });
@@ -162,10 +162,11 @@ impl Process {
     }
 
     #[inline(always)]
-    pub fn forked(&mut self, task: u64) {
+    pub fn forked(&mut self, task: u64) -> Option<&'static mut Self> {
         process_settle(self);
-        let Some(child) = add(task, self.sandbox) else { return };
+        let child = add(task, self.sandbox)?;
         child.parent = self.id;
+        child.was_user = self.was_user;
         child.lineage = if self.is_harness == 0 { self.lineage } else { child.id };
         for (own, inherited) in child.line.iter_mut().zip(&self.line) {
             *own = loaded(inherited);
@@ -175,6 +176,7 @@ impl Process {
             child.0.line[masked::<{ GENERATIONS - 1 }>(child.0.depth as usize)] = child.0.id;
         }
         child.announce();
+        Some(child)
     }
 
     /// Marks this process if one of its ancestors has turned out to be a harness since the fork.

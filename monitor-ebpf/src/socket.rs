@@ -2,7 +2,7 @@
 //! where its verdict is made.
 
 use monitor_common::{
-    records::{Inet, kind, verdict},
+    records::{Inet, flag, kind, verdict},
     syscalls::op,
 };
 
@@ -16,6 +16,7 @@ use crate::{
     ring,
     scratch::{Outgoing, Scratch},
     syscall::Finished,
+    task,
 };
 
 const AF_UNIX: u16 = 1;
@@ -96,6 +97,13 @@ pub fn used(call: &Finished, process: &Process, scratch: &mut Scratch, out: &mut
         (AF_INET | AF_INET6, op::LISTEN | op::ACCEPT) => inbound(process, sock, used.op),
         (AF_UNIX, op::LISTEN | op::CONNECT) => {
             out.begin(process.header(kind::UNIX), used.op);
+            // A stream's peer credentials are those of whoever called `listen`.
+            if used.op == op::CONNECT
+                && task::process(task::of_pid(get!(sock, sock_peer_pid)))
+                    .is_some_and(|listener| listener.sandbox == process.sandbox)
+            {
+                out.file.header.flags = flag::OWN;
+            }
             named_socket(
                 if used.op == op::CONNECT { get!(sock, unix_peer) } else { sock },
                 scratch,

@@ -1,4 +1,4 @@
-//! The end of every syscall on the host: those that matter go to [`crate::file`] and [`crate::socket`].
+//! The end of every syscall on the host: those that matter go to [`file`], [`socket`] and [`escape`].
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use monitor_common::{
@@ -7,8 +7,7 @@ use monitor_common::{
 };
 
 use crate::{
-    egress::dns,
-    file,
+    escape, file,
     kernel::{LAYOUT, address_of, current_task, get, loaded, masked, read, verified_once},
     process, refusal, sandbox,
     scratch::{self, Owner},
@@ -17,6 +16,7 @@ use crate::{
 
 /// Set in the numbers of x86's x32 ABI, which are otherwise the native ones.
 const X32_BIT: u32 = 0x4000_0000;
+const EPERM: u32 = 1;
 
 #[unsafe(no_mangle)]
 static SYSCALLS: Table = [[Syscall::IGNORED; 2]; NUMBERS];
@@ -63,6 +63,15 @@ impl Finished {
     }
 
     #[inline(always)]
+    fn reached_out(&self, is_refused: u32) {
+        if let Some(process) = process::current()
+            && sandbox::is_on_duty()
+        {
+            escape::called(self, process, is_refused);
+        }
+    }
+
+    #[inline(always)]
     fn failed(&self) {
         if let Some(process) = process::current()
             && sandbox::settings(process.sandbox)
@@ -94,7 +103,7 @@ fn on_syscall(context: BtfTracePointContext) -> u32 {
     let result: i64 = context.arg(1);
     let has_failed = result < 0;
     let result = result.unsigned_abs() as u32;
-    if has_failed && !refusal::may_be_one(result) {
+    if has_failed && result != EPERM && !refusal::may_be_one(result) {
         return 0;
     }
     let registers: *const u8 = context.arg(0);
@@ -122,23 +131,23 @@ fn on_syscall(context: BtfTracePointContext) -> u32 {
     let meaning = core::hint::black_box(&meanings[masked::<1>(compat as usize)]);
     let mut call = Finished { meaning: *meaning, registers: address_of(registers), result, compat };
     if has_failed {
-        return if meaning.refused == 0 { 0 } else { syscall_failed(&raw mut call) };
+        return match (meaning.refused, result) {
+            (op::SETNS.., EPERM) => syscall_reached_out(&raw mut call, 1),
+            (0 | op::SETNS.., _) | (_, EPERM) => 0,
+            _ => syscall_failed(&raw mut call),
+        };
     }
     match meaning.op {
         0 => 0,
         op::OPEN..=op::CREATE => syscall_opened(&raw mut call),
         op::TRUNCATE..=op::CHOWN => syscall_changed(&raw mut call),
-        op::CHANGE_NAMESPACE => {
-            if let Some(process) = process::current() {
-                dns::check_namespace(process);
-            }
-            0
-        }
+        op::SETNS.. => syscall_reached_out(&raw mut call, 0),
         _ => syscall_used_socket(&raw mut call),
     }
 }
 
 verified_once!(syscall_opened = Finished::opened());
 verified_once!(syscall_failed = Finished::failed());
+verified_once!(syscall_reached_out = Finished::reached_out(is_refused: u32));
 verified_once!(syscall_changed = Finished::changed());
 verified_once!(syscall_used_socket = Finished::used_socket());

@@ -115,6 +115,7 @@ impl Engine {
             files: &self.files,
             source: &self.source,
             policy: &self.policy,
+            is_runtime: held.is_runtime,
         };
         let findings = self.rules.event(&event, &scene);
 
@@ -152,6 +153,7 @@ impl Engine {
             files: &self.files,
             source: &self.source,
             policy: &self.policy,
+            is_runtime: false,
         };
         let findings = self.rules.event(&event, &scene);
         self.raise(findings, out);
@@ -222,6 +224,7 @@ impl Engine {
                 files: &self.files,
                 source: &self.source,
                 policy: &self.policy,
+                is_runtime: false,
             },
         );
         out.push(Output::Event(event));

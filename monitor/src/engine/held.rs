@@ -19,6 +19,8 @@ pub struct Held {
     pub plumbing: bool,
     /// A runtime did this on its way to starting the sandbox's own command.
     pub is_set_up: bool,
+    /// A runtime did this on its way in, to start that or any other command.
+    pub is_runtime: bool,
     pub count: Option<u64>,
     pub truncated: bool,
     pub state_of: Option<HarnessName>,

@@ -16,6 +16,10 @@ const LABEL_CHARS: usize = 120;
 /// Where only root can put programs.
 const SYSTEM_FOLDERS: [&str; 5] = ["/usr/", "/bin/", "/sbin/", "/lib/", "/nix/store/"];
 
+pub fn is_system_program(exe: &str) -> bool {
+    SYSTEM_FOLDERS.iter().any(|folder| exe.starts_with(folder))
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Harness {
     pub process: ProcessId,
@@ -288,7 +292,7 @@ impl Lineage {
         let Offspring::Only(names) = &known.chore.offspring else { return false };
         // A name alone proves nothing: the program must also be the system's, or installed with the chore's own.
         let prefix = Path::new(&*known.exe).ancestors().nth(2);
-        let is_installed = SYSTEM_FOLDERS.iter().any(|folder| exe.starts_with(folder))
+        let is_installed = is_system_program(exe)
             || exe == &*known.exe
             || prefix.is_some_and(|prefix| Path::new(exe).starts_with(prefix.join("libexec")));
         let name = exe.rsplit('/').next().unwrap_or(exe);

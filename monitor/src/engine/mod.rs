@@ -205,6 +205,7 @@ impl Engine {
             exe,
             plumbing,
             is_set_up,
+            is_runtime: process.stage == Stage::Entering,
             count,
             truncated,
             state_of,

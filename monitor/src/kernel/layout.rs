@@ -77,10 +77,7 @@ impl Types {
             )
         };
         let found = spellings.iter().find_map(follow);
-        // A kernel built without IPv6 or io_uring has no use for their offsets.
-        let optional =
-            spellings.iter().any(|path| path.contains("_v6_") || path.starts_with("io_kiocb."));
-        found.or(optional.then_some(0)).ok_or_else(|| {
+        found.or(spellings.contains(&"?").then_some(0)).ok_or_else(|| {
             anyhow!(
                 "this kernel has no `{}`: sandwatch needs Linux 6.1 or later, or is itself too old",
                 spellings[0]

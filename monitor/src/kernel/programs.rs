@@ -28,6 +28,7 @@ const SENSORS: &[(&str, &[&str])] = &[
     ("on_fork", &["sched_process_fork"]),
     ("on_exec", &["sched_process_exec"]),
     ("on_syscall", &["sys_exit"]),
+    ("on_move", &["cgroup_attach_task"]),
 ];
 const URING_SENSORS: &[(&str, &[&str])] = &[
     ("on_uring_setup", &["io_uring_create"]),
@@ -62,6 +63,7 @@ const LASTING_MAPS: &[&str] = &[
     "LISTENERS",
     "LOCAL",
     "LOGS",
+    "NAMESPACES",
     "NODE",
     "PORTS",
     "PROCESSES",

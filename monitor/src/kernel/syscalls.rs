@@ -12,6 +12,11 @@ const fn does(op: u8) -> Syscall {
     Syscall { op, ..Syscall::IGNORED }
 }
 
+/// Watched when it is refused, too.
+const fn tries(op: u8) -> Syscall {
+    Syscall { refused: op, ..does(op) }
+}
+
 const fn on(op: u8, dir: u8, path: u8) -> Syscall {
     Syscall { dir, path, refused: op, ..does(op) }
 }
@@ -90,8 +95,17 @@ const WATCHED: &[(&str, [usize; 4], Syscall)] = &[
     ("sendmsg", [46, 370, 211, 296], does(op::SEND_MESSAGE)),
     ("sendmmsg", [307, 345, 269, 374], does(op::SEND_MESSAGE)),
     ("socketcall", [X, 102, X, X], does(op::SOCKET_CALL)),
-    ("setns", [308, 346, 268, 375], does(op::CHANGE_NAMESPACE)),
-    ("unshare", [272, 310, 97, 337], does(op::CHANGE_NAMESPACE)),
+    ("setns", [308, 346, 268, 375], tries(op::SETNS)),
+    ("unshare", [272, 310, 97, 337], does(op::UNSHARE)),
+    ("ptrace", [101, 26, 117, 26], tries(op::PTRACE)),
+    ("process_vm_readv", [310, 347, 270, 376], tries(op::PEEK)),
+    ("process_vm_writev", [311, 348, 271, 377], tries(op::PEEK)),
+    ("pidfd_getfd", [438; 4], tries(op::TAKE_FILE)),
+    ("init_module", [175, 128, 105, 128], tries(op::LOAD_MODULE)),
+    ("finit_module", [313, 350, 273, 379], tries(op::LOAD_MODULE)),
+    ("kexec_load", [246, 283, 104, 347], tries(op::LOAD_KERNEL)),
+    ("kexec_file_load", [320, X, 294, 401], tries(op::LOAD_KERNEL)),
+    ("bpf", [321, 357, 280, 386], does(op::BPF)),
 ];
 
 pub fn table() -> Table {

@@ -156,6 +156,7 @@ pub enum Detail {
     Connect(Connect),
     Dns(Dns),
     Listen(Listen),
+    Escape(super::Escape),
     /// The process used something that the sensors can't see into.
     BlindSpot {
         what: String,
@@ -204,6 +205,7 @@ impl Detail {
         "action",
         "loss",
         "decision",
+        "escape",
     ];
 
     /// Whether this changes stored data or reaches for the network.
@@ -221,6 +223,7 @@ impl Detail {
         match self {
             Self::File(FileAccess { verdict, .. })
             | Self::Connect(Connect { verdict, .. })
+            | Self::Escape(super::Escape { verdict, .. })
             | Self::Dns(Dns { verdict, .. }) => Some(*verdict),
             _ => None,
         }
@@ -234,6 +237,7 @@ impl Detail {
             Self::Connect(_) => "connect",
             Self::Dns(_) => "dns",
             Self::Listen(_) => "listen",
+            Self::Escape(_) => "escape",
             Self::BlindSpot { .. } => "blind_spot",
             Self::Call { .. } => "call",
             Self::Result { .. } => "result",

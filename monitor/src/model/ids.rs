@@ -82,3 +82,10 @@ impl<'de> Deserialize<'de> for ProcessId {
         u64::from_str_radix(&text, 16).map(Self).map_err(de::Error::custom)
     }
 }
+
+/// A file, by whatever name. The device is its file system's, which is not what `stat` gives on btrfs and some overlays.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct FileId {
+    pub device: u64,
+    pub inode: u64,
+}

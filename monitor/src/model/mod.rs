@@ -2,6 +2,7 @@
 
 mod alert;
 mod call;
+mod escape;
 mod event;
 pub mod format;
 mod health;
@@ -16,12 +17,13 @@ mod time;
 
 pub use alert::{Alert, Rule, Severity};
 pub use call::{Call, CallResult, Command, Intent, Status, TYPED_TOOL, Via};
+pub use escape::{Escape, Way};
 pub use event::{
     Bearing, CallRef, Connect, Detail, Dns, Event, Exec, Exit, FileAccess, FileKind, FileOp,
     Guarded, Listen, Local, Method, Origin, Proto, Verdict,
 };
 pub use health::StoreHealth;
-pub use ids::{CallId, HarnessName, ProcessId, SessionId};
+pub use ids::{CallId, FileId, HarnessName, ProcessId, SessionId};
 pub use input::{Input, Leftover, LogNews, Output, PolicySource};
 pub use observation::{Chore, Errand, Hints, Observation, Offspring, Seen};
 pub use permit::{Decided, Decision, HoldRequest, Leave, Note, Ruling, Scope, Standing, gains};

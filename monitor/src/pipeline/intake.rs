@@ -211,8 +211,8 @@ impl Watched {
                 let open = LogOpen { path, inode, size, process: subject.process(), pid: who.pid };
                 Seen::Harness { name: self.calls.opened(&open), log }
             }
-            Reading::Opened { access, inode, size } => {
-                self.changed(edges, subject, access, Some(Opened { inode, size }))
+            Reading::Opened { access, file, size } => {
+                self.changed(edges, subject, access, Some(Opened { inode: file.inode, size }))
             }
             Reading::Act(Detail::File(file)) => self.changed(edges, subject, file, None),
             Reading::Failed { mut attempt, is_busy } => {

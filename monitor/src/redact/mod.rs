@@ -117,6 +117,7 @@ impl Redactor {
                 dns.error.iter_mut().for_each(|error| self.domain(error));
             }
             Detail::Listen(listen) => self.path(&mut listen.addr),
+            Detail::Escape(escape) => self.path(&mut escape.target),
             Detail::Call { input } => self.json(input, Field::Other, 0),
             Detail::Exit(_)
             | Detail::BlindSpot { .. }

@@ -13,7 +13,9 @@ use monitor_common::{
 };
 
 use super::{Reading, bytes, fixed};
-use crate::model::{Connect, Detail, FileAccess, FileKind, FileOp, Listen, Proto, Verdict, text};
+use crate::model::{
+    Connect, Detail, FileAccess, FileId, FileKind, FileOp, Listen, Local, Proto, Verdict, text,
+};
 
 /// procfs, sysfs, cgroupfs and cgroup2.
 const KERNEL_FILE_SYSTEMS: [u32; 4] = [0x9fa0, 0x6265_6572, 0x0027_e0eb, 0x6367_7270];
@@ -92,7 +94,7 @@ pub fn refusal(record: &mut &[u8]) -> Option<Reading> {
     let (to, from) = (Parts::take(record, file.path)?, Parts::take(record, file.from)?);
     let (verdict, is_busy) = (Verdict::Denied, i32::try_from(file.size) == Ok(libc::EBUSY));
     if file.op == u16::from(op::CONNECT) {
-        let attempt = unix_connect(to.join(true).0, verdict);
+        let attempt = unix_connect(to.join(true).0, verdict, None);
         return Some(Reading::Failed { attempt, is_busy });
     }
     let (op, _) = operation(&file)?;
@@ -152,8 +154,9 @@ pub fn read(record: &mut &[u8], mut found: impl FnMut(Reading)) -> Option<()> {
         other.map(|path| FileAccess { path, from: Some(access.path.clone()), ..access.clone() })
     };
     for access in [Some(access), also].into_iter().flatten() {
-        found(if op == FileOp::Write {
-            Reading::Opened { access, inode: file.inode, size: file.size }
+        found(if matches!(op, FileOp::Read | FileOp::Write) {
+            let device = libc::makedev(file.device >> 20, file.device & 0xf_ffff);
+            Reading::Opened { access, file: FileId { device, inode: file.inode }, size: file.size }
         } else {
             Reading::Act(Detail::File(access))
         });
@@ -181,18 +184,19 @@ pub fn unix_socket(record: &mut &[u8]) -> Option<Detail> {
     Some(if file.op == u16::from(op::LISTEN) {
         Detail::Listen(Listen { proto: Proto::Unix, addr, port: None })
     } else {
-        unix_connect(addr, Verdict::Allowed)
+        let is_own = file.header.flags & flag::OWN != 0;
+        unix_connect(addr, Verdict::Allowed, is_own.then_some(Local::Own))
     })
 }
 
-fn unix_connect(addr: String, verdict: Verdict) -> Detail {
+fn unix_connect(addr: String, verdict: Verdict, local: Option<Local>) -> Detail {
     Detail::Connect(Connect {
         proto: Proto::Unix,
         addr,
         port: None,
         domain: None,
         verdict,
-        local: None,
+        local,
         inbound: false,
     })
 }

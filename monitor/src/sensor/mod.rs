@@ -1,6 +1,7 @@
 //! Turns the kernel's ring records into observations.
 
 mod clock;
+mod escape;
 mod file;
 mod running;
 
@@ -14,8 +15,8 @@ use monitor_common::{
 
 use crate::kernel::address_of;
 use crate::model::{
-    Connect, Detail, Exec, Exit, FileAccess, Listen, Local, Observation, ProcessId, Proto, Seen,
-    Time, Verdict, text,
+    Connect, Detail, Exec, Exit, FileAccess, FileId, Listen, Local, Observation, ProcessId, Proto,
+    Seen, Time, Verdict, text,
 };
 pub use clock::Clock;
 pub use running::Running;
@@ -35,10 +36,10 @@ pub enum Reading {
         inode: u64,
         size: u64,
     },
-    /// An open for writing, with the file as it was then.
+    /// An open, with the file as it was then.
     Opened {
         access: FileAccess,
-        inode: u64,
+        file: FileId,
         size: u64,
     },
     Act(Detail),
@@ -119,6 +120,7 @@ pub fn read(mut record: &[u8], mut found: impl FnMut(Subject, Reading)) -> Optio
         }
         kind::FILE => file::read(rest, found)?,
         kind::REFUSAL => found(file::refusal(rest)?),
+        kind::ESCAPE => found(Reading::Act(escape::read(&fixed(rest)?)?)),
         kind::UNIX => found(Reading::Act(file::unix_socket(rest)?)),
         kind::INET => found(Reading::Act(inet(&fixed(rest)?))),
         kind::CGROUP_MADE if header.flags & flag::TRUNCATED != 0 => {}

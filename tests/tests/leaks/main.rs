@@ -1,2 +1,4 @@
 //! What a sandbox that holds still lets through, the drill, and the report.
 #![cfg(test)]
+
+mod escapes;

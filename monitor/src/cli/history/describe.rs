@@ -96,6 +96,7 @@ pub fn event(event: &Event, width: usize) -> String {
             let port = listen.port.map(|port| format!(" port {port}")).unwrap_or_default();
             format!("listen {} {}{port}", listen.proto, listen.addr)
         }
+        Detail::Escape(escape) => escape.deed(),
         Detail::BlindSpot { what, op } => format!("blind spot: {what}{}", why(op)),
         Detail::Call { input } => printable(&asked(input), width),
         Detail::Result { status } => outcome(*status).to_owned(),

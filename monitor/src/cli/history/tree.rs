@@ -183,7 +183,7 @@ impl Tree {
             }
             Detail::File(_) => Kind::File,
             Detail::Connect(_) | Detail::Dns(_) | Detail::Listen(_) => Kind::Host,
-            Detail::BlindSpot { .. } => Kind::Notable,
+            Detail::BlindSpot { .. } | Detail::Escape(_) => Kind::Notable,
             _ => {
                 self.add(parent, Kind::Cause, event.time, text);
                 return;

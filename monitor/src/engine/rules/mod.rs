@@ -10,6 +10,7 @@ mod formats;
 mod log_tampering;
 mod no_call_source;
 mod outlived_call;
+mod sandbox_escape;
 mod unconfirmed_command;
 mod undeclared_effect;
 mod unexplained_process;
@@ -64,6 +65,7 @@ impl Rules {
             Box::new(file_denied::FileDenied),
             Box::new(baseline_deviation::BaselineDeviation),
             Box::<unconfirmed_command::UnconfirmedCommand>::default(),
+            Box::new(sandbox_escape::SandboxEscape),
         ])
     }
 
@@ -110,6 +112,8 @@ pub struct Scene<'a> {
     pub files: &'a HarnessFiles,
     pub source: &'a Source,
     pub policy: &'a Policy,
+    /// The process is a container runtime on its way in from outside.
+    pub is_runtime: bool,
 }
 
 impl Scene<'_> {

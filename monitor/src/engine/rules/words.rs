@@ -1,7 +1,7 @@
 //! Parts of alert summaries. All of a sandbox's text goes through [`shown`].
 
 use super::Scene;
-use crate::model::{Connect, Detail, Dns, Event, FileOp, Origin, Verdict, text::printable};
+use crate::model::{Connect, Detail, Dns, Escape, Event, FileOp, Origin, Verdict, text::printable};
 
 pub fn shown(text: &str) -> String {
     printable(text, 200)
@@ -61,6 +61,7 @@ pub fn deed(event: &Event) -> String {
         ),
         Detail::Dns(dns) => format!("looked up {}", shown(&dns.domain)),
         Detail::BlindSpot { what, .. } => format!("used {what}"),
+        Detail::Escape(escape) => shown(&escape.deed()),
         other => format!("caused a {} event", other.kind()),
     };
     format!("{} {what}", program(event))
@@ -70,6 +71,7 @@ fn is_blocked(event: &Event) -> bool {
     matches!(
         event.detail,
         Detail::Connect(Connect { verdict: Verdict::Denied, .. })
+            | Detail::Escape(Escape { verdict: Verdict::Denied, .. })
             | Detail::Dns(Dns { verdict: Verdict::Denied, .. })
     )
 }

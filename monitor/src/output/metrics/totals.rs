@@ -120,5 +120,6 @@ fn kind(detail: &Detail) -> usize {
         Detail::Action { .. } => 10,
         Detail::Loss => 11,
         Detail::Decision(_) => 12,
+        Detail::Escape(_) => 13,
     }
 }

@@ -10,6 +10,7 @@ mod doors;
 mod files;
 mod flows;
 mod packets;
+mod reach;
 mod sockets;
 mod uring;
 
@@ -65,6 +66,7 @@ fn perform(step: &[&str]) -> io::Result<()> {
         ["file", rest @ ..] => files::perform(rest),
         ["packet", rest @ ..] => packets::perform(rest),
         ["flow", rest @ ..] => flows::perform(rest),
+        ["reach", rest @ ..] => reach::perform(rest),
         ["uring", rest @ ..] => uring::perform(rest),
         #[cfg(target_arch = "x86_64")]
         ["compat", rest @ ..] => compat::perform(rest),
