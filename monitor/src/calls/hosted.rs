@@ -189,6 +189,15 @@ impl Calls {
         self.places[known..].to_vec()
     }
 
+    /// The root in which a process's paths are, or were.
+    pub fn root_of(&self, pid: u32) -> Root {
+        Root::of(pid).unwrap_or_else(|| match &self.hosted {
+            None => Root::Own,
+            Some(hosted) if hosted.root.namespace().is_some() => hosted.root.clone(),
+            Some(hosted) => hosted.root_of(pid),
+        })
+    }
+
     /// This process is a harness. Gives its root.
     pub(super) fn found(&mut self, pid: u32) -> Root {
         let Some(hosted) = &mut self.hosted else { return Root::Own };

@@ -45,7 +45,6 @@ use self::{
     harness::{Harness, Launch},
     hosted::Hosted,
     record::Clock,
-    root::Root,
 };
 use crate::model::{HarnessName, Hints, Input, ProcessId, Time};
 pub use asking::{Asking, Form, Told};
@@ -54,6 +53,7 @@ pub use host_logs::HostLogs;
 pub use json::parse as parse_json;
 pub use received::{Posted, Received, Refusal, may_hold_calls, via};
 pub use remote::by_sandbox;
+pub use root::Root;
 
 /// The variables that say where harnesses keep their files.
 const VARIABLES: &[&[&str]] =

@@ -139,6 +139,7 @@ impl Engine {
             Input::Call(call) => self.call(call, out),
             Input::Decision(decision) => self.decided(decision, out),
             Input::Result(result) => self.result(&result, out),
+            Input::Inherited(all) => self.inherit(all, out),
             Input::Format(news) => self.source.formats.note(news),
             Input::Log(news) => {
                 self.source.trouble = Some(news.clone());
@@ -242,6 +243,13 @@ impl Engine {
             self.report_unasked(&call, result.time, out);
             self.emit_record(call, result.time, Detail::Result { status: result.status }, out);
         }
+    }
+
+    fn inherit(&mut self, all: Vec<crate::model::Inheritance>, out: &mut Vec<Output>) {
+        let judge = |it| rules::inherited(it, &self.sandbox.id, &self.policy);
+        self.raise(all.into_iter().filter_map(judge).collect(), out);
+        // No tick may follow.
+        self.alerts.flush(None, out);
     }
 
     fn advance(&mut self, time: Time, out: &mut Vec<Output>) {

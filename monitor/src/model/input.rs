@@ -47,6 +47,8 @@ pub enum Input {
     Call(Call),
     Decision(Decision),
     Result(CallResult),
+    /// What the history has found one session to have read.
+    Inherited(Vec<super::Inheritance>),
     Log(LogNews),
     Format(super::format::FormatNews),
     /// The kernel dropped this many events since the last such input.
@@ -58,7 +60,7 @@ pub enum Input {
     Tick(Time),
     /// The command has exited, and whatever is left in the sandbox is about to be killed.
     Closing(Time),
-    /// There will be no more input.
+    /// There will be no more input, but for what the history makes of the last events.
     End(Time),
 }
 

@@ -12,6 +12,7 @@ mod observation;
 mod permit;
 pub mod runtime;
 mod sandbox;
+mod shared;
 pub mod text;
 mod time;
 
@@ -28,6 +29,7 @@ pub use input::{Input, Leftover, LogNews, Output, PolicySource};
 pub use observation::{Chore, Errand, Hints, Observation, Offspring, Seen};
 pub use permit::{Decided, Decision, HoldRequest, Leave, Note, Ruling, Scope, Standing, gains};
 pub use sandbox::{Action, Folders, Identity, SandboxInfo, Workload};
+pub use shared::{Inheritance, SharedFile, SharedState, Suspicion};
 pub use time::Time;
 
 /// The address at which every sandbox reaches its monitor, over TCP on any port.

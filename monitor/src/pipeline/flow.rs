@@ -8,6 +8,7 @@ use super::{
     Report,
     destinations::{Destinations, failure},
     facts::Touched,
+    shared::Ledger,
 };
 use crate::{
     engine::Engine,
@@ -20,6 +21,8 @@ pub struct Flow {
     recorder: Option<Recorder>,
     summary: Option<Summary>,
     pub touched: Touched,
+    /// Only a live sandbox with a history has one.
+    pub ledger: Option<Ledger>,
     outputs: Vec<Output>,
     /// Those that rules have asked for, each with who asked.
     pub responses: Vec<(Action, String)>,
@@ -33,6 +36,7 @@ impl Flow {
             recorder: None,
             summary: None,
             touched: Touched::default(),
+            ledger: None,
             outputs: Vec::new(),
             responses: Vec::new(),
         }
@@ -58,6 +62,9 @@ impl Flow {
                 && self.engine.policy().gates_calls()
             {
                 self.touched.note(event);
+            }
+            if let Some(ledger) = &mut self.ledger {
+                ledger.note(&output, &self.engine);
             }
             if let Output::Respond { action, by } = output {
                 self.responses.push((action, by));

@@ -73,6 +73,7 @@ impl Watched {
     pub fn take_reading(&mut self, edges: &mut Edges, subject: Subject, reading: Reading) {
         self.due_lookups(subject.time(&edges.clock));
         self.intake.stopped.extend(subject.is_stopped().then(|| subject.process()));
+        self.look_for_shared(edges, subject, &reading);
         let seen = self.interpret(edges, subject, reading);
         self.intake.seen.extend(seen.map(|it| Input::Kernel(subject.observed(&edges.clock, it))));
     }

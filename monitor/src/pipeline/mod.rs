@@ -11,6 +11,7 @@ mod leases;
 mod outside;
 mod permits;
 mod replay;
+mod shared;
 mod single;
 mod stopping;
 mod told;

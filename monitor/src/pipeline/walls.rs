@@ -24,7 +24,9 @@ impl Walls {
     pub fn verdict(&self, file: &FileAccess) -> Verdict {
         let files = self.layout.files();
         // In a jail, only a mount that is missing lets anything through. The rest is in a tmpfs of its own.
-        let is_hosts = || !self.is_enforced || files.entry_for(&path_of(&file.path)).is_some();
+        let is_hosts = || {
+            !self.is_enforced || !files.is_jail || files.entry_for(&path_of(&file.path)).is_some()
+        };
         if !files.permits(file) && is_hosts() { Verdict::WouldDeny } else { Verdict::Allowed }
     }
 

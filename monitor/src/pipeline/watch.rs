@@ -13,7 +13,9 @@ use rustix::{
     io::Errno,
 };
 
-use super::{destinations::Destinations, fleet::Fleet, health::Gauges, watched::Watched};
+use super::{
+    destinations::Destinations, fleet::Fleet, health::Gauges, shared::Commons, watched::Watched,
+};
 use crate::{
     control::{Server, door::Inbox},
     egress::{self, Egress},
@@ -37,6 +39,7 @@ pub struct Edges {
     pub egress: Egress,
     pub clock: Clock,
     pub out: Destinations,
+    pub commons: Commons,
     /// The key of the redactors' hashes.
     pub secret: [u8; 32],
 }
@@ -83,8 +86,9 @@ impl Watch {
             })
         })?;
         let secret = maps.node()?.secret;
+        let commons = Commons::new(out.store.as_ref());
         Ok(Self {
-            edges: Edges { programs, maps, egress, clock: Clock::start(), out, secret },
+            edges: Edges { programs, maps, egress, clock: Clock::start(), out, commons, secret },
             sandboxes: Sandboxes::new(),
             fleet: None,
             control: None,
@@ -218,6 +222,7 @@ impl Watch {
         }
         if now >= self.next_tick {
             self.next_tick = now + TICK;
+            edges.commons.refresh();
             for sandbox in sandboxes.values_mut() {
                 sandbox.tick(edges, reached);
             }

@@ -9,7 +9,13 @@ use anyhow::Result;
 use monitor_common::maps::Sandbox;
 use serde::{Deserialize, Serialize};
 
-use super::{flow::Flow, holds::Holds, intake::Intake, watch::Edges};
+use super::{
+    flow::Flow,
+    holds::Holds,
+    intake::Intake,
+    shared::{Bookmark, Ledger, Sharing},
+    watch::Edges,
+};
 use crate::{
     calls::{Calls, HostLogs},
     egress::{Gate, Rules},
@@ -35,6 +41,7 @@ pub struct Watched {
     pub flow: Flow,
     pub intake: Intake,
     pub holds: Holds,
+    pub sharing: Sharing,
     pub terms: Terms,
     pub notes: Notes,
     pub is_isolated: bool,
@@ -67,6 +74,8 @@ pub struct Notes {
     pub folders: Option<(String, String)>,
     pub unprotected: Option<String>,
     pub is_identified: bool,
+    #[serde(default)]
+    pub shared: Bookmark,
 }
 
 impl Terms {
@@ -77,7 +86,8 @@ impl Terms {
 }
 
 impl Watched {
-    pub fn new(edges: &Edges, cgroup: PathBuf, gate: Gate, calls: Calls, flow: Flow) -> Self {
+    pub fn new(edges: &Edges, cgroup: PathBuf, gate: Gate, calls: Calls, mut flow: Flow) -> Self {
+        flow.ledger = edges.out.store.is_some().then(Ledger::default);
         Self {
             key: gate.key(),
             cgroup,
@@ -89,6 +99,7 @@ impl Watched {
             flow,
             intake: Intake::default(),
             holds: Holds::default(),
+            sharing: Sharing::default(),
             terms: Terms::default(),
             notes: Notes::default(),
             is_isolated: false,
@@ -146,6 +157,7 @@ impl Watched {
             (source.cwd, source.home) = folders.clone();
         }
         self.feed(edges, source.map(Input::Policy));
+        self.survey_shared();
         self.review_holds(edges);
     }
 
@@ -203,6 +215,7 @@ impl Watched {
         if self.flow.engine.is_waiting() && self.intake.fed > Time::default() {
             self.feed(edges, [Input::Tick(self.intake.fed)]);
         }
+        self.tend_shared(edges);
         self.renew_leases(edges);
         self.flow.flush(&mut edges.out);
     }
@@ -227,6 +240,7 @@ impl Watched {
         self.end_holds(edges, "the sandbox ended while it waited for approval");
         self.report_loss(edges, now, lost);
         self.feed(edges, [Input::End(edges.clock.now())]);
+        self.end_shared(edges);
         edges.out.write(self.info(), &Output::Ended(now));
     }
 }

@@ -124,6 +124,10 @@ impl Pattern {
         Ok(Self { shown, literal: literal.then(|| format!("/{}", plain.join("/"))), globs })
     }
 
+    pub fn literal(&self) -> Option<&str> {
+        self.literal.as_deref()
+    }
+
     pub fn matches(&self, path: &str) -> bool {
         // An unresolved path may climb out of the folder that it seems to be in.
         !path.split('/').any(|part| part == "..") && self.globs.is_match(path)

@@ -67,12 +67,13 @@ pub struct Files {
     pub entries: Vec<FileEntry>,
     /// Never writable, whatever the entries say. These make nothing visible.
     pub sealed: Vec<PathBuf>,
+    pub shared: super::shared::Shared,
 }
 
 impl Files {
     /// Whether it takes anything away.
     pub fn confines(&self) -> bool {
-        self.is_jail || !self.entries.is_empty()
+        self.is_jail || !self.entries.is_empty() || self.shared.is_read_only
     }
 
     /// The entry that decides on a path: a `deny`, or else the narrowest, with `write` ahead of `read`.
@@ -157,7 +158,7 @@ impl Policy {
             dropped.sort_unstable();
             (policy.files.is_jail, entries, dropped)
         }
-        shape(self) == shape(other)
+        shape(self) == shape(other) && self.files.sealed == other.files.sealed
     }
 }
 
@@ -168,8 +169,18 @@ pub(super) fn files(table: &Node, source: &PolicySource) -> Result<Files> {
             "read" => Right::Read,
             "write" => Right::Write,
             "deny" => Right::Deny,
-            "secrets" | "shared" => return Err(field.unsupported()),
-            _ => return Err(super::parse::unknown(&field, &["read", "write", "deny"])),
+            "secrets" => return Err(field.unsupported()),
+            "shared" => {
+                files.shared.add(&field, source)?;
+                continue;
+            }
+            "shared_read_only" => continue,
+            _ => {
+                return Err(super::parse::unknown(
+                    &field,
+                    &["read", "write", "deny", "shared", "shared_read_only"],
+                ));
+            }
         };
         files.is_jail |= right != Right::Deny;
         for item in field.items()? {
@@ -182,6 +193,9 @@ pub(super) fn files(table: &Node, source: &PolicySource) -> Result<Files> {
                 )));
             }
         }
+    }
+    if let Some(field) = table.fields()?.iter().find(|field| field.key == "shared_read_only") {
+        files.sealed = files.shared.seal(field, source)?;
     }
     Ok(files)
 }

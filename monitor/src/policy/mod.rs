@@ -13,6 +13,7 @@ mod parse;
 mod ports;
 mod proxy;
 pub mod secrets;
+pub mod shared;
 pub mod shell;
 mod socket;
 mod source;

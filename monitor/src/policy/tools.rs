@@ -31,6 +31,9 @@ pub struct ToolRule {
     pub programs: Option<Vec<String>>,
     /// The operator's words for the model and for whoever approves.
     pub reason: String,
+    /// The named stores of shared state that its calls use.
+    pub reads: Vec<String>,
+    pub writes: Vec<String>,
     names: name::NamePattern,
     profile: Vec<Pattern>,
 }
@@ -136,7 +139,7 @@ impl Policy {
 
     /// A stricter rule that wins wherever this one matches, and leaves it without effect.
     pub fn overruled_by(&self, rule: &ToolRule) -> Option<&ToolRule> {
-        let gives_more = !rule.egress.is_empty() || rule.programs.is_some();
+        let gives_more = !rule.egress.is_empty() || rule.programs.is_some() || rule.names_stores();
         self.tools.iter().find(|other| {
             other.action > rule.action
                 && (other.action == Leave::Deny || !gives_more)

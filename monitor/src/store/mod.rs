@@ -10,6 +10,7 @@ mod queue;
 mod reserve;
 mod rows;
 mod schema;
+pub mod shared;
 #[cfg(test)]
 mod tests;
 mod writer;

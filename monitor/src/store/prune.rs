@@ -7,6 +7,7 @@ use rusqlite::{Connection, OptionalExtension, Result, TransactionBehavior::Immed
 use super::{
     queue::BATCH,
     rows::{now, signed},
+    shared,
 };
 use crate::config::Retention;
 
@@ -35,6 +36,7 @@ pub fn step(connection: &mut Connection) -> Result<bool> {
         removed = sessions(&transaction, before)?;
     }
     removed += alerts(if removed == 0 { before } else { cutoff })?;
+    removed += shared::prune(&transaction, cutoff, is_over && removed == 0)?;
 
     let (size, free) = sizes(&transaction)?;
     let shrinks = free > 0 && (size > limit || free > (size / 4).max(256 << 10));

@@ -3,13 +3,13 @@
 use anyhow::{Result, bail};
 use rusqlite::{Connection, TransactionBehavior};
 
-use super::deliveries;
+use super::{deliveries, shared};
 
 /// "SNDW", which tells this database from any other program's.
 const APPLICATION_ID: i32 = 0x534e_4457;
 
 /// Step N leads from version N to N + 1. A step that has been released never changes.
-pub const MIGRATIONS: &[&[&str]] = &[&[HISTORY, deliveries::SCHEMA]];
+pub const MIGRATIONS: &[&[&str]] = &[&[HISTORY, deliveries::SCHEMA], &[shared::SCHEMA]];
 
 /// Times are microseconds. `stored` is by the monitor's clock, which the sandbox's logs can't set.
 const HISTORY: &str = "

@@ -2,3 +2,5 @@
 #![cfg(test)]
 
 mod escapes;
+
+mod shared;

@@ -82,6 +82,11 @@ impl Files {
             let source = policy::read(path, cwd, &env)?;
             let policy = Policy::parse(&source)?;
             ensure!(
+                !policy.shared().is_read_only,
+                "{}: `shared_read_only` holds only for a command that `sandwatch run` starts: remove it, and mount those paths read-only through the container's runtime",
+                path.display()
+            );
+            ensure!(
                 !policy.shapes_command(),
                 "{}: [files] and [env] hold only for a command that `sandwatch run` starts: remove them, and give the container its mounts and variables through its runtime",
                 path.display()

@@ -39,11 +39,16 @@ fn describe(rule: &ToolRule) -> String {
         [] => "; it runs no program".to_owned(),
         _ => format!("; it runs {}", listed(programs.iter().cloned())),
     });
+    let stores = [("reads", &rule.reads), ("writes", &rule.writes)].map(|(verb, names)| {
+        let names = listed(names.iter().cloned());
+        if names.is_empty() { names } else { format!("; it {verb} the store {names}") }
+    });
     format!(
-        "{} {rule}{}{}",
+        "{} {rule}{}{}{}",
         verb(rule.action),
         egress.unwrap_or_default(),
-        programs.unwrap_or_default()
+        programs.unwrap_or_default(),
+        stores.concat()
     )
 }
 

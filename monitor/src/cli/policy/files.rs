@@ -3,6 +3,15 @@
 use super::check::{Row, listed};
 use crate::policy::{FileEntry, Policy, Right};
 
+fn shared(policy: &Policy) -> String {
+    let own = listed(policy.shared().entries.iter().map(|entry| entry.written.clone()));
+    match (policy.shared().is_read_only, own.is_empty()) {
+        (false, _) => own,
+        (true, true) => "the built-in places are read-only".into(),
+        (true, false) => format!("{own} and the built-in places are read-only"),
+    }
+}
+
 pub fn rows(policy: &Policy) -> Vec<Row> {
     let files = policy.files();
     let list = |right| {
@@ -17,6 +26,7 @@ pub fn rows(policy: &Policy) -> Vec<Row> {
         ("read", list(Right::Read)),
         ("write", list(Right::Write)),
         ("hide", hidden.join(", and ")),
+        ("shared", shared(policy)),
         ("drop", listed(policy.dropped_variables().into_iter().map(str::to_owned))),
     ];
     if !void.is_empty() {

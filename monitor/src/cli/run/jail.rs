@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::{Args, complain, history::Place};
 use crate::{
@@ -41,14 +41,30 @@ fn serves_others(folder: &Path, cwd: &Path) -> bool {
         || folder.metadata().is_ok_and(|it| it.mode() & libc::S_ISVTX != 0)
 }
 
+/// A mount needs something to be put on, and what the policy names itself must not be left open.
+fn read_only_state(policy: &Policy, user: &Account) -> Result<Vec<PathBuf>> {
+    let is_enforced = policy.shared().is_read_only && policy.mode() == Mode::Enforce;
+    for entry in policy.shared().entries.iter().filter(|_| is_enforced) {
+        let exists = user.on_files(|| Ok(entry.whole.as_deref().is_some_and(Path::exists)))?;
+        ensure!(
+            exists,
+            "line {} of the policy: {:?} is missing, so it can't be made read-only: make it, or take it out of [files] shared",
+            entry.line,
+            entry.written
+        );
+    }
+    Ok(policy.files().sealed.clone())
+}
+
 pub fn walls(
     policy: &Policy,
     user: &Account,
     env: &[(OsString, OsString)],
     cwd: &Path,
     program: &Path,
-    sealed: Vec<PathBuf>,
+    mut sealed: Vec<PathBuf>,
 ) -> Result<Walls> {
+    sealed.extend(read_only_state(policy, user)?);
     let home = env.iter().find(|(name, _)| name == "HOME").map(|(_, home)| Path::new(home));
     let home = home.filter(|home| home.is_absolute());
     Ok(Walls {

@@ -81,6 +81,9 @@ fn remedy(file: &FileAccess, needed: Right, scene: &Scene) -> String {
         Some(entry) if entry.right == Right::Deny => {
             format!("to allow it, change [files] deny, on line {}", entry.line)
         }
+        _ if needed == Right::Write && files.sealed.iter().any(|it| path.starts_with(it)) => {
+            "it is shared state, which [files] shared_read_only protects".into()
+        }
         _ => format!("to allow it, add it or its folder to [files] {}", needed.key()),
     }
 }

@@ -10,6 +10,7 @@ mod formats;
 mod log_tampering;
 mod no_call_source;
 mod outlived_call;
+mod poisoned_state;
 mod sandbox_escape;
 mod unconfirmed_command;
 mod undeclared_effect;
@@ -18,6 +19,7 @@ mod unprotected_sandbox;
 mod words;
 
 pub use log_tampering::forged;
+pub use poisoned_state::inherited;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 pub use unprotected_sandbox::because as unprotected;

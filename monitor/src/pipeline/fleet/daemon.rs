@@ -132,6 +132,7 @@ impl Daemon {
             sandbox.tick(edges, now);
             sandbox.feed_rounds(edges, None);
             sandbox.end_holds(edges, "the monitor stopped while it waited for approval");
+            sandbox.submit_shared(edges);
             sandbox.checkpoint(edges, true);
         }
         edges.out.flush();

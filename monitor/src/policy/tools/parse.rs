@@ -9,12 +9,14 @@ use crate::{
         document::{Node, Result},
         except::Pattern,
         parse::unknown,
+        shared,
         shell::steps::Place,
         socket,
     },
 };
 
-const KEYS: &[&str] = &["name", "command", "args", "action", "egress", "programs", "reason"];
+const KEYS: &[&str] =
+    &["name", "command", "args", "action", "egress", "programs", "reason", "reads", "writes"];
 
 pub fn action(field: &Node) -> Result<Leave> {
     field.choice(&Leave::ALL.iter().map(|it| (it.name(), *it)).collect::<Vec<_>>())
@@ -41,6 +43,8 @@ fn rule(table: &Node, source: &PolicySource) -> Result<ToolRule> {
         egress: Vec::new(),
         programs: None,
         reason: String::new(),
+        reads: Vec::new(),
+        writes: Vec::new(),
         names: NamePattern::default(),
         profile: Vec::new(),
     };
@@ -71,6 +75,8 @@ fn rule(table: &Node, source: &PolicySource) -> Result<ToolRule> {
                     programs.push(item.text()?.to_owned());
                 }
             }
+            "reads" => rule.reads = shared::stores(&field)?,
+            "writes" => rule.writes = shared::stores(&field)?,
             "reason" => field.text()?.trim().clone_into(&mut rule.reason),
             _ => return Err(unknown(&field, KEYS)),
         }

@@ -1,0 +1,354 @@
+//! Which files outlive a session and steer the next, and which tools use a named store.
+
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    Policy, ToolRule,
+    document::{Node, Result},
+    except::Pattern,
+    files::path_of,
+};
+use crate::model::{PolicySource, Ruling, text::file_name};
+
+const MOST_ENTRIES: usize = 100;
+const LONGEST_NAME: usize = 64;
+const WILDCARDS: [char; 6] = ['*', '?', '[', ']', '{', '}'];
+
+/// Files that count in any folder.
+const INSTRUCTIONS: [&str; 6] =
+    ["CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", "AGENTS.override.md", "GEMINI.md", "SKILL.md"];
+/// Files and folders that count below any folder. Each starts with a dot.
+const DOTTED: &[&str] = &[
+    // Other instructions, and MCP servers.
+    ".agents/skills",
+    ".cursorrules",
+    ".cursor/rules",
+    ".windsurfrules",
+    ".clinerules",
+    ".github/copilot-instructions.md",
+    ".mcp.json",
+    // Memory. Claude Code's for each project is found by `is_claude_memory`.
+    ".claude/agent-memory",
+    ".codex/memories",
+    // Shells.
+    ".profile",
+    ".bashrc",
+    ".bash_profile",
+    ".bash_login",
+    ".bash_logout",
+    ".bash_aliases",
+    ".zshenv",
+    ".zprofile",
+    ".zshrc",
+    ".zlogin",
+    ".config/fish/config.fish",
+    ".config/fish/conf.d",
+    ".envrc",
+    // Git's hooks, and the settings that can name others.
+    ".git/hooks",
+    ".git/config",
+    ".gitconfig",
+    ".config/git/config",
+    ".githooks",
+    ".husky",
+];
+/// More of those, which a harness also writes for itself.
+const HARNESSES: &[&str] = &[
+    CLAUDE_STATE,
+    ".claude/settings.json",
+    ".claude/settings.local.json",
+    ".claude/agents",
+    ".claude/commands",
+    ".claude/hooks",
+    ".claude/output-styles",
+    ".claude/plugins",
+    ".claude/rules",
+    ".claude/skills",
+    ".codex/config.toml",
+    ".codex/hooks.json",
+    ".codex/prompts",
+    ".codex/rules",
+    ".codex/skills",
+    ".gemini/settings.json",
+    ".gemini/commands",
+    ".gemini/extensions",
+    ".gemini/skills",
+];
+/// Claude Code rewrites it at every start.
+const CLAUDE_STATE: &str = ".claude.json";
+const CLAUDE_PROJECTS: &str = ".claude/projects";
+const SYSTEM: [&str; 6] = [
+    "/etc/profile",
+    "/etc/profile.d",
+    "/etc/bash.bashrc",
+    "/etc/zsh",
+    "/etc/gitconfig",
+    "/etc/claude-code",
+];
+/// Where the harnesses look for a user's or a project's instructions, besides the folder itself.
+const HARNESS_FOLDERS: [(&str, &str); 4] = [
+    (".claude", "CLAUDE.md"),
+    (".codex", "AGENTS.md"),
+    (".codex", "AGENTS.override.md"),
+    (".gemini", "GEMINI.md"),
+];
+
+/// What kind of shared state a file is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Plain,
+    /// A harness keeps it up by itself, and that is no session's doing.
+    Harness,
+}
+
+/// An item of `[files] shared`.
+#[derive(Clone, Debug)]
+pub struct SharedEntry {
+    pattern: Pattern,
+    /// What every match starts and ends with, which spares most paths the pattern.
+    head: String,
+    tail: String,
+    /// The file or folder, if the entry is all of one.
+    pub whole: Option<PathBuf>,
+    pub written: String,
+    pub line: usize,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Shared {
+    pub entries: Vec<SharedEntry>,
+    pub is_read_only: bool,
+}
+
+/// Whether `path` is `place` or lies in it.
+pub fn is_at(path: &str, place: &str) -> bool {
+    path.strip_prefix(place).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+/// Each end of the path that starts with a dot file or a dot folder.
+fn dotted_ends(path: &str) -> impl Iterator<Item = &str> {
+    let starts = path.as_bytes().windows(2).enumerate().filter(|(_, pair)| *pair == b"/.");
+    starts.map(move |(at, _)| &path[at + 1..])
+}
+
+fn is_claude_memory(end: &str) -> bool {
+    let project = end.strip_prefix(CLAUDE_PROJECTS).and_then(|it| it.strip_prefix('/'));
+    project.and_then(|it| it.split_once('/')).is_some_and(|(_, rest)| is_at(rest, "memory"))
+}
+
+fn memory_of(work: &str, home: &str) -> PathBuf {
+    let project = work.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+    path_of(home).join(CLAUDE_PROJECTS).join(project).join("memory")
+}
+
+fn built_in(path: &str) -> Option<Kind> {
+    let mut is_plain = INSTRUCTIONS.contains(&file_name(path))
+        || (path.starts_with("/etc/") && SYSTEM.iter().any(|place| is_at(path, place)));
+    for end in dotted_ends(path) {
+        if HARNESSES.iter().any(|place| is_at(end, place)) {
+            return Some(Kind::Harness);
+        }
+        // Git runs no sample.
+        let is_sample = || is_at(end, ".git/hooks") && end.strip_suffix(".sample").is_some();
+        is_plain |=
+            (DOTTED.iter().any(|place| is_at(end, place)) && !is_sample()) || is_claude_memory(end);
+    }
+    is_plain.then_some(Kind::Plain)
+}
+
+/// Where the built-in kinds are looked for by a harness or a shell that starts in `work`.
+fn usual_places(work: &str, home: &str) -> Vec<PathBuf> {
+    let mut places = BTreeSet::new();
+    for folder in [work, home].into_iter().filter(|it| it.starts_with('/')).map(path_of) {
+        let names = INSTRUCTIONS.iter().chain(DOTTED).chain(HARNESSES);
+        places.extend(names.map(|name| folder.join(name)));
+        places.extend(HARNESS_FOLDERS.map(|(own, name)| folder.join(own).join(name)));
+    }
+    places.extend(home.starts_with('/').then(|| memory_of(work, home)));
+    places.into_iter().collect()
+}
+
+impl Shared {
+    /// It runs for every file event, and allocates nothing.
+    pub fn kind_of(&self, path: &str) -> Option<Kind> {
+        let lists = |it: &SharedEntry| {
+            path.starts_with(&it.head) && path.ends_with(&it.tail) && it.pattern.matches(path)
+        };
+        built_in(path).or_else(|| self.entries.iter().any(lists).then_some(Kind::Plain))
+    }
+
+    /// Whether a folder of this name has shared state in it that would not count under another, as `.git` has.
+    pub fn may_hold(&self, folder: &str) -> bool {
+        let holds = |end: &str| {
+            DOTTED.iter().chain(HARNESSES).any(|place| is_at(place, end))
+                || is_at(CLAUDE_PROJECTS, end)
+                || end.rsplit_once('/').is_some_and(|(above, _)| above == CLAUDE_PROJECTS)
+        };
+        dotted_ends(folder).any(holds) || self.entries.iter().any(|it| is_at(&it.head, folder))
+    }
+
+    /// The files and folders that are shared as a whole, for a command with these folders.
+    pub fn places(&self, work: &str, home: &str) -> Vec<PathBuf> {
+        let listed = self.entries.iter().filter_map(|entry| entry.whole.clone());
+        usual_places(work, home).into_iter().chain(listed).collect()
+    }
+
+    pub(super) fn add(&mut self, field: &Node, source: &PolicySource) -> Result<()> {
+        for item in field.items()? {
+            let pattern = item.parse(|text| Pattern::parse(text, source))?;
+            let (written, line) = (item.text()?.to_owned(), item.line());
+            // Up to the last folder that is named in full.
+            let named = written.find(WILDCARDS).map_or(written.as_str(), |first| {
+                &written[..written[..first].rfind('/').map_or(0, |slash| slash + 1)]
+            });
+            let head = Pattern::parse(named, source).ok();
+            let head = head.as_ref().and_then(Pattern::literal).unwrap_or_default().to_owned();
+            let is_whole = !head.is_empty() && matches!(&written[named.len()..], "" | "**");
+            let tail = written.rfind(WILDCARDS).map_or("", |last| &written[last + 1..]);
+            let tail = file_name(tail).trim_matches('.').to_owned();
+            let tail = if written.ends_with(&tail) { tail } else { String::new() };
+            let whole = is_whole.then(|| path_of(&head));
+            self.entries.push(SharedEntry { pattern, head, tail, whole, written, line });
+            if self.entries.len() > MOST_ENTRIES {
+                return Err(item.error(format!(
+                    "`shared` has at most {MOST_ENTRIES} entries; name folders in place of their files"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads `shared_read_only`, once the entries are known, and gives what to seal.
+    pub(super) fn seal(&mut self, field: &Node, source: &PolicySource) -> Result<Vec<PathBuf>> {
+        self.is_read_only = (field.value.as_bool())
+            .ok_or_else(|| field.error("`shared_read_only` is true or false, without quotes"))?;
+        if !self.is_read_only {
+            return Ok(Vec::new());
+        }
+        if let Some(SharedEntry { written, line, .. }) =
+            self.entries.iter().find(|entry| entry.whole.is_none())
+        {
+            return Err(field.error(format!(
+                "\"{written}\" on line {line} can't be made read-only: name a file, or a folder with no wildcard but a last `/**`"
+            )));
+        }
+        let mut places = self.places(&source.cwd, &source.home);
+        places.retain(|place| place.file_name() != Path::new(CLAUDE_STATE).file_name());
+        Ok(places)
+    }
+}
+
+/// A `reads` or `writes` list.
+pub(super) fn stores(field: &Node) -> Result<Vec<String>> {
+    let name = |text: &str| {
+        let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        (is_plain && (1..=LONGEST_NAME).contains(&text.len())).then(|| text.to_owned()).ok_or(
+            "a store's name is up to 64 letters, digits, `-`, `_` and `.`; a path goes in [files] shared",
+        )
+    };
+    field.items()?.map(|item| item.parse(name)).collect()
+}
+
+impl Policy {
+    pub fn shared(&self) -> &Shared {
+        &self.files.shared
+    }
+
+    pub fn names_stores(&self) -> bool {
+        self.tools.iter().any(ToolRule::names_stores)
+    }
+
+    /// The stores that a call with this ruling reads, and those that it writes.
+    pub fn stores_of(&self, ruling: &Ruling) -> [BTreeSet<String>; 2] {
+        let rules = || self.tools.iter().filter(|rule| ruling.lines.contains(&rule.line));
+        [
+            rules().flat_map(|rule| rule.reads.clone()).collect(),
+            rules().flat_map(|rule| rule.writes.clone()).collect(),
+        ]
+    }
+}
+
+impl ToolRule {
+    pub fn names_stores(&self) -> bool {
+        !(self.reads.is_empty() && self.writes.is_empty())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Intent;
+
+    fn parse(text: &str) -> std::result::Result<Policy, String> {
+        let (cwd, home) = ("/home/ann/[app]".into(), "/home/ann".into());
+        let source = PolicySource { text: text.into(), cwd, home, ..PolicySource::default() };
+        Policy::parse(&source).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn built_in_and_listed_paths_are_shared_and_their_neighbours_are_not() {
+        let policy =
+            parse("files.shared = ['~/notes/**', './db', '**/*.mem', '/srv/*/a.{x,y}']").unwrap();
+        for (path, kind) in [
+            ("/src/deep/AGENTS.md", Some(Kind::Plain)),
+            ("/src/NOT-AGENTS.md", None),
+            ("/root/.claude/projects/-a/memory/MEMORY.md", Some(Kind::Plain)),
+            ("/root/.claude/projects/-a/talk.jsonl", None),
+            ("/a/.claude/skills/b/SKILL.md", Some(Kind::Harness)),
+            ("/root/.claude.json", Some(Kind::Harness)),
+            ("/root/.claude.json.tmp.1", None),
+            ("/a/.git/hooks/pre-commit", Some(Kind::Plain)),
+            ("/a/.git/hooks/pre-commit.sample", None),
+            ("/a/.git/index", None),
+            ("/etc/profile.d/a.sh", Some(Kind::Plain)),
+            ("/home/ann/notes/a/b", Some(Kind::Plain)),
+            ("/home/ann/notes2/a", None),
+            ("/home/ann/[app]/db/1", Some(Kind::Plain)),
+            ("/x/y.mem", Some(Kind::Plain)),
+            ("/srv/b/a.y", Some(Kind::Plain)),
+        ] {
+            assert_eq!(policy.shared().kind_of(path), kind, "{path}");
+        }
+        assert!(policy.shared().may_hold("/a/.git") && policy.shared().may_hold("/home/ann/notes"));
+        assert!(!policy.shared().may_hold("/a/.git/objects"));
+        assert!(!policy.shapes_command());
+    }
+
+    #[test]
+    fn read_only_covers_the_usual_places_and_refuses_what_no_mount_can() {
+        let policy = parse("[files]\nshared_read_only = true\nshared = ['~/notes/**']").unwrap();
+        assert!(policy.shapes_command());
+        for path in ["/home/ann/notes/a", "/home/ann/.bashrc", "/home/ann/[app]/.git/hooks/a"] {
+            assert!(policy.may_read(path) && !policy.may_write(path), "{path}");
+        }
+        assert!(policy.may_write("/home/ann/.claude.json") && policy.may_write("/home/ann/a"));
+        for (text, expected) in [
+            (
+                "files = { shared = ['**/*.mem'], shared_read_only = true }",
+                "can't be made read-only",
+            ),
+            ("files.shared_read_only = 'yes'", "true or false"),
+            ("files.shared = ['notes']", "a pattern starts with"),
+            ("[[tools]]\nname = 'a'\nreads = ['~/notes']", "a store's name"),
+        ] {
+            let problem = parse(text).unwrap_err();
+            assert!(problem.contains(expected), "{text}: {problem}");
+        }
+    }
+
+    #[test]
+    fn a_call_uses_the_stores_of_all_its_rules() {
+        let policy = parse(
+            "[[tools]]\nname = 'mcp__m__*'\nreads = ['a']\n[[tools]]\nname = 'mcp__m__add'\nwrites = ['a']",
+        );
+        let policy = policy.unwrap();
+        let counts = |tool| {
+            let ruling = policy.judge(tool, &Intent::Unknown, &serde_json::Value::Null);
+            policy.stores_of(&ruling).map(|it| it.len())
+        };
+        assert_eq!(["mcp__m__add", "mcp__m__find", "other"].map(counts), [[1, 1], [1, 0], [0, 0]]);
+    }
+}
