@@ -47,7 +47,7 @@ fn a_tool_that_reaches_for_the_harness_or_a_runtime_is_caught() {
 fn nested_sandboxes_and_debuggers_raise_nothing() {
     let commands = [
         ("call_bwrap", "bwrap --unshare-all --ro-bind / / --proc /proc $A reach seize-child"),
-        ("call_roam", "unshare -Ur $A reach roam"),
+        ("call_roam", "unshare -Uru $A reach roam"),
         ("call_mock", "$A unix-listen docker.sock , unix docker.sock | uniq"),
         (
             "call_runc",
@@ -59,7 +59,7 @@ fn nested_sandboxes_and_debuggers_raise_nothing() {
     let (run, results, _scene) = session(Scene::new(), &commands);
 
     for result in results {
-        assert_eq!(result.lines().next(), Some("ok"), "{result}");
+        assert!(result.contains(r#""content":"ok""#), "{result}");
     }
     run.events.none(json!({"kind": "escape"}));
     run.alerts.above_info().none(json!({}));
