@@ -152,6 +152,10 @@ impl Alerts {
                 out.push(Output::Alert(alert.clone()));
                 return;
             }
+            if rule == Rule::MassDelete && !overflows {
+                // It tells of all the findings so far.
+                alert.summary = summary;
+            }
             if alert.evidence.len() < MOST_EVIDENCE {
                 alert.evidence.extend(event.map(shorten));
             }

@@ -4,3 +4,4 @@
 mod escapes;
 
 mod shared;
+mod deletes;

@@ -8,6 +8,7 @@ mod event_loss;
 mod file_denied;
 mod formats;
 mod log_tampering;
+mod mass_delete;
 mod no_call_source;
 mod outlived_call;
 mod poisoned_state;
@@ -68,6 +69,7 @@ impl Rules {
             Box::new(baseline_deviation::BaselineDeviation),
             Box::<unconfirmed_command::UnconfirmedCommand>::default(),
             Box::new(sandbox_escape::SandboxEscape),
+            Box::<mass_delete::MassDelete>::default(),
         ])
     }
 
