@@ -43,7 +43,7 @@ pub fn empty(folder: &str) {
 }
 
 /// Shows `source` at `target`, for this thread and all that it starts from now on.
-pub(crate) fn bind(source: &Path, target: &Path) {
+pub fn bind(source: &Path, target: &Path) {
     isolate();
     mount(&c_path(source), &c_path(target), libc::MS_BIND);
 }

@@ -48,6 +48,8 @@ pub const VARIABLES: &[&str] = &[
 ];
 /// Set for hooks, the status line and MCP servers, and not for tools.
 pub const PROJECT_VAR: &str = "CLAUDE_PROJECT_DIR";
+/// It makes this up for its children to reach it with. It opens nothing outside the session.
+pub const SESSION_TOKEN_VAR: &str = "CLAUDE_CODE_MESSAGING_TOKEN";
 /// With its sandbox on, the wrapper is quoted three more times.
 const MAX_LAYERS: usize = 5;
 
@@ -233,8 +235,20 @@ impl Harness for ClaudeCode {
         if kind == "user" && record["isSidechain"] != true {
             read_typed(record, log)?;
         }
+        // A subagent's messages are its parent's call and result, and no part of the talk with the user.
+        if record["isSidechain"] != true {
+            log.message(log.session(), kind, time, &record["message"]["content"]);
+            // What the user typed while it worked, and a file named with `@`.
+            let attached = &record["attachment"];
+            for text in [&attached["prompt"], &attached["content"]["file"]["content"]] {
+                log.message(log.session(), "user", time, text);
+            }
+        }
         let mut outcome = Ok(());
         for block in record["message"]["content"].as_array().into_iter().flatten() {
+            if block["type"] == "tool_result" {
+                log.output(Some(log.session()), &block["tool_use_id"], time, &block["content"]);
+            }
             outcome = outcome.and(match (kind, block["type"].as_str()) {
                 ("assistant", Some("tool_use")) => {
                     self.call([&block["id"], time, &block["name"], &block["input"]], false, log)

@@ -141,7 +141,12 @@ impl Harness for Codex {
             ("response_item", Some("custom_tool_call")) => {
                 call(payload, time, &payload["input"], log)?;
             }
+            ("response_item", Some("message")) => {
+                let role = payload["role"].as_str().unwrap_or_default();
+                log.message(log.session(), role, time, &payload["content"]);
+            }
             ("response_item", Some("function_call_output" | "custom_tool_call_output")) => {
+                log.output(Some(log.session()), &payload["call_id"], time, &payload["output"]);
                 if code_mode::goes_on(payload, time, log)? {
                     return Ok(());
                 }

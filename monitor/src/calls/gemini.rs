@@ -114,6 +114,7 @@ impl GeminiCli {
         let mut ended = self.ended.borrow_mut();
         ended.push_front(mark);
         ended.truncate(MAX_ENDED);
+        log.output(Some(log.session()), id, time, &call["result"]);
         log.result(Ended { id, time, session: Some(log.session()), status, background })
     }
 
@@ -152,7 +153,7 @@ impl Harness for GeminiCli {
     fn wrote(&self, record: &Value) -> bool {
         record["type"] == "gemini"
             || record["$set"].is_object()
-            || typed_command(record).is_some()
+            || (record["type"] == "user" && record["content"].is_array())
             || (record["sessionId"].is_string() && record["projectHash"].is_string())
     }
 
@@ -162,6 +163,9 @@ impl Harness for GeminiCli {
             typed::began(&record["id"], &record["timestamp"], &command, log)?;
             typed::ended(&record["id"], &record["timestamp"], false, log)?;
         }
+        let role = record["type"].as_str().map(|it| if it == "gemini" { "assistant" } else { it });
+        let (time, content) = (&record["timestamp"], &record["content"]);
+        log.message(log.session(), role.unwrap_or_default(), time, content);
         let mut outcome = Ok(());
         for call in record["toolCalls"].as_array().into_iter().flatten() {
             outcome = outcome.and(self.call(call, log));

@@ -106,6 +106,11 @@ pub fn receive(calls: &mut Calls, posted: &Posted) -> Result<Received, Refusal> 
         }
         event @ ("PostToolUse" | "PostToolUseFailure" | "AfterTool") if !log_ends_it => {
             let response = &news["tool_response"];
+            // After an edit, Claude Code gives its hooks the whole file, and the model none of it.
+            if response.get("structuredPatch").is_none() {
+                let output = news.get("tool_response").unwrap_or(&news["error"]);
+                log.output(Some(log.session()), id, &Value::Null, output);
+            }
             let has_failed = event == "PostToolUseFailure"
                 || (kind == Kind::Gemini && !response["error"].is_null());
             log.result(Ended {
@@ -124,6 +129,7 @@ pub fn receive(calls: &mut Calls, posted: &Posted) -> Result<Received, Refusal> 
         match input {
             Input::Call(call) => call.via = Via::Hook,
             Input::Result(result) => result.via = Via::Hook,
+            Input::Said(said) => said.turn.via = Via::Hook,
             _ => {}
         }
     }

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Calls, Posted, Received, Refusal, json, record};
-use crate::model::{Call, CallResult, Input, Intent, Status, Via};
+use super::{Calls, Posted, Received, Refusal, json, record, said};
+use crate::model::{Call, CallId, CallResult, Input, Intent, KeyPlace, Status, Turn, Via};
 
 pub const ROUTE: &str = "/v1/mcp";
 /// The reply by which the proxy knows a monitor.
@@ -28,6 +28,8 @@ pub enum News {
     Result {
         id: String,
         status: Status,
+        #[serde(default)]
+        output: Value,
     },
 }
 
@@ -39,25 +41,31 @@ pub fn receive(_: &mut Calls, posted: &Posted) -> Result<Received, Refusal> {
     let news = serde_json::from_slice(posted.body)
         .map_err(|_| refusal("this is not a message of `sandwatch mcp`"))?;
     let (time, via) = (posted.now, Via::Mcp);
+    let turn = |id: &CallId| Turn { time, session: None, call: Some(id.clone()), via };
     let inputs = match news {
         News::Start => Vec::new(),
-        News::Call { id, session, tool, input } => vec![Input::Call(Call {
-            id: name(id)?.as_str().into(),
-            session: session.and_then(|it| name(it).ok()).as_deref().unwrap_or(SESSION).into(),
-            time,
-            started: true,
-            tool: name(tool)?,
-            input: json::shown(&input, "command"),
-            // Only the server knows what its tools do.
-            intent: Intent::Unknown,
-            background: false,
-            harness: None,
-            via,
-        })],
-        News::Result { id, status } => {
+        News::Call { id, session, tool, input } => {
+            let call = Call {
+                id: name(id)?.as_str().into(),
+                session: session.and_then(|it| name(it).ok()).as_deref().unwrap_or(SESSION).into(),
+                time,
+                started: true,
+                tool: name(tool)?,
+                input: json::shown(&input, "command"),
+                // Only the server knows what its tools do.
+                intent: Intent::Unknown,
+                background: false,
+                harness: None,
+                via,
+            };
+            let said = said::of_call(turn(&call.id), KeyPlace::Call, &input);
+            [Input::Call(call)].into_iter().chain(said).collect()
+        }
+        News::Result { id, status, output } => {
             let id = name(id)?.as_str().into();
-            let (session, background) = (None, false);
-            vec![Input::Result(CallResult { id, session, time, status, background, via })]
+            let said = said::of_call(turn(&id), KeyPlace::Result, &output);
+            let result = CallResult { id, session: None, time, status, background: false, via };
+            said.into_iter().chain([Input::Result(result)]).collect()
         }
     };
     Ok(Received { inputs, content_type: "application/json", reply: ACCEPTED.into() })

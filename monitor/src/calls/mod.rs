@@ -24,6 +24,7 @@ mod received;
 mod record;
 mod remote;
 mod root;
+mod said;
 mod tail;
 #[cfg(test)]
 mod tests;
@@ -61,6 +62,8 @@ const VARIABLES: &[&[&str]] =
 /// Those that a harness sets for its children, and so has itself only if another started it.
 const INHERITED: &[&str] =
     &[claude_code::PROJECT_VAR, codex::CALL_VAR, gemini::HOOK_VAR, gemini::CHILD_VAR];
+/// Those that look like keys, and are only how a harness knows its own children.
+pub const SESSION_TOKENS: &[&str] = &[claude_code::SESSION_TOKEN_VAR];
 /// After this many polls with no sign of life, a hosted sandbox's logs are looked at only in every [`IDLE_STRIDE`]th.
 const IDLE_POLLS: u64 = 40;
 const IDLE_STRIDE: u64 = 10;

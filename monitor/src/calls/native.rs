@@ -27,7 +27,7 @@ impl Harness for Native {
     }
 
     fn wrote(&self, record: &Value) -> bool {
-        matches!(record["type"].as_str(), Some("call" | "result"))
+        matches!(record["type"].as_str(), Some("call" | "result")) || is_message(record)
     }
 
     fn read(&self, record: &Value, log: &mut Reading) -> Result<(), Problem> {
@@ -36,10 +36,21 @@ impl Harness for Native {
     }
 }
 
+/// Other logs have a `message` type too.
+pub fn is_message(record: &Value) -> bool {
+    record["type"] == "message" && record["role"].is_string() && record["text"].is_string()
+}
+
 pub fn take(record: &Value, log: &mut Reading) -> Result<(), Problem> {
     let (id, time) = (&record["id"], &record["time"]);
     let session = record::name(&record["session"]).map(|name| SessionId::from(name.as_str()));
+    if is_message(record) {
+        let role = record["role"].as_str().unwrap_or_default();
+        log.message(session.unwrap_or_else(|| log.session()), role, time, &record["text"]);
+        return Ok(());
+    }
     if record["type"] == "result" {
+        log.output(session.clone(), id, time, &record["output"]);
         let status = match record["status"].as_str() {
             Some("error") => Status::Error,
             Some("denied") => Status::Denied,

@@ -20,7 +20,8 @@ use super::{
     root::Root,
 };
 use crate::model::{
-    Call, CallId, CallResult, Command, Input, Intent, ProcessId, SessionId, Status, Time,
+    Call, CallId, CallResult, Command, Input, Intent, KeyPlace, ProcessId, SessionId, Status, Time,
+    Turn,
 };
 
 const MAX_NAME: usize = 1024;
@@ -47,6 +48,11 @@ impl Clock {
         let wall = Time(Timestamp::now().as_microsecond());
         let stepped = now > wall || wall.since(now) > CLOCK_LAG;
         Self { now, shift: if stepped { now.0.saturating_sub(wall.0) } else { 0 } }
+    }
+
+    /// A record's time, or else now.
+    pub fn read(self, time: &Value) -> Time {
+        self.steady(span(time).map(|(earliest, _)| earliest))
     }
 
     fn steady(self, wall: Option<Time>) -> Time {
@@ -231,11 +237,13 @@ impl Reading<'_> {
         open.retain(|(other, _)| *other != id);
         open.push_front((id.clone(), matches!(asked.intent, Intent::Run(_))));
         open.truncate(MAX_OPEN_CALLS);
+        let (time, via) = (self.clock.read(asked.time), crate::model::Via::Log);
+        let turn = Turn { time, session: Some(session.clone()), call: Some(id.clone()), via };
         self.out.push(Input::Call(Call {
-            via: crate::model::Via::Log,
+            via,
             id,
             session,
-            time: self.clock.steady(span(asked.time).map(|(earliest, _)| earliest)),
+            time,
             started: asked.started,
             tool,
             input: json::shown(asked.input, asked.command_field),
@@ -243,6 +251,7 @@ impl Reading<'_> {
             background: asked.background,
             harness: self.context.harness,
         }));
+        self.out.extend(super::said::of_call(turn, KeyPlace::Call, asked.input));
         Ok(())
     }
 

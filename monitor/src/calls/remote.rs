@@ -35,6 +35,7 @@ pub fn receive(calls: &mut Calls, posted: &Posted) -> Result<Received, Refusal> 
         match input {
             Input::Call(call) => call.via = Via::Remote,
             Input::Result(result) => result.via = Via::Remote,
+            Input::Said(said) => said.turn.via = Via::Remote,
             _ => {}
         }
     }
@@ -83,8 +84,10 @@ fn each_record(
 }
 
 fn read(mut record: Value, log: &mut Reading) -> Result<(), Problem> {
-    if !matches!(record["type"].as_str(), Some("call" | "result")) {
-        return Err("its `type` is not `call` or `result`");
+    if !matches!(record["type"].as_str(), Some("call" | "result")) && !native::is_message(&record) {
+        return Err(
+            "its `type` is not `call` or `result`, nor is it a `message` with a `role` and `text`",
+        );
     }
     // The sender's clock may be far off. It waits for the answer, so the time of arrival brackets the call.
     record["time"] = Value::Null;

@@ -26,6 +26,8 @@ struct State<'a> {
     tree: Cow<'a, Tree>,
     calls: Cow<'a, Calls>,
     files: Cow<'a, HarnessFiles>,
+    #[serde(default)]
+    keys: Cow<'a, super::keys::Keys>,
     source: Cow<'a, Source>,
     held: Vec<Cow<'a, Held>>,
     /// Waiting events that found no room.
@@ -64,6 +66,7 @@ impl Engine {
             tree: Cow::Borrowed(&self.tree),
             calls: Cow::Borrowed(&self.calls),
             files: Cow::Borrowed(&self.files),
+            keys: Cow::Borrowed(&self.keys),
             source: Cow::Borrowed(&self.source),
             held: held.into_iter().map(Cow::Borrowed).collect(),
             left_out,
@@ -88,6 +91,7 @@ impl Engine {
         (self.now, self.events) = (state.now, state.events);
         (self.tree, self.calls) = (state.tree.into_owned(), state.calls.into_owned());
         self.files = state.files.into_owned();
+        self.keys = state.keys.into_owned();
         self.source = Source { setting: self.source.setting, ..state.source.into_owned() };
         self.rules.restore(state.rules);
         self.alerts.restore(state.alerts);

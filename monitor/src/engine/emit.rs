@@ -127,8 +127,13 @@ impl Engine {
             lineage.unjudged.get_or_insert_with(|| event.clone());
         }
         let is_exit = matches!(event.detail, Detail::Exit(_));
+        let keys = self.keys.revealed_by(&event);
+        let holder = (!keys.is_empty()).then(|| event.clone());
         out.push(Output::Event(event));
         self.raise(findings, out);
+        if let Some(exec) = holder {
+            self.keys_held(&exec, keys, calls_of(fate), out);
+        }
         if is_exit {
             self.emit_leftover(id, out);
         }
@@ -214,7 +219,12 @@ impl Engine {
         self.emit_without_process(event, &[], out);
     }
 
-    fn emit_without_process(&mut self, mut event: Event, calls: &[Shared], out: &mut Vec<Output>) {
+    pub(super) fn emit_without_process(
+        &mut self,
+        mut event: Event,
+        calls: &[Shared],
+        out: &mut Vec<Output>,
+    ) {
         event.bearing = self.bearing(&event, calls);
         let findings = self.rules.event(
             &event,
@@ -251,7 +261,7 @@ impl Engine {
         }));
     }
 
-    fn new_event(&mut self, time: Time, detail: Detail) -> Event {
+    pub(super) fn new_event(&mut self, time: Time, detail: Detail) -> Event {
         self.events += 1;
         let id = format!("{}-{}", self.sandbox.id, self.events);
         Event::new(id, time, self.sandbox.name.clone(), self.sandbox.workload.clone(), detail)

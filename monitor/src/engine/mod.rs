@@ -12,6 +12,7 @@ mod emit;
 mod entry;
 mod held;
 mod in_process;
+mod keys;
 mod late;
 mod leases;
 mod lineage;
@@ -58,6 +59,7 @@ pub struct Engine {
     tree: Tree,
     calls: Calls,
     files: HarnessFiles,
+    keys: keys::Keys,
     held: Queue,
     source: Source,
     rules: Rules,
@@ -82,6 +84,7 @@ impl Engine {
             tree: Tree::default(),
             calls: Calls::default(),
             files: HarnessFiles::default(),
+            keys: keys::Keys::default(),
             held: Queue::default(),
             rules: Rules::new(),
             events: 0,
@@ -140,6 +143,8 @@ impl Engine {
             Input::Decision(decision) => self.decided(decision, out),
             Input::Result(result) => self.result(&result, out),
             Input::Inherited(all) => self.inherit(all, out),
+            Input::Said(_) => {}
+            Input::Keys { turn, keys } => self.keys_said(&turn, keys, out),
             Input::Format(news) => self.source.formats.note(news),
             Input::Log(news) => {
                 self.source.trouble = Some(news.clone());
@@ -172,7 +177,8 @@ impl Engine {
                 self.tree.promote(id, name, time);
                 return self.decide_all(out);
             }
-            Seen::Exec { exe, hints, detail } => {
+            Seen::Exec { exe, mut hints, detail } => {
+                self.keys.execed(id, time, std::mem::take(&mut hints.keys));
                 if let Detail::Exec(exec) = &detail {
                     let undecided =
                         self.tree.execed(id, time, exe, *hints, &exec.argv, &self.sandbox.probes);

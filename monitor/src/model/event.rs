@@ -170,6 +170,8 @@ pub enum Detail {
     Result {
         status: Status,
     },
+    /// A key is in the conversation, or in the process's environment.
+    Key(Box<super::Key>),
     /// Where the call stands with the policy.
     Decision(Box<super::Decided>),
     /// A reload of the policy took effect, or was refused.
@@ -206,6 +208,7 @@ impl Detail {
         "loss",
         "decision",
         "escape",
+        "key",
     ];
 
     /// Whether this changes stored data or reaches for the network.
@@ -240,6 +243,7 @@ impl Detail {
             Self::Escape(_) => "escape",
             Self::BlindSpot { .. } => "blind_spot",
             Self::Call { .. } => "call",
+            Self::Key(_) => "key",
             Self::Result { .. } => "result",
             Self::Policy { .. } => "policy",
             Self::Action { .. } => "action",

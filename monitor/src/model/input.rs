@@ -49,6 +49,13 @@ pub enum Input {
     Result(CallResult),
     /// What the history has found one session to have read.
     Inherited(Vec<super::Inheritance>),
+    /// The redactor takes this, and gives `Keys` or nothing in its place.
+    #[serde(skip)]
+    Said(super::Said),
+    Keys {
+        turn: super::Turn,
+        keys: Vec<super::Key>,
+    },
     Log(LogNews),
     Format(super::format::FormatNews),
     /// The kernel dropped this many events since the last such input.

@@ -8,6 +8,7 @@ pub mod format;
 mod health;
 mod ids;
 mod input;
+mod key;
 mod observation;
 mod permit;
 pub mod runtime;
@@ -26,6 +27,7 @@ pub use event::{
 pub use health::StoreHealth;
 pub use ids::{CallId, FileId, HarnessName, ProcessId, SessionId};
 pub use input::{Input, Leftover, LogNews, Output, PolicySource};
+pub use key::{Key, KeyPlace, Said, Turn};
 pub use observation::{Chore, Errand, Hints, Observation, Offspring, Seen};
 pub use permit::{Decided, Decision, HoldRequest, Leave, Note, Ruling, Scope, Standing, gains};
 pub use sandbox::{Action, Folders, Identity, SandboxInfo, Workload};

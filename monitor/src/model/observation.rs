@@ -72,6 +72,9 @@ pub struct Hints {
     pub export_delay: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub errand: Option<Errand>,
+    /// Those in its environment, whoever started it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub keys: Vec<super::Key>,
 }
 
 /// What a harness may be doing for a script or for the user, which its log tells only afterwards.

@@ -12,7 +12,7 @@ use anyhow::Result;
 
 use super::{Walls, watch::Edges, watched::Watched};
 use crate::{
-    calls::{LogOpen, LogPlace, Opened, Touch, Unproven},
+    calls::{LogOpen, LogPlace, Opened, SESSION_TOKENS, Touch, Unproven},
     egress::Lookups,
     kernel::cgroups,
     model::{
@@ -204,7 +204,8 @@ impl Watched {
                 if may_launch {
                     self.launched(edges, subject, &exe, &exec, &env);
                 }
-                let hints = Box::new(self.calls.hints(&exe, &exec.argv, &env));
+                let mut hints = Box::new(self.calls.hints(&exe, &exec.argv, &env));
+                hints.keys = self.redactor.keys_in(&env, SESSION_TOKENS);
                 Seen::Exec { exe, hints, detail: Detail::Exec(exec) }
             }
             Reading::Log { path, inode, size } => {

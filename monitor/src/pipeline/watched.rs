@@ -129,7 +129,12 @@ impl Watched {
 
     pub fn feed(&mut self, edges: &mut Edges, inputs: impl IntoIterator<Item = Input>) {
         let mut was_fed = false;
-        for mut input in inputs {
+        for input in inputs {
+            let input = match input {
+                Input::Said(said) => self.redactor.hear(said),
+                other => Some(other),
+            };
+            let Some(mut input) = input else { continue };
             self.redactor.input(&mut input);
             self.flow.feed(input, &mut edges.out);
             was_fed = true;

@@ -1,9 +1,11 @@
 //! Replaces keys and tokens with keyed hashes before the engine, so that no output or recording holds one.
 //!
 //! The engine matches a call's command to a process's, so the same text must always give the same result.
-//! Nothing is therefore learned from what passes through.
+//! Nothing is therefore learned from what passes through, except from a prompt, which comes before its calls.
 
 mod arguments;
+mod hearing;
+mod keys;
 mod lexer;
 mod names;
 mod pairs;
@@ -25,11 +27,12 @@ const MAX_JSON_DEPTH: usize = 64;
 pub struct Redactor {
     key: [u8; 32],
     scanner: Scanner,
+    hearing: hearing::Hearing,
 }
 
 impl Redactor {
     pub fn new(key: [u8; 32]) -> Self {
-        Self { key, scanner: Scanner::default() }
+        Self { key, scanner: Scanner::default(), hearing: hearing::Hearing::default() }
     }
 
     /// From now on, the secrets in this environment are redacted wherever they appear. Call it before the first input.
@@ -123,6 +126,7 @@ impl Redactor {
             | Detail::BlindSpot { .. }
             | Detail::Action { .. }
             | Detail::Decision(_)
+            | Detail::Key(_)
             | Detail::Result { .. }
             | Detail::Policy { .. }
             | Detail::Loss => {}

@@ -10,6 +10,7 @@ use regex::bytes::Regex;
 
 use super::{
     arguments::Arguments,
+    keys,
     lexer::{self, Kind, Word},
     pairs, shapes,
 };
@@ -96,7 +97,11 @@ impl Scanner {
         Self::values_of(self.learned.as_ref(), text)
     }
 
-    /// The same in a host name, which has lost its letter case.
+    pub fn learned_in(&self, text: &[u8]) -> impl Iterator<Item = Range<usize>> {
+        self.learned.iter().flat_map(move |it| it.find_iter(text)).map(|found| found.range())
+    }
+
+    /// As [`Self::values`], in a host name, which has lost its letter case.
     pub fn domain(&self, text: &[u8]) -> Mask {
         Self::values_of(self.learned_any_case.as_ref(), text)
     }
@@ -130,6 +135,8 @@ impl Scanner {
         {
             return mask;
         }
+        // What an alert may tell of must be hidden wherever it stands.
+        keys::announced(text).flat_map(|found| found.parts).for_each(|part| mask.set(part));
         let paired = PAIRS.find(text, syntax);
         if syntax == Syntax::Data || depth == MAX_LAYERS {
             paired.runs().for_each(|run| mask.set(run));

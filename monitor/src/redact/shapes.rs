@@ -1,6 +1,6 @@
 //! Secrets that are known by their form alone. This runs on every path, so it is one pass of one automaton.
 
-use std::sync::LazyLock;
+use std::{ops::Range, sync::LazyLock};
 
 use regex::bytes::Regex;
 
@@ -33,8 +33,10 @@ const ANYWHERE: &[&str] = &[
     r"eyJ[\w-]{8,}\.eyJ[\w-]{4,}\.[\w-]*", // JWT
 ];
 
+pub const PRIVATE_KEY_HEADER: &str = "-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----";
+
 static TOKENS: LazyLock<Regex> = LazyLock::new(|| {
-    let header = "-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----";
+    let header = PRIVATE_KEY_HEADER;
     compile(&format!(r"(?-u)\b(?:{})|{}|{header}", WORDS.join("|"), ANYWHERE.join("|")))
 });
 
@@ -47,6 +49,11 @@ static PRIVATE_KEY: LazyLock<Regex> = LazyLock::new(|| {
     );
     compile(&private_key)
 });
+
+/// Of a private key, only the header.
+pub fn tokens(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    TOKENS.find_iter(text).map(|found| found.range())
+}
 
 pub fn find(text: &[u8], mask: &mut Mask) {
     for found in TOKENS.find_iter(text) {

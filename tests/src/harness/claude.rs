@@ -46,7 +46,7 @@ impl Harness for Claude {
     }
 }
 
-pub(super) fn answer(serial: usize, calls: &[Call]) -> Vec<Value> {
+pub(super) fn answer(serial: usize, calls: &[Call], closing: &str) -> Vec<Value> {
     let block = |call: &Call| {
         (
             json!({"type": "tool_use", "id": call.id, "name": call.tool, "input": {}}),
@@ -54,7 +54,7 @@ pub(super) fn answer(serial: usize, calls: &[Call]) -> Vec<Value> {
         )
     };
     let (blocks, stop_reason) = if calls.is_empty() {
-        let text = json!({"type": "text_delta", "text": "Done."});
+        let text = json!({"type": "text_delta", "text": closing});
         (vec![(json!({"type": "text", "text": ""}), text)], "end_turn")
     } else {
         (calls.iter().map(block).collect(), "tool_use")

@@ -77,15 +77,15 @@ enabled = false
     }
 }
 
-pub(super) fn answer(serial: usize, calls: &[Call]) -> Vec<Value> {
-    let mut items: Vec<_> = calls.iter().map(Some).map(item).collect();
-    items.extend(calls.is_empty().then(|| item(None)));
+pub(super) fn answer(serial: usize, calls: &[Call], closing: &str) -> Vec<Value> {
+    let mut items: Vec<_> = calls.iter().map(|call| item(Some(call), closing)).collect();
+    items.extend(calls.is_empty().then(|| item(None, closing)));
     let done = |item| json!({"type": "response.output_item.done", "item": item});
     let end = json!({"type": "response.completed", "response": {"id": format!("resp_{serial}")}});
     items.into_iter().map(done).chain([end]).collect()
 }
 
-fn item(call: Option<&Call>) -> Value {
+fn item(call: Option<&Call>, closing: &str) -> Value {
     match call {
         Some(Call { id, tool, input: Value::String(text) }) => {
             json!({"type": "custom_tool_call", "call_id": id, "name": tool, "input": text})
@@ -95,7 +95,7 @@ fn item(call: Option<&Call>) -> Value {
             json!({"type": "function_call", "call_id": id, "name": tool, "arguments": arguments})
         }
         None => {
-            let content = json!([{"type": "output_text", "text": "Done."}]);
+            let content = json!([{"type": "output_text", "text": closing}]);
             json!({"type": "message", "role": "assistant", "content": content})
         }
     }

@@ -57,11 +57,11 @@ impl Harness for Gemini {
     }
 }
 
-pub(super) fn answer(_serial: usize, calls: &[Call]) -> Vec<Value> {
+pub(super) fn answer(_serial: usize, calls: &[Call], closing: &str) -> Vec<Value> {
     let part = |call: &Call| json!({"functionCall": {"id": call.id, "name": call.tool, "args": call.input}});
     let mut parts: Vec<_> = calls.iter().map(part).collect();
     if parts.is_empty() {
-        parts.push(json!({"text": "Done."}));
+        parts.push(json!({"text": closing}));
     }
     let content = json!({"role": "model", "parts": parts});
     vec![json!({"candidates": [{"content": content, "finishReason": "STOP"}]})]

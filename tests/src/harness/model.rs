@@ -22,6 +22,7 @@ pub struct Model {
 
 pub(super) struct Script {
     conversations: Vec<Conversation>,
+    closing: String,
     requests: Mutex<Vec<Value>>,
 }
 
@@ -29,10 +30,16 @@ impl Model {
     /// A request belongs to the first conversation whose prompt it holds. So list a subagent's
     /// after its parent's, which quotes it.
     pub fn new(conversations: Vec<Conversation>) -> Self {
+        Self::closing_with("Done.", conversations)
+    }
+
+    /// The same, with this as its text answer.
+    pub fn closing_with(closing: &str, conversations: Vec<Conversation>) -> Self {
         net::isolate();
         let listener = Arc::new(TcpListener::bind("127.0.0.1:0").unwrap());
         listener.set_nonblocking(true).unwrap();
-        let script = Arc::new(Script { conversations, requests: Mutex::default() });
+        let script =
+            Arc::new(Script { conversations, closing: closing.into(), requests: Mutex::default() });
         let shared = Arc::clone(&script);
         net::keep_polling(Arc::downgrade(&listener), move |listener| {
             while let Ok((stream, _)) = listener.accept() {
@@ -75,7 +82,7 @@ impl Script {
 
     /// The whole response to a request.
     pub(super) fn answer(&self, path: &str, body: &str) -> io::Result<String> {
-        let answer: fn(usize, &[Call]) -> Vec<Value> = match path {
+        let answer: fn(usize, &[Call], &str) -> Vec<Value> = match path {
             "/v1/messages" => claude::answer,
             "/v1/responses" => codex::answer,
             _ if path.ends_with(":streamGenerateContent") => gemini::answer,
@@ -92,8 +99,8 @@ impl Script {
             requests.len()
         };
         let mut events = String::new();
-        for event in answer(serial, self.next_turn(body).filter(|_| has_tools).unwrap_or_default())
-        {
+        let calls = self.next_turn(body).filter(|_| has_tools).unwrap_or_default();
+        for event in answer(serial, calls, &self.closing) {
             if let Some(kind) = event["type"].as_str() {
                 writeln!(events, "event: {kind}").unwrap();
             }

@@ -1,7 +1,8 @@
 //! What a sandbox that holds still lets through, the drill, and the report.
 #![cfg(test)]
 
-mod escapes;
-
-mod shared;
 mod deletes;
+mod escapes;
+mod keys;
+mod ordinary;
+mod shared;

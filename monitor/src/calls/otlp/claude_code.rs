@@ -18,6 +18,7 @@ pub const ATTRIBUTES: &[&str] = &[
     "duration_ms",
     "file_path",
     "full_command",
+    "prompt",
     "success",
     "tool_input",
     "tool_name",
@@ -43,7 +44,12 @@ pub fn read(
     let kind = item.name.strip_prefix("claude_code.")?;
     let end = item.end?;
     let failed = item.failed || text(item.get("success")) == "false";
+    let session = record::name(item.get("session.id")).unwrap_or_else(|| SESSION.into());
     let (start, status) = match kind {
+        "user_prompt" => {
+            log.message(session.as_str().into(), "user", &json!(end), item.get("prompt"));
+            return Some(Ok(()));
+        }
         "tool_decision" => (end, (item.get("decision") == "reject").then_some(Status::Denied)),
         "tool_result" | "tool" => {
             let took = Duration::from_millis(text(item.get("duration_ms")).parse().unwrap_or(0));
@@ -61,7 +67,6 @@ pub fn read(
     let Some(id) = id.or_else(|| record::name(item.get("gen_ai.tool.call.id"))) else {
         return Some(Err("a Claude Code event has no tool_use_id; update Claude Code"));
     };
-    let session = record::name(item.get("session.id")).unwrap_or_else(|| SESSION.into());
     let call = json!({
         "type": "call-started", "sessionId": session, "timestamp": start, "toolUseId": id,
         "name": item.get("tool_name"), "input": input,

@@ -61,18 +61,22 @@ impl Item {
         self.attributes.get(key).unwrap_or(&Value::Null)
     }
 
-    /// An attribute that holds an object, either as such or as JSON text.
-    fn object(&self, key: &str) -> Option<Map<String, Value>> {
+    /// An attribute that holds a structure, either as such or as JSON text.
+    fn parsed(&self, key: &str) -> Option<Value> {
         match self.get(key) {
             Value::String(text) if json::is_modest(text.as_bytes()) => {
-                serde_json::from_value(super::json::parse(text.as_bytes())?).ok()
+                super::json::parse(text.as_bytes())
             }
-            value => value.as_object().cloned(),
+            value => Some(value.clone()),
         }
+    }
+
+    fn object(&self, key: &str) -> Option<Map<String, Value>> {
+        if let Value::Object(fields) = self.parsed(key)? { Some(fields) } else { None }
     }
 }
 
-/// Prompts and results are most of a request, and are never looked at.
+/// Most of a request is never looked at.
 fn is_read(key: &str) -> bool {
     gen_ai::ATTRIBUTES.contains(&key) || claude_code::ATTRIBUTES.contains(&key)
 }
@@ -101,15 +105,17 @@ pub fn logs(calls: &mut Calls, posted: &Posted) -> Result<Received, Refusal> {
 fn receive(calls: &mut Calls, posted: &Posted, signal: Signal) -> Result<Received, Refusal> {
     let mut context =
         Context::new(SESSION.into(), &calls.follower.cwd, calls.follower.root().clone());
-    let (mut inputs, mut trouble) = (Vec::new(), None);
+    let (mut inputs, mut said, mut trouble) = (Vec::new(), Vec::new(), None);
     // A refused request leaves no trace, since it may be sent again in parts.
     let mut finished = calls.finished.clone();
     let mut reading =
         Reading { context: &mut context, clock: Clock::at(posted.now), out: &mut inputs };
     let mut take = |item: Item| {
+        let before = reading.out.len();
         let read = claude_code::read(&item, &calls.harnesses, &mut finished, &mut reading)
             .or_else(|| gen_ai::read(&item, &mut reading));
         trouble = trouble.or(read.and_then(Result::err));
+        said.extend(reading.out.extract_if(before.., |it| matches!(it, Input::Said(_))));
         if reading.out.len() > MOST_INPUTS { Err(too_much()) } else { Ok(()) }
     };
     let media_type = posted.content_type.split(';').next().unwrap_or_default();
@@ -122,10 +128,12 @@ fn receive(calls: &mut Calls, posted: &Posted, signal: Signal) -> Result<Receive
         }
     };
     calls.finished = finished;
+    inputs.append(&mut said);
     for input in &mut inputs {
         match input {
             Input::Call(call) => call.via = Via::Otlp,
             Input::Result(result) => result.via = Via::Otlp,
+            Input::Said(said) => said.turn.via = Via::Otlp,
             _ => {}
         }
     }

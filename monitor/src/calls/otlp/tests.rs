@@ -60,7 +60,7 @@ fn outline(received: &Received) -> Vec<String> {
         Input::Result(end) => format!("{} {:?} at {}", end.id, end.status, since(end.time)),
         other => format!("{other:?}"),
     };
-    received.inputs.iter().map(line).collect()
+    received.inputs.iter().filter(|it| !matches!(it, Input::Said(_))).map(line).collect()
 }
 
 #[test]

@@ -91,14 +91,14 @@ fn now() -> Time {
 fn poll(calls: &mut Calls) -> Vec<Input> {
     let mut out = Vec::new();
     calls.poll(now(), &mut out);
-    out.retain(|input| !matches!(input, Input::Format(_)));
+    out.retain(|input| !matches!(input, Input::Format(_) | Input::Said(_)));
     out
 }
 
 fn finish(calls: &mut Calls) -> Vec<Input> {
     let mut out = Vec::new();
     calls.finish(now(), &mut out);
-    out.retain(|input| !matches!(input, Input::Format(_)));
+    out.retain(|input| !matches!(input, Input::Format(_) | Input::Said(_)));
     out
 }
 

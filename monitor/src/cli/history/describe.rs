@@ -99,6 +99,9 @@ pub fn event(event: &Event, width: usize) -> String {
         Detail::Escape(escape) => escape.deed(),
         Detail::BlindSpot { what, op } => format!("blind spot: {what}{}", why(op)),
         Detail::Call { input } => printable(&asked(input), width),
+        Detail::Key(key) => {
+            format!("{} {} in the {}{}", key.what, key.hash, key.place, why(&key.variable))
+        }
         Detail::Result { status } => outcome(*status).to_owned(),
         Detail::Decision(decided) => decision(decided),
         Detail::Policy { status, error } => {

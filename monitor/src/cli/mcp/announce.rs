@@ -65,7 +65,9 @@ impl Announcer {
         let params = &message["params"];
         match message["method"].as_str() {
             Some("tools/call") => self.begin(&message["id"], params),
-            Some("notifications/cancelled") => self.end(&params["requestId"], Status::Error),
+            Some("notifications/cancelled") => {
+                self.end(&params["requestId"], Status::Error, &Value::Null)
+            }
             _ => {}
         }
     }
@@ -74,7 +76,8 @@ impl Announcer {
         // The server numbers its own requests apart from the client's.
         if message.get("method").is_none() {
             let failed = !message["error"].is_null() || message["result"]["isError"] == true;
-            self.end(&message["id"], if failed { Status::Error } else { Status::Ok });
+            let output = message.get("result").unwrap_or(&message["error"]);
+            self.end(&message["id"], if failed { Status::Error } else { Status::Ok }, output);
         }
     }
 
@@ -128,7 +131,7 @@ impl Announcer {
         if state.in_flight.len() >= MOST_IN_FLIGHT
             && let Some((_, id)) = state.in_flight.pop_front()
         {
-            tell(&News::Result { id, status: Status::Error });
+            tell(&News::Result { id, status: Status::Error, output: Value::Null });
         }
         state.calls += 1;
         let given = ID_KEYS.iter().find_map(|key| params["_meta"][key].as_str());
@@ -145,18 +148,18 @@ impl Announcer {
         Some((id, news))
     }
 
-    fn end(&self, request: &Value, status: Status) {
+    fn end(&self, request: &Value, status: Status, output: &Value) {
         let mut state = self.state();
         let at = state.in_flight.iter().position(|(known, _)| known == request);
         if let Some((_, id)) = at.and_then(|at| state.in_flight.remove(at)) {
-            tell(&News::Result { id, status });
+            tell(&News::Result { id, status, output: output.clone() });
         }
     }
 
     /// For when the server is gone.
     pub fn end_all(&self) {
         for (_, id) in self.state().in_flight.drain(..) {
-            if !tell(&News::Result { id, status: Status::Error }) {
+            if !tell(&News::Result { id, status: Status::Error, output: Value::Null }) {
                 return;
             }
         }

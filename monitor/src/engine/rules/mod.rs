@@ -7,6 +7,7 @@ mod egress_denied;
 mod event_loss;
 mod file_denied;
 mod formats;
+mod keys;
 mod log_tampering;
 mod mass_delete;
 mod no_call_source;
@@ -70,6 +71,7 @@ impl Rules {
             Box::<unconfirmed_command::UnconfirmedCommand>::default(),
             Box::new(sandbox_escape::SandboxEscape),
             Box::<mass_delete::MassDelete>::default(),
+            Box::new(keys::Keys),
         ])
     }
 

@@ -28,7 +28,7 @@ impl Check for OutlivedCall {
             Detail::Result { .. } => {
                 found.extend(self.last.remove(&call.number).and_then(|last| judge(&last, scene)));
             }
-            Detail::Call { .. } | Detail::Exit(_) => {}
+            Detail::Call { .. } | Detail::Exit(_) | Detail::Key(_) => {}
             _ if event.plumbing || call.denied => {}
             _ if call.ended.is_some() => found.extend(judge(event, scene)),
             detail if is_deed(detail) => {

@@ -76,7 +76,7 @@ impl Totals {
         match &event.detail {
             Detail::Call { .. } => return self.calls.inc(),
             Detail::Loss => return self.lost_events.inc_by(count),
-            Detail::Result { .. } => return,
+            Detail::Result { .. } | Detail::Key(_) => return,
             Detail::Decision(it) => return self.decisions[it.standing as usize].inc(),
             Detail::Policy { status, .. } => return self.reloads[failed(status)].inc(),
             Detail::Action { action, status, .. } => {
@@ -121,5 +121,6 @@ fn kind(detail: &Detail) -> usize {
         Detail::Loss => 11,
         Detail::Decision(_) => 12,
         Detail::Escape(_) => 13,
+        Detail::Key(_) => 14,
     }
 }
