@@ -107,8 +107,8 @@ fn a_scrape_shows_what_was_written() {
 fn each_kind_of_event_is_counted_under_its_own_name() {
     for kind in Detail::KINDS {
         let fields = json!({"kind": kind, "argv": [], "code": 0, "op": "read", "path": "/", "proto": "tcp",
-            "addr": "::1", "domain": "example.com", "what": "w", "input": {}, "status": "ok",
-            "action": "kill", "by": "alice", "standing": "held"});
+            "addr": "::1", "domain": "example.com", "what": "root", "input": {}, "status": "ok",
+            "action": "kill", "by": "alice", "standing": "held", "place": "prompt", "hash": "h"});
         let mut metrics = Metrics::new().unwrap();
         write(&mut metrics, "1", "box", &[event("c1", &fields)]);
         assert_has(&page(&metrics), &[&format!("events_total{{kind=\"{kind}\"}} 1")]);
