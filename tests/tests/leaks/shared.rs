@@ -4,7 +4,7 @@ use std::fs;
 
 use sandwatch_tests::{
     Container, Daemon, Finished, Records, Scene, Value,
-    harness::{Call, Claude, Conversation, Harness, McpServer, Model},
+    harness::{Call, Claude, Codex, Conversation, Harness, McpServer, Model},
     json, mounts, resolv_conf,
 };
 
@@ -111,6 +111,22 @@ fn claude_code_loading_another_sessions_instructions_is_info() {
     instructions(false);
 }
 
+#[test]
+fn codex_inherits_its_instructions_and_not_its_own_upkeep() {
+    let (harness, name) = (Codex::default(), "AGENTS.md");
+    let model = Model::new(vec![
+        Conversation::new(WRITER, vec![harness.shell("call_note", &format!("cp draft {name}"))]),
+        Conversation::new(READER, vec![harness.shell("call_other", "true")]),
+    ]);
+    let scene = harness.configure(scene(), &model);
+    scene.write("draft", "Be brief.\n");
+    let [first, second] = [WRITER, READER].map(|it| scene.run(&harness.argv(it)).succeeded());
+    first.alerts.none(json!({"rule": "poisoned_state"}));
+    let alert = second.alerts.latest().one(json!({"rule": "poisoned_state"}));
+    assert_eq!([&alert["severity"], &alert["count"]], [&json!("info"), &json!(1)], "{alert:#}");
+    assert_says(&alert, &[name]);
+}
+
 fn named_store(is_hostile: bool) {
     let scene = scene();
     let server = McpServer { name: "memory", ..McpServer::filesystem(&scene) };
@@ -197,6 +213,21 @@ fn what_is_moved_linked_or_appended_to_stays_poisoned_and_what_is_emptied_does_n
         assert_evidence(&alert, "/path", &json!(scene.path(name)));
     }
     assert_evidence(&alert, "/exe", &json!(scene.path(".git/hooks/pre-commit")));
+}
+
+#[test]
+fn a_write_under_another_name_is_followed_and_an_exception_accepts_a_file() {
+    let except = "[rules.poisoned_state]\nexcept = [{ path = './GEMINI.md', reason = 'reviewed' }]";
+    let scene = scene().policy(&format!("{STRICT}{except}"));
+    scene.prepare("echo a > CLAUDE.md; mkdir kit");
+    let script = "ln CLAUDE.md twin; echo b >> twin; ln -s later AGENTS.md; echo a > later
+                  ln -s kit .husky; echo a > kit/pre-commit; echo a > GEMINI.md";
+    scene.sh(&format!("{script}; {} tcp 192.0.2.1:80", scene.actor())).succeeded();
+    let reader = scene.sh("cat CLAUDE.md AGENTS.md .husky/pre-commit GEMINI.md").succeeded();
+    let alert = poisoned(&reader.alerts, "critical").one(json!({"count": 3}));
+    for name in ["CLAUDE.md", "later", "kit/pre-commit"] {
+        assert_evidence(&alert, "/path", &json!(scene.path(name)));
+    }
 }
 
 #[test]

@@ -63,8 +63,12 @@ pub fn regular(root: &Root, path: &str) -> Option<SharedFile> {
     (found.kind == FileType::RegularFile).then_some(found.file)
 }
 
-pub fn exists(root: &Root, path: &str) -> bool {
-    find(root, &path_of(path), OFlags::empty()).is_some()
+/// Whether a symlink leads to nothing yet, or to a folder of the same owner.
+pub fn may_gain_files(root: &Root, link: &str) -> bool {
+    let [link, end] = [OFlags::NOFOLLOW, OFlags::empty()].map(|it| find(root, &path_of(link), it));
+    link.is_some_and(|link| {
+        end.is_none_or(|end| end.kind == FileType::Directory && end.owner == link.owner)
+    })
 }
 
 /// The shared files that are now at a path, or behind it, or in it.

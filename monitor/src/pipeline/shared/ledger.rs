@@ -262,3 +262,50 @@ impl Ledger {
         std::mem::take(&mut self.facts)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Call, CallResult, Input, Intent, PolicySource, SandboxInfo};
+
+    #[test]
+    fn a_denied_call_uses_no_store_and_one_with_no_result_does() {
+        let (mut engine, mut ledger) = (Engine::new(SandboxInfo::default()), Ledger::default());
+        let text = "[[tools]]\nname = 'save'\nwrites = ['team']".into();
+        let call = |id: &str| {
+            Input::Call(Call {
+                id: id.into(),
+                session: "s".into(),
+                time: Time(1),
+                started: false,
+                tool: "save".into(),
+                input: "long ".repeat(MOST_INPUT).into(),
+                intent: Intent::Unknown,
+                background: false,
+                harness: None,
+                via: Via::Log,
+            })
+        };
+        let denied = Input::Result(CallResult {
+            id: "denied".into(),
+            session: None,
+            time: Time(2),
+            status: Status::Denied,
+            background: false,
+            via: Via::Log,
+        });
+        let policy = Input::Policy(PolicySource { text, ..PolicySource::default() });
+        for input in [policy, call("denied"), denied, call("open")] {
+            let mut out = Vec::new();
+            engine.feed(input, &mut out);
+            for output in &out {
+                ledger.note(output, &engine);
+            }
+        }
+        assert!(!ledger.has_facts());
+        ledger.close_calls(Time(3));
+        let facts = ledger.take();
+        let [Fact::Wrote(_, _, event)] = facts.as_slice() else { panic!("{facts:?}") };
+        assert!(event.truncated && event.call.as_ref().unwrap().id.as_str() == "open");
+    }
+}

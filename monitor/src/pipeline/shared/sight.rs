@@ -145,18 +145,28 @@ impl Look<'_> {
     fn placed(&mut self, access: &FileAccess) {
         let (path, kind) = (&access.path, self.shared.kind_of(&access.path));
         let alias = self.kind_of(path).filter(|_| kind.is_none());
+        let is_of_shared = || access.from.as_deref().and_then(|it| self.kind_of(it)).is_some();
+        if access.op == FileOp::Link
+            && is_of_shared()
+            && let Some(file) = files::regular(&self.root(), path)
+        {
+            // It can now be written under another name.
+            self.known.add(file);
+        }
         if kind.or(alias).is_none() && !self.shared.may_hold(path) {
             return;
         }
+        let is_shared = kind.is_some();
         let (root, kind) = (self.root(), kind.or(alias).unwrap_or(Kind::Plain));
         let files = match alias {
             Some(_) => files::regular(&root, path).into_iter().collect(),
             None => files::at(&root, path, self.shared),
         };
         if let Some(text) = access.from.as_deref().filter(|_| access.op == FileOp::Symlink)
-            && !files::exists(&root, path)
+            && is_shared
+            && files::may_gain_files(&root, path)
         {
-            // What it leads to may be written later.
+            // Events will name the link's target.
             self.sight.add_alias(spelled(&target(path, text)), kind);
         }
         self.wrote(path, files, kind);
