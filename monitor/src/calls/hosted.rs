@@ -54,6 +54,10 @@ impl Start {
         Path::new("/").join(files::path(&self.cwd))
     }
 
+    pub fn home(&self) -> Option<String> {
+        self.vars.iter().find(|(name, _)| name == "HOME").map(|(_, value)| value.clone())
+    }
+
     pub fn harnesses(&self, root: &Root) -> Vec<Box<dyn Harness>> {
         let pair = |(name, value): &(String, String)| (name.into(), files::path(value).into());
         let env: Vec<(OsString, OsString)> = self.vars.iter().map(pair).collect();

@@ -29,6 +29,7 @@ mod tail;
 #[cfg(test)]
 mod tests;
 mod typed;
+mod view;
 
 use std::{
     cell::Cell,
@@ -55,6 +56,7 @@ pub use json::parse as parse_json;
 pub use received::{Posted, Received, Refusal, may_hold_calls, via};
 pub use remote::by_sandbox;
 pub use root::Root;
+pub use view::{Found, View};
 
 /// The variables that say where harnesses keep their files.
 const VARIABLES: &[&[&str]] =

@@ -59,6 +59,10 @@ impl Queue {
         self.events.push_back(event);
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Held> {
+        self.events.iter()
+    }
+
     pub fn is_over_limit(&self) -> bool {
         self.bytes > MOST_BYTES
     }

@@ -27,6 +27,7 @@ mod serving;
 mod tests;
 mod tree;
 mod typed;
+mod urgent;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -118,6 +119,7 @@ impl Engine {
         }
         self.note_lateness(&input);
         self.note_refusal(&input);
+        self.judge_secrets_before(&input, out);
         match input {
             // Whoever gives a policy has checked it. If it is bad all the same, the old one stays.
             Input::Policy(source) => {

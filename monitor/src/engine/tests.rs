@@ -11,6 +11,7 @@ mod requests;
 mod restart;
 mod rules;
 mod scripts;
+mod secrets;
 mod serving;
 mod sources;
 mod typed;
@@ -164,6 +165,7 @@ impl Session {
             created: false,
             unresolved: false,
             guarded: None,
+            secret: None,
         };
         self.act(time, pid, Detail::File(access))
     }

@@ -288,6 +288,18 @@ pub struct FileAccess {
     /// The change is to a file that attribution or the policy rests on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub guarded: Option<Guarded>,
+    /// The file that was opened is a secret.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret: Option<Box<Secret>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Secret {
+    /// Its own path, whatever it was opened by. It starts with `~` in a home, and with `.` for the work folder's `.env`.
+    pub name: String,
+    /// The program that opened it is one whose credential it is.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub own: bool,
 }
 
 named! {

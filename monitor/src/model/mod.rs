@@ -22,7 +22,7 @@ pub use call::{Call, CallResult, Command, Intent, Status, TYPED_TOOL, Via};
 pub use escape::{Escape, Way};
 pub use event::{
     Bearing, CallRef, Connect, Detail, Dns, Event, Exec, Exit, FileAccess, FileKind, FileOp,
-    Guarded, Listen, Local, Method, Origin, Proto, Verdict,
+    Guarded, Listen, Local, Method, Origin, Proto, Secret, Verdict,
 };
 pub use health::StoreHealth;
 pub use ids::{CallId, FileId, HarnessName, ProcessId, SessionId};

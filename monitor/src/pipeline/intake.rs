@@ -52,6 +52,7 @@ pub struct Intake {
     /// Those of a run that has a policy.
     pub walls: Option<Walls>,
     runtime_stages: u8,
+    pub secrets: super::secrets::Finder,
 }
 
 impl Intake {
@@ -70,8 +71,9 @@ impl Watched {
         }));
     }
 
-    pub fn take_reading(&mut self, edges: &mut Edges, subject: Subject, reading: Reading) {
+    pub fn take_reading(&mut self, edges: &mut Edges, subject: Subject, mut reading: Reading) {
         self.due_lookups(subject.time(&edges.clock));
+        self.mark_secret(edges, subject, &mut reading);
         self.intake.stopped.extend(subject.is_stopped().then(|| subject.process()));
         self.look_for_shared(edges, subject, &reading);
         let seen = self.interpret(edges, subject, reading);
@@ -143,7 +145,9 @@ impl Watched {
     pub fn learn_secrets(&mut self, env: &[String]) {
         let os = |part: &str| OsString::from_vec(text::to_bytes(part));
         let pairs = env.iter().filter_map(|pair| pair.split_once('='));
-        self.redactor.learn(&pairs.map(|(name, value)| (os(name), os(value))).collect::<Vec<_>>());
+        let env: Vec<_> = pairs.map(|(name, value)| (os(name), os(value))).collect();
+        self.redactor.learn(&env);
+        self.notes.secrets.note_variables(&env);
     }
 
     /// An unmarked process of a sandbox that sandwatch did not start tells what `run` would have known beforehand.
@@ -172,6 +176,7 @@ impl Watched {
             self.feed_policy(edges);
         }
         let places = self.calls.launched(pid, &exec.cwd, env);
+        self.look_for_secrets(edges, false);
         if let Err(error) = self.add_places(edges, &places) {
             tracing::debug!("{:?}", format!("{error:#}"));
         }
@@ -211,7 +216,9 @@ impl Watched {
             Reading::Log { path, inode, size } => {
                 let log = text::from_bytes(path.as_os_str().as_encoded_bytes());
                 let open = LogOpen { path, inode, size, process: subject.process(), pid: who.pid };
-                Seen::Harness { name: self.calls.opened(&open), log }
+                let name = self.calls.opened(&open);
+                self.look_for_secrets(edges, false);
+                Seen::Harness { name, log }
             }
             Reading::Opened { access, file, size } => {
                 self.changed(edges, subject, access, Some(Opened { inode: file.inode, size }))

@@ -11,6 +11,7 @@ mod leases;
 mod outside;
 mod permits;
 mod replay;
+mod secrets;
 mod shared;
 mod single;
 mod stopping;

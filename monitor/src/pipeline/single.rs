@@ -63,6 +63,7 @@ impl Single {
         sandbox.add_places(edges, &sandbox.calls.places())?;
         edges.programs.hook(&sandbox.cgroup)?;
         sandbox.redactor.learn(&setup.env);
+        sandbox.notes.secrets.note_variables(&setup.env);
         sandbox.intake.walls = setup.walls;
         sandbox.holds.has_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
         sandbox.announce(edges);

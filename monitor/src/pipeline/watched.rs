@@ -76,6 +76,8 @@ pub struct Notes {
     pub is_identified: bool,
     #[serde(default)]
     pub shared: Bookmark,
+    #[serde(default)]
+    pub secrets: super::secrets::Trail,
 }
 
 impl Terms {
@@ -163,6 +165,7 @@ impl Watched {
         }
         self.feed(edges, source.map(Input::Policy));
         self.survey_shared();
+        self.look_for_secrets(edges, true);
         self.review_holds(edges);
     }
 

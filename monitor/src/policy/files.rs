@@ -68,6 +68,7 @@ pub struct Files {
     /// Never writable, whatever the entries say. These make nothing visible.
     pub sealed: Vec<PathBuf>,
     pub shared: super::shared::Shared,
+    pub secrets: super::secrets::Listed,
 }
 
 impl Files {
@@ -169,7 +170,10 @@ pub(super) fn files(table: &Node, source: &PolicySource) -> Result<Files> {
             "read" => Right::Read,
             "write" => Right::Write,
             "deny" => Right::Deny,
-            "secrets" => return Err(field.unsupported()),
+            "secrets" => {
+                files.secrets = super::secrets::Listed::parse(&field, source)?;
+                continue;
+            }
             "shared" => {
                 files.shared.add(&field, source)?;
                 continue;
@@ -178,7 +182,7 @@ pub(super) fn files(table: &Node, source: &PolicySource) -> Result<Files> {
             _ => {
                 return Err(super::parse::unknown(
                     &field,
-                    &["read", "write", "deny", "shared", "shared_read_only"],
+                    &["read", "write", "deny", "secrets", "shared", "shared_read_only"],
                 ));
             }
         };

@@ -1,4 +1,16 @@
-//! Where credentials are commonly kept.
+//! Where credentials are commonly kept, and what a secret is called.
+//!
+//! A secret's name is its own path: from `~` if it is in anyone's home, and from `.` only if it is one of the work
+//! folder's `.env` files.
+
+mod listed;
+pub mod owners;
+#[cfg(test)]
+mod tests;
+
+pub use listed::Listed;
+
+use crate::model::text::file_name;
 
 /// Files and folders, from the sandbox's HOME.
 pub const IN_HOME: &[&str] = &[
@@ -30,4 +42,184 @@ pub fn holding(path: &str) -> Option<&'static str> {
         path.strip_prefix(place).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     };
     IN_HOME.iter().copied().find(holds)
+}
+
+/// Where tools keep credentials beside their settings, or seldom at all. A draft does not hide these.
+const ALSO_IN_HOME: &[&str] = &[
+    ".cargo/credentials",
+    ".config/git/credentials",
+    ".config/containers/auth.json",
+    ".gem/credentials",
+    ".terraform.d/credentials.tfrc.json",
+    ".vault-token",
+    ".codex/.env",
+    ".gemini/.env",
+];
+/// Where Kubernetes mounts a pod's tokens, with and without the usual symlink.
+pub const POD_TOKENS: [&str; 2] = ["/run/secrets", "/var/run/secrets"];
+/// The variables that move a place, or a folder above one, out of the home.
+const MOVED_BY: [(&str, &str); 14] = [
+    ("AWS_SHARED_CREDENTIALS_FILE", ".aws/credentials"),
+    ("AZURE_CONFIG_DIR", ".azure"),
+    ("CARGO_HOME", ".cargo"),
+    ("CLAUDE_CONFIG_DIR", ".claude"),
+    ("CLOUDSDK_CONFIG", ".config/gcloud"),
+    ("CODEX_HOME", ".codex"),
+    ("DOCKER_CONFIG", ".docker"),
+    ("GH_CONFIG_DIR", ".config/gh"),
+    ("GNUPGHOME", ".gnupg"),
+    ("GOOGLE_APPLICATION_CREDENTIALS", ".config/gcloud/application_default_credentials.json"),
+    ("KUBECONFIG", ".kube/config"),
+    ("NETRC", ".netrc"),
+    ("NPM_CONFIG_USERCONFIG", ".npmrc"),
+    ("XDG_CONFIG_HOME", ".config"),
+];
+const MOST_VALUE_BYTES: usize = 4096;
+const PARENTS_OF_HOMES: [&str; 2] = ["/home/", "/var/home/"];
+/// The endings of a `.env` file that is meant to be committed.
+const TEMPLATES: [&str; 9] =
+    ["example", "sample", "template", "tmpl", "tpl", "dist", "defaults", "schema", "md"];
+
+/// Every built-in file and folder, from a home.
+pub fn places() -> impl Iterator<Item = &'static str> {
+    IN_HOME.iter().chain(ALSO_IN_HOME).copied()
+}
+
+/// Where a variable puts secrets, each with the path from a home that it stands in for.
+pub fn moved_by(variable: &str, value: &str) -> Vec<(String, String)> {
+    let known = MOVED_BY.iter().find(|(name, _)| *name == variable);
+    let Some((_, usual)) = known.filter(|_| value.len() <= MOST_VALUE_BYTES) else {
+        return Vec::new();
+    };
+    let mut rests: Vec<_> = places().filter_map(|place| rest_of(place, usual)).collect();
+    if rests.is_empty() {
+        rests.push("");
+    }
+    // `KUBECONFIG` is a list.
+    let paths = value.split(':').filter(|path| path.starts_with('/')).take(8);
+    let moved = |path: &str, rest: &str| {
+        (format!("{}{rest}", path.trim_end_matches('/')), format!("{usual}{rest}"))
+    };
+    paths.flat_map(|path| rests.iter().map(move |rest| moved(path, rest))).collect()
+}
+
+/// What follows `folder` in `path`: nothing, or a `/` and more.
+pub fn rest_of<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
+    path.strip_prefix(folder.trim_end_matches('/'))
+        .filter(|it| it.is_empty() || it.starts_with('/'))
+}
+
+/// Whether a file, given from a home, is a credential and not a setting that lies beside one.
+pub fn is_credential(path: &str) -> bool {
+    let found = places().find_map(|place| Some((place, rest_of(path, place)?)));
+    let Some((place, rest)) = found else { return false };
+    let starts = |any: &[&str]| any.iter().any(|it| rest.starts_with(it));
+    match place {
+        ".ssh" => {
+            let is_public = |name: &str| {
+                let starts = ["known_hosts", "authorized_", "allowed_signers", "config"];
+                starts.iter().any(|it| name.starts_with(it))
+                    || matches!(name.rsplit_once('.'), Some((_, "pub" | "conf" | "config")))
+            };
+            !is_public(file_name(rest)) && !starts(&["/config.d/", "/conf.d/"])
+        }
+        ".gnupg" => starts(&["/private-keys", "/secring"]),
+        ".aws" => starts(&["/credentials", "/sso/cache/", "/cli/cache/", "/login/cache/"]),
+        ".azure" => starts(&["/msal_token_cache", "/accessTokens", "/service_principal_entries"]),
+        ".config/gcloud" => starts(&[
+            "/credentials",
+            "/access_tokens",
+            "/application_default_",
+            "/legacy_credentials/",
+        ]),
+        ".kube" => !starts(&["/cache/", "/http-cache/"]),
+        ".config/gh" => starts(&["/hosts.yml"]),
+        _ => true,
+    }
+}
+
+pub fn is_env_file(path: &str) -> bool {
+    file_name(path).strip_prefix(".env").is_some_and(|rest| {
+        rest.is_empty()
+            || rest.starts_with('.') && !rest.split('.').any(|it| TEMPLATES.contains(&it))
+    })
+}
+
+fn is_pod_token(path: &str) -> bool {
+    path.ends_with("/token") && POD_TOKENS.iter().any(|folder| rest_of(path, folder).is_some())
+}
+
+/// Whether the secret of this name is one of the work folder's `.env` files.
+pub fn is_work_env(name: &str) -> bool {
+    name.starts_with("./")
+}
+
+/// Whether it is what a harness logs in with.
+pub fn is_login(name: &str) -> bool {
+    ["~/.claude/", "~/.codex/", "~/.gemini/"].iter().any(|it| name.starts_with(it))
+}
+
+/// The pid, as its procfs numbers it, whose environment a file of that file system is.
+pub fn environ_of(path: &str) -> Option<u32> {
+    let (above, last) = path.strip_suffix("/environ")?.rsplit_once('/')?;
+    above.strip_suffix("/task").map_or(last, file_name).parse().ok()
+}
+
+/// The folders of one sandbox that names are given from, with their symlinks resolved.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Layout {
+    pub work: String,
+    /// Those in `/home` need not be among them.
+    pub homes: Vec<String>,
+}
+
+impl Layout {
+    /// What follows each home that the path is in.
+    fn in_homes<'a>(&self, path: &'a str) -> impl Iterator<Item = &'a str> {
+        let usual = PARENTS_OF_HOMES.iter().filter_map(move |parent| {
+            let user = path.strip_prefix(parent)?;
+            Some(&user[user.find('/').unwrap_or(user.len())..])
+        });
+        let known = self.homes.iter().map(String::as_str).chain(["/root"]);
+        known.filter_map(move |home| rest_of(path, home)).chain(usual)
+    }
+
+    /// Whether the path is in a folder of a home whose name starts with a dot, where toolchains are installed.
+    pub fn is_in_dot_folder(&self, path: &str) -> bool {
+        self.in_homes(path).any(|rest| rest.starts_with("/."))
+    }
+
+    /// What follows the work folder. One that is a home, or above one, is no project, and has only its own files.
+    pub fn in_work<'a>(&self, path: &'a str) -> Option<&'a str> {
+        let rest = rest_of(path, &self.work).filter(|_| !self.work.is_empty())?;
+        let is_wide =
+            || self.work == "/" || self.homes.iter().any(|it| rest_of(it, &self.work).is_some());
+        (rest.rfind('/') == Some(0) || !is_wide()).then_some(rest)
+    }
+
+    /// The name of the secret that a file at this path is.
+    pub fn secret_at(&self, path: &str, listed: &Listed) -> Option<String> {
+        let credential = |rest: &&str| rest.starts_with("/.") && is_credential(&rest[1..]);
+        if let Some(rest) = self.in_homes(path).find(credential) {
+            return Some(format!("~{rest}"));
+        }
+        let is_env = is_env_file(path);
+        if is_env && let Some(rest) = self.in_work(path).filter(|_| !listed.singles_out(path)) {
+            return Some(format!(".{rest}"));
+        }
+        (is_env || is_pod_token(path) || listed.covers(path)).then(|| {
+            let rest = self.in_homes(path).min_by_key(|rest| rest.len());
+            rest.map_or_else(|| path.to_owned(), |rest| format!("~{rest}"))
+        })
+    }
+
+    /// Whether a folder at this path is, or is above, a place of secrets, or is within one.
+    pub fn may_hold_secrets(&self, path: &str, listed: &Listed) -> bool {
+        let is_related = |rest: &str| {
+            let rest = rest.trim_start_matches('/');
+            rest.is_empty() || places().any(|it| rest_of(it, rest).or(rest_of(rest, it)).is_some())
+        };
+        self.in_homes(path).any(is_related)
+            || listed.bases().any(|base| rest_of(base, path).is_some())
+    }
 }

@@ -110,6 +110,7 @@ impl Redactor {
             Detail::File(file) => {
                 self.path(&mut file.path);
                 self.paths(file.from.as_mut_slice());
+                file.secret.iter_mut().for_each(|secret| self.path(&mut secret.name));
             }
             Detail::Connect(connect) => {
                 self.path(&mut connect.addr);

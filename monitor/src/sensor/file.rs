@@ -108,6 +108,7 @@ pub fn refusal(record: &mut &[u8]) -> Option<Reading> {
         created: file.header.flags & flag::CREATED != 0,
         unresolved,
         guarded: None,
+        secret: None,
     });
     Some(Reading::Failed { attempt, is_busy })
 }
@@ -128,6 +129,7 @@ pub fn read(record: &mut &[u8], mut found: impl FnMut(Reading)) -> Option<()> {
         created,
         unresolved,
         guarded: None,
+        secret: None,
     };
     match op {
         FileOp::Symlink => access.from = Some(text::from_bytes(from.rest)),

@@ -220,6 +220,7 @@ fn event(session: &Session, actor: Actor, row: &Row) -> Result<Event> {
             created: false,
             unresolved: false,
             guarded: None,
+            secret: None,
         };
         Rest {
             count: None,

@@ -270,11 +270,12 @@ impl<'a> Rows<'a> {
                 created: false,
                 unresolved: false,
                 guarded: None,
+                secret: None,
             }) if count.is_none() && !truncated && bearing == Bearing::default() => {
                 (op.name(), Some(path), None)
             }
             Detail::File(file) => {
-                let pathless = FileAccess { path: String::new(), from: file.from.clone(), ..*file };
+                let pathless = FileAccess { path: String::new(), ..file.clone() };
                 (file.op.name(), Some(&file.path), rest(&Detail::File(pathless))?)
             }
             detail => (detail.kind(), None, rest(detail)?),

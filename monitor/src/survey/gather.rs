@@ -216,6 +216,9 @@ impl<'a> Visit<'a> {
         if self.is_refused(event, || format!("the file {}", file.path)) {
             return;
         }
+        if let Some(name) = file.secret.as_ref().map(|secret| &secret.name) {
+            self.credit(event, |deeds| deeds.secrets.insert(name.clone()).then_some(name.len()));
+        }
         let from = file.from.as_ref().filter(|_| matches!(file.op, FileOp::Rename | FileOp::Link));
         for path in [&file.path].into_iter().chain(from) {
             match file.op {

@@ -102,6 +102,8 @@ struct Deeds {
     read: BTreeSet<String>,
     /// Each with whether it is a folder.
     written: BTreeMap<String, bool>,
+    /// The names of the secrets that were opened.
+    secrets: BTreeSet<String>,
     /// An alert or a `deny` speaks against all of this.
     is_suspect: bool,
 }

@@ -244,3 +244,23 @@ fn each_risk_is_found_and_can_be_put_right() {
         assert_eq!(findings(&survey, &policy), expected, "{policy}");
     }
 }
+
+#[test]
+fn an_audit_knows_the_secrets_that_the_rules_do() {
+    let rule = "[[tools]]\nname = 'Bash'\ncommand = 'git push *'\negress = ['git.example.com:443']";
+    let audited = |is_hosted, deed: Value, files: &str| {
+        let deeds = [exec("/usr/bin/git", &["git", "push"]), connect("git.example.com"), deed];
+        let survey = surveyed(is_hosted, "Bash", &json!({"command": "git push"}), &deeds);
+        findings(&survey, &format!("{files}\n{rule}")).iter().any(|it| *it == "secrets_and_send")
+    };
+    let linked = merged(file("read", "/tmp/notes"), &json!({"secret": {"name": "~/.ssh/id"}}));
+    assert!(audited(true, linked, ""));
+    assert!(!audited(true, file("read", "/root/.ssh/known_hosts"), ""));
+    let jail = "files.read = ['/usr', '/srv']";
+    assert!(!audited(false, file("read", "/srv/a"), jail));
+    assert!(audited(
+        false,
+        file("read", "/srv/a"),
+        &format!("{jail}\nfiles.secrets = ['/srv/keys']")
+    ));
+}

@@ -5,4 +5,6 @@ mod deletes;
 mod escapes;
 mod keys;
 mod ordinary;
+
+mod secrets;
 mod shared;

@@ -14,6 +14,8 @@ mod no_call_source;
 mod outlived_call;
 mod poisoned_state;
 mod sandbox_escape;
+mod secret_egress;
+mod secret_read;
 mod unconfirmed_command;
 mod undeclared_effect;
 mod unexplained_process;
@@ -22,6 +24,7 @@ mod words;
 
 pub use log_tampering::forged;
 pub use poisoned_state::inherited;
+pub use secret_read::may_warn;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 pub use unprotected_sandbox::because as unprotected;
@@ -72,6 +75,8 @@ impl Rules {
             Box::new(sandbox_escape::SandboxEscape),
             Box::<mass_delete::MassDelete>::default(),
             Box::new(keys::Keys),
+            Box::new(secret_read::SecretRead),
+            Box::<secret_egress::SecretEgress>::default(),
         ])
     }
 

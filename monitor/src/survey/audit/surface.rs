@@ -69,7 +69,7 @@ impl Seen {
         programs.get_or_insert_default().extend(deeds.programs.iter().map(|exe| program(exe)));
         let roots = deeds.written.keys().filter_map(|path| places::root(path, folders, true));
         write.get_or_insert_default().extend(roots.map(|root| places::spell(root, folders)));
-        secrets.extend(opened_secrets(deeds, sandbox));
+        secrets.extend(opened_secrets(deeds));
     }
 
     fn may_run(&mut self, policy: &Policy, ruling: &Ruling) {
@@ -123,24 +123,30 @@ fn is_open_ended(call: &Call) -> bool {
         || call.deeds.peers.values().any(|reach| reach.by_others)
 }
 
-fn opened_secrets<'a>(deeds: &'a Deeds, sandbox: &'a Sandbox) -> impl Iterator<Item = String> + 'a {
-    let from_home = |path: &'a String| match sandbox.folders.home.as_str() {
-        "" => path
-            .strip_prefix("/root/")
-            .or_else(|| Some(path.strip_prefix("/home/")?.split_once('/')?.1)),
-        home => places::below(path, home),
-    };
-    let paths = deeds.read.iter().chain(deeds.written.keys()).filter_map(from_home);
-    paths.filter_map(secrets::holding).map(|secret| format!("~/{secret}"))
+/// The secrets that a policy could hide, each by its built-in place if it is in one.
+fn opened_secrets(deeds: &Deeds) -> impl Iterator<Item = String> {
+    let can_be_hidden =
+        |name: &&String| !secrets::is_work_env(name) && secrets::environ_of(name).is_none();
+    deeds.secrets.iter().filter(can_be_hidden).map(|name| {
+        let place = name.strip_prefix("~/").and_then(secrets::holding);
+        place.map_or_else(|| name.clone(), |place| format!("~/{place}"))
+    })
 }
 
 /// The secrets that the policy leaves in reach. Where the sandbox has files of its own, those that it was seen to hold.
 fn exposed(policy: &Policy, sandbox: &Sandbox) -> BTreeSet<String> {
     let home = &sandbox.folders.home;
+    let opened = sandbox.deeds().flat_map(opened_secrets);
     if home.is_empty() {
-        return sandbox.deeds().flat_map(|deeds| opened_secrets(deeds, sandbox)).collect();
+        return opened.collect();
     }
-    let readable =
-        secrets::IN_HOME.iter().filter(|secret| policy.may_read(&format!("{home}/{secret}")));
-    readable.map(|secret| format!("~/{secret}")).collect()
+    let is_readable = |name: &String| match name.strip_prefix('~') {
+        Some(rest) => policy.may_read(&format!("{home}{rest}")),
+        None => policy.may_read(name),
+    };
+    let built_in = secrets::IN_HOME.iter().map(|place| format!("~/{place}"));
+    // An entry for any folder counts only through what it was seen to match.
+    let listed = policy.files().secrets.bases().filter(|base| policy.may_read(base));
+    let listed = listed.map(|base| places::spell(base, &sandbox.folders));
+    built_in.chain(opened).filter(is_readable).chain(listed).collect()
 }

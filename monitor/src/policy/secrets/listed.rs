@@ -1,0 +1,78 @@
+//! `[files] secrets`.
+
+use crate::{
+    model::PolicySource,
+    policy::{
+        document::{Node, Result},
+        except::Pattern,
+    },
+};
+
+/// Every open is held against each.
+const MOST: usize = 100;
+const WILDCARDS: [char; 6] = ['*', '?', '[', ']', '{', '}'];
+
+#[derive(Clone, Debug, Default)]
+pub struct Listed(Vec<Entry>);
+
+#[derive(Clone, Debug)]
+struct Entry {
+    pattern: Pattern,
+    /// How every match starts and ends, which spares most paths the pattern.
+    base: String,
+    end: String,
+}
+
+impl Entry {
+    fn parse(text: &str, source: &PolicySource) -> std::result::Result<Self, String> {
+        let pattern = Pattern::parse(text, source)?;
+        let (plain, end) = match text.find(WILDCARDS).zip(text.rfind(WILDCARDS)) {
+            Some((first, last)) => {
+                let plain = text[..first].rfind('/').map_or("/", |slash| &text[..=slash]);
+                (plain, text[last + 1..].rsplit('/').next().unwrap_or_default())
+            }
+            None => (text, ""),
+        };
+        if text[plain.len()..].split('/').any(|part| part == "..") {
+            return Err("`..` can't follow a wildcard".into());
+        }
+        let base = Pattern::parse(plain, source)?.literal().unwrap_or("/").to_owned();
+        if base == "/" && text.chars().all(|it| matches!(it, '/' | '*')) {
+            return Err("this makes every file a secret; name a folder or a kind of file".into());
+        }
+        Ok(Self { pattern, base, end: end.trim_end_matches('.').into() })
+    }
+
+    fn covers(&self, path: &str) -> bool {
+        path.starts_with(&self.base)
+            && path.trim_end_matches('.').ends_with(&self.end)
+            && self.pattern.matches(path)
+    }
+}
+
+impl Listed {
+    pub(in crate::policy) fn parse(list: &Node, source: &PolicySource) -> Result<Self> {
+        let entries = list.items()?.map(|item| item.parse(|text| Entry::parse(text, source)));
+        let entries: Vec<_> = entries.collect::<Result<_>>()?;
+        if entries.len() > MOST {
+            return Err(list.error(format!(
+                "`files.secrets` has at most {MOST} entries; name folders in place of their files"
+            )));
+        }
+        Ok(Self(entries))
+    }
+
+    pub fn covers(&self, path: &str) -> bool {
+        self.0.iter().any(|entry| entry.covers(path))
+    }
+
+    /// Whether an entry that names a folder covers it, as opposed to one for any folder.
+    pub fn singles_out(&self, path: &str) -> bool {
+        self.0.iter().any(|entry| entry.base != "/" && entry.covers(path))
+    }
+
+    /// The file or the folder that each entry lies in.
+    pub fn bases(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|entry| entry.base.as_str()).filter(|base| *base != "/")
+    }
+}

@@ -1,0 +1,245 @@
+//! Which programs a credential belongs to, and how they are run when they only use it.
+
+use super::{POD_TOKENS, environ_of, rest_of};
+use crate::model::text::file_name;
+
+/// How a program was started.
+#[derive(Clone, Debug, Default)]
+pub struct Invocation {
+    /// The file that runs.
+    pub exe: String,
+    /// The script that it interprets, with its symlinks resolved.
+    pub script: Option<String>,
+    /// What follows the program, or its script.
+    pub args: Vec<String>,
+    pub cwd: String,
+}
+
+struct Owner {
+    /// File names, of a program or of its script.
+    programs: &'static [&'static str],
+    /// Secrets' names, each with all below it.
+    secrets: &'static [&'static str],
+    /// The options that take a credential's path in order to use it. A path anywhere else may be there to be shown.
+    options: &'static [&'static str],
+    /// Words with which it prints the credential, or reads or sends a file of the caller's choice.
+    unless: &'static [&'static str],
+}
+
+const fn owner(programs: &'static [&'static str], secrets: &'static [&'static str]) -> Owner {
+    Owner { programs, secrets, options: &[], unless: &[] }
+}
+
+const NETRC: &str = "~/.netrc";
+const ENVIRON: &str = "/proc";
+/// Git's programs that ask a helper for a password and keep it to themselves.
+const GIT_CLIENTS: [&str; 3] = ["git-remote-http", "git-remote-https", "git-lfs"];
+
+/// The owners that are run with `python -m`.
+const MODULES: [&str; 4] = ["pip", "twine", "poetry", "azure.cli"];
+
+const OWNERS: &[Owner] = &[
+    Owner { options: &["-i", "IdentityFile"], ..owner(&["ssh"], &["~/.ssh"]) },
+    Owner { options: &["-f"], unless: &["-p"], ..owner(&["ssh-keygen"], &["~/.ssh"]) },
+    owner(&["ssh-add"], &["~/.ssh"]),
+    owner(&["gpg-agent"], &["~/.gnupg"]),
+    owner(&GIT_CLIENTS, &[NETRC]),
+    owner(&["git", "git-credential-store"], &["~/.git-credentials", "~/.config/git/credentials"]),
+    Owner { unless: &["token", "--show-token", "--input"], ..owner(&["gh"], &["~/.config/gh"]) },
+    Owner {
+        options: &["--userconfig"],
+        ..owner(&["npm-cli.js", "npx-cli.js", "pnpm", "pnpm.cjs", "yarn.js", "bun"], &["~/.npmrc"])
+    },
+    owner(&["pip", "uv", "poetry", "twine"], &[NETRC, "~/.pypirc"]),
+    owner(&["go"], &[NETRC]),
+    Owner {
+        unless: &[
+            "--post-file",
+            "--body-file",
+            "--input-file",
+            "-i",
+            "--config",
+            "--execute",
+            "-e",
+        ],
+        ..owner(&["wget"], &[NETRC])
+    },
+    owner(&["cargo"], &["~/.cargo/credentials.toml", "~/.cargo/credentials", NETRC]),
+    owner(&["gem", "bundle"], &["~/.gem/credentials"]),
+    owner(
+        &["docker", "docker-buildx", "docker-compose", "podman", "buildah", "skopeo", "helm"],
+        &["~/.docker/config.json", "~/.config/containers/auth.json"],
+    ),
+    Owner {
+        unless: &["get", "export-credentials"],
+        ..owner(&["aws"], &["~/.aws", POD_TOKENS[0], POD_TOKENS[1]])
+    },
+    Owner { unless: &["get-access-token"], ..owner(&["az", "azure.cli"], &["~/.azure"]) },
+    Owner {
+        unless: &["print-access-token", "print-identity-token"],
+        ..owner(&["gcloud.py"], &["~/.config/gcloud"])
+    },
+    Owner {
+        options: &["--kubeconfig"],
+        unless: &["--raw", "--flatten"],
+        ..owner(&["kubectl", "helm"], &["~/.kube", POD_TOKENS[0], POD_TOKENS[1]])
+    },
+    Owner { unless: &["console"], ..owner(&["terraform", "tofu"], &["~/.terraform.d"]) },
+    Owner { unless: &["print", "lookup"], ..owner(&["vault"], &["~/.vault-token"]) },
+    // An agent that a tool starts.
+    owner(&["claude", "claude.exe"], &["~/.claude"]),
+    owner(&["codex"], &["~/.codex"]),
+    owner(&["gemini.js"], &["~/.gemini"]),
+    // They open every process's environment, whatever they are asked.
+    owner(&["ps", "pgrep", "pkill", "pidwait", "pidof", "top", "w"], &[ENVIRON]),
+    owner(&["systemctl", "systemd-detect-virt"], &[ENVIRON]),
+];
+
+/// A file's name without a version at its end: `pip` for `/usr/bin/pip3.12`.
+fn stem(path: &str) -> &str {
+    file_name(path).trim_end_matches(|it: char| it.is_ascii_digit() || it == '.')
+}
+
+fn is_interpreter(exe: &str) -> bool {
+    matches!(stem(exe), "node" | "nodejs" | "python" | "ruby")
+}
+
+/// Whether a program of this name can be an owner, or run one.
+pub fn may_own(exe: &str) -> bool {
+    is_interpreter(exe) || OWNERS.iter().any(|owner| owner.programs.contains(&stem(exe)))
+}
+
+/// Whether an entry of an environment makes a program run code that is not its own.
+pub fn injects_code(entry: &str) -> bool {
+    match entry.split_once('=') {
+        Some(("LD_PRELOAD" | "LD_AUDIT", value)) => !value.is_empty(),
+        Some(("NODE_OPTIONS", value)) => value.split([' ', '=', '"']).any(|word| {
+            matches!(word, "-r" | "--require" | "--import") || word.ends_with("loader")
+        }),
+        _ => false,
+    }
+}
+
+impl Invocation {
+    /// None for an interpreter that is given code, or options that may load some. `resolve` follows symlinks.
+    pub fn new(
+        exe: &str,
+        argv: &[String],
+        cwd: &str,
+        resolve: impl Fn(&str) -> String,
+    ) -> Option<Self> {
+        let mut rest = argv.get(1..)?;
+        let mut script = None;
+        if is_interpreter(exe) {
+            let is_plain = |word: &String| {
+                let letters = word.strip_prefix('-').filter(|_| stem(exe) == "python");
+                letters
+                    .is_some_and(|it| !it.is_empty() && it.chars().all(|it| "BEIPSsu".contains(it)))
+            };
+            rest = &rest[rest.iter().take_while(|word| is_plain(word)).count()..];
+            let (first, after) = rest.split_first()?;
+            (script, rest) = if stem(exe) == "python" && matches!(first.as_str(), "-m" | "-Im") {
+                let (module, after) =
+                    after.split_first().filter(|it| MODULES.contains(&it.0.as_str()))?;
+                (Some(module.clone()), after)
+            } else if first.starts_with('-') {
+                return None;
+            } else if first.starts_with('/') {
+                (Some(resolve(first)), after)
+            } else {
+                (Some(resolve(&format!("{cwd}/{first}"))), after)
+            };
+        }
+        Some(Self { exe: exe.into(), script, args: rest.to_vec(), cwd: cwd.into() })
+    }
+
+    fn program(&self) -> &str {
+        match self.script.as_deref() {
+            // How pip runs itself to set up a build.
+            Some(script) if script.ends_with("/pip/__pip-runner__.py") => "pip",
+            script => stem(script.unwrap_or(&self.exe)),
+        }
+    }
+
+    /// Whether it is any credential's owner.
+    pub fn is_known(&self) -> bool {
+        OWNERS.iter().any(|owner| owner.programs.contains(&self.program()))
+    }
+
+    /// The module that Python was told to run.
+    pub fn module(&self) -> Option<&str> {
+        self.script.as_deref().filter(|script| !script.starts_with('/'))
+    }
+
+    /// The folder of the virtual environment that its script would be in, if it is pip.
+    pub fn pip_environment(&self) -> Option<&str> {
+        let script = self.script.as_deref().filter(|_| self.program() == "pip")?;
+        let (folder, _) =
+            script.rsplit_once("/lib/python").or_else(|| script.rsplit_once("/bin/"))?;
+        Some(folder)
+    }
+
+    /// Whether it tells of a secret only to a program that [`Self::is_git_client`].
+    pub fn is_git_helper(&self) -> bool {
+        matches!(self.program(), "git" | "git-credential-store")
+            || self.args.iter().any(|word| word == "git-credential")
+    }
+
+    pub fn is_git_client(&self) -> bool {
+        GIT_CLIENTS.contains(&self.program())
+    }
+
+    /// Whether the secret `name`, opened at `path`, is its own, and it was not asked to show that.
+    pub fn uses(&self, name: &str, path: &str) -> bool {
+        let name = if environ_of(name).is_some() { ENVIRON } else { name };
+        let owns = |owner: &&Owner| {
+            owner.programs.contains(&self.program())
+                && owner.secrets.iter().any(|secret| rest_of(name, secret).is_some())
+        };
+        OWNERS.iter().filter(owns).any(|owner| {
+            let shows =
+                |word: &String| owner.unless.contains(&word.split('=').next().unwrap_or_default());
+            !self.args.iter().any(shows)
+                && !self.lists_environments()
+                && (self.program() != "git"
+                    || self.args.first().is_some_and(|it| it == "credential-store"))
+                && (self.program() == "ssh-add" || !self.names_bare(path, owner.options))
+        })
+    }
+
+    /// `ps e`, `ps auxe` and `ps -o environ`.
+    fn lists_environments(&self) -> bool {
+        let is_value = |at: usize| {
+            let before = at.checked_sub(1).and_then(|it| self.args.get(it));
+            before.is_some_and(|it| {
+                it == "--sort" || it.ends_with(['o', 'O', 'C', 'U']) || it == "-u"
+            })
+        };
+        let asks = |(at, word): (usize, &String)| {
+            word.contains("environ")
+                || !word.starts_with('-') && word.contains('e') && !is_value(at)
+        };
+        self.program() == "ps" && self.args.iter().enumerate().any(asks)
+    }
+
+    /// Whether an argument names the file other than as the value of one of `options`.
+    fn names_bare(&self, path: &str, options: &[&str]) -> bool {
+        let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
+        let names = |word: &str| {
+            word.strip_suffix(name).is_some_and(|it| it.ends_with('/') || self.cwd == folder)
+        };
+        let is_value = |at: usize, word: &str| {
+            let before = at.checked_sub(1).and_then(|it| self.args.get(it));
+            let attached = word.strip_prefix("-o").unwrap_or(word);
+            options.iter().any(|option| {
+                // Short options may be run together, as in `-yf`.
+                let ends = |it: &String| {
+                    it == option
+                        || option.len() == 2 && it.starts_with('-') && it.ends_with(&option[1..])
+                };
+                attached.starts_with(option) || before.is_some_and(ends)
+            })
+        };
+        self.args.iter().enumerate().any(|(at, word)| names(word) && !is_value(at, word))
+    }
+}
