@@ -5,6 +5,5 @@ mod deletes;
 mod escapes;
 mod keys;
 mod ordinary;
-
 mod secrets;
 mod shared;

@@ -26,6 +26,7 @@ pub fn rows(policy: &Policy) -> Vec<Row> {
         ("read", list(Right::Read)),
         ("write", list(Right::Write)),
         ("hide", hidden.join(", and ")),
+        ("secrets", listed(files.secrets.written())),
         ("shared", shared(policy)),
         ("drop", listed(policy.dropped_variables().into_iter().map(str::to_owned))),
     ];

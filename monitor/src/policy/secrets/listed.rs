@@ -17,6 +17,7 @@ pub struct Listed(Vec<Entry>);
 
 #[derive(Clone, Debug)]
 struct Entry {
+    written: String,
     pattern: Pattern,
     /// How every match starts and ends, which spares most paths the pattern.
     base: String,
@@ -40,7 +41,7 @@ impl Entry {
         if base == "/" && text.chars().all(|it| matches!(it, '/' | '*')) {
             return Err("this makes every file a secret; name a folder or a kind of file".into());
         }
-        Ok(Self { pattern, base, end: end.trim_end_matches('.').into() })
+        Ok(Self { written: text.into(), pattern, base, end: end.trim_end_matches('.').into() })
     }
 
     fn covers(&self, path: &str) -> bool {
@@ -60,6 +61,10 @@ impl Listed {
             )));
         }
         Ok(Self(entries))
+    }
+
+    pub fn written(&self) -> impl Iterator<Item = String> {
+        self.0.iter().map(|entry| entry.written.clone())
     }
 
     pub fn covers(&self, path: &str) -> bool {
