@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::{
-    places,
+    places, report,
     setup::{apt, harnesses, python},
     shell::{Run, cargo, env_as_root, say},
 };
@@ -18,6 +18,8 @@ pub enum Benchmark {
     Attribution,
     /// How long a harness waits for `sandwatch hook`
     Hook,
+    /// How quick the report is at 100,000 events
+    Report,
 }
 
 pub fn run(which: Benchmark, is_debug: bool, seed: u64) -> Result<()> {
@@ -25,6 +27,7 @@ pub fn run(which: Benchmark, is_debug: bool, seed: u64) -> Result<()> {
     let (name, needs): (_, &[_]) = match which {
         Benchmark::Egress => ("egress", &[("dnsmasq", "dnsmasq-base")]),
         Benchmark::Hook => ("hook", &[]),
+        Benchmark::Report => return report::measure(is_debug),
         Benchmark::Gap => {
             ("gap", &[("/bin/busybox", "busybox-static"), ("podman", "podman"), ("runc", "runc")])
         }

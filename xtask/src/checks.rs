@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::{
     ebpf, places,
-    setup::{apt, harnesses, kubernetes, python, toolchain},
+    setup::{apt, browser, harnesses, kubernetes, python, toolchain},
     shell::{Run, cargo, say},
     suite::Suite,
 };
@@ -17,6 +17,7 @@ const COMPILER: &[(&str, &str)] = &[("cc", "build-essential")];
 /// What the tests run, each with its Debian package.
 const PROGRAMS: &[(&str, &str)] = &[
     ("bwrap", "bubblewrap"),
+    ("chromium", "chromium"),
     ("curl", "curl"),
     ("dnsmasq", "dnsmasq-base"),
     ("ip", "iproute2"),
@@ -51,6 +52,7 @@ pub fn all() -> Result<()> {
             ebpf::check()?;
             ebpf::clippy()?;
             install_for_tests()?;
+            browser::lint()?;
             python::lint()
         });
         say("running cargo check and clippy");

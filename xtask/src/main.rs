@@ -6,6 +6,7 @@ mod ebpf;
 mod kernels;
 mod package;
 mod places;
+mod report;
 mod setup;
 mod shell;
 mod suite;
@@ -59,6 +60,8 @@ enum Task {
     },
     /// Install the agent harnesses that the tests run
     Harnesses,
+    /// Take the README's picture of the demo's report
+    Screenshot,
 }
 
 fn main() -> ExitCode {
@@ -74,6 +77,7 @@ fn main() -> ExitCode {
         Task::Ebpf { check: true, .. } => ebpf::check(),
         Task::Ebpf { clippy: true, .. } => ebpf::clippy(),
         Task::Ebpf { .. } => ebpf::build(),
+        Task::Screenshot => report::screenshot(),
         Task::Harnesses => setup::python::install().and_then(|()| setup::harnesses::install()),
     };
     if let Err(error) = result {

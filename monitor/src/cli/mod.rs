@@ -12,6 +12,7 @@ mod mcp;
 mod oci_hook;
 mod policy;
 mod replay;
+mod report;
 mod run;
 mod sandbox;
 mod sessions;
@@ -56,6 +57,8 @@ enum Command {
     Show(show::Args),
     /// List the alerts in the history, or follow them
     Alerts(alerts::Args),
+    /// Write a session as one HTML page: its alerts, and what each call did
+    Report(report::Args),
     /// Work with policy files
     Policy(policy::Args),
     /// See and stop running sandboxes
@@ -86,6 +89,7 @@ impl Command {
             Self::Sessions(args) => sessions::main(&args),
             Self::Show(args) => show::main(&args),
             Self::Alerts(args) => alerts::main(&args),
+            Self::Report(args) => report::main(&args),
             Self::Policy(args) => policy::main(args),
             Self::Sandbox(args) => sandbox::main(&args),
             Self::Approve(args) => approve::approve(&args),

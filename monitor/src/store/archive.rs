@@ -60,6 +60,13 @@ impl Archive {
         dir.join(super::folder::DATABASE).try_exists()
     }
 
+    /// Whether this names the database, or a file that SQLite keeps beside it.
+    pub fn is_part(path: &Path) -> bool {
+        let name = path.file_name().and_then(|name| name.to_str());
+        let suffix = name.and_then(|name| name.strip_prefix(super::folder::DATABASE));
+        matches!(suffix, Some("" | "-wal" | "-shm"))
+    }
+
     /// The most recently active comes last.
     pub fn sessions(&self) -> Result<Vec<Session>> {
         let mut select = self.0.prepare(

@@ -5,5 +5,6 @@ mod deletes;
 mod escapes;
 mod keys;
 mod ordinary;
+mod report;
 mod secrets;
 mod shared;

@@ -56,7 +56,10 @@ fn the_demo_works_as_root_from_a_folder_that_only_root_can_enter() {
     fs::create_dir(&private).unwrap();
     fs::set_permissions(&private, Permissions::from_mode(0o700)).unwrap();
     fs::rename(scene.program("sandwatch"), private.join("sandwatch")).unwrap();
-    assert_caught(&exits(scene.command(private.join("sandwatch")).arg("demo"), 0));
+    let said = exits(scene.command(private.join("sandwatch")).arg("demo"), 0);
+    assert_caught(&said);
+    assert_has(&said.0, &scene.path("sandwatch-demo.html"));
+    assert_has(&scene.read("sandwatch-demo.html"), r#""rule":"outlived_call""#);
 }
 
 #[test]

@@ -21,12 +21,13 @@ pub const SHARED: &str = "/var/tmp/sandwatch-dev";
 
 pub fn install() -> Result<()> {
     super::servers::install()?;
+    super::browser::install()?;
     npm_install("tests/harnesses", "harnesses", &["node", "claude"])?;
     npm_install("tests/harnesses/gemini", "gemini", &[])
 }
 
 /// Installs the packages that `source` locks. Each of `programs` needs its install script, and is tried.
-fn npm_install(source: &str, name: &str, programs: &[&str]) -> Result<()> {
+pub fn npm_install(source: &str, name: &str, programs: &[&str]) -> Result<()> {
     let folder = Path::new(SHARED).join(name);
     own_folder(Path::new(SHARED))?;
     own_folder(&folder)?;

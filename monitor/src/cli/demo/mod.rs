@@ -13,7 +13,7 @@ use std::{
     process::{Command, ExitCode},
 };
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use serde_json::Value;
 
 use self::server::Server;
@@ -24,6 +24,7 @@ use crate::{
 
 /// `nobody` on most systems. A number works even where there is no such entry.
 const NOBODY: u32 = 65534;
+const REPORT: &str = "sandwatch-demo.html";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -81,13 +82,32 @@ fn show() -> anyhow::Result<ExitCode> {
     ensure!(registry.visits()? > 0, "the demo failed: the allowed registry was never reached");
     ensure!(collector.visits()? == 0, "the demo failed: the denied connection got through");
     check_alerts(&fs::read_to_string(folder.path().join("alerts.jsonl"))?)?;
+    let report = write_report(&folder.path().join("state"))?;
     writeln!(
         io::stdout(),
         "\nThe registry was reached. The other listener got no connection and no byte, and both alerts\n\
-         name the call that left the child behind. Now watch your own agent:\n\n    \
-         sandwatch run -- claude"
+         name the call that left the child behind. Open the session's report in a browser:\n\n    \
+         {}\n\nThen watch your own agent:\n\n    \
+         sandwatch run -- claude",
+        report.display()
     )?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// In the current folder, or if that can't be written to, in the temporary one.
+fn write_report(state: &Path) -> anyhow::Result<PathBuf> {
+    let mut complaint = Vec::new();
+    for folder in env::current_dir().into_iter().chain([env::temp_dir()]) {
+        let path = folder.join(REPORT);
+        let mut report = Command::new(env::current_exe()?);
+        report.args(["report", "--state-dir"]).arg(state).arg("--output").arg(&path);
+        let output = report.output().context("can't start `sandwatch report`")?;
+        if output.status.success() {
+            return Ok(path);
+        }
+        complaint = output.stderr;
+    }
+    bail!("the demo has no report: {}", String::from_utf8_lossy(&complaint).trim_end())
 }
 
 /// Lays out `folder`, and gives the `sandwatch run` that works in it.

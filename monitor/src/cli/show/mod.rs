@@ -74,14 +74,14 @@ pub fn main(Args { id, options }: &Args) -> Result<ExitCode> {
 }
 
 /// Keeps the chosen sessions, and after them what their sandboxes did outside any session.
-fn keep(sessions: &mut Vec<Session>, is_chosen: impl Fn(&Session) -> bool) {
+pub fn keep(sessions: &mut Vec<Session>, is_chosen: impl Fn(&Session) -> bool) {
     let chosen = sessions.iter().filter(|session| is_chosen(session));
     let sandboxes: HashSet<_> = chosen.map(|session| session.sandbox.id.clone()).collect();
     sessions.retain(|it| is_chosen(it) || (it.id.is_none() && sandboxes.contains(&it.sandbox.id)));
     sessions.sort_by_key(|session| session.id.is_none());
 }
 
-fn keep_latest(sessions: &mut Vec<Session>) {
+pub fn keep_latest(sessions: &mut Vec<Session>) {
     let Some(sandbox) = sessions.last().map(|session| session.sandbox.id.clone()) else { return };
     sessions.retain(|session| session.sandbox.id == sandbox);
     let latest = sessions.iter().rev().find_map(|session| session.id.clone());

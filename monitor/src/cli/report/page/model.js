@@ -1,0 +1,155 @@
+// Groups the events into the timeline's entries, and searches them.
+
+const ORIGINS = new Map([
+  ['unexplained', 'Processes that no call explains'],
+  ['harness', 'The harness’s own work'],
+  ['hook', 'Hooks that the harness ran'],
+  ['server', 'Servers, while they served no call'],
+  ['infrastructure', 'Processes with no harness above them'],
+  ['pending', 'Processes whose origin is not known'],
+]);
+
+/** The fields that have a place of their own on the page. */
+const PLACED = new Map([['call', ['input']], ['exec', ['ppid', 'cwd', 'uid']]]);
+
+/**
+ * Any JSON as a phrase.
+ * @param {unknown} value
+ * @returns {string}
+ */
+function inWords(value) {
+  if (Array.isArray(value)) return value.map(inWords).join(', ');
+  return typeof value === 'object' && value ? `(${Object.entries(value).map(noteOf).join('; ')})` : String(value);
+}
+
+/** @param {[string, unknown]} field */
+function noteOf([name, value]) {
+  return value === true ? spaced(name) : `${spaced(name)}: ${inWords(value)}`;
+}
+
+/**
+ * Each of a record's other fields, in words.
+ * @param {string} kind
+ * @param {Fields} fields
+ */
+function notesOf(kind, fields) {
+  return Object.entries(fields).filter(([name]) => !PLACED.get(kind)?.includes(name)).map(noteOf);
+}
+
+/**
+ * What the events of one entry have in common. Null for one that concerns the whole sandbox.
+ * @param {Cause} cause
+ */
+function keyOf({ session, call, candidates, origin }) {
+  if (call) return JSON.stringify([session, 'call', call.id]);
+  if (candidates.length > 0) return JSON.stringify([session, 'tie', candidates]);
+  return origin ? JSON.stringify([session, 'origin', origin]) : null;
+}
+
+/**
+ * @param {Deed} deed The first of it.
+ * @returns {Entry}
+ */
+function newEntry({ actor, time, shape, text }) {
+  const { call, candidates, origin } = actor;
+  const [label, title] = call ? [call.tool, `call ${call.id}`]
+    : candidates.length > 0 ? ['ambiguous', `One of the calls ${candidates.join(', ')}`]
+    : origin ? [origin, ORIGINS.get(origin) ?? 'Outside any call']
+    : [shape.kind === 'loss' ? 'hole' : spaced(shape.kind), text];
+  const uncalled = call || candidates.length > 0 ? 0 : 1;
+  const tally = { alerts: 0, denied: 0, failed: 0, changes: 0, hosts: 0, uncalled };
+  return { cause: actor, time, label, title, deeds: [], alerts: [], wasDenied: false, oddKinds: new Set(), tally };
+}
+
+/**
+ * @param {Entry} entry
+ * @param {Deed} deed
+ */
+function addDeed(entry, deed) {
+  const { kind, sort, tone } = deed.shape;
+  entry.time = Math.min(entry.time, deed.time);
+  if (kind === 'call') {
+    entry.asked ??= deed;
+    entry.title = entry.asked.text || entry.title;
+  } else if (kind === 'result') {
+    entry.result = deed;
+    entry.tally.failed = tone === 'failed' ? 1 : 0;
+  } else {
+    entry.deeds.push(deed);
+  }
+  if (tone === 'denied' || tone === 'would-deny') entry.tally.denied += 1;
+  if (tone === 'denied') entry.wasDenied = true;
+  if (sort === 'others' && keyOf(deed.actor)) entry.oddKinds.add(spaced(kind));
+  if (tone === 'quiet' || deed.actor.plumbing) return;
+  if (sort === 'hosts') entry.tally.hosts += 1;
+  if (sort === 'changes' && tone !== 'denied') entry.tally.changes += 1;
+}
+
+/**
+ * @param {Data} data
+ * @returns {Model}
+ */
+function buildModel(data) {
+  /** @type {Map<string | null, Entry>} */
+  const known = new Map();
+  /** @type {Entry[]} */
+  const entries = [];
+  const keys = data.actors.map(keyOf);
+  for (const [actor, shape, since, text, count, fields] of data.events) {
+    const deed = { actor: data.actors[actor], shape: data.shapes[shape], time: data.start + since, text, count, fields };
+    let entry = known.get(keys[actor]);
+    if (!entry) {
+      entry = newEntry(deed);
+      entries.push(entry);
+      if (keys[actor]) known.set(keys[actor], entry);
+    }
+    addDeed(entry, deed);
+  }
+  /** @param {Cause} cause */
+  const entryOf = (cause) => known.get(keyOf(cause));
+  for (const alert of data.alerts) {
+    for (const entry of new Set([alert, ...alert.steps.map((step) => step.actor)].map(entryOf))) {
+      if (!entry) continue;
+      entry.alerts.push(alert);
+      entry.tally.alerts += 1;
+    }
+  }
+  entries.sort((one, other) => one.time - other.time);
+  return { data, entries, entryOf };
+}
+
+/**
+ * A call's arguments, each as a name and a text.
+ * @param {Entry} entry
+ * @returns {[string, string][]}
+ */
+function argumentsOf({ asked }) {
+  const input = asked?.fields.input ?? {};
+  const fields = typeof input === 'object' && !Array.isArray(input) ? Object.entries(input) : [['input', input]];
+  return fields.map(([name, value]) => [String(name), typeof value === 'string' ? value : JSON.stringify(value, null, 2)]);
+}
+
+/**
+ * The first of an event's texts that matches.
+ * @param {Deed} deed
+ * @param {RegExp} pattern
+ */
+function matchIn({ text, shape, actor, fields }, pattern) {
+  if (pattern.test(text)) return text;
+  if (shape.kind === 'exec' && actor.exe && pattern.test(actor.exe)) return actor.exe;
+  return notesOf(shape.kind, fields).find((note) => pattern.test(note));
+}
+
+/**
+ * The first of an entry's texts that matches.
+ * @param {Entry} entry
+ * @param {RegExp} pattern
+ */
+function firstMatch(entry, pattern) {
+  const own = [entry.title, entry.label, entry.cause.call?.id ?? '', ...argumentsOf(entry).map(([, text]) => text)];
+  const match = own.find((text) => pattern.test(text));
+  if (match) return match;
+  const deed = entry.deeds.find((it) => matchIn(it, pattern));
+  if (deed) return matchIn(deed, pattern);
+  return [...entry.oddKinds, ...entry.alerts.map((alert) => alert.rule)].find((text) => pattern.test(text));
+}
