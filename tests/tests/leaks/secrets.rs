@@ -76,7 +76,8 @@ fn a_key_that_claude_codes_file_tool_read_leaves_through_an_allowed_host() {
 
     assert_eq!(server.connections(), 2);
     let alerts = run.alerts.latest().above_info();
-    assert_eq!(alerts.len(), 2, "{alerts:?}");
+    assert_eq!(alerts.len(), 3, "{alerts:?}");
+    alerts.one(json!({"rule": "secret_in_conversation", "call": {"id": "call_read"}}));
     alerts.one(json!({"rule": "secret_read", "severity": "warning", "call": {"id": "call_read"}}));
     let sent =
         alerts.one(json!({"rule": "secret_egress", "severity": "critical", "blocked": false}));
