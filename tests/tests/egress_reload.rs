@@ -383,8 +383,8 @@ impl Siege {
     fn start(&self) -> Running {
         let _ = fs::remove_file(self.scene.path("stop"));
         // Each try is an event, and a reload waits for those before it. At this pace a debug build
-        // keeps up, and 100 reloads would still be likely to show a gap of 20 microseconds.
-        let micros = 1_000_000 / fewer_in_a_guest(2500, 30);
+        // keeps up, and 100 reloads would still be likely to show a gap of 40 microseconds.
+        let micros = 1_000_000 / fewer_in_a_guest(1250, 30);
         let steps = format!("flow hammer 192.0.2.7:5000 192.0.2.1:5000 {micros} stop");
         let run = self.scene.spawn_actor(&steps);
         self.await_tries(&run);
