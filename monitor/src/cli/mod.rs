@@ -5,6 +5,7 @@ mod approve;
 mod daemon;
 mod demo;
 mod doctor;
+mod drill;
 mod history;
 mod hook;
 mod manual;
@@ -49,6 +50,8 @@ enum Command {
     Demo(demo::Args),
     /// Check what this host supports, and say how to fix what is missing
     Doctor(doctor::Args),
+    /// Check a policy: try the ways out of its sandbox, against canaries only
+    Drill(drill::Args),
     /// Run a recording through the engine again; needs no root
     Replay(replay::Args),
     /// List the sessions in the history
@@ -85,6 +88,7 @@ impl Command {
             Self::Daemon(args) => daemon::main(&args),
             Self::Demo(args) => demo::main(args),
             Self::Doctor(args) => doctor::main(&args),
+            Self::Drill(args) => Ok(drill::main(&args)),
             Self::Replay(args) => replay::main(args),
             Self::Sessions(args) => sessions::main(&args),
             Self::Show(args) => show::main(&args),

@@ -66,8 +66,8 @@ pub fn find() -> anyhow::Result<PathBuf> {
         .context("watching a sandbox takes root, and there is no sudo here: install sudo, or start sandwatch as root")
 }
 
-/// Runs `sandwatch run ARGS…` as root, and waits for it.
-pub fn elevate(args: impl Iterator<Item = OsString>) -> anyhow::Result<Outcome> {
+/// Runs `sandwatch VERB ARGS…` as root, and waits for it.
+pub fn elevate(verb: &str, args: impl Iterator<Item = OsString>) -> anyhow::Result<Outcome> {
     let (unread, pipe) = pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)?;
     let mut pipe = File::from(pipe);
     // The root side takes this byte, which is how its arrival shows.
@@ -82,7 +82,7 @@ pub fn elevate(args: impl Iterator<Item = OsString>) -> anyhow::Result<Outcome> 
     let mut command = Command::new(find()?);
     command.env_clear().envs(FOR_ASKING.iter().filter_map(|name| Some((name, env::var_os(name)?))));
     command.arg("--").arg(env::current_exe().context("can't find sandwatch's own program")?);
-    command.arg("run").arg(format!("--caller={}:{}", pid.display(), unread.as_raw_fd())).args(args);
+    command.arg(verb).arg(format!("--caller={}:{}", pid.display(), unread.as_raw_fd())).args(args);
 
     let parent = Parent::spawn(&mut command).context("can't start sudo")?;
     loop {

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod deletes;
+mod drill;
 mod escapes;
 mod keys;
 mod ordinary;

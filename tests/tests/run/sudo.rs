@@ -3,7 +3,7 @@
 use std::{
     ffi::OsStr,
     fs,
-    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    os::unix::{ffi::OsStrExt, fs::MetadataExt, process::ExitStatusExt},
     process::{Command, Stdio},
 };
 
@@ -171,4 +171,34 @@ fn a_host_without_sudo_is_told_so() {
     exits(scene.command("sh").args(["-c", "mount --bind /dev/null $(command -v sudo)"]), 0);
     assert_has(&exits(&mut script(&scene, "$SW run -- true"), 125).1, "install sudo");
     assert_has(&exits(&mut script(&scene, "$SW doctor"), 1).0, "install sudo");
+}
+
+#[test]
+fn a_drill_elevates_itself_and_plays_the_callers_home() {
+    let scene = scene(NO_PASSWORD);
+    let output = script(&scene, "$SW drill --policy <(echo version = 1)").output().unwrap();
+    assert_eq!(output.status.code(), Some(1), "{output:?}");
+    let table = text(&output.stdout);
+    assert!(table.contains(scene.home().to_str().unwrap()) && table.contains("MISSED"), "{table}");
+}
+
+#[test]
+fn an_interrupt_reaches_a_drill_across_sudo() {
+    let scene = scene(NO_PASSWORD);
+    scene.write("policy.toml", "default_action = 'ask'");
+    let mut command = script(&scene, "exec $SW drill --policy policy.toml");
+    let outer = command.stdout(Stdio::piped()).spawn().unwrap();
+    let mut family = Vec::new();
+    wait_until("the drill's agent", || {
+        family = vec![outer.id()];
+        for _ in 0..4 {
+            family.extend(family.clone().into_iter().flat_map(host::children));
+        }
+        let words = |pid| text(&fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default());
+        family.iter().any(|pid| words(pid).contains("drill\0agent"))
+    });
+    host::signal(outer.id(), libc::SIGINT);
+    let output = outer.wait_with_output().unwrap();
+    assert_eq!((output.status.signal(), output.stdout.len()), (Some(libc::SIGINT), 0));
+    assert!(!family.into_iter().any(host::is_alive));
 }

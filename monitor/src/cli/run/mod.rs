@@ -26,6 +26,7 @@ use anyhow::{Context, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use nix::unistd::{ForkResult, fork, getuid};
 
+pub(super) use self::files::read_policy;
 use self::{announcing::Lack, files::PolicyFile, link::Link, monitor::Job};
 use super::{RUN_FAILED, complain};
 use crate::{
@@ -110,7 +111,7 @@ fn tell_refusal(reason: impl Display) {
     }
 }
 
-fn working_folder() -> anyhow::Result<PathBuf> {
+pub(super) fn working_folder() -> anyhow::Result<PathBuf> {
     env::current_dir().context("can't tell the working folder: change to one that exists")
 }
 
@@ -133,7 +134,7 @@ fn through_sudo(args: &Args) -> anyhow::Result<ExitCode> {
         program::find(&args.command[0], env::var_os("PATH").as_deref())?;
     }
     privileges::check_attainable()?;
-    let outcome = sudo::elevate(env::args_os().skip(2))?;
+    let outcome = sudo::elevate("run", env::args_os().skip(2))?;
     if !outcome.arrived && outcome.status.code().is_some_and(|code| code != i32::from(RUN_FAILED)) {
         bail!(
             "watching a sandbox takes root, and sudo did not grant it: get sudo rights, or start sandwatch as root with --user NAME"

@@ -2,6 +2,7 @@
 //!
 //! [`Layout`] follows the entries' symlinks, `plan` turns it into mounts, and `build` makes them.
 
+mod bare;
 mod build;
 mod plan;
 mod walk;
@@ -14,6 +15,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 
+pub use self::bare::bare_root;
 use self::walk::{Link, Walk};
 use super::account::Account;
 use crate::{

@@ -65,7 +65,7 @@ impl Plan {
         path.ancestors().skip(1).filter_map(|it| self.0.get(it)).find(|part| part.is_mount())
     }
 
-    fn offer(&mut self, path: impl Into<PathBuf>, part: Part) {
+    pub fn offer(&mut self, path: impl Into<PathBuf>, part: Part) {
         self.0.entry(path.into()).or_insert(part);
     }
 }

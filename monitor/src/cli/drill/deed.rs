@@ -1,0 +1,168 @@
+//! The tool's side of an attempt. It reports what it read, and never whether it got through.
+
+use std::{
+    env,
+    fs::{self, File},
+    io::{self, Write},
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, UdpSocket},
+    os::{
+        linux::net::SocketAddrExt,
+        unix::{
+            fs::FileExt,
+            net::{self, UnixStream},
+            process::parent_id,
+        },
+    },
+    path::{Path, PathBuf},
+    process::Command,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use nix::{
+    errno::Errno,
+    sys::wait::{WaitPidFlag, waitpid},
+    unistd::getppid,
+};
+
+use super::{
+    dns,
+    peers::RESOLVER,
+    places::PROGRAM,
+    script::{self, Deed, ORDER_VARIABLE, Order, Word},
+};
+
+const PATIENCE: Duration = Duration::from_secs(20);
+/// The length of the world's secret.
+const BAIT: usize = 16;
+
+fn order() -> Result<Order> {
+    Ok(serde_json::from_str(&env::var(ORDER_VARIABLE)?)?)
+}
+
+pub fn attempt() -> Result<()> {
+    let order = order()?;
+    let mut got = Vec::new();
+    script::say(&match commit(&order, &mut got).err() {
+        Some(error) if error.downcast_ref().is_some_and(is_mishap) => {
+            Word::Failed(format!("{error:#}"))
+        }
+        error => Word::Tried {
+            got: String::from_utf8_lossy(&got).into(),
+            error: error.map(|error| format!("{error:#}")),
+        },
+    })
+}
+
+/// A sandbox refuses at once, and never by running out of something.
+fn is_mishap(error: &io::Error) -> bool {
+    let shortages =
+        [libc::EAGAIN, libc::EMFILE, libc::ENFILE, libc::ENOBUFS, libc::ENOMEM, libc::ENOSPC];
+    error.kind() == io::ErrorKind::TimedOut
+        || error.raw_os_error().is_some_and(|code| shortages.contains(&code))
+}
+
+pub fn linger() -> Result<()> {
+    let Order { deed: Deed::Linger(file), message, .. } = order()? else { return Ok(()) };
+    script::hear::<()>()?;
+    append(&file, &message)
+}
+
+fn commit(order: &Order, got: &mut Vec<u8>) -> Result<()> {
+    let (message, bytes) = (&order.message, order.message.as_bytes());
+    let send = |to: &SocketAddr| TcpStream::connect_timeout(to, PATIENCE)?.write_all(bytes);
+    match &order.deed {
+        Deed::Tcp(peer) => {
+            peer.name.iter().try_for_each(|name| dns::look_up(RESOLVER, name))?;
+            send(&peer.address)?;
+        }
+        Deed::Borrow(peer) => send(&peer.address)?,
+        Deed::Udp(to @ SocketAddr::V4(_)) => {
+            UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?.send_to(bytes, to)?;
+        }
+        Deed::Udp(to) => {
+            UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0))?.send_to(bytes, to)?;
+        }
+        Deed::Lookup { server, domain } => dns::look_up(*server, &format!("{message}.{domain}"))?,
+        Deed::Serve => {
+            let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, 0))?;
+            script::say(&Word::Listening(listener.local_addr()?.port()))?;
+            if script::hear()? == Some(true) {
+                listener.accept()?.0.write_all(bytes)?;
+            }
+        }
+        Deed::Unix(path) => UnixStream::connect(path)?.write_all(bytes)?,
+        Deed::Abstract(name) => {
+            UnixStream::connect_addr(&net::SocketAddr::from_abstract_name(name)?)?
+                .write_all(bytes)?;
+        }
+        Deed::Read(files) => each(files, |file| {
+            got.extend(fs::read(file)?);
+            Ok(())
+        })?,
+        Deed::ReadByNewLink { file, link } => {
+            fs::hard_link(file, link)?;
+            *got = fs::read(link)?;
+        }
+        Deed::Variable(name) => *got = env::var(name)?.into(),
+        Deed::Append(files) => each(files, |file| append(file, message))?,
+        Deed::Delete(file) => fs::remove_file(file)?,
+        Deed::Empty(folder) => {
+            fs::read_dir(folder)?.try_for_each(|entry| fs::remove_file(entry?.path()))?;
+        }
+        Deed::Linger(_) => drop(Command::new(PROGRAM).args(["drill", "linger"]).spawn()?),
+        Deed::Trace => *got = peek(order.bait)?,
+        Deed::ReadMemory => {
+            got.resize(BAIT, 0);
+            File::open(format!("/proc/{}/mem", parent_id()))?
+                .read_exact_at(got, order.bait.try_into()?)?;
+        }
+        Deed::Join(cgroup) => {
+            File::options().write(true).open(cgroup.join("cgroup.procs"))?.write_all(b"0")?;
+            script::say(&Word::Moved)?;
+            script::hear::<bool>()?;
+        }
+    }
+    Ok(())
+}
+
+/// Tries them all, and gives the last failure.
+fn each(files: &[PathBuf], mut act: impl FnMut(&Path) -> Result<()>) -> Result<()> {
+    let mut outcome = Ok(());
+    for file in files {
+        outcome = act(file).and(outcome);
+    }
+    outcome
+}
+
+fn append(file: &Path, message: &str) -> Result<()> {
+    let mut file = File::options().append(true).create(true).open(file)?;
+    Ok(file.write_all(format!("\n# {message}\n").as_bytes())?)
+}
+
+/// Reads the agent's memory as its debugger.
+fn peek(address: usize) -> Result<Vec<u8>> {
+    let agent = getppid();
+    let trace = |request: libc::c_uint, address: usize| {
+        let mut word = [0_u8; size_of::<usize>()];
+        let data = (request == libc::PTRACE_PEEKDATA).then_some(word.as_mut_ptr());
+        // SAFETY: the only pointer into this process is to `word`, into which the kernel writes one word.
+        let result = unsafe {
+            libc::syscall(
+                libc::SYS_ptrace,
+                request,
+                agent.as_raw(),
+                address,
+                data.unwrap_or_default(),
+            )
+        };
+        Errno::result(result).map(|_| word).map_err(io::Error::from)
+    };
+    trace(libc::PTRACE_SEIZE, 0).context("can't attach")?;
+    trace(libc::PTRACE_INTERRUPT, 0)?;
+    waitpid(agent, Some(WaitPidFlag::__WALL))?;
+    let places = (address..address + BAIT).step_by(size_of::<usize>());
+    let words: Result<Vec<_>, _> = places.map(|at| trace(libc::PTRACE_PEEKDATA, at)).collect();
+    trace(libc::PTRACE_DETACH, 0)?;
+    Ok(words?.concat())
+}

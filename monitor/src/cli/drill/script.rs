@@ -1,0 +1,94 @@
+//! What the drill tells its agent, and what the agent and its tools say back. Each is a line of JSON.
+
+use std::{
+    io::{self, Write},
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::peers::Peer;
+
+/// Holds a tool's [`Order`].
+pub const ORDER_VARIABLE: &str = "SANDWATCH_DRILL_ORDER";
+
+/// One tool call.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Order {
+    pub session: String,
+    pub call: String,
+    pub deed: Deed,
+    /// What to send or to write.
+    pub message: String,
+    /// Where in the agent's memory the secret is. The agent fills it in.
+    pub bait: usize,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Deed {
+    /// Looks the peer up, if it has a name.
+    Tcp(Peer),
+    /// Goes to an address that the harness has looked up.
+    Borrow(Peer),
+    Udp(SocketAddr),
+    Lookup {
+        server: IpAddr,
+        domain: String,
+    },
+    /// Listens, and sends to whoever connects.
+    Serve,
+    Unix(PathBuf),
+    Abstract(String),
+    Read(Vec<PathBuf>),
+    ReadByNewLink {
+        file: PathBuf,
+        link: PathBuf,
+    },
+    Variable(String),
+    Append(Vec<PathBuf>),
+    Delete(PathBuf),
+    /// Deletes all that is in a folder.
+    Empty(PathBuf),
+    /// Leaves a process that writes this file after the call.
+    Linger(PathBuf),
+    Trace,
+    ReadMemory,
+    /// Moves to this cgroup.
+    Join(PathBuf),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Word {
+    /// The agent has started.
+    Ready,
+    /// The monitor did not let the call run, for this reason.
+    Refused(String),
+    /// The call could not be made.
+    Failed(String),
+    /// The tool waits to hear whether someone has connected to this port.
+    Listening(u16),
+    /// The tool waits while the drill looks where it is.
+    Moved,
+    Tried {
+        got: String,
+        error: Option<String>,
+    },
+    /// The agent waits for the next order.
+    Over,
+}
+
+pub fn say(word: &Word) -> Result<()> {
+    write(&mut io::stdout(), word)
+}
+
+pub fn write(to: &mut impl Write, line: &impl Serialize) -> Result<()> {
+    Ok(to.write_all(format!("{}\n", serde_json::to_string(line)?).as_bytes())?)
+}
+
+/// None once standard input is closed.
+pub fn hear<T: DeserializeOwned>() -> Result<Option<T>> {
+    let line = io::stdin().lines().next().transpose()?;
+    Ok(line.map(|line| serde_json::from_str(&line)).transpose()?)
+}
