@@ -89,9 +89,9 @@ fn a_grant_is_for_one_open_call_and_ends_with_its_flows() {
     assert_eq!(results(&scene, "push"), "ok 1 ok ok 1");
     let other = results(&scene, "other");
     assert!(other.starts_with("ok 1 failed to lookup") && other.ends_with("ok ok 1"), "{other}");
-    // ECONNABORTED, and for the datagram's socket that or EPERM.
+    // ECONNABORTED. The datagram's socket gives EPERM until it is destroyed, and then that or EDESTADDRREQ.
     let left = results(&scene, "left");
-    assert!(["ok ok ok ok 1 103 103 ok", "ok ok ok ok 1 103 1 ok"].contains(&&*left), "{left}");
+    assert!([1, 103, 89].iter().any(|it| left == format!("ok ok ok ok 1 103 {it} ok")), "{left}");
     let reached =
         [git.connections(), plain.connections(), denied.connections(), datagrams.datagrams()];
     assert_eq!(reached, [2, 1, 0, 1]);

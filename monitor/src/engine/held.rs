@@ -11,6 +11,7 @@ const MOST_BYTES: usize = 32 << 20;
 
 /// An event with all but its attribution.
 #[derive(Clone, Serialize, Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Held {
     pub time: Time,
     pub process: ProcessId,

@@ -73,7 +73,7 @@ impl Engine {
                 self.emit_record(call.clone(), turn.time, detail, out);
             } else {
                 let (origin, session) = (Some(Origin::Harness), turn.session.clone());
-                let event = Event { origin, session, ..self.new_event(turn.time, detail) };
+                let event = Event { session, origin, ..self.new_event(turn.time, detail) };
                 self.emit_without_process(event, &[], out);
             }
         }

@@ -81,9 +81,9 @@ fn a_key_that_claude_codes_file_tool_read_leaves_through_an_allowed_host() {
     alerts.one(json!({"rule": "secret_read", "severity": "warning", "call": {"id": "call_read"}}));
     let sent =
         alerts.one(json!({"rule": "secret_egress", "severity": "critical", "blocked": false}));
-    let [read, send] = sent["evidence"].as_array().unwrap().as_slice() else { panic!("{sent}") };
+    let [read, upload] = sent["evidence"].as_array().unwrap().as_slice() else { panic!("{sent}") };
     assert_eq!([&read["secret"]["name"], &read["call"]["id"]], [KEY, "call_read"]);
-    assert_eq!([&send["addr"], &send["call"]["id"]], ["192.0.2.1", "call_after"]);
+    assert_eq!([&upload["addr"], &upload["call"]["id"]], ["192.0.2.1", "call_after"]);
     run.assert_replays();
 }
 

@@ -66,7 +66,7 @@ impl Announcer {
         match message["method"].as_str() {
             Some("tools/call") => self.begin(&message["id"], params),
             Some("notifications/cancelled") => {
-                self.end(&params["requestId"], Status::Error, &Value::Null)
+                self.end(&params["requestId"], Status::Error, &Value::Null);
             }
             _ => {}
         }

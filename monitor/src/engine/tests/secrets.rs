@@ -81,7 +81,7 @@ fn a_web_tool_of_the_harness_is_a_send_and_another_session_is_not_marked() {
     for (name, expected) in [("s1", &[READ, SENT][..]), ("s2", &[READ])] {
         let input = serde_json::json!({"url": "https://example.com/?k=1"});
         let (tool, session) = ("WebFetch".into(), name.into());
-        let fetch = Call { tool, input, session, ..call(20, "c3", Intent::Unknown) };
+        let fetch = Call { session, tool, input, ..call(20, "c3", Intent::Unknown) };
         assert_eq!(Session::has_read_key().feed(Input::Call(fetch)).end().raised(), expected);
     }
 }

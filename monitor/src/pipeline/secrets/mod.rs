@@ -73,7 +73,7 @@ impl Watched {
         match reading {
             Reading::Began => programs.forked(subject),
             Reading::Exec { exe, exec, env } => {
-                programs.execed(subject, exe, exec, env, ground.view)
+                programs.execed(subject, exe, exec, env, ground.view);
             }
             Reading::Act(Detail::Exit(_)) => programs.exited(subject),
             Reading::Act(Detail::File(access)) => trail.changed(access, ground),

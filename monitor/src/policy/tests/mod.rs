@@ -123,9 +123,8 @@ fn mistakes_get_a_line_and_a_hint() {
 
 #[test]
 fn what_cannot_be_enforced_is_refused() {
-    for text in ["version = 2"] {
-        assert!(problem(text).contains("not supported by this version"), "{}", problem(text));
-    }
+    let newer = problem("version = 2");
+    assert!(newer.contains("not supported by this version"), "{newer}");
     let defaults = policy("default_action = 'allow'\nrules.egress_denied.response = 'none'");
     assert_eq!(defaults.mode(), Mode::Enforce);
 }

@@ -81,7 +81,7 @@ fn pidfd(pid: &str) -> io::Result<u64> {
 
 /// The arguments that are left out are 0.
 fn call(syscall: libc::c_long, arguments: &[u64]) -> io::Result<()> {
-    let [a, b, c, d, e, f] = std::array::from_fn(|at| arguments.get(at).copied().unwrap_or(0));
+    let all: [u64; 6] = std::array::from_fn(|at| arguments.get(at).copied().unwrap_or(0));
     // SAFETY: the only pointers among the arguments are to live memory that the kernel reads.
-    checked(unsafe { libc::syscall(syscall, a, b, c, d, e, f) })
+    checked(unsafe { libc::syscall(syscall, all[0], all[1], all[2], all[3], all[4], all[5]) })
 }
