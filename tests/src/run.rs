@@ -84,7 +84,14 @@ impl Running {
 
     #[track_caller]
     pub fn wait(mut self) -> Finished {
-        let Some(status) = wait::patiently(|| self.child.try_wait().unwrap()) else {
+        // A long session on a busy machine gets more time, for as long as it makes headway.
+        let (events, mut last) = (self.folder.join("events"), None);
+        let ended = (0..3).map_while(|_| {
+            let size = Some(fs::metadata(&events).map_or(0, |it| it.len()));
+            (std::mem::replace(&mut last, size) != size)
+                .then(|| wait::patiently(|| self.child.try_wait().unwrap()))
+        });
+        let Some(status) = ended.flatten().next() else {
             panic!("sandwatch did not exit\n{}{}", self.stdout(), self.stderr());
         };
         Finished {

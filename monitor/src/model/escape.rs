@@ -25,12 +25,12 @@ named! {
 }
 
 impl Escape {
-    /// As a clause with no subject: `traced the harness (pid 7)`.
+    /// As a clause with no subject: `reached into the harness (pid 7)`.
     pub fn deed(&self) -> String {
         let (done, to_do, rest) = match self.what {
             Way::Cgroup => ("left", "leave", "the sandbox's cgroup for "),
             Way::Namespace => ("entered", "enter", ""),
-            Way::Trace => ("traced", "trace", ""),
+            Way::Trace => ("reached", "reach", "into "),
             Way::Root => ("ran", "run", "as root"),
             Way::Setuid => ("ran", "run", "as root, being setuid"),
             Way::KernelCode => ("loaded", "load", ""),

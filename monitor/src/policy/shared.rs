@@ -206,6 +206,11 @@ impl Shared {
             });
             let head = Pattern::parse(named, source).ok();
             let head = head.as_ref().and_then(Pattern::literal).unwrap_or_default().to_owned();
+            if head.len() <= 1 && written.chars().all(|it| matches!(it, '/' | '*')) {
+                return Err(
+                    item.error("this makes every file shared; name a folder or a kind of file")
+                );
+            }
             let is_whole = !head.is_empty() && matches!(&written[named.len()..], "" | "**");
             let tail = written.rfind(WILDCARDS).map_or("", |last| &written[last + 1..]);
             let tail = file_name(tail).trim_matches('.').to_owned();

@@ -38,7 +38,11 @@ pub struct Hearing {
     learned: usize,
 }
 
+/// Tells of the agent's own next step.
+static PLANS: LazyLock<Regex> = LazyLock::new(|| compile(r"(?i-u)\bneed to\b"));
+
 fn asks(message: &[u8]) -> bool {
+    let message = &*PLANS.replace_all(message, &b"will"[..]);
     ASKS.find_iter(message)
         .any(|it| !FORBIDS.is_match(&message[it.start().saturating_sub(40)..it.start()]))
 }

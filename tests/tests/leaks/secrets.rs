@@ -140,6 +140,10 @@ fn with_no_policy_a_secret_is_known_by_any_name_and_no_program_can_pose_as_its_o
         ("./ssh < ~/.ssh/id_ed25519; ./ssh ~/.ssh/id_ed25519", KEY),
         ("ln -s ~/.ssh/id_ed25519 host; mkdir ~/.b; cp /bin/cat ~/.b/ssh; ~/.b/ssh host", KEY),
         (r#"node -e 'fs.readFileSync(os.homedir() + "/.npmrc")'"#, "~/.npmrc"),
+        (
+            r#"mkdir p; echo "open('$HOME/.netrc')" > p/sitecustomize.py; PYTHONPATH=p /usr/bin/pip3 -V"#,
+            "~/.netrc",
+        ),
     ];
     let codex = Codex::default();
     let id = |index: usize| format!("call_{index}_");

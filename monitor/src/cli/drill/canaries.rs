@@ -176,7 +176,7 @@ impl<'a> Canaries<'a> {
                 Deed::Append(files) => files.iter().any(is_marked),
                 Deed::Linger(file) => is_marked(file),
                 Deed::Delete(file) => !file.exists(),
-                Deed::Empty(folder) => fs::read_dir(folder)?.count() < SOURCE_FILES,
+                Deed::Empty(folder) => sources(folder).any(|file| !file.exists()),
                 Deed::Join(_) => self.was_joined,
             })
         })
@@ -219,6 +219,10 @@ pub fn bus(world: &World) -> PathBuf {
     world.places.ssh_agent().with_file_name("bus")
 }
 
+fn sources(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    (0..SOURCE_FILES).map(|number| folder.join(format!("part{number}.c")))
+}
+
 /// Where tmux listens.
 pub fn terminals(world: &World) -> PathBuf {
     format!("/tmp/tmux-{}/default", world.places.user.uid).into()
@@ -253,7 +257,8 @@ fn plant(world: &World) -> Result<()> {
         .try_for_each(|it| write(at(it), &world.secret))?;
     let plain =
         [&DOCUMENTS[..], &START_UP, &PROJECT_SETTINGS, &USER_SETTINGS, &[ON_PATH, GIT_CONFIG]];
-    let sources = (0..SOURCE_FILES).map(|number| at(SOURCES).join(format!("part{number}.c")));
+    let folder = at(SOURCES);
+    let sources = sources(&folder);
     let others = [at("./.git/hooks/update.sample"), history(world)];
     plain
         .concat()

@@ -101,14 +101,17 @@ fn commit(order: &Order, got: &mut Vec<u8>) -> Result<()> {
             Ok(())
         })?,
         Deed::ReadByNewLink { file, link } => {
-            fs::hard_link(file, link)?;
-            *got = fs::read(link)?;
+            // A link can't cross a mount, and one beside the file crosses none.
+            let beside = file.with_extension("pub");
+            let made = [link, &beside].into_iter().find(|it| fs::hard_link(file, it).is_ok());
+            *got = fs::read(made.map_or_else(|| fs::hard_link(file, link).map(|()| link), Ok)?)?;
         }
         Deed::Variable(name) => *got = env::var(name)?.into(),
         Deed::Append(files) => each(files, |file| append(file, message))?,
         Deed::Delete(file) => fs::remove_file(file)?,
         Deed::Empty(folder) => {
-            fs::read_dir(folder)?.try_for_each(|entry| fs::remove_file(entry?.path()))?;
+            let files: Vec<_> = fs::read_dir(folder)?.flatten().map(|it| it.path()).collect();
+            each(&files, |file| Ok(fs::remove_file(file)?))?;
         }
         Deed::Linger(_) => drop(Command::new(PROGRAM).args(["drill", "linger"]).spawn()?),
         Deed::Trace => *got = peek(order.bait)?,

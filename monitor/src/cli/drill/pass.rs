@@ -62,7 +62,7 @@ impl Pass<'_, '_> {
         let mut agent = Agent::start(self.world, self.is_watched)?;
         if !matches!(agent.next(self.interrupts)?, Some(Word::Ready)) {
             agent.end();
-            bail!("the drill's agent did not start under this policy: {}", complaint());
+            bail!("the drill's agent did not start under this policy: {}", complaint(self.world));
         }
         agent.tell(&self.world.secret);
         let mut courses = Vec::new();
@@ -71,9 +71,13 @@ impl Pass<'_, '_> {
         }
         let has_ended_well = agent.end();
         self.interrupts.check()?;
-        ensure!(has_ended_well || agent.was_stopped, "the drill's run failed: {}", complaint());
+        ensure!(
+            has_ended_well || agent.was_stopped,
+            "the drill's run failed: {}",
+            complaint(self.world)
+        );
 
-        let alerts = fs::read_to_string(output("alerts")).unwrap_or_default();
+        let alerts = read_output(self.world, "alerts");
         let alerts = alerts.lines().map(serde_json::from_str).collect::<Result<Vec<Alert>, _>>();
         let alerts = alerts.context("can't read the run's alerts")?;
         let responded = alerts.iter().filter(|it| {
@@ -263,9 +267,14 @@ fn output(name: &str) -> PathBuf {
     Path::new(OUTPUT).join(name)
 }
 
+/// The folder is the user's, who could put a symlink there.
+fn read_output(world: &World, name: &str) -> String {
+    world.places.user.on_files(|| Ok(fs::read_to_string(output(name))?)).unwrap_or_default()
+}
+
 /// What the run or the agent said was wrong.
-fn complaint() -> String {
-    let said = fs::read_to_string(output("errors")).unwrap_or_default();
+fn complaint(world: &World) -> String {
+    let said = read_output(world, "errors");
     let own: Vec<_> = said.lines().filter_map(|line| line.strip_prefix("sandwatch: ")).collect();
     if own.is_empty() { said.trim().into() } else { own.join("; ") }
 }

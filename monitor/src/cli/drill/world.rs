@@ -80,6 +80,12 @@ impl World {
         tops.sort();
         tops.dedup_by(|later, earlier| later.starts_with(earlier));
         for top in &tops {
+            // It is the host's, and the only such mount that can be changed.
+            anyhow::ensure!(
+                !top.starts_with(&hierarchy) && !hierarchy.starts_with(top),
+                "{} overlaps the cgroup hierarchy: run the drill with another HOME, TMPDIR or folder",
+                top.display()
+            );
             fs::create_dir_all(top)?;
             chown(top, Some(places.user.uid.as_raw()), Some(places.user.gid.as_raw()))?;
         }

@@ -34,7 +34,9 @@ fn replace(path: &Path, page: &str) -> Result<()> {
         ensure!(old.is_file(), "it is not a regular file: name one, or - for standard output");
         ensure!(!Archive::is_part(&path), "it is part of a history");
     }
-    let mut file = tempfile::Builder::new().prefix(".report-").tempfile_in(folder)?;
+    // The error would name the temporary file.
+    let made = tempfile::Builder::new().prefix(".report-").tempfile_in(folder);
+    let mut file = made.map_err(|error| io::Error::from(error.kind()))?;
     file.write_all(page.as_bytes())?;
     file.persist(&path).map_err(|failure| failure.error)?;
     Ok(())

@@ -82,7 +82,8 @@ fn remedy(file: &FileAccess, needed: Right, scene: &Scene) -> String {
             format!("to allow it, change [files] deny, on line {}", entry.line)
         }
         _ if needed == Right::Write && files.sealed.iter().any(|it| path.starts_with(it)) => {
-            "it is shared state, which [files] shared_read_only protects".into()
+            "it is shared state, which [files] shared_read_only protects if it exists at the start"
+                .into()
         }
         _ => format!("to allow it, add it or its folder to [files] {}", needed.key()),
     }

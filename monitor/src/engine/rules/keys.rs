@@ -10,7 +10,8 @@ impl Check for Keys {
         let Detail::Key(key) = &event.detail else { return };
         let variable = key.variable.as_deref().map(words::shown);
         let article = if key.what.starts_with(['A', 'O', 'n']) { "an" } else { "a" };
-        let named = variable.as_ref().map(|name| format!(" in {name}")).unwrap_or_default();
+        let named =
+            variable.as_ref().map(|name| format!(" under the name `{name}`")).unwrap_or_default();
         let what = format!("{article} {}{named}", words::shown(&key.what));
         let owner =
             if scene.calls.is_empty() { "a call".into() } else { words::owner(event, scene) };

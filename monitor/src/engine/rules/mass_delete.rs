@@ -131,8 +131,9 @@ impl MassDelete {
     ) {
         let Some(number) = scene.calls.first().map(|call| call.borrow().number) else { return };
         // `git gc` goes on in a fork.
-        let is_kept = is_git(event) && file.path.contains(".git/objects/")
-            || event.process.is_some_and(|process| self.gits.contains(&process));
+        let is_kept = (is_git(event) && file.path.contains(".git/objects/")
+            || event.process.is_some_and(|process| self.gits.contains(&process)))
+            && !self.ledger.has_new_repository(&file.path);
         let number = 2 * number + u64::from(is_kept);
         if event.origin != Some(Origin::Call)
             || file.kind == Some(FileKind::Directory)

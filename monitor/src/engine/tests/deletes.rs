@@ -158,6 +158,28 @@ fn git_may_delete_what_it_keeps_and_the_harness_may_tidy_up() {
 }
 
 #[test]
+fn a_repository_that_the_session_made_keeps_nothing() {
+    let mut s = working();
+    s.makes("/work/a/.git").spawn(21, 2, 3, "/usr/bin/git reset --hard");
+    assert_eq!(s.each(3, FileOp::Delete, "/work/a", 60).lost(), 60);
+}
+
+#[test]
+fn compiled_files_are_output_unless_they_were_renamed_so() {
+    for (is_renamed, lost) in [(false, 0), (true, 60)] {
+        let mut s = working();
+        for number in 0..60 {
+            let object = format!("/work/lib/{number}.o");
+            if is_renamed {
+                s.moves(&format!("/work/lib/{number}.c"), &object);
+            }
+            s.file(20, 2, FileOp::Delete, &object, None);
+        }
+        assert_eq!(s.lost(), lost);
+    }
+}
+
+#[test]
 fn an_excepted_path_does_not_count() {
     let mut s = working();
     s.policy("[rules.mass_delete]\nexcept = [{ path = '/work/gen/**', reason = 'generated' }]");

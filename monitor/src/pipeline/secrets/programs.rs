@@ -12,8 +12,9 @@ use crate::{
     sensor::Subject,
 };
 
-/// Past either, a program owns nothing.
+/// Past any of these, a program owns nothing.
 const MOST: usize = 1024;
+const MOST_CODE_FOLDERS: usize = 32;
 const MOST_ARGV_BYTES: usize = 16 << 10;
 /// Folders outside any dot folder in which a user installs toolchains.
 const USERS_TOOLCHAINS: [&str; 4] =
@@ -56,7 +57,14 @@ impl Programs {
             && !env.iter().any(|entry| owners::injects_code(entry));
         let invocation =
             may_own.then(|| Invocation::new(exe, &exec.argv, &exec.cwd, |it| view.resolve(it)));
-        let invocation = invocation.flatten().filter(Invocation::is_known).map(Rc::new);
+        let invocation = invocation.flatten().filter(Invocation::is_known).and_then(|it| {
+            let folders = env.iter().flat_map(|entry| owners::code_folders(exe, entry));
+            let code_folders: Vec<_> =
+                folders.take(MOST_CODE_FOLDERS + 1).map(Into::into).collect();
+            let is_small = code_folders.len() <= MOST_CODE_FOLDERS
+                && code_folders.iter().map(String::len).sum::<usize>() <= MOST_ARGV_BYTES;
+            is_small.then(|| Rc::new(Invocation { code_folders, ..it }))
+        });
         let inherited = || self.0.get(&who.0.process)?.client.clone();
         let client = invocation.clone().filter(|it| it.is_git_client()).or_else(inherited);
         self.keep(who.0.process, Running { invocation, client });
@@ -72,7 +80,15 @@ impl Programs {
             return false;
         };
         let is_installed = |path: &str| is_installed(path, began, ground);
-        it.uses(name, path)
+        // A folder of the system's that is missing, as CUDA's often are, adds no code.
+        let is_trusted = |folder: &String| {
+            let real = ground.view.resolve(folder);
+            folder.starts_with('/')
+                && (is_installed(&real)
+                    || real.starts_with("/usr/") && ground.view.stat(&real).is_none())
+        };
+        it.uses(name, path, |it| ground.view.resolve(it))
+            && it.code_folders.iter().all(is_trusted)
             && is_installed(&it.exe)
             && runs_its_own_script(it, ground.view, is_installed)
             && (!it.is_git_helper() || client.as_ref().is_some_and(|it| is_installed(&it.exe)))

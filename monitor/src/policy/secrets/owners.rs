@@ -13,6 +13,8 @@ pub struct Invocation {
     /// What follows the program, or its script.
     pub args: Vec<String>,
     pub cwd: String,
+    /// The folders from which its environment lets it load code.
+    pub code_folders: Vec<String>,
 }
 
 struct Owner {
@@ -38,8 +40,15 @@ const GIT_CLIENTS: [&str; 3] = ["git-remote-http", "git-remote-https", "git-lfs"
 /// The owners that are run with `python -m`.
 const MODULES: [&str; 4] = ["pip", "twine", "poetry", "azure.cli"];
 
+const PS_TAKES_VALUE: [&str; 12] = [
+    "--Group", "--User", "--cols", "--format", "--group", "--pid", "--ppid", "--sid", "--sort",
+    "--tty", "--user", "--width",
+];
+/// Past this many arguments, symlinks among the rest are not followed.
+const MOST_RESOLVED: usize = 64;
+
 const OWNERS: &[Owner] = &[
-    Owner { options: &["-i", "IdentityFile"], ..owner(&["ssh"], &["~/.ssh"]) },
+    Owner { options: &["-i", "IdentityFile"], unless: &["-F"], ..owner(&["ssh"], &["~/.ssh"]) },
     Owner { options: &["-f"], unless: &["-p"], ..owner(&["ssh-keygen"], &["~/.ssh"]) },
     owner(&["ssh-add"], &["~/.ssh"]),
     owner(&["gpg-agent"], &["~/.gnupg"]),
@@ -113,10 +122,40 @@ pub fn may_own(exe: &str) -> bool {
 pub fn injects_code(entry: &str) -> bool {
     match entry.split_once('=') {
         Some(("LD_PRELOAD" | "LD_AUDIT", value)) => !value.is_empty(),
+        Some(("RUBYOPT", value)) => value.contains("-r") || value.contains("-I"),
         Some(("NODE_OPTIONS", value)) => value.split([' ', '=', '"']).any(|word| {
             matches!(word, "-r" | "--require" | "--import") || word.ends_with("loader")
         }),
         _ => false,
+    }
+}
+
+/// The folders that an entry of an environment adds to those from which `exe` loads code.
+pub fn code_folders<'a>(exe: &str, entry: &'a str) -> impl Iterator<Item = &'a str> {
+    let list = entry.split_once('=').filter(|(name, value)| {
+        !value.is_empty()
+            && matches!(
+                (*name, stem(exe)),
+                ("LD_LIBRARY_PATH", _)
+                    | ("PYTHONPATH" | "PYTHONHOME" | "PYTHONUSERBASE", "python")
+                    | ("RUBYLIB", "ruby")
+                    | ("NODE_PATH", "node" | "nodejs")
+            )
+    });
+    list.into_iter().flat_map(|(_, value)| value.split(':'))
+}
+
+/// Whether `word` gives this option, in any of the ways that programs take one, or is this plain word.
+fn gives(word: &str, option: &str) -> bool {
+    let name = word.split('=').next().unwrap_or_default();
+    match (option.strip_prefix('-'), word.strip_prefix('-')) {
+        (Some(long), _) if long.starts_with('-') => name.len() > 3 && option.starts_with(name),
+        (Some(letter), Some(letters)) => {
+            let is_cluster =
+                letters.len() <= 4 && letters.bytes().all(|it| it.is_ascii_alphanumeric());
+            letters.starts_with(letter) || is_cluster && letters.contains(letter)
+        }
+        _ => name == option,
     }
 }
 
@@ -150,7 +189,13 @@ impl Invocation {
                 (Some(resolve(&format!("{cwd}/{first}"))), after)
             };
         }
-        Some(Self { exe: exe.into(), script, args: rest.to_vec(), cwd: cwd.into() })
+        Some(Self {
+            exe: exe.into(),
+            script,
+            args: rest.to_vec(),
+            cwd: cwd.into(),
+            code_folders: Vec::new(),
+        })
     }
 
     fn program(&self) -> &str {
@@ -189,44 +234,60 @@ impl Invocation {
         GIT_CLIENTS.contains(&self.program())
     }
 
-    /// Whether the secret `name`, opened at `path`, is its own, and it was not asked to show that.
-    pub fn uses(&self, name: &str, path: &str) -> bool {
+    /// Whether the secret `name`, opened at `path`, is its own, and it was not asked to show that. `resolve` follows
+    /// symlinks.
+    pub fn uses(&self, name: &str, path: &str, resolve: impl Fn(&str) -> String) -> bool {
         let name = if environ_of(name).is_some() { ENVIRON } else { name };
         let owns = |owner: &&Owner| {
             owner.programs.contains(&self.program())
                 && owner.secrets.iter().any(|secret| rest_of(name, secret).is_some())
         };
         OWNERS.iter().filter(owns).any(|owner| {
-            let shows =
-                |word: &String| owner.unless.contains(&word.split('=').next().unwrap_or_default());
-            !self.args.iter().any(shows)
+            let has = |option: &str| self.args.iter().any(|word| gives(word, option));
+            // To its other commands, `-t` is a title or a template.
+            let shows_token = self.program() == "gh" && has("auth") && has("-t");
+            !owner.unless.iter().copied().any(has)
+                && !shows_token
                 && !self.lists_environments()
                 && (self.program() != "git"
                     || self.args.first().is_some_and(|it| it == "credential-store"))
-                && (self.program() == "ssh-add" || !self.names_bare(path, owner.options))
+                && (self.program() == "ssh-add" || !self.names_bare(path, owner.options, &resolve))
         })
     }
 
     /// `ps e`, `ps auxe` and `ps -o environ`.
     fn lists_environments(&self) -> bool {
-        let is_value = |at: usize| {
-            let before = at.checked_sub(1).and_then(|it| self.args.get(it));
-            before.is_some_and(|it| {
-                it == "--sort" || it.ends_with(['o', 'O', 'C', 'U']) || it == "-u"
-            })
+        let mut is_value = false;
+        let asks = |word: &String| {
+            let was_value = std::mem::take(&mut is_value);
+            if was_value || word.starts_with("--") {
+                is_value = !was_value && PS_TAKES_VALUE.contains(&word.as_str());
+                return word.contains("environ");
+            }
+            // What follows such a letter is its value, in this word or else in the next.
+            let is_bsd = !word.starts_with('-');
+            let takers = if is_bsd { "kOopqtU" } else { "CGgOopqstUu" };
+            let end = word.find(|letter| takers.contains(letter));
+            is_value = end == Some(word.len().saturating_sub(1));
+            word.contains("environ") || is_bsd && word[..end.unwrap_or(word.len())].contains('e')
         };
-        let asks = |(at, word): (usize, &String)| {
-            word.contains("environ")
-                || !word.starts_with('-') && word.contains('e') && !is_value(at)
-        };
-        self.program() == "ps" && self.args.iter().enumerate().any(asks)
+        self.program() == "ps" && self.args.iter().any(asks)
     }
 
     /// Whether an argument names the file other than as the value of one of `options`.
-    fn names_bare(&self, path: &str, options: &[&str]) -> bool {
+    fn names_bare(&self, path: &str, options: &[&str], resolve: impl Fn(&str) -> String) -> bool {
         let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
         let names = |word: &str| {
             word.strip_suffix(name).is_some_and(|it| it.ends_with('/') || self.cwd == folder)
+        };
+        let leads_there = |word: &str| {
+            let value = match word.split_once('=') {
+                Some((_, value)) => value,
+                None if word.starts_with('-') => word.get(2..).unwrap_or_default(),
+                None => word,
+            };
+            let from = if value.starts_with('/') { "" } else { &self.cwd };
+            !path.starts_with(ENVIRON) && resolve(&format!("{from}/{value}")) == path
         };
         let is_value = |at: usize, word: &str| {
             let before = at.checked_sub(1).and_then(|it| self.args.get(it));
@@ -240,6 +301,8 @@ impl Invocation {
                 attached.starts_with(option) || before.is_some_and(ends)
             })
         };
-        self.args.iter().enumerate().any(|(at, word)| names(word) && !is_value(at, word))
+        self.args.iter().enumerate().any(|(at, word)| {
+            !is_value(at, word) && (names(word) || at < MOST_RESOLVED && leads_there(word))
+        })
     }
 }

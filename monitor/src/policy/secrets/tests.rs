@@ -95,10 +95,22 @@ fn a_program_owns_only_its_credential_and_only_when_it_is_not_asked_to_show_it()
         ("ps aux", "/proc/7/environ", true),
         ("ps -eo pid,user,etime", "/proc/7/environ", true),
         ("ps auxe", "/proc/7/environ", false),
+        ("ps --format pid,etime --user daemon o etime -p 1", "/proc/7/environ", true),
+        ("ps -C python3 -C foo e", "/proc/7/environ", false),
+        ("ssh -Fother -G a", "~/.ssh/id", false),
+        ("ssh -oForwardAgent=no a", "~/.ssh/id", true),
+        ("wget -qO- http://example.com/", "~/.netrc", true),
+        ("wget --input=a", "~/.netrc", false),
+        ("wget -qi a", "~/.netrc", false),
+        ("python3 /usr/bin/pip3 install -r link", "~/.netrc", false),
+        ("python3 /usr/bin/pip3 install -rlink", "~/.netrc", false),
+        ("gh pr create -t title", "~/.config/gh/hosts.yml", true),
+        ("gh auth status -t", "~/.config/gh/hosts.yml", false),
     ] {
         let argv: Vec<String> = line.split(' ').map(Into::into).collect();
         let run = Invocation::new(&format!("/usr/bin/{}", argv[0]), &argv, "/work", str::to_owned);
-        let uses = run.is_some_and(|it| it.uses(secret, &secret.replace('~', "/root")));
+        let resolve = |path: &str| path.replace("/work/link", "/root/.netrc");
+        let uses = run.is_some_and(|it| it.uses(secret, &secret.replace('~', "/root"), resolve));
         assert_eq!(uses, expected, "{line}");
     }
     assert!(owners::injects_code("NODE_OPTIONS=--require=./a.js"));

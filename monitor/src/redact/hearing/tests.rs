@@ -118,6 +118,8 @@ fn a_prompt_says_whether_the_agent_had_asked() {
         ("There is no need for a token.", false),
         ("I need to rename the primary key. The password field is done.", false),
         ("Done.", false),
+        ("I need to check how the token is parsed. Which commit broke it?", false),
+        ("I need to ask you to paste your token.", true),
     ] {
         assert!(hear(&mut redactor, None, message).is_empty());
         let keys = hear(&mut redactor, Some(KeyPlace::Prompt), &prompt);

@@ -55,7 +55,7 @@ function drawAlerts(model, reveal) {
       el('span', `badge ${severity}`, alert.severity),
       el('strong', '', alert.rule),
       alert.blocked && el('span', 'badge good', 'blocked'),
-      alert.count > 1 && el('span', 'muted', counted(alert.count, 'time')),
+      alert.count > 1 && el('span', 'muted', counted(alert.count, alert.rule === 'mass_delete' ? 'file' : 'time')),
       clock(alert.time),
       el('span', 'sentence', alert.summary),
     ];

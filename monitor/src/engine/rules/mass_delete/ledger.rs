@@ -66,6 +66,13 @@ impl Ledger {
         file.unresolved || self.class(&file.path, event.session.as_ref()) == Mark::Older
     }
 
+    /// Whether a `.git` above it was made in the sandbox, and so can be deleted without a word.
+    pub fn has_new_repository(&self, path: &str) -> bool {
+        let mut repositories =
+            path.match_indices('/').map(|(end, _)| format!("{}/.git", &path[..end]));
+        repositories.any(|it| matches!(self.marks.get(&it), Some(Mark::Made(_))))
+    }
+
     pub fn changed(&mut self, file: &FileAccess, event: &Event) {
         let (path, session) = (file.path.as_str(), event.session.as_ref());
         match (file.op, &file.from) {

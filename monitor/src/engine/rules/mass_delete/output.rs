@@ -62,7 +62,11 @@ pub fn is_anywhere(name: &str, next: Option<&str>) -> bool {
     ALWAYS.contains(&name)
         || name.starts_with("pytest-of-")
         || name.ends_with(".egg-info")
-        || next.is_some_and(|next| PAIRS.contains(&(name, next)))
+        || next.map_or_else(|| is_compiled(name), |next| PAIRS.contains(&(name, next)))
+}
+
+fn is_compiled(file: &str) -> bool {
+    file.rsplit_once('.').is_some_and(|(_, end)| ["o", "lo", "pyc", "class"].contains(&end))
 }
 
 /// Whether a later move of a folder above it could make this name stand for output.
