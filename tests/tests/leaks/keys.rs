@@ -92,7 +92,7 @@ fn leaks(harness: &impl Harness, resume: &[&str]) {
     assert_eq!(alerts.len(), 3, "{alerts:?}");
     assert!(alerts[0]["summary"].to_string().contains("after the agent had asked"), "{alerts:?}");
     let held = json!({"rule": "credential_in_sandbox", "severity": "info", "count": 1});
-    assert!(run.alerts.one(held)["summary"].to_string().contains("token in MAPS,"));
+    assert!(run.alerts.one(held)["summary"].to_string().contains("token under the name `MAPS`,"));
     assert_nowhere(&run, &values);
     run.assert_replays();
 }
