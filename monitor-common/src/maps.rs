@@ -123,10 +123,25 @@ pub struct Counters {
     pub untracked: u64,
     /// Records that were put on the ring.
     pub sent: u64,
+    /// For reads, for changes, and for all else. The fourth makes a masked index safe.
+    pub shares: [Share; 4],
 }
 
 impl Counters {
-    pub const ZERO: Self = Self { lost: 0, untracked: 0, sent: 0 };
+    pub const ZERO: Self = Self { lost: 0, untracked: 0, sent: 0, shares: [Share::ZERO; 4] };
+}
+
+/// How much of the ring one kind of a sandbox's records takes up, in two batches: an older one, and one that grows.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Share {
+    pub bytes: [u64; 2],
+    /// The ring's position at each batch's last record.
+    pub ends: [u64; 2],
+}
+
+impl Share {
+    const ZERO: Self = Self { bytes: [0; 2], ends: [0; 2] };
 }
 
 /// The most of a log's path that the kernel compares: an LPM key holds 256 bytes.

@@ -6,6 +6,7 @@ use bytemuck::{Pod, Zeroable};
 pub const PATH_BYTES: usize = 4096;
 /// The most of an argv, and of an environment, that is kept.
 pub const ARGV_BYTES: u64 = 128 * 1024;
+pub const RING_BYTES: u32 = 16 << 20;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

@@ -25,6 +25,9 @@ static SELECTORS: HashMap<u32, Selector> =
 #[map]
 static SEARCHES: PerCpuArray<Search> = PerCpuArray::with_max_entries(1, 0);
 
+/// Kept off the stack.
+static UNCOUNTED: Counters = Counters::ZERO;
+
 #[repr(C)]
 struct Search {
     record: Cgroup,
@@ -78,7 +81,7 @@ fn on_cgroup_made(context: BtfTracePointContext) -> u32 {
         && let Some(selector) = entry(SELECTORS.get_ptr_mut(search.selector))
     {
         // If either is full, userspace finds that out when it tries the same.
-        let _ = COUNTERS.insert(key, Counters::ZERO, BPF_NOEXIST.into());
+        let _ = COUNTERS.insert(key, &UNCOUNTED, BPF_NOEXIST.into());
         let _ = SANDBOXES.insert(key, selector.settings, BPF_NOEXIST.into());
     }
     if !ring::output(&search.record, size_of::<Cgroup>()) {

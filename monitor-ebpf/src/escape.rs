@@ -15,7 +15,8 @@ use crate::{
     namespaces,
     path::Place,
     process::{Process, visible_pid},
-    ring, sandbox,
+    ring::{self, Rank},
+    sandbox,
     syscall::Finished,
     task,
 };
@@ -36,6 +37,9 @@ impl Process {
     /// `text` is the address of a C string in the kernel, or 0.
     #[inline(always)]
     fn report(&self, what: u32, is_refused: u32, number: u64, text: u64) {
+        if !ring::admits(self.sandbox, Rank::Other, size_of::<Escape>()) {
+            return ring::lose(self.sandbox);
+        }
         let Some(mut slot) = ring::EVENTS.reserve::<Escape>(0) else {
             return ring::lose(self.sandbox);
         };

@@ -16,7 +16,9 @@ use crate::{
     escape,
     kernel::{Source, at, copy, current_task, get, masked},
     path::Place,
-    process, ring, sandbox,
+    process,
+    ring::{self, Rank},
+    sandbox,
     scratch::{self, Outgoing, Owner},
 };
 
@@ -73,6 +75,9 @@ fn send(out: &mut Outgoing, argv: (u64, u32), env: (u64, u32)) -> bool {
     let slot = slot.as_mut_ptr();
     let ring = ptr::from_ref(&ring::EVENTS).cast_mut().cast();
     let start = FIXED + out.used;
+    if !ring::admits(out.file.header.sandbox, Rank::Other, (start + argv.1 + env.1) as usize) {
+        return false;
+    }
     // SAFETY: the helpers check every write against the reservation, which is released on both paths.
     unsafe {
         if helper::bpf_ringbuf_reserve_dynptr(ring, start + argv.1 + env.1, 0, slot) != 0 {

@@ -17,8 +17,10 @@ use crate::{
     path::{PATH_MASK, Place},
     process::Process,
     resolve::{self, AT_FDCWD, Spelled},
-    ring, sandbox,
+    ring::{self, Rank},
+    sandbox,
     scratch::{Outgoing, Scratch},
+    snapshot::members,
     syscall::Finished,
 };
 
@@ -47,7 +49,8 @@ pub fn opened(call: &Finished, process: &mut Process, scratch: &mut Scratch, out
         return ring::lose(process.sandbox);
     }
     out.begin(process.header(kind::FILE), op::OPEN);
-    let access = get!(file, file_mode as u32);
+    let (access, inode) =
+        members!(scratch.path.snapshot, file, file_mode as u32, file_inode as u64);
     let asked = match call.meaning.op {
         op::CREATE => O_TRUNC,
         op::OPEN_HOW => read_user(call.argument(call.meaning.flags)),
@@ -56,17 +59,22 @@ pub fn opened(call: &Finished, process: &mut Process, scratch: &mut Scratch, out
     out.file.header.flags = (u32::from(access & FMODE_WRITE != 0) * flag::WRITE)
         | (u32::from(access & FMODE_CREATED != 0) * flag::CREATED)
         | (u32::from(asked & O_TRUNC != 0) * flag::EMPTIED);
-    let inode = get!(file, file_inode);
-    out.file.mode = get!(inode, inode_mode as u16);
+    let system;
+    (out.file.mode, out.file.inode, out.file.size, system) = members!(
+        scratch.path.snapshot,
+        inode,
+        inode_mode as u16,
+        inode_number as u64,
+        inode_size as u64,
+        inode_super as u64
+    );
     // `O_PATH` and folders give no access to any content.
     let is_path_only =
         access & (FMODE_READ | FMODE_WRITE) == 0 && out.file.header.flags & flag::CREATED == 0;
     if is_path_only || out.file.mode & S_IFMT == S_IFDIR {
         return;
     }
-    out.file.inode = get!(inode, inode_number);
-    out.file.size = get!(inode, inode_size);
-    let system = get!(inode, inode_super);
+
     out.file.magic = get!(system, super_magic as u32);
     out.file.device = get!(system, super_device as u32);
     if out.file.magic == PROC_MAGIC {
@@ -78,26 +86,23 @@ pub fn opened(call: &Finished, process: &mut Process, scratch: &mut Scratch, out
     }
     out.file.path.resolved_len = out.append_path(&scratch.path);
 
-    let may_be_log = out.file.header.flags & flag::WRITE != 0 && out.file.mode & S_IFMT == S_IFREG;
-    if may_be_log {
-        let is_unmarked = process.is_unmarked();
-        // That may have just marked it.
-        out.file.header.lineage = process.lineage;
-        // A flood must not hide a tool's open of a log either.
-        if (is_unmarked || !ring::has_room_for_files()) && is_log(process.sandbox, scratch) {
-            if is_unmarked {
-                process.become_harness();
-                out.file.header.flags |= flag::LOG;
-            }
-            return out.send();
-        }
+    if out.file.header.flags & (flag::WRITE | flag::CREATED | flag::EMPTIED) == 0 {
+        return out.send(Rank::Read);
     }
-    send(out);
-}
-
-#[inline(always)]
-pub fn send(out: &Outgoing) {
-    if ring::has_room_for_files() { out.send() } else { ring::lose(out.file.header.sandbox) }
+    let may_be_log = out.file.header.flags & flag::WRITE != 0 && out.file.mode & S_IFMT == S_IFREG;
+    let is_unmarked = may_be_log && process.is_unmarked();
+    // That may have just marked it.
+    out.file.header.lineage = process.lineage;
+    if !is_unmarked && out.offer(Rank::Change) {
+        return;
+    }
+    // A flood must not hide a tool's open of a log either.
+    let is_log = may_be_log && is_log(process.sandbox, scratch);
+    if is_log && is_unmarked {
+        process.become_harness();
+        out.file.header.flags |= flag::LOG;
+    }
+    out.send(if is_log { Rank::Other } else { Rank::Change });
 }
 
 #[inline(always)]
@@ -161,5 +166,5 @@ pub fn changed(call: &Finished, process: &Process, scratch: &mut Scratch, out: &
         spelled.address = call.argument(meaning.from_path);
         out.file.from = resolve::append(scratch, out, &spelled);
     }
-    send(out);
+    out.send(Rank::Change);
 }

@@ -206,9 +206,14 @@ pub fn clear<T: Copy>(record: &mut T) {
 /// Adds one to a counter that other CPUs share.
 #[inline(always)]
 pub fn increment(counter: &mut u64) {
+    add(counter, 1);
+}
+
+#[inline(always)]
+pub fn add(counter: &mut u64, amount: u64) {
     // SAFETY: a reference is valid to write. Rust's atomics have no add on this target.
     unsafe {
-        asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) ptr::from_mut(counter), in(reg) 1u64, options(nostack));
+        asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) ptr::from_mut(counter), in(reg) amount, options(nostack));
     }
 }
 

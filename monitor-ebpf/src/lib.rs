@@ -34,6 +34,7 @@ mod resolve;
 mod ring;
 mod sandbox;
 mod scratch;
+mod snapshot;
 mod socket;
 mod syscall;
 mod task;

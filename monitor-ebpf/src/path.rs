@@ -3,9 +3,12 @@
 use monitor_common::records::{File, Header, PATH_BYTES, flag};
 
 use crate::{
-    kernel::{Source, at, clear, copy, get, masked, read, repeat, starts_with, verified_once},
-    ring,
+    kernel::{
+        Source, at, clear, copy, get, loaded, masked, read, repeat, starts_with, verified_once,
+    },
+    ring::{self, Rank},
     scratch::Outgoing,
+    snapshot::{Snapshot, members},
 };
 
 pub const PATH_MASK: usize = PATH_BYTES - 1;
@@ -49,6 +52,9 @@ impl Place {
 #[repr(C)]
 pub struct Path {
     place: Place,
+    /// That of `place`'s mount.
+    mount_root: u64,
+    pub snapshot: Snapshot,
     start: u32,
     /// 1 if the walk ended before the root.
     cut: u32,
@@ -70,18 +76,29 @@ impl Path {
     #[inline(always)]
     fn walk(&mut self) {
         (self.start, self.cut, self.homeless) = (PATH_MASK as u32, 1, 0);
+        self.mount_root = get!(self.place.mount, mount_root);
         repeat(PATH_BYTES as u32, self, |path, _| path.step());
     }
 
     #[inline(always)]
     fn step(&mut self) -> bool {
-        if self.place.is_mount_root() {
+        if self.place.dentry == self.mount_root {
             let more = self.place.leave_mount();
+            if more {
+                self.mount_root = get!(self.place.mount, mount_root);
+            }
             self.cut = more.into();
             return more;
         }
         let dentry = self.place.dentry;
-        let len = get!(dentry, dentry_name_len as u32) & NAME_MASK as u32;
+        let (len, name, parent) = members!(
+            self.snapshot,
+            dentry,
+            dentry_name_len as u32,
+            dentry_name as u64,
+            dentry_parent as u64
+        );
+        let len = len & NAME_MASK as u32;
         if len >= self.start {
             return false;
         }
@@ -91,11 +108,11 @@ impl Path {
             &mut self.text,
             start + 1,
             len as usize,
-            Source::Kernel(get!(dentry, dentry_name)),
+            Source::Kernel(name),
         );
         self.text[masked::<PATH_MASK>(start)] = b'/';
-        self.place.dentry = get!(dentry, dentry_parent);
-        if self.place.dentry == dentry {
+        self.place.dentry = parent;
+        if parent == dentry {
             (self.cut, self.homeless) = (0, 1);
             return false;
         }
@@ -141,8 +158,21 @@ impl Outgoing {
     }
 
     #[inline(always)]
-    pub fn send(&self) {
-        let len = size_of::<File>() + masked::<RECORD_MASK>(self.used as usize);
-        ring::send_part(self.file.header.sandbox, self, len);
+    pub fn send(&self, rank: Rank) {
+        if !self.offer(rank) {
+            ring::lose(self.file.header.sandbox);
+        }
+    }
+
+    /// Whether it was sent. If not, it is still to be counted.
+    #[inline(always)]
+    pub fn offer(&self, rank: Rank) -> bool {
+        let sandbox = self.file.header.sandbox;
+        let len = || size_of::<File>() + masked::<RECORD_MASK>(loaded(&self.used) as usize);
+        let is_sent = ring::admits(sandbox, rank, len()) && ring::output(self, len());
+        if is_sent {
+            ring::count_record(sandbox, 1);
+        }
+        is_sent
     }
 }

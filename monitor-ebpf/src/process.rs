@@ -71,10 +71,8 @@ pub fn current_tgid() -> u32 {
 #[inline(always)]
 pub fn current() -> Option<&'static mut Process> {
     let tgid = current_tgid();
-    entry(PROCESSES.get_ptr_mut(tgid)).or_else(|| {
-        process_enter();
-        entry(PROCESSES.get_ptr_mut(tgid))
-    })
+    entry(PROCESSES.get_ptr_mut(tgid))
+        .or_else(|| if process_enter() == 0 { None } else { entry(PROCESSES.get_ptr_mut(tgid)) })
 }
 
 /// The same at an exec. A runtime that is in one sandbox may have moved its child to another.
@@ -88,17 +86,17 @@ pub fn current_after_move() -> Option<&'static mut Process> {
     current()
 }
 
-/// Takes in a process that was put into a sandbox's cgroup from outside.
+/// Takes in a process that was put into a sandbox's cgroup from outside. 0 if it is in none.
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn process_enter() -> u32 {
-    enter();
-    0
+    let Some(key) = sandbox::of_current_task() else { return 0 };
+    enter(key);
+    1
 }
 
 #[inline(always)]
-fn enter() {
-    let Some(key) = sandbox::of_current_task() else { return };
+fn enter(key: u32) {
     let Some(process) = add(get!(current_task(), task_leader), key) else { return };
     // It may be a tool that the full table had no room for, which must not pass as unmarked.
     if sandbox::counters(key).is_some_and(|counters| counters.untracked != 0) {

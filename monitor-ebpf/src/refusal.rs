@@ -6,10 +6,10 @@ use monitor_common::{
 };
 
 use crate::{
-    file,
     kernel::{get, read_user},
     process::Process,
     resolve::{self, AT_FDCWD, Spelled},
+    ring::Rank,
     scratch::{Outgoing, Scratch},
     syscall::Finished,
 };
@@ -69,7 +69,8 @@ pub fn report(call: &Finished, process: &Process, scratch: &mut Scratch, out: &m
         is_beyond |= scratch.may_be_hidden();
     }
     if scratch.path.homeless == 0 && (is_beyond || call.result != ENOENT) {
-        file::send(out);
+        // Searches make most of these.
+        out.send(if meaning.refused == op::LOOK { Rank::Read } else { Rank::Change });
     }
 }
 

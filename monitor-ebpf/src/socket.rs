@@ -13,7 +13,7 @@ use crate::{
     path::Place,
     process::Process,
     resolve::{self, AT_FDCWD, Spelled},
-    ring,
+    ring::{self, Rank},
     scratch::{Outgoing, Scratch},
     syscall::Finished,
     task,
@@ -123,7 +123,7 @@ pub fn used(call: &Finished, process: &Process, scratch: &mut Scratch, out: &mut
                     &Spelled { dir: AT_FDCWD, follows: true, address: name },
                 );
             }
-            out.send();
+            out.send(Rank::Other);
         }
         _ => {}
     }
@@ -161,5 +161,5 @@ fn named_socket(sock: u64, scratch: &mut Scratch, out: &mut Outgoing) {
     } else {
         return;
     }
-    out.send();
+    out.send(Rank::Other);
 }

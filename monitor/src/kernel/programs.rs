@@ -13,7 +13,10 @@ use aya::{
     programs::{BtfTracePoint, CgroupSkb, Program, links::FdLink},
 };
 use aya_log::EbpfLogger;
-use monitor_common::maps::{FORMAT, Node};
+use monitor_common::{
+    maps::{FORMAT, Node},
+    records::RING_BYTES,
+};
 
 use super::{
     DnsMaps, EgressMaps, GrantMap, Hold, Kernel, LeaseMaps, Ring, SandboxMaps, StampMap,
@@ -90,7 +93,7 @@ pub fn capacity(hold: &Hold) -> Capacity {
         processes: 32768,
         grants: 32768,
         ranges: 1 << 19,
-        ring_bytes: 16 << 20,
+        ring_bytes: RING_BYTES,
     };
     match hold {
         Hold::Daemon(_) => Capacity { sandboxes: 16384, processes: 65536, grants: 1 << 18, ..one },
@@ -154,7 +157,6 @@ fn load(hold: Hold) -> Result<Kernel> {
         .map_max_entries("PROCESSES", capacity.processes)
         .map_max_entries("GRANTS", capacity.grants)
         .map_max_entries("ADDRESSES", capacity.ranges)
-        .map_max_entries("EVENTS", capacity.ring_bytes)
         .override_global("GENERATION", &generation, true)
         // A refusal then gives its reason, and not megabytes of every step before it.
         .verifier_log_level(VerifierLogLevel::STATS)

@@ -3,6 +3,7 @@
 
 mod agent;
 mod containers;
+mod fairness;
 mod lifecycle;
 mod podman;
 mod pods;
