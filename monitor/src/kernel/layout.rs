@@ -1,7 +1,6 @@
 //! Reads the running kernel's struct layouts from its BTF.
 
 use std::{
-    cell::RefCell,
     collections::HashMap,
     fs::{self, File},
     io,
@@ -20,8 +19,8 @@ const OLD_DENTRY_MOUNTED: u32 = 1 << 16;
 
 pub struct Types {
     btf: Btf,
-    /// Each search by name reads all of the kernel's types.
-    found: RefCell<HashMap<String, Vec<Type>>>,
+    /// The ids of structs, enums and typedefs. The library's search by name reads all types each time.
+    ids: HashMap<String, Vec<u32>>,
 }
 
 impl Types {
@@ -37,16 +36,30 @@ impl Types {
             Backend::Mmap,
         );
         let btf = btf.with_context(|| format!("can't parse {VMLINUX}"))?;
-        Ok(Self { btf, found: RefCell::default() })
+        let mut ids = HashMap::<_, Vec<_>>::new();
+        for (id, kind) in (1..).map(|id| (id, btf.resolve_type_by_id(id))) {
+            let kind = match kind {
+                Ok(kind) => kind,
+                Err(btf_rs::Error::InvalidType(_)) => break,
+                // A newer kernel may have a kind that the library does not know.
+                Err(_) => continue,
+            };
+            if matches!(kind, Type::Struct(_) | Type::Enum(_) | Type::Typedef(_))
+                && let Some(name) = kind.as_btf_type().and_then(|it| btf.resolve_name(it).ok())
+            {
+                ids.entry(name).or_default().push(id);
+            }
+        }
+        Ok(Self { btf, ids })
     }
 
     fn named(&self, name: &str) -> Vec<Type> {
-        let search = || self.btf.resolve_types_by_name(name).unwrap_or_default();
-        self.found.borrow_mut().entry(name.to_owned()).or_insert_with(search).clone()
+        let ids = self.ids.get(name).into_iter().flatten();
+        ids.filter_map(|id| self.btf.resolve_type_by_id(*id).ok()).collect()
     }
 
     pub fn has_tracepoint(&self, name: &str) -> bool {
-        !self.named(&format!("btf_trace_{name}")).is_empty()
+        self.ids.contains_key(&format!("btf_trace_{name}"))
     }
 
     /// The offset and type of a member, looking through typedefs, qualifiers and anonymous members.

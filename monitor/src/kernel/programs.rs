@@ -2,8 +2,10 @@
 
 use std::{
     error::Error,
-    io,
+    io, iter,
     path::{Path, PathBuf},
+    sync::Mutex,
+    thread,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -22,6 +24,9 @@ use super::{
     DnsMaps, EgressMaps, GrantMap, Hold, Kernel, LeaseMaps, Ring, SandboxMaps, StampMap,
     layout::Types, maps::Plain, pins, syscalls,
 };
+use crate::sync::lock;
+
+const MOST_VERIFIERS: usize = 6;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/sandwatch.o");
 
@@ -140,13 +145,16 @@ fn load(hold: Hold) -> Result<Kernel> {
         Hold::Daemon(folder) => Some(folder.clone()),
     };
     let generation = pins.as_deref().map_or(Ok(0), next_generation)?;
-    let types = Types::of_running_kernel()?;
+    // Each of these reads the kernel's types for itself.
+    let (types, btf, mut loader) = thread::scope(|scope| {
+        let (btf, loader) = (scope.spawn(Btf::from_sys_fs), scope.spawn(EbpfLoader::new));
+        (Types::of_running_kernel(), joined(btf), joined(loader))
+    });
+    let (types, btf) = (types?, btf?);
     let (layout, syscalls) = (types.layout()?, syscalls::table());
-    let btf = Btf::from_sys_fs()?;
     let debugging = tracing::enabled!(tracing::Level::DEBUG);
     let log_level = if debugging { u8::MAX } else { 0 };
     let capacity = capacity(&hold);
-    let mut loader = EbpfLoader::new();
     for (folder, name) in pins.iter().flat_map(|it| LASTING_MAPS.iter().map(move |name| (it, name)))
     {
         loader.map_pin_path(name, folder.join(name));
@@ -180,24 +188,10 @@ fn load(hold: Hold) -> Result<Kernel> {
                     tracepoints[0]
                 )
             })?;
-        let sensor: &mut BtfTracePoint = program(&mut object, name)?.try_into()?;
-        sensor
-            .load(tracepoint, &btf)
-            .with_context(|| format!("the kernel refused the sensor on {tracepoint}"))?;
-        tracing::debug!(
-            "loaded {name}, verifying {:?} instructions",
-            sensor.info()?.verified_instruction_count()
-        );
-        sensors.push(*name);
+        sensors.push((*name, *tracepoint));
     }
-    for name in CGROUP_HOOKS {
-        let verified = match program(&mut object, name)? {
-            Program::CgroupSockAddr(hook) => hook.load(),
-            Program::CgroupSock(hook) => hook.load(),
-            other => <&mut CgroupSkb>::try_from(other)?.load(),
-        };
-        verified.with_context(|| format!("the kernel refused the cgroup hook {name}"))?;
-    }
+    verify(&mut object, &sensors, &btf)?;
+    let sensors = sensors.into_iter().map(|(name, _)| name).collect();
     Ok(Kernel {
         ring: Ring::take(&mut object)?,
         sandbox: SandboxMaps::take(&mut object)?,
@@ -208,6 +202,48 @@ fn load(hold: Hold) -> Result<Kernel> {
         stamps: StampMap::take(&mut object)?,
         programs: Programs { object, sensors, links: Vec::new(), hold, pins, generation, logger },
     })
+}
+
+/// Loads the sensors, each with its tracepoint, and the cgroup hooks. The verifier takes most of a start, and works
+/// on the thread that asks.
+fn verify(object: &mut Ebpf, sensors: &[(&str, &str)], btf: &Btf) -> Result<()> {
+    let one = |name: &str, program: &mut Program| -> Result<()> {
+        if let Some((_, tracepoint)) = sensors.iter().find(|it| it.0 == name) {
+            let sensor: &mut BtfTracePoint = program.try_into()?;
+            sensor
+                .load(tracepoint, btf)
+                .with_context(|| format!("the kernel refused the sensor on {tracepoint}"))?;
+            tracing::debug!(
+                "loaded {name}, verifying {:?} instructions",
+                sensor.info()?.verified_instruction_count()
+            );
+        } else if CGROUP_HOOKS.contains(&name) {
+            let verified = match program {
+                Program::CgroupSockAddr(hook) => hook.load(),
+                Program::CgroupSock(hook) => hook.load(),
+                other => <&mut CgroupSkb>::try_from(other)?.load(),
+            };
+            verified.with_context(|| format!("the kernel refused the cgroup hook {name}"))?;
+        }
+        Ok(())
+    };
+    // The syscall sensor takes longest, so it is taken first.
+    let mut programs: Vec<_> = object.programs_mut().collect();
+    programs.sort_by_key(|(name, _)| (*name == "on_syscall", *name));
+    let programs = Mutex::new(programs);
+    let work = || {
+        let next = || lock(&programs).pop();
+        iter::from_fn(next).try_for_each(|(name, program)| one(name, program))
+    };
+    let helpers = thread::available_parallelism().map_or(1, usize::from).min(MOST_VERIFIERS) - 1;
+    thread::scope(|scope| {
+        let helpers: Vec<_> = (0..helpers).map(|_| scope.spawn(work)).collect();
+        work().and(helpers.into_iter().try_for_each(joined))
+    })
+}
+
+fn joined<T>(thread: thread::ScopedJoinHandle<T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 pub(super) fn program<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut Program> {
