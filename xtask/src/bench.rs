@@ -1,6 +1,8 @@
 //! `cargo xtask bench`.
 
-use anyhow::Result;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
 
 use crate::{
     places, report,
@@ -20,13 +22,21 @@ pub enum Benchmark {
     Hook,
     /// How quick the report is at 100,000 events
     Report,
+    /// What watching costs, beside bpftrace: open, work, outside, live, replay, start, memory, alert
+    Cost,
+    /// What many sandboxes and processes cost the daemon
+    Scale,
 }
 
-pub fn run(which: Benchmark, is_debug: bool, seed: u64) -> Result<()> {
+pub fn run(which: Benchmark, rows: &[String], is_debug: bool, seed: u64) -> Result<()> {
+    let has_rows = matches!(which, Benchmark::Cost | Benchmark::Scale);
+    ensure!(has_rows || rows.is_empty(), "only `cost` and `scale` have rows to choose from");
     apt::programs(&[("cc", "build-essential"), ("ip", "iproute2")])?;
     let (name, needs): (_, &[_]) = match which {
         Benchmark::Egress => ("egress", &[("dnsmasq", "dnsmasq-base")]),
         Benchmark::Hook => ("hook", &[]),
+        Benchmark::Cost => ("cost", &[("bpftrace", "bpftrace"), ("git", "git"), ("npm", "npm")]),
+        Benchmark::Scale => ("scale", &[]),
         Benchmark::Report => return report::measure(is_debug),
         Benchmark::Gap => {
             ("gap", &[("/bin/busybox", "busybox-static"), ("podman", "podman"), ("runc", "runc")])
@@ -58,7 +68,11 @@ pub fn run(which: Benchmark, is_debug: bool, seed: u64) -> Result<()> {
     let folder = places::target().join(folder);
     let programs = format!("SANDWATCH_TEST_BIN={}", folder.display());
     let mut bench = env_as_root();
-    bench.arg(programs).arg(folder.join("bench")).arg(name);
+    if matches!(which, Benchmark::Cost) {
+        let sysroot = Command::new("rustc").args(["--print", "sysroot"]).read()?;
+        bench.arg(format!("SANDWATCH_BENCH_SYSROOT={sysroot}"));
+    }
+    bench.arg(programs).arg(folder.join("bench")).arg(name).args(rows);
     if matches!(which, Benchmark::Attribution) {
         bench.arg(seed.to_string()).arg(folder.join(format!("attribution-{seed}")));
     }

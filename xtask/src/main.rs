@@ -36,6 +36,8 @@ enum Task {
     Bench {
         #[arg(value_enum, default_value = "egress")]
         which: bench::Benchmark,
+        /// Only these rows of `cost` or `scale`
+        rows: Vec<String>,
         /// Use a debug build
         #[arg(long)]
         debug: bool,
@@ -73,7 +75,7 @@ fn main() -> ExitCode {
         Task::Test { .. } => checks::all(),
         Task::Package { debug: true } => package::debug(),
         Task::Package { .. } => package::release(),
-        Task::Bench { which, debug, seed } => bench::run(which, debug, seed),
+        Task::Bench { which, rows, debug, seed } => bench::run(which, &rows, debug, seed),
         Task::Ebpf { check: true, .. } => ebpf::check(),
         Task::Ebpf { clippy: true, .. } => ebpf::clippy(),
         Task::Ebpf { .. } => ebpf::build(),

@@ -1,7 +1,9 @@
 //! What egress control costs, or with `gap`, how late it begins. `cargo xtask bench` runs it;
 //! docs/benchmarks.md gives the method. With `attribution`, how often a call is rightly named.
+//! With `cost`, what watching costs.
 
 mod attribution;
+mod cost;
 mod gap;
 mod hook;
 mod load;
@@ -30,9 +32,15 @@ fn main() -> io::Result<()> {
         return attribution::run(&env::args().skip(2).collect::<Vec<_>>());
     }
     match env::args().skip(1).collect::<Vec<_>>().as_slice() {
+        [word, rows @ ..] if word == "cost" => return cost::run(rows),
+        [word, step @ ..] if word == "inside" => return cost::inside::run(step),
         [word] if word == "hook" => return hook::run(),
         [word, sandwatch] if word == "hook-client" => return hook::client(sandwatch),
-        _ => {}
+        [] => {}
+        [word] if word == "egress" => {}
+        words => {
+            return Err(io::Error::other(format!("no benchmark is called {}", words.join(" "))));
+        }
     }
     let scenes = SETTINGS.map(|rules| match rules {
         Some(rules) => Scene::new().policy(&policy(rules)),

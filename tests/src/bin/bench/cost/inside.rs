@@ -1,0 +1,102 @@
+//! The programs that are watched. Each prints its figures, and times only its own work.
+
+use std::{
+    env,
+    fs::File,
+    io::{Error, Result, Write},
+    process::{Command, Stdio},
+    thread,
+    time::{Duration, Instant, SystemTime},
+};
+
+use sandwatch_tests::json;
+
+/// How many files the folder `files` has.
+pub const FILES: u32 = 50_000;
+/// Lets a watcher finish with its own start, and with the command before.
+const PAUSE: Duration = Duration::from_millis(30);
+const PACE_EVERY: u32 = 250;
+
+pub fn file(number: u32) -> String {
+    format!("files/{}/file-{number}", number / 500)
+}
+
+pub fn run(words: &[String]) -> Result<()> {
+    let number = |word: &str| word.parse::<u32>().map_err(Error::other);
+    match words.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
+        ["harness", log, commands @ ..] => harness(log, commands),
+        ["distinct"] => time_opens(&paths(file)?),
+        ["same"] => time_opens(&paths(|_| file(0))?),
+        ["flood", passes, rate] => flood(number(passes)?, number(rate)?),
+        ["pass", rate] => pass(number(rate)?),
+        _ => Err(Error::other(format!("unknown step {words:?}"))),
+    }
+}
+
+/// Makes a call of each command, in the native log. Prints a line for each: its seconds, and then its output.
+fn harness(log: &str, commands: &[&str]) -> Result<()> {
+    let mut log = File::options().create(true).append(true).open(log)?;
+    let mut note = |mut record: sandwatch_tests::Value| {
+        record["time"] =
+            SystemTime::UNIX_EPOCH.elapsed().map_err(Error::other)?.as_secs_f64().into();
+        log.write_all(format!("{record}\n").as_bytes())
+    };
+    for (index, command) in commands.iter().enumerate() {
+        thread::sleep(PAUSE);
+        let id = format!("c{index}");
+        note(json!({
+            "type": "call", "id": id, "session": "bench", "tool": "shell", "input": {"command": command},
+        }))?;
+        let began = Instant::now();
+        let mut shell = Command::new("sh");
+        shell.args(["-c", command]).stdin(Stdio::inherit()).stderr(Stdio::inherit());
+        let output = shell.output()?;
+        let seconds = began.elapsed().as_secs_f64();
+        note(json!({"type": "result", "id": id}))?;
+        if !output.status.success() {
+            return Err(Error::other(format!("`{command}`: {}", output.status)));
+        }
+        println!("{seconds} {}", String::from_utf8_lossy(&output.stdout).replace('\n', " "));
+    }
+    Ok(())
+}
+
+fn paths(name: impl Fn(u32) -> String) -> Result<Vec<String>> {
+    let folder = env::current_dir()?;
+    Ok((0..FILES).map(|number| format!("{}/{}", folder.display(), name(number))).collect())
+}
+
+/// Prints microseconds for an open and its close.
+fn time_opens(paths: &[String]) -> Result<()> {
+    let began = Instant::now();
+    for path in paths {
+        File::open(path)?;
+    }
+    println!("{}", began.elapsed().as_secs_f64() * 1e6 / f64::from(FILES));
+    Ok(())
+}
+
+/// Prints the opens in a second. Each pass over the files is a new process, so no open repeats another.
+fn flood(passes: u32, rate: u32) -> Result<()> {
+    let (program, began) = (env::current_exe()?, Instant::now());
+    for _ in 0..passes {
+        let status = Command::new(&program).args(["inside", "pass", &rate.to_string()]).status()?;
+        if !status.success() {
+            return Err(Error::other(format!("a pass over the files: {status}")));
+        }
+    }
+    println!("{}", f64::from(passes * FILES) / began.elapsed().as_secs_f64());
+    Ok(())
+}
+
+fn pass(rate: u32) -> Result<()> {
+    let (began, folder) = (Instant::now(), env::current_dir()?);
+    for number in 0..FILES {
+        File::open(folder.join(file(number)))?;
+        if (number + 1) % PACE_EVERY == 0 {
+            let due = Duration::from_secs(u64::from(number + 1)) / rate;
+            thread::sleep(due.saturating_sub(began.elapsed()));
+        }
+    }
+    Ok(())
+}

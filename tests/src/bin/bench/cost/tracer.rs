@@ -1,0 +1,69 @@
+//! bpftrace, streaming one cgroup's processes, files and connections to a file as JSON.
+
+use std::{fmt::Write, fs, io::Result, os::unix::fs::MetadataExt, path::Path, process::Command};
+
+use sandwatch_tests::{Process, Scene};
+
+/// For each CPU. That is 16 MiB, the size of sandwatch's one ring.
+const BUFFER_PAGES: &str = "4096";
+
+/// Each tracepoint, with the format and the arguments of what it adds to the time and the pid.
+const PROBES: [(&str, &str, &str); 11] = [
+    ("syscalls:sys_enter_openat", "%s %d", "str(args->filename), args->flags"),
+    ("syscalls:sys_enter_unlink", "%s", "str(args->pathname)"),
+    ("syscalls:sys_enter_unlinkat", "%s", "str(args->pathname)"),
+    ("syscalls:sys_enter_rename", "%s %s", "str(args->oldname), str(args->newname)"),
+    ("syscalls:sys_enter_renameat2", "%s %s", "str(args->oldname), str(args->newname)"),
+    ("syscalls:sys_enter_mkdir", "%s", "str(args->pathname)"),
+    ("syscalls:sys_enter_mkdirat", "%s", "str(args->pathname)"),
+    ("syscalls:sys_enter_connect", "%d", "args->fd"),
+    ("sched:sched_process_fork", "%d", "args->child_pid"),
+    ("sched:sched_process_exec", "%s", "str(args->filename)"),
+    ("sched:sched_process_exit", "%s", "comm"),
+];
+
+pub struct Tracer(Process);
+
+impl Tracer {
+    /// It gets a tracefs in a mount namespace of its own.
+    pub fn command(scene: &Scene, cgroup: &Path) -> Result<Command> {
+        let id = fs::metadata(cgroup)?.ino();
+        let mut program = String::new();
+        // arm64 has only the syscalls that take a folder.
+        let is_old =
+            |probe: &str| ["unlink", "rename", "mkdir"].iter().any(|it| probe.ends_with(it));
+        for (probe, format, arguments) in PROBES {
+            if cfg!(target_arch = "x86_64") || !is_old(probe) {
+                let print = format!(r#"printf("%llu %d {format}\n", nsecs, pid, {arguments})"#);
+                let _ = writeln!(program, "tracepoint:{probe} /cgroup == {id}/ {{ {print}; }}");
+            }
+        }
+        // Probes are attached before the first of these fires, which is not so for `BEGIN`.
+        program.push_str(r#"interval:ms:50 { printf("tick\n"); }"#);
+        let mount =
+            "mountpoint -q /sys/kernel/tracing || mount -t tracefs nodev /sys/kernel/tracing";
+        let mut command = scene.command("unshare");
+        command.args(["--mount", "sh", "-ec", &format!("{mount}; exec \"$@\""), "sh"]);
+        command.args(["bpftrace", "-f", "json", "-e", &program]);
+        command.env("BPFTRACE_PERF_RB_PAGES", BUFFER_PAGES);
+        Ok(command)
+    }
+
+    pub fn start(command: &mut Command, files: &Path) -> Self {
+        let mut process = Process::start(command, files);
+        process.wait_until("bpftrace is attached", |it| it.stdout().contains("tick"));
+        Self(process)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.0.pid()
+    }
+
+    /// How many events name a file in `folder`, and whether it reported a loss. It empties its buffers as it ends.
+    pub fn finish(mut self, folder: &str) -> (u32, bool) {
+        self.0.signal(libc::SIGINT);
+        let text = self.0.succeeded();
+        let count = u32::try_from(text.matches(folder).count()).unwrap_or(u32::MAX);
+        (count, text.contains("lost_events"))
+    }
+}
