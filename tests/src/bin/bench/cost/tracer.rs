@@ -1,11 +1,15 @@
 //! bpftrace, streaming one cgroup's processes, files and connections to a file as JSON.
 
-use std::{fmt::Write, fs, io::Result, os::unix::fs::MetadataExt, path::Path, process::Command};
+use std::{
+    fmt::Write, fs, io::Result, os::unix::fs::MetadataExt, path::Path, process::Command, thread,
+    time::Duration,
+};
 
 use sandwatch_tests::{Process, Scene};
 
 /// For each CPU. That is 16 MiB, the size of sandwatch's one ring.
 const BUFFER_PAGES: &str = "4096";
+const QUIET: Duration = Duration::from_millis(150);
 
 /// Each tracepoint, with the format and the arguments of what it adds to the time and the pid.
 const PROBES: [(&str, &str, &str); 11] = [
@@ -59,8 +63,16 @@ impl Tracer {
         self.0.pid()
     }
 
-    /// How many events name a file in `folder`, and whether it reported a loss. It empties its buffers as it ends.
+    /// How many events name a file in `folder`, and whether it reported a loss.
     pub fn finish(mut self, folder: &str) -> (u32, bool) {
+        // At a signal it drops what its buffers hold, and says nothing of that.
+        self.0.wait_until("bpftrace has nothing left but ticks", |it| {
+            let before = it.stdout().lines().count();
+            thread::sleep(QUIET);
+            let text = it.stdout();
+            let new: Vec<_> = text.lines().skip(before).collect();
+            new.len() >= 2 && new.iter().all(|line| line.contains(r#""tick"#))
+        });
         self.0.signal(libc::SIGINT);
         let text = self.0.succeeded();
         let count = u32::try_from(text.matches(folder).count()).unwrap_or(u32::MAX);
