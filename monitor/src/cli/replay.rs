@@ -64,7 +64,7 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
         store: None,
         listen: None,
     };
-    let recording = BufReader::new(start.as_slice().chain(source));
+    let recording = BufReader::with_capacity(64 << 10, start.as_slice().chain(source));
     let report = pipeline::replay(recording, other_policy, outputs).context(name)?;
     let _ = io::stderr().write_all(report.summary.as_bytes());
     report.failures.iter().for_each(complain);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Engine, calls::Shared, held::Held, leases, lineage::Fate, rules::Scene, tree::Life};
 use crate::model::{
-    Action, Detail, Event, Leftover, Method, Origin, Output, ProcessId, Status, Time,
+    Action, Detail, Event, Leftover, Method, Origin, Output, ProcessId, Status, Time, digits,
 };
 
 impl Engine {
@@ -37,16 +37,27 @@ impl Engine {
     /// Sends out whatever has been decided.
     pub(super) fn release(&mut self, out: &mut Vec<Output>) {
         let mut waiting = std::mem::take(&mut self.held);
-        let mut blocked = BTreeSet::new();
-        while let Some(event) = waiting.pop() {
-            let fate = if blocked.contains(&event.process) { None } else { self.fate_of(&event) };
+        let (mut blocked, mut kept) = (BTreeSet::new(), Vec::new());
+        // How many of those still to be looked at are behind an event that stays. A flood is not gone through each tick.
+        let mut behind = 0;
+        let may_be_overdue = self.source.export_delay.is_some() && waiting.has_refusals();
+        while (behind < waiting.len() || may_be_overdue)
+            && let Some(event) = waiting.pop()
+        {
+            let is_blocked = blocked.contains(&event.process);
+            behind -= usize::from(is_blocked);
+            let fate = if is_blocked { None } else { self.fate_of(&event) };
             if fate.is_some() || self.is_overdue(&event) {
                 self.emit_held(event, fate.as_ref(), out);
             } else {
-                blocked.insert(event.process);
-                self.held.push(event);
+                if blocked.insert(event.process) {
+                    behind += waiting.count_of(event.process);
+                }
+                kept.push(event);
             }
         }
+        waiting.put_back(kept);
+        self.held = waiting;
     }
 
     fn fate_of(&mut self, event: &Held) -> Option<Fate> {
@@ -263,7 +274,7 @@ impl Engine {
 
     pub(super) fn new_event(&mut self, time: Time, detail: Detail) -> Event {
         self.events += 1;
-        let id = format!("{}-{}", self.sandbox.id, self.events);
+        let id = [&self.sandbox.id, "-", digits::spell::<10>(self.events, &mut [0; 20])].concat();
         Event::new(id, time, self.sandbox.name.clone(), self.sandbox.workload.clone(), detail)
     }
 }

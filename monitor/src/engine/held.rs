@@ -1,10 +1,13 @@
 //! Events that wait for their origin.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::{BTreeMap, VecDeque, btree_map::Entry},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Detail, HarnessName, ProcessId, Time};
+use crate::model::{Detail, HarnessName, ProcessId, Time, Verdict};
 
 /// Past this, the oldest go out as `pending`.
 const MOST_BYTES: usize = 32 << 20;
@@ -29,6 +32,12 @@ pub struct Held {
 }
 
 impl Held {
+    /// A connection or a lookup that was denied.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.detail, Detail::Connect(_) | Detail::Dns(_))
+            && self.detail.verdict() == Some(Verdict::Denied)
+    }
+
     fn bytes(&self) -> usize {
         let text = match &self.detail {
             Detail::Exec(exec) => {
@@ -48,6 +57,8 @@ impl Held {
 pub struct Queue {
     events: VecDeque<Held>,
     bytes: usize,
+    refusals: usize,
+    by_process: BTreeMap<ProcessId, usize>,
 }
 
 impl Queue {
@@ -55,9 +66,39 @@ impl Queue {
         self.events.is_empty()
     }
 
-    pub fn push(&mut self, event: Held) {
+    pub fn len(&self) -> usize {
+        self.events.len()
+    }
+
+    pub fn count_of(&self, process: ProcessId) -> usize {
+        self.by_process.get(&process).copied().unwrap_or(0)
+    }
+
+    pub fn has_refusals(&self) -> bool {
+        self.refusals > 0
+    }
+
+    fn count(&mut self, event: &Held) {
         self.bytes += event.bytes();
+        self.refusals += usize::from(event.is_refusal());
+        *self.by_process.entry(event.process).or_default() += 1;
+    }
+
+    pub fn push(&mut self, event: Held) {
+        self.count(&event);
         self.events.push_back(event);
+    }
+
+    /// Takes back events that were popped, oldest first.
+    pub fn put_back(&mut self, events: Vec<Held>) {
+        for event in events.into_iter().rev() {
+            self.count(&event);
+            self.events.push_front(event);
+        }
+        // The room that a flood took is given back.
+        if self.events.len() <= self.events.capacity() / 4 {
+            self.events.shrink_to(self.events.len() * 2);
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Held> {
@@ -82,6 +123,15 @@ impl Queue {
     }
 
     pub fn pop(&mut self) -> Option<Held> {
-        self.events.pop_front().inspect(|event| self.bytes -= event.bytes())
+        let event = self.events.pop_front()?;
+        self.bytes -= event.bytes();
+        self.refusals -= usize::from(event.is_refusal());
+        if let Entry::Occupied(mut count) = self.by_process.entry(event.process) {
+            *count.get_mut() -= 1;
+            if *count.get() == 0 {
+                count.remove();
+            }
+        }
+        Some(event)
     }
 }

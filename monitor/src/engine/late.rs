@@ -9,7 +9,7 @@ use super::{
     lineage::{Fate, Lineage},
     tree::Life,
 };
-use crate::model::{Detail, Input, Observation, Seen, Time, Verdict, Via};
+use crate::model::{Input, Observation, Seen, Time, Via};
 
 /// The SDKs' own, for an exporter that was not announced.
 const USUAL_DELAY: Duration = Duration::from_secs(5);
@@ -98,11 +98,6 @@ impl Engine {
     /// A refusal does not wait for a long command to end: its alert and response are worth more than its call.
     pub(super) fn is_overdue(&self, event: &Held) -> bool {
         let Some(delay) = self.source.export_delay else { return false };
-        let verdict = match &event.detail {
-            Detail::Connect(connect) => connect.verdict,
-            Detail::Dns(dns) => dns.verdict,
-            _ => return false,
-        };
-        verdict == Verdict::Denied && self.now >= event.time + delay + WAIT + WAIT
+        event.is_refusal() && self.now >= event.time + delay + WAIT + WAIT
     }
 }

@@ -2,7 +2,9 @@
 
 use std::{fmt, sync::Arc};
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::{digits, reading};
 
 macro_rules! text_id {
     ($(#[$doc:meta])* $name:ident) => {
@@ -72,14 +74,13 @@ impl fmt::Display for ProcessId {
 
 impl Serialize for ProcessId {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
+        serializer.serialize_str(digits::spell::<16>(self.0, &mut [0; 20]))
     }
 }
 
 impl<'de> Deserialize<'de> for ProcessId {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = String::deserialize(deserializer)?;
-        u64::from_str_radix(&text, 16).map(Self).map_err(de::Error::custom)
+        reading::parsed(deserializer, |text| u64::from_str_radix(text, 16).map(Self))
     }
 }
 

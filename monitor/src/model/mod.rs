@@ -2,6 +2,7 @@
 
 mod alert;
 mod call;
+pub mod digits;
 mod escape;
 mod event;
 pub mod format;
@@ -11,6 +12,7 @@ mod input;
 mod key;
 mod observation;
 mod permit;
+mod reading;
 pub mod runtime;
 mod sandbox;
 mod shared;

@@ -19,6 +19,11 @@ fn escaped_byte(rest: &[u8]) -> Option<u8> {
 /// Bytes as text. A byte that is not UTF-8 becomes `\xNN`, and a backslash becomes `\x5c` only where it
 /// would otherwise read as such an escape, so ordinary text is unchanged and [`to_bytes`] undoes it.
 pub fn from_bytes(bytes: &[u8]) -> String {
+    if let Ok(text) = str::from_utf8(bytes)
+        && memchr::memchr(b'\\', bytes).is_none()
+    {
+        return text.into();
+    }
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         let mut pieces = chunk.valid().split('\\');
@@ -50,7 +55,7 @@ pub fn to_bytes(text: &str) -> Vec<u8> {
 }
 
 pub fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
+    memchr::memrchr(b'/', path.as_bytes()).map_or(path, |slash| &path[slash + 1..])
 }
 
 /// Characters that steer a terminal, reorder text or take no room.

@@ -6,8 +6,10 @@ use std::{
     time::Duration,
 };
 
-use jiff::Timestamp;
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use jiff::{Timestamp, tz::Offset};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::{digits, reading};
 
 /// Microseconds since the Unix epoch: the precision of the output, so that a recording loses nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -17,6 +19,19 @@ impl Time {
     /// Parses RFC 3339.
     pub fn parse(text: &str) -> Option<Self> {
         text.parse::<Timestamp>().ok().map(|time| Self(time.as_microsecond()))
+    }
+
+    /// What `Display` gives, at a fraction of its cost. None before the year 0.
+    fn spelled(self) -> Option<[u8; 27]> {
+        let time = Offset::UTC.to_datetime(Timestamp::from_microsecond(self.0).ok()?);
+        let mut text = *b"0000-00-00T00:00:00.000000Z";
+        digits::fill::<10>(&mut text[..4], time.year().try_into().ok()?);
+        let pairs = [time.month(), time.day(), time.hour(), time.minute(), time.second()];
+        for (place, number) in text[5..].chunks_mut(3).zip(pairs) {
+            digits::fill::<10>(&mut place[..2], number.try_into().ok()?);
+        }
+        digits::fill::<10>(&mut text[20..26], (time.subsec_nanosecond() / 1000).try_into().ok()?);
+        Some(text)
     }
 
     /// How long after `earlier` this is; zero if it is not after it.
@@ -53,14 +68,16 @@ impl fmt::Display for Time {
 
 impl Serialize for Time {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
+        match self.spelled().as_ref().and_then(|text| str::from_utf8(text).ok()) {
+            Some(text) => serializer.serialize_str(text),
+            None => serializer.collect_str(self),
+        }
     }
 }
 
 impl<'de> Deserialize<'de> for Time {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = String::deserialize(deserializer)?;
-        Self::parse(&text).ok_or_else(|| de::Error::custom("not an RFC 3339 time"))
+        reading::parsed(deserializer, |text| Self::parse(text).ok_or("not an RFC 3339 time"))
     }
 }
 
@@ -72,5 +89,13 @@ mod tests {
     fn is_written_in_utc_with_six_decimals() {
         let time = Time::parse("2026-01-05T11:00:00.1+01:00").unwrap();
         assert_eq!(time.to_string(), "2026-01-05T10:00:00.100000Z");
+    }
+
+    #[test]
+    fn json_has_the_same_text_as_a_message() {
+        let scales = (0..19).flat_map(|power| [1, -1, 7, -7].map(|it| it * 10_i64.pow(power) + 1));
+        for time in scales.chain([0, i64::MIN, i64::MAX]).map(Time) {
+            assert_eq!(serde_json::json!(time), time.to_string());
+        }
     }
 }

@@ -81,6 +81,11 @@ pub fn read<R: BufRead>(
     Ok((sandbox, inputs))
 }
 
+/// One check of the whole line spares one for each string in it.
+fn parse(line: &[u8]) -> serde_json::Result<Input> {
+    str::from_utf8(line).map_or_else(|_| serde_json::from_slice(line), serde_json::from_str)
+}
+
 struct Reader<R> {
     source: R,
     line: u64,
@@ -119,7 +124,7 @@ impl<R: BufRead> Reader<R> {
                 _ if self.buffer.is_empty() => Ok(None),
                 _ if self.buffer.len() > MAX_LINE_BYTES => Err(RecordingError::TooLong { line }),
                 [] => continue,
-                text => match serde_json::from_slice(text) {
+                text => match parse(text) {
                     Ok(input) => Ok(Some(input)),
                     Err(_) if !self.buffer.ends_with(b"\n") => Err(RecordingError::Cut { line }),
                     Err(error) => Err(self.bad_line(&error)),

@@ -163,6 +163,12 @@ impl State {
     }
 
     fn share(&mut self, sandbox: &SandboxInfo) -> Sandbox {
+        // Events come in runs, and a comparison costs less than a hash.
+        if let Some((latest, _)) =
+            self.rest.events.back().filter(|(latest, _)| **latest == *sandbox)
+        {
+            return latest.clone();
+        }
         if let Some(known) = self.sandboxes.get(&sandbox.id).filter(|known| ***known == *sandbox) {
             return known.clone();
         }

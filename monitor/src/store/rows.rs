@@ -1,8 +1,12 @@
 //! From the model's types to rows.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
-use rusqlite::{CachedStatement, Connection, Result, params, types::ValueRef};
+use rusqlite::{Connection, Result, Statement, params, types::ValueRef};
 use serde::{Deserialize, Serialize};
 
 use super::queue::{Hole, Note, Sandbox, Urgent};
@@ -14,6 +18,14 @@ use crate::model::{
 /// An actor's row dates its events for retention, so it is not used for long.
 const KEYS_LAST: Duration = Duration::from_mins(10);
 const MOST_KEYS: usize = 16_384;
+/// Rows of `events` in one statement. Starting a statement costs more than a row does.
+const AT_ONCE: usize = 64;
+/// With `OR FAIL`, SQLite keeps no journal to undo one statement. A failure undoes the whole transaction anyway.
+const INSERT_ONE: &str =
+    "INSERT OR FAIL INTO events (actor, id, time, kind, path, json) VALUES (?, ?, ?, ?, ?, ?)";
+static INSERT_MANY: LazyLock<String> =
+    LazyLock::new(|| INSERT_ONE.to_owned() + &", (?, ?, ?, ?, ?, ?)".repeat(AT_ONCE - 1));
+const COLUMNS: usize = 6;
 
 /// The `json` of a row in `actors`.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -41,6 +53,13 @@ impl Actor {
             plumbing: event.plumbing,
         }
     }
+
+    fn is_of(&self, event: &Event) -> bool {
+        let Self { pid, process, exe, origin, call, candidates, plumbing } = self;
+        (*pid, *process, *origin, *plumbing)
+            == (event.pid, event.process, event.origin, event.plumbing)
+            && (exe, call, candidates) == (&event.exe, &event.call, &event.candidates)
+    }
 }
 
 /// The `json` of a row in `events`. A file's path is left empty, since it has a column.
@@ -63,7 +82,7 @@ pub struct Keys {
     data_version: i64,
     sandboxes: HashMap<String, (Sandbox, i64)>,
     sessions: HashMap<(i64, Option<SessionId>), i64>,
-    actors: HashMap<(i64, Option<ProcessId>), (Actor, i64)>,
+    actors: BTreeMap<(i64, Option<ProcessId>), (Actor, i64)>,
 }
 
 /// What a transaction adds to a session's row.
@@ -77,9 +96,8 @@ struct Tally {
 
 pub struct Rows<'a> {
     connection: &'a Connection,
-    insert_event: CachedStatement<'a>,
     keys: &'a mut Keys,
-    tallies: HashMap<i64, Tally>,
+    tallies: BTreeMap<i64, Tally>,
     /// The session that was last looked up, which is nearly always the next one too.
     latest: Option<(Sandbox, Option<SessionId>, i64)>,
     now: Time,
@@ -108,10 +126,7 @@ impl<'a> Rows<'a> {
         {
             *keys = Keys { since: now, data_version, ..Keys::default() };
         }
-        let insert_event = connection.prepare_cached(
-            "INSERT INTO events (actor, id, time, kind, path, json) VALUES (?, ?, ?, ?, ?, ?)",
-        )?;
-        Ok(Self { connection, insert_event, keys, tallies: HashMap::new(), latest: None, now })
+        Ok(Self { connection, keys, tallies: BTreeMap::new(), latest: None, now })
     }
 
     fn execute(&self, sql: &str, values: impl rusqlite::Params) -> Result<()> {
@@ -123,7 +138,17 @@ impl<'a> Rows<'a> {
     }
 
     pub fn insert(mut self, urgent: &Urgent, events: &[(Sandbox, Event)]) -> Result<()> {
-        for (sandbox, event) in events {
+        let (runs, rest) = events.as_chunks::<AT_ONCE>();
+        if !runs.is_empty() {
+            let mut insert = self.connection.prepare_cached(&INSERT_MANY)?;
+            for run in runs {
+                for (row, (sandbox, event)) in run.iter().enumerate() {
+                    self.bind(&mut insert, row, sandbox, event)?;
+                }
+                insert.raw_execute()?;
+            }
+        }
+        for (sandbox, event) in rest {
             self.event(sandbox, event)?;
         }
         for hole in urgent.holes.values() {
@@ -228,10 +253,11 @@ impl<'a> Rows<'a> {
     }
 
     fn actor(&mut self, session: i64, event: &Event) -> Result<i64> {
-        let (place, actor) = ((session, event.process), Actor::of(event));
-        if let Some((_, key)) = self.keys.actors.get(&place).filter(|known| known.0 == actor) {
+        let place = (session, event.process);
+        if let Some((_, key)) = self.keys.actors.get(&place).filter(|known| known.0.is_of(event)) {
             return Ok(*key);
         }
+        let actor = Actor::of(event);
         let call = actor.call.as_ref().map(|call| call.id.as_str());
         self.execute(
             "INSERT INTO actors (session, stored, call, json) VALUES (?, ?, ?, ?)",
@@ -243,6 +269,19 @@ impl<'a> Rows<'a> {
     }
 
     fn event(&mut self, sandbox: &Sandbox, event: &Event) -> Result<()> {
+        let mut insert = self.connection.prepare_cached(INSERT_ONE)?;
+        self.bind(&mut insert, 0, sandbox, event)?;
+        insert.raw_execute().map(drop)
+    }
+
+    /// Makes the event a row of `insert`. Its session and actor are stored at once, if they are new.
+    fn bind(
+        &mut self,
+        insert: &mut Statement,
+        row: usize,
+        sandbox: &Sandbox,
+        event: &Event,
+    ) -> Result<()> {
         let session = self.session(sandbox, event.session.as_ref(), event.time)?;
         let tally = self.tally(session, event.time);
         tally.events += 1;
@@ -280,6 +319,15 @@ impl<'a> Rows<'a> {
             }
             detail => (detail.kind(), None, rest(detail)?),
         };
-        self.insert_event.execute(params![actor, id, event.time.0, kind, path, rest]).map(drop)
+        let [path, rest] = [path, rest.as_ref()].map(|text| text.map(String::as_str).into());
+        let values: [_; COLUMNS] = [
+            ValueRef::Integer(actor),
+            id,
+            ValueRef::Integer(event.time.0),
+            kind.into(),
+            path,
+            rest,
+        ];
+        (row * COLUMNS + 1..).zip(values).try_for_each(|(at, it)| insert.raw_bind_parameter(at, it))
     }
 }

@@ -177,3 +177,20 @@ fn a_run_keeps_to_the_retention_of_the_daemon_whose_folder_it_shares() {
     let bytes = run.reader().unwrap().query_row("SELECT bytes FROM retention", [], |it| it.get(0));
     assert_eq!(bytes, Ok(1_i64 << 40));
 }
+
+#[test]
+fn a_long_batch_comes_back_in_order_with_each_event_its_own_fields() {
+    let (dir, store) = open(Retention::default());
+    let fields = |number: i64| match number % 3 {
+        0 => json!({"kind": "exit", "code": 1, "pid": number, "process": number.to_string()}),
+        _ => {
+            json!({"kind": "file", "op": "read", "path": format!("/{number}"), "verdict": "allowed"})
+        }
+    };
+    let events: Vec<_> = (1..=1000).map(|number| event(number, &fields(number))).collect();
+    for event in &events {
+        store.write(&sandbox(), &Output::Event(event.clone()));
+    }
+    store.finish().unwrap();
+    assert_eq!(stored(&dir, &Filter::default()).0, events);
+}

@@ -325,3 +325,27 @@ fn calls_that_follow_each_other_closely_do_not_overlap() {
     }
     assert_eq!(s.end().owner_of("/work/a"), "c1 by path, c2 by path, c3 by path");
 }
+
+#[test]
+fn what_is_decided_goes_out_from_behind_a_flood_that_still_waits() {
+    let mut s = Session::of("native");
+    let paths: Vec<_> = (0..200).map(|number| format!("/work/{number}")).collect();
+    for path in &paths[..100] {
+        s.write(10, HARNESS, path);
+    }
+    s.sh(11, 2, "make");
+    for path in &paths[100..] {
+        s.write(12, HARNESS, path);
+    }
+    let written = |s: &Session| -> Vec<String> {
+        let path = |it: &Event| match &it.detail {
+            Detail::File(file) => Some(file.path.clone()),
+            _ => None,
+        };
+        s.events().filter_map(path).collect()
+    };
+    s.tick(20).call(10, "c1", shell("make")).tick(30);
+    assert_eq!((s.owners(2).as_str(), written(&s).len()), ("c1 by command", 0));
+    assert_eq!(written(s.tick(2011)), paths[..100]);
+    assert_eq!(written(s.tick(2012)), paths);
+}
