@@ -37,7 +37,6 @@ pub enum Seen {
     Exec { exe: Arc<str>, hints: Box<Hints>, detail: Detail },
     /// Anything else that becomes an event.
     Act {
-        #[serde(deserialize_with = "super::reading::detail")]
         detail: Detail,
         /// The file is one that this kind of harness keeps for itself, such as its settings or caches.
         #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -1,5 +1,7 @@
 //! Recordings: a header line, then each input of the engine as a line of JSON.
 
+mod usual;
+
 use std::{
     fs::File,
     io::{self, BufRead, Read},
@@ -81,9 +83,9 @@ pub fn read<R: BufRead>(
     Ok((sandbox, inputs))
 }
 
-/// One check of the whole line spares one for each string in it.
 fn parse(line: &[u8]) -> serde_json::Result<Input> {
-    str::from_utf8(line).map_or_else(|_| serde_json::from_slice(line), serde_json::from_str)
+    let usual = str::from_utf8(line).ok().and_then(usual::read);
+    usual.map_or_else(|| serde_json::from_slice(line), Ok)
 }
 
 struct Reader<R> {
