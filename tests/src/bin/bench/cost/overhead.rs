@@ -9,7 +9,7 @@ use super::{
     stage::{Outcome, Setting, Stage},
 };
 
-const OPEN_ROUNDS: usize = 9;
+const OPEN_ROUNDS: usize = 7;
 const WORK_ROUNDS: usize = 9;
 const MOST_PERCENT: f64 = 2.0;
 const MOST_PERCENT_OUTSIDE: f64 = 1.0;

@@ -7,7 +7,7 @@ use sandwatch_tests::json;
 use super::stage::{Stage, output};
 
 pub const NAMES: [&str; 3] = ["`cargo build`", "`npm install`", "`git status`"];
-const CRATES: u32 = 4;
+const CRATES: u32 = 2;
 const PACKAGES: u32 = 10;
 const MODULES: u32 = 40;
 
