@@ -8,6 +8,8 @@ pub mod steps;
 mod tests;
 mod word;
 
+use std::cell::Cell;
+
 use programs::Reach;
 use tree_sitter::{Node, ParseOptions, ParseState, Parser, Tree};
 
@@ -17,6 +19,11 @@ const MAX_BYTES: usize = 128 << 10;
 const MAX_DEPTH: usize = 128;
 /// The parser reports progress about every hundred steps. Counting those, and not time, keeps replay exact.
 const MAX_PROGRESS_REPORTS: u32 = 5_000;
+/// Within one step its lexer can go over the rest of the text again and again. So it gets the text in pieces, and
+/// only enough of them to read it all about 16 times.
+const PIECE_BYTES: usize = 256;
+const BYTES_PER_PIECE_ALLOWED: usize = PIECE_BYTES / 16;
+const LEAST_PIECES_ALLOWED: usize = 1024;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Script {
@@ -84,16 +91,19 @@ fn parse(text: &str) -> Option<Tree> {
     }
     let mut parser = Parser::new();
     parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok()?;
+    let pieces_left = Cell::new(LEAST_PIECES_ALLOWED + text.len() / BYTES_PER_PIECE_ALLOWED);
+    let mut piece = |at, _| {
+        pieces_left.set(pieces_left.get().saturating_sub(1));
+        let end = text.ceil_char_boundary(at + PIECE_BYTES);
+        text.as_bytes().get(at..end).filter(|_| pieces_left.get() > 0).unwrap_or_default()
+    };
     let mut reports = 0;
     let mut give_up = |_: &ParseState| {
         reports += 1;
-        reports > MAX_PROGRESS_REPORTS
+        reports > MAX_PROGRESS_REPORTS || pieces_left.get() == 0
     };
-    parser.parse_with_options(
-        &mut |at, _| text.as_bytes().get(at..).unwrap_or_default(),
-        None,
-        Some(ParseOptions::new().progress_callback(&mut give_up)),
-    )
+    let options = ParseOptions::new().progress_callback(&mut give_up);
+    parser.parse_with_options(&mut piece, None, Some(options)).filter(|_| pieces_left.get() > 0)
 }
 
 struct Walk<'a> {

@@ -96,6 +96,18 @@ fn huge_and_deep_commands_may_do_anything() {
 }
 
 #[test]
+fn text_that_the_lexer_goes_over_again_and_again_is_given_up_on_and_long_text_is_not() {
+    assert!(
+        parse(&format!("s{}udo <(ls) {} x", "]#".repeat(20_000), "<".repeat(20_000))).is_none()
+    );
+    let document = format!("cat <<'E'\n{}E\n", "a line of prose, é €\n".repeat(5000));
+    for long in [document, "ls -l 'é' | wc; ".repeat(500), format!("ls {}", "a/é ".repeat(5000))]
+    {
+        assert!(!of(&long).may_connect, "{}", long.lines().next().unwrap());
+    }
+}
+
+#[test]
 fn a_job_that_nothing_waits_for_is_a_background_request() {
     for text in [
         "npm start &",
