@@ -128,6 +128,8 @@ fn split(text: &str) -> Result<(&str, Option<&str>), String> {
     }
     match text.rsplit_once(':') {
         Some((host, ports)) if !host.contains(':') || host.contains('/') => Ok((host, Some(ports))),
+        // That colon is inside the address of a range.
+        Some((_, last)) if last.contains('/') => Ok((text, None)),
         Some((host, _))
             if host.parse::<Ipv6Addr>().is_ok() && text.parse::<Ipv6Addr>().is_err() =>
         {

@@ -71,7 +71,14 @@ fn mapped_addresses_are_ipv4_and_ipv6_ranges_do_not_cover_them() {
 
 #[test]
 fn an_entry_prints_as_it_parses() {
-    for text in ["192.0.2.1", "192.0.2.0/24:1-9", "2001:db8::1", "[2001:db8::/32]:443", "::/0"] {
+    for text in [
+        "192.0.2.1",
+        "192.0.2.0/24:1-9",
+        "2001:db8::1",
+        "[2001:db8::/32]:443",
+        "::/0",
+        "2001:db8::1:0/112",
+    ] {
         assert_eq!(text.parse::<Endpoint>().unwrap().to_string(), text);
     }
 }
