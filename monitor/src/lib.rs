@@ -7,6 +7,8 @@ pub mod config;
 pub mod control;
 pub mod egress;
 pub mod engine;
+#[cfg(test)]
+mod fuzz;
 pub mod kernel;
 pub mod model;
 pub mod nss;

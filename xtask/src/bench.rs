@@ -18,6 +18,8 @@ pub enum Benchmark {
     Gap,
     /// How often an effect is given the right tool call
     Attribution,
+    /// Whether damaged input makes a parser panic or crawl
+    Fuzz,
     /// How long a harness waits for `sandwatch hook`
     Hook,
     /// How quick the report is at 100,000 events
@@ -38,6 +40,7 @@ pub fn run(which: Benchmark, rows: &[String], is_debug: bool, seed: u64) -> Resu
         Benchmark::Cost => ("cost", &[("bpftrace", "bpftrace"), ("git", "git"), ("npm", "npm")]),
         Benchmark::Scale => ("scale", &[]),
         Benchmark::Report => return report::measure(is_debug),
+        Benchmark::Fuzz => return crate::fuzz::run(seed),
         Benchmark::Gap => {
             ("gap", &[("/bin/busybox", "busybox-static"), ("podman", "podman"), ("runc", "runc")])
         }

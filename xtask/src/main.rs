@@ -3,6 +3,7 @@
 mod bench;
 mod checks;
 mod ebpf;
+mod fuzz;
 mod kernels;
 mod package;
 mod places;
@@ -41,7 +42,7 @@ enum Task {
         /// Use a debug build
         #[arg(long)]
         debug: bool,
-        /// What the sessions of `attribution` are generated from
+        /// What the sessions of `attribution` and the inputs of `fuzz` are generated from
         #[arg(long, default_value_t = 1)]
         seed: u64,
     },

@@ -82,7 +82,9 @@ impl Kind {
 pub fn receive(calls: &mut Calls, posted: &Posted) -> Result<Received, Refusal> {
     let bad = |problem: &str| Refusal { status: 400, problem: problem.into() };
     let news = json::parse(posted.body).filter(|news| news["hook_event_name"].is_string());
-    let news = news.ok_or_else(|| bad("this is not the JSON that a harness gives to a hook"))?;
+    let news = news.ok_or_else(|| {
+        bad(json::problem(posted.body, "this is not the JSON that a harness gives to a hook"))
+    })?;
     let kind = Kind::of(posted.route.strip_prefix(ROUTE).unwrap_or_default(), &news);
     let found = kind.and_then(|kind| {
         Some((kind, calls.harnesses.iter().find(|harness| harness.name() == kind.name())?))

@@ -159,7 +159,8 @@ fn take(
     is_shared: bool,
     log: &mut Reading,
 ) -> Result<(), Problem> {
-    let record = json::parse(line).filter(Value::is_object).ok_or("not a JSON object")?;
+    let record = json::parse(line).filter(Value::is_object);
+    let record = record.ok_or_else(|| json::problem(line, "not a JSON object"))?;
     if !Native.wrote(&record) {
         return Ok(());
     }

@@ -18,8 +18,37 @@ const MAX_INPUT: usize = 64 << 10;
 pub const MAX_COMMAND: usize = 256 << 10;
 /// What each value counts for besides its text, so that a flood of small ones is cut too.
 pub const VALUE_COST: usize = 8;
+/// The most values that one text is parsed into.
+pub const MOST_VALUES: usize = 1 << 20;
+
+/// Whether it has few enough values to parse: each takes many times the two bytes that can spell it.
+pub fn is_modest(text: &[u8]) -> bool {
+    if text.len() <= MOST_VALUES / 2 {
+        return true;
+    }
+    let (mut values, mut in_string, mut escaped) = (0, false, false);
+    for byte in text {
+        match byte {
+            _ if escaped => escaped = false,
+            b'\\' => escaped = true,
+            b'"' => in_string = !in_string,
+            b',' | b'[' if !in_string => values += 1,
+            b'{' if !in_string => values += 2,
+            _ => {}
+        }
+    }
+    values <= MOST_VALUES
+}
+
+/// Why [`parse`] gave nothing for this text, if that is not `otherwise`.
+pub fn problem(text: &[u8], otherwise: &'static str) -> &'static str {
+    if is_modest(text) { otherwise } else { "it holds more than a million JSON values" }
+}
 
 pub fn parse(line: &[u8]) -> Option<Value> {
+    if !is_modest(line) {
+        return None;
+    }
     serde_json::from_slice(line).or_else(|_| serde_json::from_str(&repaired(line))).ok()
 }
 

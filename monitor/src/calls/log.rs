@@ -292,7 +292,7 @@ fn take(
     log: &mut Reading,
 ) {
     let mut read = |bytes: &[u8], log: &mut Reading| -> Result<(), Problem> {
-        let record = json::parse(bytes).ok_or("not valid JSON")?;
+        let record = json::parse(bytes).ok_or_else(|| json::problem(bytes, "not valid JSON"))?;
         if !record.is_object() {
             return Err("not a JSON object");
         }

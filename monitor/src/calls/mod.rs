@@ -52,7 +52,7 @@ use crate::model::{HarnessName, Hints, Input, ProcessId, Time};
 pub use asking::{Asking, Form, Told};
 pub use guard::{Opened, Touch, Unproven};
 pub use host_logs::HostLogs;
-pub use json::parse as parse_json;
+pub use json::{is_modest as is_modest_json, parse as parse_json};
 pub use received::{Posted, Received, Refusal, may_hold_calls, via};
 pub use remote::by_sandbox;
 pub use root::Root;

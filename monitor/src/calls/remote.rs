@@ -74,7 +74,8 @@ fn each_record(
             let problem = format!("a request has at most {MAX_RECORDS} records");
             return Err(Refusal { status: 413, problem });
         }
-        let record = json::parse(line).filter(Value::is_object).ok_or("not a JSON object");
+        let record = json::parse(line).filter(Value::is_object);
+        let record = record.ok_or_else(|| json::problem(line, "not a JSON object"));
         record.and_then(|record| take(number, line, record)).map_err(|problem| Refusal {
             status: 400,
             problem: format!("line {number}: {problem}"),

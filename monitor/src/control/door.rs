@@ -285,3 +285,6 @@ pub fn ask(
     let (status, start) = status.zip(start).ok_or(io::ErrorKind::UnexpectedEof)?;
     Ok((status, answer.split_off(start + 4)))
 }
+
+#[cfg(test)]
+mod tests;

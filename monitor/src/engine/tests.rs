@@ -5,6 +5,7 @@ mod deletes;
 mod drift;
 mod hosted;
 mod late;
+mod orders;
 mod refusals;
 mod relaunch;
 mod requests;

@@ -284,3 +284,16 @@ fn a_refused_reload_loses_its_password_and_nothing_else() {
     let plain = "p.toml:2: unknown key `egress.alow`; did you mean `allow`?";
     assert_eq!(redacted(plain), plain);
 }
+
+#[test]
+fn fuzzed_text_is_redacted_alike_each_time_and_never_keeps_a_known_key() {
+    let key = token("ghp_", 36);
+    let samples: Vec<_> = PLACES.iter().map(|place| place.replace("@@", "Zq7hunter2")).collect();
+    crate::fuzz::run("redaction", &samples, |bytes| {
+        let script = format!("{} {key}", String::from_utf8_lossy(bytes));
+        let redacted = shell(&script);
+        assert!(!redacted.contains(&key), "{redacted}");
+        assert_eq!(argv(&REDACTOR, &["bash", "-lc", &script])[2], redacted);
+        REDACTOR.text(&mut script.clone(), Syntax::Data);
+    });
+}

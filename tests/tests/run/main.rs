@@ -1,11 +1,14 @@
 //! `sandwatch run`, `doctor` and `demo`, as a user meets them.
 #![allow(clippy::unwrap_used, reason = "a panic is how a test's helpers fail it")]
 
+mod agreement;
 mod commands;
 mod confined;
 mod host;
 mod lifecycle;
+mod limits;
 mod namespaces;
+mod parents;
 mod refusals;
 mod reload;
 mod shell;

@@ -2,7 +2,7 @@
 
 use std::{fs, path::PathBuf};
 
-use sandwatch_tests::{Records, Scene, TcpServer, UID, USER, json};
+use sandwatch_tests::{Daemon, Records, Scene, TcpServer, UID, USER, json};
 
 use crate::{
     assert_has, exits,
@@ -77,4 +77,16 @@ fn the_sandbox_stays_inside_a_cgroup_namespace() {
     let scene = watches_under(Scene::new(), &format!("{enter} $SW run --user {USER}"));
     assert_has(&scene.read("cgroup"), "0::/sandwatch/run-");
     assert!(container.join("sandwatch").exists());
+}
+
+#[test]
+fn the_daemon_refuses_a_nested_namespace_whichever_proc_it_has() {
+    let scene = Scene::new();
+    let daemon = Daemon::stopped(&scene, "[[sandboxes]]\ncgroup = '{parent}/*'");
+    for proc in [&["--mount-proc"][..], &[]] {
+        let mut command = scene.command("timeout");
+        command.args(["60", "unshare", "--pid", "--kill-child"]).args(proc);
+        command.args([&scene.program("sandwatch"), "daemon", "--config"]).arg(daemon.config());
+        assert_has(&exits(&mut command, 1).1, "the daemon needs the host's pid namespace");
+    }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{DEEPEST, Item, MOST_VALUES, Signal, is_read, malformed, time, too_much};
+use super::{DEEPEST, Item, Signal, is_read, malformed, time, too_much};
 use crate::calls::{Refusal, json};
 
 pub fn read(
@@ -10,7 +10,7 @@ pub fn read(
     signal: Signal,
     take: &mut dyn FnMut(Item) -> Result<(), Refusal>,
 ) -> Result<(), Refusal> {
-    if !is_modest(body) {
+    if !json::is_modest(body) {
         return Err(too_much());
     }
     let request = json::parse(body).ok_or_else(|| malformed("JSON"))?;
@@ -26,22 +26,6 @@ pub fn read(
         }
     }
     Ok(())
-}
-
-/// Whether it has few enough values to parse: each takes many times the two bytes that can spell it.
-pub fn is_modest(text: &[u8]) -> bool {
-    let (mut values, mut in_string, mut escaped) = (0, false, false);
-    for byte in text {
-        match byte {
-            _ if escaped => escaped = false,
-            b'\\' => escaped = true,
-            b'"' => in_string = !in_string,
-            b',' | b'[' if !in_string => values += 1,
-            b'{' if !in_string => values += 2,
-            _ => {}
-        }
-    }
-    values <= MOST_VALUES
 }
 
 fn list<'a>(message: &'a Value, field: &str) -> Result<&'a [Value], Refusal> {

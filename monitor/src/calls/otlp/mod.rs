@@ -11,6 +11,7 @@ use serde_json::{Map, Value};
 
 use super::{
     Calls, Posted, Received, Refusal,
+    json::MOST_VALUES,
     record::{Clock, Context, Reading},
 };
 use crate::model::{Input, LogNews, Time, Via};
@@ -22,8 +23,6 @@ const JSON: &str = "application/json";
 const SESSION: &str = "otlp";
 /// The most calls and results in one request: those of a Collector's whole batch.
 const MOST_INPUTS: usize = 16_384;
-/// The most values that one request is parsed into.
-const MOST_VALUES: usize = 1 << 20;
 /// How deep an attribute may nest. What lies deeper is left out.
 const DEEPEST: usize = 8;
 
@@ -64,7 +63,7 @@ impl Item {
     /// An attribute that holds a structure, either as such or as JSON text.
     fn parsed(&self, key: &str) -> Option<Value> {
         match self.get(key) {
-            Value::String(text) if json::is_modest(text.as_bytes()) => {
+            Value::String(text) if super::json::is_modest(text.as_bytes()) => {
                 super::json::parse(text.as_bytes())
             }
             value => Some(value.clone()),

@@ -153,3 +153,35 @@ proptest! {
         assert!(matches!(status(PROTOBUF, &body), 200 | 400));
     }
 }
+
+#[test]
+fn fuzzed_exports_are_read_or_refused() {
+    let mut pairs = attributes(&[
+        ("gen_ai.operation.name", "execute_tool"),
+        ("gen_ai.tool.call.arguments", r#"{"cmd":"make"}"#),
+        ("tool_use_id", "t1"),
+        ("tool_name", "Bash"),
+    ]);
+    let list = json!({"arrayValue": {"values": [{"intValue": "1"}, {"doubleValue": 1.5}]}});
+    pairs.push(json!({"key": "gen_ai.tool.call.result", "value": list}));
+    let item = json!({
+        "spanId": "00000000000000AB", "name": "execute_tool sh", "attributes": pairs,
+        "startTimeUnixNano": START.to_string(), "endTimeUnixNano": START, "timeUnixNano": START,
+        "body": {"stringValue": "claude_code.tool_result"},
+    });
+    let samples = [
+        export(span(field(6, field(1, pair("path", field(5, field(1, field(1, "/a")))))))),
+        json!({"resourceSpans": [{"scopeSpans": [{"spans": [item]}]}]}).to_string().into(),
+        json!({"resourceLogs": [{"scopeLogs": [{"logRecords": [item]}]}]}).to_string().into(),
+    ];
+    let mut calls = calls();
+    crate::fuzz::run("otlp", &samples, |body| {
+        for route in ["/v1/traces", "/v1/logs"] {
+            for content_type in [PROTOBUF, JSON] {
+                let answer =
+                    calls.receive(&Posted { route, content_type, body, now: Time(1 << 51) });
+                assert!(matches!(answer.map_err(|it| it.status), Ok(_) | Err(400 | 413)));
+            }
+        }
+    });
+}

@@ -4,6 +4,7 @@ mod claude_code;
 mod codex;
 mod drift;
 mod following;
+mod fuzz;
 mod gemini;
 mod hook;
 mod hosted;

@@ -32,20 +32,24 @@ fn stamp(path: &Path) -> Stamp {
     fs::metadata(path).ok().map(|it| (it.dev(), it.ino(), it.len(), it.ctime(), it.ctime_nsec()))
 }
 
-pub fn read_config(path: &Path) -> Result<Config> {
+/// At most one byte more than a config may have.
+fn config_bytes(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(config::MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
         .with_context(|| format!("can't read the config {}", path.display()))?;
-    Ok(config::parse(&path::absolute(path)?, config::decode(path, &bytes)?)?)
+    Ok(bytes)
+}
+
+pub fn read_config(path: &Path) -> Result<Config> {
+    Ok(config::parse(&path::absolute(path)?, config::decode(path, &config_bytes(path)?)?)?)
 }
 
 /// A mistake elsewhere in the config must not stand in the way of an uninstall.
 pub fn state_dir(path: &Path) -> Result<PathBuf> {
     read_config(path).map(|config| config.state_dir).or_else(|error| {
-        let Some(mut table) =
-            fs::read_to_string(path).ok().and_then(|it| it.parse::<toml::Table>().ok())
-        else {
+        let bytes = config_bytes(path).ok().filter(|it| it.len() <= config::MAX_BYTES);
+        let Some(mut table) = bytes.and_then(|it| toml::from_slice::<toml::Table>(&it).ok()) else {
             return Err(error);
         };
         table.retain(|key, _| key == "state_dir");

@@ -12,7 +12,12 @@ use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
 use super::{Harness, installed};
-use crate::{calls::parse_json, cli::complain, control::door, model::text::printable};
+use crate::{
+    calls::{is_modest_json, parse_json},
+    cli::{complain, mcp::skim::Skimmer},
+    control::door,
+    model::text::printable,
+};
 
 /// Where no call can be held.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -26,8 +31,9 @@ pub fn main(harness: Option<Harness>) -> ExitCode {
         return ExitCode::FAILURE;
     }
     let mut news = Vec::new();
-    let read = io::stdin().read_to_end(&mut news).context("can't read standard input");
-    let Err(error) = read.and_then(|_| announce(harness, &news)) else { return ExitCode::SUCCESS };
+    let Err(error) = read(&mut news).and_then(|()| announce(harness, &news)) else {
+        return ExitCode::SUCCESS;
+    };
     if must_block(&news) {
         complain(format_args!("this call is denied: {error:#}"));
         return BLOCK.into();
@@ -37,6 +43,27 @@ pub fn main(harness: Option<Harness>) -> ExitCode {
     }
     complain(format_args!("{error:#}"));
     ExitCode::FAILURE
+}
+
+/// Of news that is more than the monitor takes, only the outline is kept. No call is judged by that.
+fn read(news: &mut Vec<u8>) -> Result<()> {
+    const UNREADABLE: &str = "can't read standard input";
+    let mut stdin = io::stdin().lock();
+    stdin.by_ref().take(door::MAX_BODY as u64 + 1).read_to_end(news).context(UNREADABLE)?;
+    if news.len() <= door::MAX_BODY && is_modest_json(news) {
+        return Ok(());
+    }
+    let mut skimmer = Skimmer::default();
+    while !news.is_empty() && !skimmer.is_hopeless() {
+        skimmer.take(news);
+        news.clear();
+        stdin.by_ref().take(64 << 10).read_to_end(news).context(UNREADABLE)?;
+    }
+    *news = skimmer.finish().unwrap_or_default().to_string().into();
+    if must_block(news) {
+        bail!("it is too large to judge: over 16 MiB, or a million JSON values");
+    }
+    Ok(())
 }
 
 /// Whether the call has yet to run, and may only with the monitor's leave.

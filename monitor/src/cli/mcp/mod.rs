@@ -3,7 +3,7 @@
 mod announce;
 mod relay;
 mod requests;
-mod skim;
+pub(super) mod skim;
 
 use std::{
     ffi::OsString,

@@ -14,7 +14,10 @@ use super::{
     relay::{self, Outlet},
     skim::Skimmer,
 };
-use crate::{calls::parse_json, control::door};
+use crate::{
+    calls::{is_modest_json, parse_json},
+    control::door,
+};
 
 /// The monitor takes no more.
 const MOST_LINE: usize = door::MAX_BODY - (64 << 10);
@@ -79,6 +82,9 @@ impl Requests {
 
     /// Whether the server still listens.
     fn line(&self, line: &[u8]) -> bool {
+        if !is_modest_json(line) {
+            return self.long_piece(line, &mut Skimmer::default(), !door::is_gated());
+        }
         let Some(parsed) = parse_json(line) else {
             // The server might find a call in what the proxy can't read.
             return door::is_gated() || self.to_server.write(line);

@@ -40,6 +40,11 @@ impl Skimmer {
         }
     }
 
+    /// Whether the rest of the line can make no difference.
+    pub fn is_hopeless(&self) -> bool {
+        self.is_hopeless
+    }
+
     /// The line so far, with `"[cut]"` for what was too large. The next line starts here.
     pub fn finish(&mut self) -> Option<Value> {
         let line = std::mem::take(self);
@@ -146,5 +151,18 @@ mod tests {
         for line in ["", "}]", "{\"id\":1", "{\"id\":\"1}", &"x".repeat(2 * MOST)] {
             assert_eq!(skim(line), None);
         }
+    }
+
+    #[test]
+    fn a_fuzzed_line_that_needs_no_cut_is_read_as_a_parser_reads_it() {
+        let call = json!({"id": 1, "method": "tools/call", "params": {"arguments": {"a": ["\\\"]", 1.5]}}});
+        crate::fuzz::run("mcp", &[call.to_string(), format!("[{call}, {{}}]")], |bytes| {
+            let mut skimmer = Skimmer::default();
+            bytes.chunks(7).for_each(|piece| skimmer.take(piece));
+            let (outline, whole) = (skimmer.finish(), serde_json::from_slice::<Value>(bytes));
+            if bytes.len() < 1024 && whole.is_ok() {
+                assert_eq!(outline, whole.ok());
+            }
+        });
     }
 }

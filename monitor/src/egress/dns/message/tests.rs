@@ -132,3 +132,29 @@ proptest! {
         prop_assert_eq!(Message::from_vec(&refusal.unwrap()).unwrap().id, 7);
     }
 }
+
+#[test]
+fn fuzzed_queries_and_answers_give_replies_that_fit() {
+    let mut asked = query("www.example.com");
+    let plain = asked.to_vec().unwrap();
+    asked.set_edns(edns());
+    let mut answered =
+        answer([cname("www.example.com", 9, "example.net"), a("example.net", 60, 1)]);
+    answered.add_query(asked.queries[0].clone());
+    let samples = [plain.clone(), asked.to_vec().unwrap(), answered.to_vec().unwrap()];
+    crate::fuzz::run("dns", &samples, |bytes| {
+        if let Some(request) = Request::parse(bytes) {
+            request.refuse(ResponseCode::FormErr);
+            if let Ok(question) = request.plain_question() {
+                assert!(text(&question.name).is_ascii());
+                rebuild(question, true).to_vec().unwrap();
+            }
+        }
+        let _ = (answers(&plain, bytes), is_truncated(bytes), is_failure(bytes));
+        if let Ok(answer) = Message::from_vec(bytes) {
+            addresses(&answer, &name("www.example.com"));
+            let reply = Request::parse(&plain).unwrap().reply(answer, Transport::Udp);
+            assert!(reply.is_none_or(|reply| reply.len() <= 512));
+        }
+    });
+}
