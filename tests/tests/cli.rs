@@ -322,3 +322,25 @@ fn replay_fails_if_its_output_cannot_be_written() {
     let outcome = Folder::with(&[("r", &recording())]).run("replay r --events /dev/full", 1);
     assert!(outcome.stderr.contains("No space left"), "{outcome:?}");
 }
+
+#[test]
+fn every_test_and_benchmark_that_holds_a_promise_exists() {
+    let read = |file: &str| {
+        let path = format!("{}/../{file}", env!("CARGO_MANIFEST_DIR"));
+        fs::read_to_string(path).unwrap_or_else(|error| panic!("{file}: {error}"))
+    };
+    let (page, benchmarks) = (read("docs/promises.md"), read("xtask/src/bench.rs").to_lowercase());
+    let rows = page.lines().filter_map(|line| line.strip_suffix("` |")?.rsplit_once(" | `"));
+    let (mut source, mut tests) = (String::new(), 0);
+    for name in rows.flat_map(|(_, checks)| checks.split('`').step_by(2)) {
+        if let Some(which) = name.strip_prefix("cargo xtask bench ") {
+            assert!(benchmarks.contains(&format!("\n    {which},\n")), "there is no `{name}`");
+        } else if name.contains('/') {
+            source = read(name).split_whitespace().collect();
+        } else if name != "cargo xtask test --kernels" {
+            assert!(source.contains(&format!("#[test]fn{name}(")), "there is no test `{name}`");
+            tests += 1;
+        }
+    }
+    assert!(tests > 100, "only {tests} tests were found on the page");
+}
