@@ -24,6 +24,8 @@ const MAX_PROGRESS_REPORTS: u32 = 5_000;
 const PIECE_BYTES: usize = 256;
 const BYTES_PER_PIECE_ALLOWED: usize = PIECE_BYTES / 16;
 const LEAST_PIECES_ALLOWED: usize = 1024;
+/// A pipeline is ambiguous to the grammar. Before a syntax error, it costs time and memory by the square of its length.
+const MAX_PIPES: usize = 1024;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Script {
@@ -86,7 +88,7 @@ fn shell(text: &str) -> Script {
 }
 
 fn parse(text: &str) -> Option<Tree> {
-    if text.len() > MAX_BYTES {
+    if text.len() > MAX_BYTES || text.matches('|').count() > MAX_PIPES {
         return None;
     }
     let mut parser = Parser::new();

@@ -108,6 +108,12 @@ fn text_that_the_lexer_goes_over_again_and_again_is_given_up_on_and_long_text_is
 }
 
 #[test]
+fn a_pipeline_is_parsed_only_up_to_a_length() {
+    assert!(!of(&format!("{}wc", "cat|".repeat(MAX_PIPES))).may_connect);
+    assert!(parse(&format!("{}cat a|b) f()", "*|".repeat(MAX_PIPES))).is_none());
+}
+
+#[test]
 fn a_job_that_nothing_waits_for_is_a_background_request() {
     for text in [
         "npm start &",
