@@ -338,7 +338,9 @@ fn every_test_and_benchmark_that_holds_a_promise_exists() {
         } else if name.contains('/') {
             source = read(name).split_whitespace().collect();
         } else if name != "cargo xtask test --kernels" {
-            assert!(source.contains(&format!("#[test]fn{name}(")), "there is no test `{name}`");
+            let mut found = source.split("#[test]").skip(1).filter_map(|it| it.split_once("fn"));
+            let start = format!("{name}(");
+            assert!(found.any(|(_, it)| it.starts_with(&start)), "there is no test `{name}`");
             tests += 1;
         }
     }
