@@ -32,6 +32,7 @@ mod scene;
 mod screen;
 mod tail;
 pub mod terminal;
+mod usage;
 mod wait;
 
 pub use container::Container;
@@ -50,4 +51,5 @@ pub use scene::{Scene, UID, USER, built, sandwatch};
 pub use serde_json::{Value, json};
 pub use tail::Tail;
 pub use terminal::Terminal;
+pub use usage::Usage;
 pub use wait::{wait_for, wait_until};

@@ -58,7 +58,7 @@ impl HostLogs {
 
     pub fn poll(&mut self, calls: &Calls, sandbox: &SandboxInfo, now: Time, out: &mut Vec<Input>) {
         for log in &mut self.0 {
-            let read = log.poll(calls, sandbox, Clock::at(now), out);
+            let read = log.poll(calls, sandbox, Clock { now, steps: calls.steps }, out);
             let failure = read.err().filter(|error| error.kind() != ErrorKind::NotFound);
             let is_reported = std::mem::replace(&mut log.is_reported, failure.is_some());
             let failure = failure.filter(|_| !is_reported);

@@ -48,7 +48,7 @@ use self::{
     hosted::Hosted,
     record::Clock,
 };
-use crate::model::{HarnessName, Hints, Input, ProcessId, Time};
+use crate::model::{HarnessName, Hints, Input, ProcessId, Steps, Time};
 pub use asking::{Asking, Form, Told};
 pub use guard::{Opened, Touch, Unproven};
 pub use host_logs::HostLogs;
@@ -132,6 +132,8 @@ pub struct Calls {
     /// A checkpoint could not be read, which has not been reported yet.
     has_lost_positions: bool,
     finished: otlp::Finished,
+    /// Those of the wall clock, which the caller keeps up to date.
+    pub steps: Steps,
 }
 
 impl Calls {
@@ -177,6 +179,7 @@ impl Calls {
             has_lost_positions: false,
             finished: otlp::Finished::default(),
             guard: guard::Guard::default(),
+            steps: Steps::default(),
         }
     }
 
@@ -206,6 +209,13 @@ impl Calls {
         name.into()
     }
 
+    /// The next poll looks at the logs, however quiet they have been.
+    pub fn poll_next(&self) {
+        if self.quiet_polls.get() > IDLE_POLLS {
+            self.quiet_polls.set(self.quiet_polls.get().next_multiple_of(IDLE_STRIDE));
+        }
+    }
+
     /// Reads a bounded amount of what is new. Never blocks.
     pub fn poll(&mut self, now: Time, out: &mut Vec<Input>) {
         if std::mem::take(&mut self.has_lost_positions) {
@@ -218,7 +228,7 @@ impl Calls {
         if is_resting || self.follower.is_empty() {
             return;
         }
-        if self.follower.poll(&self.harnesses, Clock::at(now), out) {
+        if self.follower.poll(&self.harnesses, Clock { now, steps: self.steps }, out) {
             self.quiet_polls.set(0);
         }
         // A log that was empty at its first open tells its kind only now.
@@ -229,7 +239,7 @@ impl Calls {
 
     /// Reads all that is left, a last line without a newline too.
     pub fn finish(&mut self, now: Time, out: &mut Vec<Input>) {
-        self.follower.finish(&self.harnesses, Clock::at(now), out);
+        self.follower.finish(&self.harnesses, Clock { now, steps: self.steps }, out);
     }
 
     /// What an exec would mean if a harness had started it. `env` holds `NAME=value`.

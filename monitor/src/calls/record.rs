@@ -9,7 +9,6 @@ use std::{
     time::Duration,
 };
 
-use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
@@ -20,8 +19,8 @@ use super::{
     root::Root,
 };
 use crate::model::{
-    Call, CallId, CallResult, Command, Input, Intent, KeyPlace, ProcessId, SessionId, Status, Time,
-    Turn,
+    Call, CallId, CallResult, Command, Input, Intent, KeyPlace, ProcessId, SessionId, Status,
+    Steps, Time, Turn,
 };
 
 const MAX_NAME: usize = 1024;
@@ -33,21 +32,18 @@ const MAX_PATH_BYTES: usize = 256 << 10;
 const MAX_RESOLVED: usize = 256;
 /// How many of one log's open calls are remembered.
 const MAX_OPEN_CALLS: usize = 256;
-/// How long after the caller read its clock the wall clock may be read, without that counting as a step.
-const CLOCK_LAG: Duration = Duration::from_millis(250);
 
 /// Turns a log's wall-clock times into the monitor's steady time.
 #[derive(Clone, Copy)]
 pub struct Clock {
     pub now: Time,
-    shift: i64,
+    pub steps: Steps,
 }
 
 impl Clock {
+    /// For records that have no time, or one that is steady already.
     pub fn at(now: Time) -> Self {
-        let wall = Time(Timestamp::now().as_microsecond());
-        let stepped = now > wall || wall.since(now) > CLOCK_LAG;
-        Self { now, shift: if stepped { now.0.saturating_sub(wall.0) } else { 0 } }
+        Self { now, steps: Steps::default() }
     }
 
     /// A record's time, or else now.
@@ -56,7 +52,7 @@ impl Clock {
     }
 
     fn steady(self, wall: Option<Time>) -> Time {
-        wall.map_or(self.now, |wall| Time(wall.0.saturating_add(self.shift)).min(self.now))
+        wall.map_or(self.now, |wall| self.steps.steady(wall, self.now).min(self.now))
     }
 }
 

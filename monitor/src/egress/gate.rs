@@ -45,6 +45,11 @@ impl Gate {
         }
     }
 
+    /// Whether anything in the kernel must be renewed or ended in time.
+    pub fn has_leases(&self) -> bool {
+        self.leases.is_in_use()
+    }
+
     pub fn is_leased(&self, lineage: u64) -> bool {
         self.leases.flowing(lineage) != 0
     }

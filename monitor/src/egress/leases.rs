@@ -51,6 +51,10 @@ impl Leases {
             | self.draining.get(&lineage).map_or(0, |it| it.0)
     }
 
+    pub fn is_in_use(&self) -> bool {
+        !self.written.is_empty() || self.wanted.stops.is_some()
+    }
+
     pub fn has(&self, wanted: &Wanted) -> bool {
         *wanted == self.wanted
     }
@@ -78,8 +82,7 @@ impl Leases {
         let before = self.draining.len();
         self.draining.retain(|_, (_, ends)| *ends > now);
         let has_drained = self.draining.len() < before;
-        let is_in_use = !self.written.is_empty() || self.wanted.stops.is_some();
-        if has_drained || (is_in_use && now >= self.next_renewal) {
+        if has_drained || (self.is_in_use() && now >= self.next_renewal) {
             self.write(now);
         }
         has_drained

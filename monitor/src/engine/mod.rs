@@ -28,6 +28,7 @@ mod tests;
 mod tree;
 mod typed;
 mod urgent;
+mod vanished;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -153,6 +154,7 @@ impl Engine {
                 out.push(Output::Log(news));
             }
             Input::Loss { time, count } => self.emit_loss(time, count, out),
+            Input::Vanished(ids) => self.forget(&ids),
             Input::Tick(time) => self.advance(time, out),
             Input::Closing(_) => self.tree.mark_leftovers(),
             Input::End(time) => self.end(time, out),

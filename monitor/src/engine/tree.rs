@@ -120,6 +120,10 @@ impl Tree {
         self.processes.values().filter(move |process| process.root == root)
     }
 
+    pub fn running(&self) -> impl Iterator<Item = ProcessId> {
+        self.processes.iter().filter(|(_, it)| it.life == Life::Running).map(|(id, _)| *id)
+    }
+
     pub fn lineages_mut(&mut self) -> impl Iterator<Item = &mut Lineage> {
         self.lineages.values_mut().map(|(lineage, _)| lineage)
     }

@@ -63,6 +63,8 @@ pub enum Input {
         time: Time,
         count: u64,
     },
+    /// These processes have ended, and their exits were lost.
+    Vanished(Vec<ProcessId>),
     /// Every input from before this time has been given.
     Tick(Time),
     /// The command has exited, and whatever is left in the sandbox is about to be killed.

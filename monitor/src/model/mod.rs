@@ -16,6 +16,7 @@ mod reading;
 pub mod runtime;
 mod sandbox;
 mod shared;
+mod steps;
 pub mod text;
 mod time;
 
@@ -34,6 +35,7 @@ pub use observation::{Chore, Errand, Hints, Observation, Offspring, Seen};
 pub use permit::{Decided, Decision, HoldRequest, Leave, Note, Ruling, Scope, Standing, gains};
 pub use sandbox::{Action, Folders, Identity, SandboxInfo, Workload};
 pub use shared::{Inheritance, SharedFile, SharedState, Suspicion};
+pub use steps::Steps;
 pub use time::Time;
 
 /// The address at which every sandbox reaches its monitor, over TCP on any port.

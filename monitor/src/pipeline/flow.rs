@@ -85,6 +85,8 @@ impl Flow {
 
     pub fn flush(&mut self, out: &mut Destinations) {
         self.record(out, Recorder::flush);
+        // A burst must not leave its room behind in each of many sandboxes.
+        self.outputs.shrink_to(4);
     }
 
     pub fn report(mut self, out: &mut Destinations) -> Report {

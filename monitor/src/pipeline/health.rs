@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::watch::Watch;
+use super::{watch::Watch, watched::Watched};
 use crate::{
     kernel::{Capacity, Hold, capacity},
     model::Time,
@@ -33,8 +33,13 @@ impl Watch {
         if edges.clock.now() >= gauges.next_count {
             gauges.next_count = edges.clock.now() + COUNT_EVERY;
             gauges.processes = edges.maps.process_count();
-            for sandbox in sandboxes.values_mut() {
-                sandbox.is_frozen = act::is_frozen(&sandbox.cgroup).unwrap_or(false);
+            let has_turned =
+                |it: &&Watched| it.is_frozen != act::is_frozen(&it.cgroup).unwrap_or(false);
+            let turned: Vec<_> = sandboxes.values().filter(has_turned).map(|it| it.key).collect();
+            for key in turned {
+                if let Some(sandbox) = sandboxes.get_mut(key) {
+                    sandbox.is_frozen = !sandbox.is_frozen;
+                }
             }
         }
         let capacity = &gauges.capacity;

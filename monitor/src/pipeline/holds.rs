@@ -63,6 +63,12 @@ pub struct Holds {
     passing: VecDeque<blake3::Hash>,
 }
 
+impl Holds {
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty()
+    }
+}
+
 fn hash(mut value: Value) -> blake3::Hash {
     value.sort_all_objects();
     blake3::hash(value.to_string().as_bytes())

@@ -60,6 +60,10 @@ impl Intake {
     pub fn waits_for(&self) -> Option<Time> {
         self.rounds.front().map(|round| round.read.time)
     }
+
+    pub fn is_empty(&self) -> bool {
+        self.rounds.is_empty() && self.seen.is_empty() && self.lookups.is_empty() && self.lost == 0
+    }
 }
 
 impl Watched {
@@ -85,6 +89,7 @@ impl Watched {
         self.due_lookups(reached);
         // The logs are read second and fed first, so that a record written before an exec is known at that exec.
         let mut inputs = Vec::new();
+        self.calls.steps = edges.clock.steps();
         self.calls.poll(edges.clock.now(), &mut inputs);
         self.host_logs.poll(
             &self.calls,
@@ -165,7 +170,8 @@ impl Watched {
                 self.intake.runtime_stages += 1;
                 return;
             }
-            let time = self.info().adopted.unwrap_or(subject.time(&edges.clock));
+            let time =
+                edges.clock.on_wall(self.info().adopted.unwrap_or(subject.time(&edges.clock)));
             let time = SystemTime::UNIX_EPOCH + time.since(Time(0)) + Duration::from_micros(1);
             if let Err(error) = edges.egress.started(&self.gate, pid, time) {
                 tracing::warn!("{error:#}");

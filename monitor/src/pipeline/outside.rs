@@ -97,10 +97,10 @@ impl Watch {
         answer: &permits::Shared,
     ) -> Result<Option<Reply>, Refusal> {
         let Self { edges, sandboxes, .. } = self;
-        let sandbox =
-            sandboxes.get_mut(&key).ok_or_else(|| refusal(404, "the sandbox has gone"))?;
+        let sandbox = sandboxes.get_mut(key).ok_or_else(|| refusal(404, "the sandbox has gone"))?;
         let (route, content_type) = (&*post.route, &*post.content_type);
         let posted = Posted { route, content_type, body, now: edges.clock.now() };
+        sandbox.calls.steps = edges.clock.steps();
         let received = sandbox.calls.receive(&posted)?;
         if calls::via(route) == Some(Via::Remote) {
             sandbox.feed_posted(edges, &posted, received.inputs, answer, false);

@@ -68,7 +68,7 @@ impl Single {
         sandbox.holds.has_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
         sandbox.announce(edges);
         sandbox.feed_policy(edges);
-        watch.sandboxes.insert(sandbox.key, sandbox);
+        watch.sandboxes.insert(sandbox);
         // Where /run is read-only, a run can still watch.
         watch.control = Server::start(&name).inspect_err(|error| tracing::warn!("{error:#}")).ok();
         Ok(Self(watch))
@@ -124,6 +124,8 @@ impl Single {
         self.0.catch_up();
         let (edges, sandbox) = self.parts();
         sandbox.end(edges, None);
+        sandbox.end_shared(edges, true);
+        sandbox.announce_end(edges);
         edges.programs.flush_log();
         std::mem::replace(&mut sandbox.flow, Flow::new(SandboxInfo::default()))
             .report(&mut edges.out)

@@ -107,7 +107,7 @@ impl Watch {
                 ));
             }
             (Request::Act { id, action }, _) => {
-                let sandbox = sandboxes.values_mut().find(|sandbox| sandbox.info().id == *id);
+                let sandbox = sandboxes.find_mut(|sandbox| sandbox.info().id == *id);
                 sandbox.context("the sandbox has gone")?.act(edges, *action, asked.by.clone())?;
                 edges.out.flush();
             }
@@ -116,7 +116,7 @@ impl Watch {
                 return Ok(Response::Waiting(all.collect()));
             }
             (Request::Answer { id, reply }, _) => {
-                let sandbox = sandboxes.values_mut().find(|sandbox| sandbox.has_hold(id));
+                let sandbox = sandboxes.find_mut(|sandbox| sandbox.has_hold(id));
                 let sandbox = sandbox.context("that call waits no longer")?;
                 sandbox.answer_hold(edges, id, reply, &asked.by, asked.guest.as_ref())?;
                 edges.out.flush();

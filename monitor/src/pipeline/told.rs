@@ -47,6 +47,7 @@ impl Watched {
             body: post.body.as_ref().ok_or_else(Reply::go_on)?,
             now: edges.clock.now(),
         };
+        self.calls.steps = edges.clock.steps();
         let received =
             self.calls.receive(&posted).map_err(|it| Reply::text(it.status, &it.problem))?;
         if via == Via::Otlp {
@@ -73,14 +74,14 @@ impl Watch {
         let posts: Vec<Post<Header>> = self.door.take();
         // A log may name the same call, and has the better id. Catching up clears its records to be fed.
         for post in &posts {
-            if let Some(sandbox) = self.sandboxes.get_mut(&post.sender.sandbox) {
+            if let Some(sandbox) = self.sandboxes.get_mut(post.sender.sandbox) {
                 sandbox.poll_calls(&mut self.edges);
             }
         }
         // The sender's exec is on the ring by now.
         self.catch_up();
         for post in posts {
-            let answer = match self.sandboxes.get_mut(&post.sender.sandbox) {
+            let answer = match self.sandboxes.get_mut(post.sender.sandbox) {
                 Some(sandbox) => sandbox.receive(&mut self.edges, &post),
                 None => Err(Reply::text(503, "the sandbox is not watched")),
             };

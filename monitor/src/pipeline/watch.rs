@@ -1,7 +1,7 @@
 //! One load of the kernel programs, and the loop that serves its sandboxes.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::VecDeque,
     os::fd::{AsFd, BorrowedFd},
     time::Duration,
 };
@@ -13,13 +13,14 @@ use rustix::{
     io::Errno,
 };
 
+pub use super::sandboxes::Sandboxes;
 use super::{
-    destinations::Destinations, fleet::Fleet, health::Gauges, shared::Commons, watched::Watched,
+    destinations::Destinations, fleet::Fleet, health::Gauges, resting::Visits, shared::Commons,
 };
 use crate::{
     control::{Server, door::Inbox},
     egress::{self, Egress},
-    kernel::{Hold, Kernel, Key, Programs, Ring, SandboxMaps},
+    kernel::{Hold, Kernel, Programs, Ring, SandboxMaps},
     model::Time,
     sensor::{self, Clock, Reading},
 };
@@ -44,8 +45,6 @@ pub struct Edges {
     pub secret: [u8; 32],
 }
 
-pub type Sandboxes = BTreeMap<Key, Watched>;
-
 pub struct Watch {
     pub edges: Edges,
     pub sandboxes: Sandboxes,
@@ -57,6 +56,7 @@ pub struct Watch {
     /// Records that come before the ring's.
     pub backlog: VecDeque<Vec<u8>>,
     pub gauges: Gauges,
+    visits: Visits,
     next_tick: Time,
     next_refresh: Time,
 }
@@ -89,13 +89,14 @@ impl Watch {
         let commons = Commons::new(out.store.as_ref());
         Ok(Self {
             edges: Edges { programs, maps, egress, clock: Clock::start(), out, commons, secret },
-            sandboxes: Sandboxes::new(),
+            sandboxes: Sandboxes::default(),
             fleet: None,
             control: None,
             door,
             ring,
             backlog: VecDeque::new(),
             gauges,
+            visits: Visits::default(),
             next_tick: Time::default(),
             next_refresh: Time::default(),
         })
@@ -146,15 +147,21 @@ impl Watch {
         let now = self.edges.clock.now();
         while self.take().0 < now {}
         let read = self.edges.clock.now();
-        while self.sandboxes.values().any(|it| it.intake.waits_for().is_some_and(|it| it <= read)) {
+        while self.first_wait().is_some_and(|it| it <= read) {
             self.take();
         }
         now
     }
 
+    fn first_wait(&mut self) -> Option<Time> {
+        let waiting = self.sandboxes.waiting().into_iter();
+        waiting.filter_map(|key| self.sandboxes.get(key)?.intake.waits_for()).min()
+    }
+
     /// Reads one batch, and gives the time up to which all has now been read.
     fn take(&mut self) -> (Time, Progress) {
         let Self { edges, sandboxes, fleet, ring, backlog, .. } = self;
+        edges.clock.steps();
         let started = edges.clock.now();
         let mut readings = Vec::new();
         let mut read = |record: &[u8]| {
@@ -163,7 +170,7 @@ impl Watch {
             if let Some((.., is_first)) = readings.get_mut(before) {
                 *is_first = true;
             } else if let Some(owner) =
-                sensor::counted_subject(record).and_then(|it| sandboxes.get_mut(&it.0.sandbox))
+                sensor::counted_subject(record).and_then(|it| sandboxes.get_mut(it.0.sandbox))
             {
                 owner.notes.taken += 1;
                 owner.intake.lost += u64::from(understood.is_none());
@@ -180,18 +187,17 @@ impl Watch {
             _ if count == 0 => (started, Progress::Idle),
             _ => (started, Progress::CaughtUp),
         };
+        let mut active = sandboxes.waiting();
         // Taken after the ring, so that a lookup is here no later than the connect that followed it.
-        let waiting = sandboxes.values().filter(|it| it.intake.waits_for().is_some());
-        let mut active: BTreeSet<_> = waiting.map(|it| it.key).collect();
         for (key, lookups) in edges.egress.lookups() {
-            if let Some(sandbox) = sandboxes.get_mut(&key) {
+            if let Some(sandbox) = sandboxes.get_mut(key) {
                 sandbox.take_lookups(edges, lookups);
                 active.insert(key);
             }
         }
         for (subject, reading, is_first) in readings {
             let key = subject.0.sandbox;
-            match (reading, fleet.as_mut(), sandboxes.get_mut(&key)) {
+            match (reading, fleet.as_mut(), sandboxes.get_mut(key)) {
                 (Reading::CgroupMade(path), Some(fleet), _) => {
                     fleet.made(edges, sandboxes, key, &path);
                 }
@@ -208,7 +214,9 @@ impl Watch {
             }
         }
         for key in active {
-            sandboxes.entry(key).and_modify(|sandbox| sandbox.digest(edges, reached));
+            if let Some(sandbox) = sandboxes.get_mut(key) {
+                sandbox.digest(edges, reached);
+            }
         }
         (reached, progress)
     }
@@ -216,15 +224,20 @@ impl Watch {
     fn work(&mut self) -> Progress {
         let now = self.edges.clock.now();
         let (reached, progress) = self.take();
-        let Self { edges, sandboxes, fleet, .. } = self;
+        let Self { edges, sandboxes, fleet, visits, .. } = self;
         if let Some(fleet) = fleet {
             fleet.identify_due(edges, sandboxes);
         }
         if now >= self.next_tick {
             self.next_tick = now + TICK;
             edges.commons.refresh();
-            for sandbox in sandboxes.values_mut() {
+            visits.wake_some(sandboxes);
+            for key in sandboxes.awake() {
+                let Some(sandbox) = sandboxes.get_mut(key) else { continue };
                 sandbox.tick(edges, reached);
+                if fleet.is_some() && sandbox.may_rest(edges) {
+                    sandboxes.rest(key);
+                }
             }
             edges.out.flush();
             edges.programs.flush_log();

@@ -13,6 +13,7 @@ use super::{
     flow::Flow,
     holds::Holds,
     intake::Intake,
+    roll::Roll,
     shared::{Bookmark, Ledger, Sharing},
     watch::Edges,
 };
@@ -41,6 +42,7 @@ pub struct Watched {
     pub flow: Flow,
     pub intake: Intake,
     pub holds: Holds,
+    pub roll: Roll,
     pub sharing: Sharing,
     pub terms: Terms,
     pub notes: Notes,
@@ -49,7 +51,10 @@ pub struct Watched {
     /// Its engine has had input since the last checkpoint.
     pub has_changed: bool,
     pub next_checkpoint: Time,
+    /// Since its engine last had input.
+    pub quiet_ticks: u8,
     next_loss: Time,
+    ended: Time,
 }
 
 /// What it is held to.
@@ -101,6 +106,7 @@ impl Watched {
             flow,
             intake: Intake::default(),
             holds: Holds::default(),
+            roll: Roll::default(),
             sharing: Sharing::default(),
             terms: Terms::default(),
             notes: Notes::default(),
@@ -108,7 +114,9 @@ impl Watched {
             is_frozen: false,
             has_changed: true,
             next_checkpoint: Time::default(),
+            quiet_ticks: 0,
             next_loss: Time::default(),
+            ended: Time::default(),
         }
     }
 
@@ -137,12 +145,13 @@ impl Watched {
                 other => Some(other),
             };
             let Some(mut input) = input else { continue };
+            self.roll.is_due |= matches!(input, Input::Loss { .. } | Input::Resume(_));
             self.redactor.input(&mut input);
             self.flow.feed(input, &mut edges.out);
             was_fed = true;
         }
         if was_fed {
-            self.has_changed = true;
+            (self.has_changed, self.quiet_ticks) = (true, 0);
             self.lease(edges);
         }
         for (action, by) in std::mem::take(&mut self.flow.responses) {
@@ -213,12 +222,14 @@ impl Watched {
 
     /// `reached` is the time up to which the ring has been read.
     pub fn tick(&mut self, edges: &mut Edges, reached: Time) {
+        self.quiet_ticks = self.quiet_ticks.saturating_add(1);
         self.digest(edges, reached);
         self.tend_holds(edges);
         if reached >= self.next_loss {
             self.next_loss = reached + LOSS_EVERY;
             self.report_loss(edges, reached, None);
         }
+        self.call_roll(edges);
         // Idle ticks are left out, so that an idle sandbox's recording does not grow.
         if self.flow.engine.is_waiting() && self.intake.fed > Time::default() {
             self.feed(edges, [Input::Tick(self.intake.fed)]);
@@ -248,7 +259,11 @@ impl Watched {
         self.end_holds(edges, "the sandbox ended while it waited for approval");
         self.report_loss(edges, now, lost);
         self.feed(edges, [Input::End(edges.clock.now())]);
-        self.end_shared(edges);
-        edges.out.write(self.info(), &Output::Ended(now));
+        self.ended = now;
+    }
+
+    /// Follows [`Self::end`] and [`Self::end_shared`].
+    pub fn announce_end(&self, edges: &mut Edges) {
+        edges.out.write(self.info(), &Output::Ended(self.ended));
     }
 }

@@ -1,8 +1,8 @@
 //! Exceptions to a rule, and the path patterns that they use.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
-use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+use globset::GlobSet;
 
 use super::Endpoint;
 use crate::model::{Detail, Event, FileOp, Origin, PolicySource, Proto};
@@ -79,7 +79,7 @@ pub(super) struct Pattern {
     shown: String,
     /// The path itself, if there is no wildcard.
     literal: Option<String>,
-    globs: GlobSet,
+    globs: Arc<GlobSet>,
 }
 
 impl Pattern {
@@ -113,14 +113,8 @@ impl Pattern {
         let shown = format!("/{}", parts.join("/"));
         let below = format!("{}/**", shown.trim_end_matches('/'));
         let literal = !rest.contains(['*', '?', '[', '{']);
-        let mut globs = GlobSetBuilder::new();
-        for glob in [Some(&shown), literal.then_some(&below)].into_iter().flatten() {
-            // Paths spell bytes that are not UTF-8 with backslashes.
-            let glob =
-                GlobBuilder::new(glob).literal_separator(true).backslash_escape(false).build();
-            globs.add(glob.map_err(|error| error.kind().to_string())?);
-        }
-        let globs = globs.build().map_err(|error| error.kind().to_string())?;
+        let texts = [Some(shown.clone()), literal.then_some(below)];
+        let globs = super::globs::compile(texts.into_iter().flatten().collect())?;
         Ok(Self { shown, literal: literal.then(|| format!("/{}", plain.join("/"))), globs })
     }
 

@@ -8,6 +8,7 @@ mod egress;
 mod endpoint;
 mod except;
 pub mod files;
+mod globs;
 mod name;
 mod parse;
 mod ports;

@@ -5,7 +5,7 @@
 
 use std::{ops::Range, sync::LazyLock};
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use regex::bytes::Regex;
 
 use super::{
@@ -85,11 +85,13 @@ impl Scanner {
                 .split(|c: char| c.is_ascii() && !c.is_alphanumeric())
                 .max_by_key(|piece| piece.len())
         });
+        // Every sandbox has its own, and a DFA takes 25 kB for each key.
+        let mut builder = AhoCorasick::builder();
+        builder.kind(Some(AhoCorasickKind::ContiguousNFA));
         // Building fails only past two gigabytes of patterns, far more than an environment can hold.
-        self.learned_clues = AhoCorasick::new(clues).ok();
-        self.learned = AhoCorasick::new(&self.secrets).ok();
-        self.learned_any_case =
-            AhoCorasick::builder().ascii_case_insensitive(true).build(&self.secrets).ok();
+        self.learned_clues = builder.build(clues).ok();
+        self.learned = builder.build(&self.secrets).ok();
+        self.learned_any_case = builder.ascii_case_insensitive(true).build(&self.secrets).ok();
     }
 
     /// Secrets that are known by their value alone.

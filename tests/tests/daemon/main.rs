@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod agent;
+mod bounds;
 mod containers;
 mod fairness;
 mod lifecycle;

@@ -110,6 +110,9 @@ fn receive(calls: &mut Calls, posted: &Posted, signal: Signal) -> Result<Receive
     let mut reading =
         Reading { context: &mut context, clock: Clock::at(posted.now), out: &mut inputs };
     let mut take = |item: Item| {
+        // Before anything is worked out from them, since the wall clock may have stepped between the two.
+        let steady = |time| calls.steps.steady(time, posted.now);
+        let item = Item { start: item.start.map(steady), end: item.end.map(steady), ..item };
         let before = reading.out.len();
         let read = claude_code::read(&item, &calls.harnesses, &mut finished, &mut reading)
             .or_else(|| gen_ai::read(&item, &mut reading));

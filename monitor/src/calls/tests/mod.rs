@@ -9,6 +9,7 @@ mod gemini;
 mod hook;
 mod hosted;
 mod native;
+mod steps;
 
 use std::{
     fs::{self, File},

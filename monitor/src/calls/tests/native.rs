@@ -81,6 +81,7 @@ fn times_follow_the_steady_clock_and_never_pass_it() {
     let record = |time: Option<Time>| json!({"type": "call", "id": "c", "tool": "t", "time": time});
     home.log("a.jsonl", &[record(Some(wall - hour)), record(Some(wall + hour)), record(None)]);
     let (steady, mut inputs) = (wall - 24 * hour, Vec::new());
+    calls.steps.note(wall.0 - steady.0, Time(0), Time(0));
     calls.poll(steady, &mut inputs);
     assert!((hour..2 * hour).contains(&steady.since(call(&inputs[0]).time)));
     assert_eq!([call(&inputs[1]).time, call(&inputs[2]).time], [steady; 2]);

@@ -12,9 +12,9 @@ use serde_json::Value;
 use crate::{
     egress::Saved,
     kernel::Key,
-    model::{Output, SandboxInfo},
+    model::{Output, SandboxInfo, Time},
     pipeline::{
-        watch::{Edges, Watch},
+        watch::{Edges, Sandboxes, Watch},
         watched::{Notes, Watched},
     },
     sensor,
@@ -24,12 +24,22 @@ const VERSION: u32 = 1;
 const EVERY: Duration = Duration::from_millis(250);
 /// A large one is taken less often, so that it costs no more than one part in this many of the time.
 const TIME_SHARE: u32 = 50;
+/// The same for those of all busy sandboxes together, as long as each is taken within [`CROWDED`].
+const CROWD_SHARE: u32 = 20;
+const CROWDED: Duration = Duration::from_secs(5);
+/// How long one tick may go on taking them.
+const LONGEST_TURN: Duration = Duration::from_millis(5);
+/// In microseconds. Two daemons' clocks differ by less unless the wall clock has stepped.
+const LEAST_STEP: u64 = 100;
 
 #[derive(Serialize, Deserialize)]
 pub struct Checkpoint {
     version: u32,
     /// Tells the maps that it goes with from those of another boot.
     maps: String,
+    /// That of the clock which its times go by.
+    #[serde(default)]
+    boot: Option<Time>,
     pub key: Key,
     pub info: SandboxInfo,
     pub notes: Notes,
@@ -46,13 +56,59 @@ fn name_of_maps(edges: &Edges) -> String {
     blake3::hash(&edges.secret).to_hex()[..16].into()
 }
 
+/// Moves every time in a saved state, each of which is a string in one exact form.
+fn shift(value: &mut Value, by: i64) {
+    match value {
+        Value::String(text) => {
+            if let Some(time) = Time::parse(text).filter(|time| time.to_string() == *text) {
+                *text = Time(time.0.saturating_add(by)).to_string();
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| shift(item, by)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| shift(field, by)),
+        _ => {}
+    }
+}
+
+impl Checkpoint {
+    /// Each daemon starts from the wall clock, which may have stepped since the last one did.
+    fn on_clock_of(mut self, boot: Time) -> Self {
+        let by = self.boot.map_or(0, |earlier| boot.0.saturating_sub(earlier.0));
+        if by.unsigned_abs() >= LEAST_STEP {
+            shift(&mut self.engine, by);
+            shift(&mut self.calls, by);
+            self.info.adopted = self.info.adopted.map(|time| Time(time.0.saturating_add(by)));
+        }
+        self
+    }
+}
+
+/// Takes those that have waited longest first.
+pub fn take_due(edges: &Edges, sandboxes: &mut Sandboxes) {
+    let now = edges.clock.now();
+    let awake = sandboxes.awake().into_iter().filter_map(|key| sandboxes.get(key));
+    let changed: Vec<_> = awake.filter(|it| it.has_changed).collect();
+    let crowd = u32::try_from(changed.len()).unwrap_or(u32::MAX);
+    let due =
+        changed.iter().filter(|it| now >= it.next_checkpoint && it.intake.waits_for().is_none());
+    let mut due: Vec<_> = due.map(|it| (it.next_checkpoint, it.key)).collect();
+    due.sort_unstable();
+    for (_, key) in due.into_iter().take_while(|_| edges.clock.now() < now + LONGEST_TURN) {
+        if let Some(sandbox) = sandboxes.get_mut(key) {
+            sandbox.checkpoint(edges, false, crowd);
+        }
+    }
+}
+
 impl Watched {
-    pub(super) fn checkpoint(&mut self, edges: &Edges, is_last: bool) {
+    /// `crowd` is how many sandboxes need one.
+    pub(super) fn checkpoint(&mut self, edges: &Edges, is_last: bool, crowd: u32) {
         let Some(store) = &edges.out.store else { return };
         let began = Instant::now();
         let checkpoint = Checkpoint {
             version: VERSION,
             maps: name_of_maps(edges),
+            boot: Some(edges.clock.boot()),
             key: self.key,
             info: self.info().clone(),
             notes: self.notes.clone(),
@@ -68,7 +124,9 @@ impl Watched {
         };
         store.checkpoint(&checkpoint.info.id, serde_json::to_vec(&checkpoint).ok());
         self.has_changed = false;
-        self.next_checkpoint = edges.clock.now() + EVERY.max(began.elapsed() * TIME_SHARE);
+        let took = began.elapsed();
+        let in_crowd = (took * CROWD_SHARE).saturating_mul(crowd).min(CROWDED);
+        self.next_checkpoint = edges.clock.now() + EVERY.max(took * TIME_SHARE).max(in_crowd);
     }
 }
 
@@ -79,7 +137,7 @@ pub fn recall(edges: &mut Edges) -> Result<Vec<Checkpoint>> {
     for (id, bytes) in store.checkpoints()? {
         match serde_json::from_slice::<Checkpoint>(&bytes) {
             Ok(it) if it.version == VERSION && it.maps == name_of_maps(edges) => {
-                usable.push(it);
+                usable.push(it.on_clock_of(edges.clock.boot()));
                 continue;
             }
             Ok(it) => edges.out.write(&it.info, &Output::Ended(edges.clock.now())),

@@ -58,7 +58,7 @@ impl Daemon {
 
         let Watch { edges, sandboxes, .. } = &mut watch;
         for checkpoint in saved {
-            sandboxes.insert(checkpoint.key, fleet.resume(edges, checkpoint));
+            sandboxes.insert(fleet.resume(edges, checkpoint));
         }
         // Before the backlog, whose records would otherwise find no sandbox.
         fleet.survey(edges, sandboxes);
@@ -127,13 +127,14 @@ impl Daemon {
     /// Leaves all as the next daemon needs it. The sandboxes stay policed.
     pub fn finish(mut self) {
         let now = self.watch.catch_up();
-        let (_, edges, sandboxes) = self.parts();
+        let (fleet, edges, sandboxes) = self.parts();
+        fleet.ending.wait_until_only(edges, 0);
         for sandbox in sandboxes.values_mut() {
             sandbox.tick(edges, now);
             sandbox.feed_rounds(edges, None);
             sandbox.end_holds(edges, "the monitor stopped while it waited for approval");
             sandbox.submit_shared(edges);
-            sandbox.checkpoint(edges, true);
+            sandbox.checkpoint(edges, true, 1);
         }
         edges.out.flush();
         self.deliveries.finish();

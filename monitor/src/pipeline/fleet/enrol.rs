@@ -204,16 +204,12 @@ impl Fleet {
         key: Key,
         lost: Option<u64>,
     ) {
-        if let Some(mut sandbox) = sandboxes.remove(&key) {
+        if let Some(mut sandbox) = sandboxes.remove(key) {
             sandbox.end(edges, lost);
-            edges.egress.dismiss(&mut sandbox.gate);
             if !self.parents.contains(&sandbox.cgroup) {
                 self.hooks.uncover(&edges.programs, &sandbox.cgroup, |id| key_of(id) == key);
             }
-            if let Some(store) = &edges.out.store {
-                store.checkpoint(&sandbox.info().id, None);
-            }
-            tracing::info!("no longer watching {:?}", sandbox.info().name);
+            self.ending.add(edges, sandbox);
         }
         edges.maps.remove(key);
         self.is_untidy = true;
@@ -235,10 +231,8 @@ impl Fleet {
         folder: &Path,
         profile: &Profile,
     ) -> Option<BTreeSet<Action>> {
-        let below: Vec<_> = sandboxes
-            .values()
-            .filter(|it| it.cgroup.starts_with(folder) && it.cgroup != folder && it.exists())
-            .collect();
+        let mut below = sandboxes.below(folder);
+        below.retain(|it| it.exists());
         below.first()?;
         let stops: BTreeSet<_> = below.iter().flat_map(|sandbox| sandbox.stops()).collect();
         let below: Vec<_> = below.iter().map(|it| (it.key, it.cgroup.clone())).collect();

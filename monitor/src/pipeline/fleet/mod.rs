@@ -3,6 +3,7 @@
 mod adopt;
 mod checkpoint;
 mod daemon;
+mod ending;
 mod enrol;
 mod hooks;
 mod plan;
@@ -16,6 +17,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 pub use daemon::Daemon;
+use ending::Ending;
 use hooks::Hooks;
 pub use plan::Plan;
 use plan::Profile;
@@ -49,6 +51,7 @@ pub struct Fleet {
     profiles: Vec<Profile>,
     parents: Vec<PathBuf>,
     hooks: Hooks,
+    ending: Ending,
     unidentified: BTreeMap<Key, Unidentified>,
     /// How many records each sandbox had sent that an earlier daemon read.
     sent: HashMap<Key, u64>,
@@ -111,7 +114,7 @@ impl Fleet {
         told: Option<Identity>,
     ) {
         let known = sandboxes
-            .get(&key)
+            .get(key)
             .filter(|it| it.notes.is_identified)
             .map(|it| (*it.info().workload).clone());
         let identity = told.or_else(|| {
@@ -123,7 +126,7 @@ impl Fleet {
         let workload =
             identity.as_ref().map(|it| it.workload.clone()).or(known).unwrap_or_default();
         let Some(profile) = self.choose(cgroup, &workload) else {
-            match sandboxes.get(&key) {
+            match sandboxes.get(key) {
                 // Only `resume` undoes what stopped it.
                 Some(it) if !it.stops().is_empty() => {
                     tracing::warn!(
@@ -136,11 +139,11 @@ impl Fleet {
             }
             return;
         };
-        if let Some(sandbox) = sandboxes.get_mut(&key) {
+        if let Some(sandbox) = sandboxes.get_mut(key) {
             self.reassign(edges, sandbox, &profile);
         } else {
             let folder = self.folder(cgroup);
-            if sandboxes.values().any(|it| folder.starts_with(&it.cgroup) && folder != it.cgroup) {
+            if sandboxes.has_one_above(&folder) {
                 return;
             }
             let absorbed = self.absorb(edges, sandboxes, key, &folder, &profile);
@@ -151,12 +154,12 @@ impl Fleet {
                         let _ =
                             sandbox.act(edges, action, "a sandbox that is now part of it".into());
                     }
-                    sandboxes.insert(key, sandbox);
+                    sandboxes.insert(sandbox);
                 }
                 Err(error) => tracing::warn!("can't watch {cgroup:?}: {error:#}"),
             }
         }
-        if let Some((sandbox, identity)) = sandboxes.get_mut(&key).zip(identity) {
+        if let Some((sandbox, identity)) = sandboxes.get_mut(key).zip(identity) {
             Self::identified(edges, sandbox, identity);
         }
     }
@@ -191,7 +194,7 @@ impl Fleet {
             key_of(cgroups::id(&folder).with_context(|| format!("there is no cgroup {cgroup:?}"))?);
         let is_opaque = identity.opaque.is_some();
         self.consider(edges, sandboxes, key, cgroup, Some(identity));
-        let Some(sandbox) = sandboxes.get_mut(&key) else { return Ok(()) };
+        let Some(sandbox) = sandboxes.get_mut(key) else { return Ok(()) };
         if let Some(reason) = sandbox.notes.unprotected.as_ref().filter(|_| !is_opaque) {
             anyhow::bail!("{reason}");
         }
@@ -228,7 +231,7 @@ impl Fleet {
         self.is_in_haste = self.unidentified.values().any(|it| now < it.since + HASTE);
         for (key, cgroup, identity) in found {
             // One that has been watched to its end must not begin again.
-            if sandboxes.contains_key(&key)
+            if sandboxes.contains(key)
                 || cgroups::id(&self.folder(&cgroup)).map(key_of) == Some(key)
             {
                 self.consider(edges, sandboxes, key, &cgroup, Some(identity));
@@ -246,7 +249,7 @@ impl Fleet {
                 continue;
             };
             self.consider(edges, sandboxes, key, &format!("/{path}"), None);
-            if !sandboxes.contains_key(&key) {
+            if !sandboxes.contains(key) {
                 ahead.extend(cgroups::children(&folder));
             }
         }
@@ -255,11 +258,8 @@ impl Fleet {
     /// `reached` is the time up to which the ring has been read.
     pub fn tick(&mut self, edges: &mut Edges, sandboxes: &mut Sandboxes, reached: Time) {
         let now = edges.clock.now();
-        for sandbox in sandboxes.values_mut().filter(|it| {
-            it.has_changed && now >= it.next_checkpoint && it.intake.waits_for().is_none()
-        }) {
-            sandbox.checkpoint(edges, false);
-        }
+        self.ending.tend(edges);
+        checkpoint::take_due(edges, sandboxes);
         if now < self.next_tidy {
             return;
         }
@@ -292,9 +292,7 @@ impl Fleet {
         self.released.retain(|_, time| *time + TIDY_EVERY > reached);
         if std::mem::take(&mut self.is_untidy) {
             let shared: Vec<_> = self.profiles.iter().map(|profile| profile.terms.logs).collect();
-            edges
-                .maps
-                .retain_logs(|owner| shared.contains(&owner) || sandboxes.contains_key(&owner));
+            edges.maps.retain_logs(|owner| shared.contains(&owner) || sandboxes.contains(owner));
         }
     }
 

@@ -11,7 +11,7 @@ pub use trail::Trail;
 use super::{watch::Edges, watched::Watched};
 use crate::{
     calls::View,
-    model::{Detail, FileKind, Secret},
+    model::{Detail, FileKind, ProcessId, Secret},
     policy::secrets::{Layout, Listed},
     sensor::{Reading, Subject},
 };
@@ -26,6 +26,12 @@ pub struct Finder {
     /// The work folder and the homes that `layout` was made from.
     asked: (String, Vec<String>),
     programs: Programs,
+}
+
+impl Finder {
+    pub fn forget(&mut self, process: ProcessId) {
+        self.programs.exited(process.0);
+    }
 }
 
 /// What a path is judged by.
@@ -61,7 +67,7 @@ impl Watched {
         }
         finder.layout = Layout { work: asked.0.clone(), homes };
         (finder.view, finder.asked) = (view, asked);
-        trail.began.get_or_insert_with(|| edges.clock.now());
+        trail.began.get_or_insert_with(|| edges.clock.on_wall(edges.clock.now()));
         let listed = &self.flow.engine.policy().files().secrets;
         scan::all(Ground { view: &finder.view, layout: &finder.layout, listed }, trail);
     }
@@ -75,7 +81,7 @@ impl Watched {
             Reading::Exec { exe, exec, env } => {
                 programs.execed(subject, exe, exec, env, ground.view);
             }
-            Reading::Act(Detail::Exit(_)) => programs.exited(subject),
+            Reading::Act(Detail::Exit(_)) => programs.exited(subject.0.process),
             Reading::Act(Detail::File(access)) => trail.changed(access, ground),
             Reading::Opened { access, file, size } => {
                 let name = match access.kind {
@@ -88,7 +94,8 @@ impl Watched {
                     Some(_) => None,
                 };
                 access.secret = name.map(|name| {
-                    let began = trail.began.unwrap_or_else(|| edges.clock.now());
+                    let began =
+                        trail.began.unwrap_or_else(|| edges.clock.on_wall(edges.clock.now()));
                     let own = programs.owns(subject, &name, &access.path, began, ground);
                     Box::new(Secret { name, own })
                 });

@@ -70,8 +70,8 @@ impl Programs {
         self.keep(who.0.process, Running { invocation, client });
     }
 
-    pub fn exited(&mut self, Subject(who): Subject) {
-        self.0.remove(&who.process);
+    pub fn exited(&mut self, process: u64) {
+        self.0.remove(&process);
     }
 
     /// Whether the process is using a credential of its own. `began` is when the watch did.

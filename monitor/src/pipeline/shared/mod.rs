@@ -6,7 +6,10 @@ mod sight;
 
 use std::{
     collections::HashMap,
-    sync::{Arc, mpsc},
+    sync::{
+        Arc,
+        mpsc::{self, Receiver, RecvTimeoutError},
+    },
     time::Duration,
 };
 
@@ -17,7 +20,7 @@ pub use self::ledger::Ledger;
 use self::sight::{Look, Sight};
 use super::{watch::Edges, watched::Watched};
 use crate::{
-    model::{Inheritance, Input, SharedFile},
+    model::{Inheritance, Input, SharedFile, Time},
     sensor::{Reading, Subject},
     store::{
         Store,
@@ -25,11 +28,15 @@ use crate::{
     },
 };
 
-/// How long the end of a sandbox waits for the history. A daemon has others to serve.
-const RUN_PATIENCE: Duration = Duration::from_secs(10);
-const DAEMON_PATIENCE: Duration = Duration::from_secs(1);
+/// How long the end of a sandbox waits for the history.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// How much of that a daemon may stand still, if it must. It has others to serve.
+const DAEMON_PAUSE: Duration = Duration::from_secs(1);
 /// Each may find one more session suspect for what it read.
 const MOST_LAST_ROUNDS: usize = 16;
+
+/// Links for a sandbox to alert on, each with its key.
+type News = Vec<(i64, Option<Inheritance>)>;
 
 /// The shared files that any sandbox of the node has written, by inode.
 #[derive(Default)]
@@ -104,6 +111,9 @@ pub struct Sharing {
     sight: Sight,
     /// A job holds a copy until it has run.
     in_flight: Arc<()>,
+    /// At its end: the answer to come, and when that is overdue.
+    awaited: Option<(Receiver<News>, Time)>,
+    last_rounds: usize,
 }
 
 /// What a restart keeps of it.
@@ -175,7 +185,7 @@ impl Watched {
         }
     }
 
-    fn inherit(&mut self, edges: &mut Edges, news: Vec<(i64, Option<Inheritance>)>) {
+    fn inherit(&mut self, edges: &mut Edges, news: News) {
         let last = news.last().map_or(0, |(key, _)| *key);
         self.notes.shared.after = self.notes.shared.after.max(last);
         let all: Vec<_> = news.into_iter().filter_map(|(_, it)| it).collect();
@@ -193,33 +203,54 @@ impl Watched {
     }
 
     /// The engine's last events are out. From the transaction that says so, others alert in this sandbox's place.
-    pub(super) fn end_shared(&mut self, edges: &mut Edges) {
-        let patience = if self.info().is_hosted { DAEMON_PATIENCE } else { RUN_PATIENCE };
-        for _ in 0..MOST_LAST_ROUNDS {
-            let (Some(ledger), Some(store)) = (&mut self.flow.ledger, &edges.out.store) else {
-                return;
+    /// False if the history has yet to answer, and this must be called again.
+    pub(super) fn end_shared(&mut self, edges: &mut Edges, may_wait: bool) -> bool {
+        while let Some((answer, due)) = self.sharing.awaited.take().or_else(|| self.ask_last(edges))
+        {
+            let left = due.since(edges.clock.now());
+            let wait = match (may_wait, self.info().is_hosted) {
+                (false, _) => Duration::ZERO,
+                (true, true) => left.min(DAEMON_PAUSE),
+                (true, false) => left,
             };
-            ledger.close_calls(edges.clock.now());
-            if !(ledger.has_facts() || self.notes.shared.has_facts) {
-                return;
+            match answer.recv_timeout(wait) {
+                Ok(news) => {
+                    self.notes.shared.has_facts = news.len() == usize::from(shared::PAGE);
+                    self.inherit(edges, news);
+                }
+                Err(RecvTimeoutError::Timeout) if !may_wait && !left.is_zero() => {
+                    self.sharing.awaited = Some((answer, due));
+                    return false;
+                }
+                Err(_) => {
+                    tracing::warn!(
+                        "the history did not say in time whether {:?} read poisoned state",
+                        self.info().name
+                    );
+                    break;
+                }
             }
-            ledger.add(Fact::Ended);
-            let (facts, id, after) =
-                (ledger.take(), self.info().id.clone(), self.notes.shared.after);
-            let (sender, answer) = mpsc::channel();
-            store.submit(move |db| {
-                shared::add(db, &id, &facts)?;
-                let _ = sender.send(shared::news(db, &id, after)?);
-                Ok(())
-            });
-            let Ok(news) = answer.recv_timeout(patience) else {
-                return tracing::warn!(
-                    "the history did not say in time whether {:?} read poisoned state",
-                    self.info().name
-                );
-            };
-            self.notes.shared.has_facts = news.len() == usize::from(shared::PAGE);
-            self.inherit(edges, news);
         }
+        true
+    }
+
+    fn ask_last(&mut self, edges: &Edges) -> Option<(Receiver<News>, Time)> {
+        let (ledger, store) = self.flow.ledger.as_mut().zip(edges.out.store.as_ref())?;
+        ledger.close_calls(edges.clock.now());
+        if !(ledger.has_facts() || self.notes.shared.has_facts)
+            || self.sharing.last_rounds == MOST_LAST_ROUNDS
+        {
+            return None;
+        }
+        self.sharing.last_rounds += 1;
+        ledger.add(Fact::Ended);
+        let (facts, id, after) = (ledger.take(), self.info().id.clone(), self.notes.shared.after);
+        let (sender, answer) = mpsc::channel();
+        store.submit(move |db| {
+            shared::add(db, &id, &facts)?;
+            let _ = sender.send(shared::news(db, &id, after)?);
+            Ok(())
+        });
+        Some((answer, edges.clock.now() + PATIENCE))
     }
 }

@@ -7,6 +7,7 @@ mod cost;
 mod gap;
 mod hook;
 mod load;
+mod scale;
 mod table;
 mod work;
 
@@ -34,6 +35,7 @@ fn main() -> io::Result<()> {
     match env::args().skip(1).collect::<Vec<_>>().as_slice() {
         [word, rows @ ..] if word == "cost" => return cost::run(rows),
         [word, step @ ..] if word == "inside" => return cost::inside::run(step),
+        [word, rows @ ..] if word == "scale" => return scale::run(rows),
         [word] if word == "hook" => return hook::run(),
         [word, sandwatch] if word == "hook-client" => return hook::client(sandwatch),
         [] => {}

@@ -1,0 +1,25 @@
+//! Processes that ended with no record of it.
+
+use super::{Engine, tree::Life};
+use crate::model::ProcessId;
+
+impl Engine {
+    pub fn running(&self) -> Vec<ProcessId> {
+        self.tree.running().collect()
+    }
+
+    pub fn is_running(&self, id: ProcessId) -> bool {
+        self.tree.process(id).is_some_and(|process| process.life == Life::Running)
+    }
+
+    /// No `exit` is made up for them: the `loss` event stands for it.
+    pub(super) fn forget(&mut self, ids: &[ProcessId]) {
+        for id in ids {
+            let Some(process) = self.tree.process_mut(*id) else { continue };
+            process.life = Life::Reported;
+            if process.held == 0 {
+                self.tree.remove(*id);
+            }
+        }
+    }
+}
