@@ -18,6 +18,7 @@ use crate::{
 /// The most events of a lane in one transaction, and so the most that an alert can find under way.
 pub const BATCH: usize = 4096;
 const LANE_BYTES: usize = 64 << 20;
+const SPARE_BYTES: usize = LANE_BYTES / 8;
 /// Of each kind of urgent record. They gather only while the store can't be written at all.
 const MOST_URGENT: usize = 16_384;
 /// How long records that are not pressing gather into a batch.
@@ -204,7 +205,10 @@ impl State {
             Detail::File(_) => (&mut self.rest, LANE_BYTES / 4 * 3),
             _ => (&mut self.rest, LANE_BYTES),
         };
-        if lane.bytes < limit {
+        // Past the limit there is some more room, of which nobody gets more than is left. Each waiting event holds its
+        // sandbox, so that count tells a flood from its neighbours.
+        let waiting = Arc::strong_count(&sandbox) * size_of::<Event>();
+        if lane.bytes < limit || lane.bytes + waiting < limit + SPARE_BYTES {
             lane.bytes += weight(event);
             lane.events.push_back((sandbox, event.clone()));
         } else {
@@ -386,5 +390,26 @@ impl Queue {
         let mut state = self.lock();
         (state.answered, state.was_whole) = (ticket, was_whole);
         self.settled.notify_all();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_of_reads_leaves_room_for_a_neighbours() {
+        let path = "/long".repeat(800);
+        let read = serde_json::json!({
+            "schema": 1, "id": "a-1", "time": Time(1), "sandbox": "a",
+            "kind": "file", "op": "read", "path": path, "verdict": "allowed",
+        });
+        let (queue, read) =
+            (Queue::default(), Output::Event(serde_json::from_value(read).unwrap()));
+        for (id, count) in [("flood", 20_000), ("quiet", 100)] {
+            let sandbox = SandboxInfo { id: id.into(), ..SandboxInfo::default() };
+            (0..count).for_each(|_| queue.write(&sandbox, &read));
+        }
+        assert_eq!(queue.lock().urgent.holes.keys().collect::<Vec<_>>(), ["flood"]);
     }
 }
