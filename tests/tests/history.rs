@@ -268,5 +268,6 @@ fn a_full_disk_costs_only_events_and_the_store_recovers() {
     assert_eq!((events.len() - holes.len()) as u64 + holes.total(), run.events.len() as u64);
     assert_eq!(dir.join("reserve").metadata().unwrap().len(), 1 << 20);
     assert_whole(&scene);
-    assert!(scene.command("umount").arg(&dir).status().unwrap().success());
+    // Another test's fork may still hold the filler open.
+    assert!(scene.command("umount").arg("-l").arg(&dir).status().unwrap().success());
 }

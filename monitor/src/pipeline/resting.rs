@@ -37,11 +37,12 @@ impl Visits {
 
 impl Watched {
     pub(super) fn may_rest(&self, edges: &Edges) -> bool {
+        let has_work = (self.has_changed && edges.out.store.is_some())
+            || self.flow.engine.is_waiting()
+            || self.flow.ledger.as_ref().is_some_and(super::shared::Ledger::has_facts)
+            || self.gate.has_leases();
         self.quiet_ticks >= QUIET_TICKS
-            && !(self.has_changed && edges.out.store.is_some())
-            && !self.flow.engine.is_waiting()
-            && !self.flow.ledger.as_ref().is_some_and(super::shared::Ledger::has_facts)
-            && !self.gate.has_leases()
+            && !has_work
             && self.intake.is_empty()
             && self.holds.is_empty()
             && self.roll.is_settled()
