@@ -81,6 +81,10 @@ fn on_cgroup_made(context: BtfTracePointContext) -> u32 {
         && let Some(selector) = entry(SELECTORS.get_ptr_mut(search.selector))
     {
         // If either is full, userspace finds that out when it tries the same.
+        #[expect(
+            clippy::needless_borrows_for_generic_args,
+            reason = "a copy would be on the stack"
+        )]
         let _ = COUNTERS.insert(key, &UNCOUNTED, BPF_NOEXIST.into());
         let _ = SANDBOXES.insert(key, selector.settings, BPF_NOEXIST.into());
     }
