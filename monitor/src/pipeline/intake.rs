@@ -90,14 +90,12 @@ impl Watched {
         // The logs are read second and fed first, so that a record written before an exec is known at that exec.
         let mut inputs = Vec::new();
         self.calls.steps = edges.clock.steps();
-        self.calls.poll(edges.clock.now(), &mut inputs);
-        self.host_logs.poll(
-            &self.calls,
-            self.flow.engine.sandbox(),
-            edges.clock.now(),
-            &mut inputs,
-        );
-        let read = self.calls.unproven(inputs, edges.clock.now());
+        let before = edges.clock.now();
+        self.calls.poll(before, &mut inputs);
+        self.host_logs.poll(&self.calls, self.flow.engine.sandbox(), before, &mut inputs);
+        let after = edges.clock.now();
+        end_after_reading(&mut inputs, before, after);
+        let read = self.calls.unproven(inputs, after);
         let seen = std::mem::take(&mut self.intake.seen);
         let stopped = std::mem::take(&mut self.intake.stopped);
         self.intake.rounds.push_back(Round { read, seen, stopped, reached });
@@ -257,5 +255,40 @@ impl Watched {
             }
             Reading::CgroupMade(_) | Reading::CgroupGone { .. } => return None,
         })
+    }
+}
+
+/// A record with no time has that of its reading's start. If the monitor was kept waiting after that, a whole command
+/// may have run meanwhile, and its call must not seem to have ended before it.
+fn end_after_reading(inputs: &mut [Input], before: Time, after: Time) {
+    for input in inputs {
+        if let Input::Result(result) = input
+            && result.time == before
+        {
+            result.time = after;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{CallResult, Status, Via};
+
+    #[test]
+    fn a_result_with_no_time_is_not_dated_before_it_was_written() {
+        let result = |time| {
+            Input::Result(CallResult {
+                id: "c".into(),
+                session: None,
+                time: Time(time),
+                status: Status::Ok,
+                background: false,
+                via: Via::Log,
+            })
+        };
+        let mut inputs = [result(5), result(10)];
+        end_after_reading(&mut inputs, Time(10), Time(20));
+        assert_eq!(inputs, [result(5), result(20)]);
     }
 }
