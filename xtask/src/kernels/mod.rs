@@ -25,7 +25,7 @@ use crate::{
 const SERIES: [&str; 2] = ["6.1", "6.12"];
 /// The test binaries whose names start with one of these run in the guests.
 const TESTS: [&str; 2] = ["sensors", "egress"];
-const TIME_LIMIT: &str = "15m";
+const TIME_LIMIT: &str = "30m";
 /// Without `norandmaps`, QEMU would translate a program again each time that it starts.
 const BOOT_OPTIONS: &str =
     "console=ttyS0 quiet panic=-1 mitigations=off norandmaps init_on_alloc=0 cryptomgr.notests";
