@@ -200,5 +200,6 @@ pub const URING_OPS: &[(u8, &str)] = &[
     (38, "symlink"),
     (39, "link"),
     (55, "truncate"),
-    (57, "listen"),
+    (URING_LISTEN, "listen"),
 ];
+pub const URING_LISTEN: u8 = 57;

@@ -75,8 +75,10 @@ impl Process {
         namespaces::note_fork(self.sandbox, task);
         // `CLONE_INTO_CGROUP` moves no task, and so passes the tracepoint below.
         let cgroups = get!(task, task_cgroups);
-        let cgroup = get!(cgroups, cgroups_unified);
-        if cgroups != get!(current_task(), task_cgroups) && self.is_beyond(cgroup) {
+        if cgroups != get!(current_task(), task_cgroups)
+            && let cgroup = get!(cgroups, cgroups_unified)
+            && self.is_beyond(cgroup)
+        {
             escape_report(self, escape::CGROUP, 0, 0, get!(get!(cgroup, cgroup_node), node_name));
         }
     }
@@ -122,13 +124,16 @@ pub fn executed(process: &mut Process, program: u64) {
     }
 }
 
-/// By the file's own name, which a bind mount does not change.
+/// Whether a file of procfs is a process's memory: by its own name, which a bind mount does not change.
 #[inline(always)]
-pub fn opened_in_proc(process: &mut Process, file: u64) {
+pub fn is_memory(file: u64) -> bool {
     let name = get!(Place::from_path(at!(file, file_path)).dentry, dentry_name);
-    if read::<u32>(name) == u32::from_ne_bytes(*b"mem\0") {
-        escape_trace(process, task::of_proc_inode(get!(file, file_inode)), 0);
-    }
+    read::<u32>(name) == u32::from_ne_bytes(*b"mem\0")
+}
+
+#[inline(always)]
+pub fn opened_memory(process: &mut Process, file: u64) {
+    escape_trace(process, task::of_proc_inode(get!(file, file_inode)), 0);
 }
 
 #[inline(always)]

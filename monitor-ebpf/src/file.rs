@@ -1,4 +1,4 @@
-//! File syscalls.
+//! Opens, and the syscalls that change files.
 
 use aya_ebpf::{
     bindings::BPF_F_NO_PREALLOC,
@@ -13,8 +13,8 @@ use monitor_common::{
 
 use crate::{
     escape,
-    kernel::{Source, at, copy, copy_string, get, open_file, read_user},
-    path::{PATH_MASK, Place},
+    kernel::{Source, at, copy, get, open_file, read_user},
+    path::Place,
     process::Process,
     resolve::{self, AT_FDCWD, Spelled},
     ring::{self, Rank},
@@ -34,28 +34,54 @@ const S_IFREG: u16 = 0o100_000;
 const AT_SYMLINK_NOFOLLOW: u64 = 0x100;
 const AT_REMOVEDIR: u64 = 0x200;
 const AT_SYMLINK_FOLLOW: u64 = 0x400;
-const RENAME_EXCHANGE: u64 = 2;
+pub const RENAME_EXCHANGE: u64 = 2;
 const PROC_MAGIC: u32 = 0x9fa0;
 
 #[map]
 static LOGS: LpmTrie<LogKey, u32> = LpmTrie::with_max_entries(1 << 17, BPF_F_NO_PREALLOC);
 
+/// How far an open has come.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stage {
+    /// The file's own driver has still to run, and `O_TRUNC` to take effect.
+    Permitted,
+    Open,
+}
+
 /// Reports the file that the new descriptor is for, whatever name it was asked for by.
 #[inline(always)]
-pub fn opened(call: &Finished, process: &mut Process, scratch: &mut Scratch, out: &mut Outgoing) {
+pub fn opened_by(
+    call: &Finished,
+    process: &mut Process,
+    scratch: &mut Scratch,
+    out: &mut Outgoing,
+) {
     let file = open_file(call.result);
     if file == 0 {
         // Another thread has closed it already.
         return ring::lose(process.sandbox);
     }
-    out.begin(process.header(kind::FILE), op::OPEN);
-    let (access, inode) =
-        members!(scratch.path.snapshot, file, file_mode as u32, file_inode as u64);
     let asked = match call.meaning.op {
         op::CREATE => O_TRUNC,
         op::OPEN_HOW => read_user(call.argument(call.meaning.flags)),
         _ => call.argument(call.meaning.flags),
     };
+    opened(file, asked, Stage::Open, process, scratch, out);
+}
+
+/// `asked` is the flags of the open.
+#[inline(always)]
+pub fn opened(
+    file: u64,
+    asked: u64,
+    stage: Stage,
+    process: &mut Process,
+    scratch: &mut Scratch,
+    out: &mut Outgoing,
+) {
+    out.begin(process.header(kind::FILE), op::OPEN);
+    let (access, inode) =
+        members!(scratch.path.snapshot, file, file_mode as u32, file_inode as u64);
     out.file.header.flags = (u32::from(access & FMODE_WRITE != 0) * flag::WRITE)
         | (u32::from(access & FMODE_CREATED != 0) * flag::CREATED)
         | (u32::from(asked & O_TRUNC != 0) * flag::EMPTIED);
@@ -77,8 +103,14 @@ pub fn opened(call: &Finished, process: &mut Process, scratch: &mut Scratch, out
 
     out.file.magic = get!(system, super_magic as u32);
     out.file.device = get!(system, super_device as u32);
-    if out.file.magic == PROC_MAGIC {
-        escape::opened_in_proc(process, file);
+    if out.file.magic == PROC_MAGIC && escape::is_memory(file) {
+        if stage == Stage::Permitted {
+            return;
+        }
+        escape::opened_memory(process, file);
+    }
+    if stage == Stage::Permitted && asked & O_TRUNC != 0 {
+        out.file.size = 0;
     }
     scratch.path.build(Place::from_path(at!(file, file_path)));
     if scratch.path.homeless != 0 {
@@ -152,13 +184,8 @@ pub fn changed(call: &Finished, process: &Process, scratch: &mut Scratch, out: &
     }
 
     if meaning.op == op::SYMLINK {
-        let text = &mut scratch.lookup.text;
-        let len = copy_string::<0, { PATH_MASK + 1 }, _>(
-            text,
-            Source::User(call.argument(meaning.from_path)),
-        );
         out.file.from.rest_len =
-            out.append(Source::Kernel(text.as_ptr() as u64), len.unwrap_or(0) as usize);
+            out.append_text(scratch, Source::User(call.argument(meaning.from_path)));
     } else if meaning.from_path != NONE {
         spelled.dir = call.argument_or(meaning.from_dir, AT_FDCWD.into()) as u32;
         spelled.follows =

@@ -217,6 +217,16 @@ pub fn add(counter: &mut u64, amount: u64) {
     }
 }
 
+/// Gives the word's old value, in one step that nothing can come between.
+#[inline(always)]
+pub fn exchange(word: &mut u64, mut value: u64) -> u64 {
+    // SAFETY: a reference is valid to write. Rust's atomics have no swap on this target.
+    unsafe {
+        asm!("{1} = xchg_64({0} + 0, {1})", in(reg) ptr::from_mut(word), inout(reg) value, options(nostack));
+    }
+    value
+}
+
 /// What a map lookup found.
 #[inline(always)]
 pub fn entry<T>(found: Option<*mut T>) -> Option<&'static mut T> {

@@ -4,10 +4,11 @@ use monitor_common::records::{File, Header, PATH_BYTES, flag};
 
 use crate::{
     kernel::{
-        Source, at, clear, copy, get, loaded, masked, read, repeat, starts_with, verified_once,
+        Source, at, clear, copy, copy_string, get, loaded, masked, read, repeat, starts_with,
+        verified_once,
     },
     ring::{self, Rank},
-    scratch::Outgoing,
+    scratch::{Outgoing, Scratch},
     snapshot::{Snapshot, members},
 };
 
@@ -155,6 +156,14 @@ impl Outgoing {
     pub fn append_path(&mut self, path: &Path) -> u16 {
         self.file.header.flags |= path.cut * flag::TRUNCATED;
         self.append(path.source(), path.len())
+    }
+
+    /// Appends a C string.
+    #[inline(always)]
+    pub fn append_text(&mut self, scratch: &mut Scratch, from: Source) -> u16 {
+        let text = &mut scratch.lookup.text;
+        let len = copy_string::<0, PATH_BYTES, _>(text, from);
+        self.append(Source::Kernel(text.as_ptr() as u64), len.unwrap_or(0) as usize)
     }
 
     #[inline(always)]

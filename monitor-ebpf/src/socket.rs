@@ -14,7 +14,7 @@ use crate::{
     process::Process,
     resolve::{self, AT_FDCWD, Spelled},
     ring::{self, Rank},
-    scratch::{Outgoing, Scratch},
+    scratch::{self, Outgoing, Scratch},
     syscall::Finished,
     task,
 };
@@ -60,6 +60,16 @@ impl Use {
         };
         Self { op, descriptor, address, len }
     }
+
+    #[inline(always)]
+    fn may_listen(&self) -> bool {
+        self.op == op::BIND || self.op == op::LISTEN
+    }
+
+    #[inline(always)]
+    fn sock(&self) -> u64 {
+        get!(get!(open_file(self.descriptor), file_private), socket_sock)
+    }
 }
 
 /// `socketcall`'s first argument.
@@ -76,41 +86,24 @@ fn unpacked(number: u64) -> u8 {
     }
 }
 
+/// Reports any socket syscall.
 #[inline(always)]
 pub fn used(call: &Finished, process: &Process, scratch: &mut Scratch, out: &mut Outgoing) {
-    let mut used = Use::of(call);
+    let used = Use::of(call);
     let is_send = used.op == op::SEND_TO || used.op == op::SEND_MESSAGE;
     if used.op == 0 || (is_send && (used.address == 0 || used.len == 0)) {
         return;
     }
-    let sock = get!(get!(open_file(used.descriptor), file_private), socket_sock);
-    let family = get!(sock, sock_family as u16);
-    let is_datagram = get!(sock, sock_type as u16) == SOCK_DGRAM;
-    if used.op == op::BIND {
-        // A datagram socket listens from its bind on, unless it is a client that asked for any port.
-        if !is_datagram || (family != AF_UNIX && read_user::<u16>(used.address + 2) == 0) {
-            return;
-        }
-        used.op = op::LISTEN;
+    if used.may_listen() {
+        return listened(&used, process, scratch, out);
     }
-    match (family, used.op) {
-        (AF_INET | AF_INET6, op::LISTEN | op::ACCEPT) => inbound(process, sock, used.op),
-        (AF_UNIX, op::LISTEN | op::CONNECT) => {
-            out.begin(process.header(kind::UNIX), used.op);
-            // A stream's peer credentials are those of whoever called `listen`.
-            if used.op == op::CONNECT
-                && task::process(task::of_pid(get!(sock, sock_peer_pid)))
-                    .is_some_and(|listener| listener.sandbox == process.sandbox)
-            {
-                out.file.header.flags = flag::OWN;
-            }
-            named_socket(
-                if used.op == op::CONNECT { get!(sock, unix_peer) } else { sock },
-                scratch,
-                out,
-            );
+    let sock = used.sock();
+    match (get!(sock, sock_family as u16), used.op) {
+        (AF_INET | AF_INET6, op::ACCEPT) => inbound(process, sock, op::ACCEPT),
+        (AF_UNIX, op::CONNECT) => {
+            unix_connected(process, sock, get!(sock, unix_peer), scratch, out)
         }
-        (AF_UNIX, op::SEND_TO | op::SEND_MESSAGE) if is_datagram => {
+        (AF_UNIX, op::SEND_TO | op::SEND_MESSAGE) if is_datagram(sock) => {
             out.begin(process.header(kind::UNIX), op::CONNECT);
             let name = used.address + SUN_PATH;
             if read_user::<u8>(name) == 0 {
@@ -129,8 +122,60 @@ pub fn used(call: &Finished, process: &Process, scratch: &mut Scratch, out: &mut
     }
 }
 
+/// Reports a socket syscall only if it made a listener.
+#[inline(always)]
+pub fn used_to_listen(call: &Finished, process: &Process) {
+    let used = Use::of(call);
+    if used.may_listen() {
+        scratch::borrow(process.sandbox, |scratch, out| listened(&used, process, scratch, out));
+    }
+}
+
+#[inline(always)]
+fn is_datagram(sock: u64) -> bool {
+    get!(sock, sock_type as u16) == SOCK_DGRAM
+}
+
+#[inline(always)]
+fn listened(used: &Use, process: &Process, scratch: &mut Scratch, out: &mut Outgoing) {
+    let sock = used.sock();
+    let family = get!(sock, sock_family as u16);
+    // A datagram socket listens from its bind on, unless it is a client that asked for any port.
+    if used.op == op::BIND
+        && (!is_datagram(sock) || (family != AF_UNIX && read_user::<u16>(used.address + 2) == 0))
+    {
+        return;
+    }
+    match family {
+        AF_INET | AF_INET6 => inbound(process, sock, op::LISTEN),
+        AF_UNIX => {
+            out.begin(process.header(kind::UNIX), op::LISTEN);
+            named_socket(sock, scratch, out);
+        }
+        _ => {}
+    }
+}
+
+/// `credentials` is either end of a stream: its peer credentials are those of whoever called `listen`.
+#[inline(always)]
+pub fn unix_connected(
+    process: &Process,
+    credentials: u64,
+    peer: u64,
+    scratch: &mut Scratch,
+    out: &mut Outgoing,
+) {
+    out.begin(process.header(kind::UNIX), op::CONNECT);
+    if task::process(task::of_pid(get!(credentials, sock_peer_pid)))
+        .is_some_and(|listener| listener.sandbox == process.sandbox)
+    {
+        out.file.header.flags = flag::OWN;
+    }
+    named_socket(peer, scratch, out);
+}
+
 #[inline(never)]
-fn inbound(process: &Process, sock: u64, op: u8) {
+pub fn inbound(process: &Process, sock: u64, op: u8) {
     let record = Inet {
         header: process.header(kind::INET),
         addr: if op == op::ACCEPT { Address::of_peer(sock) } else { Address::of_socket(sock) }.0,

@@ -1,6 +1,10 @@
-//! The end of every syscall on the host: those that matter go to [`file`], [`socket`] and [`escape`].
+//! The ends of syscalls: those that matter go to [`file`], [`socket`] and [`escape`].
 
-use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
+use aya_ebpf::{
+    helpers::generated::{bpf_get_current_task_btf, bpf_task_pt_regs},
+    macros::{btf_tracepoint, fexit},
+    programs::{BtfTracePointContext, FExitContext},
+};
 use monitor_common::{
     maps::sandbox_flag,
     syscalls::{NONE, NUMBERS, Syscall, Table, op},
@@ -38,7 +42,7 @@ impl Finished {
             && sandbox::is_on_duty()
             && let Some((scratch, out)) = scratch::take(Owner::Syscall)
         {
-            file::opened(self, process, scratch, out);
+            file::opened_by(self, process, scratch, out);
         }
     }
 
@@ -59,6 +63,15 @@ impl Finished {
             && let Some((scratch, out)) = scratch::take(Owner::Syscall)
         {
             socket::used(self, process, scratch, out);
+        }
+    }
+
+    #[inline(always)]
+    fn listened(&self) {
+        if let Some(process) = process::current()
+            && sandbox::is_on_duty()
+        {
+            socket::used_to_listen(self, process);
         }
     }
 
@@ -98,24 +111,71 @@ impl Finished {
     }
 }
 
+/// Which syscalls a program reports.
+#[derive(Clone, Copy, PartialEq)]
+enum Scope {
+    All,
+    /// What [`crate::hooks`] leave out: new listeners, and ways out of the sandbox.
+    Unhooked,
+    /// Those that failed in a jail.
+    Refused,
+}
+
 #[btf_tracepoint(function = "sys_exit")]
 fn on_syscall(context: BtfTracePointContext) -> u32 {
-    let result: i64 = context.arg(1);
-    let has_failed = result < 0;
-    let result = result.unsigned_abs() as u32;
-    if has_failed && result != EPERM && !refusal::may_be_one(result) {
-        return 0;
-    }
-    let registers: *const u8 = context.arg(0);
+    ended(Scope::All, context.arg(0), context.arg(1))
+}
+
+#[btf_tracepoint(function = "sys_exit")]
+fn on_refusal(context: BtfTracePointContext) -> u32 {
+    ended(Scope::Refused, context.arg(0), context.arg(1))
+}
+
+/// The end of one syscall's own function, or of the one that all 32-bit syscalls pass through.
+#[fexit]
+fn on_one_syscall(context: FExitContext) -> u32 {
+    context.ret().map_or(0, |result| ended(Scope::Unhooked, current_registers(), result))
+}
+
+/// What the syscall that the current thread is in does: one of [`op`], or 0.
+#[inline(always)]
+pub fn current_op() -> u8 {
+    meanings(current_registers()).map_or(0, |it| loaded(&it[masked::<1>(compat() as usize)].op))
+}
+
+#[inline(always)]
+fn current_registers() -> *const u8 {
+    // SAFETY: the second helper takes what the first gives.
+    unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) as *const u8 }
+}
+
+#[inline(always)]
+fn meanings(registers: *const u8) -> Option<&'static [Syscall; 2]> {
     // SAFETY: the verifier checks the offset against `pt_regs`. A helper call here would slow every syscall.
     #[expect(clippy::cast_ptr_alignment, reason = "the offset is a register's")]
     let number =
         unsafe { registers.add(loaded(&LAYOUT.registers.number) as usize).cast::<u32>().read() }
             & !X32_BIT;
-    if number as usize >= NUMBERS {
+    ((number as usize) < NUMBERS).then(|| &SYSCALLS[masked::<{ NUMBERS - 1 }>(number as usize)])
+}
+
+#[inline(always)]
+fn compat() -> u32 {
+    u32::from(get!(current_task(), task_compat as u32) & loaded(&LAYOUT.registers.compat_mask) != 0)
+}
+
+#[inline(always)]
+fn ended(scope: Scope, registers: *const u8, result: i64) -> u32 {
+    let has_failed = result < 0;
+    let result = result.unsigned_abs() as u32;
+    if if has_failed {
+        result != EPERM && !refusal::may_be_one(result)
+    } else {
+        scope == Scope::Refused
+    } {
         return 0;
     }
-    let meanings = &SYSCALLS[masked::<{ NUMBERS - 1 }>(number as usize)];
+    let Some(meanings) = meanings(registers) else { return 0 };
     let watched = if has_failed {
         loaded(&meanings[0].refused) | loaded(&meanings[1].refused)
     } else {
@@ -124,25 +184,26 @@ fn on_syscall(context: BtfTracePointContext) -> u32 {
     if watched == 0 {
         return 0;
     }
-    let compat = u32::from(
-        get!(current_task(), task_compat as u32) & loaded(&LAYOUT.registers.compat_mask) != 0,
-    );
+    let compat = compat();
     // Opaque, or the compiler would read the table's initialiser.
     let meaning = core::hint::black_box(&meanings[masked::<1>(compat as usize)]);
     let mut call = Finished { meaning: *meaning, registers: address_of(registers), result, compat };
     if has_failed {
-        return match (meaning.refused, result) {
-            (op::SETNS.., EPERM) => syscall_reached_out(&raw mut call, 1),
-            (0 | op::SETNS.., _) | (_, EPERM) => 0,
+        return match (scope, meaning.refused, result) {
+            (Scope::All | Scope::Unhooked, op::SETNS.., EPERM) => {
+                syscall_reached_out(&raw mut call, 1)
+            }
+            (Scope::Unhooked, ..) | (_, 0 | op::SETNS.., _) | (.., EPERM) => 0,
             _ => syscall_failed(&raw mut call),
         };
     }
-    match meaning.op {
-        0 => 0,
-        op::OPEN..=op::CREATE => syscall_opened(&raw mut call),
-        op::TRUNCATE..=op::CHOWN => syscall_changed(&raw mut call),
-        op::SETNS.. => syscall_reached_out(&raw mut call, 0),
-        _ => syscall_used_socket(&raw mut call),
+    match (scope, meaning.op) {
+        (_, op::SETNS..) => syscall_reached_out(&raw mut call, 0),
+        (Scope::All, op::OPEN..=op::CREATE) => syscall_opened(&raw mut call),
+        (Scope::All, op::TRUNCATE..=op::CHOWN) => syscall_changed(&raw mut call),
+        (Scope::All, op::CONNECT..) => syscall_used_socket(&raw mut call),
+        (Scope::Unhooked, op::CONNECT..) => syscall_listened(&raw mut call),
+        _ => 0,
     }
 }
 
@@ -151,3 +212,4 @@ verified_once!(syscall_failed = Finished::failed());
 verified_once!(syscall_reached_out = Finished::reached_out(is_refused: u32));
 verified_once!(syscall_changed = Finished::changed());
 verified_once!(syscall_used_socket = Finished::used_socket());
+verified_once!(syscall_listened = Finished::listened());

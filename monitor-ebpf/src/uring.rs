@@ -1,7 +1,7 @@
 //! `io_uring`, whose operations pass no syscall tracepoint. They are reported as a blind spot.
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
-use monitor_common::records::{Number, URING_OPS, kind};
+use monitor_common::records::{Number, URING_LISTEN, URING_OPS, kind};
 
 use crate::{
     kernel::{address_of, get},
@@ -27,9 +27,20 @@ fn on_uring_setup(_: BtfTracePointContext) -> u32 {
 
 #[btf_tracepoint(function = "io_uring_submit_req")]
 fn on_uring_submit(context: BtfTracePointContext) -> u32 {
+    submitted(&context, UNSEEN)
+}
+
+/// In place of both of the above where [`crate::hooks`] see the rest.
+#[btf_tracepoint(function = "io_uring_submit_req")]
+fn on_uring_listen(context: BtfTracePointContext) -> u32 {
+    submitted(&context, 1 << URING_LISTEN)
+}
+
+#[inline(always)]
+fn submitted(context: &BtfTracePointContext, unseen: u64) -> u32 {
     let opcode = get!(address_of(context.arg::<*const u8>(0)), uring_opcode as u8);
     if opcode < 64
-        && UNSEEN >> opcode & 1 != 0
+        && unseen >> opcode & 1 != 0
         && let Some(process) = process::current()
     {
         ring::send(

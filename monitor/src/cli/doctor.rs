@@ -1,6 +1,7 @@
 //! `sandwatch doctor`: whether `run` can work on this host, and what to change if not.
 
 use std::{
+    fmt::Write as _,
     fs::{self, File},
     io::{self, Write},
     os::unix::fs::MetadataExt,
@@ -13,7 +14,8 @@ use nix::sys::utsname::uname;
 
 use crate::{
     egress,
-    kernel::{self, Hold, Kernel},
+    kernel::{self, Choice, Hold, Kernel, Wishes},
+    model::FileSensor,
     sandbox::{cgroup::Cgroup, confinement, hierarchy, landlock::Scope, privileges, sudo},
 };
 
@@ -21,6 +23,7 @@ const OLDEST_KERNEL: (u32, u32) = (6, 1);
 const BTF: &str = "/sys/kernel/btf/vmlinux";
 /// The kernel gives the host's pid namespace this inode on every boot.
 const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
+const NOT_LOADED: &str = "the programs must load first";
 const CONTAINERS: &str = "in one that `run` did not start, cgroup hooks can't close packet, XDP and vsock sockets, \
     sockets passed in, or mounted Unix sockets: drop CAP_NET_RAW, keep a seccomp profile that refuses vsock and \
     io_uring, and mount no runtime or bus socket";
@@ -48,16 +51,20 @@ impl From<anyhow::Result<String>> for Finding {
 pub fn main(_: &Args) -> anyhow::Result<ExitCode> {
     let hierarchy = hierarchy::find();
     let (btf, privileges) = (btf(), rights());
+    let mut file_sensor = Finding::Untried(NOT_LOADED);
     let programs = match &hierarchy {
         Ok(_) if !privileges::is_root() => {
             Finding::Untried("loading them takes root: run `sudo sandwatch doctor`")
         }
-        Ok(hierarchy) if btf.is_ok() && privileges.is_ok() => programs(hierarchy).into(),
+        Ok(hierarchy) if btf.is_ok() && privileges.is_ok() => {
+            let loaded = programs(hierarchy).map(|choice| file_sensor = chosen(&choice));
+            loaded.map(|()| "all load and attach".into()).into()
+        }
         _ => Finding::Untried("fix the above first"),
     };
     let if_loaded = |check: &dyn Fn(&Path) -> Finding| match (&programs, &hierarchy) {
         (Finding::Good(_), Ok(hierarchy)) => check(hierarchy),
-        _ => Finding::Untried("the programs must load first"),
+        _ => Finding::Untried(NOT_LOADED),
     };
     let (pinning, ending) = (if_loaded(&pinning), if_loaded(&|_| ending_flows()));
     let findings = [
@@ -67,6 +74,7 @@ pub fn main(_: &Args) -> anyhow::Result<ExitCode> {
         ("privileges", privileges.into()),
         ("pid namespace", pid_namespace()),
         ("eBPF programs", programs),
+        ("file sensor", file_sensor),
         ("pinning", pinning),
         ("seccomp", seccomp()),
         ("ending flows", ending),
@@ -147,10 +155,25 @@ fn pid_namespace() -> Finding {
     }
 }
 
-fn programs(hierarchy: &Path) -> anyhow::Result<String> {
+fn programs(hierarchy: &Path) -> anyhow::Result<Choice> {
     let cgroup = Cgroup::create(hierarchy)?;
-    let probed = kernel::probe(cgroup.path());
-    probed.and(cgroup.remove()).map(|()| "all load and attach".into())
+    let (probed, removed) = (kernel::probe(cgroup.path()), cgroup.remove());
+    probed.and_then(|choice| removed.map(|()| choice))
+}
+
+fn chosen(Choice { files, passed_over }: &Choice) -> Finding {
+    let mut text = match files {
+        FileSensor::Tracepoints => format!(
+            "{files}, which don't see into io_uring, and add a little to every syscall of the host"
+        ),
+        _ => format!("{files}, which sees into io_uring too"),
+    };
+    for (better, error) in passed_over {
+        // A refusal by the verifier goes on with its log.
+        let cause = error.chain().nth(1).map(|_| format!(" ({})", error.root_cause()));
+        let _ = write!(text, "; no {better}: {error}{}", cause.unwrap_or_default());
+    }
+    if *files == FileSensor::Tracepoints { Finding::Note(text) } else { Finding::Good(text) }
 }
 
 fn pinning(hierarchy: &Path) -> Finding {
@@ -158,7 +181,8 @@ fn pinning(hierarchy: &Path) -> Finding {
         privileges::check_enforcing()?;
         let cgroup = Cgroup::create(hierarchy)?;
         let pin = || {
-            Kernel::load(Hold::Sandbox(cgroup.path().metadata()?.ino()))?
+            let quickest = Wishes { files: Some(FileSensor::Tracepoints), has_jail: false };
+            Kernel::load(Hold::Sandbox(cgroup.path().metadata()?.ino()), quickest)?
                 .programs
                 .hook(cgroup.path())
         };

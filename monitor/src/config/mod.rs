@@ -18,6 +18,8 @@ pub use retention::Retention;
 pub use selector::{Selector, executor};
 pub use sink::SinkConfig;
 
+use crate::model::FileSensor;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub state_dir: PathBuf,
@@ -26,6 +28,8 @@ pub struct Config {
     pub node: Option<String>,
     pub events: Option<PathBuf>,
     pub alerts: Option<PathBuf>,
+    /// Absent for the best that the kernel allows.
+    pub file_sensor: Option<FileSensor>,
     pub retention: Retention,
     pub calls: Option<CallsConfig>,
     /// The first that matches wins.

@@ -7,7 +7,7 @@ use std::{
 
 use super::{Config, Retention, calls, retention, selector, sink};
 use crate::{
-    model::text::printable,
+    model::{FileSensor, text::printable},
     policy::{
         PolicyError,
         document::{Document, Node, Result, UNSUPPORTED},
@@ -24,6 +24,7 @@ const KEYS: &[&str] = &[
     "node",
     "events",
     "alerts",
+    "file_sensor",
     "retention",
     "calls",
     "sandboxes",
@@ -74,6 +75,7 @@ pub fn parse(file: &Path, text: &str) -> Result<Config> {
         node: None,
         events: None,
         alerts: None,
+        file_sensor: None,
         retention: Retention::default(),
         calls: None,
         sandboxes: Vec::new(),
@@ -87,6 +89,7 @@ pub fn parse(file: &Path, text: &str) -> Result<Config> {
             "node" => config.node = Some(field.parse(node)?),
             "events" => config.events = Some(output(field, folder)?),
             "alerts" => config.alerts = Some(output(field, folder)?),
+            "file_sensor" => config.file_sensor = field.parse(FileSensor::chosen)?,
             "retention" => config.retention = retention::parse(field)?,
             "calls" => config.calls = Some(calls::parse(field, folder)?),
             "sandboxes" => config.sandboxes = selector::parse_all(&tables(field)?, folder)?,
@@ -132,7 +135,7 @@ fn tables<'a>(field: &Node<'a>) -> Result<Vec<Node<'a>>> {
     let tables: Vec<_> = field.items()?.collect();
     for table in &tables {
         // In TOML a key that is added at the end of a file lands in the last table.
-        if let Some(stray) = table.fields()?.iter().find(|field| KEYS[..6].contains(&field.key)) {
+        if let Some(stray) = table.fields()?.iter().find(|field| KEYS[..7].contains(&field.key)) {
             let key = stray.key;
             return Err(
                 stray.error(format!("`{key}` belongs at the top, before the first [table]"))

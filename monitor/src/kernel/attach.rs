@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeSet,
     fs::{self, File},
+    mem,
     os::{fd::AsFd, unix::fs::MetadataExt},
     path::Path,
 };
@@ -15,6 +16,7 @@ use super::{
     links::Pinned,
     pins,
     programs::{CGROUP_HOOKS, INGRESS, explain, program},
+    verify::Attached,
 };
 
 const NEEDS: &str = "the kernel needs CONFIG_CGROUP_BPF=y and CONFIG_BPF_EVENTS=y";
@@ -30,17 +32,21 @@ impl Programs {
     /// Attaches the sensors. They are pinned too, since the marks that keep tools from the harness's rights come
     /// from them. `go_on_duty` is called while an earlier daemon's are still attached beside them.
     pub fn attach_sensors(&mut self, go_on_duty: impl FnOnce() -> Result<()>) -> Result<()> {
-        let mut attach = |name: &'static str| -> Result<_> {
-            let sensor: &mut BtfTracePoint = program(&mut self.object, name)?.try_into()?;
-            Ok((name, owned!(sensor.attach()).into()))
-        };
-        let links = self.sensors.iter().map(|name| {
-            attach(name).with_context(|| format!("can't attach {name}: {NEEDS}")).map_err(explain)
-        });
-        let links: Vec<(_, FdLink)> = links.collect::<Result<_>>()?;
+        let mut attached = mem::take(&mut self.attached);
+        for name in mem::take(&mut self.tracing) {
+            let mut attach = || -> Result<_> {
+                let sensor: &mut BtfTracePoint = program(&mut self.object, &name)?.try_into()?;
+                Ok((owned!(sensor.attach()).into(), sensor.fd()?.try_clone()?))
+            };
+            let (link, program) = attach()
+                .with_context(|| format!("can't attach {name}: {NEEDS}"))
+                .map_err(explain)?;
+            attached.push(Attached { name, link, program });
+        }
         // Pinned beside the old ones first, so that a daemon that dies here leaves one of each.
-        for (name, link) in links {
+        for Attached { name, link, program } in attached {
             self.keep(link, &format!("{name}-{}", self.generation))?;
+            self.sensors.push(program);
         }
         go_on_duty()?;
         let suffix = format!("-{}", self.generation);

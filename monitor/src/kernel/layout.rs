@@ -58,8 +58,12 @@ impl Types {
         ids.filter_map(|id| self.btf.resolve_type_by_id(*id).ok()).collect()
     }
 
+    pub fn has_type(&self, name: &str) -> bool {
+        self.ids.contains_key(name)
+    }
+
     pub fn has_tracepoint(&self, name: &str) -> bool {
-        self.ids.contains_key(&format!("btf_trace_{name}"))
+        self.has_type(&format!("btf_trace_{name}"))
     }
 
     /// The offset and type of a member, looking through typedefs, qualifiers and anonymous members.

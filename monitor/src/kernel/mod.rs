@@ -11,7 +11,9 @@ pub mod pins;
 mod programs;
 mod ring;
 mod sandboxes;
+mod sensors;
 mod syscalls;
+mod verify;
 
 use std::path::{Path, PathBuf};
 
@@ -23,6 +25,8 @@ pub use names::{DnsMaps, GrantMap, StampMap, address_of, words_of};
 pub use programs::{Capacity, Programs, capacity};
 pub use ring::Ring;
 pub use sandboxes::SandboxMaps;
+pub use sensors::Wishes;
+pub use verify::Choice;
 
 /// Everything that one load of the kernel programs gives. Dropping `programs` detaches those that are not pinned.
 pub struct Kernel {
@@ -56,8 +60,10 @@ pub fn key_of(cgroup_id: u64) -> Key {
 }
 
 /// Loads and attaches every program, the egress hooks to an empty `cgroup`, then drops them.
-pub fn probe(cgroup: &Path) -> Result<()> {
-    let mut programs = Kernel::load(Hold::Unpinned)?.programs;
+pub fn probe(cgroup: &Path) -> Result<Choice> {
+    let mut programs =
+        Kernel::load(Hold::Unpinned, Wishes { files: None, has_jail: true })?.programs;
     programs.hook(cgroup)?;
-    programs.attach_sensors(|| Ok(()))
+    programs.attach_sensors(|| Ok(()))?;
+    Ok(programs.choice)
 }

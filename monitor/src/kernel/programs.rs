@@ -2,9 +2,9 @@
 
 use std::{
     error::Error,
-    io, iter,
+    fs, io,
+    os::fd::{AsFd, AsRawFd},
     path::{Path, PathBuf},
-    sync::Mutex,
     thread,
 };
 
@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use aya::{
     Btf, Ebpf, EbpfLoader, VerifierLogLevel,
     maps::{Array, Map, MapData},
-    programs::{BtfTracePoint, CgroupSkb, Program, links::FdLink},
+    programs::{Program, ProgramFd, links::FdLink},
 };
 use aya_log::EbpfLogger;
 use monitor_common::{
@@ -21,29 +21,15 @@ use monitor_common::{
 };
 
 use super::{
-    DnsMaps, EgressMaps, GrantMap, Hold, Kernel, LeaseMaps, Ring, SandboxMaps, StampMap,
-    layout::Types, maps::Plain, pins, syscalls,
+    DnsMaps, EgressMaps, GrantMap, Hold, Kernel, LeaseMaps, Ring, SandboxMaps, StampMap, Wishes,
+    layout::Types,
+    maps::Plain,
+    pins, syscalls,
+    verify::{self, Attached, Choice, Verified},
 };
-use crate::sync::lock;
-
-const MOST_VERIFIERS: usize = 6;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/sandwatch.o");
 
-/// Each tracing program with the names that its tracepoint has had.
-const SENSORS: &[(&str, &[&str])] = &[
-    ("on_exit", &["sched_process_exit"]),
-    ("on_fork", &["sched_process_fork"]),
-    ("on_exec", &["sched_process_exec"]),
-    ("on_syscall", &["sys_exit"]),
-    ("on_move", &["cgroup_attach_task"]),
-];
-const URING_SENSORS: &[(&str, &[&str])] = &[
-    ("on_uring_setup", &["io_uring_create"]),
-    ("on_uring_submit", &["io_uring_submit_req", "io_uring_submit_sqe"]),
-];
-const DAEMON_SENSORS: &[(&str, &[&str])] =
-    &[("on_cgroup_made", &["cgroup_mkdir"]), ("on_cgroup_removed", &["cgroup_rmdir"])];
 pub(super) const CGROUP_HOOKS: &[&str] = &[
     pins::WITNESS,
     "on_connect6",
@@ -108,7 +94,11 @@ pub fn capacity(hold: &Hold) -> Capacity {
 
 pub struct Programs {
     pub(super) object: Ebpf,
-    pub(super) sensors: Vec<&'static str>,
+    pub choice: Choice,
+    /// These two are empty once the sensors are on duty.
+    pub(super) tracing: Vec<String>,
+    pub(super) attached: Vec<Attached>,
+    pub(super) sensors: Vec<ProgramFd>,
     pub(super) links: Vec<FdLink>,
     pub(super) hold: Hold,
     pub(super) pins: Option<PathBuf>,
@@ -117,9 +107,9 @@ pub struct Programs {
 }
 
 impl Kernel {
-    /// Passes every program through the verifier. Nothing is attached yet.
-    pub fn load(hold: Hold) -> Result<Self> {
-        let kernel = load(hold).map_err(explain)?;
+    /// Passes every program through the verifier. None reports or enforces anything yet.
+    pub fn load(hold: Hold, wishes: Wishes) -> Result<Self> {
+        let kernel = load(hold, wishes).map_err(explain)?;
         release_heap();
         Ok(kernel)
     }
@@ -138,7 +128,7 @@ fn next_generation(pins: &Path) -> Result<u32> {
     Ok(node.map_or(0, |node| node.generation.wrapping_add(1)))
 }
 
-fn load(hold: Hold) -> Result<Kernel> {
+fn load(hold: Hold, wishes: Wishes) -> Result<Kernel> {
     let pins = match &hold {
         Hold::Unpinned => None,
         Hold::Sandbox(cgroup_id) => Some(pins::create(*cgroup_id)?),
@@ -175,23 +165,8 @@ fn load(hold: Hold) -> Result<Kernel> {
         .context("can't create the kernel maps")?;
     let logger = debugging.then(|| EbpfLogger::init(&mut object)).transpose()?;
 
-    let has_uring = types.has_tracepoint("io_uring_create");
-    let mut sensors = Vec::new();
-    let optional = [(URING_SENSORS, has_uring), (DAEMON_SENSORS, matches!(hold, Hold::Daemon(_)))];
-    let optional =
-        optional.into_iter().filter(|(_, is_wanted)| *is_wanted).flat_map(|(list, _)| list);
-    for (name, tracepoints) in SENSORS.iter().chain(optional) {
-        let tracepoint =
-            tracepoints.iter().find(|name| types.has_tracepoint(name)).with_context(|| {
-                format!(
-                    "this kernel has no `{}` tracepoint: it needs CONFIG_BPF_EVENTS=y",
-                    tracepoints[0]
-                )
-            })?;
-        sensors.push((*name, *tracepoint));
-    }
-    verify(&mut object, &sensors, &btf)?;
-    let sensors = sensors.into_iter().map(|(name, _)| name).collect();
+    let Verified { choice, tracing, attached } =
+        verify::all(&mut object, &hold, wishes, &types, &btf)?;
     Ok(Kernel {
         ring: Ring::take(&mut object)?,
         sandbox: SandboxMaps::take(&mut object)?,
@@ -200,49 +175,22 @@ fn load(hold: Hold) -> Result<Kernel> {
         grants: GrantMap::take(&mut object)?,
         leases: LeaseMaps::take(&mut object)?,
         stamps: StampMap::take(&mut object)?,
-        programs: Programs { object, sensors, links: Vec::new(), hold, pins, generation, logger },
+        programs: Programs {
+            object,
+            choice,
+            tracing,
+            attached,
+            sensors: Vec::new(),
+            links: Vec::new(),
+            hold,
+            pins,
+            generation,
+            logger,
+        },
     })
 }
 
-/// Loads the sensors, each with its tracepoint, and the cgroup hooks. The verifier takes most of a start, and works
-/// on the thread that asks.
-fn verify(object: &mut Ebpf, sensors: &[(&str, &str)], btf: &Btf) -> Result<()> {
-    let one = |name: &str, program: &mut Program| -> Result<()> {
-        if let Some((_, tracepoint)) = sensors.iter().find(|it| it.0 == name) {
-            let sensor: &mut BtfTracePoint = program.try_into()?;
-            sensor
-                .load(tracepoint, btf)
-                .with_context(|| format!("the kernel refused the sensor on {tracepoint}"))?;
-            tracing::debug!(
-                "loaded {name}, verifying {:?} instructions",
-                sensor.info()?.verified_instruction_count()
-            );
-        } else if CGROUP_HOOKS.contains(&name) {
-            let verified = match program {
-                Program::CgroupSockAddr(hook) => hook.load(),
-                Program::CgroupSock(hook) => hook.load(),
-                other => <&mut CgroupSkb>::try_from(other)?.load(),
-            };
-            verified.with_context(|| format!("the kernel refused the cgroup hook {name}"))?;
-        }
-        Ok(())
-    };
-    // The syscall sensor takes longest, so it is taken first.
-    let mut programs: Vec<_> = object.programs_mut().collect();
-    programs.sort_by_key(|(name, _)| (*name == "on_syscall", *name));
-    let programs = Mutex::new(programs);
-    let work = || {
-        let next = || lock(&programs).pop();
-        iter::from_fn(next).try_for_each(|(name, program)| one(name, program))
-    };
-    let helpers = thread::available_parallelism().map_or(1, usize::from).min(MOST_VERIFIERS) - 1;
-    thread::scope(|scope| {
-        let helpers: Vec<_> = (0..helpers).map(|_| scope.spawn(work)).collect();
-        work().and(helpers.into_iter().try_for_each(joined))
-    })
-}
-
-fn joined<T>(thread: thread::ScopedJoinHandle<T>) -> T {
+pub(super) fn joined<T>(thread: thread::ScopedJoinHandle<T>) -> T {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
@@ -280,6 +228,19 @@ impl Programs {
     /// Which load of the programs this is, among those that have shared its maps.
     pub fn generation(&self) -> u32 {
         self.generation
+    }
+
+    /// How often the kernel has not run a sensor, for any process of the host, because that CPU was still in it.
+    pub fn skipped(&self) -> u64 {
+        let of = |sensor: &ProgramFd| {
+            let about =
+                fs::read_to_string(format!("/proc/self/fdinfo/{}", sensor.as_fd().as_raw_fd()))
+                    .ok()?;
+            about
+                .lines()
+                .find_map(|it| it.strip_prefix("recursion_misses:")?.trim().parse::<u64>().ok())
+        };
+        self.sensors.iter().filter_map(of).sum()
     }
 
     /// Passes on what the programs have logged.

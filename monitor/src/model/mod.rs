@@ -27,7 +27,7 @@ pub use event::{
     Bearing, CallRef, Connect, Detail, Dns, Event, Exec, Exit, FileAccess, FileKind, FileOp,
     Guarded, Listen, Local, Method, Origin, Proto, Secret, Verdict,
 };
-pub use health::StoreHealth;
+pub use health::{FileSensor, StoreHealth};
 pub use ids::{CallId, FileId, HarnessName, ProcessId, SessionId};
 pub use input::{Input, Leftover, LogNews, Output, PolicySource};
 pub use key::{Key, KeyPlace, Said, Turn};

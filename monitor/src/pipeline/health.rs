@@ -17,12 +17,13 @@ const COUNT_EVERY: Duration = Duration::from_secs(5);
 pub struct Gauges {
     capacity: Capacity,
     processes: usize,
+    skipped: u64,
     next_count: Time,
 }
 
 impl Gauges {
     pub fn new(hold: &Hold) -> Self {
-        Self { capacity: capacity(hold), processes: 0, next_count: Time::default() }
+        Self { capacity: capacity(hold), processes: 0, skipped: 0, next_count: Time::default() }
     }
 }
 
@@ -33,6 +34,7 @@ impl Watch {
         if edges.clock.now() >= gauges.next_count {
             gauges.next_count = edges.clock.now() + COUNT_EVERY;
             gauges.processes = edges.maps.process_count();
+            gauges.skipped = edges.programs.skipped();
             let has_turned =
                 |it: &&Watched| it.is_frozen != act::is_frozen(&it.cgroup).unwrap_or(false);
             let turned: Vec<_> = sandboxes.values().filter(has_turned).map(|it| it.key).collect();
@@ -70,6 +72,8 @@ impl Watch {
         metrics.health(&Health {
             lag,
             ring_fill: f64::from(unread.unwrap_or(0)) / f64::from(capacity.ring_bytes),
+            file_sensor: Some(edges.programs.choice.files),
+            skipped: gauges.skipped,
             maps: maps.collect(),
             sandboxes: sandboxes.collect(),
             store: edges.out.store.as_ref().map(Store::health),

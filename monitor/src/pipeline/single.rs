@@ -21,8 +21,8 @@ use crate::{
     calls::Calls,
     control::Server,
     egress::Rules,
-    kernel::{Hold, cgroups, key_of},
-    model::{Input, PolicySource, SandboxInfo},
+    kernel::{Hold, Wishes, cgroups, key_of},
+    model::{FileSensor, Input, PolicySource, SandboxInfo},
     policy::{Mode, Policy},
 };
 
@@ -36,6 +36,7 @@ pub struct Setup {
     pub cwd: PathBuf,
     pub outputs: Outputs,
     pub walls: Option<Walls>,
+    pub file_sensor: Option<FileSensor>,
 }
 
 pub struct Single(Watch);
@@ -52,7 +53,9 @@ impl Single {
         let name = Arc::clone(&setup.sandbox.name);
         let flow = Flow::reported(setup.sandbox, setup.outputs.record.take())?;
         let hold = if enforces { Hold::Sandbox(id) } else { Hold::Unpinned };
-        let mut watch = Watch::start(hold, Destinations::new(setup.outputs)?)?;
+        let has_jail = enforces && policy.as_ref().is_some_and(|policy| policy.files().confines());
+        let wishes = Wishes { files: setup.file_sensor, has_jail };
+        let mut watch = Watch::start(hold, wishes, Destinations::new(setup.outputs)?)?;
 
         let edges = &mut watch.edges;
         let gate = edges.egress.admit(key_of(id), &Rules::default(), false, None);

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     control::{Server, door::Inbox},
     egress::{self, Egress},
-    kernel::{Hold, Kernel, Programs, Ring, SandboxMaps},
+    kernel::{Hold, Kernel, Programs, Ring, SandboxMaps, Wishes},
     model::Time,
     sensor::{self, Clock, Reading},
 };
@@ -70,10 +70,10 @@ enum Progress {
 
 impl Watch {
     /// The sensors are attached when this returns.
-    pub fn start(hold: Hold, out: Destinations) -> Result<Self> {
+    pub fn start(hold: Hold, wishes: Wishes, out: Destinations) -> Result<Self> {
         let gauges = Gauges::new(&hold);
         let Kernel { mut programs, ring, sandbox: mut maps, egress, dns, grants, leases, stamps } =
-            Kernel::load(hold)?;
+            Kernel::load(hold, wishes)?;
         let door = Inbox::new()?;
         let slot = door.slot();
         let serve: egress::Door =

@@ -149,6 +149,10 @@ fn reload(daemon: &mut Daemon, files: &mut Files, first: &Config) -> Result<()> 
             fixed(&plan.config) == fixed(first),
             "a change of `state_dir`, `listen` or `node` takes a restart"
         );
+        ensure!(
+            plan.config.file_sensor == first.file_sensor,
+            "a change of `file_sensor` takes a restart"
+        );
         ensure!(plan.config.calls == first.calls, "a change of [calls] takes a restart");
         Ok((files::open_outputs(&plan.config)?, plan))
     });

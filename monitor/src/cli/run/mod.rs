@@ -30,7 +30,7 @@ pub(super) use self::files::read_policy;
 use self::{announcing::Lack, files::PolicyFile, link::Link, monitor::Job};
 use super::{RUN_FAILED, complain};
 use crate::{
-    model::Severity,
+    model::{FileSensor, Severity},
     policy::Mode,
     sandbox::{
         account::Account,
@@ -83,11 +83,23 @@ pub struct Args {
     /// Exit 123 if the command succeeds but an alert is at least this severe
     #[arg(long, value_name = "SEVERITY", value_parser = severity())]
     fail_on: Option<Severity>,
+    /// Where in the kernel file events are seen
+    #[arg(long, value_name = "KIND", default_value = "auto", value_parser = file_sensor())]
+    file_sensor: Chosen,
     #[arg(long, hide = true)]
     caller: Option<Ticket>,
     /// The command and its arguments
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
+}
+
+/// With this name clap does not take it for an option that may be left out.
+type Chosen = Option<FileSensor>;
+
+fn file_sensor() -> impl TypedValueParser<Value = Chosen> {
+    let names = FileSensor::ALL.iter().map(|sensor| sensor.name());
+    PossibleValuesParser::new(["auto"].into_iter().chain(names))
+        .try_map(|name| FileSensor::chosen(&name))
 }
 
 fn severity() -> impl TypedValueParser<Value = Severity> {
@@ -217,6 +229,7 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
                 listen,
                 fail_on,
                 walls,
+                file_sensor: args.file_sensor,
             };
             Ok(monitor::main(job, history, &monitor_end))
         }

@@ -28,7 +28,7 @@ use super::{
     tell_refusal,
 };
 use crate::{
-    model::{Folders, PolicySource, SandboxInfo, Severity, text},
+    model::{FileSensor, Folders, PolicySource, SandboxInfo, Severity, text},
     pipeline::{Report, Setup, Single, Walls},
     policy::Policy,
     sandbox::{cgroup::Cgroup, random_hex, sender::Senders, signals},
@@ -48,6 +48,7 @@ pub struct Job {
     pub listen: Option<TcpListener>,
     pub fail_on: Option<Severity>,
     pub walls: Option<Walls>,
+    pub file_sensor: Option<FileSensor>,
 }
 
 pub fn main(job: Job, history: Place, link: &Link) -> ExitCode {
@@ -111,6 +112,7 @@ fn watch(
         cwd: job.cwd,
         outputs: job.files.into_outputs(job.listen, store)?,
         walls: job.walls,
+        file_sensor: job.file_sensor,
     })?;
     let ran =
         follow(&mut watch, job.policy_file.as_ref().map(|file| (file, &job.lack)), cgroup, link);

@@ -11,7 +11,7 @@ use super::{
     families::{Families, status},
     lock,
 };
-use crate::model::StoreHealth;
+use crate::model::{FileSensor, StoreHealth};
 
 const MODES: [&str; 3] = ["enforce", "audit", "watch"];
 
@@ -21,6 +21,9 @@ pub struct Health {
     pub lag: Duration,
     /// From 0 to 1.
     pub ring_fill: f64,
+    pub file_sensor: Option<FileSensor>,
+    /// How often the kernel has not run a sensor.
+    pub skipped: u64,
     pub maps: Vec<MapUse>,
     pub sandboxes: Vec<SandboxHealth>,
     pub store: Option<StoreHealth>,
@@ -67,6 +70,8 @@ pub(super) struct Vitals {
     heartbeat_age: Gauge,
     lag: Gauge,
     ring_fill: Gauge,
+    file_sensor: GaugeVec,
+    skipped: IntCounter,
     map_entries: GaugeVec,
     map_capacity: GaugeVec,
     sandboxes: GaugeVec,
@@ -91,6 +96,15 @@ impl Vitals {
                 .gauge("lag_seconds", "Time from an event's happening to its being read.")?,
             ring_fill: families
                 .gauge("ring_fill_ratio", "How full the kernel's buffer of events is.")?,
+            file_sensor: families.gauges(
+                "file_sensor",
+                "1 for where in the kernel file events are seen.",
+                &["kind"],
+            )?,
+            skipped: families.counter(
+                "sensor_skips_total",
+                "Times that the kernel did not run a sensor, for any process of the host.",
+            )?,
             map_entries: families.gauges("map_entries", "Entries in a kernel map.", &["map"])?,
             map_capacity: families.gauges(
                 "map_max_entries",
@@ -114,6 +128,12 @@ impl Vitals {
     pub fn update(&self, health: &Health, now: Instant) {
         self.lag.set(health.lag.as_secs_f64());
         self.ring_fill.set(health.ring_fill);
+        for kind in FileSensor::ALL {
+            self.file_sensor
+                .with_label_values(&[kind.name()])
+                .set((health.file_sensor == Some(*kind)).into());
+        }
+        self.skipped.inc_by(health.skipped.saturating_sub(self.skipped.get()));
         for map in &health.maps {
             self.map_capacity.with_label_values(&[map.name]).set(map.capacity as f64);
             self.map_entries.with_label_values(&[map.name]).set(map.used as f64);

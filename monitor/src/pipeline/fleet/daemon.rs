@@ -13,7 +13,7 @@ use anyhow::Result;
 use super::{Fleet, Plan, checkpoint};
 use crate::{
     control::{self, Server, remote::Remote},
-    kernel::{Hold, pins},
+    kernel::{Hold, Wishes, pins},
     model::Input,
     output::Deliveries,
     pipeline::{
@@ -50,7 +50,8 @@ impl Daemon {
         )?;
         out.add("sinks", deliveries.clone());
         let name = control::daemon_name(&config.state_dir);
-        let mut watch = Watch::start(Hold::Daemon(pins::of_daemon(&name)?), out)?;
+        let wishes = Wishes { files: config.file_sensor, has_jail: false };
+        let mut watch = Watch::start(Hold::Daemon(pins::of_daemon(&name)?), wishes, out)?;
         let saved = checkpoint::recall(&mut watch.edges)?;
         let mut fleet = Fleet { hierarchy, node, own, ..Fleet::default() };
         fleet.select_by(&mut watch.edges, plan)?;
