@@ -51,8 +51,17 @@ fn names(folder: impl AsRef<Path>) -> Vec<String> {
     entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect()
 }
 
+/// The names of what is pinned by the monitors whose sockets are in this thread's `/run/sandwatch`.
+pub fn pins() -> Vec<String> {
+    let folders = names("/run/sandwatch/control").into_iter().flat_map(|socket| {
+        let name = Path::new(&socket).with_extension("");
+        ["/run/sandwatch/pins", "/sys/fs/bpf/sandwatch"].map(|it| Path::new(it).join(&name))
+    });
+    folders.flat_map(names).collect()
+}
+
 impl Daemon<'_> {
-    /// It must have a `/run/sandwatch` of its own, where its socket tells what its pins are called.
+    /// It must have a `/run/sandwatch` of its own, for [`pins`].
     pub fn usage(&self) -> Usage {
         let descriptors = names(format!("/proc/{}/fdinfo", self.pid()));
         let map = |name: &String| {
@@ -61,13 +70,9 @@ impl Daemon<'_> {
             field(&text, "map_id:").zip(field(&text, "key_size:"))
         };
         let maps: BTreeSet<_> = descriptors.iter().filter_map(map).collect();
-        let pins = names("/run/sandwatch/control").into_iter().flat_map(|socket| {
-            let name = Path::new(&socket).with_extension("");
-            ["/run/sandwatch/pins", "/sys/fs/bpf/sandwatch"].map(|it| Path::new(it).join(&name))
-        });
         Usage {
             map_entries: maps.into_iter().map(|(id, size)| entries_of_map(id, size)).sum(),
-            pins: pins.map(|folder| names(folder).len()).sum(),
+            pins: pins().len(),
             descriptors: descriptors.len(),
             series: self.get("/metrics").1.lines().filter(|line| !line.starts_with('#')).count(),
         }

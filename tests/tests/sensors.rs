@@ -191,18 +191,6 @@ fn listeners_and_connections_are_reported_with_no_policy() {
     run.events.one(json!({"kind": "connect", "inbound": true, "addr": "::1", "port": 8082}));
 }
 
-#[test]
-fn io_uring_is_a_blind_spot_that_warns_only_when_it_hides_something() {
-    let scene = Scene::new();
-    scene.write("a", "");
-    let idle = scene.act("uring setup").stepped("ok");
-    idle.events.one(json!({"kind": "blind_spot", "what": "io_uring", "op": null}));
-    idle.alerts.none(json!({"rule": "event_loss"}));
-    let used = scene.act("uring open a").stepped("ok");
-    used.events.one(json!({"kind": "blind_spot", "op": "open"}));
-    used.alerts.one(json!({"rule": "event_loss", "severity": "warning"}));
-}
-
 /// The folder of the sandbox that a process is in.
 fn cgroup_of(pid: &Value) -> String {
     let mounts = fs::read_to_string("/proc/self/mounts").unwrap();

@@ -26,9 +26,12 @@ enum Task {
     Test {
         /// Only run tests: the binary of this name, or else those whose names contain it
         filter: Option<String>,
-        /// Run the sensor and egress tests on Linux 6.1 and 6.12 under QEMU instead
+        /// Run the sensor and egress tests on Linux 6.1 and 6.12, for x86-64 and arm64, under QEMU instead
         #[arg(long)]
         kernels: bool,
+        /// Only these guests of the matrix
+        #[arg(long, requires = "kernels", value_name = "NAMES", value_delimiter = ',')]
+        guests: Vec<String>,
         /// Only check that `cargo install --git` gives a binary whose demo works
         #[arg(long, conflicts_with_all = ["filter", "kernels"])]
         install: bool,
@@ -70,7 +73,9 @@ enum Task {
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Demo => checks::demo(),
-        Task::Test { kernels: true, filter, .. } => kernels::test(filter.as_deref()),
+        Task::Test { kernels: true, guests, filter, .. } => {
+            kernels::test(&guests, filter.as_deref())
+        }
         Task::Test { install: true, .. } => checks::installs_from_git(),
         Task::Test { filter: Some(filter), .. } => checks::tests(&filter),
         Task::Test { .. } => checks::all(),

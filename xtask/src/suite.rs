@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::{
     package, places,
-    setup::{apt, kubernetes},
+    setup::{apt, arm64, kubernetes},
     shell::{Run, cargo, env_as_root, say},
 };
 
@@ -33,7 +33,23 @@ pub struct Test {
 
 impl Suite {
     pub fn build() -> Result<Self> {
-        let messages = cargo()
+        let mut suite = Self::built_by(&mut cargo())?;
+        suite.programs.push(build_musl_client(suite.folder()?)?);
+        Ok(suite)
+    }
+
+    pub fn build_for_arm64() -> Result<Self> {
+        arm64::toolchain()?;
+        Self::built_by(
+            cargo()
+                .env("CARGO_BUILD_TARGET", arm64::TARGET)
+                .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", arm64::LINKER)
+                .env("CARGO_TARGET_DIR", places::target().join("arm64")),
+        )
+    }
+
+    fn built_by(cargo: &mut Command) -> Result<Self> {
+        let messages = cargo
             .args(["build", "--locked", "--workspace", "--bins", "--tests"])
             .args(["--exclude", "xtask", "--exclude", "monitor-ebpf"])
             .arg("--message-format=json-render-diagnostics")
@@ -57,7 +73,6 @@ impl Suite {
                 suite.programs.push(executable);
             }
         }
-        suite.programs.push(build_musl_client(suite.folder()?)?);
         suite.tests.sort_by_key(|test| (test.needs_root, test.name.clone()));
         Ok(suite)
     }

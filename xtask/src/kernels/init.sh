@@ -1,5 +1,5 @@
 #!/bin/busybox sh
-# The guest's first process: runs each binary in /tests, then powers off.
+# The guest's first process: runs the test binaries that TESTS names, then powers off.
 
 # Nothing can pivot_root away from the initial file system, so move to a tmpfs first.
 if [ "$1" != moved ]; then
@@ -35,15 +35,15 @@ nogroup:x:65534:' >/etc/group
 echo '127.0.0.1 localhost' >/etc/hosts
 touch /etc/resolv.conf /etc/nsswitch.conf
 
-echo "Linux $(uname -r)"
+echo "Linux $(uname -rm)"
 verdict=passed
 for module in "/modules/$(uname -r | cut -d. -f1,2)"/*; do
     insmod "$module" || verdict=failed
 done
-for test in /tests/*; do
-    echo "testing ${test##*/}"
+for test in ${TESTS//,/ }; do
+    echo "testing $test"
     # The variable lets a stable build print each test's time.
-    RUSTC_BOOTSTRAP=1 "$test" -Zunstable-options --report-time --color never --nocapture \
+    RUSTC_BOOTSTRAP=1 "/tests/$test" -Zunstable-options --report-time --color never --nocapture \
         --skip _on_the_host "$(cat /etc/test-filter)" </dev/null || verdict=failed
 done
 echo "guest $verdict"

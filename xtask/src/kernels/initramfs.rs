@@ -10,28 +10,38 @@ use std::{
 use anyhow::{Context, Result};
 
 use crate::{
-    setup::kernel::Kernel,
+    setup::{
+        apt, arm64,
+        kernel::{Arch, Kernel},
+    },
     shell::{Run, which},
     suite::Test,
 };
 
-/// Programs of this machine that the guest gets too. Busybox's `ip` can't name a veth's peer.
-const HOST_PROGRAMS: &[&str] = &["dnsmasq", "ip"];
+pub struct Contents<'a> {
+    pub arch: Arch,
+    pub kernels: &'a [Kernel],
+    pub programs: &'a [PathBuf],
+    pub tests: &'a [&'a Test],
+    pub filter: &'a str,
+}
 
 /// Builds the archive in `folder`, and gives its path.
 pub fn build(
     folder: &Path,
-    kernels: &[Kernel],
-    programs: &[PathBuf],
-    tests: &[&Test],
-    filter: &str,
+    &Contents { arch, kernels, programs, tests, filter }: &Contents,
 ) -> Result<PathBuf> {
     let root = folder.join("root");
-    add_program(&root, Path::new("/bin/busybox"), "bin/busybox")?;
-    for name in HOST_PROGRAMS {
-        let program = which(name).with_context(|| format!("can't find {name}"))?;
-        add_program(&root, &program, &format!("usr/bin/{name}"))?;
-    }
+    let (add_program, strip): (fn(&Path, &Path, &str) -> Result<()>, _) = match arch {
+        Arch::Amd64 => {
+            add_this_machines(&root)?;
+            (add_with_libraries, "strip")
+        }
+        Arch::Arm64 => {
+            add_arm64s(&root)?;
+            (|root, program, place| copy(program, &root.join(place)), arm64::STRIP)
+        }
+    };
     for kernel in kernels {
         // They are loaded in the order of their names.
         for (index, module) in kernel.modules.iter().enumerate() {
@@ -47,8 +57,8 @@ pub fn build(
         add_program(&root, &test.executable, &format!("tests/{}", test.name))?;
     }
     // The guest copies all this twice, and each test copies the programs that it runs.
-    let strip = "strip --strip-debug programs/* tests/*";
-    Command::new("sh").args(["-c", strip]).current_dir(&root).run()?;
+    let strip = format!("{strip} --strip-debug programs/* tests/*");
+    Command::new("sh").args(["-c", &strip]).current_dir(&root).run()?;
     fs::create_dir_all(root.join("etc"))?;
     fs::write(root.join("etc/test-filter"), filter)?;
     fs::write(root.join("init"), include_str!("init.sh"))?;
@@ -59,8 +69,32 @@ pub fn build(
     Ok(folder.join("initramfs"))
 }
 
+/// Busybox's `ip` can't name a veth's peer.
+fn add_this_machines(root: &Path) -> Result<()> {
+    apt::packages(&["busybox-static"])?;
+    apt::programs(&[("dnsmasq", "dnsmasq-base"), ("ip", "iproute2")])?;
+    add_with_libraries(root, Path::new("/bin/busybox"), "bin/busybox")?;
+    for name in ["dnsmasq", "ip"] {
+        let program = which(name).with_context(|| format!("can't find {name}"))?;
+        add_with_libraries(root, &program, &format!("usr/bin/{name}"))?;
+    }
+    Ok(())
+}
+
+/// `ldd` can't read these programs, so every library of their packages comes along.
+fn add_arm64s(root: &Path) -> Result<()> {
+    const COPY: &str = r#"
+        mkdir -p "$1/bin" "$1/usr/bin" "$1/lib/aarch64-linux-gnu"
+        cp bin/busybox "$1/bin"
+        cp bin/ip "$1/usr/bin"
+        cp -a lib/aarch64-linux-gnu/*.so* usr/lib/aarch64-linux-gnu/*.so* "$1/lib/aarch64-linux-gnu"
+        ln -s aarch64-linux-gnu/ld-linux-aarch64.so.1 "$1/lib"
+    "#;
+    Command::new("sh").args(["-ec", COPY, "copy"]).arg(root).current_dir(arm64::root()?).run()
+}
+
 /// Copies a program to `place`, and each of its shared libraries to the path that it has here.
-fn add_program(root: &Path, program: &Path, place: &str) -> Result<()> {
+fn add_with_libraries(root: &Path, program: &Path, place: &str) -> Result<()> {
     copy(program, &root.join(place))?;
     // ldd fails on a static program, and then lists nothing.
     let libraries = Command::new("ldd").arg(program).output().context("can't run ldd")?.stdout;

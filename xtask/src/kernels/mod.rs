@@ -1,108 +1,101 @@
 //! Runs the sensor and egress tests on other kernels, under QEMU.
 
+mod guests;
 mod initramfs;
+mod qemu;
 
 use std::{
+    collections::BTreeSet,
     env,
-    io::{BufRead, BufReader},
-    path::Path,
-    process::{Command, Stdio},
+    path::{Path, PathBuf},
     thread,
+    time::Instant,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
+use self::guests::Guest;
 use crate::{
     places,
     setup::{
         apt,
-        kernel::{self, Kernel},
+        kernel::{self, Arch},
     },
-    shell::say,
+    shell::{say, side_by_side},
     suite::{self, Suite},
 };
 
-const SERIES: [&str; 2] = ["6.1", "6.12"];
-/// The test binaries whose names start with one of these run in the guests.
-const TESTS: [&str; 2] = ["sensors", "egress"];
-const TIME_LIMIT: &str = "30m";
-/// Without `norandmaps`, QEMU would translate a program again each time that it starts.
-const BOOT_OPTIONS: &str =
-    "console=ttyS0 quiet panic=-1 mitigations=off norandmaps init_on_alloc=0 cryptomgr.notests";
+/// All that one guest is booted with.
+struct Boot {
+    guest: &'static Guest,
+    image: PathBuf,
+    initramfs: PathBuf,
+    tests: Vec<String>,
+}
 
-pub fn test(filter: Option<&str>) -> Result<()> {
-    ensure!(env::consts::ARCH == "x86_64", "the guests are x86-64 and run this machine's binaries");
-    apt::packages(&["busybox-static"])?;
-    apt::programs(&[
-        ("cpio", "cpio"),
-        ("dnsmasq", "dnsmasq-base"),
-        ("ip", "iproute2"),
-        ("qemu-system-x86_64", "qemu-system-x86"),
-    ])?;
-    let kernels = SERIES.into_iter().map(kernel::get).collect::<Result<Vec<_>>>()?;
-
-    let suite = Suite::build()?;
-    let wanted = suite.tests.iter().filter(|test| TESTS.iter().any(|t| test.name.starts_with(t)));
-    let (tests, filter) = suite::select(wanted, filter);
-    ensure!(!tests.is_empty(), "no test binary's name starts with {}", TESTS.join(" or "));
+pub fn test(names: &[String], filter: Option<&str>) -> Result<()> {
+    ensure!(env::consts::ARCH == "x86_64", "the x86-64 guests run this machine's binaries");
+    let guests = guests::named(names)?;
     let scratch = tempfile::tempdir_in(places::target())?;
-    let initramfs = &initramfs::build(
-        scratch.path(),
-        &kernels,
-        &suite.programs,
-        &tests,
-        filter.unwrap_or_default(),
-    )?;
+    let mut boots = Vec::new();
+    for arch in guests.iter().map(|guest| guest.arch).collect::<BTreeSet<_>>() {
+        let guests: Vec<_> = guests.iter().copied().filter(|guest| guest.arch == arch).collect();
+        boots.extend(prepare(arch, &guests, filter, &scratch.path().join(arch.name()))?);
+    }
+    boots.sort_by_key(|boot| guests.iter().position(|guest| guest.name == boot.guest.name));
 
-    let results: Vec<_> = thread::scope(|scope| {
-        let guests: Vec<_> =
-            kernels.iter().map(|kernel| scope.spawn(move || boot(kernel, initramfs))).collect();
-        guests.into_iter().map(thread::ScopedJoinHandle::join).collect()
+    let threads = thread::available_parallelism().map_or(1, usize::from);
+    let results = side_by_side(&boots, threads, |Boot { guest, image, initramfs, tests }| {
+        let (started, tests) = (Instant::now(), tests.iter().map(String::as_str));
+        (qemu::boot(guest, image, initramfs, &tests.collect::<Vec<_>>()), started.elapsed())
     });
-    let mut failed = Vec::new();
-    for (series, result) in SERIES.into_iter().zip(results) {
-        match result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
-            Ok(passed) => say(format!("Linux {series}: {passed} tests passed")),
-            Err(error) => failed.push(format!("Linux {series}: {error:#}")),
+    let (mut failed, mut in_all) = (Vec::new(), 0);
+    for (Boot { guest, .. }, (result, time)) in boots.iter().zip(results) {
+        match result {
+            Ok(passed) => {
+                say(format!("{}: {passed} tests passed in {} s", guest.name, time.as_secs()));
+                in_all += passed;
+            }
+            Err(error) => failed.push(format!("{}: {error:#}", guest.name)),
         }
     }
     ensure!(failed.is_empty(), "{}", failed.join("; "));
+    ensure!(in_all > 0, "no test ran");
     Ok(())
 }
 
-/// Gives the number of tests that passed, if all did.
-fn boot(Kernel { series, image, .. }: &Kernel, initramfs: &Path) -> Result<u32> {
-    const TIMED_OUT: i32 = 124;
-    let mut qemu = Command::new("timeout")
-        .args(["--foreground", TIME_LIMIT, "qemu-system-x86_64"])
-        // One CPU each, as the guests run side by side. Races between CPUs are left to the host's run.
-        .args(["-accel", "tcg", "-smp", "1", "-m", "2G", "-nic", "none", "-no-reboot"])
-        .args(["-nodefaults", "-display", "none", "-serial", "stdio"])
-        .args(["-append", BOOT_OPTIONS, "-kernel"])
-        .arg(image)
-        .arg("-initrd")
-        .arg(initramfs)
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .spawn()
-        .context("can't start QEMU")?;
-    let (mut passed, mut verdict) = (0, None);
-    for line in BufReader::new(qemu.stdout.take().context("QEMU has no output")?).split(b'\n') {
-        let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
-        println!("[{series}] {line}");
-        passed += passed_in(&line).unwrap_or(0);
-        match line.as_str() {
-            "guest passed" => verdict = Some(true),
-            "guest failed" => verdict = Some(false),
-            _ => {}
-        }
+/// Leaves out a guest that would run nothing.
+fn prepare(
+    arch: Arch,
+    guests: &[&'static Guest],
+    filter: Option<&str>,
+    folder: &Path,
+) -> Result<Vec<Boot>> {
+    apt::programs(&[("cpio", "cpio"), qemu::emulator(arch)])?;
+    let kernels: Vec<_> =
+        guests.iter().map(|guest| kernel::get(guest.series, arch)).collect::<Result<_>>()?;
+    let suite = match arch {
+        Arch::Amd64 => Suite::build()?,
+        Arch::Arm64 => Suite::build_for_arm64()?,
+    };
+    let (mut tests, filter) = suite::select(suite.tests.iter(), filter);
+    tests.retain(|test| guests.iter().any(|guest| guest.runs(&test.name)));
+    if tests.is_empty() {
+        return Ok(Vec::new());
     }
-    ensure!(qemu.wait()?.code() != Some(TIMED_OUT), "the guest did not finish in {TIME_LIMIT}");
-    ensure!(verdict.context("the guest stopped before its tests ended")?, "tests failed");
-    ensure!(passed > 0, "no test ran");
-    Ok(passed)
-}
-
-fn passed_in(summary: &str) -> Option<u32> {
-    summary.strip_prefix("test result: ok. ")?.split(' ').next()?.parse().ok()
+    let contents = initramfs::Contents {
+        arch,
+        kernels: &kernels,
+        programs: &suite.programs,
+        tests: &tests,
+        filter: filter.unwrap_or_default(),
+    };
+    let initramfs = initramfs::build(folder, &contents)?;
+    let boots = guests.iter().zip(kernels).map(|(guest, kernel)| Boot {
+        guest,
+        image: kernel.image,
+        initramfs: initramfs.clone(),
+        tests: tests.iter().map(|test| test.name.clone()).filter(|name| guest.runs(name)).collect(),
+    });
+    Ok(boots.filter(|boot| !boot.tests.is_empty()).collect())
 }

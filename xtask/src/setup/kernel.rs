@@ -4,14 +4,37 @@ use std::{fs, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result};
 
-use super::apt;
+use super::{apt, arm64};
 use crate::{
     places,
     shell::{Run, say},
 };
 
 /// The modules that the tests need, each after those that it depends on.
-pub const MODULES: [&str; 5] = ["inet_diag", "tcp_diag", "udp_diag", "veth", "vsock"];
+pub const MODULES: [&str; 6] = ["inet_diag", "tcp_diag", "udp_diag", "veth", "vsock", "overlay"];
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Arch {
+    Amd64,
+    Arm64,
+}
+
+impl Arch {
+    /// As Debian spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Amd64 => "amd64",
+            Self::Arm64 => "arm64",
+        }
+    }
+
+    fn apt(self, program: &str) -> Result<Command> {
+        match self {
+            Self::Amd64 => Ok(Command::new(program)),
+            Self::Arm64 => arm64::apt(program),
+        }
+    }
+}
 
 pub struct Kernel {
     /// Such as `6.1`.
@@ -22,9 +45,9 @@ pub struct Kernel {
 }
 
 /// The newest of a series that Debian had when it was first wanted.
-pub fn get(series: &'static str) -> Result<Kernel> {
+pub fn get(series: &'static str, arch: Arch) -> Result<Kernel> {
     let cache = places::cache()?.join("kernels");
-    let folder = cache.join(series);
+    let folder = cache.join(format!("{series}-{}", arch.name()));
     let kernel = Kernel {
         series,
         image: folder.join("vmlinuz"),
@@ -34,13 +57,16 @@ pub fn get(series: &'static str) -> Result<Kernel> {
         return Ok(kernel);
     }
     // A module fits only the image that it was built with, so all are replaced together.
-    apt::update()?;
+    match arch {
+        Arch::Amd64 => apt::update()?,
+        Arch::Arm64 => arm64::update()?,
+    }
     apt::programs(&[("xz", "xz-utils")])?;
-    let package = newest_package(series)?;
+    let package = newest_package(series, arch)?;
     say(format!("downloading {package} with apt-get, to {}", folder.display()));
     fs::create_dir_all(&cache)?;
     let scratch = tempfile::tempdir_in(&cache)?;
-    Command::new("apt-get").args(["download", "-qq", &package]).current_dir(&scratch).run()?;
+    arch.apt("apt-get")?.args(["download", "-qq", &package]).current_dir(&scratch).run()?;
     Command::new("sh").args(["-ec", UNPACK, "unpack"]).args(MODULES).current_dir(&scratch).run()?;
     if folder.exists() {
         fs::remove_dir_all(&folder)?;
@@ -59,9 +85,11 @@ const UNPACK: &str = r#"
     done
 "#;
 
-fn newest_package(series: &str) -> Result<String> {
-    let pattern = format!(r"^linux-image-{}\..*-cloud-amd64-unsigned$", series.replace('.', r"\."));
-    let found = Command::new("apt-cache").args(["search", "--names-only", &pattern]).read()?;
+fn newest_package(series: &str, arch: Arch) -> Result<String> {
+    let name = arch.name();
+    let pattern =
+        format!(r"^linux-image-{}\..*-cloud-{name}-unsigned$", series.replace('.', r"\."));
+    let found = arch.apt("apt-cache")?.args(["search", "--names-only", &pattern]).read()?;
     let numbers = |name: &&str| -> Vec<u32> {
         name.split(|c: char| !c.is_ascii_digit()).filter_map(|part| part.parse().ok()).collect()
     };
@@ -69,7 +97,7 @@ fn newest_package(series: &str) -> Result<String> {
     newest.map(str::to_owned).with_context(|| {
         format!(
             "apt knows no Debian cloud kernel {series}, as Debian 12 does; put one in \
-             ~/.cache/sandwatch-dev/kernels/{series}, as vmlinuz and {}.ko",
+             ~/.cache/sandwatch-dev/kernels/{series}-{name}, as vmlinuz and {}.ko",
             MODULES.join(".ko, ")
         )
     })

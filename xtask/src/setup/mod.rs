@@ -1,6 +1,7 @@
 //! Installs what a task needs and the machine lacks.
 
 pub mod apt;
+pub mod arm64;
 pub mod browser;
 pub mod harnesses;
 pub mod kernel;

@@ -175,6 +175,8 @@ fn health_is_shown_and_a_state_goes_when_it_ends() {
     let mut metrics = Metrics::new().unwrap();
     write(&mut metrics, "1", "box", &[call("c1", "ls")]);
     let mut health = Health {
+        file_sensor: Some(crate::model::FileSensor::Fentry),
+        skipped: 3,
         lag: Duration::from_millis(250),
         ring_fill: 0.5,
         maps: vec![MapUse { name: "processes", used: 3, capacity: 8 }],

@@ -7,6 +7,8 @@ use socket2::{SockAddr, Type};
 
 use crate::{c_string, checked_raw, sockets, unknown};
 
+const HERE: Fd = Fd(libc::AT_FDCWD);
+
 /// What `entry` points to must outlive this call.
 unsafe fn complete(entry: &Entry) -> io::Result<()> {
     let mut ring = IoUring::new(2)?;
@@ -23,7 +25,27 @@ pub fn perform(step: &[&str]) -> io::Result<()> {
         ["open", path] => {
             let path = c_string(path);
             // SAFETY: `path` outlives the call.
-            unsafe { complete(&opcode::OpenAt::new(Fd(libc::AT_FDCWD), path.as_ptr()).build()) }
+            unsafe { complete(&opcode::OpenAt::new(HERE, path.as_ptr()).build()) }
+        }
+        [op @ ("mkdir" | "delete"), path] => {
+            let path = c_string(path);
+            let entry = match op {
+                "mkdir" => opcode::MkDirAt::new(HERE, path.as_ptr()).mode(0o755).build(),
+                _ => opcode::UnlinkAt::new(HERE, path.as_ptr()).build(),
+            };
+            // SAFETY: `path` outlives the call.
+            unsafe { complete(&entry) }
+        }
+        [op @ ("rename" | "link" | "symlink"), from, to] => {
+            let names = [from, to].map(c_string);
+            let [from, to] = names.each_ref().map(|name| name.as_ptr());
+            let entry = match op {
+                "rename" => opcode::RenameAt::new(HERE, from, HERE, to).build(),
+                "link" => opcode::LinkAt::new(HERE, from, HERE, to).build(),
+                _ => opcode::SymlinkAt::new(HERE, from, to).build(),
+            };
+            // SAFETY: `names` outlives the call.
+            unsafe { complete(&entry) }
         }
         ["connect", to] => {
             let to = sockets::address(to)?;
