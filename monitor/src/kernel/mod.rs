@@ -7,6 +7,7 @@ mod leases;
 mod links;
 mod maps;
 mod names;
+mod parting;
 pub mod pins;
 mod programs;
 mod ring;
@@ -65,5 +66,6 @@ pub fn probe(cgroup: &Path) -> Result<Choice> {
         Kernel::load(Hold::Unpinned, Wishes { files: None, has_jail: true })?.programs;
     programs.hook(cgroup)?;
     programs.attach_sensors(|| Ok(()))?;
-    Ok(programs.choice)
+    let passed_over = std::mem::take(&mut programs.choice.passed_over);
+    Ok(Choice { passed_over, ..programs.choice })
 }

@@ -24,9 +24,10 @@ use super::{
     DnsMaps, EgressMaps, GrantMap, Hold, Kernel, LeaseMaps, Ring, SandboxMaps, StampMap, Wishes,
     layout::Types,
     maps::Plain,
-    pins, syscalls,
+    parting, pins, syscalls,
     verify::{self, Attached, Choice, Verified},
 };
+use crate::model::FileSensor;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/sandwatch.o");
 
@@ -221,6 +222,14 @@ fn release_heap() {
     // SAFETY: takes a number, and touches only free memory.
     unsafe {
         libc::malloc_trim(0);
+    }
+}
+
+impl Drop for Programs {
+    fn drop(&mut self) {
+        if self.choice.files != FileSensor::Tracepoints {
+            parting::hand_over();
+        }
     }
 }
 

@@ -1,49 +1,139 @@
 //! The ring that the kernel's records come on.
+//!
+//! aya's reader maps all of it twice, which counts as 32 MiB of the monitor's resident memory and makes it the likelier
+//! victim when the host runs out. This one maps only the part that it is reading.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::{
+    ffi::c_void,
+    io,
+    ops::Range,
+    os::fd::{AsFd, BorrowedFd},
+    ptr, slice,
+    sync::atomic::{AtomicU32, AtomicUsize, Ordering},
+};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use aya::{
     Ebpf,
-    maps::{MapData, RingBuf},
+    maps::{Map, MapData},
 };
-use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+use monitor_common::records::RING_BYTES;
+use rustix::{
+    mm::{MapFlags, ProtFlags, mmap, munmap},
+    param::page_size,
+};
 
-use super::maps::take;
+const SIZE: usize = RING_BYTES as usize;
+const WINDOW: usize = 256 << 10;
+/// Each record has one: its length with these two flags, and a word that is the kernel's own.
+const HEADER: usize = 8;
+const BUSY: u32 = 1 << 31;
+const DISCARDED: u32 = 1 << 30;
 
-pub struct Ring(RingBuf<MapData>);
+/// The map's file has a page for each of the two positions, and then the records twice over, so that none wraps.
+pub struct Ring {
+    map: MapData,
+    consumer: Mapping,
+    producer: Mapping,
+    window: Mapping,
+    /// The producer's position when it was last read. Reading it for each record would slow the producers.
+    produced: usize,
+}
+
+struct Mapping {
+    start: *mut c_void,
+    /// Of the file.
+    part: Range<usize>,
+}
+
+impl Mapping {
+    fn new(map: &MapData, part: Range<usize>, access: ProtFlags) -> io::Result<Self> {
+        let (null, offset) = (ptr::null_mut(), part.start as u64);
+        // SAFETY: the mapping is new.
+        let start = unsafe { mmap(null, part.len(), access, MapFlags::SHARED, map.fd(), offset) }?;
+        Ok(Self { start, part })
+    }
+
+    fn position(&self) -> &AtomicUsize {
+        // SAFETY: a mapping starts at a page, and lasts as long as `self`.
+        unsafe { AtomicUsize::from_ptr(self.start.cast()) }
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: whatever borrows from the mapping borrows from `self`.
+        let _ = unsafe { munmap(self.start, self.part.len()) };
+    }
+}
 
 impl Ring {
     pub(super) fn take(object: &mut Ebpf) -> Result<Self> {
-        take(object, "EVENTS").map(Self)
+        let Some(Map::RingBuf(map)) = object.take_map("EVENTS") else {
+            anyhow::bail!("the embedded object has no ring");
+        };
+        let page = |index: usize, access| {
+            Mapping::new(&map, index * page_size()..(index + 1) * page_size(), access)
+                .context("can't map the ring")
+        };
+        let consumer = page(0, ProtFlags::READ | ProtFlags::WRITE)?;
+        let (producer, window) = (page(1, ProtFlags::READ)?, page(2, ProtFlags::READ)?);
+        let produced = producer.position().load(Ordering::Acquire);
+        Ok(Self { map, consumer, producer, window, produced })
     }
 
     /// Hands over the next record, if there is one.
     pub fn next<T>(&mut self, read: impl FnOnce(&[u8]) -> T) -> Option<T> {
-        self.0.next().map(|record| read(&record))
+        loop {
+            let at = self.consumer.position().load(Ordering::Relaxed);
+            if at == self.produced {
+                self.produced = self.producer.position().load(Ordering::Acquire);
+                if at == self.produced {
+                    return None;
+                }
+            }
+            // SAFETY: a header is aligned, and is in the window.
+            let header = unsafe { AtomicU32::from_ptr(self.reach(at, HEADER)?.cast()) };
+            let header = header.load(Ordering::Acquire);
+            if header & BUSY != 0 {
+                return None;
+            }
+            let len = (header & !DISCARDED) as usize;
+            let start = self.reach(at, HEADER + len)?;
+            let next = at.wrapping_add((HEADER + len).next_multiple_of(8));
+            if header & DISCARDED != 0 {
+                self.consumer.position().store(next, Ordering::Release);
+                continue;
+            }
+            // SAFETY: the record is in the window, and the kernel leaves it alone until the position has passed it.
+            let found = read(unsafe { slice::from_raw_parts(start.byte_add(HEADER).cast(), len) });
+            self.consumer.position().store(next, Ordering::Release);
+            return Some(found);
+        }
+    }
+
+    /// Moves the window to these bytes, and gives their address. If it can't be moved, the records wait.
+    fn reach(&mut self, position: usize, len: usize) -> Option<*mut c_void> {
+        let start = 2 * page_size() + position % SIZE;
+        if start < self.window.part.start || start + len > self.window.part.end {
+            let first = start - start % page_size();
+            let end = (start + len).next_multiple_of(page_size()).max(first + WINDOW);
+            self.window = Mapping::new(&self.map, first..end, ProtFlags::READ)
+                .inspect_err(|error| tracing::warn!("can't map the ring: {error}"))
+                .ok()?;
+        }
+        Some(self.window.start.wrapping_byte_add(start - self.window.part.start))
     }
 
     /// How many bytes wait to be read.
-    pub fn unread(&self) -> Result<usize> {
-        // The ring's first two pages start with the consumer's and the producer's position.
-        let position = |page: usize| -> Result<usize> {
-            let size = rustix::param::page_size();
-            let (null, offset) = (std::ptr::null_mut(), (page * size) as u64);
-            // SAFETY: the mapping is new, is a page long, and is not used after it is removed.
-            unsafe {
-                let start = mmap(null, size, ProtFlags::READ, MapFlags::SHARED, self, offset)?;
-                let position = start.cast::<usize>().read_volatile();
-                munmap(start, size)?;
-                Ok(position)
-            }
-        };
-        let consumed = position(0)?;
-        Ok(position(1)?.wrapping_sub(consumed))
+    pub fn unread(&self) -> usize {
+        let consumed = self.consumer.position().load(Ordering::Relaxed);
+        self.producer.position().load(Ordering::Acquire).wrapping_sub(consumed)
     }
 }
 
 impl AsFd for Ring {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.map.fd().as_fd()
     }
 }

@@ -55,7 +55,7 @@ impl Watch {
         maps.extend(
             self.fleet.as_ref().map(|_| ("sandboxes", sandboxes.len(), capacity.sandboxes)),
         );
-        let unread = ring.unread().ok().and_then(|bytes| u32::try_from(bytes).ok());
+        let unread = u32::try_from(ring.unread());
         let sandboxes = sandboxes.values().map(|sandbox| SandboxHealth {
             id: sandbox.info().id.clone(),
             mode: sandbox.mode(),

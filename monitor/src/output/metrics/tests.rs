@@ -12,7 +12,7 @@ use super::{
     *,
 };
 use crate::{
-    model::{Detail, StoreHealth, Time},
+    model::{Detail, FileSensor, StoreHealth, Time},
     output::samples::{alert, call, connect, event, exec, lookup, reload},
 };
 
@@ -175,7 +175,7 @@ fn health_is_shown_and_a_state_goes_when_it_ends() {
     let mut metrics = Metrics::new().unwrap();
     write(&mut metrics, "1", "box", &[call("c1", "ls")]);
     let mut health = Health {
-        file_sensor: Some(crate::model::FileSensor::Fentry),
+        file_sensor: Some(FileSensor::Fentry),
         skipped: 3,
         lag: Duration::from_millis(250),
         ring_fill: 0.5,
@@ -194,6 +194,9 @@ fn health_is_shown_and_a_state_goes_when_it_ends() {
         &[
             "lag_seconds 0.25",
             "ring_fill_ratio 0.5",
+            r#"file_sensor{kind="fentry"} 1"#,
+            r#"file_sensor{kind="lsm"} 0"#,
+            "sensor_skips_total 3",
             r#"map_entries{map="processes"} 3"#,
             r#"map_max_entries{map="processes"} 8"#,
             r#"sandboxes{mode="enforce",state="isolated"} 1"#,

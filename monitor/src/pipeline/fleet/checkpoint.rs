@@ -156,7 +156,7 @@ pub fn sent_before_backlog(watch: &mut Watch) -> HashMap<Key, u64> {
     let sent = |key| Some((key, (edges.maps.counters(key)?.sent, edges.clock.now())));
     let mut sent: HashMap<_, _> = edges.maps.keys().into_iter().filter_map(sent).collect();
     // A record is counted once it is on the ring, so all of those are within these bytes.
-    let mut left = ring.unread().unwrap_or(0);
+    let mut left = ring.unread();
     while left > 0
         && let Some(record) = ring.next(<[u8]>::to_vec)
     {
