@@ -4,28 +4,18 @@
 
 mod programs;
 pub mod steps;
+mod syntax;
 #[cfg(test)]
 mod tests;
 mod word;
 
-use std::cell::Cell;
-
 use programs::Reach;
-use tree_sitter::{Node, ParseOptions, ParseState, Parser, Tree};
+use syntax::parse;
+use tree_sitter::Node;
 
 use crate::model::Command;
 
-const MAX_BYTES: usize = 128 << 10;
 const MAX_DEPTH: usize = 128;
-/// The parser reports progress about every hundred steps. Counting those, and not time, keeps replay exact.
-const MAX_PROGRESS_REPORTS: u32 = 5_000;
-/// Within one step its lexer can go over the rest of the text again and again. So it gets the text in pieces, and
-/// only enough of them to read it all about 16 times.
-const PIECE_BYTES: usize = 256;
-const BYTES_PER_PIECE_ALLOWED: usize = PIECE_BYTES / 16;
-const LEAST_PIECES_ALLOWED: usize = 1024;
-/// A pipeline is ambiguous to the grammar. Before a syntax error, it costs time and memory by the square of its length.
-const MAX_PIPES: usize = 1024;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Script {
@@ -85,27 +75,6 @@ fn shell(text: &str) -> Script {
         script.add(Reach::Anything);
     }
     script
-}
-
-fn parse(text: &str) -> Option<Tree> {
-    if text.len() > MAX_BYTES || text.matches('|').count() > MAX_PIPES {
-        return None;
-    }
-    let mut parser = Parser::new();
-    parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok()?;
-    let pieces_left = Cell::new(LEAST_PIECES_ALLOWED + text.len() / BYTES_PER_PIECE_ALLOWED);
-    let mut piece = |at, _| {
-        pieces_left.set(pieces_left.get().saturating_sub(1));
-        let end = text.ceil_char_boundary(at + PIECE_BYTES);
-        text.as_bytes().get(at..end).filter(|_| pieces_left.get() > 0).unwrap_or_default()
-    };
-    let mut reports = 0;
-    let mut give_up = |_: &ParseState| {
-        reports += 1;
-        reports > MAX_PROGRESS_REPORTS || pieces_left.get() == 0
-    };
-    let options = ParseOptions::new().progress_callback(&mut give_up);
-    parser.parse_with_options(&mut piece, None, Some(options)).filter(|_| pieces_left.get() > 0)
 }
 
 struct Walk<'a> {

@@ -1,6 +1,9 @@
 use proptest::prelude::*;
 
-use super::*;
+use super::{
+    syntax::{MAX_BYTES, MAX_PIPES},
+    *,
+};
 
 fn of(text: &str) -> Script {
     analyse(&Command::Shell(text.into()))
@@ -105,6 +108,19 @@ fn text_that_the_lexer_goes_over_again_and_again_is_given_up_on_and_long_text_is
     {
         assert!(!of(&long).may_connect, "{}", long.lines().next().unwrap());
     }
+}
+
+#[test]
+fn text_full_of_syntax_errors_is_given_up_on_and_long_text_with_a_few_is_not() {
+    for errors in ["`; };; e ", "${ ", "[[ ; ", ") ", "if ; "] {
+        // At the smaller size no other bound is near.
+        for bytes in [4 << 10, 64 << 10] {
+            let text = format!("ls; {}", errors.repeat(bytes / errors.len()));
+            assert_eq!(of(&text), Script::unknown(), "{errors}");
+        }
+    }
+    let script = of(&format!("{}) ", "ls -l; ".repeat(500)).repeat(3));
+    assert!(script.may_connect && script.commands.len() > 1000);
 }
 
 #[test]
