@@ -7,6 +7,7 @@ mod namespace;
 mod resolver;
 mod tenant;
 mod upstream;
+mod witness;
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -154,21 +155,14 @@ impl Proxy {
     }
 
     /// Lets go of the other namespaces that no thread of these cgroups is in.
-    pub fn retain<'a>(&mut self, mut cgroups: impl Iterator<Item = &'a Path>) {
-        let is_witnessed = |id: Id, it: &Namespace| netns::id_of_thread(it.witness) == Some(id);
-        let doubtful = self.namespaces.iter().filter(|(id, it)| !is_witnessed(**id, it));
-        let mut doubtful: HashSet<Id> = doubtful.map(|(id, _)| *id).collect();
-        doubtful.remove(&self.home.0);
-        while let Some(cgroup) = cgroups.next().filter(|_| !doubtful.is_empty()) {
-            for thread in netns::threads(cgroup) {
-                if let Some(id) = netns::id_of_thread(thread).filter(|id| doubtful.remove(id)) {
-                    self.namespaces.entry(id).and_modify(|it| it.witness = thread);
-                }
-            }
-        }
+    pub fn retain<'a>(&mut self, cgroups: impl Iterator<Item = &'a Path>) {
+        let others = self.namespaces.iter_mut().filter(|(id, _)| **id != self.home.0);
+        witness::renew(others.map(|(id, it)| (*id, &mut it.witness)), cgroups);
+        let maps = &self.shared.maps;
         // While the kernel redirects to the port, it must stay ours.
-        self.namespaces.retain(|id, namespace| {
-            !doubtful.contains(id) || self.shared.maps.remove_proxy(namespace.cookie).is_err()
+        self.namespaces.retain(|_, it| {
+            it.witness.is_some()
+                || (maps.remove_proxy(it.cookie).is_err() && maps.proxies().contains(&it.cookie))
         });
     }
 

@@ -5,7 +5,7 @@ use std::{collections::HashSet, net::IpAddr, sync::Arc};
 use anyhow::{Context, Result};
 use tokio::{runtime::Handle, task::JoinSet};
 
-use super::{Shared, listen::Sockets, resolver::Resolver};
+use super::{Shared, listen::Sockets, resolver::Resolver, witness::Witness};
 use crate::{egress::netns::Net, kernel::Key};
 
 /// A sandbox can give its own network any number, and the kernel's map of them is shared.
@@ -16,8 +16,7 @@ pub struct Namespace {
     pub cookie: u64,
     /// The sandbox that was first seen in it.
     pub opener: Key,
-    /// A thread that was in it when last looked at.
-    pub witness: u32,
+    pub witness: Witness,
     _listeners: JoinSet<()>,
 }
 
@@ -36,7 +35,7 @@ impl Namespace {
         shared.maps.set_proxy(netns, sockets.port)?;
         let resolver = Resolver { shared: Arc::clone(shared), netns, net: net.clone(), is_trusted };
         let listeners = sockets.spawn(&Arc::new(resolver));
-        Ok(Self { net, cookie: netns, opener, witness, _listeners: listeners })
+        Ok(Self { net, cookie: netns, opener, witness: Some(witness), _listeners: listeners })
     }
 
     pub fn addresses(&self, is_own: bool) -> Result<HashSet<IpAddr>> {
