@@ -1,9 +1,16 @@
 //! The calls that events may still belong to.
 
+mod book;
+#[cfg(test)]
+mod tests;
+
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc, time::Duration};
 
+pub use book::Among;
+use book::{Book, MOST};
 use serde::{Deserialize, Serialize};
 
+use super::permits::Permit;
 use crate::{
     model::{
         Call, CallId, CallRef, CallResult, Command, Intent, Method, ProcessId, SessionId, Status,
@@ -12,12 +19,8 @@ use crate::{
     policy::shell::{self, Script},
 };
 
-/// An ended call stays this long for events that are still on their way.
-const KEEP: Duration = Duration::from_secs(30);
-/// Past this many calls, the oldest are forgotten, though their processes keep them.
-const MOST: usize = 4096;
-/// Nor may their commands and paths take more than this.
-const MOST_BYTES: usize = 16 << 20;
+/// A harness may report the end of a background call before it starts the command.
+pub const BACKGROUND_START: Duration = Duration::from_secs(2);
 /// For rounding only: a source already widens a call's times by their precision. Any more would let calls that
 /// follow each other closely overlap.
 pub const CLOCK_SLACK: Duration = Duration::from_micros(2);
@@ -57,7 +60,7 @@ pub struct Known {
     pub claimed: bool,
     /// None if no rule concerns it.
     #[serde(default)]
-    pub permit: Option<super::permits::Permit>,
+    pub permit: Option<Permit>,
     /// The roots of the lineages that are its command, if it has egress of its own.
     #[serde(default)]
     pub holders: Vec<ProcessId>,
@@ -199,8 +202,7 @@ impl Known {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Calls {
-    /// Oldest first.
-    recent: Vec<Shared>,
+    recent: Book,
     added: u64,
     latest_sessions: BTreeMap<ProcessId, SessionId>,
 }
@@ -208,7 +210,7 @@ pub struct Calls {
 impl Calls {
     /// Sources differ in what they call a session, so that is compared only within the one that told of it first.
     pub fn find(&self, id: &CallId, session: Option<&SessionId>, via: Via) -> Option<&Shared> {
-        self.recent.iter().rev().find(|call| {
+        self.recent.named(id).rev().find(|call| {
             let call = call.borrow();
             let is_first = call.sources.first().is_none_or(|(first, _)| *first == via);
             call.id_from(via).unwrap_or(&call.id) == id
@@ -231,13 +233,14 @@ impl Calls {
                 && (!id_is_reused || known.sources.len() > 1)
         };
         let repeated = self.find(&call.id, Some(&call.session), call.via).filter(is_repeat);
-        if let Some(known) =
-            repeated.or_else(|| self.recent.iter().find(|it| it.borrow().is_twin_of(&call)))
-        {
-            known.borrow_mut().merge(call, server);
+        if let Some(known) = repeated.cloned().or_else(|| self.twin_of(&call)) {
+            self.recent.change(&known, |known| known.merge(call, server));
             return None;
         }
-        self.forget_old(call.time);
+        self.recent.forget_old(call.time);
+        if self.latest_sessions.len() >= MOST {
+            self.latest_sessions.pop_first();
+        }
         if let Some(harness) = call.harness {
             self.latest_sessions.insert(harness, call.session.clone());
         }
@@ -270,46 +273,55 @@ impl Calls {
             permit: None,
         }));
         known.borrow_mut().analyse();
-        self.recent.push(known.clone());
+        self.recent.insert(known.clone());
         Some(known)
     }
 
-    fn forget_old(&mut self, now: Time) {
-        self.recent.retain(|call| call.borrow().ended.is_none_or(|ended| ended + KEEP > now));
-        let mut bytes: usize = self.recent.iter().map(|call| call.borrow().bytes).sum();
-        while self.recent.len() >= MOST || bytes > MOST_BYTES {
-            let ended = self.recent.iter().position(|call| call.borrow().ended.is_some());
-            bytes -= self.recent.remove(ended.unwrap_or(0)).borrow().bytes;
-        }
-        if self.latest_sessions.len() >= MOST {
-            self.latest_sessions.pop_first();
-        }
+    fn twin_of(&self, call: &Call) -> Option<Shared> {
+        let twins = [Among::Named(&call.id), Among::Since(call.time)]
+            .map(|among| self.recent.select(among, |known| known.is_twin_of(call)));
+        twins.into_iter().flatten().min_by_key(|known| known.borrow().number)
     }
 
     /// Gives the call if this is its first result.
-    pub fn end(&self, result: &CallResult) -> Option<Shared> {
-        let shared = self.find(&result.id, result.session.as_ref(), result.via)?;
-        let mut call = shared.borrow_mut();
-        call.background |= result.background;
-        if call.ended.is_some() {
-            return None;
-        }
-        call.ended = Some(result.time);
-        call.denied = result.status == Status::Denied;
-        Some(shared.clone())
+    pub fn end(&mut self, result: &CallResult) -> Option<Shared> {
+        let shared = self.find(&result.id, result.session.as_ref(), result.via)?.clone();
+        let is_first = self.recent.change(&shared, |call| {
+            call.background |= result.background;
+            let is_first = call.ended.is_none();
+            if is_first {
+                call.ended = Some(result.time);
+                call.denied = result.status == Status::Denied;
+            }
+            is_first
+        });
+        is_first.then_some(shared)
     }
 
-    /// The calls of one harness, or of all, that pass a test.
-    pub fn select(&self, harness: Option<ProcessId>, test: impl Fn(&Known) -> bool) -> Vec<Shared> {
-        let fits = |call: &&Shared| {
-            let call = call.borrow();
-            (harness.is_none() || call.harness.is_none() || call.harness == harness) && test(&call)
+    /// Gives the permit that a remembered call had before.
+    pub fn permit(&mut self, call: &Shared, permit: Permit) -> Option<Permit> {
+        self.recent.change(call, |call| call.permit.replace(permit))
+    }
+
+    /// The calls of one harness, or of all, that pass a test, oldest first.
+    pub fn select(
+        &self,
+        among: Among,
+        harness: Option<ProcessId>,
+        test: impl Fn(&Known) -> bool,
+    ) -> Vec<Shared> {
+        let fits = |call: &Known| {
+            (harness.is_none() || call.harness.is_none() || call.harness == harness) && test(call)
         };
-        self.recent.iter().filter(fits).cloned().collect()
+        let found = self.recent.select(among, fits);
+        // Every test of the engine thus shows that no search looks in too few places.
+        #[cfg(test)]
+        assert_eq!(found.len(), self.all().filter(|call| fits(&call.borrow())).count());
+        found
     }
 
-    pub fn all_mut(&mut self) -> impl Iterator<Item = &mut Shared> {
-        self.recent.iter_mut()
+    pub fn all(&self) -> impl Iterator<Item = &Shared> {
+        self.recent.all()
     }
 
     pub fn latest_session(&self, harness: ProcessId) -> Option<SessionId> {

@@ -97,13 +97,17 @@ impl Engine {
         self.alerts.restore(state.alerts);
 
         // Each holder of a call was saved with a copy of its own.
-        let mut by_number = BTreeMap::new();
-        for call in self.calls.all_mut().chain(self.tree.calls_mut()) {
+        let mut by_number: BTreeMap<_, _> =
+            self.calls.all().map(|call| (call.borrow().number, call.clone())).collect();
+        for call in self.tree.calls_mut() {
             let number = call.borrow().number;
-            *call = by_number.entry(number).or_insert_with(|| call.clone()).clone();
+            let forgotten = || {
+                call.borrow_mut().analyse();
+                call.clone()
+            };
+            *call = by_number.entry(number).or_insert_with(forgotten).clone();
         }
         for call in by_number.values() {
-            call.borrow_mut().analyse();
             self.holders.extend(&call.borrow().holders);
         }
         for event in state.held {

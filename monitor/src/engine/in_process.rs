@@ -8,13 +8,13 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    calls::{Calls, Known},
+    calls::{Among, Calls, Known},
     command::file_name,
     held::Held,
     lineage::{Fate, Harness},
     matching::{found, keep},
 };
-use crate::model::{Detail, FileAccess, FileOp, Intent, Method, ProcessId, Time};
+use crate::model::{Detail, FileAccess, FileOp, Intent, Method, ProcessId, Time, path::is_below};
 
 /// How many paths each collection holds.
 const MOST: usize = 4096;
@@ -82,17 +82,17 @@ impl HarnessFiles {
         };
         paths.iter().any(|path| {
             file.path == *path
-                || is_under(&file.path, path)
+                || is_below(&file.path, path)
                 || (file.op == FileOp::Rename && file.from.as_ref() == Some(path))
                 || is_temporary(&file.path, path)
-                || (file.op == FileOp::Mkdir && is_under(path, &file.path))
+                || (file.op == FileOp::Mkdir && is_below(path, &file.path))
         })
     }
 
     fn names(&self, call: &Known, file: &FileAccess) -> bool {
         match &call.intent {
             Intent::Read { paths, .. } => paths.iter().any(|path| {
-                file.path == *path || (file.op == FileOp::Read && is_under(&file.path, path))
+                file.path == *path || (file.op == FileOp::Read && is_below(&file.path, path))
             }),
             Intent::Write { paths, .. } => self.serves(paths, file),
             _ => false,
@@ -112,9 +112,11 @@ impl HarnessFiles {
             || self.own.contains(&file.path)
             || (file.op == FileOp::Rename
                 && file.from.as_ref().is_some_and(|from| self.own.contains(from)));
-        let select = |test: &dyn Fn(&Known) -> bool| calls.select(Some(harness.process), test);
+        let select =
+            |among, test: &dyn Fn(&Known) -> bool| calls.select(among, Some(harness.process), test);
+        let current = Among::at(event.time);
 
-        let named = select(&|call| call.is_open_at(event.time) && self.names(call, file));
+        let named = select(current, &|call| call.is_open_at(event.time) && self.names(call, file));
         let writers = keep(&named, |call| matches!(call.intent, Intent::Write { .. }));
         let named = if file.is_change() && !writers.is_empty() { writers } else { named };
         // A call that looks open may have ended, with the next one's record still to come.
@@ -123,24 +125,25 @@ impl HarnessFiles {
             return None;
         }
         let by_path = found(named, Method::Path).or_else(|| {
-            let is_late =
-                |call: &Known| call.asked > event.time && call.begun_by(event.time + LOGGED_AFTER);
-            let late =
-                select(&|call| harness.name.is_native() && is_late(call) && self.names(call, file));
+            let latest = event.time + LOGGED_AFTER;
+            let is_late = |call: &Known| call.asked > event.time && call.begun_by(latest);
+            let late = select(Among::During(event.time, latest), &|call| {
+                harness.name.is_native() && is_late(call) && self.names(call, file)
+            });
             found(late, Method::Path)
         });
         if by_path.is_some() || !file.is_change() || is_state {
             return by_path.or(Some(Fate::Harness));
         }
 
-        let open = select(&|call| call.is_in_window_at(event.time));
+        let open = select(current, &|call| call.is_in_window_at(event.time));
         if open.is_empty() {
             let is_refused = |call: &Known| {
                 call.denied
                     && call.begun_by(event.time)
                     && matches!(&call.intent, Intent::Write { paths, .. } if paths.contains(&file.path))
             };
-            if let Some(call) = select(&is_refused).pop() {
+            if let Some(call) = select(Among::Lasting(event.time), &is_refused).pop() {
                 return found(vec![call], Method::Path);
             }
             self.keep(&file.path);
@@ -150,8 +153,4 @@ impl HarnessFiles {
         });
         found(in_process, Method::Window).or(Some(Fate::Harness))
     }
-}
-
-fn is_under(path: &str, folder: &str) -> bool {
-    path.strip_prefix(folder.trim_end_matches('/')).is_some_and(|rest| rest.starts_with('/'))
 }

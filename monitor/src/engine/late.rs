@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{
     Engine, WAIT,
-    calls::Shared,
+    calls::{Among, Shared},
     held::Held,
     lineage::{Fate, Lineage},
     tree::Life,
@@ -73,7 +73,7 @@ impl Engine {
         }
         // What the command left running keeps its tool open if it holds the tool's pipes.
         let exit = root.map_or(lineage.began, |root| root.last_seen);
-        let covering = self.calls.select(None, |call| {
+        let covering = self.calls.select(Among::at(exit), None, |call| {
             call.ended.is_some() && call.is_open_at(lineage.began) && call.is_open_at(exit)
         });
         let could_be_its_own = |call: &Shared| call.borrow().script.is_none();

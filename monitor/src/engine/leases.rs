@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::{
     Engine,
-    calls::{Known, Shared},
+    calls::{Among, BACKGROUND_START, Known, Shared},
     command,
     lineage::{Fate, Lineage},
     serving::Serving,
@@ -19,8 +19,6 @@ use crate::{
 const REFUSAL_WATCH: Duration = Duration::from_secs(5);
 /// A call whose command has not started after this long has lost its result.
 const LONGEST_WAIT: Duration = Duration::from_hours(2);
-/// A harness may report the end of a background call before it starts the command.
-const BACKGROUND_START: Duration = Duration::from_secs(2);
 const MOST_HOLDERS: usize = 64;
 
 /// What the kernel must be told for the calls that are open.
@@ -69,7 +67,10 @@ impl Engine {
             Some(Fate::Call { calls, .. }) => calls.first().cloned(),
             _ => None,
         });
-        for call in self.calls.select(None, |call| call.permit.is_some()).into_iter().chain(running)
+        let is_ruled =
+            |call: &Known| call.permit.is_some() && (call.background || !call.ended_before(now));
+        for call in
+            self.calls.select(Among::Lasting(now), None, is_ruled).into_iter().chain(running)
         {
             let call = call.borrow();
             let is_command = matches!(call.intent, Intent::Run(_));
@@ -105,7 +106,8 @@ impl Engine {
                         .map_or_else(|| command::is_same(lineage, call), |it| *it == call.id)
                         && (call.is_barred() || call.may_start_at(lineage.began))
                 };
-                let calls = self.calls.select(lineage.harness.as_ref().map(|it| it.process), fits);
+                let harness = lineage.harness.as_ref().map(|it| it.process);
+                let calls = self.calls.select(Among::Lasting(lineage.began), harness, fits);
                 !calls.is_empty() && calls.iter().all(|call| call.borrow().is_barred())
             }
             Some(_) => false,
@@ -143,7 +145,9 @@ impl Engine {
             // An id that two open calls have is a tie.
             Some(Fate::Call { method: Method::Id, .. }) => {
                 let id = lineage.call.as_ref()?;
-                self.calls.select(None, |call| call.id == *id && call.may_start_at(lineage.began))
+                self.calls.select(Among::Named(id), None, |call| {
+                    call.id == *id && call.may_start_at(lineage.began)
+                })
             }
             Some(Fate::Call { calls, method: Method::Command })
                 if is_its(&calls.first()?.borrow()) =>
@@ -152,7 +156,8 @@ impl Engine {
             }
             // Its fate waits for records that may yet come, and its first connection does not.
             None if lineage.serving.as_ref().is_some_and(Serving::is_executors_child) => {
-                self.calls.select(lineage.harness.as_ref().map(|it| it.process), is_its)
+                let harness = lineage.harness.as_ref().map(|it| it.process);
+                self.calls.select(Among::Since(lineage.began), harness, is_its)
             }
             _ => return None,
         };

@@ -2,7 +2,7 @@
 
 use super::{
     WAIT,
-    calls::{Calls, Known, Shared},
+    calls::{Among, BACKGROUND_START, Calls, Known, Shared},
     command,
     lineage::{Birth, Fate, Lineage},
 };
@@ -31,14 +31,16 @@ pub fn decide(lineage: &Lineage, calls: &Calls, is_due: bool) -> Option<Fate> {
 }
 
 fn search(lineage: &Lineage, calls: &Calls, is_due: bool) -> Option<Fate> {
-    let select = |test: &dyn Fn(&Known) -> bool| {
-        calls.select(lineage.harness.as_ref().map(|it| it.process), test)
+    let select = |among, test: &dyn Fn(&Known) -> bool| {
+        calls.select(among, lineage.harness.as_ref().map(|it| it.process), test)
     };
     let time = lineage.began;
+    let current = Among::at(time);
 
     // A generic harness runs a command bare, so a command that is dressed up as a wrapper is only that command.
     if lineage.is_generic() && (lineage.is_wrapped || lineage.call.is_some()) {
-        let bare = select(&|call| call.is_open_at(time) && command::is_first_exec(lineage, call));
+        let bare =
+            select(current, &|call| call.is_open_at(time) && command::is_first_exec(lineage, call));
         if !bare.is_empty() {
             return found(bare, Method::Command);
         }
@@ -46,16 +48,18 @@ fn search(lineage: &Lineage, calls: &Calls, is_due: bool) -> Option<Fate> {
 
     if let Some(id) = &lineage.call {
         // The latest, if an id is used again.
-        let named = select(&|call| call.id == *id).pop();
+        let named = select(Among::Named(id), &|call| call.id == *id).pop();
         if named.is_some() || !is_due {
             return found(named.into_iter().collect(), Method::Id);
         }
     }
 
-    // A harness may log the result of a background call before it has started the command.
-    let is_current =
-        |call: &Known| !call.ended_before(if call.background { time - WAIT } else { time });
-    let same = select(&|call| !call.denied && is_current(call) && command::is_same(lineage, call));
+    let is_current = |call: &Known| {
+        !call.ended_before(if call.background { time - BACKGROUND_START } else { time })
+    };
+    let same = select(Among::Since(time), &|call| {
+        !call.denied && is_current(call) && command::is_same(lineage, call)
+    });
     let waiting =
         keep(&same, |call| !call.claimed && call.asked <= time + super::calls::CLOCK_SLACK);
     if waiting.len() == 1 {
@@ -89,14 +93,17 @@ fn search(lineage: &Lineage, calls: &Calls, is_due: bool) -> Option<Fate> {
             let is_inside = |call: &Known| {
                 !call.claimed && call.is_open_at(time) && command::is_inside(lineage, call)
             };
-            found(select(&is_inside), Method::Command)
+            found(select(current, &is_inside), Method::Command)
         })
         // Last, since the same command may have been asked for again, and allowed.
         .or_else(|| {
             let is_refused = |call: &Known| {
                 call.denied && call.begun_by(time) && command::is_same(lineage, call)
             };
-            found(select(&is_refused).pop().into_iter().collect(), Method::Command)
+            found(
+                select(Among::Lasting(time), &is_refused).pop().into_iter().collect(),
+                Method::Command,
+            )
         });
     if by_command.is_some() {
         return by_command;
@@ -108,7 +115,8 @@ fn search(lineage: &Lineage, calls: &Calls, is_due: bool) -> Option<Fate> {
         return Some(Fate::Idle);
     }
 
-    let able = select(&|call| call.is_in_window_at(time) && could_have_started(call, lineage));
+    let able =
+        select(current, &|call| call.is_in_window_at(time) && could_have_started(call, lineage));
     let names_a_change = |call: &Known| match &call.intent {
         Intent::Write { paths, .. } => paths.iter().any(|path| lineage.changed.contains(path)),
         _ => false,

@@ -41,7 +41,7 @@ use crate::{
 };
 use alerts::Alerts;
 pub use alerts::MOST_PER_RULE;
-use calls::Calls;
+use calls::{Among, Calls};
 use checkpoint::Restart;
 use held::{Held, Queue};
 use in_process::HarnessFiles;
@@ -275,7 +275,7 @@ impl Engine {
         // Nothing more will come, so every wait is over.
         self.source.export_delay = None;
         self.advance(self.now.max(time) + WAIT + WAIT, out);
-        for call in self.calls.select(None, |call| call.ended.is_none()) {
+        for call in self.calls.select(Among::Since(time), None, |call| call.ended.is_none()) {
             self.report_unasked(&call, time, out);
         }
         for id in self.tree.leftovers() {

@@ -56,7 +56,7 @@ impl Engine {
         // It runs only if the person at the harness's prompt agrees.
         let kept = if standing == Standing::Prompted { Standing::Allowed } else { standing };
         let permit = Permit { ruling: ruling.clone(), standing: Some(kept) };
-        let earlier = call.borrow_mut().permit.replace(permit).and_then(|it| it.standing);
+        let earlier = self.calls.permit(&call, permit).and_then(|it| it.standing);
         let is_news = match standing {
             // It is told of once its facts are gathered.
             Standing::Held => note.request.is_some(),

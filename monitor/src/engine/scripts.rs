@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{
     WAIT,
-    calls::{Calls, Shared},
+    calls::{Among, Calls, Shared},
     lineage::Lineage,
     matching::keep,
 };
@@ -17,12 +17,13 @@ use crate::model::{Call, Command, Errand, Intent, Time, Via};
 /// dressing up as theirs.
 fn scripts_at_fork(lineage: &Lineage, calls: &Calls) -> Vec<Shared> {
     let Some(harness) = &lineage.harness else { return Vec::new() };
-    calls.select(Some(harness.process), |call| {
+    // A script need not wait for what it starts.
+    let since = lineage.forked - WAIT;
+    calls.select(Among::During(since, lineage.forked), Some(harness.process), |call| {
         call.intent == Intent::Script
             && !call.denied
             && call.begun_by(lineage.forked)
-            // A script need not wait for what it starts.
-            && !call.ended_before(lineage.forked - WAIT)
+            && !call.ended_before(since)
     })
 }
 
@@ -34,7 +35,7 @@ pub fn call_of(lineage: &Lineage, calls: &Calls, now: Time) -> Option<Call> {
         return None;
     };
     let harness = Some(lineage.harness.as_ref()?.process);
-    if !calls.select(harness, |call| call.id == *id).is_empty() {
+    if !calls.select(Among::Named(id), harness, |call| call.id == *id).is_empty() {
         return None;
     }
     let scripts = scripts_at_fork(lineage, calls);

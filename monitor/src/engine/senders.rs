@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Engine,
-    calls::Known,
+    calls::{Among, Known},
     command::{self, file_name},
     lineage::{Fate, Lineage},
     rules,
@@ -89,7 +89,7 @@ impl Engine {
         };
         let is_asked_for = lineage.is_wrapped
             || lineage.call.is_some()
-            || !self.calls.select(None, asks).is_empty();
+            || !self.calls.select(Among::Since(lineage.began), None, asks).is_empty();
         // Where calls come late and commands run bare, nothing tells a hook from a tool. Such agents have no hooks.
         let is_doubtful =
             via == Via::Hook && lineage.is_generic() && self.lateness(lineage).is_some();

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Engine, WAIT,
-    calls::{Calls, Known, Shared},
+    calls::{Among, Calls, Known, Shared},
     command, entry,
     held::Held,
     lineage::{Birth, Fate, Lineage},
@@ -92,10 +92,11 @@ impl Serving {
         &self,
         lineage: &Lineage,
         calls: &Calls,
+        among: Among,
         test: impl Fn(&Known) -> bool,
     ) -> Vec<Shared> {
         let harness = lineage.harness.as_ref().map(|it| it.process);
-        calls.select(harness, |call| self.takes(call) && test(call))
+        calls.select(among, harness, |call| self.takes(call) && test(call))
     }
 
     /// The calls that it may be working for. None while a record that is yet to come could change that.
@@ -107,7 +108,7 @@ impl Serving {
         is_due: bool,
     ) -> Option<Vec<Shared>> {
         // An executor's commands may be long. But a lost result must not claim what every bare server does after it.
-        let open = self.select(lineage, calls, |call| match self.kind {
+        let open = self.select(lineage, calls, Among::at(time), |call| match self.kind {
             Kind::Bare => call.is_in_window_at(time),
             _ => call.is_open_at(time),
         });
@@ -204,7 +205,8 @@ impl Engine {
         let fate = fate.or_else(|| {
             // Logged after the fact, with the time of the logging.
             let is_late = |call: &Known| call.asked > forked && call.begun_by(forked + WAIT);
-            let late = serving.select(lineage, &self.calls, is_late);
+            let late =
+                serving.select(lineage, &self.calls, Among::During(forked, forked + WAIT), is_late);
             found(keep(&late, |call| command::is_same(lineage, call)), Method::Command)
         });
         // From here on, no other executor is taken to be serving it.

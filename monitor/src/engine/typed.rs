@@ -6,7 +6,13 @@
 
 use serde_json::json;
 
-use super::{Engine, calls::Known, command, lineage::Fate, matching::found};
+use super::{
+    Engine,
+    calls::{Among, Known},
+    command,
+    lineage::Fate,
+    matching::found,
+};
 use crate::model::{
     Call, Command, Errand, Intent, Method, Output, ProcessId, SessionId, TYPED_TOOL, Via,
 };
@@ -34,7 +40,7 @@ impl Engine {
             return None;
         };
         let (process, forked) = (harness.process, lineage.forked);
-        let logged = self.calls.select(Some(process), |call| {
+        let logged = self.calls.select(Among::Since(forked), Some(process), |call| {
             call.is_typed()
                 && !call.claimed
                 && !call.ended_before(forked)
@@ -48,7 +54,10 @@ impl Engine {
         let has_model_acted =
             |call: &Known| (entered..=forked).contains(&call.asked) && !call.is_typed();
         if self.source.formats.is_tampered
-            || !self.calls.select(Some(process), has_model_acted).is_empty()
+            || !self
+                .calls
+                .select(Among::During(entered, forked), Some(process), has_model_acted)
+                .is_empty()
         {
             return None;
         }

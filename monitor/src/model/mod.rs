@@ -11,6 +11,7 @@ mod ids;
 mod input;
 mod key;
 mod observation;
+pub mod path;
 mod permit;
 mod reading;
 pub mod runtime;

@@ -1,0 +1,30 @@
+//! Whether a path is in a folder, by its text alone. The folder may end with `/`, as the root does.
+
+/// What follows `folder` in `path`: nothing, or a `/` and more.
+pub fn rest_of<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
+    path.strip_prefix(folder.trim_end_matches('/'))
+        .filter(|it| it.is_empty() || it.starts_with('/'))
+}
+
+/// Whether `path` is `place` or lies in it.
+pub fn is_at(path: &str, place: &str) -> bool {
+    rest_of(path, place).is_some()
+}
+
+pub fn is_below(path: &str, folder: &str) -> bool {
+    rest_of(path, folder).is_some_and(|rest| !rest.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_ends_at_a_slash() {
+        for folder in ["/a", "/a/"] {
+            let rests = ["/a", "/a/b", "/ab", "/"].map(|path| rest_of(path, folder));
+            assert_eq!(rests, [Some(""), Some("/b"), None, None]);
+        }
+        assert!(is_at("/a", "/a") && !is_below("/a", "/a") && is_below("/a", "/"));
+    }
+}
