@@ -14,8 +14,6 @@ use crate::{
 };
 
 const MOST_EVIDENCE: usize = 8;
-/// Of an argv in evidence. The event itself has all of it.
-const MOST_ARGV_BYTES: usize = 2048;
 /// Past this many alerts of one rule and severity, further findings are all counted under one more.
 pub const MOST_PER_RULE: usize = 256;
 /// An alert whose count has grown is written again no more often than this.
@@ -157,7 +155,7 @@ impl Alerts {
                 alert.summary = summary;
             }
             if alert.evidence.len() < MOST_EVIDENCE {
-                alert.evidence.extend(event.map(shorten));
+                alert.evidence.extend(event.map(Event::into_evidence));
             }
             self.grown.entry(index).or_insert(time + UPDATE_EVERY);
             return;
@@ -182,7 +180,12 @@ impl Alerts {
             call: event.as_ref().and_then(|event| event.call.clone()),
             candidates: event.as_ref().map(|event| event.candidates.clone()).unwrap_or_default(),
             count: count.max(1),
-            evidence: chain.into_iter().take(MOST_EVIDENCE - 1).chain(event).map(shorten).collect(),
+            evidence: chain
+                .into_iter()
+                .take(MOST_EVIDENCE - 1)
+                .chain(event)
+                .map(Event::into_evidence)
+                .collect(),
         };
         out.push(Output::Alert(alert.clone()));
         self.all.push(alert);
@@ -205,20 +208,4 @@ impl Alerts {
 
 fn is_request(event: &Event) -> bool {
     matches!(&event.detail, Detail::Decision(it) if it.note.request.is_some())
-}
-
-fn shorten(mut event: Event) -> Event {
-    if let Detail::Exec(exec) = &mut event.detail {
-        let mut room = MOST_ARGV_BYTES;
-        exec.argv.retain_mut(|word| {
-            let (has_room, end) = (room > 0, word.floor_char_boundary(room));
-            event.truncated |= !has_room || end < word.len();
-            room = room.saturating_sub(word.len() + 1);
-            word.truncate(end);
-            word.shrink_to_fit();
-            has_room
-        });
-        exec.argv.shrink_to_fit();
-    }
-    event
 }

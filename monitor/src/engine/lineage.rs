@@ -14,7 +14,7 @@ use crate::model::{
 const CLUES: usize = 16;
 const LABEL_CHARS: usize = 120;
 /// Where only root can put programs.
-pub const SYSTEM_FOLDERS: [&str; 5] = ["/usr/", "/bin/", "/sbin/", "/lib/", "/nix/store/"];
+const SYSTEM_FOLDERS: [&str; 5] = ["/usr/", "/bin/", "/sbin/", "/lib/", "/nix/store/"];
 
 pub fn is_system_program(exe: &str) -> bool {
     SYSTEM_FOLDERS.iter().any(|folder| exe.starts_with(folder))

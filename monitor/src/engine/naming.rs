@@ -8,7 +8,7 @@ use super::{
     lineage::{Fate, Lineage},
     matching::{found, keep},
 };
-use crate::model::{Call, Command, FileAccess, FileOp, Intent, Method};
+use crate::model::{Call, Command, FileAccess, FileOp, Intent, Method, path::is_below};
 
 const MOST_WORDS: usize = 64;
 const LONGEST_WORD: usize = 1024;
@@ -49,10 +49,6 @@ fn spells(word: &str, path: &str) -> bool {
         .is_some_and(|rest| rest.is_empty() || (rest.ends_with('/') && !word.starts_with('/')))
 }
 
-fn is_under(path: &str, folder: &str) -> bool {
-    path.strip_prefix(folder).is_some_and(|rest| rest.starts_with('/'))
-}
-
 /// The calls that name this file, or failing that a folder above it.
 fn by_path(calls: &[Shared], path: &str, is_new_folder: bool) -> Option<Fate> {
     // An atomic write goes through `PATH.SOMETHING.tmp`.
@@ -64,8 +60,8 @@ fn by_path(calls: &[Shared], path: &str, is_new_folder: bool) -> Option<Fate> {
     let tests: [&dyn Fn(&str) -> bool; 4] = [
         &|word| spells(word, path),
         &is_temporary,
-        &|word| is_new_folder && is_under(word, path),
-        &|word| is_under(path, word),
+        &|word| is_new_folder && is_below(word, path),
+        &|word| is_below(path, word),
     ];
     tests.iter().find_map(|test| found(keep(calls, |call| names(call, test)), Method::Path))
 }

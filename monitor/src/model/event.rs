@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Action, CallId, ProcessId, SessionId, Status, Time, Workload, is_false};
 
+/// Of an argv in evidence. The event itself has all of it.
+const MOST_ARGV_BYTES: usize = 2048;
+
 /// Declares an enum that is written, and used as a metric label, by the given names.
 macro_rules! named {
     ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal),+ $(,)? }) => {
@@ -104,6 +107,23 @@ impl Event {
             bearing: Bearing::default(),
             detail,
         }
+    }
+
+    /// With no more of an argv than is kept as evidence.
+    pub fn into_evidence(mut self) -> Self {
+        if let Detail::Exec(exec) = &mut self.detail {
+            let mut room = MOST_ARGV_BYTES;
+            exec.argv.retain_mut(|word| {
+                let (has_room, end) = (room > 0, word.floor_char_boundary(room));
+                self.truncated |= !has_room || end < word.len();
+                room = room.saturating_sub(word.len() + 1);
+                word.truncate(end);
+                word.shrink_to_fit();
+                has_room
+            });
+            exec.argv.shrink_to_fit();
+        }
+        self
     }
 }
 

@@ -10,7 +10,7 @@ mod tests;
 
 pub use listed::Listed;
 
-use crate::model::text::file_name;
+use crate::model::{path::rest_of, text::file_name};
 
 /// Files and folders, from the sandbox's HOME.
 pub const IN_HOME: &[&str] = &[
@@ -101,12 +101,6 @@ pub fn moved_by(variable: &str, value: &str) -> Vec<(String, String)> {
         (format!("{}{rest}", path.trim_end_matches('/')), format!("{usual}{rest}"))
     };
     paths.flat_map(|path| rests.iter().map(move |rest| moved(path, rest))).collect()
-}
-
-/// What follows `folder` in `path`: nothing, or a `/` and more.
-pub fn rest_of<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
-    path.strip_prefix(folder.trim_end_matches('/'))
-        .filter(|it| it.is_empty() || it.starts_with('/'))
 }
 
 /// Whether a file, given from a home, is a credential and not a setting that lies beside one.

@@ -11,7 +11,7 @@ use super::{
     except::Pattern,
     files::path_of,
 };
-use crate::model::{PolicySource, Ruling, text::file_name};
+use crate::model::{PolicySource, Ruling, path::is_at, text::file_name};
 
 const MOST_ENTRIES: usize = 100;
 const LONGEST_NAME: usize = 64;
@@ -121,11 +121,6 @@ pub struct SharedEntry {
 pub struct Shared {
     pub entries: Vec<SharedEntry>,
     pub is_read_only: bool,
-}
-
-/// Whether `path` is `place` or lies in it.
-pub fn is_at(path: &str, place: &str) -> bool {
-    path.strip_prefix(place).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 /// Each end of the path that starts with a dot file or a dot folder.

@@ -10,9 +10,10 @@ use serde_json::Value;
 
 use super::{Check, Finding, Scene, Source, words};
 use crate::{
-    engine::lineage::{Fate, SYSTEM_FOLDERS},
+    engine::lineage::{Fate, is_system_program},
     model::{
         Detail, Event, Exec, FileAccess, FileKind, FileOp, Origin, ProcessId, Rule, Severity, Time,
+        path::is_below,
     },
 };
 use ledger::Ledger;
@@ -158,7 +159,7 @@ impl MassDelete {
             first: event.clone(),
         });
         tally.count += event.count.unwrap_or(1);
-        while !tally.folder.is_empty() && !ledger::is_below(&file.path, &tally.folder) {
+        while !tally.folder.is_empty() && !is_below(&file.path, &tally.folder) {
             tally.folder.truncate(tally.folder.rfind('/').unwrap_or(0));
         }
         if tally.reported > 0 {
@@ -197,9 +198,7 @@ impl Tally {
 
 /// Any program can be called git, so it must also be where only root can put one.
 fn is_git(event: &Event) -> bool {
-    event.exe.as_deref().is_some_and(|exe| {
-        exe.ends_with("/git") && SYSTEM_FOLDERS.iter().any(|folder| exe.starts_with(folder))
-    })
+    event.exe.as_deref().is_some_and(|exe| exe.ends_with("/git") && is_system_program(exe))
 }
 
 fn subcommand(argv: &[String]) -> Option<&str> {

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::Ground;
 use crate::{
     calls::Found,
-    model::{FileAccess, FileId, FileOp, Time, text},
-    policy::secrets::{is_env_file, is_work_env, moved_by, rest_of},
+    model::{FileAccess, FileId, FileOp, Time, path::rest_of, text},
+    policy::secrets::{is_env_file, is_work_env, moved_by},
 };
 
 const MOST_FILES: usize = 2048;

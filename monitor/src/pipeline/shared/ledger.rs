@@ -71,25 +71,15 @@ fn incriminates(alert: &Alert) -> bool {
     alert.severity == Severity::Critical || (is_telling && alert.severity > Severity::Info)
 }
 
+/// The history keeps less of a call than an alert does.
 fn shortened(event: &Event) -> Event {
-    let mut event = event.clone();
-    match &mut event.detail {
-        Detail::Call { input } => {
-            let mut whole = input.to_string();
-            if whole.len() > MOST_INPUT {
-                whole.truncate(whole.floor_char_boundary(MOST_INPUT));
-                (*input, event.truncated) = ((whole + text::CUT).into(), true);
-            }
+    let mut event = event.clone().into_evidence();
+    if let Detail::Call { input } = &mut event.detail {
+        let mut whole = input.to_string();
+        if whole.len() > MOST_INPUT {
+            whole.truncate(whole.floor_char_boundary(MOST_INPUT));
+            (*input, event.truncated) = ((whole + text::CUT).into(), true);
         }
-        Detail::Exec(exec) => {
-            let (mut bytes, count) = (0, exec.argv.len());
-            exec.argv.retain(|word| {
-                bytes += word.len() + 1;
-                bytes <= 2 * MOST_INPUT
-            });
-            event.truncated |= exec.argv.len() < count;
-        }
-        _ => {}
     }
     event
 }

@@ -12,10 +12,10 @@ use super::{
 };
 use crate::{
     calls::{Calls, Root},
-    model::{Detail, FileAccess, FileOp, Folders, ProcessId, SharedFile, Time, text},
+    model::{Detail, FileAccess, FileOp, Folders, ProcessId, SharedFile, Time, path::is_at, text},
     policy::{
         files::path_of,
-        shared::{Kind, Shared, is_at},
+        shared::{Kind, Shared},
     },
     sensor::Reading,
     store::shared::Fact,
@@ -71,7 +71,9 @@ impl Sight {
     }
 
     fn add_alias(&mut self, path: String, kind: Kind) {
-        if self.aliases.len() < MOST_ALIASES && self.aliases.iter().all(|(it, _)| *it != path) {
+        let is_new = self.aliases.iter().all(|(it, _)| *it != path);
+        // A link to the root must not make every file shared.
+        if self.aliases.len() < MOST_ALIASES && is_new && path != "/" {
             self.aliases.push((path, kind));
         }
     }

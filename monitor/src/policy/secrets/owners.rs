@@ -1,6 +1,7 @@
 //! Which programs a credential belongs to, and how they are run when they only use it.
 
-use super::{POD_TOKENS, environ_of, rest_of};
+use super::{POD_TOKENS, environ_of};
+use crate::model::path::is_at;
 use crate::model::text::file_name;
 
 /// How a program was started.
@@ -240,7 +241,7 @@ impl Invocation {
         let name = if environ_of(name).is_some() { ENVIRON } else { name };
         let owns = |owner: &&Owner| {
             owner.programs.contains(&self.program())
-                && owner.secrets.iter().any(|secret| rest_of(name, secret).is_some())
+                && owner.secrets.iter().any(|secret| is_at(name, secret))
         };
         OWNERS.iter().filter(owns).any(|owner| {
             let has = |option: &str| self.args.iter().any(|word| gives(word, option));

@@ -11,7 +11,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::output;
-use crate::model::{Event, FileAccess, FileOp, Origin, SessionId, text};
+use crate::model::{Event, FileAccess, FileOp, Origin, SessionId, path::is_at, text};
 
 /// Of marks that excuse. The rest of the room is for those that don't.
 const MOST_EXCUSING_BYTES: usize = 256 << 10;
@@ -148,12 +148,12 @@ impl Ledger {
 
     fn is_output(&self, parent: &str, path: &str, name: &str, next: Option<&str>) -> bool {
         let in_project = |work: &String| {
-            (parent == work || is_below(parent, work))
+            is_at(parent, work)
                 && output::is_in_project(&parent[work.len()..], name)
                 && !output::is_home(parent)
         };
         (output::is_anywhere(name, next) || self.work_folders.iter().any(in_project))
-            && !self.work_folders.iter().any(|work| work == path || is_below(work, path))
+            && !self.work_folders.iter().any(|work| is_at(work, path))
     }
 
     fn mark(&mut self, path: &str, mark: Mark, session: Option<&SessionId>) {
@@ -195,10 +195,6 @@ impl Ledger {
         });
         taken.collect()
     }
-}
-
-pub fn is_below(path: &str, folder: &str) -> bool {
-    path.strip_prefix(folder).is_some_and(|rest| rest.starts_with('/'))
 }
 
 fn hash(path: &str, session: Option<&SessionId>) -> u64 {
