@@ -96,14 +96,9 @@ impl Engine {
     /// With no fate, the event goes out as `pending`.
     fn emit(&mut self, held: Held, fate: Option<&Fate>, out: &mut Vec<Output>) {
         let id = held.process;
-        let mut event = Event {
-            pid: Some(held.pid),
-            process: Some(id),
-            exe: held.exe,
-            count: held.count,
-            truncated: held.truncated,
-            ..self.new_event(held.time, held.detail)
-        };
+        let mut event = self.new_event(held.time, held.detail);
+        (event.pid, event.process, event.exe) = (Some(held.pid), Some(id), held.exe);
+        (event.count, event.truncated) = (held.count, held.truncated);
         attribute(&mut event, fate);
         leases::credit(&mut event, calls_of(fate), &self.policy);
         let lineage = self.tree.lineage_of(id);
@@ -274,7 +269,10 @@ impl Engine {
 
     pub(super) fn new_event(&mut self, time: Time, detail: Detail) -> Event {
         self.events += 1;
-        let id = [&self.sandbox.id, "-", digits::spell::<10>(self.events, &mut [0; 20])].concat();
+        let mut id = String::with_capacity(self.sandbox.id.len() + 21);
+        id.push_str(&self.sandbox.id);
+        id.push('-');
+        id.push_str(digits::spell::<10>(self.events, &mut [0; 20]));
         Event::new(id, time, self.sandbox.name.clone(), self.sandbox.workload.clone(), detail)
     }
 }

@@ -22,7 +22,7 @@ impl Time {
     }
 
     /// What `Display` gives, at a fraction of its cost. None before the year 0.
-    fn spelled(self) -> Option<[u8; 27]> {
+    pub fn spelled(self) -> Option<[u8; 27]> {
         let time = Offset::UTC.to_datetime(Timestamp::from_microsecond(self.0).ok()?);
         let mut text = *b"0000-00-00T00:00:00.000000Z";
         digits::fill::<10>(&mut text[..4], time.year().try_into().ok()?);

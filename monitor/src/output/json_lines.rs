@@ -69,6 +69,12 @@ impl Sink for JsonLines {
     }
 }
 
+/// Whether JSON spells the text as it is.
+pub(super) fn is_plain(text: &str) -> bool {
+    // With no early exit, many bytes are compared at once.
+    !text.bytes().fold(false, |found, it| found | matches!(it, ..b' ' | b'"' | b'\\'))
+}
+
 /// A buffer that, unlike `BufWriter`, is only ever written out at the end of a line.
 pub(super) struct Lines {
     file: File,

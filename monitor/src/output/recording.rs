@@ -4,10 +4,11 @@ mod usual;
 
 use std::{
     fs::File,
-    io::{self, BufRead, Read},
+    io::{self, BufRead},
 };
 
 use serde::{Deserialize, Serialize};
+use usual::Usual;
 
 use super::json_lines::Lines;
 use crate::model::{Input, SandboxInfo, text::printable};
@@ -70,28 +71,30 @@ pub enum RecordingError {
 pub fn read<R: BufRead>(
     reader: R,
 ) -> Result<(SandboxInfo, impl Iterator<Item = Result<Input, RecordingError>>), RecordingError> {
-    let mut reader = Reader { source: reader, line: 0, buffer: Vec::new() };
-    let sandbox = reader.header()?;
-    let mut reader = Some(reader);
-    let inputs = std::iter::from_fn(move || {
-        let input = reader.as_mut()?.input().transpose();
-        if !matches!(input, Some(Ok(_))) {
-            reader = None;
-        }
-        input
-    });
-    Ok((sandbox, inputs))
-}
-
-fn parse(line: &[u8]) -> serde_json::Result<Input> {
-    let usual = str::from_utf8(line).ok().and_then(usual::read);
-    usual.map_or_else(|| serde_json::from_slice(line), Ok)
+    let (buffer, usual) = Default::default();
+    let mut reader = Reader { source: reader, line: 0, buffer, usual, has_ended: false };
+    Ok((reader.header()?, reader))
 }
 
 struct Reader<R> {
     source: R,
     line: u64,
     buffer: Vec<u8>,
+    usual: Usual,
+    has_ended: bool,
+}
+
+impl<R: BufRead> Iterator for Reader<R> {
+    type Item = Result<Input, RecordingError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.has_ended {
+            return None;
+        }
+        let input = self.input();
+        self.has_ended = !matches!(input, Some(Ok(_)));
+        input
+    }
 }
 
 impl<R: BufRead> Reader<R> {
@@ -99,8 +102,20 @@ impl<R: BufRead> Reader<R> {
     fn next_line(&mut self, limit: usize) -> Result<(), RecordingError> {
         self.line += 1;
         self.buffer.clear();
-        let read = self.source.by_ref().take(limit as u64 + 1).read_until(b'\n', &mut self.buffer);
-        read.map(drop).map_err(|error| RecordingError::Io { line: self.line, error })
+        // `read_until` takes several times as long to find the end.
+        while self.buffer.len() <= limit && !self.buffer.ends_with(b"\n") {
+            let ready = match self.source.fill_buf() {
+                Ok([]) => break,
+                Ok(ready) => ready,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                Err(error) => return Err(RecordingError::Io { line: self.line, error }),
+            };
+            let count = memchr::memchr(b'\n', ready).map_or(ready.len(), |end| end + 1);
+            let count = count.min(limit + 1 - self.buffer.len());
+            self.buffer.extend_from_slice(&ready[..count]);
+            self.source.consume(count);
+        }
+        Ok(())
     }
 
     fn header(&mut self) -> Result<SandboxInfo, RecordingError> {
@@ -118,20 +133,27 @@ impl<R: BufRead> Reader<R> {
         }
     }
 
-    fn input(&mut self) -> Result<Option<Input>, RecordingError> {
+    fn input(&mut self) -> Option<Result<Input, RecordingError>> {
         loop {
-            self.next_line(MAX_LINE_BYTES)?;
+            if let Err(error) = self.next_line(MAX_LINE_BYTES) {
+                return Some(Err(error));
+            }
             let line = self.line;
-            return match self.buffer.trim_ascii() {
-                _ if self.buffer.is_empty() => Ok(None),
-                _ if self.buffer.len() > MAX_LINE_BYTES => Err(RecordingError::TooLong { line }),
+            let text = match self.buffer.trim_ascii() {
+                _ if self.buffer.is_empty() => return None,
+                _ if self.buffer.len() > MAX_LINE_BYTES => {
+                    return Some(Err(RecordingError::TooLong { line }));
+                }
                 [] => continue,
-                text => match parse(text) {
-                    Ok(input) => Ok(Some(input)),
-                    Err(_) if !self.buffer.ends_with(b"\n") => Err(RecordingError::Cut { line }),
-                    Err(error) => Err(self.bad_line(&error)),
-                },
+                text => text,
             };
+            if let Some(input) = str::from_utf8(text).ok().and_then(|it| self.usual.read(it)) {
+                return Some(Ok(input));
+            }
+            return Some(serde_json::from_slice(text).map_err(|error| {
+                let is_cut = !self.buffer.ends_with(b"\n");
+                if is_cut { RecordingError::Cut { line } } else { self.bad_line(&error) }
+            }));
         }
     }
 
@@ -143,6 +165,8 @@ impl<R: BufRead> Reader<R> {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Read;
+
     use super::*;
     use crate::model::Time;
 

@@ -2,6 +2,7 @@
 
 use memchr::memmem::find;
 
+use super::is_plain;
 use crate::model::{Detail, Event, FileAccess};
 
 pub struct Pattern {
@@ -37,14 +38,31 @@ impl Pattern {
         }
         let [start, middle, end] = &self.parts;
         line.extend_from_slice(start);
-        serde_json::to_writer(&mut *line, &event.id)?;
+        write_text(&event.id, line)?;
         line.extend_from_slice(br#","time":"#);
-        serde_json::to_writer(&mut *line, &event.time)?;
+        match event.time.spelled() {
+            Some(time) => quote(&time, line),
+            None => serde_json::to_writer(&mut *line, &event.time)?,
+        }
         line.extend_from_slice(middle);
-        serde_json::to_writer(&mut *line, &file.path)?;
+        write_text(&file.path, line)?;
         line.extend_from_slice(end);
         Ok(true)
     }
+}
+
+fn write_text(text: &str, line: &mut Vec<u8>) -> serde_json::Result<()> {
+    if !is_plain(text) {
+        return serde_json::to_writer(line, text);
+    }
+    quote(text.as_bytes(), line);
+    Ok(())
+}
+
+fn quote(plain: &[u8], line: &mut Vec<u8>) {
+    line.push(b'"');
+    line.extend_from_slice(plain);
+    line.push(b'"');
 }
 
 #[cfg(test)]

@@ -1,47 +1,111 @@
 //! Reads a recording's commonest line, a plain file event as sandwatch spells it, several times as fast as serde.
 
-use crate::model::{
-    Detail, FileAccess, FileOp, Input, Observation, ProcessId, Seen, Time, Verdict,
+use std::time::Duration;
+
+use crate::{
+    model::{Detail, FileAccess, FileOp, Input, Observation, ProcessId, Seen, Time, Verdict},
+    output::json_lines::is_plain,
 };
 
-/// None for any other line, which may be a good one.
-pub fn read(line: &str) -> Option<Input> {
-    let mut rest = line;
-    let time = Time::parse(text(&mut rest, r#"{"kernel":{"time":""#)?)?;
-    let process = process_id(text(&mut rest, r#","process":""#)?)?;
-    rest = rest.strip_prefix(r#","pid":"#)?;
-    let (pid, mut rest) = rest.split_at(rest.bytes().position(|it| !it.is_ascii_digit())?);
-    let pid = pid.parse().ok().filter(|_| !pid.starts_with('0'))?;
-    let [parent, lineage] = [r#","parent":""#, r#","lineage":""#]
-        .map(|start| text(&mut rest, start).map_or(Some(None), |id| process_id(id).map(Some)));
-    let op = text(&mut rest, r#","seen":{"act":{"detail":{"kind":"file","op":""#)?;
-    let path = text(&mut rest, r#","path":""#)?;
-    if rest != r#","verdict":"allowed"}}}}}"# {
-        return None;
+/// Such lines come in runs of one process and one second, so those parts are read only when they change.
+#[derive(Default)]
+pub struct Usual {
+    second: Latest<Time>,
+    deed: Latest<Deed>,
+}
+
+/// What a line says between its time and its path.
+#[derive(Clone, Copy)]
+struct Deed {
+    process: ProcessId,
+    pid: u32,
+    parent: Option<ProcessId>,
+    lineage: Option<ProcessId>,
+    op: FileOp,
+}
+
+/// A piece of text, and what it was read as.
+struct Latest<T>(Option<(String, T)>);
+
+impl<T> Default for Latest<T> {
+    fn default() -> Self {
+        Self(None)
     }
-    let detail = Detail::File(FileAccess {
-        op: FileOp::from_name(op)?,
-        path: path.into(),
-        from: None,
-        verdict: Verdict::Allowed,
-        kind: None,
-        created: false,
-        unresolved: false,
-        guarded: None,
-        secret: None,
-    });
-    let (parent, lineage, seen) = (parent?, lineage?, Seen::Act { detail, state_of: None });
-    let (count, truncated) = (None, false);
-    Some(Input::Kernel(Observation { time, process, pid, parent, lineage, count, truncated, seen }))
+}
+
+impl<T: Copy> Latest<T> {
+    /// What `read` takes from `rest` must not depend on what follows it.
+    fn take(&mut self, rest: &mut &str, read: fn(&mut &str) -> Option<T>) -> Option<T> {
+        if let Some((text, value)) = &self.0
+            && let Some(after) = rest.strip_prefix(text.as_str())
+        {
+            *rest = after;
+            return Some(*value);
+        }
+        let before = *rest;
+        let value = read(rest)?;
+        self.0 = Some((before[..before.len() - rest.len()].into(), value));
+        Some(value)
+    }
+}
+
+impl Usual {
+    /// None for any other line, which may be a good one.
+    pub fn read(&mut self, line: &str) -> Option<Input> {
+        let mut rest = line.strip_suffix(r#"","verdict":"allowed"}}}}}"#)?;
+        let second = self.second.take(&mut rest, second)?;
+        let (fraction, mut path) = rest.split_at_checked(6)?;
+        let micros = fraction.parse().ok().filter(|_| !fraction.starts_with('+'))?;
+        let Deed { process, pid, parent, lineage, op } = self.deed.take(&mut path, deed)?;
+        let detail = Detail::File(FileAccess {
+            op,
+            path: is_plain(path).then(|| path.into())?,
+            from: None,
+            verdict: Verdict::Allowed,
+            kind: None,
+            created: false,
+            unresolved: false,
+            guarded: None,
+            secret: None,
+        });
+        Some(Input::Kernel(Observation {
+            time: second + Duration::from_micros(micros),
+            process,
+            pid,
+            parent,
+            lineage,
+            count: None,
+            truncated: false,
+            seen: Seen::Act { detail, state_of: None },
+        }))
+    }
+}
+
+/// Takes the line up to the fraction of its time.
+fn second(rest: &mut &str) -> Option<Time> {
+    let (second, after) = rest.strip_prefix(r#"{"kernel":{"time":""#)?.split_once('.')?;
+    *rest = after;
+    let text = format!("{second}.000000Z");
+    Time::parse(&text).filter(|time| time.spelled().is_some_and(|it| it == text.as_bytes()))
+}
+
+fn deed(rest: &mut &str) -> Option<Deed> {
+    let process = process_id(text(rest, r#"Z","process":""#)?)?;
+    let number = rest.strip_prefix(r#","pid":"#)?;
+    let (pid, after) = number.split_at(number.bytes().position(|it| !it.is_ascii_digit())?);
+    let pid = pid.parse().ok().filter(|_| !pid.starts_with('0'))?;
+    *rest = after;
+    let [parent, lineage] = [r#","parent":""#, r#","lineage":""#]
+        .map(|start| text(rest, start).map_or(Some(None), |id| process_id(id).map(Some)));
+    let op = FileOp::from_name(text(rest, r#","seen":{"act":{"detail":{"kind":"file","op":""#)?)?;
+    *rest = rest.strip_prefix(r#","path":""#)?;
+    Some(Deed { process, pid, parent: parent?, lineage: lineage?, op })
 }
 
 /// Takes `start`, a string with no escape, and its closing quote; or else nothing.
-#[inline]
 fn text<'a>(rest: &mut &'a str, start: &str) -> Option<&'a str> {
-    let body = rest.strip_prefix(start)?;
-    let (text, after) =
-        body.split_at(body.bytes().position(|it| matches!(it, ..b' ' | b'"' | b'\\'))?);
-    *rest = after.strip_prefix('"')?;
+    let (text, after) = rest.strip_prefix(start)?.split_once('"').filter(|it| is_plain(it.0))?;
+    *rest = after;
     Some(text)
 }
 
@@ -61,7 +125,7 @@ mod tests {
     #[test]
     fn it_reads_what_a_recorder_writes() {
         for line in [LINE, &LINE.replace(r#""parent":"b","lineage":"c","#, "")] {
-            assert_eq!(serde_json::to_string(&read(line).unwrap()).unwrap(), line);
+            assert_eq!(serde_json::to_string(&Usual::default().read(line).unwrap()).unwrap(), line);
         }
     }
 
@@ -72,8 +136,11 @@ mod tests {
             {
                 for after in [&LINE[at..], &LINE[at + 1..]] {
                     let line = [&LINE[..at], new, after].concat();
-                    if let Some(input) = read(&line) {
-                        assert_eq!(serde_json::from_str(&line).ok(), Some(input), "{line}");
+                    let mut usual = Usual::default();
+                    for line in [&line, LINE, &line] {
+                        if let Some(input) = usual.read(line) {
+                            assert_eq!(serde_json::from_str(line).ok(), Some(input), "{line}");
+                        }
                     }
                 }
             }
