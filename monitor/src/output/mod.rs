@@ -1,7 +1,6 @@
 //! Where the engine's output goes: one file for each destination.
 
 mod delivery;
-mod history;
 mod json_lines;
 mod metrics;
 mod recent;
@@ -13,7 +12,6 @@ mod summary;
 use std::io;
 
 pub use delivery::Deliveries;
-pub use history::History;
 pub use json_lines::JsonLines;
 pub use metrics::{Health, MapUse, Metrics, SandboxHealth};
 pub use recording::Recorder;

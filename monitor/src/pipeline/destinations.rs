@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use super::Outputs;
 use crate::{
     model::{Output, SandboxInfo},
-    output::{History, JsonLines, Metrics, Sink},
+    output::{JsonLines, Metrics, Sink},
     store::Store,
 };
 
@@ -17,6 +17,7 @@ const ALERTS: &str = "alerts";
 pub struct Destinations {
     sinks: Vec<Destination>,
     pub metrics: Option<Metrics>,
+    /// It never fails: it counts what it can't keep, and recovers by itself.
     pub store: Option<Store>,
     /// One that fails is tried again. Otherwise it is dropped, since its file must have no hole.
     pub perseveres: bool,
@@ -43,9 +44,6 @@ impl Destinations {
             failures: Vec::new(),
         };
         all.set_files(events, alerts);
-        if let Some(store) = all.store.clone() {
-            all.add("history", History(store));
-        }
         if let Some(listener) = listen {
             let metrics = Metrics::new()?;
             metrics.serve(listener).context("can't serve /metrics")?;
@@ -70,7 +68,22 @@ impl Destinations {
     }
 
     pub fn write(&mut self, sandbox: &SandboxInfo, output: &Output) {
+        if let Some(store) = &self.store {
+            store.write(sandbox, output);
+        }
         self.each(|sink| sink.write(sandbox, output));
+    }
+
+    /// As [`Self::write`], but the store needs no copy of an event.
+    #[inline]
+    pub fn take(&mut self, sandbox: &SandboxInfo, output: Output) {
+        if !matches!(output, Output::Event(_)) {
+            return self.write(sandbox, &output);
+        }
+        self.each(|sink| sink.write(sandbox, &output));
+        if let (Some(store), Output::Event(event)) = (&self.store, output) {
+            store.keep(sandbox, event);
+        }
     }
 
     pub fn flush(&mut self) {

@@ -53,7 +53,6 @@ impl Flow {
         self.record(out, |recorder| recorder.write(&input));
         self.engine.feed(input, &mut self.outputs);
         for output in self.outputs.drain(..) {
-            out.write(self.engine.sandbox(), &output);
             if let Some(summary) = &mut self.summary {
                 // It only fills memory.
                 let _ = summary.write(self.engine.sandbox(), &output);
@@ -66,9 +65,10 @@ impl Flow {
             if let Some(ledger) = &mut self.ledger {
                 ledger.note(&output, &self.engine);
             }
-            if let Output::Respond { action, by } = output {
-                self.responses.push((action, by));
+            if let Output::Respond { action, by } = &output {
+                self.responses.push((*action, by.clone()));
             }
+            out.take(self.engine.sandbox(), output);
         }
     }
 

@@ -33,7 +33,7 @@ use self::{queue::Queue, writer::Writer};
 pub use crate::model::StoreHealth;
 use crate::{
     config::Retention,
-    model::{Output, SandboxInfo},
+    model::{Event, Output, SandboxInfo},
 };
 
 /// A handle on the writing thread. No method waits for the disk unless it says so.
@@ -86,6 +86,10 @@ impl Store {
 
     pub fn write(&self, sandbox: &SandboxInfo, output: &Output) {
         self.0.queue.write(sandbox, output);
+    }
+
+    pub fn keep(&self, sandbox: &SandboxInfo, event: Event) {
+        self.0.queue.keep(sandbox, event);
     }
 
     /// Is committed with, or after, the alerts and calls written before it. `None` deletes it.

@@ -193,10 +193,10 @@ impl State {
         }
     }
 
-    fn event(&mut self, sandbox: Sandbox, event: &Event) {
+    fn event(&mut self, sandbox: Sandbox, event: Event) {
         let (lane, limit) = match &event.detail {
             Detail::Action { .. } | Detail::Policy { .. } | Detail::Loss => {
-                return self.note(sandbox, Note::Event(Box::new(event.clone())));
+                return self.note(sandbox, Note::Event(Box::new(event)));
             }
             Detail::Call { .. } | Detail::Result { .. } => (&mut self.calls, LANE_BYTES / 2),
             Detail::Decision(_) => (&mut self.calls, LANE_BYTES),
@@ -209,8 +209,8 @@ impl State {
         // sandbox, so that count tells a flood from its neighbours.
         let waiting = Arc::strong_count(&sandbox) * size_of::<Event>();
         if lane.bytes < limit || lane.bytes + waiting < limit + SPARE_BYTES {
-            lane.bytes += weight(event);
-            lane.events.push_back((sandbox, event.clone()));
+            lane.bytes += weight(&event);
+            lane.events.push_back((sandbox, event));
         } else {
             self.health.dropped += 1;
             self.urgent.add_hole(&sandbox, event.time, 1);
@@ -246,7 +246,7 @@ impl Queue {
         self.change(|state| {
             let shared = state.share(sandbox);
             match output {
-                Output::Event(event) => state.event(shared, event),
+                Output::Event(event) => state.event(shared, event.clone()),
                 Output::Alert(alert) => {
                     let alerts = &state.urgent.alerts;
                     if alerts.contains_key(&alert.id) || state.admits(alerts.len()) {
@@ -260,6 +260,13 @@ impl Queue {
                 }
                 _ => {}
             }
+        });
+    }
+
+    pub fn keep(&self, sandbox: &SandboxInfo, event: Event) {
+        self.change(|state| {
+            let shared = state.share(sandbox);
+            state.event(shared, event);
         });
     }
 
