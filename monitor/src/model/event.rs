@@ -110,6 +110,7 @@ impl Event {
     }
 
     /// With no more of an argv than is kept as evidence.
+    #[must_use]
     pub fn into_evidence(mut self) -> Self {
         if let Detail::Exec(exec) = &mut self.detail {
             let mut room = MOST_ARGV_BYTES;

@@ -54,7 +54,7 @@ impl Known {
         std::iter::once(&self.id).chain(others)
     }
 
-    /// Its shelf, and its place there.
+    /// The longest span of its shelf, and its place there.
     fn place(&self) -> (u64, (Time, u64)) {
         let (start, end) = self.span();
         (u64::MAX >> (end.0.abs_diff(start.0) | 1).leading_zeros(), (end, self.number))
@@ -85,8 +85,8 @@ impl Book {
         // A damaged checkpoint may give a number twice.
         self.remove(number);
         self.by_id.extend(call.ids().map(|id| (id.clone(), number)));
-        let (shelf, place) = call.place();
-        self.shelves.entry(shelf).or_default().insert(place, shared.clone());
+        let (longest, place) = call.place();
+        self.shelves.entry(longest).or_default().insert(place, shared.clone());
         self.lasting.extend(call.is_lasting().then_some(number));
         self.by_end.extend(call.ended.map(|ended| (ended, number)));
         self.ended.extend(call.ended.map(|_| number));
@@ -101,8 +101,8 @@ impl Book {
         for id in call.ids() {
             self.by_id.remove(&(id.clone(), number));
         }
-        let (shelf, place) = call.place();
-        self.shelves.entry(shelf).or_default().remove(&place);
+        let (longest, place) = call.place();
+        self.shelves.entry(longest).or_default().remove(&place);
         self.lasting.remove(&number);
         if let Some(ended) = call.ended {
             self.by_end.remove(&(ended, number));
