@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 use crate::{
-    places, report,
+    kernels, places, report,
     setup::{apt, harnesses, python},
     shell::{Run, cargo, env_as_root, say},
 };
@@ -28,6 +28,8 @@ pub enum Benchmark {
     Cost,
     /// What many sandboxes and processes cost the daemon
     Scale,
+    /// What each file sensor adds, in instructions, under QEMU
+    Sensors,
 }
 
 pub fn run(which: Benchmark, rows: &[String], is_debug: bool, seed: u64) -> Result<()> {
@@ -39,6 +41,7 @@ pub fn run(which: Benchmark, rows: &[String], is_debug: bool, seed: u64) -> Resu
         Benchmark::Hook => ("hook", &[]),
         Benchmark::Cost => ("cost", &[("bpftrace", "bpftrace"), ("git", "git"), ("npm", "npm")]),
         Benchmark::Scale => ("scale", &[]),
+        Benchmark::Sensors => ("sensors", &[]),
         Benchmark::Report => return report::measure(is_debug),
         Benchmark::Fuzz => return crate::fuzz::run(seed),
         Benchmark::Gap => {
@@ -69,6 +72,9 @@ pub fn run(which: Benchmark, rows: &[String], is_debug: bool, seed: u64) -> Resu
         .run()?;
     say("measuring, for some minutes; keep the machine quiet");
     let folder = places::target().join(folder);
+    if matches!(which, Benchmark::Sensors) {
+        return kernels::bench(name, &folder);
+    }
     let programs = format!("SANDWATCH_TEST_BIN={}", folder.display());
     let mut bench = env_as_root();
     if matches!(which, Benchmark::Cost) {

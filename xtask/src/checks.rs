@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::{
     ebpf, places,
     setup::{apt, browser, harnesses, kubernetes, python, toolchain},
-    shell::{Run, cargo, say},
+    shell::{Run, cargo, joined, say},
     suite::Suite,
 };
 
@@ -39,14 +39,14 @@ const PROGRAMS: &[(&str, &str)] = &[
     ("/usr/bin/pip3", "python3-pip"),
 ];
 
-/// Every check that runs on this machine's kernel, the quick ones first.
+/// Every check that runs on this machine's kernel.
 pub fn all() -> Result<()> {
     toolchain::linters()?;
     apt::programs(COMPILER)?;
     say("checking the format");
     cargo().args(["fmt", "--all", "--check"]).run()?;
     // Installing mostly waits for the network, so the compiler works meanwhile.
-    thread::scope(|scope| {
+    let suite = thread::scope(|scope| {
         let installing = scope.spawn(|| {
             say("checking the kernel programs");
             ebpf::check()?;
@@ -55,15 +55,26 @@ pub fn all() -> Result<()> {
             browser::lint()?;
             python::lint()
         });
-        say("running cargo check and clippy");
-        let everything = ["--locked", "--workspace", "--all-targets"];
-        cargo().arg("check").args(everything).run()?;
-        cargo().arg("clippy").args(everything).args(["--", "-D", "warnings"]).run()?;
-        installing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        let suite = Suite::build_rust();
+        joined(installing).and(suite)?.with_musl_client()
     })?;
-    Suite::build()?.run(None)?;
+    // The tests wait for much of their time too.
+    thread::scope(|scope| {
+        let linting = scope.spawn(lint_when_idle);
+        suite.run(None).and(joined(linting))
+    })?;
     installs_from_git()?;
     say("all checks passed");
+    Ok(())
+}
+
+fn lint_when_idle() -> Result<()> {
+    // Priority is a thread's own on Linux, and its children inherit it.
+    rustix::process::nice(19)?;
+    let everything = ["--quiet", "--locked", "--workspace", "--all-targets"];
+    cargo().arg("check").args(everything).run()?;
+    cargo().arg("clippy").args(everything).args(["--", "-D", "warnings"]).run()?;
+    say("cargo check and clippy passed");
     Ok(())
 }
 

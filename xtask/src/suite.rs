@@ -33,9 +33,17 @@ pub struct Test {
 
 impl Suite {
     pub fn build() -> Result<Self> {
-        let mut suite = Self::built_by(&mut cargo())?;
-        suite.programs.push(build_musl_client(suite.folder()?)?);
-        Ok(suite)
+        Self::build_rust()?.with_musl_client()
+    }
+
+    /// Installs nothing, so it can run beside an install.
+    pub fn build_rust() -> Result<Self> {
+        Self::built_by(&mut cargo())
+    }
+
+    pub fn with_musl_client(mut self) -> Result<Self> {
+        self.programs.push(build_musl_client(self.folder()?)?);
+        Ok(self)
     }
 
     pub fn build_for_arm64() -> Result<Self> {

@@ -270,10 +270,11 @@ impl Calls {
         Hints { export_delay: otlp::export_delay(&exec), ..hints }
     }
 
-    /// The harness, of those seen, that keeps this file for itself.
+    /// The harness that keeps this file for itself. It need not have been seen: it may make a call before it opens its log.
     pub fn state_of(&self, path: &str) -> Option<HarnessName> {
         self.quiet_polls.set(0);
-        self.seen().find(|harness| harness.keeps(path)).map(|harness| harness.name().into())
+        let mut all = self.seen().chain(self.harnesses.iter().map(AsRef::as_ref));
+        all.find(|harness| harness.keeps(path)).map(|harness| harness.name().into())
     }
 
     fn seen(&self) -> impl Iterator<Item = &dyn Harness> {

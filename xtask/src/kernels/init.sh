@@ -1,5 +1,5 @@
 #!/bin/busybox sh
-# The guest's first process: runs the test binaries that TESTS names, then powers off.
+# The guest's first process: runs the test binaries that TESTS names, or the benchmark BENCH, then powers off.
 
 # Nothing can pivot_root away from the initial file system, so move to a tmpfs first.
 if [ "$1" != moved ]; then
@@ -46,5 +46,9 @@ for test in ${TESTS//,/ }; do
     RUSTC_BOOTSTRAP=1 "/tests/$test" -Zunstable-options --report-time --color never --nocapture \
         --skip _on_the_host "$(cat /etc/test-filter)" </dev/null || verdict=failed
 done
+if [ -n "$BENCH" ]; then
+    ln -s /programs/git /usr/bin/git
+    /programs/bench "$BENCH" || verdict=failed
+fi
 echo "guest $verdict"
 poweroff -f

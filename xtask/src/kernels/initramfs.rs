@@ -57,7 +57,8 @@ pub fn build(
         add_program(&root, &test.executable, &format!("tests/{}", test.name))?;
     }
     // The guest copies all this twice, and each test copies the programs that it runs.
-    let strip = format!("{strip} --strip-debug programs/* tests/*");
+    let strip =
+        format!("find . -path './programs/*' -o -path './tests/*' | xargs {strip} --strip-debug");
     Command::new("sh").args(["-c", &strip]).current_dir(&root).run()?;
     fs::create_dir_all(root.join("etc"))?;
     fs::write(root.join("etc/test-filter"), filter)?;

@@ -14,7 +14,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 
-use self::guests::Guest;
+use self::{guests::Guest, qemu::Job};
 use crate::{
     places,
     setup::{
@@ -46,8 +46,8 @@ pub fn test(names: &[String], filter: Option<&str>) -> Result<()> {
 
     let threads = thread::available_parallelism().map_or(1, usize::from);
     let results = side_by_side(&boots, threads, |Boot { guest, image, initramfs, tests }| {
-        let (started, tests) = (Instant::now(), tests.iter().map(String::as_str));
-        (qemu::boot(guest, image, initramfs, &tests.collect::<Vec<_>>()), started.elapsed())
+        let started = Instant::now();
+        (qemu::boot(guest, image, initramfs, &Job::Tests(tests)), started.elapsed())
     });
     let (mut failed, mut in_all) = (Vec::new(), 0);
     for (Boot { guest, .. }, (result, time)) in boots.iter().zip(results) {
@@ -62,6 +62,24 @@ pub fn test(names: &[String], filter: Option<&str>) -> Result<()> {
     ensure!(failed.is_empty(), "{}", failed.join("; "));
     ensure!(in_all > 0, "no test ran");
     Ok(())
+}
+
+/// Runs a benchmark in the guest that allows every file sensor. `folder` has the built programs.
+pub fn bench(name: &str, folder: &Path) -> Result<()> {
+    let guest = guests::named(&["6.12-lsm".into()])?[0];
+    apt::programs(&[("cpio", "cpio"), ("/usr/bin/git", "git"), qemu::emulator(guest.arch)])?;
+    let kernels = [kernel::get(guest.series, guest.arch)?];
+    let programs = [folder.join("sandwatch"), folder.join("bench"), "/usr/bin/git".into()];
+    let contents = initramfs::Contents {
+        arch: guest.arch,
+        kernels: &kernels,
+        programs: &programs,
+        tests: &[],
+        filter: "",
+    };
+    let scratch = tempfile::tempdir_in(places::target())?;
+    let initramfs = initramfs::build(scratch.path(), &contents)?;
+    qemu::boot(guest, &kernels[0].image, &initramfs, &Job::Bench(name)).map(drop)
 }
 
 /// Leaves out a guest that would run nothing.

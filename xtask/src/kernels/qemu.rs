@@ -24,24 +24,34 @@ pub fn emulator(arch: Arch) -> (&'static str, &'static str) {
     }
 }
 
-/// Runs these test binaries, and gives the number of tests that passed, if all did.
-pub fn boot(guest: &Guest, image: &Path, initramfs: &Path, tests: &[&str]) -> Result<u32> {
+pub enum Job<'a> {
+    /// The names of test binaries.
+    Tests(&'a [String]),
+    /// A benchmark, for which the guest's clock counts a nanosecond for each instruction.
+    Bench(&'a str),
+}
+
+/// Gives the number of tests that passed, if nothing failed.
+pub fn boot(guest: &Guest, image: &Path, initramfs: &Path, job: &Job) -> Result<u32> {
     const TIMED_OUT: i32 = 124;
     let (console, machine): (_, &[_]) = match guest.arch {
         Arch::Amd64 => ("ttyS0", &[]),
         // A newer CPU has pointer authentication, which is very slow to emulate.
         Arch::Arm64 => ("ttyAMA0", &["-machine", "virt", "-cpu", "neoverse-n1"]),
     };
+    let (job, clock): (_, &[_]) = match job {
+        Job::Tests(names) => (format!("TESTS={}", names.join(",")), &[]),
+        Job::Bench(name) => (format!("BENCH={name}"), &["-icount", "shift=0,sleep=off"]),
+    };
     // The kernel passes the options that it does not know to its first process, as variables.
     let options = format!(
-        "console={console} {BOOT_OPTIONS} {} SANDWATCH_TEST_FILE_SENSOR={} TESTS={}",
-        guest.boot_options,
-        guest.sensor,
-        tests.join(",")
+        "console={console} {BOOT_OPTIONS} {} SANDWATCH_TEST_FILE_SENSOR={} {job}",
+        guest.boot_options, guest.sensor
     );
     let mut qemu = Command::new("timeout")
         .args(["--foreground", TIME_LIMIT, emulator(guest.arch).0])
         .args(machine)
+        .args(clock)
         // One CPU each, as the guests run side by side. Races between CPUs are left to the host's run.
         .args(["-accel", "tcg", "-smp", "1", "-m", "2G", "-nic", "none", "-no-reboot"])
         .args(["-nodefaults", "-display", "none", "-serial", "stdio"])
@@ -65,7 +75,10 @@ pub fn boot(guest: &Guest, image: &Path, initramfs: &Path, tests: &[&str]) -> Re
         }
     }
     ensure!(qemu.wait()?.code() != Some(TIMED_OUT), "the guest did not finish in {TIME_LIMIT}");
-    ensure!(verdict.context("the guest stopped before its tests ended")?, "tests failed");
+    ensure!(
+        verdict.context("the guest stopped before its work ended")?,
+        "the guest reports a failure"
+    );
     Ok(passed)
 }
 

@@ -123,19 +123,18 @@ fn a_tool_is_not_taken_for_a_chore() {
 }
 
 #[test]
-fn its_state_is_known_once_it_has_been_seen() {
+fn its_state_is_known_even_before_it_opens_its_log() {
     let home = Home::new();
     let mut calls = home.calls(&[], &[("TMPDIR", "t")]);
-    assert_eq!(calls.state_of(&home.text(".claude.json")), None);
+    assert_eq!(calls.state_of(&home.text(".claude.json.tmp.1")), Some("claude-code".into()));
     calls.opened(&home.open(LOG));
     for own in
         [".claude/a", ".claude.json.lock", "t/claude-1000/a", "p/.claude/settings.local.json"]
     {
         assert_eq!(calls.state_of(&home.text(own)), Some("claude-code".into()), "{own}");
     }
-    for other in
-        [".claude-notes", ".bashrc", "t/claude-work/a", "p/.claude/settings.json", ".codex/a"]
-    {
+    assert_eq!(calls.state_of(&home.text(".codex/a")), Some("codex".into()));
+    for other in [".claude-notes", ".bashrc", "t/claude-work/a", "p/.claude/settings.json"] {
         assert_eq!(calls.state_of(&home.text(other)), None, "{other}");
     }
 }

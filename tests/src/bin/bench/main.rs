@@ -8,6 +8,7 @@ mod gap;
 mod hook;
 mod load;
 mod scale;
+mod sensors;
 mod table;
 mod work;
 
@@ -36,6 +37,8 @@ fn main() -> io::Result<()> {
         [word, rows @ ..] if word == "cost" => return cost::run(rows),
         [word, step @ ..] if word == "inside" => return cost::inside::run(step),
         [word, rows @ ..] if word == "scale" => return scale::run(rows),
+        [word] if word == "sensors" => return sensors::run(),
+        [word] if word == "sensors-client" => return sensors::client(),
         [word] if word == "hook" => return hook::run(),
         [word, sandwatch] if word == "hook-client" => return hook::client(sandwatch),
         [] => {}

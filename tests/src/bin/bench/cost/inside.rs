@@ -13,12 +13,15 @@ use sandwatch_tests::json;
 
 /// How many files the folder `files` has.
 pub const FILES: u32 = 50_000;
+/// How the name of each starts.
+pub const NAME: &str = "file-";
+const IN_A_FOLDER: u32 = 500;
 /// Lets a watcher finish with its own start, and with the command before.
 const PAUSE: Duration = Duration::from_millis(30);
 const PACE_EVERY: u32 = 250;
 
 pub fn file(number: u32) -> String {
-    format!("files/{}/file-{number}", number / 500)
+    format!("files/{}/{NAME}{number}", number / IN_A_FOLDER)
 }
 
 pub fn run(words: &[String]) -> Result<()> {
@@ -89,10 +92,16 @@ fn flood(passes: u32, rate: u32) -> Result<()> {
     Ok(())
 }
 
+/// Opens by the shortest name, which is quickest, so that the watcher is the limit and not this.
 fn pass(rate: u32) -> Result<()> {
-    let (began, folder) = (Instant::now(), env::current_dir()?);
+    let (began, top) = (Instant::now(), env::current_dir()?);
     for number in 0..FILES {
-        File::open(folder.join(file(number)))?;
+        let path = file(number);
+        let (folder, name) = path.rsplit_once('/').unwrap_or_default();
+        if number % IN_A_FOLDER == 0 {
+            env::set_current_dir(top.join(folder))?;
+        }
+        File::open(name)?;
         if (number + 1) % PACE_EVERY == 0 {
             let due = Duration::from_secs(u64::from(number + 1)) / rate;
             thread::sleep(due.saturating_sub(began.elapsed()));

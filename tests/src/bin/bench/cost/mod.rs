@@ -13,6 +13,7 @@ mod tracer;
 use std::io::{Error, Result};
 
 use stage::Stage;
+pub use stage::output;
 
 const ROWS: [&str; 8] = ["open", "work", "outside", "live", "replay", "start", "memory", "alert"];
 

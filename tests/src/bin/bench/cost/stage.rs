@@ -107,7 +107,7 @@ impl Stage {
             Setting::Bpftrace => {
                 let tracer = Tracer::start(&mut self.tracer()?, &self.file("bpftrace"));
                 let figures = self.in_cgroup(&argv)?;
-                let (opens, has_lost) = tracer.finish(&self.scene.path("files/"));
+                let (opens, has_lost) = tracer.finish(inside::NAME);
                 Ok(Outcome { figures, records: opens, opens, has_lost })
             }
             Setting::Outside => {

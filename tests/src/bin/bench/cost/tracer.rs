@@ -63,8 +63,8 @@ impl Tracer {
         self.0.pid()
     }
 
-    /// How many events name a file in `folder`, and whether it reported a loss.
-    pub fn finish(mut self, folder: &str) -> (u32, bool) {
+    /// How many events have `name` in them, and whether it reported a loss.
+    pub fn finish(mut self, name: &str) -> (u32, bool) {
         // At a signal it drops what its buffers hold, and says nothing of that.
         self.0.wait_until("bpftrace has nothing left but ticks", |it| {
             let before = it.stdout().lines().count();
@@ -75,7 +75,7 @@ impl Tracer {
         });
         self.0.signal(libc::SIGINT);
         let text = self.0.succeeded();
-        let count = u32::try_from(text.matches(folder).count()).unwrap_or(u32::MAX);
+        let count = u32::try_from(text.matches(name).count()).unwrap_or(u32::MAX);
         (count, text.contains("lost_events"))
     }
 }
