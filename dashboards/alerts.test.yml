@@ -313,6 +313,22 @@ tests:
               summary: "The kernel map processes on a is nearly full."
               description: "Look for a runaway sandbox, or run fewer on that node."
 
+  - name: a skipped sensor
+    interval: 1m
+    input_series:
+      - series: sandwatch_sensor_skips_total{job="sandwatch", instance="a"}
+        values: "0x4 2x30"
+    alert_rule_test:
+      - { eval_time: 4m, alertname: SandwatchSensorSkipped }
+      - eval_time: 6m
+        alertname: SandwatchSensorSkipped
+        exp_alerts:
+          - exp_labels: { job: sandwatch, instance: a, severity: warning }
+            exp_annotations:
+              summary: "The kernel skipped a sensor of sandwatch on a."
+              description: "An event of a sandbox may be missing. Enforcement is not affected."
+      - { eval_time: 25m, alertname: SandwatchSensorSkipped }
+
   - name: a full disk, and later a dropped record
     interval: 1m
     input_series:

@@ -102,6 +102,7 @@ offsets! {
     dentry_parent: "dentry.d_parent",
     dentry_name: "dentry.d_name.name",
     dentry_name_len: "dentry.d_name.len",
+    dentry_short_name: "dentry.d_shortname" | "dentry.d_iname",
     dentry_inode: "dentry.d_inode",
     dentry_children: "dentry.d_children" | "dentry.d_subdirs",
     dentry_sibling: "dentry.d_sib" | "dentry.d_child",
@@ -147,6 +148,8 @@ pub struct Layout {
     pub dentry_mounted: u32,
     /// The inode number of the monitor's pid namespace, whose numbering the records use.
     pub pid_namespace: u32,
+    /// 1 if a security module that can deny an open comes after `bpf`.
+    pub has_later_module: u32,
 }
 
 impl Layout {
@@ -155,6 +158,7 @@ impl Layout {
         registers: Registers { number: 0, compat_mask: 0, arguments: [[0; 8]; 2] },
         dentry_mounted: 0,
         pid_namespace: 0,
+        has_later_module: 0,
     };
 }
 

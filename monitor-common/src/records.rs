@@ -200,6 +200,8 @@ pub const URING_OPS: &[(u8, &str)] = &[
     (38, "symlink"),
     (39, "link"),
     (55, "truncate"),
+    (URING_BIND, "bind"),
     (URING_LISTEN, "listen"),
 ];
+pub const URING_BIND: u8 = 56;
 pub const URING_LISTEN: u8 = 57;

@@ -7,13 +7,13 @@ use aya_ebpf::{
 };
 use monitor_common::{
     maps::{LOG_PATH_BYTES, LogKey, log},
-    records::{flag, kind},
+    records::{File, flag, kind},
     syscalls::{NONE, op},
 };
 
 use crate::{
-    escape,
-    kernel::{Source, at, copy, get, open_file, read_user},
+    escape, held,
+    kernel::{LAYOUT, Source, copy, loaded, open_file, read_user},
     path::Place,
     process::Process,
     resolve::{self, AT_FDCWD, Spelled},
@@ -36,6 +36,8 @@ const AT_REMOVEDIR: u64 = 0x200;
 const AT_SYMLINK_FOLLOW: u64 = 0x400;
 pub const RENAME_EXCHANGE: u64 = 2;
 const PROC_MAGIC: u32 = 0x9fa0;
+/// These make no check of their own at an open: ext4, XFS, Btrfs, tmpfs and overlayfs.
+const PLAIN_FILE_SYSTEMS: [u32; 5] = [0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0x794c_7630];
 
 #[map]
 static LOGS: LpmTrie<LogKey, u32> = LpmTrie::with_max_entries(1 << 17, BPF_F_NO_PREALLOC);
@@ -80,8 +82,13 @@ pub fn opened(
     out: &mut Outgoing,
 ) {
     out.begin(process.header(kind::FILE), op::OPEN);
-    let (access, inode) =
-        members!(scratch.path.snapshot, file, file_mode as u32, file_inode as u64);
+    let (access, inode, path) = members!(
+        scratch.path.snapshot,
+        file,
+        file_mode as u32,
+        file_inode as u64,
+        file_path as [u64; 2]
+    );
     out.file.header.flags = (u32::from(access & FMODE_WRITE != 0) * flag::WRITE)
         | (u32::from(access & FMODE_CREATED != 0) * flag::CREATED)
         | (u32::from(asked & O_TRUNC != 0) * flag::EMPTIED);
@@ -101,8 +108,8 @@ pub fn opened(
         return;
     }
 
-    out.file.magic = get!(system, super_magic as u32);
-    out.file.device = get!(system, super_device as u32);
+    (out.file.magic, out.file.device) =
+        members!(scratch.path.snapshot, system, super_magic as u32, super_device as u32);
     if out.file.magic == PROC_MAGIC && escape::is_memory(file) {
         if stage == Stage::Permitted {
             return;
@@ -112,20 +119,24 @@ pub fn opened(
     if stage == Stage::Permitted && asked & O_TRUNC != 0 {
         out.file.size = 0;
     }
-    scratch.path.build(Place::from_path(at!(file, file_path)));
+    scratch.path.build(Place::of(path));
     if scratch.path.homeless != 0 {
         return;
     }
     out.file.path.resolved_len = out.append_path(&scratch.path);
 
+    let is_doubtful = stage == Stage::Permitted && may_still_fail(&out.file);
+    let deliver = |out: &mut Outgoing, rank| {
+        if is_doubtful { held::keep(out, rank, 0) } else { out.send(rank) }
+    };
     if out.file.header.flags & (flag::WRITE | flag::CREATED | flag::EMPTIED) == 0 {
-        return out.send(Rank::Read);
+        return deliver(out, Rank::Read);
     }
     let may_be_log = out.file.header.flags & flag::WRITE != 0 && out.file.mode & S_IFMT == S_IFREG;
     let is_unmarked = may_be_log && process.is_unmarked();
     // That may have just marked it.
     out.file.header.lineage = process.lineage;
-    if !is_unmarked && out.offer(Rank::Change) {
+    if !is_unmarked && !is_doubtful && out.offer(Rank::Change) {
         return;
     }
     // A flood must not hide a tool's open of a log either.
@@ -133,8 +144,17 @@ pub fn opened(
     if is_log && is_unmarked {
         process.become_harness();
         out.file.header.flags |= flag::LOG;
+        return out.send(Rank::Other);
     }
-    out.send(if is_log { Rank::Other } else { Rank::Change });
+    deliver(out, if is_log { Rank::Other } else { Rank::Change });
+}
+
+/// Whether an open that the security hook has passed can be refused by more than a fault.
+#[inline(always)]
+fn may_still_fail(file: &File) -> bool {
+    loaded(&LAYOUT.has_later_module) != 0
+        || file.mode & S_IFMT != S_IFREG
+        || !PLAIN_FILE_SYSTEMS.contains(&file.magic)
 }
 
 #[inline(always)]

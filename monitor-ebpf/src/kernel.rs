@@ -193,6 +193,29 @@ pub fn starts_with<const N: usize>(text: &[u8], expected: [u8; N]) -> bool {
     (0..N.div_ceil(4)).all(|index| word(text, 4 * index) == word(&expected, 4 * index))
 }
 
+/// Four words at any alignment. The compiler would move single bytes.
+#[inline(always)]
+pub fn load_block(bytes: &[u8]) -> [u64; 4] {
+    core::array::from_fn(|index| {
+        let address = bytes[8 * index..][..8].as_ptr();
+        let word: u64;
+        // SAFETY: the slice has eight bytes, and both architectures take any alignment.
+        unsafe {
+            asm!("{0} = *(u64 *)({1} + 0)", out(reg) word, in(reg) address, options(readonly, nostack))
+        };
+        word
+    })
+}
+
+#[inline(always)]
+pub fn store_block(bytes: &mut [u8], words: [u64; 4]) {
+    for (index, word) in words.into_iter().enumerate() {
+        let address = bytes[8 * index..][..8].as_mut_ptr();
+        // SAFETY: as above.
+        unsafe { asm!("*(u64 *)({1} + 0) = {0}", in(reg) word, in(reg) address, options(nostack)) };
+    }
+}
+
 /// Zeroes a record. The compiler would call a `memset` that loops over single bytes.
 #[inline(always)]
 pub fn clear<T: Copy>(record: &mut T) {
@@ -249,9 +272,48 @@ pub fn current_task() -> u64 {
 /// The current process's `struct file` for a descriptor, or 0.
 #[inline(always)]
 pub fn open_file(descriptor: u32) -> u64 {
-    let table = get!(get!(current_task(), task_files), files_table);
-    if descriptor >= get!(table, table_size as u32) {
-        return 0;
+    let offsets = &LAYOUT.offsets;
+    let files = Typed::current_task().pointer(&offsets.task_files);
+    match files.and_then(|files| files.pointer(&offsets.files_table)) {
+        Some(table) if descriptor < table.word(&offsets.table_size) => {
+            read(get!(table.address(), table_files) + 8 * u64::from(descriptor))
+        }
+        _ => 0,
     }
-    read(get!(table, table_files) + 8 * u64::from(descriptor))
+}
+
+/// A kernel struct whose type the verifier knows. Its members are read with no helper call, and the verifier checks each
+/// offset against that type.
+#[derive(Clone, Copy)]
+pub struct Typed(pub *const u8);
+
+impl Typed {
+    #[inline(always)]
+    pub fn current_task() -> Self {
+        // SAFETY: takes no arguments.
+        Self(unsafe { helper::bpf_get_current_task_btf() }.cast())
+    }
+
+    #[inline(always)]
+    fn member<T>(self, offset: &u32) -> T {
+        // SAFETY: the verifier refuses a read that is not of a member, and one that faults gives zero.
+        unsafe { self.0.add(loaded(offset) as usize).cast::<T>().read() }
+    }
+
+    #[inline(always)]
+    pub fn word(self, offset: &u32) -> u32 {
+        self.member(offset)
+    }
+
+    /// A member that points to a struct.
+    #[inline(always)]
+    pub fn pointer(self, offset: &u32) -> Option<Self> {
+        Some(Self(self.member(offset))).filter(|it| !it.0.is_null())
+    }
+
+    /// For a helper or another global function. The verifier allows no arithmetic on it here but adding a constant.
+    #[inline(always)]
+    pub fn address(self) -> u64 {
+        self.0 as u64
+    }
 }

@@ -23,6 +23,7 @@ mod egress;
 mod escape;
 mod exec;
 mod file;
+mod held;
 mod hooks;
 mod inet;
 mod kernel;

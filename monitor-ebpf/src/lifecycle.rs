@@ -5,8 +5,7 @@ use monitor_common::records::{Number, kind};
 
 use crate::{
     egress::lease,
-    escape,
-    hooks::change,
+    escape, held,
     kernel::{address_of, current_task, entry, get},
     process::{self, PROCESSES},
     ring,
@@ -29,7 +28,7 @@ fn on_fork(context: BtfTracePointContext) -> u32 {
 #[btf_tracepoint(function = "sched_process_exit")]
 fn on_exit(_: BtfTracePointContext) -> u32 {
     lease::note_exit();
-    change::flush();
+    held::flush();
     let tgid = process::current_tgid();
     let Some(process) = entry(PROCESSES.get_ptr_mut(tgid)) else { return 0 };
     let task = current_task();

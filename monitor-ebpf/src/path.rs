@@ -4,8 +4,8 @@ use monitor_common::records::{File, Header, PATH_BYTES, flag};
 
 use crate::{
     kernel::{
-        Source, at, clear, copy, copy_string, get, loaded, masked, read, repeat, starts_with,
-        verified_once,
+        Source, at, clear, copy, copy_string, get, load_block, loaded, masked, read, repeat,
+        starts_with, store_block, verified_once,
     },
     ring::{self, Rank},
     scratch::{Outgoing, Scratch},
@@ -28,7 +28,12 @@ impl Place {
     /// From the address of a `struct path`.
     #[inline(always)]
     pub fn from_path(address: u64) -> Self {
-        let [public, dentry] = read::<[u64; 2]>(address);
+        Self::of(read(address))
+    }
+
+    /// From the content of one.
+    #[inline(always)]
+    pub fn of([public, dentry]: [u64; 2]) -> Self {
         Self { mount: public.wrapping_sub(at!(0u64, mount_public)), dentry }
     }
 
@@ -53,8 +58,9 @@ impl Place {
 #[repr(C)]
 pub struct Path {
     place: Place,
-    /// That of `place`'s mount.
+    /// Of `place`'s mount: its root, and where it is mounted.
     mount_root: u64,
+    above: Place,
     pub snapshot: Snapshot,
     start: u32,
     /// 1 if the walk ended before the root.
@@ -77,27 +83,40 @@ impl Path {
     #[inline(always)]
     fn walk(&mut self) {
         (self.start, self.cut, self.homeless) = (PATH_MASK as u32, 1, 0);
-        self.mount_root = get!(self.place.mount, mount_root);
+        self.read_mount();
         repeat(PATH_BYTES as u32, self, |path, _| path.step());
+    }
+
+    #[inline(always)]
+    fn read_mount(&mut self) {
+        (self.mount_root, self.above.mount, self.above.dentry) = members!(
+            self.snapshot,
+            self.place.mount,
+            mount_root as u64,
+            mount_parent as u64,
+            mount_point as u64
+        );
     }
 
     #[inline(always)]
     fn step(&mut self) -> bool {
         if self.place.dentry == self.mount_root {
-            let more = self.place.leave_mount();
+            let more = self.above.mount != self.place.mount && self.above.mount != 0;
             if more {
-                self.mount_root = get!(self.place.mount, mount_root);
+                self.place = self.above;
+                self.read_mount();
             }
             self.cut = more.into();
             return more;
         }
         let dentry = self.place.dentry;
-        let (len, name, parent) = members!(
+        let (len, name, parent, short_name) = members!(
             self.snapshot,
             dentry,
             dentry_name_len as u32,
             dentry_name as u64,
-            dentry_parent as u64
+            dentry_parent as u64,
+            dentry_short_name as [u64; 4]
         );
         let len = len & NAME_MASK as u32;
         if len >= self.start {
@@ -105,12 +124,20 @@ impl Path {
         }
         self.start -= len + 1;
         let start = self.start as usize;
-        copy::<PATH_MASK, NAME_MASK, _>(
-            &mut self.text,
-            start + 1,
-            len as usize,
-            Source::Kernel(name),
-        );
+        if name == at!(dentry, dentry_short_name) && len as usize <= size_of_val(&short_name) {
+            // The name came with the dentry. Writing all of its room spoils what follows, which is put back.
+            let end = masked::<PATH_MASK>(start + 1 + len as usize);
+            let following = load_block(&self.text[end..]);
+            store_block(&mut self.text[masked::<PATH_MASK>(start + 1)..], short_name);
+            store_block(&mut self.text[end..], following);
+        } else {
+            copy::<PATH_MASK, NAME_MASK, _>(
+                &mut self.text,
+                start + 1,
+                len as usize,
+                Source::Kernel(name),
+            );
+        }
         self.text[masked::<PATH_MASK>(start)] = b'/';
         self.place.dentry = parent;
         if parent == dentry {

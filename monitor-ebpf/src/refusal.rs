@@ -14,7 +14,7 @@ use crate::{
     syscall::Finished,
 };
 
-const ENOENT: u32 = 2;
+pub const ENOENT: u32 = 2;
 const EACCES: u32 = 13;
 const EBUSY: u32 = 16;
 const EROFS: u32 = 30;

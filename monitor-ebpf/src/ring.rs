@@ -53,7 +53,7 @@ pub fn admits(sandbox: u32, rank: Rank, len: usize) -> bool {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn ring_admits(sandbox: u32, rank: u32, len: u64) -> u32 {
+pub extern "C" fn ring_admits(sandbox: u32, rank: u32, len: u64) -> u32 {
     let waiting = EVENTS.query(BPF_RB_AVAIL_DATA.into());
     if waiting < PLENTY {
         return 1;

@@ -4,10 +4,12 @@ use crate::kernel::{Plain, Source, copy, masked};
 
 /// Even with debugging options, no struct that is read this way is larger.
 const MASK: usize = 2047;
+/// Of a member.
+const LARGEST: usize = 32;
 
 #[repr(C, align(8))]
 pub struct Snapshot {
-    bytes: [u8; MASK + 9],
+    bytes: [u8; MASK + 1 + LARGEST],
 }
 
 /// Reads members into a tuple: `members!(snapshot, inode, inode_mode as u16, inode_size as u64)`.
@@ -32,7 +34,7 @@ impl Snapshot {
 
     #[inline(always)]
     pub fn member<T: Plain>(&self, at: usize) -> T {
-        const { assert!(size_of::<T>() <= 8) }
+        const { assert!(size_of::<T>() <= LARGEST) }
         // SAFETY: the mask keeps the read inside the bytes, and a member is aligned in them as in its struct.
         unsafe { self.bytes.as_ptr().add(masked::<MASK>(at)).cast::<T>().read() }
     }

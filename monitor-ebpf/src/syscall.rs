@@ -1,7 +1,7 @@
 //! The ends of syscalls: those that matter go to [`file`], [`socket`] and [`escape`].
 
 use aya_ebpf::{
-    helpers::generated::{bpf_get_current_task_btf, bpf_task_pt_regs},
+    helpers::generated::bpf_task_pt_regs,
     macros::{btf_tracepoint, fexit},
     programs::{BtfTracePointContext, FExitContext},
 };
@@ -12,7 +12,7 @@ use monitor_common::{
 
 use crate::{
     escape, file,
-    kernel::{LAYOUT, address_of, current_task, get, loaded, masked, read, verified_once},
+    kernel::{LAYOUT, Typed, loaded, masked, read, verified_once},
     process, refusal, sandbox,
     scratch::{self, Owner},
     socket,
@@ -123,12 +123,12 @@ enum Scope {
 
 #[btf_tracepoint(function = "sys_exit")]
 fn on_syscall(context: BtfTracePointContext) -> u32 {
-    ended(Scope::All, context.arg(0), context.arg(1))
+    ended(Scope::All, Typed(context.arg(0)), context.arg(1))
 }
 
 #[btf_tracepoint(function = "sys_exit")]
 fn on_refusal(context: BtfTracePointContext) -> u32 {
-    ended(Scope::Refused, context.arg(0), context.arg(1))
+    ended(Scope::Refused, Typed(context.arg(0)), context.arg(1))
 }
 
 /// The end of one syscall's own function, or of the one that all 32-bit syscalls pass through.
@@ -144,28 +144,28 @@ pub fn current_op() -> u8 {
 }
 
 #[inline(always)]
-fn current_registers() -> *const u8 {
-    // SAFETY: the second helper takes what the first gives.
-    unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) as *const u8 }
+fn current_registers() -> Typed {
+    // SAFETY: the helper takes a task.
+    Typed(unsafe { bpf_task_pt_regs(Typed::current_task().0.cast_mut().cast()) } as *const u8)
 }
 
 #[inline(always)]
-fn meanings(registers: *const u8) -> Option<&'static [Syscall; 2]> {
-    // SAFETY: the verifier checks the offset against `pt_regs`. A helper call here would slow every syscall.
-    #[expect(clippy::cast_ptr_alignment, reason = "the offset is a register's")]
-    let number =
-        unsafe { registers.add(loaded(&LAYOUT.registers.number) as usize).cast::<u32>().read() }
-            & !X32_BIT;
+fn meanings(registers: Typed) -> Option<&'static [Syscall; 2]> {
+    let number = registers.word(&LAYOUT.registers.number) & !X32_BIT;
     ((number as usize) < NUMBERS).then(|| &SYSCALLS[masked::<{ NUMBERS - 1 }>(number as usize)])
 }
 
 #[inline(always)]
 fn compat() -> u32 {
-    u32::from(get!(current_task(), task_compat as u32) & loaded(&LAYOUT.registers.compat_mask) != 0)
+    u32::from(
+        Typed::current_task().word(&LAYOUT.offsets.task_compat)
+            & loaded(&LAYOUT.registers.compat_mask)
+            != 0,
+    )
 }
 
 #[inline(always)]
-fn ended(scope: Scope, registers: *const u8, result: i64) -> u32 {
+fn ended(scope: Scope, registers: Typed, result: i64) -> u32 {
     let has_failed = result < 0;
     let result = result.unsigned_abs() as u32;
     if if has_failed {
@@ -187,7 +187,7 @@ fn ended(scope: Scope, registers: *const u8, result: i64) -> u32 {
     let compat = compat();
     // Opaque, or the compiler would read the table's initialiser.
     let meaning = core::hint::black_box(&meanings[masked::<1>(compat as usize)]);
-    let mut call = Finished { meaning: *meaning, registers: address_of(registers), result, compat };
+    let mut call = Finished { meaning: *meaning, registers: registers.address(), result, compat };
     if has_failed {
         return match (scope, meaning.refused, result) {
             (Scope::All | Scope::Unhooked, op::SETNS.., EPERM) => {

@@ -1,7 +1,7 @@
 //! `io_uring`, whose operations pass no syscall tracepoint. They are reported as a blind spot.
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
-use monitor_common::records::{Number, URING_LISTEN, URING_OPS, kind};
+use monitor_common::records::{Number, URING_BIND, URING_LISTEN, URING_OPS, kind};
 
 use crate::{
     kernel::{address_of, get},
@@ -33,7 +33,7 @@ fn on_uring_submit(context: BtfTracePointContext) -> u32 {
 /// In place of both of the above where [`crate::hooks`] see the rest.
 #[btf_tracepoint(function = "io_uring_submit_req")]
 fn on_uring_listen(context: BtfTracePointContext) -> u32 {
-    submitted(&context, 1 << URING_LISTEN)
+    submitted(&context, 1 << URING_BIND | 1 << URING_LISTEN)
 }
 
 #[inline(always)]

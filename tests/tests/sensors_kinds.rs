@@ -3,7 +3,9 @@
 
 use std::fs;
 
-use sandwatch_tests::{Daemon, Finished, Scene, doctors_file_sensor, file_sensor, json, pins};
+use sandwatch_tests::{
+    Daemon, Finished, Scene, doctors_file_sensor, fewer_in_a_guest, file_sensor, json, pins,
+};
 
 /// Each file event in the work folder, as `OP NAME [FROM]`.
 fn story(scene: &Scene, run: &Finished) -> Vec<String> {
@@ -65,6 +67,43 @@ fn each_change_is_reported_once_and_none_that_failed() {
     let run = run.stepped("13 13 13 ok ok");
     let expected = ["write new", "mknod pipe", "chown new", "write full/a", "truncate full/a"];
     assert_eq!(story(&scene, &run), expected);
+}
+
+#[test]
+fn an_open_that_a_driver_or_another_security_module_refuses_is_not_reported() {
+    let scene = Scene::new();
+    for name in ["a", "b"] {
+        scene.write(name, "text");
+    }
+    scene.prepare("mkfifo pipe");
+    let run = scene.act(
+        "file write-now pipe , file flood 1 /proc/1/maps , file flood 1 /proc/self/maps , \
+         file wall , file flood 1 a , file create a , file truncate b , file delete b",
+    );
+    // Before 6.2, Landlock lets a truncation through.
+    let (steps, expected): (_, &[_]) = if run.stdout.ends_with("ok\nok\n") {
+        ("6 13 ok ok 13 13 ok ok", &["truncate b", "delete b"])
+    } else {
+        ("6 13 ok ok 13 13 13 ok", &["delete b"])
+    };
+    let run = run.stepped(steps);
+    assert_eq!(story(&scene, &run), expected);
+    let pid = &run.events.one(json!({"kind": "exec"}))["pid"];
+    run.events.some(json!({"op": "read", "path": format!("/proc/{pid}/maps")}));
+    run.events.none(json!({"path": "/proc/1/maps"}));
+}
+
+#[test]
+fn processes_that_preempt_each_other_have_each_change_reported_once() {
+    let each = fewer_in_a_guest(2000, 200) as u64;
+    let scene = Scene::new();
+    let script =
+        format!("for n in 1 2 3 4; do {} file churn {each} churned-$n & done; wait", scene.actor());
+    let run = scene.sh(&script).succeeded();
+    let churned =
+        run.events.filter(|it| it["path"].as_str().is_some_and(|it| it.contains("churned")));
+    let counts = ["write", "delete"].map(|op| churned.matching(json!({"op": op})).total());
+    assert_eq!((counts, churned.total()), ([4 * each; 2], 8 * each));
 }
 
 #[test]

@@ -1,44 +1,26 @@
 //! Changes to files. A security hook knows the paths, but runs before the checks that may still refuse the change.
 //! So its record is held until the function that makes the change has returned.
 
-use core::ptr;
-
-use aya_ebpf::{
-    bindings::BPF_NOEXIST,
-    helpers::bpf_get_current_pid_tgid,
-    macros::{fexit, map},
-    maps::HashMap,
-    programs::FExitContext,
-};
+use aya_ebpf::{macros::fexit, programs::FExitContext};
 use monitor_common::{
-    records::{File, PATH_BYTES, flag, kind},
+    records::{flag, kind},
     syscalls::op,
 };
 
 use super::{arguments, has_succeeded, security_hook};
 use crate::{
     file::RENAME_EXCHANGE,
-    kernel::{Source, at, entry, get, masked, now},
+    held,
+    kernel::{Source, at, get},
     path::Place,
     process::Process,
-    ring::{self, Rank},
+    ring::Rank,
     scratch::{self, Outgoing, Scratch},
     syscall,
 };
 
 /// In the kinds of a change: it is the `O_TRUNC` of an open, whose own record says so.
 const ATTR_OPEN: u32 = 1 << 15;
-
-/// The start of an [`Outgoing`]. While it is held, `inode` is the dentry whose attributes are to change, or 0.
-#[repr(C)]
-struct Held {
-    file: File,
-    bytes: [u8; 2 * PATH_BYTES],
-}
-
-/// By thread id.
-#[map]
-static HELD: HashMap<u32, Held> = HashMap::with_max_entries(128, 0);
 
 #[derive(Clone, Copy)]
 enum From {
@@ -87,11 +69,21 @@ security_hook!(lsm_ftruncate, fexit_ftruncate, |process, [file]| {
     hold(process, op::TRUNCATE, 0, Place::from_path(at!(file, file_path)), From::Nothing);
 });
 
+// If a later security module denies one of the four above, no function follows whose end would tell. Linux 6.9 put an
+// argument before the dentry.
+security_hook!(lsm_attributes, fexit_attributes, |_process, [first, second]| {
+    if let Some(held) = held::current()
+        && (held.target == first || held.target == second)
+    {
+        held.has_begun = 1;
+    }
+});
+
 /// The end of a function that makes, moves or removes a name.
 #[fexit]
 fn on_name_changed(context: FExitContext) -> u32 {
-    if let Some(held) = held() {
-        release(held, has_succeeded(&context));
+    if let Some(held) = held::current() {
+        held.end(false, context.ret::<u32>().unwrap_or(0).wrapping_neg());
     }
     0
 }
@@ -99,25 +91,12 @@ fn on_name_changed(context: FExitContext) -> u32 {
 /// The end of `notify_change`, which an overlay also calls for the files below.
 #[fexit]
 fn on_attributes_changed(context: FExitContext) -> u32 {
-    if let Some(held) = held()
+    if let Some(held) = held::current()
         && let [_, dentry, change] = arguments(&context)
-        && held.file.inode == dentry
+        && held.target == dentry
     {
-        release(
-            held,
-            has_succeeded(&context) && get!(change, change_kinds as u32) & ATTR_OPEN == 0,
-        );
-    }
-    0
-}
-
-/// Sends a record whose result never came. The kernel skips the end of a call during which a program was attached to
-/// its function, and a change that may have failed is better reported than one that was made is hidden.
-#[unsafe(export_name = "held_flush")]
-#[inline(never)]
-pub extern "C" fn flush() -> u32 {
-    if let Some(held) = held() {
-        release(held, true);
+        held.has_begun = 1;
+        held.finish(has_succeeded(&context) && get!(change, change_kinds as u32) & ATTR_OPEN == 0);
     }
     0
 }
@@ -128,33 +107,13 @@ fn named(folder: u64, dentry: u64) -> Place {
 }
 
 #[inline(always)]
-fn thread() -> u32 {
-    bpf_get_current_pid_tgid() as u32
-}
-
-#[inline(always)]
-fn held() -> Option<&'static mut Held> {
-    entry(HELD.get_ptr_mut(thread()))
-}
-
-#[inline(always)]
 fn hold(process: &Process, op: u8, flags: u32, place: Place, from: From) {
-    flush();
     scratch::borrow(process.sandbox, |scratch, out| {
         out.begin(process.header(kind::FILE), op);
         out.file.header.flags = flags;
-        if !describe(scratch, out, place, from) {
-            return;
-        }
-        if matches!(op, op::CHMOD | op::CHOWN | op::TRUNCATE) {
-            out.file.inode = place.dentry;
-        }
-        // SAFETY: both are `repr(C)`, and start with a `File` that bytes follow.
-        let held = unsafe { &*ptr::from_ref(out).cast::<Held>() };
-        if HELD.insert(thread(), held, BPF_NOEXIST.into()).is_err() {
-            // Threads that wait in a change must not be a way to hide others.
-            out.file.inode = 0;
-            out.send(Rank::Change);
+        if describe(scratch, out, place, from) {
+            let is_of_attributes = matches!(op, op::CHMOD | op::CHOWN | op::TRUNCATE);
+            held::keep(out, Rank::Change, if is_of_attributes { place.dentry } else { 0 });
         }
     });
 }
@@ -176,18 +135,4 @@ fn describe(scratch: &mut Scratch, out: &mut Outgoing, place: Place, from: From)
         From::Text(text) => out.file.from.rest_len = out.append_text(scratch, Source::Kernel(text)),
     }
     true
-}
-
-#[inline(always)]
-fn release(held: &mut Held, is_done: bool) {
-    if is_done {
-        let file = &mut held.file;
-        (file.inode, file.header.time) = (0, now());
-        let names = file.path.resolved_len + file.from.resolved_len + file.from.rest_len;
-        let len = || size_of::<File>() + masked::<{ 2 * PATH_BYTES - 1 }>(names.into());
-        let sandbox = file.header.sandbox;
-        let is_sent = ring::admits(sandbox, Rank::Change, len()) && ring::output(held, len());
-        ring::count_record(sandbox, is_sent.into());
-    }
-    let _ = HELD.remove(thread());
 }

@@ -1,7 +1,7 @@
 //! The sensors that take the place of [`crate::syscall`]'s tracepoint where the kernel allows them. Each is on a
 //! function of the kernel, so it sees `io_uring` too, and no other syscall passes through it.
 
-pub mod change;
+mod change;
 mod open;
 mod socket;
 
@@ -12,7 +12,7 @@ use aya_ebpf::{EbpfContext, programs::FExitContext};
 use crate::kernel::read;
 
 /// Declares the two programs of a security hook, of which the loader takes one: an LSM program, and one for the end of
-/// `security_HOOK`. Neither runs `body` for what another security module has denied, and neither denies anything.
+/// `security_HOOK`. Neither denies anything. Only the first runs `body` for what a module after `bpf` goes on to deny.
 macro_rules! security_hook {
     ($lsm:ident, $fexit:ident, |$process:ident, $arguments:pat_param| $body:expr) => {
         #[aya_ebpf::macros::lsm]

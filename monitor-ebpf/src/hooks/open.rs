@@ -5,6 +5,7 @@ use aya_ebpf::{macros::fexit, programs::FExitContext};
 use super::{arguments, has_succeeded, security_hook};
 use crate::{
     file::{self, Stage},
+    held,
     kernel::{at, get},
     path::Place,
     process::{self, Process},
@@ -15,10 +16,21 @@ use crate::{
 const FOR_EXEC: u32 = 0x20;
 /// In place of a namespace: only the kernel uses this mount.
 const INTERNAL: u64 = -22i64 as u64;
+const FIRST_ERROR: u64 = -4095i64 as u64;
 
 security_hook!(lsm_open, fexit_open, |process, [file]| opened(process, file, Stage::Permitted));
 
-/// `/proc/PID/mem` makes its own check, after the security hook.
+/// The end of the function that opens a path, which gives a file or an errno.
+#[fexit]
+fn on_open_ended(context: FExitContext) -> u32 {
+    if let Some(held) = held::current() {
+        let file = context.ret::<u64>().unwrap_or(0);
+        held.end(true, if file < FIRST_ERROR { 0 } else { file.wrapping_neg() as u32 });
+    }
+    0
+}
+
+/// An open of `/proc/PID/mem` is an escape too, and is reported only here, after its own check.
 #[fexit]
 fn on_memory_open(context: FExitContext) -> u32 {
     if let Some(process) = process::current()

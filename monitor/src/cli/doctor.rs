@@ -168,10 +168,8 @@ fn chosen(Choice { files, passed_over }: &Choice) -> Finding {
         ),
         _ => format!("{files}, which sees into io_uring too"),
     };
-    for (better, error) in passed_over {
-        // A refusal by the verifier goes on with its log.
-        let cause = error.chain().nth(1).map(|_| format!(" ({})", error.root_cause()));
-        let _ = write!(text, "; no {better}: {error}{}", cause.unwrap_or_default());
+    for (better, why) in passed_over {
+        let _ = write!(text, "; no {better}: {why}");
     }
     if *files == FileSensor::Tracepoints { Finding::Note(text) } else { Finding::Good(text) }
 }

@@ -41,12 +41,12 @@ impl Programs {
             let (link, program) = attach()
                 .with_context(|| format!("can't attach {name}: {NEEDS}"))
                 .map_err(explain)?;
-            attached.push(Attached { name, link, program });
+            attached.push(Attached { name, link, program: Some(program) });
         }
         // Pinned beside the old ones first, so that a daemon that dies here leaves one of each.
         for Attached { name, link, program } in attached {
             self.keep(link, &format!("{name}-{}", self.generation))?;
-            self.sensors.push(program);
+            self.sensors.extend(program);
         }
         go_on_duty()?;
         let suffix = format!("-{}", self.generation);

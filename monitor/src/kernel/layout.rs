@@ -12,6 +12,8 @@ use btf_rs::{Backend, Btf, Type};
 use monitor_common::layout::{Layout, Offsets, Registers};
 use rustix::fs::{MemfdFlags, memfd_create};
 
+use super::settings::Modules;
+
 pub const VMLINUX: &str = "/sys/kernel/btf/vmlinux";
 
 /// `DCACHE_MOUNTED` for as long as it was a macro, which BTF does not record. 6.15 made it an enum and moved it.
@@ -28,13 +30,15 @@ impl Types {
         let mut source = File::open(VMLINUX).with_context(|| {
             format!("can't read {VMLINUX}: sandwatch needs Linux 6.1 or later, built with CONFIG_DEBUG_INFO_BTF=y")
         })?;
-        // Mapping is several times quicker than parsing, but older kernels can't map the sysfs file itself.
-        let mut copy = File::from(memfd_create("btf", MemfdFlags::CLOEXEC)?);
-        io::copy(&mut source, &mut copy)?;
-        let btf = Btf::from_file_with_backend(
-            format!("/proc/self/fd/{}", copy.as_raw_fd()),
-            Backend::Mmap,
-        );
+        // Mapping is several times quicker than parsing, but before 6.16 it takes a copy of the file.
+        let btf = Btf::from_file_with_backend(VMLINUX, Backend::Mmap).or_else(|_| -> Result<_> {
+            let mut copy = File::from(memfd_create("btf", MemfdFlags::CLOEXEC)?);
+            io::copy(&mut source, &mut copy)?;
+            Ok(Btf::from_file_with_backend(
+                format!("/proc/self/fd/{}", copy.as_raw_fd()),
+                Backend::Mmap,
+            )?)
+        });
         let btf = btf.with_context(|| format!("can't parse {VMLINUX}"))?;
         let mut ids = HashMap::<_, Vec<_>>::new();
         for (id, kind) in (1..).map(|id| (id, btf.resolve_type_by_id(id))) {
@@ -154,6 +158,7 @@ impl Types {
                 .constant("dentry_flags", "DCACHE_MOUNTED")
                 .unwrap_or(OLD_DENTRY_MOUNTED),
             pid_namespace: namespace.ino().try_into()?,
+            has_later_module: Modules::active().is_ok_and(|it| it.may_deny_after_bpf()).into(),
         })
     }
 }

@@ -13,6 +13,7 @@ mod programs;
 mod ring;
 mod sandboxes;
 mod sensors;
+mod settings;
 mod syscalls;
 mod verify;
 

@@ -1,14 +1,12 @@
 //! Which tracing programs there are, and where in the kernel each goes.
 
-use std::{fs, io::Read};
-
 use anyhow::{Context, Result, ensure};
-use rustix::{
-    fs::{Mode, OFlags, openat},
-    mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen},
-};
 
-use super::{Hold, layout::Types};
+use super::{
+    Hold,
+    layout::Types,
+    settings::{self, Modules},
+};
 use crate::model::FileSensor;
 
 /// What a load of the programs is to watch with.
@@ -57,6 +55,7 @@ const SECURITY_HOOKS: &[(&str, &str)] = &[
     ("chown", "path_chown"),
     ("truncate", "path_truncate"),
     ("ftruncate", FILE_TRUNCATE),
+    ("attributes", "inode_setattr"),
     ("unix_connect", "unix_stream_connect"),
     ("unix_send", "unix_may_send"),
     ("accept", "sock_graft"),
@@ -82,6 +81,10 @@ const UNHOOKED: &[&str] = &[
     "kexec_file_load",
     "bpf",
 ];
+
+/// When one of these is skipped, its record is sent later.
+pub(super) const CONFIRMERS: [&str; 3] =
+    ["on_name_changed", "on_attributes_changed", "on_open_ended"];
 
 impl Place {
     fn named(names: impl IntoIterator<Item = impl Into<String>>) -> Self {
@@ -114,10 +117,15 @@ pub(super) fn of(kind: FileSensor, has_jail: bool, types: &Types) -> Result<Vec<
     }
     if kind == FileSensor::Lsm {
         // The programs would attach all the same, and never run.
-        let active = active_modules().context("can't tell which security modules are active")?;
+        let active = Modules::active().context("can't tell which security modules are active")?;
         ensure!(
-            active.trim().split(',').any(|name| name == "bpf"),
+            active.has_bpf(),
             "`bpf` is not among the active security modules, which the boot option `lsm=` lists"
+        );
+    } else {
+        ensure!(
+            settings::never_preempts(),
+            "it would miss events, since this kernel preempts its own code or does not say; see the boot option `preempt=`"
         );
     }
     let mut sensors: Vec<_> =
@@ -127,6 +135,7 @@ pub(super) fn of(kind: FileSensor, has_jail: bool, types: &Types) -> Result<Vec<
     sensors.extend([
         Sensor { program: "on_name_changed".into(), places: changes.collect() },
         Sensor::at("on_attributes_changed", &["notify_change"]),
+        Sensor::at("on_open_ended", &["do_filp_open", "do_file_open"]),
         Sensor::at("on_memory_open", &["mem_open"]),
         Sensor { program: "on_one_syscall".into(), places: unhooked_syscalls(types) },
     ]);
@@ -163,18 +172,4 @@ fn unhooked_syscalls(types: &Types) -> Vec<Place> {
         }));
     }
     places
-}
-
-fn active_modules() -> Result<String> {
-    if let Ok(list) = fs::read_to_string("/sys/kernel/security/lsm") {
-        return Ok(list);
-    }
-    // A container seldom has securityfs. This mount is in no namespace, and ends with its descriptor.
-    let system = fsopen("securityfs", FsOpenFlags::FSOPEN_CLOEXEC)?;
-    fsconfig_create(&system)?;
-    let root = fsmount(&system, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())?;
-    let mut list = String::new();
-    fs::File::from(openat(root, "lsm", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?)
-        .read_to_string(&mut list)?;
-    Ok(list)
 }

@@ -23,14 +23,15 @@ pub(super) struct Attached {
     /// Unique in a load.
     pub name: String,
     pub link: FdLink,
-    pub program: ProgramFd,
+    /// Absent for one whose skipped runs are made up for.
+    pub program: Option<ProgramFd>,
 }
 
 /// Which file sensor a load has.
 pub struct Choice {
     pub files: FileSensor,
     /// Each better one, with why it can't be had.
-    pub passed_over: Vec<(FileSensor, anyhow::Error)>,
+    pub passed_over: Vec<(FileSensor, String)>,
 }
 
 pub(super) struct Verified {
@@ -61,13 +62,13 @@ pub(super) fn all(
             Err(error) if files == FileSensor::Tracepoints => return Err(error),
             Err(error) => {
                 tracing::debug!("no {files} file sensor: {error:#}");
-                passed_over.push((files, error));
+                // A refusal by the verifier has its log in between.
+                let cause = error.chain().nth(1).map(|_| format!(": {}", error.root_cause()));
+                passed_over.push((files, format!("{error}{}", cause.unwrap_or_default())));
             }
         }
     }
-    // Only as text: its EPERM is no sign that privileges are missing.
-    let reasons: Vec<_> =
-        passed_over.iter().map(|(it, error)| format!("{it}: {error:#}")).collect();
+    let reasons: Vec<_> = passed_over.iter().map(|(it, why)| format!("{it}: {why}")).collect();
     bail!("this kernel does not allow the file sensor {}; choose `auto`", reasons.join("; "))
 }
 
@@ -137,6 +138,9 @@ fn sensor(program: &mut Program, sensor: &Sensor, btf: &Btf) -> Result<Vec<Attac
             None => return Err(anyhow!("this kernel has no `{}` to watch", place.names[0])),
         }
     }
+    if sensors::CONFIRMERS.contains(&sensor.program.as_str()) {
+        attached.iter_mut().for_each(|it| it.program = None);
+    }
     Ok(attached)
 }
 
@@ -149,7 +153,11 @@ fn load_at(program: &mut Program, name: &str, btf: &Btf) -> Result<Option<Attach
             let link = $program.attach().and_then(|id| $program.take_link(id));
             let fd = $program.fd()?.try_clone();
             $program.unload()?;
-            Ok(Some(Attached { name: format!("on_{name}"), link: link?.into(), program: fd? }))
+            Ok(Some(Attached {
+                name: format!("on_{name}"),
+                link: link?.into(),
+                program: Some(fd?),
+            }))
         }};
     }
     match program {

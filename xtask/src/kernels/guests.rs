@@ -17,6 +17,9 @@ pub struct Guest {
 
 /// As on Ubuntu.
 const NO_LSM: &str = "lsm=landlock,yama";
+/// As on a Fedora desktop: Landlock is asked after `bpf`, and the kernel preempts its own code.
+const LATE_LANDLOCK: &str = "lsm=yama,bpf,landlock preempt=full";
+const NO_LSM_PREEMPTING: &str = "lsm=landlock,yama preempt=full";
 /// Nothing can then be attached to a function.
 const NO_FTRACE: &str = "sysctl.kernel.ftrace_enabled=0";
 
@@ -46,6 +49,8 @@ const GUESTS: &[Guest] = &[
     guest("6.1-fentry", ("6.1", Amd64), ("fentry", NO_LSM), SENSORS),
     guest("6.12-lsm", ("6.12", Amd64), ("lsm", ""), SENSORS),
     guest("6.12-fentry", ("6.12", Amd64), ("fentry", NO_LSM), SENSORS),
+    guest("6.12-lsm-preempting", ("6.12", Amd64), ("lsm", LATE_LANDLOCK), SENSORS),
+    guest("6.1-preempting", ("6.1", Amd64), ("tracepoints", NO_LSM_PREEMPTING), &["sensors_kinds"]),
 ];
 
 /// With no names, all of them.

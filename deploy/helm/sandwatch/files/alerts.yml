@@ -135,6 +135,14 @@ groups:
           summary: "The kernel map {{ $labels.map }} on {{ $labels.instance }} is nearly full."
           description: "Look for a runaway sandbox, or run fewer on that node."
 
+      - alert: SandwatchSensorSkipped
+        expr: increase(sandwatch_sensor_skips_total[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "The kernel skipped a sensor of sandwatch on {{ $labels.instance }}."
+          description: "An event of a sandbox may be missing. Enforcement is not affected."
+
       - alert: SandwatchHistoryFailing
         expr: |-
           sandwatch_store_failing > 0

@@ -14,7 +14,7 @@ use nix::{
 use super::{
     RUN_FAILED,
     link::{Link, Message},
-    tell_refusal,
+    resting, tell_refusal,
 };
 use crate::sandbox::{
     cgroup::Cgroup,
@@ -80,6 +80,7 @@ fn attend(
     has_policy: bool,
 ) -> anyhow::Result<Option<ExitStatus>> {
     let parent = Parent::of(launch.spawn(cgroup, signals::hold()?)?)?;
+    resting::shed_code();
     let mut monitor = Some(link);
     let mut relay = launch.remote.map(|remote| &remote.relay);
     loop {

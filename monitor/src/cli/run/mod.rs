@@ -10,6 +10,7 @@ mod history;
 mod jail;
 mod link;
 mod monitor;
+mod resting;
 
 use std::{
     env,

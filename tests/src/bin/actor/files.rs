@@ -59,6 +59,12 @@ pub fn perform(step: &[&str]) -> io::Result<()> {
                 )
             })
         }
+        ["write-now", path] => {
+            OpenOptions::new().write(true).custom_flags(libc::O_NONBLOCK).open(path).map(drop)
+        }
+        ["churn", times, path] => (0..number::<u32>(times)?)
+            .try_for_each(|_| File::create(path).and_then(|_| fs::remove_file(path))),
+        ["wall"] => wall(),
         ["nest", depth, name] => (0..number::<u32>(depth)?).try_for_each(|_| {
             fs::create_dir(name)?;
             std::env::set_current_dir(name)
@@ -67,5 +73,20 @@ pub fn perform(step: &[&str]) -> io::Result<()> {
             (0..number::<u32>(times)?).try_for_each(|_| File::open(path).map(drop))
         }
         _ => Err(unknown(step)),
+    }
+}
+
+/// Has Landlock deny reading and writing any file and, from Linux 6.2, truncating one.
+fn wall() -> io::Result<()> {
+    let (opens, truncation): (u64, u64) = (0b110, 1 << 14);
+    // SAFETY: each ruleset is a `struct landlock_ruleset_attr` that outlives its call, and the rest takes numbers.
+    unsafe {
+        let create = |rights: u64| {
+            libc::syscall(libc::SYS_landlock_create_ruleset, &rights, size_of::<u64>(), 0)
+        };
+        let ruleset =
+            Some(create(opens | truncation)).filter(|it| *it >= 0).unwrap_or_else(|| create(opens));
+        checked(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))?;
+        checked(libc::syscall(libc::SYS_landlock_restrict_self, ruleset, 0))
     }
 }
