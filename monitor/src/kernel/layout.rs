@@ -9,6 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use btf_rs::{Backend, Btf, Type};
+use memmap2::{Mmap, MmapOptions};
 use monitor_common::layout::{Layout, Offsets, Registers};
 use rustix::fs::{MemfdFlags, memfd_create};
 
@@ -25,20 +26,33 @@ pub struct Types {
     ids: HashMap<String, Vec<u32>>,
 }
 
-impl Types {
+/// The kernel's BTF, mapped. Reading it takes a syscall for each page.
+pub struct Source {
+    file: File,
+    pub bytes: Mmap,
+}
+
+impl Source {
     pub fn of_running_kernel() -> Result<Self> {
-        let mut source = File::open(VMLINUX).with_context(|| {
+        let mut file = File::open(VMLINUX).with_context(|| {
             format!("can't read {VMLINUX}: sandwatch needs Linux 6.1 or later, built with CONFIG_DEBUG_INFO_BTF=y")
         })?;
-        // Mapping is several times quicker than parsing, but before 6.16 it takes a copy of the file.
-        let btf = Btf::from_file_with_backend(VMLINUX, Backend::Mmap).or_else(|_| -> Result<_> {
-            let mut copy = File::from(memfd_create("btf", MemfdFlags::CLOEXEC)?);
-            io::copy(&mut source, &mut copy)?;
-            Ok(Btf::from_file_with_backend(
-                format!("/proc/self/fd/{}", copy.as_raw_fd()),
-                Backend::Mmap,
-            )?)
-        });
+        // SAFETY: nothing changes the kernel's file, or the copy once it is made.
+        let map = |file: &File| unsafe { MmapOptions::new().map_copy_read_only(file) };
+        if let Ok(bytes) = map(&file) {
+            return Ok(Self { file, bytes });
+        }
+        // Before 6.16 only a copy can be mapped.
+        let mut copy = File::from(memfd_create("btf", MemfdFlags::CLOEXEC)?);
+        io::copy(&mut file, &mut copy)?;
+        Ok(Self { bytes: map(&copy)?, file: copy })
+    }
+}
+
+impl Types {
+    pub fn parse(source: &Source) -> Result<Self> {
+        let path = format!("/proc/self/fd/{}", source.file.as_raw_fd());
+        let btf = Btf::from_file_with_backend(path, Backend::Mmap);
         let btf = btf.with_context(|| format!("can't parse {VMLINUX}"))?;
         let mut ids = HashMap::<_, Vec<_>>::new();
         for (id, kind) in (1..).map(|id| (id, btf.resolve_type_by_id(id))) {

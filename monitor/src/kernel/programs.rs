@@ -6,11 +6,12 @@ use std::{
     os::fd::{AsFd, AsRawFd},
     path::{Path, PathBuf},
     thread,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
 use aya::{
-    Btf, Ebpf, EbpfLoader, VerifierLogLevel,
+    Btf, Ebpf, EbpfLoader, Endianness, VerifierLogLevel,
     maps::{Array, Map, MapData},
     programs::{Program, ProgramFd, links::FdLink},
 };
@@ -22,7 +23,7 @@ use monitor_common::{
 
 use super::{
     DnsMaps, EgressMaps, GrantMap, Hold, Kernel, LeaseMaps, Ring, SandboxMaps, StampMap, Wishes,
-    layout::Types,
+    layout::{Source, Types},
     maps::Plain,
     parting, pins, syscalls,
     verify::{self, Attached, Choice, Verified},
@@ -110,9 +111,7 @@ pub struct Programs {
 impl Kernel {
     /// Passes every program through the verifier. None reports or enforces anything yet.
     pub fn load(hold: Hold, wishes: Wishes) -> Result<Self> {
-        let kernel = load(hold, wishes).map_err(explain)?;
-        release_heap();
-        Ok(kernel)
+        load(hold, wishes).map_err(explain)
     }
 }
 
@@ -136,12 +135,16 @@ fn load(hold: Hold, wishes: Wishes) -> Result<Kernel> {
         Hold::Daemon(folder) => Some(folder.clone()),
     };
     let generation = pins.as_deref().map_or(Ok(0), next_generation)?;
-    // Each of these reads the kernel's types for itself.
-    let (types, btf, mut loader) = thread::scope(|scope| {
-        let (btf, loader) = (scope.spawn(Btf::from_sys_fs), scope.spawn(EbpfLoader::new));
-        (Types::of_running_kernel(), joined(btf), joined(loader))
-    });
-    let (types, btf) = (types?, btf?);
+    // Each of the three parses the kernel's types for itself.
+    let (types, btf, mut loader) = thread::scope(|scope| -> Result<_> {
+        let loader = scope.spawn(EbpfLoader::new);
+        let source = Source::of_running_kernel()?;
+        Ok((
+            Types::parse(&source)?,
+            Btf::parse(&source.bytes, Endianness::default())?,
+            joined(loader),
+        ))
+    })?;
     let (layout, syscalls) = (types.layout()?, syscalls::table());
     let debugging = tracing::enabled!(tracing::Level::DEBUG);
     let log_level = if debugging { u8::MAX } else { 0 };
@@ -168,6 +171,8 @@ fn load(hold: Hold, wishes: Wishes) -> Result<Kernel> {
 
     let Verified { choice, tracing, attached } =
         verify::all(&mut object, &hold, wishes, &types, &btf)?;
+    drop(loader);
+    release_meanwhile((types, btf));
     Ok(Kernel {
         ring: Ring::take(&mut object)?,
         sandbox: SandboxMaps::take(&mut object)?,
@@ -216,13 +221,19 @@ pub(super) fn explain(error: anyhow::Error) -> anyhow::Error {
     }
 }
 
-/// The parsed BTF took tens of megabytes, which glibc would keep.
-fn release_heap() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: takes a number, and touches only free memory.
-    unsafe {
-        libc::malloc_trim(0);
-    }
+/// The parsed BTF takes tens of megabytes, which are slow to free and which glibc would then keep.
+fn release_meanwhile(parsed: impl Send + 'static) {
+    // With no thread to spare it is dropped here.
+    let _ = thread::Builder::new().name("release".into()).spawn(|| {
+        // Freeing holds the allocator's lock, which the rest of the start needs.
+        thread::sleep(Duration::from_millis(250));
+        drop(parsed);
+        #[cfg(target_env = "gnu")]
+        // SAFETY: takes a number, and touches only free memory.
+        unsafe {
+            libc::malloc_trim(0);
+        }
+    });
 }
 
 impl Drop for Programs {

@@ -19,6 +19,8 @@ const IN_A_FOLDER: u32 = 500;
 /// Lets a watcher finish with its own start, and with the command before.
 const PAUSE: Duration = Duration::from_millis(30);
 const PACE_EVERY: u32 = 250;
+/// How many passes of a flood run at once. One alone is slower than the watcher.
+const LANES: u32 = 2;
 
 pub fn file(number: u32) -> String {
     format!("files/{}/{NAME}{number}", number / IN_A_FOLDER)
@@ -82,12 +84,23 @@ fn time_opens(paths: &[String]) -> Result<()> {
 /// Prints the opens in a second. Each pass over the files is a new process, so no open repeats another.
 fn flood(passes: u32, rate: u32) -> Result<()> {
     let (program, began) = (env::current_exe()?, Instant::now());
-    for _ in 0..passes {
-        let status = Command::new(&program).args(["inside", "pass", &rate.to_string()]).status()?;
-        if !status.success() {
-            return Err(Error::other(format!("a pass over the files: {status}")));
-        }
-    }
+    let lane = || {
+        (0..passes / LANES).try_for_each(|_| {
+            let status = Command::new(&program)
+                .args(["inside", "pass", &(rate / LANES).to_string()])
+                .status()?;
+            status
+                .success()
+                .then_some(())
+                .ok_or_else(|| Error::other(format!("a pass over the files: {status}")))
+        })
+    };
+    thread::scope(|scope| {
+        let lanes: Vec<_> = (0..LANES).map(|_| scope.spawn(lane)).collect();
+        lanes
+            .into_iter()
+            .try_for_each(|lane| lane.join().map_err(|_| Error::other("a lane panicked"))?)
+    })?;
     println!("{}", f64::from(passes * FILES) / began.elapsed().as_secs_f64());
     Ok(())
 }

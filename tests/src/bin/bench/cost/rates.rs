@@ -17,7 +17,7 @@ use super::{
 /// A million events, which is several times what the ring and the store's queue hold together.
 const PASSES: u32 = 20;
 /// The paces that are tried. The generator falls a little short of each.
-const PACES: [u32; 5] = [315_000, 210_000, 160_000, 105_000, 55_000];
+const PACES: [u32; 6] = [315_000, 260_000, 210_000, 160_000, 105_000, 55_000];
 const LIVE_ROUNDS: usize = 3;
 const LIVE_TARGET: f64 = 200_000.0;
 const RECORDED_PASSES: u32 = 10;
