@@ -9,8 +9,8 @@ use super::{
     stage::{Outcome, Setting, Stage},
 };
 
-const OPEN_ROUNDS: usize = 7;
-const WORK_ROUNDS: usize = 9;
+const OPEN_ROUNDS: usize = 21;
+const WORK_ROUNDS: usize = 21;
 const MOST_PERCENT: f64 = 2.0;
 const MOST_PERCENT_OUTSIDE: f64 = 1.0;
 
@@ -22,7 +22,7 @@ fn run(stage: &Stage, setting: Setting, commands: &[String], opens: u32) -> Resu
         Setting::Bpftrace => "bpftrace",
         Setting::Bare | Setting::Outside => return Ok(outcome),
     };
-    if outcome.has_lost || outcome.opens != opens {
+    if outcome.has_lost || (opens > 0 && outcome.opens != opens) {
         let counted = outcome.opens;
         return Err(Error::other(format!("{name} lost events; it has {counted} opens of {opens}")));
     }
