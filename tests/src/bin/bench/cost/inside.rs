@@ -16,7 +16,9 @@ pub const FILES: u32 = 50_000;
 /// How the name of each starts.
 pub const NAME: &str = "file-";
 const IN_A_FOLDER: u32 = 500;
-/// Lets a watcher finish with its own start, and with the command before.
+/// Lets a watcher finish with its own start.
+const FIRST_PAUSE: Duration = Duration::from_millis(600);
+/// Lets it finish with the command before.
 const PAUSE: Duration = Duration::from_millis(30);
 const PACE_EVERY: u32 = 250;
 /// How many passes of a flood run at once. One alone is slower than the watcher.
@@ -47,7 +49,7 @@ fn harness(log: &str, commands: &[&str]) -> Result<()> {
         log.write_all(format!("{record}\n").as_bytes())
     };
     for (index, command) in commands.iter().enumerate() {
-        thread::sleep(PAUSE);
+        thread::sleep(if index == 0 { FIRST_PAUSE } else { PAUSE });
         let id = format!("c{index}");
         note(json!({
             "type": "call", "id": id, "session": "bench", "tool": "shell", "input": {"command": command},
