@@ -201,8 +201,8 @@ pub fn load_block(bytes: &[u8]) -> [u64; 4] {
         let word: u64;
         // SAFETY: the slice has eight bytes, and both architectures take any alignment.
         unsafe {
-            asm!("{0} = *(u64 *)({1} + 0)", out(reg) word, in(reg) address, options(readonly, nostack))
-        };
+            asm!("{0} = *(u64 *)({1} + 0)", out(reg) word, in(reg) address, options(readonly, nostack));
+        }
         word
     })
 }
@@ -301,6 +301,7 @@ impl Typed {
     }
 
     #[inline(always)]
+    #[expect(clippy::trivially_copy_pass_by_ref, reason = "it is read as the loader left it")]
     pub fn word(self, offset: &u32) -> u32 {
         self.member(offset)
     }

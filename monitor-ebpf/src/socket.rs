@@ -101,7 +101,7 @@ pub fn used(call: &Finished, process: &Process, scratch: &mut Scratch, out: &mut
     match (get!(sock, sock_family as u16), used.op) {
         (AF_INET | AF_INET6, op::ACCEPT) => inbound(process, sock, op::ACCEPT),
         (AF_UNIX, op::CONNECT) => {
-            unix_connected(process, sock, get!(sock, unix_peer), scratch, out)
+            unix_connected(process, sock, get!(sock, unix_peer), scratch, out);
         }
         (AF_UNIX, op::SEND_TO | op::SEND_MESSAGE) if is_datagram(sock) => {
             out.begin(process.header(kind::UNIX), op::CONNECT);

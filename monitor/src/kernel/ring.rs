@@ -37,7 +37,7 @@ pub struct Ring {
     producer: Mapping,
     window: Mapping,
     /// The producer's position when it was last read. Reading it for each record would slow the producers.
-    produced: usize,
+    written: usize,
 }
 
 struct Mapping {
@@ -78,17 +78,17 @@ impl Ring {
         };
         let consumer = page(0, ProtFlags::READ | ProtFlags::WRITE)?;
         let (producer, window) = (page(1, ProtFlags::READ)?, page(2, ProtFlags::READ)?);
-        let produced = producer.position().load(Ordering::Acquire);
-        Ok(Self { map, consumer, producer, window, produced })
+        let written = producer.position().load(Ordering::Acquire);
+        Ok(Self { map, consumer, producer, window, written })
     }
 
     /// Hands over the next record, if there is one.
     pub fn next<T>(&mut self, read: impl FnOnce(&[u8]) -> T) -> Option<T> {
         loop {
             let at = self.consumer.position().load(Ordering::Relaxed);
-            if at == self.produced {
-                self.produced = self.producer.position().load(Ordering::Acquire);
-                if at == self.produced {
+            if at == self.written {
+                self.written = self.producer.position().load(Ordering::Acquire);
+                if at == self.written {
                     return None;
                 }
             }

@@ -139,7 +139,9 @@ fn sensor(program: &mut Program, sensor: &Sensor, btf: &Btf) -> Result<Vec<Attac
         }
     }
     if sensors::CONFIRMERS.contains(&sensor.program.as_str()) {
-        attached.iter_mut().for_each(|it| it.program = None);
+        for one in &mut attached {
+            one.program = None;
+        }
     }
     Ok(attached)
 }

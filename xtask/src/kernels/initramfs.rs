@@ -32,15 +32,13 @@ pub fn build(
     &Contents { arch, kernels, programs, tests, filter }: &Contents,
 ) -> Result<PathBuf> {
     let root = folder.join("root");
-    let (add_program, strip): (fn(&Path, &Path, &str) -> Result<()>, _) = match arch {
-        Arch::Amd64 => {
-            add_this_machines(&root)?;
-            (add_with_libraries, "strip")
-        }
-        Arch::Arm64 => {
-            add_arm64s(&root)?;
-            (|root, program, place| copy(program, &root.join(place)), arm64::STRIP)
-        }
+    let strip = match arch {
+        Arch::Amd64 => add_this_machines(&root).map(|()| "strip")?,
+        Arch::Arm64 => add_arm64s(&root).map(|()| arm64::STRIP)?,
+    };
+    let add_program = |program: &Path, place: &str| match arch {
+        Arch::Amd64 => add_with_libraries(&root, program, place),
+        Arch::Arm64 => copy(program, &root.join(place)),
     };
     for kernel in kernels {
         // They are loaded in the order of their names.
@@ -51,10 +49,10 @@ pub fn build(
     }
     for program in programs {
         let name = program.file_name().unwrap_or_default().display();
-        add_program(&root, program, &format!("programs/{name}"))?;
+        add_program(program, &format!("programs/{name}"))?;
     }
     for test in tests {
-        add_program(&root, &test.executable, &format!("tests/{}", test.name))?;
+        add_program(&test.executable, &format!("tests/{}", test.name))?;
     }
     // The guest copies all this twice, and each test copies the programs that it runs.
     let strip =
