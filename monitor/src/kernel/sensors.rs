@@ -115,8 +115,9 @@ pub(super) fn of(kind: FileSensor, has_jail: bool, types: &Types) -> Result<Vec<
         }
         return Ok(sensors);
     }
+    // Without this or `bpf`, the programs would attach all the same, and never run.
+    ensure!(!settings::is_ftrace_off(), "the sysctl `kernel.ftrace_enabled` is 0");
     if kind == FileSensor::Lsm {
-        // The programs would attach all the same, and never run.
         let active = Modules::active().context("can't tell which security modules are active")?;
         ensure!(
             active.has_bpf(),

@@ -36,6 +36,10 @@ impl Modules {
     }
 }
 
+pub(super) fn is_ftrace_off() -> bool {
+    fs::read_to_string("/proc/sys/kernel/ftrace_enabled").is_ok_and(|value| value.trim() == "0")
+}
+
 /// Whether the kernel is known never to preempt its own code.
 pub(super) fn never_preempts() -> bool {
     let Ok(system) = uname() else { return false };

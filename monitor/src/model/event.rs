@@ -334,6 +334,21 @@ named! {
 }
 
 impl FileAccess {
+    /// One that was allowed, with nothing else to say of it.
+    pub fn plain(op: FileOp, path: String) -> Self {
+        Self {
+            op,
+            path,
+            from: None,
+            verdict: Verdict::Allowed,
+            kind: None,
+            created: false,
+            unresolved: false,
+            guarded: None,
+            secret: None,
+        }
+    }
+
     /// Whether this changed stored data. Opening `/dev/null` or a file of `/proc` for writing does not.
     pub fn is_change(&self) -> bool {
         self.verdict != Verdict::Denied

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::model::{
     Alert, Bearing, CallId, Detail, Event, FileAccess, FileOp, SCHEMA, SandboxInfo, SessionId,
-    Severity, Time, Verdict,
+    Severity, Time,
 };
 
 /// Rows are read this many at a time, so that a slow reader never keeps the WAL from starting over.
@@ -218,17 +218,8 @@ fn event(session: &Session, actor: Actor, row: &Row) -> Result<Event> {
     let Rest { count, truncated, bearing, mut detail } = if row.get_ref(6)?.as_str().is_ok() {
         parsed(row, 6)?
     } else {
-        let file = FileAccess {
-            op: FileOp::from_name(row.get_ref(4)?.as_str()?).context("a record is damaged")?,
-            path: String::new(),
-            from: None,
-            verdict: Verdict::Allowed,
-            kind: None,
-            created: false,
-            unresolved: false,
-            guarded: None,
-            secret: None,
-        };
+        let op = FileOp::from_name(row.get_ref(4)?.as_str()?).context("a record is damaged")?;
+        let file = FileAccess::plain(op, String::new());
         Rest {
             count: None,
             truncated: false,

@@ -20,7 +20,7 @@ const NO_LSM: &str = "lsm=landlock,yama";
 /// As on a Fedora desktop: Landlock is asked after `bpf`, and the kernel preempts its own code.
 const LATE_LANDLOCK: &str = "lsm=yama,bpf,landlock preempt=full";
 const NO_LSM_PREEMPTING: &str = "lsm=landlock,yama preempt=full";
-/// Nothing can then be attached to a function.
+/// A program on a function then attaches, and never runs.
 const NO_FTRACE: &str = "sysctl.kernel.ftrace_enabled=0";
 
 const ALL: &[&str] = &["sensors", "egress"];

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::{
-    model::{Detail, FileAccess, FileOp, Input, Observation, ProcessId, Seen, Time, Verdict},
+    model::{Detail, FileAccess, FileOp, Input, Observation, ProcessId, Seen, Time},
     output::json_lines::is_plain,
 };
 
@@ -57,17 +57,7 @@ impl Usual {
         let (fraction, mut path) = rest.split_at_checked(6)?;
         let micros = fraction.parse().ok().filter(|_| !fraction.starts_with('+'))?;
         let Deed { process, pid, parent, lineage, op } = self.deed.take(&mut path, deed)?;
-        let detail = Detail::File(FileAccess {
-            op,
-            path: is_plain(path).then(|| path.into())?,
-            from: None,
-            verdict: Verdict::Allowed,
-            kind: None,
-            created: false,
-            unresolved: false,
-            guarded: None,
-            secret: None,
-        });
+        let detail = Detail::File(FileAccess::plain(op, is_plain(path).then(|| path.into())?));
         Some(Input::Kernel(Observation {
             time: second + Duration::from_micros(micros),
             process,

@@ -18,7 +18,7 @@ pub fn calls(count: u32) -> io::Result<()> {
     compare("Calls", count, |_, count| "/bin/true\n".repeat(count as usize))
 }
 
-/// Each process opens a file only once, so that the kernel folds nothing.
+/// Each process opens a file only once.
 pub fn events(count: u32) -> io::Result<()> {
     compare("Opens", count, |scene, count| {
         let parts =
