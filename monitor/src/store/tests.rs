@@ -169,6 +169,32 @@ fn retention_removes_the_oldest_events_first_and_gives_the_space_back() {
 }
 
 #[test]
+fn space_that_a_reader_held_is_given_back_when_it_has_gone() {
+    let (dir, store) = open(Retention::default());
+    for number in 1..=8000 {
+        store.write(&sandbox(), &read(number, 500));
+    }
+    store.finish().unwrap();
+    let size = || dir.path().join(folder::DATABASE).metadata().unwrap().len();
+    let number =
+        |db: &rusqlite::Connection, query| db.query_row(query, [], |it| it.get::<_, i64>(0));
+    let (slow, quick) = (store.reader().unwrap(), store.reader().unwrap());
+    slow.execute_batch("BEGIN").unwrap();
+    assert_eq!(number(&slow, "SELECT count(*) FROM events"), Ok(8000));
+
+    store.set_retention(Retention { age: Duration::ZERO, ..Retention::default() });
+    wait_until(|| {
+        number(&quick, "SELECT count(*) FROM sessions") == Ok(0)
+            && number(&quick, "PRAGMA page_count").unwrap() < 100
+    });
+    store.finish().unwrap();
+    assert!(size() > 4 << 20);
+
+    drop(slow);
+    wait_until(|| size() < 400 << 10);
+}
+
+#[test]
 fn a_run_keeps_to_the_retention_of_the_daemon_whose_folder_it_shares() {
     let (dir, daemon) = open(Retention { age: Duration::from_secs(1 << 30), bytes: 1 << 40 });
     daemon.finish().unwrap();

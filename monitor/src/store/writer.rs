@@ -33,6 +33,8 @@ pub struct Writer {
     next_prune: Instant,
     /// Events stored since the size was last checked.
     unchecked: usize,
+    /// A reader has kept pages in the WAL, and until they are moved the database's file can't shrink.
+    is_wal_stuck: bool,
 }
 
 impl Writer {
@@ -53,7 +55,16 @@ impl Writer {
         let error = (!reserve.leaves_room()).then(|| DISK_FULL.to_owned());
         queue.report(folder::bytes(dir), error);
         let (dir, keys) = (dir.to_owned(), Keys::default());
-        Ok(Self { dir, connection, queue, reserve, keys, next_prune: Instant::now(), unchecked: 0 })
+        Ok(Self {
+            dir,
+            connection,
+            queue,
+            reserve,
+            keys,
+            next_prune: Instant::now(),
+            unchecked: 0,
+            is_wal_stuck: false,
+        })
     }
 
     pub fn run(mut self) {
@@ -62,16 +73,19 @@ impl Writer {
         loop {
             let Batch { urgent, events, settles, is_closing } = self.queue.take(rest, idle);
             let has_room = self.reserve.leaves_room();
+            let is_idle = events.is_empty();
             let is_awaited = settles.is_some() || is_closing;
             let stored = self.store(urgent, events, has_room, is_awaited);
             let pruned = if stored.is_ok() { self.prune() } else { Ok(false) };
             if is_awaited || !has_room {
                 self.empty_wal(has_room);
+            } else if is_idle && self.is_wal_stuck {
+                self.empty_wal(false);
             }
             rest = if stored.is_ok() { Duration::ZERO } else { RETRY_AFTER };
             idle = match pruned {
                 Ok(true) => Duration::ZERO,
-                _ if has_room && !self.queue.has_urgent() => PRUNE_EVERY,
+                _ if has_room && !self.queue.has_urgent() && !self.is_wal_stuck => PRUNE_EVERY,
                 _ => RETRY_AFTER * 4,
             };
             let is_whole = stored.is_ok();
@@ -184,10 +198,15 @@ impl Writer {
     }
 
     /// Lets the WAL start over. It waits for nobody, and if it fails, a later one does the work.
-    fn empty_wal(&self, shrink: bool) {
+    fn empty_wal(&mut self, shrink: bool) {
         let mode = if shrink { "TRUNCATE" } else { "PASSIVE" };
         let _ = self.connection.busy_timeout(Duration::ZERO);
-        let _ = self.connection.pragma_update(None, "wal_checkpoint", mode);
+        let is_done =
+            self.connection.query_row(&format!("PRAGMA wal_checkpoint({mode})"), [], |row| {
+                let (pages, moved): (i64, i64) = (row.get(1)?, row.get(2)?);
+                Ok(pages >= 0 && moved == pages)
+            });
+        self.is_wal_stuck = !is_done.unwrap_or(false);
         let _ = self.connection.busy_timeout(PATIENCE);
     }
 }
