@@ -94,11 +94,19 @@ impl Interactive for Gemini {
         insist_on(terminal, command);
     }
 
-    /// With two Ctrl-D in quick succession.
+    /// With two Ctrl-D. Each further one makes it quit once more, which can leave it spinning for minutes.
     fn quit(&self, mut terminal: Terminal) -> Finished {
+        let (mut polls, mut was_asking) = (0, false);
         terminal.wait_until("its farewell", |it| {
-            it.press("\x04");
-            it.screen().contains("Goodbye")
+            let screen = it.screen();
+            let (is_over, is_asking) =
+                (screen.contains("Goodbye"), screen.contains("Ctrl+D again"));
+            // It forgets the first after 3 s.
+            if !is_over && (polls % 400 == 0 || (is_asking && !was_asking)) {
+                it.press("\x04");
+            }
+            (polls, was_asking) = (polls + 1, is_asking);
+            is_over
         });
         terminal.wait()
     }
