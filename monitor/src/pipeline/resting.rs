@@ -1,4 +1,4 @@
-//! A daemon's quiet sandboxes rest: each gets one tick a second in place of twenty, until anything happens in it.
+//! A daemon's quiet sandboxes rest: their ticks thin out from twenty a second to one, until anything happens in them.
 
 use super::{
     watch::{Edges, Sandboxes},
@@ -6,10 +6,8 @@ use super::{
 };
 use crate::kernel::Key;
 
-/// Ticks with no input before a sandbox rests. A result is logged just after its command's last event.
-const QUIET_TICKS: u8 = 40;
 /// Ticks from one visit to the next.
-const ROUND: usize = 20;
+const ROUND: u8 = 20;
 
 #[derive(Default)]
 pub struct Visits {
@@ -23,7 +21,7 @@ impl Visits {
     /// a descriptor that was open already come with no record from the kernel.
     pub fn wake_some(&mut self, sandboxes: &mut Sandboxes) {
         if self.ticks_left == 0 {
-            (self.ahead, self.ticks_left) = (sandboxes.keys(), ROUND);
+            (self.ahead, self.ticks_left) = (sandboxes.keys(), ROUND.into());
         }
         let part = self.ahead.len().div_ceil(self.ticks_left);
         for key in self.ahead.drain(..part) {
@@ -35,16 +33,60 @@ impl Visits {
     }
 }
 
+/// How soon a sandbox needs its next tick.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rest {
+    /// It can do without this many.
+    Skip(u8),
+    UntilVisited,
+}
+
+/// The ticks since a sandbox's engine last had input, or as many as make a round.
+#[derive(Default)]
+pub struct Quiet(u8);
+
+impl Quiet {
+    /// A result is logged just after its command's last event, so the pauses start short. Each is twice the last.
+    fn next(&mut self) -> Rest {
+        if self.0 >= ROUND {
+            return Rest::UntilVisited;
+        }
+        let skipped = self.0;
+        self.0 += skipped + 1;
+        Rest::Skip(skipped)
+    }
+}
+
 impl Watched {
-    pub(super) fn may_rest(&self, edges: &Edges) -> bool {
-        let has_work = (self.has_changed && edges.out.store.is_some())
-            || self.flow.engine.is_waiting()
+    /// For the end of a tick.
+    pub(super) fn rest(&mut self, edges: &Edges) -> Rest {
+        let has_work = self.flow.engine.is_waiting()
             || self.flow.ledger.as_ref().is_some_and(super::shared::Ledger::has_facts)
-            || self.gate.has_leases();
-        self.quiet_ticks >= QUIET_TICKS
-            && !has_work
-            && self.intake.is_empty()
-            && self.holds.is_empty()
-            && self.roll.is_settled()
+            || self.gate.has_leases()
+            || !(self.intake.is_empty() && self.holds.is_empty() && self.roll.is_settled());
+        if has_work {
+            return Rest::Skip(0);
+        }
+        self.calls.poll_next();
+        match self.quiet.next() {
+            // Checkpoints are taken of those that are awake.
+            Rest::UntilVisited if self.has_changed && edges.out.store.is_some() => {
+                Rest::Skip(ROUND)
+            }
+            rest => rest,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_pause_is_much_longer_than_the_quiet_before_it_and_then_visits_take_over() {
+        let mut quiet = Quiet::default();
+        let rests = [(); 7].map(|()| quiet.next());
+        assert_eq!(rests[..5], [0, 1, 3, 7, 15].map(Rest::Skip));
+        assert_eq!(rests[5..], [Rest::UntilVisited; 2]);
     }
 }

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::watched::Watched;
+use super::{resting::Rest, watched::Watched};
 use crate::kernel::Key;
 
 /// Whatever gets hold of one to change it wakes it, so none can rest with work to do.
@@ -14,15 +14,15 @@ pub struct Sandboxes {
     all: BTreeMap<Key, Slot>,
     /// A path has two while the end of the first is on its way.
     by_cgroup: BTreeSet<(PathBuf, Key)>,
-    /// Those that get every tick.
-    awake: BTreeSet<Key>,
+    /// Those that don't wait for a visit, each with the number of ticks that it may still skip.
+    awake: BTreeMap<Key, u8>,
     /// Those that may have records that wait for the ring.
     touched: BTreeSet<Key>,
 }
 
 struct Slot {
     sandbox: Box<Watched>,
-    /// It is in `touched`, and so in `awake`.
+    /// It is in `touched`, and so gets the next tick.
     is_touched: bool,
 }
 
@@ -43,7 +43,7 @@ impl Sandboxes {
         let slot = self.all.get_mut(&key)?;
         if !std::mem::replace(&mut slot.is_touched, true) {
             self.touched.insert(key);
-            self.awake.insert(key);
+            self.awake.insert(key, 0);
         }
         Some(&mut slot.sandbox)
     }
@@ -53,7 +53,7 @@ impl Sandboxes {
     }
 
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Watched> {
-        self.awake.extend(self.all.keys());
+        self.awake.extend(self.all.keys().map(|key| (*key, 0)));
         self.touched.extend(self.all.keys());
         self.all.values_mut().map(|slot| {
             slot.is_touched = true;
@@ -113,15 +113,26 @@ impl Sandboxes {
     }
 
     pub fn awake(&self) -> Vec<Key> {
-        self.awake.iter().copied().collect()
+        self.awake.keys().copied().collect()
     }
 
-    /// It gets no tick until it is woken or visited.
-    pub fn rest(&mut self, key: Key) {
-        if let Some(slot) = self.all.get_mut(&key) {
-            slot.is_touched = false;
-        }
-        self.awake.remove(&key);
+    /// Counts a tick, and gives those that get it.
+    pub fn due(&mut self) -> Vec<Key> {
+        let due = |(key, skips): (&Key, &mut u8)| {
+            (std::mem::replace(skips, skips.saturating_sub(1)) == 0).then_some(*key)
+        };
+        self.awake.iter_mut().filter_map(due).collect()
+    }
+
+    /// Being woken or visited ends the rest.
+    pub fn rest(&mut self, key: Key, rest: Rest) {
+        let Some(slot) = self.all.get_mut(&key) else { return };
+        match rest {
+            Rest::Skip(0) => return,
+            Rest::Skip(ticks) => self.awake.insert(key, ticks),
+            Rest::UntilVisited => self.awake.remove(&key),
+        };
+        slot.is_touched = false;
         self.touched.remove(&key);
     }
 }

@@ -232,11 +232,12 @@ impl Watch {
             self.next_tick = now + TICK;
             edges.commons.refresh();
             visits.wake_some(sandboxes);
-            for key in sandboxes.awake() {
+            for key in sandboxes.due() {
                 let Some(sandbox) = sandboxes.get_mut(key) else { continue };
                 sandbox.tick(edges, reached);
-                if fleet.is_some() && sandbox.may_rest(edges) {
-                    sandboxes.rest(key);
+                if fleet.is_some() {
+                    let rest = sandbox.rest(edges);
+                    sandboxes.rest(key, rest);
                 }
             }
             edges.out.flush();

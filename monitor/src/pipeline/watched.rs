@@ -13,6 +13,7 @@ use super::{
     flow::Flow,
     holds::Holds,
     intake::Intake,
+    resting::Quiet,
     roll::Roll,
     shared::{Bookmark, Ledger, Sharing},
     watch::Edges,
@@ -51,8 +52,7 @@ pub struct Watched {
     /// Its engine has had input since the last checkpoint.
     pub has_changed: bool,
     pub next_checkpoint: Time,
-    /// Since its engine last had input.
-    pub quiet_ticks: u8,
+    pub quiet: Quiet,
     next_loss: Time,
     ended: Time,
 }
@@ -114,7 +114,7 @@ impl Watched {
             is_frozen: false,
             has_changed: true,
             next_checkpoint: Time::default(),
-            quiet_ticks: 0,
+            quiet: Quiet::default(),
             next_loss: Time::default(),
             ended: Time::default(),
         }
@@ -151,7 +151,7 @@ impl Watched {
             was_fed = true;
         }
         if was_fed {
-            (self.has_changed, self.quiet_ticks) = (true, 0);
+            (self.has_changed, self.quiet) = (true, Quiet::default());
             self.lease(edges);
         }
         for (action, by) in std::mem::take(&mut self.flow.responses) {
@@ -222,7 +222,6 @@ impl Watched {
 
     /// `reached` is the time up to which the ring has been read.
     pub fn tick(&mut self, edges: &mut Edges, reached: Time) {
-        self.quiet_ticks = self.quiet_ticks.saturating_add(1);
         self.digest(edges, reached);
         self.tend_holds(edges);
         if reached >= self.next_loss {

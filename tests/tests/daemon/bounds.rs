@@ -96,7 +96,7 @@ fn a_quiet_sandboxs_log_is_read_with_no_event_to_wake_it() {
     let daemon = Daemon::start(&scene, &format!("{CHILDREN}tool_logs = [{log:?}]"));
     let _harness = daemon.sh("quiet", "exec 3>>calls.jsonl; exec sleep 600");
     daemon.wait_for_event(json!({"kind": "exec", "argv": ["sleep", "600"]}));
-    // Each of these waits two seconds for a call, which is as long as a sandbox takes to come to rest.
+    // Each of these waits two seconds for a call, which is longer than a sandbox takes to come to rest.
     catch_up(&daemon, "other");
     catch_up(&daemon, "another");
 
