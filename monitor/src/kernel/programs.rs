@@ -128,6 +128,42 @@ fn next_generation(pins: &Path) -> Result<u32> {
     Ok(node.map_or(0, |node| node.generation.wrapping_add(1)))
 }
 
+/// They are small, and are leaked so that the loader can be freed later, on another thread.
+fn set_globals(
+    loader: &mut EbpfLoader<'static>,
+    generation: u32,
+    types: &Types,
+    debugging: bool,
+) -> Result<()> {
+    let log_level = if debugging { u8::MAX } else { 0 };
+    let globals = (generation, types.layout()?, syscalls::table(), log_level);
+    let (generation, layout, syscalls, log_level) = &*Box::leak(Box::new(globals));
+    loader
+        .override_global("GENERATION", generation, true)
+        .override_global("LAYOUT", bytemuck::bytes_of(layout), true)
+        .override_global("SYSCALLS", bytemuck::bytes_of(syscalls), true)
+        .override_global(aya_log::LEVEL, log_level, true);
+    Ok(())
+}
+
+fn with_maps(loader: &mut EbpfLoader, hold: &Hold, pins: Option<&Path>) -> Result<Ebpf> {
+    let capacity = capacity(hold);
+    for (folder, name) in pins.iter().flat_map(|it| LASTING_MAPS.iter().map(move |name| (it, name)))
+    {
+        loader.map_pin_path(name, folder.join(name));
+    }
+    loader
+        .map_max_entries("SANDBOXES", capacity.sandboxes)
+        .map_max_entries("COUNTERS", capacity.sandboxes)
+        .map_max_entries("PROCESSES", capacity.processes)
+        .map_max_entries("GRANTS", capacity.grants)
+        .map_max_entries("ADDRESSES", capacity.ranges)
+        // A refusal then gives its reason, and not megabytes of every step before it.
+        .verifier_log_level(VerifierLogLevel::STATS)
+        .load(OBJECT)
+        .context("can't create the kernel maps")
+}
+
 fn load(hold: Hold, wishes: Wishes) -> Result<Kernel> {
     let pins = match &hold {
         Hold::Unpinned => None,
@@ -135,44 +171,23 @@ fn load(hold: Hold, wishes: Wishes) -> Result<Kernel> {
         Hold::Daemon(folder) => Some(folder.clone()),
     };
     let generation = pins.as_deref().map_or(Ok(0), next_generation)?;
-    // Each of the three parses the kernel's types for itself.
-    let (types, btf, mut loader) = thread::scope(|scope| -> Result<_> {
-        let loader = scope.spawn(EbpfLoader::new);
-        let source = Source::of_running_kernel()?;
-        Ok((
-            Types::parse(&source)?,
-            Btf::parse(&source.bytes, Endianness::default())?,
-            joined(loader),
-        ))
-    })?;
-    let (layout, syscalls) = (types.layout()?, syscalls::table());
     let debugging = tracing::enabled!(tracing::Level::DEBUG);
-    let log_level = if debugging { u8::MAX } else { 0 };
-    let capacity = capacity(&hold);
-    for (folder, name) in pins.iter().flat_map(|it| LASTING_MAPS.iter().map(move |name| (it, name)))
-    {
-        loader.map_pin_path(name, folder.join(name));
-    }
-    let mut object = loader
-        .map_max_entries("SANDBOXES", capacity.sandboxes)
-        .map_max_entries("COUNTERS", capacity.sandboxes)
-        .map_max_entries("PROCESSES", capacity.processes)
-        .map_max_entries("GRANTS", capacity.grants)
-        .map_max_entries("ADDRESSES", capacity.ranges)
-        .override_global("GENERATION", &generation, true)
-        // A refusal then gives its reason, and not megabytes of every step before it.
-        .verifier_log_level(VerifierLogLevel::STATS)
-        .override_global("LAYOUT", bytemuck::bytes_of(&layout), true)
-        .override_global("SYSCALLS", bytemuck::bytes_of(&syscalls), true)
-        .override_global(aya_log::LEVEL, &log_level, true)
-        .load(OBJECT)
-        .context("can't create the kernel maps")?;
+    let source = Source::of_running_kernel()?;
+    // Each of the three parses the kernel's types for itself. The verifier's are not needed until the maps are made.
+    let (mut object, loader, types, btf) = thread::scope(|scope| -> Result<_> {
+        let loader = scope.spawn(EbpfLoader::new);
+        let btf = scope.spawn(|| Btf::parse(&source.bytes, Endianness::default()));
+        let types = Types::parse(&source)?;
+        let mut loader = joined(loader);
+        set_globals(&mut loader, generation, &types, debugging)?;
+        let object = with_maps(&mut loader, &hold, pins.as_deref())?;
+        Ok((object, loader, types, joined(btf)?))
+    })?;
     let logger = debugging.then(|| EbpfLogger::init(&mut object)).transpose()?;
 
     let Verified { choice, tracing, attached } =
         verify::all(&mut object, &hold, wishes, &types, &btf)?;
-    drop(loader);
-    release_meanwhile((types, btf));
+    release_meanwhile((loader, types, btf));
     Ok(Kernel {
         ring: Ring::take(&mut object)?,
         sandbox: SandboxMaps::take(&mut object)?,
