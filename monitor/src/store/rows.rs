@@ -81,8 +81,19 @@ pub struct Keys {
     since: Time,
     data_version: i64,
     sandboxes: HashMap<String, (Sandbox, i64)>,
-    sessions: HashMap<(i64, Option<SessionId>), i64>,
+    sessions: BTreeMap<(i64, Option<SessionId>), i64>,
     actors: BTreeMap<(i64, Option<ProcessId>), (Actor, i64)>,
+}
+
+impl Keys {
+    fn forget(&mut self, sandbox: &str) {
+        let Some((_, key)) = self.sandboxes.remove(sandbox) else { return };
+        for (_, session) in self.sessions.extract_if((key, None)..(key + 1, None), |_, _| true) {
+            self.actors
+                .extract_if((session, None)..(session + 1, None), |_, _| true)
+                .for_each(drop);
+        }
+    }
 }
 
 /// What a transaction adds to a session's row.
@@ -202,6 +213,9 @@ impl<'a> Rows<'a> {
         };
         let session = self.session(sandbox, None, time)?;
         self.tally(session, time);
+        if ended.is_some() {
+            self.keys.forget(&sandbox.id);
+        }
         self.execute(
             "UPDATE sandboxes SET info = ?, ended = ? WHERE id = ?",
             params![json(sandbox)?, ended, sandbox.id],
@@ -329,5 +343,40 @@ impl<'a> Rows<'a> {
             rest,
         ];
         (row * COLUMNS + 1..).zip(values).try_for_each(|(at, it)| insert.raw_bind_parameter(at, it))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        model::SandboxInfo,
+        store::schema::{MIGRATIONS, migrate},
+    };
+
+    #[test]
+    fn no_key_of_an_ended_sandbox_is_kept() {
+        let mut connection = Connection::open_in_memory().unwrap();
+        migrate(&mut connection, MIGRATIONS).unwrap();
+        let sandboxes = ["a", "b", "c"]
+            .map(|id| Arc::new(SandboxInfo { id: id.into(), ..SandboxInfo::default() }));
+        let events = sandboxes.clone().map(|it| {
+            let event = Event::new(
+                it.id.clone(),
+                Time(1),
+                it.name.clone(),
+                it.workload.clone(),
+                Detail::Loss,
+            );
+            (it, Event { session: Some("s".into()), process: Some(ProcessId(7)), ..event })
+        });
+        let notes = vec![(sandboxes[1].clone(), Note::Ended(Time(2)))];
+        let (urgent, mut keys) = (Urgent { notes, ..Urgent::default() }, Keys::default());
+
+        Rows::new(&connection, &mut keys).unwrap().insert(&urgent, &events).unwrap();
+
+        assert!(keys.sandboxes.len() == 2 && !keys.sandboxes.contains_key("b"));
+        assert_eq!(keys.sessions.keys().map(|it| it.0).collect::<Vec<_>>(), [1, 3]);
+        assert_eq!(keys.actors.keys().map(|it| it.0).collect::<Vec<_>>(), [1, 3]);
     }
 }
