@@ -18,12 +18,12 @@ pub fn calls(count: u32) -> io::Result<()> {
     compare("Calls", count, |_, count| "/bin/true\n".repeat(count as usize))
 }
 
-/// Each process opens a file only once.
+/// Each process opens a file only once. The pauses let the recorder keep up.
 pub fn events(count: u32) -> io::Result<()> {
     compare("Opens", count, |scene, count| {
         let parts =
             (0..count).step_by(agent::FILES as usize).map(|at| agent::FILES.min(count - at));
-        parts.map(|part| agent::command(scene, "open", part) + "\n").collect()
+        parts.map(|part| agent::command(scene, "open", part) + "\nsleep 0.002\n").collect()
     })
 }
 
@@ -41,6 +41,8 @@ fn compare(what: &str, count: u32, orders: impl Fn(&Scene, u32) -> String) -> io
         let mut run = scene.command(sandwatch());
         run.args(["run", "--user", USER, "--tool-log", "logs", "--record"]).arg(recording);
         run.arg("--policy").arg(scene.root().join("policy.toml"));
+        // A loss is a warning, and would make the larger recording too short.
+        run.args(["--fail-on", "warning"]);
         run.args(["--", &scene.program("bench"), "scale", agent::WORD, "harness", "orders"]);
         succeed(&mut run)?;
     }
