@@ -1,7 +1,6 @@
 //! Reads the running kernel's struct layouts from its BTF.
 
 use std::{
-    collections::HashMap,
     fs::{self, File},
     io,
     os::{fd::AsRawFd, unix::fs::MetadataExt},
@@ -13,7 +12,7 @@ use memmap2::{Mmap, MmapOptions};
 use monitor_common::layout::{Layout, Offsets, Registers};
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use super::settings::Modules;
+use super::{settings::Modules, type_index::TypeIndex};
 
 pub const VMLINUX: &str = "/sys/kernel/btf/vmlinux";
 
@@ -22,8 +21,7 @@ const OLD_DENTRY_MOUNTED: u32 = 1 << 16;
 
 pub struct Types {
     btf: Btf,
-    /// The ids of structs, enums and typedefs. The library's search by name reads all types each time.
-    ids: HashMap<String, Vec<u32>>,
+    index: TypeIndex,
 }
 
 /// The kernel's BTF, mapped. Reading it takes a syscall for each page.
@@ -54,30 +52,20 @@ impl Types {
         let path = format!("/proc/self/fd/{}", source.file.as_raw_fd());
         let btf = Btf::from_file_with_backend(path, Backend::Mmap);
         let btf = btf.with_context(|| format!("can't parse {VMLINUX}"))?;
-        let mut ids = HashMap::<_, Vec<_>>::new();
-        for (id, kind) in (1..).map(|id| (id, btf.resolve_type_by_id(id))) {
-            let kind = match kind {
-                Ok(kind) => kind,
-                Err(btf_rs::Error::InvalidType(_)) => break,
-                // A newer kernel may have a kind that the library does not know.
-                Err(_) => continue,
-            };
-            if matches!(kind, Type::Struct(_) | Type::Enum(_) | Type::Typedef(_))
-                && let Some(name) = kind.as_btf_type().and_then(|it| btf.resolve_name(it).ok())
-            {
-                ids.entry(name).or_default().push(id);
-            }
-        }
-        Ok(Self { btf, ids })
+        let index =
+            TypeIndex::of(&source.bytes).with_context(|| format!("can't index {VMLINUX}"))?;
+        Ok(Self { btf, index })
     }
 
     fn named(&self, name: &str) -> Vec<Type> {
-        let ids = self.ids.get(name).into_iter().flatten();
-        ids.filter_map(|id| self.btf.resolve_type_by_id(*id).ok()).collect()
+        let name_of = |kind: &Type| self.btf.resolve_name(kind.as_btf_type()?).ok();
+        let alike =
+            self.index.candidates(name).filter_map(|id| self.btf.resolve_type_by_id(id).ok());
+        alike.filter(|kind| name_of(kind).is_some_and(|it| it == name)).collect()
     }
 
     pub fn has_type(&self, name: &str) -> bool {
-        self.ids.contains_key(name)
+        !self.named(name).is_empty()
     }
 
     pub fn has_tracepoint(&self, name: &str) -> bool {

@@ -15,6 +15,7 @@ mod sandboxes;
 mod sensors;
 mod settings;
 mod syscalls;
+mod type_index;
 mod verify;
 
 use std::path::{Path, PathBuf};
