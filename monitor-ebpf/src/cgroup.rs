@@ -88,7 +88,7 @@ fn on_cgroup_made(context: BtfTracePointContext) -> u32 {
         let _ = COUNTERS.insert(key, &UNCOUNTED, BPF_NOEXIST.into());
         let _ = SANDBOXES.insert(key, selector.settings, BPF_NOEXIST.into());
     }
-    if !ring::output(&search.record, size_of::<Cgroup>()) {
+    if !ring::output(&search.record, size_of::<Cgroup>(), ring::Wakeup::NOW) {
         increment(if search.is_found == 0 { &mut node.unseen } else { &mut node.lost });
     }
     0
@@ -104,7 +104,7 @@ fn on_cgroup_removed(context: BtfTracePointContext) -> u32 {
     let lost = sandbox::counters(key).map_or(0, |counters| counters.lost);
     let _ = COUNTERS.remove(key);
     let record = Number { header: header(kind::CGROUP_GONE, key), value: lost };
-    if !ring::output(&record, size_of::<Number>())
+    if !ring::output(&record, size_of::<Number>(), ring::Wakeup::NOW)
         && let Some(node) = sandbox::node()
     {
         increment(&mut node.lost);

@@ -37,9 +37,9 @@ impl Process {
     /// `text` is the address of a C string in the kernel, or 0.
     #[inline(always)]
     fn report(&self, what: u32, is_refused: u32, number: u64, text: u64) {
-        if !ring::admits(self.sandbox, Rank::Other, size_of::<Escape>()) {
+        let Some(wakeup) = ring::admit(self.sandbox, Rank::Other, size_of::<Escape>()) else {
             return ring::lose(self.sandbox);
-        }
+        };
         let Some(mut slot) = ring::EVENTS.reserve::<Escape>(0) else {
             return ring::lose(self.sandbox);
         };
@@ -49,7 +49,7 @@ impl Process {
         (record.what, record.refused, record.number) = (what, is_refused, number);
         // A copy that fails leaves zeros.
         copy_string::<0, 256, _>(&mut record.text, Source::Kernel(text));
-        slot.submit(0);
+        slot.submit(wakeup.0);
         ring::count_record(self.sandbox, 1);
     }
 

@@ -75,12 +75,13 @@ fn send(out: &mut Outgoing, argv: (u64, u32), env: (u64, u32)) -> bool {
     let slot = slot.as_mut_ptr();
     let ring = ptr::from_ref(&ring::EVENTS).cast_mut().cast();
     let start = FIXED + out.used;
-    if !ring::admits(out.file.header.sandbox, Rank::Other, (start + argv.1 + env.1) as usize) {
+    let len = start + argv.1 + env.1;
+    let Some(wakeup) = ring::admit(out.file.header.sandbox, Rank::Other, len as usize) else {
         return false;
-    }
+    };
     // SAFETY: the helpers check every write against the reservation, which is released on both paths.
     unsafe {
-        if helper::bpf_ringbuf_reserve_dynptr(ring, start + argv.1 + env.1, 0, slot) != 0 {
+        if helper::bpf_ringbuf_reserve_dynptr(ring, len, 0, slot) != 0 {
             helper::bpf_ringbuf_discard_dynptr(slot, 0);
             return false;
         }
@@ -93,7 +94,7 @@ fn send(out: &mut Outgoing, argv: (u64, u32), env: (u64, u32)) -> bool {
         append(slot, start, out, argv);
         append(slot, start + argv.1, out, env);
         helper::bpf_dynptr_write(slot, 0, (&raw mut out.file).cast(), FIXED, 0);
-        helper::bpf_ringbuf_submit_dynptr(slot, 0);
+        helper::bpf_ringbuf_submit_dynptr(slot, wakeup.0);
     }
     true
 }

@@ -3,7 +3,9 @@
 use core::ptr;
 
 use aya_ebpf::{
-    bindings::{BPF_RB_AVAIL_DATA, BPF_RB_CONS_POS},
+    bindings::{
+        BPF_RB_AVAIL_DATA, BPF_RB_CONS_POS, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, BPF_RB_PROD_POS,
+    },
     helpers::generated::bpf_ringbuf_output,
     macros::map,
     maps::RingBuf,
@@ -21,6 +23,20 @@ pub static EVENTS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 const SIZE: u64 = RING_BYTES as u64;
 /// While less than this waits, nobody is short of room and no share is counted.
 const PLENTY: u64 = SIZE / 16;
+/// File records wake the monitor only once this much waits, which is about 200 of them. A wake-up costs it as much as
+/// dozens of records do, and its next tick reads them anyway.
+const GATHERED: u64 = 32 << 10;
+
+/// A position in the record that last woke the monitor. Until that has been read, no other needs to.
+static mut WAKER: u64 = 0;
+
+/// The flags for putting a record on the ring.
+#[derive(Clone, Copy)]
+pub struct Wakeup(pub u64);
+
+impl Wakeup {
+    pub const NOW: Self = Self(BPF_RB_FORCE_WAKEUP as u64);
+}
 
 /// A sandbox has a share for each, so that its flood of one hides no other.
 #[derive(Clone, Copy)]
@@ -45,22 +61,44 @@ pub extern "C" fn count_record(sandbox: u32, is_sent: u32) -> u32 {
     0
 }
 
-/// Whether a record of `len` bytes is within the sandbox's share, to which it is then added.
+/// Nothing, unless a record of `len` bytes is within the sandbox's share, to which it is then added.
 #[inline(always)]
-pub fn admits(sandbox: u32, rank: Rank, len: usize) -> bool {
-    ring_admits(sandbox, rank as u32, len as u64) != 0
+pub fn admit(sandbox: u32, rank: Rank, len: usize) -> Option<Wakeup> {
+    admit_as(sandbox, rank as u32, len, 0)
+}
+
+/// A file record wakes the monitor as others do unless `is_pressing` is 0.
+#[inline(always)]
+pub fn admit_as(sandbox: u32, rank: u32, len: usize, is_pressing: u32) -> Option<Wakeup> {
+    let flags = ring_admit(sandbox, rank, len as u64, is_pressing);
+    (flags != 0).then_some(Wakeup(flags.into()))
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn ring_admits(sandbox: u32, rank: u32, len: u64) -> u32 {
+pub extern "C" fn ring_admit(sandbox: u32, rank: u32, len: u64, is_pressing: u32) -> u32 {
     let waiting = EVENTS.query(BPF_RB_AVAIL_DATA.into());
-    if waiting < PLENTY {
-        return 1;
+    if waiting < GATHERED && rank != Rank::Other as u32 && is_pressing == 0 {
+        return BPF_RB_NO_WAKEUP;
     }
-    let Some(counters) = sandbox::counters(sandbox) else { return 1 };
-    let share = &mut counters.shares[masked::<3>(rank as usize)];
     let consumed = EVENTS.query(BPF_RB_CONS_POS.into());
+    if waiting >= PLENTY && !add_to_share(sandbox, rank, len, consumed, waiting) {
+        return 0;
+    }
+    // SAFETY: a whole word of a map. A race can only put off a record until the monitor's next tick.
+    unsafe {
+        if consumed < ptr::read_volatile(&raw const WAKER) {
+            return BPF_RB_NO_WAKEUP;
+        }
+        ptr::write_volatile(&raw mut WAKER, EVENTS.query(BPF_RB_PROD_POS.into()) + 1);
+    }
+    BPF_RB_FORCE_WAKEUP
+}
+
+#[inline(always)]
+fn add_to_share(sandbox: u32, rank: u32, len: u64, consumed: u64, waiting: u64) -> bool {
+    let Some(counters) = sandbox::counters(sandbox) else { return true };
+    let share = &mut counters.shares[masked::<3>(rank as usize)];
     // CPUs that race here miscount one batch, which is forgotten with the next.
     if consumed > share.ends[0] {
         let growing = if consumed > share.ends[1] { 0 } else { share.bytes[1] };
@@ -69,23 +107,27 @@ pub extern "C" fn ring_admits(sandbox: u32, rank: u32, len: u64) -> u32 {
     // No share outgrows the room that is still free. So one flood stops at half of the ring, several get equal parts,
     // and room is always left for whoever has little waiting.
     if share.bytes[0] + share.bytes[1] + len > SIZE.saturating_sub(waiting) {
-        return 0;
+        return false;
     }
     add(&mut share.bytes[1], len);
     share.ends[1] = consumed + waiting;
-    1
+    true
 }
 
 /// Puts the first `len` bytes of a record on the ring, and tells whether there was room.
 #[inline(always)]
-pub fn output<T>(record: &T, len: usize) -> bool {
+pub fn output<T>(record: &T, len: usize, Wakeup(flags): Wakeup) -> bool {
     let ring = ptr::from_ref(&EVENTS).cast_mut().cast();
     // SAFETY: the verifier refuses a length that could pass the end of the record.
-    unsafe { bpf_ringbuf_output(ring, ptr::from_ref(record).cast_mut().cast(), len as u64, 0) == 0 }
+    unsafe {
+        bpf_ringbuf_output(ring, ptr::from_ref(record).cast_mut().cast(), len as u64, flags) == 0
+    }
 }
 
 #[inline(always)]
 pub fn send<T>(sandbox: u32, record: &T) {
     let len = size_of::<T>();
-    count_record(sandbox, (admits(sandbox, Rank::Other, len) && output(record, len)).into());
+    let is_sent =
+        admit(sandbox, Rank::Other, len).is_some_and(|wakeup| output(record, len, wakeup));
+    count_record(sandbox, is_sent.into());
 }

@@ -6,8 +6,9 @@
 use std::{
     ffi::c_void,
     io,
+    mem::MaybeUninit,
     ops::Range,
-    os::fd::{AsFd, BorrowedFd},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
     ptr, slice,
     sync::atomic::{AtomicU32, AtomicUsize, Ordering},
 };
@@ -19,6 +20,7 @@ use aya::{
 };
 use monitor_common::records::RING_BYTES;
 use rustix::{
+    event::{Timespec, epoll},
     mm::{MapFlags, ProtFlags, mmap, munmap},
     param::page_size,
 };
@@ -33,6 +35,8 @@ const DISCARDED: u32 = 1 << 30;
 /// The map's file has a page for each of the two positions, and then the records twice over, so that none wraps.
 pub struct Ring {
     map: MapData,
+    /// The map itself is readable whenever a record waits. This is only when the kernel has asked for a wake-up.
+    bell: OwnedFd,
     consumer: Mapping,
     producer: Mapping,
     window: Mapping,
@@ -79,7 +83,18 @@ impl Ring {
         let consumer = page(0, ProtFlags::READ | ProtFlags::WRITE)?;
         let (producer, window) = (page(1, ProtFlags::READ)?, page(2, ProtFlags::READ)?);
         let written = producer.position().load(Ordering::Acquire);
-        Ok(Self { map, consumer, producer, window, written })
+        let bell = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        let on_edges = epoll::EventFlags::IN | epoll::EventFlags::ET;
+        epoll::add(&bell, map.fd(), epoll::EventData::new_u64(0), on_edges)
+            .context("can't wait for the ring")?;
+        Ok(Self { map, bell, consumer, producer, window, written })
+    }
+
+    /// Whether the kernel has asked for a wake-up since this was last called. It does not for a few file records.
+    pub fn has_rung(&self) -> bool {
+        let mut room = [MaybeUninit::uninit()];
+        epoll::wait(&self.bell, &mut room, Some(&Timespec::default()))
+            .is_ok_and(|(events, _)| !events.is_empty())
     }
 
     /// Hands over the next record, if there is one.
@@ -132,8 +147,9 @@ impl Ring {
     }
 }
 
+/// Readable until [`Ring::has_rung`] has told so.
 impl AsFd for Ring {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.map.fd().as_fd()
+        self.bell.as_fd()
     }
 }

@@ -27,9 +27,9 @@ use crate::{
 
 /// Records taken between two looks at the logs.
 const BATCH: usize = 4096;
-/// How often logs are read and waits are checked while the kernel is quiet.
+/// How often logs and file records are read, and waits are checked, while the kernel wakes nobody.
 const TICK: Duration = Duration::from_millis(50);
-/// After some events, more are likely. Napping lets them gather, and spares the sandbox a wake-up for each.
+/// After a wake-up, more events are likely. Napping lets them gather.
 const NAP: Duration = Duration::from_millis(2);
 const REFRESH_EVERY: Duration = Duration::from_secs(1);
 
@@ -63,7 +63,6 @@ pub struct Watch {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Progress {
-    Idle,
     CaughtUp,
     Behind,
 }
@@ -105,7 +104,9 @@ impl Watch {
     /// Works until one of `wake` is readable, urgent or hung up, and gives its index.
     pub fn until(&mut self, wake: &[BorrowedFd]) -> Result<usize> {
         loop {
+            let has_rung = self.ring.has_rung();
             let progress = self.work();
+            let is_unsettled = has_rung || self.first_wait().is_some();
             let watched = |fd| PollFd::from_borrowed_fd(fd, PollFlags::IN | PollFlags::PRI);
             let control = self.control.as_ref().map(AsFd::as_fd);
             let mut fds: Vec<PollFd> = wake
@@ -117,10 +118,11 @@ impl Watch {
                 .collect();
             let timeout = match progress {
                 Progress::Behind => Duration::ZERO,
-                Progress::CaughtUp => NAP,
-                Progress::Idle => {
+                Progress::CaughtUp if is_unsettled => NAP,
+                Progress::CaughtUp => {
                     fds.push(watched(self.ring.as_fd()));
-                    if self.fleet.as_ref().is_some_and(Fleet::is_in_haste) { NAP } else { TICK }
+                    let is_in_haste = self.fleet.as_ref().is_some_and(Fleet::is_in_haste);
+                    if is_in_haste { NAP } else { self.next_tick.since(self.edges.clock.now()) }
                 }
             };
             match poll(&mut fds, Some(&Timespec::try_from(timeout)?)) {
@@ -184,7 +186,7 @@ impl Watch {
         }
         let (reached, progress) = match readings.last() {
             Some((last, ..)) if count == BATCH => (last.time(&edges.clock), Progress::Behind),
-            _ if count == 0 => (started, Progress::Idle),
+
             _ => (started, Progress::CaughtUp),
         };
         let mut active = sandboxes.waiting();
