@@ -249,17 +249,12 @@ impl Calls {
         let of = |harness: &dyn Harness| {
             Some(Hints { harness: Some(harness.name().into()), ..harness.hints(&exec)? })
         };
-        // Harnesses run some chores before they open a log. One that two share then names neither.
-        let of_unseen = |harnesses: &Vec<Box<dyn Harness>>| {
-            let unseen = harnesses.iter().filter(|kind| !self.seen.contains(&kind.name()));
-            let mut readings = unseen.map(AsRef::as_ref).filter_map(of);
-            let first = readings.next()?;
-            let shared = first.chore.is_some() && readings.any(|other| other.chore == first.chore);
-            Some(if shared { Hints { harness: None, ..first } } else { first })
-        };
-        let earlier = self.hosted.iter().flat_map(|hosted| &hosted.earlier);
-        let of_any = || [&self.harnesses].into_iter().chain(earlier).find_map(of_unseen);
-        let known = self.seen().find_map(of).or_else(of_any);
+        // Harnesses run some chores before they open a log.
+        let earlier = self.hosted.iter().flat_map(|hosted| &hosted.earlier).flatten();
+        let rest = self.harnesses.iter().chain(earlier).map(AsRef::as_ref);
+        let unseen = rest.filter(|kind| !self.seen.contains(&kind.name()));
+        let mut readings = self.seen().chain(unseen).filter_map(of);
+        let known = readings.next().map(|first| with_sharers(first, readings));
         if let Some(command) = known.as_ref().and_then(|hints| hints.command.as_ref()) {
             self.follower.drift.borrow_mut().ran(command);
         }
@@ -286,6 +281,15 @@ impl Calls {
             self.seen.push(name);
         }
     }
+}
+
+/// Two kinds of harness in one sandbox may have a chore in common, and only the engine knows which of them started it.
+fn with_sharers(mut first: Hints, others: impl Iterator<Item = Hints>) -> Hints {
+    if first.chore.is_some() {
+        let sharers = others.filter(|it| it.chore == first.chore && it.harness != first.harness);
+        first.sharers = sharers.filter_map(|it| it.harness).collect();
+    }
+    first
 }
 
 /// The values of [`LogPlace::folder`] that a path given by the user may turn out to need.

@@ -66,7 +66,9 @@ pub enum Birth {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ChoreExec {
     pub chore: Chore,
-    pub harness: Option<HarnessName>,
+    harness: Option<HarnessName>,
+    #[serde(default)]
+    sharers: Vec<HarnessName>,
     time: Time,
     exe: Arc<str>,
 }
@@ -195,13 +197,20 @@ impl Lineage {
         self.harness.as_ref().is_none_or(|harness| harness.name.is_native())
     }
 
-    pub fn believes_in(&self, name: Option<&HarnessName>) -> bool {
-        self.is_generic()
-            || name.is_none_or(|name| self.harness.as_ref().is_some_and(|own| own.name == *name))
+    fn believes_in(&self, name: Option<&HarnessName>, sharers: &[HarnessName]) -> bool {
+        let is_own =
+            |name: &HarnessName| self.harness.as_ref().is_some_and(|own| own.name == *name);
+        self.is_generic() || name.is_none_or(is_own) || sharers.iter().any(is_own)
+    }
+
+    /// Its chore, if that is one that its own harness has.
+    pub fn own_chore(&self) -> Option<&Chore> {
+        let found = self.chore.as_ref()?;
+        self.believes_in(found.harness.as_ref(), &found.sharers).then_some(&found.chore)
     }
 
     pub fn believes(&self, hints: &Hints) -> bool {
-        self.believes_in(hints.harness.as_ref())
+        self.believes_in(hints.harness.as_ref(), &hints.sharers)
     }
 
     pub fn reopen(&mut self, time: Time) {
@@ -241,7 +250,8 @@ impl Lineage {
             self.courier.filter(|_| self.chore.is_none() && !self.is_wrapped && self.call.is_none())
         {
             let chore = Chore { origin: courier.origin(), offspring: Offspring::Any };
-            self.chore = Some(ChoreExec { chore, harness: None, time, exe: exe.clone() });
+            let (sharers, exe) = (Vec::new(), exe.clone());
+            self.chore = Some(ChoreExec { chore, harness: None, sharers, time, exe });
         }
         if !self.believes(&hints) {
             return;
@@ -255,8 +265,9 @@ impl Lineage {
             self.scratch
                 .extend(hints.scratch.into_iter().take(CLUES.saturating_sub(self.scratch.len())));
             if self.chore.is_none() {
+                let (harness, sharers) = (hints.harness, hints.sharers);
                 self.chore =
-                    hints.chore.map(|chore| ChoreExec { chore, harness: hints.harness, time, exe });
+                    hints.chore.map(|chore| ChoreExec { chore, harness, sharers, time, exe });
             }
         }
     }

@@ -12,11 +12,9 @@ use crate::model::{Intent, Method};
 pub fn decide(lineage: &Lineage, calls: &Calls, is_due: bool) -> Option<Fate> {
     match lineage.birth {
         // Its call, if it had one, is in the part of the log that is not read.
-        Birth::Adopted => is_due.then(|| match (&lineage.harness, &lineage.chore) {
+        Birth::Adopted => is_due.then(|| match (&lineage.harness, lineage.own_chore()) {
             (None, _) if !lineage.is_stray => Fate::Infrastructure,
-            (Some(_), Some(chore)) if lineage.believes_in(chore.harness.as_ref()) => {
-                Fate::Chore(chore.chore.origin)
-            }
+            (Some(_), Some(chore)) => Fate::Chore(chore.origin),
             _ => Fate::Unknown,
         }),
         Birth::Entered if lineage.label.is_none() && !lineage.has_effects => {
@@ -65,13 +63,13 @@ fn search(lineage: &Lineage, calls: &Calls, is_due: bool) -> Option<Fate> {
     if waiting.len() == 1 {
         return found(waiting, Method::Command);
     }
-    if let Some(chore) = lineage.chore.as_ref().filter(|chore| lineage.believes_in(chore.harness.as_ref()))
+    if let Some(chore) = lineage.own_chore()
         && lineage.harness.is_some()
         && waiting.is_empty()
         // A generic harness runs commands bare, so a call may ask for just what some other harness does as a chore.
         && (is_due || !lineage.is_generic())
     {
-        return Some(Fate::Chore(chore.chore.origin));
+        return Some(Fate::Chore(chore.origin));
     }
     if !is_due {
         return None;

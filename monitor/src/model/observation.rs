@@ -67,6 +67,9 @@ pub struct Hints {
     /// The harness runs this for itself and not for a call.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chore: Option<Chore>,
+    /// Other kinds of harness that have the same chore.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sharers: Vec<HarnessName>,
     /// It is set to send OTLP to the door, in batches up to this many milliseconds apart.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub export_delay: Option<u64>,

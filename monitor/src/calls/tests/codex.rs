@@ -145,24 +145,20 @@ fn housekeeping_must_match_word_for_word() {
 }
 
 #[test]
-fn a_chore_that_two_harnesses_share_goes_to_the_one_seen() {
+fn a_chore_that_two_harnesses_share_names_both_whichever_has_opened_a_log() {
     let home = Home::new();
     let mut calls = home.calls(&[], &[]);
+    let names = |calls: &super::Calls, settings: &[&str]| {
+        let found = hints(calls, &[&["git"], settings, &["status"]].concat(), &[]);
+        assert!(found.chore.is_some());
+        found.harness.into_iter().chain(found.sharers).collect::<Vec<_>>()
+    };
+    let both = ["-c", "safe.bareRepository=explicit", "-c", "core.hooksPath=/dev/null"];
+    assert_eq!(names(&calls, &both), ["claude-code".into(), "codex".into()]);
     calls.opened(&home.open(LOG));
-    let git =
-        ["git", "-c", "safe.bareRepository=explicit", "-c", "core.hooksPath=/dev/null", "status"];
-    assert_eq!(hints(&calls, &git, &[]).harness, Some("codex".into()));
+    assert_eq!(names(&calls, &both), ["codex".into(), "claude-code".into()]);
+    assert_eq!(names(&calls, &both[..2]), ["codex".into()]);
     assert_eq!(calls.state_of(&home.text(".codex/state.sqlite")), Some("codex".into()));
-}
-
-#[test]
-fn a_chore_that_two_harnesses_share_names_neither_before_a_log_is_opened() {
-    let calls = Home::new().calls(&[], &[]);
-    let git =
-        ["git", "-c", "safe.bareRepository=explicit", "-c", "core.hooksPath=/dev/null", "status"];
-    let found = hints(&calls, &git, &[]);
-    assert!(found.chore.is_some());
-    assert_eq!(found.harness, None);
 }
 
 #[test]

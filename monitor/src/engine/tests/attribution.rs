@@ -210,6 +210,20 @@ fn a_chore_covers_only_the_programs_that_it_is_known_to_run() {
 }
 
 #[test]
+fn a_shared_chore_is_believed_of_each_harness_that_has_it_and_of_no_other() {
+    let chore = Some(Chore { origin: Origin::Harness, offspring: Offspring::Only(words("git")) });
+    let (harness, sharers) = (Some("codex".into()), vec!["claude-code".into()]);
+    let hints = Hints { harness, chore, sharers, ..Hints::default() };
+    let owners = ["codex", "claude-code", "gemini-cli"].map(|name| {
+        let mut s = Session::of(name);
+        s.fork(5, HARNESS, 2).exec(5, 2, "/usr/bin/git status", hints.clone());
+        s.call(10, "c1", shell("make")).sh(11, 3, "make").end();
+        s.owners(2)
+    });
+    assert_eq!(owners, ["harness", "harness", "unexplained"]);
+}
+
+#[test]
 fn the_kernels_mark_stands_in_for_a_lost_fork() {
     let mut s = Session::of("native");
     s.call(10, "c1", shell("make")).sh(11, 2, "make");
