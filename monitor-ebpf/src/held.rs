@@ -92,7 +92,7 @@ impl Held {
             let File { header, path, from, .. } = &self.file;
             let names = path.resolved_len + from.resolved_len + from.rest_len;
             let len = || size_of::<File>() + masked::<{ 2 * PATH_BYTES - 1 }>(names.into());
-            let is_sent = ring::admit_as(header.sandbox, self.rank, len(), 0)
+            let is_sent = ring::admit_file(&self.file, self.rank, len())
                 .is_some_and(|wakeup| ring::output(self, len(), wakeup));
             ring::count_record(header.sandbox, is_sent.into());
         }

@@ -205,9 +205,7 @@ impl Outgoing {
     pub fn offer(&self, rank: Rank) -> bool {
         let sandbox = self.file.header.sandbox;
         let len = || size_of::<File>() + masked::<RECORD_MASK>(loaded(&self.used) as usize);
-        // The monitor must follow the rest of such a path before it changes.
-        let is_stuck = self.file.path.stuck | self.file.from.stuck;
-        let is_sent = ring::admit_as(sandbox, rank as u32, len(), is_stuck)
+        let is_sent = ring::admit_file(&self.file, rank as u32, len())
             .is_some_and(|wakeup| ring::output(self, len(), wakeup));
         if is_sent {
             ring::count_record(sandbox, 1);

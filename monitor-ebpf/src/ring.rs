@@ -10,7 +10,10 @@ use aya_ebpf::{
     macros::map,
     maps::RingBuf,
 };
-use monitor_common::records::RING_BYTES;
+use monitor_common::{
+    records::{File, RING_BYTES},
+    syscalls::op,
+};
 
 use crate::{
     kernel::{add, increment, masked},
@@ -67,9 +70,17 @@ pub fn admit(sandbox: u32, rank: Rank, len: usize) -> Option<Wakeup> {
     admit_as(sandbox, rank as u32, len, 0)
 }
 
-/// A file record wakes the monitor as others do unless `is_pressing` is 0.
+/// Most file records can wait. For an unresolved path or a new name, the monitor must look at the disk before that changes.
 #[inline(always)]
-pub fn admit_as(sandbox: u32, rank: u32, len: usize, is_pressing: u32) -> Option<Wakeup> {
+pub fn admit_file(file: &File, rank: u32, len: usize) -> Option<Wakeup> {
+    const NAMING: u32 = (1 << op::RENAME) | (1 << op::LINK) | (1 << op::SYMLINK);
+    // With no branch, which the verifier would follow through every caller.
+    let is_naming = (NAMING >> (u32::from(file.op) % u32::BITS)) & 1;
+    admit_as(file.header.sandbox, rank, len, file.path.stuck | file.from.stuck | is_naming)
+}
+
+#[inline(always)]
+fn admit_as(sandbox: u32, rank: u32, len: usize, is_pressing: u32) -> Option<Wakeup> {
     let flags = ring_admit(sandbox, rank, len as u64, is_pressing);
     (flags != 0).then_some(Wakeup(flags.into()))
 }
