@@ -15,7 +15,7 @@ use super::{
     harness::{Harness, Problem},
     json, log,
     native::Native,
-    record::{self, Clock, Reading},
+    record::{self, Clock, Dating, Reading},
     root::Root,
     tail::{Line, Tail},
 };
@@ -40,6 +40,8 @@ struct HostLog {
     /// It can't be read, which has been reported.
     #[serde(skip)]
     is_reported: bool,
+    #[serde(skip)]
+    dating: Dating,
 }
 
 impl HostLogs {
@@ -64,6 +66,16 @@ impl HostLogs {
             let failure = failure.filter(|_| !is_reported);
             out.extend(failure.map(|error| log::unreadable(now, &log.pattern, &error)));
         }
+    }
+
+    /// As [`Calls::untimed`]. A write to a shared log would wake every sandbox, so it counts only for one that has had a
+    /// record with no time in it.
+    pub fn untimed(&self) -> impl Iterator<Item = (&File, u64)> {
+        let is_untimed = |log: &&HostLog| match log.dating {
+            Dating::Unknown => !log.is_shared(),
+            dating => dating == Dating::ByReading,
+        };
+        self.0.iter().filter(is_untimed).filter_map(|log| log.file.as_ref().zip(log.inode))
     }
 
     pub fn checkpoint(&self) -> Value {
@@ -98,6 +110,10 @@ fn path(pattern: &Path, sandbox: &SandboxInfo) -> io::Result<PathBuf> {
 }
 
 impl HostLog {
+    fn is_shared(&self) -> bool {
+        !files::text(&self.pattern).contains(NAME)
+    }
+
     fn open(&mut self, path: &Path, skips_content: bool) -> io::Result<()> {
         let file = files::open(&Root::Own, path)?;
         let found = file.metadata()?;
@@ -137,11 +153,11 @@ impl HostLog {
         out: &mut Vec<Input>,
     ) -> io::Result<usize> {
         let Some(file) = &self.file else { return Ok(0) };
-        let is_shared = !files::text(&self.pattern).contains(NAME);
+        let is_shared = self.is_shared();
         let mut context =
             calls.context(&files::text(path.file_stem().unwrap_or_default().as_ref()));
         let mut reading = Reading { context: &mut context, clock, out };
-        self.tail.read(file, BUDGET, &mut |line| {
+        let spent = self.tail.read(file, BUDGET, &mut |line| {
             let (number, outcome) = match line {
                 Line::Header(_) | Line::End(_) => return,
                 Line::New(number, bytes) => (number, take(bytes, sandbox, is_shared, &mut reading)),
@@ -149,7 +165,9 @@ impl HostLog {
             };
             let news = |problem| log::news(clock.now, path, Some(number), problem);
             reading.out.extend(outcome.err().map(news));
-        })
+        });
+        self.dating = self.dating.max(context.dating);
+        spent
     }
 }
 

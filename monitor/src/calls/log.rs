@@ -16,8 +16,8 @@ use super::{
     files,
     guard::Place,
     harness::{Harness, Problem},
-    json,
-    record::{Clock, Context, Reading},
+    json, native,
+    record::{Clock, Context, Dating, Reading},
     root::Root,
     tail::{self, Line, Tail},
 };
@@ -80,6 +80,7 @@ impl SavedLog {
                 aliases,
                 root,
                 notes: Notes::default(),
+                dating: Dating::default(),
             },
             format: self.format.as_deref().and_then(known),
             active: 1,
@@ -155,6 +156,13 @@ impl Log {
                 .metadata()
                 .ok(),
         }
+    }
+
+    /// Its file and inode, unless its records are known to state their times.
+    pub fn untimed(&self) -> Option<(&File, u64)> {
+        let Handle::Open(file) = &self.handle else { return None };
+        let may_be_native = self.format.is_none_or(|it| it == native::NAME);
+        (may_be_native && self.context.dating != Dating::Stated).then_some((file, self.inode))
     }
 
     pub fn is_open(&self) -> bool {

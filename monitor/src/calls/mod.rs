@@ -216,6 +216,11 @@ impl Calls {
         }
     }
 
+    /// The logs, each with its inode, whose records may get the time of their reading.
+    pub fn untimed(&self) -> impl Iterator<Item = (&fs::File, u64)> {
+        self.follower.logs().iter().filter_map(log::Log::untimed)
+    }
+
     /// Reads a bounded amount of what is new. Never blocks.
     pub fn poll(&mut self, now: Time, out: &mut Vec<Input>) {
         if std::mem::take(&mut self.has_lost_positions) {

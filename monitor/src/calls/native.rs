@@ -32,6 +32,9 @@ impl Harness for Native {
 
     fn read(&self, record: &Value, log: &mut Reading) -> Result<(), Problem> {
         take(record, log)?;
+        if !is_message(record) {
+            log.context.dating.note(&record["time"]);
+        }
         if record::is_time(&record["time"]) { Ok(()) } else { Err(BAD_TIME) }
     }
 }

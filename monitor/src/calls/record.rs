@@ -88,6 +88,21 @@ pub fn is_time(time: &Value) -> bool {
     time.is_null() || span(time).is_some()
 }
 
+/// Where the times of a log's records come from. A later variant is never given up for an earlier one.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Dating {
+    #[default]
+    Unknown,
+    Stated,
+    ByReading,
+}
+
+impl Dating {
+    pub fn note(&mut self, time: &Value) {
+        *self = (*self).max(if span(time).is_some() { Self::Stated } else { Self::ByReading });
+    }
+}
+
 /// An id or a tool's name: text or a number, of a sane length.
 pub fn name(value: &Value) -> Option<String> {
     match value {
@@ -147,6 +162,7 @@ pub struct Context {
     pub aliases: VecDeque<(String, CallId)>,
     pub root: Root,
     pub notes: Notes,
+    pub dating: Dating,
 }
 
 impl Context {
@@ -160,6 +176,7 @@ impl Context {
             aliases,
             root,
             notes: Notes::default(),
+            dating: Dating::default(),
         }
     }
 }

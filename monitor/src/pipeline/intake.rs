@@ -94,6 +94,7 @@ impl Watched {
         self.calls.poll(before, &mut inputs);
         self.host_logs.poll(&self.calls, self.flow.engine.sandbox(), before, &mut inputs);
         let after = edges.clock.now();
+        edges.log_bell.follow(self.key, self.calls.untimed().chain(self.host_logs.untimed()));
         end_after_reading(&mut inputs, before, after);
         let read = self.calls.unproven(inputs, after);
         let seen = std::mem::take(&mut self.intake.seen);

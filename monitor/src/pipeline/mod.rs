@@ -8,6 +8,7 @@ mod health;
 mod holds;
 mod intake;
 mod leases;
+mod log_bell;
 mod outside;
 mod permits;
 mod replay;

@@ -15,7 +15,8 @@ use rustix::{
 
 pub use super::sandboxes::Sandboxes;
 use super::{
-    destinations::Destinations, fleet::Fleet, health::Gauges, resting::Visits, shared::Commons,
+    destinations::Destinations, fleet::Fleet, health::Gauges, log_bell::LogBell, resting::Visits,
+    shared::Commons,
 };
 use crate::{
     control::{Server, door::Inbox},
@@ -41,6 +42,7 @@ pub struct Edges {
     pub clock: Clock,
     pub out: Destinations,
     pub commons: Commons,
+    pub log_bell: LogBell,
     /// The key of the redactors' hashes.
     pub secret: [u8; 32],
 }
@@ -86,8 +88,9 @@ impl Watch {
         })?;
         let secret = maps.node()?.secret;
         let commons = Commons::new(out.store.as_ref());
+        let (clock, log_bell) = (Clock::start(), LogBell::default());
         Ok(Self {
-            edges: Edges { programs, maps, egress, clock: Clock::start(), out, commons, secret },
+            edges: Edges { programs, maps, egress, clock, out, commons, log_bell, secret },
             sandboxes: Sandboxes::default(),
             fleet: None,
             control: None,
@@ -104,7 +107,7 @@ impl Watch {
     /// Works until one of `wake` is readable, urgent or hung up, and gives its index.
     pub fn until(&mut self, wake: &[BorrowedFd]) -> Result<usize> {
         loop {
-            let has_rung = self.ring.has_rung();
+            let has_rung = self.ring.has_rung() | self.edges.log_bell.has_rung();
             let progress = self.work();
             let is_unsettled = has_rung || self.first_wait().is_some();
             let watched = |fd| PollFd::from_borrowed_fd(fd, PollFlags::IN | PollFlags::PRI);
@@ -121,6 +124,7 @@ impl Watch {
                 Progress::CaughtUp if is_unsettled => NAP,
                 Progress::CaughtUp => {
                     fds.push(watched(self.ring.as_fd()));
+                    fds.extend(self.edges.log_bell.fd().map(watched));
                     let is_in_haste = self.fleet.as_ref().is_some_and(Fleet::is_in_haste);
                     if is_in_haste { NAP } else { self.next_tick.since(self.edges.clock.now()) }
                 }
@@ -186,10 +190,15 @@ impl Watch {
         }
         let (reached, progress) = match readings.last() {
             Some((last, ..)) if count == BATCH => (last.time(&edges.clock), Progress::Behind),
-
             _ => (started, Progress::CaughtUp),
         };
         let mut active = sandboxes.waiting();
+        for key in edges.log_bell.take_written() {
+            if let Some(sandbox) = sandboxes.get(key) {
+                sandbox.calls.poll_next();
+                active.insert(key);
+            }
+        }
         // Taken after the ring, so that a lookup is here no later than the connect that followed it.
         for (key, lookups) in edges.egress.lookups() {
             if let Some(sandbox) = sandboxes.get_mut(key) {
@@ -251,6 +260,7 @@ impl Watch {
         if now >= self.next_refresh {
             self.next_refresh = now + REFRESH_EVERY;
             edges.egress.refresh(sandboxes.values().map(|sandbox| sandbox.cgroup.as_path()));
+            edges.log_bell.keep(|key| sandboxes.contains(key));
             self.settle_isolation();
             self.admit_approvers();
             self.report_health(now.since(reached));

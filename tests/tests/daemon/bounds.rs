@@ -1,6 +1,10 @@
 //! What the daemon keeps comes back to where it was, and a quiet sandbox is still looked after.
 
-use std::{fs::File, io::Write};
+use std::{
+    fs::{self, File},
+    io::Write,
+    os::unix::fs::MetadataExt,
+};
 
 use libc::{SIGKILL, SIGTERM};
 use rusqlite::Connection;
@@ -105,6 +109,39 @@ fn a_quiet_sandboxs_log_is_read_with_no_event_to_wake_it() {
     file.write_all(format!("{call}\n").as_bytes()).unwrap();
 
     daemon.wait_for_event(json!({"sandbox": "quiet", "kind": "call", "call": {"id": "c1"}}));
+}
+
+/// The inodes at whose every change the kernel wakes the daemon.
+fn heard(daemon: &Daemon) -> Vec<u64> {
+    let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", daemon.pid())).unwrap();
+    let all: String =
+        descriptors.filter_map(|it| fs::read_to_string(it.ok()?.path()).ok()).collect();
+    let watches = all.lines().filter(|line| line.starts_with("inotify "));
+    let inodes = watches.flat_map(str::split_whitespace).filter_map(|it| it.strip_prefix("ino:"));
+    inodes.map(|it| u64::from_str_radix(it, 16).unwrap()).collect()
+}
+
+#[test]
+fn only_a_log_with_no_times_is_read_at_each_write_and_only_while_its_sandbox_lives() {
+    let scene = scene().policy("version = 1");
+    let logs = ["timed.jsonl", "untimed.jsonl"].map(|name| scene.write(name, ""));
+    let daemon = Daemon::start(&scene, &format!("{CHILDREN}tool_logs = {logs:?}"));
+    let mut harness = daemon.sh(
+        "agent",
+        r#"exec 3>>timed.jsonl 4>>untimed.jsonl
+           echo '{"type":"call","id":"c1","tool":"think","time":'$(date +%s)'}' >&3
+           echo '{"type":"call","id":"c2","tool":"think"}' >&4
+           echo '{"type":"result","id":"c2","time":'$(date +%s)'}' >&4
+           until [ -e go ]; do sleep 0.1; done"#,
+    );
+    daemon.wait_for_event(json!({"kind": "call", "call": {"id": "c1"}}));
+    daemon.wait_for_event(json!({"kind": "result", "call": {"id": "c2"}}));
+    assert_eq!(heard(&daemon), [logs[1].metadata().unwrap().ino()]);
+
+    scene.write("go", "");
+    harness.succeeded();
+    daemon.remove_cgroup("agent");
+    daemon.wait_until("it listens to no log", || heard(&daemon).is_empty());
 }
 
 /// By 400 years, after which the calendar repeats.
