@@ -8,12 +8,14 @@ use std::{
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd},
 };
 
-use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
 use crate::kernel::Key;
 
-/// Room for a few hundred notices. Any more are read in the next round.
+/// For one read of notices.
 const ROOM: usize = 4096;
+/// Twice what the kernel queues by default, so that no log's notice waits behind another's flood.
+const MOST_NOTICES: usize = 32 << 10;
 
 /// The descriptor by which a log is read, and its inode.
 type Log = (RawFd, u64);
@@ -104,12 +106,13 @@ impl LogBell {
         let mut room = [MaybeUninit::uninit(); ROOM];
         let mut notices = inotify::Reader::new(inotify, &mut room);
         let mut has_rung = false;
-        while let Ok(notice) = notices.next() {
+        for _ in 0..MOST_NOTICES {
+            let Ok(notice) = notices.next() else { break };
             has_rung = true;
-            self.written.extend(self.followers.get(&notice.wd()).into_iter().flatten());
-            if notices.is_buffer_empty() {
-                break;
+            if notice.events().contains(ReadFlags::QUEUE_OVERFLOW) {
+                self.written.extend(self.logs.keys());
             }
+            self.written.extend(self.followers.get(&notice.wd()).into_iter().flatten());
         }
         has_rung
     }
@@ -150,5 +153,20 @@ mod tests {
         assert!(rung_by(&mut bell, &shared).is_empty());
         bell.keep(|_| false);
         assert!(bell.fd().is_none() && bell.logs.is_empty());
+    }
+
+    #[test]
+    fn a_flood_of_writes_hides_no_other_logs_whether_or_not_the_queue_overflows() {
+        let [one, two, other] = [(); 3].map(|()| tempfile::tempfile().unwrap());
+        let mut bell = LogBell::default();
+        bell.follow(1, [(&one, 10), (&two, 11)].into_iter());
+        bell.follow(2, once((&other, 12)));
+        for writes in [ROOM, MOST_NOTICES] {
+            // The kernel merges only notices that repeat the last.
+            for mut file in [&one, &two].into_iter().cycle().take(writes) {
+                file.write_all(b"\n").unwrap();
+            }
+            assert_eq!(rung_by(&mut bell, &other), [1, 2]);
+        }
     }
 }
