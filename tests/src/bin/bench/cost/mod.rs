@@ -52,7 +52,18 @@ pub fn run(names: &[String]) -> Result<()> {
     Ok(())
 }
 
-/// Takes every setting once in each round. Each goes first as often as the others.
+/// A row of a Williams square. In twice `count` rounds, each setting has each place and follows each other one equally
+/// often, so what a watcher leaves to the kernel at its end is not always charged to the same neighbour.
+fn order(round: usize, count: usize) -> Vec<usize> {
+    let zigzag = |place: usize| if place % 2 == 1 { place.div_ceil(2) } else { count - place / 2 };
+    let mut order: Vec<_> = (0..count).map(|place| (round + zigzag(place)) % count).collect();
+    if round / count % 2 == 1 {
+        order.reverse();
+    }
+    order
+}
+
+/// Takes every setting once in each round.
 fn interleave<S: Copy, T>(
     rounds: usize,
     settings: &[S],
@@ -60,9 +71,28 @@ fn interleave<S: Copy, T>(
 ) -> Result<Vec<Vec<T>>> {
     let mut samples: Vec<Vec<T>> = settings.iter().map(|_| Vec::new()).collect();
     for round in 0..rounds {
-        for turn in (round..round + settings.len()).map(|turn| turn % settings.len()) {
+        for turn in order(round, settings.len()) {
             samples[turn].push(measure(settings[turn])?);
         }
     }
     Ok(samples)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn each_setting_follows_each_other_equally_often() {
+        for count in 2..=5 {
+            let mut follows = vec![vec![0; count]; count];
+            for round in 0..2 * count {
+                for pair in super::order(round, count).windows(2) {
+                    follows[pair[0]][pair[1]] += 1;
+                }
+            }
+            for (setting, mut times) in follows.into_iter().enumerate() {
+                assert_eq!(times.remove(setting), 0);
+                assert_eq!(times, vec![2; count - 1]);
+            }
+        }
+    }
 }

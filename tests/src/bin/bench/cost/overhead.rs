@@ -9,8 +9,8 @@ use super::{
     stage::{Outcome, Setting, Stage},
 };
 
-const OPEN_ROUNDS: usize = 21;
-const WORK_ROUNDS: usize = 21;
+const OPEN_ROUNDS: usize = 24;
+const WORK_ROUNDS: usize = 40;
 const MOST_PERCENT: f64 = 2.0;
 const MOST_PERCENT_OUTSIDE: f64 = 1.0;
 
@@ -20,7 +20,7 @@ fn run(stage: &Stage, setting: Setting, commands: &[String], opens: u32) -> Resu
     let name = match setting {
         Setting::Sandwatch => "sandwatch",
         Setting::Bpftrace => "bpftrace",
-        Setting::Bare | Setting::Outside => return Ok(outcome),
+        Setting::Bare | Setting::Control | Setting::Outside => return Ok(outcome),
     };
     if outcome.has_lost || (opens > 0 && outcome.opens != opens) {
         let counted = outcome.opens;
@@ -61,7 +61,7 @@ pub fn opens(stage: &Stage) -> Result<()> {
 
 pub fn work(stage: &Stage, inside: bool, outside: bool) -> Result<()> {
     let commands = projects::make(stage)?;
-    let mut settings = vec![Setting::Bare];
+    let mut settings = vec![Setting::Bare, Setting::Control];
     settings.extend([Setting::Sandwatch, Setting::Bpftrace].into_iter().filter(|_| inside));
     settings.extend(outside.then_some(Setting::Outside));
     // Fills npm's cache and the kernel's.
@@ -92,6 +92,11 @@ pub fn work(stage: &Stage, inside: bool, outside: bool) -> Result<()> {
             }
             .print();
         }
+    }
+    for (command, name) in projects::NAMES.into_iter().enumerate() {
+        let bare = percents(Setting::Control, command).map(|it| change(&it, 1, "%"));
+        let measure = &format!("Noise: {name}, bare again");
+        Row { measure, bare: bare.unwrap_or_default(), ..Row::default() }.print();
     }
     Ok(())
 }

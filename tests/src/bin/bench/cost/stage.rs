@@ -17,6 +17,8 @@ use super::{inside, tracer::Tracer};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Setting {
     Bare,
+    /// The same again, which shows the noise.
+    Control,
     Sandwatch,
     Bpftrace,
     /// Outside any sandbox, while the daemon watches one.
@@ -102,7 +104,7 @@ impl Stage {
         let argv = self.harness(commands);
         let unwatched = |figures| Outcome { figures, records: 0, opens: 0, has_lost: false };
         match setting {
-            Setting::Bare => self.in_cgroup(&argv).map(unwatched),
+            Setting::Bare | Setting::Control => self.in_cgroup(&argv).map(unwatched),
             Setting::Sandwatch => self.stored(figures(self.sandwatch_run(&[]).args(argv))?),
             Setting::Bpftrace => {
                 let tracer = Tracer::start(&mut self.tracer()?, &self.file("bpftrace"));
