@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     io,
-    os::{fd::AsRawFd, unix::fs::MetadataExt},
+    os::unix::fs::MetadataExt,
 };
 
 use anyhow::{Context, Result, anyhow};
@@ -12,7 +12,7 @@ use memmap2::{Mmap, MmapOptions};
 use monitor_common::layout::{Layout, Offsets, Registers};
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use super::{settings::Modules, type_index::TypeIndex};
+use super::{fd_path, settings::Modules, type_index::TypeIndex};
 
 pub const VMLINUX: &str = "/sys/kernel/btf/vmlinux";
 
@@ -49,8 +49,7 @@ impl Source {
 
 impl Types {
     pub fn parse(source: &Source) -> Result<Self> {
-        let path = format!("/proc/self/fd/{}", source.file.as_raw_fd());
-        let btf = Btf::from_file_with_backend(path, Backend::Mmap);
+        let btf = Btf::from_file_with_backend(fd_path(&source.file), Backend::Mmap);
         let btf = btf.with_context(|| format!("can't parse {VMLINUX}"))?;
         let index =
             TypeIndex::of(&source.bytes).with_context(|| format!("can't index {VMLINUX}"))?;

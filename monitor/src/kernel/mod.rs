@@ -18,7 +18,10 @@ mod syscalls;
 mod type_index;
 mod verify;
 
-use std::path::{Path, PathBuf};
+use std::{
+    os::fd::{AsFd, AsRawFd},
+    path::{Path, PathBuf},
+};
 
 use anyhow::Result;
 
@@ -60,6 +63,11 @@ pub type Key = u32;
 #[expect(clippy::cast_possible_truncation, reason = "no two live cgroups share the low half")]
 pub fn key_of(cgroup_id: u64) -> Key {
     cgroup_id as Key
+}
+
+/// A path to what this process holds open, for as long as it does, whatever has become of its name.
+pub fn fd_path(held: &impl AsFd) -> PathBuf {
+    format!("/proc/self/fd/{}", held.as_fd().as_raw_fd()).into()
 }
 
 /// Loads and attaches every program, the egress hooks to an empty `cgroup`, then drops them.

@@ -10,7 +10,7 @@ use std::{
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
-use crate::kernel::Key;
+use crate::kernel::{Key, fd_path};
 
 /// For one read of notices.
 const ROOM: usize = 4096;
@@ -77,8 +77,7 @@ impl LogBell {
             Some(inotify) => inotify,
             none => none.insert(inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?),
         };
-        let path = format!("/proc/self/fd/{}", file.as_raw_fd());
-        Ok(inotify::add_watch(inotify, path, WatchFlags::MODIFY)?)
+        Ok(inotify::add_watch(inotify, fd_path(file), WatchFlags::MODIFY)?)
     }
 
     fn remove(&mut self, key: Key, watch: Watch) {

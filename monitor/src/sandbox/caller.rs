@@ -4,10 +4,7 @@ use std::{
     env,
     ffi::{OsStr, OsString},
     fs::{self, File},
-    os::{
-        fd::AsRawFd,
-        unix::{ffi::OsStrExt, fs::MetadataExt},
-    },
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
     thread,
     time::{Duration, Instant},
@@ -22,6 +19,7 @@ use super::{
     signals::SEAL,
     sudo::{Relay, Ticket},
 };
+use crate::kernel::fd_path;
 
 pub struct Caller {
     pub account: Account,
@@ -48,7 +46,7 @@ impl Remote {
     /// uid, so the command could otherwise trace it, or ask for a reload through its pipe.
     pub fn seal(&self) -> anyhow::Result<()> {
         let signal = Signal::from_named_raw(SEAL as i32).context("no such signal")?;
-        let environ = path_of(&self.process).join("environ");
+        let environ = fd_path(&self.process).join("environ");
         let deadline = Instant::now() + Duration::from_secs(30);
         // The files of a process that is undumpable, or has ended, are root's or gone.
         while environ.metadata().is_ok_and(|file| file.uid() != 0) {
@@ -79,7 +77,7 @@ impl Caller {
 
     fn across_sudo(mut account: Account, ticket: Ticket) -> anyhow::Result<Self> {
         let process = File::open(format!("/proc/{}", ticket.pid))?;
-        let folder = path_of(&process);
+        let folder = fd_path(&process);
         let status = String::from_utf8_lossy(&fs::read(folder.join("status"))?).into_owned();
         ensure!(
             numbers(&status, "Uid", 10)?.iter().all(|uid| *uid == account.uid.as_raw()),
@@ -105,7 +103,7 @@ impl Caller {
     /// Where to open a path that the caller gave. sudo closes the descriptors behind `<(…)` and `>(…)`.
     pub fn locate(&self, path: &Path) -> PathBuf {
         match (&self.remote, descriptor(path)) {
-            (Some(remote), Some(fd @ 3..)) => path_of(&remote.process).join(format!("fd/{fd}")),
+            (Some(remote), Some(fd @ 3..)) => fd_path(&remote.process).join(format!("fd/{fd}")),
             _ => path.to_owned(),
         }
     }
@@ -119,10 +117,6 @@ pub fn descriptor(path: &Path) -> Option<u32> {
         "/dev/stderr" => Some(2),
         path => path.strip_prefix("/dev/fd/").or(path.strip_prefix("/proc/self/fd/"))?.parse().ok(),
     }
-}
-
-fn path_of(file: &File) -> PathBuf {
-    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
 fn numbers(status: &str, field: &str, radix: u32) -> anyhow::Result<Vec<u32>> {

@@ -4,13 +4,15 @@ use std::{
     fs::{self, File},
     io::Read,
     net::{SocketAddr, SocketAddrV6},
-    os::{fd::AsRawFd, unix::fs::MetadataExt},
+    os::unix::fs::MetadataExt,
     time::{Duration, SystemTime},
 };
 
 use resolv_conf::ScopedIp;
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use serde::{Deserialize, Serialize};
+
+use crate::kernel::fd_path;
 
 const MAX_BYTES: u64 = 64 * 1024;
 /// As many as glibc and musl use.
@@ -58,7 +60,7 @@ impl Config {
         if !(about.is_file() && is_safe && SystemTime::UNIX_EPOCH + changed < began) {
             return None;
         }
-        let file = File::open(format!("/proc/self/fd/{}", path.as_raw_fd())).ok()?;
+        let file = File::open(fd_path(&path)).ok()?;
         let mut bytes = Vec::new();
         file.take(MAX_BYTES.min(about.len())).read_to_end(&mut bytes).ok()?;
         Some(Self::parse(&bytes, &host_name()))

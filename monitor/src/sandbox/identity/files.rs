@@ -3,16 +3,15 @@
 use std::{
     fs::{self, File},
     io::Read,
-    os::{
-        fd::{AsRawFd, OwnedFd},
-        unix::fs::MetadataExt,
-    },
+    os::{fd::OwnedFd, unix::fs::MetadataExt},
     path::{Path, PathBuf},
 };
 
 use nix::unistd::Uid;
 use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat2};
 use serde::de::DeserializeOwned;
+
+use crate::kernel::fd_path;
 
 const MAX_BYTES: u64 = 8 << 20;
 const MAX_ENTRIES: usize = 1024;
@@ -43,14 +42,14 @@ impl Files {
     }
 
     /// Finds it without opening it, which for a FIFO or a device would have effects.
-    fn locate(&self, path: &Path) -> Option<(File, String)> {
+    fn locate(&self, path: &Path) -> Option<(File, PathBuf)> {
         let how = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
         let attempt =
             |_| openat2(&self.root, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), how);
         // A rename or a mount anywhere can make the kernel ask for another try.
         let found = (0..8).map(attempt).find(|it| !matches!(it, Err(rustix::io::Errno::AGAIN)));
         let file = File::from(found?.ok()?);
-        let handle = format!("/proc/self/fd/{}", file.as_raw_fd());
+        let handle = fd_path(&file);
         Some((file, handle))
     }
 

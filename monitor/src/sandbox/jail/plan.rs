@@ -4,10 +4,7 @@ use std::{
     collections::BTreeMap,
     fs,
     io::{self, IsTerminal},
-    os::{
-        fd::{AsFd, AsRawFd},
-        unix::fs::MetadataExt,
-    },
+    os::{fd::AsFd, unix::fs::MetadataExt},
     path::{Path, PathBuf},
 };
 
@@ -15,7 +12,10 @@ use anyhow::Result;
 use rustix::fs::{Access, AtFlags, CWD, accessat};
 
 use super::{Layout, walk::Walk};
-use crate::policy::{DEVICES, Right};
+use crate::{
+    kernel::fd_path,
+    policy::{DEVICES, Right},
+};
 
 const DEVICE_LINKS: [(&str, &str); 5] = [
     ("/dev/fd", "/proc/self/fd"),
@@ -163,7 +163,7 @@ fn terminal() -> Option<PathBuf> {
     let (input, output, error) = (io::stdin(), io::stdout(), io::stderr());
     let stream =
         [input.as_fd(), output.as_fd(), error.as_fd()].into_iter().find(IsTerminal::is_terminal)?;
-    let name = fs::read_link(format!("/proc/self/fd/{}", stream.as_raw_fd())).ok()?;
+    let name = fs::read_link(fd_path(&stream)).ok()?;
     let (named, held) = (name.metadata().ok()?, rustix::fs::fstat(stream).ok()?);
     ((named.dev(), named.ino()) == (held.st_dev, held.st_ino)).then_some(name)
 }
