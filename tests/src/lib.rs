@@ -51,5 +51,5 @@ pub use scene::{Scene, UID, USER, built, sandwatch};
 pub use serde_json::{Value, json};
 pub use tail::Tail;
 pub use terminal::Terminal;
-pub use usage::{Usage, pins};
+pub use usage::{Usage, fdinfo, pins};
 pub use wait::{wait_for, wait_until};

@@ -60,14 +60,19 @@ pub fn pins() -> Vec<String> {
     folders.flat_map(names).collect()
 }
 
+/// What the kernel says of each of a process's descriptors. It is empty for one that was closed meanwhile.
+pub fn fdinfo(pid: u32) -> Vec<String> {
+    let entries = fs::read_dir(format!("/proc/{pid}/fdinfo")).unwrap().flatten();
+    entries.map(|entry| fs::read_to_string(entry.path()).unwrap_or_default()).collect()
+}
+
 impl Daemon<'_> {
     /// It must have a `/run/sandwatch` of its own, for [`pins`].
     pub fn usage(&self) -> Usage {
-        let descriptors = names(format!("/proc/{}/fdinfo", self.pid()));
-        let map = |name: &String| {
-            let text = fs::read_to_string(format!("/proc/{}/fdinfo/{name}", self.pid())).ok()?;
-            field(&text, "map_type:").filter(|kind| GROWING_MAPS.contains(kind))?;
-            field(&text, "map_id:").zip(field(&text, "key_size:"))
+        let descriptors = fdinfo(self.pid());
+        let map = |text: &String| {
+            field(text, "map_type:").filter(|kind| GROWING_MAPS.contains(kind))?;
+            field(text, "map_id:").zip(field(text, "key_size:"))
         };
         let maps: BTreeSet<_> = descriptors.iter().filter_map(map).collect();
         Usage {

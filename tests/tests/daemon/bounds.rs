@@ -1,14 +1,10 @@
 //! What the daemon keeps comes back to where it was, and a quiet sandbox is still looked after.
 
-use std::{
-    fs::{self, File},
-    io::Write,
-    os::unix::fs::MetadataExt,
-};
+use std::{fs::File, io::Write, os::unix::fs::MetadataExt};
 
 use libc::{SIGKILL, SIGTERM};
 use rusqlite::Connection;
-use sandwatch_tests::{Container, Daemon, Value, json};
+use sandwatch_tests::{Container, Daemon, Value, fdinfo, json};
 
 use crate::{
     CHILDREN,
@@ -113,9 +109,7 @@ fn a_quiet_sandboxs_log_is_read_with_no_event_to_wake_it() {
 
 /// The inodes at whose every change the kernel wakes the daemon.
 fn heard(daemon: &Daemon) -> Vec<u64> {
-    let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", daemon.pid())).unwrap();
-    let all: String =
-        descriptors.filter_map(|it| fs::read_to_string(it.ok()?.path()).ok()).collect();
+    let all = fdinfo(daemon.pid()).concat();
     let watches = all.lines().filter(|line| line.starts_with("inotify "));
     let inodes = watches.flat_map(str::split_whitespace).filter_map(|it| it.strip_prefix("ino:"));
     inodes.map(|it| u64::from_str_radix(it, 16).unwrap()).collect()

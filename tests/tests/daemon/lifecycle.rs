@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use sandwatch_tests::{Daemon, Zone, json};
+use sandwatch_tests::{Daemon, Zone, fdinfo, json};
 
 use crate::{CHILDREN, allowing, catch_up, scene, servers, write_policy};
 
@@ -45,8 +45,7 @@ fn a_second_daemon_on_one_state_dir_is_refused_and_so_is_a_release() {
 
 /// The values of a field, such as `prog_id`, among a process's descriptors.
 fn held(pid: u32, field: &str) -> Vec<u32> {
-    let entries = fs::read_dir(format!("/proc/{pid}/fdinfo")).unwrap().flatten();
-    let text: String = entries.flat_map(|entry| fs::read_to_string(entry.path())).collect();
+    let text = fdinfo(pid).concat();
     text.lines().filter_map(|line| line.strip_prefix(field)?[1..].trim().parse().ok()).collect()
 }
 
