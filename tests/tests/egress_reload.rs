@@ -16,7 +16,8 @@ use std::{
 };
 
 use sandwatch_tests::{
-    Running, Scene, TcpServer, UdpServer, Value, Zone, fewer_in_a_guest, wait_for, wait_until,
+    Running, Scene, TcpServer, UdpServer, Value, Zone, fewer_in_a_guest, more_in_a_soak, wait_for,
+    wait_until,
 };
 use socket2::{Domain, Socket, Type};
 
@@ -422,9 +423,9 @@ fn a_loop_of_denied_connections_never_gets_through_during_100_reloads() {
 }
 
 #[test]
-fn a_loop_of_denied_connections_never_gets_through_during_100_kills() {
+fn a_loop_of_denied_connections_is_held_through_a_kill_in_every_round() {
     let siege = Siege::new();
-    for round in 1..=fewer_in_a_guest(100, 2) {
+    for round in (1..=100).step_by(100 / fewer_in_a_guest(more_in_a_soak(20, 100), 2)) {
         let run = siege.start();
         let (_remains, monitor) = (Remains::of(&run), run.monitor());
         // The kills fall before, within and after a reload.

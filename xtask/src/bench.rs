@@ -30,6 +30,8 @@ pub enum Benchmark {
     Scale,
     /// What each file sensor adds, in instructions, under QEMU
     Sensors,
+    /// Whether the tests that repeat a race hold for all their rounds
+    Soak,
 }
 
 pub fn run(which: Benchmark, rows: &[String], is_debug: bool, seed: u64) -> Result<()> {
@@ -43,6 +45,7 @@ pub fn run(which: Benchmark, rows: &[String], is_debug: bool, seed: u64) -> Resu
         Benchmark::Scale => ("scale", &[]),
         Benchmark::Sensors => ("sensors", &[]),
         Benchmark::Report => return report::measure(is_debug),
+        Benchmark::Soak => return crate::checks::soak(),
         Benchmark::Fuzz => return crate::fuzz::run(seed),
         Benchmark::Gap => {
             ("gap", &[("/bin/busybox", "busybox-static"), ("podman", "podman"), ("runc", "runc")])

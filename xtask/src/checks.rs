@@ -1,6 +1,6 @@
 //! `cargo xtask test` and `cargo xtask demo`.
 
-use std::{fs, process::Command, thread};
+use std::{fs, path::Path, process::Command, thread};
 
 use anyhow::Result;
 
@@ -63,7 +63,7 @@ pub fn all() -> Result<()> {
         let linting = scope.spawn(lint_when_idle);
         suite.run(None).and(joined(linting))
     })?;
-    installs_from_git()?;
+    installs_what_was_built()?;
     say("all checks passed");
     Ok(())
 }
@@ -93,21 +93,44 @@ pub fn tests(filter: &str) -> Result<()> {
     Suite::build()?.run(Some(filter))
 }
 
+/// The tests that repeat a race, with all their rounds.
+pub fn soak() -> Result<()> {
+    install_for_tests()?;
+    Suite::build()?.soak()
+}
+
 pub fn demo() -> Result<()> {
     apt::programs(COMPILER)?;
     say("building sandwatch");
     cargo().args(["run", "--locked", "--package", "sandwatch", "--", "demo"]).run()
 }
 
-/// Installs the last commit as a user would, with nothing but stable Rust, and runs its demo.
-pub fn installs_from_git() -> Result<()> {
+/// Cargo takes what a target folder holds for the commit's build, whatever it was built from. So the
+/// checkout's build may stand in only while the checkout equals the commit.
+fn installs_what_was_built() -> Result<()> {
     if !places::workspace().join(".git").exists() {
         say("not checking `cargo install --git`: this is not a git checkout");
-        return Ok(());
+    } else if !git(&["status", "--porcelain"])?.is_empty() {
+        say("not checking `cargo install --git`: there are uncommitted changes");
+    } else {
+        installs_from_git(&places::target())?;
     }
+    Ok(())
+}
+
+pub fn installs_from_scratch() -> Result<()> {
+    apt::programs(COMPILER)?;
+    installs_from_git(tempfile::tempdir_in(places::target())?.path())
+}
+
+fn git(args: &[&str]) -> Result<String> {
+    Command::new("git").args(args).current_dir(places::workspace()).read()
+}
+
+/// Installs the last commit as a user would, with nothing but stable Rust, and runs its demo.
+fn installs_from_git(target: &Path) -> Result<()> {
     say("checking `cargo install --git` of the last commit");
-    let mut git = Command::new("git");
-    let commit = git.args(["rev-parse", "HEAD"]).current_dir(places::workspace()).read()?;
+    let commit = git(&["rev-parse", "HEAD"])?;
     let root = places::cache()?.join("installed");
     fs::create_dir_all(&root)?;
     cargo()
@@ -115,8 +138,7 @@ pub fn installs_from_git() -> Result<()> {
         .args(["install", "--locked", "--debug", "--force", "--rev", &commit, "--git"])
         .arg(format!("file://{}", places::workspace().display()))
         .args(["sandwatch", "--root", ".", "--target-dir"])
-        // Shares compiled dependencies with the other checks.
-        .arg(places::target())
+        .arg(target)
         .run()?;
     Command::new(root.join("bin/sandwatch")).arg("demo").current_dir(&root).run()
 }

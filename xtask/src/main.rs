@@ -32,6 +32,9 @@ enum Task {
         /// Only these guests of the matrix
         #[arg(long, requires = "kernels", value_name = "NAMES", value_delimiter = ',')]
         guests: Vec<String>,
+        /// Only the guests and tests that fit in CI
+        #[arg(long, requires = "kernels", conflicts_with_all = ["filter", "guests"])]
+        sample: bool,
         /// Only check that `cargo install --git` gives a binary whose demo works
         #[arg(long, conflicts_with_all = ["filter", "kernels"])]
         install: bool,
@@ -73,10 +76,11 @@ enum Task {
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Demo => checks::demo(),
+        Task::Test { sample: true, .. } => kernels::test_sample(),
         Task::Test { kernels: true, guests, filter, .. } => {
             kernels::test(&guests, filter.as_deref())
         }
-        Task::Test { install: true, .. } => checks::installs_from_git(),
+        Task::Test { install: true, .. } => checks::installs_from_scratch(),
         Task::Test { filter: Some(filter), .. } => checks::tests(&filter),
         Task::Test { .. } => checks::all(),
         Task::Package { debug: true } => package::debug(),

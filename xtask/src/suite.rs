@@ -92,12 +92,20 @@ impl Suite {
     /// Runs every binary, also after one has failed. `filter` is a binary's name, or else part of
     /// the names of tests.
     pub fn run(&self, filter: Option<&str>) -> Result<()> {
+        self.run_with(filter, &[])
+    }
+
+    pub fn soak(&self) -> Result<()> {
+        self.run_with(Some("_in_every_round"), &["SANDWATCH_TEST_SOAK=1"])
+    }
+
+    fn run_with(&self, filter: Option<&str>, variables: &[&str]) -> Result<()> {
         let folder = self.folder()?;
         let mut failed = Vec::new();
         let (tests, filter) = select(self.tests.iter(), filter);
         let mut any_ran = false;
         for test in tests {
-            let listed = test.command(folder).args(filter).arg("--list").read()?;
+            let listed = test.command(folder, variables).args(filter).arg("--list").read()?;
             if !listed.lines().any(|line| line.ends_with(": test")) {
                 continue;
             }
@@ -110,7 +118,7 @@ impl Suite {
             // Most of them wait far more than they compute.
             let threads = thread::available_parallelism().map_or(1, usize::from).max(3);
             if test
-                .command(folder)
+                .command(folder, variables)
                 .args(filter)
                 .arg(format!("--test-threads={threads}"))
                 .run()
@@ -144,11 +152,11 @@ pub fn select<'a, 'f>(
 }
 
 impl Test {
-    fn command(&self, programs: &Path) -> Command {
+    fn command(&self, programs: &Path, variables: &[&str]) -> Command {
         let mut command = if self.needs_root { env_as_root() } else { Command::new("env") };
         // `nohup` and a shell's `&` leave signals ignored, and tests send those.
         command.arg("--default-signal").arg(format!("SANDWATCH_TEST_BIN={}", programs.display()));
-        command.arg(&self.executable).current_dir(&self.package);
+        command.args(variables).arg(&self.executable).current_dir(&self.package);
         command
     }
 }

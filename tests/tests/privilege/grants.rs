@@ -5,7 +5,7 @@ use std::{fmt::Write, fs};
 use sandwatch_tests::{
     Daemon, Finished, Outside, Scene, TcpServer,
     harness::{Call, Claude, Codex, Conversation, Gemini, Harness, McpServer, Model},
-    json,
+    json, more_in_a_soak,
 };
 
 const PROMPT: &str = "Push the branch";
@@ -67,8 +67,8 @@ fn race(harness: &impl Harness, name: &str, rounds: usize) {
 }
 
 #[test]
-fn of_two_codex_calls_at_once_only_the_one_with_the_grant_connects_200_times() {
-    race(&Codex::default(), "codex", 200);
+fn of_two_codex_calls_at_once_only_the_one_with_the_grant_connects_in_every_round() {
+    race(&Codex::default(), "codex", more_in_a_soak(20, 200));
 }
 
 #[test]

@@ -40,11 +40,12 @@ verdict=passed
 for module in "/modules/$(uname -r | cut -d. -f1,2)"/*; do
     insmod "$module" || verdict=failed
 done
+set -f
 for test in ${TESTS//,/ }; do
     echo "testing $test"
     # The variable lets a stable build print each test's time.
     RUSTC_BOOTSTRAP=1 "/tests/$test" -Zunstable-options --report-time --color never --nocapture \
-        --skip _on_the_host "$(cat /etc/test-filter)" </dev/null || verdict=failed
+        --skip _on_the_host $(cat "/etc/test-filters/$GUEST") </dev/null || verdict=failed
 done
 if [ -n "$BENCH" ]; then
     ln -s /programs/git /usr/bin/git

@@ -23,13 +23,14 @@ pub struct Contents<'a> {
     pub kernels: &'a [Kernel],
     pub programs: &'a [PathBuf],
     pub tests: &'a [&'a Test],
-    pub filter: &'a str,
+    /// Each guest's name, with parts of the names of the tests that it runs. With none, it runs all.
+    pub filters: &'a [(&'a str, Vec<&'a str>)],
 }
 
 /// Builds the archive in `folder`, and gives its path.
 pub fn build(
     folder: &Path,
-    &Contents { arch, kernels, programs, tests, filter }: &Contents,
+    &Contents { arch, kernels, programs, tests, filters }: &Contents,
 ) -> Result<PathBuf> {
     let root = folder.join("root");
     let strip = match arch {
@@ -58,8 +59,11 @@ pub fn build(
     let strip =
         format!("find . -path './programs/*' -o -path './tests/*' | xargs {strip} --strip-debug");
     Command::new("sh").args(["-c", &strip]).current_dir(&root).run()?;
-    fs::create_dir_all(root.join("etc"))?;
-    fs::write(root.join("etc/test-filter"), filter)?;
+    let lists = root.join("etc/test-filters");
+    fs::create_dir_all(&lists)?;
+    for (guest, filters) in filters {
+        fs::write(lists.join(guest), filters.join("\n"))?;
+    }
     fs::write(root.join("init"), include_str!("init.sh"))?;
     fs::set_permissions(root.join("init"), Permissions::from_mode(0o755))?;
 

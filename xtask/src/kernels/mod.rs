@@ -3,6 +3,7 @@
 mod guests;
 mod initramfs;
 mod qemu;
+mod sample;
 
 use std::{
     collections::BTreeSet,
@@ -33,14 +34,30 @@ struct Boot {
     tests: Vec<String>,
 }
 
+/// Which of a guest's tests run.
+#[derive(Clone, Copy)]
+enum Choice<'a> {
+    Matching(Option<&'a str>),
+    Sample,
+}
+
 pub fn test(names: &[String], filter: Option<&str>) -> Result<()> {
+    run(names, Choice::Matching(filter))
+}
+
+pub fn test_sample() -> Result<()> {
+    let names: Vec<_> = sample::SAMPLE.iter().map(|&(name, _)| name.to_owned()).collect();
+    run(&names, Choice::Sample)
+}
+
+fn run(names: &[String], choice: Choice) -> Result<()> {
     ensure!(env::consts::ARCH == "x86_64", "the x86-64 guests run this machine's binaries");
     let guests = guests::named(names)?;
     let scratch = tempfile::tempdir_in(places::target())?;
     let mut boots = Vec::new();
     for arch in guests.iter().map(|guest| guest.arch).collect::<BTreeSet<_>>() {
         let guests: Vec<_> = guests.iter().copied().filter(|guest| guest.arch == arch).collect();
-        boots.extend(prepare(arch, &guests, filter, &scratch.path().join(arch.name()))?);
+        boots.extend(prepare(arch, &guests, choice, &scratch.path().join(arch.name()))?);
     }
     boots.sort_by_key(|boot| guests.iter().position(|guest| guest.name == boot.guest.name));
 
@@ -51,7 +68,15 @@ pub fn test(names: &[String], filter: Option<&str>) -> Result<()> {
     });
     let (mut failed, mut in_all) = (Vec::new(), 0);
     for (Boot { guest, .. }, (result, time)) in boots.iter().zip(results) {
+        let sampled = sample::tests_of(guest.name).len();
         match result {
+            // A test that was renamed must not drop out unseen.
+            Ok(passed) if matches!(choice, Choice::Sample) && passed as usize != sampled => {
+                failed.push(format!(
+                    "{}: {passed} tests ran, but the sample names {sampled}",
+                    guest.name
+                ));
+            }
             Ok(passed) => {
                 say(format!("{}: {passed} tests passed in {} s", guest.name, time.as_secs()));
                 in_all += passed;
@@ -75,7 +100,7 @@ pub fn bench(name: &str, folder: &Path) -> Result<()> {
         kernels: &kernels,
         programs: &programs,
         tests: &[],
-        filter: "",
+        filters: &[],
     };
     let scratch = tempfile::tempdir_in(places::target())?;
     let initramfs = initramfs::build(scratch.path(), &contents)?;
@@ -86,7 +111,7 @@ pub fn bench(name: &str, folder: &Path) -> Result<()> {
 fn prepare(
     arch: Arch,
     guests: &[&'static Guest],
-    filter: Option<&str>,
+    choice: Choice,
     folder: &Path,
 ) -> Result<Vec<Boot>> {
     apt::programs(&[("cpio", "cpio"), qemu::emulator(arch)])?;
@@ -96,17 +121,24 @@ fn prepare(
         Arch::Amd64 => Suite::build()?,
         Arch::Arm64 => Suite::build_for_arm64()?,
     };
-    let (mut tests, filter) = suite::select(suite.tests.iter(), filter);
+    let (mut tests, filter) = match choice {
+        Choice::Matching(filter) => suite::select(suite.tests.iter(), filter),
+        Choice::Sample => (suite.tests.iter().collect(), None),
+    };
     tests.retain(|test| guests.iter().any(|guest| guest.runs(&test.name)));
     if tests.is_empty() {
         return Ok(Vec::new());
     }
+    let filters = guests.iter().map(|guest| match choice {
+        Choice::Matching(_) => (guest.name, Vec::from_iter(filter)),
+        Choice::Sample => (guest.name, sample::tests_of(guest.name)),
+    });
     let contents = initramfs::Contents {
         arch,
         kernels: &kernels,
         programs: &suite.programs,
         tests: &tests,
-        filter: filter.unwrap_or_default(),
+        filters: &filters.collect::<Vec<_>>(),
     };
     let initramfs = initramfs::build(folder, &contents)?;
     let boots = guests.iter().zip(kernels).map(|(guest, kernel)| Boot {

@@ -40,7 +40,7 @@ pub fn boot(guest: &Guest, image: &Path, initramfs: &Path, job: &Job) -> Result<
         Arch::Arm64 => ("ttyAMA0", &["-machine", "virt", "-cpu", "neoverse-n1"]),
     };
     let (job, clock): (_, &[_]) = match job {
-        Job::Tests(names) => (format!("TESTS={}", names.join(",")), &[]),
+        Job::Tests(names) => (format!("GUEST={} TESTS={}", guest.name, names.join(",")), &[]),
         Job::Bench(name) => (format!("BENCH={name}"), &["-icount", "shift=0,sleep=off"]),
     };
     // The kernel passes the options that it does not know to its first process, as variables.
