@@ -18,7 +18,7 @@ use super::{
     root::Root,
     tail::MAX_LINE,
 };
-use crate::model::Input;
+use crate::model::{Input, ProcessId};
 
 pub const MAX_OPEN: usize = 64;
 const MAX_LOGS: usize = 4096;
@@ -104,6 +104,11 @@ impl Follower {
         self.logs
             .iter()
             .any(|log| log.is(&open.path, open.inode) && log.is_written_by(open.process))
+    }
+
+    /// The harness that opened this log before.
+    pub fn last_writer(&self, open: &LogOpen) -> Option<ProcessId> {
+        self.logs.iter().find(|log| log.is(&open.path, open.inode))?.writer()
     }
 
     /// Follows whatever file has this path, now or later, but not what it holds now.

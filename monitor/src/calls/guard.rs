@@ -211,12 +211,18 @@ impl Calls {
         Unproven { time, inputs, places: std::mem::take(&mut self.follower.places) }
     }
 
-    /// Leaves out what a tool may have written.
+    /// Leaves out what a tool may have written, and gives each call to the harness that wrote it.
     pub fn believed(&self, read: Unproven) -> Vec<Input> {
         let mut inputs: Vec<_> = read.inputs.into_iter().map(Some).collect();
         for place in read.places {
+            let line = inputs.get_mut(place.inputs.clone()).unwrap_or_default();
             if !self.guard.distrust.believes(&place, read.time) {
-                inputs.get_mut(place.inputs).unwrap_or_default().fill(None);
+                line.fill(None);
+            }
+            for input in line {
+                if let Some(Input::Call(call)) = input {
+                    call.harness = self.handovers.writer(&place, read.time).or(call.harness);
+                }
             }
         }
         inputs.into_iter().flatten().collect()

@@ -114,6 +114,11 @@ impl Log {
         })
     }
 
+    /// The harness that opened it last.
+    pub fn writer(&self) -> Option<ProcessId> {
+        self.context.harness
+    }
+
     /// Whether this process has opened it before.
     pub fn is_written_by(&self, process: ProcessId) -> bool {
         self.is_open() && self.context.harness == Some(process)

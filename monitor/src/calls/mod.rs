@@ -30,6 +30,7 @@ mod tail;
 mod tests;
 mod typed;
 mod view;
+mod writers;
 
 use std::{
     cell::Cell,
@@ -117,6 +118,7 @@ pub struct LogOpen {
     pub size: u64,
     pub process: ProcessId,
     pub pid: u32,
+    pub time: Time,
 }
 
 pub struct Calls {
@@ -126,6 +128,7 @@ pub struct Calls {
     places: Vec<LogPlace>,
     follower: Follower,
     guard: guard::Guard,
+    handovers: writers::Handovers,
     hosted: Option<Hosted>,
     /// Polls since a log grew or the sandbox did something that a call may have asked for.
     quiet_polls: Cell<u64>,
@@ -179,6 +182,7 @@ impl Calls {
             has_lost_positions: false,
             finished: otlp::Finished::default(),
             guard: guard::Guard::default(),
+            handovers: writers::Handovers::default(),
             steps: Steps::default(),
         }
     }
@@ -191,6 +195,9 @@ impl Calls {
     /// Follows this log from its size at the first such open, and tells what kind of harness writes it.
     pub fn opened(&mut self, open: &LogOpen) -> HarnessName {
         self.quiet_polls.set(0);
+        if let Some(writer) = self.follower.last_writer(open) {
+            self.handovers.note(writer, open);
+        }
         let root = (!self.follower.knows(open)).then(|| self.found(open.pid));
         let find = |test: &dyn Fn(&dyn Harness) -> bool| {
             self.harnesses.iter().find(|harness| test(harness.as_ref())).map(|found| found.name())

@@ -220,7 +220,8 @@ impl Watched {
             }
             Reading::Log { path, inode, size } => {
                 let log = text::from_bytes(path.as_os_str().as_encoded_bytes());
-                let open = LogOpen { path, inode, size, process: subject.process(), pid: who.pid };
+                let (process, time) = (subject.process(), subject.time(&edges.clock));
+                let open = LogOpen { path, inode, size, process, pid: who.pid, time };
                 let name = self.calls.opened(&open);
                 self.look_for_secrets(edges, false);
                 Seen::Harness { name, log }

@@ -7,5 +7,6 @@ mod hooks;
 mod mcp;
 mod otlp;
 mod outside;
+mod resumed;
 mod tamper;
 mod variants;

@@ -10,6 +10,7 @@ mod hook;
 mod hosted;
 mod native;
 mod steps;
+mod writers;
 
 use std::{
     fs::{self, File},
@@ -74,6 +75,7 @@ impl Home {
             size: found.len(),
             process: OPENER,
             pid: std::process::id(),
+            time: now(),
         }
     }
 

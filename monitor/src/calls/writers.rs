@@ -1,0 +1,42 @@
+//! Which harness process wrote a record, in a log that one has taken over from another, as on resuming a session.
+//!
+//! Opens come through the ring and records from the file, so a record may be read on the wrong side of an open.
+
+use std::{collections::VecDeque, path::Path};
+
+use super::{LogOpen, guard::Place};
+use crate::model::{ProcessId, Time};
+
+/// Only those that the reading has not caught up with matter.
+const MOST: usize = 256;
+
+struct Handover {
+    from: ProcessId,
+    to: LogOpen,
+}
+
+/// Oldest first.
+#[derive(Default)]
+pub struct Handovers(VecDeque<Handover>);
+
+impl Handovers {
+    pub fn note(&mut self, from: ProcessId, to: &LogOpen) {
+        if from == to.process {
+            return;
+        }
+        if self.0.len() >= MOST {
+            self.0.pop_front();
+        }
+        self.0.push_back(Handover { from, to: to.clone() });
+    }
+
+    /// Of a line that was read by the time `read`. None if its log has not changed hands.
+    pub fn writer(&self, line: &Place, read: Time) -> Option<ProcessId> {
+        let folder = line.path.parent();
+        let is_same = |inode: u64, path: &Path| inode == line.inode && path.parent() == folder;
+        let mut all = self.0.iter().filter(|it| is_same(it.to.inode, &it.to.path));
+        // The size alone would not tell, since an open may have truncated the log.
+        let before = all.clone().rfind(|it| it.to.time <= read && it.to.size < line.end);
+        before.map(|it| it.to.process).or_else(|| all.next().map(|it| it.from))
+    }
+}
