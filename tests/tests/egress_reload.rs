@@ -425,12 +425,13 @@ fn a_loop_of_denied_connections_never_gets_through_during_100_reloads() {
 #[test]
 fn a_loop_of_denied_connections_is_held_through_a_kill_in_every_round() {
     let siege = Siege::new();
-    for round in (1..=100).step_by(100 / fewer_in_a_guest(more_in_a_soak(20, 100), 2)) {
+    let rounds = fewer_in_a_guest(more_in_a_soak(20, 100), 2);
+    for round in 1..=rounds {
         let run = siege.start();
         let (_remains, monitor) = (Remains::of(&run), run.monitor());
         // The kills fall before, within and after a reload.
         ask_for_reload(&siege.scene, &run, &Siege::policy(round));
-        thread::sleep(Duration::from_micros((round * round) as u64));
+        thread::sleep(Duration::from_micros((round * 100 / rounds).pow(2) as u64));
         kill_both(&run, monitor);
         siege.await_tries(&run);
         siege.stop(&run);

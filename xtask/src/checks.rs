@@ -43,6 +43,7 @@ const PROGRAMS: &[(&str, &str)] = &[
 pub fn all() -> Result<()> {
     toolchain::linters()?;
     apt::programs(COMPILER)?;
+    let built = clean_commit()?;
     say("checking the format");
     cargo().args(["fmt", "--all", "--check"]).run()?;
     // Installing mostly waits for the network, so the compiler works meanwhile.
@@ -63,7 +64,12 @@ pub fn all() -> Result<()> {
         let linting = scope.spawn(lint_when_idle);
         suite.run(None).and(joined(linting))
     })?;
-    installs_what_was_built()?;
+    // Cargo takes what a target folder holds for the commit's build, whatever it was built from.
+    if built.is_some() && built == clean_commit()? {
+        installs_from_git(&places::target())?;
+    } else {
+        say("not checking `cargo install --git`: what was built is not a commit with no changes");
+    }
     say("all checks passed");
     Ok(())
 }
@@ -105,17 +111,11 @@ pub fn demo() -> Result<()> {
     cargo().args(["run", "--locked", "--package", "sandwatch", "--", "demo"]).run()
 }
 
-/// Cargo takes what a target folder holds for the commit's build, whatever it was built from. So the
-/// checkout's build may stand in only while the checkout equals the commit.
-fn installs_what_was_built() -> Result<()> {
-    if !places::workspace().join(".git").exists() {
-        say("not checking `cargo install --git`: this is not a git checkout");
-    } else if !git(&["status", "--porcelain"])?.is_empty() {
-        say("not checking `cargo install --git`: there are uncommitted changes");
-    } else {
-        installs_from_git(&places::target())?;
-    }
-    Ok(())
+/// The commit that the checkout equals, if any.
+fn clean_commit() -> Result<Option<String>> {
+    let is_clean =
+        places::workspace().join(".git").exists() && git(&["status", "--porcelain"])?.is_empty();
+    is_clean.then(|| git(&["rev-parse", "HEAD"])).transpose()
 }
 
 pub fn installs_from_scratch() -> Result<()> {

@@ -36,10 +36,10 @@ enum Task {
         #[arg(long, requires = "kernels", conflicts_with_all = ["filter", "guests"])]
         sample: bool,
         /// Only check that `cargo install --git` gives a binary whose demo works
-        #[arg(long, conflicts_with_all = ["filter", "kernels"])]
+        #[arg(long, conflicts_with_all = ["filter", "kernels", "guests", "sample"])]
         install: bool,
     },
-    /// Run a benchmark, with a release build
+    /// Run a benchmark, with a release build; `fuzz` and `soak` always use a debug build
     Bench {
         #[arg(value_enum, default_value = "egress")]
         which: bench::Benchmark,

@@ -7,7 +7,9 @@ pub const SAMPLE: &[(&str, &[&[&str]])] = &[
     ("6.1-fentry", &[FILES]),
 ];
 
+/// The first and the last fail if the guest has another sensor than it was booted for.
 const FILES: &[&str] = &[
+    "a_sensor_that_is_asked_for_is_used_or_refused",
     "every_file_operation_is_reported",
     "less_usual_ways_to_change_a_file_are_reported",
     "paths_are_resolved_even_when_the_symlink_is_gone_at_once",
