@@ -216,4 +216,11 @@ impl Running {
         });
         { stats }.next().expect("sandwatch has no monitor process")
     }
+
+    /// Signals the [monitor](Self::monitor), which must still be there.
+    #[track_caller]
+    pub fn signal_monitor(&self, signal: i32) {
+        // SAFETY: kill takes no pointer.
+        assert_eq!(unsafe { libc::kill(self.monitor(), signal) }, 0);
+    }
 }

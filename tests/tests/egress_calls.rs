@@ -110,12 +110,9 @@ fn a_grant_lapses_without_its_monitor_on_the_host() {
     let mut running = harness(&scene, &[start("push", push), finish("push")]);
     running.wait_for_event(json!({"kind": "call"}));
     running.wait_until("it connects", |_| scene.work().join("push.out").exists());
-    let monitor = running.monitor();
-    // SAFETY: kill takes no pointer.
-    let signal = |signal| unsafe { libc::kill(monitor, signal) };
-    signal(libc::SIGSTOP);
+    running.signal_monitor(libc::SIGSTOP);
     sandwatch_tests::wait_until("the lease lapses", || scene.work().join("lapsed").exists());
-    signal(libc::SIGCONT);
+    running.signal_monitor(libc::SIGCONT);
     running.wait().succeeded();
     assert_eq!(results(&scene, "push"), "ok ok ok");
 }

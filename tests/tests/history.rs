@@ -223,8 +223,7 @@ fn an_alert_that_a_follower_saw_survives_a_kill_under_load() {
     let load = "while [ ! -e stop ]; do : >f$((n++ % 9999)); ((n == 3000)) && true >/dev/tcp/192.0.2.1/9; done";
     let run = scene.spawn(&["./harness", load]);
     let seen = BufReader::new(follower.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-    // SAFETY: kill takes no pointer.
-    assert_eq!(unsafe { libc::kill(run.monitor(), libc::SIGKILL) }, 0);
+    run.signal_monitor(libc::SIGKILL);
     scene.write("stop", "");
     run.wait();
     assert!(follower.wait().unwrap().success());

@@ -223,15 +223,10 @@ fn an_overflow_is_counted_exactly_raises_one_alert_and_hides_no_exec_on_the_host
     let path = path.to_str().unwrap();
     let mut running = scene.spawn_actor(&format!("await go , file flood {OPENS} {path} , spawn true marker , file create flooded , await done"));
     running.wait_for_event(json!({"kind": "exec"}));
-    let monitor = running.monitor();
-    let signal = |signal| {
-        // SAFETY: kill takes no pointer.
-        assert_eq!(unsafe { libc::kill(monitor, signal) }, 0);
-    };
-    signal(libc::SIGSTOP);
+    running.signal_monitor(libc::SIGSTOP);
     scene.write("go", "");
     sandwatch_tests::wait_until("the flood's end", || fs::exists(scene.path("flooded")).unwrap());
-    signal(libc::SIGCONT);
+    running.signal_monitor(libc::SIGCONT);
     scene.write("done", "");
     let run = running.wait().succeeded();
 

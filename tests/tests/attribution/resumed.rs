@@ -20,14 +20,11 @@ fn a_session_that_is_resumed_while_the_monitor_lags_keeps_the_calls_of_both_proc
         format!("echo waiting; read -r _ < go; {begin} && {again} --continue && echo resumed");
     let mut run = scene.spawn(&["sh", "-c", &script]);
     run.wait_until("the start", |run| run.stdout().contains("waiting"));
-    let monitor = run.monitor();
-    // SAFETY: kill takes no pointer.
-    let signal = |signal| assert_eq!(unsafe { libc::kill(monitor, signal) }, 0);
 
-    signal(libc::SIGSTOP);
+    run.signal_monitor(libc::SIGSTOP);
     std::fs::write(scene.path("go"), "\n").unwrap();
     run.wait_until("both sessions", |run| run.stdout().contains("resumed"));
-    signal(libc::SIGCONT);
+    run.signal_monitor(libc::SIGCONT);
 
     let run = run.wait().succeeded();
     for (file, id) in [("first", "call_first"), ("second", "call_second")] {

@@ -95,13 +95,10 @@ fn a_flood_neither_hides_the_open_nor_lets_the_record_overtake_it() {
     );
     let mut run = scene.spawn(&["bash", "-c", &script]);
     run.wait_for_event(json!({"kind": "result"}));
-    let monitor = run.monitor();
-    // SAFETY: kill takes no pointer.
-    let signal = |signal| assert_eq!(unsafe { libc::kill(monitor, signal) }, 0);
-    signal(libc::SIGSTOP);
+    run.signal_monitor(libc::SIGSTOP);
     std::fs::write(scene.path("go"), "\n").unwrap();
     run.wait_until("the flood", |run| run.stdout().contains("flooded"));
-    signal(libc::SIGCONT);
+    run.signal_monitor(libc::SIGCONT);
     let run = run.wait().succeeded();
     run.events.some(json!({"kind": "loss"}));
     alerts(&run, "log_tampering").one(json!({"call": {"id": "c1"}}));

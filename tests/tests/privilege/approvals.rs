@@ -124,8 +124,7 @@ fn session(harness: &impl Harness, name: &str) {
 
     let mut run = scene.spawn(&harness.argv("Go on alone"));
     held(&mut run, 0);
-    // SAFETY: kill takes no pointer.
-    unsafe { libc::kill(run.monitor(), libc::SIGKILL) };
+    run.signal_monitor(libc::SIGKILL);
     run.wait();
     assert!(!exists("paused") && !exists("late"));
     assert!(model.result_of("call_late").contains("the monitor can't be reached"));
@@ -298,8 +297,7 @@ fn a_request_shows_the_whole_call_and_its_history_and_ends_with_a_change_of_poli
     assert!(String::from_utf8_lossy(&inside.stderr).contains("inside a sandbox"), "{inside:?}");
 
     let scene = scene.policy(&text.replace("192.0.2.7", "192.0.2.8"));
-    // SAFETY: kill takes no pointer.
-    unsafe { libc::kill(run.monitor(), libc::SIGHUP) };
+    run.signal_monitor(libc::SIGHUP);
     let run = run.wait().succeeded();
     assert!(run.stdout.contains("the policy changed while it waited"), "{}", run.stdout);
     assert!(!run.all_output().contains(SECRET));
