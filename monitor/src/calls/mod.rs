@@ -195,10 +195,11 @@ impl Calls {
     /// Follows this log from its size at the first such open, and tells what kind of harness writes it.
     pub fn opened(&mut self, open: &LogOpen) -> HarnessName {
         self.quiet_polls.set(0);
-        if let Some(writer) = self.follower.last_writer(open) {
+        let is_news = !self.follower.knows(open);
+        if is_news && let Some(writer) = self.follower.last_writer(open) {
             self.handovers.note(writer, open);
         }
-        let root = (!self.follower.knows(open)).then(|| self.found(open.pid));
+        let root = is_news.then(|| self.found(open.pid));
         let find = |test: &dyn Fn(&dyn Harness) -> bool| {
             self.harnesses.iter().find(|harness| test(harness.as_ref())).map(|found| found.name())
         };
