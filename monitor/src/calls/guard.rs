@@ -11,7 +11,7 @@ use std::{
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
-use super::{Calls, files, root::Root};
+use super::{Calls, files, log, root::Root};
 use crate::model::{FileAccess, FileOp, Guarded, Input, Time};
 
 /// Of cuts, and of files that tools wrote among the logs. Past it, no log is believed, and the oldest is forgotten.
@@ -88,8 +88,8 @@ impl Distrust {
     fn believes(&self, place: &Place, read: Time) -> bool {
         let path = files::text(&place.path);
         let spoils = |cut: &Cut| {
-            let is_same = cut.inode == place.inode
-                && Path::new(&cut.path).parent() == Path::new(&path).parent();
+            let is_same =
+                log::is_same((cut.path.as_ref(), cut.inode), (path.as_ref(), place.inode));
             cut.time <= read && if is_same { place.end > cut.size } else { cut.path == path }
         };
         self.all_from.is_none_or(|from| read < from) && !self.cuts.iter().any(spoils)

@@ -134,9 +134,9 @@ impl Log {
         self
     }
 
-    /// Whether this is that file. It may have been renamed within its folder.
+    /// Whether this is that file.
     pub fn is(&self, path: &Path, inode: u64) -> bool {
-        self.inode == inode && self.path.parent() == path.parent()
+        is_same(self.identity(), (path, inode))
     }
 
     pub fn identity(&self) -> (&Path, u64) {
@@ -257,6 +257,11 @@ impl Log {
     pub fn abandon(self, now: Time) -> Input {
         news(now, &self.path, None, "there are too many logs; this idle one is no longer followed")
     }
+}
+
+/// Whether two paths, each with its inode, are one log. It may have been renamed within its folder.
+pub fn is_same(one: (&Path, u64), other: (&Path, u64)) -> bool {
+    one.1 == other.1 && one.0.parent() == other.0.parent()
 }
 
 /// Takes each line, with the number of inputs so far, and notes where those from `first` on came from.

@@ -2,9 +2,9 @@
 //!
 //! Opens come through the ring and records from the file, so a record may be read on the wrong side of an open.
 
-use std::{collections::VecDeque, path::Path};
+use std::collections::VecDeque;
 
-use super::{LogOpen, guard::Place};
+use super::{LogOpen, guard::Place, log};
 use crate::model::{ProcessId, Time};
 
 /// Only those that the reading has not caught up with matter.
@@ -32,9 +32,8 @@ impl Handovers {
 
     /// Of a line that was read by the time `read`. None if its log has not changed hands.
     pub fn writer(&self, line: &Place, read: Time) -> Option<ProcessId> {
-        let folder = line.path.parent();
-        let is_same = |inode: u64, path: &Path| inode == line.inode && path.parent() == folder;
-        let mut all = self.0.iter().filter(|it| is_same(it.to.inode, &it.to.path));
+        let file = (line.path.as_path(), line.inode);
+        let mut all = self.0.iter().filter(|it| log::is_same((&it.to.path, it.to.inode), file));
         // The size alone would not tell, since an open may have truncated the log.
         let before = all.clone().rfind(|it| it.to.time <= read && it.to.size < line.end);
         before.map(|it| it.to.process).or_else(|| all.next().map(|it| it.from))
