@@ -172,10 +172,13 @@ impl Alerts {
             node: self.sandbox.node.clone(),
             sandbox: self.sandbox.name.clone(),
             workload: self.sandbox.workload.clone(),
-            blocked: event.as_ref().is_some_and(|event| match &event.detail {
-                Detail::Decision(it) => matches!(it.standing, Standing::Held | Standing::Denied),
-                detail => detail.verdict() == Some(Verdict::Denied),
-            }),
+            blocked: rule == Rule::LimitReached
+                || event.as_ref().is_some_and(|event| match &event.detail {
+                    Detail::Decision(it) => {
+                        matches!(it.standing, Standing::Held | Standing::Denied)
+                    }
+                    detail => detail.verdict() == Some(Verdict::Denied),
+                }),
             session: event.as_ref().and_then(|event| event.session.clone()),
             call: event.as_ref().and_then(|event| event.call.clone()),
             candidates: event.as_ref().map(|event| event.candidates.clone()).unwrap_or_default(),

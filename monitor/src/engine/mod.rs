@@ -140,6 +140,9 @@ impl Engine {
             Input::Action { time, action, by, error } => {
                 self.emit_action(time, action, by, error, out);
             }
+            Input::Limit { time, resource, limit, count } => {
+                self.raise(vec![rules::limit_reached(time, resource, limit, count)], out);
+            }
             Input::Kernel(observation) => self.observe(observation, out),
             Input::Told { time, by, via } => self.told(time, by, via, out),
             Input::Call(call) => self.call(call, out),

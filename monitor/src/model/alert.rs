@@ -58,5 +58,6 @@ named! {
         CredentialInSandbox = "credential_in_sandbox",
         SandboxEscape = "sandbox_escape",
         MassDelete = "mass_delete",
+        LimitReached = "limit_reached",
     }
 }

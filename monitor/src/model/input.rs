@@ -37,6 +37,13 @@ pub enum Input {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         error: Option<String>,
     },
+    /// The kernel has held the sandbox to `limit`, which the policy set, `count` more times.
+    Limit {
+        time: Time,
+        resource: super::Resource,
+        limit: u64,
+        count: u64,
+    },
     Kernel(Observation),
     /// This process has posted to the door. If it is believed, the calls and results that it gave follow.
     Told {

@@ -22,7 +22,7 @@ use crate::{
     control::Server,
     egress::Rules,
     kernel::{Hold, Wishes, cgroups, key_of},
-    model::{FileSensor, Input, PolicySource, SandboxInfo},
+    model::{Action, FileSensor, Input, PolicySource, Resource, SandboxInfo},
     policy::{Mode, Policy},
 };
 
@@ -103,6 +103,10 @@ impl Single {
                 sandbox.terms.rules.policy.as_ref().is_some_and(|old| old.shapes_like(&policy)),
                 "[files] and [env] can't change while the command runs: undo that change, or start a new run"
             );
+            ensure!(
+                sandbox.terms.rules.policy.as_ref().is_some_and(|old| old.limits() == policy.limits()),
+                "[limits] can't change while the command runs: undo that change, or start a new run"
+            );
             let terms = Terms { rules: edges.egress.stage(Some(policy))?, source: Some(source), ..Terms::default() };
             sandbox.hold_to(edges, terms, sandbox.is_isolated)?;
             sandbox.feed_policy(edges);
@@ -113,6 +117,20 @@ impl Single {
         sandbox.feed(edges, [Input::Reload { time: edges.clock.now(), error }]);
         edges.out.flush();
         loaded
+    }
+
+    /// The kernel has held the sandbox to a limit `count` more times.
+    pub fn limit_reached(&mut self, resource: Resource, limit: u64, count: u64) {
+        let (edges, sandbox) = self.parts();
+        sandbox.feed(edges, [Input::Limit { time: edges.clock.now(), resource, limit, count }]);
+    }
+
+    /// The run's time is up, and the sandbox is about to be ended.
+    pub fn timed_out(&mut self) {
+        let time = self.0.catch_up();
+        let (edges, sandbox) = self.parts();
+        let by = "timeout".into();
+        sandbox.feed(edges, [Input::Action { time, action: Action::Kill, by, error: None }]);
     }
 
     /// The command has exited: what still runs now is left over.

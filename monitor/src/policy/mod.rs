@@ -9,6 +9,7 @@ mod endpoint;
 mod except;
 pub mod files;
 mod globs;
+mod limits;
 mod name;
 mod parse;
 mod ports;
@@ -39,6 +40,7 @@ pub use endpoint::{Endpoint, Host};
 pub use except::Exception;
 pub use files::{DEVICES, FileEntry, Files, Right};
 use ipnet::IpNet;
+pub use limits::{DEFAULT_PROCESSES, Limits};
 pub use socket::{SocketEntry, Target};
 pub use source::{MAX_BYTES, source};
 pub use tools::{ArgPattern, CommandPattern, Need, ToolRule};
@@ -62,6 +64,7 @@ pub struct Policy {
     sockets: Vec<SocketEntry>,
     files: Files,
     dropped: Vec<globset::GlobMatcher>,
+    limits: limits::Written,
     dns_upstream: Vec<SocketAddr>,
     dns_grace: Option<Duration>,
     approvals: Approvals,

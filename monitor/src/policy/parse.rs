@@ -50,6 +50,10 @@ pub fn policy(source: &PolicySource) -> Result<Policy> {
             "tools" => policy.tools = tools::parse::rules(field, source)?,
             "files" => policy.files = super::files::files(field, source)?,
             "env" => policy.dropped = super::files::env(field)?,
+            "limits" => policy.limits = super::limits::parse(field)?,
+            "processes" | "memory" => {
+                return Err(field.error(format!("`{}` belongs under [limits]", field.key)));
+            }
             "allow" | "deny" | "inbound" => {
                 return Err(field.error(format!("`{}` belongs under [egress]", field.key)));
             }
@@ -66,6 +70,7 @@ pub fn policy(source: &PolicySource) -> Result<Policy> {
                         "tools",
                         "files",
                         "env",
+                        "limits",
                         "rules",
                     ],
                 ));
@@ -227,6 +232,9 @@ fn rule_settings(rule: Rule, table: &Node, source: &PolicySource) -> Result<Rule
             }
             "except" if rule == Rule::EventLoss => {
                 return Err(field.error("lost events have no program, path or host to except"));
+            }
+            "except" if rule == Rule::LimitReached => {
+                return Err(field.error("a limit is the whole sandbox's, so there is nothing to except; raise it under [limits]"));
             }
             "except" => {
                 settings.exceptions =

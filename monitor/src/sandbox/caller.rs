@@ -100,6 +100,13 @@ impl Caller {
         Ok(Self { env_owner: account.clone(), account, env, remote })
     }
 
+    /// The text of the caller's /proc/PID/cgroup. sudo may have put this process in other cgroups.
+    pub fn cgroups(&self) -> anyhow::Result<String> {
+        let folder = self.remote.as_ref().map_or("/proc/self".into(), |it| fd_path(&it.process));
+        let bytes = fs::read(folder.join("cgroup")).context("can't read the caller's cgroups")?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
     /// Where to open a path that the caller gave. sudo closes the descriptors behind `<(…)` and `>(…)`.
     pub fn locate(&self, path: &Path) -> PathBuf {
         match (&self.remote, descriptor(path)) {

@@ -12,9 +12,13 @@ use std::{
 };
 
 use anyhow::{Context, bail};
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
 use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 
-use super::random_hex;
+use super::{limits::v1, random_hex};
 use crate::kernel::{cgroups, pins};
 
 const PARENT: &str = "sandwatch";
@@ -76,7 +80,12 @@ impl Cgroup {
 
     /// A process that writes `0` here joins the cgroup.
     pub fn entrance(&self) -> io::Result<File> {
-        File::options().write(true).open(self.path.join("cgroup.procs"))
+        entrance(&self.path)
+    }
+
+    /// The same for the cgroups of version 1 that hold its limits.
+    pub fn v1_entrances(&self) -> io::Result<Vec<File>> {
+        v1::folders(self).iter().map(|folder| entrance(folder)).collect()
     }
 
     /// Whether it or any cgroup below it holds a live process.
@@ -94,6 +103,14 @@ impl Cgroup {
     /// Readable when [`Self::is_populated`] may have a new answer.
     pub fn changes(&self) -> BorrowedFd<'_> {
         self.changes.as_fd()
+    }
+
+    /// Sends `signal` to each process that is in it now.
+    pub fn signal(&self, signal: Signal) {
+        // A process of another pid namespace is listed as 0.
+        for pid in cgroups::processes(&self.path).into_iter().filter(|pid| *pid > 0) {
+            let _ = kill(Pid::from_raw(pid.cast_signed()), signal);
+        }
     }
 
     /// Kills every process in it, and waits until they are gone.
@@ -116,18 +133,24 @@ impl Cgroup {
         Ok(())
     }
 
-    /// Removes it with the cgroups below it, and then the pins that held its policy. It must be empty.
+    /// Removes it with the cgroups below it and those of version 1, and then the pins that held its policy. It must be empty.
     pub fn remove(&self) -> anyhow::Result<()> {
         let id = self.folder.metadata()?.ino();
-        cgroups::tree(&self.path).iter().rev().try_for_each(|cgroup| {
-            match fs::remove_dir(cgroup) {
-                Err(error) if !was_removed(&error) => Err(error)
-                    .with_context(|| format!("can't remove the cgroup {}", cgroup.display())),
-                _ => Ok(()),
+        // This cgroup goes last, since it records where the others are.
+        let tops = [self.path.clone()].into_iter().chain(v1::folders(self));
+        let all: Vec<_> = tops.flat_map(|top| cgroups::tree(&top)).collect();
+        all.iter().rev().try_for_each(|cgroup| match fs::remove_dir(cgroup) {
+            Err(error) if !was_removed(&error) => {
+                Err(error).with_context(|| format!("can't remove the cgroup {}", cgroup.display()))
             }
+            _ => Ok(()),
         })?;
         pins::remove(id)
     }
+}
+
+fn entrance(cgroup: &Path) -> io::Result<File> {
+    File::options().write(true).open(cgroup.join("cgroup.procs"))
 }
 
 fn was_removed(error: &io::Error) -> bool {
@@ -135,7 +158,7 @@ fn was_removed(error: &io::Error) -> bool {
 }
 
 /// Whatever the umask, since runtimes read their own cgroup to size their thread pools and heaps.
-fn make_folder(path: &Path) -> io::Result<()> {
+pub(super) fn make_folder(path: &Path) -> io::Result<()> {
     fs::create_dir(path)?;
     fs::set_permissions(path, Permissions::from_mode(0o755))
 }

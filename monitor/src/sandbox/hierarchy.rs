@@ -1,4 +1,4 @@
-//! Finding where cgroup v2 is mounted.
+//! Finding where cgroups are mounted.
 
 use std::{
     ffi::OsString,
@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, bail};
 use nix::{
-    sys::statfs::{CGROUP2_SUPER_MAGIC, statfs},
+    sys::statfs::{CGROUP_SUPER_MAGIC, CGROUP2_SUPER_MAGIC, statfs},
     unistd::{AccessFlags, access},
 };
 
@@ -36,10 +36,30 @@ pub fn root() -> anyhow::Result<PathBuf> {
     Ok(whole.ok().context("only a part of the cgroup hierarchy can be written here: mount the host's /sys/fs/cgroup")?.point)
 }
 
+/// The folder of a process's cgroup for `controller`, given the text of its /proc/PID/cgroup. `None` if that
+/// controller is not of version 1.
+pub fn v1_cgroup(membership: &str, controller: &str) -> anyhow::Result<Option<PathBuf>> {
+    let path = membership.lines().find_map(|line| {
+        let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+        controllers.split(',').any(|name| name == controller).then_some(Path::new(path))
+    });
+    let Some(path) = path else { return Ok(None) };
+    let is_writable = |folder: &PathBuf| {
+        statfs(folder).is_ok_and(|fs| fs.filesystem_type() == CGROUP_SUPER_MAGIC)
+            && !is_read_only(folder)
+    };
+    let folder = v1_folders(&mountinfo()?, controller, path).find(is_writable);
+    folder.map(Some).with_context(|| {
+        format!("the {controller} controller is of cgroup v1, and is not mounted read-write here")
+    })
+}
+
+fn mountinfo() -> anyhow::Result<Vec<u8>> {
+    fs::read("/proc/self/mountinfo").context("can't read /proc/self/mountinfo: mount /proc")
+}
+
 fn best(is_wanted: impl Fn(&Mount) -> bool) -> anyhow::Result<Mount> {
-    let mountinfo =
-        fs::read("/proc/self/mountinfo").context("can't read /proc/self/mountinfo: mount /proc")?;
-    let mut mounts = parse(&mountinfo);
+    let mut mounts = parse(&mountinfo()?);
     // A later mount may cover an earlier one.
     mounts.retain(|mount| {
         statfs(&mount.point).is_ok_and(|fs| fs.filesystem_type() == CGROUP2_SUPER_MAGIC)
@@ -80,15 +100,34 @@ fn namespace_root(mount: &Mount) -> Option<PathBuf> {
 }
 
 fn parse(mountinfo: &[u8]) -> Vec<Mount> {
-    let mount = |line: &[u8]| {
-        let fields: Vec<_> = line.split(|byte| *byte == b' ').collect();
-        let kind = fields.iter().skip(6).skip_while(|field| **field != b"-").nth(1)?;
-        (*kind == b"cgroup2").then(|| Mount {
-            point: OsString::from_vec(unescape(fields[4])).into(),
-            above: fields[3].split(|byte| *byte == b'/').filter(|part| *part == b"..").count(),
-        })
+    let mount = |(root, point, _): (PathBuf, _, _)| Mount {
+        point,
+        above: root.iter().filter(|part| *part == "..").count(),
     };
-    mountinfo.split(|byte| *byte == b'\n').filter_map(mount).collect()
+    mounts(mountinfo, "cgroup2").map(mount).collect()
+}
+
+/// Where each mount of a controller of version 1 shows the cgroup at `path`. A container's shows only its own part.
+fn v1_folders(mountinfo: &[u8], controller: &str, path: &Path) -> impl Iterator<Item = PathBuf> {
+    mounts(mountinfo, "cgroup").filter_map(move |(root, point, options)| {
+        let below = path.strip_prefix(root).ok()?;
+        let is_wanted = options.split(|byte| *byte == b',').any(|it| it == controller.as_bytes());
+        (is_wanted && !below.starts_with("..")).then(|| point.join(below))
+    })
+}
+
+/// The root, the mount point and the file system's options of each mount of this type.
+fn mounts<'a>(
+    mountinfo: &'a [u8],
+    kind: &str,
+) -> impl Iterator<Item = (PathBuf, PathBuf, &'a [u8])> {
+    mountinfo.split(|byte| *byte == b'\n').filter_map(move |line| {
+        let fields: Vec<_> = line.split(|byte| *byte == b' ').collect();
+        let mut rest = fields.iter().skip(6).skip_while(|field| **field != b"-");
+        let (found, options) = (*rest.nth(1)?, *rest.nth(1)?);
+        let path = |field| PathBuf::from(OsString::from_vec(unescape(field)));
+        (found == kind.as_bytes()).then(|| (path(fields[3]), path(fields[4]), options))
+    })
 }
 
 /// Undoes mountinfo's `\040` escapes.
@@ -113,5 +152,15 @@ mod tests {
         let mountinfo = b"30 20 0:30 / /sys/fs/cgroup/cpu rw - cgroup cgroup2 rw,cpu\n\
             31 20 0:31 /../.. /mnt/my\\040groups rw shared:9 master:2 - cgroup2 none rw\n";
         assert_eq!(parse(mountinfo), [Mount { point: "/mnt/my groups".into(), above: 2 }]);
+    }
+
+    #[test]
+    fn a_cgroup_of_version_one_is_found_below_the_root_of_its_mount() {
+        let mountinfo =
+            b"30 20 0:30 /docker/a /sys/fs/cgroup/pids rw - cgroup cgroup rw,cpu,pids\n\
+            31 20 0:30 /docker/b /mnt/other rw - cgroup cgroup rw,cpu,pids\n\
+            32 20 0:32 / /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory\n";
+        let found: Vec<_> = v1_folders(mountinfo, "pids", Path::new("/docker/a/job")).collect();
+        assert_eq!(found, [Path::new("/sys/fs/cgroup/pids/job")]);
     }
 }

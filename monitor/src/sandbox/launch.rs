@@ -38,6 +38,7 @@ impl Launch<'_> {
         };
         let entry = Entry {
             entrance: cgroup.entrance().with_context(failed)?,
+            v1_entrances: cgroup.v1_entrances().with_context(failed)?,
             user: self.user.clone(),
             umask: self.remote.map(|remote| Mode::from_bits_truncate(remote.umask)),
             limits: self.remote.map(|remote| remote.limits.clone()).unwrap_or_default(),
@@ -66,6 +67,7 @@ impl Launch<'_> {
 /// What the child does between fork and exec.
 struct Entry {
     entrance: File,
+    v1_entrances: Vec<File>,
     user: Account,
     umask: Option<Mode>,
     limits: Vec<libc::rlimit>,
@@ -90,6 +92,9 @@ impl Entry {
                     Errno::result(libc::setrlimit(resource, &raw const present))?;
                 }
             }
+        }
+        for entrance in &self.v1_entrances {
+            unistd::write(entrance, b"0")?;
         }
         if let Some(confinement) = &self.confinement {
             confinement.enter()?;

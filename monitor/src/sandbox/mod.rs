@@ -11,6 +11,7 @@ mod inherited;
 pub mod jail;
 pub mod landlock;
 pub mod launch;
+pub mod limits;
 pub mod privileges;
 pub mod program;
 mod seccomp;

@@ -3,7 +3,7 @@
 /// Each guest, with the whole names of its tests. The first takes as long as the other two together.
 pub const SAMPLE: &[(&str, &[&[&str]])] = &[
     ("6.1-tracepoints", &[FILES, SANDBOXES, PROCESSES_AND_SOCKETS, EGRESS]),
-    ("6.12-lsm", &[FILES, SANDBOXES]),
+    ("6.12-lsm", &[FILES, SANDBOXES, LIMITS]),
     ("6.1-fentry", &[FILES]),
 ];
 
@@ -23,6 +23,9 @@ const SANDBOXES: &[&str] = &[
     "each_way_out_is_reported_and_what_stays_inside_is_not",
     "cgroups_are_policed_from_their_mkdir_with_the_daemon_up_down_and_back",
 ];
+
+/// The guests have every controller in cgroup v2, which the host may not.
+const LIMITS: &[&str] = &["the_callers_cap_on_processes_holds_with_any_policy"];
 
 const PROCESSES_AND_SOCKETS: &[&str] = &[
     "an_exec_has_its_argv_folder_user_and_true_parent",

@@ -95,6 +95,11 @@ impl Files {
                 "{}: [files] and [env] hold only for a command that `sandwatch run` starts: remove them, and give the container its mounts and variables through its runtime",
                 path.display()
             );
+            ensure!(
+                policy.written_limits().is_empty(),
+                "{}: [limits] holds only for a command that `sandwatch run` starts: remove it, and limit the container through its runtime",
+                path.display()
+            );
             check_announcing(selector, &policy, path)?;
             anyhow::Ok(source)
         };

@@ -6,7 +6,7 @@ use anyhow::Context;
 
 use super::check_tools;
 use crate::{
-    model::text::printable,
+    model::{Resource, text::printable},
     policy::{Effect, Entry, Exception, Host, Mode, Policy, SocketEntry, Target},
 };
 
@@ -22,6 +22,7 @@ pub fn main(file: &Path) -> anyhow::Result<ExitCode> {
         egress(&policy),
         dns(&policy),
         super::files::rows(&policy),
+        limits(&policy),
         check_tools::rows(&policy),
         rules(&policy),
         notes(&policy, &env),
@@ -85,6 +86,19 @@ fn dns(policy: &Policy) -> Vec<Row> {
         (false, Mode::Audit) => format!("names are looked up at {upstream}; none is allowed"),
     };
     vec![("dns", meaning)]
+}
+
+fn limits(policy: &Policy) -> Vec<Row> {
+    let (written, enforced) = (policy.written_limits(), policy.limits());
+    let row = |resource: &Resource| {
+        let (limit, remark) = match (enforced.get(resource), written.get(resource)) {
+            (Some(limit), Some(_)) => (limit, ""),
+            (Some(limit), None) => (limit, ", as in every jail; [limits] can change that"),
+            (None, limit) => (limit?, ", but not in audit mode"),
+        };
+        Some(("limit", format!("at most {}{remark}", resource.amount(*limit))))
+    };
+    Resource::ALL.iter().filter_map(row).collect()
 }
 
 fn rules(policy: &Policy) -> Vec<Row> {

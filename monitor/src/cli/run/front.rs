@@ -12,9 +12,10 @@ use nix::{
 };
 
 use super::{
-    RUN_FAILED,
+    RUN_FAILED, TIMED_OUT,
     link::{Link, Message},
     resting, tell_refusal,
+    timeout::Timeout,
 };
 use crate::sandbox::{
     cgroup::Cgroup,
@@ -27,6 +28,7 @@ pub fn main(
     link: &Link,
     monitor: Pid,
     has_policy: bool,
+    timeout: &Timeout,
 ) -> anyhow::Result<ExitCode> {
     let reap_monitor = || {
         let _ = waitpid(monitor, None);
@@ -41,7 +43,7 @@ pub fn main(
         }
         None => bail!("the monitor died before the command was started"),
     };
-    let status = match attend(launch, &cgroup, link, has_policy) {
+    let status = match attend(launch, &cgroup, link, has_policy, timeout) {
         Ok(status) => status,
         Err(error) => {
             link.send(&Message::Cancelled);
@@ -57,6 +59,7 @@ pub fn main(
     match (answer, status) {
         (Some(Message::Done(code)), Some(status)) if status.success() => Ok(code.into()),
         (Some(Message::Done(_)), Some(status)) => Ok(signals::end_like(status)),
+        (Some(Message::TimedOut), _) => Ok(TIMED_OUT.into()),
         (Some(_), _) => Ok(RUN_FAILED.into()),
         (None, _) => {
             cgroup.kill().and_then(|()| cgroup.remove()).context("the monitor died")?;
@@ -78,14 +81,16 @@ fn attend(
     cgroup: &Cgroup,
     link: &Link,
     has_policy: bool,
+    timeout: &Timeout,
 ) -> anyhow::Result<Option<ExitStatus>> {
     let parent = Parent::of(launch.spawn(cgroup, signals::hold()?)?)?;
+    timeout.start()?;
     resting::shed_code();
     let mut monitor = Some(link);
     let mut relay = launch.remote.map(|remote| &remote.relay);
     loop {
-        let watched: Vec<_> =
-            monitor.map(AsFd::as_fd).into_iter().chain(relay.map(AsFd::as_fd)).collect();
+        let first = monitor.map_or(timeout.as_fd(), AsFd::as_fd);
+        let watched: Vec<_> = [first].into_iter().chain(relay.map(AsFd::as_fd)).collect();
         let news = match (parent.wait(&watched)?, relay) {
             (News::Readable(0), _) if monitor.is_some() => {
                 if link.has_message() {
@@ -93,6 +98,10 @@ fn attend(
                 }
                 // The monitor died. Pins hold the policy, so the command can go on.
                 monitor = None;
+                continue;
+            }
+            (News::Readable(0), _) => {
+                timeout.enforce(cgroup)?;
                 continue;
             }
             (News::Readable(_), Some(pipe)) => pipe.read()?.unwrap_or_else(|| {

@@ -23,6 +23,8 @@ pub enum Message {
     Exited,
     /// To the front: all is written. This is the exit status if the command succeeded.
     Done(u8),
+    /// To the front: all is written, and it was `--timeout` that ended the command.
+    TimedOut,
     /// To the front: the watch failed, and the monitor has said why.
     Failed,
 }

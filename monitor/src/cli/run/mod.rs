@@ -11,6 +11,9 @@ mod jail;
 mod link;
 mod monitor;
 mod resting;
+mod supervisor;
+mod timeout;
+mod timer;
 
 use std::{
     env,
@@ -21,6 +24,7 @@ use std::{
     path::PathBuf,
     process::ExitCode,
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::{Context, bail};
@@ -28,11 +32,11 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use nix::unistd::{ForkResult, fork, getuid};
 
 pub(super) use self::files::read_policy;
-use self::{announcing::Lack, files::PolicyFile, link::Link, monitor::Job};
+use self::{announcing::Lack, files::PolicyFile, link::Link, monitor::Job, timeout::Timeout};
 use super::{RUN_FAILED, complain};
 use crate::{
     model::{FileSensor, Severity},
-    policy::Mode,
+    policy::{Mode, Policy},
     sandbox::{
         account::Account,
         caller::Caller,
@@ -48,6 +52,8 @@ use crate::{
 
 /// The exit status when the command succeeded but an alert reached `--fail-on`.
 const ALERTED: u8 = 123;
+/// The exit status when `--timeout` ended the command, as for timeout(1).
+const TIMED_OUT: u8 = 124;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -84,6 +90,9 @@ pub struct Args {
     /// Exit 123 if the command succeeds but an alert is at least this severe
     #[arg(long, value_name = "SEVERITY", value_parser = severity())]
     fail_on: Option<Severity>,
+    /// End the sandbox after this long, such as 90s, 15m or 2h, and exit 124
+    #[arg(long, value_name = "DURATION", value_parser = timeout::parse)]
+    timeout: Option<Duration>,
     /// Where in the kernel file events are seen
     #[arg(long, value_name = "KIND", default_value = "auto", value_parser = file_sensor())]
     file_sensor: Chosen,
@@ -204,6 +213,7 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
         complain(format_args!("warning: {proxy}"));
     }
 
+    let (caller_cgroups, timeout) = (caller.cgroups()?, Timeout::new(args.timeout)?);
     let (front_end, monitor_end) = Link::pair()?;
     // SAFETY: no other thread is running, so the child is a whole copy of this process.
     match unsafe { fork() }.context("can't start the monitor")? {
@@ -219,6 +229,8 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
             let Args { tool_log: tool_logs, fail_on, .. } = args;
             let job = Job {
                 hierarchy,
+                caller_cgroups,
+                limits: policy.as_ref().map(Policy::limits).unwrap_or_default(),
                 policy: source,
                 policy_file,
                 lack,
@@ -232,7 +244,7 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
                 walls,
                 file_sensor: args.file_sensor,
             };
-            Ok(monitor::main(job, history, &monitor_end))
+            Ok(monitor::main(job, history, &monitor_end, &timeout))
         }
         ForkResult::Parent { child } => {
             drop((monitor_end, files, listen));
@@ -244,7 +256,7 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
                 remote: caller.remote.as_ref(),
                 confinement,
             };
-            front::main(&launch, &front_end, child, policy.is_some())
+            front::main(&launch, &front_end, child, policy.is_some(), &timeout)
         }
     }
 }

@@ -4,19 +4,12 @@ use std::{
     ffi::OsString,
     io::{self, Write},
     net::TcpListener,
-    os::fd::{AsFd, BorrowedFd},
     path::PathBuf,
     process::ExitCode,
 };
 
 use anyhow::Context;
-use nix::{
-    sys::{
-        signal::Signal,
-        signalfd::{SfdFlags, SignalFd},
-    },
-    unistd::{gethostname, setsid},
-};
+use nix::unistd::{gethostname, setsid};
 
 use super::{
     ALERTED, RUN_FAILED,
@@ -25,18 +18,22 @@ use super::{
     files::{Opened, PolicyFile},
     history::Place,
     link::{Link, Message},
-    tell_refusal,
+    supervisor::Supervisor,
+    timeout::Timeout,
 };
 use crate::{
     model::{FileSensor, Folders, PolicySource, SandboxInfo, Severity, text},
     pipeline::{Report, Setup, Single, Walls},
-    policy::Policy,
-    sandbox::{cgroup::Cgroup, random_hex, sender::Senders, signals},
+    policy::Limits,
+    sandbox::{cgroup::Cgroup, limits, random_hex, signals},
     store::Store,
 };
 
 pub struct Job {
     pub hierarchy: PathBuf,
+    /// The text of the caller's /proc/PID/cgroup.
+    pub caller_cgroups: String,
+    pub limits: Limits,
     pub policy: Option<PolicySource>,
     pub policy_file: Option<PolicyFile>,
     pub lack: Lack,
@@ -51,10 +48,19 @@ pub struct Job {
     pub file_sensor: Option<FileSensor>,
 }
 
-pub fn main(job: Job, history: Place, link: &Link) -> ExitCode {
+pub fn main(job: Job, history: Place, link: &Link, timeout: &Timeout) -> ExitCode {
     let fail_on = job.fail_on;
-    let message = match with_history(job, history, link) {
-        Ok(report) => Message::Done(report.map_or(RUN_FAILED, |report| conclude(&report, fail_on))),
+    let message = match with_history(job, history, link, timeout) {
+        Ok(report) => {
+            let status = report.map_or(RUN_FAILED, |report| conclude(&report, fail_on));
+            timeout.expired().map_or(Message::Done(status), |after| {
+                let after = jiff::SignedDuration::try_from(after).unwrap_or_default();
+                complain(format_args!(
+                    "the sandbox was ended, because --timeout {after:#} ran out"
+                ));
+                Message::TimedOut
+            })
+        }
         Err(error) => {
             complain(format_args!("{error:#}"));
             Message::Failed
@@ -65,13 +71,18 @@ pub fn main(job: Job, history: Place, link: &Link) -> ExitCode {
 }
 
 /// There is no report if the command never started.
-fn with_history(job: Job, history: Place, link: &Link) -> anyhow::Result<Option<Report>> {
+fn with_history(
+    job: Job,
+    history: Place,
+    link: &Link,
+    timeout: &Timeout,
+) -> anyhow::Result<Option<Report>> {
     // A service manager's SIGTERM comes to every process, but the watch must outlast the command.
     signals::hold()?;
     setsid()?;
     // Only now, so that its thread holds the same signals.
     let store = history.open()?;
-    let result = in_new_cgroup(job, store.clone(), link);
+    let result = in_new_cgroup(job, store.clone(), link, timeout);
     // A hole in the history does not change the command's exit status.
     if let Some(Err(error)) = store.map(|store| store.finish()) {
         complain(format_args!("warning: {error:#}"));
@@ -79,9 +90,14 @@ fn with_history(job: Job, history: Place, link: &Link) -> anyhow::Result<Option<
     result
 }
 
-fn in_new_cgroup(job: Job, store: Option<Store>, link: &Link) -> anyhow::Result<Option<Report>> {
+fn in_new_cgroup(
+    job: Job,
+    store: Option<Store>,
+    link: &Link,
+    timeout: &Timeout,
+) -> anyhow::Result<Option<Report>> {
     let cgroup = Cgroup::create(&job.hierarchy)?;
-    let mut result = watch(job, store, &cgroup, link);
+    let mut result = watch(job, store, &cgroup, link, timeout);
     if let (Err(error), Ok(Some(report))) = (cgroup.remove(), &mut result) {
         report.failures.push(format!("{error:#}"));
     }
@@ -93,7 +109,12 @@ fn watch(
     store: Option<Store>,
     cgroup: &Cgroup,
     link: &Link,
+    timeout: &Timeout,
 ) -> anyhow::Result<Option<Report>> {
+    let limits = limits::apply(cgroup, &job.hierarchy, &job.caller_cgroups, &job.limits)?;
+    for warning in &limits.warnings {
+        complain(format_args!("warning: {warning}"));
+    }
     let node = gethostname()?.to_string_lossy().into();
     let mut watch = Single::start(Setup {
         sandbox: SandboxInfo {
@@ -114,8 +135,9 @@ fn watch(
         walls: job.walls,
         file_sensor: job.file_sensor,
     })?;
-    let ran =
-        follow(&mut watch, job.policy_file.as_ref().map(|file| (file, &job.lack)), cgroup, link);
+    let policy = job.policy_file.as_ref().map(|file| (file, &job.lack));
+    let ran = Supervisor::new(&mut watch, policy, cgroup, limits.meters, timeout)
+        .and_then(|mut supervisor| supervisor.follow(link));
     watch.closing();
     let killed = cgroup.kill();
     let mut report = watch.finish();
@@ -134,65 +156,6 @@ fn folders(job: &Job) -> Folders {
     };
     let [home, temp] = ["HOME", "TMPDIR"].map(|name| named(name).unwrap_or_default());
     Folders { work: spelled(&job.cwd), home, temp }
-}
-
-/// Watches until the run is over, and gives whether the command was started.
-fn follow(
-    watch: &mut Single,
-    policy: Option<(&PolicyFile, &Lack)>,
-    cgroup: &Cgroup,
-    link: &Link,
-) -> anyhow::Result<bool> {
-    let listen = |signal: Signal| {
-        SignalFd::with_flags(&signal.into(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
-    };
-    let mut watch =
-        Reloading { watch, policy, hangups: listen(Signal::SIGHUP)?, senders: Senders::survey() };
-    if !link.send(&Message::Ready(cgroup.path().to_owned())) {
-        return Ok(false);
-    }
-    loop {
-        watch.until(&[link.as_fd()])?;
-        match link.receive() {
-            Some(Message::Reload) => watch.reload(),
-            Some(message) => return Ok(message == Message::Exited),
-            None => break,
-        }
-    }
-    // The front was killed. The command runs on as any orphan would, and so does its policy.
-    let terminate = listen(Signal::SIGTERM)?;
-    while cgroup.is_populated()? && watch.until(&[cgroup.changes(), terminate.as_fd()])? == 0 {}
-    Ok(true)
-}
-
-/// A watch that reloads its policy when root sends this process a SIGHUP.
-struct Reloading<'a> {
-    watch: &'a mut Single,
-    policy: Option<(&'a PolicyFile, &'a Lack)>,
-    hangups: SignalFd,
-    senders: Senders,
-}
-
-impl Reloading<'_> {
-    fn until(&mut self, wake: &[BorrowedFd]) -> anyhow::Result<usize> {
-        loop {
-            let index = self.watch.until(&[wake, &[self.hangups.as_fd()]].concat())?;
-            if index < wake.len() {
-                return Ok(index);
-            }
-            if self.hangups.read_signal()?.is_some_and(|info| self.senders.is_root(&info)) {
-                self.reload();
-            }
-        }
-    }
-
-    fn reload(&mut self) {
-        let Some((file, lack)) = self.policy else { return };
-        let source = file.read().and_then(|it| lack.check(&Policy::parse(&it)?).map(|()| it));
-        if let Err(error) = self.watch.reload(source) {
-            tell_refusal(error);
-        }
-    }
 }
 
 /// Prints the report, and gives the exit status for a command that succeeded.

@@ -8,6 +8,7 @@ mod event_loss;
 mod file_denied;
 mod formats;
 mod keys;
+mod limit_reached;
 mod log_tampering;
 mod mass_delete;
 mod no_call_source;
@@ -22,6 +23,7 @@ mod unexplained_process;
 mod unprotected_sandbox;
 mod words;
 
+pub use limit_reached::limit_reached;
 pub use log_tampering::forged;
 pub use poisoned_state::inherited;
 pub use secret_read::may_warn;

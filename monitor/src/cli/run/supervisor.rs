@@ -1,0 +1,132 @@
+//! What the monitor attends to while the command runs: the front's messages, reloads, limits and the timeout.
+
+use std::{
+    os::fd::{AsFd, BorrowedFd},
+    time::Duration,
+};
+
+use nix::{
+    sys::{
+        signal::{Signal, kill},
+        signalfd::{SfdFlags, SignalFd},
+    },
+    unistd::{Pid, getppid},
+};
+
+use super::{
+    announcing::Lack,
+    files::PolicyFile,
+    link::{Link, Message},
+    tell_refusal,
+    timeout::Timeout,
+    timer::Timer,
+};
+use crate::{
+    pipeline::Single,
+    policy::Policy,
+    sandbox::{cgroup::Cgroup, limits::Meter, sender::Senders},
+};
+
+/// How often the kernel's counts of refused forks and killed processes are read. Cgroup v1 sends no notice of a fork.
+const METER_EVERY: Duration = Duration::from_millis(250);
+
+pub struct Supervisor<'a> {
+    watch: &'a mut Single,
+    policy: Option<(&'a PolicyFile, &'a Lack)>,
+    cgroup: &'a Cgroup,
+    front: Pid,
+    /// A SIGHUP that root sends reloads the policy.
+    hangups: SignalFd,
+    senders: Senders,
+    meters: Vec<Meter>,
+    metering: Timer,
+    timeout: &'a Timeout,
+}
+
+fn listen(signal: Signal) -> nix::Result<SignalFd> {
+    SignalFd::with_flags(&signal.into(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
+}
+
+impl<'a> Supervisor<'a> {
+    pub fn new(
+        watch: &'a mut Single,
+        policy: Option<(&'a PolicyFile, &'a Lack)>,
+        cgroup: &'a Cgroup,
+        meters: Vec<Meter>,
+        timeout: &'a Timeout,
+    ) -> anyhow::Result<Self> {
+        let metering = Timer::new()?;
+        if !meters.is_empty() {
+            metering.start(METER_EVERY, METER_EVERY)?;
+        }
+        let (front, hangups, senders) = (getppid(), listen(Signal::SIGHUP)?, Senders::survey());
+        Ok(Self { watch, policy, cgroup, front, hangups, senders, meters, metering, timeout })
+    }
+
+    /// Watches until the run is over, and gives whether the command was started.
+    pub fn follow(&mut self, link: &Link) -> anyhow::Result<bool> {
+        let cgroup = self.cgroup;
+        if !link.send(&Message::Ready(cgroup.path().to_owned())) {
+            return Ok(false);
+        }
+        loop {
+            self.until(&[link.as_fd()])?;
+            match link.receive() {
+                Some(Message::Reload) => self.reload(),
+                Some(message) => return Ok(message == Message::Exited),
+                None => break,
+            }
+        }
+        // The front was killed. The command runs on as any orphan would, and so does its policy.
+        let terminate = listen(Signal::SIGTERM)?;
+        while cgroup.is_populated()? && self.until(&[cgroup.changes(), terminate.as_fd()])? == 0 {}
+        Ok(true)
+    }
+
+    fn until(&mut self, wake: &[BorrowedFd]) -> anyhow::Result<usize> {
+        loop {
+            let own = [self.timeout.as_fd(), self.hangups.as_fd(), self.metering.as_fd()];
+            let index = self.watch.until(&[wake, &own].concat())?;
+            // At every wake-up, since the last one is the end of the run.
+            self.read_meters();
+            match index.checked_sub(wake.len()) {
+                None => return Ok(index),
+                Some(0) => self.time_out()?,
+                Some(_) => {
+                    if self.hangups.read_signal()?.is_some_and(|it| self.senders.is_root(&it)) {
+                        self.reload();
+                    }
+                }
+            }
+        }
+    }
+
+    fn read_meters(&mut self) {
+        self.metering.take();
+        for meter in &mut self.meters {
+            if let count @ 1.. = meter.take() {
+                self.watch.limit_reached(meter.resource, meter.limit, count);
+            }
+        }
+    }
+
+    fn time_out(&mut self) -> anyhow::Result<()> {
+        if self.timeout.expired().is_none() {
+            self.watch.timed_out();
+        }
+        self.timeout.enforce(self.cgroup)?;
+        // The front stops when the command does, and must go on to see its end.
+        if getppid() == self.front {
+            let _ = kill(self.front, Signal::SIGCONT);
+        }
+        Ok(())
+    }
+
+    fn reload(&mut self) {
+        let Some((file, lack)) = self.policy else { return };
+        let source = file.read().and_then(|it| lack.check(&Policy::parse(&it)?).map(|()| it));
+        if let Err(error) = self.watch.reload(source) {
+            tell_refusal(error);
+        }
+    }
+}
