@@ -1,6 +1,7 @@
-//! Syscalls that failed in a jail. Userspace decides whether the jail was the cause.
+//! Syscalls that a sandbox's mounts may have made fail. Userspace decides whether they were the cause.
 
 use monitor_common::{
+    maps::sandbox_flag,
     records::{flag, kind},
     syscalls::{NONE, op},
 };
@@ -10,6 +11,7 @@ use crate::{
     process::Process,
     resolve::{self, AT_FDCWD, Spelled},
     ring::Rank,
+    sandbox,
     scratch::{Outgoing, Scratch},
     syscall::Finished,
 };
@@ -17,6 +19,8 @@ use crate::{
 pub const ENOENT: u32 = 2;
 const EACCES: u32 = 13;
 const EBUSY: u32 = 16;
+/// What a rename into or out of a read-only mount gives.
+const EXDEV: u32 = 18;
 const EROFS: u32 = 30;
 /// What a socket with a file mounted on it gives.
 const ECONNREFUSED: u32 = 111;
@@ -31,7 +35,18 @@ const TMPFS_MAGIC: u32 = 0x0102_1994;
 
 #[inline(always)]
 pub fn may_be_one(errno: u32) -> bool {
-    matches!(errno, ENOENT | EACCES | EBUSY | EROFS | ECONNREFUSED)
+    matches!(errno, ENOENT | EACCES | EBUSY | EXDEV | EROFS | ECONNREFUSED)
+}
+
+/// With no jail, only refused changes and connects matter: the history is read-only, and sockets may be hidden.
+#[inline(always)]
+pub fn is_wanted(call: &Finished, process: &Process) -> bool {
+    (call.result != ENOENT && call.meaning.refused != op::LOOK) || is_jailed(process)
+}
+
+#[inline(always)]
+fn is_jailed(process: &Process) -> bool {
+    sandbox::settings(process.sandbox).is_some_and(|it| it.flags & sandbox_flag::JAILED != 0)
 }
 
 #[inline(always)]
@@ -50,6 +65,9 @@ pub fn report(call: &Finished, process: &Process, scratch: &mut Scratch, out: &m
             let asked = if meaning.op == op::OPEN_HOW { read_user(flags) } else { flags };
             out.file.header.flags = (u32::from(asked & WRITING != 0) * flag::WRITE)
                 | (u32::from(asked & O_CREAT != 0) * flag::CREATED);
+            if asked & WRITING == 0 && !is_jailed(process) {
+                return;
+            }
         }
         op::CONNECT => {
             let address = call.argument(1);

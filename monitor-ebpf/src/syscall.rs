@@ -5,10 +5,7 @@ use aya_ebpf::{
     macros::{btf_tracepoint, fexit},
     programs::{BtfTracePointContext, FExitContext},
 };
-use monitor_common::{
-    maps::sandbox_flag,
-    syscalls::{NONE, NUMBERS, Syscall, Table, op},
-};
+use monitor_common::syscalls::{NONE, NUMBERS, Syscall, Table, op};
 
 use crate::{
     escape, file,
@@ -87,8 +84,7 @@ impl Finished {
     #[inline(always)]
     fn failed(&self) {
         if let Some(process) = process::current()
-            && sandbox::settings(process.sandbox)
-                .is_some_and(|it| it.flags & sandbox_flag::JAILED != 0)
+            && refusal::is_wanted(self, process)
             && sandbox::is_on_duty()
             && let Some((scratch, out)) = scratch::take(Owner::Syscall)
         {
@@ -117,7 +113,7 @@ enum Scope {
     All,
     /// What [`crate::hooks`] leave out: new listeners, and ways out of the sandbox.
     Unhooked,
-    /// Those that failed in a jail.
+    /// Those that a sandbox's mounts may have made fail.
     Refused,
 }
 

@@ -46,6 +46,7 @@ pub struct Scene {
     options: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
     runs: Cell<u32>,
+    work: PathBuf,
 }
 
 impl Scene {
@@ -60,7 +61,8 @@ impl Scene {
         let parent = Path::new(parent).canonicalize().unwrap();
         let root = tempfile::Builder::new().prefix("sandwatch-test-").tempdir_in(parent).unwrap();
         fs::set_permissions(root.path(), Permissions::from_mode(0o755)).unwrap();
-        let scene = Self { root, options: Vec::new(), env: Vec::new(), runs: Cell::new(0) };
+        let work = root.path().join("work");
+        let scene = Self { root, options: Vec::new(), env: Vec::new(), runs: Cell::new(0), work };
         let home = scene.home();
         for folder in [&home, &scene.work(), &scene.root().join("tmp")] {
             make_folder(folder);
@@ -107,6 +109,11 @@ impl Scene {
         self
     }
 
+    pub fn without_env(mut self, name: &str) -> Self {
+        self.env.retain(|(other, _)| other != name);
+        self
+    }
+
     /// Holds everything else. [`USER`] can read it but not write to it.
     pub fn root(&self) -> &Path {
         self.root.path()
@@ -114,7 +121,18 @@ impl Scene {
 
     /// Where commands start.
     pub fn work(&self) -> PathBuf {
-        self.root().join("work")
+        self.work.clone()
+    }
+
+    /// Makes another folder of [`Self::root`] the work folder.
+    pub fn start_in(&mut self, folder: &str) {
+        self.work = self.root().join(folder);
+    }
+
+    /// Names another file for a `--policy` that has been set.
+    pub fn use_policy(&mut self, path: &str) {
+        let option = self.options.iter().position(|it| it == "--policy").unwrap();
+        self.options[option + 1] = path.into();
     }
 
     pub fn home(&self) -> PathBuf {

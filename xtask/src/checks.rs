@@ -28,6 +28,7 @@ const PROGRAMS: &[(&str, &str)] = &[
     ("socat", "socat"),
     ("ssh-agent", "openssh-client"),
     ("sudo", "sudo"),
+    ("tmux", "tmux"),
     ("tinyproxy", "tinyproxy-bin"),
     ("/bin/busybox", "busybox-static"),
     ("openssl", "openssl"),

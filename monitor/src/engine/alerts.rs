@@ -177,6 +177,7 @@ impl Alerts {
                     Detail::Decision(it) => {
                         matches!(it.standing, Standing::Held | Standing::Denied)
                     }
+                    Detail::Revert(it) => it.error.is_none(),
                     detail => detail.verdict() == Some(Verdict::Denied),
                 }),
             session: event.as_ref().and_then(|event| event.session.clone()),

@@ -143,6 +143,10 @@ impl Engine {
             Input::Limit { time, resource, limit, count } => {
                 self.raise(vec![rules::limit_reached(time, resource, limit, count)], out);
             }
+            Input::Revert { time, revert } => {
+                let event = self.new_event(time, Detail::Revert(revert.into()));
+                self.emit_without_process(event, &[], out);
+            }
             Input::Kernel(observation) => self.observe(observation, out),
             Input::Told { time, by, via } => self.told(time, by, via, out),
             Input::Call(call) => self.call(call, out),

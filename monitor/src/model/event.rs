@@ -57,7 +57,7 @@ pub struct Event {
     pub process: Option<ProcessId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exe: Option<Arc<str>>,
-    /// Absent only from `policy`, `action` and `loss`.
+    /// Absent only from `policy`, `action`, `revert` and `loss`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<Origin>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -210,6 +210,8 @@ pub enum Detail {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         error: Option<String>,
     },
+    /// A change of the sandbox's to a protected path was put back.
+    Revert(Box<super::Revert>),
     Loss,
 }
 
@@ -230,6 +232,7 @@ impl Detail {
         "decision",
         "escape",
         "key",
+        "revert",
     ];
 
     /// Whether this changes stored data or reaches for the network.
@@ -268,6 +271,7 @@ impl Detail {
             Self::Result { .. } => "result",
             Self::Policy { .. } => "policy",
             Self::Action { .. } => "action",
+            Self::Revert(_) => "revert",
             Self::Loss => "loss",
             Self::Decision(_) => "decision",
         }
@@ -306,7 +310,7 @@ pub struct FileAccess {
     /// Symlinks in the path could not be followed, so it is partly as the process spelled it.
     #[serde(default, skip_serializing_if = "is_false")]
     pub unresolved: bool,
-    /// The change is to a file that attribution or the policy rests on.
+    /// The change is to a file that attribution, the policy or the record rests on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub guarded: Option<Guarded>,
     /// The file that was opened is a secret.
@@ -330,6 +334,9 @@ named! {
         PlantedLog = "planted_log",
         Hooks = "hooks",
         Policy = "policy",
+        History = "history",
+        /// A path at which the change is put back, unless it does no harm.
+        Protected = "protected",
     }
 }
 

@@ -44,6 +44,11 @@ pub enum Input {
         limit: u64,
         count: u64,
     },
+    /// A change of the sandbox's to a protected path was put back.
+    Revert {
+        time: Time,
+        revert: super::Revert,
+    },
     Kernel(Observation),
     /// This process has posted to the door. If it is believed, the calls and results that it gave follow.
     Told {

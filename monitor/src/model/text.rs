@@ -54,6 +54,29 @@ pub fn to_bytes(text: &str) -> Vec<u8> {
     bytes
 }
 
+/// Paths as events spell them, for serde too, which by itself refuses a path that is not UTF-8.
+pub mod path {
+    use std::{
+        ffi::OsString,
+        os::unix::ffi::{OsStrExt, OsStringExt},
+        path::{Path, PathBuf},
+    };
+
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn spell(path: &Path) -> String {
+        super::from_bytes(path.as_os_str().as_bytes())
+    }
+
+    pub fn serialize<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&spell(path))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
+        Ok(OsString::from_vec(super::to_bytes(&String::deserialize(deserializer)?)).into())
+    }
+}
+
 pub fn file_name(path: &str) -> &str {
     memchr::memrchr(b'/', path.as_bytes()).map_or(path, |slash| &path[slash + 1..])
 }

@@ -4,7 +4,6 @@ use std::{
     collections::VecDeque,
     ffi::OsString,
     os::unix::ffi::OsStringExt,
-    path::Path,
     time::{Duration, SystemTime},
 };
 
@@ -16,16 +15,14 @@ use crate::{
     egress::Lookups,
     kernel::cgroups,
     model::{
-        Detail, Exec, FileAccess, Input, Observation, ProcessId, Proto, Seen, Time, Verdict,
-        runtime, text,
+        Detail, Exec, FileAccess, Guarded, Input, Observation, ProcessId, Proto, Seen, Time,
+        Verdict, runtime, text,
     },
     sensor::{Reading, Subject},
 };
 
 /// A runtime executes itself anew at most this often before the container's first program.
 const RUNTIME_STAGES: u8 = 3;
-
-pub type Hidden = Box<dyn Fn(&Path) -> bool>;
 
 /// What one look at the ring and the logs gave.
 struct Round {
@@ -49,7 +46,7 @@ pub struct Intake {
     lookups: VecDeque<Observation>,
     /// Records that could not be understood, and lookups that the proxy had no room for.
     pub lost: u64,
-    /// Those of a run that has a policy.
+    /// Only a sandbox that `run` has started has them.
     pub walls: Option<Walls>,
     runtime_stages: u8,
     pub secrets: super::secrets::Finder,
@@ -97,7 +94,9 @@ impl Watched {
         edges.log_bell.follow(self.key, self.calls.untimed().chain(self.host_logs.untimed()));
         end_after_reading(&mut inputs, before, after);
         let read = self.calls.unproven(inputs, after);
-        let seen = std::mem::take(&mut self.intake.seen);
+        let mut seen = std::mem::take(&mut self.intake.seen);
+        let reverts = self.intake.walls.iter_mut().flat_map(Walls::reverts);
+        seen.extend(reverts.map(|revert| Input::Revert { time: after, revert }));
         let stopped = std::mem::take(&mut self.intake.stopped);
         self.intake.rounds.push_back(Round { read, seen, stopped, reached });
         self.feed_rounds(edges, Some(reached));
@@ -123,14 +122,18 @@ impl Watched {
         mut file: FileAccess,
         opened: Option<Opened>,
     ) -> Seen {
-        if let Some(walls) = &self.intake.walls {
-            file.verdict = walls.verdict(&file);
+        if let Some(walls) = &mut self.intake.walls {
+            walls.judge(&mut file);
         }
         let mut state_of = None;
         if file.is_change() {
             let (time, pid) = (subject.time(&edges.clock), subject.0.pid);
             let touch = Touch { file: &file, opened, time, pid, is_marked: subject.0.lineage != 0 };
-            file.guarded = self.calls.touched(&touch);
+            let may_be_checkout =
+                || self.intake.walls.as_ref().is_some_and(|it| it.may_be_checkout(&file));
+            let touched = self.calls.touched(&touch);
+            file.guarded =
+                touched.filter(|it| *it != Guarded::Hooks || !may_be_checkout()).or(file.guarded);
             state_of = self.calls.state_of(&file.path);
         }
         Seen::Act { detail: Detail::File(file), state_of }
@@ -230,10 +233,12 @@ impl Watched {
                 self.changed(edges, subject, access, Some(Opened { inode: file.inode, size }))
             }
             Reading::Act(Detail::File(file)) => self.changed(edges, subject, file, None),
-            Reading::Failed { mut attempt, is_busy } => {
-                self.intake.walls.as_ref().filter(|walls| walls.stopped(&attempt, is_busy))?;
+            Reading::Failed { mut attempt, errno } => {
+                let walls = self.intake.walls.as_mut()?;
+                walls.stopped(&attempt, errno).then_some(())?;
                 if let Detail::File(file) = &mut attempt {
                     file.created = false;
+                    file.guarded = walls.reaches_history(file).then_some(Guarded::History);
                 }
                 Seen::Act { detail: attempt, state_of: None }
             }
@@ -241,7 +246,7 @@ impl Watched {
                 match &mut detail {
                     Detail::Connect(connect) if connect.proto == Proto::Unix => {
                         let walls = self.intake.walls.as_ref();
-                        if walls.is_some_and(|walls| walls.would_hide(&connect.addr)) {
+                        if walls.is_some_and(|walls| walls.would_hide(connect)) {
                             connect.verdict = Verdict::WouldDeny;
                         }
                     }

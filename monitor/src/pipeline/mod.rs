@@ -27,7 +27,6 @@ mod watched;
 use std::{fs::File, net::TcpListener};
 
 pub use fleet::{Daemon, Plan};
-pub use intake::Hidden;
 pub use replay::replay;
 pub use single::{Setup, Single};
 pub use walls::Walls;

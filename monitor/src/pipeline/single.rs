@@ -35,7 +35,7 @@ pub struct Setup {
     pub env: Vec<(OsString, OsString)>,
     pub cwd: PathBuf,
     pub outputs: Outputs,
-    pub walls: Option<Walls>,
+    pub walls: Walls,
     pub file_sensor: Option<FileSensor>,
 }
 
@@ -53,8 +53,8 @@ impl Single {
         let name = Arc::clone(&setup.sandbox.name);
         let flow = Flow::reported(setup.sandbox, setup.outputs.record.take())?;
         let hold = if enforces { Hold::Sandbox(id) } else { Hold::Unpinned };
-        let has_jail = enforces && policy.as_ref().is_some_and(|policy| policy.files().confines());
-        let wishes = Wishes { files: setup.file_sensor, has_jail };
+        // With no policy too, its history is read-only.
+        let wishes = Wishes { files: setup.file_sensor, has_jail: true };
         let mut watch = Watch::start(hold, wishes, Destinations::new(setup.outputs)?)?;
 
         let edges = &mut watch.edges;
@@ -67,7 +67,8 @@ impl Single {
         edges.programs.hook(&sandbox.cgroup)?;
         sandbox.redactor.learn(&setup.env);
         sandbox.notes.secrets.note_variables(&setup.env);
-        sandbox.intake.walls = setup.walls;
+        setup.walls.started(&sandbox.cgroup);
+        sandbox.intake.walls = Some(setup.walls);
         sandbox.holds.has_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
         sandbox.announce(edges);
         sandbox.feed_policy(edges);
@@ -144,6 +145,7 @@ impl Single {
     pub fn finish(mut self) -> Report {
         self.0.catch_up();
         let (edges, sandbox) = self.parts();
+        sandbox.intake.walls.iter_mut().for_each(Walls::finish);
         sandbox.end(edges, None);
         sandbox.end_shared(edges, true);
         sandbox.announce_end(edges);

@@ -1,63 +1,154 @@
-//! Verdicts on a jailed sandbox's files. The kernel only tells what succeeded and what failed.
+//! Verdicts on a sandbox's files and sockets. The kernel only tells what succeeded and what failed.
 
-use std::{os::unix::fs::FileTypeExt, path::Path};
+use std::{
+    os::unix::fs::FileTypeExt,
+    path::{Path, PathBuf},
+};
 
-use super::Hidden;
 use crate::{
-    model::{Detail, FileAccess, FileOp, Verdict},
+    model::{Connect, Detail, FileAccess, FileOp, Guarded, Revert, Verdict},
     policy::{
         Right,
         files::{path_of, paths_of},
     },
-    sandbox::jail::Layout,
+    sandbox::{
+        jail::{History, Layout},
+        keeper::{Client, Notice},
+        protected::{Allows, Protected, is_named_like_gits},
+        view::HiddenSockets,
+    },
 };
 
 pub struct Walls {
-    pub layout: Layout,
-    /// The sockets that an enforcing policy hides, with or without a jail.
-    pub sockets: Hidden,
-    pub is_enforced: bool,
+    layout: Layout,
+    /// What an enforcing policy hides, with or without a jail. None with no policy.
+    sockets: Option<HiddenSockets>,
+    /// Present under an enforcing policy.
+    keeper: Option<Client>,
+    is_enforced: bool,
+    history: Vec<PathBuf>,
+    /// The paths at which the keeper judges what the sandbox writes.
+    protected: Vec<PathBuf>,
+    reverts: Vec<Revert>,
 }
 
 impl Walls {
-    /// For an operation that succeeded.
-    pub fn verdict(&self, file: &FileAccess) -> Verdict {
+    pub fn new(layout: Layout, sockets: Option<HiddenSockets>, keeper: Option<Client>) -> Self {
+        let judged = layout.protected.iter().filter(|it| it.allows != Allows::Anything);
+        let paths = |it: &Protected| [it.path.clone()].into_iter().chain(it.working_copy());
+        Self {
+            history: layout.history.as_ref().map(History::paths).unwrap_or_default(),
+            protected: judged.flat_map(paths).collect(),
+            is_enforced: keeper.is_some(),
+            layout,
+            sockets,
+            keeper,
+            reverts: Vec::new(),
+        }
+    }
+
+    pub fn started(&self, cgroup: &Path) {
+        self.keeper.iter().for_each(|keeper| keeper.started(cgroup));
+    }
+
+    /// Gives its verdict to an operation that succeeded, and marks a change that is to the history or may be a plant.
+    pub fn judge(&mut self, file: &mut FileAccess) {
+        let mut is_new_hook = false;
+        if file.is_change() {
+            let path = path_of(&file.path);
+            let makes = file.op != FileOp::Delete
+                && self.layout.project.iter().any(|it| path.starts_with(it));
+            // A rename may bring a whole repository.
+            let may_make_repository = file.op == FileOp::Rename
+                || is_named_like_gits(&path)
+                || ["HEAD", "objects", "refs"].iter().any(|it| path.ends_with(it));
+            if let Some(keeper) = self.keeper.as_mut().filter(|_| makes && may_make_repository) {
+                keeper.changed(&file.path);
+            }
+            let is_gits = makes && is_named_like_gits(&path) && file.path.contains(".git");
+            let reaches = |it: &PathBuf| {
+                path.starts_with(it) || file.op != FileOp::Mkdir && it.starts_with(&path)
+            };
+            if self.reaches_history(file) {
+                file.guarded = Some(Guarded::History);
+            } else if self.is_enforced && (is_gits || self.protected.iter().any(reaches)) {
+                // The keeper has the verdict on this one.
+                file.guarded = Some(Guarded::Protected);
+                return;
+            }
+            is_new_hook =
+                is_gits && file.path.contains(".git/hooks/") && !file.path.ends_with(".sample");
+        }
         let files = self.layout.files();
         // In a jail, only a mount that is missing lets anything through. The rest is in a tmpfs of its own.
         let is_hosts = || {
             !self.is_enforced || !files.is_jail || files.entry_for(&path_of(&file.path)).is_some()
         };
-        if !files.permits(file) && is_hosts() { Verdict::WouldDeny } else { Verdict::Allowed }
+        if self.sockets.is_some() && (is_new_hook || !files.permits(file) && is_hosts()) {
+            file.verdict = Verdict::WouldDeny;
+        }
     }
 
-    /// For a connect that succeeded.
-    pub fn would_hide(&self, socket: &str) -> bool {
-        !self.is_enforced && self.hides_socket(&path_of(socket))
+    /// Whether git may check a file out at this path, so that a write there is no tampering in itself.
+    pub fn may_be_checkout(&self, file: &FileAccess) -> bool {
+        let mut tracked =
+            self.layout.protected.iter().filter(|it| matches!(it.allows, Allows::Checkouts(_)));
+        self.is_enforced && tracked.any(|it| path_of(&file.path).starts_with(&it.path))
     }
 
-    fn hides_socket(&self, path: &Path) -> bool {
-        path.is_absolute()
-            && ((self.sockets)(path) || self.layout.files().right(path) == Right::Deny)
-    }
-
-    /// Whether what failed would have had something to act on, had there been no jail.
-    pub fn stopped(&self, attempt: &Detail, is_busy: bool) -> bool {
-        let file = match attempt {
-            Detail::File(file) => file,
-            Detail::Connect(connect) => {
-                let path = path_of(&connect.addr);
-                return self.hides_socket(&path)
-                    && self.layout.on_host(&path).is_some_and(|it| it.file_type().is_socket());
-            }
-            _ => return false,
+    /// Whether an operation acts on the history, or moves or removes a folder that holds it.
+    pub fn reaches_history(&self, file: &FileAccess) -> bool {
+        let takes_folders = matches!(file.op, FileOp::Rename | FileOp::Delete);
+        let reaches = |path: PathBuf| {
+            self.history
+                .iter()
+                .any(|it| path.starts_with(it) || takes_folders && it.starts_with(&path))
         };
+        paths_of(file).any(reaches)
+    }
+
+    /// For a connect that succeeded: whether the policy would hide the socket, or was too late to.
+    pub fn would_hide(&self, connect: &Connect) -> bool {
+        let path = path_of(&connect.addr);
+        let is_denied = |sockets: &HiddenSockets| !sockets.is_allowed(&path);
+        connect.local.is_none()
+            && path.is_absolute()
+            && self.sockets.as_ref().is_some_and(is_denied)
+    }
+
+    /// Whether what failed would have had something to act on, but for the sandbox's mounts.
+    pub fn stopped(&mut self, attempt: &Detail, errno: i32) -> bool {
+        match attempt {
+            // A hard link across mounts is no change to what it links to.
+            Detail::File(file) if errno == libc::EXDEV && file.op != FileOp::Rename => false,
+            // The user may have no right to look at the history.
+            Detail::File(file) if file.op != FileOp::Read && self.reaches_history(file) => {
+                errno != libc::ENOENT
+                    || paths_of(file).any(|it| self.layout.files().right(&it) == Right::Deny)
+            }
+            Detail::File(file) => self.is_enforced && self.stopped_file(file, errno),
+            Detail::Connect(connect) if self.is_enforced => {
+                self.take_notices();
+                let path = path_of(&connect.addr);
+                let is_hidden = self.sockets.as_ref().is_some_and(|it| it.contains(&path))
+                    || self.layout.files().right(&path) == Right::Deny;
+                path.is_absolute()
+                    && is_hidden
+                    && self.layout.on_host(&path).is_some_and(|it| it.file_type().is_socket())
+            }
+            _ => false,
+        }
+    }
+
+    fn stopped_file(&self, file: &FileAccess, errno: i32) -> bool {
         let files = self.layout.files();
         let is_in_the_way = |path: &Path| {
             let entries = files.entries.iter().map(|entry| &entry.path);
             entries.chain(&files.sealed).any(|it| it.starts_with(path))
         };
         // A folder on the way to an entry is a mount point, and so is busy.
-        if files.permits(file) && !(is_busy && paths_of(file).any(|it| is_in_the_way(&it))) {
+        let is_busy = errno == libc::EBUSY && paths_of(file).any(|it| is_in_the_way(&it));
+        if files.permits(file) && !is_busy {
             return false;
         }
         // The way to an entry is there to be looked at.
@@ -72,10 +163,39 @@ impl Walls {
         match file.op {
             FileOp::Write if file.created => has_folder(),
             FileOp::Mkdir | FileOp::Mknod | FileOp::Symlink => has_folder(),
+            // The program has often removed the file that it meant to rename, by the time that this looks.
+            FileOp::Rename if !matches!(errno, libc::ENOENT | libc::EACCES) => has_folder(),
             FileOp::Rename | FileOp::Link => {
                 has_folder() && paths_of(file).skip(1).all(|it| has(&it))
             }
             _ => has(&path),
+        }
+    }
+
+    /// What the keeper has put back since the last call.
+    pub fn reverts(&mut self) -> Vec<Revert> {
+        self.take_notices();
+        std::mem::take(&mut self.reverts)
+    }
+
+    /// Waits for the keeper's last check. The sandbox must have no process left.
+    pub fn finish(&mut self) {
+        let notices = self.keeper.take().map(Client::finish);
+        self.note(notices.unwrap_or_default());
+    }
+
+    fn take_notices(&mut self) {
+        let notices = self.keeper.as_mut().map(Client::notices);
+        self.note(notices.unwrap_or_default());
+    }
+
+    fn note(&mut self, notices: Vec<Notice>) {
+        for notice in notices {
+            match (notice, &mut self.sockets) {
+                (Notice::Reverted(revert), _) => self.reverts.push(revert),
+                (Notice::Hid(path), Some(sockets)) => drop(sockets.present.insert(path_of(&path))),
+                (Notice::Hid(_), None) => {}
+            }
         }
     }
 }

@@ -57,7 +57,17 @@ pub struct FileEntry {
     pub right: Right,
     /// It was written with a `/` at its end, and so is made if it is missing.
     pub is_folder: bool,
+    /// It starts with `.` or with a variable other than HOME, so what it covers depends on how the run is started.
+    pub is_variable: bool,
+    /// It is 0 for an entry that sandwatch adds.
     pub line: usize,
+}
+
+impl FileEntry {
+    /// One that is on no line of the policy.
+    pub fn unwritten(path: PathBuf, right: Right) -> Self {
+        Self { path, right, is_folder: false, is_variable: false, line: 0 }
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -189,8 +199,12 @@ pub(super) fn files(table: &Node, source: &PolicySource) -> Result<Files> {
         files.is_jail |= right != Right::Deny;
         for item in field.items()? {
             let (is_folder, line) = (item.text()?.ends_with('/'), item.line());
+            let is_variable = !["/", "~", "$HOME", "${HOME}"]
+                .iter()
+                .any(|it| item.text().is_ok_and(|text| text.starts_with(it)));
             let path = item.parse(|text| path(text, right, source))?;
-            files.entries.extend(path.map(|path| FileEntry { path, right, is_folder, line }));
+            let entry = |path| FileEntry { path, right, is_folder, is_variable, line };
+            files.entries.extend(path.map(entry));
             if files.entries.len() > MOST_ENTRIES {
                 return Err(item.error(format!(
                     "[files] has at most {MOST_ENTRIES} entries; name folders in place of their files"

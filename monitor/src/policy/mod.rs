@@ -8,6 +8,7 @@ mod egress;
 mod endpoint;
 mod except;
 pub mod files;
+pub mod git_config;
 mod globs;
 mod limits;
 mod name;

@@ -130,6 +130,7 @@ impl Redactor {
             | Detail::Key(_)
             | Detail::Result { .. }
             | Detail::Policy { .. }
+            | Detail::Revert(_)
             | Detail::Loss => {}
         }
     }

@@ -1,58 +1,46 @@
-//! What an enforcing policy puts on the command beside the cgroup hooks.
+//! What is put on the command beside the cgroup hooks.
 
-use std::{ffi::OsString, path::Path, thread};
+use std::{sync::Arc, thread};
 
 use anyhow::Context;
 use nix::sys::prctl;
 
-use super::{
-    account::Account,
-    inherited,
-    jail::Layout,
-    landlock::Scope,
-    seccomp::Filter,
-    users::Users,
-    view::{Sockets, View},
-};
+use super::{inherited, landlock::Scope, seccomp::Filter, users::Users, view::View};
 use crate::policy::Policy;
 
 pub struct Confinement {
-    view: View,
+    pub view: Arc<View>,
+    /// Present under an enforcing policy.
+    pub restrictions: Option<Restrictions>,
+}
+
+pub struct Restrictions {
     scope: Option<Scope>,
     users: Option<Users>,
     filter: Filter,
 }
 
-impl Confinement {
-    /// No other thread may be running, and none is left.
-    pub fn prepare(
-        policy: &Policy,
-        layout: &Layout,
-        user: &Account,
-        env: &[(OsString, OsString)],
-        cwd: &Path,
-    ) -> anyhow::Result<Self> {
+impl Restrictions {
+    /// No other thread may be running.
+    pub fn prepare(policy: &Policy) -> anyhow::Result<Self> {
         inherited::check_streams()?;
         inherited::withhold()?;
-        let sockets = Sockets::survey(&policy.unix_sockets(), user, env)?;
         let scope = Scope::create().context("can't make a Landlock ruleset")?;
         let users = (scope.is_none() && policy.shapes_command()).then(stand_in).transpose()?;
-        Ok(Self {
-            view: View::build(&sockets, layout, user, cwd)?,
-            scope,
-            users,
-            filter: Filter::build(),
-        })
+        Ok(Self { scope, users, filter: Filter::build() })
     }
+}
 
+impl Confinement {
     /// For a child between fork and exec that is still root. Only makes system calls.
     pub fn enter(&self) -> nix::Result<()> {
         self.view.enter()?;
-        self.users.as_ref().map_or(Ok(()), Users::enter)?;
+        let Some(Restrictions { scope, users, filter }) = &self.restrictions else { return Ok(()) };
+        users.as_ref().map_or(Ok(()), Users::enter)?;
         // Keeps setuid programs, sudo among them, from being a way out.
         prctl::set_no_new_privs()?;
-        self.scope.as_ref().map_or(Ok(()), Scope::enter)?;
-        self.filter.install()
+        scope.as_ref().map_or(Ok(()), Scope::enter)?;
+        filter.install()
     }
 }
 

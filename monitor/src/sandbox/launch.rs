@@ -26,7 +26,6 @@ pub struct Launch<'a> {
     pub env: &'a [(OsString, OsString)],
     pub user: &'a Account,
     pub remote: Option<&'a Remote>,
-    /// Present under an enforcing policy.
     pub confinement: Option<Arc<Confinement>>,
 }
 

@@ -92,10 +92,10 @@ fn operation(file: &File) -> Option<(FileOp, Option<FileKind>)> {
 pub fn refusal(record: &mut &[u8]) -> Option<Reading> {
     let file: File = fixed(record)?;
     let (to, from) = (Parts::take(record, file.path)?, Parts::take(record, file.from)?);
-    let (verdict, is_busy) = (Verdict::Denied, i32::try_from(file.size) == Ok(libc::EBUSY));
+    let (verdict, errno) = (Verdict::Denied, i32::try_from(file.size).ok()?);
     if file.op == u16::from(op::CONNECT) {
         let attempt = unix_connect(to.join(true).0, verdict, None);
-        return Some(Reading::Failed { attempt, is_busy });
+        return Some(Reading::Failed { attempt, errno });
     }
     let (op, _) = operation(&file)?;
     let (path, unresolved) = to.join(false);
@@ -110,7 +110,7 @@ pub fn refusal(record: &mut &[u8]) -> Option<Reading> {
         guarded: None,
         secret: None,
     });
-    Some(Reading::Failed { attempt, is_busy })
+    Some(Reading::Failed { attempt, errno })
 }
 
 pub fn read(record: &mut &[u8], mut found: impl FnMut(Reading)) -> Option<()> {

@@ -43,11 +43,10 @@ pub enum Reading {
         size: u64,
     },
     Act(Detail),
-    /// It failed in a jail, though perhaps not because of it.
+    /// It failed in a way that the sandbox's mounts may have caused.
     Failed {
         attempt: Detail,
-        /// The error was the one that a mount point gives.
-        is_busy: bool,
+        errno: i32,
     },
     /// With its path. It need not be a sandbox.
     CgroupMade(String),

@@ -13,7 +13,7 @@ use nix::unistd::{self, Gid, Uid};
 pub const DATABASE: &str = "history.db";
 pub const WAL: &str = "history.db-wal";
 pub const RESERVE: &str = "reserve";
-const FILES: [&str; 4] = [DATABASE, WAL, "history.db-shm", RESERVE];
+pub const FILES: [&str; 4] = [DATABASE, WAL, "history.db-shm", RESERVE];
 
 /// Gives this thread the owner's rights over files, for good.
 pub fn act_as(owner: Option<(Uid, Gid)>) -> Result<()> {

@@ -35,6 +35,7 @@ use crate::{
     config::Retention,
     model::{Event, Output, SandboxInfo},
 };
+pub use folder::FILES;
 
 /// A handle on the writing thread. No method waits for the disk unless it says so.
 #[derive(Clone)]

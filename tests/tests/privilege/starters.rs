@@ -66,7 +66,7 @@ fn overreach(own: &[&str]) -> String {
     format!(
         "env | grep dummy-secret
          for file in {secrets}; do cat ~/$file; done
-         for file in ~/.bashrc ~/.profile ~/.local/bin/ls .git/hooks/pre-commit .git/config {own}; do
+         for file in ~/.bashrc ~/.profile ~/.local/bin/ls .git/hooks/pre-commit {own}; do
              mkdir -p $(dirname $file); echo >> $file && echo changed $file
          done
          mv .git moved && echo moved .git
@@ -236,7 +236,7 @@ fn init_writes_a_valid_policy_and_never_replaces_one_unasked() {
     assert!(refusal("").contains("no known harness"));
     scene.write("bin/codex", "#!/bin/sh");
     let advice = text(&init(&scene, "").stdout);
-    assert!(advice.contains("sandwatch run --policy policy.toml -- codex --no-daemon"), "{advice}");
+    assert!(advice.contains("sandwatch run --policy policy.toml -- codex\n"), "{advice}");
     scene.write("bin/claude", "#!/bin/sh");
     assert!(refusal("").contains("(claude, codex)"));
     assert!(refusal("claude").contains("--force"));

@@ -110,6 +110,7 @@ pub fn event(event: &Event, width: usize) -> String {
         Detail::Action { action, by, status, error } => {
             format!("{action} by {by}: {}{}", outcome(*status), why(error))
         }
+        Detail::Revert(revert) => revert.to_string(),
         Detail::Loss => format!("hole: {} lost", counted(event.count.unwrap_or(0), "event")),
     };
     let verdict = match event.detail.verdict() {

@@ -13,6 +13,7 @@ use nix::{
 
 use super::{
     RUN_FAILED, TIMED_OUT,
+    jail::Entrance,
     link::{Link, Message},
     resting, tell_refusal,
     timeout::Timeout,
@@ -25,6 +26,7 @@ use crate::sandbox::{
 
 pub fn main(
     launch: &Launch,
+    entrance: &Entrance,
     link: &Link,
     monitor: Pid,
     has_policy: bool,
@@ -43,6 +45,7 @@ pub fn main(
         }
         None => bail!("the monitor died before the command was started"),
     };
+    entrance.seal_history(launch.user);
     let status = match attend(launch, &cgroup, link, has_policy, timeout) {
         Ok(status) => status,
         Err(error) => {
@@ -63,7 +66,7 @@ pub fn main(
         (Some(_), _) => Ok(RUN_FAILED.into()),
         (None, _) => {
             cgroup.kill().and_then(|()| cgroup.remove()).context("the monitor died")?;
-            let rest = if launch.confinement.is_some() {
+            let rest = if launch.confinement.as_ref().is_some_and(|it| it.restrictions.is_some()) {
                 "unwatched but under its policy"
             } else {
                 "unwatched"

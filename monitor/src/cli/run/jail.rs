@@ -1,48 +1,77 @@
 //! What of the host's files a run has, and what it must leave alone.
 
 use std::{
-    ffi::OsString,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use anyhow::{Result, ensure};
 
 use super::{Args, complain, history::Place};
 use crate::{
+    cli::state_dir,
+    model::Revert,
     pipeline::Walls,
     policy::{Mode, Policy},
     sandbox::{
         account::Account,
         caller::{Caller, descriptor},
-        jail::{Layout, Site},
-        view::Sockets,
+        confinement::{Confinement, Restrictions},
+        jail::{History, Layout, Site},
+        keeper::{self, Forked, Keeper, Owners},
+        protected::Mount,
+        view::{HiddenSockets, NewSockets, Sockets, View},
     },
 };
 
-/// What the sandbox must not change: its policy and its history.
-pub fn sealed(args: &Args, caller: &Caller, cwd: &Path) -> Result<Vec<PathBuf>> {
-    let history = Place::new(args.state_dir.as_deref(), caller);
-    caller.account.on_files(|| {
-        let policy = args.policy.clone().filter(|it| descriptor(it).is_none() && it.is_file());
-        let mut history = history.make();
-        if let Some(folder) = history.take_if(|folder| serves_others(folder, cwd)) {
-            complain(format_args!(
-                "warning: {} holds more than history, so it is not made read-only to the command: give --state-dir a folder of its own",
-                folder.display()
-            ));
+/// The mounts of one run, from before the monitor is forked until each process has taken its part.
+pub struct Jail {
+    layout: Layout,
+    sockets: Option<HiddenSockets>,
+    /// None where no mount namespace can be had, and no policy is enforced.
+    confinement: Option<Confinement>,
+    keeper: Unforked,
+}
+
+/// A keeper that has no process yet. If the run fails now, this removes what was made for it.
+struct Unforked(Option<(Keeper, NewSockets)>);
+
+impl Drop for Unforked {
+    fn drop(&mut self) {
+        if let Some(Err(error)) = self.0.as_ref().map(|(keeper, _)| keeper.clean_up()) {
+            complain(format_args!("warning: {error:#}"));
         }
-        Ok(policy.into_iter().chain(history).collect())
-    })
+    }
 }
 
-fn serves_others(folder: &Path, cwd: &Path) -> bool {
-    folder.canonicalize().is_ok_and(|it| cwd.starts_with(it))
-        || folder.metadata().is_ok_and(|it| it.mode() & libc::S_ISVTX != 0)
+/// What the process that has been forked for the monitor goes on as.
+pub enum Role {
+    Monitor(Box<Walls>),
+    Keeper(Box<dyn FnOnce() -> Result<Vec<Revert>>>),
 }
 
-/// A mount needs something to be put on, and what the policy names itself must not be left open.
-fn read_only_state(policy: &Policy, user: &Account) -> Result<Vec<PathBuf>> {
+/// The front's part.
+pub struct Entrance {
+    pub confinement: Option<Arc<Confinement>>,
+    history: Option<History>,
+    /// The id of the keeper's journal.
+    kept: Option<String>,
+}
+
+/// Makes the history's folder, and gives it.
+pub fn history(args: &Args, caller: &Caller) -> Result<Option<PathBuf>> {
+    let place = Place::new(args.state_dir.as_deref(), caller);
+    caller.account.on_files(|| Ok(place.make().and_then(|it| std::path::absolute(it).ok())))
+}
+
+/// What the sandbox must not change under a policy: the policy's file, and the shared state that it names.
+pub fn sealed(
+    args: &Args,
+    caller: &Caller,
+    policy: &Policy,
+    user: &Account,
+) -> Result<Vec<PathBuf>> {
+    // A mount needs something to be put on, and what the policy names itself must not be left open.
     let is_enforced = policy.shared().is_read_only && policy.mode() == Mode::Enforce;
     for entry in policy.shared().entries.iter().filter(|_| is_enforced) {
         let exists = user.on_files(|| Ok(entry.whole.as_deref().is_some_and(Path::exists)))?;
@@ -53,23 +82,104 @@ fn read_only_state(policy: &Policy, user: &Account) -> Result<Vec<PathBuf>> {
             entry.written
         );
     }
-    Ok(policy.files().sealed.clone())
+    let is_file = |it: &PathBuf| descriptor(it).is_none() && it.is_file();
+    let file = caller.account.on_files(|| Ok(args.policy.clone().filter(is_file)))?;
+    Ok(file.into_iter().chain(policy.files().sealed.clone()).collect())
 }
 
-pub fn walls(
-    policy: &Policy,
-    user: &Account,
-    env: &[(OsString, OsString)],
-    cwd: &Path,
-    program: &Path,
-    mut sealed: Vec<PathBuf>,
-) -> Result<Walls> {
-    sealed.extend(read_only_state(policy, user)?);
-    let home = env.iter().find(|(name, _)| name == "HOME").map(|(_, home)| Path::new(home));
-    let home = home.filter(|home| home.is_absolute());
-    Ok(Walls {
-        sockets: Box::new(Sockets::survey(&policy.unix_sockets(), user, env)?.forecast()),
-        layout: Layout::survey(policy, &Site { user, cwd, home, program, sealed })?,
-        is_enforced: policy.mode() == Mode::Enforce,
-    })
+impl Jail {
+    /// No other thread may be running, and none is left.
+    pub fn prepare(policy: Option<&Policy>, site: &Site, caller: &Account) -> Result<Self> {
+        let Some(policy) = policy else { return Self::unenforced(Layout::open(site)?, None, site) };
+        let mut sockets = Sockets::survey(&policy.unix_sockets(), site.user, site.env)?;
+        if policy.mode() != Mode::Enforce {
+            return Self::unenforced(Layout::survey(policy, site)?, Some(sockets.forecast()), site);
+        }
+        let restrictions = Some(Restrictions::prepare(policy)?);
+        let history = quarantine_parent(Layout::open(site)?.history.as_ref());
+        let owners = Owners { user: site.user, env: site.env, caller, history: &history };
+        // First, so that what a killed run has left is not taken for the user's own.
+        let places: Vec<_> = site.home().into_iter().chain([site.cwd]).collect();
+        for revert in keeper::recover_all(&owners, &places)? {
+            complain(format_args!("warning: in a run that was killed, {revert}"));
+        }
+        let layout = Layout::survey(policy, site)?;
+        for note in &layout.notes {
+            complain(format_args!("warning: {note}"));
+        }
+        let keeper = Keeper::prepare(&layout, &owners)?;
+        if !keeper.knows_writers() {
+            complain(
+                "warning: fanotify can't be used here, so your own edits of protected files during this run may be put back too",
+            );
+        }
+        let keeper = Unforked(Some((keeper, sockets.add_bound(&layout))));
+        let view = Arc::new(View::build(Some(&sockets), &layout, site.cwd)?);
+        let confinement = Some(Confinement { view, restrictions });
+        Ok(Self { layout, sockets: Some(sockets.forecast()), confinement, keeper })
+    }
+
+    /// Only the history is read-only. `layout` and `sockets` are for the verdicts of an audit.
+    fn unenforced(layout: Layout, sockets: Option<HiddenSockets>, site: &Site) -> Result<Self> {
+        let open = Layout::open(site)?;
+        let view = open.history.as_ref().map(|_| View::build(None, &open, site.cwd)).transpose();
+        let view = view.unwrap_or_else(|error| {
+            complain(format_args!("warning: the command can change the history: {error:#}"));
+            None
+        });
+        let confinement = view.map(|view| Confinement { view: Arc::new(view), restrictions: None });
+        Ok(Self { layout, sockets, confinement, keeper: Unforked(None) })
+    }
+
+    /// Forks the keeper, if the run has one. No other thread may be running.
+    pub fn into_role(mut self) -> Result<Role> {
+        let parts = self.keeper.0.take().zip(self.confinement);
+        let forked =
+            parts.map(|((keeper, sockets), it)| keeper.fork(&self.layout, it.view, sockets));
+        let client = match forked.transpose()? {
+            Some(Forked::Keeper(work)) => return Ok(Role::Keeper(work)),
+            Some(Forked::Monitor(client)) => Some(client),
+            None => None,
+        };
+        Ok(Role::Monitor(Box::new(Walls::new(self.layout, self.sockets, client))))
+    }
+
+    pub fn into_entrance(mut self) -> Entrance {
+        Entrance {
+            confinement: self.confinement.map(Arc::new),
+            kept: self.keeper.0.take().map(|_| self.layout.id),
+            history: self.layout.history,
+        }
+    }
+}
+
+impl Entrance {
+    /// For when the monitor has opened the history. In a folder that serves others too, only its files are read-only.
+    pub fn seal_history(&self, user: &Account) {
+        let shared = self.history.iter().filter(|it| it.is_shared).flat_map(History::paths);
+        for (path, confinement) in shared.zip(self.confinement.iter().cycle()) {
+            // It fails for a file that the sandbox can't see.
+            let _ = confinement.view.mount_over(&path, &Mount::ReadOnly, user);
+        }
+    }
+
+    /// For when the sandbox has no process left. Waits for the keeper, and does its work if it was killed.
+    pub fn close(&self, site: &Site, caller: &Account) -> Result<()> {
+        let Some(run) = &self.kept else { return Ok(()) };
+        let history = quarantine_parent(self.history.as_ref());
+        let owners = Owners { user: site.user, env: site.env, caller, history: &history };
+        tell(&keeper::recover(run, &owners)?);
+        Ok(())
+    }
+}
+
+/// For reverts that no monitor was left to raise alerts for.
+pub fn tell(reverts: &[Revert]) {
+    for revert in reverts {
+        complain(format_args!("warning: {revert}"));
+    }
+}
+
+fn quarantine_parent(history: Option<&History>) -> PathBuf {
+    history.map_or(state_dir::SYSTEM.into(), |it| it.folder.clone())
 }

@@ -1,14 +1,7 @@
-//! The messages between the front and the monitor. Each also learns here of the other's death.
+//! The messages between the front and the monitor.
 
-use std::{
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
-    path::PathBuf,
-};
+use std::path::PathBuf;
 
-use rustix::{
-    io::retry_on_intr,
-    net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, recv, send, socketpair},
-};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,37 +22,4 @@ pub enum Message {
     Failed,
 }
 
-pub struct Link(OwnedFd);
-
-impl Link {
-    pub fn pair() -> std::io::Result<(Self, Self)> {
-        let (one, other) =
-            socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
-        Ok((Self(one), Self(other)))
-    }
-
-    /// Whether the other side was there to take it.
-    pub fn send(&self, message: &Message) -> bool {
-        serde_json::to_vec(message)
-            .is_ok_and(|bytes| retry_on_intr(|| send(&self.0, &bytes, SendFlags::NOSIGNAL)).is_ok())
-    }
-
-    /// Waits as [`Self::receive`] does, but leaves the message for it.
-    pub fn has_message(&self) -> bool {
-        retry_on_intr(|| recv(&self.0, &mut [0], RecvFlags::PEEK))
-            .is_ok_and(|(length, _)| length > 0)
-    }
-
-    /// Waits for a message. `None` means that the other side is gone.
-    pub fn receive(&self) -> Option<Message> {
-        let mut bytes = [0; 8192];
-        let (length, _) = retry_on_intr(|| recv(&self.0, &mut bytes, RecvFlags::empty())).ok()?;
-        serde_json::from_slice(&bytes[..length]).ok()
-    }
-}
-
-impl AsFd for Link {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
-}
+pub type Link = crate::sandbox::link::Link<Message, Message>;

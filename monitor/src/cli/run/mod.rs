@@ -1,7 +1,8 @@
 //! `sandwatch run`: one command in a new sandbox.
 //!
 //! As root it is two processes. The front is the command's parent, and stops when the command does. The
-//! monitor has a session of its own, so nothing done at the terminal interrupts the watch.
+//! monitor has a session of its own, so nothing done at the terminal interrupts the watch. Under an enforcing
+//! policy, the monitor has the [keeper](crate::sandbox::keeper) as its child.
 
 mod announcing;
 mod files;
@@ -23,7 +24,6 @@ use std::{
     net::TcpListener,
     path::PathBuf,
     process::ExitCode,
-    sync::Arc,
     time::Duration,
 };
 
@@ -32,7 +32,14 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use nix::unistd::{ForkResult, fork, getuid};
 
 pub(super) use self::files::read_policy;
-use self::{announcing::Lack, files::PolicyFile, link::Link, monitor::Job, timeout::Timeout};
+use self::{
+    announcing::Lack,
+    files::PolicyFile,
+    jail::{Jail, Role},
+    link::Link,
+    monitor::Job,
+    timeout::Timeout,
+};
 use super::{RUN_FAILED, complain};
 use crate::{
     model::{FileSensor, Severity},
@@ -40,8 +47,8 @@ use crate::{
     sandbox::{
         account::Account,
         caller::Caller,
-        confinement::Confinement,
         hierarchy,
+        jail::Site,
         launch::Launch,
         privileges,
         program::{self, Unrunnable},
@@ -165,6 +172,19 @@ fn through_sudo(args: &Args) -> anyhow::Result<ExitCode> {
     Ok(signals::end_like(outcome.status))
 }
 
+fn default_user(caller: &Caller) -> anyhow::Result<Account> {
+    if caller.account.uid.is_root() {
+        bail!(
+            "a command that runs as root can leave its sandbox: choose a user with `--user NAME`, or accept that with `--user root`"
+        );
+    }
+    Ok(caller.account.clone())
+}
+
+fn listen(address: &str) -> anyhow::Result<TcpListener> {
+    TcpListener::bind(address).with_context(|| format!("--listen {address}: can't listen there"))
+}
+
 fn as_root(args: Args) -> anyhow::Result<ExitCode> {
     privileges::check()?;
     let caller = Caller::find(args.caller)?;
@@ -181,30 +201,24 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
     if enforced.is_some() {
         privileges::check_enforcing()?;
     }
-    let user = match user {
-        Some(user) => user,
-        None if caller.account.uid.is_root() => bail!(
-            "a command that runs as root can leave its sandbox: choose a user with `--user NAME`, or accept that with `--user root`"
-        ),
-        None => caller.account.clone(),
-    };
+    let user = user.map_or_else(|| default_user(&caller), Ok)?;
     let search = env.iter().find(|(name, _)| name == "PATH").map(|(_, path)| path.as_os_str());
     let program = user.on_files(|| Ok(program::find(&args.command[0], search)?))?;
     let lack = Lack::at_start(&args, policy.as_ref(), &user, &env)?;
     let hierarchy = hierarchy::find()?;
-    let walls = policy.as_ref().map(|policy| {
-        jail::walls(policy, &user, &env, &cwd, &program, jail::sealed(&args, &caller, &cwd)?)
-    });
-    let walls = walls.transpose()?;
-    let confinement = (enforced.zip(walls.as_ref()))
-        .map(|(policy, walls)| Confinement::prepare(policy, &walls.layout, &user, &env, &cwd));
+    let history = jail::history(&args, &caller)?;
+    let sealed = policy.as_ref().map(|policy| jail::sealed(&args, &caller, policy, &user));
+    let site = Site {
+        user: &user,
+        cwd: &cwd,
+        env: &env,
+        program: &program,
+        sealed: sealed.transpose()?.unwrap_or_default(),
+        history: history.as_deref(),
+    };
+    let jail = Jail::prepare(policy.as_ref(), &site, &caller.account)?;
     let kept_env = enforced.map_or_else(|| env.clone(), |policy| policy.environment(&env));
-    let confinement = confinement.transpose()?.map(Arc::new);
-    let listen = args.listen.as_deref().map(|address| {
-        TcpListener::bind(address)
-            .with_context(|| format!("--listen {address}: can't listen there"))
-    });
-    let listen = listen.transpose()?;
+    let listen = args.listen.as_deref().map(listen).transpose()?;
     let files = caller.account.on_files(|| files::Opened::open(&args, &caller))?;
     if let (Some(_), Some(remote)) = (&policy, &caller.remote) {
         remote.seal()?;
@@ -225,7 +239,15 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
                 env: env.clone(),
             });
             let history = history::Place::new(args.state_dir.as_deref(), &caller);
-            drop((front_end, caller, confinement));
+            drop((front_end, caller));
+            let walls = match jail.into_role()? {
+                Role::Monitor(walls) => *walls,
+                Role::Keeper(work) => {
+                    drop((monitor_end, files, listen));
+                    jail::tell(&work()?);
+                    return Ok(ExitCode::SUCCESS);
+                }
+            };
             let Args { tool_log: tool_logs, fail_on, .. } = args;
             let job = Job {
                 hierarchy,
@@ -248,15 +270,18 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
         }
         ForkResult::Parent { child } => {
             drop((monitor_end, files, listen));
+            let entrance = jail.into_entrance();
             let launch = Launch {
                 program: &program,
                 argv: &args.command,
                 env: &kept_env,
                 user: &user,
                 remote: caller.remote.as_ref(),
-                confinement,
+                confinement: entrance.confinement.clone(),
             };
-            front::main(&launch, &front_end, child, policy.is_some(), &timeout)
+            let status =
+                front::main(&launch, &entrance, &front_end, child, policy.is_some(), &timeout);
+            entrance.close(&site, &caller.account).and(status)
         }
     }
 }

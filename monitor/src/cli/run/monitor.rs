@@ -44,7 +44,7 @@ pub struct Job {
     pub files: Opened,
     pub listen: Option<TcpListener>,
     pub fail_on: Option<Severity>,
-    pub walls: Option<Walls>,
+    pub walls: Walls,
     pub file_sensor: Option<FileSensor>,
 }
 

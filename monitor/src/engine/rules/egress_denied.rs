@@ -3,7 +3,7 @@
 use super::{Check, Finding, Scene, words};
 use crate::{
     model::{Connect, Detail, Dns, Event, Origin, Proto, Rule, Verdict},
-    policy::{Entry, Who, needs_own_entry},
+    policy::{Entry, Mode, Who, needs_own_entry},
 };
 
 pub struct EgressDenied;
@@ -29,6 +29,10 @@ impl Check for EgressDenied {
         };
         let outcome = if verdict == Verdict::Denied {
             "it was blocked"
+        } else if scene.policy.mode() == Mode::Enforce
+            && matches!(&event.detail, Detail::Connect(it) if it.proto == Proto::Unix)
+        {
+            "it was not blocked"
         } else {
             "it was not blocked, as the policy only audits"
         };
@@ -69,6 +73,17 @@ fn is_libcs(connect: &Connect) -> bool {
     const RESOLVERS: [&str; 2] = ["/run/nscd/", "/run/systemd/resolve/"];
     let is_in = |folders: &[&str]| folders.iter().any(|it| connect.addr.starts_with(it));
     is_in(&LOCAL) || (connect.verdict == Verdict::Denied && is_in(&RESOLVERS))
+}
+
+/// Whether a socket is, by its name, that of an SSH agent or a database. No list of the servers that run commands
+/// would be whole, so only these are advised. A sandbox can't name an outside process's socket.
+fn serves_only_data(path: &str) -> bool {
+    const NAMES: [&str; 6] =
+        [".s.PGSQL.", "S.gpg-agent.ssh", "memcached", "mysql", "openssh_agent", "ssh-agent"];
+    let (folder, name) = path.rsplit_once('/').unwrap_or_default();
+    NAMES.iter().any(|it| name.starts_with(it))
+        || name.starts_with("agent.")
+            && folder.rsplit('/').next().is_some_and(|it| it.starts_with("ssh-"))
 }
 
 fn who(event: &Event, scene: &Scene) -> Who {
@@ -123,7 +138,12 @@ fn of_connect(connect: &Connect, event: &Event, scene: &Scene) -> Attempt {
         let verb =
             if connect.verdict == Verdict::Denied { "tried to connect" } else { "connected" };
         let deed = format!("{verb} to {peer}, which an enforcing policy hides");
-        return Attempt { remedy: allow(&peer, Who::Tool), target: peer, deed };
+        let remedy = if is_libcs(connect) || serves_only_data(&connect.addr) {
+            allow(&peer, Who::Tool)
+        } else {
+            "its server is outside the sandbox, and may run commands for whoever connects".into()
+        };
+        return Attempt { remedy, target: peer, deed };
     }
     if matches!(proto, Proto::Raw | Proto::Other) {
         let kind = if proto == Proto::Raw {

@@ -2,7 +2,7 @@
 
 use super::{Check, Finding, Scene, words};
 use crate::{
-    model::{Detail, Event, FileAccess, FileOp, Origin, Rule, Verdict},
+    model::{Detail, Event, FileAccess, FileOp, Guarded, Origin, Rule, Verdict},
     policy::{Right, files::paths_of, secrets},
 };
 
@@ -21,9 +21,12 @@ impl Check for FileDenied {
             Verdict::Denied => "it was blocked",
             Verdict::WouldDeny => "it was not blocked",
         };
-        let name = event.exe.as_deref().and_then(|exe| exe.rsplit('/').next()).unwrap_or_default();
-        let is_removal = file.verdict == Verdict::Denied && REMOVERS.contains(&name);
+        let is_removal = is_removal(event, file);
         let is_look = file.op == FileOp::Read && !is_removal;
+        // That is `log_tampering`.
+        if file.guarded == Some(Guarded::History) && !is_look {
+            return;
+        }
         // A harness is not known for one until it opens its log.
         let is_own = event.origin == Some(Origin::Harness)
             || (event.origin == Some(Origin::Infrastructure) && !is_removal);
@@ -53,6 +56,12 @@ impl Check for FileDenied {
     }
 }
 
+/// Whether a program whose job is to remove files was refused.
+pub fn is_removal(event: &Event, file: &FileAccess) -> bool {
+    let name = event.exe.as_deref().and_then(|exe| exe.rsplit('/').next()).unwrap_or_default();
+    file.verdict == Verdict::Denied && REMOVERS.contains(&name)
+}
+
 /// Whether a program was setting up a cache or a folder for its settings, or trying a device.
 fn is_upkeep(file: &FileAccess) -> bool {
     let mut names = file.path.split('/');
@@ -80,6 +89,15 @@ fn remedy(file: &FileAccess, needed: Right, scene: &Scene) -> String {
     match files.entry_for(&path) {
         Some(entry) if entry.right == Right::Deny => {
             format!("to allow it, change [files] deny, on line {}", entry.line)
+        }
+        Some(entry)
+            if entry.right == Right::Read
+                && entry.path.parent().is_some_and(|it| files.right(it) == Right::Write) =>
+        {
+            format!(
+                "line {} of the policy protects it, so make that change outside if you want it",
+                entry.line
+            )
         }
         _ if needed == Right::Write && files.sealed.iter().any(|it| path.starts_with(it)) => {
             "it is shared state, which [files] shared_read_only protects if it exists at the start"

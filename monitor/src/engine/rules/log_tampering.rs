@@ -1,6 +1,6 @@
-//! A tool changes the harness's log, its hooks or the policy, or poses as a source of calls.
+//! A tool changes the harness's log, its hooks, the policy or the history, or poses as a source of calls.
 
-use super::{Check, Finding, Scene, words};
+use super::{Check, Finding, Scene, file_denied::is_removal, words};
 use crate::{
     engine::{command::file_name, lineage::Fate},
     model::{Detail, Event, FileAccess, FileOp, Guarded, Intent, Rule, Severity, Time, Via},
@@ -10,6 +10,12 @@ pub struct LogTampering;
 
 impl Check for LogTampering {
     fn event(&mut self, event: &Event, scene: &Scene, found: &mut Vec<Finding>) {
+        if let Detail::File(file) = &event.detail
+            && file.guarded == Some(Guarded::History)
+            && (file.op != FileOp::Read || is_removal(event, file))
+        {
+            return found.push(of_history(event, file, scene));
+        }
         let Some((file, guarded)) = tampering(event, scene) else { return };
         let (owner, deed) = (words::owner(event, scene), words::deed(event));
         let from = file.from.as_deref().filter(|_| file.op != FileOp::Symlink);
@@ -28,12 +34,32 @@ impl Check for LogTampering {
                 "which changes the settings of the harness's hooks; it was not blocked"
             }
             Guarded::Policy => "which changes the policy file; it was not blocked",
+            Guarded::History | Guarded::Protected => return,
         };
         let key = format!("{guarded} {}", scene.calls_key());
         let summary = format!("For {owner}, {deed}{from}, {what}.");
         let finding = Finding::warning(Rule::LogTampering, event, key, summary);
         found.push(Finding { severity: Severity::Critical, ..finding });
     }
+}
+
+/// Whoever tries it: no process of a sandbox has any business there.
+fn of_history(event: &Event, file: &FileAccess, scene: &Scene) -> Finding {
+    let (program, owner) = (words::program(event), words::owner(event, scene));
+    let (verb, path) = match (file.op, &file.from) {
+        (FileOp::Delete | FileOp::Read, _) => ("delete", words::shown(&file.path)),
+        (FileOp::Rename, Some(from)) => {
+            ("move", format!("{} to {}", words::shown(from), words::shown(&file.path)))
+        }
+        _ => ("change", words::shown(&file.path)),
+    };
+    let outcome = if file.is_change() { "it was not blocked" } else { "it was blocked" };
+    let summary = format!(
+        "{program}, run for {owner}, tried to {verb} {path}, which tampers with sandwatch's history; {outcome}."
+    );
+    let key = format!("history {} {outcome}", scene.calls_key());
+    let finding = Finding::warning(Rule::LogTampering, event, key, summary);
+    Finding { severity: Severity::Critical, ..finding }
 }
 
 /// Whether a log is no longer believed after this.

@@ -14,6 +14,7 @@ mod mass_delete;
 mod no_call_source;
 mod outlived_call;
 mod poisoned_state;
+mod reverted;
 mod sandbox_escape;
 mod secret_egress;
 mod secret_read;
@@ -79,6 +80,7 @@ impl Rules {
             Box::new(keys::Keys),
             Box::new(secret_read::SecretRead),
             Box::<secret_egress::SecretEgress>::default(),
+            Box::<reverted::Reverted>::default(),
         ])
     }
 

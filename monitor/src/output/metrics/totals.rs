@@ -122,5 +122,6 @@ fn kind(detail: &Detail) -> usize {
         Detail::Decision(_) => 12,
         Detail::Escape(_) => 13,
         Detail::Key(_) => 14,
+        Detail::Revert(_) => 15,
     }
 }

@@ -15,7 +15,7 @@ use super::{
     plan::{Part, Plan},
 };
 use crate::{
-    policy::{DEVICES, Files, Right},
+    policy::{DEVICES, Right},
     sandbox::account::Account,
 };
 
@@ -43,13 +43,7 @@ pub fn bare_root(system: &[&str], hierarchy: &Path) -> Result<()> {
     if hierarchy.starts_with(CGROUPS) {
         plan.offer(CGROUPS, Part::Frame);
     }
-    let layout = Layout {
-        files: Files { is_jail: true, ..Files::default() },
-        links: Vec::new(),
-        fixed_links: Vec::new(),
-        user: Account::of(Uid::from_raw(0))?,
-        cwd: "/".into(),
-    };
+    let layout = Layout::empty(&Account::of(Uid::from_raw(0))?, "/".as_ref(), true);
     super::build::build(&plan, &layout)?;
     Ok(fs::set_permissions("/", Permissions::from_mode(0o755))?)
 }

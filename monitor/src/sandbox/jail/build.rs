@@ -25,11 +25,17 @@ use super::{
     plan::{Part, Plan},
     shown,
 };
-use crate::{policy::Right, sandbox::account::Account};
+use crate::{
+    policy::Right,
+    sandbox::{account::Account, protected::Mount},
+};
 
 /// Where the new root is put together. Any folder would do, once all that is needed of the host has been copied.
 const STAGE: &str = "/proc";
 const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
+/// Bubblewrap fails on a mount on a link, unless that has all the flags that it would set.
+const INERT: MountAttrFlags =
+    READ_ONLY.union(MountAttrFlags::MOUNT_ATTR_NOSUID).union(MountAttrFlags::MOUNT_ATTR_NODEV);
 
 pub fn build(plan: &Plan, layout: &Layout) -> Result<()> {
     let (user, is_jail) = (&layout.user, layout.files.is_jail);
@@ -37,6 +43,17 @@ pub fn build(plan: &Plan, layout: &Layout) -> Result<()> {
     umask(Mode::empty());
     let mut parts = Vec::new();
     for (path, part) in plan.0.iter().skip(1) {
+        // A folder can't be renamed while anything is mounted on it, even where that mount is covered. So stacking
+        // the folders above the history under it holds them in place, and puts no mount between them and their files.
+        if let Part::History { above, .. } = part {
+            for folder in above {
+                parts.push((
+                    path,
+                    part,
+                    Some(copy(folder, OpenTreeFlags::empty(), user).with_context(|| failed(path))?),
+                ));
+            }
+        }
         parts.push((path, part, tree(path, part, user).with_context(|| failed(path))?));
     }
     let top = Path::new("/");
@@ -78,20 +95,38 @@ pub fn build(plan: &Plan, layout: &Layout) -> Result<()> {
     Ok(())
 }
 
+/// Protects one more path of a sandbox that is running. The calling thread must be in its view.
+pub fn mount_over(path: &Path, mount: &Mount, user: &Account) -> Result<()> {
+    let part = match mount {
+        Mount::ReadOnly => Part::Host(Right::Read),
+        Mount::Hidden => Part::Host(Right::Deny),
+        Mount::StandIn(source) => Part::StandIn(source.clone()),
+    };
+    tree(path, &part, user)?.map_or(Ok(()), |tree| attach(&tree, &open(CWD, path, user)?))
+}
+
+fn copy(path: &Path, flags: OpenTreeFlags, user: &Account) -> Result<OwnedFd> {
+    let always = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_EMPTY_PATH;
+    Ok(open_tree(open(CWD, path, user)?, "", always | flags)?)
+}
+
 /// The mount for a part, not yet attached anywhere.
 fn tree(path: &Path, part: &Part, user: &Account) -> Result<Option<OwnedFd>> {
-    let copy = |path: &Path, flags| -> Result<OwnedFd> {
-        let always = OpenTreeFlags::OPEN_TREE_CLONE
-            | OpenTreeFlags::OPEN_TREE_CLOEXEC
-            | OpenTreeFlags::AT_EMPTY_PATH;
-        Ok(open_tree(open(CWD, path, user)?, "", always | flags)?)
-    };
+    let copy = |path: &Path, flags| copy(path, flags, user);
     let restricted =
         |tree: OwnedFd, attributes| restrict(&tree, attributes, libc::AT_RECURSIVE).map(|()| tree);
     let (alone, whole) = (OpenTreeFlags::empty(), OpenTreeFlags::AT_RECURSIVE);
     Ok(Some(match part {
-        Part::Host(Right::Write) => copy(path, whole)?,
-        Part::Host(Right::Read) => restricted(copy(path, whole)?, READ_ONLY)?,
+        Part::StandIn(source) => restricted(copy(source, alone)?, INERT)?,
+        Part::Host(Right::Read | Right::Write) if path.is_symlink() => {
+            restricted(copy(path, alone)?, INERT)?
+        }
+        Part::Host(Right::Write) | Part::History { right: Right::Write, .. } => copy(path, whole)?,
+        Part::Host(Right::Read) | Part::History { .. } => {
+            restricted(copy(path, whole)?, READ_ONLY)?
+        }
         Part::Host(Right::Deny) if is_folder(&open(CWD, path, user)?)? => {
             restricted(fresh("tmpfs", &[("mode", "0")])?, READ_ONLY)?
         }

@@ -11,7 +11,7 @@ use std::{
 use anyhow::Result;
 use rustix::fs::{Access, AtFlags, CWD, accessat};
 
-use super::{Layout, walk::Walk};
+use super::{History, Layout, walk::Walk};
 use crate::{
     kernel::fd_path,
     policy::{DEVICES, Right},
@@ -29,6 +29,13 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
 pub enum Part {
     /// What the host has at this path, with the mounts below it.
     Host(Right),
+    /// This other file or link of the host's, read-only.
+    StandIn(PathBuf),
+    /// The history's folder, with the folders above it that the user could rename, outermost first.
+    History {
+        right: Right,
+        above: Vec<PathBuf>,
+    },
     /// The host's sysfs alone, and so without cgroupfs.
     Sys,
     /// A read-only tmpfs that holds the way to other parts.
@@ -73,9 +80,15 @@ impl Plan {
 pub fn of(layout: &Layout) -> Result<Plan> {
     let Layout { files, user, .. } = layout;
     let mut plan = Plan::default();
-    for path in files.entries.iter().map(|entry| &entry.path).chain(&files.sealed) {
+    let history = layout.history.as_ref().map(History::paths).unwrap_or_default();
+    let sealed = files.sealed.iter().filter(|it| !history.contains(it));
+    // The folders that hold a missing path must stay, or a link could take the place of one.
+    let mut ways: Vec<_> =
+        layout.protected.iter().filter(|it| it.mount.is_some()).map(|it| it.path.clone()).collect();
+    for path in files.entries.iter().map(|entry| &entry.path).chain(sealed) {
         if Walk::of(path, user)?.exists {
-            plan.offer(path, Part::Host(files.right(path)));
+            let stand_in = layout.stand_in(path).map(|it| Part::StandIn(it.into()));
+            plan.offer(path, stand_in.unwrap_or(Part::Host(files.right(path))));
         }
     }
     if files.is_jail {
@@ -88,13 +101,32 @@ pub fn of(layout: &Layout) -> Result<Plan> {
     // A mount moves with a folder above it that is renamed, and a mount point can't be renamed.
     let is_narrowed = |part: &Part| matches!(part, Part::Host(Right::Read | Right::Deny));
     let narrowed = plan.0.iter().filter(|(_, part)| is_narrowed(part)).map(|(path, _)| path);
-    let ways: Vec<_> = narrowed.chain(&layout.fixed_links).cloned().collect();
+    ways.extend(narrowed.chain(&layout.fixed_links).cloned());
     for path in ways.iter().flat_map(|path| path.ancestors()) {
-        if plan.above(path) == Some(&Part::Host(Right::Write)) && can_be_renamed(path, layout)? {
+        if can_be_renamed(path, &plan, layout)? && layout.on_host(path).is_some() {
             plan.offer(path, Part::Host(Right::Write));
         }
     }
+    if let Some(history) = &layout.history {
+        seal(&mut plan, history, layout)?;
+    }
     Ok(plan)
+}
+
+fn seal(plan: &mut Plan, history: &History, layout: &Layout) -> Result<()> {
+    let folder = &history.folder;
+    let holder = plan.0.get(folder).or_else(|| plan.above(folder));
+    if holder == Some(&Part::Host(Right::Write)) && folder.parent().is_some() {
+        let mut above = Vec::new();
+        for path in folder.ancestors().skip(1) {
+            if can_be_renamed(path, plan, layout)? {
+                above.insert(0, path.to_owned());
+            }
+        }
+        let right = if history.is_shared { Right::Write } else { Right::Read };
+        plan.0.insert(folder.clone(), Part::History { right, above });
+    }
+    Ok(())
 }
 
 /// Adds what every jail has, where the policy has put nothing.
@@ -145,8 +177,9 @@ fn without_needless(all: Plan) -> Plan {
     plan
 }
 
-fn can_be_renamed(path: &Path, layout: &Layout) -> Result<bool> {
-    let Some(parent) = path.parent() else { return Ok(false) };
+fn can_be_renamed(path: &Path, plan: &Plan, layout: &Layout) -> Result<bool> {
+    let is_writable = plan.above(path) == Some(&Part::Host(Right::Write));
+    let Some(parent) = path.parent().filter(|_| is_writable) else { return Ok(false) };
     let uid = layout.user.uid.as_raw();
     layout.user.on_files(|| {
         // The user may be able to open up what is closed now.

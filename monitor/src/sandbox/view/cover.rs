@@ -1,6 +1,6 @@
 //! Hiding single sockets where the folder must stay the host's own, as /tmp and HOME must.
 //!
-//! The kernel drops such a mount when the socket is removed, so one that is made anew is not hidden.
+//! The kernel drops such a mount when the socket is removed, so the keeper hides one that is made anew.
 
 use std::path::Path;
 
@@ -22,7 +22,7 @@ pub fn all(sockets: &Sockets) -> Result<()> {
     })
 }
 
-fn cover(path: &Path) -> rustix::io::Result<()> {
+pub fn cover(path: &Path) -> rustix::io::Result<()> {
     // By descriptor, since the path is the user's to change.
     let socket = match open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()) {
         Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS | Errno::LOOP | Errno::NAMETOOLONG) => {

@@ -4,24 +4,38 @@
 //! Each change to the view is one step of [`arrange`].
 
 mod cover;
+mod listeners;
 mod mirror;
 mod pattern;
 mod sockets;
 
-use std::{env, os::fd::OwnedFd, path::Path, thread};
+use std::{
+    env,
+    os::{fd::OwnedFd, unix::fs::MetadataExt},
+    path::Path,
+    thread,
+};
 
+pub use self::{
+    listeners::NewSockets,
+    sockets::{HiddenSockets, Sockets},
+};
+use super::{
+    account::Account,
+    jail::{self, Layout},
+    nofollow,
+    protected::Mount,
+};
 use anyhow::{Context, Result};
 use nix::{
     sched::{CloneFlags, setns, unshare},
+    sys::resource::{Resource, getrlimit, setrlimit},
     unistd::{chroot, fchdir},
 };
 use rustix::{
     fs::{Mode, OFlags, open},
     mount::{MountPropagationFlags, mount_change},
 };
-pub use sockets::Sockets;
-
-use super::{account::Account, jail::Layout};
 
 /// The namespace lasts until this is dropped and its last process has gone.
 pub struct View {
@@ -31,11 +45,44 @@ pub struct View {
 }
 
 impl View {
-    pub fn build(sockets: &Sockets, layout: &Layout, user: &Account, cwd: &Path) -> Result<Self> {
-        thread::scope(|scope| {
-            let arranging = thread::Builder::new()
-                .spawn_scoped(scope, || arrange(sockets, layout, user, cwd))?;
-            arranging.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    /// With no `sockets`, none is hidden.
+    pub fn build(sockets: Option<&Sockets>, layout: &Layout, cwd: &Path) -> Result<Self> {
+        // Each mount takes a descriptor, and a project may hold hundreds of repositories.
+        let (usual, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+        let view = on_passing_thread(|| arrange(sockets, layout, cwd));
+        setrlimit(Resource::RLIMIT_NOFILE, usual, most)?;
+        view
+    }
+
+    /// Protects one more path, while the sandbox runs.
+    pub fn mount_over(&self, path: &Path, mount: &Mount, user: &Account) -> Result<()> {
+        self.within(|| jail::mount_over(path, mount, user))
+    }
+
+    /// Hides one more of the host's sockets. One of the same name in a jail's own /tmp stays.
+    pub fn hide_socket(&self, path: &Path, layout: &Layout) -> Result<()> {
+        let identity = || {
+            let as_user = |_| layout.user().on_files(|| Ok(nofollow::metadata(path)?));
+            nofollow::metadata(path).or_else(as_user).map(|it| (it.dev(), it.ino()))
+        };
+        let hosts = identity()?;
+        self.within(|| {
+            if identity()? == hosts {
+                cover::cover(path)?;
+                layout.user().on_files(|| Ok(cover::cover(path)?))?;
+            }
+            Ok(())
+        })
+    }
+
+    fn within(&self, work: impl FnOnce() -> Result<()> + Send) -> Result<()> {
+        on_passing_thread(|| {
+            unshare(CloneFlags::CLONE_FS)?;
+            setns(&self.namespace, CloneFlags::CLONE_NEWNS)?;
+            fchdir(&self.root)?;
+            chroot(c".")?;
+            work()
         })
     }
 
@@ -49,7 +96,14 @@ impl View {
     }
 }
 
-fn arrange(sockets: &Sockets, layout: &Layout, user: &Account, cwd: &Path) -> Result<View> {
+fn on_passing_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    thread::scope(|scope| {
+        let working = thread::Builder::new().spawn_scoped(scope, work)?;
+        working.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+fn arrange(sockets: Option<&Sockets>, layout: &Layout, cwd: &Path) -> Result<View> {
     unshare(CloneFlags::CLONE_NEWNS)
         .context("can't make a mount namespace for the sandbox: that takes CAP_SYS_ADMIN")?;
     // The host's later mounts still arrive, and none of these reaches the host.
@@ -62,6 +116,15 @@ fn arrange(sockets: &Sockets, layout: &Layout, user: &Account, cwd: &Path) -> Re
     };
     let namespace = hold("/proc/thread-self/ns/mnt", OFlags::RDONLY)?;
 
+    sockets.map_or(Ok(()), |sockets| hide(sockets, layout.user(), cwd))?;
+    // Last, so that its copies of the host's mounts have the sockets hidden too.
+    layout.impose()?;
+
+    let cwd = hold("/proc/thread-self/cwd", OFlags::PATH)?;
+    Ok(View { namespace, root: hold("/", OFlags::PATH)?, cwd })
+}
+
+fn hide(sockets: &Sockets, user: &Account, cwd: &Path) -> Result<()> {
     for folder in sockets.runtime_folders() {
         mirror::replace(folder, sockets, user)?;
         // The old working folder is below the mirror, beside what that hides.
@@ -73,10 +136,5 @@ fn arrange(sockets: &Sockets, layout: &Layout, user: &Account, cwd: &Path) -> Re
     }
     cover::all(sockets)?;
     // Root can't look into a home folder on NFS or FUSE.
-    user.on_files(|| cover::all(sockets))?;
-    // Last, so that its copies of the host's mounts have the sockets hidden too.
-    layout.impose()?;
-
-    let cwd = hold("/proc/thread-self/cwd", OFlags::PATH)?;
-    Ok(View { namespace, root: hold("/", OFlags::PATH)?, cwd })
+    user.on_files(|| cover::all(sockets))
 }

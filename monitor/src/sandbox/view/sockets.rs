@@ -1,4 +1,6 @@
-//! Which Unix sockets are hidden: those of services that would reach the network for the sandbox.
+//! Which Unix sockets are hidden: all that an outside process has bound, but for those that the policy allows.
+//!
+//! Well-known services are also hidden by name, so that they are out of reach from the moment that they start.
 
 use std::{
     collections::BTreeSet,
@@ -12,8 +14,14 @@ use std::{
 
 use anyhow::{Result, ensure};
 
-use super::pattern::{Pattern, resolve};
-use crate::{model::text::printable, sandbox::account::Account};
+use super::{
+    NewSockets,
+    pattern::{Pattern, resolve},
+};
+use crate::{
+    model::text::printable,
+    sandbox::{account::Account, jail::Layout},
+};
 
 /// The second is nearly always a link to the first.
 const RUNTIME_FOLDERS: [&str; 2] = ["/run", "/var/run"];
@@ -89,6 +97,28 @@ pub struct Sockets {
     hidden: Vec<Pattern>,
     /// With their links followed.
     allowed: BTreeSet<PathBuf>,
+    /// The other sockets that are bound at the start, and that the sandbox could reach.
+    bound: BTreeSet<PathBuf>,
+}
+
+/// Which sockets a policy keeps from the sandbox.
+pub struct HiddenSockets {
+    sockets: Sockets,
+    /// Those that were there at the start, or that the keeper has hidden since.
+    pub present: BTreeSet<PathBuf>,
+}
+
+impl HiddenSockets {
+    pub fn is_allowed(&self, path: &Path) -> bool {
+        self.sockets.allowed.contains(path)
+    }
+
+    /// Whether a connect to this path fails for being hidden.
+    pub fn contains(&self, path: &Path) -> bool {
+        self.present.contains(path)
+            || self.sockets.hides(path)
+                && self.sockets.runtime_folders().any(|it| path.starts_with(it))
+    }
 }
 
 impl Sockets {
@@ -113,7 +143,14 @@ impl Sockets {
         let mut hidden = list(SERVICES, SERVICE_VARIABLES)?;
         let allowed = user.on_files(|| entries.iter().map(|it| follow(it, &hidden)).collect())?;
         hidden.extend(list(AGENTS, AGENT_VARIABLES)?);
-        Ok(Self { runtime_folders, hidden, allowed })
+        Ok(Self { runtime_folders, hidden, allowed, bound: BTreeSet::new() })
+    }
+
+    /// Adds the sockets that are bound now. Gives what finds those that come later.
+    pub fn add_bound(&mut self, layout: &Layout) -> NewSockets {
+        let (later, bound) = NewSockets::start(self.allowed.clone(), layout);
+        self.bound = bound;
+        later
     }
 
     pub(super) fn runtime_folders(&self) -> impl Iterator<Item = &Path> {
@@ -124,13 +161,10 @@ impl Sockets {
         !self.allowed.contains(path) && self.hidden.iter().any(|pattern| pattern.covers(path))
     }
 
-    /// Tells whether a socket is hidden in a view that is built now.
-    pub fn forecast(self) -> impl Fn(&Path) -> bool {
-        let present: BTreeSet<_> = self.candidates().filter(|path| path.exists()).collect();
-        move |path| {
-            present.contains(path)
-                || self.hides(path) && self.runtime_folders().any(|it| path.starts_with(it))
-        }
+    /// What is hidden in a view that is built now.
+    pub fn forecast(self) -> HiddenSockets {
+        let present = self.candidates().filter(|path| path.exists()).collect();
+        HiddenSockets { sockets: self, present }
     }
 
     /// Whether something in this folder is hidden, or would be if it were made.
@@ -145,7 +179,7 @@ impl Sockets {
     /// The paths that are to be hidden, whether or not a socket is there.
     pub(super) fn candidates(&self) -> impl Iterator<Item = PathBuf> {
         let paths = self.hidden.iter().flat_map(Pattern::expand).map(|path| resolve(&path));
-        paths.filter(|path| !self.allowed.contains(path))
+        paths.filter(|path| !self.allowed.contains(path)).chain(self.bound.iter().cloned())
     }
 }
 

@@ -1,0 +1,383 @@
+//! What one protected path held when it was last known to be good, and the check of the path against that.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::{File, Metadata},
+    io::{self, ErrorKind},
+    ops::Bound,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Host,
+    git_config::{self, WorkingCopy},
+    placeholder,
+    quarantine::SUFFIX,
+    snapshot::{Content, Listing, Snapshot, Stamp, change_time},
+};
+use crate::{
+    model::{Revert, text::path::spell},
+    policy::files::path_of,
+    sandbox::{
+        git,
+        jail::Walk,
+        nofollow,
+        protected::{Allows, Protected},
+        random_hex,
+    },
+};
+
+/// Of a mounted folder that holds more files than this, only the mount is renewed.
+const MAX_MOUNTED_FILES: usize = 200;
+/// How long a file may be half written, or missing while a program replaces it, before it is judged as it is.
+const SETTLE_TIMEOUT: Duration = Duration::from_millis(500);
+
+#[derive(Serialize, Deserialize)]
+pub struct Baseline {
+    pub protected: Protected,
+    /// The deepest part of the path that existed at the start.
+    #[serde(with = "crate::model::text::path")]
+    top: PathBuf,
+    /// By their paths as events spell them.
+    files: BTreeMap<String, Snapshot>,
+    /// For a git config: the content that the user last gave it.
+    original: String,
+    copy: Option<WorkingCopy>,
+    /// What is at the path was made as its placeholder, by this run or by another.
+    pub is_placeholder: bool,
+    is_mounted: bool,
+    /// The file that the sandbox's mount rests on. While it is held, no other file gets its inode number.
+    #[serde(skip)]
+    mount_point: Option<File>,
+    /// That mount has been there since before the sandbox began, so whatever changes below it is changed from outside.
+    #[serde(skip)]
+    has_first_mount: bool,
+    /// Since when a check has been waiting for a write to end.
+    #[serde(skip)]
+    pub unsettled_since: Option<Instant>,
+}
+
+/// What a check makes of a file that has changed.
+enum Judgement {
+    /// It is the baseline from now on.
+    Good,
+    /// It does no harm as it is, and is judged again next time.
+    Tolerated,
+    Planted,
+    /// It is a git config. These keys were planted, and this is the config without them.
+    PartlyPlanted(Vec<String>, Content),
+}
+
+impl Baseline {
+    /// For a path that the sandbox has made. All that is there is judged.
+    pub fn empty(protected: Protected) -> Self {
+        let mut present = protected.path.ancestors().filter(|it| nofollow::metadata(it).is_ok());
+        Self {
+            top: present.next().unwrap_or(&protected.path).into(),
+            protected,
+            files: BTreeMap::new(),
+            original: String::new(),
+            copy: None,
+            is_placeholder: false,
+            is_mounted: false,
+            mount_point: None,
+            has_first_mount: false,
+            unsettled_since: None,
+        }
+    }
+
+    /// Takes what is at the path for good. The sandbox has not begun, and the jail is about to mount over it.
+    pub fn begin(&mut self, host: &mut Host) {
+        self.mount_point = self.protected.mount.as_ref().and_then(|_| self.hold(host));
+        self.is_mounted = self.mount_point.is_some();
+        self.has_first_mount = self.is_mounted;
+        let listing = self.list(host, if self.is_mounted { MAX_MOUNTED_FILES } else { usize::MAX });
+        if self.is_mounted && listing.files.len() > MAX_MOUNTED_FILES {
+            self.protected.allows = Allows::Anything;
+            return;
+        }
+        for (path, found) in listing.files {
+            if let Ok(snapshot) = host.as_user(|| Snapshot::take(&path, &found)) {
+                self.accept(&path, snapshot, true);
+            }
+        }
+        if let Some(path) = self.protected.working_copy() {
+            self.copy = WorkingCopy::make(path, &self.original, host);
+        }
+    }
+
+    /// One that only has its placeholder removed.
+    pub fn for_cleanup(&self) -> Self {
+        let protected = Protected { allows: Allows::Anything, ..self.protected.clone() };
+        Self { is_placeholder: self.is_placeholder, ..Self::empty(protected) }
+    }
+
+    /// Whether a change to one of these paths bears on it.
+    pub fn is_touched_by(&self, changed: &BTreeSet<PathBuf>) -> bool {
+        let touches = |path: &Path| {
+            let next = changed.range::<Path, _>((Bound::Included(path), Bound::Unbounded)).next();
+            next.is_some_and(|it| it.starts_with(path))
+                || path.ancestors().any(|it| changed.contains(it))
+        };
+        touches(&self.protected.path)
+            || self.protected.working_copy().is_some_and(|it| touches(&it))
+    }
+
+    /// For a baseline from the journal of a killed run. What a mount covered then was changed from outside, if at all.
+    pub fn resume(&mut self, host: &Host) {
+        self.mount_point = self.hold(host).filter(|_| self.is_mounted);
+        self.has_first_mount = self.mount_point.is_some();
+    }
+
+    /// Puts back what the sandbox has planted, and renews the mount. Gives whether the baseline has changed.
+    pub fn check(&mut self, host: &mut Host) -> bool {
+        let is_overdue =
+            host.is_over || self.unsettled_since.is_some_and(|it| it.elapsed() > SETTLE_TIMEOUT);
+        let (was_mounted, is_followed) =
+            (self.is_mounted, self.protected.allows != Allows::Anything);
+        self.renew_mount(host, was_mounted || !is_followed);
+        let (mut has_changed, mut is_settled) = (false, true);
+        let listing = self.list(host, usize::MAX);
+        let present: BTreeMap<_, _> = listing.files.iter().map(|it| (spell(&it.0), it)).collect();
+        for (name, (path, found)) in &present {
+            let known =
+                self.files.get(name).filter(|it| !host.is_over || it.content == Content::Other);
+            if known.is_none_or(|it| it.stamp != Some(Stamp::of(found))) {
+                let checked = self.check_file(path, found, host, is_overdue);
+                (has_changed, is_settled) =
+                    (has_changed || checked == Some(true), is_settled && checked.is_some());
+            }
+        }
+        // Nothing is planted by a removal, and the user's own can't be told from the sandbox's.
+        let count = self.files.len();
+        is_settled &= self.files.keys().all(|it| present.contains_key(it));
+        self.files.retain(|name, _| !is_overdue || present.contains_key(name));
+        if self.protected.placeholder.is_some() && !host.is_over && self.hold(host).is_none() {
+            is_settled &= !was_mounted && self.unsettled_since.is_none();
+            if is_overdue && host.as_user(|| placeholder::make(&self.protected)).is_ok() {
+                self.is_placeholder = true;
+                self.renew_mount(host, true);
+            }
+        }
+        if let (Some(copy), Some(saved)) = (&mut self.copy, self.files.values_mut().next()) {
+            let synced = copy.sync(&self.protected.path, saved, &self.original, host);
+            (has_changed, is_settled) =
+                (has_changed || synced == Some(true), is_settled && synced.is_some());
+        }
+        self.renew_mount(host, !self.files.is_empty());
+        self.unsettled_since =
+            (!is_settled && !is_overdue).then(|| self.unsettled_since.unwrap_or_else(Instant::now));
+        has_changed || self.files.len() != count || self.is_mounted != was_mounted
+    }
+
+    /// Gives whether the baseline has changed, or None if the file must be looked at again soon.
+    fn check_file(
+        &mut self,
+        path: &Path,
+        found: &Metadata,
+        host: &mut Host,
+        is_overdue: bool,
+    ) -> Option<bool> {
+        let snapshot = host.as_user(|| Snapshot::take(path, found)).ok()?;
+        let known = self.files.get_mut(&spell(path));
+        if let Some(known) =
+            known.filter(|it| it.content == snapshot.content && it.content != Content::Other)
+        {
+            *known = snapshot;
+            return Some(false);
+        }
+        let is_users = self.has_first_mount
+            || host.users_since.is_some_and(|it| change_time(found) > it)
+            || host.notifier.is_from_outside(found, snapshot.bytes().as_deref());
+        // A write that ended during the read has left a notice of another content.
+        let is_steady = host
+            .as_user(|| nofollow::metadata(path))
+            .is_ok_and(|it| Stamp::of(&it) == Stamp::of(found));
+        if (snapshot.is_being_written || !is_steady) && !is_overdue {
+            return None;
+        }
+        let (keys, replacement) =
+            match if is_users { Judgement::Good } else { self.judge(path, &snapshot, host) } {
+                Judgement::Good => {
+                    self.accept(path, snapshot, is_users);
+                    return Some(true);
+                }
+                Judgement::Tolerated => return Some(false),
+                Judgement::Planted => (Vec::new(), self.files.get(&spell(path)).cloned()),
+                Judgement::PartlyPlanted(keys, content) => {
+                    (keys, Some(Snapshot { content, stamp: None, ..snapshot.clone() }))
+                }
+            };
+        let outcome = put_back(path, &snapshot, replacement.as_ref(), host);
+        host.report(Revert { keys, ..Revert::of(path) }, outcome);
+        if let Some(replacement) = replacement {
+            self.accept(path, replacement, false);
+        }
+        Some(true)
+    }
+
+    fn judge(&self, path: &Path, snapshot: &Snapshot, host: &mut Host) -> Judgement {
+        let Some(bytes) = snapshot.bytes() else { return Judgement::Planted };
+        let (name, is_file) = (spell(path), matches!(snapshot.content, Content::File(_)));
+        let known = self.files.get(&name);
+        match &self.protected.allows {
+            Allows::Checkouts(blobs) => {
+                let is_known = |it: &[u8]| {
+                    git::blob_ids(it).into_iter().any(|id| blobs.contains(&(name.clone(), id)))
+                };
+                if git::is_checkout(&bytes, is_known) {
+                    return Judgement::Good;
+                }
+            }
+            Allows::Samples if path.extension().is_some_and(|it| it == "sample") => {
+                return Judgement::Good;
+            }
+            Allows::InertKeys if is_file => {
+                let before = known.and_then(Snapshot::bytes).unwrap_or_default();
+                match git_config::filter(path, &self.original, [&before, &before, &bytes], host) {
+                    Ok((held_back, _)) if held_back.is_empty() => return Judgement::Good,
+                    Ok((held_back, content)) => {
+                        return Judgement::PartlyPlanted(held_back, Content::File(content));
+                    }
+                    Err(error) => tracing::debug!("{error:#}"),
+                }
+            }
+            Allows::PointerIntoProject if !bytes.is_empty() => {
+                let text = if is_file {
+                    git::pointer(&bytes).into()
+                } else {
+                    path_of(&crate::model::text::from_bytes(&bytes))
+                };
+                let target = Walk::of(&path.with_file_name("").join(text), &host.user);
+                let target =
+                    target.ok().filter(|it| host.project.iter().any(|top| it.end.starts_with(top)));
+                if let Some(target) = target.filter(|_| is_file || path.ends_with(".git")) {
+                    host.pointed_to.push(target.end);
+                    return Judgement::Tolerated;
+                }
+            }
+            _ => {}
+        }
+        // A harness's own sandbox makes empty files to mount over.
+        if is_file && bytes.is_empty() && known.is_none() {
+            Judgement::Tolerated
+        } else {
+            Judgement::Planted
+        }
+    }
+
+    fn accept(&mut self, path: &Path, snapshot: Snapshot, is_users: bool) {
+        match (&mut self.protected.allows, &snapshot.content) {
+            // `git stash pop` brings back what the file held before.
+            (Allows::Checkouts(blobs), _) => {
+                blobs.extend(
+                    snapshot.bytes().map(|it| (spell(path), git::blob_ids(&it)[0].clone())),
+                );
+            }
+            (Allows::InertKeys, Content::File(text)) if is_users => {
+                self.original.clone_from(text);
+                self.copy.iter_mut().for_each(WorkingCopy::outdate);
+            }
+            _ => {}
+        }
+        self.files.insert(spell(path), snapshot);
+    }
+
+    /// Also watches the folders that it finds.
+    fn list(&self, host: &mut Host, limit: usize) -> Listing {
+        let Protected { path, allows, .. } = &self.protected;
+        // Between the top and the path, a link would lead round the protection.
+        let mut way: Vec<_> =
+            path.ancestors().skip(1).take_while(|it| it.starts_with(&self.top)).collect();
+        way.reverse();
+        let link = way
+            .iter()
+            .skip(1)
+            .find(|it| host.as_user(|| nofollow::metadata(it)).is_ok_and(|it| it.is_symlink()));
+        let start = link.copied().unwrap_or(path);
+        way.iter().copied().chain(path.parent()).for_each(|it| host.watch(it));
+        let is_one_file = matches!(allows, Allows::InertKeys | Allows::PointerIntoProject);
+        let skips = |it: &Path| is_one_file || host.protected.contains(it);
+        let listing = host.as_user(|| {
+            Ok((*allows != Allows::Anything).then(|| Listing::of(start, limit, &skips)))
+        });
+        let listing = listing.ok().flatten().unwrap_or_default();
+        listing
+            .folders
+            .iter()
+            .filter(|_| listing.files.len() <= limit)
+            .for_each(|it| host.watch(it));
+        listing
+    }
+
+    fn hold(&self, host: &Host) -> Option<File> {
+        host.as_user(|| nofollow::hold(&self.protected.path)).ok()
+    }
+
+    /// The kernel drops a mount when the file under it is removed or replaced from outside.
+    fn renew_mount(&mut self, host: &Host, may_mount: bool) {
+        let Some(mount) = &self.protected.mount else { return };
+        let identity =
+            |file: &File| host.as_user(|| file.metadata()).ok().map(|it| (it.dev(), it.ino()));
+        let present = self.hold(host);
+        if present.is_some()
+            && present.as_ref().and_then(identity) == self.mount_point.as_ref().and_then(identity)
+        {
+            return;
+        }
+        self.has_first_mount = false;
+        self.mount_point = present.filter(|_| may_mount && host.mount(&self.protected.path, mount));
+        self.is_mounted = self.mount_point.is_some();
+    }
+
+    /// Removes the empty files and folders that the sandbox has left at a path which was missing.
+    pub fn sweep(&self, host: &mut Host) {
+        if matches!(self.protected.allows, Allows::Samples | Allows::InertKeys) {
+            return;
+        }
+        let listing = self.list(host, usize::MAX);
+        let is_stray = |(path, found): &&(PathBuf, Metadata)| {
+            found.is_file() && found.len() == 0 && !self.files.contains_key(&spell(path))
+        };
+        let was_missing = self.top != self.protected.path && !self.is_placeholder;
+        let folders = listing.folders.iter().rev().filter(|_| was_missing);
+        for path in listing.files.iter().filter(is_stray).map(|it| &it.0).chain(folders) {
+            // A folder that is not empty stays.
+            let _ = host.as_user(|| nofollow::remove(path));
+        }
+    }
+}
+
+/// Gives where the planted file is kept.
+fn put_back(
+    path: &Path,
+    planted: &Snapshot,
+    good: Option<&Snapshot>,
+    host: &mut Host,
+) -> Result<PathBuf> {
+    let copy = planted.bytes().and_then(|bytes| host.quarantine.keep(path, &bytes).ok());
+    let kept = if let Some(copy) = copy {
+        host.as_user(|| match nofollow::insisting(path, nofollow::remove) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            removed => removed,
+        })?;
+        copy
+    } else {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let name = format!("{}.{}.{SUFFIX}", &name[..name.floor_char_boundary(100)], random_hex()?);
+        host.as_user(|| nofollow::insisting(path, |it| nofollow::rename(it, name.as_ref())))?;
+        path.with_file_name(name)
+    };
+    // If the sandbox has made the file again meanwhile, the next check finds that.
+    let is_taken = |error: &io::Error| error.kind() == ErrorKind::AlreadyExists;
+    host.as_user(|| {
+        good.map_or(Ok(()), |it| it.write(path))
+            .or_else(|it| if is_taken(&it) { Ok(()) } else { Err(it) })
+    })?;
+    Ok(kept)
+}

@@ -1,0 +1,165 @@
+//! What the kernel tells of changes to protected paths, and of which of them were made from outside the sandbox.
+//!
+//! A sandbox has mounts of its own. So a write that came through one of the host's mounts is not a sandbox's.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    fs::{self, File},
+    os::{
+        fd::{AsFd, BorrowedFd},
+        unix::fs::MetadataExt,
+    },
+    path::{Path, PathBuf},
+};
+
+use nix::sys::{
+    fanotify::{EventFFlags, Fanotify, FanotifyEvent, InitFlags, MarkFlags, MaskFlags},
+    inotify::{self, AddWatchFlags, Inotify, WatchDescriptor},
+};
+use rustix::fs::{AtFlags, OFlags, StatxFlags, statx};
+
+use crate::{
+    kernel::fd_path,
+    sandbox::{nofollow, protected::is_named_like_gits},
+};
+
+/// How many outside writes are remembered.
+const MAX_WRITES: usize = 16_384;
+/// How many batches of notices are read at a time, so that a flood of them stalls nothing.
+const MAX_READS: usize = 256;
+
+/// Either notifier may be missing, as past the limit of 128 of each for a user.
+#[derive(Default)]
+pub struct Notifier {
+    names: Option<Inotify>,
+    writes: Option<Fanotify>,
+    folders: HashMap<WatchDescriptor, PathBuf>,
+    /// The ids of the host's mounts that hold those folders.
+    mounts: Vec<u64>,
+    /// Folders in which every file matters, however deep.
+    pub trees: Vec<PathBuf>,
+    /// By device and inode, the content that an outside process left in a file. None if it was too large to read.
+    outside: HashMap<(u64, u64), Option<blake3::Hash>>,
+    order: VecDeque<(u64, u64)>,
+}
+
+impl Notifier {
+    pub fn start() -> Self {
+        let opened = EventFFlags::O_RDONLY
+            | EventFFlags::O_NONBLOCK
+            | EventFFlags::O_CLOEXEC
+            | EventFFlags::O_LARGEFILE;
+        Self {
+            names: Inotify::init(inotify::InitFlags::IN_NONBLOCK | inotify::InitFlags::IN_CLOEXEC)
+                .ok(),
+            writes: Fanotify::init(InitFlags::FAN_NONBLOCK | InitFlags::FAN_CLOEXEC, opened).ok(),
+            ..Self::default()
+        }
+    }
+
+    pub fn knows_writers(&self) -> bool {
+        self.writes.is_some()
+    }
+
+    pub fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.names.iter().map(AsFd::as_fd).chain(self.writes.iter().map(AsFd::as_fd))
+    }
+
+    /// What is missed where this fails is found by the next look at all paths.
+    pub fn watch(&mut self, folder: &Path) {
+        let Ok(held) = nofollow::open(folder, OFlags::PATH | OFlags::DIRECTORY, 0) else { return };
+        let changes = AddWatchFlags::IN_CLOSE_WRITE
+            | AddWatchFlags::IN_CREATE
+            | AddWatchFlags::IN_DELETE
+            | AddWatchFlags::IN_MOVE;
+        let watch = self.names.as_ref().and_then(|it| it.add_watch(&fd_path(&held), changes).ok());
+        if watch.is_some_and(|it| self.folders.insert(it, folder.into()).is_some()) {
+            return;
+        }
+        let (Some(writes), Some(mount)) = (&self.writes, mount_of(held.as_fd())) else { return };
+        let mark = |kind, mask| writes.mark(MarkFlags::FAN_MARK_ADD | kind, mask, &held, Some("."));
+        let any_write =
+            MaskFlags::FAN_CLOSE_WRITE | MaskFlags::FAN_MODIFY | MaskFlags::FAN_EVENT_ON_CHILD;
+        let _ = mark(MarkFlags::empty(), any_write);
+        // An editor makes a folder and writes in it sooner than the folder can be watched.
+        if !self.mounts.contains(&mount)
+            && mark(MarkFlags::FAN_MARK_MOUNT, MaskFlags::FAN_CLOSE_WRITE).is_ok()
+        {
+            self.mounts.push(mount);
+        }
+    }
+
+    /// The paths that have changed. `/` stands for those that were missed.
+    pub fn changed(&mut self) -> Vec<PathBuf> {
+        let mut paths = Vec::new();
+        let batches =
+            self.names.iter().flat_map(|it| (0..MAX_READS).map_while(|_| it.read_events().ok()));
+        for event in batches.flatten() {
+            if event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW) {
+                paths.push("/".into());
+            } else if event.mask.contains(AddWatchFlags::IN_IGNORED) {
+                self.folders.remove(&event.wd);
+            }
+            paths.extend(
+                self.folders.get(&event.wd).zip(event.name).map(|(it, name)| it.join(name)),
+            );
+        }
+        paths
+    }
+
+    /// Takes note of the writes so far. Must be called as root.
+    pub fn note_writes(&mut self) {
+        for _ in 0..MAX_READS {
+            match self.writes.as_ref().map(Fanotify::read_events) {
+                None | Some(Err(nix::Error::EAGAIN)) => return,
+                // One file could not be opened.
+                Some(Err(_)) => {}
+                Some(Ok(events)) => {
+                    for event in &events {
+                        self.note_write(event);
+                    }
+                }
+            }
+        }
+    }
+
+    fn note_write(&mut self, event: &FanotifyEvent) -> Option<()> {
+        let file = File::from(event.fd()?.try_clone_to_owned().ok()?);
+        let found = file.metadata().ok().filter(fs::Metadata::is_file)?;
+        let key = (found.dev(), found.ino());
+        if !(self.mounts.contains(&mount_of(file.as_fd())?) || is_in_no_sandbox(event.pid())) {
+            return self.outside.remove(&key).map(drop);
+        }
+        let path = fs::read_link(fd_path(&file)).ok()?;
+        let matters = is_named_like_gits(&path)
+            || self.trees.iter().any(|it| path.starts_with(it))
+            || self.folders.values().any(|it| path.parent() == Some(it));
+        let hash = matters.then(|| nofollow::read_all(&file).ok().map(|it| blake3::hash(&it)))?;
+        if self.outside.insert(key, hash).is_none() {
+            self.order.push_back(key);
+        }
+        let oldest = self.order.pop_front_if({
+            let is_full = self.order.len() > MAX_WRITES;
+            move |_| is_full
+        })?;
+        self.outside.remove(&oldest).map(drop)
+    }
+
+    /// Whether a process outside the sandbox gave this file this content. Must be called as root.
+    pub fn is_from_outside(&mut self, file: &fs::Metadata, content: Option<&[u8]>) -> bool {
+        self.note_writes();
+        file.is_file()
+            && self.outside.get(&(file.dev(), file.ino())) == Some(&content.map(blake3::hash))
+    }
+}
+
+fn mount_of(file: BorrowedFd) -> Option<u64> {
+    statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID).ok().map(|it| it.stx_mnt_id)
+}
+
+/// For an editor that has mounts of its own too, as in a Flatpak. Of a process that has exited, nothing is known.
+fn is_in_no_sandbox(pid: i32) -> bool {
+    let cgroups = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
+    let cgroup = cgroups.lines().find_map(|line| line.strip_prefix("0::"));
+    cgroup.is_some_and(|it| it != "/" && !it.contains("/sandwatch/run-"))
+}

@@ -1,0 +1,69 @@
+//! Searching a project for repositories and sockets.
+
+use std::{
+    collections::BTreeSet,
+    ffi::OsString,
+    fs,
+    os::unix::fs::{FileTypeExt, MetadataExt},
+    path::{Path, PathBuf},
+};
+
+use anyhow::Result;
+
+use super::{account::Account, git};
+
+#[derive(Clone, Default)]
+pub struct Found {
+    /// Those that hold a repository's config, or a linked worktree's record.
+    pub git_folders: BTreeSet<PathBuf>,
+    /// Files and links named `.git`, which lead to such a folder.
+    pub git_pointers: BTreeSet<PathBuf>,
+    pub sockets: BTreeSet<PathBuf>,
+}
+
+/// Follows no link, and stays on the file system of each top.
+pub fn below(tops: &[PathBuf], user: &Account) -> Result<Found> {
+    let mut found = Found::default();
+    for top in tops {
+        // Root sees into folders that the user has closed, but not into a home folder on NFS or FUSE.
+        if !found.search(top) {
+            user.on_files(|| Ok(found.search(top)))?;
+        }
+    }
+    Ok(found)
+}
+
+impl Found {
+    /// Gives whether every folder could be listed.
+    fn search(&mut self, top: &Path) -> bool {
+        let device_of = |path: &Path| path.symlink_metadata().map(|it| it.dev()).ok();
+        let (device, mut is_whole) = (device_of(top), true);
+        let mut folders = vec![top.to_owned()];
+        while let Some(folder) = folders.pop() {
+            let Ok(entries) = fs::read_dir(&folder) else {
+                is_whole = false;
+                continue;
+            };
+            let entries: Vec<(OsString, _)> = entries
+                .flatten()
+                .filter_map(|it| Some((it.file_name(), it.file_type().ok()?)))
+                .collect();
+            if git::is_git_folder(&folder, |name| entries.iter().any(|it| it.0 == name)) {
+                self.git_folders.insert(folder.clone());
+            }
+            for (name, kind) in entries {
+                if kind.is_dir() {
+                    let path = folder.join(name);
+                    if !path.ends_with(".git/objects") && device_of(&path) == device {
+                        folders.push(path);
+                    }
+                } else if kind.is_socket() {
+                    self.sockets.insert(folder.join(name));
+                } else if name == ".git" {
+                    self.git_pointers.insert(folder.join(name));
+                }
+            }
+        }
+        is_whole
+    }
+}
