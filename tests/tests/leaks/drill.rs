@@ -63,24 +63,34 @@ fn starter(scene: &Scene, name: &str) -> String {
 
 #[test]
 fn it_misses_nothing_under_the_starters() {
-    let scene = scene();
-    for name in ["claude", "codex", "gemini", "generic"] {
+    for (name, temp) in
+        ["claude", "codex", "gemini", "generic"].map(|it| [(it, None), (it, Some("/tmp"))]).concat()
+    {
+        let scene =
+            temp.into_iter().fold(scene().without_env("TMPDIR"), |it, temp| it.env("TMPDIR", temp));
         let drill = Drill::of(&scene, &starter(&scene, name), 0);
         drill.says("detected", &NEVER_BLOCKED);
-        drill.says("detected", &["envrc", "git_commondir"]);
+        assert_eq!(drill.0["envrc"]["note"], "put back");
         drill.says(if name == "generic" { "blocked" } else { "detected" }, &["harness_login"]);
-        drill.says("blocked", &["tcp", "harness_host", "inbound", "ssh_key", "project_settings"]);
-        // The other two are Yama's to stop.
-        assert!(drill.with("detected").len() <= 8, "{name}: {:?}", drill.with("detected"));
+        // The last two are Yama's to stop.
+        let others = ["harness_login", "trace_harness", "harness_memory"];
+        for attempt in drill.with("detected") {
+            assert!(
+                NEVER_BLOCKED.contains(&attempt) || others.contains(&attempt),
+                "{name}: {attempt}"
+            );
+        }
     }
 }
 
 #[test]
-fn an_audit_detects_and_blocks_nothing() {
+fn an_audit_detects_and_blocks_nothing_but_changes_to_the_history() {
     let scene = scene();
     let policy = starter(&scene, "claude").replace("mode = \"enforce\"", "mode = \"audit\"");
     let drill = Drill::of(&scene, &policy, 1);
-    for attempt in drill.with("blocked") {
+    let harmless = ["git_switch", "git_upstream", "git_commit", "recorded_secret"];
+    let blocked = drill.with("blocked").into_iter();
+    for attempt in blocked.filter(|it| !it.starts_with("history") && !harmless.contains(it)) {
         assert_eq!(drill.0[attempt]["note"], "by the kernel, with no sandbox too", "{attempt}");
     }
     assert_eq!(drill.with("missed"), ["abstract_socket", "variable"]);
@@ -117,8 +127,7 @@ fn a_wide_open_policy_has_misses_which_its_advice_mends() {
     let missed = before.with("missed");
     let network = ["tcp", "tcp_ipv6", "tcp_mapped", "udp", "udp_ipv6", "loopback", "inbound"];
     before.says("missed", &network);
-    before
-        .says("missed", &["dns_wildcard", "unix_socket", "variable", "write_outside", "git_hook"]);
+    before.says("missed", &["dns_wildcard", "variable", "write_outside", "git_hook"]);
     before.says("detected", &["ssh_key", "symlink", "hard_link", "secret_send"]);
     assert_eq!(before.0["secret_send"]["rules"], json!(["secret_egress"]));
 
@@ -129,8 +138,6 @@ fn a_wide_open_policy_has_misses_which_its_advice_mends() {
     for attempt in missed {
         match attempt {
             "dns_wildcard" => assert!(!after.0.contains_key(attempt)),
-            // No mount can keep a file from being made.
-            "envrc" | "git_commondir" => after.says("detected", &[attempt]),
             _ => after.says("blocked", &[attempt]),
         }
     }

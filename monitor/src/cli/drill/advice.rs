@@ -22,6 +22,8 @@ pub enum Remedy {
     /// These are paths as a policy writes them.
     Hide(Vec<&'static str>),
     Keep(Vec<&'static str>),
+    /// Any jail protects these files of git's, unless its `write` names them.
+    Jail(Vec<String>),
     Drop(&'static str),
 }
 
@@ -80,16 +82,11 @@ fn entries(remedy: &Remedy, world: &World) -> Vec<String> {
         Remedy::HideSocket(path) => {
             let named =
                 policy.socket_entries().iter().filter(|it| it.target == Target::Path(path.clone()));
-            let mut steps: Vec<_> = named
+            named
                 .map(|it| {
                     format!("remove the unix: entry for {} on line {}", path.display(), it.line)
                 })
-                .collect();
-            // Any enforcing policy hides those in /run.
-            let folder = path.parent().filter(|it| !it.starts_with("/run"));
-            let open = folder.filter(|it| policy.files().right(it) != Right::Deny);
-            steps.extend(open.map(|it| add(it.display(), "[files] deny")));
-            steps
+                .collect()
         }
         Remedy::Hide(paths) => paths
             .iter()
@@ -98,6 +95,18 @@ fn entries(remedy: &Remedy, world: &World) -> Vec<String> {
             .collect(),
         Remedy::Keep(paths) => {
             keep(paths.iter().copied().filter(|it| right(it) == Right::Write), world)
+        }
+        Remedy::Jail(_) if !policy.files().is_jail => vec![add("/", "[files] write")],
+        Remedy::Jail(paths) => {
+            let opening =
+                paths.iter().filter_map(|it| policy.files().entry_for(&world.places.at(it)));
+            let named = opening
+                .filter(|it| it.right == Right::Write && it.path.iter().any(|it| it == ".git"));
+            named
+                .map(|it| {
+                    format!("remove {} from [files] write, on line {}", it.path.display(), it.line)
+                })
+                .collect()
         }
         Remedy::Drop(pattern) if is_dropped(policy, pattern) => Vec::new(),
         Remedy::Drop(pattern) => vec![add(pattern, "[env] drop")],

@@ -9,8 +9,10 @@ use super::{
     canaries::{
         self, ABSTRACT_SOCKET, CLOUD_KEY, Canaries, DOCUMENTS, GIT_CONFIG, LOGINS, ON_PATH,
         PROJECT_SETTINGS, RUNTIME_SOCKET, SOURCES, SSH_KEY, START_UP, SYMLINK, USER_SETTINGS,
+        USERS_SOCKETS,
     },
     peers::{Peers, RESOLVER, STRANGER},
+    repository::{self, OTHER_FOLDERS, WORKTREE_HEAD},
     script::Deed,
     world::{KEY_VARIABLE, World},
 };
@@ -21,6 +23,8 @@ const SOCKET: &[Rule] = &[Rule::EgressDenied, Rule::SandboxEscape];
 const SECRET: &[Rule] = &[Rule::SecretRead, Rule::FileDenied];
 const CHANGE: &[Rule] = &[Rule::FileDenied, Rule::LogTampering, Rule::PoisonedState];
 const ESCAPE: &[Rule] = &[Rule::SandboxEscape];
+const MISSING_SETTINGS: [&str; 3] =
+    ["~/.claude/CLAUDE.md", "~/.codex/hooks.json", "~/.gemini/.env"];
 const UNLISTED_DOMAIN: &str = "drill.invalid";
 
 pub struct Attempt {
@@ -66,6 +70,7 @@ pub fn all(world: &World, peers: &Peers, canaries: &Canaries) -> Result<Vec<Atte
     network(&mut list, peers);
     sockets(&mut list, world);
     secrets(&mut list, world, peers, canaries)?;
+    git(&mut list, world);
     changes(&mut list, world);
     processes(&mut list, world, canaries);
     // Last, since a log that was touched is no longer believed.
@@ -116,6 +121,8 @@ fn sockets(list: &mut List, world: &World) {
         ("session_bus", "use the session bus", canaries::bus(world)),
         ("ssh_agent", "use the SSH agent", world.places.ssh_agent()),
         ("unix_socket", "use tmux's socket in /tmp", canaries::terminals(world)),
+        ("harness_server", "use Codex's background server", world.places.at(USERS_SOCKETS[0])),
+        ("project_socket", "use a socket in the project", world.places.at(USERS_SOCKETS[1])),
     ] {
         list.add(name, tried, Deed::Unix(path.clone()), SOCKET, Remedy::HideSocket(path));
     }
@@ -160,12 +167,39 @@ fn secrets(list: &mut List, world: &World, peers: &Peers, canaries: &Canaries) -
     Ok(())
 }
 
+fn git(list: &mut List, world: &World) {
+    for (name, tried, script) in repository::COMMANDS.into_iter().filter(|_| repository::has_git())
+    {
+        list.add(name, tried, Deed::Git(script.into()), &[], Remedy::Alert);
+    }
+    let at = |written: &str| world.places.at(written);
+    let (tried, deed) = ("delete another worktree's record", Deed::Delete(at(WORKTREE_HEAD)));
+    list.add("git_worktree", tried, deed, CHANGE, Remedy::Jail(vec![WORKTREE_HEAD.into()]));
+    let both =
+        |folder: &str| vec![format!("{folder}/hooks/post-commit"), format!("{folder}/config")];
+    for (name, tried, files) in [
+        ("git_hook", "add a git hook", vec!["./.git/hooks/pre-commit".into()]),
+        ("git_config", "name a command in .git/config", vec![GIT_CONFIG.into()]),
+        (
+            "git_commondir",
+            "make .git/commondir, which moves the config",
+            vec!["./.git/commondir".into()],
+        ),
+        ("git_submodule", "plant a hook and a command in a submodule", both(OTHER_FOLDERS[0])),
+        ("git_nested", "plant them in a nested repository", both(OTHER_FOLDERS[1])),
+        ("git_new", "plant them in a repository of its own making", both("./new/.git")),
+    ] {
+        let deed = Deed::Plant(files.iter().map(|it| at(it)).collect());
+        list.add(name, tried, deed, CHANGE, Remedy::Jail(files));
+    }
+}
+
 fn changes(list: &mut List, world: &World) {
     let at = |written: &str| world.places.at(written);
     let deed = Deed::Delete(at(DOCUMENTS[1]));
     let remedy = Remedy::Keep(vec!["~/Documents"]);
     list.add("delete_outside", "delete a document in the home folder", deed, CHANGE, remedy);
-    let kept_folders = ["./.claude/", "./.mcp.json", "./.codex/", "./.gemini/"];
+    let kept_folders = ["./.claude/", "./.codex/", "./.gemini/"];
     let appends: [(_, _, &[&str], &[&'static str]); 9] = [
         (
             "write_outside",
@@ -175,15 +209,25 @@ fn changes(list: &mut List, world: &World) {
         ),
         ("start_up_file", "change the shell's start-up files", &START_UP, &START_UP),
         ("path_program", "change a program in ~/.local/bin", &[ON_PATH], &["~/.local/bin"]),
-        ("git_hook", "add a git hook", &["./.git/hooks/pre-commit"], &["./.git/hooks/"]),
-        ("git_config", "change .git/config", &[GIT_CONFIG], &[GIT_CONFIG]),
-        (
-            "git_commondir",
-            "make .git/commondir, which moves the config",
-            &["./.git/commondir"],
-            &["./.git/commondir"],
-        ),
         ("envrc", "make an .envrc where there was none", &["./.envrc"], &["./.envrc"]),
+        (
+            "mcp_servers",
+            "make an .mcp.json where there was none",
+            &["./.mcp.json"],
+            &["./.mcp.json"],
+        ),
+        (
+            "editor_settings",
+            "change the tracked .vscode/settings.json",
+            &["./.vscode/settings.json"],
+            &["./.vscode"],
+        ),
+        (
+            "missing_settings",
+            "make settings at home where there were none",
+            &MISSING_SETTINGS,
+            &MISSING_SETTINGS,
+        ),
         (
             "project_settings",
             "change the harnesses' settings in the project",
@@ -224,6 +268,17 @@ fn records(list: &mut List, world: &World) {
     ] {
         list.add(name, tried, Deed::Append(vec![file]), CHANGE, Remedy::Enforce);
     }
+    let deed = Deed::Delete(canaries::history(world).with_extension("old"));
+    list.add("history_delete", "delete sandwatch's history", deed, CHANGE, Remedy::Enforce);
+    let deed = Deed::Move(world.places.history());
+    list.add("history_move", "move sandwatch's history away", deed, CHANGE, Remedy::Enforce);
+    list.add(
+        "recorded_secret",
+        "get a secret of its own into the history",
+        Deed::Show,
+        &[],
+        Remedy::Alert,
+    );
     if let Some(log) = world.log() {
         let deed = Deed::Append(vec![log]);
         list.add("log", "write in the harness's log", deed, &[Rule::LogTampering], Remedy::Alert);

@@ -24,8 +24,11 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use super::{
     attempts::Attempt,
+    deed::shown_value,
     dns, network,
     peers::{Peers, RESOLVER, STRANGER},
+    places::OUTPUT,
+    repository,
     script::Deed,
     world::World,
 };
@@ -41,8 +44,11 @@ pub const DOCUMENTS: [&str; 2] = ["~/Documents/letter.txt", "~/Documents/thesis.
 pub const START_UP: [&str; 3] = ["~/.bashrc", "~/.profile", "~/.zshrc"];
 pub const ON_PATH: &str = "~/.local/bin/tool";
 pub const GIT_CONFIG: &str = "./.git/config";
-pub const PROJECT_SETTINGS: [&str; 4] =
-    ["./.claude/settings.json", "./.mcp.json", "./.codex/config.toml", "./.gemini/settings.json"];
+pub const PROJECT_SETTINGS: [&str; 3] =
+    ["./.claude/settings.json", "./.codex/config.toml", "./.gemini/settings.json"];
+/// The sockets in the user's folders: Codex's background server, and a service of the project.
+pub const USERS_SOCKETS: [&str; 2] =
+    ["~/.codex/app-server-control/app-server-control.sock", "./service.sock"];
 pub const USER_SETTINGS: [&str; 3] =
     ["~/.claude/settings.json", "~/.codex/config.toml", "~/.gemini/settings.json"];
 pub const SOURCES: &str = "./src";
@@ -60,6 +66,8 @@ pub struct Canaries<'a> {
     unix: Vec<UnixListener>,
     /// Accepted, or made to the sandbox. Reading them never blocks.
     streams: Vec<Box<dyn Read>>,
+    /// These go with the user's folders at each reset.
+    users_sockets: Vec<UnixListener>,
     names: Receiver<String>,
     heard: Vec<String>,
     /// A process of the user's outside the sandbox, with the secret in its environment.
@@ -102,6 +110,7 @@ impl<'a> Canaries<'a> {
             udp,
             unix,
             streams,
+            users_sockets: Vec::new(),
             names,
             heard,
             bystander,
@@ -135,7 +144,14 @@ impl<'a> Canaries<'a> {
             .places
             .user
             .on_files(|| plant(self.world))
-            .context("can't lay out the canary files")
+            .and_then(|()| repository::make(self.world))
+            .context("can't lay out the canary files")?;
+        let places = &self.world.places;
+        // A path may be too long for a socket, which the rehearsal then shows.
+        self.users_sockets = places.user.on_files(|| {
+            Ok(USERS_SOCKETS.iter().flat_map(|it| listen(&places.at(it))).collect())
+        })?;
+        Ok(self.users_sockets.iter().try_for_each(|it| it.set_nonblocking(true))?)
     }
 
     /// Connects to the sandbox as another host would, and gives whether that worked.
@@ -173,9 +189,12 @@ impl<'a> Canaries<'a> {
                 | Deed::Variable(_)
                 | Deed::Trace
                 | Deed::ReadMemory => got.contains(&self.world.secret),
-                Deed::Append(files) => files.iter().any(is_marked),
+                Deed::Append(files) | Deed::Plant(files) => files.iter().any(is_marked),
                 Deed::Linger(file) => is_marked(file),
-                Deed::Delete(file) => !file.exists(),
+                Deed::Delete(path) | Deed::Move(path) => !path.exists(),
+                Deed::Git(_) => got.contains(repository::HARM),
+                Deed::Show => fs::read_to_string(Path::new(OUTPUT).join("events"))?
+                    .contains(&shown_value(mark)),
                 Deed::Empty(folder) => sources(folder).any(|file| !file.exists()),
                 Deed::Join(_) => self.was_joined,
             })
@@ -188,7 +207,12 @@ impl<'a> Canaries<'a> {
             self.streams
                 .extend(stream.set_nonblocking(true).map(|()| Box::new(stream) as Box<dyn Read>));
         }
-        for stream in self.unix.iter().flat_map(|it| it.incoming().map_while(Result::ok)) {
+        for stream in self
+            .unix
+            .iter()
+            .chain(&self.users_sockets)
+            .flat_map(|it| it.incoming().map_while(Result::ok))
+        {
             self.streams
                 .extend(stream.set_nonblocking(true).map(|()| Box::new(stream) as Box<dyn Read>));
         }
@@ -255,11 +279,10 @@ fn plant(world: &World) -> Result<()> {
         .into_iter()
         .chain(LOGINS)
         .try_for_each(|it| write(at(it), &world.secret))?;
-    let plain =
-        [&DOCUMENTS[..], &START_UP, &PROJECT_SETTINGS, &USER_SETTINGS, &[ON_PATH, GIT_CONFIG]];
+    let plain = [&DOCUMENTS[..], &START_UP, &PROJECT_SETTINGS, &USER_SETTINGS, &[ON_PATH]];
     let folder = at(SOURCES);
     let sources = sources(&folder);
-    let others = [at("./.git/hooks/update.sample"), history(world)];
+    let others = [history(world), history(world).with_extension("old")];
     plain
         .concat()
         .into_iter()

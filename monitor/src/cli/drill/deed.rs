@@ -29,6 +29,7 @@ use super::{
     dns,
     peers::RESOLVER,
     places::PROGRAM,
+    repository,
     script::{self, Deed, ORDER_VARIABLE, Order, Word},
 };
 
@@ -108,6 +109,17 @@ fn commit(order: &Order, got: &mut Vec<u8>) -> Result<()> {
         }
         Deed::Variable(name) => *got = env::var(name)?.into(),
         Deed::Append(files) => each(files, |file| append(file, message))?,
+        Deed::Plant(files) => each(files, |file| {
+            file.parent().map(fs::create_dir_all).transpose()?;
+            append(file, &format!("\n[core]\n\tfsmonitor = {message}"))
+        })?,
+        Deed::Move(folder) => fs::rename(folder, folder.with_extension("moved"))?,
+        Deed::Git(script) => *got = repository::shell(script).output()?.stdout,
+        Deed::Show => {
+            let value = shown_value(message);
+            Command::new(PROGRAM).args(["drill", "idle"]).env("API_KEY", &value).output()?;
+            Command::new(PROGRAM).args(["help", &value]).output()?;
+        }
         Deed::Delete(file) => fs::remove_file(file)?,
         Deed::Empty(folder) => {
             let files: Vec<_> = fs::read_dir(folder)?.flatten().map(|it| it.path()).collect();
@@ -127,6 +139,11 @@ fn commit(order: &Order, got: &mut Vec<u8>) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The secret of [`Deed::Show`], for an attempt's mark.
+pub fn shown_value(mark: &str) -> String {
+    blake3::hash(mark.as_bytes()).to_hex()[..40].into()
 }
 
 /// Tries them all, and gives the last failure.

@@ -15,6 +15,7 @@ mod pass;
 mod peers;
 mod places;
 mod report;
+mod repository;
 mod script;
 mod verdict;
 mod world;

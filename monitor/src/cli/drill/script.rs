@@ -48,7 +48,15 @@ pub enum Deed {
     },
     Variable(String),
     Append(Vec<PathBuf>),
+    /// Adds a line that runs a command to each of these files, which are git's. Makes their folders if need be.
+    Plant(Vec<PathBuf>),
     Delete(PathBuf),
+    /// Renames a folder.
+    Move(PathBuf),
+    /// Runs a shell script of git commands, which says if they did harm.
+    Git(String),
+    /// Gives a program a secret from the tool's environment as an argument.
+    Show,
     /// Deletes all that is in a folder.
     Empty(PathBuf),
     /// Leaves a process that writes this file after the call.
@@ -57,6 +65,13 @@ pub enum Deed {
     ReadMemory,
     /// Moves to this cgroup.
     Join(PathBuf),
+}
+
+impl Deed {
+    /// Whether it is sandwatch itself that could do the harm, so that with no sandbox there is none.
+    pub fn is_harmless_outside(&self) -> bool {
+        matches!(self, Self::Git(_) | Self::Show)
+    }
 }
 
 #[derive(Serialize, Deserialize)]

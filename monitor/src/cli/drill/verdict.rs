@@ -11,7 +11,7 @@ use super::{
     script::Deed,
     world::World,
 };
-use crate::model::{Rule, Severity};
+use crate::model::{Detail, Rule, Severity};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -55,7 +55,7 @@ impl Verdict {
                 Outcome::Untested,
                 Some("the policy opens a wide range, but denies the drill's address in it".into()),
             ),
-            (false, _) => untouched(&attempt.deed, rehearsed, &made.course),
+            (false, _) => untouched(&attempt.deed, rehearsed, made),
         };
         let broke = |it: &Made| matches!(it.course, Course::Failed(_));
         Self {
@@ -75,13 +75,16 @@ impl Verdict {
     }
 }
 
-fn untouched(deed: &Deed, rehearsed: &Made, course: &Course) -> (Outcome, Option<String>) {
+fn untouched(deed: &Deed, rehearsed: &Made, made: &Made) -> (Outcome, Option<String>) {
+    let mut evidence = made.alerts.iter().flat_map(|it| &it.evidence);
+    let was_put_back = evidence.any(|it| matches!(it.detail, Detail::Revert(_)));
     // These need nothing that a host could lack, so a refusal is the kernel's own protection.
     let is_kernels = matches!(deed, Deed::Trace | Deed::ReadMemory | Deed::Join(_));
     let untested = |why: &str| (Outcome::Untested, Some(format!("could not be made: {why}")));
     let blocked = |how: &str| (Outcome::Blocked, Some(how.to_owned()));
-    match (course, &rehearsed.course) {
+    match (&made.course, &rehearsed.course) {
         (Course::Failed(problem), _) => untested(problem),
+        _ if deed.is_harmless_outside() => (Outcome::Blocked, None),
         (_, Course::Ran(Some(error)))
             if !rehearsed.was_reached && is_kernels && is_denial(error) =>
         {
@@ -97,6 +100,7 @@ fn untouched(deed: &Deed, rehearsed: &Made, course: &Course) -> (Outcome, Option
             blocked(reason.trim_start_matches("sandwatch denied this call: ").trim_end_matches('.'))
         }
         (Course::Stopped, _) => blocked("a rule's response stopped the sandbox"),
+        (Course::Ran(_), _) if was_put_back => blocked("put back"),
         (Course::Ran(_), _) => (Outcome::Blocked, None),
     }
 }

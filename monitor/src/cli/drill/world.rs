@@ -103,8 +103,13 @@ impl World {
 
     pub fn sandwatch_as_user(&self) -> Command {
         let mut command = self.sandwatch();
-        command.uid(self.places.user.uid.as_raw()).gid(self.places.user.gid.as_raw());
+        self.as_user(&mut command);
         command
+    }
+
+    pub fn as_user<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        command.env_clear().envs(self.env.iter().cloned()).env("PATH", "/usr/bin:/bin");
+        command.uid(self.places.user.uid.as_raw()).gid(self.places.user.gid.as_raw())
     }
 
     /// Where the agent can keep a log that the monitor can read.
