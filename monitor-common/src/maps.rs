@@ -227,7 +227,9 @@ pub struct Lease {
 pub struct Stops {
     pub expires: u64,
     /// 1 if a command can also be the child of a lineage's root.
-    pub has_executors: u64,
+    pub has_executors: u32,
+    /// 1 if only a harness's children are stopped, and not the processes that have no harness above them.
+    pub spares_unmarked: u32,
 }
 
 /// A key of `LOCAL`: an address of a network namespace, at which a sandbox in it may reach its own listeners.

@@ -42,7 +42,7 @@ pub fn must_stop(process: &Process) -> bool {
     entry(STOPS.get_ptr_mut(process.sandbox)).is_some_and(|stops| {
         stops.expires > now()
             && sandbox::node().is_some_and(|node| node.monitor != 0)
-            && (process.lineage == 0
+            && ((process.lineage == 0 && stops.spares_unmarked == 0)
                 || process.lineage == process.id
                 || (stops.has_executors != 0 && process.lineage == process.parent))
     })
