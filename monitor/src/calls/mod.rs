@@ -25,6 +25,7 @@ mod record;
 mod remote;
 mod root;
 mod said;
+pub mod shell;
 mod tail;
 #[cfg(test)]
 mod tests;

@@ -27,6 +27,8 @@ pub struct Wanted {
     pub lists: BTreeMap<u64, u64>,
     /// None if no exec is to be stopped; else whether executors' children are too.
     pub stops: Option<bool>,
+    /// The children of a harness are stopped at each exec, whatever `stops` says.
+    pub checks_commands: bool,
 }
 
 pub struct Leases {
@@ -82,7 +84,9 @@ impl Leases {
         let before = self.draining.len();
         self.draining.retain(|_, (_, ends)| *ends > now);
         let has_drained = self.draining.len() < before;
-        if has_drained || (self.is_in_use() && now >= self.next_renewal) {
+        if has_drained
+            || ((self.is_in_use() || self.wanted.checks_commands) && now >= self.next_renewal)
+        {
             self.write(now);
         }
         has_drained
@@ -108,8 +112,15 @@ impl Leases {
         for &(lineage, table) in self.written.difference(&holders) {
             maps.remove(LeaseKey { lineage, sandbox, table });
         }
-        let expires = now + nanos(STOPS_TERM);
-        let stops = self.wanted.stops.map(|it| Stops { expires, has_executors: it.into() });
+        let stops = match self.wanted.stops {
+            Some(has_executors) => Some((STOPS_TERM, has_executors.into(), 0)),
+            None => self.wanted.checks_commands.then_some((TERM, 0, 1)),
+        };
+        let stops = stops.map(|(term, has_executors, spares_unmarked)| Stops {
+            expires: now + nanos(term),
+            has_executors,
+            spares_unmarked,
+        });
         warn(maps.set_stops(sandbox, stops));
         (self.written, self.next_renewal) = (holders, now + nanos(RENEW_EVERY));
     }

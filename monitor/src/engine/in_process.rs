@@ -61,14 +61,19 @@ impl HarnessFiles {
         }
     }
 
-    /// When the harness last saved a line of input up to `time`. That and the earlier ones are then used up.
-    pub fn take_input(&mut self, harness: ProcessId, history: &str, time: Time) -> Option<Time> {
+    /// When the harness last saved a line of input up to `time`.
+    pub fn last_input(&self, harness: ProcessId, history: &str, time: Time) -> Option<Time> {
         // It saves the line while it starts the command, and not always before.
-        let is_it = |(by, name, at): &(ProcessId, String, Time)| {
+        let is_it = |(by, name, at): &&(ProcessId, String, Time)| {
             *by == harness && name == history && *at <= time + LOGGED_AFTER
         };
-        let (.., latest) = *self.inputs.iter().find(|it| is_it(it))?;
-        self.inputs.retain(|it| !is_it(it));
+        self.inputs.iter().find(is_it).map(|(.., at)| *at)
+    }
+
+    /// The same, and that line and the earlier ones are then used up.
+    pub fn take_input(&mut self, harness: ProcessId, history: &str, time: Time) -> Option<Time> {
+        let latest = self.last_input(harness, history, time)?;
+        self.inputs.retain(|(by, name, at)| *by != harness || name != history || *at > latest);
         Some(latest)
     }
 

@@ -1,4 +1,4 @@
-//! Which processes hold a call's egress, and which must not run at all.
+//! Which processes hold a call's egress, and which must wait at their exec.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// A harness that ignores a refusal starts the command within this time.
-const REFUSAL_WATCH: Duration = Duration::from_secs(5);
+pub const REFUSAL_WATCH: Duration = Duration::from_secs(5);
 /// A call whose command has not started after this long has lost its result.
 const LONGEST_WAIT: Duration = Duration::from_hours(2);
 const MOST_HOLDERS: usize = 64;
@@ -28,6 +28,8 @@ pub struct Needs {
     pub lists: BTreeMap<ProcessId, u64>,
     /// A new command must wait at its exec until it has been matched.
     pub stops: bool,
+    /// Each child of a harness must, since no hook may have asked about it.
+    pub checks_commands: bool,
 }
 
 impl Known {
@@ -45,7 +47,7 @@ impl Known {
         ruling.map_or(0, |ruling| policy.lists_within(&ruling.egress))
     }
 
-    fn may_start_at(&self, time: Time) -> bool {
+    pub fn may_start_at(&self, time: Time) -> bool {
         let slack = if self.background { BACKGROUND_START } else { Duration::ZERO };
         time < self.ended.map_or(self.asked + LONGEST_WAIT, |ended| ended + slack)
     }
@@ -58,6 +60,7 @@ impl Engine {
         if policy.mode() != Mode::Enforce || !(policy.has_call_lists() || policy.gates_calls()) {
             return needs;
         }
+        needs.checks_commands = policy.gates_calls();
         needs.stops = now < self.last_refusal + REFUSAL_WATCH;
         let is_running =
             |id: &&ProcessId| self.tree.process(**id).is_some_and(|it| it.life == Life::Running);
@@ -89,29 +92,6 @@ impl Engine {
             }
         }
         needs
-    }
-
-    /// Whether a process that waits at its exec is the command of a call that is held or was denied, and of no other.
-    pub fn bars(&self, id: ProcessId) -> bool {
-        let Some(lineage) = self.tree.lineage(id) else { return false };
-        match &lineage.fate {
-            Some(Fate::Call { calls, method: Method::Id | Method::Command }) => {
-                calls.iter().all(|call| call.borrow().is_barred())
-            }
-            None => {
-                let fits = |call: &Known| {
-                    lineage
-                        .call
-                        .as_ref()
-                        .map_or_else(|| command::is_same(lineage, call), |it| *it == call.id)
-                        && (call.is_barred() || call.may_start_at(lineage.began))
-                };
-                let harness = lineage.harness.as_ref().map(|it| it.process);
-                let calls = self.calls.select(Among::Lasting(lineage.began), harness, fits);
-                !calls.is_empty() && calls.iter().all(|call| call.borrow().is_barred())
-            }
-            Some(_) => false,
-        }
     }
 
     pub(super) fn note_refusal(&mut self, input: &Input) {

@@ -94,6 +94,12 @@ pub struct Lineage {
     /// Only the first of each counts: by a later exec, the tool is the one speaking.
     pub command: Option<String>,
     pub call: Option<CallId>,
+    /// The time of the exec that gave `command`.
+    #[serde(default)]
+    pub commanded: Time,
+    /// Its root was killed at that exec, so nothing of the command ran.
+    #[serde(default)]
+    pub is_blocked: bool,
     /// Its command came in a known harness's wrapper.
     pub is_wrapped: bool,
     /// That wrapper ran it in a sandbox of the harness's own.
@@ -131,6 +137,8 @@ impl Lineage {
             argvs: Vec::new(),
             command: None,
             call: None,
+            commanded: Time::default(),
+            is_blocked: false,
             is_wrapped: false,
             is_confined: false,
             chore: None,
@@ -258,6 +266,7 @@ impl Lineage {
         }
         if self.command.is_none() && hints.command.is_some() {
             (self.command, self.is_wrapped) = (hints.command, hints.harness.is_some());
+            self.commanded = time;
         }
         if was_wrapper {
             self.call = self.call.take().or(hints.call);

@@ -4,6 +4,7 @@
 //! collections, so a recording replays to the same output.
 
 mod alerts;
+mod backstop;
 mod bearing;
 mod calls;
 mod checkpoint;
@@ -41,6 +42,7 @@ use crate::{
 };
 use alerts::Alerts;
 pub use alerts::MOST_PER_RULE;
+pub use backstop::{Release, Stopped};
 use calls::{Among, Calls};
 use checkpoint::Restart;
 use held::{Held, Queue};
@@ -151,6 +153,7 @@ impl Engine {
             Input::Told { time, by, via } => self.told(time, by, via, out),
             Input::Call(call) => self.call(call, out),
             Input::Decision(decision) => self.decided(decision, out),
+            Input::Blocked { time, process, ruling } => self.blocked(time, process, ruling, out),
             Input::Result(result) => self.result(&result, out),
             Input::Inherited(all) => self.inherit(all, out),
             Input::Said(_) => {}

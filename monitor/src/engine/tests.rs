@@ -1,6 +1,7 @@
 //! The engine on made-up sessions. Times are milliseconds, and process 1 is the harness.
 
 mod attribution;
+mod backstop;
 mod deletes;
 mod drift;
 mod hosted;

@@ -10,11 +10,11 @@ use super::{
     Engine,
     calls::{Among, Known},
     command,
-    lineage::Fate,
+    lineage::{Fate, Lineage},
     matching::found,
 };
 use crate::model::{
-    Call, Command, Errand, Intent, Method, Output, ProcessId, SessionId, TYPED_TOOL, Via,
+    Call, Command, Errand, Intent, Method, Output, ProcessId, SessionId, TYPED_TOOL, Time, Via,
 };
 
 impl Known {
@@ -29,6 +29,27 @@ impl Engine {
         call.is_typed()
             && matches!(call.via, Via::Log | Via::Keyboard)
             && call.harness.and_then(|it| self.tree.lineage(it)).is_some_and(|it| !it.is_generic())
+    }
+
+    /// Whether a trustworthy log shows no call of the model's between a line of input and a fork.
+    fn is_users_turn(&self, harness: ProcessId, entered: Time, forked: Time) -> bool {
+        let is_models = |call: &Known| (entered..=forked).contains(&call.asked) && !call.is_typed();
+        !self.source.formats.is_tampered
+            && self
+                .calls
+                .select(Among::During(entered, forked), Some(harness), is_models)
+                .is_empty()
+    }
+
+    /// Whether the user may have typed a lineage's command, as far as is known now.
+    pub(super) fn may_be_typed(&self, lineage: &Lineage) -> bool {
+        let (Some(Errand::Typed { history, .. }), Some(harness)) =
+            (&lineage.errand, &lineage.harness)
+        else {
+            return false;
+        };
+        let entered = self.files.last_input(harness.process, history, lineage.forked);
+        entered.is_some_and(|entered| self.is_users_turn(harness.process, entered, lineage.forked))
     }
 
     /// The fate of a lineage that no call explains, if the user may have typed its command.
@@ -51,14 +72,7 @@ impl Engine {
         }
 
         let entered = self.files.take_input(process, history, forked)?;
-        let has_model_acted =
-            |call: &Known| (entered..=forked).contains(&call.asked) && !call.is_typed();
-        if self.source.formats.is_tampered
-            || !self
-                .calls
-                .select(Among::During(entered, forked), Some(process), has_model_acted)
-                .is_empty()
-        {
+        if !self.is_users_turn(process, entered, forked) {
             return None;
         }
         let session = session.clone().or_else(|| self.calls.latest_session(process));

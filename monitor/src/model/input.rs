@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Action, Alert, Call, CallRef, CallResult, Decision, Event, Observation, Origin, ProcessId,
-    Time, Via, Workload,
+    Ruling, Time, Via, Workload,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,6 +58,13 @@ pub enum Input {
     },
     Call(Call),
     Decision(Decision),
+    /// This process was killed at its exec: it is a command that no synchronous source asked about, and that the
+    /// policy denies or holds.
+    Blocked {
+        time: Time,
+        process: ProcessId,
+        ruling: Ruling,
+    },
     Result(CallResult),
     /// What the history has found one session to have read.
     Inherited(Vec<super::Inheritance>),

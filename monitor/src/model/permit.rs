@@ -110,7 +110,7 @@ pub struct Decided {
     pub reason: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub egress: Vec<String>,
-    /// No synchronous source asked, so the call was judged after the fact.
+    /// No synchronous source asked, so the call was judged at its exec, or after the fact.
     #[serde(default, skip_serializing_if = "is_false")]
     pub unasked: bool,
     #[serde(flatten)]

@@ -14,6 +14,7 @@ use super::{
 use crate::{
     calls::Told,
     control::{Guest, Reply, Waiting},
+    engine::Stopped,
     kernel::cgroups,
     model::{Call, HoldRequest, Intent, Note, Ruling, Scope, SessionId, Standing, Time, Via},
     policy::Mode,
@@ -57,6 +58,8 @@ pub struct Holds {
     /// `run` was started on a terminal.
     pub has_terminal: bool,
     waiting: Vec<Hold>,
+    /// Processes that wait at their exec for the log to name their call.
+    pub stopped: Vec<Stopped>,
     /// What is approved for its session, each with who did it. Oldest first.
     standing: VecDeque<(blake3::Hash, String)>,
     /// The arguments of calls that were approved at their hook, and may yet come through an MCP proxy.
@@ -65,7 +68,7 @@ pub struct Holds {
 
 impl Holds {
     pub fn is_empty(&self) -> bool {
-        self.waiting.is_empty()
+        self.waiting.is_empty() && self.stopped.is_empty()
     }
 }
 
@@ -306,6 +309,8 @@ impl Watched {
     }
 
     pub(super) fn end_holds(&mut self, edges: &mut Edges, reason: &str) {
+        // Nothing more will be read, so each wait is as good as over.
+        self.release_stopped(edges, edges.clock.now() + Duration::from_mins(1));
         for hold in std::mem::take(&mut self.holds.waiting) {
             self.refuse(edges, hold.question, reason, None);
         }

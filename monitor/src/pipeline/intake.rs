@@ -109,8 +109,9 @@ impl Watched {
         };
         while let Some(round) = self.intake.rounds.pop_front_if(is_due) {
             let inputs = self.calls.believed(round.read);
+            self.note_stopped(&round.stopped, &round.seen);
             self.feed(edges, inputs.into_iter().chain(round.seen));
-            self.let_go(edges, &round.stopped);
+            self.release_stopped(edges, round.reached);
             self.intake.fed = self.intake.fed.max(round.reached);
         }
     }

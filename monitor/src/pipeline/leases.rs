@@ -1,7 +1,6 @@
-//! Gives open calls their egress in the kernel, and lets go the processes that were stopped for that.
+//! Gives open calls their egress in the kernel, and tells it which processes to stop at their exec.
 
 use monitor_common::maps::Process;
-use rustix::process::{Pid, Signal, kill_process};
 
 use super::{watch::Edges, watched::Watched};
 use crate::{egress::Wanted, model::ProcessId};
@@ -27,6 +26,7 @@ impl Watched {
             table: if self.is_isolated { 0 } else { self.terms.rules.table },
             lists: needs.lists.into_iter().map(|(root, lists)| (root.0, lists)).collect(),
             stops: needs.stops.then(|| !self.info().executors.is_empty()),
+            checks_commands: needs.checks_commands,
         });
     }
 
@@ -35,18 +35,6 @@ impl Watched {
         self.lease(edges);
         if self.gate.renew_leases() {
             self.end_flows(edges);
-        }
-    }
-
-    /// For processes that the kernel has stopped at an exec which the engine has now seen.
-    pub fn let_go(&self, edges: &Edges, stopped: &[ProcessId]) {
-        for id in stopped {
-            let signal = if self.flow.engine.bars(*id) { Signal::KILL } else { Signal::CONT };
-            let pid =
-                edges.maps.process_by_id(id.0).and_then(|it| Pid::from_raw(it.pid.cast_signed()));
-            if let Some(Err(error)) = pid.map(|pid| kill_process(pid, signal)) {
-                tracing::debug!("can't let a stopped process go: {error}");
-            }
         }
     }
 }

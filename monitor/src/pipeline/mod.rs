@@ -1,5 +1,6 @@
 //! Wires the edges to the engine, the same way for `run`, the daemon and a recording.
 
+mod backstop;
 mod destinations;
 mod facts;
 mod fleet;

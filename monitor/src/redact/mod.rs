@@ -74,6 +74,7 @@ impl Redactor {
                 }
             }
             Input::Decision(decision) => self.text(&mut decision.ruling.reason, Syntax::Shell),
+            Input::Blocked { ruling, .. } => self.text(&mut ruling.reason, Syntax::Shell),
             // It quotes the policy, where a URL may have been pasted with its password.
             Input::Reload { error: Some(error), .. } => self.text(error, Syntax::Data),
             Input::Format(FormatNews::Unread { command, .. }) => self.text(command, Syntax::Shell),

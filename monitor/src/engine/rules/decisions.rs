@@ -12,7 +12,11 @@ pub struct Decisions;
 
 impl Check for Decisions {
     fn event(&mut self, event: &Event, scene: &Scene, found: &mut Vec<Finding>) {
-        let (Detail::Decision(decided), [call]) = (&event.detail, scene.calls) else { return };
+        let Detail::Decision(decided) = &event.detail else { return };
+        if decided.unasked && decided.standing == Standing::Denied {
+            return found.push(blocked(event, decided, scene));
+        }
+        let [call] = scene.calls else { return };
         let call = call.borrow();
         let (name, reason) =
             (call.describe(), printable(decided.reason.trim_end_matches('.'), 500));
@@ -36,6 +40,20 @@ impl Check for Decisions {
         let finding = Finding::warning(rule, event, scene.calls_key(), summary);
         found.push(finding.harmless_if(is_harmless));
     }
+}
+
+/// For a command that was killed at its exec.
+fn blocked(event: &Event, decided: &Decided, scene: &Scene) -> Finding {
+    let reason = printable(decided.reason.trim_end_matches('.'), 500);
+    let (name, key) = match scene.calls {
+        [call] => (format!("The {}", call.borrow().describe()), scene.calls_key()),
+        _ => ("A command that the harness has not logged".into(), reason.clone()),
+    };
+    let summary = format!(
+        "{name} was blocked before it ran: {reason}. The harness did not ask sandwatch about it, so the model was not \
+         told why and nobody could approve it; check that the harness runs the hook."
+    );
+    Finding::warning(Rule::CallDenied, event, key, summary)
 }
 
 /// How to answer comes before the sandbox's text, so that no sink cuts it off.

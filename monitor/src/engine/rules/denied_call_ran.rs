@@ -49,7 +49,7 @@ impl Check for DeniedCallRan {
                     self.first.insert(call.number, deed);
                 }
             }
-            _ if !is_deed(event) => {}
+            _ if !is_deed(event) || is_only_start(event, scene) => {}
             _ if scene.policy.mode() == Mode::Enforce
                 && scene.calls.iter().all(|call| call.borrow().lacks_leave()) =>
             {
@@ -107,6 +107,18 @@ fn is_deed(event: &Event) -> bool {
         && !event.plumbing
         && !is_log
         && method(event) != Some(Method::Window)
+}
+
+/// A command that nobody asked about may be killed at its exec, so the exec alone does not show that it ran.
+fn is_only_start(event: &Event, scene: &Scene) -> bool {
+    let Some(lineage) = scene.lineage else { return false };
+    let is_unasked = |call: &Known| call.lacks_leave() && !call.is_barred();
+    lineage.is_blocked
+        || matches!(event.detail, Detail::Exec(_))
+            && event.process == Some(lineage.root)
+            && event.time <= lineage.began.max(lineage.commanded)
+            && scene.policy.mode() == Mode::Enforce
+            && scene.calls.iter().any(|call| is_unasked(&call.borrow()))
 }
 
 /// A harness that names its calls may try one in its own sandbox unasked. What is refused is a second try outside.

@@ -29,7 +29,8 @@ impl Check for UnexplainedProcess {
         else {
             return;
         };
-        if scene.drifted(event.origin).is_some() {
+        // A blocked command has run nothing, and `call_denied` tells of it.
+        if lineage.is_blocked || scene.drifted(event.origin).is_some() {
             return;
         }
         // Every exec is a finding, so that an exception for one program does not cover what that one starts.

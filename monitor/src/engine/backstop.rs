@@ -1,0 +1,183 @@
+//! What becomes of a process that the kernel has stopped at its exec.
+//!
+//! A harness may ignore a refusal, or never run the hook. Either way the command has not yet run an instruction, so
+//! tool rules still hold: the command is judged by its own text, and by its call if the log has told of that.
+
+use std::time::Duration;
+
+use super::{
+    Engine,
+    calls::{Among, Known, Shared},
+    command,
+    leases::REFUSAL_WATCH,
+    lineage::{Fate, Lineage},
+    matching::keep,
+    permits::Permit,
+};
+use crate::{
+    model::{
+        Command, Decided, Detail, Intent, Leave, Method, Note, Output, ProcessId, Ruling, Standing,
+        Time, text::REDACTED,
+    },
+    policy::Mode,
+};
+
+/// How long a forbidden command in a known harness's wrapper waits for the log to name its call. This is less than
+/// the wait for a lineage's fate, so that it is not reported as unexplained first.
+const WRAPPED_WAIT: Duration = Duration::from_secs(1);
+/// The same for another harness's `sh -c`. That may be housekeeping, which runs when the wait is over.
+const BARE_WAIT: Duration = Duration::from_millis(300);
+
+/// A process that waits at its exec.
+pub struct Stopped {
+    pub process: ProcessId,
+    pub time: Time,
+    /// No earlier exec of this process has shown a command. What a command goes on to run is not judged.
+    pub is_first: bool,
+    /// What the policy says of the shell command in its arguments, before any of that is redacted.
+    pub ruling: Option<Ruling>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Release {
+    Resume,
+    /// The log may yet name its call.
+    Wait,
+    /// Its harness was told not to run it.
+    Kill,
+    /// Nobody was asked, and this ruling forbids it. The kill must be reported with an `Input::Blocked`.
+    Block(Ruling),
+}
+
+impl Known {
+    /// Whether it was let run by a synchronous source, or is the user's own command.
+    fn is_cleared(&self) -> bool {
+        (self.has_synchronous_source() || self.is_typed()) && !self.lacks_leave()
+    }
+
+    fn is_unasked_command(&self) -> bool {
+        matches!(self.intent, Intent::Run(_)) && !self.is_cleared() && !self.is_barred()
+    }
+
+    fn is_redacted(&self) -> bool {
+        matches!(&self.intent, Intent::Run(Command::Shell(text)) if text.contains(REDACTED))
+    }
+}
+
+impl Engine {
+    /// Whether no exec of a process has shown a command so far.
+    pub fn awaits_command(&self, id: ProcessId) -> bool {
+        self.tree.lineage(id).is_none_or(|lineage| lineage.command.is_none())
+    }
+
+    /// `now` is the time up to which the logs have been read.
+    pub fn release_of(&self, stopped: &Stopped, now: Time) -> Release {
+        let Some(lineage) = self.tree.lineage(stopped.process) else { return Release::Resume };
+        let calls = self.calls_run_by(lineage);
+        if !calls.is_empty() && calls.iter().all(|call| call.borrow().is_barred()) {
+            return Release::Kill;
+        }
+        if !stopped.is_first
+            || self.policy.mode() != Mode::Enforce
+            || calls.iter().any(|call| call.borrow().is_cleared())
+        {
+            return Release::Resume;
+        }
+        let forbidden = stopped.ruling.clone().filter(|it| it.action != Leave::Allow);
+        let unasked = keep(&calls, Known::is_unasked_command);
+        if unasked.is_empty() {
+            return forbidden.map_or(Release::Resume, |it| {
+                self.without_call(lineage, it, now.since(stopped.time))
+            });
+        }
+        // A logged call has all of its arguments, but was judged after redaction.
+        let logged = unasked.iter().find_map(|call| {
+            let call = call.borrow();
+            let is_misread = call.is_redacted() && stopped.ruling.is_some() && forbidden.is_none();
+            call.permit
+                .as_ref()
+                .filter(|_| call.lacks_leave() && !is_misread)
+                .map(|it| it.ruling.clone())
+        });
+        logged.or(forbidden.filter(|_| lineage.is_wrapped)).map_or(Release::Resume, Release::Block)
+    }
+
+    /// For a command that `ruling` forbids, and that no known call asks for.
+    fn without_call(&self, lineage: &Lineage, ruling: Ruling, waited: Duration) -> Release {
+        if !lineage.is_wrapped {
+            let may_be_call = lineage.harness.is_some()
+                && lineage.is_generic()
+                && lineage.fate.is_none()
+                && lineage.chore.is_none();
+            return if may_be_call && waited < BARE_WAIT { Release::Wait } else { Release::Resume };
+        }
+        if waited < WRAPPED_WAIT {
+            Release::Wait
+        } else if self.may_be_typed(lineage) || self.may_be_rewritten(lineage) {
+            Release::Resume
+        } else {
+            Release::Block(ruling)
+        }
+    }
+
+    /// Whether a call that was let run still lacks its process. Another of the user's hooks may change a command.
+    fn may_be_rewritten(&self, lineage: &Lineage) -> bool {
+        let is_unstarted = |call: &Known| {
+            matches!(call.intent, Intent::Run(_))
+                && call.is_cleared()
+                && !call.claimed
+                && call.is_in_window_at(lineage.began)
+        };
+        let harness = lineage.harness.as_ref().map(|it| it.process);
+        !self.calls.select(Among::at(lineage.began), harness, is_unstarted).is_empty()
+    }
+
+    /// The calls whose command a lineage is, or may be.
+    fn calls_run_by(&self, lineage: &Lineage) -> Vec<Shared> {
+        match &lineage.fate {
+            Some(Fate::Call { calls, method: Method::Id | Method::Command }) => {
+                return calls.clone();
+            }
+            Some(_) => return Vec::new(),
+            None => {}
+        }
+        // After a while, the same text is a new request: the user may type what the model was refused.
+        let is_current = |call: &Known| match call.ended {
+            _ if !call.is_barred() => call.may_start_at(lineage.began),
+            // It was blocked at its exec, so this process is another call's.
+            _ if !call.has_synchronous_source() => false,
+            ended => ended.is_none_or(|ended| lineage.began < ended + REFUSAL_WATCH),
+        };
+        let fits = |call: &Known| match &lineage.call {
+            Some(id) => *id == call.id && (call.is_barred() || call.may_start_at(lineage.began)),
+            None => command::is_same(lineage, call) && is_current(call),
+        };
+        let harness = lineage.harness.as_ref().map(|it| it.process);
+        self.calls.select(Among::Lasting(lineage.began), harness, fits)
+    }
+
+    /// Reports a command that was killed at its exec, as a denial of its call if that is known.
+    pub(super) fn blocked(
+        &mut self,
+        time: Time,
+        root: ProcessId,
+        ruling: Ruling,
+        out: &mut Vec<Output>,
+    ) {
+        let Some(lineage) = self.tree.lineage_of_mut(root) else { return };
+        lineage.is_blocked = true;
+        let calls = self.tree.lineage(root).map(|it| self.calls_run_by(it)).unwrap_or_default();
+        let decided = Decided::new(Standing::Denied, ruling.clone(), Note::default());
+        let detail = Detail::Decision(Decided { unasked: true, ..decided }.into());
+        if let Some(call) = keep(&calls, Known::is_unasked_command).into_iter().next() {
+            self.calls.permit(&call, Permit { ruling, standing: Some(Standing::Denied) });
+            return self.emit_record(call, time, detail, out);
+        }
+        let mut event = self.new_event(time, detail);
+        if let Some(process) = self.tree.process(root) {
+            (event.pid, event.process, event.exe) =
+                (Some(process.pid), Some(root), process.exe.clone());
+        }
+        self.emit_without_process(event, &[], out);
+    }
+}
