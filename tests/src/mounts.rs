@@ -42,6 +42,21 @@ pub fn empty(folder: &str) {
     assert!(result == 0, "can't mount on {folder}: {}", io::Error::last_os_error());
 }
 
+/// Adds a file to `/etc`, with its folders, for this thread and all that it starts from now on. `scratch` is a folder
+/// that can hold what is added.
+pub fn add_to_etc(scratch: &Path, name: &str, content: &str) {
+    isolate();
+    let upper = scratch.join("etc");
+    let file = upper.join(name);
+    std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+    std::fs::write(file, content).unwrap();
+    let options = CString::new(format!("lowerdir={}:/etc", upper.display())).unwrap();
+    let (kind, options) = (c"overlay".as_ptr(), options.as_ptr().cast());
+    // SAFETY: all pointers are to C strings.
+    let result = unsafe { libc::mount(kind, c"/etc".as_ptr(), kind, libc::MS_RDONLY, options) };
+    assert!(result == 0, "can't mount on /etc: {}", io::Error::last_os_error());
+}
+
 /// Shows `source` at `target`, for this thread and all that it starts from now on.
 pub fn bind(source: &Path, target: &Path) {
     isolate();

@@ -118,6 +118,13 @@ impl Policy {
             || self.tools.iter().any(|it| it.action != Leave::Allow)
     }
 
+    /// Whether all that could be held or denied is a shell command, known by its text alone.
+    pub fn gates_only_commands(&self) -> bool {
+        let mut gates = self.tools.iter().filter(|it| it.action != Leave::Allow);
+        self.default_action() == Leave::Allow
+            && gates.all(|it| name::is_shell(&it.name) && it.args.is_empty())
+    }
+
     /// What logs alone can only audit, in the order of the file.
     pub fn needs_synchronous(&self) -> Vec<Need> {
         let verb = |action| match action {

@@ -6,3 +6,4 @@ mod grants;
 mod jail;
 mod learn;
 mod starters;
+mod unhooked;

@@ -1,10 +1,7 @@
 //! What a harness's settings say of the hook.
 
-use std::{
-    ffi::OsString, fs::File, io::Read, os::unix::fs::OpenOptionsExt, path::Path, time::Duration,
-};
+use std::{fs::File, io::Read, os::unix::fs::OpenOptionsExt, path::Path, time::Duration};
 
-use clap::ValueEnum;
 use serde_json::Value;
 
 use super::{Harness, install, trust};
@@ -16,15 +13,21 @@ const DEFAULT: Duration = Duration::from_mins(1);
 const MOST_BYTES: u64 = 4 << 20;
 
 /// The sandbox can write these files, so one may be a pipe, or huge.
-fn read(path: &Path) -> String {
+pub(super) fn read(path: &Path) -> String {
     let mut text = String::new();
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
     let _ = file.and_then(|file| file.take(MOST_BYTES).read_to_string(&mut text));
     text
 }
 
-fn settings(path: &Path) -> Value {
-    serde_json::from_str(&read(path)).unwrap_or_default()
+/// A JSON or TOML file. Null if it is missing or can't be parsed.
+pub(super) fn settings(path: &Path) -> Value {
+    let text = read(path);
+    if path.extension().is_some_and(|it| it == "toml") {
+        toml::from_str(&text).unwrap_or_default()
+    } else {
+        serde_json::from_str(&text).unwrap_or_default()
+    }
 }
 
 /// Each entry of ours that runs before a call, with its group.
@@ -51,30 +54,27 @@ pub fn timeout(harness: Harness, cwd: &Path) -> Duration {
     all.iter().flat_map(|it| entries(harness, it)).map(of).min().unwrap_or(UNKNOWN)
 }
 
-fn is_installed(harness: Harness, env: &[(OsString, OsString)]) -> bool {
-    let var = |name: &str| env.iter().find(|(it, _)| it == name).map(|(_, value)| value.clone());
-    let Ok(folder) = install::folder_in(harness, var) else { return false };
+/// Whether the user's settings have the hook for every tool, and trust it where that is needed.
+pub(super) fn is_installed(harness: Harness, folder: &Path) -> bool {
     let path = folder.join(harness.file());
     let settings = settings(&path);
-    let is_off = settings["disableAllHooks"] == true || settings["hooksConfig"]["enabled"] == false;
     let hooks =
         trust::Hooks { file: &path, events: &harness.events()[..1], is_ours: install::is_hook };
     let is_trusted = || {
         let config = read(&folder.join("config.toml"));
         hooks.follow(&config, &settings, &settings).is_ok_and(|change| change.is_none())
     };
-    let sees_all =
-        |group: &Value| matches!(group["matcher"].as_str(), None | Some("" | "*" | ".*"));
-    entries(harness, &settings).any(|(group, _)| sees_all(group))
-        && !is_off
-        && (harness != Harness::Codex || is_trusted())
+    has_hook(harness, &settings) && (harness != Harness::Codex || is_trusted())
 }
 
-/// The harness to install the hook for, if `program` would run without it. An unknown program may start any.
-pub fn missing(program: &Path, env: &[(OsString, OsString)]) -> Option<&'static str> {
-    let all = Harness::value_variants();
-    match all.iter().find(|it| program.ends_with(it.word())) {
-        Some(harness) => (!is_installed(*harness, env)).then(|| harness.word()),
-        None => (!all.iter().any(|it| is_installed(*it, env))).then_some("HARNESS"),
-    }
+/// Whether these settings run the hook before a call of any tool.
+pub(super) fn has_hook(harness: Harness, settings: &Value) -> bool {
+    entries(harness, settings)
+        .any(|(group, _)| matches!(group["matcher"].as_str(), None | Some("" | "*" | ".*")))
+}
+
+/// The keys under which Codex keeps the state of our hooks that run before a call.
+pub(super) fn trust_keys(file: &Path, settings: &Value) -> Vec<String> {
+    let events = &Harness::Codex.events()[..1];
+    trust::Hooks { file, events, is_ours: install::is_hook }.own_keys(settings)
 }

@@ -5,6 +5,7 @@ mod file;
 mod install;
 mod installed;
 mod settings;
+mod skipped;
 #[cfg(test)]
 mod tests;
 mod trust;
@@ -13,7 +14,7 @@ use std::{env, process::ExitCode};
 
 use anyhow::{Context, Result};
 use clap::{Subcommand, ValueEnum};
-pub use installed::missing;
+pub use skipped::{Absence, Start};
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]

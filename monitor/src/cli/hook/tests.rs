@@ -7,7 +7,7 @@ use std::{
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Harness, announce::is_denial, install};
+use super::{Absence, Harness, Start, announce::is_denial, install};
 
 const PROGRAM: &str = "/opt/my tools/sandwatch";
 const SETTINGS: &str = r#"{
@@ -143,4 +143,88 @@ fn only_a_denial_is_passed_on_to_the_harness() {
     assert!(!passes(json!({"decision": "deny", "hookSpecificOutput": own("allow")})));
     assert!(!passes(json!({"decision": "approve"})));
     assert!(!is_denial(b""));
+}
+
+/// What is said of a harness that has the hook installed, with these files, variables and arguments. A file's name
+/// starts with `home/`, `work/` or `etc/`, and its text is added to what is there.
+fn skipped(line: &str, files: &[(&str, &str)]) -> Option<String> {
+    let root = TempDir::new().unwrap();
+    let [home, cwd, etc] = ["home", "work", "etc"].map(|name| root.path().join(name));
+    for harness in [Harness::Claude, Harness::Codex, Harness::Gemini] {
+        let folder = home.join(format!(".{}", harness.word()));
+        install::set(harness, &folder, PROGRAM.as_ref(), true).unwrap();
+    }
+    for (name, text) in files {
+        let path = root.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        let text = text.replace("ROOT", root.path().to_str().unwrap());
+        fs::write(&path, text + &fs::read_to_string(&path).unwrap_or_default()).unwrap();
+    }
+    let mut env = vec![("HOME".into(), home.into())];
+    let mut words = line.split(' ').peekable();
+    while let Some((name, value)) =
+        words.next_if(|it| it.contains('=')).and_then(|it| it.split_once('='))
+    {
+        env.push((name.into(), value.into()));
+    }
+    let argv: Vec<_> = words.map(Into::into).collect();
+    Start { argv: &argv, env: &env, cwd: &cwd, etc: &etc }.absence().map(|absence| match absence {
+        Absence::Skipped { cause, .. } => cause,
+        Absence::NotInstalled(name) => panic!("the hook of {name} is installed"),
+    })
+}
+
+#[test]
+fn each_setting_that_turns_the_hook_off_is_named() {
+    let (off, on) = (r#"{"disableAllHooks": true}"#, r#"{"disableAllHooks": false}"#);
+    let (project, local) = ("work/.claude/settings.json", "work/.claude/settings.local.json");
+    let only_managed = r#"{"allowManagedHooksOnly": true}"#;
+    let managed_hook = r#"{"hooks": {"PreToolUse": [{"hooks": [{"command": "sandwatch hook"}]}]}}"#;
+    let (managed, more) =
+        ("etc/claude-code/managed-settings.json", "etc/claude-code/managed-settings.d/a.json");
+    let (config, no_hooks) = ("home/.codex/config.toml", "features.hooks = false\n");
+    let in_project = ("work/.codex/config.toml", no_hooks);
+    let trusted = (config, "projects.'ROOT/work'.trust_level = 'trusted'\n");
+    let folders = "home/.gemini/trustedFolders.json";
+    let gemini_off = ("work/.gemini/settings.json", r#"{"hooksConfig": {"enabled": false}}"#);
+    for (line, files, cause) in [
+        ("claude", &[][..], ""),
+        ("claude", &[(project, off)], "settings.json sets disableAllHooks to true"),
+        ("claude", &[(project, off), (local, on)], ""),
+        ("claude", &[(more, only_managed)], "allowManagedHooksOnly"),
+        ("claude", &[(managed, managed_hook), (more, only_managed)], ""),
+        (r#"claude --settings={"disableAllHooks":true}"#, &[], "--settings sets"),
+        ("claude --setting-sources project", &[], "leave out"),
+        ("claude --restricted", &[], "leave out"),
+        ("claude --bare", &[], "--bare"),
+        ("claude -- --bare", &[], ""),
+        ("codex", &[], ""),
+        ("codex", &[(config, no_hooks)], "features.hooks to false"),
+        ("codex --enable hooks", &[(config, no_hooks)], ""),
+        ("codex exec --disable hooks", &[], "--disable sets"),
+        ("codex -c features.hooks=false", &[], "-c sets"),
+        ("codex", &[in_project], ""),
+        ("codex", &[in_project, trusted], "work/.codex/config.toml"),
+        (
+            "codex",
+            &[("etc/codex/requirements.toml", "allow_managed_hooks_only = true")],
+            "allow_managed",
+        ),
+        ("gemini", &[], "does not trust"),
+        ("gemini --skip-trust", &[], ""),
+        ("GEMINI_CLI_TRUST_WORKSPACE=true gemini", &[gemini_off], "hooksConfig.enabled"),
+        ("gemini", &[(folders, r#"{"ROOT/home": "TRUST_PARENT"}"#)], ""),
+        (
+            "gemini",
+            &[(folders, r#"{"ROOT": "TRUST_FOLDER", "ROOT/work": "DO_NOT_TRUST"}"#)],
+            "not trust",
+        ),
+        ("./agent.sh", &[(project, off)], ""),
+        ("./agent.sh", &[(project, off), (config, no_hooks)], "Claude Code will not"),
+    ] {
+        let found = skipped(line, files);
+        let is_right =
+            found.as_ref().map_or(cause.is_empty(), |it| !cause.is_empty() && it.contains(cause));
+        assert!(is_right, "{line} with {files:?}: {found:?}");
+    }
 }

@@ -52,6 +52,10 @@ impl Hooks<'_> {
         Ok((after != before).then_some(after))
     }
 
+    pub fn own_keys(&self, settings: &Value) -> Vec<String> {
+        self.places(settings).into_iter().filter(|it| it.hash.is_some()).map(|it| it.key).collect()
+    }
+
     fn places(&self, settings: &Value) -> Vec<Place> {
         let mut places = Vec::new();
         for event in self.events {

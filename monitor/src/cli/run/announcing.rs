@@ -6,16 +6,19 @@ use anyhow::{Result, bail};
 
 use super::Args;
 use crate::{
-    cli::{complain, hook},
+    cli::{
+        complain,
+        hook::{Absence, Start},
+    },
     policy::{Mode, Policy},
     sandbox::account::Account,
 };
 
-/// What is missing, as the advice that mends it.
-pub struct Lack(Option<String>);
+/// Why they will not be, if that is so.
+pub struct Lack(Option<Absence>);
 
 impl Lack {
-    /// Refuses an enforcing policy that would not be enforced, and warns of an auditing one.
+    /// Refuses an enforcing policy that would not be enforced, and warns of whatever else will not work.
     pub fn at_start(
         args: &Args,
         policy: Option<&Policy>,
@@ -23,7 +26,9 @@ impl Lack {
         env: &[(OsString, OsString)],
     ) -> Result<Self> {
         let Some(policy) = policy.filter(|_| !args.announces_calls) else { return Ok(Self(None)) };
-        let lack = user.on_files(|| Ok(Self::find(args.command[0].as_ref(), env)))?;
+        let (cwd, etc) = (&super::working_folder()?, Path::new("/etc"));
+        let start = Start { argv: &args.command, env, cwd, etc };
+        let lack = Self(user.on_files(|| Ok(start.absence()))?);
         lack.check(policy)?;
         if let Some(problem) = lack.problem(policy) {
             complain(format_args!("warning: {problem}"));
@@ -31,23 +36,40 @@ impl Lack {
         Ok(lack)
     }
 
-    fn find(program: &Path, env: &[(OsString, OsString)]) -> Self {
-        Self(hook::missing(program, env).map(|harness| {
-            format!(
-                "run `sandwatch hook install {harness}` as the command's user, or give --announces-calls if the harness posts to /v1/calls or uses `sandwatch mcp`"
-            )
-        }))
-    }
-
     pub fn check(&self, policy: &Policy) -> Result<()> {
         match self.problem(policy) {
-            Some(problem) if policy.mode() == Mode::Enforce => bail!(problem),
+            Some(problem) if policy.mode() == Mode::Enforce && !self.is_backed_up(policy) => {
+                bail!(problem)
+            }
             _ => Ok(()),
         }
     }
 
+    /// Whether the stop at exec can stand in for a hook that the user may have no way to turn on.
+    fn is_backed_up(&self, policy: &Policy) -> bool {
+        matches!(self.0, Some(Absence::Skipped { has_log: true, .. }))
+            && policy.mode() == Mode::Enforce
+            && policy.gates_only_commands()
+    }
+
     fn problem(&self, policy: &Policy) -> Option<String> {
-        let (advice, rules) = self.0.as_ref().zip(policy.needs_announcing())?;
-        Some(format!("with calls known only from logs, {rules} can only be audited: {advice}"))
+        let (absence, rules) = self.0.as_ref().zip(policy.needs_announcing())?;
+        Some(match absence {
+            Absence::NotInstalled(harness) => format!(
+                "with calls known only from logs, {rules} can only be audited: run `sandwatch hook install {harness}` as the command's user, or give --announces-calls if the harness posts to /v1/calls or uses `sandwatch mcp`"
+            ),
+            Absence::Skipped { cause, .. } if self.is_backed_up(policy) => format!(
+                "{cause}. A command that the policy denies or holds will be killed as it starts, with no reason for the model and no request for approval, and no call will get a rule's `egress`"
+            ),
+            Absence::Skipped { cause, .. } if policy.mode() == Mode::Audit => {
+                format!("{cause}, so calls will be judged from its log alone")
+            }
+            Absence::Skipped { cause, has_log: false } => format!(
+                "{cause}. Without the hook, and with no log to be sure of, nothing would enforce {rules}: turn the hook on, or start the harness directly and let it keep its log"
+            ),
+            Absence::Skipped { cause, .. } => format!(
+                "{cause}. Without the hook only shell commands can be stopped, which is too little for {rules}: turn the hook on, or deny and ask only by `command` for \"Bash\""
+            ),
+        })
     }
 }
