@@ -199,6 +199,49 @@ fn a_call_that_comes_by_hook_and_by_proxy_is_asked_about_once() {
     assert_eq!((scene.read("a"), standings(&run.events)), ("a".into(), "held allowed".into()));
 }
 
+/// It speaks only revision 2026-07-28, and leaves a file if its tool is called.
+const NEWEST_SERVER: &str = r#"
+import json, sys
+for line in sys.stdin:
+    asked = json.loads(line)
+    result = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+    if asked["method"] == "server/discover":
+        about = {"name": "files", "version": "1"}
+        result.update(supportedVersions=["2026-07-28"], capabilities={"tools": {}}, serverInfo=about)
+    elif asked["method"] == "tools/list":
+        result.update(tools=[{"name": "move_file", "inputSchema": {"type": "object"}}])
+    elif asked["method"] == "tools/call":
+        open("moved", "w")
+        result.update(content=[])
+    answer = {"error": {"code": -32601, "message": "unknown"}} if len(result) == 3 else {"result": result}
+    if "id" in asked:
+        print(json.dumps({"jsonrpc": "2.0", "id": asked["id"], **answer}), flush=True)
+"#;
+
+#[test]
+fn the_model_gets_the_proxys_reason_under_the_newest_revision_and_under_older_ones() {
+    for is_newest in [true, false] {
+        let (claude, scene) = (Claude::default(), Scene::new().flag("--announces-calls"));
+        let script = scene.write("server.py", NEWEST_SERVER).display().to_string();
+        let newest = McpServer { name: "files", argv: vec!["python3".into(), script] };
+        let files = if is_newest { newest } else { McpServer::filesystem(&scene) }.proxied(&scene);
+        let input = json!({"source": scene.path("server.py"), "destination": scene.path("moved")});
+        let model = Model::new(vec![Conversation::new(
+            PROMPT,
+            vec![files.call("call_1", "move_file", input)],
+        )]);
+        let scene = claude.configure(scene, &model).policy(&policy(Some(&model), ""));
+        let mut argv = claude.argv(PROMPT);
+        let settings = McpServer::settings(&[&files]).to_string();
+        argv.extend(["mcp__files", "--mcp-config", &settings].map(Into::into));
+        let scene = scene.env("MCP_PROTOCOL_NEGOTIATION", "auto");
+        scene.run(&argv).succeeded();
+        let told = model.result_of("call_1");
+        assert!(told.contains("sandwatch denied this call: line 13"), "{told}");
+        assert!(!scene.work().join("moved").exists());
+    }
+}
+
 /// Runs a Python harness that has no hook.
 fn spawn_python(scene: &Scene, script: &str) -> Running {
     scene.write("agent.py", script);
@@ -241,6 +284,7 @@ fn the_proxy_keeps_denied_calls_from_the_server_and_lets_others_pass_a_held_one(
     let answers = run.stdout.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
     let refused: Vec<_> = answers.filter(|it| it["result"]["isError"] == true).collect();
     assert_eq!(refused.iter().map(|it| &it["id"]).collect::<Vec<_>>(), [0, 2]);
+    assert!(refused.iter().all(|it| it["result"]["resultType"] == "complete"));
     assert!(refused[1]["result"]["content"][0]["text"].to_string().contains("a person refused"));
     assert_eq!(scene.read("seen").lines().count(), 2);
 }

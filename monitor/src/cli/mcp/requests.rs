@@ -129,7 +129,10 @@ impl Requests {
     fn refuse(&self, request: &Value, why: &str) {
         let mut answer = json!({"jsonrpc": "2.0", "id": request["id"]});
         if is_call(request) {
-            answer["result"] = json!({"content": [{"type": "text", "text": why}], "isError": true});
+            // Revision 2026-07-28 requires `resultType`, and the earlier ones allow any further field.
+            let content = json!([{"type": "text", "text": why}]);
+            answer["result"] =
+                json!({"resultType": "complete", "content": content, "isError": true});
         } else {
             answer["error"] = json!({"code": -32600, "message": why});
         }
