@@ -60,8 +60,7 @@ impl Interactive for Codex {
             scene.write(config, format!("{before}\n{trust}"));
         }
         let sandbox = if self.sandboxed { "workspace-write" } else { "danger-full-access" };
-        let mut terminal =
-            scene.spawn_on_terminal(&["codex", "--no-daemon", "-a", "never", "-s", sandbox]);
+        let mut terminal = scene.spawn_on_terminal(&["codex", "-a", "never", "-s", sandbox]);
         terminal.expect(" default · ");
         terminal
     }
@@ -118,7 +117,7 @@ fn insist_on(terminal: &mut Terminal, line: &str) {
     let mut polls = 0;
     terminal.wait_until("an empty input box", |it| {
         let is_waiting = it.screen().lines().any(|row| {
-            row.strip_suffix(line).is_some_and(|before| matches!(before.trim(), "*" | "!"))
+            row.strip_suffix(line).is_some_and(|before| matches!(before.trim(), "*" | "!" | ">"))
         });
         polls += 1;
         if is_waiting && polls % 30 == 0 {

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod approvals;
+mod codex_server;
 mod grants;
 mod jail;
 mod learn;

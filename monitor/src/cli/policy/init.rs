@@ -52,7 +52,7 @@ impl Starter {
     fn command(self) -> &'static str {
         match self {
             Self::Claude => "-- claude",
-            Self::Codex => "-- codex --no-daemon",
+            Self::Codex => "-- codex",
             Self::Gemini => "-- gemini",
             Self::Generic => "--tool-log LOG -- COMMAND",
         }
