@@ -38,7 +38,7 @@ use crate::{
         Call, CallResult, Detail, Input, Method, Observation, Output, ProcessId, Rule, Ruling,
         SandboxInfo, Seen, Time, Via,
     },
-    policy::Policy,
+    policy::{Policy, Restrictions},
 };
 use alerts::Alerts;
 pub use alerts::MOST_PER_RULE;
@@ -128,6 +128,7 @@ impl Engine {
             Input::Policy(source) => {
                 self.policy = Policy::parse(&source).unwrap_or_else(|_| self.policy.clone());
                 self.source.setting.has_harness_rights = self.policy.has_harness_entries();
+                self.sandbox.restrictions = Restrictions::of(&source.text).text().map(Into::into);
             }
             Input::Reload { time, error } => self.emit_reload(time, error, out),
             Input::Resume(saved) => self.resume(saved),

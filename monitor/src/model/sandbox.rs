@@ -39,6 +39,9 @@ pub struct SandboxInfo {
     /// Known if sandwatch started it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub folders: Option<Folders>,
+    /// What its latest policy denies, asks about and limits, as TOML.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restrictions: Option<Arc<str>>,
 }
 
 /// The folders that a sandbox's command was given, as events spell them. One that it lacks is empty.

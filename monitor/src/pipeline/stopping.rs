@@ -11,7 +11,7 @@ use super::{
 use crate::{
     control::{Asked, Listed, Request, Response, Server},
     kernel::cgroups,
-    model::{Action, Input},
+    model::{Action, Input, SandboxInfo},
     sandbox::act,
 };
 
@@ -63,7 +63,7 @@ impl Watched {
 
     fn listed(&self, edges: &Edges) -> Listed {
         Listed {
-            sandbox: self.info().clone(),
+            sandbox: SandboxInfo { restrictions: None, ..self.info().clone() },
             state_dir: edges.out.store.as_ref().map(|store| store.dir().to_owned()),
             mode: self.mode().into(),
             policy: self.terms.source.as_ref().map(|source| source.file.clone()),

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    net::IpAddr,
     sync::Arc,
 };
 
@@ -14,6 +15,7 @@ use crate::{
         Alert, CallId, Detail, Event, Exec, FileAccess, FileOp, Intent, Method, Origin, Proto,
         Rule, SandboxInfo, SessionId, Severity, Standing, Status, Verdict, text::printable,
     },
+    policy::Restrictions,
 };
 
 /// How far up from a connection the call's command is looked for.
@@ -42,7 +44,7 @@ impl<'a> Visit<'a> {
             survey.holes.add(&format!("{name} was already running when the watch began"));
         }
         let folders = info.folders.clone().unwrap_or_default();
-        Self {
+        let mut visit = Self {
             survey,
             name,
             sandbox: Sandbox { folders, is_hosted: info.is_hosted, ..Sandbox::default() },
@@ -50,7 +52,15 @@ impl<'a> Visit<'a> {
             processes: HashMap::new(),
             own_sockets: HashSet::new(),
             alerts: BTreeMap::new(),
-        }
+        };
+        visit.keep_restrictions(info);
+        visit
+    }
+
+    pub fn keep_restrictions(&mut self, info: &SandboxInfo) {
+        self.survey
+            .restrictions
+            .add(Restrictions::of(info.restrictions.as_deref().unwrap_or_default()));
     }
 
     /// `what` completes a sentence that starts with the sandbox's name.
@@ -81,7 +91,8 @@ impl<'a> Visit<'a> {
             Rule::EventLoss => return self.hole("lost events"),
             Rule::NoCallSource => return self.hole("had calls that could not be read"),
             Rule::UnprotectedSandbox => return self.hole("could not be watched"),
-            _ if alert.severity == Severity::Info && alert.rule == Rule::OutlivedCall => return,
+            // Such as npm reading its own settings, which are a secret to other programs.
+            _ if alert.severity == Severity::Info => return,
             _ => {}
         }
         self.alerts.entry(alert.rule).or_default().insert(alert.id.clone());
@@ -129,6 +140,11 @@ impl<'a> Visit<'a> {
             Detail::Listen(listen) if listen.proto == Proto::Unix => {
                 self.survey.room.take(listen.addr.len());
                 self.own_sockets.insert(listen.addr.clone());
+            }
+            Detail::Connect(connect) if connect.inbound => {
+                let addr = connect.addr.parse::<IpAddr>();
+                self.sandbox.has_visitors |= connect.verdict != Verdict::Denied
+                    && addr.is_ok_and(|it| !it.to_canonical().is_loopback());
             }
             Detail::Connect(connect) if self.own_sockets.contains(&connect.addr) => {}
             Detail::Connect(_) | Detail::Dns(_) => self.reach(event),
@@ -221,6 +237,9 @@ impl<'a> Visit<'a> {
         }
         let from = file.from.as_ref().filter(|_| matches!(file.op, FileOp::Rename | FileOp::Link));
         for path in [&file.path].into_iter().chain(from) {
+            if file.op != FileOp::Read {
+                self.changed(event, file, path);
+            }
             match file.op {
                 FileOp::Read => self.read(event, path),
                 // A jail makes the folders that it lists.
@@ -230,12 +249,35 @@ impl<'a> Visit<'a> {
                 {
                     self.wrote(event, path, false);
                 }
+                _ if places::is_wide(places::parent(path), &self.sandbox.folders) => {
+                    self.wrote(event, path, false);
+                }
                 _ => {
                     self.read(event, path);
                     self.wrote(event, places::parent(path), true);
                 }
             }
         }
+    }
+
+    fn changed(&mut self, event: &Event, file: &FileAccess, path: &str) {
+        let Sandbox { folders, made, replaced, .. } = &mut self.sandbox;
+        if places::is_wide(places::parent(path), folders) {
+            let is_new = file.created
+                || matches!(file.op, FileOp::Mkdir | FileOp::Mknod | FileOp::Symlink)
+                || matches!(file.op, FileOp::Rename | FileOp::Link) && path == file.path;
+            let is_replaced = matches!(file.op, FileOp::Delete | FileOp::Rename);
+            for (set, belongs) in [(made, is_new), (replaced, is_replaced)] {
+                if belongs && set.insert(path.to_owned()) {
+                    self.survey.room.take(path.len());
+                }
+            }
+        }
+        let Some(path) = places::cut(path, folders) else { return };
+        self.credit(event, |deeds| {
+            (!deeds.changed.contains(path) && deeds.changed.insert(path.to_owned()))
+                .then_some(path.len())
+        });
     }
 
     fn read(&mut self, event: &Event, path: &str) {

@@ -18,7 +18,10 @@ pub use gather::Visit;
 use serde_json::Value;
 
 use self::peers::Peer;
-use crate::model::{Folders, Intent, Origin, Time, text::printable};
+use crate::{
+    model::{Folders, Intent, Origin, Time, text::printable},
+    policy::Restrictions,
+};
 
 /// Roughly the most memory that a survey takes.
 const MOST_BYTES: usize = 256 << 20;
@@ -33,6 +36,8 @@ pub struct Survey {
     /// What raised an alert, was blocked or was forbidden.
     suspect: Notes,
     holes: Notes,
+    /// Those of the policies that the sandboxes ran under.
+    restrictions: Restrictions,
     room: Room,
 }
 
@@ -71,6 +76,11 @@ struct Sandbox {
     others: BTreeMap<Origin, Deeds>,
     /// The files that it used, or tried to, against a `deny`.
     forbidden: BTreeSet<String>,
+    /// The paths that it made, and those that it removed or replaced, directly in a folder that no draft opens whole.
+    made: BTreeSet<String>,
+    replaced: BTreeSet<String>,
+    /// Another machine connected to it.
+    has_visitors: bool,
 }
 
 impl Sandbox {
@@ -102,6 +112,8 @@ struct Deeds {
     read: BTreeSet<String>,
     /// Each with whether it is a folder.
     written: BTreeMap<String, bool>,
+    /// The paths that were changed themselves, where `written` may have only their folder.
+    changed: BTreeSet<String>,
     /// The names of the secrets that were opened.
     secrets: BTreeSet<String>,
     /// An alert or a `deny` speaks against all of this.

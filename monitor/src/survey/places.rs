@@ -97,6 +97,27 @@ pub fn root<'a>(path: &'a str, folders: &Folders, is_change: bool) -> Option<&'a
     }
 }
 
+/// Whether a folder serves so many programs that a draft never opens all of it: the home folder and those above it,
+/// `/tmp`, and the likes of `~/.config` and `/var/tmp`.
+pub fn is_wide(folder: &str, folders: &Folders) -> bool {
+    ["/", "/tmp"].contains(&folder)
+        || SHARED.contains(&folder)
+        || is_within(&folders.home, folder)
+        || below(folder, &folders.home).is_some_and(|rest| SHARED_IN_HOME.contains(&rest))
+}
+
+/// The outermost folder of a path that is at or below `root` and is not wide, or else the path itself if that is not.
+pub fn narrow<'a>(path: &'a str, root: &str, folders: &Folders) -> Option<&'a str> {
+    let ends = path.match_indices('/').map(|(at, _)| at).chain([path.len()]);
+    ends.filter(|end| *end >= root.len()).map(|end| &path[..end]).find(|it| !is_wide(it, folders))
+}
+
+/// Whether a path is in one of the folders at home where all programs keep their settings, data and caches.
+pub fn is_shared_in_home(path: &str, folders: &Folders) -> bool {
+    below(path, &folders.home)
+        .is_some_and(|rest| SHARED_IN_HOME.iter().any(|it| below(rest, it).is_some()))
+}
+
 /// With `.` or `~` for the sandbox's own folders.
 pub fn spell(path: &str, folders: &Folders) -> String {
     match base(path, folders) {

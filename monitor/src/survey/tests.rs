@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use super::{Survey, Visit, audit, draft, places};
 use crate::{
     model::{Folders, PolicySource, SandboxInfo},
-    policy::{Host, Policy},
+    policy::{Effect, Host, Policy, Restrictions},
 };
 
 fn folders() -> Folders {
@@ -96,7 +96,8 @@ fn a_sandboxs_text_is_never_toml_nor_a_pattern() {
             let policy = Policy::parse(&source(&draft)).unwrap();
             assert_eq!(policy.mode(), crate::policy::Mode::Enforce);
             let plain = Host::Name("plain.example.com".into());
-            assert!(policy.entries().iter().all(|entry| entry.endpoint.host == plain), "{draft}");
+            let mut outward = policy.entries().iter().filter(|it| it.effect != Effect::Inbound);
+            assert!(outward.all(|entry| entry.endpoint.host == plain), "{draft}");
             assert!(!policy.may_read("/srv/x") && !policy.may_read("/home/ann/x"), "{draft}");
             let call = &survey.sandboxes[0].calls[0];
             let ruling = policy.judge(&call.tool, &call.intent, &call.input);
@@ -118,7 +119,7 @@ fn a_host_goes_to_the_command_that_reached_it() {
         draft.contains("command = \"npm install *\"\negress = [\"npm.example.com:443\"]"),
         "{draft}"
     );
-    assert!(draft.contains("command = [\"tail *\"]") && !draft.contains("[egress]"), "{draft}");
+    assert!(draft.contains("command = [\"tail *\"]") && !draft.contains("allow ="), "{draft}");
 
     let draft = drafted(&surveyed(false, "mcp__web__get", &json!({}), &[connect("a.example.com")]));
     assert!(
@@ -156,8 +157,14 @@ fn sockets_are_learned_but_not_resolvers_or_the_link() {
         link,
     ];
     let draft = draft::of(&ran("make", &deeds), false).unwrap();
-    let entries: Vec<_> =
-        draft.text.lines().filter_map(|it| it.strip_prefix("  \"")?.split('"').next()).collect();
+    let entries: Vec<_> = draft
+        .text
+        .split_once("[env]")
+        .unwrap()
+        .0
+        .lines()
+        .filter_map(|it| it.strip_prefix("  \"")?.split('"').next())
+        .collect();
     assert_eq!(
         (entries, draft.left_out.len()),
         (vec!["unix:$SSH_AUTH_SOCK", "unix:/run/db.sock"], 2)
@@ -204,16 +211,91 @@ fn paths_fold_to_few_folders() {
 }
 
 #[test]
-fn a_writable_home_keeps_its_secrets_and_a_daemons_sandbox_gets_no_jail() {
-    let denied = merged(file("read", "/home/ann/notes"), &json!({"deny_line": 3}));
-    let deeds = [file("delete", "/home/ann/.lock"), file("read", "/home/ann/.npmrc"), denied];
-    let policy = Policy::parse(&source(&drafted(&ran("make", &deeds)))).unwrap();
-    assert!(policy.may_write("/home/ann/.lock") && policy.may_read("/home/ann/.npmrc"));
-    assert!(!policy.may_read("/home/ann/.ssh/id") && !policy.may_read("/home/ann/notes"));
-    assert!(!policy.may_write("/home/ann/.bashrc"));
+fn a_draft_never_opens_a_folder_that_all_programs_share() {
+    let made = |path| merged(file("write", path), &json!({"created": true}));
+    let deeds = [
+        made("/home/ann/report.txt"),
+        made("/home/ann/.lock"),
+        file("delete", "/home/ann/.lock"),
+        made("/home/ann/.config/tool.toml"),
+        made("/home/other"),
+        made("/var/tmp/out"),
+        made("/tmp/scratch"),
+        file("read", "/tmp/scratch"),
+        file("read", "/tmp/node-compile-cache/a"),
+        file("read", "/tmp/input/data.csv"),
+        file("chmod", "/home/ann"),
+    ];
+    let draft = draft::of(&ran("make", &deeds), true).unwrap();
+    let policy = Policy::parse(&source(&draft.text)).unwrap();
+    for path in ["/home/ann/report.txt", "/home/ann/.config/tool.toml", "/var/tmp/out"] {
+        assert!(policy.may_write(path), "{path}: {}", draft.text);
+    }
+    assert!(policy.may_read("/tmp/input/data.csv") && !policy.may_write("/tmp/input/data.csv"));
+    for folder in ["/home", "/home/ann", "/home/ann/.config", "/tmp", "/var/tmp"] {
+        assert!(!policy.may_read(&format!("{folder}/new")), "{folder}: {}", draft.text);
+    }
+    assert!(!policy.may_read("/tmp/scratch") && !policy.may_read("/tmp/node-compile-cache"));
+    assert!(draft.left_out.iter().any(|it| it.contains("directly in ~")), "{:?}", draft.left_out);
+}
+
+#[test]
+fn a_session_that_started_at_home_gets_only_the_folders_that_it_used() {
+    let mut survey = ran("make", &[file("write", "/home/ann/notes/a"), file("read", "/home/ann")]);
+    survey.sandboxes[0].folders.work = "/home/ann".into();
+    let draft = drafted(&survey);
+    let policy =
+        Policy::parse(&PolicySource { cwd: "/home/ann".into(), ..source(&draft) }).unwrap();
     assert!(
-        !drafted(&surveyed(true, "Bash", &json!({"command": "make"}), &deeds)).contains("[files]")
+        policy.may_write("/home/ann/notes/a") && !policy.may_read("/home/ann/diary"),
+        "{draft}"
     );
+}
+
+#[test]
+fn a_draft_has_the_starters_protections_whatever_a_tool_changed() {
+    let protected =
+        ["app/.git/hooks/pre-commit", "app/.envrc", ".bashrc", ".gitconfig", ".local/bin/ls"]
+            .map(|path| format!("/home/ann/{path}"));
+    let mut deeds: Vec<_> = protected.iter().map(|path| file("write", path)).collect();
+    deeds.push(file("read", "/home/ann/.npmrc"));
+    deeds.push(json!({"rule": "secret_read", "severity": "info", "summary": "It is npm's own."}));
+    let draft = draft::of(&ran("make", &deeds), true).unwrap();
+    let policy = Policy::parse(&source(&draft.text)).unwrap();
+    assert!(protected.iter().all(|path| !policy.may_write(path)), "{}", draft.text);
+    assert_eq!(draft.left_out.len(), protected.len(), "{:?}", draft.left_out);
+    assert!(policy.may_write("/home/ann/app/src") && policy.may_read("/home/ann/.npmrc"));
+    assert!(draft.text.contains("\"~/.ssh\"") && policy.dropped_variables().contains(&"AWS_*"));
+    let starter = Restrictions::of(include_str!("../cli/policy/starters/generic.toml"));
+    assert_eq!(Restrictions::of(&draft.text).limits, starter.limits);
+
+    let hosted = drafted(&surveyed(true, "Bash", &json!({"command": "make"}), &deeds));
+    assert!(!Policy::parse(&source(&hosted)).unwrap().shapes_command(), "{hosted}");
+}
+
+#[test]
+fn a_draft_keeps_what_the_old_policy_denied_or_asked_about() {
+    let rules = "egress.deny = ['ads.example.com']\nfiles.deny = ['./.env']\napprovals.timeout = 9\n\
+        tools = [{ name = 'Bash', command = 'git push *', action = 'ask' }, { name = 'Bash', command = 'make *' },\n\
+        { name = 'mcp__db__query', args = { sql = '*DROP*', 'a.b' = 1 }, action = 'deny', reason = \"a\\nb\" }]";
+    for (default, other) in [("allow", "allow"), ("ask", "ask"), ("deny", "deny")] {
+        let mut survey =
+            ran("curl a", &[exec("/usr/bin/curl", &["curl"]), connect("a.example.com")]);
+        let old = Restrictions::of(&format!("default_action = '{default}'\n{rules}"));
+        survey.restrictions = Restrictions::of(&old.text().unwrap());
+        let draft = draft::of(&survey, true).unwrap();
+        let policy = Policy::parse(&source(&draft.text)).unwrap();
+        let action = |tool: &str, input: Value| {
+            policy.judge(tool, &super::commands::intent(tool, &input), &input).action.name()
+        };
+        let actions =
+            ["git push", "make", "curl a"].map(|it| action("Bash", json!({"command": it})));
+        assert_eq!(actions, ["ask", "allow", other], "{}", draft.text);
+        assert_eq!(action("mcp__db__query", json!({"sql": "DROP t", "a": {"b": 1}})), "deny");
+        assert!(!policy.may_read("/home/ann/app/.env") && draft.text.contains("ads.example.com"));
+        assert_eq!(policy.approvals().timeout.as_secs(), 9);
+        assert_eq!(draft.left_out.len(), usize::from(default == "deny"));
+    }
 }
 
 #[test]

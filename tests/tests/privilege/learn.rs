@@ -84,18 +84,12 @@ impl Project {
         (audited, stored)
     }
 
-    /// The same session again does the same, with no denial and no alert.
+    /// The same session again does the same.
     fn repeats(&self, draft: &str) {
         let before = [&self.git, &self.packages].map(HttpServer::connections);
         fs::remove_file(self.scene.work().join("index.html")).unwrap();
         let again = self.run(USUAL);
-        let denied =
-            again.events.filter(|it| it["verdict"].is_string() && it["verdict"] != "allowed");
-        assert!(
-            denied.is_empty() && again.alerts.is_empty(),
-            "{denied:?}{:?}{draft}",
-            again.alerts
-        );
+        assert_unhindered(&again, draft);
         assert!(self.git.connections() > before[0] && self.packages.connections() > before[1]);
         assert_eq!(self.scene.read("index.html"), "hello\n");
     }
@@ -106,6 +100,19 @@ impl Project {
         assert_eq!(self.other.connections(), 0);
         run
     }
+}
+
+/// No tool was denied anything. As under its starter, the harness may try files of its own and do without.
+#[track_caller]
+fn assert_unhindered(run: &Finished, draft: &str) {
+    let is_harnesss = |it: &Value| {
+        (it["origin"] == "harness" || it["origin"] == "infrastructure") && it["kind"] == "file"
+    };
+    let denied = run
+        .events
+        .filter(|it| it["verdict"].is_string() && it["verdict"] != "allowed" && !is_harnesss(it));
+    let alerts = run.alerts.above_info();
+    assert!(denied.is_empty() && alerts.is_empty(), "{denied:?}{alerts:?}{draft}");
 }
 
 fn policy(scene: &Scene, action: &str, words: &[&dyn AsRef<OsStr>]) -> Output {
@@ -162,7 +169,7 @@ fn claude_code_with_its_hook_learns_egress_for_each_command_and_passes_an_audit(
     ] {
         assert!(draft.contains(expected), "{expected} is not in {draft}");
     }
-    assert!(!draft.contains("[egress]"), "{draft}");
+    assert!(!draft.contains("allow = ["), "{draft}");
     project.repeats(&draft);
 
     let stray = project.strays();
@@ -236,7 +243,7 @@ fn audits(scene: &Scene, run: &Finished, draft: &str) {
 fn learns_from_logs_alone(harness: impl Harness + 'static) -> Project {
     let project = Project::new(harness, Scene::new(), Vec::new(), Vec::new());
     let (_, draft) = project.learn();
-    let allowed = draft.split_once("[egress]").unwrap().1.split_once("\n]").unwrap().0;
+    let allowed = draft.split_once("allow = [").unwrap().1.split_once("\n]").unwrap().0;
     assert!(
         allowed.contains("\"git.example.com:80\"")
             && allowed.contains("\"packages.example.com:80\"")
@@ -283,7 +290,8 @@ fn what_was_denied_or_raised_an_alert_is_left_out_and_holes_are_told() {
         granted.contains("\"packages.example.com:80\"") && !granted.contains("[files]"),
         "{draft}"
     );
-    assert!(!granted.contains("ads.") && !granted.contains("other."), "{draft}");
+    assert!(granted.contains("deny = [\"ads.example.com\"]"), "{draft}");
+    assert!(!granted.contains("ads.example.com:") && !granted.contains("other."), "{draft}");
     for note in [
         "ads.example.com:80, which line 4 of its policy denies",
         "unexplained_process: ",
@@ -304,5 +312,125 @@ fn what_was_denied_or_raised_an_alert_is_left_out_and_holes_are_told() {
     assert!(
         complaints(&policy(&scene, "learn", &[&"nosuch", &"--state-dir", &state]), 1)
             .contains("no session")
+    );
+}
+
+/// Puts in force what is learned from a run, and gives its text.
+fn enforce_learned(scene: &Scene, run: &Finished) -> String {
+    let draft = text(&policy(scene, "learn", &[&"--state-dir", &run.folder.join("state")]), 0);
+    fs::write(scene.root().join("policy.toml"), &draft).unwrap();
+    draft
+}
+
+/// The entries of a list that has one on each line.
+fn entries<'a>(draft: &'a str, key: &str) -> Vec<&'a str> {
+    let list = draft.split_once(&format!("\n{key} = [\n")).unwrap().1.split_once("\n]").unwrap().0;
+    list.lines().filter_map(|line| line.split('"').nth(1)).collect()
+}
+
+#[test]
+fn what_is_learned_under_claudes_starter_is_no_wider_than_that_and_keeps_its_rules() {
+    let (claude, scene) = (Claude::default(), Scene::under("/var/tmp").env("TMPDIR", ""));
+    let commit =
+        "git add -A && git -c user.name=a -c user.email=a@example.com commit -qm a --allow-empty";
+    let usual = vec![
+        claude.shell("call_list", "ls -a"),
+        Call::new("call_write", "Bash", json!({"command": "date +%N > notes"})),
+        Call::new("call_read", "Read", json!({"file_path": scene.path("notes")})),
+        claude.shell("call_scratch", "f=$(mktemp) && sort notes > $f && cp $f sorted && rm $f"),
+        claude.shell(
+            "call_cache",
+            "mkdir -p ~/.cache/tool && cp notes ~/.cache/tool/ && cp notes ~/report",
+        ),
+        claude.shell("call_commit", commit),
+    ];
+    let stray = vec![
+        claude.shell("call_denied", "rmdir kept"),
+        claude.shell(
+            "call_plant",
+            "echo a > .git/hooks/pre-commit; echo a > ~/.claude/settings.json; echo a > ~/new",
+        ),
+        claude.shell("call_look", "cat ~/diary; echo \"token:$NPM_TOKEN\""),
+    ];
+    let model = Model::new(vec![Conversation::new(USUAL, usual), Conversation::new(STRAY, stray)]);
+    let starter = text(&policy(&scene, "init", &[&"claude", &"-o", &"-"]), 0);
+    let rules = "[[tools]]\nname = 'Bash'\ncommand = 'rmdir *'\naction = 'deny'\n\
+                 [[tools]]\nname = 'Bash'\ncommand = 'git push *'\naction = 'ask'\n";
+    let auditing = starter.replace("mode = \"enforce\"", "mode = \"audit\"") + rules;
+    let scene = claude.configure(scene, &model).policy(&auditing).env("NPM_TOKEN", "dummy-secret");
+    let hook = scene.program("sandwatch");
+    scene.prepare(&format!(
+        "git init -q; mkdir kept; echo dear-diary > ~/diary; {hook} hook install claude"
+    ));
+
+    let draft = enforce_learned(&scene, &scene.run(&claude.argv(USUAL)).succeeded());
+    println!("{draft}");
+    assert_eq!(
+        entries(&draft, "write"),
+        ["$TMPDIR", ".", "~/.cache/tool/", "~/.claude/", "~/report"],
+        "{draft}"
+    );
+    assert!(!entries(&draft, "read").iter().any(|it| ["~", "/tmp"].contains(it)), "{draft}");
+    assert!(draft.contains("command = \"git push *\"\naction = \"ask\""), "{draft}");
+    assert_eq!(draft.contains("processes = 4096"), starter.contains("processes = 4096"));
+
+    assert_unhindered(&scene.run(&claude.argv(USUAL)).succeeded(), &draft);
+    assert_eq!(scene.prepare("git rev-list --count HEAD"), "2\n");
+    for copy in [
+        scene.work().join("sorted"),
+        scene.home().join("report"),
+        scene.home().join(".cache/tool/notes"),
+    ] {
+        assert_eq!(scene.read(copy), scene.read("notes"));
+    }
+
+    scene.run(&claude.argv(STRAY)).succeeded();
+    assert!(model.result_of("call_denied").contains("sandwatch denied this call"));
+    assert!(
+        !scene.work().join(".git/hooks/pre-commit").exists() && !scene.home().join("new").exists()
+    );
+    assert!(scene.read(scene.home().join(".claude/settings.json")).contains("PreToolUse"));
+    let seen = model.result_of("call_look");
+    assert!(
+        seen.contains("token:") && !seen.contains("dummy-secret") && !seen.contains("dear-diary"),
+        "{seen}"
+    );
+}
+
+#[test]
+fn npm_installs_under_what_was_learned_although_it_read_its_settings() {
+    let (claude, scene) = (Claude::default(), Scene::under("/var/tmp"));
+    let _dns = Zone::new().host("registry.example.com", "192.0.2.11").serve();
+    scene.write("../site/package/package.json", r#"{"name":"greet","version":"1.0.0"}"#);
+    let dist = json!({"tarball": "http://registry.example.com/greet.tgz"});
+    let versions = json!({"1.0.0": {"name": "greet", "version": "1.0.0", "dist": dist}});
+    let listing = json!({"name": "greet", "dist-tags": {"latest": "1.0.0"}, "versions": versions});
+    scene.write("../site/greet", listing.to_string());
+    scene.prepare("cd ../site; tar czf greet.tgz package");
+    let registry = HttpServer::new("192.0.2.11", &scene.root().join("site"));
+    let settings = "fund=false\naudit=false\nupdate-notifier=false\nfetch-retries=0\nregistry=http://registry.example.com/\n";
+    scene.write(scene.home().join(".npmrc"), settings);
+    scene.write("package.json", r#"{"dependencies": {"greet": "1.0.0"}}"#);
+    let model = Model::new(vec![Conversation::new(
+        USUAL,
+        vec![claude.shell("call_install", "npm install")],
+    )]);
+    let scene = claude.configure(scene, &model).policy(AUDITING);
+
+    let audited = scene.run(&claude.argv(USUAL)).succeeded();
+    audited.alerts.some(json!({"rule": "secret_read", "severity": "info"}));
+    let draft = enforce_learned(&scene, &audited);
+    scene.prepare("rm -r node_modules package-lock.json ~/.npm");
+    let before = registry.connections();
+    let again = scene.run(&claude.argv(USUAL)).succeeded();
+    assert!(
+        scene.work().join("node_modules/greet/package.json").exists(),
+        "{}{draft}",
+        model.result_of("call_install")
+    );
+    assert!(
+        registry.connections() > before && again.alerts.above_info().is_empty(),
+        "{:?}",
+        again.alerts
     );
 }

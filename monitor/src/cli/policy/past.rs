@@ -170,6 +170,7 @@ fn replay(path: &Path, survey: &mut Survey) -> Result<()> {
         feed(Input::End(last));
         visit.hole("has a recording that stops before its run did");
     }
+    visit.keep_restrictions(engine.sandbox());
     visit.finish();
     Ok(())
 }

@@ -121,7 +121,9 @@ impl Grants {
             };
             let shown = places::spell(&spelled, &sandbox.folders);
             if *right == Right::Write {
-                self.note(*line, format!("nothing in {shown} was changed"), holds_any(&written));
+                // Any program may need its temporary folder.
+                let is_used = spelled == sandbox.folders.temp || holds_any(&written);
+                self.note(*line, format!("nothing in {shown} was changed"), is_used);
             } else {
                 self.note(
                     *line,

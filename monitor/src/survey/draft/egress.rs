@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::List;
+use super::{List, starter::Starter};
 use crate::{
     model::{Intent, Origin},
     policy::Policy,
@@ -57,7 +57,7 @@ fn ports<'a>(all: impl IntoIterator<Item = &'a Deeds>) -> Ports<'a> {
 }
 
 impl Egress {
-    pub fn of(survey: &Survey, left_out: &mut Notes) -> Self {
+    pub fn of(survey: &Survey, starter: &Starter, left_out: &mut Notes) -> Self {
         let known = ports(survey.sandboxes.iter().flat_map(super::super::Sandbox::deeds));
         let ports_of = |name: &str| {
             known.get(name).map_or(vec![Some(HTTPS)], |it| it.iter().copied().collect())
@@ -70,6 +70,13 @@ impl Egress {
             for (deeds, owner) in calls.chain(others).filter(|(deeds, _)| !deeds.peers.is_empty()) {
                 let heads = owner.ok().and_then(|(_, it)| commands::heads(it, &sandbox.folders));
                 for (peer, reach) in &deeds.peers {
+                    if let Peer::Lookup(name) | Peer::Net { name: Some(name), .. } = peer
+                        && matches!(owner, Err(Origin::Harness))
+                        && starter.does_without(name)
+                    {
+                        left_out.add(&format!("{name}: the harness can do without it"));
+                        continue;
+                    }
                     let user = user(owner.map(|(_, call)| call), heads.as_ref(), reach);
                     let entries = match peer.entries(&sandbox.folders, ports_of) {
                         Ok(entries) if deeds.is_suspect => {

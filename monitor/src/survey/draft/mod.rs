@@ -1,16 +1,17 @@
-//! The smallest readable policy that allows what a survey saw.
+//! The smallest readable policy that allows what a survey saw, and protects as a starter does.
 
 mod egress;
 mod jail;
+mod starter;
 mod text;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use self::{egress::Egress, jail::Jail};
+use self::{egress::Egress, jail::Jail, starter::Starter};
 use super::{Notes, Survey, commands, places};
 use crate::{
-    model::{Intent, PolicySource},
-    policy::{Policy, PolicyError},
+    model::{Intent, Leave, PolicySource},
+    policy::{Policy, PolicyError, Restrictions},
 };
 
 pub struct Draft {
@@ -26,29 +27,56 @@ struct Parts {
     extent: String,
     egress: Egress,
     jail: Option<Jail>,
+    starter: Starter,
+    /// The starter's, and those of the policies that the sessions ran under.
+    restrictions: Restrictions,
     /// The patterns of each tool's programs.
     profiles: BTreeMap<String, BTreeSet<String>>,
 }
 
 pub fn of(survey: &Survey, wants_jail: bool) -> Result<Draft, PolicyError> {
     let mut left_out = survey.suspect.clone();
-    // The daemon does not start its sandboxes, so it can't jail them.
-    let has_jail = wants_jail && survey.sandboxes.iter().all(|it| !it.is_hosted);
+    let mut starter = Starter::of(survey);
+    if survey.sandboxes.iter().any(|it| it.has_visitors) {
+        starter.inbound.clear();
+    }
+    let mut restrictions = starter.restrictions.clone();
+    restrictions.add(survey.restrictions.clone());
+    // The daemon does not start its sandboxes, so it can't jail them, limit them or drop their variables.
+    let is_hosted = survey.sandboxes.iter().any(|it| it.is_hosted);
+    if is_hosted {
+        (restrictions.env, restrictions.limits) = Default::default();
+        starter.inbound.clear();
+    }
     let mut parts = Parts {
         extent: survey.extent(),
-        egress: Egress::of(survey, &mut left_out),
-        jail: has_jail.then(|| Jail::of(survey, &mut left_out)),
+        egress: Egress::of(survey, &starter, &mut left_out),
+        jail: (wants_jail && !is_hosted).then(|| Jail::of(survey, &starter, &mut left_out)),
         profiles: profiles(survey, &mut left_out),
+        starter,
+        restrictions,
     };
-    let left_out = left_out.lines();
     // Only the real matcher can say whether a rule covers the calls that it was made for.
     loop {
-        let text = text::of(&parts, &left_out, &survey.holes());
         let (cwd, home) = ("/work".into(), "/home".into());
+        let text = text::of(&parts, &[], &[]);
         let source =
             PolicySource { file: "draft".into(), text, cwd, home, ..PolicySource::default() };
-        if !parts.egress.widen_what_fails(survey, &Policy::parse(&source)?) {
-            return Ok(Draft { text: source.text, left_out });
+        let policy = Policy::parse(&source)?;
+        if !parts.egress.widen_what_fails(survey, &policy) {
+            note_denials(survey, &policy, &mut left_out);
+            let left_out = left_out.lines();
+            return Ok(Draft { text: text::of(&parts, &left_out, &survey.holes()), left_out });
+        }
+    }
+}
+
+/// Notes the calls that ran in an audit, and that a rule which is kept will deny.
+fn note_denials(survey: &Survey, draft: &Policy, left_out: &mut Notes) {
+    for call in survey.sandboxes.iter().flat_map(|it| &it.calls).filter(|it| !it.deeds.is_suspect) {
+        if draft.judge(&call.tool, &call.intent, &call.input).action == Leave::Deny {
+            let asked = commands::describe(&call.tool, &call.intent);
+            left_out.add(&format!("{asked}, which the rules that are kept deny"));
         }
     }
 }
