@@ -3,7 +3,7 @@
 use std::{fs, os::unix::process::CommandExt, process::Child};
 
 use sandwatch_tests::{
-    Scene, UID,
+    Finished, Scene, UID,
     harness::{Codex, Conversation, Harness, Interactive, Model},
     json, mounts, wait_until,
 };
@@ -44,16 +44,20 @@ fn has_server(scene: &Scene) -> bool {
 }
 
 /// `meanwhile` is called after the command has run, while Codex is still open.
-fn runs_inside(scene: &Scene, argv: &[&str], meanwhile: impl Fn()) {
+fn session(scene: &Scene, argv: &[&str], meanwhile: impl Fn()) -> Finished {
     let mut terminal = scene.spawn_on_terminal(argv);
     terminal.expect(" default ");
     Codex::default().say(&mut terminal, PROMPT);
     terminal.expect("Done.");
     meanwhile();
-    let run = Codex::default().quit(terminal).succeeded();
+    fs::remove_file(scene.work().join("made")).unwrap();
+    Codex::default().quit(terminal).succeeded()
+}
+
+fn runs_inside(scene: &Scene, argv: &[&str], meanwhile: impl Fn()) {
+    let run = session(scene, argv, meanwhile);
     run.events.some(json!({"op": "write", "path": scene.path("made"), "origin": "call"}));
     run.alerts.above_info().filter(|it| it["rule"] != "egress_denied").none(json!({}));
-    fs::remove_file(scene.work().join("made")).unwrap();
 }
 
 #[test]
@@ -65,7 +69,13 @@ fn commands_stay_inside_although_a_server_runs_outside() {
     let _server = Server(server.spawn().unwrap());
     wait_until("the server listens", || has_server(&scene));
 
+    // Left to itself, Codex has that server run the command.
+    let unseen = session(&scene, &["env", "-u", "CODEX_EXEC_SERVER_URL", "codex"], || ());
+    unseen.events.none(json!({"op": "write", "path": scene.path("made")}));
+
     runs_inside(&scene, &["codex"], || ());
+    scene.prepare("mkdir -p node_modules/.bin; ln -s \"$(command -v codex)\" node_modules/.bin");
+    runs_inside(&scene, &["npx", "--offline", "codex"], || ());
     runs_inside(&scene, &["sh", "-c", "codex; true"], || ());
     let scene = scene.policy(&format!("[harness]\negress = ['{}']", model.addr));
     runs_inside(&scene, &["codex"], || ());

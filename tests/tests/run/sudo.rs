@@ -79,7 +79,8 @@ fn the_command_starts_as_it_would_without_sandwatch() {
         command.env("LD_LIBRARY_PATH", "/nowhere").env("ODD", OsStr::from_bytes(b"a=\n\xff"));
         exits(&mut command, 0).0
     };
-    assert_eq!(show("$SW run --"), show(""));
+    // The one variable that is added keeps Codex from its shared server.
+    assert_eq!(show("$SW run --"), show("CODEX_EXEC_SERVER_URL="));
     assert_eq!(exits(&mut script(&scene, "$SW run -- ls /proc/self/fd"), 0).0, "0\n1\n2\n3\n");
 }
 
