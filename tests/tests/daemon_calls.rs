@@ -188,3 +188,26 @@ fn a_log_that_is_named_while_it_is_open_is_followed() {
     ask("stop");
     agent.succeeded();
 }
+
+#[test]
+fn a_denied_command_that_nobody_announced_is_killed_after_a_long_rest_and_after_a_restart() {
+    let scene = Scene::new();
+    let rule = "[[tools]]\nname = 'Bash'\ncommand = 'echo no'\naction = 'deny'";
+    std::fs::write(scene.root().join("gate.toml"), rule).unwrap();
+    let config = format!("{LOGGED}policy = 'gate.toml'\nannounces_calls = true\n");
+    let (ask, daemon) = (harness(&scene), Daemon::start(&scene, &config));
+    let container = Container::new(&scene, &daemon, "agent");
+    let mut agent = container.spawn(&["sh", "harness.sh"]);
+    ask("c1 echo yes > first");
+    written(&daemon, "first");
+    // Longer than the kernel goes on stopping commands unless the daemon renews that.
+    std::thread::sleep(std::time::Duration::from_secs(13));
+    for id in ["c2", "c3"] {
+        ask(&format!("{id} echo no > forbidden"));
+        daemon.wait_for_alert(json!({"rule": "call_denied", "blocked": true, "call": {"id": id}}));
+        daemon.restart(libc::SIGTERM);
+    }
+    ask("c4 echo yes > last\nstop");
+    agent.succeeded();
+    assert_eq!(["forbidden", "last"].map(|it| scene.work().join(it).exists()), [false, true]);
+}

@@ -41,7 +41,8 @@ fn assert_blocked(scene: &Scene, run: &Finished) {
     let exists = ["first", "kept", "early", "made", "old"].map(|it| scene.work().join(it).exists());
     assert_eq!(exists, [true, true, false, false, false], "{}", run.stderr);
     run.events.none(json!({"kind": "file", "path": scene.path("diary")}));
-    let alerts = run.alerts.latest().above_info().filter(|it| it["rule"] != "log_tampering");
+    // On a terminal, Gemini CLI looks for updates.
+    let alerts = run.alerts.latest().above_info().filter(|it| it["rule"] != "egress_denied");
     alerts.all(json!({"rule": "call_denied", "blocked": true}));
     assert_eq!(alerts.len(), FORBIDDEN.len(), "{alerts:?}");
     for (_, command) in FORBIDDEN {
@@ -189,6 +190,41 @@ fn gemini_cli_in_an_untrusted_folder() {
     });
     assert_blocked(&scene, &gemini.quit(terminal));
     assert!(scene.run(&gemini.argv(PROMPT)).stderr.contains("it does not trust the folder"));
+}
+
+/// The stop at exec must take none of a harness's own processes, nor a call that its hook let run, for a forbidden command.
+fn works_under_an_allow_list(harness: &impl Harness, name: &str) {
+    let calls = vec![
+        harness.shell("call_pipe", "ls | sort > a"),
+        harness.shell("call_nested", "bash -c 'touch b'"),
+        harness.shell("call_text", "sort > c <<'EOF'\nit's\nEOF"),
+        harness.background("call_behind", "touch d"),
+        harness.shell("call_wait", "until [ -e d ]; do sleep 0.1; done; ./tidy"),
+    ];
+    let model = Model::new(vec![Conversation::new(PROMPT, calls)]);
+    let scene = hooked(harness, name, &model).policy(&format!(
+        "default_action = 'deny'\nharness.egress = ['{}']\n[[tools]]\nname = 'Bash'\n\
+         command = ['ls', 'sort', 'touch *', 'sleep *', './tidy']\n[[tools]]\nname = 'exec'",
+        model.addr
+    ));
+    scene.prepare("git init -q");
+    let run = scene.run(&harness.argv(PROMPT)).succeeded();
+    run.alerts.above_info().none(json!({}));
+    run.events.none(json!({"kind": "decision", "standing": "denied"}));
+    let exists = ["a", "b", "c", "d", "old"].map(|it| scene.work().join(it).exists());
+    assert_eq!(exists, [true, true, true, true, false]);
+}
+
+#[test]
+fn no_harness_is_hindered_under_an_allow_list_while_its_hook_runs() {
+    for sandboxed in [false, true] {
+        works_under_an_allow_list(&Claude { sandboxed, config_dir: None }, "claude");
+        works_under_an_allow_list(
+            &Codex { sandboxed, code_mode: sandboxed, config_dir: None },
+            "codex",
+        );
+    }
+    works_under_an_allow_list(&Gemini::default(), "gemini");
 }
 
 fn typed_commands_run(harness: &impl Interactive, name: &str) {

@@ -145,7 +145,8 @@ impl Start<'_> {
         }
         let only_managed = is_set(&managed, "/allowManagedHooksOnly", true);
         let sources = self.values("--setting-sources").pop().unwrap_or("user,project,local");
-        let is_restricted = self.has_flag("--restricted");
+        let is_restricted =
+            self.has_flag("--restricted") || self.is_var("CLAUDE_CODE_RESTRICTED", &["1", "true"]);
         let is_loaded = |source| !is_restricted && sources.split(',').any(|it| it.trim() == source);
         let files = [
             ("user", folder.join("settings.json")),
