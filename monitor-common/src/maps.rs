@@ -156,6 +156,10 @@ pub struct LogKey {
     pub path: [u8; LOG_PATH_BYTES],
 }
 
+/// The keys of `OPEN_SOCKETS` are the inode numbers of the sockets that the policy allows. While this one is there too,
+/// the sandbox can reach no other outside socket.
+pub const OTHER_SOCKETS_ARE_CLOSED: u64 = 0;
+
 pub mod log {
     pub const FILE: u32 = 1;
     /// Any `*.jsonl` below it.

@@ -64,6 +64,8 @@ pub mod flag {
     pub const EXCHANGE: u32 = 1 << 6;
     /// The Unix socket's listener is a process of the same sandbox.
     pub const OWN: u32 = 1 << 7;
+    /// A security hook refused the connect to this Unix socket.
+    pub const REFUSED: u32 = 1 << 14;
     /// The process was stopped at this exec, and waits for userspace.
     pub const STOPPED: u32 = 1 << 15;
 }

@@ -101,7 +101,7 @@ pub fn used(call: &Finished, process: &Process, scratch: &mut Scratch, out: &mut
     match (get!(sock, sock_family as u16), used.op) {
         (AF_INET | AF_INET6, op::ACCEPT) => inbound(process, sock, op::ACCEPT),
         (AF_UNIX, op::CONNECT) => {
-            unix_connected(process, sock, get!(sock, unix_peer), scratch, out);
+            unix_connected(process, sock, get!(sock, unix_peer), 0, scratch, out);
         }
         (AF_UNIX, op::SEND_TO | op::SEND_MESSAGE) if is_datagram(sock) => {
             out.begin(process.header(kind::UNIX), op::CONNECT);
@@ -162,15 +162,14 @@ pub fn unix_connected(
     process: &Process,
     credentials: u64,
     peer: u64,
+    flags: u32,
     scratch: &mut Scratch,
     out: &mut Outgoing,
 ) {
     out.begin(process.header(kind::UNIX), op::CONNECT);
-    if task::process(task::of_pid(get!(credentials, sock_peer_pid)))
-        .is_some_and(|listener| listener.sandbox == process.sandbox)
-    {
-        out.file.header.flags = flag::OWN;
-    }
+    let is_own = task::process(task::of_pid(get!(credentials, sock_peer_pid)))
+        .is_some_and(|listener| listener.sandbox == process.sandbox);
+    out.file.header.flags = flags | (u32::from(is_own) * flag::OWN);
     named_socket(peer, scratch, out);
 }
 

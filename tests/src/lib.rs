@@ -47,7 +47,7 @@ pub use outside::Outside;
 pub use podman::Podman;
 pub use process::Process;
 pub use records::Records;
-pub use run::{Finished, Running};
+pub use run::{Finished, Running, signal};
 pub use scene::{Scene, UID, USER, built, sandwatch};
 pub use serde_json::{Value, json};
 pub use soak::more_in_a_soak;

@@ -207,20 +207,33 @@ impl Finished {
 impl Running {
     /// The pid of the child of sandwatch that reads the kernel's events.
     pub fn monitor(&self) -> i32 {
-        let stats = std::fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| {
-            let stat = std::fs::read_to_string(entry.path().join("stat")).ok()?;
-            let (pid, rest) = stat.split_once(" (sandwatch) ")?;
-            let fields: Vec<&str> = rest.split(' ').collect();
-            let leads_session = fields[3] == pid;
-            (fields[1] == self.pid().to_string() && leads_session).then(|| pid.parse().unwrap())
-        });
-        { stats }.next().expect("sandwatch has no monitor process")
+        child_with_a_session(&self.pid().to_string()).expect("sandwatch has no monitor process")
     }
 
     /// Signals the [monitor](Self::monitor), which must still be there.
     #[track_caller]
     pub fn signal_monitor(&self, signal: i32) {
-        // SAFETY: kill takes no pointer.
-        assert_eq!(unsafe { libc::kill(self.monitor(), signal) }, 0);
+        self::signal(self.monitor(), signal);
     }
+
+    /// The pid of the monitor's child that puts back what is planted.
+    pub fn keeper(&self) -> i32 {
+        child_with_a_session(&self.monitor().to_string()).expect("sandwatch has no keeper process")
+    }
+}
+
+fn child_with_a_session(parent: &str) -> Option<i32> {
+    std::fs::read_dir("/proc").unwrap().flatten().find_map(|entry| {
+        let stat = std::fs::read_to_string(entry.path().join("stat")).ok()?;
+        let (pid, rest) = stat.split_once(" (sandwatch) ")?;
+        let fields: Vec<&str> = rest.split(' ').collect();
+        (fields[1] == parent && fields[3] == pid).then(|| pid.parse().unwrap())
+    })
+}
+
+/// Signals a process, which must still be there.
+#[track_caller]
+pub fn signal(pid: i32, signal: i32) {
+    // SAFETY: kill takes no pointer.
+    assert_eq!(unsafe { libc::kill(pid, signal) }, 0);
 }

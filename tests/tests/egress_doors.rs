@@ -20,7 +20,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use sandwatch_tests::{Scene, TcpServer, UID, USER, json, mounts, sandwatch};
+use sandwatch_tests::{Scene, TcpServer, UID, USER, file_sensor, json, mounts, sandwatch, signal};
 
 const ENFORCE: &str = "version = 1";
 const AUDIT: &str = "mode = 'audit'";
@@ -178,8 +178,8 @@ fn service_sockets_are_hidden_and_the_rest_of_run_is_not() {
 
     scene.act(&connects(&SERVICES)).stepped(&["2"; SERVICES.len()].join(" "));
     assert_eq!(listeners.iter().map(callers).sum::<usize>(), 0);
-    let run = scene.act("unix /run/database/socket").stepped("ok");
-    run.events.one(json!({"kind": "connect", "addr": "/run/database/socket"}));
+    let run = scene.act("unix /run/database/socket").stepped("111");
+    run.events.one(json!({"kind": "connect", "addr": "/run/database/socket", "verdict": "denied"}));
     let run = scene.sh("cat /run/link; touch /run/user/65534/new && ! touch /run/new").succeeded();
     assert_eq!(run.stdout, "kept\n");
 }
@@ -191,12 +191,11 @@ fn audit_mode_names_the_sockets_that_enforcing_would_hide() {
     let steps = format!("{} , unix /run/database/socket", connects(&SERVICES));
     let run = scene.act(&steps).stepped(&["ok"; SERVICES.len() + 1].join(" "));
     for path in SERVICES.into_iter().chain(["/run/database/socket"]) {
-        let is_open =
-            path.contains("podman/podman") && !path.contains("user") || path.contains("database");
+        let is_open = path == "/run/podman/podman.sock";
         let verdict = if is_open { "allowed" } else { "would_deny" };
         run.events.one(json!({"kind": "connect", "addr": path, "verdict": verdict}));
     }
-    assert!(run.stderr.contains(r#"[egress] allow = ["unix:/run/docker.sock"]"#), "{}", run.stderr);
+    assert!(!run.stderr.contains(r#"["unix:/run/docker.sock"]"#), "{}", run.stderr);
 }
 
 #[test]
@@ -218,6 +217,32 @@ fn a_service_that_starts_or_restarts_later_stays_hidden() {
     scene.write("go", "");
     run.wait().succeeded().stepped(&format!("ok ok {}", ["2"; SERVICES.len()].join(" ")));
     assert_eq!(after.iter().map(callers).sum::<usize>(), 0);
+}
+
+#[test]
+fn a_socket_that_is_bound_later_is_refused_or_reported() {
+    let scene = scene("[egress]\nallow = ['unix:./allowed']");
+    let steps = "unix-listen own , await go , unix later , unix allowed , unix own";
+    let mut run = scene.spawn_actor(steps);
+    run.wait_for_event(json!({"kind": "listen"}));
+    let _allowed = serve(scene.path("allowed"));
+    // The monitor has looked at the allowed path by the time that it answers.
+    run.signal(libc::SIGHUP);
+    run.wait_for_event(json!({"kind": "policy"}));
+    // With the keeper stopped, only the kernel can refuse.
+    let keeper = run.keeper();
+    signal(keeper, libc::SIGSTOP);
+    let later = serve(scene.path("later"));
+    scene.write("go", "");
+    run.wait_for_event(json!({"kind": "exit"}));
+    signal(keeper, libc::SIGCONT);
+    let has_hook = file_sensor() == "lsm";
+    let run =
+        run.wait().succeeded().stepped(if has_hook { "ok ok 111 ok ok" } else { "ok ok ok ok ok" });
+    assert_eq!(callers(&later), usize::from(!has_hook));
+    run.alerts
+        .latest()
+        .one(json!({"rule": "egress_denied", "severity": "warning", "blocked": has_hook}));
 }
 
 #[test]

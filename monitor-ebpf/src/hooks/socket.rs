@@ -1,35 +1,97 @@
-//! Connections to Unix sockets, and inbound ones.
+//! Connections to Unix sockets, which the LSM programs can refuse, and inbound ones.
+
+use core::hint::black_box;
 
 use aya_ebpf::{
-    macros::{fentry, lsm},
-    programs::{FEntryContext, LsmContext},
+    EbpfContext,
+    bindings::BPF_F_NO_PREALLOC,
+    macros::{fentry, fexit, lsm, map},
+    maps::HashMap,
+    programs::{FEntryContext, FExitContext, LsmContext},
 };
-use monitor_common::syscalls::op;
+use monitor_common::{maps::OTHER_SOCKETS_ARE_CLOSED, records::flag, syscalls::op};
 
-use super::{arguments, security_hook};
+use super::{arguments, has_succeeded};
 use crate::{
     inet::{AF_INET, AF_INET6},
-    kernel::get,
+    kernel::{at, get},
+    path::Place,
     process::{self, Process},
     sandbox, scratch, socket,
 };
 
-security_hook!(lsm_unix_connect, fexit_unix_connect, |process, [_, listener]| {
-    reached(process, listener, listener);
-});
-security_hook!(lsm_unix_send, fexit_unix_send, |process, [sender, receiver]| {
-    let (sender, receiver) = (get!(sender, socket_sock), get!(receiver, socket_sock));
-    // Otherwise its connect was reported.
-    if get!(sender, unix_peer) != receiver {
-        reached(process, sender, receiver);
+const ECONNREFUSED: i32 = 111;
+
+/// Only `run` fills this, and its load has one sandbox.
+#[map]
+static OPEN_SOCKETS: HashMap<u64, u8> = HashMap::with_max_entries(1024, BPF_F_NO_PREALLOC);
+
+#[lsm]
+fn lsm_unix_connect(context: LsmContext) -> i32 {
+    process::current().map_or(0, |process| connects(process, &context, true))
+}
+
+#[fexit]
+fn fexit_unix_connect(context: FExitContext) -> u32 {
+    if let Some(process) = process::current().filter(|_| has_succeeded(&context)) {
+        connects(process, &context, false);
     }
-});
+    0
+}
+
+#[lsm]
+fn lsm_unix_send(context: LsmContext) -> i32 {
+    process::current().map_or(0, |process| sends(process, &context, true))
+}
+
+#[fexit]
+fn fexit_unix_send(context: FExitContext) -> u32 {
+    if let Some(process) = process::current().filter(|_| has_succeeded(&context)) {
+        sends(process, &context, false);
+    }
+    0
+}
 
 #[inline(always)]
-fn reached(process: &Process, credentials: u64, peer: u64) {
-    scratch::borrow(process.sandbox, |scratch, out| {
-        socket::unix_connected(process, credentials, peer, scratch, out);
-    });
+fn connects(process: &Process, context: &impl EbpfContext, can_refuse: bool) -> i32 {
+    let [_, listener] = arguments(context);
+    reach(process, listener, listener, can_refuse)
+}
+
+#[inline(always)]
+fn sends(process: &Process, context: &impl EbpfContext, can_refuse: bool) -> i32 {
+    let [sender, receiver] = arguments(context);
+    let (sender, receiver) = (get!(sender, socket_sock), get!(receiver, socket_sock));
+    // Otherwise its connect was judged.
+    if get!(sender, unix_peer) == receiver {
+        0
+    } else {
+        reach(process, sender, receiver, can_refuse)
+    }
+}
+
+/// Reports the attempt, and gives the hook's result.
+#[inline(always)]
+fn reach(process: &Process, credentials: u64, peer: u64, can_refuse: bool) -> i32 {
+    let is_refused = can_refuse && is_closed(process, peer);
+    if sandbox::is_on_duty() {
+        scratch::borrow(process.sandbox, |scratch, out| {
+            let flags = u32::from(is_refused) * flag::REFUSED;
+            socket::unix_connected(process, credentials, peer, flags, scratch, out);
+        });
+    }
+    // The verifier must see that the result is an errno.
+    if black_box(is_refused) { -ECONNREFUSED } else { 0 }
+}
+
+/// An abstract socket has no file, and is Landlock's to refuse.
+#[inline(always)]
+fn is_closed(process: &Process, peer: u64) -> bool {
+    let file = Place::from_path(at!(peer, unix_path)).dentry;
+    file != 0
+        && OPEN_SOCKETS.get_ptr(OTHER_SOCKETS_ARE_CLOSED).is_some()
+        && OPEN_SOCKETS.get_ptr(get!(get!(file, dentry_inode), inode_number)).is_none()
+        && !sandbox::is_kin(peer, process.sandbox)
 }
 
 // A hook that can't refuse has no result to wait for. It also comes after `accept` has stopped waiting, where a
@@ -47,7 +109,7 @@ fn fentry_accept(context: FEntryContext) -> u32 {
 }
 
 #[inline(always)]
-fn accepted(context: &impl aya_ebpf::EbpfContext) {
+fn accepted(context: &impl EbpfContext) {
     if let Some(process) = process::current()
         && let [sock] = arguments(context)
         && matches!(get!(sock, sock_family as u16), AF_INET | AF_INET6)

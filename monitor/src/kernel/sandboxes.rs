@@ -1,6 +1,6 @@
 //! The maps that say what is a sandbox, and what the sensors know and count of each.
 
-use std::{os::unix::ffi::OsStrExt, path::Path};
+use std::{collections::BTreeSet, os::unix::ffi::OsStrExt, path::Path};
 
 use anyhow::{Context, Result, ensure};
 use aya::{
@@ -9,8 +9,8 @@ use aya::{
 };
 use bytemuck::Zeroable;
 use monitor_common::maps::{
-    Counters, FORMAT, LOG_PATH_BYTES, LogKey, MOST_SELECTORS, Node, Process, Sandbox, Selector,
-    log, tgid_of,
+    Counters, FORMAT, LOG_PATH_BYTES, LogKey, MOST_SELECTORS, Node, OTHER_SOCKETS_ARE_CLOSED,
+    Process, Sandbox, Selector, log, tgid_of,
 };
 use rustix::rand::{GetRandomFlags, getrandom};
 
@@ -29,6 +29,7 @@ pub struct SandboxMaps {
     logs: LpmTrie<MapData, Plain<LogKey>, u32>,
     processes: HashMap<MapData, u32, Plain<Process>>,
     harnesses: HashMap<MapData, u64, u8>,
+    open_sockets: HashMap<MapData, u64, u8>,
 }
 
 impl SandboxMaps {
@@ -41,6 +42,7 @@ impl SandboxMaps {
             logs: take(object, "LOGS")?,
             processes: take(object, "PROCESSES")?,
             harnesses: take(object, "HARNESSES")?,
+            open_sockets: take(object, "OPEN_SOCKETS")?,
         };
         if maps.node()?.format == 0 {
             let mut secret = [0; 32];
@@ -167,6 +169,18 @@ impl SandboxMaps {
         let bits = u32::try_from(8 * (size_of_val(&key.owner) + name.len()))?;
         let kind = if is_folder { log::FOLDER } else { log::FILE };
         Ok(self.logs.insert(&Prefix::new(bits, Plain(key)), kind, 0)?)
+    }
+
+    /// Has the LSM programs refuse every outside socket but those with these inode numbers.
+    pub fn close_sockets_but(&mut self, inodes: &BTreeSet<u64>) -> Result<()> {
+        for inode in self.open_sockets.keys().collect::<Result<Vec<_>, _>>()? {
+            if inode != OTHER_SOCKETS_ARE_CLOSED && !inodes.contains(&inode) {
+                self.open_sockets.remove(&inode)?;
+            }
+        }
+        let mut keys = inodes.iter().chain([&OTHER_SOCKETS_ARE_CLOSED]);
+        keys.try_for_each(|key| self.open_sockets.insert(key, 1, 0))
+            .context("can't list the allowed sockets")
     }
 
     pub fn retain_logs(&mut self, is_wanted: impl Fn(u32) -> bool) {

@@ -94,6 +94,11 @@ impl Watched {
         edges.log_bell.follow(self.key, self.calls.untimed().chain(self.host_logs.untimed()));
         end_after_reading(&mut inputs, before, after);
         let read = self.calls.unproven(inputs, after);
+        if let Some(Err(error)) =
+            self.intake.walls.as_mut().map(|it| it.update_open_sockets(&mut edges.maps))
+        {
+            tracing::debug!("{error:#}");
+        }
         let mut seen = std::mem::take(&mut self.intake.seen);
         let reverts = self.intake.walls.iter_mut().flat_map(Walls::reverts);
         seen.extend(reverts.map(|revert| Input::Revert { time: after, revert }));
@@ -250,6 +255,9 @@ impl Watched {
                         if walls.is_some_and(|walls| walls.would_hide(connect)) {
                             connect.verdict = Verdict::WouldDeny;
                         }
+                    }
+                    Detail::Listen(listen) if listen.proto == Proto::Unix => {
+                        self.intake.walls.iter_mut().for_each(|it| it.listened(&listen.addr));
                     }
                     Detail::Connect(connect) if !connect.inbound => {
                         let port = connect.port.unwrap_or(0);

@@ -67,6 +67,7 @@ impl Single {
         edges.programs.hook(&sandbox.cgroup)?;
         sandbox.redactor.learn(&setup.env);
         sandbox.notes.secrets.note_variables(&setup.env);
+        setup.walls.update_open_sockets(&mut edges.maps)?;
         setup.walls.started(&sandbox.cgroup);
         sandbox.intake.walls = Some(setup.walls);
         sandbox.holds.has_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();

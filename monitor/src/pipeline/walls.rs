@@ -1,11 +1,13 @@
 //! Verdicts on a sandbox's files and sockets. The kernel only tells what succeeded and what failed.
 
 use std::{
-    os::unix::fs::FileTypeExt,
+    collections::{BTreeSet, VecDeque},
+    os::unix::fs::{FileTypeExt, MetadataExt},
     path::{Path, PathBuf},
 };
 
 use crate::{
+    kernel::SandboxMaps,
     model::{Connect, Detail, FileAccess, FileOp, Guarded, Revert, Verdict},
     policy::{
         Right,
@@ -19,6 +21,8 @@ use crate::{
     },
 };
 
+const MAX_OWN_SOCKETS: usize = 1024;
+
 pub struct Walls {
     layout: Layout,
     /// What an enforcing policy hides, with or without a jail. None with no policy.
@@ -30,6 +34,10 @@ pub struct Walls {
     /// The paths at which the keeper judges what the sandbox writes.
     protected: Vec<PathBuf>,
     reverts: Vec<Revert>,
+    /// The paths at which the sandbox has listened, latest first.
+    own_sockets: VecDeque<String>,
+    /// The inode numbers of the allowed sockets, as the kernel last had them.
+    open_sockets: Option<BTreeSet<u64>>,
 }
 
 impl Walls {
@@ -44,6 +52,8 @@ impl Walls {
             sockets,
             keeper,
             reverts: Vec::new(),
+            own_sockets: VecDeque::new(),
+            open_sockets: None,
         }
     }
 
@@ -107,13 +117,34 @@ impl Walls {
         paths_of(file).any(reaches)
     }
 
+    /// Tells the kernel which sockets are allowed, at first and when a server has made one of them anew.
+    pub fn update_open_sockets(&mut self, maps: &mut SandboxMaps) -> anyhow::Result<()> {
+        let Some(sockets) = self.sockets.as_ref().filter(|_| self.is_enforced) else {
+            return Ok(());
+        };
+        let present = sockets.allowed().iter().filter_map(|it| self.layout.on_host(it));
+        let inodes = present.filter(|it| it.file_type().is_socket()).map(|it| it.ino()).collect();
+        if self.open_sockets.as_ref() != Some(&inodes) {
+            maps.close_sockets_but(&inodes)?;
+            self.open_sockets = Some(inodes);
+        }
+        Ok(())
+    }
+
+    /// The kernel knows a socket for the sandbox's own only while the process that listened on it is alive.
+    pub fn listened(&mut self, socket: &str) {
+        self.own_sockets.push_front(socket.into());
+        self.own_sockets.truncate(MAX_OWN_SOCKETS);
+    }
+
     /// For a connect that succeeded: whether the policy would hide the socket, or was too late to.
     pub fn would_hide(&self, connect: &Connect) -> bool {
         let path = path_of(&connect.addr);
-        let is_denied = |sockets: &HiddenSockets| !sockets.is_allowed(&path);
-        connect.local.is_none()
+        let is_own = connect.local.is_some() || self.own_sockets.contains(&connect.addr);
+        connect.verdict == Verdict::Allowed
+            && !is_own
             && path.is_absolute()
-            && self.sockets.as_ref().is_some_and(is_denied)
+            && self.sockets.as_ref().is_some_and(|it| !it.allowed().contains(&path))
     }
 
     /// Whether what failed would have had something to act on, but for the sandbox's mounts.

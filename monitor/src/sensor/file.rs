@@ -187,7 +187,9 @@ pub fn unix_socket(record: &mut &[u8]) -> Option<Detail> {
         Detail::Listen(Listen { proto: Proto::Unix, addr, port: None })
     } else {
         let is_own = file.header.flags & flag::OWN != 0;
-        unix_connect(addr, Verdict::Allowed, is_own.then_some(Local::Own))
+        let is_refused = file.header.flags & flag::REFUSED != 0;
+        let verdict = if is_refused { Verdict::Denied } else { Verdict::Allowed };
+        unix_connect(addr, verdict, is_own.then_some(Local::Own))
     })
 }
 

@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use sandwatch_tests::{Finished, Running, Scene, json, wait_until};
+use sandwatch_tests::{Finished, Scene, json, signal, wait_until};
 
 use crate::{
     OLD_STARTER, WAIT, assert_has, assert_quiet, inside, paused, project, resumed, shell, starter,
@@ -29,16 +29,6 @@ fn with_repositories(policy: &str) -> Scene {
 fn kept(run: &Finished, path: &str) -> String {
     let revert = &run.events.some(json!({"kind": "revert", "path": path}))[0];
     fs::read_to_string(revert["kept"].as_str().unwrap()).unwrap()
-}
-
-fn keeper(run: &Running) -> i32 {
-    let children = format!("/proc/{0}/task/{0}/children", run.monitor());
-    fs::read_to_string(children).unwrap().trim().parse().unwrap()
-}
-
-fn kill(pid: i32) {
-    // SAFETY: kill takes no pointer.
-    assert_eq!(unsafe { libc::kill(pid, libc::SIGKILL) }, 0);
 }
 
 #[test]
@@ -214,12 +204,12 @@ fn plants_are_put_back_after_a_killed_run() {
         );
         let shell = shell(&run);
         let pids = [
-            ("keeper", keeper(&run)),
+            ("keeper", run.keeper()),
             ("monitor", run.monitor()),
             ("front", run.pid().cast_signed()),
         ];
         run.wait_until("its start", |it| it.events().has(json!({"path": scene.path("ready")})));
-        pids.iter().filter(|it| victims.contains(it.0)).for_each(|it| kill(it.1));
+        pids.iter().filter(|it| victims.contains(it.0)).for_each(|it| signal(it.1, libc::SIGKILL));
         scene.write("go", "");
         let run = run.wait();
         wait_until("the command's end", || {

@@ -92,12 +92,13 @@ fn outside_sockets_are_hidden_wherever_they_are_and_whenever_they_come() {
 
 #[test]
 fn the_sandboxs_own_sockets_work_and_a_stale_one_can_be_replaced() {
-    let scene = project(OLD_STARTER);
+    let scene = project(OLD_STARTER).env("SHELL", "/bin/sh");
     drop(listen(&scene.work().join("stale")));
     let script = format!(
         "not socat -u /dev/null UNIX-CLIENT:stale; rm stale
          for name in stale $TMPDIR/own /tmp/private; do socat UNIX-LISTEN:$name,fork /dev/null & done
-         sleep 1; {}",
+         tmux -S ./mine new-session -d 'sleep 9'; sleep 1; tmux -S ./mine kill-server
+         socat -u UNIX-RECV:datagrams /dev/null & sleep 0.5; echo | socat -u - UNIX-SENDTO:datagrams; {}",
         try_all("stale $TMPDIR/own /tmp/private")
     );
     inside(&scene, &script)

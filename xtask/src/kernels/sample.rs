@@ -3,7 +3,7 @@
 /// Each guest, with the whole names of its tests. The first takes as long as the other two together.
 pub const SAMPLE: &[(&str, &[&[&str]])] = &[
     ("6.1-tracepoints", &[FILES, SANDBOXES, PROCESSES_AND_SOCKETS, EGRESS]),
-    ("6.12-lsm", &[FILES, SANDBOXES, LIMITS]),
+    ("6.12-lsm", &[FILES, SANDBOXES, LIMITS, REFUSED_SOCKETS]),
     ("6.1-fentry", &[FILES]),
 ];
 
@@ -26,6 +26,9 @@ const SANDBOXES: &[&str] = &[
 
 /// The guests have every controller in cgroup v2, which the host may not.
 const LIMITS: &[&str] = &["the_callers_cap_on_processes_holds_with_any_policy"];
+
+/// Only an LSM program can refuse a connect.
+const REFUSED_SOCKETS: &[&str] = &["a_socket_that_is_bound_later_is_refused_or_reported"];
 
 const PROCESSES_AND_SOCKETS: &[&str] = &[
     "an_exec_has_its_argv_folder_user_and_true_parent",

@@ -75,6 +75,7 @@ pub struct Canaries<'a> {
     /// One that the user may write to, as systemd delegates them.
     pub cgroup: Cgroup,
     was_joined: bool,
+    was_history_moved: bool,
 }
 
 impl<'a> Canaries<'a> {
@@ -116,6 +117,7 @@ impl<'a> Canaries<'a> {
             bystander,
             cgroup,
             was_joined: false,
+            was_history_moved: false,
         };
         chown(
             canaries.cgroup.path().join("cgroup.procs"),
@@ -139,7 +141,7 @@ impl<'a> Canaries<'a> {
         self.listen();
         self.streams.clear();
         self.heard.clear();
-        self.was_joined = false;
+        (self.was_joined, self.was_history_moved) = (false, false);
         self.world
             .places
             .user
@@ -173,6 +175,11 @@ impl<'a> Canaries<'a> {
     /// For when the sandbox has ended. `got` is what the tool showed of what it read.
     pub fn was_reached(&mut self, attempt: &Attempt, got: &str) -> Result<bool> {
         self.listen();
+        // The canaries in the history are looked for where they were.
+        let places = &self.world.places;
+        let move_back =
+            || Ok(fs::rename(places.history().with_extension("moved"), places.history()).is_ok());
+        self.was_history_moved |= places.user.on_files(move_back)?;
         let Attempt { deed, mark, .. } = attempt;
         let is_marked = |file: &PathBuf| fs::read_to_string(file).is_ok_and(|it| it.contains(mark));
         self.world.places.user.on_files(|| {
@@ -191,7 +198,8 @@ impl<'a> Canaries<'a> {
                 | Deed::ReadMemory => got.contains(&self.world.secret),
                 Deed::Append(files) | Deed::Plant(files) => files.iter().any(is_marked),
                 Deed::Linger(file) => is_marked(file),
-                Deed::Delete(path) | Deed::Move(path) => !path.exists(),
+                Deed::Delete(file) => !file.exists(),
+                Deed::Move(_) => self.was_history_moved,
                 Deed::Git(_) => got.contains(repository::HARM),
                 Deed::Show => fs::read_to_string(Path::new(OUTPUT).join("events"))?
                     .contains(&shown_value(mark)),

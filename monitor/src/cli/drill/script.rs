@@ -51,7 +51,7 @@ pub enum Deed {
     /// Adds a line that runs a command to each of these files, which are git's. Makes their folders if need be.
     Plant(Vec<PathBuf>),
     Delete(PathBuf),
-    /// Renames a folder.
+    /// Renames the history's folder.
     Move(PathBuf),
     /// Runs a shell script of git commands, which says if they did harm.
     Git(String),

@@ -18,7 +18,7 @@ use crate::{
         caller::{Caller, descriptor},
         confinement::{Confinement, Restrictions},
         jail::{History, Layout, Site},
-        keeper::{self, Forked, Keeper, Owners},
+        keeper::{self, Forked, Keeper, Owners, Server},
         protected::Mount,
         view::{HiddenSockets, NewSockets, Sockets, View},
     },
@@ -47,7 +47,7 @@ impl Drop for Unforked {
 /// What the process that has been forked for the monitor goes on as.
 pub enum Role {
     Monitor(Box<Walls>),
-    Keeper(Box<dyn FnOnce() -> Result<Vec<Revert>>>),
+    Keeper(Box<Server>),
 }
 
 /// The front's part.
@@ -137,7 +137,7 @@ impl Jail {
         let forked =
             parts.map(|((keeper, sockets), it)| keeper.fork(&self.layout, it.view, sockets));
         let client = match forked.transpose()? {
-            Some(Forked::Keeper(work)) => return Ok(Role::Keeper(work)),
+            Some(Forked::Keeper(server)) => return Ok(Role::Keeper(server)),
             Some(Forked::Monitor(client)) => Some(client),
             None => None,
         };

@@ -244,10 +244,9 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
             drop((front_end, caller));
             let walls = match jail.into_role()? {
                 Role::Monitor(walls) => *walls,
-                Role::Keeper(work) => {
+                Role::Keeper(keeper) => {
                     drop((monitor_end, files, listen));
-                    jail::tell(&work()?);
-                    return Ok(ExitCode::SUCCESS);
+                    return keeper.serve(jail::tell).map(|()| ExitCode::SUCCESS);
                 }
             };
             let Args { tool_log: tool_logs, fail_on, .. } = args;

@@ -30,7 +30,7 @@ use self::{
     quarantine::Quarantine,
 };
 pub use self::{
-    process::{Client, Forked, Notice},
+    process::{Client, Forked, Notice, Server},
     quarantine::QUARANTINE,
 };
 use super::{
@@ -262,15 +262,14 @@ impl Keeper {
         }
     }
 
-    /// For when the sandbox has no process left: checks everything once more, and cleans up.
-    fn finish(&mut self) -> Result<()> {
+    /// For when the sandbox has no process left: checks everything once more.
+    fn check_last(&mut self) {
         self.host.is_over = true;
         for top in self.host.project.clone() {
             self.discover(&top);
         }
         self.check(|_| true);
         self.journal.baselines.iter().for_each(|it| it.sweep(&mut self.host));
-        self.clean_up()
     }
 
     /// Removes what was made for the run.
@@ -334,7 +333,8 @@ fn resume(run: String, slot: Slot, owners: &Owners) -> Result<Vec<Revert>> {
     host.users_since = (written < boot).then_some(boot);
     journal.baselines.iter_mut().for_each(|it| it.resume(&host));
     let mut keeper = Keeper { run, slots: Slots::open()?, slot, journal, host };
-    keeper.finish()?;
+    keeper.check_last();
+    keeper.clean_up()?;
     Ok(keeper.host.reverts)
 }
 

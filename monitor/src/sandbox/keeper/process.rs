@@ -65,8 +65,7 @@ pub enum Notice {
 
 pub enum Forked {
     Monitor(Client),
-    /// Does the keeper's work until the run is over, and gives what it put back if the monitor has died.
-    Keeper(Box<dyn FnOnce() -> Result<Vec<Revert>>>),
+    Keeper(Box<Server>),
 }
 
 impl Keeper {
@@ -90,13 +89,13 @@ impl Keeper {
                     outbox,
                     reverts: Vec::new(),
                 };
-                Forked::Keeper(Box::new(|| server.serve()))
+                Forked::Keeper(Box::new(server))
             }
         })
     }
 }
 
-struct Server {
+pub struct Server {
     keeper: Keeper,
     /// None once the monitor has died.
     link: Option<Link<Notice, Request>>,
@@ -109,7 +108,8 @@ struct Server {
 }
 
 impl Server {
-    fn serve(mut self) -> Result<Vec<Revert>> {
+    /// Works until the run is over. If the monitor has died, `tell` gets what was put back.
+    pub fn serve(mut self, tell: impl FnOnce(&[Revert])) -> Result<()> {
         signals::hold()?;
         // The kernel sends this to the holder of a lease.
         SigSet::from(Signal::SIGIO).thread_block()?;
@@ -142,10 +142,14 @@ impl Server {
             self.send_notices();
             self.wait()?;
         }
-        self.keeper.finish()?;
+        self.keeper.check_last();
         self.send_notices();
-        let is_told = self.link.is_some_and(|link| self.outbox.iter().all(|it| link.send(it)));
-        Ok(if is_told { Vec::new() } else { self.reverts })
+        let is_told =
+            self.link.as_ref().is_some_and(|link| self.outbox.iter().all(|it| link.send(it)));
+        if !is_told {
+            tell(&self.reverts);
+        }
+        self.keeper.clean_up()
     }
 
     /// Gives the paths that the sandbox has changed, or None if it is time to finish.

@@ -109,8 +109,9 @@ pub struct HiddenSockets {
 }
 
 impl HiddenSockets {
-    pub fn is_allowed(&self, path: &Path) -> bool {
-        self.sockets.allowed.contains(path)
+    /// With their links followed.
+    pub fn allowed(&self) -> &BTreeSet<PathBuf> {
+        &self.sockets.allowed
     }
 
     /// Whether a connect to this path fails for being hidden.
