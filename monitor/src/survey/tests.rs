@@ -255,7 +255,7 @@ fn a_session_that_started_at_home_gets_only_the_folders_that_it_used() {
 #[test]
 fn a_draft_has_the_starters_protections_whatever_a_tool_changed() {
     let protected =
-        ["app/.git/hooks/pre-commit", "app/.envrc", ".bashrc", ".gitconfig", ".local/bin/ls"]
+        ["app/.vscode/tasks.json", "app/.envrc", ".bashrc", ".gitconfig", ".local/bin/ls"]
             .map(|path| format!("/home/ann/{path}"));
     let mut deeds: Vec<_> = protected.iter().map(|path| file("write", path)).collect();
     deeds.push(file("read", "/home/ann/.npmrc"));
