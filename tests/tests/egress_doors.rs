@@ -234,7 +234,7 @@ fn a_socket_that_is_bound_later_is_refused_or_reported() {
     signal(keeper, libc::SIGSTOP);
     let later = serve(scene.path("later"));
     scene.write("go", "");
-    run.wait_for_event(json!({"kind": "exit"}));
+    run.wait_until("the connects", |run| run.stdout().lines().count() == 5);
     signal(keeper, libc::SIGCONT);
     let has_hook = file_sensor() == "lsm";
     let run =
