@@ -1,11 +1,20 @@
-//! Looks at a sandbox's files without opening them. Paths are as events spell them.
+//! Looks at a sandbox's files. Paths are as events spell them.
 
-use std::{ffi::CStr, path::Path};
+use std::{
+    ffi::CStr,
+    fs::File,
+    io::Read,
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    path::Path,
+};
 
 use rustix::fs::{AtFlags, Dir, FileType, OFlags, StatxFlags, StatxTimestamp, makedev, statx};
 
 use super::{Calls, files, root::Root};
-use crate::model::{FileId, Time, text};
+use crate::{
+    kernel::fd_path,
+    model::{FileId, Time, text},
+};
 
 #[derive(Clone, Default)]
 pub struct View(Root);
@@ -48,6 +57,18 @@ impl View {
             born: (found.stx_mask & StatxFlags::BTIME.bits() != 0).then(|| time(found.stx_btime)),
             changed: time(found.stx_ctime),
         })
+    }
+
+    /// Up to `most` bytes of a text file, if it is still the one with this inode. Follows no symlink.
+    pub fn read(&self, path: &str, inode: u64, most: u64) -> Option<String> {
+        let place = File::from(self.0.try_open(&files::path(path), OFlags::PATH).ok()?);
+        place.metadata().ok().filter(|found| found.is_file() && found.ino() == inode)?;
+        // Through the descriptor, since the name may lead to a device by now. Without waiting for a lease.
+        let mut options = File::options();
+        let file = options.read(true).custom_flags(libc::O_NONBLOCK).open(fd_path(&place)).ok()?;
+        let mut bytes = Vec::new();
+        file.take(most).read_to_end(&mut bytes).ok()?;
+        (!bytes.contains(&0)).then(|| String::from_utf8_lossy(&bytes).into_owned())
     }
 
     /// The names of a folder's first entries.

@@ -205,6 +205,9 @@ pub struct Calls {
     recent: Book,
     added: u64,
     latest_sessions: BTreeMap<ProcessId, SessionId>,
+    /// What the policy said of the next call before that was redacted.
+    #[serde(skip)]
+    pub next_ruling: Option<crate::model::Ruling>,
 }
 
 impl Calls {
@@ -220,6 +223,7 @@ impl Calls {
 
     /// Gives the call if it is new, and otherwise merges what this record adds.
     pub fn add(&mut self, call: Call, server: Option<ProcessId>) -> Option<Shared> {
+        self.next_ruling = None;
         let is_repeat = |known: &&Shared| {
             let known = known.borrow();
             let id_is_reused =

@@ -1,12 +1,43 @@
 //! Finds a lineage's fate, trying the methods from the strongest down.
 
 use super::{
-    WAIT,
+    Engine, WAIT,
     calls::{Among, BACKGROUND_START, Calls, Known, Shared},
     command,
     lineage::{Birth, Fate, Lineage},
 };
-use crate::model::{Intent, Method};
+use crate::model::{Call, Command, Intent, Method, Ruling, Time};
+
+impl Engine {
+    /// The policy's ruling on a call as it was made, whatever redaction has hidden in it.
+    pub(super) fn ruling_on(&self, call: &Call) -> Ruling {
+        let judge = || self.policy.judge(&call.tool, &call.intent, &call.input);
+        self.calls.next_ruling.clone().unwrap_or_else(judge)
+    }
+
+    /// The commands and arguments that may yet be compared with an input that is still to come. All input up to
+    /// `fed` has been given.
+    pub fn unmatched_texts(&self, fed: Time) -> Vec<String> {
+        let mut texts = Vec::new();
+        let may_match = |call: &Known| match call.ended {
+            None => true,
+            Some(_) if call.claimed && !call.background => false,
+            Some(_) => call.denied || !call.ended_before(fed - BACKGROUND_START),
+        };
+        for call in self.calls.all().map(|call| call.borrow()).filter(|call| may_match(call)) {
+            match &call.intent {
+                Intent::Run(Command::Shell(command)) => texts.push(command.clone()),
+                Intent::Run(Command::Argv(argv)) => texts.extend_from_slice(argv),
+                _ => texts.extend_from_slice(&call.strings),
+            }
+        }
+        let roots = self.tree.undecided().into_iter();
+        for lineage in roots.filter_map(|root| self.tree.lineage(root)) {
+            texts.extend(lineage.argvs.iter().flatten().chain(&lineage.command).cloned());
+        }
+        texts
+    }
+}
 
 /// None while a record that is yet to come could still change the answer. `is_due` ends that wait.
 pub fn decide(lineage: &Lineage, calls: &Calls, is_due: bool) -> Option<Fate> {

@@ -152,6 +152,7 @@ impl Engine {
             }
             Input::Kernel(observation) => self.observe(observation, out),
             Input::Told { time, by, via } => self.told(time, by, via, out),
+            Input::Ruling(ruling) => self.calls.next_ruling = Some(ruling),
             Input::Call(call) => self.call(call, out),
             Input::Decision(decision) => self.decided(decision, out),
             Input::Blocked { time, process, ruling } => self.blocked(time, process, ruling, out),
@@ -246,11 +247,7 @@ impl Engine {
             call.session = session;
         }
         let (time, input) = (call.time, call.input.clone());
-        let ruling = if self.is_users_own(&call) {
-            Ruling::FREE
-        } else {
-            self.policy.judge(&call.tool, &call.intent, &call.input)
-        };
+        let ruling = if self.is_users_own(&call) { Ruling::FREE } else { self.ruling_on(&call) };
         if let Some(call) = self.calls.add(call, server) {
             call.borrow_mut().permit =
                 (ruling != Ruling::FREE).then_some(Permit { ruling, standing: None });

@@ -56,6 +56,8 @@ pub enum Input {
         by: ProcessId,
         via: Via,
     },
+    /// What the policy said of the next call before that was redacted. Given only if redaction would change it.
+    Ruling(super::Ruling),
     Call(Call),
     Decision(Decision),
     /// This process was killed at its exec: it is a command that no synchronous source asked about, and that the

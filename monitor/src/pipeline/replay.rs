@@ -44,7 +44,7 @@ pub fn replay(
             }
         };
         match (&mut input, &mut judge) {
-            (Input::Policy(_) | Input::Reload { .. }, Some(_)) => continue,
+            (Input::Policy(_) | Input::Reload { .. } | Input::Ruling(_), Some(_)) => continue,
             (Input::Decision(decision), Some(_)) => {
                 // What was answered stands only where this policy would have put the same question.
                 let Decision { id, session, via, ruling, standing, .. } = decision;

@@ -22,7 +22,7 @@ use crate::{
     calls::{Calls, HostLogs},
     egress::{Gate, Rules},
     kernel::{Key, cgroups, key_of},
-    model::{Input, Output, PolicySource, SandboxInfo, Time},
+    model::{Input, Output, PolicySource, Ruling, SandboxInfo, Time},
     policy::Mode,
     redact::Redactor,
 };
@@ -138,17 +138,19 @@ impl Watched {
     }
 
     pub fn feed(&mut self, edges: &mut Edges, inputs: impl IntoIterator<Item = Input>) {
-        let mut was_fed = false;
-        for input in inputs {
-            let input = match input {
-                Input::Said(said) => self.redactor.hear(said),
-                other => Some(other),
-            };
-            let Some(mut input) = input else { continue };
+        // The first pass goes over all of them, since a call is fed ahead of the execs that were read with it.
+        let inputs: Vec<_> = inputs.into_iter().filter_map(|it| self.begin_redacting(it)).collect();
+        let was_fed = !inputs.is_empty();
+        for (mut input, ruling) in inputs {
             self.roll.is_due |= matches!(input, Input::Loss { .. } | Input::Resume(_));
-            self.redactor.input(&mut input);
+            self.redactor
+                .second_pass(&mut input, || self.flow.engine.unmatched_texts(self.intake.fed));
+            if let Some(ruling) = ruling.filter(|it| self.judge(&input).as_ref() != Some(it)) {
+                let mut ruling = Input::Ruling(ruling);
+                self.redactor.input(&mut ruling);
+                self.flow.feed(ruling, &mut edges.out);
+            }
             self.flow.feed(input, &mut edges.out);
-            was_fed = true;
         }
         if was_fed {
             (self.has_changed, self.quiet) = (true, Quiet::default());
@@ -158,6 +160,22 @@ impl Watched {
             // The action's own event tells of a failure.
             let _ = self.act(edges, action, by);
         }
+    }
+
+    /// Gives what stands for the input, if anything, and for a call what the policy said of it before redaction.
+    fn begin_redacting(&mut self, input: Input) -> Option<(Input, Option<Ruling>)> {
+        let mut input = match input {
+            Input::Said(said) => self.redactor.hear(said)?,
+            other => other,
+        };
+        let ruling = self.judge(&input);
+        self.redactor.first_pass(&mut input);
+        Some((input, ruling))
+    }
+
+    fn judge(&self, input: &Input) -> Option<Ruling> {
+        let Input::Call(call) = input else { return None };
+        Some(self.flow.engine.policy().judge(&call.tool, &call.intent, &call.input))
     }
 
     pub fn announce(&self, edges: &mut Edges) {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::names;
+use super::{names, random};
 
 /// Programs whose short options take a secret. The same letters mean other things elsewhere.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -35,9 +35,54 @@ enum Next {
 pub struct Arguments {
     program: Program,
     next: Next,
+    /// A word so far says that the command deals in secrets, as in `gh secret` or `vault`.
+    names_secret: bool,
+    /// A word so far says that it stores something, as `set` does.
+    stores: bool,
+    /// It takes a secret on its standard input.
+    reads_secret: bool,
+}
+
+const SECRET_STORES: &[&str] = &["put-parameter", "secret", "secrets", "secretsmanager", "vault"];
+const STORING: &[&str] = &["add", "create", "login", "patch", "put", "set", "update", "write"];
+const STDIN_OPTIONS: &[&str] = &["--password-stdin", "--with-token", "--with-api-key"];
+/// The options by which a command that stores a secret takes it.
+const VALUE_OPTIONS: &[&str] = &["--body", "-b", "--secret-string", "--value"];
+
+fn is_among(word: &[u8], words: &[&str]) -> bool {
+    words.iter().any(|it| it.as_bytes() == word)
 }
 
 impl Arguments {
+    /// Whether the command so far stores a secret, as `gh secret set` does.
+    fn is_storing(&self) -> bool {
+        self.names_secret && self.stores
+    }
+
+    /// Whether a random value on the command's standard input is a secret.
+    pub fn takes_secret_input(&self) -> bool {
+        self.reads_secret || self.is_storing()
+    }
+
+    /// In a command that stores a secret: an option's value, or any word or assigned value that is random.
+    fn stored(&self, word: &[u8]) -> Option<usize> {
+        let after_equals = |start: usize| {
+            Some(start + 1 + word.get(start..)?.iter().position(|byte| *byte == b'=')?)
+        };
+        match word {
+            _ if !self.is_storing() => None,
+            [b'-', b'b', _, ..] => Some(2),
+            _ if word.starts_with(b"--from-literal=") => after_equals(after_equals(0)?),
+            _ => {
+                let assigned = after_equals(0).filter(|start| {
+                    is_among(&word[..start - 1], VALUE_OPTIONS)
+                        || random::is_random(&word[*start..])
+                });
+                assigned.or_else(|| random::is_random(word).then_some(0))
+            }
+        }
+    }
+
     /// Takes the command's next word, of which `unquoted` bytes came before any quote, and gives its secret part.
     pub fn next(&mut self, word: &[u8], unquoted: usize) -> Option<Range<usize>> {
         let expected = std::mem::take(&mut self.next);
@@ -46,10 +91,12 @@ impl Arguments {
             Next::Secret if !word.starts_with(b"--") && !is_short_option(word) => Some(0),
             Next::UserAndPassword => password(word, 0),
             _ => {
+                let stored = self.stored(word);
                 self.expect(word, expected);
                 self.attached(word)
                     .or_else(|| assignment(word, unquoted, expected))
                     .or_else(|| header(word, expected))
+                    .or(stored)
             }
         }?;
         let start = start + names::scheme_len(&word[start..]);
@@ -69,6 +116,7 @@ impl Arguments {
                 self.program = Program::Other;
                 Next::Secret
             }
+            _ if self.is_storing() && is_among(word, VALUE_OPTIONS) => Next::Secret,
             (_, b"-H" | b"--header") => Next::Header,
             (_, b"-e" | b"--env" | b"--build-arg" | b"env" | b"export") => Next::Assignment,
             _ if word == b"eval" || short(b'c') => Next::Script,
@@ -78,6 +126,12 @@ impl Arguments {
             _ if expected == Next::Assignment && word.contains(&b'=') => Next::Assignment,
             _ => Next::Unknown,
         };
+        let is_variable =
+            self.stores && !word.iter().any(u8::is_ascii_lowercase) && names::is_secret(word);
+        self.names_secret |= is_among(last_piece(word, b'/'), SECRET_STORES) || is_variable;
+        // As in `create-secret`.
+        self.stores |= is_among(word.split(|byte| *byte == b'-').next().unwrap_or(word), STORING);
+        self.reads_secret |= is_among(word, STDIN_OPTIONS);
         self.program = match (self.program, last_piece(word, b'/')) {
             (_, b"curl") => Program::Curl,
             (_, b"mysql" | b"mysqldump" | b"mysqladmin" | b"mariadb") => Program::Mysql,

@@ -86,17 +86,22 @@ impl Redactor {
         if found.is_empty() && asked == Some(true) {
             found = answers(text);
         }
-        // The agent will use it with nothing around it. By OTLP it may have already, and its call would stop matching.
+        // The user's own key is hidden in paths and hosts too. By OTLP a prompt may come after the call that uses it.
         if is_prompt && turn.via != Via::Otlp {
             self.learn_found(text, &found);
+        }
+        for part in found.iter().filter(|it| it.parts.len() == 1).flat_map(|it| &it.parts) {
+            self.remember(&text[part.clone()]);
         }
         let keys = found.iter().map(|found| Key { asked, ..self.key(place, text, found) });
         let keys: Vec<_> = keys.collect();
         (!keys.is_empty()).then_some(Input::Keys { turn, keys })
     }
 
-    /// `env` holds `NAME=value`. Under one of the `plain` names, only a key of a known form counts.
-    pub fn keys_in(&self, env: &[String], plain: &[&str]) -> Vec<Key> {
+    /// Learns the secrets of a process's environment, and gives the keys among them. `env` holds `NAME=value`. Under
+    /// one of the `plain` names, only a key of a known form is given.
+    pub fn keys_in(&mut self, env: &[String], plain: &[&str]) -> Vec<Key> {
+        self.remember_environment(env);
         let key = |entry: &String| {
             let (text, start) = (entry.as_bytes(), entry.find('=')? + 1);
             let (name, value) = (&text[..start - 1], &text[start..]);
@@ -149,7 +154,7 @@ impl Redactor {
         let value: Vec<u8> = found.parts.iter().flat_map(|it| &text[it.clone()]).copied().collect();
         let variable = found.name.clone().map(|name| {
             let mut name = String::from_utf8_lossy(&text[name]).into_owned();
-            self.path(&mut name);
+            self.patterns().path(&mut name);
             crate::model::text::printable(&name, 100)
         });
         Key { place, what: found.what.into(), hash: self.marker(&value), variable, asked: None }
@@ -157,4 +162,4 @@ impl Redactor {
 }
 
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;

@@ -12,7 +12,7 @@ use super::{
     arguments::Arguments,
     keys,
     lexer::{self, Kind, Word},
-    pairs, shapes,
+    pairs, random, shapes,
 };
 
 const MAX_LAYERS: usize = 8;
@@ -56,7 +56,10 @@ impl Mask {
 
 /// Something that every secret known by its surroundings has near it. Most text has none, and is passed at once.
 static CLUE: LazyLock<Regex> = LazyLock::new(|| {
-    compile(&format!("(?i-u){}|bearer|://|curl|mysql|mariadb|login|redis-cli", pairs::NAME_ENDINGS))
+    compile(&format!(
+        "(?i-u){}|bearer|://|curl|mysql|mariadb|login|redis-cli|vault|put-parameter",
+        pairs::NAME_ENDINGS
+    ))
 });
 static PAIRS: LazyLock<pairs::Pairs> = LazyLock::new(pairs::Pairs::new);
 
@@ -147,9 +150,27 @@ impl Scanner {
             return mask;
         }
         let mut arguments = Arguments::default();
+        // Where the random words of this command are, and those of the command that is piped into it.
+        let (mut printed, mut piped) = (Vec::new(), Vec::new());
+        let mut end = 0;
         lexer::words(text, |word| {
+            let start = word.units.first().map_or(end, |unit| unit.source.start);
+            let gap = &text[end..start];
+            end = word.units.last().map_or(end, |unit| unit.source.end);
+            let is_random =
+                !word.units.iter().any(|it| it.expands) && random::is_random(&word.text);
             if word.starts_command {
+                let is_here_string = memchr::memmem::find(gap, b"<<<").is_some();
+                if is_random && is_here_string && arguments.takes_secret_input() {
+                    word.units.iter().for_each(|unit| mask.set(unit.source.clone()));
+                }
+                piped = std::mem::take(&mut printed);
+                if memchr::memchr_iter(b'|', gap).count() != 1 {
+                    piped.clear();
+                }
                 arguments = Arguments::default();
+            } else if is_random {
+                printed.extend(word.units.iter().map(|unit| unit.source.clone()));
             }
             let argument = match word.kind {
                 Kind::Plain | Kind::Quoted => {
@@ -157,6 +178,9 @@ impl Scanner {
                 }
                 Kind::Script | Kind::Data => 0..0,
             };
+            if arguments.takes_secret_input() {
+                piped.drain(..).for_each(|source| mask.set(source));
+            }
             let inner = self.inside(word, depth);
             for (index, unit) in word.units.iter().enumerate() {
                 let found = argument.contains(&index) || paired.has(unit.source.end - 1);

@@ -1,10 +1,10 @@
 use std::sync::LazyLock;
 
 use proptest::prelude::*;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::*;
-use crate::policy::shell::analyse;
+use super::{patterns::Field, *};
+use crate::{model::Command, policy::shell::analyse};
 
 static REDACTOR: LazyLock<Redactor> = LazyLock::new(|| Redactor::new([7; 32]));
 
@@ -31,6 +31,11 @@ const PLACES: &[&str] = &[
     "sshpass -p @@ ssh -p 22 example.com",
     "docker login -u me -p @@",
     "aws configure set aws_secret_access_key @@",
+    "gh secret set DEPLOY --env prod --body @@",
+    "gh secret set DEPLOY -b@@",
+    "aws secretsmanager create-secret --name db --secret-string '@@ @@'",
+    "az keyvault secret set --name db --value=@@",
+    "kubectl create secret generic db --from-literal=url=@@",
     "npm config set //example.com/:_authToken=@@",
     "python3 -c 'connect(user=\"a\", password=\"@@\")'",
     "cat > c.yml <<'E'\n# it's ours\ndb:\n  password: @@\nTOKEN=a$@@;@@\nE\nls",
@@ -38,13 +43,13 @@ const PLACES: &[&str] = &[
 
 fn shell(command: &str) -> String {
     let mut command = command.to_owned();
-    REDACTOR.text(&mut command, Syntax::Shell);
+    REDACTOR.patterns().text(&mut command, Syntax::Shell);
     command
 }
 
 fn argv(redactor: &Redactor, words: &[&str]) -> Vec<String> {
     let mut words: Vec<_> = words.iter().map(|&word| word.to_owned()).collect();
-    redactor.argv(&mut words);
+    redactor.patterns().argv(&mut words);
     words
 }
 
@@ -82,7 +87,7 @@ fn well_known_keys_are_found_with_nothing_around_them() {
         jwt,
     ] {
         let mut path = format!("/tmp/{key}/x");
-        REDACTOR.path(&mut path);
+        REDACTOR.patterns().path(&mut path);
         assert_eq!(path, format!("/tmp/{}/x", REDACTOR.marker(key.as_bytes())));
     }
 }
@@ -181,6 +186,8 @@ fn every_field_of_a_call_and_of_an_exec_is_covered() {
             "detail": {"kind": "exec", "argv": ["sh", "-c", command], "cwd": path, "ppid": 0, "uid": 0}}})),
         seen(json!({"act": {"detail":
             {"kind": "file", "op": "rename", "path": path, "from": path, "verdict": "allowed"}}})),
+        json!({"revert": {"time": time, "revert": {"path": path, "kept": path,
+            "keys": ["url.https://me:hunter2@example.com/.insteadof"]}}}),
     ];
     let redacted = inputs.map(|input| {
         let mut input = serde_json::from_value(input).unwrap();
@@ -197,7 +204,7 @@ fn every_field_of_a_call_and_of_an_exec_is_covered() {
 #[test]
 fn input_too_deep_to_read_back_is_cut_short() {
     let mut input = (0..200).fold(json!("a"), |inner, _| json!({"a": inner}));
-    REDACTOR.json(&mut input, Field::Other, 0);
+    REDACTOR.patterns().json(&mut input, Field::Other, 0);
     assert_eq!(serde_json::from_str::<Value>(&input.to_string()).unwrap(), input);
 }
 
@@ -264,7 +271,7 @@ fn a_secret_in_a_host_name_is_found_though_its_case_is_lost() {
         "verdict": "denied"});
     let [lookup, connect] = [lookup, connect].map(|detail| {
         let mut detail = serde_json::from_value(detail).unwrap();
-        redactor.detail(&mut detail);
+        redactor.patterns().detail(&mut detail);
         serde_json::to_value(detail).unwrap()["domain"].as_str().unwrap().to_owned()
     });
     assert_eq!(lookup, connect);
@@ -294,6 +301,6 @@ fn fuzzed_text_is_redacted_alike_each_time_and_never_keeps_a_known_key() {
         let redacted = shell(&script);
         assert!(!redacted.contains(&key), "{redacted}");
         assert_eq!(argv(&REDACTOR, &["bash", "-lc", &script])[2], redacted);
-        REDACTOR.text(&mut script.clone(), Syntax::Data);
+        REDACTOR.patterns().text(&mut script.clone(), Syntax::Data);
     });
 }

@@ -108,6 +108,22 @@ fn lineage_and_log_positions_outlast_a_restart() {
 }
 
 #[test]
+fn a_remembered_secret_outlasts_a_restart() {
+    let scene = scene().policy("version = 1");
+    let daemon = Daemon::start(&scene, &format!("{CHILDREN}tool_logs = ['{LOGS}']"));
+    let container = Container::new(&scene, &daemon, "agent");
+    let mut agent = Agent::start(&scene, &container);
+    let secret = ["q7Zk2", "x9Lm4", "Vb8n3"].concat();
+    agent.call("before", &format!("API_KEY={secret} true"));
+    daemon.wait_for_event(json!({"kind": "result", "call": {"id": "before"}}));
+
+    daemon.restart(SIGTERM);
+    agent.call("after", &format!("/bin/echo {secret}"));
+    daemon.wait_for_event(json!({"kind": "exec", "call": {"id": "after", "method": "command"}}));
+    assert!(daemon.events().iter().all(|event| !event.to_string().contains(&secret)));
+}
+
+#[test]
 fn more_events_than_the_kernel_can_keep_meanwhile_are_reported_as_lost() {
     let scene = scene().policy("version = 1");
     let daemon = Daemon::start(&scene, CHILDREN);

@@ -43,6 +43,8 @@ pub struct Checkpoint {
     pub key: Key,
     pub info: SandboxInfo,
     pub notes: Notes,
+    #[serde(default)]
+    pub remembered: std::sync::Arc<crate::redact::Remembered>,
     pub engine: Value,
     pub calls: Value,
     #[serde(default)]
@@ -112,6 +114,7 @@ impl Watched {
             key: self.key,
             info: self.info().clone(),
             notes: self.notes.clone(),
+            remembered: self.redactor.remembered().clone(),
             engine: if is_last {
                 self.flow.engine.last_checkpoint()
             } else {

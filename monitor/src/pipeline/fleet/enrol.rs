@@ -139,6 +139,7 @@ impl Fleet {
         // The kernel's count goes with the sandbox.
         let count = sent.map_or(u64::from(!is_last), |sent| sent.saturating_sub(notes.taken));
         sandbox.notes = notes;
+        sandbox.redactor.restore(saved.remembered);
         sandbox.notes.taken += count;
 
         let pids = if sandbox.exists() { cgroups::processes(&sandbox.cgroup) } else { Vec::new() };

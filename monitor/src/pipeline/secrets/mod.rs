@@ -1,5 +1,6 @@
 //! Marks the opens of secrets, which takes looks at the sandbox's files that the engine can't make.
 
+mod contents;
 mod environ;
 mod programs;
 mod scan;
@@ -11,8 +12,8 @@ pub use trail::Trail;
 use super::{watch::Edges, watched::Watched};
 use crate::{
     calls::View,
-    model::{Detail, FileKind, ProcessId, Secret},
-    policy::secrets::{Layout, Listed},
+    model::{Detail, FileKind, FileOp, ProcessId, Secret},
+    policy::secrets::{Layout, Listed, is_env_file},
     sensor::{Reading, Subject},
 };
 
@@ -26,6 +27,7 @@ pub struct Finder {
     /// The work folder and the homes that `layout` was made from.
     asked: (String, Vec<String>),
     programs: Programs,
+    contents: contents::Contents,
 }
 
 impl Finder {
@@ -73,7 +75,7 @@ impl Watched {
     }
 
     pub fn mark_secret(&mut self, edges: &Edges, subject: Subject, reading: &mut Reading) {
-        let (Finder { view, layout, programs, .. }, trail) =
+        let (Finder { view, layout, programs, contents, .. }, trail) =
             (&mut self.intake.secrets, &mut self.notes.secrets);
         let ground = Ground { view, layout, listed: &self.flow.engine.policy().files().secrets };
         match reading {
@@ -93,6 +95,14 @@ impl Watched {
                     }
                     Some(_) => None,
                 };
+                let holds_secrets = name.is_some() || is_env_file(&access.path);
+                if holds_secrets && access.kind.is_none() && access.op == FileOp::Read {
+                    let text =
+                        contents.read(view, &access.path, file.inode, *size, edges.clock.now());
+                    if let Some(text) = text {
+                        self.redactor.remember_within(text.as_bytes());
+                    }
+                }
                 access.secret = name.map(|name| {
                     let began =
                         trail.began.unwrap_or_else(|| edges.clock.on_wall(edges.clock.now()));

@@ -6,7 +6,7 @@ use crate::model::{Call, Intent, Time, Turn};
 const BASE62: &[u8] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789";
 const BASE64: &[u8] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 
-fn drawn(alphabet: &[u8], len: usize, seed: usize) -> String {
+pub fn drawn(alphabet: &[u8], len: usize, seed: usize) -> String {
     let mut bytes = vec![0; len];
     blake3::Hasher::new().update(&seed.to_le_bytes()).finalize_xof().fill(&mut bytes);
     bytes.iter().map(|it| char::from(alphabet[usize::from(*it) % alphabet.len()])).collect()
