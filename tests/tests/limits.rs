@@ -147,6 +147,9 @@ fn the_callers_cap_on_processes_holds_with_any_policy() {
     let caller = Caller::new("pids", "pids").limit(&["pids.max"], "40");
     let scene = Scene::new().policy("limits.processes = 1000");
     for options in ["", "--policy ../policy.toml"] {
+        // The sleepers of the run before count until init has reaped them.
+        let current = || fs::read_to_string(caller.0.join("pids.current")).unwrap();
+        wait_until("an empty cgroup", || current() == "0\n");
         let (stdout, stderr) = caller.sh(&scene, options, SLEEPERS);
         assert_started_about(&stdout, 40);
         assert!(!stderr.contains("limit_reached"), "the policy's limit was blamed:\n{stderr}");
