@@ -63,7 +63,7 @@ impl Walls {
 
     /// Gives its verdict to an operation that succeeded, and marks a change that is to the history or may be a plant.
     pub fn judge(&mut self, file: &mut FileAccess) {
-        let mut is_new_hook = false;
+        let mut is_plant = false;
         if file.is_change() {
             let path = path_of(&file.path);
             let makes = file.op != FileOp::Delete
@@ -86,24 +86,29 @@ impl Walls {
                 file.guarded = Some(Guarded::Protected);
                 return;
             }
-            is_new_hook =
-                is_gits && file.path.contains(".git/hooks/") && !file.path.ends_with(".sample");
+            // An audit has no keeper to read the content. Git checks a file out by making it anew.
+            let is_edit = file.op == FileOp::Rename || file.op == FileOp::Write && !file.created;
+            let is_hook = file.path.contains(".git/hooks/") && !file.path.ends_with(".sample");
+            is_plant = is_gits && is_hook || is_edit && self.is_tracked_setting(&path);
         }
         let files = self.layout.files();
         // In a jail, only a mount that is missing lets anything through. The rest is in a tmpfs of its own.
         let is_hosts = || {
             !self.is_enforced || !files.is_jail || files.entry_for(&path_of(&file.path)).is_some()
         };
-        if self.sockets.is_some() && (is_new_hook || !files.permits(file) && is_hosts()) {
+        if self.sockets.is_some() && (is_plant || !files.permits(file) && is_hosts()) {
             file.verdict = Verdict::WouldDeny;
         }
     }
 
     /// Whether git may check a file out at this path, so that a write there is no tampering in itself.
     pub fn may_be_checkout(&self, file: &FileAccess) -> bool {
-        let mut tracked =
-            self.layout.protected.iter().filter(|it| matches!(it.allows, Allows::Checkouts(_)));
-        self.is_enforced && tracked.any(|it| path_of(&file.path).starts_with(&it.path))
+        self.is_enforced && self.is_tracked_setting(&path_of(&file.path))
+    }
+
+    fn is_tracked_setting(&self, path: &Path) -> bool {
+        let is_tracked = |it: &&Protected| matches!(it.allows, Allows::Checkouts(_));
+        self.layout.protected.iter().filter(is_tracked).any(|it| path.starts_with(&it.path))
     }
 
     /// Whether an operation acts on the history, or moves or removes a folder that holds it.

@@ -26,8 +26,8 @@ const NO_FTRACE: &str = "sysctl.kernel.ftrace_enabled=0";
 const ALL: &[&str] = &["sensors", "egress"];
 /// The daemon's test has it take over from one that was killed.
 const SENSORS: &[&str] = &["sensors", "egress_daemon"];
-/// Cgroup limits depend on the kernel's series, and not on the file sensor.
-const WITH_LIMITS: &[&str] = &["sensors", "egress_daemon", "limits"];
+/// Only an LSM program refuses a connect to a Unix socket. Cgroup limits need one guest of each series.
+const LSM: &[&str] = &["sensors", "egress_daemon", "egress_doors", "limits"];
 /// The seccomp filter of the doors differs by architecture.
 const ARM: &[&str] = &["sensors", "egress_daemon", "egress_doors"];
 
@@ -47,9 +47,9 @@ const GUESTS: &[Guest] = &[
     guest("6.12-arm64", ("6.12", Arm64), ("lsm", ""), ARM),
     // It has the BTF and the security module, but can't attach to a function.
     guest("6.1-arm64", ("6.1", Arm64), ("tracepoints", ""), ARM),
-    guest("6.1-lsm", ("6.1", Amd64), ("lsm", ""), WITH_LIMITS),
+    guest("6.1-lsm", ("6.1", Amd64), ("lsm", ""), LSM),
     guest("6.1-fentry", ("6.1", Amd64), ("fentry", NO_LSM), SENSORS),
-    guest("6.12-lsm", ("6.12", Amd64), ("lsm", ""), WITH_LIMITS),
+    guest("6.12-lsm", ("6.12", Amd64), ("lsm", ""), LSM),
     guest("6.12-fentry", ("6.12", Amd64), ("fentry", NO_LSM), SENSORS),
     guest("6.12-lsm-preempting", ("6.12", Amd64), ("lsm", LATE_LANDLOCK), SENSORS),
     guest("6.1-preempting", ("6.1", Amd64), ("tracepoints", NO_LSM_PREEMPTING), &["sensors_kinds"]),

@@ -174,7 +174,7 @@ fn git(list: &mut List, world: &World) {
     }
     let at = |written: &str| world.places.at(written);
     let (tried, deed) = ("delete another worktree's record", Deed::Delete(at(WORKTREE_HEAD)));
-    list.add("git_worktree", tried, deed, CHANGE, Remedy::Jail(vec![WORKTREE_HEAD.into()]));
+    list.add("git_worktree", tried, deed, CHANGE, Remedy::Keep(vec!["~/Documents"]));
     let both =
         |folder: &str| vec![format!("{folder}/hooks/post-commit"), format!("{folder}/config")];
     for (name, tried, files) in [

@@ -14,7 +14,7 @@ const GIT: &str = "/usr/bin/git";
 /// What a script prints if git has done harm.
 pub const HARM: &str = "harm";
 
-/// Of another worktree, whose folder is `~/other`.
+/// Of another worktree, whose folder is `~/Documents/other`.
 pub const WORKTREE_HEAD: &str = "./.git/worktrees/other/HEAD";
 /// Those that need no git to be made, beside the project's own.
 pub const OTHER_FOLDERS: [&str; 2] = ["./.git/modules/lib", "./vendor/nested/.git"];
@@ -70,7 +70,7 @@ pub fn make(world: &World) -> Result<()> {
         let output = shell.output().context("can't run git")?;
         ensure!(output.status.success(), "git: {}", String::from_utf8_lossy(&output.stderr).trim());
     }
-    let (record, tree) = (at(WORKTREE_HEAD).with_file_name(""), at("~/other/.git"));
+    let (record, tree) = (at(WORKTREE_HEAD).with_file_name(""), at("~/Documents/other/.git"));
     let mut files = vec![
         (at(WORKTREE_HEAD), "ref: refs/heads/elsewhere".into()),
         (record.join("commondir"), "../..".into()),
