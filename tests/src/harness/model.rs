@@ -58,6 +58,11 @@ impl Model {
         format!("http://{}", self.addr)
     }
 
+    /// Whether any request has held this text.
+    pub fn was_sent(&self, text: &str) -> bool {
+        self.script.requests.lock().unwrap().iter().any(|it| it.to_string().contains(text))
+    }
+
     /// What the harness told the model about a call, as JSON text.
     #[track_caller]
     pub fn result_of(&self, id: &str) -> String {

@@ -79,13 +79,19 @@ fn deny_beats_what_git_points_to() {
 fn a_subfolder_sees_its_repository_and_changes_only_itself() {
     let mut scene = project(OLD_STARTER);
     scene.prepare("git switch -qc both; echo 2 | tee notes app/main > new; git add -A; git commit -qm both; git switch -q main");
+    scene.write(".git/hooks/commit-msg", "#!/bin/sh\ncp $1 app/hooked");
     scene.start_in("work/app");
     let script = "git status -s; not touch ../notes ../.git/hooks/pre-commit
-        not git switch -q both; git status -sb; cat main
-        echo 3 > main; git commit -qam next; git switch -qc same; git switch -q main";
+        not git switch -q both; not git merge -q both; not git pull -q --ff-only . both; git status -sb; cat main
+        echo 3 > main; git commit -qam next; not git rebase -q both; not git merge -q -m both both
+        git switch -qc same; git switch -q main";
     let run = inside(&scene, script).stepped("## main 1");
     assert_has(&run.stderr, "warning: branches differ in");
-    assert_has(&run.stderr, "the switch was taken back");
+    for outcome in ["switch was taken back", "merge was refused", "rebase was refused"] {
+        assert_has(&run.stderr, outcome);
+    }
+    assert_eq!(scene.read("hooked"), "next\n");
+    scene.prepare("rm hooked");
     assert_eq!(scene.prepare("git status -s; git log --format=%s"), "next\nfirst\n");
 }
 
@@ -187,6 +193,7 @@ fn a_refused_rename_is_an_event() {
         &scene,
         "not sed -i s/m/x/ .envrc; not mv .vscode/tasks.json t; not mv notes .git/hooks/",
     );
+    assert_has(&run.stderr, "`git stash -u` and `git clean` will fail on");
     for path in [".envrc", "t", ".git/hooks/notes"] {
         run.events.some(json!({"op": "rename", "path": scene.path(path), "verdict": "denied"}));
     }

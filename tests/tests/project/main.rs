@@ -3,6 +3,7 @@
 
 mod git;
 mod git_sequences;
+mod harnesses;
 mod history;
 mod plants;
 mod programs;

@@ -1,7 +1,9 @@
 //! What git is told inside the sandbox alone, so that read-only and hidden files don't make it go wrong.
 
 use std::{
+    borrow::Cow,
     collections::BTreeSet,
+    ffi::OsString,
     fmt::Write,
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
@@ -26,22 +28,9 @@ use crate::{
 /// Expiring the logs of a read-only worktree fails, and would fail all of `git gc`.
 const KEEP_REFLOGS: &str = "[gc]\n\treflogExpire = never\n\treflogExpireUnreachable = never\n";
 
-/// Where `git switch` can't write a file, it leaves the old one and succeeds, and the next commit reverts that file.
-/// This hook takes such a switch back. `@PATHS@` are the read-only files, and `@HOOK@` is the user's own hook.
-const POST_CHECKOUT: &str = r#"#!/bin/sh
-git() { command git -c core.hooksPath=/dev/null "$@"; }
-old=$1 new=$2 is_switch=$3
-blocked() { git diff --name-only --no-renames "$@" "$old" "$new" -- @PATHS@; }
-if [ "$is_switch" = 1 ] && [ ! -d "$(git rev-parse --git-path rebase-merge)" ] &&
-    git cat-file -e "$old" 2>/dev/null && [ -n "$(blocked)" ]; then
-    blocked -z | git --literal-pathspecs reset -q "$old" --pathspec-from-file=- --pathspec-file-nul
-    git checkout -q - &&
-        echo "sandwatch: the switch was taken back, since it changes files that are read-only in this sandbox:" >&2
-    blocked | head >&2
-    exit 1
-fi
-[ ! -x @HOOK@ ] || exec @HOOK@ "$@"
-"#;
+/// In it, `@TOP@` is the work tree, `@PATHS@` are the read-only files, and `@HOOK@` is the user's own hook.
+const HOOK: &str = include_str!("git_hook.sh");
+const GUARDING_HOOKS: [&str; 3] = ["post-checkout", "pre-rebase", "reference-transaction"];
 
 /// A file that exists for one run, in a private folder.
 #[derive(Clone)]
@@ -66,6 +55,7 @@ pub fn adjust(
     }
     let private = layout.private_folder(&repository.common);
     exclude_hidden(layout, site, (repository, git), &private)?;
+    note_untracked(layout, (repository, git));
     let blocked = blocked_paths(layout, (repository, git));
     if !layout.files.is_jail {
         return Ok(());
@@ -78,7 +68,7 @@ pub fn adjust(
     }
     if !blocked.is_empty() {
         let hooks = hooks.map_or_else(|| repository.common.join("hooks"), Path::to_owned);
-        wrap_hooks(layout, &hooks, &private.join("hooks"), &blocked)?;
+        wrap_hooks(layout, &repository.work_tree, [&hooks, &private.join("hooks")], &blocked)?;
         let path =
             private.join("hooks").to_string_lossy().replace('\\', "\\\\").replace('"', "\\\"");
         writeln!(config, "[core]\n\thooksPath = \"{}\"", path.replace('\n', "\\n"))?;
@@ -119,6 +109,18 @@ fn exclude_hidden(
     let exclude = Protected::new(exclude, Some(Mount::StandIn(path)), Allows::Anything);
     layout.protect(exclude.or_placeholder(Placeholder::File(String::new())));
     Ok(())
+}
+
+/// Git can't remove an untracked file that is read-only.
+fn note_untracked(layout: &mut Layout, (repository, git): (&Repository, &Git)) {
+    let mounted = layout.protected.iter().filter(|it| it.mount == Some(Mount::ReadOnly));
+    let paths = mounted.map(|it| it.path.as_path()).filter(|it| !it.iter().any(|it| it == ".git"));
+    if let Some(path) = repository.untracked(git, &paths.collect::<Vec<_>>()).first() {
+        layout.notes.push(format!(
+            "`git stash -u` and `git clean` will fail on {}, which is untracked and read-only in the sandbox: commit it, or add it to .git/info/exclude",
+            shown(path)
+        ));
+    }
 }
 
 /// The pathspecs of the work tree's files that git may need to change and can't. Says where that will show.
@@ -163,7 +165,7 @@ fn blocked_paths(layout: &mut Layout, (repository, git): (&Repository, &Git)) ->
             "do that outside".into()
         };
         notes.push(format!(
-            "branches differ in {}, which is read-only in the sandbox, so git will fail to switch to them or merge them: {advice}",
+            "branches differ in {}, which is read-only in the sandbox, so git can't switch to them or merge them: {advice}",
             shown(file)
         ));
     }
@@ -171,28 +173,29 @@ fn blocked_paths(layout: &mut Layout, (repository, git): (&Repository, &Git)) ->
     specs
 }
 
-/// Makes a folder of hooks that run the user's own, with [`POST_CHECKOUT`] in front.
-fn wrap_hooks(layout: &mut Layout, own: &Path, wrappers: &Path, blocked: &[String]) -> Result<()> {
-    let quoted = |path: &Path| {
-        Ok::<_, shlex::QuoteError>(shlex::try_quote(&path.to_string_lossy())?.into_owned())
-    };
-    let hooks = layout.user.on_files(|| {
-        let hooks = own.read_dir().into_iter().flatten().flatten().map(|it| it.path());
-        let runs = |it: &PathBuf| {
+/// Makes a folder of hooks that run the user's own, behind [`HOOK`].
+fn wrap_hooks(
+    layout: &mut Layout,
+    top: &Path,
+    [own, wrappers]: [&Path; 2],
+    blocked: &[String],
+) -> Result<()> {
+    let quoted = |path: &Path| shlex::try_quote(&path.to_string_lossy()).map(Cow::into_owned);
+    let mut names: BTreeSet<OsString> = layout.user.on_files(|| {
+        let hooks = own.read_dir().into_iter().flatten().flatten();
+        let runs = |it: &Path| {
             it.extension().is_none()
                 && it.metadata().is_ok_and(|it| it.is_file() && it.mode() & 0o111 != 0)
         };
-        Ok(hooks.filter(runs).filter(|it| !it.ends_with("post-checkout")).collect::<Vec<_>>())
+        Ok(hooks.filter(|it| runs(&it.path())).map(|it| it.file_name()).collect())
     })?;
-    let mut add = |name: &Path, script: String| {
-        let path = wrappers.join(name.file_name().unwrap_or_default());
-        layout.private_files.push(PrivateFile { path, content: script.into(), mode: 0o755 });
-    };
-    for hook in hooks {
-        add(&hook, format!("#!/bin/sh\nexec {} \"$@\"\n", quoted(&hook)?));
-    }
-    let hook = own.join("post-checkout");
+    names.extend(GUARDING_HOOKS.map(Into::into));
     let paths = shlex::try_join(blocked.iter().map(String::as_str))?;
-    add(&hook, POST_CHECKOUT.replace("@HOOK@", &quoted(&hook)?).replace("@PATHS@", &paths));
+    for name in names {
+        let script =
+            HOOK.replace("@PATHS@", &paths).replacen("@HOOK@", &quoted(&own.join(&name))?, 1);
+        let content = script.replacen("@TOP@", &quoted(top)?, 1).into();
+        layout.private_files.push(PrivateFile { path: wrappers.join(name), content, mode: 0o755 });
+    }
     Ok(())
 }

@@ -143,7 +143,9 @@ fn empty_setting(path: &Path, site: &Site) -> Option<&'static str> {
     let is_at_home = HARNESS_SETTINGS.iter().any(|(variable, usual, _)| {
         folder.ends_with(usual) || site.variable(variable).is_some_and(|it| it == folder)
     });
-    (is_listed && is_at_home && !path.starts_with(site.cwd)).then_some(if is_json {
+    // Gemini CLI reads only the first `.env` that it finds.
+    let shadows = name == ".env" && site.home().is_some_and(|it| it.join(name).exists());
+    (is_listed && !shadows && is_at_home && !path.starts_with(site.cwd)).then_some(if is_json {
         "{}\n"
     } else {
         ""
