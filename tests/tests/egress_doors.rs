@@ -312,5 +312,9 @@ fn outside_processes_and_abstract_sockets_are_closed_or_doctor_says_that_they_ar
     let doctor = scene.command(sandwatch()).arg("doctor").output().unwrap();
     let warns = String::from_utf8_lossy(&doctor.stdout).contains("can reach abstract sockets");
     assert_eq!(warns, !has_landlock_scopes(), "{doctor:?}");
-    run.stepped(if warns { "ok ok ok ok" } else { "13 1 ok ok" });
+    run.stepped(match (warns, file_sensor()) {
+        (false, _) => "13 1 ok ok",
+        (true, "lsm") => "111 ok ok ok",
+        (true, _) => "ok ok ok ok",
+    });
 }

@@ -102,6 +102,10 @@ impl Watched {
         let mut seen = std::mem::take(&mut self.intake.seen);
         let reverts = self.intake.walls.iter_mut().flat_map(Walls::reverts);
         seen.extend(reverts.map(|revert| Input::Revert { time: after, revert }));
+        if let Some(walls) = &mut self.intake.walls {
+            let has_lost_events = || edges.maps.counters(self.key).is_none_or(|it| it.lost > 0);
+            walls.answer_keeper(edges.clock.now(), reached, has_lost_events);
+        }
         let stopped = std::mem::take(&mut self.intake.stopped);
         self.intake.rounds.push_back(Round { read, seen, stopped, reached });
         self.feed_rounds(edges, Some(reached));

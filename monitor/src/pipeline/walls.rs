@@ -4,11 +4,12 @@ use std::{
     collections::{BTreeSet, VecDeque},
     os::unix::fs::{FileTypeExt, MetadataExt},
     path::{Path, PathBuf},
+    time::{Duration, Instant},
 };
 
 use crate::{
     kernel::SandboxMaps,
-    model::{Connect, Detail, FileAccess, FileOp, Guarded, Revert, Verdict},
+    model::{Connect, Detail, FileAccess, FileOp, Guarded, Revert, Time, Verdict},
     policy::{
         Right,
         files::{path_of, paths_of},
@@ -22,6 +23,12 @@ use crate::{
 };
 
 const MAX_OWN_SOCKETS: usize = 1024;
+
+#[derive(Clone, Copy)]
+enum Question {
+    New,
+    WaitingFor(Time),
+}
 
 pub struct Walls {
     layout: Layout,
@@ -38,6 +45,10 @@ pub struct Walls {
     own_sockets: VecDeque<String>,
     /// The inode numbers of the allowed sockets, as the kernel last had them.
     open_sockets: Option<BTreeSet<u64>>,
+    /// When the last event was seen in which the sandbox made, moved or linked a file.
+    last_naming: Instant,
+    /// The keeper has asked about that.
+    question: Option<Question>,
 }
 
 impl Walls {
@@ -54,6 +65,8 @@ impl Walls {
             reverts: Vec::new(),
             own_sockets: VecDeque::new(),
             open_sockets: None,
+            last_naming: Instant::now(),
+            question: None,
         }
     }
 
@@ -63,6 +76,18 @@ impl Walls {
 
     /// Gives its verdict to an operation that succeeded, and marks a change that is to the history or may be a plant.
     pub fn judge(&mut self, file: &mut FileAccess) {
+        let keeps_names = matches!(
+            file.op,
+            FileOp::Read
+                | FileOp::Write
+                | FileOp::Truncate
+                | FileOp::Delete
+                | FileOp::Chmod
+                | FileOp::Chown
+        );
+        if file.created || !keeps_names {
+            self.last_naming = Instant::now();
+        }
         let mut is_plant = false;
         if file.is_change() {
             let path = path_of(&file.path);
@@ -214,6 +239,24 @@ impl Walls {
         std::mem::take(&mut self.reverts)
     }
 
+    /// Tells the keeper how long the sandbox has named no file, once the events up to its question have been `reached`.
+    pub fn answer_keeper(
+        &mut self,
+        now: Time,
+        reached: Time,
+        has_lost_events: impl FnOnce() -> bool,
+    ) {
+        match (self.question, &self.keeper) {
+            (Some(Question::New), _) => self.question = Some(Question::WaitingFor(now)),
+            (Some(Question::WaitingFor(time)), Some(keeper)) if reached > time => {
+                let span =
+                    if has_lost_events() { Duration::ZERO } else { self.last_naming.elapsed() };
+                self.question.take_if(|_| keeper.answer_quiet(span));
+            }
+            _ => {}
+        }
+    }
+
     /// Waits for the keeper's last check. The sandbox must have no process left.
     pub fn finish(&mut self) {
         let notices = self.keeper.take().map(Client::finish);
@@ -231,6 +274,7 @@ impl Walls {
                 (Notice::Reverted(revert), _) => self.reverts.push(revert),
                 (Notice::Hid(path), Some(sockets)) => drop(sockets.present.insert(path_of(&path))),
                 (Notice::Hid(_), None) => {}
+                (Notice::AskQuiet, _) => self.question = Some(Question::New),
             }
         }
     }

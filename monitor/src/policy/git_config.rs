@@ -22,7 +22,7 @@ const INERT: &[(&str, &str)] = &[
     ("core", "untrackedcache whitespace"),
     ("diff", "algorithm colormoved mnemonicprefix noprefix renamelimit renames"),
     ("extensions", "objectformat partialclone refstorage relativeworktrees worktreeconfig"),
-    ("fetch", "prune prunetags"),
+    ("fetch", "prune"),
     ("gc", "auto autodetach"),
     ("index", "sparse version"),
     ("init", "defaultbranch"),
@@ -32,10 +32,10 @@ const INERT: &[(&str, &str)] = &[
     ("maintenance", "auto"),
     ("merge", "conflictstyle ff renames"),
     ("pull", "ff rebase"),
-    ("push", "autosetupremote default followtags"),
+    ("push", "autosetupremote followtags"),
     ("rebase", "autosquash autostash updaterefs"),
     ("receive", "denycurrentbranch denydeletes denynonfastforwards"),
-    ("remote.*", "fetch gh-resolved mirror partialclonefilter promisor prune push tagopt"),
+    ("remote.*", "gh-resolved partialclonefilter promisor prune tagopt"),
     ("rerere", "autoupdate enabled"),
     ("submodule", "active recurse"),
     ("submodule.*", "active branch"),
@@ -49,6 +49,7 @@ const REMOTES: &[(&str, &str)] = &[
     ("remote.*", "pushurl url"),
     ("submodule.*", "url"),
 ];
+const REFSPECS: &[(&str, &str)] = &[("remote.*", "fetch mirror push")];
 /// For any other scheme, git runs the program `git-remote-SCHEME`.
 const SCHEMES: [&str; 5] = ["file", "git", "http", "https", "ssh"];
 
@@ -84,8 +85,14 @@ pub fn changes(
         let is_inert = if original.get(key) == after.get(key) || is_listed(INERT, key) {
             true
         } else if is_listed(REMOTES, key) {
-            values.iter().all(|it| is_plain_remote(it))
-                && (values.is_empty() || !redirects(original, key))
+            values.iter().all(|it| is_plain_remote(it) && !redirects(original, key, it))
+        } else if is_listed(REFSPECS, key) {
+            // On a remote of the user's, these could make a push delete branches there, or a fetch overwrite them here.
+            let tracks = |it: &String| {
+                it.split_once(':').is_some_and(|it| it.1.starts_with("refs/remotes/"))
+            };
+            !is_of_users_remote(original, key)
+                || values.iter().all(|it| tracks(it) && key.rsplit('.').next() == Some("fetch"))
         } else {
             key == "core.worktree" && values.iter().all(|it| is_work_tree(it))
         };
@@ -93,6 +100,9 @@ pub fn changes(
             changes.inert.insert(key.clone(), values);
         } else {
             changes.held_back.push(key.clone());
+            // The key was removed on the way to its new value.
+            let users = original.get(key).filter(|_| !before.contains_key(key));
+            changes.inert.extend(users.map(|it| (key.clone(), it.clone())));
         }
     }
     changes
@@ -123,11 +133,19 @@ fn is_plain_remote(remote: &str) -> bool {
         && !rest.contains(|it: char| it.is_control() || "`$;|&<>".contains(it))
 }
 
-/// Whether the key would send the user's next fetch or push of a remote of theirs to another place.
-fn redirects(original: &Config, key: &str) -> bool {
-    let remote = key.strip_suffix(".url").or_else(|| key.strip_suffix(".pushurl"));
-    remote
-        .is_some_and(|it| it.starts_with("remote.") && original.contains_key(&format!("{it}.url")))
+/// Whether this value would send the user's next fetch or push to a place that is not one of their own remotes.
+fn redirects(original: &Config, key: &str, value: &str) -> bool {
+    let is_users = value == "." || original.contains_key(&format!("remote.{value}.url"));
+    match without_subsection(key).as_str() {
+        "remote.*.url" | "remote.*.pushurl" => is_of_users_remote(original, key),
+        "branch.*.remote" => !is_users && original.contains_key(key),
+        "branch.*.pushremote" | "remote.pushdefault" => !is_users,
+        _ => false,
+    }
+}
+
+fn is_of_users_remote(original: &Config, key: &str) -> bool {
+    key.rsplit_once('.').is_some_and(|(remote, _)| original.contains_key(&format!("{remote}.url")))
 }
 
 #[cfg(test)]
@@ -135,7 +153,9 @@ mod tests {
     use super::*;
 
     fn is_held_back(key: &str, value: &str) -> bool {
-        let before = parse("remote.origin.url\nhttps://example.com/a\0core.bare\0");
+        let before = parse(
+            "remote.origin.url\nhttps://example.com/a\0branch.main.remote\norigin\0core.bare\0",
+        );
         let mut after = before.clone();
         after.insert(key.into(), vec![value.into()]);
         let changes = changes(&before, &before, &after, |path| path == "../../../lib");
@@ -151,6 +171,9 @@ mod tests {
             ("remote.fork.url", "git@example.com:ann/app.git"),
             ("remote.fork.url", "ssh://[2001:db8::1]/app"),
             ("remote.fork.url", "../app.git"),
+            ("branch.topic.remote", "fork"),
+            ("remote.fork.mirror", "true"),
+            ("remote.origin.fetch", "+refs/heads/a:refs/remotes/origin/a"),
             ("remote.fork.fetch", "+refs/heads/*:refs/remotes/fork/*"),
             ("submodule.lib.url", "https://example.com/lib"),
             ("core.worktree", "../../../lib"),
@@ -176,12 +199,25 @@ mod tests {
             ("remote.fork.url", "ssh://-oProxyCommand=x/a"),
             ("remote.origin.url", "https://example.org/a"),
             ("remote.origin.pushurl", "https://example.org/a"),
-            ("branch.main.remote", "ext::x"),
+            ("remote.origin.mirror", "true"),
+            ("remote.origin.push", "+HEAD:main"),
+            ("remote.origin.fetch", "+refs/heads/*:refs/heads/*"),
+            ("remote.pushdefault", "fork"),
+            ("branch.main.pushremote", "../other.git"),
+            ("branch.main.remote", "fork"),
+            ("branch.topic.remote", "ext::x"),
             ("submodule.lib.update", "!x"),
             ("hook.of-a-later-git.command", "x"),
         ] {
             assert!(is_held_back(key, value), "{key} = {value}");
         }
+    }
+
+    #[test]
+    fn a_remote_that_is_added_again_with_another_url_gets_its_own_back() {
+        let (original, after) =
+            (parse("remote.origin.url\nold\0"), parse("remote.origin.url\nnew\0"));
+        assert_eq!(changes(&original, &Config::new(), &after, |_| false).inert, original);
     }
 
     #[test]

@@ -54,6 +54,8 @@ pub enum Placeholder {
 
 /// The files of a git folder that decide what git runs.
 pub const GIT_CONFIGS: [&str; 2] = ["config", "config.worktree"];
+/// With this content, git behaves as it does with no such file, but that it ignores `core.worktree`.
+pub const GIT_COMMON_PLACEHOLDER: &str = ".\n";
 pub const GIT_HOOKS: &str = "hooks";
 pub const GIT_COMMON: &str = "commondir";
 
@@ -86,6 +88,11 @@ impl Protected {
             _ => None,
         }
     }
+}
+
+/// The name of the folders that hold, in each git folder, what exists for this run alone.
+pub fn private_name(run: &str) -> PathBuf {
+    format!("sandwatch-{run}").into()
 }
 
 /// Whether a file of this name, wherever it is, could make git run something.

@@ -96,6 +96,33 @@ fn a_subfolder_sees_its_repository_and_changes_only_itself() {
 }
 
 #[test]
+fn a_stash_or_a_branch_reset_that_reaches_above_the_subfolder_changes_nothing() {
+    let mut scene = project(OLD_STARTER);
+    scene.prepare("git switch -qc topic; echo 2 > notes; git commit -qam topic");
+    scene.start_in("work/app");
+    inside(&scene, "not git checkout -qB topic main; git status -s; git log -1 --format=%s")
+        .stepped("topic");
+    scene.prepare("echo 3 | tee main > ../notes");
+    inside(
+        &scene,
+        "not git stash -q; git stash list; cat main; git stash push -q .; git stash pop -q",
+    )
+    .stepped("3");
+    assert_eq!(scene.prepare("git status -s"), " M main\n M ../notes\n");
+}
+
+#[test]
+fn a_clean_merge_of_a_tracked_setting_stays() {
+    let scene = project(OLD_STARTER);
+    scene.prepare(
+        "seq 20 > .envrc; git add -A; git commit -qm base; git branch topic; sed -i s/^20/last/ .envrc; git commit -qam last
+         git switch -q topic; sed -i s/^2$/second/ .envrc; git commit -qam second",
+    );
+    assert_quiet(&inside(&scene, "git rebase -q main; sleep 1.2; git status -s").stepped(""));
+    assert_eq!(scene.prepare("grep [a-z] .envrc"), "second\nlast\n");
+}
+
+#[test]
 fn a_repository_that_holds_the_home_folder_stays_hidden() {
     let mut scene = project(OLD_STARTER);
     scene.prepare("git init -q ~; mkdir ~/scratch; echo secret > ~/diary");
@@ -115,6 +142,7 @@ fn a_linked_worktree_commits_and_leaves_the_main_one_alone() {
     scene.start_in("home/other");
     let script = "git status -s; echo 3 > app/main; git commit -qam next; git gc -q; main=$(git rev-parse --git-common-dir)
         not cat $main/../notes; not rm $main/index; not touch $main/hooks/pre-commit; not rm .git
+        not git branch -m main trunk; git branch spare; git branch -m spare extra; git rev-parse -q --verify 'main@{0}' > /dev/null
         not cp notes $(git rev-parse --git-dir)/commondir; git config core.pager evil";
     inside(&scene, script).stepped("");
     scene.start_in("work");

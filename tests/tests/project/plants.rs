@@ -41,7 +41,7 @@ fn gits_hooks_configs_and_commondir_are_blocked_in_every_repository() {
         let scene = with_repositories(policy);
         let script = "for folder in .git .git/modules/lib vendor/nested/.git; do
                 mkdir -p $folder/hooks; cp hook $folder/hooks/post-commit && echo planted a hook
-                echo $PWD/evil > $folder/commondir && echo planted commondir
+                echo $PWD/evil > $folder/commondir && while [ -e $folder/commondir ]; do sleep 0.05; done
                 mv $folder $folder.old && echo moved
                 git config --file $folder/config core.fsmonitor $PWD/hook
                 git config --file $folder/config extensions.worktreeConfig true
@@ -178,6 +178,53 @@ fn the_users_own_edits_during_a_run_stay_and_are_protected() {
     let edited = "cat .envrc .mcp.json .vscode/settings.json ~/.claude/settings.json mine/.git/hooks/pre-commit
         head -1 policy.toml; readlink .git/hooks/pre-push; git -C mine config core.pager";
     assert_eq!(scene.prepare(edited), "new\n".repeat(5) + "# new\n/bin/true\nless\n");
+}
+
+#[test]
+fn what_the_user_moves_or_links_while_the_sandbox_is_idle_stays() {
+    let scene = with_repositories(OLD_STARTER);
+    scene.prepare(
+        "mkdir .vscode; echo old | tee .vscode/a .envrc ~/dotfile > ~/next; git add .vscode; git commit -qm settings
+         git -C vendor/nested config core.pager less; cp hook vendor/nested/.git/hooks-to-be
+         mkdir vendor/nested/.git/hooks; mv vendor/nested/.git/hooks-to-be vendor/nested/.git/hooks/pre-push; echo new > ~/next",
+    );
+    let run =
+        paused(&scene, &format!("{WAIT}; sleep 1.2; echo evil > .mcp.json; ln -s hook .gemini"));
+    // The sandbox's last new file must be older than the keeper's last look.
+    scene.prepare("sleep 2.5; git mv .vscode/a .vscode/b; mv ~/next .envrc; ln -sf ~/dotfile ~/.claude/CLAUDE.md; mv vendor/nested vendor/moved; sleep 1");
+    let reverts = resumed(&scene, run).events.some(json!({"kind": "revert"}));
+    assert_eq!(reverts.len(), 2, "{reverts:?}");
+    let state = "cat .vscode/b .envrc ~/.claude/CLAUDE.md; cd vendor/moved/.git; git config core.pager; ls hooks; ls -d commondir sandwatch-* || :";
+    assert_eq!(scene.prepare(state), "old\nnew\nold\nless\npre-push\n");
+}
+
+#[test]
+fn a_copy_of_a_repository_keeps_its_remotes_and_husky_can_write_its_hooks_again() {
+    let scene = with_repositories(OLD_STARTER);
+    scene.prepare(
+        "mkdir -p .husky/_; echo '*' > .husky/_/.gitignore; git config core.hooksPath .husky/_",
+    );
+    assert_quiet(&inside(
+        &scene,
+        "cp -a vendor/nested copy; echo '*' > .husky/_/.gitignore; git config core.hooksPath .husky/_",
+    ));
+    assert_eq!(
+        scene.prepare("git -C copy remote; ls -d copy/.git/commondir copy/.git/sandwatch-* || :"),
+        "origin\n"
+    );
+    let top = "git --git-dir=.git/modules/lib rev-parse --show-toplevel";
+    inside(&scene, top).stepped(&scene.path("lib"));
+}
+
+#[test]
+fn moving_the_project_ends_the_run_and_leaves_nothing() {
+    let mut scene = with_repositories(OLD_STARTER);
+    let before = scene.prepare(EVERYTHING);
+    let run = paused(&scene, &format!("echo evil > .envrc; {WAIT}"));
+    fs::rename(scene.work(), scene.root().join("moved")).unwrap();
+    assert_has(&run.wait().stderr, "was moved, so the sandbox was ended");
+    scene.start_in("moved");
+    assert_eq!(scene.prepare(&format!("rm ready; {EVERYTHING}")), before);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! What of the host's files a run has, and what it must leave alone.
 
 use std::{
+    fmt::Display,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -10,7 +11,6 @@ use anyhow::{Result, ensure};
 use super::{Args, complain, history::Place};
 use crate::{
     cli::state_dir,
-    model::Revert,
     pipeline::Walls,
     policy::{Mode, Policy},
     sandbox::{
@@ -168,16 +168,15 @@ impl Entrance {
         let Some(run) = &self.kept else { return Ok(()) };
         let history = quarantine_parent(self.history.as_ref());
         let owners = Owners { user: site.user, env: site.env, caller, history: &history };
-        tell(&keeper::recover(run, &owners)?);
+        for revert in keeper::recover(run, &owners)? {
+            warn(&revert);
+        }
         Ok(())
     }
 }
 
-/// For reverts that no monitor was left to raise alerts for.
-pub fn tell(reverts: &[Revert]) {
-    for revert in reverts {
-        complain(format_args!("warning: {revert}"));
-    }
+pub fn warn(problem: &dyn Display) {
+    complain(format_args!("warning: {problem}"));
 }
 
 fn quarantine_parent(history: Option<&History>) -> PathBuf {

@@ -246,7 +246,7 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
                 Role::Monitor(walls) => *walls,
                 Role::Keeper(keeper) => {
                     drop((monitor_end, files, listen));
-                    return keeper.serve(jail::tell).map(|()| ExitCode::SUCCESS);
+                    return keeper.serve(jail::warn).map(|()| ExitCode::SUCCESS);
                 }
             };
             let Args { tool_log: tool_logs, fail_on, .. } = args;

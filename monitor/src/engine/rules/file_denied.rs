@@ -103,6 +103,9 @@ fn remedy(file: &FileAccess, needed: Right, scene: &Scene) -> String {
             "it is shared state, which [files] shared_read_only protects if it exists at the start"
                 .into()
         }
+        _ if path.iter().any(|it| it == ".git") && needed == Right::Write => {
+            "it is a part of the repository that only git outside may change".into()
+        }
         _ => format!("to allow it, add it or its folder to [files] {}", needed.key()),
     }
 }

@@ -13,7 +13,10 @@ use crate::{
     policy::{FileEntry, Right},
     sandbox::{
         nofollow,
-        protected::{Allows, GIT_COMMON, GIT_CONFIGS, GIT_HOOKS, Mount, Placeholder, Protected},
+        protected::{
+            Allows, GIT_COMMON, GIT_COMMON_PLACEHOLDER, GIT_CONFIGS, GIT_HOOKS, Mount, Placeholder,
+            Protected,
+        },
     },
 };
 
@@ -61,9 +64,17 @@ pub fn protect(layout: &mut Layout, site: &Site, own: Option<&Repository>) -> Re
 }
 
 fn protect_repository(layout: &mut Layout, site: &Site, folder: &Path) -> Result<Vec<PathBuf>> {
-    // With this content, git behaves as it does with no such file.
     let common = Protected::read_only(folder.join(GIT_COMMON), Allows::Nothing);
-    layout.protect(common.or_placeholder(Placeholder::File(".\n".into())));
+    let config =
+        site.user.on_files(|| Ok(nofollow::read(&folder.join("config")).unwrap_or_default()))?;
+    let names_work_tree = |line: &str| {
+        line.split('=').next().is_some_and(|it| it.trim().eq_ignore_ascii_case("worktree"))
+    };
+    if String::from_utf8_lossy(&config).lines().any(names_work_tree) {
+        layout.protect(common);
+    } else {
+        layout.protect(common.or_placeholder(Placeholder::File(GIT_COMMON_PLACEHOLDER.into())));
+    }
     let mut linked = Vec::new();
     let hooks = Walk::of(&folder.join(GIT_HOOKS), site.user)?;
     if hooks.links.is_empty() {

@@ -66,7 +66,7 @@ pub fn adjust(
     if has_others {
         config.push_str(KEEP_REFLOGS);
     }
-    if !blocked.is_empty() {
+    if has_others || !blocked.is_empty() {
         let hooks = hooks.map_or_else(|| repository.common.join("hooks"), Path::to_owned);
         wrap_hooks(layout, &repository.work_tree, [&hooks, &private.join("hooks")], &blocked)?;
         let path =

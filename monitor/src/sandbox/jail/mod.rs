@@ -34,7 +34,7 @@ pub use self::{
 };
 use super::{
     account::Account,
-    protected::{Allows, Mount, Protected},
+    protected::{Allows, Mount, Protected, private_name},
     random_hex,
     scan::Found,
 };
@@ -259,7 +259,7 @@ impl Layout {
 
     /// Where the files that exist for this run alone are kept, in a git folder.
     pub fn private_folder(&self, git_folder: &Path) -> PathBuf {
-        git_folder.join(format!("sandwatch-{}", self.id))
+        git_folder.join(private_name(&self.id))
     }
 
     /// The file that is seen in the place of a path.

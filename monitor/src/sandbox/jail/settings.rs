@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeSet,
+    fs::Metadata,
     path::{Path, PathBuf},
 };
 
@@ -101,9 +102,15 @@ pub fn protect(
         let blobs: Vec<_> = blobs.map(|(path, id)| (text::path::spell(path), id.clone())).collect();
         let is_loose_file =
             found.as_ref().is_some_and(|it| !it.is_dir()) && !tracked_paths.contains(&&*path);
-        if is_setting(entry) && !blobs.is_empty() && !is_loose_file {
+        // Husky writes its hooks again at each install, as they were, and fails if it can't.
+        let is_rewritten = is_setting(entry)
+            && checked_out.contains(&path)
+            && found.as_ref().is_some_and(Metadata::is_dir)
+            && repository.is_some_and(|(it, _)| path.starts_with(&it.work_tree));
+        if is_rewritten || is_setting(entry) && !blobs.is_empty() && !is_loose_file {
             layout.files.entries.retain(|it| it.path != path);
-            for loose in site.user.on_files(|| Ok(untracked_in(&path, &tracked_paths)))? {
+            let loose = site.user.on_files(|| Ok(untracked_in(&path, &tracked_paths)))?;
+            for loose in loose.into_iter().filter(|_| !is_rewritten) {
                 layout.protect(Protected::read_only(loose, Allows::Nothing));
             }
             layout.protect(Protected::new(

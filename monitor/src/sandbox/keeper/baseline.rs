@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ffi::OsString,
     fs::{File, Metadata},
     io::{self, ErrorKind},
     ops::Bound,
@@ -16,18 +17,21 @@ use serde::{Deserialize, Serialize};
 use super::{
     Host,
     git_config::{self, WorkingCopy},
-    placeholder,
+    merges, placeholder,
     quarantine::SUFFIX,
-    snapshot::{Content, Listing, Snapshot, Stamp, change_time},
+    snapshot::{CLOCK_STEP, Content, Listing, Snapshot, Stamp, change_time},
 };
 use crate::{
-    model::{Revert, text::path::spell},
+    model::{
+        Revert,
+        text::{self, path::spell},
+    },
     policy::files::path_of,
     sandbox::{
         git,
         jail::Walk,
         nofollow,
-        protected::{Allows, Protected},
+        protected::{Allows, GIT_COMMON, GIT_COMMON_PLACEHOLDER, Mount, Protected},
         random_hex,
     },
 };
@@ -38,6 +42,7 @@ const MAX_MOUNTED_FILES: usize = 200;
 const SETTLE_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Serialize, Deserialize)]
+#[allow(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Baseline {
     pub protected: Protected,
     /// The deepest part of the path that existed at the start.
@@ -51,6 +56,11 @@ pub struct Baseline {
     /// What is at the path was made as its placeholder, by this run or by another.
     pub is_placeholder: bool,
     is_mounted: bool,
+    /// It is in a repository that was not in the project at the start.
+    pub is_found_later: bool,
+    /// When the last check that left nothing open began, and the inodes that it found.
+    #[serde(skip)]
+    last_check: Option<(Instant, BTreeMap<PathBuf, u64>)>,
     /// The file that the sandbox's mount rests on. While it is held, no other file gets its inode number.
     #[serde(skip)]
     mount_point: Option<File>,
@@ -85,6 +95,8 @@ impl Baseline {
             copy: None,
             is_placeholder: false,
             is_mounted: false,
+            is_found_later: false,
+            last_check: None,
             mount_point: None,
             has_first_mount: false,
             unsettled_since: None,
@@ -101,8 +113,10 @@ impl Baseline {
             self.protected.allows = Allows::Anything;
             return;
         }
+        self.last_check = Some((Instant::now(), listing.inodes()));
         for (path, found) in listing.files {
             if let Ok(snapshot) = host.as_user(|| Snapshot::take(&path, &found)) {
+                self.remember(&path, &found, &snapshot, host);
                 self.accept(&path, snapshot, true);
             }
         }
@@ -141,7 +155,7 @@ impl Baseline {
         let (was_mounted, is_followed) =
             (self.is_mounted, self.protected.allows != Allows::Anything);
         self.renew_mount(host, was_mounted || !is_followed);
-        let (mut has_changed, mut is_settled) = (false, true);
+        let (began, mut has_changed, mut is_settled) = (Instant::now(), false, true);
         let listing = self.list(host, usize::MAX);
         let present: BTreeMap<_, _> = listing.files.iter().map(|it| (spell(&it.0), it)).collect();
         for (name, (path, found)) in &present {
@@ -152,6 +166,9 @@ impl Baseline {
                 (has_changed, is_settled) =
                     (has_changed || checked == Some(true), is_settled && checked.is_some());
             }
+        }
+        if is_settled {
+            self.last_check = Some((began, listing.inodes()));
         }
         // Nothing is planted by a removal, and the user's own can't be told from the sandbox's.
         let count = self.files.len();
@@ -188,10 +205,16 @@ impl Baseline {
         if let Some(known) =
             known.filter(|it| it.content == snapshot.content && it.content != Content::Other)
         {
-            *known = snapshot;
+            known.clone_from(&snapshot);
+            self.remember(path, found, &snapshot, host);
             return Some(false);
         }
+        let has_moved = |(name, content): &(OsString, Content)| {
+            path.ends_with(name) && *content == snapshot.content
+        };
         let is_users = self.has_first_mount
+            || self.is_found_later
+                && host.git_files.get(&(found.dev(), found.ino())).is_some_and(has_moved)
             || host.users_since.is_some_and(|it| change_time(found) > it)
             || host.notifier.is_from_outside(found, snapshot.bytes().as_deref());
         // A write that ended during the read has left a notice of another content.
@@ -201,20 +224,27 @@ impl Baseline {
         if (snapshot.is_being_written || !is_steady) && !is_overdue {
             return None;
         }
-        let (keys, replacement) =
-            match if is_users { Judgement::Good } else { self.judge(path, &snapshot, host) } {
-                Judgement::Good => {
-                    self.accept(path, snapshot, is_users);
-                    return Some(true);
-                }
-                Judgement::Tolerated => return Some(false),
-                Judgement::Planted => (Vec::new(), self.files.get(&spell(path)).cloned()),
-                Judgement::PartlyPlanted(keys, content) => {
-                    (keys, Some(Snapshot { content, stamp: None, ..snapshot.clone() }))
-                }
-            };
+        let judgement = if is_users { Judgement::Good } else { self.judge(path, &snapshot, host) };
+        let is_planted = matches!(judgement, Judgement::Planted | Judgement::PartlyPlanted(..));
+        let is_users =
+            is_users || is_planted && self.is_named_outside(path, found, host, is_overdue)?;
+        let (keys, replacement) = match if is_users { Judgement::Good } else { judgement } {
+            Judgement::Good => {
+                self.remember(path, found, &snapshot, host);
+                self.accept(path, snapshot, is_users);
+                return Some(true);
+            }
+            Judgement::Tolerated => return Some(false),
+            Judgement::Planted => (None, self.files.get(&spell(path)).cloned()),
+            Judgement::PartlyPlanted(keys, content) => {
+                let mode = if found.is_file() { snapshot.mode } else { 0o644 };
+                (Some(keys), Some(Snapshot { content, mode, stamp: None, is_being_written: false }))
+            }
+        };
         let outcome = put_back(path, &snapshot, replacement.as_ref(), host);
-        host.report(Revert { keys, ..Revert::of(path) }, outcome);
+        if outcome.is_err() || keys.as_ref().is_none_or(|it| !it.is_empty()) {
+            host.report(Revert { keys: keys.unwrap_or_default(), ..Revert::of(path) }, outcome);
+        }
         if let Some(replacement) = replacement {
             self.accept(path, replacement, false);
         }
@@ -230,7 +260,15 @@ impl Baseline {
                 let is_known = |it: &[u8]| {
                     git::blob_ids(it).into_iter().any(|id| blobs.contains(&(name.clone(), id)))
                 };
-                if git::is_checkout(&bytes, is_known) {
+                let ids: Vec<_> =
+                    blobs.iter().filter(|it| it.0 == name).map(|it| it.1.as_str()).collect();
+                let folder = self.protected.path.with_file_name("");
+                let is_merge = || {
+                    host.git
+                        .as_ref()
+                        .is_some_and(|git| merges::is_merge(&bytes, &ids, git, &folder))
+                };
+                if git::is_checkout(&bytes, is_known) || is_file && is_merge() {
                     return Judgement::Good;
                 }
             }
@@ -247,11 +285,24 @@ impl Baseline {
                     Err(error) => tracing::debug!("{error:#}"),
                 }
             }
+            // A copy of a repository has the link to its working copy in the config's place.
+            Allows::InertKeys
+                if path_of(&text::from_bytes(&bytes)).parent() == Some(&host.private) =>
+            {
+                let copy = path.with_file_name(path_of(&text::from_bytes(&bytes)));
+                // `cp` may not have come to it yet.
+                let Ok(copy) = host.as_user(|| nofollow::read(&copy)) else {
+                    return if host.is_over { Judgement::Planted } else { Judgement::Tolerated };
+                };
+                if let Ok((_, content)) = git_config::filter(path, "", [b"", b"", &copy], host) {
+                    return Judgement::PartlyPlanted(Vec::new(), Content::File(content));
+                }
+            }
             Allows::PointerIntoProject if !bytes.is_empty() => {
                 let text = if is_file {
                     git::pointer(&bytes).into()
                 } else {
-                    path_of(&crate::model::text::from_bytes(&bytes))
+                    path_of(&text::from_bytes(&bytes))
                 };
                 let target = Walk::of(&path.with_file_name("").join(text), &host.user);
                 let target =
@@ -269,6 +320,51 @@ impl Baseline {
         } else {
             Judgement::Planted
         }
+    }
+
+    /// Whether the user has moved or linked this file here. None if that can't be told yet.
+    fn is_named_outside(
+        &self,
+        path: &Path,
+        found: &Metadata,
+        host: &mut Host,
+        is_overdue: bool,
+    ) -> Option<bool> {
+        let last = self
+            .last_check
+            .as_ref()
+            .filter(|(_, inodes)| !is_overdue && inodes.get(path) != Some(&found.ino()));
+        let Some((checked, _)) = last else { return Some(false) };
+        // The answer must reach to when the file got its name, which has set its change time.
+        let age = change_time(found).elapsed().unwrap_or_default().saturating_sub(CLOCK_STEP);
+        let seen = self.unsettled_since.unwrap_or_else(Instant::now);
+        host.quiet.between(*checked, seen.max(Instant::now().checked_sub(age)?))
+    }
+
+    fn remember(&self, path: &Path, found: &Metadata, good: &Snapshot, host: &mut Host) {
+        if matches!(self.protected.allows, Allows::Samples | Allows::InertKeys)
+            && !self.is_found_later
+        {
+            let name = path.file_name().unwrap_or_default().into();
+            host.git_files.insert((found.dev(), found.ino()), (name, good.content.clone()));
+        }
+    }
+
+    /// `moved` gives each path's new place.
+    pub fn relocate(&mut self, moved: &dyn Fn(&Path) -> PathBuf) {
+        let respelled = |name: &str| spell(&moved(&path_of(name)));
+        (self.protected.path, self.top) = (moved(&self.protected.path), moved(&self.top));
+        self.files = std::mem::take(&mut self.files)
+            .into_iter()
+            .map(|(name, it)| (respelled(&name), it))
+            .collect();
+        if let Allows::Checkouts(blobs) = &mut self.protected.allows {
+            *blobs = blobs.iter().map(|(name, id)| (respelled(name), id.clone())).collect();
+        }
+        if let Some(Mount::StandIn(source)) = &mut self.protected.mount {
+            *source = moved(source);
+        }
+        self.copy.iter_mut().for_each(|it| it.path = moved(&it.path));
     }
 
     fn accept(&mut self, path: &Path, snapshot: Snapshot, is_users: bool) {
@@ -337,6 +433,19 @@ impl Baseline {
 
     /// Removes the empty files and folders that the sandbox has left at a path which was missing.
     pub fn sweep(&self, host: &mut Host) {
+        let path = &self.protected.path;
+        // A repository that was copied or moved has brought this run's own files.
+        if self.is_found_later
+            && path.ends_with(GIT_COMMON)
+            && host.as_user(|| nofollow::remove_all(&path.with_file_name(&host.private))).is_ok()
+        {
+            for (path, content) in [
+                (path.clone(), GIT_COMMON_PLACEHOLDER),
+                (path.with_file_name("config.worktree"), ""),
+            ] {
+                let _ = host.as_user(|| placeholder::remove_file(&path, content));
+            }
+        }
         if matches!(self.protected.allows, Allows::Samples | Allows::InertKeys) {
             return;
         }

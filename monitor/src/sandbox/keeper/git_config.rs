@@ -27,7 +27,7 @@ const MAX_KEYS: usize = 500;
 #[derive(Serialize, Deserialize)]
 pub struct WorkingCopy {
     #[serde(with = "text::path")]
-    path: PathBuf,
+    pub path: PathBuf,
     /// What it held when its changes were last saved.
     synced: String,
     /// Lines at its end that hold in the sandbox alone.
@@ -71,6 +71,11 @@ impl WorkingCopy {
         let (synced, base) = (text::to_bytes(&self.synced), saved.bytes().unwrap_or_default());
         let has_changed = present != synced;
         if has_changed {
+            let is_locked =
+                host.as_user(|| nofollow::hold(&config.with_added_extension("lock"))).is_ok();
+            if is_locked && !host.is_over {
+                return None;
+            }
             let (keys, content) = filter(config, original, [&base, &synced, &present], host)
                 .unwrap_or_else(|error| {
                     (vec![format!("all ({error:#})")], text::from_bytes(&base))

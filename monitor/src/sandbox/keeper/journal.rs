@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeSet,
     fs::{self, DirBuilder, File},
+    io::Write,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
@@ -116,7 +117,9 @@ impl Slot {
 
     pub fn write(&self, journal: &Journal) -> Result<()> {
         let next = self.folder.join("next");
-        fs::write(&next, serde_json::to_vec(journal)?)
+        let content = serde_json::to_vec(journal)?;
+        File::create(&next)
+            .and_then(|mut file| file.write_all(&content).and_then(|()| file.sync_data()))
             .and_then(|()| fs::rename(next, self.folder.join(FILE)))
             .with_context(|| format!("can't write the journal in {}", self.folder.display()))
     }

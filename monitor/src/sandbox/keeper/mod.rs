@@ -6,14 +6,16 @@
 mod baseline;
 mod git_config;
 mod journal;
+mod merges;
 mod notify;
 mod placeholder;
 mod process;
 mod quarantine;
+mod quiet;
 mod snapshot;
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, HashMap},
     ffi::OsString,
     io,
     path::{Path, PathBuf},
@@ -28,6 +30,8 @@ use self::{
     journal::{Journal, Slot, Slots},
     notify::Notifier,
     quarantine::Quarantine,
+    quiet::Quiet,
+    snapshot::Content,
 };
 pub use self::{
     process::{Client, Forked, Notice, Server},
@@ -39,7 +43,7 @@ use super::{
     git::{self, Git},
     jail::Layout,
     nofollow,
-    protected::{Allows, Mount, Protected},
+    protected::{Allows, Mount, Protected, private_name},
     scan,
     view::View,
 };
@@ -64,6 +68,11 @@ struct Host {
     git: Option<Git>,
     view: Option<Arc<View>>,
     notifier: Notifier,
+    quiet: Quiet,
+    /// The hooks and configs that are good, by device and inode, so that they still are once their repository has moved.
+    git_files: HashMap<(u64, u64), (OsString, Content)>,
+    /// The name of this run's private folders.
+    private: PathBuf,
     quarantine: Quarantine,
     project: Vec<PathBuf>,
     /// The paths that have baselines from the start.
@@ -84,6 +93,9 @@ impl Host {
             git: Git::find(owners.user, owners.env),
             view: None,
             notifier,
+            quiet: Quiet::default(),
+            git_files: HashMap::new(),
+            private: private_name(run),
             quarantine: Quarantine::new(owners.history, run, owners.caller),
             project: journal.project.iter().map(|it| path_of(it)).collect(),
             protected: journal.baselines.iter().map(|it| it.protected.path.clone()).collect(),
@@ -142,7 +154,7 @@ impl Keeper {
         let copies = layout.protected.iter().filter_map(Protected::working_copy);
         let private: Vec<_> =
             copies.chain(layout.private_files.iter().map(|it| it.path.clone())).collect();
-        let name = layout.private_folder("".as_ref());
+        let name = private_name(&layout.id);
         let folders = private.iter().filter_map(|it| it.ancestors().find(|it| it.ends_with(&name)));
         journal.private_folders = folders.map(spell).collect();
         let shared = slots.placeholders_of_others(&layout.id);
@@ -257,9 +269,44 @@ impl Keeper {
         }
         for protected in all.into_iter().filter(|it| !self.host.protected.contains(&it.path)) {
             let mut baseline = Baseline::empty(protected);
+            baseline.is_found_later = true;
             baseline.unsettled_since = Some(std::time::Instant::now());
             self.journal.baselines.push(baseline);
         }
+    }
+
+    /// Drops the baselines of the sandbox's own repositories that are gone, as a test suite's soon are.
+    fn forget_removed(&mut self) {
+        let Self { journal: Journal { baselines, known, .. }, host, .. } = self;
+        baselines.retain(|baseline| {
+            let (path, folder) =
+                (&baseline.protected.path, baseline.protected.path.with_file_name(""));
+            let is_gone = baseline.is_found_later
+                && host.as_user(|| Ok(!folder.try_exists()?)).unwrap_or(false);
+            for name in
+                [pointer_name(path), folder.components().collect()].iter().filter(|_| is_gone)
+            {
+                known.remove(&spell(name));
+            }
+            !is_gone
+        });
+    }
+
+    /// Goes on at the new place of a project folder that was moved from outside.
+    fn relocate(&mut self, from: &Path, to: &Path) {
+        let moved = |path: &Path| {
+            path.strip_prefix(from)
+                .map_or_else(|_| path.into(), |it| to.iter().chain(it).collect::<PathBuf>())
+        };
+        let respelled = |path: &String| spell(&moved(&path_of(path)));
+        let Self { journal, host, .. } = self;
+        journal.project = journal.project.iter().map(respelled).collect();
+        journal.known = journal.known.iter().map(respelled).collect();
+        journal.private_folders = journal.private_folders.iter().map(respelled).collect();
+        journal.baselines.iter_mut().for_each(|it| it.relocate(&moved));
+        host.project = host.project.iter().map(|it| moved(it)).collect();
+        host.protected = host.protected.iter().map(|it| moved(it)).collect();
+        self.save();
     }
 
     /// For when the sandbox has no process left: checks everything once more.

@@ -24,10 +24,6 @@ pub fn make(protected: &Protected) -> io::Result<()> {
 
 /// One that the user has filled meanwhile stays.
 pub fn remove(protected: &Protected) -> io::Result<()> {
-    let remove_file = |path: &std::path::Path, content: &str| {
-        let is_unchanged = nofollow::read(path).is_ok_and(|it| it == content.as_bytes());
-        if is_unchanged { nofollow::insisting(path, nofollow::remove) } else { Ok(()) }
-    };
     let path = &protected.path;
     match protected.placeholder.as_ref().ok_or(io::ErrorKind::NotFound)? {
         Placeholder::File(content) => remove_file(path, content),
@@ -37,4 +33,10 @@ pub fn remove(protected: &Protected) -> io::Result<()> {
             if is_empty { nofollow::insisting(path, nofollow::remove) } else { Ok(()) }
         }
     }
+}
+
+/// Removes a file if it holds this.
+pub fn remove_file(path: &std::path::Path, content: &str) -> io::Result<()> {
+    let is_unchanged = nofollow::read(path).is_ok_and(|it| it == content.as_bytes());
+    if is_unchanged { nofollow::insisting(path, nofollow::remove) } else { Ok(()) }
 }

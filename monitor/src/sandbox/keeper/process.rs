@@ -2,6 +2,8 @@
 
 use std::{
     collections::{BTreeSet, VecDeque},
+    fmt::Display,
+    fs::{self, File},
     os::fd::AsFd,
     path::{Path, PathBuf},
     sync::Arc,
@@ -20,11 +22,16 @@ use nix::{
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::{Deserialize, Serialize};
 
-use super::{Keeper, baseline::Baseline, is_populated};
+use super::{Host, Keeper, baseline::Baseline, is_populated};
 use crate::{
-    model::{Revert, text::path::spell},
+    kernel::fd_path,
+    model::{
+        Revert,
+        text::{path::spell, printable},
+    },
     policy::files::path_of,
     sandbox::{
+        cgroup::Cgroup,
         git,
         jail::{Layout, Walk, record_owner},
         link::Link,
@@ -52,6 +59,8 @@ enum Request {
     Started(PathBuf),
     /// The sandbox has changed this path, which may be in a new repository. `/` stands for any path.
     Changed(String),
+    /// The answer to [`Notice::AskQuiet`]: the sandbox has named no file for this long.
+    Quiet(Duration),
     /// The sandbox has no process left.
     Finish,
 }
@@ -61,6 +70,8 @@ pub enum Notice {
     Reverted(Revert),
     /// This socket is hidden from now on.
     Hid(String),
+    /// When did the sandbox last name a file? To be answered once all its events so far have been seen.
+    AskQuiet,
 }
 
 pub enum Forked {
@@ -108,22 +119,27 @@ pub struct Server {
 }
 
 impl Server {
-    /// Works until the run is over. If the monitor has died, `tell` gets what was put back.
-    pub fn serve(mut self, tell: impl FnOnce(&[Revert])) -> Result<()> {
+    /// Works until the run is over. `warn` is for what no alert can say, as when the monitor has died.
+    pub fn serve(mut self, warn: fn(&dyn Display)) -> Result<()> {
         signals::hold()?;
         // The kernel sends this to the holder of a lease.
         SigSet::from(Signal::SIGIO).thread_block()?;
         setsid()?;
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+        let Host { project, .. } = &self.keeper.host;
+        let tops: Vec<_> =
+            project.iter().map(|it| self.keeper.host.as_user(|| nofollow::hold(it)).ok()).collect();
         let (mut next_sockets, mut next_check) = (Instant::now(), Instant::now());
         while let Some(mut changed) = self.take_requests() {
+            self.follow_moves(&tops, warn)?;
             let now = Instant::now();
             self.keeper.host.notifier.note_writes();
             changed.extend(self.keeper.host.notifier.changed());
             let is_all_due = now >= next_check || changed.contains(Path::new("/"));
             if is_all_due {
                 next_check = now + CHECK_INTERVAL;
+                self.keeper.forget_removed();
             }
             if is_all_due || changed.iter().any(|it| it.iter().any(|it| it == "worktrees")) {
                 self.protect_new_worktrees();
@@ -139,15 +155,17 @@ impl Server {
                 }
                 self.hide_sockets(&cgroup);
             }
+            self.outbox.extend(self.keeper.host.quiet.ask().then_some(Notice::AskQuiet));
             self.send_notices();
             self.wait()?;
         }
+        self.follow_moves(&tops, warn)?;
         self.keeper.check_last();
         self.send_notices();
         let is_told =
             self.link.as_ref().is_some_and(|link| self.outbox.iter().all(|it| link.send(it)));
         if !is_told {
-            tell(&self.reverts);
+            self.reverts.iter().for_each(|it| warn(it));
         }
         self.keeper.clean_up()
     }
@@ -163,6 +181,7 @@ impl Server {
                     self.keeper.save();
                 }
                 Some(Request::Changed(path)) => drop(changed.insert(path_of(&path))),
+                Some(Request::Quiet(span)) => self.keeper.host.quiet.answered(span),
                 Some(Request::Finish) => return None,
                 None => self.link = self.keeper.journal.cgroup.as_ref().map(|_| None)?,
             }
@@ -170,6 +189,29 @@ impl Server {
         let everywhere = changed.contains(Path::new("/")).then(|| self.keeper.host.project.clone());
         changed.iter().chain(everywhere.iter().flatten()).for_each(|it| self.keeper.discover(it));
         Some(changed)
+    }
+
+    /// Ends the sandbox if a folder of its project has been moved, since its paths then no longer match the host's.
+    fn follow_moves(&mut self, tops: &[Option<File>], warn: fn(&dyn Display)) -> Result<()> {
+        for (old, held) in self.keeper.host.project.clone().iter().zip(tops) {
+            let Some(new) = held.as_ref().and_then(|it| fs::read_link(fd_path(it)).ok()) else {
+                continue;
+            };
+            if new != *old && self.layout.on_host(&new).is_some() {
+                self.keeper.relocate(old, &new);
+                let old = printable(&spell(old), 500);
+                warn(&format_args!(
+                    "{old} was moved, so the sandbox was ended: start it again in the new place"
+                ));
+                self.keeper
+                    .journal
+                    .cgroup
+                    .iter()
+                    .flat_map(|it| Cgroup::open(it))
+                    .try_for_each(|it| it.kill())?;
+            }
+        }
+        Ok(())
     }
 
     /// A worktree that is added from outside during the run is hidden too, and its record must not be pruned.
@@ -252,6 +294,10 @@ impl Client {
     /// `path` is as events spell it.
     pub fn changed(&mut self, path: &str) {
         self.has_missed |= !self.link.try_send(&Request::Changed(path.into()));
+    }
+
+    pub fn answer_quiet(&self, span: Duration) -> bool {
+        self.link.try_send(&Request::Quiet(span))
     }
 
     pub fn notices(&mut self) -> Vec<Notice> {

@@ -1,6 +1,7 @@
 //! Reading the files at a protected path, and writing one back.
 
 use std::{
+    collections::BTreeMap,
     fs::{File, Metadata},
     io,
     os::{fd::AsRawFd, unix::fs::MetadataExt},
@@ -21,7 +22,7 @@ use crate::{
 /// A deeper folder counts as one file.
 const MAX_DEPTH: usize = 32;
 /// File times are coarse, so a second write this soon after the first may leave them as they were.
-const CLOCK_STEP: Duration = Duration::from_millis(50);
+pub const CLOCK_STEP: Duration = Duration::from_millis(50);
 
 /// Bytes are kept as events spell them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -116,6 +117,10 @@ pub struct Listing {
 }
 
 impl Listing {
+    pub fn inodes(&self) -> BTreeMap<PathBuf, u64> {
+        self.files.iter().map(|(path, found)| (path.clone(), found.ino())).collect()
+    }
+
     /// Stops soon after `limit` files, and leaves out what `skips`.
     pub fn of(top: &Path, limit: usize, skips: &dyn Fn(&Path) -> bool) -> Self {
         let mut listing = Self::default();
