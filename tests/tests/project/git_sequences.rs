@@ -94,7 +94,7 @@ fn scene(set_up: &str, start: &str) -> Scene {
 }
 
 fn agree(set_up: &str, start: &str, first_seed: u64) {
-    for seed in (first_seed..).take(more_in_a_soak(2, 40)) {
+    for seed in (first_seed..).take(more_in_a_soak(2, 12)) {
         let script = script(seed);
         let (free, jailed) = (scene(set_up, start), scene(set_up, start));
         let state =

@@ -139,6 +139,7 @@ fn a_tracked_setting_is_put_back_however_it_is_changed() {
     scene.prepare("mkdir .vscode; echo good | tee .envrc .mcp.json > .vscode/settings.json; git add -A; git commit -qm settings; echo mine > .mcp.json");
     for plant in [
         "echo evil >> .envrc",
+        "sleep 2.2; echo evil > next; sleep 2.2; mv next .envrc; sleep 1",
         "ln .envrc alias; echo evil > alias; rm alias",
         "exec 3>> .envrc; sleep 1.2; echo evil >&3",
         "rm .mcp.json; echo evil > .mcp.json; chmod 0 .mcp.json",

@@ -16,21 +16,17 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Host,
-    git_config::{self, WorkingCopy},
-    merges, placeholder,
+    git_config::WorkingCopy,
+    judge::{Judgement, judge},
+    placeholder,
     quarantine::SUFFIX,
     snapshot::{CLOCK_STEP, Content, Listing, Snapshot, Stamp, change_time},
 };
 use crate::{
-    model::{
-        Revert,
-        text::{self, path::spell},
-    },
+    model::{Revert, text::path::spell},
     policy::files::path_of,
     sandbox::{
-        git,
-        jail::Walk,
-        nofollow,
+        git, nofollow,
         protected::{Allows, GIT_COMMON, GIT_COMMON_PLACEHOLDER, Mount, Protected},
         random_hex,
     },
@@ -70,17 +66,6 @@ pub struct Baseline {
     /// Since when a check has been waiting for a write to end.
     #[serde(skip)]
     pub unsettled_since: Option<Instant>,
-}
-
-/// What a check makes of a file that has changed.
-enum Judgement {
-    /// It is the baseline from now on.
-    Good,
-    /// It does no harm as it is, and is judged again next time.
-    Tolerated,
-    Planted,
-    /// It is a git config. These keys were planted, and this is the config without them.
-    PartlyPlanted(Vec<String>, Content),
 }
 
 impl Baseline {
@@ -224,7 +209,17 @@ impl Baseline {
         if (snapshot.is_being_written || !is_steady) && !is_overdue {
             return None;
         }
-        let judgement = if is_users { Judgement::Good } else { self.judge(path, &snapshot, host) };
+        let judgement = if is_users {
+            Judgement::Good
+        } else {
+            judge(
+                &self.protected,
+                path,
+                &snapshot,
+                (self.files.get(&spell(path)), &self.original),
+                host,
+            )
+        };
         let is_planted = matches!(judgement, Judgement::Planted | Judgement::PartlyPlanted(..));
         let is_users =
             is_users || is_planted && self.is_named_outside(path, found, host, is_overdue)?;
@@ -251,77 +246,6 @@ impl Baseline {
         Some(true)
     }
 
-    fn judge(&self, path: &Path, snapshot: &Snapshot, host: &mut Host) -> Judgement {
-        let Some(bytes) = snapshot.bytes() else { return Judgement::Planted };
-        let (name, is_file) = (spell(path), matches!(snapshot.content, Content::File(_)));
-        let known = self.files.get(&name);
-        match &self.protected.allows {
-            Allows::Checkouts(blobs) => {
-                let is_known = |it: &[u8]| {
-                    git::blob_ids(it).into_iter().any(|id| blobs.contains(&(name.clone(), id)))
-                };
-                let ids: Vec<_> =
-                    blobs.iter().filter(|it| it.0 == name).map(|it| it.1.as_str()).collect();
-                let folder = self.protected.path.with_file_name("");
-                let is_merge = || {
-                    host.git
-                        .as_ref()
-                        .is_some_and(|git| merges::is_merge(&bytes, &ids, git, &folder))
-                };
-                if git::is_checkout(&bytes, is_known) || is_file && is_merge() {
-                    return Judgement::Good;
-                }
-            }
-            Allows::Samples if path.extension().is_some_and(|it| it == "sample") => {
-                return Judgement::Good;
-            }
-            Allows::InertKeys if is_file => {
-                let before = known.and_then(Snapshot::bytes).unwrap_or_default();
-                match git_config::filter(path, &self.original, [&before, &before, &bytes], host) {
-                    Ok((held_back, _)) if held_back.is_empty() => return Judgement::Good,
-                    Ok((held_back, content)) => {
-                        return Judgement::PartlyPlanted(held_back, Content::File(content));
-                    }
-                    Err(error) => tracing::debug!("{error:#}"),
-                }
-            }
-            // A copy of a repository has the link to its working copy in the config's place.
-            Allows::InertKeys
-                if path_of(&text::from_bytes(&bytes)).parent() == Some(&host.private) =>
-            {
-                let copy = path.with_file_name(path_of(&text::from_bytes(&bytes)));
-                // `cp` may not have come to it yet.
-                let Ok(copy) = host.as_user(|| nofollow::read(&copy)) else {
-                    return if host.is_over { Judgement::Planted } else { Judgement::Tolerated };
-                };
-                if let Ok((_, content)) = git_config::filter(path, "", [b"", b"", &copy], host) {
-                    return Judgement::PartlyPlanted(Vec::new(), Content::File(content));
-                }
-            }
-            Allows::PointerIntoProject if !bytes.is_empty() => {
-                let text = if is_file {
-                    git::pointer(&bytes).into()
-                } else {
-                    path_of(&text::from_bytes(&bytes))
-                };
-                let target = Walk::of(&path.with_file_name("").join(text), &host.user);
-                let target =
-                    target.ok().filter(|it| host.project.iter().any(|top| it.end.starts_with(top)));
-                if let Some(target) = target.filter(|_| is_file || path.ends_with(".git")) {
-                    host.pointed_to.push(target.end);
-                    return Judgement::Tolerated;
-                }
-            }
-            _ => {}
-        }
-        // A harness's own sandbox makes empty files to mount over.
-        if is_file && bytes.is_empty() && known.is_none() {
-            Judgement::Tolerated
-        } else {
-            Judgement::Planted
-        }
-    }
-
     /// Whether the user has moved or linked this file here. None if that can't be told yet.
     fn is_named_outside(
         &self,
@@ -335,6 +259,9 @@ impl Baseline {
             .as_ref()
             .filter(|(_, inodes)| !is_overdue && inodes.get(path) != Some(&found.ino()));
         let Some((checked, _)) = last else { return Some(false) };
+        if host.notifier.was_written_inside(found, *checked) {
+            return Some(false);
+        }
         // The answer must reach to when the file got its name, which has set its change time.
         let age = change_time(found).elapsed().unwrap_or_default().saturating_sub(CLOCK_STEP);
         let seen = self.unsettled_since.unwrap_or_else(Instant::now);

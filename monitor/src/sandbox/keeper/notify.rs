@@ -10,6 +10,7 @@ use std::{
         unix::fs::MetadataExt,
     },
     path::{Path, PathBuf},
+    time::Instant,
 };
 
 use nix::sys::{
@@ -41,6 +42,8 @@ pub struct Notifier {
     /// By device and inode, the content that an outside process left in a file. None if it was too large to read.
     outside: HashMap<(u64, u64), Option<blake3::Hash>>,
     order: VecDeque<(u64, u64)>,
+    /// When a sandbox was last seen to write each inode number, of which only the low bits are kept.
+    inside: HashMap<u16, Instant>,
 }
 
 impl Notifier {
@@ -128,6 +131,7 @@ impl Notifier {
         let found = file.metadata().ok().filter(fs::Metadata::is_file)?;
         let key = (found.dev(), found.ino());
         if !(self.mounts.contains(&mount_of(file.as_fd())?) || is_in_no_sandbox(event.pid())) {
+            self.inside.insert(low_bits(found.ino()), Instant::now());
             return self.outside.remove(&key).map(drop);
         }
         let path = fs::read_link(fd_path(&file)).ok()?;
@@ -145,12 +149,22 @@ impl Notifier {
         self.outside.remove(&oldest).map(drop)
     }
 
+    /// Whether a sandbox may have written this file since then, in a watched folder.
+    pub fn was_written_inside(&self, file: &fs::Metadata, since: Instant) -> bool {
+        self.inside.get(&low_bits(file.ino())).is_some_and(|it| *it >= since)
+    }
+
     /// Whether a process outside the sandbox gave this file this content. Must be called as root.
     pub fn is_from_outside(&mut self, file: &fs::Metadata, content: Option<&[u8]>) -> bool {
         self.note_writes();
         file.is_file()
             && self.outside.get(&(file.dev(), file.ino())) == Some(&content.map(blake3::hash))
     }
+}
+
+/// These keep the table small, however many files a sandbox writes.
+fn low_bits(inode: u64) -> u16 {
+    u16::try_from(inode & u64::from(u16::MAX)).unwrap_or_default()
 }
 
 fn mount_of(file: BorrowedFd) -> Option<u64> {
