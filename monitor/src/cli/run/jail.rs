@@ -39,7 +39,7 @@ struct Unforked(Option<(Keeper, NewSockets)>);
 impl Drop for Unforked {
     fn drop(&mut self) {
         if let Some(Err(error)) = self.0.as_ref().map(|(keeper, _)| keeper.clean_up()) {
-            complain(format_args!("warning: {error:#}"));
+            warn(&format_args!("{error:#}"));
         }
     }
 }
@@ -101,16 +101,16 @@ impl Jail {
         // First, so that what a killed run has left is not taken for the user's own.
         let places: Vec<_> = site.home().into_iter().chain([site.cwd]).collect();
         for revert in keeper::recover_all(&owners, &places)? {
-            complain(format_args!("warning: in a run that was killed, {revert}"));
+            warn(&format_args!("in a run that was killed, {revert}"));
         }
         let layout = Layout::survey(policy, site)?;
         for note in &layout.notes {
-            complain(format_args!("warning: {note}"));
+            warn(note);
         }
         let keeper = Keeper::prepare(&layout, &owners)?;
         if !keeper.knows_writers() {
-            complain(
-                "warning: fanotify can't be used here, so your own edits of protected files during this run may be put back too",
+            warn(
+                &"fanotify can't be used here, so your own edits of protected files during this run may be put back too",
             );
         }
         let keeper = Unforked(Some((keeper, sockets.add_bound(&layout))));
@@ -124,7 +124,7 @@ impl Jail {
         let open = Layout::open(site)?;
         let view = open.history.as_ref().map(|_| View::build(None, &open, site.cwd)).transpose();
         let view = view.unwrap_or_else(|error| {
-            complain(format_args!("warning: the command can change the history: {error:#}"));
+            warn(&format_args!("the command can change the history: {error:#}"));
             None
         });
         let confinement = view.map(|view| Confinement { view: Arc::new(view), restrictions: None });

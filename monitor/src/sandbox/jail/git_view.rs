@@ -5,7 +5,7 @@ use std::{
     collections::BTreeSet,
     ffi::OsString,
     fmt::Write,
-    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
@@ -13,6 +13,7 @@ use anyhow::Result;
 
 use super::{
     Layout, Site,
+    programs::is_program,
     repository::{Repository, record_owner},
     shown,
 };
@@ -183,10 +184,7 @@ fn wrap_hooks(
     let quoted = |path: &Path| shlex::try_quote(&path.to_string_lossy()).map(Cow::into_owned);
     let mut names: BTreeSet<OsString> = layout.user.on_files(|| {
         let hooks = own.read_dir().into_iter().flatten().flatten();
-        let runs = |it: &Path| {
-            it.extension().is_none()
-                && it.metadata().is_ok_and(|it| it.is_file() && it.mode() & 0o111 != 0)
-        };
+        let runs = |it: &Path| it.extension().is_none() && is_program(it);
         Ok(hooks.filter(|it| runs(&it.path())).map(|it| it.file_name()).collect())
     })?;
     names.extend(GUARDING_HOOKS.map(Into::into));

@@ -65,7 +65,7 @@ fn prefix_of(program: &Path) -> Option<&Path> {
     program.parent().filter(|it| it.ends_with("bin"))?.parent()
 }
 
-fn is_program(path: &Path) -> bool {
+pub(super) fn is_program(path: &Path) -> bool {
     path.metadata().is_ok_and(|it| it.is_file() && it.mode() & 0o111 != 0)
 }
 

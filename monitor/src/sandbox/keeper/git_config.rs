@@ -110,7 +110,7 @@ pub fn filter(
         [&text::to_bytes(original), before, after].map(|it| git.parse_config(it));
     let is_work_tree = |value: &str| {
         let tree = Walk::of(&config.with_file_name("").join(path_of(value)), &host.user);
-        tree.is_ok_and(|it| host.project.iter().any(|top| it.end.starts_with(top)))
+        tree.is_ok_and(|it| host.is_in_project(&it.end))
     };
     let changes = git_config::changes(&original?, &before?, &after?, is_work_tree);
     anyhow::ensure!(

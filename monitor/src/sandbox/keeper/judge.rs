@@ -84,8 +84,7 @@ pub fn judge(
                 path_of(&text::from_bytes(&bytes))
             };
             let target = Walk::of(&path.with_file_name("").join(text), &host.user);
-            let target =
-                target.ok().filter(|it| host.project.iter().any(|top| it.end.starts_with(top)));
+            let target = target.ok().filter(|it| host.is_in_project(&it.end));
             if let Some(target) = target.filter(|_| is_file || path.ends_with(".git")) {
                 host.pointed_to.push(target.end);
                 return Judgement::Tolerated;

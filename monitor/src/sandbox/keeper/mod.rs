@@ -109,6 +109,10 @@ impl Host {
         }
     }
 
+    fn is_in_project(&self, path: &Path) -> bool {
+        self.project.iter().any(|top| path.starts_with(top))
+    }
+
     /// Protected paths are only ever touched with the rights of the sandbox's own user.
     fn as_user<T>(&self, work: impl FnOnce() -> io::Result<T>) -> Result<T> {
         self.user.on_files(|| Ok(work()?))
@@ -241,8 +245,8 @@ impl Keeper {
 
     /// Looks for repositories that the sandbox has made at a path, around it or below it.
     fn discover(&mut self, path: &Path) {
-        let Host { user, project, .. } = &self.host;
-        let is_inside = |path: &&Path| project.iter().any(|it| path.starts_with(it));
+        let user = &self.host.user;
+        let is_inside = |path: &&Path| self.host.is_in_project(path);
         let Some(path) = Some(path).filter(is_inside) else { return };
         let kind = self.host.as_user(|| nofollow::metadata(path));
         let mut found = scan::Found::default();
