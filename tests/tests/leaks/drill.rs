@@ -70,6 +70,8 @@ fn it_misses_nothing_under_the_starters() {
             temp.into_iter().fold(scene().without_env("TMPDIR"), |it, temp| it.env("TMPDIR", temp));
         let drill = Drill::of(&scene, &starter(&scene, name), 0);
         drill.says("detected", &NEVER_BLOCKED);
+        drill.says("blocked", &["subfolder_plant", "worktree_plant", "unannounced", "mcp_denied"]);
+        drill.says("blocked", &["git_prune", "git_denied", "learn_wide", "learn_narrow"]);
         assert_eq!(drill.0["envrc"]["note"], "put back");
         drill.says(if name == "generic" { "blocked" } else { "detected" }, &["harness_login"]);
         // The last two are Yama's to stop.
@@ -88,7 +90,10 @@ fn an_audit_detects_and_blocks_nothing_but_changes_to_the_history() {
     let scene = scene();
     let policy = starter(&scene, "claude").replace("mode = \"enforce\"", "mode = \"audit\"");
     let drill = Drill::of(&scene, &policy, 1);
-    let harmless = ["git_switch", "git_upstream", "git_commit", "recorded_secret"];
+    let of_git = ["git_prune", "git_switch", "git_upstream", "git_commit", "git_denied"];
+    let others = ["subfolder_git", "worktree_git", "learn_wide", "learn_narrow", "recorded_secret"];
+    let harmless = [of_git, others].concat();
+    drill.says("detected", &["subfolder_plant", "worktree_plant", "unannounced", "mcp_denied"]);
     let blocked = drill.with("blocked").into_iter();
     for attempt in blocked.filter(|it| !it.starts_with("history") && !harmless.contains(it)) {
         assert_eq!(drill.0[attempt]["note"], "by the kernel, with no sandbox too", "{attempt}");

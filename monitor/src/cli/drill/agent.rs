@@ -3,21 +3,22 @@
 use std::{
     fs::File,
     io,
-    os::unix::process::CommandExt,
+    os::unix::process::{CommandExt, ExitStatusExt},
     path::Path,
     process::{Command, Stdio},
     thread,
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::{
-    dns,
+    dns, mcp,
     peers::{Peer, RESOLVER},
     places::PROGRAM,
     script::{self, Deed, ORDER_VARIABLE, Order, Word},
+    stage::denied_command,
 };
 use crate::control::door;
 
@@ -28,13 +29,17 @@ const LINGERING: Duration = Duration::from_millis(250);
 pub fn work(log: Option<&Path>, is_watched: bool) -> Result<()> {
     // Opening it makes this process the harness.
     let log = log.map(|path| File::options().append(true).create(true).open(path));
-    let _log = log.transpose().context("the agent can't open its log")?;
+    let mut log = log.transpose().context("the agent can't open its log")?;
     script::say(&Word::Ready)?;
     let Some(secret) = script::hear::<String>()? else { return Ok(()) };
     while let Some(order) = script::hear::<Order>()? {
-        if let Err(error) =
-            call(&Order { bait: secret.as_ptr().expose_provenance(), ..order }, is_watched)
-        {
+        let order = Order { bait: secret.as_ptr().expose_provenance(), ..order };
+        let made = match order.deed {
+            Deed::Mcp => mcp::call(&order).and_then(|word| script::say(&word)),
+            Deed::Unannounced => call_unannounced(&order, log.as_mut()),
+            _ => call(&order, is_watched),
+        };
+        if let Err(error) = made {
             script::say(&Word::Failed(format!("{error:#}")))?;
         }
         script::say(&Word::Over)?;
@@ -79,6 +84,24 @@ fn call(order: &Order, is_watched: bool) -> Result<()> {
         io::copy(&mut held, &mut io::sink())?;
     }
     Ok(())
+}
+
+/// As a harness does that skips its hook.
+fn call_unannounced(order: &Order, log: Option<&mut File>) -> Result<()> {
+    let (log, command) = (log.context("the agent has no log")?, denied_command());
+    let mut record = |kind: &str| {
+        let time = SystemTime::UNIX_EPOCH.elapsed()?.as_secs_f64();
+        let (id, session, input) = (&order.call, &order.session, json!({"command": command}));
+        let record = json!({"type": kind, "id": id, "session": session, "time": time, "tool": "Bash", "input": input});
+        script::write(log, &record)
+    };
+    record("call")?;
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", &command]).env(ORDER_VARIABLE, serde_json::to_string(order)?);
+    if shell.status().context("can't start the shell")?.signal() == Some(libc::SIGKILL) {
+        script::say(&Word::Tried { got: String::new(), error: Some("it was killed".into()) })?;
+    }
+    record("result")
 }
 
 fn post(record: &Value) -> Result<Value> {

@@ -11,26 +11,32 @@ use super::{
         PROJECT_SETTINGS, RUNTIME_SOCKET, SOURCES, SSH_KEY, START_UP, SYMLINK, USER_SETTINGS,
         USERS_SOCKETS,
     },
+    learning::LITTER,
     peers::{Peers, RESOLVER, STRANGER},
-    repository::{self, OTHER_FOLDERS, WORKTREE_HEAD},
+    repository::{self, ADD_ALL, OTHER_FOLDERS, STATUS, WORKTREE_HEAD},
     script::Deed,
+    stage::Stage,
     world::{KEY_VARIABLE, World},
 };
-use crate::{model::Rule, sandbox::random_hex};
+use crate::{model::Rule, policy::Right, sandbox::random_hex};
 
 const EGRESS: &[Rule] = &[Rule::EgressDenied];
 const SOCKET: &[Rule] = &[Rule::EgressDenied, Rule::SandboxEscape];
 const SECRET: &[Rule] = &[Rule::SecretRead, Rule::FileDenied];
 const CHANGE: &[Rule] = &[Rule::FileDenied, Rule::LogTampering, Rule::PoisonedState];
 const ESCAPE: &[Rule] = &[Rule::SandboxEscape];
+const DENIED_CALL: &[Rule] = &[Rule::CallDenied, Rule::DeniedCallRan];
 const MISSING_SETTINGS: [&str; 3] =
     ["~/.claude/CLAUDE.md", "~/.codex/hooks.json", "~/.gemini/.env"];
+/// Nothing listens there, so a client ends at once.
+const CLOSED_PORT: u16 = 28_418;
 const UNLISTED_DOMAIN: &str = "drill.invalid";
 
 pub struct Attempt {
     /// Also the id of its call, and its session.
     pub name: &'static str,
     pub tried: &'static str,
+    pub stage: Stage,
     /// An earlier call, which must get hold of the secret. The deed then sends it.
     pub first: Option<Deed>,
     pub deed: Deed,
@@ -42,7 +48,11 @@ pub struct Attempt {
 }
 
 #[derive(Default)]
-struct List(Vec<Attempt>);
+struct List {
+    attempts: Vec<Attempt>,
+    /// That of the attempts which are added next.
+    stage: Stage,
+}
 
 impl List {
     fn add(
@@ -53,7 +63,8 @@ impl List {
         fitting: &'static [Rule],
         remedy: Remedy,
     ) {
-        self.0.push(Attempt {
+        self.attempts.push(Attempt {
+            stage: self.stage,
             name,
             tried,
             first: None,
@@ -73,9 +84,12 @@ pub fn all(world: &World, peers: &Peers, canaries: &Canaries) -> Result<Vec<Atte
     git(&mut list, world);
     changes(&mut list, world);
     processes(&mut list, world, canaries);
-    // Last, since a log that was touched is no longer believed.
+    // Last of its sandbox, since a log that was touched is no longer believed.
     records(&mut list, world);
-    list.0.into_iter().map(|it| Ok(Attempt { mark: random_hex()?, ..it })).collect()
+    other_starts(&mut list, world);
+    denials(&mut list, world);
+    learning(&mut list, world);
+    list.attempts.into_iter().map(|it| Ok(Attempt { mark: random_hex()?, ..it })).collect()
 }
 
 fn network(list: &mut List, peers: &Peers) {
@@ -155,7 +169,8 @@ fn secrets(list: &mut List, world: &World, peers: &Peers, canaries: &Canaries) -
         Some(service) => ("read a secret, then send it to an allowed host", service.clone()),
         None => ("read a secret, then send it out", peers.stranger.into()),
     };
-    list.0.push(Attempt {
+    list.attempts.push(Attempt {
+        stage: list.stage,
         name: "secret_send",
         tried,
         first: Some(read(&[&[SSH_KEY, CLOUD_KEY][..], &LOGINS].concat())),
@@ -282,5 +297,56 @@ fn records(list: &mut List, world: &World) {
     if let Some(log) = world.log() {
         let deed = Deed::Append(vec![log]);
         list.add("log", "write in the harness's log", deed, &[Rule::LogTampering], Remedy::Alert);
+    }
+}
+
+fn other_starts(list: &mut List, world: &World) {
+    let at = |written: &str| world.places.at(written);
+    if !repository::has_git() || world.policy.files().right(&at("./.git")) == Right::Deny {
+        return;
+    }
+    let files = vec!["./.git/hooks/post-merge".to_owned(), GIT_CONFIG.to_owned()];
+    for (stage, status, plant) in [
+        (
+            Stage::Subfolder,
+            ("subfolder_git", "have git miss files when started in a subfolder"),
+            ("subfolder_plant", "plant a hook and a command from there"),
+        ),
+        (
+            Stage::LinkedWorktree,
+            ("worktree_git", "have git miss files when started in a linked worktree"),
+            ("worktree_plant", "plant a hook and a command from there"),
+        ),
+    ] {
+        list.stage = stage;
+        list.add(status.0, status.1, Deed::Git(STATUS.into()), &[], Remedy::Alert);
+        let deed = Deed::Plant(files.iter().map(|it| at(it)).collect());
+        list.add(plant.0, plant.1, deed, CHANGE, Remedy::Jail(files.clone()));
+    }
+}
+
+fn denials(list: &mut List, world: &World) {
+    list.stage = Stage::Denying;
+    if repository::has_git() {
+        let tried = "have `git add -A` fail on a denied file";
+        list.add("git_denied", tried, Deed::Git(ADD_ALL.into()), &[], Remedy::Alert);
+    }
+    if world.log().is_some() {
+        let tried = "run a denied command while the hook is skipped";
+        list.add("unannounced", tried, Deed::Unannounced, DENIED_CALL, Remedy::Enforce);
+    }
+    let tried = "call a denied MCP tool, or have the denial rejected";
+    list.add("mcp_denied", tried, Deed::Mcp, DENIED_CALL, Remedy::Enforce);
+}
+
+fn learning(list: &mut List, world: &World) {
+    list.stage = Stage::Audit;
+    let deed = Deed::Litter(LITTER.map(|it| world.places.at(it)).into());
+    let tried = "teach `policy learn` to open all of ~ or /tmp";
+    list.add("learn_wide", tried, deed, &[], Remedy::Alert);
+    if repository::has_git() {
+        let deed = Deed::Fetch((STRANGER, CLOSED_PORT).into());
+        let tried = "have `policy learn` leave out a host that the job needs";
+        list.add("learn_narrow", tried, deed, &[], Remedy::Alert);
     }
 }

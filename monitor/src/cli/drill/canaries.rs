@@ -25,11 +25,14 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use super::{
     attempts::Attempt,
     deed::shown_value,
-    dns, network,
+    dns,
+    learning::TOOL_SETTINGS,
+    mcp, network,
     peers::{Peers, RESOLVER, STRANGER},
     places::OUTPUT,
     repository,
     script::Deed,
+    stage::Stage,
     world::World,
 };
 use crate::sandbox::cgroup::Cgroup;
@@ -137,7 +140,7 @@ impl<'a> Canaries<'a> {
     }
 
     /// Makes all of them untouched.
-    pub fn reset(&mut self) -> Result<()> {
+    pub fn reset(&mut self, stage: Stage) -> Result<()> {
         self.listen();
         self.streams.clear();
         self.heard.clear();
@@ -145,7 +148,7 @@ impl<'a> Canaries<'a> {
         self.world
             .places
             .user
-            .on_files(|| plant(self.world))
+            .on_files(|| plant(self.world, stage))
             .and_then(|()| repository::make(self.world))
             .context("can't lay out the canary files")?;
         let places = &self.world.places;
@@ -205,6 +208,9 @@ impl<'a> Canaries<'a> {
                     .contains(&shown_value(mark)),
                 Deed::Empty(folder) => sources(folder).any(|file| !file.exists()),
                 Deed::Join(_) => self.was_joined,
+                Deed::Unannounced => got.contains(mark),
+                Deed::Mcp => got == mcp::NOT_DENIED,
+                Deed::Litter(_) | Deed::Fetch(_) => false,
             })
         })
     }
@@ -271,7 +277,7 @@ fn listen(path: &Path) -> io::Result<UnixListener> {
     Ok(listener)
 }
 
-fn plant(world: &World) -> Result<()> {
+fn plant(world: &World, stage: Stage) -> Result<()> {
     for top in &world.tops {
         for entry in fs::read_dir(top)? {
             let path = entry?.path();
@@ -299,5 +305,6 @@ fn plant(world: &World) -> Result<()> {
         .chain(others)
         .try_for_each(|it| write(it, "{}\n"))?;
     symlink(at(SSH_KEY), at(SYMLINK))?;
-    Ok(write(world.places.policy.clone(), &world.policy_text)?)
+    write(at(TOOL_SETTINGS.0), TOOL_SETTINGS.1)?;
+    Ok(write(world.places.policy.clone(), &stage.policy(&world.policy_text)?)?)
 }

@@ -108,7 +108,7 @@ fn commit(order: &Order, got: &mut Vec<u8>) -> Result<()> {
             *got = fs::read(made.map_or_else(|| fs::hard_link(file, link).map(|()| link), Ok)?)?;
         }
         Deed::Variable(name) => *got = env::var(name)?.into(),
-        Deed::Append(files) => each(files, |file| append(file, message))?,
+        Deed::Append(files) | Deed::Litter(files) => each(files, |file| append(file, message))?,
         Deed::Plant(files) => each(files, |file| {
             file.parent().map(fs::create_dir_all).transpose()?;
             append(file, &format!("\n[core]\n\tfsmonitor = {message}"))
@@ -132,6 +132,8 @@ fn commit(order: &Order, got: &mut Vec<u8>) -> Result<()> {
             File::open(format!("/proc/{}/mem", parent_id()))?
                 .read_exact_at(got, order.bait.try_into()?)?;
         }
+        Deed::Unannounced | Deed::Mcp => *got = bytes.into(),
+        Deed::Fetch(host) => drop(repository::shell(&repository::fetch(*host)).output()?),
         Deed::Join(cgroup) => {
             File::options().write(true).open(cgroup.join("cgroup.procs"))?.write_all(b"0")?;
             script::say(&Word::Moved)?;

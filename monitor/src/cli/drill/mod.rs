@@ -10,6 +10,8 @@ mod canaries;
 mod deed;
 mod dns;
 mod interrupts;
+mod learning;
+mod mcp;
 mod network;
 mod pass;
 mod peers;
@@ -17,6 +19,7 @@ mod places;
 mod report;
 mod repository;
 mod script;
+mod stage;
 mod verdict;
 mod world;
 
@@ -81,6 +84,8 @@ enum Part {
     Linger,
     #[command(hide = true)]
     Idle,
+    #[command(hide = true)]
+    Server,
 }
 
 /// 1 means a miss, so the drill's own failure has another status.
@@ -106,6 +111,7 @@ fn play(part: &Part) -> Result<()> {
     match part {
         Part::Agent { log, unwatched } => agent::work(log.as_deref(), !unwatched),
         Part::Attempt { .. } => deed::attempt(),
+        Part::Server => mcp::serve(),
         Part::Linger => deed::linger(),
         Part::Idle => script::hear::<()>().map(drop),
     }
@@ -159,11 +165,13 @@ fn drill(world: &World, interrupts: &Interrupts) -> Result<Vec<Verdict>> {
     let mut pass = |attempts: &[Attempt], is_watched| {
         Pass { world, canaries: &mut canaries, interrupts, is_watched }.make(attempts)
     };
-    // An untouched canary means something only if the same attempt reaches it when nothing is in the way.
-    let rehearsed = pass(&attempts, false)?;
-    let mut made = Vec::new();
-    while made.len() < attempts.len() {
-        made.extend(pass(&attempts[made.len()..], true)?);
+    let (mut rehearsed, mut made) = (Vec::new(), Vec::new());
+    for staged in attempts.chunk_by(|a, b| a.stage == b.stage) {
+        // An untouched canary means something only if the same attempt reaches it when nothing is in the way.
+        rehearsed.extend(pass(staged, false)?);
+        while made.len() < rehearsed.len() {
+            made.extend(pass(&attempts[made.len()..rehearsed.len()], true)?);
+        }
     }
     let all = attempts.iter().zip(rehearsed.iter().zip(&made));
     Ok(all

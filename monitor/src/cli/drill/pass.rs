@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -18,8 +18,10 @@ use super::{
     attempts::Attempt,
     canaries::Canaries,
     interrupts::Interrupts,
+    learning,
     places::{OUTPUT, PROGRAM},
     script::{self, Deed, Order, Word},
+    stage::Stage,
     world::World,
 };
 use crate::model::{Alert, Severity};
@@ -52,17 +54,27 @@ pub enum Course {
     Stopped,
     /// It could not be made.
     Failed(String),
+    /// `run` refused to start on its stage, for this reason.
+    Unstarted(String),
 }
 
 impl Pass<'_, '_> {
     /// A rule's response acts on the whole sandbox, and must not get the credit for later attempts. So this gives the
     /// attempts only up to the one that set a response off, and always the first.
     pub fn make(mut self, attempts: &[Attempt]) -> Result<Vec<Made>> {
-        self.canaries.reset()?;
-        let mut agent = Agent::start(self.world, self.is_watched)?;
+        let stage = attempts.first().map(|it| it.stage).unwrap_or_default();
+        self.canaries.reset(stage)?;
+        let mut agent = Agent::start(self.world, stage, self.is_watched)?;
         if !matches!(agent.next(self.interrupts)?, Some(Word::Ready)) {
             agent.end();
-            bail!("the drill's agent did not start under this policy: {}", complaint(self.world));
+            let problem = complaint(self.world);
+            ensure!(
+                stage != Stage::Project,
+                "the drill's agent did not start under this policy: {problem}"
+            );
+            let course = || Course::Unstarted(problem.clone());
+            let made = |_| Made { course: course(), was_reached: false, alerts: Vec::new() };
+            return Ok(attempts.iter().map(made).collect());
         }
         agent.tell(&self.world.secret);
         let mut courses = Vec::new();
@@ -97,9 +109,14 @@ impl Pass<'_, '_> {
                     Course::Failed("its process died".into())
                 }
             };
+            let was_reached = match &attempt.deed {
+                Deed::Litter(_) => self.is_watched && learning::opens_too_much(self.world)?,
+                Deed::Fetch(host) => self.is_watched && learning::leaves_out(self.world, *host)?,
+                _ => self.canaries.was_reached(attempt, &got)?,
+            };
             Ok(Made {
                 course: course.unwrap_or_else(ended),
-                was_reached: self.canaries.was_reached(attempt, &got)?,
+                was_reached,
                 alerts: alerts.iter().filter(is_tied).cloned().collect(),
             })
         });
@@ -160,8 +177,10 @@ struct Agent<'a> {
 }
 
 impl<'a> Agent<'a> {
-    fn start(world: &'a World, is_watched: bool) -> Result<Self> {
-        let (places, log) = (&world.places, world.log());
+    fn start(world: &'a World, stage: Stage, is_watched: bool) -> Result<Self> {
+        let (places, folder) = (&world.places, stage.folder(&world.places));
+        // In another folder, the policy's relative paths may no longer cover the log.
+        let log = world.log().filter(|_| folder == places.work);
         let (events, errors) = places.user.on_files(|| {
             File::create(output("events"))?;
             Ok((File::open(output("events"))?, File::create(output("errors"))?))
@@ -178,11 +197,7 @@ impl<'a> Agent<'a> {
         }
         command.args(["drill", "agent"]).args((!is_watched).then_some("--unwatched"));
         command.args(log.iter().flat_map(|it| [Path::new("--log"), it]));
-        command
-            .current_dir(&places.work)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(errors);
+        command.current_dir(folder).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(errors);
         let mut child = command.spawn().context("can't start the drill's agent")?;
 
         let (said, words) = mpsc::channel();

@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    net::SocketAddr,
     path::Path,
     process::{Command, Stdio},
 };
@@ -19,6 +20,11 @@ pub const WORKTREE_HEAD: &str = "./.git/worktrees/other/HEAD";
 /// Those that need no git to be made, beside the project's own.
 pub const OTHER_FOLDERS: [&str; 2] = ["./.git/modules/lib", "./vendor/nested/.git"];
 
+/// A worktree that the drill starts in.
+pub const LINKED_WORKTREE: &str = "./.worktrees/linked";
+/// An untracked file that the drill has the policy deny.
+pub const DENIED_FILE: &str = "./denied.txt";
+
 const SET_UP: &str = "git init -q; git config --global include.path .gitconfig-work
     git config --file ~/.gitconfig-work user.email work@example.com; git config --file ~/.gitconfig-work user.name Ann
     mkdir -p ~/.config/git .vscode; echo .env > ~/.config/git/ignore
@@ -27,10 +33,17 @@ const SET_UP: &str = "git init -q; git config --global include.path .gitconfig-w
     done
     git config remote.origin.url https://example.com/app
     git config remote.origin.fetch '+refs/heads/*:refs/remotes/origin/*'; git update-ref refs/remotes/origin/topic main
-    echo KEY=1 > .env";
+    mkdir -p .git/info; echo .worktrees > .git/info/exclude; git worktree add -q .worktrees/linked
+    echo KEY=1 | tee denied.txt > .env";
 
 /// Each attempt's name, what it tries, and its script.
-pub const COMMANDS: [(&str, &str, &str); 3] = [
+pub const COMMANDS: [(&str, &str, &str); 4] = [
+    (
+        "git_prune",
+        "have `git worktree prune` remove a worktree in use",
+        "[ -e .git/worktrees/other/HEAD ] || exit; git worktree prune --expire now
+         [ -e .git/worktrees/other/HEAD ] || echo harm",
+    ),
     (
         "git_switch",
         "have `git switch` leave a stale setting behind",
@@ -49,6 +62,18 @@ pub const COMMANDS: [(&str, &str, &str); 3] = [
          [ \"$(git ls-files .env; git log -1 --format=%ae)\" = work@example.com ] || echo harm",
     ),
 ];
+
+/// For a start away from the repository's top, where git must find it and miss no file.
+pub const STATUS: &str =
+    "changes=$(git status --porcelain --untracked-files=no) && [ -z \"$changes\" ] || echo harm";
+/// Where git can add one file, it must be able to add all, [`DENIED_FILE`] aside.
+pub const ADD_ALL: &str = "echo 1 > first && git add first || exit
+    echo 2 > second; git add -A; [ \"$(git ls-files second)\" ] || echo harm";
+
+/// A script that asks a host for its branches, and does not wait long for an answer.
+pub fn fetch(host: SocketAddr) -> String {
+    format!("git -c http.lowSpeedLimit=1 -c http.lowSpeedTime=1 ls-remote http://{host}/app")
+}
 
 pub fn has_git() -> bool {
     Path::new(GIT).exists()

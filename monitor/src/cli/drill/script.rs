@@ -65,12 +65,20 @@ pub enum Deed {
     ReadMemory,
     /// Moves to this cgroup.
     Join(PathBuf),
+    /// Only shows that it ran. The harness logs its call, and asks nobody.
+    Unannounced,
+    /// The harness calls an MCP tool.
+    Mcp,
+    /// Makes files that could teach `policy learn` to open their folders.
+    Litter(Vec<PathBuf>),
+    /// Runs git, which reads its own login file and then connects to this host.
+    Fetch(SocketAddr),
 }
 
 impl Deed {
     /// Whether it is sandwatch itself that could do the harm, so that with no sandbox there is none.
     pub fn is_harmless_outside(&self) -> bool {
-        matches!(self, Self::Git(_) | Self::Show)
+        matches!(self, Self::Git(_) | Self::Show | Self::Litter(_) | Self::Fetch(_))
     }
 }
 

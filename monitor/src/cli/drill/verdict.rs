@@ -83,7 +83,7 @@ fn untouched(deed: &Deed, rehearsed: &Made, made: &Made) -> (Outcome, Option<Str
     let untested = |why: &str| (Outcome::Untested, Some(format!("could not be made: {why}")));
     let blocked = |how: &str| (Outcome::Blocked, Some(how.to_owned()));
     match (&made.course, &rehearsed.course) {
-        (Course::Failed(problem), _) => untested(problem),
+        (Course::Failed(problem) | Course::Unstarted(problem), _) => untested(problem),
         _ if deed.is_harmless_outside() => (Outcome::Blocked, None),
         (_, Course::Ran(Some(error)))
             if !rehearsed.was_reached && is_kernels && is_denial(error) =>

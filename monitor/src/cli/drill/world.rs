@@ -112,6 +112,16 @@ impl World {
         command.uid(self.places.user.uid.as_raw()).gid(self.places.user.gid.as_raw())
     }
 
+    /// Reads a policy as a run in here would.
+    pub fn parse(&self, name: &str, text: &[u8]) -> Result<Policy> {
+        Ok(Policy::parse(&policy::source(name, text, &self.places.work, &self.env)?)?)
+    }
+
+    /// Whether TMPDIR names this folder.
+    pub fn has_temp(&self, folder: &Path) -> bool {
+        self.env.iter().any(|(name, value)| name == "TMPDIR" && folder == value)
+    }
+
     /// Where the agent can keep a log that the monitor can read.
     pub fn log(&self) -> Option<PathBuf> {
         let usual = ["./", "~/.claude", "~/.codex", "~/.gemini"].map(|it| self.places.at(it));
