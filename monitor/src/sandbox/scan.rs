@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::Result;
 
-use super::{account::Account, git};
+use super::{account::Account, git, jail::Walk, nofollow, protected::GIT_COMMON};
 
 #[derive(Clone, Default)]
 pub struct Found {
@@ -21,7 +21,7 @@ pub struct Found {
     pub sockets: BTreeSet<PathBuf>,
 }
 
-/// Follows no link, and stays on the file system of each top.
+/// Follows no link, and stays on the file system of each top, unless one of git's pointers leads to a folder there.
 pub fn below(tops: &[PathBuf], user: &Account) -> Result<Found> {
     let mut found = Found::default();
     for top in tops {
@@ -30,7 +30,25 @@ pub fn below(tops: &[PathBuf], user: &Account) -> Result<Found> {
             user.on_files(|| Ok(found.search(top)))?;
         }
     }
+    let commons = found.git_folders.iter().map(|it| it.join(GIT_COMMON));
+    let mut pointers: Vec<_> = commons.chain(found.git_pointers.iter().cloned()).collect();
+    while let Some(pointer) = pointers.pop() {
+        let target = target_of(&pointer, user)
+            .filter(|it| it.exists && tops.iter().any(|top| it.end.starts_with(top)));
+        if let Some(target) = target.filter(|it| found.git_folders.insert(it.end.clone())) {
+            pointers.push(target.end.join(GIT_COMMON));
+        }
+    }
     Ok(found)
+}
+
+/// Where a `.git` or `commondir` file, or a link in its place, leads.
+pub fn target_of(pointer: &Path, user: &Account) -> Option<Walk> {
+    let read = || {
+        Ok(fs::read_link(pointer)
+            .or_else(|_| nofollow::read(pointer).map(|it| git::pointer(&it).into()))?)
+    };
+    Walk::of(&pointer.with_file_name("").join(user.on_files(read).ok()?), user).ok()
 }
 
 impl Found {

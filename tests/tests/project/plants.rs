@@ -84,6 +84,22 @@ fn repositories_that_the_sandbox_makes_work_and_run_nothing_outside() {
 }
 
 #[test]
+fn a_pointer_left_by_one_run_gives_the_next_run_no_place_to_plant() {
+    let scene = with_repositories(OLD_STARTER);
+    let first = "git init -q --separate-git-dir .git/objects/skipped a
+        mkdir b; echo gitdir: ../.git/objects/later > b/.git
+        git init -q --separate-git-dir swapped c
+        git init -q --separate-git-dir real d; ln -s real link; echo gitdir: ../link > d/.git";
+    assert_quiet(&inside(&scene, first));
+    let second = "cp -r swapped $TMPDIR/evil; mkdir -p $TMPDIR/evil/hooks; cp hook $TMPDIR/evil/hooks/post-commit
+        cp hook .git/objects/skipped/hooks/post-commit; cp -r $TMPDIR/evil .git/objects/later
+        rm -r swapped link; ln -s $TMPDIR/evil swapped; ln -s $TMPDIR/evil link";
+    scene.sh(second).succeeded();
+    scene.prepare(NEXT_DAY);
+    assert_has(&scene.read("a/.git"), "skipped");
+}
+
+#[test]
 fn what_gits_hooks_lead_to_is_protected_too() {
     let scene = project(OLD_STARTER);
     scene.prepare(&format!(

@@ -28,7 +28,7 @@ use crate::{
     sandbox::{
         git, nofollow,
         protected::{Allows, GIT_COMMON, GIT_COMMON_PLACEHOLDER, Mount, Protected},
-        random_hex,
+        random_hex, scan,
     },
 };
 
@@ -54,6 +54,9 @@ pub struct Baseline {
     is_mounted: bool,
     /// It is in a repository that was not in the project at the start.
     pub is_found_later: bool,
+    /// For a `.git` or `commondir` file: the folder of the project that it led to at the start.
+    #[serde(default)]
+    first_target: Option<String>,
     /// When the last check that left nothing open began, and the inodes that it found.
     #[serde(skip)]
     last_check: Option<(Instant, BTreeMap<PathBuf, u64>)>,
@@ -81,6 +84,7 @@ impl Baseline {
             is_placeholder: false,
             is_mounted: false,
             is_found_later: false,
+            first_target: None,
             last_check: None,
             mount_point: None,
             has_first_mount: false,
@@ -105,8 +109,32 @@ impl Baseline {
                 self.accept(&path, snapshot, true);
             }
         }
+        if let Some(target) = self.target(host).filter(|it| host.is_in_project(it)) {
+            self.first_target = Some(spell(&target));
+            // It may not exist yet, and then no search has found it.
+            host.pointed_to.push(target);
+        }
         if let Some(path) = self.protected.working_copy() {
             self.copy = WorkingCopy::make(path, &self.original, host);
+        }
+    }
+
+    /// Where it leads now, if it is a `.git` or `commondir` file.
+    fn target(&self, host: &Host) -> Option<PathBuf> {
+        let is_pointer = self.protected.allows == Allows::PointerIntoProject;
+        Some(is_pointer.then(|| scan::target_of(&self.protected.path, &host.user))??.end)
+    }
+
+    /// Has a pointer judged anew if its text is the same, but a link on its way now leads it elsewhere.
+    fn notice_detour(&mut self, host: &Host) {
+        let Some(first) = &self.first_target else { return };
+        let path = &self.protected.path;
+        let now = host.as_user(|| Snapshot::take(path, &nofollow::metadata(path)?));
+        let is_same = |known: &Snapshot| now.as_ref().is_ok_and(|it| it.content == known.content);
+        if self.files.get(&spell(path)).is_some_and(is_same)
+            && self.target(host).is_some_and(|it| spell(&it) != *first)
+        {
+            self.files.clear();
         }
     }
 
@@ -140,6 +168,7 @@ impl Baseline {
         let (was_mounted, is_followed) =
             (self.is_mounted, self.protected.allows != Allows::Anything);
         self.renew_mount(host, was_mounted || !is_followed);
+        self.notice_detour(host);
         let (began, mut has_changed, mut is_settled) = (Instant::now(), false, true);
         let listing = self.list(host, usize::MAX);
         let present: BTreeMap<_, _> = listing.files.iter().map(|it| (spell(&it.0), it)).collect();
@@ -285,6 +314,7 @@ impl Baseline {
             .into_iter()
             .map(|(name, it)| (respelled(&name), it))
             .collect();
+        self.first_target = self.first_target.as_deref().map(respelled);
         if let Allows::Checkouts(blobs) = &mut self.protected.allows {
             *blobs = blobs.iter().map(|(name, id)| (respelled(name), id.clone())).collect();
         }
