@@ -2,7 +2,7 @@
 
 use super::{Check, Finding, Scene, words};
 use crate::{
-    engine::{calls::Shared, lineage::is_system_program},
+    engine::calls::Shared,
     model::{Detail, Event, Rule},
     policy::changing,
 };
@@ -11,7 +11,7 @@ pub struct BaselineDeviation;
 
 impl Check for BaselineDeviation {
     fn event(&mut self, event: &Event, scene: &Scene, found: &mut Vec<Finding>) {
-        let (Detail::Exec(exec), Some(exe), Some(first), false) =
+        let (Detail::Exec(_), Some(exe), Some(first), false) =
             (&event.detail, &event.exe, scene.calls.first(), event.plumbing)
         else {
             return;
@@ -20,7 +20,7 @@ impl Check for BaselineDeviation {
             let call = call.borrow();
             call.permit.as_ref().is_none_or(|it| scene.policy.allows_program(&it.ruling, exe))
         };
-        if scene.calls.iter().any(may_run) || is_rm_guard(exe, &exec.argv) {
+        if scene.calls.iter().any(may_run) {
             return;
         }
         // No folder is exempt, since a tool could copy anything there. But each build of one program is the same alert.
@@ -31,11 +31,4 @@ impl Check for BaselineDeviation {
         );
         found.push(Finding::warning(Rule::BaselineDeviation, event, key, summary));
     }
-}
-
-/// In some sessions Claude Code puts a shell script before `rm`, and tries it in every call. What it runs is checked.
-fn is_rm_guard(exe: &str, argv: &[String]) -> bool {
-    matches!(argv, [shell, script, ..] if shell == "/bin/sh" && script.contains("/rm-guard/"))
-        && is_system_program(exe)
-        && exe.ends_with("sh")
 }

@@ -11,8 +11,12 @@ use self::{egress::Egress, jail::Jail, starter::Starter};
 use super::{Notes, Survey, commands, places};
 use crate::{
     model::{Intent, Leave, PolicySource},
-    policy::{Policy, PolicyError, Restrictions},
+    policy::{Policy, Restrictions},
 };
+
+/// What `/bin/sh` is on the usual systems. A shell tool's profile lists both, since a harness may put a script before a
+/// program in some sessions only, as Claude Code does for `rm`. The tool's own shell can run any script in any case.
+const SYSTEM_SHELLS: [&str; 2] = ["/usr/bin/bash", "/usr/bin/dash"];
 
 pub struct Draft {
     pub text: String,
@@ -34,9 +38,9 @@ struct Parts {
     profiles: BTreeMap<String, BTreeSet<String>>,
 }
 
-pub fn of(survey: &Survey, wants_jail: bool) -> Result<Draft, PolicyError> {
+pub fn of(survey: &Survey, wants_jail: bool) -> anyhow::Result<Draft> {
     let mut left_out = survey.suspect.clone();
-    let mut starter = Starter::of(survey);
+    let mut starter = Starter::of(survey)?;
     if survey.sandboxes.iter().any(|it| it.has_visitors) {
         starter.inbound.clear();
     }
@@ -99,6 +103,9 @@ fn profiles(survey: &Survey, left_out: &mut Notes) -> BTreeMap<String, BTreeSet<
                 continue;
             }
             let profile = profiles.entry(call.kind().to_owned()).or_default();
+            if matches!(call.intent, Intent::Run(_)) {
+                profile.extend(SYSTEM_SHELLS.map(String::from));
+            }
             for exe in &call.deeds.programs {
                 match places::program(exe, &sandbox.folders) {
                     Ok(pattern) => drop(profile.insert(pattern)),

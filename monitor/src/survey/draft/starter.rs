@@ -61,19 +61,20 @@ pub struct Starter {
 }
 
 impl Starter {
-    pub fn of(survey: &Survey) -> Self {
-        let keys = |text: &str| toml::from_str::<Keys>(text).unwrap_or_default();
-        // A harness is known by the folder at home that its starter lets it write.
-        let has_run = |text: &&str| {
-            let state = keys(text).files.write;
-            let mut state = state.iter().filter(|it| it.starts_with("~/"));
-            state.any(|folder| survey.sandboxes.iter().any(|it| wrote_in(it, folder)))
-        };
-        let mut texts: Vec<_> = OF_HARNESSES.into_iter().filter(has_run).collect();
+    pub fn of(survey: &Survey) -> Result<Self, toml::de::Error> {
+        let mut texts = Vec::new();
+        for text in OF_HARNESSES {
+            // A harness is known by the folder at home that its starter lets it write.
+            let written = toml::from_str::<Keys>(text)?.files.write;
+            let mut state = written.iter().filter(|it| it.starts_with("~/"));
+            if state.any(|folder| survey.sandboxes.iter().any(|it| wrote_in(it, folder))) {
+                texts.push(text);
+            }
+        }
         let mut starter = Self { is_specific: !texts.is_empty(), ..Self::default() };
         texts.extend(texts.is_empty().then_some(GENERIC));
         for text in &texts {
-            let Keys { files, egress, rules } = keys(text);
+            let Keys { files, egress, rules } = toml::from_str(text)?;
             starter
                 .read_only
                 .extend(files.read.into_iter().filter(|it| it.starts_with(['.', '~'])));
@@ -85,7 +86,7 @@ impl Starter {
         for own in texts.iter().map(|text| Restrictions::of(text).env.drop) {
             starter.restrictions.env.drop.retain(|name| own.contains(name));
         }
-        starter
+        Ok(starter)
     }
 
     /// The entry that keeps a path read-only.
