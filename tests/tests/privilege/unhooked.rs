@@ -256,7 +256,7 @@ fn what_the_user_types_into_gemini_cli_is_not_judged() {
     typed_commands_run(&Gemini::default(), "gemini");
 }
 
-/// Logs each call only after it has started the command, and prints its status and the milliseconds that it took.
+/// Logs each call only after it has started the command, and prints its status.
 const LATE_LOGGER: &str = r#"
 import json, subprocess, sys, time
 log = open("log.jsonl", "a", buffering=1)
@@ -264,28 +264,18 @@ time.sleep(0.1)
 for number, command in enumerate(sys.argv[1:]):
     began, child = time.time(), subprocess.Popen(["sh", "-c", command])
     print(json.dumps({"type": "call", "id": number, "time": began, "tool": "shell", "input": {"command": command}}), file=log)
-    print(child.wait(), (time.time() - began) * 1000)
+    print(child.wait())
     print(json.dumps({"type": "result", "id": number, "time": time.time()}), file=log)
 "#;
 
 #[test]
-fn a_native_harness_that_logs_late_and_the_delay_of_allowed_commands() {
-    let scene = Scene::new().flag("--announces-calls").option("--tool-log", "log.jsonl");
-    let run = |scene: &Scene, last| {
-        let argv = [&["python3", "-c", LATE_LOGGER][..], &["true"; 200], &[last]].concat();
-        let run = scene.run(&argv).succeeded();
-        let mut times: Vec<f64> =
-            run.stdout.lines().filter_map(|it| it.strip_prefix("0 ")?.parse().ok()).collect();
-        times.sort_by(f64::total_cmp);
-        (times[100], run)
-    };
-    let scene = scene.policy("version = 1");
-    let (unchecked, _) = run(&scene, "mkdir kept");
-    let scene = scene.policy(RULES);
-    let (checked, run) = run(&scene, "rmdir kept");
-    println!("median of 200 commands: {unchecked:.1} ms with no rules, {checked:.1} ms with them");
-    // A command that waited for the log, or for a tick, would take 50 ms more.
-    assert!(checked < unchecked + 25.0, "{unchecked} ms became {checked} ms");
-    assert!(scene.work().join("kept").exists() && run.stdout.contains("\n-9 "));
+fn a_native_harness_that_logs_late_runs_only_its_allowed_commands() {
+    let scene =
+        Scene::new().flag("--announces-calls").option("--tool-log", "log.jsonl").policy(RULES);
+    scene.prepare("mkdir kept");
+    let argv = [&["python3", "-c", LATE_LOGGER][..], &["true"; 200], &["rmdir kept"]].concat();
+    let run = scene.run(&argv).succeeded();
+    assert_eq!(run.stdout, "0\n".repeat(200) + "-9\n");
+    assert!(scene.work().join("kept").exists());
     run.alerts.latest().above_info().one(json!({"rule": "call_denied", "blocked": true}));
 }

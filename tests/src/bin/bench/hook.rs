@@ -1,15 +1,17 @@
-//! How long a harness waits for `sandwatch hook`, from starting the process to its exit.
+//! How long a harness waits for `sandwatch hook`, from starting the process to its exit, and what the stop at exec adds.
 
 use std::{
     env,
+    fs::File,
     io::{self, Write},
     process::{Command, Stdio},
-    time::Instant,
+    time::{Instant, SystemTime},
 };
 
 use sandwatch_tests::{Scene, json};
 
 const CALLS: usize = 1000;
+const LOG: &str = "log.jsonl";
 const TARGET_MS: f64 = 5.0;
 
 pub fn run() -> io::Result<()> {
@@ -22,7 +24,41 @@ pub fn run() -> io::Result<()> {
         return Err(io::Error::other(format!("the monitor learnt of {known} calls of {CALLS}")));
     }
     print!("{}", run.stdout);
+
+    println!("\n| `sh -c true`, {CALLS} runs | p50, ms | p99, ms |\n| --- | --- | --- |");
+    let deny = "[[tools]]\nname = 'Bash'\ncommand = 'rmdir *'\naction = 'deny'";
+    for (name, policy) in [("no tool rules", "version = 1"), ("a `deny` rule", deny)] {
+        let scene = Scene::new().flag("--announces-calls").option("--tool-log", LOG).policy(policy);
+        let run = scene.run(&[scene.program("bench"), "logging-client".into()]).succeeded();
+        println!("| {name} | {} |", run.stdout.trim());
+    }
     Ok(())
+}
+
+/// Stands for a harness that runs no hook, and only logs its calls.
+pub fn logging_client() -> io::Result<()> {
+    let mut log = File::options().append(true).create(true).open(LOG)?;
+    let mut tell = |kind: &str, id: usize| {
+        let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
+        let input = json!({"command": "true"});
+        let record = json!({"type": kind, "id": id, "time": time, "tool": "shell", "input": input});
+        log.write_all(format!("{record}\n").as_bytes())
+    };
+    let mut times = Vec::new();
+    for id in 0..CALLS {
+        tell("call", id)?;
+        times.push(time(Command::new("sh").args(["-c", "true"]), "")?);
+        tell("result", id)?;
+    }
+    let [p50, p99] = percentiles(times);
+    println!("{p50:.2} | {p99:.2}");
+    Ok(())
+}
+
+/// The 50th and the 99th.
+fn percentiles(mut times: Vec<f64>) -> [f64; 2] {
+    times.sort_by(f64::total_cmp);
+    [50, 99].map(|percent| times[times.len() * percent / 100])
 }
 
 /// Stands for the harness, in the sandbox.
@@ -47,9 +83,8 @@ pub fn client(sandwatch: &str) -> io::Result<()> {
     println!("| Process, {CALLS} runs | p50, ms | p99, ms | Target: p99 under {TARGET_MS} ms |");
     println!("| --- | --- | --- | --- |");
     let names = ["`/bin/true`", "`sandwatch hook`, before a call", "`sandwatch hook`, after it"];
-    for (index, (name, mut times)) in names.into_iter().zip(samples).enumerate() {
-        times.sort_by(f64::total_cmp);
-        let [p50, p99] = [50, 99].map(|percent| times[times.len() * percent / 100]);
+    for (index, (name, times)) in names.into_iter().zip(samples).enumerate() {
+        let [p50, p99] = percentiles(times);
         let verdict = match index {
             0 => "",
             _ if p99 < TARGET_MS => "met",

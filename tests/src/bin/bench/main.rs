@@ -41,6 +41,7 @@ fn main() -> io::Result<()> {
         [word] if word == "sensors-client" => return sensors::client(),
         [word] if word == "hook" => return hook::run(),
         [word, sandwatch] if word == "hook-client" => return hook::client(sandwatch),
+        [word] if word == "logging-client" => return hook::logging_client(),
         [] => {}
         [word] if word == "egress" => {}
         words => {
