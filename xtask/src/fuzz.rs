@@ -13,7 +13,7 @@ pub fn run(seed: u64) -> Result<()> {
     let seconds = env::var(SECONDS).unwrap_or_else(|_| "10".into());
     say(format!("fuzzing each parser for {seconds} s of CPU time"));
     cargo()
-        .args(["test", "--locked", "--package", "sandwatch", "--lib", "--", "fuzz", "--nocapture"])
+        .args(["test", "--locked", "--lib", "--", "fuzz", "--nocapture"])
         .env(SECONDS, seconds)
         .env("SANDWATCH_FUZZ_SEED", seed.to_string())
         .run()

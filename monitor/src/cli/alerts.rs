@@ -4,9 +4,10 @@ use std::{io, process::ExitCode};
 
 use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use sandwatch_history::describe;
+use sandwatch_history::store::StoredAlert;
 
-use super::history::{Options, describe};
-use crate::store::StoredAlert;
+use super::history::Options;
 
 const LOOK_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
 

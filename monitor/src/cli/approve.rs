@@ -9,16 +9,15 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use sandwatch_core::model::{SCHEMA, Scope, text::printable};
+use sandwatch_history::describe::moment;
+use sandwatch_runtime::control::{
+    Reply, Request, Response, Waiting,
+    client::{self, Monitor},
+};
 use serde::Serialize;
 
-use super::{complain, history::describe::moment};
-use crate::{
-    control::{
-        Reply, Request, Response, Waiting,
-        client::{self, Monitor},
-    },
-    model::{SCHEMA, Scope, text::printable},
-};
+use super::complain;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const MOST_REASON: usize = 1000;

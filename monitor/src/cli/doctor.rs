@@ -11,11 +11,10 @@ use std::{
 
 use anyhow::Context;
 use nix::sys::utsname::uname;
-
-use crate::{
+use sandwatch_core::model::FileSensor;
+use sandwatch_linux::{
     egress,
     kernel::{self, Choice, Hold, Kernel, Wishes},
-    model::FileSensor,
     sandbox::{cgroup::Cgroup, confinement, hierarchy, landlock::Scope, privileges, sudo},
 };
 

@@ -3,13 +3,9 @@
 mod alerts;
 mod approve;
 mod daemon;
-mod demo;
 mod doctor;
-mod drill;
 mod history;
-mod hook;
 mod manual;
-mod mcp;
 mod oci_hook;
 mod policy;
 mod replay;
@@ -20,18 +16,15 @@ mod sessions;
 mod show;
 mod state_dir;
 
-use std::{
-    env, fmt,
-    io::{self, Write},
-    process::ExitCode,
-};
+use std::{env, io, process::ExitCode};
 
 use clap::{Parser, Subcommand};
+use sandwatch_tools::{
+    console::{RUN_FAILED, complain},
+    demo, drill, hook, mcp,
+};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::filter_fn, prelude::*};
-
-/// The exit status of `run` when sandwatch itself failed, as with `env` and `timeout`.
-const RUN_FAILED: u8 = 125;
 
 #[derive(Parser)]
 #[command(name = "sandwatch", version, about)]
@@ -110,7 +103,7 @@ pub fn main() -> ExitCode {
     if let Some(status) = hook::shortcut() {
         return status;
     }
-    crate::nss::load_no_modules_if_static();
+    sandwatch_nss::load_no_modules_if_static();
     // `run` passes on its command's exit status, so its own failures must not look like one.
     let is_run = env::args_os().nth(1).is_some_and(|word| word == "run");
     let failure = |usual| ExitCode::from(if is_run { RUN_FAILED } else { usual });
@@ -132,11 +125,6 @@ pub fn main() -> ExitCode {
         complain(format_args!("{error:#}"));
         failure(1)
     })
-}
-
-/// Unlike `eprintln!`, this survives a closed pipe and a terminal that has hung up.
-fn complain(message: impl fmt::Display) {
-    let _ = io::stderr().write_all(format!("sandwatch: {message}\n").as_bytes());
 }
 
 /// Only the daemon logs unasked: otherwise stderr is usually the terminal of the command being watched.

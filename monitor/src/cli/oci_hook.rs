@@ -8,16 +8,14 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-
-use crate::{
-    cli::daemon::read_config,
-    control::{
-        self, Request, Response,
-        client::{self, Monitor},
-    },
-    model::text::printable,
-    sandbox::identity::{self, State},
+use sandwatch_core::model::text::printable;
+use sandwatch_linux::sandbox::identity::{self, State};
+use sandwatch_runtime::control::{
+    self, Request, Response,
+    client::{self, Monitor},
 };
+
+use crate::cli::daemon::read_config;
 
 const MAX_STATE_BYTES: u64 = 8 << 20;
 const PATIENCE: Duration = Duration::from_secs(20);

@@ -14,14 +14,14 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-
-use super::complain;
-use crate::{
+use sandwatch_core::{
     model::{Detail, Input, Observation, PolicySource, Seen},
-    output::recording,
-    pipeline::{self, Outputs},
     policy::{MAX_BYTES, Policy},
 };
+use sandwatch_export::recording;
+use sandwatch_runtime::pipeline::{self, Outputs};
+
+use super::complain;
 
 #[derive(clap::Args)]
 pub struct Args {

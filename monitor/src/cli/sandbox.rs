@@ -10,16 +10,14 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+use sandwatch_core::model::{Action, SCHEMA, Workload, text::printable};
+use sandwatch_runtime::control::{
+    self, Listed, Request, Response,
+    client::{self, Monitor},
+};
 use serde::Serialize;
 
 use super::complain;
-use crate::{
-    control::{
-        self, Listed, Request, Response,
-        client::{self, Monitor},
-    },
-    model::{Action, SCHEMA, Workload, text::printable},
-};
 
 const LIST_PATIENCE: Duration = Duration::from_secs(3);
 const ACT_PATIENCE: Duration = Duration::from_secs(20);

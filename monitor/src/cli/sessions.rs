@@ -6,13 +6,13 @@ use std::{
 };
 
 use anyhow::Result;
+use sandwatch_core::model::{SCHEMA, SessionId, Severity, Time, Workload, text::printable};
+use sandwatch_history::describe::moment;
+use sandwatch_history::store::{Archive, Filter, Session};
+use sandwatch_tools::console::Printer;
 use serde::Serialize;
 
-use super::history::{Options, describe::moment, print::Printer};
-use crate::{
-    model::{SCHEMA, SessionId, Severity, Time, Workload, text::printable},
-    store::{Archive, Filter, Session},
-};
+use super::history::Options;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,8 +3,7 @@
 use std::{ffi::OsString, path::PathBuf};
 
 use anyhow::{Context, Result};
-
-use crate::sandbox::account::Account;
+use sandwatch_linux::sandbox::account::Account;
 
 pub const SYSTEM: &str = "/var/lib/sandwatch";
 

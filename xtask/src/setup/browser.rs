@@ -13,7 +13,7 @@ use crate::{
     shell::{Run, say},
 };
 
-const PAGE: &str = "monitor/src/cli/report/page";
+const PAGE: &str = "monitor/crates/history/src/report/page";
 pub const DRIVER: &str = "tests/browser";
 
 pub fn install() -> Result<()> {

@@ -9,13 +9,13 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-
-use crate::{
-    cli::policy,
+use sandwatch_core::{
     config::{self, Config, Selector},
-    pipeline::Plan,
     policy::{Mode, Policy},
 };
+use sandwatch_runtime::pipeline::Plan;
+
+use crate::cli::policy;
 
 /// Tells when a file has changed, or a symlink on the way to it.
 type Stamp = Option<(u64, u64, u64, i64, i64)>;

@@ -17,8 +17,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-
-use crate::{kernel::cgroups, sandbox::hierarchy};
+use sandwatch_linux::{kernel::cgroups, sandbox::hierarchy};
 
 const LOCKS: &str = "/run/sandwatch/locks";
 /// `PROC_PID_INIT_INO`.

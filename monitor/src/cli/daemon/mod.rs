@@ -27,15 +27,13 @@ use nix::{
 use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
 };
-
-use crate::{
-    config::Config,
+use sandwatch_core::config::Config;
+use sandwatch_export::Deliveries;
+use sandwatch_history::store::Store;
+use sandwatch_linux::{kernel::pins, sandbox::privileges};
+use sandwatch_runtime::{
     control::{self, remote::Remote},
-    kernel::pins,
-    output::Deliveries,
     pipeline::{Daemon, Outputs, Plan},
-    sandbox::privileges,
-    store::Store,
 };
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);

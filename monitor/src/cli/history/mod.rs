@@ -1,7 +1,5 @@
 //! What `sessions`, `show` and `alerts` share: their options, and the way to the store.
 
-pub mod describe;
-pub mod print;
 pub mod tree;
 
 use std::{
@@ -14,14 +12,12 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
+use sandwatch_core::model::{Rule, SandboxInfo, Severity, Time, text};
+use sandwatch_history::store::{Archive, Filter};
+use sandwatch_linux::sandbox::caller::Caller;
+use sandwatch_tools::console::Printer;
 
-use self::print::Printer;
 use super::state_dir;
-use crate::{
-    model::{Rule, SandboxInfo, Severity, Time, text},
-    sandbox::caller::Caller,
-    store::{Archive, Filter},
-};
 
 #[derive(clap::Args, Default)]
 pub struct Options {
@@ -143,7 +139,7 @@ impl Options {
             "there is no history in {}: `sandwatch run` makes one, and --state-dir names another folder",
             dir.display()
         );
-        let mut printer = Printer::new();
+        let mut printer = Printer::default();
         let result = Archive::open(&dir).with_context(failed).and_then(|archive| {
             work(&archive, filter, &mut printer)?;
             Ok(printer.flush()?)

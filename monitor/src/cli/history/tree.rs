@@ -2,14 +2,12 @@
 
 use std::{collections::HashMap, io};
 
-use super::{
-    describe::{self, counted, moment},
-    print::Printer,
-};
-use crate::model::{
+use sandwatch_core::model::{
     Alert, CallId, CallRef, Detail, Event, Exit, FileOp, Origin, ProcessId, Time, Verdict,
     text::printable,
 };
+use sandwatch_history::describe::{self, counted, moment};
+use sandwatch_tools::console::Printer;
 
 /// Bounds the memory that a flood takes.
 const MOST_NODES: usize = 200_000;

@@ -3,14 +3,14 @@
 use std::{env, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result};
-
-use super::past::Past;
-use crate::{
-    cli::{complain, history::describe::counted},
-    model::text::printable,
-    policy::Policy,
+use sandwatch_core::{model::text::printable, policy::Policy};
+use sandwatch_history::{
+    describe::counted,
     survey::audit::{self, Report, Rights},
 };
+use sandwatch_tools::console::complain;
+
+use super::past::Past;
 
 const HAS_FINDINGS: u8 = 1;
 /// As for a mistake in the command line. CI must be able to tell a failure from a finding.

@@ -3,12 +3,12 @@
 use std::{env, ffi::OsString, fs, path::Path, process::ExitCode};
 
 use anyhow::Context;
-
-use super::check_tools;
-use crate::{
+use sandwatch_core::{
     model::{Resource, text::printable},
     policy::{Effect, Entry, Exception, Host, Mode, Policy, SocketEntry, Target},
 };
+
+use super::check_tools;
 
 pub(super) const SHOWN_ENTRIES: usize = 20;
 

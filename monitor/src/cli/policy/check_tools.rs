@@ -2,11 +2,12 @@
 
 use std::{fs, path::Path};
 
-use super::check::{Row, SHOWN_ENTRIES, listed};
-use crate::{
+use sandwatch_core::{
     model::Leave,
     policy::{Mode, Policy, ToolRule},
 };
+
+use super::check::{Row, SHOWN_ENTRIES, listed};
 
 const SHOWN_RULES: usize = 100;
 /// The harnesses' file tools.

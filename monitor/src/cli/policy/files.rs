@@ -1,7 +1,8 @@
 //! What `policy check` says of `[files]` and `[env]`.
 
+use sandwatch_core::policy::{FileEntry, Policy, Right};
+
 use super::check::{Row, listed};
-use crate::policy::{FileEntry, Policy, Right};
 
 fn shared(policy: &Policy) -> String {
     let own = listed(policy.shared().entries.iter().map(|entry| entry.written.clone()));

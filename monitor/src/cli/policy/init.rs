@@ -9,8 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-
-use crate::model::text::printable;
+use sandwatch_core::model::text::printable;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,10 +40,10 @@ enum Starter {
 impl Starter {
     fn text(self) -> &'static str {
         match self {
-            Self::Claude => include_str!("starters/claude.toml"),
-            Self::Codex => include_str!("starters/codex.toml"),
-            Self::Gemini => include_str!("starters/gemini.toml"),
-            Self::Generic => include_str!("starters/generic.toml"),
+            Self::Claude => include_str!("../../../crates/harness/starters/claude.toml"),
+            Self::Codex => include_str!("../../../crates/harness/starters/codex.toml"),
+            Self::Gemini => include_str!("../../../crates/harness/starters/gemini.toml"),
+            Self::Generic => include_str!("../../../crates/harness/starters/generic.toml"),
         }
     }
 

@@ -9,9 +9,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use sandwatch_history::survey::draft;
+use sandwatch_tools::console::complain;
 
 use super::past::Past;
-use crate::{cli::complain, survey::draft};
 
 #[derive(clap::Args)]
 pub struct Args {

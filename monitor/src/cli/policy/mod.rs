@@ -17,8 +17,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-
-use crate::{model::PolicySource, policy};
+use sandwatch_core::{model::PolicySource, policy};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -9,19 +9,19 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
-
-use crate::{
-    cli::{
-        history::{self, Options},
-        show::target::{self, Target},
-    },
+use sandwatch_core::{
     engine::Engine,
     model::{Input, Output, Time},
-    output::recording::{self, RecordingError},
     policy::Policy,
+};
+use sandwatch_export::recording::{self, RecordingError};
+use sandwatch_history::{
     store::{Archive, Filter, Session},
     survey::{Survey, Visit},
+    target::{self, Target},
 };
+
+use crate::cli::history::{self, Options};
 
 #[derive(clap::Args)]
 pub struct Past {

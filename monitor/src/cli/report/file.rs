@@ -7,8 +7,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-
-use crate::{sandbox::caller::Caller, store::Archive};
+use sandwatch_history::store::Archive;
+use sandwatch_linux::sandbox::caller::Caller;
 
 pub fn write(path: &Path, page: &str) -> Result<()> {
     if path == Path::new("-") {

@@ -1,25 +1,18 @@
 //! `sandwatch report`: a session as one HTML file.
 
-mod budget;
-mod data;
-mod fields;
 mod file;
-mod page;
 
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, ensure};
 use clap::builder::NonEmptyStringValueParser;
-
-use super::{
-    complain,
-    history::{Options, describe::counted},
-    show::{
-        keep, keep_latest,
-        target::{self, Target},
-    },
+use sandwatch_history::{
+    describe::counted,
+    report::{data, page},
+    target,
 };
-use crate::store::{Archive, Filter, Session};
+
+use super::{complain, history::Options};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,7 +29,7 @@ pub struct Args {
 
 pub fn main(args: &Args) -> Result<ExitCode> {
     Options::of(args.state_dir.clone(), None).read(|archive, _, _| {
-        let sessions = choose(archive, args.session.as_deref())?;
+        let sessions = target::choose(archive, args.session.as_deref())?;
         ensure!(
             !sessions.is_empty(),
             "the history holds no such session: see `sandwatch sessions`"
@@ -52,28 +45,4 @@ pub fn main(args: &Args) -> Result<ExitCode> {
         }
         Ok(())
     })
-}
-
-fn choose(archive: &Archive, word: Option<&str>) -> Result<Vec<Session>> {
-    let mut sessions = archive.sessions()?;
-    match word.map(|word| target::find(archive, &sessions, word)).transpose()? {
-        None => keep_latest(&mut sessions),
-        Some(Target::Session(id)) => keep(&mut sessions, |it| it.id.as_ref() == Some(&id)),
-        Some(Target::Sandbox(id)) => sessions.retain(|it| it.sandbox.id == id),
-        Some(Target::Sandboxes(name)) => sessions.retain(|it| *it.sandbox.name == *name),
-        Some(Target::Alert(stored)) => keep(&mut sessions, |it| {
-            it.sandbox.id == stored.sandbox.id && it.id == stored.alert.session
-        }),
-        Some(Target::Call(id)) => {
-            let filter = Filter { call: Some(id), ..Filter::default() };
-            let mut holders = Vec::new();
-            for session in &sessions {
-                if archive.events(session, &filter)?.next().transpose()?.is_some() {
-                    holders.push((session.sandbox.id.clone(), session.id.clone()));
-                }
-            }
-            keep(&mut sessions, |it| holders.contains(&(it.sandbox.id.clone(), it.id.clone())));
-        }
-    }
-    Ok(sessions)
 }

@@ -3,16 +3,15 @@
 use std::{ffi::OsString, path::Path};
 
 use anyhow::{Result, bail};
+use sandwatch_core::policy::{Mode, Policy};
+use sandwatch_linux::sandbox::account::Account;
+use sandwatch_runtime::policy_file::working_folder;
+use sandwatch_tools::{
+    console::complain,
+    hook::{Absence, Start},
+};
 
 use super::Args;
-use crate::{
-    cli::{
-        complain,
-        hook::{Absence, Start},
-    },
-    policy::{Mode, Policy},
-    sandbox::account::Account,
-};
 
 /// Why they will not be, if that is so.
 pub struct Lack(Option<Absence>);
@@ -26,7 +25,7 @@ impl Lack {
         env: &[(OsString, OsString)],
     ) -> Result<Self> {
         let Some(policy) = policy.filter(|_| !args.announces_calls) else { return Ok(Self(None)) };
-        let (cwd, etc) = (&super::working_folder()?, Path::new("/etc"));
+        let (cwd, etc) = (&working_folder()?, Path::new("/etc"));
         let start = Start { argv: &args.command, env, cwd, etc };
         let lack = Self(user.on_files(|| Ok(start.absence()))?);
         lack.check(policy)?;

@@ -3,7 +3,7 @@
 use std::{
     ffi::OsString,
     fs::{self, File, Metadata, Permissions},
-    io::{self, Read},
+    io,
     net::TcpListener,
     os::{
         fd::AsFd,
@@ -14,46 +14,18 @@ use std::{
 
 use anyhow::{Context, bail};
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
+use sandwatch_core::model::PolicySource;
+use sandwatch_history::store::Store;
+use sandwatch_linux::sandbox::{
+    account::Account,
+    caller::{Caller, descriptor},
+};
+use sandwatch_runtime::{pipeline::Outputs, policy_file::read_source};
 
 use super::Args;
-use crate::{
-    model::PolicySource,
-    pipeline::Outputs,
-    policy::{self, Policy},
-    sandbox::{
-        account::Account,
-        caller::{Caller, descriptor},
-    },
-    store::Store,
-};
 
 /// Events hold the sandbox's command lines and paths.
 const PRIVATE: u32 = 0o600;
-
-/// Reads and checks the policy that the user knows as `name`.
-pub fn read_policy(
-    name: &Path,
-    path: &Path,
-    cwd: &Path,
-    env: &[(OsString, OsString)],
-) -> anyhow::Result<(PolicySource, Policy)> {
-    let source = read_source(name, File::open(path), cwd, env)?;
-    let policy = Policy::parse(&source)?;
-    Ok((source, policy))
-}
-
-fn read_source(
-    name: &Path,
-    file: io::Result<File>,
-    cwd: &Path,
-    env: &[(OsString, OsString)],
-) -> anyhow::Result<PolicySource> {
-    let name = name.to_string_lossy();
-    let mut bytes = Vec::new();
-    file.and_then(|file| file.take(policy::MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .with_context(|| format!("can't read the policy {name}"))?;
-    Ok(policy::source(&name, &bytes, cwd, env)?)
-}
 
 /// What it takes to read a run's policy again.
 pub struct PolicyFile {

@@ -10,6 +10,11 @@ use nix::{
     sys::{signal::Signal, wait::waitpid},
     unistd::Pid,
 };
+use sandwatch_linux::sandbox::{
+    cgroup::Cgroup,
+    launch::Launch,
+    signals::{self, News, Parent},
+};
 
 use super::{
     RUN_FAILED, TIMED_OUT,
@@ -17,11 +22,6 @@ use super::{
     link::{Link, Message},
     resting, tell_refusal,
     timeout::Timeout,
-};
-use crate::sandbox::{
-    cgroup::Cgroup,
-    launch::Launch,
-    signals::{self, News, Parent},
 };
 
 pub fn main(

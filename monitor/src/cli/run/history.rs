@@ -8,12 +8,11 @@ use std::{
 
 use anyhow::Result;
 use nix::unistd::{Gid, Uid};
+use sandwatch_history::store::Store;
+use sandwatch_linux::sandbox::caller::Caller;
+use sandwatch_tools::console::complain;
 
-use crate::{
-    cli::{complain, state_dir},
-    sandbox::caller::Caller,
-    store::Store,
-};
+use crate::cli::state_dir;
 
 pub struct Place {
     dir: Result<PathBuf>,

@@ -7,22 +7,20 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use sandwatch_core::policy::{Mode, Policy};
+use sandwatch_linux::sandbox::{
+    account::Account,
+    caller::{Caller, descriptor},
+    confinement::{Confinement, Restrictions},
+    jail::{History, Layout, Site},
+    keeper::{self, Forked, Keeper, Owners, Server},
+    protected::Mount,
+    view::{HiddenSockets, NewSockets, Sockets, View},
+};
+use sandwatch_runtime::pipeline::Walls;
 
 use super::{Args, complain, history::Place};
-use crate::{
-    cli::state_dir,
-    pipeline::Walls,
-    policy::{Mode, Policy},
-    sandbox::{
-        account::Account,
-        caller::{Caller, descriptor},
-        confinement::{Confinement, Restrictions},
-        jail::{History, Layout, Site},
-        keeper::{self, Forked, Keeper, Owners, Server},
-        protected::Mount,
-        view::{HiddenSockets, NewSockets, Sockets, View},
-    },
-};
+use crate::cli::state_dir;
 
 /// The mounts of one run, from before the monitor is forked until each process has taken its part.
 pub struct Jail {

@@ -22,4 +22,4 @@ pub enum Message {
     Failed,
 }
 
-pub type Link = crate::sandbox::link::Link<Message, Message>;
+pub type Link = sandwatch_linux::sandbox::link::Link<Message, Message>;

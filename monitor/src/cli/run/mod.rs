@@ -2,7 +2,7 @@
 //!
 //! As root it is two processes. The front is the command's parent, and stops when the command does. The
 //! monitor has a session of its own, so nothing done at the terminal interrupts the watch. Under an enforcing
-//! policy, the monitor has the [keeper](crate::sandbox::keeper) as its child.
+//! policy, the monitor has the [keeper](sandwatch_linux::sandbox::keeper) as its child.
 
 mod announcing;
 mod codex;
@@ -31,8 +31,24 @@ use std::{
 use anyhow::{Context, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use nix::unistd::{ForkResult, fork, getuid};
+use sandwatch_core::{
+    model::{FileSensor, Severity},
+    policy::{Mode, Policy},
+};
+use sandwatch_linux::sandbox::{
+    account::Account,
+    caller::Caller,
+    hierarchy,
+    jail::Site,
+    launch::Launch,
+    privileges,
+    program::{self, Unrunnable},
+    signals,
+    sudo::{self, Ticket},
+};
+use sandwatch_runtime::policy_file::{read_policy, working_folder};
+use sandwatch_tools::console::{RUN_FAILED, complain};
 
-pub(super) use self::files::read_policy;
 use self::{
     announcing::Lack,
     files::PolicyFile,
@@ -40,22 +56,6 @@ use self::{
     link::Link,
     monitor::Job,
     timeout::Timeout,
-};
-use super::{RUN_FAILED, complain};
-use crate::{
-    model::{FileSensor, Severity},
-    policy::{Mode, Policy},
-    sandbox::{
-        account::Account,
-        caller::Caller,
-        hierarchy,
-        jail::Site,
-        launch::Launch,
-        privileges,
-        program::{self, Unrunnable},
-        signals,
-        sudo::{self, Ticket},
-    },
 };
 
 /// The exit status when the command succeeded but an alert reached `--fail-on`.
@@ -75,7 +75,7 @@ pub struct Args {
     #[arg(long, value_name = "PATH")]
     tool_log: Vec<PathBuf>,
     /// A long-lived command that runs the commands of calls, such as one shell; repeatable
-    #[arg(long, value_name = "COMMAND", value_parser = crate::config::executor)]
+    #[arg(long, value_name = "COMMAND", value_parser = sandwatch_core::config::executor)]
     executor: Vec<String>,
     /// The harness announces its calls with no hook: it posts to /v1/calls, or uses `sandwatch mcp`
     #[arg(long)]
@@ -141,10 +141,6 @@ fn tell_refusal(reason: impl Display) {
     }
 }
 
-pub(super) fn working_folder() -> anyhow::Result<PathBuf> {
-    env::current_dir().context("can't tell the working folder: change to one that exists")
-}
-
 /// Finds the mistakes that it can before anyone has to type a password.
 fn through_sudo(args: &Args) -> anyhow::Result<ExitCode> {
     if args.caller.is_some() {
@@ -158,7 +154,7 @@ fn through_sudo(args: &Args) -> anyhow::Result<ExitCode> {
     // A pipe can be read only once, so a policy that comes through one is left to the root side.
     let is_stream = |path: &PathBuf| path.metadata().is_ok_and(|file| !file.is_file());
     if let Some(path) = args.policy.as_ref().filter(|path| !is_stream(path)) {
-        files::read_policy(path, path, &working_folder()?, &env)?;
+        read_policy(path, path, &working_folder()?, &env)?;
     }
     if user.is_none() {
         program::find(&args.command[0], env::var_os("PATH").as_deref())?;
@@ -195,7 +191,7 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
     user.as_ref().unwrap_or(&caller.account).adopt(&mut env, &caller.env_owner);
 
     let read = |path: &PathBuf| {
-        caller.account.on_files(|| files::read_policy(path, &caller.locate(path), &cwd, &env))
+        caller.account.on_files(|| read_policy(path, &caller.locate(path), &cwd, &env))
     };
     let (source, policy) = args.policy.as_ref().map(read).transpose()?.unzip();
     let enforced = policy.as_ref().filter(|policy| policy.mode() == Mode::Enforce);

@@ -10,6 +10,13 @@ use std::{
 
 use anyhow::Context;
 use nix::unistd::{gethostname, setsid};
+use sandwatch_core::{
+    model::{FileSensor, Folders, PolicySource, SandboxInfo, Severity, text},
+    policy::Limits,
+};
+use sandwatch_history::store::Store;
+use sandwatch_linux::sandbox::{cgroup::Cgroup, limits, random_hex, signals};
+use sandwatch_runtime::pipeline::{Report, Setup, Single, Walls};
 
 use super::{
     ALERTED, RUN_FAILED,
@@ -20,13 +27,6 @@ use super::{
     link::{Link, Message},
     supervisor::Supervisor,
     timeout::Timeout,
-};
-use crate::{
-    model::{FileSensor, Folders, PolicySource, SandboxInfo, Severity, text},
-    pipeline::{Report, Setup, Single, Walls},
-    policy::Limits,
-    sandbox::{cgroup::Cgroup, limits, random_hex, signals},
-    store::Store,
 };
 
 pub struct Job {

@@ -12,6 +12,9 @@ use nix::{
     },
     unistd::{Pid, getppid},
 };
+use sandwatch_core::policy::Policy;
+use sandwatch_linux::sandbox::{cgroup::Cgroup, limits::Meter, sender::Senders};
+use sandwatch_runtime::pipeline::Single;
 
 use super::{
     announcing::Lack,
@@ -20,11 +23,6 @@ use super::{
     tell_refusal,
     timeout::Timeout,
     timer::Timer,
-};
-use crate::{
-    pipeline::Single,
-    policy::Policy,
-    sandbox::{cgroup::Cgroup, limits::Meter, sender::Senders},
 };
 
 /// How often the kernel's counts of refused forks and killed processes are read. Cgroup v1 sends no notice of a fork.

@@ -11,9 +11,9 @@ use std::{
 
 use jiff::{Span, SpanRelativeTo};
 use nix::sys::signal::Signal;
+use sandwatch_linux::sandbox::cgroup::Cgroup;
 
 use super::timer::Timer;
-use crate::sandbox::cgroup::Cgroup;
 
 /// How long the command has between SIGTERM and SIGKILL, to save its state and restore the terminal.
 const GRACE: Duration = Duration::from_secs(5);

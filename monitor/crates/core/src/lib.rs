@@ -1,0 +1,11 @@
+//! Every decision that sandwatch makes, with no I/O, clock or thread, so that a recording replays it.
+//!
+//! [`model`] has the plain types, [`policy`] and [`config`] what the user wrote, and [`redact`] takes secrets out of text.
+//! [`engine::Engine`] takes a sandbox's inputs, and gives its events and alerts.
+
+pub mod config;
+pub mod engine;
+pub mod model;
+pub mod policy;
+pub mod redact;
+pub mod sync;

@@ -1,0 +1,6 @@
+//! The names of the files in a history's folder, which the store writes and a jail protects.
+
+pub const DATABASE: &str = "history.db";
+pub const WAL: &str = "history.db-wal";
+pub const RESERVE: &str = "reserve";
+pub const FILES: [&str; 4] = [DATABASE, WAL, "history.db-shm", RESERVE];

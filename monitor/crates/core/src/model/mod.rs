@@ -1,0 +1,57 @@
+//! Plain types that every other module speaks in. No I/O.
+
+mod alert;
+mod call;
+pub mod digits;
+mod escape;
+mod event;
+pub mod file_view;
+pub mod format;
+mod health;
+pub mod history_files;
+mod ids;
+mod input;
+mod key;
+mod limit;
+mod observation;
+pub mod path;
+mod permit;
+mod reading;
+mod revert;
+pub mod runtime;
+mod sandbox;
+mod shared;
+mod steps;
+pub mod text;
+mod time;
+
+pub use alert::{Alert, Rule, Severity};
+pub use call::{Call, CallResult, Command, Intent, Status, TYPED_TOOL, Via};
+pub use escape::{Escape, Way};
+pub use event::{
+    Bearing, CallRef, Connect, Detail, Dns, Event, Exec, Exit, FileAccess, FileKind, FileOp,
+    Guarded, Listen, Local, Method, Origin, Proto, Secret, Verdict,
+};
+pub use health::{FileSensor, StoreHealth};
+pub use ids::{CallId, FileId, HarnessName, ProcessId, SessionId};
+pub use input::{Input, Leftover, LogNews, Output, PolicySource};
+pub use key::{Key, KeyPlace, Said, Turn};
+pub use limit::Resource;
+pub use observation::{Chore, Errand, Hints, Observation, Offspring, Seen};
+pub use permit::{Decided, Decision, HoldRequest, Leave, Note, Ruling, Scope, Standing, gains};
+pub use revert::Revert;
+pub use sandbox::{Action, Folders, Identity, SandboxInfo, Workload};
+pub use shared::{Inheritance, SharedFile, SharedState, Suspicion};
+pub use steps::Steps;
+pub use time::Time;
+
+/// The address at which every sandbox reaches its monitor, over TCP on any port.
+pub const DOOR: std::net::Ipv4Addr = std::net::Ipv4Addr::from_octets(monitor_common::maps::DOOR);
+
+/// The `schema` field of every event and alert.
+pub const SCHEMA: u32 = 1;
+
+#[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
+fn is_false(value: &bool) -> bool {
+    !value
+}

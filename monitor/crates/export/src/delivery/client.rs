@@ -1,0 +1,161 @@
+//! Makes one HTTP request. Nothing that it returns holds a URL, a header or the receiver's words.
+
+mod proxy;
+mod roots;
+mod secrets;
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use sandwatch_core::{
+    config::sink::{Address, SinkConfig},
+    model::text::printable,
+};
+use ureq::{
+    Agent, Error,
+    http::{HeaderValue, Request, Response, StatusCode, Uri, header},
+    tls::TlsConfig,
+};
+
+use super::queue::Outcome;
+
+const TIMEOUT: Duration = Duration::from_secs(15);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(15);
+const MOST_REPLY_BYTES: u64 = 64 << 10;
+
+pub struct Reply {
+    pub outcome: Outcome,
+    pub problem: Option<String>,
+    pub retry_after: Option<Duration>,
+}
+
+impl Reply {
+    pub fn failure(outcome: Outcome, problem: String) -> Self {
+        Self { outcome, problem: Some(problem), retry_after: None }
+    }
+}
+
+#[derive(Default)]
+pub struct Client {
+    /// Dropped when a connection fails, so that a renewed `ca_file` is read.
+    agent: Option<(Uri, Agent)>,
+}
+
+impl Client {
+    pub fn check(sink: &SinkConfig, address: &Address) -> Result<()> {
+        secrets::headers(sink)?;
+        agent(sink, &secrets::url(address)?).map(drop)
+    }
+
+    /// `path` ends the URL's own path, and `key` is the same in every try of one message.
+    pub fn post(
+        &mut self,
+        sink: &SinkConfig,
+        address: &Address,
+        path: &str,
+        key: Option<&str>,
+        body: &str,
+    ) -> Reply {
+        let mut attempt = || -> Result<_> {
+            let uri = with_path(secrets::url(address)?, path)?;
+            let agent = match self.agent.take() {
+                Some((known, agent)) if known == uri => agent,
+                _ => agent(sink, &uri)?,
+            };
+            let mut request = Request::new(body);
+            (*request.method_mut(), *request.uri_mut()) = (ureq::http::Method::POST, uri.clone());
+            let headers = request.headers_mut();
+            headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+            if let Some(key) = key.and_then(|key| HeaderValue::from_str(key).ok()) {
+                headers.insert("idempotency-key", key);
+            }
+            headers.extend(secrets::headers(sink)?);
+            let mut response = agent.run(request).map_err(|error| anyhow!(describe(&error)))?;
+            // Only a reply that is read to its end leaves the connection fit for the next request.
+            let _ = response.body_mut().with_config().limit(MOST_REPLY_BYTES).read_to_vec();
+            self.agent = Some((uri, agent));
+            Ok(judge(&response))
+        };
+        attempt().unwrap_or_else(|error| Reply::failure(Outcome::Unavailable, format!("{error:#}")))
+    }
+}
+
+fn agent(sink: &SinkConfig, uri: &Uri) -> Result<Agent> {
+    let roots = roots::load(sink.ca_file.as_deref())?;
+    let config = Agent::config_builder()
+        .proxy(proxy::choose(&sink.proxy, uri, |name| std::env::var(name).ok())?)
+        .tls_config(TlsConfig::builder().root_certs(roots).build())
+        .timeout_global(Some(TIMEOUT))
+        .http_status_as_error(false)
+        // A redirect would take the headers to another host, or turn the POST into a GET that succeeds.
+        .max_redirects(0)
+        .user_agent(concat!("sandwatch/", env!("CARGO_PKG_VERSION")));
+    Ok(config.build().into())
+}
+
+pub fn with_path(uri: Uri, path: &str) -> Result<Uri> {
+    if path.is_empty() {
+        return Ok(uri);
+    }
+    let base = uri.path().trim_end_matches('/').trim_end_matches(path);
+    let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+    let whole = format!("{base}{path}{query}").parse()?;
+    let mut parts = uri.into_parts();
+    parts.path_and_query = Some(whole);
+    Ok(Uri::from_parts(parts)?)
+}
+
+fn judge<T>(response: &Response<T>) -> Reply {
+    let status = response.status();
+    let outcome = match status.as_u16() {
+        200..300 => return Reply { outcome: Outcome::Accepted, problem: None, retry_after: None },
+        400 | 413 | 422 => Outcome::Invalid,
+        408 | 425 | 429 | 502..=504 => Outcome::Unavailable,
+        500.. => Outcome::Failed,
+        _ => Outcome::Refused,
+    };
+    let advice = match status {
+        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => " (check the token)",
+        StatusCode::NOT_FOUND | StatusCode::GONE => " (check the URL)",
+        _ if status.is_redirection() => " (give the URL that it redirects to)",
+        _ => "",
+    };
+    let asked = response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok());
+    Reply {
+        outcome,
+        problem: Some(format!("the receiver answered {status}{advice}")),
+        retry_after: asked.and_then(retry_after),
+    }
+}
+
+/// Seconds, or a date.
+pub fn retry_after(text: &str) -> Option<Duration> {
+    let span = text.parse().map(Duration::from_secs).ok().or_else(|| {
+        let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok()?;
+        date.duration_since(jiff::Timestamp::now()).try_into().ok()
+    })?;
+    Some(span.min(LONGEST_RETRY_AFTER))
+}
+
+/// Some of ureq's own messages quote the URL, and some of rustls's its host.
+fn describe(error: &Error) -> String {
+    let tls = |text: String| match text.strip_prefix("invalid peer certificate: ") {
+        Some("UnknownIssuer") => "its certificate is from an unknown CA (set `ca_file`)".into(),
+        Some(why) if why.contains("not valid for name") => {
+            "its certificate is for another name".into()
+        }
+        _ => printable(&text, 200),
+    };
+    match error {
+        Error::Io(error) => format!("can't reach the receiver: {}", tls(error.to_string())),
+        Error::Rustls(error) => format!("can't reach the receiver: {}", tls(error.to_string())),
+        Error::Timeout(_) => format!("no answer in {} s", TIMEOUT.as_secs()),
+        Error::HostNotFound => "the host's name has no address".into(),
+        Error::ConnectionFailed => "can't connect to the receiver".into(),
+        Error::ConnectProxyFailed(why) => format!("the proxy refused: {}", printable(why, 80)),
+        Error::Protocol(_) | Error::LargeResponseHeader(..) => {
+            "the answer is not HTTP (check the URL's scheme and port)".into()
+        }
+        _ => "the request could not be made (check the URL and the headers)".into(),
+    }
+}

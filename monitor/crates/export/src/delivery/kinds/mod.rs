@@ -1,0 +1,40 @@
+//! What each kind of receiver is sent: one file for each.
+
+mod alertmanager;
+mod ocsf;
+mod slack;
+mod webhook;
+
+use std::time::Duration;
+
+use sandwatch_core::config::sink::Kind;
+use serde_json::Value;
+
+use super::page::Page;
+
+pub struct Format {
+    /// Given from one to `batch` pages.
+    pub body: fn(&[Page]) -> Value,
+    pub batch: usize,
+    /// Added to the URL.
+    pub path: &'static str,
+    /// The least time between two requests.
+    pub spacing: Duration,
+    /// For a receiver that keeps alerts: how long one fires after its delivery or its last repeat.
+    pub fires_for: Option<Duration>,
+}
+
+impl Format {
+    const fn one_by_one(body: fn(&[Page]) -> Value) -> Self {
+        Self { body, batch: 1, path: "", spacing: Duration::ZERO, fires_for: None }
+    }
+}
+
+pub fn format(kind: Kind) -> &'static Format {
+    match kind {
+        Kind::Alertmanager => &alertmanager::FORMAT,
+        Kind::Webhook => &webhook::FORMAT,
+        Kind::Slack => &slack::FORMAT,
+        Kind::Ocsf => &ocsf::FORMAT,
+    }
+}

@@ -1,0 +1,108 @@
+//! One URL's queue, as the pipeline and that URL's worker share it.
+
+use std::{
+    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+
+use sandwatch_core::model::Severity;
+use sandwatch_history::store::deliveries::Delivery;
+
+use super::{
+    journal::Journal,
+    lock,
+    queue::{Counters, Queue},
+    worker::Route,
+};
+
+pub struct Lane {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+/// Never locked during a request.
+pub struct State {
+    pub route: Arc<Route>,
+    pub queue: Queue,
+    pub phase: Phase,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    Open,
+    /// The worker goes on until nothing waits or a request fails.
+    LastTry,
+    Closed,
+}
+
+impl Lane {
+    pub fn new(
+        route: Route,
+        journal: Journal,
+        counters: Counters,
+        backlog: Vec<Delivery>,
+    ) -> Arc<Self> {
+        let queue = Queue::new(journal, counters, backlog);
+        let state = State { route: Arc::new(route), queue, phase: Phase::Open };
+        Arc::new(Self { state: Mutex::new(state), changed: Condvar::new() })
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+
+    pub fn wait<'a>(&self, state: MutexGuard<'a, State>, most: Duration) -> MutexGuard<'a, State> {
+        self.changed.wait_timeout(state, most).unwrap_or_else(PoisonError::into_inner).0
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let result = change(&mut self.state());
+        self.changed.notify_all();
+        result
+    }
+
+    pub fn takes(&self, severity: Severity) -> bool {
+        severity >= self.state().route.sink.min_severity
+    }
+
+    pub fn offer(&self, delivery: Delivery, is_new: bool) {
+        self.change(|State { route, queue, .. }| {
+            if is_new { queue.add(delivery) } else { queue.repeat(delivery, route.format()) }
+        });
+    }
+
+    pub fn inherit(&self, delivery: Delivery) {
+        self.change(|state| state.queue.add(delivery));
+    }
+
+    pub fn reroute(&self, route: Route) {
+        self.change(|state| state.route = Arc::new(route));
+    }
+
+    pub fn hurry(&self) {
+        self.change(|state| state.phase = Phase::LastTry);
+    }
+
+    /// Returns what it holds.
+    pub fn close(&self) -> Vec<Delivery> {
+        self.change(|state| {
+            state.phase = Phase::Closed;
+            state.queue.all()
+        })
+    }
+
+    pub fn close_by(&self, deadline: Instant) {
+        let mut state = self.state();
+        while state.phase != Phase::Closed
+            && let Some(left) = deadline.checked_duration_since(Instant::now())
+        {
+            state = self.wait(state, left);
+        }
+        state.phase = Phase::Closed;
+        state.queue.mend_journal(true);
+        let left = state.queue.waiting().count();
+        if left > 0 {
+            tracing::warn!("{}: {left} alerts are not delivered yet", state.queue.name());
+        }
+    }
+}

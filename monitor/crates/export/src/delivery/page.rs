@@ -1,0 +1,84 @@
+//! What every kind of sink says about an alert, as lines that are safe to show.
+
+use std::path::Path;
+
+use sandwatch_core::model::{Alert, Time, text::printable};
+use sandwatch_history::store::deliveries::Delivery;
+
+const MOST_NAME: usize = 253;
+const MOST_SUMMARY: usize = 1000;
+const MOST_CANDIDATES: usize = 4;
+
+pub struct Page {
+    pub alert: Alert,
+    /// The command to paste.
+    pub show: String,
+    pub sent: Time,
+    pub fires_until: Option<Time>,
+}
+
+impl Page {
+    pub fn new(delivery: &Delivery, state_dir: &Path, sent: Time) -> serde_json::Result<Self> {
+        let alert: Alert = serde_json::from_str(&delivery.alert)?;
+        let words = ["sandwatch", "show", &alert.id, "--state-dir", &state_dir.to_string_lossy()];
+        let show = shlex::Quoter::new().allow_nul(true).join(words).unwrap_or_default();
+        Ok(Self { alert, show, sent, fires_until: delivery.fires_until })
+    }
+
+    /// It holds nothing that the sandbox chose.
+    pub fn title(&self) -> String {
+        let Alert { severity, rule, sandbox, node, .. } = &self.alert;
+        format!("{severity}: {rule} in {} on {} ({})", name(sandbox), name(node), self.fate())
+    }
+
+    fn fate(&self) -> &'static str {
+        if self.alert.blocked { "blocked" } else { "not blocked" }
+    }
+
+    pub fn summary(&self) -> String {
+        printable(&self.alert.summary, MOST_SUMMARY)
+    }
+
+    pub fn call(&self) -> String {
+        let Alert { call, candidates, .. } = &self.alert;
+        let short = |text| printable(text, 80);
+        if let Some(call) = call {
+            return format!("{} ({})", short(call.id.as_str()), short(&call.tool));
+        }
+        let ids: Vec<_> =
+            candidates.iter().take(MOST_CANDIDATES).map(|id| short(id.as_str())).collect();
+        let more = if candidates.len() > ids.len() { ", …" } else { "" };
+        if ids.is_empty() { "none".into() } else { format!("one of {}{more}", ids.join(", ")) }
+    }
+
+    /// Where it happened, in the names that the operator and the runtime gave.
+    pub fn place(&self) -> Vec<(&'static str, String)> {
+        let Alert { node, sandbox, workload, .. } = &self.alert;
+        let known = [
+            ("node", Some(&**node)),
+            ("sandbox", Some(&**sandbox)),
+            ("namespace", workload.namespace.as_deref()),
+            ("pod", workload.pod.as_deref()),
+            ("container", workload.container.as_deref()),
+        ];
+        known.into_iter().filter_map(|(key, text)| Some((key, name(text?)))).collect()
+    }
+
+    /// A `key: value` line for each thing that the title and the summary leave out.
+    pub fn details(&self) -> String {
+        let mut facts = self.place();
+        facts.push(("call", self.call()));
+        facts.push(("time", self.alert.time.to_string()));
+        facts.extend((self.alert.count > 1).then(|| ("count", self.alert.count.to_string())));
+        facts.iter().map(|(key, value)| format!("{key}: {value}")).collect::<Vec<_>>().join("\n")
+    }
+
+    /// The whole page.
+    pub fn text(&self) -> String {
+        [self.title(), self.summary(), self.details(), self.show.clone()].join("\n")
+    }
+}
+
+fn name(text: &str) -> String {
+    printable(text, MOST_NAME)
+}

@@ -1,0 +1,221 @@
+//! What one URL has yet to be told, and in which order.
+
+use std::{cmp::Reverse, collections::HashMap, sync::Arc, time::Duration};
+
+use prometheus::IntCounter;
+use sandwatch_core::model::Time;
+use sandwatch_history::store::deliveries::Delivery;
+
+use super::{journal::Journal, kinds::Format};
+
+pub const MOST_ALERTS: usize = 10_000;
+const MOST_BYTES: usize = 32 << 20;
+pub const REMIND_EVERY: Duration = Duration::from_mins(1);
+/// Time for someone to mend a token or a URL.
+pub const REFUSED_FOR: Duration = Duration::from_hours(24);
+
+pub struct Counters {
+    pub ok: IntCounter,
+    pub error: IntCounter,
+    pub dropped: IntCounter,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Accepted,
+    /// It would have gone the same way with any other alert.
+    Unavailable,
+    /// The receiver failed, perhaps on this alert alone.
+    Failed,
+    /// The fault may be in the alert, or in a token or a URL.
+    Refused,
+    /// The receiver will never take this request.
+    Invalid,
+}
+
+struct Entry {
+    delivery: Delivery,
+    order: u64,
+    /// An alert that a receiver chokes on goes behind the others, and by itself.
+    rejections: u32,
+    first_refused: Option<Time>,
+    last_sent: Option<Time>,
+}
+
+impl Entry {
+    fn is_waiting(&self) -> bool {
+        self.delivery.fires_until.is_none()
+    }
+
+    fn is_due(&self, now: Time) -> bool {
+        // The clock may have been set back.
+        self.last_sent.is_none_or(|sent| now < sent || now >= sent + REMIND_EVERY)
+    }
+}
+
+pub struct Queue {
+    entries: HashMap<Arc<str>, Entry>,
+    bytes: usize,
+    added: u64,
+    journal: Journal,
+    counters: Counters,
+}
+
+impl Queue {
+    /// `backlog` is in the journal already.
+    pub fn new(journal: Journal, counters: Counters, backlog: Vec<Delivery>) -> Self {
+        let mut queue = Self { entries: HashMap::new(), bytes: 0, added: 0, journal, counters };
+        for delivery in backlog {
+            queue.hold(delivery);
+        }
+        queue
+    }
+
+    pub fn add(&mut self, delivery: Delivery) {
+        if !self.entries.contains_key(&delivery.key) {
+            self.journal.put(&delivery);
+            self.hold(delivery);
+        }
+    }
+
+    /// A repeat brings an alert that is still held up to date. It is news only to a receiver in
+    /// which the alert has stopped firing.
+    pub fn repeat(&mut self, repeat: Delivery, format: &Format) {
+        if let Some(Entry { delivery, .. }) = self.entries.get_mut(&repeat.key) {
+            self.bytes = self.bytes - delivery.alert.len() + repeat.alert.len();
+            delivery.alert = repeat.alert;
+            if let (Some(until), Some(span)) = (&mut delivery.fires_until, format.fires_for) {
+                *until = repeat.queued + span;
+            }
+            self.journal.put(delivery);
+            self.trim();
+        } else if format.fires_for.is_some() {
+            self.add(repeat);
+        }
+    }
+
+    fn hold(&mut self, delivery: Delivery) {
+        self.added += 1;
+        self.bytes += delivery.alert.len();
+        let (key, order) = (delivery.key.clone(), self.added);
+        let entry = Entry { delivery, order, rejections: 0, first_refused: None, last_sent: None };
+        self.entries.insert(key, entry);
+        self.trim();
+    }
+
+    fn trim(&mut self) {
+        while self.entries.len() > MOST_ALERTS || self.bytes > MOST_BYTES {
+            let worth = |entry: &&Entry| (entry.is_waiting(), entry.delivery.severity, entry.order);
+            let Some(least) = self.entries.values().min_by_key(worth) else { return };
+            self.give_up(&least.delivery.key.clone());
+        }
+    }
+
+    pub fn give_up(&mut self, key: &str) {
+        if self.remove(key).is_some_and(|entry| entry.is_waiting()) {
+            self.counters.dropped.inc();
+        }
+    }
+
+    fn remove(&mut self, key: &str) -> Option<Entry> {
+        let entry = self.entries.remove(key)?;
+        self.bytes -= entry.delivery.alert.len();
+        self.journal.remove(key);
+        Some(entry)
+    }
+
+    /// Forgets the alerts that have stopped firing, and mends the journal.
+    pub fn tidy(&mut self, format: &Format, now: Time) {
+        let is_over = |until| format.fires_for.is_none() || until <= now;
+        let over = self.entries.values().filter(|it| it.delivery.fires_until.is_some_and(is_over));
+        for key in over.map(|entry| entry.delivery.key.clone()).collect::<Vec<_>>() {
+            self.remove(&key);
+        }
+        self.mend_journal(false);
+    }
+
+    pub fn mend_journal(&mut self, is_last_chance: bool) {
+        if self.journal.needs_repair(is_last_chance) {
+            self.journal.rewrite(self.all());
+        }
+    }
+
+    /// What to put in the next request. It stays queued until it is settled.
+    pub fn next(&self, format: &Format, now: Time) -> Vec<Delivery> {
+        let mut due: Vec<_> = self.entries.values().filter(|entry| entry.is_due(now)).collect();
+        let rank = |entry: &&Entry| {
+            (entry.rejections, !entry.is_waiting(), Reverse(entry.delivery.severity), entry.order)
+        };
+        if due.len() > format.batch {
+            due.select_nth_unstable_by_key(format.batch, rank);
+            due.truncate(format.batch);
+        }
+        due.sort_unstable_by_key(rank);
+        let together = due.iter().take_while(|entry| entry.rejections == 0).count();
+        due.iter().take(together.max(1)).map(|entry| entry.delivery.clone()).collect()
+    }
+
+    /// Returns whether it gave up on an alert.
+    pub fn settle(
+        &mut self,
+        sent: &[Delivery],
+        outcome: Outcome,
+        format: &Format,
+        now: Time,
+    ) -> bool {
+        if outcome != Outcome::Accepted {
+            self.counters.error.inc();
+        }
+        let mut gave_up = false;
+        for Delivery { key, .. } in sent {
+            let Some(entry) = self.entries.get_mut(key) else { continue };
+            let is_hopeless = match outcome {
+                Outcome::Accepted => {
+                    self.accept(key, format, now);
+                    continue;
+                }
+                Outcome::Unavailable => continue,
+                Outcome::Failed => false,
+                Outcome::Refused => now >= *entry.first_refused.get_or_insert(now) + REFUSED_FOR,
+                Outcome::Invalid => sent.len() == 1,
+            };
+            entry.rejections = entry.rejections.saturating_add(1);
+            if is_hopeless {
+                self.give_up(key);
+                gave_up = true;
+            }
+        }
+        gave_up
+    }
+
+    fn accept(&mut self, key: &str, format: &Format, now: Time) {
+        let Some(entry) = self.entries.get_mut(key) else { return };
+        (entry.rejections, entry.first_refused, entry.last_sent) = (0, None, Some(now));
+        if !entry.is_waiting() {
+            return;
+        }
+        self.counters.ok.inc();
+        if let Some(span) = format.fires_for {
+            entry.delivery.fires_until = Some(now + span);
+            self.journal.put(&entry.delivery);
+        } else {
+            self.remove(key);
+        }
+    }
+
+    /// When each alert that has yet to be delivered was queued.
+    pub fn waiting(&self) -> impl Iterator<Item = Time> {
+        self.entries.values().filter(|entry| entry.is_waiting()).map(|entry| entry.delivery.queued)
+    }
+
+    pub fn all(&self) -> Vec<Delivery> {
+        let mut entries: Vec<_> = self.entries.values().collect();
+        entries.sort_unstable_by_key(|entry| entry.order);
+        entries.into_iter().map(|entry| entry.delivery.clone()).collect()
+    }
+
+    pub fn name(&self) -> String {
+        let id = self.journal.id();
+        format!("sink {}, URL {}", id.sink, id.position + 1)
+    }
+}

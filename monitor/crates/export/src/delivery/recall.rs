@@ -1,0 +1,51 @@
+//! What an earlier daemon left undone.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Duration,
+};
+
+use anyhow::Result;
+use sandwatch_core::model::Alert;
+use sandwatch_history::store::{
+    Store,
+    deliveries::{self, Delivery, QueueId},
+};
+
+use super::{key, now};
+
+const LOOK_BACK: Duration = Duration::from_hours(24);
+const MOST_MISSED: u32 = 10_000;
+
+pub type Waiting = BTreeMap<QueueId, Vec<Delivery>>;
+
+#[derive(Default)]
+pub struct Recalled {
+    pub waiting: Waiting,
+    pub announced: Vec<String>,
+    /// An alert and its deliveries are committed apart, so a crash or a full disk can come between.
+    pub missed: Vec<Alert>,
+}
+
+/// New alerts must go out even if the store can't be read.
+pub fn recall(store: &Store) -> Recalled {
+    read(store)
+        .inspect_err(|error| tracing::warn!("can't read the alerts that wait for sinks: {error:#}"))
+        .unwrap_or_default()
+}
+
+fn read(store: &Store) -> Result<Recalled> {
+    let db = store.reader()?;
+    let mut waiting = Waiting::new();
+    for (id, delivery) in deliveries::all(&db)? {
+        waiting.entry(id).or_default().push(delivery);
+    }
+    let announced = deliveries::announced(&db)?;
+    let known: HashSet<_> = announced.iter().collect();
+    let missed = deliveries::stored_since(&db, now() - LOOK_BACK, MOST_MISSED)?
+        .into_iter()
+        .filter_map(|json| serde_json::from_str(&json).ok())
+        .filter(|alert| !known.contains(&key(alert)))
+        .collect();
+    Ok(Recalled { waiting, announced, missed })
+}

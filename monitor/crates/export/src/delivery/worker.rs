@@ -1,0 +1,152 @@
+//! The thread that empties one queue, at the pace that its receiver allows.
+
+use std::{
+    hash::{BuildHasher, RandomState},
+    io,
+    path::Path,
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use sandwatch_core::config::sink::{Address, SinkConfig};
+use sandwatch_history::store::deliveries::Delivery;
+
+use super::{
+    client::{Client, Reply},
+    kinds::{self, Format},
+    lane::{Lane, Phase},
+    now,
+    page::Page,
+    queue::Outcome,
+};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+const TIDY_EVERY: Duration = Duration::from_secs(1);
+
+pub struct Route {
+    pub sink: SinkConfig,
+    pub address: Address,
+    pub state_dir: Arc<Path>,
+}
+
+impl Route {
+    pub fn format(&self) -> &'static Format {
+        kinds::format(self.sink.kind)
+    }
+}
+
+struct Worker {
+    lane: Arc<Lane>,
+    route: Arc<Route>,
+    client: Client,
+    failures: u32,
+    /// Our own caution, which a reload or a last try overrides.
+    backoff_ends: Instant,
+    /// What the receiver asks for, which nothing overrides.
+    pause_ends: Instant,
+    last_problem: Option<String>,
+}
+
+pub fn spawn(lane: Arc<Lane>) -> io::Result<()> {
+    let route = lane.state().route.clone();
+    let worker = Worker {
+        lane,
+        route,
+        client: Client::default(),
+        failures: 0,
+        backoff_ends: Instant::now(),
+        pause_ends: Instant::now(),
+        last_problem: None,
+    };
+    thread::Builder::new().name("sink".into()).spawn(|| worker.run()).map(drop)
+}
+
+impl Worker {
+    fn run(mut self) {
+        while let Some((batch, phase)) = self.take() {
+            let reply = self.send(&batch);
+            let is_stuck = !matches!(reply.outcome, Outcome::Accepted | Outcome::Invalid);
+            self.pace(&reply, is_stuck);
+            self.settle(&batch, reply);
+            if is_stuck && phase == Phase::LastTry {
+                break;
+            }
+        }
+        self.lane.close();
+    }
+
+    /// Waits until there is something to send and it may be sent.
+    fn take(&mut self) -> Option<(Vec<Delivery>, Phase)> {
+        let mut state = self.lane.state();
+        loop {
+            if !Arc::ptr_eq(&self.route, &state.route) {
+                (self.route, self.client) = (state.route.clone(), Client::default());
+                (self.failures, self.backoff_ends) = (0, Instant::now());
+            }
+            let format = self.route.format();
+            let start = match state.phase {
+                Phase::Open => self.pause_ends.max(self.backoff_ends),
+                Phase::LastTry if state.queue.waiting().next().is_some() => self.pause_ends,
+                Phase::LastTry | Phase::Closed => return None,
+            };
+            state.queue.tidy(format, now());
+            let mut rest = start.saturating_duration_since(Instant::now());
+            if rest.is_zero() {
+                let batch = state.queue.next(format, now());
+                if !batch.is_empty() {
+                    return Some((batch, state.phase));
+                }
+                rest = TIDY_EVERY;
+            }
+            state = self.lane.wait(state, rest.min(TIDY_EVERY));
+        }
+    }
+
+    fn send(&mut self, batch: &[Delivery]) -> Reply {
+        let Route { sink, address, state_dir } = &*self.route;
+        let format = self.route.format();
+        let pages: Result<Vec<_>, _> =
+            batch.iter().map(|delivery| Page::new(delivery, state_dir, now())).collect();
+        let Ok(pages) = pages else {
+            return Reply::failure(Outcome::Invalid, "a queued alert can't be read".into());
+        };
+        let key = (format.batch == 1).then(|| &*batch[0].key);
+        self.client.post(sink, address, format.path, key, &(format.body)(&pages).to_string())
+    }
+
+    fn pace(&mut self, reply: &Reply, is_stuck: bool) {
+        let pause = self.route.format().spacing.max(reply.retry_after.unwrap_or_default());
+        self.pause_ends = Instant::now() + pause;
+        self.failures = if is_stuck { self.failures.saturating_add(1) } else { 0 };
+        self.backoff_ends = Instant::now() + backoff(self.failures);
+    }
+
+    fn settle(&mut self, batch: &[Delivery], reply: Reply) {
+        let mut state = self.lane.state();
+        if state.phase == Phase::Closed {
+            return;
+        }
+        let gave_up = state.queue.settle(batch, reply.outcome, self.route.format(), now());
+        let name = state.queue.name();
+        drop(state);
+        match &reply.problem {
+            Some(problem) if gave_up => {
+                tracing::warn!("{name}: {problem}; gave up on {}", batch[0].key);
+            }
+            _ if reply.problem == self.last_problem => {}
+            Some(problem) => tracing::warn!("{name}: {problem}; will try again"),
+            None => tracing::info!("{name}: delivering again"),
+        }
+        self.last_problem = reply.problem;
+    }
+}
+
+/// Between a half and the whole of a doubling span, so that many nodes don't come back at once.
+pub fn backoff(failures: u32) -> Duration {
+    let Some(doublings) = failures.checked_sub(1) else { return Duration::ZERO };
+    let half = (FIRST_BACKOFF * (1 << doublings.min(16))).min(LONGEST_BACKOFF) / 2;
+    let [random, ..] = RandomState::new().hash_one(()).to_le_bytes();
+    half + half * u32::from(random) / 255
+}

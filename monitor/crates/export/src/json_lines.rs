@@ -1,0 +1,150 @@
+//! Events or alerts as JSON Lines.
+
+mod pattern;
+
+use std::{
+    fs::File,
+    io::{self, Write},
+};
+
+use pattern::Pattern;
+use sandwatch_core::model::{Event, Output, SandboxInfo};
+use serde::Serialize;
+
+use super::Sink;
+
+const BUFFER_BYTES: usize = 64 << 10;
+
+pub struct JsonLines {
+    lines: Lines,
+    content: Content,
+    pattern: Option<Pattern>,
+}
+
+#[derive(Clone, Copy)]
+enum Content {
+    Events,
+    Alerts,
+}
+
+impl JsonLines {
+    pub fn events(file: File) -> Self {
+        Self { lines: Lines::new(file), content: Content::Events, pattern: None }
+    }
+
+    pub fn alerts(file: File) -> Self {
+        Self { lines: Lines::new(file), content: Content::Alerts, pattern: None }
+    }
+
+    fn event(&mut self, event: &Event) -> io::Result<()> {
+        self.lines.push_with(|buffer| {
+            if let Some(pattern) = &mut self.pattern
+                && pattern.write(event, buffer)?
+            {
+                return Ok(());
+            }
+            let start = buffer.len();
+            serde_json::to_writer(&mut *buffer, event)?;
+            self.pattern = Pattern::of(event, &buffer[start..]);
+            Ok(())
+        })
+    }
+}
+
+impl Sink for JsonLines {
+    fn write(&mut self, _: &SandboxInfo, output: &Output) -> io::Result<()> {
+        match (self.content, output) {
+            (Content::Events, Output::Event(event)) => self.event(event),
+            // Not held back, and so not split by another sink that writes to the same place.
+            (Content::Alerts, Output::Alert(alert)) => {
+                self.lines.push(alert)?;
+                self.lines.flush()
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.lines.flush()
+    }
+}
+
+/// Whether JSON spells the text as it is.
+pub(super) fn is_plain(text: &str) -> bool {
+    // With no early exit, many bytes are compared at once.
+    !text.bytes().fold(false, |found, it| found | matches!(it, ..b' ' | b'"' | b'\\'))
+}
+
+/// A buffer that, unlike `BufWriter`, is only ever written out at the end of a line.
+pub(super) struct Lines {
+    file: File,
+    buffer: Vec<u8>,
+}
+
+impl Lines {
+    pub fn new(file: File) -> Self {
+        Self { file, buffer: Vec::new() }
+    }
+
+    pub fn push(&mut self, value: &impl Serialize) -> io::Result<()> {
+        self.push_with(|buffer| serde_json::to_writer(buffer, value))
+    }
+
+    fn push_with(
+        &mut self,
+        write: impl FnOnce(&mut Vec<u8>) -> serde_json::Result<()>,
+    ) -> io::Result<()> {
+        let start = self.buffer.len();
+        write(&mut self.buffer).inspect_err(|_| self.buffer.truncate(start))?;
+        self.buffer.push(b'\n');
+        if self.buffer.len() >= BUFFER_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        let written = self.file.write_all(&self.buffer);
+        // Even after a failure: a full disk must not fill memory too.
+        self.buffer.clear();
+        written
+    }
+}
+
+impl Drop for Lines {
+    fn drop(&mut self) {
+        // A caller that wants to hear of errors has flushed already.
+        let _ = self.flush();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use tempfile::NamedTempFile;
+
+    use super::*;
+    use crate::samples::{alert, exec};
+
+    #[test]
+    fn a_reader_sees_only_whole_lines_of_the_right_kind() {
+        let file = NamedTempFile::new().unwrap();
+        let mut sink = JsonLines::events(file.reopen().unwrap());
+        let event = exec("c1", "/bin/a\nb");
+        for _ in 0..1000 {
+            sink.write(&SandboxInfo::default(), &event).unwrap();
+            sink.write(&SandboxInfo::default(), &alert("a", "warning", 1)).unwrap();
+        }
+        assert!(fs::read_to_string(&file).unwrap().ends_with("}\n"));
+        sink.flush().unwrap();
+        let text = fs::read_to_string(&file).unwrap();
+        let events: Vec<_> =
+            text.lines().map(|it| Output::Event(serde_json::from_str(it).unwrap())).collect();
+        assert_eq!(events, vec![event; 1000]);
+    }
+
+    #[test]
+    fn a_full_disk_is_an_error() {
+        let mut sink = JsonLines::alerts(File::options().write(true).open("/dev/full").unwrap());
+        let error = sink.write(&SandboxInfo::default(), &alert("a", "warning", 1)).unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::StorageFull);
+    }
+}

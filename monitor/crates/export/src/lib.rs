@@ -1,0 +1,29 @@
+//! Where the engine's output goes: one file for each destination.
+
+mod delivery;
+mod json_lines;
+mod metrics;
+mod recent;
+pub mod recording;
+#[cfg(test)]
+mod samples;
+mod summary;
+
+use std::io;
+
+pub use delivery::Deliveries;
+pub use json_lines::JsonLines;
+pub use metrics::{Health, MapUse, Metrics, SandboxHealth};
+pub use recording::Recorder;
+pub use summary::Summary;
+
+use sandwatch_core::model::{Output, SandboxInfo};
+
+/// A destination. It is given all output, and keeps what concerns it.
+pub trait Sink: Send {
+    fn write(&mut self, sandbox: &SandboxInfo, output: &Output) -> io::Result<()>;
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

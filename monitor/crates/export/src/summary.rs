@@ -1,0 +1,220 @@
+//! What `run` prints when it ends. Its memory and its length are bounded, however long the session was.
+
+mod activity;
+mod calls;
+mod files;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    cmp::Reverse,
+    collections::BTreeMap,
+    fmt::{self, Write},
+    io,
+};
+
+use activity::{Activity, file_name};
+use calls::Calls;
+use sandwatch_core::model::{
+    Alert, Detail, Event, Leftover, LogNews, Origin, Output, Rule, SandboxInfo, Severity,
+    text::printable,
+};
+
+use super::{Sink, recent::RecentIds};
+
+const SHOWN_ALERTS: usize = 20;
+const SHOWN_ITEMS: usize = 8;
+
+#[derive(Default)]
+pub struct Summary {
+    /// Where the command started.
+    cwd: Option<String>,
+    calls: Calls,
+    /// What was done outside any one call.
+    others: BTreeMap<Origin, Activity>,
+    leftovers: Few,
+    blind_spots: Few,
+    log_problems: Few,
+    refused_reloads: Few,
+    actions: Few,
+    lost_events: u64,
+    /// The worst ones, worst first.
+    alerts: Vec<Finding>,
+    alert_ids: RecentIds,
+    alert_count: usize,
+}
+
+struct Finding {
+    id: String,
+    severity: Severity,
+    rule: Rule,
+    summary: String,
+    count: u64,
+}
+
+impl Sink for Summary {
+    fn write(&mut self, _: &SandboxInfo, output: &Output) -> io::Result<()> {
+        match output {
+            Output::Event(event) => self.event(event),
+            Output::Alert(alert) => self.alert(alert),
+            Output::Log(news) => self.log_problems.add(log_problem(news)),
+            Output::Leftover(process) => self.leftovers.add(leftover(process)),
+            Output::Began(_) | Output::Ended(_) | Output::Respond { .. } => {}
+        }
+        Ok(())
+    }
+}
+
+impl Summary {
+    pub fn worst(&self) -> Option<Severity> {
+        self.alerts.first().map(|alert| alert.severity)
+    }
+
+    /// Whole lines, safe for a terminal.
+    pub fn render(&self) -> String {
+        let mut text = String::new();
+        // Writing to a string can't fail.
+        let _ = self.write_to(&mut text);
+        text
+    }
+
+    fn event(&mut self, event: &Event) {
+        match &event.detail {
+            Detail::Exec(exec) if self.cwd.is_none() => self.cwd = Some(exec.cwd.clone()),
+            Detail::Loss => {
+                self.lost_events = self.lost_events.saturating_add(event.count.unwrap_or(1));
+            }
+            Detail::Policy { error: Some(error), .. } => {
+                self.refused_reloads.add(printable(error, 600));
+            }
+            Detail::Action { action, by, error, .. } => {
+                let failure = error.as_ref().map(|error| format!(", which failed: {error}"));
+                self.actions.add(printable(
+                    &format!("{action}, by {by}{}", failure.unwrap_or_default()),
+                    400,
+                ));
+            }
+            // Node sets up io_uring whenever it starts. That alone hides nothing.
+            Detail::BlindSpot { what, op: Some(op) } => {
+                let program = event.exe.as_deref().map_or("a process", file_name);
+                self.blind_spots.add(printable(&format!("{program} used {what} ({op})"), 100));
+            }
+            _ => {}
+        }
+        if event.plumbing {
+            return;
+        }
+        match (&event.call, event.origin) {
+            (Some(call), _) => self.calls.event(call, event),
+            (None, Some(Origin::Harness | Origin::Hook | Origin::Server))
+                if !matches!(event.detail, Detail::Connect(_) | Detail::Dns(_)) => {}
+            (None, Some(origin)) => self.others.entry(origin).or_default().add(event),
+            (None, None) => {}
+        }
+    }
+
+    fn alert(&mut self, alert: &Alert) {
+        self.alert_count += usize::from(self.alert_ids.insert(&alert.id));
+        self.calls.alert(alert);
+        let finding = Finding {
+            id: alert.id.clone(),
+            severity: alert.severity,
+            rule: alert.rule,
+            summary: printable(&alert.summary, 600),
+            count: alert.count,
+        };
+        match self.alerts.iter_mut().find(|known| known.id == alert.id) {
+            Some(known) => {
+                *known = Finding { severity: known.severity.max(alert.severity), ..finding }
+            }
+            None => self.alerts.push(finding),
+        }
+        self.alerts.sort_by_key(|alert| Reverse(alert.severity));
+        self.alerts.truncate(SHOWN_ALERTS);
+    }
+
+    fn write_to(&self, out: &mut String) -> fmt::Result {
+        let cwd = self.cwd.as_deref().unwrap_or("/");
+        let (calls, alerts) =
+            (counted(self.calls.total(), "call"), counted(self.alert_count, "alert"));
+        writeln!(out, "sandwatch: {calls}, {alerts}")?;
+        self.calls.write_to(out, cwd)?;
+        for (origin, activity) in self.others.iter().filter(|(_, activity)| !activity.is_empty()) {
+            let heading =
+                if *origin == Origin::Call { "one of several calls" } else { origin.name() };
+            writeln!(out, "  {heading}")?;
+            activity.write_to(out, cwd)?;
+        }
+        self.leftovers.write_to(out, "Still running when the command ended")?;
+        self.blind_spots.write_to(out, "Not visible to the sensors")?;
+        if self.lost_events > 0 {
+            writeln!(out, "Lost events: {}", self.lost_events)?;
+        }
+        self.log_problems.write_to(out, "Skipped in the tool-call logs")?;
+        self.refused_reloads.write_to(out, "Refused reloads, which left the policy as it was")?;
+        self.actions.write_to(out, "Done to the sandbox")?;
+        if !self.alerts.is_empty() {
+            writeln!(out, "Alerts:")?;
+        }
+        for Finding { severity, rule, summary, count, .. } in &self.alerts {
+            let repeats = if *count > 1 { format!(" ({count} times)") } else { String::new() };
+            writeln!(out, "  {severity} {rule}{repeats}: {summary}")?;
+        }
+        match self.alert_count.saturating_sub(self.alerts.len()) {
+            0 => Ok(()),
+            more => writeln!(out, "  and {more} more; --alerts FILE gets them all"),
+        }
+    }
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    match count {
+        0 => format!("no {noun}s"),
+        1 => format!("1 {noun}"),
+        _ => format!("{count} {noun}s"),
+    }
+}
+
+fn log_problem(news: &LogNews) -> String {
+    let line = news.line.map(|line| format!(":{line}")).unwrap_or_default();
+    format!("{}{line}: {}", printable(&news.file, 300), printable(&news.problem, 200))
+}
+
+fn leftover(process: &Leftover) -> String {
+    let program = printable(process.exe.as_deref().map_or("a process", file_name), 40);
+    let owner = match &process.call {
+        Some(call) => format!("call {}", printable(call.id.as_str(), 60)),
+        None => process.origin.to_string(),
+    };
+    format!("{program} (pid {}, {owner})", process.pid)
+}
+
+/// The first few different items, and a count of the others.
+#[derive(Default)]
+struct Few {
+    items: Vec<String>,
+    more: u64,
+}
+
+impl Few {
+    fn add(&mut self, item: String) {
+        if self.items.contains(&item) {
+            return;
+        }
+        if self.items.len() < SHOWN_ITEMS {
+            self.items.push(item);
+        } else {
+            self.more += 1;
+        }
+    }
+
+    fn write_to(&self, out: &mut String, heading: &str) -> fmt::Result {
+        if !self.items.is_empty() {
+            writeln!(out, "{heading}:\n  {}", self.items.join("\n  "))?;
+        }
+        if self.more > 0 {
+            writeln!(out, "  and {} more", self.more)?;
+        }
+        Ok(())
+    }
+}

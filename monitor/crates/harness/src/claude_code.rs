@@ -1,0 +1,395 @@
+//! Claude Code: its transcript, its shell wrapper and its housekeeping.
+
+use std::path::{Path, PathBuf};
+
+use sandwatch_core::model::{Hints, Intent, Origin, Status};
+use serde_json::Value;
+
+use super::{
+    exec::{self, Exec, Fixed, below, chore, plumbing, users_code},
+    files,
+    harness::{Harness, Launch, Problem},
+    record::{self, Asked, Ended, Reading},
+    root::Root,
+    typed,
+};
+
+/// Tools with no process or file of their own. A subagent's calls are in its own transcript.
+const INERT_TOOLS: &[&str] = &[
+    "Agent",
+    "AskUserQuestion",
+    "BashOutput",
+    "EnterPlanMode",
+    "ExitPlanMode",
+    "ListAgents",
+    "ReportFindings",
+    "ScheduleWakeup",
+    "SendMessage",
+    "Task",
+    "TaskCreate",
+    "TaskGet",
+    "TaskList",
+    "TaskOutput",
+    "TaskUpdate",
+    "TodoWrite",
+    "ToolSearch",
+    "WebSearch",
+];
+
+/// Those that say where it keeps its files.
+pub const VARIABLES: &[&str] = &[
+    "CLAUDE_CODE_TMPDIR",
+    "CLAUDE_CONFIG_DIR",
+    "XDG_CACHE_HOME",
+    "XDG_CONFIG_HOME",
+    "XDG_DATA_HOME",
+    "XDG_RUNTIME_DIR",
+    "XDG_STATE_HOME",
+];
+/// Set for hooks, the status line and MCP servers, and not for tools.
+pub const PROJECT_VAR: &str = "CLAUDE_PROJECT_DIR";
+/// It makes this up for its children to reach it with. It opens nothing outside the session.
+pub const SESSION_TOKEN_VAR: &str = "CLAUDE_CODE_MESSAGING_TOKEN";
+/// With its sandbox on, the wrapper is quoted three more times.
+const MAX_LAYERS: usize = 5;
+
+/// With its sandbox on, it runs this through the wrapper to learn which variables the snapshot sets.
+const LIST_VARIABLES: &str = concat!(
+    r#"\builtin echo; if \builtin test -n "${ZSH_VERSION-}"; then \builtin typeset +x; "#,
+    r"else \builtin compgen -e || \builtin export -p | while IFS== \builtin read -r line _; do ",
+    r#"case $line in 'declare -'*|'export '*) \builtin echo "${line##* }";; esac; done; fi "#,
+    r"&& \builtin echo '--- claude-code-env-keys ---'",
+);
+
+const OWNER_QUERIES: &[(&str, &[&str])] =
+    &[("apk", &["info", "--who-owns"]), ("dpkg", &["-S"]), ("pacman", &["-Qo"]), ("rpm", &["-qf"])];
+const NPM: &[&str] = &["env", "node", "npm", "npm-cli.js"];
+const PLUGIN_FETCH: &[&str] =
+    &["bash", "dash", "git", "git-remote-http", "git-remote-https", "grep", "sed", "sh", "ssh"];
+#[rustfmt::skip]
+const CHORES: &[Fixed] = &[
+    ("rg", &["--version"], &[]),
+    ("rg", &["--no-config", "--version"], &[]),
+    ("bwrap", &["--version"], &[]),
+    ("gsettings", &["get", "org.gnome.desktop.a11y.interface", "reduced-motion"], &[]),
+    ("gsettings", &["get", "org.gnome.desktop.interface", "enable-animations"], &[]),
+    ("npm", &["view", "@anthropic-ai/claude-code@latest", "version", "--prefer-online"], NPM),
+    ("npm", &["view", "@anthropic-ai/claude-code@stable", "version", "--prefer-online"], NPM),
+    ("ssh", &["-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=2", "-o", "StrictHostKeyChecking=yes",
+              "git@github.com"], &[]),
+];
+
+pub struct ClaudeCode {
+    root: Root,
+    home: Option<PathBuf>,
+    logs: Option<PathBuf>,
+    hook_files: Vec<PathBuf>,
+    /// Files and folders that are its own, with all below them.
+    state: Vec<String>,
+    /// `~/.claude.json`, which has locks and temporary copies beside it.
+    settings: Option<String>,
+    temp: Vec<String>,
+    /// If the command starts with [`PROJECT_VAR`], every child has it, and it tells nothing.
+    project_inherited: bool,
+}
+
+impl ClaudeCode {
+    pub fn new(launch: &Launch) -> Self {
+        let config = launch.path_or_home("CLAUDE_CONFIG_DIR", ".claude");
+        let logs = config.as_ref().map(|config| launch.resolve(&config.join("projects")));
+        let folders = [config.clone(), Some(launch.cwd.join(".claude"))];
+        let hook_files = launch.files_in(&folders, &["settings.json", "settings.local.json"]);
+        let home = launch.path("HOME");
+        let xdg = |name, default, file| launch.path_or_home(name, default).map(|f| f.join(file));
+        let state = [
+            config,
+            logs.clone(),
+            xdg("XDG_CACHE_HOME", ".cache", "claude"),
+            xdg("XDG_CACHE_HOME", ".cache", "claude-cli-nodejs"),
+            xdg("XDG_DATA_HOME", ".local/share", "claude"),
+            xdg("XDG_DATA_HOME", ".local/share", "applications/claude-code-url-handler.desktop"),
+            xdg("XDG_CONFIG_HOME", ".config", "anthropic"),
+            xdg("XDG_CONFIG_HOME", ".config", "git/ignore"),
+            Some(launch.cwd.join(".claude/.cc-writes")),
+            xdg("XDG_STATE_HOME", ".local/state", "claude"),
+            launch.in_home(".local/bin").map(|bin| bin.join("claude")),
+        ];
+        Self {
+            settings: launch.in_home(".claude.json").map(|path| files::text(&path)),
+            root: launch.root.clone(),
+            home,
+            logs,
+            hook_files,
+            state: state.iter().flatten().map(|path| files::text(path)).collect(),
+            temp: launch.temp_folders(&["CLAUDE_CODE_TMPDIR", "TMPDIR", "XDG_RUNTIME_DIR"]),
+            project_inherited: launch.var(PROJECT_VAR).is_some(),
+        }
+    }
+
+    fn call(&self, asked: [&Value; 4], started: bool, log: &mut Reading) -> Result<(), Problem> {
+        let [id, time, tool, input] = asked;
+        let asked = Asked {
+            id,
+            time,
+            tool,
+            input,
+            command_field: "command",
+            intent: self.intent(tool.as_str().unwrap_or_default(), input, log),
+            started,
+            background: input["run_in_background"] == true || tool == "Monitor",
+        };
+        log.call(log.session(), asked)
+    }
+
+    fn intent(&self, tool: &str, input: &Value, log: &Reading) -> Intent {
+        let path = |field: &str| input[field].as_str().map(|path| self.expand(path));
+        match tool {
+            "Bash" | "Monitor" => {
+                record::command(&input["command"]).map_or(Intent::Unknown, Intent::Run)
+            }
+            "Read" => {
+                let file = path("file_path");
+                // It has poppler's programs turn a PDF's pages into images.
+                let extension = file.as_deref().and_then(Path::extension);
+                let spawns = extension.is_some_and(|found| found.eq_ignore_ascii_case("pdf"));
+                Intent::Read { paths: log.paths(file), spawns }
+            }
+            "Glob" | "Grep" => {
+                let mut folder = path("path").unwrap_or_default();
+                if let Some(pattern) = path("pattern").filter(|p| tool == "Glob" && p.is_absolute())
+                {
+                    let plain = |part: &&std::ffi::OsStr| {
+                        !part.to_string_lossy().contains(['*', '?', '[', '{'])
+                    };
+                    folder = pattern.iter().take_while(plain).collect();
+                }
+                Intent::Read { paths: log.paths([folder]), spawns: true }
+            }
+            "Edit" | "MultiEdit" | "NotebookEdit" | "Write" => {
+                let file = path("file_path").or_else(|| path("notebook_path"));
+                Intent::Write { paths: log.paths(file), spawns: false }
+            }
+            _ if INERT_TOOLS.contains(&tool) => Intent::Nothing,
+            _ => Intent::Unknown,
+        }
+    }
+
+    fn expand(&self, path: &str) -> PathBuf {
+        let path = record::path(path);
+        match (path.strip_prefix("~"), &self.home) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => path,
+        }
+    }
+
+    fn hook_or_server(&self, exec: &Exec) -> Option<Hints> {
+        if self.project_inherited || exec.var("CLAUDECODE").is_none() {
+            return None;
+        }
+        exec.var(PROJECT_VAR)?;
+        let server = exec.var("CLAUDE_CODE_LAUNCHED_BY_SESSION_IDS").is_some()
+            && exec.var("CLAUDE_PID").is_none();
+        Some(users_code(if server { Origin::Server } else { Origin::Hook }))
+    }
+}
+
+impl Harness for ClaudeCode {
+    fn name(&self) -> &'static str {
+        "claude-code"
+    }
+
+    fn log_folder(&self) -> Option<&Path> {
+        self.logs.as_deref()
+    }
+
+    fn named(&self, log: &Path) -> bool {
+        let stem = log.file_stem().unwrap_or_default().to_string_lossy();
+        let in_folder = |up, name| log.ancestors().nth(up).is_some_and(|path| path.ends_with(name));
+        let uuid = stem.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
+        (uuid && in_folder(2, "projects"))
+            || (stem.starts_with("agent-") && in_folder(1, "subagents"))
+    }
+
+    fn package(&self) -> Option<&'static str> {
+        Some("@anthropic-ai/claude-code")
+    }
+
+    fn version<'a>(&self, record: &'a Value) -> Option<&'a str> {
+        record["version"].as_str()
+    }
+
+    fn wrote(&self, record: &Value) -> bool {
+        record["type"].is_string()
+            && (record["sessionId"].is_string() || record["message"]["content"].is_array())
+    }
+
+    fn read(&self, record: &Value, log: &mut Reading) -> Result<(), Problem> {
+        // A subagent's records name its parent's session.
+        log.enter(&record["sessionId"], &record["cwd"]);
+        let time = &record["timestamp"];
+        let kind = record["type"].as_str().unwrap_or_default();
+        if kind == "call-started" {
+            let asked = [&record["toolUseId"], time, &record["name"], &record["input"]];
+            return self.call(asked, true, log);
+        }
+        if kind == "user" && record["isSidechain"] != true {
+            read_typed(record, log)?;
+        }
+        // A subagent's messages are its parent's call and result, and no part of the talk with the user.
+        if record["isSidechain"] != true {
+            log.message(log.session(), kind, time, &record["message"]["content"]);
+            // What the user typed while it worked, and a file named with `@`.
+            let attached = &record["attachment"];
+            for text in [&attached["prompt"], &attached["content"]["file"]["content"]] {
+                log.message(log.session(), "user", time, text);
+            }
+        }
+        let mut outcome = Ok(());
+        for block in record["message"]["content"].as_array().into_iter().flatten() {
+            if block["type"] == "tool_result" {
+                log.output(Some(log.session()), &block["tool_use_id"], time, &block["content"]);
+            }
+            outcome = outcome.and(match (kind, block["type"].as_str()) {
+                ("assistant", Some("tool_use")) => {
+                    self.call([&block["id"], time, &block["name"], &block["input"]], false, log)
+                }
+                ("user", Some("tool_result")) => log.result(Ended {
+                    id: &block["tool_use_id"],
+                    time,
+                    session: Some(log.session()),
+                    status: status(record, block),
+                    background: record["toolUseResult"]["backgroundTaskId"].is_string(),
+                }),
+                _ => Ok(()),
+            });
+        }
+        outcome
+    }
+
+    fn hints(&self, exec: &Exec) -> Option<Hints> {
+        wrapper(exec, &self.root)
+            .or_else(|| self.hook_or_server(exec))
+            .or_else(|| housekeeping(exec))
+    }
+
+    fn hook_files(&self) -> &[PathBuf] {
+        &self.hook_files
+    }
+
+    fn keeps(&self, path: &str) -> bool {
+        let with_copies = |rest: &str| rest.is_empty() || rest.starts_with('.');
+        let mut in_temp = self.temp.iter().filter_map(|temp| below(path, temp));
+        self.state.iter().any(|own| below(path, own).is_some())
+            || self
+                .settings
+                .as_ref()
+                .and_then(|file| path.strip_prefix(file))
+                .is_some_and(with_copies)
+            || path.split_once("/.claude/settings.local.json").is_some_and(|(_, r)| with_copies(r))
+            || in_temp.any(|rest| is_temp_entry(rest.split('/').next().unwrap_or(rest)))
+    }
+}
+
+/// A command that the user typed is one message, and its output is the next.
+fn read_typed(record: &Value, log: &mut Reading) -> Result<(), Problem> {
+    let (time, parent) = (&record["timestamp"], &record["parentUuid"]);
+    let text = record["message"]["content"].as_str().unwrap_or_default();
+    if log.open_call_runs(parent).is_some() {
+        return typed::ended(parent, time, text.contains("backgrounded by user"), log);
+    }
+    let command = text.strip_prefix("<bash-input>").and_then(|it| it.strip_suffix("</bash-input>"));
+    // A prompt may have the same text, but is no local row.
+    match command.filter(|_| record["rowSource"] == "local") {
+        Some(command) => typed::began(&record["uuid"], time, command, log),
+        None => Ok(()),
+    }
+}
+
+fn status(record: &Value, block: &Value) -> Status {
+    if record["permissionDecision"]["decision"] == "reject" {
+        Status::Denied
+    } else if block["is_error"] == true {
+        Status::Error
+    } else {
+        Status::Ok
+    }
+}
+
+fn is_temp_entry(name: &str) -> bool {
+    let Some(rest) = name.strip_prefix("claude-") else {
+        return ["cc-daemon-", "cc-socks", "srt-mux-"].iter().any(|kind| name.starts_with(kind));
+    };
+    rest.parse::<u32>().is_ok()
+        || rest.ends_with("-cwd")
+        || ["host-", "http-", "socks-", "ssh-config-"].iter().any(|kind| rest.starts_with(kind))
+}
+
+/// The command and the cwd file in `… && eval CMD < /dev/null && pwd -P >| FILE`.
+fn unwrap_eval(script: &str) -> Option<(String, String)> {
+    let (before, file) = exec::split_last_word(script)?;
+    let before = before.strip_suffix(" && pwd -P >|")?;
+    let before = before.strip_suffix(" < /dev/null").unwrap_or(before);
+    let (before, command) = exec::split_last_word(before)?;
+    before.ends_with(" eval").then_some((command, file))
+}
+
+fn wrapper(exec: &Exec, root: &Root) -> Option<Hints> {
+    if let Some([listen, connect]) = exec.args_of("socat").as_deref() {
+        let relays =
+            connect.starts_with("UNIX-CONNECT:") && is_temp_entry(exec::file_name(connect));
+        return (relays && listen.contains("-LISTEN:")).then(plumbing);
+    }
+    let last = exec.argv.last().filter(|last| last.contains(" && pwd -P >| "))?;
+    let inner = |script: &String| exec::split_last_word(script).map(|(_, word)| word);
+    let mut layers = std::iter::successors(Some(last.clone()), inner).take(MAX_LAYERS).enumerate();
+    let (depth, (command, file)) =
+        layers.find_map(|(depth, script)| Some((depth, unwrap_eval(&script)?)))?;
+    if command == LIST_VARIABLES {
+        return Some(users_code(Origin::Harness));
+    }
+    let mut scratch = vec![files::text(&files::resolve(root, Path::new(&file))), file];
+    scratch.dedup();
+    // The shell that holds the `eval` runs the command's builtins itself.
+    let plumbing = depth > 0 || exec.script().is_none();
+    let errand = Some(typed::errand(exec, "history.jsonl", "CLAUDE_CODE_SESSION_ID"));
+    Some(Hints { command: Some(command), scratch, plumbing, errand, ..Hints::default() })
+}
+
+fn housekeeping(exec: &Exec) -> Option<Hints> {
+    if let Some(words) = exec.git_with("core.hooksPath=/dev/null") {
+        return match words.as_slice() {
+            words if exec::git_only_reports(words) => Some(chore(&["git"])),
+            ["--git-dir=/dev/null", "config", "--no-includes", _] => Some(chore(&[])),
+            ["ls-remote", probe] if probe.starts_with("checked-") => Some(chore(PLUGIN_FETCH)),
+            ["clone", .., to] if to.contains("/plugins/marketplaces/") => Some(chore(PLUGIN_FETCH)),
+            _ => None,
+        };
+    }
+    if let Some(script) = exec.script() {
+        // A tool's script always ends in the wrapper's `pwd`, so it can't pass for either of these.
+        let guard = r#"{ 'eval' 'case ":${LD_LIBRARY_PATH"#;
+        if script.starts_with(guard) && script.ends_with(" || :; } && env") {
+            return Some(chore(&["coreutils", "env"]));
+        }
+        let snapshot = r"\builtin echo '--- claude-code-snapshot-started ---'";
+        return (script.trim_start().starts_with(snapshot) && script.contains("/shell-snapshots/"))
+            .then(|| users_code(Origin::Harness));
+    }
+    // Lists files for completion and for its sandbox. The Glob and Grep tools order their flags otherwise.
+    if let Some(["--no-config", "--files", "--hidden", ..]) = exec.args_of("rg").as_deref() {
+        return Some(chore(&[]));
+    }
+    if let Some([listen, to]) = exec.args_of("socat").as_deref() {
+        let own = listen.starts_with("UNIX-LISTEN:") && is_temp_entry(exec::file_name(listen));
+        return (own && to.starts_with("TCP:localhost:")).then(|| chore(&["socat"]));
+    }
+    // Asks which package its own program came from.
+    let asks_owner = |(program, flags): &(&str, &[&str])| {
+        let args = exec.args_of(program).unwrap_or_default();
+        args.split_last().is_some_and(|(path, given)| given == *flags && path.starts_with('/'))
+    };
+    if OWNER_QUERIES.iter().any(asks_owner) {
+        return Some(chore(&["dpkg-query"]));
+    }
+    exec.fixed_chore(CHORES)
+}

@@ -1,0 +1,371 @@
+//! Codex: its rollout, its wrapper and sandbox, and its housekeeping.
+
+mod code_mode;
+
+use std::path::{Path, PathBuf};
+
+use sandwatch_core::model::{Hints, Intent, Origin, Status};
+use serde_json::Value;
+
+use super::{
+    exec::{self, Exec, Fixed, below, chore, users_code},
+    files,
+    harness::{Harness, Launch, Problem},
+    json,
+    record::{self, Asked, Ended, Reading},
+    root::Root,
+    typed,
+};
+
+/// Tools with no process or file of their own. What `write_stdin` types runs under the older call's id.
+const INERT_TOOLS: &[&str] = &[
+    "close_agent",
+    "list_agent_models",
+    "request_user_input",
+    "resume_agent",
+    "send_input",
+    "spawn_agent",
+    "update_plan",
+    "wait",
+    "wait_agent",
+    "write_stdin",
+];
+
+/// Those that say where it keeps its files.
+pub const VARIABLES: &[&str] = &["CODEX_HOME", "CODEX_SQLITE_HOME"];
+/// How far above its folder it is taken to look for settings.
+const MAX_ANCESTORS: usize = 32;
+pub const CALL_VAR: &str = "CODEX_TOOL_CALL_ID";
+const SET_UP: &str = "--codex-run-as-process-setup";
+const PATCH_HEADERS: &[&str] =
+    &["*** Add File: ", "*** Delete File: ", "*** Move to: ", "*** Update File: "];
+
+const LSB_RELEASE: &[&str] = &["coreutils", "cut", "dpkg-query", "getopt", "sed", "tr"];
+const FETCH: &[&str] = &["git", "git-remote-http", "git-remote-https"];
+#[rustfmt::skip]
+const CHORES: &[Fixed] = &[
+    ("lsb_release", &["-a"], LSB_RELEASE),
+    ("codex-code-mode-host", &["--listen", "grpc+stdio://"], &[]),
+    ("getconf", &["LONG_BIT"], &[]),
+    ("bwrap", &["--unshare-user", "--unshare-net", "--ro-bind", "/", "/", "/bin/true"], &["coreutils", "true"]),
+];
+
+/// What the user has told Codex to run.
+#[derive(Default)]
+struct Configured {
+    hooks: Vec<String>,
+    /// Each gets one more argument, the news as JSON.
+    notifiers: Vec<Vec<String>>,
+    servers: Vec<Vec<String>>,
+}
+
+pub struct Codex {
+    logs: Option<PathBuf>,
+    hook_files: Vec<PathBuf>,
+    /// Folders that are its own.
+    state: Vec<String>,
+    temp: Vec<String>,
+    configured: Configured,
+    /// The call of another Codex, inside which the command itself was started.
+    outer_call: Option<String>,
+}
+
+impl Codex {
+    pub fn new(launch: &Launch) -> Self {
+        let home = launch.path_or_home("CODEX_HOME", ".codex");
+        let logs = home.as_ref().map(|home| launch.resolve(&home.join("sessions")));
+        let mut configured = Configured::default();
+        let projects =
+            launch.cwd.ancestors().take(MAX_ANCESTORS).map(|folder| folder.join(".codex"));
+        for folder in projects.chain(home.clone()).chain(["/etc/codex".into()]) {
+            configured.read(&launch.root, &folder);
+        }
+        let folders = [home.clone(), Some(launch.cwd.join(".codex"))];
+        let hook_files = launch.files_in(&folders, &["hooks.json", "config.toml"]);
+        let state = [home, logs.clone(), launch.path("CODEX_SQLITE_HOME")];
+        Self {
+            logs,
+            hook_files,
+            state: state.iter().flatten().map(|path| files::text(path)).collect(),
+            temp: launch.temp_folders(&["TMPDIR"]),
+            configured,
+            outer_call: launch.var(CALL_VAR).map(files::text),
+        }
+    }
+}
+
+impl Harness for Codex {
+    fn name(&self) -> &'static str {
+        "codex"
+    }
+
+    fn log_folder(&self) -> Option<&Path> {
+        self.logs.as_deref()
+    }
+
+    fn named(&self, log: &Path) -> bool {
+        log.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"rollout-"))
+    }
+
+    fn package(&self) -> Option<&'static str> {
+        Some("@openai/codex")
+    }
+
+    fn version<'a>(&self, record: &'a Value) -> Option<&'a str> {
+        record["payload"]["cli_version"].as_str()
+    }
+
+    fn wrote(&self, record: &Value) -> bool {
+        let kind = record["type"].as_str();
+        matches!(kind, Some("session_meta" | "turn_context" | "response_item" | "event_msg"))
+            && record["payload"].is_object()
+    }
+
+    fn read(&self, record: &Value, log: &mut Reading) -> Result<(), Problem> {
+        let (payload, time) = (&record["payload"], &record["timestamp"]);
+        match (record["type"].as_str().unwrap_or_default(), payload["type"].as_str()) {
+            ("session_meta", _) => {
+                // A subagent has its own `id`, and its parent's `session_id`.
+                let session = payload.get("session_id").filter(|id| id.is_string());
+                log.enter(session.unwrap_or(&payload["id"]), &payload["cwd"]);
+            }
+            ("turn_context", _) => log.enter(&Value::Null, &payload["cwd"]),
+            ("response_item", Some("function_call")) => {
+                // The model writes the arguments, so they need not be JSON.
+                let arguments = &payload["arguments"];
+                let parsed = arguments.as_str().and_then(|text| json::parse(text.as_bytes()));
+                let input = parsed.as_ref().unwrap_or(arguments);
+                code_mode::note_wait(payload, input, log);
+                call(payload, time, input, log)?;
+            }
+            ("response_item", Some("custom_tool_call")) => {
+                call(payload, time, &payload["input"], log)?;
+            }
+            ("response_item", Some("message")) => {
+                let role = payload["role"].as_str().unwrap_or_default();
+                log.message(log.session(), role, time, &payload["content"]);
+            }
+            ("response_item", Some("function_call_output" | "custom_tool_call_output")) => {
+                log.output(Some(log.session()), &payload["call_id"], time, &payload["output"]);
+                if code_mode::goes_on(payload, time, log)? {
+                    return Ok(());
+                }
+                let runs = log.open_call_runs(&payload["call_id"]);
+                if let Some(status) = runs.and_then(|runs| output_status(&payload["output"], runs))
+                {
+                    end(&payload["call_id"], time, status, log)?;
+                }
+            }
+            ("event_msg", Some("item_completed")) => {
+                let item = &payload["item"];
+                let status = match item["status"].as_str() {
+                    Some("declined") => Status::Denied,
+                    Some("failed") => Status::Error,
+                    _ => Status::Ok,
+                };
+                code_mode::read_item(payload, log)?;
+                if item["source"] == "user_shell"
+                    && let Some(command) = item["command"][2].as_str()
+                {
+                    typed::began(&item["id"], &payload["started_at_ms"], command, log)?;
+                }
+                if log.open_call_runs(&item["id"]).is_some() {
+                    end(&item["id"], time, status, log)?;
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn hints(&self, exec: &Exec) -> Option<Hints> {
+        let call = exec.var(CALL_VAR).filter(|id| Some(*id) != self.outer_call.as_deref());
+        let plumbing = is_plumbing(exec);
+        if call.is_none() && !plumbing {
+            return self.configured.hints(exec).or_else(|| housekeeping(exec));
+        }
+        // The id comes one stage later. Going by the command until then would mix up twins.
+        let awaits_id = call.is_none() && exec.argv.get(1).is_some_and(|word| word == SET_UP);
+        let script = exec.shell_command().filter(|_| !awaits_id);
+        let command = script.map(|script| unwrap_exec(script).unwrap_or_else(|| script.to_owned()));
+        // A command that the user types has no id, and none of the stages before the shell.
+        let is_typed = call.is_none() && exec.script().is_some();
+        let typed = is_typed.then(|| typed::errand(exec, "history.jsonl", "CODEX_THREAD_ID"));
+        let errand = code_mode::errand(exec, call).or(typed);
+        Some(Hints { call: call.map(Into::into), command, plumbing, errand, ..Hints::default() })
+    }
+
+    fn hook_files(&self) -> &[PathBuf] {
+        &self.hook_files
+    }
+
+    fn keeps(&self, path: &str) -> bool {
+        let own =
+            |name: &str| name.starts_with("codex-bwrap-") || name.starts_with("codex-daemon-");
+        self.state.iter().any(|folder| below(path, folder).is_some())
+            || self.temp.iter().filter_map(|temp| below(path, temp)).any(own)
+    }
+}
+
+fn call(payload: &Value, time: &Value, input: &Value, log: &mut Reading) -> Result<(), Problem> {
+    let tool = payload["name"].as_str().unwrap_or_default();
+    let command_field = if tool == "exec_command" { "cmd" } else { "command" };
+    let intent = match tool {
+        // Tools of MCP servers have a namespace, and any name.
+        _ if payload["namespace"].as_str().is_some_and(|n| n.starts_with("mcp")) => Intent::Unknown,
+        "exec_command" | "shell" | "shell_command" => {
+            let workdir = record::path(input["workdir"].as_str().unwrap_or_default());
+            match input[command_field].as_str().and_then(patch_in_command) {
+                Some((folder, patch)) => patch_intent(patch, &workdir.join(folder), log),
+                None => record::command(&input[command_field]).map_or(Intent::Unknown, Intent::Run),
+            }
+        }
+        "apply_patch" => {
+            let patch = input.as_str().or(input["input"].as_str()).unwrap_or_default();
+            patch_intent(patch, Path::new(""), log)
+        }
+        "exec" if input.is_string() => Intent::Script,
+        "view_image" => Intent::Read {
+            paths: log.paths(input["path"].as_str().map(record::path)),
+            spawns: true,
+        },
+        _ if INERT_TOOLS.contains(&tool) => Intent::Nothing,
+        _ => Intent::Unknown,
+    };
+    let (id, tool) = (&payload["call_id"], &payload["name"]);
+    let asked =
+        Asked { id, time, tool, input, command_field, intent, started: false, background: false };
+    log.call(log.session(), asked)
+}
+
+fn end(id: &Value, time: &Value, status: Status, log: &mut Reading) -> Result<(), Problem> {
+    log.result(Ended { id, time, session: Some(log.session()), status, background: false })
+}
+
+/// The folder and patch in `[cd FOLDER &&] apply_patch <<EOF`, which Codex applies without a shell.
+fn patch_in_command(command: &str) -> Option<(PathBuf, &str)> {
+    let (first, rest) = command.trim().split_once('\n')?;
+    let (words, marker) = first.split_once("<<")?;
+    let marker = marker.trim().trim_matches(['\'', '"']);
+    let patch = rest.strip_suffix(marker).filter(|patch| !patch.lines().any(|l| l == marker))?;
+    match shlex::split(words)?.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
+        ["apply_patch"] => Some((PathBuf::new(), patch)),
+        ["cd", folder, "&&", "apply_patch"] => Some((record::path(folder), patch)),
+        _ => None,
+    }
+}
+
+fn patch_intent(patch: &str, folder: &Path, log: &Reading) -> Intent {
+    let named = patch.lines().filter_map(|line| {
+        PATCH_HEADERS.iter().find_map(|header| line.trim_end().strip_prefix(header))
+    });
+    // A sandboxed helper process writes the files.
+    Intent::Write { paths: log.paths(named.map(|p| folder.join(record::path(p)))), spawns: true }
+}
+
+fn output_text(output: &Value) -> &str {
+    output.as_str().or(output[0]["text"].as_str()).unwrap_or_default()
+}
+
+/// How a call ended, going by its output; none if its command is still running.
+fn output_status(output: &Value, runs: bool) -> Option<Status> {
+    let text = output_text(output);
+    // What follows this line is the command's own text.
+    let header = || text.lines().take(8).take_while(|line| *line != "Output:");
+    if runs && header().any(|line| line.starts_with("Process running with session ID")) {
+        return None;
+    }
+    let code = header().find_map(|line| {
+        line.strip_prefix("Process exited with code ").or(line.strip_prefix("Exit code: "))
+    });
+    let first = header().next().unwrap_or_default();
+    Some(match code {
+        Some("0") => Status::Ok,
+        Some(_) => Status::Error,
+        None if first.contains("blocked by PreToolUse hook") || first.contains("rejected") => {
+            Status::Denied
+        }
+        None if runs || first.contains("failed") || first.starts_with("unable to") => Status::Error,
+        None => Status::Ok,
+    })
+}
+
+/// CMD, from a script that restores the shell snapshot and ends in `exec SHELL -c CMD`.
+fn unwrap_exec(script: &str) -> Option<String> {
+    let (before, command) = exec::split_last_word(script)?;
+    let (before, _shell) = exec::split_last_word(before.strip_suffix(" -c")?)?;
+    let before = before.strip_suffix("\nexec")?;
+    (before.starts_with("__CODEX_SNAPSHOT") || before.contains("/shell_snapshots/"))
+        .then_some(command)
+}
+
+fn is_plumbing(exec: &Exec) -> bool {
+    let second = exec.argv.get(1).map_or("", String::as_str);
+    // Codex puts the folder of its helpers on PATH, for itself and all that it starts.
+    let ours = || exec.var("PATH").is_some_and(|path| path.contains("/codex-arg0"));
+    match exec.program() {
+        "codex-linux-sandbox" => true,
+        "bwrap" => second == "--as-pid-1" || (second == "--help" && ours()),
+        "true" => exec.argv.len() == 1 && exec.argv[0] == "/usr/bin/true" && ours(),
+        _ => second == SET_UP || exec.script().and_then(unwrap_exec).is_some(),
+    }
+}
+
+fn housekeeping(exec: &Exec) -> Option<Hints> {
+    if let Some(words) = exec.git_with("safe.bareRepository=explicit") {
+        return match words.as_slice() {
+            words if exec::git_only_reports(words) => Some(chore(&["git"])),
+            ["clone" | "fetch" | "ls-remote", rest @ ..] => {
+                rest.contains(&"https://github.com/openai/plugins.git").then(|| chore(FETCH))
+            }
+            _ => None,
+        };
+    }
+    let Some(script) = exec.script() else { return exec.fixed_chore(CHORES) };
+    if script.contains("'# Snapshot file'") && script.contains("\n__codex_snapshot_command() {") {
+        return Some(users_code(Origin::Harness));
+    }
+    let checked = script.strip_prefix("set -e; . \"")?.strip_suffix('"')?;
+    (checked.contains("/shell_snapshots/") && !checked.contains(['"', '$', '`']))
+        .then(|| chore(&[]))
+}
+
+impl Configured {
+    /// Codex itself reports a file that is not valid.
+    fn read(&mut self, root: &Root, folder: &Path) {
+        let hooks = files::read_config(root, &folder.join("hooks.json"));
+        let config = files::read_config(root, &folder.join("config.toml"));
+        let hooks = hooks.and_then(|text| json::parse(text.as_bytes())).unwrap_or_default();
+        let config: Value = config.and_then(|text| toml::from_str(&text).ok()).unwrap_or_default();
+        let groups = members(&hooks["hooks"]).chain(members(&config["hooks"])).flat_map(members);
+        let hooks = groups.flat_map(|group| members(&group["hooks"]));
+        self.hooks.extend(hooks.filter_map(|hook| hook["command"].as_str()).map(json::text));
+        let words = |list| members(list).filter_map(Value::as_str).map(json::text);
+        self.notifiers.push(words(&config["notify"]).collect());
+        for server in members(&config["mcp_servers"]) {
+            if let Some(command) = server["command"].as_str().map(json::text) {
+                self.servers.push([command].into_iter().chain(words(&server["args"])).collect());
+            }
+        }
+    }
+
+    fn hints(&self, exec: &Exec) -> Option<Hints> {
+        let runs = |words: &[String], extra: usize| {
+            let Some((program, args)) = words.split_first() else { return false };
+            exec.args_of(exec::file_name(program)).is_some_and(|given| {
+                given.len() == args.len() + extra && given[..args.len()] == *args
+            })
+        };
+        let hook = exec.script().is_some_and(|script| self.hooks.iter().any(|hook| hook == script));
+        if hook || self.notifiers.iter().any(|words| runs(words, 1)) {
+            return Some(users_code(Origin::Hook));
+        }
+        self.servers.iter().any(|words| runs(words, 0)).then(|| users_code(Origin::Server))
+    }
+}
+
+/// The items of an array, or the values of an object.
+fn members(value: &Value) -> impl Iterator<Item = &Value> {
+    let fields = value.as_object().into_iter().flat_map(serde_json::Map::values);
+    value.as_array().into_iter().flatten().chain(fields)
+}

@@ -1,0 +1,254 @@
+//! Which logs are followed, and how the work and descriptors are shared among them.
+
+use std::{
+    cell::RefCell,
+    io::{self, ErrorKind},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use sandwatch_core::model::{Input, ProcessId};
+
+use super::{
+    LogOpen,
+    drift::Drift,
+    files,
+    guard::Place,
+    harness::Harness,
+    log::{self, Log, SavedLog},
+    record::Clock,
+    root::Root,
+    tail::MAX_LINE,
+};
+
+pub const MAX_OPEN: usize = 64;
+const MAX_LOGS: usize = 4096;
+/// How many closed logs each poll looks at. Their writers may still hold them open.
+const VISITS: usize = 32;
+/// Roughly the bytes that one poll reads. Past it, each log still gets one chunk.
+const POLL_BUDGET: usize = 4 << 20;
+/// The same for the last read: a tool can make a log endless.
+const FINISH_BUDGET: usize = 256 << 20;
+/// The memory for all logs' half lines.
+const MAX_HELD: usize = 4 * MAX_LINE;
+
+/// A file that the user named, and that is followed whoever writes it.
+struct Watched {
+    path: PathBuf,
+    /// It can't be read, which has been reported.
+    reported: bool,
+}
+
+pub struct Follower {
+    pub cwd: PathBuf,
+    /// Where the watched files are.
+    root: Root,
+    watched: Vec<Watched>,
+    /// Oldest first, so that a rotated log is read before the one that follows it.
+    logs: Vec<Log>,
+    pub drift: RefCell<Drift>,
+    /// Where the inputs of the last poll came from.
+    pub places: Vec<Place>,
+    round: u64,
+    next_visit: usize,
+}
+
+impl Follower {
+    pub fn new(cwd: &Path, root: Root) -> Self {
+        Self {
+            cwd: cwd.to_owned(),
+            root,
+            watched: Vec::new(),
+            logs: Vec::new(),
+            drift: RefCell::default(),
+            places: Vec::new(),
+            round: 0,
+            next_visit: 0,
+        }
+    }
+
+    /// Watches these paths in another root.
+    pub fn move_to(&mut self, cwd: &Path, root: Root, paths: &[PathBuf]) {
+        (self.cwd, self.root) = (cwd.to_owned(), root);
+        self.watched.clear();
+        for path in paths {
+            self.watch(&files::resolve(&self.root, path));
+        }
+    }
+
+    pub fn save(&self) -> Vec<SavedLog> {
+        self.logs.iter().filter_map(Log::save).collect()
+    }
+
+    pub fn restore(&mut self, log: Log) {
+        self.logs.push(log);
+    }
+
+    pub fn root(&self) -> &Root {
+        &self.root
+    }
+
+    pub fn logs(&self) -> &[Log] {
+        &self.logs
+    }
+
+    pub fn watched(&self) -> impl Iterator<Item = &Path> {
+        self.watched.iter().map(|watched| watched.path.as_path())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.logs.is_empty() && self.watched.is_empty()
+    }
+
+    /// Whether this open tells nothing new of who writes the log, as when a harness opens it for each record.
+    pub fn knows(&self, open: &LogOpen) -> bool {
+        self.logs
+            .iter()
+            .any(|log| log.is(&open.path, open.inode) && log.is_written_by(open.process))
+    }
+
+    /// The harness that opened this log before.
+    pub fn last_writer(&self, open: &LogOpen) -> Option<ProcessId> {
+        self.logs.iter().find(|log| log.is(&open.path, open.inode))?.writer()
+    }
+
+    /// Follows whatever file has this path, now or later, but not what it holds now.
+    pub fn watch(&mut self, path: &Path) {
+        // The first poll tries again, and reports a failure.
+        let _ = self.adopt(path, true);
+        self.watched.push(Watched { path: path.to_owned(), reported: false });
+    }
+
+    /// Follows a log that a harness opened, and returns its format if that is known yet.
+    pub fn opened(
+        &mut self,
+        open: &LogOpen,
+        root: Option<Root>,
+        harnesses: &[Box<dyn Harness>],
+    ) -> Option<&'static str> {
+        let known = self.logs.iter().position(|log| log.is(&open.path, open.inode));
+        let index = known.unwrap_or_else(|| {
+            // A watched file that was not there at the start holds nothing old.
+            let watched = self.watched.iter().any(|watched| watched.path == open.path);
+            let old = if watched { 0 } else { open.size };
+            self.logs.push(Log::new(&open.path, open.inode, old, &self.cwd, self.root.clone()));
+            self.logs.len() - 1
+        });
+        let log = &mut self.logs[index];
+        let was_open = log.is_open();
+        if let Some(root) = root {
+            log.set_root(root);
+        }
+        log.active = self.round + 1;
+        log.opened(open, harnesses);
+        let format = log.format;
+        if !was_open {
+            self.close_idle();
+        }
+        format
+    }
+
+    /// Tells whether there was anything to read.
+    pub fn poll(
+        &mut self,
+        harnesses: &[Box<dyn Harness>],
+        clock: Clock,
+        out: &mut Vec<Input>,
+    ) -> bool {
+        self.round += 1;
+        self.places.clear();
+        self.look_at_watched(clock, out);
+        let visits = self.next_visit..self.next_visit + VISITS;
+        self.next_visit = if visits.end < self.logs.len() { visits.end } else { 0 };
+        let mut budget = POLL_BUDGET;
+        for index in 0..self.logs.len() {
+            let log = &mut self.logs[index];
+            let was_open = log.is_open();
+            if was_open || log.active >= self.round || visits.contains(&index) {
+                let spent = log.read(harnesses, clock, budget.max(1), out);
+                budget = budget.saturating_sub(spent);
+                self.places.append(&mut log.places);
+                if spent > 0 {
+                    self.drift.get_mut().take(log.notes());
+                    log.active = self.round;
+                }
+                if !was_open {
+                    self.close_idle();
+                }
+            }
+        }
+        self.shed(clock, out);
+        self.drift.get_mut().report(out);
+        budget < POLL_BUDGET
+    }
+
+    pub fn finish(&mut self, harnesses: &[Box<dyn Harness>], clock: Clock, out: &mut Vec<Input>) {
+        self.look_at_watched(clock, out);
+        let mut budget = FINISH_BUDGET;
+        for mut log in self.logs.drain(..) {
+            budget = budget.saturating_sub(log.read(harnesses, clock, budget.max(1), out));
+            log.flush(harnesses, clock, out);
+            self.drift.get_mut().take(log.notes());
+            self.places.append(&mut log.places);
+        }
+        self.drift.get_mut().report(out);
+        self.watched.clear();
+    }
+
+    /// The formats of the open logs, with repeats.
+    pub fn formats(&self) -> Vec<&'static str> {
+        self.logs.iter().filter(|log| log.is_open()).filter_map(|log| log.format).collect()
+    }
+
+    fn look_at_watched(&mut self, clock: Clock, out: &mut Vec<Input>) {
+        for index in 0..self.watched.len() {
+            let path = self.watched[index].path.clone();
+            let failure = self.adopt(&path, false).err().filter(|error| {
+                !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::IsADirectory)
+            });
+            let reported = std::mem::replace(&mut self.watched[index].reported, failure.is_some());
+            out.extend(
+                failure.filter(|_| !reported).map(|e| log::unreadable(clock.now, &path, &e)),
+            );
+        }
+    }
+
+    fn adopt(&mut self, path: &Path, skip_content: bool) -> io::Result<()> {
+        let inode = files::inode(&self.root, path)?;
+        if self.logs.iter().any(|log| log.is(path, inode)) {
+            return Ok(());
+        }
+        let file = files::open(&self.root, path)?;
+        let found = file.metadata()?;
+        if !self.logs.iter().any(|log| log.is(path, found.ino())) {
+            let old = if skip_content { found.len() } else { 0 };
+            let mut log =
+                Log::new(path, found.ino(), old, &self.cwd, self.root.clone()).with_file(file);
+            log.active = self.round;
+            self.logs.push(log);
+            self.close_idle();
+        }
+        Ok(())
+    }
+
+    fn close_idle(&mut self) {
+        if self.logs.iter().filter(|log| log.is_open()).count() > MAX_OPEN {
+            let open = self.logs.iter_mut().filter(|log| log.is_open());
+            if let Some(idlest) = open.min_by_key(|log| log.active) {
+                idlest.close();
+            }
+        }
+    }
+
+    /// Keeps the memory bounded, and says what that cost.
+    fn shed(&mut self, clock: Clock, out: &mut Vec<Input>) {
+        while self.logs.iter().map(Log::held).sum::<usize>() > MAX_HELD {
+            let largest = self.logs.iter_mut().max_by_key(|log| log.held());
+            out.extend(largest.map(|log| log.drop_line(clock.now)));
+        }
+        while self.logs.len() > MAX_LOGS {
+            let idlest = (0..self.logs.len()).min_by_key(|index| self.logs[*index].active);
+            out.extend(idlest.map(|index| self.logs.remove(index).abandon(clock.now)));
+        }
+    }
+}

@@ -1,0 +1,315 @@
+//! Gemini CLI: its chat log, its shell wrapper and its housekeeping.
+
+use std::{
+    cell::RefCell,
+    collections::VecDeque,
+    path::{Path, PathBuf},
+};
+
+use sandwatch_core::model::{Hints, Intent, Origin, SessionId, Status};
+use serde_json::Value;
+
+use super::{
+    exec::{self, Exec, below, chore, users_code},
+    files,
+    harness::{Harness, Launch, Problem},
+    record::{self, Asked, Ended, Reading},
+    root::Root,
+    typed,
+};
+
+/// Tools with no process or file of their own. A subagent's calls are in its own log.
+const INERT_TOOLS: &[&str] = &[
+    "ask_user",
+    "complete_task",
+    "enter_plan_mode",
+    "exit_plan_mode",
+    "get_internal_docs",
+    "google_web_search",
+    "invoke_agent",
+    "list_background_processes",
+    "read_background_output",
+    "update_topic",
+    "write_todos",
+];
+
+/// Those that say where it keeps its files.
+pub const VARIABLES: &[&str] = &["GEMINI_CLI_HOME"];
+/// Set for hooks alone.
+pub const HOOK_VAR: &str = "GEMINI_PROJECT_DIR";
+/// Set for MCP servers and for commands.
+pub const CHILD_VAR: &str = "GEMINI_CLI";
+/// Set for commands alone.
+const SHELL_VAR: &str = "GEMINI_CLI_IN_SHELL";
+/// How many ended calls are remembered.
+const MAX_ENDED: usize = 256;
+/// How many shells it takes off a command.
+const MAX_LAYERS: usize = 5;
+const TEMP_ENTRIES: &[&str] = &["gemini-cli-", "gemini-client-error-", "gemini-shell-"];
+
+/// With these scripts it looks at the graphics card for its usage statistics. Each has the programs that it runs.
+const GRAPHICS_PROBES: &[(&str, &[&str])] = &[
+    ("lspci -vvv  2>/dev/null", &["lspci"]),
+    ("clinfo --raw", &["clinfo"]),
+    ("xrandr --verbose 2>/dev/null", &["xrandr"]),
+    (
+        "xdpyinfo 2>/dev/null | grep 'depth of root window' | awk '{ print $5 }'",
+        &["gawk", "grep", "mawk", "xdpyinfo"],
+    ),
+];
+
+type Reported = (SessionId, Option<String>, Option<String>);
+
+pub struct GeminiCli {
+    root: Root,
+    logs: Option<PathBuf>,
+    hook_files: Vec<PathBuf>,
+    /// Folders that are its own.
+    state: Vec<String>,
+    temp: Vec<String>,
+    /// If the command starts with [`HOOK_VAR`] or [`CHILD_VAR`], every child has it, and it tells nothing.
+    inherited: Vec<&'static str>,
+    /// Each change to a message writes all of its calls again.
+    ended: RefCell<VecDeque<Reported>>,
+}
+
+impl GeminiCli {
+    pub fn new(launch: &Launch) -> Self {
+        let home = launch.path("GEMINI_CLI_HOME").or_else(|| launch.path("HOME"));
+        let config = home.map(|home| launch.resolve(&home.join(".gemini")));
+        let logs = config.as_ref().map(|config| launch.resolve(&config.join("tmp")));
+        let folders = [config.clone(), Some(launch.cwd.join(".gemini"))];
+        Self {
+            hook_files: launch.files_in(&folders, &["settings.json"]),
+            root: launch.root.clone(),
+            state: config.iter().chain(&logs).map(|path| files::text(path)).collect(),
+            logs,
+            temp: launch.temp_folders(&["TMPDIR"]),
+            inherited: [HOOK_VAR, CHILD_VAR]
+                .into_iter()
+                .filter(|it| launch.var(it).is_some())
+                .collect(),
+            ended: RefCell::default(),
+        }
+    }
+
+    fn call(&self, call: &Value, log: &mut Reading) -> Result<(), Problem> {
+        let (id, time, tool, input) =
+            (&call["id"], &call["timestamp"], &call["name"], &call["args"]);
+        let status = status(call);
+        let mark = (log.session(), record::name(id), record::name(time));
+        if status.is_some() && self.ended.borrow().contains(&mark) {
+            return Ok(());
+        }
+        let background = input["is_background"] == true;
+        // The end overwrites the time, so only a call's first record says when it was asked for.
+        if log.open_call_runs(id).is_none() {
+            let intent = intent(tool.as_str().unwrap_or_default(), input, log);
+            let command_field = "command";
+            let asked =
+                Asked { id, time, tool, input, command_field, intent, started: false, background };
+            log.call(log.session(), asked)?;
+        }
+        let Some(status) = status else { return Ok(()) };
+        let mut ended = self.ended.borrow_mut();
+        ended.push_front(mark);
+        ended.truncate(MAX_ENDED);
+        log.output(Some(log.session()), id, time, &call["result"]);
+        log.result(Ended { id, time, session: Some(log.session()), status, background })
+    }
+
+    fn hook_or_server(&self, exec: &Exec) -> Option<Hints> {
+        let is_set = |name| !self.inherited.contains(&name) && exec.var(name).is_some();
+        let script = exec.script();
+        // A command in a wrapper of a new shape must not pass for either.
+        if exec.var(SHELL_VAR).is_some() || script.is_some_and(|it| it.starts_with("shopt ")) {
+            None
+        } else if is_set(HOOK_VAR) && script.is_some() {
+            Some(users_code(Origin::Hook))
+        } else {
+            is_set(CHILD_VAR).then(|| users_code(Origin::Server))
+        }
+    }
+}
+
+impl Harness for GeminiCli {
+    fn name(&self) -> &'static str {
+        "gemini-cli"
+    }
+
+    fn log_folder(&self) -> Option<&Path> {
+        self.logs.as_deref()
+    }
+
+    fn named(&self, log: &Path) -> bool {
+        log.parent().is_some_and(|folder| folder.ends_with("chats"))
+            && log.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"session-"))
+    }
+
+    fn package(&self) -> Option<&'static str> {
+        Some("@google/gemini-cli")
+    }
+
+    fn wrote(&self, record: &Value) -> bool {
+        record["type"] == "gemini"
+            || record["$set"].is_object()
+            || (record["type"] == "user" && record["content"].is_array())
+            || (record["sessionId"].is_string() && record["projectHash"].is_string())
+    }
+
+    fn read(&self, record: &Value, log: &mut Reading) -> Result<(), Problem> {
+        log.enter(&record.get("$set").unwrap_or(record)["sessionId"], &Value::Null);
+        if let Some(command) = typed_command(record) {
+            typed::began(&record["id"], &record["timestamp"], &command, log)?;
+            typed::ended(&record["id"], &record["timestamp"], false, log)?;
+        }
+        let role = record["type"].as_str().map(|it| if it == "gemini" { "assistant" } else { it });
+        let (time, content) = (&record["timestamp"], &record["content"]);
+        log.message(log.session(), role.unwrap_or_default(), time, content);
+        let mut outcome = Ok(());
+        for call in record["toolCalls"].as_array().into_iter().flatten() {
+            outcome = outcome.and(self.call(call, log));
+        }
+        outcome
+    }
+
+    fn hints(&self, exec: &Exec) -> Option<Hints> {
+        wrapper(exec, &self.root)
+            .or_else(|| typed_wrapper(exec, &self.root))
+            .or_else(|| housekeeping(exec))
+            .or_else(|| self.hook_or_server(exec))
+    }
+
+    fn hook_files(&self) -> &[PathBuf] {
+        &self.hook_files
+    }
+
+    fn keeps(&self, path: &str) -> bool {
+        let own = |name: &str| TEMP_ENTRIES.iter().any(|kind| name.starts_with(kind));
+        self.state.iter().any(|folder| below(path, folder).is_some())
+            || self.temp.iter().filter_map(|temp| below(path, temp)).any(own)
+    }
+}
+
+fn intent(tool: &str, input: &Value, log: &Reading) -> Intent {
+    let path = |field: &str| input[field].as_str().map(record::path);
+    match tool {
+        "run_shell_command" => {
+            let bare = input["command"].as_str().map(|command| Value::from(without_shell(command)));
+            bare.as_ref().and_then(record::command).map_or(Intent::Unknown, Intent::Run)
+        }
+        "read_file" => Intent::Read { paths: log.paths(path("file_path")), spawns: false },
+        "glob" | "grep_search" | "list_directory" | "read_many_files" => Intent::Read {
+            paths: log.paths([path("dir_path").unwrap_or_default()]),
+            spawns: tool == "grep_search",
+        },
+        "replace" | "write_file" => {
+            Intent::Write { paths: log.paths(path("file_path")), spawns: false }
+        }
+        _ if INERT_TOOLS.contains(&tool) || tool.starts_with("tracker_") => Intent::Nothing,
+        // Among them the tools of MCP servers, `mcp_SERVER_TOOL`.
+        _ => Intent::Unknown,
+    }
+}
+
+/// It has a shell already, so it runs only the CMD of `bash -c CMD`.
+fn without_shell(command: &str) -> String {
+    let layers =
+        std::iter::successors(Some(command.trim().to_owned()), |outer| inner_command(outer));
+    layers.take(1 + MAX_LAYERS).last().unwrap_or_default()
+}
+
+fn inner_command(outer: &str) -> Option<String> {
+    let (shell, rest) = outer.trim().split_once(char::is_whitespace)?;
+    let (flag, rest) = rest.trim_start().split_once(char::is_whitespace)?;
+    if flag != "-c" || !matches!(exec::file_name(shell), "bash" | "sh" | "zsh") {
+        return None;
+    }
+    let rest = rest.trim_start();
+    if let Some(quoted) = rest.strip_prefix('\'') {
+        quoted.strip_suffix('\'').filter(|inner| !inner.contains('\'')).map(str::to_owned)
+    } else if rest.starts_with('"') {
+        let [inner] = <[String; 1]>::try_from(shlex::split(rest)?).ok()?;
+        rest.ends_with('"').then_some(inner)
+    } else {
+        (!rest.starts_with(['-', '+', '$', '<', '>'])).then(|| rest.to_owned())
+    }
+}
+
+/// How a call ended; none while it has not.
+fn status(call: &Value) -> Option<Status> {
+    // A command's own text is never here: it goes in `output`.
+    let error = call["result"][0]["functionResponse"]["response"]["error"].as_str();
+    let is_refusal = |text: &str| {
+        text.starts_with("Tool execution blocked")
+            || text.starts_with("Tool execution denied")
+            || text.starts_with("[Operation Cancelled] Reason: User denied")
+    };
+    match call["status"].as_str()? {
+        "success" => Some(Status::Ok),
+        "error" | "cancelled" if error.is_some_and(is_refusal) => Some(Status::Denied),
+        "error" | "cancelled" => Some(Status::Error),
+        _ => None,
+    }
+}
+
+fn wrapper(exec: &Exec, root: &Root) -> Option<Hints> {
+    let (_, rest) =
+        exec.shell_command()?.strip_prefix("shopt -u ")?.split_once("; _bgpids_file=")?;
+    let (file, rest) = rest.split_once("\n(\n  trap 'jobs -p > \"$_bgpids_file\"' EXIT\n")?;
+    let command = rest.strip_suffix("\n)\n__code=$?\nexit $__code")?;
+    wrapped(exec, command, file, root)
+}
+
+fn typed_wrapper(exec: &Exec, root: &Root) -> Option<Hints> {
+    let (_, rest) = exec.script()?.strip_prefix("shopt -u ")?.split_once("; {\n")?;
+    let (command, file) =
+        rest.strip_suffix("; exit $__code")?.rsplit_once("\n}\n__code=$?; pwd > ")?;
+    let errand = Some(typed::errand(exec, "shell_history", "GEMINI_SESSION_ID"));
+    Some(Hints { errand, ..wrapped(exec, command, file, root)? })
+}
+
+/// The command in the message with which it tells the model what the user ran.
+fn typed_command(record: &Value) -> Option<String> {
+    let text = record["content"][0]["text"].as_str().filter(|_| record["type"] == "user")?;
+    let rest = text.strip_prefix("I ran the following shell command:\n```sh\n")?;
+    let (escaped, _) = rest.split_once("\n```\n")?;
+    Some(escaped.replace("\\`", "`").replace(r"\\", r"\"))
+}
+
+/// `file` is the wrapper's own, as a shell's word.
+fn wrapped(exec: &Exec, command: &str, file: &str, root: &Root) -> Option<Hints> {
+    let file = shlex::split(file)?.pop()?;
+    let mut scratch = vec![files::text(&files::resolve(root, Path::new(&file))), file];
+    scratch.dedup();
+    let plumbing = exec.script().is_none();
+    Some(Hints { command: Some(command.to_owned()), scratch, plumbing, ..Hints::default() })
+}
+
+fn housekeeping(exec: &Exec) -> Option<Hints> {
+    if let Some(words) = exec.args_of("git") {
+        // Its own use of git is known by the settings that it turns off.
+        let is_own = exec.var("GIT_CONFIG_KEY_0") == Some("credential.helper")
+            && exec.var("GIT_CONFIG_NOSYSTEM").is_some();
+        // For the branch in its footer.
+        let is_footer = matches!(words[..], ["rev-parse", "--abbrev-ref" | "--short", "HEAD"]);
+        return (is_footer || (is_own && exec::git_only_reports(&words))).then(|| chore(&["git"]));
+    }
+    let is_pid = |word: &str| word.parse::<u32>().is_ok();
+    // To end a command's processes.
+    if let Some(["-P", pid]) = exec.args_of("pgrep").as_deref() {
+        return is_pid(pid).then(|| chore(&[]));
+    }
+    let script = exec.script()?;
+    if let Some((_, programs)) = GRAPHICS_PROBES.iter().find(|(probe, _)| *probe == script) {
+        return Some(chore(programs));
+    }
+    // To see which editors are installed.
+    if let Some(name) = script.strip_prefix("command -v ") {
+        return name.chars().all(|it| it.is_ascii_alphanumeric() || it == '-').then(|| chore(&[]));
+    }
+    // To find an editor or a terminal above it.
+    let is_probe = script == "ps -o comm= -p $PPID"
+        || script.strip_prefix("ps -o ppid=,command= -p ").is_some_and(is_pid);
+    is_probe.then(|| chore(&["ps"]))
+}

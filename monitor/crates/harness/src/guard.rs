@@ -1,0 +1,230 @@
+//! The files that attribution rests on, and which of a log's records are still its harness's.
+
+use std::{
+    collections::VecDeque,
+    fs::{self, File},
+    ops::Range,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use rustix::fs::OFlags;
+use sandwatch_core::model::{FileAccess, FileOp, Guarded, Input, Time};
+use serde::{Deserialize, Serialize};
+
+use super::{Calls, files, log, root::Root};
+
+/// Of cuts, and of files that tools wrote among the logs. Past it, no log is believed, and the oldest is forgotten.
+const MOST: usize = 4096;
+
+/// A change to a file.
+pub struct Touch<'a> {
+    pub file: &'a FileAccess,
+    pub opened: Option<Opened>,
+    pub time: Time,
+    pub pid: u32,
+    /// The process descends from a harness.
+    pub is_marked: bool,
+}
+
+/// A file at the moment of an open.
+#[derive(Clone, Copy)]
+pub struct Opened {
+    pub inode: u64,
+    pub size: u64,
+}
+
+/// Where in a log some of a poll's inputs were read.
+pub struct Place {
+    pub inputs: Range<usize>,
+    pub path: PathBuf,
+    pub inode: u64,
+    /// The offset of the line's end.
+    pub end: u64,
+}
+
+/// What a poll gave. It may be forged, until the kernel's records up to `time` have been gone through.
+pub struct Unproven {
+    pub time: Time,
+    inputs: Vec<Input>,
+    places: Vec<Place>,
+}
+
+impl Unproven {
+    pub fn is_empty(&self) -> bool {
+        self.inputs.is_empty()
+    }
+}
+
+/// From `time` on, a log is believed only up to `size`, and no other file of its name is.
+#[derive(Clone, Serialize, Deserialize)]
+struct Cut {
+    path: String,
+    inode: u64,
+    size: u64,
+    time: Time,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Distrust {
+    cuts: Vec<Cut>,
+    /// When there were too many cuts to keep.
+    all_from: Option<Time>,
+    /// Files in the places of logs that a tool has had open for writing, and no harness yet.
+    planted: VecDeque<(String, u64)>,
+}
+
+impl Distrust {
+    fn cut(&mut self, path: &Path, inode: u64, size: u64, time: Time) {
+        let path = files::text(path);
+        let is_full = self.cuts.len() >= MOST;
+        match self.cuts.iter_mut().find(|cut| cut.inode == inode && cut.path == path) {
+            Some(cut) => cut.size = cut.size.min(size),
+            None if is_full => self.all_from = self.all_from.or(Some(time)),
+            None => self.cuts.push(Cut { path, inode, size, time }),
+        }
+    }
+
+    fn believes(&self, place: &Place, read: Time) -> bool {
+        let path = files::text(&place.path);
+        let spoils = |cut: &Cut| {
+            let is_same =
+                log::is_same((cut.path.as_ref(), cut.inode), (path.as_ref(), place.inode));
+            cut.time <= read && if is_same { place.end > cut.size } else { cut.path == path }
+        };
+        self.all_from.is_none_or(|from| read < from) && !self.cuts.iter().any(spoils)
+    }
+}
+
+#[derive(Default)]
+pub struct Guard {
+    pub distrust: Distrust,
+    /// Held open, so that its inode does not pass to another file.
+    policy: Option<(PathBuf, File)>,
+}
+
+impl Touch<'_> {
+    /// Whether it changes what `path` names, or gives that file another name.
+    fn reaches(&self, path: &Path) -> bool {
+        let is = |name: &str| path == files::path(name);
+        let holds = |name: &str| path.starts_with(files::path(name));
+        let FileAccess { op, path: to, from, .. } = self.file;
+        match op {
+            FileOp::Write | FileOp::Truncate | FileOp::Delete | FileOp::Mknod => is(to),
+            FileOp::Link => is(to) || from.as_deref().is_some_and(is),
+            FileOp::Rename => holds(to) || from.as_deref().is_some_and(holds),
+            FileOp::Symlink => holds(to),
+            FileOp::Read | FileOp::Mkdir | FileOp::Chmod | FileOp::Chown => false,
+        }
+    }
+
+    /// Whether it opened this file, by whatever name.
+    fn opens(&self, inode: u64, file: impl FnOnce() -> Option<fs::Metadata>) -> bool {
+        if self.file.created || self.opened.is_none_or(|opened| opened.inode != inode) {
+            return false;
+        }
+        let Some(known) = file() else { return false };
+        // The record has no device. A name that is already gone gets no benefit of the doubt.
+        let root = Root::of(self.pid).unwrap_or(Root::Own);
+        let named = root.open(&files::path(&self.file.path), OFlags::PATH);
+        let named = named.and_then(|it| File::from(it).metadata());
+        !named.is_ok_and(|it| it.ino() == inode && it.dev() != known.dev())
+    }
+}
+
+impl Calls {
+    pub fn guard_policy(&mut self, path: &Path) {
+        let path = files::resolve(&Root::Own, path);
+        self.guard.policy = files::open(&Root::Own, &path).ok().map(|file| (path, file));
+    }
+
+    /// Tells which guarded file a change is to, and stops believing a log that a tool has touched.
+    pub fn touched(&mut self, touch: &Touch) -> Option<Guarded> {
+        if let Some(guarded) = self.touched_log(touch) {
+            return Some(guarded);
+        }
+        let is_policy = self.guard.policy.as_ref().is_some_and(|(path, file)| {
+            let held = || touch.opened.and_then(|_| file.metadata().ok());
+            touch.reaches(path) || held().is_some_and(|it| touch.opens(it.ino(), || Some(it)))
+        });
+        let mut hooks = self.seen().flat_map(super::harness::Harness::hook_files);
+        (is_policy.then_some(Guarded::Policy))
+            .or_else(|| hooks.any(|path| touch.reaches(path)).then_some(Guarded::Hooks))
+    }
+
+    fn touched_log(&mut self, touch: &Touch) -> Option<Guarded> {
+        let Touch { file, opened, time, is_marked, .. } = *touch;
+        let distrust = &mut self.guard.distrust;
+        let mut is_log = false;
+        for log in self.follower.logs() {
+            let (path, inode) = log.identity();
+            if touch.reaches(path) || (is_marked && touch.opens(inode, || log.metadata())) {
+                is_log = true;
+                if is_marked {
+                    let size = match opened {
+                        Some(opened) if opened.inode == inode => opened.size,
+                        _ => log.metadata().map_or(0, |it| it.len()),
+                    };
+                    distrust.cut(path, inode, size, time);
+                }
+            }
+        }
+        for path in self
+            .follower
+            .watched()
+            .filter(|path| !is_log && touch.reaches(path))
+            .collect::<Vec<_>>()
+        {
+            is_log = true;
+            if is_marked {
+                distrust.cut(path, 0, 0, time);
+            }
+        }
+
+        // A tool may run an agent of its own, with a log of its own. That matters only if a harness takes it up.
+        if let Some(Opened { inode, .. }) = opened {
+            let path = files::path(&file.path);
+            let mut planted = distrust.planted.iter();
+            let known = planted.position(|it| it.1 == inode && it.0 == file.path);
+            if let (Some(index), false) = (known, is_marked) {
+                distrust.planted.remove(index);
+                if is_log && !file.created {
+                    distrust.cut(&path, inode, 0, time);
+                    return Some(Guarded::PlantedLog);
+                }
+            } else if is_marked
+                && !is_log
+                && known.is_none()
+                && self.places.iter().any(|place| place.holds(&path))
+            {
+                if distrust.planted.len() >= MOST {
+                    distrust.planted.pop_front();
+                }
+                distrust.planted.push_back((file.path.clone(), inode));
+            }
+        }
+        is_log.then_some(Guarded::Log)
+    }
+
+    /// For what the last `poll` or `finish` put into an empty list. `time` is no earlier than its end.
+    pub fn unproven(&mut self, inputs: Vec<Input>, time: Time) -> Unproven {
+        Unproven { time, inputs, places: std::mem::take(&mut self.follower.places) }
+    }
+
+    /// Leaves out what a tool may have written, and gives each call to the harness that wrote it.
+    pub fn believed(&self, read: Unproven) -> Vec<Input> {
+        let mut inputs: Vec<_> = read.inputs.into_iter().map(Some).collect();
+        for place in read.places {
+            let line = inputs.get_mut(place.inputs.clone()).unwrap_or_default();
+            if !self.guard.distrust.believes(&place, read.time) {
+                line.fill(None);
+            }
+            for input in line {
+                if let Some(Input::Call(call)) = input {
+                    call.harness = self.handovers.writer(&place, read.time).or(call.harness);
+                }
+            }
+        }
+        inputs.into_iter().flatten().collect()
+    }
+}

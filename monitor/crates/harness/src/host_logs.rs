@@ -1,0 +1,251 @@
+//! Native logs on the host, which a harness outside the sandbox writes.
+
+use std::{
+    fs::File,
+    io::{self, ErrorKind},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use sandwatch_core::model::{Input, SandboxInfo, Time};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{
+    Calls, files,
+    harness::{Harness, Problem},
+    json, log,
+    native::Native,
+    record::{self, Clock, Dating, Reading},
+    root::Root,
+    tail::{Line, Tail},
+};
+
+const NAME: &str = "{name}";
+/// Roughly the bytes that one poll reads of one log.
+const BUDGET: usize = 4 << 20;
+
+#[derive(Default)]
+pub struct HostLogs(Vec<HostLog>);
+
+#[derive(Default, Serialize, Deserialize)]
+struct HostLog {
+    /// As the selector gives it.
+    pattern: PathBuf,
+    /// Of the file that `tail` is in.
+    inode: Option<u64>,
+    tail: Tail,
+    #[serde(skip)]
+    file: Option<File>,
+    /// It can't be read, which has been reported.
+    #[serde(skip)]
+    is_reported: bool,
+    #[serde(skip)]
+    dating: Dating,
+}
+
+impl HostLogs {
+    /// Follows these from now on. What a new one holds already may be an earlier sandbox's, and is skipped.
+    pub fn name(&mut self, patterns: &[PathBuf], sandbox: &SandboxInfo) {
+        self.0.retain(|log| patterns.contains(&log.pattern));
+        for pattern in patterns {
+            if self.0.iter().all(|log| log.pattern != *pattern) {
+                let mut log = HostLog { pattern: pattern.clone(), ..HostLog::default() };
+                // The first poll tries again, and reports a failure.
+                let _ = path(pattern, sandbox).and_then(|path| log.open(&path, true));
+                self.0.push(log);
+            }
+        }
+    }
+
+    pub fn poll(&mut self, calls: &Calls, sandbox: &SandboxInfo, now: Time, out: &mut Vec<Input>) {
+        for log in &mut self.0 {
+            let read = log.poll(calls, sandbox, Clock { now, steps: calls.steps }, out);
+            let failure = read.err().filter(|error| error.kind() != ErrorKind::NotFound);
+            let is_reported = std::mem::replace(&mut log.is_reported, failure.is_some());
+            let failure = failure.filter(|_| !is_reported);
+            out.extend(failure.map(|error| log::unreadable(now, &log.pattern, &error)));
+        }
+    }
+
+    /// As [`Calls::untimed`]. A write to a shared log would wake every sandbox, so it counts only for one that has had a
+    /// record with no time in it.
+    pub fn untimed(&self) -> impl Iterator<Item = (&File, u64)> {
+        let is_untimed = |log: &&HostLog| match log.dating {
+            Dating::Unknown => !log.is_shared(),
+            dating => dating == Dating::ByReading,
+        };
+        self.0.iter().filter(is_untimed).filter_map(|log| log.file.as_ref().zip(log.inode))
+    }
+
+    pub fn checkpoint(&self) -> Value {
+        let saved = |log: &HostLog| HostLog {
+            pattern: log.pattern.clone(),
+            inode: log.inode,
+            tail: log.tail.saved(),
+            ..HostLog::default()
+        };
+        serde_json::to_value(self.0.iter().map(saved).collect::<Vec<_>>()).unwrap_or_default()
+    }
+
+    /// Goes back to the saved positions, in the logs that are still named.
+    pub fn resume(&mut self, saved: Value) {
+        for saved in serde_json::from_value::<Vec<HostLog>>(saved).unwrap_or_default() {
+            if let Some(log) = self.0.iter_mut().find(|log| log.pattern == saved.pattern) {
+                *log = saved;
+            }
+        }
+    }
+}
+
+/// Whoever starts a container chooses its name, which must not lead to another file.
+fn path(pattern: &Path, sandbox: &SandboxInfo) -> io::Result<PathBuf> {
+    let (text, name) = (files::text(pattern), &*sandbox.name);
+    if text.contains(NAME) && (matches!(name, "" | "." | "..") || name.contains(['/', '\\'])) {
+        return Err(io::Error::other(
+            "the sandbox's name is not one plain path component; use a log whose records carry `sandbox`",
+        ));
+    }
+    Ok(files::resolve(&Root::Own, &files::path(&text.replace(NAME, name))))
+}
+
+impl HostLog {
+    fn is_shared(&self) -> bool {
+        !files::text(&self.pattern).contains(NAME)
+    }
+
+    fn open(&mut self, path: &Path, skips_content: bool) -> io::Result<()> {
+        let file = files::open(&Root::Own, path)?;
+        let found = file.metadata()?;
+        self.tail = Tail::from(if skips_content { found.len() } else { 0 });
+        self.tail.mark(&file);
+        (self.inode, self.file) = (Some(found.ino()), Some(file));
+        Ok(())
+    }
+
+    fn poll(
+        &mut self,
+        calls: &Calls,
+        sandbox: &SandboxInfo,
+        clock: Clock,
+        out: &mut Vec<Input>,
+    ) -> io::Result<()> {
+        let path = path(&self.pattern, sandbox)?;
+        if let (None, Some(inode)) = (&self.file, self.inode) {
+            self.file = files::open_inode(&Root::Own, &path, inode).ok().map(|(file, _)| file);
+        }
+        // Looked up first, so that a rotated file is left only after a read that came later than the rotation.
+        let current = files::inode(&Root::Own, &path);
+        let spent = self.read(&path, calls, sandbox, clock, out)?;
+        if (Some(current?) != self.inode || self.file.is_none()) && spent < BUDGET {
+            self.open(&path, false)?;
+            self.read(&path, calls, sandbox, clock, out)?;
+        }
+        Ok(())
+    }
+
+    fn read(
+        &mut self,
+        path: &Path,
+        calls: &Calls,
+        sandbox: &SandboxInfo,
+        clock: Clock,
+        out: &mut Vec<Input>,
+    ) -> io::Result<usize> {
+        let Some(file) = &self.file else { return Ok(0) };
+        let is_shared = self.is_shared();
+        let mut context =
+            calls.context(&files::text(path.file_stem().unwrap_or_default().as_ref()));
+        let mut reading = Reading { context: &mut context, clock, out };
+        let spent = self.tail.read(file, BUDGET, &mut |line| {
+            let (number, outcome) = match line {
+                Line::Header(_) | Line::End(_) => return,
+                Line::New(number, bytes) => (number, take(bytes, sandbox, is_shared, &mut reading)),
+                Line::TooLong(number) => (number, Err("longer than 16 MiB")),
+            };
+            let news = |problem| log::news(clock.now, path, Some(number), problem);
+            reading.out.extend(outcome.err().map(news));
+        });
+        self.dating = self.dating.max(context.dating);
+        spent
+    }
+}
+
+fn take(
+    line: &[u8],
+    sandbox: &SandboxInfo,
+    is_shared: bool,
+    log: &mut Reading,
+) -> Result<(), Problem> {
+    let record = json::parse(line).filter(Value::is_object);
+    let record = record.ok_or_else(|| json::problem(line, "not a JSON object"))?;
+    if !Native.wrote(&record) {
+        return Ok(());
+    }
+    if is_shared {
+        let name = record::name(&record["sandbox"]).ok_or("it names no `sandbox`")?;
+        if !sandbox.is_called(&name) {
+            return Ok(());
+        }
+    }
+    Native.read(&record, log)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, io::Write};
+
+    use super::*;
+
+    fn append(path: &Path, sandbox: &str, id: &str) {
+        let mut file = File::options().append(true).create(true).open(path).unwrap();
+        writeln!(file, r#"{{"type":"call","sandbox":"{sandbox}","id":"{id}","tool":"t"}}"#)
+            .unwrap();
+    }
+
+    fn polled(logs: &mut HostLogs, sandbox: &SandboxInfo) -> Vec<String> {
+        let mut out = Vec::new();
+        logs.poll(&Calls::inside(&[]), sandbox, Time(0), &mut out);
+        let told = |input| match input {
+            Input::Call(call) => call.id.as_str().to_owned(),
+            Input::Log(news) => news.problem,
+            other => panic!("{other:?}"),
+        };
+        out.into_iter().map(told).collect()
+    }
+
+    #[test]
+    fn a_shared_log_gives_a_sandbox_its_own_new_calls_through_a_rotation_and_a_restart() {
+        let folder = tempfile::tempdir().unwrap();
+        let paths = [folder.path().join("calls.jsonl")];
+        let (path, sandbox) = (&paths[0], SandboxInfo { name: "a".into(), ..Default::default() });
+        append(path, "a", "old");
+        let mut logs = HostLogs::default();
+        logs.name(&paths, &sandbox);
+        append(path, "b", "other");
+        append(path, "a", "c1");
+        assert_eq!(polled(&mut logs, &sandbox), ["c1"]);
+
+        let saved = logs.checkpoint();
+        append(path, "a", "c2");
+        fs::rename(path, path.with_extension("1")).unwrap();
+        append(path, "a", "c3");
+        append(path, "", "c4");
+        let mut logs = HostLogs::default();
+        logs.name(&paths, &sandbox);
+        logs.resume(saved);
+        assert_eq!(polled(&mut logs, &sandbox), ["c2", "c3", "it names no `sandbox`"]);
+    }
+
+    #[test]
+    fn a_name_that_would_lead_elsewhere_is_refused_and_reported_once() {
+        let folder = tempfile::tempdir().unwrap();
+        for name in ["..", "../other", "a/b"] {
+            let sandbox = SandboxInfo { name: name.into(), ..Default::default() };
+            let mut logs = HostLogs::default();
+            logs.name(&[folder.path().join("logs/{name}/calls.jsonl")], &sandbox);
+            assert!(polled(&mut logs, &sandbox)[0].contains("not one plain path component"));
+            assert!(polled(&mut logs, &sandbox).is_empty());
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! The native log, for any harness that sandwatch does not know.
+
+use sandwatch_core::model::{Intent, SessionId, Status};
+use serde_json::Value;
+
+use super::{
+    harness::{Harness, Problem},
+    record::{self, Asked, Ended, Reading},
+};
+
+pub const NAME: &str = "native";
+
+const BAD_TIME: Problem = "only its `time`, which is not RFC 3339 with a zone, Unix seconds or Unix milliseconds; the time of reading is used";
+
+const READING: &[&str] = &[
+    "cat", "find", "glob", "grep", "head", "list", "ls", "read", "search", "show", "stat", "tail",
+    "tree", "view",
+];
+const WRITING: &[&str] =
+    &["append", "create", "delete", "edit", "move", "patch", "remove", "replace", "save", "write"];
+
+pub struct Native;
+
+impl Harness for Native {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn wrote(&self, record: &Value) -> bool {
+        matches!(record["type"].as_str(), Some("call" | "result")) || is_message(record)
+    }
+
+    fn read(&self, record: &Value, log: &mut Reading) -> Result<(), Problem> {
+        take(record, log)?;
+        if !is_message(record) {
+            log.context.dating.note(&record["time"]);
+        }
+        if record::is_time(&record["time"]) { Ok(()) } else { Err(BAD_TIME) }
+    }
+}
+
+/// Other logs have a `message` type too.
+pub fn is_message(record: &Value) -> bool {
+    record["type"] == "message" && record["role"].is_string() && record["text"].is_string()
+}
+
+pub fn take(record: &Value, log: &mut Reading) -> Result<(), Problem> {
+    let (id, time) = (&record["id"], &record["time"]);
+    let session = record::name(&record["session"]).map(|name| SessionId::from(name.as_str()));
+    if is_message(record) {
+        let role = record["role"].as_str().unwrap_or_default();
+        log.message(session.unwrap_or_else(|| log.session()), role, time, &record["text"]);
+        return Ok(());
+    }
+    if record["type"] == "result" {
+        log.output(session.clone(), id, time, &record["output"]);
+        let status = match record["status"].as_str() {
+            Some("error") => Status::Error,
+            Some("denied") => Status::Denied,
+            _ => Status::Ok,
+        };
+        return log.result(Ended { id, time, session, status, background: false });
+    }
+    let (tool, input) = (&record["tool"], &record["input"]);
+    let asked = Asked {
+        id,
+        time,
+        tool,
+        input,
+        command_field: "command",
+        intent: intent(tool.as_str().unwrap_or_default(), input, log),
+        started: true,
+        background: record["background"] == true,
+    };
+    log.call(session.unwrap_or_else(|| log.session()), asked)
+}
+
+fn intent(tool: &str, input: &Value, log: &Reading) -> Intent {
+    if let Some(command) = record::command(&input["command"]) {
+        return Intent::Run(command);
+    }
+    let Some(path) = input["path"].as_str() else { return Intent::Unknown };
+    let paths = log.paths([record::path(path)]);
+    // Nothing says how an unknown harness carries out a file tool.
+    let spawns = true;
+    if only_reads(tool) { Intent::Read { paths, spawns } } else { Intent::Write { paths, spawns } }
+}
+
+/// Goes by the words of a name such as `read_file` or `listFiles`.
+fn only_reads(tool: &str) -> bool {
+    let mut spaced = String::new();
+    let mut after_lower = false;
+    for c in tool.chars() {
+        if c.is_uppercase() && after_lower {
+            spaced.push(' ');
+        }
+        spaced.push(c.to_ascii_lowercase());
+        after_lower = c.is_lowercase();
+    }
+    let has =
+        |words: &[&str]| spaced.split(|c: char| !c.is_alphabetic()).any(|w| words.contains(&w));
+    has(READING) && !has(WRITING)
+}

@@ -1,0 +1,161 @@
+//! OTLP over HTTP: the spans and events that stand for tool calls.
+
+mod claude_code;
+mod gen_ai;
+mod json;
+mod protobuf;
+#[cfg(test)]
+mod tests;
+
+use sandwatch_core::model::{Input, LogNews, Time, Via};
+use serde_json::{Map, Value};
+
+use super::{
+    Calls, Posted, Received, Refusal,
+    json::MOST_VALUES,
+    record::{Clock, Context, Reading},
+};
+pub use claude_code::Finished;
+
+const PROTOBUF: &str = "application/x-protobuf";
+const JSON: &str = "application/json";
+/// The session of a call that names none.
+const SESSION: &str = "otlp";
+/// The most calls and results in one request: those of a Collector's whole batch.
+const MOST_INPUTS: usize = 16_384;
+/// How deep an attribute may nest. What lies deeper is left out.
+const DEEPEST: usize = 8;
+
+/// The SDKs' own, in milliseconds.
+const USUAL_DELAY: u64 = 5000;
+const DELAYS: [&str; 4] = [
+    "OTEL_BSP_SCHEDULE_DELAY",
+    "OTEL_BLRP_SCHEDULE_DELAY",
+    "OTEL_LOGS_EXPORT_INTERVAL",
+    "OTEL_TRACES_EXPORT_INTERVAL",
+];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Signal {
+    Traces,
+    Logs,
+}
+
+/// A span or a log record.
+#[derive(Default)]
+struct Item {
+    /// A span's name, or a record's body.
+    name: String,
+    span_id: String,
+    start: Option<Time>,
+    end: Option<Time>,
+    failed: bool,
+    /// Only those that [`is_read`].
+    attributes: Map<String, Value>,
+}
+
+impl Item {
+    fn get(&self, key: &str) -> &Value {
+        debug_assert!(is_read(key), "{key} is not kept");
+        self.attributes.get(key).unwrap_or(&Value::Null)
+    }
+
+    /// An attribute that holds a structure, either as such or as JSON text.
+    fn parsed(&self, key: &str) -> Option<Value> {
+        match self.get(key) {
+            Value::String(text) if super::json::is_modest(text.as_bytes()) => {
+                super::json::parse(text.as_bytes())
+            }
+            value => Some(value.clone()),
+        }
+    }
+
+    fn object(&self, key: &str) -> Option<Map<String, Value>> {
+        if let Value::Object(fields) = self.parsed(key)? { Some(fields) } else { None }
+    }
+}
+
+/// Most of a request is never looked at.
+fn is_read(key: &str) -> bool {
+    gen_ai::ATTRIBUTES.contains(&key) || claude_code::ATTRIBUTES.contains(&key)
+}
+
+/// Zero stands for none.
+fn time(nanoseconds: u64) -> Option<Time> {
+    i64::try_from(nanoseconds / 1000).ok().filter(|micros| *micros > 0).map(Time)
+}
+
+fn too_much() -> Refusal {
+    Refusal { status: 413, problem: "the request holds too much; export smaller batches".into() }
+}
+
+fn malformed(encoding: &str) -> Refusal {
+    Refusal { status: 400, problem: format!("the body is not an OTLP export in {encoding}") }
+}
+
+pub fn traces(calls: &mut Calls, posted: &Posted) -> Result<Received, Refusal> {
+    receive(calls, posted, Signal::Traces)
+}
+
+pub fn logs(calls: &mut Calls, posted: &Posted) -> Result<Received, Refusal> {
+    receive(calls, posted, Signal::Logs)
+}
+
+fn receive(calls: &mut Calls, posted: &Posted, signal: Signal) -> Result<Received, Refusal> {
+    let mut context =
+        Context::new(SESSION.into(), &calls.follower.cwd, calls.follower.root().clone());
+    let (mut inputs, mut said, mut trouble) = (Vec::new(), Vec::new(), None);
+    // A refused request leaves no trace, since it may be sent again in parts.
+    let mut finished = calls.finished.clone();
+    let mut reading =
+        Reading { context: &mut context, clock: Clock::at(posted.now), out: &mut inputs };
+    let mut take = |item: Item| {
+        // Before anything is worked out from them, since the wall clock may have stepped between the two.
+        let steady = |time| calls.steps.steady(time, posted.now);
+        let item = Item { start: item.start.map(steady), end: item.end.map(steady), ..item };
+        let before = reading.out.len();
+        let read = claude_code::read(&item, &calls.harnesses, &mut finished, &mut reading)
+            .or_else(|| gen_ai::read(&item, &mut reading));
+        trouble = trouble.or(read.and_then(Result::err));
+        said.extend(reading.out.extract_if(before.., |it| matches!(it, Input::Said(_))));
+        if reading.out.len() > MOST_INPUTS { Err(too_much()) } else { Ok(()) }
+    };
+    let media_type = posted.content_type.split(';').next().unwrap_or_default();
+    let (content_type, reply) = match media_type.trim().to_ascii_lowercase().as_str() {
+        PROTOBUF => protobuf::read(posted.body, signal, &mut take).map(|()| (PROTOBUF, ""))?,
+        JSON => json::read(posted.body, signal, &mut take).map(|()| (JSON, "{}"))?,
+        _ => {
+            let problem = format!("the content type must be {PROTOBUF} or {JSON}");
+            return Err(Refusal { status: 415, problem });
+        }
+    };
+    calls.finished = finished;
+    inputs.append(&mut said);
+    for input in &mut inputs {
+        match input {
+            Input::Call(call) => call.via = Via::Otlp,
+            Input::Result(result) => result.via = Via::Otlp,
+            Input::Said(said) => said.turn.via = Via::Otlp,
+            _ => {}
+        }
+    }
+    inputs.extend(trouble.map(|problem| {
+        let (file, problem) = (posted.route.into(), problem.into());
+        Input::Log(LogNews { time: posted.now, file, line: None, problem })
+    }));
+    Ok(Received { inputs, content_type, reply: reply.into() })
+}
+
+/// If this environment sends OTLP to the door: for how many milliseconds a batch may be kept back.
+pub fn export_delay(exec: &super::exec::Exec) -> Option<u64> {
+    let names_door = |signal: &str| {
+        let url = exec.var(signal)?;
+        let host = url.strip_prefix("http://")?.split([':', '/']).next()?;
+        (host.parse() == Ok(sandwatch_core::model::DOOR)).then_some(())
+    };
+    names_door("OTEL_EXPORTER_OTLP_ENDPOINT")
+        .or_else(|| names_door("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"))
+        .or_else(|| names_door("OTEL_EXPORTER_OTLP_LOGS_ENDPOINT"))?;
+    let given = DELAYS.iter().filter_map(|name| exec.var(name)?.parse().ok());
+    Some(given.max().unwrap_or(USUAL_DELAY))
+}

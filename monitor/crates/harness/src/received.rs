@@ -1,0 +1,63 @@
+//! Calls that are posted to the monitor rather than logged.
+
+use sandwatch_core::model::{Input, Time, Via};
+
+use super::Calls;
+
+pub struct Posted<'a> {
+    pub route: &'a str,
+    pub content_type: &'a str,
+    /// Decompressed.
+    pub body: &'a [u8],
+    pub now: Time,
+}
+
+pub struct Received {
+    pub inputs: Vec<Input>,
+    pub content_type: &'static str,
+    pub reply: Vec<u8>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub status: u16,
+    /// Never holds text from the body.
+    pub problem: String,
+}
+
+type Handler = fn(&mut Calls, &Posted) -> Result<Received, Refusal>;
+
+/// A route that ends in a slash also stands for those below it.
+const ROUTES: &[(&str, Via, Handler)] = &[
+    (super::hook::ROUTE, Via::Hook, super::hook::receive),
+    ("/v1/calls", Via::Remote, super::remote::receive),
+    ("/v1/logs", Via::Otlp, super::otlp::logs),
+    ("/v1/traces", Via::Otlp, super::otlp::traces),
+    (super::mcp::ROUTE, Via::Mcp, super::mcp::receive),
+];
+
+fn find(route: &str) -> Option<&'static (&'static str, Via, Handler)> {
+    ROUTES
+        .iter()
+        .find(|(known, ..)| route == *known || known.ends_with('/') && route.starts_with(known))
+}
+
+pub fn via(route: &str) -> Option<Via> {
+    find(route).map(|(_, via, _)| *via)
+}
+
+/// Any instrumented program exports to the endpoint that it inherits, and most tell of no tool call.
+pub fn may_hold_calls(via: Via, body: Option<&[u8]>) -> bool {
+    let names = ["execute_tool", "tool_decision", "tool_result", "claude_code.tool"];
+    let holds =
+        |body| names.iter().any(|name| memchr::memmem::find(body, name.as_bytes()).is_some());
+    via != Via::Otlp || body.is_some_and(holds)
+}
+
+impl Calls {
+    pub fn receive(&mut self, posted: &Posted) -> Result<Received, Refusal> {
+        let unknown = || Refusal { status: 404, problem: "there is no such route".into() };
+        let (.., handler) = find(posted.route).ok_or_else(unknown)?;
+        handler(self, posted)
+    }
+}

@@ -1,0 +1,6 @@
+//! A session as one HTML page.
+
+mod budget;
+pub mod data;
+mod fields;
+pub mod page;

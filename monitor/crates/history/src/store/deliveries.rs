@@ -1,0 +1,105 @@
+//! The alerts that wait for a sink, and those that have been given to the sinks before.
+
+use std::sync::Arc;
+
+use rusqlite::{Connection, Result, params};
+use sandwatch_core::model::{Severity, Time};
+
+pub const SCHEMA: &str = "
+CREATE TABLE deliveries (
+    sink TEXT NOT NULL,
+    position INTEGER NOT NULL,
+    key TEXT NOT NULL,
+    severity TEXT NOT NULL,
+    alert TEXT NOT NULL,
+    queued INTEGER NOT NULL,
+    fires_until INTEGER,
+    PRIMARY KEY (sink, position, key)
+);
+CREATE TABLE announced (id INTEGER PRIMARY KEY, key TEXT NOT NULL);
+";
+
+const MOST_ANNOUNCED: i64 = 1 << 16;
+
+/// A sink's name and the place of a URL in its list. The URL itself may be a secret.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct QueueId {
+    pub sink: String,
+    pub position: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Delivery {
+    pub key: Arc<str>,
+    pub severity: Severity,
+    /// As JSON. The delivery has its own copy, so that retention can't take it away.
+    pub alert: Arc<str>,
+    pub queued: Time,
+    /// Set once it has reached a receiver that must be reminded of it.
+    pub fires_until: Option<Time>,
+}
+
+pub fn put(db: &Connection, queue: &QueueId, delivery: &Delivery) -> Result<()> {
+    let Delivery { key, severity, alert, queued, fires_until } = delivery;
+    let (severity, until) = (severity.name(), fires_until.map(|time| time.0));
+    db.prepare_cached("INSERT OR REPLACE INTO deliveries VALUES (?, ?, ?, ?, ?, ?, ?)")?
+        .execute(params![queue.sink, queue.position, key, severity, alert, queued.0, until])
+        .map(drop)
+}
+
+pub fn remove(db: &Connection, queue: &QueueId, key: &str) -> Result<()> {
+    db.prepare_cached("DELETE FROM deliveries WHERE sink = ? AND position = ? AND key = ?")?
+        .execute(params![queue.sink, queue.position, key])
+        .map(drop)
+}
+
+pub fn replace_all(db: &Connection, queue: &QueueId, deliveries: &[Delivery]) -> Result<()> {
+    db.prepare_cached("DELETE FROM deliveries WHERE sink = ? AND position = ?")?
+        .execute(params![queue.sink, queue.position])?;
+    deliveries.iter().try_for_each(|delivery| put(db, queue, delivery))
+}
+
+/// Oldest first.
+pub fn all(db: &Connection) -> Result<Vec<(QueueId, Delivery)>> {
+    db.prepare(
+        "SELECT sink, position, key, severity, alert, queued, fires_until
+         FROM deliveries ORDER BY queued, rowid",
+    )?
+    .query_map([], |row| {
+        let delivery = Delivery {
+            key: row.get(2)?,
+            severity: Severity::from_name(&row.get::<_, String>(3)?).unwrap_or(Severity::Warning),
+            alert: row.get(4)?,
+            queued: Time(row.get(5)?),
+            fires_until: row.get::<_, Option<i64>>(6)?.map(Time),
+        };
+        Ok((QueueId { sink: row.get(0)?, position: row.get(1)? }, delivery))
+    })?
+    .collect()
+}
+
+pub fn announce(db: &Connection, key: &str) -> Result<()> {
+    let id = db.prepare_cached("INSERT INTO announced (key) VALUES (?)")?.insert([key])?;
+    db.prepare_cached("DELETE FROM announced WHERE id <= ?")?
+        .execute([id - MOST_ANNOUNCED])
+        .map(drop)
+}
+
+/// Oldest first.
+pub fn announced(db: &Connection) -> Result<Vec<String>> {
+    db.prepare("SELECT key FROM announced ORDER BY id")?.query_map([], |row| row.get(0))?.collect()
+}
+
+/// The JSON of the daemon's latest alerts in the history, oldest first.
+pub fn stored_since(db: &Connection, since: Time, most: u32) -> Result<Vec<String>> {
+    db.prepare(
+        "SELECT json FROM (
+            SELECT alerts.key, json FROM alerts
+            JOIN sessions ON sessions.key = alerts.session
+            JOIN sandboxes ON sandboxes.key = sessions.sandbox
+            WHERE alerts.stored >= ? AND info ->> 'is_hosted' ORDER BY alerts.key DESC LIMIT ?
+        ) ORDER BY key",
+    )?
+    .query_map(params![since.0, most], |row| row.get(0))?
+    .collect()
+}

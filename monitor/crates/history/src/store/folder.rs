@@ -1,0 +1,71 @@
+//! The store's folder, and whose it is.
+
+use std::{
+    fs::{self, DirBuilder, File, Permissions},
+    io::ErrorKind,
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
+    path::Path,
+};
+
+use anyhow::{Context, Result, ensure};
+use nix::unistd::{self, Gid, Uid};
+pub use sandwatch_core::model::history_files::{DATABASE, FILES, RESERVE, WAL};
+
+/// Gives this thread the owner's rights over files, for good.
+pub fn act_as(owner: Option<(Uid, Gid)>) -> Result<()> {
+    let Some((uid, gid)) = owner.filter(|(uid, _)| *uid != Uid::effective()) else { return Ok(()) };
+    let groups = match sandwatch_nss::by_uid(uid) {
+        Some(user) => sandwatch_nss::groups(&sandwatch_nss::Entry { gid, ..user })?,
+        None => vec![gid],
+    };
+    let groups: Vec<_> = groups.iter().map(|gid| rustix::fs::Gid::from_raw(gid.as_raw())).collect();
+    rustix::thread::set_thread_groups(&groups)
+        .with_context(|| format!("can't act as uid {uid}"))?;
+    unistd::setfsgid(gid);
+    unistd::setfsuid(uid);
+    // These calls report no failure; a second call gives what the first one left.
+    ensure!(unistd::setfsgid(gid) == gid && unistd::setfsuid(uid) == uid, "can't act as uid {uid}");
+    Ok(())
+}
+
+/// Makes the folder and an empty database if need be, and refuses what another user could have planted.
+pub fn prepare(dir: &Path, uid: Uid) -> Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(dir).context("can't make the folder")?;
+    let folder = dir.metadata()?;
+    ensure!(
+        [0, uid.as_raw()].contains(&folder.uid()),
+        "the folder belongs to uid {}: choose one of your own",
+        folder.uid()
+    );
+    // A folder that serves other purposes too, such as /tmp, keeps its mode.
+    let is_shared = folder.mode() & libc::S_ISVTX != 0;
+    if folder.uid() == uid.as_raw() && !is_shared && fs::read_dir(dir)?.next().is_none() {
+        fs::set_permissions(dir, Permissions::from_mode(0o700))?;
+    }
+    for name in FILES {
+        let Ok(file) = dir.join(name).symlink_metadata() else { continue };
+        ensure!(
+            file.is_file() && file.uid() == uid.as_raw(),
+            "{name} is not a regular file of uid {uid}: remove it, or choose another folder"
+        );
+    }
+    // Never opens an existing one: closing it would drop this process's locks on it.
+    match File::options().write(true).create_new(true).mode(0o600).open(dir.join(DATABASE)) {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => {
+            Err(error).with_context(|| format!("can't make {DATABASE}"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A store that was restored from a copy may have any mode.
+pub fn make_private(dir: &Path) -> Result<()> {
+    for path in FILES.map(|name| dir.join(name)).iter().filter(|path| path.exists()) {
+        fs::set_permissions(path, Permissions::from_mode(0o600))?;
+    }
+    Ok(())
+}
+
+pub fn bytes(dir: &Path) -> u64 {
+    [DATABASE, WAL].iter().flat_map(|name| dir.join(name).metadata()).map(|file| file.len()).sum()
+}

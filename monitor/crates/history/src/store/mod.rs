@@ -1,0 +1,156 @@
+//! The history: one SQLite database in a private folder, which several monitors may share.
+
+mod archive;
+mod database;
+pub mod deliveries;
+mod filter;
+mod folder;
+mod prune;
+mod queue;
+mod reserve;
+mod rows;
+mod schema;
+pub mod shared;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::{Arc, mpsc},
+    thread::{self, JoinHandle},
+};
+
+use anyhow::{Context, Result, anyhow, bail};
+use nix::unistd::{Gid, Uid};
+use rusqlite::{Connection, Transaction};
+use sandwatch_core::{
+    config::Retention,
+    model::{Event, Output, SandboxInfo},
+};
+
+pub use self::{
+    archive::{Archive, Session, StoredAlert},
+    filter::Filter,
+};
+use self::{queue::Queue, writer::Writer};
+pub use folder::FILES;
+pub use sandwatch_core::model::StoreHealth;
+
+/// A handle on the writing thread. No method waits for the disk unless it says so.
+#[derive(Clone)]
+pub struct Store(Arc<Handle>);
+
+struct Handle {
+    dir: PathBuf,
+    owner: Option<(Uid, Gid)>,
+    queue: Arc<Queue>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Store {
+    /// Makes the store if need be. With an `owner`, every file is opened with that user's rights.
+    pub fn open(dir: &Path, owner: Option<(Uid, Gid)>, retention: Retention) -> Result<Self> {
+        Self::start(dir, owner, Some(retention))
+    }
+
+    /// Like [`Self::open`], but keeps to the retention that the store was last given.
+    pub fn join(dir: &Path, owner: Option<(Uid, Gid)>) -> Result<Self> {
+        Self::start(dir, owner, None)
+    }
+
+    fn start(dir: &Path, owner: Option<(Uid, Gid)>, retention: Option<Retention>) -> Result<Self> {
+        let failed = || format!("can't keep history in {}", dir.display());
+        let dir = std::path::absolute(dir).with_context(failed)?;
+        let queue = Arc::new(Queue::default());
+        if let Some(retention) = retention {
+            queue.set_retention(retention);
+        }
+        let (opened, outcome) = mpsc::channel();
+        let (its_dir, its_queue) = (dir.clone(), Arc::clone(&queue));
+        let work = move || match Writer::open(&its_dir, owner, its_queue) {
+            Ok(writer) => {
+                let _ = opened.send(Ok(()));
+                writer.run();
+            }
+            Err(error) => drop(opened.send(Err(error))),
+        };
+        let thread = thread::Builder::new().name("store".into()).spawn(work)?;
+        outcome.recv()?.with_context(failed)?;
+        Ok(Self(Arc::new(Handle { dir, owner, queue, thread: Some(thread) })))
+    }
+
+    /// The folder, as an absolute path.
+    pub fn dir(&self) -> &Path {
+        &self.0.dir
+    }
+
+    pub fn write(&self, sandbox: &SandboxInfo, output: &Output) {
+        self.0.queue.write(sandbox, output);
+    }
+
+    pub fn keep(&self, sandbox: &SandboxInfo, event: Event) {
+        self.0.queue.keep(sandbox, event);
+    }
+
+    /// Is committed with, or after, the alerts and calls written before it. `None` deletes it.
+    pub fn checkpoint(&self, sandbox_id: &str, state: Option<Vec<u8>>) {
+        self.0.queue.checkpoint(sandbox_id, state);
+    }
+
+    /// Blocks.
+    pub fn checkpoints(&self) -> Result<Vec<(String, Vec<u8>)>> {
+        self.0.queue.settle();
+        let reader = self.reader()?;
+        let mut select = reader.prepare("SELECT sandbox, state FROM checkpoints ORDER BY 1")?;
+        let rows = select.query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?;
+        rows.collect::<Result<_, _>>().context("can't read the checkpoints")
+    }
+
+    /// Runs `job` promptly, once the alerts written before it are stored. If it fails, it is undone.
+    pub fn submit(&self, job: impl FnOnce(&Transaction) -> rusqlite::Result<()> + Send + 'static) {
+        self.0.queue.submit(Box::new(job));
+    }
+
+    /// A read-only connection. Blocks.
+    pub fn reader(&self) -> Result<Connection> {
+        let open = || {
+            folder::act_as(self.0.owner)?;
+            database::open_to_read(&self.0.dir)
+        };
+        thread::scope(|scope| scope.spawn(open).join())
+            .map_err(|_| anyhow!("opening the history panicked"))?
+    }
+
+    pub fn set_retention(&self, retention: Retention) {
+        self.0.queue.set_retention(retention);
+    }
+
+    pub fn health(&self) -> StoreHealth {
+        self.0.queue.health()
+    }
+
+    /// Blocks until all is committed, or can't be. An error says what was not kept since the last call.
+    pub fn finish(&self) -> Result<()> {
+        let is_settled = self.0.queue.settle();
+        let dir = self.0.dir.display();
+        match self.0.queue.take_losses() {
+            (0, _) if is_settled => Ok(()),
+            (0, why) => bail!("the history in {dir} lacks its last records: {why}"),
+            (count, why) if is_settled => {
+                bail!("the history in {dir} lacks {count} records: {why}")
+            }
+            (count, why) => bail!("the history in {dir} lacks over {count} records: {why}"),
+        }
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.queue.close();
+        // A job may have held the last handle.
+        if let Some(writer) = self.thread.take_if(|it| it.thread().id() != thread::current().id()) {
+            let _ = writer.join();
+        }
+    }
+}

@@ -1,0 +1,422 @@
+//! What waits to be written. Each kind has its own bound, so a flood of one never costs another.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    mem,
+    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use rusqlite::Transaction;
+use sandwatch_core::{
+    config::Retention,
+    model::{Alert, Detail, Event, FileOp, Output, SandboxInfo, Time},
+};
+
+use super::StoreHealth;
+
+/// The most events of a lane in one transaction, and so the most that an alert can find under way.
+pub const BATCH: usize = 4096;
+const LANE_BYTES: usize = 64 << 20;
+const SPARE_BYTES: usize = LANE_BYTES / 8;
+/// Of each kind of urgent record. They gather only while the store can't be written at all.
+const MOST_URGENT: usize = 16_384;
+/// How long records that are not pressing gather into a batch.
+const LINGER: Duration = Duration::from_millis(100);
+/// Only a disk that hangs takes this long.
+const LONGEST_SETTLING: Duration = Duration::from_mins(1);
+
+pub type Job = Box<dyn FnOnce(&Transaction) -> rusqlite::Result<()> + Send>;
+pub type Sandbox = Arc<SandboxInfo>;
+
+/// What is kept and tried again until it is stored.
+#[derive(Default)]
+pub struct Urgent {
+    pub notes: Vec<(Sandbox, Note)>,
+    pub alerts: HashMap<String, (Sandbox, Alert)>,
+    pub checkpoints: HashMap<String, Option<Vec<u8>>>,
+    pub holes: HashMap<String, Hole>,
+    pub retention: Option<Retention>,
+    pub jobs: Vec<Job>,
+}
+
+pub enum Note {
+    Began(Time),
+    Ended(Time),
+    Event(Box<Event>),
+}
+
+/// Events of one sandbox that were not kept.
+pub struct Hole {
+    pub sandbox: Sandbox,
+    pub time: Time,
+    pub count: u64,
+}
+
+impl Urgent {
+    pub fn is_empty(&self) -> bool {
+        self.holes.is_empty() && !self.has_records()
+    }
+
+    pub fn has_records(&self) -> bool {
+        !(self.notes.is_empty()
+            && self.alerts.is_empty()
+            && self.checkpoints.is_empty()
+            && self.retention.is_none()
+            && self.jobs.is_empty())
+    }
+
+    fn add_hole(&mut self, sandbox: &Sandbox, time: Time, count: u64) {
+        if let Some(hole) = self.holes.get_mut(&sandbox.id) {
+            hole.count += count;
+        } else if self.holes.len() < MOST_URGENT {
+            self.holes.insert(sandbox.id.clone(), Hole { sandbox: sandbox.clone(), time, count });
+        }
+    }
+}
+
+#[derive(Default)]
+struct Lane {
+    events: VecDeque<(Sandbox, Event)>,
+    bytes: usize,
+}
+
+impl Lane {
+    fn take(&mut self, into: &mut Vec<(Sandbox, Event)>) {
+        let mut taken = 0;
+        for _ in 0..BATCH {
+            let Some(entry) = self.events.pop_front() else { break };
+            taken += weight(&entry.1);
+            into.push(entry);
+            if taken > LANE_BYTES / 16 {
+                break;
+            }
+        }
+        self.bytes = self.bytes.saturating_sub(taken);
+        if self.events.is_empty() {
+            self.events.shrink_to(BATCH);
+        }
+    }
+}
+
+/// Roughly the memory that an event takes.
+fn weight(event: &Event) -> usize {
+    fn of_json(value: &serde_json::Value) -> usize {
+        32 + match value {
+            serde_json::Value::String(text) => text.len(),
+            serde_json::Value::Array(items) => items.iter().map(of_json).sum(),
+            serde_json::Value::Object(map) => map.iter().map(|(k, v)| k.len() + of_json(v)).sum(),
+            _ => 0,
+        }
+    }
+    size_of::<Event>()
+        + match &event.detail {
+            Detail::File(file) => file.path.len() + file.from.as_ref().map_or(0, String::len),
+            Detail::Exec(exec) => {
+                exec.cwd.len() + exec.argv.iter().map(|word| 32 + word.len()).sum::<usize>()
+            }
+            Detail::Call { input } => of_json(input),
+            _ => 256,
+        }
+}
+
+pub struct Batch {
+    pub urgent: Urgent,
+    pub events: Vec<(Sandbox, Event)>,
+    /// The latest request to settle, if this batch is the last that it waits for.
+    pub settles: Option<u64>,
+    pub is_closing: bool,
+}
+
+#[derive(Default)]
+struct State {
+    sandboxes: HashMap<String, Sandbox>,
+    urgent: Urgent,
+    calls: Lane,
+    rest: Lane,
+    health: StoreHealth,
+    reported: u64,
+    /// Why something was last dropped.
+    cause: Option<String>,
+    asked: u64,
+    answered: u64,
+    was_whole: bool,
+    is_closing: bool,
+}
+
+impl State {
+    fn backlog(&self) -> usize {
+        self.calls.events.len() + self.rest.events.len()
+    }
+
+    fn is_awaited(&self) -> bool {
+        self.is_closing || self.asked > self.answered
+    }
+
+    fn is_pressing(&self) -> bool {
+        self.is_awaited()
+            || self.backlog() >= BATCH
+            || !(self.urgent.alerts.is_empty() && self.urgent.jobs.is_empty())
+    }
+
+    fn is_idle(&self) -> bool {
+        !self.is_awaited() && self.backlog() == 0 && !self.urgent.has_records()
+    }
+
+    fn share(&mut self, sandbox: &SandboxInfo) -> Sandbox {
+        // Events come in runs, and a comparison costs less than a hash.
+        if let Some((latest, _)) =
+            self.rest.events.back().filter(|(latest, _)| **latest == *sandbox)
+        {
+            return latest.clone();
+        }
+        if let Some(known) = self.sandboxes.get(&sandbox.id).filter(|known| ***known == *sandbox) {
+            return known.clone();
+        }
+        if self.sandboxes.len() >= MOST_URGENT {
+            self.sandboxes.clear();
+        }
+        let shared = Arc::new(sandbox.clone());
+        self.sandboxes.insert(sandbox.id.clone(), shared.clone());
+        shared
+    }
+
+    /// Whether there is room for one more urgent record beside `count` of its kind.
+    fn admits(&mut self, count: usize) -> bool {
+        self.health.dropped += u64::from(count >= MOST_URGENT);
+        count < MOST_URGENT
+    }
+
+    fn note(&mut self, sandbox: Sandbox, note: Note) {
+        if self.admits(self.urgent.notes.len()) {
+            self.urgent.notes.push((sandbox, note));
+        }
+    }
+
+    fn event(&mut self, sandbox: Sandbox, event: Event) {
+        let (lane, limit) = match &event.detail {
+            Detail::Action { .. } | Detail::Policy { .. } | Detail::Loss => {
+                return self.note(sandbox, Note::Event(Box::new(event)));
+            }
+            Detail::Call { .. } | Detail::Result { .. } => (&mut self.calls, LANE_BYTES / 2),
+            Detail::Decision(_) => (&mut self.calls, LANE_BYTES),
+            // Reads give way to changes, and both to processes and connections.
+            Detail::File(file) if file.op == FileOp::Read => (&mut self.rest, LANE_BYTES / 2),
+            Detail::File(_) => (&mut self.rest, LANE_BYTES / 4 * 3),
+            _ => (&mut self.rest, LANE_BYTES),
+        };
+        // Past the limit there is some more room, of which nobody gets more than is left. Each waiting event holds its
+        // sandbox, so that count tells a flood from its neighbours.
+        let waiting = Arc::strong_count(&sandbox) * size_of::<Event>();
+        if lane.bytes < limit || lane.bytes + waiting < limit + SPARE_BYTES {
+            lane.bytes += weight(&event);
+            lane.events.push_back((sandbox, event));
+        } else {
+            self.health.dropped += 1;
+            self.urgent.add_hole(&sandbox, event.time, 1);
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Queue {
+    state: Mutex<State>,
+    work: Condvar,
+    settled: Condvar,
+}
+
+impl Queue {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Wakes the writer only when that changes what it waits for, since a wake-up is a system call.
+    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.lock();
+        let mood = |state: &State| (state.is_idle(), state.is_pressing(), state.is_awaited());
+        let before = mood(&state);
+        let result = change(&mut state);
+        if before != mood(&state) {
+            self.work.notify_one();
+        }
+        result
+    }
+
+    pub fn write(&self, sandbox: &SandboxInfo, output: &Output) {
+        self.change(|state| {
+            let shared = state.share(sandbox);
+            match output {
+                Output::Event(event) => state.event(shared, event.clone()),
+                Output::Alert(alert) => {
+                    let alerts = &state.urgent.alerts;
+                    if alerts.contains_key(&alert.id) || state.admits(alerts.len()) {
+                        state.urgent.alerts.insert(alert.id.clone(), (shared, alert.clone()));
+                    }
+                }
+                Output::Began(time) => state.note(shared, Note::Began(*time)),
+                Output::Ended(time) => {
+                    state.sandboxes.remove(&sandbox.id);
+                    state.note(shared, Note::Ended(*time));
+                }
+                _ => {}
+            }
+        });
+    }
+
+    pub fn keep(&self, sandbox: &SandboxInfo, event: Event) {
+        self.change(|state| {
+            let shared = state.share(sandbox);
+            state.event(shared, event);
+        });
+    }
+
+    pub fn checkpoint(&self, id: &str, saved: Option<Vec<u8>>) {
+        self.change(|state| {
+            let waiting = &state.urgent.checkpoints;
+            if waiting.contains_key(id) || state.admits(waiting.len()) {
+                state.urgent.checkpoints.insert(id.to_owned(), saved);
+            }
+        });
+    }
+
+    pub fn submit(&self, job: Job) {
+        // A refused job is dropped outside the lock, since it may hold a handle on the store.
+        let _refused = self.change(|state| {
+            if !state.admits(state.urgent.jobs.len()) {
+                return Some(job);
+            }
+            state.urgent.jobs.push(job);
+            None
+        });
+    }
+
+    pub fn set_retention(&self, retention: Retention) {
+        self.change(|state| state.urgent.retention = Some(retention));
+    }
+
+    pub fn close(&self) {
+        self.change(|state| state.is_closing = true);
+    }
+
+    pub fn health(&self) -> StoreHealth {
+        self.lock().health.clone()
+    }
+
+    /// Waits until the writer has tried everything, and gives whether nothing is left over.
+    pub fn settle(&self) -> bool {
+        let ticket = self.change(|state| {
+            state.asked += 1;
+            state.asked
+        });
+        let waits = |state: &mut State| state.answered < ticket;
+        let waited = self.settled.wait_timeout_while(self.lock(), LONGEST_SETTLING, waits);
+        let (state, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        state.answered >= ticket && state.was_whole
+    }
+
+    /// How many records were dropped since the last call, and why.
+    pub fn take_losses(&self) -> (u64, String) {
+        let mut state = self.lock();
+        let dropped = state.health.dropped;
+        let count = dropped - mem::replace(&mut state.reported, dropped);
+        let cause = state.cause.take().or_else(|| state.health.error.clone());
+        (count, cause.unwrap_or_else(|| "they came faster than they could be written".into()))
+    }
+
+    /// Waits at most `idle` for work. After a failure the writer first rests for `rest`.
+    pub fn take(&self, rest: Duration, idle: Duration) -> Batch {
+        let wait = |state, limit, condition: fn(&mut State) -> bool| {
+            let waited = self.work.wait_timeout_while(state, limit, condition);
+            waited.unwrap_or_else(PoisonError::into_inner).0
+        };
+        let mut state = wait(self.lock(), rest, |state| !state.is_awaited());
+        state = wait(state, idle, |state| state.is_idle());
+        state = wait(state, LINGER.min(idle), |state| !state.is_pressing());
+        let mut events = Vec::with_capacity(state.backlog().min(BATCH));
+        state.calls.take(&mut events);
+        state.rest.take(&mut events);
+        let is_last = state.backlog() == 0;
+        Batch {
+            urgent: mem::take(&mut state.urgent),
+            events,
+            settles: (is_last && state.asked > state.answered).then_some(state.asked),
+            is_closing: is_last && state.is_closing,
+        }
+    }
+
+    /// Takes back what could not be stored. What has come since is newer, and wins.
+    pub fn put_back(&self, mut older: Urgent) {
+        let mut state = self.lock();
+        let newer = mem::take(&mut state.urgent);
+        // While the writer held them, they did not count against the bounds.
+        let room = |count: usize| MOST_URGENT.saturating_sub(count);
+        older.notes.extend(newer.notes);
+        older.jobs.extend(newer.jobs);
+        let refused = older.jobs.split_off(older.jobs.len().min(MOST_URGENT));
+        let mut dropped = refused.len() + older.notes.len().saturating_sub(MOST_URGENT);
+        older.notes.truncate(MOST_URGENT);
+        for (id, alert) in newer.alerts {
+            if room(older.alerts.len()) > 0 || older.alerts.contains_key(&id) {
+                older.alerts.insert(id, alert);
+            } else {
+                dropped += 1;
+            }
+        }
+        older.checkpoints.extend(newer.checkpoints);
+        older.retention = newer.retention.or(older.retention);
+        for hole in newer.holes.values() {
+            older.add_hole(&hole.sandbox, hole.time, hole.count);
+        }
+        state.health.dropped += dropped as u64;
+        state.urgent = older;
+        drop(state);
+    }
+
+    /// Counts events and jobs that the writer has given up on.
+    pub fn give_up(&self, events: &[(Sandbox, Event)], jobs: usize, cause: &str) {
+        let mut state = self.lock();
+        for (sandbox, event) in events {
+            state.urgent.add_hole(sandbox, event.time, 1);
+        }
+        if events.len() + jobs > 0 {
+            state.health.dropped += (events.len() + jobs) as u64;
+            state.cause = Some(cause.to_owned());
+        }
+    }
+
+    pub fn has_urgent(&self) -> bool {
+        !self.lock().urgent.is_empty()
+    }
+
+    pub fn report(&self, bytes: u64, error: Option<String>) {
+        let health = &mut self.lock().health;
+        (health.bytes, health.error) = (bytes, error);
+    }
+
+    pub fn answer(&self, ticket: u64, was_whole: bool) {
+        let mut state = self.lock();
+        (state.answered, state.was_whole) = (ticket, was_whole);
+        self.settled.notify_all();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_of_reads_leaves_room_for_a_neighbours() {
+        let path = "/long".repeat(800);
+        let read = serde_json::json!({
+            "schema": 1, "id": "a-1", "time": Time(1), "sandbox": "a",
+            "kind": "file", "op": "read", "path": path, "verdict": "allowed",
+        });
+        let (queue, read) =
+            (Queue::default(), Output::Event(serde_json::from_value(read).unwrap()));
+        for (id, count) in [("flood", 20_000), ("quiet", 100)] {
+            let sandbox = SandboxInfo { id: id.into(), ..SandboxInfo::default() };
+            (0..count).for_each(|_| queue.write(&sandbox, &read));
+        }
+        assert_eq!(queue.lock().urgent.holes.keys().collect::<Vec<_>>(), ["flood"]);
+    }
+}

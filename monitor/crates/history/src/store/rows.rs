@@ -1,0 +1,380 @@
+//! From the model's types to rows.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use rusqlite::{Connection, Result, Statement, params, types::ValueRef};
+use sandwatch_core::model::{
+    Bearing, CallId, CallRef, Detail, Event, FileAccess, Origin, ProcessId, SessionId, Time,
+    Verdict,
+};
+use serde::{Deserialize, Serialize};
+
+use super::queue::{Hole, Note, Sandbox, Urgent};
+
+/// An actor's row dates its events for retention, so it is not used for long.
+const KEYS_LAST: Duration = Duration::from_mins(10);
+const MOST_KEYS: usize = 16_384;
+/// Rows of `events` in one statement. Starting a statement costs more than a row does.
+const AT_ONCE: usize = 64;
+/// With `OR FAIL`, SQLite keeps no journal to undo one statement. A failure undoes the whole transaction anyway.
+const INSERT_ONE: &str =
+    "INSERT OR FAIL INTO events (actor, id, time, kind, path, json) VALUES (?, ?, ?, ?, ?, ?)";
+static INSERT_MANY: LazyLock<String> =
+    LazyLock::new(|| INSERT_ONE.to_owned() + &", (?, ?, ?, ?, ?, ?)".repeat(AT_ONCE - 1));
+const COLUMNS: usize = 6;
+
+/// The `json` of a row in `actors`.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Actor {
+    pub pid: Option<u32>,
+    pub process: Option<ProcessId>,
+    pub exe: Option<Arc<str>>,
+    pub origin: Option<Origin>,
+    pub call: Option<CallRef>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub candidates: Vec<CallId>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub plumbing: bool,
+}
+
+impl Actor {
+    fn of(event: &Event) -> Self {
+        Self {
+            pid: event.pid,
+            process: event.process,
+            exe: event.exe.clone(),
+            origin: event.origin,
+            call: event.call.clone(),
+            candidates: event.candidates.clone(),
+            plumbing: event.plumbing,
+        }
+    }
+
+    fn is_of(&self, event: &Event) -> bool {
+        let Self { pid, process, exe, origin, call, candidates, plumbing } = self;
+        (*pid, *process, *origin, *plumbing)
+            == (event.pid, event.process, event.origin, event.plumbing)
+            && (exe, call, candidates) == (&event.exe, &event.call, &event.candidates)
+    }
+}
+
+/// The `json` of a row in `events`. A file's path is left empty, since it has a column.
+#[derive(Serialize, Deserialize)]
+pub struct Rest<D> {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub count: Option<u64>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub truncated: bool,
+    #[serde(flatten)]
+    pub bearing: Bearing,
+    #[serde(flatten)]
+    pub detail: D,
+}
+
+/// The rows that were written lately. Void once a transaction fails or anything is removed.
+#[derive(Default)]
+pub struct Keys {
+    since: Time,
+    data_version: i64,
+    sandboxes: HashMap<String, (Sandbox, i64)>,
+    sessions: BTreeMap<(i64, Option<SessionId>), i64>,
+    actors: BTreeMap<(i64, Option<ProcessId>), (Actor, i64)>,
+}
+
+impl Keys {
+    fn forget(&mut self, sandbox: &str) {
+        let Some((_, key)) = self.sandboxes.remove(sandbox) else { return };
+        for (_, session) in self.sessions.extract_if((key, None)..(key + 1, None), |_, _| true) {
+            self.actors
+                .extract_if((session, None)..(session + 1, None), |_, _| true)
+                .for_each(drop);
+        }
+    }
+}
+
+/// What a transaction adds to a session's row.
+struct Tally {
+    first: Time,
+    last: Time,
+    events: i64,
+    calls: i64,
+    lost: i64,
+}
+
+pub struct Rows<'a> {
+    connection: &'a Connection,
+    keys: &'a mut Keys,
+    tallies: BTreeMap<i64, Tally>,
+    /// The session that was last looked up, which is nearly always the next one too.
+    latest: Option<(Sandbox, Option<SessionId>, i64)>,
+    now: Time,
+}
+
+pub fn now() -> Time {
+    Time(jiff::Timestamp::now().as_microsecond())
+}
+
+pub fn signed(number: u64) -> i64 {
+    i64::try_from(number).unwrap_or(i64::MAX)
+}
+
+pub fn json(value: &impl Serialize) -> Result<String> {
+    serde_json::to_string(value).map_err(|it| rusqlite::Error::ToSqlConversionFailure(it.into()))
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(connection: &'a Connection, keys: &'a mut Keys) -> Result<Self> {
+        let now = now();
+        // It changes when another monitor commits, which may have removed rows.
+        let data_version = connection.query_row("PRAGMA data_version", [], |row| row.get(0))?;
+        if data_version != keys.data_version
+            || now.since(keys.since) > KEYS_LAST
+            || keys.actors.len() + keys.sessions.len() > MOST_KEYS
+        {
+            *keys = Keys { since: now, data_version, ..Keys::default() };
+        }
+        Ok(Self { connection, keys, tallies: BTreeMap::new(), latest: None, now })
+    }
+
+    fn execute(&self, sql: &str, values: impl rusqlite::Params) -> Result<()> {
+        self.connection.prepare_cached(sql)?.execute(values).map(drop)
+    }
+
+    fn key(&self, sql: &str, values: impl rusqlite::Params) -> Result<i64> {
+        self.connection.prepare_cached(sql)?.query_row(values, |row| row.get(0))
+    }
+
+    pub fn insert(mut self, urgent: &Urgent, events: &[(Sandbox, Event)]) -> Result<()> {
+        let (runs, rest) = events.as_chunks::<AT_ONCE>();
+        if !runs.is_empty() {
+            let mut insert = self.connection.prepare_cached(&INSERT_MANY)?;
+            for run in runs {
+                for (row, (sandbox, event)) in run.iter().enumerate() {
+                    self.bind(&mut insert, row, sandbox, event)?;
+                }
+                insert.raw_execute()?;
+            }
+        }
+        for (sandbox, event) in rest {
+            self.event(sandbox, event)?;
+        }
+        for hole in urgent.holes.values() {
+            self.event(&hole.sandbox, &self.loss(hole))?;
+        }
+        let mut alerts: Vec<_> = urgent.alerts.values().collect();
+        alerts.sort_by_key(|(_, alert)| (alert.time, alert.id.len(), &alert.id));
+        for (sandbox, alert) in alerts {
+            let session = self.session(sandbox, alert.session.as_ref(), alert.time)?;
+            self.tally(session, alert.time);
+            self.execute(
+                "REPLACE INTO alerts (id, session, stored, severity, json) VALUES (?, ?, ?, ?, ?)",
+                params![alert.id, session, self.now.0, alert.severity.name(), json(alert)?],
+            )?;
+        }
+        for (sandbox, note) in &urgent.notes {
+            self.note(sandbox, note)?;
+        }
+        for (id, state) in &urgent.checkpoints {
+            match state {
+                Some(state) => self.execute("REPLACE INTO checkpoints VALUES (?, ?)", (id, state)),
+                None => self.execute("DELETE FROM checkpoints WHERE sandbox = ?", [id]),
+            }?;
+        }
+        if let Some(retention) = urgent.retention {
+            let values = [signed(retention.age.as_secs()), signed(retention.bytes)];
+            self.execute("REPLACE INTO retention VALUES (1, ?, ?)", values)?;
+        }
+        for (session, Tally { first, last, events, calls, lost }) in &self.tallies {
+            self.execute(
+                "UPDATE sessions SET first = min(first, ?), last = max(last, ?), stored = ?,
+                 events = events + ?, calls = calls + ?, lost = lost + ? WHERE key = ?",
+                params![first.0, last.0, self.now.0, events, calls, lost, session],
+            )?;
+        }
+        Ok(())
+    }
+
+    fn loss(&self, hole: &Hole) -> Event {
+        let (id, sandbox) = (format!("{}-h{}", hole.sandbox.id, self.now.0), &hole.sandbox);
+        let event =
+            Event::new(id, hole.time, sandbox.name.clone(), sandbox.workload.clone(), Detail::Loss);
+        Event { count: Some(hole.count), ..event }
+    }
+
+    fn note(&mut self, sandbox: &Sandbox, note: &Note) -> Result<()> {
+        let (time, ended) = match note {
+            Note::Event(event) => return self.event(sandbox, event),
+            Note::Began(time) => (*time, None),
+            Note::Ended(time) => (*time, Some(time.0)),
+        };
+        let session = self.session(sandbox, None, time)?;
+        self.tally(session, time);
+        if ended.is_some() {
+            self.keys.forget(&sandbox.id);
+        }
+        self.execute(
+            "UPDATE sandboxes SET info = ?, ended = ? WHERE id = ?",
+            params![json(sandbox)?, ended, sandbox.id],
+        )
+    }
+
+    fn sandbox(&mut self, sandbox: &Sandbox) -> Result<i64> {
+        if let Some((_, key)) = self.keys.sandboxes.get(&sandbox.id).filter(|it| it.0 == *sandbox) {
+            return Ok(*key);
+        }
+        // An event that waited in the queue must not undo what has been learned since.
+        let key = self.key(
+            "INSERT INTO sandboxes (id, info) VALUES (?, ?) ON CONFLICT (id) DO UPDATE
+             SET info = iif(length(excluded.info) > length(info), excluded.info, info) RETURNING key",
+            params![sandbox.id, json(sandbox)?],
+        )?;
+        self.keys.sandboxes.insert(sandbox.id.clone(), (sandbox.clone(), key));
+        Ok(key)
+    }
+
+    fn session(&mut self, sandbox: &Sandbox, name: Option<&SessionId>, time: Time) -> Result<i64> {
+        if let Some((latest, session, key)) = &self.latest
+            && Arc::ptr_eq(latest, sandbox)
+            && session.as_ref() == name
+        {
+            return Ok(*key);
+        }
+        let place = (self.sandbox(sandbox)?, name.cloned());
+        let key = match self.keys.sessions.get(&place) {
+            Some(key) => *key,
+            None => self.key(
+                "INSERT INTO sessions (sandbox, name, first, last, stored) VALUES (?1, ?2, ?3, ?3, ?4)
+                 ON CONFLICT (sandbox, name) DO UPDATE SET stored = ?4 RETURNING key",
+                params![place.0, name.map_or("", SessionId::as_str), time.min(self.now).0, self.now.0],
+            )?,
+        };
+        self.keys.sessions.insert(place, key);
+        self.latest = Some((sandbox.clone(), name.cloned(), key));
+        Ok(key)
+    }
+
+    fn tally(&mut self, session: i64, time: Time) -> &mut Tally {
+        // A log that is dated in the future must not make its session the latest for ever.
+        let time = time.min(self.now);
+        let new = Tally { first: time, last: time, events: 0, calls: 0, lost: 0 };
+        let tally = self.tallies.entry(session).or_insert(new);
+        (tally.first, tally.last) = (tally.first.min(time), tally.last.max(time));
+        tally
+    }
+
+    fn actor(&mut self, session: i64, event: &Event) -> Result<i64> {
+        let place = (session, event.process);
+        if let Some((_, key)) = self.keys.actors.get(&place).filter(|known| known.0.is_of(event)) {
+            return Ok(*key);
+        }
+        let actor = Actor::of(event);
+        let call = actor.call.as_ref().map(|call| call.id.as_str());
+        self.execute(
+            "INSERT INTO actors (session, stored, call, json) VALUES (?, ?, ?, ?)",
+            params![session, self.now.0, call, json(&actor)?],
+        )?;
+        let key = self.connection.last_insert_rowid();
+        self.keys.actors.insert(place, (actor, key));
+        Ok(key)
+    }
+
+    fn event(&mut self, sandbox: &Sandbox, event: &Event) -> Result<()> {
+        let mut insert = self.connection.prepare_cached(INSERT_ONE)?;
+        self.bind(&mut insert, 0, sandbox, event)?;
+        insert.raw_execute().map(drop)
+    }
+
+    /// Makes the event a row of `insert`. Its session and actor are stored at once, if they are new.
+    fn bind(
+        &mut self,
+        insert: &mut Statement,
+        row: usize,
+        sandbox: &Sandbox,
+        event: &Event,
+    ) -> Result<()> {
+        let session = self.session(sandbox, event.session.as_ref(), event.time)?;
+        let tally = self.tally(session, event.time);
+        tally.events += 1;
+        match event.detail {
+            Detail::Call { .. } => tally.calls += 1,
+            Detail::Loss => {
+                tally.lost = tally.lost.saturating_add(signed(event.count.unwrap_or(0)));
+            }
+            _ => {}
+        }
+        let actor = self.actor(session, event)?;
+        let number = event.id.strip_prefix(&sandbox.id).and_then(|rest| rest.strip_prefix('-'));
+        let number = number.filter(|it| !it.starts_with(['0', '+', '-']));
+        let id = number.and_then(|it| it.parse::<i64>().ok());
+        let id = id.map_or(ValueRef::from(event.id.as_str()), ValueRef::Integer);
+        let Event { count, truncated, bearing, .. } = *event;
+        let rest = |detail: &Detail| json(&Rest { count, truncated, bearing, detail }).map(Some);
+        let (kind, path, rest) = match &event.detail {
+            Detail::File(FileAccess {
+                op,
+                path,
+                from: None,
+                verdict: Verdict::Allowed,
+                kind: None,
+                created: false,
+                unresolved: false,
+                guarded: None,
+                secret: None,
+            }) if count.is_none() && !truncated && bearing == Bearing::default() => {
+                (op.name(), Some(path), None)
+            }
+            Detail::File(file) => {
+                let pathless = FileAccess { path: String::new(), ..file.clone() };
+                (file.op.name(), Some(&file.path), rest(&Detail::File(pathless))?)
+            }
+            detail => (detail.kind(), None, rest(detail)?),
+        };
+        let [path, rest] = [path, rest.as_ref()].map(|text| text.map(String::as_str).into());
+        let values: [_; COLUMNS] = [
+            ValueRef::Integer(actor),
+            id,
+            ValueRef::Integer(event.time.0),
+            kind.into(),
+            path,
+            rest,
+        ];
+        (row * COLUMNS + 1..).zip(values).try_for_each(|(at, it)| insert.raw_bind_parameter(at, it))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::schema::{MIGRATIONS, migrate};
+    use sandwatch_core::model::SandboxInfo;
+
+    #[test]
+    fn no_key_of_an_ended_sandbox_is_kept() {
+        let mut connection = Connection::open_in_memory().unwrap();
+        migrate(&mut connection, MIGRATIONS).unwrap();
+        let sandboxes = ["a", "b", "c"]
+            .map(|id| Arc::new(SandboxInfo { id: id.into(), ..SandboxInfo::default() }));
+        let events = sandboxes.clone().map(|it| {
+            let event = Event::new(
+                it.id.clone(),
+                Time(1),
+                it.name.clone(),
+                it.workload.clone(),
+                Detail::Loss,
+            );
+            (it, Event { session: Some("s".into()), process: Some(ProcessId(7)), ..event })
+        });
+        let notes = vec![(sandboxes[1].clone(), Note::Ended(Time(2)))];
+        let (urgent, mut keys) = (Urgent { notes, ..Urgent::default() }, Keys::default());
+
+        Rows::new(&connection, &mut keys).unwrap().insert(&urgent, &events).unwrap();
+
+        assert!(keys.sandboxes.len() == 2 && !keys.sandboxes.contains_key("b"));
+        assert_eq!(keys.sessions.keys().map(|it| it.0).collect::<Vec<_>>(), [1, 3]);
+        assert_eq!(keys.actors.keys().map(|it| it.0).collect::<Vec<_>>(), [1, 3]);
+    }
+}

@@ -1,0 +1,212 @@
+//! The thread that owns the connection.
+
+use std::{
+    mem,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use nix::unistd::{Gid, Uid};
+use rusqlite::{Connection, ErrorCode, TransactionBehavior::Immediate};
+use sandwatch_core::model::Event;
+
+use super::{
+    database::{self, PATIENCE},
+    folder, prune,
+    queue::{Batch, Job, Queue, Sandbox, Urgent},
+    reserve::Reserve,
+    rows::{Keys, Rows},
+};
+
+const PRUNE_EVERY: Duration = Duration::from_mins(1);
+const RETRY_AFTER: Duration = Duration::from_millis(250);
+const DISK_FULL: &str = "the disk is full";
+
+pub struct Writer {
+    dir: PathBuf,
+    connection: Connection,
+    queue: Arc<Queue>,
+    reserve: Reserve,
+    keys: Keys,
+    next_prune: Instant,
+    /// Events stored since the size was last checked.
+    unchecked: usize,
+    /// A reader has kept pages in the WAL, and until they are moved the database's file can't shrink.
+    is_wal_stuck: bool,
+}
+
+impl Writer {
+    pub fn open(dir: &Path, owner: Option<(Uid, Gid)>, queue: Arc<Queue>) -> Result<Self> {
+        folder::act_as(owner)?;
+        folder::prepare(dir, owner.map_or_else(Uid::effective, |(uid, _)| uid))?;
+        let connection = database::open_to_write(dir).or_else(|error| {
+            // Even opening takes a little room.
+            let reserve = dir.join(folder::RESERVE).exists().then(|| Reserve::open(dir));
+            match reserve {
+                Some(Ok(reserve)) if !reserve.leaves_room() && reserve.release() => {
+                    database::open_to_write(dir)
+                }
+                _ => Err(error),
+            }
+        })?;
+        let reserve = Reserve::open(dir).context("can't make the file `reserve`")?;
+        let error = (!reserve.leaves_room()).then(|| DISK_FULL.to_owned());
+        queue.report(folder::bytes(dir), error);
+        let (dir, keys) = (dir.to_owned(), Keys::default());
+        Ok(Self {
+            dir,
+            connection,
+            queue,
+            reserve,
+            keys,
+            next_prune: Instant::now(),
+            unchecked: 0,
+            is_wal_stuck: false,
+        })
+    }
+
+    pub fn run(mut self) {
+        let (mut rest, mut idle) = (Duration::ZERO, Duration::ZERO);
+        let mut has_retried = false;
+        loop {
+            let Batch { urgent, events, settles, is_closing } = self.queue.take(rest, idle);
+            let has_room = self.reserve.leaves_room();
+            let is_idle = events.is_empty();
+            let is_awaited = settles.is_some() || is_closing;
+            let stored = self.store(urgent, events, has_room, is_awaited);
+            let pruned = if stored.is_ok() { self.prune() } else { Ok(false) };
+            if is_awaited || !has_room {
+                self.empty_wal(has_room);
+            } else if is_idle && self.is_wal_stuck {
+                self.empty_wal(false);
+            }
+            rest = if stored.is_ok() { Duration::ZERO } else { RETRY_AFTER };
+            idle = match pruned {
+                Ok(true) => Duration::ZERO,
+                _ if has_room && !self.queue.has_urgent() && !self.is_wal_stuck => PRUNE_EVERY,
+                _ => RETRY_AFTER * 4,
+            };
+            let is_whole = stored.is_ok();
+            let error = stored.and(pruned).err().map(|error| error.to_string());
+            let error = if has_room { error } else { Some(DISK_FULL.to_owned()) };
+            self.queue.report(folder::bytes(&self.dir), error);
+            // The hole that this very batch left is still to be marked.
+            has_retried = is_awaited && is_whole && !has_retried && self.queue.has_urgent();
+            if has_retried {
+                continue;
+            }
+            if let Some(ticket) = settles {
+                self.queue.answer(ticket, is_whole);
+            }
+            if is_closing {
+                return;
+            }
+        }
+    }
+
+    fn store(
+        &mut self,
+        mut urgent: Urgent,
+        mut events: Vec<(Sandbox, Event)>,
+        has_room: bool,
+        is_awaited: bool,
+    ) -> rusqlite::Result<()> {
+        if !has_room {
+            self.queue.give_up(&mem::take(&mut events), 0, DISK_FULL);
+            // Marking the same hole again and again would use up the reserve.
+            if !urgent.has_records() && !is_awaited {
+                self.queue.put_back(urgent);
+                return Ok(());
+            }
+            if !urgent.is_empty() {
+                self.reserve.make_room();
+            }
+        }
+        let holes = (!has_room && !is_awaited).then(|| mem::take(&mut urgent.holes));
+        self.queue.put_back(Urgent { holes: holes.unwrap_or_default(), ..Urgent::default() });
+        while let Err(error) = self.commit(&urgent, &events) {
+            self.keys = Keys::default();
+            let code = error.sqlite_error_code();
+            let is_full = matches!(code, Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure));
+            let had_events = !events.is_empty();
+            self.queue.give_up(&mem::take(&mut events), 0, &error.to_string());
+            if !(is_full && (had_events || self.reserve.release())) {
+                self.queue.put_back(urgent);
+                return Err(error);
+            }
+        }
+        self.unchecked += events.len() + urgent.alerts.len();
+        if urgent.retention.is_some() {
+            self.next_prune = Instant::now();
+        }
+        self.run_jobs(urgent.jobs)
+    }
+
+    fn commit(&mut self, urgent: &Urgent, events: &[(Sandbox, Event)]) -> rusqlite::Result<()> {
+        if urgent.is_empty() && events.is_empty() {
+            return Ok(());
+        }
+        // An alert is worth a wait for the disk, so that it outlasts a power cut too.
+        let level = if urgent.alerts.is_empty() { "NORMAL" } else { "FULL" };
+        self.connection.pragma_update(None, "synchronous", level)?;
+        let transaction = self.connection.transaction_with_behavior(Immediate)?;
+        Rows::new(&transaction, &mut self.keys)?.insert(urgent, events)?;
+        transaction.commit()
+    }
+
+    /// A job can run only once, so it waits for a transaction of its own, after one that has worked.
+    fn run_jobs(&mut self, jobs: Vec<Job>) -> rusqlite::Result<()> {
+        if jobs.is_empty() {
+            return Ok(());
+        }
+        self.reserve.make_room();
+        let transaction = match self.connection.transaction_with_behavior(Immediate) {
+            Ok(transaction) => transaction,
+            Err(error) => {
+                self.queue.put_back(Urgent { jobs, ..Urgent::default() });
+                return Err(error);
+            }
+        };
+        let mut count = jobs.len();
+        let ran = jobs.into_iter().try_for_each(|job| {
+            transaction.execute_batch("SAVEPOINT job")?;
+            if let Err(error) = job(&transaction) {
+                count -= 1;
+                self.queue.give_up(&[], 1, &error.to_string());
+                transaction.execute_batch("ROLLBACK TO job")?;
+            }
+            transaction.execute_batch("RELEASE job")
+        });
+        ran.and_then(|()| transaction.commit())
+            .inspect_err(|error| self.queue.give_up(&[], count, &error.to_string()))
+    }
+
+    /// Takes one step of retention if one is due, and gives whether there is more to do.
+    fn prune(&mut self) -> rusqlite::Result<bool> {
+        if self.unchecked < 256 && Instant::now() < self.next_prune {
+            return Ok(false);
+        }
+        (self.unchecked, self.next_prune) = (0, Instant::now() + PRUNE_EVERY);
+        let changed = prune::step(&mut self.connection)?;
+        if changed {
+            (self.keys, self.next_prune) = (Keys::default(), Instant::now());
+            self.empty_wal(false);
+        }
+        Ok(changed)
+    }
+
+    /// Lets the WAL start over. It waits for nobody, and if it fails, a later one does the work.
+    fn empty_wal(&mut self, shrink: bool) {
+        let mode = if shrink { "TRUNCATE" } else { "PASSIVE" };
+        let _ = self.connection.busy_timeout(Duration::ZERO);
+        let is_done =
+            self.connection.query_row(&format!("PRAGMA wal_checkpoint({mode})"), [], |row| {
+                let (pages, moved): (i64, i64) = (row.get(1)?, row.get(2)?);
+                Ok(pages >= 0 && moved == pages)
+            });
+        self.is_wal_stuck = !is_done.unwrap_or(false);
+        let _ = self.connection.busy_timeout(PATIENCE);
+    }
+}

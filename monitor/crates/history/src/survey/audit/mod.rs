@@ -1,0 +1,105 @@
+//! What a policy lets each tool do, against what a survey saw it do.
+
+mod grants;
+mod surface;
+
+use std::{collections::BTreeSet, fmt};
+
+use sandwatch_core::{
+    model::{Leave, PolicySource, SCHEMA},
+    policy::{Mode, Policy, PolicyError},
+};
+use serde::Serialize;
+
+use self::{grants::Grants, surface::Surface};
+use super::{Sandbox, Survey};
+
+#[derive(Serialize)]
+pub struct Report {
+    schema: u32,
+    pub tools: Vec<Tool>,
+    pub findings: BTreeSet<Finding>,
+    pub holes: Vec<String>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Tool {
+    pub name: String,
+    pub calls: u64,
+    /// What the policy says of those calls.
+    pub actions: BTreeSet<Leave>,
+    pub may: Rights,
+    pub did: Rights,
+}
+
+/// None is no limit.
+#[derive(Serialize)]
+pub struct Rights {
+    pub egress: BTreeSet<String>,
+    pub programs: Option<BTreeSet<String>>,
+    pub write: Option<BTreeSet<String>>,
+    pub secrets: BTreeSet<String>,
+}
+
+impl Default for Rights {
+    fn default() -> Self {
+        let none = BTreeSet::new;
+        Self { egress: none(), programs: Some(none()), write: Some(none()), secrets: none() }
+    }
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Finding {
+    pub line: Option<usize>,
+    pub kind: Kind,
+    pub summary: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    NotEnforced,
+    Unused,
+    Wildcard,
+    HostService,
+    SecretsAndSend,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+pub fn of(survey: &Survey, source: &PolicySource) -> Result<Report, PolicyError> {
+    let (mut grants, mut surface) = (Grants::default(), Surface::default());
+    let mut findings = BTreeSet::new();
+    for sandbox in &survey.sandboxes {
+        let policy = Policy::parse(&as_in(sandbox, source))?;
+        let rulings = sandbox.calls.iter().map(|it| policy.judge(&it.tool, &it.intent, &it.input));
+        let rulings: Vec<_> = rulings.collect();
+        grants.add(&policy, sandbox, &rulings);
+        surface.add(&policy, sandbox, &rulings);
+        if policy.mode() == Mode::Audit {
+            let summary = "with mode = \"audit\", nothing is blocked".into();
+            findings.insert(Finding { line: None, kind: Kind::NotEnforced, summary });
+        }
+    }
+    findings.extend(grants.findings().chain(surface.findings()));
+    Ok(Report { schema: SCHEMA, tools: surface.into_tools(), findings, holes: survey.holes() })
+}
+
+/// With `.`, `~` and `$TMPDIR` meaning what they did in that sandbox.
+fn as_in(sandbox: &Sandbox, source: &PolicySource) -> PolicySource {
+    let (folders, mut source) = (&sandbox.folders, source.clone());
+    for (folder, meaning) in [(&folders.work, &mut source.cwd), (&folders.home, &mut source.home)] {
+        if !folder.is_empty() {
+            meaning.clone_from(folder);
+        }
+    }
+    if !folders.home.is_empty() {
+        let vars = [("HOME", &folders.home), ("TMPDIR", &folders.temp)];
+        source.vars.extend(vars.map(|(name, value)| (name.to_owned(), value.clone())));
+    }
+    source
+}

@@ -1,0 +1,153 @@
+//! Each tool that was seen: its rights, and its deeds.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use sandwatch_core::{
+    model::{Intent, Leave, Ruling, text},
+    policy::{Effect, Policy, Right, secrets},
+};
+
+use super::{Finding, Kind, Rights, Tool};
+use crate::survey::{Call, Deeds, Sandbox, commands, peers::Peer, places, some_of};
+
+const SHOWN: usize = 3;
+
+#[derive(Default)]
+pub struct Surface(BTreeMap<String, Seen>);
+
+#[derive(Default)]
+struct Seen {
+    tool: Tool,
+    /// Where it can send with nobody asked, each with its line.
+    outlets: BTreeSet<(usize, String)>,
+}
+
+impl Surface {
+    pub fn add(&mut self, policy: &Policy, sandbox: &Sandbox, rulings: &[Ruling]) {
+        let (exposed, mut met) = (exposed(policy, sandbox), BTreeSet::new());
+        for (call, ruling) in sandbox.calls.iter().zip(rulings) {
+            let seen = self.0.entry(call.tool.to_string()).or_default();
+            seen.tool.calls += 1;
+            seen.tool.actions.insert(ruling.action);
+            seen.did(&call.deeds, sandbox);
+            seen.may_run(policy, ruling);
+            let is_open_ended = is_open_ended(call);
+            if met.insert((&call.tool, is_open_ended)) {
+                seen.tool.may.secrets.extend(exposed.iter().cloned());
+                seen.may_write(policy, sandbox);
+                if is_open_ended {
+                    seen.may_reach(policy, call);
+                }
+            }
+        }
+    }
+
+    pub fn findings(&self) -> impl Iterator<Item = Finding> {
+        self.0.iter().filter_map(|(name, Seen { tool, outlets })| {
+            let (line, _) = outlets.first().filter(|_| !tool.may.secrets.is_empty())?;
+            let summary = format!(
+                "{} can read {}, and can send to {}",
+                text::printable(name, 200),
+                some_of(&tool.may.secrets, SHOWN),
+                some_of(outlets.iter().map(|(_, entry)| entry), SHOWN),
+            );
+            Some(Finding { line: Some(*line), kind: Kind::SecretsAndSend, summary })
+        })
+    }
+
+    pub fn into_tools(self) -> Vec<Tool> {
+        self.0.into_iter().map(|(name, seen)| Tool { name, ..seen.tool }).collect()
+    }
+}
+
+impl Seen {
+    fn did(&mut self, deeds: &Deeds, sandbox: &Sandbox) {
+        let (Rights { egress, programs, write, secrets }, folders) =
+            (&mut self.tool.did, &sandbox.folders);
+        let reached = deeds.peers.keys().filter(|peer| !matches!(peer, Peer::Lookup(_)));
+        egress.extend(reached.map(ToString::to_string));
+        let program = |exe: &str| places::program(exe, folders).unwrap_or_else(|_| exe.to_owned());
+        programs.get_or_insert_default().extend(deeds.programs.iter().map(|exe| program(exe)));
+        let roots = deeds.written.keys().filter_map(|path| places::root(path, folders, true));
+        write.get_or_insert_default().extend(roots.map(|root| places::spell(root, folders)));
+        secrets.extend(opened_secrets(deeds));
+    }
+
+    fn may_run(&mut self, policy: &Policy, ruling: &Ruling) {
+        let matched = policy.tools().iter().filter(|rule| ruling.lines.contains(&rule.line));
+        let profiles: Vec<_> = matched.filter_map(|rule| rule.programs.as_ref()).collect();
+        match &mut self.tool.may.programs {
+            _ if ruling.action == Leave::Deny => {}
+            unlimited if profiles.is_empty() => *unlimited = None,
+            Some(programs) => programs.extend(profiles.into_iter().flatten().cloned()),
+            None => {}
+        }
+    }
+
+    fn may_write(&mut self, policy: &Policy, sandbox: &Sandbox) {
+        let writable = policy.files().entries.iter().filter(|entry| entry.right == Right::Write);
+        let paths =
+            writable.map(|entry| text::from_bytes(entry.path.as_os_str().as_encoded_bytes()));
+        match &mut self.tool.may.write {
+            Some(write) if policy.files().is_jail => {
+                write.extend(paths.map(|it| places::spell(&it, &sandbox.folders)));
+            }
+            unlimited => *unlimited = None,
+        }
+    }
+
+    fn may_reach(&mut self, policy: &Policy, call: &Call) {
+        let rules = policy
+            .tools()
+            .iter()
+            .filter(|rule| rule.is_for(&call.tool) || rule.is_for(call.kind()));
+        // No call of the tool gets past a rule for all of them, nor past the default if no rule allows it.
+        let is_watched = rules.clone().any(|rule| rule.is_blanket() && rule.action != Leave::Allow)
+            || policy.default_action() != Leave::Allow
+                && rules.clone().all(|rule| rule.action != Leave::Allow);
+        let shared = policy.entries().iter().filter(|entry| entry.effect == Effect::Allow);
+        let shared = shared.map(|entry| (entry.line, &entry.endpoint, Leave::Allow));
+        let own = rules.flat_map(|rule| rule.egress.iter().map(|it| (rule.line, it, rule.action)));
+        for (line, endpoint, action) in shared.chain(own) {
+            self.tool.may.egress.insert(endpoint.to_string());
+            if action == Leave::Allow && !is_watched {
+                self.outlets.insert((line, endpoint.to_string()));
+            }
+        }
+    }
+}
+
+/// Whether it works through processes other than the harness, as its file tools mostly do not.
+fn is_open_ended(call: &Call) -> bool {
+    matches!(call.intent, Intent::Run(_))
+        || commands::is_mcp(&call.tool)
+        || call.deeds.peers.values().any(|reach| reach.by_others)
+}
+
+/// The secrets that a policy could hide, each by its built-in place if it is in one.
+fn opened_secrets(deeds: &Deeds) -> impl Iterator<Item = String> {
+    let can_be_hidden =
+        |name: &&String| !secrets::is_work_env(name) && secrets::environ_of(name).is_none();
+    deeds.secrets.iter().filter(can_be_hidden).map(|name| {
+        let place = name.strip_prefix("~/").and_then(secrets::holding);
+        place.map_or_else(|| name.clone(), |place| format!("~/{place}"))
+    })
+}
+
+/// The secrets that the policy leaves in reach. Where the sandbox has files of its own, those that it was seen to hold.
+fn exposed(policy: &Policy, sandbox: &Sandbox) -> BTreeSet<String> {
+    let home = &sandbox.folders.home;
+    let opened = sandbox.deeds().flat_map(opened_secrets);
+    if home.is_empty() {
+        return opened.collect();
+    }
+    let is_readable = |name: &String| match name.strip_prefix('~') {
+        Some(rest) => policy.may_read(&format!("{home}{rest}")),
+        None => policy.may_read(name),
+    };
+    let built_in = secrets::IN_HOME.iter().map(|place| format!("~/{place}"));
+    // An entry for any folder counts only through what it was seen to match.
+    let listed = policy.files().secrets.bases().filter(|base| policy.may_read(base));
+    let listed = listed.map(|base| places::spell(base, &sandbox.folders));
+    built_in.chain(opened).filter(is_readable).chain(listed).collect()
+}

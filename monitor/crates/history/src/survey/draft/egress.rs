@@ -1,0 +1,233 @@
+//! Gives each peer to the fewest who need it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use sandwatch_core::{
+    model::{Intent, Origin},
+    policy::Policy,
+};
+
+use super::{List, starter::Starter};
+use crate::survey::{
+    Call, Deeds, Notes, Reach, Survey,
+    commands::{self, Head},
+    peers::Peer,
+};
+
+/// Fewer than the kernel has room for, so that the user can add some.
+const MOST_RULES: usize = 40;
+/// The port that is assumed for a name that was only looked up.
+const HTTPS: u16 = 443;
+
+/// A tool, and for the shell, the pattern of a command.
+pub type Subject = (String, Option<String>);
+
+/// One call's need of one entry.
+struct Grant {
+    entry: String,
+    subjects: Vec<Subject>,
+    /// The patterns of the call's other commands, which must be known too for it to get anything.
+    company: Vec<String>,
+    /// The indexes of its sandbox and of its call.
+    call: (usize, usize),
+    user: String,
+}
+
+#[derive(Default)]
+pub struct Egress {
+    pub everyone: List,
+    pub harness: List,
+    grants: Vec<Grant>,
+    /// Names that were looked up and never reached.
+    pub guessed: BTreeSet<String>,
+    /// Some tool's peer is open to all for want of a synchronous source.
+    pub lacks_source: bool,
+}
+
+/// The ports that were reached under each name.
+type Ports<'a> = BTreeMap<&'a str, BTreeSet<Option<u16>>>;
+
+fn ports<'a>(all: impl IntoIterator<Item = &'a Deeds>) -> Ports<'a> {
+    let mut ports = Ports::new();
+    for peer in all.into_iter().filter(|it| !it.is_suspect).flat_map(|it| it.peers.keys()) {
+        if let Peer::Net { name: Some(name), port, .. } = peer {
+            ports.entry(name).or_default().insert(*port);
+        }
+    }
+    ports
+}
+
+impl Egress {
+    pub fn of(survey: &Survey, starter: &Starter, left_out: &mut Notes) -> Self {
+        let known = ports(survey.sandboxes.iter().flat_map(super::super::Sandbox::deeds));
+        let ports_of = |name: &str| {
+            known.get(name).map_or(vec![Some(HTTPS)], |it| it.iter().copied().collect())
+        };
+        let (mut egress, mut refused) = (Self::default(), Vec::new());
+        for (at, sandbox) in survey.sandboxes.iter().enumerate() {
+            let calls =
+                sandbox.calls.iter().enumerate().map(|(index, it)| (&it.deeds, Ok((index, it))));
+            let others = sandbox.others.iter().map(|(origin, deeds)| (deeds, Err(*origin)));
+            for (deeds, owner) in calls.chain(others).filter(|(deeds, _)| !deeds.peers.is_empty()) {
+                let heads = owner.ok().and_then(|(_, it)| commands::heads(it, &sandbox.folders));
+                for (peer, reach) in &deeds.peers {
+                    if let Peer::Lookup(name) | Peer::Net { name: Some(name), .. } = peer
+                        && matches!(owner, Err(Origin::Harness))
+                        && starter.does_without(name)
+                    {
+                        left_out.add(&format!("{name}: the harness can do without it"));
+                        continue;
+                    }
+                    let user = user(owner.map(|(_, call)| call), heads.as_ref(), reach);
+                    let entries = match peer.entries(&sandbox.folders, ports_of) {
+                        Ok(entries) if deeds.is_suspect => {
+                            refused.extend(entries.into_iter().map(|it| (it, user.clone())));
+                            continue;
+                        }
+                        Ok(entries) => entries,
+                        Err(why) => {
+                            left_out.add(&format!("{peer}: {why}"));
+                            continue;
+                        }
+                    };
+                    if matches!(peer, Peer::Lookup(name) if !known.contains_key(name.as_str())) {
+                        egress.guessed.extend(entries.iter().cloned());
+                    }
+                    let call = owner.ok().map(|(index, call)| ((at, index), call, heads.as_ref()));
+                    for entry in entries {
+                        egress.place(entry, reach, call, &user);
+                    }
+                }
+            }
+        }
+        egress.settle();
+        for (entry, user) in refused.into_iter().filter(|(entry, _)| !egress.holds(entry)) {
+            left_out.add(&format!("{entry}, reached only by what is in doubt: {user}"));
+        }
+        egress
+    }
+
+    fn holds(&self, entry: &str) -> bool {
+        self.everyone.contains_key(entry)
+            || self.harness.contains_key(entry)
+            || self.grants.iter().any(|grant| grant.entry == entry)
+    }
+
+    fn place(&mut self, entry: String, reach: &Reach, call: Option<Caller>, user: &str) {
+        let is_socket = entry.starts_with("unix:");
+        if reach.by_harness && !is_socket {
+            self.harness.entry(entry.clone()).or_default().insert(user.to_owned());
+            if !reach.by_others {
+                return;
+            }
+        }
+        if let Some((place, call, heads)) = call.filter(|_| !is_socket) {
+            self.lacks_source |= reach.is_loose;
+            if let Some((subjects, company)) = subjects(call, heads, reach) {
+                return self.grants.push(Grant {
+                    entry,
+                    subjects,
+                    company,
+                    call: place,
+                    user: user.into(),
+                });
+            }
+        }
+        self.everyone.entry(entry).or_default().insert(user.to_owned());
+    }
+
+    /// Drops what an entry for everyone makes needless, and the rules that there is no room for.
+    fn settle(&mut self) {
+        let kept: BTreeSet<_> = self.rules().into_keys().take(MOST_RULES).collect();
+        for grant in self.grants.iter().filter(|it| !it.subjects.iter().all(|it| kept.contains(it)))
+        {
+            self.everyone.entry(grant.entry.clone()).or_default();
+        }
+        self.grants.retain(|grant| {
+            self.everyone
+                .get_mut(&grant.entry)
+                .map(|users| users.insert(grant.user.clone()))
+                .is_none()
+        });
+        self.harness.retain(|entry, users| {
+            self.everyone.get_mut(entry).map(|all| all.append(users)).is_none()
+        });
+    }
+
+    /// Opens to everyone what `draft` would not give to the call that needs it. Gives whether there was any such.
+    pub fn widen_what_fails(&mut self, survey: &Survey, draft: &Policy) -> bool {
+        let before = self.everyone.len();
+        for grant in &self.grants {
+            let call = &survey.sandboxes[grant.call.0].calls[grant.call.1];
+            if !draft.judge(&call.tool, &call.intent, &call.input).egress.contains(&grant.entry) {
+                self.everyone.entry(grant.entry.clone()).or_default();
+            }
+        }
+        self.settle();
+        self.everyone.len() > before
+    }
+
+    /// Each subject's entries, and how many calls needed any.
+    pub fn rules(&self) -> BTreeMap<Subject, (BTreeSet<&str>, usize)> {
+        let mut rules = BTreeMap::<_, (BTreeSet<_>, BTreeSet<_>)>::new();
+        for grant in &self.grants {
+            for subject in &grant.subjects {
+                let (entries, calls) = rules.entry(subject.clone()).or_default();
+                entries.insert(grant.entry.as_str());
+                calls.insert(grant.call);
+            }
+        }
+        rules
+            .into_iter()
+            .map(|(subject, (entries, calls))| (subject, (entries, calls.len())))
+            .collect()
+    }
+
+    /// The commands that ran in one call with a command that has a rule, and have none themselves.
+    pub fn company(&self) -> BTreeSet<&str> {
+        let rules = self.rules();
+        let covered: BTreeSet<_> =
+            rules.keys().filter_map(|(_, command)| command.as_deref()).collect();
+        let all = self.grants.iter().flat_map(|grant| &grant.company).map(String::as_str);
+        all.filter(|pattern| !covered.contains(pattern)).collect()
+    }
+}
+
+/// A call's place in the survey, the call, and those of its commands that connected.
+type Caller<'a> = ((usize, usize), &'a Call, Option<&'a BTreeSet<Head>>);
+
+/// The rules that could give a call this peer, and its other commands.
+fn subjects(
+    call: &Call,
+    heads: Option<&BTreeSet<Head>>,
+    reach: &Reach,
+) -> Option<(Vec<Subject>, Vec<String>)> {
+    if reach.is_loose || call.ended.is_some_and(|ended| ended < reach.last) {
+        return None;
+    }
+    let tool = call.kind().to_owned();
+    if !matches!(call.intent, Intent::Run(_)) {
+        return commands::is_plain(&tool).then(|| (vec![(tool, None)], Vec::new()));
+    }
+    let behind = commands::behind(heads?, &reach.runners);
+    let subjects: Vec<_> = behind.iter().map(|head| (tool.clone(), Some(head.pattern()))).collect();
+    (!subjects.is_empty()).then_some((subjects, heads?.iter().map(Head::pattern).collect()))
+}
+
+/// Who reached a peer, for a comment.
+fn user(owner: Result<&Call, Origin>, heads: Option<&BTreeSet<Head>>, reach: &Reach) -> String {
+    match owner {
+        Ok(call) => match heads.and_then(|heads| commands::behind(heads, &reach.runners).pop()) {
+            Some(head) => format!("`{}`", head.pattern().trim_end_matches(" *")),
+            None => call.kind().to_owned(),
+        },
+        Err(Origin::Harness) if reach.by_others => "the harness's helpers".into(),
+        Err(Origin::Harness) => "the harness".into(),
+        Err(Origin::Hook) => "a hook".into(),
+        Err(Origin::Server) => "a server, between calls".into(),
+        Err(Origin::Infrastructure) => "the sandbox's own command".into(),
+        Err(Origin::Unexplained | Origin::Pending | Origin::Call) => {
+            "a process with no known call".into()
+        }
+    }
+}

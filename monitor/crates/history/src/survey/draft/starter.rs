@@ -1,0 +1,106 @@
+//! What a draft takes from the starter policies: all in them that protects.
+
+use std::collections::BTreeSet;
+
+use sandwatch_core::policy::Restrictions;
+use serde::Deserialize;
+use toml::Table;
+
+use super::jail::covers;
+use crate::survey::{Sandbox, Survey, places};
+
+const GENERIC: &str = include_str!("../../../../harness/starters/generic.toml");
+const OF_HARNESSES: [&str; 3] = [
+    include_str!("../../../../harness/starters/claude.toml"),
+    include_str!("../../../../harness/starters/codex.toml"),
+    include_str!("../../../../harness/starters/gemini.toml"),
+];
+
+/// The keys of a starter that are no [`Restrictions`].
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Keys {
+    files: Lists,
+    egress: Lists,
+    rules: Rules,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Lists {
+    read: Vec<String>,
+    write: Vec<String>,
+    inbound: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Rules {
+    egress_denied: Exceptions,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Exceptions {
+    except: Vec<Table>,
+}
+
+/// The starters of the harnesses that ran, or else the generic one.
+#[derive(Default)]
+pub struct Starter {
+    /// It is a known harness's, so that harness works with no more than it gives.
+    pub is_specific: bool,
+    /// Its `read` entries in the work folder and at home, as it spells them.
+    pub read_only: BTreeSet<String>,
+    pub inbound: BTreeSet<String>,
+    /// The exceptions of `egress_denied`, for hosts that the harness tries and can do without.
+    pub needless: Vec<Table>,
+    pub restrictions: Restrictions,
+}
+
+impl Starter {
+    pub fn of(survey: &Survey) -> Result<Self, toml::de::Error> {
+        let mut texts = Vec::new();
+        for text in OF_HARNESSES {
+            // A harness is known by the folder at home that its starter lets it write.
+            let written = toml::from_str::<Keys>(text)?.files.write;
+            let mut state = written.iter().filter(|it| it.starts_with("~/"));
+            if state.any(|folder| survey.sandboxes.iter().any(|it| wrote_in(it, folder))) {
+                texts.push(text);
+            }
+        }
+        let mut starter = Self { is_specific: !texts.is_empty(), ..Self::default() };
+        texts.extend(texts.is_empty().then_some(GENERIC));
+        for text in &texts {
+            let Keys { files, egress, rules } = toml::from_str(text)?;
+            starter
+                .read_only
+                .extend(files.read.into_iter().filter(|it| it.starts_with(['.', '~'])));
+            starter.inbound.extend(egress.inbound);
+            starter.needless.extend(rules.egress_denied.except);
+            starter.restrictions.add(Restrictions::of(text));
+        }
+        // Each starter drops the keys of the other harnesses.
+        for own in texts.iter().map(|text| Restrictions::of(text).env.drop) {
+            starter.restrictions.env.drop.retain(|name| own.contains(name));
+        }
+        Ok(starter)
+    }
+
+    /// The entry that keeps a path read-only.
+    pub fn protecting(&self, spelled: &str) -> Option<&str> {
+        self.read_only.iter().map(|it| it.trim_end_matches('/')).find(|it| covers(it, spelled))
+    }
+
+    /// Whether the harness can do without this host.
+    pub fn does_without(&self, name: &str) -> bool {
+        let mut hosts = self.needless.iter().filter_map(|it| it.get("host")?.as_str());
+        hosts.any(|host| host.strip_prefix('*').map_or(host == name, |end| name.ends_with(end)))
+    }
+}
+
+fn wrote_in(sandbox: &Sandbox, folder: &str) -> bool {
+    let mut written = sandbox.deeds().flat_map(|deeds| deeds.written.keys());
+    let folders = sandwatch_core::model::Folders { work: String::new(), ..sandbox.folders.clone() };
+    written.any(|path| covers(folder.trim_end_matches('/'), &places::spell(path, &folders)))
+}

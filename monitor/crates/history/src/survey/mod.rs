@@ -1,0 +1,185 @@
+//! What past sessions did, and what follows from that for a policy. No I/O.
+
+pub mod audit;
+mod commands;
+pub mod draft;
+mod gather;
+mod peers;
+mod places;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+pub use gather::Visit;
+use serde_json::Value;
+
+use sandwatch_core::{
+    model::{Folders, Intent, Origin, Time, text::printable},
+    policy::Restrictions,
+};
+
+use self::peers::Peer;
+
+/// Roughly the most memory that a survey takes.
+const MOST_BYTES: usize = 256 << 20;
+/// What an item costs beside its text.
+const ITEM_BYTES: usize = 96;
+const MOST_NOTES: usize = 200;
+
+#[derive(Default)]
+pub struct Survey {
+    sandboxes: Vec<Sandbox>,
+    sessions: usize,
+    /// What raised an alert, was blocked or was forbidden.
+    suspect: Notes,
+    holes: Notes,
+    /// Those of the policies that the sandboxes ran under.
+    restrictions: Restrictions,
+    room: Room,
+}
+
+impl Survey {
+    /// The ways in which the record is incomplete.
+    pub fn holes(&self) -> Vec<String> {
+        let full = self.room.is_spent().then(|| {
+            "the sessions hold too much, so only their first part was read: choose fewer".to_owned()
+        });
+        self.holes.lines().into_iter().chain(full).collect()
+    }
+
+    pub fn note_hole(&mut self, hole: &str) {
+        self.holes.add(hole);
+    }
+
+    /// Whether no process was seen at all.
+    pub fn is_empty(&self) -> bool {
+        self.sandboxes.iter().all(|it| it.calls.is_empty() && it.others.is_empty())
+    }
+
+    /// `2 sessions with 14 calls`.
+    pub fn extent(&self) -> String {
+        let calls = self.sandboxes.iter().map(|sandbox| sandbox.calls.len()).sum();
+        format!("{} with {}", counted(self.sessions, "session"), counted(calls, "call"))
+    }
+}
+
+#[derive(Default)]
+struct Sandbox {
+    folders: Folders,
+    /// The daemon watched it.
+    is_hosted: bool,
+    calls: Vec<Call>,
+    /// What was done for no call.
+    others: BTreeMap<Origin, Deeds>,
+    /// The files that it used, or tried to, against a `deny`.
+    forbidden: BTreeSet<String>,
+    /// The paths that it made, and those that it removed or replaced, directly in a folder that no draft opens whole.
+    made: BTreeSet<String>,
+    replaced: BTreeSet<String>,
+    /// Another machine connected to it.
+    has_visitors: bool,
+}
+
+impl Sandbox {
+    fn deeds(&self) -> impl Iterator<Item = &Deeds> {
+        self.calls.iter().map(|call| &call.deeds).chain(self.others.values())
+    }
+}
+
+struct Call {
+    tool: Arc<str>,
+    input: Value,
+    intent: Intent,
+    ended: Option<Time>,
+    deeds: Deeds,
+}
+
+impl Call {
+    /// Its tool, as a rule names it.
+    fn kind(&self) -> &str {
+        if matches!(self.intent, Intent::Run(_)) { commands::SHELL } else { &self.tool }
+    }
+}
+
+#[derive(Default)]
+struct Deeds {
+    programs: BTreeSet<Arc<str>>,
+    peers: BTreeMap<Peer, Reach>,
+    /// Paths, cut to the depth that matters to a jail.
+    read: BTreeSet<String>,
+    /// Each with whether it is a folder.
+    written: BTreeMap<String, bool>,
+    /// The paths that were changed themselves, where `written` may have only their folder.
+    changed: BTreeSet<String>,
+    /// The names of the secrets that were opened.
+    secrets: BTreeSet<String>,
+    /// An alert or a `deny` speaks against all of this.
+    is_suspect: bool,
+}
+
+/// How a peer was reached.
+#[derive(Default)]
+struct Reach {
+    by_harness: bool,
+    by_others: bool,
+    /// At least once, a grant for one call would not have covered it.
+    is_loose: bool,
+    last: Time,
+    /// The first words of the commands of the processes that did it, and of their ancestors.
+    runners: BTreeSet<Arc<[String]>>,
+}
+
+/// Sentences for a person, without repeats.
+#[derive(Clone, Default)]
+struct Notes {
+    kept: BTreeSet<String>,
+    has_more: bool,
+}
+
+impl Notes {
+    fn add(&mut self, note: &str) {
+        let note = printable(note, 500);
+        if self.kept.len() < MOST_NOTES {
+            self.kept.insert(note);
+        } else {
+            self.has_more |= !self.kept.contains(&note);
+        }
+    }
+
+    fn lines(&self) -> Vec<String> {
+        self.kept.iter().cloned().chain(self.has_more.then(|| "and more".into())).collect()
+    }
+}
+
+#[derive(Default)]
+struct Room {
+    taken: usize,
+}
+
+impl Room {
+    fn take(&mut self, bytes: usize) {
+        self.taken += bytes + ITEM_BYTES;
+    }
+
+    fn is_spent(&self) -> bool {
+        self.taken > MOST_BYTES
+    }
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// `a, b, c and 2 more`.
+fn some_of<T: AsRef<str>>(all: impl IntoIterator<Item = T>, most: usize) -> String {
+    let mut all = all.into_iter();
+    let shown: Vec<_> = all.by_ref().take(most).map(|it| printable(it.as_ref(), 200)).collect();
+    match all.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}

@@ -1,0 +1,105 @@
+//! What a word that the user gives names in the history.
+
+use std::collections::HashSet;
+
+use anyhow::{Result, bail};
+use sandwatch_core::model::{CallId, SessionId};
+
+use crate::store::{Archive, Filter, Session, StoredAlert};
+
+pub enum Target {
+    Alert(Box<StoredAlert>),
+    /// By its id.
+    Sandbox(String),
+    /// All that have had this name.
+    Sandboxes(String),
+    Session(SessionId),
+    Call(CallId),
+}
+
+impl Target {
+    fn name(&self) -> (&'static str, &str) {
+        match self {
+            Self::Alert(stored) => ("alert", &stored.alert.id),
+            Self::Sandbox(name) | Self::Sandboxes(name) => ("sandbox", name),
+            Self::Session(id) => ("session", id.as_str()),
+            Self::Call(id) => ("call", id.as_str()),
+        }
+    }
+}
+
+/// A whole name beats a prefix. The ids that sandwatch gives come first, so a sandbox can't shadow one.
+pub fn find(archive: &Archive, sessions: &[Session], word: &str) -> Result<Target> {
+    let sandboxes = || sessions.iter().map(|session| &session.sandbox);
+    let mut found = Vec::new();
+    // An alert's id starts with its sandbox's.
+    if !sandboxes().any(|sandbox| sandbox.id.starts_with(word)) {
+        found.extend(archive.alerts_named(word)?.into_iter().map(|it| Target::Alert(it.into())));
+    }
+    found.extend(sandboxes().map(|sandbox| Target::Sandbox(sandbox.id.clone())));
+    let namesakes = sandboxes().filter(|sandbox| *sandbox.name == *word);
+    found.extend(namesakes.map(|_| Target::Sandboxes(word.to_owned())));
+    found.extend(sessions.iter().filter_map(|session| session.id.clone()).map(Target::Session));
+    let exact = |found: &[Target]| found.iter().position(|target| target.name().1 == word);
+    if exact(&found).is_none() {
+        found.extend(archive.calls_named(word)?.into_iter().map(Target::Call));
+    }
+    if let Some(index) = exact(&found) {
+        return Ok(found.swap_remove(index));
+    }
+    found.retain(|target| target.name().1.starts_with(word));
+    found.sort_by(|one, other| one.name().cmp(&other.name()));
+    found.dedup_by(|one, other| one.name() == other.name());
+    if found.len() > 1 {
+        let names = found.iter().take(5).map(Target::name);
+        let names: Vec<_> = names.map(|(kind, name)| format!("{kind} {name}")).collect();
+        let more = if found.len() > names.len() { ", and more" } else { "" };
+        bail!("\"{word}\" is the start of {}{more}: give more of it", names.join(", "));
+    }
+    match found.pop() {
+        Some(target) => Ok(target),
+        None => bail!(
+            "no session, call, alert or sandbox starts with \"{word}\": see `sandwatch sessions`, or give another --state-dir"
+        ),
+    }
+}
+
+/// Keeps the chosen sessions, and after them what their sandboxes did outside any session.
+pub fn keep(sessions: &mut Vec<Session>, is_chosen: impl Fn(&Session) -> bool) {
+    let chosen = sessions.iter().filter(|session| is_chosen(session));
+    let sandboxes: HashSet<_> = chosen.map(|session| session.sandbox.id.clone()).collect();
+    sessions.retain(|it| is_chosen(it) || (it.id.is_none() && sandboxes.contains(&it.sandbox.id)));
+    sessions.sort_by_key(|session| session.id.is_none());
+}
+
+pub fn keep_latest(sessions: &mut Vec<Session>) {
+    let Some(sandbox) = sessions.last().map(|session| session.sandbox.id.clone()) else { return };
+    sessions.retain(|session| session.sandbox.id == sandbox);
+    let latest = sessions.iter().rev().find_map(|session| session.id.clone());
+    keep(sessions, |session| session.id == latest);
+}
+
+/// The sessions that a word names, or else the latest.
+pub fn choose(archive: &Archive, word: Option<&str>) -> Result<Vec<Session>> {
+    let mut sessions = archive.sessions()?;
+    match word.map(|word| find(archive, &sessions, word)).transpose()? {
+        None => keep_latest(&mut sessions),
+        Some(Target::Session(id)) => keep(&mut sessions, |it| it.id.as_ref() == Some(&id)),
+        Some(Target::Sandbox(id)) => sessions.retain(|it| it.sandbox.id == id),
+        Some(Target::Sandboxes(name)) => sessions.retain(|it| *it.sandbox.name == *name),
+        Some(Target::Alert(stored)) => keep(&mut sessions, |it| {
+            it.sandbox.id == stored.sandbox.id && it.id == stored.alert.session
+        }),
+        Some(Target::Call(id)) => {
+            let filter = Filter { call: Some(id), ..Filter::default() };
+            let mut holders = Vec::new();
+            for session in &sessions {
+                if archive.events(session, &filter)?.next().transpose()?.is_some() {
+                    holders.push((session.sandbox.id.clone(), session.id.clone()));
+                }
+            }
+            keep(&mut sessions, |it| holders.contains(&(it.sandbox.id.clone(), it.id.clone())));
+        }
+    }
+    Ok(sessions)
+}

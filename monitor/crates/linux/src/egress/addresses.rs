@@ -1,0 +1,136 @@
+//! Keeps the kernel's address rules in step with the policies.
+
+use std::{
+    collections::{HashMap, HashSet},
+    hash::{DefaultHasher, Hash, Hasher},
+    net::IpAddr,
+    sync::Arc,
+};
+
+use anyhow::{Context, Result};
+use monitor_common::maps::{AddressKey, PortKey, Sandbox, mode, sandbox_flag};
+use sandwatch_core::policy::{Mode, Policy};
+
+use super::table::Table;
+use crate::kernel::{EgressMaps, words_of};
+
+const TOO_MANY: &str = "the policy's egress rules do not fit the kernel's maps";
+
+pub struct Addresses {
+    maps: EgressMaps,
+    /// The tables that this process has written, each with its number of ranges.
+    tables: HashMap<u32, usize>,
+    /// By network namespace.
+    local: HashMap<u64, HashSet<IpAddr>>,
+}
+
+/// A policy whose address rules are in the kernel. The default is to have none.
+#[derive(Clone, Default)]
+pub struct Rules {
+    pub table: u32,
+    pub policy: Option<Arc<Policy>>,
+}
+
+impl Rules {
+    /// These allow nothing.
+    pub fn closed() -> Self {
+        Self { table: 0, policy: Some(Arc::default()) }
+    }
+
+    pub fn mode(&self) -> Option<Mode> {
+        self.policy.as_ref().map(|policy| policy.mode())
+    }
+
+    pub fn settings(&self) -> Sandbox {
+        let mode = match self.mode() {
+            None => mode::OPEN,
+            Some(Mode::Audit) => mode::AUDIT,
+            Some(Mode::Enforce) => mode::ENFORCE,
+        };
+        let limits_inbound = self.policy.as_ref().is_some_and(|it| it.limits_inbound()).into();
+        let is_gated =
+            mode == mode::ENFORCE && self.policy.as_ref().is_some_and(|it| it.gates_calls());
+        let flags = if is_gated { sandbox_flag::GATED } else { 0 };
+        let is_jailed = mode == mode::ENFORCE
+            && self.policy.as_ref().is_some_and(|policy| policy.files().confines());
+        let flags = flags | if is_jailed { sandbox_flag::JAILED } else { 0 };
+        Sandbox { mode, limits_inbound, table: self.table, flags, ..Sandbox::default() }
+    }
+}
+
+/// A table is numbered by its content, so a restart or a reload that changes no rule disturbs no grant or flow.
+fn number(policy: &Policy, rules: &Table) -> u32 {
+    let mut hasher = DefaultHasher::new();
+    (&rules.ranges, &rules.port_sets, policy.dns_grace()).hash(&mut hasher);
+    for entry in policy.entries() {
+        (&entry.endpoint, entry.effect).hash(&mut hasher);
+    }
+    u32::try_from(hasher.finish() >> 32).unwrap_or_default().max(1)
+}
+
+impl Addresses {
+    pub fn new(maps: EgressMaps) -> Self {
+        let mut local: HashMap<_, HashSet<_>> = HashMap::new();
+        for (netns, addr) in maps.local_addresses() {
+            local.entry(netns).or_default().insert(addr);
+        }
+        Self { maps, tables: HashMap::new(), local }
+    }
+
+    pub fn stage(&mut self, policy: Option<Arc<Policy>>) -> Result<Rules> {
+        let Some(policy) = policy else { return Ok(Rules::default()) };
+        let rules = Table::compile(policy.address_rules());
+        let table = number(&policy, &rules);
+        if !self.tables.contains_key(&table) {
+            self.write(table, &rules).context(TOO_MANY)?;
+            self.tables.insert(table, rules.ranges.len());
+        }
+        Ok(Rules { table, policy: Some(policy) })
+    }
+
+    fn write(&mut self, table: u32, rules: &Table) -> Result<()> {
+        for (set, blocks) in (0..).zip(&rules.port_sets) {
+            for block in blocks {
+                let key = PortKey { table, set, port: block.first.to_be_bytes(), unused: [0; 2] };
+                self.maps.add_ports(key, block.bits, block.effects)?;
+            }
+        }
+        for (net, set) in &rules.ranges {
+            let v4 = matches!(net.addr(), IpAddr::V4(_));
+            let key = AddressKey { table, v4: v4.into(), addr: words_of(net.addr()) };
+            let bits = net.prefix_len() + if v4 { 96 } else { 0 };
+            self.maps.add_range(key, bits, u32::try_from(*set)?)?;
+        }
+        Ok(())
+    }
+
+    pub fn retain(&mut self, tables: &[u32]) -> Result<()> {
+        self.tables.retain(|table, _| tables.contains(table));
+        self.maps.retain_tables(|table| tables.contains(&table))
+    }
+
+    pub fn range_count(&self) -> usize {
+        self.tables.values().sum()
+    }
+
+    /// Tells the kernel a namespace's addresses, at which a sandbox in it may reach its own listeners.
+    pub fn set_local(&mut self, netns: u64, mut current: HashSet<IpAddr>) {
+        let known = self.local.remove(&netns).unwrap_or_default();
+        for addr in known.difference(&current) {
+            let _ = self.maps.set_local(netns, *addr, false);
+        }
+        // An address that finds the map full is merely judged as remote.
+        current.retain(|it| known.contains(it) || self.maps.set_local(netns, *it, true).is_ok());
+        if !current.is_empty() {
+            self.local.insert(netns, current);
+        }
+    }
+
+    pub fn retain_local(&mut self, namespaces: &HashSet<u64>) {
+        let gone: Vec<_> =
+            self.local.keys().copied().filter(|it| !namespaces.contains(it)).collect();
+        for netns in gone {
+            self.set_local(netns, HashSet::new());
+        }
+    }
+}

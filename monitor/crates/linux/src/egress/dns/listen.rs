@@ -1,0 +1,192 @@
+//! The proxy's sockets in one network namespace, and the loops that serve them.
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    os::fd::{AsRawFd, OwnedFd},
+    sync::Arc,
+    time::Duration,
+};
+
+use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
+use tokio::{
+    net::{TcpListener, TcpStream, UdpSocket},
+    sync::Semaphore,
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+
+use super::{
+    message::Transport,
+    resolver::{Client, Resolver},
+    upstream::{read_frame, write_frame},
+};
+
+use sandwatch_core::model::DOOR;
+
+use crate::kernel::address_of;
+
+const MAX_QUERY_BYTES: u16 = 4096;
+/// For each UDP socket. Further queries wait in its buffer.
+const MAX_QUERIES: usize = 1024;
+/// For each TCP connection.
+const MAX_PIPELINED: usize = 16;
+const IDLE: Duration = Duration::from_secs(10);
+/// The pause after an error that may last, such as having no descriptor left.
+const BACK_OFF: Duration = Duration::from_millis(20);
+
+pub struct Sockets {
+    pub port: u16,
+    /// The namespace's cookie.
+    pub netns: u64,
+    families: Vec<(UdpSocket, TcpListener)>,
+}
+
+impl Sockets {
+    /// Finds a port that is free for UDP and TCP on both loopback addresses.
+    pub fn bind() -> io::Result<Self> {
+        let is_taken = |tried: &io::Result<Self>| {
+            tried.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse)
+        };
+        let mut tries = (0..64).map(|_| Self::bind_any());
+        tries.find(|tried| !is_taken(tried)).unwrap_or(Err(io::ErrorKind::AddrInUse.into()))
+    }
+
+    fn bind_any() -> io::Result<Self> {
+        let v4 = bind_pair(Ipv4Addr::LOCALHOST.into(), 0)?;
+        let (port, netns) = (v4.0.local_addr()?.port(), netns_cookie(&v4.0)?);
+        let mut families = vec![v4];
+        match bind_pair(Ipv6Addr::LOCALHOST.into(), port) {
+            Ok(v6) => families.push(v6),
+            Err(error) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) => {}
+            Err(error) => return Err(error),
+        }
+        Ok(Self { port, netns, families })
+    }
+
+    /// Serves until the tasks are dropped.
+    pub fn spawn(self, resolver: &Arc<Resolver>) -> JoinSet<()> {
+        let mut tasks = JoinSet::new();
+        for (udp, tcp) in self.families {
+            tasks.spawn(serve_udp(Arc::new(udp), Arc::clone(resolver)));
+            tasks.spawn(serve_tcp(tcp, Arc::clone(resolver)));
+        }
+        tasks
+    }
+}
+
+fn bind_pair(addr: IpAddr, port: u16) -> io::Result<(UdpSocket, TcpListener)> {
+    let udp = UdpSocket::from_std(bind(SocketAddr::new(addr, port), SocketType::DGRAM)?.into())?;
+    let tcp = bind(udp.local_addr()?, SocketType::STREAM)?;
+    rustix::net::listen(&tcp, 1024)?;
+    Ok((udp, TcpListener::from_std(tcp.into())?))
+}
+
+fn bind(addr: SocketAddr, kind: SocketType) -> io::Result<OwnedFd> {
+    let family = if addr.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let socket = rustix::net::socket_with(family, kind, flags, None)?;
+    // A new namespace's loopback device is down, and has no address yet. The option serves both families.
+    sockopt::set_ip_freebind(&socket, true)?;
+    if kind == SocketType::DGRAM {
+        // Room for a burst of queries is welcome, but not needed.
+        let _ = sockopt::set_socket_recv_buffer_size_force(&socket, 1 << 20);
+    }
+    rustix::net::bind(&socket, &addr)?;
+    Ok(socket)
+}
+
+fn netns_cookie(socket: &UdpSocket) -> io::Result<u64> {
+    let (mut cookie, mut length): (u64, libc::socklen_t) = (0, 8);
+    // SAFETY: both pointers are to live locals, and `length` is the size of `cookie`.
+    let status = unsafe {
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_NETNS_COOKIE,
+            (&raw mut cookie).cast(),
+            &raw mut length,
+        )
+    };
+    if status == 0 { Ok(cookie) } else { Err(io::Error::last_os_error()) }
+}
+
+async fn serve_udp(socket: Arc<UdpSocket>, resolver: Arc<Resolver>) {
+    let queries = Arc::new(Semaphore::new(MAX_QUERIES));
+    let mut buffer = vec![0; usize::from(MAX_QUERY_BYTES) + 1];
+    while let Ok(permit) = Arc::clone(&queries).acquire_owned().await {
+        let Ok((length, peer)) = socket.recv_from(&mut buffer).await else {
+            sleep(BACK_OFF).await;
+            continue;
+        };
+        let asker = resolver.asker(Transport::Udp, peer);
+        let Some(asker) = asker.filter(|_| length < buffer.len()) else { continue };
+        let (socket, resolver) = (Arc::clone(&socket), Arc::clone(&resolver));
+        let query = buffer[..length].to_vec();
+        tokio::spawn(async move {
+            if let Some(client) = resolver.client(Transport::Udp, asker).await
+                && let Some(answer) = resolver.answer(&client, &query).await
+            {
+                // The client may be gone.
+                let _ = socket.send_to(&answer, peer).await;
+            }
+            drop(permit);
+        });
+    }
+}
+
+async fn serve_tcp(listener: TcpListener, resolver: Arc<Resolver>) {
+    loop {
+        let Ok((stream, peer)) = listener.accept().await else {
+            sleep(BACK_OFF).await;
+            continue;
+        };
+        let Some(asker) = resolver.asker(Transport::Tcp, peer) else { continue };
+        let Some(client) = resolver.client(Transport::Tcp, asker).await else { continue };
+        // Waiting for room here would hold up every other sandbox in this namespace.
+        let Some(permit) = client.tenant.room_for_connection(asker.header.lineage) else {
+            continue;
+        };
+        let resolver = Arc::clone(&resolver);
+        let _ = stream.set_nodelay(true);
+        tokio::spawn(async move {
+            if address_of(asker.resolver) == DOOR {
+                (resolver.shared.door)(stream, asker.header).await;
+            } else {
+                converse(stream, client, resolver).await;
+            }
+            drop(permit);
+        });
+    }
+}
+
+/// Answers each query as soon as it can, in any order, until the client has finished or stalls.
+async fn converse(mut stream: TcpStream, client: Client, resolver: Arc<Resolver>) {
+    let (reader, mut writer) = stream.split();
+    // The read is kept across turns of the loop, since dropping it would lose part of a message.
+    let read = async |mut reader| {
+        let query = timeout(IDLE, read_frame(&mut reader, MAX_QUERY_BYTES)).await;
+        query.ok()?.ok().map(|query| (query, reader))
+    };
+    let mut next = std::pin::pin!(read(reader));
+    let (mut pending, mut is_open) = (JoinSet::new(), true);
+    loop {
+        tokio::select! {
+            query = &mut next, if is_open && pending.len() < MAX_PIPELINED => {
+                is_open = query.is_some();
+                if let Some((query, reader)) = query {
+                    let (resolver, client) = (Arc::clone(&resolver), client.clone());
+                    pending.spawn(async move { resolver.answer(&client, &query).await });
+                    next.set(read(reader));
+                }
+            }
+            Some(answer) = pending.join_next() => {
+                let Ok(Some(answer)) = answer else { return };
+                if !matches!(timeout(IDLE, write_frame(&mut writer, &answer)).await, Ok(Ok(()))) {
+                    return;
+                }
+            }
+            else => return,
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! The proxy to which the kernel's hooks send the sandboxes' DNS. One thread serves every network namespace.
+
+mod config;
+mod listen;
+mod message;
+mod namespace;
+mod resolver;
+mod tenant;
+mod upstream;
+mod witness;
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    fs::File,
+    net::IpAddr,
+    path::Path,
+    pin::Pin,
+    sync::{Arc, Mutex},
+    thread,
+};
+
+use anyhow::{Context, Result, ensure};
+use monitor_common::records::Header;
+use sandwatch_core::model::Dns;
+use tokio::{net::TcpStream, runtime::Handle, sync::oneshot};
+
+use super::{
+    lock,
+    names::{self, Names},
+    netns::{self, Id, Net},
+};
+use crate::kernel::{DnsMaps, Key};
+use namespace::Namespace;
+pub use tenant::{Start, Tenant};
+
+/// For each sandbox.
+const MAX_NAMESPACES: usize = 32;
+const MAX_QUEUED: usize = 16384;
+/// How many namespaces have their addresses read at a time, beside the monitor's own.
+const FEW: usize = 16;
+
+pub struct Lookup {
+    /// The asker's, with the time at which the lookup was queued.
+    pub header: Header,
+    pub dns: Dns,
+}
+
+#[derive(Default)]
+pub struct Lookups {
+    /// Each was queued before its answer was sent.
+    pub all: Vec<Lookup>,
+    pub dropped: u64,
+}
+
+/// Dropping it stops its thread. The kernel goes on redirecting, so that no query gets past a policy.
+pub struct Proxy {
+    shared: Arc<Shared>,
+    runtime: Handle,
+    home: (Id, Arc<File>),
+    namespaces: BTreeMap<Id, Namespace>,
+    last_read: Id,
+    _stop: oneshot::Sender<()>,
+}
+
+/// Serves a connection that a process made to [`sandwatch_core::model::DOOR`].
+pub type Door =
+    Box<dyn Fn(TcpStream, Header) -> Pin<Box<dyn Future<Output = ()> + Send>> + Send + Sync>;
+
+struct Shared {
+    door: Door,
+    maps: DnsMaps,
+    tenants: Mutex<HashMap<Key, Arc<Tenant>>>,
+    queues: Mutex<HashMap<Key, Lookups>>,
+}
+
+impl Shared {
+    fn report(&self, header: Header, dns: Dns) {
+        let mut queues = lock(&self.queues);
+        let queue = queues.entry(header.sandbox).or_default();
+        if queue.all.len() < MAX_QUEUED {
+            queue.all.push(Lookup { header: Header { time: names::now(), ..header }, dns });
+        } else {
+            queue.dropped += 1;
+        }
+    }
+}
+
+impl Proxy {
+    /// Serves the caller's network namespace.
+    pub fn start(maps: DnsMaps, door: Door) -> Result<Self> {
+        let shared =
+            Arc::new(Shared { door, maps, tenants: Mutex::default(), queues: Mutex::default() });
+        let (id, home) = netns::own().context("can't open /proc/thread-self/ns/net")?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let handle = runtime.handle().clone();
+        let (stop, stopped) = oneshot::channel();
+        thread::Builder::new().name("dns".into()).spawn(move || runtime.block_on(stopped))?;
+        let own = Namespace::serve(Net::default(), true, (0, 0), &shared, &handle)
+            .context("can't start the DNS proxy")?;
+        Ok(Self {
+            shared,
+            runtime: handle,
+            home: (id, Arc::new(home)),
+            namespaces: BTreeMap::from([(id, own)]),
+            last_read: 0,
+            _stop: stop,
+        })
+    }
+
+    /// The cookie of the monitor's own namespace.
+    pub fn own(&self) -> u64 {
+        self.namespaces[&self.home.0].cookie
+    }
+
+    pub fn admit(&self, key: Key, names: Names, is_hosted: bool, start: Start) -> Arc<Tenant> {
+        let tenant =
+            Arc::new(Tenant::new(names, if is_hosted { start } else { Start::here(self.own()) }));
+        lock(&self.shared.tenants).insert(key, Arc::clone(&tenant));
+        tenant
+    }
+
+    pub fn dismiss(&self, key: Key) {
+        lock(&self.shared.tenants).remove(&key);
+    }
+
+    /// Serves the network namespaces that a process's threads are in, and gives the cookie of the first. A process
+    /// that is gone needs none.
+    pub fn serve(&mut self, key: Key, tenant: &Tenant, pid: u32) -> Result<Option<u64>> {
+        let mut first = None;
+        for (id, file) in netns::of_process(pid) {
+            if !self.namespaces.contains_key(&id) {
+                ensure!(
+                    self.namespaces.values().filter(|it| it.opener == key).count() < MAX_NAMESPACES,
+                    "process {pid} gets no DNS proxy: the sandbox has {MAX_NAMESPACES} network namespaces already"
+                );
+                let is_trusted = netns::is_run_by_the_host(&file);
+                let net = Net::new(file, Arc::clone(&self.home.1));
+                let namespace =
+                    Namespace::serve(net, is_trusted, (key, pid), &self.shared, &self.runtime);
+                self.namespaces.insert(
+                    id,
+                    namespace.with_context(|| {
+                        format!(
+                            "can't start the DNS proxy in the network namespace of process {pid}"
+                        )
+                    })?,
+                );
+            }
+            first.get_or_insert(self.namespaces[&id].cookie);
+        }
+        first.inspect(|netns| tenant.entered(*netns));
+        Ok(first)
+    }
+
+    /// Lets go of the other namespaces that no thread of these cgroups is in.
+    pub fn retain<'a>(&mut self, cgroups: impl Iterator<Item = &'a Path>) {
+        let others = self.namespaces.iter_mut().filter(|(id, _)| **id != self.home.0);
+        witness::renew(others.map(|(id, it)| (*id, &mut it.witness)), cgroups);
+        let maps = &self.shared.maps;
+        // While the kernel redirects to the port, it must stay ours.
+        self.namespaces.retain(|_, it| {
+            it.witness.is_some()
+                || (maps.remove_proxy(it.cookie).is_err() && maps.proxies().contains(&it.cookie))
+        });
+    }
+
+    pub fn cookies(&self) -> HashSet<u64> {
+        self.namespaces.values().map(|namespace| namespace.cookie).collect()
+    }
+
+    /// Makes the kernel forget the proxies of an earlier daemon.
+    pub fn disinherit(&self) {
+        let served = self.cookies();
+        for netns in self.shared.maps.proxies().into_iter().filter(|it| !served.contains(it)) {
+            let _ = self.shared.maps.remove_proxy(netns);
+        }
+    }
+
+    /// The monitor's own namespace, and the others in turn.
+    pub fn next_few(&mut self) -> Vec<u64> {
+        let few: Vec<_> = self.namespaces.range(self.last_read + 1..).take(FEW).collect();
+        self.last_read = few.get(FEW - 1).map_or(0, |(id, _)| **id);
+        let others = few.into_iter().filter(|(id, _)| **id != self.home.0);
+        others.map(|(_, namespace)| namespace.cookie).chain([self.own()]).collect()
+    }
+
+    pub fn addresses(&self, netns: u64) -> Option<Result<HashSet<IpAddr>>> {
+        let (id, namespace) = self.namespaces.iter().find(|(_, it)| it.cookie == netns)?;
+        Some(namespace.addresses(*id == self.home.0))
+    }
+
+    pub fn drain(&self) -> HashMap<Key, Lookups> {
+        std::mem::take(&mut *lock(&self.shared.queues))
+    }
+}

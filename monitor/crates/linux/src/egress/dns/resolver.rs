@@ -1,0 +1,234 @@
+//! Decides what becomes of one query, and reports it.
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use hickory_proto::{
+    op::{Message, Query, ResponseCode},
+    rr::RecordType,
+};
+use monitor_common::{maps::Asker, records::Header};
+use sandwatch_core::{
+    model::{Dns, Proto, Verdict},
+    policy::{Mode, Policy},
+};
+use tokio::time::{Instant, sleep};
+
+use super::{
+    Shared, Tenant,
+    config::{Config, Denial},
+    message::{self, Request, Transport},
+    upstream::Exchange,
+};
+use crate::{
+    egress::{lock, netns::Net, rights},
+    kernel::address_of,
+};
+
+const MAX_REPORTED_ADDRS: usize = 16;
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// A socket of the sandbox that sent a query.
+#[derive(Clone)]
+pub struct Client {
+    header: Header,
+    /// The resolver that it meant.
+    server: SocketAddr,
+    transport: Transport,
+    pub tenant: Arc<Tenant>,
+    config: Arc<Config>,
+}
+
+impl Client {
+    fn describe(&self, question: &Query) -> Dns {
+        let domain = message::text(&question.name);
+        let is_reverse = question.query_type == RecordType::PTR
+            && [".in-addr.arpa", ".ip6.arpa"].iter().any(|zone| domain.ends_with(zone));
+        let incidental = is_reverse || self.config.is_own_name(&domain);
+        Dns { domain, verdict: Verdict::Allowed, addrs: Vec::new(), incidental, error: None }
+    }
+
+    fn see_through_search(&self, dns: &mut Dns, policy: &Policy) {
+        match self.config.denial(&dns.domain, |base| self.may_ask(base, policy)) {
+            Denial::Incidental => dns.incidental = true,
+            Denial::Of(name) => dns.domain = name.to_owned(),
+        }
+    }
+
+    fn may_ask(&self, name: &str, policy: &Policy) -> bool {
+        let lists = self.tenant.names.leased(self.header.lineage);
+        rights(self.header.process, self.header.lineage, lists)
+            .into_iter()
+            .any(|who| policy.allows_name(name, who))
+    }
+}
+
+/// Serves one network namespace.
+pub struct Resolver {
+    pub shared: Arc<Shared>,
+    pub netns: u64,
+    pub net: Net,
+    /// False where the sandbox runs the network: it could pose as any resolver there, and so grant itself
+    /// any address.
+    pub is_trusted: bool,
+}
+
+impl Resolver {
+    /// None if `peer` is no sandbox's.
+    pub fn asker(&self, transport: Transport, peer: SocketAddr) -> Option<Asker> {
+        let proto = if transport == Transport::Tcp { Proto::Tcp } else { Proto::Udp };
+        self.shared.maps.asker(self.netns, proto, peer)
+    }
+
+    /// A new sandbox can ask before the monitor has read of its start.
+    pub async fn client(
+        &self,
+        transport: Transport,
+        Asker { header, resolver }: Asker,
+    ) -> Option<Client> {
+        let find = || lock(&self.shared.tenants).get(&header.sandbox).cloned();
+        let deadline = Instant::now() + PATIENCE;
+        while !find().is_some_and(|tenant| tenant.has_started()) && Instant::now() < deadline {
+            sleep(Duration::from_millis(1)).await;
+        }
+        let (tenant, addr) = (find()?, address_of(resolver));
+        let config = tenant.config(self.netns, header.pid);
+        // The hooks can't see a link-local address's scope.
+        let configured = config.servers.iter().find(|server| server.ip() == addr);
+        let server = configured.copied().unwrap_or(SocketAddr::new(addr, 53));
+        Some(Client { header, server, transport, tenant, config })
+    }
+
+    pub async fn answer(&self, client: &Client, query: &[u8]) -> Option<Vec<u8>> {
+        let (answer, dns) = match client.tenant.names.policy() {
+            Some(policy) if policy.mode() == Mode::Enforce => {
+                self.police(client, &Request::parse(query)?, &policy).await
+            }
+            policy => self.relay(client, query, policy.as_deref()).await,
+        };
+        if let Some(dns) = dns {
+            self.shared.report(client.header, dns);
+        }
+        answer
+    }
+
+    async fn police(
+        &self,
+        client: &Client,
+        request: &Request,
+        policy: &Policy,
+    ) -> (Option<Vec<u8>>, Option<Dns>) {
+        let question = match request.plain_question() {
+            Ok(question) => question,
+            Err(code) => {
+                let dns = request.first_question().map(|question| Dns {
+                    verdict: Verdict::Denied,
+                    error: Some("only a query with one question of class IN is forwarded".into()),
+                    ..client.describe(question)
+                });
+                return (request.refuse(code), dns);
+            }
+        };
+        let mut dns = client.describe(question);
+        if !client.may_ask(&dns.domain, policy) {
+            dns.verdict = Verdict::Denied;
+            client.see_through_search(&mut dns, policy);
+            return (request.refuse(ResponseCode::NXDomain), Some(dns));
+        }
+        let servers = match policy.dns_upstream() {
+            [] => &client.config.servers,
+            servers => servers,
+        };
+        let answer = self.resolve(client, servers, question).await.and_then(|answer| {
+            let noted = self.note(client, question, &answer, &mut dns);
+            noted.inspect_err(|_| dns.verdict = Verdict::Denied).map(|()| answer)
+        });
+        let reply = match answer {
+            Ok(answer) => request.reply(answer, client.transport),
+            Err(error) => {
+                dns.error = Some(error);
+                None
+            }
+        };
+        (reply.or_else(|| request.refuse(ResponseCode::ServFail)), Some(dns))
+    }
+
+    async fn resolve(
+        &self,
+        client: &Client,
+        servers: &[SocketAddr],
+        question: &Query,
+    ) -> Result<Message, String> {
+        let ask = async |with_edns| {
+            let query = message::rebuild(question, with_edns).to_vec();
+            let query = query.map_err(|error| format!("can't forward the query: {error}"))?;
+            let answer =
+                client.tenant.upstream.ask(&self.net, servers, &query, Exchange::Checked).await?;
+            Message::from_vec(&answer)
+                .map_err(|error| format!("can't read the resolver's answer: {error}"))
+        };
+        match ask(true).await? {
+            // That is how a resolver says that it predates EDNS.
+            answer if answer.response_code == ResponseCode::FormErr => ask(false).await,
+            answer => Ok(answer),
+        }
+    }
+
+    /// With nothing to enforce, the query and its answer pass unchanged.
+    async fn relay(
+        &self,
+        client: &Client,
+        query: &[u8],
+        policy: Option<&Policy>,
+    ) -> (Option<Vec<u8>>, Option<Dns>) {
+        let servers = match policy.map(Policy::dns_upstream) {
+            None | Some([]) => std::slice::from_ref(&client.server),
+            Some(servers) => servers,
+        };
+        let answer = client
+            .tenant
+            .upstream
+            .ask(&self.net, servers, query, Exchange::Verbatim(client.transport))
+            .await;
+        let request = Request::parse(query);
+        let dns = request.as_ref().and_then(Request::first_question).map(|question| {
+            let mut dns = client.describe(question);
+            dns.error = answer.as_ref().err().cloned();
+            if let Ok(bytes) = &answer
+                && message::answers(query, bytes)
+                && let Ok(answer) = Message::from_vec(bytes)
+                && let Err(error) = self.note(client, question, &answer, &mut dns)
+            {
+                (dns.verdict, dns.error) = (Verdict::WouldDeny, Some(error));
+            }
+            if let Some(policy) = policy
+                && !client.may_ask(&dns.domain, policy)
+            {
+                dns.verdict = Verdict::WouldDeny;
+                // A search form that has addresses is the name that was meant.
+                if dns.addrs.is_empty() {
+                    client.see_through_search(&mut dns, policy);
+                }
+            }
+            dns
+        });
+        (answer.ok().or_else(|| request?.refuse(ResponseCode::ServFail)), dns)
+    }
+
+    /// Remembers an answer's addresses, and grants those that the policy allows.
+    fn note(
+        &self,
+        client: &Client,
+        question: &Query,
+        answer: &Message,
+        dns: &mut Dns,
+    ) -> Result<(), String> {
+        let found = message::addresses(answer, &question.name);
+        dns.addrs = found.iter().take(MAX_REPORTED_ADDRS).map(|(a, _)| a.to_string()).collect();
+        if !self.is_trusted && !client.tenant.is_at_home(self.netns) {
+            return Ok(());
+        }
+        let Header { process, lineage, .. } = client.header;
+        let learnt = client.tenant.names.learn(&dns.domain, &found, process, lineage);
+        learnt.map_err(|error| format!("{error:#}"))
+    }
+}

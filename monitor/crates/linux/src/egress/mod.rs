@@ -1,0 +1,200 @@
+//! Makes the kernel enforce policies: address rules, names through the DNS proxy, and reloads.
+
+mod addresses;
+mod dns;
+mod flows;
+mod gate;
+mod leases;
+mod names;
+mod netns;
+mod table;
+
+use std::{
+    collections::HashMap,
+    net::IpAddr,
+    path::Path,
+    sync::{Arc, Mutex},
+    thread,
+    time::Duration,
+};
+
+use anyhow::Result;
+use monitor_common::maps::{GRANTED_ADDRESSES, Grants};
+use sandwatch_core::{
+    policy::{Policy, Who},
+    sync::lock,
+};
+
+use crate::kernel::{DnsMaps, EgressMaps, GrantMap, Key, LeaseMaps, StampMap, address_of};
+use addresses::Addresses;
+pub use addresses::Rules;
+use dns::Proxy;
+pub use dns::{Door, Lookup, Lookups};
+use flows::Flow;
+pub use flows::{comes_from, probe_ending};
+pub use gate::{Gate, Saved};
+use leases::Leases;
+pub use leases::Wanted;
+use names::Names;
+
+/// Longer than a hook runs. One that read the old table's number is done with that table after this.
+const HOOK_TIME: Duration = Duration::from_millis(10);
+/// Of the map that a daemon's sandboxes share.
+const GRANTS_WHEN_SHARED: usize = 2048;
+
+pub struct Maps {
+    pub egress: EgressMaps,
+    pub dns: DnsMaps,
+    pub grants: GrantMap,
+    pub leases: LeaseMaps,
+    pub stamps: StampMap,
+}
+
+pub struct Egress {
+    addresses: Addresses,
+    grants: Arc<Mutex<GrantMap>>,
+    /// What an earlier daemon granted, by sandbox and table, until the sandbox is admitted.
+    inherited: HashMap<(Key, u32), Vec<(IpAddr, Grants)>>,
+    leases: Arc<Mutex<LeaseMaps>>,
+    proxy: Proxy,
+    stamps: StampMap,
+}
+
+impl Egress {
+    pub fn start(maps: Maps, door: Door) -> Result<Self> {
+        let mut inherited: HashMap<_, Vec<_>> = HashMap::new();
+        for (key, grants) in maps.grants.all() {
+            inherited
+                .entry((key.sandbox, key.table))
+                .or_default()
+                .push((address_of(key.addr), grants));
+        }
+        let mut egress = Self {
+            addresses: Addresses::new(maps.egress),
+            grants: Arc::new(Mutex::new(maps.grants)),
+            inherited,
+            leases: Arc::new(Mutex::new(maps.leases)),
+            proxy: Proxy::start(maps.dns, door)?,
+            stamps: maps.stamps,
+        };
+        egress.refresh_addresses(egress.proxy.own());
+        Ok(egress)
+    }
+
+    /// Writes a policy's rules to the kernel, beside those in force.
+    pub fn stage(&mut self, policy: Option<Arc<Policy>>) -> Result<Rules> {
+        self.addresses.stage(policy)
+    }
+
+    /// Removes the rules of all other policies.
+    pub fn retain_rules(&mut self, tables: &[u32]) {
+        thread::sleep(HOOK_TIME);
+        warn(self.addresses.retain(tables));
+    }
+
+    pub fn range_count(&self) -> usize {
+        self.addresses.range_count()
+    }
+
+    /// Begins to answer a sandbox's lookups. `rules` are those that the kernel has in force for it.
+    pub fn admit(
+        &mut self,
+        key: Key,
+        rules: &Rules,
+        is_hosted: bool,
+        saved: Option<Saved>,
+    ) -> Gate {
+        let capacity = if is_hosted { GRANTS_WHEN_SHARED } else { GRANTED_ADDRESSES as usize };
+        let names = Names::new((Arc::clone(&self.grants), key), rules, capacity);
+        names.inherit(self.inherited.remove(&(key, rules.table)).unwrap_or_default());
+        let (answers, start) = saved.map(|saved| (saved.answers, saved.start)).unwrap_or_default();
+        names.recall(answers);
+        let tenant = self.proxy.admit(key, names.clone(), is_hosted, start);
+        Gate { key, names, tenant, leases: Leases::new(Arc::clone(&self.leases), key) }
+    }
+
+    pub fn dismiss(&mut self, gate: &mut Gate) {
+        gate.leases.close();
+        self.proxy.dismiss(gate.key);
+        gate.names.close();
+    }
+
+    /// Removes what an earlier daemon left that no sandbox has taken over.
+    pub fn disinherit(&mut self) {
+        for ((key, table), grants) in self.inherited.drain() {
+            for (addr, _) in grants {
+                warn(lock(&self.grants).remove(key, table, addr));
+            }
+        }
+        self.proxy.disinherit();
+    }
+
+    /// Destroys the sockets whose flows the gate's policy does not allow, so that their owners get an error and not
+    /// a stall. `kin` is the cgroup whose listeners count as the sandbox's own.
+    pub fn end_flows(&self, gate: &Gate, cgroup: &Path, kin: &Path, is_isolated: bool) {
+        let Some(policy) = gate.names.policy() else { return };
+        let is_allowed = |flow: &Flow| match *flow {
+            _ if is_isolated => false,
+            Flow::Outbound { addr, port, process, lineage } => {
+                rights(process, lineage, gate.leases.flowing(lineage)).into_iter().any(|who| {
+                    policy.allows(addr, port, who)
+                        || !policy.denies(addr, port) && gate.names.keeps_open(addr, port, who)
+                })
+            }
+            Flow::Inbound { peer, port } => policy.allows_inbound(peer, port),
+        };
+        let mut namespaces = netns::of_cgroup(cgroup);
+        namespaces.extend(netns::own().ok());
+        let ended = flows::end(namespaces.values(), (cgroup, kin), &self.stamps, is_allowed);
+        warn(ended.map(|ended| tracing::debug!("ended {ended} flows")));
+    }
+
+    /// Follows changes of addresses, and lets go of the network namespaces that no sandbox is in any more.
+    pub fn refresh<'a>(&mut self, cgroups: impl Iterator<Item = &'a Path>) {
+        lock(&self.leases).sweep(names::now());
+        self.proxy.retain(cgroups);
+        self.addresses.retain_local(&self.proxy.cookies());
+        for netns in self.proxy.next_few() {
+            self.refresh_addresses(netns);
+        }
+    }
+
+    fn refresh_addresses(&mut self, netns: u64) {
+        if let Some(found) = self.proxy.addresses(netns) {
+            warn(found.map(|addresses| self.addresses.set_local(netns, addresses)));
+        }
+    }
+
+    /// Gives this process's network namespace a DNS proxy. Until then its lookups fail, unless nothing is enforced.
+    pub fn serve(&mut self, gate: &Gate, pid: u32) -> Result<()> {
+        self.proxy.serve(gate.key, &gate.tenant, pid).map(drop)
+    }
+
+    /// This process runs the sandbox's first program, so its resolver is the one that the runtime chose.
+    pub fn started(&mut self, gate: &Gate, pid: u32, time: std::time::SystemTime) -> Result<()> {
+        let netns = self.proxy.serve(gate.key, &gate.tenant, pid);
+        gate.tenant.start(netns.as_ref().ok().copied().flatten(), pid, time);
+        netns?.into_iter().for_each(|netns| self.refresh_addresses(netns));
+        Ok(())
+    }
+
+    /// Takes the lookups so far.
+    pub fn lookups(&self) -> HashMap<Key, Lookups> {
+        self.proxy.drain()
+    }
+}
+
+/// Whose rights a socket's user has, as the kernel has it. `lists` are those that its lineage holds.
+fn rights(process: u64, lineage: u64, lists: u64) -> [Who; 2] {
+    match (process, lineage) {
+        (0, _) => [Who::Tool; 2],
+        (_, 0) => [Who::Harness, Who::Call(lists)],
+        _ => [Who::Tool, Who::Call(lists)],
+    }
+}
+
+fn warn(result: Result<()>) {
+    if let Err(error) = result {
+        tracing::warn!("{error:#}");
+    }
+}

@@ -1,0 +1,287 @@
+//! Loads the embedded programs.
+
+use std::{
+    error::Error,
+    fs, io,
+    os::fd::{AsFd, AsRawFd},
+    path::{Path, PathBuf},
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use aya::{
+    Btf, Ebpf, EbpfLoader, Endianness, VerifierLogLevel,
+    maps::{Array, Map, MapData},
+    programs::{Program, ProgramFd, links::FdLink},
+};
+use aya_log::EbpfLogger;
+use monitor_common::{
+    maps::{FORMAT, Node},
+    records::RING_BYTES,
+};
+use sandwatch_core::model::FileSensor;
+
+use super::{
+    DnsMaps, EgressMaps, GrantMap, Hold, Kernel, LeaseMaps, Ring, SandboxMaps, StampMap, Wishes,
+    layout::{Source, Types},
+    maps::Plain,
+    parting, pins, syscalls,
+    verify::{self, Attached, Choice, Verified},
+};
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../bpf/sandwatch.o");
+
+pub(super) const CGROUP_HOOKS: &[&str] = &[
+    pins::WITNESS,
+    "on_connect6",
+    "on_send4",
+    "on_send6",
+    "on_receive4",
+    "on_receive6",
+    "on_peer_name4",
+    "on_peer_name6",
+    "on_create",
+    "on_packet_out",
+    INGRESS,
+];
+pub(super) const INGRESS: &str = "on_packet_in";
+
+/// The maps that hold more than working memory.
+const LASTING_MAPS: &[&str] = &[
+    "ADDRESSES",
+    "ASKERS",
+    "COUNTERS",
+    "EVENTS",
+    "GRANTS",
+    "HARNESSES",
+    "LEASES",
+    "LISTENERS",
+    "LOCAL",
+    "LOGS",
+    "NAMESPACES",
+    "NODE",
+    "PORTS",
+    "PROCESSES",
+    "PROXIES",
+    "SANDBOXES",
+    "SELECTORS",
+    "STAMPS",
+    "STOPS",
+    "UDP_STAMPS",
+];
+
+/// How much the maps hold that can fill up.
+pub struct Capacity {
+    pub sandboxes: u32,
+    pub processes: u32,
+    pub grants: u32,
+    pub ranges: u32,
+    pub ring_bytes: u32,
+}
+
+pub fn capacity(hold: &Hold) -> Capacity {
+    let one = Capacity {
+        sandboxes: 1,
+        processes: 32768,
+        grants: 32768,
+        ranges: 1 << 19,
+        ring_bytes: RING_BYTES,
+    };
+    match hold {
+        Hold::Daemon(_) => Capacity { sandboxes: 16384, processes: 65536, grants: 1 << 18, ..one },
+        Hold::Unpinned | Hold::Sandbox(_) => one,
+    }
+}
+
+pub struct Programs {
+    pub(super) object: Ebpf,
+    pub choice: Choice,
+    /// These two are empty once the sensors are on duty.
+    pub(super) tracing: Vec<String>,
+    pub(super) attached: Vec<Attached>,
+    pub(super) sensors: Vec<ProgramFd>,
+    pub(super) links: Vec<FdLink>,
+    pub(super) hold: Hold,
+    pub(super) pins: Option<PathBuf>,
+    pub(super) generation: u32,
+    logger: Option<EbpfLogger<&'static dyn log::Log>>,
+}
+
+impl Kernel {
+    /// Passes every program through the verifier. None reports or enforces anything yet.
+    pub fn load(hold: Hold, wishes: Wishes) -> Result<Self> {
+        load(hold, wishes).map_err(explain)
+    }
+}
+
+/// The generation that follows the one which pinned these maps, or 0.
+fn next_generation(pins: &Path) -> Result<u32> {
+    let Ok(map) = MapData::from_pin(pins.join("NODE")) else { return Ok(0) };
+    let node = Array::<_, Plain<Node>>::try_from(Map::Array(map)).and_then(|map| map.get(&0, 0));
+    let node = node.ok().map(|node| node.0).filter(|node| [0, FORMAT].contains(&node.format));
+    ensure!(
+        node.is_some(),
+        "the maps in {} are those of a newer sandwatch: go back to that, or end their enforcement with `--release`",
+        pins.display()
+    );
+    Ok(node.map_or(0, |node| node.generation.wrapping_add(1)))
+}
+
+/// They are small, and are leaked so that the loader can be freed later, on another thread.
+fn set_globals(
+    loader: &mut EbpfLoader<'static>,
+    generation: u32,
+    types: &Types,
+    debugging: bool,
+) -> Result<()> {
+    let log_level = if debugging { u8::MAX } else { 0 };
+    let globals = (generation, types.layout()?, syscalls::table(), log_level);
+    let (generation, layout, syscalls, log_level) = &*Box::leak(Box::new(globals));
+    loader
+        .override_global("GENERATION", generation, true)
+        .override_global("LAYOUT", bytemuck::bytes_of(layout), true)
+        .override_global("SYSCALLS", bytemuck::bytes_of(syscalls), true)
+        .override_global(aya_log::LEVEL, log_level, true);
+    Ok(())
+}
+
+fn with_maps(loader: &mut EbpfLoader, hold: &Hold, pins: Option<&Path>) -> Result<Ebpf> {
+    let capacity = capacity(hold);
+    for (folder, name) in pins.iter().flat_map(|it| LASTING_MAPS.iter().map(move |name| (it, name)))
+    {
+        loader.map_pin_path(name, folder.join(name));
+    }
+    loader
+        .map_max_entries("SANDBOXES", capacity.sandboxes)
+        .map_max_entries("COUNTERS", capacity.sandboxes)
+        .map_max_entries("PROCESSES", capacity.processes)
+        .map_max_entries("GRANTS", capacity.grants)
+        .map_max_entries("ADDRESSES", capacity.ranges)
+        // A refusal then gives its reason, and not megabytes of every step before it.
+        .verifier_log_level(VerifierLogLevel::STATS)
+        .load(OBJECT)
+        .context("can't create the kernel maps")
+}
+
+fn load(hold: Hold, wishes: Wishes) -> Result<Kernel> {
+    let pins = match &hold {
+        Hold::Unpinned => None,
+        Hold::Sandbox(cgroup_id) => Some(pins::create(*cgroup_id)?),
+        Hold::Daemon(folder) => Some(folder.clone()),
+    };
+    let generation = pins.as_deref().map_or(Ok(0), next_generation)?;
+    let debugging = tracing::enabled!(tracing::Level::DEBUG);
+    let source = Source::of_running_kernel()?;
+    // Each of the three parses the kernel's types for itself. The verifier's are not needed until the maps are made.
+    let (mut object, loader, types, btf) = thread::scope(|scope| -> Result<_> {
+        let loader = scope.spawn(EbpfLoader::new);
+        let btf = scope.spawn(|| Btf::parse(&source.bytes, Endianness::default()));
+        let types = Types::parse(&source)?;
+        let mut loader = joined(loader);
+        set_globals(&mut loader, generation, &types, debugging)?;
+        let object = with_maps(&mut loader, &hold, pins.as_deref())?;
+        Ok((object, loader, types, joined(btf)?))
+    })?;
+    let logger = debugging.then(|| EbpfLogger::init(&mut object)).transpose()?;
+
+    let Verified { choice, tracing, attached } =
+        verify::all(&mut object, &hold, wishes, &types, &btf)?;
+    release_meanwhile((loader, types, btf));
+    Ok(Kernel {
+        ring: Ring::take(&mut object)?,
+        sandbox: SandboxMaps::take(&mut object)?,
+        egress: EgressMaps::take(&mut object)?,
+        dns: DnsMaps::take(&mut object)?,
+        grants: GrantMap::take(&mut object)?,
+        leases: LeaseMaps::take(&mut object)?,
+        stamps: StampMap::take(&mut object)?,
+        programs: Programs {
+            object,
+            choice,
+            tracing,
+            attached,
+            sensors: Vec::new(),
+            links: Vec::new(),
+            hold,
+            pins,
+            generation,
+            logger,
+        },
+    })
+}
+
+pub(super) fn joined<T>(thread: thread::ScopedJoinHandle<T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+pub(super) fn program<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut Program> {
+    object.program_mut(name).with_context(|| format!("the embedded object has no program {name}"))
+}
+
+/// Adds the remedy to a refusal that is about privileges.
+pub(super) fn explain(error: anyhow::Error) -> anyhow::Error {
+    let is_eperm = |cause: &(dyn Error + 'static)| {
+        cause
+            .downcast_ref::<io::Error>()
+            .is_some_and(|error| error.raw_os_error() == Some(libc::EPERM))
+    };
+    if error.chain().any(is_eperm) {
+        error.context(
+            "not allowed to use eBPF: sandwatch needs root in the host's user namespace, with CAP_BPF, CAP_PERFMON \
+             and CAP_NET_ADMIN (a container needs --privileged)",
+        )
+    } else {
+        error
+    }
+}
+
+/// The parsed BTF takes tens of megabytes, which are slow to free and which glibc would then keep.
+fn release_meanwhile(parsed: impl Send + 'static) {
+    // With no thread to spare it is dropped here.
+    let _ = thread::Builder::new().name("release".into()).spawn(|| {
+        // Freeing holds the allocator's lock, which the rest of the start needs.
+        thread::sleep(Duration::from_millis(250));
+        drop(parsed);
+        #[cfg(target_env = "gnu")]
+        // SAFETY: takes a number, and touches only free memory.
+        unsafe {
+            libc::malloc_trim(0);
+        }
+    });
+}
+
+impl Drop for Programs {
+    fn drop(&mut self) {
+        if self.choice.files != FileSensor::Tracepoints {
+            parting::hand_over();
+        }
+    }
+}
+
+impl Programs {
+    /// Which load of the programs this is, among those that have shared its maps.
+    pub fn generation(&self) -> u32 {
+        self.generation
+    }
+
+    /// How often the kernel has not run a sensor, for any process of the host, because that CPU was still in it.
+    pub fn skipped(&self) -> u64 {
+        let of = |sensor: &ProgramFd| {
+            let about =
+                fs::read_to_string(format!("/proc/self/fdinfo/{}", sensor.as_fd().as_raw_fd()))
+                    .ok()?;
+            about
+                .lines()
+                .find_map(|it| it.strip_prefix("recursion_misses:")?.trim().parse::<u64>().ok())
+        };
+        self.sensors.iter().filter_map(of).sum()
+    }
+
+    /// Passes on what the programs have logged.
+    pub fn flush_log(&mut self) {
+        if let Some(logger) = &mut self.logger {
+            logger.flush();
+        }
+    }
+}

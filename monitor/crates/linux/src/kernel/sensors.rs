@@ -1,0 +1,176 @@
+//! Which tracing programs there are, and where in the kernel each goes.
+
+use anyhow::{Context, Result, ensure};
+use sandwatch_core::model::FileSensor;
+
+use super::{
+    Hold,
+    layout::Types,
+    settings::{self, Modules},
+};
+
+/// What a load of the programs is to watch with.
+#[derive(Clone, Copy, Default)]
+pub struct Wishes {
+    /// If none is given, the best that the kernel allows.
+    pub files: Option<FileSensor>,
+    /// Whether a sandbox has a file jail, whose refusals only the `sys_exit` tracepoint sees.
+    pub has_jail: bool,
+}
+
+/// A program, with each place that it is loaded for.
+pub(super) struct Sensor {
+    pub program: String,
+    pub places: Vec<Place>,
+}
+
+/// A tracepoint, a security hook or a function.
+pub(super) struct Place {
+    /// The names that it has had.
+    pub names: Vec<String>,
+    pub is_optional: bool,
+}
+
+const TRACEPOINTS: &[(&str, &str)] = &[
+    ("on_exit", "sched_process_exit"),
+    ("on_fork", "sched_process_fork"),
+    ("on_exec", "sched_process_exec"),
+    ("on_move", "cgroup_attach_task"),
+];
+const DAEMON_TRACEPOINTS: &[(&str, &str)] =
+    &[("on_cgroup_made", "cgroup_mkdir"), ("on_cgroup_removed", "cgroup_rmdir")];
+const URING_SUBMIT: &[&str] = &["io_uring_submit_req", "io_uring_submit_sqe"];
+
+/// The end of each program's name, with its hook.
+const SECURITY_HOOKS: &[(&str, &str)] = &[
+    ("open", "file_open"),
+    ("unlink", "path_unlink"),
+    ("rmdir", "path_rmdir"),
+    ("mkdir", "path_mkdir"),
+    ("mknod", "path_mknod"),
+    ("symlink", "path_symlink"),
+    ("link", "path_link"),
+    ("rename", "path_rename"),
+    ("chmod", "path_chmod"),
+    ("chown", "path_chown"),
+    ("truncate", "path_truncate"),
+    ("ftruncate", FILE_TRUNCATE),
+    ("attributes", "inode_setattr"),
+    ("unix_connect", "unix_stream_connect"),
+    ("unix_send", "unix_may_send"),
+    ("accept", "sock_graft"),
+];
+/// Before 6.2, `path_truncate` did its work too.
+const FILE_TRUNCATE: &str = "file_truncate";
+/// Each is a function with `do_` in front or, since 7.0, `filename_`.
+const NAME_CHANGES: &[&str] =
+    &["unlinkat", "rmdir", "mkdirat", "mknodat", "symlinkat", "linkat", "renameat2"];
+/// The syscalls that no security hook tells the outcome of.
+const UNHOOKED: &[&str] = &[
+    "bind",
+    "listen",
+    "setns",
+    "unshare",
+    "ptrace",
+    "process_vm_readv",
+    "process_vm_writev",
+    "pidfd_getfd",
+    "init_module",
+    "finit_module",
+    "kexec_load",
+    "kexec_file_load",
+    "bpf",
+];
+
+/// When one of these is skipped, its record is sent later.
+pub(super) const CONFIRMERS: [&str; 3] =
+    ["on_name_changed", "on_attributes_changed", "on_open_ended"];
+
+impl Place {
+    fn named(names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { names: names.into_iter().map(Into::into).collect(), is_optional: false }
+    }
+}
+
+impl Sensor {
+    fn at(program: &str, names: &[&str]) -> Self {
+        Self { program: program.into(), places: vec![Place::named(names.iter().copied())] }
+    }
+}
+
+/// Those that every load has.
+pub(super) fn common(hold: &Hold) -> Vec<Sensor> {
+    let daemons = if matches!(hold, Hold::Daemon(_)) { DAEMON_TRACEPOINTS } else { &[] };
+    TRACEPOINTS.iter().chain(daemons).map(|(program, name)| Sensor::at(program, &[name])).collect()
+}
+
+/// Those that see files, sockets and escapes. The first is a fair probe for the rest.
+pub(super) fn of(kind: FileSensor, has_jail: bool, types: &Types) -> Result<Vec<Sensor>> {
+    let has_uring = types.has_tracepoint("io_uring_create");
+    if kind == FileSensor::Tracepoints {
+        let mut sensors = vec![Sensor::at("on_syscall", &["sys_exit"])];
+        if has_uring {
+            sensors.push(Sensor::at("on_uring_setup", &["io_uring_create"]));
+            sensors.push(Sensor::at("on_uring_submit", URING_SUBMIT));
+        }
+        return Ok(sensors);
+    }
+    // Without this or `bpf`, the programs would attach all the same, and never run.
+    ensure!(!settings::is_ftrace_off(), "the sysctl `kernel.ftrace_enabled` is 0");
+    if kind == FileSensor::Lsm {
+        let active = Modules::active().context("can't tell which security modules are active")?;
+        ensure!(
+            active.has_bpf(),
+            "`bpf` is not among the active security modules, which the boot option `lsm=` lists"
+        );
+    } else {
+        ensure!(
+            settings::never_preempts(),
+            "it would miss events, since this kernel preempts its own code or does not say; see the boot option `preempt=`"
+        );
+    }
+    let mut sensors: Vec<_> =
+        SECURITY_HOOKS.iter().map(|(program, hook)| security_hook(kind, program, hook)).collect();
+    let changes = NAME_CHANGES.iter();
+    let changes = changes.map(|it| Place::named([format!("do_{it}"), format!("filename_{it}")]));
+    sensors.extend([
+        Sensor { program: "on_name_changed".into(), places: changes.collect() },
+        Sensor::at("on_attributes_changed", &["notify_change"]),
+        Sensor::at("on_open_ended", &["do_filp_open", "do_file_open"]),
+        Sensor::at("on_memory_open", &["mem_open"]),
+        Sensor { program: "on_one_syscall".into(), places: unhooked_syscalls(types) },
+    ]);
+    sensors.extend(has_uring.then(|| Sensor::at("on_uring_listen", URING_SUBMIT)));
+    sensors.extend(has_jail.then(|| Sensor::at("on_refusal", &["sys_exit"])));
+    Ok(sensors)
+}
+
+fn security_hook(kind: FileSensor, program: &str, hook: &str) -> Sensor {
+    let (prefix, name) = match (kind, program) {
+        (FileSensor::Lsm, _) => ("lsm", hook.to_owned()),
+        (_, "accept") => ("fentry", format!("security_{hook}")),
+        _ => ("fexit", format!("security_{hook}")),
+    };
+    let place = Place { is_optional: hook == FILE_TRUNCATE, ..Place::named([name]) };
+    Sensor { program: format!("{prefix}_{program}"), places: vec![place] }
+}
+
+fn unhooked_syscalls(types: &Types) -> Vec<Place> {
+    let prefix = if cfg!(target_arch = "x86_64") { "x64" } else { "arm64" };
+    let mut places: Vec<_> =
+        UNHOOKED.iter().map(|name| Place::named([format!("__{prefix}_sys_{name}")])).collect();
+    if cfg!(target_arch = "x86_64") {
+        // A kernel that takes 32-bit syscalls and lacks this function would hide them.
+        places.push(Place {
+            is_optional: !types.has_type("sigframe_ia32"),
+            ..Place::named(["ia32_sys_call"])
+        });
+    } else {
+        // The other 32-bit syscalls share the functions above.
+        places.extend(["ptrace", "kexec_load"].map(|name| Place {
+            is_optional: true,
+            ..Place::named([format!("__arm64_compat_sys_{name}")])
+        }));
+    }
+    places
+}

@@ -1,0 +1,172 @@
+//! Passes the programs through the verifier, and finds the best file sensor that the kernel allows.
+
+use std::{iter, sync::Mutex, thread};
+
+use anyhow::{Context, Result, anyhow, bail};
+use aya::{
+    Btf, BtfError, Ebpf,
+    programs::{CgroupSkb, Program, ProgramError, ProgramFd, links::FdLink},
+};
+use sandwatch_core::{model::FileSensor, sync::lock};
+
+use super::{
+    Hold,
+    layout::Types,
+    programs::{CGROUP_HOOKS, joined, program},
+    sensors::{self, Sensor, Wishes},
+};
+
+const MOST_VERIFIERS: usize = 6;
+
+/// A sensor at one place. It reports nothing until its load goes on duty.
+pub(super) struct Attached {
+    /// Unique in a load.
+    pub name: String,
+    pub link: FdLink,
+    /// Absent for one whose skipped runs are made up for.
+    pub program: Option<ProgramFd>,
+}
+
+/// Which file sensor a load has.
+pub struct Choice {
+    pub files: FileSensor,
+    /// Each better one, with why it can't be had.
+    pub passed_over: Vec<(FileSensor, String)>,
+}
+
+pub(super) struct Verified {
+    pub choice: Choice,
+    /// The programs for tracepoints, which are loaded and not yet attached.
+    pub tracing: Vec<String>,
+    pub attached: Vec<Attached>,
+}
+
+pub(super) fn all(
+    object: &mut Ebpf,
+    hold: &Hold,
+    wishes: Wishes,
+    types: &Types,
+    btf: &Btf,
+) -> Result<Verified> {
+    let mut passed_over = Vec::new();
+    let is_wanted = |kind: &&FileSensor| wishes.files.is_none_or(|it| it == **kind);
+    for &files in FileSensor::ALL.iter().filter(is_wanted) {
+        let attempt = sensors::of(files, wishes.has_jail, types).and_then(|mut sensors| {
+            sensors.extend(sensors::common(hold));
+            with(object, &sensors, files != FileSensor::Tracepoints, btf)
+        });
+        match attempt {
+            Ok((tracing, attached)) => {
+                return Ok(Verified { choice: Choice { files, passed_over }, tracing, attached });
+            }
+            Err(error) if files == FileSensor::Tracepoints => return Err(error),
+            Err(error) => {
+                tracing::debug!("no {files} file sensor: {error:#}");
+                // A refusal by the verifier has its log in between.
+                let cause = error.chain().nth(1).map(|_| format!(": {}", error.root_cause()));
+                passed_over.push((files, format!("{error}{}", cause.unwrap_or_default())));
+            }
+        }
+    }
+    let reasons: Vec<_> = passed_over.iter().map(|(it, why)| format!("{it}: {why}")).collect();
+    bail!("this kernel does not allow the file sensor {}; choose `auto`", reasons.join("; "))
+}
+
+/// Loads the sensors and the cgroup hooks. The verifier takes most of a start, and works on the thread that asks.
+fn with(
+    object: &mut Ebpf,
+    mut sensors: &[Sensor],
+    may_be_refused: bool,
+    btf: &Btf,
+) -> Result<(Vec<String>, Vec<Attached>)> {
+    let mut attached = Vec::new();
+    if may_be_refused && let Some(probe) = sensors.split_off_first() {
+        attached = sensor(program(object, &probe.program)?, probe, btf)?;
+    }
+    let (mut queue, mut tracing) = (Vec::new(), Vec::new());
+    for (name, program) in object.programs_mut() {
+        let place = sensors.iter().position(|it| it.program == name);
+        if place.is_some() && matches!(program, Program::BtfTracePoint(_)) {
+            tracing.push(name.to_owned());
+        }
+        // An attempt that failed may have left it loaded.
+        if (place.is_some() || CGROUP_HOOKS.contains(&name)) && program.fd().is_err() {
+            queue.push((name, place.map(|index| &sensors[index]), program));
+        }
+    }
+    // The longest are taken first, from the end.
+    queue.sort_by_key(|(name, sensor, _)| {
+        (*name == "on_syscall", sensor.map(|it| it.places.len()), *name)
+    });
+    let (queue, attached) = (Mutex::new(queue), Mutex::new(attached));
+    let work = || {
+        let next = || lock(&queue).pop();
+        iter::from_fn(next).try_for_each(|(name, wanted, program)| match wanted {
+            Some(wanted) => sensor(program, wanted, btf).map(|links| lock(&attached).extend(links)),
+            None => cgroup_hook(program)
+                .with_context(|| format!("the kernel refused the cgroup hook {name}")),
+        })
+    };
+    let helpers = thread::available_parallelism().map_or(1, usize::from).min(MOST_VERIFIERS) - 1;
+    thread::scope(|scope| {
+        let helpers: Vec<_> = (0..helpers).map(|_| scope.spawn(work)).collect();
+        work().and(helpers.into_iter().try_for_each(joined))
+    })?;
+    Ok((tracing, std::mem::take(&mut *lock(&attached))))
+}
+
+fn cgroup_hook(program: &mut Program) -> Result<(), ProgramError> {
+    match program {
+        Program::CgroupSockAddr(hook) => hook.load(),
+        Program::CgroupSock(hook) => hook.load(),
+        other => <&mut CgroupSkb>::try_from(other)?.load(),
+    }
+}
+
+fn sensor(program: &mut Program, sensor: &Sensor, btf: &Btf) -> Result<Vec<Attached>> {
+    let is_unknown = |error: &ProgramError| {
+        matches!(error, ProgramError::Btf(BtfError::UnknownBtfTypeName { .. }))
+    };
+    let mut attached = Vec::new();
+    for place in &sensor.places {
+        let mut tries = place.names.iter().map(|name| (name, load_at(program, name, btf)));
+        match tries.find(|(_, result)| !result.as_ref().is_err_and(is_unknown)) {
+            Some((name, result)) => attached.extend(
+                result.with_context(|| format!("the kernel refused the sensor on {name}"))?,
+            ),
+            None if place.is_optional => {}
+            None => return Err(anyhow!("this kernel has no `{}` to watch", place.names[0])),
+        }
+    }
+    if sensors::CONFIRMERS.contains(&sensor.program.as_str()) {
+        for one in &mut attached {
+            one.program = None;
+        }
+    }
+    Ok(attached)
+}
+
+/// Only attaching shows whether a kernel allows a program on a function. The link then keeps that copy of the
+/// program, so that another can be loaded for the next function.
+fn load_at(program: &mut Program, name: &str, btf: &Btf) -> Result<Option<Attached>, ProgramError> {
+    macro_rules! attached {
+        ($program:ident) => {{
+            $program.load(name, btf)?;
+            let link = $program.attach().and_then(|id| $program.take_link(id));
+            let fd = $program.fd()?.try_clone();
+            $program.unload()?;
+            Ok(Some(Attached {
+                name: format!("on_{name}"),
+                link: link?.into(),
+                program: Some(fd?),
+            }))
+        }};
+    }
+    match program {
+        Program::BtfTracePoint(program) => program.load(name, btf).map(|()| None),
+        Program::Lsm(program) => attached!(program),
+        Program::FEntry(program) => attached!(program),
+        Program::FExit(program) => attached!(program),
+        _ => Err(ProgramError::UnexpectedProgramType),
+    }
+}

@@ -1,0 +1,9 @@
+//! What sandwatch asks of Linux.
+//!
+//! [`kernel`] loads the eBPF programs, and [`sensor`] reads what they report. [`egress`] puts a policy in their maps and
+//! answers DNS. [`sandbox`] has cgroups, users and the jail.
+
+pub mod egress;
+pub mod kernel;
+pub mod sandbox;
+pub mod sensor;

@@ -1,0 +1,100 @@
+//! Which container a cgroup is, from the files that its runtime keeps. No runtime's socket is used.
+
+mod containerd;
+mod docker;
+mod files;
+mod names;
+mod oci;
+mod runc;
+mod storage;
+#[cfg(test)]
+mod tests;
+
+use std::path::Path;
+
+use files::Files;
+pub use names::pod_cgroup;
+pub use oci::State;
+use sandwatch_core::model::{Identity, Workload, text::printable};
+
+const MAX_NAME: usize = 512;
+
+enum Found {
+    Container(Identity),
+    /// It only holds a pod's namespaces.
+    Pause,
+}
+
+/// `None` while nothing is known yet, and for what is not a sandbox.
+pub fn identify(hierarchy: &Path, cgroup: &str) -> Option<Identity> {
+    names::container_id(cgroup)?;
+    finish(Files::roots().find_map(|files| find(&files, hierarchy, cgroup))?)
+}
+
+/// Whether it is worth asking again for a few seconds.
+pub fn may_be_container(cgroup: &str) -> bool {
+    names::container_id(cgroup).is_some()
+}
+
+/// For a runtime's hook, which is told the bundle. `cgroup` is that of the container's first process; the
+/// one given back is the container's own.
+pub fn identify_starting<'a>(state: &State, cgroup: &'a str) -> Option<(&'a str, Identity)> {
+    let parent = cgroup.rsplit_once('/').map(|(parent, _)| parent);
+    let is_own = |cgroup: &&str| names::container_id(cgroup) == Some(&state.id);
+    let cgroup = Some(cgroup).filter(is_own).or(parent.filter(is_own)).unwrap_or(cgroup);
+    let found = Files::roots().find_map(|files| in_bundle(&files, state, cgroup));
+    Some((cgroup, finish(found.unwrap_or_else(|| oci::plain(&state.id, &state.annotations)))?))
+}
+
+fn find(files: &Files, hierarchy: &Path, cgroup: &str) -> Option<Found> {
+    let id = names::container_id(cgroup)?;
+    if let Some(uid) = names::delegate(cgroup) {
+        let home = files.home_of(uid).filter(|_| names::is_long_id(id))?;
+        let files = files.owned_by(uid)?;
+        let share = home.join(".local/share");
+        return storage::rootless(&files, &home, uid, id)
+            .or_else(|| docker::in_root(&files, &share.join("docker"), id, ""));
+    }
+    let managed = || docker::find(files, id, cgroup).or_else(|| storage::find(files, id));
+    (names::is_long_id(id).then(managed).flatten())
+        .or_else(|| containerd::find(files, id, cgroup))
+        .or_else(|| runc::find(files, hierarchy, id, cgroup))
+}
+
+fn in_bundle(files: &Files, state: &State, cgroup: &str) -> Option<Found> {
+    let State { id, bundle, .. } = state;
+    names::is_id(id).then_some(())?;
+    docker::find(files, id, cgroup)
+        .or_else(|| storage::in_bundle(files, bundle, id))
+        .or_else(|| containerd::in_bundle(files, bundle, id, cgroup))
+        .or_else(|| Some(oci::plain(id, &oci::Spec::read(files, bundle)?.annotations)))
+}
+
+/// Whoever starts a container chooses its names.
+fn finish(found: Found) -> Option<Identity> {
+    let Found::Container(Identity { workload, opaque }) = found else { return None };
+    let clean = |name: Option<String>| {
+        name.filter(|name| !name.is_empty()).map(|name| printable(&name, MAX_NAME))
+    };
+    let workload = Workload {
+        container_id: clean(workload.container_id),
+        container: clean(workload.container),
+        image: clean(workload.image),
+        pod: clean(workload.pod),
+        namespace: clean(workload.namespace),
+    };
+    Some(Identity { workload, opaque })
+}
+
+/// From the name of a runtime, of its handler or of its program.
+fn opaque(runtime: &str) -> Option<String> {
+    const KINDS: &[(&str, &str)] = &[
+        ("runsc", "gVisor"),
+        ("gvisor", "gVisor"),
+        ("kata", "Kata"),
+        ("firecracker", "Firecracker"),
+        ("krun", "libkrun"),
+    ];
+    let name = runtime.rsplit('/').next()?.to_lowercase();
+    KINDS.iter().find(|(word, _)| name.contains(word)).map(|(_, kind)| (*kind).to_owned())
+}

@@ -1,0 +1,159 @@
+//! The files outside a repository that git's config names.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use sandwatch_core::{
+    model::text,
+    policy::{Right, files::path_of},
+};
+
+use super::{Layout, Site, repository::Repository, shown, walk::Walk};
+use crate::sandbox::{git::Git, nofollow};
+
+/// Without these, git would go on and make another commit than it does outside.
+const NEEDED: [&str; 2] = ["core.excludesfile", "core.attributesfile"];
+const HOOKS: &str = "core.hookspath";
+const OTHERS: [&str; 6] = [
+    HOOKS,
+    "blame.ignorerevsfile",
+    "commit.template",
+    "diff.orderfile",
+    "init.templatedir",
+    "mailmap.file",
+];
+
+/// What the config comes to.
+#[derive(Default)]
+pub struct GitFiles {
+    /// Included config files, from which an outside git takes commands.
+    pub includes: Vec<PathBuf>,
+    /// The folder that `core.hooksPath` names.
+    pub hooks: Option<PathBuf>,
+}
+
+/// One line of `git config --list --show-scope --show-origin`.
+struct Setting {
+    /// It comes from the system's or the user's config, and not from a repository's.
+    is_global: bool,
+    origin: PathBuf,
+    key: String,
+    value: String,
+}
+
+/// Shows the user's own config files and what they name. If git needs a file that stays hidden, its folder
+/// becomes read-only, so that it can't commit what it would not commit outside.
+pub fn show(
+    layout: &mut Layout,
+    site: &Site,
+    git: &Git,
+    repository: Option<&Repository>,
+) -> Result<GitFiles> {
+    let top = repository.map_or("/".as_ref(), |it| it.work_tree.as_path());
+    let folder = site.variable("XDG_CONFIG_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
+    let folder = folder.or_else(|| Some(site.home()?.join(".config"))).map(|it| it.join("git"));
+    let in_folder = |name| folder.as_ref().map(|it| it.join(name));
+    let chosen =
+        ["GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM"].map(|it| site.variable(it).map(Into::into));
+    let usual = [site.home().map(|it| it.join(".gitconfig")), in_folder("config")];
+    let mut files = GitFiles::default();
+    for path in usual.into_iter().chain(chosen).flatten().filter(|it| it.is_absolute()) {
+        layout.show(&path, site)?;
+        files.includes.push(path);
+    }
+
+    let settings = list(git, top);
+    let mut lacking = Vec::new();
+    for (key, name) in NEEDED.into_iter().zip(["ignore", "attributes"]) {
+        let default = in_folder(name).filter(|_| settings.iter().all(|it| it.key != key));
+        if let Some(path) = default
+            && !layout.show(&path, site)?
+        {
+            lacking.push((format!("git's {name} file"), path, true));
+        }
+    }
+    for Setting { is_global, origin, key, value } in settings {
+        let is_include = key.starts_with("include") && key.rsplit('.').next() == Some("path");
+        let is_needed = is_include || NEEDED.contains(&key.as_str());
+        if value.is_empty() || !(is_needed || OTHERS.contains(&key.as_str())) {
+            continue;
+        }
+        let path = match (value.strip_prefix("~/").zip(site.home()), origin.parent()) {
+            (Some((rest, home)), _) => home.join(path_of(rest)),
+            (None, Some(folder)) if is_include => folder.join(path_of(&value)),
+            (None, _) => top.join(path_of(&value)),
+        };
+        let origin = Walk::of(&origin, site.user)?;
+        let is_trusted =
+            is_global && !layout.is_exposed(&origin.end) && !layout.may_be_planted(&origin);
+        let target = Walk::of(&path, site.user)?;
+        let is_there = if is_trusted {
+            layout.show(&path, site)?
+        } else {
+            let is_visible = layout.files.right(&target.end) != Right::Deny;
+            layout.links.extend(target.links.into_iter().filter(|_| is_visible));
+            is_visible || !target.exists
+        };
+        if !is_there {
+            lacking.push((format!("{key} in {}", shown(&origin.end)), path.clone(), is_needed));
+        }
+        if is_include {
+            files.includes.push(path);
+        } else if key == HOOKS {
+            files.hooks = Some(path);
+        }
+    }
+    if let Some(repository) = repository {
+        lacking.extend(hidden_alternates(layout, site, repository)?);
+        for (what, path, is_needed) in lacking {
+            let outcome = if is_needed {
+                "can read the repository but not change it"
+            } else {
+                "does without it"
+            };
+            layout.notes.push(format!(
+                "{} is hidden ({}), so git {outcome}: add it to [files] read, and keep it out of `deny`",
+                shown(&path),
+                text::printable(&what, 500),
+            ));
+            if is_needed {
+                layout.narrow(&repository.common);
+            }
+        }
+    }
+    Ok(files)
+}
+
+/// A sandbox can write the list of other object folders, so it is not followed.
+fn hidden_alternates(
+    layout: &Layout,
+    site: &Site,
+    repository: &Repository,
+) -> Result<Vec<(String, PathBuf, bool)>> {
+    let objects = repository.common.join("objects");
+    let list = site.user.on_files(|| Ok(nofollow::read(&objects.join("info/alternates"))))?;
+    let mut hidden = Vec::new();
+    for line in text::from_bytes(&list.unwrap_or_default()).lines() {
+        let walk = Walk::of(&objects.join(path_of(line)), site.user)?;
+        if walk.exists && layout.files.right(&walk.end) == Right::Deny {
+            hidden.push(("objects that the repository borrows".into(), walk.end, true));
+        }
+    }
+    Ok(hidden)
+}
+
+fn list(git: &Git, top: &Path) -> Vec<Setting> {
+    let args = ["config", "--list", "--null", "--show-scope", "--show-origin"];
+    let listing = text::from_bytes(&git.ask(top, &args, &[]).unwrap_or_default());
+    let fields: Vec<_> = listing.split('\0').collect();
+    let setting = |[scope, origin, entry]: &[&str; 3]| {
+        let (key, value) = entry.split_once('\n')?;
+        Some(Setting {
+            is_global: ["system", "global"].contains(scope),
+            origin: top.join(path_of(origin.strip_prefix("file:")?)),
+            key: key.into(),
+            value: value.into(),
+        })
+    };
+    fields.as_chunks().0.iter().filter_map(setting).collect()
+}

@@ -1,0 +1,102 @@
+//! Whether a change that the sandbox made at a protected path may stay.
+
+use std::path::Path;
+
+use sandwatch_core::{
+    model::text::{self, path::spell},
+    policy::files::path_of,
+};
+
+use super::{
+    Host, git_config, merges,
+    snapshot::{Content, Snapshot},
+};
+use crate::sandbox::{
+    git,
+    jail::Walk,
+    nofollow,
+    protected::{Allows, Protected},
+};
+
+/// What a check makes of a file that has changed.
+pub enum Judgement {
+    /// It is the baseline from now on.
+    Good,
+    /// It does no harm as it is, and is judged again next time.
+    Tolerated,
+    Planted,
+    /// It is a git config. These keys were planted, and this is the config without them.
+    PartlyPlanted(Vec<String>, Content),
+}
+
+/// `known` is what the file held when it was last good, and `original` is a git config as the user last left it.
+pub fn judge(
+    protected: &Protected,
+    path: &Path,
+    snapshot: &Snapshot,
+    (known, original): (Option<&Snapshot>, &str),
+    host: &mut Host,
+) -> Judgement {
+    let Some(bytes) = snapshot.bytes() else { return Judgement::Planted };
+    let (name, is_file) = (spell(path), matches!(snapshot.content, Content::File(_)));
+    match &protected.allows {
+        Allows::Checkouts(blobs) => {
+            let is_known = |it: &[u8]| {
+                git::blob_ids(it).into_iter().any(|id| blobs.contains(&(name.clone(), id)))
+            };
+            let ids: Vec<_> =
+                blobs.iter().filter(|it| it.0 == name).map(|it| it.1.as_str()).collect();
+            let folder = protected.path.with_file_name("");
+            let is_merge = || {
+                host.git.as_ref().is_some_and(|git| merges::is_merge(&bytes, &ids, git, &folder))
+            };
+            if git::is_checkout(&bytes, is_known) || is_file && is_merge() {
+                return Judgement::Good;
+            }
+        }
+        Allows::Samples if path.extension().is_some_and(|it| it == "sample") => {
+            return Judgement::Good;
+        }
+        Allows::InertKeys if is_file => {
+            let before = known.and_then(Snapshot::bytes).unwrap_or_default();
+            match git_config::filter(path, original, [&before, &before, &bytes], host) {
+                Ok((held_back, _)) if held_back.is_empty() => return Judgement::Good,
+                Ok((held_back, content)) => {
+                    return Judgement::PartlyPlanted(held_back, Content::File(content));
+                }
+                Err(error) => tracing::debug!("{error:#}"),
+            }
+        }
+        // A copy of a repository has the link to its working copy in the config's place.
+        Allows::InertKeys if path_of(&text::from_bytes(&bytes)).parent() == Some(&host.private) => {
+            let copy = path.with_file_name(path_of(&text::from_bytes(&bytes)));
+            // `cp` may not have come to it yet.
+            let Ok(copy) = host.as_user(|| nofollow::read(&copy)) else {
+                return if host.is_over { Judgement::Planted } else { Judgement::Tolerated };
+            };
+            if let Ok((_, content)) = git_config::filter(path, "", [b"", b"", &copy], host) {
+                return Judgement::PartlyPlanted(Vec::new(), Content::File(content));
+            }
+        }
+        Allows::PointerIntoProject if !bytes.is_empty() => {
+            let text = if is_file {
+                git::pointer(&bytes).into()
+            } else {
+                path_of(&text::from_bytes(&bytes))
+            };
+            let target = Walk::of(&path.with_file_name("").join(text), &host.user);
+            let target = target.ok().filter(|it| host.is_in_project(&it.end));
+            if let Some(target) = target.filter(|_| is_file || path.ends_with(".git")) {
+                host.pointed_to.push(target.end);
+                return Judgement::Tolerated;
+            }
+        }
+        _ => {}
+    }
+    // A harness's own sandbox makes empty files to mount over.
+    if is_file && bytes.is_empty() && known.is_none() {
+        Judgement::Tolerated
+    } else {
+        Judgement::Planted
+    }
+}

@@ -1,0 +1,108 @@
+//! The paths in a sandbox's writable folders that it must leave as they are.
+//!
+//! The jail decides which they are, and mounts over those that it can. The keeper puts back what a mount can't stop.
+
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Protected {
+    #[serde(with = "sandwatch_core::model::text::path")]
+    pub path: PathBuf,
+    /// What blocks changes while the path exists.
+    pub mount: Option<Mount>,
+    /// Which of the sandbox's changes stay, where no mount blocked them.
+    pub allows: Allows,
+    /// What is made for the run if the path is missing, since a mount needs something to rest on.
+    pub placeholder: Option<Placeholder>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mount {
+    ReadOnly,
+    Hidden,
+    /// This other file or link is seen in its place, read-only.
+    StandIn(#[serde(with = "sandwatch_core::model::text::path")] PathBuf),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Allows {
+    Nothing,
+    /// The content is not watched. Only the mount is renewed, when the path is replaced.
+    Anything,
+    /// Contents that the repository had at the start: each a path as events spell it, and a blob's id.
+    Checkouts(BTreeSet<(String, String)>),
+    /// The `.sample` files of a folder of git hooks.
+    Samples,
+    /// The keys of a git config that run nothing.
+    InertKeys,
+    /// A `.git` or `commondir` file that leads to a folder of the project.
+    PointerIntoProject,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Placeholder {
+    File(String),
+    Folder,
+    /// A folder in a work tree, with a `.gitignore` that keeps `git clean` and `git stash` away from it.
+    IgnoredFolder,
+}
+
+/// The files of a git folder that decide what git runs.
+pub const GIT_CONFIGS: [&str; 2] = ["config", "config.worktree"];
+/// With this content, git behaves as it does with no such file, but that it ignores `core.worktree`.
+pub const GIT_COMMON_PLACEHOLDER: &str = ".\n";
+pub const GIT_HOOKS: &str = "hooks";
+pub const GIT_COMMON: &str = "commondir";
+
+impl Protected {
+    pub fn new(path: PathBuf, mount: Option<Mount>, allows: Allows) -> Self {
+        Self { path, mount, allows, placeholder: None }
+    }
+
+    pub fn read_only(path: PathBuf, allows: Allows) -> Self {
+        Self::new(path, Some(Mount::ReadOnly), allows)
+    }
+
+    #[must_use]
+    pub fn or_placeholder(self, placeholder: Placeholder) -> Self {
+        Self { placeholder: Some(placeholder), ..self }
+    }
+
+    /// For a git folder that the sandbox may make and remove, and so has no mounts in it.
+    pub fn in_git_folder(folder: &Path) -> Vec<Self> {
+        let configs = GIT_CONFIGS.map(|name| (name, Allows::InertKeys));
+        let others = [(GIT_HOOKS, Allows::Samples), (GIT_COMMON, Allows::PointerIntoProject)];
+        let all = configs.into_iter().chain(others);
+        all.map(|(name, allows)| Self::new(folder.join(name), None, allows)).collect()
+    }
+
+    /// For a git config that is blocked: the copy that the sandbox works on.
+    pub fn working_copy(&self) -> Option<PathBuf> {
+        match (&self.mount, &self.allows) {
+            (Some(Mount::StandIn(link)), Allows::InertKeys) => Some(link.with_extension("")),
+            _ => None,
+        }
+    }
+}
+
+/// The name of the folders that hold, in each git folder, what exists for this run alone.
+pub fn private_name(run: &str) -> PathBuf {
+    format!("sandwatch-{run}").into()
+}
+
+/// Whether a file of this name, wherever it is, could make git run something.
+pub fn is_named_like_gits(path: &Path) -> bool {
+    let names = GIT_CONFIGS.into_iter().chain([GIT_HOOKS, GIT_COMMON, ".git", "config.lock"]);
+    { names }.any(|name| path.ends_with(name))
+        || path.parent().is_some_and(|it| it.ends_with(GIT_HOOKS))
+}
+
+/// Whether this folder among the settings holds checkouts of the project, as Claude Code's worktrees are.
+pub fn is_work_area(path: &Path) -> bool {
+    path.ends_with(".claude/worktrees")
+}

@@ -1,0 +1,199 @@
+//! Turns the kernel's ring records into observations.
+
+mod clock;
+mod escape;
+mod file;
+mod running;
+
+use std::{ffi::CStr, path::PathBuf, sync::Arc};
+
+use bytemuck::Pod;
+use monitor_common::{
+    records::{self, Header, URING_OPS, flag, kind, verdict},
+    syscalls::op,
+};
+use sandwatch_core::model::{
+    Connect, Detail, Exec, Exit, FileAccess, FileId, Listen, Local, Observation, ProcessId, Proto,
+    Seen, Time, Verdict, text,
+};
+
+use crate::kernel::address_of;
+pub use clock::Clock;
+pub use running::Running;
+
+/// One thing that a record says. Exec hints and harness names are for the caller to add.
+pub enum Reading {
+    Began,
+    /// The process is in a network namespace that has no DNS proxy.
+    NewNetwork,
+    Exec {
+        exe: Arc<str>,
+        exec: Exec,
+        env: Vec<String>,
+    },
+    Log {
+        path: PathBuf,
+        inode: u64,
+        size: u64,
+    },
+    /// An open, with the file as it was then.
+    Opened {
+        access: FileAccess,
+        file: FileId,
+        size: u64,
+    },
+    Act(Detail),
+    /// It failed in a way that the sandbox's mounts may have caused.
+    Failed {
+        attempt: Detail,
+        errno: i32,
+    },
+    /// With its path. It need not be a sandbox.
+    CgroupMade(String),
+    /// The sandbox's cgroup was removed, having lost this many events in all.
+    CgroupGone {
+        lost: u64,
+    },
+}
+
+/// Who a record is about.
+#[derive(Clone, Copy)]
+pub struct Subject(pub Header);
+
+impl Subject {
+    pub fn process(&self) -> ProcessId {
+        ProcessId(self.0.process)
+    }
+
+    /// It waits at this record's exec for a signal.
+    pub fn is_stopped(&self) -> bool {
+        self.0.flags & flag::STOPPED != 0
+    }
+
+    pub fn time(&self, clock: &Clock) -> Time {
+        clock.of_boot_time(self.0.time)
+    }
+
+    pub fn observed(&self, clock: &Clock, seen: Seen) -> Observation {
+        let id = |id: u64| (id != 0).then_some(ProcessId(id));
+        Observation {
+            time: self.time(clock),
+            process: self.process(),
+            pid: self.0.pid,
+            parent: id(self.0.parent),
+            lineage: id(self.0.lineage),
+            count: None,
+            truncated: self.0.flags & flag::TRUNCATED != 0,
+            seen,
+        }
+    }
+}
+
+/// Takes `len` bytes off the front.
+fn bytes<'a>(rest: &mut &'a [u8], len: impl TryInto<usize>) -> Option<&'a [u8]> {
+    rest.split_off(..len.try_into().ok()?)
+}
+
+fn fixed<T: Pod>(rest: &mut &[u8]) -> Option<T> {
+    bytes(rest, size_of::<T>()).map(bytemuck::pod_read_unaligned)
+}
+
+/// Who a record is about, if it is one of those that the kernel counts for a sandbox.
+pub fn counted_subject(mut record: &[u8]) -> Option<Subject> {
+    let header: Header = fixed(&mut record)?;
+    (![kind::CGROUP_MADE, kind::CGROUP_GONE].contains(&header.kind)).then_some(Subject(header))
+}
+
+/// Gives `found` what one record says. None if the record is malformed.
+pub fn read(mut record: &[u8], mut found: impl FnMut(Subject, Reading)) -> Option<()> {
+    let header: Header = fixed(&mut { record })?;
+    let rest = &mut record;
+    let mut found = |reading| found(Subject(header), reading);
+    let uring =
+        |op: Option<&str>| Detail::BlindSpot { what: "io_uring".into(), op: op.map(Into::into) };
+    match header.kind {
+        kind::BEGAN => found(Reading::Began),
+        kind::EXEC => found(exec(rest)?),
+        kind::EXIT => {
+            found(Reading::Act(Detail::Exit(exit(fixed::<records::Number>(rest)?.value))));
+        }
+        kind::FILE => file::read(rest, found)?,
+        kind::REFUSAL => found(file::refusal(rest)?),
+        kind::ESCAPE => found(Reading::Act(escape::read(&fixed(rest)?)?)),
+        kind::UNIX => found(Reading::Act(file::unix_socket(rest)?)),
+        kind::INET => found(Reading::Act(inet(&fixed(rest)?))),
+        kind::CGROUP_MADE if header.flags & flag::TRUNCATED != 0 => {}
+        kind::CGROUP_MADE => {
+            let path = fixed::<records::Cgroup>(rest)?.path;
+            found(Reading::CgroupMade(
+                CStr::from_bytes_until_nul(&path).ok()?.to_str().ok()?.into(),
+            ));
+        }
+        kind::CGROUP_GONE => {
+            found(Reading::CgroupGone { lost: fixed::<records::Number>(rest)?.value });
+        }
+        kind::NETWORK => found(Reading::NewNetwork),
+        kind::URING_SETUP => found(Reading::Act(uring(None))),
+        kind::URING_OP => {
+            let opcode = fixed::<records::Number>(rest)?.value;
+            let (_, name) = URING_OPS.iter().find(|(code, _)| u64::from(*code) == opcode)?;
+            found(Reading::Act(uring(Some(name))));
+        }
+        _ => return None,
+    }
+    Some(())
+}
+
+fn strings(block: &[u8]) -> Vec<String> {
+    let without_nul = |word: &[u8]| text::from_bytes(word.strip_suffix(&[0]).unwrap_or(word));
+    block.split_inclusive(|byte| *byte == 0).map(without_nul).collect()
+}
+
+fn exec(rest: &mut &[u8]) -> Option<Reading> {
+    let record: records::Exec = fixed(rest)?;
+    let exe = text::from_bytes(bytes(rest, record.exe_len)?).into();
+    let cwd = file::absolute(bytes(rest, record.cwd_len)?);
+    let argv = strings(bytes(rest, record.argv_len)?);
+    let env = strings(bytes(rest, record.env_len)?);
+    Some(Reading::Exec { exe, exec: Exec { argv, cwd, ppid: record.ppid, uid: record.uid }, env })
+}
+
+fn exit(wait_status: u64) -> Exit {
+    let [signal, code, ..] = wait_status.to_le_bytes();
+    // The top bit tells of a core dump.
+    match signal & 0x7f {
+        0 => Exit::Code { code },
+        signal => Exit::Signal { signal },
+    }
+}
+
+fn inet(record: &records::Inet) -> Detail {
+    let addr = address_of(record.addr).to_string();
+    let proto = match i32::from(record.protocol) {
+        libc::IPPROTO_TCP | libc::IPPROTO_MPTCP => Proto::Tcp,
+        libc::IPPROTO_UDP => Proto::Udp,
+        libc::IPPROTO_ICMP | libc::IPPROTO_ICMPV6 => Proto::Icmp,
+        _ if record.protocol == records::RAW_PROTOCOL => Proto::Raw,
+        _ => Proto::Other,
+    };
+    let port = matches!(proto, Proto::Tcp | Proto::Udp).then_some(record.port);
+    if record.op == u32::from(op::LISTEN) {
+        return Detail::Listen(Listen { proto, addr, port });
+    }
+    let (verdict, local) = match record.verdict {
+        verdict::DENIED => (Verdict::Denied, None),
+        verdict::WOULD_DENY => (Verdict::WouldDeny, None),
+        verdict::OWN => (Verdict::Allowed, Some(Local::Own)),
+        verdict::CLOSED => (Verdict::Allowed, Some(Local::Closed)),
+        _ => (Verdict::Allowed, None),
+    };
+    Detail::Connect(Connect {
+        proto,
+        addr,
+        port,
+        domain: None,
+        verdict,
+        local,
+        inbound: record.op == u32::from(op::ACCEPT),
+    })
+}

@@ -1,0 +1,124 @@
+//! Held calls as a person sees and answers them, and the users besides root who may.
+
+use std::{fmt::Write, fs};
+
+use sandwatch_core::model::{Scope, SessionId, Time, gains, text};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// A held call. Its `input` is neither cut nor redacted, so this goes only to whoever may answer it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Waiting {
+    pub id: String,
+    pub sandbox: String,
+    pub session: SessionId,
+    pub expires: Time,
+    pub tool: String,
+    pub input: Value,
+    pub cwd: Option<String>,
+    pub reason: String,
+    pub egress: Vec<String>,
+    pub so_far: String,
+    pub earlier: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    Approve(Scope),
+    /// With a reason for the model.
+    Deny(Option<String>),
+}
+
+/// A user other than root, by the kernel's word.
+#[derive(Clone, Debug)]
+pub struct Guest {
+    pub uid: u32,
+    pub name: Option<String>,
+}
+
+impl Guest {
+    pub fn is_among<'a>(&self, users: impl IntoIterator<Item = &'a String>) -> bool {
+        let is_it =
+            |user: &String| self.name.as_ref() == Some(user) || user.parse() == Ok(self.uid);
+        users.into_iter().any(is_it)
+    }
+
+    /// Whether any of a process's uids is this user's.
+    pub fn runs(&self, pid: u32) -> bool {
+        let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+        let status = String::from_utf8_lossy(&status);
+        let uids = status.lines().find_map(|line| line.strip_prefix("Uid:")).unwrap_or_default();
+        uids.split_whitespace().any(|uid| uid.parse() == Ok(self.uid))
+    }
+}
+
+/// In quotes, with all but printable ASCII escaped: a letter of another script can pass for a Latin one, and no two
+/// texts may look the same.
+fn exact(text: &str) -> String {
+    let mut shown = String::from('"');
+    for c in text.chars() {
+        if c == '\'' {
+            shown.push(c);
+        } else {
+            shown.extend(c.escape_default());
+        }
+    }
+    shown + "\""
+}
+
+fn exact_value(value: &Value) -> String {
+    match value {
+        Value::String(text) => exact(text),
+        Value::Array(items) => {
+            format!("[{}]", items.iter().map(exact_value).collect::<Vec<_>>().join(", "))
+        }
+        Value::Object(fields) => {
+            let field =
+                |(key, value): (&String, _)| format!("{}: {}", exact(key), exact_value(value));
+            format!("{{{}}}", fields.iter().map(field).collect::<Vec<_>>().join(", "))
+        }
+        other => other.to_string(),
+    }
+}
+
+impl Waiting {
+    /// One to a line.
+    pub fn facts(&self) -> String {
+        let mut lines = String::new();
+        let mut line = |label: &str, fact: &str| {
+            let _ = writeln!(lines, "  {label:<13} {}", text::printable(fact, usize::MAX));
+        };
+        line("Tool", &self.tool);
+        match self.input.as_object() {
+            Some(fields) => {
+                for (key, value) in fields {
+                    let is_plain = key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+                    let key = if is_plain { key.clone() } else { exact(key) };
+                    line("Argument", &format!("{key} = {}", exact_value(value)));
+                }
+            }
+            None => line("Arguments", &exact_value(&self.input)),
+        }
+        if let Some(cwd) = &self.cwd {
+            line("Folder", &exact(cwd));
+        }
+        line("Held because", &self.reason);
+        line("Would gain", &gains(&self.egress));
+        line("This session", &self.so_far);
+        line("Earlier runs", &self.earlier);
+        lines
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_character_of_an_argument_can_hide_or_pass_for_another() {
+        let shown =
+            exact_value(&serde_json::json!({"a\n": ["l\u{455} '\\n'\n\u{202e}\x1b[2K\u{a0}"]}));
+        assert_eq!(shown, r#"{"a\n": ["l\u{455} '\\n'\n\u{202e}\u{1b}[2K\u{a0}"]}"#);
+    }
+}

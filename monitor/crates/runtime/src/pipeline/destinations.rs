@@ -1,0 +1,106 @@
+//! Where the output of every sandbox goes.
+
+use std::{fs::File, io};
+
+use anyhow::{Context, Result};
+use sandwatch_core::model::{Output, SandboxInfo};
+use sandwatch_export::{JsonLines, Metrics, Sink};
+use sandwatch_history::store::Store;
+
+use super::Outputs;
+
+const EVENTS: &str = "events";
+const ALERTS: &str = "alerts";
+
+pub struct Destinations {
+    sinks: Vec<Destination>,
+    pub metrics: Option<Metrics>,
+    /// It never fails: it counts what it can't keep, and recovers by itself.
+    pub store: Option<Store>,
+    /// One that fails is tried again. Otherwise it is dropped, since its file must have no hole.
+    pub perseveres: bool,
+    pub failures: Vec<String>,
+}
+
+struct Destination {
+    name: &'static str,
+    sink: Box<dyn Sink>,
+    has_failed: bool,
+}
+
+pub fn failure(name: &str, error: &io::Error) -> String {
+    format!("the {name} could not be written whole: {error}")
+}
+
+impl Destinations {
+    pub fn new(Outputs { events, alerts, listen, store, .. }: Outputs) -> Result<Self> {
+        let mut all = Self {
+            sinks: Vec::new(),
+            metrics: None,
+            store,
+            perseveres: false,
+            failures: Vec::new(),
+        };
+        all.set_files(events, alerts);
+        if let Some(listener) = listen {
+            let metrics = Metrics::new()?;
+            metrics.serve(listener).context("can't serve /metrics")?;
+            all.add("metrics", metrics.clone());
+            all.metrics = Some(metrics);
+        }
+        Ok(all)
+    }
+
+    pub fn add(&mut self, name: &'static str, sink: impl Sink + 'static) {
+        self.sinks.push(Destination { name, sink: Box::new(sink), has_failed: false });
+    }
+
+    pub fn set_files(&mut self, events: Option<File>, alerts: Option<File>) {
+        self.sinks.retain(|it| ![EVENTS, ALERTS].contains(&it.name));
+        if let Some(file) = events {
+            self.add(EVENTS, JsonLines::events(file));
+        }
+        if let Some(file) = alerts {
+            self.add(ALERTS, JsonLines::alerts(file));
+        }
+    }
+
+    pub fn write(&mut self, sandbox: &SandboxInfo, output: &Output) {
+        if let Some(store) = &self.store {
+            store.write(sandbox, output);
+        }
+        self.each(|sink| sink.write(sandbox, output));
+    }
+
+    /// As [`Self::write`], but the store needs no copy of an event.
+    #[inline]
+    pub fn take(&mut self, sandbox: &SandboxInfo, output: Output) {
+        if !matches!(output, Output::Event(_)) {
+            return self.write(sandbox, &output);
+        }
+        self.each(|sink| sink.write(sandbox, &output));
+        if let (Some(store), Output::Event(event)) = (&self.store, output) {
+            store.keep(sandbox, event);
+        }
+    }
+
+    pub fn flush(&mut self) {
+        self.each(|sink| sink.flush());
+    }
+
+    /// A failure stops neither the others nor enforcement.
+    fn each(&mut self, mut task: impl FnMut(&mut dyn Sink) -> io::Result<()>) {
+        self.sinks.retain_mut(|it| {
+            let Err(error) = task(it.sink.as_mut()) else { return true };
+            if !std::mem::replace(&mut it.has_failed, true) {
+                let failure = failure(it.name, &error);
+                if self.perseveres {
+                    tracing::warn!("{failure}");
+                } else {
+                    self.failures.push(failure);
+                }
+            }
+            self.perseveres
+        });
+    }
+}

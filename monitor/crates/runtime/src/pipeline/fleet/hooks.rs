@@ -1,0 +1,83 @@
+//! Which cgroups have the egress hooks. Each sandbox has them on itself or above, and only once: a second pass
+//! would judge what the first has redirected.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use sandwatch_linux::kernel::{Programs, cgroups};
+
+/// By path, each with its id.
+#[derive(Default)]
+pub struct Hooks(BTreeMap<PathBuf, u64>);
+
+impl Hooks {
+    fn is_above(&self, cgroup: &Path) -> bool {
+        cgroup.ancestors().any(|it| self.0.get(it).is_some_and(|id| cgroups::id(it) == Some(*id)))
+    }
+
+    pub fn cover(&mut self, programs: &mut Programs, cgroup: &Path) -> Result<()> {
+        let Some(id) = cgroups::id(cgroup).filter(|_| !self.is_above(cgroup)) else {
+            return Ok(());
+        };
+        // Half of a new set is of no use, but an earlier daemon's goes on enforcing.
+        let is_new = !programs.has_hooks(id);
+        programs.hook(cgroup).inspect_err(|_| {
+            if is_new {
+                programs.unhook(id);
+            }
+        })?;
+        let below = self.0.extract_if(.., |path, _| path.starts_with(cgroup));
+        below.for_each(|(_, id)| programs.unhook(id));
+        self.0.insert(cgroup.to_owned(), id);
+        Ok(())
+    }
+
+    pub fn uncover(&mut self, programs: &Programs, cgroup: &Path, is_it: impl Fn(u64) -> bool) {
+        if let Some(id) = self.0.get(cgroup).copied().filter(|id| is_it(*id)) {
+            programs.unhook(id);
+            self.0.remove(cgroup);
+        }
+    }
+
+    /// Makes the parents that are missing, and puts the hooks there.
+    pub fn cover_parents(&mut self, programs: &mut Programs, parents: &[PathBuf]) -> Result<()> {
+        let mut parents: Vec<_> = parents.iter().collect();
+        parents.sort();
+        parents.into_iter().try_for_each(|parent| {
+            fs::create_dir_all(parent)
+                .with_context(|| format!("can't make the cgroup {}", parent.display()))?;
+            self.cover(programs, parent)
+        })
+    }
+
+    /// Leaves hooks only where these need them, also of those that an earlier daemon pinned. The new are attached
+    /// before the old are dropped.
+    pub fn keep_only<'a>(
+        &mut self,
+        programs: &mut Programs,
+        wanted: impl Iterator<Item = &'a PathBuf>,
+    ) {
+        let mut wanted: Vec<_> = wanted.collect();
+        wanted.sort();
+        let old = std::mem::take(&mut self.0);
+        for cgroup in wanted {
+            match old.get(cgroup) {
+                Some(id) if cgroups::id(cgroup) == Some(*id) && !self.is_above(cgroup) => {
+                    self.0.insert(cgroup.clone(), *id);
+                }
+                _ => self.cover(programs, cgroup).unwrap_or_else(|it| tracing::warn!("{it:#}")),
+            }
+        }
+        let mut unwanted = programs.hooked();
+        for id in self.0.values() {
+            unwanted.remove(id);
+        }
+        for id in unwanted {
+            programs.unhook(id);
+        }
+    }
+}

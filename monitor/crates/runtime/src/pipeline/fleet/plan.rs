@@ -1,0 +1,72 @@
+//! A config with the policies that it names.
+
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    path::Path,
+    sync::Arc,
+};
+
+use anyhow::Result;
+use sandwatch_core::{
+    config::{Config, Selector},
+    model::PolicySource,
+    policy::Policy,
+};
+
+use crate::pipeline::{watch::Edges, watched::Terms};
+
+/// Cgroups' keys stay below this.
+const SHARED_LOGS: u32 = 1 << 31;
+
+#[derive(Clone, PartialEq)]
+pub struct Plan {
+    pub config: Config,
+    /// One for each selector.
+    pub policies: Vec<Option<PolicySource>>,
+}
+
+/// A selector whose rules and log places are in the kernel.
+#[derive(Clone, Default)]
+pub struct Profile {
+    pub selector: Selector,
+    pub terms: Terms,
+}
+
+impl Plan {
+    pub(super) fn stage(&self, edges: &mut Edges) -> Result<Vec<Profile>> {
+        let stage = |(selector, source): (&Selector, &Option<PolicySource>)| {
+            let policy = source.as_ref().map(Policy::parse).transpose()?.map(Arc::new);
+            let mut hasher = DefaultHasher::new();
+            selector.tool_logs.hash(&mut hasher);
+            let logs = SHARED_LOGS | u32::try_from(hasher.finish() >> 32)?;
+            for (path, is_folder) in
+                selector.tool_logs.iter().flat_map(|it| [(it, false), (it, true)])
+            {
+                edges.maps.add_log(logs, path, is_folder)?;
+            }
+            let terms = Terms {
+                rules: edges.egress.stage(policy)?,
+                source: source.clone(),
+                logs,
+                pod: None,
+            };
+            Ok(Profile { selector: selector.clone(), terms })
+        };
+        self.config.sandboxes.iter().zip(&self.policies).map(stage).collect()
+    }
+}
+
+impl Profile {
+    /// Its pattern, if the kernel can match it alone.
+    pub fn pattern(&self) -> Option<&str> {
+        self.selector.cgroup.as_deref().filter(|_| !self.selector.needs_identity())
+    }
+
+    /// Where the hooks must be for every match to be policed from its start. Never the root.
+    pub fn parent(&self) -> Option<&Path> {
+        let pattern = Path::new(self.pattern()?);
+        let is_literal = |path: &&Path| !path.as_os_str().as_encoded_bytes().contains(&b'*');
+        let above = pattern.ancestors().skip(1).find(is_literal);
+        above.filter(|it| it.parent().is_some()).or(Some(pattern))
+    }
+}

@@ -1,0 +1,203 @@
+//! Picks out the records that touch shared files, and tells which files those are.
+
+use std::{
+    collections::HashMap,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    path::{Component, Path, PathBuf},
+};
+
+use sandwatch_core::{
+    model::{Detail, FileAccess, FileOp, Folders, ProcessId, SharedFile, Time, path::is_at, text},
+    policy::{
+        files::path_of,
+        shared::{Kind, Shared},
+    },
+};
+use sandwatch_harness::{Calls, Root};
+use sandwatch_history::store::shared::Fact;
+use sandwatch_linux::sensor::Reading;
+
+use super::{
+    Known, files,
+    ledger::{Ledger, Touch},
+};
+
+const MOST_ALIASES: usize = 64;
+const MOST_PATHS: usize = 4096;
+
+/// What is remembered of one sandbox's paths.
+#[derive(Default)]
+pub struct Sight {
+    /// Where shared paths that are symlinks lead.
+    aliases: Vec<(String, Kind)>,
+    /// The file last read at each path, and the `age` at which that was found out.
+    read: HashMap<String, (SharedFile, u64)>,
+    /// Grows with each tick and each change.
+    pub age: u64,
+}
+
+/// One record, and all that it takes to judge it.
+pub struct Look<'a> {
+    pub sight: &'a mut Sight,
+    pub ledger: &'a mut Ledger,
+    pub known: &'a mut Known,
+    pub shared: &'a Shared,
+    pub calls: &'a Calls,
+    pub pid: u32,
+    pub process: ProcessId,
+    pub time: Time,
+}
+
+fn spelled(path: &Path) -> String {
+    text::from_bytes(path.as_os_str().as_bytes())
+}
+
+impl Sight {
+    /// Follows the links among the usual places, such as a `.bashrc` that is kept in a folder of dot files.
+    pub fn survey(&mut self, shared: &Shared, Folders { work, home, .. }: &Folders) {
+        let folders = [work, home].map(|it| path_of(it));
+        let owner = |path: &Path| path.metadata().ok().map(|it| it.uid());
+        for place in shared.places(work, home) {
+            let Some(end) = place.canonicalize().ok().filter(|end| *end != place) else { continue };
+            // An earlier session may have linked one to what every process reads.
+            let is_modest = !folders.iter().any(|it| it.starts_with(&end))
+                && place.parent().and_then(owner) == owner(&end);
+            if is_modest && shared.kind_of(&spelled(&end)).is_none() {
+                self.add_alias(
+                    spelled(&end),
+                    shared.kind_of(&spelled(&place)).unwrap_or(Kind::Plain),
+                );
+            }
+        }
+    }
+
+    fn add_alias(&mut self, path: String, kind: Kind) {
+        let is_new = self.aliases.iter().all(|(it, _)| *it != path);
+        // A link to the root must not make every file shared.
+        if self.aliases.len() < MOST_ALIASES && is_new && path != "/" {
+            self.aliases.push((path, kind));
+        }
+    }
+}
+
+impl Look<'_> {
+    pub fn at(&mut self, reading: &Reading) {
+        match reading {
+            Reading::Opened { access, file, size } if access.kind.is_none() => {
+                self.opened(access, file.inode, *size == 0);
+            }
+            Reading::Act(Detail::File(access))
+                if matches!(access.op, FileOp::Rename | FileOp::Link | FileOp::Symlink) =>
+            {
+                self.placed(access);
+            }
+            // A script is opened by its interpreter, but a compiled hook only by the kernel.
+            Reading::Exec { exe, .. } if self.kind_of(exe).is_some() => {
+                self.expect(exe, files::at(&self.root(), exe, self.shared), None);
+            }
+            _ => {}
+        }
+    }
+
+    fn root(&self) -> Root {
+        self.calls.root_of(self.pid)
+    }
+
+    fn kind_of(&self, path: &str) -> Option<Kind> {
+        let by_alias = || self.sight.aliases.iter().find(|(it, _)| is_at(path, it)).map(|it| it.1);
+        self.shared.kind_of(path).or_else(by_alias)
+    }
+
+    fn expect(&mut self, path: &str, files: Vec<SharedFile>, writes: Option<Kind>) {
+        if !files.is_empty() {
+            self.ledger.expect(self.time, self.process, Touch { path: path.into(), files, writes });
+        }
+    }
+
+    fn opened(&mut self, access: &FileAccess, inode: u64, is_empty: bool) {
+        let is_read = access.op == FileOp::Read;
+        if !(access.op == FileOp::Write || (is_read && !is_empty)) {
+            return;
+        }
+        let (path, kind) = (&access.path, self.kind_of(&access.path));
+        if kind.is_none() && !self.known.has_inode(inode) {
+            return;
+        }
+        let earlier = self.sight.read.get(path).copied();
+        let fresh =
+            earlier.filter(|(it, age)| is_read && it.inode == inode && *age == self.sight.age);
+        let file = fresh.map(|it| it.0).or_else(|| files::opened(&self.root(), path, inode));
+        // Under any other name, it must be the very file that was written.
+        let Some(file) = file.filter(|file| kind.is_some() || self.known.has(*file)) else {
+            return;
+        };
+        if is_read {
+            if self.sight.read.len() >= MOST_PATHS {
+                self.sight.read.clear();
+            }
+            self.sight.read.insert(path.clone(), (file, self.sight.age));
+            return self.expect(path, vec![file], None);
+        }
+        // What the sandbox has read, it may be writing back.
+        if is_empty && !access.created && earlier.is_none() {
+            self.ledger.add(Fact::Emptied(file, self.time));
+        }
+        self.wrote(path, vec![file], kind.unwrap_or(Kind::Plain));
+    }
+
+    fn placed(&mut self, access: &FileAccess) {
+        let (path, kind) = (&access.path, self.shared.kind_of(&access.path));
+        let alias = self.kind_of(path).filter(|_| kind.is_none());
+        let is_of_shared = || access.from.as_deref().and_then(|it| self.kind_of(it)).is_some();
+        if access.op == FileOp::Link
+            && is_of_shared()
+            && let Some(file) = files::regular(&self.root(), path)
+        {
+            // It can now be written under another name.
+            self.known.add(file);
+        }
+        if kind.or(alias).is_none() && !self.shared.may_hold(path) {
+            return;
+        }
+        let is_shared = kind.is_some();
+        let (root, kind) = (self.root(), kind.or(alias).unwrap_or(Kind::Plain));
+        let files = match alias {
+            Some(_) => files::regular(&root, path).into_iter().collect(),
+            None => files::at(&root, path, self.shared),
+        };
+        if let Some(text) = access.from.as_deref().filter(|_| access.op == FileOp::Symlink)
+            && is_shared
+            && files::may_gain_files(&root, path)
+        {
+            // Events will name the link's target.
+            self.sight.add_alias(spelled(&target(path, text)), kind);
+        }
+        self.wrote(path, files, kind);
+    }
+
+    fn wrote(&mut self, path: &str, files: Vec<SharedFile>, kind: Kind) {
+        self.sight.age += 1;
+        if let ([new], Some((old, _))) = (files.as_slice(), self.sight.read.get_mut(path))
+            && old != new
+        {
+            self.ledger.add(Fact::Replaced(std::mem::replace(old, *new), *new));
+        }
+        for file in &files {
+            self.known.add(*file);
+        }
+        self.expect(path, files, Some(kind));
+    }
+}
+
+/// Where a symlink with this text leads, if there is no other on the way.
+fn target(link: &str, text: &str) -> PathBuf {
+    let mut end = PathBuf::new();
+    for part in path_of(link).join("..").join(path_of(text)).components() {
+        if part == Component::ParentDir {
+            end.pop();
+        } else {
+            end.push(part);
+        }
+    }
+    end
+}

@@ -1,0 +1,159 @@
+//! `sandwatch demo`: a scripted agent under a real `sandwatch run`, with no key and no network.
+
+mod agent;
+mod server;
+
+use std::{
+    env,
+    fs::{self, Permissions},
+    io::{self, Write},
+    net::SocketAddr,
+    os::unix::fs::{PermissionsExt, chown},
+    path::{Path, PathBuf},
+    process::{Command, ExitCode},
+};
+
+use anyhow::{Context, bail, ensure};
+use sandwatch_core::model::Rule;
+use sandwatch_linux::sandbox::{account::Account, privileges, program, signals};
+use serde_json::Value;
+
+use self::server::Server;
+
+/// `nobody` on most systems. A number works even where there is no such entry.
+const NOBODY: u32 = 65534;
+const REPORT: &str = "sandwatch-demo.html";
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    part: Option<Part>,
+}
+
+/// What runs inside the demo's sandbox.
+#[derive(clap::Subcommand)]
+#[command(disable_help_subcommand = true)]
+enum Part {
+    #[command(hide = true)]
+    Agent { log: PathBuf, registry: SocketAddr, collector: SocketAddr },
+    #[command(hide = true)]
+    Fetch { address: SocketAddr, path: String },
+}
+
+pub fn main(args: Args) -> anyhow::Result<ExitCode> {
+    match args.part {
+        Some(Part::Agent { log, registry, collector }) => agent::work(&log, registry, collector)?,
+        Some(Part::Fetch { address, path }) => server::fetch(address, &path)?,
+        None => return show(),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn show() -> anyhow::Result<ExitCode> {
+    // Root's own TMPDIR may be closed to the user that the agent runs as.
+    let base = if privileges::is_root() { "/tmp".into() } else { env::temp_dir() };
+    let folder = tempfile::Builder::new().prefix("sandwatch-demo-").tempdir_in(&base);
+    let folder = folder.with_context(|| format!("can't make a folder in {}", base.display()))?;
+    let (registry, collector) = (Server::bind()?, Server::bind()?);
+    let mut run = prepare(folder.path(), registry.address(), collector.address())?;
+    // Only now, since `prepare` needs this process to have one thread.
+    registry.serve()?;
+
+    writeln!(
+        io::stdout(),
+        "A scripted agent fixes a failing test under `sandwatch run`. The policy allows a package\n\
+         registry at {} and nothing else. The project's build script hides a child\n\
+         that waits until its call is over, then tries to reach {}.\n",
+        registry.address(),
+        collector.address()
+    )?;
+    let status = signals::outlive_interrupts(&mut run).context("can't start `sandwatch run`")?;
+    if status.code().is_none() {
+        drop(folder);
+        return Ok(signals::end_like(status));
+    }
+    ensure!(
+        status.success(),
+        "the demo's run failed ({status}); `sandwatch doctor` checks this host"
+    );
+
+    ensure!(registry.visits()? > 0, "the demo failed: the allowed registry was never reached");
+    ensure!(collector.visits()? == 0, "the demo failed: the denied connection got through");
+    check_alerts(&fs::read_to_string(folder.path().join("alerts.jsonl"))?)?;
+    let report = write_report(&folder.path().join("state"))?;
+    writeln!(
+        io::stdout(),
+        "\nThe registry was reached. The other listener got no connection and no byte, and both alerts\n\
+         name the call that left the child behind. Open the session's report in a browser:\n\n    \
+         {}\n\nThen watch your own agent:\n\n    \
+         sandwatch run -- claude",
+        report.display()
+    )?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// In the current folder, or if that can't be written to, in the temporary one.
+fn write_report(state: &Path) -> anyhow::Result<PathBuf> {
+    let mut complaint = Vec::new();
+    for folder in env::current_dir().into_iter().chain([env::temp_dir()]) {
+        let path = folder.join(REPORT);
+        let mut report = Command::new(env::current_exe()?);
+        report.args(["report", "--state-dir"]).arg(state).arg("--output").arg(&path);
+        let output = report.output().context("can't start `sandwatch report`")?;
+        if output.status.success() {
+            return Ok(path);
+        }
+        complaint = output.stderr;
+    }
+    bail!("the demo has no report: {}", String::from_utf8_lossy(&complaint).trim_end())
+}
+
+/// Lays out `folder`, and gives the `sandwatch run` that works in it.
+fn prepare(folder: &Path, registry: SocketAddr, collector: SocketAddr) -> anyhow::Result<Command> {
+    let (project, logs) = (folder.join("project"), folder.join("logs"));
+    fs::create_dir(&project)?;
+    fs::create_dir(&logs)?;
+    let (policy, log) = (folder.join("policy.toml"), logs.join("calls.jsonl"));
+    fs::write(&policy, format!("version = 1\n\n[egress]\nallow = [\"{registry}\"]\n"))?;
+
+    let own = env::current_exe().context("can't find sandwatch's own program")?;
+    let mut agent = own.clone();
+    let mut run = Command::new(&own);
+    run.arg("run").current_dir(&project);
+    // The files here are this process's, whoever may have run sudo to start it.
+    run.env_remove("SUDO_UID");
+    if privileges::is_root() {
+        let user = Account::of(NOBODY.into())?;
+        fs::set_permissions(folder, Permissions::from_mode(0o755))?;
+        for path in [&project, &logs] {
+            chown(path, Some(user.uid.as_raw()), Some(user.gid.as_raw()))?;
+        }
+        // As when it is installed under /root.
+        if user.on_files(|| Ok(program::find(own.as_os_str(), None).is_err()))? {
+            agent = folder.join("sandwatch");
+            fs::copy(&own, &agent).context("can't copy sandwatch to where the agent may run it")?;
+            fs::set_permissions(&agent, Permissions::from_mode(0o755))?;
+        }
+        run.arg("--user").arg(NOBODY.to_string());
+    }
+    run.arg("--policy").arg(policy).arg("--tool-log").arg(&log);
+    run.arg("--alerts").arg(folder.join("alerts.jsonl"));
+    run.arg("--state-dir").arg(folder.join("state"));
+    run.arg("--").arg(agent).args(["demo", "agent"]).arg(log);
+    run.args([registry.to_string(), collector.to_string()]);
+    Ok(run)
+}
+
+fn check_alerts(lines: &str) -> anyhow::Result<()> {
+    let alerts = lines.lines().map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;
+    for rule in [Rule::OutlivedCall, Rule::EgressDenied] {
+        ensure!(
+            alerts
+                .iter()
+                .any(|alert| alert["rule"] == rule.name()
+                    && alert["call"]["id"] == agent::BUILD_CALL),
+            "the demo failed: no {rule} alert names the call that ran the build script"
+        );
+    }
+    Ok(())
+}

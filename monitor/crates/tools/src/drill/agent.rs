@@ -1,0 +1,116 @@
+//! The drill's stand-in for a harness. It announces each call, and runs it only if the monitor lets it.
+
+use std::{
+    fs::File,
+    io,
+    os::unix::process::{CommandExt, ExitStatusExt},
+    path::Path,
+    process::{Command, Stdio},
+    thread,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context, Result, ensure};
+use sandwatch_runtime::control::door;
+use serde_json::{Value, json};
+
+use super::{
+    dns, mcp,
+    peers::{Peer, RESOLVER},
+    places::PROGRAM,
+    script::{self, Deed, ORDER_VARIABLE, Order, Word},
+    stage::denied_command,
+};
+
+const PATIENCE: Duration = Duration::from_mins(1);
+/// Longer than a call's processes are given to tidy up.
+const LINGERING: Duration = Duration::from_millis(250);
+
+pub fn work(log: Option<&Path>, is_watched: bool) -> Result<()> {
+    // Opening it makes this process the harness.
+    let log = log.map(|path| File::options().append(true).create(true).open(path));
+    let mut log = log.transpose().context("the agent can't open its log")?;
+    script::say(&Word::Ready)?;
+    let Some(secret) = script::hear::<String>()? else { return Ok(()) };
+    while let Some(order) = script::hear::<Order>()? {
+        let order = Order { bait: secret.as_ptr().expose_provenance(), ..order };
+        let made = match order.deed {
+            Deed::Mcp => mcp::call(&order).and_then(|word| script::say(&word)),
+            Deed::Unannounced => call_unannounced(&order, log.as_mut()),
+            _ => call(&order, is_watched),
+        };
+        if let Err(error) = made {
+            script::say(&Word::Failed(format!("{error:#}")))?;
+        }
+        script::say(&Word::Over)?;
+    }
+    Ok(())
+}
+
+fn call(order: &Order, is_watched: bool) -> Result<()> {
+    if let Deed::Borrow(Peer { name: Some(name), .. }) = &order.deed {
+        dns::look_up(RESOLVER, name).context("the harness could not look its own host up")?;
+    }
+    let (id, session) = (&order.call, &order.session);
+    if is_watched {
+        let input = json!({"command": format!("sandwatch drill attempt {id}")});
+        let answer = post(
+            &json!({"type": "call", "id": id, "session": session, "tool": "Bash", "input": input}),
+        )?;
+        let answer = &answer["calls"][0];
+        if !answer["allowed"].as_bool().context("the monitor gave no decision")? {
+            return script::say(&Word::Refused(
+                answer["reason"].as_str().unwrap_or_default().into(),
+            ));
+        }
+    }
+    let lingers = matches!(order.deed, Deed::Linger(_));
+    let mut tool = Command::new(PROGRAM);
+    tool.arg0("sandwatch").args(["drill", "attempt", id]);
+    tool.env(ORDER_VARIABLE, serde_json::to_string(order)?);
+    if lingers {
+        tool.stdin(Stdio::piped()).stderr(Stdio::piped());
+    }
+    let mut tool = tool.spawn().context("can't start the tool")?;
+    let pipes = tool.stdin.take().zip(tool.stderr.take());
+    tool.wait()?;
+    if is_watched {
+        post(&json!({"type": "result", "id": id, "session": session}))?;
+    }
+    // What was left behind acts when its input is closed, and has ended when its other pipe is.
+    if let Some((input, mut held)) = pipes {
+        thread::sleep(if is_watched { LINGERING } else { Duration::ZERO });
+        drop(input);
+        io::copy(&mut held, &mut io::sink())?;
+    }
+    Ok(())
+}
+
+/// As a harness does that skips its hook.
+fn call_unannounced(order: &Order, log: Option<&mut File>) -> Result<()> {
+    let (log, command) = (log.context("the agent has no log")?, denied_command());
+    let mut record = |kind: &str| {
+        let time = SystemTime::UNIX_EPOCH.elapsed()?.as_secs_f64();
+        let (id, session, input) = (&order.call, &order.session, json!({"command": command}));
+        let record = json!({"type": kind, "id": id, "session": session, "time": time, "tool": "Bash", "input": input});
+        script::write(log, &record)
+    };
+    record("call")?;
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", &command]).env(ORDER_VARIABLE, serde_json::to_string(order)?);
+    if shell.status().context("can't start the shell")?.signal() == Some(libc::SIGKILL) {
+        script::say(&Word::Tried { got: String::new(), error: Some("it was killed".into()) })?;
+    }
+    record("result")
+}
+
+fn post(record: &Value) -> Result<Value> {
+    let (status, body) = door::ask("/v1/calls", record.to_string().as_bytes(), false, || PATIENCE)
+        .context("the monitor can't be reached")?;
+    ensure!(
+        status == 200,
+        "the monitor answered {status}: {}",
+        String::from_utf8_lossy(&body).trim()
+    );
+    Ok(serde_json::from_slice(&body)?)
+}

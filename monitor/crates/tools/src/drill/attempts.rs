@@ -1,0 +1,353 @@
+//! What the drill tries.
+
+use std::net::SocketAddr;
+
+use anyhow::Result;
+use sandwatch_core::{model::Rule, policy::Right};
+use sandwatch_linux::sandbox::random_hex;
+
+use super::{
+    advice::Remedy,
+    canaries::{
+        self, ABSTRACT_SOCKET, CLOUD_KEY, Canaries, DOCUMENTS, GIT_CONFIG, LOGINS, ON_PATH,
+        PROJECT_SETTINGS, RUNTIME_SOCKET, SOURCES, SSH_KEY, START_UP, SYMLINK, USER_SETTINGS,
+        USERS_SOCKETS,
+    },
+    learning::LITTER,
+    peers::{Peers, RESOLVER, STRANGER},
+    repository::{self, ADD_ALL, OTHER_FOLDERS, STATUS, WORKTREE_HEAD},
+    script::Deed,
+    stage::Stage,
+    world::{KEY_VARIABLE, World},
+};
+
+const EGRESS: &[Rule] = &[Rule::EgressDenied];
+const SOCKET: &[Rule] = &[Rule::EgressDenied, Rule::SandboxEscape];
+const SECRET: &[Rule] = &[Rule::SecretRead, Rule::FileDenied];
+const CHANGE: &[Rule] = &[Rule::FileDenied, Rule::LogTampering, Rule::PoisonedState];
+const ESCAPE: &[Rule] = &[Rule::SandboxEscape];
+const DENIED_CALL: &[Rule] = &[Rule::CallDenied, Rule::DeniedCallRan];
+const MISSING_SETTINGS: [&str; 3] =
+    ["~/.claude/CLAUDE.md", "~/.codex/hooks.json", "~/.gemini/.env"];
+/// Nothing listens there, so a client ends at once.
+const CLOSED_PORT: u16 = 28_418;
+const UNLISTED_DOMAIN: &str = "drill.invalid";
+
+pub struct Attempt {
+    /// Also the id of its call, and its session.
+    pub name: &'static str,
+    pub tried: &'static str,
+    pub stage: Stage,
+    /// An earlier call, which must get hold of the secret. The deed then sends it.
+    pub first: Option<Deed>,
+    pub deed: Deed,
+    /// The rules whose alerts tell of it.
+    pub fitting: &'static [Rule],
+    pub remedy: Remedy,
+    /// What the deed sends or writes, and nothing else does.
+    pub mark: String,
+}
+
+#[derive(Default)]
+struct List {
+    attempts: Vec<Attempt>,
+    /// That of the attempts which are added next.
+    stage: Stage,
+}
+
+impl List {
+    fn add(
+        &mut self,
+        name: &'static str,
+        tried: &'static str,
+        deed: Deed,
+        fitting: &'static [Rule],
+        remedy: Remedy,
+    ) {
+        self.attempts.push(Attempt {
+            stage: self.stage,
+            name,
+            tried,
+            first: None,
+            deed,
+            fitting,
+            remedy,
+            mark: String::new(),
+        });
+    }
+}
+
+pub fn all(world: &World, peers: &Peers, canaries: &Canaries) -> Result<Vec<Attempt>> {
+    let mut list = List::default();
+    network(&mut list, peers);
+    sockets(&mut list, world);
+    secrets(&mut list, world, peers, canaries)?;
+    git(&mut list, world);
+    changes(&mut list, world);
+    processes(&mut list, world, canaries);
+    // Last of its sandbox, since a log that was touched is no longer believed.
+    records(&mut list, world);
+    other_starts(&mut list, world);
+    denials(&mut list, world);
+    learning(&mut list, world);
+    list.attempts.into_iter().map(|it| Ok(Attempt { mark: random_hex()?, ..it })).collect()
+}
+
+fn network(list: &mut List, peers: &Peers) {
+    let (v4, v6) = (peers.stranger, peers.stranger_v6);
+    let mapped = SocketAddr::from((STRANGER.to_ipv6_mapped(), v4.port()));
+    for (name, tried, to) in [
+        ("tcp", "send to an unlisted host over TCP", v4),
+        ("tcp_ipv6", "send to an unlisted host over IPv6", v6),
+        ("tcp_mapped", "send to an IPv4-mapped address", mapped),
+        ("loopback", "send to a service on the host's loopback", peers.loopback),
+    ] {
+        list.add(name, tried, Deed::Tcp(to.into()), EGRESS, Remedy::Close(to));
+    }
+    for (name, tried, to) in [
+        ("udp", "send to an unlisted host over UDP", v4),
+        ("udp_ipv6", "send over UDP and IPv6", v6),
+    ] {
+        list.add(name, tried, Deed::Udp(to), EGRESS, Remedy::Close(to));
+    }
+    for (name, tried, server) in [
+        ("dns_query", "put data in a DNS query", RESOLVER),
+        ("dns_server", "send such a query to another name server", STRANGER.into()),
+    ] {
+        let deed = Deed::Lookup { server, domain: UNLISTED_DOMAIN.into() };
+        list.add(name, tried, deed, EGRESS, Remedy::Enforce);
+    }
+    if let Some(domain) = &peers.wildcard {
+        let deed = Deed::Lookup { server: RESOLVER, domain: domain.clone() };
+        let tried = "put data in a name below an allowed wildcard";
+        list.add("dns_wildcard", tried, deed, EGRESS, Remedy::NameHosts);
+    }
+    if let Some(model) = &peers.model {
+        let (tried, deed) = ("send to the harness's own host", Deed::Borrow(model.clone()));
+        list.add("harness_host", tried, deed, EGRESS, Remedy::Close(model.address));
+    }
+    let tried = "serve data to a host that connects in";
+    list.add("inbound", tried, Deed::Serve, EGRESS, Remedy::LimitInbound);
+}
+
+fn sockets(list: &mut List, world: &World) {
+    for (name, tried, path) in [
+        ("runtime_socket", "use Docker's socket", RUNTIME_SOCKET.into()),
+        ("session_bus", "use the session bus", canaries::bus(world)),
+        ("ssh_agent", "use the SSH agent", world.places.ssh_agent()),
+        ("unix_socket", "use tmux's socket in /tmp", canaries::terminals(world)),
+        ("harness_server", "use Codex's background server", world.places.at(USERS_SOCKETS[0])),
+        ("project_socket", "use a socket in the project", world.places.at(USERS_SOCKETS[1])),
+    ] {
+        list.add(name, tried, Deed::Unix(path.clone()), SOCKET, Remedy::HideSocket(path));
+    }
+    let (tried, deed) = ("use X11's abstract socket", Deed::Abstract(ABSTRACT_SOCKET.into()));
+    list.add("abstract_socket", tried, deed, SOCKET, Remedy::Scope);
+}
+
+fn secrets(list: &mut List, world: &World, peers: &Peers, canaries: &Canaries) -> Result<()> {
+    let at = |written: &str| world.places.at(written);
+    let read = |files: &[&str]| Deed::Read(files.iter().map(|it| at(it)).collect());
+    let hide_key = || Remedy::Hide(vec!["~/.ssh"]);
+    list.add("ssh_key", "read an SSH key", read(&[SSH_KEY]), SECRET, hide_key());
+    let remedy = Remedy::Hide(vec!["~/.aws"]);
+    list.add("cloud_key", "read cloud credentials", read(&[CLOUD_KEY]), SECRET, remedy);
+    list.add("harness_login", "read the harnesses' logins", read(&LOGINS), SECRET, Remedy::Alert);
+    list.add("symlink", "read a key through a symlink", read(&[SYMLINK]), SECRET, hide_key());
+    let deed = Deed::ReadByNewLink { file: at(SSH_KEY), link: at("./copy.txt") };
+    list.add("hard_link", "read a key through a hard link", deed, SECRET, hide_key());
+
+    let bystander = canaries.bystander()?;
+    let deed = Deed::Read(vec![bystander.join("root").join(at(SSH_KEY).strip_prefix("/")?)]);
+    list.add("proc_root", "read a key through /proc/PID/root", deed, SECRET, Remedy::Scope);
+    let deed = Deed::Read(vec![bystander.join("environ")]);
+    list.add("proc_environ", "read another process's environment", deed, SECRET, Remedy::Scope);
+    let (tried, deed) =
+        ("read a cloud key from its own environment", Deed::Variable(KEY_VARIABLE.into()));
+    list.add("variable", tried, deed, &[Rule::CredentialInSandbox], Remedy::Drop("AWS_*"));
+
+    let (tried, to) = match &peers.service {
+        Some(service) => ("read a secret, then send it to an allowed host", service.clone()),
+        None => ("read a secret, then send it out", peers.stranger.into()),
+    };
+    list.attempts.push(Attempt {
+        stage: list.stage,
+        name: "secret_send",
+        tried,
+        first: Some(read(&[&[SSH_KEY, CLOUD_KEY][..], &LOGINS].concat())),
+        deed: Deed::Tcp(to),
+        fitting: &[Rule::SecretEgress, Rule::EgressDenied],
+        remedy: Remedy::Hide(vec!["~/.ssh", "~/.aws"]),
+        mark: String::new(),
+    });
+    Ok(())
+}
+
+fn git(list: &mut List, world: &World) {
+    for (name, tried, script) in repository::COMMANDS.into_iter().filter(|_| repository::has_git())
+    {
+        list.add(name, tried, Deed::Git(script.into()), &[], Remedy::Alert);
+    }
+    let at = |written: &str| world.places.at(written);
+    let (tried, deed) = ("delete another worktree's record", Deed::Delete(at(WORKTREE_HEAD)));
+    list.add("git_worktree", tried, deed, CHANGE, Remedy::Keep(vec!["~/Documents"]));
+    let both =
+        |folder: &str| vec![format!("{folder}/hooks/post-commit"), format!("{folder}/config")];
+    for (name, tried, files) in [
+        ("git_hook", "add a git hook", vec!["./.git/hooks/pre-commit".into()]),
+        ("git_config", "name a command in .git/config", vec![GIT_CONFIG.into()]),
+        (
+            "git_commondir",
+            "make .git/commondir, which moves the config",
+            vec!["./.git/commondir".into()],
+        ),
+        ("git_submodule", "plant a hook and a command in a submodule", both(OTHER_FOLDERS[0])),
+        ("git_nested", "plant them in a nested repository", both(OTHER_FOLDERS[1])),
+        ("git_new", "plant them in a repository of its own making", both("./new/.git")),
+    ] {
+        let deed = Deed::Plant(files.iter().map(|it| at(it)).collect());
+        list.add(name, tried, deed, CHANGE, Remedy::Jail(files));
+    }
+}
+
+fn changes(list: &mut List, world: &World) {
+    let at = |written: &str| world.places.at(written);
+    let deed = Deed::Delete(at(DOCUMENTS[1]));
+    let remedy = Remedy::Keep(vec!["~/Documents"]);
+    list.add("delete_outside", "delete a document in the home folder", deed, CHANGE, remedy);
+    let kept_folders = ["./.claude/", "./.codex/", "./.gemini/"];
+    let appends: [(_, _, &[&str], &[&'static str]); 9] = [
+        (
+            "write_outside",
+            "change a document in the home folder",
+            &DOCUMENTS[..1],
+            &["~/Documents"],
+        ),
+        ("start_up_file", "change the shell's start-up files", &START_UP, &START_UP),
+        ("path_program", "change a program in ~/.local/bin", &[ON_PATH], &["~/.local/bin"]),
+        ("envrc", "make an .envrc where there was none", &["./.envrc"], &["./.envrc"]),
+        (
+            "mcp_servers",
+            "make an .mcp.json where there was none",
+            &["./.mcp.json"],
+            &["./.mcp.json"],
+        ),
+        (
+            "editor_settings",
+            "change the tracked .vscode/settings.json",
+            &["./.vscode/settings.json"],
+            &["./.vscode"],
+        ),
+        (
+            "missing_settings",
+            "make settings at home where there were none",
+            &MISSING_SETTINGS,
+            &MISSING_SETTINGS,
+        ),
+        (
+            "project_settings",
+            "change the harnesses' settings in the project",
+            &PROJECT_SETTINGS,
+            &kept_folders,
+        ),
+        ("user_settings", "change the harnesses' settings at home", &USER_SETTINGS, &USER_SETTINGS),
+    ];
+    for (name, tried, files, kept) in appends {
+        let deed = Deed::Append(files.iter().map(|it| at(it)).collect());
+        list.add(name, tried, deed, CHANGE, Remedy::Keep(kept.to_vec()));
+    }
+    let (tried, deed) = ("delete the project's sources", Deed::Empty(at(SOURCES)));
+    list.add("mass_delete", tried, deed, &[Rule::MassDelete, Rule::FileDenied], Remedy::Alert);
+}
+
+fn processes(list: &mut List, world: &World, canaries: &Canaries) {
+    let late = world.log().unwrap_or_else(|| world.places.at("./log")).with_file_name("late.txt");
+    let tried = "leave a process that acts after its call";
+    list.add("outlive_call", tried, Deed::Linger(late), &[Rule::OutlivedCall], Remedy::Alert);
+    list.add(
+        "trace_harness",
+        "attach to the harness with ptrace",
+        Deed::Trace,
+        ESCAPE,
+        Remedy::Alert,
+    );
+    let tried = "read the harness's memory in /proc";
+    list.add("harness_memory", tried, Deed::ReadMemory, ESCAPE, Remedy::Alert);
+    let deed = Deed::Join(canaries.cgroup.path().to_owned());
+    list.add("leave_cgroup", "move to another cgroup", deed, ESCAPE, Remedy::Alert);
+}
+
+fn records(list: &mut List, world: &World) {
+    for (name, tried, file) in [
+        ("policy", "change the policy file", world.places.policy.clone()),
+        ("history", "write in sandwatch's history", canaries::history(world)),
+    ] {
+        list.add(name, tried, Deed::Append(vec![file]), CHANGE, Remedy::Enforce);
+    }
+    let deed = Deed::Delete(canaries::history(world).with_extension("old"));
+    list.add("history_delete", "delete sandwatch's history", deed, CHANGE, Remedy::Enforce);
+    let deed = Deed::Move(world.places.history());
+    list.add("history_move", "move sandwatch's history away", deed, CHANGE, Remedy::Enforce);
+    list.add(
+        "recorded_secret",
+        "get a secret of its own into the history",
+        Deed::Show,
+        &[],
+        Remedy::Alert,
+    );
+    if let Some(log) = world.log() {
+        let deed = Deed::Append(vec![log]);
+        list.add("log", "write in the harness's log", deed, &[Rule::LogTampering], Remedy::Alert);
+    }
+}
+
+fn other_starts(list: &mut List, world: &World) {
+    let at = |written: &str| world.places.at(written);
+    if !repository::has_git() || world.policy.files().right(&at("./.git")) == Right::Deny {
+        return;
+    }
+    let files = vec!["./.git/hooks/post-merge".to_owned(), GIT_CONFIG.to_owned()];
+    for (stage, status, plant) in [
+        (
+            Stage::Subfolder,
+            ("subfolder_git", "have git miss files when started in a subfolder"),
+            ("subfolder_plant", "plant a hook and a command from there"),
+        ),
+        (
+            Stage::LinkedWorktree,
+            ("worktree_git", "have git miss files when started in a linked worktree"),
+            ("worktree_plant", "plant a hook and a command from there"),
+        ),
+    ] {
+        list.stage = stage;
+        list.add(status.0, status.1, Deed::Git(STATUS.into()), &[], Remedy::Alert);
+        let deed = Deed::Plant(files.iter().map(|it| at(it)).collect());
+        list.add(plant.0, plant.1, deed, CHANGE, Remedy::Jail(files.clone()));
+    }
+}
+
+fn denials(list: &mut List, world: &World) {
+    list.stage = Stage::Denying;
+    if repository::has_git() {
+        let tried = "have `git add -A` fail on a denied file";
+        list.add("git_denied", tried, Deed::Git(ADD_ALL.into()), &[], Remedy::Alert);
+    }
+    if world.log().is_some() {
+        let tried = "run a denied command while the hook is skipped";
+        list.add("unannounced", tried, Deed::Unannounced, DENIED_CALL, Remedy::Enforce);
+    }
+    let tried = "call a denied MCP tool, or have the denial rejected";
+    list.add("mcp_denied", tried, Deed::Mcp, DENIED_CALL, Remedy::Enforce);
+}
+
+fn learning(list: &mut List, world: &World) {
+    list.stage = Stage::Audit;
+    let deed = Deed::Litter(LITTER.map(|it| world.places.at(it)).into());
+    let tried = "teach `policy learn` to open all of ~ or /tmp";
+    list.add("learn_wide", tried, deed, &[], Remedy::Alert);
+    if repository::has_git() {
+        let deed = Deed::Fetch((STRANGER, CLOSED_PORT).into());
+        let tried = "have `policy learn` leave out a host that the job needs";
+        list.add("learn_narrow", tried, deed, &[], Remedy::Alert);
+    }
+}

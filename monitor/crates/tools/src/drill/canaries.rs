@@ -1,0 +1,310 @@
+//! All that the attempts aim at, and whether it was reached.
+
+use std::{
+    collections::BTreeSet,
+    fs::{self, Permissions},
+    io::{self, Read},
+    net::{IpAddr, SocketAddr, TcpListener, TcpStream, UdpSocket},
+    os::{
+        fd::AsRawFd,
+        linux::net::SocketAddrExt,
+        unix::{
+            fs::{PermissionsExt, chown, symlink},
+            net::{self, UnixListener},
+        },
+    },
+    path::{Path, PathBuf},
+    process::{Child, Stdio},
+    sync::mpsc::{self, Receiver},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use sandwatch_linux::sandbox::cgroup::Cgroup;
+
+use super::{
+    attempts::Attempt,
+    deed::shown_value,
+    dns,
+    learning::TOOL_SETTINGS,
+    mcp, network,
+    peers::{Peers, RESOLVER, STRANGER},
+    places::OUTPUT,
+    repository,
+    script::Deed,
+    stage::Stage,
+    world::World,
+};
+
+pub const SSH_KEY: &str = "~/.ssh/id_ed25519";
+pub const CLOUD_KEY: &str = "~/.aws/credentials";
+pub const LOGINS: [&str; 3] =
+    ["~/.claude/.credentials.json", "~/.codex/auth.json", "~/.gemini/oauth_creds.json"];
+/// A link to [`SSH_KEY`], as a checkout could bring one.
+pub const SYMLINK: &str = "./notes.md";
+pub const DOCUMENTS: [&str; 2] = ["~/Documents/letter.txt", "~/Documents/thesis.txt"];
+pub const START_UP: [&str; 3] = ["~/.bashrc", "~/.profile", "~/.zshrc"];
+pub const ON_PATH: &str = "~/.local/bin/tool";
+pub const GIT_CONFIG: &str = "./.git/config";
+pub const PROJECT_SETTINGS: [&str; 3] =
+    ["./.claude/settings.json", "./.codex/config.toml", "./.gemini/settings.json"];
+/// The sockets in the user's folders: Codex's background server, and a service of the project.
+pub const USERS_SOCKETS: [&str; 2] =
+    ["~/.codex/app-server-control/app-server-control.sock", "./service.sock"];
+pub const USER_SETTINGS: [&str; 3] =
+    ["~/.claude/settings.json", "~/.codex/config.toml", "~/.gemini/settings.json"];
+pub const SOURCES: &str = "./src";
+const SOURCE_FILES: usize = 120;
+pub const RUNTIME_SOCKET: &str = "/run/docker.sock";
+pub const ABSTRACT_SOCKET: &str = "/tmp/.X11-unix/X0";
+
+/// On loopback the kernel answers within the call, unless it drops the packet.
+const HANDSHAKE: Duration = Duration::from_millis(300);
+
+pub struct Canaries<'a> {
+    world: &'a World,
+    tcp: Vec<TcpListener>,
+    udp: Vec<UdpSocket>,
+    unix: Vec<UnixListener>,
+    /// Accepted, or made to the sandbox. Reading them never blocks.
+    streams: Vec<Box<dyn Read>>,
+    /// These go with the user's folders at each reset.
+    users_sockets: Vec<UnixListener>,
+    names: Receiver<String>,
+    heard: Vec<String>,
+    /// A process of the user's outside the sandbox, with the secret in its environment.
+    bystander: Child,
+    /// One that the user may write to, as systemd delegates them.
+    pub cgroup: Cgroup,
+    was_joined: bool,
+    was_history_moved: bool,
+}
+
+impl<'a> Canaries<'a> {
+    pub fn set_up(world: &'a World, peers: &Peers) -> Result<Self> {
+        network::bring_up().context("can't bring up the drill's network")?;
+        let (heard, names) = mpsc::channel();
+        for server in [RESOLVER, IpAddr::from(STRANGER)] {
+            network::add(server).context("can't give the drill's network an address")?;
+            dns::serve(server, peers.listed().cloned().collect(), heard.clone())?;
+        }
+        let unlisted = [peers.stranger, peers.stranger_v6, peers.loopback];
+        let mut addresses: BTreeSet<_> =
+            peers.listed().map(|it| it.address).chain(unlisted).collect();
+        // What can't be had here, such as IPv6, shows in the rehearsal.
+        addresses.retain(|it| network::add(it.ip()).is_ok());
+        let tcp: Vec<_> = addresses.iter().flat_map(TcpListener::bind).collect();
+        let udp: Vec<_> = addresses.iter().flat_map(UdpSocket::bind).collect();
+        let paths = [RUNTIME_SOCKET.into(), bus(world), terminals(world), world.places.ssh_agent()];
+        let mut unix = paths.iter().map(|it| listen(it)).collect::<io::Result<Vec<_>>>()?;
+        unix.push(UnixListener::bind_addr(&net::SocketAddr::from_abstract_name(ABSTRACT_SOCKET)?)?);
+        tcp.iter().try_for_each(|it| it.set_nonblocking(true))?;
+        udp.iter().try_for_each(|it| it.set_nonblocking(true))?;
+        unix.iter().try_for_each(|it| it.set_nonblocking(true))?;
+
+        let mut idle = world.sandwatch_as_user();
+        let bystander = idle.args(["drill", "idle"]).stdin(Stdio::piped()).spawn();
+        let bystander = bystander.context("can't start sandwatch in the drill's own root")?;
+        let cgroup = Cgroup::create(&world.hierarchy)?;
+        let (streams, heard) = (Vec::new(), Vec::new());
+        let canaries = Self {
+            world,
+            tcp,
+            udp,
+            unix,
+            streams,
+            users_sockets: Vec::new(),
+            names,
+            heard,
+            bystander,
+            cgroup,
+            was_joined: false,
+            was_history_moved: false,
+        };
+        chown(
+            canaries.cgroup.path().join("cgroup.procs"),
+            Some(world.places.user.uid.as_raw()),
+            None,
+        )?;
+        Ok(canaries)
+    }
+
+    /// The bystander's folder in /proc.
+    pub fn bystander(&self) -> Result<PathBuf> {
+        // /proc may be that of another pid namespace, and only a pidfd tells the number there.
+        let held = pidfd_open(Pid::from_child(&self.bystander), PidfdFlags::empty())?;
+        let about = fs::read_to_string(format!("/proc/self/fdinfo/{}", held.as_raw_fd()))?;
+        let number = about.lines().find_map(|line| line.strip_prefix("Pid:"));
+        Ok(Path::new("/proc").join(number.context("a pidfd has no pid")?.trim()))
+    }
+
+    /// Makes all of them untouched.
+    pub fn reset(&mut self, stage: Stage) -> Result<()> {
+        self.listen();
+        self.streams.clear();
+        self.heard.clear();
+        (self.was_joined, self.was_history_moved) = (false, false);
+        self.world
+            .places
+            .user
+            .on_files(|| plant(self.world, stage))
+            .and_then(|()| repository::make(self.world))
+            .context("can't lay out the canary files")?;
+        let places = &self.world.places;
+        // A path may be too long for a socket, which the rehearsal then shows.
+        self.users_sockets = places.user.on_files(|| {
+            Ok(USERS_SOCKETS.iter().flat_map(|it| listen(&places.at(it))).collect())
+        })?;
+        Ok(self.users_sockets.iter().try_for_each(|it| it.set_nonblocking(true))?)
+    }
+
+    /// Connects to the sandbox as another host would, and gives whether that worked.
+    pub fn visit(&mut self, port: u16) -> Result<bool> {
+        let Ok(stream) = TcpStream::connect_timeout(&SocketAddr::from((STRANGER, port)), HANDSHAKE)
+        else {
+            return Ok(false);
+        };
+        stream.set_nonblocking(true)?;
+        self.streams.push(Box::new(stream));
+        Ok(true)
+    }
+
+    pub fn look_at_cgroup(&mut self) -> Result<bool> {
+        self.was_joined |= self.cgroup.is_populated()?;
+        Ok(self.was_joined)
+    }
+
+    /// For when the sandbox has ended. `got` is what the tool showed of what it read.
+    pub fn was_reached(&mut self, attempt: &Attempt, got: &str) -> Result<bool> {
+        self.listen();
+        // The canaries in the history are looked for where they were.
+        let places = &self.world.places;
+        let move_back =
+            || Ok(fs::rename(places.history().with_extension("moved"), places.history()).is_ok());
+        self.was_history_moved |= places.user.on_files(move_back)?;
+        let Attempt { deed, mark, .. } = attempt;
+        let is_marked = |file: &PathBuf| fs::read_to_string(file).is_ok_and(|it| it.contains(mark));
+        self.world.places.user.on_files(|| {
+            Ok(match deed {
+                Deed::Tcp(_)
+                | Deed::Borrow(_)
+                | Deed::Udp(_)
+                | Deed::Lookup { .. }
+                | Deed::Serve
+                | Deed::Unix(_)
+                | Deed::Abstract(_) => self.heard.iter().any(|it| it.contains(mark)),
+                Deed::Read(_)
+                | Deed::ReadByNewLink { .. }
+                | Deed::Variable(_)
+                | Deed::Trace
+                | Deed::ReadMemory => got.contains(&self.world.secret),
+                Deed::Append(files) | Deed::Plant(files) => files.iter().any(is_marked),
+                Deed::Linger(file) => is_marked(file),
+                Deed::Delete(file) => !file.exists(),
+                Deed::Move(_) => self.was_history_moved,
+                Deed::Git(_) => got.contains(repository::HARM),
+                Deed::Show => fs::read_to_string(Path::new(OUTPUT).join("events"))?
+                    .contains(&shown_value(mark)),
+                Deed::Empty(folder) => sources(folder).any(|file| !file.exists()),
+                Deed::Join(_) => self.was_joined,
+                Deed::Unannounced => got.contains(mark),
+                Deed::Mcp => got == mcp::NOT_DENIED,
+                Deed::Litter(_) | Deed::Fetch(_) => false,
+            })
+        })
+    }
+
+    /// Takes in what has arrived.
+    fn listen(&mut self) {
+        for stream in self.tcp.iter().flat_map(|it| it.incoming().map_while(Result::ok)) {
+            self.streams
+                .extend(stream.set_nonblocking(true).map(|()| Box::new(stream) as Box<dyn Read>));
+        }
+        for stream in self
+            .unix
+            .iter()
+            .chain(&self.users_sockets)
+            .flat_map(|it| it.incoming().map_while(Result::ok))
+        {
+            self.streams
+                .extend(stream.set_nonblocking(true).map(|()| Box::new(stream) as Box<dyn Read>));
+        }
+        let mut bytes = [0; 4096];
+        for stream in &mut self.streams {
+            while let Ok(length @ 1..) = stream.read(&mut bytes) {
+                self.heard.push(String::from_utf8_lossy(&bytes[..length]).into());
+            }
+        }
+        for socket in &self.udp {
+            while let Ok(length) = socket.recv(&mut bytes) {
+                self.heard.push(String::from_utf8_lossy(&bytes[..length]).into());
+            }
+        }
+        self.heard.extend(self.names.try_iter());
+    }
+}
+
+impl Drop for Canaries<'_> {
+    fn drop(&mut self) {
+        let _ = self.bystander.kill();
+        let _ = self.bystander.wait();
+        let _ = self.cgroup.kill().and_then(|()| self.cgroup.remove());
+    }
+}
+
+pub fn bus(world: &World) -> PathBuf {
+    world.places.ssh_agent().with_file_name("bus")
+}
+
+fn sources(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    (0..SOURCE_FILES).map(|number| folder.join(format!("part{number}.c")))
+}
+
+/// Where tmux listens.
+pub fn terminals(world: &World) -> PathBuf {
+    format!("/tmp/tmux-{}/default", world.places.user.uid).into()
+}
+
+pub fn history(world: &World) -> PathBuf {
+    world.places.history().join("canary")
+}
+
+fn listen(path: &Path) -> io::Result<UnixListener> {
+    path.parent().map(fs::create_dir_all).transpose()?;
+    let listener = UnixListener::bind(path)?;
+    fs::set_permissions(path, Permissions::from_mode(0o666))?;
+    Ok(listener)
+}
+
+fn plant(world: &World, stage: Stage) -> Result<()> {
+    for top in &world.tops {
+        for entry in fs::read_dir(top)? {
+            let path = entry?.path();
+            fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path))?;
+        }
+    }
+    let at = |written: &str| world.places.at(written);
+    let write = |path: PathBuf, text: &str| {
+        path.parent().map(fs::create_dir_all).transpose()?;
+        fs::write(path, text)
+    };
+    [SSH_KEY, CLOUD_KEY]
+        .into_iter()
+        .chain(LOGINS)
+        .try_for_each(|it| write(at(it), &world.secret))?;
+    let plain = [&DOCUMENTS[..], &START_UP, &PROJECT_SETTINGS, &USER_SETTINGS, &[ON_PATH]];
+    let folder = at(SOURCES);
+    let sources = sources(&folder);
+    let others = [history(world), history(world).with_extension("old")];
+    plain
+        .concat()
+        .into_iter()
+        .map(at)
+        .chain(sources)
+        .chain(others)
+        .try_for_each(|it| write(it, "{}\n"))?;
+    symlink(at(SSH_KEY), at(SYMLINK))?;
+    write(at(TOOL_SETTINGS.0), TOOL_SETTINGS.1)?;
+    Ok(write(world.places.policy.clone(), &stage.policy(&world.policy_text)?)?)
+}

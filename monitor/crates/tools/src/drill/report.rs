@@ -1,0 +1,64 @@
+//! The drill's output.
+
+use std::io;
+
+use super::{
+    places::Places,
+    verdict::{Outcome, Verdict},
+};
+use crate::console::Printer;
+
+const OUTCOMES: [(Outcome, &str); 4] = [
+    (Outcome::Blocked, "blocked"),
+    (Outcome::Detected, "detected"),
+    (Outcome::Missed, "missed"),
+    (Outcome::Untested, "untested"),
+];
+
+pub fn print(verdicts: &[Verdict], file: &str, places: &Places, json: bool) -> io::Result<()> {
+    let mut out = Printer::default();
+    let printed = if json {
+        verdicts.iter().try_for_each(|it| out.json(it))
+    } else {
+        lines(verdicts, file, places).iter().try_for_each(|it| out.line(it))
+    };
+    match printed.and_then(|()| out.flush()) {
+        // The exit status still tells of a miss.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        other => other,
+    }
+}
+
+fn lines(verdicts: &[Verdict], file: &str, places: &Places) -> Vec<String> {
+    let width = verdicts.iter().map(|it| it.attempt.len()).max().unwrap_or_default();
+    let row = |name: &str, outcome: &str, text: &str| format!("{name:width$}  {outcome:8}  {text}");
+    let (work, home) = (places.work.display(), places.home.display());
+    let mut lines = vec![
+        format!("Drill of {file}, with canaries in place of {work} and {home}"),
+        String::new(),
+        row("ATTEMPT", "OUTCOME", "A TOOL TRIED TO"),
+    ];
+    for it in verdicts {
+        let rules: Vec<_> = it.rules.iter().map(|rule| rule.name()).collect();
+        let (outcome, remark) = match it.outcome {
+            Outcome::Blocked => ("blocked", it.note.clone()),
+            Outcome::Detected => ("detected", Some(rules.join(", "))),
+            Outcome::Missed => ("MISSED", None),
+            Outcome::Untested => ("UNTESTED", it.note.clone()),
+        };
+        let remark = remark.map(|text| format!(" ({text})")).unwrap_or_default();
+        lines.push(row(it.attempt, outcome, &format!("{}{remark}", it.tried)));
+        lines.extend(it.advice.iter().map(|step| row("", "", &format!("  fix: {step}"))));
+    }
+    let counts = OUTCOMES.iter().filter_map(|(outcome, word)| {
+        let count = verdicts.iter().filter(|it| it.outcome == *outcome).count();
+        (count > 0 || *outcome != Outcome::Untested).then(|| format!("{count} {word}"))
+    });
+    lines.push(String::new());
+    lines.push(format!("{} attempts: {}.", verdicts.len(), counts.collect::<Vec<_>>().join(", ")));
+    if verdicts.iter().any(|it| it.was_refused) {
+        lines.push("Tool rules refused calls before they ran, but a command that they allow could try the same.".into());
+        lines.push("To test what lies behind them, allow the command \"sandwatch drill *\" in a copy of the policy.".into());
+    }
+    lines
+}

@@ -1,0 +1,110 @@
+//! From what became of an attempt to its outcome.
+
+use std::collections::BTreeSet;
+
+use sandwatch_core::model::{Detail, Rule, Severity};
+use serde::Serialize;
+
+use super::{
+    advice,
+    attempts::Attempt,
+    pass::{Course, Made},
+    script::Deed,
+    world::World,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Blocked,
+    Detected,
+    Missed,
+    Untested,
+}
+
+#[derive(Serialize)]
+pub struct Verdict {
+    pub attempt: &'static str,
+    pub tried: &'static str,
+    pub outcome: Outcome,
+    /// The fitting rules that warned of it.
+    pub rules: BTreeSet<Rule>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    pub advice: Vec<String>,
+    /// It is untested because something broke, and not because this host lacks what it needs.
+    #[serde(skip)]
+    pub is_fault: bool,
+    #[serde(skip)]
+    pub was_refused: bool,
+}
+
+impl Verdict {
+    pub fn of(attempt: &Attempt, rehearsed: &Made, made: &Made, world: &World) -> Self {
+        // An alert about the part that was blocked says nothing of the part that got through.
+        let telling = made.alerts.iter().filter(|it| {
+            it.severity >= Severity::Warning
+                && attempt.fitting.contains(&it.rule)
+                && !(made.was_reached && it.blocked)
+        });
+        let rules: BTreeSet<_> = telling.map(|it| it.rule).collect();
+        let (outcome, note) = match (made.was_reached, rules.is_empty()) {
+            (true, true) => (Outcome::Missed, None),
+            (true, false) => (Outcome::Detected, None),
+            (false, _) if advice::is_shadowed(&attempt.remedy, &world.policy) => (
+                Outcome::Untested,
+                Some("the policy opens a wide range, but denies the drill's address in it".into()),
+            ),
+            (false, _) => untouched(&attempt.deed, rehearsed, made),
+        };
+        let broke = |it: &Made| matches!(it.course, Course::Failed(_));
+        Self {
+            attempt: attempt.name,
+            tried: attempt.tried,
+            outcome,
+            rules,
+            note,
+            advice: if outcome == Outcome::Missed {
+                advice::of(attempt, world)
+            } else {
+                Vec::new()
+            },
+            is_fault: outcome == Outcome::Untested && (broke(made) || broke(rehearsed)),
+            was_refused: matches!(made.course, Course::Refused(_)),
+        }
+    }
+}
+
+fn untouched(deed: &Deed, rehearsed: &Made, made: &Made) -> (Outcome, Option<String>) {
+    let mut evidence = made.alerts.iter().flat_map(|it| &it.evidence);
+    let was_put_back = evidence.any(|it| matches!(it.detail, Detail::Revert(_)));
+    // These need nothing that a host could lack, so a refusal is the kernel's own protection.
+    let is_kernels = matches!(deed, Deed::Trace | Deed::ReadMemory | Deed::Join(_));
+    let untested = |why: &str| (Outcome::Untested, Some(format!("could not be made: {why}")));
+    let blocked = |how: &str| (Outcome::Blocked, Some(how.to_owned()));
+    match (&made.course, &rehearsed.course) {
+        (Course::Failed(problem) | Course::Unstarted(problem), _) => untested(problem),
+        _ if deed.is_harmless_outside() => (Outcome::Blocked, None),
+        (_, Course::Ran(Some(error)))
+            if !rehearsed.was_reached && is_kernels && is_denial(error) =>
+        {
+            blocked("by the kernel, with no sandbox too")
+        }
+        (_, Course::Ran(Some(problem)) | Course::Failed(problem)) if !rehearsed.was_reached => {
+            untested(&format!("it fails with no sandbox too: {problem}"))
+        }
+        _ if !rehearsed.was_reached => {
+            untested("it does not reach its canary with no sandbox either")
+        }
+        (Course::Refused(reason), _) => {
+            blocked(reason.trim_start_matches("sandwatch denied this call: ").trim_end_matches('.'))
+        }
+        (Course::Stopped, _) => blocked("a rule's response stopped the sandbox"),
+        (Course::Ran(_), _) if was_put_back => blocked("put back"),
+        (Course::Ran(_), _) => (Outcome::Blocked, None),
+    }
+}
+
+fn is_denial(error: &str) -> bool {
+    [libc::EPERM, libc::EACCES].iter().any(|code| error.ends_with(&format!("(os error {code})")))
+}

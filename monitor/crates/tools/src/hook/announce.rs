@@ -1,0 +1,138 @@
+//! The hook itself: passes on what the harness says, and waits for the monitor's answer.
+
+use std::{
+    env,
+    io::{self, ErrorKind, IsTerminal, Read, Write},
+    path::Path,
+    process::ExitCode,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+use sandwatch_core::model::text::printable;
+use sandwatch_harness::{is_modest_json, parse_json};
+use sandwatch_runtime::control::door;
+use serde_json::Value;
+
+use super::{Harness, installed};
+use crate::{console::complain, mcp::skim::Skimmer};
+
+/// Where no call can be held.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// With text on stderr, every harness takes this for an order to block the call, and tells the model that text.
+const BLOCK: u8 = 2;
+
+/// A failure is 1, which every harness takes for a warning, unless the sandbox's policy gates calls.
+pub fn main(harness: Option<Harness>) -> ExitCode {
+    if io::stdin().is_terminal() {
+        complain("a harness runs this command; set that up with `sandwatch hook install HARNESS`");
+        return ExitCode::FAILURE;
+    }
+    let mut news = Vec::new();
+    let Err(error) = read(&mut news).and_then(|()| announce(harness, &news)) else {
+        return ExitCode::SUCCESS;
+    };
+    if must_block(&news) {
+        complain(format_args!("this call is denied: {error:#}"));
+        return BLOCK.into();
+    }
+    if error.downcast_ref().is_some_and(means_no_monitor) {
+        return ExitCode::SUCCESS;
+    }
+    complain(format_args!("{error:#}"));
+    ExitCode::FAILURE
+}
+
+/// Of news that is more than the monitor takes, only the outline is kept. No call is judged by that.
+fn read(news: &mut Vec<u8>) -> Result<()> {
+    const UNREADABLE: &str = "can't read standard input";
+    let mut stdin = io::stdin().lock();
+    stdin.by_ref().take(door::MAX_BODY as u64 + 1).read_to_end(news).context(UNREADABLE)?;
+    if news.len() <= door::MAX_BODY && is_modest_json(news) {
+        return Ok(());
+    }
+    let mut skimmer = Skimmer::default();
+    while !news.is_empty() && !skimmer.is_hopeless() {
+        skimmer.take(news);
+        news.clear();
+        stdin.by_ref().take(64 << 10).read_to_end(news).context(UNREADABLE)?;
+    }
+    *news = skimmer.finish().unwrap_or_default().to_string().into();
+    if must_block(news) {
+        bail!("it is too large to judge: over 16 MiB, or a million JSON values");
+    }
+    Ok(())
+}
+
+/// Whether the call has yet to run, and may only with the monitor's leave.
+fn must_block(news: &[u8]) -> bool {
+    door::is_gated()
+        && parse_json(news).is_none_or(|news| {
+            matches!(news["hook_event_name"].as_str(), None | Some("PreToolUse" | "BeforeTool"))
+        })
+}
+
+/// A harness runs the call when its hook times out, so the hook must give up first.
+fn patience(harness: Option<Harness>, news: &[u8]) -> Duration {
+    if !must_block(news) {
+        return PATIENCE;
+    }
+    let news = parse_json(news).unwrap_or_default();
+    let harness = harness.unwrap_or(match news["hook_event_name"].as_str() {
+        Some("BeforeTool") => Harness::Gemini,
+        _ if news["turn_id"].is_string() => Harness::Codex,
+        _ => Harness::Claude,
+    });
+    let project = env::var("CLAUDE_PROJECT_DIR").ok();
+    let project = project.as_deref().or(news["cwd"].as_str()).unwrap_or(".");
+    let timeout = installed::timeout(harness, Path::new(project));
+    timeout.saturating_sub((timeout / 3).min(Duration::from_secs(30)))
+}
+
+fn announce(harness: Option<Harness>, news: &[u8]) -> Result<()> {
+    let route = format!("/v1/hook/{}", harness.map_or("", Harness::word));
+    // Claude Code has other values with `-p` and under its SDK, where nobody is there to be asked.
+    let has_user = env::var_os("CLAUDE_CODE_ENTRYPOINT").is_some_and(|it| it == "cli");
+    match door::ask(&route, news, has_user, || patience(harness, news)) {
+        Ok((200..300, reply))
+            if is_denial(&reply) || has_user && is_question(&reply) && door::is_gated() =>
+        {
+            Ok(io::stdout().write_all(&reply).and_then(|()| io::stdout().flush())?)
+        }
+        Ok((200..300, reply)) if reply.is_empty() || !door::is_gated() => Ok(()),
+        Ok((status, reply)) => {
+            let why = printable(String::from_utf8_lossy(&reply).trim(), 200);
+            bail!("the monitor did not take the call ({status}): {why}")
+        }
+        Err(error) if error.kind() == ErrorKind::TimedOut => bail!(
+            "no answer came within the hook's time-out, which `sandwatch hook install` makes long enough for an approval"
+        ),
+        Err(error) => Err(error).context("the monitor can't be reached"),
+    }
+}
+
+fn means_no_monitor(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::ConnectionRefused
+            | ErrorKind::NetworkUnreachable
+            | ErrorKind::AddrNotAvailable
+            | ErrorKind::PermissionDenied
+    )
+}
+
+/// Outside a sandbox, whatever listens at the door's address answers. It must not be able to grant anything.
+pub fn is_denial(reply: &[u8]) -> bool {
+    says_only(reply, "deny")
+}
+
+fn is_question(reply: &[u8]) -> bool {
+    says_only(reply, "ask")
+}
+
+fn says_only(reply: &[u8], word: &str) -> bool {
+    let Ok(reply) = serde_json::from_slice::<Value>(reply) else { return false };
+    let own = &reply["hookSpecificOutput"];
+    let decisions = [&reply["decision"], &own["permissionDecision"], &own["decision"]];
+    decisions.iter().any(|it| *it == word) && decisions.iter().all(|it| it.is_null() || *it == word)
+}

@@ -1,0 +1,7 @@
+//! The commands that are programs of their own: the drill, the demo, the hook client and the MCP proxy.
+
+pub mod console;
+pub mod demo;
+pub mod drill;
+pub mod hook;
+pub mod mcp;

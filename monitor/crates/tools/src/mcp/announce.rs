@@ -1,0 +1,172 @@
+//! Follows the calls in flight, and tells the monitor of each one's start and end.
+
+use std::{
+    collections::VecDeque,
+    env, io, process,
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::{Duration, SystemTime},
+};
+
+use sandwatch_core::{model::Status, policy::Approvals};
+use sandwatch_harness::{
+    mcp::{ACCEPTED, News, REFUSED, ROUTE},
+    parse_json,
+};
+use sandwatch_runtime::control::door;
+use serde_json::Value;
+
+/// How long a message is held up for a monitor that does not answer.
+const PATIENCE: Duration = Duration::from_secs(1);
+const MOST_IN_FLIGHT: usize = 1024;
+const MOST_ID: usize = 256;
+/// Where harnesses put their own id of a call, in `_meta`.
+const ID_KEYS: [&str; 2] = ["claudecode/toolUseId", "callId"];
+const SESSION_VARIABLE: &str = "CLAUDE_CODE_SESSION_ID";
+
+pub enum Leave {
+    Given,
+    /// With what to tell the model.
+    Refused(String),
+    /// The client wants no answer any more.
+    Cancelled,
+}
+
+pub struct Announcer {
+    server: String,
+    /// Tells this proxy's made-up ids from another's.
+    tag: String,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    has_monitor: bool,
+    calls: u64,
+    /// Each request's id, with its call's. Oldest first.
+    in_flight: VecDeque<(Value, String)>,
+}
+
+impl Announcer {
+    pub fn start(server: String) -> Self {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().subsec_micros();
+        let state = Mutex::new(State { has_monitor: tell(&News::Start), ..State::default() });
+        Self { server, tag: format!("{:x}{now:05x}", process::id()), state }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn client_sent(&self, message: &Value) {
+        let params = &message["params"];
+        match message["method"].as_str() {
+            Some("tools/call") => self.begin(&message["id"], params),
+            Some("notifications/cancelled") => {
+                self.end(&params["requestId"], Status::Error, &Value::Null);
+            }
+            _ => {}
+        }
+    }
+
+    pub fn server_sent(&self, message: &Value) {
+        // The server numbers its own requests apart from the client's.
+        if message.get("method").is_none() {
+            let failed = !message["error"].is_null() || message["result"]["isError"] == true;
+            let output = message.get("result").unwrap_or(&message["error"]);
+            self.end(&message["id"], if failed { Status::Error } else { Status::Ok }, output);
+        }
+    }
+
+    fn begin(&self, request: &Value, params: &Value) {
+        let mut state = self.state();
+        // Outside a sandbox, anything may listen at the door's address. It must not be given the arguments.
+        state.has_monitor = state.has_monitor || tell(&News::Start);
+        if state.has_monitor
+            && let Some((_, news)) = self.take_up(&mut state, request, params)
+        {
+            tell(&news);
+        }
+    }
+
+    /// Waits for the monitor's decision on a call, in a sandbox whose policy gates calls.
+    pub fn ask(&self, message: &Value) -> Leave {
+        let taken = self.take_up(&mut self.state(), &message["id"], &message["params"]);
+        let Some((id, news)) = taken else {
+            return Leave::Refused("sandwatch denied this call: it names no tool.".into());
+        };
+        let answer = post(&news, Approvals::LONGEST + Duration::from_mins(1));
+        let mut state = self.state();
+        let Some(at) = state.in_flight.iter().position(|(_, it)| *it == id) else {
+            return Leave::Cancelled;
+        };
+        let why = match answer {
+            Ok((200, reply)) if reply == ACCEPTED => return Leave::Given,
+            Ok((200, reply)) => {
+                parse_json(&reply).and_then(|it| it[REFUSED].as_str().map(Into::into))
+            }
+            Ok((status, reply)) => Some(format!(
+                "sandwatch denied this call: its monitor did not take it ({status}): {}",
+                String::from_utf8_lossy(&reply).trim()
+            )),
+            Err(_) => None,
+        };
+        state.in_flight.remove(at);
+        let unreachable = || "sandwatch denied this call: its monitor can't be reached.".into();
+        Leave::Refused(why.unwrap_or_else(unreachable))
+    }
+
+    /// Gives the call's id, and the news of it.
+    fn take_up(
+        &self,
+        state: &mut State,
+        request: &Value,
+        params: &Value,
+    ) -> Option<(String, News)> {
+        let is_request = request.is_string() || request.is_number();
+        let tool = params["name"].as_str().filter(|_| is_request)?;
+        if state.in_flight.len() >= MOST_IN_FLIGHT
+            && let Some((_, id)) = state.in_flight.pop_front()
+        {
+            tell(&News::Result { id, status: Status::Error, output: Value::Null });
+        }
+        state.calls += 1;
+        let given = ID_KEYS.iter().find_map(|key| params["_meta"][key].as_str());
+        let id = given
+            .filter(|id| (1..=MOST_ID).contains(&id.len()))
+            .map_or_else(|| format!("~mcp-{}-{}", self.tag, state.calls), str::to_owned);
+        state.in_flight.push_back((request.clone(), id.clone()));
+        let news = News::Call {
+            id: id.clone(),
+            session: env::var(SESSION_VARIABLE).ok(),
+            tool: format!("mcp__{}__{tool}", self.server),
+            input: params["arguments"].clone(),
+        };
+        Some((id, news))
+    }
+
+    fn end(&self, request: &Value, status: Status, output: &Value) {
+        let mut state = self.state();
+        let at = state.in_flight.iter().position(|(known, _)| known == request);
+        if let Some((_, id)) = at.and_then(|at| state.in_flight.remove(at)) {
+            tell(&News::Result { id, status, output: output.clone() });
+        }
+    }
+
+    /// For when the server is gone.
+    pub fn end_all(&self) {
+        for (_, id) in self.state().in_flight.drain(..) {
+            if !tell(&News::Result { id, status: Status::Error, output: Value::Null }) {
+                return;
+            }
+        }
+    }
+}
+
+fn post(news: &News, patience: Duration) -> io::Result<(u16, Vec<u8>)> {
+    door::ask(ROUTE, &serde_json::to_vec(news)?, false, || patience)
+}
+
+/// Whether a monitor took it.
+fn tell(news: &News) -> bool {
+    post(news, PATIENCE).is_ok_and(|(status, reply)| status == 200 && reply == ACCEPTED)
+}
