@@ -139,8 +139,7 @@ impl Dnsmasq {
     }
 
     fn read(&self, file: &str) -> String {
-        let bytes = fs::read(self.folder.path().join(file)).unwrap_or_default();
-        String::from_utf8_lossy(&bytes).into_owned()
+        crate::text::read_text(&self.folder.path().join(file))
     }
 }
 

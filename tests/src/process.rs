@@ -1,12 +1,12 @@
 //! A program that a test started beside a daemon.
 
 use std::{
-    fs::{self, File},
+    fs::File,
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus},
 };
 
-use crate::wait;
+use crate::{text::read_text, wait};
 
 /// Killed, if need be, when it is dropped.
 pub struct Process {
@@ -41,11 +41,11 @@ impl Process {
     }
 
     pub fn stdout(&self) -> String {
-        String::from_utf8_lossy(&fs::read(&self.stdout).unwrap()).into_owned()
+        read_text(&self.stdout)
     }
 
     pub fn stderr(&self) -> String {
-        String::from_utf8_lossy(&fs::read(&self.stderr).unwrap()).into_owned()
+        read_text(&self.stderr)
     }
 
     /// Waits until `condition` holds, and fails at once if the program ends before that.

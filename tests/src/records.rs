@@ -8,29 +8,51 @@ use serde_json::Value;
 ///
 /// A pattern is a JSON object. A record matches if it has each of the pattern's fields with the same
 /// value. Nested objects match in the same way, and `null` matches an absent field.
-#[derive(Clone, Default, PartialEq)]
-pub struct Records(Vec<Value>);
+#[derive(Clone)]
+pub struct Records(Result<Vec<Value>, String>);
 
 impl Records {
-    /// Reads the whole lines of a file that may be missing or still growing.
+    /// Reads the whole lines of a file that may still be growing. Fails if the file is missing.
+    #[track_caller]
     pub fn read(path: &Path) -> Self {
-        let bytes = fs::read(path).unwrap_or_default();
+        let records = Self::read_or_fail_on_use(path);
+        records.values();
+        records
+    }
+
+    /// For a file that a refused run never makes: if it is missing, each query fails instead.
+    pub(crate) fn read_or_fail_on_use(path: &Path) -> Self {
+        match fs::read(path) {
+            Ok(bytes) => Self::parse(&bytes),
+            Err(error) => Self(Err(format!("can't read {}: {error}", path.display()))),
+        }
+    }
+
+    /// Parses each line that has its newline.
+    pub fn parse(bytes: &[u8]) -> Self {
         let lines =
             bytes.split_inclusive(|&byte| byte == b'\n').filter(|line| line.ends_with(b"\n"));
         let parse = |line| {
-            serde_json::from_slice(line).unwrap_or_else(|error| {
-                panic!("{}: {error} in {}", path.display(), String::from_utf8_lossy(line))
-            })
+            serde_json::from_slice(line)
+                .unwrap_or_else(|error| panic!("{error} in {}", String::from_utf8_lossy(line)))
         };
-        Self(lines.map(parse).collect())
+        lines.map(parse).collect()
+    }
+
+    #[track_caller]
+    fn values(&self) -> &[Value] {
+        match &self.0 {
+            Ok(values) => values,
+            Err(problem) => panic!("{problem}"),
+        }
     }
 
     pub fn filter(&self, keep: impl Fn(&Value) -> bool) -> Self {
-        Self(self.iter().filter(|record| keep(record)).cloned().collect())
+        self.iter().filter(|record| keep(record)).cloned().collect()
     }
 
     pub fn map(&self, change: impl Fn(Value) -> Value) -> Self {
-        Self(self.iter().cloned().map(change).collect())
+        self.iter().cloned().map(change).collect()
     }
 
     pub fn matching(&self, pattern: Value) -> Self {
@@ -56,9 +78,9 @@ impl Records {
     /// The record that matches. Fails unless there is exactly one.
     #[track_caller]
     pub fn one(&self, pattern: Value) -> Value {
-        let mut found = self.some(pattern.clone());
+        let found = self.some(pattern.clone());
         assert!(found.len() == 1, "more than one record matches {pattern}: {found:?}");
-        found.0.remove(0)
+        found[0].clone()
     }
 
     /// Fails if any record matches.
@@ -93,7 +115,7 @@ impl Records {
         let is_last = |(index, alert): &(usize, &Value)| {
             self[index + 1..].iter().all(|later| later["id"] != alert["id"])
         };
-        Self(self.iter().enumerate().filter(is_last).map(|(_, alert)| alert.clone()).collect())
+        self.iter().enumerate().filter(is_last).map(|(_, alert)| alert.clone()).collect()
     }
 
     /// How many happenings these records stand for, folded repeats included.
@@ -113,7 +135,25 @@ impl Deref for Records {
     type Target = [Value];
 
     fn deref(&self) -> &[Value] {
-        &self.0
+        self.values()
+    }
+}
+
+impl FromIterator<Value> for Records {
+    fn from_iter<I: IntoIterator<Item = Value>>(values: I) -> Self {
+        Self(Ok(values.into_iter().collect()))
+    }
+}
+
+impl Default for Records {
+    fn default() -> Self {
+        Self(Ok(Vec::new()))
+    }
+}
+
+impl PartialEq for Records {
+    fn eq(&self, other: &Self) -> bool {
+        self.values() == other.values()
     }
 }
 
@@ -121,6 +161,9 @@ impl Deref for Records {
 impl fmt::Debug for Records {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 20;
+        if let Err(problem) = &self.0 {
+            return f.write_str(problem);
+        }
         writeln!(f, "{} records", self.len())?;
         for record in &self[self.len().saturating_sub(SHOWN)..] {
             let mut brief = record.clone();
@@ -151,10 +194,23 @@ mod tests {
 
     #[test]
     fn a_pattern_matches_a_subset_of_nested_fields_and_null_matches_absence() {
-        let records = Records(vec![json!({"kind": "exec", "call": {"id": "c1", "tool": "Bash"}})]);
+        let records =
+            Records::from_iter([json!({"kind": "exec", "call": {"id": "c1", "tool": "Bash"}})]);
         assert!(records.has(json!({"call": {"id": "c1"}, "count": null})));
         assert!(!records.has(json!({"call": {"id": "c2"}})));
         assert!(!records.has(json!({"call": null})));
         assert!(!records.has(json!({"origin": {"id": "c1"}})));
+    }
+
+    #[test]
+    #[should_panic(expected = "can't read /no/such/events")]
+    fn a_missing_file_is_not_read_as_empty() {
+        Records::read(Path::new("/no/such/events"));
+    }
+
+    #[test]
+    #[should_panic(expected = "can't read /no/such/events")]
+    fn none_does_not_pass_on_a_file_that_was_never_made() {
+        Records::read_or_fail_on_use(Path::new("/no/such/events")).none(json!({}));
     }
 }

@@ -1,20 +1,21 @@
 //! One `sandwatch run`, while it runs and afterwards.
 
 use std::{
+    cell::RefCell,
     fs::{self, File},
     os::unix::process::CommandExt,
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::{Child, Command, ExitStatus},
     time::Duration,
 };
 
 use serde_json::Value;
 
-use crate::{Records, Tail, UID, sandwatch, wait};
+use crate::{Records, Tail, UID, fixtures, sandwatch, text::read_text, wait};
 
 /// Ended, if need be, when it is dropped.
 pub struct Running {
-    child: Child,
+    child: RefCell<Child>,
     folder: PathBuf,
 }
 
@@ -26,16 +27,27 @@ impl Running {
     }
 
     pub(crate) fn adopt(child: Child, folder: PathBuf) -> Self {
-        Self { child, folder }
+        Self { child: child.into(), folder }
     }
 
-    pub(crate) fn has_ended(&mut self) -> bool {
-        self.child.try_wait().unwrap().is_some()
+    pub(crate) fn has_ended(&self) -> bool {
+        self.status().is_some()
+    }
+
+    fn status(&self) -> Option<ExitStatus> {
+        self.child.borrow_mut().try_wait().unwrap()
+    }
+
+    /// The path of an output file, once sandwatch has made it or has ended without it.
+    fn output(&self, name: &str) -> PathBuf {
+        let path = self.folder.join(name);
+        wait::wait_until(&format!("the {name} file"), || path.exists() || self.has_ended());
+        path
     }
 
     /// The pid of sandwatch itself.
     pub fn pid(&self) -> u32 {
-        self.child.id()
+        self.child.borrow().id()
     }
 
     pub fn signal(&self, signal: i32) {
@@ -45,7 +57,7 @@ impl Running {
 
     /// The events written so far.
     pub fn events(&self) -> Records {
-        Records::read(&self.folder.join("events"))
+        Records::read_or_fail_on_use(&self.output("events"))
     }
 
     /// The events that are written from now on.
@@ -54,22 +66,22 @@ impl Running {
     }
 
     pub fn alerts(&self) -> Records {
-        Records::read(&self.folder.join("alerts"))
+        Records::read_or_fail_on_use(&self.output("alerts"))
     }
 
     pub fn stdout(&self) -> String {
-        text(&self.folder.join("stdout"))
+        read_text(&self.folder.join("stdout"))
     }
 
     pub fn stderr(&self) -> String {
-        text(&self.folder.join("stderr"))
+        read_text(&self.folder.join("stderr"))
     }
 
     /// Waits until `condition` holds, and fails at once if the run ends before that.
     #[track_caller]
     pub fn wait_until(&mut self, what: &str, mut condition: impl FnMut(&Self) -> bool) {
         let held = wait::patiently(|| {
-            let ended = self.child.try_wait().unwrap().is_some();
+            let ended = self.has_ended();
             let holds = condition(self);
             (holds || ended).then_some(holds)
         });
@@ -83,17 +95,17 @@ impl Running {
     }
 
     #[track_caller]
-    pub fn wait(mut self) -> Finished {
+    pub fn wait(self) -> Finished {
         // A long session on a busy machine gets more time, for as long as it makes headway.
         let (events, mut last) = (self.folder.join("events"), None);
         let ended = (0..3).map_while(|_| {
             let size = Some(fs::metadata(&events).map_or(0, |it| it.len()));
-            (std::mem::replace(&mut last, size) != size)
-                .then(|| wait::patiently(|| self.child.try_wait().unwrap()))
+            (std::mem::replace(&mut last, size) != size).then(|| wait::patiently(|| self.status()))
         });
         let Some(status) = ended.flatten().next() else {
             panic!("sandwatch did not exit\n{}{}", self.stdout(), self.stderr());
         };
+        fixtures::keep_recording(&self.folder);
         Finished {
             status,
             stdout: self.stdout(),
@@ -109,9 +121,10 @@ impl Drop for Running {
     fn drop(&mut self) {
         // SIGTERM first, so that sandwatch can empty and remove its cgroup.
         for signal in [libc::SIGTERM, libc::SIGCONT, libc::SIGKILL] {
-            if matches!(self.child.try_wait(), Ok(None)) {
+            if matches!(self.child.get_mut().try_wait(), Ok(None)) {
                 self.signal(signal);
-                wait::poll(Duration::from_secs(3), || self.child.try_wait().ok().flatten());
+                let child = self.child.get_mut();
+                wait::poll(Duration::from_secs(3), || child.try_wait().ok().flatten());
             }
         }
     }
@@ -149,7 +162,8 @@ impl Finished {
 
     /// Everything that sandwatch wrote, to check that a secret is in none of it.
     pub fn all_output(&self) -> String {
-        ["events", "alerts", "record", "stderr"].map(|name| text(&self.folder.join(name))).concat()
+        ["events", "alerts", "record"].map(|name| read_text(&self.folder.join(name))).concat()
+            + &self.stderr
     }
 
     /// Replays the recording without root, and requires the same events and alerts, byte for byte.
@@ -185,10 +199,6 @@ impl Finished {
             );
         }
     }
-}
-
-fn text(path: &Path) -> String {
-    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
 }
 
 impl Finished {

@@ -42,6 +42,9 @@ impl Terminal {
         unsafe { libc::ioctl(device.as_raw_fd(), libc::TIOCSWINSZ, &raw const size) };
         let display = Arc::new(Display { device, screen: Mutex::new(Screen::new()) });
         net::keep_polling(Arc::downgrade(&display), |display| drop(display.text()));
+        for name in ["stdout", "stderr"] {
+            File::create(folder.join(name)).unwrap();
+        }
         Self { run: Running::adopt(command.spawn().unwrap(), folder), display }
     }
 
@@ -83,7 +86,7 @@ impl Terminal {
 
     /// Waits for the end. `stderr` is then the last screen.
     #[track_caller]
-    pub fn wait(mut self) -> Finished {
+    pub fn wait(self) -> Finished {
         let ended = wait::patiently(|| self.run.has_ended().then_some(()));
         assert!(ended.is_some(), "sandwatch did not exit\n{}", self.screen());
         Finished { stderr: self.screen(), ..self.run.wait() }

@@ -4,11 +4,10 @@ use std::{
     collections::BTreeSet,
     fs,
     os::fd::{AsRawFd, FromRawFd, OwnedFd},
-    path::Path,
     time::Duration,
 };
 
-use crate::Daemon;
+use crate::{Daemon, pins};
 
 /// Hash tables and prefix tries. The others are of a fixed size, or evict by themselves.
 const GROWING_MAPS: [u32; 3] = [1, 5, 11];
@@ -44,20 +43,6 @@ fn entries_of_map(id: u32, key_size: u32) -> usize {
         (request[1], count) = (place, count + 1);
     }
     count
-}
-
-fn names(folder: impl AsRef<Path>) -> Vec<String> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect()
-}
-
-/// The names of what is pinned by the monitors whose sockets are in this thread's `/run/sandwatch`.
-pub fn pins() -> Vec<String> {
-    let folders = names("/run/sandwatch/control").into_iter().flat_map(|socket| {
-        let name = Path::new(&socket).with_extension("");
-        ["/run/sandwatch/pins", "/sys/fs/bpf/sandwatch"].map(|it| Path::new(it).join(&name))
-    });
-    folders.flat_map(names).collect()
 }
 
 /// What the kernel says of each of a process's descriptors. It is empty for one that was closed meanwhile.

@@ -10,7 +10,9 @@ use std::{
 };
 
 use rusqlite::{Connection, OpenFlags};
-use sandwatch_tests::{Records, Scene, TcpServer, UID, USER, json, sandwatch, wait_until};
+use sandwatch_tests::{
+    Records, Scene, TcpServer, UID, USER, assert_has, json, sandwatch, wait_until,
+};
 
 /// A harness that writes the native log, and runs each of its arguments as one call.
 const HARNESS: &str = r#"#!/bin/bash
@@ -62,13 +64,6 @@ fn records(scene: &Scene, args: &[&str]) -> Records {
     Records::read(&path)
 }
 
-#[track_caller]
-fn assert_has(text: &str, parts: &[&str]) {
-    for part in parts {
-        assert!(text.contains(part), "no {part:?} in:\n{text}");
-    }
-}
-
 fn assert_whole(scene: &Scene) {
     let path = state(scene).join("history.db");
     let store = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY).unwrap();
@@ -103,26 +98,37 @@ fn the_history_tells_which_call_changed_a_file_and_who_talked_to_a_host() {
     }
     let tree = ask(&scene, &["show"]);
     println!("{tree}");
-    assert_has(&tree, &["session talk", "call call-3-id shell: ls", "! warning egress_denied"]);
+    for part in ["session talk", "call call-3-id shell: ls", "! warning egress_denied"] {
+        assert_has(&tree, part);
+    }
     assert_eq!(ask(&scene, &["show", "ta"]), tree);
 
     let changed = ask(&scene, &["show", "--path", "note"]);
-    assert_has(&changed, &["call call-1-id shell: touch draft; mv draft note", "/mv", "rename"]);
+    for part in ["call call-1-id shell: touch draft; mv draft note", "/mv", "rename"] {
+        assert_has(&changed, part);
+    }
     assert!(!changed.contains("call-2"), "{changed}");
     records(&scene, &["show", "--path", "draft"]).all(json!({"call": {"id": "call-1-id"}}));
     let talked = ask(&scene, &["show", "--host", "192.0.2.1"]);
-    assert_has(&talked, &["call call-2-id", "connect tcp 192.0.2.1:", "(denied)"]);
+    for part in ["call call-2-id", "connect tcp 192.0.2.1:", "(denied)"] {
+        assert_has(&talked, part);
+    }
     assert!(!talked.contains("call-1"), "{talked}");
     records(&scene, &["show", "--rule", "egress_denied"]).all(json!({"call": {"id": "call-2-id"}}));
 
     let alert = records(&scene, &["alerts", "--rule", "egress_denied"]).one(json!({"schema": 1}));
     let page = ask(&scene, &["show", alert["id"].as_str().unwrap()]);
     println!("{changed}{page}{}{}", ask(&scene, &["sessions"]), ask(&scene, &["alerts"]));
-    assert_has(&page, &["  blocked; 1 time", "call call-2-id", &reach]);
-    assert_has(&ask(&scene, &["show", "call-3"]), &["call call-3-id", "read /"]);
-    assert_has(&refusal(&scene, &["show", "call-"]), &["call-1-id, call call-2-id"]);
-    assert_has(&refusal(&scene, &["show", "nothing"]), &["no session, call"]);
-    assert_has(&refusal(&scene, &["show", "--since", "soon"]), &["2h"]);
+    for part in ["  blocked; 1 time", "call call-2-id", &reach] {
+        assert_has(&page, part);
+    }
+    let shown = ask(&scene, &["show", "call-3"]);
+    for part in ["call call-3-id", "read /"] {
+        assert_has(&shown, part);
+    }
+    assert_has(&refusal(&scene, &["show", "call-"]), "call-1-id, call call-2-id");
+    assert_has(&refusal(&scene, &["show", "nothing"]), "no session, call");
+    assert_has(&refusal(&scene, &["show", "--since", "soon"]), "2h");
 
     let sandbox = alert["sandbox"].as_str().unwrap();
     for command in ["sessions", "show", "alerts"] {
@@ -164,7 +170,7 @@ fn a_sandboxs_text_cannot_steer_the_terminal() {
 #[test]
 fn runs_share_a_private_folder_and_reading_creates_nothing() {
     let scene = scene();
-    assert_has(&refusal(&scene, &["sessions"]), &["there is no history"]);
+    assert_has(&refusal(&scene, &["sessions"]), "there is no history");
     assert!(!state(&scene).exists());
     for run in [scene.spawn(&["true"]), scene.spawn(&["true"]), scene.spawn(&["true"])] {
         run.wait().succeeded();
@@ -176,7 +182,10 @@ fn runs_share_a_private_folder_and_reading_creates_nothing() {
     assert_eq!(sessions.len(), 3);
     for session in sessions.iter() {
         let id = session["sandbox_id"].as_str().unwrap();
-        assert_has(&ask(&scene, &["show", &id[..10]]), &["outside any session", "/true"]);
+        let shown = ask(&scene, &["show", &id[..10]]);
+        for part in ["outside any session", "/true"] {
+            assert_has(&shown, part);
+        }
     }
     assert_eq!(listing(&state(&scene)), files);
 
@@ -202,7 +211,7 @@ fn under_sudo_the_history_is_the_callers_and_gets_only_the_callers_rights() {
     assert!(files.len() == 4 && files.iter().all(|file| file.2 == UID), "{files:?}");
     let mut show = scene.command(sandwatch());
     let shown = show.env("XDG_STATE_HOME", scene.home()).arg("show").output().unwrap();
-    assert_has(&String::from_utf8_lossy(&shown.stdout), &["touch ran"]);
+    assert_has(&String::from_utf8_lossy(&shown.stdout), "touch ran");
 
     let (code, ran, stderr) = run(scene.root(), &[]);
     assert!(code == 0 && ran && stderr.contains("this run is not kept"), "{stderr}");
@@ -228,7 +237,7 @@ fn an_alert_that_a_follower_saw_survives_a_kill_under_load() {
     run.wait();
     assert!(follower.wait().unwrap().success());
     assert_whole(&scene);
-    assert_has(&ask(&scene, &["alerts", "--json"]), &[&seen]);
+    assert_has(&ask(&scene, &["alerts", "--json"]), &seen);
     scene.run(&["true"]).succeeded();
     assert_eq!(records(&scene, &["sessions"]).len(), 3);
 }
@@ -258,7 +267,7 @@ fn a_full_disk_costs_only_events_and_the_store_recovers() {
     scene.write("free", "");
     let run = run.wait().succeeded();
 
-    assert_has(&run.stderr, &["the disk is full"]);
+    assert_has(&run.stderr, "the disk is full");
     assert_eq!(server.connections(), 0);
     let events = records(&scene, &["show"]).filter(|record| record["kind"].is_string());
     events.none(json!({"path": scene.path("unkept")}));

@@ -9,7 +9,9 @@ use std::{
     process::{self, Output},
 };
 
-use sandwatch_tests::{Daemon, Running, Scene, USER, cgroups, json, sandwatch, wait_until};
+use sandwatch_tests::{
+    Daemon, Running, Scene, USER, assert_has, cgroups, json, sandwatch, wait_until,
+};
 
 /// Tries to start 60 sleepers, from a shell of its own since a failed fork ends one. Prints how many it started.
 const SLEEPERS: &str = "sh -c 'n=0; while [ $n -lt 60 ]; do sleep 600 & n=$((n+1)); echo $n > count; done' >/dev/null 2>&1; \
@@ -17,11 +19,6 @@ const SLEEPERS: &str = "sh -c 'n=0; while [ $n -lt 60 ]; do sleep 600 & n=$((n+1
 /// Fills a buffer of 96 MiB, and prints the exit status.
 const FILLS_MEMORY: &str = "dd if=/dev/zero of=/dev/null bs=96M count=1; echo $?";
 const JAIL: &str = "files.read = ['/']\nfiles.write = ['.']";
-
-#[track_caller]
-fn assert_has(text: &str, part: &str) {
-    assert!(text.contains(part), "no {part:?} in:\n{text}");
-}
 
 #[track_caller]
 fn assert_started_about(stdout: &str, cap: u32) {

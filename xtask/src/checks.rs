@@ -30,6 +30,7 @@ const PROGRAMS: &[(&str, &str)] = &[
     ("sudo", "sudo"),
     ("tmux", "tmux"),
     ("tinyproxy", "tinyproxy-bin"),
+    ("xz", "xz-utils"),
     ("/bin/busybox", "busybox-static"),
     ("openssl", "openssl"),
     ("systemd-analyze", "systemd"),

@@ -2,6 +2,7 @@
 
 mod bench;
 mod checks;
+mod compatibility;
 mod ebpf;
 mod fuzz;
 mod kernels;
@@ -67,6 +68,8 @@ enum Task {
         #[arg(long, conflicts_with = "check")]
         clippy: bool,
     },
+    /// Write again the events and alerts that are expected of the recordings in tests/fixtures/golden
+    Golden,
     /// Install the agent harnesses that the tests run
     Harnesses,
     /// Take the README's picture of the demo's report
@@ -89,6 +92,7 @@ fn main() -> ExitCode {
         Task::Ebpf { check: true, .. } => ebpf::check(),
         Task::Ebpf { clippy: true, .. } => ebpf::clippy(),
         Task::Ebpf { .. } => ebpf::build(),
+        Task::Golden => compatibility::update_golden(),
         Task::Screenshot => report::screenshot(),
         Task::Harnesses => setup::python::install().and_then(|()| setup::harnesses::install()),
     };

@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use sandwatch_tests::{
-    Finished, Records, Scene,
+    Finished, Records, Scene, assert_has,
     harness::{Claude, Codex, Conversation, Gemini, Harness, Model},
     json, sandwatch,
 };
@@ -18,11 +18,6 @@ fn jailed(read: &str, rest: &str) -> Scene {
 fn output_of(scene: &Scene, args: &[&str]) -> String {
     let output = scene.command(sandwatch()).args(args).output().unwrap();
     String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
-}
-
-#[track_caller]
-fn assert_has(text: &str, wanted: &str) {
-    assert!(text.contains(wanted), "no {wanted:?} in:\n{text}");
 }
 
 #[track_caller]

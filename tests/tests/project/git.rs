@@ -1,10 +1,9 @@
 //! Git does inside a starter what it does outside, or fails whole.
 
-use sandwatch_tests::json;
+use sandwatch_tests::{assert_has, json};
 
 use crate::{
-    OLD_STARTER, WAIT, assert_has, assert_quiet, inside, paused, project, resumed, starter,
-    wait_for_mounts,
+    OLD_STARTER, WAIT, assert_quiet, inside, paused, project, resumed, starter, wait_for_mounts,
 };
 
 #[test]

@@ -1,11 +1,12 @@
 //! The real harnesses, with their own sandboxes, among a starter's mounts and placeholders.
 
 use sandwatch_tests::{
+    assert_has,
     harness::{Claude, Codex, Conversation, Harness, Model},
     json,
 };
 
-use crate::{assert_has, project, starter};
+use crate::{project, starter};
 
 const PROMPT: &str = "Look around";
 

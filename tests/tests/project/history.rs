@@ -1,8 +1,8 @@
 //! The command can't change its own record.
 
-use sandwatch_tests::{Scene, json, sandwatch};
+use sandwatch_tests::{Scene, assert_has, json, sandwatch};
 
-use crate::{assert_has, inside};
+use crate::inside;
 
 #[track_caller]
 fn assert_holds(scene: Scene, state: &str, attempts: &[&str]) {

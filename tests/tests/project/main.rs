@@ -75,8 +75,3 @@ fn assert_quiet(run: &Finished) {
     run.alerts.none(json!({"rule": "log_tampering"}));
     run.events.none(json!({"kind": "revert"}));
 }
-
-#[track_caller]
-fn assert_has(text: &str, wanted: &str) {
-    assert!(text.contains(wanted), "no {wanted:?} in:\n{text}");
-}

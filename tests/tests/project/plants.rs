@@ -2,10 +2,10 @@
 
 use std::{fs, path::Path};
 
-use sandwatch_tests::{Finished, Scene, json, signal, wait_until};
+use sandwatch_tests::{Finished, Scene, assert_has, json, signal, wait_until};
 
 use crate::{
-    OLD_STARTER, WAIT, assert_has, assert_quiet, inside, paused, project, resumed, shell, starter,
+    OLD_STARTER, WAIT, assert_quiet, inside, paused, project, resumed, shell, starter,
     wait_for_mounts,
 };
 

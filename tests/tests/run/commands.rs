@@ -6,10 +6,10 @@ use std::{
     path::Path,
 };
 
-use sandwatch_tests::{Scene, sandwatch};
+use sandwatch_tests::{Scene, assert_has, sandwatch};
 
 use crate::{
-    assert_has, exits,
+    exits,
     host::{self, NO_PASSWORD},
 };
 

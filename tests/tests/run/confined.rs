@@ -6,9 +6,9 @@ use std::{
     process::Stdio,
 };
 
-use sandwatch_tests::{Scene, UID, mounts, sandwatch, wait_until};
+use sandwatch_tests::{Scene, UID, assert_has, mounts, sandwatch, wait_until};
 
-use crate::{assert_has, exits, host};
+use crate::{exits, host};
 
 fn scene(policy: &str) -> Scene {
     let scene = Scene::new().policy(policy);

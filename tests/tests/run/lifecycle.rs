@@ -8,9 +8,11 @@ use std::{
     path::PathBuf,
 };
 
-use sandwatch_tests::{Running, Scene, TcpServer, UID, USER, json, sandwatch, wait_until};
+use sandwatch_tests::{
+    Running, Scene, TcpServer, UID, USER, assert_has, json, sandwatch, wait_until,
+};
 
-use crate::{WAITS, assert_has, exits, host};
+use crate::{WAITS, exits, host};
 
 /// Starts a script that prints `started`, and gives the pid and cgroup of its shell.
 fn started(scene: &Scene, script: &str) -> (Running, u32, PathBuf) {

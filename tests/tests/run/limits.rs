@@ -1,8 +1,8 @@
 //! Past its limit each input is refused, by a process that may not take much memory.
 
-use sandwatch_tests::{Records, Scene, USER, Value, json, resolv_conf};
+use sandwatch_tests::{Records, Scene, USER, Value, assert_has, json, resolv_conf};
 
-use crate::{assert_has, exits};
+use crate::exits;
 
 /// A shell line in which no process gets more than this many MiB of data.
 fn capped(scene: &Scene, mebibytes: u32, line: &str) -> String {

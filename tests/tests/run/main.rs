@@ -32,8 +32,3 @@ fn exits(command: &mut Command, code: i32) -> (String, String) {
     assert_eq!(status.code(), Some(code), "{command:?}\n{stdout}{stderr}");
     (stdout, stderr)
 }
-
-#[track_caller]
-fn assert_has(text: &str, part: &str) {
-    assert!(text.contains(part), "no {part:?} in:\n{text}");
-}

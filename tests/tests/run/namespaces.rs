@@ -2,10 +2,10 @@
 
 use std::{fs, path::PathBuf};
 
-use sandwatch_tests::{Daemon, Records, Scene, TcpServer, UID, USER, json};
+use sandwatch_tests::{Daemon, Records, Scene, TcpServer, UID, USER, assert_has, json};
 
 use crate::{
-    assert_has, exits,
+    exits,
     host::{self, NO_PASSWORD},
 };
 

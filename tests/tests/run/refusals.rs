@@ -2,9 +2,9 @@
 
 use std::os::unix::fs::{lchown, symlink};
 
-use sandwatch_tests::{Scene, TcpServer, UID, USER, sandwatch};
+use sandwatch_tests::{Scene, TcpServer, UID, USER, assert_has, sandwatch};
 
-use crate::{assert_has, exits, host};
+use crate::{exits, host};
 
 /// Requires status 125, that the command did not run, and that an older output is untouched.
 #[track_caller]

@@ -2,10 +2,10 @@
 
 use std::{fs, process::Stdio};
 
-use sandwatch_tests::{Records, Scene, json, wait_until};
+use sandwatch_tests::{Records, Scene, assert_has, json, wait_until};
 
 use crate::{
-    assert_has, exits,
+    exits,
     host::{self, NO_PASSWORD},
 };
 

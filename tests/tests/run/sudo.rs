@@ -7,10 +7,10 @@ use std::{
     process::{Command, Stdio},
 };
 
-use sandwatch_tests::{Records, Scene, UID, json, wait_until};
+use sandwatch_tests::{Records, Scene, UID, assert_has, json, wait_until};
 
 use crate::{
-    assert_has, exits,
+    exits,
     host::{self, NO_PASSWORD},
     text,
 };

@@ -1,9 +1,8 @@
 //! An interactive program behaves as it does without sandwatch: as root, and through each mode of sudo.
 
-use sandwatch_tests::{Records, Scene, USER, json, wait_until};
+use sandwatch_tests::{Records, Scene, USER, assert_has, json, wait_until};
 
 use crate::{
-    assert_has,
     host::{self, NO_PASSWORD, PASSWORD},
     shell::{PROMPT, Shell},
 };
