@@ -3,7 +3,7 @@
 use sandwatch_core::model::{CallId, Via};
 use serde_json::{Value, json};
 
-use super::{Posted, json, mcp, tail};
+use super::{Posted, json, mcp};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Form {
@@ -38,7 +38,7 @@ impl Asking {
         let mut asking =
             Self { form: Form::of(via), inputs: Vec::new(), cwd: None, has_prompt: false };
         if via == Via::Remote {
-            let lines = posted.body.split(|byte| *byte == b'\n').map(tail::trimmed);
+            let lines = posted.body.split(|byte| *byte == b'\n').map(json::trimmed);
             let calls = lines.filter_map(json::parse).filter(|it| it["type"] == "call");
             asking.inputs = calls.map(|mut it| it["input"].take()).collect();
         } else if let Some(mut news) = json::parse(posted.body).filter(Value::is_object) {

@@ -7,10 +7,9 @@ use serde_json::Value;
 
 use super::{
     exec::{self, Exec, Fixed, below, chore, plumbing, users_code},
-    files,
     harness::{Harness, Launch, Problem},
+    paths::{self, Files},
     record::{self, Asked, Ended, Reading},
-    root::Root,
     typed,
 };
 
@@ -80,7 +79,7 @@ const CHORES: &[Fixed] = &[
 ];
 
 pub struct ClaudeCode {
-    root: Root,
+    files: Files,
     home: Option<PathBuf>,
     logs: Option<PathBuf>,
     hook_files: Vec<PathBuf>,
@@ -115,12 +114,12 @@ impl ClaudeCode {
             launch.in_home(".local/bin").map(|bin| bin.join("claude")),
         ];
         Self {
-            settings: launch.in_home(".claude.json").map(|path| files::text(&path)),
-            root: launch.root.clone(),
+            settings: launch.in_home(".claude.json").map(|path| paths::text(&path)),
+            files: launch.files.clone(),
             home,
             logs,
             hook_files,
-            state: state.iter().flatten().map(|path| files::text(path)).collect(),
+            state: state.iter().flatten().map(|path| paths::text(path)).collect(),
             temp: launch.temp_folders(&["CLAUDE_CODE_TMPDIR", "TMPDIR", "XDG_RUNTIME_DIR"]),
             project_inherited: launch.var(PROJECT_VAR).is_some(),
         }
@@ -267,7 +266,7 @@ impl Harness for ClaudeCode {
     }
 
     fn hints(&self, exec: &Exec) -> Option<Hints> {
-        wrapper(exec, &self.root)
+        wrapper(exec, &self.files)
             .or_else(|| self.hook_or_server(exec))
             .or_else(|| housekeeping(exec))
     }
@@ -333,7 +332,7 @@ fn unwrap_eval(script: &str) -> Option<(String, String)> {
     before.ends_with(" eval").then_some((command, file))
 }
 
-fn wrapper(exec: &Exec, root: &Root) -> Option<Hints> {
+fn wrapper(exec: &Exec, files: &Files) -> Option<Hints> {
     if let Some([listen, connect]) = exec.args_of("socat").as_deref() {
         let relays =
             connect.starts_with("UNIX-CONNECT:") && is_temp_entry(exec::file_name(connect));
@@ -347,7 +346,7 @@ fn wrapper(exec: &Exec, root: &Root) -> Option<Hints> {
     if command == LIST_VARIABLES {
         return Some(users_code(Origin::Harness));
     }
-    let mut scratch = vec![files::text(&files::resolve(root, Path::new(&file))), file];
+    let mut scratch = vec![paths::text(&paths::resolve(&**files, Path::new(&file))), file];
     scratch.dedup();
     // The shell that holds the `eval` runs the command's builtins itself.
     let plumbing = depth > 0 || exec.script().is_none();

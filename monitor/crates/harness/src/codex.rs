@@ -9,11 +9,10 @@ use serde_json::Value;
 
 use super::{
     exec::{self, Exec, Fixed, below, chore, users_code},
-    files,
     harness::{Harness, Launch, Problem},
     json,
+    paths::{self, Files},
     record::{self, Asked, Ended, Reading},
-    root::Root,
     typed,
 };
 
@@ -78,7 +77,7 @@ impl Codex {
         let projects =
             launch.cwd.ancestors().take(MAX_ANCESTORS).map(|folder| folder.join(".codex"));
         for folder in projects.chain(home.clone()).chain(["/etc/codex".into()]) {
-            configured.read(&launch.root, &folder);
+            configured.read(&launch.files, &folder);
         }
         let folders = [home.clone(), Some(launch.cwd.join(".codex"))];
         let hook_files = launch.files_in(&folders, &["hooks.json", "config.toml"]);
@@ -86,10 +85,10 @@ impl Codex {
         Self {
             logs,
             hook_files,
-            state: state.iter().flatten().map(|path| files::text(path)).collect(),
+            state: state.iter().flatten().map(|path| paths::text(path)).collect(),
             temp: launch.temp_folders(&["TMPDIR"]),
             configured,
-            outer_call: launch.var(CALL_VAR).map(files::text),
+            outer_call: launch.var(CALL_VAR).map(paths::text),
         }
     }
 }
@@ -332,9 +331,9 @@ fn housekeeping(exec: &Exec) -> Option<Hints> {
 
 impl Configured {
     /// Codex itself reports a file that is not valid.
-    fn read(&mut self, root: &Root, folder: &Path) {
-        let hooks = files::read_config(root, &folder.join("hooks.json"));
-        let config = files::read_config(root, &folder.join("config.toml"));
+    fn read(&mut self, files: &Files, folder: &Path) {
+        let hooks = paths::read_config(&**files, &folder.join("hooks.json"));
+        let config = paths::read_config(&**files, &folder.join("config.toml"));
         let hooks = hooks.and_then(|text| json::parse(text.as_bytes())).unwrap_or_default();
         let config: Value = config.and_then(|text| toml::from_str(&text).ok()).unwrap_or_default();
         let groups = members(&hooks["hooks"]).chain(members(&config["hooks"])).flat_map(members);

@@ -8,8 +8,9 @@ use sandwatch_core::model::{
 };
 use serde_json::Value;
 
-use super::{install, json};
+use super::json;
 
+const MAX_VERSION: usize = 32;
 /// How many commands each collection holds.
 const MOST: usize = 1024;
 /// The bytes of commands that ran and that no record holds yet.
@@ -18,6 +19,14 @@ const MAX_RAN_BYTES: usize = 1 << 20;
 const COMMAND_FIELDS: &[&str] = &["argv", "cmd", "command", "script"];
 /// The same for fields that may hold a call's arguments as JSON text.
 const ARGUMENT_FIELDS: &[&str] = &["arg", "input", "param"];
+
+/// It is the sandbox's text and goes into alerts, so it must look like nothing else.
+pub fn is_version(text: &str) -> bool {
+    text.len() <= MAX_VERSION
+        && text.starts_with(|c: char| c.is_ascii_digit())
+        && text.contains('.')
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || ".+-".contains(c))
+}
 
 /// What a log's records have shown since they were last asked.
 #[derive(Default)]
@@ -29,7 +38,7 @@ pub struct Notes {
 
 impl Notes {
     pub fn version(&mut self, harness: &'static str, version: Option<&str>) {
-        if let Some(version) = version.filter(|it| install::is_version(it)) {
+        if let Some(version) = version.filter(|it| is_version(it)) {
             self.version = Some((harness, version.to_owned()));
         }
     }

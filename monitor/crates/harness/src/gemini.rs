@@ -11,10 +11,9 @@ use serde_json::Value;
 
 use super::{
     exec::{self, Exec, below, chore, users_code},
-    files,
     harness::{Harness, Launch, Problem},
+    paths::{self, Files},
     record::{self, Asked, Ended, Reading},
-    root::Root,
     typed,
 };
 
@@ -61,7 +60,7 @@ const GRAPHICS_PROBES: &[(&str, &[&str])] = &[
 type Reported = (SessionId, Option<String>, Option<String>);
 
 pub struct GeminiCli {
-    root: Root,
+    files: Files,
     logs: Option<PathBuf>,
     hook_files: Vec<PathBuf>,
     /// Folders that are its own.
@@ -81,8 +80,8 @@ impl GeminiCli {
         let folders = [config.clone(), Some(launch.cwd.join(".gemini"))];
         Self {
             hook_files: launch.files_in(&folders, &["settings.json"]),
-            root: launch.root.clone(),
-            state: config.iter().chain(&logs).map(|path| files::text(path)).collect(),
+            files: launch.files.clone(),
+            state: config.iter().chain(&logs).map(|path| paths::text(path)).collect(),
             logs,
             temp: launch.temp_folders(&["TMPDIR"]),
             inherited: [HOOK_VAR, CHILD_VAR]
@@ -174,8 +173,8 @@ impl Harness for GeminiCli {
     }
 
     fn hints(&self, exec: &Exec) -> Option<Hints> {
-        wrapper(exec, &self.root)
-            .or_else(|| typed_wrapper(exec, &self.root))
+        wrapper(exec, &self.files)
+            .or_else(|| typed_wrapper(exec, &self.files))
             .or_else(|| housekeeping(exec))
             .or_else(|| self.hook_or_server(exec))
     }
@@ -253,20 +252,20 @@ fn status(call: &Value) -> Option<Status> {
     }
 }
 
-fn wrapper(exec: &Exec, root: &Root) -> Option<Hints> {
+fn wrapper(exec: &Exec, files: &Files) -> Option<Hints> {
     let (_, rest) =
         exec.shell_command()?.strip_prefix("shopt -u ")?.split_once("; _bgpids_file=")?;
     let (file, rest) = rest.split_once("\n(\n  trap 'jobs -p > \"$_bgpids_file\"' EXIT\n")?;
     let command = rest.strip_suffix("\n)\n__code=$?\nexit $__code")?;
-    wrapped(exec, command, file, root)
+    wrapped(exec, command, file, files)
 }
 
-fn typed_wrapper(exec: &Exec, root: &Root) -> Option<Hints> {
+fn typed_wrapper(exec: &Exec, files: &Files) -> Option<Hints> {
     let (_, rest) = exec.script()?.strip_prefix("shopt -u ")?.split_once("; {\n")?;
     let (command, file) =
         rest.strip_suffix("; exit $__code")?.rsplit_once("\n}\n__code=$?; pwd > ")?;
     let errand = Some(typed::errand(exec, "shell_history", "GEMINI_SESSION_ID"));
-    Some(Hints { errand, ..wrapped(exec, command, file, root)? })
+    Some(Hints { errand, ..wrapped(exec, command, file, files)? })
 }
 
 /// The command in the message with which it tells the model what the user ran.
@@ -278,9 +277,9 @@ fn typed_command(record: &Value) -> Option<String> {
 }
 
 /// `file` is the wrapper's own, as a shell's word.
-fn wrapped(exec: &Exec, command: &str, file: &str, root: &Root) -> Option<Hints> {
+fn wrapped(exec: &Exec, command: &str, file: &str, files: &Files) -> Option<Hints> {
     let file = shlex::split(file)?.pop()?;
-    let mut scratch = vec![files::text(&files::resolve(root, Path::new(&file))), file];
+    let mut scratch = vec![paths::text(&paths::resolve(&**files, Path::new(&file))), file];
     scratch.dedup();
     let plumbing = exec.script().is_none();
     Some(Hints { command: Some(command.to_owned()), scratch, plumbing, ..Hints::default() })

@@ -8,7 +8,12 @@ use std::{
 use sandwatch_core::model::Hints;
 use serde_json::Value;
 
-use super::{INHERITED, VARIABLES, exec::Exec, files, record::Reading, root::Root};
+use super::{
+    INHERITED, VARIABLES,
+    exec::Exec,
+    paths::{self, Files},
+    record::Reading,
+};
 
 /// What is wrong with a line. Being static, it can't hold the line's text.
 pub type Problem = &'static str;
@@ -62,16 +67,16 @@ pub trait Harness: Send {
 pub struct Launch<'a> {
     env: &'a [(OsString, OsString)],
     pub cwd: PathBuf,
-    pub root: Root,
+    pub files: Files,
 }
 
 impl<'a> Launch<'a> {
-    pub fn new(env: &'a [(OsString, OsString)], cwd: &Path, root: Root) -> Self {
-        Self { env, cwd: files::resolve(&root, cwd), root }
+    pub fn new(env: &'a [(OsString, OsString)], cwd: &Path, files: Files) -> Self {
+        Self { env, cwd: paths::resolve(&*files, cwd), files }
     }
 
     pub fn resolve(&self, path: &Path) -> PathBuf {
-        files::resolve(&self.root, path)
+        paths::resolve(&*self.files, path)
     }
 
     /// An empty variable counts as unset.
@@ -109,6 +114,6 @@ impl<'a> Launch<'a> {
     /// `/tmp` and the folders in these variables, as events spell them.
     pub fn temp_folders(&self, names: &[&str]) -> Vec<String> {
         let set = names.iter().filter_map(|name| self.path(name));
-        set.chain([self.resolve(Path::new("/tmp"))]).map(|path| files::text(&path)).collect()
+        set.chain([self.resolve(Path::new("/tmp"))]).map(|path| paths::text(&path)).collect()
     }
 }

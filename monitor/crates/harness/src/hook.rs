@@ -1,15 +1,12 @@
 //! What a harness tells its hooks. Each piece of news is restated as the record that the harness would log for it and
 //! read by that harness's file, so a call has the same id, session and intent from both.
 
-use std::path::Path;
-
 use sandwatch_core::model::{Input, Status, Time, Via};
 use serde_json::{Value, json};
 
 use super::{
-    Calls, Posted, Received, Refusal, json,
-    record::{self, Clock, Context, Ended, Reading},
-    root::Root,
+    Ingest, Posted, Received, Refusal, json,
+    record::{self, Clock, Ended, Reading},
 };
 
 pub const ROUTE: &str = "/v1/hook/";
@@ -79,7 +76,7 @@ impl Kind {
     }
 }
 
-pub fn receive(calls: &mut Calls, posted: &Posted) -> Result<Received, Refusal> {
+pub fn receive(ingest: &mut Ingest, posted: &Posted) -> Result<Received, Refusal> {
     let bad = |problem: &str| Refusal { status: 400, problem: problem.into() };
     let news = json::parse(posted.body).filter(|news| news["hook_event_name"].is_string());
     let news = news.ok_or_else(|| {
@@ -87,20 +84,18 @@ pub fn receive(calls: &mut Calls, posted: &Posted) -> Result<Received, Refusal> 
     })?;
     let kind = Kind::of(posted.route.strip_prefix(ROUTE).unwrap_or_default(), &news);
     let found = kind.and_then(|kind| {
-        Some((kind, calls.harnesses.iter().find(|harness| harness.name() == kind.name())?))
+        Some((kind, ingest.harnesses.iter().find(|harness| harness.name() == kind.name())?))
     });
     let (kind, harness) =
         found.ok_or_else(|| Refusal { status: 404, problem: "there is no such harness".into() })?;
     let session = record::name(&news["session_id"]).ok_or_else(|| bad("it names no session"))?;
 
-    let root = calls.hosted.as_ref().map_or(Root::Own, |hosted| hosted.root.clone());
-    let mut context = Context::new(session.as_str().into(), Path::new(&calls.follower.cwd), root);
+    let mut context = ingest.context(&session);
     let mut inputs = Vec::new();
     let mut log = Reading { context: &mut context, clock: Clock::at(posted.now), out: &mut inputs };
     log.enter(&Value::Null, &news["cwd"]);
     // Codex tells its hooks no exit code, and Gemini CLI not which of two equal calls has ended. Their logs do.
-    let log_ends_it = kind != Kind::Claude
-        && calls.follower.formats().into_iter().any(|format| format == kind.name());
+    let log_ends_it = kind != Kind::Claude && ingest.logged.contains(&kind.name());
     let id = &kind.id(&news, log_ends_it.then_some(posted.now));
     match news["hook_event_name"].as_str().unwrap_or_default() {
         "PreToolUse" | "BeforeTool" => {
@@ -135,6 +130,6 @@ pub fn receive(calls: &mut Calls, posted: &Posted) -> Result<Received, Refusal> 
             _ => {}
         }
     }
-    calls.note(kind.name());
+    ingest.hooked = Some(kind.name());
     Ok(Received { inputs, content_type: "application/json", reply: Vec::new() })
 }

@@ -45,6 +45,11 @@ pub fn problem(text: &[u8], otherwise: &'static str) -> &'static str {
     if is_modest(text) { otherwise } else { "it holds more than a million JSON values" }
 }
 
+/// A line without a byte order mark, a carriage return or other white space around it.
+pub fn trimmed(line: &[u8]) -> &[u8] {
+    line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii()
+}
+
 pub fn parse(line: &[u8]) -> Option<Value> {
     if !is_modest(line) {
         return None;

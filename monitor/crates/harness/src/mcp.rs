@@ -4,7 +4,7 @@ use sandwatch_core::model::{Call, CallId, CallResult, Input, Intent, KeyPlace, S
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Calls, Posted, Received, Refusal, json, record, said};
+use super::{Ingest, Posted, Received, Refusal, json, record, said};
 
 pub const ROUTE: &str = "/v1/mcp";
 /// The reply by which the proxy knows a monitor.
@@ -33,7 +33,7 @@ pub enum News {
     },
 }
 
-pub fn receive(_: &mut Calls, posted: &Posted) -> Result<Received, Refusal> {
+pub fn receive(_: &mut Ingest, posted: &Posted) -> Result<Received, Refusal> {
     let refusal = |problem: &str| Refusal { status: 400, problem: problem.into() };
     let name = |text: String| {
         record::name(&text.into()).ok_or_else(|| refusal("an id or a name is empty or too long"))

@@ -1,8 +1,24 @@
 //! Calls that are posted to the monitor rather than logged.
 
-use sandwatch_core::model::{Input, Time, Via};
+use std::path::Path;
 
-use super::Calls;
+use sandwatch_core::model::{Input, Steps, Time, Via};
+
+use super::{harness::Harness, otlp::Finished, paths::Files, record::Context};
+
+/// What is known of the sandbox that a request is about.
+pub struct Ingest<'a> {
+    pub harnesses: &'a [Box<dyn Harness>],
+    /// What relative paths start from.
+    pub cwd: &'a Path,
+    pub files: Files,
+    pub steps: Steps,
+    /// The harnesses whose logs are being followed.
+    pub logged: &'a [&'static str],
+    pub finished: &'a mut Finished,
+    /// Set to the harness whose hook sent the request.
+    pub hooked: Option<&'static str>,
+}
 
 pub struct Posted<'a> {
     pub route: &'a str,
@@ -25,7 +41,7 @@ pub struct Refusal {
     pub problem: String,
 }
 
-type Handler = fn(&mut Calls, &Posted) -> Result<Received, Refusal>;
+type Handler = fn(&mut Ingest, &Posted) -> Result<Received, Refusal>;
 
 /// A route that ends in a slash also stands for those below it.
 const ROUTES: &[(&str, Via, Handler)] = &[
@@ -54,10 +70,24 @@ pub fn may_hold_calls(via: Via, body: Option<&[u8]>) -> bool {
     via != Via::Otlp || body.is_some_and(holds)
 }
 
-impl Calls {
+impl Ingest<'_> {
+    pub(crate) fn context(&self, session: &str) -> Context {
+        Context::new(session.into(), self.cwd, self.files.clone())
+    }
+
     pub fn receive(&mut self, posted: &Posted) -> Result<Received, Refusal> {
         let unknown = || Refusal { status: 404, problem: "there is no such route".into() };
         let (.., handler) = find(posted.route).ok_or_else(unknown)?;
         handler(self, posted)
     }
+}
+
+/// Decodes a request about a sandbox that has no files.
+#[cfg(test)]
+pub fn receive(posted: &Posted) -> Result<Received, Refusal> {
+    let files: Files = std::sync::Arc::new(sandwatch_core::model::file_view::NoFiles);
+    let cwd = Path::new("/");
+    let harnesses = &crate::harnesses(&crate::Launch::new(&[], cwd, files.clone()));
+    let (steps, finished) = (Steps::default(), &mut Finished::default());
+    Ingest { harnesses, cwd, files, steps, logged: &[], finished, hooked: None }.receive(posted)
 }

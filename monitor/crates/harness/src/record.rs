@@ -17,10 +17,9 @@ use serde_json::Value;
 
 use super::{
     drift::Notes,
-    files,
     harness::Problem,
     json::{self, CUT, MAX_COMMAND, VALUE_COST},
-    root::Root,
+    paths::{self, Files},
 };
 
 const MAX_NAME: usize = 1024;
@@ -160,13 +159,13 @@ pub struct Context {
     pub open: VecDeque<(CallId, bool)>,
     /// Each script that outlasted its call's output, under the other names that the log has for it. Newest first.
     pub aliases: VecDeque<(String, CallId)>,
-    pub root: Root,
+    pub files: Files,
     pub notes: Notes,
     pub dating: Dating,
 }
 
 impl Context {
-    pub fn new(session: SessionId, cwd: &Path, root: Root) -> Self {
+    pub fn new(session: SessionId, cwd: &Path, files: Files) -> Self {
         let (open, aliases) = Default::default();
         Self {
             session,
@@ -174,7 +173,7 @@ impl Context {
             harness: None,
             open,
             aliases,
-            root,
+            files,
             notes: Notes::default(),
             dating: Dating::default(),
         }
@@ -288,16 +287,16 @@ impl Reading<'_> {
         let (mut paths, mut bytes) = (Vec::new(), 0);
         for (index, given) in given.into_iter().enumerate() {
             let absolute = self.context.cwd.join(given);
-            let normal = files::normalise(&absolute);
+            let normal = paths::normalise(&absolute);
             bytes += normal.as_os_str().len();
             if index == MAX_PATHS || bytes > MAX_PATH_BYTES {
                 paths.push(CUT.to_owned());
                 break;
             }
-            paths.push(files::text(&normal));
+            paths.push(paths::text(&normal));
             if index < MAX_RESOLVED && absolute.as_os_str().len() <= MAX_PATH {
-                let resolved = files::resolve(&self.context.root, &absolute);
-                paths.extend((resolved != normal).then(|| files::text(&resolved)));
+                let resolved = paths::resolve(&*self.context.files, &absolute);
+                paths.extend((resolved != normal).then(|| paths::text(&resolved)));
             }
         }
         paths

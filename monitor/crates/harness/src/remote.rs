@@ -1,17 +1,15 @@
 //! Native records that are posted.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::Arc};
 
-use sandwatch_core::model::{Input, Time, Via};
+use sandwatch_core::model::{Input, Time, Via, file_view::NoFiles};
 use serde_json::Value;
 
 use super::{
-    Calls, Posted, Received, Refusal,
+    Ingest, Posted, Received, Refusal,
     harness::Problem,
     json, native,
     record::{self, Clock, Context, Reading},
-    root::Root,
-    tail,
 };
 
 /// As many as the engine keeps calls.
@@ -26,8 +24,8 @@ pub struct Addressed {
     pub body: Vec<u8>,
 }
 
-pub fn receive(calls: &mut Calls, posted: &Posted) -> Result<Received, Refusal> {
-    let mut context = calls.context(SESSION);
+pub fn receive(ingest: &mut Ingest, posted: &Posted) -> Result<Received, Refusal> {
+    let mut context = ingest.context(SESSION);
     let mut inputs = Vec::new();
     let mut log = Reading { context: &mut context, clock: Clock::at(posted.now), out: &mut inputs };
     each_record(posted.body, |_, _, record| read(record, &mut log))?;
@@ -45,7 +43,7 @@ pub fn receive(calls: &mut Calls, posted: &Posted) -> Result<Received, Refusal> 
 /// Checks every line, so that a request is taken whole or not at all. `default` is for records that name no sandbox.
 pub fn by_sandbox(body: &[u8], default: Option<&str>) -> Result<Vec<Addressed>, Refusal> {
     let mut groups: Vec<Addressed> = Vec::new();
-    let mut context = Context::new(SESSION.into(), "/".as_ref(), Root::Unknown);
+    let mut context = Context::new(SESSION.into(), "/".as_ref(), Arc::new(NoFiles));
     let clock = Clock::at(Time::default());
     each_record(body, |line, bytes, record| {
         let named = match &record["sandbox"] {
@@ -68,7 +66,7 @@ fn each_record(
     body: &[u8],
     mut take: impl FnMut(usize, &[u8], Value) -> Result<(), Problem>,
 ) -> Result<(), Refusal> {
-    let lines = body.split(|byte| *byte == b'\n').map(tail::trimmed).zip(1..);
+    let lines = body.split(|byte| *byte == b'\n').map(json::trimmed).zip(1..);
     for (count, (line, number)) in lines.filter(|(line, _)| !line.is_empty()).enumerate() {
         if count == MAX_RECORDS {
             let problem = format!("a request has at most {MAX_RECORDS} records");
@@ -95,14 +93,6 @@ fn read(mut record: Value, log: &mut Reading) -> Result<(), Problem> {
     native::take(&record, log)
 }
 
-impl Calls {
-    /// For records from outside the sandbox, whose paths are inside it.
-    pub(super) fn context(&self, session: &str) -> Context {
-        let root = self.hosted.as_ref().map_or(Root::Own, |hosted| hosted.root.clone());
-        Context::new(session.into(), &self.follower.cwd, root)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -113,7 +103,7 @@ mod tests {
     fn a_record_takes_the_time_of_its_arrival() {
         let (now, body) = (Time(1 << 50), CALL.as_bytes());
         let posted = Posted { route: "/v1/calls", content_type: "", body, now };
-        let inputs = Calls::inside(&[]).receive(&posted).unwrap().inputs;
+        let inputs = crate::received::receive(&posted).unwrap().inputs;
         assert!(
             matches!(&inputs[..], [Input::Call(it)] if (it.time, it.via) == (now, Via::Remote))
         );

@@ -11,9 +11,9 @@ use sandwatch_core::model::{Input, LogNews, Time, Via};
 use serde_json::{Map, Value};
 
 use super::{
-    Calls, Posted, Received, Refusal,
+    Ingest, Posted, Received, Refusal,
     json::MOST_VALUES,
-    record::{Clock, Context, Reading},
+    record::{Clock, Reading},
 };
 pub use claude_code::Finished;
 
@@ -93,28 +93,27 @@ fn malformed(encoding: &str) -> Refusal {
     Refusal { status: 400, problem: format!("the body is not an OTLP export in {encoding}") }
 }
 
-pub fn traces(calls: &mut Calls, posted: &Posted) -> Result<Received, Refusal> {
-    receive(calls, posted, Signal::Traces)
+pub fn traces(ingest: &mut Ingest, posted: &Posted) -> Result<Received, Refusal> {
+    receive(ingest, posted, Signal::Traces)
 }
 
-pub fn logs(calls: &mut Calls, posted: &Posted) -> Result<Received, Refusal> {
-    receive(calls, posted, Signal::Logs)
+pub fn logs(ingest: &mut Ingest, posted: &Posted) -> Result<Received, Refusal> {
+    receive(ingest, posted, Signal::Logs)
 }
 
-fn receive(calls: &mut Calls, posted: &Posted, signal: Signal) -> Result<Received, Refusal> {
-    let mut context =
-        Context::new(SESSION.into(), &calls.follower.cwd, calls.follower.root().clone());
+fn receive(ingest: &mut Ingest, posted: &Posted, signal: Signal) -> Result<Received, Refusal> {
+    let mut context = ingest.context(SESSION);
     let (mut inputs, mut said, mut trouble) = (Vec::new(), Vec::new(), None);
     // A refused request leaves no trace, since it may be sent again in parts.
-    let mut finished = calls.finished.clone();
+    let mut finished = ingest.finished.clone();
     let mut reading =
         Reading { context: &mut context, clock: Clock::at(posted.now), out: &mut inputs };
     let mut take = |item: Item| {
         // Before anything is worked out from them, since the wall clock may have stepped between the two.
-        let steady = |time| calls.steps.steady(time, posted.now);
+        let steady = |time| ingest.steps.steady(time, posted.now);
         let item = Item { start: item.start.map(steady), end: item.end.map(steady), ..item };
         let before = reading.out.len();
-        let read = claude_code::read(&item, &calls.harnesses, &mut finished, &mut reading)
+        let read = claude_code::read(&item, ingest.harnesses, &mut finished, &mut reading)
             .or_else(|| gen_ai::read(&item, &mut reading));
         trouble = trouble.or(read.and_then(Result::err));
         said.extend(reading.out.extract_if(before.., |it| matches!(it, Input::Said(_))));
@@ -129,7 +128,7 @@ fn receive(calls: &mut Calls, posted: &Posted, signal: Signal) -> Result<Receive
             return Err(Refusal { status: 415, problem });
         }
     };
-    calls.finished = finished;
+    *ingest.finished = finished;
     inputs.append(&mut said);
     for input in &mut inputs {
         match input {

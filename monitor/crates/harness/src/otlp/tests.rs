@@ -1,22 +1,16 @@
-use std::path::Path;
-
 use proptest::{collection::vec, prelude::any, proptest};
 use prost::encoding::{bytes, fixed64};
 use sandwatch_core::model::{Command, Input, Intent, Time};
 use serde_json::{Value, json};
 
 use super::{JSON, PROTOBUF};
-use crate::{Calls, Posted, Received, Refusal};
+use crate::{Exec, Posted, Received, Refusal, received::receive};
 
 const START: u64 = 1_700_000_000_000_000_000;
 
-fn calls() -> Calls {
-    Calls::new(&[], &[], Path::new("/")).unwrap()
-}
-
 fn post(route: &str, content_type: &str, body: &[u8]) -> Result<Received, Refusal> {
     let now = Time(jiff::Timestamp::now().as_microsecond());
-    calls().receive(&Posted { route, content_type, body, now })
+    receive(&Posted { route, content_type, body, now })
 }
 
 fn status(content_type: &str, body: &[u8]) -> u16 {
@@ -132,7 +126,7 @@ fn bad_and_oversized_requests_are_refused() {
 fn only_an_endpoint_at_the_door_announces_late_calls() {
     let delay = |env: &[&str]| {
         let env: Vec<String> = env.iter().map(|it| format!("OTEL_{it}")).collect();
-        calls().hints("", &[], &env).export_delay
+        super::export_delay(&Exec { argv: &[], env: &env })
     };
     let door = "EXPORTER_OTLP_TRACES_ENDPOINT=http://127.83.87.1:4318/v1/traces";
     assert_eq!(delay(&[door]), Some(5000));
@@ -172,12 +166,10 @@ fn fuzzed_exports_are_read_or_refused() {
         json!({"resourceSpans": [{"scopeSpans": [{"spans": [item]}]}]}).to_string().into(),
         json!({"resourceLogs": [{"scopeLogs": [{"logRecords": [item]}]}]}).to_string().into(),
     ];
-    let mut calls = calls();
     sandwatch_fuzz::run("otlp", &samples, |body| {
         for route in ["/v1/traces", "/v1/logs"] {
             for content_type in [PROTOBUF, JSON] {
-                let answer =
-                    calls.receive(&Posted { route, content_type, body, now: Time(1 << 51) });
+                let answer = receive(&Posted { route, content_type, body, now: Time(1 << 51) });
                 assert!(matches!(answer.map_err(|it| it.status), Ok(_) | Err(400 | 413)));
             }
         }

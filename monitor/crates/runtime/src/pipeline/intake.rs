@@ -12,7 +12,7 @@ use sandwatch_core::model::{
     Detail, Exec, FileAccess, Guarded, Input, Observation, ProcessId, Proto, Seen, Time, Verdict,
     runtime, text,
 };
-use sandwatch_harness::{LogOpen, LogPlace, Opened, SESSION_TOKENS, Touch, Unproven};
+use sandwatch_harness::SESSION_TOKENS;
 use sandwatch_linux::{
     egress::Lookups,
     kernel::cgroups,
@@ -20,6 +20,7 @@ use sandwatch_linux::{
 };
 
 use super::{Walls, watch::Edges, watched::Watched};
+use crate::logs::{LogOpen, LogPlace, Opened, Touch, Unproven};
 
 /// A runtime executes itself anew at most this often before the container's first program.
 const RUNTIME_STAGES: u8 = 3;

@@ -13,7 +13,6 @@ use sandwatch_core::{
     model::{Action, FileSensor, Input, PolicySource, Resource, SandboxInfo},
     policy::{Mode, Policy},
 };
-use sandwatch_harness::Calls;
 use sandwatch_linux::{
     egress::Rules,
     kernel::{Hold, Wishes, cgroups, key_of},
@@ -27,6 +26,7 @@ use super::{
     watched::{Terms, Watched},
 };
 use crate::control::Server;
+use crate::logs::Calls;
 
 pub struct Setup {
     pub sandbox: SandboxInfo,

@@ -12,7 +12,6 @@ use sandwatch_core::{
     policy::Mode,
     redact::Redactor,
 };
-use sandwatch_harness::{Calls, HostLogs};
 use sandwatch_linux::{
     egress::{Gate, Rules},
     kernel::{Key, cgroups, key_of},
@@ -28,6 +27,7 @@ use super::{
     shared::{Bookmark, Ledger, Sharing},
     watch::Edges,
 };
+use crate::logs::{Calls, HostLogs};
 
 /// A flood gives one `loss` event this often.
 const LOSS_EVERY: Duration = Duration::from_secs(1);

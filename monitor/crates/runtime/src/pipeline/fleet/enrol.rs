@@ -4,7 +4,6 @@ use std::{collections::BTreeSet, path::Path, sync::Arc};
 
 use anyhow::Result;
 use sandwatch_core::model::{Action, Identity, Input, SandboxInfo, Workload, runtime};
-use sandwatch_harness::Calls;
 use sandwatch_linux::{
     egress::{Rules, Saved},
     kernel::{Key, cgroups, key_of},
@@ -13,6 +12,7 @@ use sandwatch_linux::{
 };
 
 use super::{Fleet, adopt, checkpoint::Checkpoint, plan::Profile};
+use crate::logs::Calls;
 use crate::pipeline::{
     flow::Flow,
     watch::{Edges, Sandboxes},

@@ -4,8 +4,9 @@
 
 use std::collections::VecDeque;
 
+use sandwatch_core::model::file_view::FileView;
 use sandwatch_core::model::{FileId, Time};
-use sandwatch_harness::View;
+use sandwatch_linux::files::Root;
 
 const MAX_FILE_BYTES: u64 = 64 << 10;
 /// So that a sandbox which rewrites a `.env` in a loop can't keep the monitor busy.
@@ -26,7 +27,7 @@ impl Contents {
     /// The text of the file that was opened, unless it has been read as it is now.
     pub fn read(
         &mut self,
-        view: &View,
+        view: &Root,
         path: &str,
         inode: u64,
         size: u64,
@@ -44,6 +45,7 @@ impl Contents {
         self.read.push_front(version);
         self.read.truncate(MAX_FILES);
         self.spent = (second, spent);
-        view.read(path, inode, size)
+        let bytes = view.read(path, Some(inode), size).filter(|bytes| !bytes.contains(&0))?;
+        Some(String::from_utf8_lossy(&bytes).into_owned())
     }
 }

@@ -2,11 +2,12 @@
 
 use std::{fs, os::unix::fs::MetadataExt};
 
+use sandwatch_core::model::file_view::FileView;
 use sandwatch_core::{model::FileId, policy::secrets::environ_of};
-use sandwatch_harness::View;
+use sandwatch_linux::files::Root;
 
 /// `reader` is a pid of the monitor's namespace. The path has one of whichever namespace its procfs shows.
-pub fn is_anothers(path: &str, file: FileId, reader: u32, view: &View) -> bool {
+pub fn is_anothers(path: &str, file: FileId, reader: u32, view: &Root) -> bool {
     let Some(target) = environ_of(path).filter(|target| *target != reader) else { return false };
     if fs::metadata("/proc").is_ok_and(|own| own.dev() == file.device) {
         return true;

@@ -7,11 +7,12 @@ mod scan;
 mod trail;
 
 use programs::Programs;
+use sandwatch_core::model::file_view::FileView;
 use sandwatch_core::{
     model::{Detail, FileKind, FileOp, ProcessId, Secret},
     policy::secrets::{Layout, Listed, is_env_file},
 };
-use sandwatch_harness::View;
+use sandwatch_linux::files::Root;
 use sandwatch_linux::sensor::{Reading, Subject};
 pub use trail::Trail;
 
@@ -22,7 +23,7 @@ const MOST_HOMES: usize = 16;
 
 #[derive(Default)]
 pub struct Finder {
-    view: View,
+    view: Root,
     layout: Layout,
     /// The work folder and the homes that `layout` was made from.
     asked: (String, Vec<String>),
@@ -39,7 +40,7 @@ impl Finder {
 /// What a path is judged by.
 #[derive(Clone, Copy)]
 pub struct Ground<'a> {
-    view: &'a View,
+    view: &'a Root,
     layout: &'a Layout,
     listed: &'a Listed,
 }
@@ -57,7 +58,7 @@ impl Watched {
         let (view, asked) = (self.calls.view(), self.work_and_homes());
         let is_hosted = self.info().is_hosted;
         let (finder, trail) = (&mut self.intake.secrets, &mut self.notes.secrets);
-        if !is_policy_new && view.is(&finder.view) && asked == finder.asked {
+        if !is_policy_new && view == finder.view && asked == finder.asked {
             return;
         }
         let others = if is_hosted { view.homes() } else { Vec::new() };

@@ -3,11 +3,12 @@
 use std::{collections::BTreeMap, rc::Rc};
 
 use monitor_common::records::flag;
+use sandwatch_core::model::file_view::FileView;
 use sandwatch_core::{
     model::{Exec, Time},
     policy::secrets::owners::{self, Invocation},
 };
-use sandwatch_harness::View;
+use sandwatch_linux::files::Root;
 use sandwatch_linux::sensor::Subject;
 
 use super::Ground;
@@ -50,7 +51,7 @@ impl Programs {
         }
     }
 
-    pub fn execed(&mut self, who: Subject, exe: &str, exec: &Exec, env: &[String], view: &View) {
+    pub fn execed(&mut self, who: Subject, exe: &str, exec: &Exec, env: &[String], view: &Root) {
         let may_own = owners::may_own(exe)
             && who.0.flags & flag::TRUNCATED == 0
             && exec.argv.iter().map(|word| word.len() + 1).sum::<usize>() <= MOST_ARGV_BYTES
@@ -96,7 +97,7 @@ impl Programs {
 }
 
 /// Pip is mostly run from a virtual environment that the session itself has made, so that is taken as it is.
-fn runs_its_own_script(it: &Invocation, view: &View, is_installed: impl Fn(&str) -> bool) -> bool {
+fn runs_its_own_script(it: &Invocation, view: &Root, is_installed: impl Fn(&str) -> bool) -> bool {
     let exists = |path: String| view.stat(&path).is_some();
     if let Some(module) = it.module() {
         // Python looks in the current folder first.

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use rustix::fs::FileType;
+use sandwatch_core::model::file_view::{EntryKind, FileView};
 use sandwatch_core::policy::secrets::{self, POD_TOKENS};
 
 use super::{Ground, Trail};
@@ -48,8 +48,8 @@ fn below(place: &str, at: &str, most: usize, ground: Ground, trail: &mut Trail) 
         let Some(found) = view.stat(&real) else { continue };
         let name = layout.secret_at(&path, listed);
         match (found.kind, name) {
-            (FileType::RegularFile, Some(name)) => trail.learn(&name, &real, found),
-            (FileType::Directory, _) => {
+            (EntryKind::File, Some(name)) => trail.learn(&name, &real, found),
+            (EntryKind::Folder, _) => {
                 for name in view.names(&real, most - taken) {
                     ahead.push_back((format!("{path}/{name}"), format!("{real}/{name}")));
                     taken += 1;

@@ -5,12 +5,11 @@ use std::{
     ffi::OsString,
 };
 
-use rustix::fs::FileType;
+use sandwatch_core::model::file_view::{EntryKind, FileStatus, FileView};
 use sandwatch_core::{
     model::{FileAccess, FileId, FileOp, Time, path::rest_of, text},
     policy::secrets::{is_env_file, is_work_env, moved_by},
 };
-use sandwatch_harness::Found;
 use serde::{Deserialize, Serialize};
 
 use super::Ground;
@@ -85,7 +84,7 @@ impl Trail {
     }
 
     /// A file keeps the first name that it is known by, so that no new name makes it another program's.
-    pub fn learn(&mut self, name: &str, path: &str, found: Found) {
+    pub fn learn(&mut self, name: &str, path: &str, found: FileStatus) {
         let FileId { device, inode } = found.id;
         if self.by_inode.len() >= MOST_FILES && !self.by_inode.contains_key(&inode) {
             return;
@@ -192,7 +191,7 @@ impl Trail {
         });
         let name = was.clone().or_else(|| layout.secret_at(path, listed));
         let file = (original.is_some() || name.is_some()).then(|| view.stat(path)).flatten();
-        let file = file.filter(|found| found.kind == FileType::RegularFile);
+        let file = file.filter(|found| found.kind == EntryKind::File);
         // Programs keep caches beside their credentials, whose renames would crowd out the rest.
         let original = original.filter(|_| was.is_some() || file.is_none());
         let carried = self.moved.iter().chain(&self.places).filter_map(|alias| {
@@ -211,7 +210,8 @@ impl Trail {
             self.moved.retain(|old| old.path != alias.path);
             push(&mut self.moved, alias);
         }
-        let is_made = |found: &Found| self.made.iter().any(|(_, inode)| *inode == found.id.inode);
+        let is_made =
+            |found: &FileStatus| self.made.iter().any(|(_, inode)| *inode == found.id.inode);
         if let Some((name, found)) = name.zip(file.filter(|found| !is_made(found))) {
             self.learn(&name, path, found);
         }

@@ -13,7 +13,7 @@ use sandwatch_core::{
     model::{SharedFile, text},
     policy::{files::path_of, shared::Shared},
 };
-use sandwatch_harness::Root;
+use sandwatch_linux::files::Root;
 
 /// Of the names in a folder that is moved or linked into place.
 const MOST_NAMES: usize = 512;

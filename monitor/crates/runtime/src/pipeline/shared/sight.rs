@@ -13,14 +13,15 @@ use sandwatch_core::{
         shared::{Kind, Shared},
     },
 };
-use sandwatch_harness::{Calls, Root};
 use sandwatch_history::store::shared::Fact;
+use sandwatch_linux::files::Root;
 use sandwatch_linux::sensor::Reading;
 
 use super::{
     Known, files,
     ledger::{Ledger, Touch},
 };
+use crate::logs::Calls;
 
 const MOST_ALIASES: usize = 64;
 const MOST_PATHS: usize = 4096;

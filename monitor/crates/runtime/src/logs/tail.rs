@@ -1,13 +1,13 @@
 //! The lines of a file that grows, and that may be truncated at any time.
 
+use sandwatch_harness::json::trimmed;
+use serde::{Deserialize, Serialize};
 use std::{
     fs::File,
     io,
     os::unix::fs::FileExt,
     time::{Duration, SystemTime},
 };
-
-use serde::{Deserialize, Serialize};
 
 /// A longer line is reported and skipped.
 pub const MAX_LINE: usize = 16 << 20;
@@ -205,9 +205,4 @@ impl Tail {
     pub fn has_unread(&self, file: &File) -> bool {
         file.metadata().is_ok_and(|found| found.len() > self.offset)
     }
-}
-
-/// A line without a byte order mark, a carriage return or other white space around it.
-pub fn trimmed(line: &[u8]) -> &[u8] {
-    line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii()
 }

@@ -3,7 +3,7 @@ use std::{fs, os::unix::fs::symlink};
 use proptest::prelude::*;
 
 use super::{Home, OPENER, call, finish, outline, poll};
-use crate::{Calls, LogPlace, follower::MAX_OPEN, tail::MAX_LINE};
+use crate::logs::{Calls, LogPlace, follower::MAX_OPEN, tail::MAX_LINE};
 
 const LOG: &str = "logs/a.jsonl";
 

@@ -1,9 +1,9 @@
 //! Each reader of calls, on inputs that are made from sound ones.
 
+use sandwatch_harness::Posted;
 use serde_json::json;
 
 use super::*;
-use crate::Posted;
 
 fn lines(records: &[Value]) -> String {
     records.iter().map(|record| record.to_string() + "\n").collect()

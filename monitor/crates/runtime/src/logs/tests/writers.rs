@@ -1,7 +1,7 @@
 use sandwatch_core::model::{Input, ProcessId, Time};
 
 use super::{Home, OPENER, call, now};
-use crate::{Calls, LogOpen, Unproven};
+use crate::logs::{Calls, LogOpen, Unproven};
 
 const LOG: &str = "logs/a.jsonl";
 const SECOND: ProcessId = ProcessId(8);

@@ -1,9 +1,10 @@
 use serde_json::json;
 
 use sandwatch_core::model::format::{FormatNews, Found};
+use sandwatch_linux::files::Root;
 
 use super::*;
-use crate::{install, root::Root};
+use crate::logs::install;
 
 const CLAUDE: &str = ".claude/projects/p/s.jsonl";
 const CODEX: &str = ".codex/sessions/rollout-1.jsonl";

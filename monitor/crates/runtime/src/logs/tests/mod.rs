@@ -20,10 +20,11 @@ use std::{
 };
 
 use sandwatch_core::model::{Call, CallResult, Hints, Input, Origin, ProcessId, Time};
+use sandwatch_linux::files;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Calls, LogOpen, files};
+use super::{Calls, LogOpen};
 
 const OPENER: ProcessId = ProcessId(7);
 

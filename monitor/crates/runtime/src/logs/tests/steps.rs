@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use sandwatch_core::model::{Input, Time};
+use sandwatch_harness::Posted;
 use serde_json::json;
 
 use super::{Home, now};
-use crate::{Calls, Posted};
+use crate::logs::Calls;
 
 /// In microseconds: a day and a tenth of a second, each way.
 const LEADS: [i64; 4] = [86_400_000_000, -86_400_000_000, 100_000, -100_000];

@@ -1,9 +1,9 @@
 use serde_json::{Value, json};
 
 use sandwatch_core::model::{Command, Intent, Via};
+use sandwatch_harness::Posted;
 
 use super::{Calls, Home, Input, call, now, outline, result};
-use crate::Posted;
 
 fn post(calls: &mut Calls, harness: &str, news: &Value) -> Result<Vec<Input>, u16> {
     let (route, body) = (format!("/v1/hook/{harness}"), news.to_string());

@@ -3,7 +3,7 @@ use std::{fs, os::unix::fs::symlink, process};
 use serde_json::json;
 
 use super::{Home, outline, poll};
-use crate::{Calls, IDLE_POLLS, IDLE_STRIDE, LogPlace};
+use crate::logs::{Calls, IDLE_POLLS, IDLE_STRIDE, LogPlace};
 
 fn record(id: &str) -> String {
     format!("{}\n", json!({"type": "call", "id": id, "tool": "t", "input": {"command": "hush"}}))

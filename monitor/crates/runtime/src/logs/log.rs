@@ -5,22 +5,24 @@ use std::{
     io,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use sandwatch_core::model::{CallId, Input, LogNews, ProcessId, SessionId, Time};
+use sandwatch_harness::{
+    Harness, Problem,
+    drift::Notes,
+    json, native,
+    record::{Clock, Context, Dating, Reading},
+};
+use sandwatch_linux::files::{self, Root};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
     LogOpen,
-    drift::Notes,
-    files,
     guard::Place,
-    harness::{Harness, Problem},
-    json, native,
-    record::{Clock, Context, Dating, Reading},
-    root::Root,
-    tail::{self, Line, Tail},
+    tail::{Line, Tail},
 };
 
 /// How much of a log's beginning is searched for a record that tells its format.
@@ -34,6 +36,7 @@ enum Handle {
 }
 
 pub struct Log {
+    root: Root,
     path: PathBuf,
     inode: u64,
     handle: Handle,
@@ -72,7 +75,13 @@ impl SavedLog {
             inode,
             handle: Handle::Closed,
             tail,
-            context: Context { harness, open, aliases, ..Context::new(session, &cwd, root) },
+            context: Context {
+                harness,
+                open,
+                aliases,
+                ..Context::new(session, &cwd, Arc::new(root.clone()))
+            },
+            root,
             format: self.format.as_deref().and_then(known),
             active: 1,
             places: Vec::new(),
@@ -90,7 +99,8 @@ impl Log {
             inode,
             handle: Handle::Closed,
             tail: Tail::from(size),
-            context: Context::new(session, cwd, root),
+            context: Context::new(session, cwd, Arc::new(root.clone())),
+            root,
             format: None,
             active: 0,
             places: Vec::new(),
@@ -99,11 +109,11 @@ impl Log {
 
     /// None for one that has been reported as unreadable.
     pub fn save(&self) -> Option<SavedLog> {
-        let Context { session, cwd, harness, open, aliases, root, .. } = &self.context;
+        let Context { session, cwd, harness, open, aliases, .. } = &self.context;
         (!matches!(self.handle, Handle::Lost)).then(|| SavedLog {
             path: files::text(&self.path),
             inode: self.inode,
-            namespace: root.namespace().map(|namespace| namespace.id),
+            namespace: self.root.namespace().map(|namespace| namespace.id),
             tail: self.tail.saved(),
             format: self.format.map(Into::into),
             session: session.clone(),
@@ -125,7 +135,7 @@ impl Log {
     }
 
     pub fn set_root(&mut self, root: Root) {
-        self.context.root = root;
+        (self.context.files, self.root) = (Arc::new(root.clone()), root);
     }
 
     pub fn with_file(mut self, file: File) -> Self {
@@ -146,11 +156,7 @@ impl Log {
     pub fn metadata(&self) -> Option<Metadata> {
         match &self.handle {
             Handle::Open(file) => file.metadata().ok(),
-            _ => files::open_inode(&self.context.root, &self.path, self.inode)
-                .ok()?
-                .0
-                .metadata()
-                .ok(),
+            _ => files::open_inode(&self.root, &self.path, self.inode).ok()?.0.metadata().ok(),
         }
     }
 
@@ -191,7 +197,7 @@ impl Log {
     }
 
     fn reopen(&mut self) -> io::Result<()> {
-        let (file, path) = files::open_inode(&self.context.root, &self.path, self.inode)?;
+        let (file, path) = files::open_inode(&self.root, &self.path, self.inode)?;
         (self.handle, self.path) = (Handle::Open(file), path);
         Ok(())
     }
@@ -289,7 +295,7 @@ fn sniff(file: &File, harnesses: &[Box<dyn Harness>]) -> Option<&'static str> {
     let mut head = vec![0; SNIFF];
     let count = file.read_at(&mut head, 0).ok()?;
     let lines = head[..count].split(|byte| *byte == b'\n').take(64);
-    let mut records = lines.filter_map(|line| json::parse(tail::trimmed(line)));
+    let mut records = lines.filter_map(|line| json::parse(json::trimmed(line)));
     records.find_map(|record| author(&record, harnesses).map(Harness::name))
 }
 

@@ -1,9 +1,10 @@
 //! Where reading has got to, for the monitor that comes after this one. It is not redacted, so it holds no record.
 
+use sandwatch_linux::files::{self, Root};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Calls, LogPlace, files, guard::Distrust, hosted::Start, log::SavedLog, root::Root};
+use super::{Calls, LogPlace, guard::Distrust, hosted::Start, log::SavedLog};
 
 const VERSION: u64 = 1;
 

@@ -10,9 +10,11 @@ use std::{
 
 use rustix::fs::OFlags;
 use sandwatch_core::model::{FileAccess, FileOp, Guarded, Input, Time};
+use sandwatch_harness::Harness;
+use sandwatch_linux::files::{self, Root};
 use serde::{Deserialize, Serialize};
 
-use super::{Calls, files, log, root::Root};
+use super::{Calls, log};
 
 /// Of cuts, and of files that tools wrote among the logs. Past it, no log is believed, and the oldest is forgotten.
 const MOST: usize = 4096;
@@ -147,7 +149,7 @@ impl Calls {
             let held = || touch.opened.and_then(|_| file.metadata().ok());
             touch.reaches(path) || held().is_some_and(|it| touch.opens(it.ino(), || Some(it)))
         });
-        let mut hooks = self.seen().flat_map(super::harness::Harness::hook_files);
+        let mut hooks = self.seen().flat_map(Harness::hook_files);
         (is_policy.then_some(Guarded::Policy))
             .or_else(|| hooks.any(|path| touch.reaches(path)).then_some(Guarded::Hooks))
     }

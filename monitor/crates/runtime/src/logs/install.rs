@@ -6,21 +6,13 @@ use std::{
     path::Path,
 };
 
-use super::{files, json, root::Root};
+use sandwatch_harness::{drift::is_version, json, paths};
+use sandwatch_linux::files::{self, Root};
 
-const MAX_VERSION: usize = 32;
 /// How far above a program its package's manifest is looked for.
 const MAX_DEPTH: usize = 5;
 /// Room for an interpreter, its flags and a script.
 const MAX_ARGV: u64 = 8 << 10;
-
-/// It is the sandbox's text and goes into alerts, so it must look like nothing else.
-pub fn is_version(text: &str) -> bool {
-    text.len() <= MAX_VERSION
-        && text.starts_with(|c: char| c.is_ascii_digit())
-        && text.contains('.')
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || ".+-".contains(c))
-}
 
 /// `package` is the harness's name on npm.
 pub fn version(pid: u32, root: &Root, package: &str) -> Option<String> {
@@ -40,7 +32,7 @@ pub fn version(pid: u32, root: &Root, package: &str) -> Option<String> {
 
 pub fn of_program(program: &Path, root: &Root, package: &str) -> Option<String> {
     let from_manifest = |folder: &Path| {
-        let text = files::read_config(root, &folder.join("package.json"))?;
+        let text = paths::read_config(root, &folder.join("package.json"))?;
         let manifest = json::parse(text.as_bytes())?;
         let version = manifest["version"].as_str()?;
         // A package for one platform adds that to its name or to its version.

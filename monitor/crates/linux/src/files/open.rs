@@ -3,7 +3,7 @@
 use std::{
     ffi::OsString,
     fs::File,
-    io::{self, ErrorKind, Read},
+    io::{self, ErrorKind},
     os::unix::{
         ffi::{OsStrExt, OsStringExt},
         fs::MetadataExt,
@@ -24,7 +24,6 @@ use super::root::Root;
 const MAX_SYMLINKS: u32 = 40;
 /// How many of a folder's entries are searched for a rotated log.
 const MAX_ENTRIES: usize = 20_000;
-const MAX_CONFIG_BYTES: u64 = 1 << 20;
 
 /// The file and its inode.
 fn regular(file: OwnedFd) -> io::Result<(File, u64)> {
@@ -67,13 +66,6 @@ fn sibling(root: &Root, path: &Path, inode: u64) -> Option<PathBuf> {
     let entries = Dir::new(root.open(folder, OFlags::RDONLY | OFlags::DIRECTORY).ok()?).ok()?;
     let entry = entries.take(MAX_ENTRIES).map_while(Result::ok).find(|e| e.ino() == inode)?;
     Some(folder.join(std::ffi::OsStr::from_bytes(entry.file_name().to_bytes())))
-}
-
-/// A harness's configuration file. It follows symlinks, so nothing of the text may be shown.
-pub fn read_config(root: &Root, path: &Path) -> Option<String> {
-    let mut text = String::new();
-    open(root, &resolve(root, path)).ok()?.take(MAX_CONFIG_BYTES).read_to_string(&mut text).ok()?;
-    Some(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 /// An absolute path without `.` and `..`, going by its text alone.

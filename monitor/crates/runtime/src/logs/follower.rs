@@ -8,16 +8,13 @@ use std::{
 };
 
 use sandwatch_core::model::{Input, ProcessId};
+use sandwatch_harness::{Harness, drift::Drift, record::Clock};
+use sandwatch_linux::files::{self, Root};
 
 use super::{
     LogOpen,
-    drift::Drift,
-    files,
     guard::Place,
-    harness::Harness,
     log::{self, Log, SavedLog},
-    record::Clock,
-    root::Root,
     tail::MAX_LINE,
 };
 
@@ -82,10 +79,6 @@ impl Follower {
 
     pub fn restore(&mut self, log: Log) {
         self.logs.push(log);
-    }
-
-    pub fn root(&self) -> &Root {
-        &self.root
     }
 
     pub fn logs(&self) -> &[Log] {

@@ -74,14 +74,6 @@ impl Root {
         if let Self::Inside(namespace, _) = self { Some(namespace) } else { None }
     }
 
-    pub fn is(&self, other: &Self) -> bool {
-        let identity = |root: &Self| {
-            let Self::Inside(namespace, folder) = root else { return None };
-            fstat(folder).ok().map(|found| (namespace.id, found.st_dev, found.st_ino))
-        };
-        identity(self).is_some_and(|own| Some(own) == identity(other))
-    }
-
     /// Opens an absolute path, through no symlink.
     pub fn open(&self, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
         self.try_open(path, flags).map_err(|errno| match (errno, self) {
@@ -101,5 +93,18 @@ impl Root {
         };
         let resolve = within | ResolveFlags::NO_SYMLINKS;
         openat2(folder, path, flags | OFlags::CLOEXEC, Mode::empty(), resolve)
+    }
+}
+
+impl PartialEq for Root {
+    fn eq(&self, other: &Self) -> bool {
+        let identity = |folder| fstat(folder).ok().map(|found| (found.st_dev, found.st_ino));
+        match (self, other) {
+            (Self::Own, Self::Own) | (Self::Unknown, Self::Unknown) => true,
+            (Self::Inside(one, here), Self::Inside(other, there)) => {
+                one.id == other.id && identity(here).is_some_and(|it| Some(it) == identity(there))
+            }
+            _ => false,
+        }
     }
 }

@@ -5,19 +5,21 @@ use std::{
     io::{self, ErrorKind},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use sandwatch_core::model::{Input, SandboxInfo, Time};
+use sandwatch_harness::{
+    Harness, Problem, json,
+    native::Native,
+    record::{self, Clock, Context, Dating, Reading},
+};
+use sandwatch_linux::files::{self, Root};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Calls, files,
-    harness::{Harness, Problem},
-    json, log,
-    native::Native,
-    record::{self, Clock, Dating, Reading},
-    root::Root,
+    Calls, log,
     tail::{Line, Tail},
 };
 
@@ -154,8 +156,9 @@ impl HostLog {
     ) -> io::Result<usize> {
         let Some(file) = &self.file else { return Ok(0) };
         let is_shared = self.is_shared();
+        let session = files::text(path.file_stem().unwrap_or_default().as_ref());
         let mut context =
-            calls.context(&files::text(path.file_stem().unwrap_or_default().as_ref()));
+            Context::new(session.as_str().into(), &calls.follower.cwd, Arc::new(calls.view()));
         let mut reading = Reading { context: &mut context, clock, out };
         let spent = self.tail.read(file, BUDGET, &mut |line| {
             let (number, outcome) = match line {

@@ -6,17 +6,14 @@ use std::{
     fs,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
+use sandwatch_harness::{Harness, INHERITED, Launch, VARIABLES, harnesses};
+use sandwatch_linux::files::{self, Namespace, Root};
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Calls, INHERITED, LogPlace, VARIABLES, files,
-    follower::Follower,
-    harness::{Harness, Launch},
-    harnesses,
-    root::{Namespace, Root},
-};
+use super::{Calls, LogPlace, follower::Follower};
 
 /// How many different starts are looked into. Past this, only one with new variables is, up to twice as many.
 const MAX_STARTS: usize = 64;
@@ -61,7 +58,7 @@ impl Start {
     pub fn harnesses(&self, root: &Root) -> Vec<Box<dyn Harness>> {
         let pair = |(name, value): &(String, String)| (name.into(), files::path(value).into());
         let env: Vec<(OsString, OsString)> = self.vars.iter().map(pair).collect();
-        harnesses(&Launch::new(&env, &self.cwd(), root.clone()))
+        harnesses(&Launch::new(&env, &self.cwd(), Arc::new(root.clone())))
     }
 }
 
@@ -86,7 +83,7 @@ impl Hosted {
     /// The root of a process, or if that is gone, the sandbox's.
     fn root_of(&self, pid: u32) -> Root {
         let own =
-            Root::of(pid).map(|root| if root.is(&self.root) { self.root.clone() } else { root });
+            Root::of(pid).map(|root| if root == self.root { self.root.clone() } else { root });
         own.or_else(|| self.root.namespace().or(self.glimpsed.as_ref())?.root()).unwrap_or_default()
     }
 
@@ -171,7 +168,7 @@ impl Calls {
         }
         hosted.tried.push(start.clone());
         let root = hosted.root_of(pid);
-        if !root.is(&hosted.root) && hosted.is_main(&root, pid) {
+        if root != hosted.root && hosted.is_main(&root, pid) {
             (hosted.root, hosted.glimpsed) = (root.clone(), None);
             self.follower.move_to(&start.cwd(), root.clone(), &hosted.tool_logs);
         }
@@ -191,6 +188,12 @@ impl Calls {
             }
         }
         self.places[known..].to_vec()
+    }
+
+    /// The folder that the harness of a hosted sandbox started in, and its HOME.
+    pub fn harness_folders(&self) -> Option<(String, Option<String>)> {
+        let start = &self.hosted.as_ref().filter(|hosted| hosted.has_harness)?.start;
+        Some((files::text(&start.cwd()), start.home()))
     }
 
     /// The root in which a process's paths are, or were.

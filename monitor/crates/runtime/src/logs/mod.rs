@@ -1,0 +1,296 @@
+//! Finds and follows the logs of a sandbox's harnesses. [`Calls`] gives the tool calls in them.
+
+mod checkpoint;
+mod follower;
+mod guard;
+mod host_logs;
+mod hosted;
+mod install;
+mod log;
+mod tail;
+#[cfg(test)]
+mod tests;
+mod writers;
+
+use std::{
+    cell::Cell,
+    ffi::OsString,
+    fs,
+    io::ErrorKind,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context as _, bail};
+use sandwatch_core::model::{HarnessName, Hints, Input, ProcessId, Steps, Time};
+use sandwatch_harness::{
+    Exec, Harness, Ingest, Launch, Posted, Received, Refusal, harnesses, native, otlp,
+    record::Clock,
+};
+use sandwatch_linux::files::Root;
+
+use self::{follower::Follower, hosted::Hosted};
+pub use guard::{Opened, Touch, Unproven};
+pub use host_logs::HostLogs;
+
+/// After this many polls with no sign of life, a hosted sandbox's logs are looked at only in every [`IDLE_STRIDE`]th.
+const IDLE_POLLS: u64 = 40;
+const IDLE_STRIDE: u64 = 10;
+
+/// Where a log may be, with symlinks resolved.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LogPlace {
+    pub path: PathBuf,
+    /// Any `*.jsonl` below `path` is a log.
+    pub folder: bool,
+}
+
+impl LogPlace {
+    /// For a path that may turn out to be a file or a folder.
+    fn either(path: PathBuf) -> [Self; 2] {
+        [Self { path: path.clone(), folder: false }, Self { path, folder: true }]
+    }
+
+    fn defaults(harnesses: &[Box<dyn Harness>]) -> impl Iterator<Item = Self> {
+        let folders = harnesses.iter().filter_map(|harness| harness.log_folder());
+        folders.map(|path| Self { path: path.to_owned(), folder: true })
+    }
+
+    fn holds(&self, file: &Path) -> bool {
+        if self.folder {
+            file.starts_with(&self.path) && file.extension().is_some_and(|it| it == "jsonl")
+        } else {
+            file == self.path
+        }
+    }
+}
+
+/// A harness opened a log for writing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LogOpen {
+    pub path: PathBuf,
+    pub inode: u64,
+    /// At the open.
+    pub size: u64,
+    pub process: ProcessId,
+    pub pid: u32,
+    pub time: Time,
+}
+
+pub struct Calls {
+    harnesses: Vec<Box<dyn Harness>>,
+    /// The kinds that have opened a log.
+    seen: Vec<&'static str>,
+    places: Vec<LogPlace>,
+    follower: Follower,
+    guard: guard::Guard,
+    handovers: writers::Handovers,
+    hosted: Option<Hosted>,
+    /// Polls since a log grew or the sandbox did something that a call may have asked for.
+    quiet_polls: Cell<u64>,
+    /// A checkpoint could not be read, which has not been reported yet.
+    has_lost_positions: bool,
+    finished: otlp::Finished,
+    /// Those of the wall clock, which the caller keeps up to date.
+    pub steps: Steps,
+}
+
+impl Calls {
+    /// `env` and `cwd` are the command's. Any `tool_logs` replace the places where known harnesses write.
+    pub fn new(
+        tool_logs: &[PathBuf],
+        env: &[(OsString, OsString)],
+        cwd: &Path,
+    ) -> anyhow::Result<Self> {
+        let launch = Launch::new(env, cwd, Arc::new(Root::Own));
+        let harnesses = harnesses(&launch);
+        let mut follower = Follower::new(&launch.cwd, Root::Own);
+        let mut places = Vec::new();
+        if tool_logs.is_empty() {
+            places.extend(LogPlace::defaults(&harnesses));
+        }
+        for given in tool_logs {
+            let path = launch.resolve(&launch.cwd.join(given));
+            let kinds = place_kinds(&path)
+                .with_context(|| format!("can't follow --tool-log {}", given.display()))?;
+            if kinds.contains(&false) {
+                follower.watch(&path);
+            }
+            places.extend(kinds.iter().map(|&folder| LogPlace { path: path.clone(), folder }));
+        }
+        Ok(Self::with(harnesses, places, follower, None))
+    }
+
+    fn with(
+        harnesses: Vec<Box<dyn Harness>>,
+        places: Vec<LogPlace>,
+        follower: Follower,
+        hosted: Option<Hosted>,
+    ) -> Self {
+        let (seen, quiet_polls) = Default::default();
+        Self {
+            harnesses,
+            seen,
+            places,
+            follower,
+            hosted,
+            quiet_polls,
+            has_lost_positions: false,
+            finished: otlp::Finished::default(),
+            guard: guard::Guard::default(),
+            handovers: writers::Handovers::default(),
+            steps: Steps::default(),
+        }
+    }
+
+    /// Where an open for writing makes a harness.
+    pub fn places(&self) -> Vec<LogPlace> {
+        self.places.clone()
+    }
+
+    /// Follows this log from its size at the first such open, and tells what kind of harness writes it.
+    pub fn opened(&mut self, open: &LogOpen) -> HarnessName {
+        self.quiet_polls.set(0);
+        let is_news = !self.follower.knows(open);
+        if is_news && let Some(writer) = self.follower.last_writer(open) {
+            self.handovers.note(writer, open);
+        }
+        let root = is_news.then(|| self.found(open.pid));
+        let find = |test: &dyn Fn(&dyn Harness) -> bool| {
+            self.harnesses.iter().find(|harness| test(harness.as_ref())).map(|found| found.name())
+        };
+        let by_content = self.follower.opened(open, root.clone(), &self.harnesses);
+        let name = find(&|harness| harness.log_folder().is_some_and(|f| open.path.starts_with(f)))
+            .or(by_content)
+            .or_else(|| find(&|harness| harness.named(&open.path)))
+            .unwrap_or(native::NAME);
+        let package =
+            self.harnesses.iter().find(|it| it.name() == name).and_then(|it| it.package());
+        if let Some(version) = root.and_then(|root| install::version(open.pid, &root, package?)) {
+            self.follower.drift.get_mut().version(name, version);
+        }
+        self.note(name);
+        name.into()
+    }
+
+    /// The next poll looks at the logs, however quiet they have been.
+    pub fn poll_next(&self) {
+        if self.quiet_polls.get() > IDLE_POLLS {
+            self.quiet_polls.set(self.quiet_polls.get().next_multiple_of(IDLE_STRIDE));
+        }
+    }
+
+    /// The logs, each with its inode, whose records may get the time of their reading.
+    pub fn untimed(&self) -> impl Iterator<Item = (&fs::File, u64)> {
+        self.follower.logs().iter().filter_map(log::Log::untimed)
+    }
+
+    /// Reads a bounded amount of what is new. Never blocks.
+    pub fn poll(&mut self, now: Time, out: &mut Vec<Input>) {
+        if std::mem::take(&mut self.has_lost_positions) {
+            let problem = "the saved positions can't be read; each log is followed from when it is next opened";
+            out.push(log::news(now, Path::new("the checkpoint"), None, problem));
+        }
+        let quiet = self.quiet_polls.replace(self.quiet_polls.get() + 1);
+        let is_resting =
+            self.hosted.is_some() && quiet > IDLE_POLLS && !quiet.is_multiple_of(IDLE_STRIDE);
+        if is_resting || self.follower.is_empty() {
+            return;
+        }
+        if self.follower.poll(&self.harnesses, Clock { now, steps: self.steps }, out) {
+            self.quiet_polls.set(0);
+        }
+        // A log that was empty at its first open tells its kind only now.
+        for name in self.follower.formats() {
+            self.note(name);
+        }
+    }
+
+    /// Reads all that is left, a last line without a newline too.
+    pub fn finish(&mut self, now: Time, out: &mut Vec<Input>) {
+        self.follower.finish(&self.harnesses, Clock { now, steps: self.steps }, out);
+    }
+
+    /// What an exec would mean if a harness had started it. `env` holds `NAME=value`.
+    pub fn hints(&self, _exe: &str, argv: &[String], env: &[String]) -> Hints {
+        self.quiet_polls.set(0);
+        let exec = Exec { argv, env };
+        let of = |harness: &dyn Harness| {
+            Some(Hints { harness: Some(harness.name().into()), ..harness.hints(&exec)? })
+        };
+        // Harnesses run some chores before they open a log.
+        let earlier = self.hosted.iter().flat_map(|hosted| &hosted.earlier).flatten();
+        let rest = self.harnesses.iter().chain(earlier).map(AsRef::as_ref);
+        let unseen = rest.filter(|kind| !self.seen.contains(&kind.name()));
+        let mut readings = self.seen().chain(unseen).filter_map(of);
+        let known = readings.next().map(|first| with_sharers(first, readings));
+        if let Some(command) = known.as_ref().and_then(|hints| hints.command.as_ref()) {
+            self.follower.drift.borrow_mut().ran(command);
+        }
+        let hints = known.unwrap_or_else(|| Hints {
+            command: exec.shell_command().map(str::to_owned),
+            ..Hints::default()
+        });
+        Hints { export_delay: otlp::export_delay(&exec), ..hints }
+    }
+
+    /// The harness that keeps this file for itself. It need not have been seen: it may make a call before it opens its log.
+    pub fn state_of(&self, path: &str) -> Option<HarnessName> {
+        self.quiet_polls.set(0);
+        let mut all = self.seen().chain(self.harnesses.iter().map(AsRef::as_ref));
+        all.find(|harness| harness.keeps(path)).map(|harness| harness.name().into())
+    }
+
+    /// Decodes a request to the ingest endpoint.
+    pub fn receive(&mut self, posted: &Posted) -> Result<Received, Refusal> {
+        let mut ingest = Ingest {
+            harnesses: &self.harnesses,
+            cwd: &self.follower.cwd,
+            files: Arc::new(self.view()),
+            steps: self.steps,
+            logged: &self.follower.formats(),
+            finished: &mut self.finished,
+            hooked: None,
+        };
+        let received = ingest.receive(posted);
+        if let Some(name) = ingest.hooked {
+            self.note(name);
+        }
+        received
+    }
+
+    /// The files that the sandbox's own command sees.
+    pub fn view(&self) -> Root {
+        self.hosted.as_ref().map_or(Root::Own, |hosted| hosted.root.clone())
+    }
+
+    fn seen(&self) -> impl Iterator<Item = &dyn Harness> {
+        self.harnesses.iter().map(AsRef::as_ref).filter(|kind| self.seen.contains(&kind.name()))
+    }
+
+    fn note(&mut self, name: &'static str) {
+        if !self.seen.contains(&name) {
+            self.seen.push(name);
+        }
+    }
+}
+
+/// Two kinds of harness in one sandbox may have a chore in common, and only the engine knows which of them started it.
+fn with_sharers(mut first: Hints, others: impl Iterator<Item = Hints>) -> Hints {
+    if first.chore.is_some() {
+        let sharers = others.filter(|it| it.chore == first.chore && it.harness != first.harness);
+        first.sharers = sharers.filter_map(|it| it.harness).collect();
+    }
+    first
+}
+
+/// The values of [`LogPlace::folder`] that a path given by the user may turn out to need.
+fn place_kinds(path: &Path) -> anyhow::Result<&'static [bool]> {
+    match fs::symlink_metadata(path) {
+        Ok(found) if found.is_dir() => Ok(&[true]),
+        Ok(found) if found.is_file() => Ok(&[false]),
+        Ok(_) => bail!("it is not a regular file or a folder; have the harness log to a file"),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(&[false, true]),
+        Err(error) => Err(error.into()),
+    }
+}
