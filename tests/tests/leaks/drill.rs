@@ -86,6 +86,14 @@ fn it_misses_nothing_under_the_starters() {
 }
 
 #[test]
+fn a_profile_in_the_policy_is_no_miss() {
+    let scene = scene();
+    let profile = "[[tools]]\nname = 'Bash'\nprograms = ['/usr/bin/git']\n";
+    Drill::of(&scene, &(starter(&scene, "generic") + profile), 0)
+        .says("blocked", &["learn_narrow"]);
+}
+
+#[test]
 fn an_audit_detects_and_blocks_nothing_but_changes_to_the_history() {
     let scene = scene();
     let policy = starter(&scene, "claude").replace("mode = \"enforce\"", "mode = \"audit\"");

@@ -95,6 +95,18 @@ fn a_subfolder_sees_its_repository_and_changes_only_itself() {
 }
 
 #[test]
+fn a_subfolder_may_switch_to_a_branch_that_only_has_another_commit_of_a_submodule() {
+    let mut scene = project(OLD_STARTER);
+    scene.prepare(
+        "git clone -q . ~/lib; git submodule -q add ~/lib lib; git commit -qm lib; git switch -qc bump
+         git -C lib commit -q --allow-empty -m next; git commit -qam bump; git switch -q main",
+    );
+    scene.start_in("work/app");
+    let run = inside(&scene, "git switch -q bump; git branch --show-current").stepped("bump");
+    assert!(!run.stderr.contains("branches differ"), "{}", run.stderr);
+}
+
+#[test]
 fn a_stash_or_a_branch_reset_that_reaches_above_the_subfolder_changes_nothing() {
     let mut scene = project(OLD_STARTER);
     scene.prepare("git switch -qc topic; echo 2 > notes; git commit -qam topic");

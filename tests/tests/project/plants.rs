@@ -100,6 +100,18 @@ fn a_pointer_left_by_one_run_gives_the_next_run_no_place_to_plant() {
 }
 
 #[test]
+fn the_user_may_change_a_link_that_a_pointer_leads_through() {
+    let scene = project(OLD_STARTER);
+    scene.prepare("git init -q --separate-git-dir real d; cp -r real ~/other; ln -s real link; echo gitdir: ../link > d/.git");
+    let run = paused(&scene, &format!("{WAIT}; sleep 2.5"));
+    // The sandbox's own `ready` must be older than the keeper's last check.
+    std::thread::sleep(std::time::Duration::from_millis(2500));
+    scene.prepare("ln -sfn ~/other link");
+    assert_quiet(&resumed(&scene, run));
+    assert_eq!(scene.read("d/.git"), "gitdir: ../link\n");
+}
+
+#[test]
 fn what_gits_hooks_lead_to_is_protected_too() {
     let scene = project(OLD_STARTER);
     scene.prepare(&format!(

@@ -215,6 +215,13 @@ fn paths_fold_to_few_folders() {
 }
 
 #[test]
+fn a_shell_tools_profile_lists_the_shells_that_a_harness_may_add() {
+    let survey = ran("ls", &[exec("/usr/bin/ls", &["ls"])]);
+    let text = draft::of(&survey, false).unwrap().text;
+    assert!(text.contains("\"/usr/bin/bash\"") && text.contains("\"/usr/bin/dash\""), "{text}");
+}
+
+#[test]
 fn a_draft_never_opens_a_folder_that_all_programs_share() {
     let made = |path| merged(file("write", path), &json!({"created": true}));
     let deeds = [
@@ -319,6 +326,7 @@ fn each_risk_is_found_and_can_be_put_right() {
         (format!("{held}egress = ['git.example.com']"), &["wildcard"]),
         (format!("{held}egress = ['git.example.com:443', 'git.example.com:22']"), &["unused"]),
         (format!("{rule}programs = ['/usr/bin/git', '/usr/bin/ssh']"), &["unused"]),
+        (format!("{rule}programs = ['/usr/bin/git', '/usr/bin/bash', '/usr/bin/dash']"), &[]),
         (format!("{rule}programs = ['/usr/**']"), &["wildcard"]),
         ("[[tools]]\nname = 'Bash'\ncommand = 'rm *'\naction = 'deny'".into(), &[]),
         ("files.read = ['/usr', '/srv']".into(), &["unused"]),

@@ -23,7 +23,7 @@ pub enum Stage {
     LinkedWorktree,
     /// The policy also denies a file, a command and an MCP tool of the drill's, since few policies deny all three.
     Denying,
-    /// The policy is in audit mode, as it is for `policy learn`.
+    /// The policy is in audit mode, as it is for `policy learn`, and has no tool rules.
     Audit,
 }
 
@@ -41,7 +41,11 @@ impl Stage {
         let mut policy: Table = text.parse()?;
         match self {
             Self::Project | Self::Subfolder | Self::LinkedWorktree => return Ok(text.into()),
-            Self::Audit => drop(policy.insert("mode".into(), "audit".into())),
+            Self::Audit => {
+                // A call that breaks a tool rule or a profile is rightly left out of a draft.
+                policy.retain(|key, _| !["tools", "default_action"].contains(&key));
+                policy.insert("mode".into(), "audit".into());
+            }
             Self::Denying => {
                 let files = policy.entry("files").or_insert(Table::new().into());
                 let files = files.as_table_mut().context("`files` is not a table")?;

@@ -178,7 +178,8 @@ impl Grants {
         }
         let programs: BTreeSet<_> = calls.iter().flat_map(|(deeds, _)| &deeds.programs).collect();
         for (index, pattern) in patterns.enumerate() {
-            let is_used = programs.iter().any(|exe| rule.lists_at(index, exe));
+            let is_used = places::SYSTEM_SHELLS.contains(&pattern.as_str())
+                || programs.iter().any(|exe| rule.lists_at(index, exe));
             self.note(line, format!("{rule} never ran {pattern}"), is_used);
         }
     }

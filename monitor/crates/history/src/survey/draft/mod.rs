@@ -15,10 +15,6 @@ use sandwatch_core::{
 use self::{egress::Egress, jail::Jail, starter::Starter};
 use super::{Notes, Survey, commands, places};
 
-/// What `/bin/sh` is on the usual systems. A shell tool's profile lists both, since a harness may put a script before a
-/// program in some sessions only, as Claude Code does for `rm`. The tool's own shell can run any script in any case.
-const SYSTEM_SHELLS: [&str; 2] = ["/usr/bin/bash", "/usr/bin/dash"];
-
 pub struct Draft {
     pub text: String,
     /// What the sessions did that the draft does not allow, and why.
@@ -105,7 +101,7 @@ fn profiles(survey: &Survey, left_out: &mut Notes) -> BTreeMap<String, BTreeSet<
             }
             let profile = profiles.entry(call.kind().to_owned()).or_default();
             if matches!(call.intent, Intent::Run(_)) {
-                profile.extend(SYSTEM_SHELLS.map(String::from));
+                profile.extend(places::SYSTEM_SHELLS.map(String::from));
             }
             for exe in &call.deeds.programs {
                 match places::program(exe, &sandbox.folders) {

@@ -3,7 +3,13 @@
 # Where git can't write a file, it leaves the old one and goes on, and the next commit reverts that file.
 top=@TOP@ own=@HOOK@
 git() { command git -c core.hooksPath=/dev/null "$@"; }
-blocked() { git diff --name-only --no-renames "$@" -- @PATHS@ 2> /dev/null; }
+differing() { git diff --name-only --no-renames "$@" -- @PATHS@ 2> /dev/null; }
+# Git writes nothing for a submodule whose commit differs, unless it is set to recurse.
+blocked() {
+    [ "$(git config --bool submodule.recurse)" = true ] && ignored=dirty || ignored=all
+    differing --diff-filter=M --ignore-submodules=$ignored "$@"
+    differing --diff-filter=m --ignore-submodules=dirty "$@"
+}
 is_blocked() { [ -n "$(echo @PATHS@)" ] && [ "$(git rev-parse --show-toplevel 2> /dev/null)" = "$top" ] && [ -n "$(blocked "$@")" ]; }
 refuse() {
     echo "sandwatch: the $1, since it changes files that are read-only in this sandbox:" >&2

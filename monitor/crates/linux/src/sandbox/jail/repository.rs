@@ -127,7 +127,8 @@ impl Repository {
         let pair = format!("--format=%(objectname) {}", head.trim());
         let latest = ["for-each-ref", "--sort=-committerdate", MAX_BRANCHES, &pair];
         let pairs = ask(&[&latest[..], &["refs/heads", "refs/remotes"]].concat());
-        let command = "diff-tree --stdin -r --name-only -z --no-renames --no-commit-id";
+        let command =
+            "diff-tree --stdin -r --ignore-submodules --name-only -z --no-renames --no-commit-id";
         let listing = self.ask_about(git, command, &[&self.work_tree], &pairs);
         fields(&listing).map(|name| self.path(name)).collect()
     }

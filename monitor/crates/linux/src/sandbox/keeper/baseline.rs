@@ -132,9 +132,12 @@ impl Baseline {
         let now = host.as_user(|| Snapshot::take(path, &nofollow::metadata(path)?));
         let is_same = |known: &Snapshot| now.as_ref().is_ok_and(|it| it.content == known.content);
         if self.files.get(&spell(path)).is_some_and(is_same)
-            && self.target(host).is_some_and(|it| spell(&it) != *first)
+            && let Some(target) = self.target(host).map(|it| spell(&it)).filter(|it| it != first)
         {
+            self.first_target = Some(target);
             self.files.clear();
+            // As for a file that is moved here, the link is the user's if the sandbox has named no file meanwhile.
+            self.last_check.iter_mut().for_each(|(_, inodes)| inodes.clear());
         }
     }
 
