@@ -1,4 +1,4 @@
-# Prometheus alert rules for sandwatch. docs/metrics.md explains each.
+# Prometheus alert rules for sandwatch. docs/reference/metrics.md explains each.
 #
 # A passing event is read from the node's totals, which outlive its sandbox. increase() can't see what
 # happened between the monitor's start and its first scrape, so for five minutes any count will do.

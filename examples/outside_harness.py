@@ -2,7 +2,7 @@
 """A harness that stays outside its sandbox and tells sandwatch of each call.
 
 Standard input stands in for the model: one {"id": ..., "command": ...} a line.
-docs/outside.md shows the set-up.
+docs/guides/connect-a-harness.md shows the set-up.
 """
 
 import argparse

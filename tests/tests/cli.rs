@@ -155,7 +155,7 @@ except = [{ program = "./link", reason = "r" }, { program = "./real", reason = "
 
 #[test]
 fn the_manuals_example_policy_is_valid() {
-    let manual = include_str!("../../docs/policy.md");
+    let manual = include_str!("../../docs/reference/policy.md");
     let example = manual.split("```").nth(1).unwrap().strip_prefix("toml").unwrap();
     let outcome = Folder::with(&[("p.toml", example)]).run("policy check p.toml", 0);
     assert!(!outcome.stdout.contains("note"), "{outcome:?}");
@@ -329,7 +329,8 @@ fn every_test_and_benchmark_that_holds_a_promise_exists() {
         let path = format!("{}/../{file}", env!("CARGO_MANIFEST_DIR"));
         fs::read_to_string(path).unwrap_or_else(|error| panic!("{file}: {error}"))
     };
-    let (page, benchmarks) = (read("docs/promises.md"), read("xtask/src/bench.rs").to_lowercase());
+    let (page, benchmarks) =
+        (read("docs/internals/promises.md"), read("xtask/src/bench.rs").to_lowercase());
     let rows = page.lines().filter_map(|line| line.strip_suffix("` |")?.rsplit_once(" | `"));
     let (mut source, mut tests) = (String::new(), 0);
     for name in rows.flat_map(|(_, checks)| checks.split('`').step_by(2)) {

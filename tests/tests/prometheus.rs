@@ -104,7 +104,7 @@ fn promtool_passes_the_rules_and_sees_each_fire() {
     passes(promtool().args(["check", "rules", "--lint-fatal"]).arg(shipped("alerts.yml")));
     passes(promtool().args(["test", "rules"]).arg(shipped("alerts.test.yml")));
     let (rules, tests) = (read("alerts.yml"), read("alerts.test.yml"));
-    let manual = read("../docs/metrics.md");
+    let manual = read("../docs/reference/metrics.md");
     let values = |key| rules.lines().filter_map(move |line| line.trim().strip_prefix(key));
     assert!(values("- alert: ").count() > 1);
     for name in values("- alert: ") {

@@ -1,4 +1,4 @@
-//! Measures attribution on generated sessions. docs/accuracy.md gives the method.
+//! Measures attribution on generated sessions. docs/reference/measurements.md gives the method.
 
 pub mod drivers;
 mod project;

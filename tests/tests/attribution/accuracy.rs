@@ -10,7 +10,7 @@ const CODEX: CodexCli = CodexCli { source: Source::Log, code_mode: false };
 fn faultless(driver: &dyn Driver, setting: Setting) -> Score {
     let keep = tempfile::tempdir().unwrap();
     let score = Session { seed: 1, setting, calls: 1 }.measure(driver, keep.path());
-    // Claude Code reads a file itself after a `head` of it, which docs/accuracy.md counts as a miss.
+    // Claude Code reads a file itself after a `head` of it, which docs/reference/measurements.md counts as a miss.
     let is_known = |it: &String| it.starts_with("Missed: Look") && it.ends_with("\"harness\"");
     assert!(
         score.faults.keys().all(is_known),

@@ -1,4 +1,4 @@
-//! How often an effect is given the right call. docs/accuracy.md gives the method.
+//! How often an effect is given the right call. docs/reference/measurements.md gives the method.
 
 use std::{io, path::Path, sync::Mutex, thread};
 

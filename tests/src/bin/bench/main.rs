@@ -1,5 +1,5 @@
 //! What egress control costs, or with `gap`, how late it begins. `cargo xtask bench` runs it;
-//! docs/benchmarks.md gives the method. With `attribution`, how often a call is rightly named.
+//! docs/reference/measurements.md gives the method. With `attribution`, how often a call is rightly named.
 //! With `cost`, what watching costs.
 
 mod attribution;

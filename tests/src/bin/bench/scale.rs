@@ -1,4 +1,5 @@
-//! Whether the daemon stays small and cheap with many sandboxes, and over time. docs/scale.md gives the method.
+//! Whether the daemon stays small and cheap with many sandboxes, and over time.
+//! docs/reference/measurements.md gives the method.
 
 mod agent;
 mod replay;

@@ -1,4 +1,4 @@
-//! What each file sensor adds, in a guest whose clock counts instructions. docs/cost.md gives the method.
+//! What each file sensor adds, in a guest whose clock counts instructions. docs/reference/measurements.md gives the method.
 
 use std::{
     fs::File,

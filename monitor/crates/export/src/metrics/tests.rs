@@ -233,7 +233,7 @@ fn it_is_ready_from_the_first_report_and_alive_while_they_come() {
 
 #[test]
 fn the_manual_lists_every_metric() {
-    let manual = include_str!("../../../../../docs/metrics.md");
+    let manual = include_str!("../../../../../docs/reference/metrics.md");
     let mut metrics = Metrics::new().unwrap();
     write(&mut metrics, "1", "box", &[call("c1", "ls")]);
     metrics.health(&Health {

@@ -1,4 +1,4 @@
-//! What it costs to leave sandwatch on, beside bpftrace. docs/cost.md gives the method.
+//! What it costs to leave sandwatch on, beside bpftrace. docs/reference/measurements.md gives the method.
 
 mod delivery;
 mod footprint;
