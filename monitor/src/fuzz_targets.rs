@@ -15,6 +15,7 @@ use sandwatch_core::{
 };
 use sandwatch_export::recording;
 use sandwatch_fuzz::run;
+use sandwatch_harness::SPECS;
 use sandwatch_linux::sensor;
 use serde_json::{Value, json};
 
@@ -38,7 +39,7 @@ except = [{ path = "~/a/**/*.o", reason = "r" }]
 
 fn load(bytes: &[u8]) -> Option<Policy> {
     let env = [("HOME".into(), "/home/me".into())];
-    Policy::parse(&policy::source("p", bytes, Path::new("/app"), &env).ok()?).ok()
+    Policy::parse(&policy::source("p", bytes, Path::new("/app"), &env).ok()?, SPECS).ok()
 }
 
 #[test]
@@ -154,7 +155,7 @@ fn recordings_and_the_engine_behind_them() {
     assert!(recording::read(sample.as_bytes()).unwrap().1.all(|input| input.is_ok()));
     run("recording", &[sample], |bytes| {
         let Ok((sandbox, inputs)) = recording::read(bytes) else { return };
-        let (mut engine, mut out) = (Engine::new(sandbox), Vec::new());
+        let (mut engine, mut out) = (Engine::new(sandbox, SPECS), Vec::new());
         for input in inputs.flatten() {
             engine.feed(input, &mut out);
         }

@@ -19,6 +19,7 @@ use sandwatch_core::{
     policy::{MAX_BYTES, Policy},
 };
 use sandwatch_export::recording;
+use sandwatch_harness::SPECS;
 use sandwatch_runtime::pipeline::{self, Outputs};
 
 use super::complain;
@@ -90,7 +91,7 @@ fn read_policy(
         source.cwd = cwd;
         source.home = home.unwrap_or(source.home);
     }
-    Policy::parse(&source)?;
+    Policy::parse(&source, SPECS)?;
     Ok(source)
 }
 

@@ -11,6 +11,7 @@ mod gemini;
 mod harness;
 mod hook;
 pub mod json;
+mod known;
 pub mod mcp;
 pub mod native;
 pub mod otlp;
@@ -26,6 +27,7 @@ pub use asking::{Asking, Form, Told};
 pub use exec::Exec;
 pub use harness::{Harness, Launch, Problem};
 pub use json::{is_modest as is_modest_json, parse as parse_json};
+pub use known::SPECS;
 pub use received::{Ingest, Posted, Received, Refusal, may_hold_calls, via};
 pub use remote::by_sandbox;
 

@@ -13,6 +13,7 @@ use sandwatch_core::{
     model::PolicySource,
     policy::{self, Policy},
 };
+use sandwatch_harness::SPECS;
 
 /// Reads and checks the policy that the user knows as `name`.
 pub fn read_policy(
@@ -22,7 +23,7 @@ pub fn read_policy(
     env: &[(OsString, OsString)],
 ) -> anyhow::Result<(PolicySource, Policy)> {
     let source = read_source(name, File::open(path), cwd, env)?;
-    let policy = Policy::parse(&source)?;
+    let policy = Policy::parse(&source, SPECS)?;
     Ok((source, policy))
 }
 

@@ -13,6 +13,7 @@ use sandwatch_core::{
     config::{self, Config, Selector},
     policy::{Mode, Policy},
 };
+use sandwatch_harness::SPECS;
 use sandwatch_runtime::pipeline::Plan;
 
 use crate::cli::policy;
@@ -84,7 +85,7 @@ impl Files {
         let mut read = |selector: &Selector, path: &PathBuf| {
             self.read.push((path.clone(), stamp(path)));
             let source = policy::read(path, cwd, &env)?;
-            let policy = Policy::parse(&source)?;
+            let policy = Policy::parse(&source, SPECS)?;
             ensure!(
                 !policy.shared().is_read_only,
                 "{}: `shared_read_only` holds only for a command that `sandwatch run` starts: remove it, and mount those paths read-only through the container's runtime",

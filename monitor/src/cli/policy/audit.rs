@@ -4,6 +4,7 @@ use std::{env, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result};
 use sandwatch_core::{model::text::printable, policy::Policy};
+use sandwatch_harness::SPECS;
 use sandwatch_history::{
     describe::counted,
     survey::audit::{self, Report, Rights},
@@ -40,7 +41,7 @@ pub fn main(args: &Args) -> ExitCode {
 fn run(args: &Args) -> Result<ExitCode> {
     let cwd = env::current_dir().context("can't find the current folder")?;
     let source = super::read(&args.file, &cwd, &env::vars_os().collect::<Vec<_>>())?;
-    Policy::parse(&source)?;
+    Policy::parse(&source, SPECS)?;
     let survey = args.past.survey()?;
     let report = audit::of(&survey, &source)?;
     let file = printable(&source.file, 500);

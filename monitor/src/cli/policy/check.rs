@@ -7,6 +7,7 @@ use sandwatch_core::{
     model::{Resource, text::printable},
     policy::{Effect, Entry, Exception, Host, Mode, Policy, SocketEntry, Target},
 };
+use sandwatch_harness::SPECS;
 
 use super::check_tools;
 
@@ -16,7 +17,7 @@ pub fn main(file: &Path) -> anyhow::Result<ExitCode> {
     let cwd = env::current_dir().context("can't find the current folder")?;
     let env: Vec<_> = env::vars_os().collect();
     let source = super::read(file, &cwd, &env)?;
-    let policy = Policy::parse(&source)?;
+    let policy = Policy::parse(&source, SPECS)?;
     let mut text = format!("{} is valid\n", printable(&source.file, 500));
     for (label, meaning) in [
         egress(&policy),

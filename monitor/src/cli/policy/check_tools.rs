@@ -10,9 +10,6 @@ use sandwatch_core::{
 use super::check::{Row, SHOWN_ENTRIES, listed};
 
 const SHOWN_RULES: usize = 100;
-/// The harnesses' file tools.
-const RUN_NO_COMMAND: [&str; 9] =
-    ["Read", "Write", "Edit", "Glob", "Grep", "apply_patch", "read_file", "write_file", "replace"];
 
 pub fn rows(policy: &Policy) -> Vec<Row> {
     let mut rows: Vec<_> = policy.tools().iter().take(SHOWN_RULES).map(describe).collect();
@@ -76,7 +73,8 @@ fn void(policy: &Policy, rule: &ToolRule) -> Option<String> {
             stricter.line
         ));
     }
-    if !rule.commands.is_empty() && RUN_NO_COMMAND.contains(&name.as_str()) {
+    if !rule.commands.is_empty() && policy.harnesses().all(|it| it.tools.file).any(|it| it == name)
+    {
         return Some(format!(
             "the rule on line {line} never applies, since {name} has no command; match its file with `args`"
         ));

@@ -9,12 +9,18 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use sandwatch_core::model::text::printable;
+use clap::builder::{PossibleValue, PossibleValuesParser};
+use sandwatch_core::{harness::Spec, model::text::printable};
+use sandwatch_harness::SPECS;
+
+/// The name of the starter for a harness that sandwatch does not know.
+const GENERIC: &str = "generic";
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Whom the policy is for [default: the one that is on PATH]
-    harness: Option<Starter>,
+    #[arg(value_parser = starters())]
+    harness: Option<String>,
     /// Where to write it; - is standard output
     #[arg(short, long, value_name = "FILE", default_value = "policy.toml")]
     output: PathBuf,
@@ -23,67 +29,35 @@ pub struct Args {
     force: bool,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Starter {
-    /// Claude Code
-    #[value(alias = "claude-code")]
-    Claude,
-    /// Codex
-    Codex,
-    /// Gemini CLI
-    #[value(alias = "gemini-cli")]
-    Gemini,
-    /// Any other harness
-    Generic,
+fn starters() -> PossibleValuesParser {
+    let known = SPECS.each().map(|it| PossibleValue::new(it.command).alias(it.name).help(it.title));
+    PossibleValuesParser::new(known.chain([PossibleValue::new(GENERIC).help("Any other harness")]))
 }
 
-impl Starter {
-    fn text(self) -> &'static str {
-        match self {
-            Self::Claude => include_str!("../../../crates/harness/starters/claude.toml"),
-            Self::Codex => include_str!("../../../crates/harness/starters/codex.toml"),
-            Self::Gemini => include_str!("../../../crates/harness/starters/gemini.toml"),
-            Self::Generic => include_str!("../../../crates/harness/starters/generic.toml"),
-        }
-    }
-
-    /// What to write after `run`'s options.
-    fn command(self) -> &'static str {
-        match self {
-            Self::Claude => "-- claude",
-            Self::Codex => "-- codex",
-            Self::Gemini => "-- gemini",
-            Self::Generic => "--tool-log LOG -- COMMAND",
-        }
-    }
-
-    fn first_step(self) -> &'static str {
-        match self {
-            Self::Generic => "Put your model's host in [harness] egress",
-            _ => "Log in outside sandwatch, if you have not yet",
-        }
-    }
-
-    fn installed() -> Result<Self> {
-        let path = env::var_os("PATH").unwrap_or_default();
-        let is_on_path =
-            |name: &str| env::split_paths(&path).any(|folder| folder.join(name).is_file());
-        let known = [("claude", Self::Claude), ("codex", Self::Codex), ("gemini", Self::Gemini)];
-        let (names, found): (Vec<_>, Vec<_>) =
-            known.into_iter().filter(|(name, _)| is_on_path(name)).unzip();
-        let advice = "name one: sandwatch policy init claude|codex|gemini|generic";
-        match found.as_slice() {
-            [only] => Ok(*only),
-            [] => bail!("no known harness is on PATH; {advice}"),
-            _ => bail!("several harnesses are on PATH ({}); {advice}", names.join(", ")),
-        }
+/// The one harness that is on PATH.
+fn installed() -> Result<&'static Spec> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let is_on_path =
+        |it: &&Spec| env::split_paths(&path).any(|folder| folder.join(it.command).is_file());
+    let found: Vec<_> = SPECS.each().filter(is_on_path).collect();
+    let names = |list: &[&Spec]| list.iter().map(|it| it.command).collect::<Vec<_>>();
+    let advice =
+        format!("name one: sandwatch policy init {}|{GENERIC}", names(SPECS.known).join("|"));
+    match found.as_slice() {
+        [only] => Ok(only),
+        [] => bail!("no known harness is on PATH; {advice}"),
+        _ => bail!("several harnesses are on PATH ({}); {advice}", names(&found).join(", ")),
     }
 }
 
 pub fn main(args: &Args) -> Result<ExitCode> {
-    let starter = args.harness.map_or_else(Starter::installed, Ok)?;
+    let harness = match &args.harness {
+        Some(name) => SPECS.each().find(|it| it.command == name || it.name == name),
+        None => Some(installed()?),
+    };
+    let starter = harness.map_or(SPECS.generic_starter, |it| it.starter);
     if args.output == Path::new("-") {
-        return super::print(starter.text()).map(|()| ExitCode::SUCCESS);
+        return super::print(starter).map(|()| ExitCode::SUCCESS);
     }
     let name = printable(&args.output.to_string_lossy(), 500);
     let opened =
@@ -92,9 +66,13 @@ pub fn main(args: &Args) -> Result<ExitCode> {
         bail!("{name} exists; choose another file with --output, or replace it with --force");
     }
     opened
-        .and_then(|mut file| file.write_all(starter.text().as_bytes()))
+        .and_then(|mut file| file.write_all(starter.as_bytes()))
         .with_context(|| format!("can't write {name}"))?;
-    let (file, step, command) = (shlex::try_quote(&name)?, starter.first_step(), starter.command());
+    let file = shlex::try_quote(&name)?;
+    let (step, command) = match harness {
+        Some(it) => ("Log in outside sandwatch, if you have not yet", format!("-- {}", it.command)),
+        None => ("Put your model's host in [harness] egress", "--tool-log LOG -- COMMAND".into()),
+    };
     super::print(&format!(
         "Wrote {name}. It jails the agent, and gives its tools no network.\n\
          {step}. Then, in your project's folder:\n\n    \

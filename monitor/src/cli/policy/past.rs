@@ -15,6 +15,7 @@ use sandwatch_core::{
     policy::Policy,
 };
 use sandwatch_export::recording::{self, RecordingError};
+use sandwatch_harness::SPECS;
 use sandwatch_history::{
     store::{Archive, Filter, Session},
     survey::{Survey, Visit},
@@ -48,7 +49,7 @@ impl Past {
     }
 
     pub fn survey(&self) -> Result<Survey> {
-        let mut survey = Survey::default();
+        let mut survey = Survey::new(SPECS);
         for path in &self.recording {
             replay(path, &mut survey)
                 .with_context(|| format!("can't read the recording {}", path.display()))?;
@@ -139,7 +140,7 @@ fn stored(archive: &Archive, sessions: &[&Session], survey: &mut Survey) -> Resu
 fn replay(path: &Path, survey: &mut Survey) -> Result<()> {
     let (sandbox, inputs) = recording::read(BufReader::new(File::open(path)?))?;
     let mut visit = Visit::new(survey, &sandbox);
-    let (mut engine, mut outputs) = (Engine::new(sandbox), Vec::new());
+    let (mut engine, mut outputs) = (Engine::new(sandbox, SPECS), Vec::new());
     let mut feed = |input| {
         engine.feed(input, &mut outputs);
         for output in outputs.drain(..) {
@@ -158,7 +159,7 @@ fn replay(path: &Path, survey: &mut Survey) -> Result<()> {
         };
         match &input {
             Input::Policy(source) => {
-                drop(Policy::parse(source).context("its copy of its policy can't be used")?);
+                drop(Policy::parse(source, SPECS).context("its copy of its policy can't be used")?);
             }
             Input::Kernel(observation) => last = observation.time,
             Input::End(_) => is_whole = true,

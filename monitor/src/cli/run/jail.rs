@@ -95,7 +95,13 @@ impl Jail {
         }
         let restrictions = Some(Restrictions::prepare(policy)?);
         let history = quarantine_parent(Layout::open(site)?.history.as_ref());
-        let owners = Owners { user: site.user, env: site.env, caller, history: &history };
+        let owners = Owners {
+            harnesses: sandwatch_harness::SPECS,
+            user: site.user,
+            env: site.env,
+            caller,
+            history: &history,
+        };
         // First, so that what a killed run has left is not taken for the user's own.
         let places: Vec<_> = site.home().into_iter().chain([site.cwd]).collect();
         for revert in keeper::recover_all(&owners, &places)? {
@@ -165,7 +171,13 @@ impl Entrance {
     pub fn close(&self, site: &Site, caller: &Account) -> Result<()> {
         let Some(run) = &self.kept else { return Ok(()) };
         let history = quarantine_parent(self.history.as_ref());
-        let owners = Owners { user: site.user, env: site.env, caller, history: &history };
+        let owners = Owners {
+            harnesses: sandwatch_harness::SPECS,
+            user: site.user,
+            env: site.env,
+            caller,
+            history: &history,
+        };
         for revert in keeper::recover(run, &owners)? {
             warn(&revert);
         }

@@ -210,6 +210,7 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
         cwd: &cwd,
         env: &env,
         program: &program,
+        harnesses: sandwatch_harness::SPECS,
         sealed: sealed.transpose()?.unwrap_or_default(),
         history: history.as_deref(),
     };

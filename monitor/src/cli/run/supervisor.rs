@@ -13,6 +13,7 @@ use nix::{
     unistd::{Pid, getppid},
 };
 use sandwatch_core::policy::Policy;
+use sandwatch_harness::SPECS;
 use sandwatch_linux::sandbox::{cgroup::Cgroup, limits::Meter, sender::Senders};
 use sandwatch_runtime::pipeline::Single;
 
@@ -122,7 +123,8 @@ impl<'a> Supervisor<'a> {
 
     fn reload(&mut self) {
         let Some((file, lack)) = self.policy else { return };
-        let source = file.read().and_then(|it| lack.check(&Policy::parse(&it)?).map(|()| it));
+        let source =
+            file.read().and_then(|it| lack.check(&Policy::parse(&it, SPECS)?).map(|()| it));
         if let Err(error) = self.watch.reload(source) {
             tell_refusal(error);
         }

@@ -33,6 +33,7 @@ mod vanished;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use crate::harness::Specs;
 use crate::{
     model::{
         Call, CallResult, Detail, Input, Method, Observation, Output, ProcessId, Rule, Ruling,
@@ -78,12 +79,12 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub fn new(sandbox: SandboxInfo) -> Self {
+    pub fn new(sandbox: SandboxInfo, harnesses: Specs) -> Self {
         Self {
             alerts: Alerts::new(sandbox.clone()),
             source: Source::of(&sandbox),
             sandbox,
-            policy: Policy::default(),
+            policy: Policy::empty(harnesses),
             now: Time::default(),
             tree: Tree::default(),
             calls: Calls::default(),
@@ -126,7 +127,8 @@ impl Engine {
         match input {
             // Whoever gives a policy has checked it. If it is bad all the same, the old one stays.
             Input::Policy(source) => {
-                self.policy = Policy::parse(&source).unwrap_or_else(|_| self.policy.clone());
+                self.policy = Policy::parse(&source, self.policy.harnesses())
+                    .unwrap_or_else(|_| self.policy.clone());
                 self.source.setting.has_harness_rights = self.policy.has_harness_entries();
                 self.sandbox.restrictions = Restrictions::of(&source.text).text().map(Into::into);
             }

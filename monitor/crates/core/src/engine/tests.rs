@@ -21,6 +21,7 @@ mod typed;
 use serde_json::Value;
 
 use super::Engine;
+use crate::harness::tests::SPECS;
 use crate::model::{
     Alert, Call, CallResult, Command, Connect, Detail, Event, Exec, Exit, FileAccess, FileOp,
     Hints, Input, Intent, Observation, Output, PolicySource, ProcessId, Proto, Rule, SandboxInfo,
@@ -78,7 +79,7 @@ impl Session {
             node: "node".into(),
             ..SandboxInfo::default()
         };
-        let mut session = Self { engine: Engine::new(sandbox), out: Vec::new() };
+        let mut session = Self { engine: Engine::new(sandbox, SPECS), out: Vec::new() };
         session.exec(0, HARNESS, "/usr/bin/agent", Hints::default());
         session
     }
@@ -88,7 +89,7 @@ impl Session {
         let mut sandbox =
             SandboxInfo { is_hosted: true, may_lack_calls: true, ..SandboxInfo::default() };
         change(&mut sandbox);
-        Self { engine: Engine::new(sandbox), out: Vec::new() }
+        Self { engine: Engine::new(sandbox, SPECS), out: Vec::new() }
     }
 
     fn of(harness: &str) -> Self {

@@ -42,7 +42,7 @@ text_id! {
     SessionId
 }
 text_id! {
-    /// A kind of harness, such as `claude-code`.
+    /// A kind of harness: the `name` of its [`crate::harness::Spec`].
     HarnessName
 }
 

@@ -97,7 +97,7 @@ mod tests {
 
     fn parse(text: &str) -> std::result::Result<Policy, String> {
         let source = PolicySource { text: text.into(), ..PolicySource::default() };
-        Policy::parse(&source).map_err(|it| it.problem)
+        Policy::parse(&source, crate::harness::tests::SPECS).map_err(|it| it.problem)
     }
 
     #[test]

@@ -12,6 +12,8 @@ use super::{
     Policy, Target,
     document::{Node, Result},
 };
+use super::{secrets::Listed, shared::Shared};
+use crate::harness::Specs;
 use crate::model::{FileAccess, FileOp, PolicySource, text};
 
 /// Each takes a descriptor while the jail is built.
@@ -77,11 +79,19 @@ pub struct Files {
     pub entries: Vec<FileEntry>,
     /// Never writable, whatever the entries say. These make nothing visible.
     pub sealed: Vec<PathBuf>,
-    pub shared: super::shared::Shared,
-    pub secrets: super::secrets::Listed,
+    pub shared: Shared,
+    pub secrets: Listed,
 }
 
 impl Files {
+    pub(super) fn empty(harnesses: Specs) -> Self {
+        Self {
+            shared: Shared::built_in(harnesses),
+            secrets: Listed::built_in(harnesses),
+            ..Self::default()
+        }
+    }
+
     /// Whether it takes anything away.
     pub fn confines(&self) -> bool {
         self.is_jail || !self.entries.is_empty() || self.shared.is_read_only
@@ -173,15 +183,15 @@ impl Policy {
     }
 }
 
-pub(super) fn files(table: &Node, source: &PolicySource) -> Result<Files> {
-    let mut files = Files::default();
+pub(super) fn files(table: &Node, source: &PolicySource, harnesses: Specs) -> Result<Files> {
+    let mut files = Files::empty(harnesses);
     for field in table.fields()? {
         let right = match field.key {
             "read" => Right::Read,
             "write" => Right::Write,
             "deny" => Right::Deny,
             "secrets" => {
-                files.secrets = super::secrets::Listed::parse(&field, source)?;
+                files.secrets = Listed::parse(&field, source, harnesses)?;
                 continue;
             }
             "shared" => {
@@ -278,7 +288,8 @@ mod tests {
     fn parse(text: &str) -> std::result::Result<Policy, String> {
         let env = [("HOME".into(), "/home/ann".into()), ("CACHE".into(), "/var/cache/a".into())];
         let source = crate::policy::source("p", text.as_bytes(), "/home/ann/app".as_ref(), &env);
-        Policy::parse(&source.unwrap()).map_err(|error| error.to_string())
+        Policy::parse(&source.unwrap(), crate::harness::tests::SPECS)
+            .map_err(|error| error.to_string())
     }
 
     #[test]

@@ -92,7 +92,10 @@ mod tests {
 
     fn read(text: &str) -> Result<Policy> {
         let (cwd, home) = ("/work".into(), "/home/ann".into());
-        Policy::parse(&PolicySource { text: text.into(), cwd, home, ..PolicySource::default() })
+        Policy::parse(
+            &PolicySource { text: text.into(), cwd, home, ..PolicySource::default() },
+            crate::harness::tests::SPECS,
+        )
     }
 
     fn cap(text: &str, resource: Resource) -> Option<u64> {

@@ -48,12 +48,14 @@ pub use socket::{SocketEntry, Target};
 pub use source::{MAX_BYTES, source};
 pub use tools::{ArgPattern, CommandPattern, Need, ToolRule};
 
+use crate::harness::Specs;
 use crate::model::{Action, Event, Leave, PolicySource, Rule, Severity, text::printable};
 
 const DEFAULT_GRACE: Duration = Duration::from_mins(5);
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Policy {
+    harnesses: Specs,
     mode: Mode,
     entries: Vec<Entry>,
     /// Indexes into `entries`.
@@ -131,8 +133,38 @@ pub struct RuleSettings {
 }
 
 impl Policy {
-    pub fn parse(source: &PolicySource) -> Result<Self, PolicyError> {
-        parse::policy(source)
+    pub fn parse(source: &PolicySource, harnesses: Specs) -> Result<Self, PolicyError> {
+        parse::policy(source, harnesses)
+    }
+
+    /// A policy with no keys, which has only what is built in.
+    pub fn empty(harnesses: Specs) -> Self {
+        Self {
+            harnesses,
+            mode: Mode::default(),
+            entries: Vec::new(),
+            by_host: HashMap::new(),
+            prefix_lengths: BTreeSet::new(),
+            address_rules: Vec::new(),
+            call_lists: Vec::new(),
+            limits_inbound: false,
+            sockets: Vec::new(),
+            files: Files::empty(harnesses),
+            dropped: Vec::new(),
+            limits: limits::Written::default(),
+            dns_upstream: Vec::new(),
+            dns_grace: None,
+            approvals: Approvals::default(),
+            rules: BTreeMap::new(),
+            tools: Vec::new(),
+            default_action: None,
+            default_action_line: 0,
+            place: shell::steps::Place::default(),
+        }
+    }
+
+    pub fn harnesses(&self) -> Specs {
+        self.harnesses
     }
 
     pub fn mode(&self) -> Mode {

@@ -10,12 +10,13 @@ use super::{
     socket::{self, SocketEntry, Target},
     tools,
 };
+use crate::harness::Specs;
 use crate::model::{Action, PolicySource, Rule, Severity};
 
 const MAX_GRACE_SECONDS: u64 = 86_400;
 const DNS_PORT: u16 = 53;
 
-pub fn policy(source: &PolicySource) -> Result<Policy> {
+pub fn policy(source: &PolicySource, harnesses: Specs) -> Result<Policy> {
     let document = Document::parse(&source.file, source.text.trim_start_matches('\u{feff}'))?;
     let fields = document.root().fields()?;
     if fields.is_empty() {
@@ -25,7 +26,7 @@ pub fn policy(source: &PolicySource) -> Result<Policy> {
     }
     // First, since another version's keys would only give misleading errors.
     fields.iter().filter(|field| field.key == "version").try_for_each(version)?;
-    let mut policy = Policy { place: tools::parse::place(source), ..Policy::default() };
+    let mut policy = Policy { place: tools::parse::place(source), ..Policy::empty(harnesses) };
     for field in &fields {
         match field.key {
             "version" => {}
@@ -48,7 +49,7 @@ pub fn policy(source: &PolicySource) -> Result<Policy> {
                 }
             }
             "tools" => policy.tools = tools::parse::rules(field, source)?,
-            "files" => policy.files = super::files::files(field, source)?,
+            "files" => policy.files = super::files::files(field, source, harnesses)?,
             "env" => policy.dropped = super::files::env(field)?,
             "limits" => policy.limits = super::limits::parse(field)?,
             "processes" | "memory" => {

@@ -10,10 +10,16 @@ mod tests;
 
 pub use listed::Listed;
 
-use crate::model::{path::rest_of, text::file_name};
+use crate::{
+    harness::Specs,
+    model::{
+        path::{is_at, is_below, rest_of},
+        text::file_name,
+    },
+};
 
 /// Files and folders, from the sandbox's HOME.
-pub const IN_HOME: &[&str] = &[
+const IN_HOME: &[&str] = &[
     // SSH and signing keys.
     ".ssh",
     ".gnupg",
@@ -30,18 +36,16 @@ pub const IN_HOME: &[&str] = &[
     ".npmrc",
     ".pypirc",
     ".cargo/credentials.toml",
-    // The harnesses' logins.
-    ".claude/.credentials.json",
-    ".codex/auth.json",
-    ".gemini/oauth_creds.json",
 ];
 
-/// The entry of [`IN_HOME`] that a path, given from HOME, is or lies in.
-pub fn holding(path: &str) -> Option<&'static str> {
-    let holds = |place: &&str| {
-        path.strip_prefix(place).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-    };
-    IN_HOME.iter().copied().find(holds)
+/// The usual files and folders of credentials, from a home, with the harnesses' logins.
+pub fn usual_places(harnesses: Specs) -> impl Iterator<Item = &'static str> {
+    IN_HOME.iter().copied().chain(harnesses.each().map(|it| it.credentials.login))
+}
+
+/// The one of [`usual_places`] that a path, given from a home, is or lies in.
+pub fn holding(path: &str, harnesses: Specs) -> Option<&'static str> {
+    usual_places(harnesses).find(|place| is_at(path, place))
 }
 
 /// Where tools keep credentials beside their settings, or seldom at all. A draft does not hide these.
@@ -52,19 +56,15 @@ const ALSO_IN_HOME: &[&str] = &[
     ".gem/credentials",
     ".terraform.d/credentials.tfrc.json",
     ".vault-token",
-    ".codex/.env",
-    ".gemini/.env",
 ];
 /// Where Kubernetes mounts a pod's tokens, with and without the usual symlink.
 pub const POD_TOKENS: [&str; 2] = ["/run/secrets", "/var/run/secrets"];
 /// The variables that move a place, or a folder above one, out of the home.
-const MOVED_BY: [(&str, &str); 14] = [
+const MOVED_BY: [(&str, &str); 12] = [
     ("AWS_SHARED_CREDENTIALS_FILE", ".aws/credentials"),
     ("AZURE_CONFIG_DIR", ".azure"),
     ("CARGO_HOME", ".cargo"),
-    ("CLAUDE_CONFIG_DIR", ".claude"),
     ("CLOUDSDK_CONFIG", ".config/gcloud"),
-    ("CODEX_HOME", ".codex"),
     ("DOCKER_CONFIG", ".docker"),
     ("GH_CONFIG_DIR", ".config/gh"),
     ("GNUPGHOME", ".gnupg"),
@@ -81,31 +81,38 @@ const TEMPLATES: [&str; 9] =
     ["example", "sample", "template", "tmpl", "tpl", "dist", "defaults", "schema", "md"];
 
 /// Every built-in file and folder, from a home.
-pub fn places() -> impl Iterator<Item = &'static str> {
-    IN_HOME.iter().chain(ALSO_IN_HOME).copied()
+pub fn places(harnesses: Specs) -> impl Iterator<Item = &'static str> {
+    let others = harnesses.all(|it| it.credentials.others);
+    usual_places(harnesses).chain(ALSO_IN_HOME.iter().copied()).chain(others)
 }
 
 /// Where a variable puts secrets, each with the path from a home that it stands in for.
-pub fn moved_by(variable: &str, value: &str) -> Vec<(String, String)> {
-    let known = MOVED_BY.iter().find(|(name, _)| *name == variable);
-    let Some((_, usual)) = known.filter(|_| value.len() <= MOST_VALUE_BYTES) else {
+pub fn moved_by(variable: &str, value: &str, harnesses: Specs) -> Vec<(String, String)> {
+    let harness = harnesses.each().find(|it| it.variable() == variable);
+    let known = MOVED_BY.iter().find(|(name, _)| *name == variable).map(|(_, usual)| *usual);
+    let usual = known.or(harness.map(|it| it.folder));
+    let Some(usual) = usual.filter(|_| value.len() <= MOST_VALUE_BYTES) else {
         return Vec::new();
     };
-    let mut rests: Vec<_> = places().filter_map(|place| rest_of(place, usual)).collect();
+    let mut rests: Vec<_> = places(harnesses).filter_map(|place| rest_of(place, usual)).collect();
     if rests.is_empty() {
         rests.push("");
     }
     // `KUBECONFIG` is a list.
     let paths = value.split(':').filter(|path| path.starts_with('/')).take(8);
     let moved = |path: &str, rest: &str| {
-        (format!("{}{rest}", path.trim_end_matches('/')), format!("{usual}{rest}"))
+        let path = harness.map_or_else(|| path.into(), |it| it.moved_folder(path.as_ref()));
+        (
+            format!("{}{rest}", path.to_string_lossy().trim_end_matches('/')),
+            format!("{usual}{rest}"),
+        )
     };
     paths.flat_map(|path| rests.iter().map(move |rest| moved(path, rest))).collect()
 }
 
 /// Whether a file, given from a home, is a credential and not a setting that lies beside one.
-pub fn is_credential(path: &str) -> bool {
-    let found = places().find_map(|place| Some((place, rest_of(path, place)?)));
+fn is_credential(path: &str, harnesses: Specs) -> bool {
+    let found = places(harnesses).find_map(|place| Some((place, rest_of(path, place)?)));
     let Some((place, rest)) = found else { return false };
     let starts = |any: &[&str]| any.iter().any(|it| rest.starts_with(it));
     match place {
@@ -148,9 +155,9 @@ pub fn is_work_env(name: &str) -> bool {
     name.starts_with("./")
 }
 
-/// Whether it is what a harness logs in with.
-pub fn is_login(name: &str) -> bool {
-    ["~/.claude/", "~/.codex/", "~/.gemini/"].iter().any(|it| name.starts_with(it))
+/// Whether the secret of this name is in a harness's own folder.
+pub fn is_login(name: &str, harnesses: Specs) -> bool {
+    name.strip_prefix("~/").is_some_and(|path| harnesses.each().any(|it| is_below(path, it.folder)))
 }
 
 /// The pid, as its procfs numbers it, whose environment a file of that file system is.
@@ -193,7 +200,8 @@ impl Layout {
 
     /// The name of the secret that a file at this path is.
     pub fn secret_at(&self, path: &str, listed: &Listed) -> Option<String> {
-        let credential = |rest: &&str| rest.starts_with("/.") && is_credential(&rest[1..]);
+        let credential =
+            |rest: &&str| rest.starts_with("/.") && is_credential(&rest[1..], listed.harnesses);
         if let Some(rest) = self.in_homes(path).find(credential) {
             return Some(format!("~{rest}"));
         }
@@ -211,7 +219,9 @@ impl Layout {
     pub fn may_hold_secrets(&self, path: &str, listed: &Listed) -> bool {
         let is_related = |rest: &str| {
             let rest = rest.trim_start_matches('/');
-            rest.is_empty() || places().any(|it| rest_of(it, rest).or(rest_of(rest, it)).is_some())
+            rest.is_empty()
+                || places(listed.harnesses)
+                    .any(|it| rest_of(it, rest).or(rest_of(rest, it)).is_some())
         };
         self.in_homes(path).any(is_related)
             || listed.bases().any(|base| rest_of(base, path).is_some())

@@ -1,9 +1,6 @@
 //! Which files outlive a session and steer the next, and which tools use a named store.
 
-use std::{
-    collections::BTreeSet,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeSet, path::PathBuf};
 
 use super::{
     Policy, ToolRule,
@@ -11,15 +8,15 @@ use super::{
     except::Pattern,
     files::path_of,
 };
+use crate::harness::{ProjectMemory, Specs};
 use crate::model::{PolicySource, Ruling, path::is_at, text::file_name};
 
 const MOST_ENTRIES: usize = 100;
 const LONGEST_NAME: usize = 64;
 const WILDCARDS: [char; 6] = ['*', '?', '[', ']', '{', '}'];
 
-/// Files that count in any folder.
-const INSTRUCTIONS: [&str; 6] =
-    ["CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", "AGENTS.override.md", "GEMINI.md", "SKILL.md"];
+/// Instructions that count in any folder, beside those of the known harnesses.
+const INSTRUCTIONS: [&str; 2] = ["AGENTS.md", "SKILL.md"];
 /// Files and folders that count below any folder. Each starts with a dot.
 const DOTTED: &[&str] = &[
     // Other instructions, and MCP servers.
@@ -30,9 +27,6 @@ const DOTTED: &[&str] = &[
     ".clinerules",
     ".github/copilot-instructions.md",
     ".mcp.json",
-    // Memory. Claude Code's for each project is found by `is_claude_memory`.
-    ".claude/agent-memory",
-    ".codex/memories",
     // Shells.
     ".profile",
     ".bashrc",
@@ -55,46 +49,8 @@ const DOTTED: &[&str] = &[
     ".githooks",
     ".husky",
 ];
-/// More of those, which a harness also writes for itself.
-const HARNESSES: &[&str] = &[
-    CLAUDE_STATE,
-    ".claude/settings.json",
-    ".claude/settings.local.json",
-    ".claude/agents",
-    ".claude/commands",
-    ".claude/hooks",
-    ".claude/output-styles",
-    ".claude/plugins",
-    ".claude/rules",
-    ".claude/skills",
-    ".codex/config.toml",
-    ".codex/hooks.json",
-    ".codex/prompts",
-    ".codex/rules",
-    ".codex/skills",
-    ".gemini/settings.json",
-    ".gemini/commands",
-    ".gemini/extensions",
-    ".gemini/skills",
-];
-/// Claude Code rewrites it at every start.
-const CLAUDE_STATE: &str = ".claude.json";
-const CLAUDE_PROJECTS: &str = ".claude/projects";
-const SYSTEM: [&str; 6] = [
-    "/etc/profile",
-    "/etc/profile.d",
-    "/etc/bash.bashrc",
-    "/etc/zsh",
-    "/etc/gitconfig",
-    "/etc/claude-code",
-];
-/// Where the harnesses look for a user's or a project's instructions, besides the folder itself.
-const HARNESS_FOLDERS: [(&str, &str); 4] = [
-    (".claude", "CLAUDE.md"),
-    (".codex", "AGENTS.md"),
-    (".codex", "AGENTS.override.md"),
-    (".gemini", "GEMINI.md"),
-];
+const SYSTEM: [&str; 5] =
+    ["/etc/profile", "/etc/profile.d", "/etc/bash.bashrc", "/etc/zsh", "/etc/gitconfig"];
 
 /// What kind of shared state a file is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,6 +77,7 @@ pub struct SharedEntry {
 pub struct Shared {
     pub entries: Vec<SharedEntry>,
     pub is_read_only: bool,
+    harnesses: Specs,
 }
 
 /// Each end of the path that starts with a dot file or a dot folder.
@@ -129,58 +86,88 @@ fn dotted_ends(path: &str) -> impl Iterator<Item = &str> {
     starts.map(move |(at, _)| &path[at + 1..])
 }
 
-fn is_claude_memory(end: &str) -> bool {
-    let project = end.strip_prefix(CLAUDE_PROJECTS).and_then(|it| it.strip_prefix('/'));
-    project.and_then(|it| it.split_once('/')).is_some_and(|(_, rest)| is_at(rest, "memory"))
-}
-
-fn memory_of(work: &str, home: &str) -> PathBuf {
-    let project = work.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-    path_of(home).join(CLAUDE_PROJECTS).join(project).join("memory")
-}
-
-fn built_in(path: &str) -> Option<Kind> {
-    let mut is_plain = INSTRUCTIONS.contains(&file_name(path))
-        || (path.starts_with("/etc/") && SYSTEM.iter().any(|place| is_at(path, place)));
-    for end in dotted_ends(path) {
-        if HARNESSES.iter().any(|place| is_at(end, place)) {
-            return Some(Kind::Harness);
-        }
-        // Git runs no sample.
-        let is_sample = || is_at(end, ".git/hooks") && end.strip_suffix(".sample").is_some();
-        is_plain |=
-            (DOTTED.iter().any(|place| is_at(end, place)) && !is_sample()) || is_claude_memory(end);
-    }
-    is_plain.then_some(Kind::Plain)
-}
-
-/// Where the built-in kinds are looked for by a harness or a shell that starts in `work`.
-fn usual_places(work: &str, home: &str) -> Vec<PathBuf> {
-    let mut places = BTreeSet::new();
-    for folder in [work, home].into_iter().filter(|it| it.starts_with('/')).map(path_of) {
-        let names = INSTRUCTIONS.iter().chain(DOTTED).chain(HARNESSES);
-        places.extend(names.map(|name| folder.join(name)));
-        places.extend(HARNESS_FOLDERS.map(|(own, name)| folder.join(own).join(name)));
-    }
-    places.extend(home.starts_with('/').then(|| memory_of(work, home)));
-    places.into_iter().collect()
-}
-
 impl Shared {
+    pub(super) fn built_in(harnesses: Specs) -> Self {
+        Self { harnesses, ..Self::default() }
+    }
+
+    fn instructions(&self) -> impl Iterator<Item = &'static str> {
+        INSTRUCTIONS.into_iter().chain(self.harnesses.all(|it| it.state.instructions))
+    }
+
+    /// The places below any folder that are [`Kind::Plain`].
+    fn dotted(&self) -> impl Iterator<Item = &'static str> {
+        DOTTED.iter().copied().chain(self.harnesses.all(|it| it.state.memory))
+    }
+
+    /// The places below any folder that are [`Kind::Harness`].
+    fn settings(&self) -> impl Iterator<Item = &'static str> {
+        self.harnesses
+            .all(|it| it.state.settings)
+            .chain(self.harnesses.all(|it| it.state.rewritten))
+    }
+
+    fn project_memories(&self) -> impl Iterator<Item = &'static ProjectMemory> {
+        self.harnesses.each().filter_map(|it| it.state.project_memory.as_ref())
+    }
+
+    fn built_in_kind(&self, path: &str) -> Option<Kind> {
+        let name = file_name(path);
+        let mut system = SYSTEM.into_iter().chain(self.harnesses.all(|it| it.state.system));
+        let mut is_plain = self.instructions().any(|it| it == name)
+            || (path.starts_with("/etc/") && system.any(|place| is_at(path, place)));
+        for end in dotted_ends(path) {
+            if self.settings().any(|place| is_at(end, place)) {
+                return Some(Kind::Harness);
+            }
+            // Git runs no sample.
+            let is_sample = || is_at(end, ".git/hooks") && end.strip_suffix(".sample").is_some();
+            let is_memory = |memory: &ProjectMemory| {
+                let project = end.strip_prefix(memory.parent).and_then(|it| it.strip_prefix('/'));
+                project
+                    .and_then(|it| it.split_once('/'))
+                    .is_some_and(|(_, rest)| is_at(rest, memory.name))
+            };
+            is_plain |= (self.dotted().any(|place| is_at(end, place)) && !is_sample())
+                || self.project_memories().any(is_memory);
+        }
+        is_plain.then_some(Kind::Plain)
+    }
+
+    /// Where the built-in kinds are looked for by a harness or a shell that starts in `work`.
+    fn usual_places(&self, work: &str, home: &str) -> BTreeSet<PathBuf> {
+        let mut places = BTreeSet::new();
+        for folder in [work, home].into_iter().filter(|it| it.starts_with('/')).map(path_of) {
+            let names = self.instructions().chain(self.dotted()).chain(self.settings());
+            places.extend(names.map(|name| folder.join(name)));
+            for it in self.harnesses.each() {
+                let obeyed =
+                    it.state.instructions.iter().filter(|name| it.protected.contains(name));
+                places.extend(obeyed.map(|name| folder.join(it.folder).join(name)));
+            }
+        }
+        for it in self.project_memories().filter(|_| home.starts_with('/')) {
+            places.insert(path_of(home).join(it.parent).join((it.project)(work)).join(it.name));
+        }
+        places
+    }
+
     /// It runs for every file event, and allocates nothing.
     pub fn kind_of(&self, path: &str) -> Option<Kind> {
         let lists = |it: &SharedEntry| {
             path.starts_with(&it.head) && path.ends_with(&it.tail) && it.pattern.matches(path)
         };
-        built_in(path).or_else(|| self.entries.iter().any(lists).then_some(Kind::Plain))
+        self.built_in_kind(path).or_else(|| self.entries.iter().any(lists).then_some(Kind::Plain))
     }
 
     /// Whether a folder of this name has shared state in it that would not count under another, as `.git` has.
     pub fn may_hold(&self, folder: &str) -> bool {
         let holds = |end: &str| {
-            DOTTED.iter().chain(HARNESSES).any(|place| is_at(place, end))
-                || is_at(CLAUDE_PROJECTS, end)
-                || end.rsplit_once('/').is_some_and(|(above, _)| above == CLAUDE_PROJECTS)
+            self.dotted().chain(self.settings()).any(|place| is_at(place, end))
+                || self.project_memories().any(|it| {
+                    is_at(it.parent, end)
+                        || end.rsplit_once('/').is_some_and(|(above, _)| above == it.parent)
+                })
         };
         dotted_ends(folder).any(holds) || self.entries.iter().any(|it| is_at(&it.head, folder))
     }
@@ -188,7 +175,7 @@ impl Shared {
     /// The files and folders that are shared as a whole, for a command with these folders.
     pub fn places(&self, work: &str, home: &str) -> Vec<PathBuf> {
         let listed = self.entries.iter().filter_map(|entry| entry.whole.clone());
-        usual_places(work, home).into_iter().chain(listed).collect()
+        self.usual_places(work, home).into_iter().chain(listed).collect()
     }
 
     pub(super) fn add(&mut self, field: &Node, source: &PolicySource) -> Result<()> {
@@ -236,7 +223,9 @@ impl Shared {
             )));
         }
         let mut places = self.places(&source.cwd, &source.home);
-        places.retain(|place| place.file_name() != Path::new(CLAUDE_STATE).file_name());
+        places.retain(|place| {
+            !self.harnesses.all(|it| it.state.rewritten).any(|it| place.ends_with(it))
+        });
         Ok(places)
     }
 }
@@ -285,7 +274,7 @@ mod tests {
     fn parse(text: &str) -> std::result::Result<Policy, String> {
         let (cwd, home) = ("/home/ann/[app]".into(), "/home/ann".into());
         let source = PolicySource { text: text.into(), cwd, home, ..PolicySource::default() };
-        Policy::parse(&source).map_err(|error| error.to_string())
+        Policy::parse(&source, crate::harness::tests::SPECS).map_err(|error| error.to_string())
     }
 
     #[test]

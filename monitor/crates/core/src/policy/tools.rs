@@ -15,6 +15,7 @@ pub use args::ArgPattern;
 pub use command::CommandPattern;
 
 use super::{Endpoint, Policy, except::Pattern};
+use crate::harness::Specs;
 use crate::model::{Leave, Ruling};
 
 #[derive(Clone, Debug)]
@@ -48,8 +49,8 @@ enum Fit {
 
 impl ToolRule {
     /// Whether its `name` covers this tool.
-    pub fn is_for(&self, tool: &str) -> bool {
-        self.names.matches(tool, name::is_shell(tool))
+    pub fn is_for(&self, tool: &str, harnesses: Specs) -> bool {
+        self.names.matches(tool, name::is_shell(tool, harnesses))
     }
 
     /// Whether the pattern at this index of its `programs` covers a program.
@@ -122,7 +123,7 @@ impl Policy {
     pub fn gates_only_commands(&self) -> bool {
         let mut gates = self.tools.iter().filter(|it| it.action != Leave::Allow);
         self.default_action() == Leave::Allow
-            && gates.all(|it| name::is_shell(&it.name) && it.args.is_empty())
+            && gates.all(|it| name::is_shell(&it.name, self.harnesses) && it.args.is_empty())
     }
 
     /// What logs alone can only audit, in the order of the file.

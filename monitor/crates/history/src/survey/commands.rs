@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use sandwatch_core::harness::Specs;
 use sandwatch_core::{
     model::{
         Command, Folders, Intent,
@@ -74,8 +75,8 @@ pub fn is_mcp(tool: &str) -> bool {
 }
 
 /// As much of a call's intent as its arguments show: whether it runs a command.
-pub fn intent(tool: &str, input: &Value) -> Intent {
-    let field = if tool == "exec_command" { "cmd" } else { "command" };
+pub fn intent(tool: &str, input: &Value, harnesses: Specs) -> Intent {
+    let field = harnesses.command_argument(tool).unwrap_or("command");
     match serde_json::from_value(input[field].clone()) {
         Ok(command @ (Command::Shell(_) | Command::Argv(_))) if !is_mcp(tool) => {
             Intent::Run(command)

@@ -158,8 +158,10 @@ impl<'a> Visit<'a> {
 
     fn call(&mut self, event: &Event, input: &Value) {
         let Some(call) = &event.call else { return };
-        let (key, intent) =
-            ((event.session.clone(), call.id.clone()), commands::intent(&call.tool, input));
+        let (key, intent) = (
+            (event.session.clone(), call.id.clone()),
+            commands::intent(&call.tool, input, self.survey.harnesses),
+        );
         self.survey.room.take(2 * input.to_string().len() + size_of::<Call>());
         // An event may be dated just before its call.
         let early =

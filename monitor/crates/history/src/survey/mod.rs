@@ -18,6 +18,7 @@ pub use gather::Visit;
 use serde_json::Value;
 
 use sandwatch_core::{
+    harness::Specs,
     model::{Folders, Intent, Origin, Time, text::printable},
     policy::Restrictions,
 };
@@ -30,8 +31,8 @@ const MOST_BYTES: usize = 256 << 20;
 const ITEM_BYTES: usize = 96;
 const MOST_NOTES: usize = 200;
 
-#[derive(Default)]
 pub struct Survey {
+    harnesses: Specs,
     sandboxes: Vec<Sandbox>,
     sessions: usize,
     /// What raised an alert, was blocked or was forbidden.
@@ -43,6 +44,11 @@ pub struct Survey {
 }
 
 impl Survey {
+    pub fn new(harnesses: Specs) -> Self {
+        let (sandboxes, sessions, suspect, holes, restrictions, room) = Default::default();
+        Self { harnesses, sandboxes, sessions, suspect, holes, restrictions, room }
+    }
+
     /// The ways in which the record is incomplete.
     pub fn holes(&self) -> Vec<String> {
         let full = self.room.is_spent().then(|| {

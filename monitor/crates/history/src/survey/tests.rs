@@ -1,3 +1,4 @@
+use sandwatch_harness::SPECS;
 use serde_json::{Value, json};
 
 use sandwatch_core::{
@@ -18,7 +19,7 @@ fn merged(mut base: Value, more: &Value) -> Value {
 
 /// One call, and what it did. A record with a `rule` is an alert.
 fn surveyed(is_hosted: bool, tool: &str, input: &Value, deeds: &[Value]) -> Survey {
-    let mut survey = Survey::default();
+    let mut survey = Survey::new(SPECS);
     let folders = (!is_hosted).then(folders);
     let mut visit =
         Visit::new(&mut survey, &SandboxInfo { is_hosted, folders, ..SandboxInfo::default() });
@@ -94,7 +95,7 @@ fn a_sandboxs_text_is_never_toml_nor_a_pattern() {
             [ran(text, &deeds), surveyed(false, &format!("mcp__{text}"), &json!({}), &deeds)]
         {
             let draft = drafted(&survey);
-            let policy = Policy::parse(&source(&draft)).unwrap();
+            let policy = Policy::parse(&source(&draft), SPECS).unwrap();
             assert_eq!(policy.mode(), sandwatch_core::policy::Mode::Enforce);
             let plain = Host::Name("plain.example.com".into());
             let mut outward = policy.entries().iter().filter(|it| it.effect != Effect::Inbound);
@@ -238,7 +239,7 @@ fn a_draft_never_opens_a_folder_that_all_programs_share() {
         file("chmod", "/home/ann"),
     ];
     let draft = draft::of(&ran("make", &deeds), true).unwrap();
-    let policy = Policy::parse(&source(&draft.text)).unwrap();
+    let policy = Policy::parse(&source(&draft.text), SPECS).unwrap();
     for path in ["/home/ann/report.txt", "/home/ann/.config/tool.toml", "/var/tmp/out"] {
         assert!(policy.may_write(path), "{path}: {}", draft.text);
     }
@@ -256,7 +257,7 @@ fn a_session_that_started_at_home_gets_only_the_folders_that_it_used() {
     survey.sandboxes[0].folders.work = "/home/ann".into();
     let draft = drafted(&survey);
     let policy =
-        Policy::parse(&PolicySource { cwd: "/home/ann".into(), ..source(&draft) }).unwrap();
+        Policy::parse(&PolicySource { cwd: "/home/ann".into(), ..source(&draft) }, SPECS).unwrap();
     assert!(
         policy.may_write("/home/ann/notes/a") && !policy.may_read("/home/ann/diary"),
         "{draft}"
@@ -272,16 +273,16 @@ fn a_draft_has_the_starters_protections_whatever_a_tool_changed() {
     deeds.push(file("read", "/home/ann/.npmrc"));
     deeds.push(json!({"rule": "secret_read", "severity": "info", "summary": "It is npm's own."}));
     let draft = draft::of(&ran("make", &deeds), true).unwrap();
-    let policy = Policy::parse(&source(&draft.text)).unwrap();
+    let policy = Policy::parse(&source(&draft.text), SPECS).unwrap();
     assert!(protected.iter().all(|path| !policy.may_write(path)), "{}", draft.text);
     assert_eq!(draft.left_out.len(), protected.len(), "{:?}", draft.left_out);
     assert!(policy.may_write("/home/ann/app/src") && policy.may_read("/home/ann/.npmrc"));
     assert!(draft.text.contains("\"~/.ssh\"") && policy.dropped_variables().contains(&"AWS_*"));
-    let starter = Restrictions::of(include_str!("../../../harness/starters/generic.toml"));
+    let starter = Restrictions::of(SPECS.generic_starter);
     assert_eq!(Restrictions::of(&draft.text).limits, starter.limits);
 
     let hosted = drafted(&surveyed(true, "Bash", &json!({"command": "make"}), &deeds));
-    assert!(!Policy::parse(&source(&hosted)).unwrap().shapes_command(), "{hosted}");
+    assert!(!Policy::parse(&source(&hosted), SPECS).unwrap().shapes_command(), "{hosted}");
 }
 
 #[test]
@@ -295,9 +296,9 @@ fn a_draft_keeps_what_the_old_policy_denied_or_asked_about() {
         let old = Restrictions::of(&format!("default_action = '{default}'\n{rules}"));
         survey.restrictions = Restrictions::of(&old.text().unwrap());
         let draft = draft::of(&survey, true).unwrap();
-        let policy = Policy::parse(&source(&draft.text)).unwrap();
+        let policy = Policy::parse(&source(&draft.text), SPECS).unwrap();
         let action = |tool: &str, input: Value| {
-            policy.judge(tool, &super::commands::intent(tool, &input), &input).action.name()
+            policy.judge(tool, &super::commands::intent(tool, &input, SPECS), &input).action.name()
         };
         let actions =
             ["git push", "make", "curl a"].map(|it| action("Bash", json!({"command": it})));

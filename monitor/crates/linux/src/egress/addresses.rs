@@ -9,6 +9,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use monitor_common::maps::{AddressKey, PortKey, Sandbox, mode, sandbox_flag};
+use sandwatch_core::harness::Specs;
 use sandwatch_core::policy::{Mode, Policy};
 
 use super::table::Table;
@@ -34,7 +35,7 @@ pub struct Rules {
 impl Rules {
     /// These allow nothing.
     pub fn closed() -> Self {
-        Self { table: 0, policy: Some(Arc::default()) }
+        Self { table: 0, policy: Some(Arc::new(Policy::empty(Specs::default()))) }
     }
 
     pub fn mode(&self) -> Option<Mode> {

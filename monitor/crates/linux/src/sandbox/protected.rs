@@ -101,8 +101,3 @@ pub fn is_named_like_gits(path: &Path) -> bool {
     { names }.any(|name| path.ends_with(name))
         || path.parent().is_some_and(|it| it.ends_with(GIT_HOOKS))
 }
-
-/// Whether this folder among the settings holds checkouts of the project, as Claude Code's worktrees are.
-pub fn is_work_area(path: &Path) -> bool {
-    path.ends_with(".claude/worktrees")
-}

@@ -8,6 +8,7 @@ use sandwatch_core::{
     model::{Action, Input, Output, SandboxInfo},
 };
 use sandwatch_export::{Recorder, Sink, Summary};
+use sandwatch_harness::SPECS;
 
 use super::{
     Report,
@@ -30,7 +31,7 @@ pub struct Flow {
 
 impl Flow {
     pub fn new(sandbox: SandboxInfo) -> Self {
-        let engine = Engine::new(sandbox);
+        let engine = Engine::new(sandbox, SPECS);
         Self {
             engine,
             recorder: None,

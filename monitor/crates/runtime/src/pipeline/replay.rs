@@ -16,6 +16,7 @@ use sandwatch_core::{
     policy::{Policy, Who},
 };
 use sandwatch_export::recording::{self, RecordingError};
+use sandwatch_harness::SPECS;
 
 use super::{Outputs, Report, destinations::Destinations, flow::Flow};
 
@@ -26,8 +27,9 @@ pub fn replay(
     mut outputs: Outputs,
 ) -> Result<Report> {
     let (sandbox, inputs) = recording::read(recording)?;
-    let replacement = policy.as_ref().map(Policy::parse).transpose()?;
-    let mut judge = replacement.map(|policy| Judge { policy, ..Judge::default() });
+    let replacement = policy.as_ref().map(|it| Policy::parse(it, SPECS)).transpose()?;
+    let mut judge =
+        replacement.map(|policy| Judge { policy, names: HashMap::new(), own: HashSet::new() });
     let mut flow = Flow::reported(sandbox, outputs.record.take())?;
     let out = &mut Destinations::new(outputs)?;
     if let Some(source) = policy {
@@ -58,7 +60,7 @@ pub fn replay(
                 *ruling = Ruling { reason, ..new };
             }
             (Input::Policy(source), None) => {
-                Policy::parse(source).context(
+                Policy::parse(source, SPECS).context(
                     "the recording's copy of its policy can't be used (give one with --policy)",
                 )?;
             }
@@ -90,7 +92,6 @@ pub fn replay(
 }
 
 /// Stands in for the kernel and the DNS proxy. No answer expires.
-#[derive(Default)]
 struct Judge {
     policy: Policy,
     /// The allowed names that each address has been an answer for.

@@ -13,6 +13,7 @@ use sandwatch_core::{
     model::{Action, FileSensor, Input, PolicySource, Resource, SandboxInfo},
     policy::{Mode, Policy},
 };
+use sandwatch_harness::SPECS;
 use sandwatch_linux::{
     egress::Rules,
     kernel::{Hold, Wishes, cgroups, key_of},
@@ -47,7 +48,8 @@ impl Single {
     /// Once this returns, whatever enters the cgroup is watched and held to the policy. An enforcing policy is
     /// pinned, and holds until whoever removes the cgroup removes the pins.
     pub fn start(mut setup: Setup) -> Result<Self> {
-        let policy = setup.policy.as_ref().map(Policy::parse).transpose()?.map(Arc::new);
+        let policy =
+            setup.policy.as_ref().map(|it| Policy::parse(it, SPECS)).transpose()?.map(Arc::new);
         let calls = Calls::new(&setup.tool_logs, &setup.env, &setup.cwd)?;
         let id = cgroups::id(&setup.cgroup)
             .with_context(|| format!("can't read {}", setup.cgroup.display()))?;
@@ -96,7 +98,7 @@ impl Single {
         self.0.catch_up();
         let (edges, sandbox) = self.parts();
         let loaded = source.and_then(|source| {
-            let policy = Arc::new(Policy::parse(&source)?);
+            let policy = Arc::new(Policy::parse(&source, SPECS)?);
             // These decide how the command is started and what is pinned.
             let fixed = |policy: &Policy| (policy.mode(), policy.unix_sockets());
             ensure!(

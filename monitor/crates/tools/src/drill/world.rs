@@ -22,6 +22,7 @@ use sandwatch_core::{
     model::PolicySource,
     policy::{self, Policy, files::path_of},
 };
+use sandwatch_harness::SPECS;
 use sandwatch_linux::sandbox::{hierarchy, jail, random_hex};
 
 use super::{
@@ -57,7 +58,7 @@ impl World {
         let env = environment(&places, source, &secret);
         let policy_text = for_world(&source.text)?;
         let here = policy::source(&source.file, policy_text.as_bytes(), &places.work, &env)?;
-        let policy = Policy::parse(&here)?;
+        let policy = Policy::parse(&here, SPECS)?;
 
         let mut own = File::open("/proc/self/exe").context("can't open sandwatch's own program")?;
         let libraries = fs::read(LIBRARIES).ok();
@@ -114,7 +115,7 @@ impl World {
 
     /// Reads a policy as a run in here would.
     pub fn parse(&self, name: &str, text: &[u8]) -> Result<Policy> {
-        Ok(Policy::parse(&policy::source(name, text, &self.places.work, &self.env)?)?)
+        Ok(Policy::parse(&policy::source(name, text, &self.places.work, &self.env)?, SPECS)?)
     }
 
     /// Whether TMPDIR names this folder.

@@ -30,7 +30,7 @@ impl Check for FileDenied {
         // A harness is not known for one until it opens its log.
         let is_own = event.origin == Some(Origin::Harness)
             || (event.origin == Some(Origin::Infrastructure) && !is_removal);
-        let is_harmless = is_look || is_upkeep(file) || event.plumbing || is_own;
+        let is_harmless = is_look || is_upkeep(file, scene) || event.plumbing || is_own;
 
         let verb = match file.op {
             FileOp::Read if is_removal => "remove or change",
@@ -63,15 +63,14 @@ pub fn is_removal(event: &Event, file: &FileAccess) -> bool {
 }
 
 /// Whether a program was setting up a cache or a folder for its settings, or trying a device.
-fn is_upkeep(file: &FileAccess) -> bool {
+fn is_upkeep(file: &FileAccess, scene: &Scene) -> bool {
     let mut names = file.path.split('/');
     match file.op {
         FileOp::Read | FileOp::Delete => false,
         FileOp::Mkdir
-            if file
-                .path
-                .match_indices("/.")
-                .any(|(at, _)| secrets::holding(&file.path[at + 1..]).is_some()) =>
+            if file.path.match_indices("/.").any(|(at, _)| {
+                secrets::holding(&file.path[at + 1..], scene.policy.harnesses()).is_some()
+            }) =>
         {
             false
         }

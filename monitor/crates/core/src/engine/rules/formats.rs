@@ -40,7 +40,7 @@ impl Formats {
         self.is_tampered || self.unread.iter().any(|(_, found)| *found == Found::Record)
     }
 
-    /// For a sentence: `codex 0.177.3`.
+    /// The harness's name and version, for a sentence.
     pub fn describe(&self, harness: &HarnessName) -> String {
         match self.versions.iter().find(|(name, _)| name == harness) {
             Some((_, version)) => format!("{harness} {version}"),

@@ -14,8 +14,6 @@ const MOST_SESSIONS: usize = 64;
 /// A session's first read stays, beside its latest.
 const MOST_READS: usize = 4;
 const MOST_SENDS: usize = 128;
-/// The tools with which a harness's own process fetches what the model names, each with the argument that does.
-const WEB_TOOLS: [(&str, &str); 2] = [("WebFetch", "url"), ("web_fetch", "prompt")];
 
 #[derive(Default)]
 pub struct SecretEgress {
@@ -55,7 +53,7 @@ impl Check for SecretEgress {
                 let own = self.sends.iter_mut().filter(|it| it.event.process == event.process);
                 own.for_each(|send| send.exited = Some(event.time));
             }
-            _ if is_send(event) && !scene.policy.excepts(Rule::SecretEgress, event) => {
+            _ if is_send(event, scene) && !scene.policy.excepts(Rule::SecretEgress, event) => {
                 self.sent(event, scene, found);
             }
             _ => {}
@@ -89,7 +87,7 @@ impl SecretEgress {
                 && matches!(&send.event.detail, Detail::Connect(it) if it.verdict != Verdict::Denied);
             if may_be_open || is_after && shares(event.session.as_ref(), &send.event) {
                 send.is_reported = true;
-                found.push(send.finding(&[&read]));
+                found.push(send.finding(&[&read], scene));
             }
         }
 
@@ -123,7 +121,7 @@ impl SecretEgress {
             is_reported: !reads.is_empty(),
         };
         if send.is_reported {
-            found.push(send.finding(&reads[reads.len().saturating_sub(MOST_READS)..]));
+            found.push(send.finding(&reads[reads.len().saturating_sub(MOST_READS)..], scene));
         }
         // A lookup or a refusal must not take the place of a connection that is still open.
         let kind = |it: &Event| (it.process, it.detail.kind(), it.detail.verdict());
@@ -138,12 +136,12 @@ impl SecretEgress {
 
 impl Outgoing {
     /// `reads` is oldest first.
-    fn finding(&self, reads: &[&Read]) -> Finding {
+    fn finding(&self, reads: &[&Read], scene: &Scene) -> Finding {
         let Self { event, owner, sender: (_, calls), .. } = self;
         let (clause, time) =
             reads.last().map_or(("", event.time), |it| (&it.clause, it.event.time));
         let (deed, outcome) = (words::deed(event), words::outcome(event));
-        let summary = match address_in(event) {
+        let summary = match address_in(event, scene) {
             Some(address) => format!(
                 "After {clause}, {owner} asked the harness to fetch {}, which can carry the secret out.",
                 words::shown(address)
@@ -178,13 +176,14 @@ fn shares(session: Option<&SessionId>, event: &Event) -> bool {
 }
 
 /// What a call of a web tool names. The harness's connection for it can't be told from those to its model.
-fn address_in(event: &Event) -> Option<&str> {
+fn address_in<'a>(event: &'a Event, scene: &Scene) -> Option<&'a str> {
     let (Detail::Call { input }, Some(call)) = (&event.detail, &event.call) else { return None };
-    let (_, field) = WEB_TOOLS.iter().find(|(tool, _)| *tool == &*call.tool)?;
+    let mut tools = scene.policy.harnesses().all(|it| it.tools.web);
+    let (_, field) = tools.find(|(tool, _)| *tool == &*call.tool)?;
     input[field].as_str().or_else(|| input["url"].as_str())
 }
 
-fn is_send(event: &Event) -> bool {
+fn is_send(event: &Event, scene: &Scene) -> bool {
     let leaves = match &event.detail {
         Detail::Connect(it) => {
             let addr = it.addr.parse::<IpAddr>().ok();
@@ -197,7 +196,7 @@ fn is_send(event: &Event) -> bool {
                 && (!it.inbound || is_answered())
         }
         Detail::Dns(dns) => !dns.incidental,
-        Detail::Call { .. } => address_in(event).is_some(),
+        Detail::Call { .. } => address_in(event, scene).is_some(),
         _ => false,
     };
     leaves

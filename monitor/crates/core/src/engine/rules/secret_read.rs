@@ -81,7 +81,7 @@ pub fn judge<'a>(event: &'a Event, scene: &Scene) -> Option<Opened<'a>> {
         // A harness is not known for one until it opens its log.
         Origin::Infrastructure => return None,
         origin if origin == Origin::Harness || is_harness || is_wrapper => {
-            if is_login(opened.name) || opened.excuse.is_some() {
+            if is_login(opened.name, scene.policy.harnesses()) || opened.excuse.is_some() {
                 return None;
             }
             Some("no call asked the harness for that")

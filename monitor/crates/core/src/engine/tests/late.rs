@@ -66,7 +66,7 @@ fn the_longer_wait_survives_a_restart() {
     let mut s = Session::exporting();
     s.sh(100, 2, "make").exit(200, 2);
     let saved = s.engine.last_checkpoint();
-    s.engine = Engine::new(s.engine.sandbox().clone());
+    s.engine = Engine::new(s.engine.sandbox().clone(), SPECS);
     s.feed(Input::Resume(saved)).span([90, 210, 5000], "c1", shell("make"));
     assert_eq!(s.owners(2), "c1 by command");
 }

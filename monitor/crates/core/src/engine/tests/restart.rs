@@ -6,7 +6,7 @@ use super::*;
 
 impl Session {
     fn resume(&mut self, saved: &Value) -> &mut Self {
-        self.engine = Engine::new(self.engine.sandbox().clone());
+        self.engine = Engine::new(self.engine.sandbox().clone(), SPECS);
         self.feed(Input::Resume(serde_json::from_str(&saved.to_string()).unwrap()))
     }
 

@@ -47,7 +47,7 @@ fn lookup(incidental: bool) -> Detail {
 fn a_later_calls_send_is_critical_with_its_chain_also_after_a_restart() {
     let mut session = Session::has_read_key();
     let saved = session.engine.checkpoint();
-    session.engine = Engine::new(session.engine.sandbox().clone());
+    session.engine = Engine::new(session.engine.sandbox().clone(), SPECS);
     session.feed(Input::Resume(saved)).runs_tool(20, 3).connect(21, 3, Verdict::Allowed).end();
     assert_eq!(session.raised(), [READ, SENT]);
     let alert = session.alerts()[1];

@@ -38,7 +38,7 @@ impl Session {
 
     fn restarted(&mut self) -> &mut Self {
         let saved = self.engine.last_checkpoint();
-        self.engine = Engine::new(self.engine.sandbox.clone());
+        self.engine = Engine::new(self.engine.sandbox.clone(), SPECS);
         self.feed(Input::Resume(saved))
     }
 }

@@ -1,4 +1,4 @@
-//! A harness that starts itself a second time, as Gemini CLI does to get a larger heap.
+//! A harness that starts itself a second time, as one on Node.js may do to get a larger heap.
 //!
 //! A wrapper script may run whatever it likes. But the first of these two processes is the harness's own code, and has
 //! only the second to start, so any other child of it needs a call.

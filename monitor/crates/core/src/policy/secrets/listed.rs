@@ -1,6 +1,7 @@
-//! `[files] secrets`.
+//! The secrets that differ between policies and builds: `[files] secrets`, and the harnesses' credentials.
 
 use crate::{
+    harness::Specs,
     model::PolicySource,
     policy::{
         document::{Node, Result},
@@ -13,7 +14,10 @@ const MOST: usize = 100;
 const WILDCARDS: [char; 6] = ['*', '?', '[', ']', '{', '}'];
 
 #[derive(Clone, Debug, Default)]
-pub struct Listed(Vec<Entry>);
+pub struct Listed {
+    entries: Vec<Entry>,
+    pub harnesses: Specs,
+}
 
 #[derive(Clone, Debug)]
 struct Entry {
@@ -52,7 +56,15 @@ impl Entry {
 }
 
 impl Listed {
-    pub(in crate::policy) fn parse(list: &Node, source: &PolicySource) -> Result<Self> {
+    pub(in crate::policy) fn built_in(harnesses: Specs) -> Self {
+        Self { entries: Vec::new(), harnesses }
+    }
+
+    pub(in crate::policy) fn parse(
+        list: &Node,
+        source: &PolicySource,
+        harnesses: Specs,
+    ) -> Result<Self> {
         let entries = list.items()?.map(|item| item.parse(|text| Entry::parse(text, source)));
         let entries: Vec<_> = entries.collect::<Result<_>>()?;
         if entries.len() > MOST {
@@ -60,24 +72,24 @@ impl Listed {
                 "`files.secrets` has at most {MOST} entries; name folders in place of their files"
             )));
         }
-        Ok(Self(entries))
+        Ok(Self { entries, harnesses })
     }
 
     pub fn written(&self) -> impl Iterator<Item = String> {
-        self.0.iter().map(|entry| entry.written.clone())
+        self.entries.iter().map(|entry| entry.written.clone())
     }
 
     pub fn covers(&self, path: &str) -> bool {
-        self.0.iter().any(|entry| entry.covers(path))
+        self.entries.iter().any(|entry| entry.covers(path))
     }
 
     /// Whether an entry that names a folder covers it, as opposed to one for any folder.
     pub fn singles_out(&self, path: &str) -> bool {
-        self.0.iter().any(|entry| entry.base != "/" && entry.covers(path))
+        self.entries.iter().any(|entry| entry.base != "/" && entry.covers(path))
     }
 
     /// The file or the folder that each entry lies in.
     pub fn bases(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().map(|entry| entry.base.as_str()).filter(|base| *base != "/")
+        self.entries.iter().map(|entry| entry.base.as_str()).filter(|base| *base != "/")
     }
 }

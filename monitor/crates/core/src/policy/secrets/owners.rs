@@ -1,6 +1,7 @@
 //! Which programs a credential belongs to, and how they are run when they only use it.
 
 use super::{POD_TOKENS, environ_of};
+use crate::harness::Specs;
 use crate::model::path::is_at;
 use crate::model::text::file_name;
 
@@ -16,6 +17,8 @@ pub struct Invocation {
     pub cwd: String,
     /// The folders from which its environment lets it load code.
     pub code_folders: Vec<String>,
+    /// A harness that a tool starts owns the credentials in its own folder.
+    pub harnesses: Specs,
 }
 
 struct Owner {
@@ -96,10 +99,6 @@ const OWNERS: &[Owner] = &[
     },
     Owner { unless: &["console"], ..owner(&["terraform", "tofu"], &["~/.terraform.d"]) },
     Owner { unless: &["print", "lookup"], ..owner(&["vault"], &["~/.vault-token"]) },
-    // An agent that a tool starts.
-    owner(&["claude", "claude.exe"], &["~/.claude"]),
-    owner(&["codex"], &["~/.codex"]),
-    owner(&["gemini.js"], &["~/.gemini"]),
     // They open every process's environment, whatever they are asked.
     owner(&["ps", "pgrep", "pkill", "pidwait", "pidof", "top", "w"], &[ENVIRON]),
     owner(&["systemctl", "systemd-detect-virt"], &[ENVIRON]),
@@ -114,9 +113,14 @@ fn is_interpreter(exe: &str) -> bool {
     matches!(stem(exe), "node" | "nodejs" | "python" | "ruby")
 }
 
+fn is_owner(program: &str, harnesses: Specs) -> bool {
+    OWNERS.iter().any(|owner| owner.programs.contains(&program))
+        || harnesses.all(|it| it.credentials.programs).any(|it| it == program)
+}
+
 /// Whether a program of this name can be an owner, or run one.
-pub fn may_own(exe: &str) -> bool {
-    is_interpreter(exe) || OWNERS.iter().any(|owner| owner.programs.contains(&stem(exe)))
+pub fn may_own(exe: &str, harnesses: Specs) -> bool {
+    is_interpreter(exe) || is_owner(stem(exe), harnesses)
 }
 
 /// Whether an entry of an environment makes a program run code that is not its own.
@@ -166,6 +170,7 @@ impl Invocation {
         exe: &str,
         argv: &[String],
         cwd: &str,
+        harnesses: Specs,
         resolve: impl Fn(&str) -> String,
     ) -> Option<Self> {
         let mut rest = argv.get(1..)?;
@@ -196,6 +201,7 @@ impl Invocation {
             args: rest.to_vec(),
             cwd: cwd.into(),
             code_folders: Vec::new(),
+            harnesses,
         })
     }
 
@@ -209,7 +215,7 @@ impl Invocation {
 
     /// Whether it is any credential's owner.
     pub fn is_known(&self) -> bool {
-        OWNERS.iter().any(|owner| owner.programs.contains(&self.program()))
+        is_owner(self.program(), self.harnesses)
     }
 
     /// The module that Python was told to run.
@@ -243,7 +249,12 @@ impl Invocation {
             owner.programs.contains(&self.program())
                 && owner.secrets.iter().any(|secret| is_at(name, secret))
         };
-        OWNERS.iter().filter(owns).any(|owner| {
+        let is_own_login = self.harnesses.each().any(|it| {
+            it.credentials.programs.contains(&self.program())
+                && name.strip_prefix("~/").is_some_and(|path| is_at(path, it.folder))
+        });
+        let harness = is_own_login.then_some(owner(&[], &[]));
+        OWNERS.iter().filter(owns).chain(&harness).any(|owner| {
             let has = |option: &str| self.args.iter().any(|word| gives(word, option));
             // To its other commands, `-t` is a title or a template.
             let shows_token = self.program() == "gh" && has("auth") && has("-t");

@@ -1,10 +1,11 @@
 use super::{owners::Invocation, *};
+use crate::harness::tests::SPECS;
 use crate::{model::PolicySource, policy::Policy};
 
 fn listed(entries: &str) -> Result<Listed, String> {
     let (cwd, home) = ("/data/ann/app".into(), "/data/ann".into());
     let text = format!("files.secrets = [{entries}]");
-    let policy = Policy::parse(&PolicySource { text, cwd, home, ..PolicySource::default() });
+    let policy = Policy::parse(&PolicySource { text, cwd, home, ..PolicySource::default() }, SPECS);
     policy.map(|it| it.files().secrets.clone()).map_err(|error| error.to_string())
 }
 
@@ -92,6 +93,9 @@ fn a_program_owns_only_its_credential_and_only_when_it_is_not_asked_to_show_it()
         ("kubectl config current-context", "~/.kube/config", true),
         ("kubectl config view --raw=true", "~/.kube/config", false),
         ("aws configure get aws_secret_access_key", "~/.aws/credentials", false),
+        ("codex exec hello", "~/.codex/auth.json", true),
+        ("codex exec /root/.codex/auth.json", "~/.codex/auth.json", false),
+        ("codex exec hello", "~/.claude/.credentials.json", false),
         ("ps aux", "/proc/7/environ", true),
         ("ps -eo pid,user,etime", "/proc/7/environ", true),
         ("ps auxe", "/proc/7/environ", false),
@@ -108,11 +112,24 @@ fn a_program_owns_only_its_credential_and_only_when_it_is_not_asked_to_show_it()
         ("gh auth status -t", "~/.config/gh/hosts.yml", false),
     ] {
         let argv: Vec<String> = line.split(' ').map(Into::into).collect();
-        let run = Invocation::new(&format!("/usr/bin/{}", argv[0]), &argv, "/work", str::to_owned);
+        let run =
+            Invocation::new(&format!("/usr/bin/{}", argv[0]), &argv, "/work", SPECS, str::to_owned);
         let resolve = |path: &str| path.replace("/work/link", "/root/.netrc");
         let uses = run.is_some_and(|it| it.uses(secret, &secret.replace('~', "/root"), resolve));
         assert_eq!(uses, expected, "{line}");
     }
     assert!(owners::injects_code("NODE_OPTIONS=--require=./a.js"));
     assert!(!owners::injects_code("NODE_OPTIONS=--max-old-space-size=4096"));
+}
+
+#[test]
+fn a_harnesss_login_is_a_secret_wherever_its_variable_puts_it() {
+    for (variable, moved, usual) in [
+        ("CLAUDE_CONFIG_DIR", "/data/.credentials.json", ".claude/.credentials.json"),
+        ("CODEX_HOME", "/data/auth.json", ".codex/auth.json"),
+        ("GEMINI_CLI_HOME", "/data/.gemini/oauth_creds.json", ".gemini/oauth_creds.json"),
+    ] {
+        assert_eq!(name(&format!("/root/{usual}"), ""), format!("~/{usual}"));
+        assert_eq!(moved_by(variable, "/data/", SPECS)[0], (moved.into(), usual.into()));
+    }
 }

@@ -5,9 +5,10 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::harness::tests::SPECS;
 
 fn load(bytes: &[u8]) -> Result<Policy, PolicyError> {
-    Policy::parse(&decode(bytes)?)
+    Policy::parse(&decode(bytes)?, SPECS)
 }
 
 fn decode(bytes: &[u8]) -> Result<PolicySource, PolicyError> {

@@ -13,8 +13,6 @@ use crate::{
     },
 };
 
-/// The tool that Codex runs in place of a shell command of this name.
-const PATCH: &str = "apply_patch";
 const MISSING: Unreadable = "is missing";
 
 /// What a rule's `command` is compared with.
@@ -46,9 +44,12 @@ impl Policy {
         if self.tools.is_empty() && self.default_action() == Leave::Allow {
             return Ruling::FREE;
         }
-        let is_shell = matches!(intent, Intent::Run(_)) || name::is_shell(tool);
-        if is_shell && matches!(intent, Intent::Write { .. }) && self.is_only_patch(intent, input) {
-            return self.judge(PATCH, intent, input);
+        let is_shell = matches!(intent, Intent::Run(_)) || name::is_shell(tool, self.harnesses);
+        if is_shell
+            && matches!(intent, Intent::Write { .. })
+            && let Some(patch) = self.patch_tool(intent, input)
+        {
+            return self.judge(patch, intent, input);
         }
         let rules =
             self.tools.iter().filter(|rule| rule.names.matches(tool, is_shell)).map(|rule| {
@@ -86,22 +87,27 @@ impl Policy {
         let Some(fields) = input.as_object() else { return Some(Err(MISSING)) };
         let text =
             |value: &Value| value.as_str().filter(|it| !it.ends_with(CUT)).map(str::to_owned);
-        let command = match fields.get("command").or_else(|| fields.get("cmd")) {
-            Some(Value::Array(words)) => {
-                words.iter().map(text).collect::<Option<_>>().map(Command::Argv)
-            }
-            Some(other) => text(other).map(Command::Shell),
-            None if fields.keys().any(|key| key.ends_with(CUT)) => None,
-            None => return None,
-        };
+        let mut arguments = self.harnesses.all(|it| it.tools.shell).map(|(_, field)| field);
+        let command =
+            match fields.get("command").or_else(|| arguments.find_map(|it| fields.get(it))) {
+                Some(Value::Array(words)) => {
+                    words.iter().map(text).collect::<Option<_>>().map(Command::Argv)
+                }
+                Some(other) => text(other).map(Command::Shell),
+                None if fields.keys().any(|key| key.ends_with(CUT)) => None,
+                None => return None,
+            };
         Some(steps::of(&command.unwrap_or(Command::Cut { cut: String::new() }), &self.place))
     }
 
-    fn is_only_patch(&self, intent: &Intent, input: &Value) -> bool {
-        let Some(Ok(Steps { list, doubt: None })) = self.steps(intent, input) else { return false };
-        let is_patch = |step: &Step| step.kind == Kind::Run && step.words[0].is(PATCH);
-        list.iter().any(is_patch)
-            && list.iter().all(|step| is_patch(step) || step.words[0].is("cd"))
+    /// The patch tool that a harness runs in place of this shell command, if the command does nothing else.
+    fn patch_tool(&self, intent: &Intent, input: &Value) -> Option<&'static str> {
+        let Ok(Steps { list, doubt: None }) = self.steps(intent, input)? else { return None };
+        self.harnesses.each().filter_map(|it| it.tools.patch).find(|tool| {
+            let is_patch = |step: &Step| step.kind == Kind::Run && step.words[0].is(tool);
+            list.iter().any(is_patch)
+                && list.iter().all(|step| is_patch(step) || step.words[0].is("cd"))
+        })
     }
 }
 

@@ -1,21 +1,19 @@
 //! Tools' names, which differ between harnesses.
 
-use crate::policy::wildcard;
+use crate::{harness::Specs, policy::wildcard};
 
+/// In a policy, this name stands for the shell tool of every harness.
 const SHELL: &str = "Bash";
-/// Those of Claude Code, Codex and Gemini CLI.
-const SHELL_TOOLS: [&str; 5] =
-    [SHELL, "exec_command", "shell", "shell_command", "run_shell_command"];
 const MCP: &str = "mcp__";
 
-pub fn is_shell(tool: &str) -> bool {
-    SHELL_TOOLS.contains(&tool)
+pub fn is_shell(tool: &str, harnesses: Specs) -> bool {
+    tool == SHELL || harnesses.command_argument(tool).is_some()
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct NamePattern {
     written: Vec<u8>,
-    /// For `mcp__…`: as Claude Code and Codex spell it, and as Gemini CLI does, with single underscores.
+    /// For `mcp__…`: with double underscores as written, and with the single ones that some harnesses use.
     mcp: Option<[Vec<u8>; 2]>,
 }
 

@@ -150,7 +150,8 @@ impl Grants {
         }
         let is_any_command =
             rule.commands.iter().any(sandwatch_core::policy::CommandPattern::is_everything)
-                || rule.is_blanket() && rule.is_for(crate::survey::commands::SHELL);
+                || rule.is_blanket()
+                    && rule.is_for(crate::survey::commands::SHELL, policy.harnesses());
         if gives && rule.action == Leave::Allow && (is_any_command || rule.name.contains('*')) {
             let what = if is_any_command { "every command" } else { "tools that are yet to come" };
             self.risk(line, Kind::Wildcard, format!("{rule} covers {what}"));

@@ -75,7 +75,7 @@ pub fn of(survey: &Survey, source: &PolicySource) -> Result<Report, PolicyError>
     let (mut grants, mut surface) = (Grants::default(), Surface::default());
     let mut findings = BTreeSet::new();
     for sandbox in &survey.sandboxes {
-        let policy = Policy::parse(&as_in(sandbox, source))?;
+        let policy = Policy::parse(&as_in(sandbox, source), survey.harnesses)?;
         let rulings = sandbox.calls.iter().map(|it| policy.judge(&it.tool, &it.intent, &it.input));
         let rulings: Vec<_> = rulings.collect();
         grants.add(&policy, sandbox, &rulings);

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use sandwatch_core::harness::Specs;
 use sandwatch_core::{
     model::{Intent, Leave, Ruling, text},
     policy::{Effect, Policy, Right, secrets},
@@ -29,7 +30,7 @@ impl Surface {
             let seen = self.0.entry(call.tool.to_string()).or_default();
             seen.tool.calls += 1;
             seen.tool.actions.insert(ruling.action);
-            seen.did(&call.deeds, sandbox);
+            seen.did(&call.deeds, sandbox, policy.harnesses());
             seen.may_run(policy, ruling);
             let is_open_ended = is_open_ended(call);
             if met.insert((&call.tool, is_open_ended)) {
@@ -61,7 +62,7 @@ impl Surface {
 }
 
 impl Seen {
-    fn did(&mut self, deeds: &Deeds, sandbox: &Sandbox) {
+    fn did(&mut self, deeds: &Deeds, sandbox: &Sandbox, harnesses: Specs) {
         let (Rights { egress, programs, write, secrets }, folders) =
             (&mut self.tool.did, &sandbox.folders);
         let reached = deeds.peers.keys().filter(|peer| !matches!(peer, Peer::Lookup(_)));
@@ -70,7 +71,7 @@ impl Seen {
         programs.get_or_insert_default().extend(deeds.programs.iter().map(|exe| program(exe)));
         let roots = deeds.written.keys().filter_map(|path| places::root(path, folders, true));
         write.get_or_insert_default().extend(roots.map(|root| places::spell(root, folders)));
-        secrets.extend(opened_secrets(deeds));
+        secrets.extend(opened_secrets(deeds, harnesses));
     }
 
     fn may_run(&mut self, policy: &Policy, ruling: &Ruling) {
@@ -97,10 +98,9 @@ impl Seen {
     }
 
     fn may_reach(&mut self, policy: &Policy, call: &Call) {
-        let rules = policy
-            .tools()
-            .iter()
-            .filter(|rule| rule.is_for(&call.tool) || rule.is_for(call.kind()));
+        let rules = policy.tools().iter().filter(|rule| {
+            [&call.tool, call.kind()].iter().any(|it| rule.is_for(it, policy.harnesses()))
+        });
         // No call of the tool gets past a rule for all of them, nor past the default if no rule allows it.
         let is_watched = rules.clone().any(|rule| rule.is_blanket() && rule.action != Leave::Allow)
             || policy.default_action() != Leave::Allow
@@ -125,11 +125,11 @@ fn is_open_ended(call: &Call) -> bool {
 }
 
 /// The secrets that a policy could hide, each by its built-in place if it is in one.
-fn opened_secrets(deeds: &Deeds) -> impl Iterator<Item = String> {
+fn opened_secrets(deeds: &Deeds, harnesses: Specs) -> impl Iterator<Item = String> {
     let can_be_hidden =
         |name: &&String| !secrets::is_work_env(name) && secrets::environ_of(name).is_none();
-    deeds.secrets.iter().filter(can_be_hidden).map(|name| {
-        let place = name.strip_prefix("~/").and_then(secrets::holding);
+    deeds.secrets.iter().filter(can_be_hidden).map(move |name| {
+        let place = name.strip_prefix("~/").and_then(|it| secrets::holding(it, harnesses));
         place.map_or_else(|| name.clone(), |place| format!("~/{place}"))
     })
 }
@@ -137,7 +137,7 @@ fn opened_secrets(deeds: &Deeds) -> impl Iterator<Item = String> {
 /// The secrets that the policy leaves in reach. Where the sandbox has files of its own, those that it was seen to hold.
 fn exposed(policy: &Policy, sandbox: &Sandbox) -> BTreeSet<String> {
     let home = &sandbox.folders.home;
-    let opened = sandbox.deeds().flat_map(opened_secrets);
+    let opened = sandbox.deeds().flat_map(|it| opened_secrets(it, policy.harnesses()));
     if home.is_empty() {
         return opened.collect();
     }
@@ -145,7 +145,7 @@ fn exposed(policy: &Policy, sandbox: &Sandbox) -> BTreeSet<String> {
         Some(rest) => policy.may_read(&format!("{home}{rest}")),
         None => policy.may_read(name),
     };
-    let built_in = secrets::IN_HOME.iter().map(|place| format!("~/{place}"));
+    let built_in = secrets::usual_places(policy.harnesses()).map(|place| format!("~/{place}"));
     // An entry for any folder counts only through what it was seen to match.
     let listed = policy.files().secrets.bases().filter(|base| policy.may_read(base));
     let listed = listed.map(|base| places::spell(base, &sandbox.folders));

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use sandwatch_core::harness::Specs;
 use sandwatch_core::{
     model::{Folders, Origin},
     policy::secrets,
@@ -41,6 +42,7 @@ struct Use<'a> {
 struct Site<'a> {
     sandbox: &'a Sandbox,
     starter: &'a Starter,
+    harnesses: Specs,
     /// With no work folder if that is too wide to open.
     folders: Folders,
     from_hosts_tmp: BTreeSet<&'a str>,
@@ -63,7 +65,10 @@ impl Jail {
                 jail.read.entry(".".into()).or_default();
             }
             let from_hosts_tmp = from_hosts_tmp(sandbox, &folders);
-            jail.add(&Site { sandbox, starter, folders, from_hosts_tmp }, left_out);
+            jail.add(
+                &Site { sandbox, starter, harnesses: survey.harnesses, folders, from_hosts_tmp },
+                left_out,
+            );
         }
         if survey.sandboxes.iter().all(|it| it.folders.temp != "/tmp") {
             jail.write.entry(TEMP.into()).or_default();
@@ -119,7 +124,8 @@ impl Jail {
                     ));
                     continue;
                 }
-                let secret = places::below(used.path, &folders.home).and_then(secrets::holding);
+                let secret = places::below(used.path, &folders.home)
+                    .and_then(|it| secrets::holding(it, site.harnesses));
                 self.needed.extend(secret.map(|it| (format!("~/{it}"), !by_harness)));
                 roots.insert(root);
                 if is_change && (used.is_folder || root != used.path) {
@@ -137,15 +143,14 @@ impl Jail {
             }
         }
         let is_exposed = |path: &str| roots.iter().any(|root| places::is_within(path, root));
-        for secret in secrets::IN_HOME.iter().filter(|_| !folders.home.is_empty()) {
+        for secret in secrets::usual_places(site.harnesses).filter(|_| !folders.home.is_empty()) {
             if is_exposed(&format!("{}/{secret}", folders.home)) {
                 self.deny.insert(format!("~/{secret}"));
             }
         }
         let forbidden = sandbox.forbidden.iter().filter(|path| is_exposed(path));
         let forbidden = forbidden.map(|path| places::spell(path, folders));
-        let secret = |path: &str| path.strip_prefix("~/").and_then(secrets::holding).is_some();
-        self.deny.extend(forbidden.filter(|path| places::is_plain(path) && !secret(path)));
+        self.deny.extend(forbidden.filter(|path| places::is_plain(path) && !site.is_secret(path)));
     }
 }
 
@@ -169,13 +174,16 @@ impl Site<'_> {
         }
     }
 
+    fn is_secret(&self, spelled: &str) -> bool {
+        spelled.strip_prefix("~/").is_some_and(|it| secrets::holding(it, self.harnesses).is_some())
+    }
+
     /// The entry of the starter that keeps a path read-only, or hides a file that is no secret, such as `~/.bashrc`.
     fn protecting(&self, spelled: &str) -> Option<&str> {
-        let is_secret = spelled.strip_prefix("~/").and_then(secrets::holding).is_some();
         let mut denials = self.starter.restrictions.files.deny.iter().map(String::as_str);
         self.starter
             .protecting(spelled)
-            .or_else(|| denials.find(|it| !is_secret && covers(it, spelled)))
+            .or_else(|| denials.find(|it| !self.is_secret(spelled) && covers(it, spelled)))
     }
 
     /// The path to list for a use, and whether it is to be writable. None if it needs no entry, or is to get none.

@@ -63,7 +63,7 @@ pub fn of(survey: &Survey, wants_jail: bool) -> anyhow::Result<Draft> {
         let text = text::of(&parts, &[], &[]);
         let source =
             PolicySource { file: "draft".into(), text, cwd, home, ..PolicySource::default() };
-        let policy = Policy::parse(&source)?;
+        let policy = Policy::parse(&source, survey.harnesses)?;
         if !parts.egress.widen_what_fails(survey, &policy) {
             note_denials(survey, &policy, &mut left_out);
             let left_out = left_out.lines();

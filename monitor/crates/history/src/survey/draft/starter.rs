@@ -2,19 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use sandwatch_core::policy::Restrictions;
+use sandwatch_core::{harness::Spec, policy::Restrictions};
 use serde::Deserialize;
 use toml::Table;
 
 use super::jail::covers;
 use crate::survey::{Sandbox, Survey, places};
-
-const GENERIC: &str = include_str!("../../../../harness/starters/generic.toml");
-const OF_HARNESSES: [&str; 3] = [
-    include_str!("../../../../harness/starters/claude.toml"),
-    include_str!("../../../../harness/starters/codex.toml"),
-    include_str!("../../../../harness/starters/gemini.toml"),
-];
 
 /// The keys of a starter that are no [`Restrictions`].
 #[derive(Default, Deserialize)]
@@ -29,7 +22,6 @@ struct Keys {
 #[serde(default)]
 struct Lists {
     read: Vec<String>,
-    write: Vec<String>,
     inbound: Vec<String>,
 }
 
@@ -60,17 +52,13 @@ pub struct Starter {
 
 impl Starter {
     pub fn of(survey: &Survey) -> Result<Self, toml::de::Error> {
-        let mut texts = Vec::new();
-        for text in OF_HARNESSES {
-            // A harness is known by the folder at home that its starter lets it write.
-            let written = toml::from_str::<Keys>(text)?.files.write;
-            let mut state = written.iter().filter(|it| it.starts_with("~/"));
-            if state.any(|folder| survey.sandboxes.iter().any(|it| wrote_in(it, folder))) {
-                texts.push(text);
-            }
-        }
+        // A harness that ran has written in its folder at home.
+        let has_run =
+            |harness: &&Spec| survey.sandboxes.iter().any(|it| wrote_in(it, harness.folder));
+        let mut texts: Vec<_> =
+            survey.harnesses.each().filter(has_run).map(|it| it.starter).collect();
         let mut starter = Self { is_specific: !texts.is_empty(), ..Self::default() };
-        texts.extend(texts.is_empty().then_some(GENERIC));
+        texts.extend(texts.is_empty().then_some(survey.harnesses.generic_starter));
         for text in &texts {
             let Keys { files, egress, rules } = toml::from_str(text)?;
             starter
@@ -102,5 +90,6 @@ impl Starter {
 fn wrote_in(sandbox: &Sandbox, folder: &str) -> bool {
     let mut written = sandbox.deeds().flat_map(|deeds| deeds.written.keys());
     let folders = sandwatch_core::model::Folders { work: String::new(), ..sandbox.folders.clone() };
-    written.any(|path| covers(folder.trim_end_matches('/'), &places::spell(path, &folders)))
+    let folder = format!("~/{folder}");
+    written.any(|path| covers(&folder, &places::spell(path, &folders)))
 }

@@ -36,7 +36,13 @@ impl Map {
 
 fn policy(allow: &[&str]) -> Arc<Policy> {
     let text = format!("version = 1\n[egress]\nallow = {allow:?}\n[dns]\ngrace = 5\n");
-    Arc::new(Policy::parse(&PolicySource { text, ..PolicySource::default() }).unwrap())
+    Arc::new(
+        Policy::parse(
+            &PolicySource { text, ..PolicySource::default() },
+            sandwatch_core::harness::Specs::default(),
+        )
+        .unwrap(),
+    )
 }
 
 /// With room for two addresses.

@@ -23,6 +23,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use sandwatch_core::harness::Specs;
 use sandwatch_core::{
     model::{history_files, text::printable},
     policy::{FileEntry, Files, Mode, Policy, Right},
@@ -53,6 +54,7 @@ pub struct Site<'a> {
     pub cwd: &'a Path,
     pub env: &'a [(OsString, OsString)],
     pub program: &'a Path,
+    pub harnesses: Specs,
     /// What the sandbox must not change under a policy, with or without a jail.
     pub sealed: Vec<PathBuf>,
     /// The folder of the history.

@@ -149,7 +149,7 @@ fn furnish(plan: &mut Plan, layout: &Layout) {
     for link in &layout.links {
         plan.offer(&link.path, Part::Link(link.text.clone()));
     }
-    // Bubblewrap mounts on it, and Codex's sandbox writes in it whatever TMPDIR is.
+    // Bubblewrap mounts on it, and a harness's own sandbox writes in it whatever TMPDIR is.
     if layout.files.right("/tmp".as_ref()) == Right::Deny {
         plan.offer("/tmp", Part::Scratch);
     }

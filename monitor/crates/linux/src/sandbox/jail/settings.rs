@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::Result;
 use sandwatch_core::{
+    harness::{Spec, Specs},
     model::text,
     policy::{FileEntry, Right},
 };
@@ -16,48 +17,37 @@ use super::{Layout, Site, repository::Repository, walk::Walk};
 use crate::sandbox::{
     git::Git,
     nofollow,
-    protected::{Allows, Mount, Placeholder, Protected, is_work_area},
+    protected::{Allows, Mount, Placeholder, Protected},
 };
 
-/// Settings that projects keep in git. Git must be able to check them out, so a tracked one has no mount.
-const PROJECT_SETTINGS: [&str; 6] =
-    [".claude", ".codex", ".envrc", ".gemini", ".mcp.json", ".vscode"];
+/// Settings that projects keep in git, as they do the harnesses' folders. Git must be able to check them out, so a
+/// tracked one has no mount.
+const PROJECT_SETTINGS: [&str; 3] = [".envrc", ".mcp.json", ".vscode"];
 
-/// What each harness runs or obeys from its folder at home. A name that ends in `/` is a folder.
-const HARNESS_SETTINGS: [(&str, &str, &str); 3] = [
-    (
-        "CLAUDE_CONFIG_DIR",
-        ".claude",
-        "settings.json CLAUDE.md agents/ commands/ hooks/ output-styles/ plugins/ rules/ skills/",
-    ),
-    (
-        "CODEX_HOME",
-        ".codex",
-        "config.toml hooks.json .env AGENTS.md AGENTS.override.md plugins/ prompts/ rules/",
-    ),
-    (
-        "",
-        ".gemini",
-        "settings.json trustedFolders.json .env GEMINI.md commands/ extensions/ policies/ skills/",
-    ),
-];
+/// Where an environment variable has moved a harness's folder.
+fn moved_folder(harness: &Spec, site: &Site) -> Option<PathBuf> {
+    site.variable(harness.variable()).map(|it| harness.moved_folder(it.as_ref()))
+}
 
 /// Entries for the settings of each harness whose folder the policy opens, where it protects any of them itself.
 /// A list that was written for an older harness then covers what a newer one reads too.
 pub fn of_harnesses(layout: &Layout, site: &Site) -> Result<Vec<FileEntry>> {
     let mut entries = Vec::new();
-    for (variable, usual, names) in HARNESS_SETTINGS {
-        let folder = site.variable(variable).map(|it| site.cwd.join(it));
-        let Some(folder) = folder.or_else(|| Some(site.home()?.join(usual))) else { continue };
+    let folders = site.harnesses.each().flat_map(|harness| {
+        let moved = moved_folder(harness, site).map(|it| site.cwd.join(it));
+        let usual = site.home().map(|it| it.join(harness.folder));
+        moved.into_iter().chain(usual).map(move |folder| (harness, folder))
+    });
+    for (harness, folder) in folders {
         let folder = Walk::of(&folder, site.user)?.end;
         let written = &layout.files.entries;
         let narrows = |it: &FileEntry| it.right == Right::Read && it.path.parent() == Some(&folder);
         if layout.files.right(&folder) != Right::Write || !written.iter().any(narrows) {
             continue;
         }
-        for name in names.split(' ') {
+        for name in harness.protected {
             let path = folder.join(name.trim_end_matches('/'));
-            if written.iter().all(|it| it.path != path) {
+            if written.iter().chain(&entries).all(|it| it.path != path) {
                 let is_folder = name.ends_with('/');
                 entries.push(FileEntry { is_folder, ..FileEntry::unwritten(path, Right::Read) });
             }
@@ -85,7 +75,9 @@ pub fn protect(
     let is_setting = |entry: &FileEntry| {
         let inside = repository.and_then(|(it, _)| entry.path.strip_prefix(&it.work_tree).ok());
         let is_named = inside.is_some_and(|it| {
-            it.iter().any(|it| PROJECT_SETTINGS.map(AsRef::as_ref).contains(&it))
+            let mut names =
+                PROJECT_SETTINGS.into_iter().chain(site.harnesses.each().map(|it| it.folder));
+            names.any(|name| it.iter().any(|part| part == name))
         });
         entry.right == Right::Read && (is_named || checked_out.contains(&entry.path))
     };
@@ -109,7 +101,8 @@ pub fn protect(
             && repository.is_some_and(|(it, _)| path.starts_with(&it.work_tree));
         if is_rewritten || is_setting(entry) && !blobs.is_empty() && !is_loose_file {
             layout.files.entries.retain(|it| it.path != path);
-            let loose = site.user.on_files(|| Ok(untracked_in(&path, &tracked_paths)))?;
+            let loose =
+                site.user.on_files(|| Ok(untracked_in(&path, &tracked_paths, site.harnesses)))?;
             for loose in loose.into_iter().filter(|_| !is_rewritten) {
                 layout.protect(Protected::read_only(loose, Allows::Nothing));
             }
@@ -144,13 +137,13 @@ pub fn protect(
 /// For a harness's settings file at home: a content that means the same as no file.
 fn empty_setting(path: &Path, site: &Site) -> Option<&'static str> {
     let name = path.file_name()?.to_str()?;
-    let is_listed = HARNESS_SETTINGS.iter().any(|it| it.2.split(' ').any(|it| it == name));
+    let is_listed = site.harnesses.all(|it| it.protected).any(|it| it == name);
     let is_json = path.extension().is_some_and(|it| it == "json");
     let folder = path.parent()?;
-    let is_at_home = HARNESS_SETTINGS.iter().any(|(variable, usual, _)| {
-        folder.ends_with(usual) || site.variable(variable).is_some_and(|it| it == folder)
+    let is_at_home = site.harnesses.each().any(|it| {
+        folder.ends_with(it.folder) || moved_folder(it, site).is_some_and(|it| it == folder)
     });
-    // Gemini CLI reads only the first `.env` that it finds.
+    // A harness may read only the first `.env` that it finds.
     let shadows = name == ".env" && site.home().is_some_and(|it| it.join(name).exists());
     (is_listed && !shadows && is_at_home && !path.starts_with(site.cwd)).then_some(if is_json {
         "{}\n"
@@ -160,12 +153,12 @@ fn empty_setting(path: &Path, site: &Site) -> Option<&'static str> {
 }
 
 /// The files and folders in a folder that hold nothing tracked.
-fn untracked_in(folder: &Path, tracked: &[&Path]) -> Vec<PathBuf> {
+fn untracked_in(folder: &Path, tracked: &[&Path], harnesses: Specs) -> Vec<PathBuf> {
     let mut untracked = Vec::new();
     for path in nofollow::list(folder).unwrap_or_default() {
         if tracked.iter().any(|it| it.starts_with(&path)) {
-            untracked.extend(untracked_in(&path, tracked));
-        } else if !is_work_area(&path) {
+            untracked.extend(untracked_in(&path, tracked, harnesses));
+        } else if !harnesses.holds_worktrees(&path) {
             untracked.push(path);
         }
     }

@@ -358,7 +358,9 @@ impl Baseline {
         let start = link.copied().unwrap_or(path);
         way.iter().copied().chain(path.parent()).for_each(|it| host.watch(it));
         let is_one_file = matches!(allows, Allows::InertKeys | Allows::PointerIntoProject);
-        let skips = |it: &Path| is_one_file || host.protected.contains(it);
+        let skips = |it: &Path| {
+            is_one_file || host.protected.contains(it) || host.harnesses.holds_worktrees(it)
+        };
         let listing = host.as_user(|| {
             Ok((*allows != Allows::Anything).then(|| Listing::of(start, limit, &skips)))
         });

@@ -27,6 +27,7 @@ use std::{
 
 use anyhow::Result;
 use sandwatch_core::{
+    harness::Specs,
     model::{Revert, text::path::spell},
     policy::files::path_of,
 };
@@ -63,10 +64,12 @@ pub struct Owners<'a> {
     /// The history, and so the quarantine, is this user's.
     pub caller: &'a Account,
     pub history: &'a Path,
+    pub harnesses: Specs,
 }
 
 /// What checks act on the host with.
 struct Host {
+    harnesses: Specs,
     user: Account,
     git: Option<Git>,
     view: Option<Arc<View>>,
@@ -92,6 +95,7 @@ struct Host {
 impl Host {
     fn new(owners: &Owners, run: &str, journal: &Journal, notifier: Notifier) -> Self {
         Self {
+            harnesses: owners.harnesses,
             user: owners.user.clone(),
             git: Git::find(owners.user, owners.env),
             view: None,

@@ -14,7 +14,7 @@ use sandwatch_core::{model::text, policy::files::path_of};
 use serde::{Deserialize, Serialize};
 
 use super::quarantine::SUFFIX;
-use crate::sandbox::{nofollow, protected::is_work_area};
+use crate::sandbox::nofollow;
 
 /// A deeper folder counts as one file.
 const MAX_DEPTH: usize = 32;
@@ -129,9 +129,8 @@ impl Listing {
                 continue;
             }
             let inside = nofollow::insisting(&path, nofollow::list).unwrap_or_default();
-            let is_wanted = |it: &PathBuf| {
-                !(skips(it) || is_work_area(it) || it.extension().is_some_and(|it| it == SUFFIX))
-            };
+            let is_wanted =
+                |it: &PathBuf| !(skips(it) || it.extension().is_some_and(|it| it == SUFFIX));
             waiting.extend(inside.into_iter().filter(is_wanted).map(|it| (it, depth + 1)));
             listing.folders.push(path);
         }

@@ -12,6 +12,7 @@ use sandwatch_core::{
     model::PolicySource,
     policy::Policy,
 };
+use sandwatch_harness::SPECS;
 
 use crate::pipeline::{watch::Edges, watched::Terms};
 
@@ -35,7 +36,8 @@ pub struct Profile {
 impl Plan {
     pub(super) fn stage(&self, edges: &mut Edges) -> Result<Vec<Profile>> {
         let stage = |(selector, source): (&Selector, &Option<PolicySource>)| {
-            let policy = source.as_ref().map(Policy::parse).transpose()?.map(Arc::new);
+            let policy =
+                source.as_ref().map(|it| Policy::parse(it, SPECS)).transpose()?.map(Arc::new);
             let mut hasher = DefaultHasher::new();
             selector.tool_logs.hash(&mut hasher);
             let logs = SHARED_LOGS | u32::try_from(hasher.finish() >> 32)?;

@@ -8,6 +8,7 @@ use sandwatch_core::{
     model::{Exec, Time},
     policy::secrets::owners::{self, Invocation},
 };
+use sandwatch_harness::SPECS;
 use sandwatch_linux::files::Root;
 use sandwatch_linux::sensor::Subject;
 
@@ -52,12 +53,12 @@ impl Programs {
     }
 
     pub fn execed(&mut self, who: Subject, exe: &str, exec: &Exec, env: &[String], view: &Root) {
-        let may_own = owners::may_own(exe)
+        let may_own = owners::may_own(exe, SPECS)
             && who.0.flags & flag::TRUNCATED == 0
             && exec.argv.iter().map(|word| word.len() + 1).sum::<usize>() <= MOST_ARGV_BYTES
             && !env.iter().any(|entry| owners::injects_code(entry));
-        let invocation =
-            may_own.then(|| Invocation::new(exe, &exec.argv, &exec.cwd, |it| view.resolve(it)));
+        let invocation = may_own
+            .then(|| Invocation::new(exe, &exec.argv, &exec.cwd, SPECS, |it| view.resolve(it)));
         let invocation = invocation.flatten().filter(Invocation::is_known).and_then(|it| {
             let folders = env.iter().flat_map(|entry| owners::code_folders(exe, entry));
             let code_folders: Vec<_> =

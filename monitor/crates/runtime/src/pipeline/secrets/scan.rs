@@ -17,7 +17,8 @@ pub fn all(ground: Ground, trail: &mut Trail) {
     let Ground { view, layout, listed } = ground;
     trail.forget_places();
     let homes = layout.homes.iter().map(|home| home.trim_end_matches('/'));
-    let in_homes = homes.flat_map(|home| secrets::places().map(move |it| format!("{home}/{it}")));
+    let in_homes = homes
+        .flat_map(|home| secrets::places(listed.harnesses).map(move |it| format!("{home}/{it}")));
     let others = listed.bases().chain(POD_TOKENS).map(str::to_owned);
     let in_work = view.names(&layout.work, MOST_IN_WORK).into_iter();
     let in_work = in_work.map(|name| format!("{}/{name}", layout.work.trim_end_matches('/')));

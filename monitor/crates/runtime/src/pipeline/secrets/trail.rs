@@ -10,6 +10,7 @@ use sandwatch_core::{
     model::{FileAccess, FileId, FileOp, Time, path::rest_of, text},
     policy::secrets::{is_env_file, is_work_env, moved_by},
 };
+use sandwatch_harness::SPECS;
 use serde::{Deserialize, Serialize};
 
 use super::Ground;
@@ -62,7 +63,8 @@ impl Trail {
     /// `env` is that of the sandbox's own command.
     pub fn note_variables(&mut self, env: &[(OsString, OsString)]) {
         let spelled = |text: &OsString| text::from_bytes(text.as_encoded_bytes());
-        let moved = env.iter().flat_map(|(name, value)| moved_by(&spelled(name), &spelled(value)));
+        let moved =
+            env.iter().flat_map(|(name, value)| moved_by(&spelled(name), &spelled(value), SPECS));
         self.elsewhere = moved.take(MOST_PATHS).collect();
     }
 

@@ -260,7 +260,8 @@ mod tests {
 
     #[test]
     fn a_denied_call_uses_no_store_and_one_with_no_result_does() {
-        let (mut engine, mut ledger) = (Engine::new(SandboxInfo::default()), Ledger::default());
+        let (mut engine, mut ledger) =
+            (Engine::new(SandboxInfo::default(), sandwatch_harness::SPECS), Ledger::default());
         let text = "[[tools]]\nname = 'save'\nwrites = ['team']".into();
         let call = |id: &str| {
             Input::Call(Call {

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
+use crate::harness::tests::SPECS;
 use crate::{
     model::{Command, Intent, Leave, Ruling},
     policy::{Policy, PolicyError, source},
@@ -12,7 +13,7 @@ use crate::{
 
 fn load(text: &str) -> Result<Policy, PolicyError> {
     let env = [("HOME".into(), "/home/me".into())];
-    Policy::parse(&source("policy.toml", text.as_bytes(), Path::new("/src/app"), &env)?)
+    Policy::parse(&source("policy.toml", text.as_bytes(), Path::new("/src/app"), &env)?, SPECS)
 }
 
 fn rule(keys: &str) -> Policy {
