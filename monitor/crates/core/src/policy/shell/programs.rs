@@ -18,6 +18,7 @@ pub enum Reach {
 /// No argument makes these write, connect or run another program.
 const READERS: &[&str] = &[
     ":",
+    "[",
     "b2sum",
     "base32",
     "base64",

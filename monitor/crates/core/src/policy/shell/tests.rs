@@ -1,9 +1,6 @@
 use proptest::prelude::*;
 
-use super::{
-    syntax::{MAX_BYTES, MAX_PIPES},
-    *,
-};
+use super::*;
 
 fn of(text: &str) -> Script {
     analyse(&Command::Shell(text.into()))
@@ -156,6 +153,25 @@ fn a_job_that_nothing_waits_for_is_a_background_request() {
     ] {
         assert!(!of(text).backgrounds, "{text}");
     }
+}
+
+#[test]
+fn a_job_is_found_beside_what_rules_cannot_follow() {
+    for text in ["\"$PYTHON\" server.py &", "sudo --new-option x &", "ls !(a); x &", "cat x | sh &"]
+    {
+        assert!(of(text).backgrounds, "{text}");
+    }
+    for text in ["echo $(x &)", "echo `x &`", "f() { x & }"] {
+        assert!(!of(text).backgrounds, "{text}");
+    }
+}
+
+#[test]
+fn arithmetic_only_reads_unless_it_could_run_quoted_code() {
+    assert_effects(&["for i in 1 2; do echo $((i + 1)); done"], (false, false));
+    assert_effects(&["i='a[$(curl example.com)]'; echo $((i + 1))"], (true, true));
+    // Standard error may be a file, which this opens again.
+    assert_effects(&["echo a > /dev/stderr"], (true, false));
 }
 
 #[test]

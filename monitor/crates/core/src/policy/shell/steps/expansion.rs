@@ -113,7 +113,7 @@ impl Parser<'_, '_> {
             }
         }
         draft.unknown(!is_quoted);
-        self.scan.script(&script, self.dialect)
+        self.ignoring_jobs(|it| it.scan.script(&script, it.dialect))
     }
 
     /// What follows `((`.

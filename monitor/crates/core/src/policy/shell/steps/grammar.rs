@@ -6,6 +6,7 @@ use super::{
     redirect::HereDocument,
     word::{ends_word, name_length},
 };
+use crate::policy::shell::programs::Reach;
 
 const CLOSERS: [&str; 8] = ["then", "elif", "else", "fi", "do", "done", "esac", "}"];
 /// Keywords that are out of place at the start of a simple command, or not followed here.
@@ -25,6 +26,11 @@ pub(super) struct Parser<'a, 'p> {
 
 impl<'a, 'p> Parser<'a, 'p> {
     pub fn new(scan: &'a mut Scan<'p>, text: &'a [u8], dialect: Dialect) -> Result<Self> {
+        // A shell takes these out before it looks for `$(`, `((` or `<<-`.
+        let splits_operator = |three: &[u8]| matches!(three, [b'$' | b'(' | b'<', b'\\', b'\n']);
+        if text.contains(&ANY) || text.windows(3).any(splits_operator) {
+            return Err(SYNTAX);
+        }
         scan.pay(text.len())?;
         Ok(Self { scan, text, at: 0, dialect, pending: Vec::new(), substitutions: 0 })
     }
@@ -110,7 +116,7 @@ impl<'a, 'p> Parser<'a, 'p> {
     pub fn substitution(&mut self) -> Result {
         let (outer, start) = (std::mem::take(&mut self.pending), self.at);
         self.substitutions += 1;
-        self.list()?;
+        self.ignoring_jobs(Self::list)?;
         self.substitutions -= 1;
         // Versions of bash differ on where such a here-document starts.
         if !self.pending.is_empty() || (!outer.is_empty() && self.since(start).contains(&b'\n')) {
@@ -132,8 +138,9 @@ impl<'a, 'p> Parser<'a, 'p> {
                 break;
             }
             self.pipelines()?;
-            if at_case_end(self) || !(self.eat(";") || self.eat("&") || self.peek() == Some(b'\n'))
-            {
+            if self.eat("&") {
+                self.scan.outline.jobs += 1;
+            } else if at_case_end(self) || !(self.eat(";") || self.peek() == Some(b'\n')) {
                 break;
             }
         }
@@ -181,8 +188,9 @@ impl<'a, 'p> Parser<'a, 'p> {
 
     fn function(&mut self) -> Result {
         self.scan.doubt("defines a function, which can stand in for a program");
+        self.scan.outline.script.add(Reach::Anything);
         self.lines()?;
-        if self.compound()? { Ok(()) } else { Err(SYNTAX) }
+        self.ignoring_jobs(|it| if it.compound()? { Ok(()) } else { Err(SYNTAX) })
     }
 
     fn compound(&mut self) -> Result<bool> {
@@ -190,7 +198,7 @@ impl<'a, 'p> Parser<'a, 'p> {
             self.bash_only()?;
             self.arithmetic()?;
         } else if self.eat("(") {
-            self.list()?;
+            self.with_own_jobs(Self::list)?;
             self.expect(")")?;
         } else if self.keyword("{") {
             self.list_until("}")?;
@@ -326,7 +334,7 @@ impl<'a, 'p> Parser<'a, 'p> {
         if STRAY.iter().chain(&CLOSERS).any(|it| self.at_keyword(it)) {
             return Err(SYNTAX);
         }
-        let start = self.at;
+        let (start, index) = (self.at, self.scan.outline.script.commands.len());
         let (mut words, mut assignments) = (Vec::<Word>::new(), Vec::new());
         loop {
             self.blanks();
@@ -368,6 +376,10 @@ impl<'a, 'p> Parser<'a, 'p> {
         }
         let scope = if words.is_empty() { Scope::Shell } else { Scope::Exported };
         assignments.iter().try_for_each(|(name, value)| self.scan.set(name, value, scope))?;
+        if self.scan.only_outlines {
+            self.scan.outline.command(index, &words);
+            return Ok(());
+        }
         self.scan.run(&words, self.dialect)
     }
 

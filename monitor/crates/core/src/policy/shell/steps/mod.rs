@@ -1,12 +1,12 @@
 //! Everything that a shell command could run, for rules that must hold against its author.
 //!
-//! The tree-sitter grammar is made for editors: it recovers from errors, and parts from bash over here-documents,
-//! backquotes and white space. This parser takes a subset of bash in one pass, and gives up on all else.
+//! The parser takes a subset of bash in one pass, and gives up on all else.
 
 mod builtins;
 mod expansion;
 mod grammar;
 mod launchers;
+pub(super) mod outline;
 mod redirect;
 mod word;
 
@@ -95,6 +95,9 @@ enum Dialect {
 struct Scan<'a> {
     place: &'a Place,
     steps: Steps,
+    outline: outline::Outline,
+    /// Simple commands go into the outline as they are written, and what they run in turn is not followed.
+    only_outlines: bool,
     depth: usize,
     budget: usize,
     /// `$(cat <<'EOF' … EOF)` may be taken for its text.
@@ -111,6 +114,8 @@ impl<'a> Scan<'a> {
         Self {
             place,
             steps: Steps::default(),
+            outline: outline::Outline::default(),
+            only_outlines: false,
             depth: 0,
             budget: BUDGET,
             trusts_cat: false,
@@ -131,11 +136,6 @@ impl<'a> Scan<'a> {
     }
 
     fn script(&mut self, text: &[u8], dialect: Dialect) -> Result {
-        // A shell takes these out before it looks for `$(`, `((` or `<<-`.
-        let splits_operator = |three: &[u8]| matches!(three, [b'$' | b'(' | b'<', b'\\', b'\n']);
-        if text.contains(&ANY) || text.windows(3).any(splits_operator) {
-            return Err(SYNTAX);
-        }
         grammar::Parser::new(self, text, dialect)?.script()
     }
 

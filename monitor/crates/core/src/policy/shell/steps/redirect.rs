@@ -5,7 +5,7 @@ use super::{
     grammar::Parser,
     word::{Draft, ends_word},
 };
-use crate::model::text;
+use crate::{model::text, policy::shell::programs::Reach};
 
 /// Longest first.
 const OPERATORS: [&str; 12] =
@@ -37,6 +37,8 @@ impl Parser<'_, '_> {
         if matches!(operator, "<<" | "<<-") {
             let document = self.delimiter(operator == "<<-")?;
             self.pending.push(document);
+            // Bash puts a long one, and before 5.1 every one, in a temporary file.
+            self.scan.outline.script.add(Reach::Writes);
             return Ok(true);
         }
         // Bash ends the word after this dash, whatever follows.
@@ -45,6 +47,7 @@ impl Parser<'_, '_> {
         }
         let is_pipe = matches!(self.rest(), [b'<' | b'>', b'(', ..]);
         let target = self.word()?.swap_remove(0);
+        self.scan.outline.redirect(operator, &target);
         match operator {
             ">" if is_pipe && target.shape == b"/dev/fd/\0" && self.since(0).ends_with(b")") => {}
             "<<<" => {}
@@ -154,7 +157,7 @@ impl Parser<'_, '_> {
 
 impl Scan<'_> {
     fn open(&mut self, target: &Word) {
-        if target.could_be("/dev/tcp/\0") || target.could_be("/dev/udp/\0") {
+        if target.could_be_socket() {
             self.doubt("has a redirection that could open a connection");
         }
     }

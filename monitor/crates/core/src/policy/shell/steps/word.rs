@@ -37,6 +37,11 @@ impl Word {
         wildcard::overlap(&self.shape, shape.as_ref())
     }
 
+    /// As a redirection's target, it may make bash open a connection.
+    pub(super) fn could_be_socket(&self) -> bool {
+        self.could_be("/dev/tcp/\0") || self.could_be("/dev/udp/\0")
+    }
+
     pub fn file_name(&self) -> &[u8] {
         self.shape.rsplit(|byte| *byte == b'/').next().unwrap_or_default()
     }
@@ -189,6 +194,12 @@ impl Parser<'_, '_> {
                 b'~' if matches!(draft.word.shape.last(), Some(b'=' | b':')) => {
                     draft.unknown(false);
                     self.skip_user();
+                }
+                // What stands in for a secret was no pattern in the command that ran. Rules can't assume that.
+                b'[' if self.scan.only_outlines
+                    && self.rest().starts_with(&text::REDACTED.as_bytes()[1..]) =>
+                {
+                    draft.push(b"[");
                 }
                 byte => draft.unquoted(byte),
             }
