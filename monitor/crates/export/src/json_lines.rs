@@ -1,14 +1,11 @@
 //! Events or alerts as JSON Lines.
 
-mod pattern;
-
 use std::{
     fs::File,
     io::{self, Write},
 };
 
-use pattern::Pattern;
-use sandwatch_core::model::{Event, Output, SandboxInfo};
+use sandwatch_core::model::{Output, SandboxInfo};
 use serde::Serialize;
 
 use super::Sink;
@@ -18,7 +15,6 @@ const BUFFER_BYTES: usize = 64 << 10;
 pub struct JsonLines {
     lines: Lines,
     content: Content,
-    pattern: Option<Pattern>,
 }
 
 #[derive(Clone, Copy)]
@@ -29,32 +25,18 @@ enum Content {
 
 impl JsonLines {
     pub fn events(file: File) -> Self {
-        Self { lines: Lines::new(file), content: Content::Events, pattern: None }
+        Self { lines: Lines::new(file), content: Content::Events }
     }
 
     pub fn alerts(file: File) -> Self {
-        Self { lines: Lines::new(file), content: Content::Alerts, pattern: None }
-    }
-
-    fn event(&mut self, event: &Event) -> io::Result<()> {
-        self.lines.push_with(|buffer| {
-            if let Some(pattern) = &mut self.pattern
-                && pattern.write(event, buffer)?
-            {
-                return Ok(());
-            }
-            let start = buffer.len();
-            serde_json::to_writer(&mut *buffer, event)?;
-            self.pattern = Pattern::of(event, &buffer[start..]);
-            Ok(())
-        })
+        Self { lines: Lines::new(file), content: Content::Alerts }
     }
 }
 
 impl Sink for JsonLines {
     fn write(&mut self, _: &SandboxInfo, output: &Output) -> io::Result<()> {
         match (self.content, output) {
-            (Content::Events, Output::Event(event)) => self.event(event),
+            (Content::Events, Output::Event(event)) => self.lines.push(event),
             // Not held back, and so not split by another sink that writes to the same place.
             (Content::Alerts, Output::Alert(alert)) => {
                 self.lines.push(alert)?;
@@ -69,12 +51,6 @@ impl Sink for JsonLines {
     }
 }
 
-/// Whether JSON spells the text as it is.
-pub(super) fn is_plain(text: &str) -> bool {
-    // With no early exit, many bytes are compared at once.
-    !text.bytes().fold(false, |found, it| found | matches!(it, ..b' ' | b'"' | b'\\'))
-}
-
 /// A buffer that, unlike `BufWriter`, is only ever written out at the end of a line.
 pub(super) struct Lines {
     file: File,
@@ -87,15 +63,9 @@ impl Lines {
     }
 
     pub fn push(&mut self, value: &impl Serialize) -> io::Result<()> {
-        self.push_with(|buffer| serde_json::to_writer(buffer, value))
-    }
-
-    fn push_with(
-        &mut self,
-        write: impl FnOnce(&mut Vec<u8>) -> serde_json::Result<()>,
-    ) -> io::Result<()> {
         let start = self.buffer.len();
-        write(&mut self.buffer).inspect_err(|_| self.buffer.truncate(start))?;
+        serde_json::to_writer(&mut self.buffer, value)
+            .inspect_err(|_| self.buffer.truncate(start))?;
         self.buffer.push(b'\n');
         if self.buffer.len() >= BUFFER_BYTES { self.flush() } else { Ok(()) }
     }

@@ -1,15 +1,12 @@
 //! Recordings: a header line, then each input of the engine as a line of JSON.
 
-mod usual;
-
 use std::{
     fs::File,
-    io::{self, BufRead},
+    io::{self, BufRead, Read},
 };
 
 use sandwatch_core::model::{Input, SandboxInfo, text::printable};
 use serde::{Deserialize, Serialize};
-use usual::Usual;
 
 use super::json_lines::Lines;
 
@@ -71,8 +68,7 @@ pub enum RecordingError {
 pub fn read<R: BufRead>(
     reader: R,
 ) -> Result<(SandboxInfo, impl Iterator<Item = Result<Input, RecordingError>>), RecordingError> {
-    let (buffer, usual) = Default::default();
-    let mut reader = Reader { source: reader, line: 0, buffer, usual, has_ended: false };
+    let mut reader = Reader { source: reader, line: 0, buffer: Vec::new(), has_ended: false };
     Ok((reader.header()?, reader))
 }
 
@@ -80,7 +76,6 @@ struct Reader<R> {
     source: R,
     line: u64,
     buffer: Vec<u8>,
-    usual: Usual,
     has_ended: bool,
 }
 
@@ -102,20 +97,9 @@ impl<R: BufRead> Reader<R> {
     fn next_line(&mut self, limit: usize) -> Result<(), RecordingError> {
         self.line += 1;
         self.buffer.clear();
-        // `read_until` takes several times as long to find the end.
-        while self.buffer.len() <= limit && !self.buffer.ends_with(b"\n") {
-            let ready = match self.source.fill_buf() {
-                Ok([]) => break,
-                Ok(ready) => ready,
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-                Err(error) => return Err(RecordingError::Io { line: self.line, error }),
-            };
-            let count = memchr::memchr(b'\n', ready).map_or(ready.len(), |end| end + 1);
-            let count = count.min(limit + 1 - self.buffer.len());
-            self.buffer.extend_from_slice(&ready[..count]);
-            self.source.consume(count);
-        }
-        Ok(())
+        let mut source = self.source.by_ref().take(limit as u64 + 1);
+        let read = source.read_until(b'\n', &mut self.buffer);
+        read.map(drop).map_err(|error| RecordingError::Io { line: self.line, error })
     }
 
     fn header(&mut self) -> Result<SandboxInfo, RecordingError> {
@@ -147,9 +131,6 @@ impl<R: BufRead> Reader<R> {
                 [] => continue,
                 text => text,
             };
-            if let Some(input) = str::from_utf8(text).ok().and_then(|it| self.usual.read(it)) {
-                return Some(Ok(input));
-            }
             return Some(serde_json::from_slice(text).map_err(|error| {
                 let is_cut = !self.buffer.ends_with(b"\n");
                 if is_cut { RecordingError::Cut { line } } else { self.bad_line(&error) }
@@ -165,8 +146,6 @@ impl<R: BufRead> Reader<R> {
 
 #[cfg(test)]
 mod tests {
-    use std::io::Read;
-
     use super::*;
     use sandwatch_core::model::Time;
 

@@ -20,7 +20,7 @@ use super::{
     RUN_FAILED, TIMED_OUT,
     jail::Entrance,
     link::{Link, Message},
-    resting, tell_refusal,
+    tell_refusal,
     timeout::Timeout,
 };
 
@@ -88,7 +88,6 @@ fn attend(
 ) -> anyhow::Result<Option<ExitStatus>> {
     let parent = Parent::of(launch.spawn(cgroup, signals::hold()?)?)?;
     timeout.start()?;
-    resting::shed_code();
     let mut monitor = Some(link);
     let mut relay = launch.remote.map(|remote| &remote.relay);
     loop {

@@ -12,7 +12,6 @@ mod history;
 mod jail;
 mod link;
 mod monitor;
-mod resting;
 mod supervisor;
 mod timeout;
 mod timer;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Engine, calls::Shared, held::Held, leases, lineage::Fate, rules::Scene, tree::Life};
 use crate::model::{
-    Action, Detail, Event, Leftover, Method, Origin, Output, ProcessId, Status, Time, digits,
+    Action, Detail, Event, Leftover, Method, Origin, Output, ProcessId, Status, Time,
 };
 
 impl Engine {
@@ -269,10 +269,7 @@ impl Engine {
 
     pub(super) fn new_event(&mut self, time: Time, detail: Detail) -> Event {
         self.events += 1;
-        let mut id = String::with_capacity(self.sandbox.id.len() + 21);
-        id.push_str(&self.sandbox.id);
-        id.push('-');
-        id.push_str(digits::spell::<10>(self.events, &mut [0; 20]));
+        let id = format!("{}-{}", self.sandbox.id, self.events);
         Event::new(id, time, self.sandbox.name.clone(), self.sandbox.workload.clone(), detail)
     }
 }

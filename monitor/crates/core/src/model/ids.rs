@@ -2,9 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-use super::{digits, reading};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 macro_rules! text_id {
     ($(#[$doc:meta])* $name:ident) => {
@@ -74,13 +72,15 @@ impl fmt::Display for ProcessId {
 
 impl Serialize for ProcessId {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(digits::spell::<16>(self.0, &mut [0; 20]))
+        serializer.collect_str(self)
     }
 }
 
 impl<'de> Deserialize<'de> for ProcessId {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        reading::parsed(deserializer, |text| u64::from_str_radix(text, 16).map(Self))
+        u64::from_str_radix(&String::deserialize(deserializer)?, 16)
+            .map(Self)
+            .map_err(Error::custom)
     }
 }
 

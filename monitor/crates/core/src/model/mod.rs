@@ -2,7 +2,6 @@
 
 mod alert;
 mod call;
-pub mod digits;
 mod escape;
 mod event;
 pub mod file_view;
@@ -16,7 +15,6 @@ mod limit;
 mod observation;
 pub mod path;
 mod permit;
-mod reading;
 mod revert;
 pub mod runtime;
 mod sandbox;

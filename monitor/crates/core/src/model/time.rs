@@ -6,10 +6,8 @@ use std::{
     time::Duration,
 };
 
-use jiff::{Timestamp, tz::Offset};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-use super::{digits, reading};
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 /// Microseconds since the Unix epoch: the precision of the output, so that a recording loses nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -19,19 +17,6 @@ impl Time {
     /// Parses RFC 3339.
     pub fn parse(text: &str) -> Option<Self> {
         text.parse::<Timestamp>().ok().map(|time| Self(time.as_microsecond()))
-    }
-
-    /// What `Display` gives, at a fraction of its cost. None before the year 0.
-    pub fn spelled(self) -> Option<[u8; 27]> {
-        let time = Offset::UTC.to_datetime(Timestamp::from_microsecond(self.0).ok()?);
-        let mut text = *b"0000-00-00T00:00:00.000000Z";
-        digits::fill::<10>(&mut text[..4], time.year().try_into().ok()?);
-        let pairs = [time.month(), time.day(), time.hour(), time.minute(), time.second()];
-        for (place, number) in text[5..].chunks_mut(3).zip(pairs) {
-            digits::fill::<10>(&mut place[..2], number.try_into().ok()?);
-        }
-        digits::fill::<10>(&mut text[20..26], (time.subsec_nanosecond() / 1000).try_into().ok()?);
-        Some(text)
     }
 
     /// How long after `earlier` this is; zero if it is not after it.
@@ -68,16 +53,14 @@ impl fmt::Display for Time {
 
 impl Serialize for Time {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self.spelled().as_ref().and_then(|text| str::from_utf8(text).ok()) {
-            Some(text) => serializer.serialize_str(text),
-            None => serializer.collect_str(self),
-        }
+        serializer.collect_str(self)
     }
 }
 
 impl<'de> Deserialize<'de> for Time {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        reading::parsed(deserializer, |text| Self::parse(text).ok_or("not an RFC 3339 time"))
+        Self::parse(&String::deserialize(deserializer)?)
+            .ok_or_else(|| Error::custom("not an RFC 3339 time"))
     }
 }
 
