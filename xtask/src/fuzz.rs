@@ -11,7 +11,7 @@ const SECONDS: &str = "SANDWATCH_FUZZ_SECONDS";
 /// Always a debug build, in which an overflow panics.
 pub fn run(seed: u64) -> Result<()> {
     let seconds = env::var(SECONDS).unwrap_or_else(|_| "10".into());
-    say(format!("fuzzing each parser for {seconds} s of CPU time"));
+    say(format!("fuzzing each parser for {seconds} s"));
     cargo()
         .args(["test", "--locked", "--lib", "--", "fuzz", "--nocapture"])
         .env(SECONDS, seconds)

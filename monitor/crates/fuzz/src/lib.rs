@@ -1,10 +1,10 @@
-//! A seeded mutation fuzzer for the unit tests whose names hold `fuzz`.
+//! Runs bolero on a parser, for the unit tests whose names hold `fuzz`.
 //!
-//! In the suite a target gets a fixed number of cases. `cargo xtask bench fuzz` gives it CPU time instead, and then
-//! also looks for inputs whose cost grows faster than their length.
+//! In the suite a target gets a fixed number of cases from a fixed seed. Under `cargo xtask bench fuzz`, bolero then
+//! searches for a time with seeds of its own, also for inputs whose cost grows faster than their length.
 #![allow(clippy::unwrap_used, reason = "only tests use this crate")]
 
-mod mutate;
+mod case;
 
 use std::{
     env, fs,
@@ -13,7 +13,9 @@ use std::{
     time::Duration,
 };
 
-use mutate::{Dice, Stretch};
+use bolero::generator::{TypeGenerator, bolero_generator::driver};
+use case::Case;
+use rand_xoshiro::{Xoshiro256PlusPlus, rand_core::SeedableRng};
 use rustix::time::{ClockId, clock_gettime};
 
 const CASES: usize = 200;
@@ -30,6 +32,7 @@ fn cpu_time() -> Duration {
 
 struct Target<'a> {
     name: &'a str,
+    samples: &'a [&'a [u8]],
     read: &'a mut dyn FnMut(&[u8]),
     /// Where an input that fails is left.
     file: PathBuf,
@@ -51,15 +54,17 @@ impl Target<'_> {
     }
 
     /// Four times the length may cost ten times the time. A quadratic cost is sixteen times.
-    fn check_growth(&mut self, stretch: &Stretch) {
+    fn check_growth(&mut self, case: &Case) {
+        let samples = self.samples;
+        let stretched = |length| case.input(samples, length);
         // An overflow of the stack or a hang leaves no chance to write it afterwards.
         // It is made anew, since some file systems flush a file that is overwritten.
         let _ = fs::remove_file(&self.file);
-        fs::write(&self.file, stretch.to(STRETCHED_BYTES)).unwrap();
+        fs::write(&self.file, stretched(STRETCHED_BYTES)).unwrap();
         let [short, long] =
-            [STRETCHED_BYTES / 4, STRETCHED_BYTES].map(|it| self.cost(&stretch.to(it)));
+            [STRETCHED_BYTES / 4, STRETCHED_BYTES].map(|it| self.cost(&stretched(it)));
         if long > short * 6 {
-            let input = stretch.to(4 * STRETCHED_BYTES);
+            let input = stretched(4 * STRETCHED_BYTES);
             let longer = self.cost(&input);
             if longer > long * 10 && longer > Duration::from_millis(200) {
                 self.fail(&input, &format!("took {longer:?}, and {long:?} on a quarter of it,"));
@@ -71,29 +76,58 @@ impl Target<'_> {
 /// Gives `read` the samples, and then inputs that are made from them. It fails by panicking.
 pub fn run(name: &str, samples: &[impl AsRef<[u8]>], mut read: impl FnMut(&[u8])) {
     let file = env::temp_dir().join(format!("sandwatch-fuzz-{name}-{}", std::process::id()));
-    let mut target = Target { name, read: &mut read, file };
-    let mut dice = Dice(setting("SANDWATCH_FUZZ_SEED").unwrap_or(1));
     let samples: Vec<&[u8]> = samples.iter().map(AsRef::as_ref).collect();
+    let mut target = AssertUnwindSafe(Target { name, samples: &samples, read: &mut read, file });
     for sample in &samples {
         target.cost(sample);
     }
-    let Some(seconds) = setting("SANDWATCH_FUZZ_SECONDS") else {
-        for _ in 0..CASES {
-            target.cost(&dice.mutant(&samples));
-        }
-        for _ in 0..STRETCHED_CASES {
-            target.cost(&dice.stretch(&samples).to(STRETCHED_BYTES));
-        }
-        return;
-    };
-    let mut for_half_the_time = |case: &mut dyn FnMut(&mut Dice)| {
-        let end = cpu_time() + Duration::from_secs(seconds) / 2;
-        std::iter::from_fn(|| (cpu_time() < end).then(|| case(&mut dice))).count()
-    };
-    let mutated = for_half_the_time(&mut |dice| {
-        target.cost(&dice.mutant(&samples));
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(setting("SANDWATCH_FUZZ_SEED").unwrap_or(1));
+    for stretch in [[0; CASES].as_slice(), &[STRETCHED_BYTES; STRETCHED_CASES]].concat() {
+        let case = Case::generate(&mut driver::Rng::new(&mut random, &driver::Options::default()));
+        target.cost(&case.unwrap().input(&samples, stretch));
+    }
+    let Some(seconds) = setting("SANDWATCH_FUZZ_SECONDS") else { return };
+    let half = Duration::from_secs(seconds) / 2;
+    bolero::check!(name = name).with_test_time(half).with_type().for_each(|case: &Case| {
+        target.cost(&case.input(&samples, 0));
     });
-    let stretched = for_half_the_time(&mut |dice| target.check_growth(&dice.stretch(&samples)));
+    bolero::check!(name = name)
+        .with_test_time(half)
+        .with_type()
+        .for_each(|case: &Case| target.check_growth(case));
     let _ = fs::remove_file(&target.file);
-    println!("{name}: {mutated} mutated and {stretched} stretched inputs");
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SAMPLE: &str = r#"{"command":"ls","count":2}"#;
+
+    fn inputs() -> Vec<Vec<u8>> {
+        let mut inputs = Vec::new();
+        run("inputs", &[SAMPLE], |bytes| inputs.push(bytes.to_vec()));
+        inputs
+    }
+
+    #[test]
+    fn the_suite_gets_the_same_varied_inputs_each_time() {
+        let all = inputs();
+        assert_eq!(all, inputs());
+        assert!(all.iter().collect::<std::collections::BTreeSet<_>>().len() > CASES / 2);
+        assert!(all.iter().any(|it| it.len() > STRETCHED_BYTES / 2));
+        let mut values = all.iter().flat_map(|it| serde_json::from_slice::<serde_json::Value>(it));
+        assert!(values.any(|it| !it["command"].is_string() && it["_"] == "ls"));
+    }
+
+    #[test]
+    fn an_input_that_panics_fails_the_test_and_is_left_in_a_file() {
+        let panic = catch_unwind(|| run("cut", &[SAMPLE], |bytes| assert!(bytes.ends_with(b"}"))));
+        let message = panic.unwrap_err().downcast::<String>().unwrap();
+        let file = env::temp_dir().join(format!("sandwatch-fuzz-cut-{}", std::process::id()));
+        assert!(
+            message.contains(file.to_str().unwrap()) && !fs::read(&file).unwrap().ends_with(b"}")
+        );
+        fs::remove_file(file).unwrap();
+    }
 }
