@@ -92,7 +92,7 @@ fn configs() {
     let file = Path::new("/nowhere/config.toml");
     config::parse(file, sample).unwrap();
     run("config", &[sample], |bytes| {
-        drop(config::decode(file, bytes).map(|text| config::parse(file, text)));
+        drop(config::decode(file, bytes).map(|text| config::parse(file, &text)));
     });
 }
 

@@ -43,7 +43,7 @@ fn config_bytes(path: &Path) -> Result<Vec<u8>> {
 }
 
 pub fn read_config(path: &Path) -> Result<Config> {
-    Ok(config::parse(&path::absolute(path)?, config::decode(path, &config_bytes(path)?)?)?)
+    Ok(config::parse(&path::absolute(path)?, &config::decode(path, &config_bytes(path)?)?)?)
 }
 
 /// A mistake elsewhere in the config must not stand in the way of an uninstall.

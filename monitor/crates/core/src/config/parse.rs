@@ -1,13 +1,17 @@
 //! The top level of a config file.
 
 use std::{
+    borrow::Cow,
     net::SocketAddr,
     path::{Path, PathBuf},
 };
 
 use super::{Config, Retention, calls, retention, selector, sink};
 use crate::{
-    model::{FileSensor, text::printable},
+    model::{
+        FileSensor,
+        text::{decode_file, printable},
+    },
     policy::{
         PolicyError,
         document::{Document, Node, Result, UNSUPPORTED},
@@ -43,15 +47,11 @@ fn check_size(file: &Path, bytes: usize) -> Result<()> {
 }
 
 /// A config file's bytes as text.
-pub fn decode<'a>(file: &Path, bytes: &'a [u8]) -> Result<&'a str> {
+pub fn decode<'a>(file: &Path, bytes: &'a [u8]) -> Result<Cow<'a, str>> {
     check_size(file, bytes.len())?;
-    let chunk = bytes.utf8_chunks().next();
-    let good = chunk.and_then(|chunk| chunk.valid().split('\0').next()).unwrap_or_default();
-    if good.len() < bytes.len() {
-        let line = Some(good.split('\n').count());
-        return Err(file_error(file, line, "this is not UTF-8 text; save the config as UTF-8"));
-    }
-    Ok(good)
+    let not_text =
+        |line| file_error(file, Some(line), "this is not UTF-8 text; save the config as UTF-8");
+    decode_file(bytes).map_err(not_text)
 }
 
 /// Relative paths are taken to be beside `file`.
@@ -59,7 +59,7 @@ pub fn parse(file: &Path, text: &str) -> Result<Config> {
     check_size(file, text.len())?;
     let name = file.to_string_lossy();
     let folder = file.parent().unwrap_or(Path::new(""));
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let text = text.replace("\r\n", "\n");
     let document = Document::parse(&name, &text)?;
     let fields = document.root().fields()?;
     if fields.is_empty() {

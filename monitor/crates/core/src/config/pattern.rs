@@ -1,6 +1,7 @@
 //! Patterns of the names that a container runtime gives.
 
 use super::parse::visible;
+use crate::policy::wildcard;
 
 /// `*` stands for any text, slashes included.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,12 +33,7 @@ impl Pattern {
     }
 
     pub fn matches(&self, text: &str) -> bool {
-        let mut pieces = self.0.split('*');
-        let Some(rest) = text.strip_prefix(pieces.next().unwrap_or_default()) else { return false };
-        let Some(last) = pieces.next_back() else { return rest.is_empty() };
-        pieces
-            .try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1))
-            .is_some_and(|rest| rest.ends_with(last))
+        wildcard::matches(&self.0, text)
     }
 
     /// Runtimes spell one image in several ways, and a pattern may leave out the tag and the digest.

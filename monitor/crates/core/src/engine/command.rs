@@ -2,7 +2,10 @@
 
 use super::{calls::Known, lineage::Lineage};
 pub use crate::model::text::file_name;
-use crate::model::{Command, Intent};
+use crate::{
+    model::{Command, Intent},
+    policy::shell::is_shell,
+};
 
 /// The unwrapped command equals the call's, or the root ran the call's words with no shell.
 pub fn is_same(lineage: &Lineage, call: &Known) -> bool {
@@ -56,11 +59,12 @@ fn ends_with(argv: &[String], words: &[&str]) -> bool {
 }
 
 pub fn is_launcher(name: &str) -> bool {
-    const LAUNCHERS: [&str; 20] = [
-        "bash", "busybox", "bwrap", "dash", "env", "firejail", "ionice", "nice", "node", "nohup",
-        "perl", "php", "python", "ruby", "setsid", "sh", "stdbuf", "time", "timeout", "unshare",
+    const LAUNCHERS: [&str; 17] = [
+        "busybox", "bwrap", "env", "firejail", "ionice", "nice", "node", "nohup", "perl", "php",
+        "python", "ruby", "setsid", "stdbuf", "time", "timeout", "unshare",
     ];
-    LAUNCHERS.contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
+    let name = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+    LAUNCHERS.contains(&name) || is_shell(name)
 }
 
 /// The call's command stands whole inside the lineage's, as when a harness puts `cd /work && ` before it.

@@ -9,7 +9,10 @@ use super::{
     lineage::{Fate, Lineage},
     rules,
 };
-use crate::model::{HarnessName, Origin, Output, ProcessId, Time, Via};
+use crate::{
+    model::{HarnessName, Origin, Output, ProcessId, Time, Via},
+    policy::shell::Shell,
+};
 
 /// A lineage whose root is `sandwatch hook` or `sandwatch mcp`, and nothing more.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -55,7 +58,7 @@ impl Courier {
         let runs_one_command = !script.contains('"') && script.split('\'').step_by(2).all(is_plain)
             || is_plain(script);
         let is_shell =
-            file_name(shell).ends_with("sh") && flags.iter().all(|it| it.starts_with('-'));
+            Shell::named(file_name(shell)).is_some() && flags.iter().all(|it| it.starts_with('-'));
         let words = shlex::split(script).filter(|_| is_shell && runs_one_command)?;
         Some(Self { via: via(&words)?, is_shell: true })
     }

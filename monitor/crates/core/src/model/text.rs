@@ -1,6 +1,6 @@
 //! Turning a sandbox's bytes into text, and its text into something safe to print.
 
-use std::fmt::Write;
+use std::{borrow::Cow, fmt::Write};
 
 /// How the text that stands in for a secret begins. A hash and `]` follow.
 pub const REDACTED: &str = "[redacted:";
@@ -52,6 +52,16 @@ pub fn to_bytes(text: &str) -> Vec<u8> {
         rest = after;
     }
     bytes
+}
+
+/// The text of a file that a person wrote: UTF-8, or UTF-16 with a byte order mark. Otherwise gives the number of the
+/// first line that is not text.
+pub fn decode_file(bytes: &[u8]) -> Result<Cow<'_, str>, usize> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    match text.find(|c| c == '\0' || is_malformed && c == char::REPLACEMENT_CHARACTER) {
+        Some(at) => Err(text[..at].split('\n').count()),
+        None => Ok(text),
+    }
 }
 
 /// Paths as events spell them, for serde too, which by itself refuses a path that is not UTF-8.

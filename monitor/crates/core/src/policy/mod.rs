@@ -25,7 +25,7 @@ mod source;
 mod tests;
 mod tools;
 mod url;
-mod wildcard;
+pub(crate) mod wildcard;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},

@@ -33,8 +33,7 @@ pub struct Drops {
 impl Restrictions {
     /// Those of a valid policy's text, or of what [`Self::text`] gave.
     pub fn of(text: &str) -> Self {
-        let mut found: Self =
-            toml::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default();
+        let mut found: Self = toml::from_str(text).unwrap_or_default();
         found.default_action.take_if(|action| action == "allow");
         if found.default_action.is_none() {
             let restricts =

@@ -9,11 +9,38 @@ mod tests;
 
 use programs::Reach;
 
-use crate::model::Command;
+use crate::model::{Command, text::file_name};
 
 /// A command with more bytes, or more `|` characters, is not analysed.
 const MAX_BYTES: usize = 128 << 10;
 const MAX_PIPES: usize = 1024;
+
+/// A shell, by how much of its language sandwatch reads.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Shell {
+    Bash,
+    Posix,
+    /// It takes POSIX commands, and adds things that sandwatch does not know.
+    Extended,
+    Foreign,
+}
+
+impl Shell {
+    pub fn named(file_name: impl AsRef<[u8]>) -> Option<Self> {
+        match file_name.as_ref() {
+            b"bash" | b"zsh" => Some(Self::Bash),
+            b"sh" | b"dash" => Some(Self::Posix),
+            b"ash" | b"ksh" | b"mksh" | b"rbash" => Some(Self::Extended),
+            b"csh" | b"tcsh" | b"fish" => Some(Self::Foreign),
+            _ => None,
+        }
+    }
+}
+
+/// Whether a program, by its file name, is a shell that takes POSIX commands.
+pub fn is_shell(path: &str) -> bool {
+    Shell::named(file_name(path)).is_some_and(|shell| shell != Shell::Foreign)
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Script {
@@ -44,10 +71,10 @@ pub fn analyse(command: &Command) -> Script {
             let words: Vec<_> = argv.iter().cloned().map(Some).collect();
             // This is how a harness that takes only argv arrays is given a shell command.
             let (mut script, reach) = match argv.as_slice() {
-                [program, flag, text] if programs::is_shell(program) && flag == "-c" => {
+                [program, flag, text] if programs::is_known_shell(program) && flag == "-c" => {
                     (shell(text), Reach::Reads)
                 }
-                [program, flag, text] if programs::is_shell(program) && flag == "-lc" => {
+                [program, flag, text] if programs::is_known_shell(program) && flag == "-lc" => {
                     (shell(text), Reach::Anything)
                 }
                 _ => (Script::default(), programs::reach(&words)),

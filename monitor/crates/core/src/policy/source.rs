@@ -19,17 +19,9 @@ pub fn source(
     if bytes.len() > MAX_BYTES {
         return Err(error(None, format!("a policy is at most {} MiB", MAX_BYTES >> 20)));
     }
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => String::from_utf8(bytes.to_vec()).map_err(|bad| {
-            let good = &bytes[..bad.utf8_error().valid_up_to()];
-            Some(good.split(|byte| *byte == b'\n').count())
-        }),
-    }
-    .and_then(|text| if text.contains('\0') { Err(None) } else { Ok(text) })
-    .map_err(|line| error(line, "this is not UTF-8 text; save the policy as UTF-8".into()))?;
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let not_text =
+        |line| error(Some(line), "this is not UTF-8 text; save the policy as UTF-8".into());
+    let text = text::decode_file(bytes).map_err(not_text)?.replace("\r\n", "\n");
     let value = |wanted: &str| {
         let (_, value) = env.iter().find(|(name, _)| name == wanted)?;
         Some(text::from_bytes(value.as_bytes()))
@@ -38,14 +30,8 @@ pub fn source(
     Ok(PolicySource {
         file: file.to_owned(),
         text,
-        cwd: text::from_bytes(cwd.as_os_str().as_bytes()),
+        cwd: text::path::spell(cwd),
         home: value("HOME").unwrap_or_default(),
         vars: names.into_iter().filter_map(|name| value(&name).map(|it| (name, it))).collect(),
     })
-}
-
-/// Windows PowerShell's `>` writes this encoding.
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Option<usize>> {
-    let (pairs, []) = bytes.as_chunks() else { return Err(None) };
-    char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().map_err(|_| None)
 }

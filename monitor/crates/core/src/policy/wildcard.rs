@@ -1,4 +1,4 @@
-//! Text with wildcards, compared in both directions.
+//! Patterns whose only wildcard is `*`, compared with text or with each other. Patterns of paths are in `globs`.
 
 /// Stands for any text. No word of a command can hold this byte.
 pub const ANY: u8 = 0;
@@ -6,6 +6,11 @@ pub const ANY: u8 = 0;
 /// Takes each `*` for a wildcard.
 pub fn from_stars(text: &str) -> Vec<u8> {
     text.bytes().map(|byte| if byte == b'*' { ANY } else { byte }).collect()
+}
+
+/// Whether `text` matches a pattern in which `*` stands for any text.
+pub fn matches(pattern: &str, text: &str) -> bool {
+    covers(&from_stars(pattern), text.as_bytes())
 }
 
 /// Whether `pattern` matches all that `text` can stand for.

@@ -6,6 +6,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use super::Shell;
+
 /// In rising order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reach {
@@ -94,8 +96,8 @@ fn system_name(program: &str) -> &str {
     program.strip_prefix("/usr/bin/").or_else(|| program.strip_prefix("/bin/")).unwrap_or(program)
 }
 
-pub fn is_shell(program: &str) -> bool {
-    matches!(system_name(program), "sh" | "bash" | "dash" | "zsh")
+pub fn is_known_shell(program: &str) -> bool {
+    matches!(Shell::named(system_name(program)), Some(Shell::Bash | Shell::Posix))
 }
 
 /// Whether setting this variable leaves alone which programs run and what they load.

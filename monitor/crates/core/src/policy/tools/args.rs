@@ -84,10 +84,7 @@ impl Wanted {
                 let climbs = pattern.contains('/')
                     && pattern.contains('*')
                     && text.split('/').any(|part| part == "..");
-                (
-                    value.is_string() && !climbs,
-                    wildcard::covers(&wildcard::from_stars(pattern), text.as_bytes()),
-                )
+                (value.is_string() && !climbs, wildcard::matches(pattern, &text))
             }
             Self::Path(_, pattern) => {
                 let path = text.strip_prefix("file://").unwrap_or(&text);

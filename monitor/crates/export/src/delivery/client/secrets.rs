@@ -4,6 +4,7 @@ use std::{fs, path::Path};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use sandwatch_core::config::sink::{Address, SinkConfig, Url};
+use sandwatch_core::model::text;
 use ureq::http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
 
 const MOST_BYTES: u64 = 32 << 10;
@@ -60,10 +61,10 @@ fn read<T>(key: &str, file: &Path, parse: impl FnOnce(&str) -> Result<T>) -> Res
         let metadata = fs::metadata(file)?;
         ensure!(metadata.is_file(), "it is not a plain file");
         ensure!(metadata.len() <= MOST_BYTES, "it is over {} KiB", MOST_BYTES >> 10);
-        let text = fs::read_to_string(file)?;
-        let text = text.trim_start_matches('\u{feff}');
+        let bytes = fs::read(file)?;
+        let text = text::decode_file(&bytes).ok().context("it is not UTF-8 text")?;
         ensure!(!text.trim().is_empty(), "it is empty");
-        parse(text)
+        parse(&text)
     };
     attempt().with_context(|| format!("`{key}` {}", file.display()))
 }

@@ -79,20 +79,22 @@ impl View {
     fn within(&self, work: impl FnOnce() -> Result<()> + Send) -> Result<()> {
         on_passing_thread(|| {
             unshare(CloneFlags::CLONE_FS)?;
-            setns(&self.namespace, CloneFlags::CLONE_NEWNS)?;
-            fchdir(&self.root)?;
-            chroot(c".")?;
+            self.enter_root()?;
             work()
         })
     }
 
-    /// Only makes system calls. The process must have one thread.
+    /// Only makes system calls. The calling thread must share its root and working folder with no other.
     pub fn enter(&self) -> nix::Result<()> {
-        setns(&self.namespace, CloneFlags::CLONE_NEWNS)?;
-        // That has reset both folders, which would undo a chroot that sandwatch was started in.
-        fchdir(&self.root)?;
-        chroot(c".")?;
+        self.enter_root()?;
         fchdir(&self.cwd)
+    }
+
+    fn enter_root(&self) -> nix::Result<()> {
+        setns(&self.namespace, CloneFlags::CLONE_NEWNS)?;
+        // That has reset the root folder, which would undo a chroot that sandwatch was started in.
+        fchdir(&self.root)?;
+        chroot(c".")
     }
 }
 

@@ -4,6 +4,7 @@ use super::{
     ANY, COMPUTED, Dialect, Kind, Result, Scan, Word,
     builtins::{Scope, names_script},
 };
+use crate::policy::shell::Shell;
 
 const UNKNOWN_OPTION: &str = "gives a launcher an option that sandwatch does not know";
 const PIPED: &str = "has a shell read commands from its input";
@@ -98,8 +99,6 @@ const OTHER_LAUNCHERS: &[&str] = &[
 ];
 /// These may also give an argument to a shell.
 const SHELL_LAUNCHERS: &[&str] = &["flock", "parallel", "runuser", "script", "sg", "su", "watch"];
-const SHELLS: &[&str] = &["sh", "bash", "dash", "zsh", "ash", "ksh", "mksh", "rbash"];
-const FOREIGN_SHELLS: &[&str] = &["csh", "tcsh", "fish"];
 const FIND_ACTIONS: [&str; 4] = ["-exec", "-execdir", "-ok", "-okdir"];
 
 fn is_in(names: &[&str], name: &[u8]) -> bool {
@@ -197,13 +196,15 @@ impl Scan<'_> {
         if let Some(launcher) = LAUNCHERS.iter().find(|it| it.name.as_bytes() == name) {
             return self.launcher(launcher, args, dialect);
         }
-        if is_in(SHELLS, name) {
-            return self.shell(name, args);
+        match Shell::named(name) {
+            Some(Shell::Foreign) if args.first().is_none_or(|it| it.could_be("-\0")) => {
+                return Err(COMPUTED);
+            }
+            Some(Shell::Foreign) | None => {}
+            Some(shell) => return self.shell(shell, args),
         }
         if name == b"find" {
             self.find(args)?;
-        } else if is_in(FOREIGN_SHELLS, name) && args.first().is_none_or(|it| it.could_be("-\0")) {
-            return Err(COMPUTED);
         } else if is_in(OTHER_LAUNCHERS, name) || is_in(SHELL_LAUNCHERS, name) {
             self.guess(args, is_in(SHELL_LAUNCHERS, name))?;
         }
@@ -254,7 +255,7 @@ impl Scan<'_> {
         Ok(!launcher.is_transparent || does_more || (command.is_empty() && launcher.name != "exec"))
     }
 
-    fn shell(&mut self, name: &[u8], mut args: &[Word]) -> Result<bool> {
+    fn shell(&mut self, shell: Shell, mut args: &[Word]) -> Result<bool> {
         let (mut letters, mut is_plain) = (Vec::new(), true);
         while let [word, rest @ ..] = args
             && matches!(word.shape.first(), Some(b'-' | b'+'))
@@ -279,10 +280,9 @@ impl Scan<'_> {
                 if !is_plain || !letters.iter().all(|it| b"celoux".contains(it)) {
                     self.doubt("changes how the shell reads commands");
                 }
-                let dialect =
-                    if matches!(name, b"bash" | b"zsh") { Dialect::Bash } else { Dialect::Posix };
+                let dialect = if shell == Shell::Bash { Dialect::Bash } else { Dialect::Posix };
                 self.script(script.literal().ok_or(COMPUTED)?, dialect)?;
-                Ok(!matches!(name, b"sh" | b"bash" | b"dash" | b"zsh"))
+                Ok(shell == Shell::Extended)
             }
             Some(file) if !letters.contains(&b's') && names_script(file) => Ok(true),
             _ => Err(PIPED),
