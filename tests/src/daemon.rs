@@ -14,7 +14,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::{Process, Records, Scene, UID, cgroups, sandwatch};
+use crate::{Process, Records, Scene, UID, cgroups};
 
 /// When it is dropped it is ended and released, and its cgroups are removed.
 ///
@@ -131,7 +131,7 @@ impl<'a> Daemon<'a> {
 
     /// `sandwatch daemon --config FILE`.
     pub fn command(&self) -> Command {
-        let mut command = self.scene.command(sandwatch());
+        let mut command = self.scene.sandwatch();
         command.args(["daemon", "--config"]).arg(self.config()).process_group(0);
         command
     }
@@ -140,7 +140,7 @@ impl<'a> Daemon<'a> {
     pub fn cli(&self, arguments: &[&str]) -> Output {
         let state = self.state_dir().display().to_string();
         let arguments = arguments.iter().map(|word| word.replace("{state}", &state));
-        self.scene.command(sandwatch()).args(arguments).output().unwrap()
+        self.scene.sandwatch().args(arguments).output().unwrap()
     }
 
     pub fn url(&self, route: &str) -> String {

@@ -1,7 +1,7 @@
 //! The folders, user and settings of one test.
 
 use std::{
-    cell::Cell,
+    cell::{Cell, RefCell},
     env,
     ffi::{OsStr, OsString},
     fs::{self, Permissions},
@@ -40,6 +40,12 @@ pub fn sandwatch() -> PathBuf {
     built("sandwatch")
 }
 
+/// The binary of the last release, which `cargo xtask test --upgrade` builds.
+pub fn last_release() -> PathBuf {
+    let path = env::var_os("SANDWATCH_TEST_RELEASE");
+    path.expect("SANDWATCH_TEST_RELEASE is not set; use `cargo xtask test --upgrade`").into()
+}
+
 /// A work folder and a HOME that [`USER`] owns, in a private network. Kept if the test fails.
 pub struct Scene {
     root: TempDir,
@@ -47,6 +53,8 @@ pub struct Scene {
     env: Vec<(OsString, OsString)>,
     runs: Cell<u32>,
     work: PathBuf,
+    /// Takes the place of the binary under test.
+    binary: RefCell<Option<PathBuf>>,
 }
 
 impl Scene {
@@ -62,7 +70,8 @@ impl Scene {
         let root = tempfile::Builder::new().prefix("sandwatch-test-").tempdir_in(parent).unwrap();
         fs::set_permissions(root.path(), Permissions::from_mode(0o755)).unwrap();
         let work = root.path().join("work");
-        let scene = Self { root, options: Vec::new(), env: Vec::new(), runs: Cell::new(0), work };
+        let (options, env, runs, binary) = Default::default();
+        let scene = Self { root, options, env, runs, work, binary };
         let home = scene.home();
         for folder in [&home, &scene.work(), &scene.root().join("tmp")] {
             make_folder(folder);
@@ -112,6 +121,16 @@ impl Scene {
     pub fn without_env(mut self, name: &str) -> Self {
         self.env.retain(|(other, _)| other != name);
         self
+    }
+
+    /// Has later runs, daemons and their commands use another build of sandwatch.
+    pub fn use_binary(&self, path: PathBuf) {
+        self.binary.replace(Some(path));
+    }
+
+    /// The sandwatch that this scene uses, as a [`Self::command`].
+    pub fn sandwatch(&self) -> Command {
+        self.command(self.binary.borrow().clone().unwrap_or_else(sandwatch))
     }
 
     /// Holds everything else. [`USER`] can read it but not write to it.
@@ -210,7 +229,7 @@ impl Scene {
         self.runs.set(self.runs.get() + 1);
         let folder = self.root().join(format!("run-{}", self.runs.get()));
         fs::create_dir(&folder).unwrap();
-        let mut command = self.command(sandwatch());
+        let mut command = self.sandwatch();
         command.arg("run").args(&self.options);
         if !self.options.iter().any(|option| option == "--user") {
             command.args(["--user", USER]);

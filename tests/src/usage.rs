@@ -23,7 +23,8 @@ pub struct Usage {
     pub descriptors: usize,
 }
 
-fn field(text: &str, name: &str) -> Option<u32> {
+/// The number after `name` in a file of `/proc`.
+pub(crate) fn field(text: &str, name: &str) -> Option<u32> {
     text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
 }
 

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Some dependencies are C.
-const COMPILER: &[(&str, &str)] = &[("cc", "build-essential")];
+pub const COMPILER: &[(&str, &str)] = &[("cc", "build-essential")];
 
 /// What the tests run, each with its Debian package.
 const PROGRAMS: &[(&str, &str)] = &[
@@ -86,7 +86,7 @@ fn lint_when_idle() -> Result<()> {
     Ok(())
 }
 
-fn install_for_tests() -> Result<()> {
+pub fn install_for_tests() -> Result<()> {
     apt::programs(PROGRAMS)?;
     kubernetes::install()?;
     python::install()?;

@@ -39,6 +39,9 @@ enum Task {
         /// Only check that `cargo install --git` gives a binary whose demo works
         #[arg(long, conflicts_with_all = ["filter", "kernels", "guests", "sample"])]
         install: bool,
+        /// Only check an upgrade from the last release, whose daemon has live sandboxes
+        #[arg(long, conflicts_with_all = ["filter", "kernels", "guests", "sample", "install"])]
+        upgrade: bool,
     },
     /// Run a benchmark, with a release build; `fuzz` and `soak` always use a debug build
     Bench {
@@ -84,6 +87,7 @@ fn main() -> ExitCode {
             kernels::test(&guests, filter.as_deref())
         }
         Task::Test { install: true, .. } => checks::installs_from_scratch(),
+        Task::Test { upgrade: true, .. } => compatibility::test_upgrade(),
         Task::Test { filter: Some(filter), .. } => checks::tests(&filter),
         Task::Test { .. } => checks::all(),
         Task::Package { debug: true } => package::debug(),

@@ -2,6 +2,9 @@
 #![cfg(test)]
 
 mod golden;
+mod release;
+mod release_maker;
+mod release_settings;
 
 use std::{fs, path::Path, process::Command};
 

@@ -11,6 +11,7 @@ mod pods;
 mod reload;
 mod restart;
 mod selection;
+mod upgrade;
 
 use std::fs;
 
