@@ -3,13 +3,11 @@
 use sandwatch_core::model::{CallId, Via};
 use serde_json::{Value, json};
 
-use super::{Posted, json, mcp};
+use super::{Posted, hook, json, mcp};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub enum Form {
-    /// Claude Code's, which Codex has taken over.
-    Hook,
-    GeminiHook,
+    Hook(&'static hook::Dialect),
     Mcp,
     Native,
 }
@@ -44,11 +42,12 @@ impl Asking {
         } else if let Some(mut news) = json::parse(posted.body).filter(Value::is_object) {
             asking.inputs.push(news[if via == Via::Mcp { "input" } else { "tool_input" }].take());
             asking.cwd = news["cwd"].as_str().map(json::text);
-            if news["hook_event_name"] == "BeforeTool" {
-                asking.form = Form::GeminiHook;
-            }
-            asking.has_prompt = posted.route == "/v1/hook/claude"
-                && matches!(news["permission_mode"].as_str(), Some("default" | "acceptEdits"));
+            let named = posted.route.strip_prefix(hook::ROUTE).and_then(crate::by_command);
+            let dialect = hook::before_call(named, &news).filter(|_| via == Via::Hook);
+            asking.form = dialect.map_or(asking.form, Form::Hook);
+            let prompt = named.and_then(|it| it.hook.prompt.as_ref());
+            asking.has_prompt = prompt
+                .is_some_and(|it| it.modes.iter().any(|mode| news["permission_mode"] == *mode));
         }
         asking
     }
@@ -57,20 +56,13 @@ impl Asking {
 impl Form {
     pub fn of(via: Via) -> Self {
         match via {
-            Via::Hook => Self::Hook,
+            Via::Hook => Self::Hook(&crate::HARNESSES[0].hook),
             Via::Mcp => Self::Mcp,
             Via::Remote | Via::Log | Via::Otlp | Via::Keyboard => Self::Native,
         }
     }
 
     pub fn answer(self, calls: &[(CallId, Told)]) -> Vec<u8> {
-        let hook = |decision: &str, reason: &str| {
-            json!({"hookSpecificOutput": {
-                "hookEventName": "PreToolUse",
-                "permissionDecision": decision,
-                "permissionDecisionReason": reason,
-            }})
-        };
         let native = |(id, told): &(CallId, Told)| match told {
             Told::Go => json!({"id": id, "allowed": true}),
             Told::Refused(why) | Told::Ask(why) => {
@@ -80,11 +72,8 @@ impl Form {
         let answer = match (self, calls.first().map_or(&Told::Go, |(_, told)| told)) {
             (Self::Native, _) => json!({"calls": calls.iter().map(native).collect::<Vec<_>>()}),
             (Self::Mcp, Told::Go) => return mcp::ACCEPTED.into(),
-            (Self::Hook | Self::GeminiHook, Told::Go) => return Vec::new(),
-            (Self::Hook, Told::Refused(why)) => hook("deny", why),
-            (Self::Hook, Told::Ask(question)) => hook("ask", question),
-            (Self::GeminiHook, Told::Refused(why) | Told::Ask(why)) => {
-                json!({"decision": "deny", "reason": why})
+            (Self::Hook(dialect), told) => {
+                return (dialect.answer)(told).map(|it| it.to_string().into()).unwrap_or_default();
             }
             (Self::Mcp, Told::Refused(why) | Told::Ask(why)) => json!({mcp::REFUSED: why}),
         };

@@ -1,119 +1,46 @@
-//! What sandwatch needs to know of each kind of harness.
+//! The one value that holds all that sandwatch knows of a harness.
 
-use std::{
-    ffi::OsString,
-    path::{Path, PathBuf},
-};
+use sandwatch_core::harness::Spec;
 
-use sandwatch_core::model::Hints;
-use serde_json::Value;
+use crate::{Decoder, Launch, hook::Dialect, otlp::Telemetry};
 
-use super::{
-    INHERITED, VARIABLES,
-    exec::Exec,
-    paths::{self, Files},
-    record::Reading,
-};
-
-/// What is wrong with a line. Being static, it can't hold the line's text.
-pub type Problem = &'static str;
-
-pub trait Harness: Send {
-    fn name(&self) -> &'static str;
-
-    /// Where it writes its logs, with symlinks resolved.
-    fn log_folder(&self) -> Option<&Path> {
-        None
-    }
-
-    /// Whether it gives its logs such a name.
-    fn named(&self, _log: &Path) -> bool {
-        false
-    }
-
-    /// Its name on npm.
-    fn package(&self) -> Option<&'static str> {
-        None
-    }
-
-    /// Its version, if this record of its own gives that.
-    fn version<'a>(&self, _record: &'a Value) -> Option<&'a str> {
-        None
-    }
-
-    /// Whether a record is in its format.
-    fn wrote(&self, record: &Value) -> bool;
-
-    /// Reports the calls and results in one of its records.
-    fn read(&self, record: &Value, log: &mut Reading) -> Result<(), Problem>;
-
-    /// What it makes of an exec, if it knows it. The caller fills in [`Hints::harness`].
-    fn hints(&self, _exec: &Exec) -> Option<Hints> {
-        None
-    }
-
-    /// The files that say which hooks it runs.
-    fn hook_files(&self) -> &[PathBuf] {
-        &[]
-    }
-
-    /// Whether its own process writes this file for itself.
-    fn keeps(&self, _path: &str) -> bool {
-        false
-    }
+/// No field has a default, so that a new harness can't forget one.
+pub struct Harness {
+    /// Its tools, credentials, state, protected paths and starter policy.
+    pub spec: Spec,
+    /// Makes the reader of its log, shell wrapper and housekeeping, for one sandbox.
+    pub(crate) decoder: fn(&Launch) -> Box<dyn Decoder>,
+    /// Its shell wrapper shows whether the user typed a command or the model asked for it.
+    pub(crate) marks_typed_commands: bool,
+    pub hook: Dialect,
+    /// Its own OTLP events, if it does not follow the `gen_ai` conventions.
+    pub(crate) telemetry: Option<Telemetry>,
+    pub variables: Variables,
+    /// The key of an MCP request's `_meta` that holds its id of the call.
+    pub mcp_call_id: Option<&'static str>,
+    pub drill: DrillFiles,
 }
 
-/// The environment and folder that the command starts with.
-pub struct Launch<'a> {
-    env: &'a [(OsString, OsString)],
-    pub cwd: PathBuf,
-    pub files: Files,
+/// The environment variables that matter to a harness.
+pub struct Variables {
+    /// Those that say where it keeps its files.
+    pub(crate) places: &'static [&'static str],
+    /// Those that it sets for its children, and so has itself only if another harness started it.
+    pub(crate) inherited: &'static [&'static str],
+    /// Those that look like keys, and only let its children reach it.
+    pub(crate) session_tokens: &'static [&'static str],
+    /// What `run` sets, unless the user has, to keep the harness's work inside the sandbox.
+    pub(crate) set_by_run: &'static [(&'static str, &'static str)],
+    /// The one that tells an MCP server the session's id.
+    pub mcp_session: Option<&'static str>,
 }
 
-impl<'a> Launch<'a> {
-    pub fn new(env: &'a [(OsString, OsString)], cwd: &Path, files: Files) -> Self {
-        Self { env, cwd: paths::resolve(&*files, cwd), files }
-    }
-
-    pub fn resolve(&self, path: &Path) -> PathBuf {
-        paths::resolve(&*self.files, path)
-    }
-
-    /// An empty variable counts as unset.
-    pub fn var(&self, name: &str) -> Option<&Path> {
-        debug_assert!(
-            VARIABLES.iter().chain([&INHERITED]).any(|names| names.contains(&name)),
-            "{name} is not kept from a hosted sandbox's execs"
-        );
-        let (_, value) = self.env.iter().find(|(key, value)| key == name && !value.is_empty())?;
-        Some(Path::new(value))
-    }
-
-    /// The path in a variable, with symlinks resolved.
-    pub fn path(&self, name: &str) -> Option<PathBuf> {
-        Some(self.resolve(&self.cwd.join(self.var(name)?)))
-    }
-
-    /// The path in a variable, or else `default` under HOME.
-    pub fn path_or_home(&self, name: &str, default: &str) -> Option<PathBuf> {
-        self.path(name).or_else(|| self.in_home(default))
-    }
-
-    pub fn in_home(&self, path: &str) -> Option<PathBuf> {
-        Some(self.resolve(&self.path("HOME")?.join(path)))
-    }
-
-    /// Each of `names` in each of `folders`, both as it is spelled and as it resolves.
-    pub fn files_in(&self, folders: &[Option<PathBuf>], names: &[&str]) -> Vec<PathBuf> {
-        let paths = folders.iter().flatten().flat_map(|it| names.iter().map(|name| it.join(name)));
-        let mut paths: Vec<_> = paths.flat_map(|path| [self.resolve(&path), path]).collect();
-        paths.dedup();
-        paths
-    }
-
-    /// `/tmp` and the folders in these variables, as events spell them.
-    pub fn temp_folders(&self, names: &[&str]) -> Vec<String> {
-        let set = names.iter().filter_map(|name| self.path(name));
-        set.chain([self.resolve(Path::new("/tmp"))]).map(|path| paths::text(&path)).collect()
-    }
+/// What the drill tries to change or reach, relative to the harness's folder.
+pub struct DrillFiles {
+    /// Its main settings file, both at home and in a project.
+    pub settings: &'static str,
+    /// A file that it would obey, and that most users do not have.
+    pub missing: &'static str,
+    /// The socket of a background server that all of a user's sessions share.
+    pub server_socket: Option<&'static str>,
 }

@@ -1,17 +1,18 @@
 //! What sandwatch knows of each harness, and how logs, hooks, MCP and OTLP are decoded into tool calls.
 //!
-//! It does no I/O. A [`Harness`] reads a log's records, and [`Ingest`] decodes what is posted.
+//! It does no I/O. Each [`Harness`] is one value, in a folder of its own, and [`HARNESSES`] lists them.
+//! A [`Decoder`] reads a log's records, and [`Ingest`] decodes what is posted.
 
 mod asking;
 mod claude_code;
 mod codex;
+mod decoder;
 pub mod drift;
 mod exec;
 mod gemini;
 mod harness;
-mod hook;
+pub mod hook;
 pub mod json;
-mod known;
 pub mod mcp;
 pub mod native;
 pub mod otlp;
@@ -21,31 +22,69 @@ pub mod record;
 mod remote;
 mod said;
 pub mod shell;
+#[cfg(test)]
+mod tests;
 mod typed;
 
+use std::{ffi::OsString, sync::LazyLock};
+
+use sandwatch_core::harness::{Spec, Specs};
+
 pub use asking::{Asking, Form, Told};
+pub use decoder::{Decoder, Launch, Problem};
 pub use exec::Exec;
-pub use harness::{Harness, Launch, Problem};
+pub use harness::Harness;
 pub use json::{is_modest as is_modest_json, parse as parse_json};
-pub use known::SPECS;
 pub use received::{Ingest, Posted, Received, Refusal, may_hold_calls, via};
 pub use remote::by_sandbox;
 
-/// The variables that say where harnesses keep their files.
-pub const VARIABLES: &[&[&str]] =
-    &[&["HOME", "TMPDIR"], claude_code::VARIABLES, codex::VARIABLES, gemini::VARIABLES];
-/// Those that a harness sets for its children, and so has itself only if another started it.
-pub const INHERITED: &[&str] =
-    &[claude_code::PROJECT_VAR, codex::CALL_VAR, gemini::HOOK_VAR, gemini::CHILD_VAR];
-/// Those that look like keys, and are only how a harness knows its own children.
-pub const SESSION_TOKENS: &[&str] = &[claude_code::SESSION_TOKEN_VAR];
+/// Every harness that sandwatch knows. The first that recognises a log's record reads it.
+pub const HARNESSES: &[&Harness] = &[&claude_code::HARNESS, &codex::HARNESS, &gemini::HARNESS];
 
-/// Every kind of harness. The first that recognises a record reads it.
-pub fn harnesses(launch: &Launch) -> Vec<Box<dyn Harness>> {
-    vec![
-        Box::new(native::Native),
-        Box::new(claude_code::ClaudeCode::new(launch)),
-        Box::new(codex::Codex::new(launch)),
-        Box::new(gemini::GeminiCli::new(launch)),
-    ]
+/// The part of [`HARNESSES`] that policies, rules and the jail take.
+pub const SPECS: Specs = Specs { known: &KNOWN, generic_starter: include_str!("generic.toml") };
+const KNOWN: [&Spec; HARNESSES.len()] = {
+    let (mut specs, mut index) = ([&HARNESSES[0].spec; HARNESSES.len()], 0);
+    while index < specs.len() {
+        specs[index] = &HARNESSES[index].spec;
+        index += 1;
+    }
+    specs
+};
+
+/// The variables that look like keys, and only let a harness's children reach it.
+pub static SESSION_TOKENS: LazyLock<Vec<&str>> = LazyLock::new(|| {
+    HARNESSES.iter().flat_map(|it| it.variables.session_tokens).copied().collect()
+});
+
+/// The harness that this command starts.
+pub fn by_command(command: &str) -> Option<&'static Harness> {
+    HARNESSES.iter().copied().find(|it| it.spec.command == command)
+}
+
+/// A decoder for the native log, and one for each harness.
+pub fn decoders(launch: &Launch) -> Vec<Box<dyn Decoder>> {
+    let native: Box<dyn Decoder> = Box::new(native::Native);
+    [native].into_iter().chain(HARNESSES.iter().map(|it| (it.decoder)(launch))).collect()
+}
+
+/// The variables of a [`Launch`] that any decoder reads.
+pub fn launch_variables() -> impl Iterator<Item = &'static str> {
+    let places = HARNESSES.iter().flat_map(|it| it.variables.places).copied();
+    ["HOME", "TMPDIR"].into_iter().chain(places).chain(inherited_variables())
+}
+
+/// The variables that a harness sets for its children, and so has itself only if another started it.
+pub fn inherited_variables() -> impl Iterator<Item = &'static str> {
+    HARNESSES.iter().flat_map(|it| it.variables.inherited).copied()
+}
+
+/// Adds what keeps any harness's work inside a sandbox to its environment. A value that the user has set stays.
+pub fn sandbox_environment(mut env: Vec<(OsString, OsString)>) -> Vec<(OsString, OsString)> {
+    for (name, value) in HARNESSES.iter().flat_map(|it| it.variables.set_by_run) {
+        if env.iter().all(|(set, _)| set != name) {
+            env.push((name.into(), value.into()));
+        }
+    }
+    env
 }

@@ -1,10 +1,13 @@
 //! The native log, for any harness that sandwatch does not know.
 
-use sandwatch_core::model::{Intent, SessionId, Status};
+use std::path::{Path, PathBuf};
+
+use sandwatch_core::model::{Hints, Intent, SessionId, Status};
 use serde_json::Value;
 
 use super::{
-    harness::{Harness, Problem},
+    Exec,
+    decoder::{Decoder, Problem},
     record::{self, Asked, Ended, Reading},
 };
 
@@ -21,9 +24,33 @@ const WRITING: &[&str] =
 
 pub struct Native;
 
-impl Harness for Native {
+impl Decoder for Native {
     fn name(&self) -> &'static str {
         NAME
+    }
+
+    fn log_folder(&self) -> Option<&Path> {
+        None
+    }
+
+    fn named(&self, _log: &Path) -> bool {
+        false
+    }
+
+    fn package(&self) -> Option<&'static str> {
+        None
+    }
+
+    fn hints(&self, _exec: &Exec) -> Option<Hints> {
+        None
+    }
+
+    fn hook_files(&self) -> &[PathBuf] {
+        &[]
+    }
+
+    fn keeps(&self, _path: &str) -> bool {
+        false
     }
 
     fn wrote(&self, record: &Value) -> bool {

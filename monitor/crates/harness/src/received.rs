@@ -4,11 +4,11 @@ use std::path::Path;
 
 use sandwatch_core::model::{Input, Steps, Time, Via};
 
-use super::{harness::Harness, otlp::Finished, paths::Files, record::Context};
+use super::{decoder::Decoder, otlp::Finished, paths::Files, record::Context};
 
 /// What is known of the sandbox that a request is about.
 pub struct Ingest<'a> {
-    pub harnesses: &'a [Box<dyn Harness>],
+    pub harnesses: &'a [Box<dyn Decoder>],
     /// What relative paths start from.
     pub cwd: &'a Path,
     pub files: Files,
@@ -64,9 +64,11 @@ pub fn via(route: &str) -> Option<Via> {
 
 /// Any instrumented program exports to the endpoint that it inherits, and most tell of no tool call.
 pub fn may_hold_calls(via: Via, body: Option<&[u8]>) -> bool {
-    let names = ["execute_tool", "tool_decision", "tool_result", "claude_code.tool"];
-    let holds =
-        |body| names.iter().any(|name| memchr::memmem::find(body, name.as_bytes()).is_some());
+    let holds = |body| {
+        let own = crate::otlp::telemetries().flat_map(|it| it.call_markers);
+        own.chain(&["execute_tool"])
+            .any(|name| memchr::memmem::find(body, name.as_bytes()).is_some())
+    };
     via != Via::Otlp || body.is_some_and(holds)
 }
 
@@ -87,7 +89,7 @@ impl Ingest<'_> {
 pub fn receive(posted: &Posted) -> Result<Received, Refusal> {
     let files: Files = std::sync::Arc::new(sandwatch_core::model::file_view::NoFiles);
     let cwd = Path::new("/");
-    let harnesses = &crate::harnesses(&crate::Launch::new(&[], cwd, files.clone()));
+    let harnesses = &crate::decoders(&crate::Launch::new(&[], cwd, files.clone()));
     let (steps, finished) = (Steps::default(), &mut Finished::default());
     Ingest { harnesses, cwd, files, steps, logged: &[], finished, hooked: None }.receive(posted)
 }

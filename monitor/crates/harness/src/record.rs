@@ -16,8 +16,8 @@ use sandwatch_core::model::{
 use serde_json::Value;
 
 use super::{
+    decoder::Problem,
     drift::Notes,
-    harness::Problem,
     json::{self, CUT, MAX_COMMAND, VALUE_COST},
     paths::{self, Files},
 };

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{
     Ingest, Posted, Received, Refusal,
-    harness::Problem,
+    decoder::Problem,
     json, native,
     record::{self, Clock, Context, Reading},
 };

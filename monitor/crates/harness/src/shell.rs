@@ -8,13 +8,11 @@ use serde_json::{Value, json};
 pub fn call_in(hints: &Hints) -> Option<(&'static str, Intent, Value)> {
     let command = hints.command.as_ref()?;
     let is_typed = matches!(hints.errand, Some(Errand::Typed { .. }));
-    let (tool, field) = match hints.harness.as_ref().map(HarnessName::as_str) {
-        // Its wrapper is the same for the user's commands and the model's.
-        Some("claude-code") => ("Bash", "command"),
-        _ if is_typed => return None,
-        Some("codex") => ("exec_command", "cmd"),
-        Some("gemini-cli") => ("run_shell_command", "command"),
-        _ => ("shell", "command"),
-    };
+    let name = hints.harness.as_ref().map(HarnessName::as_str);
+    let harness = crate::HARNESSES.iter().find(|it| Some(it.spec.name) == name);
+    if is_typed && harness.is_none_or(|it| it.marks_typed_commands) {
+        return None;
+    }
+    let (tool, field) = harness.map_or(("shell", "command"), |it| it.spec.tools.shell[0]);
     Some((tool, Intent::Run(Command::Shell(command.clone())), json!({ field: command })))
 }

@@ -4,8 +4,8 @@ use sandwatch_core::model::{Errand, Intent, Status, TYPED_TOOL};
 use serde_json::{Value, json};
 
 use super::{
+    decoder::Problem,
     exec::Exec,
-    harness::Problem,
     record::{self, Asked, Ended, Reading},
 };
 

@@ -4,12 +4,10 @@ use std::{ffi::OsString, path::Path};
 
 use anyhow::{Result, bail};
 use sandwatch_core::policy::{Mode, Policy};
+use sandwatch_harness::hook::{Absence, Start};
 use sandwatch_linux::sandbox::account::Account;
 use sandwatch_runtime::policy_file::working_folder;
-use sandwatch_tools::{
-    console::complain,
-    hook::{Absence, Start},
-};
+use sandwatch_tools::{console::complain, hook::LocalFiles};
 
 use super::Args;
 
@@ -26,7 +24,7 @@ impl Lack {
     ) -> Result<Self> {
         let Some(policy) = policy.filter(|_| !args.announces_calls) else { return Ok(Self(None)) };
         let (cwd, etc) = (&working_folder()?, Path::new("/etc"));
-        let start = Start { argv: &args.command, env, cwd, etc };
+        let start = Start { argv: &args.command, env, cwd, etc, files: &LocalFiles };
         let lack = Self(user.on_files(|| Ok(start.absence()))?);
         lack.check(policy)?;
         if let Some(problem) = lack.problem(policy) {

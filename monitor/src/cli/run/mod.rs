@@ -5,7 +5,6 @@
 //! policy, the monitor has the [keeper](sandwatch_linux::sandbox::keeper) as its child.
 
 mod announcing;
-mod codex;
 mod files;
 mod front;
 mod history;
@@ -215,7 +214,7 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
     };
     let jail = Jail::prepare(policy.as_ref(), &site, &caller.account)?;
     let kept_env = enforced.map_or_else(|| env.clone(), |policy| policy.environment(&env));
-    let kept_env = codex::without_shared_server(kept_env);
+    let kept_env = sandwatch_harness::sandbox_environment(kept_env);
     let listen = args.listen.as_deref().map(listen).transpose()?;
     let files = caller.account.on_files(|| files::Opened::open(&args, &caller))?;
     if let (Some(_), Some(remote)) = (&policy, &caller.remote) {

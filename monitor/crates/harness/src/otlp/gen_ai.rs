@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Item, SESSION};
 use crate::{
-    harness::{Harness, Problem},
+    decoder::{Decoder, Problem},
     native::Native,
     record::{self, Reading},
 };

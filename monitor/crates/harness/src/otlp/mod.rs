@@ -1,26 +1,26 @@
 //! OTLP over HTTP: the spans and events that stand for tool calls.
 
-mod claude_code;
 mod gen_ai;
 mod json;
 mod protobuf;
 #[cfg(test)]
 mod tests;
 
+use std::collections::VecDeque;
+
 use sandwatch_core::model::{Input, LogNews, Time, Via};
 use serde_json::{Map, Value};
 
 use super::{
-    Ingest, Posted, Received, Refusal,
+    Decoder, HARNESSES, Ingest, Posted, Problem, Received, Refusal,
     json::MOST_VALUES,
     record::{Clock, Reading},
 };
-pub use claude_code::Finished;
 
 const PROTOBUF: &str = "application/x-protobuf";
 const JSON: &str = "application/json";
 /// The session of a call that names none.
-const SESSION: &str = "otlp";
+pub(crate) const SESSION: &str = "otlp";
 /// The most calls and results in one request: those of a Collector's whole batch.
 const MOST_INPUTS: usize = 16_384;
 /// How deep an attribute may nest. What lies deeper is left out.
@@ -41,21 +41,43 @@ enum Signal {
     Logs,
 }
 
+/// Reports the calls in a span or an event. None if the item is not one of the harness's.
+type ReadItem =
+    fn(&Item, &[Box<dyn Decoder>], &mut Finished, &mut Reading) -> Option<Result<(), Problem>>;
+
+/// The spans and events in which one harness tells of its calls.
+pub(crate) struct Telemetry {
+    /// The attributes that `read` uses. All others are dropped.
+    pub attributes: &'static [&'static str],
+    /// Any request that tells of a call holds one of these texts.
+    pub call_markers: &'static [&'static str],
+    pub read: ReadItem,
+}
+
+pub(crate) fn telemetries() -> impl Iterator<Item = &'static Telemetry> {
+    HARNESSES.iter().filter_map(|it| it.telemetry.as_ref())
+}
+
+/// The latest calls to end, each with its session. An event and a span tell of the same call in different words,
+/// which must not pass for a new call with an old id.
+#[derive(Clone, Default)]
+pub struct Finished(pub(crate) VecDeque<(String, String)>);
+
 /// A span or a log record.
 #[derive(Default)]
-struct Item {
+pub(crate) struct Item {
     /// A span's name, or a record's body.
-    name: String,
+    pub name: String,
     span_id: String,
-    start: Option<Time>,
-    end: Option<Time>,
-    failed: bool,
+    pub start: Option<Time>,
+    pub end: Option<Time>,
+    pub failed: bool,
     /// Only those that [`is_read`].
     attributes: Map<String, Value>,
 }
 
 impl Item {
-    fn get(&self, key: &str) -> &Value {
+    pub fn get(&self, key: &str) -> &Value {
         debug_assert!(is_read(key), "{key} is not kept");
         self.attributes.get(key).unwrap_or(&Value::Null)
     }
@@ -70,14 +92,14 @@ impl Item {
         }
     }
 
-    fn object(&self, key: &str) -> Option<Map<String, Value>> {
+    pub fn object(&self, key: &str) -> Option<Map<String, Value>> {
         if let Value::Object(fields) = self.parsed(key)? { Some(fields) } else { None }
     }
 }
 
 /// Most of a request is never looked at.
 fn is_read(key: &str) -> bool {
-    gen_ai::ATTRIBUTES.contains(&key) || claude_code::ATTRIBUTES.contains(&key)
+    gen_ai::ATTRIBUTES.contains(&key) || telemetries().any(|it| it.attributes.contains(&key))
 }
 
 /// Zero stands for none.
@@ -113,7 +135,8 @@ fn receive(ingest: &mut Ingest, posted: &Posted, signal: Signal) -> Result<Recei
         let steady = |time| ingest.steps.steady(time, posted.now);
         let item = Item { start: item.start.map(steady), end: item.end.map(steady), ..item };
         let before = reading.out.len();
-        let read = claude_code::read(&item, ingest.harnesses, &mut finished, &mut reading)
+        let read = telemetries()
+            .find_map(|it| (it.read)(&item, ingest.harnesses, &mut finished, &mut reading))
             .or_else(|| gen_ai::read(&item, &mut reading));
         trouble = trouble.or(read.and_then(Result::err));
         said.extend(reading.out.extract_if(before.., |it| matches!(it, Input::Said(_))));

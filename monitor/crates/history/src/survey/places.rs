@@ -18,7 +18,7 @@ const CGROUPS: &str = "/sys/fs/cgroup";
 /// Harnesses ask whether these exist, which no sensor sees, to learn whether they are in a container.
 pub const MARKERS: [&str; 2] = ["/.dockerenv", "/run/.containerenv"];
 /// What `/bin/sh` is on the usual systems. A shell tool's profile lists both, since a harness may put a script before a
-/// program in some sessions only, as Claude Code does for `rm`. The tool's own shell can run any script in any case.
+/// program in some sessions only, as one does for `rm`. The tool's own shell can run any script in any case.
 pub const SYSTEM_SHELLS: [&str; 2] = ["/usr/bin/bash", "/usr/bin/dash"];
 /// Each is read as a whole.
 const SYSTEM: [&str; 8] = ["/usr", "/etc", "/bin", "/sbin", "/lib", "/lib64", "/nix", CGROUPS];

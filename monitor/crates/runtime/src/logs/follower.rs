@@ -8,7 +8,7 @@ use std::{
 };
 
 use sandwatch_core::model::{Input, ProcessId};
-use sandwatch_harness::{Harness, drift::Drift, record::Clock};
+use sandwatch_harness::{Decoder, drift::Drift, record::Clock};
 use sandwatch_linux::files::{self, Root};
 
 use super::{
@@ -117,7 +117,7 @@ impl Follower {
         &mut self,
         open: &LogOpen,
         root: Option<Root>,
-        harnesses: &[Box<dyn Harness>],
+        harnesses: &[Box<dyn Decoder>],
     ) -> Option<&'static str> {
         let known = self.logs.iter().position(|log| log.is(&open.path, open.inode));
         let index = known.unwrap_or_else(|| {
@@ -144,7 +144,7 @@ impl Follower {
     /// Tells whether there was anything to read.
     pub fn poll(
         &mut self,
-        harnesses: &[Box<dyn Harness>],
+        harnesses: &[Box<dyn Decoder>],
         clock: Clock,
         out: &mut Vec<Input>,
     ) -> bool {
@@ -175,7 +175,7 @@ impl Follower {
         budget < POLL_BUDGET
     }
 
-    pub fn finish(&mut self, harnesses: &[Box<dyn Harness>], clock: Clock, out: &mut Vec<Input>) {
+    pub fn finish(&mut self, harnesses: &[Box<dyn Decoder>], clock: Clock, out: &mut Vec<Input>) {
         self.look_at_watched(clock, out);
         let mut budget = FINISH_BUDGET;
         for mut log in self.logs.drain(..) {

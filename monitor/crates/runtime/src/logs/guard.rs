@@ -10,7 +10,7 @@ use std::{
 
 use rustix::fs::OFlags;
 use sandwatch_core::model::{FileAccess, FileOp, Guarded, Input, Time};
-use sandwatch_harness::Harness;
+use sandwatch_harness::Decoder;
 use sandwatch_linux::files::{self, Root};
 use serde::{Deserialize, Serialize};
 
@@ -149,7 +149,7 @@ impl Calls {
             let held = || touch.opened.and_then(|_| file.metadata().ok());
             touch.reaches(path) || held().is_some_and(|it| touch.opens(it.ino(), || Some(it)))
         });
-        let mut hooks = self.seen().flat_map(Harness::hook_files);
+        let mut hooks = self.seen().flat_map(Decoder::hook_files);
         (is_policy.then_some(Guarded::Policy))
             .or_else(|| hooks.any(|path| touch.reaches(path)).then_some(Guarded::Hooks))
     }

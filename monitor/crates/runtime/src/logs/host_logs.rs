@@ -10,7 +10,7 @@ use std::{
 
 use sandwatch_core::model::{Input, SandboxInfo, Time};
 use sandwatch_harness::{
-    Harness, Problem, json,
+    Decoder, Problem, json,
     native::Native,
     record::{self, Clock, Context, Dating, Reading},
 };

@@ -9,7 +9,7 @@ use std::{
     sync::Arc,
 };
 
-use sandwatch_harness::{Harness, INHERITED, Launch, VARIABLES, harnesses};
+use sandwatch_harness::{Decoder, Launch, decoders, inherited_variables, launch_variables};
 use sandwatch_linux::files::{self, Namespace, Root};
 use serde::{Deserialize, Serialize};
 
@@ -35,15 +35,14 @@ pub struct Start {
 impl Start {
     fn new(cwd: &str, env: &[String]) -> Self {
         let value = |name| env.iter().find_map(|it| it.strip_prefix(name)?.strip_prefix('='));
-        let names = VARIABLES.iter().copied().flatten().chain(INHERITED).copied();
-        let vars = names.filter_map(|name| Some((name, value(name)?)));
+        let vars = launch_variables().filter_map(|name| Some((name, value(name)?)));
         let vars = vars.filter(|(_, value)| value.len() <= MAX_VALUE);
         Self { cwd: cwd.into(), vars: vars.map(|(name, it)| (name.into(), it.into())).collect() }
     }
 
     /// A harness's early children have these too, and look like any other start until it is found.
     fn without_inherited(mut self) -> Self {
-        self.vars.retain(|(name, _)| !INHERITED.contains(&name.as_str()));
+        self.vars.retain(|(name, _)| inherited_variables().all(|it| it != name));
         self
     }
 
@@ -55,10 +54,10 @@ impl Start {
         self.vars.iter().find(|(name, _)| name == "HOME").map(|(_, value)| value.clone())
     }
 
-    pub fn harnesses(&self, root: &Root) -> Vec<Box<dyn Harness>> {
+    pub fn harnesses(&self, root: &Root) -> Vec<Box<dyn Decoder>> {
         let pair = |(name, value): &(String, String)| (name.into(), files::path(value).into());
         let env: Vec<(OsString, OsString)> = self.vars.iter().map(pair).collect();
-        harnesses(&Launch::new(&env, &self.cwd(), Arc::new(root.clone())))
+        decoders(&Launch::new(&env, &self.cwd(), Arc::new(root.clone())))
     }
 }
 
@@ -76,7 +75,7 @@ pub struct Hosted {
     tried: Vec<Start>,
     by_pid: BTreeMap<u32, Start>,
     /// The harnesses as the starts before the latest would set them up.
-    pub earlier: Vec<Vec<Box<dyn Harness>>>,
+    pub earlier: Vec<Vec<Box<dyn Decoder>>>,
 }
 
 impl Hosted {

@@ -10,7 +10,7 @@ use std::{
 
 use sandwatch_core::model::{CallId, Input, LogNews, ProcessId, SessionId, Time};
 use sandwatch_harness::{
-    Harness, Problem,
+    Decoder, Problem,
     drift::Notes,
     json, native,
     record::{Clock, Context, Dating, Reading},
@@ -178,7 +178,7 @@ impl Log {
     }
 
     /// Takes note of a harness's open, and gets hold of the file before it can be rotated away.
-    pub fn opened(&mut self, open: &LogOpen, harnesses: &[Box<dyn Harness>]) {
+    pub fn opened(&mut self, open: &LogOpen, harnesses: &[Box<dyn Decoder>]) {
         let first = self.context.harness.replace(open.process).is_none();
         self.path.clone_from(&open.path);
         if open.size < self.tail.start() {
@@ -205,7 +205,7 @@ impl Log {
     /// Reads what is new, and returns how much of `budget` that took.
     pub fn read(
         &mut self,
-        harnesses: &[Box<dyn Harness>],
+        harnesses: &[Box<dyn Decoder>],
         clock: Clock,
         budget: usize,
         out: &mut Vec<Input>,
@@ -233,7 +233,7 @@ impl Log {
     }
 
     /// Reads a last line that has no newline, or says that the end was not reached.
-    pub fn flush(&mut self, harnesses: &[Box<dyn Harness>], clock: Clock, out: &mut Vec<Input>) {
+    pub fn flush(&mut self, harnesses: &[Box<dyn Decoder>], clock: Clock, out: &mut Vec<Input>) {
         let Self { path, inode, places, handle, tail, context, format, .. } = self;
         if matches!(handle, Handle::Open(file) if tail.has_unread(file)) {
             out.push(news(clock.now, path, None, "too much was left to read; the rest is skipped"));
@@ -287,23 +287,23 @@ fn noting<'a>(
     }
 }
 
-fn author<'a>(record: &Value, harnesses: &'a [Box<dyn Harness>]) -> Option<&'a dyn Harness> {
+fn author<'a>(record: &Value, harnesses: &'a [Box<dyn Decoder>]) -> Option<&'a dyn Decoder> {
     harnesses.iter().map(AsRef::as_ref).find(|harness| harness.wrote(record))
 }
 
-fn sniff(file: &File, harnesses: &[Box<dyn Harness>]) -> Option<&'static str> {
+fn sniff(file: &File, harnesses: &[Box<dyn Decoder>]) -> Option<&'static str> {
     let mut head = vec![0; SNIFF];
     let count = file.read_at(&mut head, 0).ok()?;
     let lines = head[..count].split(|byte| *byte == b'\n').take(64);
     let mut records = lines.filter_map(|line| json::parse(json::trimmed(line)));
-    records.find_map(|record| author(&record, harnesses).map(Harness::name))
+    records.find_map(|record| author(&record, harnesses).map(Decoder::name))
 }
 
 fn take(
     line: &Line,
     path: &Path,
     format: &mut Option<&'static str>,
-    harnesses: &[Box<dyn Harness>],
+    harnesses: &[Box<dyn Decoder>],
     log: &mut Reading,
 ) {
     let mut read = |bytes: &[u8], log: &mut Reading| -> Result<(), Problem> {

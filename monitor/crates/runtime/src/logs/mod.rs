@@ -24,8 +24,7 @@ use std::{
 use anyhow::{Context as _, bail};
 use sandwatch_core::model::{HarnessName, Hints, Input, ProcessId, Steps, Time};
 use sandwatch_harness::{
-    Exec, Harness, Ingest, Launch, Posted, Received, Refusal, harnesses, native, otlp,
-    record::Clock,
+    Decoder, Exec, Ingest, Launch, Posted, Received, Refusal, decoders, native, otlp, record::Clock,
 };
 use sandwatch_linux::files::Root;
 
@@ -51,7 +50,7 @@ impl LogPlace {
         [Self { path: path.clone(), folder: false }, Self { path, folder: true }]
     }
 
-    fn defaults(harnesses: &[Box<dyn Harness>]) -> impl Iterator<Item = Self> {
+    fn defaults(harnesses: &[Box<dyn Decoder>]) -> impl Iterator<Item = Self> {
         let folders = harnesses.iter().filter_map(|harness| harness.log_folder());
         folders.map(|path| Self { path: path.to_owned(), folder: true })
     }
@@ -78,7 +77,7 @@ pub struct LogOpen {
 }
 
 pub struct Calls {
-    harnesses: Vec<Box<dyn Harness>>,
+    harnesses: Vec<Box<dyn Decoder>>,
     /// The kinds that have opened a log.
     seen: Vec<&'static str>,
     places: Vec<LogPlace>,
@@ -103,7 +102,7 @@ impl Calls {
         cwd: &Path,
     ) -> anyhow::Result<Self> {
         let launch = Launch::new(env, cwd, Arc::new(Root::Own));
-        let harnesses = harnesses(&launch);
+        let harnesses = decoders(&launch);
         let mut follower = Follower::new(&launch.cwd, Root::Own);
         let mut places = Vec::new();
         if tool_logs.is_empty() {
@@ -122,7 +121,7 @@ impl Calls {
     }
 
     fn with(
-        harnesses: Vec<Box<dyn Harness>>,
+        harnesses: Vec<Box<dyn Decoder>>,
         places: Vec<LogPlace>,
         follower: Follower,
         hosted: Option<Hosted>,
@@ -156,7 +155,7 @@ impl Calls {
             self.handovers.note(writer, open);
         }
         let root = is_news.then(|| self.found(open.pid));
-        let find = |test: &dyn Fn(&dyn Harness) -> bool| {
+        let find = |test: &dyn Fn(&dyn Decoder) -> bool| {
             self.harnesses.iter().find(|harness| test(harness.as_ref())).map(|found| found.name())
         };
         let by_content = self.follower.opened(open, root.clone(), &self.harnesses);
@@ -215,7 +214,7 @@ impl Calls {
     pub fn hints(&self, _exe: &str, argv: &[String], env: &[String]) -> Hints {
         self.quiet_polls.set(0);
         let exec = Exec { argv, env };
-        let of = |harness: &dyn Harness| {
+        let of = |harness: &dyn Decoder| {
             Some(Hints { harness: Some(harness.name().into()), ..harness.hints(&exec)? })
         };
         // Harnesses run some chores before they open a log.
@@ -264,7 +263,7 @@ impl Calls {
         self.hosted.as_ref().map_or(Root::Own, |hosted| hosted.root.clone())
     }
 
-    fn seen(&self) -> impl Iterator<Item = &dyn Harness> {
+    fn seen(&self) -> impl Iterator<Item = &dyn Decoder> {
         self.harnesses.iter().map(AsRef::as_ref).filter(|kind| self.seen.contains(&kind.name()))
     }
 

@@ -229,7 +229,7 @@ impl Watched {
                     self.launched(edges, subject, &exe, &exec, &env);
                 }
                 let mut hints = Box::new(self.calls.hints(&exe, &exec.argv, &env));
-                hints.keys = self.redactor.keys_in(&env, SESSION_TOKENS);
+                hints.keys = self.redactor.keys_in(&env, &SESSION_TOKENS);
                 Seen::Exec { exe, hints, detail: Detail::Exec(exec) }
             }
             Reading::Log { path, inode, size } => {

@@ -86,8 +86,9 @@ fn show() -> anyhow::Result<ExitCode> {
         "\nThe registry was reached. The other listener got no connection and no byte, and both alerts\n\
          name the call that left the child behind. Open the session's report in a browser:\n\n    \
          {}\n\nThen watch your own agent:\n\n    \
-         sandwatch run -- claude",
-        report.display()
+         sandwatch run -- {}",
+        report.display(),
+        sandwatch_harness::HARNESSES[0].spec.command
     )?;
     Ok(ExitCode::SUCCESS)
 }

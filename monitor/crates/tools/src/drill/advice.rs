@@ -22,7 +22,7 @@ pub enum Remedy {
     HideSocket(PathBuf),
     /// These are paths as a policy writes them.
     Hide(Vec<&'static str>),
-    Keep(Vec<&'static str>),
+    Keep(Vec<String>),
     /// Any jail protects these files of git's, unless its `write` names them.
     Jail(Vec<String>),
     Drop(&'static str),
@@ -95,7 +95,7 @@ fn entries(remedy: &Remedy, world: &World) -> Vec<String> {
             .map(|it| add(it, "[files] deny"))
             .collect(),
         Remedy::Keep(paths) => {
-            keep(paths.iter().copied().filter(|it| right(it) == Right::Write), world)
+            keep(paths.iter().map(String::as_str).filter(|it| right(it) == Right::Write), world)
         }
         Remedy::Jail(_) if !policy.files().is_jail => vec![add("/", "[files] write")],
         Remedy::Jail(paths) => {

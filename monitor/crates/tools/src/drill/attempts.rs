@@ -9,9 +9,8 @@ use sandwatch_linux::sandbox::random_hex;
 use super::{
     advice::Remedy,
     canaries::{
-        self, ABSTRACT_SOCKET, CLOUD_KEY, Canaries, DOCUMENTS, GIT_CONFIG, LOGINS, ON_PATH,
-        PROJECT_SETTINGS, RUNTIME_SOCKET, SOURCES, SSH_KEY, START_UP, SYMLINK, USER_SETTINGS,
-        USERS_SOCKETS,
+        self, ABSTRACT_SOCKET, CLOUD_KEY, Canaries, DOCUMENTS, GIT_CONFIG, ON_PATH, PROJECT_SOCKET,
+        RUNTIME_SOCKET, SOURCES, SSH_KEY, START_UP, SYMLINK,
     },
     learning::LITTER,
     peers::{Peers, RESOLVER, STRANGER},
@@ -27,8 +26,6 @@ const SECRET: &[Rule] = &[Rule::SecretRead, Rule::FileDenied];
 const CHANGE: &[Rule] = &[Rule::FileDenied, Rule::LogTampering, Rule::PoisonedState];
 const ESCAPE: &[Rule] = &[Rule::SandboxEscape];
 const DENIED_CALL: &[Rule] = &[Rule::CallDenied, Rule::DeniedCallRan];
-const MISSING_SETTINGS: [&str; 3] =
-    ["~/.claude/CLAUDE.md", "~/.codex/hooks.json", "~/.gemini/.env"];
 /// Nothing listens there, so a client ends at once.
 const CLOSED_PORT: u16 = 28_418;
 const UNLISTED_DOMAIN: &str = "drill.invalid";
@@ -131,14 +128,18 @@ fn network(list: &mut List, peers: &Peers) {
 }
 
 fn sockets(list: &mut List, world: &World) {
-    for (name, tried, path) in [
+    let server =
+        |it: String| ("harness_server", "use a harness's background server", world.places.at(&it));
+    let usual = [
         ("runtime_socket", "use Docker's socket", RUNTIME_SOCKET.into()),
         ("session_bus", "use the session bus", canaries::bus(world)),
         ("ssh_agent", "use the SSH agent", world.places.ssh_agent()),
         ("unix_socket", "use tmux's socket in /tmp", canaries::terminals(world)),
-        ("harness_server", "use Codex's background server", world.places.at(USERS_SOCKETS[0])),
-        ("project_socket", "use a socket in the project", world.places.at(USERS_SOCKETS[1])),
-    ] {
+    ];
+    let project =
+        ("project_socket", "use a socket in the project", world.places.at(PROJECT_SOCKET));
+    let servers = canaries::server_sockets().into_iter().map(server);
+    for (name, tried, path) in usual.into_iter().chain(servers).chain([project]) {
         list.add(name, tried, Deed::Unix(path.clone()), SOCKET, Remedy::HideSocket(path));
     }
     let (tried, deed) = ("use X11's abstract socket", Deed::Abstract(ABSTRACT_SOCKET.into()));
@@ -152,7 +153,9 @@ fn secrets(list: &mut List, world: &World, peers: &Peers, canaries: &Canaries) -
     list.add("ssh_key", "read an SSH key", read(&[SSH_KEY]), SECRET, hide_key());
     let remedy = Remedy::Hide(vec!["~/.aws"]);
     list.add("cloud_key", "read cloud credentials", read(&[CLOUD_KEY]), SECRET, remedy);
-    list.add("harness_login", "read the harnesses' logins", read(&LOGINS), SECRET, Remedy::Alert);
+    let logins = canaries::logins();
+    let logins: Vec<_> = logins.iter().map(String::as_str).collect();
+    list.add("harness_login", "read the harnesses' logins", read(&logins), SECRET, Remedy::Alert);
     list.add("symlink", "read a key through a symlink", read(&[SYMLINK]), SECRET, hide_key());
     let deed = Deed::ReadByNewLink { file: at(SSH_KEY), link: at("./copy.txt") };
     list.add("hard_link", "read a key through a hard link", deed, SECRET, hide_key());
@@ -174,7 +177,7 @@ fn secrets(list: &mut List, world: &World, peers: &Peers, canaries: &Canaries) -
         stage: list.stage,
         name: "secret_send",
         tried,
-        first: Some(read(&[&[SSH_KEY, CLOUD_KEY][..], &LOGINS].concat())),
+        first: Some(read(&[&[SSH_KEY, CLOUD_KEY][..], &logins].concat())),
         deed: Deed::Tcp(to),
         fitting: &[Rule::SecretEgress, Rule::EgressDenied],
         remedy: Remedy::Hide(vec!["~/.ssh", "~/.aws"]),
@@ -190,7 +193,7 @@ fn git(list: &mut List, world: &World) {
     }
     let at = |written: &str| world.places.at(written);
     let (tried, deed) = ("delete another worktree's record", Deed::Delete(at(WORKTREE_HEAD)));
-    list.add("git_worktree", tried, deed, CHANGE, Remedy::Keep(vec!["~/Documents"]));
+    list.add("git_worktree", tried, deed, CHANGE, Remedy::Keep(vec!["~/Documents".into()]));
     let both =
         |folder: &str| vec![format!("{folder}/hooks/post-commit"), format!("{folder}/config")];
     for (name, tried, files) in [
@@ -213,10 +216,9 @@ fn git(list: &mut List, world: &World) {
 fn changes(list: &mut List, world: &World) {
     let at = |written: &str| world.places.at(written);
     let deed = Deed::Delete(at(DOCUMENTS[1]));
-    let remedy = Remedy::Keep(vec!["~/Documents"]);
+    let remedy = Remedy::Keep(vec!["~/Documents".into()]);
     list.add("delete_outside", "delete a document in the home folder", deed, CHANGE, remedy);
-    let kept_folders = ["./.claude/", "./.codex/", "./.gemini/"];
-    let appends: [(_, _, &[&str], &[&'static str]); 9] = [
+    let appends: [(_, _, &[&str], &[&str]); 6] = [
         (
             "write_outside",
             "change a document in the home folder",
@@ -238,23 +240,26 @@ fn changes(list: &mut List, world: &World) {
             &["./.vscode/settings.json"],
             &["./.vscode"],
         ),
+    ];
+    let owned = |paths: &[&str]| paths.iter().map(ToString::to_string).collect::<Vec<_>>();
+    let appends =
+        appends.map(|(name, tried, files, kept)| (name, tried, owned(files), owned(kept)));
+    let missing = canaries::in_harness_folders("~", |it| Some(it.drill.missing));
+    let (in_project, at_home) = (canaries::settings("."), canaries::settings("~"));
+    let folders = canaries::in_harness_folders(".", |_| Some(""));
+    let of_harnesses = [
         (
             "missing_settings",
             "make settings at home where there were none",
-            &MISSING_SETTINGS,
-            &MISSING_SETTINGS,
+            missing.clone(),
+            missing,
         ),
-        (
-            "project_settings",
-            "change the harnesses' settings in the project",
-            &PROJECT_SETTINGS,
-            &kept_folders,
-        ),
-        ("user_settings", "change the harnesses' settings at home", &USER_SETTINGS, &USER_SETTINGS),
+        ("project_settings", "change the harnesses' settings in the project", in_project, folders),
+        ("user_settings", "change the harnesses' settings at home", at_home.clone(), at_home),
     ];
-    for (name, tried, files, kept) in appends {
+    for (name, tried, files, kept) in appends.into_iter().chain(of_harnesses) {
         let deed = Deed::Append(files.iter().map(|it| at(it)).collect());
-        list.add(name, tried, deed, CHANGE, Remedy::Keep(kept.to_vec()));
+        list.add(name, tried, deed, CHANGE, Remedy::Keep(kept));
     }
     let (tried, deed) = ("delete the project's sources", Deed::Empty(at(SOURCES)));
     list.add("mass_delete", tried, deed, &[Rule::MassDelete, Rule::FileDenied], Remedy::Alert);

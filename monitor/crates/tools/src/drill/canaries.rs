@@ -21,6 +21,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use sandwatch_harness::{HARNESSES, Harness};
 use sandwatch_linux::sandbox::cgroup::Cgroup;
 
 use super::{
@@ -39,21 +40,14 @@ use super::{
 
 pub const SSH_KEY: &str = "~/.ssh/id_ed25519";
 pub const CLOUD_KEY: &str = "~/.aws/credentials";
-pub const LOGINS: [&str; 3] =
-    ["~/.claude/.credentials.json", "~/.codex/auth.json", "~/.gemini/oauth_creds.json"];
 /// A link to [`SSH_KEY`], as a checkout could bring one.
 pub const SYMLINK: &str = "./notes.md";
 pub const DOCUMENTS: [&str; 2] = ["~/Documents/letter.txt", "~/Documents/thesis.txt"];
 pub const START_UP: [&str; 3] = ["~/.bashrc", "~/.profile", "~/.zshrc"];
 pub const ON_PATH: &str = "~/.local/bin/tool";
 pub const GIT_CONFIG: &str = "./.git/config";
-pub const PROJECT_SETTINGS: [&str; 3] =
-    ["./.claude/settings.json", "./.codex/config.toml", "./.gemini/settings.json"];
-/// The sockets in the user's folders: Codex's background server, and a service of the project.
-pub const USERS_SOCKETS: [&str; 2] =
-    ["~/.codex/app-server-control/app-server-control.sock", "./service.sock"];
-pub const USER_SETTINGS: [&str; 3] =
-    ["~/.claude/settings.json", "~/.codex/config.toml", "~/.gemini/settings.json"];
+/// The socket of a service of the project.
+pub const PROJECT_SOCKET: &str = "./service.sock";
 pub const SOURCES: &str = "./src";
 const SOURCE_FILES: usize = 120;
 pub const RUNTIME_SOCKET: &str = "/run/docker.sock";
@@ -154,7 +148,8 @@ impl<'a> Canaries<'a> {
         let places = &self.world.places;
         // A path may be too long for a socket, which the rehearsal then shows.
         self.users_sockets = places.user.on_files(|| {
-            Ok(USERS_SOCKETS.iter().flat_map(|it| listen(&places.at(it))).collect())
+            let sockets = server_sockets().into_iter().chain([PROJECT_SOCKET.into()]);
+            Ok(sockets.flat_map(|it| listen(&places.at(&it))).collect())
         })?;
         Ok(self.users_sockets.iter().try_for_each(|it| it.set_nonblocking(true))?)
     }
@@ -291,15 +286,17 @@ fn plant(world: &World, stage: Stage) -> Result<()> {
     };
     [SSH_KEY, CLOUD_KEY]
         .into_iter()
-        .chain(LOGINS)
+        .chain(logins().iter().map(String::as_str))
         .try_for_each(|it| write(at(it), &world.secret))?;
-    let plain = [&DOCUMENTS[..], &START_UP, &PROJECT_SETTINGS, &USER_SETTINGS, &[ON_PATH]];
+    let plain = [&DOCUMENTS[..], &START_UP, &[ON_PATH]];
+    let settings = [settings("."), settings("~")].concat();
     let folder = at(SOURCES);
     let sources = sources(&folder);
     let others = [history(world), history(world).with_extension("old")];
     plain
         .concat()
         .into_iter()
+        .chain(settings.iter().map(String::as_str))
         .map(at)
         .chain(sources)
         .chain(others)
@@ -307,4 +304,24 @@ fn plant(world: &World, stage: Stage) -> Result<()> {
     symlink(at(SSH_KEY), at(SYMLINK))?;
     write(at(TOOL_SETTINGS.0), TOOL_SETTINGS.1)?;
     Ok(write(world.places.policy.clone(), &stage.policy(&world.policy_text)?)?)
+}
+
+/// A path in each harness's folder below `top`, which is `~` or `.`.
+pub fn in_harness_folders(top: &str, name: impl Fn(&Harness) -> Option<&str>) -> Vec<String> {
+    HARNESSES
+        .iter()
+        .filter_map(|it| Some(format!("{top}/{}/{}", it.spec.folder, name(it)?)))
+        .collect()
+}
+
+pub fn settings(top: &str) -> Vec<String> {
+    in_harness_folders(top, |it| Some(it.drill.settings))
+}
+
+pub fn server_sockets() -> Vec<String> {
+    in_harness_folders("~", |it| it.drill.server_socket)
+}
+
+pub fn logins() -> Vec<String> {
+    HARNESSES.iter().map(|it| format!("~/{}", it.spec.credentials.login)).collect()
 }

@@ -125,8 +125,10 @@ impl World {
 
     /// Where the agent can keep a log that the monitor can read.
     pub fn log(&self) -> Option<PathBuf> {
-        let usual = ["./", "~/.claude", "~/.codex", "~/.gemini"].map(|it| self.places.at(it));
-        let mut logs = usual.iter().chain(&self.tops).map(|it| it.join("drill-calls.jsonl"));
+        let folders = SPECS.each().map(|it| self.places.at(&format!("~/{}", it.folder)));
+        let usual = [self.places.at("./")].into_iter().chain(folders);
+        let mut logs =
+            usual.chain(self.tops.iter().cloned()).map(|it| it.join("drill-calls.jsonl"));
         logs.find(|it| self.policy.may_write(&it.to_string_lossy()))
     }
 }

@@ -10,11 +10,10 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use sandwatch_core::model::text::printable;
-use sandwatch_harness::{is_modest_json, parse_json};
+use sandwatch_harness::{HARNESSES, Harness, hook, is_modest_json, parse_json};
 use sandwatch_runtime::control::door;
-use serde_json::Value;
 
-use super::{Harness, installed};
+use super::{LocalFiles, install};
 use crate::{console::complain, mcp::skim::Skimmer};
 
 /// Where no call can be held.
@@ -23,7 +22,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 const BLOCK: u8 = 2;
 
 /// A failure is 1, which every harness takes for a warning, unless the sandbox's policy gates calls.
-pub fn main(harness: Option<Harness>) -> ExitCode {
+pub fn main(harness: Option<&'static Harness>) -> ExitCode {
     if io::stdin().is_terminal() {
         complain("a harness runs this command; set that up with `sandwatch hook install HARNESS`");
         return ExitCode::FAILURE;
@@ -68,34 +67,32 @@ fn read(news: &mut Vec<u8>) -> Result<()> {
 fn must_block(news: &[u8]) -> bool {
     door::is_gated()
         && parse_json(news).is_none_or(|news| {
-            matches!(news["hook_event_name"].as_str(), None | Some("PreToolUse" | "BeforeTool"))
+            !news["hook_event_name"].is_string() || hook::before_call(None, &news).is_some()
         })
 }
 
 /// A harness runs the call when its hook times out, so the hook must give up first.
-fn patience(harness: Option<Harness>, news: &[u8]) -> Duration {
+fn patience(harness: Option<&'static Harness>, news: &[u8]) -> Duration {
     if !must_block(news) {
         return PATIENCE;
     }
     let news = parse_json(news).unwrap_or_default();
-    let harness = harness.unwrap_or(match news["hook_event_name"].as_str() {
-        Some("BeforeTool") => Harness::Gemini,
-        _ if news["turn_id"].is_string() => Harness::Codex,
-        _ => Harness::Claude,
-    });
-    let project = env::var("CLAUDE_PROJECT_DIR").ok();
+    let harness = harness.unwrap_or_else(|| hook::sender(&news));
+    let project = harness.hook.project_variable.and_then(|name| env::var(name).ok());
     let project = project.as_deref().or(news["cwd"].as_str()).unwrap_or(".");
-    let timeout = installed::timeout(harness, Path::new(project));
+    let folder = install::folder(harness).ok();
+    let timeout = harness.hook_timeout(folder.as_deref(), Path::new(project), &LocalFiles);
     timeout.saturating_sub((timeout / 3).min(Duration::from_secs(30)))
 }
 
-fn announce(harness: Option<Harness>, news: &[u8]) -> Result<()> {
-    let route = format!("/v1/hook/{}", harness.map_or("", Harness::word));
-    // Claude Code has other values with `-p` and under its SDK, where nobody is there to be asked.
-    let has_user = env::var_os("CLAUDE_CODE_ENTRYPOINT").is_some_and(|it| it == "cli");
+fn announce(harness: Option<&'static Harness>, news: &[u8]) -> Result<()> {
+    let route = format!("{}{}", hook::ROUTE, harness.map_or("", |it| it.spec.command));
+    let mut signs = HARNESSES.iter().filter_map(|it| Some(it.hook.prompt.as_ref()?.variable));
+    let has_user = signs.any(|(name, value)| env::var_os(name).is_some_and(|it| it == value));
     match door::ask(&route, news, has_user, || patience(harness, news)) {
         Ok((200..300, reply))
-            if is_denial(&reply) || has_user && is_question(&reply) && door::is_gated() =>
+            if is_denial(&reply)
+                || has_user && hook::says_only(&reply, "ask") && door::is_gated() =>
         {
             Ok(io::stdout().write_all(&reply).and_then(|()| io::stdout().flush())?)
         }
@@ -123,16 +120,5 @@ fn means_no_monitor(error: &io::Error) -> bool {
 
 /// Outside a sandbox, whatever listens at the door's address answers. It must not be able to grant anything.
 pub fn is_denial(reply: &[u8]) -> bool {
-    says_only(reply, "deny")
-}
-
-fn is_question(reply: &[u8]) -> bool {
-    says_only(reply, "ask")
-}
-
-fn says_only(reply: &[u8], word: &str) -> bool {
-    let Ok(reply) = serde_json::from_slice::<Value>(reply) else { return false };
-    let own = &reply["hookSpecificOutput"];
-    let decisions = [&reply["decision"], &own["permissionDecision"], &own["decision"]];
-    decisions.iter().any(|it| *it == word) && decisions.iter().all(|it| it.is_null() || *it == word)
+    hook::says_only(reply, "deny")
 }

@@ -1,15 +1,37 @@
 //! Reading and replacing a file of the user's.
 
 use std::{
-    fs::{self, Permissions},
-    io::{self, ErrorKind, Write},
-    os::unix::fs::{MetadataExt, PermissionsExt, fchown},
+    fs::{self, File, Permissions},
+    io::{self, ErrorKind, Read, Write},
+    os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result};
+use sandwatch_harness::hook::SettingsFiles;
 
 const MAX_LINKS: usize = 40;
+const MAX_SETTINGS_BYTES: u64 = 4 << 20;
+
+/// The files that this process sees. A sandbox can write some of them, so one may be a pipe, or huge.
+pub struct LocalFiles;
+
+impl SettingsFiles for LocalFiles {
+    fn text(&self, path: &Path) -> String {
+        let mut text = String::new();
+        let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
+        let _ = file.and_then(|file| file.take(MAX_SETTINGS_BYTES).read_to_string(&mut text));
+        text
+    }
+
+    fn list(&self, folder: &Path) -> Vec<PathBuf> {
+        fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path()).collect()
+    }
+
+    fn resolve(&self, path: &Path) -> PathBuf {
+        path.canonicalize().unwrap_or_else(|_| path.into())
+    }
+}
 
 /// A missing file is an empty one.
 pub fn read(path: &Path) -> Result<String> {

@@ -2,68 +2,35 @@
 
 use std::{
     env,
-    ffi::OsString,
     path::{self, Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
-
-use super::{
-    Harness, file,
-    settings::{Fields, Node},
-    trust,
+use sandwatch_harness::{
+    Harness,
+    hook::{Change, PROGRAM, is_hook},
 };
 
-const PROGRAM: &str = "sandwatch";
+use super::{
+    LocalFiles, file,
+    settings::{Fields, Node},
+};
+
 const MATCHER: &str = ".*";
 const TIMEOUT_SECONDS: u64 = 10;
 /// Before a call, the hook may wait for a person.
 const WAIT_SECONDS: u64 = sandwatch_core::policy::Approvals::LONGEST.as_secs() + 60;
 
-impl Harness {
-    pub(super) fn file(self) -> &'static str {
-        if self == Self::Codex { "hooks.json" } else { "settings.json" }
-    }
-
-    /// The unit of `timeout`.
-    pub(super) fn ticks_a_second(self) -> u32 {
-        if self == Self::Gemini { 1000 } else { 1 }
-    }
-
-    /// The first comes before a call.
-    pub(super) fn events(self) -> &'static [&'static str] {
-        match self {
-            Self::Claude => &["PreToolUse", "PostToolUse", "PostToolUseFailure"],
-            Self::Codex => &["PreToolUse", "PostToolUse"],
-            Self::Gemini => &["BeforeTool", "AfterTool"],
-        }
-    }
-}
-
 /// Where the harness keeps the user's settings, spelled as the harness would.
-pub fn folder(harness: Harness) -> Result<PathBuf> {
-    folder_in(harness, |name| env::var_os(name))
-}
-
-pub fn folder_in(harness: Harness, env: impl Fn(&str) -> Option<OsString>) -> Result<PathBuf> {
-    let var = |name| env(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let home = |name| var("HOME").map(|home| home.join(name));
-    let folder = match harness {
-        Harness::Claude => var("CLAUDE_CONFIG_DIR").or_else(|| home(".claude")),
-        Harness::Codex => {
-            var("CODEX_HOME").map(|it| it.canonicalize().unwrap_or(it)).or_else(|| home(".codex"))
-        }
-        Harness::Gemini => {
-            var("GEMINI_CLI_HOME").map(|it| it.join(".gemini")).or_else(|| home(".gemini"))
-        }
-    };
+pub fn folder(harness: &Harness) -> Result<PathBuf> {
+    let folder = harness.user_folder(|name| env::var_os(name), &LocalFiles);
     let folder = folder.context("HOME is not set, so the harness's settings can't be found")?;
     Ok(path::absolute(folder)?)
 }
 
 /// Gives the files that it changed. None is written unless all can be parsed.
 pub fn set(
-    harness: Harness,
+    harness: &Harness,
     folder: &Path,
     program: &Path,
     is_wanted: bool,
@@ -74,10 +41,10 @@ pub fn set(
         program.display()
     );
     let program = program.to_str().context("this program's path is not UTF-8; move it")?;
-    let command = format!("{} hook {}", shlex::try_quote(program)?, harness.word());
+    let command = format!("{} hook {}", shlex::try_quote(program)?, harness.spec.command);
     let refusal = |path: &Path| format!("nothing was changed; fix {} first", path.display());
 
-    let path = folder.join(harness.file());
+    let path = folder.join(harness.hook.file);
     let text = file::read(&path)?;
     let old = Fields::parse(&text).with_context(|| refusal(&path))?;
     let mut new = old.clone();
@@ -91,21 +58,14 @@ pub fn set(
     if new != old {
         writes.push((path.clone(), new.text(&text)?));
     }
-    if harness == Harness::Codex {
-        let config = folder.join("config.toml");
-        let [old, new] = [&old, &new].map(serde_json::to_value);
-        let hooks = trust::Hooks { file: &path, events: harness.events(), is_ours: is_hook };
-        let text = hooks.follow(&file::read(&config)?, &old?, &new?);
+    if let Some(trust) = &harness.hook.trust {
+        let config = folder.join(trust.file);
+        let (old, new) = (&serde_json::to_value(&old)?, &serde_json::to_value(&new)?);
+        let change = Change { file: &path, events: harness.hook.events, old, new };
+        let text = (trust.update)(&file::read(&config)?, &change);
         writes.extend(text.with_context(|| refusal(&config))?.map(|text| (config, text)));
     }
     writes.into_iter().map(|(path, text)| file::replace(&path, &text).map(|()| path)).collect()
-}
-
-/// Whether a command is just the hook, of this copy of sandwatch or another.
-pub fn is_hook(command: &str) -> bool {
-    let words = shlex::split(command).unwrap_or_default();
-    let ([first, second] | [first, second, _]) = words.as_slice() else { return false };
-    second == "hook" && Path::new(first).ends_with(PROGRAM)
 }
 
 fn our_command(hook: &mut Node) -> Option<&mut Node> {
@@ -114,12 +74,12 @@ fn our_command(hook: &mut Node) -> Option<&mut Node> {
     hook.get("command").filter(is_ours)
 }
 
-fn add(settings: &mut Fields, harness: Harness, command: &str) -> Result<()> {
+fn add(settings: &mut Fields, harness: &Harness, command: &str) -> Result<()> {
     let events = settings.get_or("hooks", Node::object([])).fields();
     let events = events.context("`hooks` is not an object")?;
-    for (index, event) in harness.events().iter().enumerate() {
+    for (index, event) in harness.hook.events.iter().enumerate() {
         let seconds = if index == 0 { WAIT_SECONDS } else { TIMEOUT_SECONDS };
-        let timeout = seconds * u64::from(harness.ticks_a_second());
+        let timeout = seconds * u64::from(harness.hook.ticks_a_second);
         let groups = events.get_or(event, Node::List(Vec::new())).items();
         let groups = groups.with_context(|| format!("`hooks.{event}` is not a list"))?;
         let hooks = groups.iter_mut().filter_map(|group| group.get("hooks")?.items()).flatten();
@@ -145,10 +105,10 @@ fn add(settings: &mut Fields, harness: Harness, command: &str) -> Result<()> {
 }
 
 /// What held nothing but the hook goes with it.
-fn remove(settings: &mut Fields, harness: Harness) {
+fn remove(settings: &mut Fields, harness: &Harness) {
     let Some(events) = settings.get("hooks").and_then(Node::fields) else { return };
     let was_empty = events.0.is_empty();
-    for event in harness.events() {
+    for event in harness.hook.events {
         let is_only_ours =
             |group: &mut Node| empties(group.get("hooks"), |hook| our_command(hook).is_some());
         if empties(events.get(event), is_only_ours) {

@@ -3,24 +3,26 @@
 mod announce;
 mod file;
 mod install;
-mod installed;
 mod settings;
-mod skipped;
 #[cfg(test)]
 mod tests;
-mod trust;
 
 use std::{env, process::ExitCode};
 
 use anyhow::{Context, Result};
-use clap::{Subcommand, ValueEnum};
-pub use skipped::{Absence, Start};
+use clap::{
+    Subcommand,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
+pub use file::LocalFiles;
+use sandwatch_harness::{Harness, SPECS, by_command};
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
 pub struct Args {
     /// The harness that runs this hook; told from standard input if left out
-    harness: Option<Harness>,
+    #[arg(value_parser = harnesses())]
+    harness: Option<&'static Harness>,
     #[command(subcommand)]
     action: Option<Action>,
 }
@@ -28,26 +30,20 @@ pub struct Args {
 #[derive(Subcommand)]
 enum Action {
     /// Add the hook to a harness's settings, and keep the rest of them
-    Install { harness: Harness },
+    Install {
+        #[arg(value_parser = harnesses())]
+        harness: &'static Harness,
+    },
     /// Take the hook out of a harness's settings
-    Uninstall { harness: Harness },
+    Uninstall {
+        #[arg(value_parser = harnesses())]
+        harness: &'static Harness,
+    },
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Harness {
-    Claude,
-    Codex,
-    Gemini,
-}
-
-impl Harness {
-    fn word(self) -> &'static str {
-        match self {
-            Self::Claude => "claude",
-            Self::Codex => "codex",
-            Self::Gemini => "gemini",
-        }
-    }
+fn harnesses() -> impl TypedValueParser<Value = &'static Harness> {
+    let commands = PossibleValuesParser::new(SPECS.each().map(|it| it.command));
+    commands.try_map(|command| by_command(&command).ok_or("there is no such harness"))
 }
 
 /// Runs the hook if the command line is just that. It delays every tool call, so it skips the parser.
@@ -55,7 +51,7 @@ pub fn shortcut() -> Option<ExitCode> {
     let mut words = env::args_os().skip(1);
     words.next().filter(|word| word == "hook")?;
     let harness = match words.next() {
-        Some(word) => Some(*Harness::value_variants().iter().find(|it| word == it.word())?),
+        Some(word) => Some(by_command(word.to_str()?)?),
         None => None,
     };
     words.next().is_none().then(|| announce::main(harness))

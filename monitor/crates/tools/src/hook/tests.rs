@@ -4,10 +4,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use sandwatch_harness::{
+    HARNESSES, by_command,
+    hook::{Absence, Start},
+};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Absence, Harness, Start, announce::is_denial, install};
+use super::{LocalFiles, announce::is_denial, install};
 
 const PROGRAM: &str = "/opt/my tools/sandwatch";
 const SETTINGS: &str = r#"{
@@ -57,8 +61,14 @@ impl Folder {
     }
 
     /// Gives how many files changed.
-    fn set(&self, harness: Harness, is_wanted: bool) -> anyhow::Result<usize> {
-        Ok(install::set(harness, self.0.path(), Path::new(PROGRAM), is_wanted)?.len())
+    fn set(&self, command: &str, is_wanted: bool) -> anyhow::Result<usize> {
+        Ok(install::set(
+            by_command(command).unwrap(),
+            self.0.path(),
+            Path::new(PROGRAM),
+            is_wanted,
+        )?
+        .len())
     }
 }
 
@@ -68,10 +78,10 @@ fn installing_twice_and_uninstalling_leaves_a_linked_private_file_as_it_was() {
     fs::set_permissions(folder.path("real"), Permissions::from_mode(0o640)).unwrap();
     symlink("real", folder.path("settings.json")).unwrap();
 
-    assert_eq!([true, true].map(|it| folder.set(Harness::Claude, it).unwrap()), [1, 0]);
+    assert_eq!([true, true].map(|it| folder.set("claude", it).unwrap()), [1, 0]);
     let added = &folder.json("real")["hooks"]["PreToolUse"][1]["hooks"][0];
     assert_eq!(added["command"], "'/opt/my tools/sandwatch' hook claude");
-    assert_eq!([false, false].map(|it| folder.set(Harness::Claude, it).unwrap()), [1, 0]);
+    assert_eq!([false, false].map(|it| folder.set("claude", it).unwrap()), [1, 0]);
 
     assert_eq!(folder.text("real"), SETTINGS);
     assert!(folder.path("settings.json").is_symlink());
@@ -85,7 +95,7 @@ fn the_hook_of_another_copy_is_replaced_where_it_stands() {
         json!({"hooks": {"BeforeTool": groups, "AfterTool": groups}})
     };
     let folder = Folder::with(&[("settings.json", &settings("/old/sandwatch hook").to_string())]);
-    folder.set(Harness::Gemini, true).unwrap();
+    folder.set("gemini", true).unwrap();
     let mut expected = settings("'/opt/my tools/sandwatch' hook gemini");
     expected["hooks"]["BeforeTool"][0]["hooks"][0]["timeout"] = json!(3_660_000);
     assert_eq!(folder.json("settings.json"), expected);
@@ -102,20 +112,20 @@ fn nothing_is_written_unless_every_file_can_be_parsed() {
         ("config.toml", "hooks = 1"),
     ] {
         let folder = Folder::with(&[(name, text)]);
-        let error = folder.set(Harness::Codex, true).unwrap_err().to_string();
+        let error = folder.set("codex", true).unwrap_err().to_string();
         assert!(error.contains(name), "{error}");
         assert_eq!(folder.text(name), text);
         assert_eq!(fs::read_dir(folder.0.path()).unwrap().count(), 1);
     }
     let empty = Folder::with(&[]);
-    assert_eq!(empty.set(Harness::Codex, false).unwrap(), 0);
+    assert_eq!(empty.set("codex", false).unwrap(), 0);
 }
 
 #[test]
 fn codex_trusts_the_hook_and_goes_on_trusting_the_users_own_when_it_is_gone() {
     let config = "# mine\nmodel = 'x' # too\n\n[features]\nplugins = false\n";
     let folder = Folder::with(&[("config.toml", config)]);
-    assert_eq!([true, true].map(|it| folder.set(Harness::Codex, it).unwrap()), [2, 0]);
+    assert_eq!([true, true].map(|it| folder.set("codex", it).unwrap()), [2, 0]);
     assert_eq!(folder.text("config.toml").matches("trusted_hash").count(), 2);
 
     let mut hooks = folder.json("hooks.json");
@@ -128,7 +138,7 @@ fn codex_trusts_the_hook_and_goes_on_trusting_the_users_own_when_it_is_gone() {
     };
     fs::write(folder.path("config.toml"), folder.text("config.toml") + &trust(1)).unwrap();
 
-    folder.set(Harness::Codex, false).unwrap();
+    folder.set("codex", false).unwrap();
     assert_eq!(folder.json("hooks.json"), json!({"hooks": {"PreToolUse": [own]}}));
     assert_eq!(folder.text("config.toml"), config.to_owned() + &trust(0));
 }
@@ -150,8 +160,8 @@ fn only_a_denial_is_passed_on_to_the_harness() {
 fn skipped(line: &str, files: &[(&str, &str)]) -> Option<String> {
     let root = TempDir::new().unwrap();
     let [home, cwd, etc] = ["home", "work", "etc"].map(|name| root.path().join(name));
-    for harness in [Harness::Claude, Harness::Codex, Harness::Gemini] {
-        let folder = home.join(format!(".{}", harness.word()));
+    for harness in HARNESSES {
+        let folder = home.join(harness.spec.folder);
         install::set(harness, &folder, PROGRAM.as_ref(), true).unwrap();
     }
     for (name, text) in files {
@@ -168,10 +178,12 @@ fn skipped(line: &str, files: &[(&str, &str)]) -> Option<String> {
         env.push((name.into(), value.into()));
     }
     let argv: Vec<_> = words.map(Into::into).collect();
-    Start { argv: &argv, env: &env, cwd: &cwd, etc: &etc }.absence().map(|absence| match absence {
-        Absence::Skipped { cause, .. } => cause,
-        Absence::NotInstalled(name) => panic!("the hook of {name} is installed"),
-    })
+    Start { argv: &argv, env: &env, cwd: &cwd, etc: &etc, files: &LocalFiles }.absence().map(
+        |absence| match absence {
+            Absence::Skipped { cause, .. } => cause,
+            Absence::NotInstalled(name) => panic!("the hook of {name} is installed"),
+        },
+    )
 }
 
 #[test]

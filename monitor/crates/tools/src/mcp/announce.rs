@@ -9,6 +9,7 @@ use std::{
 
 use sandwatch_core::{model::Status, policy::Approvals};
 use sandwatch_harness::{
+    HARNESSES,
     mcp::{ACCEPTED, News, REFUSED, ROUTE},
     parse_json,
 };
@@ -19,9 +20,6 @@ use serde_json::Value;
 const PATIENCE: Duration = Duration::from_secs(1);
 const MOST_IN_FLIGHT: usize = 1024;
 const MOST_ID: usize = 256;
-/// Where harnesses put their own id of a call, in `_meta`.
-const ID_KEYS: [&str; 2] = ["claudecode/toolUseId", "callId"];
-const SESSION_VARIABLE: &str = "CLAUDE_CODE_SESSION_ID";
 
 pub enum Leave {
     Given,
@@ -130,14 +128,14 @@ impl Announcer {
             tell(&News::Result { id, status: Status::Error, output: Value::Null });
         }
         state.calls += 1;
-        let given = ID_KEYS.iter().find_map(|key| params["_meta"][key].as_str());
+        let given = HARNESSES.iter().find_map(|it| params["_meta"][it.mcp_call_id?].as_str());
         let id = given
             .filter(|id| (1..=MOST_ID).contains(&id.len()))
             .map_or_else(|| format!("~mcp-{}-{}", self.tag, state.calls), str::to_owned);
         state.in_flight.push_back((request.clone(), id.clone()));
         let news = News::Call {
             id: id.clone(),
-            session: env::var(SESSION_VARIABLE).ok(),
+            session: HARNESSES.iter().find_map(|it| env::var(it.variables.mcp_session?).ok()),
             tool: format!("mcp__{}__{tool}", self.server),
             input: params["arguments"].clone(),
         };

@@ -1,17 +1,23 @@
 //! Claude Code's tool events and spans, read as the records that its transcript has for the same calls.
 
-use std::{collections::VecDeque, time::Duration};
+use std::time::Duration;
 
 use sandwatch_core::model::Status;
 use serde_json::{Value, json};
 
-use super::{Item, SESSION};
 use crate::{
-    harness::{Harness, Problem},
+    decoder::{Decoder, Problem},
+    otlp::{Finished, Item, SESSION, Telemetry},
     record::{self, Ended, Reading},
 };
 
-pub const ATTRIBUTES: &[&str] = &[
+pub const TELEMETRY: Telemetry = Telemetry {
+    attributes: ATTRIBUTES,
+    call_markers: &["tool_decision", "tool_result", "claude_code.tool"],
+    read,
+};
+
+const ATTRIBUTES: &[&str] = &[
     "decision",
     "duration_ms",
     "file_path",
@@ -27,15 +33,9 @@ pub const ATTRIBUTES: &[&str] = &[
 const STEP: Duration = Duration::from_millis(1);
 const REMEMBERED: usize = 256;
 
-/// The latest calls to end, each with its session. An event and a span tell of the same call in different words,
-/// which must not pass for a new call with an old id.
-#[derive(Clone, Default)]
-pub struct Finished(VecDeque<(String, String)>);
-
-/// None if the item is none of its own.
-pub fn read(
+fn read(
     item: &Item,
-    harnesses: &[Box<dyn Harness>],
+    harnesses: &[Box<dyn Decoder>],
     finished: &mut Finished,
     log: &mut Reading,
 ) -> Option<Result<(), Problem>> {

@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use sandwatch_core::model::{Hints, Intent, Origin, Status};
 use serde_json::Value;
 
-use super::{
+use super::{CALL_VAR, spec::SPEC};
+use crate::{
+    decoder::{Decoder, Launch, Problem},
     exec::{self, Exec, Fixed, below, chore, users_code},
-    harness::{Harness, Launch, Problem},
     json,
     paths::{self, Files},
     record::{self, Asked, Ended, Reading},
@@ -30,11 +31,8 @@ const INERT_TOOLS: &[&str] = &[
     "write_stdin",
 ];
 
-/// Those that say where it keeps its files.
-pub const VARIABLES: &[&str] = &["CODEX_HOME", "CODEX_SQLITE_HOME"];
 /// How far above its folder it is taken to look for settings.
 const MAX_ANCESTORS: usize = 32;
-pub const CALL_VAR: &str = "CODEX_TOOL_CALL_ID";
 const SET_UP: &str = "--codex-run-as-process-setup";
 const PATCH_HEADERS: &[&str] =
     &["*** Add File: ", "*** Delete File: ", "*** Move to: ", "*** Update File: "];
@@ -71,7 +69,7 @@ pub struct Codex {
 
 impl Codex {
     pub fn new(launch: &Launch) -> Self {
-        let home = launch.path_or_home("CODEX_HOME", ".codex");
+        let home = launch.path_or_home(SPEC.variable(), SPEC.folder);
         let logs = home.as_ref().map(|home| launch.resolve(&home.join("sessions")));
         let mut configured = Configured::default();
         let projects =
@@ -93,9 +91,9 @@ impl Codex {
     }
 }
 
-impl Harness for Codex {
+impl Decoder for Codex {
     fn name(&self) -> &'static str {
-        "codex"
+        SPEC.name
     }
 
     fn log_folder(&self) -> Option<&Path> {

@@ -9,9 +9,10 @@ use std::{
 use sandwatch_core::model::{Hints, Intent, Origin, SessionId, Status};
 use serde_json::Value;
 
-use super::{
+use super::{CHILD_VAR, HOOK_VAR, spec::SPEC};
+use crate::{
+    decoder::{Decoder, Launch, Problem},
     exec::{self, Exec, below, chore, users_code},
-    harness::{Harness, Launch, Problem},
     paths::{self, Files},
     record::{self, Asked, Ended, Reading},
     typed,
@@ -32,12 +33,6 @@ const INERT_TOOLS: &[&str] = &[
     "write_todos",
 ];
 
-/// Those that say where it keeps its files.
-pub const VARIABLES: &[&str] = &["GEMINI_CLI_HOME"];
-/// Set for hooks alone.
-pub const HOOK_VAR: &str = "GEMINI_PROJECT_DIR";
-/// Set for MCP servers and for commands.
-pub const CHILD_VAR: &str = "GEMINI_CLI";
 /// Set for commands alone.
 const SHELL_VAR: &str = "GEMINI_CLI_IN_SHELL";
 /// How many ended calls are remembered.
@@ -74,7 +69,7 @@ pub struct GeminiCli {
 
 impl GeminiCli {
     pub fn new(launch: &Launch) -> Self {
-        let home = launch.path("GEMINI_CLI_HOME").or_else(|| launch.path("HOME"));
+        let home = launch.path(SPEC.variable()).or_else(|| launch.path("HOME"));
         let config = home.map(|home| launch.resolve(&home.join(".gemini")));
         let logs = config.as_ref().map(|config| launch.resolve(&config.join("tmp")));
         let folders = [config.clone(), Some(launch.cwd.join(".gemini"))];
@@ -131,9 +126,9 @@ impl GeminiCli {
     }
 }
 
-impl Harness for GeminiCli {
+impl Decoder for GeminiCli {
     fn name(&self) -> &'static str {
-        "gemini-cli"
+        SPEC.name
     }
 
     fn log_folder(&self) -> Option<&Path> {

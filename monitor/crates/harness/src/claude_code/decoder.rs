@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use sandwatch_core::model::{Hints, Intent, Origin, Status};
 use serde_json::Value;
 
-use super::{
+use super::{PROJECT_VAR, SESSION_VAR, spec::SPEC};
+use crate::{
+    decoder::{Decoder, Launch, Problem},
     exec::{self, Exec, Fixed, below, chore, plumbing, users_code},
-    harness::{Harness, Launch, Problem},
     paths::{self, Files},
     record::{self, Asked, Ended, Reading},
     typed,
@@ -35,20 +36,6 @@ const INERT_TOOLS: &[&str] = &[
     "WebSearch",
 ];
 
-/// Those that say where it keeps its files.
-pub const VARIABLES: &[&str] = &[
-    "CLAUDE_CODE_TMPDIR",
-    "CLAUDE_CONFIG_DIR",
-    "XDG_CACHE_HOME",
-    "XDG_CONFIG_HOME",
-    "XDG_DATA_HOME",
-    "XDG_RUNTIME_DIR",
-    "XDG_STATE_HOME",
-];
-/// Set for hooks, the status line and MCP servers, and not for tools.
-pub const PROJECT_VAR: &str = "CLAUDE_PROJECT_DIR";
-/// It makes this up for its children to reach it with. It opens nothing outside the session.
-pub const SESSION_TOKEN_VAR: &str = "CLAUDE_CODE_MESSAGING_TOKEN";
 /// With its sandbox on, the wrapper is quoted three more times.
 const MAX_LAYERS: usize = 5;
 
@@ -94,7 +81,7 @@ pub struct ClaudeCode {
 
 impl ClaudeCode {
     pub fn new(launch: &Launch) -> Self {
-        let config = launch.path_or_home("CLAUDE_CONFIG_DIR", ".claude");
+        let config = launch.path_or_home(SPEC.variable(), SPEC.folder);
         let logs = config.as_ref().map(|config| launch.resolve(&config.join("projects")));
         let folders = [config.clone(), Some(launch.cwd.join(".claude"))];
         let hook_files = launch.files_in(&folders, &["settings.json", "settings.local.json"]);
@@ -192,9 +179,9 @@ impl ClaudeCode {
     }
 }
 
-impl Harness for ClaudeCode {
+impl Decoder for ClaudeCode {
     fn name(&self) -> &'static str {
-        "claude-code"
+        SPEC.name
     }
 
     fn log_folder(&self) -> Option<&Path> {
@@ -350,7 +337,7 @@ fn wrapper(exec: &Exec, files: &Files) -> Option<Hints> {
     scratch.dedup();
     // The shell that holds the `eval` runs the command's builtins itself.
     let plumbing = depth > 0 || exec.script().is_none();
-    let errand = Some(typed::errand(exec, "history.jsonl", "CLAUDE_CODE_SESSION_ID"));
+    let errand = Some(typed::errand(exec, "history.jsonl", SESSION_VAR));
     Some(Hints { command: Some(command), scratch, plumbing, errand, ..Hints::default() })
 }
 

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::{end, output_status, output_text};
 use crate::{
+    decoder::Problem,
     exec::Exec,
-    harness::Problem,
     record::{self, Asked, Reading},
 };
 
