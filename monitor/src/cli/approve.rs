@@ -9,10 +9,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use sandwatch_core::approvals::{Answer, PendingCall};
 use sandwatch_core::model::{SCHEMA, Scope, text::printable};
 use sandwatch_history::describe::moment;
 use sandwatch_runtime::control::{
-    Reply, Request, Response, Waiting,
+    Request, Response,
     client::{self, Monitor},
 };
 use serde::Serialize;
@@ -48,16 +49,16 @@ pub struct Deny {
 
 pub fn approve(args: &Approve) -> Result<ExitCode> {
     let scope = if args.session { Scope::Session } else { Scope::Once };
-    main(args.id.as_deref(), Reply::Approve(scope), args.json)
+    main(args.id.as_deref(), Answer::Approve(scope), args.json)
 }
 
 pub fn deny(args: Deny) -> Result<ExitCode> {
     let length = args.reason.as_ref().map_or(0, |it| it.chars().count());
     ensure!(length <= MOST_REASON, "--reason is at most {MOST_REASON} characters");
-    main(args.id.as_deref(), Reply::Deny(args.reason), args.json)
+    main(args.id.as_deref(), Answer::Deny(args.reason), args.json)
 }
 
-fn main(id: Option<&str>, reply: Reply, json: bool) -> Result<ExitCode> {
+fn main(id: Option<&str>, reply: Answer, json: bool) -> Result<ExitCode> {
     let monitors = client::approving()?;
     let (waiting, is_whole) = survey(&monitors);
     let hint = if rustix::process::geteuid().is_root() {
@@ -76,9 +77,9 @@ fn main(id: Option<&str>, reply: Reply, json: bool) -> Result<ExitCode> {
     let (call, monitor) =
         found.with_context(|| format!("no call waits as `{}`{hint}", printable(id, 80)))?;
     let done = match reply {
-        Reply::Approve(Scope::Once) => "Approved once",
-        Reply::Approve(Scope::Session) => "Approved for the session",
-        Reply::Deny(_) => "Denied",
+        Answer::Approve(Scope::Once) => "Approved once",
+        Answer::Approve(Scope::Session) => "Approved for the session",
+        Answer::Deny(_) => "Denied",
     };
     match monitor.ask(&Request::Answer { id: id.into(), reply }, PATIENCE)? {
         Some(Response::Done) => print(&format!("{done}: {id}\n{}", call.facts()))?,
@@ -89,7 +90,7 @@ fn main(id: Option<&str>, reply: Reply, json: bool) -> Result<ExitCode> {
 }
 
 /// Also gives whether every monitor answered. All are asked at once, so that hung ones cost one time-out.
-fn survey(monitors: &[Monitor]) -> (Vec<(Waiting, &Monitor)>, bool) {
+fn survey(monitors: &[Monitor]) -> (Vec<(PendingCall, &Monitor)>, bool) {
     let ask = |monitor: &Monitor| match monitor.ask(&Request::Waiting, PATIENCE)? {
         None => Ok(Vec::new()),
         Some(Response::Waiting(calls)) => Ok(calls),
@@ -113,12 +114,12 @@ fn survey(monitors: &[Monitor]) -> (Vec<(Waiting, &Monitor)>, bool) {
     (found, is_whole)
 }
 
-fn list<'a>(calls: impl Iterator<Item = &'a Waiting>, json: bool) -> Result<()> {
+fn list<'a>(calls: impl Iterator<Item = &'a PendingCall>, json: bool) -> Result<()> {
     #[derive(Serialize)]
     struct Line<'a> {
         schema: u32,
         #[serde(flatten)]
-        call: &'a Waiting,
+        call: &'a PendingCall,
     }
     let mut text = String::new();
     for call in calls {

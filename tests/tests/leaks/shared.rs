@@ -277,6 +277,36 @@ fn containers_share_a_volume_under_any_name_and_across_a_restart_but_not_a_mere_
 }
 
 #[test]
+fn a_running_sandbox_raises_poisoned_state_after_a_reload_that_changes_its_probes() {
+    fs::create_dir_all("/run/sandwatch").unwrap();
+    mounts::empty("/run/sandwatch");
+    resolv_conf("nameserver 192.0.2.99");
+    let scene = Scene::new();
+    let policy = format!("files.shared = ['/work/memo']\n{STRICT}");
+    fs::write(scene.root().join("policy.toml"), &policy).unwrap();
+    let daemon =
+        Daemon::start(&scene, "[[sandboxes]]\ncgroup = '{parent}/*'\npolicy = 'policy.toml'\n");
+    let script = format!("{}; cat /work/memo; {}", waiting_for("read"), waiting_for("end"));
+    let mut reader = Container::new(&scene, &daemon, "reader").sh(&script);
+    daemon.wait_for_event(json!({"sandbox": "reader", "kind": "exec"}));
+
+    // The new policy file is there only to give the reload an event.
+    fs::write(scene.root().join("next.toml"), policy + "\n# next\n").unwrap();
+    daemon.reconfigure(
+        "[[sandboxes]]\ncgroup = '{parent}/*'\npolicy = 'next.toml'\nprobes = ['/bin/true']\n",
+    );
+    daemon.wait_for_event(json!({"sandbox": "reader", "kind": "policy", "status": "ok"}));
+    let script = format!("echo a > /work/memo; actor tcp 192.0.2.1:80; {}", waiting_for("end"));
+    let mut writer = Container::new(&scene, &daemon, "writer").sh(&script);
+    daemon.wait_for_alert(json!({"rule": "egress_denied"}));
+    scene.write("read", "");
+    daemon.wait_for_alert(json!({"rule": "poisoned_state", "sandbox": "reader"}));
+    scene.write("end", "");
+    reader.succeeded();
+    writer.succeeded();
+}
+
+#[test]
 fn shared_state_can_be_made_read_only() {
     let scene = scene().policy("[files]\nshared = ['~/notes/**']\nshared_read_only = true");
     let refused = scene.sh("true").exited(125);

@@ -1,5 +1,6 @@
 //! A synchronous source's side of a decision: what it asked, uncut, and the answer in its own form.
 
+use sandwatch_core::approvals::Told;
 use sandwatch_core::model::{CallId, Via};
 use serde_json::{Value, json};
 
@@ -10,14 +11,6 @@ pub enum Form {
     Hook(&'static hook::Dialect),
     Mcp,
     Native,
-}
-
-#[derive(Clone, PartialEq, Eq)]
-pub enum Told {
-    Go,
-    Refused(String),
-    /// The harness is to put this question to its user.
-    Ask(String),
 }
 
 /// What a post holds beyond its calls' records.

@@ -30,7 +30,7 @@ use std::{ffi::OsString, sync::LazyLock};
 
 use sandwatch_core::harness::{Spec, Specs};
 
-pub use asking::{Asking, Form, Told};
+pub use asking::{Asking, Form};
 pub use decoder::{Decoder, Launch, Problem};
 pub use exec::Exec;
 pub use harness::Harness;

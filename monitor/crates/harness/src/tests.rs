@@ -5,13 +5,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use sandwatch_core::approvals::Told;
 use sandwatch_core::{
     model::PolicySource,
     policy::{Policy, secrets::Layout},
 };
 use serde_json::json;
 
-use crate::{HARNESSES, SPECS, Told, hook, launch_variables};
+use crate::{HARNESSES, SPECS, hook, launch_variables};
 
 fn sources(folder: &Path, found: &mut Vec<PathBuf>) {
     for entry in fs::read_dir(folder).unwrap() {

@@ -17,7 +17,7 @@ use sandwatch_linux::sandbox::{
     protected::Mount,
     view::{HiddenSockets, NewSockets, Sockets, View},
 };
-use sandwatch_runtime::pipeline::Walls;
+use sandwatch_runtime::pipeline::JailLink;
 
 use super::{Args, complain, history::Place};
 use crate::cli::state_dir;
@@ -44,7 +44,7 @@ impl Drop for Unforked {
 
 /// What the process that has been forked for the monitor goes on as.
 pub enum Role {
-    Monitor(Box<Walls>),
+    Monitor(Box<JailLink>),
     Keeper(Box<Server>),
 }
 
@@ -145,7 +145,7 @@ impl Jail {
             Some(Forked::Monitor(client)) => Some(client),
             None => None,
         };
-        Ok(Role::Monitor(Box::new(Walls::new(self.layout, self.sockets, client))))
+        Ok(Role::Monitor(Box::new(JailLink::new(self.layout, self.sockets, client))))
     }
 
     pub fn into_entrance(mut self) -> Entrance {

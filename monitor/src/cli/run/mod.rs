@@ -237,8 +237,8 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
             });
             let history = history::Place::new(args.state_dir.as_deref(), &caller);
             drop((front_end, caller));
-            let walls = match jail.into_role()? {
-                Role::Monitor(walls) => *walls,
+            let jail = match jail.into_role()? {
+                Role::Monitor(jail) => *jail,
                 Role::Keeper(keeper) => {
                     drop((monitor_end, files, listen));
                     return keeper.serve(jail::warn).map(|()| ExitCode::SUCCESS);
@@ -259,7 +259,7 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
                 files,
                 listen,
                 fail_on,
-                walls,
+                jail,
                 file_sensor: args.file_sensor,
             };
             Ok(monitor::main(job, history, &monitor_end, &timeout))

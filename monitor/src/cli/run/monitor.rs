@@ -16,7 +16,7 @@ use sandwatch_core::{
 };
 use sandwatch_history::store::Store;
 use sandwatch_linux::sandbox::{cgroup::Cgroup, limits, random_hex, signals};
-use sandwatch_runtime::pipeline::{Report, Setup, Single, Walls};
+use sandwatch_runtime::pipeline::{JailLink, Report, Setup, Single};
 
 use super::{
     ALERTED, RUN_FAILED,
@@ -44,7 +44,7 @@ pub struct Job {
     pub files: Opened,
     pub listen: Option<TcpListener>,
     pub fail_on: Option<Severity>,
-    pub walls: Walls,
+    pub jail: JailLink,
     pub file_sensor: Option<FileSensor>,
 }
 
@@ -132,7 +132,7 @@ fn watch(
         env: job.env,
         cwd: job.cwd,
         outputs: job.files.into_outputs(job.listen, store)?,
-        walls: job.walls,
+        jail: job.jail,
         file_sensor: job.file_sensor,
     })?;
     let policy = job.policy_file.as_ref().map(|file| (file, &job.lack));

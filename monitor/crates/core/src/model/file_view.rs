@@ -59,3 +59,48 @@ impl FileView for NoFiles {
         None
     }
 }
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    /// Regular files on one device, each with its inode, and the folders above them.
+    pub struct FakeFiles(Vec<(String, u64)>);
+
+    impl FakeFiles {
+        pub fn of(files: &[(&str, u64)]) -> Self {
+            Self(files.iter().map(|(path, inode)| ((*path).to_owned(), *inode)).collect())
+        }
+    }
+
+    impl FileView for FakeFiles {
+        fn resolve(&self, path: &str) -> String {
+            path.into()
+        }
+
+        fn stat(&self, path: &str) -> Option<FileStatus> {
+            let file = self.0.iter().find(|it| it.0 == path).map(|it| (EntryKind::File, it.1));
+            let folder = || (!self.names(path, 1).is_empty()).then_some((EntryKind::Folder, 0));
+            let (kind, inode) = file.or_else(folder)?;
+            Some(FileStatus {
+                id: FileId { device: 1, inode },
+                kind,
+                owner: 1000,
+                born: None,
+                changed: Time(0),
+            })
+        }
+
+        fn names(&self, folder: &str, max: usize) -> Vec<String> {
+            let below = self.0.iter().filter_map(|it| it.0.strip_prefix(folder)?.strip_prefix('/'));
+            let names: BTreeSet<_> = below.filter_map(|it| it.split('/').next()).collect();
+            names.into_iter().take(max).map(Into::into).collect()
+        }
+
+        fn read(&self, _: &str, _: Option<u64>, _: u64) -> Option<Vec<u8>> {
+            None
+        }
+    }
+}

@@ -2,13 +2,11 @@
 
 use std::path::Path;
 
+use sandwatch_core::approvals::Told;
 use sandwatch_core::model::Time;
 use serde_json::{Value, json};
 
-use crate::{
-    Told,
-    hook::{Dialect, Ending, Layers, Start, is_hook, is_set},
-};
+use crate::hook::{Dialect, Ending, Layers, Start, is_hook, is_set};
 
 const EVENTS: &[&str] = &["BeforeTool", "AfterTool"];
 

@@ -6,10 +6,11 @@ mod start;
 
 use std::path::Path;
 
+use sandwatch_core::approvals::Told;
 use sandwatch_core::model::{Status, Time};
 use serde_json::{Value, json};
 
-use crate::{HARNESSES, Harness, Told};
+use crate::{HARNESSES, Harness};
 pub use installed::{PROGRAM, SettingsFiles, is_hook};
 pub(crate) use receive::receive;
 pub use start::{Absence, Start};

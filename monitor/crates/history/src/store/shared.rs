@@ -6,6 +6,7 @@ use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 use sandwatch_core::model::{
     Event, Inheritance, SessionId, SharedFile, SharedState, Suspicion, Time,
 };
+pub use sandwatch_core::shared_state::{Fact, Who};
 use serde::de::DeserializeOwned;
 
 use super::rows::{json, now};
@@ -47,31 +48,6 @@ CREATE TABLE shared_links (
     is_suspect INTEGER NOT NULL, audience TEXT, UNIQUE (write, read));
 CREATE INDEX shared_links_by_audience ON shared_links (audience) WHERE audience IS NOT NULL;
 ";
-
-/// What a sandbox's monitor has to add.
-#[derive(Clone, Debug)]
-pub enum Fact {
-    /// A session has made its first call, and takes over what was done outside any on the way to it.
-    Began(SessionId),
-    /// The event is the latest of the writes since that time.
-    Wrote(SharedState, Time, Box<Event>),
-    Read(SharedState, Time, Box<Event>),
-    /// Nothing that was written before this time is left in it.
-    Emptied(SharedFile, Time),
-    /// The second has taken the place of the first, and may have its content.
-    Replaced(SharedFile, SharedFile),
-    Suspect(Who, Box<Suspicion>),
-    /// The sandbox can alert no more.
-    Ended,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Who {
-    /// One of the sandbox's own.
-    Session(Option<SessionId>),
-    /// That of an [`Inheritance`].
-    Reader(i64),
-}
 
 fn run(db: &Connection, sql: &str, values: impl rusqlite::Params) -> Result<usize> {
     db.prepare_cached(sql)?.execute(values)

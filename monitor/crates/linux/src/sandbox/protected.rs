@@ -7,6 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub use sandwatch_core::jail::{GIT_COMMON, GIT_CONFIGS, GIT_HOOKS, is_named_like_gits};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -52,12 +53,8 @@ pub enum Placeholder {
     IgnoredFolder,
 }
 
-/// The files of a git folder that decide what git runs.
-pub const GIT_CONFIGS: [&str; 2] = ["config", "config.worktree"];
 /// With this content, git behaves as it does with no such file, but that it ignores `core.worktree`.
 pub const GIT_COMMON_PLACEHOLDER: &str = ".\n";
-pub const GIT_HOOKS: &str = "hooks";
-pub const GIT_COMMON: &str = "commondir";
 
 impl Protected {
     pub fn new(path: PathBuf, mount: Option<Mount>, allows: Allows) -> Self {
@@ -93,11 +90,4 @@ impl Protected {
 /// The name of the folders that hold, in each git folder, what exists for this run alone.
 pub fn private_name(run: &str) -> PathBuf {
     format!("sandwatch-{run}").into()
-}
-
-/// Whether a file of this name, wherever it is, could make git run something.
-pub fn is_named_like_gits(path: &Path) -> bool {
-    let names = GIT_CONFIGS.into_iter().chain([GIT_HOOKS, GIT_COMMON, ".git", "config.lock"]);
-    { names }.any(|name| path.ends_with(name))
-        || path.parent().is_some_and(|it| it.ends_with(GIT_HOOKS))
 }

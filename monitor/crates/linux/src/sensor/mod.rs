@@ -5,7 +5,7 @@ mod escape;
 mod file;
 mod running;
 
-use std::{ffi::CStr, path::PathBuf, sync::Arc};
+use std::ffi::CStr;
 
 use bytemuck::Pod;
 use monitor_common::{
@@ -13,48 +13,13 @@ use monitor_common::{
     syscalls::op,
 };
 use sandwatch_core::model::{
-    Connect, Detail, Exec, Exit, FileAccess, FileId, Listen, Local, Observation, ProcessId, Proto,
-    Seen, Time, Verdict, text,
+    Connect, Detail, Exec, Exit, Listen, Local, Observation, ProcessId, Proto, Reading, Seen, Time,
+    Verdict, text,
 };
 
 use crate::kernel::address_of;
 pub use clock::Clock;
 pub use running::Running;
-
-/// One thing that a record says. Exec hints and harness names are for the caller to add.
-pub enum Reading {
-    Began,
-    /// The process is in a network namespace that has no DNS proxy.
-    NewNetwork,
-    Exec {
-        exe: Arc<str>,
-        exec: Exec,
-        env: Vec<String>,
-    },
-    Log {
-        path: PathBuf,
-        inode: u64,
-        size: u64,
-    },
-    /// An open, with the file as it was then.
-    Opened {
-        access: FileAccess,
-        file: FileId,
-        size: u64,
-    },
-    Act(Detail),
-    /// It failed in a way that the sandbox's mounts may have caused.
-    Failed {
-        attempt: Detail,
-        errno: i32,
-    },
-    /// With its path. It need not be a sandbox.
-    CgroupMade(String),
-    /// The sandbox's cgroup was removed, having lost this many events in all.
-    CgroupGone {
-        lost: u64,
-    },
-}
 
 /// Who a record is about.
 #[derive(Clone, Copy)]

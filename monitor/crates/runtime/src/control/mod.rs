@@ -1,9 +1,9 @@
 //! The socket on which each monitor, `run` or daemon, takes requests from root, and answers to held calls from others.
 
-mod approvals;
 pub mod client;
 pub mod door;
 mod folder;
+mod guest;
 mod peer;
 pub mod remote;
 mod server;
@@ -13,8 +13,9 @@ mod wire;
 
 use std::path::{self, Component, Path, PathBuf};
 
-pub use approvals::{Guest, Reply, Waiting};
+pub use guest::Guest;
 pub use peer::cgroup_of;
+use sandwatch_core::approvals::{Answer, PendingCall};
 use serde::{Deserialize, Serialize};
 pub use server::{Asked, Server};
 
@@ -32,7 +33,7 @@ pub enum Request {
     Waiting,
     Answer {
         id: String,
-        reply: Reply,
+        reply: Answer,
     },
     /// A container is about to start, and waits for the answer.
     Container {
@@ -45,7 +46,7 @@ pub enum Request {
 #[serde(rename_all = "snake_case")]
 pub enum Response {
     Sandboxes(Vec<Listed>),
-    Waiting(Vec<Waiting>),
+    Waiting(Vec<PendingCall>),
     Done,
     Failed(String),
 }

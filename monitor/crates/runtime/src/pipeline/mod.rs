@@ -1,39 +1,28 @@
-//! Wires the edges to the engine, the same way for `run`, the daemon and a recording.
+//! Wires the kernel, the logs and the outputs to the core, the same way for `run`, the daemon and a recording.
 
-mod backstop;
+mod dataplane;
 mod destinations;
-mod facts;
+mod event_loop;
 mod fleet;
-mod flow;
 mod health;
-mod holds;
-mod intake;
-mod leases;
-mod log_bell;
-mod outside;
-mod permits;
+mod log_notifier;
+mod posts;
 mod replay;
+mod requests;
 mod resting;
-mod roll;
+mod sandbox;
 mod sandboxes;
-mod secrets;
-mod shared;
 mod single;
-mod stopping;
-mod told;
-mod walls;
-mod watch;
-mod watched;
+mod transcript;
 
 use std::{fs::File, net::TcpListener};
 
 pub use fleet::{Daemon, Plan};
 pub use replay::replay;
-pub use single::{Setup, Single};
-pub use walls::Walls;
-
+pub use sandbox::JailLink;
 use sandwatch_core::model::Severity;
 use sandwatch_history::store::Store;
+pub use single::{Setup, Single};
 
 #[derive(Default)]
 pub struct Outputs {

@@ -2,10 +2,7 @@
 
 use sandwatch_linux::kernel::Key;
 
-use super::{
-    watch::{Edges, Sandboxes},
-    watched::Watched,
-};
+use super::sandboxes::Sandboxes;
 
 /// Ticks from one visit to the next.
 const ROUND: u8 = 20;
@@ -27,7 +24,7 @@ impl Visits {
         let part = self.ahead.len().div_ceil(self.ticks_left);
         for key in self.ahead.drain(..part) {
             if let Some(sandbox) = sandboxes.get_mut(key) {
-                sandbox.calls.poll_next();
+                sandbox.observer.calls.poll_next();
             }
         }
         self.ticks_left -= 1;
@@ -42,40 +39,28 @@ pub enum Rest {
     UntilVisited,
 }
 
-/// The ticks since a sandbox's engine last had input, or as many as make a round.
+/// How long a sandbox has been quiet.
 #[derive(Default)]
-pub struct Quiet(u8);
+pub struct Quiet {
+    /// The core's revision when it last had input.
+    revision: u64,
+    /// The ticks since then, or as many as make a round.
+    ticks: u8,
+}
 
 impl Quiet {
     /// A result is logged just after its command's last event, so the pauses start short. Each is twice the last.
-    fn next(&mut self) -> Rest {
-        if self.0 >= ROUND {
-            return Rest::UntilVisited;
+    /// Checkpoints are taken only of sandboxes that are awake.
+    pub fn next(&mut self, revision: u64, owes_checkpoint: bool) -> Rest {
+        if revision != self.revision {
+            *self = Self { revision, ticks: 0 };
         }
-        let skipped = self.0;
-        self.0 += skipped + 1;
+        if self.ticks >= ROUND {
+            return if owes_checkpoint { Rest::Skip(ROUND) } else { Rest::UntilVisited };
+        }
+        let skipped = self.ticks;
+        self.ticks += skipped + 1;
         Rest::Skip(skipped)
-    }
-}
-
-impl Watched {
-    /// For the end of a tick.
-    pub(super) fn rest(&mut self, edges: &Edges) -> Rest {
-        let has_work = self.flow.engine.is_waiting()
-            || self.flow.ledger.as_ref().is_some_and(super::shared::Ledger::has_facts)
-            || self.gate.has_leases()
-            || !(self.intake.is_empty() && self.holds.is_empty() && self.roll.is_settled());
-        if has_work {
-            return Rest::Skip(0);
-        }
-        self.calls.poll_next();
-        match self.quiet.next() {
-            // Checkpoints are taken of those that are awake.
-            Rest::UntilVisited if self.has_changed && edges.out.store.is_some() => {
-                Rest::Skip(ROUND)
-            }
-            rest => rest,
-        }
     }
 }
 
@@ -86,7 +71,7 @@ mod tests {
     #[test]
     fn no_pause_is_much_longer_than_the_quiet_before_it_and_then_visits_take_over() {
         let mut quiet = Quiet::default();
-        let rests = [(); 7].map(|()| quiet.next());
+        let rests = [(); 7].map(|()| quiet.next(0, false));
         assert_eq!(rests[..5], [0, 1, 3, 7, 15].map(Rest::Skip));
         assert_eq!(rests[5..], [Rest::UntilVisited; 2]);
     }

@@ -7,7 +7,10 @@ use std::{
 
 use sandwatch_linux::kernel::Key;
 
-use super::{resting::Rest, watched::Watched};
+use super::{
+    resting::{Quiet, Rest},
+    sandbox::Sandbox,
+};
 
 /// Whatever gets hold of one to change it wakes it, so none can rest with work to do.
 #[derive(Default)]
@@ -22,9 +25,10 @@ pub struct Sandboxes {
 }
 
 struct Slot {
-    sandbox: Box<Watched>,
+    sandbox: Box<Sandbox>,
     /// It is in `touched`, and so gets the next tick.
     is_touched: bool,
+    quiet: Quiet,
 }
 
 impl Sandboxes {
@@ -36,11 +40,11 @@ impl Sandboxes {
         self.all.contains_key(&key)
     }
 
-    pub fn get(&self, key: Key) -> Option<&Watched> {
+    pub fn get(&self, key: Key) -> Option<&Sandbox> {
         self.all.get(&key).map(|slot| &*slot.sandbox)
     }
 
-    pub fn get_mut(&mut self, key: Key) -> Option<&mut Watched> {
+    pub fn get_mut(&mut self, key: Key) -> Option<&mut Sandbox> {
         let slot = self.all.get_mut(&key)?;
         if !std::mem::replace(&mut slot.is_touched, true) {
             self.touched.insert(key);
@@ -49,11 +53,11 @@ impl Sandboxes {
         Some(&mut slot.sandbox)
     }
 
-    pub fn values(&self) -> impl Iterator<Item = &Watched> {
+    pub fn values(&self) -> impl Iterator<Item = &Sandbox> {
         self.all.values().map(|slot| &*slot.sandbox)
     }
 
-    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Watched> {
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Sandbox> {
         self.awake.extend(self.all.keys().map(|key| (*key, 0)));
         self.touched.extend(self.all.keys());
         self.all.values_mut().map(|slot| {
@@ -62,22 +66,25 @@ impl Sandboxes {
         })
     }
 
-    pub fn find_mut(&mut self, is_it: impl Fn(&Watched) -> bool) -> Option<&mut Watched> {
-        let key = self.values().find(|it| is_it(it))?.key;
+    pub fn find_mut(&mut self, is_it: impl Fn(&Sandbox) -> bool) -> Option<&mut Sandbox> {
+        let key = self.values().find(|it| is_it(it))?.enforcement.key();
         self.get_mut(key)
     }
 
-    pub fn insert(&mut self, sandbox: Watched) {
-        let key = sandbox.key;
+    pub fn insert(&mut self, sandbox: Sandbox) {
+        let key = sandbox.enforcement.key();
         self.remove(key);
-        self.by_cgroup.insert((sandbox.cgroup.clone(), key));
-        self.all.insert(key, Slot { sandbox: Box::new(sandbox), is_touched: false });
+        self.by_cgroup.insert((sandbox.enforcement.cgroup.clone(), key));
+        self.all.insert(
+            key,
+            Slot { sandbox: Box::new(sandbox), is_touched: false, quiet: Quiet::default() },
+        );
         self.get_mut(key);
     }
 
-    pub fn remove(&mut self, key: Key) -> Option<Box<Watched>> {
+    pub fn remove(&mut self, key: Key) -> Option<Box<Sandbox>> {
         let sandbox = self.all.remove(&key)?.sandbox;
-        self.by_cgroup.remove(&(sandbox.cgroup.clone(), key));
+        self.by_cgroup.remove(&(sandbox.enforcement.cgroup.clone(), key));
         self.awake.remove(&key);
         self.touched.remove(&key);
         Some(sandbox)
@@ -93,7 +100,7 @@ impl Sandboxes {
         cgroup.ancestors().skip(1).any(is_one)
     }
 
-    pub fn below(&self, cgroup: &Path) -> Vec<&Watched> {
+    pub fn below(&self, cgroup: &Path) -> Vec<&Sandbox> {
         let within = self.onward(cgroup).take_while(|(path, _)| path.starts_with(cgroup));
         within.filter(|(path, _)| path != cgroup).filter_map(|(_, key)| self.get(*key)).collect()
     }
@@ -125,10 +132,11 @@ impl Sandboxes {
         self.awake.iter_mut().filter_map(due).collect()
     }
 
-    /// Being woken or visited ends the rest.
-    pub fn rest(&mut self, key: Key, rest: Rest) {
-        let Some(slot) = self.all.get_mut(&key) else { return };
-        match rest {
+    /// For the end of a sandbox's tick: lets it rest if it is idle. Being woken or visited ends the rest.
+    pub fn rest(&mut self, key: Key, owes_checkpoint: bool) {
+        let Some(slot) = self.all.get_mut(&key).filter(|it| it.sandbox.is_idle()) else { return };
+        slot.sandbox.observer.calls.poll_next();
+        match slot.quiet.next(slot.sandbox.state.revision(), owes_checkpoint) {
             Rest::Skip(0) => return,
             Rest::Skip(ticks) => self.awake.insert(key, ticks),
             Rest::UntilVisited => self.awake.remove(&key),

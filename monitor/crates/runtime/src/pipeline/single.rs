@@ -6,6 +6,7 @@ use std::{
     os::fd::BorrowedFd,
     path::PathBuf,
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -14,20 +15,16 @@ use sandwatch_core::{
     policy::{Mode, Policy},
 };
 use sandwatch_harness::SPECS;
-use sandwatch_linux::{
-    egress::Rules,
-    kernel::{Hold, Wishes, cgroups, key_of},
-};
+use sandwatch_linux::kernel::{Hold, Wishes, cgroups, key_of};
 
 use super::{
-    Outputs, Report, Walls,
+    JailLink, Outputs, Report,
     destinations::Destinations,
-    flow::Flow,
-    watch::{Edges, Watch},
-    watched::{Terms, Watched},
+    event_loop::EventLoop,
+    sandbox::{EnforcedPolicy, Enforcement, Sandbox},
+    transcript::Transcript,
 };
-use crate::control::Server;
-use crate::logs::Calls;
+use crate::{control::Server, logs::Calls};
 
 pub struct Setup {
     pub sandbox: SandboxInfo,
@@ -38,11 +35,11 @@ pub struct Setup {
     pub env: Vec<(OsString, OsString)>,
     pub cwd: PathBuf,
     pub outputs: Outputs,
-    pub walls: Walls,
+    pub jail: JailLink,
     pub file_sensor: Option<FileSensor>,
 }
 
-pub struct Single(Watch);
+pub struct Single(EventLoop);
 
 impl Single {
     /// Once this returns, whatever enters the cgroup is watched and held to the policy. An enforcing policy is
@@ -55,32 +52,41 @@ impl Single {
             .with_context(|| format!("can't read {}", setup.cgroup.display()))?;
         let enforces = policy.as_ref().is_some_and(|policy| policy.mode() == Mode::Enforce);
         let name = Arc::clone(&setup.sandbox.name);
-        let flow = Flow::reported(setup.sandbox, setup.outputs.record.take())?;
+        let transcript = Transcript::new(&setup.sandbox, setup.outputs.record.take())?;
         let hold = if enforces { Hold::Sandbox(id) } else { Hold::Unpinned };
         // With no policy too, its history is read-only.
         let wishes = Wishes { files: setup.file_sensor, has_jail: true };
-        let mut watch = Watch::start(hold, wishes, Destinations::new(setup.outputs)?)?;
+        let mut events = EventLoop::start(hold, wishes, Destinations::new(setup.outputs)?)?;
+        events.has_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
 
-        let edges = &mut watch.edges;
-        let gate = edges.egress.admit(key_of(id), &Rules::default(), false, None);
-        let mut sandbox = Watched::new(edges, setup.cgroup, gate, calls, flow);
-        let terms =
-            Terms { rules: edges.egress.stage(policy)?, source: setup.policy, ..Terms::default() };
-        sandbox.hold_to(edges, terms, false)?;
-        sandbox.add_places(edges, &sandbox.calls.places())?;
-        edges.programs.hook(&sandbox.cgroup)?;
-        sandbox.redactor.learn(&setup.env);
-        sandbox.notes.secrets.note_variables(&setup.env);
-        setup.walls.update_open_sockets(&mut edges.maps)?;
-        setup.walls.started(&sandbox.cgroup);
-        sandbox.intake.walls = Some(setup.walls);
-        sandbox.holds.has_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
-        sandbox.announce(edges);
-        sandbox.feed_policy(edges);
-        watch.sandboxes.insert(sandbox);
+        let dataplane = &events.dataplane;
+        let enforcement = Enforcement::new(
+            dataplane,
+            key_of(id),
+            setup.cgroup,
+            EnforcedPolicy::default(),
+            false,
+            None,
+        );
+        let mut sandbox = events.factory.make(setup.sandbox, enforcement, calls, Some(transcript));
+        let rules = dataplane.borrow_mut().egress.stage(policy)?;
+        sandbox.enforce(EnforcedPolicy {
+            rules,
+            source: setup.policy,
+            ..EnforcedPolicy::default()
+        })?;
+        sandbox.add_log_places(&sandbox.observer.calls.places())?;
+        dataplane.borrow_mut().programs.hook(&sandbox.enforcement.cgroup)?;
+        sandbox.observer.learn_variables(&setup.env, &mut sandbox.state);
+        setup.jail.update_open_sockets(&mut dataplane.borrow_mut().maps)?;
+        setup.jail.started(&sandbox.enforcement.cgroup);
+        sandbox.observer.jail = Some(setup.jail);
+        sandbox.announce();
+        sandbox.feed_policy(None);
+        events.sandboxes.insert(sandbox);
         // Where /run is read-only, a run can still watch.
-        watch.control = Server::start(&name).inspect_err(|error| tracing::warn!("{error:#}")).ok();
-        Ok(Self(watch))
+        events.control = Server::start(&name).inspect_err(|error| tracing::warn!("{error:#}")).ok();
+        Ok(Self(events))
     }
 
     /// Works until one of `wake` is readable, urgent or hung up, and gives its index.
@@ -88,74 +94,78 @@ impl Single {
         self.0.until(wake)
     }
 
-    fn parts(&mut self) -> (&mut Edges, &mut Watched) {
-        let sandbox = self.0.sandboxes.values_mut().next();
-        (&mut self.0.edges, sandbox.expect("only a daemon's sandboxes come and go"))
+    fn sandbox(&mut self) -> &mut Sandbox {
+        self.0.sandboxes.values_mut().next().expect("only a daemon's sandboxes come and go")
     }
 
     /// Puts a new policy in force, or records why the old one stays.
     pub fn reload(&mut self, source: Result<PolicySource>) -> Result<()> {
         self.0.catch_up();
-        let (edges, sandbox) = self.parts();
+        let dataplane = self.0.dataplane.clone();
+        let sandbox = self.sandbox();
         let loaded = source.and_then(|source| {
             let policy = Arc::new(Policy::parse(&source, SPECS)?);
-            // These decide how the command is started and what is pinned.
-            let fixed = |policy: &Policy| (policy.mode(), policy.unix_sockets());
-            ensure!(
-                sandbox.terms.rules.policy.as_deref().map(fixed) == Some(fixed(&policy)),
-                "`mode` and `unix:` entries can't change while the command runs: undo that change, or start a new run"
-            );
-            ensure!(
-                sandbox.terms.rules.policy.as_ref().is_some_and(|old| old.shapes_like(&policy)),
-                "[files] and [env] can't change while the command runs: undo that change, or start a new run"
-            );
-            ensure!(
-                sandbox.terms.rules.policy.as_ref().is_some_and(|old| old.limits() == policy.limits()),
-                "[limits] can't change while the command runs: undo that change, or start a new run"
-            );
-            let terms = Terms { rules: edges.egress.stage(Some(policy))?, source: Some(source), ..Terms::default() };
-            sandbox.hold_to(edges, terms, sandbox.is_isolated)?;
-            sandbox.feed_policy(edges);
+            check_reload(sandbox.enforcement.policy.rules.policy.as_deref(), &policy)?;
+            let rules = dataplane.borrow_mut().egress.stage(Some(policy))?;
+            sandbox.enforce(EnforcedPolicy {
+                rules,
+                source: Some(source),
+                ..EnforcedPolicy::default()
+            })?;
+            sandbox.feed_policy(None);
             Ok(())
         });
-        edges.egress.retain_rules(&[sandbox.terms.rules.table]);
+        dataplane.borrow_mut().egress.retain_rules(&[sandbox.enforcement.policy.rules.table]);
         let error = loaded.as_ref().err().map(|error| format!("{error:#}"));
-        sandbox.feed(edges, [Input::Reload { time: edges.clock.now(), error }]);
-        edges.out.flush();
+        sandbox.feed([Input::Reload { time: sandbox.now(), error }]);
+        self.0.flush();
         loaded
     }
 
     /// The kernel has held the sandbox to a limit `count` more times.
     pub fn limit_reached(&mut self, resource: Resource, limit: u64, count: u64) {
-        let (edges, sandbox) = self.parts();
-        sandbox.feed(edges, [Input::Limit { time: edges.clock.now(), resource, limit, count }]);
+        let time = self.0.factory.now();
+        self.sandbox().feed([Input::Limit { time, resource, limit, count }]);
     }
 
     /// The run's time is up, and the sandbox is about to be ended.
     pub fn timed_out(&mut self) {
-        let time = self.0.catch_up();
-        let (edges, sandbox) = self.parts();
-        let by = "timeout".into();
-        sandbox.feed(edges, [Input::Action { time, action: Action::Kill, by, error: None }]);
+        let (time, by) = (self.0.catch_up(), "timeout".into());
+        self.sandbox().feed([Input::Action { time, action: Action::Kill, by, error: None }]);
     }
 
     /// The command has exited: what still runs now is left over.
     pub fn closing(&mut self) {
         let now = self.0.catch_up();
-        let (edges, sandbox) = self.parts();
-        sandbox.feed(edges, [Input::Closing(now)]);
+        self.sandbox().feed([Input::Closing(now)]);
     }
 
     /// For when the cgroup is empty.
     pub fn finish(mut self) -> Report {
         self.0.catch_up();
-        let (edges, sandbox) = self.parts();
-        sandbox.intake.walls.iter_mut().for_each(Walls::finish);
-        sandbox.end(edges, None);
-        sandbox.end_shared(edges, true);
-        sandbox.announce_end(edges);
-        edges.programs.flush_log();
-        std::mem::replace(&mut sandbox.flow, Flow::new(SandboxInfo::default()))
-            .report(&mut edges.out)
+        let sandbox = self.sandbox();
+        sandbox.observer.jail.iter_mut().for_each(JailLink::finish);
+        sandbox.end(None);
+        sandbox.close(Some(Duration::MAX));
+        let transcript = sandbox.transcript.take().expect("a run's sandbox has one from its start");
+        self.0.dataplane.borrow_mut().programs.flush_log();
+        transcript.report(&mut self.0.factory.out.borrow_mut())
     }
+}
+
+/// Refuses a change to what decided how the command was started, and what is pinned.
+fn check_reload(old: Option<&Policy>, new: &Policy) -> Result<()> {
+    let check = |is_same: fn(&Policy, &Policy) -> bool, keys: &str| {
+        ensure!(
+            old.is_some_and(|old| is_same(old, new)),
+            "{keys} can't change while the command runs: undo that change, or start a new run"
+        );
+        Ok(())
+    };
+    check(
+        |a, b| (a.mode(), a.unix_sockets()) == (b.mode(), b.unix_sockets()),
+        "`mode` and `unix:` entries",
+    )?;
+    check(Policy::shapes_like, "[files] and [env]")?;
+    check(|a, b| a.limits() == b.limits(), "[limits]")
 }

@@ -7,12 +7,13 @@ use monitor_common::{
     maps::{GENERATIONS, Process, process_id},
     records::Header,
 };
+use sandwatch_core::model::Reading;
 use sandwatch_linux::{
     kernel::{Key, SandboxMaps, cgroups},
-    sensor::{Reading, Running, Subject},
+    sensor::{Running, Subject},
 };
 
-use crate::pipeline::{watch::Edges, watched::Watched};
+use crate::pipeline::sandbox::Sandbox;
 
 /// Tells the kernel of the cgroup's processes, and gives them, parents first. That makes it report them.
 pub fn seed(maps: &mut SandboxMaps, key: Key, cgroup: &Path) -> Vec<(Process, Running)> {
@@ -45,50 +46,40 @@ fn subject(process: &Process, time: u64) -> Subject {
     Subject(Header { time, process: id, parent, lineage, sandbox, pid, ..Header::zeroed() })
 }
 
-impl Watched {
-    /// Feeds what the sensors would have said of these processes.
-    pub(super) fn adopt(&mut self, edges: &mut Edges, processes: Vec<(Process, Running)>) {
-        // The harnesses, and all below them.
-        let mut placed = HashSet::new();
-        for (process, Running { start, exe, exec, env, .. }) in processes {
-            for reading in [Reading::NewNetwork, Reading::Began, Reading::Exec { exe, exec, env }] {
-                self.take_reading(edges, subject(&process, start), reading);
-            }
-            self.look_for_logs(edges, &process, start, &mut placed);
+/// Feeds what the sensors would have said of these processes.
+pub fn feed(sandbox: &mut Sandbox, processes: Vec<(Process, Running)>) {
+    let mut placed = HashSet::new();
+    for (process, Running { start, exe, exec, env, .. }) in processes {
+        for reading in [Reading::NewNetwork, Reading::Began, Reading::Exec { exe, exec, env }] {
+            sandbox.take_reading(subject(&process, start), reading);
         }
+        look_for_logs(sandbox, &process, start, &mut placed);
     }
+}
 
-    /// For logs that were opened before the selector named them.
-    pub(super) fn find_harnesses(&mut self, edges: &mut Edges) {
-        let mut placed = HashSet::new();
-        for (process, running) in seed(&mut edges.maps, self.key, &self.cgroup) {
-            self.look_for_logs(edges, &process, running.start, &mut placed);
-        }
+/// For logs that were opened before the selector named them.
+pub fn find_harnesses(sandbox: &mut Sandbox) {
+    let (enforcement, mut placed) = (&sandbox.enforcement, HashSet::new());
+    for (process, running) in
+        enforcement.with_maps(|maps| seed(maps, enforcement.key(), &enforcement.cgroup))
+    {
+        look_for_logs(sandbox, &process, running.start, &mut placed);
     }
+}
 
-    fn look_for_logs(
-        &mut self,
-        edges: &mut Edges,
-        process: &Process,
-        time: u64,
-        placed: &mut HashSet<u64>,
-    ) {
-        if process.lineage != 0 || placed.contains(&process.parent) {
+/// `placed` gathers the harnesses, and all processes below them.
+fn look_for_logs(sandbox: &mut Sandbox, process: &Process, time: u64, placed: &mut HashSet<u64>) {
+    if process.lineage != 0 || placed.contains(&process.parent) {
+        placed.insert(process.id);
+        return;
+    }
+    if process.is_harness != 0 {
+        placed.insert(process.id);
+    }
+    for (path, inode, size) in sandbox.observer.calls.open_logs(process.pid) {
+        if sandbox.enforcement.with_maps(|maps| maps.mark_harness(*process)).is_ok() {
             placed.insert(process.id);
-            return;
-        }
-        if process.is_harness != 0 {
-            placed.insert(process.id);
-        }
-        for (path, inode, size) in self.calls.open_logs(process.pid) {
-            if edges.maps.mark_harness(*process).is_ok() {
-                placed.insert(process.id);
-                self.take_reading(
-                    edges,
-                    subject(process, time),
-                    Reading::Log { path, inode, size },
-                );
-            }
+            sandbox.take_reading(subject(process, time), Reading::Log { path, inode, size });
         }
     }
 }

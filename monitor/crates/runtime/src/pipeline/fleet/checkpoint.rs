@@ -7,13 +7,19 @@ use std::{
 
 use anyhow::Result;
 use sandwatch_core::model::{Output, SandboxInfo, Time};
+use sandwatch_core::secrets::Trail;
+use sandwatch_history::store::Store;
+use sandwatch_linux::sensor::Clock;
 use sandwatch_linux::{egress::Saved, kernel::Key, sensor};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::pipeline::{
-    watch::{Edges, Sandboxes, Watch},
-    watched::{Notes, Watched},
+    dataplane::Handle,
+    destinations::Destinations,
+    event_loop::EventLoop,
+    sandbox::{Bookmark, Sandbox, SandboxFactory},
+    sandboxes::Sandboxes,
 };
 
 const VERSION: u32 = 1;
@@ -50,8 +56,41 @@ pub struct Checkpoint {
     pub is_last: bool,
 }
 
-fn name_of_maps(edges: &Edges) -> String {
-    blake3::hash(&edges.secret).to_hex()[..16].into()
+/// What a restart keeps of a sandbox's parts outside the core.
+#[derive(Serialize, Deserialize)]
+pub struct Notes {
+    taken: u64,
+    reported_lost: u64,
+    folders: Option<(String, String)>,
+    unprotected: Option<String>,
+    is_identified: bool,
+    #[serde(default)]
+    shared: Bookmark,
+    #[serde(default)]
+    secrets: Trail,
+}
+
+impl Notes {
+    fn of(sandbox: &Sandbox) -> Self {
+        Self {
+            taken: sandbox.intake.taken,
+            reported_lost: sandbox.intake.reported_lost,
+            folders: sandbox.observer.folders.clone(),
+            unprotected: sandbox.enforcement.unprotected.clone(),
+            is_identified: sandbox.is_identified,
+            shared: sandbox.history.bookmark,
+            secrets: sandbox.observer.secrets.trail.clone(),
+        }
+    }
+
+    pub fn restore(self, sandbox: &mut Sandbox) {
+        let Self { taken, reported_lost, folders, unprotected, is_identified, shared, secrets } =
+            self;
+        (sandbox.intake.taken, sandbox.intake.reported_lost) = (taken, reported_lost);
+        (sandbox.observer.folders, sandbox.observer.secrets.trail) = (folders, secrets);
+        (sandbox.enforcement.unprotected, sandbox.is_identified) = (unprotected, is_identified);
+        sandbox.history.bookmark = shared;
+    }
 }
 
 /// Moves every time in a saved state, each of which is a string in one exact form.
@@ -81,79 +120,104 @@ impl Checkpoint {
     }
 }
 
-/// Takes those that have waited longest first.
-pub fn take_due(edges: &Edges, sandboxes: &mut Sandboxes) {
-    let now = edges.clock.now();
-    let awake = sandboxes.awake().into_iter().filter_map(|key| sandboxes.get(key));
-    let changed: Vec<_> = awake.filter(|it| it.has_changed).collect();
-    let crowd = u32::try_from(changed.len()).unwrap_or(u32::MAX);
-    let due =
-        changed.iter().filter(|it| now >= it.next_checkpoint && it.intake.waits_for().is_none());
-    let mut due: Vec<_> = due.map(|it| (it.next_checkpoint, it.key)).collect();
-    due.sort_unstable();
-    for (_, key) in due.into_iter().take_while(|_| edges.clock.now() < now + LONGEST_TURN) {
-        if let Some(sandbox) = sandboxes.get_mut(key) {
-            sandbox.checkpoint(edges, false, crowd);
-        }
-    }
+pub struct Checkpoints {
+    store: Option<Store>,
+    clock: Handle<Clock>,
+    /// Names the pinned maps that they go with.
+    maps: String,
+    /// For each sandbox: the core's revision at its last checkpoint, and when the next may be taken.
+    taken: HashMap<Key, (u64, Time)>,
 }
 
-impl Watched {
+impl Checkpoints {
+    pub fn new(factory: &SandboxFactory) -> Self {
+        let (store, maps) = (
+            factory.out.borrow().store.clone(),
+            blake3::hash(&factory.secret).to_hex()[..16].into(),
+        );
+        Self { store, clock: factory.clock.clone(), maps, taken: HashMap::new() }
+    }
+
+    /// Whether a sandbox's engine has had input since its last checkpoint.
+    pub fn is_owed(&self, sandbox: &Sandbox) -> bool {
+        let last = self.taken.get(&sandbox.enforcement.key());
+        self.store.is_some()
+            && last.is_none_or(|(revision, _)| *revision != sandbox.state.revision())
+    }
+
+    pub fn forget(&mut self, key: Key) {
+        self.taken.remove(&key);
+    }
+
+    /// Takes those that have waited longest first.
+    pub fn take_due(&mut self, sandboxes: &Sandboxes) {
+        let now = self.clock.borrow().now();
+        let awake = sandboxes.awake().into_iter().filter_map(|key| sandboxes.get(key));
+        let next =
+            |it: &Sandbox| self.taken.get(&it.enforcement.key()).map(|it| it.1).unwrap_or_default();
+        let mut owed: Vec<_> =
+            awake.filter(|it| self.is_owed(it)).map(|it| (next(it), it)).collect();
+        let crowd = u32::try_from(owed.len()).unwrap_or(u32::MAX);
+        owed.retain(|(next, it)| now >= *next && it.intake.waits_for().is_none());
+        owed.sort_unstable_by_key(|(next, _)| *next);
+        for (_, sandbox) in owed.into_iter().take_while(|(_, it)| it.now() < now + LONGEST_TURN) {
+            self.take(sandbox, false, crowd);
+        }
+    }
+
     /// `crowd` is how many sandboxes need one.
-    pub(super) fn checkpoint(&mut self, edges: &Edges, is_last: bool, crowd: u32) {
-        let Some(store) = &edges.out.store else { return };
-        let began = Instant::now();
+    pub fn take(&mut self, sandbox: &Sandbox, is_last: bool, crowd: u32) {
+        let Some(store) = &self.store else { return };
+        let (began, engine, redactor) =
+            (Instant::now(), sandbox.state.engine(), sandbox.state.redactor());
         let checkpoint = Checkpoint {
             version: VERSION,
-            maps: name_of_maps(edges),
-            boot: Some(edges.clock.boot()),
-            key: self.key,
-            info: self.info().clone(),
-            notes: self.notes.clone(),
-            remembered: self.redactor.remembered().clone(),
-            engine: if is_last {
-                self.flow.engine.last_checkpoint()
-            } else {
-                self.flow.engine.checkpoint()
-            },
-            calls: self.calls.checkpoint(),
-            host_logs: self.host_logs.checkpoint(),
-            gate: self.gate.save(|name| self.redactor.leaves_name(name)),
+            maps: self.maps.clone(),
+            boot: Some(self.clock.borrow().boot()),
+            key: sandbox.enforcement.key(),
+            info: sandbox.info().clone(),
+            notes: Notes::of(sandbox),
+            remembered: redactor.remembered().clone(),
+            engine: if is_last { engine.last_checkpoint() } else { engine.checkpoint() },
+            calls: sandbox.observer.calls.checkpoint(),
+            host_logs: sandbox.observer.host_logs.checkpoint(),
+            gate: sandbox.enforcement.gate.save(|name| redactor.leaves_name(name)),
             is_last,
         };
         store.checkpoint(&checkpoint.info.id, serde_json::to_vec(&checkpoint).ok());
-        self.has_changed = false;
         let took = began.elapsed();
         let in_crowd = (took * CROWD_SHARE).saturating_mul(crowd).min(CROWDED);
-        self.next_checkpoint = edges.clock.now() + EVERY.max(took * TIME_SHARE).max(in_crowd);
+        let next = sandbox.now() + EVERY.max(took * TIME_SHARE).max(in_crowd);
+        self.taken.insert(checkpoint.key, (sandbox.state.revision(), next));
     }
-}
 
-/// Those that go with the maps. The sandboxes of the others ended with a boot or a release.
-pub fn recall(edges: &mut Edges) -> Result<Vec<Checkpoint>> {
-    let Some(store) = edges.out.store.clone() else { return Ok(Vec::new()) };
-    let mut usable = Vec::new();
-    for (id, bytes) in store.checkpoints()? {
-        match serde_json::from_slice::<Checkpoint>(&bytes) {
-            Ok(it) if it.version == VERSION && it.maps == name_of_maps(edges) => {
-                usable.push(it.on_clock_of(edges.clock.boot()));
-                continue;
+    /// Those that go with the maps. The sandboxes of the others ended with a boot or a release.
+    pub fn recall(&self, out: &mut Destinations) -> Result<Vec<Checkpoint>> {
+        let Some(store) = &self.store else { return Ok(Vec::new()) };
+        let (mut usable, clock) = (Vec::new(), self.clock.borrow());
+        for (id, bytes) in store.checkpoints()? {
+            match serde_json::from_slice::<Checkpoint>(&bytes) {
+                Ok(it) if it.version == VERSION && it.maps == self.maps => {
+                    usable.push(it.on_clock_of(clock.boot()));
+                    continue;
+                }
+                Ok(it) => out.write(&it.info, &Output::Ended(clock.now())),
+                // If its sandbox still runs, that is adopted, and all that it has sent counts as lost.
+                Err(error) => tracing::warn!("can't resume the sandbox {id}: {error}"),
             }
-            Ok(it) => edges.out.write(&it.info, &Output::Ended(edges.clock.now())),
-            // If its sandbox still runs, that is adopted, and all that it has sent counts as lost.
-            Err(error) => tracing::warn!("can't resume the sandbox {id}: {error}"),
+            store.checkpoint(&id, None);
         }
-        store.checkpoint(&id, None);
+        Ok(usable)
     }
-    Ok(usable)
 }
 
 /// Moves the ring's records to the backlog, and gives for each sandbox how many it had sent before those. What no
 /// checkpoint accounts for of these was read by a daemon that died.
-pub fn sent_before_backlog(watch: &mut Watch) -> HashMap<Key, u64> {
-    let Watch { edges, ring, backlog, .. } = watch;
-    let sent = |key| Some((key, (edges.maps.counters(key)?.sent, edges.clock.now())));
-    let mut sent: HashMap<_, _> = edges.maps.keys().into_iter().filter_map(sent).collect();
+pub fn sent_before_backlog(events: &mut EventLoop) -> HashMap<Key, u64> {
+    let EventLoop { dataplane, factory, ring, backlog, .. } = events;
+    let (maps, clock) = (&dataplane.borrow().maps, &factory.clock.borrow());
+    let sent = |key| Some((key, (maps.counters(key)?.sent, clock.now())));
+    let mut sent: HashMap<_, _> = maps.keys().into_iter().filter_map(sent).collect();
     // A record is counted once it is on the ring, so all of those are within these bytes.
     let mut left = ring.unread();
     while left > 0
@@ -161,7 +225,7 @@ pub fn sent_before_backlog(watch: &mut Watch) -> HashMap<Key, u64> {
     {
         if let Some(subject) = sensor::counted_subject(&record)
             && let Some((count, time)) = sent.get_mut(&subject.0.sandbox)
-            && subject.time(&edges.clock) <= *time
+            && subject.time(clock) <= *time
         {
             *count = count.saturating_sub(1);
         }

@@ -13,18 +13,16 @@ use sandwatch_core::model::Input;
 use sandwatch_export::Deliveries;
 use sandwatch_linux::kernel::{Hold, Wishes, pins};
 
-use super::{Fleet, Plan, checkpoint};
+use super::{Enrolment, Fleet, Plan, checkpoint};
 use crate::{
     control::{self, Server, remote::Remote},
     pipeline::{
-        Outputs,
-        destinations::Destinations,
-        watch::{Edges, Sandboxes, Watch},
+        Outputs, destinations::Destinations, event_loop::EventLoop, posts, sandboxes::Sandboxes,
     },
 };
 
 pub struct Daemon {
-    watch: Watch,
+    events: EventLoop,
     deliveries: Deliveries,
     remote: Option<Remote>,
 }
@@ -51,48 +49,63 @@ impl Daemon {
         out.add("sinks", deliveries.clone());
         let name = control::daemon_name(&config.state_dir);
         let wishes = Wishes { files: config.file_sensor, has_jail: false };
-        let mut watch = Watch::start(Hold::Daemon(pins::of_daemon(&name)?), wishes, out)?;
-        let saved = checkpoint::recall(&mut watch.edges)?;
-        let mut fleet = Fleet { hierarchy, node, own, ..Fleet::default() };
-        fleet.select_by(&mut watch.edges, plan)?;
-        fleet.sent = checkpoint::sent_before_backlog(&mut watch);
-
-        let Watch { edges, sandboxes, .. } = &mut watch;
+        let mut events = EventLoop::start(Hold::Daemon(pins::of_daemon(&name)?), wishes, out)?;
+        let enrolment = Enrolment::new(&events.dataplane, &events.factory, hierarchy, node);
+        let saved = enrolment.checkpoints.recall(&mut events.factory.out.borrow_mut())?;
+        let mut fleet =
+            Fleet::new(enrolment, events.dataplane.clone(), events.factory.clone(), own);
+        fleet.select_by(plan)?;
+        fleet.enrolment.sent = checkpoint::sent_before_backlog(&mut events);
         for checkpoint in saved {
-            sandboxes.insert(fleet.resume(edges, checkpoint));
+            // A sandbox that is no longer selected is let go by the survey that follows.
+            let profile = fleet.choose(&checkpoint.info.cgroup, &checkpoint.info.workload);
+            events
+                .sandboxes
+                .insert(fleet.enrolment.resume(checkpoint, &profile.unwrap_or_default()));
         }
         // Before the backlog, whose records would otherwise find no sandbox.
-        fleet.survey(edges, sandboxes);
-        watch.fleet = Some(fleet);
-        watch.control = Some(Server::start(&name)?);
-        let mut daemon = Self { watch, deliveries, remote };
-        daemon.watch.catch_up();
-        let (fleet, edges, sandboxes) = daemon.parts();
-        fleet.sent.clear();
-        fleet.tidy(edges, sandboxes);
-        edges.egress.disinherit();
-        edges.out.metrics.iter().for_each(|metrics| metrics.config_loaded(true));
-        daemon.watch.report_health(Duration::ZERO);
+        fleet.survey(&mut events.sandboxes);
+        events.fleet = Some(fleet);
+        events.control = Some(Server::start(&name)?);
+        let mut daemon = Self { events, deliveries, remote };
+        daemon.events.catch_up();
+        let (fleet, sandboxes) = daemon.parts();
+        fleet.enrolment.sent.clear();
+        fleet.tidy(sandboxes);
+        daemon.events.dataplane.borrow_mut().egress.disinherit();
+        daemon.note_config(true);
+        daemon.events.report_health(Duration::ZERO);
         Ok(daemon)
     }
 
-    fn parts(&mut self) -> (&mut Fleet, &mut Edges, &mut Sandboxes) {
-        let Watch { fleet, edges, sandboxes, .. } = &mut self.watch;
-        (fleet.get_or_insert_default(), edges, sandboxes)
+    fn parts(&mut self) -> (&mut Fleet, &mut Sandboxes) {
+        let EventLoop { fleet, sandboxes, .. } = &mut self.events;
+        (fleet.as_mut().expect("a daemon has a fleet from its start"), sandboxes)
+    }
+
+    fn note_config(&self, is_loaded: bool) {
+        self.events.factory.out.borrow().metrics.iter().for_each(|it| it.config_loaded(is_loaded));
     }
 
     pub fn sandbox_count(&self) -> usize {
-        self.watch.sandboxes.len()
+        self.events.sandboxes.len()
     }
 
     /// Works until one of `wake` is readable, and gives its index.
     pub fn until(&mut self, wake: &[BorrowedFd]) -> Result<usize> {
-        let Some(remote) = &self.remote else { return self.watch.until(wake) };
+        let Some(remote) = &self.remote else { return self.events.until(wake) };
         let all: Vec<_> = wake.iter().copied().chain([remote.as_fd()]).collect();
         loop {
-            match self.watch.until(&all)? {
+            match self.events.until(&all)? {
                 index if index < wake.len() => return Ok(index),
-                _ => self.watch.answer_posts(remote.take()),
+                _ => {
+                    let posts = remote.take();
+                    // A sandbox may have only just been made, and a result must come after its call's effects.
+                    self.events.catch_up();
+                    for post in posts {
+                        posts::answer_outside(post, &mut self.events.sandboxes);
+                    }
+                }
             }
         }
     }
@@ -101,43 +114,41 @@ impl Daemon {
     pub fn reload(&mut self, next: Result<(&Plan, [Option<File>; 2])>) -> Result<()> {
         let loaded = next.and_then(|(plan, [events, alerts])| {
             Deliveries::check(&plan.config.sinks)?;
-            let (fleet, edges, _) = self.parts();
-            fleet.select_by(edges, plan)?;
-            edges.out.set_files(events, alerts);
-            edges.out.store.iter().for_each(|store| store.set_retention(plan.config.retention));
-            // Some may have been made by the old patterns.
-            self.watch.catch_up();
-            let (fleet, edges, sandboxes) = self.parts();
-            fleet.survey(edges, sandboxes);
+            self.parts().0.select_by(plan)?;
+            let out = &self.events.factory.out;
+            out.borrow_mut().set_files(events, alerts);
+            out.borrow().store.iter().for_each(|store| store.set_retention(plan.config.retention));
+            // Some sandboxes may have been made by the old patterns.
+            self.events.catch_up();
+            let (fleet, sandboxes) = self.parts();
+            fleet.survey(sandboxes);
             self.deliveries.reconfigure(&plan.config.sinks)
         });
-        let (fleet, edges, sandboxes) = self.parts();
-        fleet.tidy(edges, sandboxes);
+        let (fleet, sandboxes) = self.parts();
+        fleet.tidy(sandboxes);
         if let Err(error) = &loaded {
-            let input =
-                Input::Reload { time: edges.clock.now(), error: Some(format!("{error:#}")) };
             for sandbox in sandboxes.values_mut() {
-                sandbox.feed(edges, [input.clone()]);
+                sandbox.feed([Input::Reload {
+                    time: sandbox.now(),
+                    error: Some(format!("{error:#}")),
+                }]);
             }
         }
-        edges.out.metrics.iter().for_each(|metrics| metrics.config_loaded(loaded.is_ok()));
-        edges.out.flush();
+        self.note_config(loaded.is_ok());
+        self.events.flush();
         loaded
     }
 
     /// Leaves all as the next daemon needs it. The sandboxes stay policed.
     pub fn finish(mut self) {
-        let now = self.watch.catch_up();
-        let (fleet, edges, sandboxes) = self.parts();
-        fleet.ending.wait_until_only(edges, 0);
+        let now = self.events.catch_up();
+        let (fleet, sandboxes) = self.parts();
+        fleet.enrolment.ending.wait_until_only(0);
         for sandbox in sandboxes.values_mut() {
-            sandbox.tick(edges, now);
-            sandbox.feed_rounds(edges, None);
-            sandbox.end_holds(edges, "the monitor stopped while it waited for approval");
-            sandbox.submit_shared(edges);
-            sandbox.checkpoint(edges, true, 1);
+            sandbox.suspend(now);
+            fleet.enrolment.checkpoints.take(sandbox, true, 1);
         }
-        edges.out.flush();
+        self.events.flush();
         self.deliveries.finish();
     }
 }

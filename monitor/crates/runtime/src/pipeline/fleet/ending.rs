@@ -1,55 +1,51 @@
 //! Sandboxes that are gone, and wait for the history's last word on what they read while the others are served.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, time::Duration};
 
-use crate::pipeline::{watch::Edges, watched::Watched};
+use crate::pipeline::sandbox::Sandbox;
 
 /// Past this many, the loop waits for the oldest.
-const MOST: usize = 256;
+const MAX_ENDING: usize = 256;
+/// How long the loop may stand still for one, if it must. It has other sandboxes to serve.
+const MAX_WAIT: Duration = Duration::from_secs(1);
 
 /// Oldest first.
 #[derive(Default)]
-pub struct Ending(VecDeque<Box<Watched>>);
+pub struct Ending(VecDeque<Box<Sandbox>>);
 
-fn close(edges: &mut Edges, sandbox: &mut Watched) {
-    sandbox.announce_end(edges);
-    edges.egress.dismiss(&mut sandbox.gate);
-    if let Some(store) = &edges.out.store {
+/// False if the sandbox still waits, which it does only with no `max_wait`.
+fn close(sandbox: &mut Sandbox, max_wait: Option<Duration>) -> bool {
+    if !sandbox.close(max_wait) {
+        return false;
+    }
+    sandbox.enforcement.dismiss();
+    if let Some(store) = &sandbox.history.store {
         store.checkpoint(&sandbox.info().id, None);
     }
     tracing::info!("no longer watching {:?}", sandbox.info().name);
+    true
 }
 
 impl Ending {
-    pub fn add(&mut self, edges: &mut Edges, mut sandbox: Box<Watched>) {
+    pub fn add(&mut self, mut sandbox: Box<Sandbox>) {
         // A cgroup that runs on may be selected again, and its key must be free by then.
-        let must_wait = sandbox.exists();
-        if sandbox.end_shared(edges, must_wait) {
-            return close(edges, &mut sandbox);
+        let max_wait = sandbox.enforcement.exists().then_some(MAX_WAIT);
+        if !close(&mut sandbox, max_wait) {
+            self.0.push_back(sandbox);
         }
-        self.0.push_back(sandbox);
-        if self.0.len() > MOST {
-            self.tend(edges);
-            self.wait_until_only(edges, MOST);
+        if self.0.len() > MAX_ENDING {
+            self.tend();
+            self.wait_until_only(MAX_ENDING);
         }
     }
 
-    pub fn tend(&mut self, edges: &mut Edges) {
-        self.0.retain_mut(|sandbox| {
-            let is_over = sandbox.end_shared(edges, false);
-            if is_over {
-                close(edges, sandbox);
-            }
-            !is_over
-        });
+    pub fn tend(&mut self) {
+        self.0.retain_mut(|sandbox| !close(sandbox, None));
     }
 
-    pub fn wait_until_only(&mut self, edges: &mut Edges, count: usize) {
-        while self.0.len() > count
-            && let Some(mut sandbox) = self.0.pop_front()
-        {
-            sandbox.end_shared(edges, true);
-            close(edges, &mut sandbox);
+    pub fn wait_until_only(&mut self, count: usize) {
+        for mut sandbox in self.0.drain(..self.0.len().saturating_sub(count)) {
+            close(&mut sandbox, Some(MAX_WAIT));
         }
     }
 }

@@ -14,7 +14,7 @@ use sandwatch_core::{
 };
 use sandwatch_harness::SPECS;
 
-use crate::pipeline::{watch::Edges, watched::Terms};
+use crate::pipeline::{dataplane::Dataplane, sandbox::EnforcedPolicy};
 
 /// Cgroups' keys stay below this.
 const SHARED_LOGS: u32 = 1 << 31;
@@ -30,11 +30,11 @@ pub struct Plan {
 #[derive(Clone, Default)]
 pub struct Profile {
     pub selector: Selector,
-    pub terms: Terms,
+    pub policy: EnforcedPolicy,
 }
 
 impl Plan {
-    pub(super) fn stage(&self, edges: &mut Edges) -> Result<Vec<Profile>> {
+    pub(super) fn stage(&self, dataplane: &mut Dataplane) -> Result<Vec<Profile>> {
         let stage = |(selector, source): (&Selector, &Option<PolicySource>)| {
             let policy =
                 source.as_ref().map(|it| Policy::parse(it, SPECS)).transpose()?.map(Arc::new);
@@ -44,15 +44,15 @@ impl Plan {
             for (path, is_folder) in
                 selector.tool_logs.iter().flat_map(|it| [(it, false), (it, true)])
             {
-                edges.maps.add_log(logs, path, is_folder)?;
+                dataplane.maps.add_log(logs, path, is_folder)?;
             }
-            let terms = Terms {
-                rules: edges.egress.stage(policy)?,
+            let policy = EnforcedPolicy {
+                rules: dataplane.egress.stage(policy)?,
                 source: source.clone(),
                 logs,
                 pod: None,
             };
-            Ok(Profile { selector: selector.clone(), terms })
+            Ok(Profile { selector: selector.clone(), policy })
         };
         self.config.sandboxes.iter().zip(&self.policies).map(stage).collect()
     }

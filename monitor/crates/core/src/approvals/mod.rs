@@ -1,0 +1,340 @@
+//! Answers the calls that are posted before they run, and keeps those that wait for a person.
+
+pub mod activity;
+mod context;
+mod pending;
+mod posted;
+
+use std::{collections::VecDeque, time::Duration};
+
+use activity::SessionActivity;
+pub(crate) use context::{Context, Decisions};
+pub use pending::{Answer, PendingCall};
+pub use posted::{Details, PostedCall, Ticket, Told};
+use serde_json::Value;
+
+use crate::{
+    model::{
+        Event, HoldRequest, Intent, Leave, Note, Ruling, Scope, SessionId, Standing, Time, Via,
+    },
+    policy::Mode,
+    state::Effect,
+};
+
+const MAX_REQUESTS: usize = 32;
+/// Of a call's arguments, as JSON. Nobody can vouch for more.
+const MAX_INPUT_BYTES: usize = 512 << 10;
+const MAX_REMEMBERED: usize = 1024;
+/// A request goes out without the earlier runs if the history takes longer.
+const HISTORY_TIMEOUT: Duration = Duration::from_secs(3);
+/// Who is recorded as deciding when the harness asks its own user.
+const HARNESS_PROMPT: &str = "the harness's prompt";
+
+/// A call that waits for a person.
+struct Request {
+    id: String,
+    posted: PostedCall,
+    ruling: Ruling,
+    session: SessionId,
+    expires: Time,
+    has_hung_up: bool,
+    stage: Stage,
+}
+
+enum Stage {
+    /// The history is being searched for earlier runs, until this time.
+    Searching(Time),
+    Found(String),
+    /// A person can see it, with what this session and earlier ones have done.
+    Open {
+        so_far: String,
+        earlier: String,
+    },
+}
+
+pub(crate) struct Approvals {
+    /// Makes the ids of requests unguessable.
+    secret: [u8; 32],
+    requests: Vec<Request>,
+    requests_made: u64,
+    activity: SessionActivity,
+    /// The calls that are approved for their session, each with who approved it. Latest first.
+    for_session: VecDeque<(blake3::Hash, String)>,
+    /// The arguments of calls that were approved at their hook, and may yet come through an MCP proxy.
+    passed_hook: VecDeque<blake3::Hash>,
+}
+
+fn hash(mut value: Value) -> blake3::Hash {
+    value.sort_all_objects();
+    blake3::hash(value.to_string().as_bytes())
+}
+
+fn remember<T>(list: &mut VecDeque<T>, item: T) {
+    list.push_front(item);
+    list.truncate(MAX_REMEMBERED);
+}
+
+/// Equal for the calls that one approval for the session covers.
+fn identity(
+    PostedCall { call, details, .. }: &PostedCall,
+    ruling: &Ruling,
+    session: &SessionId,
+) -> blake3::Hash {
+    let mut input = details.input.clone();
+    if let (Intent::Run(_), Some(fields)) = (&call.intent, input.as_object_mut()) {
+        // The model words it anew each time, and it changes nothing.
+        fields.remove("description");
+    }
+    hash(serde_json::json!([session, call.tool, input, details.cwd, ruling.egress]))
+}
+
+impl Request {
+    /// Why it can wait no longer.
+    fn lapse(&self, is_isolated: bool, context: &Context) -> Option<&'static str> {
+        let call = &self.posted.call;
+        if self.has_hung_up || context.engine.open_in(&call.id, &call.session, call.via).is_none() {
+            Some("the harness stopped waiting for approval")
+        } else if is_isolated {
+            Some("it needs approval, and the sandbox is isolated")
+        } else {
+            (context.now >= self.expires)
+                .then_some("it needs approval, and nobody gave that in time")
+        }
+    }
+
+    fn refuse(self, reason: &str, by: Option<String>, context: &mut Context) {
+        let ruling = Ruling { reason: reason.into(), ..self.ruling };
+        context.deny(&self.posted, ruling, by, self.has_hung_up);
+    }
+
+    fn pending(&self, sandbox: &str) -> Option<PendingCall> {
+        let Stage::Open { so_far, earlier } = &self.stage else { return None };
+        let PostedCall { call, details, .. } = &self.posted;
+        Some(PendingCall {
+            id: self.id.clone(),
+            sandbox: sandbox.into(),
+            session: self.session.clone(),
+            expires: self.expires,
+            tool: call.tool.clone(),
+            input: details.input.clone(),
+            cwd: details.cwd.clone(),
+            reason: self.ruling.reason.clone(),
+            egress: self.ruling.egress.clone(),
+            so_far: so_far.clone(),
+            earlier: earlier.clone(),
+        })
+    }
+}
+
+impl Approvals {
+    pub fn new(secret: [u8; 32]) -> Self {
+        let (requests, activity, for_session, passed_hook) = Default::default();
+        Self { secret, requests, requests_made: 0, activity, for_session, passed_hook }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.requests.is_empty()
+    }
+
+    pub fn has_request(&self, id: &str) -> bool {
+        self.requests.iter().any(|it| it.id == id)
+    }
+
+    pub fn pending(&self, sandbox: &str) -> impl Iterator<Item = PendingCall> {
+        self.requests.iter().filter_map(move |it| it.pending(sandbox))
+    }
+
+    pub fn note(&mut self, event: &Event) {
+        self.activity.note(event);
+    }
+
+    /// For a call that the engine has just been given. `ruling` is what the policy says of it.
+    pub fn posted(&mut self, posted: &PostedCall, ruling: Ruling, context: &mut Context) {
+        let call = &posted.call;
+        let known = context.engine.permit_of(&call.id, &call.session, call.via);
+        if ruling == Ruling::FREE && known.is_none() {
+            return context.reply(posted, Told::Go);
+        }
+        let standing = known.and_then(|it| it.standing);
+        // The hook of an MCP call gave up, and the harness went ahead.
+        let was_refused =
+            call.via == Via::Mcp && matches!(standing, Some(Standing::Held | Standing::Denied));
+        let is_audit = context.engine.policy().mode() == Mode::Audit;
+        if is_audit || ruling.action == Leave::Allow && !was_refused {
+            context.decide(call, ruling.action.unenforced(), ruling, Note::default());
+            context.reply(posted, Told::Go);
+        } else if was_refused {
+            context.reply(posted, Told::refusal("its hook was not told to let it run"));
+        } else if ruling.action == Leave::Deny {
+            context.deny(posted, ruling, None, false);
+        } else if call.via == Via::Mcp
+            && standing == Some(Standing::Allowed)
+            && self.has_passed_hook(posted)
+        {
+            context.reply(posted, Told::Go);
+        } else if let Err(reason) = self.ask(posted, &ruling, context) {
+            context.deny(posted, Ruling { reason: reason.into(), ..ruling }, None, false);
+        }
+    }
+
+    /// An approval at the hook lets the call through the proxy once.
+    fn has_passed_hook(&mut self, posted: &PostedCall) -> bool {
+        let arguments = hash(posted.details.input.clone());
+        let at = self.passed_hook.iter().position(|it| *it == arguments);
+        at.and_then(|at| self.passed_hook.remove(at)).is_some()
+    }
+
+    /// The error is why no person can be asked.
+    fn ask(
+        &mut self,
+        posted: &PostedCall,
+        ruling: &Ruling,
+        context: &mut Context,
+    ) -> Result<(), &'static str> {
+        let call = &posted.call;
+        let session = context.engine.open_in(&call.id, &call.session, call.via);
+        let session = session.ok_or("a call with its id has already ended")?;
+        let identity = identity(posted, ruling, &session);
+        if let Some((_, by)) = self.for_session.iter().find(|(it, _)| *it == identity) {
+            self.allow(posted, ruling.clone(), by.clone(), Scope::Session, context);
+            return Ok(());
+        }
+        if self.requests.len() >= MAX_REQUESTS {
+            return Err("too many calls are waiting for approval");
+        }
+        if posted.details.input.to_string().len() > MAX_INPUT_BYTES {
+            return Err("it needs approval, and is too large to show");
+        }
+        self.requests_made += 1;
+        let seed = format!(
+            "request {} {} {}",
+            context.engine.sandbox().id,
+            context.now.0,
+            self.requests_made
+        );
+        let id = blake3::keyed_hash(&self.secret, seed.as_bytes()).to_hex()[..8].to_owned();
+        context.decide(call, Standing::Held, ruling.clone(), Note::default());
+        let (tool, program) = (call.tool.clone(), activity::program(call));
+        context.decided.effects.push(Effect::FindEarlierRuns {
+            request: id.clone(),
+            tool,
+            program,
+        });
+        self.requests.push(Request {
+            id,
+            posted: posted.clone(),
+            ruling: ruling.clone(),
+            session,
+            expires: context.now + context.engine.policy().approvals().timeout,
+            has_hung_up: false,
+            stage: Stage::Searching(context.now + HISTORY_TIMEOUT),
+        });
+        Ok(())
+    }
+
+    fn allow(
+        &mut self,
+        posted: &PostedCall,
+        ruling: Ruling,
+        by: String,
+        scope: Scope,
+        context: &mut Context,
+    ) {
+        let note = Note { by: Some(by), scope: Some(scope), request: None };
+        context.decide(&posted.call, Standing::Allowed, ruling, note);
+        self.let_go(posted, Told::Go, context);
+    }
+
+    fn let_go(&mut self, posted: &PostedCall, told: Told, context: &mut Context) {
+        if posted.call.via == Via::Hook && posted.call.intent == Intent::Unknown {
+            remember(&mut self.passed_hook, hash(posted.details.input.clone()));
+        }
+        context.reply(posted, told);
+    }
+
+    pub fn hung_up(&mut self, ticket: Ticket) {
+        self.requests.iter_mut().for_each(|it| it.has_hung_up |= it.posted.ticket == ticket);
+    }
+
+    pub fn found(&mut self, id: &str, earlier: String) {
+        let is_it = |it: &&mut Request| it.id == id && matches!(it.stage, Stage::Searching(_));
+        if let Some(request) = self.requests.iter_mut().find(is_it) {
+            request.stage = Stage::Found(earlier);
+        }
+    }
+
+    /// Opens the requests whose search is over, and refuses those that have lapsed.
+    pub fn tend(&mut self, is_isolated: bool, context: &mut Context) {
+        for request in std::mem::take(&mut self.requests) {
+            match (request.lapse(is_isolated, context), &request.stage) {
+                (Some(reason), _) => request.refuse(reason, None, context),
+                (None, Stage::Found(earlier)) => self.open(earlier.clone(), request, context),
+                (None, Stage::Searching(due)) if context.now >= *due => {
+                    self.open(activity::HISTORY_TOO_SLOW.into(), request, context);
+                }
+                (None, _) => self.requests.push(request),
+            }
+        }
+    }
+
+    fn open(&mut self, earlier: String, mut request: Request, context: &mut Context) {
+        request.stage = Stage::Open { so_far: self.activity.of(&request.session), earlier };
+        let Some(pending) = request.pending(&context.engine.sandbox().name) else { return };
+        let (posted, ruling) = (&request.posted, request.ruling.clone());
+        if posted.details.can_prompt && context.engine.policy().approvals().prompt {
+            let note = Note { by: Some(HARNESS_PROMPT.into()), ..Note::default() };
+            context.decide(&posted.call, Standing::Prompted, ruling, note);
+            let question = format!("sandwatch asks you about this call.\n{}", pending.facts());
+            return self.let_go(posted, Told::Ask(question), context);
+        }
+        let PendingCall { id, expires, tool, so_far, earlier, .. } = pending;
+        context.decided.effects.push(Effect::Notify { request: id.clone(), tool });
+        let (subject, partial) = posted.subject(context.redactor);
+        let shown = HoldRequest { id, expires, subject, partial, so_far, earlier };
+        let note = Note { request: Some(shown), ..Note::default() };
+        context.decide(&posted.call, Standing::Held, ruling, note);
+        self.requests.push(request);
+    }
+
+    pub fn answer(&mut self, id: &str, answer: Answer, by: String, context: &mut Context) {
+        let Some(at) = self.requests.iter().position(|it| it.id == id) else { return };
+        let request = self.requests.remove(at);
+        match answer {
+            Answer::Approve(scope) => {
+                let Request { posted, ruling, session, .. } = request;
+                if scope == Scope::Session {
+                    remember(
+                        &mut self.for_session,
+                        (identity(&posted, &ruling, &session), by.clone()),
+                    );
+                }
+                self.allow(&posted, ruling, by, scope, context);
+            }
+            Answer::Deny(why) => {
+                let why = why.map(|why| format!(", saying: {why}")).unwrap_or_default();
+                request.refuse(&format!("a person refused it{why}"), Some(by), context);
+            }
+        }
+    }
+
+    /// For a new policy. A request stays only if that would make the same one.
+    pub fn review(&mut self, context: &mut Context) {
+        self.for_session.clear();
+        let policy = context.engine.policy();
+        for request in std::mem::take(&mut self.requests) {
+            let (call, old) = (&request.posted.call, &request.ruling);
+            let new = policy.judge(&call.tool, &call.intent, &call.input);
+            if policy.mode() == Mode::Enforce
+                && (new.action, &new.egress) == (old.action, &old.egress)
+            {
+                self.requests.push(Request { ruling: new, ..request });
+            } else {
+                request.refuse("the policy changed while it waited", None, context);
+            }
+        }
+    }
+
+    pub fn refuse_all(&mut self, reason: &str, context: &mut Context) {
+        self.requests.drain(..).for_each(|it| it.refuse(reason, None, context));
+    }
+}

@@ -1,0 +1,337 @@
+//! One load of the kernel programs, and the loop that serves its sandboxes.
+
+use std::{
+    collections::VecDeque,
+    os::fd::{AsFd, BorrowedFd},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use monitor_common::records::Header;
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    io::Errno,
+};
+use sandwatch_core::model::{Reading, Time};
+use sandwatch_linux::{
+    egress::{self, Egress},
+    kernel::{Hold, Kernel, Ring, Wishes},
+    sensor::{self, Clock, Subject},
+};
+
+use super::{
+    dataplane::{Dataplane, Handle, handle},
+    destinations::Destinations,
+    fleet::Fleet,
+    health::Gauges,
+    log_notifier::LogNotifier,
+    posts, requests,
+    resting::Visits,
+    sandbox::{SandboxFactory, SharedStateCache},
+    sandboxes::Sandboxes,
+};
+use crate::control::{Request, Response, Server, door::Inbox};
+
+/// Records taken between two looks at the logs.
+const BATCH: usize = 4096;
+/// How often logs and file records are read, and waits are checked, while the kernel wakes nobody.
+const TICK: Duration = Duration::from_millis(50);
+/// After a wake-up, more events are likely. This wait lets them gather.
+const BATCH_DELAY: Duration = Duration::from_millis(2);
+const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct EventLoop {
+    pub dataplane: Handle<Dataplane>,
+    pub factory: SandboxFactory,
+    pub sandboxes: Sandboxes,
+    /// Selects and tracks containers. None under `run`.
+    pub fleet: Option<Fleet>,
+    pub control: Option<Server>,
+    /// `run` was started on a terminal.
+    pub has_terminal: bool,
+    pub ring: Ring,
+    /// Records that come before the ring's.
+    pub backlog: VecDeque<Vec<u8>>,
+    ingest: Inbox<Header>,
+    gauges: Gauges,
+    visits: Visits,
+    next_tick: Time,
+    next_refresh: Time,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Progress {
+    CaughtUp,
+    Behind,
+}
+
+impl EventLoop {
+    /// The sensors are attached when this returns.
+    pub fn start(hold: Hold, wishes: Wishes, out: Destinations) -> Result<Self> {
+        let gauges = Gauges::new(&hold);
+        let Kernel { mut programs, ring, sandbox: mut maps, egress, dns, grants, leases, stamps } =
+            Kernel::load(hold, wishes)?;
+        let ingest = Inbox::new()?;
+        let slot = ingest.slot();
+        let serve: egress::Door =
+            Box::new(move |stream, sender| Box::pin(slot.clone().serve(stream, sender)));
+        let egress = Egress::start(egress::Maps { egress, dns, grants, leases, stamps }, serve)?;
+        let generation = programs.generation();
+        programs.attach_sensors(|| {
+            maps.change_node(|node| {
+                (node.generation, node.monitor) = (generation, std::process::id().into());
+            })
+        })?;
+        let factory = SandboxFactory {
+            secret: maps.node()?.secret,
+            cache: handle(SharedStateCache::new(out.store.as_ref())),
+            clock: handle(Clock::start()),
+            out: handle(out),
+            log_notifier: handle(LogNotifier::default()),
+        };
+        Ok(Self {
+            dataplane: handle(Dataplane { programs, maps, egress }),
+            factory,
+            sandboxes: Sandboxes::default(),
+            fleet: None,
+            control: None,
+            has_terminal: false,
+            ring,
+            backlog: VecDeque::new(),
+            ingest,
+            gauges,
+            visits: Visits::default(),
+            next_tick: Time::default(),
+            next_refresh: Time::default(),
+        })
+    }
+
+    pub fn flush(&self) {
+        self.factory.out.borrow_mut().flush();
+    }
+
+    /// Works until one of `wake` is readable, urgent or hung up, and gives its index.
+    pub fn until(&mut self, wake: &[BorrowedFd]) -> Result<usize> {
+        loop {
+            let was_woken =
+                self.ring.has_rung() | self.factory.log_notifier.borrow_mut().take_notices();
+            let progress = self.work();
+            let is_unsettled = was_woken || self.first_wait().is_some();
+            let ready = self.wait(wake, progress, is_unsettled)?;
+            if self.control.is_some() && ready[wake.len() + 1] {
+                self.answer_requests();
+            }
+            if ready[wake.len()] {
+                self.answer_posts();
+            }
+            if let Some(index) = ready[..wake.len()].iter().position(|it| *it) {
+                return Ok(index);
+            }
+        }
+    }
+
+    /// Gives which are ready of `wake`, the ingest endpoint and the control socket, in that order.
+    fn wait(
+        &self,
+        wake: &[BorrowedFd],
+        progress: Progress,
+        is_unsettled: bool,
+    ) -> Result<Vec<bool>> {
+        let watched = |fd| PollFd::from_borrowed_fd(fd, PollFlags::IN | PollFlags::PRI);
+        let (control, notifier) =
+            (self.control.as_ref().map(AsFd::as_fd), self.factory.log_notifier.borrow());
+        let mut fds: Vec<PollFd> =
+            wake.iter().copied().chain([self.ingest.as_fd()]).chain(control).map(watched).collect();
+        let timeout = match progress {
+            Progress::Behind => Duration::ZERO,
+            Progress::CaughtUp if is_unsettled => BATCH_DELAY,
+            Progress::CaughtUp => {
+                fds.extend([self.ring.as_fd()].into_iter().chain(notifier.fd()).map(watched));
+                let expects_start = self.fleet.as_ref().is_some_and(Fleet::expects_start);
+                if expects_start { BATCH_DELAY } else { self.next_tick.since(self.factory.now()) }
+            }
+        };
+        match poll(&mut fds, Some(&Timespec::try_from(timeout)?)) {
+            Ok(_) | Err(Errno::INTR) => Ok(fds.iter().map(|fd| !fd.revents().is_empty()).collect()),
+            Err(error) => Err(error).context("can't wait for events"),
+        }
+    }
+
+    fn answer_requests(&mut self) {
+        while let Some(asked) = self.control.as_mut().and_then(Server::next) {
+            // Stopping a sandbox must not wait behind its flood.
+            if !matches!(asked.request, Request::Act { .. }) {
+                self.catch_up();
+            }
+            let response = requests::answer(&asked, &mut self.sandboxes, self.fleet.as_mut());
+            self.flush();
+            asked.answer(response.unwrap_or_else(|it| Response::Failed(format!("{it:#}"))));
+        }
+    }
+
+    fn answer_posts(&mut self) {
+        let posts = self.ingest.take();
+        // A log may name the same call, and has the better id. Catching up clears its records to be fed.
+        for post in &posts {
+            if let Some(sandbox) = self.sandboxes.get_mut(post.sender.sandbox) {
+                // No lookup is due by the beginning of time.
+                sandbox.digest(Time::default());
+            }
+        }
+        // The sender's exec is on the ring by now.
+        self.catch_up();
+        for post in posts {
+            posts::answer_inside(post, &mut self.sandboxes, self.has_terminal);
+        }
+    }
+
+    /// Reads up to the present and no further, since a sandbox may fill the ring for as long as it lives.
+    pub fn catch_up(&mut self) -> Time {
+        let now = self.factory.now();
+        while self.take().0 < now {}
+        let read = self.factory.now();
+        while self.first_wait().is_some_and(|it| it <= read) {
+            self.take();
+        }
+        now
+    }
+
+    fn first_wait(&mut self) -> Option<Time> {
+        let waiting = self.sandboxes.waiting().into_iter();
+        waiting.filter_map(|key| self.sandboxes.get(key)?.intake.waits_for()).min()
+    }
+
+    /// Gives what the next records say, each with whether it is the first that its record says.
+    fn read_batch(&mut self) -> (Vec<(Subject, Reading, bool)>, Progress) {
+        let Self { sandboxes, ring, backlog, .. } = self;
+        let mut readings = Vec::new();
+        let mut read = |record: &[u8]| {
+            let before = readings.len();
+            let understood = sensor::read(record, |who, what| readings.push((who, what, false)));
+            if let Some((.., is_first)) = readings.get_mut(before) {
+                *is_first = true;
+            } else if let Some(owner) =
+                sensor::counted_subject(record).and_then(|it| sandboxes.get_mut(it.0.sandbox))
+            {
+                owner.intake.taken += 1;
+                owner.intake.lost += u64::from(understood.is_none());
+            }
+        };
+        let mut next = || backlog.pop_front().map(|it| read(&it)).or_else(|| ring.next(&mut read));
+        let is_full = (0..BATCH).all(|_| next().is_some());
+        let progress =
+            if is_full && !readings.is_empty() { Progress::Behind } else { Progress::CaughtUp };
+        (readings, progress)
+    }
+
+    /// Handles one batch, and gives the time up to which all has now been read.
+    fn take(&mut self) -> (Time, Progress) {
+        self.factory.clock.borrow_mut().steps();
+        let started = self.factory.now();
+        let (readings, progress) = self.read_batch();
+        let Self { factory, sandboxes, fleet, dataplane, .. } = self;
+        let last = readings.last().filter(|_| progress == Progress::Behind);
+        let reached = last.map_or(started, |(last, ..)| last.time(&factory.clock.borrow()));
+        let mut active = sandboxes.waiting();
+        for key in factory.log_notifier.borrow_mut().take_written() {
+            if let Some(sandbox) = sandboxes.get(key) {
+                sandbox.observer.calls.poll_next();
+                active.insert(key);
+            }
+        }
+        // Taken after the ring, so that a lookup is here no later than the connect that followed it.
+        let lookups = dataplane.borrow().egress.lookups();
+        for (key, lookups) in lookups {
+            if let Some(sandbox) = sandboxes.get_mut(key) {
+                sandbox.take_lookups(lookups);
+                active.insert(key);
+            }
+        }
+        for (subject, reading, is_first) in readings {
+            let key = subject.0.sandbox;
+            match (reading, fleet.as_mut(), sandboxes.get_mut(key)) {
+                (Reading::CgroupMade(path), Some(fleet), _) => fleet.made(sandboxes, key, &path),
+                (Reading::CgroupGone { lost }, Some(fleet), _) => {
+                    fleet.enrolment.gone(sandboxes, key, Some(lost));
+                }
+                (reading, _, Some(sandbox)) => {
+                    sandbox.intake.taken += u64::from(is_first);
+                    sandbox.take_reading(subject, reading);
+                    active.insert(key);
+                }
+                (_, Some(fleet), None) => fleet.enrolment.missed(key),
+                (_, None, None) => {}
+            }
+        }
+        for key in active {
+            if let Some(sandbox) = sandboxes.get_mut(key) {
+                sandbox.digest(reached);
+            }
+        }
+        (reached, progress)
+    }
+
+    fn work(&mut self) -> Progress {
+        let now = self.factory.now();
+        let (reached, progress) = self.take();
+        if let Some(fleet) = &mut self.fleet {
+            fleet.identify_due(&mut self.sandboxes);
+        }
+        if now >= self.next_tick {
+            self.next_tick = now + TICK;
+            self.tick(reached);
+        }
+        if now >= self.next_refresh {
+            self.next_refresh = now + REFRESH_INTERVAL;
+            self.refresh();
+            self.report_health(now.since(reached));
+        }
+        progress
+    }
+
+    fn tick(&mut self, reached: Time) {
+        let Self { factory, sandboxes, fleet, visits, .. } = self;
+        factory.cache.borrow_mut().refresh();
+        visits.wake_some(sandboxes);
+        for key in sandboxes.due() {
+            let Some(sandbox) = sandboxes.get_mut(key) else { continue };
+            sandbox.tick(reached);
+            if let Some(fleet) = fleet {
+                let owes_checkpoint = fleet.enrolment.checkpoints.is_owed(sandbox);
+                sandboxes.rest(key, owes_checkpoint);
+            }
+        }
+        factory.out.borrow_mut().flush();
+        self.dataplane.borrow_mut().programs.flush_log();
+        if let Some(fleet) = fleet {
+            fleet.tick(sandboxes, reached);
+        }
+    }
+
+    fn refresh(&mut self) {
+        let (sandboxes, Dataplane { maps, egress, .. }) =
+            (&self.sandboxes, &mut *self.dataplane.borrow_mut());
+        egress.refresh(sandboxes.values().map(|it| it.enforcement.cgroup.as_path()));
+        self.factory.log_notifier.borrow_mut().keep(|key| sandboxes.contains(key));
+        // While any sandbox is isolated, every packet is looked at.
+        let has_isolated = sandboxes.values().any(|it| it.enforcement.is_isolated);
+        if !has_isolated && maps.node().is_ok_and(|node| node.isolated != 0) {
+            let _ = maps.change_node(|node| node.isolated = 0);
+        }
+        let policies = sandboxes.values().map(|it| it.state.engine().policy());
+        let approvers = policies.flat_map(|it| &it.approvals().users).cloned().collect();
+        if let Some(Err(error)) = self.control.as_mut().map(|it| it.admit(approvers)) {
+            tracing::warn!("only root can answer held calls: {error:#}");
+        }
+    }
+
+    pub fn report_health(&mut self, lag: Duration) {
+        let out = self.factory.out.borrow();
+        let Some(metrics) = &out.metrics else { return };
+        self.gauges.count(self.factory.now(), &self.dataplane, &mut self.sandboxes);
+        let (dataplane, is_daemon) = (&self.dataplane.borrow(), self.fleet.is_some());
+        let health = self.gauges.health(dataplane, &self.sandboxes, self.ring.unread(), is_daemon);
+        let store = out.store.as_ref().map(sandwatch_history::store::Store::health);
+        metrics.health(&sandwatch_export::Health { lag, store, ..health });
+    }
+}

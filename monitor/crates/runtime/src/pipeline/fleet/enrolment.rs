@@ -1,0 +1,354 @@
+//! Begins, changes and ends the watch of each of the daemon's sandboxes.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::Result;
+use sandwatch_core::{
+    engine::Engine,
+    model::{Action, Identity, Input, Output, SandboxInfo, Time, Workload, runtime},
+};
+use sandwatch_harness::SPECS;
+use sandwatch_linux::{
+    egress::{Rules, Saved},
+    kernel::{Key, cgroups, key_of},
+    sandbox::{act, identity, random_hex},
+    sensor::Running,
+};
+
+use super::{
+    adopt,
+    checkpoint::{Checkpoint, Checkpoints},
+    ending::Ending,
+    hooks::Hooks,
+    plan::Profile,
+};
+use crate::{
+    logs::Calls,
+    pipeline::{
+        dataplane::{Dataplane, Handle},
+        sandbox::{EnforcedPolicy, Enforcement, Sandbox, SandboxFactory},
+        sandboxes::Sandboxes,
+    },
+};
+
+pub struct Enrolment {
+    dataplane: Handle<Dataplane>,
+    factory: SandboxFactory,
+    /// Where the cgroup hierarchy is mounted.
+    pub(super) hierarchy: PathBuf,
+    node: Arc<str>,
+    pub(super) hooks: Hooks,
+    /// The cgroups on which the hooks wait for the matches of a pattern.
+    pub(super) parents: Vec<PathBuf>,
+    pub(super) ending: Ending,
+    pub checkpoints: Checkpoints,
+    /// How many records each sandbox had sent that an earlier daemon read.
+    pub(super) sent: HashMap<Key, u64>,
+    /// How many records have come of sandboxes that were not known.
+    pub(super) missed: BTreeMap<Key, u64>,
+    /// When each cgroup was let go. Its records from before then are of no interest.
+    released: BTreeMap<Key, Time>,
+    /// The kernel may hold log places of sandboxes that are gone.
+    pub(super) has_stale_logs: bool,
+}
+
+fn name(cgroup: &str, workload: &Workload) -> Arc<str> {
+    match workload {
+        Workload {
+            namespace: Some(namespace), pod: Some(pod), container: Some(container), ..
+        } => format!("{namespace}/{pod}/{container}").into(),
+        Workload { container: Some(container), .. } => container.as_str().into(),
+        _ => cgroup.rsplit('/').next().unwrap_or(cgroup).into(),
+    }
+}
+
+fn described(info: SandboxInfo, Profile { selector, .. }: &Profile) -> SandboxInfo {
+    SandboxInfo {
+        probes: selector.probes.clone(),
+        executors: selector.executors.clone(),
+        may_lack_calls: selector.tool_logs.is_empty() && !selector.has_outside_harness(),
+        has_outside_harness: selector.has_outside_harness(),
+        ..info
+    }
+}
+
+fn name_outside_sources(sandbox: &mut Sandbox, Profile { selector, .. }: &Profile) {
+    sandbox.takes_posts = selector.posted_calls;
+    sandbox.observer.host_logs.name(&selector.host_tool_logs, sandbox.state.engine().sandbox());
+    sandbox.observer.calls.set_outside_harness(selector.has_outside_harness());
+}
+
+/// A container runtime has said what a sandbox is.
+pub fn identified(sandbox: &mut Sandbox, identity: Identity) {
+    sandbox.is_identified = true;
+    if *sandbox.info().workload != identity.workload {
+        sandbox.feed([Input::Workload(identity.workload)]);
+        sandbox.announce();
+    }
+    if let Some(runtime) = identity.opaque {
+        sandbox.report_unprotected(format!(
+            "it runs in {runtime}, which the host's kernel can't see into"
+        ));
+    }
+}
+
+impl Enrolment {
+    pub fn new(
+        dataplane: &Handle<Dataplane>,
+        factory: &SandboxFactory,
+        hierarchy: PathBuf,
+        node: Arc<str>,
+    ) -> Self {
+        Self {
+            dataplane: dataplane.clone(),
+            factory: factory.clone(),
+            hierarchy,
+            node,
+            hooks: Hooks::default(),
+            parents: Vec::new(),
+            ending: Ending::default(),
+            checkpoints: Checkpoints::new(factory),
+            sent: HashMap::new(),
+            missed: BTreeMap::new(),
+            released: BTreeMap::new(),
+            has_stale_logs: false,
+        }
+    }
+
+    pub(super) fn folder(&self, cgroup: &str) -> PathBuf {
+        self.hierarchy.join(cgroup.trim_start_matches('/'))
+    }
+
+    /// Puts the egress hooks on a cgroup, unless they are on one above it.
+    pub(super) fn hook(&mut self, cgroup: &Path) -> Result<()> {
+        self.hooks.cover(&mut self.dataplane.borrow_mut().programs, cgroup)
+    }
+
+    fn policy(&self, cgroup: &str, profile: &Profile) -> EnforcedPolicy {
+        let pod = identity::pod_cgroup(cgroup).map(|pod| self.folder(pod));
+        EnforcedPolicy { pod, ..profile.policy.clone() }
+    }
+
+    fn open(
+        &self,
+        key: Key,
+        info: SandboxInfo,
+        profile: &Profile,
+        saved: Option<Saved>,
+    ) -> Sandbox {
+        let (folder, policy) = (self.folder(&info.cgroup), self.policy(&info.cgroup, profile));
+        let enforcement = Enforcement::new(&self.dataplane, key, folder, policy, true, saved);
+        let calls = Calls::inside(&profile.selector.tool_logs);
+        let mut sandbox = self.factory.make(described(info, profile), enforcement, calls, None);
+        name_outside_sources(&mut sandbox, profile);
+        sandbox
+    }
+
+    /// Puts a sandbox's policy in force, and starts its record.
+    fn police(&mut self, sandbox: &mut Sandbox, resumed: Option<Input>) {
+        let enforced = sandbox.enforce(sandbox.enforcement.policy.clone());
+        let hooked = enforced.and_then(|()| self.hook(&sandbox.enforcement.cgroup));
+        sandbox.announce();
+        sandbox.feed_policy(None);
+        sandbox.feed(resumed);
+        if let Err(error) = hooked
+            && sandbox.enforcement.exists()
+        {
+            sandbox.report_unprotected(format!("sandwatch could not police it: {error:#}"));
+        }
+    }
+
+    /// Makes a sandbox of a cgroup. Any sandboxes below it become part of it.
+    pub(super) fn enrol(
+        &mut self,
+        sandboxes: &mut Sandboxes,
+        key: Key,
+        cgroup: &str,
+        workload: Workload,
+        profile: &Profile,
+    ) -> Result<()> {
+        let folder = self.folder(cgroup);
+        let absorbed = self.absorb(sandboxes, key, &folder, profile);
+        self.released.remove(&key);
+        let exists = cgroups::id(&folder).map(key_of) == Some(key);
+        let is_in_kernel = self.dataplane.borrow().maps.settings(key).is_some();
+        let is_known = is_in_kernel || !exists && profile.pattern().is_some();
+        // Its records were read by another daemon, or while it was not known to this one.
+        let missed = self.sent.remove(&key).unwrap_or(0) + self.missed.remove(&key).unwrap_or(0);
+        let mut processes = Vec::new();
+        if exists && (!is_known || absorbed.is_some() || missed > 0) {
+            let maps = &mut self.dataplane.borrow_mut().maps;
+            maps.start_counting(key);
+            processes = adopt::seed(maps, key, &folder);
+        }
+        let was_running = processes.iter().any(|(_, it)| !runtime::may_be(&it.exe, &it.exec.argv));
+        let info = SandboxInfo {
+            id: random_hex()?,
+            name: name(cgroup, &workload),
+            node: self.node.clone(),
+            cgroup: cgroup.into(),
+            workload: workload.into(),
+            is_hosted: true,
+            adopted: was_running.then(|| self.factory.now()),
+            ..SandboxInfo::default()
+        };
+        let mut sandbox = self.open(key, info, profile, None);
+        self.police(&mut sandbox, None);
+        sandbox.intake.taken = missed;
+        sandbox.intake.lost += missed + u64::from(!exists && !is_known);
+        adopt::feed(&mut sandbox, processes);
+        // A container may be gone again before its first record is read.
+        cgroups::processes(&folder)
+            .into_iter()
+            .take(1)
+            .for_each(|pid| sandbox.observer.calls.entered(pid));
+        tracing::info!("watching {:?} ({})", sandbox.info().name, sandbox.enforcement.mode());
+        for action in absorbed.into_iter().flatten() {
+            let _ = sandbox.act(action, "a sandbox that is now part of it".into());
+        }
+        sandboxes.insert(sandbox);
+        Ok(())
+    }
+
+    /// Goes on with a sandbox that an earlier daemon watched.
+    pub(super) fn resume(&mut self, saved: Checkpoint, profile: &Profile) -> Sandbox {
+        let Checkpoint { key, info, notes, engine, calls, host_logs, gate, is_last, .. } = saved;
+        let mut sandbox = self.open(key, info, profile, Some(gate));
+        notes.restore(&mut sandbox);
+        // The kernel's count goes with the sandbox.
+        let sent = self.sent.remove(&key);
+        let count =
+            sent.map_or(u64::from(!is_last), |sent| sent.saturating_sub(sandbox.intake.taken));
+        sandbox.state.parts().1.restore(saved.remembered);
+        sandbox.intake.taken += count;
+
+        let Sandbox { enforcement, observer, state, .. } = &mut sandbox;
+        let pids =
+            if enforcement.exists() { cgroups::processes(&enforcement.cgroup) } else { Vec::new() };
+        if let Some(first) =
+            pids.iter().filter_map(|pid| Running::read(*pid)).min_by_key(|it| it.start)
+        {
+            observer.learn_environment(&first.env, state);
+        }
+        observer.calls.resume(calls, &pids);
+        observer.host_logs.resume(host_logs);
+        for pid in pids {
+            enforcement.serve_dns(pid).unwrap_or_else(|it| tracing::warn!("{it:#}"));
+        }
+        self.police(&mut sandbox, Some(Input::Resume(engine)));
+        sandbox.feed((count > 0).then_some(Input::Loss { time: sandbox.now(), count }));
+        sandbox
+    }
+
+    /// Holds a sandbox to its selector as that now stands.
+    pub(super) fn reassign(&self, sandbox: &mut Sandbox, profile: &Profile) {
+        let info = described(sandbox.info().clone(), profile);
+        let (old, old_logs) =
+            (sandbox.enforcement.policy.source.clone(), sandbox.enforcement.policy.logs);
+        let enforced = sandbox.enforce(self.policy(&info.cgroup, profile));
+        let source = &sandbox.enforcement.policy.source;
+        let is_new = *source != old;
+        if info != *sandbox.info() || is_new && source.is_none() {
+            sandbox.feed_policy(Some(info));
+        } else if is_new {
+            sandbox.feed_policy(None);
+        }
+        name_outside_sources(sandbox, profile);
+        if sandbox.enforcement.policy.logs != old_logs {
+            sandbox.observer.calls.name_logs(&profile.selector.tool_logs);
+            adopt::find_harnesses(sandbox);
+        }
+        let error = enforced.err().map(|error| format!("{error:#}"));
+        if is_new || error.is_some() {
+            sandbox.feed([Input::Reload { time: sandbox.now(), error }]);
+        }
+    }
+
+    /// A record has come of a sandbox that is not known.
+    pub fn missed(&mut self, key: Key) {
+        if !self.released.contains_key(&key) {
+            *self.missed.entry(key).or_default() += 1;
+        }
+    }
+
+    /// The sandbox's cgroup is gone. `lost` is the kernel's last count of its lost events.
+    pub fn gone(&mut self, sandboxes: &mut Sandboxes, key: Key, lost: Option<u64>) {
+        if let Some(mut sandbox) = sandboxes.remove(key) {
+            sandbox.end(lost);
+            let cgroup = &sandbox.enforcement.cgroup;
+            if !self.parents.contains(cgroup) {
+                self.hooks
+                    .uncover(&self.dataplane.borrow().programs, cgroup, |id| key_of(id) == key);
+            }
+            self.checkpoints.forget(key);
+            self.ending.add(sandbox);
+        }
+        self.dataplane.borrow_mut().maps.remove(key);
+        self.has_stale_logs = true;
+    }
+
+    /// The cgroup runs on, but is no longer a sandbox.
+    pub(super) fn release(&mut self, sandboxes: &mut Sandboxes, key: Key) {
+        self.gone(sandboxes, key, None);
+        self.dataplane.borrow_mut().maps.forget_processes(key);
+        self.released.insert(key, self.factory.now());
+    }
+
+    /// No record can still come of a cgroup that was let go this long before `reached`.
+    pub(super) fn forget_released(&mut self, reached: Time, age: Duration) {
+        self.released.retain(|_, time| *time + age > reached);
+    }
+
+    /// If a new sandbox has others below it, lets those go with no gap, and gives what had been done to stop them.
+    fn absorb(
+        &mut self,
+        sandboxes: &mut Sandboxes,
+        key: Key,
+        folder: &Path,
+        profile: &Profile,
+    ) -> Option<BTreeSet<Action>> {
+        let below = sandboxes.below(folder).into_iter().map(|it| &it.enforcement);
+        let below: Vec<_> = below.filter(|it| it.exists()).collect();
+        below.first()?;
+        let stops: BTreeSet<_> = below.iter().flat_map(|it| it.stops()).collect();
+        let below: Vec<_> = below.iter().map(|it| (it.key(), it.cgroup.clone())).collect();
+        let is_isolated = stops.contains(&Action::Isolate);
+        let meanwhile =
+            if is_isolated { Rules::closed().settings() } else { profile.policy.settings() };
+        // `enrol` tries these again, and reports a failure.
+        let is_set = self.dataplane.borrow_mut().maps.set(key, meanwhile);
+        let _ = is_set.and_then(|()| self.hook(folder));
+        for (key, cgroup) in below {
+            if stops.contains(&Action::Freeze) && act::freeze(folder, true).is_ok() {
+                let _ = act::freeze(&cgroup, false);
+            }
+            self.release(sandboxes, key);
+        }
+        Some(stops)
+    }
+
+    /// Reports the lost events of a sandbox that came and went with no record of what it was.
+    pub(super) fn report_stray_loss(&self, count: u64) -> Result<()> {
+        let (node, time) = (self.node.clone(), self.factory.now());
+        let info = SandboxInfo {
+            id: random_hex()?,
+            name: "unknown".into(),
+            node,
+            is_hosted: true,
+            may_lack_calls: true,
+            ..SandboxInfo::default()
+        };
+        let mut outputs = vec![Output::Began(time)];
+        Engine::new(info.clone(), SPECS).feed(Input::Loss { time, count }, &mut outputs);
+        outputs.push(Output::Ended(time));
+        for output in outputs {
+            self.factory.out.borrow_mut().take(&info, output);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,158 @@
+//! Calls that are posted to the monitor: from inside a sandbox, or to the daemon by a harness outside.
+
+use std::collections::BTreeSet;
+
+use monitor_common::records::Header;
+use sandwatch_core::model::{Input, ProcessId, Via};
+use sandwatch_harness::{Posted, Refusal};
+use sandwatch_linux::{egress, kernel::Key};
+
+use super::{
+    sandbox::{Response, Sandbox},
+    sandboxes::Sandboxes,
+};
+use crate::control::{
+    door::{self, Reply},
+    remote,
+};
+
+fn refusal(status: u16, problem: &str) -> Refusal {
+    Refusal { status, problem: problem.into() }
+}
+
+/// Sends the plain reply if there is one, and else `response` once its calls are decided.
+fn send(reply: Result<Option<Reply>, Refusal>, response: Response, caller: door::Caller) {
+    let reply = reply.unwrap_or_else(|it| Some(Reply::text(it.status, &it.problem)));
+    Response::send(reply.map_or(Ok(response), Err), caller);
+}
+
+/// The engine has the calls when this returns. OTLP gets a plain reply, and the others get `response`.
+fn deliver(
+    sandbox: &mut Sandbox,
+    posted: &Posted,
+    via: Via,
+    response: &Response,
+    has_user: bool,
+) -> Result<Option<Reply>, Refusal> {
+    let received = sandbox.receive(posted)?;
+    if via == Via::Otlp {
+        sandbox.feed(received.inputs);
+        return Ok(Some(Reply {
+            status: 200,
+            content_type: received.content_type,
+            body: received.reply,
+        }));
+    }
+    sandbox.feed_posted(posted, received.inputs, response, has_user);
+    Ok(None)
+}
+
+/// `has_terminal` says that the monitor was started on one.
+pub fn answer_inside(post: door::Post<Header>, sandboxes: &mut Sandboxes, has_terminal: bool) {
+    let via = sandwatch_harness::via(&post.route);
+    let response = Response::new(via.unwrap_or(Via::Remote));
+    let mut take = || {
+        let sandbox = sandboxes.get_mut(post.sender.sandbox);
+        let sandbox = sandbox.ok_or_else(|| refusal(503, "the sandbox is not watched"))?;
+        let via = via.ok_or_else(|| refusal(404, "there is no such route"))?;
+        if !believes(sandbox, ProcessId(post.sender.process), via, post.body.as_deref()) {
+            return Err(refusal(403, "only the harness may announce calls"));
+        }
+        let Some(body) = &post.body else { return Ok(Some(Reply::go_on())) };
+        let posted = Posted {
+            route: &post.route,
+            content_type: post.content_type(),
+            body,
+            now: sandbox.now(),
+        };
+        deliver(sandbox, &posted, via, &response, has_terminal && post.has_user())
+    };
+    send(take(), response, post.into_caller());
+}
+
+/// Only by telling of calls does a sender become a harness, or raise an alert.
+fn believes(sandbox: &mut Sandbox, by: ProcessId, via: Via, body: Option<&[u8]>) -> bool {
+    let sender = sandbox.state.engine().believes(by, via);
+    if sender.is_none_or(|it| it.is_new) && !sandwatch_harness::may_hold_calls(via, body) {
+        return sender.is_some();
+    }
+    if let Some(harness) = sender.filter(|it| it.is_new).and_then(|it| it.harness)
+        && let Some(process) = sandbox.enforcement.process(harness)
+        && let Err(error) = sandbox.enforcement.with_maps(|maps| maps.mark_harness(process))
+    {
+        tracing::debug!("can't mark a harness: {error:#}");
+    }
+    sandbox.feed([Input::Told { time: sandbox.now(), by, via }]);
+    sender.is_some()
+}
+
+pub fn answer_outside(post: remote::Post, sandboxes: &mut Sandboxes) {
+    let response = Response::new(Via::Remote);
+    send(route_outside(&post, sandboxes, &response), response, post.into_caller());
+}
+
+fn route_outside(
+    post: &remote::Post,
+    sandboxes: &mut Sandboxes,
+    response: &Response,
+) -> Result<Option<Reply>, Refusal> {
+    let cgroups: Vec<_> = sandboxes.values().map(|it| it.enforcement.cgroup.as_path()).collect();
+    if let Some((local, peer)) = post.new_ends
+        && egress::comes_from(&cgroups, local, peer)
+    {
+        tracing::warn!("a sandbox has the token of [calls] and used it, from {peer}; replace it");
+        return Err(refusal(403, "a process inside a sandbox may not post here"));
+    }
+    let hand = |sandboxes: &mut Sandboxes, key, body: &[u8], via| {
+        let sandbox = sandboxes.get_mut(key).ok_or_else(|| refusal(404, "the sandbox has gone"))?;
+        let posted = Posted {
+            route: &post.route,
+            content_type: &post.content_type,
+            body,
+            now: sandbox.now(),
+        };
+        deliver(sandbox, &posted, via, response, false)
+    };
+    let header = post.sandbox.as_deref();
+    match sandwatch_harness::via(&post.route) {
+        Some(Via::Remote) => {
+            let groups = sandwatch_harness::by_sandbox(&post.body, header)?;
+            let mut found = Vec::new();
+            for group in &groups {
+                let key = addressee(sandboxes, &group.sandbox).map_err(|it| Refusal {
+                    problem: format!("line {}: {}", group.line, it.problem),
+                    ..it
+                })?;
+                found.push((key, &group.body));
+            }
+            if found.iter().map(|(key, _)| key).collect::<BTreeSet<_>>().len() < found.len() {
+                // Its records would be taken out of order.
+                return Err(refusal(400, "name a sandbox in one way throughout a request"));
+            }
+            let none = Err(refusal(400, "the body holds no record"));
+            let mut replies =
+                found.into_iter().map(|(key, body)| hand(sandboxes, key, body, Via::Remote));
+            replies.try_fold(none, |_, reply| reply.map(Ok))?
+        }
+        Some(Via::Otlp) => {
+            let unnamed = || refusal(400, "name the sandbox in the header Sandwatch-Sandbox");
+            let key = addressee(sandboxes, header.ok_or_else(unnamed)?)?;
+            hand(sandboxes, key, &post.body, Via::Otlp)
+        }
+        _ => Err(refusal(404, "there is no such route")),
+    }
+}
+
+fn addressee(sandboxes: &Sandboxes, name: &str) -> Result<Key, Refusal> {
+    let mut named: Vec<_> = sandboxes.values().filter(|it| it.info().is_called(name)).collect();
+    if named.len() > 1 {
+        // The end of one may be on its way when the next of its name begins.
+        named.retain(|it| it.enforcement.exists());
+    }
+    match named[..] {
+        [] => Err(refusal(404, "no sandbox has that name or id")),
+        [it] if it.takes_posts => Ok(it.enforcement.key()),
+        [_] => Err(refusal(403, "that sandbox's selector lacks `posted_calls = true`")),
+        _ => Err(refusal(409, "several sandboxes have that name; give an id")),
+    }
+}

@@ -1,0 +1,87 @@
+//! Answers the requests that come on the control socket.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use sandwatch_core::{model::SandboxInfo, state::Step};
+use sandwatch_linux::kernel::cgroups;
+
+use super::{fleet::Fleet, sandbox::Sandbox, sandboxes::Sandboxes};
+use crate::control::{Asked, Guest, Listed, Request, Response};
+
+const NOT_WAITING: &str = "that call waits no longer";
+
+pub fn answer(
+    asked: &Asked,
+    sandboxes: &mut Sandboxes,
+    fleet: Option<&mut Fleet>,
+) -> Result<Response> {
+    let is_in_sandbox =
+        |cgroup: &Path| sandboxes.values().any(|it| cgroup.starts_with(&it.info().cgroup));
+    let whole = |seen: &str| fleet.as_ref().map_or_else(|| seen.into(), |it| it.whole_path(seen));
+    let is_inside = asked.cgroup.as_deref().is_some_and(|it| is_in_sandbox(&whole(it)))
+        || fleet.as_ref().is_some_and(|it| it.watches_process(asked.pid));
+    let guest = asked.guest.as_ref();
+    match (&asked.request, fleet) {
+        // A container that starts inside a sandbox is part of that.
+        (Request::Container { cgroup, .. }, Some(_))
+            if is_inside && is_in_sandbox(cgroup.as_ref()) => {}
+        _ if is_inside => bail!("this is refused from inside a sandbox"),
+        (Request::List, _) => {
+            return Ok(Response::Sandboxes(sandboxes.values().map(listed).collect()));
+        }
+        (Request::Act { id, action }, _) => {
+            let sandbox = sandboxes.find_mut(|sandbox| sandbox.info().id == *id);
+            sandbox.context("the sandbox has gone")?.act(*action, asked.by.clone())?;
+        }
+        (Request::Waiting, _) => {
+            let is_asked =
+                |it: &&Sandbox| it.state.pending_calls().next().is_some() && may_answer(it, guest);
+            let all = sandboxes.values().filter(is_asked).flat_map(|it| it.state.pending_calls());
+            return Ok(Response::Waiting(all.collect()));
+        }
+        (Request::Answer { id, reply }, _) => {
+            let sandbox = sandboxes.find_mut(|it| it.state.has_request(id)).context(NOT_WAITING)?;
+            ensure!(
+                may_answer(sandbox, guest),
+                "only root and the [approvals] users of its policy may answer, and never the sandbox's own user"
+            );
+            sandbox.tend_requests();
+            ensure!(sandbox.state.has_request(id), NOT_WAITING);
+            sandbox.step(Step::Answered {
+                request: id.clone(),
+                answer: reply.clone(),
+                by: asked.by.clone(),
+            });
+        }
+        (Request::Container { cgroup, identity }, Some(fleet)) => {
+            fleet.starting(sandboxes, cgroup, identity.clone())?;
+        }
+        (Request::Container { .. }, None) => bail!("only a daemon watches containers"),
+    }
+    Ok(Response::Done)
+}
+
+/// With no `guest`, root asks.
+fn may_answer(sandbox: &Sandbox, guest: Option<&Guest>) -> bool {
+    guest.is_none_or(|guest| {
+        guest.is_among(&sandbox.state.engine().policy().approvals().users)
+            && !cgroups::processes(&sandbox.enforcement.cgroup)
+                .into_iter()
+                .any(|pid| guest.runs(pid))
+    })
+}
+
+fn listed(sandbox: &Sandbox) -> Listed {
+    let enforcement = &sandbox.enforcement;
+    Listed {
+        sandbox: SandboxInfo { restrictions: None, ..sandbox.info().clone() },
+        state_dir: sandbox.history.store.as_ref().map(|store| store.dir().to_owned()),
+        mode: enforcement.mode().into(),
+        policy: enforcement.policy.source.as_ref().map(|source| source.file.clone()),
+        isolated: enforcement.is_isolated,
+        frozen: enforcement.is_frozen_now(),
+        unprotected: enforcement.unprotected.clone(),
+        processes: cgroups::processes(&enforcement.cgroup).len(),
+    }
+}

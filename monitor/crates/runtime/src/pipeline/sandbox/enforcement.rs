@@ -1,0 +1,233 @@
+//! What the kernel holds one sandbox to, and the actions that stop it.
+
+use std::{
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use monitor_common::maps::{self, Process};
+use rustix::process::{Pid, Signal, kill_process};
+use sandwatch_core::{
+    engine::Engine,
+    model::{Action, PolicySource, ProcessId, Time},
+    policy::Mode,
+};
+use sandwatch_linux::{
+    egress::{Gate, Rules, Saved, Wanted},
+    kernel::{Key, SandboxMaps, cgroups, key_of},
+    sandbox::act,
+};
+
+use crate::pipeline::dataplane::{Dataplane, Handle};
+
+/// The policy that the kernel enforces for a sandbox.
+#[derive(Clone, Default)]
+pub struct EnforcedPolicy {
+    pub rules: Rules,
+    pub source: Option<PolicySource>,
+    /// [`maps::Sandbox::logs`].
+    pub logs: u32,
+    /// The cgroup of the sandbox's pod.
+    pub pod: Option<PathBuf>,
+}
+
+impl EnforcedPolicy {
+    pub fn settings(&self) -> maps::Sandbox {
+        let pod = self.pod.as_deref().and_then(cgroups::id).map_or(0, key_of);
+        maps::Sandbox { logs: self.logs, pod, ..self.rules.settings() }
+    }
+}
+
+pub struct Enforcement {
+    dataplane: Handle<Dataplane>,
+    pub cgroup: PathBuf,
+    pub gate: Gate,
+    pub policy: EnforcedPolicy,
+    pub is_isolated: bool,
+    /// As it was when last looked at.
+    pub is_frozen: bool,
+    /// Why the sandbox can't be watched or policed, if that is so.
+    pub unprotected: Option<String>,
+}
+
+impl Enforcement {
+    /// Takes over what the kernel has in force for `key`. `policy` follows at [`Self::enforce`].
+    pub fn new(
+        dataplane: &Handle<Dataplane>,
+        key: Key,
+        cgroup: PathBuf,
+        policy: EnforcedPolicy,
+        is_hosted: bool,
+        saved: Option<Saved>,
+    ) -> Self {
+        let Dataplane { maps, egress, .. } = &mut *dataplane.borrow_mut();
+        let in_force = maps.settings(key).unwrap_or_default();
+        let rules = Rules { table: in_force.table, ..policy.rules.clone() };
+        Self {
+            dataplane: dataplane.clone(),
+            cgroup,
+            gate: egress.admit(key, &rules, is_hosted, saved),
+            policy,
+            is_isolated: in_force.isolated != 0,
+            is_frozen: false,
+            unprotected: None,
+        }
+    }
+
+    pub fn key(&self) -> Key {
+        self.gate.key()
+    }
+
+    /// A new cgroup at the same path is another sandbox.
+    pub fn exists(&self) -> bool {
+        cgroups::id(&self.cgroup).map(key_of) == Some(self.key())
+    }
+
+    pub fn mode(&self) -> &'static str {
+        match self.policy.rules.mode() {
+            Some(Mode::Enforce) => "enforce",
+            Some(Mode::Audit) => "audit",
+            None => "watch",
+        }
+    }
+
+    pub fn with_maps<T>(&self, task: impl FnOnce(&mut SandboxMaps) -> T) -> T {
+        task(&mut self.dataplane.borrow_mut().maps)
+    }
+
+    /// The kernel's count of the sandbox's lost events. None once the sandbox is gone.
+    pub fn lost_events(&self) -> Option<u64> {
+        Some(self.with_maps(|maps| maps.counters(self.key()))?.lost)
+    }
+
+    pub fn process(&self, id: ProcessId) -> Option<Process> {
+        self.with_maps(|maps| maps.process_by_id(id.0))
+    }
+
+    /// Has the kernel take an open for writing at this place for a harness's open of its log.
+    pub fn add_log(&self, path: &Path, is_folder: bool) -> Result<()> {
+        self.with_maps(|maps| maps.add_log(self.key(), path, is_folder))
+    }
+
+    /// Puts the DNS proxy in this process's network namespace.
+    pub fn serve_dns(&self, pid: u32) -> Result<()> {
+        self.dataplane.borrow_mut().egress.serve(&self.gate, pid)
+    }
+
+    /// A hosted sandbox's first program has started, as this process.
+    pub fn started(&self, pid: u32, time: SystemTime) -> Result<()> {
+        self.dataplane.borrow_mut().egress.started(&self.gate, pid, time)
+    }
+
+    pub fn dismiss(&mut self) {
+        self.dataplane.borrow_mut().egress.dismiss(&mut self.gate);
+    }
+
+    /// Puts a policy in force with no gap, and ends the flows that it does not allow. On an error the old one stays.
+    pub fn enforce(
+        &mut self,
+        policy: EnforcedPolicy,
+        is_isolated: bool,
+        engine: &Engine,
+        now: Time,
+    ) -> Result<()> {
+        let (mut rules, mut settings) = (policy.rules.clone(), policy.settings());
+        if is_isolated {
+            rules = Rules::closed();
+            let mode = rules.settings().mode;
+            settings = maps::Sandbox { mode, table: 0, limits_inbound: 1, isolated: 1, ..settings };
+            self.with_maps(|maps| maps.change_node(|node| node.isolated = 1))?;
+        }
+        let old = self.with_maps(|maps| maps.settings(self.key()));
+        // The kernel has removed the entry of a sandbox that is gone.
+        let is_news = old != Some(settings) && self.exists();
+        let flip =
+            || if is_news { self.with_maps(|it| it.set(self.key(), settings)) } else { Ok(()) };
+        self.gate.switch(&rules, flip)?;
+        let is_stricter = old
+            .is_some_and(|old| maps::Sandbox { logs: old.logs, pod: old.pod, ..settings } != old);
+        (self.policy, self.is_isolated) = (policy, is_isolated);
+        self.lease(engine, now);
+        if is_news && is_stricter && rules.mode() == Some(Mode::Enforce) {
+            self.end_flows();
+        }
+        Ok(())
+    }
+
+    /// Ends the flows that nothing allows any more.
+    fn end_flows(&self) {
+        let kin = self.policy.pod.as_ref().unwrap_or(&self.cgroup);
+        self.dataplane.borrow().egress.end_flows(&self.gate, &self.cgroup, kin, self.is_isolated);
+    }
+
+    /// Gives open calls their egress, and says which processes to stop at their exec. The kernel agrees with the
+    /// engine when this returns.
+    pub fn lease(&mut self, engine: &Engine, now: Time) {
+        let needs =
+            self.policy.rules.policy.as_ref().map(|it| engine.needs(it, now)).unwrap_or_default();
+        for root in needs.lists.keys().filter(|root| **root != ProcessId::NONE) {
+            // What enters from outside has no mark, and an executor's child has the executor's.
+            if !self.gate.is_leased(root.0)
+                && let Some(process) = self.process(*root).filter(|it| it.lineage != it.id)
+                && let Err(error) = self
+                    .dataplane
+                    .borrow_mut()
+                    .maps
+                    .replace_process(Process { lineage: root.0, ..process })
+            {
+                tracing::debug!("can't mark a call's process: {error:#}");
+            }
+        }
+        self.gate.lease(Wanted {
+            table: if self.is_isolated { 0 } else { self.policy.rules.table },
+            lists: needs.lists.into_iter().map(|(root, lists)| (root.0, lists)).collect(),
+            stops: needs.stops.then(|| !engine.sandbox().executors.is_empty()),
+            checks_commands: needs.checks_commands,
+        });
+    }
+
+    /// Keeps the leases from lapsing, and ends the flows of those that have drained.
+    pub fn renew_leases(&mut self, engine: &Engine, now: Time) {
+        self.lease(engine, now);
+        if self.gate.renew_leases() {
+            self.end_flows();
+        }
+    }
+
+    /// Whether the process was still there to get the signal.
+    pub fn signal(&self, id: ProcessId, signal: Signal) -> bool {
+        self.process(id).and_then(|it| Pid::from_raw(it.pid.cast_signed())).is_some_and(|pid| {
+            kill_process(pid, signal)
+                .inspect_err(|error| tracing::debug!("can't signal a stopped process: {error}"))
+                .is_ok()
+        })
+    }
+
+    pub fn is_frozen_now(&self) -> bool {
+        act::is_frozen(&self.cgroup).unwrap_or(false)
+    }
+
+    /// What is in force of the actions that `resume` undoes.
+    pub fn stops(&self) -> Vec<Action> {
+        let isolation = self.is_isolated.then_some(Action::Isolate);
+        isolation.into_iter().chain(self.is_frozen_now().then_some(Action::Freeze)).collect()
+    }
+
+    pub fn act(&mut self, action: Action, engine: &Engine, now: Time) -> Result<()> {
+        ensure!(self.exists(), "the sandbox has gone");
+        match action {
+            Action::Isolate => {
+                self.enforce(self.policy.clone(), true, engine, now)?;
+                let Some(reason) = &self.unprotected else { return Ok(()) };
+                bail!("its traffic may go on, because {reason}; freeze or kill it")
+            }
+            Action::Freeze => act::freeze(&self.cgroup, true).context("can't freeze its cgroup"),
+            Action::Resume => {
+                self.enforce(self.policy.clone(), false, engine, now)?;
+                act::freeze(&self.cgroup, false).context("can't thaw its cgroup")
+            }
+            Action::Kill => act::kill(&self.cgroup).context("can't kill its cgroup"),
+        }
+    }
+}

@@ -1,0 +1,478 @@
+//! One live sandbox. It gives the core what its parts have gathered, and has them carry out the core's effects.
+
+mod enforcement;
+mod history_link;
+mod intake;
+mod jail_link;
+mod observer;
+mod reconciliation;
+mod replies;
+mod requests;
+
+use std::{
+    path::Path,
+    rc::Rc,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::Result;
+pub use enforcement::{EnforcedPolicy, Enforcement};
+pub use history_link::{Bookmark, SharedStateCache};
+use history_link::{HistoryLink, LastWord};
+use intake::{Batch, Intake};
+pub use jail_link::JailLink;
+use observer::Observer;
+use reconciliation::Reconciliation;
+use replies::Replies;
+pub use replies::Response;
+use requests::Searches;
+use rustix::process::Signal;
+use sandwatch_core::{
+    approvals::{Details, PostedCall},
+    engine::Engine,
+    model::{
+        Action, Detail, Exec, Input, Output, PolicySource, Reading, SandboxInfo, Seen, Time,
+        runtime,
+    },
+    state::{Effect, Options, SandboxState, Step, StoppedExec},
+};
+use sandwatch_harness::{Asking, Posted, Received, Refusal, SPECS, shell};
+use sandwatch_linux::{
+    egress::Lookups,
+    sensor::{Clock, Subject},
+};
+
+use super::{
+    dataplane::Handle, destinations::Destinations, log_notifier::LogNotifier,
+    transcript::Transcript,
+};
+use crate::logs::{Calls, LogPlace};
+
+/// A runtime executes itself anew at most this often before the container's first program.
+const MAX_RUNTIME_STAGES: u8 = 3;
+
+/// Makes a monitor's sandboxes, and gives each the handles that it needs.
+#[derive(Clone)]
+pub struct SandboxFactory {
+    pub clock: Handle<Clock>,
+    pub out: Handle<Destinations>,
+    pub cache: Handle<SharedStateCache>,
+    pub log_notifier: Handle<LogNotifier>,
+    /// The key of the redactors' hashes.
+    pub secret: [u8; 32],
+}
+
+impl SandboxFactory {
+    pub fn now(&self) -> Time {
+        self.clock.borrow().now()
+    }
+
+    pub fn make(
+        &self,
+        info: SandboxInfo,
+        enforcement: Enforcement,
+        calls: Calls,
+        transcript: Option<Transcript>,
+    ) -> Sandbox {
+        let store = self.out.borrow().store.clone();
+        let is_recorded = transcript.as_ref().is_some_and(Transcript::is_recording);
+        let options = Options { secret: self.secret, has_history: store.is_some(), is_recorded };
+        Sandbox {
+            history: HistoryLink::new(store, Rc::clone(&self.cache), info.id.clone()),
+            state: SandboxState::new(Engine::new(info, SPECS), options),
+            enforcement,
+            observer: Observer::new(calls, Rc::clone(&self.cache)),
+            intake: Intake::default(),
+            transcript,
+            takes_posts: false,
+            is_identified: false,
+            replies: Replies::default(),
+            searches: Searches::default(),
+            reconciliation: Reconciliation::default(),
+            runtime_stages: 0,
+            ended: Time::default(),
+            clock: Rc::clone(&self.clock),
+            out: Rc::clone(&self.out),
+            log_notifier: Rc::clone(&self.log_notifier),
+        }
+    }
+}
+
+pub struct Sandbox {
+    pub state: SandboxState,
+    pub enforcement: Enforcement,
+    pub observer: Observer,
+    pub intake: Intake,
+    pub history: HistoryLink,
+    /// Only `run` keeps one.
+    pub transcript: Option<Transcript>,
+    /// Its selector has `posted_calls`.
+    pub takes_posts: bool,
+    /// Its container runtime has said what it is.
+    pub is_identified: bool,
+    replies: Replies,
+    searches: Searches,
+    reconciliation: Reconciliation,
+    runtime_stages: u8,
+    ended: Time,
+    clock: Handle<Clock>,
+    out: Handle<Destinations>,
+    log_notifier: Handle<LogNotifier>,
+}
+
+impl Sandbox {
+    pub fn info(&self) -> &SandboxInfo {
+        self.state.engine().sandbox()
+    }
+
+    pub fn now(&self) -> Time {
+        self.clock.borrow().now()
+    }
+
+    fn wall_time(&self) -> Time {
+        self.clock.borrow().on_wall(self.now())
+    }
+
+    /// Whether a tick would find nothing to do.
+    pub fn is_idle(&self) -> bool {
+        self.state.is_idle()
+            && self.intake.is_empty()
+            && self.reconciliation.is_settled()
+            && !self.enforcement.gate.has_leases()
+    }
+
+    pub fn feed(&mut self, inputs: impl IntoIterator<Item = Input>) {
+        let inputs: Vec<_> = inputs.into_iter().collect();
+        self.reconciliation.is_due |=
+            inputs.iter().any(|it| matches!(it, Input::Loss { .. } | Input::Resume(_)));
+        self.step(Step::Inputs(inputs));
+    }
+
+    /// Gives the core a step, and carries out its effects.
+    pub fn step(&mut self, step: Step) {
+        let (revision, mut effects) = (self.state.revision(), Vec::new());
+        self.state.step(self.now(), step, &mut effects);
+        if self.state.revision() != revision {
+            self.enforcement.lease(self.state.engine(), self.now());
+        }
+        let mut responses = Vec::new();
+        for effect in effects {
+            if let Effect::Output(Output::Respond { action, by }) = &effect {
+                responses.push((*action, by.clone()));
+            }
+            self.carry_out(effect);
+        }
+        for (action, by) in responses {
+            // The action's own event tells of a failure.
+            let _ = self.act(action, by);
+        }
+    }
+
+    fn carry_out(&mut self, effect: Effect) {
+        let info = self.state.engine().sandbox();
+        match effect {
+            Effect::Record(input) => self.transcript.iter_mut().for_each(|it| it.input(&input)),
+            Effect::Output(output) => {
+                self.transcript.iter_mut().for_each(|it| it.output(info, &output));
+                self.out.borrow_mut().take(info, output);
+            }
+            Effect::Reply(ticket, told) => self.replies.tell(ticket, told),
+            Effect::Resume(process) => drop(self.enforcement.signal(process, Signal::CONT)),
+            Effect::Kill { process, ruling } => {
+                let is_killed = self.enforcement.signal(process, Signal::KILL);
+                if let Some(ruling) = ruling.filter(|_| is_killed) {
+                    self.feed([Input::Blocked { time: self.now(), process, ruling }]);
+                }
+            }
+            Effect::FindEarlierRuns { request, tool, program } => {
+                let history = self.history.store.as_ref().map(|store| store.dir().to_owned());
+                self.searches.start(request, history, info.id.clone(), tool, program);
+            }
+            Effect::Notify { request, tool } if !info.is_hosted => {
+                requests::notify(&request, &tool);
+            }
+            Effect::Notify { .. } => {}
+        }
+    }
+
+    /// Tells the outputs that the watch begins, or that more is known of the sandbox.
+    pub fn announce(&self) {
+        self.out.borrow_mut().write(self.info(), &Output::Began(self.now()));
+    }
+
+    /// Has the kernel enforce a policy. The engine learns of it from [`Self::feed_policy`].
+    pub fn enforce(&mut self, policy: EnforcedPolicy) -> Result<()> {
+        let (is_isolated, now) = (self.enforcement.is_isolated, self.now());
+        self.enforcement.enforce(policy, is_isolated, self.state.engine(), now)
+    }
+
+    /// Gives the engine the policy that the kernel enforces, and a new description of the sandbox if there is one.
+    pub fn feed_policy(&mut self, described: Option<SandboxInfo>) {
+        let mut policy: Option<PolicySource> = self.enforcement.policy.source.clone();
+        if let Some(source) = &mut policy {
+            self.observer.calls.guard_policy(&Path::new(&source.cwd).join(&source.file));
+            if let Some(folders) = &self.observer.folders {
+                (source.cwd, source.home) = folders.clone();
+            }
+        }
+        self.reconciliation.is_due |= described.is_some();
+        self.step(match described {
+            Some(info) => Step::Described { sandbox: info.into(), policy },
+            None => Step::Policy(policy),
+        });
+        self.observer.survey(&self.state, self.wall_time());
+    }
+
+    pub fn report_unprotected(&mut self, reason: String) {
+        if self.enforcement.unprotected.replace(reason.clone()).is_none() {
+            tracing::warn!("{:?} is unprotected, because {reason}", self.info().name);
+            self.feed([Input::Unprotected { time: self.now(), reason }]);
+        }
+    }
+
+    /// Carries an action out, and puts it on the record.
+    pub fn act(&mut self, action: Action, by: String) -> Result<()> {
+        let time = self.now();
+        let done = self.enforcement.act(action, self.state.engine(), time);
+        self.enforcement.is_frozen = self.enforcement.is_frozen_now();
+        let error = done.as_ref().err().map(|error| format!("{error:#}"));
+        let outcome = error.as_deref().unwrap_or("done");
+        tracing::info!("{action} of {:?} by {by}: {outcome}", self.info().name);
+        self.feed([Input::Action { time, action, by, error }]);
+        done
+    }
+
+    pub fn add_log_places(&self, places: &[LogPlace]) -> Result<()> {
+        places.iter().try_for_each(|place| self.enforcement.add_log(&place.path, place.folder))
+    }
+
+    /// Decodes a post.
+    pub fn receive(&mut self, posted: &Posted) -> Result<Received, Refusal> {
+        self.observer.calls.steps = self.clock.borrow_mut().steps();
+        self.observer.calls.receive(posted)
+    }
+
+    /// Feeds the records of a post. Its calls are answered through `response`. `has_user` says that someone is at the
+    /// harness's terminal.
+    pub fn feed_posted(
+        &mut self,
+        posted: &Posted,
+        inputs: Vec<Input>,
+        response: &Response,
+        has_user: bool,
+    ) {
+        let mut asking = None;
+        for input in inputs {
+            let Input::Call(call) = input else {
+                self.feed([input]);
+                continue;
+            };
+            let mut details = Details::default();
+            if self.state.engine().policy().gates_calls() {
+                let (asking, next) =
+                    asking.get_or_insert_with(|| (Asking::of(posted, call.via), 0));
+                response.set_form(asking.form);
+                let input =
+                    asking.inputs.get_mut(*next).map(serde_json::Value::take).unwrap_or_default();
+                details = Details {
+                    input,
+                    cwd: asking.cwd.clone(),
+                    can_prompt: has_user && asking.has_prompt,
+                };
+                *next += 1;
+            }
+            let ticket = self.replies.expect(response, call.id.clone());
+            self.step(Step::Posted(PostedCall { ticket, call, details }.into()));
+        }
+    }
+
+    pub fn take_lookups(&mut self, lookups: Lookups) {
+        self.intake.lost += lookups.dropped;
+        for lookup in lookups.all {
+            let seen = Seen::Act { detail: Detail::Dns(lookup.dns), state_of: None };
+            self.intake.add_lookup(Subject(lookup.header).observed(&self.clock.borrow(), seen));
+        }
+    }
+
+    pub fn take_reading(&mut self, subject: Subject, mut reading: Reading) {
+        let time = subject.time(&self.clock.borrow());
+        self.intake.release_lookups(time);
+        self.observer.examine(subject, time, &mut reading, &mut self.state);
+        // An unmarked process of a sandbox that sandwatch did not start tells what `run` would have known beforehand.
+        if subject.0.lineage == 0
+            && self.info().is_hosted
+            && !matches!(reading, Reading::Act(_) | Reading::Opened { .. })
+        {
+            self.observer.calls.entered(subject.0.pid);
+            if let Reading::Exec { exe, exec, env } = &reading {
+                self.launched(subject.0.pid, time, exe, exec, env);
+            }
+        }
+        let seen =
+            self.observer.interpret(subject, time, reading, &mut self.state, &self.enforcement);
+        let stopped = match &seen {
+            Some(Seen::Harness { .. }) => {
+                self.observer.find_secrets(&self.state, self.wall_time());
+                None
+            }
+            Some(Seen::Exec { hints, .. }) if subject.is_stopped() => {
+                Some(StoppedExec { process: subject.process(), time, call: shell::call_in(hints) })
+            }
+            _ => None,
+        };
+        self.intake.add(seen.map(|it| subject.observed(&self.clock.borrow(), it)), stopped);
+    }
+
+    fn launched(&mut self, pid: u32, time: Time, exe: &str, exec: &Exec, env: &[String]) {
+        if !self.enforcement.gate.has_started() {
+            if self.runtime_stages < MAX_RUNTIME_STAGES && runtime::may_be(exe, &exec.argv) {
+                self.runtime_stages += 1;
+                return;
+            }
+            let time = self.clock.borrow().on_wall(self.info().adopted.unwrap_or(time));
+            let time = SystemTime::UNIX_EPOCH + time.since(Time(0)) + Duration::from_micros(1);
+            self.enforcement.started(pid, time).unwrap_or_else(|it| tracing::warn!("{it:#}"));
+            self.observer.learn_environment(env, &mut self.state);
+            let home = env.iter().find_map(|pair| pair.strip_prefix("HOME=/"));
+            self.observer.folders =
+                Some((exec.cwd.clone(), format!("/{}", home.unwrap_or("root"))));
+            self.feed_policy(None);
+        }
+        let places = self.observer.calls.launched(pid, &exec.cwd, env);
+        self.observer.find_secrets(&self.state, self.wall_time());
+        if let Err(error) = self.add_log_places(&places) {
+            tracing::debug!("{:?}", format!("{error:#}"));
+        }
+    }
+
+    /// Reads the logs, and feeds what has been taken. `reached` is the time up to which the ring has been read.
+    pub fn digest(&mut self, reached: Time) {
+        self.intake.release_lookups(reached);
+        // The logs are read second and fed first, so that a record written before an exec is known at that exec.
+        let (mut logged, before) = (Vec::new(), self.now());
+        let Observer { calls, host_logs, jail, .. } = &mut self.observer;
+        calls.steps = self.clock.borrow_mut().steps();
+        calls.poll(before, &mut logged);
+        host_logs.poll(calls, self.state.engine().sandbox(), before, &mut logged);
+        let after = self.clock.borrow().now();
+        self.log_notifier
+            .borrow_mut()
+            .follow(self.enforcement.key(), calls.untimed().chain(host_logs.untimed()));
+        intake::end_after_reading(&mut logged, before, after);
+        let mut reverts = Vec::new();
+        if let Some(jail) = jail {
+            if let Err(error) = self.enforcement.with_maps(|maps| jail.update_open_sockets(maps)) {
+                tracing::debug!("{error:#}");
+            }
+            reverts.extend(
+                jail.reverts().into_iter().map(|revert| Input::Revert { time: after, revert }),
+            );
+            jail.answer_keeper(self.clock.borrow().now(), reached, || {
+                self.enforcement.lost_events() != Some(0)
+            });
+        }
+        self.intake.close_batch(calls.unproven(logged, after), reverts, reached);
+        self.feed_batches(Some(reached));
+    }
+
+    /// Feeds the batches that the ring has caught up with; with no time, all of them.
+    fn feed_batches(&mut self, reached: Option<Time>) {
+        while let Some(Batch { logged, seen, stopped, reached }) = self.intake.next_batch(reached) {
+            let inputs = self.observer.calls.believed(logged).into_iter().chain(seen).collect();
+            self.step(Step::Batch { inputs, stopped, reached });
+        }
+    }
+
+    /// Tells the core what has become of the calls that wait for a person, and that time has passed.
+    pub fn tend_requests(&mut self) {
+        let hung_up = self.replies.hung_up().into_iter().map(Step::HungUp);
+        let tick = Step::Tick { is_isolated: self.enforcement.is_isolated };
+        hung_up.chain(self.searches.finished()).chain([tick]).for_each(|it| self.step(it));
+    }
+
+    /// `reached` is the time up to which the ring has been read.
+    pub fn tick(&mut self, reached: Time) {
+        self.digest(reached);
+        if self.intake.is_loss_due(reached) {
+            self.report_loss(reached, None);
+        }
+        self.reconcile();
+        self.tend_requests();
+        self.observer.tick();
+        let inherited = self.history.inherited();
+        self.step(Step::Inherited(inherited));
+        if !self.history.is_behind() {
+            self.submit_shared_state();
+        }
+        self.enforcement.renew_leases(self.state.engine(), self.now());
+        self.transcript.iter_mut().for_each(Transcript::flush);
+    }
+
+    fn reconcile(&mut self) {
+        let vanished = self.reconciliation.vanished(self.state.engine(), self.state.reached());
+        for id in &vanished {
+            self.observer.secrets.forget(*id);
+        }
+        self.feed((!vanished.is_empty()).then_some(Input::Vanished(vanished)));
+        if self.intake.waits_for().is_none() {
+            let now = self.now();
+            self.reconciliation
+                .compare(self.state.engine(), now, |id| self.enforcement.process(id).is_some());
+        }
+    }
+
+    fn report_loss(&mut self, time: Time, in_kernel: Option<u64>) {
+        let count = self
+            .intake
+            .take_lost(in_kernel.or_else(|| self.enforcement.lost_events()).unwrap_or(0));
+        self.feed((count > 0).then_some(Input::Loss { time, count }));
+    }
+
+    fn submit_shared_state(&mut self) {
+        if let (.., Some(ledger)) = self.state.parts() {
+            self.intake.lost += ledger.take_lost();
+            self.history.submit(ledger);
+        }
+    }
+
+    fn abandon_waits(&mut self, reason: &'static str) {
+        self.replies.hung_up().into_iter().for_each(|it| self.step(Step::HungUp(it)));
+        self.step(Step::Abandon { reason });
+    }
+
+    /// The monitor is stopping, and the sandbox runs on.
+    pub fn suspend(&mut self, reached: Time) {
+        self.tick(reached);
+        self.feed_batches(None);
+        self.abandon_waits("the monitor stopped while it waited for approval");
+        self.submit_shared_state();
+    }
+
+    /// There will be no more records. `lost` is the kernel's last count, if it has removed its own.
+    pub fn end(&mut self, lost: Option<u64>) {
+        let (now, mut rest) = (self.now(), Vec::new());
+        self.digest(now);
+        self.feed_batches(None);
+        self.observer.calls.finish(now, &mut rest);
+        let rest = self.observer.calls.unproven(rest, self.now());
+        self.feed(self.observer.calls.believed(rest));
+        self.abandon_waits("the sandbox ended while it waited for approval");
+        self.report_loss(now, lost);
+        self.feed([Input::End(self.now())]);
+        self.ended = now;
+    }
+
+    /// Follows [`Self::end`]. Waits for the history's last word for at most `max_wait` at a time, and then tells the
+    /// outputs that the sandbox is gone. With no `max_wait` it may give false, and must be called again.
+    pub fn close(&mut self, max_wait: Option<Duration>) -> bool {
+        while let (now, (.., Some(ledger))) = (self.now(), self.state.parts()) {
+            match self.history.last_word(ledger, now, max_wait) {
+                LastWord::Inherited(all) => self.step(Step::Inherited(all)),
+                LastWord::Awaited => return false,
+                LastWord::Given => break,
+            }
+        }
+        self.out.borrow_mut().write(self.info(), &Output::Ended(self.ended));
+        true
+    }
+}

@@ -1,0 +1,79 @@
+//! The posts that wait for a decision on their calls. Each is answered once.
+
+use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
+
+use sandwatch_core::{
+    approvals::{Ticket, Told},
+    model::{CallId, Via},
+};
+use sandwatch_harness::Form;
+
+use crate::control::door::{Caller, Reply};
+
+/// The response to one post. It is sent when its last holder lets go: the post's handler, or a call that waits.
+#[derive(Clone)]
+pub struct Response(Rc<RefCell<Parts>>);
+
+struct Parts {
+    caller: Option<Caller>,
+    form: Form,
+    calls: Vec<(CallId, Told)>,
+}
+
+impl Response {
+    pub fn new(via: Via) -> Self {
+        Self(Rc::new(RefCell::new(Parts { caller: None, form: Form::of(via), calls: Vec::new() })))
+    }
+
+    pub fn set_form(&self, form: Form) {
+        self.0.borrow_mut().form = form;
+    }
+
+    /// Sends a plain reply now, or the decisions once they are all made.
+    pub fn send(response: Result<Self, Reply>, caller: Caller) {
+        match response {
+            Ok(response) => response.0.borrow_mut().caller = Some(caller),
+            Err(reply) => caller.answer(reply),
+        }
+    }
+}
+
+impl Drop for Parts {
+    fn drop(&mut self) {
+        if let Some(caller) = self.caller.take() {
+            let body = self.form.answer(&self.calls);
+            caller.answer(Reply { status: 200, content_type: "application/json", body });
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Replies {
+    /// Each undecided call's response, and its place in that.
+    open: BTreeMap<Ticket, (Response, usize)>,
+    issued: u64,
+}
+
+impl Replies {
+    /// Adds a call to a response. It is refused unless [`Self::tell`] says otherwise.
+    pub fn expect(&mut self, response: &Response, id: CallId) -> Ticket {
+        let calls = &mut response.0.borrow_mut().calls;
+        self.issued += 1;
+        self.open.insert(Ticket(self.issued), (response.clone(), calls.len()));
+        calls.push((id, Told::refusal("its monitor stopped watching the sandbox")));
+        Ticket(self.issued)
+    }
+
+    pub fn tell(&mut self, ticket: Ticket, told: Told) {
+        if let Some((response, index)) = self.open.remove(&ticket) {
+            response.0.borrow_mut().calls[index].1 = told;
+        }
+    }
+
+    /// The calls whose source has closed its connection.
+    pub fn hung_up(&self) -> Vec<Ticket> {
+        let has_hung_up =
+            |it: &Response| it.0.borrow().caller.as_ref().is_some_and(Caller::has_hung_up);
+        self.open.iter().filter(|(_, (it, _))| has_hung_up(it)).map(|(ticket, _)| *ticket).collect()
+    }
+}

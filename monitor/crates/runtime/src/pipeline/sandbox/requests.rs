@@ -1,0 +1,112 @@
+//! The work outside the core for a call that waits for approval: searching the history, and telling the user.
+
+use std::{
+    io::{self, Write},
+    path::{Path, PathBuf},
+    sync::mpsc::{self, Receiver, TryRecvError},
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use sandwatch_core::{
+    approvals::activity::{Activity, HISTORY_TOO_SLOW, first_word},
+    model::{Detail, Event, text::printable},
+    state::Step,
+};
+use sandwatch_history::store::{Archive, Filter};
+
+const MAX_EARLIER_CALLS: usize = 50;
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The searches for earlier runs, each with the id of its request and in a thread of its own.
+#[derive(Default)]
+pub struct Searches(Vec<(String, Receiver<String>)>);
+
+impl Searches {
+    /// `history` is the store's folder. The sessions of `sandbox` itself are left out.
+    pub fn start(
+        &mut self,
+        request: String,
+        history: Option<PathBuf>,
+        sandbox: String,
+        tool: String,
+        program: Option<String>,
+    ) {
+        let (sender, found) = mpsc::channel();
+        // If it can't start, the channel closes.
+        let _ = thread::Builder::new().name("earlier runs".into()).spawn(move || {
+            let found = history.map_or_else(
+                || Ok("no history is kept".into()),
+                |dir| earlier(&dir, &sandbox, &tool, program.as_deref()),
+            );
+            let _ = sender.send(found.unwrap_or_else(|_| "the history can't be read".into()));
+        });
+        self.0.push((request, found));
+    }
+
+    pub fn finished(&mut self) -> Vec<Step> {
+        let mut steps = Vec::new();
+        self.0.retain(|(request, found)| {
+            let summary = match found.try_recv() {
+                Err(TryRecvError::Empty) => return true,
+                found => found.unwrap_or_else(|_| HISTORY_TOO_SLOW.into()),
+            };
+            steps.push(Step::EarlierRuns { request: request.clone(), summary });
+            false
+        });
+        steps
+    }
+}
+
+fn earlier(dir: &Path, sandbox: &str, tool: &str, program: Option<&str>) -> Result<String> {
+    let deadline = Instant::now() + SEARCH_TIMEOUT;
+    let archive = Archive::open(dir)?;
+    let (mut activity, mut left) = (Activity::default(), MAX_EARLIER_CALLS);
+    let only_calls = Filter { only_calls: true, ..Filter::default() };
+    let is_late = || Instant::now() >= deadline;
+    for session in archive.sessions()?.iter().rev().filter(|it| it.sandbox.id != sandbox) {
+        if left == 0 || is_late() {
+            break;
+        }
+        let is_alike = |event: &Event| {
+            matches!(&event.detail, Detail::Call { input }
+                if program.is_none() || first_word(input).as_deref() == program)
+        };
+        let calls = archive.events(session, &only_calls)?.take_while(|_| !is_late()).flatten();
+        let calls = calls.filter(is_alike).filter_map(|it| it.call).filter(|it| *it.tool == *tool);
+        for call in calls.take(left).collect::<Vec<_>>() {
+            left -= 1;
+            let filter = Filter { call: Some(call.id), ..Filter::default() };
+            for event in archive.events(session, &filter)?.take_while(|_| !is_late()) {
+                activity.add(&event?);
+            }
+        }
+    }
+    let which = if program.is_some() { "with the same first word" } else { "of this tool" };
+    Ok(match (activity.calls, is_late()) {
+        (0, true) => HISTORY_TOO_SLOW.into(),
+        (0, false) => format!("no call {which} is on record"),
+        (_, false) => format!("{which}, {}", activity.describe()),
+        (_, true) => format!("{which}, as far as could be read in time, {}", activity.describe()),
+    })
+}
+
+/// Prints that a call waits, unless the command is drawing on the terminal. That takes a thread, since a terminal that is
+/// stopped would stop the monitor.
+pub fn notify(id: &str, tool: &str) {
+    // SAFETY: a termios of zeroes is valid, and `tcgetattr` writes only to it.
+    let is_drawn_on = unsafe {
+        let mut modes: libc::termios = std::mem::zeroed();
+        libc::tcgetattr(libc::STDERR_FILENO, &raw mut modes) == 0
+            && modes.c_lflag & libc::ICANON == 0
+    };
+    if is_drawn_on {
+        return;
+    }
+    let tool = printable(tool, 80);
+    let line = format!(
+        "sandwatch: a call of {tool} waits for approval as {id}; see it with `sudo sandwatch approve`\n"
+    );
+    let _ = thread::Builder::new().spawn(move || io::stderr().write_all(line.as_bytes()));
+}
