@@ -299,6 +299,23 @@ fn swapped_arguments_do_not_destroy_the_recording() {
 }
 
 #[test]
+fn times_in_events_and_alerts_follow_a_step_of_the_wall_clock() {
+    let step =
+        json!({"clock_step": {"time": "2026-01-05T10:00:03.5Z", "lead": -3_600_000_000_i64}});
+    let whole = recording();
+    let mut lines: Vec<_> = whole.lines().map(|line| format!("{line}\n")).collect();
+    lines.insert(lines.iter().position(|it| it.contains("connect")).unwrap(), format!("{step}\n"));
+    let folder = Folder::with(&[("r", &lines.concat())]);
+    folder.run("replay r --events events --alerts alerts", 0);
+
+    let (before, after) = ("2026-01-05T10:00:03.000000Z", "2026-01-05T09:00:04.000000Z");
+    assert_eq!(folder.records("events").one(json!({"argv": ["./fetch"]}))["time"], before);
+    assert_eq!(folder.records("events").one(json!({"kind": "connect"}))["time"], after);
+    let alert = folder.records("alerts").one(json!({"rule": "egress_denied"}));
+    assert_eq!([&alert["time"], &alert["evidence"][0]["time"]], [after; 2]);
+}
+
+#[test]
 fn a_cut_recording_is_replayed_and_a_damaged_one_is_refused() {
     let whole = recording();
     let damaged = whole.replacen("\"began\"", "?", 1);

@@ -22,14 +22,16 @@ pub struct Args {
 
 pub fn main(Args { follow, options }: &Args) -> Result<ExitCode> {
     options.read(|archive, filter, printer| {
-        let mut seen = 0;
+        let (mut seen, mut successor) = (0, None);
         loop {
+            let archive = successor.as_ref().unwrap_or(archive);
             let page = archive.alerts_after(seen)?;
             if page.is_empty() {
                 printer.flush()?;
                 if !follow || is_unread_after_a_pause() {
                     return Ok(());
                 }
+                successor = archive.successor().or(successor);
             }
             for StoredAlert { revision, sandbox, alert } in page {
                 seen = revision;

@@ -178,7 +178,7 @@ impl View<'_> {
         tree.print(self.printer)?;
         if session.removed > 0 {
             let removed = counted(session.removed, "event");
-            self.printer.line(&format!("Retention has removed its oldest {removed}."))?;
+            self.printer.line(&format!("Retention has removed {removed}."))?;
         }
         Ok(())
     }

@@ -124,7 +124,7 @@ fn stored(archive: &Archive, sessions: &[&Session], survey: &mut Survey) -> Resu
             visit.event(&event?);
         }
         if session.removed > 0 {
-            visit.hole("has lost its oldest events to retention");
+            visit.hole("has lost events to retention");
         }
     }
     for session in sessions {

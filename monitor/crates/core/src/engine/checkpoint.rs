@@ -1,4 +1,4 @@
-//! The engine's state, for the monitor that comes after this one.
+//! Saves the engine's state, and restores it after a restart of the monitor.
 
 use std::{borrow::Cow, collections::BTreeMap};
 
@@ -6,16 +6,21 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Engine, alerts::SavedAlerts, calls::Calls, held::Held, in_process::HarnessFiles, rules::Source,
+    Engine,
+    alerts::SavedAlerts,
+    calls::Calls,
+    held::Held,
+    in_process::HarnessFiles,
+    rules::{Rules, SavedRules, Source},
     tree::Tree,
 };
 use crate::model::{Input, Output, Time};
 
 /// Raised when an older checkpoint would be misread. A field that is only added takes a default instead.
 const VERSION: u64 = 1;
-/// The waiting events that a routine checkpoint has room for.
+/// How many bytes of events that wait for their call a routine checkpoint holds.
 const ROUTINE_BYTES: usize = 256 << 10;
-/// More events than a monitor writes between a checkpoint and its death.
+/// Added to the event counter on resuming, so that ids issued after the checkpoint are not reused.
 const EVENT_GAP: u64 = 1_000_000_000;
 
 #[derive(Serialize, Deserialize)]
@@ -30,29 +35,39 @@ struct State<'a> {
     keys: Cow<'a, super::keys::Keys>,
     source: Cow<'a, Source>,
     held: Vec<Cow<'a, Held>>,
-    /// Waiting events that found no room.
+    /// How many events that waited for their call did not fit, plus the rule states that were unreadable.
     left_out: u64,
-    rules: Vec<Value>,
+    rules: SavedRules,
     alerts: SavedAlerts,
+}
+
+impl State<'_> {
+    /// None if `saved` is damaged, or of another version.
+    fn read(saved: Value) -> Option<(Self, Rules)> {
+        let mut state = Self::deserialize(saved).ok().filter(|it| it.version == VERSION)?;
+        let (rules, unreadable) = Rules::restore(&state.rules);
+        state.left_out += unreadable;
+        Some((state, rules))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Restart {
-    /// There was none, or the kernel has been heard from since.
+    /// There was no restart, or its losses have been reported.
     Past,
-    /// A loss now is what the last monitor took with it.
+    /// The engine has just resumed, so a loss reported now is blamed on the restart.
     Recent,
-    /// This many events did not come through the checkpoint, which the next input with a time will tell.
+    /// The checkpoint lacked this many events. The next input that has a time reports them as lost.
     Owing(u64),
 }
 
 impl Engine {
-    /// For while the sandbox runs. Of a flood it keeps only a part, and the rest is a loss if it is resumed.
+    /// A routine checkpoint, of bounded size. The events that it leaves out count as lost if it is resumed.
     pub fn checkpoint(&self) -> Value {
         self.save(Some(ROUTINE_BYTES))
     }
 
-    /// For a monitor that is about to stop: nothing is left out.
+    /// A complete checkpoint, for a monitor that is about to stop.
     pub fn last_checkpoint(&self) -> Value {
         self.save(None)
     }
@@ -77,26 +92,32 @@ impl Engine {
         serde_json::to_value(state).unwrap_or_default()
     }
 
+    /// Moves every [`Time`] in a checkpoint by `micros`. Text is left alone, whatever it looks like.
+    pub fn shift_checkpoint(saved: Value, micros: i64) -> Value {
+        let shifted = Time::read_shifted(micros, || State::read(saved));
+        let state = shifted.map(|(state, rules)| State { rules: rules.save(), ..state });
+        serde_json::to_value(state).unwrap_or_default()
+    }
+
     pub(super) fn resume(&mut self, saved: Value) {
-        let is_ours = saved["version"] == VERSION;
-        self.restart = match serde_json::from_value(saved).ok().filter(|_| is_ours) {
-            Some(state) => self.restore(state),
+        self.restart = match State::read(saved) {
+            Some((state, rules)) => self.restore(state, rules),
             None => Restart::Owing(1),
         };
         self.events += EVENT_GAP;
         self.tree.resume();
     }
 
-    fn restore(&mut self, state: State) -> Restart {
+    fn restore(&mut self, state: State, rules: Rules) -> Restart {
         (self.now, self.events) = (state.now, state.events);
         (self.tree, self.calls) = (state.tree.into_owned(), state.calls.into_owned());
         self.files = state.files.into_owned();
         self.keys = state.keys.into_owned();
         self.source = Source { setting: self.source.setting, ..state.source.into_owned() };
-        self.rules.restore(state.rules);
+        self.rules = rules;
         self.alerts.restore(state.alerts);
 
-        // Each holder of a call was saved with a copy of its own.
+        // Each reference to a call was saved as a separate copy. Make them share one again.
         let mut by_number: BTreeMap<_, _> =
             self.calls.all().map(|call| (call.borrow().number, call.clone())).collect();
         for call in self.tree.calls_mut() {
@@ -119,7 +140,7 @@ impl Engine {
         if state.left_out == 0 { Restart::Recent } else { Restart::Owing(state.left_out) }
     }
 
-    /// Reports what a restart has cost, before `input` is handled. True if that was all there was to `input`.
+    /// Reports the events lost in a restart, before `input` is handled. Returns true if that consumed `input`.
     pub(super) fn settle_restart(&mut self, input: &Input, out: &mut Vec<Output>) -> bool {
         let owed = match self.restart {
             Restart::Past => return false,
@@ -134,7 +155,8 @@ impl Engine {
         };
         self.restart = Restart::Past;
         if owed > 0 || told.is_some() {
-            // Several monitors may have died since the checkpoint. None wrote an event every microsecond.
+            // Several monitors may have resumed this checkpoint and died. The time in microseconds exceeds every
+            // id that they can have issued.
             let floor = u64::try_from(time.0).unwrap_or(0);
             self.events = self.events.max(floor);
             self.alerts.skip_to(floor);

@@ -160,7 +160,7 @@ impl Engine {
             Input::Blocked { time, process, ruling } => self.blocked(time, process, ruling, out),
             Input::Result(result) => self.result(&result, out),
             Input::Inherited(all) => self.inherit(all, out),
-            Input::Said(_) => {}
+            Input::Said(_) | Input::ClockStep { .. } => {}
             Input::Keys { turn, keys } => self.keys_said(&turn, keys, out),
             Input::Format(news) => self.source.formats.note(news),
             Input::Log(news) => {

@@ -2,5 +2,6 @@
 
 pub const DATABASE: &str = "history.db";
 pub const WAL: &str = "history.db-wal";
+pub const SHM: &str = "history.db-shm";
 pub const RESERVE: &str = "reserve";
-pub const FILES: [&str; 4] = [DATABASE, WAL, "history.db-shm", RESERVE];
+pub const FILES: [&str; 4] = [DATABASE, WAL, SHM, RESERVE];

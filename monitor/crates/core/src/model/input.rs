@@ -86,6 +86,11 @@ pub enum Input {
     },
     /// These processes have ended, and their exits were lost.
     Vanished(Vec<ProcessId>),
+    /// The wall clock was set: after `time` it is `lead` microseconds ahead. This changes only the times of output.
+    ClockStep {
+        time: Time,
+        lead: i64,
+    },
     /// Every input from before this time has been given.
     Tick(Time),
     /// The command has exited, and whatever is left in the sandbox is about to be killed.

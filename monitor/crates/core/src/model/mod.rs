@@ -23,6 +23,7 @@ mod shared;
 mod steps;
 pub mod text;
 mod time;
+mod wall_clock;
 
 pub use alert::{Alert, Rule, Severity};
 pub use call::{Call, CallResult, Command, Intent, Status, TYPED_TOOL, Via};
@@ -44,6 +45,7 @@ pub use sensed::{Actor, Reading};
 pub use shared::{Inheritance, SharedFile, SharedState, Suspicion};
 pub use steps::Steps;
 pub use time::Time;
+pub use wall_clock::WallClock;
 
 /// The address at which every sandbox reaches its monitor, over TCP on any port.
 pub const DOOR: std::net::Ipv4Addr = std::net::Ipv4Addr::from_octets(monitor_common::maps::DOOR);

@@ -1,27 +1,27 @@
-//! How the wall clock, which harnesses go by, stands to the monitor's time, which never steps.
+//! Converts the wall-clock times that harnesses log to the monitor's time, which never steps.
 
 use super::Time;
 
 /// How many settings of the wall clock are remembered.
-const ERAS: usize = 4;
+const MAX_ERAS: usize = 4;
 
 /// The time between two steps.
 #[derive(Clone, Copy, Debug)]
 struct Era {
     /// By how many microseconds the wall clock was ahead.
     lead: i64,
-    /// A step is only known to lie between two looks, so neighbours overlap.
+    /// A step is only known to lie between two checks of the clock, so consecutive eras overlap.
     from: Time,
     until: Time,
 }
 
-/// The latest first.
+/// The recent settings of the wall clock, latest first.
 #[derive(Clone, Copy, Debug)]
-pub struct Steps([Option<Era>; ERAS]);
+pub struct Steps([Option<Era>; MAX_ERAS]);
 
 impl Default for Steps {
     fn default() -> Self {
-        let mut eras = [None; ERAS];
+        let mut eras = [None; MAX_ERAS];
         eras[0] = Some(Era { lead: 0, from: Time(i64::MIN), until: Time(i64::MAX) });
         Self(eras)
     }
@@ -42,10 +42,11 @@ impl Steps {
         }
     }
 
-    /// The moment at which the wall clock showed `wall`, or came nearest to it by `now`. Of two, the later.
+    /// The monitor's time at which the wall clock showed `wall`, or came nearest to it by `now`. If the clock was
+    /// set back and showed it twice, this is the later time.
     pub fn steady(&self, wall: Time, now: Time) -> Time {
         let readings = self.0.iter().flatten().map(|era| {
-            let time = Time(wall.0.saturating_sub(era.lead));
+            let time = wall.shifted(-era.lead);
             (era.from.since(time).max(time.since(era.until.min(now))), time)
         });
         readings.min_by_key(|(miss, _)| *miss).map_or(wall, |(_, time)| time)

@@ -1,6 +1,7 @@
 //! Points in time.
 
 use std::{
+    cell::Cell,
     fmt,
     ops::{Add, Sub},
     time::Duration,
@@ -13,7 +14,26 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Time(pub i64);
 
+thread_local! {
+    /// Microseconds added to each time that is deserialized. Zero outside [`Time::read_shifted`].
+    static SHIFT: Cell<i64> = const { Cell::new(0) };
+}
+
 impl Time {
+    /// Runs `read`, adding `micros` to every `Time` that it deserializes, however deeply that is nested.
+    /// Serde's derives can pass no context down, and a list of fields to shift would go out of date.
+    pub fn read_shifted<T>(micros: i64, read: impl FnOnce() -> T) -> T {
+        let outer = SHIFT.replace(micros);
+        let value = read();
+        SHIFT.set(outer);
+        value
+    }
+
+    #[must_use]
+    pub fn shifted(self, micros: i64) -> Self {
+        Self(self.0.saturating_add(micros))
+    }
+
     /// Parses RFC 3339.
     pub fn parse(text: &str) -> Option<Self> {
         text.parse::<Timestamp>().ok().map(|time| Self(time.as_microsecond()))
@@ -61,6 +81,7 @@ impl<'de> Deserialize<'de> for Time {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Self::parse(&String::deserialize(deserializer)?)
             .ok_or_else(|| Error::custom("not an RFC 3339 time"))
+            .map(|time| time.shifted(SHIFT.get()))
     }
 }
 

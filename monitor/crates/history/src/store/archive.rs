@@ -1,6 +1,9 @@
 //! Reading the history back as the model's types.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use anyhow::{Context, Result};
 use rusqlite::{Connection, Row, named_params};
@@ -11,6 +14,7 @@ use sandwatch_core::model::{
 
 use super::{
     Filter, database,
+    folder::{self, FileId},
     rows::{Actor, Rest},
 };
 
@@ -44,7 +48,11 @@ pub struct StoredAlert {
     pub alert: Alert,
 }
 
-pub struct Archive(Connection);
+pub struct Archive {
+    connection: Connection,
+    dir: PathBuf,
+    file: Option<FileId>,
+}
 
 fn parsed<T: serde::de::DeserializeOwned>(row: &Row, column: usize) -> Result<T> {
     serde_json::from_str(row.get_ref(column)?.as_str()?).context("a record is damaged")
@@ -53,23 +61,29 @@ fn parsed<T: serde::de::DeserializeOwned>(row: &Row, column: usize) -> Result<T>
 impl Archive {
     /// Creates and changes nothing.
     pub fn open(dir: &Path) -> Result<Self> {
-        database::open_to_read(dir).map(Self)
+        let file = folder::database_id(dir);
+        Ok(Self { connection: database::open_to_read(dir)?, dir: dir.to_owned(), file })
+    }
+
+    /// The database that has taken this one's place, as happens after damage.
+    pub fn successor(&self) -> Option<Self> {
+        (folder::database_id(&self.dir) != self.file).then(|| Self::open(&self.dir).ok())?
     }
 
     pub fn exists(dir: &Path) -> std::io::Result<bool> {
-        dir.join(super::folder::DATABASE).try_exists()
+        dir.join(folder::DATABASE).try_exists()
     }
 
     /// Whether this names the database, or a file that SQLite keeps beside it.
     pub fn is_part(path: &Path) -> bool {
         let name = path.file_name().and_then(|name| name.to_str());
-        let suffix = name.and_then(|name| name.strip_prefix(super::folder::DATABASE));
+        let suffix = name.and_then(|name| name.strip_prefix(folder::DATABASE));
         matches!(suffix, Some("" | "-wal" | "-shm"))
     }
 
     /// The most recently active comes last.
     pub fn sessions(&self) -> Result<Vec<Session>> {
-        let mut select = self.0.prepare(
+        let mut select = self.connection.prepare(
             "SELECT s.key, name, info, first, last, ended, calls, events, lost, removed,
                 (SELECT count(*) FROM alerts WHERE session = s.key),
                 (SELECT group_concat(DISTINCT severity) FROM alerts WHERE session = s.key)
@@ -115,7 +129,7 @@ impl Archive {
 
     /// The time and key of at least every event that passes `filter`.
     fn candidates(&self, session: &Session, filter: &Filter) -> Result<Vec<(i64, i64)>> {
-        let mut select = self.0.prepare_cached(
+        let mut select = self.connection.prepare_cached(
             "SELECT time, events.key FROM actors CROSS JOIN events ON actor = actors.key
              WHERE session = :session AND time BETWEEN :since AND :until
              AND (:call IS NULL OR call = :call OR instr(actors.json, '\"candidates\"'))
@@ -141,7 +155,7 @@ impl Archive {
     }
 
     fn page(&self, session: &Session, keys: &[(i64, i64)]) -> Result<Vec<Event>> {
-        let snapshot = self.0.unchecked_transaction()?;
+        let snapshot = self.connection.unchecked_transaction()?;
         let mut select = snapshot.prepare_cached(
             "SELECT actor, actors.json, id, time, kind, path, events.json
              FROM events JOIN actors ON actors.key = actor WHERE time = ? AND events.key = ? AND session = ?",
@@ -165,7 +179,8 @@ impl Archive {
 
     /// The session's alerts, in order of time.
     pub fn alerts(&self, session: &Session) -> Result<Vec<Alert>> {
-        let mut select = self.0.prepare_cached("SELECT json FROM alerts WHERE session = ?")?;
+        let mut select =
+            self.connection.prepare_cached("SELECT json FROM alerts WHERE session = ?")?;
         let alerts = select.query_and_then([session.key], |row| parsed(row, 0))?;
         let mut alerts = alerts.collect::<Result<Vec<Alert>>>()?;
         alerts.sort_by_key(|alert| alert.time);
@@ -177,7 +192,7 @@ impl Archive {
         self.stored_alerts("alerts.key > ? ORDER BY alerts.key LIMIT 512", [revision])
     }
 
-    /// A few alerts whose id starts so, an exact match first.
+    /// A few alerts whose id starts with `prefix`, an exact match first.
     pub fn alerts_named(&self, prefix: &str) -> Result<Vec<StoredAlert>> {
         let clause =
             "alerts.id >= ?1 AND alerts.id < ?1 || char(1114111) ORDER BY alerts.id LIMIT 16";
@@ -189,7 +204,7 @@ impl Archive {
         clause: &str,
         values: impl rusqlite::Params,
     ) -> Result<Vec<StoredAlert>> {
-        let mut select = self.0.prepare_cached(&format!(
+        let mut select = self.connection.prepare_cached(&format!(
             "SELECT alerts.key, info, json FROM alerts JOIN sessions ON sessions.key = session
              JOIN sandboxes ON sandboxes.key = sandbox WHERE {clause}"
         ))?;
@@ -203,9 +218,9 @@ impl Archive {
         alerts.collect()
     }
 
-    /// A few call ids that start so, an exact match first.
+    /// A few call ids that start with `prefix`, an exact match first.
     pub fn calls_named(&self, prefix: &str) -> Result<Vec<CallId>> {
-        let mut select = self.0.prepare(
+        let mut select = self.connection.prepare(
             "SELECT DISTINCT call FROM actors WHERE call >= ?1 AND call < ?1 || char(1114111)
              ORDER BY call LIMIT 16",
         )?;

@@ -17,7 +17,7 @@ use super::{
 };
 
 /// How long to wait for another monitor's transaction.
-pub const PATIENCE: Duration = Duration::from_secs(5);
+pub const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn is_busy(error: &rusqlite::Error) -> bool {
     error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
@@ -34,13 +34,13 @@ fn open(dir: &Path, parameters: &str, access: OpenFlags) -> Result<Connection> {
     let connection = Connection::open_with_flags(uri + parameters, access | flags)
         .ok()
         .with_context(|| format!("can't open {DATABASE}: check its owner and mode"))?;
-    connection.busy_timeout(PATIENCE)?;
+    connection.busy_timeout(BUSY_TIMEOUT)?;
     for (setting, value) in [
         (DbConfig::SQLITE_DBCONFIG_DEFENSIVE, true),
         (DbConfig::SQLITE_DBCONFIG_TRUSTED_SCHEMA, false),
         (DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, false),
         (DbConfig::SQLITE_DBCONFIG_ENABLE_VIEW, false),
-        // This leaves the WAL's files in place, so that a reader never has to make them.
+        // Leaves the WAL's files in place on closing, so that a reader never has to create them.
         (DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true),
     ] {
         connection.set_db_config(setting, value)?;
@@ -56,7 +56,7 @@ pub fn open_to_write(dir: &Path) -> Result<Connection> {
     }
     folder::make_private(dir)?;
     // SQLite does not wait for the lock that this change takes.
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + BUSY_TIMEOUT;
     let mode: String = loop {
         match connection.query_row("PRAGMA journal_mode = WAL", [], |row| row.get(0)) {
             Err(error) if is_busy(&error) && Instant::now() < deadline => {
@@ -76,12 +76,12 @@ pub fn open_to_write(dir: &Path) -> Result<Connection> {
 
 pub fn open_to_read(dir: &Path) -> Result<Connection> {
     ensure!(dir.join(DATABASE).symlink_metadata()?.is_file(), "{DATABASE} is not a regular file");
-    // With no WAL it is a copy that nothing writes to, and SQLite would make one.
+    // A database with no WAL is a copy that nothing writes to. `immutable` keeps SQLite from creating a WAL.
     let parameters = if dir.join(WAL).exists() { "" } else { "?immutable=1" };
     let connection = open(dir, parameters, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
     match schema::version(&connection, MIGRATIONS)? {
         0 => bail!("nothing has been recorded there yet"),
-        version if version < MIGRATIONS.len() => {
+        version if version < schema::MIN_READABLE => {
             bail!("an older sandwatch wrote it: the next `run` or `daemon` there upgrades it")
         }
         _ => Ok(connection),

@@ -1,4 +1,4 @@
-//! The alerts that wait for a sink, and those that have been given to the sinks before.
+//! Stores the alerts that wait for a sink, and the keys of those that were already offered to the sinks.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ CREATE TABLE deliveries (
 CREATE TABLE announced (id INTEGER PRIMARY KEY, key TEXT NOT NULL);
 ";
 
-const MOST_ANNOUNCED: i64 = 1 << 16;
+const MAX_ANNOUNCED: i64 = 1 << 16;
 
 /// A sink's name and the place of a URL in its list. The URL itself may be a secret.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,10 +32,10 @@ pub struct QueueId {
 pub struct Delivery {
     pub key: Arc<str>,
     pub severity: Severity,
-    /// As JSON. The delivery has its own copy, so that retention can't take it away.
+    /// The alert as JSON. The delivery has its own copy, so that retention can't take it away.
     pub alert: Arc<str>,
     pub queued: Time,
-    /// Set once it has reached a receiver that must be reminded of it.
+    /// Set once a receiver that needs reminders, such as Alertmanager, has accepted the alert.
     pub fires_until: Option<Time>,
 }
 
@@ -81,7 +81,7 @@ pub fn all(db: &Connection) -> Result<Vec<(QueueId, Delivery)>> {
 pub fn announce(db: &Connection, key: &str) -> Result<()> {
     let id = db.prepare_cached("INSERT INTO announced (key) VALUES (?)")?.insert([key])?;
     db.prepare_cached("DELETE FROM announced WHERE id <= ?")?
-        .execute([id - MOST_ANNOUNCED])
+        .execute([id - MAX_ANNOUNCED])
         .map(drop)
 }
 

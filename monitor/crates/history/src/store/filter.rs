@@ -1,4 +1,4 @@
-//! Which events and alerts a question is about.
+//! Selects events and alerts for a query.
 
 use std::net::IpAddr;
 
@@ -14,10 +14,10 @@ pub struct Filter {
     pub paths: Vec<String>,
     /// A name, `*.` and a name, an address, or a peer as a policy writes it.
     pub host: Option<String>,
-    /// Only the calls' own records.
+    /// Only `call` and `result` events.
     pub only_calls: bool,
     pub rule: Option<Rule>,
-    /// The least.
+    /// The lowest severity that passes.
     pub severity: Option<Severity>,
 }
 

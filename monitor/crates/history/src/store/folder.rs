@@ -1,4 +1,4 @@
-//! The store's folder, and whose it is.
+//! Creates the store's folder, and checks the owners and modes of its files.
 
 use std::{
     fs::{self, DirBuilder, File, Permissions},
@@ -9,9 +9,9 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use nix::unistd::{self, Gid, Uid};
-pub use sandwatch_core::model::history_files::{DATABASE, FILES, RESERVE, WAL};
+pub use sandwatch_core::model::history_files::{DATABASE, FILES, RESERVE, SHM, WAL};
 
-/// Gives this thread the owner's rights over files, for good.
+/// Permanently switches this thread's file system uid and groups to the owner's.
 pub fn act_as(owner: Option<(Uid, Gid)>) -> Result<()> {
     let Some((uid, gid)) = owner.filter(|(uid, _)| *uid != Uid::effective()) else { return Ok(()) };
     let groups = match sandwatch_nss::by_uid(uid) {
@@ -49,7 +49,7 @@ pub fn prepare(dir: &Path, uid: Uid) -> Result<()> {
             "{name} is not a regular file of uid {uid}: remove it, or choose another folder"
         );
     }
-    // Never opens an existing one: closing it would drop this process's locks on it.
+    // Never opens an existing database: closing it would drop this process's POSIX locks on it.
     match File::options().write(true).create_new(true).mode(0o600).open(dir.join(DATABASE)) {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => {
             Err(error).with_context(|| format!("can't make {DATABASE}"))
@@ -66,6 +66,15 @@ pub fn make_private(dir: &Path) -> Result<()> {
     Ok(())
 }
 
+/// A file's device and inode.
+pub type FileId = (u64, u64);
+
+/// Identifies the file that is the database now.
+pub fn database_id(dir: &Path) -> Option<FileId> {
+    dir.join(DATABASE).symlink_metadata().ok().map(|file| (file.dev(), file.ino()))
+}
+
+/// The room that the database and its WAL take on disk.
 pub fn bytes(dir: &Path) -> u64 {
     [DATABASE, WAL].iter().flat_map(|name| dir.join(name).metadata()).map(|file| file.len()).sum()
 }

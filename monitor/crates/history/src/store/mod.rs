@@ -7,6 +7,7 @@ mod filter;
 mod folder;
 mod prune;
 mod queue;
+mod recovery;
 mod reserve;
 mod rows;
 mod schema;
@@ -16,6 +17,7 @@ mod tests;
 mod writer;
 
 use std::{
+    fmt,
     path::{Path, PathBuf},
     sync::{Arc, mpsc},
     thread::{self, JoinHandle},
@@ -48,13 +50,32 @@ struct Handle {
     thread: Option<JoinHandle<()>>,
 }
 
+/// The database was damaged, replaced or deleted, and the store has gone on in a new one.
+#[derive(Clone, Debug)]
+pub struct Replacement {
+    dir: PathBuf,
+    /// The folder that now holds the damaged database, if this monitor moved it.
+    set_aside: Option<PathBuf>,
+}
+
+impl fmt::Display for Replacement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the history in {} has started anew, because ", self.dir.display())?;
+        match &self.set_aside {
+            Some(folder) => write!(f, "it was damaged; the old files are in {}", folder.display()),
+            None => f.write_str("another process moved or deleted its database"),
+        }
+    }
+}
+
 impl Store {
-    /// Makes the store if need be. With an `owner`, every file is opened with that user's rights.
+    /// Creates the store if it is missing, and replaces it if it is damaged.
+    /// With an `owner`, every file is opened with that user's rights.
     pub fn open(dir: &Path, owner: Option<(Uid, Gid)>, retention: Retention) -> Result<Self> {
         Self::start(dir, owner, Some(retention))
     }
 
-    /// Like [`Self::open`], but keeps to the retention that the store was last given.
+    /// Like [`Self::open`], but leaves the retention as it was last set.
     pub fn join(dir: &Path, owner: Option<(Uid, Gid)>) -> Result<Self> {
         Self::start(dir, owner, None)
     }
@@ -89,25 +110,39 @@ impl Store {
         self.0.queue.write(sandbox, output);
     }
 
+    /// Like [`Self::write`], but takes the event without copying it.
     pub fn keep(&self, sandbox: &SandboxInfo, event: Event) {
         self.0.queue.keep(sandbox, event);
     }
 
-    /// Is committed with, or after, the alerts and calls written before it. `None` deletes it.
+    /// Saves a sandbox's checkpoint, no earlier than the alerts and calls written before it. `None` deletes it.
     pub fn checkpoint(&self, sandbox_id: &str, state: Option<Vec<u8>>) {
         self.0.queue.checkpoint(sandbox_id, state);
     }
 
-    /// Blocks.
+    /// Every sandbox's id and checkpoint. Blocks. If reading them shows that the database is damaged, it is replaced.
     pub fn checkpoints(&self) -> Result<Vec<(String, Vec<u8>)>> {
-        self.0.queue.settle();
-        let reader = self.reader()?;
-        let mut select = reader.prepare("SELECT sandbox, state FROM checkpoints ORDER BY 1")?;
-        let rows = select.query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?;
-        rows.collect::<Result<_, _>>().context("can't read the checkpoints")
+        fn select(db: &Connection) -> rusqlite::Result<Vec<(String, Vec<u8>)>> {
+            let mut select = db.prepare("SELECT sandbox, state FROM checkpoints ORDER BY 1")?;
+            select.query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?.collect()
+        }
+        let read = || {
+            self.0.queue.flush();
+            select(&self.reader()?).context("can't read the checkpoints")
+        };
+        read().or_else(|_| {
+            // Only the writer can replace the database, so let it meet the same error.
+            self.submit(|db| select(db).map(drop));
+            read()
+        })
     }
 
-    /// Runs `job` promptly, once the alerts written before it are stored. If it fails, it is undone.
+    /// Tells once of each replacement of the database. Connections from [`Self::reader`] still show the old one.
+    pub fn take_replacement(&self) -> Option<Replacement> {
+        self.0.queue.take_replacement_for_loop()
+    }
+
+    /// Runs `job` promptly, once the alerts written before it are stored. A job that fails is rolled back.
     pub fn submit(&self, job: impl FnOnce(&Transaction) -> rusqlite::Result<()> + Send + 'static) {
         self.0.queue.submit(Box::new(job));
     }
@@ -130,14 +165,18 @@ impl Store {
         self.0.queue.health()
     }
 
-    /// Blocks until all is committed, or can't be. An error says what was not kept since the last call.
+    /// Blocks until everything is committed or has failed. An error says what was lost since the last call.
     pub fn finish(&self) -> Result<()> {
-        let is_settled = self.0.queue.settle();
+        let is_flushed = self.0.queue.flush();
         let dir = self.0.dir.display();
-        match self.0.queue.take_losses() {
-            (0, _) if is_settled => Ok(()),
+        let losses = self.0.queue.take_losses();
+        if let Some(replacement) = self.0.queue.take_replacement_for_finish() {
+            bail!("{replacement}");
+        }
+        match losses {
+            (0, _) if is_flushed => Ok(()),
             (0, why) => bail!("the history in {dir} lacks its last records: {why}"),
-            (count, why) if is_settled => {
+            (count, why) if is_flushed => {
                 bail!("the history in {dir} lacks {count} records: {why}")
             }
             (count, why) => bail!("the history in {dir} lacks over {count} records: {why}"),
@@ -148,7 +187,7 @@ impl Store {
 impl Drop for Handle {
     fn drop(&mut self) {
         self.queue.close();
-        // A job may have held the last handle.
+        // If a job held the last handle, this is the writer's own thread, which can't join itself.
         if let Some(writer) = self.thread.take_if(|it| it.thread().id() != thread::current().id()) {
             let _ = writer.join();
         }

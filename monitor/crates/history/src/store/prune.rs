@@ -1,41 +1,88 @@
 //! Retention, in steps short enough that an alert never waits long for one.
+//!
+//! Old events go by age. While the store is over its size, events go from whichever sandbox takes the most room,
+//! lowest [`RANK`] first, so that a flood in one sandbox never erases the record of a smaller one.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{BinaryHeap, HashMap, VecDeque},
+    sync::LazyLock,
+    time::Duration,
+};
 
 use rusqlite::{Connection, OptionalExtension, Result, TransactionBehavior::Immediate};
 use sandwatch_core::config::Retention;
 
 use super::{
     queue::BATCH,
-    rows::{now, signed},
+    rows::{ROW_BYTES, now, signed},
     shared,
 };
 
-const MOST_ALERTS: i64 = 64;
+/// The most alerts that one step removes.
+const MAX_ALERTS: i64 = 64;
+/// The most rows that are taken from one sandbox before the sizes are compared again.
+const MAX_ROWS_PER_TURN: i64 = 512;
+/// An event's worth: 0 for an ordinary read, 1 for any other file event, such as a change, a refusal or the read of
+/// a secret, and 2 for the rest.
+const RANK: &str = r#"CASE WHEN path IS NULL THEN 2
+    WHEN kind = 'read' AND (json IS NULL OR instr(json, '"verdict":"allowed"') AND NOT instr(json, '"secret":')) THEN 0
+    ELSE 1 END"#;
+const MAX_RANK: i64 = 2;
+/// About how much room a row of `sessions` takes.
+const SESSION_BYTES: &str = "(128 + 2 * octet_length(name))";
+const IS_EMPTY_SESSION: &str = "NOT EXISTS (SELECT 1 FROM actors WHERE session = sessions.key)
+    AND NOT EXISTS (SELECT 1 FROM alerts WHERE session = sessions.key)";
+const DELETE_EMPTY_SANDBOXES: &str =
+    "DELETE FROM sandboxes WHERE NOT EXISTS (SELECT 1 FROM sessions WHERE sandbox = sandboxes.key)";
 
-/// Removes some of what is too old or too much, and gives whether it changed anything.
+static DELETE_EVENTS: LazyLock<String> = LazyLock::new(|| {
+    format!(
+        "DELETE FROM events WHERE key IN
+         (SELECT key FROM events WHERE actor = ? AND {RANK} <= ? ORDER BY key LIMIT ?)
+         RETURNING coalesce(octet_length(path), 0) + coalesce(octet_length(json), 0)"
+    )
+});
+static UPDATE_MIN_RANK: LazyLock<String> = LazyLock::new(|| {
+    format!(
+        "UPDATE actors SET min_rank = (SELECT min({RANK}) FROM events WHERE actor = ?1) WHERE key = ?1"
+    )
+});
+
+/// Removes some of what is too old or over the size, and returns whether it changed anything.
+///
+/// After a change no writer may add events to an existing actor, or that actor's `min_rank` would be wrong.
 pub fn step(connection: &mut Connection) -> Result<bool> {
     let transaction = connection.transaction_with_behavior(Immediate)?;
     let Retention { age, bytes } = retention(&transaction)?;
     let (cutoff, limit) = ((now() - age).0, signed(bytes));
     let (size, free) = sizes(&transaction)?;
     // Short of the limit, so that under a steady load pages are used again rather than moved.
-    let is_over = size - free > limit / 10 * 9;
-    let before = if is_over { i64::MAX } else { cutoff };
+    let excess = size - free - limit / 10 * 9;
     // More than a batch can add, unless that would be much of a small store.
-    let most = (limit / 2048).clamp(256, signed(BATCH as u64 * 3));
-    let mut removed = events(&transaction, before, most)?;
+    let max_rows = (limit / 2048).clamp(256, signed(BATCH as u64 * 3));
+    let mut pruner = Pruner { db: &transaction, rows_left: max_rows };
+    pruner.remove_old(cutoff)?;
+    let is_over = excess > 0;
+    if is_over {
+        // A little more than is needed, so that the next batch does not call for another step.
+        pruner.remove_from_largest(excess + limit / 64)?;
+    }
+    let mut removed = usize::from(pruner.rows_left < max_rows);
     let alerts = |before: i64| {
         transaction.execute(
             "DELETE FROM alerts WHERE key IN
              (SELECT key FROM (SELECT key, stored FROM alerts ORDER BY key LIMIT ?) WHERE stored < ?)",
-            [MOST_ALERTS, before],
+            [MAX_ALERTS, before],
         )
     };
     if removed == 0 {
-        removed = sessions(&transaction, before)?;
+        let old = format!("DELETE FROM sessions WHERE stored < ? AND {IS_EMPTY_SESSION}");
+        removed = transaction.execute(&old, [cutoff])?;
+        if removed > 0 {
+            transaction.execute(DELETE_EMPTY_SANDBOXES, [])?;
+        }
     }
-    removed += alerts(if removed == 0 { before } else { cutoff })?;
+    removed += alerts(if is_over && removed == 0 { i64::MAX } else { cutoff })?;
     removed += shared::prune(&transaction, cutoff, is_over && removed == 0)?;
 
     let (size, free) = sizes(&transaction)?;
@@ -66,51 +113,140 @@ fn sizes(connection: &Connection) -> Result<(i64, i64)> {
     Ok((pragma("page_count")? * page, pragma("freelist_count")? * page))
 }
 
-/// Removes the oldest events, up to the first that was stored at `before` or later.
-fn events(connection: &Connection, before: i64, most: i64) -> Result<usize> {
-    let mut oldest = connection.prepare_cached(
-        "SELECT events.key, actor, stored FROM events LEFT JOIN actors ON actors.key = actor
-         ORDER BY events.key LIMIT ?",
-    )?;
-    let mut counts = HashMap::<i64, i64>::new();
-    let mut last = None;
-    let mut rows = oldest.query([most])?;
-    while let Some(row) = rows.next()? {
-        if row.get::<_, Option<i64>>(2)? >= Some(before) {
-            break;
-        }
-        last = Some(row.get::<_, i64>(0)?);
-        *counts.entry(row.get(1)?).or_default() += 1;
-    }
-    drop(rows);
-    let Some(last) = last else { return Ok(0) };
-    let removed = connection.execute("DELETE FROM events WHERE key <= ?", [last])?;
-    let mut note = connection.prepare_cached(
-        "UPDATE sessions SET removed = removed + ? WHERE key = (SELECT session FROM actors WHERE key = ?)",
-    )?;
-    let mut forget = connection.prepare_cached(
-        "DELETE FROM actors WHERE key = ?1 AND NOT EXISTS (SELECT 1 FROM events WHERE actor = ?1)",
-    )?;
-    for (actor, count) in counts {
-        note.execute([count, actor])?;
-        forget.execute([actor])?;
-    }
-    Ok(removed)
+/// The events of one actor, up to a rank.
+#[derive(Clone, Copy)]
+struct Target {
+    actor: i64,
+    session: i64,
+    rank: i64,
 }
 
-/// Removes sessions and sandboxes of which nothing is left.
-fn sessions(connection: &Connection, before: i64) -> Result<usize> {
-    let removed = connection.execute(
-        "DELETE FROM sessions WHERE stored < ?
-         AND NOT EXISTS (SELECT 1 FROM actors WHERE session = sessions.key)
-         AND NOT EXISTS (SELECT 1 FROM alerts WHERE session = sessions.key)",
-        [before],
-    )?;
-    if removed > 0 {
-        connection.execute(
-            "DELETE FROM sandboxes WHERE NOT EXISTS (SELECT 1 FROM sessions WHERE sandbox = sandboxes.key)",
-            [],
+struct Freed {
+    bytes: i64,
+    events: i64,
+    /// The target may have more events to remove.
+    has_more: bool,
+}
+
+struct Pruner<'a> {
+    db: &'a Connection,
+    /// How many more rows this step may remove.
+    rows_left: i64,
+}
+
+impl Pruner<'_> {
+    fn remove_old(&mut self, cutoff: i64) -> Result<()> {
+        let mut oldest = self.db.prepare_cached(
+            "SELECT key, session FROM actors WHERE key = (SELECT min(key) FROM actors) AND stored < ?",
         )?;
+        while self.rows_left > 0
+            && let Some((actor, session)) =
+                oldest.query_row([cutoff], |row| Ok((row.get(0)?, row.get(1)?))).optional()?
+        {
+            self.remove_events(Target { actor, session, rank: MAX_RANK })?;
+        }
+        Ok(())
     }
-    Ok(removed)
+
+    /// Frees about `wanted` bytes, each time from the sandbox that is then the largest.
+    fn remove_from_largest(&mut self, mut wanted: i64) -> Result<()> {
+        let mut sizes = self.db.prepare_cached(&format!(
+            "SELECT sum(iif(events > removed, max(bytes, 0), 0) + {SESSION_BYTES}), sum(events - removed), sandbox
+             FROM sessions GROUP BY sandbox"
+        ))?;
+        // The `bytes` of a migrated session began as an estimate, and may run out before its events do.
+        let entry = |bytes: i64, events: i64, sandbox| {
+            (bytes.max(events.saturating_mul(ROW_BYTES)), events, sandbox)
+        };
+        let sizes = sizes.query_map([], |row| Ok(entry(row.get(0)?, row.get(1)?, row.get(2)?)))?;
+        let mut sizes = sizes.collect::<Result<BinaryHeap<(i64, i64, i64)>>>()?;
+        let mut targets = HashMap::<i64, VecDeque<Target>>::new();
+        while wanted > 0
+            && self.rows_left > 0
+            && let Some((size, events, sandbox)) = sizes.pop()
+        {
+            let queue = targets.entry(sandbox).or_default();
+            if queue.is_empty() {
+                *queue = self.least_valuable(sandbox)?;
+            }
+            let freed = if let Some(target) = queue.pop_front() {
+                let freed = self.remove_events(target)?;
+                if freed.has_more {
+                    queue.push_front(target);
+                }
+                freed
+            } else {
+                match self.remove_empty_sessions(sandbox)? {
+                    0 => continue,
+                    bytes => Freed { bytes, events: 0, has_more: false },
+                }
+            };
+            wanted -= freed.bytes;
+            sizes.push(entry(size - freed.bytes, events - freed.events, sandbox));
+        }
+        Ok(())
+    }
+
+    /// The sandbox's actors that may have events of its lowest rank, by session and then by age.
+    fn least_valuable(&self, sandbox: i64) -> Result<VecDeque<Target>> {
+        let mut select = self.db.prepare_cached(
+            "SELECT key, session FROM actors
+             WHERE session IN (SELECT key FROM sessions WHERE sandbox = ?) AND min_rank = ?
+             ORDER BY session, key LIMIT ?",
+        )?;
+        let mut targets = VecDeque::new();
+        for rank in 0..=MAX_RANK {
+            let rows = select.query_map([sandbox, rank, self.rows_left], |row| {
+                Ok(Target { actor: row.get(0)?, session: row.get(1)?, rank })
+            })?;
+            targets = rows.collect::<Result<_>>()?;
+            if !targets.is_empty() {
+                break;
+            }
+        }
+        Ok(targets)
+    }
+
+    /// Removes the oldest few of a target's events.
+    fn remove_events(&mut self, Target { actor, session, rank }: Target) -> Result<Freed> {
+        let limit = self.rows_left.min(MAX_ROWS_PER_TURN);
+        let (events, event_bytes) = self.delete(&DELETE_EVENTS, [actor, rank, limit])?;
+        let (actors, actor_bytes) = self.delete(
+            "DELETE FROM actors WHERE key = ?1 AND NOT EXISTS (SELECT 1 FROM events WHERE actor = ?1)
+             RETURNING octet_length(json)",
+            [actor],
+        )?;
+        if actors == 0 && events < limit {
+            self.db.prepare_cached(&UPDATE_MIN_RANK)?.execute([actor])?;
+        }
+        let bytes = event_bytes + actor_bytes + (events + actors) * ROW_BYTES;
+        self.db
+            .prepare_cached(
+                "UPDATE sessions SET removed = removed + ?, bytes = bytes - ? WHERE key = ?",
+            )?
+            .execute([events, bytes, session])?;
+        self.rows_left -= events.max(1);
+        Ok(Freed { bytes, events, has_more: actors == 0 && events == limit })
+    }
+
+    /// Returns the bytes freed.
+    fn remove_empty_sessions(&mut self, sandbox: i64) -> Result<i64> {
+        let sql = format!(
+            "DELETE FROM sessions WHERE key IN
+             (SELECT key FROM sessions WHERE sandbox = ? AND {IS_EMPTY_SESSION} LIMIT ?) RETURNING {SESSION_BYTES}"
+        );
+        let (sessions, bytes) = self.delete(&sql, [sandbox, MAX_ROWS_PER_TURN])?;
+        self.rows_left -= sessions;
+        if sessions > 0 {
+            self.db.execute(&format!("{DELETE_EMPTY_SANDBOXES} AND key = ?"), [sandbox])?;
+        }
+        Ok(bytes)
+    }
+
+    /// Runs a `DELETE` that returns each row's size. Returns the number of rows and their total size.
+    fn delete(&self, sql: &str, values: impl rusqlite::Params) -> Result<(i64, i64)> {
+        let mut delete = self.db.prepare_cached(sql)?;
+        let mut sizes = delete.query_map(values, |row| row.get::<_, i64>(0))?;
+        sizes.try_fold((0, 0), |(rows, bytes), size| Ok((rows + 1, bytes + size?)))
+    }
 }

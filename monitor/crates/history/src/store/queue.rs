@@ -1,4 +1,4 @@
-//! What waits to be written. Each kind has its own bound, so a flood of one never costs another.
+//! The records that wait for the writer. Each kind has its own limit, so a flood of one never displaces another.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -13,23 +13,23 @@ use sandwatch_core::{
     model::{Alert, Detail, Event, FileOp, Output, SandboxInfo, Time},
 };
 
-use super::StoreHealth;
+use super::{Replacement, StoreHealth};
 
-/// The most events of a lane in one transaction, and so the most that an alert can find under way.
+/// The most events that one transaction takes from a lane. This bounds how long an alert waits behind events.
 pub const BATCH: usize = 4096;
 const LANE_BYTES: usize = 64 << 20;
 const SPARE_BYTES: usize = LANE_BYTES / 8;
-/// Of each kind of urgent record. They gather only while the store can't be written at all.
-const MOST_URGENT: usize = 16_384;
-/// How long records that are not pressing gather into a batch.
-const LINGER: Duration = Duration::from_millis(100);
-/// Only a disk that hangs takes this long.
-const LONGEST_SETTLING: Duration = Duration::from_mins(1);
+/// The most urgent records of each kind. They pile up only while the store can't be written at all.
+const MAX_URGENT: usize = 16_384;
+/// How long the writer lets records gather into a batch, unless an alert or a job is waiting.
+const BATCH_DELAY: Duration = Duration::from_millis(100);
+/// How long a flush waits for the writer. Only a disk that hangs takes this long.
+const FLUSH_TIMEOUT: Duration = Duration::from_mins(1);
 
 pub type Job = Box<dyn FnOnce(&Transaction) -> rusqlite::Result<()> + Send>;
 pub type Sandbox = Arc<SandboxInfo>;
 
-/// What is kept and tried again until it is stored.
+/// Records that are retried until they are stored, unlike ordinary events, which are dropped on a failure.
 #[derive(Default)]
 pub struct Urgent {
     pub notes: Vec<(Sandbox, Note)>,
@@ -46,7 +46,7 @@ pub enum Note {
     Event(Box<Event>),
 }
 
-/// Events of one sandbox that were not kept.
+/// A count of one sandbox's dropped events, which is stored as a `loss` event.
 pub struct Hole {
     pub sandbox: Sandbox,
     pub time: Time,
@@ -69,7 +69,7 @@ impl Urgent {
     fn add_hole(&mut self, sandbox: &Sandbox, time: Time, count: u64) {
         if let Some(hole) = self.holes.get_mut(&sandbox.id) {
             hole.count += count;
-        } else if self.holes.len() < MOST_URGENT {
+        } else if self.holes.len() < MAX_URGENT {
             self.holes.insert(sandbox.id.clone(), Hole { sandbox: sandbox.clone(), time, count });
         }
     }
@@ -123,8 +123,8 @@ fn weight(event: &Event) -> usize {
 pub struct Batch {
     pub urgent: Urgent,
     pub events: Vec<(Sandbox, Event)>,
-    /// The latest request to settle, if this batch is the last that it waits for.
-    pub settles: Option<u64>,
+    /// The number of the latest flush, if this batch completes it.
+    pub completes_flush: Option<u64>,
     pub is_closing: bool,
 }
 
@@ -135,11 +135,18 @@ struct State {
     calls: Lane,
     rest: Lane,
     health: StoreHealth,
+    /// How many of the dropped records `take_losses` has reported.
     reported: u64,
     /// Why something was last dropped.
     cause: Option<String>,
+    /// The latest replacement of the database, until the monitor's loop takes it.
+    replacement_for_loop: Option<Replacement>,
+    /// The same, until `Store::finish` takes it.
+    replacement_for_finish: Option<Replacement>,
+    /// The numbers of the latest flush that was requested, and of the latest that was completed.
     asked: u64,
     answered: u64,
+    /// That flush left no record unwritten.
     was_whole: bool,
     is_closing: bool,
 }
@@ -153,7 +160,7 @@ impl State {
         self.is_closing || self.asked > self.answered
     }
 
-    fn is_pressing(&self) -> bool {
+    fn needs_writing_now(&self) -> bool {
         self.is_awaited()
             || self.backlog() >= BATCH
             || !(self.urgent.alerts.is_empty() && self.urgent.jobs.is_empty())
@@ -164,7 +171,7 @@ impl State {
     }
 
     fn share(&mut self, sandbox: &SandboxInfo) -> Sandbox {
-        // Events come in runs, and a comparison costs less than a hash.
+        // Consecutive events are mostly from one sandbox, and a comparison costs less than a hash lookup.
         if let Some((latest, _)) =
             self.rest.events.back().filter(|(latest, _)| **latest == *sandbox)
         {
@@ -173,7 +180,7 @@ impl State {
         if let Some(known) = self.sandboxes.get(&sandbox.id).filter(|known| ***known == *sandbox) {
             return known.clone();
         }
-        if self.sandboxes.len() >= MOST_URGENT {
+        if self.sandboxes.len() >= MAX_URGENT {
             self.sandboxes.clear();
         }
         let shared = Arc::new(sandbox.clone());
@@ -183,8 +190,8 @@ impl State {
 
     /// Whether there is room for one more urgent record beside `count` of its kind.
     fn admits(&mut self, count: usize) -> bool {
-        self.health.dropped += u64::from(count >= MOST_URGENT);
-        count < MOST_URGENT
+        self.health.dropped += u64::from(count >= MAX_URGENT);
+        count < MAX_URGENT
     }
 
     fn note(&mut self, sandbox: Sandbox, note: Note) {
@@ -205,8 +212,8 @@ impl State {
             Detail::File(_) => (&mut self.rest, LANE_BYTES / 4 * 3),
             _ => (&mut self.rest, LANE_BYTES),
         };
-        // Past the limit there is some more room, of which nobody gets more than is left. Each waiting event holds its
-        // sandbox, so that count tells a flood from its neighbours.
+        // Past the limit, a sandbox may use the spare room only while it has less queued than remains there, so a
+        // flood leaves room for its neighbours. Each queued event holds a reference to its sandbox, which counts them.
         let waiting = Arc::strong_count(&sandbox) * size_of::<Event>();
         if lane.bytes < limit || lane.bytes + waiting < limit + SPARE_BYTES {
             lane.bytes += weight(&event);
@@ -222,7 +229,7 @@ impl State {
 pub struct Queue {
     state: Mutex<State>,
     work: Condvar,
-    settled: Condvar,
+    flushed: Condvar,
 }
 
 impl Queue {
@@ -233,10 +240,11 @@ impl Queue {
     /// Wakes the writer only when that changes what it waits for, since a wake-up is a system call.
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.lock();
-        let mood = |state: &State| (state.is_idle(), state.is_pressing(), state.is_awaited());
-        let before = mood(&state);
+        let wait_state =
+            |state: &State| (state.is_idle(), state.needs_writing_now(), state.is_awaited());
+        let before = wait_state(&state);
         let result = change(&mut state);
-        if before != mood(&state) {
+        if before != wait_state(&state) {
             self.work.notify_one();
         }
         result
@@ -302,14 +310,14 @@ impl Queue {
         self.lock().health.clone()
     }
 
-    /// Waits until the writer has tried everything, and gives whether nothing is left over.
-    pub fn settle(&self) -> bool {
+    /// Waits until the writer has tried every queued record, and returns whether none is left to retry.
+    pub fn flush(&self) -> bool {
         let ticket = self.change(|state| {
             state.asked += 1;
             state.asked
         });
         let waits = |state: &mut State| state.answered < ticket;
-        let waited = self.settled.wait_timeout_while(self.lock(), LONGEST_SETTLING, waits);
+        let waited = self.flushed.wait_timeout_while(self.lock(), FLUSH_TIMEOUT, waits);
         let (state, _) = waited.unwrap_or_else(PoisonError::into_inner);
         state.answered >= ticket && state.was_whole
     }
@@ -331,7 +339,7 @@ impl Queue {
         };
         let mut state = wait(self.lock(), rest, |state| !state.is_awaited());
         state = wait(state, idle, |state| state.is_idle());
-        state = wait(state, LINGER.min(idle), |state| !state.is_pressing());
+        state = wait(state, BATCH_DELAY.min(idle), |state| !state.needs_writing_now());
         let mut events = Vec::with_capacity(state.backlog().min(BATCH));
         state.calls.take(&mut events);
         state.rest.take(&mut events);
@@ -339,22 +347,22 @@ impl Queue {
         Batch {
             urgent: mem::take(&mut state.urgent),
             events,
-            settles: (is_last && state.asked > state.answered).then_some(state.asked),
+            completes_flush: (is_last && state.asked > state.answered).then_some(state.asked),
             is_closing: is_last && state.is_closing,
         }
     }
 
-    /// Takes back what could not be stored. What has come since is newer, and wins.
+    /// Queues again what could not be stored. Where a newer version of a record has arrived since, that wins.
     pub fn put_back(&self, mut older: Urgent) {
         let mut state = self.lock();
         let newer = mem::take(&mut state.urgent);
         // While the writer held them, they did not count against the bounds.
-        let room = |count: usize| MOST_URGENT.saturating_sub(count);
+        let room = |count: usize| MAX_URGENT.saturating_sub(count);
         older.notes.extend(newer.notes);
         older.jobs.extend(newer.jobs);
-        let refused = older.jobs.split_off(older.jobs.len().min(MOST_URGENT));
-        let mut dropped = refused.len() + older.notes.len().saturating_sub(MOST_URGENT);
-        older.notes.truncate(MOST_URGENT);
+        let refused = older.jobs.split_off(older.jobs.len().min(MAX_URGENT));
+        let mut dropped = refused.len() + older.notes.len().saturating_sub(MAX_URGENT);
+        older.notes.truncate(MAX_URGENT);
         for (id, alert) in newer.alerts {
             if room(older.alerts.len()) > 0 || older.alerts.contains_key(&id) {
                 older.alerts.insert(id, alert);
@@ -393,10 +401,26 @@ impl Queue {
         (health.bytes, health.error) = (bytes, error);
     }
 
+    pub fn report_replacement(&self, replacement: Replacement) {
+        let mut state = self.lock();
+        // Whoever keeps a copy of its state in the store writes that again when this count grows.
+        state.health.dropped += 1;
+        state.replacement_for_loop = Some(replacement.clone());
+        state.replacement_for_finish = Some(replacement);
+    }
+
+    pub fn take_replacement_for_loop(&self) -> Option<Replacement> {
+        self.lock().replacement_for_loop.take()
+    }
+
+    pub fn take_replacement_for_finish(&self) -> Option<Replacement> {
+        self.lock().replacement_for_finish.take()
+    }
+
     pub fn answer(&self, ticket: u64, was_whole: bool) {
         let mut state = self.lock();
         (state.answered, state.was_whole) = (ticket, was_whole);
-        self.settled.notify_all();
+        self.flushed.notify_all();
     }
 }
 

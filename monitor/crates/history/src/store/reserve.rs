@@ -1,4 +1,4 @@
-//! A file that holds room for alerts, and gives it up piece by piece when the disk is full.
+//! A file that reserves disk space for alerts, and releases it piece by piece when the disk is full.
 
 use std::{fs::File, io, os::unix::fs::OpenOptionsExt, path::Path};
 
@@ -7,9 +7,9 @@ use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
 use super::folder::RESERVE;
 
 const SIZE: u64 = 4 << 20;
-/// Events stop this far from the end of the disk, since the WAL must still fit into the database.
+/// Events are dropped once less than this is free, since checkpointing the WAL still needs room.
 const MARGIN: u64 = 8 << 20;
-/// Small, since whatever filled the disk may take what is left of a piece.
+/// How much is released at a time. It is small, since whatever filled the disk may take it too.
 const PIECE: u64 = 256 << 10;
 
 pub struct Reserve(File);
@@ -22,7 +22,7 @@ impl Reserve {
         options.open(dir.join(RESERVE)).map(Self)
     }
 
-    /// The free and the total bytes of the disk, if it tells.
+    /// The free and the total bytes of the disk, if the file system reports them.
     fn disk(&self) -> Option<(u64, u64)> {
         let disk = fstatvfs(&self.0).ok().filter(|disk| disk.f_blocks > 0)?;
         let bytes = |blocks: u64| blocks.saturating_mul(disk.f_frsize);
@@ -40,7 +40,7 @@ impl Reserve {
         let missing = size.saturating_sub(self.held());
         let has_room = free >= missing + MARGIN.min(total / 4);
         if has_room && missing > 0 {
-            // Some file systems can't, and then the margin is all there is.
+            // Some file systems lack `fallocate`. Alerts then have only the margin.
             let _ = fallocate(&self.0, FallocateFlags::empty(), 0, size);
         }
         has_room

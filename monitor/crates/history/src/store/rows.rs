@@ -1,4 +1,4 @@
-//! From the model's types to rows.
+//! Turns events, alerts and checkpoints into rows, and inserts them.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -15,16 +15,20 @@ use serde::{Deserialize, Serialize};
 
 use super::queue::{Hole, Note, Sandbox, Urgent};
 
-/// An actor's row dates its events for retention, so it is not used for long.
-const KEYS_LAST: Duration = Duration::from_mins(10);
-const MOST_KEYS: usize = 16_384;
-/// Rows of `events` in one statement. Starting a statement costs more than a row does.
-const AT_ONCE: usize = 64;
+/// Retention dates events by their actor's row, so a new row is made at least this often.
+const MAX_KEYS_AGE: Duration = Duration::from_mins(10);
+/// Retention scans an actor's events to find its reads, so an actor's row is not shared by more events than this.
+const MAX_EVENTS_PER_ACTOR: usize = 4096;
+/// About how much room a row and its index entry take, apart from their text.
+pub const ROW_BYTES: i64 = 40;
+const MAX_KEYS: usize = 16_384;
+/// How many events one statement inserts. Starting a statement costs more than a row does.
+const ROWS_PER_INSERT: usize = 64;
 /// With `OR FAIL`, SQLite keeps no journal to undo one statement. A failure undoes the whole transaction anyway.
 const INSERT_ONE: &str =
     "INSERT OR FAIL INTO events (actor, id, time, kind, path, json) VALUES (?, ?, ?, ?, ?, ?)";
 static INSERT_MANY: LazyLock<String> =
-    LazyLock::new(|| INSERT_ONE.to_owned() + &", (?, ?, ?, ?, ?, ?)".repeat(AT_ONCE - 1));
+    LazyLock::new(|| INSERT_ONE.to_owned() + &", (?, ?, ?, ?, ?, ?)".repeat(ROWS_PER_INSERT - 1));
 const COLUMNS: usize = 6;
 
 /// The `json` of a row in `actors`.
@@ -75,14 +79,15 @@ pub struct Rest<D> {
     pub detail: D,
 }
 
-/// The rows that were written lately. Void once a transaction fails or anything is removed.
+/// A cache of the keys of recently written rows. It must be cleared when a transaction fails or retention runs.
 #[derive(Default)]
 pub struct Keys {
     since: Time,
     data_version: i64,
     sandboxes: HashMap<String, (Sandbox, i64)>,
     sessions: BTreeMap<(i64, Option<SessionId>), i64>,
-    actors: BTreeMap<(i64, Option<ProcessId>), (Actor, i64)>,
+    /// Each with its key, and the number of events that refer to it.
+    actors: BTreeMap<(i64, Option<ProcessId>), (Actor, i64, usize)>,
 }
 
 impl Keys {
@@ -103,6 +108,7 @@ struct Tally {
     events: i64,
     calls: i64,
     lost: i64,
+    bytes: i64,
 }
 
 pub struct Rows<'a> {
@@ -132,8 +138,8 @@ impl<'a> Rows<'a> {
         // It changes when another monitor commits, which may have removed rows.
         let data_version = connection.query_row("PRAGMA data_version", [], |row| row.get(0))?;
         if data_version != keys.data_version
-            || now.since(keys.since) > KEYS_LAST
-            || keys.actors.len() + keys.sessions.len() > MOST_KEYS
+            || now.since(keys.since) > MAX_KEYS_AGE
+            || keys.actors.len() + keys.sessions.len() > MAX_KEYS
         {
             *keys = Keys { since: now, data_version, ..Keys::default() };
         }
@@ -149,7 +155,7 @@ impl<'a> Rows<'a> {
     }
 
     pub fn insert(mut self, urgent: &Urgent, events: &[(Sandbox, Event)]) -> Result<()> {
-        let (runs, rest) = events.as_chunks::<AT_ONCE>();
+        let (runs, rest) = events.as_chunks::<ROWS_PER_INSERT>();
         if !runs.is_empty() {
             let mut insert = self.connection.prepare_cached(&INSERT_MANY)?;
             for run in runs {
@@ -188,11 +194,11 @@ impl<'a> Rows<'a> {
             let values = [signed(retention.age.as_secs()), signed(retention.bytes)];
             self.execute("REPLACE INTO retention VALUES (1, ?, ?)", values)?;
         }
-        for (session, Tally { first, last, events, calls, lost }) in &self.tallies {
+        for (session, Tally { first, last, events, calls, lost, bytes }) in &self.tallies {
             self.execute(
                 "UPDATE sessions SET first = min(first, ?), last = max(last, ?), stored = ?,
-                 events = events + ?, calls = calls + ?, lost = lost + ? WHERE key = ?",
-                params![first.0, last.0, self.now.0, events, calls, lost, session],
+                 events = events + ?, calls = calls + ?, lost = lost + ?, bytes = bytes + ? WHERE key = ?",
+                params![first.0, last.0, self.now.0, events, calls, lost, bytes, session],
             )?;
         }
         Ok(())
@@ -260,7 +266,7 @@ impl<'a> Rows<'a> {
     fn tally(&mut self, session: i64, time: Time) -> &mut Tally {
         // A log that is dated in the future must not make its session the latest for ever.
         let time = time.min(self.now);
-        let new = Tally { first: time, last: time, events: 0, calls: 0, lost: 0 };
+        let new = Tally { first: time, last: time, events: 0, calls: 0, lost: 0, bytes: 0 };
         let tally = self.tallies.entry(session).or_insert(new);
         (tally.first, tally.last) = (tally.first.min(time), tally.last.max(time));
         tally
@@ -268,17 +274,22 @@ impl<'a> Rows<'a> {
 
     fn actor(&mut self, session: i64, event: &Event) -> Result<i64> {
         let place = (session, event.process);
-        if let Some((_, key)) = self.keys.actors.get(&place).filter(|known| known.0.is_of(event)) {
+        if let Some((actor, key, events)) = self.keys.actors.get_mut(&place)
+            && actor.is_of(event)
+            && *events < MAX_EVENTS_PER_ACTOR
+        {
+            *events += 1;
             return Ok(*key);
         }
         let actor = Actor::of(event);
-        let call = actor.call.as_ref().map(|call| call.id.as_str());
+        let (call, text) = (actor.call.as_ref().map(|call| call.id.as_str()), json(&actor)?);
+        self.tally(session, event.time).bytes += ROW_BYTES + signed(text.len() as u64);
         self.execute(
             "INSERT INTO actors (session, stored, call, json) VALUES (?, ?, ?, ?)",
-            params![session, self.now.0, call, json(&actor)?],
+            params![session, self.now.0, call, text],
         )?;
         let key = self.connection.last_insert_rowid();
-        self.keys.actors.insert(place, (actor, key));
+        self.keys.actors.insert(place, (actor, key, 1));
         Ok(key)
     }
 
@@ -333,6 +344,8 @@ impl<'a> Rows<'a> {
             }
             detail => (detail.kind(), None, rest(detail)?),
         };
+        let length = path.map_or(0, String::len) + rest.as_ref().map_or(0, String::len);
+        self.tally(session, event.time).bytes += ROW_BYTES + signed(length as u64);
         let [path, rest] = [path, rest.as_ref()].map(|text| text.map(String::as_str).into());
         let values: [_; COLUMNS] = [
             ValueRef::Integer(actor),

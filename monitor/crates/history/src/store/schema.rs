@@ -9,7 +9,9 @@ use super::{deliveries, shared};
 const APPLICATION_ID: i32 = 0x534e_4457;
 
 /// Step N leads from version N to N + 1. A step that has been released never changes.
-pub const MIGRATIONS: &[&[&str]] = &[&[HISTORY, deliveries::SCHEMA], &[shared::SCHEMA]];
+pub const MIGRATIONS: &[&[&str]] = &[&[HISTORY, deliveries::SCHEMA], &[shared::SCHEMA], &[SIZES]];
+/// The oldest version that queries can read as it is. Later steps only add what a writer needs.
+pub const MIN_READABLE: usize = 2;
 
 /// Times are microseconds. `stored` is by the monitor's clock, which the sandbox's logs can't set.
 const HISTORY: &str = "
@@ -43,7 +45,19 @@ CREATE TABLE alerts (
 CREATE INDEX alerts_by_session ON alerts (session, severity);
 ";
 
-/// The version of a database that `steps` can serve; 0 for an empty one. It only reads.
+/// Lets retention find the largest sandbox, and its least valuable events, without reading the events.
+const SIZES: &str = "
+-- About how much room the session's events and actors take. Measuring the existing ones would delay the start.
+ALTER TABLE sessions ADD COLUMN bytes INTEGER NOT NULL DEFAULT 0;
+UPDATE sessions SET bytes = 100 * (events - removed);
+
+-- The actor has no event of a lower retention rank than this.
+ALTER TABLE actors ADD COLUMN min_rank INTEGER NOT NULL DEFAULT 0;
+DROP INDEX actors_by_session;
+CREATE INDEX actors_by_session ON actors (session, min_rank);
+";
+
+/// The database's version, or 0 if it is empty. Fails if it is another program's, or newer than `steps`.
 pub fn version(connection: &Connection, steps: &[&[&str]]) -> Result<usize> {
     let (id, version, is_empty): (i32, i32, bool) = connection.query_row(
         "SELECT application_id, user_version, NOT EXISTS (SELECT 1 FROM sqlite_schema)
@@ -63,7 +77,7 @@ pub fn version(connection: &Connection, steps: &[&[&str]]) -> Result<usize> {
     }
 }
 
-/// Takes all the missing steps, or none.
+/// Applies the missing steps in one transaction.
 pub fn migrate(connection: &mut Connection, steps: &[&[&str]]) -> Result<()> {
     if version(connection, steps)? == steps.len() {
         return Ok(());

@@ -11,14 +11,14 @@ use serde::de::DeserializeOwned;
 
 use super::rows::{json, now};
 
-/// Of writes, and of reads.
-pub const MOST_ROWS: i64 = 20_000;
-const MOST_PER_SESSION: i64 = 4096;
-/// Of one file or store.
-const MOST_WRITERS: i64 = 128;
-const MOST_LINKS: i64 = 100_000;
-const MOST_SESSIONS: i64 = 100_000;
-/// Links that one look gives.
+/// The most rows in `shared_writes`, and in `shared_reads`.
+pub const MAX_ROWS: i64 = 20_000;
+const MAX_PER_SESSION: i64 = 4096;
+/// The most writers that are remembered for one file or store.
+const MAX_WRITERS: i64 = 128;
+const MAX_LINKS: i64 = 100_000;
+const MAX_SESSIONS: i64 = 100_000;
+/// The most links that one call of [`news`] returns.
 pub const PAGE: u16 = 256;
 const STORE: &str = "store:";
 
@@ -69,17 +69,17 @@ fn columns(state: &SharedState) -> (String, i64) {
 }
 
 pub fn add(db: &Connection, sandbox: &str, facts: &[Fact]) -> Result<()> {
-    let book = Book { db, sandbox };
-    facts.iter().try_for_each(|fact| book.add(fact))?;
-    book.bound()
+    let writer = SandboxWriter { db, sandbox };
+    facts.iter().try_for_each(|fact| writer.add(fact))?;
+    writer.bound()
 }
 
-struct Book<'a> {
+struct SandboxWriter<'a> {
     db: &'a Connection,
     sandbox: &'a str,
 }
 
-impl Book<'_> {
+impl SandboxWriter<'_> {
     fn add(&self, fact: &Fact) -> Result<()> {
         let Self { db, sandbox } = *self;
         match fact {
@@ -124,7 +124,7 @@ impl Book<'_> {
 
     fn wrote(&self, state: &SharedState, since: Time, event: &Event) -> Result<()> {
         let ((state, born), session) = (columns(state), self.session(event.session.as_ref())?);
-        // A call is dated by its log, which must not put it beyond every read.
+        // A call's time comes from its log. A time in the future would hide the write from every read.
         let [since, time] = [since, event.time].map(|time| time.min(now()).0);
         let key = number(
             self.db,
@@ -139,7 +139,7 @@ impl Book<'_> {
             self.db,
             "DELETE FROM shared_writes WHERE key IN (SELECT key FROM shared_writes WHERE state = ?1 AND key != ?2
              ORDER BY gone IS NULL DESC, is_suspect DESC, time DESC LIMIT -1 OFFSET ?3)",
-            params![state, key, MOST_WRITERS],
+            params![state, key, MAX_WRITERS],
         )
         .map(drop)
     }
@@ -155,7 +155,7 @@ impl Book<'_> {
         self.link("r.key", key)
     }
 
-    /// Links one write to its reads, or one read to its writes. Of writers that are not suspect, only the last is told of.
+    /// Links one write to its reads, or one read to its writes. Of writers that are not suspect, only the last is reported.
     fn link(&self, column: &str, key: i64) -> Result<()> {
         // A file that was gone before it could be looked at has no time of birth. One born after a write is another.
         let sql = format!(
@@ -200,36 +200,36 @@ impl Book<'_> {
             );
             let mut over = db.prepare_cached(&over)?;
             let pair = |row: &Row| -> Result<[i64; 2]> { Ok([row.get(0)?, row.get(1)?]) };
-            let over = over.query_map(params![sandbox, MOST_PER_SESSION], pair)?;
+            let over = over.query_map(params![sandbox, MAX_PER_SESSION], pair)?;
             for values in over.collect::<Result<Vec<_>>>()? {
                 let own =
                     format!("SELECT key FROM {table} WHERE session = ? ORDER BY time LIMIT ?");
                 run(db, &format!("DELETE FROM {table} WHERE key IN ({own})"), values)?;
             }
-            let excess = number(db, &format!("SELECT count(*) FROM {table}"), [])? - MOST_ROWS;
+            let excess = number(db, &format!("SELECT count(*) FROM {table}"), [])? - MAX_ROWS;
             if excess > 0 {
                 let least = format!("SELECT key FROM {table} ORDER BY {order} LIMIT ?");
                 let sql = format!("DELETE FROM {table} WHERE key IN ({least})");
-                removed += run(db, &sql, [excess + MOST_ROWS / 20])?;
+                removed += run(db, &sql, [excess + MAX_ROWS / 20])?;
             }
         }
         let links = "DELETE FROM shared_links WHERE key <= (SELECT max(key) FROM shared_links) - ?";
-        run(db, links, [MOST_LINKS])?;
-        // Those of monitors that were killed never end.
+        run(db, links, [MAX_LINKS])?;
+        // The sessions of a monitor that was killed are never marked as ended.
         let sessions = format!(
             "DELETE FROM shared_sessions WHERE key <= (SELECT max(key) FROM shared_sessions) - ? AND {UNUSED}"
         );
-        run(db, &sessions, [MOST_SESSIONS])?;
+        run(db, &sessions, [MAX_SESSIONS])?;
         if removed > 0 { sweep(db) } else { Ok(()) }
     }
 }
 
-/// Each with the order in which its rows are given up.
+/// The tables of bounded size, each with the order in which its rows are removed.
 const TABLES: [(&str, &str); 2] = [("shared_reads", "time"), ("shared_writes", "is_suspect, time")];
 const UNUSED: &str = "NOT EXISTS (SELECT 1 FROM shared_writes WHERE session = shared_sessions.key)
     AND NOT EXISTS (SELECT 1 FROM shared_reads WHERE session = shared_sessions.key)";
 
-/// Removes what only removed rows needed.
+/// Removes the links and ended sessions that refer only to removed rows.
 fn sweep(db: &Connection) -> Result<()> {
     db.execute_batch(&format!(
         "DELETE FROM shared_links WHERE NOT EXISTS (SELECT 1 FROM shared_reads WHERE key = read)
@@ -263,11 +263,11 @@ pub fn latest(db: &Connection) -> Result<i64> {
     number(db, "SELECT coalesce(max(key), 0) FROM shared_links", [])
 }
 
-/// The files that have been written since the key `after`, which it moves on.
+/// Calls `found` for each file written since the key `after`, and advances `after`.
 pub fn files(db: &Connection, after: &mut i64, mut found: impl FnMut(SharedFile)) -> Result<()> {
     let sql = "SELECT key, state, born FROM shared_writes WHERE key > ? ORDER BY key LIMIT ?";
     let mut select = db.prepare_cached(sql)?;
-    let mut rows = select.query([*after, 2 * MOST_ROWS])?;
+    let mut rows = select.query([*after, 2 * MAX_ROWS])?;
     while let Some(row) = rows.next()? {
         *after = row.get(0)?;
         let (state, born): (String, i64) = (row.get(1)?, row.get(2)?);
@@ -280,7 +280,7 @@ pub fn files(db: &Connection, after: &mut i64, mut found: impl FnMut(SharedFile)
     Ok(())
 }
 
-/// A page of what a sandbox is to alert on, each with its key. One that can't be understood has only that.
+/// The next links that a sandbox is to alert on, each with its key. A link that can't be parsed is None.
 pub fn news(db: &Connection, sandbox: &str, after: i64) -> Result<Vec<(i64, Option<Inheritance>)>> {
     let mut select = db.prepare_cached(
         "SELECT l.key, r.session, w.session, w.state, r.event, reader.name, w.event, writer.name,

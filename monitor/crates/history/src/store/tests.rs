@@ -1,3 +1,6 @@
+mod damage;
+mod retention;
+
 use std::{fs, time::Duration};
 
 use sandwatch_core::model::{Alert, Detail, Event, Time};

@@ -1,4 +1,4 @@
-//! The thread that owns the connection.
+//! The thread that writes queued records to the database, and applies retention.
 
 use std::{
     mem,
@@ -7,76 +7,110 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nix::unistd::{Gid, Uid};
 use rusqlite::{Connection, ErrorCode, TransactionBehavior::Immediate};
-use sandwatch_core::model::Event;
+use sandwatch_core::{config::Retention, model::Event};
 
 use super::{
-    database::{self, PATIENCE},
-    folder, prune,
+    Replacement,
+    database::BUSY_TIMEOUT,
+    folder::{self, DATABASE, FileId},
+    prune,
     queue::{Batch, Job, Queue, Sandbox, Urgent},
+    recovery::{self, Opened, is_damage},
     reserve::Reserve,
     rows::{Keys, Rows},
 };
 
 const PRUNE_EVERY: Duration = Duration::from_mins(1);
 const RETRY_AFTER: Duration = Duration::from_millis(250);
+/// A failing disk must not be filled with damaged databases.
+const MAX_REOPENS: u32 = 8;
 const DISK_FULL: &str = "the disk is full";
 
 pub struct Writer {
     dir: PathBuf,
+    /// The owner of the files.
+    uid: Uid,
     connection: Connection,
+    /// The file that `connection` has open.
+    file: Option<FileId>,
+    reopens: u32,
+    /// The retention that this monitor last set, which a new database needs again.
+    retention: Option<Retention>,
     queue: Arc<Queue>,
     reserve: Reserve,
     keys: Keys,
     next_prune: Instant,
     /// Events stored since the size was last checked.
     unchecked: usize,
-    /// A reader has kept pages in the WAL, and until they are moved the database's file can't shrink.
+    /// A reader keeps pages in the WAL from being checkpointed, so the database's file can't shrink yet.
     is_wal_stuck: bool,
 }
 
 impl Writer {
     pub fn open(dir: &Path, owner: Option<(Uid, Gid)>, queue: Arc<Queue>) -> Result<Self> {
         folder::act_as(owner)?;
-        folder::prepare(dir, owner.map_or_else(Uid::effective, |(uid, _)| uid))?;
-        let connection = database::open_to_write(dir).or_else(|error| {
-            // Even opening takes a little room.
-            let reserve = dir.join(folder::RESERVE).exists().then(|| Reserve::open(dir));
-            match reserve {
-                Some(Ok(reserve)) if !reserve.leaves_room() && reserve.release() => {
-                    database::open_to_write(dir)
-                }
-                _ => Err(error),
-            }
-        })?;
+        let uid = owner.map_or_else(Uid::effective, |(uid, _)| uid);
+        let Opened { connection, file, set_aside } = recovery::open(dir, uid, None)?;
+        if set_aside.is_some() {
+            queue.report_replacement(Replacement { dir: dir.to_owned(), set_aside });
+        }
         let reserve = Reserve::open(dir).context("can't make the file `reserve`")?;
         let error = (!reserve.leaves_room()).then(|| DISK_FULL.to_owned());
         queue.report(folder::bytes(dir), error);
-        let (dir, keys) = (dir.to_owned(), Keys::default());
         Ok(Self {
-            dir,
+            dir: dir.to_owned(),
+            uid,
             connection,
+            file,
+            reopens: 0,
+            retention: None,
             queue,
             reserve,
-            keys,
+            keys: Keys::default(),
             next_prune: Instant::now(),
             unchecked: 0,
             is_wal_stuck: false,
         })
     }
 
+    /// Changes to a new database, after the open one was damaged, replaced or deleted.
+    fn reopen(&mut self) -> Result<()> {
+        ensure!(
+            self.reopens < MAX_REOPENS,
+            "{DATABASE} is damaged again and again: check the disk"
+        );
+        let Opened { connection, file, set_aside } =
+            recovery::open(&self.dir, self.uid, self.file)?;
+        (self.connection, self.file, self.keys) = (connection, file, Keys::default());
+        self.reopens += 1;
+        self.queue.put_back(Urgent { retention: self.retention, ..Urgent::default() });
+        self.queue.report_replacement(Replacement { dir: self.dir.clone(), set_aside });
+        Ok(())
+    }
+
     pub fn run(mut self) {
         let (mut rest, mut idle) = (Duration::ZERO, Duration::ZERO);
         let mut has_retried = false;
         loop {
-            let Batch { urgent, events, settles, is_closing } = self.queue.take(rest, idle);
+            let Batch { urgent, events, completes_flush, is_closing } = self.queue.take(rest, idle);
+            self.retention = urgent.retention.or(self.retention);
+            let is_replaced = folder::database_id(&self.dir) != self.file && self.dir.exists();
+            let mut reopened = if is_replaced { self.reopen() } else { Ok(()) };
             let has_room = self.reserve.leaves_room();
             let is_idle = events.is_empty();
-            let is_awaited = settles.is_some() || is_closing;
+            let is_awaited = completes_flush.is_some() || is_closing;
             let stored = self.store(urgent, events, has_room, is_awaited);
             let pruned = if stored.is_ok() { self.prune() } else { Ok(false) };
+            if stored.as_ref().and(pruned.as_ref()).is_err_and(is_damage) {
+                reopened = self.reopen();
+                if reopened.is_ok() {
+                    (rest, idle) = (Duration::ZERO, Duration::ZERO);
+                    continue;
+                }
+            }
             if is_awaited || !has_room {
                 self.empty_wal(has_room);
             } else if is_idle && self.is_wal_stuck {
@@ -88,16 +122,17 @@ impl Writer {
                 _ if has_room && !self.queue.has_urgent() && !self.is_wal_stuck => PRUNE_EVERY,
                 _ => RETRY_AFTER * 4,
             };
-            let is_whole = stored.is_ok();
+            let is_whole = stored.is_ok() && reopened.is_ok();
             let error = stored.and(pruned).err().map(|error| error.to_string());
+            let error = reopened.err().map(|error| format!("{error:#}")).or(error);
             let error = if has_room { error } else { Some(DISK_FULL.to_owned()) };
             self.queue.report(folder::bytes(&self.dir), error);
-            // The hole that this very batch left is still to be marked.
+            // If this batch dropped events, go round once more to store the `loss` event before answering.
             has_retried = is_awaited && is_whole && !has_retried && self.queue.has_urgent();
             if has_retried {
                 continue;
             }
-            if let Some(ticket) = settles {
+            if let Some(ticket) = completes_flush {
                 self.queue.answer(ticket, is_whole);
             }
             if is_closing {
@@ -115,7 +150,7 @@ impl Writer {
     ) -> rusqlite::Result<()> {
         if !has_room {
             self.queue.give_up(&mem::take(&mut events), 0, DISK_FULL);
-            // Marking the same hole again and again would use up the reserve.
+            // Storing a `loss` event for every dropped batch would use up the reserve.
             if !urgent.has_records() && !is_awaited {
                 self.queue.put_back(urgent);
                 return Ok(());
@@ -156,7 +191,7 @@ impl Writer {
         transaction.commit()
     }
 
-    /// A job can run only once, so it waits for a transaction of its own, after one that has worked.
+    /// A job can't be retried, so jobs get their own transaction, once the batch's has shown that writing works.
     fn run_jobs(&mut self, jobs: Vec<Job>) -> rusqlite::Result<()> {
         if jobs.is_empty() {
             return Ok(());
@@ -172,10 +207,14 @@ impl Writer {
         let mut count = jobs.len();
         let ran = jobs.into_iter().try_for_each(|job| {
             transaction.execute_batch("SAVEPOINT job")?;
-            if let Err(error) = job(&transaction) {
-                count -= 1;
-                self.queue.give_up(&[], 1, &error.to_string());
-                transaction.execute_batch("ROLLBACK TO job")?;
+            match job(&transaction) {
+                Ok(()) => {}
+                Err(error) if is_damage(&error) => return Err(error),
+                Err(error) => {
+                    count -= 1;
+                    self.queue.give_up(&[], 1, &error.to_string());
+                    transaction.execute_batch("ROLLBACK TO job")?;
+                }
             }
             transaction.execute_batch("RELEASE job")
         });
@@ -197,7 +236,7 @@ impl Writer {
         Ok(changed)
     }
 
-    /// Lets the WAL start over. It waits for nobody, and if it fails, a later one does the work.
+    /// Checkpoints the WAL without waiting for readers. If that fails, a later call does the work.
     fn empty_wal(&mut self, shrink: bool) {
         let mode = if shrink { "TRUNCATE" } else { "PASSIVE" };
         let _ = self.connection.busy_timeout(Duration::ZERO);
@@ -207,6 +246,6 @@ impl Writer {
                 Ok(pages >= 0 && moved == pages)
             });
         self.is_wal_stuck = !is_done.unwrap_or(false);
-        let _ = self.connection.busy_timeout(PATIENCE);
+        let _ = self.connection.busy_timeout(BUSY_TIMEOUT);
     }
 }

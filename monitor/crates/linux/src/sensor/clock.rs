@@ -3,14 +3,15 @@
 use rustix::time::{ClockId, clock_gettime};
 use sandwatch_core::model::{Steps, Time};
 
-/// In microseconds. NTP slews both clocks alike and both run through a suspend, so only a step parts them.
-const LEAST_STEP: i64 = 100;
+/// The smallest change, in microseconds, that counts as a step. NTP slews the wall clock and the boot clock alike,
+/// and both run through a suspend, so they drift apart only when the wall clock is set.
+const MIN_STEP: i64 = 100;
 
 /// The wall clock as it stood at the start, run forward by the kernel's boot clock. It never steps.
 pub struct Clock {
     boot: Time,
     steps: Steps,
-    looked: Time,
+    last_check: Time,
 }
 
 fn micros(clock: ClockId) -> i64 {
@@ -26,39 +27,39 @@ fn boot_by_wall() -> i64 {
 impl Clock {
     pub fn start() -> Self {
         let boot = Time((0..3).map(|_| boot_by_wall()).max().unwrap_or_default());
-        Self { boot, steps: Steps::default(), looked: boot }
+        Self { boot, steps: Steps::default(), last_check: boot }
     }
 
     pub fn now(&self) -> Time {
         Time(self.boot.0 + micros(ClockId::Boottime))
     }
 
-    /// What a clock started after a step would differ in.
+    /// The time of the boot by this clock. Two monitors' values differ by the steps between their starts.
     pub fn boot(&self) -> Time {
         self.boot
     }
 
-    /// Looks whether the wall clock has stepped. The more often, the more exactly a step is dated.
+    /// Checks whether the wall clock has stepped. The more often this is called, the more exactly a step is dated.
     pub fn steps(&mut self) -> Steps {
-        self.look(boot_by_wall)
+        self.check(boot_by_wall)
     }
 
-    fn look(&mut self, mut boot_by_wall: impl FnMut() -> i64) -> Steps {
+    fn check(&mut self, mut boot_by_wall: impl FnMut() -> i64) -> Steps {
         let (now, known) = (self.now(), self.steps.lead());
-        let is_step = |lead: &i64| (lead - known).abs() >= LEAST_STEP;
+        let is_step = |lead: &i64| (lead - known).abs() >= MIN_STEP;
         let mut lead = || boot_by_wall() - self.boot.0;
         if is_step(&lead())
             && let Some(lead) = (0..3).map(|_| lead()).max().filter(is_step)
         {
-            self.steps.note(lead, self.looked, self.now());
+            self.steps.note(lead, self.last_check, self.now());
         }
-        self.looked = now;
+        self.last_check = now;
         self.steps
     }
 
-    /// What the wall clock, as it is now set, gives for that moment. Files' times go by it.
+    /// Converts `time` by the wall clock's present setting, for comparing it with the times of files.
     pub fn on_wall(&self, time: Time) -> Time {
-        Time(time.0.saturating_add(self.steps.lead()))
+        time.shifted(self.steps.lead())
     }
 
     pub(super) fn of_boot_time(&self, nanoseconds: u64) -> Time {
@@ -75,9 +76,9 @@ mod tests {
         let mut clock = Clock::start();
         let boot = clock.boot.0;
         let mut readings = [boot - 9000, boot - 4000, boot, boot - 1].into_iter();
-        assert_eq!(clock.look(|| readings.next().unwrap()).lead(), 0);
+        assert_eq!(clock.check(|| readings.next().unwrap()).lead(), 0);
         for lead in [3000, -86_400_000_000] {
-            assert_eq!(clock.look(|| boot + lead).lead(), lead);
+            assert_eq!(clock.check(|| boot + lead).lead(), lead);
             assert_eq!(clock.on_wall(Time(0)), Time(lead));
         }
     }

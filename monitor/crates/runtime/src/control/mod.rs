@@ -1,9 +1,9 @@
 //! The socket on which each monitor, `run` or daemon, takes requests from root, and answers to held calls from others.
 
 pub mod client;
-pub mod door;
 mod folder;
 mod guest;
+pub mod ingest;
 mod peer;
 pub mod remote;
 mod server;

@@ -1,5 +1,6 @@
 //! Where reading has got to, for the monitor that comes after this one. It is not redacted, so it holds no record.
 
+use sandwatch_core::model::Time;
 use sandwatch_linux::files::{self, Root};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -35,6 +36,12 @@ impl Calls {
             distrust: self.guard.distrust.clone(),
         };
         // Null can't be resumed, so a failure here would be reported there.
+        serde_json::to_value(state).unwrap_or_default()
+    }
+
+    /// Moves every [`Time`] in a checkpoint by `micros`.
+    pub fn shift_checkpoint(saved: Value, micros: i64) -> Value {
+        let state = Time::read_shifted(micros, || State::deserialize(saved).ok());
         serde_json::to_value(state).unwrap_or_default()
     }
 

@@ -1,9 +1,9 @@
 //! Where the output of every sandbox goes.
 
-use std::{fs::File, io};
+use std::{borrow::Cow, fs::File, io};
 
 use anyhow::{Context, Result};
-use sandwatch_core::model::{Output, SandboxInfo};
+use sandwatch_core::model::{Output, SandboxInfo, WallClock};
 use sandwatch_export::{JsonLines, Metrics, Sink};
 use sandwatch_history::store::Store;
 
@@ -20,6 +20,7 @@ pub struct Destinations {
     /// One that fails is tried again. Otherwise it is dropped, since its file must have no hole.
     pub perseveres: bool,
     pub failures: Vec<String>,
+    pub wall_clock: WallClock,
 }
 
 struct Destination {
@@ -40,6 +41,7 @@ impl Destinations {
             store,
             perseveres: false,
             failures: Vec::new(),
+            wall_clock: WallClock::default(),
         };
         all.set_files(events, alerts);
         if let Some(listener) = listen {
@@ -66,21 +68,27 @@ impl Destinations {
     }
 
     pub fn write(&mut self, sandbox: &SandboxInfo, output: &Output) {
-        if let Some(store) = &self.store {
-            store.write(sandbox, output);
-        }
-        self.each(|sink| sink.write(sandbox, output));
+        self.take(sandbox, output.clone());
     }
 
-    /// As [`Self::write`], but the store needs no copy of an event.
+    /// Sends `output` to every destination, with its times converted to the wall clock's.
     #[inline]
-    pub fn take(&mut self, sandbox: &SandboxInfo, output: Output) {
-        if !matches!(output, Output::Event(_)) {
-            return self.write(sandbox, &output);
+    pub fn take(&mut self, sandbox: &SandboxInfo, mut output: Output) {
+        let mut sandbox = Cow::Borrowed(sandbox);
+        if self.wall_clock.has_stepped() {
+            self.wall_clock.convert(&mut output);
+            if let (Output::Began(_) | Output::Ended(_), Some(time)) = (&output, sandbox.adopted) {
+                sandbox.to_mut().adopted = Some(self.wall_clock.at(time));
+            }
         }
-        self.each(|sink| sink.write(sandbox, &output));
+        let is_event = matches!(output, Output::Event(_));
+        // The store must have an alert before the sinks note it as announced.
+        if let Some(store) = self.store.as_ref().filter(|_| !is_event) {
+            store.write(&sandbox, &output);
+        }
+        self.each(|sink| sink.write(&sandbox, &output));
         if let (Some(store), Output::Event(event)) = (&self.store, output) {
-            store.keep(sandbox, event);
+            store.keep(&sandbox, event);
         }
     }
 

@@ -7,12 +7,11 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use monitor_common::records::Header;
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     io::Errno,
 };
-use sandwatch_core::model::{Reading, Time};
+use sandwatch_core::model::{Input, Reading, Time};
 use sandwatch_linux::{
     egress::{self, Egress},
     kernel::{Hold, Kernel, Ring, Wishes},
@@ -24,13 +23,17 @@ use super::{
     destinations::Destinations,
     fleet::Fleet,
     health::Gauges,
+    history_loss,
     log_notifier::LogNotifier,
     posts, requests,
     resting::Visits,
     sandbox::{SandboxFactory, SharedStateCache},
     sandboxes::Sandboxes,
 };
-use crate::control::{Request, Response, Server, door::Inbox};
+use crate::control::{
+    Request, Response, Server,
+    ingest::{Endpoint, Inbox, Post},
+};
 
 /// Records taken between two looks at the logs.
 const BATCH: usize = 4096;
@@ -52,7 +55,7 @@ pub struct EventLoop {
     pub ring: Ring,
     /// Records that come before the ring's.
     pub backlog: VecDeque<Vec<u8>>,
-    ingest: Inbox<Header>,
+    ingest: Inbox<Post>,
     gauges: Gauges,
     visits: Visits,
     next_tick: Time,
@@ -71,10 +74,9 @@ impl EventLoop {
         let gauges = Gauges::new(&hold);
         let Kernel { mut programs, ring, sandbox: mut maps, egress, dns, grants, leases, stamps } =
             Kernel::load(hold, wishes)?;
-        let ingest = Inbox::new()?;
-        let slot = ingest.slot();
+        let (endpoint, ingest) = Endpoint::new()?;
         let serve: egress::Door =
-            Box::new(move |stream, sender| Box::pin(slot.clone().serve(stream, sender)));
+            Box::new(move |stream, sender| Box::pin(endpoint.clone().serve(stream, sender)));
         let egress = Egress::start(egress::Maps { egress, dns, grants, leases, stamps }, serve)?;
         let generation = programs.generation();
         programs.attach_sensors(|| {
@@ -226,8 +228,13 @@ impl EventLoop {
 
     /// Handles one batch, and gives the time up to which all has now been read.
     fn take(&mut self) -> (Time, Progress) {
-        self.factory.clock.borrow_mut().steps();
+        let lead = self.factory.clock.borrow_mut().steps().lead();
         let started = self.factory.now();
+        if self.factory.out.borrow_mut().wall_clock.set(started, lead) {
+            // So that a recording replays to the same times.
+            let step = Input::ClockStep { time: started, lead };
+            self.sandboxes.values_mut().for_each(|sandbox| sandbox.feed([step.clone()]));
+        }
         let (readings, progress) = self.read_batch();
         let Self { factory, sandboxes, fleet, dataplane, .. } = self;
         let last = readings.last().filter(|_| progress == Progress::Behind);
@@ -283,6 +290,7 @@ impl EventLoop {
         }
         if now >= self.next_refresh {
             self.next_refresh = now + REFRESH_INTERVAL;
+            history_loss::recover(&self.factory, &mut self.sandboxes, self.fleet.as_mut());
             self.refresh();
             self.report_health(now.since(reached));
         }

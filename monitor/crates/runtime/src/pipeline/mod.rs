@@ -5,6 +5,7 @@ mod destinations;
 mod event_loop;
 mod fleet;
 mod health;
+mod history_loss;
 mod log_notifier;
 mod posts;
 mod replay;

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use monitor_common::records::Header;
 use sandwatch_core::model::{Input, ProcessId, Via};
 use sandwatch_harness::{Posted, Refusal};
 use sandwatch_linux::{egress, kernel::Key};
@@ -12,7 +11,7 @@ use super::{
     sandboxes::Sandboxes,
 };
 use crate::control::{
-    door::{self, Reply},
+    ingest::{self, Reply},
     remote,
 };
 
@@ -21,7 +20,7 @@ fn refusal(status: u16, problem: &str) -> Refusal {
 }
 
 /// Sends the plain reply if there is one, and else `response` once its calls are decided.
-fn send(reply: Result<Option<Reply>, Refusal>, response: Response, caller: door::Caller) {
+fn send(reply: Result<Option<Reply>, Refusal>, response: Response, caller: ingest::Caller) {
     let reply = reply.unwrap_or_else(|it| Some(Reply::text(it.status, &it.problem)));
     Response::send(reply.map_or(Ok(response), Err), caller);
 }
@@ -48,7 +47,7 @@ fn deliver(
 }
 
 /// `has_terminal` says that the monitor was started on one.
-pub fn answer_inside(post: door::Post<Header>, sandboxes: &mut Sandboxes, has_terminal: bool) {
+pub fn answer_inside(post: ingest::Post, sandboxes: &mut Sandboxes, has_terminal: bool) {
     let via = sandwatch_harness::via(&post.route);
     let response = Response::new(via.unwrap_or(Via::Remote));
     let mut take = || {

@@ -28,6 +28,9 @@ pub fn replay(
     let mut rejudge = replacement.map(|_| Rejudge::new(&engine));
     let mut feed = |engine: &mut Engine, input: Input| {
         transcript.input(&input);
+        if let Input::ClockStep { time, lead } = input {
+            out.wall_clock.set(time, lead);
+        }
         engine.feed(input, &mut outputs);
         for output in outputs.drain(..) {
             transcript.output(engine.sandbox(), &output);

@@ -37,7 +37,7 @@ pub fn answer(
         (Request::Waiting, _) => {
             let is_asked =
                 |it: &&Sandbox| it.state.pending_calls().next().is_some() && may_answer(it, guest);
-            let all = sandboxes.values().filter(is_asked).flat_map(|it| it.state.pending_calls());
+            let all = sandboxes.values().filter(is_asked).flat_map(Sandbox::pending_calls);
             return Ok(Response::Waiting(all.collect()));
         }
         (Request::Answer { id, reply }, _) => {

@@ -11,7 +11,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use sandwatch_runtime::control::door;
+use sandwatch_runtime::control::ingest;
 use serde_json::{Value, json};
 
 use super::{
@@ -105,8 +105,9 @@ fn call_unannounced(order: &Order, log: Option<&mut File>) -> Result<()> {
 }
 
 fn post(record: &Value) -> Result<Value> {
-    let (status, body) = door::ask("/v1/calls", record.to_string().as_bytes(), false, || PATIENCE)
-        .context("the monitor can't be reached")?;
+    let (status, body) =
+        ingest::post("/v1/calls", record.to_string().as_bytes(), false, || PATIENCE)
+            .context("the monitor can't be reached")?;
     ensure!(
         status == 200,
         "the monitor answered {status}: {}",

@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use sandwatch_core::model::text::printable;
 use sandwatch_harness::{HARNESSES, Harness, hook, is_modest_json, parse_json};
-use sandwatch_runtime::control::door;
+use sandwatch_runtime::control::ingest;
 
 use super::{LocalFiles, install};
 use crate::{console::complain, mcp::skim::Skimmer};
@@ -46,8 +46,8 @@ pub fn main(harness: Option<&'static Harness>) -> ExitCode {
 fn read(news: &mut Vec<u8>) -> Result<()> {
     const UNREADABLE: &str = "can't read standard input";
     let mut stdin = io::stdin().lock();
-    stdin.by_ref().take(door::MAX_BODY as u64 + 1).read_to_end(news).context(UNREADABLE)?;
-    if news.len() <= door::MAX_BODY && is_modest_json(news) {
+    stdin.by_ref().take(ingest::MAX_BODY as u64 + 1).read_to_end(news).context(UNREADABLE)?;
+    if news.len() <= ingest::MAX_BODY && is_modest_json(news) {
         return Ok(());
     }
     let mut skimmer = Skimmer::default();
@@ -65,7 +65,7 @@ fn read(news: &mut Vec<u8>) -> Result<()> {
 
 /// Whether the call has yet to run, and may only with the monitor's leave.
 fn must_block(news: &[u8]) -> bool {
-    door::is_gated()
+    ingest::is_gated()
         && parse_json(news).is_none_or(|news| {
             !news["hook_event_name"].is_string() || hook::before_call(None, &news).is_some()
         })
@@ -89,14 +89,14 @@ fn announce(harness: Option<&'static Harness>, news: &[u8]) -> Result<()> {
     let route = format!("{}{}", hook::ROUTE, harness.map_or("", |it| it.spec.command));
     let mut signs = HARNESSES.iter().filter_map(|it| Some(it.hook.prompt.as_ref()?.variable));
     let has_user = signs.any(|(name, value)| env::var_os(name).is_some_and(|it| it == value));
-    match door::ask(&route, news, has_user, || patience(harness, news)) {
+    match ingest::post(&route, news, has_user, || patience(harness, news)) {
         Ok((200..300, reply))
             if is_denial(&reply)
-                || has_user && hook::says_only(&reply, "ask") && door::is_gated() =>
+                || has_user && hook::says_only(&reply, "ask") && ingest::is_gated() =>
         {
             Ok(io::stdout().write_all(&reply).and_then(|()| io::stdout().flush())?)
         }
-        Ok((200..300, reply)) if reply.is_empty() || !door::is_gated() => Ok(()),
+        Ok((200..300, reply)) if reply.is_empty() || !ingest::is_gated() => Ok(()),
         Ok((status, reply)) => {
             let why = printable(String::from_utf8_lossy(&reply).trim(), 200);
             bail!("the monitor did not take the call ({status}): {why}")
@@ -118,7 +118,7 @@ fn means_no_monitor(error: &io::Error) -> bool {
     )
 }
 
-/// Outside a sandbox, whatever listens at the door's address answers. It must not be able to grant anything.
+/// Outside a sandbox, whatever listens at the ingest endpoint's address answers. It must not be able to grant anything.
 pub fn is_denial(reply: &[u8]) -> bool {
     hook::says_only(reply, "deny")
 }

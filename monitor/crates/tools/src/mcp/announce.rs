@@ -13,7 +13,7 @@ use sandwatch_harness::{
     mcp::{ACCEPTED, News, REFUSED, ROUTE},
     parse_json,
 };
-use sandwatch_runtime::control::door;
+use sandwatch_runtime::control::ingest;
 use serde_json::Value;
 
 /// How long a message is held up for a monitor that does not answer.
@@ -77,7 +77,7 @@ impl Announcer {
 
     fn begin(&self, request: &Value, params: &Value) {
         let mut state = self.state();
-        // Outside a sandbox, anything may listen at the door's address. It must not be given the arguments.
+        // Outside a sandbox, anything may listen at the ingest endpoint's address. It must not be given the arguments.
         state.has_monitor = state.has_monitor || tell(&News::Start);
         if state.has_monitor
             && let Some((_, news)) = self.take_up(&mut state, request, params)
@@ -161,7 +161,7 @@ impl Announcer {
 }
 
 fn post(news: &News, patience: Duration) -> io::Result<(u16, Vec<u8>)> {
-    door::ask(ROUTE, &serde_json::to_vec(news)?, false, || patience)
+    ingest::post(ROUTE, &serde_json::to_vec(news)?, false, || patience)
 }
 
 /// Whether a monitor took it.

@@ -8,7 +8,7 @@ use std::{
 };
 
 use sandwatch_harness::{is_modest_json, parse_json};
-use sandwatch_runtime::control::door;
+use sandwatch_runtime::control::ingest;
 use serde_json::{Value, json};
 
 use super::{
@@ -18,7 +18,7 @@ use super::{
 };
 
 /// The monitor takes no more.
-const MOST_LINE: usize = door::MAX_BODY - (64 << 10);
+const MOST_LINE: usize = ingest::MAX_BODY - (64 << 10);
 /// Later messages overtake a call that has had no answer for this long.
 const IN_ORDER: Duration = Duration::from_millis(250);
 
@@ -45,7 +45,7 @@ impl Requests {
                 line.extend(piece);
                 let is_whole = piece.ends_with(b"\n");
                 if line.len() > MOST_LINE && long.is_none() {
-                    long = Some((Skimmer::default(), !door::is_gated()));
+                    long = Some((Skimmer::default(), !ingest::is_gated()));
                 }
                 let is_open = match &mut long {
                     Some((skimmer, passes)) => self.long_piece(&line, skimmer, *passes),
@@ -81,14 +81,14 @@ impl Requests {
     /// Whether the server still listens.
     fn line(&self, line: &[u8]) -> bool {
         if !is_modest_json(line) {
-            return self.long_piece(line, &mut Skimmer::default(), !door::is_gated());
+            return self.long_piece(line, &mut Skimmer::default(), !ingest::is_gated());
         }
         let Some(parsed) = parse_json(line) else {
             // The server might find a call in what the proxy can't read.
-            return door::is_gated() || self.to_server.write(line);
+            return ingest::is_gated() || self.to_server.write(line);
         };
         let messages = relay::messages(&parsed);
-        if !(messages.iter().any(is_call) && door::is_gated()) {
+        if !(messages.iter().any(is_call) && ingest::is_gated()) {
             let mut skimmer = Skimmer::default();
             skimmer.take(line);
             for message in skimmer.finish().iter().flat_map(relay::messages) {

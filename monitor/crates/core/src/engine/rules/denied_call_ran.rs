@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::{Check, Finding, Scene, Source, words};
 use crate::{
@@ -85,14 +84,6 @@ impl Check for DeniedCallRan {
             found.extend(due);
             stays
         });
-    }
-
-    fn save(&self) -> Value {
-        serde_json::to_value(self).unwrap_or_default()
-    }
-
-    fn restore(&mut self, saved: Value) {
-        *self = serde_json::from_value(saved).unwrap_or_default();
     }
 }
 

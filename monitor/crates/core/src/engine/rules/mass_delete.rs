@@ -6,7 +6,6 @@ mod output;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::{Check, Finding, Scene, Source, words};
 use crate::{
@@ -98,14 +97,6 @@ impl Check for MassDelete {
             let grown = self.tallies.iter_mut().filter(|(_, it)| it.count > it.reported.max(MANY));
             found.extend(grown.map(|(number, tally)| tally.report(*number, now)));
         }
-    }
-
-    fn save(&self) -> Value {
-        serde_json::to_value(self).unwrap_or_default()
-    }
-
-    fn restore(&mut self, saved: Value) {
-        *self = serde_json::from_value(saved).unwrap_or_default();
     }
 }
 

@@ -16,6 +16,7 @@ mod outlived_call;
 mod poisoned_state;
 mod reverted;
 mod sandbox_escape;
+mod saved;
 mod secret_egress;
 mod secret_read;
 mod unconfirmed_command;
@@ -27,9 +28,10 @@ mod words;
 pub use limit_reached::limit_reached;
 pub use log_tampering::forged;
 pub use poisoned_state::inherited;
+use saved::Entry;
+pub use saved::SavedRules;
 pub use secret_read::may_warn;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 pub use unprotected_sandbox::because as unprotected;
 
 use super::{calls::Shared, in_process::HarnessFiles, lineage::Lineage};
@@ -47,47 +49,40 @@ trait Check {
     fn tick(&mut self, _now: Time, _source: &Source, _found: &mut Vec<Finding>) {}
 
     fn end(&mut self, _now: Time, _source: &Source, _found: &mut Vec<Finding>) {}
-
-    /// What it must remember across a restart.
-    fn save(&self) -> Value {
-        Value::Null
-    }
-
-    fn restore(&mut self, _saved: Value) {}
 }
 
-pub struct Rules(Vec<Box<dyn Check>>);
+pub struct Rules(Vec<Entry>);
 
 impl Rules {
-    /// A checkpoint knows a rule by its place here, so a new one goes last.
+    /// Checkpoints refer to a rule's state by the name given here, so a released name never changes.
     pub fn new() -> Self {
         Self(vec![
-            Box::<unexplained_process::UnexplainedProcess>::default(),
-            Box::new(undeclared_effect::UndeclaredEffect),
-            Box::<outlived_call::OutlivedCall>::default(),
-            Box::new(egress_denied::EgressDenied),
-            Box::<no_call_source::NoCallSource>::default(),
-            Box::new(event_loss::EventLoss),
-            Box::new(unprotected_sandbox::UnprotectedSandbox),
-            Box::new(log_tampering::LogTampering),
-            Box::<denied_call_ran::DeniedCallRan>::default(),
-            Box::new(decisions::Decisions),
-            Box::new(file_denied::FileDenied),
-            Box::new(baseline_deviation::BaselineDeviation),
-            Box::<unconfirmed_command::UnconfirmedCommand>::default(),
-            Box::new(sandbox_escape::SandboxEscape),
-            Box::<mass_delete::MassDelete>::default(),
-            Box::new(keys::Keys),
-            Box::new(secret_read::SecretRead),
-            Box::<secret_egress::SecretEgress>::default(),
-            Box::<reverted::Reverted>::default(),
+            Entry::saved::<unexplained_process::UnexplainedProcess>("unexplained_process"),
+            Entry::unsaved(undeclared_effect::UndeclaredEffect),
+            Entry::saved::<outlived_call::OutlivedCall>("outlived_call"),
+            Entry::unsaved(egress_denied::EgressDenied),
+            Entry::saved::<no_call_source::NoCallSource>("no_call_source"),
+            Entry::unsaved(event_loss::EventLoss),
+            Entry::unsaved(unprotected_sandbox::UnprotectedSandbox),
+            Entry::unsaved(log_tampering::LogTampering),
+            Entry::saved::<denied_call_ran::DeniedCallRan>("denied_call_ran"),
+            Entry::unsaved(decisions::Decisions),
+            Entry::unsaved(file_denied::FileDenied),
+            Entry::unsaved(baseline_deviation::BaselineDeviation),
+            Entry::saved::<unconfirmed_command::UnconfirmedCommand>("unconfirmed_command"),
+            Entry::unsaved(sandbox_escape::SandboxEscape),
+            Entry::saved::<mass_delete::MassDelete>("mass_delete"),
+            Entry::unsaved(keys::Keys),
+            Entry::unsaved(secret_read::SecretRead),
+            Entry::saved::<secret_egress::SecretEgress>("secret_egress"),
+            Entry::unsaved(reverted::Reverted::default()),
         ])
     }
 
     fn ask(&mut self, mut question: impl FnMut(&mut dyn Check, &mut Vec<Finding>)) -> Vec<Finding> {
         let mut found = Vec::new();
         for rule in &mut self.0 {
-            question(rule.as_mut(), &mut found);
+            question(rule.check_mut(), &mut found);
         }
         found
     }
@@ -104,18 +99,8 @@ impl Rules {
         self.ask(|rule, found| rule.end(now, source, found))
     }
 
-    pub fn save(&self) -> Vec<Value> {
-        self.0.iter().map(|rule| rule.save()).collect()
-    }
-
-    pub fn restore(&mut self, saved: Vec<Value>) {
-        for (rule, saved) in self.0.iter_mut().zip(saved) {
-            rule.restore(saved);
-        }
-    }
-
     pub fn is_waiting(&self) -> bool {
-        self.0.iter().any(|rule| rule.is_waiting())
+        self.0.iter().any(|rule| rule.check().is_waiting())
     }
 }
 

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::{Check, Finding, Scene, Source, words::shown};
 use crate::{
@@ -163,13 +162,5 @@ impl Check for NoCallSource {
         if self.is_waiting() || (matches!(self.state, State::Quiet) && never_came) {
             self.raise(now, source, found);
         }
-    }
-
-    fn save(&self) -> Value {
-        serde_json::to_value(self).unwrap_or_default()
-    }
-
-    fn restore(&mut self, saved: Value) {
-        *self = serde_json::from_value(saved).unwrap_or_default();
     }
 }

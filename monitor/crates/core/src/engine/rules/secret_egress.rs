@@ -3,7 +3,6 @@
 use std::{collections::VecDeque, net::IpAddr};
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::{Check, Finding, Scene, secret_read, words};
 use crate::model::{
@@ -15,11 +14,13 @@ const MOST_SESSIONS: usize = 64;
 const MOST_READS: usize = 4;
 const MOST_SENDS: usize = 128;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(transparent)]
 pub struct SecretEgress {
     /// The session that was last marked is last.
     marks: VecDeque<Mark>,
     /// Each process's latest. An open may wait for its call while a later send does not.
+    #[serde(skip)]
     sends: VecDeque<Outgoing>,
 }
 
@@ -58,14 +59,6 @@ impl Check for SecretEgress {
             }
             _ => {}
         }
-    }
-
-    fn save(&self) -> Value {
-        serde_json::to_value(&self.marks).unwrap_or_default()
-    }
-
-    fn restore(&mut self, saved: Value) {
-        self.marks = serde_json::from_value(saved).unwrap_or_default();
     }
 }
 

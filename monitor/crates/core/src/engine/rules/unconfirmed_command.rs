@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::{Check, Finding, Scene, Source, words};
 use crate::model::{Detail, Event, Rule, Time};
@@ -59,13 +58,5 @@ impl Check for UnconfirmedCommand {
 
     fn end(&mut self, _now: Time, _source: &Source, found: &mut Vec<Finding>) {
         found.extend(std::mem::take(&mut self.awaited).into_values().map(|(finding, _)| finding));
-    }
-
-    fn save(&self) -> Value {
-        serde_json::to_value(self).unwrap_or_default()
-    }
-
-    fn restore(&mut self, saved: Value) {
-        *self = serde_json::from_value(saved).unwrap_or_default();
     }
 }

@@ -1,7 +1,6 @@
 //! A process has no origin.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::{Check, Finding, Scene, log_tampering, words};
 use crate::model::{Detail, Event, Origin, Rule, Time};
@@ -65,13 +64,5 @@ impl Check for UnexplainedProcess {
         } else if self.deferred.len() < MOST_DEFERRED {
             self.deferred.push(finding);
         }
-    }
-
-    fn save(&self) -> Value {
-        serde_json::to_value(self).unwrap_or_default()
-    }
-
-    fn restore(&mut self, saved: Value) {
-        *self = serde_json::from_value(saved).unwrap_or_default();
     }
 }

@@ -97,3 +97,55 @@ fn a_flood_is_cut_from_a_routine_checkpoint_and_counted() {
     };
     assert_eq!([count(&routine), count(&whole)], [(20_000, true), (20_000, false)]);
 }
+
+/// A session in which rules hold times, and a file is named like one.
+fn busy_session() -> Session {
+    let mut session = Session::of("native");
+    session.call(9, "c1", shell("ls")).sh(10, 2, "ls").tick(100).result(200, "c1");
+    session.spawn(300, HARNESS, 3, "/bin/stranger").write(900, 2, "/work/late").tick(2500);
+    session.call(2600, "c2", shell(&at(7).to_string()));
+    session
+}
+
+#[test]
+fn shifting_a_checkpoint_moves_every_time_and_no_text() {
+    const DAY: i64 = 86_400_000_000;
+    let saved = busy_session().engine.last_checkpoint();
+    assert!(saved["rules"].to_string().contains("1970-01-01T"), "{}", saved["rules"]);
+    let (text, command) = (saved.to_string(), at(7).to_string());
+    assert!(text.contains(&command));
+    let a_day_later = |text: &str| text.replace("1970-01-01T", "1970-01-02T");
+    let expected = a_day_later(&text).replace(&a_day_later(&command), &command);
+    assert_eq!(Engine::shift_checkpoint(saved, DAY).to_string(), expected);
+    assert_eq!(Engine::shift_checkpoint("text".into(), DAY), Value::Null);
+}
+
+#[test]
+fn rule_state_is_restored_by_name_and_from_the_list_of_earlier_releases() {
+    let mut session = busy_session();
+    let saved = session.engine.last_checkpoint();
+    let order = "unexplained_process - outlived_call - no_call_source - - - denied_call_ran - - - \
+                 unconfirmed_command - mass_delete - - secret_egress";
+    let list = order.split(' ').map(|name| saved["rules"][name].clone()).collect();
+    let mut with_unknown = saved["rules"].clone();
+    with_unknown["a_removed_rule"] = 7.into();
+    with_unknown.as_object_mut().unwrap().remove("secret_egress").unwrap();
+    for rules in [Value::Array(list), with_unknown] {
+        let mut other = saved.clone();
+        other["rules"] = rules;
+        assert_eq!(session.resume(&other).engine.last_checkpoint()["rules"], saved["rules"]);
+        assert_eq!(session.tick(2700).losses(), []);
+    }
+}
+
+#[test]
+fn a_rule_state_that_cannot_be_read_is_a_loss_and_costs_no_other_rule() {
+    let mut saved = busy_session().engine.last_checkpoint();
+    let whole = saved["rules"].clone();
+    saved["rules"]["secret_egress"] = "text".into();
+    for saved in [Engine::shift_checkpoint(saved.clone(), 0), saved] {
+        let mut session = Session::of("native");
+        assert_eq!(session.resume(&saved).engine.last_checkpoint()["rules"], whole);
+        assert_eq!(session.tick(2700).losses(), [Some(1)]);
+    }
+}

@@ -54,7 +54,7 @@ function holesIn({ sessions, budget, shapes }) {
   const cuts = Object.entries(budget).filter(([, { leftOut }]) => leftOut > 0);
   return [
     sum('lost') > 0 && `${counted(sum('lost'), 'event was', 'events were')} never recorded. The timeline marks each hole.`,
-    sum('removed') > 0 && `Retention has removed the oldest ${counted(sum('removed'), 'event')}.`,
+    sum('removed') > 0 && `Retention has removed ${counted(sum('removed'), 'event')}.`,
     adopted && `The sandbox was already running when the watch began, at ${dated(adopted)}.`,
     sessions.some((session) => !session.hasEnded) && 'The sandbox was still running, or its end was not seen.',
     shapes.some((shape) => shape.kind === 'blind_spot') && 'A process used something that the sensors can’t see into: search for “blind spot”.',

@@ -109,7 +109,7 @@ fn a_flood_and_age_spare_what_a_suspect_session_wrote() {
     let flood = (100..5000).map(|inode| wrote(SharedFile { inode, ..FILE }, "flood", 20));
     add(&db, "b", &flood.chain([read(FILE, "flood", 30), Fact::Ended]).collect::<Vec<_>>())
         .unwrap();
-    assert_eq!(count("writes"), MOST_PER_SESSION + 1);
+    assert_eq!(count("writes"), MAX_PER_SESSION + 1);
     while prune(&db, 100, false).unwrap() > 0 {}
     assert_eq!(["writes", "reads", "links", "sessions"].map(count), [1, 0, 0, 1]);
     prune(&db, 0, true).unwrap();

@@ -15,6 +15,7 @@ use crate::egress::{lock, names::Names};
 // With its namespaces, these keep one sandbox within the usual limit of 1,024 descriptors.
 const MAX_EXCHANGES: usize = 128;
 const MAX_CONNECTIONS: usize = 512;
+const MAX_SPARE_CONNECTIONS: usize = 256;
 /// So that one tool can't keep the hooks out.
 const MAX_CONNECTIONS_OF_A_LINEAGE: usize = 64;
 const MAX_CONFIGS: usize = 64;
@@ -67,10 +68,12 @@ impl Tenant {
 
     pub(super) fn room_for_connection(&self, lineage: u64) -> Option<Room> {
         let mut open = lock(&self.connections);
-        // Only the harness makes lineages, so the first few of each are bounded too.
+        // Each lineage may open a few more, so that tools can't lock out a hook. Even those have a limit, since
+        // all sandboxes share the monitor's descriptors.
         let own = open.get(&lineage).copied().unwrap_or(0);
         let is_full = own >= MAX_CONNECTIONS_OF_A_LINEAGE
-            || own >= 4 && open.values().sum::<usize>() >= MAX_CONNECTIONS;
+            || open.values().sum::<usize>()
+                >= MAX_CONNECTIONS + if own < 4 { MAX_SPARE_CONNECTIONS } else { 0 };
         (!is_full).then(|| {
             *open.entry(lineage).or_default() += 1;
             Room(Arc::clone(&self.connections), lineage)

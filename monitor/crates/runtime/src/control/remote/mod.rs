@@ -6,12 +6,11 @@ mod secrets;
 use std::{
     collections::VecDeque,
     convert::Infallible,
-    net::SocketAddr,
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    net::{IpAddr, SocketAddr},
+    os::fd::{AsFd, BorrowedFd},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
-        mpsc,
     },
     thread,
     time::Duration,
@@ -21,47 +20,45 @@ use anyhow::{Context, Result};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 pub use request::Post;
-use rustix::event::{EventfdFlags, eventfd};
 use sandwatch_core::config::CallsConfig;
 use secrets::Tokens;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
-    sync::Semaphore,
     task::JoinHandle,
     time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
 
-const MOST_CONNECTIONS: usize = 256;
-/// How many bodies are in memory at once.
-const MOST_BODIES: usize = 8;
-const MOST_HEAD_BYTES: usize = 32 << 10;
-/// For each of a handshake, a request's head and its body.
-const PATIENCE: Duration = Duration::from_secs(30);
+use super::ingest::{
+    Inbox, TIMEOUT,
+    budget::Budgets,
+    inbox::{self, Outbox},
+};
 
-/// Readable while posts are waiting.
-pub struct Remote {
-    posts: mpsc::Receiver<Post>,
-    shared: Arc<Shared>,
-}
+const MAX_CONNECTIONS: usize = 256;
+const MAX_HEAD_BYTES: usize = 32 << 10;
 
-struct Shared {
+/// The loop's end of the listener. Its descriptor is readable while posts are waiting.
+pub struct Remote(Inbox<Post>);
+
+/// What all connections share.
+struct Listener {
     config: CallsConfig,
-    posts: mpsc::Sender<Post>,
-    bell: OwnedFd,
-    bodies: Arc<Semaphore>,
+    outbox: Outbox<Post>,
+    /// By the peer's address and the header `Sandwatch-Sandbox`, which is all that is known before the body.
+    budgets: Budgets<(IpAddr, Option<String>)>,
 }
 
 struct Connection {
     local: SocketAddr,
     peer: SocketAddr,
-    /// A post of its has been taken.
+    /// A post on this connection has been accepted.
     is_trusted: AtomicBool,
 }
 
 impl Remote {
-    /// Reads the files that the config names.
+    /// Checks the token file and the TLS files that the config names.
     pub fn check(config: &CallsConfig) -> Result<Option<TlsAcceptor>> {
         Tokens::read(&config.token_file)?;
         config.tls.as_ref().map(secrets::acceptor).transpose()
@@ -70,82 +67,76 @@ impl Remote {
     pub fn start(config: &CallsConfig) -> Result<Self> {
         let tls = Self::check(config)?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let listener = runtime.block_on(TcpListener::bind(config.listen)).with_context(|| {
+        let socket = runtime.block_on(TcpListener::bind(config.listen)).with_context(|| {
             format!("[calls] listen = \"{}\": can't listen there", config.listen)
         })?;
-        let (sender, posts) = mpsc::channel();
-        let shared = Arc::new(Shared {
-            config: config.clone(),
-            posts: sender,
-            bell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
-            bodies: Semaphore::new(MOST_BODIES).into(),
-        });
-        let serving = accept(listener, tls, shared.clone());
+        let (outbox, inbox) = inbox::channel()?;
+        let listener = Listener { config: config.clone(), outbox, budgets: Budgets::new() };
+        let serving = accept(socket, tls, Arc::new(listener));
         thread::Builder::new().name("calls".into()).spawn(move || runtime.block_on(serving))?;
-        Ok(Self { posts, shared })
+        Ok(Self(inbox))
     }
 
     pub fn take(&self) -> Vec<Post> {
-        // It fails only if the bell has not rung.
-        let _ = rustix::io::read(&self.shared.bell, &mut [0; 8]);
-        self.posts.try_iter().collect()
+        self.0.take()
     }
 }
 
 impl AsFd for Remote {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.shared.bell.as_fd()
+        self.0.as_fd()
     }
 }
 
-async fn accept(listener: TcpListener, mut tls: Option<TlsAcceptor>, shared: Arc<Shared>) {
+async fn accept(socket: TcpListener, mut tls: Option<TlsAcceptor>, listener: Arc<Listener>) {
     let mut open: VecDeque<(JoinHandle<()>, Arc<Connection>)> = VecDeque::new();
     loop {
-        let Ok((stream, peer)) = listener.accept().await else {
+        let Ok((stream, peer)) = socket.accept().await else {
             sleep(Duration::from_millis(50)).await;
             continue;
         };
         let Ok(local) = stream.local_addr() else { continue };
         open.retain(|(task, _)| !task.is_finished());
-        if open.len() >= MOST_CONNECTIONS {
-            // Those who have no token can crowd out only each other.
-            let stranger = open.iter().position(|(_, it)| !it.is_trusted.load(Ordering::Relaxed));
-            open.remove(stranger.unwrap_or(0)).inspect(|(task, _)| task.abort());
+        if open.len() >= MAX_CONNECTIONS {
+            // Connections that have had no post accepted go first, so clients without the token evict only each other.
+            let untrusted = open.iter().position(|(_, it)| !it.is_trusted.load(Ordering::Relaxed));
+            open.remove(untrusted.unwrap_or(0)).inspect(|(task, _)| task.abort());
         }
-        // In the middle of a renewal the two files may not fit each other.
-        tls = shared.config.tls.as_ref().and_then(|files| secrets::acceptor(files).ok()).or(tls);
+        // During a renewal the certificate and the key may not match. The previous pair then stays in use.
+        tls = listener.config.tls.as_ref().and_then(|files| secrets::acceptor(files).ok()).or(tls);
         let connection = Arc::new(Connection { local, peer, is_trusted: false.into() });
-        let task = tokio::spawn(greet(stream, tls.clone(), connection.clone(), shared.clone()));
+        let task =
+            tokio::spawn(handshake(stream, tls.clone(), connection.clone(), listener.clone()));
         open.push_back((task, connection));
     }
 }
 
-async fn greet(
+async fn handshake(
     stream: TcpStream,
     tls: Option<TlsAcceptor>,
     connection: Arc<Connection>,
-    shared: Arc<Shared>,
+    listener: Arc<Listener>,
 ) {
-    // Without it an answer only comes later.
+    // A failure only makes answers slower.
     let _ = stream.set_nodelay(true);
-    let Some(tls) = tls else { return serve(stream, &connection, &shared).await };
-    if let Ok(Ok(stream)) = timeout(PATIENCE, tls.accept(stream)).await {
-        serve(stream, &connection, &shared).await;
+    let Some(tls) = tls else { return serve(stream, &connection, &listener).await };
+    if let Ok(Ok(stream)) = timeout(TIMEOUT, tls.accept(stream)).await {
+        serve(stream, &connection, &listener).await;
     }
 }
 
 async fn serve(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     connection: &Connection,
-    shared: &Shared,
+    listener: &Listener,
 ) {
     let service = service_fn(|request| async move {
-        Ok::<_, Infallible>(request::respond(request, connection, shared).await)
+        Ok::<_, Infallible>(request::respond(request, connection, listener).await)
     });
     let served = http1::Builder::new()
         .timer(TokioTimer::new())
-        .header_read_timeout(PATIENCE)
-        .max_buf_size(MOST_HEAD_BYTES)
+        .header_read_timeout(TIMEOUT)
+        .max_buf_size(MAX_HEAD_BYTES)
         .serve_connection(TokioIo::new(stream), service)
         .await;
     served.unwrap_or_else(|error| tracing::debug!("calls from {}: {error}", connection.peer));

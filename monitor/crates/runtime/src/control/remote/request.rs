@@ -1,25 +1,20 @@
 //! One request to the listener: its token, its body, and the main loop's answer.
 
-use std::{io::Read, net::SocketAddr, sync::atomic::Ordering};
+use std::{net::SocketAddr, sync::atomic::Ordering};
 
-use flate2::read::MultiGzDecoder;
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::{
-    HeaderMap, Method, Request, Response, StatusCode,
+    Method, Request, Response,
     body::{Bytes, Incoming},
     header::{self, HeaderValue},
+    http::request::Parts,
 };
-use tokio::{
-    sync::{OwnedSemaphorePermit, oneshot},
-    time::timeout,
-};
+use tokio::time::timeout;
 
-use super::{Connection, PATIENCE, Shared, secrets::Tokens};
-use crate::control::door::{Caller, Reply};
+use super::{Connection, Listener, secrets::Tokens};
+use crate::control::ingest::{Caller, MAX_BODY, Reply, TIMEOUT, body, budget::Charge};
 
-const MOST_BODY_BYTES: usize = 16 << 20;
-
-/// A request that had the token.
+/// A request that carried a valid token.
 pub struct Post {
     pub route: String,
     pub content_type: String,
@@ -27,14 +22,15 @@ pub struct Post {
     pub sandbox: Option<String>,
     /// Decompressed.
     pub body: Vec<u8>,
-    /// Our end of its connection and the sender's, unless an earlier post on that has been taken.
+    /// The local and the peer address of the connection, for checking that it does not come from a sandbox. None
+    /// once a post on this connection has been accepted.
     pub new_ends: Option<(SocketAddr, SocketAddr)>,
     caller: Caller,
-    /// Given back with the body, so that a call that waits for a person takes none.
-    _room: OwnedSemaphorePermit,
+    _charge: Charge,
 }
 
 impl Post {
+    /// Gives the post's charge back, so that a call that waits for approval takes nothing from the budget.
     pub fn into_caller(self) -> Caller {
         self.caller
     }
@@ -43,18 +39,21 @@ impl Post {
 pub(super) async fn respond(
     request: Request<Incoming>,
     connection: &Connection,
-    shared: &Shared,
+    listener: &Listener,
 ) -> Response<Full<Bytes>> {
-    let answer = pass_on(request, connection, shared).await.unwrap_or_else(|refusal| refusal);
-    let mut response = Response::new(answer.body.into());
-    *response.status_mut() = StatusCode::from_u16(answer.status).unwrap_or(StatusCode::BAD_REQUEST);
+    let (head, mut incoming) = request.into_parts();
+    let answer = forward(&head, &mut incoming, connection, listener).await;
+    if answer.as_ref().is_err_and(|refusal| refusal.status != 408) {
+        discard(incoming).await;
+    }
+    let (Ok(reply) | Err(reply)) = answer;
+    let (status, mut response) = (reply.status, reply.into_response());
     let mut set =
         |name, value| response.headers_mut().insert(name, HeaderValue::from_static(value));
-    set(header::CONTENT_TYPE, answer.content_type);
-    if answer.status == 401 {
+    if status == 401 {
         set(header::WWW_AUTHENTICATE, "Bearer");
     }
-    if answer.status == 200 {
+    if status == 200 {
         connection.is_trusted.store(true, Ordering::Relaxed);
     } else {
         set(header::CONNECTION, "close");
@@ -62,70 +61,42 @@ pub(super) async fn respond(
     response
 }
 
-fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    str::from_utf8(headers.get(name)?.as_bytes()).ok()
-}
-
-async fn pass_on(
-    request: Request<Incoming>,
+/// Gives the loop's answer, or as an error the refusal of a request that did not get that far.
+async fn forward(
+    head: &Parts,
+    incoming: &mut Incoming,
     connection: &Connection,
-    shared: &Shared,
+    listener: &Listener,
 ) -> Result<Reply, Reply> {
-    let (head, body) = request.into_parts();
-    let header = |name| text(&head.headers, name);
-    let refusal = match Tokens::read(&shared.config.token_file) {
-        Err(_) => {
-            Some((503, "the daemon can't use its token_file; run `sandwatch daemon --check`"))
-        }
-        Ok(tokens) if !tokens.admit(header("authorization").unwrap_or_default()) => {
-            Some((401, "send the token as `Authorization: Bearer TOKEN`"))
-        }
-        Ok(_) => (head.method != Method::POST).then_some((405, "use POST")),
-    };
-    if let Some((status, problem)) = refusal {
-        discard(body).await;
-        return Err(Reply::text(status, problem));
+    let header = |name| str::from_utf8(head.headers.get(name)?.as_bytes()).ok();
+    let tokens = Tokens::read(&listener.config.token_file).map_err(|_| {
+        Reply::text(503, "the daemon can't use its token_file; run `sandwatch daemon --check`")
+    })?;
+    if !tokens.admit(header("authorization").unwrap_or_default()) {
+        return Err(Reply::text(401, "send the token as `Authorization: Bearer TOKEN`"));
     }
-    let stopping = || Reply::text(503, "the daemon is stopping");
-    let room = shared.bodies.clone().acquire_owned().await.map_err(|_| stopping())?;
-    let (reply, answer) = oneshot::channel();
+    if head.method != Method::POST {
+        return Err(Reply::text(405, "use POST"));
+    }
+    let sandbox = header("sandwatch-sandbox").map(str::to_owned);
+    let mut charge = listener.budgets.charge((connection.peer.ip(), sandbox.clone()));
+    let body = body::read(incoming, body::is_gzip(&head.headers)?, &mut charge).await?;
+    let charge = charge.queued().await;
     let is_new = !connection.is_trusted.load(Ordering::Relaxed);
-    let post = Post {
+    let post = |caller| Post {
         route: head.uri.path().into(),
         content_type: header("content-type").unwrap_or_default().into(),
-        sandbox: header("sandwatch-sandbox").map(Into::into),
-        body: read(body, header("content-encoding").unwrap_or("identity")).await?,
+        sandbox,
+        body,
         new_ends: is_new.then_some((connection.local, connection.peer)),
-        caller: Caller(reply),
-        _room: room,
+        caller,
+        _charge: charge,
     };
-    shared.posts.send(post).map_err(|_| stopping())?;
-    rustix::io::write(&shared.bell, &1u64.to_ne_bytes()).map_err(|_| stopping())?;
-    answer.await.map_err(|_| stopping())
+    Ok(listener.outbox.ask(post).await)
 }
 
 /// Closing a socket with data unread resets it, and the sender may then never see why it was refused.
 async fn discard(body: Incoming) {
-    let mut body = Limited::new(body, MOST_BODY_BYTES);
-    let _ = timeout(PATIENCE, async { while let Some(Ok(_)) = body.frame().await {} }).await;
-}
-
-async fn read(body: Incoming, encoding: &str) -> Result<Vec<u8>, Reply> {
-    let too_large = || Reply::text(413, "a body is at most 16 MiB");
-    let bytes = match timeout(PATIENCE, Limited::new(body, MOST_BODY_BYTES).collect()).await {
-        Ok(Ok(body)) => body.to_bytes(),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(too_large()),
-        Ok(Err(_)) => return Err(Reply::text(400, "the body was cut short")),
-        Err(_) => return Err(Reply::text(408, "the body took too long")),
-    };
-    match encoding.to_ascii_lowercase().as_str() {
-        "identity" => Ok(bytes.into()),
-        "gzip" => {
-            let mut plain = Vec::new();
-            let mut decoder = MultiGzDecoder::new(&*bytes).take(MOST_BODY_BYTES as u64 + 1);
-            decoder.read_to_end(&mut plain).map_err(|_| Reply::text(400, "not valid gzip"))?;
-            if plain.len() > MOST_BODY_BYTES { Err(too_large()) } else { Ok(plain) }
-        }
-        _ => Err(Reply::text(415, "the only Content-Encoding is gzip")),
-    }
+    let mut body = Limited::new(body, MAX_BODY);
+    let _ = timeout(TIMEOUT, async { while let Some(Ok(_)) = body.frame().await {} }).await;
 }

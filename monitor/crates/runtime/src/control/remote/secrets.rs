@@ -13,10 +13,10 @@ use tokio_rustls::{
     },
 };
 
-const MOST_BYTES: u64 = 256 << 10;
-const SHORTEST_TOKEN: usize = 16;
+const MAX_FILE_BYTES: u64 = 256 << 10;
+const MIN_TOKEN_LENGTH: usize = 16;
 
-/// Hashes, whose comparison takes constant time.
+/// The valid tokens, as hashes, which are compared in constant time.
 pub struct Tokens(Vec<blake3::Hash>);
 
 impl Tokens {
@@ -25,18 +25,18 @@ impl Tokens {
             let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
             let tokens: Vec<_> = lines.filter(|line| !line.is_empty()).collect();
             let is_sound = |token: &&str| {
-                token.len() >= SHORTEST_TOKEN && token.bytes().all(|it| it.is_ascii_graphic())
+                token.len() >= MIN_TOKEN_LENGTH && token.bytes().all(|it| it.is_ascii_graphic())
             };
             ensure!(
                 !tokens.is_empty() && tokens.iter().all(is_sound),
-                "each line is a token of at least {SHORTEST_TOKEN} characters with no space; \
+                "each line is a token of at least {MIN_TOKEN_LENGTH} characters with no space; \
                  make one with `openssl rand -hex 32`"
             );
             Ok(Self(tokens.iter().map(|token| blake3::hash(token.as_bytes())).collect()))
         })
     }
 
-    /// `authorization` is that header's value.
+    /// Whether this value of the `Authorization` header carries a valid token.
     pub fn admit(&self, authorization: &str) -> bool {
         authorization.split_once(' ').is_some_and(|(scheme, token)| {
             scheme.eq_ignore_ascii_case("bearer")
@@ -67,7 +67,7 @@ fn read<T>(key: &str, file: &Path, parse: impl FnOnce(&str) -> Result<T>) -> Res
         // Opening a pipe would hang.
         let metadata = fs::metadata(file)?;
         ensure!(metadata.is_file(), "it is not a plain file");
-        ensure!(metadata.len() <= MOST_BYTES, "it is over {} KiB", MOST_BYTES >> 10);
+        ensure!(metadata.len() <= MAX_FILE_BYTES, "it is over {} KiB", MAX_FILE_BYTES >> 10);
         parse(&String::from_utf8_lossy(&fs::read(file)?))
     };
     attempt().with_context(|| format!("`{key}` {}", file.display()))

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use sandwatch_core::engine::Engine;
 use sandwatch_core::model::{Output, SandboxInfo, Time};
 use sandwatch_core::secrets::Trail;
 use sandwatch_history::store::Store;
@@ -14,6 +14,7 @@ use sandwatch_linux::{egress::Saved, kernel::Key, sensor};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::logs::Calls;
 use crate::pipeline::{
     dataplane::Handle,
     destinations::Destinations,
@@ -93,28 +94,14 @@ impl Notes {
     }
 }
 
-/// Moves every time in a saved state, each of which is a string in one exact form.
-fn shift(value: &mut Value, by: i64) {
-    match value {
-        Value::String(text) => {
-            if let Some(time) = Time::parse(text).filter(|time| time.to_string() == *text) {
-                *text = Time(time.0.saturating_add(by)).to_string();
-            }
-        }
-        Value::Array(items) => items.iter_mut().for_each(|item| shift(item, by)),
-        Value::Object(fields) => fields.values_mut().for_each(|field| shift(field, by)),
-        _ => {}
-    }
-}
-
 impl Checkpoint {
-    /// Each daemon starts from the wall clock, which may have stepped since the last one did.
+    /// Converts the saved times to this daemon's clock, which differs if the wall clock was set since the last start.
     fn on_clock_of(mut self, boot: Time) -> Self {
         let by = self.boot.map_or(0, |earlier| boot.0.saturating_sub(earlier.0));
         if by.unsigned_abs() >= LEAST_STEP {
-            shift(&mut self.engine, by);
-            shift(&mut self.calls, by);
-            self.info.adopted = self.info.adopted.map(|time| Time(time.0.saturating_add(by)));
+            self.engine = Engine::shift_checkpoint(self.engine, by);
+            self.calls = Calls::shift_checkpoint(self.calls, by);
+            self.info.adopted = self.info.adopted.map(|time| time.shifted(by));
         }
         self
     }
@@ -143,6 +130,11 @@ impl Checkpoints {
         let last = self.taken.get(&sandbox.enforcement.key());
         self.store.is_some()
             && last.is_none_or(|(revision, _)| *revision != sandbox.state.revision())
+    }
+
+    /// For when the store has lost them all.
+    pub fn forget_all(&mut self) {
+        self.taken.clear();
     }
 
     pub fn forget(&mut self, key: Key) {
@@ -192,10 +184,11 @@ impl Checkpoints {
     }
 
     /// Those that go with the maps. The sandboxes of the others ended with a boot or a release.
-    pub fn recall(&self, out: &mut Destinations) -> Result<Vec<Checkpoint>> {
-        let Some(store) = &self.store else { return Ok(Vec::new()) };
+    pub fn recall(&self, out: &mut Destinations) -> Vec<Checkpoint> {
+        let Some(store) = &self.store else { return Vec::new() };
         let (mut usable, clock) = (Vec::new(), self.clock.borrow());
-        for (id, bytes) in store.checkpoints()? {
+        let saved = store.checkpoints().inspect_err(|error| tracing::warn!("{error:#}"));
+        for (id, bytes) in saved.unwrap_or_default() {
             match serde_json::from_slice::<Checkpoint>(&bytes) {
                 Ok(it) if it.version == VERSION && it.maps == self.maps => {
                     usable.push(it.on_clock_of(clock.boot()));
@@ -207,7 +200,7 @@ impl Checkpoints {
             }
             store.checkpoint(&id, None);
         }
-        Ok(usable)
+        usable
     }
 }
 

@@ -51,7 +51,7 @@ impl Daemon {
         let wishes = Wishes { files: config.file_sensor, has_jail: false };
         let mut events = EventLoop::start(Hold::Daemon(pins::of_daemon(&name)?), wishes, out)?;
         let enrolment = Enrolment::new(&events.dataplane, &events.factory, hierarchy, node);
-        let saved = enrolment.checkpoints.recall(&mut events.factory.out.borrow_mut())?;
+        let saved = enrolment.checkpoints.recall(&mut events.factory.out.borrow_mut());
         let mut fleet =
             Fleet::new(enrolment, events.dataplane.clone(), events.factory.clone(), own);
         fleet.select_by(plan)?;

@@ -41,7 +41,7 @@ pub struct Enrolment {
     factory: SandboxFactory,
     /// Where the cgroup hierarchy is mounted.
     pub(super) hierarchy: PathBuf,
-    node: Arc<str>,
+    pub node: Arc<str>,
     pub(super) hooks: Hooks,
     /// The cgroups on which the hooks wait for the matches of a pattern.
     pub(super) parents: Vec<PathBuf>,

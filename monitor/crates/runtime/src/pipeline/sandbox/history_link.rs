@@ -56,7 +56,7 @@ impl SharedStateCache {
     pub fn refresh(&mut self) {
         let Some(reader) = &self.reader else { return };
         // The history has dropped many of them by now.
-        if self.known.count() > 3 * shared::MOST_ROWS {
+        if self.known.count() > 3 * shared::MAX_ROWS {
             (self.known, self.last_file) = Default::default();
         }
         let read = shared::files(reader, &mut self.last_file, |file| self.known.add(file));

@@ -28,7 +28,7 @@ pub use replies::Response;
 use requests::Searches;
 use rustix::process::Signal;
 use sandwatch_core::{
-    approvals::{Details, PostedCall},
+    approvals::{Details, PendingCall, PostedCall},
     engine::Engine,
     model::{
         Action, Detail, Exec, Input, Output, PolicySource, Reading, SandboxInfo, Seen, Time,
@@ -131,6 +131,12 @@ impl Sandbox {
 
     fn wall_time(&self) -> Time {
         self.clock.borrow().on_wall(self.now())
+    }
+
+    /// The calls that wait for a person, with their deadlines by the wall clock.
+    pub fn pending_calls(&self) -> impl Iterator<Item = PendingCall> {
+        let on_wall = |time| self.clock.borrow().on_wall(time);
+        self.state.pending_calls().map(move |it| PendingCall { expires: on_wall(it.expires), ..it })
     }
 
     /// Whether a tick would find nothing to do.

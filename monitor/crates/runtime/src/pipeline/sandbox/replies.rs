@@ -8,7 +8,7 @@ use sandwatch_core::{
 };
 use sandwatch_harness::Form;
 
-use crate::control::door::{Caller, Reply};
+use crate::control::ingest::{Caller, Reply};
 
 /// The response to one post. It is sent when its last holder lets go: the post's handler, or a call that waits.
 #[derive(Clone)]
