@@ -121,10 +121,11 @@ fn ring_records() {
         [bytes_of(&exec), b"/shsh\0a\0A=1\0"].concat(),
         bytes_of(&escape).to_vec(),
     ];
-    assert!(samples.iter().all(|record| sensor::read(record, |_, _| ()).is_some()));
+    let no_files = |_| sandwatch_linux::files::Root::default();
+    assert!(samples.iter().all(|record| sensor::read(record, no_files, |_, _| ()).is_some()));
     samples.extend((0..32).map(|kind| [bytes_of(&header(kind)), &[0; 32]].concat()));
     run("ring", &samples, |bytes| {
-        sensor::read(bytes, |_, _| ());
+        sensor::read(bytes, no_files, |_, _| ());
     });
 }
 

@@ -5,12 +5,14 @@ mod agent;
 mod bounds;
 mod containers;
 mod fairness;
+mod fuse;
 mod lifecycle;
 mod podman;
 mod pods;
 mod reload;
 mod restart;
 mod selection;
+mod stalls;
 mod upgrade;
 
 use std::fs;

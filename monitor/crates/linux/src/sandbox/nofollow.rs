@@ -22,7 +22,7 @@ use rustix::{
     io::Errno,
 };
 
-use crate::kernel::fd_path;
+use crate::{files::reopen, kernel::fd_path};
 
 /// The largest file that is read whole.
 pub const MAX_BYTES: u64 = 32 << 20;
@@ -47,8 +47,7 @@ pub fn open_regular(path: &Path, flags: OFlags) -> io::Result<File> {
     if !held.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
-    let flags = flags | OFlags::CLOEXEC | OFlags::NONBLOCK;
-    Ok(rustix::fs::open(fd_path(&held), flags, Mode::empty())?.into())
+    reopen(&held, flags)
 }
 
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {

@@ -1,21 +1,23 @@
 //! Records that carry paths.
 
-use std::{
-    ffi::OsStr,
-    fs,
-    os::unix::ffi::{OsStrExt, OsStringExt},
-    path::{Path, PathBuf},
-};
+use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
 
 use monitor_common::{
     records::{File, Name, flag},
     syscalls::op,
 };
 use sandwatch_core::model::{
-    Connect, Detail, FileAccess, FileId, FileKind, FileOp, Listen, Local, Proto, Verdict, text,
+    Connect, Detail, FileAccess, FileId, FileKind, FileOp, Listen, Local, Proto, Verdict,
+    file_view::{EntryKind, FileView},
+    path::is_at,
+    text,
 };
 
 use super::{Reading, bytes, fixed};
+use crate::files::Root;
+
+/// Gives the root of the sandbox that a record is about.
+type Files<'a> = &'a dyn Fn() -> Root;
 
 /// procfs, sysfs, cgroupfs and cgroup2.
 const KERNEL_FILE_SYSTEMS: [u32; 4] = [0x9fa0, 0x6265_6572, 0x0027_e0eb, 0x6367_7270];
@@ -38,7 +40,7 @@ impl<'a> Parts<'a> {
     }
 
     /// The whole path, and whether it is still unresolved.
-    fn join(&self, follows: bool) -> (String, bool) {
+    fn join(&self, follows: bool, files: Files) -> (String, bool) {
         let mut path = self.resolved.to_vec();
         for name in
             self.rest.split(|byte| *byte == b'/').filter(|name| !matches!(*name, b"" | b"."))
@@ -46,25 +48,31 @@ impl<'a> Parts<'a> {
             path.push(b'/');
             path.extend_from_slice(name);
         }
-        match self.stuck.then(|| resolve_late(Path::new(OsStr::from_bytes(&path)), follows)) {
-            None => (absolute(&path), false),
-            Some(None) => (absolute(&path), true),
-            Some(Some(resolved)) => (absolute(&resolved.into_os_string().into_vec()), false),
+        let path = absolute(&path);
+        match self.stuck.then(|| resolve_late(&path, follows, &files())) {
+            None => (path, false),
+            Some(None) => (path, true),
+            Some(Some(resolved)) => (resolved, false),
         }
     }
 }
 
 /// Follows what the kernel could not, such as a symlink whose text is kept on disk. Only reads links.
-fn resolve_late(path: &Path, follows: bool) -> Option<PathBuf> {
+fn resolve_late(path: &str, follows: bool, files: &Root) -> Option<String> {
     // The links in there would be the monitor's own.
-    if path.starts_with("/proc") || path.starts_with("/dev/fd") {
+    if is_at(path, "/proc") || is_at(path, "/dev/fd") {
         return None;
     }
+    let existing = |path| {
+        Some(files.resolve(path))
+            .filter(|it| files.stat(it).is_some_and(|it| it.kind != EntryKind::Symlink))
+    };
     if follows {
-        fs::canonicalize(path).ok()
-    } else {
-        Some(fs::canonicalize(path.parent()?).ok()?.join(path.file_name()?))
+        return existing(path);
     }
+    let (folder, name) = path.split_at(path.rfind('/')? + 1);
+    let folder = existing(folder).filter(|_| !matches!(name, "" | ".."))?;
+    Some(format!("{}/{name}", folder.trim_end_matches('/')))
 }
 
 fn operation(file: &File) -> Option<(FileOp, Option<FileKind>)> {
@@ -89,20 +97,20 @@ fn operation(file: &File) -> Option<(FileOp, Option<FileKind>)> {
     })
 }
 
-pub fn refusal(record: &mut &[u8]) -> Option<Reading> {
+pub fn refusal(record: &mut &[u8], files: Files) -> Option<Reading> {
     let file: File = fixed(record)?;
     let (to, from) = (Parts::take(record, file.path)?, Parts::take(record, file.from)?);
     let (verdict, errno) = (Verdict::Denied, i32::try_from(file.size).ok()?);
     if file.op == u16::from(op::CONNECT) {
-        let attempt = unix_connect(to.join(true).0, verdict, None);
+        let attempt = unix_connect(to.join(true, files).0, verdict, None);
         return Some(Reading::Failed { attempt, errno });
     }
     let (op, _) = operation(&file)?;
-    let (path, unresolved) = to.join(false);
+    let (path, unresolved) = to.join(false, files);
     let attempt = Detail::File(FileAccess {
         op,
         path,
-        from: matches!(op, FileOp::Rename | FileOp::Link).then(|| from.join(false).0),
+        from: matches!(op, FileOp::Rename | FileOp::Link).then(|| from.join(false, files).0),
         verdict,
         kind: None,
         created: file.header.flags & flag::CREATED != 0,
@@ -113,12 +121,12 @@ pub fn refusal(record: &mut &[u8]) -> Option<Reading> {
     Some(Reading::Failed { attempt, errno })
 }
 
-pub fn read(record: &mut &[u8], mut found: impl FnMut(Reading)) -> Option<()> {
+pub fn read(record: &mut &[u8], files: Files, mut found: impl FnMut(Reading)) -> Option<()> {
     let file: File = fixed(record)?;
     let (to, from) = (Parts::take(record, file.path)?, Parts::take(record, file.from)?);
     let has = |flag: u32| file.header.flags & flag != 0;
     let (op, kind) = operation(&file)?;
-    let (path, unresolved) = to.join(matches!(op, FileOp::Truncate | FileOp::Chmod));
+    let (path, unresolved) = to.join(matches!(op, FileOp::Truncate | FileOp::Chmod), files);
     let created = has(flag::CREATED);
     let mut access = FileAccess {
         op,
@@ -134,7 +142,7 @@ pub fn read(record: &mut &[u8], mut found: impl FnMut(Reading)) -> Option<()> {
     match op {
         FileOp::Symlink => access.from = Some(text::from_bytes(from.rest)),
         FileOp::Rename | FileOp::Link => {
-            let (path, unresolved) = from.join(false);
+            let (path, unresolved) = from.join(false, files);
             access.from = Some(path);
             access.unresolved |= unresolved;
         }
@@ -174,14 +182,14 @@ fn kind_of_opened(file: &File) -> Option<FileKind> {
     }
 }
 
-pub fn unix_socket(record: &mut &[u8]) -> Option<Detail> {
+pub fn unix_socket(record: &mut &[u8], files: Files) -> Option<Detail> {
     let file: File = fixed(record)?;
     let parts = Parts::take(record, file.path)?;
     let addr = match parts.rest {
         [0, name @ ..] => format!("@{}", text::from_bytes(name)),
         // The name that it was bound by, as a C string.
         [name @ .., 0] => text::from_bytes(name),
-        _ => parts.join(true).0,
+        _ => parts.join(true, files).0,
     };
     Some(if file.op == u16::from(op::LISTEN) {
         Detail::Listen(Listen { proto: Proto::Unix, addr, port: None })

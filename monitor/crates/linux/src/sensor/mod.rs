@@ -17,7 +17,7 @@ use sandwatch_core::model::{
     Verdict, text,
 };
 
-use crate::kernel::address_of;
+use crate::{files::Root, kernel::address_of};
 pub use clock::Clock;
 pub use running::Running;
 
@@ -69,10 +69,16 @@ pub fn counted_subject(mut record: &[u8]) -> Option<Subject> {
     (![kind::CGROUP_MADE, kind::CGROUP_GONE].contains(&header.kind)).then_some(Subject(header))
 }
 
-/// Gives `found` what one record says. None if the record is malformed.
-pub fn read(mut record: &[u8], mut found: impl FnMut(Subject, Reading)) -> Option<()> {
+/// Gives `found` what one record says. None if the record is malformed. `root_of` is asked only about a path that the
+/// kernel could not resolve.
+pub fn read(
+    mut record: &[u8],
+    root_of: impl Fn(Subject) -> Root,
+    mut found: impl FnMut(Subject, Reading),
+) -> Option<()> {
     let header: Header = fixed(&mut { record })?;
     let rest = &mut record;
+    let files = &|| root_of(Subject(header));
     let mut found = |reading| found(Subject(header), reading);
     let uring =
         |op: Option<&str>| Detail::BlindSpot { what: "io_uring".into(), op: op.map(Into::into) };
@@ -82,10 +88,10 @@ pub fn read(mut record: &[u8], mut found: impl FnMut(Subject, Reading)) -> Optio
         kind::EXIT => {
             found(Reading::Act(Detail::Exit(exit(fixed::<records::Number>(rest)?.value))));
         }
-        kind::FILE => file::read(rest, found)?,
-        kind::REFUSAL => found(file::refusal(rest)?),
+        kind::FILE => file::read(rest, files, found)?,
+        kind::REFUSAL => found(file::refusal(rest, files)?),
         kind::ESCAPE => found(Reading::Act(escape::read(&fixed(rest)?)?)),
-        kind::UNIX => found(Reading::Act(file::unix_socket(rest)?)),
+        kind::UNIX => found(Reading::Act(file::unix_socket(rest, files)?)),
         kind::INET => found(Reading::Act(inet(&fixed(rest)?))),
         kind::CGROUP_MADE if header.flags & flag::TRUNCATED != 0 => {}
         kind::CGROUP_MADE => {

@@ -1,8 +1,7 @@
 //! What /proc tells of a process that started before the sensors did.
 
 use std::{
-    fs::{self, File},
-    io::Read,
+    fs,
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     sync::Arc,
 };
@@ -11,6 +10,7 @@ use monitor_common::records::ARGV_BYTES;
 use sandwatch_core::model::{Exec, text};
 
 use super::strings;
+use crate::files::{Budget, Links, Root};
 
 pub struct Running {
     pub pid: u32,
@@ -33,17 +33,22 @@ fn status(pid: u32) -> Option<(u32, u64)> {
 }
 
 impl Running {
-    pub fn read(pid: u32) -> Option<Self> {
+    /// Those of one sandbox's processes that are still there.
+    pub fn all(pids: &[u32]) -> Vec<Self> {
+        let files = Root::own(&Budget::default());
+        pids.iter().filter_map(|pid| Self::read(*pid, &files)).collect()
+    }
+
+    fn read(pid: u32, files: &Root) -> Option<Self> {
         let (parent, start) = status(pid)?;
         let link = |name| {
             let target = fs::read_link(format!("/proc/{pid}/{name}")).unwrap_or_default();
             text::from_bytes(target.as_os_str().as_bytes())
         };
+        // These are in the process's memory, which may be mapped from a file system that hangs.
         let words = |name| {
-            let mut bytes = Vec::new();
-            let file = File::open(format!("/proc/{pid}/{name}"));
-            let _ = file.and_then(|file| file.take(ARGV_BYTES).read_to_end(&mut bytes));
-            strings(&bytes)
+            let file = files.find(format!("/proc/{pid}/{name}").as_ref(), Links::Refuse);
+            strings(&file.and_then(|file| file.read(ARGV_BYTES)).unwrap_or_default())
         };
         let uid = fs::metadata(format!("/proc/{pid}")).ok()?.uid();
         let exec = Exec { argv: words("cmdline"), cwd: link("cwd"), ppid: parent, uid };

@@ -5,7 +5,7 @@ use std::{
     iter::successors,
     os::{
         fd::{AsRawFd, FromRawFd, OwnedFd},
-        unix::{fs::MetadataExt, net::UnixStream},
+        unix::net::UnixStream,
     },
 };
 
@@ -16,6 +16,7 @@ use nix::{
 };
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use sandwatch_core::model::text::printable;
+use sandwatch_linux::files::Stat;
 
 use super::Guest;
 
@@ -106,7 +107,8 @@ fn is_sudo(pid: u32) -> bool {
     let exe = format!("/proc/{pid}/exe");
     let name = fs::read_link(&exe).ok().and_then(|path| Some(path.file_name()?.to_owned()));
     name.is_some_and(|name| name.as_encoded_bytes().starts_with(b"sudo"))
-        && fs::metadata(exe).is_ok_and(|file| file.uid() == 0 && file.mode() & libc::S_ISUID != 0)
+        && Stat::behind(exe.as_ref())
+            .is_ok_and(|file| file.owner == 0 && file.mode & libc::S_ISUID != 0)
 }
 
 fn parent_of(pid: u32) -> Option<u32> {

@@ -1,7 +1,8 @@
 //! Where reading has got to, for the monitor that comes after this one. It is not redacted, so it holds no record.
 
 use sandwatch_core::model::Time;
-use sandwatch_linux::files::{self, Root};
+use sandwatch_harness::paths;
+use sandwatch_linux::files::Root;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -30,7 +31,7 @@ impl Calls {
             namespace: hosted.root.namespace().map(|namespace| namespace.id),
             start: hosted.start.clone(),
             has_harness: hosted.has_harness,
-            places: self.places.iter().map(|it| (files::text(&it.path), it.folder)).collect(),
+            places: self.places.iter().map(|it| (paths::text(&it.path), it.folder)).collect(),
             seen: self.seen.iter().map(|name| (*name).to_owned()).collect(),
             logs: self.follower.save(),
             distrust: self.guard.distrust.clone(),
@@ -49,13 +50,14 @@ impl Calls {
     pub fn resume(&mut self, saved: Value, pids: &[u32]) {
         let Some(hosted) = &mut self.hosted else { return };
         let state = serde_json::from_value::<State>(saved).ok().filter(|it| it.version == VERSION);
+        let root_of = |pid| Root::of(pid, &self.budget);
         let among = |namespace: Option<u64>| {
-            let mut roots = pids.iter().copied().filter_map(Root::of);
+            let mut roots = pids.iter().copied().filter_map(root_of);
             roots.find(|root| root.namespace().map(|it| it.id) == namespace)
         };
         hosted.root = among(state.as_ref().and_then(|state| state.namespace))
-            .or_else(|| pids.iter().copied().find_map(Root::of))
-            .unwrap_or_default();
+            .or_else(|| pids.iter().copied().find_map(root_of))
+            .unwrap_or_else(|| Root::unknown(&self.budget));
         if let Some(state) = state {
             (hosted.start, hosted.has_harness) = (state.start, state.has_harness);
             self.harnesses = hosted.start.harnesses(&hosted.root);
@@ -70,7 +72,7 @@ impl Calls {
                 self.follower.restore(log.restore(root, known));
             }
             for (path, folder) in state.places {
-                let place = LogPlace { path: files::path(&path), folder };
+                let place = LogPlace { path: paths::path(&path), folder };
                 if !self.places.contains(&place) {
                     self.places.push(place);
                 }

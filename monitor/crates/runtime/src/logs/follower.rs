@@ -3,13 +3,12 @@
 use std::{
     cell::RefCell,
     io::{self, ErrorKind},
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
 use sandwatch_core::model::{Input, ProcessId};
 use sandwatch_harness::{Decoder, drift::Drift, record::Clock};
-use sandwatch_linux::files::{self, Root};
+use sandwatch_linux::files::{Budget, Root, is_lost};
 
 use super::{
     LogOpen,
@@ -69,7 +68,7 @@ impl Follower {
         (self.cwd, self.root) = (cwd.to_owned(), root);
         self.watched.clear();
         for path in paths {
-            self.watch(&files::resolve(&self.root, path));
+            self.watch(&self.root.resolve_path(path));
         }
     }
 
@@ -79,6 +78,10 @@ impl Follower {
 
     pub fn restore(&mut self, log: Log) {
         self.logs.push(log);
+    }
+
+    pub fn budget(&self) -> &Budget {
+        self.root.budget()
     }
 
     pub fn logs(&self) -> &[Log] {
@@ -197,7 +200,8 @@ impl Follower {
         for index in 0..self.watched.len() {
             let path = self.watched[index].path.clone();
             let failure = self.adopt(&path, false).err().filter(|error| {
-                !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::IsADirectory)
+                !is_lost(error)
+                    && !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::IsADirectory)
             });
             let reported = std::mem::replace(&mut self.watched[index].reported, failure.is_some());
             out.extend(
@@ -207,16 +211,16 @@ impl Follower {
     }
 
     fn adopt(&mut self, path: &Path, skip_content: bool) -> io::Result<()> {
-        let inode = files::inode(&self.root, path)?;
+        let inode = self.root.inode(path)?;
         if self.logs.iter().any(|log| log.is(path, inode)) {
             return Ok(());
         }
-        let file = files::open(&self.root, path)?;
-        let found = file.metadata()?;
-        if !self.logs.iter().any(|log| log.is(path, found.ino())) {
-            let old = if skip_content { found.len() } else { 0 };
+        let file = self.root.open(path)?;
+        let found = file.found();
+        if !self.logs.iter().any(|log| log.is(path, found.id.inode)) {
+            let old = if skip_content { found.size } else { 0 };
             let mut log =
-                Log::new(path, found.ino(), old, &self.cwd, self.root.clone()).with_file(file);
+                Log::new(path, found.id.inode, old, &self.cwd, self.root.clone()).with_file(file);
             log.active = self.round;
             self.logs.push(log);
             self.close_idle();

@@ -2,16 +2,14 @@
 
 use std::{
     collections::VecDeque,
-    fs::{self, File},
+    io,
     ops::Range,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
-use rustix::fs::OFlags;
 use sandwatch_core::model::{FileAccess, FileOp, Guarded, Input, Time};
-use sandwatch_harness::Decoder;
-use sandwatch_linux::files::{self, Root};
+use sandwatch_harness::{Decoder, paths};
+use sandwatch_linux::files::{Budget, Links, Reader, Root, Stat, is_lost};
 use serde::{Deserialize, Serialize};
 
 use super::{Calls, log};
@@ -78,7 +76,7 @@ pub struct Distrust {
 
 impl Distrust {
     fn cut(&mut self, path: &Path, inode: u64, size: u64, time: Time) {
-        let path = files::text(path);
+        let path = paths::text(path);
         let is_full = self.cuts.len() >= MOST;
         match self.cuts.iter_mut().find(|cut| cut.inode == inode && cut.path == path) {
             Some(cut) => cut.size = cut.size.min(size),
@@ -88,7 +86,7 @@ impl Distrust {
     }
 
     fn believes(&self, place: &Place, read: Time) -> bool {
-        let path = files::text(&place.path);
+        let path = paths::text(&place.path);
         let spoils = |cut: &Cut| {
             let is_same =
                 log::is_same((cut.path.as_ref(), cut.inode), (path.as_ref(), place.inode));
@@ -102,14 +100,14 @@ impl Distrust {
 pub struct Guard {
     pub distrust: Distrust,
     /// Held open, so that its inode does not pass to another file.
-    policy: Option<(PathBuf, File)>,
+    policy: Option<(PathBuf, Reader)>,
 }
 
 impl Touch<'_> {
     /// Whether it changes what `path` names, or gives that file another name.
     fn reaches(&self, path: &Path) -> bool {
-        let is = |name: &str| path == files::path(name);
-        let holds = |name: &str| path.starts_with(files::path(name));
+        let is = |name: &str| path == paths::path(name);
+        let holds = |name: &str| path.starts_with(paths::path(name));
         let FileAccess { op, path: to, from, .. } = self.file;
         match op {
             FileOp::Write | FileOp::Truncate | FileOp::Delete | FileOp::Mknod => is(to),
@@ -120,24 +118,27 @@ impl Touch<'_> {
         }
     }
 
-    /// Whether it opened this file, by whatever name.
-    fn opens(&self, inode: u64, file: impl FnOnce() -> Option<fs::Metadata>) -> bool {
+    /// Whether it opened this file, by whatever name. A lookup that is lost gets no benefit of the doubt.
+    fn opens(&self, inode: u64, file: impl FnOnce() -> io::Result<Stat>, budget: &Budget) -> bool {
         if self.file.created || self.opened.is_none_or(|opened| opened.inode != inode) {
             return false;
         }
-        let Some(known) = file() else { return false };
-        // The record has no device. A name that is already gone gets no benefit of the doubt.
-        let root = Root::of(self.pid).unwrap_or(Root::Own);
-        let named = root.open(&files::path(&self.file.path), OFlags::PATH);
-        let named = named.and_then(|it| File::from(it).metadata());
-        !named.is_ok_and(|it| it.ino() == inode && it.dev() != known.dev())
+        let known = match file() {
+            Ok(known) => known.id,
+            Err(error) => return is_lost(&error),
+        };
+        // The record has no device. Nor does a name that is already gone get that benefit.
+        let root = Root::of(self.pid, budget).unwrap_or_else(|| Root::own(budget));
+        let named = root.find(&paths::path(&self.file.path), Links::Refuse).map(|it| it.stat.id);
+        !named.is_ok_and(|it| it.inode == inode && it.device != known.device)
     }
 }
 
 impl Calls {
     pub fn guard_policy(&mut self, path: &Path) {
-        let path = files::resolve(&Root::Own, path);
-        self.guard.policy = files::open(&Root::Own, &path).ok().map(|file| (path, file));
+        let root = Root::own(&self.budget);
+        let path = root.resolve_path(path);
+        self.guard.policy = root.open(&path).ok().map(|file| (path, file));
     }
 
     /// Tells which guarded file a change is to, and stops believing a log that a tool has touched.
@@ -146,8 +147,8 @@ impl Calls {
             return Some(guarded);
         }
         let is_policy = self.guard.policy.as_ref().is_some_and(|(path, file)| {
-            let held = || touch.opened.and_then(|_| file.metadata().ok());
-            touch.reaches(path) || held().is_some_and(|it| touch.opens(it.ino(), || Some(it)))
+            touch.reaches(path)
+                || touch.opens(file.found().id.inode, || Ok(file.found()), &self.budget)
         });
         let mut hooks = self.seen().flat_map(Decoder::hook_files);
         (is_policy.then_some(Guarded::Policy))
@@ -160,12 +161,13 @@ impl Calls {
         let mut is_log = false;
         for log in self.follower.logs() {
             let (path, inode) = log.identity();
-            if touch.reaches(path) || (is_marked && touch.opens(inode, || log.metadata())) {
+            if touch.reaches(path) || (is_marked && touch.opens(inode, || log.stat(), &self.budget))
+            {
                 is_log = true;
                 if is_marked {
                     let size = match opened {
                         Some(opened) if opened.inode == inode => opened.size,
-                        _ => log.metadata().map_or(0, |it| it.len()),
+                        _ => log.stat().map_or(0, |it| it.size),
                     };
                     distrust.cut(path, inode, size, time);
                 }
@@ -185,7 +187,7 @@ impl Calls {
 
         // A tool may run an agent of its own, with a log of its own. That matters only if a harness takes it up.
         if let Some(Opened { inode, .. }) = opened {
-            let path = files::path(&file.path);
+            let path = paths::path(&file.path);
             let mut planted = distrust.planted.iter();
             let known = planted.position(|it| it.1 == inode && it.0 == file.path);
             if let (Some(index), false) = (known, is_marked) {

@@ -1,9 +1,7 @@
 //! Native logs on the host, which a harness outside the sandbox writes.
 
 use std::{
-    fs::File,
     io::{self, ErrorKind},
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -12,9 +10,10 @@ use sandwatch_core::model::{Input, SandboxInfo, Time};
 use sandwatch_harness::{
     Decoder, Problem, json,
     native::Native,
+    paths,
     record::{self, Clock, Context, Dating, Reading},
 };
-use sandwatch_linux::files::{self, Root};
+use sandwatch_linux::files::{Budget, Reader, Root, is_lost};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -28,7 +27,10 @@ const NAME: &str = "{name}";
 const BUDGET: usize = 4 << 20;
 
 #[derive(Default)]
-pub struct HostLogs(Vec<HostLog>);
+pub struct HostLogs {
+    logs: Vec<HostLog>,
+    budget: Budget,
+}
 
 #[derive(Default, Serialize, Deserialize)]
 struct HostLog {
@@ -38,7 +40,7 @@ struct HostLog {
     inode: Option<u64>,
     tail: Tail,
     #[serde(skip)]
-    file: Option<File>,
+    file: Option<Reader>,
     /// It can't be read, which has been reported.
     #[serde(skip)]
     is_reported: bool,
@@ -49,20 +51,27 @@ struct HostLog {
 impl HostLogs {
     /// Follows these from now on. What a new one holds already may be an earlier sandbox's, and is skipped.
     pub fn name(&mut self, patterns: &[PathBuf], sandbox: &SandboxInfo) {
-        self.0.retain(|log| patterns.contains(&log.pattern));
+        let root = &Root::own(&self.budget);
+        self.logs.retain(|log| patterns.contains(&log.pattern));
         for pattern in patterns {
-            if self.0.iter().all(|log| log.pattern != *pattern) {
+            if self.logs.iter().all(|log| log.pattern != *pattern) {
                 let mut log = HostLog { pattern: pattern.clone(), ..HostLog::default() };
                 // The first poll tries again, and reports a failure.
-                let _ = path(pattern, sandbox).and_then(|path| log.open(&path, true));
-                self.0.push(log);
+                let _ = path(root, pattern, sandbox).and_then(|path| log.open(root, &path, true));
+                self.logs.push(log);
             }
         }
     }
 
     pub fn poll(&mut self, calls: &Calls, sandbox: &SandboxInfo, now: Time, out: &mut Vec<Input>) {
-        for log in &mut self.0 {
-            let read = log.poll(calls, sandbox, Clock { now, steps: calls.steps }, out);
+        for log in &mut self.logs {
+            let read = log.poll(
+                &Root::own(&self.budget),
+                calls,
+                sandbox,
+                Clock { now, steps: calls.steps },
+                out,
+            );
             let failure = read.err().filter(|error| error.kind() != ErrorKind::NotFound);
             let is_reported = std::mem::replace(&mut log.is_reported, failure.is_some());
             let failure = failure.filter(|_| !is_reported);
@@ -72,12 +81,12 @@ impl HostLogs {
 
     /// As [`Calls::untimed`]. A write to a shared log would wake every sandbox, so it counts only for one that has had a
     /// record with no time in it.
-    pub fn untimed(&self) -> impl Iterator<Item = (&File, u64)> {
+    pub fn untimed(&self) -> impl Iterator<Item = (&Reader, u64)> {
         let is_untimed = |log: &&HostLog| match log.dating {
             Dating::Unknown => !log.is_shared(),
             dating => dating == Dating::ByReading,
         };
-        self.0.iter().filter(is_untimed).filter_map(|log| log.file.as_ref().zip(log.inode))
+        self.logs.iter().filter(is_untimed).filter_map(|log| log.file.as_ref().zip(log.inode))
     }
 
     pub fn checkpoint(&self) -> Value {
@@ -87,13 +96,13 @@ impl HostLogs {
             tail: log.tail.saved(),
             ..HostLog::default()
         };
-        serde_json::to_value(self.0.iter().map(saved).collect::<Vec<_>>()).unwrap_or_default()
+        serde_json::to_value(self.logs.iter().map(saved).collect::<Vec<_>>()).unwrap_or_default()
     }
 
     /// Goes back to the saved positions, in the logs that are still named.
     pub fn resume(&mut self, saved: Value) {
         for saved in serde_json::from_value::<Vec<HostLog>>(saved).unwrap_or_default() {
-            if let Some(log) = self.0.iter_mut().find(|log| log.pattern == saved.pattern) {
+            if let Some(log) = self.logs.iter_mut().find(|log| log.pattern == saved.pattern) {
                 *log = saved;
             }
         }
@@ -101,46 +110,50 @@ impl HostLogs {
 }
 
 /// Whoever starts a container chooses its name, which must not lead to another file.
-fn path(pattern: &Path, sandbox: &SandboxInfo) -> io::Result<PathBuf> {
-    let (text, name) = (files::text(pattern), &*sandbox.name);
+fn path(root: &Root, pattern: &Path, sandbox: &SandboxInfo) -> io::Result<PathBuf> {
+    let (text, name) = (paths::text(pattern), &*sandbox.name);
     if text.contains(NAME) && (matches!(name, "" | "." | "..") || name.contains(['/', '\\'])) {
         return Err(io::Error::other(
             "the sandbox's name is not one plain path component; use a log whose records carry `sandbox`",
         ));
     }
-    Ok(files::resolve(&Root::Own, &files::path(&text.replace(NAME, name))))
+    Ok(root.resolve_path(&paths::path(&text.replace(NAME, name))))
 }
 
 impl HostLog {
     fn is_shared(&self) -> bool {
-        !files::text(&self.pattern).contains(NAME)
+        !paths::text(&self.pattern).contains(NAME)
     }
 
-    fn open(&mut self, path: &Path, skips_content: bool) -> io::Result<()> {
-        let file = files::open(&Root::Own, path)?;
-        let found = file.metadata()?;
-        self.tail = Tail::from(if skips_content { found.len() } else { 0 });
+    fn open(&mut self, root: &Root, path: &Path, skips_content: bool) -> io::Result<()> {
+        let file = root.open(path)?;
+        let found = file.found();
+        self.tail = Tail::from(if skips_content { found.size } else { 0 });
         self.tail.mark(&file);
-        (self.inode, self.file) = (Some(found.ino()), Some(file));
+        (self.inode, self.file) = (Some(found.id.inode), Some(file));
         Ok(())
     }
 
     fn poll(
         &mut self,
+        root: &Root,
         calls: &Calls,
         sandbox: &SandboxInfo,
         clock: Clock,
         out: &mut Vec<Input>,
     ) -> io::Result<()> {
-        let path = path(&self.pattern, sandbox)?;
+        let path = path(root, &self.pattern, sandbox)?;
         if let (None, Some(inode)) = (&self.file, self.inode) {
-            self.file = files::open_inode(&Root::Own, &path, inode).ok().map(|(file, _)| file);
+            self.file = match root.open_inode(&path, inode) {
+                Err(error) if is_lost(&error) => return Err(error),
+                opened => opened.ok().map(|(file, _)| file),
+            };
         }
         // Looked up first, so that a rotated file is left only after a read that came later than the rotation.
-        let current = files::inode(&Root::Own, &path);
+        let current = root.inode(&path);
         let spent = self.read(&path, calls, sandbox, clock, out)?;
         if (Some(current?) != self.inode || self.file.is_none()) && spent < BUDGET {
-            self.open(&path, false)?;
+            self.open(root, &path, false)?;
             self.read(&path, calls, sandbox, clock, out)?;
         }
         Ok(())
@@ -156,7 +169,7 @@ impl HostLog {
     ) -> io::Result<usize> {
         let Some(file) = &self.file else { return Ok(0) };
         let is_shared = self.is_shared();
-        let session = files::text(path.file_stem().unwrap_or_default().as_ref());
+        let session = paths::text(path.file_stem().unwrap_or_default().as_ref());
         let mut context =
             Context::new(session.as_str().into(), &calls.follower.cwd, Arc::new(calls.view()));
         let mut reading = Reading { context: &mut context, clock, out };
@@ -201,7 +214,7 @@ mod tests {
     use super::*;
 
     fn append(path: &Path, sandbox: &str, id: &str) {
-        let mut file = File::options().append(true).create(true).open(path).unwrap();
+        let mut file = fs::File::options().append(true).create(true).open(path).unwrap();
         writeln!(file, r#"{{"type":"call","sandbox":"{sandbox}","id":"{id}","tool":"t"}}"#)
             .unwrap();
     }

@@ -9,8 +9,9 @@ use std::{
     sync::Arc,
 };
 
-use sandwatch_harness::{Decoder, Launch, decoders, inherited_variables, launch_variables};
-use sandwatch_linux::files::{self, Namespace, Root};
+use sandwatch_core::model::file_view::EntryKind;
+use sandwatch_harness::{Decoder, Launch, decoders, inherited_variables, launch_variables, paths};
+use sandwatch_linux::files::{Budget, Namespace, Root, Stat};
 use serde::{Deserialize, Serialize};
 
 use super::{Calls, LogPlace, follower::Follower};
@@ -47,7 +48,7 @@ impl Start {
     }
 
     pub fn cwd(&self) -> PathBuf {
-        Path::new("/").join(files::path(&self.cwd))
+        Path::new("/").join(paths::path(&self.cwd))
     }
 
     pub fn home(&self) -> Option<String> {
@@ -55,7 +56,7 @@ impl Start {
     }
 
     pub fn harnesses(&self, root: &Root) -> Vec<Box<dyn Decoder>> {
-        let pair = |(name, value): &(String, String)| (name.into(), files::path(value).into());
+        let pair = |(name, value): &(String, String)| (name.into(), paths::path(value).into());
         let env: Vec<(OsString, OsString)> = self.vars.iter().map(pair).collect();
         decoders(&Launch::new(&env, &self.cwd(), Arc::new(root.clone())))
     }
@@ -81,9 +82,11 @@ pub struct Hosted {
 impl Hosted {
     /// The root of a process, or if that is gone, the sandbox's.
     fn root_of(&self, pid: u32) -> Root {
-        let own =
-            Root::of(pid).map(|root| if root == self.root { self.root.clone() } else { root });
-        own.or_else(|| self.root.namespace().or(self.glimpsed.as_ref())?.root()).unwrap_or_default()
+        let budget = self.root.budget();
+        let own = Root::of(pid, budget)
+            .map(|root| if root == self.root { self.root.clone() } else { root });
+        own.or_else(|| self.root.namespace().or(self.glimpsed.as_ref())?.root(budget))
+            .unwrap_or_else(|| Root::unknown(budget))
     }
 
     /// Whether the sandbox's own command has this root, rather than a runtime or a sandbox within it.
@@ -116,11 +119,12 @@ impl Hosted {
 impl Calls {
     /// For a sandbox that may have a root of its own, inside which `tool_logs` are.
     pub fn inside(tool_logs: &[PathBuf]) -> Self {
-        let tool_logs: Vec<_> = tool_logs.iter().map(|path| files::normalise(path)).collect();
+        let tool_logs: Vec<_> = tool_logs.iter().map(|path| paths::normalise(path)).collect();
         let places = tool_logs.iter().cloned().flat_map(LogPlace::either).collect();
-        let hosted = Hosted { tool_logs, ..Hosted::default() };
+        let root = Root::unknown(&Budget::default());
+        let hosted = Hosted { tool_logs, root: root.clone(), ..Hosted::default() };
         let harnesses = hosted.start.harnesses(&hosted.root);
-        Self::with(harnesses, places, Follower::new(Path::new("/"), Root::Unknown), Some(hosted))
+        Self::with(harnesses, places, Follower::new(Path::new("/"), root), Some(hosted))
     }
 
     /// With the harness outside, a tool must not become one by writing where the known ones do.
@@ -133,7 +137,7 @@ impl Calls {
     /// The selector names other logs now. Those that are being followed go on.
     pub fn name_logs(&mut self, tool_logs: &[PathBuf]) {
         let Some(hosted) = &mut self.hosted else { return };
-        hosted.tool_logs = tool_logs.iter().map(|path| files::normalise(path)).collect();
+        hosted.tool_logs = tool_logs.iter().map(|path| paths::normalise(path)).collect();
         for place in hosted.tool_logs.iter().cloned().flat_map(LogPlace::either) {
             if !self.places.contains(&place) {
                 self.places.push(place);
@@ -175,7 +179,7 @@ impl Calls {
         hosted.earlier.truncate(MAX_EARLIER);
         hosted.start = start;
 
-        let resolved = hosted.tool_logs.iter().map(|path| files::resolve(&root, path));
+        let resolved = hosted.tool_logs.iter().map(|path| root.resolve_path(path));
         let mut found: Vec<_> = resolved.flat_map(LogPlace::either).collect();
         if found.is_empty() && !hosted.has_outside_harness {
             found.extend(LogPlace::defaults(&self.harnesses));
@@ -192,13 +196,13 @@ impl Calls {
     /// The folder that the harness of a hosted sandbox started in, and its HOME.
     pub fn harness_folders(&self) -> Option<(String, Option<String>)> {
         let start = &self.hosted.as_ref().filter(|hosted| hosted.has_harness)?.start;
-        Some((files::text(&start.cwd()), start.home()))
+        Some((paths::text(&start.cwd()), start.home()))
     }
 
     /// The root in which a process's paths are, or were.
     pub fn root_of(&self, pid: u32) -> Root {
-        Root::of(pid).unwrap_or_else(|| match &self.hosted {
-            None => Root::Own,
+        Root::of(pid, &self.budget).unwrap_or_else(|| match &self.hosted {
+            None => Root::own(&self.budget),
             Some(hosted) if hosted.root.namespace().is_some() => hosted.root.clone(),
             Some(hosted) => hosted.root_of(pid),
         })
@@ -206,7 +210,7 @@ impl Calls {
 
     /// This process is a harness. Gives its root.
     pub(super) fn found(&mut self, pid: u32) -> Root {
-        let Some(hosted) = &mut self.hosted else { return Root::Own };
+        let Some(hosted) = &mut self.hosted else { return Root::own(&self.budget) };
         let root = hosted.root_of(pid);
         if !std::mem::replace(&mut hosted.has_harness, true) {
             if let Some(start) = hosted.by_pid.remove(&pid) {
@@ -232,8 +236,8 @@ impl Calls {
             if !self.places.iter().any(|place| place.holds(&path)) || !is_written() {
                 return None;
             }
-            let found = fs::metadata(&link).ok().filter(fs::Metadata::is_file)?;
-            Some((path, found.ino(), found.len()))
+            let found = Stat::behind(&link).ok().filter(|it| it.kind == EntryKind::File)?;
+            Some((path, found.id.inode, found.size))
         };
         let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
         let mut logs: Vec<_> = descriptors.take(MAX_DESCRIPTORS).filter_map(log).collect();

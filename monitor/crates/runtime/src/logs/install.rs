@@ -1,13 +1,10 @@
 //! A running harness's version, going by where it is installed.
 
-use std::{
-    fs::{self, File},
-    io::Read,
-    path::Path,
-};
+use std::{fs, path::Path};
 
+use sandwatch_core::model::file_view::FileView;
 use sandwatch_harness::{drift::is_version, json, paths};
-use sandwatch_linux::files::{self, Root};
+use sandwatch_linux::files::Root;
 
 /// How far above a program its package's manifest is looked for.
 const MAX_DEPTH: usize = 5;
@@ -18,15 +15,11 @@ const MAX_ARGV: u64 = 8 << 10;
 pub fn version(pid: u32, root: &Root, package: &str) -> Option<String> {
     let exe = fs::read_link(format!("/proc/{pid}/exe")).ok()?;
     of_program(&exe, root, package).or_else(|| {
-        let mut argv = Vec::new();
-        File::open(format!("/proc/{pid}/cmdline"))
-            .ok()?
-            .take(MAX_ARGV)
-            .read_to_end(&mut argv)
-            .ok()?;
+        let argv =
+            Root::own(root.budget()).read(&format!("/proc/{pid}/cmdline"), None, MAX_ARGV)?;
         let argv = String::from_utf8_lossy(&argv);
         let script = argv.split('\0').skip(1).find(|word| !word.starts_with('-'))?;
-        of_program(&files::resolve(root, Path::new(script)), root, package)
+        of_program(&root.resolve_path(Path::new(script)), root, package)
     })
 }
 

@@ -1,9 +1,7 @@
 //! One log that is being followed.
 
 use std::{
-    fs::{File, Metadata},
     io,
-    os::unix::fs::FileExt,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -12,10 +10,10 @@ use sandwatch_core::model::{CallId, Input, LogNews, ProcessId, SessionId, Time};
 use sandwatch_harness::{
     Decoder, Problem,
     drift::Notes,
-    json, native,
+    json, native, paths,
     record::{Clock, Context, Dating, Reading},
 };
-use sandwatch_linux::files::{self, Root};
+use sandwatch_linux::files::{Reader, Root, Stat, is_lost};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -29,7 +27,7 @@ use super::{
 const SNIFF: usize = 256 << 10;
 
 enum Handle {
-    Open(File),
+    Open(Reader),
     Closed,
     /// It could not be read, which has been reported.
     Lost,
@@ -69,9 +67,9 @@ impl SavedLog {
     /// The first read opens it, or reports why it can't.
     pub fn restore(self, root: Root, known: impl Fn(&str) -> Option<&'static str>) -> Log {
         let Self { inode, tail, session, harness, .. } = self;
-        let (cwd, open, aliases) = (files::path(&self.cwd), self.open.into(), self.aliases.into());
+        let (cwd, open, aliases) = (paths::path(&self.cwd), self.open.into(), self.aliases.into());
         Log {
-            path: files::path(&self.path),
+            path: paths::path(&self.path),
             inode,
             handle: Handle::Closed,
             tail,
@@ -93,7 +91,7 @@ impl Log {
     /// A log whose first `size` bytes are old.
     pub fn new(path: &Path, inode: u64, size: u64, cwd: &Path, root: Root) -> Self {
         let stem = Path::new(path.file_stem().unwrap_or_default());
-        let session = files::text(stem).as_str().into();
+        let session = paths::text(stem).as_str().into();
         Self {
             path: path.to_owned(),
             inode,
@@ -111,13 +109,13 @@ impl Log {
     pub fn save(&self) -> Option<SavedLog> {
         let Context { session, cwd, harness, open, aliases, .. } = &self.context;
         (!matches!(self.handle, Handle::Lost)).then(|| SavedLog {
-            path: files::text(&self.path),
+            path: paths::text(&self.path),
             inode: self.inode,
             namespace: self.root.namespace().map(|namespace| namespace.id),
             tail: self.tail.saved(),
             format: self.format.map(Into::into),
             session: session.clone(),
-            cwd: files::text(cwd),
+            cwd: paths::text(cwd),
             harness: *harness,
             open: open.iter().cloned().collect(),
             aliases: aliases.iter().cloned().collect(),
@@ -138,7 +136,7 @@ impl Log {
         (self.context.files, self.root) = (Arc::new(root.clone()), root);
     }
 
-    pub fn with_file(mut self, file: File) -> Self {
+    pub fn with_file(mut self, file: Reader) -> Self {
         self.tail.mark(&file);
         self.handle = Handle::Open(file);
         self
@@ -153,15 +151,15 @@ impl Log {
         (&self.path, self.inode)
     }
 
-    pub fn metadata(&self) -> Option<Metadata> {
+    pub fn stat(&self) -> io::Result<Stat> {
         match &self.handle {
-            Handle::Open(file) => file.metadata().ok(),
-            _ => files::open_inode(&self.root, &self.path, self.inode).ok()?.0.metadata().ok(),
+            Handle::Open(file) => file.stat(),
+            _ => Ok(self.root.open_inode(&self.path, self.inode)?.0.found()),
         }
     }
 
     /// Its file and inode, unless its records are known to state their times.
-    pub fn untimed(&self) -> Option<(&File, u64)> {
+    pub fn untimed(&self) -> Option<(&Reader, u64)> {
         let Handle::Open(file) = &self.handle else { return None };
         let may_be_native = self.format.is_none_or(|it| it == native::NAME);
         (may_be_native && self.context.dating != Dating::Stated).then_some((file, self.inode))
@@ -197,7 +195,7 @@ impl Log {
     }
 
     fn reopen(&mut self) -> io::Result<()> {
-        let (file, path) = files::open_inode(&self.root, &self.path, self.inode)?;
+        let (file, path) = self.root.open_inode(&self.path, self.inode)?;
         (self.handle, self.path) = (Handle::Open(file), path);
         Ok(())
     }
@@ -226,8 +224,11 @@ impl Log {
             })
         });
         spent.unwrap_or_else(|error| {
-            self.handle = Handle::Lost;
-            out.push(unreadable(clock.now, &self.path, &error));
+            // A file system that is only late is asked again by a later read.
+            if !is_lost(&error) {
+                self.handle = Handle::Lost;
+                out.push(unreadable(clock.now, &self.path, &error));
+            }
             0
         })
     }
@@ -291,10 +292,9 @@ fn author<'a>(record: &Value, harnesses: &'a [Box<dyn Decoder>]) -> Option<&'a d
     harnesses.iter().map(AsRef::as_ref).find(|harness| harness.wrote(record))
 }
 
-fn sniff(file: &File, harnesses: &[Box<dyn Decoder>]) -> Option<&'static str> {
-    let mut head = vec![0; SNIFF];
-    let count = file.read_at(&mut head, 0).ok()?;
-    let lines = head[..count].split(|byte| *byte == b'\n').take(64);
+fn sniff(file: &Reader, harnesses: &[Box<dyn Decoder>]) -> Option<&'static str> {
+    let head = file.read_at(0, SNIFF).ok()?;
+    let lines = head.split(|byte| *byte == b'\n').take(64);
     let mut records = lines.filter_map(|line| json::parse(json::trimmed(line)));
     records.find_map(|record| author(&record, harnesses).map(Decoder::name))
 }
@@ -337,7 +337,7 @@ fn take(
 }
 
 pub fn news(time: Time, path: &Path, line: Option<u64>, problem: &str) -> Input {
-    Input::Log(LogNews { time, file: files::text(path), line, problem: problem.to_owned() })
+    Input::Log(LogNews { time, file: paths::text(path), line, problem: problem.to_owned() })
 }
 
 pub fn unreadable(time: Time, path: &Path, error: &io::Error) -> Input {

@@ -26,7 +26,7 @@ use sandwatch_core::model::{HarnessName, Hints, Input, ProcessId, Steps, Time};
 use sandwatch_harness::{
     Decoder, Exec, Ingest, Launch, Posted, Received, Refusal, decoders, native, otlp, record::Clock,
 };
-use sandwatch_linux::files::Root;
+use sandwatch_linux::files::{Budget, Reader, Root};
 
 use self::{follower::Follower, hosted::Hosted};
 pub use guard::{Opened, Touch, Unproven};
@@ -89,6 +89,10 @@ pub struct Calls {
     quiet_polls: Cell<u64>,
     /// A checkpoint could not be read, which has not been reported yet.
     has_lost_positions: bool,
+    /// Shared by all of the sandbox's roots.
+    budget: Budget,
+    /// How many of its lost lookups have been reported.
+    reported_lost: u64,
     finished: otlp::Finished,
     /// Those of the wall clock, which the caller keeps up to date.
     pub steps: Steps,
@@ -101,9 +105,10 @@ impl Calls {
         env: &[(OsString, OsString)],
         cwd: &Path,
     ) -> anyhow::Result<Self> {
-        let launch = Launch::new(env, cwd, Arc::new(Root::Own));
+        let root = Root::own(&Budget::default());
+        let launch = Launch::new(env, cwd, Arc::new(root.clone()));
         let harnesses = decoders(&launch);
-        let mut follower = Follower::new(&launch.cwd, Root::Own);
+        let mut follower = Follower::new(&launch.cwd, root);
         let mut places = Vec::new();
         if tool_logs.is_empty() {
             places.extend(LogPlace::defaults(&harnesses));
@@ -128,6 +133,8 @@ impl Calls {
     ) -> Self {
         let (seen, quiet_polls) = Default::default();
         Self {
+            budget: follower.budget().clone(),
+            reported_lost: 0,
             harnesses,
             seen,
             places,
@@ -180,16 +187,29 @@ impl Calls {
     }
 
     /// The logs, each with its inode, whose records may get the time of their reading.
-    pub fn untimed(&self) -> impl Iterator<Item = (&fs::File, u64)> {
+    pub fn untimed(&self) -> impl Iterator<Item = (&Reader, u64)> {
         self.follower.logs().iter().filter_map(log::Log::untimed)
     }
 
-    /// Reads a bounded amount of what is new. Never blocks.
+    /// Reports the lookups that were given up on, if there are more than this many that have not been reported.
+    fn report_lost(&mut self, more_than: u64, now: Time, out: &mut Vec<Input>) {
+        let count = self.budget.lost() - self.reported_lost;
+        if count > more_than {
+            self.reported_lost += count;
+            let problem = "a file system is too slow or does not answer";
+            out.push(log::news(now, Path::new("the sandbox's files"), None, problem));
+            out.push(Input::Loss { time: now, count });
+        }
+    }
+
+    /// Reads a bounded amount of what is new.
     pub fn poll(&mut self, now: Time, out: &mut Vec<Input>) {
         if std::mem::take(&mut self.has_lost_positions) {
             let problem = "the saved positions can't be read; each log is followed from when it is next opened";
             out.push(log::news(now, Path::new("the checkpoint"), None, problem));
         }
+        // Less and less often, since a log that can't be read is tried at every poll.
+        self.report_lost(self.reported_lost, now, out);
         let quiet = self.quiet_polls.replace(self.quiet_polls.get() + 1);
         let is_resting =
             self.hosted.is_some() && quiet > IDLE_POLLS && !quiet.is_multiple_of(IDLE_STRIDE);
@@ -208,6 +228,7 @@ impl Calls {
     /// Reads all that is left, a last line without a newline too.
     pub fn finish(&mut self, now: Time, out: &mut Vec<Input>) {
         self.follower.finish(&self.harnesses, Clock { now, steps: self.steps }, out);
+        self.report_lost(0, now, out);
     }
 
     /// What an exec would mean if a harness had started it. `env` holds `NAME=value`.
@@ -260,7 +281,7 @@ impl Calls {
 
     /// The files that the sandbox's own command sees.
     pub fn view(&self) -> Root {
-        self.hosted.as_ref().map_or(Root::Own, |hosted| hosted.root.clone())
+        self.hosted.as_ref().map_or_else(|| Root::own(&self.budget), |hosted| hosted.root.clone())
     }
 
     fn seen(&self) -> impl Iterator<Item = &dyn Decoder> {

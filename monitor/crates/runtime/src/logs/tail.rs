@@ -1,11 +1,11 @@
 //! The lines of a file that grows, and that may be truncated at any time.
 
+use sandwatch_core::model::Time;
 use sandwatch_harness::json::trimmed;
+use sandwatch_linux::files::{Reader, Stat};
 use serde::{Deserialize, Serialize};
 use std::{
-    fs::File,
     io,
-    os::unix::fs::FileExt,
     time::{Duration, SystemTime},
 };
 
@@ -13,7 +13,7 @@ use std::{
 pub const MAX_LINE: usize = 16 << 20;
 const CHUNK: usize = 64 << 10;
 /// How many bytes are kept from each end of what was read, to notice that the file was rewritten.
-const SAMPLE: u64 = 512;
+const SAMPLE: usize = 512;
 /// What a line costs of a budget besides its bytes, so that a flood of tiny lines is bounded too.
 const LINE_COST: usize = 256;
 /// Longer than the coarsest step of a file's times, within which it could change unnoticed.
@@ -44,7 +44,7 @@ pub struct Tail {
     sample: Option<(u64, u32)>,
     /// The time of its last change, if it has been read since that settled.
     #[serde(skip)]
-    settled: Option<SystemTime>,
+    settled: Option<Time>,
 }
 
 impl Tail {
@@ -57,9 +57,12 @@ impl Tail {
     }
 
     /// Remembers how the known part of the file looks.
-    pub fn mark(&mut self, file: &File) {
+    pub fn mark(&mut self, file: &Reader) {
         let end = self.offset.max(self.start);
-        self.sample = Self::take_sample(file, end).map(|hash| (end, hash));
+        // An earlier sample is still true of what it covers.
+        if let Ok(hash) = Self::take_sample(file, end) {
+            self.sample = hash.map(|hash| (end, hash));
+        }
     }
 
     /// The same position without the half line, which is then read again.
@@ -67,54 +70,50 @@ impl Tail {
         Self { offset: self.offset - self.partial.len() as u64, partial: Vec::new(), ..*self }
     }
 
-    fn take_sample(file: &File, end: u64) -> Option<u32> {
-        let length = end.min(SAMPLE);
-        let half = usize::try_from(length).ok()?;
-        let mut sample = vec![0; 2 * half];
-        file.read_exact_at(&mut sample[..half], 0).ok()?;
-        file.read_exact_at(&mut sample[half..], end - length).ok()?;
-        blake3::hash(&sample).as_bytes().first_chunk().copied().map(u32::from_le_bytes)
+    /// None if the file is shorter than `end`.
+    fn take_sample(file: &Reader, end: u64) -> io::Result<Option<u32>> {
+        let half = usize::try_from(end).map_or(SAMPLE, |end| end.min(SAMPLE));
+        let sample = [file.read_at(0, half)?, file.read_at(end - half as u64, half)?].concat();
+        let hash = blake3::hash(&sample).as_bytes().first_chunk().copied().map(u32::from_le_bytes);
+        Ok(hash.filter(|_| sample.len() == 2 * half))
     }
 
     /// Gives new lines until the file or `budget` runs out. Returns what it spent.
     pub fn read(
         &mut self,
-        file: &File,
+        file: &Reader,
         budget: usize,
         each: &mut impl FnMut(Line),
     ) -> io::Result<usize> {
-        let found = file.metadata()?;
-        let (size, changed) = (found.len(), found.modified()?);
-        if size == self.offset && self.settled == Some(changed) {
+        let Stat { size, modified, .. } = file.stat()?;
+        if size == self.offset && self.settled == Some(modified) {
             return Ok(0);
         }
-        self.settled = changed.elapsed().is_ok_and(|age| age > SETTLES).then_some(changed);
-        let rewritten =
-            self.sample.is_some_and(|(end, hash)| Self::take_sample(file, end) != Some(hash));
+        let age = (SystemTime::UNIX_EPOCH + modified.since(Time(0))).elapsed();
+        let rewritten = match self.sample {
+            Some((end, hash)) => Self::take_sample(file, end)? != Some(hash),
+            None => false,
+        };
+        self.settled = age.is_ok_and(|age| age > SETTLES).then_some(modified);
         if size < self.offset.max(self.start) || rewritten {
             *self = Self { was_rewritten: true, ..Self::default() };
         }
         if size == self.offset {
             return Ok(0);
         }
-        let mut chunk = vec![0; CHUNK];
         let mut spent = 0;
         while spent < budget && self.offset < size {
             let old = self.offset < self.start;
             let left = if old { self.start } else { size } - self.offset;
             let wanted = usize::try_from(left).map_or(CHUNK, |left| left.min(CHUNK));
-            let count = file.read_at(&mut chunk[..wanted], self.offset)?;
-            if count == 0 {
+            let chunk = file.read_at(self.offset, wanted)?;
+            if chunk.is_empty() {
                 break;
             }
-            self.offset += count as u64;
+            self.offset += chunk.len() as u64;
             // Sampled before the lines are handled, which leaves a truncation little time to slip by.
             self.mark(file);
-            spent += if old {
-                self.skip(&chunk[..count], each)
-            } else {
-                self.split(&chunk[..count], each)
-            };
+            spent += if old { self.skip(&chunk, each) } else { self.split(&chunk, each) };
         }
         Ok(spent)
     }
@@ -202,7 +201,7 @@ impl Tail {
         self.lines + 1
     }
 
-    pub fn has_unread(&self, file: &File) -> bool {
-        file.metadata().is_ok_and(|found| found.len() > self.offset)
+    pub fn has_unread(&self, file: &Reader) -> bool {
+        file.stat().is_ok_and(|found| found.size > self.offset)
     }
 }

@@ -3,6 +3,7 @@
 use std::{
     collections::VecDeque,
     os::fd::{AsFd, BorrowedFd},
+    sync::LazyLock,
     time::Duration,
 };
 
@@ -14,6 +15,7 @@ use rustix::{
 use sandwatch_core::model::{Input, Reading, Time};
 use sandwatch_linux::{
     egress::{self, Egress},
+    files::{Budget, Root},
     kernel::{Hold, Kernel, Ring, Wishes},
     sensor::{self, Clock, Subject},
 };
@@ -27,7 +29,7 @@ use super::{
     log_notifier::LogNotifier,
     posts, requests,
     resting::Visits,
-    sandbox::{SandboxFactory, SharedStateCache},
+    sandbox::{Sandbox, SandboxFactory, SharedStateCache},
     sandboxes::Sandboxes,
 };
 use crate::control::{
@@ -209,7 +211,9 @@ impl EventLoop {
         let mut readings = Vec::new();
         let mut read = |record: &[u8]| {
             let before = readings.len();
-            let understood = sensor::read(record, |who, what| readings.push((who, what, false)));
+            let root_of = |who: Subject| root_for_paths(sandboxes.get(who.0.sandbox));
+            let understood =
+                sensor::read(record, root_of, |who, what| readings.push((who, what, false)));
             if let Some((.., is_first)) = readings.get_mut(before) {
                 *is_first = true;
             } else if let Some(owner) =
@@ -341,5 +345,17 @@ impl EventLoop {
         let health = self.gauges.health(dataplane, &self.sandboxes, self.ring.unread(), is_daemon);
         let store = out.store.as_ref().map(sandwatch_history::store::Store::health);
         metrics.health(&sandwatch_export::Health { lag, store, ..health });
+    }
+}
+
+/// Where a path that the kernel left unresolved is looked up: in the sandbox's root once that is known, and in the
+/// monitor's before.
+fn root_for_paths(sandbox: Option<&Sandbox>) -> Root {
+    /// Shared by the sandboxes that have not been enrolled yet.
+    static NEWCOMERS: LazyLock<Budget> = LazyLock::new(Budget::default);
+    match sandbox.map(|it| it.observer.calls.view()) {
+        Some(root) if root.namespace().is_some() => root,
+        Some(root) => Root::own(root.budget()),
+        None => Root::own(&NEWCOMERS),
     }
 }

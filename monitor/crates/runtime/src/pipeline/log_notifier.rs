@@ -2,14 +2,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs::File,
     io,
     mem::{self, MaybeUninit},
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd},
 };
 
-use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
-use sandwatch_linux::kernel::{Key, fd_path};
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags};
+use sandwatch_linux::{files::Reader, kernel::Key};
 
 /// For one read of notices.
 const ROOM: usize = 4096;
@@ -34,7 +33,7 @@ pub struct LogNotifier {
 
 impl LogNotifier {
     /// Listens to these logs of a sandbox, each with its inode, in place of its earlier ones.
-    pub fn follow<'a>(&mut self, key: Key, logs: impl Iterator<Item = (&'a File, u64)>) {
+    pub fn follow<'a>(&mut self, key: Key, logs: impl Iterator<Item = (&'a Reader, u64)>) {
         let mut old = self.logs.remove(&key).unwrap_or_default();
         let mut new = Vec::new();
         for (file, inode) in logs {
@@ -58,7 +57,7 @@ impl LogNotifier {
         }
     }
 
-    fn add(&mut self, key: Key, file: &File) -> Option<Watch> {
+    fn add(&mut self, key: Key, file: &Reader) -> Option<Watch> {
         let watch = self.watch(file).inspect_err(|error| {
             if !mem::replace(&mut self.has_warned, true) {
                 tracing::warn!(
@@ -71,12 +70,12 @@ impl LogNotifier {
         Some(watch)
     }
 
-    fn watch(&mut self, file: &File) -> io::Result<Watch> {
+    fn watch(&mut self, file: &Reader) -> io::Result<Watch> {
         let inotify = match &mut self.inotify {
             Some(inotify) => inotify,
             none => none.insert(inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?),
         };
-        Ok(inotify::add_watch(inotify, fd_path(file), WatchFlags::MODIFY)?)
+        file.watch(OwnedFd::as_fd(inotify))
     }
 
     fn remove(&mut self, key: Key, watch: Watch) {
@@ -125,27 +124,36 @@ impl LogNotifier {
 mod tests {
     use std::{io::Write, iter::once};
 
+    use sandwatch_linux::files::{Budget, Root};
+    use tempfile::NamedTempFile;
+
     use super::*;
 
-    fn notified_by(notifier: &mut LogNotifier, mut file: &File) -> Vec<Key> {
-        file.write_all(b"\n").unwrap();
+    fn log() -> (NamedTempFile, Reader) {
+        let file = NamedTempFile::new().unwrap();
+        let reader = Root::own(&Budget::default()).open(&file.path().canonicalize().unwrap());
+        (file, reader.unwrap())
+    }
+
+    fn notified_by(notifier: &mut LogNotifier, log: &(NamedTempFile, Reader)) -> Vec<Key> {
+        log.0.as_file().write_all(b"\n").unwrap();
         notifier.take_notices();
         notifier.take_written().into_iter().collect()
     }
 
     #[test]
     fn a_write_names_each_sandbox_for_as_long_as_it_follows_that_log() {
-        let [shared, own] = [(); 2].map(|()| tempfile::tempfile().unwrap());
+        let [shared, own] = [(); 2].map(|()| log());
         let mut notifier = LogNotifier::default();
-        notifier.follow(1, once((&shared, 10)));
+        notifier.follow(1, once((&shared.1, 10)));
         for _ in 0..2 {
-            notifier.follow(2, [(&shared, 10), (&own, 11)].into_iter());
+            notifier.follow(2, [(&shared.1, 10), (&own.1, 11)].into_iter());
         }
         assert_eq!(notified_by(&mut notifier, &shared), [1, 2]);
         assert_eq!(notified_by(&mut notifier, &own), [2]);
         assert!(!notifier.take_notices());
 
-        notifier.follow(2, once((&own, 11)));
+        notifier.follow(2, once((&own.1, 11)));
         assert_eq!(notified_by(&mut notifier, &shared), [1]);
         notifier.keep(|key| key == 2);
         assert!(notified_by(&mut notifier, &shared).is_empty());
@@ -155,13 +163,13 @@ mod tests {
 
     #[test]
     fn a_flood_of_writes_hides_no_other_logs_whether_or_not_the_queue_overflows() {
-        let [one, two, other] = [(); 3].map(|()| tempfile::tempfile().unwrap());
+        let [one, two, other] = [(); 3].map(|()| log());
         let mut notifier = LogNotifier::default();
-        notifier.follow(1, [(&one, 10), (&two, 11)].into_iter());
-        notifier.follow(2, once((&other, 12)));
+        notifier.follow(1, [(&one.1, 10), (&two.1, 11)].into_iter());
+        notifier.follow(2, once((&other.1, 12)));
         for writes in [ROOM, MAX_NOTICES] {
             // The kernel merges only notices that repeat the last.
-            for mut file in [&one, &two].into_iter().cycle().take(writes) {
+            for mut file in [&one.0, &two.0].into_iter().cycle().take(writes) {
                 file.write_all(b"\n").unwrap();
             }
             assert_eq!(notified_by(&mut notifier, &other), [1, 2]);

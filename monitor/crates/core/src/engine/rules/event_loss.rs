@@ -14,6 +14,21 @@ impl Check for EventLoss {
                 let key = format!("restart {}", event.time);
                 found.push(Finding::warning(Rule::EventLoss, event, key, summary.into()));
             }
+            // Trouble of the same moment is its cause.
+            Detail::Loss
+                if let Some(news) = scene
+                    .source
+                    .trouble
+                    .as_ref()
+                    .filter(|it| it.time == event.time && it.line.is_none()) =>
+            {
+                let summary = format!(
+                    "Some of the sandbox's files could not be looked at, since {}; calls may be read late, links \
+                     and secrets there may go unrecognised, and egress rules held throughout.",
+                    news.problem
+                );
+                found.push(Finding::warning(Rule::EventLoss, event, "files".into(), summary));
+            }
             Detail::Loss => {
                 let summary = "Events were lost, most likely because they came faster than they could be read; the \
                                record has a hole, and egress rules held throughout.";

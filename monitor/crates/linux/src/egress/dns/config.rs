@@ -1,18 +1,17 @@
 //! What a namespace's resolver library has been told: its servers, its search list and its own name.
 
 use std::{
-    fs::{self, File},
-    io::Read,
+    fs,
     net::{SocketAddr, SocketAddrV6},
-    os::unix::fs::MetadataExt,
-    time::{Duration, SystemTime},
+    path::Path,
+    time::SystemTime,
 };
 
 use resolv_conf::ScopedIp;
-use rustix::fs::{Mode, OFlags, ResolveFlags};
+use sandwatch_core::model::Time;
 use serde::{Deserialize, Serialize};
 
-use crate::kernel::fd_path;
+use crate::files::{Budget, Links, Root, Stat};
 
 const MAX_BYTES: u64 = 64 * 1024;
 /// As many as glibc and musl use.
@@ -42,28 +41,15 @@ impl Config {
 
     /// That of a process, provided that the sandbox can't have written it: the file is older than `began`, and
     /// root's unless the process `is_fresh` from its runtime.
-    pub fn of(pid: u32, began: SystemTime, is_fresh: bool) -> Option<Self> {
-        // In a user namespace of its own, a process can mount anything there, even a file system that hangs.
-        let users = |process: &str| fs::read_link(format!("/proc/{process}/ns/user")).ok();
-        let root = File::open(format!("/proc/{pid}/root")).ok()?;
-        if !is_fresh && users(&pid.to_string())? != users("self")? {
+    pub fn of(pid: u32, began: SystemTime, is_fresh: bool, budget: &Budget) -> Option<Self> {
+        let root = Root::of(pid, budget).filter(|it| is_fresh || it.has_trusted_mounts())?;
+        let file = root.find(Path::new("/etc/resolv.conf"), Links::Follow).ok()?;
+        let Stat { owner, mode, size, changed, .. } = file.stat;
+        let is_safe = is_fresh || owner == 0 && mode & 0o022 == 0;
+        if !(is_safe && SystemTime::UNIX_EPOCH + changed.since(Time(0)) < began) {
             return None;
         }
-        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        let flags = OFlags::PATH | OFlags::CLOEXEC;
-        let path = rustix::fs::openat2(root, "etc/resolv.conf", flags, Mode::empty(), resolve);
-        let path = File::from(path.ok()?);
-        let about = path.metadata().ok()?;
-        let changed =
-            Duration::new(about.ctime().try_into().ok()?, about.ctime_nsec().try_into().ok()?);
-        let is_safe = is_fresh || about.uid() == 0 && about.mode() & 0o022 == 0;
-        if !(about.is_file() && is_safe && SystemTime::UNIX_EPOCH + changed < began) {
-            return None;
-        }
-        let file = File::open(fd_path(&path)).ok()?;
-        let mut bytes = Vec::new();
-        file.take(MAX_BYTES.min(about.len())).read_to_end(&mut bytes).ok()?;
-        Some(Self::parse(&bytes, &host_name()))
+        Some(Self::parse(&file.read(MAX_BYTES.min(size)).ok()?, &host_name()))
     }
 
     fn parse(bytes: &[u8], host: &str) -> Self {

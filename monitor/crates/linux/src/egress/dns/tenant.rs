@@ -11,6 +11,7 @@ use tokio::sync::Semaphore;
 
 use super::{config::Config, upstream::Upstream};
 use crate::egress::{lock, names::Names};
+use crate::files::Budget;
 
 // With its namespaces, these keep one sandbox within the usual limit of 1,024 descriptors.
 const MAX_EXCHANGES: usize = 128;
@@ -26,6 +27,8 @@ pub struct Tenant {
     /// How many TCP connections each lineage has open.
     connections: Arc<Mutex<BTreeMap<u64, usize>>>,
     start: Mutex<Start>,
+    /// For reading its resolv.conf.
+    files: Budget,
 }
 
 /// The sandbox's network as it was before any of its own code ran.
@@ -63,6 +66,7 @@ impl Tenant {
             upstream: Upstream::new(Arc::new(Semaphore::new(MAX_EXCHANGES))),
             connections: Arc::default(),
             start: Mutex::new(start),
+            files: Budget::default(),
         }
     }
 
@@ -92,7 +96,7 @@ impl Tenant {
     }
 
     pub fn start(&self, netns: Option<u64>, pid: u32, time: SystemTime) {
-        let config = Config::of(pid, time, true).map(Arc::new);
+        let config = Config::of(pid, time, true, &self.files).map(Arc::new);
         let mut start = lock(&self.start);
         start.configs.extend(netns.zip(config));
         start.time = Some(time);
@@ -108,7 +112,8 @@ impl Tenant {
         if let Some(config) = start.configs.get(&netns) {
             return Arc::clone(config);
         }
-        let read = start.time.and_then(|time| Config::of(pid, time, false)).map(Arc::new);
+        let read =
+            start.time.and_then(|time| Config::of(pid, time, false, &self.files)).map(Arc::new);
         let at_home = || start.configs.get(&start.home?).cloned();
         let Some(config) = read.or_else(at_home) else { return Arc::new(Config::own()) };
         if start.configs.len() < MAX_CONFIGS {

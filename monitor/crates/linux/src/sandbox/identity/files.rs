@@ -1,25 +1,31 @@
-//! Reading the host's files with care, from the host or from a container.
+//! The files that container runtimes keep on the host, read from the host or from a container.
 
 use std::{
-    fs::{self, File},
-    io::Read,
-    os::{fd::OwnedFd, unix::fs::MetadataExt},
+    collections::BTreeMap,
+    fs,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    sync::{Mutex, PoisonError},
 };
 
 use nix::unistd::Uid;
-use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat2};
 use serde::de::DeserializeOwned;
 
-use crate::kernel::fd_path;
+use crate::files::{Budget, Links, Root};
 
 const MAX_BYTES: u64 = 8 << 20;
 const MAX_ENTRIES: usize = 1024;
 
 pub struct Files {
-    root: OwnedFd,
+    root: Root,
     /// Files of anyone else are not read, wherever this user's symlinks lead.
     owner: Option<u32>,
+}
+
+/// A user can put a file system that hangs in their home, so each has a budget for all of their containers.
+fn budget_of(uid: u32) -> Budget {
+    static BUDGETS: Mutex<BTreeMap<u32, Budget>> = Mutex::new(BTreeMap::new());
+    BUDGETS.lock().unwrap_or_else(PoisonError::into_inner).entry(uid).or_default().clone()
 }
 
 impl Files {
@@ -33,41 +39,19 @@ impl Files {
     }
 
     pub fn under(root: &Path) -> Option<Self> {
-        let root = open(root, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
-        Some(Self { root, owner: None })
+        Some(Self { root: Root::at(root, &budget_of(0)).ok()?, owner: None })
     }
 
-    pub fn owned_by(&self, uid: u32) -> Option<Self> {
-        Some(Self { root: self.root.try_clone().ok()?, owner: Some(uid) })
-    }
-
-    /// Finds it without opening it, which for a FIFO or a device would have effects.
-    fn locate(&self, path: &Path) -> Option<(File, PathBuf)> {
-        let how = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        let attempt =
-            |_| openat2(&self.root, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), how);
-        // A rename or a mount anywhere can make the kernel ask for another try.
-        let found = (0..8).map(attempt).find(|it| !matches!(it, Err(rustix::io::Errno::AGAIN)));
-        let file = File::from(found?.ok()?);
-        let handle = fd_path(&file);
-        Some((file, handle))
+    pub fn owned_by(&self, uid: u32) -> Self {
+        Self { root: self.root.charging(&budget_of(uid)), owner: Some(uid) }
     }
 
     pub fn text(&self, path: &Path) -> Option<String> {
-        let (file, handle) = self.locate(path)?;
-        let about = file.metadata().ok()?;
-        if !about.is_file()
-            || about.len() > MAX_BYTES
-            || self.owner.is_some_and(|owner| owner != about.uid())
-        {
+        let file = self.root.find(path, Links::Follow).ok()?;
+        if file.stat.size > MAX_BYTES || self.owner.is_some_and(|it| it != file.stat.owner) {
             return None;
         }
-        // Its owner could hold a lease on it, which would make a blocking open wait.
-        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let mut bytes = Vec::new();
-        let opened = File::from(open(handle, flags, Mode::empty()).ok()?);
-        opened.take(MAX_BYTES).read_to_end(&mut bytes).ok()?;
-        Some(String::from_utf8_lossy(&bytes).into_owned())
+        Some(String::from_utf8_lossy(&file.read(MAX_BYTES).ok()?).into_owned())
     }
 
     pub fn json<T: DeserializeOwned>(&self, path: &Path) -> Option<T> {
@@ -76,9 +60,8 @@ impl Files {
 
     /// The names in a folder.
     pub fn list(&self, folder: &Path) -> Vec<String> {
-        let entries = self.locate(folder).and_then(|(_open, handle)| fs::read_dir(handle).ok());
-        let entries = entries.into_iter().flatten().flatten().take(MAX_ENTRIES);
-        entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
+        let entries = self.root.find(folder, Links::Follow).and_then(|it| it.list(MAX_ENTRIES));
+        entries.into_iter().flatten().filter_map(|(_, name)| name.into_string().ok()).collect()
     }
 
     pub fn home_of(&self, uid: u32) -> Option<PathBuf> {

@@ -50,7 +50,7 @@ fn find(files: &Files, hierarchy: &Path, cgroup: &str) -> Option<Found> {
     let id = names::container_id(cgroup)?;
     if let Some(uid) = names::delegate(cgroup) {
         let home = files.home_of(uid).filter(|_| names::is_long_id(id))?;
-        let files = files.owned_by(uid)?;
+        let files = files.owned_by(uid);
         let share = home.join(".local/share");
         return storage::rootless(&files, &home, uid, id)
             .or_else(|| docker::in_root(&files, &share.join("docker"), id, ""));

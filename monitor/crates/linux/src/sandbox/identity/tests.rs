@@ -218,7 +218,7 @@ fn a_user_is_believed_only_about_their_own_files() {
     fs::remove_file(&list).unwrap();
 
     symlink(roots, &list).unwrap();
-    assert!(host.files().owned_by(uid + 1).unwrap().text(Path::new(roots)).is_none());
+    assert!(host.files().owned_by(uid + 1).text(Path::new(roots)).is_none());
     std::os::unix::fs::chown(host.path(roots), Some(uid), None).unwrap();
     assert_eq!(host.sees(&cgroup), "roots img:1 - - -");
 }

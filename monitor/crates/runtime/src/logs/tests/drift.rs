@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use sandwatch_core::model::format::{FormatNews, Found};
-use sandwatch_linux::files::Root;
+use sandwatch_linux::files::{Budget, Root};
 
 use super::*;
 use crate::logs::install;
@@ -72,8 +72,13 @@ fn prose_output_and_repeats_are_no_news() {
 #[test]
 fn a_version_is_found_from_the_install() {
     let home = Home::new();
-    let found =
-        |program| install::of_program(&home.root.join(program), &Root::Own, "@openai/codex");
+    let found = |program| {
+        install::of_program(
+            &home.root.join(program),
+            &Root::own(&Budget::default()),
+            "@openai/codex",
+        )
+    };
     home.log("a/package.json", &[json!({"name": "@openai/codex", "version": "9.1.0-linux-x64"})]);
     home.log("b/package.json", &[json!({"name": "other", "version": "1.0.0"})]);
     assert_eq!(found("a/vendor/x86_64/bin/codex").as_deref(), Some("9.1.0"));

@@ -20,7 +20,7 @@ use std::{
 };
 
 use sandwatch_core::model::{Call, CallResult, Hints, Input, Origin, ProcessId, Time};
-use sandwatch_linux::files;
+use sandwatch_harness::paths;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -48,7 +48,7 @@ impl Home {
     }
 
     fn text(&self, name: &str) -> String {
-        files::text(&self.root.join(name))
+        paths::text(&self.root.join(name))
     }
 
     fn file(&self, name: &str) -> File {

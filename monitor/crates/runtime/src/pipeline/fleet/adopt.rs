@@ -17,8 +17,7 @@ use crate::pipeline::sandbox::Sandbox;
 
 /// Tells the kernel of the cgroup's processes, and gives them, parents first. That makes it report them.
 pub fn seed(maps: &mut SandboxMaps, key: Key, cgroup: &Path) -> Vec<(Process, Running)> {
-    let mut all: Vec<_> =
-        cgroups::processes(cgroup).into_iter().filter_map(Running::read).collect();
+    let mut all = Running::all(&cgroups::processes(cgroup));
     all.sort_by_key(|running| (running.start, running.pid));
     let mut seeded = Vec::new();
     for running in all {

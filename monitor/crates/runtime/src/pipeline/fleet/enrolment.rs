@@ -230,9 +230,7 @@ impl Enrolment {
         let Sandbox { enforcement, observer, state, .. } = &mut sandbox;
         let pids =
             if enforcement.exists() { cgroups::processes(&enforcement.cgroup) } else { Vec::new() };
-        if let Some(first) =
-            pids.iter().filter_map(|pid| Running::read(*pid)).min_by_key(|it| it.start)
-        {
+        if let Some(first) = Running::all(&pids).into_iter().min_by_key(|it| it.start) {
             observer.learn_environment(&first.env, state);
         }
         observer.calls.resume(calls, &pids);

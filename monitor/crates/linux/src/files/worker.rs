@@ -1,0 +1,197 @@
+//! A process that carries out one [`Request`] at a time.
+//!
+//! A thread would not do. Once a FUSE server has read a request, not even SIGKILL ends the wait for its answer, and a
+//! process with such a thread never exits, nor gives up its locks and ports.
+
+use std::{
+    fs::File,
+    io::{self, ErrorKind, IoSlice, IoSliceMut, Read, Write},
+    mem::MaybeUninit,
+    os::{
+        fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+        unix::{fs::FileExt, net::UnixStream},
+    },
+    panic::catch_unwind,
+    sync::{Mutex, PoisonError},
+    time::{Duration, Instant},
+};
+
+use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
+use nix::{
+    sys::{
+        resource::{UsageWho, getrusage},
+        signal::SigSet,
+        wait::waitpid,
+    },
+    unistd::{ForkResult, fork},
+};
+use rustix::{
+    cmsg_space,
+    event::{PollFd, PollFlags, Timespec, poll},
+    io::retry_on_intr,
+    net::{
+        RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+        SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+    },
+};
+
+use super::request::{Reply, Request};
+
+/// How long a worker may sleep in one request. Time in which it only waits for a processor does not count.
+const TIMEOUT: Duration = Duration::from_millis(500);
+/// The most that one request may take, whatever the reason.
+const HARD_TIMEOUT: Duration = Duration::from_secs(10);
+/// How often a late worker is checked for being asleep.
+const CHECK_INTERVAL: Duration = Duration::from_millis(20);
+
+/// The workers that have no request. One is added only when there is none.
+static IDLE: Mutex<Vec<Worker>> = Mutex::new(Vec::new());
+
+/// Comes before the body of each message.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+struct Header {
+    length: usize,
+    errno: i32,
+    /// How long the request took if the worker slept in it, and otherwise zero.
+    blocked_micros: u32,
+}
+
+/// Its process ends when this has been dropped and its request is done.
+pub struct Worker {
+    socket: UnixStream,
+    /// Its `/proc/PID/stat`.
+    stat: File,
+}
+
+pub enum Outcome {
+    Answered { reply: io::Result<Reply>, blocked: Duration },
+    Stuck { worker: Worker, blocked: Duration },
+}
+
+/// Has a worker carry out a request. Fails only if no worker can be started.
+pub fn run(request: &Request, fds: &[BorrowedFd]) -> io::Result<Outcome> {
+    let body = serde_json::to_vec(request)?;
+    let idle = IDLE.lock().unwrap_or_else(PoisonError::into_inner).pop();
+    // An idle worker may have been killed.
+    match idle.and_then(|worker| worker.ask(&body, fds).ok()) {
+        Some(outcome) => Ok(outcome),
+        None => Worker::start()?.ask(&body, fds),
+    }
+}
+
+impl Worker {
+    /// It is a grandchild, so nobody here ever has to wait for its end.
+    fn start() -> io::Result<Self> {
+        let (socket, theirs) = UnixStream::pair()?;
+        // SAFETY: the child takes no lock but the allocator's, which libc keeps usable across a fork. It never returns, and
+        // so runs no destructor of the parent's.
+        unsafe {
+            let ForkResult::Parent { child } = fork()? else {
+                if matches!(fork(), Ok(ForkResult::Child)) {
+                    let _ = catch_unwind(|| serve(&theirs));
+                }
+                libc::_exit(0)
+            };
+            let _ = waitpid(child, None);
+        }
+        drop(theirs);
+        let stat = receive(&socket)?.2.pop().ok_or(ErrorKind::UnexpectedEof)?.into();
+        Ok(Self { socket, stat })
+    }
+
+    fn ask(self, body: &[u8], fds: &[BorrowedFd]) -> io::Result<Outcome> {
+        send(&self.socket, Header::default(), body, fds)?;
+        let (began, mut asleep) = (Instant::now(), Duration::ZERO);
+        while !self.has_answered(CHECK_INTERVAL) {
+            if asleep >= TIMEOUT || began.elapsed() >= HARD_TIMEOUT {
+                return Ok(Outcome::Stuck { worker: self, blocked: began.elapsed() });
+            }
+            if !self.is_runnable() {
+                asleep += CHECK_INTERVAL;
+            }
+        }
+        let (header, bytes, mut fds) = receive(&self.socket)?;
+        IDLE.lock().unwrap_or_else(PoisonError::into_inner).push(self);
+        let reply = match header.errno {
+            0 => Ok(Reply { bytes, fd: fds.pop() }),
+            errno => Err(io::Error::from_raw_os_error(errno)),
+        };
+        Ok(Outcome::Answered {
+            reply,
+            blocked: Duration::from_micros(header.blocked_micros.into()),
+        })
+    }
+
+    pub fn has_answered(&self, within: Duration) -> bool {
+        let within = Timespec::try_from(within).unwrap_or_default();
+        let mut socket = [PollFd::new(&self.socket, PollFlags::IN)];
+        retry_on_intr(|| poll(&mut socket, Some(&within))) == Ok(1)
+    }
+
+    fn is_runnable(&self) -> bool {
+        let mut line = [0; 64];
+        self.stat.read_at(&mut line, 0).is_ok() && memchr::memmem::find(&line, b") R ").is_some()
+    }
+}
+
+/// The worker's life. It keeps nothing of the monitor's open, since it may outlive the monitor.
+fn serve(socket: &UnixStream) -> io::Result<()> {
+    SigSet::all().thread_block()?;
+    rustix::process::setsid()?;
+    rustix::process::chdir("/")?;
+    rustix::thread::set_name(c"sandwatch-files")?;
+    let kept = socket.as_raw_fd().cast_unsigned();
+    for (first, last) in [(0, kept.saturating_sub(1)), (kept + 1, u32::MAX)] {
+        // SAFETY: this process never uses or drops what owned these descriptors.
+        unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) };
+    }
+    send(socket, Header::default(), &[], &[File::open("/proc/self/stat")?.as_fd()])?;
+    let sleeps = || getrusage(UsageWho::RUSAGE_SELF).map(|it| it.voluntary_context_switches());
+    loop {
+        let (_, body, fds) = receive(socket)?;
+        let (began, sleeps_before) = (Instant::now(), sleeps());
+        let reply = serde_json::from_slice::<Request>(&body)?.carry_out(&fds);
+        drop(fds);
+        let mut header = Header::default();
+        if sleeps() != sleeps_before {
+            header.blocked_micros = began.elapsed().as_micros().try_into().unwrap_or(u32::MAX);
+        }
+        let reply = reply.unwrap_or_else(|error| {
+            header.errno = error.raw_os_error().unwrap_or(libc::EIO);
+            Reply::default()
+        });
+        send(socket, header, &reply.bytes, reply.fd.as_ref().map(AsFd::as_fd).as_slice())?;
+    }
+}
+
+fn send(
+    mut socket: &UnixStream,
+    header: Header,
+    body: &[u8],
+    fds: &[BorrowedFd],
+) -> io::Result<()> {
+    let message = [bytes_of(&Header { length: body.len(), ..header }), body].concat();
+    let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(2))];
+    let mut rights = SendAncillaryBuffer::new(&mut space);
+    rights.push(SendAncillaryMessage::ScmRights(fds));
+    let parts = [IoSlice::new(&message)];
+    let sent = retry_on_intr(|| sendmsg(socket, &parts, &mut rights, SendFlags::NOSIGNAL))?;
+    socket.write_all(&message[sent..])
+}
+
+fn receive(mut socket: &UnixStream) -> io::Result<(Header, Vec<u8>, Vec<OwnedFd>)> {
+    let mut header = Header::default();
+    let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(2))];
+    let mut rights = RecvAncillaryBuffer::new(&mut space);
+    let mut parts = [IoSliceMut::new(bytes_of_mut(&mut header))];
+    let got = retry_on_intr(|| recvmsg(socket, &mut parts, &mut rights, RecvFlags::CMSG_CLOEXEC))?;
+    socket.read_exact(&mut bytes_of_mut(&mut header)[got.bytes..])?;
+    let fds = match rights.drain().next() {
+        Some(RecvAncillaryMessage::ScmRights(fds)) => fds.collect(),
+        _ => Vec::new(),
+    };
+    let mut body = vec![0; header.length];
+    socket.read_exact(&mut body)?;
+    Ok((header, body, fds))
+}
