@@ -1,5 +1,7 @@
 //! A sandbox that floods the ring loses its own events, and nobody else's.
 
+mod neighbours;
+
 use sandwatch_tests::{Daemon, json};
 
 use crate::{CHILDREN, catch_up, scene, servers, write_policy};
