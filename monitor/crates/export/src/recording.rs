@@ -1,5 +1,8 @@
 //! Recordings: a header line, then each input of the engine as a line of JSON.
 
+#[cfg(test)]
+mod fuzz;
+
 use std::{
     fs::File,
     io::{self, BufRead, Read},

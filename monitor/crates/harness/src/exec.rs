@@ -2,9 +2,7 @@
 
 use sandwatch_core::model::{Chore, Hints, Offspring, Origin};
 
-pub use sandwatch_core::model::text::file_name;
-
-const SHELLS: &[&str] = &["ash", "bash", "dash", "ksh", "mksh", "sh", "zsh"];
+pub use sandwatch_core::{model::text::file_name, policy::shell::is_shell};
 
 const INTERPRETERS: &[&str] = &["bun", "env", "node", "perl", "python", "ruby"];
 
@@ -15,10 +13,6 @@ pub struct Exec<'a> {
     pub argv: &'a [String],
     /// `NAME=value`.
     pub env: &'a [String],
-}
-
-pub fn is_shell(path: &str) -> bool {
-    SHELLS.contains(&file_name(path))
 }
 
 impl<'a> Exec<'a> {

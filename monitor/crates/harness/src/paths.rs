@@ -1,13 +1,12 @@
 //! Paths inside a sandbox, and the files that they name.
 
 use std::{
-    ffi::OsString,
-    os::unix::ffi::{OsStrExt, OsStringExt},
     path::{Component, Path, PathBuf},
     sync::Arc,
 };
 
-use sandwatch_core::model::{file_view::FileView, text};
+pub use sandwatch_core::model::text::path::{path_of as path, spell as text};
+use sandwatch_core::model::{file_view::FileView, text::decode_file};
 
 const MAX_CONFIG_BYTES: u64 = 1 << 20;
 
@@ -21,8 +20,8 @@ pub fn resolve(files: &dyn FileView, given: &Path) -> PathBuf {
 
 /// A harness's configuration file. It follows symlinks, so nothing of the text may be shown.
 pub fn read_config(files: &dyn FileView, path: &Path) -> Option<String> {
-    let content = String::from_utf8(files.read(&text(path), None, MAX_CONFIG_BYTES)?).ok()?;
-    Some(content.trim_start_matches('\u{feff}').to_owned())
+    let content = files.read(&text(path), None, MAX_CONFIG_BYTES)?;
+    Some(decode_file(&content).ok()?.into_owned())
 }
 
 /// An absolute path without `.` and `..`, going by its text alone.
@@ -36,14 +35,4 @@ pub fn normalise(path: &Path) -> PathBuf {
         }
     }
     normal
-}
-
-/// The inverse of [`text`].
-pub fn path(text: &str) -> PathBuf {
-    OsString::from_vec(text::to_bytes(text)).into()
-}
-
-/// A path as events spell it.
-pub fn text(path: &Path) -> String {
-    text::from_bytes(path.as_os_str().as_bytes())
 }

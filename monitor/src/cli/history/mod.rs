@@ -4,7 +4,6 @@ pub mod tree;
 
 use std::{
     env, io,
-    os::unix::ffi::OsStrExt,
     path::{Component, Path, PathBuf},
     process::ExitCode,
     time::Duration,
@@ -86,7 +85,7 @@ fn spellings(path: &Path) -> Result<Vec<String>> {
         Some(known.canonicalize().ok()?.components().chain(rest.components()).collect::<PathBuf>())
     });
     let paths = [Some(plain), resolved].into_iter().flatten();
-    Ok(paths.map(|path| text::from_bytes(path.as_os_str().as_bytes())).collect())
+    Ok(paths.map(|path| text::path::spell(&path)).collect())
 }
 
 impl Options {

@@ -78,12 +78,17 @@ pub mod path {
         super::from_bytes(path.as_os_str().as_bytes())
     }
 
+    /// The inverse of [`spell`].
+    pub fn path_of(spelled: &str) -> PathBuf {
+        OsString::from_vec(super::to_bytes(spelled)).into()
+    }
+
     pub fn serialize<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(&spell(path))
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
-        Ok(OsString::from_vec(super::to_bytes(&String::deserialize(deserializer)?)).into())
+        Ok(path_of(&String::deserialize(deserializer)?))
     }
 }
 

@@ -137,11 +137,6 @@ impl<'a> Node<'a> {
     pub fn unknown(&self, known: &[&str]) -> PolicyError {
         self.error(format!("unknown key `{}`; {}", self.name, hint(self.key, known)))
     }
-
-    /// For a key that has a meaning which this version can't honour.
-    pub fn unsupported(&self) -> PolicyError {
-        self.error(format!("`{}` is {UNSUPPORTED}; remove it", self.name))
-    }
 }
 
 pub const UNSUPPORTED: &str = "not supported by this version of sandwatch";

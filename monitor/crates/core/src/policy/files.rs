@@ -2,7 +2,6 @@
 
 use std::{
     ffi::OsString,
-    os::unix::ffi::OsStringExt,
     path::{Component, Path, PathBuf},
 };
 
@@ -13,8 +12,11 @@ use super::{
     document::{Node, Result},
 };
 use super::{secrets::Listed, shared::Shared};
-use crate::harness::Specs;
-use crate::model::{FileAccess, FileOp, PolicySource, text};
+pub use crate::model::text::path::path_of;
+use crate::{
+    harness::Specs,
+    model::{FileAccess, FileOp, PolicySource},
+};
 
 /// Each takes a descriptor while the jail is built.
 const MOST_ENTRIES: usize = 500;
@@ -127,11 +129,6 @@ impl Files {
 pub fn paths_of(file: &FileAccess) -> impl Iterator<Item = PathBuf> {
     let from = file.from.as_ref().filter(|_| file.op != FileOp::Symlink);
     [&file.path].into_iter().chain(from).map(|path| path_of(path))
-}
-
-/// A path as events spell it.
-pub fn path_of(path: &str) -> PathBuf {
-    OsString::from_vec(text::to_bytes(path)).into()
 }
 
 pub fn is_staging(path: &Path) -> bool {

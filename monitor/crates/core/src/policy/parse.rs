@@ -17,7 +17,7 @@ const MAX_GRACE_SECONDS: u64 = 86_400;
 const DNS_PORT: u16 = 53;
 
 pub fn policy(source: &PolicySource, harnesses: Specs) -> Result<Policy> {
-    let document = Document::parse(&source.file, source.text.trim_start_matches('\u{feff}'))?;
+    let document = Document::parse(&source.file, &source.text)?;
     let fields = document.root().fields()?;
     if fields.is_empty() {
         // More likely a file that failed to be written than a wish to deny everything.

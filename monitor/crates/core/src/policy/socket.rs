@@ -1,6 +1,6 @@
 //! The `unix:` entries of `[egress] allow`.
 
-use std::{ffi::OsString, os::unix::ffi::OsStringExt, path::PathBuf, sync::LazyLock};
+use std::{path::PathBuf, sync::LazyLock};
 
 use regex::Regex;
 
@@ -58,7 +58,7 @@ impl Target {
         let rest = VARIABLE.replace_all(rest, |found: &regex::Captures| {
             value(found.extract::<1>().1[0]).map_or("", String::as_str)
         });
-        let path = PathBuf::from(OsString::from_vec(text::to_bytes(&(base + &rest))));
+        let path = text::path::path_of(&(base + &rest));
         if !path.is_absolute() {
             return Err("this does not expand to an absolute path; write the socket's path".into());
         }

@@ -57,10 +57,6 @@ impl Survey {
         self.holes.lines().into_iter().chain(full).collect()
     }
 
-    pub fn note_hole(&mut self, hole: &str) {
-        self.holes.add(hole);
-    }
-
     /// Whether no process was seen at all.
     pub fn is_empty(&self) -> bool {
         self.sandboxes.iter().all(|it| it.calls.is_empty() && it.others.is_empty())

@@ -1,4 +1,5 @@
 mod egress;
+mod fuzz;
 
 use std::path::Path;
 

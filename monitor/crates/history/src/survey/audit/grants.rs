@@ -79,7 +79,7 @@ impl Grants {
     fn sockets(&mut self, policy: &Policy, sandbox: &Sandbox) {
         for SocketEntry { target, line } in policy.socket_entries() {
             let Target::Path(allowed) = target else { continue };
-            let allowed = text::from_bytes(allowed.as_os_str().as_encoded_bytes());
+            let allowed = text::path::spell(allowed);
             let is_it = |path: &str| {
                 // /var/run is a link to /run, and an agent's path is new with each login.
                 path.trim_start_matches("/var") == allowed.trim_start_matches("/var")
@@ -112,7 +112,7 @@ impl Grants {
             {
                 continue;
             }
-            let spelled = text::from_bytes(entry.path.as_os_str().as_encoded_bytes());
+            let spelled = text::path::spell(&entry.path);
             // The survey keeps no more of a path than this, and nothing of what every jail has.
             let Some(kept) = places::cut(&spelled, &sandbox.folders).map(files::path_of) else {
                 continue;

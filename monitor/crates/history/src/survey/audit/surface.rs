@@ -87,8 +87,7 @@ impl Seen {
 
     fn may_write(&mut self, policy: &Policy, sandbox: &Sandbox) {
         let writable = policy.files().entries.iter().filter(|entry| entry.right == Right::Write);
-        let paths =
-            writable.map(|entry| text::from_bytes(entry.path.as_os_str().as_encoded_bytes()));
+        let paths = writable.map(|entry| text::path::spell(&entry.path));
         match &mut self.tool.may.write {
             Some(write) if policy.files().is_jail => {
                 write.extend(paths.map(|it| places::spell(&it, &sandbox.folders)));

@@ -2,9 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use sandwatch_core::harness::Specs;
 use sandwatch_core::{
-    model::{Folders, Origin},
+    harness::Specs,
+    model::{
+        Folders, Origin,
+        path::{is_at, is_below},
+    },
     policy::secrets,
 };
 
@@ -93,17 +96,17 @@ impl Jail {
     fn protect(&mut self, survey: &Survey, starter: &Starter) {
         self.deny.retain(|path| self.needed.iter().all(|(secret, _)| secret != path));
         let is_needed = |path: &&String| {
-            self.needed.iter().any(|(secret, by_tool)| *by_tool && covers(path, secret))
+            self.needed.iter().any(|(secret, by_tool)| *by_tool && is_at(secret, path))
         };
         let denials = starter.restrictions.files.deny.iter().filter(|path| !is_needed(path));
         self.deny.extend(denials.chain(&survey.restrictions.files.deny).cloned());
         let all = self.deny.clone();
-        self.deny.retain(|path| !all.iter().any(|it| it != path && covers(it, path)));
+        self.deny.retain(|path| !all.iter().any(|it| it != path && is_below(path, it)));
         for list in [&mut self.read, &mut self.write] {
-            list.retain(|path, _| !all.iter().any(|it| covers(it.trim_end_matches('/'), path)));
+            list.retain(|path, _| !all.iter().any(|it| is_at(path, it)));
             fold(list);
         }
-        let is_writable = |path: &str| self.write.keys().any(|it| covers(it, path));
+        let is_writable = |path: &str| self.write.keys().any(|it| is_at(path, it));
         self.read.retain(|path, _| !is_writable(path));
         self.read_only = starter.read_only.iter().filter(|it| is_writable(it)).cloned().collect();
     }
@@ -183,7 +186,7 @@ impl Site<'_> {
         let mut denials = self.starter.restrictions.files.deny.iter().map(String::as_str);
         self.starter
             .protecting(spelled)
-            .or_else(|| denials.find(|it| !self.is_secret(spelled) && covers(it, spelled)))
+            .or_else(|| denials.find(|it| !self.is_secret(spelled) && is_at(spelled, it)))
     }
 
     /// The path to list for a use, and whether it is to be writable. None if it needs no entry, or is to get none.
@@ -246,10 +249,6 @@ fn user(origin: Origin) -> &'static str {
         Origin::Server => "servers",
         _ => "the command",
     }
-}
-
-pub fn covers(outer: &str, path: &str) -> bool {
-    path.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 /// Merges each entry into the outermost one that holds it.

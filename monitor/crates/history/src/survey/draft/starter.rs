@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use sandwatch_core::{harness::Spec, policy::Restrictions};
+use sandwatch_core::{harness::Spec, model::path::is_at, policy::Restrictions};
 use serde::Deserialize;
 use toml::Table;
 
-use super::jail::covers;
 use crate::survey::{Sandbox, Survey, places};
 
 /// The keys of a starter that are no [`Restrictions`].
@@ -77,7 +76,7 @@ impl Starter {
 
     /// The entry that keeps a path read-only.
     pub fn protecting(&self, spelled: &str) -> Option<&str> {
-        self.read_only.iter().map(|it| it.trim_end_matches('/')).find(|it| covers(it, spelled))
+        self.read_only.iter().map(|it| it.trim_end_matches('/')).find(|it| is_at(spelled, it))
     }
 
     /// Whether the harness can do without this host.
@@ -91,5 +90,5 @@ fn wrote_in(sandbox: &Sandbox, folder: &str) -> bool {
     let mut written = sandbox.deeds().flat_map(|deeds| deeds.written.keys());
     let folders = sandwatch_core::model::Folders { work: String::new(), ..sandbox.folders.clone() };
     let folder = format!("~/{folder}");
-    written.any(|path| covers(&folder, &places::spell(path, &folders)))
+    written.any(|path| is_at(&places::spell(path, &folders), &folder))
 }
