@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::Context;
-use nix::sys::utsname::uname;
+use rustix::system::uname;
 use sandwatch_core::model::FileSensor;
 use sandwatch_linux::{
     egress,
@@ -110,12 +110,9 @@ pub fn main(_: &Args) -> anyhow::Result<ExitCode> {
 
 /// Only a note, since vendors backport: whether the programs load is what counts.
 fn release() -> Finding {
-    let system = match uname() {
-        Ok(system) => system,
-        Err(error) => return Finding::Note(format!("its version is unknown: {error}")),
-    };
+    let system = uname();
     let release = system.release().to_string_lossy();
-    let text = format!("Linux {release} on {}", system.machine().display());
+    let text = format!("Linux {release} on {}", system.machine().to_string_lossy());
     if version(&release).is_some_and(|version| version >= OLDEST_KERNEL) {
         return Finding::Good(text);
     }

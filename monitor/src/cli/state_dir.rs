@@ -36,8 +36,8 @@ mod tests {
     #[test]
     fn the_default_is_the_callers_own() {
         let account = |uid: u32, home: &str| Account {
-            uid: uid.into(),
-            gid: uid.into(),
+            uid: rustix::process::Uid::from_raw(uid),
+            gid: rustix::process::Gid::from_raw(uid),
             groups: Vec::new(),
             name: "name".into(),
             home: Some(home.into()),

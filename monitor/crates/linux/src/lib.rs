@@ -8,3 +8,4 @@ pub mod files;
 pub mod kernel;
 pub mod sandbox;
 pub mod sensor;
+pub mod sys;

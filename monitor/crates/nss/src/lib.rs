@@ -4,14 +4,21 @@
 //! its built-in sources, and the host's own programs are asked about users.
 
 use std::{
+    ffi::{CStr, CString, OsStr},
+    mem::MaybeUninit,
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    ptr,
 };
 
 use anyhow::{Context, Result};
-use nix::unistd::{self, Gid, Uid, User};
+use rustix::process::{Gid, Uid};
 
 const GETENT: &str = "/usr/bin/getent";
+const MAX_ENTRY_BYTES: usize = 1 << 20;
+/// The kernel's own limit.
+const MAX_GROUPS: usize = 1 << 16;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Entry {
@@ -51,14 +58,47 @@ fn needs_getent() -> bool {
 }
 
 pub fn by_name(name: &str) -> Option<Entry> {
-    let found = User::from_name(name).ok().flatten().map(Entry::from);
+    let found = CString::new(name).ok().and_then(|name| {
+        // SAFETY: the name is a C string, and `look_up` gives live pointers with the buffer's size.
+        look_up(|user, buffer, size, found| unsafe {
+            libc::getpwnam_r(name.as_ptr(), user, buffer, size, found)
+        })
+    });
     // getent takes a number for a uid.
     found.or_else(|| name.trim().parse::<i128>().is_err().then(|| from_modules(name))?)
 }
 
 pub fn by_uid(uid: Uid) -> Option<Entry> {
-    let found = User::from_uid(uid).ok().flatten().map(Entry::from);
+    // SAFETY: `look_up` gives live pointers with the buffer's size.
+    let found = look_up(|user, buffer, size, found| unsafe {
+        libc::getpwuid_r(uid.as_raw(), user, buffer, size, found)
+    });
     found.or_else(|| from_modules(&uid.to_string()))
+}
+
+fn look_up(
+    call: impl FnOnce(
+        *mut libc::passwd,
+        *mut libc::c_char,
+        usize,
+        *mut *mut libc::passwd,
+    ) -> libc::c_int,
+) -> Option<Entry> {
+    let (mut user, mut buffer, mut found) =
+        (MaybeUninit::uninit(), vec![0; MAX_ENTRY_BYTES], ptr::null_mut());
+    call(user.as_mut_ptr(), buffer.as_mut_ptr(), buffer.len(), &raw mut found);
+    // SAFETY: `found` is null, or is `user` filled in. Each of its strings is null, or ends within `buffer`.
+    let (user, [name, home]) = unsafe {
+        let user = found.as_ref()?;
+        (
+            user,
+            [user.pw_name, user.pw_dir]
+                .map(|it| if it.is_null() { c"" } else { CStr::from_ptr(it) }),
+        )
+    };
+    let (uid, gid) = (Uid::from_raw_unchecked(user.pw_uid), Gid::from_raw_unchecked(user.pw_gid));
+    let home = OsStr::from_bytes(home.to_bytes()).into();
+    Some(Entry { name: name.to_string_lossy().into_owned(), uid, gid, home })
 }
 
 fn from_modules(key: &str) -> Option<Entry> {
@@ -73,7 +113,22 @@ pub fn groups(user: &Entry) -> Result<Vec<Gid>> {
     {
         return parse_groups(user, &line).with_context(|| format!("getent gave {line:?}"));
     }
-    Ok(unistd::getgrouplist(&std::ffi::CString::new(user.name.as_str())?, user.gid)?)
+    let (name, mut groups) = (CString::new(user.name.as_str())?, vec![0; MAX_GROUPS]);
+    let mut count = MAX_GROUPS.try_into()?;
+    // SAFETY: the name is a C string, and `groups` has room for `count` ids.
+    let listed = unsafe {
+        libc::getgrouplist(name.as_ptr(), user.gid.as_raw(), groups.as_mut_ptr(), &raw mut count)
+    };
+    anyhow::ensure!(listed >= 0, "the user is in more than {MAX_GROUPS} groups");
+    Ok(groups.into_iter().take(count.try_into()?).map(Gid::from_raw_unchecked).collect())
+}
+
+/// Sets the ids by which this thread's access to files is judged, and gives those that it had. The kernel reports no
+/// failure, so only a second call shows whether the first worked.
+pub fn set_file_ids((uid, gid): (Uid, Gid)) -> (Uid, Gid) {
+    // SAFETY: they take numbers.
+    let (gid, uid) = unsafe { (libc::setfsgid(gid.as_raw()), libc::setfsuid(uid.as_raw())) };
+    (Uid::from_raw_unchecked(uid.cast_unsigned()), Gid::from_raw_unchecked(gid.cast_unsigned()))
 }
 
 fn getent(database: &str, key: &str) -> Result<String> {
@@ -101,15 +156,17 @@ fn parse_groups(user: &Entry, line: &str) -> Option<Vec<Gid>> {
     Some(groups)
 }
 
-impl From<User> for Entry {
-    fn from(user: User) -> Self {
-        Self { name: user.name, uid: user.uid, gid: user.gid, home: user.dir }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn root_is_found_by_name_and_by_uid_and_an_unknown_name_is_not() {
+        let root = by_uid(Uid::ROOT).unwrap();
+        assert_eq!(by_name("root").as_ref(), Some(&root));
+        assert!(root.home.is_absolute() && groups(&root).unwrap().contains(&Gid::ROOT));
+        assert_eq!(by_name("no such user"), None);
+    }
 
     #[test]
     fn a_directory_user_may_have_a_space_in_the_name() {

@@ -16,8 +16,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use sandwatch_linux::{kernel::cgroups, sandbox::hierarchy};
+use sandwatch_linux::{kernel::cgroups, sandbox::hierarchy, sys::raise_file_limit};
 
 const LOCKS: &str = "/run/sandwatch/locks";
 /// `PROC_PID_INIT_INO`.
@@ -71,9 +70,7 @@ pub fn cgroups() -> Result<(PathBuf, String)> {
 
 /// Each container takes a few descriptors.
 pub fn raise_limits() {
-    if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
-        let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
-    }
+    let _ = raise_file_limit();
 }
 
 pub fn notify(state: &str) {

@@ -17,20 +17,24 @@ use anyhow::{Context, Result, ensure};
 use files::Files;
 pub(super) use files::read_config;
 use host::Lock;
-use nix::{
-    sys::{
-        signal::{SigSet, Signal},
-        signalfd::{SfdFlags, SignalFd},
+use rustix::{
+    process::Signal,
+    time::{
+        Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create,
+        timerfd_settime,
     },
-    unistd::gethostname,
-};
-use rustix::time::{
-    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
 };
 use sandwatch_core::config::Config;
 use sandwatch_export::Deliveries;
 use sandwatch_history::store::Store;
-use sandwatch_linux::{kernel::pins, sandbox::privileges};
+use sandwatch_linux::{
+    kernel::pins,
+    sandbox::privileges,
+    sys::{
+        host_name,
+        signal::{SigSet, SignalFd},
+    },
+};
 use sandwatch_runtime::{
     control::{self, remote::Remote},
     pipeline::{Daemon, Outputs, Plan},
@@ -82,9 +86,9 @@ fn serve(files: Files, plan: &Plan) -> Result<()> {
     let _lock = Lock::take(&control::daemon_name(&config.state_dir), &config.state_dir)?;
     host::raise_limits();
     // Before any thread starts.
-    let signals: SigSet = [Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM].into_iter().collect();
-    signals.thread_block()?;
-    let signals = SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+    let signals = SigSet::of([Signal::HUP, Signal::INT, Signal::TERM]);
+    signals.block()?;
+    let signals = SignalFd::new(&signals)?;
 
     let listen = config.listen.as_deref().map(|address| {
         TcpListener::bind(address)
@@ -95,7 +99,7 @@ fn serve(files: Files, plan: &Plan) -> Result<()> {
     let store = Store::open(&config.state_dir, None, config.retention)?;
     let named =
         config.node.clone().or_else(|| env::var("NODE_NAME").ok().filter(|it| !it.is_empty()));
-    let node = named.unwrap_or(gethostname()?.to_string_lossy().into());
+    let node = named.unwrap_or_else(|| host_name().into());
     let outputs = Outputs { events, alerts, record: None, listen, store: Some(store.clone()) };
     let mut daemon = Daemon::start(plan, hierarchy, own, node.into(), outputs)?;
     tracing::info!("ready, with {} sandboxes", daemon.sandbox_count());
@@ -119,8 +123,8 @@ fn attend(daemon: &mut Daemon, mut files: Files, first: &Config, signals: &Signa
     )?;
     loop {
         let is_due = if daemon.until(&[signals.as_fd(), timer.as_fd()])? == 0 {
-            match signals.read_signal()? {
-                Some(signal) if signal.ssi_signo != Signal::SIGHUP as u32 => return Ok(()),
+            match signals.read()? {
+                Some(info) if info.signal != Signal::HUP => return Ok(()),
                 signal => signal.is_some(),
             }
         } else {

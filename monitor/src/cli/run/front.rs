@@ -6,10 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use nix::{
-    sys::{signal::Signal, wait::waitpid},
-    unistd::Pid,
-};
+use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 use sandwatch_linux::sandbox::{
     cgroup::Cgroup,
     launch::Launch,
@@ -33,7 +30,7 @@ pub fn main(
     timeout: &Timeout,
 ) -> anyhow::Result<ExitCode> {
     let reap_monitor = || {
-        let _ = waitpid(monitor, None);
+        let _ = waitpid(Some(monitor), WaitOptions::empty());
     };
     let cgroup = match link.receive() {
         Some(Message::Ready(path)) => {
@@ -116,7 +113,7 @@ fn attend(
             match news {
                 News::Ended(status) => return Ok(Some(status)),
                 News::Signal(signal) => parent.pass_on(signal),
-                News::Reload if !has_policy => parent.pass_on(Signal::SIGHUP),
+                News::Reload if !has_policy => parent.pass_on(Signal::HUP),
                 News::Reload => {
                     if !link.send(&Message::Reload) {
                         tell_refusal("the monitor has died");

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::Result;
-use nix::unistd::{Gid, Uid};
+use rustix::process::{Gid, Uid};
 use sandwatch_history::store::Store;
 use sandwatch_linux::sandbox::caller::Caller;
 use sandwatch_tools::console::complain;

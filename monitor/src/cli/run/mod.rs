@@ -28,21 +28,24 @@ use std::{
 
 use anyhow::{Context, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use nix::unistd::{ForkResult, fork, getuid};
+use rustix::process::getuid;
 use sandwatch_core::{
     model::{FileSensor, Severity},
     policy::{Mode, Policy},
 };
-use sandwatch_linux::sandbox::{
-    account::Account,
-    caller::Caller,
-    hierarchy,
-    jail::Site,
-    launch::Launch,
-    privileges,
-    program::{self, Unrunnable},
-    signals,
-    sudo::{self, Ticket},
+use sandwatch_linux::{
+    sandbox::{
+        account::Account,
+        caller::Caller,
+        hierarchy,
+        jail::Site,
+        launch::Launch,
+        privileges,
+        program::{self, Unrunnable},
+        signals,
+        sudo::{self, Ticket},
+    },
+    sys::fork,
 };
 use sandwatch_runtime::policy_file::{read_policy, working_folder};
 use sandwatch_tools::console::{RUN_FAILED, complain};
@@ -228,7 +231,7 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
     let (front_end, monitor_end) = Link::pair()?;
     // SAFETY: no other thread is running, so the child is a whole copy of this process.
     match unsafe { fork() }.context("can't start the monitor")? {
-        ForkResult::Child => {
+        None => {
             let policy_file = args.policy.clone().map(|path| PolicyFile {
                 path,
                 reader: caller.account.clone(),
@@ -264,7 +267,7 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
             };
             Ok(monitor::main(job, history, &monitor_end, &timeout))
         }
-        ForkResult::Parent { child } => {
+        Some(child) => {
             drop((monitor_end, files, listen));
             let entrance = jail.into_entrance();
             let launch = Launch {

@@ -9,13 +9,16 @@ use std::{
 };
 
 use anyhow::Context;
-use nix::unistd::{gethostname, setsid};
+use rustix::process::setsid;
 use sandwatch_core::{
     model::{FileSensor, Folders, PolicySource, SandboxInfo, Severity, text},
     policy::Limits,
 };
 use sandwatch_history::store::Store;
-use sandwatch_linux::sandbox::{cgroup::Cgroup, limits, random_hex, signals};
+use sandwatch_linux::{
+    sandbox::{cgroup::Cgroup, limits, random_hex, signals},
+    sys::host_name,
+};
 use sandwatch_runtime::pipeline::{JailLink, Report, Setup, Single};
 
 use super::{
@@ -115,7 +118,7 @@ fn watch(
     for warning in &limits.warnings {
         complain(format_args!("warning: {warning}"));
     }
-    let node = gethostname()?.to_string_lossy().into();
+    let node = host_name().into();
     let mut watch = Single::start(Setup {
         sandbox: SandboxInfo {
             id: random_hex()?,

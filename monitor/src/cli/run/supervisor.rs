@@ -5,16 +5,13 @@ use std::{
     time::Duration,
 };
 
-use nix::{
-    sys::{
-        signal::{Signal, kill},
-        signalfd::{SfdFlags, SignalFd},
-    },
-    unistd::{Pid, getppid},
-};
+use rustix::process::{Pid, Signal, getppid, kill_process};
 use sandwatch_core::policy::Policy;
 use sandwatch_harness::SPECS;
-use sandwatch_linux::sandbox::{cgroup::Cgroup, limits::Meter, sender::Senders};
+use sandwatch_linux::{
+    sandbox::{cgroup::Cgroup, limits::Meter, sender::Senders},
+    sys::signal::{SigSet, SignalFd},
+};
 use sandwatch_runtime::pipeline::Single;
 
 use super::{
@@ -33,7 +30,7 @@ pub struct Supervisor<'a> {
     watch: &'a mut Single,
     policy: Option<(&'a PolicyFile, &'a Lack)>,
     cgroup: &'a Cgroup,
-    front: Pid,
+    front: Option<Pid>,
     /// A SIGHUP that root sends reloads the policy.
     hangups: SignalFd,
     senders: Senders,
@@ -42,8 +39,8 @@ pub struct Supervisor<'a> {
     timeout: &'a Timeout,
 }
 
-fn listen(signal: Signal) -> nix::Result<SignalFd> {
-    SignalFd::with_flags(&signal.into(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
+fn listen(signal: Signal) -> rustix::io::Result<SignalFd> {
+    SignalFd::new(&SigSet::of([signal]))
 }
 
 impl<'a> Supervisor<'a> {
@@ -58,7 +55,7 @@ impl<'a> Supervisor<'a> {
         if !meters.is_empty() {
             metering.start(METER_EVERY, METER_EVERY)?;
         }
-        let (front, hangups, senders) = (getppid(), listen(Signal::SIGHUP)?, Senders::survey());
+        let (front, hangups, senders) = (getppid(), listen(Signal::HUP)?, Senders::survey());
         Ok(Self { watch, policy, cgroup, front, hangups, senders, meters, metering, timeout })
     }
 
@@ -77,7 +74,7 @@ impl<'a> Supervisor<'a> {
             }
         }
         // The front was killed. The command runs on as any orphan would, and so does its policy.
-        let terminate = listen(Signal::SIGTERM)?;
+        let terminate = listen(Signal::TERM)?;
         while cgroup.is_populated()? && self.until(&[cgroup.changes(), terminate.as_fd()])? == 0 {}
         Ok(true)
     }
@@ -92,7 +89,7 @@ impl<'a> Supervisor<'a> {
                 None => return Ok(index),
                 Some(0) => self.time_out()?,
                 Some(_) => {
-                    if self.hangups.read_signal()?.is_some_and(|it| self.senders.is_root(&it)) {
+                    if self.hangups.read()?.is_some_and(|it| self.senders.is_root(&it)) {
                         self.reload();
                     }
                 }
@@ -115,8 +112,10 @@ impl<'a> Supervisor<'a> {
         }
         self.timeout.enforce(self.cgroup)?;
         // The front stops when the command does, and must go on to see its end.
-        if getppid() == self.front {
-            let _ = kill(self.front, Signal::SIGCONT);
+        if let Some(front) = self.front
+            && getppid() == self.front
+        {
+            let _ = kill_process(front, Signal::CONT);
         }
         Ok(())
     }

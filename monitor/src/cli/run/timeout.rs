@@ -10,7 +10,7 @@ use std::{
 };
 
 use jiff::{Span, SpanRelativeTo};
-use nix::sys::signal::Signal;
+use rustix::process::Signal;
 use sandwatch_linux::sandbox::cgroup::Cgroup;
 
 use super::timer::Timer;
@@ -41,8 +41,8 @@ impl Timeout {
         if self.has_expired.replace(true) {
             return cgroup.kill();
         }
-        cgroup.signal(Signal::SIGTERM);
-        cgroup.signal(Signal::SIGCONT);
+        cgroup.signal(Signal::TERM);
+        cgroup.signal(Signal::CONT);
         Ok(())
     }
 

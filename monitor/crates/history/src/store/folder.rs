@@ -8,23 +8,21 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use nix::unistd::{self, Gid, Uid};
+use rustix::process::{Gid, Uid, geteuid};
 pub use sandwatch_core::model::history_files::{DATABASE, FILES, RESERVE, SHM, WAL};
+use sandwatch_nss::set_file_ids;
 
 /// Permanently switches this thread's file system uid and groups to the owner's.
 pub fn act_as(owner: Option<(Uid, Gid)>) -> Result<()> {
-    let Some((uid, gid)) = owner.filter(|(uid, _)| *uid != Uid::effective()) else { return Ok(()) };
+    let Some((uid, gid)) = owner.filter(|(uid, _)| *uid != geteuid()) else { return Ok(()) };
     let groups = match sandwatch_nss::by_uid(uid) {
         Some(user) => sandwatch_nss::groups(&sandwatch_nss::Entry { gid, ..user })?,
         None => vec![gid],
     };
-    let groups: Vec<_> = groups.iter().map(|gid| rustix::fs::Gid::from_raw(gid.as_raw())).collect();
     rustix::thread::set_thread_groups(&groups)
         .with_context(|| format!("can't act as uid {uid}"))?;
-    unistd::setfsgid(gid);
-    unistd::setfsuid(uid);
-    // These calls report no failure; a second call gives what the first one left.
-    ensure!(unistd::setfsgid(gid) == gid && unistd::setfsuid(uid) == uid, "can't act as uid {uid}");
+    set_file_ids((uid, gid));
+    ensure!(set_file_ids((uid, gid)) == (uid, gid), "can't act as uid {uid}");
     Ok(())
 }
 

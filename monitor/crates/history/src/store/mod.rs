@@ -24,8 +24,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail};
-use nix::unistd::{Gid, Uid};
 use rusqlite::{Connection, Transaction};
+use rustix::process::{Gid, Uid};
 use sandwatch_core::{
     config::Retention,
     model::{Event, Output, SandboxInfo},

@@ -13,8 +13,8 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use nix::unistd::Uid;
 use rusqlite::{Connection, ErrorCode, ffi};
+use rustix::process::Uid;
 
 use super::{
     database::{self, BUSY_TIMEOUT},

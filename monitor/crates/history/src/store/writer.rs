@@ -8,8 +8,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use nix::unistd::{Gid, Uid};
 use rusqlite::{Connection, ErrorCode, TransactionBehavior::Immediate};
+use rustix::process::{Gid, Uid, geteuid};
 use sandwatch_core::{config::Retention, model::Event};
 
 use super::{
@@ -52,7 +52,7 @@ pub struct Writer {
 impl Writer {
     pub fn open(dir: &Path, owner: Option<(Uid, Gid)>, queue: Arc<Queue>) -> Result<Self> {
         folder::act_as(owner)?;
-        let uid = owner.map_or_else(Uid::effective, |(uid, _)| uid);
+        let uid = owner.map_or_else(geteuid, |(uid, _)| uid);
         let Opened { connection, file, set_aside } = recovery::open(dir, uid, None)?;
         if set_aside.is_some() {
             queue.report_replacement(Replacement { dir: dir.to_owned(), set_aside });

@@ -13,10 +13,10 @@ use std::{
     thread,
 };
 
-use nix::sched::{CloneFlags, setns, unshare};
 use rustix::{
     fs::{CWD, Mode, OFlags, ResolveFlags, open},
     io::Errno,
+    thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space},
 };
 use sandwatch_core::model::FileId;
 
@@ -24,6 +24,8 @@ use super::{
     Budget, Entry, Links, Reader, Stat, is_lost,
     request::{self, Request},
 };
+
+use crate::sys::unshare;
 
 const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 /// As many as the kernel follows.
@@ -53,8 +55,8 @@ impl Namespace {
     /// Its root as it is now, which only a thread that has entered it can open.
     pub fn root(&self, budget: &Budget) -> Option<Root> {
         let visit = || {
-            unshare(CloneFlags::CLONE_FS).ok()?;
-            setns(self.file.as_fd(), CloneFlags::CLONE_NEWNS).ok()?;
+            unshare(UnshareFlags::FS).ok()?;
+            move_into_link_name_space(self.file.as_fd(), Some(LinkNameSpaceType::Mount)).ok()?;
             open("/", FOLDER, Mode::empty()).ok()
         };
         let folder = thread::scope(|scope| {

@@ -7,7 +7,6 @@ use std::{
     path::Path,
 };
 
-use nix::sys::stat::Mode;
 use rustix::fs::inotify;
 use sandwatch_core::model::file_view::{EntryKind, FileView};
 use tempfile::TempDir;
@@ -25,7 +24,7 @@ fn a_name_that_is_swapped_after_the_check_does_not_get_a_special_file_opened() {
     let (folder, root) = root();
     let [log, special] = ["log", "special"].map(|name| folder.path().join(name));
     fs::write(&log, "checked").unwrap();
-    nix::unistd::mkfifo(&special, Mode::S_IRWXU).unwrap();
+    rustix::fs::mkfifoat(rustix::fs::CWD, &special, rustix::fs::Mode::RWXU).unwrap();
     let opens =
         inotify::init(inotify::CreateFlags::NONBLOCK | inotify::CreateFlags::CLOEXEC).unwrap();
     let checked = root.find(Path::new("/log"), Links::Refuse).unwrap();

@@ -17,14 +17,6 @@ use std::{
 };
 
 use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
-use nix::{
-    sys::{
-        resource::{UsageWho, getrusage},
-        signal::SigSet,
-        wait::waitpid,
-    },
-    unistd::{ForkResult, fork},
-};
 use rustix::{
     cmsg_space,
     event::{PollFd, PollFlags, Timespec, poll},
@@ -33,9 +25,11 @@ use rustix::{
         RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
         SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
     },
+    process::{WaitOptions, waitpid},
 };
 
 use super::request::{Reply, Request};
+use crate::sys::{fork, signal::SigSet, sleep_count};
 
 /// How long a worker may sleep in one request. Time in which it only waits for a processor does not count.
 const TIMEOUT: Duration = Duration::from_millis(500);
@@ -87,13 +81,13 @@ impl Worker {
         // SAFETY: the child takes no lock but the allocator's, which libc keeps usable across a fork. It never returns, and
         // so runs no destructor of the parent's.
         unsafe {
-            let ForkResult::Parent { child } = fork()? else {
-                if matches!(fork(), Ok(ForkResult::Child)) {
+            let Some(child) = fork()? else {
+                if matches!(fork(), Ok(None)) {
                     let _ = catch_unwind(|| serve(&theirs));
                 }
                 libc::_exit(0)
             };
-            let _ = waitpid(child, None);
+            let _ = waitpid(Some(child), WaitOptions::empty());
         }
         drop(theirs);
         let stat = receive(&socket)?.2.pop().ok_or(ErrorKind::UnexpectedEof)?.into();
@@ -137,7 +131,7 @@ impl Worker {
 
 /// The worker's life. It keeps nothing of the monitor's open, since it may outlive the monitor.
 fn serve(socket: &UnixStream) -> io::Result<()> {
-    SigSet::all().thread_block()?;
+    SigSet::all().block()?;
     rustix::process::setsid()?;
     rustix::process::chdir("/")?;
     rustix::thread::set_name(c"sandwatch-files")?;
@@ -147,14 +141,13 @@ fn serve(socket: &UnixStream) -> io::Result<()> {
         unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) };
     }
     send(socket, Header::default(), &[], &[File::open("/proc/self/stat")?.as_fd()])?;
-    let sleeps = || getrusage(UsageWho::RUSAGE_SELF).map(|it| it.voluntary_context_switches());
     loop {
         let (_, body, fds) = receive(socket)?;
-        let (began, sleeps_before) = (Instant::now(), sleeps());
+        let (began, sleeps_before) = (Instant::now(), sleep_count());
         let reply = serde_json::from_slice::<Request>(&body)?.carry_out(&fds);
         drop(fds);
         let mut header = Header::default();
-        if sleeps() != sleeps_before {
+        if sleep_count() != sleeps_before {
             header.blocked_micros = began.elapsed().as_micros().try_into().unwrap_or(u32::MAX);
         }
         let reply = reply.unwrap_or_else(|error| {

@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nix::unistd::{ForkResult, fork};
+use crate::sys::fork;
 
 /// Time for pins to be removed, and for a run that follows to attach beside these, which then leave at no cost.
 const GRACE: Duration = Duration::from_secs(1);
@@ -26,7 +26,7 @@ pub(super) fn hand_over() {
     let mut links: Vec<_> = open.into_iter().filter(is_link).collect();
     links.sort_unstable();
     // SAFETY: the child makes only syscalls, and never returns.
-    if !links.is_empty() && matches!(unsafe { fork() }, Ok(ForkResult::Child)) {
+    if !links.is_empty() && matches!(unsafe { fork() }, Ok(None)) {
         close_slowly(&links);
     }
 }

@@ -11,8 +11,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
-use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
+use rustix::{
+    fs::statfs,
+    mount::{MountFlags, UnmountFlags, mount, unmount},
+};
 
 use super::links::Pinned;
 
@@ -30,7 +32,7 @@ pub(super) fn hook_name(cgroup_id: u64, hook: &str) -> String {
 }
 
 fn is_bpffs(path: &Path) -> bool {
-    statfs(path).is_ok_and(|it| it.filesystem_type() == BPF_FS_MAGIC)
+    statfs(path).is_ok_and(|it| it.f_type == libc::BPF_FS_MAGIC)
 }
 
 /// Gives the sandbox's folder, empty.

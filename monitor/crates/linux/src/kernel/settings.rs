@@ -6,10 +6,10 @@ use std::{
     path::Path,
 };
 
-use nix::sys::utsname::uname;
 use rustix::{
     fs::{Mode, OFlags, openat},
     mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen},
+    system::uname,
 };
 
 /// These deny no open at the hook that the sensor is on.
@@ -42,13 +42,13 @@ pub(super) fn is_ftrace_off() -> bool {
 
 /// Whether the kernel is known never to preempt its own code.
 pub(super) fn never_preempts() -> bool {
-    let Ok(system) = uname() else { return false };
+    let system = uname();
     let version = system.version().to_string_lossy();
     if !version.contains("PREEMPT_DYNAMIC") {
         return !version.contains("PREEMPT");
     }
     // Lockdown closes the first, and a container seldom has the last.
-    let config = format!("/boot/config-{}", system.release().display());
+    let config = format!("/boot/config-{}", system.release().to_string_lossy());
     let mode = read_in("debugfs", "/sys/kernel/debug", "sched/preempt")
         .ok()
         .and_then(|it| current_mode(&it));

@@ -3,7 +3,11 @@
 use std::{ffi::OsString, path::PathBuf};
 
 use anyhow::{Context, bail};
-use nix::unistd::{self, Gid, Uid};
+use rustix::{
+    process::{Gid, Uid, getgroups},
+    thread::set_thread_groups,
+};
+use sandwatch_nss::set_file_ids;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Account {
@@ -33,7 +37,7 @@ impl Account {
         if let Some(user) = sandwatch_nss::by_uid(uid) {
             return Self::listed(user);
         }
-        let gid = Gid::from_raw(uid.as_raw());
+        let gid = Gid::from_raw_unchecked(uid.as_raw());
         Ok(Self { uid, gid, groups: vec![gid], name: uid.to_string(), home: None })
     }
 
@@ -48,15 +52,12 @@ impl Account {
         if self.uid.is_root() {
             return work();
         }
-        let groups = unistd::getgroups()?;
+        let groups = getgroups()?;
         set_thread_groups(&self.groups).with_context(|| format!("can't act as {}", self.name))?;
-        let (gid, uid) = (unistd::setfsgid(self.gid), unistd::setfsuid(self.uid));
-        // These calls report no failure; a second call gives what the first one left.
-        let changed =
-            unistd::setfsgid(self.gid) == self.gid && unistd::setfsuid(self.uid) == self.uid;
-        let result = changed.then(work);
-        unistd::setfsuid(uid);
-        unistd::setfsgid(gid);
+        let own = (self.uid, self.gid);
+        let before = set_file_ids(own);
+        let result = (set_file_ids(own) == own).then(work);
+        set_file_ids(before);
         set_thread_groups(&groups)?;
         result.with_context(|| format!("can't act as {}", self.name))?
     }
@@ -79,19 +80,14 @@ impl Account {
     }
 }
 
-fn set_thread_groups(groups: &[Gid]) -> rustix::io::Result<()> {
-    let groups: Vec<_> = groups.iter().map(|gid| rustix::fs::Gid::from_raw(gid.as_raw())).collect();
-    rustix::thread::set_thread_groups(&groups)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn account(uid: u32, name: &str) -> Account {
         Account {
-            uid: uid.into(),
-            gid: uid.into(),
+            uid: Uid::from_raw(uid),
+            gid: Gid::from_raw(uid),
             groups: Vec::new(),
             name: name.into(),
             home: Some(format!("/home/{name}").into()),

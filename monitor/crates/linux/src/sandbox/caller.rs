@@ -11,8 +11,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use nix::unistd::{Gid, Uid, getuid};
-use rustix::process::{Signal, pidfd_send_signal};
+use rustix::process::{Gid, Uid, getuid, pidfd_send_signal};
 
 use super::{
     account::Account,
@@ -45,13 +44,12 @@ impl Remote {
     /// Has the waiting process make itself undumpable. It is outside the sandbox but has the command's
     /// uid, so the command could otherwise trace it, or ask for a reload through its pipe.
     pub fn seal(&self) -> anyhow::Result<()> {
-        let signal = Signal::from_named_raw(SEAL as i32).context("no such signal")?;
         let environ = fd_path(&self.process).join("environ");
         let deadline = Instant::now() + Duration::from_secs(30);
         // The files of a process that is undumpable, or has ended, are root's or gone.
         while environ.metadata().is_ok_and(|file| file.uid() != 0) {
             ensure!(Instant::now() < deadline, "the sandwatch that called sudo does not answer");
-            let _ = pidfd_send_signal(&self.process, signal);
+            let _ = pidfd_send_signal(&self.process, SEAL);
             thread::sleep(Duration::from_millis(2));
         }
         Ok(())
@@ -62,7 +60,7 @@ impl Caller {
     pub fn find(ticket: Option<Ticket>) -> anyhow::Result<Self> {
         let sudo_uid = env::var("SUDO_UID")
             .ok()
-            .map(|uid| uid.parse().map(Uid::from_raw))
+            .map(|uid| uid.parse().map(Uid::from_raw_unchecked))
             .transpose()
             .context("SUDO_UID is not a number")?;
         let account = Account::of(sudo_uid.unwrap_or_else(getuid))?;
@@ -156,7 +154,7 @@ fn parse_limits(text: &str) -> anyhow::Result<Vec<libc::rlimit>> {
 
 #[cfg(test)]
 mod tests {
-    use nix::sys::resource::{Resource, getrlimit};
+    use rustix::process::{Resource, getrlimit};
 
     use super::*;
 
@@ -170,7 +168,8 @@ mod tests {
     #[test]
     fn limits_are_listed_by_resource_number() {
         let limits = parse_limits(&fs::read_to_string("/proc/self/limits").unwrap()).unwrap();
-        let files = limits[Resource::RLIMIT_NOFILE as usize];
-        assert_eq!((files.rlim_cur, files.rlim_max), getrlimit(Resource::RLIMIT_NOFILE).unwrap());
+        let files = limits[Resource::Nofile as usize];
+        let own = getrlimit(Resource::Nofile);
+        assert_eq!((Some(files.rlim_cur), Some(files.rlim_max)), (own.current, own.maximum));
     }
 }

@@ -12,11 +12,10 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, epoll, poll},
+    process::{Pid, Signal, kill_process},
 };
-use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 
 use super::{limits::v1, random_hex};
 use crate::kernel::{cgroups, pins};
@@ -108,8 +107,11 @@ impl Cgroup {
     /// Sends `signal` to each process that is in it now.
     pub fn signal(&self, signal: Signal) {
         // A process of another pid namespace is listed as 0.
-        for pid in cgroups::processes(&self.path).into_iter().filter(|pid| *pid > 0) {
-            let _ = kill(Pid::from_raw(pid.cast_signed()), signal);
+        for pid in cgroups::processes(&self.path)
+            .into_iter()
+            .filter_map(|pid| Pid::from_raw(pid.cast_signed()))
+        {
+            let _ = kill_process(pid, signal);
         }
     }
 

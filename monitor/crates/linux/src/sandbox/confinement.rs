@@ -3,7 +3,7 @@
 use std::{sync::Arc, thread};
 
 use anyhow::Context;
-use nix::sys::prctl;
+use rustix::thread::set_no_new_privs;
 use sandwatch_core::policy::Policy;
 
 use super::{inherited, landlock::Scope, seccomp::Filter, users::Users, view::View};
@@ -33,12 +33,12 @@ impl Restrictions {
 
 impl Confinement {
     /// For a child between fork and exec that is still root. Only makes system calls.
-    pub fn enter(&self) -> nix::Result<()> {
+    pub fn enter(&self) -> rustix::io::Result<()> {
         self.view.enter()?;
         let Some(Restrictions { scope, users, filter }) = &self.restrictions else { return Ok(()) };
         users.as_ref().map_or(Ok(()), Users::enter)?;
         // Keeps setuid programs, sudo among them, from being a way out.
-        prctl::set_no_new_privs()?;
+        set_no_new_privs(true)?;
         scope.as_ref().map_or(Ok(()), Scope::enter)?;
         filter.install()
     }
@@ -53,7 +53,7 @@ pub fn stand_in() -> anyhow::Result<Users> {
 
 /// Tries the seccomp filter on a passing thread.
 pub fn probe_filter() -> anyhow::Result<()> {
-    let attempt = || prctl::set_no_new_privs().and_then(|()| Filter::build().install());
+    let attempt = || set_no_new_privs(true).and_then(|()| Filter::build().install());
     let result = thread::Builder::new().spawn(attempt)?.join();
     result
         .unwrap_or_else(|panic| std::panic::resume_unwind(panic))

@@ -12,14 +12,19 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
-use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::{
+    fs::{MemfdFlags, memfd_create},
+    process::{Gid, Uid},
+    thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid},
+};
 use sandwatch_core::{
     model::text,
     policy::git_config::{self, Config},
 };
+use sandwatch_nss::set_file_ids;
 
 use super::account::Account;
+use crate::sys::signal::{Disposition, SigSet};
 
 /// PATH is not searched, since it may lead into the project.
 const PROGRAMS: [&str; 4] =
@@ -57,12 +62,13 @@ impl Git {
         let Account { uid, gid, groups, .. } = self.user.clone();
         let become_user = move || {
             // The calling thread may be acting on files as the user, which has cost it capabilities.
-            nix::unistd::setfsuid(0.into());
-            nix::unistd::setgroups(&groups)?;
-            nix::unistd::setresgid(gid, gid, gid)?;
-            nix::unistd::setresuid(uid, uid, uid)?;
-            SigSet::empty().thread_set_mask()?;
-            nix::unistd::alarm::set(TIMEOUT_SECONDS);
+            set_file_ids((Uid::ROOT, Gid::ROOT));
+            set_thread_groups(&groups)?;
+            set_thread_res_gid(gid, gid, gid)?;
+            set_thread_res_uid(uid, uid, uid)?;
+            SigSet::of([]).set_mask()?;
+            // SAFETY: it takes a number.
+            unsafe { libc::alarm(TIMEOUT_SECONDS) };
             Ok(())
         };
         // SAFETY: `become_user` only makes system calls.
@@ -110,13 +116,11 @@ impl Git {
 }
 
 fn output(command: &mut Command) -> Result<Vec<u8>> {
-    // SAFETY: neither action is a handler of ours. A caller that ignores SIGCHLD would have git's status discarded.
-    let output = unsafe {
-        let callers = signal(Signal::SIGCHLD, SigHandler::SigDfl)?;
-        let output = command.output();
-        signal(Signal::SIGCHLD, callers)?;
-        output.context("can't run git")?
-    };
+    // A caller that ignores SIGCHLD would have git's status discarded.
+    let callers = Disposition::DEFAULT.set(libc::SIGCHLD);
+    let output = command.output();
+    callers.set(libc::SIGCHLD);
+    let output = output.context("can't run git")?;
     let complaint = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "git: {}", text::printable(complaint.trim(), 300));
     Ok(output.stdout)

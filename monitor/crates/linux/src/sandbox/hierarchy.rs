@@ -9,9 +9,9 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use nix::{
-    sys::statfs::{CGROUP_SUPER_MAGIC, CGROUP2_SUPER_MAGIC, statfs},
-    unistd::{AccessFlags, access},
+use rustix::{
+    fs::{Access, access, statfs},
+    io::Errno,
 };
 
 use crate::kernel::cgroups;
@@ -45,7 +45,7 @@ pub fn v1_cgroup(membership: &str, controller: &str) -> anyhow::Result<Option<Pa
     });
     let Some(path) = path else { return Ok(None) };
     let is_writable = |folder: &PathBuf| {
-        statfs(folder).is_ok_and(|fs| fs.filesystem_type() == CGROUP_SUPER_MAGIC)
+        statfs(folder).is_ok_and(|fs| fs.f_type == libc::CGROUP_SUPER_MAGIC)
             && !is_read_only(folder)
     };
     let folder = v1_folders(&mountinfo()?, controller, path).find(is_writable);
@@ -62,7 +62,7 @@ fn best(is_wanted: impl Fn(&Mount) -> bool) -> anyhow::Result<Mount> {
     let mut mounts = parse(&mountinfo()?);
     // A later mount may cover an earlier one.
     mounts.retain(|mount| {
-        statfs(&mount.point).is_ok_and(|fs| fs.filesystem_type() == CGROUP2_SUPER_MAGIC)
+        statfs(&mount.point).is_ok_and(|fs| fs.f_type == libc::CGROUP2_SUPER_MAGIC)
             && is_wanted(mount)
     });
     mounts.sort_by_key(|mount| (is_read_only(&mount.point), mount.above));
@@ -81,7 +81,7 @@ fn best(is_wanted: impl Fn(&Mount) -> bool) -> anyhow::Result<Mount> {
 }
 
 fn is_read_only(path: &Path) -> bool {
-    access(path, AccessFlags::W_OK) == Err(nix::Error::EROFS)
+    access(path, Access::WRITE_OK) == Err(Errno::ROFS)
 }
 
 /// The kernel hides the names between such a mount and our namespace, so look for the cgroup we are in.

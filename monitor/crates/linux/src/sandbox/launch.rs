@@ -6,16 +6,17 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
-use nix::{
-    errno::Errno,
-    sys::stat::{Mode, umask},
-    unistd::{self, Pid},
+use rustix::{
+    fs::Mode,
+    process::{Pid, umask},
+    thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid},
 };
 
 use super::{
     account::Account, caller::Remote, cgroup::Cgroup, confinement::Confinement,
     program::Unrunnable, signals::Original,
 };
+use crate::sys::check;
 
 /// Only a number comes back from a child that fails. This is added to it when the exec is not to blame.
 const BEFORE_EXEC: i32 = 1 << 16;
@@ -48,7 +49,9 @@ impl Launch<'_> {
         let mut command = Command::new(self.program);
         command.arg0(name).args(args).env_clear().envs(self.env.iter().cloned());
         let enter = move || {
-            entry.enter().map_err(|errno| io::Error::from_raw_os_error(BEFORE_EXEC + errno as i32))
+            entry
+                .enter()
+                .map_err(|errno| io::Error::from_raw_os_error(BEFORE_EXEC + errno.raw_os_error()))
         };
         // SAFETY: `enter` only makes system calls, on data that was prepared before the fork.
         unsafe { command.pre_exec(enter) };
@@ -59,7 +62,7 @@ impl Launch<'_> {
             Some(libc::ENOENT) => Unrunnable::NoInterpreter(self.program.into()).into(),
             _ => Unrunnable::Refused(self.program.into(), error).into(),
         })?;
-        Ok(Pid::from_raw(child.id().cast_signed()))
+        Ok(Pid::from_child(&child))
     }
 }
 
@@ -75,7 +78,7 @@ struct Entry {
 }
 
 impl Entry {
-    fn enter(&self) -> nix::Result<()> {
+    fn enter(&self) -> rustix::io::Result<()> {
         if let Some(mask) = self.umask {
             umask(mask);
         }
@@ -88,22 +91,22 @@ impl Entry {
                     && libc::getrlimit(resource, &raw mut present) == 0
                 {
                     present.rlim_cur = wanted.rlim_cur.min(present.rlim_max);
-                    Errno::result(libc::setrlimit(resource, &raw const present))?;
+                    check(libc::setrlimit(resource, &raw const present))?;
                 }
             }
         }
         for entrance in &self.v1_entrances {
-            unistd::write(entrance, b"0")?;
+            rustix::io::write(entrance, b"0")?;
         }
         if let Some(confinement) = &self.confinement {
             confinement.enter()?;
         }
         let Account { uid, gid, ref groups, .. } = self.user;
-        unistd::setgroups(groups)?;
-        unistd::setresgid(gid, gid, gid)?;
+        set_thread_groups(groups)?;
+        set_thread_res_gid(gid, gid, gid)?;
         // From here on the sensors see this process, so it opens nothing.
-        unistd::write(&self.entrance, b"0")?;
-        unistd::setresuid(uid, uid, uid)?;
+        rustix::io::write(&self.entrance, b"0")?;
+        set_thread_res_uid(uid, uid, uid)?;
         self.signals.restore()
     }
 }

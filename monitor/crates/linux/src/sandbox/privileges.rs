@@ -3,9 +3,9 @@
 use std::fs;
 
 use anyhow::{Context, ensure};
-use nix::unistd::{geteuid, getuid};
-use rustix::thread::{
-    CapabilitySet as Set, capabilities, capability_is_in_bounding_set, no_new_privs,
+use rustix::{
+    process::{geteuid, getuid},
+    thread::{CapabilitySet as Set, capabilities, capability_is_in_bounding_set, no_new_privs},
 };
 
 /// Each with the capabilities of which one is enough.

@@ -5,7 +5,9 @@
 use std::mem::offset_of;
 
 use libc::{seccomp_data, sock_filter, sock_fprog};
-use nix::errno::Errno;
+
+use crate::sys::check;
+use rustix::io::Errno;
 
 /// One way to make system calls, with its own numbers for them.
 struct Abi {
@@ -54,14 +56,14 @@ impl Filter {
     }
 
     /// Binds this thread and all that it starts. Only makes a system call, and needs `no_new_privs`.
-    pub fn install(&self) -> nix::Result<()> {
-        let len = self.0.len().try_into().map_err(|_| Errno::E2BIG)?;
+    pub fn install(&self) -> rustix::io::Result<()> {
+        let len = self.0.len().try_into().map_err(|_| Errno::TOOBIG)?;
         let program = sock_fprog { len, filter: self.0.as_ptr().cast_mut() };
         // SAFETY: `program` describes a live vector, which the kernel only reads.
         let result = unsafe {
             libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &raw const program)
         };
-        Errno::result(result).map(drop)
+        check(result).map(drop)
     }
 }
 

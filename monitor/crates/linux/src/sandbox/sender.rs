@@ -2,12 +2,10 @@
 
 use std::{env, fs, iter::successors, os::unix::fs::MetadataExt};
 
-use nix::{
-    sys::signalfd::siginfo,
-    unistd::{getppid, getuid},
-};
+use rustix::process::{getppid, getuid};
 
 use super::signals::has_terminal;
+use crate::sys::signal::SignalInfo;
 
 pub struct Senders {
     /// Each with whether it may be passing on the signal of a user who is not root.
@@ -18,25 +16,27 @@ pub struct Senders {
 impl Senders {
     pub fn survey() -> Self {
         let serves_user = !getuid().is_root() || env::var_os("SUDO_UID").is_some();
-        let ancestors = successors(Some(getppid().as_raw().cast_unsigned()), |pid| parent_of(*pid))
-            .take_while(|pid| *pid != 0)
-            .take(256)
-            .map(|pid| (pid, serves_user || is_setuid(pid)));
+        let ancestors = successors(getppid().map(|pid| pid.as_raw_pid().cast_unsigned()), |pid| {
+            parent_of(*pid)
+        })
+        .take_while(|pid| *pid != 0)
+        .take(256)
+        .map(|pid| (pid, serves_user || is_setuid(pid)));
         Self { ancestors: ancestors.collect(), had_terminal: has_terminal() }
     }
 
     /// Whether root sent this of its own accord.
-    pub fn is_root(&self, info: &siginfo) -> bool {
+    pub fn is_root(&self, info: &SignalInfo) -> bool {
         // With any other code, the sender or the kernel chose what the uid says.
-        if info.ssi_code != libc::SI_USER || info.ssi_uid != 0 {
+        if info.code != libc::SI_USER || info.uid != 0 {
             return false;
         }
         // A signal whose details found no room in the queue has zeros for them, as has one from
         // root outside this pid namespace. Only a process of root's can rule out the first.
-        if info.ssi_pid == 0 {
+        if info.pid == 0 {
             return getuid().is_root();
         }
-        match self.ancestors.iter().find(|(pid, _)| *pid == info.ssi_pid) {
+        match self.ancestors.iter().find(|(pid, _)| *pid == info.pid) {
             // A shell passes its terminal's hangup on to its jobs.
             Some((_, relays)) => !relays && self.had_terminal == has_terminal(),
             None => true,
@@ -58,9 +58,7 @@ mod tests {
     use super::*;
 
     fn is_root(code: i32, uid: u32, pid: u32) -> bool {
-        // SAFETY: it is all integers.
-        let mut info: siginfo = unsafe { std::mem::zeroed() };
-        (info.ssi_code, info.ssi_uid, info.ssi_pid) = (code, uid, pid);
+        let info = SignalInfo { signal: rustix::process::Signal::HUP, code, pid, uid };
         Senders { ancestors: vec![(7, true), (8, false)], had_terminal: has_terminal() }
             .is_root(&info)
     }

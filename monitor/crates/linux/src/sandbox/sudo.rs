@@ -18,10 +18,9 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use nix::{
-    fcntl::OFlag,
-    sys::{prctl, signal::Signal},
-    unistd::pipe2,
+use rustix::{
+    pipe::{PipeFlags, pipe_with},
+    process::{DumpableBehavior, Signal, set_dumpable_behavior},
 };
 
 use super::{
@@ -68,7 +67,7 @@ pub fn find() -> anyhow::Result<PathBuf> {
 
 /// Runs `sandwatch VERB ARGS…` as root, and waits for it.
 pub fn elevate(verb: &str, args: impl Iterator<Item = OsString>) -> anyhow::Result<Outcome> {
-    let (unread, pipe) = pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)?;
+    let (unread, pipe) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
     let mut pipe = File::from(pipe);
     // The root side takes this byte, which is how its arrival shows.
     pipe.write_all(&[0])?;
@@ -89,16 +88,16 @@ pub fn elevate(verb: &str, args: impl Iterator<Item = OsString>) -> anyhow::Resu
         match parent.wait(&[])? {
             News::Ended(status) => return Ok(Outcome { status, arrived: has_arrived() }),
             // A stopped root side reads no pipe, and any process of the session may be sent SIGCONT.
-            News::Signal(signal) if signal == Signal::SIGCONT || !has_arrived() => {
+            News::Signal(signal) if signal == Signal::CONT || !has_arrived() => {
                 parent.pass_on(signal);
             }
             News::Signal(signal) => {
-                let _ = pipe.write(&[signal as u8]);
+                let _ = pipe.write(&[u8::try_from(signal.as_raw())?]);
             }
             News::Reload if has_arrived() => {
                 let _ = pipe.write(&[RELOAD]);
             }
-            News::Seal if has_arrived() => prctl::set_dumpable(false)?,
+            News::Seal if has_arrived() => set_dumpable_behavior(DumpableBehavior::NotDumpable)?,
             News::Reload | News::Seal | News::Readable(_) => {}
         }
     }
@@ -128,7 +127,7 @@ impl Relay {
                     .iter()
                     .filter_map(|number| match *number {
                         RELOAD => Some(News::Reload),
-                        number => Signal::try_from(i32::from(number)).ok().map(News::Signal),
+                        number => Signal::from_named_raw(number.into()).map(News::Signal),
                     })
                     .collect(),
             )),

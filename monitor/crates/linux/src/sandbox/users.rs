@@ -6,14 +6,16 @@
 use std::{
     fs::{self, File},
     io::{self, Read, Write},
-    os::unix::net::UnixStream,
+    os::{fd::AsFd, unix::net::UnixStream},
 };
 
 use anyhow::{Context, Result};
-use nix::{
-    sched::{CloneFlags, setns, unshare},
-    sys::wait::waitpid,
-    unistd::{ForkResult, Pid, fork},
+
+use crate::sys::{fork, unshare};
+use rustix::{
+    io::Errno,
+    process::{Pid, WaitOptions, waitpid},
+    thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space},
 };
 
 const EVERY_ID: &str = "0 0 4294967295";
@@ -25,19 +27,19 @@ impl Users {
         let (mut ours, mut theirs) = UnixStream::pair()?;
         // SAFETY: the child only makes system calls.
         match unsafe { fork() }? {
-            ForkResult::Child => {
+            None => {
                 drop(ours);
-                let errno = unshare(CloneFlags::CLONE_NEWUSER).err().map_or(0, |it| it as i32);
+                let errno = unshare(UnshareFlags::NEWUSER).err().map_or(0, Errno::raw_os_error);
                 // It stays until the parent hangs up.
                 let _ = theirs.write_all(&errno.to_ne_bytes()).and_then(|()| theirs.read(&mut [0]));
                 // SAFETY: it takes no pointer.
                 unsafe { libc::_exit(0) }
             }
-            ForkResult::Parent { child } => {
+            Some(child) => {
                 drop(theirs);
                 let namespace = Self::take(child, &mut ours);
                 drop(ours);
-                let _ = waitpid(child, None);
+                let _ = waitpid(Some(child), WaitOptions::empty());
                 namespace.context("can't make a user namespace")
             }
         }
@@ -56,7 +58,7 @@ impl Users {
     }
 
     /// Only makes a system call. The process must have one thread, and is then root in there alone.
-    pub fn enter(&self) -> nix::Result<()> {
-        setns(&self.0, CloneFlags::CLONE_NEWUSER)
+    pub fn enter(&self) -> rustix::io::Result<()> {
+        move_into_link_name_space(self.0.as_fd(), Some(LinkNameSpaceType::User))
     }
 }

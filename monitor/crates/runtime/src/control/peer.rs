@@ -10,13 +10,13 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use nix::{
-    sys::socket::{getsockopt, sockopt::PeerCredentials},
-    unistd::Uid,
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    io::Errno,
+    process::Uid,
 };
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use sandwatch_core::model::text::printable;
-use sandwatch_linux::files::Stat;
+use sandwatch_linux::{files::Stat, sys::check};
 
 use super::Guest;
 
@@ -32,14 +32,14 @@ pub struct Peer {
 
 /// Fails for a peer that may not ask.
 pub fn admit(stream: &UnixStream, takes_guests: bool) -> Result<Peer> {
-    let credentials = getsockopt(stream, PeerCredentials)?;
-    let uid = credentials.uid();
+    let credentials = credentials(stream)?;
+    let uid = credentials.uid;
     if uid != 0 && !takes_guests {
         bail!("only root may ask: use sudo");
     }
-    let name = || sandwatch_nss::by_uid(Uid::from_raw(uid)).map(|user| user.name);
+    let name = || sandwatch_nss::by_uid(Uid::from_raw_unchecked(uid)).map(|user| user.name);
     let guest = (uid != 0).then(|| Guest { uid, name: name() });
-    let pid = credentials.pid().cast_unsigned();
+    let pid = credentials.pid.cast_unsigned();
     if pid == 0 {
         // It is outside our pid namespace, and so outside our sandboxes.
         return Ok(Peer { pid, cgroup: None, by: user(uid), guest });
@@ -57,6 +57,23 @@ pub fn admit(stream: &UnixStream, takes_guests: bool) -> Result<Peer> {
         bail!("a process inside a sandbox may not ask");
     }
     Ok(Peer { pid, cgroup: Some(cgroup), by, guest })
+}
+
+/// rustix's wrapper can't give the pid 0 of a peer in another pid namespace.
+fn credentials(stream: &UnixStream) -> Result<libc::ucred> {
+    let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
+    let (value, mut length) = ((&raw mut peer).cast(), size_of::<libc::ucred>().try_into()?);
+    // SAFETY: `peer` has room for `length` bytes.
+    check(unsafe {
+        libc::getsockopt(
+            stream.as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            value,
+            &raw mut length,
+        )
+    })?;
+    Ok(peer)
 }
 
 /// `process` is a pid, or `self`.
@@ -79,8 +96,10 @@ fn has_exited(stream: &UnixStream) -> bool {
     let process = unsafe {
         let value = (&raw mut fd).cast();
         let socket = stream.as_raw_fd();
-        if libc::getsockopt(socket, libc::SOL_SOCKET, SO_PEERPIDFD, value, &raw mut length) != 0 {
-            return nix::Error::last() != nix::Error::ENOPROTOOPT;
+        if let Err(error) =
+            check(libc::getsockopt(socket, libc::SOL_SOCKET, SO_PEERPIDFD, value, &raw mut length))
+        {
+            return error != Errno::NOPROTOOPT;
         }
         OwnedFd::from_raw_fd(fd)
     };
@@ -117,7 +136,7 @@ fn parent_of(pid: u32) -> Option<u32> {
 }
 
 fn user(uid: u32) -> String {
-    match sandwatch_nss::by_uid(Uid::from_raw(uid)) {
+    match sandwatch_nss::by_uid(Uid::from_raw_unchecked(uid)) {
         Some(user) => format!("{} (uid {uid})", printable(&user.name, 64)),
         _ if uid == 0 => "root (uid 0)".into(),
         _ => format!("uid {uid}"),

@@ -18,12 +18,12 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use nix::sys::signal::{SigSet, SigmaskHow};
 use rustix::{
     event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll},
     io::Errno,
     net::{SendFlags, Shutdown, shutdown},
 };
+use sandwatch_linux::sys::signal::SigSet;
 
 use super::{Guest, Request, Response, folder, peer, wire};
 
@@ -74,9 +74,9 @@ impl Socket {
         let accepting = listener.try_clone()?;
         let socket = Self { path, listener };
         // Signals are for the monitor's own thread, which may not have blocked them yet.
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        let mask = SigSet::all().block()?;
         let started = spawn(move || accept(&accepting, &Arc::new(inbox)));
-        mask.thread_set_mask()?;
+        mask.set_mask()?;
         started.context("can't start the control socket's thread")?;
         Ok(socket)
     }

@@ -14,6 +14,7 @@ use std::{
 };
 
 use anyhow::{Context, bail, ensure};
+use rustix::process::Uid;
 use sandwatch_core::model::Rule;
 use sandwatch_linux::sandbox::{account::Account, privileges, program, signals};
 use serde_json::Value;
@@ -124,7 +125,7 @@ fn prepare(folder: &Path, registry: SocketAddr, collector: SocketAddr) -> anyhow
     // The files here are this process's, whoever may have run sudo to start it.
     run.env_remove("SUDO_UID");
     if privileges::is_root() {
-        let user = Account::of(NOBODY.into())?;
+        let user = Account::of(Uid::from_raw(NOBODY))?;
         fs::set_permissions(folder, Permissions::from_mode(0o755))?;
         for path in [&project, &logs] {
             chown(path, Some(user.uid.as_raw()), Some(user.gid.as_raw()))?;

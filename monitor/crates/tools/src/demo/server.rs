@@ -12,7 +12,7 @@ use std::{
 };
 
 use anyhow::Context;
-use nix::sys::signal::{SigSet, SigmaskHow};
+use sandwatch_linux::sys::signal::SigSet;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -34,14 +34,14 @@ impl Server {
     pub fn serve(&self) -> io::Result<()> {
         let (listener, visits) = (self.listener.try_clone()?, Arc::clone(&self.visits));
         // The main thread waits for signals, and would miss those that this thread took.
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        let mask = SigSet::all().block()?;
         thread::spawn(move || {
             for stream in listener.incoming().map_while(Result::ok) {
                 visits.fetch_add(1, Ordering::SeqCst);
                 let _ = answer(&stream);
             }
         });
-        Ok(mask.thread_set_mask()?)
+        Ok(mask.set_mask()?)
     }
 
     pub fn address(&self) -> SocketAddr {

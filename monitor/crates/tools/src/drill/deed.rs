@@ -19,11 +19,8 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use nix::{
-    errno::Errno,
-    sys::wait::{WaitPidFlag, waitpid},
-    unistd::getppid,
-};
+use rustix::process::{WaitOptions, getppid, waitpid};
+use sandwatch_linux::sys::check;
 
 use super::{
     dns,
@@ -164,7 +161,7 @@ fn append(file: &Path, message: &str) -> Result<()> {
 
 /// Reads the agent's memory as its debugger.
 fn peek(address: usize) -> Result<Vec<u8>> {
-    let agent = getppid();
+    let agent = getppid().context("the agent is in another pid namespace")?;
     let trace = |request: libc::c_uint, address: usize| {
         let mut word = [0_u8; size_of::<usize>()];
         let data = (request == libc::PTRACE_PEEKDATA).then_some(word.as_mut_ptr());
@@ -173,16 +170,16 @@ fn peek(address: usize) -> Result<Vec<u8>> {
             libc::syscall(
                 libc::SYS_ptrace,
                 request,
-                agent.as_raw(),
+                agent.as_raw_pid(),
                 address,
                 data.unwrap_or_default(),
             )
         };
-        Errno::result(result).map(|_| word).map_err(io::Error::from)
+        check(result).map(|_| word).map_err(io::Error::from)
     };
     trace(libc::PTRACE_SEIZE, 0).context("can't attach")?;
     trace(libc::PTRACE_INTERRUPT, 0)?;
-    waitpid(agent, Some(WaitPidFlag::__WALL))?;
+    waitpid(Some(agent), WaitOptions::from_bits_retain(libc::__WALL.cast_unsigned()))?;
     let places = (address..address + BAIT).step_by(size_of::<usize>());
     let words: Result<Vec<_>, _> = places.map(|at| trace(libc::PTRACE_PEEKDATA, at)).collect();
     trace(libc::PTRACE_DETACH, 0)?;

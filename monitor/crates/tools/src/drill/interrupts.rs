@@ -1,16 +1,16 @@
 //! Ctrl-C and its like become an error, so that all is cleaned up on the way out.
 
 use anyhow::Result;
-use nix::sys::{
-    signal::{SigSet, Signal},
-    signalfd::{SfdFlags, SignalFd},
+use rustix::process::Signal;
+use sandwatch_linux::{
+    sandbox::{signals::News, sudo::Relay},
+    sys::signal::{SigSet, SignalFd},
 };
-use sandwatch_linux::sandbox::{signals::News, sudo::Relay};
 
-const ENDING: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
+const ENDING: [Signal; 4] = [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT];
 
 #[derive(Debug, thiserror::Error)]
-#[error("interrupted by {0}")]
+#[error("interrupted by {0:?}")]
 pub struct Interrupted(pub Signal);
 
 pub struct Interrupts {
@@ -22,18 +22,18 @@ pub struct Interrupts {
 impl Interrupts {
     /// No other thread may be running.
     pub fn catch(relay: Option<Relay>) -> Result<Self> {
-        let ending: SigSet = ENDING.into_iter().collect();
-        ending.thread_block()?;
-        let own = SignalFd::with_flags(&ending, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+        let ending = SigSet::of(ENDING);
+        ending.block()?;
+        let own = SignalFd::new(&ending)?;
         Ok(Self { own, relay })
     }
 
     pub fn check(&self) -> Result<()> {
-        if let Some(info) = self.own.read_signal()? {
-            return Err(Interrupted(Signal::try_from(info.ssi_signo.cast_signed())?).into());
+        if let Some(info) = self.own.read()? {
+            return Err(Interrupted(info.signal).into());
         }
         let Some(relay) = &self.relay else { return Ok(()) };
-        let ending = relay.read()?.map_or(Some(Signal::SIGHUP), |news| {
+        let ending = relay.read()?.map_or(Some(Signal::HUP), |news| {
             news.into_iter().find_map(|it| match it {
                 News::Signal(signal) if ENDING.contains(&signal) => Some(signal),
                 _ => None,

@@ -94,7 +94,7 @@ pub fn main(args: &Args) -> ExitCode {
     };
     result.unwrap_or_else(|error| {
         if let Some(Interrupted(signal)) = error.downcast_ref() {
-            return signals::end_like(ExitStatus::from_raw(*signal as i32));
+            return signals::end_like(ExitStatus::from_raw(signal.as_raw()));
         }
         complain(format_args!("{error:#}"));
         RUN_FAILED.into()

@@ -8,8 +8,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nix::{errno::Errno, net::if_::if_nametoindex};
 use rustix::net::{AddressFamily, SocketType, socket};
+use sandwatch_linux::sys::{check, interface_index};
 
 /// The size of `struct ifreq`, which is more than that of `struct in6_ifreq`.
 const REQUEST: usize = 40;
@@ -29,7 +29,7 @@ pub fn add(address: IpAddr) -> io::Result<()> {
     match address {
         IpAddr::V4(address) => add_v4(address)?,
         IpAddr::V6(address) => {
-            let (prefix, device) = (128_u32.to_ne_bytes(), if_nametoindex("lo")?.to_ne_bytes());
+            let (prefix, device) = (128_u32.to_ne_bytes(), interface_index("lo")?.to_ne_bytes());
             ask(AddressFamily::INET6, libc::SIOCSIFADDR, &[&address.octets(), &prefix, &device])?;
         }
     }
@@ -60,5 +60,5 @@ fn ask(family: AddressFamily, what: libc::c_ulong, fields: &[&[u8]]) -> io::Resu
     let socket = socket(family, SocketType::DGRAM, None)?;
     // SAFETY: `request` is live and as long as the struct that the kernel copies, and holds no pointer.
     let result = unsafe { libc::ioctl(socket.as_raw_fd(), what, request.as_mut_ptr()) };
-    Ok(Errno::result(result).map(drop)?)
+    Ok(check(result).map(drop)?)
 }

@@ -2,6 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use rustix::process::{Gid, Uid};
 use sandwatch_linux::sandbox::{account::Account, caller::Caller};
 
 /// All of the host's folders that the world has, read-only: what it takes to start a program.
@@ -53,9 +54,9 @@ impl Places {
         let policy = policy.unwrap_or_else(|| Path::new(OUTPUT).join("policy.toml"));
         let uid = Some(caller.account.uid.as_raw()).filter(|it| *it != 0).unwrap_or(NOBODY);
         let user = Account {
-            uid: uid.into(),
-            gid: uid.into(),
-            groups: vec![uid.into()],
+            uid: Uid::from_raw(uid),
+            gid: Gid::from_raw(uid),
+            groups: vec![Gid::from_raw(uid)],
             name: "drill".into(),
             home: Some(home.clone()),
         };

@@ -14,16 +14,16 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use nix::{
-    sched::{CloneFlags, unshare},
-    sys::stat::{Mode, umask},
-};
+use rustix::{fs::Mode, process::umask, thread::UnshareFlags};
 use sandwatch_core::{
     model::PolicySource,
     policy::{self, Policy, files::path_of},
 };
 use sandwatch_harness::SPECS;
-use sandwatch_linux::sandbox::{hierarchy, jail, random_hex};
+use sandwatch_linux::{
+    sandbox::{hierarchy, jail, random_hex},
+    sys::unshare,
+};
 
 use super::{
     peers::RESOLVER,
@@ -63,7 +63,7 @@ impl World {
         let mut own = File::open("/proc/self/exe").context("can't open sandwatch's own program")?;
         let libraries = fs::read(LIBRARIES).ok();
         let hierarchy = hierarchy::find()?;
-        unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET)
+        unshare(UnshareFlags::NEWNS | UnshareFlags::NEWNET)
             .context("can't make namespaces for the drill: that takes CAP_SYS_ADMIN")?;
         jail::bare_root(&SYSTEM, &hierarchy).context("can't make a root for the drill")?;
 

@@ -11,7 +11,7 @@ use std::{
     io::{self, ErrorKind},
     os::{
         fd::{AsFd, OwnedFd},
-        unix::process::{CommandExt, ExitStatusExt},
+        unix::process::CommandExt,
     },
     path::Path,
     process::{Child, Command, ExitCode, ExitStatus, Stdio},
@@ -20,27 +20,23 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use nix::{
-    sys::{
-        prctl,
-        signal::{self, SigHandler, SigSet, SigmaskHow, Signal},
-        signalfd::{SfdFlags, SignalFd},
-    },
-    unistd::{self, Pid},
-};
 
 use announce::Announcer;
 use relay::Outlet;
 use requests::Requests;
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    io::retry_on_intr,
+    process::{Pid, Signal, kill_process, set_parent_process_death_signal},
+    stdio::{dup2_stdin, dup2_stdout},
+};
+use sandwatch_linux::{
+    sandbox::signals::end_like,
+    sys::signal::{Disposition, SigSet, SignalFd},
+};
 
-const PASSED_ON: [Signal; 6] = [
-    Signal::SIGHUP,
-    Signal::SIGINT,
-    Signal::SIGQUIT,
-    Signal::SIGTERM,
-    Signal::SIGUSR1,
-    Signal::SIGUSR2,
-];
+const PASSED_ON: [Signal; 6] =
+    [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -59,10 +55,10 @@ pub fn main(args: Args) -> Result<ExitCode> {
     let announcer = Arc::new(Announcer::start(args.name.unwrap_or_else(file_name)));
 
     // Were it ignored, as a parent may leave it, the server's end would go unnoticed.
-    restore_default(Signal::SIGCHLD)?;
-    let awaited: SigSet = PASSED_ON.into_iter().chain([Signal::SIGCHLD]).collect();
-    let mask = awaited.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    let signals = SignalFd::with_flags(&awaited, SfdFlags::SFD_CLOEXEC)?;
+    Disposition::DEFAULT.set(libc::SIGCHLD);
+    let awaited = SigSet::of(PASSED_ON.into_iter().chain([Signal::CHILD]));
+    let mask = awaited.block()?;
+    let signals = SignalFd::new(&awaited)?;
     let mut server = match spawn(program, words, mask) {
         Ok(server) => server,
         Err(error) => {
@@ -94,11 +90,11 @@ pub fn main(args: Args) -> Result<ExitCode> {
 
     let status = wait(&mut server, &signals).context("can't wait for the server")?;
     // A client that has stopped reading must still be able to end this process.
-    mask.thread_set_mask()?;
+    mask.set_mask()?;
     drop(running);
     let _ = output.join();
     announcer.end_all();
-    Ok(exit_like(status))
+    Ok(end_like(status))
 }
 
 fn spawn(program: &Path, words: &[OsString], mask: SigSet) -> io::Result<Child> {
@@ -106,8 +102,8 @@ fn spawn(program: &Path, words: &[OsString], mask: SigSet) -> io::Result<Child> 
     command.args(words).stdin(Stdio::piped()).stdout(Stdio::piped());
     let prepare = move || {
         // SIGKILL can't be passed on.
-        prctl::set_pdeathsig(Signal::SIGKILL)?;
-        Ok(mask.thread_set_mask()?)
+        set_parent_process_death_signal(Some(Signal::KILL))?;
+        Ok(mask.set_mask()?)
     };
     // SAFETY: it makes two system calls and allocates nothing.
     unsafe { command.pre_exec(prepare) }.spawn()
@@ -118,8 +114,8 @@ fn take_stdio() -> io::Result<(OwnedFd, OwnedFd)> {
     let input = io::stdin().as_fd().try_clone_to_owned()?;
     let output = io::stdout().as_fd().try_clone_to_owned()?;
     let null = File::open("/dev/null")?;
-    unistd::dup2_stdin(&null)?;
-    unistd::dup2_stdout(&null)?;
+    dup2_stdin(&null)?;
+    dup2_stdout(&null)?;
     Ok((input, output))
 }
 
@@ -128,27 +124,12 @@ fn wait(server: &mut Child, signals: &SignalFd) -> io::Result<ExitStatus> {
         if let Some(status) = server.try_wait()? {
             return Ok(status);
         }
+        retry_on_intr(|| poll(&mut [PollFd::new(signals, PollFlags::IN)], None))?;
         // What a terminal sends goes to the whole process group, so the server has it already.
-        if let Some(got) = signals.read_signal()?.filter(|it| it.ssi_code != libc::SI_KERNEL)
-            && let Some(got) = PASSED_ON.into_iter().find(|it| *it as u32 == got.ssi_signo)
+        if let Some(got) =
+            signals.read()?.filter(|it| it.code != libc::SI_KERNEL && it.signal != Signal::CHILD)
         {
-            let _ = signal::kill(Pid::from_raw(server.id().cast_signed()), got);
+            let _ = kill_process(Pid::from_child(server), got.signal);
         }
     }
-}
-
-fn restore_default(which: Signal) -> nix::Result<()> {
-    // SAFETY: no handler is installed.
-    unsafe { signal::signal(which, SigHandler::SigDfl) }.map(drop)
-}
-
-fn exit_like(status: ExitStatus) -> ExitCode {
-    if let Some(fatal) = status.signal().and_then(|number| Signal::try_from(number).ok()) {
-        // A core of the proxy would replace the server's.
-        let _ = prctl::set_dumpable(false);
-        let _ = restore_default(fatal);
-        let _ = signal::raise(fatal);
-    }
-    let code = status.code().or(status.signal().map(|number| 128 + number));
-    code.and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from)
 }

@@ -11,7 +11,10 @@ use resolv_conf::ScopedIp;
 use sandwatch_core::model::Time;
 use serde::{Deserialize, Serialize};
 
-use crate::files::{Budget, Links, Root, Stat};
+use crate::{
+    files::{Budget, Links, Root, Stat},
+    sys::{host_name, interface_index},
+};
 
 const MAX_BYTES: u64 = 64 * 1024;
 /// As many as glibc and musl use.
@@ -95,14 +98,10 @@ impl Config {
     }
 }
 
-fn host_name() -> String {
-    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
-}
-
 fn server(ip: &ScopedIp) -> SocketAddr {
     match ip {
         ScopedIp::V6(addr, Some(scope)) => {
-            let index = scope.parse().or_else(|_| nix::net::if_::if_nametoindex(scope.as_str()));
+            let index = scope.parse().or_else(|_| interface_index(scope));
             SocketAddrV6::new(*addr, 53, 0, index.unwrap_or(0)).into()
         }
         _ => SocketAddr::new(ip.into(), 53),

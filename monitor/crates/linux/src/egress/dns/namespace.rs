@@ -39,12 +39,9 @@ impl Namespace {
     }
 
     pub fn addresses(&self, is_own: bool) -> Result<HashSet<IpAddr>> {
-        let interfaces = self.net.within(|| Ok(nix::ifaddrs::getifaddrs()?));
-        let addresses = interfaces.context("can't list a network's addresses")?.filter_map(|it| {
-            let address = it.address?;
-            let v4 = address.as_sockaddr_in().map(|address| IpAddr::from(address.ip()));
-            v4.or(address.as_sockaddr_in6().map(|address| address.ip().into()))
-        });
+        let interfaces =
+            self.net.within(if_addrs::get_if_addrs).context("can't list a network's addresses")?;
+        let addresses = interfaces.iter().map(if_addrs::Interface::ip);
         let most = if is_own { usize::MAX } else { MAX_ADDRESSES };
         Ok(addresses.filter(|addr| !addr.is_loopback()).take(most).collect())
     }

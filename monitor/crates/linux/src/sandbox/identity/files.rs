@@ -8,7 +8,7 @@ use std::{
     sync::{Mutex, PoisonError},
 };
 
-use nix::unistd::Uid;
+use rustix::process::Uid;
 use serde::de::DeserializeOwned;
 
 use crate::files::{Budget, Links, Root};
@@ -71,6 +71,6 @@ impl Files {
                 (fields.get(2)?.parse() == Ok(uid)).then_some(PathBuf::from(fields.get(5)?))
             })
         });
-        listed.or_else(|| Some(sandwatch_nss::by_uid(Uid::from_raw(uid))?.home))
+        listed.or_else(|| Some(sandwatch_nss::by_uid(Uid::from_raw_unchecked(uid))?.home))
     }
 }

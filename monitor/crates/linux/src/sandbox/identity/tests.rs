@@ -212,7 +212,7 @@ fn a_user_is_believed_only_about_their_own_files() {
 
     let list =
         host.path("/home/u/.local/share/containers/storage/overlay-containers/containers.json");
-    nix::unistd::mkfifo(&list, nix::sys::stat::Mode::S_IRWXU).unwrap();
+    rustix::fs::mkfifoat(rustix::fs::CWD, &list, rustix::fs::Mode::RWXU).unwrap();
     std::os::unix::fs::chown(&list, Some(uid), None).unwrap();
     assert_eq!(host.sees(&cgroup), "none");
     fs::remove_file(&list).unwrap();

@@ -7,8 +7,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use nix::unistd::Uid;
-use rustix::mount::{MountPropagationFlags, mount_change};
+use rustix::{
+    mount::{MountPropagationFlags, mount_change},
+    process::Uid,
+};
 use sandwatch_core::policy::{DEVICES, Right};
 
 use super::{

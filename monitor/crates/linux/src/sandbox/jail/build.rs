@@ -26,7 +26,10 @@ use super::{
     plan::{Part, Plan},
     shown,
 };
-use crate::sandbox::{account::Account, protected::Mount};
+use crate::{
+    sandbox::{account::Account, protected::Mount},
+    sys::check,
+};
 
 /// Where the new root is put together. Any folder would do, once all that is needed of the host has been copied.
 const STAGE: &str = "/proc";
@@ -184,7 +187,7 @@ fn restrict(tree: &OwnedFd, attributes: MountAttrFlags, flags: libc::c_int) -> R
             size_of_val(&change),
         )
     };
-    nix::errno::Errno::result(result).map(drop).context("can't make a mount read-only")
+    check(result).map(drop).context("can't make a mount read-only")
 }
 
 fn attach(tree: &OwnedFd, place: &OwnedFd) -> Result<()> {

@@ -4,24 +4,30 @@
 
 use std::{
     collections::{HashMap, VecDeque},
+    ffi::OsStr,
     fs::{self, File},
+    mem::MaybeUninit,
     os::{
-        fd::{AsFd, BorrowedFd},
-        unix::fs::MetadataExt,
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::{ffi::OsStrExt, fs::MetadataExt},
     },
     path::{Path, PathBuf},
     time::Instant,
 };
 
-use nix::sys::{
-    fanotify::{EventFFlags, Fanotify, FanotifyEvent, InitFlags, MarkFlags, MaskFlags},
-    inotify::{self, AddWatchFlags, Inotify, WatchDescriptor},
+use rustix::{
+    fs::{
+        AtFlags, OFlags, StatxFlags,
+        inotify::{self, CreateFlags, ReadFlags, WatchFlags},
+        statx,
+    },
+    io::Errno,
 };
-use rustix::fs::{AtFlags, OFlags, StatxFlags, statx};
 
 use crate::{
     kernel::fd_path,
     sandbox::{nofollow, protected::is_named_like_gits},
+    sys::fanotify::Fanotify,
 };
 
 /// How many outside writes are remembered.
@@ -32,9 +38,9 @@ const MAX_READS: usize = 256;
 /// Either notifier may be missing, as past the limit of 128 of each for a user.
 #[derive(Default)]
 pub struct Notifier {
-    names: Option<Inotify>,
+    names: Option<OwnedFd>,
     writes: Option<Fanotify>,
-    folders: HashMap<WatchDescriptor, PathBuf>,
+    folders: HashMap<i32, PathBuf>,
     /// The ids of the host's mounts that hold those folders.
     mounts: Vec<u64>,
     /// Folders in which every file matters, however deep.
@@ -48,14 +54,9 @@ pub struct Notifier {
 
 impl Notifier {
     pub fn start() -> Self {
-        let opened = EventFFlags::O_RDONLY
-            | EventFFlags::O_NONBLOCK
-            | EventFFlags::O_CLOEXEC
-            | EventFFlags::O_LARGEFILE;
         Self {
-            names: Inotify::init(inotify::InitFlags::IN_NONBLOCK | inotify::InitFlags::IN_CLOEXEC)
-                .ok(),
-            writes: Fanotify::init(InitFlags::FAN_NONBLOCK | InitFlags::FAN_CLOEXEC, opened).ok(),
+            names: inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC).ok(),
+            writes: Fanotify::new().ok(),
             ..Self::default()
         }
     }
@@ -71,22 +72,22 @@ impl Notifier {
     /// What is missed where this fails is found by the next look at all paths.
     pub fn watch(&mut self, folder: &Path) {
         let Ok(held) = nofollow::open(folder, OFlags::PATH | OFlags::DIRECTORY, 0) else { return };
-        let changes = AddWatchFlags::IN_CLOSE_WRITE
-            | AddWatchFlags::IN_CREATE
-            | AddWatchFlags::IN_DELETE
-            | AddWatchFlags::IN_MOVE;
-        let watch = self.names.as_ref().and_then(|it| it.add_watch(&fd_path(&held), changes).ok());
+        let changes =
+            WatchFlags::CLOSE_WRITE | WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE;
+        let watch =
+            self.names.as_ref().and_then(|it| inotify::add_watch(it, fd_path(&held), changes).ok());
         if watch.is_some_and(|it| self.folders.insert(it, folder.into()).is_some()) {
             return;
         }
         let (Some(writes), Some(mount)) = (&self.writes, mount_of(held.as_fd())) else { return };
-        let mark = |kind, mask| writes.mark(MarkFlags::FAN_MARK_ADD | kind, mask, &held, Some("."));
-        let any_write =
-            MaskFlags::FAN_CLOSE_WRITE | MaskFlags::FAN_MODIFY | MaskFlags::FAN_EVENT_ON_CHILD;
-        let _ = mark(MarkFlags::empty(), any_write);
+        let mark = |scope, events| writes.mark(held.as_fd(), scope, events);
+        let _ = mark(
+            libc::FAN_MARK_INODE,
+            libc::FAN_CLOSE_WRITE | libc::FAN_MODIFY | libc::FAN_EVENT_ON_CHILD,
+        );
         // An editor makes a folder and writes in it sooner than the folder can be watched.
         if !self.mounts.contains(&mount)
-            && mark(MarkFlags::FAN_MARK_MOUNT, MaskFlags::FAN_CLOSE_WRITE).is_ok()
+            && mark(libc::FAN_MARK_MOUNT, libc::FAN_CLOSE_WRITE).is_ok()
         {
             self.mounts.push(mount);
         }
@@ -95,17 +96,21 @@ impl Notifier {
     /// The paths that have changed. `/` stands for those that were missed.
     pub fn changed(&mut self) -> Vec<PathBuf> {
         let mut paths = Vec::new();
-        let batches =
-            self.names.iter().flat_map(|it| (0..MAX_READS).map_while(|_| it.read_events().ok()));
-        for event in batches.flatten() {
-            if event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW) {
+        let Some(names) = &self.names else { return paths };
+        let mut room = [MaybeUninit::uninit(); 4096];
+        let (mut notices, mut reads) = (inotify::Reader::new(names, &mut room), 0);
+        while reads < MAX_READS
+            && let Ok(notice) = notices.next()
+        {
+            if notice.events().contains(ReadFlags::QUEUE_OVERFLOW) {
                 paths.push("/".into());
-            } else if event.mask.contains(AddWatchFlags::IN_IGNORED) {
-                self.folders.remove(&event.wd);
+            } else if notice.events().contains(ReadFlags::IGNORED) {
+                self.folders.remove(&notice.wd());
             }
-            paths.extend(
-                self.folders.get(&event.wd).zip(event.name).map(|(it, name)| it.join(name)),
-            );
+            let name = notice.file_name().map(|name| OsStr::from_bytes(name.to_bytes()));
+            paths.extend(self.folders.get(&notice.wd()).zip(name).map(|(it, name)| it.join(name)));
+            // Stopping within a batch would lose the rest of it.
+            reads += usize::from(notices.is_buffer_empty());
         }
         paths
     }
@@ -113,32 +118,31 @@ impl Notifier {
     /// Takes note of the writes so far. Must be called as root.
     pub fn note_writes(&mut self) {
         for _ in 0..MAX_READS {
-            match self.writes.as_ref().map(Fanotify::read_events) {
-                None | Some(Err(nix::Error::EAGAIN)) => return,
+            match self.writes.as_ref().map(Fanotify::read) {
+                None | Some(Err(Errno::AGAIN)) => return,
                 // One file could not be opened.
                 Some(Err(_)) => {}
                 Some(Ok(events)) => {
-                    for event in &events {
-                        self.note_write(event);
+                    for (file, pid) in &events {
+                        self.note_write(file, *pid);
                     }
                 }
             }
         }
     }
 
-    fn note_write(&mut self, event: &FanotifyEvent) -> Option<()> {
-        let file = File::from(event.fd()?.try_clone_to_owned().ok()?);
+    fn note_write(&mut self, file: &File, pid: i32) -> Option<()> {
         let found = file.metadata().ok().filter(fs::Metadata::is_file)?;
         let key = (found.dev(), found.ino());
-        if !(self.mounts.contains(&mount_of(file.as_fd())?) || is_in_no_sandbox(event.pid())) {
+        if !(self.mounts.contains(&mount_of(file.as_fd())?) || is_in_no_sandbox(pid)) {
             self.inside.insert(low_bits(found.ino()), Instant::now());
             return self.outside.remove(&key).map(drop);
         }
-        let path = fs::read_link(fd_path(&file)).ok()?;
+        let path = fs::read_link(fd_path(file)).ok()?;
         let matters = is_named_like_gits(&path)
             || self.trees.iter().any(|it| path.starts_with(it))
             || self.folders.values().any(|it| path.parent() == Some(it));
-        let hash = matters.then(|| nofollow::read_all(&file).ok().map(|it| blake3::hash(&it)))?;
+        let hash = matters.then(|| nofollow::read_all(file).ok().map(|it| blake3::hash(&it)))?;
         if self.outside.insert(key, hash).is_none() {
             self.order.push_back(key);
         }

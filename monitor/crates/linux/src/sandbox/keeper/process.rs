@@ -11,15 +11,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use nix::{
-    sys::{
-        resource::{Resource, getrlimit, setrlimit},
-        signal::{SigSet, Signal},
-        wait::waitpid,
-    },
-    unistd::{ForkResult, Pid, fork, setsid},
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    process::{Pid, Signal, WaitOptions, setsid, waitpid},
 };
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use sandwatch_core::{
     model::{
         Revert,
@@ -42,6 +37,7 @@ use crate::{
         signals,
         view::{NewSockets, View},
     },
+    sys::{fork, raise_file_limit, signal::SigSet},
 };
 
 /// How often the kernel's list of sockets is read.
@@ -86,25 +82,21 @@ impl Keeper {
     pub fn fork(mut self, layout: &Layout, view: Arc<View>, sockets: NewSockets) -> Result<Forked> {
         let (near, far) = Link::pair()?;
         // SAFETY: no other thread is running, so the child is a whole copy of this process.
-        Ok(match unsafe { fork() }.context("can't start the keeper")? {
-            ForkResult::Parent { child } => {
-                Forked::Monitor(Client { link: near, pid: child, has_missed: false })
-            }
-            ForkResult::Child => {
-                self.host.view = Some(Arc::clone(&view));
-                let (layout, outbox) = (layout.clone(), VecDeque::new());
-                let server = Server {
-                    keeper: self,
-                    link: Some(far),
-                    layout,
-                    view,
-                    sockets,
-                    outbox,
-                    reverts: Vec::new(),
-                };
-                Forked::Keeper(Box::new(server))
-            }
-        })
+        if let Some(pid) = unsafe { fork() }.context("can't start the keeper")? {
+            return Ok(Forked::Monitor(Client { link: near, pid, has_missed: false }));
+        }
+        self.host.view = Some(Arc::clone(&view));
+        let (layout, outbox) = (layout.clone(), VecDeque::new());
+        let server = Server {
+            keeper: self,
+            link: Some(far),
+            layout,
+            view,
+            sockets,
+            outbox,
+            reverts: Vec::new(),
+        };
+        Ok(Forked::Keeper(Box::new(server)))
     }
 }
 
@@ -125,10 +117,9 @@ impl Server {
     pub fn serve(mut self, warn: fn(&dyn Display)) -> Result<()> {
         signals::hold()?;
         // The kernel sends this to the holder of a lease.
-        SigSet::from(Signal::SIGIO).thread_block()?;
+        SigSet::of([Signal::IO]).block()?;
         setsid()?;
-        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+        raise_file_limit()?;
         let Host { project, .. } = &self.keeper.host;
         let tops: Vec<_> =
             project.iter().map(|it| self.keeper.host.as_user(|| nofollow::hold(it)).ok()).collect();
@@ -311,7 +302,7 @@ impl Client {
     pub fn finish(self) -> Vec<Notice> {
         self.link.send(&Request::Finish);
         let notices = std::iter::from_fn(|| self.link.receive()).collect();
-        let _ = waitpid(self.pid, None);
+        let _ = waitpid(Some(self.pid), WaitOptions::empty());
         notices
     }
 }

@@ -9,12 +9,12 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use rustix::fs::OFlags;
+use rustix::{fs::OFlags, io::Errno};
 use sandwatch_core::{model::text, policy::files::path_of};
 use serde::{Deserialize, Serialize};
 
 use super::quarantine::SUFFIX;
-use crate::sandbox::nofollow;
+use crate::{sandbox::nofollow, sys::check};
 
 /// A deeper folder counts as one file.
 const MAX_DEPTH: usize = 32;
@@ -99,8 +99,7 @@ fn has_writer(file: &File) -> bool {
     // SAFETY: these calls take no pointer.
     let lease =
         |kind: libc::c_int| unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) };
-    let is_refused =
-        lease(libc::F_RDLCK) != 0 && nix::errno::Errno::last() == nix::errno::Errno::EAGAIN;
+    let is_refused = check(lease(libc::F_RDLCK)) == Err(Errno::AGAIN);
     lease(libc::F_UNLCK);
     is_refused
 }

@@ -11,7 +11,10 @@ mod sockets;
 
 use std::{
     env,
-    os::{fd::OwnedFd, unix::fs::MetadataExt},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::fs::MetadataExt,
+    },
     path::Path,
     thread,
 };
@@ -26,15 +29,13 @@ use super::{
     nofollow,
     protected::Mount,
 };
+use crate::sys::{raise_file_limit, unshare};
 use anyhow::{Context, Result};
-use nix::{
-    sched::{CloneFlags, setns, unshare},
-    sys::resource::{Resource, getrlimit, setrlimit},
-    unistd::{chroot, fchdir},
-};
 use rustix::{
     fs::{Mode, OFlags, open},
     mount::{MountPropagationFlags, mount_change},
+    process::{Resource, chroot, fchdir, setrlimit},
+    thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space},
 };
 
 /// The namespace lasts until this is dropped and its last process has gone.
@@ -48,10 +49,9 @@ impl View {
     /// With no `sockets`, none is hidden.
     pub fn build(sockets: Option<&Sockets>, layout: &Layout, cwd: &Path) -> Result<Self> {
         // Each mount takes a descriptor, and a project may hold hundreds of repositories.
-        let (usual, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+        let usual = raise_file_limit()?;
         let view = on_passing_thread(|| arrange(sockets, layout, cwd));
-        setrlimit(Resource::RLIMIT_NOFILE, usual, most)?;
+        setrlimit(Resource::Nofile, usual)?;
         view
     }
 
@@ -78,20 +78,20 @@ impl View {
 
     fn within(&self, work: impl FnOnce() -> Result<()> + Send) -> Result<()> {
         on_passing_thread(|| {
-            unshare(CloneFlags::CLONE_FS)?;
+            unshare(UnshareFlags::FS)?;
             self.enter_root()?;
             work()
         })
     }
 
     /// Only makes system calls. The calling thread must share its root and working folder with no other.
-    pub fn enter(&self) -> nix::Result<()> {
+    pub fn enter(&self) -> rustix::io::Result<()> {
         self.enter_root()?;
         fchdir(&self.cwd)
     }
 
-    fn enter_root(&self) -> nix::Result<()> {
-        setns(&self.namespace, CloneFlags::CLONE_NEWNS)?;
+    fn enter_root(&self) -> rustix::io::Result<()> {
+        move_into_link_name_space(self.namespace.as_fd(), Some(LinkNameSpaceType::Mount))?;
         // That has reset the root folder, which would undo a chroot that sandwatch was started in.
         fchdir(&self.root)?;
         chroot(c".")
@@ -106,7 +106,7 @@ fn on_passing_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result
 }
 
 fn arrange(sockets: Option<&Sockets>, layout: &Layout, cwd: &Path) -> Result<View> {
-    unshare(CloneFlags::CLONE_NEWNS)
+    unshare(UnshareFlags::NEWNS)
         .context("can't make a mount namespace for the sandbox: that takes CAP_SYS_ADMIN")?;
     // The host's later mounts still arrive, and none of these reaches the host.
     mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC).context(

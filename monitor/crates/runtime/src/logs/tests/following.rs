@@ -19,7 +19,7 @@ fn following() -> (Home, Calls) {
 }
 
 fn fifo(home: &Home, name: &str) {
-    nix::unistd::mkfifo(&home.root.join(name), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    rustix::fs::mkfifoat(rustix::fs::CWD, home.root.join(name), rustix::fs::Mode::RWXU).unwrap();
 }
 
 #[test]

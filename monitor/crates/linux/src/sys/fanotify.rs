@@ -1,0 +1,53 @@
+//! Notices of writes, each with the file and the process that wrote it.
+
+use std::{
+    fs::File,
+    os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
+};
+
+use rustix::io::{Result, read};
+
+use super::check;
+
+/// The size of a `struct fanotify_event_metadata`, which is all that a notice has with these flags.
+const NOTICE_WORDS: usize = 6;
+
+pub struct Fanotify(OwnedFd);
+
+impl Fanotify {
+    pub fn new() -> Result<Self> {
+        let flags = libc::FAN_NONBLOCK | libc::FAN_CLOEXEC;
+        let opened = libc::O_RDONLY | libc::O_NONBLOCK | libc::O_CLOEXEC | libc::O_LARGEFILE;
+        // SAFETY: it takes numbers, and the result is a new descriptor.
+        unsafe {
+            Ok(Self(OwnedFd::from_raw_fd(check(libc::fanotify_init(
+                flags,
+                opened.cast_unsigned(),
+            ))?)))
+        }
+    }
+
+    /// `scope` is `FAN_MARK_INODE` for the folder, or `FAN_MARK_MOUNT` for its whole mount.
+    pub fn mark(&self, folder: BorrowedFd, scope: libc::c_uint, events: u64) -> Result<()> {
+        let (own, flags) = (self.0.as_raw_fd(), libc::FAN_MARK_ADD | scope);
+        // SAFETY: the only pointer is to a C string.
+        check(unsafe { libc::fanotify_mark(own, flags, events, folder.as_raw_fd(), c".".as_ptr()) })
+            .map(drop)
+    }
+
+    /// A batch of files, each with its writer's pid. A notice of overflow has no file, and is left out.
+    pub fn read(&self) -> Result<Vec<(File, i32)>> {
+        let mut notices = [[0_i32; NOTICE_WORDS]; 170];
+        let length = read(&self.0, bytemuck::cast_slice_mut::<_, u8>(&mut notices))?;
+        let notices = notices[..length / size_of_val(&notices[0])].iter();
+        let opened = notices.filter(|[.., fd, _]| *fd >= 0);
+        // SAFETY: the kernel has opened each descriptor for this read.
+        Ok(opened.map(|&[.., fd, pid]| (unsafe { File::from_raw_fd(fd) }, pid)).collect())
+    }
+}
+
+impl AsFd for Fanotify {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

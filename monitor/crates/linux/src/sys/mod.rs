@@ -1,0 +1,72 @@
+//! The system calls that rustix does not wrap, and small helpers round those that it does.
+
+pub mod fanotify;
+pub mod signal;
+
+use rustix::{
+    io::{Errno, Result},
+    net::{AddressFamily, SocketFlags, SocketType, netdevice, socket_with},
+    process::{Pid, Resource, Rlimit, getrlimit, setrlimit},
+    system::uname,
+    thread::{UnshareFlags, unshare_unsafe},
+};
+
+/// Takes the result of a call to libc, which is -1 for a failure.
+pub fn check<T: PartialEq + From<i8>>(result: T) -> Result<T> {
+    if result != T::from(-1) {
+        return Ok(result);
+    }
+    Err(Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::INVAL))
+}
+
+/// Gives the parent its child's pid, and the child `None`.
+///
+/// # Safety
+///
+/// If any other thread is running, the child may only make system calls.
+pub unsafe fn fork() -> Result<Option<Pid>> {
+    // SAFETY: the caller answers for what the child does.
+    check(unsafe { libc::fork() }).map(Pid::from_raw)
+}
+
+/// Gives this thread namespaces, or a root and working folder, of its own.
+pub fn unshare(flags: UnshareFlags) -> Result<()> {
+    // SAFETY: the table of descriptors stays shared.
+    unsafe { unshare_unsafe(flags - UnshareFlags::FILES) }
+}
+
+/// How often this process has given up the processor to wait for something.
+pub fn sleep_count() -> libc::c_long {
+    // SAFETY: the struct is all integers, and is live.
+    unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_SELF, &raw mut usage);
+        usage.ru_nvcsw
+    }
+}
+
+pub fn host_name() -> String {
+    uname().nodename().to_string_lossy().into_owned()
+}
+
+pub fn interface_index(name: &str) -> Result<u32> {
+    let socket = socket_with(AddressFamily::UNIX, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
+    netdevice::name_to_index(socket, name)
+}
+
+/// Lets this process open as many files as its hard limit allows. Gives the limits that it had.
+pub fn raise_file_limit() -> Result<Rlimit> {
+    let usual = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: usual.maximum, ..usual }).map(|()| usual)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn loopback_is_the_first_interface() {
+        assert_eq!(interface_index("lo"), Ok(1));
+        assert_eq!(interface_index("no-such-link"), Err(Errno::NODEV));
+    }
+}
