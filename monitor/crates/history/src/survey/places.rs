@@ -3,6 +3,7 @@
 use sandwatch_core::{
     model::{
         Folders,
+        path::{is_at, rest_of},
         text::{REDACTED, is_hidden},
     },
     policy::{
@@ -37,12 +38,13 @@ const SHARED_IN_HOME: [&str; 5] = [".local/share", ".local/state", ".local", ".c
 
 /// The rest of a path that is in a folder, or is it. A folder that is unknown or is `/` holds nothing.
 pub fn below<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
-    let rest = path.strip_prefix(folder).filter(|_| folder.len() > 1)?;
-    if rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') }
+    let rest = rest_of(path, folder).filter(|_| folder.len() > 1)?;
+    Some(rest.strip_prefix('/').unwrap_or(rest))
 }
 
+/// An unknown folder holds nothing.
 pub fn is_within(path: &str, folder: &str) -> bool {
-    folder == "/" || below(path, folder).is_some()
+    !folder.is_empty() && is_at(path, folder)
 }
 
 pub fn parent(path: &str) -> &str {
@@ -78,7 +80,8 @@ pub fn cut<'a>(path: &'a str, folders: &Folders) -> Option<&'a str> {
 
 /// The folder or file that a jail should list for a path. None for a look at a folder on the way to the others.
 pub fn root<'a>(path: &'a str, folders: &Folders, is_change: bool) -> Option<&'a str> {
-    let upto = |folder: &str| below(path, folder).map(|_| &path[..folder.len()]);
+    let upto =
+        |folder: &str| below(path, folder).map(|_| &path[..folder.trim_end_matches('/').len()]);
     let in_shared = |rest: &'a str, shared: &[&str]| {
         down_to(path, shared.iter().find_map(|it| below(rest, it)).unwrap_or(rest), 1)
     };
