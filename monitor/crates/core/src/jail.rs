@@ -8,10 +8,10 @@ use std::{
 use libc::{EACCES, EBUSY, ENOENT, EXDEV};
 
 use crate::{
-    model::{Connect, FileAccess, FileOp, Guarded, Verdict},
+    model::{Connect, FileAccess, FileOp, Guarded, Verdict, text::path::path_of},
     policy::{
         Right,
-        files::{Files, path_of, paths_of},
+        files::{Files, paths_of},
     },
 };
 

@@ -151,7 +151,7 @@ fn watch(
 fn folders(job: &Job) -> Folders {
     let spelled = |path: &std::path::Path| {
         let resolved = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        text::from_bytes(resolved.as_os_str().as_encoded_bytes())
+        text::path::spell(&resolved)
     };
     let named = |wanted: &str| {
         let (_, value) = job.env.iter().find(|(name, _)| name == wanted)?;

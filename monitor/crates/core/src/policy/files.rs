@@ -12,10 +12,9 @@ use super::{
     document::{Node, Result},
 };
 use super::{secrets::Listed, shared::Shared};
-pub use crate::model::text::path::path_of;
 use crate::{
     harness::Specs,
-    model::{FileAccess, FileOp, PolicySource},
+    model::{FileAccess, FileOp, PolicySource, text::path::path_of},
 };
 
 /// Each takes a descriptor while the jail is built.

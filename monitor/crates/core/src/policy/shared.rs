@@ -6,10 +6,15 @@ use super::{
     Policy, ToolRule,
     document::{Node, Result},
     except::Pattern,
-    files::path_of,
 };
-use crate::harness::{ProjectMemory, Specs};
-use crate::model::{PolicySource, Ruling, path::is_at, text::file_name};
+use crate::{
+    harness::{ProjectMemory, Specs},
+    model::{
+        PolicySource, Ruling,
+        path::is_at,
+        text::{file_name, path::path_of},
+    },
+};
 
 const MOST_ENTRIES: usize = 100;
 const LONGEST_NAME: usize = 64;

@@ -2,7 +2,6 @@
 
 use std::{
     collections::HashMap,
-    os::unix::ffi::OsStrExt,
     path::{Component, Path, PathBuf},
 };
 
@@ -12,13 +11,12 @@ use super::{
 };
 use crate::{
     model::{
-        Actor, Detail, FileAccess, FileOp, Folders, Reading, SharedFile, file_view::FileView,
-        path::is_at, text,
+        Actor, Detail, FileAccess, FileOp, Folders, Reading, SharedFile,
+        file_view::FileView,
+        path::is_at,
+        text::path::{path_of, spell},
     },
-    policy::{
-        files::path_of,
-        shared::{Kind, Shared},
-    },
+    policy::shared::{Kind, Shared},
 };
 
 const MAX_ALIASES: usize = 64;
@@ -46,10 +44,6 @@ pub struct Lookup<'a, V> {
     pub actor: &'a Actor,
 }
 
-fn spelled(path: &Path) -> String {
-    text::from_bytes(path.as_os_str().as_bytes())
-}
-
 impl SharedFileTracker {
     /// Follows the links among the usual places, such as a `.bashrc` that is kept in a folder of dot files.
     pub fn survey(
@@ -58,9 +52,9 @@ impl SharedFileTracker {
         Folders { work, home, .. }: &Folders,
         view: &dyn FileView,
     ) {
-        let owner = |path: &Path| files::target(view, &spelled(path)).map(|it| it.owner);
+        let owner = |path: &Path| files::target(view, &spell(path)).map(|it| it.owner);
         for place in shared.places(work, home) {
-            let (name, end) = (spelled(&place), view.resolve(&spelled(&place)));
+            let (name, end) = (spell(&place), view.resolve(&spell(&place)));
             let Some(found) = view.stat(&end).filter(|_| end != name) else { continue };
             // An earlier session may have linked one to what every process reads.
             let is_modest = ![work, home].iter().any(|it| is_at(it, &end))
@@ -180,7 +174,7 @@ impl<V: FileView> Lookup<'_, V> {
             && files::may_gain_files(&root, path)
         {
             // Events will name the link's target.
-            self.tracker.add_alias(spelled(&target(path, text)), kind);
+            self.tracker.add_alias(spell(&target(path, text)), kind);
         }
         self.wrote(path, files, kind);
     }

@@ -4,7 +4,7 @@ use sandwatch_core::{
     model::{
         Folders,
         path::{is_at, rest_of},
-        text::{REDACTED, is_hidden},
+        text::{REDACTED, is_hidden, path::path_of},
     },
     policy::{
         changing,
@@ -67,7 +67,7 @@ fn base<'a>(path: &'a str, folders: &Folders) -> Option<(&'static str, &'a str)>
 
 /// As much of a path as can matter to a jail. None if nothing of it does.
 pub fn cut<'a>(path: &'a str, folders: &Folders) -> Option<&'a str> {
-    let (bare, exact) = (Files { is_jail: true, ..Files::default() }, files::path_of(path));
+    let (bare, exact) = (Files { is_jail: true, ..Files::default() }, path_of(path));
     let is_given = files::is_staging(&exact) || bare.right(&exact) != Right::Deny;
     if is_given && !is_within(path, CGROUPS) || path.split('/').any(|name| name == "..") {
         return None;

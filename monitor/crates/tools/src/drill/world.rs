@@ -16,8 +16,8 @@ use std::{
 use anyhow::{Context, Result};
 use rustix::{fs::Mode, process::umask, thread::UnshareFlags};
 use sandwatch_core::{
-    model::PolicySource,
-    policy::{self, Policy, files::path_of},
+    model::{PolicySource, text::path::path_of},
+    policy::{self, Policy},
 };
 use sandwatch_harness::SPECS;
 use sandwatch_linux::{

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use sandwatch_core::{
-    model::{Leave, Ruling, text},
-    policy::{
-        Effect, Endpoint, FileEntry, Host, Policy, Right, SocketEntry, Target, ToolRule, files,
+    model::{
+        Leave, Ruling,
+        text::{self, path::path_of},
     },
+    policy::{Effect, Endpoint, FileEntry, Host, Policy, Right, SocketEntry, Target, ToolRule},
 };
 
 use super::{Finding, Kind};
@@ -114,12 +115,11 @@ impl Grants {
             }
             let spelled = text::path::spell(&entry.path);
             // The survey keeps no more of a path than this, and nothing of what every jail has.
-            let Some(kept) = places::cut(&spelled, &sandbox.folders).map(files::path_of) else {
+            let Some(kept) = places::cut(&spelled, &sandbox.folders).map(path_of) else {
                 continue;
             };
-            let holds_any = |paths: &BTreeSet<&String>| {
-                paths.iter().any(|it| files::path_of(it).starts_with(&kept))
-            };
+            let holds_any =
+                |paths: &BTreeSet<&String>| paths.iter().any(|it| path_of(it).starts_with(&kept));
             let shown = places::spell(&spelled, &sandbox.folders);
             if *right == Right::Write {
                 // Any program may need its temporary folder.

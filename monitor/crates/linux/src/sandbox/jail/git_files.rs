@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use sandwatch_core::{
-    model::text,
-    policy::{Right, files::path_of},
+    model::text::{self, path::path_of},
+    policy::Right,
 };
 
 use super::{Layout, Site, repository::Repository, shown, walk::Walk};

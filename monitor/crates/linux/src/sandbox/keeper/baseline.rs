@@ -12,9 +12,9 @@ use std::{
 };
 
 use anyhow::Result;
-use sandwatch_core::{
-    model::{Revert, text::path::spell},
-    policy::files::path_of,
+use sandwatch_core::model::{
+    Revert,
+    text::path::{path_of, spell},
 };
 use serde::{Deserialize, Serialize};
 

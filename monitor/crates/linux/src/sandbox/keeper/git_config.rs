@@ -7,8 +7,11 @@ use std::{
 
 use anyhow::{Context, Result};
 use sandwatch_core::{
-    model::{Revert, text},
-    policy::{files::path_of, git_config},
+    model::{
+        Revert,
+        text::{self, path::path_of},
+    },
+    policy::git_config,
 };
 use serde::{Deserialize, Serialize};
 

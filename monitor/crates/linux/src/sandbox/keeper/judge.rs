@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use sandwatch_core::{
-    model::text::{self, path::spell},
-    policy::files::path_of,
+use sandwatch_core::model::text::{
+    self,
+    path::{path_of, spell},
 };
 
 use super::{

@@ -28,8 +28,10 @@ use std::{
 use anyhow::Result;
 use sandwatch_core::{
     harness::Specs,
-    model::{Revert, text::path::spell},
-    policy::files::path_of,
+    model::{
+        Revert,
+        text::path::{path_of, spell},
+    },
 };
 
 use self::{

@@ -15,12 +15,12 @@ use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     process::{Pid, Signal, WaitOptions, setsid, waitpid},
 };
-use sandwatch_core::{
-    model::{
-        Revert,
-        text::{path::spell, printable},
+use sandwatch_core::model::{
+    Revert,
+    text::{
+        path::{path_of, spell},
+        printable,
     },
-    policy::files::path_of,
 };
 use serde::{Deserialize, Serialize};
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
-use sandwatch_core::{model::Revert, policy::files::path_of};
+use sandwatch_core::model::{Revert, text::path::path_of};
 
 use super::{
     Host, Keeper, Owners, is_populated,

@@ -10,7 +10,7 @@ use std::{
 };
 
 use rustix::{fs::OFlags, io::Errno};
-use sandwatch_core::{model::text, policy::files::path_of};
+use sandwatch_core::model::text::{self, path::path_of};
 use serde::{Deserialize, Serialize};
 
 use super::quarantine::SUFFIX;

@@ -9,8 +9,8 @@ use std::{
 
 use sandwatch_core::{
     jail::{Jail, names_a_file},
-    model::{Detail, FileAccess, Revert, Time},
-    policy::{Right, files::path_of},
+    model::{Detail, FileAccess, Revert, Time, text::path::path_of},
+    policy::Right,
 };
 use sandwatch_linux::{
     kernel::SandboxMaps,

@@ -132,7 +132,7 @@ impl Observer {
                 return Some(Seen::Exec { exe, hints, detail: Detail::Exec(exec) });
             }
             Reading::Log { path, inode, size } => {
-                let log = text::from_bytes(path.as_os_str().as_encoded_bytes());
+                let log = text::path::spell(&path);
                 let open =
                     LogOpen { path, inode, size, process: subject.process(), pid: who.pid, time };
                 return Some(Seen::Harness { name: self.calls.opened(&open), log });
