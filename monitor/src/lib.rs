@@ -2,5 +2,3 @@
 //! `docs/` are.
 
 pub mod cli;
-#[cfg(test)]
-mod fuzz_targets;

@@ -99,7 +99,7 @@ fn serve(files: Files, plan: &Plan) -> Result<()> {
     let store = Store::open(&config.state_dir, None, config.retention)?;
     let named =
         config.node.clone().or_else(|| env::var("NODE_NAME").ok().filter(|it| !it.is_empty()));
-    let node = named.unwrap_or_else(|| host_name().into());
+    let node = named.unwrap_or_else(host_name);
     let outputs = Outputs { events, alerts, record: None, listen, store: Some(store.clone()) };
     let mut daemon = Daemon::start(plan, hierarchy, own, node.into(), outputs)?;
     tracing::info!("ready, with {} sandboxes", daemon.sandbox_count());

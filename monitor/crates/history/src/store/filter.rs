@@ -2,7 +2,9 @@
 
 use std::net::IpAddr;
 
-use sandwatch_core::model::{Alert, CallId, Detail, Event, FileOp, Rule, Severity, Time};
+use sandwatch_core::model::{
+    Alert, CallId, Detail, Event, FileOp, Rule, Severity, Time, path::is_at,
+};
 
 /// All of its parts must hold. `rule` and `severity` concern only alerts.
 #[derive(Clone, Debug, Default)]
@@ -19,11 +21,6 @@ pub struct Filter {
     pub rule: Option<Rule>,
     /// The lowest severity that passes.
     pub severity: Option<Severity>,
-}
-
-fn is_within(path: &str, folder: &str) -> bool {
-    let rest = path.strip_prefix(folder.trim_end_matches('/'));
-    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 fn is_host(wanted: &str, host: &str) -> bool {
@@ -79,8 +76,8 @@ fn touches(detail: &Detail, wanted: &str) -> bool {
     let from = file.from.iter().filter(|_| file.op != FileOp::Symlink);
     // Renaming a folder moves all that is in it.
     from.chain([&file.path]).any(|path| {
-        is_within(path, wanted)
-            || (file.op == FileOp::Rename && !path.is_empty() && is_within(wanted, path))
+        is_at(path, wanted)
+            || (file.op == FileOp::Rename && !path.is_empty() && is_at(wanted, path))
     })
 }
 

@@ -2,12 +2,12 @@
 
 use std::os::unix::ffi::OsStrExt;
 
-use sandwatch_core::{
-    model::{
-        file_view::{FileStatus, FileView},
-        text::{self, path::spell},
+use sandwatch_core::model::{
+    file_view::{FileStatus, FileView},
+    text::{
+        self,
+        path::{path_of, spell},
     },
-    policy::files::path_of,
 };
 
 use super::{Links, Root, Stat};

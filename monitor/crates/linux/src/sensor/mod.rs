@@ -3,6 +3,8 @@
 mod clock;
 mod escape;
 mod file;
+#[cfg(test)]
+mod fuzz;
 mod running;
 
 use std::ffi::CStr;
