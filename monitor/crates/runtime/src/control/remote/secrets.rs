@@ -3,7 +3,7 @@
 use std::{fs, path::Path, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
-use sandwatch_core::config::TlsFiles;
+use sandwatch_core::{config::TlsFiles, model::text::decode_file};
 use tokio_rustls::{
     TlsAcceptor,
     rustls::{
@@ -22,7 +22,7 @@ pub struct Tokens(Vec<blake3::Hash>);
 impl Tokens {
     pub fn read(file: &Path) -> Result<Self> {
         read("token_file", file, |text| {
-            let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+            let lines = text.lines().map(str::trim);
             let tokens: Vec<_> = lines.filter(|line| !line.is_empty()).collect();
             let is_sound = |token: &&str| {
                 token.len() >= MIN_TOKEN_LENGTH && token.bytes().all(|it| it.is_ascii_graphic())
@@ -68,7 +68,7 @@ fn read<T>(key: &str, file: &Path, parse: impl FnOnce(&str) -> Result<T>) -> Res
         let metadata = fs::metadata(file)?;
         ensure!(metadata.is_file(), "it is not a plain file");
         ensure!(metadata.len() <= MAX_FILE_BYTES, "it is over {} KiB", MAX_FILE_BYTES >> 10);
-        parse(&String::from_utf8_lossy(&fs::read(file)?))
+        parse(&decode_file(&fs::read(file)?).ok().context("it is not UTF-8 text")?)
     };
     attempt().with_context(|| format!("`{key}` {}", file.display()))
 }
