@@ -9,7 +9,7 @@ use crate::{
     model::{Call, Command, Detail, Intent, Scope, Standing, Via},
 };
 
-const RULES: &str = "approvals.timeout = '1m'
+const RULES: &str = "approvals.timeout = 60
     [[tools]]\nname = 'Bash'\ncommand = 'rm *'\naction = 'deny'
     [[tools]]\nname = 'Bash'\ncommand = 'git push *'\naction = 'ask'";
 
