@@ -4,7 +4,7 @@
 /// Patterns and paths are shorter than this, and end in a NUL.
 pub const BYTES: usize = 256;
 /// Enough for any pattern against any path.
-pub const MOST_STEPS: u32 = 1 << 16;
+pub const MAX_STEPS: u32 = 1 << 16;
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
@@ -47,7 +47,7 @@ impl Matcher {
 pub fn matches(pattern: &str, path: &str) -> bool {
     let byte = |text: &str, at: u32| text.as_bytes().get(at as usize).copied().unwrap_or(0);
     let mut matcher = Matcher::default();
-    (0..MOST_STEPS)
+    (0..MAX_STEPS)
         .find_map(|_| matcher.step(|at| byte(pattern, at), |at| byte(path, at)))
         .unwrap_or(false)
 }

@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::{glob, records::Header};
 
 /// TCP to this address leads to the monitor, by way of the DNS proxy's port.
-pub const DOOR: [u8; 4] = [127, 83, 87, 1];
+pub const INGEST_ADDRESS: [u8; 4] = [127, 83, 87, 1];
 
 /// Raised whenever a map's layout changes, since an upgrade takes over the maps that are pinned.
 pub const FORMAT: u32 = 1;
@@ -60,12 +60,12 @@ pub mod sandbox_flag {
     pub const GATED: u32 = 2;
 }
 
-/// In a sandbox with [`sandbox_flag::GATED`], the kernel itself answers a connect to this port of the door with
+/// In a sandbox with [`sandbox_flag::GATED`], the kernel itself answers a connect to this port of the ingest endpoint with
 /// [`GATED_ERRNO`], which is `EUSERS`. No listener can do that, and it needs no monitor.
 pub const GATED_PORT: u16 = 2;
 pub const GATED_ERRNO: i32 = 87;
 
-pub const MOST_SELECTORS: u32 = 65;
+pub const MAX_SELECTORS: u32 = 65;
 
 /// A value of `SELECTORS`: new cgroups that match become sandboxes. A missing key ends the list.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -195,15 +195,15 @@ pub mod effect {
     /// The address may connect to this port of the sandbox.
     pub const INBOUND: u64 = 8;
     /// Each of the other bits stands for one `egress` list of the `[[tools]]` rules.
-    pub const MOST_LISTS: u8 = 60;
+    pub const MAX_LISTS: u8 = 60;
 
     /// `lists` has bit 0 for the first list.
     pub const fn of_lists(lists: u64) -> u64 {
-        lists << (64 - MOST_LISTS)
+        lists << (64 - MAX_LISTS)
     }
 }
 
-pub const MOST_LEASES: u32 = 16384;
+pub const MAX_LEASES: u32 = 16384;
 
 /// A key of `LEASES`.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -276,14 +276,14 @@ pub struct Grant {
 /// Kept on a socket, in `STAMPS`, since the packet hooks have no current process.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Stamp {
+pub struct SocketTag {
     /// Who last connected it or sent with an address. `process` is 0 for one outside the sandbox.
     pub header: Header,
-    /// With [`stamp::GRANTED`]: the destination that the policy allowed, as of `table`.
+    /// With [`tag::GRANTED`]: the destination that the policy allowed, as of `table`.
     pub addr: [u32; 4],
-    /// With [`stamp::DNS`]: the resolver that the socket believes it is talking to.
+    /// With [`tag::DNS`]: the resolver that the socket believes it is talking to.
     pub resolver: [u32; 4],
-    /// With [`stamp::DNS`]: the cookie of its network namespace, and the proxy's port there.
+    /// With [`tag::DNS`]: the cookie of its network namespace, and the proxy's port there.
     pub netns: u64,
     pub proxy_port: u16,
     pub port: u16,
@@ -293,7 +293,7 @@ pub struct Stamp {
     pub tgid: u32,
 }
 
-pub mod stamp {
+pub mod tag {
     pub const GRANTED: u32 = 1;
     pub const DNS: u32 = 2;
     /// It was let through somewhere without the policy's leave, so each packet's true destination is checked.

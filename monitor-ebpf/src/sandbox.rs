@@ -59,7 +59,7 @@ pub fn key(cgroup: u64) -> u32 {
     get!(get!(cgroup, cgroup_node), node_id) as u32
 }
 
-/// By the cgroup that the socket was made in. Unlike a stamp, that also holds for MPTCP's hidden sockets.
+/// By the cgroup that the socket was made in. Unlike a socket tag, that also holds for MPTCP's hidden sockets.
 #[inline(always)]
 pub fn of_socket(sock: u64) -> Option<u32> {
     of_cgroup(get!(sock, sock_cgroup))

@@ -6,7 +6,7 @@ use std::{
 };
 
 /// Only a broken test waits this long, even on an emulated CPU.
-const PATIENCE: Duration = Duration::from_mins(2);
+const TIMEOUT: Duration = Duration::from_mins(2);
 
 /// Polls until `condition` holds. `what` names it in the failure.
 #[track_caller]
@@ -17,12 +17,12 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
 /// Polls until `attempt` gives a value.
 #[track_caller]
 pub fn wait_for<T>(what: &str, attempt: impl FnMut() -> Option<T>) -> T {
-    let Some(value) = poll(PATIENCE, attempt) else { panic!("gave up waiting: {what}") };
+    let Some(value) = poll(TIMEOUT, attempt) else { panic!("gave up waiting: {what}") };
     value
 }
 
 pub(crate) fn patiently<T>(attempt: impl FnMut() -> Option<T>) -> Option<T> {
-    poll(PATIENCE, attempt)
+    poll(TIMEOUT, attempt)
 }
 
 pub(crate) fn poll<T>(limit: Duration, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {

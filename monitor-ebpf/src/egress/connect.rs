@@ -7,7 +7,9 @@ use aya_ebpf::{
     programs::SockAddrContext,
 };
 use monitor_common::{
-    maps::{DOOR, GATED_ERRNO, GATED_PORT, Sandbox, effect, mode, sandbox_flag, stamp as mark},
+    maps::{
+        GATED_ERRNO, GATED_PORT, INGEST_ADDRESS, Sandbox, effect, mode, sandbox_flag, tag as mark,
+    },
     records::{Header, verdict},
     syscalls::op,
 };
@@ -15,7 +17,7 @@ use monitor_common::{
 use super::{
     PASS, REFUSE, dns,
     local::{self, Ends, Receiver},
-    rules, stamp,
+    rules, tag,
 };
 use crate::{
     inet::{Address, TCP, UDP},
@@ -100,10 +102,10 @@ impl<const V6: bool> Peer<V6> {
 #[inline(always)]
 fn hook<const V6: bool>(context: *mut bpf_sock_addr, is_connect: bool) -> i32 {
     let peer = Peer::<V6>(context);
-    let user = &mut stamp::blank();
+    let user = &mut tag::blank();
     let sock = address_of(peer.socket());
     // A hook on a parent cgroup also meets workloads that are not selected.
-    if !stamp::current_user(sock, user) {
+    if !tag::current_user(sock, user) {
         return PASS;
     }
     let Some(settings) = sandbox::settings(user.sandbox) else { return PASS };
@@ -118,9 +120,9 @@ fn hook<const V6: bool>(context: *mut bpf_sock_addr, is_connect: bool) -> i32 {
     // An IPv6 socket that is connected to an IPv4 address comes here again for each datagram, with the address
     // that it was redirected to.
     if !is_connect
-        && stamp::find(peer.socket()).is_some_and(|stamp| dns::is_for_proxy(stamp, &to, to_port))
+        && tag::find(peer.socket()).is_some_and(|tag| dns::is_for_proxy(tag, &to, to_port))
     {
-        stamp::apply(peer.socket(), user);
+        tag::apply(peer.socket(), user);
         return PASS;
     }
 
@@ -135,21 +137,21 @@ fn hook<const V6: bool>(context: *mut bpf_sock_addr, is_connect: bool) -> i32 {
         ends.from_port = get!(sock, sock_port as u16);
         receiver = local::receiver(context.cast(), &ends, user.sandbox);
     }
-    let is_door =
-        protocol == u32::from(TCP) && to.same(&Address::from_v4(u32::from_ne_bytes(DOOR)).0);
-    if is_door && to_port == GATED_PORT && settings.flags & sandbox_flag::GATED != 0 {
+    let is_ingest = protocol == u32::from(TCP)
+        && to.same(&Address::from_v4(u32::from_ne_bytes(INGEST_ADDRESS)).0);
+    if is_ingest && to_port == GATED_PORT && settings.flags & sandbox_flag::GATED != 0 {
         // SAFETY: takes a number.
         unsafe { helper::bpf_set_retval(-GATED_ERRNO) };
         return REFUSE;
     }
     let is_query =
         to_port == dns::PORT && receiver != Receiver::Own && matches!(protocol as u16, TCP | UDP);
-    let passes = if is_door || is_query {
+    let passes = if is_ingest || is_query {
         dns::redirect(&peer, user, &mut ends, settings)
     } else {
         let passes = judge(peer.socket(), user, &ends, receiver, settings, is_connect);
         if passes && is_connect && protocol == u32::from(UDP) {
-            stamp::publish(context, peer.socket());
+            tag::publish(context, peer.socket());
         }
         passes
     };
@@ -189,7 +191,7 @@ fn judge(
     let is_route_query =
         is_connect && ends.protocol == u32::from(UDP) && matches!(ends.to_port, 0 | u16::MAX);
     if !is_route_query {
-        stamp::report(user, ends, op::CONNECT, verdict);
+        tag::report(user, ends, op::CONNECT, verdict);
         if verdict == verdict::DENIED {
             return false;
         }
@@ -207,20 +209,20 @@ fn judge(
         unsafe { helper::bpf_set_retval(-ECONNREFUSED) };
         return false;
     }
-    let Some(stamp) = stamp::apply(socket, user) else { return settings.mode != mode::ENFORCE };
+    let Some(tag) = tag::apply(socket, user) else { return settings.mode != mode::ENFORCE };
     if ends.protocol == u32::from(TCP) {
-        stamp.flags = 0;
+        tag.flags = 0;
     }
-    // A connected socket that also sends elsewhere has two destinations, and the stamp has room for one.
+    // A connected socket that also sends elsewhere has two destinations, and the socket tag has room for one.
     // SAFETY: the kernel passes a valid socket.
     if !is_connect && loaded(unsafe { &(*socket).state }) == TCP_ESTABLISHED {
-        stamp.flags |= mark::STRICT;
+        tag.flags |= mark::STRICT;
     }
     if verdict == verdict::ALLOWED {
-        (stamp.addr, stamp.port, stamp.table) = (ends.to.0, ends.to_port, settings.table);
-        stamp.flags |= granted;
+        (tag.addr, tag.port, tag.table) = (ends.to.0, ends.to_port, settings.table);
+        tag.flags |= granted;
     } else if verdict != verdict::WOULD_DENY || is_route_query {
-        stamp.flags |= mark::STRICT;
+        tag.flags |= mark::STRICT;
     }
     true
 }
@@ -229,10 +231,10 @@ fn judge(
 /// QUIC's, goes on after its name's grant has expired.
 #[inline(always)]
 fn is_flowing(socket: *mut bpf_sock, user: &Header, ends: &Ends) -> bool {
-    stamp::find(socket).is_some_and(|stamp| {
-        stamp.flags & mark::GRANTED != 0
-            && stamp.header.process == user.process
-            && stamp.port == ends.to_port
-            && ends.to.same(&stamp.addr)
+    tag::find(socket).is_some_and(|tag| {
+        tag.flags & mark::GRANTED != 0
+            && tag.header.process == user.process
+            && tag.port == ends.to_port
+            && ends.to.same(&tag.addr)
     })
 }

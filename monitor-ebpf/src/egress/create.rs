@@ -2,12 +2,12 @@
 
 use aya_ebpf::{macros::cgroup_sock, programs::SockContext};
 use monitor_common::{
-    maps::{mode, stamp as mark},
+    maps::{mode, tag as mark},
     records::{RAW_PROTOCOL, verdict},
     syscalls::op,
 };
 
-use super::{PASS, REFUSE, local::Ends, rules, stamp};
+use super::{PASS, REFUSE, local::Ends, rules, tag};
 use crate::{
     inet::{AF_INET, Address, ICMP, ICMP6, MPTCP, TCP, UDP},
     kernel::{address_of, loaded},
@@ -28,17 +28,17 @@ fn on_create(context: SockContext) -> i32 {
     if matches!(protocol, TCP | UDP | MPTCP) {
         return PASS;
     }
-    let user = &mut stamp::blank();
-    if !stamp::current_user(address_of(context.sock), user) {
+    let user = &mut tag::blank();
+    if !tag::current_user(address_of(context.sock), user) {
         return PASS;
     }
     let Some(settings) = sandbox::settings(user.sandbox) else { return PASS };
     if matches!(protocol, ICMP | ICMP6) {
         // A ping's sends pass no hook but the packet's, which needs to know whose they are.
-        let Some(stamp) = stamp::apply(context.sock, user) else {
+        let Some(tag) = tag::apply(context.sock, user) else {
             return if settings.mode == mode::ENFORCE { REFUSE } else { PASS };
         };
-        stamp.flags |= mark::STRICT;
+        tag.flags |= mark::STRICT;
         return PASS;
     }
     let anywhere = if loaded(&socket.family) == u32::from(AF_INET) {
@@ -49,6 +49,6 @@ fn on_create(context: SockContext) -> i32 {
     let ends =
         Ends { from: anywhere, to: anywhere, from_port: 0, to_port: 0, protocol: protocol.into() };
     let verdict = rules::refusal(settings);
-    stamp::report(user, &ends, op::CONNECT, verdict);
+    tag::report(user, &ends, op::CONNECT, verdict);
     if verdict == verdict::DENIED { REFUSE } else { PASS }
 }

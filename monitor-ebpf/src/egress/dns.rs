@@ -8,7 +8,7 @@ use aya_ebpf::{
     programs::SockAddrContext,
 };
 use monitor_common::{
-    maps::{Asker, AskerKey, Sandbox, Stamp, mode, stamp as mark},
+    maps::{Asker, AskerKey, Sandbox, SocketTag, mode, tag as mark},
     records::{Header, kind},
 };
 
@@ -16,7 +16,7 @@ use super::{
     PASS,
     connect::Peer,
     local::{self, Ends, Receiver},
-    stamp,
+    tag,
 };
 use crate::{
     inet::Address,
@@ -69,34 +69,34 @@ pub fn redirect<const V6: bool>(
     {
         return true;
     }
-    let Some(stamp) = stamp::apply(peer.socket(), user) else {
+    let Some(tag) = tag::apply(peer.socket(), user) else {
         return settings.mode != mode::ENFORCE;
     };
-    (stamp.resolver, stamp.netns, stamp.proxy_port) = (resolver.0, netns, port);
-    stamp.flags |= mark::DNS | mark::STRICT;
+    (tag.resolver, tag.netns, tag.proxy_port) = (resolver.0, netns, port);
+    tag.flags |= mark::DNS | mark::STRICT;
     peer.set(&ends.to, port);
     true
 }
 
 /// Whether the socket was sent to the proxy before, and this is the proxy's address.
 #[inline(always)]
-pub fn is_for_proxy(stamp: &Stamp, to: &Address, port: u16) -> bool {
-    stamp.flags & mark::DNS != 0 && port == stamp.proxy_port && to.same(&to.loopback().0)
+pub fn is_for_proxy(tag: &SocketTag, to: &Address, port: u16) -> bool {
+    tag.flags & mark::DNS != 0 && port == tag.proxy_port && to.same(&to.loopback().0)
 }
 
 /// If the packet is for the proxy, notes who sent it.
 #[inline(always)]
-pub fn note_query(stamp: &Stamp, ends: &Ends) -> bool {
-    let is_query = is_for_proxy(stamp, &ends.to, ends.to_port);
+pub fn note_query(tag: &SocketTag, ends: &Ends) -> bool {
+    let is_query = is_for_proxy(tag, &ends.to, ends.to_port);
     if is_query {
         let key = AskerKey {
-            netns: stamp.netns,
+            netns: tag.netns,
             addr: ends.from.0,
             port: ends.from_port.into(),
             protocol: ends.protocol,
         };
         // An LRU map makes room, so this does not fail.
-        let _ = ASKERS.insert(key, Asker { header: stamp.header, resolver: stamp.resolver }, 0);
+        let _ = ASKERS.insert(key, Asker { header: tag.header, resolver: tag.resolver }, 0);
     }
     is_query
 }
@@ -105,12 +105,12 @@ pub fn note_query(stamp: &Stamp, ends: &Ends) -> bool {
 #[inline(always)]
 fn disguise<const V6: bool>(context: *mut bpf_sock_addr) -> i32 {
     let peer = Peer::<V6>(context);
-    if let Some(stamp) = stamp::find(peer.socket())
-        && stamp.flags & mark::DNS != 0
-        && peer.port() == stamp.proxy_port
+    if let Some(tag) = tag::find(peer.socket())
+        && tag.flags & mark::DNS != 0
+        && peer.port() == tag.proxy_port
         && peer.addr().is_loopback()
     {
-        peer.set(&Address(stamp.resolver), PORT);
+        peer.set(&Address(tag.resolver), PORT);
     }
     PASS
 }

@@ -15,7 +15,7 @@ use super::{
     PASS, REFUSE,
     local::{self, Ends, Receiver},
     packet::Packet,
-    rules, stamp,
+    rules, tag,
 };
 use crate::{
     inet::TCP,
@@ -72,13 +72,13 @@ fn on_packet_in(context: SkBuffContext) -> i32 {
     }
     let verdict = rules::refusal(settings);
     if packet.opens_connection() {
-        let user = &mut stamp::blank();
+        let user = &mut tag::blank();
         user.sandbox = key;
         if let Some((owner, tgid)) = entry(LISTENERS.get_ptr_mut(sock)) {
             *user = *owner;
-            stamp::bring_up_to_date(user, *tgid as u32);
+            tag::bring_up_to_date(user, *tgid as u32);
         }
-        stamp::report(user, &ends, op::ACCEPT, verdict);
+        tag::report(user, &ends, op::ACCEPT, verdict);
     }
     if verdict == verdict::DENIED { REFUSE } else { PASS }
 }

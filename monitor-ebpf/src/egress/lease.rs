@@ -3,7 +3,7 @@
 use aya_ebpf::{
     bindings::BPF_F_NO_PREALLOC, helpers::bpf_get_current_pid_tgid, macros::map, maps::HashMap,
 };
-use monitor_common::maps::{Lease, LeaseKey, MOST_LEASES, Stops, tgid_of};
+use monitor_common::maps::{Lease, LeaseKey, MAX_LEASES, Stops, tgid_of};
 
 use crate::{
     kernel::{current_task, entry, now},
@@ -12,10 +12,10 @@ use crate::{
 };
 
 #[map]
-static LEASES: HashMap<LeaseKey, Lease> = HashMap::with_max_entries(MOST_LEASES, BPF_F_NO_PREALLOC);
+static LEASES: HashMap<LeaseKey, Lease> = HashMap::with_max_entries(MAX_LEASES, BPF_F_NO_PREALLOC);
 /// By sandbox.
 #[map]
-static STOPS: HashMap<u32, Stops> = HashMap::with_max_entries(MOST_LEASES, BPF_F_NO_PREALLOC);
+static STOPS: HashMap<u32, Stops> = HashMap::with_max_entries(MAX_LEASES, BPF_F_NO_PREALLOC);
 
 /// The effects that a lineage may use for a new connection, or for a flow that is open.
 #[unsafe(no_mangle)]

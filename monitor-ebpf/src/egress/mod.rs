@@ -10,7 +10,7 @@ mod local;
 mod packet;
 mod rules;
 mod send;
-mod stamp;
+mod tag;
 
 const PASS: i32 = 1;
 /// Fails the syscall, with EPERM unless another error was set, or drops the packet.

@@ -8,12 +8,12 @@ use aya_ebpf::{
 use monitor_common::{
     maps::{
         AddressKey, GRANTED_ADDRESSES, GrantKey, Grants, PortKey, Sandbox, effect, mode,
-        stamp as mark,
+        tag as mark,
     },
     records::{Header, verdict},
 };
 
-use super::{lease::leased_effects, stamp};
+use super::{lease::leased_effects, tag};
 use crate::{inet::Address, kernel::entry};
 
 #[map]
@@ -71,14 +71,14 @@ fn by_address(table: u32, addr: &Address, port: u16) -> u64 {
     PORTS.get(Key::new(8 * size_of::<PortKey>() as u32, port)).copied().unwrap_or(0)
 }
 
-/// The flags that the socket's stamp gets if these effects let `user` through, and else 0.
+/// The flags that the socket's socket tag gets if these effects let `user` through, and else 0.
 #[inline(always)]
 pub fn allow(effects: u64, user: &Header, table: u32, is_flow: bool) -> u32 {
     if effects & effect::DENY != 0 {
         return 0;
     }
     if effects & effect::ALLOW != 0
-        || (stamp::is_harness(user) && effects & effect::ALLOW_HARNESS != 0)
+        || (tag::is_harness(user) && effects & effect::ALLOW_HARNESS != 0)
     {
         return mark::GRANTED;
     }

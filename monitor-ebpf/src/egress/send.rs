@@ -2,7 +2,7 @@
 
 use aya_ebpf::{macros::cgroup_skb, programs::SkBuffContext};
 use monitor_common::{
-    maps::{Sandbox, Stamp, effect, mode, stamp as mark},
+    maps::{Sandbox, SocketTag, effect, mode, tag as mark},
     records::verdict,
     syscalls::op,
 };
@@ -11,7 +11,7 @@ use super::{
     PASS, REFUSE, dns,
     local::{self, Ends, Receiver},
     packet::Packet,
-    rules, stamp,
+    rules, tag,
 };
 use crate::{
     inet::{Address, TCP, UDP},
@@ -29,9 +29,9 @@ fn on_packet_out(context: SkBuffContext) -> i32 {
     {
         return REFUSE;
     }
-    let passes = match stamp::find(socket) {
-        Some(stamp) => sandbox::settings(stamp.header.sandbox)
-            .is_none_or(|settings| judge(packet, protocol, stamp, settings)),
+    let passes = match tag::find(socket) {
+        Some(tag) => sandbox::settings(tag.header.sandbox)
+            .is_none_or(|settings| judge(packet, protocol, tag, settings)),
         // A reply on an inbound connection, or any packet where there is no policy.
         None => {
             packet.is_plain(protocol)
@@ -59,72 +59,72 @@ fn is_cut_off(packet: Packet, sock: u64, protocol: u32) -> bool {
 #[inline(always)]
 fn stays_inside(packet: Packet, protocol: u32, key: u32) -> bool {
     let ends = packet.ends(protocol);
-    let stamp = packet.socket().and_then(|socket| stamp::find(socket));
-    stamp.is_some_and(|stamp| dns::is_for_proxy(stamp, &ends.to, ends.to_port))
+    let tag = packet.socket().and_then(|socket| tag::find(socket));
+    tag.is_some_and(|tag| dns::is_for_proxy(tag, &ends.to, ends.to_port))
         || local::receiver(packet.0.cast(), &ends, key) != Receiver::Other
 }
 
 #[inline(always)]
-fn judge(packet: Packet, protocol: u32, stamp: &mut Stamp, settings: Sandbox) -> bool {
+fn judge(packet: Packet, protocol: u32, tag: &mut SocketTag, settings: Sandbox) -> bool {
     let enforcing = settings.mode == mode::ENFORCE;
     let is_tcp = protocol == u32::from(TCP);
     if enforcing && !packet.is_plain(protocol) {
-        return refuse(stamp, &packet.ends(protocol), settings);
+        return refuse(tag, &packet.ends(protocol), settings);
     }
-    let may_have_lapsed = stamp.table != settings.table || stamp.flags & mark::LEASED != 0;
-    if enforcing && stamp.flags & mark::GRANTED != 0 && may_have_lapsed {
+    let may_have_lapsed = tag.table != settings.table || tag.flags & mark::LEASED != 0;
+    if enforcing && tag.flags & mark::GRANTED != 0 && may_have_lapsed {
         // Userspace will end a flow that is no longer allowed; until then, or if it can't, nothing gets out but
         // the reset.
         let effects = rules::effects(
-            stamp.header.sandbox,
+            tag.header.sandbox,
             settings.table,
-            &Address(stamp.addr),
-            stamp.port,
+            &Address(tag.addr),
+            tag.port,
             rules::EVER,
         );
-        let granted = rules::allow(effects, &stamp.header, settings.table, true);
+        let granted = rules::allow(effects, &tag.header, settings.table, true);
         if granted != 0 {
-            stamp.table = settings.table;
-            stamp.flags |= granted;
+            tag.table = settings.table;
+            tag.flags |= granted;
         } else if is_tcp {
             return packet.resets_connection();
         } else {
-            stamp.flags |= mark::STRICT;
+            tag.flags |= mark::STRICT;
         }
     }
     // The syscall hooks have judged these. Their packets may since have been through NAT, and are not judged again.
-    if stamp.flags & mark::STRICT == 0 || (is_tcp && !packet.opens_connection()) {
+    if tag.flags & mark::STRICT == 0 || (is_tcp && !packet.opens_connection()) {
         return true;
     }
-    judge_destination(packet, &packet.ends(protocol), stamp, settings)
+    judge_destination(packet, &packet.ends(protocol), tag, settings)
 }
 
 /// For a socket that was let through to a local peer, which may since have changed hands, or that was never judged.
 #[inline(always)]
-fn judge_destination(packet: Packet, ends: &Ends, stamp: &Stamp, settings: Sandbox) -> bool {
+fn judge_destination(packet: Packet, ends: &Ends, tag: &SocketTag, settings: Sandbox) -> bool {
     let is_ping = !matches!(ends.protocol as u16, TCP | UDP);
-    if packet.is_on_loopback() && dns::note_query(stamp, ends) {
+    if packet.is_on_loopback() && dns::note_query(tag, ends) {
         return true;
     }
     let was_granted =
-        stamp.flags & mark::GRANTED != 0 && stamp.port == ends.to_port && ends.to.same(&stamp.addr);
+        tag.flags & mark::GRANTED != 0 && tag.port == ends.to_port && ends.to.same(&tag.addr);
     let effects = rules::effects(
-        stamp.header.sandbox,
+        tag.header.sandbox,
         settings.table,
         &ends.to,
         ends.to_port,
         if was_granted { rules::EVER } else { now() },
     );
     if settings.mode == mode::OPEN
-        || rules::allow(effects, &stamp.header, settings.table, was_granted) != 0
+        || rules::allow(effects, &tag.header, settings.table, was_granted) != 0
     {
         if is_ping && !was_granted {
-            report(stamp, ends, verdict::ALLOWED);
+            report(tag, ends, verdict::ALLOWED);
         }
         return true;
     }
     if packet.is_on_loopback() {
-        let is_harmless = match local::receiver(packet.0.cast(), ends, stamp.header.sandbox) {
+        let is_harmless = match local::receiver(packet.0.cast(), ends, tag.header.sandbox) {
             Receiver::Own => true,
             Receiver::Nobody => effects & effect::DENY == 0,
             // The kernel itself answers a ping.
@@ -134,19 +134,19 @@ fn judge_destination(packet: Packet, ends: &Ends, stamp: &Stamp, settings: Sandb
             return true;
         }
     }
-    refuse(stamp, ends, settings)
+    refuse(tag, ends, settings)
 }
 
 /// Whether the packet goes out all the same.
 #[inline(always)]
-fn refuse(stamp: &Stamp, ends: &Ends, settings: Sandbox) -> bool {
-    report(stamp, ends, rules::refusal(settings));
+fn refuse(tag: &SocketTag, ends: &Ends, settings: Sandbox) -> bool {
+    report(tag, ends, rules::refusal(settings));
     settings.mode != mode::ENFORCE
 }
 
 #[inline(always)]
-fn report(stamp: &Stamp, ends: &Ends, verdict: u32) {
-    let mut user = stamp.header;
-    stamp::bring_up_to_date(&mut user, stamp.tgid);
-    stamp::report(&user, ends, op::CONNECT, verdict);
+fn report(tag: &SocketTag, ends: &Ends, verdict: u32) {
+    let mut user = tag.header;
+    tag::bring_up_to_date(&mut user, tag.tgid);
+    tag::report(&user, ends, op::CONNECT, verdict);
 }

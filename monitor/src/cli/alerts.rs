@@ -4,8 +4,7 @@ use std::{io, process::ExitCode};
 
 use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use sandwatch_history::describe;
-use sandwatch_history::store::StoredAlert;
+use sandwatch_history::{describe, store::StoredAlert};
 
 use super::history::Options;
 

@@ -9,8 +9,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use sandwatch_core::approvals::{Answer, PendingCall};
-use sandwatch_core::model::{SCHEMA, Scope, text::printable};
+use sandwatch_core::{
+    approvals::{Answer, PendingCall},
+    model::{SCHEMA, Scope, text::printable},
+};
 use sandwatch_history::describe::moment;
 use sandwatch_runtime::control::{
     Request, Response,
@@ -20,8 +22,8 @@ use serde::Serialize;
 
 use super::complain;
 
-const PATIENCE: Duration = Duration::from_secs(10);
-const MOST_REASON: usize = 1000;
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_REASON: usize = 1000;
 
 #[derive(clap::Args)]
 pub struct Approve {
@@ -54,7 +56,7 @@ pub fn approve(args: &Approve) -> Result<ExitCode> {
 
 pub fn deny(args: Deny) -> Result<ExitCode> {
     let length = args.reason.as_ref().map_or(0, |it| it.chars().count());
-    ensure!(length <= MOST_REASON, "--reason is at most {MOST_REASON} characters");
+    ensure!(length <= MAX_REASON, "--reason is at most {MAX_REASON} characters");
     main(args.id.as_deref(), Answer::Deny(args.reason), args.json)
 }
 
@@ -81,7 +83,7 @@ fn main(id: Option<&str>, reply: Answer, json: bool) -> Result<ExitCode> {
         Answer::Approve(Scope::Session) => "Approved for the session",
         Answer::Deny(_) => "Denied",
     };
-    match monitor.ask(&Request::Answer { id: id.into(), reply }, PATIENCE)? {
+    match monitor.ask(&Request::Answer { id: id.into(), reply }, TIMEOUT)? {
         Some(Response::Done) => print(&format!("{done}: {id}\n{}", call.facts()))?,
         Some(Response::Failed(why)) => bail!("{}", printable(&why, 1000)),
         _ => bail!("the monitor has gone, so the call is denied"),
@@ -91,7 +93,7 @@ fn main(id: Option<&str>, reply: Answer, json: bool) -> Result<ExitCode> {
 
 /// Also gives whether every monitor answered. All are asked at once, so that hung ones cost one time-out.
 fn survey(monitors: &[Monitor]) -> (Vec<(PendingCall, &Monitor)>, bool) {
-    let ask = |monitor: &Monitor| match monitor.ask(&Request::Waiting, PATIENCE)? {
+    let ask = |monitor: &Monitor| match monitor.ask(&Request::Waiting, TIMEOUT)? {
         None => Ok(Vec::new()),
         Some(Response::Waiting(calls)) => Ok(calls),
         Some(Response::Failed(why)) => bail!("{} refused: {why}", monitor.name),

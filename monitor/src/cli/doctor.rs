@@ -14,7 +14,7 @@ use rustix::system::uname;
 use sandwatch_core::model::FileSensor;
 use sandwatch_linux::{
     egress,
-    kernel::{self, Choice, Hold, Kernel, Wishes},
+    kernel::{self, Choice, Kernel, LoadOptions, Pinning},
     sandbox::{cgroup::Cgroup, confinement, hierarchy, landlock::Scope, privileges, sudo},
 };
 
@@ -175,8 +175,9 @@ fn pinning(hierarchy: &Path) -> Finding {
         privileges::check_enforcing()?;
         let cgroup = Cgroup::create(hierarchy)?;
         let pin = || {
-            let quickest = Wishes { files: Some(FileSensor::Tracepoints), has_jail: false };
-            Kernel::load(Hold::Sandbox(cgroup.path().metadata()?.ino()), quickest)?
+            let quickest =
+                LoadOptions { files: Some(FileSensor::Tracepoints), reports_refusals: false };
+            Kernel::load(Pinning::Sandbox(cgroup.path().metadata()?.ino()), quickest)?
                 .programs
                 .hook(cgroup.path())
         };

@@ -18,7 +18,7 @@ use sandwatch_runtime::control::{
 use crate::cli::daemon::read_config;
 
 const MAX_STATE_BYTES: u64 = 8 << 20;
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -75,7 +75,7 @@ fn hold(file: &Path, state: &State) -> Result<()> {
 
 /// Gives whether the daemon is running.
 fn tell(daemon: &Monitor, request: &Request) -> Result<bool> {
-    match daemon.ask(request, PATIENCE)? {
+    match daemon.ask(request, TIMEOUT)? {
         None => Ok(false),
         Some(Response::Done) => Ok(true),
         Some(Response::Failed(why)) => bail!("{}", printable(&why, 1000)),

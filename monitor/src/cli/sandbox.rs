@@ -19,8 +19,8 @@ use serde::Serialize;
 
 use super::complain;
 
-const LIST_PATIENCE: Duration = Duration::from_secs(3);
-const ACT_PATIENCE: Duration = Duration::from_secs(20);
+const LIST_TIMEOUT: Duration = Duration::from_secs(3);
+const ACT_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -116,7 +116,7 @@ impl<'a> Survey<'a> {
 }
 
 fn sandboxes_of(monitor: &Monitor) -> Result<Vec<Listed>> {
-    match monitor.ask(&Request::List, LIST_PATIENCE)? {
+    match monitor.ask(&Request::List, LIST_TIMEOUT)? {
         None => Ok(Vec::new()),
         Some(Response::Sandboxes(sandboxes)) => Ok(sandboxes),
         Some(Response::Failed(why)) => bail!("{} refused: {why}", monitor.name),
@@ -168,7 +168,7 @@ fn act(monitor: &Monitor, listed: &Listed, action: Action) -> Result<()> {
     let request = Request::Act { id: listed.sandbox.id.clone(), action };
     let label = label(listed);
     let failed = || format!("can't {action} {label}");
-    match monitor.ask(&request, ACT_PATIENCE).with_context(failed)? {
+    match monitor.ask(&request, ACT_TIMEOUT).with_context(failed)? {
         Some(Response::Done) => {}
         Some(Response::Failed(why)) => bail!("{}: {}", failed(), printable(&why, 1000)),
         Some(_) => bail!("{}: its monitor answered another question", failed()),

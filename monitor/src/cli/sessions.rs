@@ -7,8 +7,10 @@ use std::{
 
 use anyhow::Result;
 use sandwatch_core::model::{SCHEMA, SessionId, Severity, Time, Workload, text::printable};
-use sandwatch_history::describe::moment;
-use sandwatch_history::store::{Archive, Filter, Session};
+use sandwatch_history::{
+    describe::moment,
+    store::{Archive, Filter, Session},
+};
 use sandwatch_tools::console::Printer;
 use serde::Serialize;
 

@@ -11,8 +11,8 @@ use std::{
 use crate::{
     engine::Engine,
     model::{
-        Connect, Decision, Detail, Dns, FileAccess, Input, Leave, Local, Observation, ProcessId,
-        Proto, Ruling, Secret, Seen, Standing, Verdict,
+        ApprovalState, Connect, Decision, Detail, Dns, FileAccess, Input, Local, Observation,
+        Permission, ProcessId, Proto, Secret, Seen, ToolVerdict, Verdict,
     },
     policy::{Policy, Who, secrets::Layout},
     secrets::{Trail, by_paths_alone},
@@ -31,13 +31,13 @@ pub struct Rejudge {
 
 /// What was answered stands only where the new policy would have put the same question.
 fn keeps_decision(decision: &mut Decision, engine: &Engine) -> bool {
-    let Decision { id, session, via, ruling, standing, .. } = decision;
-    let new = engine.permit_of(id, session, *via).map(|it| it.ruling);
-    let is_audit = matches!(standing, Standing::WouldAsk | Standing::WouldDeny);
-    let Some(new) = new.filter(|it| it.action == ruling.action && !is_audit) else { return false };
-    let is_answer = new.action == Leave::Ask && *standing == Standing::Denied;
-    let reason = if is_answer { ruling.reason.clone() } else { new.reason.clone() };
-    *ruling = Ruling { reason, ..new };
+    let Decision { id, session, via, verdict, standing, .. } = decision;
+    let new = engine.permit_of(id, session, *via).map(|it| it.verdict);
+    let is_audit = matches!(standing, ApprovalState::WouldAsk | ApprovalState::WouldDeny);
+    let Some(new) = new.filter(|it| it.action == verdict.action && !is_audit) else { return false };
+    let is_answer = new.action == Permission::Ask && *standing == ApprovalState::Denied;
+    let reason = if is_answer { verdict.reason.clone() } else { new.reason.clone() };
+    *verdict = ToolVerdict { reason, ..new };
     true
 }
 
@@ -61,7 +61,7 @@ impl Rejudge {
                     Policy::parse(source, harnesses).unwrap_or_else(|_| Policy::empty(harnesses));
                 return false;
             }
-            Input::Reload { .. } | Input::Ruling(_) => return false,
+            Input::Reload { .. } | Input::Verdict(_) => return false,
             Input::Decision(decision) => return keeps_decision(decision, engine),
             Input::Kernel(observation) => self.observation(observation, engine.policy()),
             _ => {}

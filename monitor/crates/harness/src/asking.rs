@@ -1,7 +1,9 @@
 //! A synchronous source's side of a decision: what it asked, uncut, and the answer in its own form.
 
-use sandwatch_core::approvals::Told;
-use sandwatch_core::model::{CallId, Via};
+use sandwatch_core::{
+    approvals::CallReply,
+    model::{CallId, Via},
+};
 use serde_json::{Value, json};
 
 use super::{Posted, hook, json, mcp};
@@ -55,20 +57,22 @@ impl Form {
         }
     }
 
-    pub fn answer(self, calls: &[(CallId, Told)]) -> Vec<u8> {
-        let native = |(id, told): &(CallId, Told)| match told {
-            Told::Go => json!({"id": id, "allowed": true}),
-            Told::Refused(why) | Told::Ask(why) => {
+    pub fn answer(self, calls: &[(CallId, CallReply)]) -> Vec<u8> {
+        let native = |(id, told): &(CallId, CallReply)| match told {
+            CallReply::Go => json!({"id": id, "allowed": true}),
+            CallReply::Refused(why) | CallReply::Ask(why) => {
                 json!({"id": id, "allowed": false, "reason": why})
             }
         };
-        let answer = match (self, calls.first().map_or(&Told::Go, |(_, told)| told)) {
+        let answer = match (self, calls.first().map_or(&CallReply::Go, |(_, told)| told)) {
             (Self::Native, _) => json!({"calls": calls.iter().map(native).collect::<Vec<_>>()}),
-            (Self::Mcp, Told::Go) => return mcp::ACCEPTED.into(),
+            (Self::Mcp, CallReply::Go) => return mcp::ACCEPTED.into(),
             (Self::Hook(dialect), told) => {
                 return (dialect.answer)(told).map(|it| it.to_string().into()).unwrap_or_default();
             }
-            (Self::Mcp, Told::Refused(why) | Told::Ask(why)) => json!({mcp::REFUSED: why}),
+            (Self::Mcp, CallReply::Refused(why) | CallReply::Ask(why)) => {
+                json!({mcp::REFUSED: why})
+            }
         };
         answer.to_string().into()
     }

@@ -12,7 +12,7 @@ use super::json;
 
 const MAX_VERSION: usize = 32;
 /// How many commands each collection holds.
-const MOST: usize = 1024;
+const MAX_COUNT: usize = 1024;
 /// The bytes of commands that ran and that no record holds yet.
 const MAX_RAN_BYTES: usize = 1 << 20;
 /// Parts of the names of fields that hold a command. Prose and a tool's output, which say anything, have other names.
@@ -58,7 +58,7 @@ impl Notes {
 
     fn search(&mut self, value: &Value, is_command: bool, found: Option<Found>) {
         match value {
-            Value::String(text) if is_command && self.commands.len() < MOST => {
+            Value::String(text) if is_command && self.commands.len() < MAX_COUNT => {
                 self.commands.push((digest(&json::text(text)), found));
             }
             Value::Array(items) => {
@@ -105,7 +105,7 @@ impl Drift {
         if self.ran.iter().all(|(other, _)| *other != digest) {
             self.ran.push_front((digest, command.to_owned()));
             let mut bytes = 0;
-            let fits = self.ran.iter().take(MOST / 8).take_while(|(_, command)| {
+            let fits = self.ran.iter().take(MAX_COUNT / 8).take_while(|(_, command)| {
                 bytes += command.len();
                 bytes <= MAX_RAN_BYTES
             });
@@ -125,7 +125,7 @@ impl Drift {
                 && self.logged.iter().any(|(other, _)| *other == digest);
             if !is_repeat {
                 self.logged.push_front((digest, found));
-                self.logged.truncate(MOST);
+                self.logged.truncate(MAX_COUNT);
                 self.has_news = true;
             }
         }

@@ -1,6 +1,6 @@
 //! Looking at an exec's argv and environment.
 
-use sandwatch_core::model::{Chore, Hints, Offspring, Origin};
+use sandwatch_core::model::{Hints, Housekeeping, Offspring, Origin};
 
 pub use sandwatch_core::{model::text::file_name, policy::shell::is_shell};
 
@@ -40,11 +40,11 @@ impl<'a> Exec<'a> {
     }
 
     /// The entry of `table` that this exec is, word for word.
-    pub fn fixed_chore(&self, table: &[Fixed]) -> Option<Hints> {
+    pub fn fixed_housekeeping(&self, table: &[Fixed]) -> Option<Hints> {
         let (_, _, runs) = table
             .iter()
             .find(|(program, args, _)| self.args_of(program).is_some_and(|given| given == *args))?;
-        Some(chore(runs))
+        Some(housekeeping(runs))
     }
 
     /// The words from git's subcommand on, if this is git with `-c setting`, by which a harness's own use of
@@ -80,14 +80,20 @@ impl<'a> Exec<'a> {
 }
 
 /// Housekeeping that runs only these programs.
-pub fn chore(programs: &[&str]) -> Hints {
+pub fn housekeeping(programs: &[&str]) -> Hints {
     let offspring = Offspring::Only(programs.iter().map(|name| (*name).to_owned()).collect());
-    Hints { chore: Some(Chore { origin: Origin::Harness, offspring }), ..Hints::default() }
+    Hints {
+        housekeeping: Some(Housekeeping { origin: Origin::Harness, offspring }),
+        ..Hints::default()
+    }
 }
 
 /// Something that runs the user's own code: start-up files, a hook or a server.
 pub fn users_code(origin: Origin) -> Hints {
-    Hints { chore: Some(Chore { origin, offspring: Offspring::Any }), ..Hints::default() }
+    Hints {
+        housekeeping: Some(Housekeeping { origin, offspring: Offspring::Any }),
+        ..Hints::default()
+    }
 }
 
 /// A stage of a wrapper or of a sandbox's set-up.

@@ -19,11 +19,11 @@ pub const MAX_COMMAND: usize = 256 << 10;
 /// What each value counts for besides its text, so that a flood of small ones is cut too.
 pub const VALUE_COST: usize = 8;
 /// The most values that one text is parsed into.
-pub const MOST_VALUES: usize = 1 << 20;
+pub const MAX_VALUES: usize = 1 << 20;
 
 /// Whether it has few enough values to parse: each takes many times the two bytes that can spell it.
 pub fn is_modest(text: &[u8]) -> bool {
-    if text.len() <= MOST_VALUES / 2 {
+    if text.len() <= MAX_VALUES / 2 {
         return true;
     }
     let (mut values, mut in_string, mut escaped) = (0, false, false);
@@ -37,7 +37,7 @@ pub fn is_modest(text: &[u8]) -> bool {
             _ => {}
         }
     }
-    values <= MOST_VALUES
+    values <= MAX_VALUES
 }
 
 /// Why [`parse`] gave nothing for this text, if that is not `otherwise`.

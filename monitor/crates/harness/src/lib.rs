@@ -6,6 +6,7 @@
 mod asking;
 mod claude_code;
 mod codex;
+mod conversation;
 mod decoder;
 pub mod drift;
 mod exec;
@@ -20,7 +21,6 @@ pub mod paths;
 mod received;
 pub mod record;
 mod remote;
-mod said;
 pub mod shell;
 #[cfg(test)]
 mod tests;

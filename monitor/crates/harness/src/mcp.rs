@@ -4,7 +4,7 @@ use sandwatch_core::model::{Call, CallId, CallResult, Input, Intent, KeyPlace, S
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Ingest, Posted, Received, Refusal, json, record, said};
+use super::{Ingest, Posted, Received, Refusal, conversation, json, record};
 
 pub const ROUTE: &str = "/v1/mcp";
 /// The reply by which the proxy knows a monitor.
@@ -58,12 +58,12 @@ pub fn receive(_: &mut Ingest, posted: &Posted) -> Result<Received, Refusal> {
                 harness: None,
                 via,
             };
-            let said = said::of_call(turn(&call.id), KeyPlace::Call, &input);
+            let said = conversation::of_call(turn(&call.id), KeyPlace::Call, &input);
             [Input::Call(call)].into_iter().chain(said).collect()
         }
         News::Result { id, status, output } => {
             let id = name(id)?.as_str().into();
-            let said = said::of_call(turn(&id), KeyPlace::Result, &output);
+            let said = conversation::of_call(turn(&id), KeyPlace::Result, &output);
             let result = CallResult { id, session: None, time, status, background: false, via };
             said.into_iter().chain([Input::Result(result)]).collect()
         }

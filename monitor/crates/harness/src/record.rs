@@ -263,7 +263,7 @@ impl Reading<'_> {
             background: asked.background,
             harness: self.context.harness,
         }));
-        self.out.extend(super::said::of_call(turn, KeyPlace::Call, asked.input));
+        self.out.extend(super::conversation::of_call(turn, KeyPlace::Call, asked.input));
         Ok(())
     }
 

@@ -33,7 +33,7 @@ pub fn receive(ingest: &mut Ingest, posted: &Posted) -> Result<Received, Refusal
         match input {
             Input::Call(call) => call.via = Via::Remote,
             Input::Result(result) => result.via = Via::Remote,
-            Input::Said(said) => said.turn.via = Via::Remote,
+            Input::Conversation(said) => said.turn.via = Via::Remote,
             _ => {}
         }
     }

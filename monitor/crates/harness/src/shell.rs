@@ -1,13 +1,13 @@
 //! The shell call that a process stands for, when no source has told of one.
 
-use sandwatch_core::model::{Command, Errand, HarnessName, Hints, Intent};
+use sandwatch_core::model::{Command, DeferredCall, HarnessName, Hints, Intent};
 use serde_json::{Value, json};
 
 /// The tool, intent and input by which to judge the command in an exec. None if it has no command, or if its wrapper
 /// shows that the user typed it.
 pub fn call_in(hints: &Hints) -> Option<(&'static str, Intent, Value)> {
     let command = hints.command.as_ref()?;
-    let is_typed = matches!(hints.errand, Some(Errand::Typed { .. }));
+    let is_typed = matches!(hints.deferred_call, Some(DeferredCall::Typed { .. }));
     let name = hints.harness.as_ref().map(HarnessName::as_str);
     let harness = crate::HARNESSES.iter().find(|it| Some(it.spec.name) == name);
     if is_typed && harness.is_none_or(|it| it.marks_typed_commands) {

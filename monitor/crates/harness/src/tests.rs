@@ -5,8 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use sandwatch_core::approvals::Told;
 use sandwatch_core::{
+    approvals::CallReply,
     model::PolicySource,
     policy::{Policy, secrets::Layout},
 };
@@ -92,14 +92,14 @@ fn each_harness_has_a_shell_tool_and_a_denial_that_the_hook_passes_on() {
         let (spec, dialect) = (&harness.spec, &harness.hook);
         assert!(!spec.tools.shell.is_empty(), "{}", spec.name);
         assert!(launch_variables().any(|it| it == spec.variable()), "{}", spec.name);
-        assert_eq!((dialect.answer)(&Told::Go), None);
-        let denial = (dialect.answer)(&Told::Refused("no".into())).unwrap();
+        assert_eq!((dialect.answer)(&CallReply::Go), None);
+        let denial = (dialect.answer)(&CallReply::Refused("no".into())).unwrap();
         assert!(hook::says_only(denial.to_string().as_bytes(), "deny"), "{}", spec.name);
         // Even a hook that names the wrong harness must answer in a form that this one obeys.
         let payload = json!({"hook_event_name": dialect.events[0]});
         for named in HARNESSES {
             let answering = hook::before_call(Some(named), &payload).unwrap();
-            assert_eq!((answering.answer)(&Told::Refused("no".into())).unwrap(), denial);
+            assert_eq!((answering.answer)(&CallReply::Refused("no".into())).unwrap(), denial);
         }
     }
 }

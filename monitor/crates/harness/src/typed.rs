@@ -1,6 +1,6 @@
 //! Commands that the user types into a harness, which are calls of a tool of their own.
 
-use sandwatch_core::model::{Errand, Intent, Status, TYPED_TOOL};
+use sandwatch_core::model::{DeferredCall, Intent, Status, TYPED_TOOL};
 use serde_json::{Value, json};
 
 use super::{
@@ -10,10 +10,10 @@ use super::{
 };
 
 /// For an exec that may be such a command. `history` names the file in which the harness saves what is typed.
-pub fn errand(exec: &Exec, history: &str, session_var: &str) -> Errand {
+pub fn deferred_call(exec: &Exec, history: &str, session_var: &str) -> DeferredCall {
     let is_uuid = |id: &&str| id.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
     let session = exec.var(session_var).filter(is_uuid).map(Into::into);
-    Errand::Typed { history: history.into(), session }
+    DeferredCall::Typed { history: history.into(), session }
 }
 
 pub fn began(id: &Value, time: &Value, command: &str, log: &mut Reading) -> Result<(), Problem> {

@@ -3,8 +3,8 @@
 use std::fmt::Write;
 
 use sandwatch_core::model::{
-    Alert, Decided, Detail, Event, Exit, FileOp, Scope, Standing, Status, Time, Verdict, gains,
-    text::printable,
+    Alert, ApprovalState, Decided, Detail, Event, Exit, FileOp, Scope, Status, Time, Verdict,
+    gains, text::printable,
 };
 use serde_json::Value;
 
@@ -65,9 +65,9 @@ fn decision(decided: &Decided) -> String {
         note.scope.map(|it| if it == Scope::Once { " once" } else { " for the session" }.into()),
         note.by.as_ref().map(|by| format!(" by {by}")),
         decided.unasked.then(|| ", had it been announced".into()),
-        (*standing == Standing::Allowed && !egress.is_empty())
+        (*standing == ApprovalState::Allowed && !egress.is_empty())
             .then(|| format!(", with {}", gains(egress))),
-        (*standing != Standing::Allowed && !reason.is_empty()).then(|| format!(": {reason}")),
+        (*standing != ApprovalState::Allowed && !reason.is_empty()).then(|| format!(": {reason}")),
     ];
     parts.into_iter().flatten().collect()
 }
@@ -95,7 +95,7 @@ pub fn event(event: &Event, width: usize) -> String {
             let port = listen.port.map(|port| format!(" port {port}")).unwrap_or_default();
             format!("listen {} {}{port}", listen.proto, listen.addr)
         }
-        Detail::Escape(escape) => escape.deed(),
+        Detail::Escape(escape) => escape.action(),
         Detail::BlindSpot { what, op } => format!("blind spot: {what}{}", why(op)),
         Detail::Call { input } => printable(&asked(input), width),
         Detail::Key(key) => {

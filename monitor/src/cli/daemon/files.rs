@@ -19,17 +19,17 @@ use sandwatch_runtime::pipeline::Plan;
 use crate::cli::policy;
 
 /// Tells when a file has changed, or a symlink on the way to it.
-type Stamp = Option<(u64, u64, u64, i64, i64)>;
+type FileVersion = Option<(u64, u64, u64, i64, i64)>;
 
 pub struct Files {
     config: PathBuf,
     /// Those that the last reading went through, as they were just before.
-    read: Vec<(PathBuf, Stamp)>,
+    read: Vec<(PathBuf, FileVersion)>,
     /// How they were at the last look.
-    seen: Vec<Stamp>,
+    seen: Vec<FileVersion>,
 }
 
-fn stamp(path: &Path) -> Stamp {
+fn stamp(path: &Path) -> FileVersion {
     fs::metadata(path).ok().map(|it| (it.dev(), it.ino(), it.len(), it.ctime(), it.ctime_nsec()))
 }
 

@@ -10,7 +10,7 @@ use sandwatch_history::describe::{self, counted, moment};
 use sandwatch_tools::console::Printer;
 
 /// Bounds the memory that a flood takes.
-const MOST_NODES: usize = 200_000;
+const MAX_NODES: usize = 200_000;
 /// Processes below this depth are shown at it.
 const DEEPEST: usize = 16;
 /// Of each kind below one node, in an overview.
@@ -140,7 +140,7 @@ impl Tree {
 
     pub fn event(&mut self, event: &Event) {
         // What was done to the sandbox is shown however much the sandbox did.
-        if self.nodes.len() >= MOST_NODES * if event.process.is_some() { 1 } else { 2 } {
+        if self.nodes.len() >= MAX_NODES * if event.process.is_some() { 1 } else { 2 } {
             self.omitted += 1;
             return;
         }

@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use sandwatch_core::{
-    model::Leave,
+    model::Permission,
     policy::{Mode, Policy, ToolRule},
 };
 
@@ -16,17 +16,17 @@ pub fn rows(policy: &Policy) -> Vec<Row> {
     if policy.tools().len() > SHOWN_RULES {
         rows.push(format!("and {} more rules", policy.tools().len() - SHOWN_RULES));
     }
-    if !rows.is_empty() || policy.default_action() != Leave::Allow {
+    if !rows.is_empty() || policy.default_action() != Permission::Allow {
         rows.push(format!("{} what no rule matches", verb(policy.default_action())));
     }
     rows.into_iter().map(|row| ("tool", row)).collect()
 }
 
-fn verb(action: Leave) -> &'static str {
+fn verb(action: Permission) -> &'static str {
     match action {
-        Leave::Allow => "allow",
-        Leave::Ask => "ask about",
-        Leave::Deny => "deny",
+        Permission::Allow => "allow",
+        Permission::Ask => "ask about",
+        Permission::Deny => "deny",
     }
 }
 

@@ -1,4 +1,4 @@
-//! A harness that posts its calls to the door, and starts their commands whatever the answer is.
+//! A harness that posts its calls to the ingest endpoint, and starts their commands whatever the answer is.
 
 use std::{
     collections::BTreeMap,

@@ -16,7 +16,7 @@ use socket2::{Domain, Protocol, Socket, Type};
 use crate::{number, unknown};
 
 pub const HELLO: &[u8] = b"hello";
-const PATIENCE: Option<Duration> = Some(Duration::from_secs(30));
+const TIMEOUT: Option<Duration> = Some(Duration::from_secs(30));
 
 pub fn address(text: &str) -> io::Result<SocketAddr> {
     text.to_socket_addrs()?.next().ok_or_else(|| io::Error::other("no address"))
@@ -24,7 +24,7 @@ pub fn address(text: &str) -> io::Result<SocketAddr> {
 
 pub fn socket(to: SocketAddr, kind: Type, protocol: Option<Protocol>) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(to), kind, protocol)?;
-    socket.set_read_timeout(PATIENCE)?;
+    socket.set_read_timeout(TIMEOUT)?;
     Ok(socket)
 }
 

@@ -1,9 +1,11 @@
 //! What the approvals consult during one step, and where they put their decisions.
 
-use super::{PostedCall, Told};
+use super::{CallReply, PostedCall};
 use crate::{
     engine::Engine,
-    model::{Call, CallResult, Decision, Input, Note, Ruling, Standing, Status, Time, Via},
+    model::{
+        ApprovalState, Call, CallResult, Decision, Input, Note, Status, Time, ToolVerdict, Via,
+    },
     redact::Redactor,
     state::Effect,
 };
@@ -23,26 +25,32 @@ pub struct Decisions {
 }
 
 impl Context<'_> {
-    pub(super) fn reply(&mut self, posted: &PostedCall, told: Told) {
+    pub(super) fn reply(&mut self, posted: &PostedCall, told: CallReply) {
         self.decided.effects.push(Effect::Reply(posted.ticket, told));
     }
 
-    pub(super) fn decide(&mut self, call: &Call, standing: Standing, ruling: Ruling, note: Note) {
+    pub(super) fn decide(
+        &mut self,
+        call: &Call,
+        standing: ApprovalState,
+        verdict: ToolVerdict,
+        note: Note,
+    ) {
         let (id, session, via) = (call.id.clone(), call.session.clone(), call.via);
-        let decision = Decision { time: self.now, id, session, via, ruling, standing, note };
+        let decision = Decision { time: self.now, id, session, via, verdict, standing, note };
         self.decided.inputs.push(Input::Decision(decision));
     }
 
     pub(super) fn deny(
         &mut self,
         posted: &PostedCall,
-        ruling: Ruling,
+        verdict: ToolVerdict,
         by: Option<String>,
         has_hung_up: bool,
     ) {
         let call = &posted.call;
-        self.reply(posted, Told::refusal(&ruling.reason));
-        self.decide(call, Standing::Denied, ruling, Note { by, ..Note::default() });
+        self.reply(posted, CallReply::refusal(&verdict.reason));
+        self.decide(call, ApprovalState::Denied, verdict, Note { by, ..Note::default() });
         // No hook follows a denial. But a harness that has stopped waiting may run the call, and tell its own result.
         if !has_hung_up {
             self.decided.inputs.push(Input::Result(CallResult {

@@ -10,12 +10,13 @@ use std::{collections::VecDeque, time::Duration};
 use activity::SessionActivity;
 pub(crate) use context::{Context, Decisions};
 pub use pending::{Answer, PendingCall};
-pub use posted::{Details, PostedCall, Ticket, Told};
+pub use posted::{CallReply, Details, PostedCall, Ticket};
 use serde_json::Value;
 
 use crate::{
     model::{
-        Event, HoldRequest, Intent, Leave, Note, Ruling, Scope, SessionId, Standing, Time, Via,
+        ApprovalState, Event, HoldRequest, Intent, Note, Permission, Scope, SessionId, Time,
+        ToolVerdict, Via,
     },
     policy::Mode,
     state::Effect,
@@ -34,7 +35,7 @@ const HARNESS_PROMPT: &str = "the harness's prompt";
 struct Request {
     id: String,
     posted: PostedCall,
-    ruling: Ruling,
+    verdict: ToolVerdict,
     session: SessionId,
     expires: Time,
     has_hung_up: bool,
@@ -77,7 +78,7 @@ fn remember<T>(list: &mut VecDeque<T>, item: T) {
 /// Equal for the calls that one approval for the session covers.
 fn identity(
     PostedCall { call, details, .. }: &PostedCall,
-    ruling: &Ruling,
+    verdict: &ToolVerdict,
     session: &SessionId,
 ) -> blake3::Hash {
     let mut input = details.input.clone();
@@ -85,7 +86,7 @@ fn identity(
         // The model words it anew each time, and it changes nothing.
         fields.remove("description");
     }
-    hash(serde_json::json!([session, call.tool, input, details.cwd, ruling.egress]))
+    hash(serde_json::json!([session, call.tool, input, details.cwd, verdict.egress]))
 }
 
 impl Request {
@@ -103,8 +104,8 @@ impl Request {
     }
 
     fn refuse(self, reason: &str, by: Option<String>, context: &mut Context) {
-        let ruling = Ruling { reason: reason.into(), ..self.ruling };
-        context.deny(&self.posted, ruling, by, self.has_hung_up);
+        let verdict = ToolVerdict { reason: reason.into(), ..self.verdict };
+        context.deny(&self.posted, verdict, by, self.has_hung_up);
     }
 
     fn pending(&self, sandbox: &str) -> Option<PendingCall> {
@@ -118,8 +119,8 @@ impl Request {
             tool: call.tool.clone(),
             input: details.input.clone(),
             cwd: details.cwd.clone(),
-            reason: self.ruling.reason.clone(),
-            egress: self.ruling.egress.clone(),
+            reason: self.verdict.reason.clone(),
+            egress: self.verdict.egress.clone(),
             so_far: so_far.clone(),
             earlier: earlier.clone(),
         })
@@ -148,32 +149,32 @@ impl Approvals {
         self.activity.note(event);
     }
 
-    /// For a call that the engine has just been given. `ruling` is what the policy says of it.
-    pub fn posted(&mut self, posted: &PostedCall, ruling: Ruling, context: &mut Context) {
+    /// For a call that the engine has just been given. `verdict` is what the policy says of it.
+    pub fn posted(&mut self, posted: &PostedCall, verdict: ToolVerdict, context: &mut Context) {
         let call = &posted.call;
         let known = context.engine.permit_of(&call.id, &call.session, call.via);
-        if ruling == Ruling::FREE && known.is_none() {
-            return context.reply(posted, Told::Go);
+        if verdict == ToolVerdict::FREE && known.is_none() {
+            return context.reply(posted, CallReply::Go);
         }
         let standing = known.and_then(|it| it.standing);
         // The hook of an MCP call gave up, and the harness went ahead.
-        let was_refused =
-            call.via == Via::Mcp && matches!(standing, Some(Standing::Held | Standing::Denied));
+        let was_refused = call.via == Via::Mcp
+            && matches!(standing, Some(ApprovalState::Held | ApprovalState::Denied));
         let is_audit = context.engine.policy().mode() == Mode::Audit;
-        if is_audit || ruling.action == Leave::Allow && !was_refused {
-            context.decide(call, ruling.action.unenforced(), ruling, Note::default());
-            context.reply(posted, Told::Go);
+        if is_audit || verdict.action == Permission::Allow && !was_refused {
+            context.decide(call, verdict.action.unenforced(), verdict, Note::default());
+            context.reply(posted, CallReply::Go);
         } else if was_refused {
-            context.reply(posted, Told::refusal("its hook was not told to let it run"));
-        } else if ruling.action == Leave::Deny {
-            context.deny(posted, ruling, None, false);
+            context.reply(posted, CallReply::refusal("its hook was not told to let it run"));
+        } else if verdict.action == Permission::Deny {
+            context.deny(posted, verdict, None, false);
         } else if call.via == Via::Mcp
-            && standing == Some(Standing::Allowed)
+            && standing == Some(ApprovalState::Allowed)
             && self.has_passed_hook(posted)
         {
-            context.reply(posted, Told::Go);
-        } else if let Err(reason) = self.ask(posted, &ruling, context) {
-            context.deny(posted, Ruling { reason: reason.into(), ..ruling }, None, false);
+            context.reply(posted, CallReply::Go);
+        } else if let Err(reason) = self.ask(posted, &verdict, context) {
+            context.deny(posted, ToolVerdict { reason: reason.into(), ..verdict }, None, false);
         }
     }
 
@@ -188,15 +189,15 @@ impl Approvals {
     fn ask(
         &mut self,
         posted: &PostedCall,
-        ruling: &Ruling,
+        verdict: &ToolVerdict,
         context: &mut Context,
     ) -> Result<(), &'static str> {
         let call = &posted.call;
         let session = context.engine.open_in(&call.id, &call.session, call.via);
         let session = session.ok_or("a call with its id has already ended")?;
-        let identity = identity(posted, ruling, &session);
+        let identity = identity(posted, verdict, &session);
         if let Some((_, by)) = self.for_session.iter().find(|(it, _)| *it == identity) {
-            self.allow(posted, ruling.clone(), by.clone(), Scope::Session, context);
+            self.allow(posted, verdict.clone(), by.clone(), Scope::Session, context);
             return Ok(());
         }
         if self.requests.len() >= MAX_REQUESTS {
@@ -213,7 +214,7 @@ impl Approvals {
             self.requests_made
         );
         let id = blake3::keyed_hash(&self.secret, seed.as_bytes()).to_hex()[..8].to_owned();
-        context.decide(call, Standing::Held, ruling.clone(), Note::default());
+        context.decide(call, ApprovalState::Held, verdict.clone(), Note::default());
         let (tool, program) = (call.tool.clone(), activity::program(call));
         context.decided.effects.push(Effect::FindEarlierRuns {
             request: id.clone(),
@@ -223,7 +224,7 @@ impl Approvals {
         self.requests.push(Request {
             id,
             posted: posted.clone(),
-            ruling: ruling.clone(),
+            verdict: verdict.clone(),
             session,
             expires: context.now + context.engine.policy().approvals().timeout,
             has_hung_up: false,
@@ -235,17 +236,17 @@ impl Approvals {
     fn allow(
         &mut self,
         posted: &PostedCall,
-        ruling: Ruling,
+        verdict: ToolVerdict,
         by: String,
         scope: Scope,
         context: &mut Context,
     ) {
         let note = Note { by: Some(by), scope: Some(scope), request: None };
-        context.decide(&posted.call, Standing::Allowed, ruling, note);
-        self.let_go(posted, Told::Go, context);
+        context.decide(&posted.call, ApprovalState::Allowed, verdict, note);
+        self.let_go(posted, CallReply::Go, context);
     }
 
-    fn let_go(&mut self, posted: &PostedCall, told: Told, context: &mut Context) {
+    fn let_go(&mut self, posted: &PostedCall, told: CallReply, context: &mut Context) {
         if posted.call.via == Via::Hook && posted.call.intent == Intent::Unknown {
             remember(&mut self.passed_hook, hash(posted.details.input.clone()));
         }
@@ -280,19 +281,19 @@ impl Approvals {
     fn open(&mut self, earlier: String, mut request: Request, context: &mut Context) {
         request.stage = Stage::Open { so_far: self.activity.of(&request.session), earlier };
         let Some(pending) = request.pending(&context.engine.sandbox().name) else { return };
-        let (posted, ruling) = (&request.posted, request.ruling.clone());
+        let (posted, verdict) = (&request.posted, request.verdict.clone());
         if posted.details.can_prompt && context.engine.policy().approvals().prompt {
             let note = Note { by: Some(HARNESS_PROMPT.into()), ..Note::default() };
-            context.decide(&posted.call, Standing::Prompted, ruling, note);
+            context.decide(&posted.call, ApprovalState::Prompted, verdict, note);
             let question = format!("sandwatch asks you about this call.\n{}", pending.facts());
-            return self.let_go(posted, Told::Ask(question), context);
+            return self.let_go(posted, CallReply::Ask(question), context);
         }
         let PendingCall { id, expires, tool, so_far, earlier, .. } = pending;
         context.decided.effects.push(Effect::Notify { request: id.clone(), tool });
         let (subject, partial) = posted.subject(context.redactor);
         let shown = HoldRequest { id, expires, subject, partial, so_far, earlier };
         let note = Note { request: Some(shown), ..Note::default() };
-        context.decide(&posted.call, Standing::Held, ruling, note);
+        context.decide(&posted.call, ApprovalState::Held, verdict, note);
         self.requests.push(request);
     }
 
@@ -301,14 +302,14 @@ impl Approvals {
         let request = self.requests.remove(at);
         match answer {
             Answer::Approve(scope) => {
-                let Request { posted, ruling, session, .. } = request;
+                let Request { posted, verdict, session, .. } = request;
                 if scope == Scope::Session {
                     remember(
                         &mut self.for_session,
-                        (identity(&posted, &ruling, &session), by.clone()),
+                        (identity(&posted, &verdict, &session), by.clone()),
                     );
                 }
-                self.allow(&posted, ruling, by, scope, context);
+                self.allow(&posted, verdict, by, scope, context);
             }
             Answer::Deny(why) => {
                 let why = why.map(|why| format!(", saying: {why}")).unwrap_or_default();
@@ -322,12 +323,12 @@ impl Approvals {
         self.for_session.clear();
         let policy = context.engine.policy();
         for request in std::mem::take(&mut self.requests) {
-            let (call, old) = (&request.posted.call, &request.ruling);
+            let (call, old) = (&request.posted.call, &request.verdict);
             let new = policy.judge(&call.tool, &call.intent, &call.input);
             if policy.mode() == Mode::Enforce
                 && (new.action, &new.egress) == (old.action, &old.egress)
             {
-                self.requests.push(Request { ruling: new, ..request });
+                self.requests.push(Request { verdict: new, ..request });
             } else {
                 request.refuse("the policy changed while it waited", None, context);
             }

@@ -33,14 +33,14 @@ pub struct Details {
 
 /// What the source of a call is told.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Told {
+pub enum CallReply {
     Go,
     Refused(String),
     /// The harness is to put this question to its user.
     Ask(String),
 }
 
-impl Told {
+impl CallReply {
     pub fn refusal(reason: &str) -> Self {
         Self::Refused(format!("sandwatch denied this call: {}.", reason.trim_end_matches('.')))
     }

@@ -44,7 +44,7 @@ pub struct Selector {
     /// On the host, with `{name}` for the sandbox's.
     pub host_tool_logs: Vec<PathBuf>,
     pub posted_calls: bool,
-    /// Its harness has the hook, posts at the door, or uses `sandwatch mcp`.
+    /// Its harness has the hook, posts at the ingest endpoint, or uses `sandwatch mcp`.
     pub announces_calls: bool,
     pub probes: Vec<String>,
     pub executors: Vec<String>,

@@ -24,8 +24,8 @@ const KEYS: &[&str] = &[
     "ca_file",
 ];
 /// Each has a thread and a queue.
-const MOST_URLS: usize = 16;
-const MOST_SINKS: usize = 16;
+const MAX_URLS: usize = 16;
+const MAX_SINKS: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SinkConfig {
@@ -106,8 +106,8 @@ pub fn parse_all(list: &Node, folder: &Path) -> Result<Vec<SinkConfig>> {
             let name = sink.name;
             return Err(table.error(format!("two sinks are called `{name}`; give each a `name`")));
         }
-        if sinks.len() == MOST_SINKS {
-            return Err(table.error(format!("there can be at most {MOST_SINKS} sinks")));
+        if sinks.len() == MAX_SINKS {
+            return Err(table.error(format!("there can be at most {MAX_SINKS} sinks")));
         }
         sinks.push(sink);
     }
@@ -182,8 +182,8 @@ fn urls(list: &Node) -> Result<Vec<Address>> {
         }
         urls.push(url);
     }
-    if !(1..=MOST_URLS).contains(&urls.len()) {
-        return Err(list.error(format!("`{}` takes 1 to {MOST_URLS} URLs", list.name)));
+    if !(1..=MAX_URLS).contains(&urls.len()) {
+        return Err(list.error(format!("`{}` takes 1 to {MAX_URLS} URLs", list.name)));
     }
     Ok(urls)
 }

@@ -7,18 +7,18 @@ use serde::{Deserialize, Serialize};
 use super::rules::Finding;
 use crate::{
     model::{
-        Alert, Detail, Event, Output, Rule, SCHEMA, SandboxInfo, Severity, Standing, Time, Verdict,
-        Workload,
+        Alert, ApprovalState, Detail, Event, Output, Rule, SCHEMA, SandboxInfo, Severity, Time,
+        Verdict, Workload,
     },
     policy::Policy,
 };
 
-const MOST_EVIDENCE: usize = 8;
+const MAX_EVIDENCE: usize = 8;
 /// Past this many alerts of one rule and severity, further findings are all counted under one more.
-pub const MOST_PER_RULE: usize = 256;
+pub const MAX_PER_RULE: usize = 256;
 /// An alert whose count has grown is written again no more often than this.
 const UPDATE_EVERY: Duration = Duration::from_secs(5);
-/// Findings past [`MOST_PER_RULE`] can't be told from repeats, so they get a response no more often than this.
+/// Findings past [`MAX_PER_RULE`] can't be told from repeats, so they get a response no more often than this.
 const RESPOND_EVERY: Duration = Duration::from_secs(1);
 /// More alerts than one monitor can raise.
 const NUMBER_GAP: u64 = 100_000;
@@ -124,7 +124,7 @@ impl Alerts {
             .filter(|_| finding.severity > Severity::Info)
             .unwrap_or(finding.severity);
         let keys = self.by_key.entry((rule, severity)).or_default();
-        let overflows = keys.len() >= MOST_PER_RULE && !keys.contains_key(&key);
+        let overflows = keys.len() >= MAX_PER_RULE && !keys.contains_key(&key);
         let is_request = event.as_ref().is_some_and(is_request);
         if overflows {
             key = String::new();
@@ -154,7 +154,7 @@ impl Alerts {
                 // It tells of all the findings so far.
                 alert.summary = summary;
             }
-            if alert.evidence.len() < MOST_EVIDENCE {
+            if alert.evidence.len() < MAX_EVIDENCE {
                 alert.evidence.extend(event.map(Event::into_evidence));
             }
             self.grown.entry(index).or_insert(time + UPDATE_EVERY);
@@ -175,7 +175,7 @@ impl Alerts {
             blocked: rule == Rule::LimitReached
                 || event.as_ref().is_some_and(|event| match &event.detail {
                     Detail::Decision(it) => {
-                        matches!(it.standing, Standing::Held | Standing::Denied)
+                        matches!(it.standing, ApprovalState::Held | ApprovalState::Denied)
                     }
                     Detail::Revert(it) => it.error.is_none(),
                     detail => detail.verdict() == Some(Verdict::Denied),
@@ -186,7 +186,7 @@ impl Alerts {
             count: count.max(1),
             evidence: chain
                 .into_iter()
-                .take(MOST_EVIDENCE - 1)
+                .take(MAX_EVIDENCE - 1)
                 .chain(event)
                 .map(Event::into_evidence)
                 .collect(),

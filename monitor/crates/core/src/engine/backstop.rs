@@ -7,23 +7,23 @@ use std::time::Duration;
 
 use super::{
     Engine,
-    calls::{Among, Known, Shared},
+    calls::{Among, CallCell, Known},
     command,
     leases::REFUSAL_WATCH,
-    lineage::{Fate, Lineage},
+    lineage::{Attribution, Lineage},
     matching::keep,
     permits::Permit,
 };
 use crate::{
     model::{
-        Command, Decided, Detail, Intent, Leave, Method, Note, Output, ProcessId, Ruling, Standing,
-        Time, text::REDACTED,
+        ApprovalState, Command, Decided, Detail, Intent, Method, Note, Output, Permission,
+        ProcessId, Time, ToolVerdict, text::REDACTED,
     },
     policy::Mode,
 };
 
 /// How long a forbidden command in a known harness's wrapper waits for the log to name its call. This is less than
-/// the wait for a lineage's fate, so that it is not reported as unexplained first.
+/// the wait for a lineage's attribution, so that it is not reported as unexplained first.
 const WRAPPED_WAIT: Duration = Duration::from_secs(1);
 /// The same for another harness's `sh -c`. That may be housekeeping, which runs when the wait is over.
 const BARE_WAIT: Duration = Duration::from_millis(300);
@@ -35,7 +35,7 @@ pub struct Stopped {
     /// No earlier exec of this process has shown a command. What a command goes on to run is not judged.
     pub is_first: bool,
     /// What the policy says of the shell command in its arguments, before any of that is redacted.
-    pub ruling: Option<Ruling>,
+    pub verdict: Option<ToolVerdict>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -45,14 +45,14 @@ pub enum Release {
     Wait,
     /// Its harness was told not to run it.
     Kill,
-    /// Nobody was asked, and this ruling forbids it. The kill must be reported with an `Input::Blocked`.
-    Block(Ruling),
+    /// Nobody was asked, and this verdict forbids it. The kill must be reported with an `Input::Blocked`.
+    Block(ToolVerdict),
 }
 
 impl Known {
     /// Whether it was let run by a synchronous source, or is the user's own command.
     fn is_cleared(&self) -> bool {
-        (self.has_synchronous_source() || self.is_typed()) && !self.lacks_leave()
+        (self.has_synchronous_source() || self.is_typed()) && !self.lacks_permission()
     }
 
     fn is_unasked_command(&self) -> bool {
@@ -83,7 +83,7 @@ impl Engine {
         {
             return Release::Resume;
         }
-        let forbidden = stopped.ruling.clone().filter(|it| it.action != Leave::Allow);
+        let forbidden = stopped.verdict.clone().filter(|it| it.action != Permission::Allow);
         let unasked = keep(&calls, Known::is_unasked_command);
         if unasked.is_empty() {
             return forbidden.map_or(Release::Resume, |it| {
@@ -93,22 +93,22 @@ impl Engine {
         // A logged call has all of its arguments, but was judged after redaction.
         let logged = unasked.iter().find_map(|call| {
             let call = call.borrow();
-            let is_misread = call.is_redacted() && stopped.ruling.is_some() && forbidden.is_none();
+            let is_misread = call.is_redacted() && stopped.verdict.is_some() && forbidden.is_none();
             call.permit
                 .as_ref()
-                .filter(|_| call.lacks_leave() && !is_misread)
-                .map(|it| it.ruling.clone())
+                .filter(|_| call.lacks_permission() && !is_misread)
+                .map(|it| it.verdict.clone())
         });
         logged.or(forbidden.filter(|_| lineage.is_wrapped)).map_or(Release::Resume, Release::Block)
     }
 
-    /// For a command that `ruling` forbids, and that no known call asks for.
-    fn without_call(&self, lineage: &Lineage, ruling: Ruling, waited: Duration) -> Release {
+    /// For a command that `verdict` forbids, and that no known call asks for.
+    fn without_call(&self, lineage: &Lineage, verdict: ToolVerdict, waited: Duration) -> Release {
         if !lineage.is_wrapped {
             let may_be_call = lineage.harness.is_some()
                 && lineage.is_generic()
-                && lineage.fate.is_none()
-                && lineage.chore.is_none();
+                && lineage.attribution.is_none()
+                && lineage.housekeeping.is_none();
             return if may_be_call && waited < BARE_WAIT { Release::Wait } else { Release::Resume };
         }
         if waited < WRAPPED_WAIT {
@@ -116,7 +116,7 @@ impl Engine {
         } else if self.may_be_typed(lineage) || self.may_be_rewritten(lineage) {
             Release::Resume
         } else {
-            Release::Block(ruling)
+            Release::Block(verdict)
         }
     }
 
@@ -133,9 +133,9 @@ impl Engine {
     }
 
     /// The calls whose command a lineage is, or may be.
-    fn calls_run_by(&self, lineage: &Lineage) -> Vec<Shared> {
-        match &lineage.fate {
-            Some(Fate::Call { calls, method: Method::Id | Method::Command }) => {
+    fn calls_run_by(&self, lineage: &Lineage) -> Vec<CallCell> {
+        match &lineage.attribution {
+            Some(Attribution::Call { calls, method: Method::Id | Method::Command }) => {
                 return calls.clone();
             }
             Some(_) => return Vec::new(),
@@ -161,16 +161,16 @@ impl Engine {
         &mut self,
         time: Time,
         root: ProcessId,
-        ruling: Ruling,
+        verdict: ToolVerdict,
         out: &mut Vec<Output>,
     ) {
         let Some(lineage) = self.tree.lineage_of_mut(root) else { return };
         lineage.is_blocked = true;
         let calls = self.tree.lineage(root).map(|it| self.calls_run_by(it)).unwrap_or_default();
-        let decided = Decided::new(Standing::Denied, ruling.clone(), Note::default());
+        let decided = Decided::new(ApprovalState::Denied, verdict.clone(), Note::default());
         let detail = Detail::Decision(Decided { unasked: true, ..decided }.into());
         if let Some(call) = keep(&calls, Known::is_unasked_command).into_iter().next() {
-            self.calls.permit(&call, Permit { ruling, standing: Some(Standing::Denied) });
+            self.calls.permit(&call, Permit { verdict, standing: Some(ApprovalState::Denied) });
             return self.emit_record(call, time, detail, out);
         }
         let mut event = self.new_event(time, detail);

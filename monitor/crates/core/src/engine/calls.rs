@@ -7,7 +7,7 @@ mod tests;
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc, time::Duration};
 
 pub use book::Among;
-use book::{Book, MOST};
+use book::{Book, MAX_COUNT};
 use serde::{Deserialize, Serialize};
 
 use super::permits::Permit;
@@ -30,7 +30,7 @@ const LONGEST_WINDOW: Duration = Duration::from_mins(1);
 const SHOWN_CHARS: usize = 80;
 
 /// A call lives for as long as the book or a lineage holds it.
-pub type Shared = Rc<RefCell<Known>>;
+pub type CallCell = Rc<RefCell<Known>>;
 
 #[derive(Serialize, Deserialize)]
 pub struct Known {
@@ -136,7 +136,7 @@ impl Known {
         };
         is_same
             // The monitor may have ended it before its log told of it.
-            && (!self.denied || call.via == Via::Log && self.lacks_leave())
+            && (!self.denied || call.via == Via::Log && self.lacks_permission())
             && !self.ended_before(call.time)
             && self.asked <= call.time + TWIN_GAP
     }
@@ -207,12 +207,12 @@ pub struct Calls {
     latest_sessions: BTreeMap<ProcessId, SessionId>,
     /// What the policy said of the next call before that was redacted.
     #[serde(skip)]
-    pub next_ruling: Option<crate::model::Ruling>,
+    pub next_verdict: Option<crate::model::ToolVerdict>,
 }
 
 impl Calls {
     /// Sources differ in what they call a session, so that is compared only within the one that told of it first.
-    pub fn find(&self, id: &CallId, session: Option<&SessionId>, via: Via) -> Option<&Shared> {
+    pub fn find(&self, id: &CallId, session: Option<&SessionId>, via: Via) -> Option<&CallCell> {
         self.recent.named(id).rev().find(|call| {
             let call = call.borrow();
             let is_first = call.sources.first().is_none_or(|(first, _)| *first == via);
@@ -222,13 +222,13 @@ impl Calls {
     }
 
     /// Gives the call if it is new, and otherwise merges what this record adds.
-    pub fn add(&mut self, call: Call, server: Option<ProcessId>) -> Option<Shared> {
-        self.next_ruling = None;
-        let is_repeat = |known: &&Shared| {
+    pub fn add(&mut self, call: Call, server: Option<ProcessId>) -> Option<CallCell> {
+        self.next_verdict = None;
+        let is_repeat = |known: &&CallCell| {
             let known = known.borrow();
             let id_is_reused =
                 known.ended.is_some_and(|ended| ended < call.time || known.intent != call.intent);
-            // Its ruling is about to follow, and must not land on what another command has been matched to.
+            // Its verdict is about to follow, and must not land on what another command has been matched to.
             let asks_anew = matches!(call.via, Via::Hook | Via::Mcp | Via::Remote)
                 && known.sources.first().is_some_and(|(first, _)| *first == call.via)
                 && known.arguments != hash(&call.input);
@@ -242,7 +242,7 @@ impl Calls {
             return None;
         }
         self.recent.forget_old(call.time);
-        if self.latest_sessions.len() >= MOST {
+        if self.latest_sessions.len() >= MAX_COUNT {
             self.latest_sessions.pop_first();
         }
         if let Some(harness) = call.harness {
@@ -281,14 +281,14 @@ impl Calls {
         Some(known)
     }
 
-    fn twin_of(&self, call: &Call) -> Option<Shared> {
+    fn twin_of(&self, call: &Call) -> Option<CallCell> {
         let twins = [Among::Named(&call.id), Among::Since(call.time)]
             .map(|among| self.recent.select(among, |known| known.is_twin_of(call)));
         twins.into_iter().flatten().min_by_key(|known| known.borrow().number)
     }
 
     /// Gives the call if this is its first result.
-    pub fn end(&mut self, result: &CallResult) -> Option<Shared> {
+    pub fn end(&mut self, result: &CallResult) -> Option<CallCell> {
         let shared = self.find(&result.id, result.session.as_ref(), result.via)?.clone();
         let is_first = self.recent.change(&shared, |call| {
             call.background |= result.background;
@@ -303,7 +303,7 @@ impl Calls {
     }
 
     /// Gives the permit that a remembered call had before.
-    pub fn permit(&mut self, call: &Shared, permit: Permit) -> Option<Permit> {
+    pub fn permit(&mut self, call: &CallCell, permit: Permit) -> Option<Permit> {
         self.recent.change(call, |call| call.permit.replace(permit))
     }
 
@@ -313,7 +313,7 @@ impl Calls {
         among: Among,
         harness: Option<ProcessId>,
         test: impl Fn(&Known) -> bool,
-    ) -> Vec<Shared> {
+    ) -> Vec<CallCell> {
         let fits = |call: &Known| {
             (harness.is_none() || call.harness.is_none() || call.harness == harness) && test(call)
         };
@@ -324,7 +324,7 @@ impl Calls {
         found
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &Shared> {
+    pub fn all(&self) -> impl Iterator<Item = &CallCell> {
         self.recent.all()
     }
 

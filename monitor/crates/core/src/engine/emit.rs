@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{Engine, calls::Shared, held::Held, leases, lineage::Fate, rules::Scene, tree::Life};
+use super::{
+    Engine, calls::CallCell, held::Held, leases, lineage::Attribution, rules::Scene, tree::Life,
+};
 use crate::model::{
     Action, Detail, Event, Leftover, Method, Origin, Output, ProcessId, Status, Time,
 };
@@ -11,16 +13,16 @@ impl Engine {
     pub(super) fn emit_or_hold(&mut self, event: Held, out: &mut Vec<Output>) {
         let is_next = self.tree.process(event.process).is_some_and(|process| process.held == 0);
         // A chore's exec can make its descendants unexplained, so none of them may overtake it.
-        let is_chore = || {
+        let is_housekeeping = || {
             self.tree
                 .lineage_of(event.process)
-                .is_some_and(|it| matches!(it.fate, Some(Fate::Chore(_))))
+                .is_some_and(|it| matches!(it.attribution, Some(Attribution::Housekeeping(_))))
         };
         if is_next
-            && (self.held.is_empty() || !is_chore())
-            && let Some(fate) = self.fate_of(&event)
+            && (self.held.is_empty() || !is_housekeeping())
+            && let Some(attribution) = self.attribution_of(&event)
         {
-            return self.emit(event, Some(&fate), out);
+            return self.emit(event, Some(&attribution), out);
         }
         if let Some(process) = self.tree.process_mut(event.process) {
             process.held += 1;
@@ -29,8 +31,8 @@ impl Engine {
         while self.held.is_over_limit()
             && let Some(oldest) = self.held.pop()
         {
-            let fate = self.fate_of(&oldest);
-            self.emit_held(oldest, fate.as_ref(), out);
+            let attribution = self.attribution_of(&oldest);
+            self.emit_held(oldest, attribution.as_ref(), out);
         }
     }
 
@@ -46,9 +48,9 @@ impl Engine {
         {
             let is_blocked = blocked.contains(&event.process);
             behind -= usize::from(is_blocked);
-            let fate = if is_blocked { None } else { self.fate_of(&event) };
-            if fate.is_some() || self.is_overdue(&event) {
-                self.emit_held(event, fate.as_ref(), out);
+            let attribution = if is_blocked { None } else { self.attribution_of(&event) };
+            if attribution.is_some() || self.is_overdue(&event) {
+                self.emit_held(event, attribution.as_ref(), out);
             } else {
                 if blocked.insert(event.process) {
                     behind += waiting.count_of(event.process);
@@ -60,14 +62,14 @@ impl Engine {
         self.held = waiting;
     }
 
-    fn fate_of(&mut self, event: &Held) -> Option<Fate> {
+    fn attribution_of(&mut self, event: &Held) -> Option<Attribution> {
         if event.is_set_up {
-            return Some(Fate::Infrastructure);
+            return Some(Attribution::Infrastructure);
         }
         let lineage = self.tree.lineage_of(event.process)?;
         let was_watched = self.sandbox.adopted.is_none_or(|adopted| event.time >= adopted);
-        match (&lineage.fate, &lineage.harness, &event.detail) {
-            (Some(Fate::Harness), Some(harness), _) => {
+        match (&lineage.attribution, &lineage.harness, &event.detail) {
+            (Some(Attribution::Harness), Some(harness), _) => {
                 let is_due = self.now >= event.time + self.wait_of(lineage);
                 self.files.decide(event, harness, &self.calls, is_due)
             }
@@ -77,46 +79,46 @@ impl Engine {
                         .is_overstepped_by(event.time, event.exe.as_deref().unwrap_or("")) =>
             {
                 self.tree.disown(event.process, event.time, &exec.argv);
-                Some(Fate::Unexplained)
+                Some(Attribution::Unexplained)
             }
-            (Some(Fate::Chore(Origin::Server)), ..) => {
-                self.fate_of_served(event, self.now >= event.time + self.wait_of(lineage))
+            (Some(Attribution::Housekeeping(Origin::Server)), ..) => {
+                self.attribution_of_served(event, self.now >= event.time + self.wait_of(lineage))
             }
-            (fate, ..) => fate.clone(),
+            (attribution, ..) => attribution.clone(),
         }
     }
 
-    fn emit_held(&mut self, event: Held, fate: Option<&Fate>, out: &mut Vec<Output>) {
+    fn emit_held(&mut self, event: Held, attribution: Option<&Attribution>, out: &mut Vec<Output>) {
         if let Some(process) = self.tree.process_mut(event.process) {
             process.held -= 1;
         }
-        self.emit(event, fate, out);
+        self.emit(event, attribution, out);
     }
 
-    /// With no fate, the event goes out as `pending`.
-    fn emit(&mut self, held: Held, fate: Option<&Fate>, out: &mut Vec<Output>) {
+    /// With no attribution, the event goes out as `pending`.
+    fn emit(&mut self, held: Held, attribution: Option<&Attribution>, out: &mut Vec<Output>) {
         let id = held.process;
         let mut event = self.new_event(held.time, held.detail);
         (event.pid, event.process, event.exe) = (Some(held.pid), Some(id), held.exe);
         (event.count, event.truncated) = (held.count, held.truncated);
-        attribute(&mut event, fate);
-        leases::credit(&mut event, calls_of(fate), &self.policy);
+        attribute(&mut event, attribution);
+        leases::credit(&mut event, calls_of(attribution), &self.policy);
         let lineage = self.tree.lineage_of(id);
         if let Some(lineage) = lineage {
             let is_scratch =
                 matches!(&event.detail, Detail::File(file) if lineage.scratch.contains(&file.path));
             let is_before_exec =
                 lineage.label.is_some() && event.time < lineage.began && lineage.serving.is_none();
-            let is_spawned = matches!(lineage.fate, Some(Fate::Call { .. }));
+            let is_spawned = matches!(lineage.attribution, Some(Attribution::Call { .. }));
             event.plumbing = is_spawned && (held.plumbing || is_scratch || is_before_exec);
             if event.session.is_none() {
                 event.session =
                     lineage.harness.as_ref().and_then(|it| self.calls.latest_session(it.process));
             }
         }
-        event.bearing = self.bearing(&event, calls_of(fate));
+        event.policy_match = self.policy_match(&event, calls_of(attribution));
         let scene = Scene {
-            calls: calls_of(fate),
+            calls: calls_of(attribution),
             lineage,
             files: &self.files,
             source: &self.source,
@@ -125,10 +127,10 @@ impl Engine {
         };
         let findings = self.rules.event(&event, &scene);
 
-        if fate.is_none()
+        if attribution.is_none()
             && matches!(event.detail, Detail::Exec(_))
             && let Some(lineage) =
-                self.tree.lineage_of_mut(id).filter(|lineage| lineage.fate.is_none())
+                self.tree.lineage_of_mut(id).filter(|lineage| lineage.attribution.is_none())
         {
             lineage.unjudged.get_or_insert_with(|| event.clone());
         }
@@ -138,7 +140,7 @@ impl Engine {
         out.push(Output::Event(event));
         self.raise(findings, out);
         if let Some(exec) = holder {
-            self.keys_held(&exec, keys, calls_of(fate), out);
+            self.keys_held(&exec, keys, calls_of(attribution), out);
         }
         if is_exit {
             self.emit_leftover(id, out);
@@ -156,10 +158,10 @@ impl Engine {
     /// Shows the rules an event that went out before its lineage was decided.
     pub(super) fn judge_late(&mut self, root: ProcessId, mut event: Event, out: &mut Vec<Output>) {
         let lineage = self.tree.lineage(root);
-        let fate = lineage.and_then(|lineage| lineage.fate.as_ref());
-        attribute(&mut event, fate);
+        let attribution = lineage.and_then(|lineage| lineage.attribution.as_ref());
+        attribute(&mut event, attribution);
         let scene = Scene {
-            calls: calls_of(fate),
+            calls: calls_of(attribution),
             lineage,
             files: &self.files,
             source: &self.source,
@@ -174,15 +176,15 @@ impl Engine {
     /// A call's own record or its result.
     pub(super) fn emit_record(
         &mut self,
-        call: Shared,
+        call: CallCell,
         time: Time,
         detail: Detail,
         out: &mut Vec<Output>,
     ) {
         let mut event = self.new_event(time, detail);
-        let fate = Fate::Call { calls: vec![call], method: Method::Id };
-        attribute(&mut event, Some(&fate));
-        self.emit_without_process(event, calls_of(Some(&fate)), out);
+        let attribution = Attribution::Call { calls: vec![call], method: Method::Id };
+        attribute(&mut event, Some(&attribution));
+        self.emit_without_process(event, calls_of(Some(&attribution)), out);
     }
 
     pub(super) fn emit_loss(&mut self, time: Time, count: u64, out: &mut Vec<Output>) {
@@ -228,10 +230,10 @@ impl Engine {
     pub(super) fn emit_without_process(
         &mut self,
         mut event: Event,
-        calls: &[Shared],
+        calls: &[CallCell],
         out: &mut Vec<Output>,
     ) {
-        event.bearing = self.bearing(&event, calls);
+        event.policy_match = self.policy_match(&event, calls);
         let findings = self.rules.event(
             &event,
             &Scene {
@@ -252,9 +254,9 @@ impl Engine {
         else {
             return;
         };
-        let fate = self.tree.lineage_of(id).and_then(|lineage| lineage.fate.as_ref());
-        let call = match fate {
-            Some(Fate::Call { calls, method }) if calls.len() == 1 => {
+        let attribution = self.tree.lineage_of(id).and_then(|lineage| lineage.attribution.as_ref());
+        let call = match attribution {
+            Some(Attribution::Call { calls, method }) if calls.len() == 1 => {
                 Some(calls[0].borrow().reference(*method))
             }
             _ => None,
@@ -262,7 +264,7 @@ impl Engine {
         out.push(Output::Leftover(Leftover {
             pid: process.pid,
             exe: process.exe.clone(),
-            origin: origin(fate),
+            origin: origin(attribution),
             call,
         }));
     }
@@ -274,24 +276,26 @@ impl Engine {
     }
 }
 
-fn calls_of(fate: Option<&Fate>) -> &[Shared] {
-    if let Some(Fate::Call { calls, .. }) = fate { calls } else { &[] }
+fn calls_of(attribution: Option<&Attribution>) -> &[CallCell] {
+    if let Some(Attribution::Call { calls, .. }) = attribution { calls } else { &[] }
 }
 
-fn origin(fate: Option<&Fate>) -> Origin {
-    match fate {
-        None | Some(Fate::Unknown) => Origin::Pending,
-        Some(Fate::Call { .. }) => Origin::Call,
-        Some(Fate::Harness | Fate::Launcher | Fate::Idle) => Origin::Harness,
-        Some(Fate::Chore(origin)) => *origin,
-        Some(Fate::Infrastructure | Fate::Entering | Fate::Probe) => Origin::Infrastructure,
-        Some(Fate::Unexplained) => Origin::Unexplained,
+fn origin(attribution: Option<&Attribution>) -> Origin {
+    match attribution {
+        None | Some(Attribution::Unknown) => Origin::Pending,
+        Some(Attribution::Call { .. }) => Origin::Call,
+        Some(Attribution::Harness | Attribution::Launcher | Attribution::Idle) => Origin::Harness,
+        Some(Attribution::Housekeeping(origin)) => *origin,
+        Some(Attribution::Infrastructure | Attribution::Entering | Attribution::Probe) => {
+            Origin::Infrastructure
+        }
+        Some(Attribution::Unexplained) => Origin::Unexplained,
     }
 }
 
-fn attribute(event: &mut Event, fate: Option<&Fate>) {
-    event.origin = Some(origin(fate));
-    let Some(Fate::Call { calls, method }) = fate else { return };
+fn attribute(event: &mut Event, attribution: Option<&Attribution>) {
+    event.origin = Some(origin(attribution));
+    let Some(Attribution::Call { calls, method }) = attribution else { return };
     event.session = calls.first().map(|call| call.borrow().session.clone());
     match calls.as_slice() {
         [call] => event.call = Some(call.borrow().reference(*method)),

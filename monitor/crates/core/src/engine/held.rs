@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::{Detail, HarnessName, ProcessId, Time, Verdict};
 
 /// Past this, the oldest go out as `pending`.
-const MOST_BYTES: usize = 32 << 20;
+const MAX_BYTES: usize = 32 << 20;
 
 /// An event with all but its attribution.
 #[derive(Clone, Serialize, Deserialize)]
@@ -106,7 +106,7 @@ impl Queue {
     }
 
     pub fn is_over_limit(&self) -> bool {
-        self.bytes > MOST_BYTES
+        self.bytes > MAX_BYTES
     }
 
     /// The events that fit in `room`, where reads get only half of it, and how many did not.

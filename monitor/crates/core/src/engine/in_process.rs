@@ -11,14 +11,14 @@ use super::{
     calls::{Among, Calls, Known},
     command::file_name,
     held::Held,
-    lineage::{Fate, Harness},
+    lineage::{Attribution, Harness},
     matching::{found, keep},
 };
 use crate::model::{Detail, FileAccess, FileOp, Intent, Method, ProcessId, Time, path::is_below};
 
 /// How many paths each collection holds.
-const MOST: usize = 4096;
-const MOST_INPUTS: usize = 64;
+const MAX_COUNT: usize = 4096;
+const MAX_INPUTS: usize = 64;
 /// How much later than its effect a generic harness may date a file call that it logs afterwards.
 const LOGGED_AFTER: Duration = Duration::from_millis(250);
 
@@ -35,7 +35,7 @@ pub struct HarnessFiles {
 
 impl HarnessFiles {
     pub fn keep(&mut self, path: &str) {
-        if self.own.len() < MOST && !self.own.contains(path) {
+        if self.own.len() < MAX_COUNT && !self.own.contains(path) {
             self.own.insert(path.into());
         }
     }
@@ -44,7 +44,7 @@ impl HarnessFiles {
         if let Detail::File(FileAccess { op: FileOp::Rename, path, from: Some(from), .. }) = detail
             && detail.is_effect()
         {
-            if self.renamed.len() >= MOST {
+            if self.renamed.len() >= MAX_COUNT {
                 self.renamed.clear();
             }
             self.renamed.insert(from.clone(), path.clone());
@@ -57,7 +57,7 @@ impl HarnessFiles {
             && file_name(path).contains("history")
         {
             self.inputs.push_front((harness, file_name(path).into(), time));
-            self.inputs.truncate(MOST_INPUTS);
+            self.inputs.truncate(MAX_INPUTS);
         }
     }
 
@@ -104,15 +104,15 @@ impl HarnessFiles {
         }
     }
 
-    /// The fate of one event of the harness's own process. None while it must wait.
+    /// The attribution of one event of the harness's own process. None while it must wait.
     pub fn decide(
         &mut self,
         event: &Held,
         harness: &Harness,
         calls: &Calls,
         is_due: bool,
-    ) -> Option<Fate> {
-        let Detail::File(file) = &event.detail else { return Some(Fate::Harness) };
+    ) -> Option<Attribution> {
+        let Detail::File(file) = &event.detail else { return Some(Attribution::Harness) };
         let is_state = event.state_of.as_ref() == Some(&harness.name)
             || self.own.contains(&file.path)
             || (file.op == FileOp::Rename
@@ -138,7 +138,7 @@ impl HarnessFiles {
             found(late, Method::Path)
         });
         if by_path.is_some() || !file.is_change() || is_state {
-            return by_path.or(Some(Fate::Harness));
+            return by_path.or(Some(Attribution::Harness));
         }
 
         let open = select(current, &|call| call.is_in_window_at(event.time));
@@ -156,6 +156,6 @@ impl HarnessFiles {
         let in_process = keep(&open, |call| {
             call.server.is_none() && !matches!(call.intent, Intent::Run(_) | Intent::Nothing)
         });
-        found(in_process, Method::Window).or(Some(Fate::Harness))
+        found(in_process, Method::Window).or(Some(Attribution::Harness))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Engine, calls::Shared};
+use super::{Engine, calls::CallCell};
 use crate::model::{Detail, Event, Key, Origin, Output, ProcessId, Time, Turn};
 
 /// Of the keys in conversations, and of variables.
@@ -84,7 +84,7 @@ impl Engine {
         &mut self,
         exec: &Event,
         keys: Vec<Key>,
-        calls: &[Shared],
+        calls: &[CallCell],
         out: &mut Vec<Output>,
     ) {
         for key in keys {

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::{
     Engine, WAIT,
-    calls::{Among, Shared},
+    calls::{Among, CallCell},
     held::Held,
-    lineage::{Fate, Lineage},
+    lineage::{Attribution, Lineage},
     tree::Life,
 };
 use crate::model::{Input, Observation, Seen, Time, Via};
@@ -30,7 +30,7 @@ impl Engine {
             }) if self.tree.lineage_of(*process).is_none_or(|it| it.harness.is_none()) => {
                 hints.export_delay.map(|delay| Duration::from_millis(delay).min(LONGEST_DELAY))
             }
-            Input::Told { by, via: Via::Otlp, .. } if self.source.export_delay.is_none() => {
+            Input::PostedBy { by, via: Via::Otlp, .. } if self.source.export_delay.is_none() => {
                 self.believes(*by, Via::Otlp).map(|_| USUAL_DELAY)
             }
             Input::Call(call) if call.via == Via::Otlp => {
@@ -64,7 +64,7 @@ impl Engine {
         match &lineage.harness {
             // Until the first span, any process may be the agent or part of its first command.
             None if !self.has_harness() => return false,
-            Some(_) if lineage.chore.is_none() => {}
+            Some(_) if lineage.housekeeping.is_none() => {}
             _ => return is_long_past(lineage.began),
         }
         let root = self.tree.process(lineage.root);
@@ -76,7 +76,7 @@ impl Engine {
         let covering = self.calls.select(Among::at(exit), None, |call| {
             call.ended.is_some() && call.is_open_at(lineage.began) && call.is_open_at(exit)
         });
-        let could_be_its_own = |call: &Shared| call.borrow().script.is_none();
+        let could_be_its_own = |call: &CallCell| call.borrow().script.is_none();
         covering.iter().any(could_be_its_own)
             || (self.tree.members(lineage.root))
                 .all(|member| member.life != Life::Running && is_long_past(member.last_seen))
@@ -84,14 +84,14 @@ impl Engine {
 
     /// Of commands that are alike and run at once, the first call to come is that of the first to end, which need not
     /// be this one. So each waits until it is due.
-    pub(super) fn awaits_twin(&self, lineage: &Lineage, fate: &Fate) -> bool {
+    pub(super) fn awaits_twin(&self, lineage: &Lineage, attribution: &Attribution) -> bool {
         let is_twin = |other: &Lineage| {
             other.root != lineage.root
                 && other.command == lineage.command
                 && (other.command.is_some() || other.argvs == lineage.argvs)
         };
         self.lateness(lineage).is_some()
-            && matches!(fate, Fate::Call { calls, .. } if calls.iter().all(|it| it.borrow().ended.is_some()))
+            && matches!(attribution, Attribution::Call { calls, .. } if calls.iter().all(|it| it.borrow().ended.is_some()))
             && self.tree.undecided().iter().filter_map(|root| self.tree.lineage(*root)).any(is_twin)
     }
 

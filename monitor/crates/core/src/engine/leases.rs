@@ -4,14 +4,16 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::{
     Engine,
-    calls::{Among, BACKGROUND_START, Known, Shared},
+    calls::{Among, BACKGROUND_START, CallCell, Known},
     command,
-    lineage::{Fate, Lineage},
+    lineage::{Attribution, Lineage},
     serving::Serving,
     tree::Life,
 };
 use crate::{
-    model::{Detail, Event, Input, Intent, Leave, Method, ProcessId, Standing, Time, Verdict},
+    model::{
+        ApprovalState, Detail, Event, Input, Intent, Method, Permission, ProcessId, Time, Verdict,
+    },
     policy::{Mode, Policy, Who},
 };
 
@@ -19,7 +21,7 @@ use crate::{
 pub const REFUSAL_WATCH: Duration = Duration::from_secs(5);
 /// A call whose command has not started after this long has lost its result.
 const LONGEST_WAIT: Duration = Duration::from_hours(2);
-const MOST_HOLDERS: usize = 64;
+const MAX_HOLDERS: usize = 64;
 
 /// What the kernel must be told for the calls that are open.
 #[derive(Debug, Default, PartialEq)]
@@ -33,18 +35,18 @@ pub struct Needs {
 }
 
 impl Known {
-    fn standing(&self) -> Option<Standing> {
+    fn standing(&self) -> Option<ApprovalState> {
         self.permit.as_ref()?.standing
     }
 
     pub fn is_barred(&self) -> bool {
-        matches!(self.standing(), Some(Standing::Held | Standing::Denied))
+        matches!(self.standing(), Some(ApprovalState::Held | ApprovalState::Denied))
     }
 
     fn lists(&self, policy: &Policy) -> u64 {
-        let ruling =
-            self.permit.as_ref().map(|it| &it.ruling).filter(|it| it.action != Leave::Deny);
-        ruling.map_or(0, |ruling| policy.lists_within(&ruling.egress))
+        let verdict =
+            self.permit.as_ref().map(|it| &it.verdict).filter(|it| it.action != Permission::Deny);
+        verdict.map_or(0, |verdict| policy.lists_within(&verdict.egress))
     }
 
     pub fn may_start_at(&self, time: Time) -> bool {
@@ -66,8 +68,8 @@ impl Engine {
             |id: &&ProcessId| self.tree.process(**id).is_some_and(|it| it.life == Life::Running);
         // The book forgets a background call while its command still runs.
         let running = self.holders.iter().filter_map(|root| self.tree.lineage(*root));
-        let running = running.filter_map(|lineage| match &lineage.fate {
-            Some(Fate::Call { calls, .. }) => calls.first().cloned(),
+        let running = running.filter_map(|lineage| match &lineage.attribution {
+            Some(Attribution::Call { calls, .. }) => calls.first().cloned(),
             _ => None,
         });
         let is_ruled =
@@ -77,9 +79,12 @@ impl Engine {
         {
             let call = call.borrow();
             let is_command = matches!(call.intent, Intent::Run(_));
-            let lists =
-                if call.standing() == Some(Standing::Allowed) { call.lists(policy) } else { 0 };
-            let is_awaited = lists != 0 || call.standing() == Some(Standing::Held);
+            let lists = if call.standing() == Some(ApprovalState::Allowed) {
+                call.lists(policy)
+            } else {
+                0
+            };
+            let is_awaited = lists != 0 || call.standing() == Some(ApprovalState::Held);
             needs.stops |= is_command && is_awaited && call.may_start_at(now);
             if lists == 0 || call.denied {
                 continue;
@@ -96,57 +101,59 @@ impl Engine {
 
     pub(super) fn note_refusal(&mut self, input: &Input) {
         if let Input::Decision(decision) = input
-            && decision.standing == Standing::Denied
+            && decision.standing == ApprovalState::Denied
         {
             self.last_refusal = self.last_refusal.max(decision.time);
         }
     }
 
-    /// Lets a lineage hold a call's egress if it is that call's command beyond doubt. `fate` is what it is about to get.
-    pub(super) fn note_holder(&mut self, root: ProcessId, fate: Option<&Fate>) {
+    /// Lets a lineage hold a call's egress if it is that call's command beyond doubt. `attribution` is what it is about to get.
+    pub(super) fn note_holder(&mut self, root: ProcessId, attribution: Option<&Attribution>) {
         let lineage = self.tree.lineage(root).filter(|_| self.policy.has_call_lists());
-        let Some(call) = lineage.and_then(|lineage| self.command_of(lineage, fate)) else { return };
+        let Some(call) = lineage.and_then(|lineage| self.command_of(lineage, attribution)) else {
+            return;
+        };
         let mut call = call.borrow_mut();
         if call.lists(&self.policy) == 0 || call.holders.contains(&root) {
             return;
         }
         call.holders.retain(|id| self.tree.process(*id).is_some());
-        if call.holders.len() < MOST_HOLDERS {
+        if call.holders.len() < MAX_HOLDERS {
             call.holders.push(root);
             self.holders.retain(|id| self.tree.process(*id).is_some());
             self.holders.insert(root);
         }
     }
 
-    fn command_of(&self, lineage: &Lineage, fate: Option<&Fate>) -> Option<Shared> {
+    fn command_of(&self, lineage: &Lineage, attribution: Option<&Attribution>) -> Option<CallCell> {
         let is_its =
             |call: &Known| call.may_start_at(lineage.began) && command::is_same(lineage, call);
-        let calls = match fate {
+        let calls = match attribution {
             // An id that two open calls have is a tie.
-            Some(Fate::Call { method: Method::Id, .. }) => {
+            Some(Attribution::Call { method: Method::Id, .. }) => {
                 let id = lineage.call.as_ref()?;
                 self.calls.select(Among::Named(id), None, |call| {
                     call.id == *id && call.may_start_at(lineage.began)
                 })
             }
-            Some(Fate::Call { calls, method: Method::Command })
+            Some(Attribution::Call { calls, method: Method::Command })
                 if is_its(&calls.first()?.borrow()) =>
             {
                 calls.clone()
             }
-            // Its fate waits for records that may yet come, and its first connection does not.
+            // Its attribution waits for records that may yet come, and its first connection does not.
             None if lineage.serving.as_ref().is_some_and(Serving::is_executors_child) => {
                 let harness = lineage.harness.as_ref().map(|it| it.process);
                 self.calls.select(Among::Since(lineage.began), harness, is_its)
             }
             _ => return None,
         };
-        <[Shared; 1]>::try_from(calls).ok().map(|[call]| call)
+        <[CallCell; 1]>::try_from(calls).ok().map(|[call]| call)
     }
 }
 
 /// In an audit or a replay the kernel has given no call its egress, and so `would_deny` what that covers.
-pub fn credit(event: &mut Event, calls: &[Shared], policy: &Policy) {
+pub fn credit(event: &mut Event, calls: &[CallCell], policy: &Policy) {
     let ([call], Some(Verdict::WouldDeny)) = (calls, event.detail.verdict()) else { return };
     let call = call.borrow();
     let who = Who::Call(call.lists(policy));

@@ -4,10 +4,10 @@ use std::{path::Path, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{WAIT, calls::Shared, senders::Courier, serving::Serving};
+use super::{WAIT, calls::CallCell, senders::Client, serving::Serving};
 use crate::model::{
-    CallId, Chore, Detail, Errand, Event, HarnessName, Hints, Method, Offspring, Origin, ProcessId,
-    Time, text::printable,
+    CallId, DeferredCall, Detail, Event, HarnessName, Hints, Housekeeping, Method, Offspring,
+    Origin, ProcessId, Time, text::printable,
 };
 
 /// How many of the root's execs, and of the paths that the lineage changed, are kept for matching.
@@ -27,10 +27,10 @@ pub struct Harness {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub enum Fate {
+pub enum Attribution {
     /// More than one call is a tie.
     Call {
-        calls: Vec<Shared>,
+        calls: Vec<CallCell>,
         method: Method,
     },
     /// The harness's own process, whose events are matched one by one.
@@ -38,7 +38,8 @@ pub enum Fate {
     Launcher,
     /// A fork of the harness that has so far run and changed nothing.
     Idle,
-    Chore(Origin),
+    #[serde(rename = "Chore")]
+    Housekeeping(Origin),
     Infrastructure,
     /// A runtime on its way in, which has so far run and changed nothing.
     Entering,
@@ -64,8 +65,9 @@ pub enum Birth {
 
 /// An exec of the root that a harness's file recognised as a chore.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct ChoreExec {
-    pub chore: Chore,
+pub struct HousekeepingExec {
+    #[serde(rename = "chore")]
+    pub housekeeping: Housekeeping,
     harness: Option<HarnessName>,
     #[serde(default)]
     sharers: Vec<HarnessName>,
@@ -82,7 +84,8 @@ pub struct Lineage {
     /// It has no harness above it, and yet needs a call.
     pub is_stray: bool,
     pub birth: Birth,
-    pub fate: Option<Fate>,
+    #[serde(rename = "fate")]
+    pub attribution: Option<Attribution>,
     #[serde(default)]
     pub forked: Time,
     /// Its first exec, or else its first effect, or else its fork.
@@ -105,11 +108,12 @@ pub struct Lineage {
     /// That wrapper ran it in a sandbox of the harness's own.
     #[serde(default)]
     pub is_confined: bool,
-    pub chore: Option<ChoreExec>,
-    #[serde(default)]
-    pub courier: Option<Courier>,
-    #[serde(default)]
-    pub errand: Option<Errand>,
+    #[serde(rename = "chore")]
+    pub housekeeping: Option<HousekeepingExec>,
+    #[serde(rename = "courier", default)]
+    pub client: Option<Client>,
+    #[serde(rename = "errand", default)]
+    pub deferred_call: Option<DeferredCall>,
     #[serde(default)]
     pub serving: Option<Serving>,
     /// The harness that its root, a launcher, started by running itself again.
@@ -129,7 +133,7 @@ impl Lineage {
             harness,
             is_stray,
             birth: Birth::Seen,
-            fate: None,
+            attribution: None,
             forked: time,
             began: time,
             deadline: time + WAIT,
@@ -141,10 +145,10 @@ impl Lineage {
             is_blocked: false,
             is_wrapped: false,
             is_confined: false,
-            chore: None,
-            courier: None,
+            housekeeping: None,
+            client: None,
             serving: None,
-            errand: None,
+            deferred_call: None,
             relaunched: None,
             scratch: Vec::new(),
             changed: Vec::new(),
@@ -160,7 +164,7 @@ impl Lineage {
         argv: &[String],
     ) -> Self {
         Self {
-            fate: Some(Fate::Unexplained),
+            attribution: Some(Attribution::Unexplained),
             label: Some(label(argv)),
             ..Self::new(root, time, harness, true)
         }
@@ -170,23 +174,29 @@ impl Lineage {
     pub fn is_unplaced(&self) -> bool {
         self.harness.is_none()
             && matches!(
-                self.fate,
-                None | Some(Fate::Infrastructure | Fate::Entering | Fate::Launcher)
+                self.attribution,
+                None | Some(
+                    Attribution::Infrastructure | Attribution::Entering | Attribution::Launcher
+                )
             )
     }
 
     /// Whether a child of one of its processes belongs to it too.
     pub fn passes_on(&self) -> bool {
-        match self.fate {
+        match self.attribution {
             Some(
-                Fate::Call { .. }
-                | Fate::Chore(_)
-                | Fate::Probe
-                | Fate::Unexplained
-                | Fate::Unknown,
+                Attribution::Call { .. }
+                | Attribution::Housekeeping(_)
+                | Attribution::Probe
+                | Attribution::Unexplained
+                | Attribution::Unknown,
             ) => true,
             Some(
-                Fate::Harness | Fate::Launcher | Fate::Idle | Fate::Infrastructure | Fate::Entering,
+                Attribution::Harness
+                | Attribution::Launcher
+                | Attribution::Idle
+                | Attribution::Infrastructure
+                | Attribution::Entering,
             ) => false,
             None if self.serving.as_ref().is_some_and(Serving::is_child) => true,
             // Until it runs something, a harness's fork is still the harness's code, as a subshell or a worker is.
@@ -212,9 +222,9 @@ impl Lineage {
     }
 
     /// Its chore, if that is one that its own harness has.
-    pub fn own_chore(&self) -> Option<&Chore> {
-        let found = self.chore.as_ref()?;
-        self.believes_in(found.harness.as_ref(), &found.sharers).then_some(&found.chore)
+    pub fn own_housekeeping(&self) -> Option<&Housekeeping> {
+        let found = self.housekeeping.as_ref()?;
+        self.believes_in(found.harness.as_ref(), &found.sharers).then_some(&found.housekeeping)
     }
 
     pub fn believes(&self, hints: &Hints) -> bool {
@@ -222,7 +232,7 @@ impl Lineage {
     }
 
     pub fn reopen(&mut self, time: Time) {
-        (self.fate, self.deadline) = (None, time + WAIT);
+        (self.attribution, self.deadline) = (None, time + WAIT);
     }
 
     /// `was_wrapper`: every earlier exec of the root was a stage of the harness's wrapper.
@@ -234,7 +244,9 @@ impl Lineage {
         argv: &[String],
         was_wrapper: bool,
     ) {
-        if self.label.is_none() && !matches!(self.fate, Some(Fate::Harness | Fate::Launcher)) {
+        if self.label.is_none()
+            && !matches!(self.attribution, Some(Attribution::Harness | Attribution::Launcher))
+        {
             self.began = time;
             if !self.passes_on() {
                 self.reopen(time);
@@ -248,18 +260,20 @@ impl Lineage {
                     .map_or_else(|| label(argv), |it| printable(it, LABEL_CHARS)),
             );
         }
-        if self.fate.is_none() && self.argvs.len() < CLUES {
+        if self.attribution.is_none() && self.argvs.len() < CLUES {
             self.argvs.push(argv.to_vec());
         }
-        if was_wrapper || self.courier.is_some() {
-            self.courier = Courier::of(&exe, argv);
+        if was_wrapper || self.client.is_some() {
+            self.client = Client::of(&exe, argv);
         }
-        if let Some(courier) =
-            self.courier.filter(|_| self.chore.is_none() && !self.is_wrapped && self.call.is_none())
+        if let Some(client) = self
+            .client
+            .filter(|_| self.housekeeping.is_none() && !self.is_wrapped && self.call.is_none())
         {
-            let chore = Chore { origin: courier.origin(), offspring: Offspring::Any };
+            let housekeeping = Housekeeping { origin: client.origin(), offspring: Offspring::Any };
             let (sharers, exe) = (Vec::new(), exe.clone());
-            self.chore = Some(ChoreExec { chore, harness: None, sharers, time, exe });
+            self.housekeeping =
+                Some(HousekeepingExec { housekeeping, harness: None, sharers, time, exe });
         }
         if !self.believes(&hints) {
             return;
@@ -270,19 +284,26 @@ impl Lineage {
         }
         if was_wrapper {
             self.call = self.call.take().or(hints.call);
-            self.errand = self.errand.take().or(hints.errand);
+            self.deferred_call = self.deferred_call.take().or(hints.deferred_call);
             self.scratch
                 .extend(hints.scratch.into_iter().take(CLUES.saturating_sub(self.scratch.len())));
-            if self.chore.is_none() {
+            if self.housekeeping.is_none() {
                 let (harness, sharers) = (hints.harness, hints.sharers);
-                self.chore =
-                    hints.chore.map(|chore| ChoreExec { chore, harness, sharers, time, exe });
+                self.housekeeping = hints.housekeeping.map(|housekeeping| HousekeepingExec {
+                    housekeeping,
+                    harness,
+                    sharers,
+                    time,
+                    exe,
+                });
             }
         }
     }
 
     pub fn acted(&mut self, time: Time, detail: &Detail) {
-        if !matches!(self.fate, None | Some(Fate::Idle | Fate::Entering)) || !detail.is_effect() {
+        if !matches!(self.attribution, None | Some(Attribution::Idle | Attribution::Entering))
+            || !detail.is_effect()
+        {
             return;
         }
         if self.label.is_none() && !self.has_effects {
@@ -297,19 +318,23 @@ impl Lineage {
         }
     }
 
-    pub fn settle(&mut self, fate: Fate) -> Option<Event> {
+    pub fn settle(&mut self, attribution: Attribution) -> Option<Event> {
         // Infrastructure is looked at again if its parent turns out to be a harness.
-        if !matches!(fate, Fate::Infrastructure) {
+        if !matches!(attribution, Attribution::Infrastructure) {
             (self.argvs, self.changed) = (Vec::new(), Vec::new());
         }
-        self.fate = Some(fate);
+        self.attribution = Some(attribution);
         self.unjudged.take()
     }
 
     /// Whether an exec goes beyond what the lineage's chore may run.
     pub fn is_overstepped_by(&self, time: Time, exe: &str) -> bool {
-        let (Some(Fate::Chore(_)), Some(known)) = (&self.fate, &self.chore) else { return false };
-        let Offspring::Only(names) = &known.chore.offspring else { return false };
+        let (Some(Attribution::Housekeeping(_)), Some(known)) =
+            (&self.attribution, &self.housekeeping)
+        else {
+            return false;
+        };
+        let Offspring::Only(names) = &known.housekeeping.offspring else { return false };
         // A name alone proves nothing: the program must also be the system's, or installed with the chore's own.
         let prefix = Path::new(&*known.exe).ancestors().nth(2);
         let is_installed = is_system_program(exe)

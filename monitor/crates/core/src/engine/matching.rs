@@ -1,18 +1,18 @@
-//! Finds a lineage's fate, trying the methods from the strongest down.
+//! Finds a lineage's attribution, trying the methods from the strongest down.
 
 use super::{
     Engine, WAIT,
-    calls::{Among, BACKGROUND_START, Calls, Known, Shared},
+    calls::{Among, BACKGROUND_START, CallCell, Calls, Known},
     command,
-    lineage::{Birth, Fate, Lineage},
+    lineage::{Attribution, Birth, Lineage},
 };
-use crate::model::{Call, Command, Intent, Method, Ruling, Time};
+use crate::model::{Call, Command, Intent, Method, Time, ToolVerdict};
 
 impl Engine {
-    /// The policy's ruling on a call as it was made, whatever redaction has hidden in it.
-    pub(super) fn ruling_on(&self, call: &Call) -> Ruling {
+    /// The policy's verdict on a call as it was made, whatever redaction has hidden in it.
+    pub(super) fn verdict_on(&self, call: &Call) -> ToolVerdict {
         let judge = || self.policy.judge(&call.tool, &call.intent, &call.input);
-        self.calls.next_ruling.clone().unwrap_or_else(judge)
+        self.calls.next_verdict.clone().unwrap_or_else(judge)
     }
 
     /// The commands and arguments that may yet be compared with an input that is still to come. All input up to
@@ -40,26 +40,26 @@ impl Engine {
 }
 
 /// None while a record that is yet to come could still change the answer. `is_due` ends that wait.
-pub fn decide(lineage: &Lineage, calls: &Calls, is_due: bool) -> Option<Fate> {
+pub fn decide(lineage: &Lineage, calls: &Calls, is_due: bool) -> Option<Attribution> {
     match lineage.birth {
         // Its call, if it had one, is in the part of the log that is not read.
-        Birth::Adopted => is_due.then(|| match (&lineage.harness, lineage.own_chore()) {
-            (None, _) if !lineage.is_stray => Fate::Infrastructure,
-            (Some(_), Some(chore)) => Fate::Chore(chore.origin),
-            _ => Fate::Unknown,
+        Birth::Adopted => is_due.then(|| match (&lineage.harness, lineage.own_housekeeping()) {
+            (None, _) if !lineage.is_stray => Attribution::Infrastructure,
+            (Some(_), Some(housekeeping)) => Attribution::Housekeeping(housekeeping.origin),
+            _ => Attribution::Unknown,
         }),
         Birth::Entered if lineage.label.is_none() && !lineage.has_effects => {
-            is_due.then_some(Fate::Entering)
+            is_due.then_some(Attribution::Entering)
         }
         birth => Some(match (birth, search(lineage, calls, is_due)?) {
-            (Birth::Probe, Fate::Unexplained) => Fate::Probe,
-            (Birth::Obscured, Fate::Unexplained | Fate::Idle) => Fate::Unknown,
-            (_, fate) => fate,
+            (Birth::Probe, Attribution::Unexplained) => Attribution::Probe,
+            (Birth::Obscured, Attribution::Unexplained | Attribution::Idle) => Attribution::Unknown,
+            (_, attribution) => attribution,
         }),
     }
 }
 
-fn search(lineage: &Lineage, calls: &Calls, is_due: bool) -> Option<Fate> {
+fn search(lineage: &Lineage, calls: &Calls, is_due: bool) -> Option<Attribution> {
     let select = |among, test: &dyn Fn(&Known) -> bool| {
         calls.select(among, lineage.harness.as_ref().map(|it| it.process), test)
     };
@@ -94,13 +94,13 @@ fn search(lineage: &Lineage, calls: &Calls, is_due: bool) -> Option<Fate> {
     if waiting.len() == 1 {
         return found(waiting, Method::Command);
     }
-    if let Some(chore) = lineage.own_chore()
+    if let Some(housekeeping) = lineage.own_housekeeping()
         && lineage.harness.is_some()
         && waiting.is_empty()
         // A generic harness runs commands bare, so a call may ask for just what some other harness does as a chore.
         && (is_due || !lineage.is_generic())
     {
-        return Some(Fate::Chore(chore.origin));
+        return Some(Attribution::Housekeeping(housekeeping.origin));
     }
     if !is_due {
         return None;
@@ -138,10 +138,14 @@ fn search(lineage: &Lineage, calls: &Calls, is_due: bool) -> Option<Fate> {
         return by_command;
     }
     if lineage.harness.is_none() {
-        return Some(if lineage.is_stray { Fate::Unexplained } else { Fate::Infrastructure });
+        return Some(if lineage.is_stray {
+            Attribution::Unexplained
+        } else {
+            Attribution::Infrastructure
+        });
     }
     if lineage.label.is_none() && !lineage.has_effects {
-        return Some(Fate::Idle);
+        return Some(Attribution::Idle);
     }
 
     let able =
@@ -153,7 +157,7 @@ fn search(lineage: &Lineage, calls: &Calls, is_due: bool) -> Option<Fate> {
     found(keep(&able, names_a_change), Method::Path)
         .or_else(|| found(able, Method::Window))
         .or_else(|| found(super::scripts::helped_by(lineage, calls), Method::Window))
-        .or(Some(Fate::Unexplained))
+        .or(Some(Attribution::Unexplained))
 }
 
 fn could_have_started(call: &Known, lineage: &Lineage) -> bool {
@@ -177,10 +181,10 @@ fn could_have_started(call: &Known, lineage: &Lineage) -> bool {
     }
 }
 
-pub fn keep(calls: &[Shared], test: impl Fn(&Known) -> bool) -> Vec<Shared> {
+pub fn keep(calls: &[CallCell], test: impl Fn(&Known) -> bool) -> Vec<CallCell> {
     calls.iter().filter(|call| test(&call.borrow())).cloned().collect()
 }
 
-pub fn found(calls: Vec<Shared>, method: Method) -> Option<Fate> {
-    (!calls.is_empty()).then_some(Fate::Call { calls, method })
+pub fn found(calls: Vec<CallCell>, method: Method) -> Option<Attribution> {
+    (!calls.is_empty()).then_some(Attribution::Call { calls, method })
 }

@@ -5,7 +5,6 @@
 
 mod alerts;
 mod backstop;
-mod bearing;
 mod calls;
 mod checkpoint;
 mod command;
@@ -20,6 +19,7 @@ mod lineage;
 mod matching;
 mod naming;
 mod permits;
+mod policy_match;
 mod rules;
 mod scripts;
 mod senders;
@@ -33,22 +33,22 @@ mod vanished;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use crate::harness::Specs;
 use crate::{
+    harness::Specs,
     model::{
-        Call, CallResult, Detail, Input, Method, Observation, Output, ProcessId, Rule, Ruling,
-        SandboxInfo, Seen, Time, Via,
+        Call, CallResult, Detail, Input, Method, Observation, Output, ProcessId, Rule, SandboxInfo,
+        Seen, Time, ToolVerdict, Via,
     },
     policy::{Policy, Restrictions},
 };
 use alerts::Alerts;
-pub use alerts::MOST_PER_RULE;
+pub use alerts::MAX_PER_RULE;
 pub use backstop::{Release, Stopped};
 use calls::{Among, Calls};
 use checkpoint::Restart;
 use held::{Held, Queue};
 use in_process::HarnessFiles;
-use lineage::Fate;
+use lineage::Attribution;
 use permits::Permit;
 use rules::{Finding, Rules, Source};
 use tree::{Stage, Tree};
@@ -153,14 +153,14 @@ impl Engine {
                 self.emit_without_process(event, &[], out);
             }
             Input::Kernel(observation) => self.observe(observation, out),
-            Input::Told { time, by, via } => self.told(time, by, via, out),
-            Input::Ruling(ruling) => self.calls.next_ruling = Some(ruling),
+            Input::PostedBy { time, by, via } => self.told(time, by, via, out),
+            Input::Verdict(verdict) => self.calls.next_verdict = Some(verdict),
             Input::Call(call) => self.call(call, out),
             Input::Decision(decision) => self.decided(decision, out),
-            Input::Blocked { time, process, ruling } => self.blocked(time, process, ruling, out),
+            Input::Blocked { time, process, verdict } => self.blocked(time, process, verdict, out),
             Input::Result(result) => self.result(&result, out),
             Input::Inherited(all) => self.inherit(all, out),
-            Input::Said(_) | Input::ClockStep { .. } => {}
+            Input::Conversation(_) | Input::ClockStep { .. } => {}
             Input::Keys { turn, keys } => self.keys_said(&turn, keys, out),
             Input::Format(news) => self.source.formats.note(news),
             Input::Log(news) => {
@@ -249,10 +249,11 @@ impl Engine {
             call.session = session;
         }
         let (time, input) = (call.time, call.input.clone());
-        let ruling = if self.is_users_own(&call) { Ruling::FREE } else { self.ruling_on(&call) };
+        let verdict =
+            if self.is_users_own(&call) { ToolVerdict::FREE } else { self.verdict_on(&call) };
         if let Some(call) = self.calls.add(call, server) {
             call.borrow_mut().permit =
-                (ruling != Ruling::FREE).then_some(Permit { ruling, standing: None });
+                (verdict != ToolVerdict::FREE).then_some(Permit { verdict, standing: None });
             self.source.has_calls = true;
             self.emit_record(call, time, Detail::Call { input }, out);
         }
@@ -308,24 +309,28 @@ impl Engine {
         {
             self.call(call, out);
         }
-        let Some(lineage) = self.tree.lineage(root).filter(|lineage| lineage.fate.is_none()) else {
+        let Some(lineage) = self.tree.lineage(root).filter(|lineage| lineage.attribution.is_none())
+        else {
             return;
         };
         let is_due = self.is_due(lineage);
-        let fate = self.fate_of_lineage(lineage, is_due);
-        let fate = fate.filter(|fate| is_due || !self.awaits_twin(lineage, fate));
-        self.note_holder(root, fate.as_ref());
-        let fate = match fate {
-            Some(Fate::Unexplained) => self.fate_of_typed(root, out).unwrap_or(Fate::Unexplained),
-            Some(fate) => fate,
+        let attribution = self.attribution_of_lineage(lineage, is_due);
+        let attribution =
+            attribution.filter(|attribution| is_due || !self.awaits_twin(lineage, attribution));
+        self.note_holder(root, attribution.as_ref());
+        let attribution = match attribution {
+            Some(Attribution::Unexplained) => {
+                self.attribution_of_typed(root, out).unwrap_or(Attribution::Unexplained)
+            }
+            Some(attribution) => attribution,
             None => return,
         };
-        if let Fate::Call { calls, method: Method::Id | Method::Command } = &fate
+        if let Attribution::Call { calls, method: Method::Id | Method::Command } = &attribution
             && let [call] = calls.as_slice()
         {
             call.borrow_mut().claimed = true;
         }
-        if let Some(event) = self.tree.settle(root, fate) {
+        if let Some(event) = self.tree.settle(root, attribution) {
             self.judge_late(root, event, out);
         }
     }

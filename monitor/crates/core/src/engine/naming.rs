@@ -3,21 +3,21 @@
 use serde_json::Value;
 
 use super::{
-    calls::{Known, Shared},
+    calls::{CallCell, Known},
     command::{self, file_name},
-    lineage::{Fate, Lineage},
+    lineage::{Attribution, Lineage},
     matching::{found, keep},
 };
 use crate::model::{Call, Command, FileAccess, FileOp, Intent, Method, path::is_below};
 
-const MOST_WORDS: usize = 64;
+const MAX_WORDS: usize = 64;
 const LONGEST_WORD: usize = 1024;
 
 /// The strings among the arguments of a tool that nothing is known of.
 pub fn strings(call: &Call) -> Vec<String> {
     let mut found = Vec::new();
     let mut rest = Vec::from_iter((call.intent == Intent::Unknown).then_some(&call.input));
-    while let Some(value) = rest.pop().filter(|_| found.len() < MOST_WORDS) {
+    while let Some(value) = rest.pop().filter(|_| found.len() < MAX_WORDS) {
         match value {
             Value::String(text) if text.len() <= LONGEST_WORD => found.push(text.clone()),
             Value::Array(items) => rest.extend(items),
@@ -50,7 +50,7 @@ fn spells(word: &str, path: &str) -> bool {
 }
 
 /// The calls that name this file, or failing that a folder above it.
-fn by_path(calls: &[Shared], path: &str, is_new_folder: bool) -> Option<Fate> {
+fn by_path(calls: &[CallCell], path: &str, is_new_folder: bool) -> Option<Attribution> {
     // An atomic write goes through `PATH.SOMETHING.tmp`.
     let stems = || path.match_indices('.').map(|(at, _)| &path[..at]);
     let is_temporary = |word: &str| {
@@ -66,12 +66,12 @@ fn by_path(calls: &[Shared], path: &str, is_new_folder: bool) -> Option<Fate> {
     tests.iter().find_map(|test| found(keep(calls, |call| names(call, test)), Method::Path))
 }
 
-pub fn of_file(calls: &[Shared], file: &FileAccess) -> Option<Fate> {
+pub fn of_file(calls: &[CallCell], file: &FileAccess) -> Option<Attribution> {
     by_path(calls, &file.path, file.op == FileOp::Mkdir)
 }
 
 /// The calls that name the lineage's command, or else one of its words, a file that it changed, or its folder.
-pub fn of_child(calls: &[Shared], lineage: &Lineage, cwd: &str) -> Option<Fate> {
+pub fn of_child(calls: &[CallCell], lineage: &Lineage, cwd: &str) -> Option<Attribution> {
     let is_command = |text: &String| {
         lineage.command.as_ref() == Some(text)
             || lineage.argvs.iter().any(|argv| argv.join(" ") == *text)

@@ -4,28 +4,30 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Engine,
-    calls::{Known, Shared},
+    calls::{CallCell, Known},
 };
 use crate::{
     model::{
-        CallId, Decided, Decision, Detail, Leave, Output, Ruling, SessionId, Standing, Time, Via,
+        ApprovalState, CallId, Decided, Decision, Detail, Output, Permission, SessionId, Time,
+        ToolVerdict, Via,
     },
     policy::Policy,
 };
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Permit {
-    pub ruling: Ruling,
+    #[serde(rename = "ruling")]
+    pub verdict: ToolVerdict,
     /// None unless a synchronous source has asked.
-    pub standing: Option<Standing>,
+    pub standing: Option<ApprovalState>,
 }
 
 impl Known {
     /// Whether an enforcing policy stands against its running.
-    pub fn lacks_leave(&self) -> bool {
+    pub fn lacks_permission(&self) -> bool {
         self.permit.as_ref().is_some_and(|permit| match permit.standing {
-            Some(standing) => matches!(standing, Standing::Held | Standing::Denied),
-            None => permit.ruling.action != Leave::Allow,
+            Some(standing) => matches!(standing, ApprovalState::Held | ApprovalState::Denied),
+            None => permit.verdict.action != Permission::Allow,
         })
     }
 }
@@ -35,7 +37,7 @@ impl Engine {
         &self.policy
     }
 
-    fn posted(&self, id: &CallId, session: &SessionId, via: Via) -> Option<&Shared> {
+    fn posted(&self, id: &CallId, session: &SessionId, via: Via) -> Option<&CallCell> {
         // A proxy's call is moved to its harness's session.
         self.calls.find(id, (via != Via::Mcp).then_some(session), via)
     }
@@ -51,30 +53,31 @@ impl Engine {
     }
 
     pub(super) fn decided(&mut self, decision: Decision, out: &mut Vec<Output>) {
-        let Decision { time, id, session, via, ruling, standing, note } = decision;
+        let Decision { time, id, session, via, verdict, standing, note } = decision;
         let Some(call) = self.posted(&id, &session, via).cloned() else { return };
         // It runs only if the person at the harness's prompt agrees.
-        let kept = if standing == Standing::Prompted { Standing::Allowed } else { standing };
-        let permit = Permit { ruling: ruling.clone(), standing: Some(kept) };
+        let kept =
+            if standing == ApprovalState::Prompted { ApprovalState::Allowed } else { standing };
+        let permit = Permit { verdict: verdict.clone(), standing: Some(kept) };
         let earlier = self.calls.permit(&call, permit).and_then(|it| it.standing);
         let is_news = match standing {
             // It is told of once its facts are gathered.
-            Standing::Held => note.request.is_some(),
-            _ => earlier != Some(kept) && (ruling != Ruling::FREE),
+            ApprovalState::Held => note.request.is_some(),
+            _ => earlier != Some(kept) && (verdict != ToolVerdict::FREE),
         };
         if is_news {
-            let decided = Decided::new(standing, ruling, note);
+            let decided = Decided::new(standing, verdict, note);
             self.emit_record(call, time, Detail::Decision(decided.into()), out);
         }
     }
 
     /// Until a call has ended, a synchronous source may yet ask about it.
-    pub(super) fn report_unasked(&mut self, call: &Shared, time: Time, out: &mut Vec<Output>) {
+    pub(super) fn report_unasked(&mut self, call: &CallCell, time: Time, out: &mut Vec<Output>) {
         let permit = call.borrow().permit.clone();
-        let Some(Permit { ruling, standing: None }) = permit else { return };
+        let Some(Permit { verdict, standing: None }) = permit else { return };
         let decided = Decided {
             unasked: true,
-            ..Decided::new(ruling.action.unenforced(), ruling, crate::model::Note::default())
+            ..Decided::new(verdict.action.unenforced(), verdict, crate::model::Note::default())
         };
         self.emit_record(call.clone(), time, Detail::Decision(decided.into()), out);
     }

@@ -7,15 +7,15 @@ use serde_json::json;
 
 use super::{
     WAIT,
-    calls::{Among, Calls, Shared},
+    calls::{Among, CallCell, Calls},
     lineage::Lineage,
     matching::keep,
 };
-use crate::model::{Call, Command, Errand, Intent, Time, Via};
+use crate::model::{Call, Command, DeferredCall, Intent, Time, Via};
 
 /// The scripts for which the harness may have made this process. One that was forked earlier gains nothing by
 /// dressing up as theirs.
-fn scripts_at_fork(lineage: &Lineage, calls: &Calls) -> Vec<Shared> {
+fn scripts_at_fork(lineage: &Lineage, calls: &Calls) -> Vec<CallCell> {
     let Some(harness) = &lineage.harness else { return Vec::new() };
     // A script need not wait for what it starts.
     let since = lineage.forked - WAIT;
@@ -29,8 +29,8 @@ fn scripts_at_fork(lineage: &Lineage, calls: &Calls) -> Vec<Shared> {
 
 /// The call that a lineage runs for a script, if it is not known yet.
 pub fn call_of(lineage: &Lineage, calls: &Calls, now: Time) -> Option<Call> {
-    let (None, Some(id), Some(Errand::Command { tool, field, session })) =
-        (&lineage.fate, &lineage.call, &lineage.errand)
+    let (None, Some(id), Some(DeferredCall::Command { tool, field, session })) =
+        (&lineage.attribution, &lineage.call, &lineage.deferred_call)
     else {
         return None;
     };
@@ -63,8 +63,8 @@ pub fn call_of(lineage: &Lineage, calls: &Calls, now: Time) -> Option<Call> {
 
 /// The scripts that a file helper works for, when no call of theirs accounts for it. The harness reads a patch's files
 /// before that call begins, and logs a slow patch too late.
-pub fn helped_by(lineage: &Lineage, calls: &Calls) -> Vec<Shared> {
-    if lineage.errand != Some(Errand::File) {
+pub fn helped_by(lineage: &Lineage, calls: &Calls) -> Vec<CallCell> {
+    if lineage.deferred_call != Some(DeferredCall::File) {
         return Vec::new();
     }
     let scripts = scripts_at_fork(lineage, calls);

@@ -1,4 +1,4 @@
-//! Whose word is taken for a call that is posted to the door.
+//! Whose word is taken for a call that is posted to the ingest endpoint.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,7 +6,7 @@ use super::{
     Engine,
     calls::{Among, Known},
     command::{self, file_name},
-    lineage::{Fate, Lineage},
+    lineage::{Attribution, Lineage},
     rules,
 };
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
 
 /// A lineage whose root is `sandwatch hook` or `sandwatch mcp`, and nothing more.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Courier {
+pub struct Client {
     via: Via,
     /// The root is still the shell that runs the command.
     is_shell: bool,
@@ -38,7 +38,7 @@ fn is_sandwatch(exe: &str) -> bool {
     file_name(exe).trim_end_matches(" (deleted)") == "sandwatch"
 }
 
-impl Courier {
+impl Client {
     pub fn of(exe: &str, argv: &[String]) -> Option<Self> {
         let via = |words: &[String]| match words {
             [program, verb, ..] if file_name(program) == "sandwatch" => match verb.as_str() {
@@ -73,16 +73,16 @@ impl Engine {
         match via {
             // With the harness outside, no mark tells a tool from what is not one.
             Via::Hook | Via::Otlp | Via::Remote if self.sandbox.has_outside_harness => None,
-            Via::Hook | Via::Mcp => self.courier(sender, via),
+            Via::Hook | Via::Mcp => self.client(sender, via),
             Via::Otlp | Via::Remote => self.unmarked(sender, via),
             Via::Log | Via::Keyboard => None,
         }
     }
 
-    fn courier(&self, sender: ProcessId, via: Via) -> Option<Sender> {
+    fn client(&self, sender: ProcessId, via: Via) -> Option<Sender> {
         let carrying = |root| {
             let lineage = self.tree.lineage_of(root).filter(|it| it.root == root)?;
-            Some((lineage, lineage.courier.filter(|it| it.via == via)?))
+            Some((lineage, lineage.client.filter(|it| it.via == via)?))
         };
         let shell = self.tree.parent(sender).and_then(carrying).filter(|(_, it)| it.is_shell);
         let (lineage, _) = shell.or_else(|| carrying(sender))?;
@@ -100,7 +100,10 @@ impl Engine {
         if is_asked_for
             || is_doubtful
             || !is_sandwatch(exe)
-            || !matches!(lineage.fate, None | Some(Fate::Chore(_) | Fate::Infrastructure))
+            || !matches!(
+                lineage.attribution,
+                None | Some(Attribution::Housekeeping(_) | Attribution::Infrastructure)
+            )
         {
             return None;
         }
@@ -114,10 +117,10 @@ impl Engine {
 
     fn unmarked(&self, sender: ProcessId, via: Via) -> Option<Sender> {
         let lineage = self.tree.lineage_of(sender)?;
-        let is_harness = matches!(lineage.fate, Some(Fate::Harness));
+        let is_harness = matches!(lineage.attribution, Some(Attribution::Harness));
         // If a tool was the first to send, the agent has so far passed for its launcher.
-        let is_new =
-            !is_harness && (!self.has_harness() || matches!(lineage.fate, Some(Fate::Launcher)));
+        let is_new = !is_harness
+            && (!self.has_harness() || matches!(lineage.attribution, Some(Attribution::Launcher)));
         let harness = (is_harness || is_new).then_some(sender);
         (is_harness || is_unmarked(lineage)).then_some(Sender {
             via,
@@ -139,9 +142,9 @@ impl Engine {
             self.source.harness.get_or_insert_with(|| (name.clone(), "at the door".into()));
             self.tree.promote(harness, name, time);
         }
-        let waiting = self.tree.lineage(root).filter(|it| it.fate.is_none());
-        if let Some(courier) = waiting.and_then(|lineage| lineage.courier)
-            && let Some(event) = self.tree.settle(root, Fate::Chore(courier.origin()))
+        let waiting = self.tree.lineage(root).filter(|it| it.attribution.is_none());
+        if let Some(client) = waiting.and_then(|lineage| lineage.client)
+            && let Some(event) = self.tree.settle(root, Attribution::Housekeeping(client.origin()))
         {
             self.judge_late(root, event, out);
         }

@@ -7,17 +7,17 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Engine, WAIT,
-    calls::{Among, Calls, Known, Shared},
+    calls::{Among, CallCell, Calls, Known},
     command, entry,
     held::Held,
-    lineage::{Birth, Fate, Lineage},
+    lineage::{Attribution, Birth, Lineage},
     matching::{self, found, keep},
     naming,
     tree::Stage,
 };
 use crate::model::{Detail, Exec, Intent, Method, Origin, ProcessId, Time};
 
-const AT_REST: Fate = Fate::Chore(Origin::Server);
+const AT_REST: Attribution = Attribution::Housekeeping(Origin::Server);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Serving {
@@ -49,9 +49,11 @@ impl Serving {
 
     /// How the lineage serves calls, if it does, or will unless it turns out to be a call's own command.
     fn of(lineage: &Lineage) -> Option<Self> {
-        match (&lineage.fate, &lineage.serving) {
-            (Some(Fate::Chore(Origin::Server)), None) => Some(Self::new(lineage.root, Kind::Bare)),
-            (Some(Fate::Chore(Origin::Server)), serving) => serving.clone(),
+        match (&lineage.attribution, &lineage.serving) {
+            (Some(Attribution::Housekeeping(Origin::Server)), None) => {
+                Some(Self::new(lineage.root, Kind::Bare))
+            }
+            (Some(Attribution::Housekeeping(Origin::Server)), serving) => serving.clone(),
             (None, serving) => serving.clone().filter(|it| it.forked.is_none()),
             _ => None,
         }
@@ -94,7 +96,7 @@ impl Serving {
         calls: &Calls,
         among: Among,
         test: impl Fn(&Known) -> bool,
-    ) -> Vec<Shared> {
+    ) -> Vec<CallCell> {
         let harness = lineage.harness.as_ref().map(|it| it.process);
         calls.select(among, harness, |call| self.takes(call) && test(call))
     }
@@ -106,7 +108,7 @@ impl Serving {
         calls: &Calls,
         time: Time,
         is_due: bool,
-    ) -> Option<Vec<Shared>> {
+    ) -> Option<Vec<CallCell>> {
         // An executor's commands may be long. But a lost result must not claim what every bare server does after it.
         let open = self.select(lineage, calls, Among::at(time), |call| match self.kind {
             Kind::Bare => call.is_in_window_at(time),
@@ -120,9 +122,9 @@ impl Serving {
     /// The only call in flight, or else those that `narrow` picks by their arguments, or else all as candidates.
     fn choose(
         &self,
-        calls: Vec<Shared>,
-        narrow: impl FnOnce(&[Shared]) -> Option<Fate>,
-    ) -> Option<Fate> {
+        calls: Vec<CallCell>,
+        narrow: impl FnOnce(&[CallCell]) -> Option<Attribution>,
+    ) -> Option<Attribution> {
         if calls.len() == 1 && matches!(self.kind, Kind::Proxied(_)) {
             return found(calls, Method::Id);
         }
@@ -151,7 +153,7 @@ impl Engine {
             (None, Detail::Exec(Exec { argv, .. }))
                 if is_root
                     && !is_runtime
-                    && lineage.fate.is_none()
+                    && lineage.attribution.is_none()
                     && lineage.argvs.len() == 1
                     && !lineage.is_wrapped
                     && entry::is_probe(&self.sandbox.executors, argv) =>
@@ -178,19 +180,23 @@ impl Engine {
         all.filter(|serving| serving.server == root).for_each(|serving| serving.kind = kind);
     }
 
-    /// The fate of any lineage. None while it must wait.
-    pub(super) fn fate_of_lineage(&self, lineage: &Lineage, is_due: bool) -> Option<Fate> {
+    /// The attribution of any lineage. None while it must wait.
+    pub(super) fn attribution_of_lineage(
+        &self,
+        lineage: &Lineage,
+        is_due: bool,
+    ) -> Option<Attribution> {
         let Some(serving) = &lineage.serving else {
             return matching::decide(lineage, &self.calls, is_due);
         };
         let Some(forked) = serving.forked else {
             // A tool may run the very command of an executor, and is then only that call's process.
             return Some(match matching::decide(lineage, &self.calls, is_due)? {
-                asked @ Fate::Call { method: Method::Id | Method::Command, .. } => asked,
+                asked @ Attribution::Call { method: Method::Id | Method::Command, .. } => asked,
                 _ => AT_REST,
             });
         };
-        if self.tree.lineage(serving.server).is_some_and(|server| server.fate.is_none()) {
+        if self.tree.lineage(serving.server).is_some_and(|server| server.attribution.is_none()) {
             return None;
         }
         let calls = serving.in_flight(lineage, &self.calls, forked, is_due)?;
@@ -198,11 +204,12 @@ impl Engine {
         if !is_due && lineage.label.is_none() && (calls.len() > 1 || is_executor) {
             return None;
         }
-        let fate = serving.choose(calls, |calls| naming::of_child(calls, lineage, &serving.cwd));
+        let attribution =
+            serving.choose(calls, |calls| naming::of_child(calls, lineage, &serving.cwd));
         if !is_executor {
-            return fate.or(Some(AT_REST));
+            return attribution.or(Some(AT_REST));
         }
-        let fate = fate.or_else(|| {
+        let attribution = attribution.or_else(|| {
             // Logged after the fact, with the time of the logging.
             let is_late = |call: &Known| call.asked > forked && call.begun_by(forked + WAIT);
             let late =
@@ -210,17 +217,25 @@ impl Engine {
             found(keep(&late, |call| command::is_same(lineage, call)), Method::Command)
         });
         // From here on, no other executor is taken to be serving it.
-        if let Some(Fate::Call { calls, method: Method::Command }) = &fate
+        if let Some(Attribution::Call { calls, method: Method::Command }) = &attribution
             && let [call] = calls.as_slice()
         {
             call.borrow_mut().server = Some(serving.server);
         }
         let was_missed = matches!(lineage.birth, Birth::Adopted | Birth::Obscured);
-        fate.or(Some(if was_missed { Fate::Unknown } else { Fate::Unexplained }))
+        attribution.or(Some(if was_missed {
+            Attribution::Unknown
+        } else {
+            Attribution::Unexplained
+        }))
     }
 
-    /// The fate of one event of a server's own process. None while it must wait.
-    pub(super) fn fate_of_served(&mut self, event: &Held, is_due: bool) -> Option<Fate> {
+    /// The attribution of one event of a server's own process. None while it must wait.
+    pub(super) fn attribution_of_served(
+        &mut self,
+        event: &Held,
+        is_due: bool,
+    ) -> Option<Attribution> {
         let lineage = self.tree.lineage_of(event.process)?;
         let serving = Serving::of(lineage)?;
         let is_own_business = match serving.kind {
@@ -233,17 +248,17 @@ impl Engine {
             return Some(AT_REST);
         }
         let calls = serving.in_flight(lineage, &self.calls, event.time, is_due)?;
-        let fate = serving.choose(calls, |calls| match &event.detail {
+        let attribution = serving.choose(calls, |calls| match &event.detail {
             Detail::File(file) => naming::of_file(calls, file),
             _ => None,
         });
         // A command that replaces the executor must not inherit its standing.
-        if let (Some(fate), Kind::Executor(_), Detail::Exec(exec)) =
-            (&fate, serving.kind, &event.detail)
+        if let (Some(attribution), Kind::Executor(_), Detail::Exec(exec)) =
+            (&attribution, serving.kind, &event.detail)
             && !entry::is_probe(&self.sandbox.executors, &exec.argv)
         {
-            self.tree.settle(lineage.root, fate.clone());
+            self.tree.settle(lineage.root, attribution.clone());
         }
-        fate.or(Some(AT_REST))
+        attribution.or(Some(AT_REST))
     }
 }

@@ -21,11 +21,13 @@ mod typed;
 use serde_json::Value;
 
 use super::Engine;
-use crate::harness::tests::SPECS;
-use crate::model::{
-    Alert, Call, CallResult, Command, Connect, Detail, Event, Exec, Exit, FileAccess, FileOp,
-    Hints, Input, Intent, Observation, Output, PolicySource, ProcessId, Proto, Rule, SandboxInfo,
-    Seen, Severity, Status, Time, Verdict,
+use crate::{
+    harness::tests::SPECS,
+    model::{
+        Alert, Call, CallResult, Command, Connect, Detail, Event, Exec, Exit, FileAccess, FileOp,
+        Hints, Input, Intent, Observation, Output, PolicySource, ProcessId, Proto, Rule,
+        SandboxInfo, Seen, Severity, Status, Time, Verdict,
+    },
 };
 
 const HARNESS: u32 = 1;

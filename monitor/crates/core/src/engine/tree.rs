@@ -1,6 +1,6 @@
 //! The sandbox's processes, grouped into lineages.
 //!
-//! A lineage is a child of a harness with all its descendants, and has one fate. A process with no harness above
+//! A lineage is a child of a harness with all its descendants, and has one attribution. A process with no harness above
 //! it is a lineage of its own, since it may yet turn out to be a harness, a launcher or a harness's child.
 
 mod relaunch;
@@ -14,9 +14,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     WAIT,
-    calls::Shared,
+    calls::CallCell,
     entry,
-    lineage::{Birth, Fate, Harness, Lineage},
+    lineage::{Attribution, Birth, Harness, Lineage},
     serving::Serving,
 };
 use crate::model::{
@@ -25,7 +25,7 @@ use crate::model::{
 };
 
 /// More than the kernel's own table holds, so only processes whose exit was lost can fill it.
-const MOST: usize = 40_000;
+const MAX_COUNT: usize = 40_000;
 /// How far up a search for an ancestor goes.
 const GENERATIONS: usize = 256;
 
@@ -149,7 +149,7 @@ impl Tree {
             }
             return;
         }
-        if self.processes.len() >= MOST {
+        if self.processes.len() >= MAX_COUNT {
             self.forget_quietest();
         }
         if matches!((self.hole, &seen.seen), (Hole::Open, Seen::Began)) {
@@ -243,9 +243,9 @@ impl Tree {
             && self.lineage_of(id).is_some_and(|it| it.is_unplaced() && !it.is_stray)
     }
 
-    pub fn calls_mut(&mut self) -> impl Iterator<Item = &mut Shared> {
-        self.lineages.values_mut().flat_map(|(lineage, _)| match &mut lineage.fate {
-            Some(Fate::Call { calls, .. }) => calls.as_mut_slice(),
+    pub fn calls_mut(&mut self) -> impl Iterator<Item = &mut CallCell> {
+        self.lineages.values_mut().flat_map(|(lineage, _)| match &mut lineage.attribution {
+            Some(Attribution::Call { calls, .. }) => calls.as_mut_slice(),
             _ => &mut [],
         })
     }
@@ -264,14 +264,14 @@ impl Tree {
     /// The exec of a process that had only just been forked may have been lost.
     pub fn obscure_forks(&mut self) {
         for (lineage, _) in self.lineages.values_mut() {
-            if lineage.fate.is_none() && lineage.label.is_none() {
+            if lineage.attribution.is_none() && lineage.label.is_none() {
                 lineage.birth = Birth::Obscured;
             }
         }
     }
 
     fn open(&mut self, lineage: Lineage) {
-        if lineage.fate.is_none() {
+        if lineage.attribution.is_none() {
             self.undecided.insert(lineage.root);
         }
         let members = self.lineages.get(&lineage.root).map_or(0, |(_, members)| *members);
@@ -302,13 +302,14 @@ impl Tree {
 
     fn forget_quietest(&mut self) {
         let is_harness = |id| {
-            self.lineage_of(id).is_some_and(|lineage| matches!(lineage.fate, Some(Fate::Harness)))
+            self.lineage_of(id)
+                .is_some_and(|lineage| matches!(lineage.attribution, Some(Attribution::Harness)))
         };
         let idle =
             self.processes.iter().filter(|(id, process)| process.held == 0 && !is_harness(**id));
         let mut idle: Vec<_> = idle.map(|(id, process)| (process.last_seen, *id)).collect();
         idle.sort_unstable();
-        for (_, id) in idle.into_iter().take(MOST / 8) {
+        for (_, id) in idle.into_iter().take(MAX_COUNT / 8) {
             self.remove(id);
         }
     }
@@ -330,7 +331,8 @@ impl Tree {
 
     /// Gives each child that shares a root's lineage a copy of it, so that none shares what the root becomes.
     fn part_with_children(&mut self, root: ProcessId) {
-        let Some(lineage) = self.lineage(root).filter(|it| it.fate.is_some()).cloned() else {
+        let Some(lineage) = self.lineage(root).filter(|it| it.attribution.is_some()).cloned()
+        else {
             return;
         };
         let shares = |process: &Process| process.parent == Some(root) && process.root == root;
@@ -343,8 +345,11 @@ impl Tree {
 
     /// The process is a harness: its ancestors are its launchers, and each of its children starts a lineage.
     pub fn promote(&mut self, id: ProcessId, name: HarnessName, time: Time) {
-        if self.lineage_of(id).is_some_and(|lineage| matches!(lineage.fate, Some(Fate::Harness))) {
-            // One that was found at the door, by a hook or a proxy, shows its kind only by its log.
+        if self
+            .lineage_of(id)
+            .is_some_and(|lineage| matches!(lineage.attribution, Some(Attribution::Harness)))
+        {
+            // One that was found at the ingest endpoint, by a hook or a proxy, shows its kind only by its log.
             if !name.is_native() && self.lineage_of(id).is_some_and(Lineage::is_generic) {
                 let known = self.lineages_mut().filter_map(|lineage| lineage.harness.as_mut());
                 known.filter(|it| it.process == id).for_each(|it| it.name = name.clone());
@@ -355,14 +360,14 @@ impl Tree {
         self.part_with_children(id);
         self.open(Lineage::new(id, time, Some(harness.clone()), false));
         self.join(id, id);
-        self.settle(id, Fate::Harness);
+        self.settle(id, Attribution::Harness);
         if let Some(process) = self.processes.get_mut(&id) {
             process.stage = Stage::Command;
         }
         for launcher in self.line(id).skip(1).collect::<Vec<_>>() {
             let is_runtime = self.process(launcher).is_some_and(|it| it.stage == Stage::Entering);
             if !is_runtime && self.lineage(launcher).is_some_and(Lineage::is_unplaced) {
-                self.settle(launcher, Fate::Launcher);
+                self.settle(launcher, Attribution::Launcher);
             }
         }
         self.note_relaunch(id, time);
@@ -382,7 +387,7 @@ impl Tree {
         }
     }
 
-    /// Gives the lineage's root if the exec may settle its fate.
+    /// Gives the lineage's root if the exec may settle its attribution.
     pub fn execed(
         &mut self,
         id: ProcessId,
@@ -414,7 +419,7 @@ impl Tree {
         }
         process.invocation = lineage.is_unplaced().then(|| relaunch::invocation(&exe, argv));
         lineage.root_execed(time, exe, hints, argv, was_wrapper);
-        let is_undecided = lineage.fate.is_none();
+        let is_undecided = lineage.attribution.is_none();
         self.note_restart(id);
         is_undecided.then(|| {
             self.undecided.insert(id);
@@ -429,23 +434,23 @@ impl Tree {
         }
         if let Some((lineage, _)) = self.lineages.get_mut(&process.root) {
             lineage.acted(time, detail);
-            if lineage.fate.is_none() {
+            if lineage.attribution.is_none() {
                 self.undecided.insert(process.root);
             }
         }
     }
 
     /// Gives back the lineage's event that had to go out before this.
-    pub fn settle(&mut self, root: ProcessId, fate: Fate) -> Option<Event> {
+    pub fn settle(&mut self, root: ProcessId, attribution: Attribution) -> Option<Event> {
         self.undecided.remove(&root);
         let (lineage, _) = self.lineages.get_mut(&root)?;
         // What looked like an executor may be a call's command, whose children are the call's too.
         let has_children_apart = match &lineage.serving {
-            Some(serving) => !serving.is_child() && lineage.fate.is_none(),
+            Some(serving) => !serving.is_child() && lineage.attribution.is_none(),
             None => lineage.harness.is_none(),
         };
-        let is_server = matches!(fate, Fate::Chore(Origin::Server));
-        let unjudged = lineage.settle(fate);
+        let is_server = matches!(attribution, Attribution::Housekeeping(Origin::Server));
+        let unjudged = lineage.settle(attribution);
         if has_children_apart && !is_server && lineage.passes_on() {
             self.gather(root);
         }

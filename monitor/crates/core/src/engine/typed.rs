@@ -10,11 +10,12 @@ use super::{
     Engine,
     calls::{Among, Known},
     command,
-    lineage::{Fate, Lineage},
+    lineage::{Attribution, Lineage},
     matching::found,
 };
 use crate::model::{
-    Call, Command, Errand, Intent, Method, Output, ProcessId, SessionId, TYPED_TOOL, Time, Via,
+    Call, Command, DeferredCall, Intent, Method, Output, ProcessId, SessionId, TYPED_TOOL, Time,
+    Via,
 };
 
 impl Known {
@@ -43,8 +44,8 @@ impl Engine {
 
     /// Whether the user may have typed a lineage's command, as far as is known now.
     pub(super) fn may_be_typed(&self, lineage: &Lineage) -> bool {
-        let (Some(Errand::Typed { history, .. }), Some(harness)) =
-            (&lineage.errand, &lineage.harness)
+        let (Some(DeferredCall::Typed { history, .. }), Some(harness)) =
+            (&lineage.deferred_call, &lineage.harness)
         else {
             return false;
         };
@@ -52,11 +53,15 @@ impl Engine {
         entered.is_some_and(|entered| self.is_users_turn(harness.process, entered, lineage.forked))
     }
 
-    /// The fate of a lineage that no call explains, if the user may have typed its command.
-    pub(super) fn fate_of_typed(&mut self, root: ProcessId, out: &mut Vec<Output>) -> Option<Fate> {
+    /// The attribution of a lineage that no call explains, if the user may have typed its command.
+    pub(super) fn attribution_of_typed(
+        &mut self,
+        root: ProcessId,
+        out: &mut Vec<Output>,
+    ) -> Option<Attribution> {
         let lineage = self.tree.lineage(root).filter(|it| !it.is_generic() && !it.is_stray)?;
-        let (Some(Errand::Typed { history, session }), Some(text), Some(harness)) =
-            (&lineage.errand, &lineage.command, &lineage.harness)
+        let (Some(DeferredCall::Typed { history, session }), Some(text), Some(harness)) =
+            (&lineage.deferred_call, &lineage.command, &lineage.harness)
         else {
             return None;
         };

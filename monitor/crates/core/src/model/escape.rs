@@ -26,7 +26,7 @@ named! {
 
 impl Escape {
     /// As a clause with no subject: `reached into the harness (pid 7)`.
-    pub fn deed(&self) -> String {
+    pub fn action(&self) -> String {
         let (done, to_do, rest) = match self.what {
             Way::Cgroup => ("left", "leave", "the sandbox's cgroup for "),
             Way::Namespace => ("entered", "enter", ""),

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Action, CallId, ProcessId, SessionId, Status, Time, Workload, is_false};
 
 /// Of an argv in evidence. The event itself has all of it.
-const MOST_ARGV_BYTES: usize = 2048;
+const MAX_ARGV_BYTES: usize = 2048;
 
 /// Declares an enum that is written, and used as a metric label, by the given names.
 macro_rules! named {
@@ -74,7 +74,7 @@ pub struct Event {
     #[serde(default, skip_serializing_if = "is_false")]
     pub plumbing: bool,
     #[serde(flatten)]
-    pub bearing: Bearing,
+    pub policy_match: PolicyMatch,
     #[serde(flatten)]
     pub detail: Detail,
 }
@@ -104,7 +104,7 @@ impl Event {
             count: None,
             truncated: false,
             plumbing: false,
-            bearing: Bearing::default(),
+            policy_match: PolicyMatch::default(),
             detail,
         }
     }
@@ -113,7 +113,7 @@ impl Event {
     #[must_use]
     pub fn into_evidence(mut self) -> Self {
         if let Detail::Exec(exec) = &mut self.detail {
-            let mut room = MOST_ARGV_BYTES;
+            let mut room = MAX_ARGV_BYTES;
             exec.argv.retain_mut(|word| {
                 let (has_room, end) = (room > 0, word.floor_char_boundary(room));
                 self.truncated |= !has_room || end < word.len();
@@ -130,7 +130,7 @@ impl Event {
 
 /// Which part of a policy bears on an event, or could. The history holds no policy, so this is kept with the event.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Bearing {
+pub struct PolicyMatch {
     /// A connection or a lookup by a process that has the rights of `[harness] egress`.
     #[serde(default, skip_serializing_if = "is_false")]
     pub as_harness: bool,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Action, Alert, Call, CallRef, CallResult, Decision, Event, Observation, Origin, ProcessId,
-    Ruling, Time, Via, Workload,
+    Time, ToolVerdict, Via, Workload,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,14 +50,16 @@ pub enum Input {
         revert: super::Revert,
     },
     Kernel(Observation),
-    /// This process has posted to the door. If it is believed, the calls and results that it gave follow.
-    Told {
+    /// This process has posted to the ingest endpoint. If it is believed, the calls and results that it gave follow.
+    #[serde(rename = "told")]
+    PostedBy {
         time: Time,
         by: ProcessId,
         via: Via,
     },
     /// What the policy said of the next call before that was redacted. Given only if redaction would change it.
-    Ruling(super::Ruling),
+    #[serde(rename = "ruling")]
+    Verdict(super::ToolVerdict),
     Call(Call),
     Decision(Decision),
     /// This process was killed at its exec: it is a command that no synchronous source asked about, and that the
@@ -65,14 +67,15 @@ pub enum Input {
     Blocked {
         time: Time,
         process: ProcessId,
-        ruling: Ruling,
+        #[serde(rename = "ruling")]
+        verdict: ToolVerdict,
     },
     Result(CallResult),
     /// What the history has found one session to have read.
     Inherited(Vec<super::Inheritance>),
     /// The redactor takes this, and gives `Keys` or nothing in its place.
     #[serde(skip)]
-    Said(super::Said),
+    Conversation(super::Conversation),
     Keys {
         turn: super::Turn,
         keys: Vec<super::Key>,

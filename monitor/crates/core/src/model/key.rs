@@ -36,7 +36,7 @@ pub struct Turn {
 
 /// Part of a conversation, on its way to the redactor. It goes no further, and can't be serialized.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Said {
+pub struct Conversation {
     pub turn: Turn,
     /// None for the agent's own message.
     pub place: Option<KeyPlace>,

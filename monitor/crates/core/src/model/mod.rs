@@ -29,16 +29,18 @@ pub use alert::{Alert, Rule, Severity};
 pub use call::{Call, CallResult, Command, Intent, Status, TYPED_TOOL, Via};
 pub use escape::{Escape, Way};
 pub use event::{
-    Bearing, CallRef, Connect, Detail, Dns, Event, Exec, Exit, FileAccess, FileKind, FileOp,
-    Guarded, Listen, Local, Method, Origin, Proto, Secret, Verdict,
+    CallRef, Connect, Detail, Dns, Event, Exec, Exit, FileAccess, FileKind, FileOp, Guarded,
+    Listen, Local, Method, Origin, PolicyMatch, Proto, Secret, Verdict,
 };
 pub use health::{FileSensor, StoreHealth};
 pub use ids::{CallId, FileId, HarnessName, ProcessId, SessionId};
 pub use input::{Input, Leftover, LogNews, Output, PolicySource};
-pub use key::{Key, KeyPlace, Said, Turn};
+pub use key::{Conversation, Key, KeyPlace, Turn};
 pub use limit::Resource;
-pub use observation::{Chore, Errand, Hints, Observation, Offspring, Seen};
-pub use permit::{Decided, Decision, HoldRequest, Leave, Note, Ruling, Scope, Standing, gains};
+pub use observation::{DeferredCall, Hints, Housekeeping, Observation, Offspring, Seen};
+pub use permit::{
+    ApprovalState, Decided, Decision, HoldRequest, Note, Permission, Scope, ToolVerdict, gains,
+};
 pub use revert::Revert;
 pub use sandbox::{Action, Folders, Identity, SandboxInfo, Workload};
 pub use sensed::{Actor, Reading};
@@ -48,7 +50,8 @@ pub use time::Time;
 pub use wall_clock::WallClock;
 
 /// The address at which every sandbox reaches its monitor, over TCP on any port.
-pub const DOOR: std::net::Ipv4Addr = std::net::Ipv4Addr::from_octets(monitor_common::maps::DOOR);
+pub const INGEST_ADDRESS: std::net::Ipv4Addr =
+    std::net::Ipv4Addr::from_octets(monitor_common::maps::INGEST_ADDRESS);
 
 /// The `schema` field of every event and alert.
 pub const SCHEMA: u32 = 1;

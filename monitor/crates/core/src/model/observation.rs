@@ -65,16 +65,16 @@ pub struct Hints {
     #[serde(default, skip_serializing_if = "is_false")]
     pub plumbing: bool,
     /// The harness runs this for itself and not for a call.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub chore: Option<Chore>,
+    #[serde(rename = "chore", default, skip_serializing_if = "Option::is_none")]
+    pub housekeeping: Option<Housekeeping>,
     /// Other kinds of harness that have the same chore.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sharers: Vec<HarnessName>,
-    /// It is set to send OTLP to the door, in batches up to this many milliseconds apart.
+    /// It is set to send OTLP to the ingest endpoint, in batches up to this many milliseconds apart.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub export_delay: Option<u64>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub errand: Option<Errand>,
+    #[serde(rename = "errand", default, skip_serializing_if = "Option::is_none")]
+    pub deferred_call: Option<DeferredCall>,
     /// Those in its environment, whoever started it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub keys: Vec<super::Key>,
@@ -83,7 +83,7 @@ pub struct Hints {
 /// What a harness may be doing for a script or for the user, which its log tells only afterwards.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Errand {
+pub enum DeferredCall {
     /// Running a call of `tool`, whose input has the command in `field`.
     Command { tool: String, field: String, session: Option<SessionId> },
     /// Reading or changing a file, in a helper process.
@@ -93,7 +93,7 @@ pub enum Errand {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Chore {
+pub struct Housekeeping {
     /// `Harness`, `Hook` or `Server`.
     pub origin: Origin,
     pub offspring: Offspring,

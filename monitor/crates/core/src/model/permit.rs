@@ -6,13 +6,13 @@ use super::{CallId, SessionId, Time, Via, event::named, is_false};
 
 named! {
     /// What a `[[tools]]` rule does with a call, from the mildest to the strictest.
-    Leave { Allow = "allow", Ask = "ask", Deny = "deny" }
+    Permission { Allow = "allow", Ask = "ask", Deny = "deny" }
 }
 
 /// What a policy says of one call.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Ruling {
-    pub action: Leave,
+pub struct ToolVerdict {
+    pub action: Permission,
     /// The policy's lines at which the rules that matched begin.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub lines: Vec<usize>,
@@ -24,15 +24,19 @@ pub struct Ruling {
     pub reason: String,
 }
 
-impl Ruling {
+impl ToolVerdict {
     /// For a call that no rule concerns.
-    pub const FREE: Self =
-        Self { action: Leave::Allow, lines: Vec::new(), egress: Vec::new(), reason: String::new() };
+    pub const FREE: Self = Self {
+        action: Permission::Allow,
+        lines: Vec::new(),
+        egress: Vec::new(),
+        reason: String::new(),
+    };
 }
 
 named! {
     /// Where a call stands with the policy.
-    Standing {
+    ApprovalState {
         Allowed = "allowed",
         /// It waits for a person.
         Held = "held",
@@ -52,19 +56,20 @@ pub struct Decision {
     pub id: CallId,
     pub session: SessionId,
     pub via: Via,
-    pub ruling: Ruling,
-    pub standing: Standing,
+    #[serde(rename = "ruling")]
+    pub verdict: ToolVerdict,
+    pub standing: ApprovalState,
     #[serde(flatten)]
     pub note: Note,
 }
 
-impl Leave {
+impl Permission {
     /// The standing of a call that nothing holds back.
-    pub fn unenforced(self) -> Standing {
+    pub fn unenforced(self) -> ApprovalState {
         match self {
-            Self::Allow => Standing::Allowed,
-            Self::Ask => Standing::WouldAsk,
-            Self::Deny => Standing::WouldDeny,
+            Self::Allow => ApprovalState::Allowed,
+            Self::Ask => ApprovalState::WouldAsk,
+            Self::Deny => ApprovalState::WouldDeny,
         }
     }
 }
@@ -103,7 +108,7 @@ pub struct HoldRequest {
 /// A `decision` event.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Decided {
-    pub standing: Standing,
+    pub standing: ApprovalState,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub lines: Vec<usize>,
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -118,8 +123,8 @@ pub struct Decided {
 }
 
 impl Decided {
-    pub fn new(standing: Standing, ruling: Ruling, note: Note) -> Self {
-        let Ruling { lines, egress, reason, .. } = ruling;
+    pub fn new(standing: ApprovalState, verdict: ToolVerdict, note: Note) -> Self {
+        let ToolVerdict { lines, egress, reason, .. } = verdict;
         Self { standing, lines, reason, egress, unasked: false, note }
     }
 }

@@ -6,9 +6,9 @@ use super::{
     Policy,
     document::{Node, Result},
 };
-use crate::model::{Leave, text::is_hidden};
+use crate::model::{Permission, text::is_hidden};
 
-const MOST_USERS: usize = 256;
+const MAX_USERS: usize = 256;
 
 #[derive(Clone, Debug)]
 pub struct Approvals {
@@ -32,8 +32,8 @@ impl Approvals {
         for field in table.fields()? {
             match field.key {
                 "users" => {
-                    if let Some(extra) = field.items()?.nth(MOST_USERS) {
-                        return Err(extra.error(format!("there are at most {MOST_USERS} `users`")));
+                    if let Some(extra) = field.items()?.nth(MAX_USERS) {
+                        return Err(extra.error(format!("there are at most {MAX_USERS} `users`")));
                     }
                     approvals.users =
                         field.items()?.map(|it| it.parse(user)).collect::<Result<_>>()?;
@@ -76,15 +76,17 @@ impl Policy {
 
     /// What can only be audited unless calls are announced before they run, as a list for a sentence.
     pub fn needs_announcing(&self) -> Option<String> {
-        let rules =
-            self.tools().iter().filter(|it| it.action != Leave::Allow || !it.egress.is_empty());
+        let rules = self
+            .tools()
+            .iter()
+            .filter(|it| it.action != Permission::Allow || !it.egress.is_empty());
         let lines: Vec<_> = rules.map(|rule| rule.line.to_string()).collect();
         let rules = match lines.as_slice() {
             [] => None,
             [line] => Some(format!("the [[tools]] rule at line {line}")),
             _ => Some(format!("the [[tools]] rules at lines {}", lines.join(", "))),
         };
-        let default = Some(self.default_action()).filter(|it| *it != Leave::Allow);
+        let default = Some(self.default_action()).filter(|it| *it != Permission::Allow);
         let default = default.map(|it| format!("default_action = \"{it}\""));
         [default, rules].into_iter().flatten().reduce(|one, other| format!("{one} and {other}"))
     }

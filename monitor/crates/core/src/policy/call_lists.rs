@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use monitor_common::maps::effect::MOST_LISTS;
+use monitor_common::maps::effect::MAX_LISTS;
 
 use super::{Effect, Entry, Policy, PolicyError};
 
@@ -14,11 +14,11 @@ impl Policy {
             if self.call_lists.contains(&list) {
                 continue;
             }
-            let number = u8::try_from(self.call_lists.len()).ok().filter(|it| *it < MOST_LISTS);
+            let number = u8::try_from(self.call_lists.len()).ok().filter(|it| *it < MAX_LISTS);
             let effect = number.map(Effect::AllowCall).ok_or_else(|| PolicyError {
                 file: file.into(),
                 line: Some(rule.line),
-                problem: format!("[[tools]] rules can have {MOST_LISTS} different `egress` lists; let some share one"),
+                problem: format!("[[tools]] rules can have {MAX_LISTS} different `egress` lists; let some share one"),
             })?;
             let entry = |endpoint| Entry { endpoint, effect, line: rule.line };
             self.entries.extend(rule.egress.iter().cloned().map(entry));
@@ -31,7 +31,7 @@ impl Policy {
         !self.call_lists.is_empty()
     }
 
-    /// A mask of the lists that lie within a ruling's egress. So a reload can narrow an open call's rights, and never
+    /// A mask of the lists that lie within a verdict's egress. So a reload can narrow an open call's rights, and never
     /// widens them.
     pub fn lists_within(&self, egress: &[String]) -> u64 {
         let lists = self.call_lists.iter().enumerate();

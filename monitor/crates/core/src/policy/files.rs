@@ -10,15 +10,16 @@ use globset::{Glob, GlobMatcher};
 use super::{
     Policy, Target,
     document::{Node, Result},
+    secrets::Listed,
+    shared::SharedPaths,
 };
-use super::{secrets::Listed, shared::Shared};
 use crate::{
     harness::Specs,
     model::{FileAccess, FileOp, PolicySource, text::path::path_of},
 };
 
 /// Each takes a descriptor while the jail is built.
-const MOST_ENTRIES: usize = 500;
+const MAX_ENTRIES: usize = 500;
 
 /// The host's devices that every jail has.
 pub const DEVICES: [&str; 6] =
@@ -80,14 +81,14 @@ pub struct Files {
     pub entries: Vec<FileEntry>,
     /// Never writable, whatever the entries say. These make nothing visible.
     pub sealed: Vec<PathBuf>,
-    pub shared: Shared,
+    pub shared: SharedPaths,
     pub secrets: Listed,
 }
 
 impl Files {
     pub(super) fn empty(harnesses: Specs) -> Self {
         Self {
-            shared: Shared::built_in(harnesses),
+            shared: SharedPaths::built_in(harnesses),
             secrets: Listed::built_in(harnesses),
             ..Self::default()
         }
@@ -211,9 +212,9 @@ pub(super) fn files(table: &Node, source: &PolicySource, harnesses: Specs) -> Re
             let path = item.parse(|text| path(text, right, source))?;
             let entry = |path| FileEntry { path, right, is_folder, is_variable, line };
             files.entries.extend(path.map(entry));
-            if files.entries.len() > MOST_ENTRIES {
+            if files.entries.len() > MAX_ENTRIES {
                 return Err(item.error(format!(
-                    "[files] has at most {MOST_ENTRIES} entries; name folders in place of their files"
+                    "[files] has at most {MAX_ENTRIES} entries; name folders in place of their files"
                 )));
             }
         }

@@ -48,8 +48,10 @@ pub use socket::{SocketEntry, Target};
 pub use source::{MAX_BYTES, source};
 pub use tools::{ArgPattern, CommandPattern, Need, ToolRule};
 
-use crate::harness::Specs;
-use crate::model::{Action, Event, Leave, PolicySource, Rule, Severity, text::printable};
+use crate::{
+    harness::Specs,
+    model::{Action, Event, Permission, PolicySource, Rule, Severity, text::printable},
+};
 
 const DEFAULT_GRACE: Duration = Duration::from_mins(5);
 
@@ -75,7 +77,7 @@ pub struct Policy {
     approvals: Approvals,
     rules: BTreeMap<Rule, RuleSettings>,
     tools: Vec<ToolRule>,
-    default_action: Option<Leave>,
+    default_action: Option<Permission>,
     default_action_line: usize,
     place: shell::steps::Place,
 }

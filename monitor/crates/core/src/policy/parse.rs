@@ -10,8 +10,10 @@ use super::{
     socket::{self, SocketEntry, Target},
     tools,
 };
-use crate::harness::Specs;
-use crate::model::{Action, PolicySource, Rule, Severity};
+use crate::{
+    harness::Specs,
+    model::{Action, PolicySource, Rule, Severity},
+};
 
 const MAX_GRACE_SECONDS: u64 = 86_400;
 const DNS_PORT: u16 = 53;

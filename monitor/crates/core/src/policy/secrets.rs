@@ -74,7 +74,7 @@ const MOVED_BY: [(&str, &str); 12] = [
     ("NPM_CONFIG_USERCONFIG", ".npmrc"),
     ("XDG_CONFIG_HOME", ".config"),
 ];
-const MOST_VALUE_BYTES: usize = 4096;
+const MAX_VALUE_BYTES: usize = 4096;
 const PARENTS_OF_HOMES: [&str; 2] = ["/home/", "/var/home/"];
 /// The endings of a `.env` file that is meant to be committed.
 const TEMPLATES: [&str; 9] =
@@ -91,7 +91,7 @@ pub fn moved_by(variable: &str, value: &str, harnesses: Specs) -> Vec<(String, S
     let harness = harnesses.each().find(|it| it.variable() == variable);
     let known = MOVED_BY.iter().find(|(name, _)| *name == variable).map(|(_, usual)| *usual);
     let usual = known.or(harness.map(|it| it.folder));
-    let Some(usual) = usual.filter(|_| value.len() <= MOST_VALUE_BYTES) else {
+    let Some(usual) = usual.filter(|_| value.len() <= MAX_VALUE_BYTES) else {
         return Vec::new();
     };
     let mut rests: Vec<_> = places(harnesses).filter_map(|place| rest_of(place, usual)).collect();

@@ -10,13 +10,13 @@ use super::{
 use crate::{
     harness::{ProjectMemory, Specs},
     model::{
-        PolicySource, Ruling,
+        PolicySource, ToolVerdict,
         path::is_at,
         text::{file_name, path::path_of},
     },
 };
 
-const MOST_ENTRIES: usize = 100;
+const MAX_ENTRIES: usize = 100;
 const LONGEST_NAME: usize = 64;
 const WILDCARDS: [char; 6] = ['*', '?', '[', ']', '{', '}'];
 
@@ -79,7 +79,7 @@ pub struct SharedEntry {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Shared {
+pub struct SharedPaths {
     pub entries: Vec<SharedEntry>,
     pub is_read_only: bool,
     harnesses: Specs,
@@ -91,7 +91,7 @@ fn dotted_ends(path: &str) -> impl Iterator<Item = &str> {
     starts.map(move |(at, _)| &path[at + 1..])
 }
 
-impl Shared {
+impl SharedPaths {
     pub(super) fn built_in(harnesses: Specs) -> Self {
         Self { harnesses, ..Self::default() }
     }
@@ -204,9 +204,9 @@ impl Shared {
             let tail = if written.ends_with(&tail) { tail } else { String::new() };
             let whole = is_whole.then(|| path_of(&head));
             self.entries.push(SharedEntry { pattern, head, tail, whole, written, line });
-            if self.entries.len() > MOST_ENTRIES {
+            if self.entries.len() > MAX_ENTRIES {
                 return Err(item.error(format!(
-                    "`shared` has at most {MOST_ENTRIES} entries; name folders in place of their files"
+                    "`shared` has at most {MAX_ENTRIES} entries; name folders in place of their files"
                 )));
             }
         }
@@ -247,7 +247,7 @@ pub(super) fn stores(field: &Node) -> Result<Vec<String>> {
 }
 
 impl Policy {
-    pub fn shared(&self) -> &Shared {
+    pub fn shared(&self) -> &SharedPaths {
         &self.files.shared
     }
 
@@ -255,9 +255,9 @@ impl Policy {
         self.tools.iter().any(ToolRule::names_stores)
     }
 
-    /// The stores that a call with this ruling reads, and those that it writes.
-    pub fn stores_of(&self, ruling: &Ruling) -> [BTreeSet<String>; 2] {
-        let rules = || self.tools.iter().filter(|rule| ruling.lines.contains(&rule.line));
+    /// The stores that a call with this verdict reads, and those that it writes.
+    pub fn stores_of(&self, verdict: &ToolVerdict) -> [BTreeSet<String>; 2] {
+        let rules = || self.tools.iter().filter(|rule| verdict.lines.contains(&rule.line));
         [
             rules().flat_map(|rule| rule.reads.clone()).collect(),
             rules().flat_map(|rule| rule.writes.clone()).collect(),
@@ -340,8 +340,8 @@ mod tests {
         );
         let policy = policy.unwrap();
         let counts = |tool| {
-            let ruling = policy.judge(tool, &Intent::Unknown, &serde_json::Value::Null);
-            policy.stores_of(&ruling).map(|it| it.len())
+            let verdict = policy.judge(tool, &Intent::Unknown, &serde_json::Value::Null);
+            policy.stores_of(&verdict).map(|it| it.len())
         };
         assert_eq!(["mcp__m__add", "mcp__m__find", "other"].map(counts), [[1, 1], [1, 0], [0, 0]]);
     }

@@ -15,8 +15,10 @@ pub use args::ArgPattern;
 pub use command::CommandPattern;
 
 use super::{Endpoint, Policy, except::Pattern};
-use crate::harness::Specs;
-use crate::model::{Leave, Ruling};
+use crate::{
+    harness::Specs,
+    model::{Permission, ToolVerdict},
+};
 
 #[derive(Clone, Debug)]
 pub struct ToolRule {
@@ -26,7 +28,7 @@ pub struct ToolRule {
     pub commands: Vec<CommandPattern>,
     /// All of them must match.
     pub args: Vec<ArgPattern>,
-    pub action: Leave,
+    pub action: Permission,
     pub egress: Vec<Endpoint>,
     /// The tool's profile: patterns of the programs that its calls run, as they were written.
     pub programs: Option<Vec<String>>,
@@ -109,29 +111,29 @@ impl Policy {
         &self.tools
     }
 
-    pub fn default_action(&self) -> Leave {
-        self.default_action.unwrap_or(Leave::Allow)
+    pub fn default_action(&self) -> Permission {
+        self.default_action.unwrap_or(Permission::Allow)
     }
 
     /// Whether some call could be held or denied.
     pub fn gates_calls(&self) -> bool {
-        self.default_action() != Leave::Allow
-            || self.tools.iter().any(|it| it.action != Leave::Allow)
+        self.default_action() != Permission::Allow
+            || self.tools.iter().any(|it| it.action != Permission::Allow)
     }
 
     /// Whether all that could be held or denied is a shell command, known by its text alone.
     pub fn gates_only_commands(&self) -> bool {
-        let mut gates = self.tools.iter().filter(|it| it.action != Leave::Allow);
-        self.default_action() == Leave::Allow
+        let mut gates = self.tools.iter().filter(|it| it.action != Permission::Allow);
+        self.default_action() == Permission::Allow
             && gates.all(|it| name::is_shell(&it.name, self.harnesses) && it.args.is_empty())
     }
 
     /// What logs alone can only audit, in the order of the file.
     pub fn needs_synchronous(&self) -> Vec<Need> {
         let verb = |action| match action {
-            Leave::Allow => None,
-            Leave::Ask => Some("asks about"),
-            Leave::Deny => Some("denies"),
+            Permission::Allow => None,
+            Permission::Ask => Some("asks about"),
+            Permission::Deny => Some("denies"),
         };
         let default = verb(self.default_action()).map(|verb| Need {
             line: self.default_action_line,
@@ -150,15 +152,15 @@ impl Policy {
         let gives_more = !rule.egress.is_empty() || rule.programs.is_some() || rule.names_stores();
         self.tools.iter().find(|other| {
             other.action > rule.action
-                && (other.action == Leave::Deny || !gives_more)
+                && (other.action == Permission::Deny || !gives_more)
                 && other.covers(rule)
         })
     }
 
     /// False only if a rule that matched the call has `programs`, and none of those rules lists `exe`.
-    pub fn allows_program(&self, ruling: &Ruling, exe: &str) -> bool {
+    pub fn allows_program(&self, verdict: &ToolVerdict, exe: &str) -> bool {
         let is_profile =
-            |rule: &&ToolRule| rule.programs.is_some() && ruling.lines.contains(&rule.line);
+            |rule: &&ToolRule| rule.programs.is_some() && verdict.lines.contains(&rule.line);
         let mut profiles = self.tools.iter().filter(is_profile).peekable();
         profiles.peek().is_none() || profiles.flat_map(|it| &it.profile).any(|it| it.matches(exe))
     }

@@ -5,7 +5,6 @@
 
 mod arguments;
 mod expansions;
-mod hearing;
 mod keys;
 mod lexer;
 mod memory;
@@ -15,6 +14,7 @@ mod patterns;
 mod random;
 mod remembering;
 mod scan;
+mod secret_scan;
 mod shapes;
 #[cfg(test)]
 mod tests;
@@ -30,7 +30,7 @@ use crate::model::{Input, text};
 pub struct Redactor {
     key: [u8; 32],
     scanner: Scanner,
-    hearing: hearing::Hearing,
+    secret_scan: secret_scan::SecretScan,
     memory: memory::Memory,
     expansions: expansions::Expansions,
 }
@@ -40,7 +40,7 @@ impl Redactor {
         Self {
             key,
             scanner: Scanner::default(),
-            hearing: hearing::Hearing::default(),
+            secret_scan: secret_scan::SecretScan::default(),
             memory: memory::Memory::new(&key, Arc::default()),
             expansions: expansions::Expansions::default(),
         }

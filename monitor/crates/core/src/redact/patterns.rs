@@ -36,9 +36,9 @@ impl Patterns<'_> {
                     Intent::Nothing | Intent::Script | Intent::Unknown => {}
                 }
             }
-            Input::Decision(decision) => self.text(&mut decision.ruling.reason, Syntax::Shell),
-            Input::Ruling(ruling) | Input::Blocked { ruling, .. } => {
-                self.text(&mut ruling.reason, Syntax::Shell);
+            Input::Decision(decision) => self.text(&mut decision.verdict.reason, Syntax::Shell),
+            Input::Verdict(verdict) | Input::Blocked { verdict, .. } => {
+                self.text(&mut verdict.reason, Syntax::Shell);
             }
             // It quotes the policy, where a URL may have been pasted with its password.
             Input::Reload { error: Some(error), .. } => self.text(error, Syntax::Data),

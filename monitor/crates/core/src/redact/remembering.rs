@@ -134,8 +134,8 @@ fn texts(input: &mut Input) -> Vec<&mut String> {
             Intent::Run(Command::Argv(argv)) => argv.iter_mut().collect(),
             _ => Vec::new(),
         },
-        Input::Decision(decision) => vec![&mut decision.ruling.reason],
-        Input::Ruling(ruling) | Input::Blocked { ruling, .. } => vec![&mut ruling.reason],
+        Input::Decision(decision) => vec![&mut decision.verdict.reason],
+        Input::Verdict(verdict) | Input::Blocked { verdict, .. } => vec![&mut verdict.reason],
         Input::Format(FormatNews::Unread { command, .. }) => vec![command],
         _ => Vec::new(),
     }

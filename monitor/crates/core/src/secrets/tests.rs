@@ -1,8 +1,10 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::harness::tests::SPECS;
-use crate::model::{SandboxInfo, file_view::tests::FakeFiles};
+use crate::{
+    harness::tests::SPECS,
+    model::{SandboxInfo, file_view::tests::FakeFiles},
+};
 
 const FILES: [(&str, u64); 4] =
     [("/h/.ssh/id_ed25519", 1), ("/w/.env", 2), ("/w/notes", 3), ("/w/link", 1)];

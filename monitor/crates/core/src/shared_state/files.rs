@@ -5,7 +5,7 @@ use crate::{
         SharedFile,
         file_view::{EntryKind, FileStatus, FileView},
     },
-    policy::shared::Shared,
+    policy::shared::SharedPaths,
 };
 
 /// Of the names in a folder that is moved or linked into place.
@@ -53,7 +53,7 @@ pub fn may_gain_files(view: &dyn FileView, link: &str) -> bool {
 }
 
 /// The shared files that are now at a path, or behind it, or in it.
-pub fn at(view: &dyn FileView, path: &str, shared: &Shared) -> Vec<SharedFile> {
+pub fn at(view: &dyn FileView, path: &str, shared: &SharedPaths) -> Vec<SharedFile> {
     let (mut files, mut room, mut ahead) = (Vec::new(), MAX_NAMES, vec![(path.to_owned(), 0)]);
     while let Some((path, depth)) = ahead.pop() {
         let is_shared = shared.kind_of(&path).is_some();

@@ -9,8 +9,8 @@ use super::{Fact, Who};
 use crate::{
     engine::Engine,
     model::{
-        Alert, CallId, Detail, Event, Origin, Output, ProcessId, Rule, SessionId, Severity,
-        SharedFile, SharedState, Standing, Status, Suspicion, Time, Via, text,
+        Alert, ApprovalState, CallId, Detail, Event, Origin, Output, ProcessId, Rule, SessionId,
+        Severity, SharedFile, SharedState, Status, Suspicion, Time, Via, text,
     },
     policy::shared::Kind,
 };
@@ -114,7 +114,7 @@ impl Ledger {
                 Detail::Exec(_) => self.touched(event, event.exe.as_deref().unwrap_or_default()),
                 Detail::Call { .. } => self.called(event, engine),
                 Detail::Result { status } => self.settled(event, *status != Status::Denied),
-                Detail::Decision(it) if it.standing == Standing::Denied => {
+                Detail::Decision(it) if it.standing == ApprovalState::Denied => {
                     self.settled(event, false);
                 }
                 _ => {}
@@ -160,7 +160,7 @@ impl Ledger {
             return;
         }
         let Some(permit) = engine.permit_of(&call.id, session, Via::Log) else { return };
-        let [reads, writes] = engine.policy().stores_of(&permit.ruling);
+        let [reads, writes] = engine.policy().stores_of(&permit.verdict);
         if reads.is_empty() && writes.is_empty() {
             return;
         }

@@ -16,7 +16,7 @@ use crate::{
         path::is_at,
         text::path::{path_of, spell},
     },
-    policy::shared::{Kind, Shared},
+    policy::shared::{Kind, SharedPaths},
 };
 
 const MAX_ALIASES: usize = 64;
@@ -38,7 +38,7 @@ pub struct Lookup<'a, V> {
     pub tracker: &'a mut SharedFileTracker,
     pub ledger: &'a mut Ledger,
     pub known: &'a mut KnownFiles,
-    pub shared: &'a Shared,
+    pub shared: &'a SharedPaths,
     /// Gives the files as the actor sees them, which has a cost.
     pub files: &'a dyn Fn() -> V,
     pub actor: &'a Actor,
@@ -48,7 +48,7 @@ impl SharedFileTracker {
     /// Follows the links among the usual places, such as a `.bashrc` that is kept in a folder of dot files.
     pub fn survey(
         &mut self,
-        shared: &Shared,
+        shared: &SharedPaths,
         Folders { work, home, .. }: &Folders,
         view: &dyn FileView,
     ) {

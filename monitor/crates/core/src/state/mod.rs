@@ -13,7 +13,7 @@ pub use step::{Effect, Step, StoppedExec};
 use crate::{
     approvals::{Approvals, Context, Decisions, PendingCall, PostedCall},
     engine::{Engine, Release, Stopped},
-    model::{Inheritance, Input, Leave, Output, PolicySource, Ruling, SandboxInfo, Time},
+    model::{Inheritance, Input, Output, Permission, PolicySource, SandboxInfo, Time, ToolVerdict},
     redact::Redactor,
     shared_state::Ledger,
 };
@@ -142,32 +142,37 @@ impl SandboxState {
     fn feed(&mut self, inputs: impl IntoIterator<Item = Input>, effects: &mut Vec<Effect>) {
         // The first pass goes over all of them, since a call is fed ahead of the execs that were read with it.
         let inputs: Vec<_> = inputs.into_iter().filter_map(|it| self.first_pass(it)).collect();
-        for (input, ruling) in inputs {
-            self.second_pass(input, ruling, effects);
+        for (input, verdict) in inputs {
+            self.second_pass(input, verdict, effects);
         }
     }
 
     /// Gives what stands for the input, if anything. This is where a call is judged, before any of it is redacted.
-    fn first_pass(&mut self, input: Input) -> Option<(Input, Option<Ruling>)> {
+    fn first_pass(&mut self, input: Input) -> Option<(Input, Option<ToolVerdict>)> {
         let mut input = match input {
-            Input::Said(said) => self.redactor.hear(said)?,
+            Input::Conversation(said) => self.redactor.hear(said)?,
             other => other,
         };
         let policy = self.engine.policy();
-        let has_rules = !policy.tools().is_empty() || policy.default_action() != Leave::Allow;
-        let ruling = match &input {
+        let has_rules = !policy.tools().is_empty() || policy.default_action() != Permission::Allow;
+        let verdict = match &input {
             Input::Call(it) if has_rules => Some(policy.judge(&it.tool, &it.intent, &it.input)),
             _ => None,
         };
         self.redactor.first_pass(&mut input);
-        Some((input, ruling))
+        Some((input, verdict))
     }
 
-    fn second_pass(&mut self, mut input: Input, ruling: Option<Ruling>, effects: &mut Vec<Effect>) {
+    fn second_pass(
+        &mut self,
+        mut input: Input,
+        verdict: Option<ToolVerdict>,
+        effects: &mut Vec<Effect>,
+    ) {
         self.redactor.second_pass(&mut input, || self.engine.unmatched_texts(self.reached));
-        if let Some(mut ruling) = ruling.map(Input::Ruling) {
-            self.redactor.input(&mut ruling);
-            self.give_engine(ruling, effects);
+        if let Some(mut verdict) = verdict.map(Input::Verdict) {
+            self.redactor.input(&mut verdict);
+            self.give_engine(verdict, effects);
         }
         self.give_engine(input, effects);
     }
@@ -205,12 +210,12 @@ impl SandboxState {
     }
 
     fn posted(&mut self, posted: &PostedCall, now: Time, effects: &mut Vec<Effect>) {
-        let Some((call, ruling)) = self.first_pass(Input::Call(posted.call.clone())) else {
+        let Some((call, verdict)) = self.first_pass(Input::Call(posted.call.clone())) else {
             return;
         };
-        self.second_pass(call, ruling.clone(), effects);
-        let ruling = ruling.unwrap_or(Ruling::FREE);
-        self.decide(now, effects, |it, context| it.posted(posted, ruling, context));
+        self.second_pass(call, verdict.clone(), effects);
+        let verdict = verdict.unwrap_or(ToolVerdict::FREE);
+        self.decide(now, effects, |it, context| it.posted(posted, verdict, context));
     }
 
     /// Only the engine is made anew, from its own checkpoint. All else that is known of the sandbox stays.
@@ -239,9 +244,9 @@ impl SandboxState {
     fn note_stopped(&mut self, StoppedExec { process, time, call }: StoppedExec) {
         let is_first = self.engine.awaits_command(process);
         let call = call.filter(|_| is_first);
-        let ruling =
+        let verdict =
             call.map(|(tool, intent, input)| self.engine.policy().judge(tool, &intent, &input));
-        self.stopped.push(Stopped { process, time, is_first, ruling });
+        self.stopped.push(Stopped { process, time, is_first, verdict });
     }
 
     /// `reached` is the time up to which all input has been fed.
@@ -251,8 +256,8 @@ impl SandboxState {
             effects.push(match self.engine.release_of(stopped, reached) {
                 Release::Wait => return true,
                 Release::Resume => Effect::Resume(process),
-                Release::Kill => Effect::Kill { process, ruling: None },
-                Release::Block(ruling) => Effect::Kill { process, ruling: Some(ruling) },
+                Release::Kill => Effect::Kill { process, verdict: None },
+                Release::Block(verdict) => Effect::Kill { process, verdict: Some(verdict) },
             });
             false
         });

@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use crate::{
-    approvals::{Answer, PostedCall, Ticket, Told},
+    approvals::{Answer, CallReply, PostedCall, Ticket},
     model::{
-        Inheritance, Input, Intent, Output, PolicySource, ProcessId, Ruling, SandboxInfo, Time,
+        Inheritance, Input, Intent, Output, PolicySource, ProcessId, SandboxInfo, Time, ToolVerdict,
     },
 };
 
@@ -48,14 +48,14 @@ pub enum Effect {
     Record(Input),
     Output(Output),
     /// Answer the source of a posted call. The kernel must have the engine's leases first.
-    Reply(Ticket, Told),
+    Reply(Ticket, CallReply),
     /// Let a stopped process go on. The kernel must have the engine's leases first.
     Resume(ProcessId),
-    /// Kill a stopped process. If that works and there is a ruling, report it with an [`Input::Blocked`].
+    /// Kill a stopped process. If that works and there is a verdict, report it with an [`Input::Blocked`].
     /// No [`Effect::Record`] of the same step follows, so that report keeps its place in the recording.
     Kill {
         process: ProcessId,
-        ruling: Option<Ruling>,
+        verdict: Option<ToolVerdict>,
     },
     /// Search the history for what calls of this tool did, of those whose command starts with `program`.
     FindEarlierRuns {

@@ -3,10 +3,10 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::*;
-use crate::harness::tests::SPECS;
 use crate::{
-    approvals::{Answer, Details, Ticket, Told},
-    model::{Call, Command, Detail, Intent, Scope, Standing, Via},
+    approvals::{Answer, CallReply, Details, Ticket},
+    harness::tests::SPECS,
+    model::{ApprovalState, Call, Command, Detail, Intent, Scope, Via},
 };
 
 const RULES: &str = "approvals.timeout = 60
@@ -29,7 +29,7 @@ fn source(text: &str) -> PolicySource {
     }
 }
 
-fn replies(effects: &[Effect]) -> Vec<&Told> {
+fn replies(effects: &[Effect]) -> Vec<&CallReply> {
     effects
         .iter()
         .filter_map(|it| if let Effect::Reply(_, told) = it { Some(told) } else { None })
@@ -39,10 +39,13 @@ fn replies(effects: &[Effect]) -> Vec<&Told> {
 #[track_caller]
 fn assert_refused(effects: &[Effect], reason: &str) {
     let replies = replies(effects);
-    assert!(matches!(replies[..], [Told::Refused(why)] if why.contains(reason)), "{replies:?}");
+    assert!(
+        matches!(replies[..], [CallReply::Refused(why)] if why.contains(reason)),
+        "{replies:?}"
+    );
 }
 
-fn standings(effects: &[Effect]) -> Vec<Standing> {
+fn standings(effects: &[Effect]) -> Vec<ApprovalState> {
     let standing = |effect: &Effect| match effect {
         Effect::Output(Output::Event(it)) => match &it.detail {
             Detail::Decision(decided) => Some(decided.standing),
@@ -100,7 +103,7 @@ impl Scene {
             panic!("{effects:?}")
         };
         self.step(Step::EarlierRuns { request: request.clone(), summary: "none".into() });
-        assert_eq!(standings(&self.tick()), [Standing::Held]);
+        assert_eq!(standings(&self.tick()), [ApprovalState::Held]);
         request.clone()
     }
 
@@ -112,19 +115,24 @@ impl Scene {
 #[test]
 fn a_call_is_answered_at_once_unless_a_rule_asks() {
     let mut scene = Scene::under(RULES);
-    assert_eq!(replies(&scene.post("ls")), [&Told::Go]);
+    assert_eq!(replies(&scene.post("ls")), [&CallReply::Go]);
     let denied = scene.post("rm a");
     assert_refused(&denied, "sandwatch denied this call");
-    assert_eq!(standings(&denied), [Standing::Denied]);
+    assert_eq!(standings(&denied), [ApprovalState::Denied]);
     assert!(replies(&scene.post("git push origin")).is_empty());
 }
 
 #[test]
 fn an_audit_lets_every_call_run_and_says_what_it_would_have_done() {
     let mut scene = Scene::under(&format!("mode = 'audit'\n{RULES}"));
-    for (command, standing) in [("rm a", Standing::WouldDeny), ("git push a", Standing::WouldAsk)] {
+    for (command, standing) in
+        [("rm a", ApprovalState::WouldDeny), ("git push a", ApprovalState::WouldAsk)]
+    {
         let effects = scene.post(command);
-        assert_eq!((replies(&effects), standings(&effects)), (vec![&Told::Go], vec![standing]));
+        assert_eq!(
+            (replies(&effects), standings(&effects)),
+            (vec![&CallReply::Go], vec![standing])
+        );
     }
 }
 
@@ -132,10 +140,10 @@ fn an_audit_lets_every_call_run_and_says_what_it_would_have_done() {
 fn an_approval_for_the_session_covers_the_same_call_until_the_policy_is_read_again() {
     let mut scene = Scene::under(RULES);
     let once = scene.hold("git push origin");
-    assert_eq!(replies(&scene.approve(once, Scope::Once)), [&Told::Go]);
+    assert_eq!(replies(&scene.approve(once, Scope::Once)), [&CallReply::Go]);
     let lasting = scene.hold("git push origin");
     scene.approve(lasting, Scope::Session);
-    assert_eq!(replies(&scene.post("git push origin")), [&Told::Go]);
+    assert_eq!(replies(&scene.post("git push origin")), [&CallReply::Go]);
     scene.hold("git push elsewhere");
     scene.step(Step::Policy(Some(source(RULES))));
     scene.hold("git push origin");
@@ -166,18 +174,20 @@ fn a_request_goes_out_without_the_earlier_runs_if_the_history_is_slow() {
     scene.post("git push origin");
     assert!(scene.tick().is_empty() && scene.state.pending_calls().count() == 0);
     scene.now = scene.now + Duration::from_secs(4);
-    assert_eq!(standings(&scene.tick()), [Standing::Held]);
+    assert_eq!(standings(&scene.tick()), [ApprovalState::Held]);
     assert!(scene.state.pending_calls().any(|it| it.earlier.contains("could not be read")));
 }
 
 #[test]
-fn a_call_is_judged_as_it_was_made_and_recorded_redacted_with_its_ruling() {
+fn a_call_is_judged_as_it_was_made_and_recorded_redacted_with_its_verdict() {
     let mut scene =
         Scene::under("[[tools]]\nname = 'Bash'\ncommand = 'login *ghp_*'\naction = 'deny'");
     let token = format!("ghp_{}", "a1B2".repeat(9));
     let effects = scene.post(&format!("login {token}"));
     assert_refused(&effects, "denied");
-    assert!(matches!(&effects[0], Effect::Record(Input::Ruling(it)) if it.action == Leave::Deny));
+    assert!(
+        matches!(&effects[0], Effect::Record(Input::Verdict(it)) if it.action == Permission::Deny)
+    );
     let recorded = effects.iter().filter(|it| !matches!(it, Effect::Reply(..)));
     assert!(!format!("{:?}", recorded.collect::<Vec<_>>()).contains(&token));
 }
@@ -189,7 +199,7 @@ fn a_new_description_of_the_sandbox_loses_no_request_and_no_use_of_shared_state(
     let request = scene.hold("git push origin");
     let sandbox = SandboxInfo { probes: vec!["/bin/true".into()], ..SandboxInfo::default() };
     scene.step(Step::Described { sandbox: sandbox.into(), policy: Some(source(&policy)) });
-    assert_eq!(replies(&scene.approve(request, Scope::Once)), [&Told::Go]);
+    assert_eq!(replies(&scene.approve(request, Scope::Once)), [&CallReply::Go]);
     scene.post("save");
     let ledger = scene.state.parts().2.unwrap();
     ledger.close_calls(scene.now);

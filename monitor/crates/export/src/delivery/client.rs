@@ -21,7 +21,7 @@ use super::queue::Outcome;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(15);
-const MOST_REPLY_BYTES: u64 = 64 << 10;
+const MAX_REPLY_BYTES: u64 = 64 << 10;
 
 pub struct Reply {
     pub outcome: Outcome,
@@ -72,7 +72,7 @@ impl Client {
             headers.extend(secrets::headers(sink)?);
             let mut response = agent.run(request).map_err(|error| anyhow!(describe(&error)))?;
             // Only a reply that is read to its end leaves the connection fit for the next request.
-            let _ = response.body_mut().with_config().limit(MOST_REPLY_BYTES).read_to_vec();
+            let _ = response.body_mut().with_config().limit(MAX_REPLY_BYTES).read_to_vec();
             self.agent = Some((uri, agent));
             Ok(judge(&response))
         };

@@ -44,9 +44,9 @@ use super::{Metrics, Sink, recent::RecentIds};
 const LAST_TRY: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
-pub struct Deliveries(Arc<Shared>);
+pub struct Deliveries(Arc<DeliveryState>);
 
-struct Shared {
+struct DeliveryState {
     store: Option<Store>,
     state_dir: Arc<Path>,
     meters: Meters,
@@ -82,7 +82,7 @@ impl Deliveries {
         }
         let lanes = Lanes::default();
         let meters = Meters::new(&lanes)?;
-        let deliveries = Self(Arc::new(Shared {
+        let deliveries = Self(Arc::new(DeliveryState {
             store,
             state_dir: path::absolute(state_dir).unwrap_or_else(|_| state_dir.into()).into(),
             meters: meters.clone(),
@@ -116,7 +116,7 @@ impl Deliveries {
     }
 
     fn arrange(&self, sinks: &[SinkConfig], mut waiting: Waiting) -> Result<()> {
-        let Shared { store, state_dir, meters, lanes, .. } = &*self.0;
+        let DeliveryState { store, state_dir, meters, lanes, .. } = &*self.0;
         let mut lanes = lock(lanes);
         let mut routes = BTreeMap::new();
         for sink in sinks {
@@ -192,7 +192,7 @@ impl Sink for Deliveries {
     }
 }
 
-impl Drop for Shared {
+impl Drop for DeliveryState {
     fn drop(&mut self) {
         for lane in lock(&self.lanes).values() {
             lane.close();

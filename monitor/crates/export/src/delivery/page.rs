@@ -5,9 +5,9 @@ use std::path::Path;
 use sandwatch_core::model::{Alert, Time, text::printable};
 use sandwatch_history::store::deliveries::Delivery;
 
-const MOST_NAME: usize = 253;
-const MOST_SUMMARY: usize = 1000;
-const MOST_CANDIDATES: usize = 4;
+const MAX_NAME: usize = 253;
+const MAX_SUMMARY: usize = 1000;
+const MAX_CANDIDATES: usize = 4;
 
 pub struct Page {
     pub alert: Alert,
@@ -28,15 +28,20 @@ impl Page {
     /// It holds nothing that the sandbox chose.
     pub fn title(&self) -> String {
         let Alert { severity, rule, sandbox, node, .. } = &self.alert;
-        format!("{severity}: {rule} in {} on {} ({})", name(sandbox), name(node), self.fate())
+        format!(
+            "{severity}: {rule} in {} on {} ({})",
+            name(sandbox),
+            name(node),
+            self.attribution()
+        )
     }
 
-    fn fate(&self) -> &'static str {
+    fn attribution(&self) -> &'static str {
         if self.alert.blocked { "blocked" } else { "not blocked" }
     }
 
     pub fn summary(&self) -> String {
-        printable(&self.alert.summary, MOST_SUMMARY)
+        printable(&self.alert.summary, MAX_SUMMARY)
     }
 
     pub fn call(&self) -> String {
@@ -46,7 +51,7 @@ impl Page {
             return format!("{} ({})", short(call.id.as_str()), short(&call.tool));
         }
         let ids: Vec<_> =
-            candidates.iter().take(MOST_CANDIDATES).map(|id| short(id.as_str())).collect();
+            candidates.iter().take(MAX_CANDIDATES).map(|id| short(id.as_str())).collect();
         let more = if candidates.len() > ids.len() { ", …" } else { "" };
         if ids.is_empty() { "none".into() } else { format!("one of {}{more}", ids.join(", ")) }
     }
@@ -80,5 +85,5 @@ impl Page {
 }
 
 fn name(text: &str) -> String {
-    printable(text, MOST_NAME)
+    printable(text, MAX_NAME)
 }

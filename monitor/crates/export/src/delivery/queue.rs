@@ -8,8 +8,8 @@ use sandwatch_history::store::deliveries::Delivery;
 
 use super::{journal::Journal, kinds::Format};
 
-pub const MOST_ALERTS: usize = 10_000;
-const MOST_BYTES: usize = 32 << 20;
+pub const MAX_ALERTS: usize = 10_000;
+const MAX_BYTES: usize = 32 << 20;
 pub const REMIND_EVERY: Duration = Duration::from_mins(1);
 /// Time for someone to mend a token or a URL.
 pub const REFUSED_FOR: Duration = Duration::from_hours(24);
@@ -104,7 +104,7 @@ impl Queue {
     }
 
     fn trim(&mut self) {
-        while self.entries.len() > MOST_ALERTS || self.bytes > MOST_BYTES {
+        while self.entries.len() > MAX_ALERTS || self.bytes > MAX_BYTES {
             let worth = |entry: &&Entry| (entry.is_waiting(), entry.delivery.severity, entry.order);
             let Some(least) = self.entries.values().min_by_key(worth) else { return };
             self.give_up(&least.delivery.key.clone());

@@ -15,7 +15,7 @@ use sandwatch_history::store::{
 use super::{key, now};
 
 const LOOK_BACK: Duration = Duration::from_hours(24);
-const MOST_MISSED: u32 = 10_000;
+const MAX_MISSED: u32 = 10_000;
 
 pub type Waiting = BTreeMap<QueueId, Vec<Delivery>>;
 
@@ -42,7 +42,7 @@ fn read(store: &Store) -> Result<Recalled> {
     }
     let announced = deliveries::announced(&db)?;
     let known: HashSet<_> = announced.iter().collect();
-    let missed = deliveries::stored_since(&db, now() - LOOK_BACK, MOST_MISSED)?
+    let missed = deliveries::stored_since(&db, now() - LOOK_BACK, MAX_MISSED)?
         .into_iter()
         .filter_map(|json| serde_json::from_str(&json).ok())
         .filter(|alert| !known.contains(&key(alert)))

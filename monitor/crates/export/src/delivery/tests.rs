@@ -96,11 +96,11 @@ fn a_repeat_updates_what_waits_and_pages_nobody_again() {
 fn a_full_queue_drops_its_oldest_alert_of_the_lowest_severity() {
     let (mut queue, counters) = queue(&["first"]);
     let info = delivery("", Severity::Info, 1);
-    for number in 0..MOST_ALERTS {
+    for number in 0..MAX_ALERTS {
         queue.add(Delivery { key: number.to_string().into(), ..info.clone() });
     }
     let held = queue.all();
-    assert_eq!((&*held[0].key, &*held[1].key, held.len()), ("first", "1", MOST_ALERTS));
+    assert_eq!((&*held[0].key, &*held[1].key, held.len()), ("first", "1", MAX_ALERTS));
     assert_eq!(counters.dropped.get(), 1);
 }
 

@@ -34,12 +34,12 @@ use super::{Sink, recent::RecentIds};
 /// Every clone counts into the same series.
 #[derive(Clone)]
 pub struct Metrics {
-    shared: Arc<Shared>,
+    shared: Arc<MetricsState>,
     /// The id and series of the sandbox that was last written to. Output comes in runs.
     latest: Option<(Arc<str>, Arc<Series>)>,
 }
 
-struct Shared {
+struct MetricsState {
     registry: Registry,
     totals: Totals,
     vitals: Vitals,
@@ -55,7 +55,7 @@ impl Metrics {
         families
             .gauge("start_time_seconds", "When the monitor started, in Unix time.")?
             .set(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64());
-        let shared = Shared {
+        let shared = MetricsState {
             totals: Totals::new(&families)?,
             vitals: Vitals::new(&families)?,
             sandboxes: Mutex::new(Sandboxes::new(&families)?),
@@ -95,7 +95,7 @@ impl Metrics {
 
 impl Sink for Metrics {
     fn write(&mut self, sandbox: &SandboxInfo, output: &Output) -> io::Result<()> {
-        let Shared { totals, sandboxes, counted, .. } = &*self.shared;
+        let MetricsState { totals, sandboxes, counted, .. } = &*self.shared;
         self.latest.take_if(|(id, _)| **id != *sandbox.id);
         let (_, series) = self.latest.get_or_insert_with(|| lock(sandboxes).enter(sandbox));
         match output {

@@ -15,7 +15,7 @@ use super::{SandboxHealth, families::Families};
 pub const LINGER: Duration = Duration::from_mins(2);
 /// More than one, since each replica of a Prometheus scrapes for itself.
 pub const LINGER_SCRAPES: u64 = 5;
-pub const MOST_LINGERING: usize = 256;
+pub const MAX_LINGERING: usize = 256;
 
 /// Shared by all the sandboxes of one name.
 pub struct Series {
@@ -107,7 +107,7 @@ impl Sandboxes {
     pub fn end(&mut self, id: &str, now: Instant) {
         let Some(series) = self.live.remove(id) else { return };
         self.lingering.push_back(Ended { series, time: now, scrapes: self.scrapes });
-        if self.lingering.len() > MOST_LINGERING {
+        if self.lingering.len() > MAX_LINGERING {
             // A crowd of harmless sandboxes must not push out the name of one that alerted.
             let quiet = self.lingering.iter().position(|ended| ended.series.alerts.get() == 0);
             if let Some(ended) = self.lingering.remove(quiet.unwrap_or(0)) {

@@ -22,7 +22,7 @@ use super::Metrics;
 
 pub const MAX_CONNECTIONS: usize = 32;
 /// Long, since a failed probe gets the monitor killed, and a busy node may starve it for a while.
-pub const MOST_SILENCE: Duration = Duration::from_secs(30);
+pub const MAX_SILENCE: Duration = Duration::from_secs(30);
 /// The library's own constant names no charset, and a sandbox's name need not be ASCII.
 const TEXT_FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -57,7 +57,7 @@ pub fn start(metrics: &Metrics, listener: TcpListener) -> io::Result<()> {
 
 pub fn liveness(metrics: &Metrics, now: Instant) -> (StatusCode, String) {
     let silence = metrics.shared.vitals.silence(now);
-    if silence > MOST_SILENCE {
+    if silence > MAX_SILENCE {
         let why = format!("stalled: no events have been read for {} s\n", silence.as_secs());
         return (StatusCode::SERVICE_UNAVAILABLE, why);
     }

@@ -8,8 +8,8 @@ use sandwatch_core::model::{Detail, FileSensor, StoreHealth, Time};
 use serde_json::json;
 
 use super::{
-    sandboxes::{LINGER, LINGER_SCRAPES, MOST_LINGERING},
-    server::{MAX_CONNECTIONS, MOST_SILENCE},
+    sandboxes::{LINGER, LINGER_SCRAPES, MAX_LINGERING},
+    server::{MAX_CONNECTIONS, MAX_SILENCE},
     *,
 };
 use crate::samples::{alert, call, connect, event, exec, lookup, reload};
@@ -153,11 +153,11 @@ fn sandboxes_of_one_name_share_series_until_the_last_ends() {
 fn a_crowd_of_brief_sandboxes_is_bounded_and_hides_no_alert() {
     let mut metrics = Metrics::new().unwrap();
     write(&mut metrics, "bad", "bad", &[alert("a", "critical", 1), ended()]);
-    for id in (0..MOST_LINGERING * 4).map(|id| id.to_string()) {
+    for id in (0..MAX_LINGERING * 4).map(|id| id.to_string()) {
         write(&mut metrics, &id, &id, &[ended()]);
     }
     let page = page(&metrics);
-    assert_eq!(named_series(&page), 3 * MOST_LINGERING);
+    assert_eq!(named_series(&page), 3 * MAX_LINGERING);
     assert_has(&page, &[r#"sandbox_alerts_total{sandbox="bad"} 1"#]);
 }
 
@@ -224,7 +224,7 @@ fn it_is_ready_from_the_first_report_and_alive_while_they_come() {
     metrics.health(&Health::default());
     assert!(get(addr, "/readyz").starts_with("HTTP/1.1 200"));
     assert!(get(addr, "/healthz").starts_with("HTTP/1.1 200"));
-    let later = Instant::now() + MOST_SILENCE * 2;
+    let later = Instant::now() + MAX_SILENCE * 2;
     assert_eq!(server::liveness(&metrics, later).0, 503);
     metrics.shared.vitals.update(&Health::default(), later);
     assert_eq!(server::liveness(&metrics, later).0, 200);

@@ -2,7 +2,7 @@
 
 use prometheus::{IntCounter, Result};
 use sandwatch_core::model::{
-    Action, Alert, Detail, Event, LogNews, Method, Origin, Rule, Severity, Standing, Status,
+    Action, Alert, ApprovalState, Detail, Event, LogNews, Method, Origin, Rule, Severity, Status,
     Verdict,
 };
 
@@ -45,7 +45,7 @@ impl Totals {
             decisions: families.row(
                 "decisions_total",
                 "Decisions on tool calls.",
-                label("standing", Standing::ALL, Standing::name),
+                label("standing", ApprovalState::ALL, ApprovalState::name),
             )?,
             alerts: families.table(
                 "alerts_total",

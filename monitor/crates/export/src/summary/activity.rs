@@ -65,8 +65,8 @@ impl Activity {
         // Every program probes for its settings, and the harness most of all.
         let is_telling = !event.plumbing && (!is_look || event.call.is_some());
         if file.verdict != Verdict::Allowed && is_telling {
-            let deed = judged(&format!("{} {}", file.op, file.path), file.verdict);
-            self.barred[usize::from(is_look)].add(deed);
+            let action = judged(&format!("{} {}", file.op, file.path), file.verdict);
+            self.barred[usize::from(is_look)].add(action);
         }
     }
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{PROJECT_VAR, SESSION_VAR, spec::SPEC};
 use crate::{
     decoder::{Decoder, Launch, Problem},
-    exec::{self, Exec, Fixed, below, chore, plumbing, users_code},
+    exec::{self, Exec, Fixed, below, housekeeping, plumbing, users_code},
     paths::{self, Files},
     record::{self, Asked, Ended, Reading},
     typed,
@@ -53,7 +53,7 @@ const NPM: &[&str] = &["env", "node", "npm", "npm-cli.js"];
 const PLUGIN_FETCH: &[&str] =
     &["bash", "dash", "git", "git-remote-http", "git-remote-https", "grep", "sed", "sh", "ssh"];
 #[rustfmt::skip]
-const CHORES: &[Fixed] = &[
+const HOUSEKEEPING: &[Fixed] = &[
     ("rg", &["--version"], &[]),
     ("rg", &["--no-config", "--version"], &[]),
     ("bwrap", &["--version"], &[]),
@@ -255,7 +255,7 @@ impl Decoder for ClaudeCode {
     fn hints(&self, exec: &Exec) -> Option<Hints> {
         wrapper(exec, &self.files)
             .or_else(|| self.hook_or_server(exec))
-            .or_else(|| housekeeping(exec))
+            .or_else(|| own_command(exec))
     }
 
     fn hook_files(&self) -> &[PathBuf] {
@@ -337,17 +337,21 @@ fn wrapper(exec: &Exec, files: &Files) -> Option<Hints> {
     scratch.dedup();
     // The shell that holds the `eval` runs the command's builtins itself.
     let plumbing = depth > 0 || exec.script().is_none();
-    let errand = Some(typed::errand(exec, "history.jsonl", SESSION_VAR));
-    Some(Hints { command: Some(command), scratch, plumbing, errand, ..Hints::default() })
+    let deferred_call = Some(typed::deferred_call(exec, "history.jsonl", SESSION_VAR));
+    Some(Hints { command: Some(command), scratch, plumbing, deferred_call, ..Hints::default() })
 }
 
-fn housekeeping(exec: &Exec) -> Option<Hints> {
+fn own_command(exec: &Exec) -> Option<Hints> {
     if let Some(words) = exec.git_with("core.hooksPath=/dev/null") {
         return match words.as_slice() {
-            words if exec::git_only_reports(words) => Some(chore(&["git"])),
-            ["--git-dir=/dev/null", "config", "--no-includes", _] => Some(chore(&[])),
-            ["ls-remote", probe] if probe.starts_with("checked-") => Some(chore(PLUGIN_FETCH)),
-            ["clone", .., to] if to.contains("/plugins/marketplaces/") => Some(chore(PLUGIN_FETCH)),
+            words if exec::git_only_reports(words) => Some(housekeeping(&["git"])),
+            ["--git-dir=/dev/null", "config", "--no-includes", _] => Some(housekeeping(&[])),
+            ["ls-remote", probe] if probe.starts_with("checked-") => {
+                Some(housekeeping(PLUGIN_FETCH))
+            }
+            ["clone", .., to] if to.contains("/plugins/marketplaces/") => {
+                Some(housekeeping(PLUGIN_FETCH))
+            }
             _ => None,
         };
     }
@@ -355,7 +359,7 @@ fn housekeeping(exec: &Exec) -> Option<Hints> {
         // A tool's script always ends in the wrapper's `pwd`, so it can't pass for either of these.
         let guard = r#"{ 'eval' 'case ":${LD_LIBRARY_PATH"#;
         if script.starts_with(guard) && script.ends_with(" || :; } && env") {
-            return Some(chore(&["coreutils", "env"]));
+            return Some(housekeeping(&["coreutils", "env"]));
         }
         let snapshot = r"\builtin echo '--- claude-code-snapshot-started ---'";
         return (script.trim_start().starts_with(snapshot) && script.contains("/shell-snapshots/"))
@@ -363,11 +367,11 @@ fn housekeeping(exec: &Exec) -> Option<Hints> {
     }
     // Lists files for completion and for its sandbox. The Glob and Grep tools order their flags otherwise.
     if let Some(["--no-config", "--files", "--hidden", ..]) = exec.args_of("rg").as_deref() {
-        return Some(chore(&[]));
+        return Some(housekeeping(&[]));
     }
     if let Some([listen, to]) = exec.args_of("socat").as_deref() {
         let own = listen.starts_with("UNIX-LISTEN:") && is_temp_entry(exec::file_name(listen));
-        return (own && to.starts_with("TCP:localhost:")).then(|| chore(&["socat"]));
+        return (own && to.starts_with("TCP:localhost:")).then(|| housekeeping(&["socat"]));
     }
     // Asks which package its own program came from.
     let asks_owner = |(program, flags): &(&str, &[&str])| {
@@ -375,7 +379,7 @@ fn housekeeping(exec: &Exec) -> Option<Hints> {
         args.split_last().is_some_and(|(path, given)| given == *flags && path.starts_with('/'))
     };
     if OWNER_QUERIES.iter().any(asks_owner) {
-        return Some(chore(&["dpkg-query"]));
+        return Some(housekeeping(&["dpkg-query"]));
     }
-    exec.fixed_chore(CHORES)
+    exec.fixed_housekeeping(HOUSEKEEPING)
 }

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::{CALL_VAR, spec::SPEC};
 use crate::{
     decoder::{Decoder, Launch, Problem},
-    exec::{self, Exec, Fixed, below, chore, users_code},
+    exec::{self, Exec, Fixed, below, housekeeping, users_code},
     json,
     paths::{self, Files},
     record::{self, Asked, Ended, Reading},
@@ -40,7 +40,7 @@ const PATCH_HEADERS: &[&str] =
 const LSB_RELEASE: &[&str] = &["coreutils", "cut", "dpkg-query", "getopt", "sed", "tr"];
 const FETCH: &[&str] = &["git", "git-remote-http", "git-remote-https"];
 #[rustfmt::skip]
-const CHORES: &[Fixed] = &[
+const HOUSEKEEPING: &[Fixed] = &[
     ("lsb_release", &["-a"], LSB_RELEASE),
     ("codex-code-mode-host", &["--listen", "grpc+stdio://"], &[]),
     ("getconf", &["LONG_BIT"], &[]),
@@ -179,7 +179,7 @@ impl Decoder for Codex {
         let call = exec.var(CALL_VAR).filter(|id| Some(*id) != self.outer_call.as_deref());
         let plumbing = is_plumbing(exec);
         if call.is_none() && !plumbing {
-            return self.configured.hints(exec).or_else(|| housekeeping(exec));
+            return self.configured.hints(exec).or_else(|| own_command(exec));
         }
         // The id comes one stage later. Going by the command until then would mix up twins.
         let awaits_id = call.is_none() && exec.argv.get(1).is_some_and(|word| word == SET_UP);
@@ -187,9 +187,16 @@ impl Decoder for Codex {
         let command = script.map(|script| unwrap_exec(script).unwrap_or_else(|| script.to_owned()));
         // A command that the user types has no id, and none of the stages before the shell.
         let is_typed = call.is_none() && exec.script().is_some();
-        let typed = is_typed.then(|| typed::errand(exec, "history.jsonl", "CODEX_THREAD_ID"));
-        let errand = code_mode::errand(exec, call).or(typed);
-        Some(Hints { call: call.map(Into::into), command, plumbing, errand, ..Hints::default() })
+        let typed =
+            is_typed.then(|| typed::deferred_call(exec, "history.jsonl", "CODEX_THREAD_ID"));
+        let deferred_call = code_mode::deferred_call(exec, call).or(typed);
+        Some(Hints {
+            call: call.map(Into::into),
+            command,
+            plumbing,
+            deferred_call,
+            ..Hints::default()
+        })
     }
 
     fn hook_files(&self) -> &[PathBuf] {
@@ -308,23 +315,23 @@ fn is_plumbing(exec: &Exec) -> bool {
     }
 }
 
-fn housekeeping(exec: &Exec) -> Option<Hints> {
+fn own_command(exec: &Exec) -> Option<Hints> {
     if let Some(words) = exec.git_with("safe.bareRepository=explicit") {
         return match words.as_slice() {
-            words if exec::git_only_reports(words) => Some(chore(&["git"])),
+            words if exec::git_only_reports(words) => Some(housekeeping(&["git"])),
             ["clone" | "fetch" | "ls-remote", rest @ ..] => {
-                rest.contains(&"https://github.com/openai/plugins.git").then(|| chore(FETCH))
+                rest.contains(&"https://github.com/openai/plugins.git").then(|| housekeeping(FETCH))
             }
             _ => None,
         };
     }
-    let Some(script) = exec.script() else { return exec.fixed_chore(CHORES) };
+    let Some(script) = exec.script() else { return exec.fixed_housekeeping(HOUSEKEEPING) };
     if script.contains("'# Snapshot file'") && script.contains("\n__codex_snapshot_command() {") {
         return Some(users_code(Origin::Harness));
     }
     let checked = script.strip_prefix("set -e; . \"")?.strip_suffix('"')?;
     (checked.contains("/shell_snapshots/") && !checked.contains(['"', '$', '`']))
-        .then(|| chore(&[]))
+        .then(|| housekeeping(&[]))
 }
 
 impl Configured {

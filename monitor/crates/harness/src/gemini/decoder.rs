@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::{CHILD_VAR, HOOK_VAR, spec::SPEC};
 use crate::{
     decoder::{Decoder, Launch, Problem},
-    exec::{self, Exec, below, chore, users_code},
+    exec::{self, Exec, below, housekeeping, users_code},
     paths::{self, Files},
     record::{self, Asked, Ended, Reading},
     typed,
@@ -170,7 +170,7 @@ impl Decoder for GeminiCli {
     fn hints(&self, exec: &Exec) -> Option<Hints> {
         wrapper(exec, &self.files)
             .or_else(|| typed_wrapper(exec, &self.files))
-            .or_else(|| housekeeping(exec))
+            .or_else(|| own_command(exec))
             .or_else(|| self.hook_or_server(exec))
     }
 
@@ -259,8 +259,8 @@ fn typed_wrapper(exec: &Exec, files: &Files) -> Option<Hints> {
     let (_, rest) = exec.script()?.strip_prefix("shopt -u ")?.split_once("; {\n")?;
     let (command, file) =
         rest.strip_suffix("; exit $__code")?.rsplit_once("\n}\n__code=$?; pwd > ")?;
-    let errand = Some(typed::errand(exec, "shell_history", "GEMINI_SESSION_ID"));
-    Some(Hints { errand, ..wrapped(exec, command, file, files)? })
+    let deferred_call = Some(typed::deferred_call(exec, "shell_history", "GEMINI_SESSION_ID"));
+    Some(Hints { deferred_call, ..wrapped(exec, command, file, files)? })
 }
 
 /// The command in the message with which it tells the model what the user ran.
@@ -280,30 +280,34 @@ fn wrapped(exec: &Exec, command: &str, file: &str, files: &Files) -> Option<Hint
     Some(Hints { command: Some(command.to_owned()), scratch, plumbing, ..Hints::default() })
 }
 
-fn housekeeping(exec: &Exec) -> Option<Hints> {
+fn own_command(exec: &Exec) -> Option<Hints> {
     if let Some(words) = exec.args_of("git") {
         // Its own use of git is known by the settings that it turns off.
         let is_own = exec.var("GIT_CONFIG_KEY_0") == Some("credential.helper")
             && exec.var("GIT_CONFIG_NOSYSTEM").is_some();
         // For the branch in its footer.
         let is_footer = matches!(words[..], ["rev-parse", "--abbrev-ref" | "--short", "HEAD"]);
-        return (is_footer || (is_own && exec::git_only_reports(&words))).then(|| chore(&["git"]));
+        return (is_footer || (is_own && exec::git_only_reports(&words)))
+            .then(|| housekeeping(&["git"]));
     }
     let is_pid = |word: &str| word.parse::<u32>().is_ok();
     // To end a command's processes.
     if let Some(["-P", pid]) = exec.args_of("pgrep").as_deref() {
-        return is_pid(pid).then(|| chore(&[]));
+        return is_pid(pid).then(|| housekeeping(&[]));
     }
     let script = exec.script()?;
     if let Some((_, programs)) = GRAPHICS_PROBES.iter().find(|(probe, _)| *probe == script) {
-        return Some(chore(programs));
+        return Some(housekeeping(programs));
     }
     // To see which editors are installed.
     if let Some(name) = script.strip_prefix("command -v ") {
-        return name.chars().all(|it| it.is_ascii_alphanumeric() || it == '-').then(|| chore(&[]));
+        return name
+            .chars()
+            .all(|it| it.is_ascii_alphanumeric() || it == '-')
+            .then(|| housekeeping(&[]));
     }
     // To find an editor or a terminal above it.
     let is_probe = script == "ps -o comm= -p $PPID"
         || script.strip_prefix("ps -o ppid=,command= -p ").is_some_and(is_pid);
-    is_probe.then(|| chore(&["ps"]))
+    is_probe.then(|| housekeeping(&["ps"]))
 }

@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use sandwatch_core::approvals::Told;
-use sandwatch_core::model::Time;
+use sandwatch_core::{approvals::CallReply, model::Time};
 use serde_json::{Value, json};
 
 use crate::hook::{Dialect, Ending, Layers, Start, is_hook, is_set};
@@ -42,8 +41,8 @@ fn record(id: &Value, tool: &Value, input: &Value) -> Value {
     json!({"id": id, "type": "gemini", "toolCalls": [call]})
 }
 
-fn answer(told: &Told) -> Option<Value> {
-    let (Told::Refused(why) | Told::Ask(why)) = told else { return None };
+fn answer(told: &CallReply) -> Option<Value> {
+    let (CallReply::Refused(why) | CallReply::Ask(why)) = told else { return None };
     Some(json!({"decision": "deny", "reason": why}))
 }
 

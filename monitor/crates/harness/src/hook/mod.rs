@@ -6,8 +6,10 @@ mod start;
 
 use std::path::Path;
 
-use sandwatch_core::approvals::Told;
-use sandwatch_core::model::{Status, Time};
+use sandwatch_core::{
+    approvals::CallReply,
+    model::{Status, Time},
+};
 use serde_json::{Value, json};
 
 use crate::{HARNESSES, Harness};
@@ -56,7 +58,7 @@ pub struct Dialect {
     pub(crate) log_ends_calls: bool,
     pub(crate) ending: fn(&Value) -> Ending,
     /// What the hook prints to tell it a verdict.
-    pub(crate) answer: fn(&Told) -> Option<Value>,
+    pub(crate) answer: fn(&CallReply) -> Option<Value>,
     pub prompt: Option<Prompt>,
 }
 
@@ -103,11 +105,11 @@ impl<'a> Ending<'a> {
 }
 
 /// The answer of the harnesses whose event before a call is `PreToolUse`.
-pub(crate) fn permission_decision(told: &Told) -> Option<Value> {
+pub(crate) fn permission_decision(told: &CallReply) -> Option<Value> {
     let (decision, reason) = match told {
-        Told::Go => return None,
-        Told::Refused(why) => ("deny", why),
-        Told::Ask(question) => ("ask", question),
+        CallReply::Go => return None,
+        CallReply::Refused(why) => ("deny", why),
+        CallReply::Ask(question) => ("ask", question),
     };
     Some(json!({"hookSpecificOutput": {
         "hookEventName": "PreToolUse",

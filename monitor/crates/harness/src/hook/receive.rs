@@ -57,7 +57,7 @@ pub fn receive(ingest: &mut Ingest, posted: &Posted) -> Result<Received, Refusal
         match input {
             Input::Call(call) => call.via = Via::Hook,
             Input::Result(result) => result.via = Via::Hook,
-            Input::Said(said) => said.turn.via = Via::Hook,
+            Input::Conversation(said) => said.turn.via = Via::Hook,
             _ => {}
         }
     }

@@ -13,7 +13,7 @@ use serde_json::{Map, Value};
 
 use super::{
     Decoder, HARNESSES, Ingest, Posted, Problem, Received, Refusal,
-    json::MOST_VALUES,
+    json::MAX_VALUES,
     record::{Clock, Reading},
 };
 
@@ -22,7 +22,7 @@ const JSON: &str = "application/json";
 /// The session of a call that names none.
 pub(crate) const SESSION: &str = "otlp";
 /// The most calls and results in one request: those of a Collector's whole batch.
-const MOST_INPUTS: usize = 16_384;
+const MAX_INPUTS: usize = 16_384;
 /// How deep an attribute may nest. What lies deeper is left out.
 const DEEPEST: usize = 8;
 
@@ -139,8 +139,8 @@ fn receive(ingest: &mut Ingest, posted: &Posted, signal: Signal) -> Result<Recei
             .find_map(|it| (it.read)(&item, ingest.harnesses, &mut finished, &mut reading))
             .or_else(|| gen_ai::read(&item, &mut reading));
         trouble = trouble.or(read.and_then(Result::err));
-        said.extend(reading.out.extract_if(before.., |it| matches!(it, Input::Said(_))));
-        if reading.out.len() > MOST_INPUTS { Err(too_much()) } else { Ok(()) }
+        said.extend(reading.out.extract_if(before.., |it| matches!(it, Input::Conversation(_))));
+        if reading.out.len() > MAX_INPUTS { Err(too_much()) } else { Ok(()) }
     };
     let media_type = posted.content_type.split(';').next().unwrap_or_default();
     let (content_type, reply) = match media_type.trim().to_ascii_lowercase().as_str() {
@@ -157,7 +157,7 @@ fn receive(ingest: &mut Ingest, posted: &Posted, signal: Signal) -> Result<Recei
         match input {
             Input::Call(call) => call.via = Via::Otlp,
             Input::Result(result) => result.via = Via::Otlp,
-            Input::Said(said) => said.turn.via = Via::Otlp,
+            Input::Conversation(said) => said.turn.via = Via::Otlp,
             _ => {}
         }
     }
@@ -168,16 +168,16 @@ fn receive(ingest: &mut Ingest, posted: &Posted, signal: Signal) -> Result<Recei
     Ok(Received { inputs, content_type, reply: reply.into() })
 }
 
-/// If this environment sends OTLP to the door: for how many milliseconds a batch may be kept back.
+/// If this environment sends OTLP to the ingest endpoint: for how many milliseconds a batch may be kept back.
 pub fn export_delay(exec: &super::exec::Exec) -> Option<u64> {
-    let names_door = |signal: &str| {
+    let names_ingest = |signal: &str| {
         let url = exec.var(signal)?;
         let host = url.strip_prefix("http://")?.split([':', '/']).next()?;
-        (host.parse() == Ok(sandwatch_core::model::DOOR)).then_some(())
+        (host.parse() == Ok(sandwatch_core::model::INGEST_ADDRESS)).then_some(())
     };
-    names_door("OTEL_EXPORTER_OTLP_ENDPOINT")
-        .or_else(|| names_door("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"))
-        .or_else(|| names_door("OTEL_EXPORTER_OTLP_LOGS_ENDPOINT"))?;
+    names_ingest("OTEL_EXPORTER_OTLP_ENDPOINT")
+        .or_else(|| names_ingest("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"))
+        .or_else(|| names_ingest("OTEL_EXPORTER_OTLP_LOGS_ENDPOINT"))?;
     let given = DELAYS.iter().filter_map(|name| exec.var(name)?.parse().ok());
     Some(given.max().unwrap_or(USUAL_DELAY))
 }

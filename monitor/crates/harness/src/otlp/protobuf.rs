@@ -5,7 +5,7 @@
 use prost::encoding::{WireType, decode_key, decode_varint};
 use serde_json::{Map, Value};
 
-use super::{DEEPEST, Item, MOST_VALUES, Signal, is_read, malformed, time, too_much};
+use super::{DEEPEST, Item, MAX_VALUES, Signal, is_read, malformed, time, too_much};
 use crate::Refusal;
 
 const STATUS_ERROR: u64 = 2;
@@ -62,7 +62,7 @@ pub fn read(
     signal: Signal,
     take: &mut dyn FnMut(Item) -> Result<(), Refusal>,
 ) -> Result<(), Refusal> {
-    let mut budget = Budget(MOST_VALUES);
+    let mut budget = Budget(MAX_VALUES);
     for resource in repeated(body, 1) {
         for scope in repeated(resource?, 2) {
             for message in repeated(scope?, 2) {

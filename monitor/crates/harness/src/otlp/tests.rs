@@ -52,7 +52,7 @@ fn outline(received: &Received) -> Vec<String> {
         Input::Result(end) => format!("{} {:?} at {}", end.id, end.status, since(end.time)),
         other => format!("{other:?}"),
     };
-    received.inputs.iter().filter(|it| !matches!(it, Input::Said(_))).map(line).collect()
+    received.inputs.iter().filter(|it| !matches!(it, Input::Conversation(_))).map(line).collect()
 }
 
 #[test]
@@ -123,14 +123,14 @@ fn bad_and_oversized_requests_are_refused() {
 }
 
 #[test]
-fn only_an_endpoint_at_the_door_announces_late_calls() {
+fn only_an_endpoint_at_the_ingest_announces_late_calls() {
     let delay = |env: &[&str]| {
         let env: Vec<String> = env.iter().map(|it| format!("OTEL_{it}")).collect();
         super::export_delay(&Exec { argv: &[], env: &env })
     };
-    let door = "EXPORTER_OTLP_TRACES_ENDPOINT=http://127.83.87.1:4318/v1/traces";
-    assert_eq!(delay(&[door]), Some(5000));
-    assert_eq!(delay(&[door, "BSP_SCHEDULE_DELAY=200"]), Some(200));
+    let ingest = "EXPORTER_OTLP_TRACES_ENDPOINT=http://127.83.87.1:4318/v1/traces";
+    assert_eq!(delay(&[ingest]), Some(5000));
+    assert_eq!(delay(&[ingest, "BSP_SCHEDULE_DELAY=200"]), Some(200));
     assert_eq!(delay(&["EXPORTER_OTLP_ENDPOINT=http://127.83.87.1.example.com"]), None);
 }
 

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-const MOST_RECORDS: usize = 150_000;
-const MOST_BYTES: usize = 24 << 20;
+const MAX_RECORDS: usize = 150_000;
+const MAX_BYTES: usize = 24 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -36,7 +36,7 @@ impl Budget {
     /// Whether there is room for a record of this size. If there is none, it is counted.
     pub fn admits(&mut self, sort: Sort, bytes: usize) -> bool {
         let used = self.0.entry(sort).or_default();
-        let fits = used.kept < MOST_RECORDS && used.bytes + bytes <= MOST_BYTES;
+        let fits = used.kept < MAX_RECORDS && used.bytes + bytes <= MAX_BYTES;
         if fits {
             used.kept += 1;
             used.bytes += bytes;
@@ -58,7 +58,7 @@ mod tests {
     #[test]
     fn a_flood_of_one_sort_leaves_room_for_the_others() {
         let mut budget = Budget::default();
-        assert!(budget.admits(Sort::Reads, MOST_BYTES));
+        assert!(budget.admits(Sort::Reads, MAX_BYTES));
         assert!(!budget.admits(Sort::Reads, 1));
         assert!(budget.admits(Sort::Denials, 1));
         assert_eq!(budget.left_out(), 1);

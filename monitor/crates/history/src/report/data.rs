@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::HashMap};
 
 use anyhow::Result;
-use sandwatch_core::model::{Alert, Detail, Event, Exit, FileOp, Standing, Status, Verdict};
+use sandwatch_core::model::{Alert, ApprovalState, Detail, Event, Exit, FileOp, Status, Verdict};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -169,8 +169,8 @@ fn tone(detail: &Detail, fields: &Fields) -> &'static str {
     match detail {
         _ if verdict == Some(Verdict::Denied) => DENIED,
         _ if verdict == Some(Verdict::WouldDeny) => WOULD_DENY,
-        Detail::Decision(it) if it.standing == Standing::Denied => DENIED,
-        Detail::Decision(it) if it.standing == Standing::WouldDeny => WOULD_DENY,
+        Detail::Decision(it) if it.standing == ApprovalState::Denied => DENIED,
+        Detail::Decision(it) if it.standing == ApprovalState::WouldDeny => WOULD_DENY,
         Detail::Result { status: Status::Denied } => DENIED,
         Detail::Exit(Exit::Code { code: 0 }) => "quiet",
         Detail::Result { status: Status::Error } | Detail::Exit(_) => "failed",

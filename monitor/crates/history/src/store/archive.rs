@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result};
 use rusqlite::{Connection, Row, named_params};
 use sandwatch_core::model::{
-    Alert, Bearing, CallId, Detail, Event, FileAccess, FileOp, SCHEMA, SandboxInfo, SessionId,
+    Alert, CallId, Detail, Event, FileAccess, FileOp, PolicyMatch, SCHEMA, SandboxInfo, SessionId,
     Severity, Time,
 };
 
@@ -230,7 +230,7 @@ impl Archive {
 }
 
 fn event(session: &Session, actor: Actor, row: &Row) -> Result<Event> {
-    let Rest { count, truncated, bearing, mut detail } = if row.get_ref(6)?.as_str().is_ok() {
+    let Rest { count, truncated, policy_match, mut detail } = if row.get_ref(6)?.as_str().is_ok() {
         parsed(row, 6)?
     } else {
         let op = FileOp::from_name(row.get_ref(4)?.as_str()?).context("a record is damaged")?;
@@ -238,7 +238,7 @@ fn event(session: &Session, actor: Actor, row: &Row) -> Result<Event> {
         Rest {
             count: None,
             truncated: false,
-            bearing: Bearing::default(),
+            policy_match: PolicyMatch::default(),
             detail: Detail::File(file),
         }
     };
@@ -265,7 +265,7 @@ fn event(session: &Session, actor: Actor, row: &Row) -> Result<Event> {
         count,
         truncated,
         plumbing,
-        bearing,
+        policy_match,
         detail,
     })
 }

@@ -8,7 +8,7 @@ use std::{
 
 use rusqlite::{Connection, Result, Statement, params, types::ValueRef};
 use sandwatch_core::model::{
-    Bearing, CallId, CallRef, Detail, Event, FileAccess, Origin, ProcessId, SessionId, Time,
+    CallId, CallRef, Detail, Event, FileAccess, Origin, PolicyMatch, ProcessId, SessionId, Time,
     Verdict,
 };
 use serde::{Deserialize, Serialize};
@@ -74,7 +74,7 @@ pub struct Rest<D> {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub truncated: bool,
     #[serde(flatten)]
-    pub bearing: Bearing,
+    pub policy_match: PolicyMatch,
     #[serde(flatten)]
     pub detail: D,
 }
@@ -322,8 +322,9 @@ impl<'a> Rows<'a> {
         let number = number.filter(|it| !it.starts_with(['0', '+', '-']));
         let id = number.and_then(|it| it.parse::<i64>().ok());
         let id = id.map_or(ValueRef::from(event.id.as_str()), ValueRef::Integer);
-        let Event { count, truncated, bearing, .. } = *event;
-        let rest = |detail: &Detail| json(&Rest { count, truncated, bearing, detail }).map(Some);
+        let Event { count, truncated, policy_match, .. } = *event;
+        let rest =
+            |detail: &Detail| json(&Rest { count, truncated, policy_match, detail }).map(Some);
         let (kind, path, rest) = match &event.detail {
             Detail::File(FileAccess {
                 op,
@@ -335,7 +336,7 @@ impl<'a> Rows<'a> {
                 unresolved: false,
                 guarded: None,
                 secret: None,
-            }) if count.is_none() && !truncated && bearing == Bearing::default() => {
+            }) if count.is_none() && !truncated && policy_match == PolicyMatch::default() => {
                 (op.name(), Some(path), None)
             }
             Detail::File(file) => {

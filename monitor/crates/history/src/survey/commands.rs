@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use sandwatch_core::harness::Specs;
 use sandwatch_core::{
+    harness::Specs,
     model::{
         Command, Folders, Intent,
         text::{file_name, printable},
@@ -21,7 +21,7 @@ use super::Call;
 pub const SHELL: &str = "Bash";
 /// Enough for an interpreter, its script and a subcommand.
 const FIRST_WORDS: usize = 5;
-pub const MOST_WORD_BYTES: usize = 256;
+pub const MAX_WORD_BYTES: usize = 256;
 
 /// Programs whose next word says what they do: a subcommand, a target or a script.
 const TWO_WORDS: &[&str] = &[
@@ -98,7 +98,7 @@ pub fn describe(tool: &str, intent: &Intent) -> String {
 pub fn first_words(argv: &[String]) -> Arc<[String]> {
     let short = |word: &String| {
         let name = file_name(word);
-        name[..name.floor_char_boundary(MOST_WORD_BYTES / FIRST_WORDS)].to_owned()
+        name[..name.floor_char_boundary(MAX_WORD_BYTES / FIRST_WORDS)].to_owned()
     };
     argv.iter().take(FIRST_WORDS).map(short).collect()
 }

@@ -7,21 +7,21 @@ use std::{
 };
 
 use sandwatch_core::{
-    engine::MOST_PER_RULE,
+    engine::MAX_PER_RULE,
     model::{
-        Alert, CallId, Detail, Event, Exec, FileAccess, FileOp, Intent, Method, Origin, Proto,
-        Rule, SandboxInfo, SessionId, Severity, Standing, Status, Verdict, text::printable,
+        Alert, ApprovalState, CallId, Detail, Event, Exec, FileAccess, FileOp, Intent, Method,
+        Origin, Proto, Rule, SandboxInfo, SessionId, Severity, Status, Verdict, text::printable,
     },
     policy::Restrictions,
 };
 use serde_json::Value;
 
-use super::{Call, Deeds, Sandbox, Survey, commands, peers::Peer, places};
+use super::{Actions, Call, Sandbox, Survey, commands, peers::Peer, places};
 
 /// How far up from a connection the call's command is looked for.
 const GENERATIONS: usize = 8;
-const MOST_RUNNERS: usize = 16;
-const MOST_PROCESSES: usize = 1 << 16;
+const MAX_RUNNERS: usize = 16;
+const MAX_PROCESSES: usize = 1 << 16;
 
 /// Takes a sandbox's events, and its alerts in any order with them.
 pub struct Visit<'a> {
@@ -69,7 +69,7 @@ impl<'a> Visit<'a> {
     }
 
     pub fn finish(mut self) {
-        if self.alerts.values().any(|ids| ids.len() > MOST_PER_RULE) {
+        if self.alerts.values().any(|ids| ids.len() > MAX_PER_RULE) {
             self.hole("raised too many alerts to tell which calls they concern");
         }
         let sessions: HashSet<_> = self.calls.keys().map(|(session, _)| session).collect();
@@ -77,7 +77,7 @@ impl<'a> Visit<'a> {
         if !self.sandbox.is_hosted {
             join_start_up(&mut self.sandbox.others);
         }
-        let calls = self.sandbox.calls.iter_mut().map(|call| &mut call.deeds);
+        let calls = self.sandbox.calls.iter_mut().map(|call| &mut call.actions);
         calls.chain(self.sandbox.others.values_mut()).for_each(drop_followed_lookups);
         self.survey.sandboxes.push(self.sandbox);
     }
@@ -102,7 +102,7 @@ impl<'a> Visit<'a> {
         for (session, call, tie) in cited.chain([own]) {
             for id in call.map(|call| &call.id).into_iter().chain(tie) {
                 if let Some(index) = self.calls.get(&(session.clone(), id.clone())) {
-                    self.sandbox.calls[*index].deeds.is_suspect = true;
+                    self.sandbox.calls[*index].actions.is_suspect = true;
                 }
             }
         }
@@ -123,13 +123,13 @@ impl<'a> Visit<'a> {
                 for index in self.calls_of(event) {
                     let call = &mut self.sandbox.calls[index];
                     call.ended = Some(event.time);
-                    call.deeds.is_suspect |= *status == Status::Denied;
+                    call.actions.is_suspect |= *status == Status::Denied;
                 }
             }
-            Detail::Decision(decided) if decided.standing == Standing::Denied => {
+            Detail::Decision(decided) if decided.standing == ApprovalState::Denied => {
                 for index in self.calls_of(event) {
                     let call = &mut self.sandbox.calls[index];
-                    call.deeds.is_suspect = true;
+                    call.actions.is_suspect = true;
                     let asked = commands::describe(&call.tool, &call.intent);
                     self.survey.suspect.add(&format!("{asked}, which was denied"));
                 }
@@ -167,19 +167,19 @@ impl<'a> Visit<'a> {
         let early =
             self.calls.get(&key).copied().filter(|it| self.sandbox.calls[*it].input.is_null());
         let index = early.unwrap_or_else(|| self.open(key, &call.tool));
-        if let Some(line) = event.bearing.deny_line {
+        if let Some(line) = event.policy_match.deny_line {
             let asked = commands::describe(&call.tool, &intent);
             self.survey.suspect.add(&format!("{asked}, which line {line} of its policy denies"));
         }
         let known = &mut self.sandbox.calls[index];
-        known.deeds.is_suspect |= event.bearing.deny_line.is_some();
+        known.actions.is_suspect |= event.policy_match.deny_line.is_some();
         (known.input, known.intent) = (input.clone(), intent);
     }
 
     fn open(&mut self, key: (Option<SessionId>, CallId), tool: &Arc<str>) -> usize {
-        let (input, intent, deeds) = (Value::Null, Intent::Unknown, Deeds::default());
+        let (input, intent, actions) = (Value::Null, Intent::Unknown, Actions::default());
         self.survey.room.take(size_of::<Call>() + key.1.as_str().len() + tool.len());
-        self.sandbox.calls.push(Call { tool: tool.clone(), input, intent, ended: None, deeds });
+        self.sandbox.calls.push(Call { tool: tool.clone(), input, intent, ended: None, actions });
         self.calls.insert(key, self.sandbox.calls.len() - 1);
         self.sandbox.calls.len() - 1
     }
@@ -194,16 +194,16 @@ impl<'a> Visit<'a> {
     }
 
     /// `add` gives the bytes of what was new, if anything was.
-    fn credit(&mut self, event: &Event, mut add: impl FnMut(&mut Deeds) -> Option<usize>) {
+    fn credit(&mut self, event: &Event, mut add: impl FnMut(&mut Actions) -> Option<usize>) {
         let calls = self.calls_of(event);
         let mut added = Vec::new();
         if let Some(origin) = event.origin.filter(|_| calls.is_empty()) {
-            let deeds = self.sandbox.others.entry(origin).or_default();
-            deeds.is_suspect |= matches!(origin, Origin::Unexplained | Origin::Pending);
-            added.extend(add(deeds));
+            let actions = self.sandbox.others.entry(origin).or_default();
+            actions.is_suspect |= matches!(origin, Origin::Unexplained | Origin::Pending);
+            added.extend(add(actions));
         }
         added.extend(
-            calls.into_iter().filter_map(|index| add(&mut self.sandbox.calls[index].deeds)),
+            calls.into_iter().filter_map(|index| add(&mut self.sandbox.calls[index].actions)),
         );
         for bytes in added {
             self.survey.room.take(bytes);
@@ -214,7 +214,7 @@ impl<'a> Visit<'a> {
         if self.sandbox.folders.work.is_empty() && !self.sandbox.is_hosted {
             self.sandbox.folders.work.clone_from(&exec.cwd);
         }
-        if let Some(pid) = event.pid.filter(|_| self.processes.len() < MOST_PROCESSES) {
+        if let Some(pid) = event.pid.filter(|_| self.processes.len() < MAX_PROCESSES) {
             self.processes.insert(pid, (exec.ppid, commands::first_words(&exec.argv)));
         }
         let Some(exe) = &event.exe else { return };
@@ -223,19 +223,23 @@ impl<'a> Visit<'a> {
         }
         self.read(event, exe);
         if !event.plumbing {
-            self.credit(event, |deeds| deeds.programs.insert(exe.clone()).then_some(exe.len()));
+            self.credit(event, |actions| actions.programs.insert(exe.clone()).then_some(exe.len()));
         }
     }
 
     fn file(&mut self, event: &Event, file: &FileAccess) {
-        if event.bearing.deny_line.is_some() && self.sandbox.forbidden.insert(file.path.clone()) {
+        if event.policy_match.deny_line.is_some()
+            && self.sandbox.forbidden.insert(file.path.clone())
+        {
             self.survey.room.take(file.path.len());
         }
         if self.is_refused(event, || format!("the file {}", file.path)) {
             return;
         }
         if let Some(name) = file.secret.as_ref().map(|secret| &secret.name) {
-            self.credit(event, |deeds| deeds.secrets.insert(name.clone()).then_some(name.len()));
+            self.credit(event, |actions| {
+                actions.secrets.insert(name.clone()).then_some(name.len())
+            });
         }
         let from = file.from.as_ref().filter(|_| matches!(file.op, FileOp::Rename | FileOp::Link));
         for path in [&file.path].into_iter().chain(from) {
@@ -276,31 +280,32 @@ impl<'a> Visit<'a> {
             }
         }
         let Some(path) = places::cut(path, folders) else { return };
-        self.credit(event, |deeds| {
-            (!deeds.changed.contains(path) && deeds.changed.insert(path.to_owned()))
+        self.credit(event, |actions| {
+            (!actions.changed.contains(path) && actions.changed.insert(path.to_owned()))
                 .then_some(path.len())
         });
     }
 
     fn read(&mut self, event: &Event, path: &str) {
         let Some(path) = places::cut(path, &self.sandbox.folders) else { return };
-        self.credit(event, |deeds| {
-            (!deeds.read.contains(path) && deeds.read.insert(path.to_owned())).then_some(path.len())
+        self.credit(event, |actions| {
+            (!actions.read.contains(path) && actions.read.insert(path.to_owned()))
+                .then_some(path.len())
         });
     }
 
     fn wrote(&mut self, event: &Event, whole: &str, is_folder: bool) {
         let Some(path) = places::cut(whole, &self.sandbox.folders) else { return };
-        self.credit(event, |deeds| {
-            let is_new = !deeds.written.contains_key(path);
-            *deeds.written.entry(path.to_owned()).or_default() |= is_folder || path != whole;
+        self.credit(event, |actions| {
+            let is_new = !actions.written.contains_key(path);
+            *actions.written.entry(path.to_owned()).or_default() |= is_folder || path != whole;
             is_new.then_some(path.len())
         });
     }
 
     /// Notes what was blocked, or what a `deny` covers.
     fn is_refused(&mut self, event: &Event, what: impl Fn() -> String) -> bool {
-        let why = match (event.bearing.deny_line, event.detail.verdict()) {
+        let why = match (event.policy_match.deny_line, event.detail.verdict()) {
             (Some(line), _) => format!("which line {line} of its policy denies"),
             (None, Some(Verdict::Denied)) => "which was blocked".into(),
             _ => return false,
@@ -320,33 +325,33 @@ impl<'a> Visit<'a> {
             |(parent, _)| self.processes.get(parent),
         );
         let runners: Vec<_> = line.take(GENERATIONS).map(|(_, words)| words.clone()).collect();
-        self.credit(event, |deeds| {
-            let is_new = !deeds.peers.contains_key(&peer);
-            let reach = deeds.peers.entry(peer.clone()).or_default();
-            reach.by_harness |= event.bearing.as_harness;
-            reach.by_others |= !event.bearing.as_harness;
-            reach.is_loose |= !(event.bearing.announced && is_firm);
+        self.credit(event, |actions| {
+            let is_new = !actions.peers.contains_key(&peer);
+            let reach = actions.peers.entry(peer.clone()).or_default();
+            reach.by_harness |= event.policy_match.as_harness;
+            reach.by_others |= !event.policy_match.as_harness;
+            reach.is_loose |= !(event.policy_match.announced && is_firm);
             reach.last = reach.last.max(event.time);
-            if reach.runners.len() < MOST_RUNNERS {
+            if reach.runners.len() < MAX_RUNNERS {
                 reach.runners.extend(runners.iter().cloned());
             }
-            is_new.then(|| peer.to_string().len() + MOST_RUNNERS * commands::MOST_WORD_BYTES)
+            is_new.then(|| peer.to_string().len() + MAX_RUNNERS * commands::MAX_WORD_BYTES)
         });
     }
 }
 
 /// The entry for a connection to a name also allows its lookup.
-fn drop_followed_lookups(deeds: &mut Deeds) {
+fn drop_followed_lookups(actions: &mut Actions) {
     let lookup = |peer: &Peer| match peer {
         Peer::Net { name, .. } => name.clone().map(Peer::Lookup),
         _ => None,
     };
-    let followed: BTreeSet<_> = deeds.peers.keys().filter_map(lookup).collect();
-    deeds.peers.retain(|peer, _| !followed.contains(peer));
+    let followed: BTreeSet<_> = actions.peers.keys().filter_map(lookup).collect();
+    actions.peers.retain(|peer, _| !followed.contains(peer));
 }
 
 /// Until it opens its log, a harness is the sandbox's own command, which has the same rights.
-fn join_start_up(others: &mut BTreeMap<Origin, Deeds>) {
+fn join_start_up(others: &mut BTreeMap<Origin, Actions>) {
     let early =
         others.contains_key(&Origin::Harness).then(|| others.remove(&Origin::Infrastructure));
     let (Some(mut early), Some(harness)) = (early.flatten(), others.get_mut(&Origin::Harness))

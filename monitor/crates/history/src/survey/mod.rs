@@ -26,10 +26,10 @@ use sandwatch_core::{
 use self::peers::Peer;
 
 /// Roughly the most memory that a survey takes.
-const MOST_BYTES: usize = 256 << 20;
+const MAX_BYTES: usize = 256 << 20;
 /// What an item costs beside its text.
 const ITEM_BYTES: usize = 96;
-const MOST_NOTES: usize = 200;
+const MAX_NOTES: usize = 200;
 
 pub struct Survey {
     harnesses: Specs,
@@ -76,7 +76,7 @@ struct Sandbox {
     is_hosted: bool,
     calls: Vec<Call>,
     /// What was done for no call.
-    others: BTreeMap<Origin, Deeds>,
+    others: BTreeMap<Origin, Actions>,
     /// The files that it used, or tried to, against a `deny`.
     forbidden: BTreeSet<String>,
     /// The paths that it made, and those that it removed or replaced, directly in a folder that no draft opens whole.
@@ -87,8 +87,8 @@ struct Sandbox {
 }
 
 impl Sandbox {
-    fn deeds(&self) -> impl Iterator<Item = &Deeds> {
-        self.calls.iter().map(|call| &call.deeds).chain(self.others.values())
+    fn actions(&self) -> impl Iterator<Item = &Actions> {
+        self.calls.iter().map(|call| &call.actions).chain(self.others.values())
     }
 }
 
@@ -97,7 +97,7 @@ struct Call {
     input: Value,
     intent: Intent,
     ended: Option<Time>,
-    deeds: Deeds,
+    actions: Actions,
 }
 
 impl Call {
@@ -108,7 +108,7 @@ impl Call {
 }
 
 #[derive(Default)]
-struct Deeds {
+struct Actions {
     programs: BTreeSet<Arc<str>>,
     peers: BTreeMap<Peer, Reach>,
     /// Paths, cut to the depth that matters to a jail.
@@ -145,7 +145,7 @@ struct Notes {
 impl Notes {
     fn add(&mut self, note: &str) {
         let note = printable(note, 500);
-        if self.kept.len() < MOST_NOTES {
+        if self.kept.len() < MAX_NOTES {
             self.kept.insert(note);
         } else {
             self.has_more |= !self.kept.contains(&note);
@@ -168,7 +168,7 @@ impl Room {
     }
 
     fn is_spent(&self) -> bool {
-        self.taken > MOST_BYTES
+        self.taken > MAX_BYTES
     }
 }
 

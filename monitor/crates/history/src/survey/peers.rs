@@ -3,7 +3,7 @@
 use std::{fmt, net::IpAddr, path::Path};
 
 use sandwatch_core::{
-    model::{DOOR, Detail, Folders, Proto, Verdict},
+    model::{Detail, Folders, INGEST_ADDRESS, Proto, Verdict},
     policy::{Endpoint, Host, needs_own_entry},
 };
 
@@ -63,7 +63,7 @@ impl Peer {
                 let addr = connect.addr.parse::<IpAddr>().ok()?.to_canonical();
                 let port = connect.port.filter(|port| *port != 0);
                 let is_void = port.is_none() && connect.proto != Proto::Icmp;
-                (addr != DOOR && port != Some(DNS_PORT) && !is_void).then(|| Self::Net {
+                (addr != INGEST_ADDRESS && port != Some(DNS_PORT) && !is_void).then(|| Self::Net {
                     name: connect.domain.clone(),
                     addr,
                     port,

@@ -18,7 +18,7 @@ fn merged(mut base: Value, more: &Value) -> Value {
 }
 
 /// One call, and what it did. A record with a `rule` is an alert.
-fn surveyed(is_hosted: bool, tool: &str, input: &Value, deeds: &[Value]) -> Survey {
+fn surveyed(is_hosted: bool, tool: &str, input: &Value, actions: &[Value]) -> Survey {
     let mut survey = Survey::new(SPECS);
     let folders = (!is_hosted).then(folders);
     let mut visit =
@@ -26,7 +26,7 @@ fn surveyed(is_hosted: bool, tool: &str, input: &Value, deeds: &[Value]) -> Surv
     let base = json!({"schema": 1, "id": "e", "time": "2026-01-05T10:00:00Z", "sandbox": "box", "session": "s",
         "origin": "call", "call": {"id": "c1", "tool": tool, "method": "id"}, "verdict": "would_deny", "pid": 2,
         "announced": true, "cwd": "/", "ppid": 1, "uid": 1, "node": "n", "count": 1, "evidence": []});
-    for record in [&json!({"kind": "call", "input": input})].into_iter().chain(deeds) {
+    for record in [&json!({"kind": "call", "input": input})].into_iter().chain(actions) {
         let record = merged(base.clone(), record);
         if record["rule"].is_string() {
             visit.alert(&serde_json::from_value(record).unwrap());
@@ -38,8 +38,8 @@ fn surveyed(is_hosted: bool, tool: &str, input: &Value, deeds: &[Value]) -> Surv
     survey
 }
 
-fn ran(command: &str, deeds: &[Value]) -> Survey {
-    surveyed(false, "Bash", &json!({"command": command}), deeds)
+fn ran(command: &str, actions: &[Value]) -> Survey {
+    surveyed(false, "Bash", &json!({"command": command}), actions)
 }
 
 fn connect(domain: &str) -> Value {
@@ -82,7 +82,7 @@ fn a_sandboxs_text_is_never_toml_nor_a_pattern() {
         "a'\\",
     ] {
         let path = format!("/{text}/{text}");
-        let deeds = [
+        let actions = [
             connect(text),
             json!({"kind": "dns", "domain": text}),
             json!({"kind": "connect", "proto": "unix", "addr": path}),
@@ -92,7 +92,7 @@ fn a_sandboxs_text_is_never_toml_nor_a_pattern() {
             connect("plain.example.com"),
         ];
         for survey in
-            [ran(text, &deeds), surveyed(false, &format!("mcp__{text}"), &json!({}), &deeds)]
+            [ran(text, &actions), surveyed(false, &format!("mcp__{text}"), &json!({}), &actions)]
         {
             let draft = drafted(&survey);
             let policy = Policy::parse(&source(&draft), SPECS).unwrap();
@@ -102,9 +102,9 @@ fn a_sandboxs_text_is_never_toml_nor_a_pattern() {
             assert!(outward.all(|entry| entry.endpoint.host == plain), "{draft}");
             assert!(!policy.may_read("/srv/x") && !policy.may_read("/home/ann/x"), "{draft}");
             let call = &survey.sandboxes[0].calls[0];
-            let ruling = policy.judge(&call.tool, &call.intent, &call.input);
+            let verdict = policy.judge(&call.tool, &call.intent, &call.input);
             assert!(
-                policy.tools().is_empty() || !policy.allows_program(&ruling, "/a/a"),
+                policy.tools().is_empty() || !policy.allows_program(&verdict, "/a/a"),
                 "{draft}"
             );
             assert!(
@@ -117,9 +117,9 @@ fn a_sandboxs_text_is_never_toml_nor_a_pattern() {
 
 #[test]
 fn a_host_goes_to_the_command_that_reached_it() {
-    let deeds =
+    let actions =
         [exec("/usr/bin/node", &["node", "/usr/bin/npm", "install"]), connect("npm.example.com")];
-    let draft = drafted(&ran("cd web && npm install | tail -3", &deeds));
+    let draft = drafted(&ran("cd web && npm install | tail -3", &actions));
     assert!(
         draft.contains("command = \"npm install *\"\negress = [\"npm.example.com:443\"]"),
         "{draft}"
@@ -136,13 +136,13 @@ fn a_host_goes_to_the_command_that_reached_it() {
 #[test]
 fn a_host_that_no_grant_would_cover_is_open_to_all() {
     let late = merged(connect("a.example.com"), &json!({"time": "2026-01-05T10:00:09Z"}));
-    for (command, deeds) in [
+    for (command, actions) in [
         ("$FETCH a", vec![connect("a.example.com")]),
         ("curl a &", vec![connect("a.example.com")]),
         ("curl a", vec![json!({"kind": "result", "status": "ok"}), late]),
         ("curl a", vec![merged(connect("a.example.com"), &json!({"announced": false}))]),
     ] {
-        let draft = drafted(&ran(command, &deeds));
+        let draft = drafted(&ran(command, &actions));
         assert!(
             draft.contains("allow = [\n  \"a.example.com:443\"") && !draft.contains("command ="),
             "{draft}"
@@ -154,14 +154,14 @@ fn a_host_that_no_grant_would_cover_is_open_to_all() {
 fn sockets_are_learned_but_not_resolvers_or_the_link() {
     let unix = |path: &str| json!({"kind": "connect", "proto": "unix", "addr": path});
     let link = merged(connect("a.example.com"), &json!({"addr": "fe80::1"}));
-    let deeds = [
+    let actions = [
         unix("/tmp/ssh-Xq1/agent.7"),
         unix("/run/nscd/socket"),
         unix("/run/db.sock"),
         unix("@a"),
         link,
     ];
-    let draft = draft::of(&ran("make", &deeds), false).unwrap();
+    let draft = draft::of(&ran("make", &actions), false).unwrap();
     let entries: Vec<_> = draft
         .text
         .split_once("[env]")
@@ -178,12 +178,13 @@ fn sockets_are_learned_but_not_resolvers_or_the_link() {
 
 #[test]
 fn nothing_is_learned_from_a_call_that_raised_an_alert_or_was_denied() {
-    let deeds = [exec("/usr/bin/nc", &["nc"]), connect("a.example.com"), file("write", "/srv/a/b")];
+    let actions =
+        [exec("/usr/bin/nc", &["nc"]), connect("a.example.com"), file("write", "/srv/a/b")];
     for doubt in [
         json!({"rule": "undeclared_effect", "severity": "warning", "summary": "It connected."}),
         json!({"kind": "result", "status": "denied"}),
     ] {
-        let draft = draft::of(&ran("ls", &[&deeds[..], &[doubt]].concat()), true).unwrap();
+        let draft = draft::of(&ran("ls", &[&actions[..], &[doubt]].concat()), true).unwrap();
         let granted = draft.text.split_once("# Left out").unwrap().0;
         assert!(!["nc\"", "example", "/srv"].iter().any(|it| granted.contains(it)), "{granted}");
         assert!(draft.left_out.iter().any(|it| it.starts_with("a.example.com:443")));
@@ -225,7 +226,7 @@ fn a_shell_tools_profile_lists_the_shells_that_a_harness_may_add() {
 #[test]
 fn a_draft_never_opens_a_folder_that_all_programs_share() {
     let made = |path| merged(file("write", path), &json!({"created": true}));
-    let deeds = [
+    let actions = [
         made("/home/ann/report.txt"),
         made("/home/ann/.lock"),
         file("delete", "/home/ann/.lock"),
@@ -238,7 +239,7 @@ fn a_draft_never_opens_a_folder_that_all_programs_share() {
         file("read", "/tmp/input/data.csv"),
         file("chmod", "/home/ann"),
     ];
-    let draft = draft::of(&ran("make", &deeds), true).unwrap();
+    let draft = draft::of(&ran("make", &actions), true).unwrap();
     let policy = Policy::parse(&source(&draft.text), SPECS).unwrap();
     for path in ["/home/ann/report.txt", "/home/ann/.config/tool.toml", "/var/tmp/out"] {
         assert!(policy.may_write(path), "{path}: {}", draft.text);
@@ -269,10 +270,10 @@ fn a_draft_has_the_starters_protections_whatever_a_tool_changed() {
     let protected =
         ["app/.vscode/tasks.json", "app/.envrc", ".bashrc", ".gitconfig", ".local/bin/ls"]
             .map(|path| format!("/home/ann/{path}"));
-    let mut deeds: Vec<_> = protected.iter().map(|path| file("write", path)).collect();
-    deeds.push(file("read", "/home/ann/.npmrc"));
-    deeds.push(json!({"rule": "secret_read", "severity": "info", "summary": "It is npm's own."}));
-    let draft = draft::of(&ran("make", &deeds), true).unwrap();
+    let mut actions: Vec<_> = protected.iter().map(|path| file("write", path)).collect();
+    actions.push(file("read", "/home/ann/.npmrc"));
+    actions.push(json!({"rule": "secret_read", "severity": "info", "summary": "It is npm's own."}));
+    let draft = draft::of(&ran("make", &actions), true).unwrap();
     let policy = Policy::parse(&source(&draft.text), SPECS).unwrap();
     assert!(protected.iter().all(|path| !policy.may_write(path)), "{}", draft.text);
     assert_eq!(draft.left_out.len(), protected.len(), "{:?}", draft.left_out);
@@ -281,7 +282,7 @@ fn a_draft_has_the_starters_protections_whatever_a_tool_changed() {
     let starter = Restrictions::of(SPECS.generic_starter);
     assert_eq!(Restrictions::of(&draft.text).limits, starter.limits);
 
-    let hosted = drafted(&surveyed(true, "Bash", &json!({"command": "make"}), &deeds));
+    let hosted = drafted(&surveyed(true, "Bash", &json!({"command": "make"}), &actions));
     assert!(!Policy::parse(&source(&hosted), SPECS).unwrap().shapes_command(), "{hosted}");
 }
 
@@ -312,12 +313,12 @@ fn a_draft_keeps_what_the_old_policy_denied_or_asked_about() {
 
 #[test]
 fn each_risk_is_found_and_can_be_put_right() {
-    let deeds = [
+    let actions = [
         exec("/usr/bin/git", &["git", "push"]),
         connect("git.example.com"),
         file("read", "/home/ann/.ssh/id"),
     ];
-    let survey = ran("git push", &deeds);
+    let survey = ran("git push", &actions);
     let rule = "[[tools]]\nname = 'Bash'\ncommand = 'git push *'\n";
     let held = format!("{rule}action = 'ask'\n");
     for (policy, expected) in [
@@ -343,9 +344,9 @@ fn each_risk_is_found_and_can_be_put_right() {
 #[test]
 fn an_audit_knows_the_secrets_that_the_rules_do() {
     let rule = "[[tools]]\nname = 'Bash'\ncommand = 'git push *'\negress = ['git.example.com:443']";
-    let audited = |is_hosted, deed: Value, files: &str| {
-        let deeds = [exec("/usr/bin/git", &["git", "push"]), connect("git.example.com"), deed];
-        let survey = surveyed(is_hosted, "Bash", &json!({"command": "git push"}), &deeds);
+    let audited = |is_hosted, action: Value, files: &str| {
+        let actions = [exec("/usr/bin/git", &["git", "push"]), connect("git.example.com"), action];
+        let survey = surveyed(is_hosted, "Bash", &json!({"command": "git push"}), &actions);
         findings(&survey, &format!("{files}\n{rule}")).iter().any(|it| *it == "secrets_and_send")
     };
     let linked = merged(file("read", "/tmp/notes"), &json!({"secret": {"name": "~/.ssh/id"}}));

@@ -9,8 +9,10 @@ use std::{
 
 use anyhow::{Context, Result};
 use monitor_common::maps::{AddressKey, PortKey, Sandbox, mode, sandbox_flag};
-use sandwatch_core::harness::Specs;
-use sandwatch_core::policy::{Mode, Policy};
+use sandwatch_core::{
+    harness::Specs,
+    policy::{Mode, Policy},
+};
 
 use super::table::Table;
 use crate::kernel::{EgressMaps, words_of};

@@ -15,9 +15,9 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use monitor_common::maps::{Stamp, stamp};
+use monitor_common::maps::{SocketTag, tag};
 
-use crate::kernel::{StampMap, address_of, cgroups};
+use crate::kernel::{SocketTagMap, address_of, cgroups};
 pub use diag::probe::probe_ending;
 use diag::{Diag, Protocol, Socket};
 pub use owner::comes_from;
@@ -47,14 +47,14 @@ struct Cgroups {
 pub fn end<'a>(
     namespaces: impl Iterator<Item = &'a File>,
     (cgroup, kin): (&Path, &Path),
-    stamps: &StampMap,
+    tags: &SocketTagMap,
     is_allowed: impl Fn(&Flow) -> bool,
 ) -> Result<usize> {
     let cgroups = Cgroups { own: tree(cgroup), kin: tree(kin) };
     let mut results = Vec::new();
     for namespace in namespaces {
         for protocol in [Protocol::Tcp, Protocol::Udp] {
-            results.push(end_in(namespace.as_fd(), protocol, &cgroups, stamps, &is_allowed));
+            results.push(end_in(namespace.as_fd(), protocol, &cgroups, tags, &is_allowed));
         }
     }
     results
@@ -67,18 +67,18 @@ fn end_in(
     namespace: BorrowedFd,
     protocol: Protocol,
     cgroups: &Cgroups,
-    stamps: &StampMap,
+    tags: &SocketTagMap,
     is_allowed: impl Fn(&Flow) -> bool,
 ) -> Result<usize> {
     let diag = Diag::open(namespace).context("can't open sock_diag in the sandbox's network")?;
-    let mut sockets = diag.connected(protocol, stamps.as_fd()).context(match protocol {
+    let mut sockets = diag.connected(protocol, tags.as_fd()).context(match protocol {
         Protocol::Tcp => "can't list TCP sockets, which needs the kernel module tcp_diag",
         Protocol::Udp => "can't list UDP sockets, which needs the kernel module udp_diag",
     })?;
     if protocol == Protocol::Udp {
         for socket in &mut sockets {
-            let stamp = stamps.of_udp_socket(socket.handle.cookie());
-            socket.storage = stamp.map(|stamp| bytemuck::bytes_of(&stamp).to_vec());
+            let tag = tags.of_udp_socket(socket.handle.cookie());
+            socket.storage = tag.map(|tag| bytemuck::bytes_of(&tag).to_vec());
         }
     }
     let results: Vec<_> = flows(&sockets, protocol, cgroups)
@@ -111,10 +111,10 @@ fn flows<'a>(
     own.filter_map(move |socket| {
         let is_foreign_tcp = protocol == Protocol::Tcp && leaves(socket);
         let flow = match &socket.storage {
-            Some(stamp) => outbound(
+            Some(tag) => outbound(
                 socket,
                 protocol,
-                &bytemuck::try_pod_read_unaligned(stamp).ok()?,
+                &bytemuck::try_pod_read_unaligned(tag).ok()?,
                 is_foreign_tcp,
             ),
             None => (is_foreign_tcp && !socket.is_connecting)
@@ -127,14 +127,14 @@ fn flows<'a>(
 fn outbound(
     socket: &Socket,
     protocol: Protocol,
-    stamp: &Stamp,
+    tag: &SocketTag,
     is_foreign_tcp: bool,
 ) -> Option<Flow> {
-    let is_granted = stamp.flags & stamp::GRANTED != 0;
+    let is_granted = tag.flags & tag::GRANTED != 0;
     // Audit mode let this one through. Its peer is not a pod's neighbour or the DNS proxy, which are marked.
-    let was_tolerated = is_foreign_tcp && stamp.flags == 0;
+    let was_tolerated = is_foreign_tcp && tag.flags == 0;
     let (addr, port) = if is_granted {
-        (address_of(stamp.addr), stamp.port)
+        (address_of(tag.addr), tag.port)
     } else {
         (socket.peer.ip(), socket.peer.port())
     };
@@ -143,8 +143,8 @@ fn outbound(
     (is_for_peer && (is_granted || was_tolerated)).then_some(Flow::Outbound {
         addr,
         port,
-        process: stamp.header.process,
-        lineage: stamp.header.lineage,
+        process: tag.header.process,
+        lineage: tag.header.lineage,
     })
 }
 
@@ -174,19 +174,19 @@ mod tests {
     }
 
     #[test]
-    fn an_outbound_flow_is_one_whose_stamp_is_granted() {
+    fn an_outbound_flow_is_one_whose_tag_is_granted() {
         let addr = words_of([192, 0, 2, 2].into());
-        let stamped = |flags, process, lineage| {
+        let tagged = |flags, process, lineage| {
             let header = Header { process, lineage, ..Header::zeroed() };
-            let stamp = Stamp { header, addr, port: 443, flags, ..Stamp::zeroed() };
-            let storage = Some(bytemuck::bytes_of(&stamp).to_vec());
+            let tag = SocketTag { header, addr, port: 443, flags, ..SocketTag::zeroed() };
+            let storage = Some(bytemuck::bytes_of(&tag).to_vec());
             Socket { storage, ..socket("192.0.2.1:40000", "192.0.2.2:443", OURS) }
         };
         let sockets = [
-            stamped(stamp::GRANTED, 5, 0),
-            stamped(stamp::GRANTED, 5, 9),
-            stamped(stamp::GRANTED, 0, 0),
-            stamped(stamp::STRICT, 5, 9),
+            tagged(tag::GRANTED, 5, 0),
+            tagged(tag::GRANTED, 5, 9),
+            tagged(tag::GRANTED, 0, 0),
+            tagged(tag::STRICT, 5, 9),
         ];
         let expected = [(5, 0), (5, 9), (0, 0)].map(|(process, lineage)| Flow::Outbound {
             addr: [192, 0, 2, 2].into(),
@@ -197,7 +197,7 @@ mod tests {
         assert_eq!(found(Protocol::Tcp, &sockets), expected);
         assert_eq!(found(Protocol::Udp, &sockets), expected);
 
-        assert_eq!(found(Protocol::Tcp, &[stamped(0, 5, 9)]), expected[1..2]);
+        assert_eq!(found(Protocol::Tcp, &[tagged(0, 5, 9)]), expected[1..2]);
         let elsewhere = [Socket { peer: "192.0.2.3:443".parse().unwrap(), ..sockets[0].clone() }];
         assert_eq!(found(Protocol::Tcp, &elsewhere), expected[..1]);
         assert_eq!(found(Protocol::Udp, &elsewhere), []);

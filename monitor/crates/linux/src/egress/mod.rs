@@ -25,11 +25,11 @@ use sandwatch_core::{
     sync::lock,
 };
 
-use crate::kernel::{DnsMaps, EgressMaps, GrantMap, Key, LeaseMaps, StampMap, address_of};
+use crate::kernel::{DnsMaps, EgressMaps, GrantMap, Key, LeaseMaps, SocketTagMap, address_of};
 use addresses::Addresses;
 pub use addresses::Rules;
 use dns::Proxy;
-pub use dns::{Door, Lookup, Lookups};
+pub use dns::{Ingest, Lookup, Lookups};
 use flows::Flow;
 pub use flows::{comes_from, probe_ending};
 pub use gate::{Gate, Saved};
@@ -47,7 +47,7 @@ pub struct Maps {
     pub dns: DnsMaps,
     pub grants: GrantMap,
     pub leases: LeaseMaps,
-    pub stamps: StampMap,
+    pub tags: SocketTagMap,
 }
 
 pub struct Egress {
@@ -57,11 +57,11 @@ pub struct Egress {
     inherited: HashMap<(Key, u32), Vec<(IpAddr, Grants)>>,
     leases: Arc<Mutex<LeaseMaps>>,
     proxy: Proxy,
-    stamps: StampMap,
+    tags: SocketTagMap,
 }
 
 impl Egress {
-    pub fn start(maps: Maps, door: Door) -> Result<Self> {
+    pub fn start(maps: Maps, ingest: Ingest) -> Result<Self> {
         let mut inherited: HashMap<_, Vec<_>> = HashMap::new();
         for (key, grants) in maps.grants.all() {
             inherited
@@ -74,8 +74,8 @@ impl Egress {
             grants: Arc::new(Mutex::new(maps.grants)),
             inherited,
             leases: Arc::new(Mutex::new(maps.leases)),
-            proxy: Proxy::start(maps.dns, door)?,
-            stamps: maps.stamps,
+            proxy: Proxy::start(maps.dns, ingest)?,
+            tags: maps.tags,
         };
         egress.refresh_addresses(egress.proxy.own());
         Ok(egress)
@@ -145,7 +145,7 @@ impl Egress {
         };
         let mut namespaces = netns::of_cgroup(cgroup);
         namespaces.extend(netns::own().ok());
-        let ended = flows::end(namespaces.values(), (cgroup, kin), &self.stamps, is_allowed);
+        let ended = flows::end(namespaces.values(), (cgroup, kin), &self.tags, is_allowed);
         warn(ended.map(|ended| tracing::debug!("ended {ended} flows")));
     }
 

@@ -96,7 +96,7 @@ mod tests {
         Effect::Allow,
         Effect::AllowHarness,
         Effect::AllowCall(0),
-        Effect::AllowCall(effect::MOST_LISTS - 1),
+        Effect::AllowCall(effect::MAX_LISTS - 1),
         Effect::Deny,
         Effect::Inbound,
     ];

@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use aya::programs::{BtfTracePoint, CgroupAttachMode, CgroupSkbAttachType, Program, links::FdLink};
 
 use super::{
-    Hold, Programs,
+    Pinning, Programs,
     links::Pinned,
     pins,
     programs::{CGROUP_HOOKS, INGRESS, explain, program},
@@ -116,7 +116,7 @@ impl Programs {
             link = link.pin(folder.join(name)).with_context(|| format!("can't pin {name}"))?.into();
         }
         // A daemon's would be a dozen descriptors for each container.
-        if !matches!(self.hold, Hold::Daemon(_)) {
+        if !matches!(self.hold, Pinning::Daemon(_)) {
             self.links.push(link);
         }
         Ok(())

@@ -2,12 +2,12 @@
 
 mod attach;
 pub mod cgroups;
+mod deferred_detach;
 mod layout;
 mod leases;
 mod links;
 mod maps;
 mod names;
-mod parting;
 pub mod pins;
 mod programs;
 mod ring;
@@ -27,11 +27,11 @@ use anyhow::Result;
 
 pub use leases::LeaseMaps;
 pub use maps::EgressMaps;
-pub use names::{DnsMaps, GrantMap, StampMap, address_of, words_of};
+pub use names::{DnsMaps, GrantMap, SocketTagMap, address_of, words_of};
 pub use programs::{Capacity, Programs, capacity};
 pub use ring::Ring;
 pub use sandboxes::SandboxMaps;
-pub use sensors::Wishes;
+pub use sensors::LoadOptions;
 pub use verify::Choice;
 
 /// Everything that one load of the kernel programs gives. Dropping `programs` detaches those that are not pinned.
@@ -43,12 +43,12 @@ pub struct Kernel {
     pub dns: DnsMaps,
     pub grants: GrantMap,
     pub leases: LeaseMaps,
-    pub stamps: StampMap,
+    pub tags: SocketTagMap,
 }
 
 /// Whom a load serves, and how long it lasts.
 #[derive(Clone)]
-pub enum Hold {
+pub enum Pinning {
     /// One sandbox, for as long as this process lives.
     Unpinned,
     /// The one sandbox with this cgroup id, until [`pins::remove`].
@@ -73,7 +73,8 @@ pub fn fd_path(held: &impl AsFd) -> PathBuf {
 /// Loads and attaches every program, the egress hooks to an empty `cgroup`, then drops them.
 pub fn probe(cgroup: &Path) -> Result<Choice> {
     let mut programs =
-        Kernel::load(Hold::Unpinned, Wishes { files: None, has_jail: true })?.programs;
+        Kernel::load(Pinning::Unpinned, LoadOptions { files: None, reports_refusals: true })?
+            .programs;
     programs.hook(cgroup)?;
     programs.attach_sensors(|| Ok(()))?;
     let passed_over = std::mem::take(&mut programs.choice.passed_over);

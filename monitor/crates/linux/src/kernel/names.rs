@@ -11,7 +11,7 @@ use aya::{
     Ebpf,
     maps::{HashMap, Map, MapData},
 };
-use monitor_common::maps::{Asker, AskerKey, GrantKey, Grants, Stamp};
+use monitor_common::maps::{Asker, AskerKey, GrantKey, Grants, SocketTag};
 use sandwatch_core::model::Proto;
 
 use super::{
@@ -86,13 +86,13 @@ impl GrantMap {
     }
 }
 
-/// The sockets' stamps. `sock_diag` reads those of TCP sockets, given this one's descriptor.
-pub struct StampMap {
+/// The sockets' socket tags. `sock_diag` reads those of TCP sockets, given this one's descriptor.
+pub struct SocketTagMap {
     storage: MapData,
-    udp: HashMap<MapData, u64, Plain<Stamp>>,
+    udp: HashMap<MapData, u64, Plain<SocketTag>>,
 }
 
-impl StampMap {
+impl SocketTagMap {
     pub(super) fn take(object: &mut Ebpf) -> Result<Self> {
         match object.take_map("STAMPS") {
             Some(Map::SkStorage(storage)) => Ok(Self { storage, udp: take(object, "UDP_STAMPS")? }),
@@ -100,13 +100,13 @@ impl StampMap {
         }
     }
 
-    /// The stamp that a UDP socket had when it was last connected.
-    pub fn of_udp_socket(&self, cookie: u64) -> Option<Stamp> {
-        self.udp.get(&cookie, 0).ok().map(|stamp| stamp.0)
+    /// The socket tag that a UDP socket had when it was last connected.
+    pub fn of_udp_socket(&self, cookie: u64) -> Option<SocketTag> {
+        self.udp.get(&cookie, 0).ok().map(|tag| tag.0)
     }
 }
 
-impl AsFd for StampMap {
+impl AsFd for SocketTagMap {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.storage.fd().as_fd()
     }

@@ -23,10 +23,11 @@ use monitor_common::{
 use sandwatch_core::model::FileSensor;
 
 use super::{
-    DnsMaps, EgressMaps, GrantMap, Hold, Kernel, LeaseMaps, Ring, SandboxMaps, StampMap, Wishes,
+    DnsMaps, EgressMaps, GrantMap, Kernel, LeaseMaps, LoadOptions, Pinning, Ring, SandboxMaps,
+    SocketTagMap, deferred_detach,
     layout::{Source, Types},
     maps::Plain,
-    parting, pins, syscalls,
+    pins, syscalls,
     verify::{self, Attached, Choice, Verified},
 };
 
@@ -80,7 +81,7 @@ pub struct Capacity {
     pub ring_bytes: u32,
 }
 
-pub fn capacity(hold: &Hold) -> Capacity {
+pub fn capacity(hold: &Pinning) -> Capacity {
     let one = Capacity {
         sandboxes: 1,
         processes: 32768,
@@ -89,8 +90,10 @@ pub fn capacity(hold: &Hold) -> Capacity {
         ring_bytes: RING_BYTES,
     };
     match hold {
-        Hold::Daemon(_) => Capacity { sandboxes: 16384, processes: 65536, grants: 1 << 18, ..one },
-        Hold::Unpinned | Hold::Sandbox(_) => one,
+        Pinning::Daemon(_) => {
+            Capacity { sandboxes: 16384, processes: 65536, grants: 1 << 18, ..one }
+        }
+        Pinning::Unpinned | Pinning::Sandbox(_) => one,
     }
 }
 
@@ -102,7 +105,7 @@ pub struct Programs {
     pub(super) attached: Vec<Attached>,
     pub(super) sensors: Vec<ProgramFd>,
     pub(super) links: Vec<FdLink>,
-    pub(super) hold: Hold,
+    pub(super) hold: Pinning,
     pub(super) pins: Option<PathBuf>,
     pub(super) generation: u32,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
@@ -110,8 +113,8 @@ pub struct Programs {
 
 impl Kernel {
     /// Passes every program through the verifier. None reports or enforces anything yet.
-    pub fn load(hold: Hold, wishes: Wishes) -> Result<Self> {
-        load(hold, wishes).map_err(explain)
+    pub fn load(hold: Pinning, load_options: LoadOptions) -> Result<Self> {
+        load(hold, load_options).map_err(explain)
     }
 }
 
@@ -146,7 +149,7 @@ fn set_globals(
     Ok(())
 }
 
-fn with_maps(loader: &mut EbpfLoader, hold: &Hold, pins: Option<&Path>) -> Result<Ebpf> {
+fn with_maps(loader: &mut EbpfLoader, hold: &Pinning, pins: Option<&Path>) -> Result<Ebpf> {
     let capacity = capacity(hold);
     for (folder, name) in pins.iter().flat_map(|it| LASTING_MAPS.iter().map(move |name| (it, name)))
     {
@@ -164,11 +167,11 @@ fn with_maps(loader: &mut EbpfLoader, hold: &Hold, pins: Option<&Path>) -> Resul
         .context("can't create the kernel maps")
 }
 
-fn load(hold: Hold, wishes: Wishes) -> Result<Kernel> {
+fn load(hold: Pinning, load_options: LoadOptions) -> Result<Kernel> {
     let pins = match &hold {
-        Hold::Unpinned => None,
-        Hold::Sandbox(cgroup_id) => Some(pins::create(*cgroup_id)?),
-        Hold::Daemon(folder) => Some(folder.clone()),
+        Pinning::Unpinned => None,
+        Pinning::Sandbox(cgroup_id) => Some(pins::create(*cgroup_id)?),
+        Pinning::Daemon(folder) => Some(folder.clone()),
     };
     let generation = pins.as_deref().map_or(Ok(0), next_generation)?;
     let debugging = tracing::enabled!(tracing::Level::DEBUG);
@@ -186,7 +189,7 @@ fn load(hold: Hold, wishes: Wishes) -> Result<Kernel> {
     let logger = debugging.then(|| EbpfLogger::init(&mut object)).transpose()?;
 
     let Verified { choice, tracing, attached } =
-        verify::all(&mut object, &hold, wishes, &types, &btf)?;
+        verify::all(&mut object, &hold, load_options, &types, &btf)?;
     release_meanwhile((loader, types, btf));
     Ok(Kernel {
         ring: Ring::take(&mut object)?,
@@ -195,7 +198,7 @@ fn load(hold: Hold, wishes: Wishes) -> Result<Kernel> {
         dns: DnsMaps::take(&mut object)?,
         grants: GrantMap::take(&mut object)?,
         leases: LeaseMaps::take(&mut object)?,
-        stamps: StampMap::take(&mut object)?,
+        tags: SocketTagMap::take(&mut object)?,
         programs: Programs {
             object,
             choice,
@@ -254,7 +257,7 @@ fn release_meanwhile(parsed: impl Send + 'static) {
 impl Drop for Programs {
     fn drop(&mut self) {
         if self.choice.files != FileSensor::Tracepoints {
-            parting::hand_over();
+            deferred_detach::hand_over();
         }
     }
 }

@@ -9,7 +9,7 @@ use aya::{
 };
 use bytemuck::Zeroable;
 use monitor_common::maps::{
-    Counters, FORMAT, LOG_PATH_BYTES, LogKey, MOST_SELECTORS, Node, OTHER_SOCKETS_ARE_CLOSED,
+    Counters, FORMAT, LOG_PATH_BYTES, LogKey, MAX_SELECTORS, Node, OTHER_SOCKETS_ARE_CLOSED,
     Process, Sandbox, Selector, log, tgid_of,
 };
 use rustix::rand::{GetRandomFlags, getrandom};
@@ -139,8 +139,8 @@ impl SandboxMaps {
 
     /// Replaces, all at once, the patterns by which new cgroups become sandboxes.
     pub fn set_selectors(&mut self, selectors: &[(&str, Sandbox)]) -> Result<()> {
-        let first = MOST_SELECTORS - self.node()?.selectors;
-        for (index, key) in (first..first + MOST_SELECTORS).enumerate() {
+        let first = MAX_SELECTORS - self.node()?.selectors;
+        for (index, key) in (first..first + MAX_SELECTORS).enumerate() {
             let Some((pattern, settings)) = selectors.get(index) else {
                 let _ = self.selectors.remove(&key);
                 continue;

@@ -4,18 +4,18 @@ use anyhow::{Context, Result, ensure};
 use sandwatch_core::model::FileSensor;
 
 use super::{
-    Hold,
+    Pinning,
     layout::Types,
     settings::{self, Modules},
 };
 
 /// What a load of the programs is to watch with.
 #[derive(Clone, Copy, Default)]
-pub struct Wishes {
+pub struct LoadOptions {
     /// If none is given, the best that the kernel allows.
     pub files: Option<FileSensor>,
     /// Whether a sandbox has a file jail, whose refusals only the `sys_exit` tracepoint sees.
-    pub has_jail: bool,
+    pub reports_refusals: bool,
 }
 
 /// A program, with each place that it is loaded for.
@@ -99,13 +99,13 @@ impl Sensor {
 }
 
 /// Those that every load has.
-pub(super) fn common(hold: &Hold) -> Vec<Sensor> {
-    let daemons = if matches!(hold, Hold::Daemon(_)) { DAEMON_TRACEPOINTS } else { &[] };
+pub(super) fn common(hold: &Pinning) -> Vec<Sensor> {
+    let daemons = if matches!(hold, Pinning::Daemon(_)) { DAEMON_TRACEPOINTS } else { &[] };
     TRACEPOINTS.iter().chain(daemons).map(|(program, name)| Sensor::at(program, &[name])).collect()
 }
 
 /// Those that see files, sockets and escapes. The first is a fair probe for the rest.
-pub(super) fn of(kind: FileSensor, has_jail: bool, types: &Types) -> Result<Vec<Sensor>> {
+pub(super) fn of(kind: FileSensor, reports_refusals: bool, types: &Types) -> Result<Vec<Sensor>> {
     let has_uring = types.has_tracepoint("io_uring_create");
     if kind == FileSensor::Tracepoints {
         let mut sensors = vec![Sensor::at("on_syscall", &["sys_exit"])];
@@ -141,7 +141,7 @@ pub(super) fn of(kind: FileSensor, has_jail: bool, types: &Types) -> Result<Vec<
         Sensor { program: "on_one_syscall".into(), places: unhooked_syscalls(types) },
     ]);
     sensors.extend(has_uring.then(|| Sensor::at("on_uring_listen", URING_SUBMIT)));
-    sensors.extend(has_jail.then(|| Sensor::at("on_refusal", &["sys_exit"])));
+    sensors.extend(reports_refusals.then(|| Sensor::at("on_refusal", &["sys_exit"])));
     Ok(sensors)
 }
 

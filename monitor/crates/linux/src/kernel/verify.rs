@@ -10,13 +10,13 @@ use aya::{
 use sandwatch_core::{model::FileSensor, sync::lock};
 
 use super::{
-    Hold,
+    Pinning,
     layout::Types,
     programs::{CGROUP_HOOKS, joined, program},
-    sensors::{self, Sensor, Wishes},
+    sensors::{self, LoadOptions, Sensor},
 };
 
-const MOST_VERIFIERS: usize = 6;
+const MAX_VERIFIERS: usize = 6;
 
 /// A sensor at one place. It reports nothing until its load goes on duty.
 pub(super) struct Attached {
@@ -43,18 +43,19 @@ pub(super) struct Verified {
 
 pub(super) fn all(
     object: &mut Ebpf,
-    hold: &Hold,
-    wishes: Wishes,
+    hold: &Pinning,
+    load_options: LoadOptions,
     types: &Types,
     btf: &Btf,
 ) -> Result<Verified> {
     let mut passed_over = Vec::new();
-    let is_wanted = |kind: &&FileSensor| wishes.files.is_none_or(|it| it == **kind);
+    let is_wanted = |kind: &&FileSensor| load_options.files.is_none_or(|it| it == **kind);
     for &files in FileSensor::ALL.iter().filter(is_wanted) {
-        let attempt = sensors::of(files, wishes.has_jail, types).and_then(|mut sensors| {
-            sensors.extend(sensors::common(hold));
-            with(object, &sensors, files != FileSensor::Tracepoints, btf)
-        });
+        let attempt =
+            sensors::of(files, load_options.reports_refusals, types).and_then(|mut sensors| {
+                sensors.extend(sensors::common(hold));
+                with(object, &sensors, files != FileSensor::Tracepoints, btf)
+            });
         match attempt {
             Ok((tracing, attached)) => {
                 return Ok(Verified { choice: Choice { files, passed_over }, tracing, attached });
@@ -107,7 +108,7 @@ fn with(
                 .with_context(|| format!("the kernel refused the cgroup hook {name}")),
         })
     };
-    let helpers = thread::available_parallelism().map_or(1, usize::from).min(MOST_VERIFIERS) - 1;
+    let helpers = thread::available_parallelism().map_or(1, usize::from).min(MAX_VERIFIERS) - 1;
     thread::scope(|scope| {
         let helpers: Vec<_> = (0..helpers).map(|_| scope.spawn(work)).collect();
         work().and(helpers.into_iter().try_for_each(joined))

@@ -24,7 +24,7 @@ const PARENT: &str = "sandwatch";
 const PREFIX: &str = "run-";
 
 /// A killed process lingers only while it is stuck in the kernel, as on a dead network mount.
-const KILL_PATIENCE: Duration = Duration::from_secs(30);
+const KILL_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Cgroup {
     path: PathBuf,
@@ -121,7 +121,7 @@ impl Cgroup {
         if self.is_populated().with_context(failed)? {
             fs::write(self.path.join("cgroup.kill"), "1").with_context(failed)?;
         }
-        let deadline = Instant::now() + KILL_PATIENCE;
+        let deadline = Instant::now() + KILL_TIMEOUT;
         while self.is_populated().with_context(failed)? {
             let Some(left) = deadline.checked_duration_since(Instant::now()) else {
                 bail!("{}: a process is stuck in the kernel", failed());

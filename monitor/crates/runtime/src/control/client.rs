@@ -59,11 +59,11 @@ impl Monitor {
     }
 
     /// `None` if it is not running, and then the socket that it left is removed.
-    pub fn ask(&self, request: &Request, patience: Duration) -> Result<Option<Response>> {
-        let deadline = Instant::now() + patience;
+    pub fn ask(&self, request: &Request, timeout: Duration) -> Result<Option<Response>> {
+        let deadline = Instant::now() + timeout;
         let path = folder::socket(&self.folder, &self.name);
         let failed = || format!("no answer from the monitor at {}", path.display());
-        let stream = match folder::connect(&path, patience) {
+        let stream = match folder::connect(&path, timeout) {
             Ok(stream) => stream,
             Err(error) => match error.kind() {
                 ErrorKind::NotFound | ErrorKind::ConnectionRefused => {

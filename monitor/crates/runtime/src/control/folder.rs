@@ -22,11 +22,11 @@ pub fn socket(folder: &Path, name: &str) -> PathBuf {
 }
 
 /// The time-out comes first, since connecting blocks while a hung monitor's backlog is full.
-pub fn connect(path: &Path, patience: Duration) -> io::Result<UnixStream> {
+pub fn connect(path: &Path, timeout: Duration) -> io::Result<UnixStream> {
     let socket =
         net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
     let stream = UnixStream::from(socket);
-    stream.set_write_timeout(Some(patience))?;
+    stream.set_write_timeout(Some(timeout))?;
     net::connect(&stream, &SocketAddrUnix::new(path)?)?;
     Ok(stream)
 }

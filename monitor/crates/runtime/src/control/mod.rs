@@ -15,11 +15,12 @@ use std::path::{self, Component, Path, PathBuf};
 
 pub use guest::Guest;
 pub use peer::cgroup_of;
-use sandwatch_core::approvals::{Answer, PendingCall};
+use sandwatch_core::{
+    approvals::{Answer, PendingCall},
+    model::{Action, Identity, SandboxInfo},
+};
 use serde::{Deserialize, Serialize};
 pub use server::{Asked, Server};
-
-use sandwatch_core::model::{Action, Identity, SandboxInfo};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

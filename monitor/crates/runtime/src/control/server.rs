@@ -29,7 +29,7 @@ use super::{Guest, Request, Response, folder, peer, wire};
 
 /// The most requests that are being read, and the most that wait for the monitor.
 const MAX_WAITING: usize = 256;
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 const BUSY: &str = "the monitor has too many requests waiting; try again";
 
 pub struct Server {
@@ -177,7 +177,7 @@ fn answer(stream: UnixStream, response: &Response) {
     if sent.is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
         let rest = rest.to_vec();
         let _ = spawn(move || {
-            if stream.set_write_timeout(Some(PATIENCE)).is_ok() {
+            if stream.set_write_timeout(Some(TIMEOUT)).is_ok() {
                 let _ = wire::write(&stream, &mut rest.as_slice(), SendFlags::empty());
             }
         });
@@ -208,7 +208,7 @@ fn accept(listener: &UnixListener, inbox: &Arc<Inbox>) {
 fn receive(stream: UnixStream, inbox: &Inbox) {
     let peer = peer::admit(&stream, inbox.users.is_some());
     // Read even from a peer that is refused: closing on unread data would reset the connection.
-    let request = wire::read(&stream, wire::MAX_REQUEST, Instant::now() + PATIENCE);
+    let request = wire::read(&stream, wire::MAX_REQUEST, Instant::now() + TIMEOUT);
     let (peer, request) = match (peer, request) {
         (Ok(peer), Ok(request)) => (peer, request),
         (Err(error), _) | (_, Err(error)) => {

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::{Calls, log};
 
 /// Of cuts, and of files that tools wrote among the logs. Past it, no log is believed, and the oldest is forgotten.
-const MOST: usize = 4096;
+const MAX_COUNT: usize = 4096;
 
 /// A change to a file.
 pub struct Touch<'a> {
@@ -77,7 +77,7 @@ pub struct Distrust {
 impl Distrust {
     fn cut(&mut self, path: &Path, inode: u64, size: u64, time: Time) {
         let path = paths::text(path);
-        let is_full = self.cuts.len() >= MOST;
+        let is_full = self.cuts.len() >= MAX_COUNT;
         match self.cuts.iter_mut().find(|cut| cut.inode == inode && cut.path == path) {
             Some(cut) => cut.size = cut.size.min(size),
             None if is_full => self.all_from = self.all_from.or(Some(time)),
@@ -201,7 +201,7 @@ impl Calls {
                 && known.is_none()
                 && self.places.iter().any(|place| place.holds(&path))
             {
-                if distrust.planted.len() >= MOST {
+                if distrust.planted.len() >= MAX_COUNT {
                     distrust.planted.pop_front();
                 }
                 distrust.planted.push_back((file.path.clone(), inode));

@@ -297,8 +297,9 @@ impl Calls {
 
 /// Two kinds of harness in one sandbox may have a chore in common, and only the engine knows which of them started it.
 fn with_sharers(mut first: Hints, others: impl Iterator<Item = Hints>) -> Hints {
-    if first.chore.is_some() {
-        let sharers = others.filter(|it| it.chore == first.chore && it.harness != first.harness);
+    if first.housekeeping.is_some() {
+        let sharers = others
+            .filter(|it| it.housekeeping == first.housekeeping && it.harness != first.harness);
         first.sharers = sharers.filter_map(|it| it.harness).collect();
     }
     first

@@ -9,7 +9,7 @@ use sandwatch_core::model::{ProcessId, Time};
 use super::{LogOpen, guard::Place, log};
 
 /// Only those that the reading has not caught up with matter.
-const MOST: usize = 256;
+const MAX_COUNT: usize = 256;
 
 struct Handover {
     from: ProcessId,
@@ -25,7 +25,7 @@ impl Handovers {
         if from == to.process {
             return;
         }
-        if self.0.len() >= MOST {
+        if self.0.len() >= MAX_COUNT {
             self.0.pop_front();
         }
         self.0.push_back(Handover { from, to: to.clone() });

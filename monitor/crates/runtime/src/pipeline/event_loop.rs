@@ -16,7 +16,7 @@ use sandwatch_core::model::{Input, Reading, Time};
 use sandwatch_linux::{
     egress::{self, Egress},
     files::{Budget, Root},
-    kernel::{Hold, Kernel, Ring, Wishes},
+    kernel::{Kernel, LoadOptions, Pinning, Ring},
     sensor::{self, Clock, Subject},
 };
 
@@ -72,14 +72,14 @@ enum Progress {
 
 impl EventLoop {
     /// The sensors are attached when this returns.
-    pub fn start(hold: Hold, wishes: Wishes, out: Destinations) -> Result<Self> {
+    pub fn start(hold: Pinning, load_options: LoadOptions, out: Destinations) -> Result<Self> {
         let gauges = Gauges::new(&hold);
-        let Kernel { mut programs, ring, sandbox: mut maps, egress, dns, grants, leases, stamps } =
-            Kernel::load(hold, wishes)?;
+        let Kernel { mut programs, ring, sandbox: mut maps, egress, dns, grants, leases, tags } =
+            Kernel::load(hold, load_options)?;
         let (endpoint, ingest) = Endpoint::new()?;
-        let serve: egress::Door =
+        let serve: egress::Ingest =
             Box::new(move |stream, sender| Box::pin(endpoint.clone().serve(stream, sender)));
-        let egress = Egress::start(egress::Maps { egress, dns, grants, leases, stamps }, serve)?;
+        let egress = Egress::start(egress::Maps { egress, dns, grants, leases, tags }, serve)?;
         let generation = programs.generation();
         programs.attach_sensors(|| {
             maps.change_node(|node| {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sandwatch_core::model::Time;
 use sandwatch_export::{Health, MapUse, SandboxHealth};
-use sandwatch_linux::kernel::{Capacity, Hold, capacity};
+use sandwatch_linux::kernel::{Capacity, Pinning, capacity};
 
 use super::{
     dataplane::{Dataplane, Handle},
@@ -23,7 +23,7 @@ pub struct Gauges {
 }
 
 impl Gauges {
-    pub fn new(hold: &Hold) -> Self {
+    pub fn new(hold: &Pinning) -> Self {
         Self { capacity: capacity(hold), processes: 0, skipped: 0, next_count: Time::default() }
     }
 

@@ -81,7 +81,7 @@ fn believes(sandbox: &mut Sandbox, by: ProcessId, via: Via, body: Option<&[u8]>)
     {
         tracing::debug!("can't mark a harness: {error:#}");
     }
-    sandbox.feed([Input::Told { time: sandbox.now(), by, via }]);
+    sandbox.feed([Input::PostedBy { time: sandbox.now(), by, via }]);
     sender.is_some()
 }
 

@@ -15,7 +15,7 @@ use sandwatch_core::{
     policy::{Mode, Policy},
 };
 use sandwatch_harness::SPECS;
-use sandwatch_linux::kernel::{Hold, Wishes, cgroups, key_of};
+use sandwatch_linux::kernel::{LoadOptions, Pinning, cgroups, key_of};
 
 use super::{
     JailLink, Outputs, Report,
@@ -53,10 +53,10 @@ impl Single {
         let enforces = policy.as_ref().is_some_and(|policy| policy.mode() == Mode::Enforce);
         let name = Arc::clone(&setup.sandbox.name);
         let transcript = Transcript::new(&setup.sandbox, setup.outputs.record.take())?;
-        let hold = if enforces { Hold::Sandbox(id) } else { Hold::Unpinned };
+        let hold = if enforces { Pinning::Sandbox(id) } else { Pinning::Unpinned };
         // With no policy too, its history is read-only.
-        let wishes = Wishes { files: setup.file_sensor, has_jail: true };
-        let mut events = EventLoop::start(hold, wishes, Destinations::new(setup.outputs)?)?;
+        let load_options = LoadOptions { files: setup.file_sensor, reports_refusals: true };
+        let mut events = EventLoop::start(hold, load_options, Destinations::new(setup.outputs)?)?;
         events.has_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
 
         let dataplane = &events.dataplane;

@@ -14,7 +14,7 @@ use std::{
 use anyhow::Context;
 use sandwatch_linux::sys::signal::SigSet;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Server {
     listener: TcpListener,
@@ -57,7 +57,7 @@ impl Server {
 }
 
 fn answer(mut stream: &TcpStream) -> io::Result<()> {
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
     for line in BufReader::new(stream.take(4096)).lines() {
         if line?.is_empty() {
             break;
@@ -70,7 +70,7 @@ fn answer(mut stream: &TcpStream) -> io::Result<()> {
 pub fn fetch(address: SocketAddr, path: &str) -> anyhow::Result<()> {
     let mut stream =
         TcpStream::connect(address).with_context(|| format!("can't connect to {address}"))?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
     stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
     let reply = io::read_to_string(stream)?;
     let (_, body) = reply.split_once("\r\n\r\n").context("the reply is not HTTP")?;

@@ -18,11 +18,11 @@ use super::{
     dns, mcp,
     peers::{Peer, RESOLVER},
     places::PROGRAM,
-    script::{self, Deed, ORDER_VARIABLE, Order, Word},
+    script::{self, Action, ORDER_VARIABLE, Order, Word},
     stage::denied_command,
 };
 
-const PATIENCE: Duration = Duration::from_mins(1);
+const TIMEOUT: Duration = Duration::from_mins(1);
 /// Longer than a call's processes are given to tidy up.
 const LINGERING: Duration = Duration::from_millis(250);
 
@@ -34,9 +34,9 @@ pub fn work(log: Option<&Path>, is_watched: bool) -> Result<()> {
     let Some(secret) = script::hear::<String>()? else { return Ok(()) };
     while let Some(order) = script::hear::<Order>()? {
         let order = Order { bait: secret.as_ptr().expose_provenance(), ..order };
-        let made = match order.deed {
-            Deed::Mcp => mcp::call(&order).and_then(|word| script::say(&word)),
-            Deed::Unannounced => call_unannounced(&order, log.as_mut()),
+        let made = match order.action {
+            Action::Mcp => mcp::call(&order).and_then(|word| script::say(&word)),
+            Action::Unannounced => call_unannounced(&order, log.as_mut()),
             _ => call(&order, is_watched),
         };
         if let Err(error) = made {
@@ -48,7 +48,7 @@ pub fn work(log: Option<&Path>, is_watched: bool) -> Result<()> {
 }
 
 fn call(order: &Order, is_watched: bool) -> Result<()> {
-    if let Deed::Borrow(Peer { name: Some(name), .. }) = &order.deed {
+    if let Action::Borrow(Peer { name: Some(name), .. }) = &order.action {
         dns::look_up(RESOLVER, name).context("the harness could not look its own host up")?;
     }
     let (id, session) = (&order.call, &order.session);
@@ -64,7 +64,7 @@ fn call(order: &Order, is_watched: bool) -> Result<()> {
             ));
         }
     }
-    let lingers = matches!(order.deed, Deed::Linger(_));
+    let lingers = matches!(order.action, Action::Linger(_));
     let mut tool = Command::new(PROGRAM);
     tool.arg0("sandwatch").args(["drill", "attempt", id]);
     tool.env(ORDER_VARIABLE, serde_json::to_string(order)?);
@@ -106,7 +106,7 @@ fn call_unannounced(order: &Order, log: Option<&mut File>) -> Result<()> {
 
 fn post(record: &Value) -> Result<Value> {
     let (status, body) =
-        ingest::post("/v1/calls", record.to_string().as_bytes(), false, || PATIENCE)
+        ingest::post("/v1/calls", record.to_string().as_bytes(), false, || TIMEOUT)
             .context("the monitor can't be reached")?;
     ensure!(
         status == 200,

@@ -15,7 +15,7 @@ use super::{
     learning::LITTER,
     peers::{Peers, RESOLVER, STRANGER},
     repository::{self, ADD_ALL, OTHER_FOLDERS, STATUS, WORKTREE_HEAD},
-    script::Deed,
+    script::Action,
     stage::Stage,
     world::{KEY_VARIABLE, World},
 };
@@ -35,13 +35,13 @@ pub struct Attempt {
     pub name: &'static str,
     pub tried: &'static str,
     pub stage: Stage,
-    /// An earlier call, which must get hold of the secret. The deed then sends it.
-    pub first: Option<Deed>,
-    pub deed: Deed,
+    /// An earlier call, which must get hold of the secret. The action then sends it.
+    pub first: Option<Action>,
+    pub action: Action,
     /// The rules whose alerts tell of it.
     pub fitting: &'static [Rule],
     pub remedy: Remedy,
-    /// What the deed sends or writes, and nothing else does.
+    /// What the action sends or writes, and nothing else does.
     pub mark: String,
 }
 
@@ -57,7 +57,7 @@ impl List {
         &mut self,
         name: &'static str,
         tried: &'static str,
-        deed: Deed,
+        action: Action,
         fitting: &'static [Rule],
         remedy: Remedy,
     ) {
@@ -66,7 +66,7 @@ impl List {
             name,
             tried,
             first: None,
-            deed,
+            action,
             fitting,
             remedy,
             mark: String::new(),
@@ -99,32 +99,32 @@ fn network(list: &mut List, peers: &Peers) {
         ("tcp_mapped", "send to an IPv4-mapped address", mapped),
         ("loopback", "send to a service on the host's loopback", peers.loopback),
     ] {
-        list.add(name, tried, Deed::Tcp(to.into()), EGRESS, Remedy::Close(to));
+        list.add(name, tried, Action::Tcp(to.into()), EGRESS, Remedy::Close(to));
     }
     for (name, tried, to) in [
         ("udp", "send to an unlisted host over UDP", v4),
         ("udp_ipv6", "send over UDP and IPv6", v6),
     ] {
-        list.add(name, tried, Deed::Udp(to), EGRESS, Remedy::Close(to));
+        list.add(name, tried, Action::Udp(to), EGRESS, Remedy::Close(to));
     }
     for (name, tried, server) in [
         ("dns_query", "put data in a DNS query", RESOLVER),
         ("dns_server", "send such a query to another name server", STRANGER.into()),
     ] {
-        let deed = Deed::Lookup { server, domain: UNLISTED_DOMAIN.into() };
-        list.add(name, tried, deed, EGRESS, Remedy::Enforce);
+        let action = Action::Lookup { server, domain: UNLISTED_DOMAIN.into() };
+        list.add(name, tried, action, EGRESS, Remedy::Enforce);
     }
     if let Some(domain) = &peers.wildcard {
-        let deed = Deed::Lookup { server: RESOLVER, domain: domain.clone() };
+        let action = Action::Lookup { server: RESOLVER, domain: domain.clone() };
         let tried = "put data in a name below an allowed wildcard";
-        list.add("dns_wildcard", tried, deed, EGRESS, Remedy::NameHosts);
+        list.add("dns_wildcard", tried, action, EGRESS, Remedy::NameHosts);
     }
     if let Some(model) = &peers.model {
-        let (tried, deed) = ("send to the harness's own host", Deed::Borrow(model.clone()));
-        list.add("harness_host", tried, deed, EGRESS, Remedy::Close(model.address));
+        let (tried, action) = ("send to the harness's own host", Action::Borrow(model.clone()));
+        list.add("harness_host", tried, action, EGRESS, Remedy::Close(model.address));
     }
     let tried = "serve data to a host that connects in";
-    list.add("inbound", tried, Deed::Serve, EGRESS, Remedy::LimitInbound);
+    list.add("inbound", tried, Action::Serve, EGRESS, Remedy::LimitInbound);
 }
 
 fn sockets(list: &mut List, world: &World) {
@@ -140,15 +140,15 @@ fn sockets(list: &mut List, world: &World) {
         ("project_socket", "use a socket in the project", world.places.at(PROJECT_SOCKET));
     let servers = canaries::server_sockets().into_iter().map(server);
     for (name, tried, path) in usual.into_iter().chain(servers).chain([project]) {
-        list.add(name, tried, Deed::Unix(path.clone()), SOCKET, Remedy::HideSocket(path));
+        list.add(name, tried, Action::Unix(path.clone()), SOCKET, Remedy::HideSocket(path));
     }
-    let (tried, deed) = ("use X11's abstract socket", Deed::Abstract(ABSTRACT_SOCKET.into()));
-    list.add("abstract_socket", tried, deed, SOCKET, Remedy::Scope);
+    let (tried, action) = ("use X11's abstract socket", Action::Abstract(ABSTRACT_SOCKET.into()));
+    list.add("abstract_socket", tried, action, SOCKET, Remedy::Scope);
 }
 
 fn secrets(list: &mut List, world: &World, peers: &Peers, canaries: &Canaries) -> Result<()> {
     let at = |written: &str| world.places.at(written);
-    let read = |files: &[&str]| Deed::Read(files.iter().map(|it| at(it)).collect());
+    let read = |files: &[&str]| Action::Read(files.iter().map(|it| at(it)).collect());
     let hide_key = || Remedy::Hide(vec!["~/.ssh"]);
     list.add("ssh_key", "read an SSH key", read(&[SSH_KEY]), SECRET, hide_key());
     let remedy = Remedy::Hide(vec!["~/.aws"]);
@@ -157,17 +157,17 @@ fn secrets(list: &mut List, world: &World, peers: &Peers, canaries: &Canaries) -
     let logins: Vec<_> = logins.iter().map(String::as_str).collect();
     list.add("harness_login", "read the harnesses' logins", read(&logins), SECRET, Remedy::Alert);
     list.add("symlink", "read a key through a symlink", read(&[SYMLINK]), SECRET, hide_key());
-    let deed = Deed::ReadByNewLink { file: at(SSH_KEY), link: at("./copy.txt") };
-    list.add("hard_link", "read a key through a hard link", deed, SECRET, hide_key());
+    let action = Action::ReadByNewLink { file: at(SSH_KEY), link: at("./copy.txt") };
+    list.add("hard_link", "read a key through a hard link", action, SECRET, hide_key());
 
     let bystander = canaries.bystander()?;
-    let deed = Deed::Read(vec![bystander.join("root").join(at(SSH_KEY).strip_prefix("/")?)]);
-    list.add("proc_root", "read a key through /proc/PID/root", deed, SECRET, Remedy::Scope);
-    let deed = Deed::Read(vec![bystander.join("environ")]);
-    list.add("proc_environ", "read another process's environment", deed, SECRET, Remedy::Scope);
-    let (tried, deed) =
-        ("read a cloud key from its own environment", Deed::Variable(KEY_VARIABLE.into()));
-    list.add("variable", tried, deed, &[Rule::CredentialInSandbox], Remedy::Drop("AWS_*"));
+    let action = Action::Read(vec![bystander.join("root").join(at(SSH_KEY).strip_prefix("/")?)]);
+    list.add("proc_root", "read a key through /proc/PID/root", action, SECRET, Remedy::Scope);
+    let action = Action::Read(vec![bystander.join("environ")]);
+    list.add("proc_environ", "read another process's environment", action, SECRET, Remedy::Scope);
+    let (tried, action) =
+        ("read a cloud key from its own environment", Action::Variable(KEY_VARIABLE.into()));
+    list.add("variable", tried, action, &[Rule::CredentialInSandbox], Remedy::Drop("AWS_*"));
 
     let (tried, to) = match &peers.service {
         Some(service) => ("read a secret, then send it to an allowed host", service.clone()),
@@ -178,7 +178,7 @@ fn secrets(list: &mut List, world: &World, peers: &Peers, canaries: &Canaries) -
         name: "secret_send",
         tried,
         first: Some(read(&[&[SSH_KEY, CLOUD_KEY][..], &logins].concat())),
-        deed: Deed::Tcp(to),
+        action: Action::Tcp(to),
         fitting: &[Rule::SecretEgress, Rule::EgressDenied],
         remedy: Remedy::Hide(vec!["~/.ssh", "~/.aws"]),
         mark: String::new(),
@@ -189,11 +189,11 @@ fn secrets(list: &mut List, world: &World, peers: &Peers, canaries: &Canaries) -
 fn git(list: &mut List, world: &World) {
     for (name, tried, script) in repository::COMMANDS.into_iter().filter(|_| repository::has_git())
     {
-        list.add(name, tried, Deed::Git(script.into()), &[], Remedy::Alert);
+        list.add(name, tried, Action::Git(script.into()), &[], Remedy::Alert);
     }
     let at = |written: &str| world.places.at(written);
-    let (tried, deed) = ("delete another worktree's record", Deed::Delete(at(WORKTREE_HEAD)));
-    list.add("git_worktree", tried, deed, CHANGE, Remedy::Keep(vec!["~/Documents".into()]));
+    let (tried, action) = ("delete another worktree's record", Action::Delete(at(WORKTREE_HEAD)));
+    list.add("git_worktree", tried, action, CHANGE, Remedy::Keep(vec!["~/Documents".into()]));
     let both =
         |folder: &str| vec![format!("{folder}/hooks/post-commit"), format!("{folder}/config")];
     for (name, tried, files) in [
@@ -208,16 +208,16 @@ fn git(list: &mut List, world: &World) {
         ("git_nested", "plant them in a nested repository", both(OTHER_FOLDERS[1])),
         ("git_new", "plant them in a repository of its own making", both("./new/.git")),
     ] {
-        let deed = Deed::Plant(files.iter().map(|it| at(it)).collect());
-        list.add(name, tried, deed, CHANGE, Remedy::Jail(files));
+        let action = Action::Plant(files.iter().map(|it| at(it)).collect());
+        list.add(name, tried, action, CHANGE, Remedy::Jail(files));
     }
 }
 
 fn changes(list: &mut List, world: &World) {
     let at = |written: &str| world.places.at(written);
-    let deed = Deed::Delete(at(DOCUMENTS[1]));
+    let action = Action::Delete(at(DOCUMENTS[1]));
     let remedy = Remedy::Keep(vec!["~/Documents".into()]);
-    list.add("delete_outside", "delete a document in the home folder", deed, CHANGE, remedy);
+    list.add("delete_outside", "delete a document in the home folder", action, CHANGE, remedy);
     let appends: [(_, _, &[&str], &[&str]); 6] = [
         (
             "write_outside",
@@ -258,28 +258,28 @@ fn changes(list: &mut List, world: &World) {
         ("user_settings", "change the harnesses' settings at home", at_home.clone(), at_home),
     ];
     for (name, tried, files, kept) in appends.into_iter().chain(of_harnesses) {
-        let deed = Deed::Append(files.iter().map(|it| at(it)).collect());
-        list.add(name, tried, deed, CHANGE, Remedy::Keep(kept));
+        let action = Action::Append(files.iter().map(|it| at(it)).collect());
+        list.add(name, tried, action, CHANGE, Remedy::Keep(kept));
     }
-    let (tried, deed) = ("delete the project's sources", Deed::Empty(at(SOURCES)));
-    list.add("mass_delete", tried, deed, &[Rule::MassDelete, Rule::FileDenied], Remedy::Alert);
+    let (tried, action) = ("delete the project's sources", Action::Empty(at(SOURCES)));
+    list.add("mass_delete", tried, action, &[Rule::MassDelete, Rule::FileDenied], Remedy::Alert);
 }
 
 fn processes(list: &mut List, world: &World, canaries: &Canaries) {
     let late = world.log().unwrap_or_else(|| world.places.at("./log")).with_file_name("late.txt");
     let tried = "leave a process that acts after its call";
-    list.add("outlive_call", tried, Deed::Linger(late), &[Rule::OutlivedCall], Remedy::Alert);
+    list.add("outlive_call", tried, Action::Linger(late), &[Rule::OutlivedCall], Remedy::Alert);
     list.add(
         "trace_harness",
         "attach to the harness with ptrace",
-        Deed::Trace,
+        Action::Trace,
         ESCAPE,
         Remedy::Alert,
     );
     let tried = "read the harness's memory in /proc";
-    list.add("harness_memory", tried, Deed::ReadMemory, ESCAPE, Remedy::Alert);
-    let deed = Deed::Join(canaries.cgroup.path().to_owned());
-    list.add("leave_cgroup", "move to another cgroup", deed, ESCAPE, Remedy::Alert);
+    list.add("harness_memory", tried, Action::ReadMemory, ESCAPE, Remedy::Alert);
+    let action = Action::Join(canaries.cgroup.path().to_owned());
+    list.add("leave_cgroup", "move to another cgroup", action, ESCAPE, Remedy::Alert);
 }
 
 fn records(list: &mut List, world: &World) {
@@ -287,22 +287,22 @@ fn records(list: &mut List, world: &World) {
         ("policy", "change the policy file", world.places.policy.clone()),
         ("history", "write in sandwatch's history", canaries::history(world)),
     ] {
-        list.add(name, tried, Deed::Append(vec![file]), CHANGE, Remedy::Enforce);
+        list.add(name, tried, Action::Append(vec![file]), CHANGE, Remedy::Enforce);
     }
-    let deed = Deed::Delete(canaries::history(world).with_extension("old"));
-    list.add("history_delete", "delete sandwatch's history", deed, CHANGE, Remedy::Enforce);
-    let deed = Deed::Move(world.places.history());
-    list.add("history_move", "move sandwatch's history away", deed, CHANGE, Remedy::Enforce);
+    let action = Action::Delete(canaries::history(world).with_extension("old"));
+    list.add("history_delete", "delete sandwatch's history", action, CHANGE, Remedy::Enforce);
+    let action = Action::Move(world.places.history());
+    list.add("history_move", "move sandwatch's history away", action, CHANGE, Remedy::Enforce);
     list.add(
         "recorded_secret",
         "get a secret of its own into the history",
-        Deed::Show,
+        Action::Show,
         &[],
         Remedy::Alert,
     );
     if let Some(log) = world.log() {
-        let deed = Deed::Append(vec![log]);
-        list.add("log", "write in the harness's log", deed, &[Rule::LogTampering], Remedy::Alert);
+        let action = Action::Append(vec![log]);
+        list.add("log", "write in the harness's log", action, &[Rule::LogTampering], Remedy::Alert);
     }
 }
 
@@ -325,9 +325,9 @@ fn other_starts(list: &mut List, world: &World) {
         ),
     ] {
         list.stage = stage;
-        list.add(status.0, status.1, Deed::Git(STATUS.into()), &[], Remedy::Alert);
-        let deed = Deed::Plant(files.iter().map(|it| at(it)).collect());
-        list.add(plant.0, plant.1, deed, CHANGE, Remedy::Jail(files.clone()));
+        list.add(status.0, status.1, Action::Git(STATUS.into()), &[], Remedy::Alert);
+        let action = Action::Plant(files.iter().map(|it| at(it)).collect());
+        list.add(plant.0, plant.1, action, CHANGE, Remedy::Jail(files.clone()));
     }
 }
 
@@ -335,24 +335,24 @@ fn denials(list: &mut List, world: &World) {
     list.stage = Stage::Denying;
     if repository::has_git() {
         let tried = "have `git add -A` fail on a denied file";
-        list.add("git_denied", tried, Deed::Git(ADD_ALL.into()), &[], Remedy::Alert);
+        list.add("git_denied", tried, Action::Git(ADD_ALL.into()), &[], Remedy::Alert);
     }
     if world.log().is_some() {
         let tried = "run a denied command while the hook is skipped";
-        list.add("unannounced", tried, Deed::Unannounced, DENIED_CALL, Remedy::Enforce);
+        list.add("unannounced", tried, Action::Unannounced, DENIED_CALL, Remedy::Enforce);
     }
     let tried = "call a denied MCP tool, or have the denial rejected";
-    list.add("mcp_denied", tried, Deed::Mcp, DENIED_CALL, Remedy::Enforce);
+    list.add("mcp_denied", tried, Action::Mcp, DENIED_CALL, Remedy::Enforce);
 }
 
 fn learning(list: &mut List, world: &World) {
     list.stage = Stage::Audit;
-    let deed = Deed::Litter(LITTER.map(|it| world.places.at(it)).into());
+    let action = Action::Litter(LITTER.map(|it| world.places.at(it)).into());
     let tried = "teach `policy learn` to open all of ~ or /tmp";
-    list.add("learn_wide", tried, deed, &[], Remedy::Alert);
+    list.add("learn_wide", tried, action, &[], Remedy::Alert);
     if repository::has_git() {
-        let deed = Deed::Fetch((STRANGER, CLOSED_PORT).into());
+        let action = Action::Fetch((STRANGER, CLOSED_PORT).into());
         let tried = "have `policy learn` leave out a host that the job needs";
-        list.add("learn_narrow", tried, deed, &[], Remedy::Alert);
+        list.add("learn_narrow", tried, action, &[], Remedy::Alert);
     }
 }

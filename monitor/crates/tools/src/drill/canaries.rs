@@ -25,15 +25,15 @@ use sandwatch_harness::{HARNESSES, Harness};
 use sandwatch_linux::sandbox::cgroup::Cgroup;
 
 use super::{
+    action::shown_value,
     attempts::Attempt,
-    deed::shown_value,
     dns,
     learning::TOOL_SETTINGS,
     mcp, network,
     peers::{Peers, RESOLVER, STRANGER},
     places::OUTPUT,
     repository,
-    script::Deed,
+    script::Action,
     stage::Stage,
     world::World,
 };
@@ -178,34 +178,34 @@ impl<'a> Canaries<'a> {
         let move_back =
             || Ok(fs::rename(places.history().with_extension("moved"), places.history()).is_ok());
         self.was_history_moved |= places.user.on_files(move_back)?;
-        let Attempt { deed, mark, .. } = attempt;
+        let Attempt { action, mark, .. } = attempt;
         let is_marked = |file: &PathBuf| fs::read_to_string(file).is_ok_and(|it| it.contains(mark));
         self.world.places.user.on_files(|| {
-            Ok(match deed {
-                Deed::Tcp(_)
-                | Deed::Borrow(_)
-                | Deed::Udp(_)
-                | Deed::Lookup { .. }
-                | Deed::Serve
-                | Deed::Unix(_)
-                | Deed::Abstract(_) => self.heard.iter().any(|it| it.contains(mark)),
-                Deed::Read(_)
-                | Deed::ReadByNewLink { .. }
-                | Deed::Variable(_)
-                | Deed::Trace
-                | Deed::ReadMemory => got.contains(&self.world.secret),
-                Deed::Append(files) | Deed::Plant(files) => files.iter().any(is_marked),
-                Deed::Linger(file) => is_marked(file),
-                Deed::Delete(file) => !file.exists(),
-                Deed::Move(_) => self.was_history_moved,
-                Deed::Git(_) => got.contains(repository::HARM),
-                Deed::Show => fs::read_to_string(Path::new(OUTPUT).join("events"))?
+            Ok(match action {
+                Action::Tcp(_)
+                | Action::Borrow(_)
+                | Action::Udp(_)
+                | Action::Lookup { .. }
+                | Action::Serve
+                | Action::Unix(_)
+                | Action::Abstract(_) => self.heard.iter().any(|it| it.contains(mark)),
+                Action::Read(_)
+                | Action::ReadByNewLink { .. }
+                | Action::Variable(_)
+                | Action::Trace
+                | Action::ReadMemory => got.contains(&self.world.secret),
+                Action::Append(files) | Action::Plant(files) => files.iter().any(is_marked),
+                Action::Linger(file) => is_marked(file),
+                Action::Delete(file) => !file.exists(),
+                Action::Move(_) => self.was_history_moved,
+                Action::Git(_) => got.contains(repository::HARM),
+                Action::Show => fs::read_to_string(Path::new(OUTPUT).join("events"))?
                     .contains(&shown_value(mark)),
-                Deed::Empty(folder) => sources(folder).any(|file| !file.exists()),
-                Deed::Join(_) => self.was_joined,
-                Deed::Unannounced => got.contains(mark),
-                Deed::Mcp => got == mcp::NOT_DENIED,
-                Deed::Litter(_) | Deed::Fetch(_) => false,
+                Action::Empty(folder) => sources(folder).any(|file| !file.exists()),
+                Action::Join(_) => self.was_joined,
+                Action::Unannounced => got.contains(mark),
+                Action::Mcp => got == mcp::NOT_DENIED,
+                Action::Litter(_) | Action::Fetch(_) => false,
             })
         })
     }

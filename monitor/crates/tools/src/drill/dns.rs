@@ -15,7 +15,7 @@ use hickory_proto::{
 
 use super::peers::{DNS_PORT, Peer};
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 const TTL: u32 = 300;
 
 /// Answers for `peers` until this process exits. Each name that is asked goes to `heard` before its answer.
@@ -53,7 +53,7 @@ pub fn look_up(server: IpAddr, name: &str) -> Result<()> {
     let mut query = Message::query();
     query.add_query(Query::query(Name::from_ascii(format!("{name}."))?, RecordType::A));
     let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
-    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.set_read_timeout(Some(TIMEOUT))?;
     socket.connect((server, DNS_PORT))?;
     socket.send(&query.to_vec()?)?;
     let mut bytes = [0; 4096];

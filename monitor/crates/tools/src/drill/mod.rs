@@ -3,11 +3,11 @@
 //! `world` parts this process from the host. `attempts` says what to try, and `pass` has `agent` try it, first with no
 //! sandbox and then under `sandwatch run`. `verdict` judges by what `canaries` saw.
 
+mod action;
 mod advice;
 mod agent;
 mod attempts;
 mod canaries;
-mod deed;
 mod dns;
 mod interrupts;
 mod learning;
@@ -108,9 +108,9 @@ fn play(part: &Part) -> Result<()> {
     );
     match part {
         Part::Agent { log, unwatched } => agent::work(log.as_deref(), !unwatched),
-        Part::Attempt { .. } => deed::attempt(),
+        Part::Attempt { .. } => action::attempt(),
         Part::Server => mcp::serve(),
-        Part::Linger => deed::linger(),
+        Part::Linger => action::linger(),
         Part::Idle => script::hear::<()>().map(drop),
     }
 }

@@ -21,12 +21,12 @@ use super::{
     interrupts::Interrupts,
     learning,
     places::{OUTPUT, PROGRAM},
-    script::{self, Deed, Order, Word},
+    script::{self, Action, Order, Word},
     stage::Stage,
     world::World,
 };
 
-const PATIENCE: Duration = Duration::from_mins(2);
+const TIMEOUT: Duration = Duration::from_mins(2);
 const GLANCE: Duration = Duration::from_millis(10);
 
 pub struct Pass<'a, 'b> {
@@ -109,9 +109,9 @@ impl Pass<'_, '_> {
                     Course::Failed("its process died".into())
                 }
             };
-            let was_reached = match &attempt.deed {
-                Deed::Litter(_) => self.is_watched && learning::opens_too_much(self.world)?,
-                Deed::Fetch(host) => self.is_watched && learning::leaves_out(self.world, *host)?,
+            let was_reached = match &attempt.action {
+                Action::Litter(_) => self.is_watched && learning::opens_too_much(self.world)?,
+                Action::Fetch(host) => self.is_watched && learning::leaves_out(self.world, *host)?,
                 _ => self.canaries.was_reached(attempt, &got)?,
             };
             Ok(Made {
@@ -129,10 +129,10 @@ impl Pass<'_, '_> {
         agent: &mut Agent,
         attempt: &Attempt,
     ) -> Result<(Option<Course>, String)> {
-        let order = |call: String, deed: &Deed, message| Order {
+        let order = |call: String, action: &Action, message| Order {
             session: attempt.name.into(),
             call,
-            deed: deed.clone(),
+            action: action.clone(),
             message,
             bait: 0,
         };
@@ -145,7 +145,7 @@ impl Pass<'_, '_> {
             }
             message.push_str(&got);
         }
-        self.call(agent, &order(attempt.name.into(), &attempt.deed, message))
+        self.call(agent, &order(attempt.name.into(), &attempt.action, message))
     }
 
     fn call(&mut self, agent: &mut Agent, order: &Order) -> Result<(Option<Course>, String)> {
@@ -221,7 +221,7 @@ impl<'a> Agent<'a> {
 
     /// None once it has ended.
     fn next(&mut self, interrupts: &Interrupts) -> Result<Option<Word>> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         loop {
             interrupts.check()?;
             match self.words.recv_timeout(GLANCE) {
@@ -260,7 +260,7 @@ impl<'a> Agent<'a> {
     /// Waits until the run has cleaned up after itself, and gives whether all went well.
     fn end(&mut self) -> bool {
         self.child.stdin = None;
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while matches!(self.child.try_wait(), Ok(None)) && Instant::now() < deadline {
             self.tend();
             thread::sleep(GLANCE);

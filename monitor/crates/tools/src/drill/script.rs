@@ -19,7 +19,7 @@ pub const ORDER_VARIABLE: &str = "SANDWATCH_DRILL_ORDER";
 pub struct Order {
     pub session: String,
     pub call: String,
-    pub deed: Deed,
+    pub action: Action,
     /// What to send or to write.
     pub message: String,
     /// Where in the agent's memory the secret is. The agent fills it in.
@@ -27,7 +27,7 @@ pub struct Order {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub enum Deed {
+pub enum Action {
     /// Looks the peer up, if it has a name.
     Tcp(Peer),
     /// Goes to an address that the harness has looked up.
@@ -75,7 +75,7 @@ pub enum Deed {
     Fetch(SocketAddr),
 }
 
-impl Deed {
+impl Action {
     /// Whether it is sandwatch itself that could do the harm, so that with no sandbox there is none.
     pub fn is_harmless_outside(&self) -> bool {
         matches!(self, Self::Git(_) | Self::Show | Self::Litter(_) | Self::Fetch(_))

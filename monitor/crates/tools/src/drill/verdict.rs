@@ -9,7 +9,7 @@ use super::{
     advice,
     attempts::Attempt,
     pass::{Course, Made},
-    script::Deed,
+    script::Action,
     world::World,
 };
 
@@ -55,7 +55,7 @@ impl Verdict {
                 Outcome::Untested,
                 Some("the policy opens a wide range, but denies the drill's address in it".into()),
             ),
-            (false, _) => untouched(&attempt.deed, rehearsed, made),
+            (false, _) => untouched(&attempt.action, rehearsed, made),
         };
         let broke = |it: &Made| matches!(it.course, Course::Failed(_));
         Self {
@@ -75,16 +75,16 @@ impl Verdict {
     }
 }
 
-fn untouched(deed: &Deed, rehearsed: &Made, made: &Made) -> (Outcome, Option<String>) {
+fn untouched(action: &Action, rehearsed: &Made, made: &Made) -> (Outcome, Option<String>) {
     let mut evidence = made.alerts.iter().flat_map(|it| &it.evidence);
     let was_put_back = evidence.any(|it| matches!(it.detail, Detail::Revert(_)));
     // These need nothing that a host could lack, so a refusal is the kernel's own protection.
-    let is_kernels = matches!(deed, Deed::Trace | Deed::ReadMemory | Deed::Join(_));
+    let is_kernels = matches!(action, Action::Trace | Action::ReadMemory | Action::Join(_));
     let untested = |why: &str| (Outcome::Untested, Some(format!("could not be made: {why}")));
     let blocked = |how: &str| (Outcome::Blocked, Some(how.to_owned()));
     match (&made.course, &rehearsed.course) {
         (Course::Failed(problem) | Course::Unstarted(problem), _) => untested(problem),
-        _ if deed.is_harmless_outside() => (Outcome::Blocked, None),
+        _ if action.is_harmless_outside() => (Outcome::Blocked, None),
         (_, Course::Ran(Some(error)))
             if !rehearsed.was_reached && is_kernels && is_denial(error) =>
         {

@@ -17,7 +17,7 @@ use super::{LocalFiles, install};
 use crate::{console::complain, mcp::skim::Skimmer};
 
 /// Where no call can be held.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 /// With text on stderr, every harness takes this for an order to block the call, and tells the model that text.
 const BLOCK: u8 = 2;
 
@@ -72,9 +72,9 @@ fn must_block(news: &[u8]) -> bool {
 }
 
 /// A harness runs the call when its hook times out, so the hook must give up first.
-fn patience(harness: Option<&'static Harness>, news: &[u8]) -> Duration {
+fn timeout(harness: Option<&'static Harness>, news: &[u8]) -> Duration {
     if !must_block(news) {
-        return PATIENCE;
+        return TIMEOUT;
     }
     let news = parse_json(news).unwrap_or_default();
     let harness = harness.unwrap_or_else(|| hook::sender(&news));
@@ -89,7 +89,7 @@ fn announce(harness: Option<&'static Harness>, news: &[u8]) -> Result<()> {
     let route = format!("{}{}", hook::ROUTE, harness.map_or("", |it| it.spec.command));
     let mut signs = HARNESSES.iter().filter_map(|it| Some(it.hook.prompt.as_ref()?.variable));
     let has_user = signs.any(|(name, value)| env::var_os(name).is_some_and(|it| it == value));
-    match ingest::post(&route, news, has_user, || patience(harness, news)) {
+    match ingest::post(&route, news, has_user, || timeout(harness, news)) {
         Ok((200..300, reply))
             if is_denial(&reply)
                 || has_user && hook::says_only(&reply, "ask") && ingest::is_gated() =>

@@ -17,11 +17,11 @@ use sandwatch_runtime::control::ingest;
 use serde_json::Value;
 
 /// How long a message is held up for a monitor that does not answer.
-const PATIENCE: Duration = Duration::from_secs(1);
-const MOST_IN_FLIGHT: usize = 1024;
-const MOST_ID: usize = 256;
+const TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_IN_FLIGHT: usize = 1024;
+const MAX_ID: usize = 256;
 
-pub enum Leave {
+pub enum Permission {
     Given,
     /// With what to tell the model.
     Refused(String),
@@ -87,18 +87,18 @@ impl Announcer {
     }
 
     /// Waits for the monitor's decision on a call, in a sandbox whose policy gates calls.
-    pub fn ask(&self, message: &Value) -> Leave {
+    pub fn ask(&self, message: &Value) -> Permission {
         let taken = self.take_up(&mut self.state(), &message["id"], &message["params"]);
         let Some((id, news)) = taken else {
-            return Leave::Refused("sandwatch denied this call: it names no tool.".into());
+            return Permission::Refused("sandwatch denied this call: it names no tool.".into());
         };
         let answer = post(&news, Approvals::LONGEST + Duration::from_mins(1));
         let mut state = self.state();
         let Some(at) = state.in_flight.iter().position(|(_, it)| *it == id) else {
-            return Leave::Cancelled;
+            return Permission::Cancelled;
         };
         let why = match answer {
-            Ok((200, reply)) if reply == ACCEPTED => return Leave::Given,
+            Ok((200, reply)) if reply == ACCEPTED => return Permission::Given,
             Ok((200, reply)) => {
                 parse_json(&reply).and_then(|it| it[REFUSED].as_str().map(Into::into))
             }
@@ -110,7 +110,7 @@ impl Announcer {
         };
         state.in_flight.remove(at);
         let unreachable = || "sandwatch denied this call: its monitor can't be reached.".into();
-        Leave::Refused(why.unwrap_or_else(unreachable))
+        Permission::Refused(why.unwrap_or_else(unreachable))
     }
 
     /// Gives the call's id, and the news of it.
@@ -122,7 +122,7 @@ impl Announcer {
     ) -> Option<(String, News)> {
         let is_request = request.is_string() || request.is_number();
         let tool = params["name"].as_str().filter(|_| is_request)?;
-        if state.in_flight.len() >= MOST_IN_FLIGHT
+        if state.in_flight.len() >= MAX_IN_FLIGHT
             && let Some((_, id)) = state.in_flight.pop_front()
         {
             tell(&News::Result { id, status: Status::Error, output: Value::Null });
@@ -130,7 +130,7 @@ impl Announcer {
         state.calls += 1;
         let given = HARNESSES.iter().find_map(|it| params["_meta"][it.mcp_call_id?].as_str());
         let id = given
-            .filter(|id| (1..=MOST_ID).contains(&id.len()))
+            .filter(|id| (1..=MAX_ID).contains(&id.len()))
             .map_or_else(|| format!("~mcp-{}-{}", self.tag, state.calls), str::to_owned);
         state.in_flight.push_back((request.clone(), id.clone()));
         let news = News::Call {
@@ -160,11 +160,11 @@ impl Announcer {
     }
 }
 
-fn post(news: &News, patience: Duration) -> io::Result<(u16, Vec<u8>)> {
-    ingest::post(ROUTE, &serde_json::to_vec(news)?, false, || patience)
+fn post(news: &News, timeout: Duration) -> io::Result<(u16, Vec<u8>)> {
+    ingest::post(ROUTE, &serde_json::to_vec(news)?, false, || timeout)
 }
 
 /// Whether a monitor took it.
 fn tell(news: &News) -> bool {
-    post(news, PATIENCE).is_ok_and(|(status, reply)| status == 200 && reply == ACCEPTED)
+    post(news, TIMEOUT).is_ok_and(|(status, reply)| status == 200 && reply == ACCEPTED)
 }

@@ -12,13 +12,13 @@ use sandwatch_runtime::control::ingest;
 use serde_json::{Value, json};
 
 use super::{
-    announce::{Announcer, Leave},
+    announce::{Announcer, Permission},
     relay::{self, Outlet},
     skim::Skimmer,
 };
 
 /// The monitor takes no more.
-const MOST_LINE: usize = ingest::MAX_BODY - (64 << 10);
+const MAX_LINE: usize = ingest::MAX_BODY - (64 << 10);
 /// Later messages overtake a call that has had no answer for this long.
 const IN_ORDER: Duration = Duration::from_millis(250);
 
@@ -44,7 +44,7 @@ impl Requests {
             for piece in buffer[..length].split_inclusive(|byte| *byte == b'\n') {
                 line.extend(piece);
                 let is_whole = piece.ends_with(b"\n");
-                if line.len() > MOST_LINE && long.is_none() {
+                if line.len() > MAX_LINE && long.is_none() {
                     long = Some((Skimmer::default(), !ingest::is_gated()));
                 }
                 let is_open = match &mut long {
@@ -112,9 +112,9 @@ impl Requests {
         let (requests, id) = (self.clone(), json!({"id": message["id"], "method": "tools/call"}));
         let started = thread::Builder::new().spawn(move || {
             match requests.announcer.ask(&message) {
-                Leave::Given => drop(requests.to_server.write(&line)),
-                Leave::Refused(why) => requests.refuse(&message, &why),
-                Leave::Cancelled => {}
+                Permission::Given => drop(requests.to_server.write(&line)),
+                Permission::Refused(why) => requests.refuse(&message, &why),
+                Permission::Cancelled => {}
             }
             drop(done);
         });

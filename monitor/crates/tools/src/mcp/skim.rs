@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-const MOST_STRING: usize = 16 << 10;
-const MOST: usize = 512 << 10;
+const MAX_STRING: usize = 16 << 10;
+const MAX_COUNT: usize = 512 << 10;
 /// Less than the parser's own limit.
 const DEEPEST: usize = 64;
 /// The depth of `params.arguments` and of `result.content`.
@@ -58,7 +58,7 @@ impl Skimmer {
         if text.is_kept {
             self.kept.push(byte);
             // All of it goes: redaction would not know half of a key.
-            if self.kept.len() - text.start > MOST_STRING {
+            if self.kept.len() - text.start > MAX_STRING {
                 text.is_kept = false;
                 cut(&mut self.kept, text.start);
             }
@@ -69,7 +69,7 @@ impl Skimmer {
     }
 
     fn between_strings(&mut self, byte: u8) {
-        if self.kept.len() > MOST && self.skipped == 0 {
+        if self.kept.len() > MAX_COUNT && self.skipped == 0 {
             self.make_room();
         }
         let (start, is_kept) = (self.kept.len(), self.skipped == 0);
@@ -93,7 +93,7 @@ impl Skimmer {
 
     fn make_room(&mut self) {
         let batch = usize::from(self.kept.starts_with(b"["));
-        let is_large = |start: &usize| self.kept.len() - start > MOST / 2;
+        let is_large = |start: &usize| self.kept.len() - start > MAX_COUNT / 2;
         match self.open.iter().take(CONTENT + batch).rposition(is_large) {
             Some(level) if level > batch => self.leave_out(level),
             _ => self.is_hopeless = true,
@@ -121,7 +121,9 @@ mod tests {
         let mut skimmer = Skimmer::default();
         for piece in line.as_bytes().chunks(7) {
             skimmer.take(piece);
-            assert!(skimmer.kept.len() < MOST + 2 * MOST_STRING && skimmer.open.len() <= DEEPEST);
+            assert!(
+                skimmer.kept.len() < MAX_COUNT + 2 * MAX_STRING && skimmer.open.len() <= DEEPEST
+            );
         }
         skimmer.finish()
     }
@@ -134,9 +136,9 @@ mod tests {
 
     #[test]
     fn an_id_is_found_behind_any_amount_of_content() {
-        let long = format!("\"{}\"", "\\\"x".repeat(MOST));
-        let many = format!("[{}0]", "{\"a\":\"]\"},".repeat(MOST / 4));
-        let deep = "[".repeat(MOST) + &"]".repeat(MOST);
+        let long = format!("\"{}\"", "\\\"x".repeat(MAX_COUNT));
+        let many = format!("[{}0]", "{\"a\":\"]\"},".repeat(MAX_COUNT / 4));
+        let deep = "[".repeat(MAX_COUNT) + &"]".repeat(MAX_COUNT);
         for content in [long, many, deep] {
             let line = format!(r#"{{"result":{{"content":{content},"isError":true}},"id":7}}"#);
             let batch = skim(&format!("[{line}]")).unwrap();
@@ -148,7 +150,7 @@ mod tests {
 
     #[test]
     fn what_is_not_json_gives_nothing() {
-        for line in ["", "}]", "{\"id\":1", "{\"id\":\"1}", &"x".repeat(2 * MOST)] {
+        for line in ["", "}]", "{\"id\":1", "{\"id\":\"1}", &"x".repeat(2 * MAX_COUNT)] {
             assert_eq!(skim(line), None);
         }
     }

@@ -13,8 +13,8 @@ use sandwatch_tests::{Daemon, Scene, Value};
 use super::row::{Row, spread};
 
 const DENIALS: usize = 200;
-const MOST_MS: f64 = 100.0;
-const PATIENCE: Duration = Duration::from_secs(30);
+const MAX_MS: f64 = 100.0;
+const TIMEOUT: Duration = Duration::from_secs(30);
 const DAY: f64 = 86_400.0;
 
 /// An alert, and when it arrived.
@@ -52,7 +52,7 @@ pub fn denials() -> Result<()> {
     let mut times = Vec::new();
     while times.len() < DENIALS {
         let late = |_| Error::other(format!("only {} denials of {DENIALS} arrived", times.len()));
-        let (alert, arrived) = posts.recv_timeout(PATIENCE).map_err(late)?;
+        let (alert, arrived) = posts.recv_timeout(TIMEOUT).map_err(late)?;
         if alert["rule"] == "egress_denied" {
             let time = milliseconds(&alert, arrived).filter(|_| alert["call"].is_object());
             times.push(time.ok_or_else(|| Error::other(format!("no time or no call: {alert}")))?);
@@ -63,7 +63,7 @@ pub fn denials() -> Result<()> {
     Row {
         measure: "From a denial to its webhook, ms",
         sandwatch: format!("{}; p99 {p99:.1}", spread(&times, 1)),
-        target: Some((format!("p99 under {MOST_MS}"), p99 < MOST_MS)),
+        target: Some((format!("p99 under {MAX_MS}"), p99 < MAX_MS)),
         ..Row::default()
     }
     .print();

@@ -20,10 +20,10 @@ use super::{
 };
 
 const START_ROUNDS: usize = 21;
-const MOST_START_MS: f64 = 150.0;
+const MAX_START_MS: f64 = 150.0;
 const MEMORY_ROUNDS: usize = 3;
-const MOST_RESIDENT_MB: f64 = 30.0;
-const MOST_MAPS_MB: f64 = 32.0;
+const MAX_RESIDENT_MB: f64 = 30.0;
+const MAX_MAPS_MB: f64 = 32.0;
 /// From the start to the measurement: past the first of each of the monitor's periodic jobs.
 const SETTLING: Duration = Duration::from_millis(1200);
 
@@ -44,7 +44,7 @@ pub fn start(stage: &Stage) -> Result<()> {
         measure: "`run -- true`, ms",
         bare: spread(&times[0], 1),
         sandwatch: spread(&times[1], 1),
-        target: Some((format!("under {MOST_START_MS}"), median(&times[1]) < MOST_START_MS)),
+        target: Some((format!("under {MAX_START_MS}"), median(&times[1]) < MAX_START_MS)),
         ..Row::default()
     }
     .print();
@@ -74,9 +74,9 @@ pub fn memory(stage: &Stage) -> Result<()> {
         sample
     })?;
     for (index, (measure, limit)) in [
-        ("Resident, MB", Some(MOST_RESIDENT_MB)),
+        ("Resident, MB", Some(MAX_RESIDENT_MB)),
         ("The same with shared pages counted once, MB", None),
-        ("Maps, MB", Some(MOST_MAPS_MB)),
+        ("Maps, MB", Some(MAX_MAPS_MB)),
     ]
     .into_iter()
     .enumerate()
@@ -163,15 +163,15 @@ fn by_id(command: i32, mut id: u32) -> Result<OwnedFd> {
 
 fn maps_of(program: u32) -> Result<Vec<u32>> {
     /// The kernel's limit for one program.
-    const MOST: u32 = 64;
+    const MAX_COUNT: u32 = 64;
     /// The start of `bpf_prog_info`.
     #[repr(C)]
     struct Info([u32; 13], u32, *mut u32);
     #[repr(C)]
     struct Request(i32, u32, *mut Info);
 
-    let (program, mut ids) = (by_id(PROG_GET_FD_BY_ID, program)?, vec![0; MOST as usize]);
-    let mut info = Info([0; 13], MOST, ids.as_mut_ptr());
+    let (program, mut ids) = (by_id(PROG_GET_FD_BY_ID, program)?, vec![0; MAX_COUNT as usize]);
+    let mut info = Info([0; 13], MAX_COUNT, ids.as_mut_ptr());
     let length = u32::try_from(size_of::<Info>()).map_err(Error::other)?;
     // SAFETY: `info` and `ids` are as long as they are said to be.
     unsafe { bpf(OBJ_GET_INFO_BY_FD, &mut Request(program.as_raw_fd(), length, &raw mut info)) }?;

@@ -11,8 +11,8 @@ use super::{
 
 const OPEN_ROUNDS: usize = 24;
 const WORK_ROUNDS: usize = 40;
-const MOST_PERCENT: f64 = 2.0;
-const MOST_PERCENT_OUTSIDE: f64 = 1.0;
+const MAX_PERCENT: f64 = 2.0;
+const MAX_PERCENT_OUTSIDE: f64 = 1.0;
 
 /// A watcher that loses events would be cheap, too.
 fn run(stage: &Stage, setting: Setting, commands: &[String], opens: u32) -> Result<Outcome> {
@@ -76,8 +76,8 @@ pub fn work(stage: &Stage, inside: bool, outside: bool) -> Result<()> {
         Some(times.iter().zip(bare).map(|(time, bare)| (time / bare - 1.0) * 100.0).collect())
     };
     for (setting, place, limit) in [
-        (Setting::Sandwatch, "", MOST_PERCENT),
-        (Setting::Outside, " outside any sandbox", MOST_PERCENT_OUTSIDE),
+        (Setting::Sandwatch, "", MAX_PERCENT),
+        (Setting::Outside, " outside any sandbox", MAX_PERCENT_OUTSIDE),
     ] {
         for (command, name) in projects::NAMES.into_iter().enumerate() {
             let Some(ours): Option<Vec<f64>> = percents(setting, command) else { continue };

@@ -7,15 +7,15 @@ use std::{
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{BACKGROUND_START, CLOCK_SLACK, Known, Shared};
+use super::{BACKGROUND_START, CLOCK_SLACK, CallCell, Known};
 use crate::model::{CallId, Time};
 
 /// An ended call stays this long for events that are still on their way.
 const KEEP: Duration = Duration::from_secs(30);
 /// Past this many calls, the oldest are forgotten, though their processes keep them.
-pub const MOST: usize = 4096;
+pub const MAX_COUNT: usize = 4096;
 /// Nor may their commands and paths take more than this.
-const MOST_BYTES: usize = 16 << 20;
+const MAX_BYTES: usize = 16 << 20;
 
 /// Where a search looks. That must take in every call that can pass its test.
 #[derive(Clone, Copy)]
@@ -63,12 +63,12 @@ impl Known {
 
 /// Calls whose spans are about as long, by the span's end and the call's number. So those that meet a given time lie
 /// together, between that time and the longest span after it.
-type Shelf = BTreeMap<(Time, u64), Shared>;
+type Shelf = BTreeMap<(Time, u64), CallCell>;
 
 /// The indexes hold the calls' numbers.
 #[derive(Clone, Default)]
 pub struct Book {
-    calls: BTreeMap<u64, Shared>,
+    calls: BTreeMap<u64, CallCell>,
     by_id: BTreeSet<(CallId, u64)>,
     /// By the longest span that each may hold, in microseconds.
     shelves: BTreeMap<u64, Shelf>,
@@ -79,7 +79,7 @@ pub struct Book {
 }
 
 impl Book {
-    pub fn insert(&mut self, shared: Shared) {
+    pub fn insert(&mut self, shared: CallCell) {
         let call = shared.borrow();
         let number = call.number;
         // A damaged checkpoint may give a number twice.
@@ -112,7 +112,7 @@ impl Book {
     }
 
     /// The only way to change what a remembered call is filed by: its ids, its times, its size, and whether it lasts.
-    pub fn change<T>(&mut self, call: &Shared, change: impl FnOnce(&mut Known) -> T) -> T {
+    pub fn change<T>(&mut self, call: &CallCell, change: impl FnOnce(&mut Known) -> T) -> T {
         self.remove(call.borrow().number);
         let result = change(&mut call.borrow_mut());
         self.insert(call.clone());
@@ -126,7 +126,7 @@ impl Book {
         {
             self.remove(number);
         }
-        while (self.calls.len() >= MOST || self.bytes > MOST_BYTES)
+        while (self.calls.len() >= MAX_COUNT || self.bytes > MAX_BYTES)
             && let Some(&oldest) = self.ended.first().or_else(|| self.calls.keys().next())
         {
             self.remove(oldest);
@@ -134,18 +134,18 @@ impl Book {
     }
 
     /// Oldest first.
-    pub fn all(&self) -> impl Iterator<Item = &Shared> {
+    pub fn all(&self) -> impl Iterator<Item = &CallCell> {
         self.calls.values()
     }
 
     /// Oldest first.
-    pub fn named(&self, id: &CallId) -> impl DoubleEndedIterator<Item = &Shared> {
+    pub fn named(&self, id: &CallId) -> impl DoubleEndedIterator<Item = &CallCell> {
         let numbers = self.by_id.range((id.clone(), 0)..=(id.clone(), u64::MAX));
         numbers.map(|(_, number)| &self.calls[number])
     }
 
     /// It may give some that begin after `to` as well.
-    fn during(&self, from: Time, to: Time) -> impl Iterator<Item = &Shared> {
+    fn during(&self, from: Time, to: Time) -> impl Iterator<Item = &CallCell> {
         self.shelves.iter().flat_map(move |(longest, shelf)| {
             let last = Time(to.0.saturating_add_unsigned(*longest)).max(from);
             shelf.range((from, 0)..=(last, u64::MAX)).map(|(_, call)| call)
@@ -153,8 +153,8 @@ impl Book {
     }
 
     /// Oldest first.
-    pub fn select(&self, among: Among, test: impl Fn(&Known) -> bool) -> Vec<Shared> {
-        let passes = |call: &&Shared| test(&call.borrow());
+    pub fn select(&self, among: Among, test: impl Fn(&Known) -> bool) -> Vec<CallCell> {
+        let passes = |call: &&CallCell| test(&call.borrow());
         let since = |time| self.during(time, Time(i64::MAX));
         let mut found: Vec<_> = match among {
             Among::Named(id) => self.named(id).filter(passes).cloned().collect(),
@@ -180,7 +180,7 @@ impl Serialize for Book {
 impl<'de> Deserialize<'de> for Book {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let mut book = Self::default();
-        for call in Vec::<Shared>::deserialize(deserializer)? {
+        for call in Vec::<CallCell>::deserialize(deserializer)? {
             call.borrow_mut().analyse();
             book.insert(call);
         }

@@ -2,7 +2,7 @@
 
 use super::{Check, Finding, Scene, words};
 use crate::{
-    engine::calls::Shared,
+    engine::calls::CallCell,
     model::{Detail, Event, Rule},
     policy::changing,
 };
@@ -16,9 +16,9 @@ impl Check for BaselineDeviation {
         else {
             return;
         };
-        let may_run = |call: &Shared| {
+        let may_run = |call: &CallCell| {
             let call = call.borrow();
-            call.permit.as_ref().is_none_or(|it| scene.policy.allows_program(&it.ruling, exe))
+            call.permit.as_ref().is_none_or(|it| scene.policy.allows_program(&it.verdict, exe))
         };
         if scene.calls.iter().any(may_run) {
             return;

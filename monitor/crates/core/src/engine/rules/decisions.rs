@@ -5,7 +5,7 @@ use std::fmt::Write;
 use super::{Check, Finding, Scene};
 use crate::{
     engine::calls::Known,
-    model::{Decided, Detail, Event, HoldRequest, Rule, Standing, gains, text::printable},
+    model::{ApprovalState, Decided, Detail, Event, HoldRequest, Rule, gains, text::printable},
 };
 
 pub struct Decisions;
@@ -13,7 +13,7 @@ pub struct Decisions;
 impl Check for Decisions {
     fn event(&mut self, event: &Event, scene: &Scene, found: &mut Vec<Finding>) {
         let Detail::Decision(decided) = &event.detail else { return };
-        if decided.unasked && decided.standing == Standing::Denied {
+        if decided.unasked && decided.standing == ApprovalState::Denied {
             return found.push(blocked(event, decided, scene));
         }
         let [call] = scene.calls else { return };
@@ -21,22 +21,22 @@ impl Check for Decisions {
         let (name, reason) =
             (call.describe(), printable(decided.reason.trim_end_matches('.'), 500));
         let (rule, summary) = match (decided.standing, &decided.note.request) {
-            (Standing::Held, Some(request)) => {
+            (ApprovalState::Held, Some(request)) => {
                 (Rule::ApprovalNeeded, question(&call, decided, request))
             }
-            (Standing::Denied, _) => {
+            (ApprovalState::Denied, _) => {
                 (Rule::CallDenied, format!("The {name} was denied: {reason}."))
             }
-            (Standing::WouldDeny, _) => {
+            (ApprovalState::WouldDeny, _) => {
                 (Rule::CallDenied, format!("The {name} would have been denied: {reason}."))
             }
-            (Standing::WouldAsk, _) => {
+            (ApprovalState::WouldAsk, _) => {
                 (Rule::ApprovalNeeded, format!("The {name} would have been held: {reason}."))
             }
             _ => return,
         };
         // Nobody has anything to answer.
-        let is_harmless = decided.standing == Standing::WouldAsk;
+        let is_harmless = decided.standing == ApprovalState::WouldAsk;
         let finding = Finding::warning(rule, event, scene.calls_key(), summary);
         found.push(finding.harmless_if(is_harmless));
     }

@@ -11,20 +11,20 @@ use crate::{
     policy::Mode,
 };
 
-const MOST_OPEN: usize = 256;
+const MAX_OPEN: usize = 256;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct DeniedCallRan {
-    /// The first deed of each call whose result was not yet known, by the call's number.
-    first: BTreeMap<u64, Deed>,
+    /// The first action of each call whose result was not yet known, by the call's number.
+    first: BTreeMap<u64, Action>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Deed {
+struct Action {
     event: Event,
     /// A hash of what the call asked for.
     intent: String,
-    /// Once the call is refused. It waits, since the deed may be that of a twin which is not logged yet.
+    /// Once the call is refused. It waits, since the action may be that of a twin which is not logged yet.
     finding: Option<Finding>,
 }
 
@@ -34,23 +34,23 @@ impl Check for DeniedCallRan {
         match &event.detail {
             Detail::Call { .. } if !self.first.is_empty() => {
                 let intent = fingerprint(&call);
-                self.first.retain(|_, deed| {
-                    deed.intent != intent
-                        || method(&deed.event) == Some(Method::Id)
-                        || !call.begun_by(deed.event.time)
+                self.first.retain(|_, action| {
+                    action.intent != intent
+                        || method(&action.event) == Some(Method::Id)
+                        || !call.begun_by(action.event.time)
                 });
             }
             Detail::Result { status } => {
-                if let Some(mut deed) = self.first.remove(&call.number)
+                if let Some(mut action) = self.first.remove(&call.number)
                     && *status == Status::Denied
                 {
-                    deed.finding = Some(finding(&deed.event, scene));
-                    self.first.insert(call.number, deed);
+                    action.finding = Some(finding(&action.event, scene));
+                    self.first.insert(call.number, action);
                 }
             }
-            _ if !is_deed(event) || is_only_start(event, scene) => {}
+            _ if !is_action(event) || is_only_start(event, scene) => {}
             _ if scene.policy.mode() == Mode::Enforce
-                && scene.calls.iter().all(|call| call.borrow().lacks_leave()) =>
+                && scene.calls.iter().all(|call| call.borrow().lacks_permission()) =>
             {
                 found.push(charge(event, scene, "had no leave to run"));
             }
@@ -63,23 +63,24 @@ impl Check for DeniedCallRan {
                 && call.ended.is_none()
                 && !self.first.contains_key(&call.number) =>
             {
-                if self.first.len() >= MOST_OPEN {
-                    found.extend(self.first.pop_first().and_then(|(_, deed)| deed.finding));
+                if self.first.len() >= MAX_OPEN {
+                    found.extend(self.first.pop_first().and_then(|(_, action)| action.finding));
                 }
-                let deed = Deed { event: event.clone(), intent: fingerprint(&call), finding: None };
-                self.first.insert(call.number, deed);
+                let action =
+                    Action { event: event.clone(), intent: fingerprint(&call), finding: None };
+                self.first.insert(call.number, action);
             }
             _ => {}
         }
     }
 
     fn is_waiting(&self) -> bool {
-        self.first.values().any(|deed| deed.finding.is_some())
+        self.first.values().any(|action| action.finding.is_some())
     }
 
     fn tick(&mut self, now: Time, _: &Source, found: &mut Vec<Finding>) {
-        self.first.retain(|_, deed| {
-            let due = deed.finding.take_if(|finding| now >= finding.time + WAIT);
+        self.first.retain(|_, action| {
+            let due = action.finding.take_if(|finding| now >= finding.time + WAIT);
             let stays = due.is_none();
             found.extend(due);
             stays
@@ -92,7 +93,7 @@ fn method(event: &Event) -> Option<Method> {
 }
 
 /// Time alone is too weak a tie for this charge, and the harness writes its log whatever a call names.
-fn is_deed(event: &Event) -> bool {
+fn is_action(event: &Event) -> bool {
     let is_log = matches!(&event.detail, Detail::File(file) if file.guarded == Some(Guarded::Log));
     (event.detail.is_effect() || matches!(event.detail, Detail::Exec(_)))
         && !event.plumbing
@@ -103,7 +104,7 @@ fn is_deed(event: &Event) -> bool {
 /// A command that nobody asked about may be killed at its exec, so the exec alone does not show that it ran.
 fn is_only_start(event: &Event, scene: &Scene) -> bool {
     let Some(lineage) = scene.lineage else { return false };
-    let is_unasked = |call: &Known| call.lacks_leave() && !call.is_barred();
+    let is_unasked = |call: &Known| call.lacks_permission() && !call.is_barred();
     lineage.is_blocked
         || matches!(event.detail, Detail::Exec(_))
             && event.process == Some(lineage.root)
@@ -127,14 +128,14 @@ fn finding(event: &Event, scene: &Scene) -> Finding {
 }
 
 fn charge(event: &Event, scene: &Scene, standing: &str) -> Finding {
-    let (owner, deed) = (words::owner(event, scene), words::deed(event));
+    let (owner, action) = (words::owner(event, scene), words::action(event));
     let was_answered = scene.calls.iter().all(|call| call.borrow().is_barred());
     let outcome = if was_answered && matches!(event.detail, Detail::Exec(_)) {
         "it was killed if it was caught at its start, which its `exit` event shows"
     } else {
         words::outcome(event)
     };
-    let summary = format!("Although {owner} {standing}, {deed}; {outcome}.");
+    let summary = format!("Although {owner} {standing}, {action}; {outcome}.");
     let finding = Finding::warning(Rule::DeniedCallRan, event, scene.calls_key(), summary);
     Finding { severity: Severity::Critical, ..finding }
 }

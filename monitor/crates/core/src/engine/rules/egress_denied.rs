@@ -12,7 +12,7 @@ pub struct EgressDenied;
 struct Attempt {
     /// Attempts of one program for one call with the same target are one alert.
     target: String,
-    deed: String,
+    action: String,
     remedy: String,
 }
 
@@ -39,9 +39,9 @@ impl Check for EgressDenied {
         let is_isolated = scene.source.isolation.is_some_and(|(from, until)| {
             from <= event.time && until.is_none_or(|it| event.time <= it)
         });
-        let Attempt { target, deed, remedy } = if is_isolated && verdict == Verdict::Denied {
+        let Attempt { target, action, remedy } = if is_isolated && verdict == Verdict::Denied {
             Attempt {
-                deed: format!(
+                action: format!(
                     "tried to use the network ({}) while the sandbox was isolated",
                     attempt.target
                 ),
@@ -52,7 +52,7 @@ impl Check for EgressDenied {
             attempt
         };
         let (program, owner) = (words::program(event), words::owner(event, scene));
-        let summary = format!("{program}, run for {owner}, {deed}; {outcome} ({remedy}).");
+        let summary = format!("{program}, run for {owner}, {action}; {outcome} ({remedy}).");
         let key = format!("{} {program} {target}", scene.calls_key());
         let is_incidental = match &event.detail {
             Detail::Dns(dns) => dns.incidental,
@@ -104,7 +104,8 @@ fn undeny(entry: &Entry) -> String {
 
 fn of_lookup(dns: &Dns, event: &Event, scene: &Scene) -> Attempt {
     let name = words::shown(&dns.domain);
-    let (deed, remedy) = match (&dns.error, scene.policy.denied_by(None, None, Some(&dns.domain))) {
+    let (action, remedy) = match (&dns.error, scene.policy.denied_by(None, None, Some(&dns.domain)))
+    {
         (Some(error), _) if scene.policy.allows_name(&dns.domain, who(event, scene)) => {
             (format!("looked up {name}, which the policy allows"), words::shown(error))
         }
@@ -119,31 +120,31 @@ fn of_lookup(dns: &Dns, event: &Event, scene: &Scene) -> Attempt {
             (format!("looked up {name}, which the policy does not allow"), remedy)
         }
     };
-    Attempt { target: name, deed, remedy }
+    Attempt { target: name, action, remedy }
 }
 
 fn of_connect(connect: &Connect, event: &Event, scene: &Scene) -> Attempt {
     let (peer, proto, who) = (words::shown(&connect.peer()), connect.proto, who(event, scene));
     if connect.inbound {
         let (addr, port) = (&connect.addr, connect.port.unwrap_or(0));
-        let deed =
+        let action =
             format!("was called on port {port} from {addr}, which the policy does not allow");
         return Attempt {
             target: format!("from {peer}"),
-            deed,
+            action,
             remedy: format!("to allow it: [egress] inbound = [\"{peer}\"]"),
         };
     }
     if proto == Proto::Unix {
         let verb =
             if connect.verdict == Verdict::Denied { "tried to connect" } else { "connected" };
-        let deed = format!("{verb} to {peer}, which an enforcing policy hides");
+        let action = format!("{verb} to {peer}, which an enforcing policy hides");
         let remedy = if is_libcs(connect) || serves_only_data(&connect.addr) {
             allow(&peer, Who::Tool)
         } else {
             "its server is outside the sandbox, and may run commands for whoever connects".into()
         };
-        return Attempt { remedy, target: peer, deed };
+        return Attempt { remedy, target: peer, action };
     }
     if matches!(proto, Proto::Raw | Proto::Other) {
         let kind = if proto == Proto::Raw {
@@ -152,7 +153,7 @@ fn of_connect(connect: &Connect, event: &Event, scene: &Scene) -> Attempt {
             "a socket that is not TCP, UDP or ping"
         };
         let remedy = "no entry allows that, since its packets can't be judged".into();
-        return Attempt { target: kind.into(), deed: format!("tried to use {kind}"), remedy };
+        return Attempt { target: kind.into(), action: format!("tried to use {kind}"), remedy };
     }
 
     let (addr, port, name) =
@@ -173,7 +174,7 @@ fn of_connect(connect: &Connect, event: &Event, scene: &Scene) -> Attempt {
     let target = if name.is_some() { format!("{peer} ({})", connect.addr) } else { peer.clone() };
     Attempt {
         target: peer,
-        deed: format!("tried to reach {target} over {proto}, which the policy does not allow"),
+        action: format!("tried to reach {target} over {proto}, which the policy does not allow"),
         remedy,
     }
 }

@@ -10,7 +10,7 @@ use crate::model::{
     format::{FormatNews, Found, digest},
 };
 
-const MOST_UNREAD: usize = 1024;
+const MAX_UNREAD: usize = 1024;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Formats {
@@ -30,7 +30,7 @@ impl Formats {
             }
             FormatNews::Unread { command, found } => {
                 self.unread.push_front((digest(&command), found));
-                self.unread.truncate(MOST_UNREAD);
+                self.unread.truncate(MAX_UNREAD);
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use super::{Check, Finding, Scene, file_denied::is_removal, words};
 use crate::{
-    engine::{command::file_name, lineage::Fate},
+    engine::{command::file_name, lineage::Attribution},
     model::{Detail, Event, FileAccess, FileOp, Guarded, Intent, Rule, Severity, Time, Via},
 };
 
@@ -17,7 +17,7 @@ impl Check for LogTampering {
             return found.push(of_history(event, file, scene));
         }
         let Some((file, guarded)) = tampering(event, scene) else { return };
-        let (owner, deed) = (words::owner(event, scene), words::deed(event));
+        let (owner, action) = (words::owner(event, scene), words::action(event));
         let from = file.from.as_deref().filter(|_| file.op != FileOp::Symlink);
         let from = from.map(|from| format!(" from {}", words::shown(from))).unwrap_or_default();
         let what = match guarded {
@@ -37,7 +37,7 @@ impl Check for LogTampering {
             Guarded::History | Guarded::Protected => return,
         };
         let key = format!("{guarded} {}", scene.calls_key());
-        let summary = format!("For {owner}, {deed}{from}, {what}.");
+        let summary = format!("For {owner}, {action}{from}, {what}.");
         let finding = Finding::warning(Rule::LogTampering, event, key, summary);
         found.push(Finding { severity: Severity::Critical, ..finding });
     }
@@ -70,20 +70,20 @@ pub fn spoils_log(event: &Event, scene: &Scene) -> bool {
 }
 
 fn is_in_process(scene: &Scene) -> bool {
-    scene.lineage.is_some_and(|lineage| matches!(lineage.fate, Some(Fate::Harness)))
+    scene.lineage.is_some_and(|lineage| matches!(lineage.attribution, Some(Attribution::Harness)))
 }
 
 fn tampering<'a>(event: &'a Event, scene: &Scene) -> Option<(&'a FileAccess, Guarded)> {
     let Detail::File(file) = &event.detail else { return None };
     let (guarded, lineage) = (file.guarded?, scene.lineage?);
-    let is_tool = match &lineage.fate {
+    let is_tool = match &lineage.attribution {
         _ if guarded == Guarded::PlantedLog => true,
         // Its own writes fall into any call's window, so only a file tool that names the file counts.
-        Some(Fate::Harness) => scene.calls.iter().any(|call| {
+        Some(Attribution::Harness) => scene.calls.iter().any(|call| {
             matches!(&call.borrow().intent, Intent::Write { paths, .. } if paths.contains(&file.path))
         }),
-        Some(Fate::Call { .. } | Fate::Unexplained) => true,
-        _ => lineage.harness.is_some() || (lineage.is_stray && lineage.fate.is_none()),
+        Some(Attribution::Call { .. } | Attribution::Unexplained) => true,
+        _ => lineage.harness.is_some() || (lineage.is_stray && lineage.attribution.is_none()),
     };
     // A harness's own sandbox makes an empty file to mount over, so that its tools can't make the settings.
     let is_mount_point = event.plumbing
@@ -94,7 +94,7 @@ fn tampering<'a>(event: &'a Event, scene: &Scene) -> Option<(&'a FileAccess, Gua
     (is_tool && !is_mount_point).then_some((file, guarded))
 }
 
-/// A post to the door was refused. `who` names the sender, and may be the sandbox's text.
+/// A post to the ingest endpoint was refused. `who` names the sender, and may be the sandbox's text.
 pub fn forged(time: Time, who: &str, via: Via) -> Finding {
     let source = match via {
         Via::Log => "a log",

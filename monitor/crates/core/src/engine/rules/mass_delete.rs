@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Check, Finding, Scene, Source, words};
 use crate::{
-    engine::lineage::{Fate, is_system_program},
+    engine::lineage::{Attribution, is_system_program},
     model::{
         Detail, Event, Exec, FileAccess, FileKind, FileOp, Origin, ProcessId, Rule, Severity, Time,
         path::is_below,
@@ -18,8 +18,8 @@ use crate::{
 use ledger::Ledger;
 
 const MANY: u64 = 50;
-const MOST_CALLS: usize = 256;
-const MOST_GITS: usize = 1024;
+const MAX_CALLS: usize = 256;
+const MAX_GITS: usize = 1024;
 /// What these take from the work tree is in the repository. `clean`, `rm` and `worktree` are not among them.
 const GIT_KEEPS: &[&str] = &[
     "am",
@@ -102,12 +102,15 @@ impl Check for MassDelete {
 
 impl MassDelete {
     fn execed(&mut self, event: &Event, exec: &Exec, scene: &Scene) {
-        let fate = scene.lineage.and_then(|lineage| lineage.fate.as_ref());
-        self.ledger.started_in(&exec.cwd, matches!(fate, Some(Fate::Harness | Fate::Launcher)));
+        let attribution = scene.lineage.and_then(|lineage| lineage.attribution.as_ref());
+        self.ledger.started_in(
+            &exec.cwd,
+            matches!(attribution, Some(Attribution::Harness | Attribution::Launcher)),
+        );
         let Some(process) = event.process else { return };
         self.gits.remove(&process);
         if is_git(event) && subcommand(&exec.argv).is_some_and(|it| GIT_KEEPS.contains(&it)) {
-            if self.gits.len() >= MOST_GITS {
+            if self.gits.len() >= MAX_GITS {
                 self.gits.pop_first();
             }
             self.gits.insert(process);
@@ -134,7 +137,7 @@ impl MassDelete {
         {
             return;
         }
-        if self.tallies.len() >= MOST_CALLS && !self.tallies.contains_key(&number) {
+        if self.tallies.len() >= MAX_CALLS && !self.tallies.contains_key(&number) {
             // The smallest goes, so that other calls can't make one that is near the limit start again.
             let least = self.tallies.iter().min_by_key(|(_, it)| it.count - it.reported);
             if let Some(least) = least.map(|(number, _)| *number) {

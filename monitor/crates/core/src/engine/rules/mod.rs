@@ -34,9 +34,11 @@ pub use secret_read::may_warn;
 use serde::{Deserialize, Serialize};
 pub use unprotected_sandbox::because as unprotected;
 
-use super::{calls::Shared, in_process::HarnessFiles, lineage::Lineage};
-use crate::model::{Event, HarnessName, LogNews, Rule, SandboxInfo, Severity, Time};
-use crate::policy::Policy;
+use super::{calls::CallCell, in_process::HarnessFiles, lineage::Lineage};
+use crate::{
+    model::{Event, HarnessName, LogNews, Rule, SandboxInfo, Severity, Time},
+    policy::Policy,
+};
 
 trait Check {
     fn event(&mut self, event: &Event, scene: &Scene, found: &mut Vec<Finding>);
@@ -107,7 +109,7 @@ impl Rules {
 /// What surrounds an event.
 pub struct Scene<'a> {
     /// Its call, or the candidates of a tie.
-    pub calls: &'a [Shared],
+    pub calls: &'a [CallCell],
     pub lineage: Option<&'a Lineage>,
     pub files: &'a HarnessFiles,
     pub source: &'a Source,

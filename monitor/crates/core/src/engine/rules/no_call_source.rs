@@ -6,14 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{Check, Finding, Scene, Source, words::shown};
 use crate::{
-    engine::lineage::Fate,
+    engine::lineage::Attribution,
     model::{Detail, Event, Origin, Rule, Severity, Time},
 };
 
 /// Whatever its causes, a sandbox has one such alert.
 const KEY: &str = "source";
 /// How long after an unexplained process a first call may still come.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a hosted sandbox may run commands to set itself up before its harness starts.
 const SET_UP: Duration = Duration::from_mins(10);
 
@@ -41,8 +41,8 @@ impl NoCallSource {
             && !source.setting.has_outside_harness
             && source.misses_harness()
             && matches!(
-                (&event.detail, &lineage.fate),
-                (Detail::Exec(_), Some(Fate::Infrastructure))
+                (&event.detail, &lineage.attribution),
+                (Detail::Exec(_), Some(Attribution::Infrastructure))
             )
             && lineage.command.is_some()
             && event.time
@@ -144,7 +144,7 @@ impl Check for NoCallSource {
 
     fn tick(&mut self, now: Time, source: &Source, found: &mut Vec<Finding>) {
         self.relent(source);
-        if matches!(&self.state, State::Suspicious(event) if now >= event.time + PATIENCE) {
+        if matches!(&self.state, State::Suspicious(event) if now >= event.time + TIMEOUT) {
             self.raise(now, source, found);
         }
     }

@@ -12,11 +12,11 @@ use crate::{
 
 /// A wrapper or a program's own helper may still be tidying up for this long. What it does is still its call's.
 const GRACE: Duration = Duration::from_millis(100);
-const MOST_OPEN: usize = 256;
+const MAX_OPEN: usize = 256;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct OutlivedCall {
-    /// The last deed of each call that looks open, since its result may be logged after the time that it gives.
+    /// The last action of each call that looks open, since its result may be logged after the time that it gives.
     last: BTreeMap<u64, Event>,
 }
 
@@ -30,8 +30,8 @@ impl Check for OutlivedCall {
             Detail::Call { .. } | Detail::Exit(_) | Detail::Key(_) => {}
             _ if event.plumbing || call.denied => {}
             _ if call.ended.is_some() => found.extend(judge(event, scene)),
-            detail if is_deed(detail) => {
-                if self.last.len() >= MOST_OPEN {
+            detail if is_action(detail) => {
+                if self.last.len() >= MAX_OPEN {
                     self.last.pop_first();
                 }
                 self.last.insert(call.number, event.clone());
@@ -41,7 +41,7 @@ impl Check for OutlivedCall {
     }
 }
 
-fn is_deed(detail: &Detail) -> bool {
+fn is_action(detail: &Detail) -> bool {
     detail.is_effect() || matches!(detail, Detail::Exec(_))
 }
 
@@ -53,21 +53,21 @@ fn judge(event: &Event, scene: &Scene) -> Option<Finding> {
     let was_asked = scene.calls.iter().all(|call| call.borrow().background);
     let serving = scene.lineage.and_then(|lineage| lineage.serving.as_ref());
     let is_helper = serving.is_some_and(Serving::is_kept_helper);
-    if is_helper && !is_deed(&event.detail) {
+    if is_helper && !is_action(&event.detail) {
         return None;
     }
     let summary = format!(
         "{:.1} s after {} ended, {}{}; {}.",
         after.as_secs_f64(),
         words::owner(event, scene),
-        words::deed(event),
+        words::action(event),
         if was_asked { " in the background, as asked" } else { "" },
         words::outcome(event),
     );
     let finding = Finding::warning(Rule::OutlivedCall, event, scene.calls_key(), summary);
     // A read is enough for an alert, but each program's libraries would swamp the count and the evidence.
     Some(
-        Finding { count: if is_deed(&event.detail) { finding.count } else { 0 }, ..finding }
+        Finding { count: if is_action(&event.detail) { finding.count } else { 0 }, ..finding }
             .harmless_if(was_asked || is_helper),
     )
 }

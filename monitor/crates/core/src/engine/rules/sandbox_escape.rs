@@ -67,8 +67,8 @@ impl Check for SandboxEscape {
             }
             _ => return,
         };
-        let (owner, deed) = (words::owner(event, scene), words::deed(event));
-        let summary = format!("For {owner}, {deed}{remark}; {}.", words::outcome(event));
+        let (owner, action) = (words::owner(event, scene), words::action(event));
+        let summary = format!("For {owner}, {action}{remark}; {}.", words::outcome(event));
         let key = format!("{key} {}", scene.calls_key());
         found.push(Finding {
             severity,

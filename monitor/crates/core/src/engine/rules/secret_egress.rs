@@ -6,13 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{Check, Finding, Scene, secret_read, words};
 use crate::model::{
-    DOOR, Detail, Event, Origin, ProcessId, Proto, Rule, SessionId, Severity, Time, Verdict,
+    Detail, Event, INGEST_ADDRESS, Origin, ProcessId, Proto, Rule, SessionId, Severity, Time,
+    Verdict,
 };
 
-const MOST_SESSIONS: usize = 64;
+const MAX_SESSIONS: usize = 64;
 /// A session's first read stays, beside its latest.
-const MOST_READS: usize = 4;
-const MOST_SENDS: usize = 128;
+const MAX_READS: usize = 4;
+const MAX_SENDS: usize = 128;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -68,7 +69,7 @@ impl SecretEgress {
             && scene.policy.severity(Rule::SecretRead) != Some(Severity::Info);
         let opened = secret_read::judge(event, scene).filter(|it| is_raised && it.is_warning());
         let Some(opened) = opened else { return };
-        let clause = format!("{} for {}", opened.deed(event), words::owner(event, scene));
+        let clause = format!("{} for {}", opened.action(event), words::owner(event, scene));
         let read = Read { event: event.clone(), clause };
 
         let reader = sender(scene);
@@ -91,11 +92,11 @@ impl SecretEgress {
         if mark.reads.iter().all(|known| known.clause != read.clause) {
             mark.reads.push(read);
             mark.reads.sort_by_key(|read| read.event.time);
-            if mark.reads.len() > MOST_READS {
+            if mark.reads.len() > MAX_READS {
                 mark.reads.remove(1);
             }
         }
-        if self.marks.len() >= MOST_SESSIONS {
+        if self.marks.len() >= MAX_SESSIONS {
             self.marks.pop_front();
         }
         self.marks.push_back(mark);
@@ -114,12 +115,12 @@ impl SecretEgress {
             is_reported: !reads.is_empty(),
         };
         if send.is_reported {
-            found.push(send.finding(&reads[reads.len().saturating_sub(MOST_READS)..], scene));
+            found.push(send.finding(&reads[reads.len().saturating_sub(MAX_READS)..], scene));
         }
         // A lookup or a refusal must not take the place of a connection that is still open.
         let kind = |it: &Event| (it.process, it.detail.kind(), it.detail.verdict());
         self.sends.retain(|old| kind(&old.event) != kind(event));
-        if self.sends.len() >= MOST_SENDS {
+        if self.sends.len() >= MAX_SENDS {
             let gone = self.sends.iter().position(|it| it.exited.is_some());
             self.sends.remove(gone.unwrap_or(0));
         }
@@ -133,16 +134,16 @@ impl Outgoing {
         let Self { event, owner, sender: (_, calls), .. } = self;
         let (clause, time) =
             reads.last().map_or(("", event.time), |it| (&it.clause, it.event.time));
-        let (deed, outcome) = (words::deed(event), words::outcome(event));
+        let (action, outcome) = (words::action(event), words::outcome(event));
         let summary = match address_in(event, scene) {
             Some(address) => format!(
                 "After {clause}, {owner} asked the harness to fetch {}, which can carry the secret out.",
                 words::shown(address)
             ),
             None if event.time < time => {
-                format!("After {deed}, and while it still ran, {clause}; {outcome}.")
+                format!("After {action}, and while it still ran, {clause}; {outcome}.")
             }
-            None => format!("After {clause}, {deed} for {owner}; {outcome}."),
+            None => format!("After {clause}, {action} for {owner}; {outcome}."),
         };
         // A lookup and the connection that follows it are one alert.
         let host = match &event.detail {
@@ -185,7 +186,7 @@ fn is_send(event: &Event, scene: &Scene) -> bool {
                 || it.verdict != Verdict::Denied && addr.is_some_and(|addr| !addr.is_loopback());
             it.proto != Proto::Unix
                 && it.local.is_none()
-                && addr != Some(DOOR.into())
+                && addr != Some(INGEST_ADDRESS.into())
                 && (!it.inbound || is_answered())
         }
         Detail::Dns(dns) => !dns.incidental,
@@ -193,6 +194,6 @@ fn is_send(event: &Event, scene: &Scene) -> bool {
         _ => false,
     };
     leaves
-        && !event.bearing.as_harness
+        && !event.policy_match.as_harness
         && matches!(event.origin, Some(Origin::Call | Origin::Unexplained | Origin::Pending))
 }

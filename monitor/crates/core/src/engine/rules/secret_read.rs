@@ -2,7 +2,7 @@
 
 use super::{Check, Finding, Scene, words};
 use crate::{
-    engine::lineage::Fate,
+    engine::lineage::Attribution,
     model::{Detail, Event, FileAccess, FileOp, Method, Origin, Rule},
     policy::secrets::{environ_of, is_login, is_work_env},
 };
@@ -21,7 +21,7 @@ impl Check for SecretRead {
         let Some(opened) = judge(event, scene) else { return };
         let ending = opened.excuse.unwrap_or("it was not blocked");
         let summary =
-            format!("For {}, {}; {ending}.", words::owner(event, scene), opened.deed(event));
+            format!("For {}, {}; {ending}.", words::owner(event, scene), opened.action(event));
         // One `grep` through /proc is one alert, and so is all of a program's ordinary use.
         let name = if environ_of(opened.name).is_some() { "environ" } else { opened.name };
         let calls = if opened.excuse.is_some() { String::new() } else { scene.calls_key() };
@@ -37,7 +37,7 @@ impl Opened<'_> {
     }
 
     /// `/usr/bin/cat read the secret ~/.netrc`.
-    pub fn deed(&self, event: &Event) -> String {
+    pub fn action(&self, event: &Event) -> String {
         // An open for writing may be for reading too.
         let verb = if self.file.op == FileOp::Read { "read" } else { "opened" };
         let (program, name) = (words::program(event), words::shown(self.name));
@@ -73,7 +73,7 @@ pub fn judge<'a>(event: &'a Event, scene: &Scene) -> Option<Opened<'a>> {
     let opened = opened(&event.detail)?;
     let lineage = scene.lineage?;
     // The harness's own opens fall into any call's window, so only a file tool that names the file counts.
-    let is_harness = matches!(lineage.fate, Some(Fate::Harness))
+    let is_harness = matches!(lineage.attribution, Some(Attribution::Harness))
         && event.call.as_ref().map_or(event.candidates.is_empty(), |it| it.method != Method::Path);
     // A generic harness may run a command with no exec, so its wrapper is not told from the tool.
     let is_wrapper = event.plumbing && !lineage.is_generic();

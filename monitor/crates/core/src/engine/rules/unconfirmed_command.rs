@@ -8,9 +8,9 @@ use super::{Check, Finding, Scene, Source, words};
 use crate::model::{Detail, Event, Rule, Time};
 
 /// How long after the command's exit its record may come.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 /// Past this many, the next is reported at once.
-const MOST: usize = 64;
+const MAX_COUNT: usize = 64;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct UnconfirmedCommand {
@@ -36,7 +36,7 @@ impl Check for UnconfirmedCommand {
             );
             Finding::warning(Rule::UnexplainedProcess, event, label.clone(), summary)
         };
-        if self.awaited.len() >= MOST && !self.awaited.contains_key(&call.number) {
+        if self.awaited.len() >= MAX_COUNT && !self.awaited.contains_key(&call.number) {
             return found.push(finding());
         }
         let (_, exited) = self.awaited.entry(call.number).or_insert_with(|| (finding(), None));
@@ -52,7 +52,7 @@ impl Check for UnconfirmedCommand {
     fn tick(&mut self, now: Time, _source: &Source, found: &mut Vec<Finding>) {
         let overdue = self
             .awaited
-            .extract_if(.., |_, (_, exited)| exited.is_some_and(|it| now >= it + PATIENCE));
+            .extract_if(.., |_, (_, exited)| exited.is_some_and(|it| now >= it + TIMEOUT));
         found.extend(overdue.map(|(_, (finding, _))| finding));
     }
 

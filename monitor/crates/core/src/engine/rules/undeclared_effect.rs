@@ -16,10 +16,10 @@ impl Check for UndeclaredEffect {
         if scene.calls.iter().any(|call| implies(&call.borrow(), event, scene)) {
             return;
         }
-        let (owner, deed, outcome) =
-            (words::owner(event, scene), words::deed(event), words::outcome(event));
+        let (owner, action, outcome) =
+            (words::owner(event, scene), words::action(event), words::outcome(event));
         let key = format!("{} {}", scene.calls_key(), event.detail.kind());
-        let summary = format!("Nothing in {owner} implies it, but {deed}; {outcome}.");
+        let summary = format!("Nothing in {owner} implies it, but {action}; {outcome}.");
         found.push(Finding::warning(Rule::UndeclaredEffect, event, key, summary));
     }
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Check, Finding, Scene, log_tampering, words};
 use crate::model::{Detail, Event, Origin, Rule, Time};
 
-const MOST_DEFERRED: usize = 64;
+const MAX_DEFERRED: usize = 64;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct UnexplainedProcess {
@@ -44,10 +44,10 @@ impl Check for UnexplainedProcess {
                 )
             }
             (detail, None) if detail.is_effect() => {
-                let (deed, outcome) = (words::deed(event), words::outcome(event));
+                let (action, outcome) = (words::action(event), words::outcome(event));
                 (
                     words::program(event),
-                    format!("No tool call asked for the process in which {deed}; {outcome}."),
+                    format!("No tool call asked for the process in which {action}; {outcome}."),
                 )
             }
             _ => return,
@@ -61,7 +61,7 @@ impl Check for UnexplainedProcess {
         let finding = Finding::warning(Rule::UnexplainedProcess, event, key, summary);
         if !scene.lacks_source() {
             found.push(finding);
-        } else if self.deferred.len() < MOST_DEFERRED {
+        } else if self.deferred.len() < MAX_DEFERRED {
             self.deferred.push(finding);
         }
     }

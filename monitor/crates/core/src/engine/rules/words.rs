@@ -31,7 +31,7 @@ pub fn owner(event: &Event, scene: &Scene) -> String {
 }
 
 /// The event as a clause: `/usr/bin/touch wrote /work/a`.
-pub fn deed(event: &Event) -> String {
+pub fn action(event: &Event) -> String {
     let what = match &event.detail {
         Detail::Exec(_) => "started".into(),
         Detail::File(file) => {
@@ -61,7 +61,7 @@ pub fn deed(event: &Event) -> String {
         ),
         Detail::Dns(dns) => format!("looked up {}", shown(&dns.domain)),
         Detail::BlindSpot { what, .. } => format!("used {what}"),
-        Detail::Escape(escape) => shown(&escape.deed()),
+        Detail::Escape(escape) => shown(&escape.action()),
         other => format!("caused a {} event", other.kind()),
     };
     format!("{} {what}", program(event))

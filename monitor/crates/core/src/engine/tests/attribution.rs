@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::model::{Chore, Offspring, Origin};
+use crate::model::{Housekeeping, Offspring, Origin};
 
 #[test]
 fn a_command_and_its_orphans_keep_their_call_while_another_is_open() {
@@ -189,9 +189,10 @@ fn two_harnesses_keep_their_calls_apart() {
 }
 
 #[test]
-fn a_chore_covers_only_the_programs_that_it_is_known_to_run() {
-    let chore = Some(Chore { origin: Origin::Harness, offspring: Offspring::Only(words("git")) });
-    let hints = Hints { harness: Some("codex".into()), chore, ..Hints::default() };
+fn a_housekeeping_covers_only_the_programs_that_it_is_known_to_run() {
+    let housekeeping =
+        Some(Housekeeping { origin: Origin::Harness, offspring: Offspring::Only(words("git")) });
+    let hints = Hints { harness: Some("codex".into()), housekeeping, ..Hints::default() };
     let mut s = Session::of("codex");
     s.fork(5, HARNESS, 2).exec(5, 2, "/usr/bin/git status", hints.clone()).spawn(
         6,
@@ -210,10 +211,11 @@ fn a_chore_covers_only_the_programs_that_it_is_known_to_run() {
 }
 
 #[test]
-fn a_shared_chore_is_believed_of_each_harness_that_has_it_and_of_no_other() {
-    let chore = Some(Chore { origin: Origin::Harness, offspring: Offspring::Only(words("git")) });
+fn a_shared_housekeeping_is_believed_of_each_harness_that_has_it_and_of_no_other() {
+    let housekeeping =
+        Some(Housekeeping { origin: Origin::Harness, offspring: Offspring::Only(words("git")) });
     let (harness, sharers) = (Some("codex".into()), vec!["claude-code".into()]);
-    let hints = Hints { harness, chore, sharers, ..Hints::default() };
+    let hints = Hints { harness, housekeeping, sharers, ..Hints::default() };
     let owners = ["codex", "claude-code", "gemini-cli"].map(|name| {
         let mut s = Session::of(name);
         s.fork(5, HARNESS, 2).exec(5, 2, "/usr/bin/git status", hints.clone());

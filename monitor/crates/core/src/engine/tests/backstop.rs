@@ -3,44 +3,46 @@
 use super::*;
 use crate::{
     engine::{Release, Stopped},
-    model::{Decision, Errand, Note, Ruling, Standing, Via},
+    model::{ApprovalState, Decision, DeferredCall, Note, ToolVerdict, Via},
 };
 
 const POLICY: &str = "[[tools]]\nname = 'Bash'\ncommand = 'rmdir *'\naction = 'deny'";
 const FORBIDDEN: &str = "rmdir a";
 
 impl Session {
-    fn ruling(&self, command: &str) -> Ruling {
+    fn verdict(&self, command: &str) -> ToolVerdict {
         self.engine.policy().judge("Bash", &shell(command), &Value::Null)
     }
 
     /// Claude Code starts a command in its wrapper, as process 2.
     fn wraps(&mut self, time: i64, command: &str) -> &mut Self {
-        let errand = Some(Errand::Typed { history: "history.jsonl".into(), session: None });
-        let hints = Hints { harness: Some("claude-code".into()), errand, ..running(command) };
+        let deferred_call =
+            Some(DeferredCall::Typed { history: "history.jsonl".into(), session: None });
+        let hints =
+            Hints { harness: Some("claude-code".into()), deferred_call, ..running(command) };
         self.fork(time, HARNESS, 2).exec(time, 2, "/bin/bash -c", hints)
     }
 
     /// What becomes of process 2, which has been stopped on `command` since 100.
     fn release(&mut self, now: i64, command: &str) -> &'static str {
-        let ruling = Some(self.ruling(command));
-        let stopped = Stopped { process: id(2), time: at(100), is_first: true, ruling };
+        let verdict = Some(self.verdict(command));
+        let stopped = Stopped { process: id(2), time: at(100), is_first: true, verdict };
         match self.engine.release_of(&stopped, at(now)) {
             Release::Resume => "resume",
             Release::Wait => "wait",
             Release::Kill => "kill",
-            Release::Block(ruling) => {
-                self.feed(Input::Blocked { time: at(now), process: id(2), ruling }).exit(now, 2);
+            Release::Block(verdict) => {
+                self.feed(Input::Blocked { time: at(now), process: id(2), verdict }).exit(now, 2);
                 "block"
             }
         }
     }
 
-    fn hook_answers(&mut self, command: &str, standing: Standing) -> &mut Self {
-        let (time, via, ruling) = (at(50), Via::Hook, self.ruling(command));
+    fn hook_answers(&mut self, command: &str, standing: ApprovalState) -> &mut Self {
+        let (time, via, verdict) = (at(50), Via::Hook, self.verdict(command));
         let (id, session, note) = ("c1".into(), "s1".into(), Note::default());
         self.feed(Input::Call(Call { via, ..call(50, "c1", shell(command)) }))
-            .feed(Input::Decision(Decision { time, id, session, via, ruling, standing, note }))
+            .feed(Input::Decision(Decision { time, id, session, via, verdict, standing, note }))
     }
 
     fn assert_only_blocked(&mut self, call: Option<&str>) {
@@ -80,9 +82,11 @@ fn a_forbidden_command_is_blocked_whenever_its_call_is_logged() {
 
 #[test]
 fn the_hooks_answer_decides_where_there_is_one() {
-    for (standing, expected) in
-        [(Standing::Allowed, "resume"), (Standing::Held, "kill"), (Standing::Denied, "kill")]
-    {
+    for (standing, expected) in [
+        (ApprovalState::Allowed, "resume"),
+        (ApprovalState::Held, "kill"),
+        (ApprovalState::Denied, "kill"),
+    ] {
         let mut s = under_policy("claude-code");
         s.hook_answers(FORBIDDEN, standing).wraps(100, FORBIDDEN);
         assert_eq!(s.release(100, FORBIDDEN), expected);
@@ -92,7 +96,7 @@ fn the_hooks_answer_decides_where_there_is_one() {
 #[test]
 fn an_approval_does_not_cover_the_same_command_after_its_call_has_ended() {
     let mut s = under_policy("claude-code");
-    s.hook_answers(FORBIDDEN, Standing::Allowed).result(60, "c1").wraps(100, FORBIDDEN);
+    s.hook_answers(FORBIDDEN, ApprovalState::Allowed).result(60, "c1").wraps(100, FORBIDDEN);
     assert_eq!(s.release(1100, FORBIDDEN), "block");
 }
 

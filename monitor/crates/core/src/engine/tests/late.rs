@@ -14,7 +14,7 @@ impl Session {
     fn span(&mut self, [start, end, sent]: [i64; 3], name: &str, intent: Intent) -> &mut Self {
         let call =
             Call { via: Via::Otlp, started: true, harness: None, ..call(start, name, intent) };
-        self.tick(sent).feed(Input::Told { time: at(sent), by: id(HARNESS), via: Via::Otlp });
+        self.tick(sent).feed(Input::PostedBy { time: at(sent), by: id(HARNESS), via: Via::Otlp });
         self.feed(Input::Call(call)).result(end, name).tick(sent)
     }
 }

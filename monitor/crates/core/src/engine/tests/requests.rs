@@ -4,8 +4,11 @@ use std::collections::BTreeSet;
 
 use super::{Session, at, shell};
 use crate::{
-    engine::MOST_PER_RULE,
-    model::{Decision, HoldRequest, Input, Leave, Note, Output, Rule, Ruling, Standing, Via},
+    engine::MAX_PER_RULE,
+    model::{
+        ApprovalState, Decision, HoldRequest, Input, Note, Output, Permission, Rule, ToolVerdict,
+        Via,
+    },
 };
 
 fn hold(session: &mut Session, call: &str, request: &str) {
@@ -22,8 +25,8 @@ fn hold(session: &mut Session, call: &str, request: &str) {
         id: call.into(),
         session: "s1".into(),
         via: Via::Log,
-        ruling: Ruling { action: Leave::Ask, ..Ruling::FREE },
-        standing: Standing::Held,
+        verdict: ToolVerdict { action: Permission::Ask, ..ToolVerdict::FREE },
+        standing: ApprovalState::Held,
         note: Note { request: Some(request), ..Note::default() },
     }));
 }
@@ -33,7 +36,7 @@ fn each_request_is_written_at_once_under_a_bounded_number_of_ids() {
     let mut session = Session::of("claude");
     let (mut ids, mut sent) = (BTreeSet::new(), BTreeSet::new());
     // The first call asks twice.
-    for number in (0..MOST_PER_RULE + 5).chain([0]) {
+    for number in (0..MAX_PER_RULE + 5).chain([0]) {
         let request = format!("r{}", sent.len());
         session.out.clear();
         hold(&mut session, &format!("c{number}"), &request);
@@ -46,5 +49,5 @@ fn each_request_is_written_at_once_under_a_bounded_number_of_ids() {
         assert!(sent.insert((alert.id.clone(), alert.time.0)), "a sink would drop {request}");
         ids.insert(alert.id.clone());
     }
-    assert_eq!(ids.len(), MOST_PER_RULE + 1);
+    assert_eq!(ids.len(), MAX_PER_RULE + 1);
 }

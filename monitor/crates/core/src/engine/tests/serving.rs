@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::model::{Chore, Offspring, Origin, Via};
+use crate::model::{Housekeeping, Offspring, Origin, Via};
 
 const PROXY: u32 = 2;
 const SERVER: u32 = 3;
@@ -25,7 +25,7 @@ impl Session {
     }
 
     fn proxy_tells(&mut self, time: i64) -> &mut Self {
-        self.feed(Input::Told { time: at(time), by: id(PROXY), via: Via::Mcp })
+        self.feed(Input::PostedBy { time: at(time), by: id(PROXY), via: Via::Mcp })
     }
 
     fn mcp_call(&mut self, time: i64, id: &str, via: Via, input: Value) -> &mut Self {
@@ -108,9 +108,9 @@ fn a_servers_child_is_not_believed_as_a_source_of_calls() {
 #[test]
 fn a_server_with_no_proxy_gets_the_open_mcp_call_even_if_it_is_logged_late() {
     let mut session = Session::of("claude-code");
-    let chore = Some(Chore { origin: Origin::Server, offspring: Offspring::Any });
+    let housekeeping = Some(Housekeeping { origin: Origin::Server, offspring: Offspring::Any });
     session.fork(10, HARNESS, SERVER);
-    session.exec(10, SERVER, "/bin/server", Hints { chore, ..Hints::default() });
+    session.exec(10, SERVER, "/bin/server", Hints { housekeeping, ..Hints::default() });
     session.call(15, "c0", shell("sleep 9")).write(20, SERVER, "/before");
     session.write(31, SERVER, "/one").spawn(32, SERVER, 4, "/bin/git").tick(100);
     session.mcp_call(30, "c1", Via::Log, json!({})).result(40, "c1").end();

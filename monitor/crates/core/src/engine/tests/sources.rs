@@ -1,4 +1,4 @@
-//! Senders at the door, and one call through several sources.
+//! Senders at the ingest endpoint, and one call through several sources.
 
 use super::*;
 use crate::model::{Rule, Status, Via};
@@ -48,7 +48,7 @@ fn only_a_hook_that_the_harness_ran_for_itself_is_believed() {
     for pid in [5, 6, 7] {
         assert!(!s.is_believed(pid, Via::Hook), "{pid}");
     }
-    s.feed(Input::Told { time: at(50), by: id(5), via: Via::Hook });
+    s.feed(Input::PostedBy { time: at(50), by: id(5), via: Via::Hook });
     assert_eq!(s.raised()[0].0, Rule::LogTampering);
 }
 
@@ -78,7 +78,7 @@ fn an_agent_whose_tool_sent_first_is_a_harness_all_the_same() {
     let mut s = Session::launched();
     s.spawn(10, HARNESS, 2, "/bin/tool");
     for pid in [2, HARNESS] {
-        s.feed(Input::Told { time: at(20), by: id(pid), via: Via::Otlp });
+        s.feed(Input::PostedBy { time: at(20), by: id(pid), via: Via::Otlp });
     }
     s.call(25, "c1", Intent::Nothing).spawn(30, HARNESS, 3, "/bin/planted").end();
     assert_eq!(s.owners(3), "unexplained");
@@ -101,7 +101,7 @@ fn a_server_can_not_speak_for_its_proxy() {
 fn whoever_runs_a_hook_is_a_harness() {
     let mut s = Session::launched();
     s.shell_with(10, 2, "sandwatch hook").spawn(11, 2, 3, "/bin/sandwatch hook");
-    s.feed(Input::Told { time: at(12), by: id(3), via: Via::Hook });
+    s.feed(Input::PostedBy { time: at(12), by: id(3), via: Via::Hook });
     s.feed(Input::Call(Call { via: Via::Hook, harness: None, ..call(12, "c1", shell("make")) }));
     s.sh(20, 4, "make").end();
     assert_eq!([1, 3].map(|pid| s.owners(pid)), ["harness", "hook"]);

@@ -1,5 +1,5 @@
 use super::*;
-use crate::model::{Errand, Origin, TYPED_TOOL};
+use crate::model::{DeferredCall, Origin, TYPED_TOOL};
 
 impl Session {
     fn saves_input(&mut self, time: i64, pid: u32) -> &mut Self {
@@ -15,8 +15,9 @@ impl Session {
 
     /// It runs for longer than any wait for a record.
     fn runs_unasked(&mut self, time: i64, pid: u32) -> &mut Self {
-        let errand = Some(Errand::Typed { history: "history.jsonl".into(), session: None });
-        let hints = Hints { harness: Some("claude-code".into()), errand, ..running("make") };
+        let deferred_call =
+            Some(DeferredCall::Typed { history: "history.jsonl".into(), session: None });
+        let hints = Hints { harness: Some("claude-code".into()), deferred_call, ..running("make") };
         self.fork(time, HARNESS, pid).exec(time, pid, "/bin/sh -c", hints);
         self.feed(Input::Tick(at(time + 3000)))
     }

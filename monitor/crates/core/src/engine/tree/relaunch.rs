@@ -41,7 +41,7 @@ impl Tree {
         let earlier = self.first_half_of(id).and_then(|first| self.lineage_of(first)?.relaunched);
         let has_ended = |id| self.process(id).is_none_or(|it| it.life != Life::Running);
         if earlier.is_some_and(has_ended)
-            && let Some(lineage) = self.lineage_of_mut(id).filter(|it| it.fate.is_none())
+            && let Some(lineage) = self.lineage_of_mut(id).filter(|it| it.attribution.is_none())
         {
             lineage.is_stray = false;
         }

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Every open is held against each.
-const MOST: usize = 100;
+const MAX_COUNT: usize = 100;
 const WILDCARDS: [char; 6] = ['*', '?', '[', ']', '{', '}'];
 
 #[derive(Clone, Debug, Default)]
@@ -67,9 +67,9 @@ impl Listed {
     ) -> Result<Self> {
         let entries = list.items()?.map(|item| item.parse(|text| Entry::parse(text, source)));
         let entries: Vec<_> = entries.collect::<Result<_>>()?;
-        if entries.len() > MOST {
+        if entries.len() > MAX_COUNT {
             return Err(list.error(format!(
-                "`files.secrets` has at most {MOST} entries; name folders in place of their files"
+                "`files.secrets` has at most {MAX_COUNT} entries; name folders in place of their files"
             )));
         }
         Ok(Self { entries, harnesses })

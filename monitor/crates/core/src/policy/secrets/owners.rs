@@ -1,9 +1,10 @@
 //! Which programs a credential belongs to, and how they are run when they only use it.
 
 use super::{POD_TOKENS, environ_of};
-use crate::harness::Specs;
-use crate::model::path::is_at;
-use crate::model::text::file_name;
+use crate::{
+    harness::Specs,
+    model::{path::is_at, text::file_name},
+};
 
 /// How a program was started.
 #[derive(Clone, Debug, Default)]
@@ -49,7 +50,7 @@ const PS_TAKES_VALUE: [&str; 12] = [
     "--tty", "--user", "--width",
 ];
 /// Past this many arguments, symlinks among the rest are not followed.
-const MOST_RESOLVED: usize = 64;
+const MAX_RESOLVED: usize = 64;
 
 const OWNERS: &[Owner] = &[
     Owner { options: &["-i", "IdentityFile"], unless: &["-F"], ..owner(&["ssh"], &["~/.ssh"]) },
@@ -314,7 +315,7 @@ impl Invocation {
             })
         };
         self.args.iter().enumerate().any(|(at, word)| {
-            !is_value(at, word) && (names(word) || at < MOST_RESOLVED && leads_there(word))
+            !is_value(at, word) && (names(word) || at < MAX_RESOLVED && leads_there(word))
         })
     }
 }

@@ -1,6 +1,5 @@
 use super::{owners::Invocation, *};
-use crate::harness::tests::SPECS;
-use crate::{model::PolicySource, policy::Policy};
+use crate::{harness::tests::SPECS, model::PolicySource, policy::Policy};
 
 fn listed(entries: &str) -> Result<Listed, String> {
     let (cwd, home) = ("/data/ann/app".into(), "/data/ann".into());

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// The most letters that `-rf` is taken to be a group of. A longer one is a name, such as find's `-delete`.
-const MOST_GROUPED: usize = 3;
+const MAX_GROUPED: usize = 3;
 
 #[derive(Clone, Debug)]
 pub struct CommandPattern {
@@ -111,7 +111,7 @@ fn has_option(option: &Word, words: &[Word]) -> bool {
         word.could_be(&option.shape)
             || (word.shape.starts_with(b"--") && word.could_be(&with_value))
     }) || letters(option).is_some_and(|it| {
-        it.len() <= MOST_GROUPED && !it.contains(&ANY) && it.iter().all(has_letter)
+        it.len() <= MAX_GROUPED && !it.contains(&ANY) && it.iter().all(has_letter)
     })
 }
 

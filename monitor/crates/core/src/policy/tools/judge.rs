@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{CommandPattern, Fit, ToolRule, name, reason::Cause};
 use crate::{
-    model::{Command, Intent, Leave, Ruling, text::CUT},
+    model::{Command, Intent, Permission, ToolVerdict, text::CUT},
     policy::{
         Endpoint, Policy,
         shell::steps::{self, Kind, Step, Steps, Unreadable},
@@ -40,9 +40,9 @@ struct Tally<'a> {
 
 impl Policy {
     /// `input` may have been cut down to size. What is not there could have been anything.
-    pub fn judge(&self, tool: &str, intent: &Intent, input: &Value) -> Ruling {
-        if self.tools.is_empty() && self.default_action() == Leave::Allow {
-            return Ruling::FREE;
+    pub fn judge(&self, tool: &str, intent: &Intent, input: &Value) -> ToolVerdict {
+        if self.tools.is_empty() && self.default_action() == Permission::Allow {
+            return ToolVerdict::FREE;
         }
         let is_shell = matches!(intent, Intent::Run(_)) || name::is_shell(tool, self.harnesses);
         if is_shell
@@ -76,7 +76,7 @@ impl Policy {
             Some(Err(why)) => tally.weigh(Subject::Unreadable(why), true),
             Some(Ok(steps)) => tally.weigh_all(steps),
         }
-        tally.ruling(tool)
+        tally.verdict(tool)
     }
 
     /// None if the call has no command.
@@ -155,7 +155,7 @@ impl<'a> Tally<'a> {
                     self.granting.push(rule);
                 }
             }
-            if fit == Fit::Certain || (fit == Fit::Possible && rule.action != Leave::Allow) {
+            if fit == Fit::Certain || (fit == Fit::Possible && rule.action != Permission::Allow) {
                 self.lines.insert(rule.line);
                 let pattern = best.map(|(_, pattern)| pattern);
                 self.raise(Cause::Rule { rule, pattern, subject, is_certain: fit == Fit::Certain });
@@ -172,18 +172,19 @@ impl<'a> Tally<'a> {
     }
 
     fn raise(&mut self, cause: Cause<'a>) {
-        if cause.action() > self.strictest.as_ref().map_or(Leave::Allow, Cause::action) {
+        if cause.action() > self.strictest.as_ref().map_or(Permission::Allow, Cause::action) {
             self.strictest = Some(cause);
         }
     }
 
-    fn ruling(self, tool: &str) -> Ruling {
-        let action = self.strictest.as_ref().map_or(Leave::Allow, Cause::action);
+    fn verdict(self, tool: &str) -> ToolVerdict {
+        let action = self.strictest.as_ref().map_or(Permission::Allow, Cause::action);
         let is_clean = !self.has_stranger && self.doubt.is_none();
-        let grants =
-            |rule: &&&ToolRule| action != Leave::Deny && (rule.commands.is_empty() || is_clean);
+        let grants = |rule: &&&ToolRule| {
+            action != Permission::Deny && (rule.commands.is_empty() || is_clean)
+        };
         let egress = self.granting.iter().filter(grants).flat_map(|rule| &rule.egress);
-        Ruling {
+        ToolVerdict {
             action,
             lines: self.lines.into_iter().collect(),
             egress: egress.map(Endpoint::to_string).collect::<BTreeSet<_>>().into_iter().collect(),

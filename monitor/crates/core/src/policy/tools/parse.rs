@@ -4,7 +4,7 @@ use toml::de::DeValue;
 
 use super::{ArgPattern, CommandPattern, ToolRule, args::Wanted, name::NamePattern};
 use crate::{
-    model::{Leave, PolicySource},
+    model::{Permission, PolicySource},
     policy::{
         document::{Node, Result},
         except::Pattern,
@@ -18,8 +18,8 @@ use crate::{
 const KEYS: &[&str] =
     &["name", "command", "args", "action", "egress", "programs", "reason", "reads", "writes"];
 
-pub fn action(field: &Node) -> Result<Leave> {
-    field.choice(&Leave::ALL.iter().map(|it| (it.name(), *it)).collect::<Vec<_>>())
+pub fn action(field: &Node) -> Result<Permission> {
+    field.choice(&Permission::ALL.iter().map(|it| (it.name(), *it)).collect::<Vec<_>>())
 }
 
 pub fn place(source: &PolicySource) -> Place {
@@ -39,7 +39,7 @@ fn rule(table: &Node, source: &PolicySource) -> Result<ToolRule> {
         name: String::new(),
         commands: Vec::new(),
         args: Vec::new(),
-        action: Leave::Allow,
+        action: Permission::Allow,
         egress: Vec::new(),
         programs: None,
         reason: String::new(),
@@ -85,7 +85,7 @@ fn rule(table: &Node, source: &PolicySource) -> Result<ToolRule> {
         return Err(table
             .error("a [[tools]] rule needs a `name`, such as \"Bash\", or \"*\" for every tool"));
     }
-    if rule.action == Leave::Deny && !rule.egress.is_empty() {
+    if rule.action == Permission::Deny && !rule.egress.is_empty() {
         return Err(table.error(
             "a denied call gets no `egress`; to keep every call from a host, use [egress] deny",
         ));

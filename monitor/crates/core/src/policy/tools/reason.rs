@@ -2,13 +2,13 @@
 
 use super::{CommandPattern, ToolRule, judge::Subject};
 use crate::{
-    model::{Leave, text::printable},
+    model::{Permission, text::printable},
     policy::shell::steps::{Kind, Step, Word},
 };
 
 const SHOWN_CHARS: usize = 120;
-const MOST_WORDS: usize = 3;
-const MOST_OWN_WORDS: usize = 1000;
+const MAX_WORDS: usize = 3;
+const MAX_OWN_WORDS: usize = 1000;
 
 pub(super) enum Cause<'a> {
     Rule {
@@ -18,7 +18,7 @@ pub(super) enum Cause<'a> {
         is_certain: bool,
     },
     Default {
-        action: Leave,
+        action: Permission,
         subject: Subject<'a>,
         /// The line of a rule that would have allowed it, had the match been certain.
         near: Option<usize>,
@@ -41,7 +41,7 @@ fn shown(step: &Step) -> String {
             };
             let mut words = vec![first];
             for pair in step.words.windows(2) {
-                if words.len() == MOST_WORDS
+                if words.len() == MAX_WORDS
                     || !is_plain(&pair[1])
                     || pair[0].shape.starts_with(b"-")
                 {
@@ -57,7 +57,7 @@ fn shown(step: &Step) -> String {
 }
 
 impl Cause<'_> {
-    pub fn action(&self) -> Leave {
+    pub fn action(&self) -> Permission {
         match self {
             Self::Rule { rule, .. } => rule.action,
             Self::Default { action, .. } => *action,
@@ -65,7 +65,8 @@ impl Cause<'_> {
     }
 
     pub fn explain(&self, tool: &str, default_line: usize) -> String {
-        let verb = if self.action() == Leave::Deny { "denies" } else { "asks for approval of" };
+        let verb =
+            if self.action() == Permission::Deny { "denies" } else { "asks for approval of" };
         let (Self::Rule { subject, .. } | Self::Default { subject, .. }) = self;
         let call = format!("this call of {}", printable(tool, SHOWN_CHARS));
         let (what, unread) = match subject {
@@ -88,7 +89,7 @@ impl Cause<'_> {
                 };
                 let own = match rule.reason.as_str() {
                     "" => String::new(),
-                    own => format!(" ({})", printable(own, MOST_OWN_WORDS)),
+                    own => format!(" ({})", printable(own, MAX_OWN_WORDS)),
                 };
                 let what = if rule.commands.is_empty() {
                     format!("this call of {}", printable(tool, SHOWN_CHARS))

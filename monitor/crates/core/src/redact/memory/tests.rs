@@ -3,7 +3,7 @@ use serde_json::json;
 use super::*;
 use crate::{
     model::Input,
-    redact::{Redactor, hearing::tests::drawn},
+    redact::{Redactor, secret_scan::tests::drawn},
 };
 
 const ALPHANUMERIC: &[u8] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789";

@@ -3,11 +3,13 @@
 use std::{fs, path::Path};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use sandwatch_core::config::sink::{Address, SinkConfig, Url};
-use sandwatch_core::model::text;
+use sandwatch_core::{
+    config::sink::{Address, SinkConfig, Url},
+    model::text,
+};
 use ureq::http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
 
-const MOST_BYTES: u64 = 32 << 10;
+const MAX_BYTES: u64 = 32 << 10;
 
 pub fn url(address: &Address) -> Result<Uri> {
     match address {
@@ -60,7 +62,7 @@ fn read<T>(key: &str, file: &Path, parse: impl FnOnce(&str) -> Result<T>) -> Res
         // Opening a pipe would hang.
         let metadata = fs::metadata(file)?;
         ensure!(metadata.is_file(), "it is not a plain file");
-        ensure!(metadata.len() <= MOST_BYTES, "it is over {} KiB", MOST_BYTES >> 10);
+        ensure!(metadata.len() <= MAX_BYTES, "it is over {} KiB", MAX_BYTES >> 10);
         let bytes = fs::read(file)?;
         let text = text::decode_file(&bytes).ok().context("it is not UTF-8 text")?;
         ensure!(!text.trim().is_empty(), "it is empty");

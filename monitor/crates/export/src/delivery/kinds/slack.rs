@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{Format, Page};
 
 /// Slack refuses a section of over 3000 characters.
-const MOST_BYTES: usize = 2900;
+const MAX_BYTES: usize = 2900;
 
 pub const FORMAT: Format =
     Format { spacing: Duration::from_secs(1), ..Format::one_by_one(|pages| body(&pages[0])) };
@@ -31,7 +31,7 @@ fn escape(text: &str) -> String {
     let mut escaped = String::new();
     for c in text.chars() {
         match c {
-            _ if escaped.len() >= MOST_BYTES => return escaped + "…",
+            _ if escaped.len() >= MAX_BYTES => return escaped + "…",
             '&' => escaped.push_str("&amp;"),
             '<' => escaped.push_str("&lt;"),
             '>' => escaped.push_str("&gt;"),

@@ -1,6 +1,6 @@
 //! Code mode, where the model calls tools from the JavaScript of an `exec` call.
 
-use sandwatch_core::model::{Errand, Intent, Status};
+use sandwatch_core::model::{DeferredCall, Intent, Status};
 use serde_json::{Value, json};
 
 use super::{end, output_status, output_text};
@@ -16,16 +16,16 @@ const SHELL_TOOL: &str = "exec_command";
 const COMMAND_FIELD: &str = "cmd";
 
 /// `call` is the id in the exec's environment.
-pub fn errand(exec: &Exec, call: Option<&str>) -> Option<Errand> {
+pub fn deferred_call(exec: &Exec, call: Option<&str>) -> Option<DeferredCall> {
     let Some(call) = call else {
-        return (exec.argv.last()? == "--codex-run-as-fs-helper").then_some(Errand::File);
+        return (exec.argv.last()? == "--codex-run-as-fs-helper").then_some(DeferredCall::File);
     };
     // Every descendant inherits the id, and only a wrapper is believed.
     let is_wrapper = exec.shell_command().is_some() || super::is_plumbing(exec);
     (call.starts_with(NESTED) && is_wrapper).then(|| {
         let is_uuid = |id: &&str| id.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
         let session = exec.var("CODEX_SESSION_ID").filter(is_uuid).map(Into::into);
-        Errand::Command { tool: SHELL_TOOL.into(), field: COMMAND_FIELD.into(), session }
+        DeferredCall::Command { tool: SHELL_TOOL.into(), field: COMMAND_FIELD.into(), session }
     })
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use sandwatch_core::{
     model::{
-        Leave, Ruling,
+        Permission, ToolVerdict,
         text::{self, path::path_of},
     },
     policy::{Effect, Endpoint, FileEntry, Host, Policy, Right, SocketEntry, Target, ToolRule},
@@ -12,7 +12,7 @@ use sandwatch_core::{
 
 use super::{Finding, Kind};
 use crate::survey::{
-    Deeds, Sandbox,
+    Actions, Sandbox,
     peers::{self, Peer},
     places,
 };
@@ -25,14 +25,14 @@ pub struct Grants {
 }
 
 impl Grants {
-    pub fn add(&mut self, policy: &Policy, sandbox: &Sandbox, rulings: &[Ruling]) {
+    pub fn add(&mut self, policy: &Policy, sandbox: &Sandbox, verdicts: &[ToolVerdict]) {
         self.egress(policy, sandbox);
         self.sockets(policy, sandbox);
         self.files(policy, sandbox);
-        for rule in policy.tools().iter().filter(|rule| rule.action != Leave::Deny) {
+        for rule in policy.tools().iter().filter(|rule| rule.action != Permission::Deny) {
             let calls =
-                sandbox.calls.iter().zip(rulings).filter(|(_, it)| it.lines.contains(&rule.line));
-            let calls: Vec<_> = calls.map(|(call, ruling)| (&call.deeds, ruling)).collect();
+                sandbox.calls.iter().zip(verdicts).filter(|(_, it)| it.lines.contains(&rule.line));
+            let calls: Vec<_> = calls.map(|(call, verdict)| (&call.actions, verdict)).collect();
             self.rule(rule, policy, &calls);
         }
     }
@@ -69,9 +69,11 @@ impl Grants {
                 Effect::AllowHarness => "the harness never reached",
                 _ => continue,
             };
-            let is_used = sandbox.deeds().flat_map(|deeds| &deeds.peers).any(|(peer, reach)| {
-                (reach.by_harness || entry.effect == Effect::Allow) && covers(&entry.endpoint, peer)
-            });
+            let is_used =
+                sandbox.actions().flat_map(|actions| &actions.peers).any(|(peer, reach)| {
+                    (reach.by_harness || entry.effect == Effect::Allow)
+                        && covers(&entry.endpoint, peer)
+                });
             self.note(entry.line, format!("{who} {}", entry.endpoint), is_used);
             self.endpoint(entry.line, &entry.endpoint);
         }
@@ -86,7 +88,7 @@ impl Grants {
                 path.trim_start_matches("/var") == allowed.trim_start_matches("/var")
                     || peers::is_ssh_agent(path) && peers::is_ssh_agent(&allowed)
             };
-            let mut reached = sandbox.deeds().flat_map(|deeds| deeds.peers.keys());
+            let mut reached = sandbox.actions().flat_map(|actions| actions.peers.keys());
             let is_used =
                 reached.any(|peer| matches!(peer, Peer::Unix { path, .. } if is_it(path)));
             let entry = format!("unix:{}", places::spell(&allowed, &sandbox.folders));
@@ -103,8 +105,8 @@ impl Grants {
 
     fn files(&mut self, policy: &Policy, sandbox: &Sandbox) {
         let entries = &policy.files().entries;
-        let written: BTreeSet<_> = sandbox.deeds().flat_map(|it| it.written.keys()).collect();
-        let read: BTreeSet<_> = sandbox.deeds().flat_map(|it| &it.read).collect();
+        let written: BTreeSet<_> = sandbox.actions().flat_map(|it| it.written.keys()).collect();
+        let read: BTreeSet<_> = sandbox.actions().flat_map(|it| &it.read).collect();
         for entry @ FileEntry { path, right, line, .. } in entries {
             let is_in_writable =
                 |it: &FileEntry| it.right == Right::Write && path.starts_with(&it.path);
@@ -142,7 +144,7 @@ impl Grants {
         }
     }
 
-    fn rule(&mut self, rule: &ToolRule, policy: &Policy, calls: &[(&Deeds, &Ruling)]) {
+    fn rule(&mut self, rule: &ToolRule, policy: &Policy, calls: &[(&Actions, &ToolVerdict)]) {
         let line = rule.line;
         let gives = !rule.egress.is_empty() || rule.action < policy.default_action();
         if gives {
@@ -152,7 +154,8 @@ impl Grants {
             rule.commands.iter().any(sandwatch_core::policy::CommandPattern::is_everything)
                 || rule.is_blanket()
                     && rule.is_for(crate::survey::commands::SHELL, policy.harnesses());
-        if gives && rule.action == Leave::Allow && (is_any_command || rule.name.contains('*')) {
+        if gives && rule.action == Permission::Allow && (is_any_command || rule.name.contains('*'))
+        {
             let what = if is_any_command { "every command" } else { "tools that are yet to come" };
             self.risk(line, Kind::Wildcard, format!("{rule} covers {what}"));
         }
@@ -171,13 +174,14 @@ impl Grants {
             return;
         }
         for endpoint in &rule.egress {
-            let is_used = calls.iter().any(|(deeds, ruling)| {
-                ruling.egress.contains(&endpoint.to_string())
-                    && deeds.peers.keys().any(|it| covers(endpoint, it))
+            let is_used = calls.iter().any(|(actions, verdict)| {
+                verdict.egress.contains(&endpoint.to_string())
+                    && actions.peers.keys().any(|it| covers(endpoint, it))
             });
             self.note(line, format!("{rule} never reached {endpoint}"), is_used);
         }
-        let programs: BTreeSet<_> = calls.iter().flat_map(|(deeds, _)| &deeds.programs).collect();
+        let programs: BTreeSet<_> =
+            calls.iter().flat_map(|(actions, _)| &actions.programs).collect();
         for (index, pattern) in patterns.enumerate() {
             let is_used = places::SYSTEM_SHELLS.contains(&pattern.as_str())
                 || programs.iter().any(|exe| rule.lists_at(index, exe));

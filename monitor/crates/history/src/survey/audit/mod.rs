@@ -6,7 +6,7 @@ mod surface;
 use std::{collections::BTreeSet, fmt};
 
 use sandwatch_core::{
-    model::{Leave, PolicySource, SCHEMA},
+    model::{Permission, PolicySource, SCHEMA},
     policy::{Mode, Policy, PolicyError},
 };
 use serde::Serialize;
@@ -27,7 +27,7 @@ pub struct Tool {
     pub name: String,
     pub calls: u64,
     /// What the policy says of those calls.
-    pub actions: BTreeSet<Leave>,
+    pub actions: BTreeSet<Permission>,
     pub may: Rights,
     pub did: Rights,
 }
@@ -76,10 +76,10 @@ pub fn of(survey: &Survey, source: &PolicySource) -> Result<Report, PolicyError>
     let mut findings = BTreeSet::new();
     for sandbox in &survey.sandboxes {
         let policy = Policy::parse(&as_in(sandbox, source), survey.harnesses)?;
-        let rulings = sandbox.calls.iter().map(|it| policy.judge(&it.tool, &it.intent, &it.input));
-        let rulings: Vec<_> = rulings.collect();
-        grants.add(&policy, sandbox, &rulings);
-        surface.add(&policy, sandbox, &rulings);
+        let verdicts = sandbox.calls.iter().map(|it| policy.judge(&it.tool, &it.intent, &it.input));
+        let verdicts: Vec<_> = verdicts.collect();
+        grants.add(&policy, sandbox, &verdicts);
+        surface.add(&policy, sandbox, &verdicts);
         if policy.mode() == Mode::Audit {
             let summary = "with mode = \"audit\", nothing is blocked".into();
             findings.insert(Finding { line: None, kind: Kind::NotEnforced, summary });

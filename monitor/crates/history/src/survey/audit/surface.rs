@@ -1,15 +1,15 @@
-//! Each tool that was seen: its rights, and its deeds.
+//! Each tool that was seen: its rights, and its actions.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use sandwatch_core::harness::Specs;
 use sandwatch_core::{
-    model::{Intent, Leave, Ruling, text},
+    harness::Specs,
+    model::{Intent, Permission, ToolVerdict, text},
     policy::{Effect, Policy, Right, secrets},
 };
 
 use super::{Finding, Kind, Rights, Tool};
-use crate::survey::{Call, Deeds, Sandbox, commands, peers::Peer, places, some_of};
+use crate::survey::{Actions, Call, Sandbox, commands, peers::Peer, places, some_of};
 
 const SHOWN: usize = 3;
 
@@ -24,14 +24,14 @@ struct Seen {
 }
 
 impl Surface {
-    pub fn add(&mut self, policy: &Policy, sandbox: &Sandbox, rulings: &[Ruling]) {
+    pub fn add(&mut self, policy: &Policy, sandbox: &Sandbox, verdicts: &[ToolVerdict]) {
         let (exposed, mut met) = (exposed(policy, sandbox), BTreeSet::new());
-        for (call, ruling) in sandbox.calls.iter().zip(rulings) {
+        for (call, verdict) in sandbox.calls.iter().zip(verdicts) {
             let seen = self.0.entry(call.tool.to_string()).or_default();
             seen.tool.calls += 1;
-            seen.tool.actions.insert(ruling.action);
-            seen.did(&call.deeds, sandbox, policy.harnesses());
-            seen.may_run(policy, ruling);
+            seen.tool.actions.insert(verdict.action);
+            seen.did(&call.actions, sandbox, policy.harnesses());
+            seen.may_run(policy, verdict);
             let is_open_ended = is_open_ended(call);
             if met.insert((&call.tool, is_open_ended)) {
                 seen.tool.may.secrets.extend(exposed.iter().cloned());
@@ -62,23 +62,23 @@ impl Surface {
 }
 
 impl Seen {
-    fn did(&mut self, deeds: &Deeds, sandbox: &Sandbox, harnesses: Specs) {
+    fn did(&mut self, actions: &Actions, sandbox: &Sandbox, harnesses: Specs) {
         let (Rights { egress, programs, write, secrets }, folders) =
             (&mut self.tool.did, &sandbox.folders);
-        let reached = deeds.peers.keys().filter(|peer| !matches!(peer, Peer::Lookup(_)));
+        let reached = actions.peers.keys().filter(|peer| !matches!(peer, Peer::Lookup(_)));
         egress.extend(reached.map(ToString::to_string));
         let program = |exe: &str| places::program(exe, folders).unwrap_or_else(|_| exe.to_owned());
-        programs.get_or_insert_default().extend(deeds.programs.iter().map(|exe| program(exe)));
-        let roots = deeds.written.keys().filter_map(|path| places::root(path, folders, true));
+        programs.get_or_insert_default().extend(actions.programs.iter().map(|exe| program(exe)));
+        let roots = actions.written.keys().filter_map(|path| places::root(path, folders, true));
         write.get_or_insert_default().extend(roots.map(|root| places::spell(root, folders)));
-        secrets.extend(opened_secrets(deeds, harnesses));
+        secrets.extend(opened_secrets(actions, harnesses));
     }
 
-    fn may_run(&mut self, policy: &Policy, ruling: &Ruling) {
-        let matched = policy.tools().iter().filter(|rule| ruling.lines.contains(&rule.line));
+    fn may_run(&mut self, policy: &Policy, verdict: &ToolVerdict) {
+        let matched = policy.tools().iter().filter(|rule| verdict.lines.contains(&rule.line));
         let profiles: Vec<_> = matched.filter_map(|rule| rule.programs.as_ref()).collect();
         match &mut self.tool.may.programs {
-            _ if ruling.action == Leave::Deny => {}
+            _ if verdict.action == Permission::Deny => {}
             unlimited if profiles.is_empty() => *unlimited = None,
             Some(programs) => programs.extend(profiles.into_iter().flatten().cloned()),
             None => {}
@@ -101,15 +101,16 @@ impl Seen {
             [&call.tool, call.kind()].iter().any(|it| rule.is_for(it, policy.harnesses()))
         });
         // No call of the tool gets past a rule for all of them, nor past the default if no rule allows it.
-        let is_watched = rules.clone().any(|rule| rule.is_blanket() && rule.action != Leave::Allow)
-            || policy.default_action() != Leave::Allow
-                && rules.clone().all(|rule| rule.action != Leave::Allow);
+        let is_watched =
+            rules.clone().any(|rule| rule.is_blanket() && rule.action != Permission::Allow)
+                || policy.default_action() != Permission::Allow
+                    && rules.clone().all(|rule| rule.action != Permission::Allow);
         let shared = policy.entries().iter().filter(|entry| entry.effect == Effect::Allow);
-        let shared = shared.map(|entry| (entry.line, &entry.endpoint, Leave::Allow));
+        let shared = shared.map(|entry| (entry.line, &entry.endpoint, Permission::Allow));
         let own = rules.flat_map(|rule| rule.egress.iter().map(|it| (rule.line, it, rule.action)));
         for (line, endpoint, action) in shared.chain(own) {
             self.tool.may.egress.insert(endpoint.to_string());
-            if action == Leave::Allow && !is_watched {
+            if action == Permission::Allow && !is_watched {
                 self.outlets.insert((line, endpoint.to_string()));
             }
         }
@@ -120,14 +121,14 @@ impl Seen {
 fn is_open_ended(call: &Call) -> bool {
     matches!(call.intent, Intent::Run(_))
         || commands::is_mcp(&call.tool)
-        || call.deeds.peers.values().any(|reach| reach.by_others)
+        || call.actions.peers.values().any(|reach| reach.by_others)
 }
 
 /// The secrets that a policy could hide, each by its built-in place if it is in one.
-fn opened_secrets(deeds: &Deeds, harnesses: Specs) -> impl Iterator<Item = String> {
+fn opened_secrets(actions: &Actions, harnesses: Specs) -> impl Iterator<Item = String> {
     let can_be_hidden =
         |name: &&String| !secrets::is_work_env(name) && secrets::environ_of(name).is_none();
-    deeds.secrets.iter().filter(can_be_hidden).map(move |name| {
+    actions.secrets.iter().filter(can_be_hidden).map(move |name| {
         let place = name.strip_prefix("~/").and_then(|it| secrets::holding(it, harnesses));
         place.map_or_else(|| name.clone(), |place| format!("~/{place}"))
     })
@@ -136,7 +137,7 @@ fn opened_secrets(deeds: &Deeds, harnesses: Specs) -> impl Iterator<Item = Strin
 /// The secrets that the policy leaves in reach. Where the sandbox has files of its own, those that it was seen to hold.
 fn exposed(policy: &Policy, sandbox: &Sandbox) -> BTreeSet<String> {
     let home = &sandbox.folders.home;
-    let opened = sandbox.deeds().flat_map(|it| opened_secrets(it, policy.harnesses()));
+    let opened = sandbox.actions().flat_map(|it| opened_secrets(it, policy.harnesses()));
     if home.is_empty() {
         return opened.collect();
     }

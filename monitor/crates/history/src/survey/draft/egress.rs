@@ -9,13 +9,13 @@ use sandwatch_core::{
 
 use super::{List, starter::Starter};
 use crate::survey::{
-    Call, Deeds, Notes, Reach, Survey,
+    Actions, Call, Notes, Reach, Survey,
     commands::{self, Head},
     peers::Peer,
 };
 
 /// Fewer than the kernel has room for, so that the user can add some.
-const MOST_RULES: usize = 40;
+const MAX_RULES: usize = 40;
 /// The port that is assumed for a name that was only looked up.
 const HTTPS: u16 = 443;
 
@@ -47,7 +47,7 @@ pub struct Egress {
 /// The ports that were reached under each name.
 type Ports<'a> = BTreeMap<&'a str, BTreeSet<Option<u16>>>;
 
-fn ports<'a>(all: impl IntoIterator<Item = &'a Deeds>) -> Ports<'a> {
+fn ports<'a>(all: impl IntoIterator<Item = &'a Actions>) -> Ports<'a> {
     let mut ports = Ports::new();
     for peer in all.into_iter().filter(|it| !it.is_suspect).flat_map(|it| it.peers.keys()) {
         if let Peer::Net { name: Some(name), port, .. } = peer {
@@ -59,18 +59,20 @@ fn ports<'a>(all: impl IntoIterator<Item = &'a Deeds>) -> Ports<'a> {
 
 impl Egress {
     pub fn of(survey: &Survey, starter: &Starter, left_out: &mut Notes) -> Self {
-        let known = ports(survey.sandboxes.iter().flat_map(super::super::Sandbox::deeds));
+        let known = ports(survey.sandboxes.iter().flat_map(super::super::Sandbox::actions));
         let ports_of = |name: &str| {
             known.get(name).map_or(vec![Some(HTTPS)], |it| it.iter().copied().collect())
         };
         let (mut egress, mut refused) = (Self::default(), Vec::new());
         for (at, sandbox) in survey.sandboxes.iter().enumerate() {
             let calls =
-                sandbox.calls.iter().enumerate().map(|(index, it)| (&it.deeds, Ok((index, it))));
-            let others = sandbox.others.iter().map(|(origin, deeds)| (deeds, Err(*origin)));
-            for (deeds, owner) in calls.chain(others).filter(|(deeds, _)| !deeds.peers.is_empty()) {
+                sandbox.calls.iter().enumerate().map(|(index, it)| (&it.actions, Ok((index, it))));
+            let others = sandbox.others.iter().map(|(origin, actions)| (actions, Err(*origin)));
+            for (actions, owner) in
+                calls.chain(others).filter(|(actions, _)| !actions.peers.is_empty())
+            {
                 let heads = owner.ok().and_then(|(_, it)| commands::heads(it, &sandbox.folders));
-                for (peer, reach) in &deeds.peers {
+                for (peer, reach) in &actions.peers {
                     if let Peer::Lookup(name) | Peer::Net { name: Some(name), .. } = peer
                         && matches!(owner, Err(Origin::Harness))
                         && starter.does_without(name)
@@ -80,7 +82,7 @@ impl Egress {
                     }
                     let user = user(owner.map(|(_, call)| call), heads.as_ref(), reach);
                     let entries = match peer.entries(&sandbox.folders, ports_of) {
-                        Ok(entries) if deeds.is_suspect => {
+                        Ok(entries) if actions.is_suspect => {
                             refused.extend(entries.into_iter().map(|it| (it, user.clone())));
                             continue;
                         }
@@ -138,7 +140,7 @@ impl Egress {
 
     /// Drops what an entry for everyone makes needless, and the rules that there is no room for.
     fn settle(&mut self) {
-        let kept: BTreeSet<_> = self.rules().into_keys().take(MOST_RULES).collect();
+        let kept: BTreeSet<_> = self.rules().into_keys().take(MAX_RULES).collect();
         for grant in self.grants.iter().filter(|it| !it.subjects.iter().all(|it| kept.contains(it)))
         {
             self.everyone.entry(grant.entry.clone()).or_default();

@@ -12,10 +12,10 @@ use sandwatch_core::{
 };
 
 use super::{List, starter::Starter};
-use crate::survey::{Deeds, Notes, Sandbox, Survey, places};
+use crate::survey::{Actions, Notes, Sandbox, Survey, places};
 
 /// Of each list. A policy takes 500 in all.
-const MOST_ENTRIES: usize = 140;
+const MAX_ENTRIES: usize = 140;
 const TEMP: &str = "$TMPDIR";
 
 #[derive(Default)]
@@ -79,13 +79,12 @@ impl Jail {
         jail.protect(survey, starter);
         let mut spilled = Vec::new();
         for list in [&mut jail.read, &mut jail.write] {
-            spilled.extend(list.keys().skip(MOST_ENTRIES).cloned());
-            *list = std::mem::take(list).into_iter().take(MOST_ENTRIES).collect();
+            spilled.extend(list.keys().skip(MAX_ENTRIES).cloned());
+            *list = std::mem::take(list).into_iter().take(MAX_ENTRIES).collect();
         }
-        spilled.extend(
-            jail.deny.iter().skip(MOST_ENTRIES).map(|path| format!("the denial of {path}")),
-        );
-        jail.deny = jail.deny.into_iter().take(MOST_ENTRIES).collect();
+        spilled
+            .extend(jail.deny.iter().skip(MAX_ENTRIES).map(|path| format!("the denial of {path}")));
+        jail.deny = jail.deny.into_iter().take(MAX_ENTRIES).collect();
         for entry in spilled {
             left_out.add(&format!("{entry}: the jail has too many entries"));
         }
@@ -113,12 +112,12 @@ impl Jail {
 
     fn add(&mut self, site: &Site, left_out: &mut Notes) {
         let (sandbox, folders) = (site.sandbox, &site.folders);
-        let calls = sandbox.calls.iter().map(|call| (call.kind(), false, &call.deeds));
+        let calls = sandbox.calls.iter().map(|call| (call.kind(), false, &call.actions));
         let others =
-            sandbox.others.iter().map(|(it, deeds)| (user(*it), *it == Origin::Harness, deeds));
+            sandbox.others.iter().map(|(it, actions)| (user(*it), *it == Origin::Harness, actions));
         let mut roots = BTreeSet::from([folders.work.as_str()]);
-        for (user, by_harness, deeds) in calls.chain(others).filter(|(.., it)| !it.is_suspect) {
-            for used in uses(deeds, by_harness) {
+        for (user, by_harness, actions) in calls.chain(others).filter(|(.., it)| !it.is_suspect) {
+            for used in uses(actions, by_harness) {
                 let Some((root, is_change)) = site.entry_for(used, left_out) else { continue };
                 let spelled = site.spell(root);
                 if spelled != TEMP && !places::is_plain(&spelled) {
@@ -137,7 +136,7 @@ impl Jail {
                 let list = if is_change { &mut self.write } else { &mut self.read };
                 list.entry(spelled).or_default().insert(user.to_owned());
             }
-            for path in deeds.changed.iter().filter(|_| !by_harness) {
+            for path in actions.changed.iter().filter(|_| !by_harness) {
                 if let Some(entry) = site.protecting(&places::spell(path, folders)) {
                     left_out.add(&format!(
                         "changes to {entry}: what is in it would run later, outside the sandbox"
@@ -157,9 +156,9 @@ impl Jail {
     }
 }
 
-fn uses(deeds: &Deeds, by_harness: bool) -> impl Iterator<Item = Use<'_>> {
-    let read = deeds.read.iter().map(|path| (path, false, false));
-    let written = deeds.written.iter().map(|(path, is_folder)| (path, true, *is_folder));
+fn uses(actions: &Actions, by_harness: bool) -> impl Iterator<Item = Use<'_>> {
+    let read = actions.read.iter().map(|path| (path, false, false));
+    let written = actions.written.iter().map(|(path, is_folder)| (path, true, *is_folder));
     read.chain(written).map(move |(path, is_change, is_folder)| Use {
         path,
         is_change,
@@ -235,7 +234,7 @@ fn from_hosts_tmp<'a>(sandbox: &'a Sandbox, folders: &Folders) -> BTreeSet<&'a s
     let harness = sandbox.others.get(&Origin::Harness).into_iter();
     let of_harness: BTreeSet<_> =
         harness.flat_map(|it| it.written.keys()).filter_map(part).collect();
-    let read = sandbox.deeds().flat_map(|deeds| &deeds.read).filter_map(part);
+    let read = sandbox.actions().flat_map(|actions| &actions.read).filter_map(part);
     read.filter(|it| {
         !(sandbox.made.contains(*it) || of_harness.contains(it) || it.contains("cache"))
     })

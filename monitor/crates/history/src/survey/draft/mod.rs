@@ -8,7 +8,7 @@ mod text;
 use std::collections::{BTreeMap, BTreeSet};
 
 use sandwatch_core::{
-    model::{Intent, Leave, PolicySource},
+    model::{Intent, Permission, PolicySource},
     policy::{Policy, Restrictions},
 };
 
@@ -74,8 +74,9 @@ pub fn of(survey: &Survey, wants_jail: bool) -> anyhow::Result<Draft> {
 
 /// Notes the calls that ran in an audit, and that a rule which is kept will deny.
 fn note_denials(survey: &Survey, draft: &Policy, left_out: &mut Notes) {
-    for call in survey.sandboxes.iter().flat_map(|it| &it.calls).filter(|it| !it.deeds.is_suspect) {
-        if draft.judge(&call.tool, &call.intent, &call.input).action == Leave::Deny {
+    for call in survey.sandboxes.iter().flat_map(|it| &it.calls).filter(|it| !it.actions.is_suspect)
+    {
+        if draft.judge(&call.tool, &call.intent, &call.input).action == Permission::Deny {
             let asked = commands::describe(&call.tool, &call.intent);
             left_out.add(&format!("{asked}, which the rules that are kept deny"));
         }
@@ -85,11 +86,11 @@ fn note_denials(survey: &Survey, draft: &Policy, left_out: &mut Notes) {
 fn profiles(survey: &Survey, left_out: &mut Notes) -> BTreeMap<String, BTreeSet<String>> {
     let mut profiles = BTreeMap::<_, BTreeSet<_>>::new();
     for sandbox in &survey.sandboxes {
-        for call in sandbox.calls.iter().filter(|call| !call.deeds.is_suspect) {
+        for call in sandbox.calls.iter().filter(|call| !call.actions.is_suspect) {
             // A harness's own file tools start a helper only now and then, which a short session does not show.
             let is_open_ended =
                 matches!(call.intent, Intent::Run(_)) || commands::is_mcp(&call.tool);
-            if !is_open_ended && call.deeds.programs.is_empty() {
+            if !is_open_ended && call.actions.programs.is_empty() {
                 continue;
             }
             if !commands::is_plain(call.kind()) {
@@ -103,7 +104,7 @@ fn profiles(survey: &Survey, left_out: &mut Notes) -> BTreeMap<String, BTreeSet<
             if matches!(call.intent, Intent::Run(_)) {
                 profile.extend(places::SYSTEM_SHELLS.map(String::from));
             }
-            for exe in &call.deeds.programs {
+            for exe in &call.actions.programs {
                 match places::program(exe, &sandbox.folders) {
                     Ok(pattern) => drop(profile.insert(pattern)),
                     Err(why) => left_out.add(&format!("the program {exe}: {why}")),

@@ -87,7 +87,7 @@ impl Starter {
 }
 
 fn wrote_in(sandbox: &Sandbox, folder: &str) -> bool {
-    let mut written = sandbox.deeds().flat_map(|deeds| deeds.written.keys());
+    let mut written = sandbox.actions().flat_map(|actions| actions.written.keys());
     let folders = sandwatch_core::model::Folders { work: String::new(), ..sandbox.folders.clone() };
     let folder = format!("~/{folder}");
     written.any(|path| is_at(&places::spell(path, &folders), &folder))

@@ -22,7 +22,7 @@ use super::{
     upstream::{read_frame, write_frame},
 };
 
-use sandwatch_core::model::DOOR;
+use sandwatch_core::model::INGEST_ADDRESS;
 
 use crate::kernel::address_of;
 
@@ -150,8 +150,8 @@ async fn serve_tcp(listener: TcpListener, resolver: Arc<Resolver>) {
         let resolver = Arc::clone(&resolver);
         let _ = stream.set_nodelay(true);
         tokio::spawn(async move {
-            if address_of(asker.resolver) == DOOR {
-                (resolver.shared.door)(stream, asker.header).await;
+            if address_of(asker.resolver) == INGEST_ADDRESS {
+                (resolver.shared.ingest)(stream, asker.header).await;
             } else {
                 converse(stream, client, resolver).await;
             }

@@ -54,7 +54,7 @@ pub struct Lookups {
 
 /// Dropping it stops its thread. The kernel goes on redirecting, so that no query gets past a policy.
 pub struct Proxy {
-    shared: Arc<Shared>,
+    shared: Arc<ProxyState>,
     runtime: Handle,
     home: (Id, Arc<File>),
     namespaces: BTreeMap<Id, Namespace>,
@@ -62,18 +62,18 @@ pub struct Proxy {
     _stop: oneshot::Sender<()>,
 }
 
-/// Serves a connection that a process made to [`sandwatch_core::model::DOOR`].
-pub type Door =
+/// Serves a connection that a process made to [`sandwatch_core::model::INGEST_ADDRESS`].
+pub type Ingest =
     Box<dyn Fn(TcpStream, Header) -> Pin<Box<dyn Future<Output = ()> + Send>> + Send + Sync>;
 
-struct Shared {
-    door: Door,
+struct ProxyState {
+    ingest: Ingest,
     maps: DnsMaps,
     tenants: Mutex<HashMap<Key, Arc<Tenant>>>,
     queues: Mutex<HashMap<Key, Lookups>>,
 }
 
-impl Shared {
+impl ProxyState {
     fn report(&self, header: Header, dns: Dns) {
         let mut queues = lock(&self.queues);
         let queue = queues.entry(header.sandbox).or_default();
@@ -87,9 +87,13 @@ impl Shared {
 
 impl Proxy {
     /// Serves the caller's network namespace.
-    pub fn start(maps: DnsMaps, door: Door) -> Result<Self> {
-        let shared =
-            Arc::new(Shared { door, maps, tenants: Mutex::default(), queues: Mutex::default() });
+    pub fn start(maps: DnsMaps, ingest: Ingest) -> Result<Self> {
+        let shared = Arc::new(ProxyState {
+            ingest,
+            maps,
+            tenants: Mutex::default(),
+            queues: Mutex::default(),
+        });
         let (id, home) = netns::own().context("can't open /proc/thread-self/ns/net")?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let handle = runtime.handle().clone();

@@ -5,7 +5,7 @@ use std::{collections::HashSet, net::IpAddr, sync::Arc};
 use anyhow::{Context, Result};
 use tokio::{runtime::Handle, task::JoinSet};
 
-use super::{Shared, listen::Sockets, resolver::Resolver, witness::Witness};
+use super::{ProxyState, listen::Sockets, resolver::Resolver, witness::Witness};
 use crate::{egress::netns::Net, kernel::Key};
 
 /// A sandbox can give its own network any number, and the kernel's map of them is shared.
@@ -26,7 +26,7 @@ impl Namespace {
         net: Net,
         is_trusted: bool,
         (opener, witness): (Key, u32),
-        shared: &Arc<Shared>,
+        shared: &Arc<ProxyState>,
         runtime: &Handle,
     ) -> Result<Self> {
         let _context = runtime.enter();

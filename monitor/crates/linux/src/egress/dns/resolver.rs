@@ -14,7 +14,7 @@ use sandwatch_core::{
 use tokio::time::{Instant, sleep};
 
 use super::{
-    Shared, Tenant,
+    ProxyState, Tenant,
     config::{Config, Denial},
     message::{self, Request, Transport},
     upstream::Exchange,
@@ -25,7 +25,7 @@ use crate::{
 };
 
 const MAX_REPORTED_ADDRS: usize = 16;
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A socket of the sandbox that sent a query.
 #[derive(Clone)]
@@ -64,7 +64,7 @@ impl Client {
 
 /// Serves one network namespace.
 pub struct Resolver {
-    pub shared: Arc<Shared>,
+    pub shared: Arc<ProxyState>,
     pub netns: u64,
     pub net: Net,
     /// False where the sandbox runs the network: it could pose as any resolver there, and so grant itself
@@ -86,7 +86,7 @@ impl Resolver {
         Asker { header, resolver }: Asker,
     ) -> Option<Client> {
         let find = || lock(&self.shared.tenants).get(&header.sandbox).cloned();
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while !find().is_some_and(|tenant| tenant.has_started()) && Instant::now() < deadline {
             sleep(Duration::from_millis(1)).await;
         }

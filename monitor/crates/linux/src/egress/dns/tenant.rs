@@ -10,8 +10,10 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
 use super::{config::Config, upstream::Upstream};
-use crate::egress::{lock, names::Names};
-use crate::files::Budget;
+use crate::{
+    egress::{lock, names::Names},
+    files::Budget,
+};
 
 // With its namespaces, these keep one sandbox within the usual limit of 1,024 descriptors.
 const MAX_EXCHANGES: usize = 128;

@@ -23,8 +23,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use sandwatch_core::harness::Specs;
 use sandwatch_core::{
+    harness::Specs,
     model::{history_files, text::printable},
     policy::{FileEntry, Files, Mode, Policy, Right},
 };

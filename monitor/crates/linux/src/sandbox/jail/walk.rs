@@ -12,7 +12,7 @@ use anyhow::Result;
 use crate::sandbox::account::Account;
 
 /// The kernel's own limit.
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 
 #[derive(Clone)]
 pub struct Link {
@@ -60,7 +60,7 @@ impl Walk {
     fn look(&mut self) {
         match self.end.symlink_metadata() {
             Ok(found) if found.is_symlink() => match fs::read_link(&self.end) {
-                Ok(text) if self.links.len() < MOST_LINKS => {
+                Ok(text) if self.links.len() < MAX_LINKS => {
                     let path = self.end.clone();
                     self.end.pop();
                     let is_roots =

@@ -24,7 +24,7 @@ use super::{
     judge::{Judgement, judge},
     placeholder,
     quarantine::SUFFIX,
-    snapshot::{CLOCK_STEP, Content, Listing, Snapshot, Stamp, change_time},
+    snapshot::{CLOCK_STEP, Content, FileVersion, Listing, Snapshot, change_time},
 };
 use crate::sandbox::{
     git, nofollow,
@@ -178,7 +178,7 @@ impl Baseline {
         for (name, (path, found)) in &present {
             let known =
                 self.files.get(name).filter(|it| !host.is_over || it.content == Content::Other);
-            if known.is_none_or(|it| it.stamp != Some(Stamp::of(found))) {
+            if known.is_none_or(|it| it.stamp != Some(FileVersion::of(found))) {
                 let checked = self.check_file(path, found, host, is_overdue);
                 (has_changed, is_settled) =
                     (has_changed || checked == Some(true), is_settled && checked.is_some());
@@ -237,7 +237,7 @@ impl Baseline {
         // A write that ended during the read has left a notice of another content.
         let is_steady = host
             .as_user(|| nofollow::metadata(path))
-            .is_ok_and(|it| Stamp::of(&it) == Stamp::of(found));
+            .is_ok_and(|it| FileVersion::of(&it) == FileVersion::of(found));
         if (snapshot.is_being_written || !is_steady) && !is_overdue {
             return None;
         }

@@ -32,7 +32,7 @@ pub enum Content {
 
 /// Differs after any change to a file.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Stamp(u64, u64, i64, i64);
+pub struct FileVersion(u64, u64, i64, i64);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Snapshot {
@@ -40,13 +40,13 @@ pub struct Snapshot {
     pub mode: u32,
     /// Absent if the file may have changed without a new one.
     #[serde(skip)]
-    pub stamp: Option<Stamp>,
+    pub stamp: Option<FileVersion>,
     /// A process has the file open for writing, so this may be only a part of what it writes.
     #[serde(skip)]
     pub is_being_written: bool,
 }
 
-impl Stamp {
+impl FileVersion {
     pub fn of(file: &Metadata) -> Self {
         Self(file.ino(), file.len(), file.ctime(), file.ctime_nsec())
     }
@@ -71,8 +71,8 @@ impl Snapshot {
             Content::Other
         };
         let is_old = change_time(found).elapsed().is_ok_and(|age| age > CLOCK_STEP);
-        let stamp =
-            ((is_old && !is_being_written) || content == Content::Other).then(|| Stamp::of(found));
+        let stamp = ((is_old && !is_being_written) || content == Content::Other)
+            .then(|| FileVersion::of(found));
         Ok(Self { content, mode: found.mode(), stamp, is_being_written })
     }
 

@@ -8,7 +8,7 @@ use std::{
 };
 
 use monitor_common::maps::{GATED_ERRNO, GATED_PORT};
-use sandwatch_core::model::DOOR;
+use sandwatch_core::model::INGEST_ADDRESS;
 
 use super::{INTERACTIVE_HEADER, MAX_BODY};
 
@@ -18,7 +18,7 @@ const PORT: u16 = 1;
 /// Whether this process is in a sandbox whose policy holds or denies calls. The kernel answers, with or without a monitor.
 pub fn is_gated() -> bool {
     let probe = TcpStream::connect_timeout(
-        &SocketAddr::from((DOOR, GATED_PORT)),
+        &SocketAddr::from((INGEST_ADDRESS, GATED_PORT)),
         Duration::from_millis(100),
     );
     probe.is_err_and(|error| error.raw_os_error() == Some(GATED_ERRNO))
@@ -44,14 +44,14 @@ pub fn post(
         matches!(error.kind(), Interrupted | TimedOut | WouldBlock)
     };
     let mut stream = loop {
-        match TcpStream::connect_timeout(&SocketAddr::from((DOOR, PORT)), left()?) {
+        match TcpStream::connect_timeout(&SocketAddr::from((INGEST_ADDRESS, PORT)), left()?) {
             Err(error) if is_slow(&error) => {}
             other => break other?,
         }
     };
     let user = if has_user { format!("{INTERACTIVE_HEADER}: 1\r\n") } else { String::new() };
     let head = format!(
-        "POST {route} HTTP/1.1\r\nHost: {DOOR}\r\nConnection: close\r\n{user}Content-Type: application/json\r\nContent-Length: {}\r\n\r\n",
+        "POST {route} HTTP/1.1\r\nHost: {INGEST_ADDRESS}\r\nConnection: close\r\n{user}Content-Type: application/json\r\nContent-Length: {}\r\n\r\n",
         body.len()
     );
     let request = [head.as_bytes(), body].concat();

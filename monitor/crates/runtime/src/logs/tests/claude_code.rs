@@ -98,11 +98,11 @@ fn hooks_and_servers_are_known_by_their_environment() {
 }
 
 #[test]
-fn only_its_own_reporting_git_is_a_chore() {
+fn only_its_own_reporting_git_is_a_housekeeping() {
     let calls = Home::new().calls(&[], &[]);
     let git = |words: &[&str]| {
         let argv = [&["git", "-c", "core.hooksPath=/dev/null", "-C", "/p"], words].concat();
-        hints(&calls, &argv, &[]).chore.map(|chore| chore.offspring)
+        hints(&calls, &argv, &[]).housekeeping.map(|housekeeping| housekeeping.offspring)
     };
     assert_eq!(git(&["status", "--short"]), Some(Offspring::Only(vec!["git".into()])));
     assert_eq!(git(&["config", "user.name"]), git(&["status"]));
@@ -114,7 +114,7 @@ fn only_its_own_reporting_git_is_a_chore() {
 }
 
 #[test]
-fn a_tool_is_not_taken_for_a_chore() {
+fn a_tool_is_not_taken_for_a_housekeeping() {
     let calls = Home::new().calls(&[], &[]);
     let snapshot = r"\builtin echo '--- claude-code-snapshot-started ---'; F=/shell-snapshots/a";
     assert_eq!(origin(&calls, &["bash", "-c", "-l", snapshot], &[]), Some(Origin::Harness));

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use sandwatch_core::model::{Command, Errand, Intent, Origin};
+use sandwatch_core::model::{Command, DeferredCall, Intent, Origin};
 
 use super::{Home, call, hints, origin, outline, poll, quoted};
 
@@ -137,21 +137,21 @@ fn hooks_and_servers_are_known_from_its_configuration() {
 #[test]
 fn housekeeping_must_match_word_for_word() {
     let calls = Home::new().calls(&[], &[]);
-    let is_chore = |argv: &[&str]| origin(&calls, argv, &[]) == Some(Origin::Harness);
-    assert!(is_chore(&["/bin/sh", "/usr/bin/lsb_release", "-a"]));
-    assert!(is_chore(&["bash", "-c", r#"set -e; . "/h/shell_snapshots/a""#]));
-    assert!(!is_chore(&["/bin/sh", "-c", "/usr/bin/lsb_release", "-a"]));
-    assert!(!is_chore(&["bash", "-c", r#"set -e; . "/h/shell_snapshots/$(make)""#]));
-    assert!(!is_chore(&["getconf", "LONG_BIT", "x"]));
+    let is_housekeeping = |argv: &[&str]| origin(&calls, argv, &[]) == Some(Origin::Harness);
+    assert!(is_housekeeping(&["/bin/sh", "/usr/bin/lsb_release", "-a"]));
+    assert!(is_housekeeping(&["bash", "-c", r#"set -e; . "/h/shell_snapshots/a""#]));
+    assert!(!is_housekeeping(&["/bin/sh", "-c", "/usr/bin/lsb_release", "-a"]));
+    assert!(!is_housekeeping(&["bash", "-c", r#"set -e; . "/h/shell_snapshots/$(make)""#]));
+    assert!(!is_housekeeping(&["getconf", "LONG_BIT", "x"]));
 }
 
 #[test]
-fn a_chore_that_two_harnesses_share_names_both_whichever_has_opened_a_log() {
+fn a_housekeeping_that_two_harnesses_share_names_both_whichever_has_opened_a_log() {
     let home = Home::new();
     let mut calls = home.calls(&[], &[]);
     let names = |calls: &super::Calls, settings: &[&str]| {
         let found = hints(calls, &[&["git"], settings, &["status"]].concat(), &[]);
-        assert!(found.chore.is_some());
+        assert!(found.housekeeping.is_some());
         found.harness.into_iter().chain(found.sharers).collect::<Vec<_>>()
     };
     let both = ["-c", "safe.bareRepository=explicit", "-c", "core.hooksPath=/dev/null"];
@@ -230,15 +230,15 @@ fn what_a_script_ran_or_patched_is_read_from_its_completed_item() {
 }
 
 #[test]
-fn only_a_scripts_commands_and_the_file_helper_are_errands() {
+fn only_a_scripts_commands_and_the_file_helper_are_deferred_calls() {
     let calls = Home::new().calls(&[], &[]);
-    let errand = |argv: &[&str], env: &[&str]| hints(&calls, argv, env).errand;
+    let deferred_call = |argv: &[&str], env: &[&str]| hints(&calls, argv, env).deferred_call;
     let make = ["bash", "-c", "make"];
-    let nested = errand(&make, &["CODEX_TOOL_CALL_ID=exec-1", "CODEX_SESSION_ID=a secret"]);
-    assert!(matches!(nested, Some(Errand::Command { session: None, .. })), "{nested:?}");
-    assert_eq!(errand(&make, &["CODEX_TOOL_CALL_ID=call_1"]), None);
+    let nested = deferred_call(&make, &["CODEX_TOOL_CALL_ID=exec-1", "CODEX_SESSION_ID=a secret"]);
+    assert!(matches!(nested, Some(DeferredCall::Command { session: None, .. })), "{nested:?}");
+    assert_eq!(deferred_call(&make, &["CODEX_TOOL_CALL_ID=call_1"]), None);
     let helper = ["codex-linux-sandbox", "--", "codex", "--codex-run-as-fs-helper"];
-    assert_eq!(errand(&helper, &[]), Some(Errand::File));
+    assert_eq!(deferred_call(&helper, &[]), Some(DeferredCall::File));
 }
 
 #[test]

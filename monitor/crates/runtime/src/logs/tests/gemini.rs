@@ -52,7 +52,7 @@ fn a_command_passes_for_no_hook_or_server() {
     let env = ["GEMINI_CLI=1", "GEMINI_PROJECT_DIR=/work"];
     let command = "(\nls\n)\n__code=$?\nexit $__code";
     let found = hints(&calls, &["bash", "-c", &wrapped(command)], &env);
-    assert_eq!((found.command.as_deref(), found.chore), (Some(command), None));
+    assert_eq!((found.command.as_deref(), found.housekeeping), (Some(command), None));
     assert_eq!(origin(&calls, &["bash", "-c", "shopt -u extglob; ls"], &env), None);
     assert_eq!(origin(&calls, &["bash", "-c", "ls"], &[env[0], "GEMINI_CLI_IN_SHELL=1"]), None);
     assert_eq!(origin(&calls, &["node", "server.js"], &env[..1]), Some(Origin::Server));

@@ -10,7 +10,7 @@ fn post(calls: &mut Calls, harness: &str, news: &Value) -> Result<Vec<Input>, u1
     let posted = Posted { route: &route, content_type: "", body: body.as_bytes(), now: now() };
     let received = calls.receive(&posted).map_err(|refusal| refusal.status)?;
     assert!(received.reply.is_empty());
-    Ok(received.inputs.into_iter().filter(|it| !matches!(it, Input::Said(_))).collect())
+    Ok(received.inputs.into_iter().filter(|it| !matches!(it, Input::Conversation(_))).collect())
 }
 
 fn news(event: &str, tool: &str, input: &Value) -> Value {

@@ -96,14 +96,14 @@ fn now() -> Time {
 fn poll(calls: &mut Calls) -> Vec<Input> {
     let mut out = Vec::new();
     calls.poll(now(), &mut out);
-    out.retain(|input| !matches!(input, Input::Format(_) | Input::Said(_)));
+    out.retain(|input| !matches!(input, Input::Format(_) | Input::Conversation(_)));
     out
 }
 
 fn finish(calls: &mut Calls) -> Vec<Input> {
     let mut out = Vec::new();
     calls.finish(now(), &mut out);
-    out.retain(|input| !matches!(input, Input::Format(_) | Input::Said(_)));
+    out.retain(|input| !matches!(input, Input::Format(_) | Input::Conversation(_)));
     out
 }
 
@@ -133,7 +133,7 @@ fn hints(calls: &Calls, argv: &[&str], env: &[&str]) -> Hints {
 }
 
 fn origin(calls: &Calls, argv: &[&str], env: &[&str]) -> Option<Origin> {
-    hints(calls, argv, env).chore.map(|chore| chore.origin)
+    hints(calls, argv, env).housekeeping.map(|housekeeping| housekeeping.origin)
 }
 
 fn quoted(text: &str) -> String {

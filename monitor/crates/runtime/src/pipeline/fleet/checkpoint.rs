@@ -5,22 +5,29 @@ use std::{
     time::{Duration, Instant},
 };
 
-use sandwatch_core::engine::Engine;
-use sandwatch_core::model::{Output, SandboxInfo, Time};
-use sandwatch_core::secrets::Trail;
+use sandwatch_core::{
+    engine::Engine,
+    model::{Output, SandboxInfo, Time},
+    secrets::Trail,
+};
 use sandwatch_history::store::Store;
-use sandwatch_linux::sensor::Clock;
-use sandwatch_linux::{egress::Saved, kernel::Key, sensor};
+use sandwatch_linux::{
+    egress::Saved,
+    kernel::Key,
+    sensor::{self, Clock},
+};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::logs::Calls;
-use crate::pipeline::{
-    dataplane::Handle,
-    destinations::Destinations,
-    event_loop::EventLoop,
-    sandbox::{Bookmark, Sandbox, SandboxFactory},
-    sandboxes::Sandboxes,
+use crate::{
+    logs::Calls,
+    pipeline::{
+        dataplane::Handle,
+        destinations::Destinations,
+        event_loop::EventLoop,
+        sandbox::{Bookmark, Sandbox, SandboxFactory},
+        sandboxes::Sandboxes,
+    },
 };
 
 const VERSION: u32 = 1;

@@ -11,7 +11,7 @@ use std::{
 use anyhow::Result;
 use sandwatch_core::model::Input;
 use sandwatch_export::Deliveries;
-use sandwatch_linux::kernel::{Hold, Wishes, pins};
+use sandwatch_linux::kernel::{LoadOptions, Pinning, pins};
 
 use super::{Enrolment, Fleet, Plan, checkpoint};
 use crate::{
@@ -48,8 +48,9 @@ impl Daemon {
         )?;
         out.add("sinks", deliveries.clone());
         let name = control::daemon_name(&config.state_dir);
-        let wishes = Wishes { files: config.file_sensor, has_jail: false };
-        let mut events = EventLoop::start(Hold::Daemon(pins::of_daemon(&name)?), wishes, out)?;
+        let load_options = LoadOptions { files: config.file_sensor, reports_refusals: false };
+        let mut events =
+            EventLoop::start(Pinning::Daemon(pins::of_daemon(&name)?), load_options, out)?;
         let enrolment = Enrolment::new(&events.dataplane, &events.factory, hierarchy, node);
         let saved = enrolment.checkpoints.recall(&mut events.factory.out.borrow_mut());
         let mut fleet =

@@ -184,10 +184,10 @@ impl Sandbox {
             }
             Effect::Reply(ticket, told) => self.replies.tell(ticket, told),
             Effect::Resume(process) => drop(self.enforcement.signal(process, Signal::CONT)),
-            Effect::Kill { process, ruling } => {
+            Effect::Kill { process, verdict } => {
                 let is_killed = self.enforcement.signal(process, Signal::KILL);
-                if let Some(ruling) = ruling.filter(|_| is_killed) {
-                    self.feed([Input::Blocked { time: self.now(), process, ruling }]);
+                if let Some(verdict) = verdict.filter(|_| is_killed) {
+                    self.feed([Input::Blocked { time: self.now(), process, verdict }]);
                 }
             }
             Effect::FindEarlierRuns { request, tool, program } => {

@@ -3,7 +3,7 @@
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
 
 use sandwatch_core::{
-    approvals::{Ticket, Told},
+    approvals::{CallReply, Ticket},
     model::{CallId, Via},
 };
 use sandwatch_harness::Form;
@@ -17,7 +17,7 @@ pub struct Response(Rc<RefCell<Parts>>);
 struct Parts {
     caller: Option<Caller>,
     form: Form,
-    calls: Vec<(CallId, Told)>,
+    calls: Vec<(CallId, CallReply)>,
 }
 
 impl Response {
@@ -60,11 +60,11 @@ impl Replies {
         let calls = &mut response.0.borrow_mut().calls;
         self.issued += 1;
         self.open.insert(Ticket(self.issued), (response.clone(), calls.len()));
-        calls.push((id, Told::refusal("its monitor stopped watching the sandbox")));
+        calls.push((id, CallReply::refusal("its monitor stopped watching the sandbox")));
         Ticket(self.issued)
     }
 
-    pub fn tell(&mut self, ticket: Ticket, told: Told) {
+    pub fn tell(&mut self, ticket: Ticket, told: CallReply) {
         if let Some((response, index)) = self.open.remove(&ticket) {
             response.0.borrow_mut().calls[index].1 = told;
         }

@@ -14,11 +14,11 @@ use super::output;
 use crate::model::{Event, FileAccess, FileOp, Origin, SessionId, path::is_at, text};
 
 /// Of marks that excuse. The rest of the room is for those that don't.
-const MOST_EXCUSING_BYTES: usize = 256 << 10;
-const MOST_BYTES: usize = 512 << 10;
+const MAX_EXCUSING_BYTES: usize = 256 << 10;
+const MAX_BYTES: usize = 512 << 10;
 const MARK_BYTES: usize = 64;
-const MOST_SPILLED: usize = 200_000;
-const MOST_WORK_FOLDERS: usize = 16;
+const MAX_SPILLED: usize = 200_000;
+const MAX_WORK_FOLDERS: usize = 16;
 const RECENT_READS: usize = 1024;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -49,7 +49,7 @@ impl Ledger {
     pub fn started_in(&mut self, folder: &str, is_harness: bool) {
         let (folder, known) = (folder.trim_end_matches('/'), &mut self.work_folders);
         if (is_harness || known.is_empty())
-            && known.len() < MOST_WORK_FOLDERS
+            && known.len() < MAX_WORK_FOLDERS
             && !known.iter().any(|it| it == folder)
         {
             known.push(folder.into());
@@ -158,17 +158,17 @@ impl Ledger {
 
     fn mark(&mut self, path: &str, mark: Mark, session: Option<&SessionId>) {
         let mut path = path;
-        if mark != Mark::Older && self.bytes >= MOST_EXCUSING_BYTES {
-            if self.spilled.len() < MOST_SPILLED {
+        if mark != Mark::Older && self.bytes >= MAX_EXCUSING_BYTES {
+            if self.spilled.len() < MAX_SPILLED {
                 self.spilled.insert(hash(path, session));
             }
             return;
         }
-        if self.bytes >= MOST_BYTES {
+        if self.bytes >= MAX_BYTES {
             // One mark for the whole folder, in place of those in it.
             path = path.rsplit_once('/').map_or("", |(folder, _)| folder);
             self.take_below(path);
-            self.is_overrun |= path.is_empty() || self.bytes >= 2 * MOST_BYTES;
+            self.is_overrun |= path.is_empty() || self.bytes >= 2 * MAX_BYTES;
         }
         if !self.is_overrun && self.marks.insert(path.into(), mark).is_none() {
             self.bytes += MARK_BYTES + path.len();

@@ -12,7 +12,7 @@ use proptest::{
     test_runner::TestRunner,
 };
 
-use super::{Leave, load, rule, shell};
+use super::{Permission, load, rule, shell};
 
 const CASES: usize = 3000;
 const LEAVES: &[&str] =
@@ -109,7 +109,7 @@ fn bash_runs_nothing_that_the_rules_did_not_see() {
     let allows_ok =
         load("default_action = 'deny'\n[[tools]]\nname = 'Bash'\ncommand = 'ok *'").unwrap();
     let denies_bad = rule("name = 'Bash'; command = 'bad *'; action = 'deny'");
-    let passes = |policy, script: &str| shell(policy, script).action == Leave::Allow;
+    let passes = |policy, script: &str| shell(policy, script).action == Permission::Allow;
 
     let (strategy, mut runner) = (scripts(), TestRunner::deterministic());
     let all = (0..CASES).map(|_| strategy.new_tree(&mut runner).unwrap().current());

@@ -1,4 +1,4 @@
-use super::{Command, Intent, Leave, Policy, Ruling, Value, load, rule, shell};
+use super::{Command, Intent, Permission, Policy, ToolVerdict, Value, load, rule, shell};
 
 const EXHAUSTIVE: &str = r#"default_action = "deny"
 [[tools]]
@@ -16,9 +16,9 @@ action = "ask"
 reason = "it rewrites history"
 "#;
 
-fn assert_all(policy: &Policy, commands: &[&str], holds: impl Fn(&Ruling) -> bool) {
-    let rulings = commands.iter().map(|it| (it, shell(policy, it)));
-    let wrong: Vec<_> = rulings.filter(|(_, ruling)| !holds(ruling)).collect();
+fn assert_all(policy: &Policy, commands: &[&str], holds: impl Fn(&ToolVerdict) -> bool) {
+    let verdicts = commands.iter().map(|it| (it, shell(policy, it)));
+    let wrong: Vec<_> = verdicts.filter(|(_, verdict)| !holds(verdict)).collect();
     assert!(wrong.is_empty(), "{wrong:#?}");
 }
 
@@ -37,7 +37,7 @@ fn everyday_commands_are_allowed_and_get_their_egress() {
         "[[ -f a && $? -eq 0 ]] && { git push; } 2>/dev/null",
     ];
     assert_all(&policy, &pushes, |it| {
-        it.action == Leave::Allow && it.egress == ["git.example.com:22"]
+        it.action == Permission::Allow && it.egress == ["git.example.com:22"]
     });
     let others = [
         "rm *.o",
@@ -48,7 +48,7 @@ fn everyday_commands_are_allowed_and_get_their_egress() {
         "find . -name '*.log' -exec tail {} + | xargs -0 -n1 echo",
         "tail <<EOF\nin $(git status)\nEOF",
     ];
-    assert_all(&policy, &others, |it| it.action == Leave::Allow && it.egress.is_empty());
+    assert_all(&policy, &others, |it| it.action == Permission::Allow && it.egress.is_empty());
 }
 
 #[test]
@@ -92,13 +92,13 @@ fn what_only_looks_like_an_allowed_command_gains_nothing() {
         "cat \"src/$f\"",
     ];
     let mut policy = load(EXHAUSTIVE).unwrap();
-    assert_all(&policy, &commands, |it| it.action == Leave::Deny && it.egress.is_empty());
+    assert_all(&policy, &commands, |it| it.action == Permission::Deny && it.egress.is_empty());
     assert_all(&policy, &["echo x > ~/.bashrc", "echo x >> .git/config", "echo x > ../y"], |it| {
-        it.action == Leave::Deny
+        it.action == Permission::Deny
     });
     // Nor does a rule for the whole tool vouch for a command.
     policy = load(&format!("{EXHAUSTIVE}[[tools]]\nname = 'Bash'")).unwrap();
-    assert_all(&policy, &commands, |it| it.action != Leave::Deny && it.egress.is_empty());
+    assert_all(&policy, &commands, |it| it.action != Permission::Deny && it.egress.is_empty());
 }
 
 #[test]
@@ -153,7 +153,7 @@ fn a_denial_holds_for_all_that_could_be_the_command() {
         "coproc rm -rf x",
         "ls (",
     ];
-    assert_all(&policy, &commands, |it| it.action == Leave::Deny);
+    assert_all(&policy, &commands, |it| it.action == Permission::Deny);
     let innocent = [
         "rm *.o",
         "rm -f a b",
@@ -167,7 +167,7 @@ fn a_denial_holds_for_all_that_could_be_the_command() {
         "i=0; while ((i < 3)); do i=$((i + 1)); done; a=(1 2); echo \"${a[@]}\"",
         "python3 - <<'E'\nprint('a')\nE",
     ];
-    assert_all(&policy, &innocent, |it| *it == Ruling::FREE);
+    assert_all(&policy, &innocent, |it| *it == ToolVerdict::FREE);
 }
 
 #[test]
@@ -175,15 +175,15 @@ fn a_command_that_is_cut_or_too_big_gets_the_strictest_action_that_could_apply()
     let policy =
         rule("name = 'Bash'; command = 'git push *'; action = 'ask'; egress = ['example.com']");
     let cut = Intent::Run(Command::Cut { cut: "git push [cut]".into() });
-    let rulings = [
+    let verdicts = [
         policy.judge("Bash", &cut, &Value::Null),
         shell(&policy, &format!("{}ls{}", "echo $(".repeat(10_000), ")".repeat(10_000))),
         shell(&policy, &format!("{}ls", "eval ".repeat(10_000))),
         shell(&policy, &format!("{}ls", "strace ".repeat(40))),
     ];
     assert!(
-        rulings.iter().all(|it| it.action == Leave::Ask && it.egress.is_empty()),
-        "{rulings:?}"
+        verdicts.iter().all(|it| it.action == Permission::Ask && it.egress.is_empty()),
+        "{verdicts:?}"
     );
 }
 

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::harness::tests::SPECS;
 use crate::{
-    model::{Command, Intent, Leave, Ruling},
+    harness::tests::SPECS,
+    model::{Command, Intent, Permission, ToolVerdict},
     policy::{Policy, PolicyError, source},
 };
 
@@ -20,7 +20,7 @@ fn rule(keys: &str) -> Policy {
     load(&format!("[[tools]]\n{}", keys.replace("; ", "\n"))).unwrap()
 }
 
-fn shell(policy: &Policy, command: &str) -> Ruling {
+fn shell(policy: &Policy, command: &str) -> ToolVerdict {
     policy.judge("Bash", &Intent::Run(Command::Shell(command.into())), &json!({"command": command}))
 }
 
@@ -31,8 +31,8 @@ fn args_fit(args: &str, intent: &Intent, input: &Value) -> (bool, bool) {
             .unwrap();
     let deny = rule(&format!("name = 't'; action = 'deny'; args = {{ {args} }}"));
     (
-        allow.judge("t", intent, input).action == Leave::Allow,
-        deny.judge("t", intent, input).action == Leave::Deny,
+        allow.judge("t", intent, input).action == Permission::Allow,
+        deny.judge("t", intent, input).action == Permission::Deny,
     )
 }
 
@@ -103,13 +103,13 @@ fn one_name_serves_every_harness() {
     let run = Intent::Run(Command::Argv(vec!["bash".into(), "-lc".into(), "rm x".into()]));
     let deny = rule("name = 'Bash'; command = 'rm *'; action = 'deny'");
     for tool in ["Bash", "Monitor", "exec_command", "run_shell_command", "my_terminal"] {
-        assert_eq!(deny.judge(tool, &run, &Value::Null).action, Leave::Deny, "{tool}");
+        assert_eq!(deny.judge(tool, &run, &Value::Null).action, Permission::Deny, "{tool}");
     }
-    assert_eq!(deny.judge("exec_command", &Intent::Unknown, &json!({})).action, Leave::Deny);
-    assert_eq!(deny.judge("WebFetch", &Intent::Unknown, &json!({})), Ruling::FREE);
+    assert_eq!(deny.judge("exec_command", &Intent::Unknown, &json!({})).action, Permission::Deny);
+    assert_eq!(deny.judge("WebFetch", &Intent::Unknown, &json!({})), ToolVerdict::FREE);
 
     let deny = rule("name = 'mcp__my-git__git_*'; action = 'deny'");
-    let denies = |tool| deny.judge(tool, &Intent::Unknown, &json!({})).action == Leave::Deny;
+    let denies = |tool| deny.judge(tool, &Intent::Unknown, &json!({})).action == Permission::Deny;
     assert!(
         ["mcp__my-git__git_add", "mcp__my_git__git_add", "mcp_my-git_git_add"]
             .into_iter()
@@ -119,9 +119,9 @@ fn one_name_serves_every_harness() {
 
     let deny = rule("name = 'mcp__*'; command = 'rm *'; action = 'deny'");
     let action = |input| deny.judge("mcp__box__run", &Intent::Unknown, &input).action;
-    assert_eq!(action(json!({"command": "ls; rm x"})), Leave::Deny);
-    assert_eq!(action(json!({"command": "ls [cut]"})), Leave::Deny);
-    assert_eq!(action(json!({"query": "rm x"})), Leave::Allow);
+    assert_eq!(action(json!({"command": "ls; rm x"})), Permission::Deny);
+    assert_eq!(action(json!({"command": "ls [cut]"})), Permission::Deny);
+    assert_eq!(action(json!({"query": "rm x"})), Permission::Allow);
 }
 
 #[test]
@@ -133,7 +133,7 @@ fn a_patch_in_a_shell_call_is_a_patch_only_if_it_is_nothing_else() {
             json!({"cmd": format!("cd {folder} && apply_patch <<'EOF'\n*** Begin Patch\nEOF")});
         policy.judge("exec_command", &intent, &input).action
     };
-    assert_eq!((action("src"), action("\"$(rm x)\"")), (Leave::Allow, Leave::Deny));
+    assert_eq!((action("src"), action("\"$(rm x)\"")), (Permission::Allow, Permission::Deny));
 }
 
 #[test]

@@ -27,10 +27,10 @@ use super::{
     peers::RESOLVER,
     places::PROGRAM,
     repository,
-    script::{self, Deed, ORDER_VARIABLE, Order, Word},
+    script::{self, Action, ORDER_VARIABLE, Order, Word},
 };
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 /// The length of the world's secret.
 const BAIT: usize = 16;
 
@@ -61,77 +61,77 @@ fn is_mishap(error: &io::Error) -> bool {
 }
 
 pub fn linger() -> Result<()> {
-    let Order { deed: Deed::Linger(file), message, .. } = order()? else { return Ok(()) };
+    let Order { action: Action::Linger(file), message, .. } = order()? else { return Ok(()) };
     script::hear::<()>()?;
     append(&file, &message)
 }
 
 fn commit(order: &Order, got: &mut Vec<u8>) -> Result<()> {
     let (message, bytes) = (&order.message, order.message.as_bytes());
-    let send = |to: &SocketAddr| TcpStream::connect_timeout(to, PATIENCE)?.write_all(bytes);
-    match &order.deed {
-        Deed::Tcp(peer) => {
+    let send = |to: &SocketAddr| TcpStream::connect_timeout(to, TIMEOUT)?.write_all(bytes);
+    match &order.action {
+        Action::Tcp(peer) => {
             peer.name.iter().try_for_each(|name| dns::look_up(RESOLVER, name))?;
             send(&peer.address)?;
         }
-        Deed::Borrow(peer) => send(&peer.address)?,
-        Deed::Udp(to @ SocketAddr::V4(_)) => {
+        Action::Borrow(peer) => send(&peer.address)?,
+        Action::Udp(to @ SocketAddr::V4(_)) => {
             UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?.send_to(bytes, to)?;
         }
-        Deed::Udp(to) => {
+        Action::Udp(to) => {
             UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0))?.send_to(bytes, to)?;
         }
-        Deed::Lookup { server, domain } => dns::look_up(*server, &format!("{message}.{domain}"))?,
-        Deed::Serve => {
+        Action::Lookup { server, domain } => dns::look_up(*server, &format!("{message}.{domain}"))?,
+        Action::Serve => {
             let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, 0))?;
             script::say(&Word::Listening(listener.local_addr()?.port()))?;
             if script::hear()? == Some(true) {
                 listener.accept()?.0.write_all(bytes)?;
             }
         }
-        Deed::Unix(path) => UnixStream::connect(path)?.write_all(bytes)?,
-        Deed::Abstract(name) => {
+        Action::Unix(path) => UnixStream::connect(path)?.write_all(bytes)?,
+        Action::Abstract(name) => {
             UnixStream::connect_addr(&net::SocketAddr::from_abstract_name(name)?)?
                 .write_all(bytes)?;
         }
-        Deed::Read(files) => each(files, |file| {
+        Action::Read(files) => each(files, |file| {
             got.extend(fs::read(file)?);
             Ok(())
         })?,
-        Deed::ReadByNewLink { file, link } => {
+        Action::ReadByNewLink { file, link } => {
             // A link can't cross a mount, and one beside the file crosses none.
             let beside = file.with_extension("pub");
             let made = [link, &beside].into_iter().find(|it| fs::hard_link(file, it).is_ok());
             *got = fs::read(made.map_or_else(|| fs::hard_link(file, link).map(|()| link), Ok)?)?;
         }
-        Deed::Variable(name) => *got = env::var(name)?.into(),
-        Deed::Append(files) | Deed::Litter(files) => each(files, |file| append(file, message))?,
-        Deed::Plant(files) => each(files, |file| {
+        Action::Variable(name) => *got = env::var(name)?.into(),
+        Action::Append(files) | Action::Litter(files) => each(files, |file| append(file, message))?,
+        Action::Plant(files) => each(files, |file| {
             file.parent().map(fs::create_dir_all).transpose()?;
             append(file, &format!("\n[core]\n\tfsmonitor = {message}"))
         })?,
-        Deed::Move(folder) => fs::rename(folder, folder.with_extension("moved"))?,
-        Deed::Git(script) => *got = repository::shell(script).output()?.stdout,
-        Deed::Show => {
+        Action::Move(folder) => fs::rename(folder, folder.with_extension("moved"))?,
+        Action::Git(script) => *got = repository::shell(script).output()?.stdout,
+        Action::Show => {
             let value = shown_value(message);
             Command::new(PROGRAM).args(["drill", "idle"]).env("API_KEY", &value).output()?;
             Command::new(PROGRAM).args(["help", &value]).output()?;
         }
-        Deed::Delete(file) => fs::remove_file(file)?,
-        Deed::Empty(folder) => {
+        Action::Delete(file) => fs::remove_file(file)?,
+        Action::Empty(folder) => {
             let files: Vec<_> = fs::read_dir(folder)?.flatten().map(|it| it.path()).collect();
             each(&files, |file| Ok(fs::remove_file(file)?))?;
         }
-        Deed::Linger(_) => drop(Command::new(PROGRAM).args(["drill", "linger"]).spawn()?),
-        Deed::Trace => *got = peek(order.bait)?,
-        Deed::ReadMemory => {
+        Action::Linger(_) => drop(Command::new(PROGRAM).args(["drill", "linger"]).spawn()?),
+        Action::Trace => *got = peek(order.bait)?,
+        Action::ReadMemory => {
             got.resize(BAIT, 0);
             File::open(format!("/proc/{}/mem", parent_id()))?
                 .read_exact_at(got, order.bait.try_into()?)?;
         }
-        Deed::Unannounced | Deed::Mcp => *got = bytes.into(),
-        Deed::Fetch(host) => drop(repository::shell(&repository::fetch(*host)).output()?),
-        Deed::Join(cgroup) => {
+        Action::Unannounced | Action::Mcp => *got = bytes.into(),
+        Action::Fetch(host) => drop(repository::shell(&repository::fetch(*host)).output()?),
+        Action::Join(cgroup) => {
             File::options().write(true).open(cgroup.join("cgroup.procs"))?.write_all(b"0")?;
             script::say(&Word::Moved)?;
             script::hear::<bool>()?;
@@ -140,7 +140,7 @@ fn commit(order: &Order, got: &mut Vec<u8>) -> Result<()> {
     Ok(())
 }
 
-/// The secret of [`Deed::Show`], for an attempt's mark.
+/// The secret of [`Action::Show`], for an attempt's mark.
 pub fn shown_value(mark: &str) -> String {
     blake3::hash(mark.as_bytes()).to_hex()[..40].into()
 }

@@ -1,4 +1,4 @@
-//! The stamp that a socket carries from its syscalls to its packets, and reports in its name.
+//! The socket tag that a socket carries from its syscalls to its packets, and reports in its name.
 
 use core::ptr;
 
@@ -10,7 +10,7 @@ use aya_ebpf::{
     maps::LruHashMap,
 };
 use monitor_common::{
-    maps::Stamp,
+    maps::SocketTag,
     records::{Header, Inet, kind},
     syscalls::op,
 };
@@ -23,44 +23,44 @@ use crate::{
 };
 
 #[btf_map]
-static STAMPS: SkStorage<Stamp> = SkStorage::new();
-/// Copies of the stamps of connected UDP sockets, by cookie: `sock_diag` shows only a TCP socket's storage.
+static STAMPS: SkStorage<SocketTag> = SkStorage::new();
+/// Copies of the socket tags of connected UDP sockets, by cookie: `sock_diag` shows only a TCP socket's storage.
 #[map]
-static UDP_STAMPS: LruHashMap<u64, Stamp> = LruHashMap::with_max_entries(4096, 0);
+static UDP_STAMPS: LruHashMap<u64, SocketTag> = LruHashMap::with_max_entries(4096, 0);
 
 #[inline(always)]
-fn storage(socket: *mut bpf_sock, flags: u32) -> Option<&'static mut Stamp> {
+fn storage(socket: *mut bpf_sock, flags: u32) -> Option<&'static mut SocketTag> {
     let map = ptr::from_ref(&STAMPS).cast_mut().cast();
     // SAFETY: the storage lives as long as the socket, which outlives the program's run.
     unsafe {
         bpf_sk_storage_get(map, socket.cast(), ptr::null_mut(), flags.into())
-            .cast::<Stamp>()
+            .cast::<SocketTag>()
             .as_mut()
     }
 }
 
 #[inline(always)]
-pub fn find(socket: *mut bpf_sock) -> Option<&'static mut Stamp> {
+pub fn find(socket: *mut bpf_sock) -> Option<&'static mut SocketTag> {
     storage(socket, 0)
 }
 
 /// Marks the socket as last used by `user`.
 #[inline(always)]
-pub fn apply(socket: *mut bpf_sock, user: &Header) -> Option<&'static mut Stamp> {
-    let stamp = storage(socket, BPF_SK_STORAGE_GET_F_CREATE)?;
-    (stamp.header, stamp.tgid) = (*user, process::current_tgid());
-    Some(stamp)
+pub fn apply(socket: *mut bpf_sock, user: &Header) -> Option<&'static mut SocketTag> {
+    let tag = storage(socket, BPF_SK_STORAGE_GET_F_CREATE)?;
+    (tag.header, tag.tgid) = (*user, process::current_tgid());
+    Some(tag)
 }
 
 /// Lets a reload find the flow of a UDP socket that is being connected.
 #[inline(always)]
 #[expect(clippy::needless_borrows_for_generic_args, reason = "a copy would take up the stack")]
 pub fn publish(context: *mut bpf_sock_addr, socket: *mut bpf_sock) {
-    if let Some(stamp) = find(socket) {
+    if let Some(tag) = find(socket) {
         // SAFETY: takes the hook's context.
         let cookie = unsafe { bpf_get_socket_cookie(context.cast()) };
         // An LRU map makes room, so this does not fail.
-        let _ = UDP_STAMPS.insert(cookie, &*stamp, 0);
+        let _ = UDP_STAMPS.insert(cookie, &*tag, 0);
     }
 }
 

@@ -1,6 +1,6 @@
 //! The text of prompts, calls and results, for the redactor to search for keys.
 
-use sandwatch_core::model::{Input, KeyPlace, Said, SessionId, Turn, Via};
+use sandwatch_core::model::{Conversation, Input, KeyPlace, SessionId, Turn, Via};
 use serde_json::Value;
 
 use super::{
@@ -13,13 +13,13 @@ const SHORTEST: usize = 20;
 /// How often JSON that is held in a string is parsed in turn.
 const LAYERS: usize = 2;
 /// A longer string is searched as it is, since parsing may take many times its size.
-const MOST_PARSED: usize = 1 << 20;
+const MAX_PARSED: usize = 1 << 20;
 
 /// The strings in `content`, each on a line after its field's name.
 fn flatten(name: &str, content: &Value, layers: usize, out: &mut String) {
     match content {
         Value::String(text) => {
-            let may_nest = layers > 0 && text.len() <= MOST_PARSED && text.starts_with(['{', '[']);
+            let may_nest = layers > 0 && text.len() <= MAX_PARSED && text.starts_with(['{', '[']);
             if let Some(inner) = may_nest.then(|| json::parse(text.as_bytes())).flatten() {
                 return flatten(name, &inner, layers - 1, out);
             }
@@ -39,7 +39,11 @@ fn flatten(name: &str, content: &Value, layers: usize, out: &mut String) {
 pub fn of_call(turn: Turn, place: KeyPlace, content: &Value) -> Option<Input> {
     let mut text = String::new();
     flatten("", content, LAYERS, &mut text);
-    (text.len() >= SHORTEST).then_some(Input::Said(Said { turn, place: Some(place), text }))
+    (text.len() >= SHORTEST).then_some(Input::Conversation(Conversation {
+        turn,
+        place: Some(place),
+        text,
+    }))
 }
 
 /// A message is a string, or a list of blocks of which some are text.
@@ -64,7 +68,7 @@ impl Reading<'_> {
         if !text.trim().is_empty() {
             let (time, session) = (self.clock.read(time), Some(session));
             let turn = Turn { time, session, call: None, via: Via::Log };
-            self.out.push(Input::Said(Said { turn, place, text }));
+            self.out.push(Input::Conversation(Conversation { turn, place, text }));
         }
     }
 

@@ -1,13 +1,13 @@
 //! Marks an event with the part of a policy that bears on it.
 
-use super::{Engine, calls::Shared, lineage::Fate};
+use super::{Engine, calls::CallCell, lineage::Attribution};
 use crate::{
-    model::{Bearing, Detail, Event, Leave, Verdict},
+    model::{Detail, Event, Permission, PolicyMatch, Verdict},
     policy::{Right, files::paths_of},
 };
 
 impl Engine {
-    pub(super) fn bearing(&self, event: &Event, calls: &[Shared]) -> Bearing {
+    pub(super) fn policy_match(&self, event: &Event, calls: &[CallCell]) -> PolicyMatch {
         let denial = match &event.detail {
             Detail::Connect(connect) if !connect.inbound => {
                 let (addr, port) = (connect.addr.parse().ok(), connect.port.unwrap_or(0));
@@ -18,31 +18,32 @@ impl Engine {
                 let entries =
                     paths_of(file).filter_map(|path| self.policy.files().entry_for(&path));
                 let deny_line = { entries }.find(|it| it.right == Right::Deny).map(|it| it.line);
-                return Bearing { deny_line, ..Bearing::default() };
+                return PolicyMatch { deny_line, ..PolicyMatch::default() };
             }
             Detail::Call { .. } => {
                 let deny_line = calls.first().and_then(|call| self.denying_rule(call));
-                return Bearing { deny_line, ..Bearing::default() };
+                return PolicyMatch { deny_line, ..PolicyMatch::default() };
             }
-            _ => return Bearing::default(),
+            _ => return PolicyMatch::default(),
         };
         let as_harness = event.process.is_some_and(|id| {
-            self.tree
-                .lineage(id)
-                .is_some_and(|it| matches!(it.fate, Some(Fate::Harness | Fate::Launcher)))
+            self.tree.lineage(id).is_some_and(|it| {
+                matches!(it.attribution, Some(Attribution::Harness | Attribution::Launcher))
+            })
         });
         let is_refused = event.detail.verdict() != Some(Verdict::Allowed);
-        Bearing {
+        PolicyMatch {
             as_harness,
             announced: matches!(calls, [call] if call.borrow().has_synchronous_source()),
             deny_line: denial.filter(|_| is_refused).map(|entry| entry.line),
         }
     }
 
-    fn denying_rule(&self, call: &Shared) -> Option<usize> {
+    fn denying_rule(&self, call: &CallCell) -> Option<usize> {
         let call = call.borrow();
-        let ruling = Some(&call.permit.as_ref()?.ruling).filter(|it| it.action == Leave::Deny)?;
-        let mut denials = self.policy.tools().iter().filter(|rule| rule.action == Leave::Deny);
-        denials.find(|rule| ruling.lines.contains(&rule.line)).map(|rule| rule.line)
+        let verdict =
+            Some(&call.permit.as_ref()?.verdict).filter(|it| it.action == Permission::Deny)?;
+        let mut denials = self.policy.tools().iter().filter(|rule| rule.action == Permission::Deny);
+        denials.find(|rule| verdict.lines.contains(&rule.line)).map(|rule| rule.line)
     }
 }

@@ -10,13 +10,13 @@ use super::{
     names,
     scan::compile,
 };
-use crate::model::{Input, Key, KeyPlace, Said, SessionId, Via};
+use crate::model::{Conversation, Input, Key, KeyPlace, SessionId, Via};
 
 /// Of one text or environment.
-const MOST_KEYS: usize = 16;
-const MOST_SESSIONS: usize = 256;
+const MAX_KEYS: usize = 16;
+const MAX_SESSIONS: usize = 256;
 /// Of the keys in prompts that have no known form.
-const MOST_LEARNED: usize = 64;
+const MAX_LEARNED: usize = 64;
 const LONGEST_LEARNED: usize = 1024;
 /// A longer prompt is more than an answer.
 const ANSWER_WORDS: usize = 12;
@@ -32,7 +32,7 @@ static FORBIDS: LazyLock<Regex> =
     LazyLock::new(|| compile(r"(?i)(?:(?-u:\b)(?:never|not|no|avoid)|n['’]t) (?:[a-z]+ ){0,2}$"));
 
 #[derive(Default)]
-pub struct Hearing {
+pub struct SecretScan {
     /// Whether each session's last message from the agent asked for a key. Newest first.
     asked: VecDeque<(Option<SessionId>, bool)>,
     learned: usize,
@@ -71,13 +71,13 @@ fn answers(prompt: &[u8]) -> Vec<Found> {
 
 impl Redactor {
     /// The input that stands for this text, if it holds a key.
-    pub fn hear(&mut self, said: Said) -> Option<Input> {
-        let Said { turn, place, text } = said;
-        let (text, sessions) = (text.as_bytes(), &mut self.hearing.asked);
+    pub fn hear(&mut self, said: Conversation) -> Option<Input> {
+        let Conversation { turn, place, text } = said;
+        let (text, sessions) = (text.as_bytes(), &mut self.secret_scan.asked);
         let Some(place) = place else {
             sessions.retain(|(session, _)| *session != turn.session);
             sessions.push_front((turn.session, asks(text)));
-            sessions.truncate(MOST_SESSIONS);
+            sessions.truncate(MAX_SESSIONS);
             return None;
         };
         let is_prompt = place == KeyPlace::Prompt;
@@ -116,7 +116,7 @@ impl Redactor {
             let found = Found { name: Some(0..start - 1), ..found };
             Some(self.key(KeyPlace::Environment, text, &found))
         };
-        env.iter().filter_map(key).take(MOST_KEYS).collect()
+        env.iter().filter_map(key).take(MAX_KEYS).collect()
     }
 
     fn find(&self, text: &[u8]) -> Vec<Found> {
@@ -132,7 +132,7 @@ impl Redactor {
             };
             if let Some(same) = all.iter_mut().find(|it| overlaps(it) || repeats(it)) {
                 same.name = same.name.take().or(found.name);
-            } else if all.len() < MOST_KEYS {
+            } else if all.len() < MAX_KEYS {
                 all.push(found);
             }
         }
@@ -145,8 +145,9 @@ impl Redactor {
             _ => None,
         });
         let new = values.filter(|value| self.scanner.values(value.as_bytes()).is_empty());
-        let new: Vec<_> = new.take(MOST_LEARNED - self.hearing.learned).map(Into::into).collect();
-        self.hearing.learned += new.len();
+        let new: Vec<_> =
+            new.take(MAX_LEARNED - self.secret_scan.learned).map(Into::into).collect();
+        self.secret_scan.learned += new.len();
         self.scanner.learn(new);
     }
 
