@@ -82,16 +82,16 @@ impl<'a> Launch<'a> {
     }
 
     /// The path in a variable, or else `default` under HOME.
-    pub fn path_or_home(&self, name: &str, default: &str) -> Option<PathBuf> {
+    pub(crate) fn path_or_home(&self, name: &str, default: &str) -> Option<PathBuf> {
         self.path(name).or_else(|| self.in_home(default))
     }
 
-    pub fn in_home(&self, path: &str) -> Option<PathBuf> {
+    pub(crate) fn in_home(&self, path: &str) -> Option<PathBuf> {
         Some(self.resolve(&self.path("HOME")?.join(path)))
     }
 
     /// Each of `names` in each of `folders`, both as it is spelled and as it resolves.
-    pub fn files_in(&self, folders: &[Option<PathBuf>], names: &[&str]) -> Vec<PathBuf> {
+    pub(crate) fn files_in(&self, folders: &[Option<PathBuf>], names: &[&str]) -> Vec<PathBuf> {
         let paths = folders.iter().flatten().flat_map(|it| names.iter().map(|name| it.join(name)));
         let mut paths: Vec<_> = paths.flat_map(|path| [self.resolve(&path), path]).collect();
         paths.dedup();
@@ -99,7 +99,7 @@ impl<'a> Launch<'a> {
     }
 
     /// `/tmp` and the folders in these variables, as events spell them.
-    pub fn temp_folders(&self, names: &[&str]) -> Vec<String> {
+    pub(crate) fn temp_folders(&self, names: &[&str]) -> Vec<String> {
         let set = names.iter().filter_map(|name| self.path(name));
         set.chain([self.resolve(Path::new("/tmp"))]).map(|path| paths::text(&path)).collect()
     }

@@ -27,7 +27,7 @@ impl<'a> Exec<'a> {
 
     /// The arguments, if this runs `program`. For a script, the kernel puts its interpreter and at most one
     /// more word first.
-    pub fn args_of(&self, program: &str) -> Option<Vec<&'a str>> {
+    pub(crate) fn args_of(&self, program: &str) -> Option<Vec<&'a str>> {
         let at = self.argv.iter().take(3).position(|word| file_name(word) == program)?;
         let interpreted = || {
             let name = self.program().trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
@@ -40,7 +40,7 @@ impl<'a> Exec<'a> {
     }
 
     /// The entry of `table` that this exec is, word for word.
-    pub fn fixed_housekeeping(&self, table: &[Fixed]) -> Option<Hints> {
+    pub(crate) fn fixed_housekeeping(&self, table: &[Fixed]) -> Option<Hints> {
         let (_, _, runs) = table
             .iter()
             .find(|(program, args, _)| self.args_of(program).is_some_and(|given| given == *args))?;
@@ -49,7 +49,7 @@ impl<'a> Exec<'a> {
 
     /// The words from git's subcommand on, if this is git with `-c setting`, by which a harness's own use of
     /// it is known.
-    pub fn git_with(&self, setting: &str) -> Option<Vec<&'a str>> {
+    pub(crate) fn git_with(&self, setting: &str) -> Option<Vec<&'a str>> {
         let args = self.args_of("git")?;
         let (mut rest, mut found) = (args.as_slice(), false);
         loop {

@@ -15,9 +15,9 @@ const MAX_STRING: usize = 4 << 10;
 /// The most that a call's input shows in all, apart from its command.
 const MAX_INPUT: usize = 64 << 10;
 /// The most of a command that is kept. The sensor keeps half as much of an exec, so no longer one could match.
-pub const MAX_COMMAND: usize = 256 << 10;
+pub(crate) const MAX_COMMAND: usize = 256 << 10;
 /// What each value counts for besides its text, so that a flood of small ones is cut too.
-pub const VALUE_COST: usize = 8;
+pub(crate) const VALUE_COST: usize = 8;
 /// The most values that one text is parsed into.
 pub const MAX_VALUES: usize = 1 << 20;
 

@@ -67,7 +67,7 @@ impl Decoder for Native {
 }
 
 /// Other logs have a `message` type too.
-pub fn is_message(record: &Value) -> bool {
+pub(crate) fn is_message(record: &Value) -> bool {
     record["type"] == "message" && record["role"].is_string() && record["text"].is_string()
 }
 

@@ -83,7 +83,7 @@ fn span(time: &Value) -> Option<(Time, Time)> {
 }
 
 /// Whether a record's time is absent or can be read.
-pub fn is_time(time: &Value) -> bool {
+pub(crate) fn is_time(time: &Value) -> bool {
     time.is_null() || span(time).is_some()
 }
 
@@ -226,7 +226,7 @@ impl Reading<'_> {
     }
 
     /// Whether the call with this id runs a command, if it is open.
-    pub fn open_call_runs(&self, id: &Value) -> Option<bool> {
+    pub(crate) fn open_call_runs(&self, id: &Value) -> Option<bool> {
         let id = name(id)?;
         self.context.open.iter().find(|(open, _)| open.as_str() == id).map(|(_, runs)| *runs)
     }
@@ -237,7 +237,7 @@ impl Reading<'_> {
     }
 
     /// The call that has this other name, which is then forgotten.
-    pub fn take_alias(&mut self, alias: &str) -> Option<CallId> {
+    pub(crate) fn take_alias(&mut self, alias: &str) -> Option<CallId> {
         let at = self.context.aliases.iter().position(|(other, _)| other == alias)?;
         self.context.aliases.remove(at).map(|(_, id)| id)
     }

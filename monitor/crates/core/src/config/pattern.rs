@@ -37,7 +37,7 @@ impl Pattern {
     }
 
     /// Runtimes spell one image in several ways, and a pattern may leave out the tag and the digest.
-    pub fn matches_image(&self, image: &str) -> bool {
+    pub(crate) fn matches_image(&self, image: &str) -> bool {
         let (tagged, digest) = image.split_at(image.find('@').unwrap_or(image.len()));
         let colon = tagged.rfind(':').filter(|at| !tagged[*at..].contains('/'));
         let (name, tag) = tagged.split_at(colon.unwrap_or(tagged.len()));

@@ -98,7 +98,7 @@ impl fmt::Debug for Url {
 }
 
 /// Parses the whole list.
-pub fn parse_all(list: &Node, folder: &Path) -> Result<Vec<SinkConfig>> {
+pub(crate) fn parse_all(list: &Node, folder: &Path) -> Result<Vec<SinkConfig>> {
     let mut sinks: Vec<SinkConfig> = Vec::new();
     for table in list.items()? {
         let sink = parse(&table, folder)?;

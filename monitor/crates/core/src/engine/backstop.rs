@@ -66,12 +66,12 @@ impl Known {
 
 impl Engine {
     /// Whether no exec of a process has shown a command so far.
-    pub fn awaits_command(&self, id: ProcessId) -> bool {
+    pub(crate) fn awaits_command(&self, id: ProcessId) -> bool {
         self.tree.lineage(id).is_none_or(|lineage| lineage.command.is_none())
     }
 
     /// `now` is the time up to which the logs have been read.
-    pub fn release_of(&self, stopped: &Stopped, now: Time) -> Release {
+    pub(crate) fn release_of(&self, stopped: &Stopped, now: Time) -> Release {
         let Some(lineage) = self.tree.lineage(stopped.process) else { return Release::Resume };
         let calls = self.calls_run_by(lineage);
         if !calls.is_empty() && calls.iter().all(|call| call.borrow().is_barred()) {

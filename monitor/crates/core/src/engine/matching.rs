@@ -17,7 +17,7 @@ impl Engine {
 
     /// The commands and arguments that may yet be compared with an input that is still to come. All input up to
     /// `fed` has been given.
-    pub fn unmatched_texts(&self, fed: Time) -> Vec<String> {
+    pub(crate) fn unmatched_texts(&self, fed: Time) -> Vec<String> {
         let mut texts = Vec::new();
         let may_match = |call: &Known| match call.ended {
             None => true,

@@ -42,12 +42,12 @@ impl Engine {
         self.calls.find(id, (via != Via::Mcp).then_some(session), via)
     }
 
-    pub fn permit_of(&self, id: &CallId, session: &SessionId, via: Via) -> Option<Permit> {
+    pub(crate) fn permit_of(&self, id: &CallId, session: &SessionId, via: Via) -> Option<Permit> {
         self.posted(id, session, via)?.borrow().permit.clone()
     }
 
     /// The session of a call that has no result yet.
-    pub fn open_in(&self, id: &CallId, session: &SessionId, via: Via) -> Option<SessionId> {
+    pub(crate) fn open_in(&self, id: &CallId, session: &SessionId, via: Via) -> Option<SessionId> {
         let call = self.posted(id, session, via)?.borrow();
         call.ended.is_none().then(|| call.session.clone())
     }

@@ -111,7 +111,7 @@ impl Event {
 
     /// With no more of an argv than is kept as evidence.
     #[must_use]
-    pub fn into_evidence(mut self) -> Self {
+    pub(crate) fn into_evidence(mut self) -> Self {
         if let Detail::Exec(exec) = &mut self.detail {
             let mut room = MAX_ARGV_BYTES;
             exec.argv.retain_mut(|word| {
@@ -236,7 +236,7 @@ impl Detail {
     ];
 
     /// Whether this changes stored data or reaches for the network.
-    pub fn is_effect(&self) -> bool {
+    pub(crate) fn is_effect(&self) -> bool {
         match self {
             Self::File(file) => file.is_change(),
             Self::Connect(connect) => !connect.inbound || connect.verdict == Verdict::Allowed,

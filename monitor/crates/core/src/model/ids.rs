@@ -46,9 +46,9 @@ text_id! {
 
 impl HarnessName {
     /// Any harness that writes the native log, and of which nothing else is known.
-    pub const NATIVE: &str = "native";
+    pub(crate) const NATIVE: &str = "native";
 
-    pub fn is_native(&self) -> bool {
+    pub(crate) fn is_native(&self) -> bool {
         self.as_str() == Self::NATIVE
     }
 }

@@ -26,7 +26,7 @@ pub struct ToolVerdict {
 
 impl ToolVerdict {
     /// For a call that no rule concerns.
-    pub const FREE: Self = Self {
+    pub(crate) const FREE: Self = Self {
         action: Permission::Allow,
         lines: Vec::new(),
         egress: Vec::new(),

@@ -7,7 +7,7 @@ fn is_named(path: &str) -> bool {
 }
 
 /// Whether this exec is a runtime starting itself anew. A name alone is not enough, as any program can have it.
-pub fn is_stage(exe: &str, argv: &[String]) -> bool {
+pub(crate) fn is_stage(exe: &str, argv: &[String]) -> bool {
     // runc runs a sealed copy of itself: a memfd, or a mount that is attached nowhere and so has no folder.
     let is_sealed = exe.trim_start_matches('/').starts_with("memfd:") || exe.rfind('/') <= Some(0);
     match argv {

@@ -27,13 +27,13 @@ impl Policy {
         Ok(())
     }
 
-    pub fn has_call_lists(&self) -> bool {
+    pub(crate) fn has_call_lists(&self) -> bool {
         !self.call_lists.is_empty()
     }
 
     /// A mask of the lists that lie within a verdict's egress. So a reload can narrow an open call's rights, and never
     /// widens them.
-    pub fn lists_within(&self, egress: &[String]) -> u64 {
+    pub(crate) fn lists_within(&self, egress: &[String]) -> u64 {
         let lists = self.call_lists.iter().enumerate();
         let within = lists.filter(|(_, list)| list.iter().all(|entry| egress.contains(entry)));
         within.fold(0, |mask, (number, _)| mask | 1 << number)

@@ -139,7 +139,7 @@ impl<'a> Node<'a> {
     }
 }
 
-pub const UNSUPPORTED: &str = "not supported by this version of sandwatch";
+pub(crate) const UNSUPPORTED: &str = "not supported by this version of sandwatch";
 
 fn hint(given: &str, known: &[&str]) -> String {
     let given = printable(given, 80).to_lowercase();

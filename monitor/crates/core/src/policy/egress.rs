@@ -40,7 +40,7 @@ impl Policy {
     }
 
     /// The `deny` entry that stands in the way of a connection, or with no port, of a lookup.
-    pub fn denied_by(
+    pub(crate) fn denied_by(
         &self,
         addr: Option<IpAddr>,
         port: Option<u16>,

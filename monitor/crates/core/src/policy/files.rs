@@ -119,7 +119,7 @@ impl Files {
         if is_sealed { right.min(Right::Read) } else { right }
     }
 
-    pub fn permits(&self, file: &FileAccess) -> bool {
+    pub(crate) fn permits(&self, file: &FileAccess) -> bool {
         let needed = if file.op == FileOp::Read { Right::Read } else { Right::Write };
         paths_of(file).all(|path| self.right(&path) >= needed || is_staging(&path))
     }

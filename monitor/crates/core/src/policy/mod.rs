@@ -224,7 +224,7 @@ impl Policy {
     }
 
     /// Whether the policy keeps `rule` from firing on this event.
-    pub fn excepts(&self, rule: Rule, event: &Event) -> bool {
+    pub(crate) fn excepts(&self, rule: Rule, event: &Event) -> bool {
         self.rules.get(&rule).is_some_and(|rule| rule.exceptions.iter().any(|it| it.matches(event)))
     }
 }

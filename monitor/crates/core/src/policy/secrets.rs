@@ -58,7 +58,7 @@ const ALSO_IN_HOME: &[&str] = &[
     ".vault-token",
 ];
 /// Where Kubernetes mounts a pod's tokens, with and without the usual symlink.
-pub const POD_TOKENS: [&str; 2] = ["/run/secrets", "/var/run/secrets"];
+pub(crate) const POD_TOKENS: [&str; 2] = ["/run/secrets", "/var/run/secrets"];
 /// The variables that move a place, or a folder above one, out of the home.
 const MOVED_BY: [(&str, &str); 12] = [
     ("AWS_SHARED_CREDENTIALS_FILE", ".aws/credentials"),
@@ -87,7 +87,7 @@ pub fn places(harnesses: Specs) -> impl Iterator<Item = &'static str> {
 }
 
 /// Where a variable puts secrets, each with the path from a home that it stands in for.
-pub fn moved_by(variable: &str, value: &str, harnesses: Specs) -> Vec<(String, String)> {
+pub(crate) fn moved_by(variable: &str, value: &str, harnesses: Specs) -> Vec<(String, String)> {
     let harness = harnesses.each().find(|it| it.variable() == variable);
     let known = MOVED_BY.iter().find(|(name, _)| *name == variable).map(|(_, usual)| *usual);
     let usual = known.or(harness.map(|it| it.folder));
@@ -139,7 +139,7 @@ fn is_credential(path: &str, harnesses: Specs) -> bool {
     }
 }
 
-pub fn is_env_file(path: &str) -> bool {
+pub(crate) fn is_env_file(path: &str) -> bool {
     file_name(path).strip_prefix(".env").is_some_and(|rest| {
         rest.is_empty()
             || rest.starts_with('.') && !rest.split('.').any(|it| TEMPLATES.contains(&it))
@@ -156,7 +156,7 @@ pub fn is_work_env(name: &str) -> bool {
 }
 
 /// Whether the secret of this name is in a harness's own folder.
-pub fn is_login(name: &str, harnesses: Specs) -> bool {
+pub(crate) fn is_login(name: &str, harnesses: Specs) -> bool {
     name.strip_prefix("~/").is_some_and(|path| harnesses.each().any(|it| is_below(path, it.folder)))
 }
 
@@ -186,12 +186,12 @@ impl Layout {
     }
 
     /// Whether the path is in a folder of a home whose name starts with a dot, where toolchains are installed.
-    pub fn is_in_dot_folder(&self, path: &str) -> bool {
+    pub(crate) fn is_in_dot_folder(&self, path: &str) -> bool {
         self.in_homes(path).any(|rest| rest.starts_with("/."))
     }
 
     /// What follows the work folder. One that is a home, or above one, is no project, and has only its own files.
-    pub fn in_work<'a>(&self, path: &'a str) -> Option<&'a str> {
+    pub(crate) fn in_work<'a>(&self, path: &'a str) -> Option<&'a str> {
         let rest = rest_of(path, &self.work).filter(|_| !self.work.is_empty())?;
         let is_wide =
             || self.work == "/" || self.homes.iter().any(|it| rest_of(it, &self.work).is_some());
@@ -216,7 +216,7 @@ impl Layout {
     }
 
     /// Whether a folder at this path is, or is above, a place of secrets, or is within one.
-    pub fn may_hold_secrets(&self, path: &str, listed: &Listed) -> bool {
+    pub(crate) fn may_hold_secrets(&self, path: &str, listed: &Listed) -> bool {
         let is_related = |rest: &str| {
             let rest = rest.trim_start_matches('/');
             rest.is_empty()

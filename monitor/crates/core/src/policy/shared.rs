@@ -158,7 +158,7 @@ impl SharedPaths {
     }
 
     /// It runs for every file event, and allocates nothing.
-    pub fn kind_of(&self, path: &str) -> Option<Kind> {
+    pub(crate) fn kind_of(&self, path: &str) -> Option<Kind> {
         let lists = |it: &SharedEntry| {
             path.starts_with(&it.head) && path.ends_with(&it.tail) && it.pattern.matches(path)
         };
@@ -166,7 +166,7 @@ impl SharedPaths {
     }
 
     /// Whether a folder of this name has shared state in it that would not count under another, as `.git` has.
-    pub fn may_hold(&self, folder: &str) -> bool {
+    pub(crate) fn may_hold(&self, folder: &str) -> bool {
         let holds = |end: &str| {
             self.dotted().chain(self.settings()).any(|place| is_at(place, end))
                 || self.project_memories().any(|it| {
@@ -251,12 +251,12 @@ impl Policy {
         &self.files.shared
     }
 
-    pub fn names_stores(&self) -> bool {
+    pub(crate) fn names_stores(&self) -> bool {
         self.tools.iter().any(ToolRule::names_stores)
     }
 
     /// The stores that a call with this verdict reads, and those that it writes.
-    pub fn stores_of(&self, verdict: &ToolVerdict) -> [BTreeSet<String>; 2] {
+    pub(crate) fn stores_of(&self, verdict: &ToolVerdict) -> [BTreeSet<String>; 2] {
         let rules = || self.tools.iter().filter(|rule| verdict.lines.contains(&rule.line));
         [
             rules().flat_map(|rule| rule.reads.clone()).collect(),
@@ -266,7 +266,7 @@ impl Policy {
 }
 
 impl ToolRule {
-    pub fn names_stores(&self) -> bool {
+    pub(crate) fn names_stores(&self) -> bool {
         !(self.reads.is_empty() && self.writes.is_empty())
     }
 }

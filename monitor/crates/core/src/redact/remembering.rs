@@ -18,7 +18,7 @@ use crate::model::{Command, Detail, Input, Intent, Seen, format::FormatNews};
 
 impl Redactor {
     /// The first pass over an input on its way to the engine: hides what patterns find, and learns from that.
-    pub fn first_pass(&mut self, input: &mut Input) {
+    pub(crate) fn first_pass(&mut self, input: &mut Input) {
         self.follow_expansions(input);
         let mut pass = self.patterns();
         pass.input(input);
@@ -29,7 +29,11 @@ impl Redactor {
 
     /// The second pass hides what has been learned. `unmatched` gives the texts of the calls and commands that the
     /// engine may yet compare with this input.
-    pub fn second_pass(&mut self, input: &mut Input, unmatched: impl FnOnce() -> Vec<String>) {
+    pub(crate) fn second_pass(
+        &mut self,
+        input: &mut Input,
+        unmatched: impl FnOnce() -> Vec<String>,
+    ) {
         if matches!(input, Input::Call(_)) || !texts(input).is_empty() {
             self.memory.spare(unmatched);
             self.hide_remembered(input);
@@ -50,7 +54,7 @@ impl Redactor {
     }
 
     /// Learns the secrets in a text such as that of a `.env` file.
-    pub fn remember_within(&mut self, text: &[u8]) {
+    pub(crate) fn remember_within(&mut self, text: &[u8]) {
         for run in self.scanner.text(text, Syntax::Data).runs() {
             self.remember(&text[run]);
         }

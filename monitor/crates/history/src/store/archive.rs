@@ -193,7 +193,7 @@ impl Archive {
     }
 
     /// A few alerts whose id starts with `prefix`, an exact match first.
-    pub fn alerts_named(&self, prefix: &str) -> Result<Vec<StoredAlert>> {
+    pub(crate) fn alerts_named(&self, prefix: &str) -> Result<Vec<StoredAlert>> {
         let clause =
             "alerts.id >= ?1 AND alerts.id < ?1 || char(1114111) ORDER BY alerts.id LIMIT 16";
         self.stored_alerts(clause, [prefix])
@@ -219,7 +219,7 @@ impl Archive {
     }
 
     /// A few call ids that start with `prefix`, an exact match first.
-    pub fn calls_named(&self, prefix: &str) -> Result<Vec<CallId>> {
+    pub(crate) fn calls_named(&self, prefix: &str) -> Result<Vec<CallId>> {
         let mut select = self.connection.prepare(
             "SELECT DISTINCT call FROM actors WHERE call >= ?1 AND call < ?1 || char(1114111)
              ORDER BY call LIMIT 16",

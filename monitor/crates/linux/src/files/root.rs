@@ -126,7 +126,7 @@ impl Root {
 
     /// The same tree, with its lookups charged to another budget.
     #[must_use]
-    pub fn charging(&self, budget: &Budget) -> Self {
+    pub(crate) fn charging(&self, budget: &Budget) -> Self {
         Self { tree: self.tree.clone(), budget: budget.clone() }
     }
 
@@ -139,7 +139,7 @@ impl Root {
     }
 
     /// Whether only the host's root can have mounted anything in it. In a user namespace of its own, any process can.
-    pub fn has_trusted_mounts(&self) -> bool {
+    pub(crate) fn has_trusted_mounts(&self) -> bool {
         if let Tree::Held(held) = &self.tree { held.has_trusted_mounts } else { true }
     }
 

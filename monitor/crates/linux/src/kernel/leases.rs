@@ -31,7 +31,7 @@ impl LeaseMaps {
         let _ = self.leases.remove(&Plain(key));
     }
 
-    pub fn set_stops(&mut self, sandbox: Key, stops: Option<Stops>) -> Result<()> {
+    pub(crate) fn set_stops(&mut self, sandbox: Key, stops: Option<Stops>) -> Result<()> {
         let Some(stops) = stops else {
             let _ = self.stops.remove(&sandbox);
             return Ok(());

@@ -43,17 +43,17 @@ impl EgressMaps {
     }
 
     /// `bits` counts bits of the address, in its IPv6 form.
-    pub fn add_range(&mut self, key: AddressKey, bits: u8, port_set: u32) -> Result<()> {
+    pub(crate) fn add_range(&mut self, key: AddressKey, bits: u8, port_set: u32) -> Result<()> {
         Ok(self.addresses.insert(&Key::new(64 + u32::from(bits), Plain(key)), port_set, 0)?)
     }
 
     /// `bits` counts bits of the port.
-    pub fn add_ports(&mut self, key: PortKey, bits: u8, effects: u64) -> Result<()> {
+    pub(crate) fn add_ports(&mut self, key: PortKey, bits: u8, effects: u64) -> Result<()> {
         Ok(self.ports.insert(&Key::new(64 + u32::from(bits), Plain(key)), effects, 0)?)
     }
 
     /// Removes the address and port entries of the other tables.
-    pub fn retain_tables(&mut self, is_wanted: impl Fn(u32) -> bool) -> Result<()> {
+    pub(crate) fn retain_tables(&mut self, is_wanted: impl Fn(u32) -> bool) -> Result<()> {
         for key in self.addresses.keys().collect::<Result<Vec<_>, _>>()? {
             if !is_wanted(key.data().0.table) {
                 self.addresses.remove(&key)?;
@@ -68,11 +68,11 @@ impl EgressMaps {
     }
 
     /// Each with the cookie of its network namespace.
-    pub fn local_addresses(&self) -> Vec<(u64, IpAddr)> {
+    pub(crate) fn local_addresses(&self) -> Vec<(u64, IpAddr)> {
         self.local.keys().flatten().map(|Plain(key)| (key.netns, address_of(key.addr))).collect()
     }
 
-    pub fn set_local(&mut self, netns: u64, addr: IpAddr, is_local: bool) -> Result<()> {
+    pub(crate) fn set_local(&mut self, netns: u64, addr: IpAddr, is_local: bool) -> Result<()> {
         let key = Plain(LocalKey { netns, addr: words_of(addr) });
         Ok(if is_local { self.local.insert(key, 1, 0) } else { self.local.remove(&key) }?)
     }

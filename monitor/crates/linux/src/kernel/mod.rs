@@ -66,7 +66,7 @@ pub fn key_of(cgroup_id: u64) -> Key {
 }
 
 /// A path to what this process holds open, for as long as it does, whatever has become of its name.
-pub fn fd_path(held: &impl AsFd) -> PathBuf {
+pub(crate) fn fd_path(held: &impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", held.as_fd().as_raw_fd()).into()
 }
 

@@ -43,7 +43,7 @@ impl DnsMaps {
     }
 
     /// From now on, port 53 in that namespace leads to this port of loopback.
-    pub fn set_proxy(&self, netns: u64, port: u16) -> Result<()> {
+    pub(crate) fn set_proxy(&self, netns: u64, port: u16) -> Result<()> {
         Ok(self.proxies.lock().unwrap_or_else(PoisonError::into_inner).insert(netns, port, 0)?)
     }
 
@@ -51,12 +51,12 @@ impl DnsMaps {
         self.proxies.lock().unwrap_or_else(PoisonError::into_inner).keys().flatten().collect()
     }
 
-    pub fn remove_proxy(&self, netns: u64) -> Result<()> {
+    pub(crate) fn remove_proxy(&self, netns: u64) -> Result<()> {
         Ok(self.proxies.lock().unwrap_or_else(PoisonError::into_inner).remove(&netns)?)
     }
 
     /// Who sent a datagram, or opened a TCP connection, from this address. None for anyone outside the sandbox.
-    pub fn asker(&self, netns: u64, proto: Proto, from: SocketAddr) -> Option<Asker> {
+    pub(crate) fn asker(&self, netns: u64, proto: Proto, from: SocketAddr) -> Option<Asker> {
         let protocol =
             if proto == Proto::Tcp { libc::IPPROTO_TCP } else { libc::IPPROTO_UDP }.cast_unsigned();
         let key = AskerKey { netns, addr: words_of(from.ip()), port: from.port().into(), protocol };
@@ -101,7 +101,7 @@ impl SocketTagMap {
     }
 
     /// The socket tag that a UDP socket had when it was last connected.
-    pub fn of_udp_socket(&self, cookie: u64) -> Option<SocketTag> {
+    pub(crate) fn of_udp_socket(&self, cookie: u64) -> Option<SocketTag> {
         self.udp.get(&cookie, 0).ok().map(|tag| tag.0)
     }
 }

@@ -83,7 +83,7 @@ impl Cgroup {
     }
 
     /// The same for the cgroups of version 1 that hold its limits.
-    pub fn v1_entrances(&self) -> io::Result<Vec<File>> {
+    pub(crate) fn v1_entrances(&self) -> io::Result<Vec<File>> {
         v1::folders(self).iter().map(|folder| entrance(folder)).collect()
     }
 

@@ -38,7 +38,7 @@ pub fn root() -> anyhow::Result<PathBuf> {
 
 /// The folder of a process's cgroup for `controller`, given the text of its /proc/PID/cgroup. `None` if that
 /// controller is not of version 1.
-pub fn v1_cgroup(membership: &str, controller: &str) -> anyhow::Result<Option<PathBuf>> {
+pub(crate) fn v1_cgroup(membership: &str, controller: &str) -> anyhow::Result<Option<PathBuf>> {
     let path = membership.lines().find_map(|line| {
         let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
         controllers.split(',').any(|name| name == controller).then_some(Path::new(path))

@@ -54,7 +54,7 @@ pub enum Placeholder {
 }
 
 /// With this content, git behaves as it does with no such file, but that it ignores `core.worktree`.
-pub const GIT_COMMON_PLACEHOLDER: &str = ".\n";
+pub(crate) const GIT_COMMON_PLACEHOLDER: &str = ".\n";
 
 impl Protected {
     pub fn new(path: PathBuf, mount: Option<Mount>, allows: Allows) -> Self {
@@ -66,12 +66,12 @@ impl Protected {
     }
 
     #[must_use]
-    pub fn or_placeholder(self, placeholder: Placeholder) -> Self {
+    pub(crate) fn or_placeholder(self, placeholder: Placeholder) -> Self {
         Self { placeholder: Some(placeholder), ..self }
     }
 
     /// For a git folder that the sandbox may make and remove, and so has no mounts in it.
-    pub fn in_git_folder(folder: &Path) -> Vec<Self> {
+    pub(crate) fn in_git_folder(folder: &Path) -> Vec<Self> {
         let configs = GIT_CONFIGS.map(|name| (name, Allows::InertKeys));
         let others = [(GIT_HOOKS, Allows::Samples), (GIT_COMMON, Allows::PointerIntoProject)];
         let all = configs.into_iter().chain(others);
@@ -88,6 +88,6 @@ impl Protected {
 }
 
 /// The name of the folders that hold, in each git folder, what exists for this run alone.
-pub fn private_name(run: &str) -> PathBuf {
+pub(crate) fn private_name(run: &str) -> PathBuf {
     format!("sandwatch-{run}").into()
 }

@@ -36,7 +36,7 @@ pub fn unshare(flags: UnshareFlags) -> Result<()> {
 }
 
 /// How often this process has given up the processor to wait for something.
-pub fn sleep_count() -> libc::c_long {
+pub(crate) fn sleep_count() -> libc::c_long {
     // SAFETY: the struct is all integers, and is live.
     unsafe {
         let mut usage: libc::rusage = std::mem::zeroed();

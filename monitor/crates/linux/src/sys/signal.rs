@@ -42,7 +42,7 @@ impl SigSet {
         self.change_mask(libc::SIG_SETMASK).map(drop)
     }
 
-    pub fn unblock(&self) -> Result<()> {
+    pub(crate) fn unblock(&self) -> Result<()> {
         self.change_mask(libc::SIG_UNBLOCK).map(drop)
     }
 

@@ -135,7 +135,7 @@ impl Touch<'_> {
 }
 
 impl Calls {
-    pub fn guard_policy(&mut self, path: &Path) {
+    pub(crate) fn guard_policy(&mut self, path: &Path) {
         let root = Root::own(&self.budget);
         let path = root.resolve_path(path);
         self.guard.policy = root.open(&path).ok().map(|file| (path, file));
@@ -211,12 +211,12 @@ impl Calls {
     }
 
     /// For what the last `poll` or `finish` put into an empty list. `time` is no earlier than its end.
-    pub fn unproven(&mut self, inputs: Vec<Input>, time: Time) -> Unproven {
+    pub(crate) fn unproven(&mut self, inputs: Vec<Input>, time: Time) -> Unproven {
         Unproven { time, inputs, places: std::mem::take(&mut self.follower.places) }
     }
 
     /// Leaves out what a tool may have written, and gives each call to the harness that wrote it.
-    pub fn believed(&self, read: Unproven) -> Vec<Input> {
+    pub(crate) fn believed(&self, read: Unproven) -> Vec<Input> {
         let mut inputs: Vec<_> = read.inputs.into_iter().map(Some).collect();
         for place in read.places {
             let line = inputs.get_mut(place.inputs.clone()).unwrap_or_default();

@@ -81,7 +81,7 @@ impl HostLogs {
 
     /// As [`Calls::untimed`]. A write to a shared log would wake every sandbox, so it counts only for one that has had a
     /// record with no time in it.
-    pub fn untimed(&self) -> impl Iterator<Item = (&Reader, u64)> {
+    pub(crate) fn untimed(&self) -> impl Iterator<Item = (&Reader, u64)> {
         let is_untimed = |log: &&HostLog| match log.dating {
             Dating::Unknown => !log.is_shared(),
             dating => dating == Dating::ByReading,

@@ -128,14 +128,14 @@ impl Calls {
     }
 
     /// With the harness outside, a tool must not become one by writing where the known ones do.
-    pub fn set_outside_harness(&mut self, has_outside_harness: bool) {
+    pub(crate) fn set_outside_harness(&mut self, has_outside_harness: bool) {
         if let Some(hosted) = &mut self.hosted {
             hosted.has_outside_harness = has_outside_harness;
         }
     }
 
     /// The selector names other logs now. Those that are being followed go on.
-    pub fn name_logs(&mut self, tool_logs: &[PathBuf]) {
+    pub(crate) fn name_logs(&mut self, tool_logs: &[PathBuf]) {
         let Some(hosted) = &mut self.hosted else { return };
         hosted.tool_logs = tool_logs.iter().map(|path| paths::normalise(path)).collect();
         for place in hosted.tool_logs.iter().cloned().flat_map(LogPlace::either) {
@@ -194,7 +194,7 @@ impl Calls {
     }
 
     /// The folder that the harness of a hosted sandbox started in, and its HOME.
-    pub fn harness_folders(&self) -> Option<(String, Option<String>)> {
+    pub(crate) fn harness_folders(&self) -> Option<(String, Option<String>)> {
         let start = &self.hosted.as_ref().filter(|hosted| hosted.has_harness)?.start;
         Some((paths::text(&start.cwd()), start.home()))
     }
@@ -227,7 +227,7 @@ impl Calls {
     }
 
     /// The logs that a process holds open for writing, each with its inode and size.
-    pub fn open_logs(&self, pid: u32) -> Vec<(PathBuf, u64, u64)> {
+    pub(crate) fn open_logs(&self, pid: u32) -> Vec<(PathBuf, u64, u64)> {
         let log = |entry: fs::DirEntry| {
             let link = entry.path();
             let path = fs::read_link(&link).ok()?;

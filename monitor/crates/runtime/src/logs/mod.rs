@@ -180,14 +180,14 @@ impl Calls {
     }
 
     /// The next poll looks at the logs, however quiet they have been.
-    pub fn poll_next(&self) {
+    pub(crate) fn poll_next(&self) {
         if self.quiet_polls.get() > IDLE_POLLS {
             self.quiet_polls.set(self.quiet_polls.get().next_multiple_of(IDLE_STRIDE));
         }
     }
 
     /// The logs, each with its inode, whose records may get the time of their reading.
-    pub fn untimed(&self) -> impl Iterator<Item = (&Reader, u64)> {
+    pub(crate) fn untimed(&self) -> impl Iterator<Item = (&Reader, u64)> {
         self.follower.logs().iter().filter_map(log::Log::untimed)
     }
 

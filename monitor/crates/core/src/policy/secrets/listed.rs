@@ -84,7 +84,7 @@ impl Listed {
     }
 
     /// Whether an entry that names a folder covers it, as opposed to one for any folder.
-    pub fn singles_out(&self, path: &str) -> bool {
+    pub(crate) fn singles_out(&self, path: &str) -> bool {
         self.entries.iter().any(|entry| entry.base != "/" && entry.covers(path))
     }
 

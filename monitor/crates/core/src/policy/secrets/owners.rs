@@ -120,12 +120,12 @@ fn is_owner(program: &str, harnesses: Specs) -> bool {
 }
 
 /// Whether a program of this name can be an owner, or run one.
-pub fn may_own(exe: &str, harnesses: Specs) -> bool {
+pub(crate) fn may_own(exe: &str, harnesses: Specs) -> bool {
     is_interpreter(exe) || is_owner(stem(exe), harnesses)
 }
 
 /// Whether an entry of an environment makes a program run code that is not its own.
-pub fn injects_code(entry: &str) -> bool {
+pub(crate) fn injects_code(entry: &str) -> bool {
     match entry.split_once('=') {
         Some(("LD_PRELOAD" | "LD_AUDIT", value)) => !value.is_empty(),
         Some(("RUBYOPT", value)) => value.contains("-r") || value.contains("-I"),
@@ -137,7 +137,7 @@ pub fn injects_code(entry: &str) -> bool {
 }
 
 /// The folders that an entry of an environment adds to those from which `exe` loads code.
-pub fn code_folders<'a>(exe: &str, entry: &'a str) -> impl Iterator<Item = &'a str> {
+pub(crate) fn code_folders<'a>(exe: &str, entry: &'a str) -> impl Iterator<Item = &'a str> {
     let list = entry.split_once('=').filter(|(name, value)| {
         !value.is_empty()
             && matches!(
@@ -225,7 +225,7 @@ impl Invocation {
     }
 
     /// The folder of the virtual environment that its script would be in, if it is pip.
-    pub fn pip_environment(&self) -> Option<&str> {
+    pub(crate) fn pip_environment(&self) -> Option<&str> {
         let script = self.script.as_deref().filter(|_| self.program() == "pip")?;
         let (folder, _) =
             script.rsplit_once("/lib/python").or_else(|| script.rsplit_once("/bin/"))?;
@@ -233,12 +233,12 @@ impl Invocation {
     }
 
     /// Whether it tells of a secret only to a program that [`Self::is_git_client`].
-    pub fn is_git_helper(&self) -> bool {
+    pub(crate) fn is_git_helper(&self) -> bool {
         matches!(self.program(), "git" | "git-credential-store")
             || self.args.iter().any(|word| word == "git-credential")
     }
 
-    pub fn is_git_client(&self) -> bool {
+    pub(crate) fn is_git_client(&self) -> bool {
         GIT_CLIENTS.contains(&self.program())
     }
 

@@ -215,7 +215,7 @@ impl Layout {
     }
 
     /// Whether the host has this path, and the sandbox can't change it.
-    pub fn is_beyond_reach(&self, path: &Path) -> bool {
+    pub(crate) fn is_beyond_reach(&self, path: &Path) -> bool {
         self.files.right(path) != Right::Write && self.on_host(path).is_some()
     }
 
@@ -259,7 +259,7 @@ impl Layout {
     }
 
     /// Where the files that exist for this run alone are kept, in a git folder.
-    pub fn private_folder(&self, git_folder: &Path) -> PathBuf {
+    pub(crate) fn private_folder(&self, git_folder: &Path) -> PathBuf {
         git_folder.join(private_name(&self.id))
     }
 
@@ -392,7 +392,7 @@ impl Layout {
     }
 
     /// Changes the calling thread's mount namespace, which must be its own, and its root and working folder.
-    pub fn impose(&self) -> Result<()> {
+    pub(crate) fn impose(&self) -> Result<()> {
         build::build(&plan::of(self)?, self)
     }
 }

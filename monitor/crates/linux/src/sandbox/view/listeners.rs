@@ -45,7 +45,7 @@ impl NewSockets {
     }
 
     /// The sockets that were bound since the last look by a process that is not in `cgroup`, and that it can reach.
-    pub fn of_others(&mut self, cgroup: &Path, layout: &Layout) -> BTreeSet<PathBuf> {
+    pub(crate) fn of_others(&mut self, cgroup: &Path, layout: &Layout) -> BTreeSet<PathBuf> {
         self.looks += 1;
         let is_full = self.looks.is_multiple_of(LOOKS_PER_FULL_LOOK);
         let table = read_tables(is_full);

@@ -61,7 +61,7 @@ impl View {
     }
 
     /// Hides one more of the host's sockets. One of the same name in a jail's own /tmp stays.
-    pub fn hide_socket(&self, path: &Path, layout: &Layout) -> Result<()> {
+    pub(crate) fn hide_socket(&self, path: &Path, layout: &Layout) -> Result<()> {
         let identity = || {
             let as_user = |_| layout.user().on_files(|| Ok(nofollow::metadata(path)?));
             nofollow::metadata(path).or_else(as_user).map(|it| (it.dev(), it.ino()))

@@ -58,7 +58,7 @@ impl Reply {
     }
 
     /// Answers a [`Post`] that has no body yet: the sender is trusted, so its body may be read.
-    pub fn go_on() -> Self {
+    pub(crate) fn go_on() -> Self {
         Self::text(100, "")
     }
 

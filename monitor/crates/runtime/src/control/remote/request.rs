@@ -31,7 +31,7 @@ pub struct Post {
 
 impl Post {
     /// Gives the post's charge back, so that a call that waits for approval takes nothing from the budget.
-    pub fn into_caller(self) -> Caller {
+    pub(crate) fn into_caller(self) -> Caller {
         self.caller
     }
 }

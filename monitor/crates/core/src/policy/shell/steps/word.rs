@@ -33,7 +33,7 @@ impl Word {
     }
 
     /// `shape` may hold [`ANY`] too.
-    pub fn could_be(&self, shape: impl AsRef<[u8]>) -> bool {
+    pub(crate) fn could_be(&self, shape: impl AsRef<[u8]>) -> bool {
         wildcard::overlap(&self.shape, shape.as_ref())
     }
 
@@ -53,7 +53,7 @@ impl Word {
     }
 
     /// As a path, it may lead out of the folder that it starts with.
-    pub fn may_climb(&self) -> bool {
+    pub(crate) fn may_climb(&self) -> bool {
         let is_up = |part: &[u8]| part.starts_with(b".") && wildcard::overlap(part, b"..");
         self.expands || self.shape.split(|byte| *byte == b'/').any(is_up)
     }
