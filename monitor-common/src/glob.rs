@@ -17,7 +17,7 @@ pub struct Matcher {
 }
 
 impl Matcher {
-    /// Compares one byte. Gives the answer once there is one.
+    /// Compares one byte. Returns whether the path matches, or None while that is undecided.
     #[inline(always)]
     #[expect(clippy::inline_always, reason = "a BPF call takes five arguments")]
     pub fn step(&mut self, pattern: impl Fn(u32) -> u8, path: impl Fn(u32) -> u8) -> Option<bool> {

@@ -1,5 +1,5 @@
-//! Where the running kernel keeps things. Rust has no CO-RE relocations, so userspace reads these from the
-//! kernel's BTF and hands them to the programs as a read-only global.
+//! The offsets of members in the running kernel's structs. Rust has no CO-RE relocations, so userspace reads these from
+//! the kernel's BTF and hands them to the programs as a read-only global.
 
 use bytemuck::{Pod, Zeroable};
 

@@ -16,17 +16,17 @@ pub const FORMAT: u32 = 1;
 pub struct Node {
     /// [`FORMAT`], or 0 in a new map. It stays first in every format.
     pub format: u32,
-    /// The load of the programs that is on duty.
+    /// The active generation: which load of the programs reports events.
     pub generation: u32,
     /// The first key of the bank of `SELECTORS` that is in force.
     pub selectors: u32,
     /// How many sandboxes are isolated.
     pub isolated: u32,
-    /// Records of sandboxes that came or went which found no room on the ring.
+    /// How many records of a sandbox's creation or removal did not fit on the ring.
     pub lost: u64,
-    /// The same of other new cgroups, which may be containers that a selector names.
+    /// How many records of other new cgroups did not fit. Those may be containers that a selector names.
     pub unseen: u64,
-    /// The monitor's pid, which the kernel clears at its exit: then nobody would let a stopped process go.
+    /// The monitor's pid, which the kernel clears at its exit, since nobody would then resume a stopped process.
     pub monitor: u64,
     /// Random, and the same for as long as the maps last.
     pub secret: [u8; 32],
@@ -40,11 +40,11 @@ pub struct Sandbox {
     pub mode: u16,
     /// 1 if only peers with [`effect::INBOUND`] may connect in.
     pub limits_inbound: u8,
-    /// 1 if flows that are open must stop too.
+    /// 1 if the sandbox is isolated, which also stops its open flows.
     pub isolated: u8,
     /// Which entries of `ADDRESSES` and `GRANTS` are in force. 0 has none.
     pub table: u32,
-    /// The owner in `LOGS` of the places that it shares with other sandboxes.
+    /// The owner in `LOGS` of the log paths that this sandbox shares with other sandboxes.
     pub logs: u32,
     /// The key of the cgroup above it whose listeners count as its own, or 0.
     pub pod: u32,
@@ -54,14 +54,14 @@ pub struct Sandbox {
 }
 
 pub mod sandbox_flag {
-    /// It has a file jail, whose refusals are reported.
+    /// The sandbox has a file jail, whose refusals are reported.
     pub const JAILED: u32 = 1;
-    /// Its policy holds or denies calls, so a hook that gets no answer must deny.
+    /// The sandbox's policy holds or denies calls, so a hook that gets no answer must deny.
     pub const GATED: u32 = 2;
 }
 
-/// In a sandbox with [`sandbox_flag::GATED`], the kernel itself answers a connect to this port of the ingest endpoint with
-/// [`GATED_ERRNO`], which is `EUSERS`. No listener can do that, and it needs no monitor.
+/// In a sandbox with [`sandbox_flag::GATED`], the kernel itself answers a connect to this port of the ingest endpoint
+/// with [`GATED_ERRNO`], which is `EUSERS`. No listener can do that, and it needs no monitor.
 pub const GATED_PORT: u16 = 2;
 pub const GATED_ERRNO: i32 = 87;
 
@@ -92,12 +92,12 @@ pub struct Process {
     /// 1 if it or an ancestor in the sandbox last ran a program as a user other than root.
     pub was_user: u16,
     pub depth: u32,
-    /// The ids of its line, from the process that entered the sandbox down to itself. A harness is known only
-    /// once it opens its log; with this, what it started before then finds out without a walk of the table.
+    /// The ids of its ancestors, from the process that entered the sandbox down to itself. A harness is known only
+    /// once it opens its log; this lets its earlier descendants be marked without a walk of the table.
     pub line: [u64; GENERATIONS],
 }
 
-/// A pid has 22 bits, and can't come round again within the millisecond that the rest counts.
+/// Packs the start time in milliseconds above the pid's 22 bits. No pid is reused within a millisecond.
 pub const fn process_id(start_nanoseconds: u64, tgid: u32) -> u64 {
     (start_nanoseconds >> 20 << 22) | tgid as u64
 }
@@ -144,7 +144,7 @@ impl Share {
     const ZERO: Self = Self { bytes: [0; 2], ends: [0; 2] };
 }
 
-/// The most of a log's path that the kernel compares: an LPM key holds 256 bytes.
+/// How much of a log's path the kernel compares: an LPM key holds 256 bytes.
 pub const LOG_PATH_BYTES: usize = 252;
 
 /// A key of `LOGS`: a folder with its closing slash, or a file with its closing NUL.
@@ -162,7 +162,7 @@ pub const OTHER_SOCKETS_ARE_CLOSED: u64 = 0;
 
 pub mod log {
     pub const FILE: u32 = 1;
-    /// Any `*.jsonl` below it.
+    /// Any `*.jsonl` below the folder.
     pub const FOLDER: u32 = 2;
 }
 
@@ -277,7 +277,7 @@ pub struct Grant {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct SocketTag {
-    /// Who last connected it or sent with an address. `process` is 0 for one outside the sandbox.
+    /// The process that last connected the socket or sent with an address. `process` is 0 for one outside the sandbox.
     pub header: Header,
     /// With [`tag::GRANTED`]: the destination that the policy allowed, as of `table`.
     pub addr: [u32; 4],
@@ -296,9 +296,10 @@ pub struct SocketTag {
 pub mod tag {
     pub const GRANTED: u32 = 1;
     pub const DNS: u32 = 2;
-    /// It was let through somewhere without the policy's leave, so each packet's true destination is checked.
+    /// The socket was let through to an address that the policy does not grant, so each packet's true destination is
+    /// checked.
     pub const STRICT: u32 = 4;
-    /// It was granted by a lease, which each packet must still have.
+    /// A lease allowed the connection, so each packet checks that the lease still holds.
     pub const LEASED: u32 = 8;
 }
 

@@ -2,9 +2,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
-/// The most of a path that is kept. Of a longer one, it is the end.
+/// The maximum length of a path in a record. A longer path loses its start.
 pub const PATH_BYTES: usize = 4096;
-/// The most of an argv, and of an environment, that is kept.
+/// The maximum length of an argv, and of an environment, in a record.
 pub const ARGV_BYTES: u64 = 128 * 1024;
 pub const RING_BYTES: u32 = 16 << 20;
 
@@ -132,7 +132,7 @@ pub struct Name {
 #[repr(C)]
 pub struct Inet {
     pub header: Header,
-    /// Words in network byte order; IPv4 is mapped into IPv6. Unspecified for a socket that was not let be made.
+    /// Words in network byte order; IPv4 is mapped into IPv6. Unspecified for a socket whose creation was refused.
     pub addr: [u32; 4],
     pub unused: u32,
     pub port: u16,
@@ -157,24 +157,24 @@ pub struct Escape {
     pub text: [u8; 256],
 }
 
-/// With what [`Escape::number`] is for each.
+/// The kinds of escape, and what [`Escape::number`] and [`Escape::text`] hold for each.
 pub mod escape {
-    /// The text is the new cgroup's path or, if it was born there, its name.
+    /// The text is the new cgroup's path or, if the process was forked into it, its name.
     pub const CGROUP: u32 = 1;
-    /// Its inode.
+    /// The number is the namespace's inode.
     pub const NAMESPACE: u32 = 2;
-    /// The pid whose namespaces it entered.
+    /// The number is the pid whose namespaces were entered.
     pub const NAMESPACES_OF: u32 = 3;
-    /// The pid, in these three.
+    /// In these three, the number is the traced pid.
     pub const TRACE_HARNESS: u32 = 4;
     pub const TRACE_UNMARKED: u32 = 5;
     pub const TRACE_OUTSIDER: u32 = 6;
-    /// It runs a program as root that is not setuid.
+    /// The process became root and ran a program that is not setuid.
     pub const ROOT: u32 = 7;
     pub const SETUID: u32 = 8;
     pub const MODULE: u32 = 9;
     pub const KERNEL: u32 = 10;
-    /// The program's type.
+    /// The number is the eBPF program's type.
     pub const BPF: u32 = 11;
 }
 

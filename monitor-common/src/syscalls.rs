@@ -24,7 +24,7 @@ pub struct Syscall {
     pub path: u8,
     pub from_dir: u8,
     pub from_path: u8,
-    /// The [`op`] that it was, if it fails in a jail; 0 if that is not watched.
+    /// The [`op`] to report if the syscall fails in a jail; 0 if its failures are not watched.
     pub refused: u8,
 }
 

@@ -26,7 +26,7 @@ static SELECTORS: HashMap<u32, Selector> =
 static SEARCHES: PerCpuArray<Search> = PerCpuArray::with_max_entries(1, 0);
 
 /// Kept off the stack.
-static UNCOUNTED: Counters = Counters::ZERO;
+static ZERO_COUNTERS: Counters = Counters::ZERO;
 
 #[repr(C)]
 struct Search {
@@ -37,7 +37,7 @@ struct Search {
 }
 
 impl Search {
-    /// Whether to go on.
+    /// Compares one byte. Returns false once a selector has matched or none is left.
     #[inline(always)]
     fn step(&mut self) -> bool {
         let Some(selector) = entry(SELECTORS.get_ptr_mut(self.selector)) else { return false };
@@ -85,7 +85,7 @@ fn on_cgroup_made(context: BtfTracePointContext) -> u32 {
             clippy::needless_borrows_for_generic_args,
             reason = "a copy would be on the stack"
         )]
-        let _ = COUNTERS.insert(key, &UNCOUNTED, BPF_NOEXIST.into());
+        let _ = COUNTERS.insert(key, &ZERO_COUNTERS, BPF_NOEXIST.into());
         let _ = SANDBOXES.insert(key, selector.settings, BPF_NOEXIST.into());
     }
     if !ring::output(&search.record, size_of::<Cgroup>(), ring::Wakeup::NOW) {

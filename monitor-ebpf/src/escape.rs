@@ -1,4 +1,5 @@
-//! Processes that reach beyond their sandbox. What stays inside it, such as a debugger on its own child, is dropped here.
+//! Processes that reach beyond their sandbox. What stays inside it, such as a debugger on its own child, is dropped
+//! here.
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use monitor_common::{
@@ -92,7 +93,7 @@ impl Process {
 }
 
 #[inline(always)]
-pub fn born(process: &mut Process, task: u64) {
+pub fn forked(process: &mut Process, task: u64) {
     escape_fork(process, task);
 }
 
@@ -103,14 +104,14 @@ fn on_move(context: BtfTracePointContext) -> u32 {
     if let Some(process) = task::process(moved)
         && cgroup::is_unified(cgroup)
         && process.is_beyond(cgroup)
-        && sandbox::is_on_duty()
+        && sandbox::is_active()
     {
         escape_report(process, escape::CGROUP, 0, 0, path);
     }
     0
 }
 
-/// After an exec of the file with this inode.
+/// Reports a process that has become root. `program` is the inode of the file that it has just executed.
 #[inline(always)]
 pub fn executed(process: &mut Process, program: u64) {
     if get!(get!(current_task(), task_cred), cred_euid as u32) != 0 {

@@ -28,7 +28,7 @@ const CHUNK_MASK: usize = 2 * CHUNK as usize - 1;
 
 #[btf_tracepoint(function = "sched_process_exec")]
 fn on_exec(context: BtfTracePointContext) -> u32 {
-    let Some(process) = process::current_after_move().filter(|_| sandbox::is_on_duty()) else {
+    let Some(process) = process::current_after_move().filter(|_| sandbox::is_active()) else {
         return 0;
     };
     let Some((scratch, out)) = scratch::take(Owner::Exec) else { return 0 };
@@ -85,7 +85,7 @@ fn send(out: &mut Outgoing, argv: (u64, u32), env: (u64, u32)) -> bool {
             helper::bpf_ringbuf_discard_dynptr(slot, 0);
             return false;
         }
-        // Only with a record that will tell userspace to let it go, and before that can be read.
+        // Stop the process only once its record is reserved, since that record makes userspace resume it.
         if out.file.header.flags & flag::STOPPED != 0 {
             helper::bpf_send_signal(SIGSTOP);
         }

@@ -1,4 +1,7 @@
 //! Opens, and the syscalls that change files.
+//!
+//! Repeated events are not folded here: only 1 to 2% of a build's or an install's events repeat, so a lookup for each
+//! event would cost more than it saved.
 
 use aya_ebpf::{
     bindings::BPF_F_NO_PREALLOC,
@@ -16,7 +19,7 @@ use crate::{
     kernel::{LAYOUT, Source, copy, loaded, open_file, read_user},
     path::Place,
     process::Process,
-    resolve::{self, AT_FDCWD, Spelled},
+    resolve::{self, AT_FDCWD, PathArgument},
     ring::{self, Rank},
     sandbox,
     scratch::{Outgoing, Scratch},
@@ -120,7 +123,7 @@ pub fn opened(
         out.file.size = 0;
     }
     scratch.path.build(Place::of(path));
-    if scratch.path.homeless != 0 {
+    if scratch.path.pathless != 0 {
         return;
     }
     out.file.path.resolved_len = out.append_path(&scratch.path);
@@ -134,7 +137,7 @@ pub fn opened(
     }
     let may_be_log = out.file.header.flags & flag::WRITE != 0 && out.file.mode & S_IFMT == S_IFREG;
     let is_unmarked = may_be_log && process.is_unmarked();
-    // That may have just marked it.
+    // `is_unmarked` may have just set the lineage.
     out.file.header.lineage = process.lineage;
     if !is_unmarked && !is_doubtful && out.offer(Rank::Change) {
         return;
@@ -193,13 +196,13 @@ pub fn changed(call: &Finished, process: &Process, scratch: &mut Scratch, out: &
         * flag::DIRECTORY)
         | (u32::from(meaning.op == op::RENAME && flags & RENAME_EXCHANGE != 0) * flag::EXCHANGE);
 
-    let mut spelled = Spelled {
+    let mut spelled = PathArgument {
         dir: call.argument_or(meaning.dir, AT_FDCWD.into()) as u32,
         follows: meaning.follows != 0 && flags & AT_SYMLINK_NOFOLLOW == 0,
         address: call.argument_or(meaning.path, 0),
     };
     out.file.path = resolve::append(scratch, out, &spelled);
-    if scratch.path.homeless != 0 {
+    if scratch.path.pathless != 0 {
         return;
     }
 

@@ -24,7 +24,7 @@ pub struct Held {
     bytes: [u8; 2 * PATH_BYTES],
     /// The dentry whose attributes are to change, or 0.
     pub target: u64,
-    /// 0 while it is known that nothing has been done.
+    /// 0 until the operation may have taken effect.
     pub has_begun: u32,
     rank: u32,
 }
@@ -57,8 +57,8 @@ pub fn keep(out: &mut Outgoing, rank: Rank, target: u64) {
     }
 }
 
-/// Sends a record whose result never came, since the kernel can skip a program at a function's end. An operation that
-/// may have failed is better reported than one that was done is hidden.
+/// Sends a record whose result never came, since the kernel can skip a program at a function's end. Reporting an
+/// operation that may have failed is better than hiding one that succeeded.
 #[unsafe(export_name = "held_flush")]
 #[inline(never)]
 pub extern "C" fn flush() -> u32 {
@@ -69,10 +69,11 @@ pub extern "C" fn flush() -> u32 {
 }
 
 impl Held {
-    /// At the end of an open, or else of a change to a name, with its errno or 0.
+    /// Sends or drops the record when an open, or a change to a name, returns. `errno` is 0 on success.
     #[inline(always)]
     pub fn end(&mut self, is_open: bool, errno: u32) {
-        // Either shows that the record is of an earlier operation, whose end was skipped: a missing file passes no hook.
+        // Either shows that the record is of an earlier operation, whose end was skipped: a missing file passes no
+        // hook.
         if is_open != (self.file.op == op::OPEN.into()) || errno == ENOENT {
             self.release(true);
         } else {

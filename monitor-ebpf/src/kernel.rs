@@ -282,8 +282,8 @@ pub fn open_file(descriptor: u32) -> u64 {
     }
 }
 
-/// A kernel struct whose type the verifier knows. Its members are read with no helper call, and the verifier checks each
-/// offset against that type.
+/// A kernel struct whose type the verifier knows. Its members are read with no helper call, and the verifier checks
+/// each offset against that type.
 #[derive(Clone, Copy)]
 pub struct Typed(pub *const u8);
 

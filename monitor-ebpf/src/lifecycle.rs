@@ -19,7 +19,7 @@ fn on_fork(context: BtfTracePointContext) -> u32 {
         let child = address_of(context.arg::<*const u8>(1));
         let is_thread = get!(child, task_leader) != child;
         if !is_thread && let Some(process) = parent.forked(child) {
-            escape::born(process, child);
+            escape::forked(process, child);
         }
     }
     0

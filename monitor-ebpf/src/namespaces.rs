@@ -67,7 +67,7 @@ extern "C" fn note_made(sandbox: u32, kind: u32) -> u32 {
     0
 }
 
-/// Whether the sandbox made it, or the current thread only goes back to where its process or its parent is.
+/// Whether the sandbox made the namespace, or the current thread only goes back to where its process or its parent is.
 #[inline(always)]
 pub fn is_own(sandbox: u32, namespace: u32) -> bool {
     if entry(NAMESPACES.get_ptr_mut(namespace)).is_some_and(|maker| *maker == sandbox) {

@@ -31,7 +31,7 @@ impl Place {
         Self::of(read(address))
     }
 
-    /// From the content of one.
+    /// From the content of a `struct path`.
     #[inline(always)]
     pub fn of([public, dentry]: [u64; 2]) -> Self {
         Self { mount: public.wrapping_sub(at!(0u64, mount_public)), dentry }
@@ -66,7 +66,7 @@ pub struct Path {
     /// 1 if the walk ended before the root.
     cut: u32,
     /// 1 if the file is in no folder, like a pipe or a memfd.
-    pub homeless: u32,
+    pub pathless: u32,
     text: [u8; PATH_BYTES + NAME_MASK + 1],
 }
 
@@ -82,7 +82,7 @@ impl Path {
 
     #[inline(always)]
     fn walk(&mut self) {
-        (self.start, self.cut, self.homeless) = (PATH_MASK as u32, 1, 0);
+        (self.start, self.cut, self.pathless) = (PATH_MASK as u32, 1, 0);
         self.read_mount();
         repeat(PATH_BYTES as u32, self, |path, _| path.step());
     }
@@ -141,7 +141,7 @@ impl Path {
         self.text[masked::<PATH_MASK>(start)] = b'/';
         self.place.dentry = parent;
         if parent == dentry {
-            (self.cut, self.homeless) = (0, 1);
+            (self.cut, self.pathless) = (0, 1);
             return false;
         }
         true
@@ -200,7 +200,7 @@ impl Outgoing {
         }
     }
 
-    /// Whether it was sent. If not, it is still to be counted.
+    /// Tries to send the record. If this returns false, the caller must retry or count it as lost.
     #[inline(always)]
     pub fn offer(&self, rank: Rank) -> bool {
         let sandbox = self.file.header.sandbox;

@@ -75,7 +75,7 @@ pub fn current() -> Option<&'static mut Process> {
         .or_else(|| if process_enter() == 0 { None } else { entry(PROCESSES.get_ptr_mut(tgid)) })
 }
 
-/// The same at an exec. A runtime that is in one sandbox may have moved its child to another.
+/// Like [`current`], but checks the cgroup again. A runtime that is in one sandbox may have moved its child to another.
 #[inline(always)]
 pub fn current_after_move() -> Option<&'static mut Process> {
     let process = current()?;
@@ -86,7 +86,7 @@ pub fn current_after_move() -> Option<&'static mut Process> {
     current()
 }
 
-/// Takes in a process that was put into a sandbox's cgroup from outside. 0 if it is in none.
+/// Starts to track a process that was put into a sandbox's cgroup from outside. 0 if it is in none.
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn process_enter() -> u32 {
@@ -192,7 +192,7 @@ impl Process {
         }
     }
 
-    /// Whether it has the harness's rights.
+    /// Whether the process descends from no harness, and so has the harness's rights.
     #[inline(always)]
     pub fn is_unmarked(&mut self) -> bool {
         process_settle(self);

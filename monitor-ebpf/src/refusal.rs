@@ -9,7 +9,7 @@ use monitor_common::{
 use crate::{
     kernel::{get, read_user},
     process::Process,
-    resolve::{self, AT_FDCWD, Spelled},
+    resolve::{self, AT_FDCWD, PathArgument},
     ring::Rank,
     sandbox,
     scratch::{Outgoing, Scratch},
@@ -34,7 +34,7 @@ const AT_SYMLINK_NOFOLLOW: u64 = 0x100;
 const TMPFS_MAGIC: u32 = 0x0102_1994;
 
 #[inline(always)]
-pub fn may_be_one(errno: u32) -> bool {
+pub fn may_be_refusal(errno: u32) -> bool {
     matches!(errno, ENOENT | EACCES | EBUSY | EXDEV | EROFS | ECONNREFUSED)
 }
 
@@ -54,7 +54,7 @@ pub fn report(call: &Finished, process: &Process, scratch: &mut Scratch, out: &m
     let meaning = call.meaning;
     out.begin(process.header(kind::REFUSAL), meaning.refused);
     out.file.size = call.result.into();
-    let mut spelled = Spelled {
+    let mut spelled = PathArgument {
         dir: call.argument_or(meaning.dir, AT_FDCWD.into()) as u32,
         follows: meaning.follows != 0,
         address: call.argument_or(meaning.path, 0),
@@ -86,8 +86,8 @@ pub fn report(call: &Finished, process: &Process, scratch: &mut Scratch, out: &m
         out.file.from = resolve::append(scratch, out, &spelled);
         is_beyond |= scratch.may_be_hidden();
     }
-    if scratch.path.homeless == 0 && (is_beyond || call.result != ENOENT) {
-        // Searches make most of these.
+    if scratch.path.pathless == 0 && (is_beyond || call.result != ENOENT) {
+        // Most failed lookups come from path searches, so they count as reads.
         out.send(if meaning.refused == op::LOOK { Rank::Read } else { Rank::Change });
     }
 }

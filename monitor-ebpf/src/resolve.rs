@@ -48,7 +48,7 @@ pub struct Lookup {
 }
 
 /// A path argument.
-pub struct Spelled {
+pub struct PathArgument {
     pub dir: u32,
     pub follows: bool,
     /// Null or empty for the file `dir` itself.
@@ -57,7 +57,7 @@ pub struct Spelled {
 
 /// Appends a path argument to the record.
 #[inline(always)]
-pub fn append(scratch: &mut Scratch, out: &mut Outgoing, spelled: &Spelled) -> Name {
+pub fn append(scratch: &mut Scratch, out: &mut Outgoing, spelled: &PathArgument) -> Name {
     let lookup = &mut scratch.lookup;
     lookup_run(lookup, spelled.dir, spelled.follows.into(), spelled.address);
     scratch.path.build(lookup.place);

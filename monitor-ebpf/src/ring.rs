@@ -24,11 +24,11 @@ use crate::{
 pub static EVENTS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 
 const SIZE: u64 = RING_BYTES as u64;
-/// While less than this waits, nobody is short of room and no share is counted.
-const PLENTY: u64 = SIZE / 16;
+/// While fewer bytes than this are unread, there is room for all and no share is counted.
+const SHARE_THRESHOLD: u64 = SIZE / 16;
 /// File records wake the monitor only once this much waits, which is about 200 of them. A wake-up costs it as much as
 /// dozens of records do, and its next tick reads them anyway.
-const GATHERED: u64 = 32 << 10;
+const WAKEUP_THRESHOLD: u64 = 32 << 10;
 
 /// A position in the record that last woke the monitor. Until that has been read, no other needs to.
 static mut WAKER: u64 = 0;
@@ -41,7 +41,7 @@ impl Wakeup {
     pub const NOW: Self = Self(BPF_RB_FORCE_WAKEUP as u64);
 }
 
-/// A sandbox has a share for each, so that its flood of one hides no other.
+/// The class of a record. A sandbox has a share of the ring for each, so that a flood of one hides no other.
 #[derive(Clone, Copy)]
 pub enum Rank {
     Read,
@@ -64,13 +64,14 @@ pub extern "C" fn count_record(sandbox: u32, is_sent: u32) -> u32 {
     0
 }
 
-/// Nothing, unless a record of `len` bytes is within the sandbox's share, to which it is then added.
+/// Charges a record of `len` bytes to the sandbox's share. None if it does not fit.
 #[inline(always)]
 pub fn admit(sandbox: u32, rank: Rank, len: usize) -> Option<Wakeup> {
     admit_as(sandbox, rank as u32, len, 0)
 }
 
-/// Most file records can wait. For an unresolved path or a new name, the monitor must look at the disk before that changes.
+/// Most file records can wait. For an unresolved path or a new name, the monitor must look at the disk before that
+/// changes.
 #[inline(always)]
 pub fn admit_file(file: &File, rank: u32, len: usize) -> Option<Wakeup> {
     const NAMING: u32 = (1 << op::RENAME) | (1 << op::LINK) | (1 << op::SYMLINK);
@@ -80,20 +81,20 @@ pub fn admit_file(file: &File, rank: u32, len: usize) -> Option<Wakeup> {
 }
 
 #[inline(always)]
-fn admit_as(sandbox: u32, rank: u32, len: usize, is_pressing: u32) -> Option<Wakeup> {
-    let flags = ring_admit(sandbox, rank, len as u64, is_pressing);
+fn admit_as(sandbox: u32, rank: u32, len: usize, is_urgent: u32) -> Option<Wakeup> {
+    let flags = ring_admit(sandbox, rank, len as u64, is_urgent);
     (flags != 0).then_some(Wakeup(flags.into()))
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn ring_admit(sandbox: u32, rank: u32, len: u64, is_pressing: u32) -> u32 {
+pub extern "C" fn ring_admit(sandbox: u32, rank: u32, len: u64, is_urgent: u32) -> u32 {
     let waiting = EVENTS.query(BPF_RB_AVAIL_DATA.into());
-    if waiting < GATHERED && rank != Rank::Other as u32 && is_pressing == 0 {
+    if waiting < WAKEUP_THRESHOLD && rank != Rank::Other as u32 && is_urgent == 0 {
         return BPF_RB_NO_WAKEUP;
     }
     let consumed = EVENTS.query(BPF_RB_CONS_POS.into());
-    if waiting >= PLENTY && !add_to_share(sandbox, rank, len, consumed, waiting) {
+    if waiting >= SHARE_THRESHOLD && !add_to_share(sandbox, rank, len, consumed, waiting) {
         return 0;
     }
     // SAFETY: a whole word of a map. A race can only put off a record until the monitor's next tick.

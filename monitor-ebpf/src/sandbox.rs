@@ -33,9 +33,9 @@ pub fn node() -> Option<&'static mut Node> {
     entry(NODE.get_ptr_mut(0))
 }
 
-/// During an upgrade two loads are attached, and only one must report.
+/// Whether this load of the programs is the one that reports. During an upgrade two are attached.
 #[inline(always)]
-pub fn is_on_duty() -> bool {
+pub fn is_active() -> bool {
     node().is_some_and(|node| node.generation == loaded(&GENERATION))
 }
 
@@ -76,7 +76,7 @@ extern "C" fn sandbox_above(cgroup: u64) -> u32 {
     find_above(cgroup, |key| SANDBOXES.get_ptr(key).is_some())
 }
 
-/// The key of the first that passes, of a cgroup's ancestors and itself.
+/// The first key that `is_it` accepts, from the top of the hierarchy down to the cgroup itself.
 #[inline(always)]
 fn find_above(cgroup: u64, is_it: impl Fn(u32) -> bool) -> u32 {
     let deepest = get!(cgroup, cgroup_level as u32);
@@ -94,7 +94,7 @@ fn find_above(cgroup: u64, is_it: impl Fn(u32) -> bool) -> u32 {
 
 /// Whether the socket was made in this sandbox, or in its pod.
 #[inline(always)]
-pub fn is_kin(sock: u64, sandbox: u32) -> bool {
+pub fn owns_socket(sock: u64, sandbox: u32) -> bool {
     socket_is_kin(sock, sandbox) != 0
 }
 

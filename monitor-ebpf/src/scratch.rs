@@ -13,7 +13,8 @@ use crate::{
     ring,
 };
 
-/// The kernel never nests a tracepoint's program in itself on one CPU, but may preempt it for another: each has its own.
+/// The kernel never nests a tracepoint's program in itself on one CPU, but may preempt it for another: each has its
+/// own.
 #[derive(Clone, Copy)]
 pub enum Owner {
     Syscall,
@@ -44,7 +45,7 @@ const LENT: u32 = 3;
 static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(OWNED + LENT, 0);
 #[map]
 static OUTGOING: PerCpuArray<Outgoing> = PerCpuArray::with_max_entries(OWNED + LENT, 0);
-/// 1 for each that is lent out.
+/// 1 for each slot that is lent out.
 #[map]
 static LOANS: PerCpuArray<[u64; LENT as usize]> = PerCpuArray::with_max_entries(1, 0);
 
@@ -67,7 +68,7 @@ pub fn borrow(sandbox: u32, work: impl FnOnce(&mut Scratch, &mut Outgoing)) {
     scratch_return(loan);
 }
 
-/// [`LENT`] if none is free.
+/// Claims a slot and returns its index, or [`LENT`] if none is free.
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn scratch_lend() -> u32 {

@@ -1,10 +1,11 @@
-//! Several members of one kernel struct in one read. Each read is a helper call, and those are most of what a hook costs.
+//! Several members of one kernel struct in one read. Each read is a helper call, and those are most of what a hook
+//! costs.
 
 use crate::kernel::{Plain, Source, copy, masked};
 
 /// Even with debugging options, no struct that is read this way is larger.
 const MASK: usize = 2047;
-/// Of a member.
+/// The size of the largest member.
 const LARGEST: usize = 32;
 
 #[repr(C, align(8))]

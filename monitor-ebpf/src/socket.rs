@@ -12,7 +12,7 @@ use crate::{
     kernel::{Source, at, get, open_file, read_user},
     path::Place,
     process::Process,
-    resolve::{self, AT_FDCWD, Spelled},
+    resolve::{self, AT_FDCWD, PathArgument},
     ring::{self, Rank},
     scratch::{self, Outgoing, Scratch},
     syscall::Finished,
@@ -113,7 +113,7 @@ pub fn used(call: &Finished, process: &Process, scratch: &mut Scratch, out: &mut
                 out.file.path = resolve::append(
                     scratch,
                     out,
-                    &Spelled { dir: AT_FDCWD, follows: true, address: name },
+                    &PathArgument { dir: AT_FDCWD, follows: true, address: name },
                 );
             }
             out.send(Rank::Other);

@@ -26,7 +26,7 @@ static SYSCALLS: Table = [[Syscall::IGNORED; 2]; NUMBERS];
 pub struct Finished {
     pub meaning: Syscall,
     registers: u64,
-    /// The errno, of one that failed.
+    /// The return value, or the errno if the syscall failed.
     pub result: u32,
     /// 1 for a 32-bit syscall.
     pub compat: u32,
@@ -36,7 +36,7 @@ impl Finished {
     #[inline(always)]
     fn opened(&self) {
         if let Some(process) = process::current()
-            && sandbox::is_on_duty()
+            && sandbox::is_active()
             && let Some((scratch, out)) = scratch::take(Owner::Syscall)
         {
             file::opened_by(self, process, scratch, out);
@@ -46,7 +46,7 @@ impl Finished {
     #[inline(always)]
     fn changed(&self) {
         if let Some(process) = process::current()
-            && sandbox::is_on_duty()
+            && sandbox::is_active()
             && let Some((scratch, out)) = scratch::take(Owner::Syscall)
         {
             file::changed(self, process, scratch, out);
@@ -56,7 +56,7 @@ impl Finished {
     #[inline(always)]
     fn used_socket(&self) {
         if let Some(process) = process::current()
-            && sandbox::is_on_duty()
+            && sandbox::is_active()
             && let Some((scratch, out)) = scratch::take(Owner::Syscall)
         {
             socket::used(self, process, scratch, out);
@@ -66,7 +66,7 @@ impl Finished {
     #[inline(always)]
     fn listened(&self) {
         if let Some(process) = process::current()
-            && sandbox::is_on_duty()
+            && sandbox::is_active()
         {
             socket::used_to_listen(self, process);
         }
@@ -75,7 +75,7 @@ impl Finished {
     #[inline(always)]
     fn reached_out(&self, is_refused: u32) {
         if let Some(process) = process::current()
-            && sandbox::is_on_duty()
+            && sandbox::is_active()
         {
             escape::called(self, process, is_refused);
         }
@@ -85,7 +85,7 @@ impl Finished {
     fn failed(&self) {
         if let Some(process) = process::current()
             && refusal::is_wanted(self, process)
-            && sandbox::is_on_duty()
+            && sandbox::is_active()
             && let Some((scratch, out)) = scratch::take(Owner::Syscall)
         {
             refusal::report(self, process, scratch, out);
@@ -165,7 +165,7 @@ fn ended(scope: Scope, registers: Typed, result: i64) -> u32 {
     let has_failed = result < 0;
     let result = result.unsigned_abs() as u32;
     if if has_failed {
-        result != EPERM && !refusal::may_be_one(result)
+        result != EPERM && !refusal::may_be_refusal(result)
     } else {
         scope == Scope::Refused
     } {

@@ -1,4 +1,4 @@
-//! From the ways that a syscall names another process to its task. A task that can't be found is 0.
+//! Finds the task that a syscall names by pid, pidfd or procfs file. A task that can't be found is 0.
 
 use crate::{
     kernel::{at, current_task, entry, get, read},
@@ -54,7 +54,7 @@ pub fn of_proc_inode(inode: u64) -> u64 {
     of_pid(get!(inode - at!(0u64, proc_inode_public), proc_inode_pid))
 }
 
-/// Its entry, if it is in a sandbox.
+/// The task's entry in the process table, if it is in a sandbox.
 #[inline(always)]
 pub fn process(task: u64) -> Option<&'static mut Process> {
     entry(PROCESSES.get_ptr_mut(get!(task, task_tgid as u32)))

@@ -104,7 +104,7 @@ fn hook<const V6: bool>(context: *mut bpf_sock_addr, is_connect: bool) -> i32 {
     let peer = Peer::<V6>(context);
     let user = &mut tag::blank();
     let sock = address_of(peer.socket());
-    // A hook on a parent cgroup also meets workloads that are not selected.
+    // A hook on a parent cgroup also runs for workloads that are not selected.
     if !tag::current_user(sock, user) {
         return PASS;
     }

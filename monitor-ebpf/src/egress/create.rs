@@ -1,4 +1,4 @@
-//! New IP sockets. Only the kinds whose every packet can be judged are let be made.
+//! New IP sockets. Only the kinds whose every packet can be judged may be created.
 
 use aya_ebpf::{macros::cgroup_sock, programs::SockContext};
 use monitor_common::{

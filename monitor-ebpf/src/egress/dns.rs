@@ -38,7 +38,7 @@ fn ask_for_proxy(user: &Header) {
     ring::send(user.sandbox, &Header { kind: kind::NETWORK, ..*user });
 }
 
-/// Tells userspace as early as can be that a namespace needs a proxy, so that it is there by the first query.
+/// Tells userspace early that a namespace needs a proxy, so that one is listening by the first query.
 #[inline(always)]
 pub fn check_namespace(process: &Process) {
     let netns = get!(get!(get!(current_task(), task_namespaces), namespaces_net), net_cookie);
@@ -47,7 +47,7 @@ pub fn check_namespace(process: &Process) {
     }
 }
 
-/// Whether the syscall may go on.
+/// Rewrites the destination to the proxy's. Returns whether the syscall may go on.
 #[inline(always)]
 pub fn redirect<const V6: bool>(
     peer: &Peer<V6>,

@@ -1,4 +1,4 @@
-//! Rights that one call's processes hold for a while, and the stop at exec that lets userspace give them in time.
+//! Leases: temporary egress rights of one call's processes. A stop at exec lets userspace grant them in time.
 
 use aya_ebpf::{
     bindings::BPF_F_NO_PREALLOC, helpers::bpf_get_current_pid_tgid, macros::map, maps::HashMap,
@@ -30,7 +30,7 @@ pub extern "C" fn leased_effects(lineage: u64, sandbox: u32, table: u32, is_flow
     if is_flow != 0 {
         return lease.flowing;
     }
-    // What a command leaves behind must not be quicker than userspace.
+    // Once the command has exited, its leftover processes must not connect before userspace ends the lease.
     let has_root = lineage == 0
         || entry(PROCESSES.get_ptr_mut(tgid_of(lineage))).is_some_and(|root| root.id == lineage);
     if has_root { lease.open } else { 0 }
@@ -48,7 +48,7 @@ pub fn must_stop(process: &Process) -> bool {
     })
 }
 
-/// A monitor in a nested pid namespace goes unrecognised, and its stops only lapse.
+/// A monitor in a nested pid namespace goes unrecognised, so its `STOPS` entries last until they expire.
 #[inline(always)]
 pub fn note_exit() {
     let thread = bpf_get_current_pid_tgid() as u32;

@@ -65,7 +65,7 @@ pub fn receiver(context: *mut c_void, ends: &Ends, sandbox: u32) -> Receiver {
         if found.is_null() {
             return Receiver::Nobody;
         }
-        let is_own = sandbox::is_kin(address_of(found), sandbox);
+        let is_own = sandbox::owns_socket(address_of(found), sandbox);
         helper::bpf_sk_release(found.cast());
         is_own
     };

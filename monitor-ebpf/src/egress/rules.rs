@@ -71,7 +71,7 @@ fn by_address(table: u32, addr: &Address, port: u16) -> u64 {
     PORTS.get(Key::new(8 * size_of::<PortKey>() as u32, port)).copied().unwrap_or(0)
 }
 
-/// The flags that the socket's socket tag gets if these effects let `user` through, and else 0.
+/// The flags that the socket tag gets if these effects let `user` through, and else 0.
 #[inline(always)]
 pub fn allow(effects: u64, user: &Header, table: u32, is_flow: bool) -> u32 {
     if effects & effect::DENY != 0 {

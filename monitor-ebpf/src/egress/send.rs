@@ -137,7 +137,7 @@ fn judge_destination(packet: Packet, ends: &Ends, tag: &SocketTag, settings: San
     refuse(tag, ends, settings)
 }
 
-/// Whether the packet goes out all the same.
+/// Reports a packet that the policy does not allow. Returns whether it goes out anyway, as in audit mode.
 #[inline(always)]
 fn refuse(tag: &SocketTag, ends: &Ends, settings: Sandbox) -> bool {
     report(tag, ends, rules::refusal(settings));

@@ -1,4 +1,4 @@
-//! The socket tag that a socket carries from its syscalls to its packets, and reports in its name.
+//! Socket tags, which carry the process and its grant from a socket's syscalls to its packets.
 
 use core::ptr;
 
@@ -24,7 +24,7 @@ use crate::{
 
 #[btf_map]
 static STAMPS: SkStorage<SocketTag> = SkStorage::new();
-/// Copies of the socket tags of connected UDP sockets, by cookie: `sock_diag` shows only a TCP socket's storage.
+/// Copies of the tags of connected UDP sockets, by cookie: `sock_diag` shows only a TCP socket's storage.
 #[map]
 static UDP_STAMPS: LruHashMap<u64, SocketTag> = LruHashMap::with_max_entries(4096, 0);
 
@@ -89,7 +89,7 @@ pub fn is_harness(user: &Header) -> bool {
 #[inline(always)]
 pub fn current_user(sock: u64, user: &mut Header) -> bool {
     if let Some(process) = process::current() {
-        // Settles its mark.
+        // Brings the process's lineage up to date.
         process.is_unmarked();
         *user = process.header(kind::INET);
         return true;
@@ -98,7 +98,7 @@ pub fn current_user(sock: u64, user: &mut Header) -> bool {
     sandbox::of_socket(sock).map(|key| user.sandbox = key).is_some()
 }
 
-/// For an event now about a process of earlier: it stays that process's only while it lives.
+/// Sets a saved header's time to now, and clears its process if that has exited.
 #[inline(always)]
 pub fn bring_up_to_date(user: &mut Header, tgid: u32) {
     user.time = now();

@@ -122,7 +122,7 @@ fn hold(process: &Process, op: u8, flags: u32, place: Place, from: From) {
 #[inline(always)]
 fn describe(scratch: &mut Scratch, out: &mut Outgoing, place: Place, from: From) -> bool {
     scratch.path.build(place);
-    if scratch.path.homeless != 0 {
+    if scratch.path.pathless != 0 {
         return false;
     }
     out.file.path.resolved_len = out.append_path(&scratch.path);

@@ -18,7 +18,7 @@ macro_rules! security_hook {
         #[aya_ebpf::macros::lsm]
         fn $lsm(context: aya_ebpf::programs::LsmContext) -> i32 {
             if let Some($process) = $crate::process::current()
-                && $crate::sandbox::is_on_duty()
+                && $crate::sandbox::is_active()
             {
                 let $arguments = $crate::hooks::arguments(&context);
                 $body;
@@ -30,7 +30,7 @@ macro_rules! security_hook {
         fn $fexit(context: aya_ebpf::programs::FExitContext) -> u32 {
             if let Some($process) = $crate::process::current()
                 && $crate::hooks::has_succeeded(&context)
-                && $crate::sandbox::is_on_duty()
+                && $crate::sandbox::is_active()
             {
                 let $arguments = $crate::hooks::arguments(&context);
                 $body;

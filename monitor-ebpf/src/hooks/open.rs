@@ -1,4 +1,4 @@
-//! Opens.
+//! File opens, as seen by a security hook.
 
 use aya_ebpf::{macros::fexit, programs::FExitContext};
 
@@ -35,7 +35,7 @@ fn on_open_ended(context: FExitContext) -> u32 {
 fn on_memory_open(context: FExitContext) -> u32 {
     if let Some(process) = process::current()
         && has_succeeded(&context)
-        && sandbox::is_on_duty()
+        && sandbox::is_active()
     {
         let [_, file] = arguments(&context);
         opened(process, file, Stage::Open);
@@ -53,7 +53,8 @@ fn opened(process: &mut Process, file: u64, stage: Stage) {
     }
 }
 
-/// Whether an overlay opens it for itself: through a mount of its own or, before 6.7, under the name of the file above.
+/// Whether overlayfs opens the file for its own use: through a mount of its own or, before 6.7, under the name of the
+/// file above.
 #[inline(always)]
 fn is_backing(file: u64) -> bool {
     let place = Place::from_path(at!(file, file_path));

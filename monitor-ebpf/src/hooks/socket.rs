@@ -62,7 +62,7 @@ fn connects(process: &Process, context: &impl EbpfContext, can_refuse: bool) -> 
 fn sends(process: &Process, context: &impl EbpfContext, can_refuse: bool) -> i32 {
     let [sender, receiver] = arguments(context);
     let (sender, receiver) = (get!(sender, socket_sock), get!(receiver, socket_sock));
-    // Otherwise its connect was judged.
+    // A send to the connected peer was judged at the connect.
     if get!(sender, unix_peer) == receiver {
         0
     } else {
@@ -74,7 +74,7 @@ fn sends(process: &Process, context: &impl EbpfContext, can_refuse: bool) -> i32
 #[inline(always)]
 fn reach(process: &Process, credentials: u64, peer: u64, can_refuse: bool) -> i32 {
     let is_refused = can_refuse && is_closed(process, peer);
-    if sandbox::is_on_duty() {
+    if sandbox::is_active() {
         scratch::borrow(process.sandbox, |scratch, out| {
             let flags = u32::from(is_refused) * flag::REFUSED;
             socket::unix_connected(process, credentials, peer, flags, scratch, out);
@@ -91,7 +91,7 @@ fn is_closed(process: &Process, peer: u64) -> bool {
     file != 0
         && OPEN_SOCKETS.get_ptr(OTHER_SOCKETS_ARE_CLOSED).is_some()
         && OPEN_SOCKETS.get_ptr(get!(get!(file, dentry_inode), inode_number)).is_none()
-        && !sandbox::is_kin(peer, process.sandbox)
+        && !sandbox::owns_socket(peer, process.sandbox)
 }
 
 // A hook that can't refuse has no result to wait for. It also comes after `accept` has stopped waiting, where a
@@ -113,7 +113,7 @@ fn accepted(context: &impl EbpfContext) {
     if let Some(process) = process::current()
         && let [sock] = arguments(context)
         && matches!(get!(sock, sock_family as u16), AF_INET | AF_INET6)
-        && sandbox::is_on_duty()
+        && sandbox::is_active()
     {
         socket::inbound(process, sock, op::ACCEPT);
     }
