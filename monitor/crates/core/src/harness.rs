@@ -21,7 +21,7 @@ pub struct Spec {
     pub credentials: Credentials,
     pub tools: Tools,
     pub state: State,
-    /// What it runs or obeys from its folder at home, which a jail keeps read-only. A name that ends in `/` is a folder.
+    /// The code and instructions in its home folder, which a jail keeps read-only. A name that ends in `/` is a folder.
     pub protected: &'static [&'static str],
     /// The text of its starter policy, which lists the hosts that it needs and those that it can do without.
     pub starter: &'static str,
@@ -115,7 +115,7 @@ impl Specs {
         self.known.iter().copied()
     }
 
-    /// The items of one list of every harness.
+    /// Chains the same list from every harness.
     pub fn all<T: Copy + 'static>(
         self,
         list: impl Fn(&'static Spec) -> &'static [T],

@@ -1,4 +1,4 @@
-//! Verdicts on a jailed sandbox's files and sockets. The kernel only tells what succeeded and what failed.
+//! Verdicts on a jailed sandbox's files and sockets. The kernel only reports what succeeded and what failed.
 
 use std::{
     collections::{BTreeSet, VecDeque},
@@ -27,14 +27,14 @@ pub struct Jail {
     pub files: Files,
     /// The mounts are in place. In audit mode only the history is protected.
     pub is_enforced: bool,
-    /// The sockets outside the sandbox that its policy allows. None with no policy.
+    /// The sockets outside the sandbox that its policy allows. None if it has no policy.
     pub allowed_sockets: Option<BTreeSet<PathBuf>>,
     /// The writable folders that are searched for repositories.
     pub project: Vec<PathBuf>,
     pub history: Vec<PathBuf>,
     /// The paths at which the keeper judges what the sandbox writes.
     pub protected: Vec<PathBuf>,
-    /// Those of them that git may check out.
+    /// The protected paths that git may check out.
     pub tracked_settings: Vec<PathBuf>,
     /// The paths at which the sandbox has listened, latest first.
     pub own_sockets: VecDeque<String>,
@@ -69,12 +69,12 @@ impl Jail {
         }
     }
 
-    /// Gives its verdict to an operation that succeeded, and marks a change that is to the history or may be a plant.
+    /// Sets the verdict of an operation that succeeded, and marks a change to the history or to a protected path.
     pub fn judge(&self, file: &mut FileAccess) {
-        let mut is_plant = false;
+        let mut is_tampering = false;
         if file.is_change() {
             let path = path_of(&file.path);
-            let is_gits = self.is_made_in_project(file, &path)
+            let is_git_file = self.is_made_in_project(file, &path)
                 && is_named_like_gits(&path)
                 && file.path.contains(".git");
             let reaches = |it: &PathBuf| {
@@ -82,23 +82,25 @@ impl Jail {
             };
             if self.reaches_history(file) {
                 file.guarded = Some(Guarded::History);
-            } else if self.is_enforced && (is_gits || self.protected.iter().any(reaches)) {
-                // The keeper has the verdict on this one.
+            } else if self.is_enforced && (is_git_file || self.protected.iter().any(reaches)) {
+                // The keeper judges this change.
                 file.guarded = Some(Guarded::Protected);
                 return;
             }
             // An audit has no keeper to read the content. Git checks a file out by making it anew.
             let is_edit = file.op == FileOp::Rename || file.op == FileOp::Write && !file.created;
             let is_hook = file.path.contains(".git/hooks/") && !file.path.ends_with(".sample");
-            is_plant = is_gits && is_hook || is_edit && self.is_tracked_setting(&path);
+            is_tampering = is_git_file && is_hook || is_edit && self.is_tracked_setting(&path);
         }
-        // In a jail, only a mount that is missing lets anything through. The rest is in a tmpfs of its own.
-        let is_hosts = || {
+        // In an enforced jail, a path that no entry covers is in the jail's own tmpfs, and so is not the host's.
+        let is_host_file = || {
             !self.is_enforced
                 || !self.files.is_jail
                 || self.files.entry_for(&path_of(&file.path)).is_some()
         };
-        if self.allowed_sockets.is_some() && (is_plant || !self.files.permits(file) && is_hosts()) {
+        if self.allowed_sockets.is_some()
+            && (is_tampering || !self.files.permits(file) && is_host_file())
+        {
             file.verdict = Verdict::WouldDeny;
         }
     }
@@ -129,7 +131,7 @@ impl Jail {
         self.own_sockets.truncate(MAX_OWN_SOCKETS);
     }
 
-    /// Gives its verdict to a connect to a Unix socket that succeeded: the policy may have been too late to hide it.
+    /// Sets the verdict of a successful connect to a Unix socket, which may have appeared too late to be hidden.
     pub fn judge_socket(&self, connect: &mut Connect) {
         let path = path_of(&connect.addr);
         let is_own = connect.local.is_some() || self.own_sockets.contains(&connect.addr);
@@ -142,7 +144,7 @@ impl Jail {
         }
     }
 
-    /// Whether an operation that failed would have had something to act on, but for the sandbox's mounts. `on_host`
+    /// Whether an operation failed because of the jail's mounts, and not for want of a file. `on_host`
     /// tells whether a path exists outside.
     pub fn has_refused(
         &self,
@@ -168,7 +170,7 @@ impl Jail {
         if !self.is_enforced || files.permits(file) && !is_busy {
             return false;
         }
-        // The way to an entry is there to be looked at.
+        // The folders above an entry may be read.
         let is_only_on_the_way =
             |path: PathBuf| is_on_the_way(&path) && files.entry_for(&path).is_none();
         if file.op == FileOp::Read && paths_of(file).all(is_only_on_the_way) {
@@ -179,7 +181,7 @@ impl Jail {
         match file.op {
             FileOp::Write if file.created => has_folder(),
             FileOp::Mkdir | FileOp::Mknod | FileOp::Symlink => has_folder(),
-            // The program has often removed the file that it meant to rename, by the time that this looks.
+            // The program has often removed the file that it meant to rename, by the time of this check.
             FileOp::Rename if !matches!(errno, ENOENT | EACCES) => has_folder(),
             FileOp::Rename | FileOp::Link => {
                 has_folder() && paths_of(file).skip(1).all(|it| on_host(&it))

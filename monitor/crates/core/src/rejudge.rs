@@ -29,7 +29,7 @@ pub struct Rejudge {
     trails: [Trail; 2],
 }
 
-/// What was answered stands only where the new policy would have put the same question.
+/// A recorded decision is kept only if the new policy gives the call the same action.
 fn keeps_decision(decision: &mut Decision, engine: &Engine) -> bool {
     let Decision { id, session, via, verdict, standing, .. } = decision;
     let new = engine.permit_of(id, session, *via).map(|it| it.verdict);
@@ -56,7 +56,7 @@ impl Rejudge {
         match input {
             Input::Policy(source) => {
                 let harnesses = engine.policy().harnesses();
-                // One that can't be read any more has listed no secret that could be taken back.
+                // A recorded policy that no longer parses counts as listing no secrets.
                 self.recorded_policy =
                     Policy::parse(source, harnesses).unwrap_or_else(|_| Policy::empty(harnesses));
                 return false;
@@ -69,7 +69,7 @@ impl Rejudge {
         true
     }
 
-    /// The recorded mark rests on looks at the files too. So it changes only where the two policies differ on the path.
+    /// The recorded mark also used the live files, so it is changed only where the two policies differ on the path.
     fn secret(&mut self, file: &mut FileAccess, policy: &Policy) {
         let [old, new] = &mut self.trails;
         let old = by_paths_alone(old, file, &self.layout, &self.recorded_policy);
@@ -103,7 +103,7 @@ impl Rejudge {
         };
     }
 
-    /// None if the lists have no say.
+    /// Whether the policy allows a connection. None if the egress lists don't apply to it.
     fn connection(&mut self, connect: &Connect, who: Who, policy: &Policy) -> Option<bool> {
         if !matches!(connect.proto, Proto::Tcp | Proto::Udp | Proto::Icmp) {
             return None;

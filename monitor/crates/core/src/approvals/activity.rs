@@ -6,7 +6,7 @@ use crate::model::{Call, Detail, Event, Intent, Origin, SessionId, Verdict, text
 
 pub const HISTORY_TOO_SLOW: &str = "the history could not be read in time";
 const MAX_SESSIONS: usize = 16;
-/// Of each kind of thing touched.
+/// How many programs, paths or hosts each list keeps.
 const MAX_KEPT: usize = 256;
 const MAX_NAMED: usize = 5;
 
@@ -97,7 +97,7 @@ impl SessionActivity {
     }
 }
 
-/// All that a shell has ever run says little, so commands are compared by their first word.
+/// The program by which earlier runs of a shell call are found. A summary of every shell call would say little.
 pub(super) fn program(call: &Call) -> Option<String> {
     matches!(call.intent, Intent::Run(_)).then(|| first_word(&call.input)).flatten()
 }

@@ -19,14 +19,14 @@ pub struct Context<'a> {
 
 #[derive(Default)]
 pub struct Decisions {
-    /// For the engine, which must have them before any of `effects` is carried out.
+    /// The engine must get these before any of `effects` is carried out.
     pub inputs: Vec<Input>,
     pub effects: Vec<Effect>,
 }
 
 impl Context<'_> {
-    pub(super) fn reply(&mut self, posted: &PostedCall, told: CallReply) {
-        self.decided.effects.push(Effect::Reply(posted.ticket, told));
+    pub(super) fn reply(&mut self, posted: &PostedCall, reply: CallReply) {
+        self.decided.effects.push(Effect::Reply(posted.ticket, reply));
     }
 
     pub(super) fn decide(
@@ -51,7 +51,8 @@ impl Context<'_> {
         let call = &posted.call;
         self.reply(posted, CallReply::refusal(&verdict.reason));
         self.decide(call, ApprovalState::Denied, verdict, Note { by, ..Note::default() });
-        // No hook follows a denial. But a harness that has stopped waiting may run the call, and tell its own result.
+        // No hook follows a denial. But a harness that has stopped waiting may run the call, and report the result
+        // itself.
         if !has_hung_up {
             self.decided.inputs.push(Input::Result(CallResult {
                 id: call.id.clone(),

@@ -23,10 +23,10 @@ use crate::{
 };
 
 const MAX_REQUESTS: usize = 32;
-/// Of a call's arguments, as JSON. Nobody can vouch for more.
+/// The largest arguments, as JSON, that a person is asked to review.
 const MAX_INPUT_BYTES: usize = 512 << 10;
 const MAX_REMEMBERED: usize = 1024;
-/// A request goes out without the earlier runs if the history takes longer.
+/// If the history search takes longer, the request is shown without the earlier runs.
 const HISTORY_TIMEOUT: Duration = Duration::from_secs(3);
 /// Who is recorded as deciding when the harness asks its own user.
 const HARNESS_PROMPT: &str = "the harness's prompt";
@@ -46,7 +46,7 @@ enum Stage {
     /// The history is being searched for earlier runs, until this time.
     Searching(Time),
     Found(String),
-    /// A person can see it, with what this session and earlier ones have done.
+    /// A person can see the request, with what this session and earlier ones have done.
     Open {
         so_far: String,
         earlier: String,
@@ -83,15 +83,15 @@ fn identity(
 ) -> blake3::Hash {
     let mut input = details.input.clone();
     if let (Intent::Run(_), Some(fields)) = (&call.intent, input.as_object_mut()) {
-        // The model words it anew each time, and it changes nothing.
+        // The model rewords the description each time, and it has no effect on the command.
         fields.remove("description");
     }
     hash(serde_json::json!([session, call.tool, input, details.cwd, verdict.egress]))
 }
 
 impl Request {
-    /// Why it can wait no longer.
-    fn lapse(&self, is_isolated: bool, context: &Context) -> Option<&'static str> {
+    /// Why the request must now be refused, if it must.
+    fn refusal_reason(&self, is_isolated: bool, context: &Context) -> Option<&'static str> {
         let call = &self.posted.call;
         if self.has_hung_up || context.engine.open_in(&call.id, &call.session, call.via).is_none() {
             Some("the harness stopped waiting for approval")
@@ -149,27 +149,27 @@ impl Approvals {
         self.activity.note(event);
     }
 
-    /// For a call that the engine has just been given. `verdict` is what the policy says of it.
+    /// Allows, denies or holds a call that the engine has just been given. `verdict` is the policy's.
     pub fn posted(&mut self, posted: &PostedCall, verdict: ToolVerdict, context: &mut Context) {
         let call = &posted.call;
         let known = context.engine.permit_of(&call.id, &call.session, call.via);
         if verdict == ToolVerdict::FREE && known.is_none() {
             return context.reply(posted, CallReply::Go);
         }
-        let standing = known.and_then(|it| it.standing);
-        // The hook of an MCP call gave up, and the harness went ahead.
+        let state = known.and_then(|it| it.standing);
+        // The hook did not allow this MCP call, and the harness sent it to the proxy anyway.
         let was_refused = call.via == Via::Mcp
-            && matches!(standing, Some(ApprovalState::Held | ApprovalState::Denied));
+            && matches!(state, Some(ApprovalState::Held | ApprovalState::Denied));
         let is_audit = context.engine.policy().mode() == Mode::Audit;
         if is_audit || verdict.action == Permission::Allow && !was_refused {
             context.decide(call, verdict.action.unenforced(), verdict, Note::default());
             context.reply(posted, CallReply::Go);
         } else if was_refused {
-            context.reply(posted, CallReply::refusal("its hook was not told to let it run"));
+            context.reply(posted, CallReply::refusal("it was not allowed at the harness's hook"));
         } else if verdict.action == Permission::Deny {
             context.deny(posted, verdict, None, false);
         } else if call.via == Via::Mcp
-            && standing == Some(ApprovalState::Allowed)
+            && state == Some(ApprovalState::Allowed)
             && self.has_passed_hook(posted)
         {
             context.reply(posted, CallReply::Go);
@@ -185,7 +185,7 @@ impl Approvals {
         at.and_then(|at| self.passed_hook.remove(at)).is_some()
     }
 
-    /// The error is why no person can be asked.
+    /// Holds the call for approval, unless it is approved for its session. The error says why nobody can be asked.
     fn ask(
         &mut self,
         posted: &PostedCall,
@@ -243,14 +243,14 @@ impl Approvals {
     ) {
         let note = Note { by: Some(by), scope: Some(scope), request: None };
         context.decide(&posted.call, ApprovalState::Allowed, verdict, note);
-        self.let_go(posted, CallReply::Go, context);
+        self.release(posted, CallReply::Go, context);
     }
 
-    fn let_go(&mut self, posted: &PostedCall, told: CallReply, context: &mut Context) {
+    fn release(&mut self, posted: &PostedCall, reply: CallReply, context: &mut Context) {
         if posted.call.via == Via::Hook && posted.call.intent == Intent::Unknown {
             remember(&mut self.passed_hook, hash(posted.details.input.clone()));
         }
-        context.reply(posted, told);
+        context.reply(posted, reply);
     }
 
     pub fn hung_up(&mut self, ticket: Ticket) {
@@ -264,10 +264,10 @@ impl Approvals {
         }
     }
 
-    /// Opens the requests whose search is over, and refuses those that have lapsed.
-    pub fn tend(&mut self, is_isolated: bool, context: &mut Context) {
+    /// Opens the requests whose search is over, and refuses those that can wait no longer.
+    pub fn tick(&mut self, is_isolated: bool, context: &mut Context) {
         for request in std::mem::take(&mut self.requests) {
-            match (request.lapse(is_isolated, context), &request.stage) {
+            match (request.refusal_reason(is_isolated, context), &request.stage) {
                 (Some(reason), _) => request.refuse(reason, None, context),
                 (None, Stage::Found(earlier)) => self.open(earlier.clone(), request, context),
                 (None, Stage::Searching(due)) if context.now >= *due => {
@@ -286,7 +286,7 @@ impl Approvals {
             let note = Note { by: Some(HARNESS_PROMPT.into()), ..Note::default() };
             context.decide(&posted.call, ApprovalState::Prompted, verdict, note);
             let question = format!("sandwatch asks you about this call.\n{}", pending.facts());
-            return self.let_go(posted, CallReply::Ask(question), context);
+            return self.release(posted, CallReply::Ask(question), context);
         }
         let PendingCall { id, expires, tool, so_far, earlier, .. } = pending;
         context.decided.effects.push(Effect::Notify { request: id.clone(), tool });
@@ -318,7 +318,7 @@ impl Approvals {
         }
     }
 
-    /// For a new policy. A request stays only if that would make the same one.
+    /// Applies a new policy. A request stays only if the new policy would make the same request.
     pub fn review(&mut self, context: &mut Context) {
         self.for_session.clear();
         let policy = context.engine.policy();

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::model::{Scope, SessionId, Time, gains, text};
 
-/// Its `input` is neither cut nor redacted, so this goes only to whoever may answer it.
+/// A held call. `input` is neither cut nor redacted, so show it only to those who may answer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PendingCall {
     pub id: String,
@@ -27,11 +27,11 @@ pub struct PendingCall {
 #[serde(rename_all = "snake_case")]
 pub enum Answer {
     Approve(Scope),
-    /// With a reason for the model.
+    /// Holds an optional reason, which the model is given.
     Deny(Option<String>),
 }
 
-/// In quotes, with all but printable ASCII escaped: a letter of another script can pass for a Latin one, and no two
+/// Quotes text and escapes all but printable ASCII: a letter of another script can pass for a Latin one, and no two
 /// texts may look the same.
 fn exact(text: &str) -> String {
     let mut shown = String::from('"');
@@ -61,7 +61,7 @@ fn exact_value(value: &Value) -> String {
 }
 
 impl PendingCall {
-    /// One to a line.
+    /// What the approver is shown, one fact to a line.
     pub fn facts(&self) -> String {
         let mut lines = String::new();
         let mut line = |label: &str, fact: &str| {

@@ -1,4 +1,4 @@
-//! A call whose source waits to hear whether it may run, and the reply.
+//! A call whose source waits to learn whether it may run, and the reply.
 
 use serde_json::Value;
 
@@ -25,13 +25,13 @@ pub struct PostedCall {
 pub struct Details {
     /// The call's arguments, neither cut nor redacted.
     pub input: Value,
-    /// Where it would run, if the source says.
+    /// The folder that the call would run in, if its source gave one.
     pub cwd: Option<String>,
     /// The harness could put the question to a user at its terminal.
     pub can_prompt: bool,
 }
 
-/// What the source of a call is told.
+/// The reply to the source of a call.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum CallReply {
     Go,

@@ -50,7 +50,7 @@ pub(super) fn parse(table: &Node, folder: &Path) -> Result<CallsConfig> {
     Ok(CallsConfig { listen, token_file, tls })
 }
 
-fn address(text: &str) -> std::result::Result<SocketAddr, &'static str> {
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let address = text.parse().ok().filter(|it: &SocketAddr| it.port() != 0);
     address.ok_or("expected an IP address and a port, such as 127.0.0.1:9478 or [::]:9478")
 }

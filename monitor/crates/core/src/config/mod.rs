@@ -23,16 +23,16 @@ use crate::model::FileSensor;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub state_dir: PathBuf,
-    /// Absent when it is turned off.
+    /// The address of the metrics server. None when it is turned off.
     pub listen: Option<String>,
     pub node: Option<String>,
     pub events: Option<PathBuf>,
     pub alerts: Option<PathBuf>,
-    /// Absent for the best that the kernel allows.
+    /// None picks the best sensor that the kernel supports.
     pub file_sensor: Option<FileSensor>,
     pub retention: Retention,
     pub calls: Option<CallsConfig>,
-    /// The first that matches wins.
+    /// The first selector that matches wins.
     pub sandboxes: Vec<Selector>,
     pub sinks: Vec<SinkConfig>,
 }

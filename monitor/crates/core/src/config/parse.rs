@@ -14,11 +14,11 @@ use crate::{
     },
     policy::{
         PolicyError,
-        document::{Document, Node, Result, UNSUPPORTED},
+        document::{Document, Node, Result, check_version},
     },
 };
 
-/// The largest config file. Read one byte more than this, so that [`decode`] can tell.
+/// The largest config file. Read one byte more than this, so that [`decode`] can detect a larger one.
 pub const MAX_BYTES: usize = 1 << 20;
 
 const KEYS: &[&str] = &[
@@ -36,7 +36,7 @@ const KEYS: &[&str] = &[
 ];
 
 fn file_error(file: &Path, line: Option<usize>, problem: &str) -> PolicyError {
-    PolicyError { file: file.to_string_lossy().into_owned(), line, problem: problem.to_owned() }
+    PolicyError::new(&file.to_string_lossy(), line, problem)
 }
 
 fn check_size(file: &Path, bytes: usize) -> Result<()> {
@@ -67,8 +67,7 @@ pub fn parse(file: &Path, text: &str) -> Result<Config> {
         let problem = "the config is empty; to watch nothing, write version = 1";
         return Err(file_error(file, None, problem));
     }
-    // First, since another version's keys would only give misleading errors.
-    fields.iter().filter(|field| field.key == "version").try_for_each(version)?;
+    check_version(&fields, "config")?;
     let mut config = Config {
         state_dir: "/var/lib/sandwatch".into(),
         listen: Some("127.0.0.1:9477".into()),
@@ -117,17 +116,6 @@ pub fn parse(file: &Path, text: &str) -> Result<Config> {
     Ok(config)
 }
 
-fn version(field: &Node) -> Result<()> {
-    match field.value.as_integer().map(toml::de::DeInteger::as_str) {
-        Some("1") => Ok(()),
-        Some(other) => {
-            Err(field
-                .error(format!("config version {other} is {UNSUPPORTED}, which reads version 1")))
-        }
-        None => Err(field.error("`version` is a number without quotes: write version = 1")),
-    }
-}
-
 fn tables<'a>(field: &Node<'a>) -> Result<Vec<Node<'a>>> {
     if field.value.is_table() {
         return Err(field.error(format!("write [[{}]], with two brackets", field.key)));
@@ -146,7 +134,7 @@ fn tables<'a>(field: &Node<'a>) -> Result<Vec<Node<'a>>> {
 }
 
 /// Refuses text that is empty, or that holds something which can't be seen.
-pub(super) fn visible(text: &str) -> std::result::Result<&str, &'static str> {
+pub(super) fn visible(text: &str) -> Result<&str, &'static str> {
     if text.trim().is_empty() {
         Err("this is empty; give a value or remove it")
     } else if printable(text, usize::MAX) != text {
@@ -158,7 +146,7 @@ pub(super) fn visible(text: &str) -> std::result::Result<&str, &'static str> {
     }
 }
 
-pub(super) fn plain_path(text: &str) -> std::result::Result<&Path, &'static str> {
+pub(super) fn plain_path(text: &str) -> Result<&Path, &'static str> {
     if visible(text)?.starts_with(['~', '$']) {
         return Err("`~` and variables are not expanded here; write the whole path");
     }
@@ -177,7 +165,7 @@ fn output(field: &Node, folder: &Path) -> Result<PathBuf> {
     if field.text()? == "-" { Ok("/dev/stdout".into()) } else { path(field, folder) }
 }
 
-fn listen(text: &str) -> std::result::Result<Option<String>, &'static str> {
+fn listen(text: &str) -> Result<Option<String>, &'static str> {
     let is_named = |(host, port): (&str, &str)| {
         host.starts_with(|c: char| c.is_ascii_alphabetic())
             && host.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '-'))
@@ -192,7 +180,7 @@ fn listen(text: &str) -> std::result::Result<Option<String>, &'static str> {
     }
 }
 
-fn node(text: &str) -> std::result::Result<String, &'static str> {
+fn node(text: &str) -> Result<String, &'static str> {
     if visible(text)?.len() > 253 {
         return Err("a node's name is at most 253 bytes");
     }

@@ -30,11 +30,9 @@ pub fn parse(node: &Node) -> Result<Retention> {
 }
 
 fn number(field: &Node, range: RangeInclusive<u64>) -> Result<u64> {
-    let number = field.value.as_integer();
-    let number = number.and_then(|it| u64::from_str_radix(it.as_str(), it.radix()).ok());
-    number.filter(|number| range.contains(number)).ok_or_else(|| {
-        let (name, least, most) = (&field.name, range.start(), range.end());
-        field.error(format!("`{name}`: expected a whole number from {least} to {most}"))
+    let (name, min, max) = (&field.name, *range.start(), *range.end());
+    field.number_in(range).ok_or_else(|| {
+        field.error(format!("`{name}`: expected a whole number from {min} to {max}"))
     })
 }
 

@@ -39,9 +39,9 @@ pub struct Selector {
     pub namespace: Option<Pattern>,
     pub pod: Option<Pattern>,
     pub policy: Option<PathBuf>,
-    /// Inside the sandbox's own root.
+    /// Paths inside the sandbox's own root.
     pub tool_logs: Vec<PathBuf>,
-    /// On the host, with `{name}` for the sandbox's.
+    /// Paths on the host. `{name}` stands for the sandbox's name.
     pub host_tool_logs: Vec<PathBuf>,
     pub posted_calls: bool,
     /// Its harness has the hook, posts at the ingest endpoint, or uses `sandwatch mcp`.
@@ -68,7 +68,7 @@ impl Selector {
         };
         self.cgroup.as_ref().is_none_or(|pattern| glob::matches(pattern, cgroup))
             && self.container.as_ref().is_none_or(|it| {
-                // Only whole, or `a*` would select one container in 16 by chance.
+                // An id must match in full, or `a*` would select one container in 16 by chance.
                 is(it, container) || container_id.as_deref() == Some(it.as_str())
             })
             && (self.image.as_ref())
@@ -81,7 +81,7 @@ impl Selector {
         [&self.container, &self.image, &self.namespace, &self.pod].map(Option::as_ref)
     }
 
-    /// Whether this surely matches all that `later` does. A `*` of `later` can only be matched by a `*`.
+    /// Whether this selector matches all that `later` does. A `*` of `later` can only be matched by a `*`.
     fn hides(&self, later: &Self) -> bool {
         let covers_cgroup = self.cgroup.as_ref().is_none_or(|pattern| {
             later.cgroup.as_ref().is_some_and(|later| glob::matches(pattern, later))
@@ -128,8 +128,8 @@ fn parse(table: &Node, folder: &Path) -> Result<Selector> {
                 let logs = list(&field, host_tool_log)?.into_iter();
                 selector.host_tool_logs = logs.map(|log| folder.join(log)).collect();
             }
-            "posted_calls" => selector.posted_calls = flag(&field)?,
-            "announces_calls" => selector.announces_calls = flag(&field)?,
+            "posted_calls" => selector.posted_calls = field.flag()?,
+            "announces_calls" => selector.announces_calls = field.flag()?,
             "probes" => selector.probes = list(&field, probe)?,
             "executors" => selector.executors = list(&field, executor)?,
             _ => return Err(field.unknown(KEYS)),
@@ -144,18 +144,13 @@ fn parse(table: &Node, folder: &Path) -> Result<Selector> {
     Ok(selector)
 }
 
-fn flag(field: &Node) -> Result<bool> {
-    let not_bool = || field.error(format!("`{}` is true or false, without quotes", field.key));
-    field.value.as_bool().ok_or_else(not_bool)
-}
-
-type Checked<T> = std::result::Result<T, &'static str>;
+type Checked<T> = Result<T, &'static str>;
 
 fn list<T>(field: &Node, parse: fn(&str) -> Checked<T>) -> Result<Vec<T>> {
     if let Some(extra) = field.items()?.nth(MAX_ITEMS) {
         return Err(extra.error(format!("`{}` has at most {MAX_ITEMS} items", field.name)));
     }
-    field.items()?.map(|item| item.parse(parse)).collect()
+    field.list(parse)
 }
 
 fn cgroup(text: &str) -> Checked<String> {

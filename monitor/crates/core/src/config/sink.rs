@@ -23,7 +23,7 @@ const KEYS: &[&str] = &[
     "proxy",
     "ca_file",
 ];
-/// Each has a thread and a queue.
+/// Each URL takes a thread and a queue.
 const MAX_URLS: usize = 16;
 const MAX_SINKS: usize = 16;
 
@@ -73,7 +73,7 @@ pub enum Proxy {
 pub struct Url(Uri);
 
 impl Url {
-    pub fn parse(text: &str) -> std::result::Result<Self, &'static str> {
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
         let uri: Uri = text.parse().map_err(|_| "this is not a URL")?;
         if !matches!(uri.scheme_str(), Some("http" | "https")) {
             return Err("a URL begins with http:// or https://");
@@ -97,7 +97,6 @@ impl fmt::Debug for Url {
     }
 }
 
-/// Parses the whole list.
 pub(crate) fn parse_all(list: &Node, folder: &Path) -> Result<Vec<SinkConfig>> {
     let mut sinks: Vec<SinkConfig> = Vec::new();
     for table in list.items()? {
@@ -149,7 +148,7 @@ fn parse(table: &Node, folder: &Path) -> Result<SinkConfig> {
     })
 }
 
-fn name(text: &str) -> std::result::Result<String, &'static str> {
+fn name(text: &str) -> Result<String, &'static str> {
     let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
     if is_plain && (1..=64).contains(&text.len()) {
         Ok(text.to_owned())
@@ -161,7 +160,7 @@ fn name(text: &str) -> std::result::Result<String, &'static str> {
 fn path(field: &Node, folder: &Path) -> Result<PathBuf> {
     match field.text()? {
         "" => Err(field.error(format!("`{}` is empty; name a file", field.name))),
-        // Later errors quote the path.
+        // Later errors quote the path, and a URL may hold a secret.
         text if text.contains("://") => {
             Err(field.error(format!("`{}` names a file, not a URL", field.name)))
         }

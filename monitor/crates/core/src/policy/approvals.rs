@@ -35,14 +35,10 @@ impl Approvals {
                     if let Some(extra) = field.items()?.nth(MAX_USERS) {
                         return Err(extra.error(format!("there are at most {MAX_USERS} `users`")));
                     }
-                    approvals.users =
-                        field.items()?.map(|it| it.parse(user)).collect::<Result<_>>()?;
+                    approvals.users = field.list(user)?;
                 }
                 "timeout" => approvals.timeout = timeout(&field)?,
-                "prompt" => {
-                    let not_bool = || field.error("`prompt` is true or false, without quotes");
-                    approvals.prompt = field.value.as_bool().ok_or_else(not_bool)?;
-                }
+                "prompt" => approvals.prompt = field.flag()?,
                 _ => return Err(super::parse::unknown(&field, &["users", "timeout", "prompt"])),
             }
         }
@@ -50,7 +46,7 @@ impl Approvals {
     }
 }
 
-fn user(text: &str) -> std::result::Result<String, &'static str> {
+fn user(text: &str) -> Result<String, &'static str> {
     let is_odd = |c: char| is_hidden(c) || c.is_whitespace() || "*:%,".contains(c);
     if text.is_empty() || text.contains(is_odd) {
         return Err("write one user's name or uid; there are no groups or wildcards");
@@ -59,12 +55,10 @@ fn user(text: &str) -> std::result::Result<String, &'static str> {
 }
 
 fn timeout(field: &Node) -> Result<Duration> {
-    let most = Approvals::LONGEST.as_secs();
-    let number = field.value.as_integer();
-    let seconds = number.and_then(|it| u64::from_str_radix(it.as_str(), it.radix()).ok());
-    seconds.filter(|it| (1..=most).contains(it)).map(Duration::from_secs).ok_or_else(|| {
+    let max = Approvals::LONGEST.as_secs();
+    field.number_in(1..=max).map(Duration::from_secs).ok_or_else(|| {
         field.error(format!(
-            "`approvals.timeout` is a whole number of seconds from 1 to {most}, without quotes"
+            "`approvals.timeout` is a whole number of seconds from 1 to {max}, without quotes"
         ))
     })
 }
@@ -74,7 +68,7 @@ impl Policy {
         &self.approvals
     }
 
-    /// What can only be audited unless calls are announced before they run, as a list for a sentence.
+    /// Names, for a message, the rules that can be enforced only if calls are announced before they run.
     pub fn needs_announcing(&self) -> Option<String> {
         let rules = self
             .tools()
@@ -97,7 +91,7 @@ mod tests {
     use super::*;
     use crate::model::PolicySource;
 
-    fn parse(text: &str) -> std::result::Result<Policy, String> {
+    fn parse(text: &str) -> Result<Policy, String> {
         let source = PolicySource { text: text.into(), ..PolicySource::default() };
         Policy::parse(&source, crate::harness::tests::SPECS).map_err(|it| it.problem)
     }

@@ -7,7 +7,7 @@ use monitor_common::maps::effect::MAX_LISTS;
 use super::{Effect, Entry, Policy, PolicyError};
 
 impl Policy {
-    /// Numbers the lists, and adds their entries to the others.
+    /// Numbers the lists, and adds their entries to the policy's.
     pub(super) fn number_call_lists(&mut self, file: &str) -> Result<(), PolicyError> {
         for rule in self.tools.iter().filter(|rule| !rule.egress.is_empty()) {
             let list: BTreeSet<_> = rule.egress.iter().map(ToString::to_string).collect();

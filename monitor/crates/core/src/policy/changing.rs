@@ -1,6 +1,6 @@
 //! The parts of a program's path that differ from one build or run to the next.
 
-/// Where packages put programs, under names that last.
+/// Where packages put programs, under stable names.
 const INSTALLED: [&str; 5] = ["/usr/", "/bin/", "/sbin/", "/lib/", "/opt/"];
 const SEPARATORS: [char; 4] = ['/', '-', '_', '.'];
 
@@ -10,7 +10,7 @@ pub fn steady(path: &str) -> String {
         return globset::escape(path);
     }
     let (folder, name) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
-    // With nothing left of its name, the pattern would cover whatever is put beside it.
+    // A file name that is all wildcard would match every program in the folder.
     let name = Some(starred(name))
         .filter(|it| it.contains(char::is_alphabetic))
         .unwrap_or_else(|| globset::escape(name));

@@ -1,13 +1,13 @@
 //! A TOML document whose values know their name and line, so that every error can give both.
 
-use std::fmt::Display;
+use std::{fmt::Display, ops::RangeInclusive};
 
 use toml::de::{DeTable, DeValue};
 
 use super::{PolicyError, url};
 use crate::model::text::printable;
 
-pub type Result<T> = std::result::Result<T, PolicyError>;
+pub type Result<T, E = PolicyError> = std::result::Result<T, E>;
 
 pub struct Document<'a> {
     file: &'a str,
@@ -25,7 +25,7 @@ impl<'a> Document<'a> {
                 let cause = line.and_then(|line| lookalike(text.lines().nth(line - 1)?));
                 let problem =
                     format!("not valid TOML: {}", cause.as_deref().unwrap_or(error.message()));
-                Err(PolicyError { file: file.to_owned(), line, problem })
+                Err(PolicyError::new(file, line, problem))
             }
         }
     }
@@ -67,11 +67,7 @@ impl<'a> Node<'a> {
     }
 
     pub fn error(&self, problem: impl Display) -> PolicyError {
-        PolicyError {
-            file: self.document.file.to_owned(),
-            line: Some(self.line()),
-            problem: problem.to_string(),
-        }
+        PolicyError::new(self.document.file, Some(self.line()), problem)
     }
 
     fn wrong_type(&self, wanted: &str) -> PolicyError {
@@ -112,15 +108,28 @@ impl<'a> Node<'a> {
         self.value.as_str().ok_or_else(|| self.wrong_type("text in quotes"))
     }
 
+    pub fn flag(&self) -> Result<bool> {
+        let not_bool = || self.error(format!("`{}` is true or false, without quotes", self.key));
+        self.value.as_bool().ok_or_else(not_bool)
+    }
+
+    /// None unless the value is a whole number in `range`.
+    pub fn number_in(&self, range: RangeInclusive<u64>) -> Option<u64> {
+        let number = self.value.as_integer()?;
+        u64::from_str_radix(number.as_str(), number.radix()).ok().filter(|it| range.contains(it))
+    }
+
     /// Parses a string value. An error quotes the value.
-    pub fn parse<T, E: Display>(
-        &self,
-        parse: impl FnOnce(&str) -> std::result::Result<T, E>,
-    ) -> Result<T> {
+    pub fn parse<T, E: Display>(&self, parse: impl FnOnce(&str) -> Result<T, E>) -> Result<T> {
         let text = self.text()?;
         parse(text).map_err(|problem| {
             self.error(format!("\"{}\": {problem}", printable(&url::without_secrets(text), 120)))
         })
+    }
+
+    /// Parses a list of string values.
+    pub fn list<T, E: Display>(&self, parse: impl Fn(&str) -> Result<T, E>) -> Result<Vec<T>> {
+        self.items()?.map(|item| item.parse(&parse)).collect()
     }
 
     /// The meaning of a string value that must be one of `choices`.
@@ -139,7 +148,17 @@ impl<'a> Node<'a> {
     }
 }
 
-pub(crate) const UNSUPPORTED: &str = "not supported by this version of sandwatch";
+/// Checks the `version` of a policy or a config. Call it first: another version's keys would give misleading errors.
+pub(crate) fn check_version(fields: &[Node], kind: &str) -> Result<()> {
+    let Some(field) = fields.iter().find(|field| field.key == "version") else { return Ok(()) };
+    match field.value.as_integer().map(toml::de::DeInteger::as_str) {
+        Some("1") => Ok(()),
+        Some(other) => Err(field.error(format!(
+            "{kind} version {other} is not supported by this version of sandwatch, which reads version 1"
+        ))),
+        None => Err(field.error("`version` is a whole number without quotes: write version = 1")),
+    }
+}
 
 fn hint(given: &str, known: &[&str]) -> String {
     let given = printable(given, 80).to_lowercase();

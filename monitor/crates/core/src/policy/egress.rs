@@ -39,7 +39,7 @@ impl Policy {
             || !self.denies(addr, port) && !needs_own_entry(addr) && name.is_some_and(by_name)
     }
 
-    /// The `deny` entry that stands in the way of a connection, or with no port, of a lookup.
+    /// The `deny` entry that blocks a connection or, with no port, a lookup.
     pub(crate) fn denied_by(
         &self,
         addr: Option<IpAddr>,
@@ -58,7 +58,7 @@ impl Policy {
         })
     }
 
-    /// The `deny` entry that leaves nothing of this one.
+    /// The `deny` entry that covers all that `grant` allows.
     pub fn cancelled_by(&self, grant: &Entry) -> Option<&Entry> {
         let ports = &grant.endpoint.ports;
         self.around(&grant.endpoint.host).find(|denial| {
@@ -69,7 +69,7 @@ impl Policy {
         })
     }
 
-    /// Whether there is an `[egress] inbound` list, be it empty.
+    /// Whether there is an `[egress] inbound` list, even an empty one.
     pub fn limits_inbound(&self) -> bool {
         self.limits_inbound
     }
@@ -134,7 +134,8 @@ const METADATA: [IpAddr; 4] = [
     IpAddr::V6(Ipv6Addr::new(0xfd20, 0xce, 0, 0, 0, 0, 0, 0x254)),
 ];
 
-/// Whoever runs a name's zone chooses its addresses, and must not be able to choose loopback or the link.
+/// Whether only an address entry, and never a name, can allow `addr`. A name's owner chooses its addresses, and must
+/// not be able to choose loopback, link-local or metadata ones.
 pub fn needs_own_entry(addr: IpAddr) -> bool {
     let addr = addr.to_canonical();
     addr.is_loopback()

@@ -31,12 +31,13 @@ pub enum Host {
 }
 
 impl Host {
-    /// The name of a lookup.
+    /// The host that a DNS lookup asks for.
     pub(super) fn asked(name: &str) -> Self {
         Self::Name(name.to_ascii_lowercase())
     }
 
-    /// Every host that covers all of this one, from itself outwards. Of ranges, only those of these lengths.
+    /// Every host that covers all of this one, from itself outwards. Only ranges with a prefix length in `lengths`
+    /// count.
     pub(super) fn enclosing(&self, lengths: &BTreeSet<u8>) -> Vec<Self> {
         match self {
             Self::Net(net) => {

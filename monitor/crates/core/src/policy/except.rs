@@ -7,13 +7,15 @@ use globset::GlobSet;
 use super::Endpoint;
 use crate::model::{Detail, Event, FileOp, Origin, PolicySource, Proto};
 
+pub(super) const WILDCARDS: [char; 6] = ['*', '?', '[', ']', '{', '}'];
+
 /// Matches an event when every field that it has does.
 #[derive(Clone, Debug, Default)]
 pub struct Exception {
     pub(super) program: Option<Pattern>,
     pub(super) path: Option<Pattern>,
     pub(super) host: Option<Endpoint>,
-    /// Nothing that a call, a hook or a server does matches.
+    /// Only the harness's own events match, and not those of a call, a hook or a server.
     pub(super) is_for_harness: bool,
     pub(super) reason: String,
 }
@@ -99,7 +101,7 @@ impl Pattern {
                 return Err("a pattern starts with `/`, `./`, `~/`, or `**/` for any folder".into());
             }
         };
-        // A folder may be named `[id]`, so what `.` and `~` stand for is no pattern.
+        // A folder may be named `[id]`, so the folder that `.` or `~` stands for is escaped.
         let base = base.split('/').filter(|part| !part.is_empty());
         let mut parts: Vec<_> = base.map(|part| (part, globset::escape(part))).collect();
         for part in rest.split('/') {

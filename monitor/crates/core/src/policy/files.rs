@@ -18,13 +18,14 @@ use crate::{
     model::{FileAccess, FileOp, PolicySource, text::path::path_of},
 };
 
-/// Each takes a descriptor while the jail is built.
+const KEYS: &[&str] = &["read", "write", "deny", "secrets", "shared", "shared_read_only"];
+/// Each entry takes a descriptor while the jail is built.
 const MAX_ENTRIES: usize = 500;
 
 /// The host's devices that every jail has.
 pub const DEVICES: [&str; 6] =
     ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
-/// What else it has without being asked.
+/// The other paths that every jail has.
 const GIVEN: [(&str, Right); 6] = [
     ("/proc", Right::Write),
     ("/sys", Right::Read),
@@ -68,7 +69,7 @@ pub struct FileEntry {
 }
 
 impl FileEntry {
-    /// One that is on no line of the policy.
+    /// An entry that sandwatch adds, which is on no line of the policy.
     pub fn unwritten(path: PathBuf, right: Right) -> Self {
         Self { path, right, is_folder: false, is_variable: false, line: 0 }
     }
@@ -76,7 +77,7 @@ impl FileEntry {
 
 #[derive(Clone, Debug, Default)]
 pub struct Files {
-    /// What no entry covers is hidden. Otherwise it is as on the host.
+    /// If true, a path that no entry covers is hidden. If false, it is as on the host.
     pub is_jail: bool,
     pub entries: Vec<FileEntry>,
     /// Never writable, whatever the entries say. These make nothing visible.
@@ -94,7 +95,7 @@ impl Files {
         }
     }
 
-    /// Whether it takes anything away.
+    /// Whether any path is hidden or made read-only.
     pub fn confines(&self) -> bool {
         self.is_jail || !self.entries.is_empty() || self.shared.is_read_only
     }
@@ -105,7 +106,7 @@ impl Files {
         covering.max_by_key(|it| (it.right == Right::Deny, it.path.as_os_str().len(), it.right))
     }
 
-    /// Symlinks are not followed.
+    /// What the sandbox may do with a path. Symlinks are not followed.
     pub fn right(&self, path: &Path) -> Right {
         let listed = self.entry_for(path).map(|entry| entry.right);
         let given = DEVICES.iter().map(|device| (*device, Right::Write)).chain(GIVEN);
@@ -155,13 +156,13 @@ impl Policy {
         self.dropped.iter().map(|pattern| pattern.glob().glob()).collect()
     }
 
-    /// What is left of an environment.
+    /// `env` without the variables that `[env] drop` names.
     pub fn environment(&self, env: &[(OsString, OsString)]) -> Vec<(OsString, OsString)> {
         let is_dropped = |name| self.dropped.iter().any(|pattern| pattern.is_match(name));
         env.iter().filter(|(name, _)| !is_dropped(name)).cloned().collect()
     }
 
-    /// Whether it has keys that only hold for a command that sandwatch starts.
+    /// Whether the policy has keys that apply only to a command that sandwatch starts.
     pub fn shapes_command(&self) -> bool {
         self.files.confines() || !self.dropped.is_empty()
     }
@@ -196,19 +197,13 @@ pub(super) fn files(table: &Node, source: &PolicySource, harnesses: Specs) -> Re
                 continue;
             }
             "shared_read_only" => continue,
-            _ => {
-                return Err(super::parse::unknown(
-                    &field,
-                    &["read", "write", "deny", "secrets", "shared", "shared_read_only"],
-                ));
-            }
+            _ => return Err(super::parse::unknown(&field, KEYS)),
         };
         files.is_jail |= right != Right::Deny;
         for item in field.items()? {
-            let (is_folder, line) = (item.text()?.ends_with('/'), item.line());
-            let is_variable = !["/", "~", "$HOME", "${HOME}"]
-                .iter()
-                .any(|it| item.text().is_ok_and(|text| text.starts_with(it)));
+            let (text, line) = (item.text()?, item.line());
+            let is_folder = text.ends_with('/');
+            let is_variable = !["/", "~", "$HOME", "${HOME}"].iter().any(|it| text.starts_with(it));
             let path = item.parse(|text| path(text, right, source))?;
             let entry = |path| FileEntry { path, right, is_folder, is_variable, line };
             files.entries.extend(path.map(entry));
@@ -225,12 +220,8 @@ pub(super) fn files(table: &Node, source: &PolicySource, harnesses: Specs) -> Re
     Ok(files)
 }
 
-/// None if it names a variable that is not set.
-fn path(
-    text: &str,
-    right: Right,
-    source: &PolicySource,
-) -> std::result::Result<Option<PathBuf>, &'static str> {
+/// Expands a `[files]` path. None if it names a variable that is not set.
+fn path(text: &str, right: Right, source: &PolicySource) -> Result<Option<PathBuf>, &'static str> {
     if text.contains(['*', '?', '\0']) {
         return Err("a path here has no wildcards; a folder covers all that is in it");
     }
@@ -246,18 +237,24 @@ fn path(
             );
         }
     };
-    let mut path = PathBuf::new();
-    for part in expanded.components() {
-        if part == Component::ParentDir {
-            path.pop();
-        } else {
-            path.push(part);
-        }
-    }
+    let path = collapse_parents(&expanded);
     if right == Right::Deny && (path.starts_with("/proc") || path.parent().is_none()) {
         return Err("this can't be hidden, since no program would run");
     }
     Ok(Some(path))
+}
+
+/// Resolves each `..` by the text alone, without following symlinks.
+pub(crate) fn collapse_parents(path: &Path) -> PathBuf {
+    let mut collapsed = PathBuf::new();
+    for part in path.components() {
+        if part == Component::ParentDir {
+            collapsed.pop();
+        } else {
+            collapsed.push(part);
+        }
+    }
+    collapsed
 }
 
 pub(super) fn env(table: &Node) -> Result<Vec<GlobMatcher>> {
@@ -282,7 +279,7 @@ pub(super) fn env(table: &Node) -> Result<Vec<GlobMatcher>> {
 mod tests {
     use super::*;
 
-    fn parse(text: &str) -> std::result::Result<Policy, String> {
+    fn parse(text: &str) -> Result<Policy, String> {
         let env = [("HOME".into(), "/home/ann".into()), ("CACHE".into(), "/var/cache/a".into())];
         let source = crate::policy::source("p", text.as_bytes(), "/home/ann/app".as_ref(), &env);
         Policy::parse(&source.unwrap(), crate::harness::tests::SPECS)

@@ -1,4 +1,4 @@
-//! Compiled globs, shared by all policies that have the same. Each of a daemon's sandboxes parses its policy for itself.
+//! Compiled globs, cached because each of a daemon's sandboxes parses its own copy of the policy.
 
 use std::{
     cell::RefCell,

@@ -15,7 +15,7 @@ use crate::model::Resource;
 pub const DEFAULT_PROCESSES: u64 = 4096;
 /// The kernel takes no higher `pids.max`.
 const MAX_PROCESSES: u64 = 1 << 22;
-/// Less than this starts no program, so it is a size whose unit was left out or mistyped.
+/// No program starts in less, so a smaller size has a missing or mistyped unit.
 const MIN_MEMORY: u64 = 4 << 20;
 const MAX_MEMORY: u64 = 1 << 60;
 /// How this policy, cgroups and systemd say that there is no cap.

@@ -62,7 +62,7 @@ pub struct Policy {
     entries: Vec<Entry>,
     /// Indexes into `entries`.
     by_host: HashMap<Host, Vec<usize>>,
-    /// Those of the ranges in `by_host`.
+    /// The prefix lengths of the ranges in `by_host`.
     prefix_lengths: BTreeSet<u8>,
     address_rules: Vec<AddressRule>,
     /// The different `egress` lists of the `[[tools]]` rules.
@@ -73,11 +73,11 @@ pub struct Policy {
     dropped: Vec<globset::GlobMatcher>,
     limits: limits::Written,
     dns_upstream: Vec<SocketAddr>,
-    dns_grace: Option<Duration>,
+    dns_grace: Duration,
     approvals: Approvals,
     rules: BTreeMap<Rule, RuleSettings>,
     tools: Vec<ToolRule>,
-    default_action: Option<Permission>,
+    default_action: Permission,
     default_action_line: usize,
     place: shell::steps::Place,
 }
@@ -155,11 +155,11 @@ impl Policy {
             dropped: Vec::new(),
             limits: limits::Written::default(),
             dns_upstream: Vec::new(),
-            dns_grace: None,
+            dns_grace: DEFAULT_GRACE,
             approvals: Approvals::default(),
             rules: BTreeMap::new(),
             tools: Vec::new(),
-            default_action: None,
+            default_action: Permission::Allow,
             default_action_line: 0,
             place: shell::steps::Place::default(),
         }
@@ -210,7 +210,7 @@ impl Policy {
 
     /// How long an answer's addresses stay open after its TTL has ended.
     pub fn dns_grace(&self) -> Duration {
-        self.dns_grace.unwrap_or(DEFAULT_GRACE)
+        self.dns_grace
     }
 
     /// The severity that the policy puts in place of the rule's own.
@@ -235,6 +235,12 @@ pub struct PolicyError {
     /// Counted from 1. Absent when the whole file is at fault.
     pub line: Option<usize>,
     pub problem: String,
+}
+
+impl PolicyError {
+    pub(crate) fn new(file: &str, line: Option<usize>, problem: impl fmt::Display) -> Self {
+        Self { file: file.to_owned(), line, problem: problem.to_string() }
+    }
 }
 
 impl fmt::Display for PolicyError {

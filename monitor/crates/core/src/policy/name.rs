@@ -33,7 +33,7 @@ pub fn is_numeric(name: &str) -> bool {
     }
 }
 
-/// Resolver libraries answer these by themselves, with a loopback address.
+/// Resolver libraries answer `localhost` and the names below it by themselves, with a loopback address.
 pub fn is_localhost(name: &str) -> bool {
     name.rsplit('.').next() == Some("localhost")
 }

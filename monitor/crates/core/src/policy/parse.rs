@@ -4,7 +4,7 @@ use std::{collections::HashSet, net::SocketAddr, time::Duration};
 
 use super::{
     AddressRule, Effect, Endpoint, Entry, Exception, Host, Mode, Policy, PolicyError, RuleSettings,
-    document::{Document, Node, Result, UNSUPPORTED},
+    document::{Document, Node, Result, check_version},
     except::Pattern,
     ports,
     socket::{self, SocketEntry, Target},
@@ -15,6 +15,19 @@ use crate::{
     model::{Action, PolicySource, Rule, Severity},
 };
 
+const KEYS: &[&str] = &[
+    "version",
+    "mode",
+    "default_action",
+    "egress",
+    "dns",
+    "harness",
+    "tools",
+    "files",
+    "env",
+    "limits",
+    "rules",
+];
 const MAX_GRACE_SECONDS: u64 = 86_400;
 const DNS_PORT: u16 = 53;
 
@@ -23,11 +36,10 @@ pub fn policy(source: &PolicySource, harnesses: Specs) -> Result<Policy> {
     let fields = document.root().fields()?;
     if fields.is_empty() {
         // More likely a file that failed to be written than a wish to deny everything.
-        let problem = "the policy is empty; to deny all egress, write version = 1".into();
-        return Err(PolicyError { file: source.file.clone(), line: None, problem });
+        let problem = "the policy is empty; to deny all egress, write version = 1";
+        return Err(PolicyError::new(&source.file, None, problem));
     }
-    // First, since another version's keys would only give misleading errors.
-    fields.iter().filter(|field| field.key == "version").try_for_each(version)?;
+    check_version(&fields, "policy")?;
     let mut policy = Policy { place: tools::parse::place(source), ..Policy::empty(harnesses) };
     for field in &fields {
         match field.key {
@@ -37,7 +49,7 @@ pub fn policy(source: &PolicySource, harnesses: Specs) -> Result<Policy> {
                     field.choice(&[("enforce", Mode::Enforce), ("audit", Mode::Audit)])?;
             }
             "default_action" => {
-                policy.default_action = Some(tools::parse::action(field)?);
+                policy.default_action = tools::parse::action(field)?;
                 policy.default_action_line = field.line();
             }
             "egress" => egress(field, source, &mut policy)?,
@@ -60,24 +72,7 @@ pub fn policy(source: &PolicySource, harnesses: Specs) -> Result<Policy> {
             "allow" | "deny" | "inbound" => {
                 return Err(field.error(format!("`{}` belongs under [egress]", field.key)));
             }
-            _ => {
-                return Err(unknown(
-                    field,
-                    &[
-                        "version",
-                        "mode",
-                        "default_action",
-                        "egress",
-                        "dns",
-                        "harness",
-                        "tools",
-                        "files",
-                        "env",
-                        "limits",
-                        "rules",
-                    ],
-                ));
-            }
+            _ => return Err(unknown(field, KEYS)),
         }
     }
     policy.number_call_lists(&source.file)?;
@@ -94,7 +89,8 @@ pub fn policy(source: &PolicySource, harnesses: Specs) -> Result<Policy> {
     Ok(policy)
 }
 
-/// The variables that `unix:` and `[files]` entries refer to. One in a comment must not count: its value would be recorded.
+/// The variables that `unix:` and `[files]` entries refer to. Their values are recorded, so one in a comment must not
+/// count.
 pub fn variables(text: &str) -> Vec<String> {
     fn child<'a>(table: &Node<'a>, key: &str) -> Option<Node<'a>> {
         table.fields().ok()?.into_iter().find(|field| field.key == key)
@@ -109,24 +105,13 @@ pub fn variables(text: &str) -> Vec<String> {
     paths.chain(files).flat_map(socket::variables).map(str::to_owned).collect()
 }
 
-/// In TOML a key that is added at the end of a file lands in the last table, which is easy to miss.
+/// The error for an unknown key. In TOML a top-level key that is added at the end of a file lands in the last table.
 pub(super) fn unknown(field: &Node, known: &[&str]) -> PolicyError {
     if matches!(field.key, "version" | "mode" | "default_action") {
         return field
             .error(format!("`{}` belongs at the top, before the first [table]", field.key));
     }
     field.unknown(known)
-}
-
-fn version(field: &Node) -> Result<()> {
-    match field.value.as_integer().map(toml::de::DeInteger::as_str) {
-        Some("1") => Ok(()),
-        Some(other) => {
-            Err(field
-                .error(format!("policy version {other} is {UNSUPPORTED}, which reads version 1")))
-        }
-        None => Err(field.error("`version` is a whole number: write version = 1")),
-    }
 }
 
 fn egress(table: &Node, source: &PolicySource, policy: &mut Policy) -> Result<()> {
@@ -176,19 +161,16 @@ fn dns(table: &Node, policy: &mut Policy) -> Result<()> {
     for field in table.fields()? {
         match field.key {
             "upstream" => {
-                policy.dns_upstream =
-                    field.items()?.map(|item| item.parse(resolver)).collect::<Result<_>>()?;
+                policy.dns_upstream = field.list(resolver)?;
                 if policy.dns_upstream.is_empty() {
                     return Err(field.error("`dns.upstream` is empty; name a resolver, or remove the key to use those of /etc/resolv.conf"));
                 }
             }
             "grace" => {
-                let seconds = field.value.as_integer();
-                let seconds = seconds
-                    .and_then(|it| u64::from_str_radix(it.as_str(), it.radix()).ok())
-                    .filter(|seconds| *seconds <= MAX_GRACE_SECONDS)
+                let seconds = field
+                    .number_in(0..=MAX_GRACE_SECONDS)
                     .ok_or_else(|| field.error(format!("`dns.grace` is a whole number of seconds from 0 to {MAX_GRACE_SECONDS}, without quotes")))?;
-                policy.dns_grace = Some(Duration::from_secs(seconds));
+                policy.dns_grace = Duration::from_secs(seconds);
             }
             _ => return Err(unknown(&field, &["upstream", "grace"])),
         }
@@ -196,7 +178,7 @@ fn dns(table: &Node, policy: &mut Policy) -> Result<()> {
     Ok(())
 }
 
-fn resolver(text: &str) -> std::result::Result<SocketAddr, &'static str> {
+fn resolver(text: &str) -> Result<SocketAddr, &'static str> {
     match text.parse() {
         Ok(Endpoint { host: Host::Net(net), ports })
             if net.prefix_len() == net.max_prefix_len()

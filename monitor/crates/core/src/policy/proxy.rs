@@ -1,4 +1,4 @@
-//! An allowed proxy opens all that lies behind it.
+//! Warnings about allowed proxies, through which a sandbox reaches whatever the proxy can.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -1,15 +1,16 @@
-//! The parts of a policy that take rights away. No session shows them, so the history keeps them for `policy learn`.
+//! The parts of a policy that take rights away. They can't be learned from events, so the history keeps them for
+//! `policy learn`.
 
 use serde::{Deserialize, Serialize};
 use toml::Table;
 
-/// It has the keys of a policy file, and ignores all others.
+/// Deserializes from a policy file, and ignores its other keys.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Restrictions {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub default_action: Option<String>,
-    /// The rules that ask or deny. Under a `default_action` that does, also those that allow.
+    /// The rules that ask or deny. If `default_action` asks or denies, also the rules that allow.
     pub tools: Vec<Table>,
     pub approvals: Table,
     pub limits: Table,
@@ -31,7 +32,7 @@ pub struct Drops {
 }
 
 impl Restrictions {
-    /// Those of a valid policy's text, or of what [`Self::text`] gave.
+    /// Reads the restrictions from a valid policy's text, or from the output of [`Self::text`].
     pub fn of(text: &str) -> Self {
         let mut found: Self = toml::from_str(text).unwrap_or_default();
         found.default_action.take_if(|action| action == "allow");
@@ -43,12 +44,12 @@ impl Restrictions {
         found
     }
 
-    /// As TOML. None if there are none.
+    /// The restrictions as TOML. None if there are none.
     pub fn text(&self) -> Option<String> {
         toml::to_string(self).ok().filter(|_| *self != Self::default())
     }
 
-    /// Adds another policy's. Where both set one value, a denial wins, and otherwise the other policy.
+    /// Adds another policy's restrictions. Where both set one value, a denial wins, and otherwise the other policy.
     pub fn add(&mut self, other: Self) {
         fn join<T: PartialEq>(all: &mut Vec<T>, more: Vec<T>) {
             for item in more {

@@ -48,7 +48,7 @@ pub fn holding(path: &str, harnesses: Specs) -> Option<&'static str> {
     usual_places(harnesses).find(|place| is_at(path, place))
 }
 
-/// Where tools keep credentials beside their settings, or seldom at all. A draft does not hide these.
+/// Where tools keep credentials beside their settings, or seldom at all. A learned policy does not hide these.
 const ALSO_IN_HOME: &[&str] = &[
     ".cargo/credentials",
     ".config/git/credentials",
@@ -166,11 +166,11 @@ pub fn environ_of(path: &str) -> Option<u32> {
     above.strip_suffix("/task").map_or(last, file_name).parse().ok()
 }
 
-/// The folders of one sandbox that names are given from, with their symlinks resolved.
+/// The folders of one sandbox that secrets' names are relative to, with their symlinks resolved.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Layout {
     pub work: String,
-    /// Those in `/home` need not be among them.
+    /// Homes in `/home` are recognised without being listed here.
     pub homes: Vec<String>,
 }
 
@@ -190,7 +190,8 @@ impl Layout {
         self.in_homes(path).any(|rest| rest.starts_with("/."))
     }
 
-    /// What follows the work folder. One that is a home, or above one, is no project, and has only its own files.
+    /// The rest of `path` after the work folder. If that folder is a home or above one, only files directly in it
+    /// count.
     pub(crate) fn in_work<'a>(&self, path: &'a str) -> Option<&'a str> {
         let rest = rest_of(path, &self.work).filter(|_| !self.work.is_empty())?;
         let is_wide =

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, path::PathBuf};
 use super::{
     Policy, ToolRule,
     document::{Node, Result},
-    except::Pattern,
+    except::{Pattern, WILDCARDS},
 };
 use crate::{
     harness::{ProjectMemory, Specs},
@@ -17,8 +17,7 @@ use crate::{
 };
 
 const MAX_ENTRIES: usize = 100;
-const LONGEST_NAME: usize = 64;
-const WILDCARDS: [char; 6] = ['*', '?', '[', ']', '{', '}'];
+const MAX_NAME_LEN: usize = 64;
 
 /// Instructions that count in any folder, beside those of the known harnesses.
 const INSTRUCTIONS: [&str; 2] = ["AGENTS.md", "SKILL.md"];
@@ -61,7 +60,7 @@ const SYSTEM: [&str; 5] =
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Plain,
-    /// A harness keeps it up by itself, and that is no session's doing.
+    /// A harness maintains the file itself, and those writes belong to no session.
     Harness,
 }
 
@@ -69,10 +68,10 @@ pub enum Kind {
 #[derive(Clone, Debug)]
 pub struct SharedEntry {
     pattern: Pattern,
-    /// What every match starts and ends with, which spares most paths the pattern.
+    /// The prefix and suffix of every match, which rule out most paths before the pattern is tried.
     head: String,
     tail: String,
-    /// The file or folder, if the entry is all of one.
+    /// The path, if the entry covers one whole file or folder.
     pub whole: Option<PathBuf>,
     pub written: String,
     pub line: usize,
@@ -85,7 +84,7 @@ pub struct SharedPaths {
     harnesses: Specs,
 }
 
-/// Each end of the path that starts with a dot file or a dot folder.
+/// Each suffix of the path that starts with a dot file or a dot folder.
 fn dotted_ends(path: &str) -> impl Iterator<Item = &str> {
     let starts = path.as_bytes().windows(2).enumerate().filter(|(_, pair)| *pair == b"/.");
     starts.map(move |(at, _)| &path[at + 1..])
@@ -157,7 +156,7 @@ impl SharedPaths {
         places
     }
 
-    /// It runs for every file event, and allocates nothing.
+    /// The kind of shared state at `path`. This runs for every file event, so it allocates nothing.
     pub(crate) fn kind_of(&self, path: &str) -> Option<Kind> {
         let lists = |it: &SharedEntry| {
             path.starts_with(&it.head) && path.ends_with(&it.tail) && it.pattern.matches(path)
@@ -165,7 +164,7 @@ impl SharedPaths {
         self.built_in_kind(path).or_else(|| self.entries.iter().any(lists).then_some(Kind::Plain))
     }
 
-    /// Whether a folder of this name has shared state in it that would not count under another, as `.git` has.
+    /// Whether a folder's name can make files in it shared state, as `.git` does.
     pub(crate) fn may_hold(&self, folder: &str) -> bool {
         let holds = |end: &str| {
             self.dotted().chain(self.settings()).any(|place| is_at(place, end))
@@ -213,10 +212,9 @@ impl SharedPaths {
         Ok(())
     }
 
-    /// Reads `shared_read_only`, once the entries are known, and gives what to seal.
+    /// Reads `shared_read_only`, once the entries are known, and gives the paths to make read-only.
     pub(super) fn seal(&mut self, field: &Node, source: &PolicySource) -> Result<Vec<PathBuf>> {
-        self.is_read_only = (field.value.as_bool())
-            .ok_or_else(|| field.error("`shared_read_only` is true or false, without quotes"))?;
+        self.is_read_only = field.flag()?;
         if !self.is_read_only {
             return Ok(Vec::new());
         }
@@ -239,11 +237,11 @@ impl SharedPaths {
 pub(super) fn stores(field: &Node) -> Result<Vec<String>> {
     let name = |text: &str| {
         let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-        (is_plain && (1..=LONGEST_NAME).contains(&text.len())).then(|| text.to_owned()).ok_or(
+        (is_plain && (1..=MAX_NAME_LEN).contains(&text.len())).then(|| text.to_owned()).ok_or(
             "a store's name is up to 64 letters, digits, `-`, `_` and `.`; a path goes in [files] shared",
         )
     };
-    field.items()?.map(|item| item.parse(name)).collect()
+    field.list(name)
 }
 
 impl Policy {
@@ -276,7 +274,7 @@ mod tests {
     use super::*;
     use crate::model::Intent;
 
-    fn parse(text: &str) -> std::result::Result<Policy, String> {
+    fn parse(text: &str) -> Result<Policy, String> {
         let (cwd, home) = ("/home/ann/[app]".into(), "/home/ann".into());
         let source = PolicySource { text: text.into(), cwd, home, ..PolicySource::default() };
         Policy::parse(&source, crate::harness::tests::SPECS).map_err(|error| error.to_string())

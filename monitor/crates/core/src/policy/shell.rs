@@ -1,6 +1,6 @@
 //! What a shell command says that it will do.
 //!
-//! The answers lean one way: a command is said not to write, or not to connect, only when all of it is understood.
+//! The answers are conservative: a command is said not to write, or not to connect, only when all of it is understood.
 
 mod programs;
 pub mod steps;
@@ -46,7 +46,7 @@ pub fn is_shell(path: &str) -> bool {
 pub struct Script {
     /// Each simple command's words. `None` stands for a word with an expansion in it.
     pub commands: Vec<Vec<Option<String>>>,
-    /// It plainly asks for something to go on after it.
+    /// The command explicitly leaves a job running in the background.
     pub backgrounds: bool,
     pub may_write: bool,
     pub may_connect: bool,

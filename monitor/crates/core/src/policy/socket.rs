@@ -32,7 +32,7 @@ pub fn variables(path: &str) -> impl Iterator<Item = &str> {
 }
 
 impl Target {
-    /// `written` is what follows the prefix.
+    /// `written` is what follows `unix:`.
     pub fn parse(written: &str, source: &PolicySource) -> Result<Self, String> {
         let literal = VARIABLE.replace_all(written, "");
         if written.starts_with('@') {

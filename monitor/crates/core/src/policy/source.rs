@@ -5,7 +5,7 @@ use std::{ffi::OsString, os::unix::ffi::OsStrExt, path::Path};
 use super::{PolicyError, parse};
 use crate::model::{PolicySource, text};
 
-/// The largest policy file. Read one byte more than this, so that [`source`] can tell.
+/// The largest policy file. Read one byte more than this, so that [`source`] can detect a larger one.
 pub const MAX_BYTES: usize = 4 << 20;
 
 /// Decodes a policy file. `cwd` and `env` are the sandbox's, and say what `.`, `~` and variables stand for.
@@ -15,12 +15,13 @@ pub fn source(
     cwd: &Path,
     env: &[(OsString, OsString)],
 ) -> Result<PolicySource, PolicyError> {
-    let error = |line, problem| PolicyError { file: file.to_owned(), line, problem };
     if bytes.len() > MAX_BYTES {
-        return Err(error(None, format!("a policy is at most {} MiB", MAX_BYTES >> 20)));
+        let problem = format!("a policy is at most {} MiB", MAX_BYTES >> 20);
+        return Err(PolicyError::new(file, None, problem));
     }
-    let not_text =
-        |line| error(Some(line), "this is not UTF-8 text; save the policy as UTF-8".into());
+    let not_text = |line| {
+        PolicyError::new(file, Some(line), "this is not UTF-8 text; save the policy as UTF-8")
+    };
     let text = text::decode_file(bytes).map_err(not_text)?.replace("\r\n", "\n");
     let value = |wanted: &str| {
         let (_, value) = env.iter().find(|(name, _)| name == wanted)?;

@@ -41,7 +41,7 @@ pub struct ToolRule {
     profile: Vec<Pattern>,
 }
 
-/// How well a rule fits. What gives a right must be certain, and what takes one away need only be possible.
+/// How well a rule fits. A rule that allows needs a certain match; one that asks or denies needs only a possible one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Fit {
     No,
@@ -92,7 +92,7 @@ impl fmt::Display for ToolRule {
     }
 }
 
-/// A part of a policy that works only if sandwatch hears of each call before it runs.
+/// A part of a policy that works only if each call is announced before it runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Need {
     pub line: usize,
@@ -112,7 +112,7 @@ impl Policy {
     }
 
     pub fn default_action(&self) -> Permission {
-        self.default_action.unwrap_or(Permission::Allow)
+        self.default_action
     }
 
     /// Whether some call could be held or denied.
@@ -128,7 +128,7 @@ impl Policy {
             && gates.all(|it| name::is_shell(&it.name, self.harnesses) && it.args.is_empty())
     }
 
-    /// What logs alone can only audit, in the order of the file.
+    /// The parts of the policy that need announced calls to be enforced, in the order of the file.
     pub fn needs_synchronous(&self) -> Vec<Need> {
         let verb = |action| match action {
             Permission::Allow => None,

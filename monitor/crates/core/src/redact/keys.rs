@@ -1,4 +1,4 @@
-//! Secrets that are worth an alert. Redaction may hide a harmless value; this must be sure.
+//! Secrets that are worth an alert. Redaction may hide a harmless value, but an alert must be certain.
 
 use std::{ops::Range, sync::LazyLock};
 
@@ -6,9 +6,9 @@ use regex::bytes::Regex;
 
 use super::{names, scan::compile, shapes};
 
-const SHORTEST: usize = 20;
+const MIN_LEN: usize = 20;
 /// More than a private key of 8,192 bits takes, with a number before each line.
-const LONGEST_BLOCK: usize = 8 << 10;
+const MAX_BLOCK_BYTES: usize = 8 << 10;
 /// How far after its header a private key's first line may begin.
 const HEADER_GAP: usize = 200;
 
@@ -52,7 +52,7 @@ const PLACEHOLDERS: &[&str] = &[
 ];
 /// What stands before a key id or a JWT in a signed link, which is made to be passed around.
 const IN_LINKS: &[&str] = &["Credential=", "AccessKeyId=", "jwt="];
-/// Tokens that open nothing, by a word of their name.
+/// Words that mark a token's name as no credential.
 const PLAIN_TOKENS: &[&str] =
     &["CONTINUATION", "CSRF", "IDEMPOTENCY", "NEXT", "PAGE", "PUBLIC", "SYNC", "XSRF"];
 
@@ -79,7 +79,7 @@ impl Found {
     }
 }
 
-/// Those that are known by their form alone.
+/// The keys that are recognised by their form alone.
 pub fn shaped(text: &[u8]) -> impl Iterator<Item = Found> {
     shapes::tokens(text).filter_map(|range| {
         let (before, value) = (&text[..range.start], &text[range.clone()]);
@@ -91,7 +91,7 @@ pub fn shaped(text: &[u8]) -> impl Iterator<Item = Found> {
             || text.get(range.end) == Some(&b'+');
         let is_whole = match *what {
             "AWS key id" => true,
-            "JWT" => value.rsplit(|it| *it == b'.').next().is_some_and(|it| it.len() >= SHORTEST),
+            "JWT" => value.rsplit(|it| *it == b'.').next().is_some_and(|it| it.len() >= MIN_LEN),
             _ => changes(value) >= 5 && (!starts(&"AIza") || value.len() == 39),
         };
         let is_link = IN_LINKS.iter().any(|it| before.ends_with(it.as_bytes()));
@@ -99,11 +99,11 @@ pub fn shaped(text: &[u8]) -> impl Iterator<Item = Found> {
     })
 }
 
-/// Those that are known by what stands before them.
+/// The keys that are recognised by the text before them.
 pub fn announced(text: &[u8]) -> impl Iterator<Item = Found> {
     let pairs = ANNOUNCED.captures_iter(text).filter_map(|found| {
         let value = found.get(3)?;
-        let range = value.start()..value.start() + without_stop(value.as_bytes()).len();
+        let range = value.start()..value.start() + without_final_dots(value.as_bytes()).len();
         let name = found.get(1).map(|ending| {
             let before = text[..ending.start()].iter().rev().take(64);
             let more = before.take_while(|it| it.is_ascii_alphanumeric() || b"_-".contains(it));
@@ -129,7 +129,7 @@ fn private_keys(text: &[u8]) -> impl Iterator<Item = Found> {
     let mut done = 0;
     BLOCK.find_iter(text).filter_map(move |header| {
         let start = Some(header.end()).filter(|start| *start >= done)?;
-        let block = &text[start..text.len().min(start + LONGEST_BLOCK)];
+        let block = &text[start..text.len().min(start + MAX_BLOCK_BYTES)];
         let block = &block[..memchr::memmem::find(block, b"-----").unwrap_or(block.len())];
         done = start + block.len();
         let lines = LINE.captures_iter(block).filter_map(|line| line.get(1));
@@ -150,15 +150,15 @@ fn is_plain(name: &[u8]) -> bool {
     words.any(|word| PLAIN_TOKENS.iter().any(|plain| word.eq_ignore_ascii_case(plain.as_bytes())))
 }
 
-/// A sentence may end after it.
-pub fn without_stop(value: &[u8]) -> &[u8] {
+/// The value without trailing dots, which may end a sentence.
+pub fn without_final_dots(value: &[u8]) -> &[u8] {
     &value[..value.len() - value.iter().rev().take_while(|it| **it == b'.').count()]
 }
 
 /// Whether a value looks drawn at random, unlike an identifier, a path or a lock file's checksum.
 pub fn is_random(value: &[u8]) -> bool {
     let is_integrity = ["sha1-", "sha256-", "sha384-", "sha512-", "sk_test_", "rk_test_"];
-    value.len() >= SHORTEST
+    value.len() >= MIN_LEN
         && value.iter().all(|it| it.is_ascii_alphanumeric() || b"+/=_.~-".contains(it))
         && value.iter().any(u8::is_ascii_digit)
         && changes(value) * 4 >= value.len()

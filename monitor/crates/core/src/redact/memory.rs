@@ -15,7 +15,7 @@ use super::random::{self, MIN_LEN};
 use crate::model::text::REDACTED;
 
 pub const MAX_VALUES: usize = 2048;
-/// Each costs a hash wherever a text has that beginning.
+/// Each length costs a hash wherever a text has that beginning.
 const MAX_LENGTHS_PER_BEGINNING: usize = 8;
 /// Only a word that is built to be slow, by repeating the beginning of long values, takes more.
 const MAX_HASHES_PER_BYTE: usize = 2 * MAX_LENGTHS_PER_BEGINNING;
@@ -138,7 +138,7 @@ impl Memory {
 
     /// Leaves alone the values that stand unhidden in `unmatched`: the calls and commands that the engine may yet
     /// compare with what comes. They were recorded before those values were known, and hiding one on one side only
-    /// would part a call from its process.
+    /// would keep a call from matching its process.
     pub fn spare(&mut self, unmatched: impl FnOnce() -> Vec<String>) {
         if std::mem::take(&mut self.has_grown) || !self.spared.is_empty() {
             let mut spared = BTreeSet::new();

@@ -1,6 +1,6 @@
 //! Replaces keys and tokens with keyed hashes before the engine, so that no output or recording holds one.
 //!
-//! Each input is passed twice. [`patterns`] hides what gives itself away, and the secrets that the user gave: those of
+//! Each input is passed twice. [`patterns`] hides what it recognises, and the secrets that the user gave: those of
 //! the command's environment and of prompts. [`remembering`] then hides the random values that were secrets elsewhere.
 
 mod arguments;

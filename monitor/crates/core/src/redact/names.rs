@@ -3,7 +3,7 @@
 use super::lexer::is_name_byte;
 use crate::model::text::REDACTED;
 
-const LONGEST_NAME: usize = 100;
+const MAX_NAME_LEN: usize = 100;
 
 const ENDINGS: &[&str] = &[
     "token",
@@ -48,12 +48,12 @@ const SWITCHES: &[&str] = &["ask", "no", "skip", "use", "with"];
 
 /// Only the end of a name counts: `API_TOKEN` holds a secret, and `TOKEN_FILE` and `max_tokens` don't.
 pub fn is_secret(name: &[u8]) -> bool {
-    if name.len() > LONGEST_NAME
+    if name.len() > MAX_NAME_LEN
         || !name.iter().all(|byte| is_name_byte(*byte) || b"-.".contains(byte))
     {
         return false;
     }
-    let shouted = !name.iter().any(u8::is_ascii_lowercase);
+    let is_upper_case = !name.iter().any(u8::is_ascii_lowercase);
     let words: Vec<_> = name
         .chunk_by(|a, b| !(a.is_ascii_lowercase() && b.is_ascii_uppercase()))
         .flat_map(|piece| piece.split(|byte| !byte.is_ascii_alphabetic()))
@@ -65,7 +65,9 @@ pub fn is_secret(name: &[u8]) -> bool {
         [first, _, ..] if name.starts_with(b"-") && SWITCHES.contains(&first) => false,
         // Compilers and encoders have passes.
         [_, .., "pass"] if name.starts_with(b"-") => false,
-        [.., kind, "key"] => SECRET_KEYS.contains(&kind) || shouted && !PLAIN_KEYS.contains(&kind),
+        [.., kind, "key"] => {
+            SECRET_KEYS.contains(&kind) || is_upper_case && !PLAIN_KEYS.contains(&kind)
+        }
         [.., "secret", "key", "base"] | [.., _, "pwd" | "pat"] => true,
         [.., last] => {
             LAST_WORDS.contains(&last) || ENDINGS.iter().any(|ending| last.ends_with(ending))
@@ -73,7 +75,7 @@ pub fn is_secret(name: &[u8]) -> bool {
     }
 }
 
-/// False for what stands in for a secret, or says where one is.
+/// False for a placeholder, a variable reference, a path or a plain word such as `true`.
 pub fn may_be_secret(value: &[u8]) -> bool {
     const PLAIN: &[&str] =
         &["", "0", "1", "true", "false", "yes", "no", "on", "off", "null", "none", "str", "string"];

@@ -55,7 +55,7 @@ impl Pairs {
             if head.start() < done || !names::is_secret(name.as_bytes()) {
                 continue;
             }
-            // A test's verdict.
+            // `PASS:` is a test's result, not a password.
             if head.as_bytes().starts_with(b"PASS:") {
                 continue;
             }

@@ -40,7 +40,7 @@ impl Patterns<'_> {
             Input::Verdict(verdict) | Input::Blocked { verdict, .. } => {
                 self.text(&mut verdict.reason, Syntax::Shell);
             }
-            // It quotes the policy, where a URL may have been pasted with its password.
+            // The error quotes the policy, where a URL may have been pasted with its password.
             Input::Reload { error: Some(error), .. } => self.text(error, Syntax::Data),
             Input::Format(FormatNews::Unread { command, .. }) => self.text(command, Syntax::Shell),
             Input::Revert { revert, .. } => {

@@ -61,7 +61,7 @@ impl Redactor {
     }
 
     pub(super) fn remember(&mut self, secret: &[u8]) {
-        // What is known by its form needs no room.
+        // A secret that is recognised by its form need not be remembered.
         if self.scanner.values(secret).runs().next() != Some(0..secret.len()) {
             self.memory.learn(secret);
         }

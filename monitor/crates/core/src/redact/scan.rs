@@ -140,7 +140,7 @@ impl Scanner {
         {
             return mask;
         }
-        // What an alert may tell of must be hidden wherever it stands.
+        // A key that could raise an alert must always be hidden.
         keys::announced(text).flat_map(|found| found.parts).for_each(|part| mask.set(part));
         let paired = PAIRS.find(text, syntax);
         if syntax == Syntax::Data || depth == MAX_LAYERS {

@@ -12,16 +12,16 @@ use super::{
 };
 use crate::model::{Conversation, Input, Key, KeyPlace, SessionId, Via};
 
-/// Of one text or environment.
+/// The most keys reported for one text or environment.
 const MAX_KEYS: usize = 16;
 const MAX_SESSIONS: usize = 256;
-/// Of the keys in prompts that have no known form.
+/// How many keys of no known form are learned from prompts.
 const MAX_LEARNED: usize = 64;
-const LONGEST_LEARNED: usize = 1024;
-/// A longer prompt is more than an answer.
-const ANSWER_WORDS: usize = 12;
+const MAX_LEARNED_LEN: usize = 1024;
+/// A prompt with more words is not taken for an answer to a request for a key.
+const MAX_ANSWER_WORDS: usize = 12;
 
-/// A request, and later in its sentence a secret.
+/// Matches a sentence that asks for a secret.
 static ASKS: LazyLock<Regex> = LazyLock::new(|| {
     let request = "paste|provide|share|send|give|enter|supply|tell me|need|what is|what's|do you have|(?:can|could|may) i (?:have|get)";
     let key = "(?:api|access|secret|private|ssh|deploy|license|your|aws|openai|anthropic|stripe)[ _-]?key";
@@ -38,7 +38,7 @@ pub struct SecretScan {
     learned: usize,
 }
 
-/// Tells of the agent's own next step.
+/// "need to" describes the agent's own next step, and asks for nothing.
 static PLANS: LazyLock<Regex> = LazyLock::new(|| compile(r"(?i-u)\bneed to\b"));
 
 fn asks(message: &[u8]) -> bool {
@@ -53,16 +53,16 @@ fn answers(prompt: &[u8]) -> Vec<Found> {
     let words = prompt.split(|it| it.is_ascii_whitespace() || b"`\"'".contains(it)).map(|word| {
         end += word.len() + 1;
         let start = end - word.len() - 1;
-        start..start + keys::without_stop(word).len()
+        start..start + keys::without_final_dots(word).len()
     });
-    let words: Vec<_> = words.filter(|word| !word.is_empty()).take(ANSWER_WORDS + 1).collect();
+    let words: Vec<_> = words.filter(|word| !word.is_empty()).take(MAX_ANSWER_WORDS + 1).collect();
     let is_password = |word: &[u8]| {
         let kinds = [u8::is_ascii_digit, u8::is_ascii_lowercase, u8::is_ascii_uppercase];
         word.len() >= 8
             && kinds.iter().all(|kind| word.iter().any(kind))
             && !word.iter().any(|it| b"/._".contains(it))
     };
-    let found = words.iter().filter(|_| words.len() <= ANSWER_WORDS).filter(|word| {
+    let found = words.iter().filter(|_| words.len() <= MAX_ANSWER_WORDS).filter(|word| {
         let word = &prompt[(*word).clone()];
         keys::is_random(word) || words.len() == 1 && is_password(word)
     });
@@ -70,9 +70,9 @@ fn answers(prompt: &[u8]) -> Vec<Found> {
 }
 
 impl Redactor {
-    /// The input that stands for this text, if it holds a key.
-    pub fn hear(&mut self, said: Conversation) -> Option<Input> {
-        let Conversation { turn, place, text } = said;
+    /// Scans a conversation's text, and gives an [`Input::Keys`] if it holds any.
+    pub fn scan_conversation(&mut self, conversation: Conversation) -> Option<Input> {
+        let Conversation { turn, place, text } = conversation;
         let (text, sessions) = (text.as_bytes(), &mut self.secret_scan.asked);
         let Some(place) = place else {
             sessions.retain(|(session, _)| *session != turn.session);
@@ -141,7 +141,7 @@ impl Redactor {
 
     fn learn_found(&mut self, text: &[u8], found: &[Found]) {
         let values = found.iter().filter_map(|found| match &found.parts[..] {
-            [value] if value.len() <= LONGEST_LEARNED => str::from_utf8(&text[value.clone()]).ok(),
+            [value] if value.len() <= MAX_LEARNED_LEN => str::from_utf8(&text[value.clone()]).ok(),
             _ => None,
         });
         let new = values.filter(|value| self.scanner.values(value.as_bytes()).is_empty());

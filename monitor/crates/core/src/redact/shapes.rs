@@ -50,7 +50,7 @@ static PRIVATE_KEY: LazyLock<Regex> = LazyLock::new(|| {
     compile(&private_key)
 });
 
-/// Of a private key, only the header.
+/// Where the tokens are. Of a private key, this gives only the header.
 pub fn tokens(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
     TOKENS.find_iter(text).map(|found| found.range())
 }

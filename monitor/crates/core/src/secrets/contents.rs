@@ -22,7 +22,7 @@ pub struct Contents {
 }
 
 impl Contents {
-    /// The text of the file that was opened, unless it has been read as it is now.
+    /// The text of the file that was opened, unless this version of it was already read.
     pub fn read(
         &mut self,
         view: &dyn FileView,

@@ -13,7 +13,6 @@ pub use trail::Trail;
 
 use crate::{
     engine::Engine,
-    harness::Specs,
     model::{
         Actor, Detail, FileAccess, FileId, FileKind, FileOp, ProcessId, Reading, Secret, Time,
         file_view::{FileView, NoFiles},
@@ -25,7 +24,7 @@ use crate::{
     redact::Redactor,
 };
 
-/// Of a container's users.
+/// How many users' homes are searched in a container.
 const MAX_HOMES: usize = 16;
 const MAX_PASSWD_BYTES: u64 = 1 << 20;
 
@@ -46,17 +45,16 @@ struct Context<'a> {
     view: &'a dyn FileView,
     layout: &'a Layout,
     listed: &'a Listed,
-    harnesses: Specs,
 }
 
 impl<'a> Context<'a> {
     fn new(view: &'a dyn FileView, layout: &'a Layout, policy: &'a Policy) -> Self {
-        Self { view, layout, listed: &policy.files().secrets, harnesses: policy.harnesses() }
+        Self { view, layout, listed: &policy.files().secrets }
     }
 }
 
 impl SecretTracker {
-    /// The process has ended unreported.
+    /// Forgets a process whose exit was not reported.
     pub fn forget(&mut self, process: ProcessId) {
         self.programs.exited(process);
     }
@@ -66,7 +64,7 @@ impl SecretTracker {
         self.surveyed = None;
     }
 
-    /// Learns which files the secrets are, unless it has for these folders. `now` is by the wall clock.
+    /// Finds the secret files, unless these folders were already searched. `now` is by the wall clock.
     pub fn survey(
         &mut self,
         work: String,
@@ -80,8 +78,9 @@ impl SecretTracker {
         if std::mem::replace(&mut self.surveyed, asked) == self.surveyed {
             return;
         }
-        homes
-            .extend(engine.sandbox().is_hosted.then(|| homes_of_users(view)).into_iter().flatten());
+        if engine.sandbox().is_hosted {
+            homes.extend(homes_of_users(view));
+        }
         self.layout = Layout { work, ..Layout::default() };
         for home in homes.iter().take(MAX_HOMES).map(|it| view.resolve(it)) {
             if !self.layout.homes.contains(&home) {
@@ -112,7 +111,7 @@ impl SecretTracker {
             Reading::Act(Detail::File(access)) => trail.changed(access, context),
             Reading::Opened { access, file, size } => {
                 let name = match access.kind {
-                    // An empty file tells nothing, and is what sandboxes put in a secret's place.
+                    // An empty file reveals nothing, and is what sandboxes put in a secret's place.
                     None => trail.opened(access, *file, context).filter(|_| *size > 0),
                     Some(FileKind::Kernel) => {
                         is_anothers_environment(&access.path, *file, actor.pid, view, own_pids)
@@ -177,7 +176,7 @@ fn is_anothers_environment(
     let Some(target) = environ_of(path).filter(|target| *target != reader) else { return false };
     match own_pids(file.device) {
         Some(pids) => !pids.contains(&target),
-        // The reader has gone, so whoever is still there is another.
+        // The reader has gone, so a process that still exists is not the reader.
         None => view.stat(&format!("/proc/{target}")).is_some_and(|it| it.id.device == file.device),
     }
 }

@@ -8,7 +8,7 @@ use crate::{
     policy::secrets::owners::{self, Invocation},
 };
 
-/// Past any of these, a program owns nothing.
+/// A program that exceeds any of these limits owns no credential.
 const MAX_PROCESSES: usize = 1024;
 const MAX_CODE_FOLDERS: usize = 32;
 const MAX_ARGV_BYTES: usize = 16 << 10;
@@ -19,7 +19,7 @@ const USERS_TOOLCHAINS: [&str; 4] =
 #[derive(Clone, Default)]
 struct Running {
     invocation: Option<Rc<Invocation>>,
-    /// The client of git's that it is, or descends from.
+    /// The git client that the process is, or descends from.
     client: Option<Rc<Invocation>>,
 }
 
@@ -33,7 +33,7 @@ impl Programs {
             return;
         }
         self.0.insert(process, running);
-        // Only lost exits fill it, and ids rise with time.
+        // Only lost exits fill the map. Ids rise with time, so this drops the oldest.
         if self.0.len() > MAX_PROCESSES {
             self.0.pop_first();
         }
@@ -51,8 +51,9 @@ impl Programs {
         exe: &str,
         exec: &Exec,
         env: &[String],
-        Context { view, harnesses, .. }: Context,
+        Context { view, listed, .. }: Context,
     ) {
+        let harnesses = listed.harnesses;
         let may_own = owners::may_own(exe, harnesses)
             && !who.is_truncated
             && exec.argv.iter().map(|word| word.len() + 1).sum::<usize>() <= MAX_ARGV_BYTES
@@ -75,7 +76,7 @@ impl Programs {
         self.0.remove(&process);
     }
 
-    /// Whether the process is using a credential of its own. `began` is when the watch did.
+    /// Whether the process is using a credential of its own. `began` is when monitoring began.
     pub(super) fn owns(
         &self,
         who: &Actor,
@@ -119,7 +120,8 @@ fn runs_its_own_script(
         || it.pip_environment().is_some_and(|folder| exists(format!("{folder}/pyvenv.cfg")))
 }
 
-/// A name proves nothing. The file must be older than the watch, and not be one that an agent's work leaves behind.
+/// Whether a program can be trusted, since its name proves nothing. It must predate monitoring, lie outside the work
+/// folder, and belong to root or to a toolchain.
 fn is_installed(path: &str, began: Time, Context { view, layout, .. }: Context) -> bool {
     let is_toolchain = || {
         layout.is_in_dot_folder(path)

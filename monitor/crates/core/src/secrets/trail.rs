@@ -20,7 +20,7 @@ use crate::{
 };
 
 const MAX_FILES: usize = 2048;
-/// Of each list of paths.
+/// The length of each list of paths.
 const MAX_PATHS: usize = 128;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -43,7 +43,7 @@ struct Alias {
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Trail {
-    /// When the watch began.
+    /// When monitoring began.
     pub began: Option<Time>,
     /// The places that the sandbox's variables have moved, each with its usual path from a home.
     pub elsewhere: Vec<(String, String)>,
@@ -75,7 +75,7 @@ impl Trail {
 
     pub(super) fn forget_places(&mut self) {
         self.places.clear();
-        // The policy that made one a secret may be gone. Those that have moved can't be found again.
+        // The policy that made a file a secret may be gone. Files that have moved are kept, since no scan finds them.
         let moved = &self.moved;
         self.by_inode.retain(|_, all| {
             all.retain(|it| moved.iter().any(|alias| rest_of(&it.path, &alias.path).is_some()));
@@ -157,7 +157,7 @@ impl Trail {
         let all = self.by_inode.get(&file.inode)?;
         let now = view.stat(path).filter(|found| found.id.inode == file.inode);
         let is_it = |known: &&Known| match now {
-            // An overlay gives a file a new birth when it is first changed.
+            // An overlay gives a file a new birth time when it is first changed.
             Some(now) => {
                 now.id.device == known.device
                     && (now.born == known.born
@@ -169,14 +169,14 @@ impl Trail {
         all.iter().find(is_it).map(|known| known.name.clone())
     }
 
-    /// What each alias above the path makes of it, the latest first.
+    /// The path's earlier names, by each alias that covers it, latest first.
     fn originals<'a>(&'a self, path: &'a str) -> impl Iterator<Item = String> + 'a {
         let aliases = self.moved.iter().rev().chain(&self.places);
         aliases
             .filter_map(|it| rest_of(path, &it.path).map(|rest| format!("{}{rest}", it.original)))
     }
 
-    /// Of a file's names, that of a work folder's `.env` counts last.
+    /// The name of the secret at `path`. If it has several, that of a work folder's `.env` is the last choice.
     pub(super) fn by_path(
         &self,
         path: &str,
@@ -191,7 +191,7 @@ impl Trail {
         names.chain(own).min_by_key(|name| is_work_env(name))
     }
 
-    /// Anything but an open.
+    /// Follows a file operation other than an open.
     pub(super) fn changed(&mut self, access: &FileAccess, context: Context) {
         let path = access.path.as_str();
         match (access.op, &access.from) {

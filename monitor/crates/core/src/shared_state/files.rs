@@ -1,4 +1,4 @@
-//! Which file a sandbox's path is.
+//! Resolves a sandbox's paths to file identities.
 
 use crate::{
     model::{
@@ -8,7 +8,7 @@ use crate::{
     policy::shared::SharedPaths,
 };
 
-/// Of the names in a folder that is moved or linked into place.
+/// How many names are read in a folder that is moved or linked into place.
 const MAX_NAMES: usize = 512;
 const MAX_DEPTH: usize = 8;
 

@@ -15,14 +15,14 @@ use crate::{
     policy::shared::Kind,
 };
 
-/// Of touches that wait for their events, and of facts that wait for the history. Reads get half.
+/// How many touches may wait for their events, and how many facts for the history. Reads get half.
 const MAX_PENDING: usize = 16_384;
 const MAX_CALLS: usize = 1024;
 const MAX_SESSIONS: usize = 64;
-/// Of the arguments of a call that is kept as evidence.
-const MAX_INPUT: usize = 1024;
+/// How many bytes of a call's arguments are kept as evidence.
+const MAX_INPUT_BYTES: usize = 1024;
 /// The engine holds no event this long.
-const LONGEST_WAIT: Duration = Duration::from_mins(15);
+const MAX_WAIT: Duration = Duration::from_mins(15);
 
 /// What an event that the engine has yet to attribute does to shared files.
 pub(super) struct Touch {
@@ -39,7 +39,7 @@ struct OpenCall {
     writes: BTreeSet<String>,
 }
 
-/// Of two facts with the same topic, the later says it all.
+/// Facts with the same topic are merged into one.
 #[derive(PartialEq, Eq, Hash)]
 enum Topic {
     Wrote(SharedState, Option<SessionId>),
@@ -54,13 +54,13 @@ pub struct Ledger {
     calls: BTreeMap<(Option<SessionId>, CallId), OpenCall>,
     /// The latest first.
     sessions: VecDeque<SessionId>,
-    /// Something may have been noted outside any session.
-    has_nameless: bool,
+    /// A fact may have been noted outside any session.
+    has_sessionless: bool,
     facts: Vec<Fact>,
     topics: HashMap<Topic, usize>,
     /// The reader of the inheritances that the engine is being given.
     reader: Option<i64>,
-    /// What there was no room for.
+    /// How many touches and facts were dropped for lack of room.
     lost: u64,
 }
 
@@ -76,8 +76,8 @@ fn shortened(event: &Event) -> Event {
     let mut event = event.clone().into_evidence();
     if let Detail::Call { input } = &mut event.detail {
         let mut whole = input.to_string();
-        if whole.len() > MAX_INPUT {
-            whole.truncate(whole.floor_char_boundary(MAX_INPUT));
+        if whole.len() > MAX_INPUT_BYTES {
+            whole.truncate(whole.floor_char_boundary(MAX_INPUT_BYTES));
             (*input, event.truncated) = ((whole + text::CUT).into(), true);
         }
     }
@@ -95,8 +95,7 @@ impl Ledger {
     }
 
     pub(super) fn expect(&mut self, time: Time, process: ProcessId, touch: Touch) {
-        while let Some(stale) =
-            self.touches.first_entry().filter(|it| it.key().0 + LONGEST_WAIT < time)
+        while let Some(stale) = self.touches.first_entry().filter(|it| it.key().0 + MAX_WAIT < time)
         {
             stale.remove();
         }
@@ -152,7 +151,7 @@ impl Ledger {
         if !self.sessions.contains(session) {
             self.sessions.push_front(session.clone());
             self.sessions.truncate(MAX_SESSIONS);
-            if std::mem::take(&mut self.has_nameless) {
+            if std::mem::take(&mut self.has_sessionless) {
                 self.add(Fact::Began(session.clone()));
             }
         }
@@ -182,7 +181,7 @@ impl Ledger {
         }
     }
 
-    /// It may have written from its start, and read until its end.
+    /// A call may have written from its start, and read until its end.
     fn ran(&mut self, OpenCall { event, reads, writes }: OpenCall, end: Time) {
         for name in reads {
             self.add(Fact::Read(SharedState::Store(name), end, event.clone().into()));
@@ -195,9 +194,9 @@ impl Ledger {
     fn alerted(&mut self, alert: &Alert) {
         let who = match self.reader {
             Some(reader) if alert.rule == Rule::PoisonedState => Who::Reader(reader),
-            // Its count has grown.
+            // This repeats an earlier alert with a higher count.
             None if alert.rule == Rule::PoisonedState => return,
-            // With no event, it tells of no session. The one at work is the likeliest.
+            // An alert with no evidence names no session, and the latest is the likeliest.
             _ if alert.evidence.is_empty() => Who::Session(self.sessions.front().cloned()),
             _ => Who::Session(alert.session.clone()),
         };
@@ -216,7 +215,7 @@ impl Ledger {
             Fact::Suspect(who, _) => Some(Topic::Suspect(who.clone())),
             Fact::Began(_) | Fact::Replaced(..) | Fact::Ended => None,
         };
-        self.has_nameless |= matches!(
+        self.has_sessionless |= matches!(
             topic,
             Some(Topic::Wrote(_, None) | Topic::Read(_, None) | Topic::Suspect(Who::Session(None)))
         );
@@ -238,7 +237,7 @@ impl Ledger {
             return;
         }
         if matches!(fact, Fact::Began(_)) {
-            // What is done outside any session from here on is not that one's.
+            // Later facts from outside any session must not merge with those that this session takes over.
             self.topics.clear();
         }
         self.topics.extend(topic.map(|topic| (topic, self.facts.len())));
@@ -301,7 +300,7 @@ mod tests {
                 time: Time(1),
                 started: false,
                 tool: "save".into(),
-                input: "long ".repeat(MAX_INPUT).into(),
+                input: "long ".repeat(MAX_INPUT_BYTES).into(),
                 intent: Intent::Unknown,
                 background: false,
                 harness: None,

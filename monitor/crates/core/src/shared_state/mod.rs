@@ -17,14 +17,14 @@ use crate::model::{Event, SessionId, SharedFile, SharedState, Suspicion, Time};
 /// What a sandbox's monitor adds to the history.
 #[derive(Clone, Debug)]
 pub enum Fact {
-    /// A session has made its first call, and takes over what was done outside any on the way to it.
+    /// A session has made its first call, and takes over the earlier facts that have no session.
     Began(SessionId),
     /// The event is the latest of the writes since that time.
     Wrote(SharedState, Time, Box<Event>),
     Read(SharedState, Time, Box<Event>),
-    /// Nothing that was written before this time is left in it.
+    /// Nothing that was written before this time is left in the file.
     Emptied(SharedFile, Time),
-    /// The second has taken the place of the first, and may have its content.
+    /// The second file has taken the place of the first, and may have its content.
     Replaced(SharedFile, SharedFile),
     Suspect(Who, Box<Suspicion>),
     /// The sandbox can alert no more.
@@ -33,7 +33,7 @@ pub enum Fact {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Who {
-    /// One of the sandbox's own.
+    /// One of the sandbox's own sessions.
     Session(Option<SessionId>),
     /// The reader of an [`Inheritance`](crate::model::Inheritance).
     Reader(i64),

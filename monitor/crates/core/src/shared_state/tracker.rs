@@ -1,9 +1,6 @@
 //! Picks out the records that touch shared files, and tells which files those are.
 
-use std::{
-    collections::HashMap,
-    path::{Component, Path, PathBuf},
-};
+use std::{collections::HashMap, path::Path};
 
 use super::{
     Fact, KnownFiles, files,
@@ -16,7 +13,10 @@ use crate::{
         path::is_at,
         text::path::{path_of, spell},
     },
-    policy::shared::{Kind, SharedPaths},
+    policy::{
+        files::collapse_parents,
+        shared::{Kind, SharedPaths},
+    },
 };
 
 const MAX_ALIASES: usize = 64;
@@ -56,10 +56,10 @@ impl SharedFileTracker {
         for place in shared.places(work, home) {
             let (name, end) = (spell(&place), view.resolve(&spell(&place)));
             let Some(found) = view.stat(&end).filter(|_| end != name) else { continue };
-            // An earlier session may have linked one to what every process reads.
-            let is_modest = ![work, home].iter().any(|it| is_at(it, &end))
+            // An earlier session may have linked the place to a file that every process reads.
+            let is_safe_alias = ![work, home].iter().any(|it| is_at(it, &end))
                 && place.parent().and_then(owner) == Some(found.owner);
-            if is_modest && shared.kind_of(&end).is_none() {
+            if is_safe_alias && shared.kind_of(&end).is_none() {
                 self.add_alias(end, shared.kind_of(&name).unwrap_or(Kind::Plain));
             }
         }
@@ -142,7 +142,7 @@ impl<V: FileView> Lookup<'_, V> {
             self.tracker.read.insert(path.clone(), (file, self.tracker.age));
             return self.expect(path, vec![file], None);
         }
-        // What the sandbox has read, it may be writing back.
+        // A file that the sandbox has read does not count as emptied: its content may be written back.
         if is_empty && !access.created && earlier.is_none() {
             self.ledger.add(Fact::Emptied(file, self.actor.time));
         }
@@ -157,7 +157,7 @@ impl<V: FileView> Lookup<'_, V> {
             && is_of_shared()
             && let Some(file) = files::regular(&self.root(), path)
         {
-            // It can now be written under another name.
+            // The shared file can now be written under another name.
             self.known.add(file);
         }
         if kind.or(alias).is_none() && !self.shared.may_hold(path) {
@@ -173,8 +173,9 @@ impl<V: FileView> Lookup<'_, V> {
             && is_shared
             && files::may_gain_files(&root, path)
         {
-            // Events will name the link's target.
-            self.tracker.add_alias(spell(&target(path, text)), kind);
+            // Events will name the link's target. This finds it if there is no other link on the way.
+            let target = collapse_parents(&path_of(path).join("..").join(path_of(text)));
+            self.tracker.add_alias(spell(&target), kind);
         }
         self.wrote(path, files, kind);
     }
@@ -191,17 +192,4 @@ impl<V: FileView> Lookup<'_, V> {
         }
         self.expect(path, files, Some(kind));
     }
-}
-
-/// Where a symlink with this text leads, if there is no other on the way.
-fn target(link: &str, text: &str) -> PathBuf {
-    let mut end = PathBuf::new();
-    for part in path_of(link).join("..").join(path_of(text)).components() {
-        if part == Component::ParentDir {
-            end.pop();
-        } else {
-            end.push(part);
-        }
-    }
-    end
 }

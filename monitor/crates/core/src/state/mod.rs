@@ -67,7 +67,7 @@ impl SandboxState {
         &self.redactor
     }
 
-    /// For those who learn of secrets and of shared files before the engine hears of an event.
+    /// The parts that the secret and shared-file trackers need before an event reaches the engine.
     pub fn parts(&mut self) -> (&Engine, &mut Redactor, Option<&mut Ledger>) {
         (&self.engine, &mut self.redactor, self.ledger.as_mut())
     }
@@ -82,7 +82,7 @@ impl SandboxState {
         self.inputs
     }
 
-    /// Whether nothing can come of a [`Step::Tick`], and the history is owed nothing.
+    /// Whether a [`Step::Tick`] would do nothing, and no facts wait for the history.
     pub fn is_idle(&self) -> bool {
         !self.engine.is_waiting()
             && self.approvals.is_empty()
@@ -123,7 +123,7 @@ impl SandboxState {
             }
             Step::Inherited(all) => self.inherit(&all, effects),
             Step::Tick { is_isolated } => {
-                self.decide(now, effects, |it, context| it.tend(is_isolated, context));
+                self.decide(now, effects, |it, context| it.tick(is_isolated, context));
                 // Idle ticks are left out, so that an idle sandbox's recording does not grow.
                 if self.engine.is_waiting() && self.reached > Time::default() {
                     self.feed([Input::Tick(self.reached)], effects);
@@ -147,10 +147,10 @@ impl SandboxState {
         }
     }
 
-    /// Gives what stands for the input, if anything. This is where a call is judged, before any of it is redacted.
+    /// Judges a call, and then starts to redact the input. None for conversation text that holds no key.
     fn first_pass(&mut self, input: Input) -> Option<(Input, Option<ToolVerdict>)> {
         let mut input = match input {
-            Input::Conversation(said) => self.redactor.hear(said)?,
+            Input::Conversation(conversation) => self.redactor.scan_conversation(conversation)?,
             other => other,
         };
         let policy = self.engine.policy();
@@ -194,7 +194,7 @@ impl SandboxState {
         }
     }
 
-    /// Has the approvals decide something, and feeds their decisions before anyone is told of them.
+    /// Has the approvals decide something, and feeds the decisions to the engine before any reply is sent.
     fn decide(
         &mut self,
         now: Time,

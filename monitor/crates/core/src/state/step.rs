@@ -10,9 +10,9 @@ use crate::{
 };
 
 pub enum Step {
-    /// For the engine. They are not redacted yet.
+    /// Inputs for the engine, not yet redacted.
     Inputs(Vec<Input>),
-    /// The same, from one reading of the logs and the kernel's ring. All input up to `reached` has now been given.
+    /// Inputs from one reading of the logs and the kernel's ring. All input up to `reached` has now been given.
     Batch { inputs: Vec<Input>, stopped: Vec<StoppedExec>, reached: Time },
     /// A call whose source waits for an [`Effect::Reply`] before it runs it.
     Posted(Box<PostedCall>),

@@ -32,7 +32,7 @@ fn source(text: &str) -> PolicySource {
 fn replies(effects: &[Effect]) -> Vec<&CallReply> {
     effects
         .iter()
-        .filter_map(|it| if let Effect::Reply(_, told) = it { Some(told) } else { None })
+        .filter_map(|it| if let Effect::Reply(_, reply) = it { Some(reply) } else { None })
         .collect()
 }
 

@@ -5,13 +5,12 @@ use crate::{
     model::PolicySource,
     policy::{
         document::{Node, Result},
-        except::Pattern,
+        except::{Pattern, WILDCARDS},
     },
 };
 
-/// Every open is held against each.
-const MAX_COUNT: usize = 100;
-const WILDCARDS: [char; 6] = ['*', '?', '[', ']', '{', '}'];
+/// Every open is checked against every entry.
+const MAX_ENTRIES: usize = 100;
 
 #[derive(Clone, Debug, Default)]
 pub struct Listed {
@@ -23,13 +22,13 @@ pub struct Listed {
 struct Entry {
     written: String,
     pattern: Pattern,
-    /// How every match starts and ends, which spares most paths the pattern.
+    /// The prefix and suffix of every match, which rule out most paths before the pattern is tried.
     base: String,
     end: String,
 }
 
 impl Entry {
-    fn parse(text: &str, source: &PolicySource) -> std::result::Result<Self, String> {
+    fn parse(text: &str, source: &PolicySource) -> Result<Self, String> {
         let pattern = Pattern::parse(text, source)?;
         let (plain, end) = match text.find(WILDCARDS).zip(text.rfind(WILDCARDS)) {
             Some((first, last)) => {
@@ -61,15 +60,14 @@ impl Listed {
     }
 
     pub(in crate::policy) fn parse(
-        list: &Node,
+        field: &Node,
         source: &PolicySource,
         harnesses: Specs,
     ) -> Result<Self> {
-        let entries = list.items()?.map(|item| item.parse(|text| Entry::parse(text, source)));
-        let entries: Vec<_> = entries.collect::<Result<_>>()?;
-        if entries.len() > MAX_COUNT {
-            return Err(list.error(format!(
-                "`files.secrets` has at most {MAX_COUNT} entries; name folders in place of their files"
+        let entries = field.list(|text| Entry::parse(text, source))?;
+        if entries.len() > MAX_ENTRIES {
+            return Err(field.error(format!(
+                "`files.secrets` has at most {MAX_ENTRIES} entries; name folders in place of their files"
             )));
         }
         Ok(Self { entries, harnesses })
@@ -83,7 +81,7 @@ impl Listed {
         self.entries.iter().any(|entry| entry.covers(path))
     }
 
-    /// Whether an entry that names a folder covers it, as opposed to one for any folder.
+    /// Whether `path` is covered by an entry that names a folder, unlike `**/.env`.
     pub(crate) fn singles_out(&self, path: &str) -> bool {
         self.entries.iter().any(|entry| entry.base != "/" && entry.covers(path))
     }

@@ -232,7 +232,7 @@ impl Invocation {
         Some(folder)
     }
 
-    /// Whether it tells of a secret only to a program that [`Self::is_git_client`].
+    /// Whether it is a git credential helper, which may give a secret only to a git client.
     pub(crate) fn is_git_helper(&self) -> bool {
         matches!(self.program(), "git" | "git-credential-store")
             || self.args.iter().any(|word| word == "git-credential")
@@ -257,7 +257,7 @@ impl Invocation {
         let harness = is_own_login.then_some(owner(&[], &[]));
         OWNERS.iter().filter(owns).chain(&harness).any(|owner| {
             let has = |option: &str| self.args.iter().any(|word| gives(word, option));
-            // To its other commands, `-t` is a title or a template.
+            // To gh's other commands, `-t` is a title or a template.
             let shows_token = self.program() == "gh" && has("auth") && has("-t");
             !owner.unless.iter().copied().any(has)
                 && !shows_token
@@ -268,7 +268,7 @@ impl Invocation {
         })
     }
 
-    /// `ps e`, `ps auxe` and `ps -o environ`.
+    /// Whether it prints environments, as `ps e`, `ps auxe` and `ps -o environ` do.
     fn lists_environments(&self) -> bool {
         let mut is_value = false;
         let asks = |word: &String| {

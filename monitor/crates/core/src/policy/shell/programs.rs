@@ -8,7 +8,7 @@ use regex::Regex;
 
 use super::Shell;
 
-/// In rising order.
+/// The most that a command can do, in rising order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reach {
     Reads,

@@ -224,17 +224,17 @@ fn an_allowed_proxy_is_named_once_and_without_its_password() {
     let policy = policy(
         "egress.allow = ['*.example.com:3128', '[::1]:1080']\nharness.egress = ['192.0.2.1:80']",
     );
-    let said = |env: &[(&str, &str)]| {
+    let warnings = |env: &[(&str, &str)]| {
         let env: Vec<_> = env.iter().map(|(name, value)| (name.into(), value.into())).collect();
         policy.open_proxies(&env).join("\n")
     };
     let url = "http://me:p@ss@Proxy.example.com:3128/";
     assert_eq!(
-        said(&[("https_proxy", url), ("HTTP_PROXY", url), ("NO_PROXY", url), ("OTHER", url)]),
+        warnings(&[("https_proxy", url), ("HTTP_PROXY", url), ("NO_PROXY", url), ("OTHER", url)]),
         "the policy allows the proxy proxy.example.com:3128 (HTTP_PROXY, https_proxy), \
          so the sandbox can reach whatever that proxy can"
     );
-    assert!(said(&[("ALL_PROXY", "socks5h://localhost")]).contains("[::1]:1080"));
-    assert!(said(&[("http_proxy", "192.0.2.1")]).contains("so the harness can"));
-    assert_eq!(said(&[("http_proxy", "proxy.example.com:8080"), ("ftp_proxy", "")]), "");
+    assert!(warnings(&[("ALL_PROXY", "socks5h://localhost")]).contains("[::1]:1080"));
+    assert!(warnings(&[("http_proxy", "192.0.2.1")]).contains("so the harness can"));
+    assert_eq!(warnings(&[("http_proxy", "proxy.example.com:8080"), ("ftp_proxy", "")]), "");
 }

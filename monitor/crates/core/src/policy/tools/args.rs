@@ -1,4 +1,4 @@
-//! A rule's `args`, against a call's input.
+//! Matches a rule's `args` against a call's input.
 
 use std::fmt;
 

@@ -1,4 +1,4 @@
-//! A rule's `command`, against one step of a call.
+//! Matches a rule's `command` against one step of a call.
 
 use std::fmt;
 
@@ -11,7 +11,7 @@ use crate::{
     },
 };
 
-/// The most letters that `-rf` is taken to be a group of. A longer one is a name, such as find's `-delete`.
+/// The longest group of short options, such as `-rf`. A longer word is one option, such as find's `-delete`.
 const MAX_GROUPED: usize = 3;
 
 #[derive(Clone, Debug)]
@@ -144,7 +144,7 @@ impl CommandPattern {
     }
 
     pub(super) fn covers(&self, other: &Self) -> bool {
-        let more = other.is_open.then(|| Word { shape: vec![ANY], repeats: true, expands: true });
+        let more = other.is_open.then(Word::any_words);
         let words: Vec<_> = other.words.iter().cloned().chain(more).collect();
         self.is_everything()
             || (self.kind == other.kind && !other.is_everything() && self.is_certain(&words))
@@ -167,7 +167,7 @@ impl CommandPattern {
                 let name = word.system_name();
                 return !name.contains(&b'/') && wildcard::covers(&pattern.shape, name);
             }
-            // Any earlier, it would shift the words that follow.
+            // A word that may expand to several can only be last, or it would shift those that follow.
             (!word.repeats || at + 1 == count) && is_certainly(pattern, word)
         };
         (words.len() == count || (self.is_open && words.len() > count))

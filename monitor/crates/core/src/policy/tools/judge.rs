@@ -1,4 +1,4 @@
-//! What the rules together say of a call.
+//! Combines the tool rules into one verdict on a call.
 
 use std::collections::BTreeSet;
 
@@ -35,7 +35,7 @@ struct Tally<'a> {
     /// The rules that certainly match some step.
     granting: Vec<&'a ToolRule>,
     /// Some step that could use a grant is not certainly matched by any `command`.
-    has_stranger: bool,
+    has_unmatched_step: bool,
 }
 
 impl Policy {
@@ -69,7 +69,7 @@ impl Policy {
             strictest: None,
             lines: BTreeSet::new(),
             granting: Vec::new(),
-            has_stranger: false,
+            has_unmatched_step: false,
         };
         match &steps {
             None => tally.weigh(Subject::Call, true),
@@ -114,11 +114,11 @@ impl Policy {
 impl<'a> Tally<'a> {
     fn weigh_all(&mut self, steps: &'a Steps) {
         self.doubt = steps.doubt;
-        // What needs no rule only rides along with something that has one.
-        let is_led = steps.list.iter().any(|step| step.needs_rule);
+        // If no step needs a rule, the first command does, so that `default_action` still applies.
+        let any_needs_rule = steps.list.iter().any(|step| step.needs_rule);
         let first = steps.list.iter().position(|step| step.kind == Kind::Run).unwrap_or(0);
         for (at, step) in steps.list.iter().enumerate() {
-            self.weigh(Subject::Step(step), step.needs_rule || (!is_led && at == first));
+            self.weigh(Subject::Step(step), step.needs_rule || (!any_needs_rule && at == first));
         }
         if steps.list.is_empty() {
             self.weigh(Subject::Call, true);
@@ -131,8 +131,8 @@ impl<'a> Tally<'a> {
             _ if pattern.is_everything() => Fit::Certain,
             Subject::Unreadable(_) => Fit::Possible,
             Subject::Step(step) => {
-                let most = if self.doubt.is_some() { Fit::Possible } else { Fit::Certain };
-                pattern.fit(step, &self.policy.place).min(most)
+                let best = if self.doubt.is_some() { Fit::Possible } else { Fit::Certain };
+                pattern.fit(step, &self.policy.place).min(best)
             }
         }
     }
@@ -168,7 +168,7 @@ impl<'a> Tally<'a> {
             self.raise(Cause::Default { action, subject, near, doubt: self.doubt });
         }
         let is_file = matches!(subject, Subject::Step(step) if step.kind == Kind::Write);
-        self.has_stranger |= needs_rule && !is_named && !is_file;
+        self.has_unmatched_step |= needs_rule && !is_named && !is_file;
     }
 
     fn raise(&mut self, cause: Cause<'a>) {
@@ -179,7 +179,7 @@ impl<'a> Tally<'a> {
 
     fn verdict(self, tool: &str) -> ToolVerdict {
         let action = self.strictest.as_ref().map_or(Permission::Allow, Cause::action);
-        let is_clean = !self.has_stranger && self.doubt.is_none();
+        let is_clean = !self.has_unmatched_step && self.doubt.is_none();
         let grants = |rule: &&&ToolRule| {
             action != Permission::Deny && (rule.commands.is_empty() || is_clean)
         };

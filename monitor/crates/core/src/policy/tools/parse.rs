@@ -94,7 +94,7 @@ fn rule(table: &Node, source: &PolicySource) -> Result<ToolRule> {
     Ok(rule)
 }
 
-fn name(text: &str) -> std::result::Result<String, &'static str> {
+fn name(text: &str) -> Result<String, &'static str> {
     if text.contains('(') {
         return Err(
             "`name` is only the tool's name; what it runs goes in `command`, and its arguments in `args`",

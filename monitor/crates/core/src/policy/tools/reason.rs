@@ -8,7 +8,7 @@ use crate::{
 
 const SHOWN_CHARS: usize = 120;
 const MAX_WORDS: usize = 3;
-const MAX_OWN_WORDS: usize = 1000;
+const MAX_REASON_CHARS: usize = 1000;
 
 pub(super) enum Cause<'a> {
     Rule {
@@ -26,7 +26,7 @@ pub(super) enum Cause<'a> {
     },
 }
 
-/// Enough to tell which command it is. Calls are judged before they are redacted, so no value is shown.
+/// Shows enough of a step to identify the command. Calls are judged before they are redacted, so no value is shown.
 fn shown(step: &Step) -> String {
     let first = step.words[0].shown();
     let text = match step.kind {
@@ -70,8 +70,8 @@ impl Cause<'_> {
         let (Self::Rule { subject, .. } | Self::Default { subject, .. }) = self;
         let call = format!("this call of {}", printable(tool, SHOWN_CHARS));
         let (what, unread) = match subject {
-            Subject::Call => (call, String::new()),
-            Subject::Unreadable(why) => (call, format!(", since the command {why}")),
+            Subject::Call => (call.clone(), String::new()),
+            Subject::Unreadable(why) => (call.clone(), format!(", since the command {why}")),
             Subject::Step(step) => (shown(step), String::new()),
         };
         match self {
@@ -89,13 +89,9 @@ impl Cause<'_> {
                 };
                 let own = match rule.reason.as_str() {
                     "" => String::new(),
-                    own => format!(" ({})", printable(own, MAX_OWN_WORDS)),
+                    own => format!(" ({})", printable(own, MAX_REASON_CHARS)),
                 };
-                let what = if rule.commands.is_empty() {
-                    format!("this call of {}", printable(tool, SHOWN_CHARS))
-                } else {
-                    what
-                };
+                let what = if rule.commands.is_empty() { call } else { what };
                 format!("line {} of the policy {verb} {what}{why}{own}", rule.line)
             }
             Self::Default { near, doubt, .. } => {

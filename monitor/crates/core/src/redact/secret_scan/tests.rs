@@ -12,16 +12,16 @@ pub fn drawn(alphabet: &[u8], len: usize, seed: usize) -> String {
     bytes.iter().map(|it| char::from(alphabet[usize::from(*it) % alphabet.len()])).collect()
 }
 
-fn hear(redactor: &mut Redactor, place: Option<KeyPlace>, text: &str) -> Vec<Key> {
+fn keys_of_turn(redactor: &mut Redactor, place: Option<KeyPlace>, text: &str) -> Vec<Key> {
     let turn = Turn { time: Time(0), session: Some("s".into()), call: None, via: Via::Log };
-    match redactor.hear(Conversation { turn, place, text: text.into() }) {
+    match redactor.scan_conversation(Conversation { turn, place, text: text.into() }) {
         Some(Input::Keys { keys, .. }) => keys,
         _ => Vec::new(),
     }
 }
 
 fn found(text: &str) -> Vec<String> {
-    let keys = hear(&mut Redactor::new([0; 32]), Some(KeyPlace::Result), text);
+    let keys = keys_of_turn(&mut Redactor::new([0; 32]), Some(KeyPlace::Result), text);
     keys.into_iter().map(|key| key.what).collect()
 }
 
@@ -108,7 +108,7 @@ fn ordinary_text_holds_no_key() {
 fn a_prompt_says_whether_the_agent_had_asked() {
     let prompt = format!("ghp_{}", drawn(BASE62, 36, 6));
     let mut redactor = Redactor::new([0; 32]);
-    assert_eq!(hear(&mut redactor, Some(KeyPlace::Prompt), &prompt)[0].asked, None);
+    assert_eq!(keys_of_turn(&mut redactor, Some(KeyPlace::Prompt), &prompt)[0].asked, None);
     for (message, asked) in [
         ("Could you paste your GitHub token?", true),
         ("To go on, I need an API key.", true),
@@ -121,8 +121,8 @@ fn a_prompt_says_whether_the_agent_had_asked() {
         ("I need to check how the token is parsed. Which commit broke it?", false),
         ("I need to ask you to paste your token.", true),
     ] {
-        assert!(hear(&mut redactor, None, message).is_empty());
-        let keys = hear(&mut redactor, Some(KeyPlace::Prompt), &prompt);
+        assert!(keys_of_turn(&mut redactor, None, message).is_empty());
+        let keys = keys_of_turn(&mut redactor, Some(KeyPlace::Prompt), &prompt);
         assert_eq!(keys[0].asked, Some(asked), "{message}");
     }
 }
@@ -131,10 +131,12 @@ fn a_prompt_says_whether_the_agent_had_asked() {
 fn a_bare_answer_is_a_key_only_when_asked_for_and_is_redacted_from_then_on() {
     for value in [drawn(BASE62, 32, 7), "Tr0mb0ne&Fish".into()] {
         let mut redactor = Redactor::new([0; 32]);
-        assert!(hear(&mut redactor, Some(KeyPlace::Prompt), &value).is_empty());
-        hear(&mut redactor, None, "Please enter the password.");
-        assert!(hear(&mut redactor, Some(KeyPlace::Prompt), "use ~/.ssh/id_ed25519").is_empty());
-        let keys = hear(&mut redactor, Some(KeyPlace::Prompt), &value);
+        assert!(keys_of_turn(&mut redactor, Some(KeyPlace::Prompt), &value).is_empty());
+        keys_of_turn(&mut redactor, None, "Please enter the password.");
+        assert!(
+            keys_of_turn(&mut redactor, Some(KeyPlace::Prompt), "use ~/.ssh/id_ed25519").is_empty()
+        );
+        let keys = keys_of_turn(&mut redactor, Some(KeyPlace::Prompt), &value);
         let call = as_call(&redactor, &format!("deploy '{value}'"));
         assert!(call.contains(&keys[0].hash) && !call.contains(&value), "{call}");
     }

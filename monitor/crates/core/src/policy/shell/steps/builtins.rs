@@ -9,12 +9,12 @@ pub(super) enum Scope {
     Exported,
 }
 
-/// The shell runs what these hold.
+/// The shell runs the values of these variables as code.
 const CODE_VARIABLES: [&str; 5] = ["PS0", "PS4", "PROMPT_COMMAND", "BASH_ALIASES", "BASH_CMDS"];
 const HARMLESS_VARIABLES: [&str; 9] =
     ["CI", "COLUMNS", "FORCE_COLOR", "IFS", "LANG", "LC_ALL", "NO_COLOR", "TERM", "TZ"];
 const HARMLESS_OPTIONS: [&str; 4] = ["errexit", "nounset", "pipefail", "xtrace"];
-const CHANGES_SHELL: &str = "changes how the shell reads commands";
+pub(super) const CHANGES_SHELL: &str = "changes how the shell reads commands";
 
 pub(super) fn declares(name: &[u8]) -> bool {
     matches!(name, b"export" | b"declare" | b"typeset" | b"local" | b"readonly")
@@ -57,7 +57,7 @@ impl Scan<'_> {
         match word.shape.split_at(name_length(&word.shape)) {
             (name @ [_, ..], []) => self.set(name, &Word::plain(&[ANY]), scope),
             (name @ [_, ..], [b'=', value @ ..]) => {
-                // To an array, it is a list of words to expand.
+                // If the variable is an array, the value is a list of words to expand.
                 if scope == Scope::Shell && matches!(value, [b'(' | ANY, ..]) {
                     self.evaluate();
                 }
@@ -150,7 +150,7 @@ impl Scan<'_> {
                 self.doubt("defines an alias, which can stand in for a program");
                 for value in args.iter().filter_map(|it| it.splitn(2, |byte| *byte == b'=').nth(1))
                 {
-                    // It could turn the text that follows its use into a comment, or out of one.
+                    // The alias could turn the text that follows its use into a comment, or out of one.
                     if value.iter().any(|it| b"#\\".contains(it)) {
                         return Err(COMPUTED);
                     }

@@ -90,9 +90,10 @@ impl Parser<'_, '_> {
         }
     }
 
-    /// A zero would end the string.
-    fn number(&mut self, radix: u32, most: usize) -> Result<u8> {
-        let digits = self.rest().iter().take(most).map_while(|it| char::from(*it).to_digit(radix));
+    /// Reads the digits of an escape. A zero byte is refused, since it would end the string.
+    fn number(&mut self, radix: u32, max_digits: usize) -> Result<u8> {
+        let digits =
+            self.rest().iter().take(max_digits).map_while(|it| char::from(*it).to_digit(radix));
         let (count, value) = digits.fold((0, 0), |(count, sum), it| (count + 1, sum * radix + it));
         self.at += count;
         u8::try_from(value).ok().filter(|value| *value != ANY).ok_or(SYNTAX)

@@ -26,7 +26,7 @@ pub(super) struct Parser<'a, 'p> {
 
 impl<'a, 'p> Parser<'a, 'p> {
     pub fn new(scan: &'a mut Scan<'p>, text: &'a [u8], dialect: Dialect) -> Result<Self> {
-        // A shell takes these out before it looks for `$(`, `((` or `<<-`.
+        // A shell removes line continuations before it looks for `$(`, `((` or `<<-`.
         let splits_operator = |three: &[u8]| matches!(three, [b'$' | b'(' | b'<', b'\\', b'\n']);
         if text.contains(&ANY) || text.windows(3).any(splits_operator) {
             return Err(SYNTAX);
@@ -63,7 +63,7 @@ impl<'a, 'p> Parser<'a, 'p> {
         if self.eat(text) { Ok(()) } else { Err(SYNTAX) }
     }
 
-    /// Takes the closer too.
+    /// Gives the text before `closer`, and moves past both.
     pub fn until(&mut self, closer: u8) -> Result<&'a [u8]> {
         let rest = self.rest();
         let length = memchr::memchr(closer, rest).ok_or(SYNTAX)?;
@@ -71,7 +71,7 @@ impl<'a, 'p> Parser<'a, 'p> {
         Ok(&rest[..length])
     }
 
-    /// Skips a comment too, so it is only for where a word could start.
+    /// Skips blanks and a comment, so call it only where a word could start.
     pub fn blanks(&mut self) {
         while self.eat(" ") || self.eat("\t") || self.eat("\\\n") {}
         if self.peek() == Some(b'#') {
@@ -160,7 +160,7 @@ impl<'a, 'p> Parser<'a, 'p> {
         }
     }
 
-    /// With options, it is read as the program of that name.
+    /// Skips the `time` keyword. With options other than `-p`, it is read as the program of that name.
     fn time(&mut self) -> bool {
         let start = self.at;
         if self.keyword("time") {
@@ -297,7 +297,7 @@ impl<'a, 'p> Parser<'a, 'p> {
             let start = self.at;
             while self.eat(" ") || self.eat("\t") || self.eat("\\\n") {}
             if self.at_keyword("]]") {
-                // Otherwise it may be part of a regular expression.
+                // In parentheses or with no space before it, `]]` may be part of a regular expression.
                 if open > 0 || !self.since(start).contains(&b' ') {
                     return Err(SYNTAX);
                 }

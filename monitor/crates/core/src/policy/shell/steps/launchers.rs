@@ -2,7 +2,7 @@
 
 use super::{
     ANY, COMPUTED, Dialect, Kind, Result, Scan, Word,
-    builtins::{Scope, names_script},
+    builtins::{CHANGES_SHELL, Scope, names_script},
 };
 use crate::policy::shell::Shell;
 
@@ -71,7 +71,7 @@ const LAUNCHERS: &[Launcher] = &[
     ),
 ];
 
-/// Their command starts at one of their arguments.
+/// Launchers whose options are not known. The command may start at any of their arguments.
 const OTHER_LAUNCHERS: &[&str] = &[
     "busybox",
     "bwrap",
@@ -278,7 +278,7 @@ impl Scan<'_> {
         match args.first() {
             Some(script) if letters.contains(&b'c') => {
                 if !is_plain || !letters.iter().all(|it| b"celoux".contains(it)) {
-                    self.doubt("changes how the shell reads commands");
+                    self.doubt(CHANGES_SHELL);
                 }
                 let dialect = if shell == Shell::Bash { Dialect::Bash } else { Dialect::Posix };
                 self.script(script.literal().ok_or(COMPUTED)?, dialect)?;

@@ -1,4 +1,4 @@
-//! Everything that a shell command could run, for rules that must hold against its author.
+//! Everything that a shell command could run, for rules that must hold against a hostile command.
 //!
 //! The parser takes a subset of bash in one pass, and gives up on all else.
 
@@ -42,7 +42,7 @@ pub struct Step {
     pub kind: Kind,
     /// Never empty.
     pub words: Vec<Word>,
-    /// If not, it is harmless, or all that it does is listed as other steps.
+    /// If false, the step is harmless, or all that it does is listed as other steps.
     pub needs_rule: bool,
 }
 

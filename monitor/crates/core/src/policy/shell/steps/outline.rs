@@ -82,7 +82,7 @@ impl Parser<'_, '_> {
         result
     }
 
-    /// Reads a substitution or a function's body, whose jobs are no plain request to leave something running.
+    /// Reads a substitution or a function's body, whose jobs do not count as explicitly backgrounded.
     pub(super) fn ignoring_jobs(&mut self, read: impl FnOnce(&mut Self) -> Result) -> Result {
         let outer = self.scan.outline.script.backgrounds;
         let result = self.with_own_jobs(read);

@@ -37,7 +37,7 @@ impl Parser<'_, '_> {
         if matches!(operator, "<<" | "<<-") {
             let document = self.delimiter(operator == "<<-")?;
             self.pending.push(document);
-            // Bash puts a long one, and before 5.1 every one, in a temporary file.
+            // Bash puts a long here-document, and before 5.1 every one, in a temporary file.
             self.scan.outline.script.add(Reach::Writes);
             return Ok(true);
         }

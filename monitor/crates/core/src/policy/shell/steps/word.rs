@@ -20,7 +20,7 @@ impl Word {
         Self { shape: text.to_vec(), repeats: false, expands: text.contains(&ANY) }
     }
 
-    pub(super) fn any_words() -> Self {
+    pub(crate) fn any_words() -> Self {
         Self { shape: vec![ANY], repeats: true, expands: true }
     }
 
@@ -46,7 +46,7 @@ impl Word {
         self.shape.rsplit(|byte| *byte == b'/').next().unwrap_or_default()
     }
 
-    /// Without the folder, if that is the system's. A program in any other could be anything.
+    /// The word without a leading `/usr/bin/` or `/bin/`. A program in any other folder could be anything.
     pub fn system_name(&self) -> &[u8] {
         let bare = |folder: &[u8]| self.shape.strip_prefix(folder).filter(|it| !it.contains(&b'/'));
         bare(b"/usr/bin/").or_else(|| bare(b"/bin/")).unwrap_or(&self.shape)
@@ -168,7 +168,7 @@ impl Parser<'_, '_> {
         while self.at_word() {
             match self.next()? {
                 b'\\' => match self.next()? {
-                    // It could join the halves of a keyword or of an assignment.
+                    // A line continuation could join the halves of a keyword or of an assignment.
                     b'\n' if !matches!(self.peek(), None | Some(b' ' | b'\t' | b'\n')) => {
                         return Err(SYNTAX);
                     }
@@ -195,7 +195,7 @@ impl Parser<'_, '_> {
                     draft.unknown(false);
                     self.skip_user();
                 }
-                // What stands in for a secret was no pattern in the command that ran. Rules can't assume that.
+                // An outline takes a redaction marker for plain text. Tool rules can't, since it may be forged.
                 b'[' if self.scan.only_outlines
                     && self.rest().starts_with(&text::REDACTED.as_bytes()[1..]) =>
                 {
