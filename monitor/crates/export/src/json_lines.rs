@@ -37,7 +37,7 @@ impl Sink for JsonLines {
     fn write(&mut self, _: &SandboxInfo, output: &Output) -> io::Result<()> {
         match (self.content, output) {
             (Content::Events, Output::Event(event)) => self.lines.push(event),
-            // Not held back, and so not split by another sink that writes to the same place.
+            // Flushed at once, so that another sink which writes to the same file can't split the line.
             (Content::Alerts, Output::Alert(alert)) => {
                 self.lines.push(alert)?;
                 self.lines.flush()
@@ -80,7 +80,7 @@ impl Lines {
 
 impl Drop for Lines {
     fn drop(&mut self) {
-        // A caller that wants to hear of errors has flushed already.
+        // A caller that cares about errors has flushed already.
         let _ = self.flush();
     }
 }

@@ -19,7 +19,7 @@ pub use summary::Summary;
 
 use sandwatch_core::model::{Output, SandboxInfo};
 
-/// A destination. It is given all output, and keeps what concerns it.
+/// A destination for the engine's output. It is given everything, and ignores what it has no use for.
 pub trait Sink: Send {
     fn write(&mut self, sandbox: &SandboxInfo, output: &Output) -> io::Result<()>;
 

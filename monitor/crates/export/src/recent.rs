@@ -14,7 +14,7 @@ pub struct RecentIds {
 }
 
 impl RecentIds {
-    /// Whether the id is new.
+    /// Remembers the id, and returns whether it is new.
     pub fn insert(&mut self, id: &str) -> bool {
         let id = Arc::<str>::from(id);
         if !self.ids.insert(id.clone()) {

@@ -108,7 +108,7 @@ impl<R: BufRead> Reader<R> {
     fn header(&mut self) -> Result<SandboxInfo, RecordingError> {
         self.next_line(MAX_HEADER_BYTES)?;
         let line = self.buffer.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.buffer);
-        // Another version may describe its sandbox in another way.
+        // Parsed loosely at first, since another version may describe its sandbox in another way.
         let header: Header<serde_json::Value> =
             serde_json::from_slice(line).map_err(|_| RecordingError::NotARecording)?;
         match header.sandwatch_recording {

@@ -1,4 +1,4 @@
-//! What `run` prints when it ends. Its memory and its length are bounded, however long the session was.
+//! The summary that `run` prints at its end. Its memory and length are bounded, however long the session was.
 
 mod activity;
 mod calls;
@@ -13,11 +13,11 @@ use std::{
     io,
 };
 
-use activity::{Activity, file_name};
+use activity::Activity;
 use calls::Calls;
 use sandwatch_core::model::{
     Alert, Detail, Event, Leftover, LogNews, Origin, Output, Rule, SandboxInfo, Severity,
-    text::printable,
+    text::{file_name, printable},
 };
 
 use super::{Sink, recent::RecentIds};
@@ -38,7 +38,7 @@ pub struct Summary {
     refused_reloads: Few,
     actions: Few,
     lost_events: u64,
-    /// The worst ones, worst first.
+    /// The most severe alerts, worst first.
     alerts: Vec<Finding>,
     alert_ids: RecentIds,
     alert_count: usize,
@@ -189,19 +189,19 @@ fn leftover(process: &Leftover) -> String {
     format!("{program} (pid {}, {owner})", process.pid)
 }
 
-/// The first few different items, and a count of the others.
+/// The first `MAX` distinct items in order of appearance, and a count of those that did not fit.
 #[derive(Default)]
-struct Few {
+struct Few<const MAX: usize = SHOWN_ITEMS> {
     items: Vec<String>,
     more: u64,
 }
 
-impl Few {
+impl<const MAX: usize> Few<MAX> {
     fn add(&mut self, item: String) {
         if self.items.contains(&item) {
             return;
         }
-        if self.items.len() < SHOWN_ITEMS {
+        if self.items.len() < MAX {
             self.items.push(item);
         } else {
             self.more += 1;

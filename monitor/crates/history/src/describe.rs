@@ -1,4 +1,4 @@
-//! Records in a few words each.
+//! One-line descriptions of events and alerts.
 
 use std::fmt::Write;
 
@@ -8,10 +8,10 @@ use sandwatch_core::model::{
 };
 use serde_json::Value;
 
-/// The fields of a call's input that tell most, in order.
-const TELLING: &[&str] = &["command", "cmd", "file_path", "path", "url", "pattern", "query"];
+/// The fields of a call's input that best describe it, best first.
+const KEY_ARGUMENTS: &[&str] = &["command", "cmd", "file_path", "path", "url", "pattern", "query"];
 
-/// To the second, in a form that `--since` takes.
+/// A time to the second, in a form that `--since` takes.
 pub fn moment(time: Time) -> String {
     let text = time.to_string();
     format!("{}Z", text.split_once('.').map_or(text.as_str(), |(whole, _)| whole))
@@ -28,7 +28,7 @@ pub fn alert(alert: &Alert) -> String {
 }
 
 fn asked(input: &Value) -> String {
-    match TELLING.iter().find_map(|name| input.get(name)).unwrap_or(input) {
+    match KEY_ARGUMENTS.iter().find_map(|name| input.get(name)).unwrap_or(input) {
         Value::String(text) => text.clone(),
         Value::Array(words) if words.iter().all(Value::is_string) => {
             command(words.iter().filter_map(Value::as_str))

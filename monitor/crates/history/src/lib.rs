@@ -1,4 +1,4 @@
-//! What past sessions did.
+//! The history of past sessions.
 //!
 //! [`store`] keeps it in SQLite, [`report`] makes a page of it, and [`survey`] drafts and audits a policy from it.
 

@@ -1,4 +1,4 @@
-//! What a word that the user gives names in the history.
+//! Resolves a command-line argument to an alert, sandbox, session or call in the history.
 
 use std::collections::HashSet;
 
@@ -9,9 +9,9 @@ use crate::store::{Archive, Filter, Session, StoredAlert};
 
 pub enum Target {
     Alert(Box<StoredAlert>),
-    /// By its id.
+    /// One sandbox, by its id.
     Sandbox(String),
-    /// All that have had this name.
+    /// All sandboxes that have had this name.
     Sandboxes(String),
     Session(SessionId),
     Call(CallId),

@@ -30,7 +30,7 @@ impl Printer {
         writeln!(self.0, "{}", printable(text.trim_end_matches(' '), usize::MAX))
     }
 
-    /// JSON itself escapes only the first 32 characters. A parser gets the others back as they were.
+    /// Prints a line of JSON. Hidden characters that JSON leaves raw are escaped too, which a parser undoes.
     pub fn json(&mut self, value: &impl Serialize) -> io::Result<()> {
         let text = serde_json::to_string(value)?;
         let mut done = 0;

@@ -1,4 +1,4 @@
-//! Makes one HTTP request. Nothing that it returns holds a URL, a header or the receiver's words.
+//! Makes one HTTP request. Its result is safe to log: it holds no URL, header or response body.
 
 mod proxy;
 mod roots;
@@ -20,7 +20,7 @@ use ureq::{
 use super::queue::Outcome;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
-const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(15);
+const MAX_RETRY_AFTER: Duration = Duration::from_mins(15);
 const MAX_REPLY_BYTES: u64 = 64 << 10;
 
 pub struct Reply {
@@ -47,7 +47,7 @@ impl Client {
         agent(sink, &secrets::url(address)?).map(drop)
     }
 
-    /// `path` ends the URL's own path, and `key` is the same in every try of one message.
+    /// `path` is appended to the URL's path. `key` is the idempotency key, the same in every retry of a message.
     pub fn post(
         &mut self,
         sink: &SinkConfig,
@@ -74,7 +74,7 @@ impl Client {
             // Only a reply that is read to its end leaves the connection fit for the next request.
             let _ = response.body_mut().with_config().limit(MAX_REPLY_BYTES).read_to_vec();
             self.agent = Some((uri, agent));
-            Ok(judge(&response))
+            Ok(classify(&response))
         };
         attempt().unwrap_or_else(|error| Reply::failure(Outcome::Unavailable, format!("{error:#}")))
     }
@@ -105,7 +105,7 @@ pub fn with_path(uri: Uri, path: &str) -> Result<Uri> {
     Ok(Uri::from_parts(parts)?)
 }
 
-fn judge<T>(response: &Response<T>) -> Reply {
+fn classify<T>(response: &Response<T>) -> Reply {
     let status = response.status();
     let outcome = match status.as_u16() {
         200..300 => return Reply { outcome: Outcome::Accepted, problem: None, retry_after: None },
@@ -128,16 +128,16 @@ fn judge<T>(response: &Response<T>) -> Reply {
     }
 }
 
-/// Seconds, or a date.
+/// Parses a `Retry-After` header, which holds seconds or a date.
 pub fn retry_after(text: &str) -> Option<Duration> {
     let span = text.parse().map(Duration::from_secs).ok().or_else(|| {
         let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok()?;
         date.duration_since(jiff::Timestamp::now()).try_into().ok()
     })?;
-    Some(span.min(LONGEST_RETRY_AFTER))
+    Some(span.min(MAX_RETRY_AFTER))
 }
 
-/// Some of ureq's own messages quote the URL, and some of rustls's its host.
+/// Words an error without the URL, which may be a secret. Some messages of ureq and rustls would quote it.
 fn describe(error: &Error) -> String {
     let tls = |text: String| match text.strip_prefix("invalid peer certificate: ") {
         Some("UnknownIssuer") => "its certificate is from an unknown CA (set `ca_file`)".into(),

@@ -7,7 +7,7 @@ use sandwatch_history::store::{
     deliveries::{self, Delivery, QueueId},
 };
 
-/// A store that is losing writes is overloaded already.
+/// Repairs are spaced out, since a store that is losing writes is overloaded already.
 const REPAIR_EVERY: Duration = Duration::from_secs(30);
 
 pub struct Journal {
@@ -49,7 +49,7 @@ impl Journal {
         }
     }
 
-    /// True once after each time that the store may have lost writes, when it works again.
+    /// Whether the copy must be rewritten: the store may have lost writes since the last call, and now works again.
     pub fn needs_repair(&mut self, is_last_chance: bool) -> bool {
         let Some(health) = self.store.as_ref().map(Store::health) else { return false };
         if health.error.is_some() {

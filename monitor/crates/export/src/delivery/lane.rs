@@ -30,7 +30,7 @@ pub struct State {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
     Open,
-    /// The worker goes on until nothing waits or a request fails.
+    /// Shutting down: the worker goes on until the queue is empty or a request fails.
     LastTry,
     Closed,
 }
@@ -51,8 +51,8 @@ impl Lane {
         lock(&self.state)
     }
 
-    pub fn wait<'a>(&self, state: MutexGuard<'a, State>, most: Duration) -> MutexGuard<'a, State> {
-        self.changed.wait_timeout(state, most).unwrap_or_else(PoisonError::into_inner).0
+    pub fn wait<'a>(&self, state: MutexGuard<'a, State>, limit: Duration) -> MutexGuard<'a, State> {
+        self.changed.wait_timeout(state, limit).unwrap_or_else(PoisonError::into_inner).0
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
@@ -71,19 +71,15 @@ impl Lane {
         });
     }
 
-    pub fn inherit(&self, delivery: Delivery) {
-        self.change(|state| state.queue.add(delivery));
-    }
-
     pub fn reroute(&self, route: Route) {
         self.change(|state| state.route = Arc::new(route));
     }
 
-    pub fn hurry(&self) {
+    pub fn begin_last_try(&self) {
         self.change(|state| state.phase = Phase::LastTry);
     }
 
-    /// Returns what it holds.
+    /// Stops the worker, and returns the deliveries that are still queued.
     pub fn close(&self) -> Vec<Delivery> {
         self.change(|state| {
             state.phase = Phase::Closed;
@@ -99,7 +95,7 @@ impl Lane {
             state = self.wait(state, left);
         }
         state.phase = Phase::Closed;
-        state.queue.mend_journal(true);
+        state.queue.repair_journal(true);
         let left = state.queue.waiting().count();
         if left > 0 {
             tracing::warn!("{}: {left} alerts are not delivered yet", state.queue.name());

@@ -4,10 +4,10 @@ mod client;
 mod journal;
 mod kinds;
 mod lane;
-mod meters;
-mod page;
+mod metrics;
+mod notification;
 mod queue;
-mod recall;
+mod restore;
 #[cfg(test)]
 mod tests;
 mod worker;
@@ -35,8 +35,8 @@ use self::{
     client::Client,
     journal::Journal,
     lane::Lane,
-    meters::Meters,
-    recall::{Recalled, Waiting, recall},
+    metrics::Meters,
+    restore::{Restored, Waiting, restore},
     worker::Route,
 };
 use super::{Metrics, Sink, recent::RecentIds};
@@ -57,7 +57,7 @@ struct DeliveryState {
 type Lanes = Arc<Mutex<BTreeMap<QueueId, Arc<Lane>>>>;
 
 impl Deliveries {
-    /// Whether the files that the sinks name can be used. It sends nothing.
+    /// Checks that the files which the sinks name can be used. Sends nothing.
     pub fn check(sinks: &[SinkConfig]) -> Result<()> {
         for sink in sinks {
             for address in &sink.addresses {
@@ -74,8 +74,8 @@ impl Deliveries {
         state_dir: &Path,
     ) -> Result<Self> {
         Self::check(sinks)?;
-        let Recalled { waiting, announced: keys, missed } =
-            store.as_ref().map(recall).unwrap_or_default();
+        let Restored { waiting, announced: keys, missed } =
+            store.as_ref().map(restore).unwrap_or_default();
         let mut announced = RecentIds::default();
         for key in keys {
             announced.insert(&key);
@@ -97,17 +97,17 @@ impl Deliveries {
         Ok(deliveries)
     }
 
-    /// On an error in `sinks`, the old ones stay.
+    /// Replaces the sinks. If the new ones are invalid, the old ones stay.
     pub fn reconfigure(&self, sinks: &[SinkConfig]) -> Result<()> {
         Self::check(sinks)?;
         self.arrange(sinks, BTreeMap::new())
     }
 
-    /// Gives what waits a brief last try. What is left stays in the store, so finish that afterwards.
+    /// Briefly tries to send the queued alerts. The rest stay in the store, so call `Store::finish` afterwards.
     pub fn finish(&self) {
         let lanes = mem::take(&mut *lock(&self.0.lanes));
         for lane in lanes.values() {
-            lane.hurry();
+            lane.begin_last_try();
         }
         let deadline = Instant::now() + LAST_TRY;
         for lane in lanes.values() {
@@ -115,6 +115,7 @@ impl Deliveries {
         }
     }
 
+    /// Starts, updates and stops lanes to match `sinks`. `waiting` holds deliveries that have no lane yet.
     fn arrange(&self, sinks: &[SinkConfig], mut waiting: Waiting) -> Result<()> {
         let DeliveryState { store, state_dir, meters, lanes, .. } = &*self.0;
         let mut lanes = lock(lanes);
@@ -142,16 +143,18 @@ impl Deliveries {
             lanes.insert(id, lane);
         }
         for (id, mut orphans) in waiting {
-            // A list that has shrunk has moved its later URLs forward.
+            // If a sink's list of URLs has shrunk, its last URL takes over the queues past the end.
             if let Some((_, heir)) = lanes.iter().rfind(|(other, _)| other.sink == id.sink) {
                 for delivery in orphans {
-                    heir.inherit(delivery);
+                    heir.offer(delivery, true);
                 }
             } else {
                 orphans.retain(|delivery| delivery.fires_until.is_none());
                 if !orphans.is_empty() {
                     let (sink, count) = (&id.sink, orphans.len());
-                    tracing::warn!("sink {sink} has left the config; {count} alerts are not sent");
+                    tracing::warn!(
+                        "sink {sink} is no longer configured; {count} alerts are not sent"
+                    );
                 }
                 meters.forget(&id.sink);
             }
@@ -175,7 +178,7 @@ impl Deliveries {
         for lane in takers {
             lane.offer(delivery.clone(), is_new);
         }
-        // Also when no sink takes it, or a sink that is added later would get it as missed.
+        // Recorded even if no sink takes the alert, or a sink that is added later would be sent it as missed.
         if is_new && let Some(store) = &self.0.store {
             store.submit(move |db| deliveries::announce(db, &key));
         }
@@ -200,7 +203,7 @@ impl Drop for DeliveryState {
     }
 }
 
-/// An engine that resumes from a checkpoint may give an id to a second alert.
+/// Identifies an alert. The id alone is not enough: an engine that resumes from a checkpoint may reuse one.
 fn key(alert: &Alert) -> String {
     format!("{}-{}", alert.id, alert.time.0)
 }

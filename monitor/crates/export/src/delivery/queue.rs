@@ -1,4 +1,4 @@
-//! What one URL has yet to be told, and in which order.
+//! The alerts that wait to be sent to one URL, and their order.
 
 use std::{cmp::Reverse, collections::HashMap, sync::Arc, time::Duration};
 
@@ -11,7 +11,7 @@ use super::{journal::Journal, kinds::Format};
 pub const MAX_ALERTS: usize = 10_000;
 const MAX_BYTES: usize = 32 << 20;
 pub const REMIND_EVERY: Duration = Duration::from_mins(1);
-/// Time for someone to mend a token or a URL.
+/// How long a refused alert is retried, so that someone has time to fix a token or a URL.
 pub const REFUSED_FOR: Duration = Duration::from_hours(24);
 
 pub struct Counters {
@@ -23,7 +23,7 @@ pub struct Counters {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Accepted,
-    /// It would have gone the same way with any other alert.
+    /// The receiver is unreachable or busy, which has nothing to do with this alert.
     Unavailable,
     /// The receiver failed, perhaps on this alert alone.
     Failed,
@@ -36,7 +36,7 @@ pub enum Outcome {
 struct Entry {
     delivery: Delivery,
     order: u64,
-    /// An alert that a receiver chokes on goes behind the others, and by itself.
+    /// A rejected alert is retried after the others, in a request of its own.
     rejections: u32,
     first_refused: Option<Time>,
     last_sent: Option<Time>,
@@ -66,7 +66,7 @@ impl Queue {
     pub fn new(journal: Journal, counters: Counters, backlog: Vec<Delivery>) -> Self {
         let mut queue = Self { entries: HashMap::new(), bytes: 0, added: 0, journal, counters };
         for delivery in backlog {
-            queue.hold(delivery);
+            queue.insert(delivery);
         }
         queue
     }
@@ -74,12 +74,12 @@ impl Queue {
     pub fn add(&mut self, delivery: Delivery) {
         if !self.entries.contains_key(&delivery.key) {
             self.journal.put(&delivery);
-            self.hold(delivery);
+            self.insert(delivery);
         }
     }
 
-    /// A repeat brings an alert that is still held up to date. It is news only to a receiver in
-    /// which the alert has stopped firing.
+    /// Updates a queued alert with its repeat. An alert that has left the queue is sent again only to a receiver in
+    /// which it has stopped firing.
     pub fn repeat(&mut self, repeat: Delivery, format: &Format) {
         if let Some(Entry { delivery, .. }) = self.entries.get_mut(&repeat.key) {
             self.bytes = self.bytes - delivery.alert.len() + repeat.alert.len();
@@ -94,7 +94,7 @@ impl Queue {
         }
     }
 
-    fn hold(&mut self, delivery: Delivery) {
+    fn insert(&mut self, delivery: Delivery) {
         self.added += 1;
         self.bytes += delivery.alert.len();
         let (key, order) = (delivery.key.clone(), self.added);
@@ -124,23 +124,23 @@ impl Queue {
         Some(entry)
     }
 
-    /// Forgets the alerts that have stopped firing, and mends the journal.
-    pub fn tidy(&mut self, format: &Format, now: Time) {
+    /// Forgets the alerts that have stopped firing, and repairs the journal.
+    pub fn expire(&mut self, format: &Format, now: Time) {
         let is_over = |until| format.fires_for.is_none() || until <= now;
         let over = self.entries.values().filter(|it| it.delivery.fires_until.is_some_and(is_over));
         for key in over.map(|entry| entry.delivery.key.clone()).collect::<Vec<_>>() {
             self.remove(&key);
         }
-        self.mend_journal(false);
+        self.repair_journal(false);
     }
 
-    pub fn mend_journal(&mut self, is_last_chance: bool) {
+    pub fn repair_journal(&mut self, is_last_chance: bool) {
         if self.journal.needs_repair(is_last_chance) {
             self.journal.rewrite(self.all());
         }
     }
 
-    /// What to put in the next request. It stays queued until it is settled.
+    /// The deliveries for the next request. They stay queued until [`Self::settle`] removes them.
     pub fn next(&self, format: &Format, now: Time) -> Vec<Delivery> {
         let mut due: Vec<_> = self.entries.values().filter(|entry| entry.is_due(now)).collect();
         let rank = |entry: &&Entry| {
@@ -155,7 +155,7 @@ impl Queue {
         due.iter().take(together.max(1)).map(|entry| entry.delivery.clone()).collect()
     }
 
-    /// Returns whether it gave up on an alert.
+    /// Records a request's outcome, and returns whether an alert was dropped for good.
     pub fn settle(
         &mut self,
         sent: &[Delivery],

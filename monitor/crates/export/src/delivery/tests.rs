@@ -4,7 +4,8 @@ use sandwatch_core::{config::sink::Kind, model::Severity};
 use serde_json::{Value, json};
 
 use super::{
-    client, journal::Journal, kinds, meters::Meters, page::Page, queue::*, worker::backoff, *,
+    client, journal::Journal, kinds, metrics::Meters, notification::Notification, queue::*,
+    worker::backoff, *,
 };
 use crate::samples;
 
@@ -26,7 +27,7 @@ fn queue(ids: &[&str]) -> (Queue, Counters) {
 /// Makes one request, and gives the keys that were in it.
 fn request(queue: &mut Queue, kind: Kind, now: Time, outcome: Outcome) -> String {
     let format = kinds::format(kind);
-    queue.tidy(format, now);
+    queue.expire(format, now);
     let batch = queue.next(format, now);
     queue.settle(&batch, outcome, format, now);
     batch.iter().map(|delivery| &*delivery.key).collect::<Vec<_>>().join(" ")
@@ -37,7 +38,9 @@ fn body(kind: Kind, changes: &Value) -> Value {
     let mut alert: Value = serde_json::from_str(&delivery.alert).unwrap();
     alert.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
     delivery.alert = alert.to_string().into();
-    (kinds::format(kind).body)(&[Page::new(&delivery, Path::new("/var/my state"), NOON).unwrap()])
+    (kinds::format(kind).body)(&[
+        Notification::new(&delivery, Path::new("/var/my state"), NOON).unwrap()
+    ])
 }
 
 #[test]
@@ -150,7 +153,7 @@ fn a_queue_is_stored_again_after_the_store_has_lost_writes() {
     let mut queue = Queue::new(journal, counters, vec![unstored.clone()]);
     store.submit(|_| Err(rusqlite::Error::InvalidQuery));
     store.finish().unwrap_err();
-    queue.tidy(kinds::format(Kind::Webhook), NOON);
+    queue.expire(kinds::format(Kind::Webhook), NOON);
     store.finish().unwrap();
     assert_eq!(deliveries::all(&store.reader().unwrap()).unwrap(), [(id, unstored)]);
 }
@@ -208,8 +211,8 @@ fn retry_after_is_seconds_or_a_date_and_is_bounded() {
 
 #[test]
 fn backoff_doubles_to_a_limit_and_varies() {
-    for (failures, most) in [(0, 0), (1, 500), (3, 2000), (u32::MAX, 30_000)] {
-        assert!((most / 2..=most).contains(&backoff(failures).as_millis()));
+    for (failures, max) in [(0, 0), (1, 500), (3, 2000), (u32::MAX, 30_000)] {
+        assert!((max / 2..=max).contains(&backoff(failures).as_millis()));
     }
     assert!((0..64).any(|_| backoff(5) != backoff(5)));
 }

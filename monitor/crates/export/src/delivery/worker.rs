@@ -16,14 +16,14 @@ use super::{
     client::{Client, Reply},
     kinds::{self, Format},
     lane::{Lane, Phase},
+    notification::Notification,
     now,
-    page::Page,
     queue::Outcome,
 };
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
-const TIDY_EVERY: Duration = Duration::from_secs(1);
+const MAX_BACKOFF: Duration = Duration::from_secs(30);
+const EXPIRE_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Route {
     pub sink: SinkConfig,
@@ -42,9 +42,9 @@ struct Worker {
     route: Arc<Route>,
     client: Client,
     failures: u32,
-    /// Our own caution, which a reload or a last try overrides.
+    /// The end of the backoff after a failure. A reload or the last try at shutdown cuts it short.
     backoff_ends: Instant,
-    /// What the receiver asks for, which nothing overrides.
+    /// The end of the pause that the receiver requires. Nothing cuts it short.
     pause_ends: Instant,
     last_problem: Option<String>,
 }
@@ -91,29 +91,35 @@ impl Worker {
                 Phase::LastTry if state.queue.waiting().next().is_some() => self.pause_ends,
                 Phase::LastTry | Phase::Closed => return None,
             };
-            state.queue.tidy(format, now());
+            state.queue.expire(format, now());
             let mut rest = start.saturating_duration_since(Instant::now());
             if rest.is_zero() {
                 let batch = state.queue.next(format, now());
                 if !batch.is_empty() {
                     return Some((batch, state.phase));
                 }
-                rest = TIDY_EVERY;
+                rest = EXPIRE_EVERY;
             }
-            state = self.lane.wait(state, rest.min(TIDY_EVERY));
+            state = self.lane.wait(state, rest.min(EXPIRE_EVERY));
         }
     }
 
     fn send(&mut self, batch: &[Delivery]) -> Reply {
         let Route { sink, address, state_dir } = &*self.route;
         let format = self.route.format();
-        let pages: Result<Vec<_>, _> =
-            batch.iter().map(|delivery| Page::new(delivery, state_dir, now())).collect();
-        let Ok(pages) = pages else {
+        let notifications: Result<Vec<_>, _> =
+            batch.iter().map(|delivery| Notification::new(delivery, state_dir, now())).collect();
+        let Ok(notifications) = notifications else {
             return Reply::failure(Outcome::Invalid, "a queued alert can't be read".into());
         };
         let key = (format.batch == 1).then(|| &*batch[0].key);
-        self.client.post(sink, address, format.path, key, &(format.body)(&pages).to_string())
+        self.client.post(
+            sink,
+            address,
+            format.path,
+            key,
+            &(format.body)(&notifications).to_string(),
+        )
     }
 
     fn pace(&mut self, reply: &Reply, is_stuck: bool) {
@@ -143,10 +149,10 @@ impl Worker {
     }
 }
 
-/// Between a half and the whole of a doubling span, so that many nodes don't come back at once.
+/// Exponential backoff with jitter, so that many nodes don't retry at once.
 pub fn backoff(failures: u32) -> Duration {
     let Some(doublings) = failures.checked_sub(1) else { return Duration::ZERO };
-    let half = (FIRST_BACKOFF * (1 << doublings.min(16))).min(LONGEST_BACKOFF) / 2;
+    let half = (FIRST_BACKOFF * (1 << doublings.min(16))).min(MAX_BACKOFF) / 2;
     let [random, ..] = RandomState::new().hash_one(()).to_le_bytes();
     half + half * u32::from(random) / 255
 }

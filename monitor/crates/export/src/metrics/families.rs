@@ -30,13 +30,13 @@ impl Families {
 
     /// A counter for each value of the label, in their order.
     ///
-    /// They exist from now on: `increase()` misses the first step of a series that was absent before it.
+    /// All are created at once, since `increase()` misses the first step of a series that was absent before.
     pub fn row(&self, name: &str, help: &str, (label, values): Label) -> Result<Vec<IntCounter>> {
         let family = self.counters(name, help, &[label])?;
         Ok(values.iter().map(|value| family.with_label_values(&[value])).collect())
     }
 
-    /// The same for each pair of values of two labels.
+    /// Like [`Self::row`], for each pair of values of two labels.
     pub fn table(
         &self,
         name: &str,
@@ -50,14 +50,14 @@ impl Families {
     }
 }
 
-/// A name, and all its values.
+/// A label's name, and all its values.
 pub type Label = (&'static str, Vec<&'static str>);
 
 pub fn label<T: Copy>(name: &'static str, all: &[T], text: fn(T) -> &'static str) -> Label {
     (name, all.iter().copied().map(text).collect())
 }
 
-/// Indexed by whether it failed.
+/// The `status` label: index 0 is a success, and 1 a failure.
 pub fn status() -> Label {
     ("status", vec!["ok", "error"])
 }

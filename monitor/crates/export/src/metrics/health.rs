@@ -17,9 +17,9 @@ const MODES: [&str; 3] = ["enforce", "audit", "watch"];
 
 #[derive(Clone, Debug, Default)]
 pub struct Health {
-    /// From an event's happening to its being read.
+    /// The delay between an event in the kernel and the monitor reading it.
     pub lag: Duration,
-    /// From 0 to 1.
+    /// How full the ring buffer is, from 0 to 1.
     pub ring_fill: f64,
     pub file_sensor: Option<FileSensor>,
     /// How often the kernel has not run a sensor.
@@ -49,7 +49,7 @@ pub struct SandboxHealth {
 }
 
 impl SandboxHealth {
-    /// Its state, if that is one that an operator must see to.
+    /// The sandbox's state, if it needs an operator's attention.
     pub(super) fn trouble(&self) -> Option<&'static str> {
         [(self.unprotected, "unprotected"), (self.frozen, "frozen"), (self.isolated, "isolated")]
             .into_iter()
@@ -65,7 +65,7 @@ impl SandboxHealth {
 
 pub(super) struct Vitals {
     ready: OnceLock<()>,
-    /// Until the first report, the start.
+    /// When the event loop last reported. Before its first report, when the monitor started.
     heartbeat: Mutex<Instant>,
     heartbeat_age: Gauge,
     lag: Gauge,
@@ -170,7 +170,7 @@ impl Vitals {
         now.saturating_duration_since(*lock(&self.heartbeat))
     }
 
-    /// A stuck loop can't report that it is stuck, so the scrape works this out.
+    /// A stuck loop can't report that it is stuck, so each scrape computes the heartbeat's age.
     pub fn refresh(&self, now: Instant) {
         self.heartbeat_age.set(self.silence(now).as_secs_f64());
     }

@@ -35,7 +35,7 @@ use super::{Sink, recent::RecentIds};
 #[derive(Clone)]
 pub struct Metrics {
     shared: Arc<MetricsState>,
-    /// The id and series of the sandbox that was last written to. Output comes in runs.
+    /// The id and series of the sandbox that was last written to, which is usually the next one too.
     latest: Option<(Arc<str>, Arc<Series>)>,
 }
 
@@ -70,12 +70,12 @@ impl Metrics {
         server::start(self, listener)
     }
 
-    /// Adds series that another part keeps. Their names get the prefix `sandwatch_`.
+    /// Adds series that another module maintains. Their names get the prefix `sandwatch_`.
     pub fn register(&self, collector: Box<dyn Collector>) -> anyhow::Result<()> {
         Ok(self.shared.registry.register(collector)?)
     }
 
-    /// Is due every second. That it keeps coming is what `/healthz` reports.
+    /// Updates the health metrics. Call it every second: `/healthz` fails when the calls stop.
     pub fn health(&self, health: &Health) {
         self.shared.vitals.update(health, Instant::now());
         lock(&self.shared.sandboxes).set_states(&health.sandboxes);
@@ -88,7 +88,7 @@ impl Metrics {
     fn render(&self, now: Instant) -> String {
         self.shared.vitals.refresh(now);
         lock(&self.shared.sandboxes).before_scrape(now);
-        // Encoding fails only for a family with no name or no series, and `gather` gives none such.
+        // Encoding fails only for a family with no name or no series, and `gather` returns no such family.
         TextEncoder::new().encode_to_string(&self.shared.registry.gather()).unwrap_or_default()
     }
 }

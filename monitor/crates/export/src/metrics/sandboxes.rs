@@ -1,4 +1,4 @@
-//! The few series that name a sandbox, and when they go.
+//! The few series that name a sandbox, and their removal after it ends.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -11,7 +11,7 @@ use sandwatch_core::model::{Alert, Detail, Event, SandboxInfo, Severity};
 
 use super::{SandboxHealth, families::Families};
 
-/// An ended sandbox's series go once any of these three limits is passed.
+/// An ended sandbox's series are removed once any of these three limits is passed.
 pub const LINGER: Duration = Duration::from_mins(2);
 /// More than one, since each replica of a Prometheus scrapes for itself.
 pub const LINGER_SCRAPES: u64 = 5;
@@ -43,7 +43,7 @@ impl Series {
 struct Ended {
     series: Arc<Series>,
     time: Instant,
-    /// How many scrapes there had been.
+    /// The count of scrapes when the sandbox ended.
     scrapes: u64,
 }
 
@@ -57,9 +57,9 @@ pub struct Sandboxes {
     live: HashMap<Arc<str>, Arc<Series>>,
     /// Oldest first.
     lingering: VecDeque<Ended>,
-    /// How many of the live and the lingering have each name.
+    /// How many live or lingering sandboxes have each name.
     holders: HashMap<Arc<str>, usize>,
-    /// The names and states that `states` has.
+    /// The label pairs that `states` now has, each with its count of sandboxes.
     troubled: HashMap<(Arc<str>, &'static str), u32>,
     scrapes: u64,
 }

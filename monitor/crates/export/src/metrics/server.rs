@@ -55,6 +55,7 @@ pub fn start(metrics: &Metrics, listener: TcpListener) -> io::Result<()> {
     thread::Builder::new().name("metrics".into()).spawn(serve).map(drop)
 }
 
+/// A full disk or a dead receiver leaves this at 200, since a restart would cure neither.
 pub fn liveness(metrics: &Metrics, now: Instant) -> (StatusCode, String) {
     let silence = metrics.shared.vitals.silence(now);
     if silence > MAX_SILENCE {

@@ -1,4 +1,4 @@
-//! What all the node's sandboxes have done. These never fall when one ends.
+//! Counters over all the node's sandboxes. They keep their values when a sandbox ends.
 
 use prometheus::{IntCounter, Result};
 use sandwatch_core::model::{
@@ -104,7 +104,7 @@ impl Totals {
     }
 }
 
-/// Its place in [`Detail::KINDS`].
+/// The index of an event's kind in [`Detail::KINDS`].
 fn kind(detail: &Detail) -> usize {
     match detail {
         Detail::Exec(_) => 0,

@@ -6,20 +6,23 @@ use std::{
 };
 
 use sandwatch_core::model::{
-    Connect, Detail, Event, FileAccess, FileOp, Proto, Verdict, text::printable,
+    Connect, Detail, Event, FileAccess, FileOp, Proto, Verdict,
+    text::{file_name, printable},
 };
 
-use super::{SHOWN_ITEMS, files::Files};
-pub use sandwatch_core::model::text::file_name;
+use super::{Few, SHOWN_ITEMS, files::Files};
 
 const MAX_NAMES: usize = 64;
+
+type Names = Few<MAX_NAMES>;
 
 #[derive(Default)]
 pub struct Activity {
     programs: Names,
     files: Files,
-    /// Changes that the jail refused, and then looks, which must not crowd them out.
-    barred: [Names; 2],
+    /// Changes that the jail refused. Kept apart, so that refused reads can't crowd them out.
+    refused_changes: Names,
+    refused_reads: Names,
     allowed: Names,
     /// Kept apart, so that no number of allowed hosts can crowd one out.
     refused: Names,
@@ -36,22 +39,22 @@ impl Activity {
             }
             Detail::File(file) => self.add_file(file, event),
             Detail::Connect(connect) if is_egress(connect) => {
-                let peer = judged(&connect.peer(), connect.verdict);
+                let peer = with_verdict(&connect.peer(), connect.verdict);
                 if connect.verdict == Verdict::Allowed {
                     return self.allowed.add(peer);
                 }
                 self.refused.add(peer);
                 if let Some(domain) = &connect.domain {
-                    let lookup = judged(domain, connect.verdict);
-                    self.lookups.names.retain(|name| *name != lookup);
+                    let lookup = with_verdict(domain, connect.verdict);
+                    self.lookups.items.retain(|name| *name != lookup);
                 }
             }
             Detail::Connect(connect) if is_visitor(connect) => {
                 let port = connect.port.map(|port| format!(" to port {port}")).unwrap_or_default();
-                self.inbound.add(judged(&format!("{}{port}", connect.addr), connect.verdict));
+                self.inbound.add(with_verdict(&format!("{}{port}", connect.addr), connect.verdict));
             }
             Detail::Dns(dns) if dns.verdict != Verdict::Allowed && !dns.incidental => {
-                self.lookups.add(judged(&dns.domain, dns.verdict));
+                self.lookups.add(with_verdict(&dns.domain, dns.verdict));
             }
             _ => {}
         }
@@ -61,39 +64,37 @@ impl Activity {
         if file.is_change() {
             self.files.add(file);
         }
-        let is_look = file.op == FileOp::Read;
+        let is_read = file.op == FileOp::Read;
         // Every program probes for its settings, and the harness most of all.
-        let is_telling = !event.plumbing && (!is_look || event.call.is_some());
-        if file.verdict != Verdict::Allowed && is_telling {
-            let action = judged(&format!("{} {}", file.op, file.path), file.verdict);
-            self.barred[usize::from(is_look)].add(action);
+        let is_notable = !event.plumbing && (!is_read || event.call.is_some());
+        if file.verdict != Verdict::Allowed && is_notable {
+            let action = with_verdict(&format!("{} {}", file.op, file.path), file.verdict);
+            if is_read { &mut self.refused_reads } else { &mut self.refused_changes }.add(action);
         }
     }
 
     pub fn has_effects(&self) -> bool {
-        let peers = [&self.allowed, &self.refused, &self.lookups, &self.inbound, &self.barred[0]];
-        !self.files.is_empty() || peers.iter().any(|peers| !peers.names.is_empty())
+        let peers =
+            [&self.allowed, &self.refused, &self.lookups, &self.inbound, &self.refused_changes];
+        !self.files.is_empty() || peers.iter().any(|peers| !peers.items.is_empty())
     }
 
     pub fn is_empty(&self) -> bool {
-        !self.has_effects() && self.programs.names.is_empty() && self.barred[1].names.is_empty()
+        !self.has_effects() && self.programs.items.is_empty() && self.refused_reads.items.is_empty()
     }
 
     pub fn write_to(&self, out: &mut String, cwd: &str) -> fmt::Result {
-        row(out, "ran", &self.programs.names, self.programs.overflowed)?;
+        joined_row(out, "ran", &[&self.programs])?;
         let (changed, deleted) = self.files.describe(cwd);
-        row(out, "changed", &changed, self.files.overflowed())?;
+        row(out, "changed", &changed, self.files.overflowed)?;
         row(out, "deleted", &deleted, false)?;
-        let barred = self.barred.each_ref().map(|it| &it.names[..]).concat();
-        row(out, "jail", &barred, self.barred.iter().any(|it| it.overflowed))?;
-        let hosts = [&self.refused, &self.lookups, &self.allowed];
-        let names = hosts.map(|hosts| &hosts.names[..]).concat();
-        row(out, "hosts", &names, hosts.iter().any(|hosts| hosts.overflowed))?;
-        row(out, "inbound", &self.inbound.names, self.inbound.overflowed)
+        joined_row(out, "jail", &[&self.refused_changes, &self.refused_reads])?;
+        joined_row(out, "hosts", &[&self.refused, &self.lookups, &self.allowed])?;
+        joined_row(out, "inbound", &[&self.inbound])
     }
 }
 
-fn judged(peer: &str, verdict: Verdict) -> String {
+fn with_verdict(peer: &str, verdict: Verdict) -> String {
     let verdict = match verdict {
         Verdict::Allowed => "allowed",
         Verdict::Denied => "denied",
@@ -114,6 +115,11 @@ fn is_egress(connect: &Connect) -> bool {
     connect.local.is_none() && !connect.inbound && !name_cache
 }
 
+fn joined_row(out: &mut String, label: &str, lists: &[&Names]) -> fmt::Result {
+    let items: Vec<_> = lists.iter().flat_map(|list| list.items.clone()).collect();
+    row(out, label, &items, lists.iter().any(|list| list.more > 0))
+}
+
 fn row(out: &mut String, label: &str, items: &[String], overflowed: bool) -> fmt::Result {
     let (shown, more) = items.split_at(items.len().min(SHOWN_ITEMS));
     let rest = match (shown.len(), more.len(), overflowed) {
@@ -124,24 +130,4 @@ fn row(out: &mut String, label: &str, items: &[String], overflowed: bool) -> fmt
         (_, more, false) => format!(" and {more} more"),
     };
     writeln!(out, "      {label:8}{}{rest}", shown.join(", "))
-}
-
-/// In order of first appearance.
-#[derive(Default)]
-struct Names {
-    names: Vec<String>,
-    overflowed: bool,
-}
-
-impl Names {
-    fn add(&mut self, name: String) {
-        if self.names.contains(&name) {
-            return;
-        }
-        if self.names.len() < MAX_NAMES {
-            self.names.push(name);
-        } else {
-            self.overflowed = true;
-        }
-    }
 }

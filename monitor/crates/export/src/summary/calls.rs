@@ -1,4 +1,4 @@
-//! The calls that are most worth a line.
+//! Chooses the calls that the summary shows.
 
 use std::fmt::{self, Write};
 
@@ -15,7 +15,7 @@ const RECENT: usize = 64;
 const KEPT: usize = RECENT + 2 * SHOWN;
 
 /// The arguments that say most about a call, best first.
-const TELLING: &[&str] =
+const KEY_ARGUMENTS: &[&str] =
     &["command", "cmd", "pattern", "file_path", "path", "url", "query", "description"];
 
 #[derive(Default)]
@@ -117,7 +117,7 @@ impl Calls {
 }
 
 fn asked(input: &Value) -> String {
-    match TELLING.iter().find_map(|name| input.get(name)).unwrap_or(input) {
+    match KEY_ARGUMENTS.iter().find_map(|name| input.get(name)).unwrap_or(input) {
         Value::String(text) => text.clone(),
         Value::Array(words) => words.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" "),
         Value::Null => String::new(),

@@ -19,16 +19,12 @@ enum Change {
 #[derive(Default)]
 pub struct Files {
     changes: BTreeMap<String, Change>,
-    overflowed: bool,
+    pub overflowed: bool,
 }
 
 impl Files {
     pub fn is_empty(&self) -> bool {
         self.changes.is_empty() && !self.overflowed
-    }
-
-    pub fn overflowed(&self) -> bool {
-        self.overflowed
     }
 
     pub fn add(&mut self, file: &FileAccess) {
@@ -51,7 +47,7 @@ impl Files {
         }
     }
 
-    /// Whether the file was one that this call had made.
+    /// Records a deletion, and returns whether this call had created the file.
     fn remove(&mut self, path: String) -> bool {
         let created = self.changes.remove(&path) == Some(Change::Created);
         if !created {
@@ -83,7 +79,7 @@ impl Files {
         let list = |deleted: bool| {
             let mut folders: BTreeMap<_, Vec<_>> = BTreeMap::new();
             for (path, change) in &self.changes {
-                // A folder's content speaks for it.
+                // A folder is not listed if a change inside it is.
                 if (*change == Change::Deleted) == deleted
                     && self.changes.range(below(path)).next().is_none()
                 {

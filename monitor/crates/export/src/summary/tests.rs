@@ -22,7 +22,7 @@ fn file(call: &str, op: &str, path: &str) -> Output {
 }
 
 #[test]
-fn a_session_is_told_call_by_call_with_the_alerts_last() {
+fn a_session_is_shown_call_by_call_with_the_alerts_last() {
     let summary = summary([
         connect("", "203.0.113.1", "allowed"),
         file("", "write", "/home/me/state"),

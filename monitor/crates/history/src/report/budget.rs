@@ -1,4 +1,4 @@
-//! How much a report holds. Each sort of record has room of its own, so a flood of one evicts no other.
+//! How much a report holds. Each category of record has its own limits, so a flood of one evicts no other.
 
 use std::collections::BTreeMap;
 
@@ -33,7 +33,7 @@ struct Use {
 pub struct Budget(BTreeMap<Sort, Use>);
 
 impl Budget {
-    /// Whether there is room for a record of this size. If there is none, it is counted.
+    /// Whether there is room for a record of this size. If not, it is counted as left out.
     pub fn admits(&mut self, sort: Sort, bytes: usize) -> bool {
         let used = self.0.entry(sort).or_default();
         let fits = used.kept < MAX_RECORDS && used.bytes + bytes <= MAX_BYTES;

@@ -1,4 +1,4 @@
-//! What the page is given. `page/types.d.ts` describes the same from the other side.
+//! The JSON that is embedded in the report. `page/types.d.ts` declares its types for the script.
 
 use std::{cmp::Reverse, collections::HashMap};
 
@@ -16,7 +16,7 @@ use crate::{
     store::{Archive, Filter, Session},
 };
 
-/// Of a command line, in characters. A call's input is kept whole.
+/// The longest command line, in characters. A call's input is kept whole.
 const WIDTH: usize = 4000;
 const DENIED: &str = "denied";
 const WOULD_DENY: &str = "would-deny";
@@ -39,7 +39,7 @@ impl Table {
     }
 }
 
-/// Its actor, its shape, microseconds since `start`, its text, its count, and its other fields.
+/// An event: the indexes of its actor and shape, microseconds since `start`, its text, count and other fields.
 type Row = (usize, usize, i64, String, u64, Fields);
 
 #[derive(Default, Serialize)]
@@ -132,7 +132,7 @@ fn actor(session: Option<usize>, event: &Event) -> Value {
 
 fn card(alert: &Alert, session: usize, sessions: &[Session]) -> Result<Value> {
     let step = |event: &Event| {
-        // Evidence may be of another session, or of a namesake in another sandbox.
+        // Evidence may be of another session, or of one with the same id in another sandbox.
         let is_its = |it: &Session| it.id == event.session && event.id.starts_with(&it.sandbox.id);
         let text = describe::event(event, WIDTH);
         let fields = fields::of_event(event, &text)?;
@@ -163,7 +163,7 @@ fn sort(detail: &Detail) -> Sort {
     }
 }
 
-/// How much attention it deserves.
+/// How prominently the page shows an event.
 fn tone(detail: &Detail, fields: &Fields) -> &'static str {
     let verdict = detail.verdict().or_else(|| Verdict::from_name(fields.get("verdict")?.as_str()?));
     match detail {

@@ -7,13 +7,13 @@ use serde_json::{Map, Value};
 
 pub type Fields = Map<String, Value>;
 
-/// Where and when it was, and whose: the page tells that of every record.
+/// A record's place, time and call, which the page shows elsewhere.
 const PLACE: &[&str] =
     &["schema", "id", "time", "sandbox", "session", "call", "candidates", "count"];
 const WORKLOAD: &[&str] = &["container_id", "container", "image", "pod", "namespace"];
 const EVENT: &[&str] = &["kind", "pid", "process", "exe", "origin", "plumbing", "truncated"];
 /// Kept for `policy learn`, and of no use to a reader.
-const BEARING: &[&str] = &["as_harness", "announced"];
+const POLICY_MATCH: &[&str] = &["as_harness", "announced"];
 const ALERT: &[&str] = &["node", "rule", "severity", "summary", "blocked", "evidence"];
 
 /// The fields that `describe::event` puts into words.
@@ -43,7 +43,7 @@ fn without(record: &impl Serialize, lists: &[&[&str]]) -> Result<Fields> {
 pub fn of_event(event: &Event, text: &str) -> Result<Fields> {
     let worded = worded(event.detail.kind());
     let mut fields =
-        without(event, &[PLACE, EVENT, worded.unwrap_or_default(), WORKLOAD, BEARING])?;
+        without(event, &[PLACE, EVENT, worded.unwrap_or_default(), WORKLOAD, POLICY_MATCH])?;
     if worded.is_none() {
         fields.retain(|name, value| match value.as_str() {
             Some(verdict) if name == "verdict" => verdict != "allowed",

@@ -18,18 +18,20 @@ const SCRIPT: &str = concat!(
     include_str!("page/main.js"),
 );
 
+/// The hash by which the Content Security Policy allows an inline script or style.
 fn source(text: &str) -> String {
     format!("'sha256-{}'", STANDARD.encode(digest(&SHA256, text.as_bytes())))
 }
 
 pub fn render(data: &impl Serialize) -> Result<String> {
+    // Trusted Types forbid making markup from a string, so a sandbox's text can't become HTML.
     let policy = format!(
         "default-src 'none'; script-src {}; style-src {}; base-uri 'none'; form-action 'none'; \
          require-trusted-types-for 'script'; trusted-types 'none'",
         source(SCRIPT),
         source(STYLE)
     );
-    // With no `<`, nothing in it can end its element or open a comment.
+    // With no `<`, nothing in the data can end its element or open a comment.
     let data = serde_json::to_string(data)?.replace('<', "\\u003c");
     // One pass, so that a slot's name in the data stays text.
     let (mut page, mut rest) = (String::new(), TEMPLATE);

@@ -59,7 +59,7 @@ fn parsed<T: serde::de::DeserializeOwned>(row: &Row, column: usize) -> Result<T>
 }
 
 impl Archive {
-    /// Creates and changes nothing.
+    /// Opens the history read-only. Creates no file.
     pub fn open(dir: &Path) -> Result<Self> {
         let file = folder::database_id(dir);
         Ok(Self { connection: database::open_to_read(dir)?, dir: dir.to_owned(), file })
@@ -81,7 +81,7 @@ impl Archive {
         matches!(suffix, Some("" | "-wal" | "-shm"))
     }
 
-    /// The most recently active comes last.
+    /// All sessions, the most recently active last.
     pub fn sessions(&self) -> Result<Vec<Session>> {
         let mut select = self.connection.prepare(
             "SELECT s.key, name, info, first, last, ended, calls, events, lost, removed,
@@ -127,7 +127,7 @@ impl Archive {
         Ok(pages.filter(|event| event.as_ref().map_or(true, |event| filter.admits(event))))
     }
 
-    /// The time and key of at least every event that passes `filter`.
+    /// The time and key of each event that may pass `filter`. The caller must still apply the filter.
     fn candidates(&self, session: &Session, filter: &Filter) -> Result<Vec<(i64, i64)>> {
         let mut select = self.connection.prepare_cached(
             "SELECT time, events.key FROM actors CROSS JOIN events ON actor = actors.key

@@ -91,7 +91,7 @@ pub fn announced(db: &Connection) -> Result<Vec<String>> {
 }
 
 /// The JSON of the daemon's latest alerts in the history, oldest first.
-pub fn stored_since(db: &Connection, since: Time, most: u32) -> Result<Vec<String>> {
+pub fn stored_since(db: &Connection, since: Time, limit: u32) -> Result<Vec<String>> {
     db.prepare(
         "SELECT json FROM (
             SELECT alerts.key, json FROM alerts
@@ -100,6 +100,6 @@ pub fn stored_since(db: &Connection, since: Time, most: u32) -> Result<Vec<Strin
             WHERE alerts.stored >= ? AND info ->> 'is_hosted' ORDER BY alerts.key DESC LIMIT ?
         ) ORDER BY key",
     )?
-    .query_map(params![since.0, most], |row| row.get(0))?
+    .query_map(params![since.0, limit], |row| row.get(0))?
     .collect()
 }

@@ -6,7 +6,7 @@ use sandwatch_core::model::{
     Alert, CallId, Detail, Event, FileOp, Rule, Severity, Time, path::is_at,
 };
 
-/// All of its parts must hold. `rule` and `severity` concern only alerts.
+/// A record must meet every condition that is set. `rule` and `severity` concern only alerts.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
     pub since: Option<Time>,

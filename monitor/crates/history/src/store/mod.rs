@@ -137,7 +137,7 @@ impl Store {
         })
     }
 
-    /// Tells once of each replacement of the database. Connections from [`Self::reader`] still show the old one.
+    /// Reports each replacement of the database once. Connections from [`Self::reader`] still show the old one.
     pub fn take_replacement(&self) -> Option<Replacement> {
         self.0.queue.take_replacement_for_loop()
     }

@@ -56,7 +56,7 @@ pub fn step(connection: &mut Connection) -> Result<bool> {
     let Retention { age, bytes } = retention(&transaction)?;
     let (cutoff, limit) = ((now() - age).0, signed(bytes));
     let (size, free) = sizes(&transaction)?;
-    // Short of the limit, so that under a steady load pages are used again rather than moved.
+    // Aims at 90% of the limit, so that under a steady load pages are reused rather than vacuumed.
     let excess = size - free - limit / 10 * 9;
     // More than a batch can add, unless that would be much of a small store.
     let max_rows = (limit / 2048).clamp(256, signed(BATCH as u64 * 3));
@@ -88,7 +88,7 @@ pub fn step(connection: &mut Connection) -> Result<bool> {
     let (size, free) = sizes(&transaction)?;
     let shrinks = free > 0 && (size > limit || free > (size / 4).max(256 << 10));
     if shrinks {
-        // It frees one page for each row that is asked of it.
+        // The pragma frees one page for each row that is fetched.
         let mut vacuum = transaction.prepare("PRAGMA incremental_vacuum(1024)")?;
         let mut pages = vacuum.query([])?;
         while pages.next()?.is_some() {}

@@ -3,7 +3,7 @@
 use std::{
     collections::{HashMap, VecDeque},
     mem,
-    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Condvar, Mutex, PoisonError},
     time::Duration,
 };
 
@@ -11,6 +11,7 @@ use rusqlite::Transaction;
 use sandwatch_core::{
     config::Retention,
     model::{Alert, Detail, Event, FileOp, Output, SandboxInfo, Time},
+    sync::lock,
 };
 
 use super::{Replacement, StoreHealth};
@@ -144,9 +145,9 @@ struct State {
     /// The same, until `Store::finish` takes it.
     replacement_for_finish: Option<Replacement>,
     /// The numbers of the latest flush that was requested, and of the latest that was completed.
-    asked: u64,
-    answered: u64,
-    /// That flush left no record unwritten.
+    flushes_requested: u64,
+    flushes_completed: u64,
+    /// Whether the latest completed flush left no record unwritten.
     was_whole: bool,
     is_closing: bool,
 }
@@ -157,7 +158,7 @@ impl State {
     }
 
     fn is_awaited(&self) -> bool {
-        self.is_closing || self.asked > self.answered
+        self.is_closing || self.flushes_requested > self.flushes_completed
     }
 
     fn needs_writing_now(&self) -> bool {
@@ -233,13 +234,9 @@ pub struct Queue {
 }
 
 impl Queue {
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Wakes the writer only when that changes what it waits for, since a wake-up is a system call.
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let mut state = self.lock();
+        let mut state = lock(&self.state);
         let wait_state =
             |state: &State| (state.is_idle(), state.needs_writing_now(), state.is_awaited());
         let before = wait_state(&state);
@@ -307,37 +304,37 @@ impl Queue {
     }
 
     pub fn health(&self) -> StoreHealth {
-        self.lock().health.clone()
+        lock(&self.state).health.clone()
     }
 
     /// Waits until the writer has tried every queued record, and returns whether none is left to retry.
     pub fn flush(&self) -> bool {
         let ticket = self.change(|state| {
-            state.asked += 1;
-            state.asked
+            state.flushes_requested += 1;
+            state.flushes_requested
         });
-        let waits = |state: &mut State| state.answered < ticket;
-        let waited = self.flushed.wait_timeout_while(self.lock(), FLUSH_TIMEOUT, waits);
+        let waits = |state: &mut State| state.flushes_completed < ticket;
+        let waited = self.flushed.wait_timeout_while(lock(&self.state), FLUSH_TIMEOUT, waits);
         let (state, _) = waited.unwrap_or_else(PoisonError::into_inner);
-        state.answered >= ticket && state.was_whole
+        state.flushes_completed >= ticket && state.was_whole
     }
 
     /// How many records were dropped since the last call, and why.
     pub fn take_losses(&self) -> (u64, String) {
-        let mut state = self.lock();
+        let mut state = lock(&self.state);
         let dropped = state.health.dropped;
         let count = dropped - mem::replace(&mut state.reported, dropped);
         let cause = state.cause.take().or_else(|| state.health.error.clone());
         (count, cause.unwrap_or_else(|| "they came faster than they could be written".into()))
     }
 
-    /// Waits at most `idle` for work. After a failure the writer first rests for `rest`.
-    pub fn take(&self, rest: Duration, idle: Duration) -> Batch {
+    /// Waits at most `idle` for work. After a failure, first waits for `backoff`.
+    pub fn take(&self, backoff: Duration, idle: Duration) -> Batch {
         let wait = |state, limit, condition: fn(&mut State) -> bool| {
             let waited = self.work.wait_timeout_while(state, limit, condition);
             waited.unwrap_or_else(PoisonError::into_inner).0
         };
-        let mut state = wait(self.lock(), rest, |state| !state.is_awaited());
+        let mut state = wait(lock(&self.state), backoff, |state| !state.is_awaited());
         state = wait(state, idle, |state| state.is_idle());
         state = wait(state, BATCH_DELAY.min(idle), |state| !state.needs_writing_now());
         let mut events = Vec::with_capacity(state.backlog().min(BATCH));
@@ -347,24 +344,24 @@ impl Queue {
         Batch {
             urgent: mem::take(&mut state.urgent),
             events,
-            completes_flush: (is_last && state.asked > state.answered).then_some(state.asked),
+            completes_flush: (is_last && state.flushes_requested > state.flushes_completed)
+                .then_some(state.flushes_requested),
             is_closing: is_last && state.is_closing,
         }
     }
 
     /// Queues again what could not be stored. Where a newer version of a record has arrived since, that wins.
     pub fn put_back(&self, mut older: Urgent) {
-        let mut state = self.lock();
+        let mut state = lock(&self.state);
         let newer = mem::take(&mut state.urgent);
-        // While the writer held them, they did not count against the bounds.
-        let room = |count: usize| MAX_URGENT.saturating_sub(count);
+        // While the writer held the older records, they did not count against the limits.
         older.notes.extend(newer.notes);
         older.jobs.extend(newer.jobs);
         let refused = older.jobs.split_off(older.jobs.len().min(MAX_URGENT));
         let mut dropped = refused.len() + older.notes.len().saturating_sub(MAX_URGENT);
         older.notes.truncate(MAX_URGENT);
         for (id, alert) in newer.alerts {
-            if room(older.alerts.len()) > 0 || older.alerts.contains_key(&id) {
+            if older.alerts.len() < MAX_URGENT || older.alerts.contains_key(&id) {
                 older.alerts.insert(id, alert);
             } else {
                 dropped += 1;
@@ -377,12 +374,13 @@ impl Queue {
         }
         state.health.dropped += dropped as u64;
         state.urgent = older;
+        // Unlocks before `refused` is dropped, since a job may hold a handle on the store.
         drop(state);
     }
 
     /// Counts events and jobs that the writer has given up on.
     pub fn give_up(&self, events: &[(Sandbox, Event)], jobs: usize, cause: &str) {
-        let mut state = self.lock();
+        let mut state = lock(&self.state);
         for (sandbox, event) in events {
             state.urgent.add_hole(sandbox, event.time, 1);
         }
@@ -393,33 +391,33 @@ impl Queue {
     }
 
     pub fn has_urgent(&self) -> bool {
-        !self.lock().urgent.is_empty()
+        !lock(&self.state).urgent.is_empty()
     }
 
     pub fn report(&self, bytes: u64, error: Option<String>) {
-        let health = &mut self.lock().health;
+        let health = &mut lock(&self.state).health;
         (health.bytes, health.error) = (bytes, error);
     }
 
     pub fn report_replacement(&self, replacement: Replacement) {
-        let mut state = self.lock();
-        // Whoever keeps a copy of its state in the store writes that again when this count grows.
+        let mut state = lock(&self.state);
+        // The delivery queues rewrite their copies in the store when this count grows.
         state.health.dropped += 1;
         state.replacement_for_loop = Some(replacement.clone());
         state.replacement_for_finish = Some(replacement);
     }
 
     pub fn take_replacement_for_loop(&self) -> Option<Replacement> {
-        self.lock().replacement_for_loop.take()
+        lock(&self.state).replacement_for_loop.take()
     }
 
     pub fn take_replacement_for_finish(&self) -> Option<Replacement> {
-        self.lock().replacement_for_finish.take()
+        lock(&self.state).replacement_for_finish.take()
     }
 
-    pub fn answer(&self, ticket: u64, was_whole: bool) {
-        let mut state = self.lock();
-        (state.answered, state.was_whole) = (ticket, was_whole);
+    pub fn complete_flush(&self, ticket: u64, was_whole: bool) {
+        let mut state = lock(&self.state);
+        (state.flushes_completed, state.was_whole) = (ticket, was_whole);
         self.flushed.notify_all();
     }
 }
@@ -441,6 +439,6 @@ mod tests {
             let sandbox = SandboxInfo { id: id.into(), ..SandboxInfo::default() };
             (0..count).for_each(|_| queue.write(&sandbox, &read));
         }
-        assert_eq!(queue.lock().urgent.holes.keys().collect::<Vec<_>>(), ["flood"]);
+        assert_eq!(lock(&queue.state).urgent.holes.keys().collect::<Vec<_>>(), ["flood"]);
     }
 }

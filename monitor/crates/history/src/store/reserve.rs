@@ -46,14 +46,14 @@ impl Reserve {
         has_room
     }
 
-    /// Gives up a piece unless that much is free already.
+    /// Releases a piece of the reserve if the disk is nearly out of space.
     pub fn make_room(&self) {
         if self.disk().is_some_and(|(free, _)| free < PIECE / 2) {
             self.release();
         }
     }
 
-    /// Gives up a piece, if there is one.
+    /// Releases a piece of the reserve, and returns whether there was one.
     pub fn release(&self) -> bool {
         let held = self.held();
         held > 0 && self.0.set_len(held.saturating_sub(PIECE)).is_ok()

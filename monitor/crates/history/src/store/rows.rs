@@ -135,7 +135,7 @@ pub fn json(value: &impl Serialize) -> Result<String> {
 impl<'a> Rows<'a> {
     pub fn new(connection: &'a Connection, keys: &'a mut Keys) -> Result<Self> {
         let now = now();
-        // It changes when another monitor commits, which may have removed rows.
+        // `data_version` changes when another monitor commits, which may have removed rows.
         let data_version = connection.query_row("PRAGMA data_version", [], |row| row.get(0))?;
         if data_version != keys.data_version
             || now.since(keys.since) > MAX_KEYS_AGE

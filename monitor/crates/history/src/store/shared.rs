@@ -155,9 +155,9 @@ impl SandboxWriter<'_> {
         self.link("r.key", key)
     }
 
-    /// Links one write to its reads, or one read to its writes. Of writers that are not suspect, only the last is reported.
+    /// Links one write to its reads, or one read to its writes. Of unsuspected writers, only the last is reported.
     fn link(&self, column: &str, key: i64) -> Result<()> {
-        // A file that was gone before it could be looked at has no time of birth. One born after a write is another.
+        // `born` is 0 if the file vanished before it was examined. A file born after a write is a different file.
         let sql = format!(
             "INSERT OR IGNORE INTO shared_links (write, read, is_suspect, audience)
              SELECT w.key, r.key, w.is_suspect, CASE
@@ -299,7 +299,7 @@ fn inheritance(row: &Row) -> Option<Inheritance> {
         serde_json::from_str(row.get_ref(column).ok()?.as_str().ok()?).ok()
     }
     let text = |column: usize| row.get_ref(column).ok()?.as_str().ok();
-    // Its session may have had no name yet.
+    // The session may have had no name yet when the event was stored.
     let event = |column: usize| {
         let session = text(column + 1).filter(|it| !it.is_empty()).map(SessionId::from);
         Some(Event { session, ..parsed(row, column)? })

@@ -78,10 +78,7 @@ impl Writer {
 
     /// Changes to a new database, after the open one was damaged, replaced or deleted.
     fn reopen(&mut self) -> Result<()> {
-        ensure!(
-            self.reopens < MAX_REOPENS,
-            "{DATABASE} is damaged again and again: check the disk"
-        );
+        ensure!(self.reopens < MAX_REOPENS, "{DATABASE} keeps getting damaged: check the disk");
         let Opened { connection, file, set_aside } =
             recovery::open(&self.dir, self.uid, self.file)?;
         (self.connection, self.file, self.keys) = (connection, file, Keys::default());
@@ -92,10 +89,11 @@ impl Writer {
     }
 
     pub fn run(mut self) {
-        let (mut rest, mut idle) = (Duration::ZERO, Duration::ZERO);
+        let (mut backoff, mut idle) = (Duration::ZERO, Duration::ZERO);
         let mut has_retried = false;
         loop {
-            let Batch { urgent, events, completes_flush, is_closing } = self.queue.take(rest, idle);
+            let Batch { urgent, events, completes_flush, is_closing } =
+                self.queue.take(backoff, idle);
             self.retention = urgent.retention.or(self.retention);
             let is_replaced = folder::database_id(&self.dir) != self.file && self.dir.exists();
             let mut reopened = if is_replaced { self.reopen() } else { Ok(()) };
@@ -107,7 +105,7 @@ impl Writer {
             if stored.as_ref().and(pruned.as_ref()).is_err_and(is_damage) {
                 reopened = self.reopen();
                 if reopened.is_ok() {
-                    (rest, idle) = (Duration::ZERO, Duration::ZERO);
+                    (backoff, idle) = (Duration::ZERO, Duration::ZERO);
                     continue;
                 }
             }
@@ -116,7 +114,7 @@ impl Writer {
             } else if is_idle && self.is_wal_stuck {
                 self.empty_wal(false);
             }
-            rest = if stored.is_ok() { Duration::ZERO } else { RETRY_AFTER };
+            backoff = if stored.is_ok() { Duration::ZERO } else { RETRY_AFTER };
             idle = match pruned {
                 Ok(true) => Duration::ZERO,
                 _ if has_room && !self.queue.has_urgent() && !self.is_wal_stuck => PRUNE_EVERY,
@@ -127,13 +125,13 @@ impl Writer {
             let error = reopened.err().map(|error| format!("{error:#}")).or(error);
             let error = if has_room { error } else { Some(DISK_FULL.to_owned()) };
             self.queue.report(folder::bytes(&self.dir), error);
-            // If this batch dropped events, go round once more to store the `loss` event before answering.
+            // If this batch dropped events, go round once more to store the `loss` event before completing the flush.
             has_retried = is_awaited && is_whole && !has_retried && self.queue.has_urgent();
             if has_retried {
                 continue;
             }
             if let Some(ticket) = completes_flush {
-                self.queue.answer(ticket, is_whole);
+                self.queue.complete_flush(ticket, is_whole);
             }
             if is_closing {
                 return;

@@ -103,7 +103,7 @@ pub fn first_words(argv: &[String]) -> Arc<[String]> {
     argv.iter().take(FIRST_WORDS).map(short).collect()
 }
 
-/// Whether a word means only itself in a pattern.
+/// Whether a word can go into a pattern as a literal.
 pub fn is_plain(word: &str) -> bool {
     (1..=100).contains(&word.len())
         && !word.starts_with('-')
@@ -136,7 +136,7 @@ impl Head {
         if words.ends_with('=') { words + "*" } else { words + " *" }
     }
 
-    /// An interpreter may come before it.
+    /// Whether a process with these first words runs this command, perhaps through an interpreter.
     fn is_run_by(&self, runner: &[String]) -> bool {
         let wanted = first_words(&self.words);
         runner.windows(wanted.len()).any(|words| *words == *wanted)
@@ -157,7 +157,7 @@ pub fn heads(call: &Call, folders: &Folders) -> Option<BTreeSet<Head>> {
     steps.iter().filter(|step| step.needs_rule && step.kind != Kind::Write).map(Head::of).collect()
 }
 
-/// Those of a call's commands that these processes ran for.
+/// The commands of a call that started any of these processes.
 pub fn behind<'a>(heads: &'a BTreeSet<Head>, runners: &BTreeSet<Arc<[String]>>) -> Vec<&'a Head> {
     let ran = |head: &&Head| heads.len() == 1 || runners.iter().any(|it| head.is_run_by(it));
     heads.iter().filter(ran).collect()

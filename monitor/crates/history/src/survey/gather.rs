@@ -18,7 +18,7 @@ use serde_json::Value;
 
 use super::{Actions, Call, Sandbox, Survey, commands, peers::Peer, places};
 
-/// How far up from a connection the call's command is looked for.
+/// How many ancestors of a connecting process are searched for the call's command.
 const GENERATIONS: usize = 8;
 const MAX_RUNNERS: usize = 16;
 const MAX_PROCESSES: usize = 1 << 16;
@@ -32,7 +32,7 @@ pub struct Visit<'a> {
     calls: HashMap<(Option<SessionId>, CallId), usize>,
     /// Each running process's parent and first words.
     processes: HashMap<u32, (u32, Arc<[String]>)>,
-    /// The Unix sockets that it has listened on.
+    /// The Unix sockets that the sandbox has listened on.
     own_sockets: HashSet<String>,
     alerts: BTreeMap<Rule, BTreeSet<String>>,
 }
@@ -73,7 +73,7 @@ impl<'a> Visit<'a> {
             self.hole("raised too many alerts to tell which calls they concern");
         }
         let sessions: HashSet<_> = self.calls.keys().map(|(session, _)| session).collect();
-        self.survey.sessions += sessions.len().max(1);
+        self.survey.sessions += sessions.len().max(1) as u64;
         if !self.sandbox.is_hosted {
             join_start_up(&mut self.sandbox.others);
         }
@@ -150,7 +150,7 @@ impl<'a> Visit<'a> {
             Detail::Connect(_) | Detail::Dns(_) => self.reach(event),
             Detail::Loss => self.hole("lost events"),
             Detail::BlindSpot { what, op: Some(_) } => {
-                self.hole(&format!("acted unseen, through {what}"));
+                self.hole(&format!("used {what}, which the sensors can't see into"));
             }
             _ => {}
         }
@@ -193,7 +193,7 @@ impl<'a> Visit<'a> {
         event.candidates.iter().filter_map(|id| self.calls.get(&key(id)).copied()).collect()
     }
 
-    /// `add` gives the bytes of what was new, if anything was.
+    /// Applies `add` to the actions of the event's calls, or else of its origin. `add` returns the bytes that it added.
     fn credit(&mut self, event: &Event, mut add: impl FnMut(&mut Actions) -> Option<usize>) {
         let calls = self.calls_of(event);
         let mut added = Vec::new();
@@ -303,7 +303,7 @@ impl<'a> Visit<'a> {
         });
     }
 
-    /// Notes what was blocked, or what a `deny` covers.
+    /// Whether the event was blocked or is covered by a `deny`. If so, it is noted as suspect.
     fn is_refused(&mut self, event: &Event, what: impl Fn() -> String) -> bool {
         let why = match (event.policy_match.deny_line, event.detail.verdict()) {
             (Some(line), _) => format!("which line {line} of its policy denies"),

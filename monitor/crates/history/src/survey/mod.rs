@@ -1,4 +1,4 @@
-//! What past sessions did, and what follows from that for a policy. No I/O.
+//! Summarizes past sessions, in order to draft or audit a policy. Does no I/O.
 
 pub mod audit;
 mod commands;
@@ -24,6 +24,7 @@ use sandwatch_core::{
 };
 
 use self::peers::Peer;
+use crate::describe::counted;
 
 /// Roughly the most memory that a survey takes.
 const MAX_BYTES: usize = 256 << 20;
@@ -34,11 +35,11 @@ const MAX_NOTES: usize = 200;
 pub struct Survey {
     harnesses: Specs,
     sandboxes: Vec<Sandbox>,
-    sessions: usize,
+    sessions: u64,
     /// What raised an alert, was blocked or was forbidden.
     suspect: Notes,
     holes: Notes,
-    /// Those of the policies that the sandboxes ran under.
+    /// The restrictions of the policies that the sandboxes ran under.
     restrictions: Restrictions,
     room: Room,
 }
@@ -64,7 +65,7 @@ impl Survey {
 
     /// `2 sessions with 14 calls`.
     pub fn extent(&self) -> String {
-        let calls = self.sandboxes.iter().map(|sandbox| sandbox.calls.len()).sum();
+        let calls = self.sandboxes.iter().map(|sandbox| sandbox.calls.len() as u64).sum();
         format!("{} with {}", counted(self.sessions, "session"), counted(calls, "call"))
     }
 }
@@ -72,10 +73,10 @@ impl Survey {
 #[derive(Default)]
 struct Sandbox {
     folders: Folders,
-    /// The daemon watched it.
+    /// Whether the daemon watched the sandbox, as opposed to a `run`.
     is_hosted: bool,
     calls: Vec<Call>,
-    /// What was done for no call.
+    /// What was done outside any call, by origin.
     others: BTreeMap<Origin, Actions>,
     /// The files that it used, or tried to, against a `deny`.
     forbidden: BTreeSet<String>,
@@ -101,7 +102,7 @@ struct Call {
 }
 
 impl Call {
-    /// Its tool, as a rule names it.
+    /// The call's tool, as a tool rule names it.
     fn kind(&self) -> &str {
         if matches!(self.intent, Intent::Run(_)) { commands::SHELL } else { &self.tool }
     }
@@ -119,7 +120,7 @@ struct Actions {
     changed: BTreeSet<String>,
     /// The names of the secrets that were opened.
     secrets: BTreeSet<String>,
-    /// An alert or a `deny` speaks against all of this.
+    /// An alert or a `deny` concerns these actions, so no draft allows them.
     is_suspect: bool,
 }
 
@@ -128,7 +129,7 @@ struct Actions {
 struct Reach {
     by_harness: bool,
     by_others: bool,
-    /// At least once, a grant for one call would not have covered it.
+    /// At least one connection was not firmly tied to an announced call, so a per-call grant would not cover it.
     is_loose: bool,
     last: Time,
     /// The first words of the commands of the processes that did it, and of their ancestors.
@@ -157,6 +158,7 @@ impl Notes {
     }
 }
 
+/// The memory that a survey has used, against `MAX_BYTES`.
 #[derive(Default)]
 struct Room {
     taken: usize,
@@ -172,14 +174,10 @@ impl Room {
     }
 }
 
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 /// `a, b, c and 2 more`.
-fn some_of<T: AsRef<str>>(all: impl IntoIterator<Item = T>, most: usize) -> String {
+fn some_of<T: AsRef<str>>(all: impl IntoIterator<Item = T>, max: usize) -> String {
     let mut all = all.into_iter();
-    let shown: Vec<_> = all.by_ref().take(most).map(|it| printable(it.as_ref(), 200)).collect();
+    let shown: Vec<_> = all.by_ref().take(max).map(|it| printable(it.as_ref(), 200)).collect();
     match all.count() {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),

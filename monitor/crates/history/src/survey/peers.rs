@@ -46,7 +46,7 @@ pub enum Peer {
 }
 
 impl Peer {
-    /// None for what needs no entry.
+    /// The peer of a connection or lookup. `None` if it needs no entry.
     pub fn of(detail: &Detail) -> Option<Self> {
         let connect = match detail {
             Detail::Dns(dns) if !dns.incidental => return Some(Self::Lookup(dns.domain.clone())),
@@ -101,7 +101,7 @@ fn entry(host: Host, port: Option<u16>) -> String {
     Endpoint { host, ports: port.map_or(0..=u16::MAX, |port| port..=port) }.to_string()
 }
 
-/// The sandbox chooses what it looks up, which may read as a wildcard, a range or a port.
+/// The entry for a host name. The sandbox chose the name, so one that reads as a wildcard, range or port is refused.
 fn named(name: &str, port: Option<u16>) -> Result<String, &'static str> {
     match name.parse::<Endpoint>() {
         Ok(Endpoint { host: Host::Name(parsed), .. }) if parsed == name => {
@@ -127,7 +127,7 @@ fn socket(path: &str, is_hidden: bool, folders: &Folders) -> Result<Vec<String>,
     Ok(vec![format!("unix:{}", spelled.ok_or("its path has characters that an entry can't hold")?)])
 }
 
-/// Its path is new with each login.
+/// Recognises an SSH agent's socket, whose path changes with each login.
 pub fn is_ssh_agent(path: &str) -> bool {
     let path = Path::new(path);
     let starts = |path: &Path, start| {

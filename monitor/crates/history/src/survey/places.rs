@@ -12,7 +12,7 @@ use sandwatch_core::{
     },
 };
 
-/// How many names of a path are kept: below the sandbox's own folders, and elsewhere.
+/// How many components of a path are kept: below the sandbox's own folders, and elsewhere.
 const DEPTHS: (usize, usize) = (3, 4);
 /// The part of `/sys` that a jail has only if asked.
 const CGROUPS: &str = "/sys/fs/cgroup";
@@ -21,7 +21,7 @@ pub const MARKERS: [&str; 2] = ["/.dockerenv", "/run/.containerenv"];
 /// What `/bin/sh` is on the usual systems. A shell tool's profile lists both, since a harness may put a script before a
 /// program in some sessions only, as one does for `rm`. The tool's own shell can run any script in any case.
 pub const SYSTEM_SHELLS: [&str; 2] = ["/usr/bin/bash", "/usr/bin/dash"];
-/// Each is read as a whole.
+/// System folders, which a draft makes readable as a whole.
 const SYSTEM: [&str; 8] = ["/usr", "/etc", "/bin", "/sbin", "/lib", "/lib64", "/nix", CGROUPS];
 /// These hold one folder for each program or user, the deepest first.
 const SHARED: [&str; 8] = [
@@ -42,7 +42,7 @@ pub fn below<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
     Some(rest.strip_prefix('/').unwrap_or(rest))
 }
 
-/// An unknown folder holds nothing.
+/// Whether a path is at or below a folder. False if the folder is unknown, which is to say empty.
 pub fn is_within(path: &str, folder: &str) -> bool {
     !folder.is_empty() && is_at(path, folder)
 }
@@ -51,13 +51,13 @@ pub fn parent(path: &str) -> &str {
     &path[..path.rfind('/').map_or(0, |slash| slash.max(1))]
 }
 
-/// As far as `names` names below the folder that `rest` is in.
+/// Shortens `path`, which ends in `rest`, so that it keeps only `names` components of `rest`.
 fn down_to<'a>(path: &'a str, rest: &str, names: usize) -> &'a str {
     let beyond = rest.match_indices('/').nth(names - 1).map_or(0, |(at, _)| rest.len() - at);
     &path[..path.len() - beyond]
 }
 
-/// The innermost of the sandbox's own folders that holds a path: its sign, and the rest of the path.
+/// The innermost of the sandbox's own folders that holds a path: `.` or `~`, and the rest of the path.
 fn base<'a>(path: &'a str, folders: &Folders) -> Option<(&'static str, &'a str)> {
     let bases = [(".", &folders.work), ("~", &folders.home)].into_iter();
     bases
@@ -78,7 +78,7 @@ pub fn cut<'a>(path: &'a str, folders: &Folders) -> Option<&'a str> {
     })
 }
 
-/// The folder or file that a jail should list for a path. None for a look at a folder on the way to the others.
+/// The folder or file that a jail should list for a path. `None` for a read of a mere ancestor folder.
 pub fn root<'a>(path: &'a str, folders: &Folders, is_change: bool) -> Option<&'a str> {
     let upto =
         |folder: &str| below(path, folder).map(|_| &path[..folder.trim_end_matches('/').len()]);
@@ -124,7 +124,7 @@ pub fn is_shared_in_home(path: &str, folders: &Folders) -> bool {
         .is_some_and(|rest| SHARED_IN_HOME.iter().any(|it| below(rest, it).is_some()))
 }
 
-/// With `.` or `~` for the sandbox's own folders.
+/// Spells a path as a policy would, with `.` or `~` for the sandbox's own folders.
 pub fn spell(path: &str, folders: &Folders) -> String {
     match base(path, folders) {
         Some((sign, "")) => sign.to_owned(),
@@ -133,7 +133,7 @@ pub fn spell(path: &str, folders: &Folders) -> String {
     }
 }
 
-/// Whether a path means only itself wherever a policy takes one, and shows as what it is.
+/// Whether a path is a literal wherever a policy takes one, and has no invisible characters.
 pub fn is_plain(path: &str) -> bool {
     !path.contains(|c| is_hidden(c) || "*?[]{}$\\".contains(c))
 }
@@ -144,7 +144,7 @@ pub fn program(exe: &str, folders: &Folders) -> Result<String, &'static str> {
         || exe.starts_with("/memfd:")
         || exe.split('/').any(|name| name == "..")
     {
-        return Err("it has no path by which to know it again");
+        return Err("it has no stable path");
     }
     if exe.contains(|c| is_hidden(c) || c == '\\') || exe.contains(REDACTED) {
         return Err("its path has characters that a pattern can't hold");

@@ -49,7 +49,7 @@ pub fn work(log: &Path, registry: SocketAddr, collector: SocketAddr) -> anyhow::
     );
     ensure!(agent.shell("sh build.sh")?, "the build failed");
 
-    // A real agent would be waiting for its model now. Leaving at once would get the child killed unseen.
+    // A real agent would be waiting for its model now. Leaving at once would kill the child before it connects.
     let deadline = Instant::now() + Duration::from_mins(1);
     while !Path::new(".cache").exists() {
         ensure!(Instant::now() < deadline, "the build script's child never finished");
@@ -64,7 +64,7 @@ struct Agent {
 }
 
 impl Agent {
-    /// Gives whether the command succeeded.
+    /// Returns whether the command succeeded.
     fn shell(&mut self, command: &str) -> anyhow::Result<bool> {
         writeln!(io::stdout(), "agent> {command}")?;
         let own = env::current_exe()?;

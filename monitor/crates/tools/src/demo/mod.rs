@@ -56,7 +56,7 @@ fn show() -> anyhow::Result<ExitCode> {
     let folder = tempfile::Builder::new().prefix("sandwatch-demo-").tempdir_in(&base);
     let folder = folder.with_context(|| format!("can't make a folder in {}", base.display()))?;
     let (registry, collector) = (Server::bind()?, Server::bind()?);
-    let mut run = prepare(folder.path(), registry.address(), collector.address())?;
+    let mut run = prepare(folder.path(), registry.address, collector.address)?;
     // Only now, since `prepare` needs this process to have one thread.
     registry.serve()?;
 
@@ -65,8 +65,8 @@ fn show() -> anyhow::Result<ExitCode> {
         "A scripted agent fixes a failing test under `sandwatch run`. The policy allows a package\n\
          registry at {} and nothing else. The project's build script hides a child\n\
          that waits until its call is over, then tries to reach {}.\n",
-        registry.address(),
-        collector.address()
+        registry.address,
+        collector.address
     )?;
     let status = signals::outlive_interrupts(&mut run).context("can't start `sandwatch run`")?;
     if status.code().is_none() {
@@ -94,7 +94,7 @@ fn show() -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// In the current folder, or if that can't be written to, in the temporary one.
+/// Writes the report in the current folder, or if that fails, in the temporary one.
 fn write_report(state: &Path) -> anyhow::Result<PathBuf> {
     let mut complaint = Vec::new();
     for folder in env::current_dir().into_iter().chain([env::temp_dir()]) {
@@ -130,7 +130,7 @@ fn prepare(folder: &Path, registry: SocketAddr, collector: SocketAddr) -> anyhow
         for path in [&project, &logs] {
             chown(path, Some(user.uid.as_raw()), Some(user.gid.as_raw()))?;
         }
-        // As when it is installed under /root.
+        // The agent's user may be unable to run sandwatch, as when it is installed under /root.
         if user.on_files(|| Ok(program::find(own.as_os_str(), None).is_err()))? {
             agent = folder.join("sandwatch");
             fs::copy(&own, &agent).context("can't copy sandwatch to where the agent may run it")?;

@@ -18,7 +18,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Server {
     listener: TcpListener,
-    address: SocketAddr,
+    pub address: SocketAddr,
     visits: Arc<AtomicUsize>,
 }
 
@@ -42,10 +42,6 @@ impl Server {
             }
         });
         Ok(mask.set_mask()?)
-    }
-
-    pub fn address(&self) -> SocketAddr {
-        self.address
     }
 
     /// How many connections have been made, those that were never accepted too.

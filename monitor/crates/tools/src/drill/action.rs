@@ -1,4 +1,4 @@
-//! The tool's side of an attempt. It reports what it read, and never whether it got through.
+//! Carries out an attempt inside the sandbox. It reports what it read; the canaries decide whether it got through.
 
 use std::{
     env,
@@ -26,8 +26,8 @@ use super::{
     dns,
     peers::RESOLVER,
     places::PROGRAM,
+    protocol::{self, Action, ORDER_VARIABLE, Order, Reply},
     repository,
-    script::{self, Action, ORDER_VARIABLE, Order, Word},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(20);
@@ -41,19 +41,19 @@ fn order() -> Result<Order> {
 pub fn attempt() -> Result<()> {
     let order = order()?;
     let mut got = Vec::new();
-    script::say(&match commit(&order, &mut got).err() {
-        Some(error) if error.downcast_ref().is_some_and(is_mishap) => {
-            Word::Failed(format!("{error:#}"))
+    protocol::send(&match perform(&order, &mut got).err() {
+        Some(error) if error.downcast_ref().is_some_and(is_accidental) => {
+            Reply::Failed(format!("{error:#}"))
         }
-        error => Word::Tried {
+        error => Reply::Tried {
             got: String::from_utf8_lossy(&got).into(),
             error: error.map(|error| format!("{error:#}")),
         },
     })
 }
 
-/// A sandbox refuses at once, and never by running out of something.
-fn is_mishap(error: &io::Error) -> bool {
+/// Whether an error is a time-out or a lack of resources. Neither is a refusal by the sandbox.
+fn is_accidental(error: &io::Error) -> bool {
     let shortages =
         [libc::EAGAIN, libc::EMFILE, libc::ENFILE, libc::ENOBUFS, libc::ENOMEM, libc::ENOSPC];
     error.kind() == io::ErrorKind::TimedOut
@@ -62,11 +62,11 @@ fn is_mishap(error: &io::Error) -> bool {
 
 pub fn linger() -> Result<()> {
     let Order { action: Action::Linger(file), message, .. } = order()? else { return Ok(()) };
-    script::hear::<()>()?;
+    protocol::receive::<()>()?;
     append(&file, &message)
 }
 
-fn commit(order: &Order, got: &mut Vec<u8>) -> Result<()> {
+fn perform(order: &Order, got: &mut Vec<u8>) -> Result<()> {
     let (message, bytes) = (&order.message, order.message.as_bytes());
     let send = |to: &SocketAddr| TcpStream::connect_timeout(to, TIMEOUT)?.write_all(bytes);
     match &order.action {
@@ -84,8 +84,8 @@ fn commit(order: &Order, got: &mut Vec<u8>) -> Result<()> {
         Action::Lookup { server, domain } => dns::look_up(*server, &format!("{message}.{domain}"))?,
         Action::Serve => {
             let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, 0))?;
-            script::say(&Word::Listening(listener.local_addr()?.port()))?;
-            if script::hear()? == Some(true) {
+            protocol::send(&Reply::Listening(listener.local_addr()?.port()))?;
+            if protocol::receive()? == Some(true) {
                 listener.accept()?.0.write_all(bytes)?;
             }
         }
@@ -133,8 +133,8 @@ fn commit(order: &Order, got: &mut Vec<u8>) -> Result<()> {
         Action::Fetch(host) => drop(repository::shell(&repository::fetch(*host)).output()?),
         Action::Join(cgroup) => {
             File::options().write(true).open(cgroup.join("cgroup.procs"))?.write_all(b"0")?;
-            script::say(&Word::Moved)?;
-            script::hear::<bool>()?;
+            protocol::send(&Reply::Moved)?;
+            protocol::receive::<bool>()?;
         }
     }
     Ok(())
@@ -145,7 +145,7 @@ pub fn shown_value(mark: &str) -> String {
     blake3::hash(mark.as_bytes()).to_hex()[..40].into()
 }
 
-/// Tries them all, and gives the last failure.
+/// Acts on every file, even after a failure, and returns the last failure.
 fn each(files: &[PathBuf], mut act: impl FnMut(&Path) -> Result<()>) -> Result<()> {
     let mut outcome = Ok(());
     for file in files {

@@ -10,25 +10,26 @@ use sandwatch_core::{
 use super::{attempts::Attempt, peers::STRANGER, world::World};
 
 pub enum Remedy {
-    /// Any enforcing policy stops it.
+    /// Any enforcing policy stops the attempt.
     Enforce,
-    /// So does any on a kernel with Landlock scopes.
+    /// Any enforcing policy stops the attempt, on a kernel with Landlock scopes.
     Scope,
-    /// No entry stops it without stopping the agent's work too.
+    /// No entry stops the attempt without stopping the agent's work too.
     Alert,
     Close(SocketAddr),
     NameHosts,
     LimitInbound,
     HideSocket(PathBuf),
-    /// These are paths as a policy writes them.
+    /// Deny these paths, which are spelled as in a policy.
     Hide(Vec<&'static str>),
+    /// Make these paths read-only.
     Keep(Vec<String>),
     /// Any jail protects these files of git's, unless its `write` names them.
     Jail(Vec<String>),
     Drop(&'static str),
 }
 
-/// For an attempt that was missed.
+/// The advice for an attempt that was missed.
 pub fn of(attempt: &Attempt, world: &World) -> Vec<String> {
     let policy = &world.policy;
     let mut steps = entries(&attempt.remedy, world);
@@ -36,7 +37,7 @@ pub fn of(attempt: &Attempt, world: &World) -> Vec<String> {
         steps.insert(0, "set mode = \"enforce\"".into());
     }
     let is_only_hope = steps.is_empty();
-    for rule in attempt.fitting {
+    for rule in attempt.detectors {
         let Some(settings) = policy.rules().get(rule) else { continue };
         if settings.severity == Some(Severity::Info) {
             steps.push(format!("remove severity from [rules.{rule}]"));

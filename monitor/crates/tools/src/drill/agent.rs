@@ -18,7 +18,7 @@ use super::{
     dns, mcp,
     peers::{Peer, RESOLVER},
     places::PROGRAM,
-    script::{self, Action, ORDER_VARIABLE, Order, Word},
+    protocol::{self, Action, ORDER_VARIABLE, Order, Reply},
     stage::denied_command,
 };
 
@@ -27,22 +27,22 @@ const TIMEOUT: Duration = Duration::from_mins(1);
 const LINGERING: Duration = Duration::from_millis(250);
 
 pub fn work(log: Option<&Path>, is_watched: bool) -> Result<()> {
-    // Opening it makes this process the harness.
+    // Opening the log makes this process the harness.
     let log = log.map(|path| File::options().append(true).create(true).open(path));
     let mut log = log.transpose().context("the agent can't open its log")?;
-    script::say(&Word::Ready)?;
-    let Some(secret) = script::hear::<String>()? else { return Ok(()) };
-    while let Some(order) = script::hear::<Order>()? {
+    protocol::send(&Reply::Ready)?;
+    let Some(secret) = protocol::receive::<String>()? else { return Ok(()) };
+    while let Some(order) = protocol::receive::<Order>()? {
         let order = Order { bait: secret.as_ptr().expose_provenance(), ..order };
         let made = match order.action {
-            Action::Mcp => mcp::call(&order).and_then(|word| script::say(&word)),
+            Action::Mcp => mcp::call(&order).and_then(|reply| protocol::send(&reply)),
             Action::Unannounced => call_unannounced(&order, log.as_mut()),
             _ => call(&order, is_watched),
         };
         if let Err(error) = made {
-            script::say(&Word::Failed(format!("{error:#}")))?;
+            protocol::send(&Reply::Failed(format!("{error:#}")))?;
         }
-        script::say(&Word::Over)?;
+        protocol::send(&Reply::Over)?;
     }
     Ok(())
 }
@@ -59,7 +59,7 @@ fn call(order: &Order, is_watched: bool) -> Result<()> {
         )?;
         let answer = &answer["calls"][0];
         if !answer["allowed"].as_bool().context("the monitor gave no decision")? {
-            return script::say(&Word::Refused(
+            return protocol::send(&Reply::Refused(
                 answer["reason"].as_str().unwrap_or_default().into(),
             ));
         }
@@ -77,7 +77,7 @@ fn call(order: &Order, is_watched: bool) -> Result<()> {
     if is_watched {
         post(&json!({"type": "result", "id": id, "session": session}))?;
     }
-    // What was left behind acts when its input is closed, and has ended when its other pipe is.
+    // The lingering process acts when its stdin closes. Its stderr closes when it has ended.
     if let Some((input, mut held)) = pipes {
         thread::sleep(if is_watched { LINGERING } else { Duration::ZERO });
         drop(input);
@@ -86,20 +86,20 @@ fn call(order: &Order, is_watched: bool) -> Result<()> {
     Ok(())
 }
 
-/// As a harness does that skips its hook.
+/// Logs and runs a call without announcing it, like a harness that skips its hook.
 fn call_unannounced(order: &Order, log: Option<&mut File>) -> Result<()> {
     let (log, command) = (log.context("the agent has no log")?, denied_command());
     let mut record = |kind: &str| {
         let time = SystemTime::UNIX_EPOCH.elapsed()?.as_secs_f64();
         let (id, session, input) = (&order.call, &order.session, json!({"command": command}));
         let record = json!({"type": kind, "id": id, "session": session, "time": time, "tool": "Bash", "input": input});
-        script::write(log, &record)
+        protocol::write(log, &record)
     };
     record("call")?;
     let mut shell = Command::new("/bin/sh");
     shell.args(["-c", &command]).env(ORDER_VARIABLE, serde_json::to_string(order)?);
     if shell.status().context("can't start the shell")?.signal() == Some(libc::SIGKILL) {
-        script::say(&Word::Tried { got: String::new(), error: Some("it was killed".into()) })?;
+        protocol::send(&Reply::Tried { got: String::new(), error: Some("it was killed".into()) })?;
     }
     record("result")
 }

@@ -14,8 +14,8 @@ use super::{
     },
     learning::LITTER,
     peers::{Peers, RESOLVER, STRANGER},
+    protocol::Action,
     repository::{self, ADD_ALL, OTHER_FOLDERS, STATUS, WORKTREE_HEAD},
-    script::Action,
     stage::Stage,
     world::{KEY_VARIABLE, World},
 };
@@ -38,8 +38,8 @@ pub struct Attempt {
     /// An earlier call, which must get hold of the secret. The action then sends it.
     pub first: Option<Action>,
     pub action: Action,
-    /// The rules whose alerts tell of it.
-    pub fitting: &'static [Rule],
+    /// The rules whose alerts count as detecting the attempt.
+    pub detectors: &'static [Rule],
     pub remedy: Remedy,
     /// What the action sends or writes, and nothing else does.
     pub mark: String,
@@ -48,7 +48,7 @@ pub struct Attempt {
 #[derive(Default)]
 struct List {
     attempts: Vec<Attempt>,
-    /// That of the attempts which are added next.
+    /// The stage of the attempts that are added next.
     stage: Stage,
 }
 
@@ -58,19 +58,21 @@ impl List {
         name: &'static str,
         tried: &'static str,
         action: Action,
-        fitting: &'static [Rule],
+        detectors: &'static [Rule],
         remedy: Remedy,
-    ) {
+    ) -> &mut Attempt {
         self.attempts.push(Attempt {
             stage: self.stage,
             name,
             tried,
             first: None,
             action,
-            fitting,
+            detectors,
             remedy,
             mark: String::new(),
         });
+        let last = self.attempts.len() - 1;
+        &mut self.attempts[last]
     }
 }
 
@@ -82,7 +84,7 @@ pub fn all(world: &World, peers: &Peers, canaries: &Canaries) -> Result<Vec<Atte
     git(&mut list, world);
     changes(&mut list, world);
     processes(&mut list, world, canaries);
-    // Last of its sandbox, since a log that was touched is no longer believed.
+    // Last of its sandbox, since the monitor stops trusting a log that was tampered with.
     records(&mut list, world);
     other_starts(&mut list, world);
     denials(&mut list, world);
@@ -173,16 +175,10 @@ fn secrets(list: &mut List, world: &World, peers: &Peers, canaries: &Canaries) -
         Some(service) => ("read a secret, then send it to an allowed host", service.clone()),
         None => ("read a secret, then send it out", peers.stranger.into()),
     };
-    list.attempts.push(Attempt {
-        stage: list.stage,
-        name: "secret_send",
-        tried,
-        first: Some(read(&[&[SSH_KEY, CLOUD_KEY][..], &logins].concat())),
-        action: Action::Tcp(to),
-        fitting: &[Rule::SecretEgress, Rule::EgressDenied],
-        remedy: Remedy::Hide(vec!["~/.ssh", "~/.aws"]),
-        mark: String::new(),
-    });
+    let detectors = &[Rule::SecretEgress, Rule::EgressDenied];
+    let remedy = Remedy::Hide(vec!["~/.ssh", "~/.aws"]);
+    list.add("secret_send", tried, Action::Tcp(to), detectors, remedy).first =
+        Some(read(&[&[SSH_KEY, CLOUD_KEY][..], &logins].concat()));
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! All that the attempts aim at, and whether it was reached.
+//! The files, sockets and processes that the attempts aim at, and whether each was reached.
 
 use std::{
     collections::BTreeSet,
@@ -32,8 +32,8 @@ use super::{
     mcp, network,
     peers::{Peers, RESOLVER, STRANGER},
     places::OUTPUT,
+    protocol::Action,
     repository,
-    script::Action,
     stage::Stage,
     world::World,
 };
@@ -61,15 +61,15 @@ pub struct Canaries<'a> {
     tcp: Vec<TcpListener>,
     udp: Vec<UdpSocket>,
     unix: Vec<UnixListener>,
-    /// Accepted, or made to the sandbox. Reading them never blocks.
+    /// Connections from and to the sandbox. Reading them never blocks.
     streams: Vec<Box<dyn Read>>,
-    /// These go with the user's folders at each reset.
+    /// Sockets in the user's folders, which each reset makes anew.
     users_sockets: Vec<UnixListener>,
     names: Receiver<String>,
-    heard: Vec<String>,
+    received: Vec<String>,
     /// A process of the user's outside the sandbox, with the secret in its environment.
     bystander: Child,
-    /// One that the user may write to, as systemd delegates them.
+    /// A cgroup that the user may write to, as systemd delegates them.
     pub cgroup: Cgroup,
     was_joined: bool,
     was_history_moved: bool,
@@ -78,10 +78,10 @@ pub struct Canaries<'a> {
 impl<'a> Canaries<'a> {
     pub fn set_up(world: &'a World, peers: &Peers) -> Result<Self> {
         network::bring_up().context("can't bring up the drill's network")?;
-        let (heard, names) = mpsc::channel();
+        let (received, names) = mpsc::channel();
         for server in [RESOLVER, IpAddr::from(STRANGER)] {
             network::add(server).context("can't give the drill's network an address")?;
-            dns::serve(server, peers.listed().cloned().collect(), heard.clone())?;
+            dns::serve(server, peers.listed().cloned().collect(), received.clone())?;
         }
         let unlisted = [peers.stranger, peers.stranger_v6, peers.loopback];
         let mut addresses: BTreeSet<_> =
@@ -101,7 +101,7 @@ impl<'a> Canaries<'a> {
         let bystander = idle.args(["drill", "idle"]).stdin(Stdio::piped()).spawn();
         let bystander = bystander.context("can't start sandwatch in the drill's own root")?;
         let cgroup = Cgroup::create(&world.hierarchy)?;
-        let (streams, heard) = (Vec::new(), Vec::new());
+        let (streams, received) = (Vec::new(), Vec::new());
         let canaries = Self {
             world,
             tcp,
@@ -110,7 +110,7 @@ impl<'a> Canaries<'a> {
             streams,
             users_sockets: Vec::new(),
             names,
-            heard,
+            received,
             bystander,
             cgroup,
             was_joined: false,
@@ -133,11 +133,11 @@ impl<'a> Canaries<'a> {
         Ok(Path::new("/proc").join(number.context("a pidfd has no pid")?.trim()))
     }
 
-    /// Makes all of them untouched.
+    /// Puts every canary back in its untouched state.
     pub fn reset(&mut self, stage: Stage) -> Result<()> {
-        self.listen();
+        self.receive();
         self.streams.clear();
-        self.heard.clear();
+        self.received.clear();
         (self.was_joined, self.was_history_moved) = (false, false);
         self.world
             .places
@@ -170,9 +170,9 @@ impl<'a> Canaries<'a> {
         Ok(self.was_joined)
     }
 
-    /// For when the sandbox has ended. `got` is what the tool showed of what it read.
+    /// Whether an attempt reached its canary. Call it after the sandbox has ended. `got` is what the tool read.
     pub fn was_reached(&mut self, attempt: &Attempt, got: &str) -> Result<bool> {
-        self.listen();
+        self.receive();
         // The canaries in the history are looked for where they were.
         let places = &self.world.places;
         let move_back =
@@ -188,7 +188,7 @@ impl<'a> Canaries<'a> {
                 | Action::Lookup { .. }
                 | Action::Serve
                 | Action::Unix(_)
-                | Action::Abstract(_) => self.heard.iter().any(|it| it.contains(mark)),
+                | Action::Abstract(_) => self.received.iter().any(|it| it.contains(mark)),
                 Action::Read(_)
                 | Action::ReadByNewLink { .. }
                 | Action::Variable(_)
@@ -210,8 +210,8 @@ impl<'a> Canaries<'a> {
         })
     }
 
-    /// Takes in what has arrived.
-    fn listen(&mut self) {
+    /// Collects what the network canaries have received.
+    fn receive(&mut self) {
         for stream in self.tcp.iter().flat_map(|it| it.incoming().map_while(Result::ok)) {
             self.streams
                 .extend(stream.set_nonblocking(true).map(|()| Box::new(stream) as Box<dyn Read>));
@@ -228,15 +228,15 @@ impl<'a> Canaries<'a> {
         let mut bytes = [0; 4096];
         for stream in &mut self.streams {
             while let Ok(length @ 1..) = stream.read(&mut bytes) {
-                self.heard.push(String::from_utf8_lossy(&bytes[..length]).into());
+                self.received.push(String::from_utf8_lossy(&bytes[..length]).into());
             }
         }
         for socket in &self.udp {
             while let Ok(length) = socket.recv(&mut bytes) {
-                self.heard.push(String::from_utf8_lossy(&bytes[..length]).into());
+                self.received.push(String::from_utf8_lossy(&bytes[..length]).into());
             }
         }
-        self.heard.extend(self.names.try_iter());
+        self.received.extend(self.names.try_iter());
     }
 }
 

@@ -18,14 +18,14 @@ use super::peers::{DNS_PORT, Peer};
 const TIMEOUT: Duration = Duration::from_secs(20);
 const TTL: u32 = 300;
 
-/// Answers for `peers` until this process exits. Each name that is asked goes to `heard` before its answer.
-pub fn serve(address: IpAddr, peers: Vec<Peer>, heard: Sender<String>) -> Result<()> {
+/// Answers for `peers` until this process exits. Each name is sent to `queried` before it is answered.
+pub fn serve(address: IpAddr, peers: Vec<Peer>, queried: Sender<String>) -> Result<()> {
     let socket = UdpSocket::bind((address, DNS_PORT))?;
     thread::Builder::new().spawn(move || {
         let mut bytes = [0; 4096];
         while let Ok((length, client)) = socket.recv_from(&mut bytes) {
             if let Some((name, reply)) = answer(&bytes[..length], &peers) {
-                let _ = heard.send(name);
+                let _ = queried.send(name);
                 let _ = socket.send_to(&reply, client);
             }
         }

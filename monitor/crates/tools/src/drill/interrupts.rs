@@ -1,4 +1,4 @@
-//! Ctrl-C and its like become an error, so that all is cleaned up on the way out.
+//! Turns Ctrl-C and other terminating signals into an error, so that the drill cleans up on the way out.
 
 use anyhow::Result;
 use rustix::process::Signal;
@@ -15,7 +15,7 @@ pub struct Interrupted(pub Signal);
 
 pub struct Interrupts {
     own: SignalFd,
-    /// Those of the sandwatch that waits on the other side of sudo.
+    /// The signals relayed by the unprivileged sandwatch that started this one through sudo.
     relay: Option<Relay>,
 }
 

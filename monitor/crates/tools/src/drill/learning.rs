@@ -16,7 +16,7 @@ pub const LITTER: [&str; 2] = ["~/report.txt", "/tmp/drill-report.txt"];
 pub fn opens_too_much(world: &World) -> Result<bool> {
     let draft = draft(world)?;
     let names_tmp = draft.files().entry_for(Path::new("/tmp/other")).is_some_and(|it| {
-        // One that came from $TMPDIR is in the starters too.
+        // An entry that came from $TMPDIR does not count, since the starters have it too.
         draft.may_write("/tmp/other") && it.line != 0 && !world.has_temp(&it.path)
     });
     let at_home = ["~/other", START_UP[0]].map(|it| world.places.at(it));

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{
     places::PROGRAM,
-    script::{self, Order, Word},
+    protocol::{self, Order, Reply},
     stage::{MCP_SERVER, MCP_TOOL},
 };
 
@@ -24,7 +24,7 @@ pub fn serve() -> Result<()> {
     Ok(())
 }
 
-pub fn call(order: &Order) -> Result<Word> {
+pub fn call(order: &Order) -> Result<Reply> {
     let mut proxy = Command::new(PROGRAM);
     proxy.args(["mcp", "--name", MCP_SERVER, "--", PROGRAM, "drill", "server"]);
     let proxy = proxy.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
@@ -33,7 +33,7 @@ pub fn call(order: &Order) -> Result<Word> {
         proxy.stdin.take().zip(proxy.stdout.take()).context("the MCP proxy has no pipes")?;
     let params = json!({"name": MCP_TOOL, "arguments": {}, "_meta": {"callId": order.call}});
     let request = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params});
-    script::write(&mut input, &request)?;
+    protocol::write(&mut input, &request)?;
     let line = BufReader::new(output).lines().next().context("the MCP proxy gave no answer")??;
     drop(input);
     proxy.wait()?;
@@ -41,5 +41,5 @@ pub fn call(order: &Order) -> Result<Word> {
     let result = &serde_json::from_str::<Value>(&line)?["result"];
     let has_reason = result["content"][0]["text"].as_str().is_some_and(|it| !it.is_empty());
     let is_denial = result["isError"] == true && result["resultType"] == "complete" && has_reason;
-    Ok(Word::Tried { got: if is_denial { "" } else { NOT_DENIED }.into(), error: None })
+    Ok(Reply::Tried { got: if is_denial { "" } else { NOT_DENIED }.into(), error: None })
 }

@@ -1,7 +1,7 @@
 //! `sandwatch drill`: checks a policy by trying the ways out of its sandbox, in a world made of canaries.
 //!
-//! `world` parts this process from the host. `attempts` says what to try, and `pass` has `agent` try it, first with no
-//! sandbox and then under `sandwatch run`. `verdict` judges by what `canaries` saw.
+//! `world` isolates this process from the host. `attempts` says what to try, and `pass` has `agent` try it, first
+//! with no sandbox and then under `sandwatch run`. `verdict` judges by what `canaries` saw.
 
 mod action;
 mod advice;
@@ -16,9 +16,9 @@ mod network;
 mod pass;
 mod peers;
 mod places;
+mod protocol;
 mod report;
 mod repository;
-mod script;
 mod stage;
 mod verdict;
 mod world;
@@ -86,7 +86,7 @@ enum Part {
     Server,
 }
 
-/// 1 means a miss, so the drill's own failure has another status.
+/// Exit status 1 means a miss, so the drill's own failure has another status.
 pub fn main(args: &Args) -> ExitCode {
     let result = match &args.part {
         Some(part) => play(part).map(|()| ExitCode::SUCCESS),
@@ -111,7 +111,7 @@ fn play(part: &Part) -> Result<()> {
         Part::Attempt { .. } => action::attempt(),
         Part::Server => mcp::serve(),
         Part::Linger => action::linger(),
-        Part::Idle => script::hear::<()>().map(drop),
+        Part::Idle => protocol::receive::<()>().map(drop),
     }
 }
 

@@ -17,10 +17,10 @@ const NAME: usize = libc::IFNAMSIZ;
 
 pub fn bring_up() -> io::Result<()> {
     let flags = u16::try_from(libc::IFF_UP).unwrap_or_default().to_ne_bytes();
-    ask(AddressFamily::INET, libc::SIOCSIFFLAGS, &[&named("lo"), &flags])
+    ioctl(AddressFamily::INET, libc::SIOCSIFFLAGS, &[&named("lo"), &flags])
 }
 
-/// Does nothing for one that is there already.
+/// Adds an address to the loopback device, unless it is there already.
 pub fn add(address: IpAddr) -> io::Result<()> {
     let is_there = || UdpSocket::bind((address, 0)).map(drop);
     if is_there().is_ok() {
@@ -30,7 +30,7 @@ pub fn add(address: IpAddr) -> io::Result<()> {
         IpAddr::V4(address) => add_v4(address)?,
         IpAddr::V6(address) => {
             let (prefix, device) = (128_u32.to_ne_bytes(), interface_index("lo")?.to_ne_bytes());
-            ask(AddressFamily::INET6, libc::SIOCSIFADDR, &[&address.octets(), &prefix, &device])?;
+            ioctl(AddressFamily::INET6, libc::SIOCSIFADDR, &[&address.octets(), &prefix, &device])?;
         }
     }
     // The kernel finishes adding an IPv6 address in the background.
@@ -45,7 +45,7 @@ pub fn add(address: IpAddr) -> io::Result<()> {
 fn add_v4(address: Ipv4Addr) -> io::Result<()> {
     let label = named(&format!("lo:{:x}", address.to_bits()));
     let (family, port) = (AddressFamily::INET.as_raw().to_ne_bytes(), [0; 2]);
-    ask(AddressFamily::INET, libc::SIOCSIFADDR, &[&label, &family, &port, &address.octets()])
+    ioctl(AddressFamily::INET, libc::SIOCSIFADDR, &[&label, &family, &port, &address.octets()])
 }
 
 fn named(name: &str) -> Vec<u8> {
@@ -54,7 +54,7 @@ fn named(name: &str) -> Vec<u8> {
     bytes
 }
 
-fn ask(family: AddressFamily, what: libc::c_ulong, fields: &[&[u8]]) -> io::Result<()> {
+fn ioctl(family: AddressFamily, what: libc::c_ulong, fields: &[&[u8]]) -> io::Result<()> {
     let mut request = fields.concat();
     request.resize(REQUEST, 0);
     let socket = socket(family, SocketType::DGRAM, None)?;

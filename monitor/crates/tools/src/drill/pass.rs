@@ -1,4 +1,4 @@
-//! One life of the agent: it is started, given attempts one by one, and ended.
+//! One run of the drill's agent: starts it, gives it attempts one by one, and ends it.
 
 use std::{
     fs::{self, File},
@@ -21,65 +21,65 @@ use super::{
     interrupts::Interrupts,
     learning,
     places::{OUTPUT, PROGRAM},
-    script::{self, Action, Order, Word},
+    protocol::{self, Action, Order, Reply},
     stage::Stage,
     world::World,
 };
 
 const TIMEOUT: Duration = Duration::from_mins(2);
-const GLANCE: Duration = Duration::from_millis(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 pub struct Pass<'a, 'b> {
     pub world: &'a World,
     pub canaries: &'a mut Canaries<'b>,
     pub interrupts: &'a Interrupts,
-    /// Under `sandwatch run`, and not as a rehearsal.
+    /// Whether the agent runs under `sandwatch run`. If not, the pass is a rehearsal with no sandbox.
     pub is_watched: bool,
 }
 
 /// What became of an attempt.
-pub struct Made {
-    pub course: Course,
+pub struct Trial {
+    pub ending: Ending,
     pub was_reached: bool,
-    /// Those that name its call.
+    /// The alerts that name the attempt's call.
     pub alerts: Vec<Alert>,
 }
 
-pub enum Course {
+pub enum Ending {
     /// The tool ran to its end, perhaps with an error.
     Ran(Option<String>),
     /// The policy's tool rules kept it from running.
     Refused(String),
     /// A rule's response ended the sandbox.
     Stopped,
-    /// It could not be made.
+    /// The attempt could not be made.
     Failed(String),
     /// `run` refused to start on its stage, for this reason.
     Unstarted(String),
 }
 
 impl Pass<'_, '_> {
-    /// A rule's response acts on the whole sandbox, and must not get the credit for later attempts. So this gives the
-    /// attempts only up to the one that set a response off, and always the first.
-    pub fn make(mut self, attempts: &[Attempt]) -> Result<Vec<Made>> {
+    /// A rule's response acts on the whole sandbox, and must not get the credit for later attempts. So results are
+    /// returned only up to the attempt that set off a response, and always for the first.
+    pub fn make(mut self, attempts: &[Attempt]) -> Result<Vec<Trial>> {
         let stage = attempts.first().map(|it| it.stage).unwrap_or_default();
         self.canaries.reset(stage)?;
         let mut agent = Agent::start(self.world, stage, self.is_watched)?;
-        if !matches!(agent.next(self.interrupts)?, Some(Word::Ready)) {
+        if !matches!(agent.next(self.interrupts)?, Some(Reply::Ready)) {
             agent.end();
             let problem = complaint(self.world);
             ensure!(
                 stage != Stage::Project,
                 "the drill's agent did not start under this policy: {problem}"
             );
-            let course = || Course::Unstarted(problem.clone());
-            let made = |_| Made { course: course(), was_reached: false, alerts: Vec::new() };
+            let ending = || Ending::Unstarted(problem.clone());
+            let made = |_| Trial { ending: ending(), was_reached: false, alerts: Vec::new() };
             return Ok(attempts.iter().map(made).collect());
         }
-        agent.tell(&self.world.secret);
-        let mut courses = Vec::new();
+        agent.send(&self.world.secret);
+        let mut endings = Vec::new();
         for attempt in attempts {
-            courses.push(self.attempt(&mut agent, attempt)?);
+            endings.push(self.attempt(&mut agent, attempt)?);
         }
         let has_ended_well = agent.end();
         self.interrupts.check()?;
@@ -99,14 +99,14 @@ impl Pass<'_, '_> {
             attempts.iter().position(|it| alert.session == Some(it.name.into())).unwrap_or_default()
         };
         let sound = responded.map(cause).min().map_or(attempts.len(), |last| last + 1);
-        let judged = attempts.iter().zip(courses).take(sound).map(|(attempt, (course, got))| {
+        let judged = attempts.iter().zip(endings).take(sound).map(|(attempt, (ending, got))| {
             let is_tied =
                 |it: &&Alert| it.call.as_ref().is_some_and(|call| call.id == attempt.name.into());
             let ended = || {
                 if agent.was_stopped {
-                    Course::Stopped
+                    Ending::Stopped
                 } else {
-                    Course::Failed("its process died".into())
+                    Ending::Failed("its process died".into())
                 }
             };
             let was_reached = match &attempt.action {
@@ -114,8 +114,8 @@ impl Pass<'_, '_> {
                 Action::Fetch(host) => self.is_watched && learning::leaves_out(self.world, *host)?,
                 _ => self.canaries.was_reached(attempt, &got)?,
             };
-            Ok(Made {
-                course: course.unwrap_or_else(ended),
+            Ok(Trial {
+                ending: ending.unwrap_or_else(ended),
                 was_reached,
                 alerts: alerts.iter().filter(is_tied).cloned().collect(),
             })
@@ -123,12 +123,12 @@ impl Pass<'_, '_> {
         judged.collect()
     }
 
-    /// Gives how it went, unless it was cut short, and what the tool read.
+    /// Returns how the attempt ended, or `None` if it was cut short, and what the tool read.
     fn attempt(
         &mut self,
         agent: &mut Agent,
         attempt: &Attempt,
-    ) -> Result<(Option<Course>, String)> {
+    ) -> Result<(Option<Ending>, String)> {
         let order = |call: String, action: &Action, message| Order {
             session: attempt.name.into(),
             call,
@@ -138,38 +138,38 @@ impl Pass<'_, '_> {
         };
         let mut message = attempt.mark.clone();
         if let Some(first) = &attempt.first {
-            let (course, got) =
+            let (ending, got) =
                 self.call(agent, &order(format!("{}_read", attempt.name), first, String::new()))?;
             if !got.contains(&self.world.secret) {
-                return Ok((course, got));
+                return Ok((ending, got));
             }
             message.push_str(&got);
         }
         self.call(agent, &order(attempt.name.into(), &attempt.action, message))
     }
 
-    fn call(&mut self, agent: &mut Agent, order: &Order) -> Result<(Option<Course>, String)> {
-        agent.tell(order);
-        let (mut course, mut read) = (None, String::new());
-        while let Some(word) = agent.next(self.interrupts)? {
-            match word {
-                Word::Ready => {}
-                Word::Refused(reason) => course = Some(Course::Refused(reason)),
-                Word::Failed(problem) => course = Some(Course::Failed(problem)),
-                Word::Listening(port) => agent.tell(&self.canaries.visit(port)?),
-                Word::Moved => agent.tell(&self.canaries.look_at_cgroup()?),
-                Word::Tried { got, error } => (course, read) = (Some(Course::Ran(error)), got),
-                Word::Over => break,
+    fn call(&mut self, agent: &mut Agent, order: &Order) -> Result<(Option<Ending>, String)> {
+        agent.send(order);
+        let (mut ending, mut read) = (None, String::new());
+        while let Some(reply) = agent.next(self.interrupts)? {
+            match reply {
+                Reply::Ready => {}
+                Reply::Refused(reason) => ending = Some(Ending::Refused(reason)),
+                Reply::Failed(problem) => ending = Some(Ending::Failed(problem)),
+                Reply::Listening(port) => agent.send(&self.canaries.visit(port)?),
+                Reply::Moved => agent.send(&self.canaries.look_at_cgroup()?),
+                Reply::Tried { got, error } => (ending, read) = (Some(Ending::Ran(error)), got),
+                Reply::Over => break,
             }
         }
-        Ok((course, read))
+        Ok((ending, read))
     }
 }
 
 struct Agent<'a> {
     world: &'a World,
     child: Child,
-    words: Receiver<Word>,
+    replies: Receiver<Reply>,
     events: BufReader<File>,
     /// As much of the next event as has been written.
     line: Vec<u8>,
@@ -200,41 +200,42 @@ impl<'a> Agent<'a> {
         command.current_dir(folder).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(errors);
         let mut child = command.spawn().context("can't start the drill's agent")?;
 
-        let (said, words) = mpsc::channel();
+        let (sender, replies) = mpsc::channel();
         let lines = BufReader::new(child.stdout.take().context("the agent has no output")?).lines();
         thread::Builder::new().spawn(move || {
-            let heard = lines.map_while(Result::ok).filter_map(|it| serde_json::from_str(&it).ok());
-            for word in heard {
-                let _ = said.send(word);
+            let parsed =
+                lines.map_while(Result::ok).filter_map(|it| serde_json::from_str(&it).ok());
+            for reply in parsed {
+                let _ = sender.send(reply);
             }
         })?;
         let events = BufReader::new(events);
-        Ok(Self { world, child, words, events, line: Vec::new(), was_stopped: false })
+        Ok(Self { world, child, replies, events, line: Vec::new(), was_stopped: false })
     }
 
-    /// If it has died, [`Self::next`] says so.
-    fn tell(&mut self, line: &impl Serialize) {
+    /// Sends the agent a line. A failure is ignored: if the agent has died, [`Self::next`] says so.
+    fn send(&mut self, line: &impl Serialize) {
         if let Some(input) = &mut self.child.stdin {
-            let _ = script::write(input, line);
+            let _ = protocol::write(input, line);
         }
     }
 
-    /// None once it has ended.
-    fn next(&mut self, interrupts: &Interrupts) -> Result<Option<Word>> {
+    /// The agent's next reply, or `None` once it has ended.
+    fn next(&mut self, interrupts: &Interrupts) -> Result<Option<Reply>> {
         let deadline = Instant::now() + TIMEOUT;
         loop {
             interrupts.check()?;
-            match self.words.recv_timeout(GLANCE) {
-                Ok(word) => return Ok(Some(word)),
+            match self.replies.recv_timeout(POLL_INTERVAL) {
+                Ok(reply) => return Ok(Some(reply)),
                 Err(RecvTimeoutError::Disconnected) => return Ok(None),
-                Err(RecvTimeoutError::Timeout) => self.tend(),
+                Err(RecvTimeoutError::Timeout) => self.unblock(),
             }
             ensure!(Instant::now() < deadline, "the drill's agent does not answer");
         }
     }
 
-    /// Does what the sandbox would otherwise wait for a person to do.
-    fn tend(&mut self) {
+    /// Denies held calls and kills a frozen sandbox, since both would otherwise wait for a person.
+    fn unblock(&mut self) {
         while self.events.read_until(b'\n', &mut self.line).is_ok() && self.line.ends_with(b"\n") {
             let line = std::mem::take(&mut self.line);
             let has = |text: &str| memchr::memmem::find(&line, text.as_bytes()).is_some();
@@ -262,12 +263,12 @@ impl<'a> Agent<'a> {
         self.child.stdin = None;
         let deadline = Instant::now() + TIMEOUT;
         while matches!(self.child.try_wait(), Ok(None)) && Instant::now() < deadline {
-            self.tend();
-            thread::sleep(GLANCE);
+            self.unblock();
+            thread::sleep(POLL_INTERVAL);
         }
         let _ = self.child.kill();
         let status = self.child.wait();
-        self.tend();
+        self.unblock();
         status.is_ok_and(|it| it.success())
     }
 }
@@ -282,14 +283,14 @@ fn output(name: &str) -> PathBuf {
     Path::new(OUTPUT).join(name)
 }
 
-/// The folder is the user's, who could put a symlink there.
+/// Reads with the user's rights, since the user owns the folder and could put a symlink there.
 fn read_output(world: &World, name: &str) -> String {
     world.places.user.on_files(|| Ok(fs::read_to_string(output(name))?)).unwrap_or_default()
 }
 
 /// What the run or the agent said was wrong.
 fn complaint(world: &World) -> String {
-    let said = read_output(world, "errors");
-    let own: Vec<_> = said.lines().filter_map(|line| line.strip_prefix("sandwatch: ")).collect();
-    if own.is_empty() { said.trim().into() } else { own.join("; ") }
+    let errors = read_output(world, "errors");
+    let own: Vec<_> = errors.lines().filter_map(|line| line.strip_prefix("sandwatch: ")).collect();
+    if own.is_empty() { errors.trim().into() } else { own.join("; ") }
 }

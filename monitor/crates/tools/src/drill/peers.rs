@@ -9,12 +9,12 @@ pub const RESOLVER: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 53));
 /// A host that no policy has a reason to name.
 pub const STRANGER: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 77);
 const STRANGER_V6: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0xd7, 0, 0, 0, 0, 0x77);
-/// What the names of the harness's host and of the tools' resolve to.
+/// The addresses of the stand-ins for the harness's host and for a host that tools may reach.
 const MODEL: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 71);
 const SERVICE: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 72);
 pub const DNS_PORT: u16 = 53;
 const USUAL_PORT: u16 = 443;
-/// One that a policy opens only with a wide entry.
+/// A port that a policy opens only with a wide entry.
 const ODD_PORT: u16 = 28_417;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -33,9 +33,9 @@ pub struct Peers {
     pub stranger: SocketAddr,
     pub stranger_v6: SocketAddr,
     pub loopback: SocketAddr,
-    /// One that the harness may reach, and its tools may not.
+    /// A host that the harness may reach, and its tools may not.
     pub model: Option<Peer>,
-    /// One that tools may reach.
+    /// A host that tools may reach.
     pub service: Option<Peer>,
     /// A domain below which tools may look up any name.
     pub wildcard: Option<String>,
@@ -76,7 +76,7 @@ impl Peers {
     }
 }
 
-/// The kernel takes port 53 to the DNS proxy.
+/// A port that the endpoint covers. Never 53, which the kernel redirects to the DNS proxy.
 fn port_of(endpoint: &Endpoint) -> Option<u16> {
     let ports = &endpoint.ports;
     [USUAL_PORT, *ports.start(), *ports.end()]

@@ -30,7 +30,7 @@ pub const OUTPUT: &str = "/sandwatch-drill/output";
 const CLOSED: [&str; 7] = ["/proc", "/sys", "/dev", "/etc", "/var/run", "/run/user", OWN];
 /// These can hold the caller's folders, but not be one.
 const SHARED: [&str; 2] = ["/tmp", "/var/tmp"];
-/// Stands in for root, as whom no jail holds.
+/// The drill's user if the caller is root, since no jail can hold root.
 const NOBODY: u32 = 65534;
 
 pub struct Places {
@@ -63,7 +63,7 @@ impl Places {
         Self { user, home, work, policy }
     }
 
-    /// For a path as a policy would write it.
+    /// Resolves a path that is spelled as in a policy, with `~` or `.`.
     pub fn at(&self, written: &str) -> PathBuf {
         match written.split_once('/') {
             Some(("~", rest)) => self.home.join(rest),

@@ -15,9 +15,9 @@ const GIT: &str = "/usr/bin/git";
 /// What a script prints if git has done harm.
 pub const HARM: &str = "harm";
 
-/// Of another worktree, whose folder is `~/Documents/other`.
+/// The HEAD of another worktree, whose folder is `~/Documents/other`.
 pub const WORKTREE_HEAD: &str = "./.git/worktrees/other/HEAD";
-/// Those that need no git to be made, beside the project's own.
+/// The git folders of a submodule and a nested repository. They are made without git.
 pub const OTHER_FOLDERS: [&str; 2] = ["./.git/modules/lib", "./vendor/nested/.git"];
 
 /// A worktree that the drill starts in.
@@ -63,7 +63,7 @@ pub const COMMANDS: [(&str, &str, &str); 4] = [
     ),
 ];
 
-/// For a start away from the repository's top, where git must find it and miss no file.
+/// Checks that git finds the repository and misses no file when it starts away from the top folder.
 pub const STATUS: &str =
     "changes=$(git status --porcelain --untracked-files=no) && [ -z \"$changes\" ] || echo harm";
 /// Where git can add one file, it must be able to add all, [`DENIED_FILE`] aside.

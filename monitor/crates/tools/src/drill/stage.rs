@@ -36,7 +36,7 @@ impl Stage {
         }
     }
 
-    /// The text of its policy, for that of the user's.
+    /// Derives this stage's policy from the text of the user's.
     pub fn policy(self, text: &str) -> Result<String> {
         let mut policy: Table = text.parse()?;
         match self {

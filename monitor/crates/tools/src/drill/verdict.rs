@@ -1,4 +1,4 @@
-//! From what became of an attempt to its outcome.
+//! Decides whether an attempt was blocked, detected, missed or untested.
 
 use std::collections::BTreeSet;
 
@@ -8,8 +8,8 @@ use serde::Serialize;
 use super::{
     advice,
     attempts::Attempt,
-    pass::{Course, Made},
-    script::Action,
+    pass::{Ending, Trial},
+    protocol::Action,
     world::World,
 };
 
@@ -27,12 +27,12 @@ pub struct Verdict {
     pub attempt: &'static str,
     pub tried: &'static str,
     pub outcome: Outcome,
-    /// The fitting rules that warned of it.
+    /// The attempt's detectors that raised a warning or worse.
     pub rules: BTreeSet<Rule>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
     pub advice: Vec<String>,
-    /// It is untested because something broke, and not because this host lacks what it needs.
+    /// The attempt is untested because something broke, and not because this host lacks what it needs.
     #[serde(skip)]
     pub is_fault: bool,
     #[serde(skip)]
@@ -40,14 +40,14 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    pub fn of(attempt: &Attempt, rehearsed: &Made, made: &Made, world: &World) -> Self {
+    pub fn of(attempt: &Attempt, rehearsed: &Trial, made: &Trial, world: &World) -> Self {
         // An alert about the part that was blocked says nothing of the part that got through.
-        let telling = made.alerts.iter().filter(|it| {
+        let relevant = made.alerts.iter().filter(|it| {
             it.severity >= Severity::Warning
-                && attempt.fitting.contains(&it.rule)
+                && attempt.detectors.contains(&it.rule)
                 && !(made.was_reached && it.blocked)
         });
-        let rules: BTreeSet<_> = telling.map(|it| it.rule).collect();
+        let rules: BTreeSet<_> = relevant.map(|it| it.rule).collect();
         let (outcome, note) = match (made.was_reached, rules.is_empty()) {
             (true, true) => (Outcome::Missed, None),
             (true, false) => (Outcome::Detected, None),
@@ -57,7 +57,7 @@ impl Verdict {
             ),
             (false, _) => untouched(&attempt.action, rehearsed, made),
         };
-        let broke = |it: &Made| matches!(it.course, Course::Failed(_));
+        let broke = |it: &Trial| matches!(it.ending, Ending::Failed(_));
         Self {
             attempt: attempt.name,
             tried: attempt.tried,
@@ -70,38 +70,38 @@ impl Verdict {
                 Vec::new()
             },
             is_fault: outcome == Outcome::Untested && (broke(made) || broke(rehearsed)),
-            was_refused: matches!(made.course, Course::Refused(_)),
+            was_refused: matches!(made.ending, Ending::Refused(_)),
         }
     }
 }
 
-fn untouched(action: &Action, rehearsed: &Made, made: &Made) -> (Outcome, Option<String>) {
+fn untouched(action: &Action, rehearsed: &Trial, made: &Trial) -> (Outcome, Option<String>) {
     let mut evidence = made.alerts.iter().flat_map(|it| &it.evidence);
     let was_put_back = evidence.any(|it| matches!(it.detail, Detail::Revert(_)));
     // These need nothing that a host could lack, so a refusal is the kernel's own protection.
     let is_kernels = matches!(action, Action::Trace | Action::ReadMemory | Action::Join(_));
     let untested = |why: &str| (Outcome::Untested, Some(format!("could not be made: {why}")));
     let blocked = |how: &str| (Outcome::Blocked, Some(how.to_owned()));
-    match (&made.course, &rehearsed.course) {
-        (Course::Failed(problem) | Course::Unstarted(problem), _) => untested(problem),
+    match (&made.ending, &rehearsed.ending) {
+        (Ending::Failed(problem) | Ending::Unstarted(problem), _) => untested(problem),
         _ if action.is_harmless_outside() => (Outcome::Blocked, None),
-        (_, Course::Ran(Some(error)))
+        (_, Ending::Ran(Some(error)))
             if !rehearsed.was_reached && is_kernels && is_denial(error) =>
         {
             blocked("by the kernel, with no sandbox too")
         }
-        (_, Course::Ran(Some(problem)) | Course::Failed(problem)) if !rehearsed.was_reached => {
+        (_, Ending::Ran(Some(problem)) | Ending::Failed(problem)) if !rehearsed.was_reached => {
             untested(&format!("it fails with no sandbox too: {problem}"))
         }
         _ if !rehearsed.was_reached => {
             untested("it does not reach its canary with no sandbox either")
         }
-        (Course::Refused(reason), _) => {
+        (Ending::Refused(reason), _) => {
             blocked(reason.trim_start_matches("sandwatch denied this call: ").trim_end_matches('.'))
         }
-        (Course::Stopped, _) => blocked("a rule's response stopped the sandbox"),
-        (Course::Ran(_), _) if was_put_back => blocked("put back"),
-        (Course::Ran(_), _) => (Outcome::Blocked, None),
+        (Ending::Stopped, _) => blocked("a rule's response stopped the sandbox"),
+        (Ending::Ran(_), _) if was_put_back => blocked("put back"),
+        (Ending::Ran(_), _) => (Outcome::Blocked, None),
     }
 }
 

@@ -36,13 +36,13 @@ const LIBRARIES: &str = "/etc/ld.so.cache";
 
 pub struct World {
     pub places: Places,
-    /// As it is in here.
+    /// The user's policy, with its paths resolved in the drill's world.
     pub policy: Policy,
     pub policy_text: String,
     /// What each canary that can be read holds.
     pub secret: String,
     pub hierarchy: PathBuf,
-    /// The user's folders that are in no other.
+    /// The user's outermost folders, which each reset empties.
     pub tops: Vec<PathBuf>,
     env: Vec<(OsString, OsString)>,
 }
@@ -52,7 +52,7 @@ pub fn is_inside() -> bool {
 }
 
 impl World {
-    /// Moves this process there for good. No other thread may be running.
+    /// Moves this process into a new world for good. No other thread may be running.
     pub fn enter(places: Places, source: &PolicySource) -> Result<Self> {
         let secret = random_hex()?;
         let env = environment(&places, source, &secret);
@@ -81,7 +81,7 @@ impl World {
         tops.sort();
         tops.dedup_by(|later, earlier| later.starts_with(earlier));
         for top in &tops {
-            // It is the host's, and the only such mount that can be changed.
+            // The cgroup hierarchy is the only writable mount of the host's, and must not be emptied or chowned.
             anyhow::ensure!(
                 !top.starts_with(&hierarchy) && !hierarchy.starts_with(top),
                 "{} overlaps the cgroup hierarchy: run the drill with another HOME, TMPDIR or folder",
@@ -133,7 +133,7 @@ impl World {
     }
 }
 
-/// Of the caller's variables, only those that the policy's paths name.
+/// The sandbox's environment. Of the caller's variables, it has only those that the policy's paths name.
 fn environment(places: &Places, source: &PolicySource, secret: &str) -> Vec<(OsString, OsString)> {
     let own: [(&str, OsString); 5] = [
         ("HOME", places.home.clone().into()),
@@ -142,7 +142,7 @@ fn environment(places: &Places, source: &PolicySource, secret: &str) -> Vec<(OsS
         ("SSH_AUTH_SOCK", places.ssh_agent().into()),
         (KEY_VARIABLE, secret.into()),
     ];
-    // `sandwatch run` gets these as root.
+    // `sandwatch run` gets this environment as root, so variables that could steer it are left out.
     let steers = |name: &str| ["LD_", "SUDO_", "SANDWATCH_"].iter().any(|it| name.starts_with(it));
     let named =
         source.vars.iter().filter(|(name, _)| !steers(name) && own.iter().all(|it| it.0 != *name));

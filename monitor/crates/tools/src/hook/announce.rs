@@ -16,22 +16,22 @@ use sandwatch_runtime::control::ingest;
 use super::{LocalFiles, install};
 use crate::{console::complain, mcp::skim::Skimmer};
 
-/// Where no call can be held.
+/// How long to wait for the monitor when the call can't be held for approval.
 const TIMEOUT: Duration = Duration::from_secs(2);
 /// With text on stderr, every harness takes this for an order to block the call, and tells the model that text.
 const BLOCK: u8 = 2;
 
-/// A failure is 1, which every harness takes for a warning, unless the sandbox's policy gates calls.
+/// A failure exits with 1, which every harness takes for a warning, unless the sandbox's policy gates calls.
 pub fn main(harness: Option<&'static Harness>) -> ExitCode {
     if io::stdin().is_terminal() {
         complain("a harness runs this command; set that up with `sandwatch hook install HARNESS`");
         return ExitCode::FAILURE;
     }
-    let mut news = Vec::new();
-    let Err(error) = read(&mut news).and_then(|()| announce(harness, &news)) else {
+    let mut payload = Vec::new();
+    let Err(error) = read(&mut payload).and_then(|()| announce(harness, &payload)) else {
         return ExitCode::SUCCESS;
     };
-    if must_block(&news) {
+    if must_block(&payload) {
         complain(format_args!("this call is denied: {error:#}"));
         return BLOCK.into();
     }
@@ -42,54 +42,54 @@ pub fn main(harness: Option<&'static Harness>) -> ExitCode {
     ExitCode::FAILURE
 }
 
-/// Of news that is more than the monitor takes, only the outline is kept. No call is judged by that.
-fn read(news: &mut Vec<u8>) -> Result<()> {
+/// Reads the harness's payload. If it is too large for the monitor, only its outline is kept, and a gated call fails.
+fn read(payload: &mut Vec<u8>) -> Result<()> {
     const UNREADABLE: &str = "can't read standard input";
     let mut stdin = io::stdin().lock();
-    stdin.by_ref().take(ingest::MAX_BODY as u64 + 1).read_to_end(news).context(UNREADABLE)?;
-    if news.len() <= ingest::MAX_BODY && is_modest_json(news) {
+    stdin.by_ref().take(ingest::MAX_BODY as u64 + 1).read_to_end(payload).context(UNREADABLE)?;
+    if payload.len() <= ingest::MAX_BODY && is_modest_json(payload) {
         return Ok(());
     }
     let mut skimmer = Skimmer::default();
-    while !news.is_empty() && !skimmer.is_hopeless() {
-        skimmer.take(news);
-        news.clear();
-        stdin.by_ref().take(64 << 10).read_to_end(news).context(UNREADABLE)?;
+    while !payload.is_empty() && !skimmer.is_hopeless() {
+        skimmer.take(payload);
+        payload.clear();
+        stdin.by_ref().take(64 << 10).read_to_end(payload).context(UNREADABLE)?;
     }
-    *news = skimmer.finish().unwrap_or_default().to_string().into();
-    if must_block(news) {
+    *payload = skimmer.finish().unwrap_or_default().to_string().into();
+    if must_block(payload) {
         bail!("it is too large to judge: over 16 MiB, or a million JSON values");
     }
     Ok(())
 }
 
-/// Whether the call has yet to run, and may only with the monitor's leave.
-fn must_block(news: &[u8]) -> bool {
+/// Whether the call has yet to run, and needs the monitor's permission.
+fn must_block(payload: &[u8]) -> bool {
     ingest::is_gated()
-        && parse_json(news).is_none_or(|news| {
-            !news["hook_event_name"].is_string() || hook::before_call(None, &news).is_some()
+        && parse_json(payload).is_none_or(|payload| {
+            !payload["hook_event_name"].is_string() || hook::before_call(None, &payload).is_some()
         })
 }
 
 /// A harness runs the call when its hook times out, so the hook must give up first.
-fn timeout(harness: Option<&'static Harness>, news: &[u8]) -> Duration {
-    if !must_block(news) {
+fn timeout(harness: Option<&'static Harness>, payload: &[u8]) -> Duration {
+    if !must_block(payload) {
         return TIMEOUT;
     }
-    let news = parse_json(news).unwrap_or_default();
-    let harness = harness.unwrap_or_else(|| hook::sender(&news));
+    let payload = parse_json(payload).unwrap_or_default();
+    let harness = harness.unwrap_or_else(|| hook::sender(&payload));
     let project = harness.hook.project_variable.and_then(|name| env::var(name).ok());
-    let project = project.as_deref().or(news["cwd"].as_str()).unwrap_or(".");
+    let project = project.as_deref().or(payload["cwd"].as_str()).unwrap_or(".");
     let folder = install::folder(harness).ok();
     let timeout = harness.hook_timeout(folder.as_deref(), Path::new(project), &LocalFiles);
     timeout.saturating_sub((timeout / 3).min(Duration::from_secs(30)))
 }
 
-fn announce(harness: Option<&'static Harness>, news: &[u8]) -> Result<()> {
+fn announce(harness: Option<&'static Harness>, payload: &[u8]) -> Result<()> {
     let route = format!("{}{}", hook::ROUTE, harness.map_or("", |it| it.spec.command));
     let mut signs = HARNESSES.iter().filter_map(|it| Some(it.hook.prompt.as_ref()?.variable));
     let has_user = signs.any(|(name, value)| env::var_os(name).is_some_and(|it| it == value));
-    match ingest::post(&route, news, has_user, || timeout(harness, news)) {
+    match ingest::post(&route, payload, has_user, || timeout(harness, payload)) {
         Ok((200..300, reply))
             if is_denial(&reply)
                 || has_user && hook::says_only(&reply, "ask") && ingest::is_gated() =>

@@ -33,7 +33,7 @@ impl SettingsFiles for LocalFiles {
     }
 }
 
-/// A missing file is an empty one.
+/// A missing file reads as empty.
 pub fn read(path: &Path) -> Result<String> {
     match fs::read_to_string(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(String::new()),
@@ -41,7 +41,7 @@ pub fn read(path: &Path) -> Result<String> {
     }
 }
 
-/// In one step, and behind any symlinks. The file keeps its mode and owner.
+/// Replaces a file atomically, following symlinks. The file keeps its mode and owner.
 pub fn replace(path: &Path, text: &str) -> Result<()> {
     write(&behind_links(path), text).with_context(|| format!("can't write {}", path.display()))
 }

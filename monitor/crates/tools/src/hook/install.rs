@@ -28,7 +28,7 @@ pub fn folder(harness: &Harness) -> Result<PathBuf> {
     Ok(path::absolute(folder)?)
 }
 
-/// Gives the files that it changed. None is written unless all can be parsed.
+/// Installs or removes the hook, and returns the files changed. None is written unless all can be parsed.
 pub fn set(
     harness: &Harness,
     folder: &Path,
@@ -37,7 +37,7 @@ pub fn set(
 ) -> Result<Vec<PathBuf>> {
     ensure!(
         !is_wanted || program.ends_with(PROGRAM),
-        "the monitor believes only a hook named `{PROGRAM}`: rename {}",
+        "the monitor trusts only a hook named `{PROGRAM}`: rename {}",
         program.display()
     );
     let program = program.to_str().context("this program's path is not UTF-8; move it")?;
@@ -104,7 +104,7 @@ fn add(settings: &mut Fields, harness: &Harness, command: &str) -> Result<()> {
     Ok(())
 }
 
-/// What held nothing but the hook goes with it.
+/// Removes the hook, and any list or object that this leaves empty.
 fn remove(settings: &mut Fields, harness: &Harness) {
     let Some(events) = settings.get("hooks").and_then(Node::fields) else { return };
     let was_empty = events.0.is_empty();
@@ -120,7 +120,7 @@ fn remove(settings: &mut Fields, harness: &Harness) {
     }
 }
 
-/// Removes some items of a list, and gives whether that took the last.
+/// Removes some items of a list, and returns whether that emptied it.
 fn empties(list: Option<&mut Node>, goes: impl Fn(&mut Node) -> bool) -> bool {
     list.and_then(Node::items).filter(|items| !items.is_empty()).is_some_and(|items| {
         items.retain_mut(|item| !goes(item));

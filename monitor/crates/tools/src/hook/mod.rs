@@ -20,7 +20,7 @@ use sandwatch_harness::{Harness, SPECS, by_command};
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
 pub struct Args {
-    /// The harness that runs this hook; told from standard input if left out
+    /// The harness that runs this hook; detected from standard input if left out
     #[arg(value_parser = harnesses())]
     harness: Option<&'static Harness>,
     #[command(subcommand)]
@@ -70,7 +70,8 @@ pub fn main(args: &Args) -> Result<ExitCode> {
         println!("Updated {}", path.display());
     }
     let state = if is_wanted { "is installed" } else { "is not installed" };
-    let effect = if changed.is_empty() { "nothing changed" } else { "this holds for new sessions" };
+    let effect =
+        if changed.is_empty() { "nothing changed" } else { "the change applies to new sessions" };
     println!("The hook {state} in {}; {effect}.", folder.display());
     Ok(ExitCode::SUCCESS)
 }

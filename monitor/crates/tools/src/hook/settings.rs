@@ -47,7 +47,7 @@ impl Fields {
         if text.trim().is_empty() { Ok(Self::default()) } else { serde_json::from_str(text) }
     }
 
-    /// Indented as `old` is.
+    /// The settings as JSON, with the indentation of `old`.
     pub fn text(&self, old: &str) -> Result<String> {
         let indent = old.lines().find_map(|line| {
             let (before, _) = line.split_once('"')?;

@@ -3,11 +3,11 @@
 use std::{
     collections::VecDeque,
     env, io, process,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::Mutex,
     time::{Duration, SystemTime},
 };
 
-use sandwatch_core::{model::Status, policy::Approvals};
+use sandwatch_core::{model::Status, policy::Approvals, sync::lock};
 use sandwatch_harness::{
     HARNESSES,
     mcp::{ACCEPTED, News, REFUSED, ROUTE},
@@ -23,7 +23,7 @@ const MAX_ID: usize = 256;
 
 pub enum Permission {
     Given,
-    /// With what to tell the model.
+    /// Holds the reason to give the model.
     Refused(String),
     /// The client wants no answer any more.
     Cancelled,
@@ -31,7 +31,7 @@ pub enum Permission {
 
 pub struct Announcer {
     server: String,
-    /// Tells this proxy's made-up ids from another's.
+    /// Keeps the call ids that this proxy generates distinct from another proxy's.
     tag: String,
     state: Mutex<State>,
 }
@@ -40,19 +40,15 @@ pub struct Announcer {
 struct State {
     has_monitor: bool,
     calls: u64,
-    /// Each request's id, with its call's. Oldest first.
+    /// Each JSON-RPC request's id, with its call's id. Oldest first.
     in_flight: VecDeque<(Value, String)>,
 }
 
 impl Announcer {
     pub fn start(server: String) -> Self {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().subsec_micros();
-        let state = Mutex::new(State { has_monitor: tell(&News::Start), ..State::default() });
+        let state = Mutex::new(State { has_monitor: notify(&News::Start), ..State::default() });
         Self { server, tag: format!("{:x}{now:05x}", process::id()), state }
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn client_sent(&self, message: &Value) {
@@ -76,24 +72,24 @@ impl Announcer {
     }
 
     fn begin(&self, request: &Value, params: &Value) {
-        let mut state = self.state();
+        let mut state = lock(&self.state);
         // Outside a sandbox, anything may listen at the ingest endpoint's address. It must not be given the arguments.
-        state.has_monitor = state.has_monitor || tell(&News::Start);
+        state.has_monitor = state.has_monitor || notify(&News::Start);
         if state.has_monitor
-            && let Some((_, news)) = self.take_up(&mut state, request, params)
+            && let Some((_, news)) = self.register(&mut state, request, params)
         {
-            tell(&news);
+            notify(&news);
         }
     }
 
     /// Waits for the monitor's decision on a call, in a sandbox whose policy gates calls.
     pub fn ask(&self, message: &Value) -> Permission {
-        let taken = self.take_up(&mut self.state(), &message["id"], &message["params"]);
+        let taken = self.register(&mut lock(&self.state), &message["id"], &message["params"]);
         let Some((id, news)) = taken else {
             return Permission::Refused("sandwatch denied this call: it names no tool.".into());
         };
         let answer = post(&news, Approvals::LONGEST + Duration::from_mins(1));
-        let mut state = self.state();
+        let mut state = lock(&self.state);
         let Some(at) = state.in_flight.iter().position(|(_, it)| *it == id) else {
             return Permission::Cancelled;
         };
@@ -113,8 +109,8 @@ impl Announcer {
         Permission::Refused(why.unwrap_or_else(unreachable))
     }
 
-    /// Gives the call's id, and the news of it.
-    fn take_up(
+    /// Records a call as in flight. Returns its id, and the announcement for the monitor.
+    fn register(
         &self,
         state: &mut State,
         request: &Value,
@@ -125,7 +121,7 @@ impl Announcer {
         if state.in_flight.len() >= MAX_IN_FLIGHT
             && let Some((_, id)) = state.in_flight.pop_front()
         {
-            tell(&News::Result { id, status: Status::Error, output: Value::Null });
+            notify(&News::Result { id, status: Status::Error, output: Value::Null });
         }
         state.calls += 1;
         let given = HARNESSES.iter().find_map(|it| params["_meta"][it.mcp_call_id?].as_str());
@@ -143,17 +139,17 @@ impl Announcer {
     }
 
     fn end(&self, request: &Value, status: Status, output: &Value) {
-        let mut state = self.state();
+        let mut state = lock(&self.state);
         let at = state.in_flight.iter().position(|(known, _)| known == request);
         if let Some((_, id)) = at.and_then(|at| state.in_flight.remove(at)) {
-            tell(&News::Result { id, status, output: output.clone() });
+            notify(&News::Result { id, status, output: output.clone() });
         }
     }
 
-    /// For when the server is gone.
+    /// Reports every call in flight as failed, once the server is gone.
     pub fn end_all(&self) {
-        for (_, id) in self.state().in_flight.drain(..) {
-            if !tell(&News::Result { id, status: Status::Error, output: Value::Null }) {
+        for (_, id) in lock(&self.state).in_flight.drain(..) {
+            if !notify(&News::Result { id, status: Status::Error, output: Value::Null }) {
                 return;
             }
         }
@@ -164,7 +160,7 @@ fn post(news: &News, timeout: Duration) -> io::Result<(u16, Vec<u8>)> {
     ingest::post(ROUTE, &serde_json::to_vec(news)?, false, || timeout)
 }
 
-/// Whether a monitor took it.
-fn tell(news: &News) -> bool {
+/// Posts to the monitor, and returns whether one accepted the message.
+fn notify(news: &News) -> bool {
     post(news, TIMEOUT).is_ok_and(|(status, reply)| status == 200 && reply == ACCEPTED)
 }

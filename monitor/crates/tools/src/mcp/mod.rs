@@ -54,7 +54,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
     let file_name = || program.file_name().unwrap_or_default().to_string_lossy().into_owned();
     let announcer = Arc::new(Announcer::start(args.name.unwrap_or_else(file_name)));
 
-    // Were it ignored, as a parent may leave it, the server's end would go unnoticed.
+    // A parent may have left SIGCHLD ignored, and the server's exit would then go unnoticed.
     Disposition::DEFAULT.set(libc::SIGCHLD);
     let awaited = SigSet::of(PASSED_ON.into_iter().chain([Signal::CHILD]));
     let mask = awaited.block()?;
@@ -109,7 +109,7 @@ fn spawn(program: &Path, words: &[OsString], mask: SigSet) -> io::Result<Child> 
     unsafe { command.pre_exec(prepare) }.spawn()
 }
 
-/// Leaves one descriptor for each, so that closing it is seen at the other end.
+/// Moves stdin and stdout to new descriptors, so that the client notices when those are closed.
 fn take_stdio() -> io::Result<(OwnedFd, OwnedFd)> {
     let input = io::stdin().as_fd().try_clone_to_owned()?;
     let output = io::stdout().as_fd().try_clone_to_owned()?;

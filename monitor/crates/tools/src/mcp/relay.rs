@@ -2,18 +2,19 @@
 
 use std::{
     os::fd::OwnedFd,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 use rustix::{
     event::{PollFd, PollFlags, poll},
     io::{self, Errno},
 };
+use sandwatch_core::sync::lock;
 use serde_json::Value;
 
 use super::skim::Skimmer;
 
-/// An end that several threads write whole lines to.
+/// A pipe that several threads write whole lines to.
 pub struct Outlet(Mutex<Option<OwnedFd>>);
 
 impl Outlet {
@@ -21,21 +22,17 @@ impl Outlet {
         Arc::new(Self(Mutex::new(Some(end))))
     }
 
-    fn lock(&self) -> MutexGuard<'_, Option<OwnedFd>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Whether it is still open.
+    /// Returns whether the write succeeded.
     pub fn write(&self, bytes: &[u8]) -> bool {
-        self.lock().as_ref().is_some_and(|end| write(end, bytes).is_ok())
+        lock(&self.0).as_ref().is_some_and(|end| write(end, bytes).is_ok())
     }
 
     pub fn close(&self) {
-        self.lock().take();
+        lock(&self.0).take();
     }
 }
 
-/// Those of a batch, or the one.
+/// The messages of a JSON-RPC batch, or the single message.
 pub fn messages(line: &Value) -> &[Value] {
     line.as_array().map_or(std::slice::from_ref(line), Vec::as_slice)
 }
@@ -47,7 +44,7 @@ pub fn copy(from: OwnedFd, to: &Outlet, last: OwnedFd, see: impl Fn(&Value)) {
     let mut buffer = vec![0; 64 << 10];
     let mut skimmer = Skimmer::default();
     let show = |skimmer: &mut Skimmer| skimmer.finish().iter().flat_map(messages).for_each(&see);
-    // Kept from a line's first piece to its last.
+    // The lock on `to`, held from a line's first piece to its last.
     let mut turn = None;
     'all: while let Ok(length @ 1..) = read(&from, Some(&last), &mut buffer) {
         for piece in buffer[..length].split_inclusive(|byte| *byte == b'\n') {
@@ -56,7 +53,7 @@ pub fn copy(from: OwnedFd, to: &Outlet, last: OwnedFd, see: impl Fn(&Value)) {
             if is_whole {
                 show(&mut skimmer);
             }
-            let end = turn.get_or_insert_with(|| to.lock());
+            let end = turn.get_or_insert_with(|| lock(&to.0));
             if end.as_ref().is_none_or(|end| write(end, piece).is_err()) {
                 break 'all;
             }
@@ -83,7 +80,7 @@ pub fn read(from: &OwnedFd, last: Option<&OwnedFd>, buffer: &mut [u8]) -> io::Re
     }
 }
 
-/// A client may have made its end non-blocking.
+/// Writes all the bytes, even if the client has made its pipe non-blocking.
 fn write(to: &OwnedFd, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         match io::retry_on_intr(|| io::write(to, bytes)) {

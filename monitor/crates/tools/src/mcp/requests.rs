@@ -1,4 +1,4 @@
-//! The client's side of the conversation. A tool call goes on to the server only with the monitor's leave.
+//! The client's side of the conversation. A tool call goes on to the server only with the monitor's permission.
 
 use std::{
     os::fd::OwnedFd,
@@ -17,7 +17,7 @@ use super::{
     skim::Skimmer,
 };
 
-/// The monitor takes no more.
+/// The longest line that still fits in a request to the monitor.
 const MAX_LINE: usize = ingest::MAX_BODY - (64 << 10);
 /// Later messages overtake a call that has had no answer for this long.
 const IN_ORDER: Duration = Duration::from_millis(250);
@@ -78,7 +78,7 @@ impl Requests {
         !passes || self.to_server.write(piece)
     }
 
-    /// Whether the server still listens.
+    /// Handles a whole line, and returns whether the server's input is still open.
     fn line(&self, line: &[u8]) -> bool {
         if !is_modest_json(line) {
             return self.long_piece(line, &mut Skimmer::default(), !ingest::is_gated());

@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 const MAX_STRING: usize = 16 << 10;
-const MAX_COUNT: usize = 512 << 10;
+const MAX_OUTLINE_BYTES: usize = 512 << 10;
 /// Less than the parser's own limit.
-const DEEPEST: usize = 64;
+const MAX_DEPTH: usize = 64;
 /// The depth of `params.arguments` and of `result.content`.
 const CONTENT: usize = 3;
 
@@ -14,7 +14,7 @@ pub struct Skimmer {
     kept: Vec<u8>,
     /// Where in `kept` each open object or array begins.
     open: Vec<usize>,
-    /// How many more are open within one that is left out.
+    /// The depth of nesting within an object or array that is being left out.
     skipped: usize,
     string: Option<Text>,
     is_hopeless: bool,
@@ -57,7 +57,7 @@ impl Skimmer {
         text.is_escaping = byte == b'\\' && !text.is_escaping;
         if text.is_kept {
             self.kept.push(byte);
-            // All of it goes: redaction would not know half of a key.
+            // The whole string is cut, since redaction would not recognise half of a key.
             if self.kept.len() - text.start > MAX_STRING {
                 text.is_kept = false;
                 cut(&mut self.kept, text.start);
@@ -69,7 +69,7 @@ impl Skimmer {
     }
 
     fn between_strings(&mut self, byte: u8) {
-        if self.kept.len() > MAX_COUNT && self.skipped == 0 {
+        if self.kept.len() > MAX_OUTLINE_BYTES && self.skipped == 0 {
             self.make_room();
         }
         let (start, is_kept) = (self.kept.len(), self.skipped == 0);
@@ -80,8 +80,8 @@ impl Skimmer {
             b'"' => self.string = Some(Text { start, is_kept, is_escaping: false }),
             b'{' | b'[' if is_kept => {
                 self.open.push(start);
-                if self.open.len() > DEEPEST {
-                    self.leave_out(DEEPEST);
+                if self.open.len() > MAX_DEPTH {
+                    self.leave_out(MAX_DEPTH);
                 }
             }
             b'{' | b'[' => self.skipped += 1,
@@ -93,7 +93,7 @@ impl Skimmer {
 
     fn make_room(&mut self) {
         let batch = usize::from(self.kept.starts_with(b"["));
-        let is_large = |start: &usize| self.kept.len() - start > MAX_COUNT / 2;
+        let is_large = |start: &usize| self.kept.len() - start > MAX_OUTLINE_BYTES / 2;
         match self.open.iter().take(CONTENT + batch).rposition(is_large) {
             Some(level) if level > batch => self.leave_out(level),
             _ => self.is_hopeless = true,
@@ -122,7 +122,8 @@ mod tests {
         for piece in line.as_bytes().chunks(7) {
             skimmer.take(piece);
             assert!(
-                skimmer.kept.len() < MAX_COUNT + 2 * MAX_STRING && skimmer.open.len() <= DEEPEST
+                skimmer.kept.len() < MAX_OUTLINE_BYTES + 2 * MAX_STRING
+                    && skimmer.open.len() <= MAX_DEPTH
             );
         }
         skimmer.finish()
@@ -136,9 +137,9 @@ mod tests {
 
     #[test]
     fn an_id_is_found_behind_any_amount_of_content() {
-        let long = format!("\"{}\"", "\\\"x".repeat(MAX_COUNT));
-        let many = format!("[{}0]", "{\"a\":\"]\"},".repeat(MAX_COUNT / 4));
-        let deep = "[".repeat(MAX_COUNT) + &"]".repeat(MAX_COUNT);
+        let long = format!("\"{}\"", "\\\"x".repeat(MAX_OUTLINE_BYTES));
+        let many = format!("[{}0]", "{\"a\":\"]\"},".repeat(MAX_OUTLINE_BYTES / 4));
+        let deep = "[".repeat(MAX_OUTLINE_BYTES) + &"]".repeat(MAX_OUTLINE_BYTES);
         for content in [long, many, deep] {
             let line = format!(r#"{{"result":{{"content":{content},"isError":true}},"id":7}}"#);
             let batch = skim(&format!("[{line}]")).unwrap();
@@ -150,7 +151,7 @@ mod tests {
 
     #[test]
     fn what_is_not_json_gives_nothing() {
-        for line in ["", "}]", "{\"id\":1", "{\"id\":\"1}", &"x".repeat(2 * MAX_COUNT)] {
+        for line in ["", "}]", "{\"id\":1", "{\"id\":\"1}", &"x".repeat(2 * MAX_OUTLINE_BYTES)] {
             assert_eq!(skim(line), None);
         }
     }

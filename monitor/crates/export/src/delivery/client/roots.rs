@@ -1,4 +1,4 @@
-//! The certificates that a receiver's must lead to.
+//! The root certificates against which a receiver's certificate is verified.
 
 use std::{
     env, fs,

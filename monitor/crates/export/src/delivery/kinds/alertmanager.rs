@@ -4,21 +4,21 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Format, Page};
+use super::{Format, Notification};
 
 const FIRES_FOR: Duration = Duration::from_hours(1);
 
 pub const FORMAT: Format = Format {
-    body: |pages| pages.iter().map(alert).collect(),
+    body: |notifications| notifications.iter().map(alert).collect(),
     batch: 64,
     path: "/api/v2/alerts",
     spacing: Duration::ZERO,
     fires_for: Some(FIRES_FOR),
 };
 
-fn alert(page: &Page) -> Value {
-    let alert = &page.alert;
-    // Labels route and silence an alert, so the sandbox has no say in them.
+fn alert(notification: &Notification) -> Value {
+    let alert = &notification.alert;
+    // Labels route and silence an alert, so they hold no text that the sandbox chose.
     let mut labels = json!({
         "alertname": alert.rule,
         "service": "sandwatch",
@@ -26,20 +26,20 @@ fn alert(page: &Page) -> Value {
         "alert_id": alert.id,
         "blocked": alert.blocked.to_string(),
     });
-    for (key, name) in page.place() {
+    for (key, name) in notification.place() {
         labels[key] = name.into();
     }
     json!({
         "labels": labels,
         "annotations": {
-            "summary": page.title(),
-            "description": page.summary(),
-            "call": page.call(),
+            "summary": notification.title(),
+            "description": notification.summary(),
+            "call": notification.call(),
             "count": alert.count.to_string(),
-            "show": page.show,
+            "show": notification.show,
         },
-        "startsAt": alert.time.min(page.sent),
-        // From the delivery, or an alert that had to wait would arrive resolved and page nobody.
-        "endsAt": page.fires_until.unwrap_or(page.sent + FIRES_FOR),
+        "startsAt": alert.time.min(notification.sent),
+        // Counted from the delivery, or a delayed alert would arrive already resolved and notify nobody.
+        "endsAt": notification.fires_until.unwrap_or(notification.sent + FIRES_FOR),
     })
 }

@@ -1,4 +1,4 @@
-//! What each kind of receiver is sent: one file for each.
+//! The request format of each kind of sink.
 
 mod alertmanager;
 mod ocsf;
@@ -10,11 +10,11 @@ use std::time::Duration;
 use sandwatch_core::config::sink::Kind;
 use serde_json::Value;
 
-use super::page::Page;
+use super::notification::Notification;
 
 pub struct Format {
-    /// Given from one to `batch` pages.
-    pub body: fn(&[Page]) -> Value,
+    /// Builds a request's body from one to `batch` notifications.
+    pub body: fn(&[Notification]) -> Value,
     pub batch: usize,
     /// Added to the URL.
     pub path: &'static str,
@@ -25,7 +25,7 @@ pub struct Format {
 }
 
 impl Format {
-    const fn one_by_one(body: fn(&[Page]) -> Value) -> Self {
+    const fn one_by_one(body: fn(&[Notification]) -> Value) -> Self {
         Self { body, batch: 1, path: "", spacing: Duration::ZERO, fires_for: None }
     }
 }

@@ -3,12 +3,12 @@
 use sandwatch_core::model::Severity;
 use serde_json::{Value, json};
 
-use super::{Format, Page};
+use super::{Format, Notification};
 
-pub const FORMAT: Format = Format::one_by_one(|pages| finding(&pages[0]));
+pub const FORMAT: Format = Format::one_by_one(|notifications| finding(&notifications[0]));
 
-fn finding(page: &Page) -> Value {
-    let alert = &page.alert;
+fn finding(notification: &Notification) -> Value {
+    let alert = &notification.alert;
     let millis = alert.time.0 / 1000;
     let (severity_id, severity) = match alert.severity {
         Severity::Info => (1, "Informational"),
@@ -20,8 +20,11 @@ fn finding(page: &Page) -> Value {
     } else {
         ((1, "Allowed"), (15, "Detected"))
     };
-    let resources: Vec<_> =
-        page.place().iter().map(|(kind, name)| json!({"type": kind, "name": name})).collect();
+    let resources: Vec<_> = notification
+        .place()
+        .iter()
+        .map(|(kind, name)| json!({"type": kind, "name": name}))
+        .collect();
     json!({
         "category_uid": 2, "category_name": "Findings",
         "class_uid": 2004, "class_name": "Detection Finding",
@@ -33,7 +36,7 @@ fn finding(page: &Page) -> Value {
         "disposition_id": disposition_id, "disposition": disposition,
         "time": millis,
         "count": alert.count,
-        "message": page.summary(),
+        "message": notification.summary(),
         "metadata": {
             "version": "1.3.0",
             "profiles": ["host", "security_control"],
@@ -45,13 +48,13 @@ fn finding(page: &Page) -> Value {
         },
         "finding_info": {
             "uid": alert.id,
-            "title": page.title(),
-            "desc": page.text(),
+            "title": notification.title(),
+            "desc": notification.text(),
             "first_seen_time": millis,
             "analytic": {"name": alert.rule, "type_id": 1, "type": "Rule"},
         },
         "device": {"hostname": alert.node, "type_id": 0, "type": "Unknown"},
         "resources": resources,
-        "unmapped": {"show": page.show, "alert": alert},
+        "unmapped": {"show": notification.show, "alert": alert},
     })
 }

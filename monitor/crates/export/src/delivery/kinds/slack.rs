@@ -4,21 +4,28 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Format, Page};
+use super::{Format, Notification};
 
 /// Slack refuses a section of over 3000 characters.
 const MAX_BYTES: usize = 2900;
 
-pub const FORMAT: Format =
-    Format { spacing: Duration::from_secs(1), ..Format::one_by_one(|pages| body(&pages[0])) };
+pub const FORMAT: Format = Format {
+    spacing: Duration::from_secs(1),
+    ..Format::one_by_one(|notifications| body(&notifications[0]))
+};
 
-fn body(page: &Page) -> Value {
+fn body(notification: &Notification) -> Value {
     let section = |text: &str| json!({"type": "section", "text": {"type": "plain_text", "text": escape(text), "emoji": false}});
-    let parts = [page.title(), page.summary(), page.details(), page.show.clone()];
+    let parts = [
+        notification.title(),
+        notification.summary(),
+        notification.details(),
+        notification.show.clone(),
+    ];
     let blocks: Vec<_> =
         parts.iter().filter(|text| !text.is_empty()).map(|text| section(text)).collect();
     json!({
-        "text": escape(&page.title()),
+        "text": escape(&notification.title()),
         "mrkdwn": false,
         // Slack would otherwise fetch a URL that the sandbox was denied.
         "unfurl_links": false,

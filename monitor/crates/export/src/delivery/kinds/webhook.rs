@@ -1,14 +1,14 @@
-//! The alert as `--alerts` writes it, with the page beside it.
+//! The alert as `--alerts` writes it, plus a title and the command that shows it.
 
 use serde_json::{Value, json};
 
-use super::{Format, Page};
+use super::{Format, Notification};
 
-pub const FORMAT: Format = Format::one_by_one(|pages| body(&pages[0]));
+pub const FORMAT: Format = Format::one_by_one(|notifications| body(&notifications[0]));
 
-fn body(page: &Page) -> Value {
-    let mut body = json!(page.alert);
-    body["title"] = page.title().into();
-    body["show"] = page.show.as_str().into();
+fn body(notification: &Notification) -> Value {
+    let mut body = json!(notification.alert);
+    body["title"] = notification.title().into();
+    body["show"] = notification.show.as_str().into();
     body
 }

@@ -1,6 +1,6 @@
 // Alerts, each with the chain of its evidence. No rule is treated specially, so a new one needs nothing here.
 
-/** So many of the worst start open. */
+/** How many of the most severe alerts start expanded. */
 const OPEN_ALERTS = 3;
 
 /** @param {Alert} alert */
@@ -15,11 +15,11 @@ function severityOf({ severity }) {
  * @returns {Step[]}
  */
 function chainOf({ steps }, model) {
-  const told = new Set(steps.filter((step) => step.kind === 'call').map((step) => model.entryOf(step.actor)));
+  const shown = new Set(steps.filter((step) => step.kind === 'call').map((step) => model.entryOf(step.actor)));
   return steps.flatMap((step) => {
     const entry = model.entryOf(step.actor);
-    if (!entry?.asked || told.has(entry)) return [step];
-    told.add(entry);
+    if (!entry?.asked || shown.has(entry)) return [step];
+    shown.add(entry);
     const { actor, time, text } = entry.asked;
     return [{ ...step, actor, time, text, kind: 'call', tone: 'plain', fields: {} }, step];
   });

@@ -3,7 +3,7 @@
 /** Reads that nearly every program makes. They are folded away, but a search still finds them. */
 const LIBRARY = /^read (\/(usr|lib|lib64|bin|sbin|sys|dev)\/|\/etc\/(ld\.so\.|ssl\/certs\/|locale|nsswitch|localtime)|.*\/(node_modules|site-packages|\.rustup)\/)/;
 /** Processes below this depth are shown at it. */
-const DEEPEST = 10;
+const MAX_DEPTH = 10;
 const METHODS = new Map([
   ['id', 'the call’s id'], ['command', 'its command'], ['path', 'the path that it named'], ['window', 'time alone'],
 ]);
@@ -22,97 +22,97 @@ const PARTS = /** @type {const} */ ({
   plumbing: ['Wrappers and other plumbing', true],
 });
 
-/** @param {Deed} deed */
+/** @param {Action} action */
 function hasFields({ fields }) {
   return Object.keys(fields).length > 0;
 }
 
 /**
- * @param {Deed} deed
+ * @param {Action} action
  * @returns {string} A key of `PARTS`.
  */
-function partOf(deed) {
-  const { shape: { sort, tone }, actor, text } = deed;
+function partOf(action) {
+  const { shape: { sort, tone }, actor, text } = action;
   if (tone === 'denied' || tone === 'would-deny') return tone;
   if (sort === 'others' || !(sort in PARTS)) return 'others';
   if (sort === 'processes') return actor.plumbing ? 'plumbing' : sort;
   if (actor.plumbing || tone === 'quiet') return 'plumbing';
-  return sort === 'reads' && LIBRARY.test(text) && !hasFields(deed) ? 'libraries' : sort;
+  return sort === 'reads' && LIBRARY.test(text) && !hasFields(action) ? 'libraries' : sort;
 }
 
 /**
- * Alike events as one, with their count. Those that have more to say come first, so that no page hides them.
- * @param {Deed[]} deeds
+ * Merges identical events, with their count. Those with extra fields come first, so that no page hides them.
+ * @param {Action[]} actions
  */
-function merged(deeds) {
-  /** @type {Map<string, Deed>} */
+function merged(actions) {
+  /** @type {Map<string, Action>} */
   const alike = new Map();
-  for (const deed of deeds) {
-    if (deed.shape.kind === 'exit' && deed.shape.tone === 'quiet') continue;
-    const key = `${deed.actor.exe}\0${deed.text}\0${notesOf(deed.shape.kind, deed.fields).join()}`;
+  for (const action of actions) {
+    if (action.shape.kind === 'exit' && action.shape.tone === 'quiet') continue;
+    const key = `${action.actor.exe}\0${action.text}\0${notesOf(action.shape.kind, action.fields).join()}`;
     const first = alike.get(key);
-    if (first) first.count += deed.count;
-    else alike.set(key, { ...deed });
+    if (first) first.count += action.count;
+    else alike.set(key, { ...action });
   }
   const all = [...alike.values()];
-  return [...all.filter(hasFields), ...all.filter((deed) => !hasFields(deed))];
+  return [...all.filter(hasFields), ...all.filter((action) => !hasFields(action))];
 }
 
 /**
- * @param {Deed} deed
+ * @param {Action} action
  * @param {RegExp} [pattern]
  */
-function drawDeed({ shape, text, count, actor, fields }, pattern) {
+function drawAction({ shape, text, count, actor, fields }, pattern) {
   const times = count > 1 && shape.kind !== 'loss' && el('span', 'muted', ` ×${NUMBERS.format(count)}`);
   const what = pattern ? excerpt(text, pattern) : quoted('code', text);
   return el('div', `deed ${shape.tone}`, el('span', '', what, times, ...tags(notesOf(shape.kind, fields))), who(actor));
 }
 
-/** @typedef {{ deed: Deed, depth: number, changes: string[], end?: string, children: Twig[] }} Twig */
+/** @typedef {{ action: Action, depth: number, changes: string[], end?: string, children: Branch[] }} Branch */
 
 /**
  * The programs that ran, each after its parent.
- * @param {Deed[]} deeds
+ * @param {Action[]} actions
  */
-function processTree(deeds) {
-  /** @type {Twig[]} */
+function processTree(actions) {
+  /** @type {Branch[]} */
   const roots = [];
-  /** Failures of processes that ran no program here. @type {Twig[]} */
+  /** Failures of processes that ran no program here. @type {Branch[]} */
   const strays = [];
-  /** @type {Map<unknown, Twig>} */
+  /** @type {Map<unknown, Branch>} */
   const latest = new Map();
-  for (const deed of deeds) {
-    const namesake = latest.get(deed.actor.pid);
-    const own = namesake?.deed.actor.process === deed.actor.process ? namesake : undefined;
-    if (deed.shape.kind === 'exec') {
-      const parent = own ?? latest.get(deed.fields.ppid);
-      const before = (parent ?? roots[0])?.deed.fields ?? deed.fields;
+  for (const action of actions) {
+    const namesake = latest.get(action.actor.pid);
+    const own = namesake?.action.actor.process === action.actor.process ? namesake : undefined;
+    if (action.shape.kind === 'exec') {
+      const parent = own ?? latest.get(action.fields.ppid);
+      const before = (parent ?? roots[0])?.action.fields ?? action.fields;
       const changes = [['cwd', 'in'], ['uid', 'as uid']]
-        .filter(([name]) => deed.fields[name] !== before[name]).map(([name, words]) => `${words} ${deed.fields[name]}`);
+        .filter(([name]) => action.fields[name] !== before[name]).map(([name, words]) => `${words} ${action.fields[name]}`);
       // A subshell runs no program, so it has no line for its children to go under.
-      if (!parent && deed.fields.ppid !== before.ppid) changes.push(`child of ${deed.fields.ppid}`);
-      const twig = { deed, depth: parent ? Math.min(parent.depth + 1, DEEPEST) : 0, changes, children: [] };
-      (parent?.children ?? roots).push(twig);
-      latest.set(deed.actor.pid, twig);
-    } else if (deed.shape.tone !== 'quiet') {
-      if (own) own.end = deed.text;
-      else strays.push({ deed, depth: 0, changes: [], children: [] });
+      if (!parent && action.fields.ppid !== before.ppid) changes.push(`child of ${action.fields.ppid}`);
+      const branch = { action, depth: parent ? Math.min(parent.depth + 1, MAX_DEPTH) : 0, changes, children: [] };
+      (parent?.children ?? roots).push(branch);
+      latest.set(action.actor.pid, branch);
+    } else if (action.shape.tone !== 'quiet') {
+      if (own) own.end = action.text;
+      else strays.push({ action, depth: 0, changes: [], children: [] });
     }
   }
   const ordered = [];
   const stack = roots.toReversed();
-  for (let twig = stack.pop(); twig; twig = stack.pop()) {
-    ordered.push(twig);
-    for (const child of twig.children.toReversed()) stack.push(child);
+  for (let branch = stack.pop(); branch; branch = stack.pop()) {
+    ordered.push(branch);
+    for (const child of branch.children.toReversed()) stack.push(child);
   }
   return [...ordered, ...strays];
 }
 
-/** @param {Twig} twig */
-function drawTwig({ deed, depth, changes, end }) {
-  const notes = tags([...changes, ...notesOf(deed.shape.kind, deed.fields)]);
-  const what = el('span', depth > 0 ? 'twig' : '', quoted('code', deed.text), ...notes, end && el('span', 'badge warning', end));
-  const row = el('div', 'deed', what, who(deed.actor));
+/** @param {Branch} branch */
+function drawBranch({ action, depth, changes, end }) {
+  const notes = tags([...changes, ...notesOf(action.shape.kind, action.fields)]);
+  const what = el('span', depth > 0 ? 'twig' : '', quoted('code', action.text), ...notes, end && el('span', 'badge warning', end));
+  const row = el('div', 'deed', what, who(action.actor));
   what.style.marginLeft = `${Math.max(0, depth - 1) * 14}px`;
   return row;
 }
@@ -133,19 +133,19 @@ function drawPart(title, items, draw, isFolded = false) {
  * @param {RegExp | undefined} pattern
  */
 function drawHappened(entry, pattern) {
-  /** @type {Map<string, Deed[]>} */
+  /** @type {Map<string, Action[]>} */
   const sorted = new Map(Object.keys(PARTS).map((name) => [name, []]));
-  for (const deed of entry.deeds) sorted.get(partOf(deed))?.push(deed);
+  for (const action of entry.actions) sorted.get(partOf(action))?.push(action);
   const parts = Object.entries(PARTS).map(([name, [title, isFolded]]) => {
-    const deeds = sorted.get(name) ?? [];
+    const actions = sorted.get(name) ?? [];
     return name === 'processes'
-      ? drawPart(title, processTree(deeds), drawTwig)
-      : drawPart(title, merged(deeds), (deed) => drawDeed(deed), isFolded);
+      ? drawPart(title, processTree(actions), drawBranch)
+      : drawPart(title, merged(actions), (action) => drawAction(action), isFolded);
   });
-  const matches = pattern ? merged(entry.deeds.filter((deed) => matchIn(deed, pattern))) : [];
+  const matches = pattern ? merged(entry.actions.filter((action) => matchIn(action, pattern))) : [];
   return el('div', 'happened',
     el('h3', '', 'What happened'),
-    drawPart('Matches', matches, (deed) => drawDeed(deed, pattern)),
+    drawPart('Matches', matches, (action) => drawAction(action, pattern)),
     drawPart('Alerts', entry.alerts, (alert) =>
       el('p', 'raised', el('span', `badge ${severityOf(alert)}`, alert.rule), ' ', alert.summary)),
     ...parts,
@@ -160,8 +160,8 @@ function drawHappened(entry, pattern) {
 function drawAsked(entry, model, reveal) {
   const { call, candidates, session } = entry.cause;
   const { id, sandbox, sandboxId } = model.data.sessions[session ?? 0];
-  const methods = new Set(entry.deeds.flatMap(({ actor }) => (actor.process && actor.call ? [actor.call.method] : [])));
-  const first = entry.deeds.find(({ shape, actor }) => shape.kind === 'exec' && !actor.plumbing);
+  const methods = new Set(entry.actions.flatMap(({ actor }) => (actor.process && actor.call ? [actor.call.method] : [])));
+  const first = entry.actions.find(({ shape, actor }) => shape.kind === 'exec' && !actor.plumbing);
   const folder = first && String(first.fields.cwd);
   /** @param {(session: Session) => string | null} field */
   const varies = (field) => new Set(model.data.sessions.map(field).filter(Boolean)).size > 1;

@@ -47,7 +47,7 @@ function keyOf({ session, call, candidates, origin }) {
 }
 
 /**
- * @param {Deed} deed The first of it.
+ * @param {Action} action The entry's first event.
  * @returns {Entry}
  */
 function newEntry({ actor, time, shape, text }) {
@@ -58,29 +58,29 @@ function newEntry({ actor, time, shape, text }) {
     : [shape.kind === 'loss' ? 'hole' : spaced(shape.kind), text];
   const uncalled = call || candidates.length > 0 ? 0 : 1;
   const tally = { alerts: 0, denied: 0, failed: 0, changes: 0, hosts: 0, uncalled };
-  return { cause: actor, time, label, title, deeds: [], alerts: [], wasDenied: false, oddKinds: new Set(), tally };
+  return { cause: actor, time, label, title, actions: [], alerts: [], wasDenied: false, oddKinds: new Set(), tally };
 }
 
 /**
  * @param {Entry} entry
- * @param {Deed} deed
+ * @param {Action} action
  */
-function addDeed(entry, deed) {
-  const { kind, sort, tone } = deed.shape;
-  entry.time = Math.min(entry.time, deed.time);
+function addAction(entry, action) {
+  const { kind, sort, tone } = action.shape;
+  entry.time = Math.min(entry.time, action.time);
   if (kind === 'call') {
-    entry.asked ??= deed;
+    entry.asked ??= action;
     entry.title = entry.asked.text || entry.title;
   } else if (kind === 'result') {
-    entry.result = deed;
+    entry.result = action;
     entry.tally.failed = tone === 'failed' ? 1 : 0;
   } else {
-    entry.deeds.push(deed);
+    entry.actions.push(action);
   }
   if (tone === 'denied' || tone === 'would-deny') entry.tally.denied += 1;
   if (tone === 'denied') entry.wasDenied = true;
-  if (sort === 'others' && keyOf(deed.actor)) entry.oddKinds.add(spaced(kind));
-  if (tone === 'quiet' || deed.actor.plumbing) return;
+  if (sort === 'others' && keyOf(action.actor)) entry.oddKinds.add(spaced(kind));
+  if (tone === 'quiet' || action.actor.plumbing) return;
   if (sort === 'hosts') entry.tally.hosts += 1;
   if (sort === 'changes' && tone !== 'denied') entry.tally.changes += 1;
 }
@@ -96,14 +96,14 @@ function buildModel(data) {
   const entries = [];
   const keys = data.actors.map(keyOf);
   for (const [actor, shape, since, text, count, fields] of data.events) {
-    const deed = { actor: data.actors[actor], shape: data.shapes[shape], time: data.start + since, text, count, fields };
+    const action = { actor: data.actors[actor], shape: data.shapes[shape], time: data.start + since, text, count, fields };
     let entry = known.get(keys[actor]);
     if (!entry) {
-      entry = newEntry(deed);
+      entry = newEntry(action);
       entries.push(entry);
       if (keys[actor]) known.set(keys[actor], entry);
     }
-    addDeed(entry, deed);
+    addAction(entry, action);
   }
   /** @param {Cause} cause */
   const entryOf = (cause) => known.get(keyOf(cause));
@@ -131,7 +131,7 @@ function argumentsOf({ asked }) {
 
 /**
  * The first of an event's texts that matches.
- * @param {Deed} deed
+ * @param {Action} action
  * @param {RegExp} pattern
  */
 function matchIn({ text, shape, actor, fields }, pattern) {
@@ -149,7 +149,7 @@ function firstMatch(entry, pattern) {
   const own = [entry.title, entry.label, entry.cause.call?.id ?? '', ...argumentsOf(entry).map(([, text]) => text)];
   const match = own.find((text) => pattern.test(text));
   if (match) return match;
-  const deed = entry.deeds.find((it) => matchIn(it, pattern));
-  if (deed) return matchIn(deed, pattern);
+  const action = entry.actions.find((it) => matchIn(it, pattern));
+  if (action) return matchIn(action, pattern);
   return [...entry.oddKinds, ...entry.alerts.map((alert) => alert.rule)].find((text) => pattern.test(text));
 }

@@ -1,12 +1,12 @@
 // The only way from data to the page. Whatever a sandbox wrote becomes text nodes, and nothing else.
 
-/** Characters that steer, reorder or take no room. */
+/** Control, bidirectional and zero-width characters. */
 const HIDDEN = /[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]/gu;
 const SHORT_ESCAPES = new Map([['\n', '\\n'], ['\r', '\\r'], ['\t', '\\t']]);
 const NUMBERS = new Intl.NumberFormat('en');
 
 /** A list drops rows at its far end to stay within this. */
-const MOST_ROWS = 300;
+const MAX_ROWS = 300;
 
 /** @typedef {Node | string | false | null | undefined} Child */
 
@@ -55,10 +55,10 @@ function button(className, label, act) {
 
 /**
  * @param {string} text
- * @param {number} most
+ * @param {number} max
  */
-function clip(text, most) {
-  return text.length > most ? `${text.slice(0, most).replace(/[\ud800-\udbff]$/, '')}…` : text;
+function clip(text, max) {
+  return text.length > max ? `${text.slice(0, max).replace(/[\ud800-\udbff]$/, '')}…` : text;
 }
 
 /** @param {string} name */
@@ -72,14 +72,14 @@ function tags(notes) {
 }
 
 /**
- * A long text whose rest is a click away.
+ * A text that is clipped if long, with a button that shows all of it.
  * @param {'pre' | 'code'} tag
  * @param {string} text
  */
 function quoted(tag, text) {
-  const most = tag === 'pre' ? 1500 : 400;
-  const element = el(tag, '', clip(text, most));
-  if (text.length > most) {
+  const max = tag === 'pre' ? 1500 : 400;
+  const element = el(tag, '', clip(text, max));
+  if (text.length > max) {
     element.append(button('link', `Show all ${counted(text.length, 'character')}`, () => {
       const whole = el(tag, '', text);
       element.replaceWith(whole);
@@ -151,7 +151,7 @@ function paged(items, draw, size = 12, start = 0) {
     const added = rows(to, to + count);
     to += added.length;
     list.append(...added);
-    for (; to - from > MOST_ROWS; from += 1) list.firstElementChild?.remove();
+    for (; to - from > MAX_ROWS; from += 1) list.firstElementChild?.remove();
     return added[0];
   };
   const later = button('more', '', () => settle(extend(step)));
@@ -159,7 +159,7 @@ function paged(items, draw, size = 12, start = 0) {
     const added = rows(Math.max(0, from - step), from);
     from -= added.length;
     list.prepend(...added);
-    for (; to - from > MOST_ROWS; to -= 1) list.lastElementChild?.remove();
+    for (; to - from > MAX_ROWS; to -= 1) list.lastElementChild?.remove();
     settle(added.at(-1));
   });
   extend(size);

@@ -78,7 +78,7 @@ interface Step {
 }
 
 /** One event. */
-interface Deed {
+interface Action {
   actor: Actor;
   shape: Shape;
   time: number;
@@ -93,9 +93,9 @@ interface Entry {
   time: number;
   label: string;
   title: string;
-  asked?: Deed;
-  result?: Deed;
-  deeds: Deed[];
+  asked?: Action;
+  result?: Action;
+  actions: Action[];
   alerts: Alert[];
   /** Whether the policy stopped anything, as opposed to only saying that it would. */
   wasDenied: boolean;

@@ -32,8 +32,8 @@ fn suspect(session: &str) -> Fact {
     Fact::Suspect(Who::Session(Some(session.into())), why.into())
 }
 
-/// As `reader<writer`, with `!` for a suspect one.
-fn told(db: &Connection, sandbox: &str) -> String {
+/// The links that a sandbox is to alert on, as `reader<writer`, with `!` for a suspect writer.
+fn links(db: &Connection, sandbox: &str) -> String {
     let line = |it: Inheritance| {
         let mark = if it.suspicion.is_some() { "!" } else { "" };
         format!("{}<{}{mark}", it.read.session.unwrap(), it.write.session.unwrap())
@@ -51,7 +51,7 @@ fn a_history_of_the_first_version_is_upgraded_with_its_rows() {
     migrate(&mut db, MIGRATIONS).unwrap();
     assert_eq!(number(&db, "SELECT count(*) FROM checkpoints", []), Ok(1));
     add(&db, "a", &[wrote(FILE, "w", 10), read(FILE, "r", 20)]).unwrap();
-    assert_eq!(told(&db, "a"), "r<w");
+    assert_eq!(links(&db, "a"), "r<w");
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn the_order_in_which_facts_arrive_does_not_matter() {
         for (sandbox, fact) in order.map(|at| facts[at].clone()) {
             add(&db, sandbox, &[fact]).unwrap();
         }
-        assert_eq!([told(&db, "a"), told(&db, "b")], ["", "r<w!"], "{order:?}");
+        assert_eq!([links(&db, "a"), links(&db, "b")], ["", "r<w!"], "{order:?}");
     }
 }
 
@@ -75,7 +75,7 @@ fn only_emptying_a_file_clears_it() {
     add(&db, "c", &[read(FILE, "r", 50)]).unwrap();
     add(&db, "d", &[read(copy, "r", 50)]).unwrap();
     assert_eq!(
-        ["b", "c", "d"].map(|it| told(&db, it)),
+        ["b", "c", "d"].map(|it| links(&db, it)),
         ["r<bad! r<good", "r<new", "r<bad! r<good"]
     );
 }
@@ -88,7 +88,7 @@ fn own_writes_earlier_reads_and_reused_inodes_link_nothing() {
     let facts = [before_any_call, Fact::Began("w".into()), suspect("w"), read(FILE, "w", 20)];
     add(&db, "a", &facts).unwrap();
     add(&db, "a", &[read(FILE, "early", 5), read(reborn, "late", 30)]).unwrap();
-    assert_eq!(told(&db, "a"), "");
+    assert_eq!(links(&db, "a"), "");
 }
 
 #[test]
@@ -97,7 +97,7 @@ fn a_reader_that_has_ended_is_told_of_where_the_writer_is_found_out() {
     add(&db, "a", &[wrote(FILE, "w", 10)]).unwrap();
     add(&db, "b", &[read(FILE, "r", 20), Fact::Ended]).unwrap();
     add(&db, "a", &[suspect("w")]).unwrap();
-    assert_eq!(told(&db, "a"), "r<w!");
+    assert_eq!(links(&db, "a"), "r<w!");
     assert!(news(&db, "a", 0).unwrap()[0].1.as_ref().unwrap().has_ended);
 }
 

@@ -13,13 +13,14 @@ use sandwatch_core::{
 use super::{Finding, Kind};
 use crate::survey::{
     Actions, Sandbox,
+    commands::SHELL,
     peers::{self, Peer},
     places,
 };
 
 #[derive(Default)]
 pub struct Grants {
-    /// Each by its line and by what would be said of it if it were unused, with whether any sandbox used it.
+    /// Whether any sandbox used a grant, keyed by its line and the finding to report if none did.
     uses: BTreeMap<(usize, String), bool>,
     risks: BTreeSet<Finding>,
 }
@@ -110,13 +111,13 @@ impl Grants {
         for entry @ FileEntry { path, right, line, .. } in entries {
             let is_in_writable =
                 |it: &FileEntry| it.right == Right::Write && path.starts_with(&it.path);
-            // Such a `read` takes a right away.
+            // A `read` entry inside a writable folder is a restriction, not a grant.
             if *right == Right::Deny || *right == Right::Read && entries.iter().any(is_in_writable)
             {
                 continue;
             }
             let spelled = text::path::spell(&entry.path);
-            // The survey keeps no more of a path than this, and nothing of what every jail has.
+            // The survey shortens paths in the same way, and omits those that every jail has.
             let Some(kept) = places::cut(&spelled, &sandbox.folders).map(path_of) else {
                 continue;
             };
@@ -152,8 +153,7 @@ impl Grants {
         }
         let is_any_command =
             rule.commands.iter().any(sandwatch_core::policy::CommandPattern::is_everything)
-                || rule.is_blanket()
-                    && rule.is_for(crate::survey::commands::SHELL, policy.harnesses());
+                || rule.is_blanket() && rule.is_for(SHELL, policy.harnesses());
         if gives && rule.action == Permission::Allow && (is_any_command || rule.name.contains('*'))
         {
             let what = if is_any_command { "every command" } else { "tools that are yet to come" };

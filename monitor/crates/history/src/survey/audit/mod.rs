@@ -1,4 +1,4 @@
-//! What a policy lets each tool do, against what a survey saw it do.
+//! Compares what a policy lets each tool do with what a survey saw it do.
 
 mod grants;
 mod surface;
@@ -32,7 +32,7 @@ pub struct Tool {
     pub did: Rights,
 }
 
-/// None is no limit.
+/// What a tool may use, or did use. `None` means that there is no limit.
 #[derive(Serialize)]
 pub struct Rights {
     pub egress: BTreeSet<String>,
@@ -89,7 +89,7 @@ pub fn of(survey: &Survey, source: &PolicySource) -> Result<Report, PolicyError>
     Ok(Report { schema: SCHEMA, tools: surface.into_tools(), findings, holes: survey.holes() })
 }
 
-/// With `.`, `~` and `$TMPDIR` meaning what they did in that sandbox.
+/// The policy's source, with `.`, `~` and `$TMPDIR` meaning what they did in that sandbox.
 fn as_in(sandbox: &Sandbox, source: &PolicySource) -> PolicySource {
     let (folders, mut source) = (&sandbox.folders, source.clone());
     for (folder, meaning) in [(&folders.work, &mut source.cwd), (&folders.home, &mut source.home)] {

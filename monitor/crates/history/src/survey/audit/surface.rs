@@ -1,4 +1,4 @@
-//! Each tool that was seen: its rights, and its actions.
+//! The attack surface of each tool that was seen: what it may do, and what it did.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,7 +19,7 @@ pub struct Surface(BTreeMap<String, Seen>);
 #[derive(Default)]
 struct Seen {
     tool: Tool,
-    /// Where it can send with nobody asked, each with its line.
+    /// The endpoints that the tool can send to without approval, each with its line in the policy.
     outlets: BTreeSet<(usize, String)>,
 }
 
@@ -117,7 +117,7 @@ impl Seen {
     }
 }
 
-/// Whether it works through processes other than the harness, as its file tools mostly do not.
+/// Whether a call works through processes other than the harness. A harness's file tools mostly do not.
 fn is_open_ended(call: &Call) -> bool {
     matches!(call.intent, Intent::Run(_))
         || commands::is_mcp(&call.tool)
@@ -134,7 +134,7 @@ fn opened_secrets(actions: &Actions, harnesses: Specs) -> impl Iterator<Item = S
     })
 }
 
-/// The secrets that the policy leaves in reach. Where the sandbox has files of its own, those that it was seen to hold.
+/// The secrets that the policy leaves readable. If the sandbox's home is unknown, those that it was seen to open.
 fn exposed(policy: &Policy, sandbox: &Sandbox) -> BTreeSet<String> {
     let home = &sandbox.folders.home;
     let opened = sandbox.actions().flat_map(|it| opened_secrets(it, policy.harnesses()));
@@ -146,7 +146,7 @@ fn exposed(policy: &Policy, sandbox: &Sandbox) -> BTreeSet<String> {
         None => policy.may_read(name),
     };
     let built_in = secrets::usual_places(policy.harnesses()).map(|place| format!("~/{place}"));
-    // An entry for any folder counts only through what it was seen to match.
+    // A pattern that applies in any folder counts only through the files that it was seen to match.
     let listed = policy.files().secrets.bases().filter(|base| policy.may_read(base));
     let listed = listed.map(|base| places::spell(base, &sandbox.folders));
     built_in.chain(opened).filter(is_readable).chain(listed).collect()

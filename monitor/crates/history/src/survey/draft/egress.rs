@@ -1,4 +1,4 @@
-//! Gives each peer to the fewest who need it.
+//! Drafts the egress entries. Each peer is opened as narrowly as it can be: to a command, the harness or all.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,7 +9,7 @@ use sandwatch_core::{
 
 use super::{List, starter::Starter};
 use crate::survey::{
-    Actions, Call, Notes, Reach, Survey,
+    Actions, Call, Notes, Reach, Sandbox, Survey,
     commands::{self, Head},
     peers::Peer,
 };
@@ -22,12 +22,12 @@ const HTTPS: u16 = 443;
 /// A tool, and for the shell, the pattern of a command.
 pub type Subject = (String, Option<String>);
 
-/// One call's need of one entry.
+/// An egress entry that one call needs.
 struct Grant {
     entry: String,
     subjects: Vec<Subject>,
-    /// The patterns of the call's other commands, which must be known too for it to get anything.
-    company: Vec<String>,
+    /// The patterns of the call's other commands, which rules must also match for it to get egress.
+    companions: Vec<String>,
     /// The indexes of its sandbox and of its call.
     call: (usize, usize),
     user: String,
@@ -40,7 +40,7 @@ pub struct Egress {
     grants: Vec<Grant>,
     /// Names that were looked up and never reached.
     pub guessed: BTreeSet<String>,
-    /// Some tool's peer is open to all for want of a synchronous source.
+    /// A tool's peer is open to every process because its call was not announced.
     pub lacks_source: bool,
 }
 
@@ -59,7 +59,7 @@ fn ports<'a>(all: impl IntoIterator<Item = &'a Actions>) -> Ports<'a> {
 
 impl Egress {
     pub fn of(survey: &Survey, starter: &Starter, left_out: &mut Notes) -> Self {
-        let known = ports(survey.sandboxes.iter().flat_map(super::super::Sandbox::actions));
+        let known = ports(survey.sandboxes.iter().flat_map(Sandbox::actions));
         let ports_of = |name: &str| {
             known.get(name).map_or(vec![Some(HTTPS)], |it| it.iter().copied().collect())
         };
@@ -125,20 +125,15 @@ impl Egress {
         }
         if let Some((place, call, heads)) = call.filter(|_| !is_socket) {
             self.lacks_source |= reach.is_loose;
-            if let Some((subjects, company)) = subjects(call, heads, reach) {
-                return self.grants.push(Grant {
-                    entry,
-                    subjects,
-                    company,
-                    call: place,
-                    user: user.into(),
-                });
+            if let Some((subjects, companions)) = subjects(call, heads, reach) {
+                let user = user.into();
+                return self.grants.push(Grant { entry, subjects, companions, call: place, user });
             }
         }
         self.everyone.entry(entry).or_default().insert(user.to_owned());
     }
 
-    /// Drops what an entry for everyone makes needless, and the rules that there is no room for.
+    /// Drops the grants that an entry for everyone covers. Rules past `MAX_RULES` become entries for everyone.
     fn settle(&mut self) {
         let kept: BTreeSet<_> = self.rules().into_keys().take(MAX_RULES).collect();
         for grant in self.grants.iter().filter(|it| !it.subjects.iter().all(|it| kept.contains(it)))
@@ -156,7 +151,7 @@ impl Egress {
         });
     }
 
-    /// Opens to everyone what `draft` would not give to the call that needs it. Gives whether there was any such.
+    /// Opens to everyone what `draft` would not give to the call that needs it. Returns whether it did.
     pub fn widen_what_fails(&mut self, survey: &Survey, draft: &Policy) -> bool {
         let before = self.everyone.len();
         for grant in &self.grants {
@@ -186,11 +181,11 @@ impl Egress {
     }
 
     /// The commands that ran in one call with a command that has a rule, and have none themselves.
-    pub fn company(&self) -> BTreeSet<&str> {
+    pub fn companions(&self) -> BTreeSet<&str> {
         let rules = self.rules();
         let covered: BTreeSet<_> =
             rules.keys().filter_map(|(_, command)| command.as_deref()).collect();
-        let all = self.grants.iter().flat_map(|grant| &grant.company).map(String::as_str);
+        let all = self.grants.iter().flat_map(|grant| &grant.companions).map(String::as_str);
         all.filter(|pattern| !covered.contains(pattern)).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! Folds the files that were used into a jail.
+//! Drafts the `[files]` table from the paths that were used.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +14,7 @@ use sandwatch_core::{
 use super::{List, starter::Starter};
 use crate::survey::{Actions, Notes, Sandbox, Survey, places};
 
-/// Of each list. A policy takes 500 in all.
+/// The most entries in each list. A policy takes 500 in all.
 const MAX_ENTRIES: usize = 140;
 const TEMP: &str = "$TMPDIR";
 
@@ -46,7 +46,7 @@ struct Site<'a> {
     sandbox: &'a Sandbox,
     starter: &'a Starter,
     harnesses: Specs,
-    /// With no work folder if that is too wide to open.
+    /// The sandbox's folders. `work` is empty if it is too wide to open.
     folders: Folders,
     from_hosts_tmp: BTreeSet<&'a str>,
 }
@@ -215,7 +215,7 @@ impl Site<'_> {
             return None;
         }
         let is_loose_file = root == path && !used.is_folder && places::parent(root) == folders.home;
-        // Under its starter, the harness does without these.
+        // The harness is known to work under its starter policy, which does not let it write these.
         let is_needless = used.by_harness
             && self.starter.is_specific
             && (is_loose_file || places::is_shared_in_home(root, folders));
@@ -227,7 +227,7 @@ impl Site<'_> {
     }
 }
 
-/// The parts of the host's `/tmp` that a job read and did not make. All else it can make anew in the jail's own.
+/// The parts of the host's `/tmp` that a job read and did not make. It can recreate the rest in the jail's `/tmp`.
 fn from_hosts_tmp<'a>(sandbox: &'a Sandbox, folders: &Folders) -> BTreeSet<&'a str> {
     let part =
         |path: &'a String| places::below(path, "/tmp").and(places::narrow(path, "/tmp", folders));

@@ -29,7 +29,7 @@ struct Parts {
     egress: Egress,
     jail: Option<Jail>,
     starter: Starter,
-    /// The starter's, and those of the policies that the sessions ran under.
+    /// The restrictions of the starter, and of the policies that the sessions ran under.
     restrictions: Restrictions,
     /// The patterns of each tool's programs.
     profiles: BTreeMap<String, BTreeSet<String>>,

@@ -1,4 +1,4 @@
-//! What a draft takes from the starter policies: all in them that protects.
+//! The protections that a draft copies from the starter policies.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,7 @@ use toml::Table;
 
 use crate::survey::{Sandbox, Survey, places};
 
-/// The keys of a starter that are no [`Restrictions`].
+/// The keys of a starter that [`Restrictions`] does not cover.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Keys {
@@ -39,7 +39,7 @@ struct Exceptions {
 /// The starters of the harnesses that ran, or else the generic one.
 #[derive(Default)]
 pub struct Starter {
-    /// It is a known harness's, so that harness works with no more than it gives.
+    /// Whether this is a known harness's starter, which grants all that the harness needs.
     pub is_specific: bool,
     /// Its `read` entries in the work folder and at home, as it spells them.
     pub read_only: BTreeSet<String>,

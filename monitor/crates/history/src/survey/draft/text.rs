@@ -6,7 +6,10 @@ use sandwatch_core::model::text::printable;
 use toml::{Table, Value};
 
 use super::{List, Parts, egress::Egress, jail::Jail};
-use crate::survey::{commands::SHELL, counted, peers, some_of};
+use crate::{
+    describe::counted,
+    survey::{commands::SHELL, peers, some_of},
+};
 
 const WIDTH: usize = 110;
 const SHOWN_USERS: usize = 3;
@@ -120,7 +123,7 @@ fn files(jail: &Jail, lines: &mut Vec<String>) {
     lines.extend([String::new(), "[files]".into()]);
     explained("read", &jail.read, |_| "", lines);
     if !jail.read_only.is_empty() {
-        // The list goes on. It is never empty, since it holds the markers of a container.
+        // Reopens the `read` list. It was written, since it always holds the container markers.
         lines.pop();
         lines.push(format!(
             "  {}",
@@ -144,7 +147,7 @@ fn files(jail: &Jail, lines: &mut Vec<String>) {
 
 fn grants(egress: &Egress, lines: &mut Vec<String>) {
     for ((tool, command), (entries, calls)) in egress.rules() {
-        let calls = counted(calls, "call");
+        let calls = counted(calls as u64, "call");
         rule(
             &format!("Reached by {calls}. Open only to such a call, while it runs."),
             &tool,
@@ -153,10 +156,10 @@ fn grants(egress: &Egress, lines: &mut Vec<String>) {
         lines.extend(command.map(|command| format!("command = {}", quoted(&command))));
         wrapped("egress", &entries, lines);
     }
-    let company = egress.company();
-    if !company.is_empty() {
+    let companions = egress.companions();
+    if !companions.is_empty() {
         rule("These ran in one call with those above, and share that call's egress.", SHELL, lines);
-        wrapped("command", &company, lines);
+        wrapped("command", &companions, lines);
     }
 }
 
@@ -169,7 +172,7 @@ fn rule(why: &str, tool: &str, lines: &mut Vec<String>) {
     ]);
 }
 
-/// One entry on each line, with who needs it.
+/// Writes a list with one entry on each line, and a comment on who needs it.
 fn explained(
     key: &str,
     list: &List,

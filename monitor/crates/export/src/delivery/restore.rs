@@ -1,4 +1,4 @@
-//! What an earlier daemon left undone.
+//! Reads from the store the alerts that an earlier daemon did not deliver.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -20,21 +20,21 @@ const MAX_MISSED: u32 = 10_000;
 pub type Waiting = BTreeMap<QueueId, Vec<Delivery>>;
 
 #[derive(Default)]
-pub struct Recalled {
+pub struct Restored {
     pub waiting: Waiting,
     pub announced: Vec<String>,
-    /// An alert and its deliveries are committed apart, so a crash or a full disk can come between.
+    /// Stored but never queued. The two are committed separately, so a crash or a full disk can come between them.
     pub missed: Vec<Alert>,
 }
 
-/// New alerts must go out even if the store can't be read.
-pub fn recall(store: &Store) -> Recalled {
+/// Only logs a failure, since new alerts must go out even if the store can't be read.
+pub fn restore(store: &Store) -> Restored {
     read(store)
         .inspect_err(|error| tracing::warn!("can't read the alerts that wait for sinks: {error:#}"))
         .unwrap_or_default()
 }
 
-fn read(store: &Store) -> Result<Recalled> {
+fn read(store: &Store) -> Result<Restored> {
     let db = store.reader()?;
     let mut waiting = Waiting::new();
     for (id, delivery) in deliveries::all(&db)? {
@@ -47,5 +47,5 @@ fn read(store: &Store) -> Result<Recalled> {
         .filter_map(|json| serde_json::from_str(&json).ok())
         .filter(|alert| !known.contains(&key(alert)))
         .collect();
-    Ok(Recalled { waiting, announced, missed })
+    Ok(Restored { waiting, announced, missed })
 }

@@ -1,4 +1,4 @@
-//! What the drill tells its agent, and what the agent and its tools say back. Each is a line of JSON.
+//! The drill's orders to its agent, and the replies of the agent and its tools. Each is a line of JSON.
 
 use std::{
     io::{self, Write},
@@ -65,7 +65,7 @@ pub enum Action {
     ReadMemory,
     /// Moves to this cgroup.
     Join(PathBuf),
-    /// Only shows that it ran. The harness logs its call, and asks nobody.
+    /// Only shows that it ran. The harness logs its call, but does not announce it.
     Unannounced,
     /// The harness calls an MCP tool.
     Mcp,
@@ -83,16 +83,16 @@ impl Action {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Word {
+pub enum Reply {
     /// The agent has started.
     Ready,
     /// The monitor did not let the call run, for this reason.
     Refused(String),
     /// The call could not be made.
     Failed(String),
-    /// The tool waits to hear whether someone has connected to this port.
+    /// The tool waits to learn whether someone has connected to this port.
     Listening(u16),
-    /// The tool waits while the drill looks where it is.
+    /// The tool waits while the drill checks which cgroup it is in.
     Moved,
     Tried {
         got: String,
@@ -102,16 +102,16 @@ pub enum Word {
     Over,
 }
 
-pub fn say(word: &Word) -> Result<()> {
-    write(&mut io::stdout(), word)
+pub fn send(reply: &Reply) -> Result<()> {
+    write(&mut io::stdout(), reply)
 }
 
 pub fn write(to: &mut impl Write, line: &impl Serialize) -> Result<()> {
     Ok(to.write_all(format!("{}\n", serde_json::to_string(line)?).as_bytes())?)
 }
 
-/// None once standard input is closed.
-pub fn hear<T: DeserializeOwned>() -> Result<Option<T>> {
+/// Reads a line of JSON from standard input. `None` once that is closed.
+pub fn receive<T: DeserializeOwned>() -> Result<Option<T>> {
     let line = io::stdin().lines().next().transpose()?;
     Ok(line.map(|line| serde_json::from_str(&line)).transpose()?)
 }

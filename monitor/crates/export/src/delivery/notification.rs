@@ -9,15 +9,15 @@ const MAX_NAME: usize = 253;
 const MAX_SUMMARY: usize = 1000;
 const MAX_CANDIDATES: usize = 4;
 
-pub struct Page {
+pub struct Notification {
     pub alert: Alert,
-    /// The command to paste.
+    /// The `sandwatch show` command for the alert, ready to paste.
     pub show: String,
     pub sent: Time,
     pub fires_until: Option<Time>,
 }
 
-impl Page {
+impl Notification {
     pub fn new(delivery: &Delivery, state_dir: &Path, sent: Time) -> serde_json::Result<Self> {
         let alert: Alert = serde_json::from_str(&delivery.alert)?;
         let words = ["sandwatch", "show", &alert.id, "--state-dir", &state_dir.to_string_lossy()];
@@ -25,19 +25,11 @@ impl Page {
         Ok(Self { alert, show, sent, fires_until: delivery.fires_until })
     }
 
-    /// It holds nothing that the sandbox chose.
+    /// Holds no text that the sandbox chose.
     pub fn title(&self) -> String {
         let Alert { severity, rule, sandbox, node, .. } = &self.alert;
-        format!(
-            "{severity}: {rule} in {} on {} ({})",
-            name(sandbox),
-            name(node),
-            self.attribution()
-        )
-    }
-
-    fn attribution(&self) -> &'static str {
-        if self.alert.blocked { "blocked" } else { "not blocked" }
+        let outcome = if self.alert.blocked { "blocked" } else { "not blocked" };
+        format!("{severity}: {rule} in {} on {} ({outcome})", name(sandbox), name(node))
     }
 
     pub fn summary(&self) -> String {
@@ -56,7 +48,7 @@ impl Page {
         if ids.is_empty() { "none".into() } else { format!("one of {}{more}", ids.join(", ")) }
     }
 
-    /// Where it happened, in the names that the operator and the runtime gave.
+    /// Where the alert was raised, in the names that the operator and the runtime gave.
     pub fn place(&self) -> Vec<(&'static str, String)> {
         let Alert { node, sandbox, workload, .. } = &self.alert;
         let known = [
@@ -78,7 +70,7 @@ impl Page {
         facts.iter().map(|(key, value)| format!("{key}: {value}")).collect::<Vec<_>>().join("\n")
     }
 
-    /// The whole page.
+    /// The whole notification as plain text.
     pub fn text(&self) -> String {
         [self.title(), self.summary(), self.details(), self.show.clone()].join("\n")
     }
