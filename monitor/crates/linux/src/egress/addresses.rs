@@ -35,7 +35,7 @@ pub struct Rules {
 }
 
 impl Rules {
-    /// These allow nothing.
+    /// Rules that allow nothing.
     pub fn closed() -> Self {
         Self { table: 0, policy: Some(Arc::new(Policy::empty(Specs::default()))) }
     }
@@ -51,12 +51,10 @@ impl Rules {
             Some(Mode::Enforce) => mode::ENFORCE,
         };
         let limits_inbound = self.policy.as_ref().is_some_and(|it| it.limits_inbound()).into();
-        let is_gated =
-            mode == mode::ENFORCE && self.policy.as_ref().is_some_and(|it| it.gates_calls());
-        let flags = if is_gated { sandbox_flag::GATED } else { 0 };
-        let is_jailed = mode == mode::ENFORCE
-            && self.policy.as_ref().is_some_and(|policy| policy.files().confines());
-        let flags = flags | if is_jailed { sandbox_flag::JAILED } else { 0 };
+        let flags = self.policy.as_ref().filter(|_| mode == mode::ENFORCE).map_or(0, |policy| {
+            let gated = if policy.gates_calls() { sandbox_flag::GATED } else { 0 };
+            gated | if policy.files().confines() { sandbox_flag::JAILED } else { 0 }
+        });
         Sandbox { mode, limits_inbound, table: self.table, flags, ..Sandbox::default() }
     }
 }

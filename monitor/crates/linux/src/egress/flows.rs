@@ -4,7 +4,6 @@
 //! stall into an error. Nothing else stops an inbound flow that is open.
 
 mod diag;
-mod owner;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -17,10 +16,10 @@ use std::{
 use anyhow::{Context, Result};
 use monitor_common::maps::{SocketTag, tag};
 
+use super::netns;
 use crate::kernel::{SocketTagMap, address_of, cgroups};
-pub use diag::probe::probe_ending;
+pub use diag::probe_ending;
 use diag::{Diag, Protocol, Socket};
-pub use owner::comes_from;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flow {
@@ -38,7 +37,7 @@ pub enum Flow {
 /// The ids of the sandbox's cgroups, and of those whose sockets count as its own.
 struct Cgroups {
     own: HashSet<u64>,
-    kin: HashSet<u64>,
+    pod: HashSet<u64>,
 }
 
 /// Destroys the sandbox's sockets whose flows are not allowed, and gives their number.
@@ -46,11 +45,11 @@ struct Cgroups {
 /// A failure spares only the sockets that it concerns; the first one is given at the end.
 pub fn end<'a>(
     namespaces: impl Iterator<Item = &'a File>,
-    (cgroup, kin): (&Path, &Path),
+    (cgroup, pod): (&Path, &Path),
     tags: &SocketTagMap,
     is_allowed: impl Fn(&Flow) -> bool,
 ) -> Result<usize> {
-    let cgroups = Cgroups { own: tree(cgroup), kin: tree(kin) };
+    let cgroups = Cgroups { own: tree(cgroup), pod: tree(pod) };
     let mut results = Vec::new();
     for namespace in namespaces {
         for protocol in [Protocol::Tcp, Protocol::Udp] {
@@ -102,7 +101,7 @@ fn flows<'a>(
         .filter_map(|socket| Some(((socket.local, socket.peer), socket.cgroup?)))
         .collect();
     let leaves = move |Socket { local, peer, .. }: &Socket| match owners.get(&(*peer, *local)) {
-        Some(owner) => !cgroups.kin.contains(owner),
+        Some(owner) => !cgroups.pod.contains(owner),
         // A local end that is not listed has closed, or is still opening, and may be the sandbox's.
         None => !peer.ip().is_loopback() && peer.ip() != local.ip(),
     };
@@ -131,20 +130,35 @@ fn outbound(
     is_foreign_tcp: bool,
 ) -> Option<Flow> {
     let is_granted = tag.flags & tag::GRANTED != 0;
-    // Audit mode let this one through. Its peer is not a pod's neighbour or the DNS proxy, which are marked.
+    // Audit mode let this flow through. A flow to a pod's neighbour or to the DNS proxy would have flags.
     let was_tolerated = is_foreign_tcp && tag.flags == 0;
     let (addr, port) = if is_granted {
         (address_of(tag.addr), tag.port)
     } else {
         (socket.peer.ip(), socket.peer.port())
     };
-    // A UDP socket may last have sent to another than its peer. Each of its datagrams is judged then.
+    // A UDP socket may last have sent to an address other than its peer's. Each of its datagrams is judged then.
     let is_for_peer = protocol == Protocol::Tcp || socket.peer == (addr, port).into();
     (is_for_peer && (is_granted || was_tolerated)).then_some(Flow::Outbound {
         addr,
         port,
         process: tag.header.process,
         lineage: tag.header.lineage,
+    })
+}
+
+/// Whether the other end of a connection to the monitor is in one of these cgroups. False where the kernel can't tell,
+/// as when an address was translated on the way.
+pub fn comes_from(cgroups: &[&Path], local: SocketAddr, peer: SocketAddr) -> bool {
+    let look = |namespace: &File| Diag::open(namespace.as_fd()).ok()?.find(peer, local);
+    let in_theirs = || {
+        let all: HashMap<_, _> = cgroups.iter().flat_map(|it| netns::of_cgroup(it)).collect();
+        all.values().find_map(look)
+    };
+    let found = netns::own().ok().and_then(|(_, own)| look(&own)).or_else(in_theirs);
+    // A sender that has closed its socket already has shed its cgroup too, and wants no answer.
+    found.is_some_and(|socket| {
+        socket.cgroup.is_none_or(|id| cgroups.iter().any(|it| tree(it).contains(&id)))
     })
 }
 
@@ -166,7 +180,7 @@ mod tests {
 
     fn found(protocol: Protocol, sockets: &[Socket]) -> Vec<Flow> {
         let own = HashSet::from([OURS, NESTED]);
-        flows(sockets, protocol, &Cgroups { kin: own.clone(), own }).map(|(_, flow)| flow).collect()
+        flows(sockets, protocol, &Cgroups { pod: own.clone(), own }).map(|(_, flow)| flow).collect()
     }
 
     fn inbound(peer: &str, port: u16) -> Flow {

@@ -9,7 +9,7 @@ use super::{
     Rules,
     dns::{Start, Tenant},
     leases::{Leases, Wanted},
-    names::{Names, Recalled, now},
+    names::{Names, SavedAnswer, now},
 };
 use crate::kernel::Key;
 
@@ -23,7 +23,7 @@ pub struct Gate {
 /// What a restart must not forget, and the kernel does not hold.
 #[derive(Serialize, Deserialize)]
 pub struct Saved {
-    pub(super) answers: Vec<Recalled>,
+    pub(super) answers: Vec<SavedAnswer>,
     pub(super) start: Start,
 }
 
@@ -54,7 +54,7 @@ impl Gate {
         self.leases.flowing(lineage) != 0
     }
 
-    /// Whether some leases have ended whose flows must now be.
+    /// Renews the leases. Returns whether any has ended, so that its flows must be ended too.
     pub fn renew_leases(&mut self) -> bool {
         self.leases.renew(now())
     }

@@ -61,7 +61,7 @@ impl Leases {
         *wanted == self.wanted
     }
 
-    /// All is in the kernel when this returns.
+    /// The leases are in the kernel when this returns.
     pub fn set(&mut self, wanted: Wanted, now: u64) {
         let old = std::mem::replace(&mut self.wanted, wanted);
         if old.table == self.wanted.table {
@@ -79,7 +79,7 @@ impl Leases {
         self.write(now);
     }
 
-    /// Whether some flows have had their time to drain, and must now be ended.
+    /// Renews the leases when due. Returns whether some flows have had their time to drain, and must now be ended.
     pub fn renew(&mut self, now: u64) -> bool {
         let before = self.draining.len();
         self.draining.retain(|_, (_, ends)| *ends > now);

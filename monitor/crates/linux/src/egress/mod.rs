@@ -37,9 +37,9 @@ use leases::Leases;
 pub use leases::Wanted;
 use names::Names;
 
-/// Longer than a hook runs. One that read the old table's number is done with that table after this.
+/// Longer than a hook runs. A hook that has read the old table's number is done with that table after this.
 const HOOK_TIME: Duration = Duration::from_millis(10);
-/// Of the map that a daemon's sandboxes share.
+/// How many addresses one sandbox may hold in the grant map that a daemon's sandboxes share.
 const GRANTS_WHEN_SHARED: usize = 2048;
 
 pub struct Maps {
@@ -64,10 +64,8 @@ impl Egress {
     pub fn start(maps: Maps, ingest: Ingest) -> Result<Self> {
         let mut inherited: HashMap<_, Vec<_>> = HashMap::new();
         for (key, grants) in maps.grants.all() {
-            inherited
-                .entry((key.sandbox, key.table))
-                .or_default()
-                .push((address_of(key.addr), grants));
+            let addr = address_of(key.addr);
+            inherited.entry((key.sandbox, key.table)).or_default().push((addr, grants));
         }
         let mut egress = Self {
             addresses: Addresses::new(maps.egress),
@@ -130,8 +128,8 @@ impl Egress {
     }
 
     /// Destroys the sockets whose flows the gate's policy does not allow, so that their owners get an error and not
-    /// a stall. `kin` is the cgroup whose listeners count as the sandbox's own.
-    pub fn end_flows(&self, gate: &Gate, cgroup: &Path, kin: &Path, is_isolated: bool) {
+    /// a stall. `pod` is the cgroup whose listeners count as the sandbox's own.
+    pub fn end_flows(&self, gate: &Gate, cgroup: &Path, pod: &Path, is_isolated: bool) {
         let Some(policy) = gate.names.policy() else { return };
         let is_allowed = |flow: &Flow| match *flow {
             _ if is_isolated => false,
@@ -145,7 +143,7 @@ impl Egress {
         };
         let mut namespaces = netns::of_cgroup(cgroup);
         namespaces.extend(netns::own().ok());
-        let ended = flows::end(namespaces.values(), (cgroup, kin), &self.tags, is_allowed);
+        let ended = flows::end(namespaces.values(), (cgroup, pod), &self.tags, is_allowed);
         warn(ended.map(|ended| tracing::debug!("ended {ended} flows")));
     }
 
@@ -154,7 +152,7 @@ impl Egress {
         lock(&self.leases).sweep(names::now());
         self.proxy.retain(cgroups);
         self.addresses.retain_local(&self.proxy.cookies());
-        for netns in self.proxy.next_few() {
+        for netns in self.proxy.next_batch() {
             self.refresh_addresses(netns);
         }
     }
@@ -170,7 +168,7 @@ impl Egress {
         self.proxy.serve(gate.key, &gate.tenant, pid).map(drop)
     }
 
-    /// This process runs the sandbox's first program, so its resolver is the one that the runtime chose.
+    /// Notes the sandbox's first process, whose resolver configuration is still the one that the runtime chose.
     pub fn started(&mut self, gate: &Gate, pid: u32, time: std::time::SystemTime) -> Result<()> {
         let netns = self.proxy.serve(gate.key, &gate.tenant, pid);
         gate.tenant.start(netns.as_ref().ok().copied().flatten(), pid, time);
@@ -184,7 +182,8 @@ impl Egress {
     }
 }
 
-/// Whose rights a socket's user has, as the kernel has it. `lists` are those that its lineage holds.
+/// The rights of a socket's process, by the same rule as in the kernel's hooks. `lists` are those that its lineage
+/// holds.
 fn rights(process: u64, lineage: u64, lists: u64) -> [Who; 2] {
     match (process, lineage) {
         (0, _) => [Who::Tool; 2],

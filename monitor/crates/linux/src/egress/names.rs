@@ -1,7 +1,7 @@
 //! What the sandbox's lookups have answered, and the grants that follow from it.
 
-mod memory;
-mod table;
+mod answers;
+mod grants;
 
 use std::{
     cmp::Reverse,
@@ -18,8 +18,8 @@ use sandwatch_core::policy::{Policy, Who};
 
 use super::{HOOK_TIME, Rules, lock, table::bit};
 use crate::kernel::{GrantMap, Key};
-use memory::{Answer, Memory};
-use table::{Full, Table};
+use answers::{Answer, AnswerCache};
+use grants::{Full, Table};
 
 /// `CLOCK_BOOTTIME` in nanoseconds, which the kernel's hooks go by.
 pub(super) fn now() -> u64 {
@@ -50,8 +50,8 @@ impl Store for Share {
 }
 
 /// An address, a name that led to it, and when its TTL ends.
-pub type Recalled = (IpAddr, Arc<str>, u64);
-const MAX_RECALLED: usize = 512;
+pub type SavedAnswer = (IpAddr, Arc<str>, u64);
+const MAX_SAVED_ANSWERS: usize = 512;
 
 #[derive(Clone)]
 pub struct Names(Arc<Mutex<State>>);
@@ -60,7 +60,7 @@ struct State {
     store: Box<dyn Store>,
     policy: Option<Arc<Policy>>,
     table: Table,
-    memory: Memory,
+    cache: AnswerCache,
     /// The call lists that each lineage holds.
     leased: BTreeMap<u64, u64>,
 }
@@ -78,15 +78,15 @@ impl Names {
         }
     }
 
-    pub fn recall(&self, answers: Vec<Recalled>) {
+    pub fn recall(&self, answers: Vec<SavedAnswer>) {
         let mut state = self.lock();
         for (addr, name, ends) in answers {
-            state.memory.note(addr, &name, ends, (0, 0), |_| true);
+            state.cache.note(addr, &name, ends, (0, 0), |_| true);
         }
     }
 
-    pub fn latest(&self, may_keep: impl Fn(&str) -> bool) -> Vec<Recalled> {
-        let latest: Vec<_> = self.lock().memory.latest().take(MAX_RECALLED).collect();
+    pub fn latest(&self, may_keep: impl Fn(&str) -> bool) -> Vec<SavedAnswer> {
+        let latest: Vec<_> = self.lock().cache.latest().take(MAX_SAVED_ANSWERS).collect();
         latest.into_iter().rev().filter(|(_, name, _)| may_keep(name)).collect()
     }
 
@@ -102,8 +102,8 @@ impl Names {
     }
 
     fn on(store: Box<dyn Store>, policy: Option<Arc<Policy>>, table: Table) -> Self {
-        let (memory, leased) = Default::default();
-        Self(Arc::new(Mutex::new(State { store, policy, table, memory, leased })))
+        let (cache, leased) = Default::default();
+        Self(Arc::new(Mutex::new(State { store, policy, table, cache, leased })))
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -122,7 +122,7 @@ impl Names {
         self.lock().leased.get(&lineage).copied().unwrap_or(0)
     }
 
-    /// Takes in an answer's addresses, each with its TTL. Their grants are in the kernel when this returns.
+    /// Records an answer's addresses, each with its TTL. Their grants are in the kernel when this returns.
     pub(super) fn learn(
         &self,
         name: &str,
@@ -137,7 +137,7 @@ impl Names {
     /// else anyone's. Among equals it is the latest that the policy allows on this port.
     pub fn name_of(&self, addr: IpAddr, port: u16, process: u64, lineage: u64) -> Option<String> {
         let (state, addr) = (self.lock(), addr.to_canonical());
-        let closest = state.memory.closest(addr, process, lineage);
+        let closest = state.cache.closest(addr, process, lineage);
         let opens_port = |answer: &&&Answer| {
             let grants = state.policy.iter().flat_map(|p| p.name_grants(&answer.name, addr));
             grants.into_iter().any(|(ports, _)| ports.contains(&port))
@@ -168,12 +168,12 @@ impl Names {
         flip: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let state = &mut *self.lock();
-        if table == state.table.id() {
+        if table == state.table.id {
             return flip().map(|()| state.policy = policy);
         }
-        let mut table = Table::new(table, state.table.capacity());
+        let mut table = Table::new(table, state.table.capacity);
         let filled =
-            policy.iter().try_for_each(|it| fill(&mut table, &mut *state.store, &state.memory, it));
+            policy.iter().try_for_each(|it| fill(&mut table, &mut *state.store, &state.cache, it));
         let outcome = filled.and_then(|()| flip());
         if outcome.is_ok() {
             std::mem::swap(&mut state.table, &mut table);
@@ -208,7 +208,7 @@ impl State {
             let backs_a_grant = |answer: &Answer| {
                 slots.iter().any(|slot| slot.expires == answer.ends.saturating_add(grace))
             };
-            self.memory.note(addr, &name, ends, asker, backs_a_grant);
+            self.cache.note(addr, &name, ends, asker, backs_a_grant);
         }
         outcome
     }
@@ -231,8 +231,13 @@ fn grants(policy: &Policy, name: &str, addr: IpAddr, ttl_ends: u64) -> Vec<Grant
 
 /// Expired answers count too, for the flows that they opened. What does not fit is left out, oldest first:
 /// the sandbox must not be able to hold a reload up by making lookups.
-fn fill(table: &mut Table, store: &mut dyn Store, memory: &Memory, policy: &Policy) -> Result<()> {
-    let mut answers: Vec<_> = memory.all().collect();
+fn fill(
+    table: &mut Table,
+    store: &mut dyn Store,
+    cache: &AnswerCache,
+    policy: &Policy,
+) -> Result<()> {
+    let mut answers: Vec<_> = cache.all().collect();
     answers.sort_unstable_by_key(|(_, answer)| Reverse(answer.ends));
     for (addr, answer) in answers {
         // At time 0 nothing has expired, so nothing is evicted.

@@ -17,7 +17,7 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 /// A namespace's inode number, which is unique for as long as the namespace is held open.
 pub type Id = u64;
 
-/// A namespace, and the way back from it. The default is the monitor's own.
+/// A network namespace, with the monitor's own to return to. The default is the monitor's own alone.
 #[derive(Clone, Default)]
 pub struct Net(Option<Arc<(File, Arc<File>)>>);
 
@@ -65,13 +65,13 @@ pub fn of_cgroup(cgroup: &Path) -> HashMap<Id, File> {
     threads(cgroup).into_iter().filter_map(|it| open(format!("/proc/{it}/ns/net")).ok()).collect()
 }
 
-/// Those of a cgroup and of all below it.
+/// The threads of a cgroup and of all below it.
 pub fn threads(cgroup: &Path) -> Vec<u32> {
     crate::kernel::cgroups::members(cgroup, "cgroup.threads")
 }
 
 /// Whether the namespace belongs to the monitor's user namespace, so that only root can configure it.
-pub fn is_run_by_the_host(netns: &File) -> bool {
+pub fn is_owned_by_host(netns: &File) -> bool {
     // SAFETY: this request takes no argument.
     let owner = unsafe { libc::ioctl(netns.as_raw_fd(), libc::NS_GET_USERNS) };
     // SAFETY: on success it gives a new descriptor, which nothing else owns.

@@ -21,7 +21,7 @@ pub struct Table {
     pub port_sets: Vec<Vec<PortBlock>>,
 }
 
-/// As the kernel's maps have it.
+/// An effect's bit in the kernel's maps.
 pub fn bit(effect: Effect) -> u64 {
     match effect {
         Effect::Allow => effect::ALLOW,

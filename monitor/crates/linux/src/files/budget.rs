@@ -4,9 +4,11 @@ use std::{
     collections::BTreeMap,
     io::{self, ErrorKind},
     os::fd::BorrowedFd,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
+
+use sandwatch_core::sync::lock;
 
 use super::{
     request::{Reply, Request},
@@ -18,10 +20,10 @@ const MAX_WAIT: Duration = Duration::from_secs(4);
 const RECOVERY: u32 = 10;
 /// One file system gets only this share of both, so that a slow one leaves time for the rest.
 const SHARES: u32 = 2;
-/// Each is a process, and is stuck on a file system of its own.
+/// How many of a sandbox's workers may be stuck, each on a different file system.
 const MAX_STUCK: usize = 4;
 
-/// Whether an operation was given up on. It says nothing of the file, and a later one may work.
+/// Whether an operation was given up on. That says nothing of the file, and a later try may work.
 pub fn is_lost(error: &io::Error) -> bool {
     error.kind() == ErrorKind::TimedOut
 }
@@ -61,7 +63,7 @@ impl Waits {
 impl Budget {
     /// How many operations have been given up on.
     pub fn lost(&self) -> u64 {
-        self.state().lost
+        lock(&self.0).lost
     }
 
     /// Has a worker carry out a request that may block on this device.
@@ -71,7 +73,7 @@ impl Budget {
         request: &Request,
         fds: &[BorrowedFd],
     ) -> io::Result<Reply> {
-        let mut state = self.state();
+        let mut state = lock(&self.0);
         state.stuck.retain(|_, worker| !worker.has_answered(Duration::ZERO));
         if state.stuck.contains_key(&device) || state.stuck.len() >= MAX_STUCK {
             return Err(state.lose("its file system does not answer"));
@@ -81,7 +83,7 @@ impl Budget {
         }
         drop(state);
         let outcome = worker::run(request, fds);
-        let mut state = self.state();
+        let mut state = lock(&self.0);
         let (reply, blocked) = match outcome {
             Ok(Outcome::Answered { reply, blocked }) => (reply, blocked),
             Ok(Outcome::Stuck { worker, blocked }) => {
@@ -92,10 +94,6 @@ impl Budget {
         };
         state.waits.charge(device, blocked, Instant::now());
         reply
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -18,7 +18,7 @@ use super::{
     request::{self, Reply, Request},
 };
 
-/// A file's attributes as the kernel has them cached, which takes no word from its file system.
+/// A file's attributes from the kernel's cache, read without asking its file system.
 #[derive(Clone, Copy)]
 pub struct Stat {
     pub id: FileId,
@@ -32,7 +32,7 @@ pub struct Stat {
 }
 
 impl Stat {
-    /// Of the file behind a link such as `/proc/PID/exe` or `/proc/PID/fd/3`.
+    /// The attributes of the file behind a link such as `/proc/PID/exe` or `/proc/PID/fd/3`.
     pub fn behind(link: &Path) -> io::Result<Self> {
         Self::cached(CWD, link, StatxFlags::BASIC_STATS)
     }
@@ -74,7 +74,7 @@ impl Stat {
 /// A file of any kind, held but not open. Unlike an open file, it can be closed without waiting for its file system.
 pub struct Entry {
     fd: OwnedFd,
-    /// As it was when it was found.
+    /// The file's attributes when it was found.
     pub stat: Stat,
     budget: Budget,
 }

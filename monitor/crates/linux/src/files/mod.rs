@@ -1,7 +1,7 @@
 //! Opens the files of a sandbox, which may be hostile, and whose file systems may never answer.
 //!
-//! A [`Root`] finds an [`Entry`] and never leaves the sandbox's tree. An entry is held by an `O_PATH` descriptor, and is
-//! checked and opened through that descriptor, so its name can't be made to lead to a device in between.
+//! A [`Root`] finds an [`Entry`] and never leaves the sandbox's tree. An entry is held by an `O_PATH` descriptor, and
+//! is checked and opened through that descriptor, so its name can't be made to lead to a device in between.
 //!
 //! The calling thread does only what can't block: a lookup in the kernel's cache, a `statx` of cached attributes, and
 //! reads of a [`Reader`] on a local file system. A worker process does the rest, and the caller waits for it within the

@@ -46,7 +46,7 @@ impl Namespace {
         Some(Self { id: file.metadata().ok()?.ino(), file: Arc::new(file) })
     }
 
-    /// A runtime passes through these on its way into a container.
+    /// Whether this is the monitor's or init's namespace, where a runtime starts before it enters a container.
     pub fn is_hosts(&self) -> bool {
         let is = |path| fs::metadata(path).is_ok_and(|found| found.ino() == self.id);
         is("/proc/self/ns/mnt") || is("/proc/1/ns/mnt")

@@ -12,7 +12,7 @@ use std::{
         unix::{fs::FileExt, net::UnixStream},
     },
     panic::catch_unwind,
-    sync::{Mutex, PoisonError},
+    sync::Mutex,
     time::{Duration, Instant},
 };
 
@@ -28,12 +28,14 @@ use rustix::{
     process::{WaitOptions, waitpid},
 };
 
+use sandwatch_core::sync::lock;
+
 use super::request::{Reply, Request};
-use crate::sys::{fork, signal::SigSet, sleep_count};
+use crate::sys::{close_all_but, fork, signal::SigSet, sleep_count};
 
 /// How long a worker may sleep in one request. Time in which it only waits for a processor does not count.
 const TIMEOUT: Duration = Duration::from_millis(500);
-/// The most that one request may take, whatever the reason.
+/// The longest that one request may take, whatever the reason.
 const HARD_TIMEOUT: Duration = Duration::from_secs(10);
 /// How often a late worker is checked for being asleep.
 const CHECK_INTERVAL: Duration = Duration::from_millis(20);
@@ -51,7 +53,7 @@ struct Header {
     blocked_micros: u32,
 }
 
-/// Its process ends when this has been dropped and its request is done.
+/// A worker process, which exits once this has been dropped and its request is done.
 pub struct Worker {
     socket: UnixStream,
     /// Its `/proc/PID/stat`.
@@ -66,7 +68,7 @@ pub enum Outcome {
 /// Has a worker carry out a request. Fails only if no worker can be started.
 pub fn run(request: &Request, fds: &[BorrowedFd]) -> io::Result<Outcome> {
     let body = serde_json::to_vec(request)?;
-    let idle = IDLE.lock().unwrap_or_else(PoisonError::into_inner).pop();
+    let idle = lock(&IDLE).pop();
     // An idle worker may have been killed.
     match idle.and_then(|worker| worker.ask(&body, fds).ok()) {
         Some(outcome) => Ok(outcome),
@@ -75,11 +77,11 @@ pub fn run(request: &Request, fds: &[BorrowedFd]) -> io::Result<Outcome> {
 }
 
 impl Worker {
-    /// It is a grandchild, so nobody here ever has to wait for its end.
+    /// Forks twice, so that the monitor never has to reap the worker.
     fn start() -> io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
-        // SAFETY: the child takes no lock but the allocator's, which libc keeps usable across a fork. It never returns, and
-        // so runs no destructor of the parent's.
+        // SAFETY: the child takes no lock but the allocator's, which libc keeps usable across a fork. It never returns,
+        // and so runs no destructor of the parent's.
         unsafe {
             let Some(child) = fork()? else {
                 if matches!(fork(), Ok(None)) {
@@ -106,15 +108,13 @@ impl Worker {
             }
         }
         let (header, bytes, mut fds) = receive(&self.socket)?;
-        IDLE.lock().unwrap_or_else(PoisonError::into_inner).push(self);
+        lock(&IDLE).push(self);
         let reply = match header.errno {
             0 => Ok(Reply { bytes, fd: fds.pop() }),
             errno => Err(io::Error::from_raw_os_error(errno)),
         };
-        Ok(Outcome::Answered {
-            reply,
-            blocked: Duration::from_micros(header.blocked_micros.into()),
-        })
+        let blocked = Duration::from_micros(header.blocked_micros.into());
+        Ok(Outcome::Answered { reply, blocked })
     }
 
     pub fn has_answered(&self, within: Duration) -> bool {
@@ -129,17 +129,14 @@ impl Worker {
     }
 }
 
-/// The worker's life. It keeps nothing of the monitor's open, since it may outlive the monitor.
+/// The worker's main loop. It keeps nothing of the monitor's open, since it may outlive the monitor.
 fn serve(socket: &UnixStream) -> io::Result<()> {
     SigSet::all().block()?;
     rustix::process::setsid()?;
     rustix::process::chdir("/")?;
     rustix::thread::set_name(c"sandwatch-files")?;
-    let kept = socket.as_raw_fd().cast_unsigned();
-    for (first, last) in [(0, kept.saturating_sub(1)), (kept + 1, u32::MAX)] {
-        // SAFETY: this process never uses or drops what owned these descriptors.
-        unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) };
-    }
+    // SAFETY: this process never uses or drops what owned the other descriptors.
+    unsafe { close_all_but(&[socket.as_raw_fd()]) };
     send(socket, Header::default(), &[], &[File::open("/proc/self/stat")?.as_fd()])?;
     loop {
         let (_, body, fds) = receive(socket)?;

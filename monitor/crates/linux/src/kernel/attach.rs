@@ -30,8 +30,9 @@ macro_rules! owned {
 
 impl Programs {
     /// Attaches the sensors. They are pinned too, since the marks that keep tools from the harness's rights come
-    /// from them. `go_on_duty` is called while an earlier daemon's are still attached beside them.
-    pub fn attach_sensors(&mut self, go_on_duty: impl FnOnce() -> Result<()>) -> Result<()> {
+    /// from them. `activate` makes this load the one that reports, and is called while an earlier daemon's are still
+    /// attached beside them.
+    pub fn attach_sensors(&mut self, activate: impl FnOnce() -> Result<()>) -> Result<()> {
         let mut attached = mem::take(&mut self.attached);
         for name in mem::take(&mut self.tracing) {
             let mut attach = || -> Result<_> {
@@ -48,7 +49,7 @@ impl Programs {
             self.keep(link, &format!("{name}-{}", self.generation))?;
             self.sensors.extend(program);
         }
-        go_on_duty()?;
+        activate()?;
         let suffix = format!("-{}", self.generation);
         for name in self.pin_names().filter(|it| it.starts_with("on_") && !it.ends_with(&suffix)) {
             self.unpin(&name);
@@ -64,8 +65,7 @@ impl Programs {
         for name in CGROUP_HOOKS {
             let pin = pins::hook_name(id, name);
             let program = program(&mut self.object, name)?;
-            if let Some(link) = self.pins.as_ref().and_then(|it| Pinned::open(&it.join(&pin)).ok())
-            {
+            if let Some(link) = pinned(self.pins.as_deref(), &pin) {
                 link.update(program.fd()?.as_fd())
                     .with_context(|| format!("can't replace {name} on {}", cgroup.display()))?;
                 continue;
@@ -79,8 +79,7 @@ impl Programs {
 
     pub fn unhook(&self, cgroup_id: u64) {
         for name in CGROUP_HOOKS.iter().map(|name| pins::hook_name(cgroup_id, name)) {
-            if let Some(link) = self.pins.as_ref().and_then(|it| Pinned::open(&it.join(&name)).ok())
-            {
+            if let Some(link) = pinned(self.pins.as_deref(), &name) {
                 // It fails if the cgroup has gone, which has detached it.
                 let _ = link.detach();
             }
@@ -91,7 +90,7 @@ impl Programs {
     pub fn has_hooks(&self, cgroup_id: u64) -> bool {
         self.pins
             .as_ref()
-            .is_some_and(|it| it.join(pins::hook_name(cgroup_id, pins::WITNESS)).exists())
+            .is_some_and(|it| it.join(pins::hook_name(cgroup_id, pins::SENTINEL_HOOK)).exists())
     }
 
     /// The ids of the cgroups that have pinned hooks.
@@ -115,12 +114,16 @@ impl Programs {
             self.unpin(name);
             link = link.pin(folder.join(name)).with_context(|| format!("can't pin {name}"))?.into();
         }
-        // A daemon's would be a dozen descriptors for each container.
-        if !matches!(self.hold, Pinning::Daemon(_)) {
+        // A daemon relies on the pins: keeping its links open would take a dozen descriptors for each container.
+        if !matches!(self.pinning, Pinning::Daemon(_)) {
             self.links.push(link);
         }
         Ok(())
     }
+}
+
+fn pinned(folder: Option<&Path>, name: &str) -> Option<Pinned> {
+    Pinned::open(&folder?.join(name)).ok()
 }
 
 fn link(program: &mut Program, name: &str, cgroup: &File) -> Result<FdLink> {

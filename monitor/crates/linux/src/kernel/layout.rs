@@ -24,7 +24,7 @@ pub struct Types {
     index: TypeIndex,
 }
 
-/// The kernel's BTF, mapped. Reading it takes a syscall for each page.
+/// The kernel's BTF, mapped into memory, since reading it takes a syscall for each page.
 pub struct Source {
     file: File,
     pub bytes: Mmap,
@@ -89,14 +89,12 @@ impl Types {
     fn offset(&self, spellings: &[&str]) -> Result<u32> {
         let follow = |path: &&str| {
             let (outer, members) = path.split_once('.')?;
-            self.named(outer).into_iter().filter(|kind| matches!(kind, Type::Struct(_))).find_map(
-                |kind| {
-                    let step = |(offset, kind): (u32, Type), name| {
-                        self.member(&kind, name).map(|(inner, kind)| (offset + inner, kind))
-                    };
-                    members.split('.').try_fold((0, kind), step).map(|(offset, _)| offset)
-                },
-            )
+            let step = |(offset, kind): (u32, Type), name| {
+                self.member(&kind, name).map(|(inner, kind)| (offset + inner, kind))
+            };
+            let mut structs =
+                self.named(outer).into_iter().filter(|it| matches!(it, Type::Struct(_)));
+            structs.find_map(|kind| Some(members.split('.').try_fold((0, kind), step)?.0))
         };
         let found = spellings.iter().find_map(follow);
         found.or(spellings.contains(&"?").then_some(0)).ok_or_else(|| {

@@ -1,4 +1,4 @@
-//! The maps behind egress for one call.
+//! The maps of leases, which give one call's processes egress, and of stops at exec.
 
 use anyhow::{Context, Result};
 use aya::{

@@ -1,11 +1,13 @@
-//! What can be done to a pinned link. aya opens pins too, but does not give the descriptor out.
+//! Updates and detaches pinned links. aya opens pins too, but does not give the descriptor out.
 
 use std::{
     ffi::CString,
-    fs, io,
+    io,
     os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
     path::Path,
 };
+
+use super::fd_info;
 
 const BPF_OBJ_GET: libc::c_long = 7;
 const BPF_LINK_UPDATE: libc::c_long = 29;
@@ -42,9 +44,6 @@ impl Pinned {
 
     /// Asks the kernel, since a cgroup that can't be seen from here may be in another cgroup namespace.
     pub fn has_lost_its_cgroup(&self) -> bool {
-        let about = fs::read_to_string(format!("/proc/self/fdinfo/{}", self.0.as_raw_fd()));
-        let is_none =
-            |line: &str| line.strip_prefix("cgroup_id:").is_some_and(|id| id.trim() == "0");
-        about.is_ok_and(|about| about.lines().any(is_none))
+        fd_info(self.0.as_raw_fd(), "cgroup_id").is_some_and(|id| id == "0")
     }
 }

@@ -19,7 +19,8 @@ mod type_index;
 mod verify;
 
 use std::{
-    os::fd::{AsFd, AsRawFd},
+    fs,
+    os::fd::{AsFd, AsRawFd, RawFd},
     path::{Path, PathBuf},
 };
 
@@ -46,7 +47,7 @@ pub struct Kernel {
     pub tags: SocketTagMap,
 }
 
-/// Whom a load serves, and how long it lasts.
+/// Which sandboxes a load of the programs serves, and how long it stays attached.
 #[derive(Clone)]
 pub enum Pinning {
     /// One sandbox, for as long as this process lives.
@@ -57,7 +58,7 @@ pub enum Pinning {
     Daemon(PathBuf),
 }
 
-/// What the kernel calls a sandbox.
+/// A sandbox's key in the kernel's maps: the low half of its cgroup's id.
 pub type Key = u32;
 
 #[expect(clippy::cast_possible_truncation, reason = "no two live cgroups share the low half")]
@@ -68,6 +69,12 @@ pub fn key_of(cgroup_id: u64) -> Key {
 /// A path to what this process holds open, for as long as it does, whatever has become of its name.
 pub(crate) fn fd_path(held: &impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", held.as_fd().as_raw_fd()).into()
+}
+
+/// A field of a descriptor's entry in `/proc/self/fdinfo`.
+fn fd_info(fd: RawFd, field: &str) -> Option<String> {
+    let info = fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).ok()?;
+    info.lines().find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.trim().into()))
 }
 
 /// Loads and attaches every program, the egress hooks to an empty `cgroup`, then drops them.

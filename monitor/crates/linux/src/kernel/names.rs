@@ -1,9 +1,9 @@
-//! The maps behind egress by name.
+//! The maps of the DNS proxy, of the grants that its answers make, and of socket tags.
 
 use std::{
     net::{IpAddr, Ipv6Addr, SocketAddr},
     os::fd::{AsFd, BorrowedFd},
-    sync::{Mutex, PoisonError},
+    sync::Mutex,
 };
 
 use anyhow::{Result, bail};
@@ -12,7 +12,7 @@ use aya::{
     maps::{HashMap, Map, MapData},
 };
 use monitor_common::maps::{Asker, AskerKey, GrantKey, Grants, SocketTag};
-use sandwatch_core::model::Proto;
+use sandwatch_core::{model::Proto, sync::lock};
 
 use super::{
     Key,
@@ -44,15 +44,15 @@ impl DnsMaps {
 
     /// From now on, port 53 in that namespace leads to this port of loopback.
     pub(crate) fn set_proxy(&self, netns: u64, port: u16) -> Result<()> {
-        Ok(self.proxies.lock().unwrap_or_else(PoisonError::into_inner).insert(netns, port, 0)?)
+        Ok(lock(&self.proxies).insert(netns, port, 0)?)
     }
 
     pub fn proxies(&self) -> Vec<u64> {
-        self.proxies.lock().unwrap_or_else(PoisonError::into_inner).keys().flatten().collect()
+        lock(&self.proxies).keys().flatten().collect()
     }
 
     pub(crate) fn remove_proxy(&self, netns: u64) -> Result<()> {
-        Ok(self.proxies.lock().unwrap_or_else(PoisonError::into_inner).remove(&netns)?)
+        Ok(lock(&self.proxies).remove(&netns)?)
     }
 
     /// Who sent a datagram, or opened a TCP connection, from this address. None for anyone outside the sandbox.
@@ -86,7 +86,7 @@ impl GrantMap {
     }
 }
 
-/// The sockets' socket tags. `sock_diag` reads those of TCP sockets, given this one's descriptor.
+/// The socket tags. `sock_diag` reads those of TCP sockets, given this map's descriptor.
 pub struct SocketTagMap {
     storage: MapData,
     udp: HashMap<MapData, u64, Plain<SocketTag>>,

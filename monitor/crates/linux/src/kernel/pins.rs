@@ -21,7 +21,7 @@ use super::links::Pinned;
 const PARENT: &str = "/run/sandwatch/pins";
 const HOST_BPFFS: &str = "/sys/fs/bpf";
 /// The hook whose pin tells whether the sandbox's cgroup still exists.
-pub(super) const WITNESS: &str = "on_connect4";
+pub(super) const SENTINEL_HOOK: &str = "on_connect4";
 
 fn folder(cgroup_id: u64) -> PathBuf {
     Path::new(PARENT).join(cgroup_id.to_string())
@@ -96,8 +96,8 @@ fn clear(folder: &Path) -> Result<()> {
 pub fn sweep() {
     for entry in fs::read_dir(PARENT).into_iter().flatten().flatten() {
         if let Some(cgroup_id) = entry.file_name().to_str().and_then(|name| name.parse().ok())
-            && let Ok(witness) = Pinned::open(&entry.path().join(hook_name(cgroup_id, WITNESS)))
-            && witness.has_lost_its_cgroup()
+            && let Ok(link) = Pinned::open(&entry.path().join(hook_name(cgroup_id, SENTINEL_HOOK)))
+            && link.has_lost_its_cgroup()
             && let Err(error) = remove(cgroup_id)
         {
             tracing::debug!("{error:#}");

@@ -2,14 +2,14 @@
 
 use std::{
     error::Error,
-    fs, io,
+    io,
     os::fd::{AsFd, AsRawFd},
     path::{Path, PathBuf},
     thread,
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use aya::{
     Btf, Ebpf, EbpfLoader, Endianness, VerifierLogLevel,
     maps::{Array, Map, MapData},
@@ -24,7 +24,7 @@ use sandwatch_core::model::FileSensor;
 
 use super::{
     DnsMaps, EgressMaps, GrantMap, Kernel, LeaseMaps, LoadOptions, Pinning, Ring, SandboxMaps,
-    SocketTagMap, deferred_detach,
+    SocketTagMap, deferred_detach, fd_info,
     layout::{Source, Types},
     maps::Plain,
     pins, syscalls,
@@ -34,7 +34,7 @@ use super::{
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../bpf/sandwatch.o");
 
 pub(super) const CGROUP_HOOKS: &[&str] = &[
-    pins::WITNESS,
+    pins::SENTINEL_HOOK,
     "on_connect6",
     "on_send4",
     "on_send6",
@@ -48,8 +48,8 @@ pub(super) const CGROUP_HOOKS: &[&str] = &[
 ];
 pub(super) const INGRESS: &str = "on_packet_in";
 
-/// The maps that hold more than working memory.
-const LASTING_MAPS: &[&str] = &[
+/// The maps that are pinned: all that hold more than working memory.
+const PINNED_MAPS: &[&str] = &[
     "ADDRESSES",
     "ASKERS",
     "COUNTERS",
@@ -72,7 +72,7 @@ const LASTING_MAPS: &[&str] = &[
     "UDP_STAMPS",
 ];
 
-/// How much the maps hold that can fill up.
+/// The sizes of the maps that can fill up.
 pub struct Capacity {
     pub sandboxes: u32,
     pub processes: u32,
@@ -81,7 +81,7 @@ pub struct Capacity {
     pub ring_bytes: u32,
 }
 
-pub fn capacity(hold: &Pinning) -> Capacity {
+pub fn capacity(pinning: &Pinning) -> Capacity {
     let one = Capacity {
         sandboxes: 1,
         processes: 32768,
@@ -89,7 +89,7 @@ pub fn capacity(hold: &Pinning) -> Capacity {
         ranges: 1 << 19,
         ring_bytes: RING_BYTES,
     };
-    match hold {
+    match pinning {
         Pinning::Daemon(_) => {
             Capacity { sandboxes: 16384, processes: 65536, grants: 1 << 18, ..one }
         }
@@ -100,12 +100,12 @@ pub fn capacity(hold: &Pinning) -> Capacity {
 pub struct Programs {
     pub(super) object: Ebpf,
     pub choice: Choice,
-    /// These two are empty once the sensors are on duty.
+    /// `tracing` and `attached` are empty once [`Self::attach_sensors`] has run.
     pub(super) tracing: Vec<String>,
     pub(super) attached: Vec<Attached>,
     pub(super) sensors: Vec<ProgramFd>,
     pub(super) links: Vec<FdLink>,
-    pub(super) hold: Pinning,
+    pub(super) pinning: Pinning,
     pub(super) pins: Option<PathBuf>,
     pub(super) generation: u32,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
@@ -113,8 +113,8 @@ pub struct Programs {
 
 impl Kernel {
     /// Passes every program through the verifier. None reports or enforces anything yet.
-    pub fn load(hold: Pinning, load_options: LoadOptions) -> Result<Self> {
-        load(hold, load_options).map_err(explain)
+    pub fn load(pinning: Pinning, load_options: LoadOptions) -> Result<Self> {
+        load(pinning, load_options).map_err(explain)
     }
 }
 
@@ -123,15 +123,14 @@ fn next_generation(pins: &Path) -> Result<u32> {
     let Ok(map) = MapData::from_pin(pins.join("NODE")) else { return Ok(0) };
     let node = Array::<_, Plain<Node>>::try_from(Map::Array(map)).and_then(|map| map.get(&0, 0));
     let node = node.ok().map(|node| node.0).filter(|node| [0, FORMAT].contains(&node.format));
-    ensure!(
-        node.is_some(),
-        "the maps in {} are those of a newer sandwatch: go back to that, or end their enforcement with `--release`",
-        pins.display()
-    );
-    Ok(node.map_or(0, |node| node.generation.wrapping_add(1)))
+    let node = node.with_context(|| {
+        let place = pins.display();
+        format!("the maps in {place} are those of a newer sandwatch: go back to that, or end their enforcement with `--release`")
+    })?;
+    Ok(node.generation.wrapping_add(1))
 }
 
-/// They are small, and are leaked so that the loader can be freed later, on another thread.
+/// The globals are small, and are leaked so that the loader can be freed later, on another thread.
 fn set_globals(
     loader: &mut EbpfLoader<'static>,
     generation: u32,
@@ -149,11 +148,12 @@ fn set_globals(
     Ok(())
 }
 
-fn with_maps(loader: &mut EbpfLoader, hold: &Pinning, pins: Option<&Path>) -> Result<Ebpf> {
-    let capacity = capacity(hold);
-    for (folder, name) in pins.iter().flat_map(|it| LASTING_MAPS.iter().map(move |name| (it, name)))
-    {
-        loader.map_pin_path(name, folder.join(name));
+fn with_maps(loader: &mut EbpfLoader, pinning: &Pinning, pins: Option<&Path>) -> Result<Ebpf> {
+    let capacity = capacity(pinning);
+    if let Some(folder) = pins {
+        for name in PINNED_MAPS {
+            loader.map_pin_path(name, folder.join(name));
+        }
     }
     loader
         .map_max_entries("SANDBOXES", capacity.sandboxes)
@@ -167,8 +167,8 @@ fn with_maps(loader: &mut EbpfLoader, hold: &Pinning, pins: Option<&Path>) -> Re
         .context("can't create the kernel maps")
 }
 
-fn load(hold: Pinning, load_options: LoadOptions) -> Result<Kernel> {
-    let pins = match &hold {
+fn load(pinning: Pinning, load_options: LoadOptions) -> Result<Kernel> {
+    let pins = match &pinning {
         Pinning::Unpinned => None,
         Pinning::Sandbox(cgroup_id) => Some(pins::create(*cgroup_id)?),
         Pinning::Daemon(folder) => Some(folder.clone()),
@@ -183,14 +183,14 @@ fn load(hold: Pinning, load_options: LoadOptions) -> Result<Kernel> {
         let types = Types::parse(&source)?;
         let mut loader = joined(loader);
         set_globals(&mut loader, generation, &types, debugging)?;
-        let object = with_maps(&mut loader, &hold, pins.as_deref())?;
+        let object = with_maps(&mut loader, &pinning, pins.as_deref())?;
         Ok((object, loader, types, joined(btf)?))
     })?;
     let logger = debugging.then(|| EbpfLogger::init(&mut object)).transpose()?;
 
     let Verified { choice, tracing, attached } =
-        verify::all(&mut object, &hold, load_options, &types, &btf)?;
-    release_meanwhile((loader, types, btf));
+        verify::all(&mut object, &pinning, load_options, &types, &btf)?;
+    free_in_background((loader, types, btf));
     Ok(Kernel {
         ring: Ring::take(&mut object)?,
         sandbox: SandboxMaps::take(&mut object)?,
@@ -206,7 +206,7 @@ fn load(hold: Pinning, load_options: LoadOptions) -> Result<Kernel> {
             attached,
             sensors: Vec::new(),
             links: Vec::new(),
-            hold,
+            pinning,
             pins,
             generation,
             logger,
@@ -240,7 +240,7 @@ pub(super) fn explain(error: anyhow::Error) -> anyhow::Error {
 }
 
 /// The parsed BTF takes tens of megabytes, which are slow to free and which glibc would then keep.
-fn release_meanwhile(parsed: impl Send + 'static) {
+fn free_in_background(parsed: impl Send + 'static) {
     // With no thread to spare it is dropped here.
     let _ = thread::Builder::new().name("release".into()).spawn(|| {
         // Freeing holds the allocator's lock, which the rest of the start needs.
@@ -263,22 +263,16 @@ impl Drop for Programs {
 }
 
 impl Programs {
-    /// Which load of the programs this is, among those that have shared its maps.
+    /// Which load of the programs this is, among those that have shared its maps. Sensor links can't be swapped, so old
+    /// and new programs overlap at a restart, and the generation says which of them reports.
     pub fn generation(&self) -> u32 {
         self.generation
     }
 
     /// How often the kernel has not run a sensor, for any process of the host, because that CPU was still in it.
     pub fn skipped(&self) -> u64 {
-        let of = |sensor: &ProgramFd| {
-            let about =
-                fs::read_to_string(format!("/proc/self/fdinfo/{}", sensor.as_fd().as_raw_fd()))
-                    .ok()?;
-            about
-                .lines()
-                .find_map(|it| it.strip_prefix("recursion_misses:")?.trim().parse::<u64>().ok())
-        };
-        self.sensors.iter().filter_map(of).sum()
+        let fds = self.sensors.iter().map(|sensor| sensor.as_fd().as_raw_fd());
+        fds.filter_map(|fd| fd_info(fd, "recursion_misses")?.parse::<u64>().ok()).sum()
     }
 
     /// Passes on what the programs have logged.

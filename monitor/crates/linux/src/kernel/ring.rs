@@ -19,7 +19,8 @@ use rustix::{
 
 pub struct Ring {
     records: RingBuf<MapData>,
-    /// The map itself is readable whenever a record waits. This is readable only when the kernel has asked for a wake-up.
+    /// The map itself is readable whenever a record waits. This is readable only when the kernel has asked for a
+    /// wake-up.
     notifier: OwnedFd,
     /// The map's first two pages, which start with the consumer's and the producer's position. aya does not show them.
     positions: MmapRaw,
@@ -38,7 +39,8 @@ impl Ring {
         Ok(Self { records, notifier, positions })
     }
 
-    /// Whether the kernel has asked for a wake-up since this was last called. It does not for a few file records.
+    /// Whether the kernel has asked for a wake-up since this was last called. It asks for none while only a few file
+    /// records wait.
     pub fn has_rung(&self) -> bool {
         let mut room = [MaybeUninit::uninit()];
         epoll::wait(&self.notifier, &mut room, Some(&Timespec::default()))
@@ -61,7 +63,7 @@ impl Ring {
     }
 }
 
-/// Readable until [`Ring::has_rung`] has told so.
+/// Readable from a wake-up until the next call of [`Ring::has_rung`].
 impl AsFd for Ring {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.notifier.as_fd()

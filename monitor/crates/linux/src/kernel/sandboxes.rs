@@ -85,13 +85,13 @@ impl SandboxMaps {
         self.counters.get(&key, 0).ok().map(|counters| counters.0)
     }
 
-    /// The cgroup is no longer a sandbox.
+    /// Makes the kernel stop treating a cgroup as a sandbox.
     pub fn remove(&mut self, key: Key) {
         let _ = self.sandboxes.remove(&key);
         let _ = self.counters.remove(&key);
     }
 
-    /// For a sandbox that was removed while its processes run on.
+    /// Stops tracking the processes of a sandbox that was removed while they run on.
     pub fn forget_processes(&mut self, key: Key) {
         // Those that are left keep forking meanwhile.
         for _ in 0..100 {
@@ -114,7 +114,7 @@ impl SandboxMaps {
         self.process(tgid_of(id)).filter(|process| process.id == id)
     }
 
-    /// Tells the kernel of a process that was running before the watch began, unless it has met that one already.
+    /// Tells the kernel of a process that was running before the watch began, unless it tracks that one already.
     pub fn add_process(&mut self, process: Process) -> bool {
         self.processes.insert(process.pid, Plain(process), BPF_NOEXIST).is_ok()
     }

@@ -9,7 +9,7 @@ use super::{
     settings::{self, Modules},
 };
 
-/// What a load of the programs is to watch with.
+/// Which sensors to load.
 #[derive(Clone, Copy, Default)]
 pub struct LoadOptions {
     /// If none is given, the best that the kernel allows.
@@ -26,7 +26,7 @@ pub(super) struct Sensor {
 
 /// A tracepoint, a security hook or a function.
 pub(super) struct Place {
-    /// The names that it has had.
+    /// Its names in different kernel versions.
     pub names: Vec<String>,
     pub is_optional: bool,
 }
@@ -82,8 +82,8 @@ const UNHOOKED: &[&str] = &[
     "bpf",
 ];
 
-/// When one of these is skipped, its record is sent later.
-pub(super) const CONFIRMERS: [&str; 3] =
+/// The programs that report an operation's result. If the kernel skips one, the record is sent later and not lost.
+pub(super) const RESULT_SENSORS: [&str; 3] =
     ["on_name_changed", "on_attributes_changed", "on_open_ended"];
 
 impl Place {
@@ -98,13 +98,15 @@ impl Sensor {
     }
 }
 
-/// Those that every load has.
-pub(super) fn common(hold: &Pinning) -> Vec<Sensor> {
-    let daemons = if matches!(hold, Pinning::Daemon(_)) { DAEMON_TRACEPOINTS } else { &[] };
+/// The sensors that every load has.
+pub(super) fn common(pinning: &Pinning) -> Vec<Sensor> {
+    let daemons = if matches!(pinning, Pinning::Daemon(_)) { DAEMON_TRACEPOINTS } else { &[] };
     TRACEPOINTS.iter().chain(daemons).map(|(program, name)| Sensor::at(program, &[name])).collect()
 }
 
-/// Those that see files, sockets and escapes. The first is a fair probe for the rest.
+/// The sensors for files, sockets and escapes. If the kernel accepts the first, it is likely to accept the rest.
+///
+/// A kernel function takes at most 38 programs, so later runs fall back to tracepoints.
 pub(super) fn of(kind: FileSensor, reports_refusals: bool, types: &Types) -> Result<Vec<Sensor>> {
     let has_uring = types.has_tracepoint("io_uring_create");
     if kind == FileSensor::Tracepoints {
@@ -115,7 +117,7 @@ pub(super) fn of(kind: FileSensor, reports_refusals: bool, types: &Types) -> Res
         }
         return Ok(sensors);
     }
-    // Without this or `bpf`, the programs would attach all the same, and never run.
+    // Without ftrace, or without the `bpf` security module, the programs would attach all the same, and never run.
     ensure!(!settings::is_ftrace_off(), "the sysctl `kernel.ftrace_enabled` is 0");
     if kind == FileSensor::Lsm {
         let active = Modules::active().context("can't tell which security modules are active")?;

@@ -12,8 +12,8 @@ use rustix::{
     system::uname,
 };
 
-/// These deny no open at the hook that the sensor is on.
-const LATE_CHECKERS: [&str; 3] = ["ipe", "ima", "evm"];
+/// These security modules deny no open at the hook that the sensor is on.
+const NEVER_DENY_OPENS: [&str; 3] = ["ipe", "ima", "evm"];
 
 /// The active security modules, in the order in which they are asked.
 pub(super) struct Modules(String);
@@ -32,7 +32,7 @@ impl Modules {
     }
 
     pub fn may_deny_after_bpf(&self) -> bool {
-        self.starting_at_bpf().skip(1).any(|name| !LATE_CHECKERS.contains(&name))
+        self.starting_at_bpf().skip(1).any(|name| !NEVER_DENY_OPENS.contains(&name))
     }
 }
 
@@ -47,7 +47,7 @@ pub(super) fn never_preempts() -> bool {
     if !version.contains("PREEMPT_DYNAMIC") {
         return !version.contains("PREEMPT");
     }
-    // Lockdown closes the first, and a container seldom has the last.
+    // Three sources are tried, since lockdown closes debugfs and a container seldom has /boot.
     let config = format!("/boot/config-{}", system.release().to_string_lossy());
     let mode = read_in("debugfs", "/sys/kernel/debug", "sched/preempt")
         .ok()

@@ -1,5 +1,5 @@
-//! Finds the kernel's structs, enums and typedefs by name. The library reads every type for each search, and to have
-//! it decode them all once takes a fifth of a start.
+//! Finds the kernel's structs, enums and typedefs by name. `btf_rs` reads every type for each search, and having it
+//! decode them all once takes a fifth of the start-up time.
 
 const STRUCT: u32 = 4;
 const ENUM: u32 = 6;

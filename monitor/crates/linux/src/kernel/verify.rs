@@ -18,19 +18,19 @@ use super::{
 
 const MAX_VERIFIERS: usize = 6;
 
-/// A sensor at one place. It reports nothing until its load goes on duty.
+/// A sensor at one place. It reports nothing until its generation is the active one.
 pub(super) struct Attached {
     /// Unique in a load.
     pub name: String,
     pub link: FdLink,
-    /// Absent for one whose skipped runs are made up for.
+    /// For counting skipped runs. None if a skipped run loses no record.
     pub program: Option<ProgramFd>,
 }
 
 /// Which file sensor a load has.
 pub struct Choice {
     pub files: FileSensor,
-    /// Each better one, with why it can't be had.
+    /// Each better sensor, with the reason that it is not available.
     pub passed_over: Vec<(FileSensor, String)>,
 }
 
@@ -43,7 +43,7 @@ pub(super) struct Verified {
 
 pub(super) fn all(
     object: &mut Ebpf,
-    hold: &Pinning,
+    pinning: &Pinning,
     load_options: LoadOptions,
     types: &Types,
     btf: &Btf,
@@ -53,7 +53,7 @@ pub(super) fn all(
     for &files in FileSensor::ALL.iter().filter(is_wanted) {
         let attempt =
             sensors::of(files, load_options.reports_refusals, types).and_then(|mut sensors| {
-                sensors.extend(sensors::common(hold));
+                sensors.extend(sensors::common(pinning));
                 with(object, &sensors, files != FileSensor::Tracepoints, btf)
             });
         match attempt {
@@ -73,7 +73,8 @@ pub(super) fn all(
     bail!("this kernel does not allow the file sensor {}; choose `auto`", reasons.join("; "))
 }
 
-/// Loads the sensors and the cgroup hooks. The verifier takes most of a start, and works on the thread that asks.
+/// Loads the sensors and the cgroup hooks. The verifier takes most of the start-up time and runs on the calling thread,
+/// so several threads load at once.
 fn with(
     object: &mut Ebpf,
     mut sensors: &[Sensor],
@@ -95,7 +96,7 @@ fn with(
             queue.push((name, place.map(|index| &sensors[index]), program));
         }
     }
-    // The longest are taken first, from the end.
+    // The queue is taken from its end, so the slowest programs go last in it.
     queue.sort_by_key(|(name, sensor, _)| {
         (*name == "on_syscall", sensor.map(|it| it.places.len()), *name)
     });
@@ -139,7 +140,7 @@ fn sensor(program: &mut Program, sensor: &Sensor, btf: &Btf) -> Result<Vec<Attac
             None => return Err(anyhow!("this kernel has no `{}` to watch", place.names[0])),
         }
     }
-    if sensors::CONFIRMERS.contains(&sensor.program.as_str()) {
+    if sensors::RESULT_SENSORS.contains(&sensor.program.as_str()) {
         for one in &mut attached {
             one.program = None;
         }

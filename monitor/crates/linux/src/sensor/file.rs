@@ -106,19 +106,25 @@ pub fn refusal(record: &mut &[u8], files: Files) -> Option<Reading> {
         return Some(Reading::Failed { attempt, errno });
     }
     let (op, _) = operation(&file)?;
-    let (path, unresolved) = to.join(false, files);
-    let attempt = Detail::File(FileAccess {
+    let access = allowed(&file, op, to.join(false, files));
+    let from = matches!(op, FileOp::Rename | FileOp::Link).then(|| from.join(false, files).0);
+    let attempt = Detail::File(FileAccess { from, verdict, ..access });
+    Some(Reading::Failed { attempt, errno })
+}
+
+/// An allowed access to one path, which comes from [`Parts::join`].
+fn allowed(file: &File, op: FileOp, (path, unresolved): (String, bool)) -> FileAccess {
+    FileAccess {
         op,
         path,
-        from: matches!(op, FileOp::Rename | FileOp::Link).then(|| from.join(false, files).0),
-        verdict,
+        from: None,
+        verdict: Verdict::Allowed,
         kind: None,
         created: file.header.flags & flag::CREATED != 0,
         unresolved,
         guarded: None,
         secret: None,
-    });
-    Some(Reading::Failed { attempt, errno })
+    }
 }
 
 pub fn read(record: &mut &[u8], files: Files, mut found: impl FnMut(Reading)) -> Option<()> {
@@ -126,19 +132,8 @@ pub fn read(record: &mut &[u8], files: Files, mut found: impl FnMut(Reading)) ->
     let (to, from) = (Parts::take(record, file.path)?, Parts::take(record, file.from)?);
     let has = |flag: u32| file.header.flags & flag != 0;
     let (op, kind) = operation(&file)?;
-    let (path, unresolved) = to.join(matches!(op, FileOp::Truncate | FileOp::Chmod), files);
-    let created = has(flag::CREATED);
-    let mut access = FileAccess {
-        op,
-        path,
-        from: None,
-        verdict: Verdict::Allowed,
-        kind,
-        created,
-        unresolved,
-        guarded: None,
-        secret: None,
-    };
+    let follows = matches!(op, FileOp::Truncate | FileOp::Chmod);
+    let mut access = FileAccess { kind, ..allowed(&file, op, to.join(follows, files)) };
     match op {
         FileOp::Symlink => access.from = Some(text::from_bytes(from.rest)),
         FileOp::Rename | FileOp::Link => {
@@ -157,7 +152,7 @@ pub fn read(record: &mut &[u8], files: Files, mut found: impl FnMut(Reading)) ->
         });
     }
     // `O_TRUNC` empties a file even when it is opened only to read.
-    let also = if has(flag::EMPTIED) && !created && kind.is_none() {
+    let also = if has(flag::EMPTIED) && !access.created && kind.is_none() {
         Some(FileAccess { op: FileOp::Truncate, ..access.clone() })
     } else {
         let other = access.from.clone().filter(|_| has(flag::EXCHANGE));

@@ -23,7 +23,7 @@ use crate::{files::Root, kernel::address_of};
 pub use clock::Clock;
 pub use running::Running;
 
-/// Who a record is about.
+/// The process that a record is about.
 #[derive(Clone, Copy)]
 pub struct Subject(pub Header);
 
@@ -32,7 +32,7 @@ impl Subject {
         ProcessId(self.0.process)
     }
 
-    /// It waits at this record's exec for a signal.
+    /// Whether the kernel stopped the process at this exec, so that it waits for a signal.
     pub fn is_stopped(&self) -> bool {
         self.0.flags & flag::STOPPED != 0
     }

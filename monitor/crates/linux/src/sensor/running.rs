@@ -21,7 +21,7 @@ pub struct Running {
     pub env: Vec<String>,
 }
 
-/// Its parent and its start. None for a zombie.
+/// A process's parent and start time. None for a zombie.
 fn status(pid: u32) -> Option<(u32, u64)> {
     let line = fs::read(format!("/proc/{pid}/stat")).ok()?;
     // The name before these is the process's own choice.

@@ -1,4 +1,4 @@
-//! Notices of writes, each with the file and the process that wrote it.
+//! fanotify events for writes, each with the file and the process that wrote it.
 
 use std::{
     fs::File,
@@ -18,13 +18,10 @@ impl Fanotify {
     pub fn new() -> Result<Self> {
         let flags = libc::FAN_NONBLOCK | libc::FAN_CLOEXEC;
         let opened = libc::O_RDONLY | libc::O_NONBLOCK | libc::O_CLOEXEC | libc::O_LARGEFILE;
-        // SAFETY: it takes numbers, and the result is a new descriptor.
-        unsafe {
-            Ok(Self(OwnedFd::from_raw_fd(check(libc::fanotify_init(
-                flags,
-                opened.cast_unsigned(),
-            ))?)))
-        }
+        // SAFETY: it takes numbers.
+        let fd = check(unsafe { libc::fanotify_init(flags, opened.cast_unsigned()) })?;
+        // SAFETY: the descriptor is new.
+        Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) }))
     }
 
     /// `scope` is `FAN_MARK_INODE` for the folder, or `FAN_MARK_MOUNT` for its whole mount.

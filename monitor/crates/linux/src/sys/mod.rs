@@ -3,6 +3,8 @@
 pub mod fanotify;
 pub mod signal;
 
+use std::os::fd::RawFd;
+
 use rustix::{
     io::{Errno, Result},
     net::{AddressFamily, SocketFlags, SocketType, netdevice, socket_with},
@@ -27,6 +29,22 @@ pub fn check<T: PartialEq + From<i8>>(result: T) -> Result<T> {
 pub unsafe fn fork() -> Result<Option<Pid>> {
     // SAFETY: the caller answers for what the child does.
     check(unsafe { libc::fork() }).map(Pid::from_raw)
+}
+
+/// Closes every descriptor but those in `kept`, which is sorted. It only makes system calls.
+///
+/// # Safety
+///
+/// Nothing may use or drop a closed descriptor afterwards.
+pub(crate) unsafe fn close_all_but(kept: &[RawFd]) {
+    let mut first = 0;
+    for &next in kept.iter().chain(&[RawFd::MAX]) {
+        if first < next {
+            // SAFETY: the caller answers for these descriptors.
+            unsafe { libc::syscall(libc::SYS_close_range, first, next - 1, 0) };
+        }
+        first = next.saturating_add(1);
+    }
 }
 
 /// Gives this thread namespaces, or a root and working folder, of its own.

@@ -63,7 +63,7 @@ pub struct Disposition(libc::sighandler_t);
 impl Disposition {
     pub const DEFAULT: Self = Self(libc::SIG_DFL);
 
-    /// Gives the one that the signal had.
+    /// Sets the signal's disposition, and returns the previous one.
     #[expect(clippy::return_self_not_must_use, reason = "few callers put the old one back")]
     pub fn set(self, signal: libc::c_int) -> Self {
         // SAFETY: this is the default, or what an earlier call found.

@@ -1,4 +1,4 @@
-//! What a namespace's resolver library has been told: its servers, its search list and its own name.
+//! A network namespace's resolver configuration: its servers, its search list and its own name.
 
 use std::{
     fs,
@@ -30,19 +30,19 @@ pub struct Config {
 /// How to report a name that is not allowed.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Denial<'a> {
-    /// A library tried it on its way to an allowed name.
+    /// The resolver library tried this search form before a name that is allowed.
     Incidental,
-    /// Under this name, which is the one that the program gave.
+    /// Report it under this name, which is the one that the program gave.
     Of(&'a str),
 }
 
 impl Config {
-    /// The monitor's own. With no file, it is what a resolver library assumes.
+    /// The monitor's own configuration. With no resolv.conf, it is a resolver library's defaults.
     pub fn own() -> Self {
         Self::parse(&fs::read("/etc/resolv.conf").unwrap_or_default(), &host_name())
     }
 
-    /// That of a process, provided that the sandbox can't have written it: the file is older than `began`, and
+    /// A process's configuration, provided that the sandbox can't have written it: the file is older than `began`, and
     /// root's unless the process `is_fresh` from its runtime.
     pub fn of(pid: u32, began: SystemTime, is_fresh: bool, budget: &Budget) -> Option<Self> {
         let root = Root::of(pid, budget).filter(|it| is_fresh || it.has_trusted_mounts())?;

@@ -144,7 +144,7 @@ async fn serve_tcp(listener: TcpListener, resolver: Arc<Resolver>) {
         let Some(asker) = resolver.asker(Transport::Tcp, peer) else { continue };
         let Some(client) = resolver.client(Transport::Tcp, asker).await else { continue };
         // Waiting for room here would hold up every other sandbox in this namespace.
-        let Some(permit) = client.tenant.room_for_connection(asker.header.lineage) else {
+        let Some(permit) = client.tenant.connection_permit(asker.header.lineage) else {
             continue;
         };
         let resolver = Arc::clone(&resolver);
@@ -153,7 +153,7 @@ async fn serve_tcp(listener: TcpListener, resolver: Arc<Resolver>) {
             if address_of(asker.resolver) == INGEST_ADDRESS {
                 (resolver.shared.ingest)(stream, asker.header).await;
             } else {
-                converse(stream, client, resolver).await;
+                serve_connection(stream, client, resolver).await;
             }
             drop(permit);
         });
@@ -161,7 +161,7 @@ async fn serve_tcp(listener: TcpListener, resolver: Arc<Resolver>) {
 }
 
 /// Answers each query as soon as it can, in any order, until the client has finished or stalls.
-async fn converse(mut stream: TcpStream, client: Client, resolver: Arc<Resolver>) {
+async fn serve_connection(mut stream: TcpStream, client: Client, resolver: Arc<Resolver>) {
     let (reader, mut writer) = stream.split();
     // The read is kept across turns of the loop, since dropping it would lose part of a message.
     let read = async |mut reader| {

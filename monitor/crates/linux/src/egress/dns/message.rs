@@ -12,8 +12,8 @@ use hickory_proto::{
 const EDNS_BYTES: u16 = 1232;
 const MAX_TTL: u32 = 24 * 60 * 60;
 const MAX_ALIASES: usize = 16;
-/// An A record whose name is a pointer.
-const LEAST_ADDRESS_BYTES: usize = 16;
+/// The size of an A record whose name is a compression pointer.
+const MIN_ADDRESS_BYTES: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transport {
@@ -25,7 +25,7 @@ pub enum Transport {
 pub struct Request(Message);
 
 impl Request {
-    /// One whose body can't be read is taken to have no question.
+    /// A query whose body can't be read is taken to have no question.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let header = Header::from_bytes(bytes).ok()?;
         (header.message_type == MessageType::Query).then(|| {
@@ -117,14 +117,15 @@ fn fit(mut reply: Message, limit: usize) -> Option<Vec<u8>> {
         }
         reply.metadata.truncation = true;
         if address(reply.answers.last()?).is_some() {
-            reply.answers.truncate((reply.answers.len() - 1).min(limit / LEAST_ADDRESS_BYTES));
+            reply.answers.truncate((reply.answers.len() - 1).min(limit / MIN_ADDRESS_BYTES));
         } else {
             reply.answers.clear();
         }
     }
 }
 
-/// A query that carries nothing of the client's but the name and the type.
+/// A new query with only the client's name and type, so that the id, flags, EDNS options and extra records can't carry
+/// data out.
 pub fn rebuild(question: &Query, with_edns: bool) -> Message {
     let mut query = Message::query();
     query.metadata.recursion_desired = true;
@@ -165,7 +166,7 @@ pub fn is_failure(bytes: &[u8]) -> bool {
     })
 }
 
-/// In lower case, with no closing dot. Odd bytes are escaped, so that a dot within a label can't pass for the
+/// The name in lower case, with no closing dot. Odd bytes are escaped, so that a dot within a label can't pass for the
 /// end of one.
 pub fn text(name: &Name) -> String {
     let mut text = String::with_capacity(name.len());

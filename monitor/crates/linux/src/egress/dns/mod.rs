@@ -4,10 +4,10 @@ mod config;
 mod listen;
 mod message;
 mod namespace;
+mod occupant;
 mod resolver;
 mod tenant;
 mod upstream;
-mod witness;
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -33,14 +33,14 @@ use crate::kernel::{DnsMaps, Key};
 use namespace::Namespace;
 pub use tenant::{Start, Tenant};
 
-/// For each sandbox.
+/// These two limits are for each sandbox.
 const MAX_NAMESPACES: usize = 32;
 const MAX_QUEUED: usize = 16384;
 /// How many namespaces have their addresses read at a time, beside the monitor's own.
-const FEW: usize = 16;
+const BATCH: usize = 16;
 
 pub struct Lookup {
-    /// The asker's, with the time at which the lookup was queued.
+    /// The header of the process that asked, with the time at which the lookup was queued.
     pub header: Header,
     pub dns: Dns,
 }
@@ -137,18 +137,14 @@ impl Proxy {
                     self.namespaces.values().filter(|it| it.opener == key).count() < MAX_NAMESPACES,
                     "process {pid} gets no DNS proxy: the sandbox has {MAX_NAMESPACES} network namespaces already"
                 );
-                let is_trusted = netns::is_run_by_the_host(&file);
+                let is_trusted = netns::is_owned_by_host(&file);
                 let net = Net::new(file, Arc::clone(&self.home.1));
+                let failed = || {
+                    format!("can't start the DNS proxy in the network namespace of process {pid}")
+                };
                 let namespace =
                     Namespace::serve(net, is_trusted, (key, pid), &self.shared, &self.runtime);
-                self.namespaces.insert(
-                    id,
-                    namespace.with_context(|| {
-                        format!(
-                            "can't start the DNS proxy in the network namespace of process {pid}"
-                        )
-                    })?,
-                );
+                self.namespaces.insert(id, namespace.with_context(failed)?);
             }
             first.get_or_insert(self.namespaces[&id].cookie);
         }
@@ -156,14 +152,14 @@ impl Proxy {
         Ok(first)
     }
 
-    /// Lets go of the other namespaces that no thread of these cgroups is in.
+    /// Stops serving the namespaces, other than the monitor's own, that no thread of these cgroups is in.
     pub fn retain<'a>(&mut self, cgroups: impl Iterator<Item = &'a Path>) {
         let others = self.namespaces.iter_mut().filter(|(id, _)| **id != self.home.0);
-        witness::renew(others.map(|(id, it)| (*id, &mut it.witness)), cgroups);
+        occupant::renew(others.map(|(id, it)| (*id, &mut it.occupant)), cgroups);
         let maps = &self.shared.maps;
         // While the kernel redirects to the port, it must stay ours.
         self.namespaces.retain(|_, it| {
-            it.witness.is_some()
+            it.occupant.is_some()
                 || (maps.remove_proxy(it.cookie).is_err() && maps.proxies().contains(&it.cookie))
         });
     }
@@ -180,11 +176,11 @@ impl Proxy {
         }
     }
 
-    /// The monitor's own namespace, and the others in turn.
-    pub fn next_few(&mut self) -> Vec<u64> {
-        let few: Vec<_> = self.namespaces.range(self.last_read + 1..).take(FEW).collect();
-        self.last_read = few.get(FEW - 1).map_or(0, |(id, _)| **id);
-        let others = few.into_iter().filter(|(id, _)| **id != self.home.0);
+    /// The namespaces whose addresses are to be read next: the monitor's own, and a batch of the others in rotation.
+    pub fn next_batch(&mut self) -> Vec<u64> {
+        let batch: Vec<_> = self.namespaces.range(self.last_read + 1..).take(BATCH).collect();
+        self.last_read = batch.get(BATCH - 1).map_or(0, |(id, _)| **id);
+        let others = batch.into_iter().filter(|(id, _)| **id != self.home.0);
         others.map(|(_, namespace)| namespace.cookie).chain([self.own()]).collect()
     }
 

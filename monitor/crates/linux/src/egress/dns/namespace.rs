@@ -5,10 +5,10 @@ use std::{collections::HashSet, net::IpAddr, sync::Arc};
 use anyhow::{Context, Result};
 use tokio::{runtime::Handle, task::JoinSet};
 
-use super::{ProxyState, listen::Sockets, resolver::Resolver, witness::Witness};
+use super::{ProxyState, listen::Sockets, occupant::Occupant, resolver::Resolver};
 use crate::{egress::netns::Net, kernel::Key};
 
-/// A sandbox can give its own network any number, and the kernel's map of them is shared.
+/// A sandbox can give its own network any number of addresses, and the kernel's map of them is shared.
 const MAX_ADDRESSES: usize = 8;
 
 pub struct Namespace {
@@ -16,7 +16,7 @@ pub struct Namespace {
     pub cookie: u64,
     /// The sandbox that was first seen in it.
     pub opener: Key,
-    pub witness: Witness,
+    pub occupant: Occupant,
     _listeners: JoinSet<()>,
 }
 
@@ -25,7 +25,7 @@ impl Namespace {
     pub fn serve(
         net: Net,
         is_trusted: bool,
-        (opener, witness): (Key, u32),
+        (opener, occupant): (Key, u32),
         shared: &Arc<ProxyState>,
         runtime: &Handle,
     ) -> Result<Self> {
@@ -35,14 +35,14 @@ impl Namespace {
         shared.maps.set_proxy(netns, sockets.port)?;
         let resolver = Resolver { shared: Arc::clone(shared), netns, net: net.clone(), is_trusted };
         let listeners = sockets.spawn(&Arc::new(resolver));
-        Ok(Self { net, cookie: netns, opener, witness: Some(witness), _listeners: listeners })
+        Ok(Self { net, cookie: netns, opener, occupant: Some(occupant), _listeners: listeners })
     }
 
     pub fn addresses(&self, is_own: bool) -> Result<HashSet<IpAddr>> {
         let interfaces =
             self.net.within(if_addrs::get_if_addrs).context("can't list a network's addresses")?;
         let addresses = interfaces.iter().map(if_addrs::Interface::ip);
-        let most = if is_own { usize::MAX } else { MAX_ADDRESSES };
-        Ok(addresses.filter(|addr| !addr.is_loopback()).take(most).collect())
+        let max = if is_own { usize::MAX } else { MAX_ADDRESSES };
+        Ok(addresses.filter(|addr| !addr.is_loopback()).take(max).collect())
     }
 }

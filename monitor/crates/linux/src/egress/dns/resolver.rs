@@ -1,4 +1,4 @@
-//! Decides what becomes of one query, and reports it.
+//! Forwards or refuses one query, and reports it.
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
@@ -31,7 +31,7 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 #[derive(Clone)]
 pub struct Client {
     header: Header,
-    /// The resolver that it meant.
+    /// The resolver that the query was addressed to.
     server: SocketAddr,
     transport: Transport,
     pub tenant: Arc<Tenant>,
@@ -47,7 +47,7 @@ impl Client {
         Dns { domain, verdict: Verdict::Allowed, addrs: Vec::new(), incidental, error: None }
     }
 
-    fn see_through_search(&self, dns: &mut Dns, policy: &Policy) {
+    fn strip_search_suffix(&self, dns: &mut Dns, policy: &Policy) {
         match self.config.denial(&dns.domain, |base| self.may_ask(base, policy)) {
             Denial::Incidental => dns.incidental = true,
             Denial::Of(name) => dns.domain = name.to_owned(),
@@ -79,7 +79,7 @@ impl Resolver {
         self.shared.maps.asker(self.netns, proto, peer)
     }
 
-    /// A new sandbox can ask before the monitor has read of its start.
+    /// Waits for the sandbox to be admitted, since a new one can ask before the monitor has read its first records.
     pub async fn client(
         &self,
         transport: Transport,
@@ -101,7 +101,7 @@ impl Resolver {
     pub async fn answer(&self, client: &Client, query: &[u8]) -> Option<Vec<u8>> {
         let (answer, dns) = match client.tenant.names.policy() {
             Some(policy) if policy.mode() == Mode::Enforce => {
-                self.police(client, &Request::parse(query)?, &policy).await
+                self.enforce(client, &Request::parse(query)?, &policy).await
             }
             policy => self.relay(client, query, policy.as_deref()).await,
         };
@@ -111,7 +111,7 @@ impl Resolver {
         answer
     }
 
-    async fn police(
+    async fn enforce(
         &self,
         client: &Client,
         request: &Request,
@@ -131,7 +131,7 @@ impl Resolver {
         let mut dns = client.describe(question);
         if !client.may_ask(&dns.domain, policy) {
             dns.verdict = Verdict::Denied;
-            client.see_through_search(&mut dns, policy);
+            client.strip_search_suffix(&mut dns, policy);
             return (request.refuse(ResponseCode::NXDomain), Some(dns));
         }
         let servers = match policy.dns_upstream() {
@@ -206,7 +206,7 @@ impl Resolver {
                 dns.verdict = Verdict::WouldDeny;
                 // A search form that has addresses is the name that was meant.
                 if dns.addrs.is_empty() {
-                    client.see_through_search(&mut dns, policy);
+                    client.strip_search_suffix(&mut dns, policy);
                 }
             }
             dns

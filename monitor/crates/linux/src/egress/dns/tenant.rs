@@ -7,7 +7,6 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::Semaphore;
 
 use super::{config::Config, upstream::Upstream};
 use crate::{
@@ -19,8 +18,8 @@ use crate::{
 const MAX_EXCHANGES: usize = 128;
 const MAX_CONNECTIONS: usize = 512;
 const MAX_SPARE_CONNECTIONS: usize = 256;
-/// So that one tool can't keep the hooks out.
-const MAX_CONNECTIONS_OF_A_LINEAGE: usize = 64;
+/// Keeps one tool from using up the connections that hooks need.
+const MAX_LINEAGE_CONNECTIONS: usize = 64;
 const MAX_CONFIGS: usize = 64;
 
 pub struct Tenant {
@@ -37,7 +36,7 @@ pub struct Tenant {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Start {
     time: Option<SystemTime>,
-    /// The namespace that it was given.
+    /// The namespace that the sandbox started in.
     home: Option<u64>,
     /// By namespace.
     configs: BTreeMap<u64, Arc<Config>>,
@@ -51,9 +50,9 @@ impl Start {
     }
 }
 
-pub(super) struct Room(Arc<Mutex<BTreeMap<u64, usize>>>, u64);
+pub(super) struct ConnectionPermit(Arc<Mutex<BTreeMap<u64, usize>>>, u64);
 
-impl Drop for Room {
+impl Drop for ConnectionPermit {
     fn drop(&mut self) {
         let mut open = lock(&self.0);
         open.entry(self.1).and_modify(|count| *count -= 1);
@@ -65,24 +64,24 @@ impl Tenant {
     pub(super) fn new(names: Names, start: Start) -> Self {
         Self {
             names,
-            upstream: Upstream::new(Arc::new(Semaphore::new(MAX_EXCHANGES))),
+            upstream: Upstream::new(MAX_EXCHANGES),
             connections: Arc::default(),
             start: Mutex::new(start),
             files: Budget::default(),
         }
     }
 
-    pub(super) fn room_for_connection(&self, lineage: u64) -> Option<Room> {
+    pub(super) fn connection_permit(&self, lineage: u64) -> Option<ConnectionPermit> {
         let mut open = lock(&self.connections);
         // Each lineage may open a few more, so that tools can't lock out a hook. Even those have a limit, since
         // all sandboxes share the monitor's descriptors.
         let own = open.get(&lineage).copied().unwrap_or(0);
-        let is_full = own >= MAX_CONNECTIONS_OF_A_LINEAGE
+        let is_full = own >= MAX_LINEAGE_CONNECTIONS
             || open.values().sum::<usize>()
                 >= MAX_CONNECTIONS + if own < 4 { MAX_SPARE_CONNECTIONS } else { 0 };
         (!is_full).then(|| {
             *open.entry(lineage).or_default() += 1;
-            Room(Arc::clone(&self.connections), lineage)
+            ConnectionPermit(Arc::clone(&self.connections), lineage)
         })
     }
 

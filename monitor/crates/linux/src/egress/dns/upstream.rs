@@ -2,8 +2,8 @@
 
 use std::{
     io,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
-    sync::{Arc, Mutex, PoisonError},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -16,15 +16,15 @@ use tokio::{
 };
 
 use super::message::{self, Transport};
-use crate::egress::netns::Net;
+use crate::egress::{lock, netns::Net};
 
 /// How long a resolver has to itself before the next is asked too.
 const HEAD_START: Duration = Duration::from_millis(400);
 const RESEND: Duration = Duration::from_secs(1);
 /// Under the five seconds after which glibc and musl give up.
 const DEADLINE: Duration = Duration::from_secs(4);
-/// How long a resolver that stood in for an earlier one is asked first.
-const STAND_IN: Duration = Duration::from_secs(30);
+/// After a fallback resolver has answered, it is asked first for this long.
+const PREFER_FALLBACK: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy)]
 pub enum Exchange {
@@ -36,13 +36,13 @@ pub enum Exchange {
 
 pub struct Upstream {
     /// Bounds the monitor's descriptors.
-    exchanges: Arc<Semaphore>,
-    stand_in: Mutex<Option<(SocketAddr, Instant)>>,
+    exchanges: Semaphore,
+    fallback: Mutex<Option<(SocketAddr, Instant)>>,
 }
 
 impl Upstream {
-    pub fn new(exchanges: Arc<Semaphore>) -> Self {
-        Self { exchanges, stand_in: Mutex::default() }
+    pub fn new(max_exchanges: usize) -> Self {
+        Self { exchanges: Semaphore::new(max_exchanges), fallback: Mutex::default() }
     }
 
     /// The first good answer of any of `servers`; failing that, a bad one; failing that, what went wrong.
@@ -70,9 +70,10 @@ impl Upstream {
         outcome: &mut Result<Vec<u8>, String>,
     ) {
         let _permit = self.exchanges.acquire().await;
-        let stand_in = || self.stand_in.lock().unwrap_or_else(PoisonError::into_inner);
+        let fallback = || lock(&self.fallback);
         let mut order = servers.to_vec();
-        if let Some((first, _)) = stand_in().filter(|(_, since)| since.elapsed() < STAND_IN) {
+        if let Some((first, _)) = fallback().filter(|(_, since)| since.elapsed() < PREFER_FALLBACK)
+        {
             order.sort_by_key(|server| *server != first);
         }
         let (mut waiting, mut asked) = (order.iter().copied(), JoinSet::new());
@@ -89,7 +90,7 @@ impl Upstream {
                 Some(Ok((_, Ok(answer)))) if message::is_failure(&answer) => *outcome = Ok(answer),
                 Some(Ok((server, Ok(answer)))) => {
                     if order.first() != Some(&server) {
-                        *stand_in() = Some((server, Instant::now()));
+                        *fallback() = Some((server, Instant::now()));
                     }
                     *outcome = Ok(answer);
                     return;
@@ -121,7 +122,7 @@ async fn exchange(
             if message::answers(query, &answer) {
                 Ok(answer)
             } else {
-                Err(io::Error::other("it answered another question"))
+                Err(io::Error::other("its answer does not match the query"))
             }
         }
     }
@@ -134,12 +135,9 @@ async fn over_udp(
     query: &[u8],
     is_answer: impl Fn(&[u8]) -> bool,
 ) -> io::Result<Vec<u8>> {
-    let any = if server.is_ipv4() {
-        SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0))
-    } else {
-        SocketAddr::from((Ipv6Addr::UNSPECIFIED, 0))
-    };
-    let socket = net.within(|| std::net::UdpSocket::bind(any))?;
+    let any: IpAddr =
+        if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let socket = net.within(|| std::net::UdpSocket::bind((any, 0)))?;
     socket.set_nonblocking(true)?;
     let socket = UdpSocket::from_std(socket)?;
     socket.connect(server).await?;
@@ -230,7 +228,7 @@ mod tests {
     }
 
     async fn ask(servers: &[SocketAddr], how: Exchange) -> Result<Vec<u8>, String> {
-        Upstream::new(Arc::new(Semaphore::new(1))).ask(&Net::default(), servers, QUERY, how).await
+        Upstream::new(1).ask(&Net::default(), servers, QUERY, how).await
     }
 
     #[tokio::test]

@@ -1,14 +1,14 @@
 //! The kernel's `sock_diag` interface: lists the sockets of a network namespace, and destroys them.
 
-pub(super) mod probe;
-
 use std::{
+    fs::File,
     io, iter,
     net::{IpAddr, SocketAddr},
-    os::fd::{AsRawFd, BorrowedFd, OwnedFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
     thread,
 };
 
+use anyhow::Context;
 use rustix::{
     io::{Errno, retry_on_intr},
     net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink},
@@ -82,7 +82,7 @@ pub struct Diag(OwnedFd);
 
 impl Diag {
     pub fn open(namespace: BorrowedFd) -> io::Result<Self> {
-        // A socket stays in the namespace that it was made in, so only a passing thread moves.
+        // A socket stays in the namespace that it was made in, so only a short-lived thread enters it.
         let open = || {
             move_into_link_name_space(namespace, Some(LinkNameSpaceType::Network))?;
             let (family, protocol) = (AddressFamily::NETLINK, Some(netlink::SOCK_DIAG));
@@ -127,7 +127,7 @@ impl Diag {
         sockets.pop().filter(|socket| [socket.local, socket.peer] == ends)
     }
 
-    /// Its owner gets ECONNABORTED. Gives false if the socket had gone already.
+    /// Destroys a socket, whose owner gets ECONNABORTED. Gives false if the socket had gone already.
     pub fn destroy(&self, protocol: Protocol, handle: &Handle) -> io::Result<bool> {
         let message = message(SOCK_DESTROY, NLM_F_ACK, &request(protocol, handle));
         match self.ask(&message, &mut Vec::new()) {
@@ -149,6 +149,23 @@ impl Diag {
             }
         }
     }
+}
+
+/// Checks that this kernel can end flows. It touches no socket: it asks to destroy one on port 0, which a kernel that
+/// can destroy sockets reports as gone.
+pub fn probe_ending() -> anyhow::Result<()> {
+    let namespace =
+        File::open("/proc/thread-self/ns/net").context("can't open the network namespace")?;
+    let diag = Diag::open(namespace.as_fd()).context("can't open sock_diag")?;
+    let nothing = Handle { family: AF_INET, id: [0; 48] };
+    for (protocol, module) in [(Protocol::Tcp, "tcp_diag"), (Protocol::Udp, "udp_diag")] {
+        let list = message(SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, &request(protocol, &nothing));
+        diag.ask(&list, &mut Vec::new())
+            .with_context(|| format!("it needs the kernel module {module}"))?;
+        diag.destroy(protocol, &nothing)
+            .context("it needs a kernel built with CONFIG_INET_DIAG_DESTROY=y")?;
+    }
+    Ok(())
 }
 
 /// `struct inet_diag_req_v2`.

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use sandwatch_core::model::PolicySource;
 
-use super::{memory::MAX_NAMES_PER_ADDRESS, *};
+use super::{answers::MAX_NAMES_PER_ADDRESS, *};
 
 const SECOND: u64 = 1_000_000_000;
 
@@ -118,7 +118,7 @@ fn a_crowd_of_names_on_one_address_does_not_push_out_one_that_backs_a_grant() {
     for n in 1..=300 {
         learn(&names, &format!("n{n}.example.com"), 1, 10, n).unwrap();
     }
-    assert_eq!(names.lock().memory.of(host(1)).len(), MAX_NAMES_PER_ADDRESS);
+    assert_eq!(names.lock().cache.of(host(1)).len(), MAX_NAMES_PER_ADDRESS);
     names.reload(Some(policy(&allow)), 2, || Ok(())).unwrap();
     assert_eq!(map.lines(), ["2 192.0.2.1:443 315", "2 192.0.2.1:22 15"]);
 }

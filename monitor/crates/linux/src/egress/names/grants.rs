@@ -25,8 +25,8 @@ pub enum Full {
 }
 
 pub struct Table {
-    id: u32,
-    capacity: usize,
+    pub id: u32,
+    pub capacity: usize,
     entries: HashMap<IpAddr, Vec<Grant>>,
     by_expiry: BTreeSet<(u64, IpAddr)>,
 }
@@ -40,16 +40,8 @@ impl Table {
         Self { id, capacity, entries: HashMap::new(), by_expiry: BTreeSet::new() }
     }
 
-    pub fn id(&self) -> u32 {
-        self.id
-    }
-
     pub fn len(&self) -> usize {
         self.entries.len()
-    }
-
-    pub fn capacity(&self) -> usize {
-        self.capacity
     }
 
     pub fn slots(&self, addr: IpAddr) -> &[Grant] {

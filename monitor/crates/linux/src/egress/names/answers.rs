@@ -19,13 +19,13 @@ pub struct Answer {
 }
 
 #[derive(Default)]
-pub struct Memory {
+pub struct AnswerCache {
     /// The latest lookup comes last.
     answers: HashMap<IpAddr, Vec<Answer>>,
     by_end: BTreeSet<(u64, IpAddr, Arc<str>)>,
 }
 
-impl Memory {
+impl AnswerCache {
     pub fn of(&self, addr: IpAddr) -> &[Answer] {
         self.answers.get(&addr).map_or(&[], Vec::as_slice)
     }
@@ -35,7 +35,7 @@ impl Memory {
     }
 
     /// Those that last longest come first.
-    pub fn latest(&self) -> impl Iterator<Item = super::Recalled> {
+    pub fn latest(&self) -> impl Iterator<Item = super::SavedAnswer> {
         self.by_end.iter().rev().map(|(ends, addr, name)| (*addr, Arc::clone(name), *ends))
     }
 
