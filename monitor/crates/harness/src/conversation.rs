@@ -9,9 +9,9 @@ use super::{
 };
 
 /// No key that is looked for in a call or a result is shorter.
-const SHORTEST: usize = 20;
+const MIN_KEY_LENGTH: usize = 20;
 /// How often JSON that is held in a string is parsed in turn.
-const LAYERS: usize = 2;
+const MAX_LAYERS: usize = 2;
 /// A longer string is searched as it is, since parsing may take many times its size.
 const MAX_PARSED: usize = 1 << 20;
 
@@ -38,8 +38,8 @@ fn flatten(name: &str, content: &Value, layers: usize, out: &mut String) {
 /// A call's input or its result.
 pub fn of_call(turn: Turn, place: KeyPlace, content: &Value) -> Option<Input> {
     let mut text = String::new();
-    flatten("", content, LAYERS, &mut text);
-    (text.len() >= SHORTEST).then_some(Input::Conversation(Conversation {
+    flatten("", content, MAX_LAYERS, &mut text);
+    (text.len() >= MIN_KEY_LENGTH).then_some(Input::Conversation(Conversation {
         turn,
         place: Some(place),
         text,

@@ -23,7 +23,7 @@ pub trait Decoder: Send {
     /// Where it writes its logs, with symlinks resolved.
     fn log_folder(&self) -> Option<&Path>;
 
-    /// Whether it gives its logs such a name.
+    /// Whether the harness gives its logs such a name.
     fn named(&self, log: &Path) -> bool;
 
     /// Its name on npm.
@@ -40,7 +40,7 @@ pub trait Decoder: Send {
     /// Reports the calls and results in one of its records.
     fn read(&self, record: &Value, log: &mut Reading) -> Result<(), Problem>;
 
-    /// What it makes of an exec, if it knows it. The caller fills in [`Hints::harness`].
+    /// What an exec means, if the harness is known to run it. The caller fills in [`Hints::harness`].
     fn hints(&self, exec: &Exec) -> Option<Hints>;
 
     /// The files that say which hooks it runs.

@@ -12,7 +12,7 @@ use super::json;
 
 const MAX_VERSION: usize = 32;
 /// How many commands each collection holds.
-const MAX_COUNT: usize = 1024;
+const MAX_COMMANDS: usize = 1024;
 /// The bytes of commands that ran and that no record holds yet.
 const MAX_RAN_BYTES: usize = 1 << 20;
 /// Parts of the names of fields that hold a command. Prose and a tool's output, which say anything, have other names.
@@ -20,7 +20,8 @@ const COMMAND_FIELDS: &[&str] = &["argv", "cmd", "command", "script"];
 /// The same for fields that may hold a call's arguments as JSON text.
 const ARGUMENT_FIELDS: &[&str] = &["arg", "input", "param"];
 
-/// It is the sandbox's text and goes into alerts, so it must look like nothing else.
+/// Whether `text` looks like a version. The check is strict, since the text comes from the sandbox and goes into
+/// alerts.
 pub fn is_version(text: &str) -> bool {
     text.len() <= MAX_VERSION
         && text.starts_with(|c: char| c.is_ascii_digit())
@@ -28,11 +29,11 @@ pub fn is_version(text: &str) -> bool {
         && text.chars().all(|c| c.is_ascii_alphanumeric() || ".+-".contains(c))
 }
 
-/// What a log's records have shown since they were last asked.
+/// What a log's records have shown since [`Drift::take`] last took it.
 #[derive(Default)]
 pub struct Notes {
     version: Option<(&'static str, String)>,
-    /// With no place for one that was read as a shell call's.
+    /// Each command's digest and where it was found, which is None if it was read as a shell call.
     commands: Vec<(u64, Option<Found>)>,
 }
 
@@ -58,7 +59,7 @@ impl Notes {
 
     fn search(&mut self, value: &Value, is_command: bool, found: Option<Found>) {
         match value {
-            Value::String(text) if is_command && self.commands.len() < MAX_COUNT => {
+            Value::String(text) if is_command && self.commands.len() < MAX_COMMANDS => {
                 self.commands.push((digest(&json::text(text)), found));
             }
             Value::Array(items) => {
@@ -83,9 +84,9 @@ impl Notes {
 
 #[derive(Default)]
 pub struct Drift {
-    /// Each harness's, and whether it has been reported.
+    /// Each harness's version, and whether that has been reported.
     versions: Vec<(&'static str, String, bool)>,
-    /// Newest first, as are those that ran.
+    /// The commands in the logs. This and `ran` are newest first.
     logged: VecDeque<(u64, Option<Found>)>,
     ran: VecDeque<(u64, String)>,
     has_news: bool,
@@ -105,7 +106,7 @@ impl Drift {
         if self.ran.iter().all(|(other, _)| *other != digest) {
             self.ran.push_front((digest, command.to_owned()));
             let mut bytes = 0;
-            let fits = self.ran.iter().take(MAX_COUNT / 8).take_while(|(_, command)| {
+            let fits = self.ran.iter().take(MAX_COMMANDS / 8).take_while(|(_, command)| {
                 bytes += command.len();
                 bytes <= MAX_RAN_BYTES
             });
@@ -125,7 +126,7 @@ impl Drift {
                 && self.logged.iter().any(|(other, _)| *other == digest);
             if !is_repeat {
                 self.logged.push_front((digest, found));
-                self.logged.truncate(MAX_COUNT);
+                self.logged.truncate(MAX_COMMANDS);
                 self.has_news = true;
             }
         }

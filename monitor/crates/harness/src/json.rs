@@ -10,18 +10,19 @@ pub use sandwatch_core::model::text::CUT;
 /// A byte that is not UTF-8 passes through the parser as this private-use character plus its value.
 const RAW_BYTE: u32 = 0x10_ff00;
 
-/// The most of one string that a call's input shows.
+/// How many bytes of one string a call's input shows.
 const MAX_STRING: usize = 4 << 10;
-/// The most that a call's input shows in all, apart from its command.
+/// How many bytes a call's input shows in all, apart from its command.
 const MAX_INPUT: usize = 64 << 10;
-/// The most of a command that is kept. The sensor keeps half as much of an exec, so no longer one could match.
+/// How many bytes of a command are kept. The sensor keeps half as much of an exec, so no longer one could match.
 pub(crate) const MAX_COMMAND: usize = 256 << 10;
 /// What each value counts for besides its text, so that a flood of small ones is cut too.
 pub(crate) const VALUE_COST: usize = 8;
-/// The most values that one text is parsed into.
+/// The limit on the values that one text is parsed into. A parsed value takes far more memory than its text: the worst
+/// input within this limit takes about 300 MiB.
 pub const MAX_VALUES: usize = 1 << 20;
 
-/// Whether it has few enough values to parse: each takes many times the two bytes that can spell it.
+/// Whether `text` is within [`MAX_VALUES`], and so is safe to parse.
 pub fn is_modest(text: &[u8]) -> bool {
     if text.len() <= MAX_VALUES / 2 {
         return true;

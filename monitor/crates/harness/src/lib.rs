@@ -3,22 +3,22 @@
 //! It does no I/O. Each [`Harness`] is one value, in a folder of its own, and [`HARNESSES`] lists them.
 //! A [`Decoder`] reads a log's records, and [`Ingest`] decodes what is posted.
 
-mod asking;
 mod claude_code;
 mod codex;
 mod conversation;
+mod decision;
 mod decoder;
 pub mod drift;
 mod exec;
 mod gemini;
 mod harness;
 pub mod hook;
+mod ingest;
 pub mod json;
 pub mod mcp;
 pub mod native;
 pub mod otlp;
 pub mod paths;
-mod received;
 pub mod record;
 mod remote;
 pub mod shell;
@@ -30,12 +30,12 @@ use std::{ffi::OsString, sync::LazyLock};
 
 use sandwatch_core::harness::{Spec, Specs};
 
-pub use asking::{Asking, Form};
+pub use decision::{Asking, Form};
 pub use decoder::{Decoder, Launch, Problem};
 pub use exec::Exec;
 pub use harness::Harness;
+pub use ingest::{Ingest, Posted, Received, Refusal, may_hold_calls, via};
 pub use json::{is_modest as is_modest_json, parse as parse_json};
-pub use received::{Ingest, Posted, Received, Refusal, may_hold_calls, via};
 pub use remote::by_sandbox;
 
 /// Every harness that sandwatch knows. The first that recognises a log's record reads it.

@@ -11,13 +11,13 @@ pub const ROUTE: &str = "/v1/mcp";
 pub const ACCEPTED: &[u8] = br#"{"monitor":"sandwatch"}"#;
 /// The key of the reason, in the reply to a call that may not run.
 pub const REFUSED: &str = "refused";
-/// For a harness that has named none.
+/// The session of a call that names none.
 const SESSION: &str = "mcp";
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum News {
-    /// The proxy is there.
+    /// The proxy has started.
     Start,
     Call {
         id: String,
@@ -34,7 +34,7 @@ pub enum News {
 }
 
 pub fn receive(_: &mut Ingest, posted: &Posted) -> Result<Received, Refusal> {
-    let refusal = |problem: &str| Refusal { status: 400, problem: problem.into() };
+    let refusal = |problem: &str| Refusal::new(400, problem);
     let name = |text: String| {
         record::name(&text.into()).ok_or_else(|| refusal("an id or a name is empty or too long"))
     };
@@ -58,14 +58,14 @@ pub fn receive(_: &mut Ingest, posted: &Posted) -> Result<Received, Refusal> {
                 harness: None,
                 via,
             };
-            let said = conversation::of_call(turn(&call.id), KeyPlace::Call, &input);
-            [Input::Call(call)].into_iter().chain(said).collect()
+            let text = conversation::of_call(turn(&call.id), KeyPlace::Call, &input);
+            [Input::Call(call)].into_iter().chain(text).collect()
         }
         News::Result { id, status, output } => {
             let id = name(id)?.as_str().into();
-            let said = conversation::of_call(turn(&id), KeyPlace::Result, &output);
+            let text = conversation::of_call(turn(&id), KeyPlace::Result, &output);
             let result = CallResult { id, session: None, time, status, background: false, via };
-            said.into_iter().chain([Input::Result(result)]).collect()
+            text.into_iter().chain([Input::Result(result)]).collect()
         }
     };
     Ok(Received { inputs, content_type: "application/json", reply: ACCEPTED.into() })

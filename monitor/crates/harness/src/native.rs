@@ -66,7 +66,7 @@ impl Decoder for Native {
     }
 }
 
-/// Other logs have a `message` type too.
+/// Whether a record is a native message. Other logs have a `message` type too, so the fields are checked.
 pub(crate) fn is_message(record: &Value) -> bool {
     record["type"] == "message" && record["role"].is_string() && record["text"].is_string()
 }

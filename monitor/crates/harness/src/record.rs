@@ -11,7 +11,7 @@ use std::{
 
 use sandwatch_core::model::{
     Call, CallId, CallResult, Command, Input, Intent, KeyPlace, ProcessId, SessionId, Status,
-    Steps, Time, Turn,
+    Steps, Time, Turn, Via,
 };
 use serde_json::Value;
 
@@ -64,7 +64,7 @@ fn span(time: &Value) -> Option<(Time, Time)> {
     };
     let (whole, rest) = text.split_once('.').unwrap_or((&text, ""));
     let digits = rest.bytes().take_while(u8::is_ascii_digit).count();
-    // In microseconds, of a time whose unit has that many decimal places above them.
+    // The time's precision in microseconds, if its unit is 10^`places` microseconds.
     let step = |places: usize| (digits..places).fold(1, |step, _| step * 10);
     let (earliest, step) = if let Some(time) = Time::parse(&text) {
         (time, step(6))
@@ -111,6 +111,10 @@ pub fn name(value: &Value) -> Option<String> {
     }
 }
 
+pub(crate) fn is_uuid(text: &str) -> bool {
+    text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+}
+
 /// A shell string or an argv array.
 pub fn command(value: &Value) -> Option<Command> {
     match value {
@@ -150,7 +154,7 @@ fn cut_argv(words: &[Cow<str>]) -> Command {
 
 /// What a log has said so far that its later records rely on.
 pub struct Context {
-    /// For records that name none. The log's file name until a record sets it.
+    /// The session of records that name none. It is the log's file name until a record sets it.
     pub session: SessionId,
     /// What relative paths start from.
     pub cwd: PathBuf,
@@ -180,7 +184,7 @@ impl Context {
     }
 }
 
-/// A call as a harness's file finds it in a record.
+/// A call as a decoder finds it in a record.
 pub struct Asked<'a> {
     pub id: &'a Value,
     pub time: &'a Value,
@@ -193,7 +197,7 @@ pub struct Asked<'a> {
     pub background: bool,
 }
 
-/// The end of a call as a harness's file finds it in a record.
+/// The end of a call as a decoder finds it in a record.
 pub struct Ended<'a> {
     pub id: &'a Value,
     pub time: &'a Value,
@@ -249,7 +253,7 @@ impl Reading<'_> {
         open.retain(|(other, _)| *other != id);
         open.push_front((id.clone(), matches!(asked.intent, Intent::Run(_))));
         open.truncate(MAX_OPEN_CALLS);
-        let (time, via) = (self.clock.read(asked.time), sandwatch_core::model::Via::Log);
+        let (time, via) = (self.clock.read(asked.time), Via::Log);
         let turn = Turn { time, session: Some(session.clone()), call: Some(id.clone()), via };
         self.out.push(Input::Call(Call {
             via,
@@ -267,11 +271,22 @@ impl Reading<'_> {
         Ok(())
     }
 
+    /// Reports the result of a call in the current session.
+    pub(crate) fn end(
+        &mut self,
+        id: &Value,
+        time: &Value,
+        status: Status,
+        background: bool,
+    ) -> Result<(), Problem> {
+        self.result(Ended { id, time, session: Some(self.session()), status, background })
+    }
+
     pub fn result(&mut self, ended: Ended) -> Result<(), Problem> {
         let id = CallId::from(name(ended.id).ok_or("a result has no usable id")?.as_str());
         self.context.open.retain(|(other, _)| *other != id);
         self.out.push(Input::Result(CallResult {
-            via: sandwatch_core::model::Via::Log,
+            via: Via::Log,
             id,
             session: ended.session,
             time: self.clock.steady(span(ended.time).map(|(_, latest)| latest)),

@@ -2,24 +2,25 @@
 
 use std::{borrow::Cow, sync::Arc};
 
-use sandwatch_core::model::{Input, Time, Via, file_view::NoFiles};
+use sandwatch_core::model::{Time, Via, file_view::NoFiles};
 use serde_json::Value;
 
 use super::{
     Ingest, Posted, Received, Refusal,
     decoder::Problem,
+    ingest::set_via,
     json, native,
     record::{self, Clock, Context, Reading},
 };
 
-/// As many as the engine keeps calls.
+/// The limit on one request, which is the number of calls that the engine keeps.
 const MAX_RECORDS: usize = 4096;
 const SESSION: &str = "posted";
 
 /// The lines of a request that name one sandbox.
 pub struct Addressed {
     pub sandbox: String,
-    /// The first of them, counted from 1.
+    /// The number of the first such line, counted from 1.
     pub line: usize,
     pub body: Vec<u8>,
 }
@@ -29,14 +30,7 @@ pub fn receive(ingest: &mut Ingest, posted: &Posted) -> Result<Received, Refusal
     let mut inputs = Vec::new();
     let mut log = Reading { context: &mut context, clock: Clock::at(posted.now), out: &mut inputs };
     each_record(posted.body, |_, _, record| read(record, &mut log))?;
-    for input in &mut inputs {
-        match input {
-            Input::Call(call) => call.via = Via::Remote,
-            Input::Result(result) => result.via = Via::Remote,
-            Input::Conversation(said) => said.turn.via = Via::Remote,
-            _ => {}
-        }
-    }
+    set_via(&mut inputs, Via::Remote);
     Ok(Received { inputs, content_type: "application/json", reply: b"{}".into() })
 }
 
@@ -74,10 +68,9 @@ fn each_record(
         }
         let record = json::parse(line).filter(Value::is_object);
         let record = record.ok_or_else(|| json::problem(line, "not a JSON object"));
-        record.and_then(|record| take(number, line, record)).map_err(|problem| Refusal {
-            status: 400,
-            problem: format!("line {number}: {problem}"),
-        })?;
+        record
+            .and_then(|record| take(number, line, record))
+            .map_err(|problem| Refusal::new(400, format!("line {number}: {problem}")))?;
     }
     Ok(())
 }
@@ -95,6 +88,8 @@ fn read(mut record: Value, log: &mut Reading) -> Result<(), Problem> {
 
 #[cfg(test)]
 mod tests {
+    use sandwatch_core::model::Input;
+
     use super::*;
 
     const CALL: &str = r#"{"type":"call","sandbox":"a","id":1,"tool":"t","time":1000}"#;
@@ -103,7 +98,7 @@ mod tests {
     fn a_record_takes_the_time_of_its_arrival() {
         let (now, body) = (Time(1 << 50), CALL.as_bytes());
         let posted = Posted { route: "/v1/calls", content_type: "", body, now };
-        let inputs = crate::received::receive(&posted).unwrap().inputs;
+        let inputs = crate::ingest::receive(&posted).unwrap().inputs;
         assert!(
             matches!(&inputs[..], [Input::Call(it)] if (it.time, it.via) == (now, Via::Remote))
         );

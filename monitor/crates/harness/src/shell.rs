@@ -1,4 +1,4 @@
-//! The shell call that a process stands for, when no source has told of one.
+//! The shell call that a process stands for, when no source has reported one.
 
 use sandwatch_core::model::{Command, DeferredCall, HarnessName, Hints, Intent};
 use serde_json::{Value, json};

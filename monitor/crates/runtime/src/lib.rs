@@ -1,7 +1,7 @@
 //! The monitor's event loop, for `run` and the daemon.
 //!
-//! [`pipeline`] feeds the core and carries out what it decides. [`control`] has the control socket and the ingest endpoint.
-//! [`logs`] follows the harnesses' logs.
+//! [`pipeline`] feeds the core and carries out what it decides. [`control`] has the control socket and the ingest
+//! endpoint. [`logs`] follows the harnesses' logs.
 
 pub mod control;
 pub mod logs;

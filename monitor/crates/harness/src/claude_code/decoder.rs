@@ -10,7 +10,7 @@ use crate::{
     decoder::{Decoder, Launch, Problem},
     exec::{self, Exec, Fixed, below, housekeeping, plumbing, users_code},
     paths::{self, Files},
-    record::{self, Asked, Ended, Reading},
+    record::{self, Asked, Reading},
     typed,
 };
 
@@ -191,8 +191,7 @@ impl Decoder for ClaudeCode {
     fn named(&self, log: &Path) -> bool {
         let stem = log.file_stem().unwrap_or_default().to_string_lossy();
         let in_folder = |up, name| log.ancestors().nth(up).is_some_and(|path| path.ends_with(name));
-        let uuid = stem.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
-        (uuid && in_folder(2, "projects"))
+        (record::is_uuid(&stem) && in_folder(2, "projects"))
             || (stem.starts_with("agent-") && in_folder(1, "subagents"))
     }
 
@@ -218,11 +217,11 @@ impl Decoder for ClaudeCode {
             let asked = [&record["toolUseId"], time, &record["name"], &record["input"]];
             return self.call(asked, true, log);
         }
-        if kind == "user" && record["isSidechain"] != true {
-            read_typed(record, log)?;
-        }
         // A subagent's messages are its parent's call and result, and no part of the talk with the user.
         if record["isSidechain"] != true {
+            if kind == "user" {
+                read_typed(record, log)?;
+            }
             log.message(log.session(), kind, time, &record["message"]["content"]);
             // What the user typed while it worked, and a file named with `@`.
             let attached = &record["attachment"];
@@ -239,13 +238,10 @@ impl Decoder for ClaudeCode {
                 ("assistant", Some("tool_use")) => {
                     self.call([&block["id"], time, &block["name"], &block["input"]], false, log)
                 }
-                ("user", Some("tool_result")) => log.result(Ended {
-                    id: &block["tool_use_id"],
-                    time,
-                    session: Some(log.session()),
-                    status: status(record, block),
-                    background: record["toolUseResult"]["backgroundTaskId"].is_string(),
-                }),
+                ("user", Some("tool_result")) => {
+                    let background = record["toolUseResult"]["backgroundTaskId"].is_string();
+                    log.end(&block["tool_use_id"], time, status(record, block), background)
+                }
                 _ => Ok(()),
             });
         }
@@ -281,7 +277,7 @@ fn read_typed(record: &Value, log: &mut Reading) -> Result<(), Problem> {
     let (time, parent) = (&record["timestamp"], &record["parentUuid"]);
     let text = record["message"]["content"].as_str().unwrap_or_default();
     if log.open_call_runs(parent).is_some() {
-        return typed::ended(parent, time, text.contains("backgrounded by user"), log);
+        return log.end(parent, time, Status::Ok, text.contains("backgrounded by user"));
     }
     let command = text.strip_prefix("<bash-input>").and_then(|it| it.strip_suffix("</bash-input>"));
     // A prompt may have the same text, but is no local row.

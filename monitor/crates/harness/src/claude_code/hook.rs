@@ -20,7 +20,7 @@ pub const DIALECT: Dialect = Dialect {
         start.has_flag("--no-session-persistence")
             || start.var("CLAUDE_CODE_SKIP_PROMPT_HISTORY").is_some()
     },
-    // The others' payloads are modelled on its own.
+    // The other harnesses' payloads are modelled on Claude Code's, so it is the fallback.
     claims: |_| true,
     call_id: |payload, _| payload["tool_use_id"].clone(),
     record,

@@ -29,9 +29,9 @@ const ATTRIBUTES: &[&str] = &[
     "tool_parameters",
     "tool_use_id",
 ];
-/// Its clock counts whole milliseconds.
+/// Claude Code's clock counts whole milliseconds.
 const STEP: Duration = Duration::from_millis(1);
-const REMEMBERED: usize = 256;
+const MAX_FINISHED: usize = 256;
 
 fn read(
     item: &Item,
@@ -77,7 +77,7 @@ fn read(
         }
         if status.is_some() {
             finished.0.push_front(key.clone());
-            finished.0.truncate(REMEMBERED);
+            finished.0.truncate(MAX_FINISHED);
         }
     }
     Some(log.result(Ended {

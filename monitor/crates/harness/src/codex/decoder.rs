@@ -13,7 +13,7 @@ use crate::{
     exec::{self, Exec, Fixed, below, housekeeping, users_code},
     json,
     paths::{self, Files},
-    record::{self, Asked, Ended, Reading},
+    record::{self, Asked, Reading},
     typed,
 };
 
@@ -31,7 +31,7 @@ const INERT_TOOLS: &[&str] = &[
     "write_stdin",
 ];
 
-/// How far above its folder it is taken to look for settings.
+/// How many folders above the working folder are searched for Codex's settings.
 const MAX_ANCESTORS: usize = 32;
 const SET_UP: &str = "--codex-run-as-process-setup";
 const PATCH_HEADERS: &[&str] =
@@ -51,7 +51,7 @@ const HOUSEKEEPING: &[Fixed] = &[
 #[derive(Default)]
 struct Configured {
     hooks: Vec<String>,
-    /// Each gets one more argument, the news as JSON.
+    /// Each gets one more argument, the notification as JSON.
     notifiers: Vec<Vec<String>>,
     servers: Vec<Vec<String>>,
 }
@@ -150,7 +150,7 @@ impl Decoder for Codex {
                 let runs = log.open_call_runs(&payload["call_id"]);
                 if let Some(status) = runs.and_then(|runs| output_status(&payload["output"], runs))
                 {
-                    end(&payload["call_id"], time, status, log)?;
+                    log.end(&payload["call_id"], time, status, false)?;
                 }
             }
             ("event_msg", Some("item_completed")) => {
@@ -167,7 +167,7 @@ impl Decoder for Codex {
                     typed::began(&item["id"], &payload["started_at_ms"], command, log)?;
                 }
                 if log.open_call_runs(&item["id"]).is_some() {
-                    end(&item["id"], time, status, log)?;
+                    log.end(&item["id"], time, status, false)?;
                 }
             }
             _ => {}
@@ -181,7 +181,7 @@ impl Decoder for Codex {
         if call.is_none() && !plumbing {
             return self.configured.hints(exec).or_else(|| own_command(exec));
         }
-        // The id comes one stage later. Going by the command until then would mix up twins.
+        // The id comes one stage later. Going by the command until then would mix up calls with the same command.
         let awaits_id = call.is_none() && exec.argv.get(1).is_some_and(|word| word == SET_UP);
         let script = exec.shell_command().filter(|_| !awaits_id);
         let command = script.map(|script| unwrap_exec(script).unwrap_or_else(|| script.to_owned()));
@@ -240,10 +240,6 @@ fn call(payload: &Value, time: &Value, input: &Value, log: &mut Reading) -> Resu
     let asked =
         Asked { id, time, tool, input, command_field, intent, started: false, background: false };
     log.call(log.session(), asked)
-}
-
-fn end(id: &Value, time: &Value, status: Status, log: &mut Reading) -> Result<(), Problem> {
-    log.result(Ended { id, time, session: Some(log.session()), status, background: false })
 }
 
 /// The folder and patch in `[cd FOLDER &&] apply_patch <<EOF`, which Codex applies without a shell.

@@ -21,14 +21,14 @@ pub const DIALECT: Dialect = Dialect {
     claims: |payload| payload["turn_id"].is_string(),
     call_id: |payload, _| payload["tool_use_id"].clone(),
     record,
-    // It tells its hooks no exit code.
+    // Codex gives its hooks no exit code.
     log_ends_calls: true,
     ending: |payload| Ending::of(payload, false),
     answer: permission_decision,
     prompt: None,
 };
 
-/// It gives its hooks the shell and patches in Claude Code's terms.
+/// Codex describes shell calls and patches to its hooks in Claude Code's terms.
 fn record(id: &Value, tool: &Value, input: &Value) -> Value {
     let (kind, tool, field, input) = match (tool.as_str(), &input["command"]) {
         (Some("Bash"), command) => {

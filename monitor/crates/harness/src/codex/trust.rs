@@ -14,7 +14,7 @@ const DEFAULT_TIMEOUT: u64 = 600;
 
 struct Place {
     key: String,
-    /// Only of our own hook.
+    /// None unless the hook is sandwatch's.
     hash: Option<String>,
 }
 
@@ -77,7 +77,7 @@ fn items(list: &Value) -> impl Iterator<Item = (usize, &Value)> {
     list.as_array().into_iter().flatten().enumerate()
 }
 
-/// One that this adds is not written unless it gets a value.
+/// The table at `key`, which is added if missing. An added table is not written unless it gets a value.
 fn table<'a>(parent: &'a mut dyn TableLike, key: &str) -> Result<&'a mut dyn TableLike> {
     if !parent.contains_key(key) {
         let mut new = Table::new();
@@ -99,7 +99,7 @@ fn snake_case(event: &str) -> String {
     label
 }
 
-/// Of compact JSON with sorted keys.
+/// The hash of a hook's definition, as compact JSON with sorted keys.
 fn hash(event: &str, group: &Value, hook: &Value) -> String {
     let timeout = hook["timeout"].as_u64().unwrap_or(DEFAULT_TIMEOUT);
     let hook =

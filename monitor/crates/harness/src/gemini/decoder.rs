@@ -14,7 +14,7 @@ use crate::{
     decoder::{Decoder, Launch, Problem},
     exec::{self, Exec, below, housekeeping, users_code},
     paths::{self, Files},
-    record::{self, Asked, Ended, Reading},
+    record::{self, Asked, Reading},
     typed,
 };
 
@@ -37,7 +37,7 @@ const INERT_TOOLS: &[&str] = &[
 const SHELL_VAR: &str = "GEMINI_CLI_IN_SHELL";
 /// How many ended calls are remembered.
 const MAX_ENDED: usize = 256;
-/// How many shells it takes off a command.
+/// How many nested `bash -c` Gemini CLI strips from a command.
 const MAX_LAYERS: usize = 5;
 const TEMP_ENTRIES: &[&str] = &["gemini-cli-", "gemini-client-error-", "gemini-shell-"];
 
@@ -63,7 +63,7 @@ pub struct GeminiCli {
     temp: Vec<String>,
     /// If the command starts with [`HOOK_VAR`] or [`CHILD_VAR`], every child has it, and it tells nothing.
     inherited: Vec<&'static str>,
-    /// Each change to a message writes all of its calls again.
+    /// The calls already reported as ended, since each change to a message logs all of its calls again.
     ended: RefCell<VecDeque<Reported>>,
 }
 
@@ -109,7 +109,7 @@ impl GeminiCli {
         ended.push_front(mark);
         ended.truncate(MAX_ENDED);
         log.output(Some(log.session()), id, time, &call["result"]);
-        log.result(Ended { id, time, session: Some(log.session()), status, background })
+        log.end(id, time, status, background)
     }
 
     fn hook_or_server(&self, exec: &Exec) -> Option<Hints> {
@@ -155,7 +155,7 @@ impl Decoder for GeminiCli {
         log.enter(&record.get("$set").unwrap_or(record)["sessionId"], &Value::Null);
         if let Some(command) = typed_command(record) {
             typed::began(&record["id"], &record["timestamp"], &command, log)?;
-            typed::ended(&record["id"], &record["timestamp"], false, log)?;
+            log.end(&record["id"], &record["timestamp"], Status::Ok, false)?;
         }
         let role = record["type"].as_str().map(|it| if it == "gemini" { "assistant" } else { it });
         let (time, content) = (&record["timestamp"], &record["content"]);
@@ -206,7 +206,7 @@ fn intent(tool: &str, input: &Value, log: &Reading) -> Intent {
     }
 }
 
-/// It has a shell already, so it runs only the CMD of `bash -c CMD`.
+/// Gemini CLI has a shell already, so it runs only the CMD of `bash -c CMD`.
 fn without_shell(command: &str) -> String {
     let layers =
         std::iter::successors(Some(command.trim().to_owned()), |outer| inner_command(outer));

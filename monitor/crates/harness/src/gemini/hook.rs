@@ -23,14 +23,14 @@ pub const DIALECT: Dialect = Dialect {
     claims: |payload| EVENTS.iter().any(|it| payload["hook_event_name"] == *it),
     call_id,
     record,
-    // It does not tell its hooks which of two equal calls has ended.
+    // Gemini CLI does not tell its hooks which of two equal calls has ended.
     log_ends_calls: true,
     ending: |payload| Ending::of(payload, !payload["tool_response"]["error"].is_null()),
     answer,
     prompt: None,
 };
 
-/// It gives its hooks no id. Without `time`, the one made here is the same after the call.
+/// Gemini CLI gives its hooks no call id. Without `time`, the one made here is the same after the call.
 fn call_id(payload: &Value, time: Option<Time>) -> Value {
     let call = format!("{}{}{time:?}", payload["tool_name"], payload["tool_input"]);
     format!("~{}", &blake3::hash(call.as_bytes()).to_hex()[..16]).into()
@@ -41,8 +41,8 @@ fn record(id: &Value, tool: &Value, input: &Value) -> Value {
     json!({"id": id, "type": "gemini", "toolCalls": [call]})
 }
 
-fn answer(told: &CallReply) -> Option<Value> {
-    let (CallReply::Refused(why) | CallReply::Ask(why)) = told else { return None };
+fn answer(reply: &CallReply) -> Option<Value> {
+    let (CallReply::Refused(why) | CallReply::Ask(why)) = reply else { return None };
     Some(json!({"decision": "deny", "reason": why}))
 }
 

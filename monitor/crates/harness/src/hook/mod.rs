@@ -1,4 +1,4 @@
-//! The hook that a harness runs around each tool call: how it is installed, what it is told, and how it answers.
+//! The hook that a harness runs around each tool call: how it is installed, what it receives, and how it answers.
 
 mod installed;
 mod receive;
@@ -18,13 +18,13 @@ pub(crate) use receive::receive;
 pub use start::{Absence, Start};
 pub(crate) use start::{Layers, is_set};
 
-/// The command of the harness may follow it.
+/// The route that hooks post to. The harness's command may follow it.
 pub const ROUTE: &str = "/v1/hook/";
 /// Where the replies of the known dialects hold a decision.
 const DECISIONS: [&str; 3] =
     ["/decision", "/hookSpecificOutput/permissionDecision", "/hookSpecificOutput/decision"];
 
-/// One harness's way with hooks. A payload is the JSON that it gives a hook on standard input.
+/// How one harness configures and runs hooks. A payload is the JSON that it gives a hook on standard input.
 pub struct Dialect {
     /// The file in its folder at home that the hook is installed in.
     pub file: &'static str,
@@ -32,7 +32,7 @@ pub struct Dialect {
     pub(crate) project_files: &'static [&'static str],
     /// The variable that tells a hook the project's folder.
     pub project_variable: Option<&'static str>,
-    /// It resolves the symlinks in the variable that moves its folder.
+    /// The harness resolves the symlinks in the variable that moves its folder.
     pub(crate) resolves_folder: bool,
     /// The events to hook. The first comes before a call, and the others after it.
     pub events: &'static [&'static str],
@@ -45,7 +45,7 @@ pub struct Dialect {
     /// Why it will not run an installed hook, given its folder at home, the managed settings, and whether those have
     /// the hook. The text follows "because".
     pub(crate) skips: fn(&Start, &Path, Layers, bool) -> Option<String>,
-    /// Whether it has been told to keep no log.
+    /// Whether the harness is started with its log turned off.
     pub(crate) lacks_log: fn(&Start) -> bool,
 
     /// Whether a payload that names no harness could be its own. The last harness to claim one gets it.
@@ -57,7 +57,7 @@ pub struct Dialect {
     /// Its log says more of a call's end than its hook does, and so is preferred while it is followed.
     pub(crate) log_ends_calls: bool,
     pub(crate) ending: fn(&Value) -> Ending,
-    /// What the hook prints to tell it a verdict.
+    /// What the hook prints to give the harness a verdict.
     pub(crate) answer: fn(&CallReply) -> Option<Value>,
     pub prompt: Option<Prompt>,
 }
@@ -105,8 +105,8 @@ impl<'a> Ending<'a> {
 }
 
 /// The answer of the harnesses whose event before a call is `PreToolUse`.
-pub(crate) fn permission_decision(told: &CallReply) -> Option<Value> {
-    let (decision, reason) = match told {
+pub(crate) fn permission_decision(reply: &CallReply) -> Option<Value> {
+    let (decision, reason) = match reply {
         CallReply::Go => return None,
         CallReply::Refused(why) => ("deny", why),
         CallReply::Ask(question) => ("ask", question),

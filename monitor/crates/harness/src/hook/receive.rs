@@ -1,17 +1,19 @@
 //! What a harness tells its hooks. Each payload is restated as the record that the harness would log for it and read by
 //! that harness's decoder, so a call has the same id, session and intent from both.
 
-use sandwatch_core::model::{Input, Via};
+use sandwatch_core::model::Via;
 use serde_json::Value;
 
 use super::{Ending, ROUTE};
 use crate::{
-    HARNESSES, Ingest, Posted, Received, Refusal, json,
-    record::{self, Clock, Ended, Reading},
+    HARNESSES, Ingest, Posted, Received, Refusal,
+    ingest::set_via,
+    json,
+    record::{self, Clock, Reading},
 };
 
 pub fn receive(ingest: &mut Ingest, posted: &Posted) -> Result<Received, Refusal> {
-    let bad = |problem: &str| Refusal { status: 400, problem: problem.into() };
+    let bad = |problem: &str| Refusal::new(400, problem);
     let payload = json::parse(posted.body).filter(|payload| payload["hook_event_name"].is_string());
     let payload = payload.ok_or_else(|| {
         bad(json::problem(posted.body, "this is not the JSON that a harness gives to a hook"))
@@ -23,8 +25,7 @@ pub fn receive(ingest: &mut Ingest, posted: &Posted) -> Result<Received, Refusal
     let found = harness.and_then(|it| {
         Some((&it.hook, ingest.harnesses.iter().find(|decoder| decoder.name() == it.spec.name)?))
     });
-    let (dialect, decoder) =
-        found.ok_or_else(|| Refusal { status: 404, problem: "there is no such harness".into() })?;
+    let (dialect, decoder) = found.ok_or_else(|| Refusal::new(404, "there is no such harness"))?;
     let session = record::name(&payload["session_id"]).ok_or_else(|| bad("it names no session"))?;
 
     let mut context = ingest.context(&session);
@@ -41,26 +42,13 @@ pub fn receive(ingest: &mut Ingest, posted: &Posted) -> Result<Received, Refusal
         if let Some(output) = output {
             log.output(Some(log.session()), id, &Value::Null, output);
         }
-        log.result(Ended {
-            id,
-            time: &Value::Null,
-            session: Some(log.session()),
-            status,
-            background,
-        })
+        log.end(id, &Value::Null, status, background)
     } else {
         Ok(())
     }
     .map_err(bad)?;
 
-    for input in &mut inputs {
-        match input {
-            Input::Call(call) => call.via = Via::Hook,
-            Input::Result(result) => result.via = Via::Hook,
-            Input::Conversation(said) => said.turn.via = Via::Hook,
-            _ => {}
-        }
-    }
+    set_via(&mut inputs, Via::Hook);
     ingest.hooked = Some(decoder.name());
     Ok(Received { inputs, content_type: "application/json", reply: Vec::new() })
 }

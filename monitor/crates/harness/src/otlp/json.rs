@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{DEEPEST, Item, Signal, is_read, malformed, time, too_much};
+use super::{Item, MAX_DEPTH, Signal, is_read, malformed, time, too_much};
 use crate::{Refusal, json};
 
 pub fn read(
@@ -44,7 +44,8 @@ fn item(message: &Value, signal: Signal) -> Result<Item, Refusal> {
     };
     let pairs = list(message, "attributes")?.iter();
     let read = pairs.filter(|pair| pair["key"].as_str().is_some_and(is_read));
-    let attributes = read.map(|pair| (text(&pair["key"]), any(&pair["value"], DEEPEST))).collect();
+    let attributes =
+        read.map(|pair| (text(&pair["key"]), any(&pair["value"], MAX_DEPTH))).collect();
     let code = &message["status"]["code"];
     Ok(match signal {
         Signal::Traces => Item {

@@ -13,6 +13,7 @@ use serde_json::{Map, Value};
 
 use super::{
     Decoder, HARNESSES, Ingest, Posted, Problem, Received, Refusal,
+    ingest::set_via,
     json::MAX_VALUES,
     record::{Clock, Reading},
 };
@@ -21,14 +22,14 @@ const PROTOBUF: &str = "application/x-protobuf";
 const JSON: &str = "application/json";
 /// The session of a call that names none.
 pub(crate) const SESSION: &str = "otlp";
-/// The most calls and results in one request: those of a Collector's whole batch.
+/// The limit on calls and results in one request, which fits a Collector's whole batch.
 const MAX_INPUTS: usize = 16_384;
 /// How deep an attribute may nest. What lies deeper is left out.
-const DEEPEST: usize = 8;
+const MAX_DEPTH: usize = 8;
 
-/// The SDKs' own, in milliseconds.
-const USUAL_DELAY: u64 = 5000;
-const DELAYS: [&str; 4] = [
+/// The OpenTelemetry SDKs' default export delay, in milliseconds.
+const DEFAULT_DELAY: u64 = 5000;
+const DELAY_VARIABLES: [&str; 4] = [
     "OTEL_BSP_SCHEDULE_DELAY",
     "OTEL_BLRP_SCHEDULE_DELAY",
     "OTEL_LOGS_EXPORT_INTERVAL",
@@ -97,7 +98,7 @@ impl Item {
     }
 }
 
-/// Most of a request is never looked at.
+/// Whether any decoder uses this attribute. Most are never looked at.
 fn is_read(key: &str) -> bool {
     gen_ai::ATTRIBUTES.contains(&key) || telemetries().any(|it| it.attributes.contains(&key))
 }
@@ -108,7 +109,7 @@ fn time(nanoseconds: u64) -> Option<Time> {
 }
 
 fn too_much() -> Refusal {
-    Refusal { status: 413, problem: "the request holds too much; export smaller batches".into() }
+    Refusal::new(413, "the request holds too much; export smaller batches")
 }
 
 fn malformed(encoding: &str) -> Refusal {
@@ -125,21 +126,22 @@ pub fn logs(ingest: &mut Ingest, posted: &Posted) -> Result<Received, Refusal> {
 
 fn receive(ingest: &mut Ingest, posted: &Posted, signal: Signal) -> Result<Received, Refusal> {
     let mut context = ingest.context(SESSION);
-    let (mut inputs, mut said, mut trouble) = (Vec::new(), Vec::new(), None);
+    let (mut inputs, mut conversation, mut first_problem) = (Vec::new(), Vec::new(), None);
     // A refused request leaves no trace, since it may be sent again in parts.
     let mut finished = ingest.finished.clone();
     let mut reading =
         Reading { context: &mut context, clock: Clock::at(posted.now), out: &mut inputs };
     let mut take = |item: Item| {
-        // Before anything is worked out from them, since the wall clock may have stepped between the two.
+        // Convert the times first, since the wall clock may have stepped between start and end.
         let steady = |time| ingest.steps.steady(time, posted.now);
         let item = Item { start: item.start.map(steady), end: item.end.map(steady), ..item };
         let before = reading.out.len();
         let read = telemetries()
             .find_map(|it| (it.read)(&item, ingest.harnesses, &mut finished, &mut reading))
             .or_else(|| gen_ai::read(&item, &mut reading));
-        trouble = trouble.or(read.and_then(Result::err));
-        said.extend(reading.out.extract_if(before.., |it| matches!(it, Input::Conversation(_))));
+        first_problem = first_problem.or(read.and_then(Result::err));
+        conversation
+            .extend(reading.out.extract_if(before.., |it| matches!(it, Input::Conversation(_))));
         if reading.out.len() > MAX_INPUTS { Err(too_much()) } else { Ok(()) }
     };
     let media_type = posted.content_type.split(';').next().unwrap_or_default();
@@ -152,16 +154,9 @@ fn receive(ingest: &mut Ingest, posted: &Posted, signal: Signal) -> Result<Recei
         }
     };
     *ingest.finished = finished;
-    inputs.append(&mut said);
-    for input in &mut inputs {
-        match input {
-            Input::Call(call) => call.via = Via::Otlp,
-            Input::Result(result) => result.via = Via::Otlp,
-            Input::Conversation(said) => said.turn.via = Via::Otlp,
-            _ => {}
-        }
-    }
-    inputs.extend(trouble.map(|problem| {
+    inputs.append(&mut conversation);
+    set_via(&mut inputs, Via::Otlp);
+    inputs.extend(first_problem.map(|problem| {
         let (file, problem) = (posted.route.into(), problem.into());
         Input::Log(LogNews { time: posted.now, file, line: None, problem })
     }));
@@ -178,6 +173,6 @@ pub fn export_delay(exec: &super::exec::Exec) -> Option<u64> {
     names_ingest("OTEL_EXPORTER_OTLP_ENDPOINT")
         .or_else(|| names_ingest("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"))
         .or_else(|| names_ingest("OTEL_EXPORTER_OTLP_LOGS_ENDPOINT"))?;
-    let given = DELAYS.iter().filter_map(|name| exec.var(name)?.parse().ok());
-    Some(given.max().unwrap_or(USUAL_DELAY))
+    let given = DELAY_VARIABLES.iter().filter_map(|name| exec.var(name)?.parse().ok());
+    Some(given.max().unwrap_or(DEFAULT_DELAY))
 }

@@ -5,7 +5,7 @@
 use prost::encoding::{WireType, decode_key, decode_varint};
 use serde_json::{Map, Value};
 
-use super::{DEEPEST, Item, MAX_VALUES, Signal, is_read, malformed, time, too_much};
+use super::{Item, MAX_DEPTH, MAX_VALUES, Signal, is_read, malformed, time, too_much};
 use crate::Refusal;
 
 const STATUS_ERROR: u64 = 2;
@@ -102,7 +102,7 @@ impl Budget {
                 (Traces, (9, Bytes(pair))) | (Logs, (6, Bytes(pair))) => {
                     let key = text(single(pair, 1)?);
                     if is_read(&key) {
-                        item.attributes.insert(key, self.any(single(pair, 2)?, DEEPEST)?);
+                        item.attributes.insert(key, self.any(single(pair, 2)?, MAX_DEPTH)?);
                     }
                 }
                 (Traces, (15, Bytes(status))) => {

@@ -4,7 +4,7 @@ use sandwatch_core::model::{Command, Input, Intent, Time};
 use serde_json::{Value, json};
 
 use super::{JSON, PROTOBUF};
-use crate::{Exec, Posted, Received, Refusal, received::receive};
+use crate::{Exec, Posted, Received, Refusal, ingest::receive};
 
 const START: u64 = 1_700_000_000_000_000_000;
 

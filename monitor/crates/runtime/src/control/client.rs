@@ -58,7 +58,7 @@ impl Monitor {
         self.name.starts_with("daemon-")
     }
 
-    /// `None` if it is not running, and then the socket that it left is removed.
+    /// Sends a request. Gives `None` if the monitor is not running, and then removes the socket that it left.
     pub fn ask(&self, request: &Request, timeout: Duration) -> Result<Option<Response>> {
         let deadline = Instant::now() + timeout;
         let path = folder::socket(&self.folder, &self.name);

@@ -45,7 +45,8 @@ pub fn listen(folder: &Path, path: &Path) -> io::Result<UnixListener> {
     Ok(listener)
 }
 
-/// For a monitor that has this name in [`FOLDER`]. Anyone can lock the guests' folder, so no lock is taken.
+/// Listens in [`GUESTS`], for a monitor that has this name in [`FOLDER`]. Anyone can lock the guests' folder, so no
+/// lock is taken.
 pub fn listen_for_guests(name: &str) -> io::Result<(UnixListener, PathBuf)> {
     let guests = Path::new(GUESTS);
     DirBuilder::new().recursive(true).mode(0o755).create(guests)?;

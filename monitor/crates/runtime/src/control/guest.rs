@@ -2,7 +2,7 @@
 
 use std::fs;
 
-/// A user other than root, by the kernel's word.
+/// A user other than root, as the kernel identified them.
 #[derive(Clone, Debug)]
 pub struct Guest {
     pub uid: u32,

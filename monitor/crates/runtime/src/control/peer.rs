@@ -1,4 +1,4 @@
-//! Who is at the other end of a connection, by the kernel's word.
+//! Identifies the process at the other end of a connection, from the kernel's credentials.
 
 use std::{
     fs,
@@ -88,7 +88,7 @@ fn run_sandbox(cgroup: &str) -> Option<&str> {
     cgroup.rsplit_once("/sandwatch/run-")?.1.split('/').next()
 }
 
-/// Tells the peer from a later process with its pid. Before Linux 6.5 the kernel can't say.
+/// Whether the peer has exited, so that its pid may now be another process's. Before Linux 6.5 the kernel can't say.
 fn has_exited(stream: &UnixStream) -> bool {
     const SO_PEERPIDFD: libc::c_int = 77;
     let (mut fd, mut length): (libc::c_int, libc::socklen_t) = (-1, 4);

@@ -1,4 +1,4 @@
-//! A monitor's side. Threads do the waiting, so that no client can hold up the monitor.
+//! The monitor's side of the control socket. Threads do the waiting, so that no client can hold up the monitor.
 
 use std::{
     collections::BTreeSet,
@@ -10,7 +10,7 @@ use std::{
     },
     path::{Path, PathBuf},
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc, Mutex,
         mpsc::{self, Receiver, SyncSender},
     },
     thread,
@@ -23,11 +23,12 @@ use rustix::{
     io::Errno,
     net::{SendFlags, Shutdown, shutdown},
 };
+use sandwatch_core::sync::lock;
 use sandwatch_linux::sys::signal::SigSet;
 
 use super::{Guest, Request, Response, folder, peer, wire};
 
-/// The most requests that are being read, and the most that wait for the monitor.
+/// The limit on requests that are being read, and on those that wait for the monitor.
 const MAX_WAITING: usize = 256;
 const TIMEOUT: Duration = Duration::from_secs(5);
 const BUSY: &str = "the monitor has too many requests waiting; try again";
@@ -36,12 +37,12 @@ pub struct Server {
     name: String,
     _root: Socket,
     guests: Option<Socket>,
-    /// Those whom any policy names.
+    /// The approvers that any policy names.
     users: Arc<Mutex<BTreeSet<String>>>,
     sender: SyncSender<Asked>,
     asked: Receiver<Asked>,
     /// Counts what is in `asked`.
-    bell: Arc<OwnedFd>,
+    notifier: Arc<OwnedFd>,
 }
 
 struct Socket {
@@ -55,7 +56,7 @@ pub struct Asked {
     pub by: String,
     /// 0 for a process outside this pid namespace.
     pub pid: u32,
-    /// Where it was when it asked, as in `/proc/PID/cgroup`. Unlike `pid`, this holds once it has exited.
+    /// The client's cgroup when it asked, as in `/proc/PID/cgroup`. Unlike `pid`, this stays valid once it has exited.
     pub cgroup: Option<String>,
     /// None for root. A guest asks only about held calls.
     pub guest: Option<Guest>,
@@ -64,7 +65,7 @@ pub struct Asked {
 
 struct Inbox {
     asked: SyncSender<Asked>,
-    bell: Arc<OwnedFd>,
+    notifier: Arc<OwnedFd>,
     /// None at root's socket.
     users: Option<Arc<Mutex<BTreeSet<String>>>>,
 }
@@ -99,9 +100,9 @@ impl Server {
             })?,
         };
         let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK | EventfdFlags::SEMAPHORE;
-        let bell = Arc::new(eventfd(0, flags)?);
+        let notifier = Arc::new(eventfd(0, flags)?);
         let (sender, asked) = mpsc::sync_channel(MAX_WAITING);
-        let inbox = Inbox { asked: sender.clone(), bell: bell.clone(), users: None };
+        let inbox = Inbox { asked: sender.clone(), notifier: notifier.clone(), users: None };
         Ok(Self {
             name: name.to_owned(),
             _root: Socket::serve(listener, path, inbox)?,
@@ -109,14 +110,14 @@ impl Server {
             users: Arc::default(),
             sender,
             asked,
-            bell,
+            notifier,
         })
     }
 
     /// From now on these users, and no others, may ask about held calls.
     pub fn admit(&mut self, users: BTreeSet<String>) -> Result<()> {
         let is_needed = !users.is_empty();
-        let mut known = self.users.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = lock(&self.users);
         if std::mem::replace(&mut *known, users) == *known {
             return Ok(());
         }
@@ -125,18 +126,18 @@ impl Server {
         } else if self.guests.is_none() {
             let (listener, path) = folder::listen_for_guests(&self.name)
                 .with_context(|| format!("can't listen in {}", folder::GUESTS))?;
-            let (asked, bell) = (self.sender.clone(), self.bell.clone());
-            let inbox = Inbox { asked, bell, users: Some(self.users.clone()) };
+            let (asked, notifier) = (self.sender.clone(), self.notifier.clone());
+            let inbox = Inbox { asked, notifier, users: Some(self.users.clone()) };
             self.guests = Some(Socket::serve(listener, path, inbox)?);
         }
         Ok(())
     }
 
-    /// Never blocks. A request whose client has given up is dropped, since it was told of a failure.
+    /// Never blocks. A request whose client has given up is dropped, since that client has reported a failure.
     #[expect(clippy::should_implement_trait, reason = "more may come after a `None`")]
     pub fn next(&mut self) -> Option<Asked> {
         loop {
-            rustix::io::read(&self.bell, &mut [0; 8]).ok()?;
+            rustix::io::read(&self.notifier, &mut [0; 8]).ok()?;
             let asked = self.asked.try_recv().ok()?;
             let mut hangup = [PollFd::new(&asked.stream, PollFlags::empty())];
             if poll(&mut hangup, Some(&Timespec::default())) != Ok(1) {
@@ -148,7 +149,7 @@ impl Server {
 
 impl AsFd for Server {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.bell.as_fd()
+        self.notifier.as_fd()
     }
 }
 
@@ -217,7 +218,7 @@ fn receive(stream: UnixStream, inbox: &Inbox) {
     };
     let peer::Peer { pid, cgroup, by, guest } = peer;
     if let Some((guest, users)) = guest.as_ref().zip(inbox.users.as_ref()) {
-        let is_named = guest.is_among(&*users.lock().unwrap_or_else(PoisonError::into_inner));
+        let is_named = guest.is_among(&*lock(users));
         match (&request, is_named) {
             (Request::Waiting | Request::Answer { .. }, true) => {}
             (Request::Waiting, false) => return answer(stream, &Response::Waiting(Vec::new())),
@@ -226,7 +227,7 @@ fn receive(stream: UnixStream, inbox: &Inbox) {
     }
     let asked = Asked { request, by, pid, cgroup, guest, stream };
     match inbox.asked.try_send(asked) {
-        Ok(()) => drop(rustix::io::write(&inbox.bell, &1u64.to_ne_bytes())),
+        Ok(()) => drop(rustix::io::write(&inbox.notifier, &1u64.to_ne_bytes())),
         Err(mpsc::TrySendError::Full(asked)) => asked.answer(Response::Failed(BUSY.into())),
         Err(mpsc::TrySendError::Disconnected(_)) => {}
     }

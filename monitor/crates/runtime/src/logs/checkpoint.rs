@@ -1,4 +1,4 @@
-//! Where reading has got to, for the monitor that comes after this one. It is not redacted, so it holds no record.
+//! The positions in the logs, saved for the next monitor. A checkpoint is not redacted, so it holds no record.
 
 use sandwatch_core::model::Time;
 use sandwatch_harness::paths;

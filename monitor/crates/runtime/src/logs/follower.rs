@@ -23,7 +23,7 @@ const MAX_LOGS: usize = 4096;
 const VISITS: usize = 32;
 /// Roughly the bytes that one poll reads. Past it, each log still gets one chunk.
 const POLL_BUDGET: usize = 4 << 20;
-/// The same for the last read: a tool can make a log endless.
+/// The bytes that the final read may take, since a tool can make a log endless.
 const FINISH_BUDGET: usize = 256 << 20;
 /// The memory for all logs' half lines.
 const MAX_HELD: usize = 4 * MAX_LINE;
@@ -237,7 +237,7 @@ impl Follower {
         }
     }
 
-    /// Keeps the memory bounded, and says what that cost.
+    /// Drops half lines and idle logs to keep memory bounded, and reports each.
     fn shed(&mut self, clock: Clock, out: &mut Vec<Input>) {
         while self.logs.iter().map(Log::held).sum::<usize>() > MAX_HELD {
             let largest = self.logs.iter_mut().max_by_key(|log| log.held());

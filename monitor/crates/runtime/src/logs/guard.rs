@@ -1,4 +1,4 @@
-//! The files that attribution rests on, and which of a log's records are still its harness's.
+//! Detects changes to the logs, the policy and the hook settings, and drops log records that a tool may have forged.
 
 use std::{
     collections::VecDeque,
@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Calls, log};
 
-/// Of cuts, and of files that tools wrote among the logs. Past it, no log is believed, and the oldest is forgotten.
-const MAX_COUNT: usize = 4096;
+/// The limit on cuts, past which no log is believed, and on planted files, past which the oldest is forgotten.
+const MAX_DISTRUSTED: usize = 4096;
 
 /// A change to a file.
 pub struct Touch<'a> {
@@ -77,7 +77,7 @@ pub struct Distrust {
 impl Distrust {
     fn cut(&mut self, path: &Path, inode: u64, size: u64, time: Time) {
         let path = paths::text(path);
-        let is_full = self.cuts.len() >= MAX_COUNT;
+        let is_full = self.cuts.len() >= MAX_DISTRUSTED;
         match self.cuts.iter_mut().find(|cut| cut.inode == inode && cut.path == path) {
             Some(cut) => cut.size = cut.size.min(size),
             None if is_full => self.all_from = self.all_from.or(Some(time)),
@@ -118,7 +118,7 @@ impl Touch<'_> {
         }
     }
 
-    /// Whether it opened this file, by whatever name. A lookup that is lost gets no benefit of the doubt.
+    /// Whether this change opened the file, by whatever name. If the lookup times out, it is assumed to have.
     fn opens(&self, inode: u64, file: impl FnOnce() -> io::Result<Stat>, budget: &Budget) -> bool {
         if self.file.created || self.opened.is_none_or(|opened| opened.inode != inode) {
             return false;
@@ -127,7 +127,7 @@ impl Touch<'_> {
             Ok(known) => known.id,
             Err(error) => return is_lost(&error),
         };
-        // The record has no device. Nor does a name that is already gone get that benefit.
+        // The record has no device, so the name is looked up. If that is gone already, the inode alone decides.
         let root = Root::of(self.pid, budget).unwrap_or_else(|| Root::own(budget));
         let named = root.find(&paths::path(&self.file.path), Links::Refuse).map(|it| it.stat.id);
         !named.is_ok_and(|it| it.inode == inode && it.device != known.device)
@@ -173,15 +173,12 @@ impl Calls {
                 }
             }
         }
-        for path in self
-            .follower
-            .watched()
-            .filter(|path| !is_log && touch.reaches(path))
-            .collect::<Vec<_>>()
-        {
-            is_log = true;
-            if is_marked {
-                distrust.cut(path, 0, 0, time);
+        if !is_log {
+            for path in self.follower.watched().filter(|path| touch.reaches(path)) {
+                is_log = true;
+                if is_marked {
+                    distrust.cut(path, 0, 0, time);
+                }
             }
         }
 
@@ -201,7 +198,7 @@ impl Calls {
                 && known.is_none()
                 && self.places.iter().any(|place| place.holds(&path))
             {
-                if distrust.planted.len() >= MAX_COUNT {
+                if distrust.planted.len() >= MAX_DISTRUSTED {
                     distrust.planted.pop_front();
                 }
                 distrust.planted.push_back((file.path.clone(), inode));
@@ -210,7 +207,8 @@ impl Calls {
         is_log.then_some(Guarded::Log)
     }
 
-    /// For what the last `poll` or `finish` put into an empty list. `time` is no earlier than its end.
+    /// Wraps the `inputs` that the last `poll` or `finish` put into an empty list. `time` is no earlier than that
+    /// call's end.
     pub(crate) fn unproven(&mut self, inputs: Vec<Input>, time: Time) -> Unproven {
         Unproven { time, inputs, places: std::mem::take(&mut self.follower.places) }
     }

@@ -36,7 +36,7 @@ pub struct HostLogs {
 struct HostLog {
     /// As the selector gives it.
     pattern: PathBuf,
-    /// Of the file that `tail` is in.
+    /// The inode of the file that `tail` is in.
     inode: Option<u64>,
     tail: Tail,
     #[serde(skip)]
@@ -49,7 +49,8 @@ struct HostLog {
 }
 
 impl HostLogs {
-    /// Follows these from now on. What a new one holds already may be an earlier sandbox's, and is skipped.
+    /// Follows the logs with these patterns from now on. A new log's existing content may be an earlier sandbox's, and
+    /// is skipped.
     pub fn name(&mut self, patterns: &[PathBuf], sandbox: &SandboxInfo) {
         let root = &Root::own(&self.budget);
         self.logs.retain(|log| patterns.contains(&log.pattern));
@@ -64,14 +65,9 @@ impl HostLogs {
     }
 
     pub fn poll(&mut self, calls: &Calls, sandbox: &SandboxInfo, now: Time, out: &mut Vec<Input>) {
+        let clock = Clock { now, steps: calls.steps };
         for log in &mut self.logs {
-            let read = log.poll(
-                &Root::own(&self.budget),
-                calls,
-                sandbox,
-                Clock { now, steps: calls.steps },
-                out,
-            );
+            let read = log.poll(&Root::own(&self.budget), calls, sandbox, clock, out);
             let failure = read.err().filter(|error| error.kind() != ErrorKind::NotFound);
             let is_reported = std::mem::replace(&mut log.is_reported, failure.is_some());
             let failure = failure.filter(|_| !is_reported);
@@ -79,8 +75,8 @@ impl HostLogs {
         }
     }
 
-    /// As [`Calls::untimed`]. A write to a shared log would wake every sandbox, so it counts only for one that has had a
-    /// record with no time in it.
+    /// As [`Calls::untimed`]. A write to a shared log would wake every sandbox, so it counts only for one that has had
+    /// a record with no time in it.
     pub(crate) fn untimed(&self) -> impl Iterator<Item = (&Reader, u64)> {
         let is_untimed = |log: &&HostLog| match log.dating {
             Dating::Unknown => !log.is_shared(),
@@ -222,12 +218,12 @@ mod tests {
     fn polled(logs: &mut HostLogs, sandbox: &SandboxInfo) -> Vec<String> {
         let mut out = Vec::new();
         logs.poll(&Calls::inside(&[]), sandbox, Time(0), &mut out);
-        let told = |input| match input {
+        let describe = |input| match input {
             Input::Call(call) => call.id.as_str().to_owned(),
             Input::Log(news) => news.problem,
             other => panic!("{other:?}"),
         };
-        out.into_iter().map(told).collect()
+        out.into_iter().map(describe).collect()
     }
 
     #[test]

@@ -16,9 +16,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Calls, LogPlace, follower::Follower};
 
-/// How many different starts are looked into. Past this, only one with new variables is, up to twice as many.
+/// How many different [`Start`]s are examined. Past this, only those with new variables are, up to twice as many.
 const MAX_STARTS: usize = 64;
-/// How many of them go on recognising chores, since any may be the harness's.
+/// How many earlier starts are still used to recognise housekeeping, since any may be the harness's.
 const MAX_EARLIER: usize = 4;
 const MAX_PIDS: usize = 128;
 /// The kernel's table of places is shared by all sandboxes.
@@ -41,7 +41,8 @@ impl Start {
         Self { cwd: cwd.into(), vars: vars.map(|(name, it)| (name.into(), it.into())).collect() }
     }
 
-    /// A harness's early children have these too, and look like any other start until it is found.
+    /// Drops the variables that a harness sets for its children, whose early execs look like any other start until the
+    /// harness is found.
     fn without_inherited(mut self) -> Self {
         self.vars.retain(|(name, _)| inherited_variables().all(|it| it != name));
         self
@@ -65,11 +66,11 @@ impl Start {
 #[derive(Default)]
 pub struct Hosted {
     pub tool_logs: Vec<PathBuf>,
-    /// That of a process which may have ended before it ran anything.
+    /// The mount namespace of a process that may have ended before it ran anything.
     glimpsed: Option<Namespace>,
-    /// That of the sandbox's own command.
+    /// The root of the sandbox's own command.
     pub root: Root,
-    /// The harness's, or until one is found the latest.
+    /// The harness's start, or the latest one until a harness is found.
     pub start: Start,
     pub has_harness: bool,
     has_outside_harness: bool,
@@ -94,7 +95,8 @@ impl Hosted {
         let Some(new) = root.namespace() else { return false };
         match self.root.namespace() {
             Some(old) => old.id == new.id || (old.is_hosts() && !new.is_hosts()),
-            // The host's may have been glimpsed in a runtime, and must not be taken for a container's.
+            // The host's namespace may have been seen in a container runtime, and must not be taken for the
+            // container's.
             None => !new.is_hosts() || Namespace::of(pid).is_some(),
         }
     }
@@ -154,7 +156,7 @@ impl Calls {
         hosted.glimpsed = Namespace::of(pid).filter(is_better).or(hosted.glimpsed.take());
     }
 
-    /// Such a process ran a program, which may be a harness. Gives the places that this adds.
+    /// A process with no harness above it ran a program, which may be a harness. Gives the log places that this adds.
     pub fn launched(&mut self, pid: u32, cwd: &str, env: &[String]) -> Vec<LogPlace> {
         let Some(hosted) = self.hosted.as_mut().filter(|it| !it.has_harness) else {
             return Vec::new();
@@ -184,9 +186,9 @@ impl Calls {
         if found.is_empty() && !hosted.has_outside_harness {
             found.extend(LogPlace::defaults(&self.harnesses));
         }
-        let (known, most) = (self.places.len(), MAX_LEARNED + 2 * hosted.tool_logs.len());
+        let (known, max_places) = (self.places.len(), MAX_LEARNED + 2 * hosted.tool_logs.len());
         for place in found {
-            if self.places.len() < most && !self.places.contains(&place) {
+            if self.places.len() < max_places && !self.places.contains(&place) {
                 self.places.push(place);
             }
         }

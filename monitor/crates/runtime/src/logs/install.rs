@@ -32,7 +32,7 @@ pub fn of_program(program: &Path, root: &Root, package: &str) -> Option<String> 
         let version = version.split_once("-linux").map_or(version, |(version, _)| version);
         manifest["name"].as_str()?.starts_with(package).then(|| version.to_owned())
     };
-    // An installer that keeps several names each by its version.
+    // An installer that keeps several versions names each program by its version.
     let from_name = || {
         let name = program.file_name()?.to_str()?;
         program.parent()?.ends_with("versions").then(|| name.to_owned())

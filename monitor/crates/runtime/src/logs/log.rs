@@ -105,7 +105,7 @@ impl Log {
         }
     }
 
-    /// None for one that has been reported as unreadable.
+    /// None for a log that has been reported as unreadable.
     pub fn save(&self) -> Option<SavedLog> {
         let Context { session, cwd, harness, open, aliases, .. } = &self.context;
         (!matches!(self.handle, Handle::Lost)).then(|| SavedLog {
@@ -142,7 +142,7 @@ impl Log {
         self
     }
 
-    /// Whether this is that file.
+    /// Whether this log is the file with that path and inode.
     pub fn is(&self, path: &Path, inode: u64) -> bool {
         is_same(self.identity(), (path, inode))
     }

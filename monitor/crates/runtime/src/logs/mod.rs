@@ -78,7 +78,7 @@ pub struct LogOpen {
 
 pub struct Calls {
     harnesses: Vec<Box<dyn Decoder>>,
-    /// The kinds that have opened a log.
+    /// The names of the harnesses that have opened a log or run the hook.
     seen: Vec<&'static str>,
     places: Vec<LogPlace>,
     follower: Follower,
@@ -91,10 +91,10 @@ pub struct Calls {
     has_lost_positions: bool,
     /// Shared by all of the sandbox's roots.
     budget: Budget,
-    /// How many of its lost lookups have been reported.
+    /// How many of the budget's lost lookups have been reported.
     reported_lost: u64,
     finished: otlp::Finished,
-    /// Those of the wall clock, which the caller keeps up to date.
+    /// The wall clock's steps, which the caller keeps up to date.
     pub steps: Steps,
 }
 
@@ -149,7 +149,7 @@ impl Calls {
         }
     }
 
-    /// Where an open for writing makes a harness.
+    /// The places where opening a file for writing marks a process as a harness.
     pub fn places(&self) -> Vec<LogPlace> {
         self.places.clone()
     }
@@ -238,7 +238,7 @@ impl Calls {
         let of = |harness: &dyn Decoder| {
             Some(Hints { harness: Some(harness.name().into()), ..harness.hints(&exec)? })
         };
-        // Harnesses run some chores before they open a log.
+        // Harnesses do some housekeeping before they open a log.
         let earlier = self.hosted.iter().flat_map(|hosted| &hosted.earlier).flatten();
         let rest = self.harnesses.iter().chain(earlier).map(AsRef::as_ref);
         let unseen = rest.filter(|kind| !self.seen.contains(&kind.name()));
@@ -254,7 +254,8 @@ impl Calls {
         Hints { export_delay: otlp::export_delay(&exec), ..hints }
     }
 
-    /// The harness that keeps this file for itself. It need not have been seen: it may make a call before it opens its log.
+    /// The harness that keeps this file for itself. It need not have been seen: it may make a call before it opens its
+    /// log.
     pub fn state_of(&self, path: &str) -> Option<HarnessName> {
         self.quiet_polls.set(0);
         let mut all = self.seen().chain(self.harnesses.iter().map(AsRef::as_ref));
@@ -295,7 +296,8 @@ impl Calls {
     }
 }
 
-/// Two kinds of harness in one sandbox may have a chore in common, and only the engine knows which of them started it.
+/// Two kinds of harness in one sandbox may do the same housekeeping, and only the engine knows which of them started
+/// it.
 fn with_sharers(mut first: Hints, others: impl Iterator<Item = Hints>) -> Hints {
     if first.housekeeping.is_some() {
         let sharers = others

@@ -24,7 +24,7 @@ pub enum Line<'a> {
     Header(&'a [u8]),
     New(u64, &'a [u8]),
     TooLong(u64),
-    /// The line that was just given ends at this offset; at the greatest one, if the file was rewritten.
+    /// The offset at which the previous line ends, or `u64::MAX` if the file was rewritten.
     End(u64),
 }
 

@@ -8,8 +8,8 @@ use sandwatch_core::model::{ProcessId, Time};
 
 use super::{LogOpen, guard::Place, log};
 
-/// Only those that the reading has not caught up with matter.
-const MAX_COUNT: usize = 256;
+/// Old handovers can be dropped: only those that the log's reader has not yet passed matter.
+const MAX_HANDOVERS: usize = 256;
 
 struct Handover {
     from: ProcessId,
@@ -25,13 +25,13 @@ impl Handovers {
         if from == to.process {
             return;
         }
-        if self.0.len() >= MAX_COUNT {
+        if self.0.len() >= MAX_HANDOVERS {
             self.0.pop_front();
         }
         self.0.push_back(Handover { from, to: to.clone() });
     }
 
-    /// Of a line that was read by the time `read`. None if its log has not changed hands.
+    /// The process that wrote a line, which was read by the time `read`. None if its log has had only one writer.
     pub fn writer(&self, line: &Place, read: Time) -> Option<ProcessId> {
         let file = (line.path.as_path(), line.inode);
         let mut all = self.0.iter().filter(|it| log::is_same((&it.to.path, it.to.inode), file));

@@ -15,10 +15,10 @@ const ALERTS: &str = "alerts";
 pub struct Destinations {
     sinks: Vec<Destination>,
     pub metrics: Option<Metrics>,
-    /// It never fails: it counts what it can't keep, and recovers by itself.
+    /// The history. Writing to it never fails: it counts what it can't keep, and recovers by itself.
     pub store: Option<Store>,
-    /// One that fails is tried again. Otherwise it is dropped, since its file must have no hole.
-    pub perseveres: bool,
+    /// Whether a sink that fails is tried again. If not it is dropped, since its file must have no hole.
+    pub retries: bool,
     pub failures: Vec<String>,
     pub wall_clock: WallClock,
 }
@@ -39,7 +39,7 @@ impl Destinations {
             sinks: Vec::new(),
             metrics: None,
             store,
-            perseveres: false,
+            retries: false,
             failures: Vec::new(),
             wall_clock: WallClock::default(),
         };
@@ -67,13 +67,9 @@ impl Destinations {
         }
     }
 
-    pub fn write(&mut self, sandbox: &SandboxInfo, output: &Output) {
-        self.take(sandbox, output.clone());
-    }
-
     /// Sends `output` to every destination, with its times converted to the wall clock's.
     #[inline]
-    pub fn take(&mut self, sandbox: &SandboxInfo, mut output: Output) {
+    pub fn write(&mut self, sandbox: &SandboxInfo, mut output: Output) {
         let mut sandbox = Cow::Borrowed(sandbox);
         if self.wall_clock.has_stepped() {
             self.wall_clock.convert(&mut output);
@@ -96,19 +92,19 @@ impl Destinations {
         self.each(|sink| sink.flush());
     }
 
-    /// A failure stops neither the others nor enforcement.
+    /// Runs `task` on each sink. A failure stops neither the other sinks nor enforcement.
     fn each(&mut self, mut task: impl FnMut(&mut dyn Sink) -> io::Result<()>) {
         self.sinks.retain_mut(|it| {
             let Err(error) = task(it.sink.as_mut()) else { return true };
             if !std::mem::replace(&mut it.has_failed, true) {
                 let failure = failure(it.name, &error);
-                if self.perseveres {
+                if self.retries {
                     tracing::warn!("{failure}");
                 } else {
                     self.failures.push(failure);
                 }
             }
-            self.perseveres
+            self.retries
         });
     }
 }

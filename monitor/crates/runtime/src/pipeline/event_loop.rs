@@ -37,7 +37,7 @@ use crate::control::{
     ingest::{Endpoint, Inbox, Post},
 };
 
-/// Records taken between two looks at the logs.
+/// How many records are taken from the ring between two reads of the logs.
 const BATCH: usize = 4096;
 /// How often logs and file records are read, and waits are checked, while the kernel wakes nobody.
 const TICK: Duration = Duration::from_millis(50);
@@ -72,10 +72,10 @@ enum Progress {
 
 impl EventLoop {
     /// The sensors are attached when this returns.
-    pub fn start(hold: Pinning, load_options: LoadOptions, out: Destinations) -> Result<Self> {
-        let gauges = Gauges::new(&hold);
+    pub fn start(pinning: Pinning, load_options: LoadOptions, out: Destinations) -> Result<Self> {
+        let gauges = Gauges::new(&pinning);
         let Kernel { mut programs, ring, sandbox: mut maps, egress, dns, grants, leases, tags } =
-            Kernel::load(hold, load_options)?;
+            Kernel::load(pinning, load_options)?;
         let (endpoint, ingest) = Endpoint::new()?;
         let serve: egress::Ingest =
             Box::new(move |stream, sender| Box::pin(endpoint.clone().serve(stream, sender)));
@@ -178,7 +178,7 @@ impl EventLoop {
         // A log may name the same call, and has the better id. Catching up clears its records to be fed.
         for post in &posts {
             if let Some(sandbox) = self.sandboxes.get_mut(post.sender.sandbox) {
-                // No lookup is due by the beginning of time.
+                // Time zero releases no DNS lookup.
                 sandbox.digest(Time::default());
             }
         }
@@ -205,7 +205,7 @@ impl EventLoop {
         waiting.filter_map(|key| self.sandboxes.get(key)?.intake.waits_for()).min()
     }
 
-    /// Gives what the next records say, each with whether it is the first that its record says.
+    /// Decodes a batch of records. Each reading comes with whether it is its record's first.
     fn read_batch(&mut self) -> (Vec<(Subject, Reading, bool)>, Progress) {
         let Self { sandboxes, ring, backlog, .. } = self;
         let mut readings = Vec::new();
@@ -244,7 +244,8 @@ impl EventLoop {
         let last = readings.last().filter(|_| progress == Progress::Behind);
         let reached = last.map_or(started, |(last, ..)| last.time(&factory.clock.borrow()));
         let mut active = sandboxes.waiting();
-        for key in factory.log_notifier.borrow_mut().take_written() {
+        let written = factory.log_notifier.borrow_mut().take_written();
+        for key in written {
             if let Some(sandbox) = sandboxes.get(key) {
                 sandbox.observer.calls.poll_next();
                 active.insert(key);

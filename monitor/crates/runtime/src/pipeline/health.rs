@@ -23,11 +23,11 @@ pub struct Gauges {
 }
 
 impl Gauges {
-    pub fn new(hold: &Pinning) -> Self {
-        Self { capacity: capacity(hold), processes: 0, skipped: 0, next_count: Time::default() }
+    pub fn new(pinning: &Pinning) -> Self {
+        Self { capacity: capacity(pinning), processes: 0, skipped: 0, next_count: Time::default() }
     }
 
-    /// Renews what is costly to find out, if that is due.
+    /// Refreshes the counts that are costly to take, if that is due.
     pub fn count(&mut self, now: Time, dataplane: &Handle<Dataplane>, sandboxes: &mut Sandboxes) {
         if now < self.next_count {
             return;
@@ -43,7 +43,7 @@ impl Gauges {
         }
     }
 
-    /// With no lag and no store. `unread` is how many bytes wait in the ring.
+    /// The caller fills in `lag` and `store`. `unread` is how many bytes wait in the ring.
     pub fn health(
         &self,
         dataplane: &Dataplane,

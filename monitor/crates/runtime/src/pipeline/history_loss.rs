@@ -31,7 +31,7 @@ pub fn recover(factory: &SandboxFactory, sandboxes: &mut Sandboxes, fleet: Optio
     };
     let alert = Output::Alert(alert(&owner, time, &replacement));
     for output in [Output::Began(time), alert, Output::Ended(time)] {
-        out.take(&owner, output);
+        out.write(&owner, output);
     }
 }
 

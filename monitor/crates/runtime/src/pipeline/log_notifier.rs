@@ -1,4 +1,4 @@
-//! Wakes the monitor at each write to a log whose records have no time, since they get that of their reading.
+//! Wakes the monitor at each write to a log whose records have no time, since those are dated when they are read.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,8 +10,8 @@ use std::{
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags};
 use sandwatch_linux::{files::Reader, kernel::Key};
 
-/// For one read of notices.
-const ROOM: usize = 4096;
+/// The size of one read from inotify.
+const BUFFER_BYTES: usize = 4096;
 /// Twice what the kernel queues by default, so that no log's notice waits behind another's flood.
 const MAX_NOTICES: usize = 32 << 10;
 
@@ -24,7 +24,7 @@ type Watch = i32;
 pub struct LogNotifier {
     /// Made on first use, since closing one can take milliseconds.
     inotify: Option<OwnedFd>,
-    /// A log that could not be watched has none, and is left to the ticks.
+    /// Each sandbox's logs. One that inotify could not watch has no `Watch`, and is read only at ticks.
     logs: BTreeMap<Key, Vec<(Log, Option<Watch>)>>,
     followers: BTreeMap<Watch, Vec<Key>>,
     written: BTreeSet<Key>,
@@ -49,7 +49,7 @@ impl LogNotifier {
         }
     }
 
-    /// Forgets the other sandboxes.
+    /// Forgets the sandboxes that are no longer live.
     pub fn keep(&mut self, is_live: impl Fn(Key) -> bool) {
         let gone: Vec<_> = self.logs.keys().copied().filter(|key| !is_live(*key)).collect();
         for key in gone {
@@ -85,7 +85,7 @@ impl LogNotifier {
         }
         if let (true, Some(inotify)) = (keys.is_empty(), &self.inotify) {
             self.followers.remove(&watch);
-            // The kernel has dropped that of a deleted file already.
+            // This fails for a deleted file, whose watch the kernel has dropped already.
             let _ = inotify::remove_watch(inotify, watch);
         }
     }
@@ -100,8 +100,8 @@ impl LogNotifier {
         let Some(inotify) = self.inotify.as_ref().filter(|_| !self.followers.is_empty()) else {
             return false;
         };
-        let mut room = [MaybeUninit::uninit(); ROOM];
-        let mut notices = inotify::Reader::new(inotify, &mut room);
+        let mut buffer = [MaybeUninit::uninit(); BUFFER_BYTES];
+        let mut notices = inotify::Reader::new(inotify, &mut buffer);
         let mut has_any = false;
         for _ in 0..MAX_NOTICES {
             let Ok(notice) = notices.next() else { break };
@@ -167,7 +167,7 @@ mod tests {
         let mut notifier = LogNotifier::default();
         notifier.follow(1, [(&one.1, 10), (&two.1, 11)].into_iter());
         notifier.follow(2, once((&other.1, 12)));
-        for writes in [ROOM, MAX_NOTICES] {
+        for writes in [BUFFER_BYTES, MAX_NOTICES] {
             // The kernel merges only notices that repeat the last.
             for mut file in [&one.0, &two.0].into_iter().cycle().take(writes) {
                 file.write_all(b"\n").unwrap();

@@ -32,7 +32,7 @@ pub struct Outputs {
     pub record: Option<File>,
     /// For `/metrics`.
     pub listen: Option<TcpListener>,
-    /// Whoever opened it finishes it.
+    /// The history. The caller opens it, and finishes it afterwards.
     pub store: Option<Store>,
 }
 

@@ -15,14 +15,13 @@ use crate::control::{
     remote,
 };
 
-fn refusal(status: u16, problem: &str) -> Refusal {
-    Refusal { status, problem: problem.into() }
-}
-
 /// Sends the plain reply if there is one, and else `response` once its calls are decided.
 fn send(reply: Result<Option<Reply>, Refusal>, response: Response, caller: ingest::Caller) {
-    let reply = reply.unwrap_or_else(|it| Some(Reply::text(it.status, &it.problem)));
-    Response::send(reply.map_or(Ok(response), Err), caller);
+    match reply {
+        Ok(None) => response.send(caller),
+        Ok(Some(reply)) => caller.answer(reply),
+        Err(refusal) => caller.answer(Reply::text(refusal.status, &refusal.problem)),
+    }
 }
 
 /// The engine has the calls when this returns. OTLP gets a plain reply, and the others get `response`.
@@ -46,16 +45,16 @@ fn deliver(
     Ok(None)
 }
 
-/// `has_terminal` says that the monitor was started on one.
+/// Answers a post to the ingest endpoint. `has_terminal` says that the monitor was started on a terminal.
 pub fn answer_inside(post: ingest::Post, sandboxes: &mut Sandboxes, has_terminal: bool) {
     let via = sandwatch_harness::via(&post.route);
     let response = Response::new(via.unwrap_or(Via::Remote));
     let mut take = || {
         let sandbox = sandboxes.get_mut(post.sender.sandbox);
-        let sandbox = sandbox.ok_or_else(|| refusal(503, "the sandbox is not watched"))?;
-        let via = via.ok_or_else(|| refusal(404, "there is no such route"))?;
+        let sandbox = sandbox.ok_or_else(|| Refusal::new(503, "the sandbox is not watched"))?;
+        let via = via.ok_or_else(|| Refusal::new(404, "there is no such route"))?;
         if !believes(sandbox, ProcessId(post.sender.process), via, post.body.as_deref()) {
-            return Err(refusal(403, "only the harness may announce calls"));
+            return Err(Refusal::new(403, "only the harness may announce calls"));
         }
         let Some(body) = &post.body else { return Ok(Some(Reply::go_on())) };
         let posted = Posted {
@@ -69,7 +68,7 @@ pub fn answer_inside(post: ingest::Post, sandboxes: &mut Sandboxes, has_terminal
     send(take(), response, post.into_caller());
 }
 
-/// Only by telling of calls does a sender become a harness, or raise an alert.
+/// Whether the sender may post. Only a post that may hold calls makes it a harness, or raises an alert.
 fn believes(sandbox: &mut Sandbox, by: ProcessId, via: Via, body: Option<&[u8]>) -> bool {
     let sender = sandbox.state.engine().believes(by, via);
     if sender.is_none_or(|it| it.is_new) && !sandwatch_harness::may_hold_calls(via, body) {
@@ -100,10 +99,11 @@ fn route_outside(
         && egress::comes_from(&cgroups, local, peer)
     {
         tracing::warn!("a sandbox has the token of [calls] and used it, from {peer}; replace it");
-        return Err(refusal(403, "a process inside a sandbox may not post here"));
+        return Err(Refusal::new(403, "a process inside a sandbox may not post here"));
     }
-    let hand = |sandboxes: &mut Sandboxes, key, body: &[u8], via| {
-        let sandbox = sandboxes.get_mut(key).ok_or_else(|| refusal(404, "the sandbox has gone"))?;
+    let deliver_to = |sandboxes: &mut Sandboxes, key, body: &[u8], via| {
+        let sandbox =
+            sandboxes.get_mut(key).ok_or_else(|| Refusal::new(404, "the sandbox has gone"))?;
         let posted = Posted {
             route: &post.route,
             content_type: &post.content_type,
@@ -125,33 +125,33 @@ fn route_outside(
                 found.push((key, &group.body));
             }
             if found.iter().map(|(key, _)| key).collect::<BTreeSet<_>>().len() < found.len() {
-                // Its records would be taken out of order.
-                return Err(refusal(400, "name a sandbox in one way throughout a request"));
+                // A sandbox that is named in two ways would get its records out of order.
+                return Err(Refusal::new(400, "name a sandbox in one way throughout a request"));
             }
-            let none = Err(refusal(400, "the body holds no record"));
+            let none = Err(Refusal::new(400, "the body holds no record"));
             let mut replies =
-                found.into_iter().map(|(key, body)| hand(sandboxes, key, body, Via::Remote));
+                found.into_iter().map(|(key, body)| deliver_to(sandboxes, key, body, Via::Remote));
             replies.try_fold(none, |_, reply| reply.map(Ok))?
         }
         Some(Via::Otlp) => {
-            let unnamed = || refusal(400, "name the sandbox in the header Sandwatch-Sandbox");
+            let unnamed = || Refusal::new(400, "name the sandbox in the header Sandwatch-Sandbox");
             let key = addressee(sandboxes, header.ok_or_else(unnamed)?)?;
-            hand(sandboxes, key, &post.body, Via::Otlp)
+            deliver_to(sandboxes, key, &post.body, Via::Otlp)
         }
-        _ => Err(refusal(404, "there is no such route")),
+        _ => Err(Refusal::new(404, "there is no such route")),
     }
 }
 
 fn addressee(sandboxes: &Sandboxes, name: &str) -> Result<Key, Refusal> {
     let mut named: Vec<_> = sandboxes.values().filter(|it| it.info().is_called(name)).collect();
     if named.len() > 1 {
-        // The end of one may be on its way when the next of its name begins.
+        // An old sandbox's removal may still be unread when a new one takes its name.
         named.retain(|it| it.enforcement.exists());
     }
     match named[..] {
-        [] => Err(refusal(404, "no sandbox has that name or id")),
+        [] => Err(Refusal::new(404, "no sandbox has that name or id")),
         [it] if it.takes_posts => Ok(it.enforcement.key()),
-        [_] => Err(refusal(403, "that sandbox's selector lacks `posted_calls = true`")),
-        _ => Err(refusal(409, "several sandboxes have that name; give an id")),
+        [_] => Err(Refusal::new(403, "that sandbox's selector lacks `posted_calls = true`")),
+        _ => Err(Refusal::new(409, "several sandboxes have that name; give an id")),
     }
 }

@@ -34,7 +34,7 @@ pub fn replay(
         engine.feed(input, &mut outputs);
         for output in outputs.drain(..) {
             transcript.output(engine.sandbox(), &output);
-            out.take(engine.sandbox(), output);
+            out.write(engine.sandbox(), output);
         }
     };
     if let Some(source) = policy {

@@ -9,7 +9,7 @@ const ROUND: u8 = 20;
 
 #[derive(Default)]
 pub struct Visits {
-    /// Those that this round has yet to visit.
+    /// The sandboxes that this round has yet to visit.
     ahead: Vec<Key>,
     ticks_left: usize,
 }
@@ -34,7 +34,7 @@ impl Visits {
 /// How soon a sandbox needs its next tick.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rest {
-    /// It can do without this many.
+    /// The sandbox can skip this many ticks.
     Skip(u8),
     UntilVisited,
 }
@@ -44,7 +44,7 @@ pub enum Rest {
 pub struct Quiet {
     /// The core's revision when it last had input.
     revision: u64,
-    /// The ticks since then, or as many as make a round.
+    /// The ticks since that input. Counting stops after a round.
     ticks: u8,
 }
 

@@ -12,15 +12,15 @@ use super::{
     sandbox::Sandbox,
 };
 
-/// Whatever gets hold of one to change it wakes it, so none can rest with work to do.
+/// Mutable access wakes a sandbox, so none can rest while it has work to do.
 #[derive(Default)]
 pub struct Sandboxes {
     all: BTreeMap<Key, Slot>,
-    /// A path has two while the end of the first is on its way.
+    /// A path has two keys if its cgroup is made again before the old one's removal has been read.
     by_cgroup: BTreeSet<(PathBuf, Key)>,
-    /// Those that don't wait for a visit, each with the number of ticks that it may still skip.
+    /// The sandboxes that get ticks, each with the number of ticks that it may still skip.
     awake: BTreeMap<Key, u8>,
-    /// Those that may have records that wait for the ring.
+    /// The sandboxes that may have batches waiting for more of the ring to be read.
     touched: BTreeSet<Key>,
 }
 
@@ -105,7 +105,7 @@ impl Sandboxes {
         within.filter(|(path, _)| path != cgroup).filter_map(|(_, key)| self.get(*key)).collect()
     }
 
-    /// Those with records that wait until more of the ring has been read.
+    /// The sandboxes with batches that wait until more of the ring has been read.
     pub fn waiting(&mut self) -> BTreeSet<Key> {
         self.touched.retain(|key| {
             self.all.get_mut(key).is_some_and(|slot| {
@@ -124,7 +124,7 @@ impl Sandboxes {
         self.awake.keys().copied().collect()
     }
 
-    /// Counts a tick, and gives those that get it.
+    /// Counts a tick, and gives the sandboxes that do not skip it.
     pub fn due(&mut self) -> Vec<Key> {
         let due = |(key, skips): (&Key, &mut u8)| {
             (std::mem::replace(skips, skips.saturating_sub(1)) == 0).then_some(*key)

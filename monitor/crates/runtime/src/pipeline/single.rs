@@ -1,4 +1,4 @@
-//! The watch of the one sandbox that `run` makes.
+//! Monitors the one sandbox that `run` makes.
 
 use std::{
     ffi::OsString,
@@ -53,28 +53,20 @@ impl Single {
         let enforces = policy.as_ref().is_some_and(|policy| policy.mode() == Mode::Enforce);
         let name = Arc::clone(&setup.sandbox.name);
         let transcript = Transcript::new(&setup.sandbox, setup.outputs.record.take())?;
-        let hold = if enforces { Pinning::Sandbox(id) } else { Pinning::Unpinned };
-        // With no policy too, its history is read-only.
+        let pinning = if enforces { Pinning::Sandbox(id) } else { Pinning::Unpinned };
+        // Refusals are reported even with no policy, since the jail makes the history read-only.
         let load_options = LoadOptions { files: setup.file_sensor, reports_refusals: true };
-        let mut events = EventLoop::start(hold, load_options, Destinations::new(setup.outputs)?)?;
+        let mut events =
+            EventLoop::start(pinning, load_options, Destinations::new(setup.outputs)?)?;
         events.has_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
 
         let dataplane = &events.dataplane;
-        let enforcement = Enforcement::new(
-            dataplane,
-            key_of(id),
-            setup.cgroup,
-            EnforcedPolicy::default(),
-            false,
-            None,
-        );
+        let unset = EnforcedPolicy::default();
+        let enforcement =
+            Enforcement::new(dataplane, key_of(id), setup.cgroup, unset.clone(), false, None);
         let mut sandbox = events.factory.make(setup.sandbox, enforcement, calls, Some(transcript));
         let rules = dataplane.borrow_mut().egress.stage(policy)?;
-        sandbox.enforce(EnforcedPolicy {
-            rules,
-            source: setup.policy,
-            ..EnforcedPolicy::default()
-        })?;
+        sandbox.enforce(EnforcedPolicy { rules, source: setup.policy, ..unset })?;
         sandbox.add_log_places(&sandbox.observer.calls.places())?;
         dataplane.borrow_mut().programs.hook(&sandbox.enforcement.cgroup)?;
         sandbox.observer.learn_variables(&setup.env, &mut sandbox.state);
@@ -140,7 +132,7 @@ impl Single {
         self.sandbox().feed([Input::Closing(now)]);
     }
 
-    /// For when the cgroup is empty.
+    /// Ends the watch and gives the report. The cgroup must be empty.
     pub fn finish(mut self) -> Report {
         self.0.catch_up();
         let sandbox = self.sandbox();
@@ -153,7 +145,7 @@ impl Single {
     }
 }
 
-/// Refuses a change to what decided how the command was started, and what is pinned.
+/// Refuses a change to the settings that are fixed once the command has started.
 fn check_reload(old: Option<&Policy>, new: &Policy) -> Result<()> {
     let check = |is_same: fn(&Policy, &Policy) -> bool, keys: &str| {
         ensure!(

@@ -3,7 +3,7 @@
 use sandwatch_core::model::{DeferredCall, Intent, Status};
 use serde_json::{Value, json};
 
-use super::{end, output_status, output_text};
+use super::{output_status, output_text};
 use crate::{
     decoder::Problem,
     exec::Exec,
@@ -23,8 +23,7 @@ pub fn deferred_call(exec: &Exec, call: Option<&str>) -> Option<DeferredCall> {
     // Every descendant inherits the id, and only a wrapper is believed.
     let is_wrapper = exec.shell_command().is_some() || super::is_plumbing(exec);
     (call.starts_with(NESTED) && is_wrapper).then(|| {
-        let is_uuid = |id: &&str| id.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
-        let session = exec.var("CODEX_SESSION_ID").filter(is_uuid).map(Into::into);
+        let session = exec.var("CODEX_SESSION_ID").filter(|id| record::is_uuid(id)).map(Into::into);
         DeferredCall::Command { tool: SHELL_TOOL.into(), field: COMMAND_FIELD.into(), session }
     })
 }
@@ -92,7 +91,7 @@ pub fn goes_on(payload: &Value, time: &Value, log: &mut Reading) -> Result<bool,
         (Some(script), Some(cell)) => log.alias(cell, script),
         (Some(script), None) => {
             let status = output_status(&payload["output"], false).unwrap_or(Status::Ok);
-            end(&script.as_str().into(), time, status, log)?;
+            log.end(&script.as_str().into(), time, status, false)?;
         }
         (None, Some(cell)) if payload["type"] == "custom_tool_call_output" => {
             log.alias(cell, id.as_str().into());

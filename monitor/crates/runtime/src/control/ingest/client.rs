@@ -15,7 +15,8 @@ use super::{INTERACTIVE_HEADER, MAX_BODY};
 /// Outside a sandbox the address is plain loopback, where only root can listen on this port.
 const PORT: u16 = 1;
 
-/// Whether this process is in a sandbox whose policy holds or denies calls. The kernel answers, with or without a monitor.
+/// Whether this process is in a sandbox whose policy holds or denies calls. The kernel answers, with or without a
+/// monitor.
 pub fn is_gated() -> bool {
     let probe = TcpStream::connect_timeout(
         &SocketAddr::from((INGEST_ADDRESS, GATED_PORT)),

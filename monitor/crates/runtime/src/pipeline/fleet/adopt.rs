@@ -15,7 +15,7 @@ use sandwatch_linux::{
 
 use crate::pipeline::sandbox::Sandbox;
 
-/// Tells the kernel of the cgroup's processes, and gives them, parents first. That makes it report them.
+/// Adds the cgroup's processes to the kernel's table, so that it reports their events, and gives them, parents first.
 pub fn seed(maps: &mut SandboxMaps, key: Key, cgroup: &Path) -> Vec<(Process, Running)> {
     let mut all = Running::all(&cgroups::processes(cgroup));
     all.sort_by_key(|running| (running.start, running.pid));
@@ -31,7 +31,7 @@ pub fn seed(maps: &mut SandboxMaps, key: Key, cgroup: &Path) -> Vec<(Process, Ru
         if (process.depth as usize) < GENERATIONS {
             process.line[process.depth as usize] = id;
         }
-        // If it has exited since, nothing would remove its entry, and its pid may come round to a stranger.
+        // If the process has exited since, nothing would remove its entry, and its pid may be reused.
         if maps.add_process(process) && !running.is_alive() {
             maps.remove_process(pid);
         }
@@ -56,7 +56,7 @@ pub fn feed(sandbox: &mut Sandbox, processes: Vec<(Process, Running)>) {
     }
 }
 
-/// For logs that were opened before the selector named them.
+/// Finds the harnesses that opened their logs before the selector named those logs.
 pub fn find_harnesses(sandbox: &mut Sandbox) {
     let (enforcement, mut placed) = (&sandbox.enforcement, HashSet::new());
     for (process, running) in

@@ -31,23 +31,24 @@ use crate::{
 };
 
 const VERSION: u32 = 1;
-const EVERY: Duration = Duration::from_millis(250);
-/// A large one is taken less often, so that it costs no more than one part in this many of the time.
+const MIN_INTERVAL: Duration = Duration::from_millis(250);
+/// A large checkpoint is taken less often, so that it costs at most one part in this many of the daemon's time.
 const TIME_SHARE: u32 = 50;
-/// The same for those of all busy sandboxes together, as long as each is taken within [`CROWDED`].
-const CROWD_SHARE: u32 = 20;
-const CROWDED: Duration = Duration::from_secs(5);
-/// How long one tick may go on taking them.
-const LONGEST_TURN: Duration = Duration::from_millis(5);
+/// All busy sandboxes' checkpoints together may take one part in this many of the daemon's time. Past that each is
+/// taken less often, down to once in [`MAX_INTERVAL`].
+const TOTAL_TIME_SHARE: u32 = 20;
+const MAX_INTERVAL: Duration = Duration::from_secs(5);
+/// How long one tick may spend on checkpoints.
+const MAX_TIME_PER_TICK: Duration = Duration::from_millis(5);
 /// In microseconds. Two daemons' clocks differ by less unless the wall clock has stepped.
-const LEAST_STEP: u64 = 100;
+const MIN_CLOCK_STEP: u64 = 100;
 
 #[derive(Serialize, Deserialize)]
 pub struct Checkpoint {
     version: u32,
-    /// Tells the maps that it goes with from those of another boot.
+    /// Identifies the pinned maps that the checkpoint belongs to, which differ after a reboot.
     maps: String,
-    /// That of the clock which its times go by.
+    /// The boot time of the clock that the checkpoint's times go by.
     #[serde(default)]
     boot: Option<Time>,
     pub key: Key,
@@ -60,7 +61,7 @@ pub struct Checkpoint {
     #[serde(default)]
     pub host_logs: Value,
     pub gate: Saved,
-    /// No record was read after it.
+    /// The daemon read no record after this checkpoint.
     pub is_last: bool,
 }
 
@@ -92,12 +93,13 @@ impl Notes {
     }
 
     pub fn restore(self, sandbox: &mut Sandbox) {
-        let Self { taken, reported_lost, folders, unprotected, is_identified, shared, secrets } =
-            self;
-        (sandbox.intake.taken, sandbox.intake.reported_lost) = (taken, reported_lost);
-        (sandbox.observer.folders, sandbox.observer.secrets.trail) = (folders, secrets);
-        (sandbox.enforcement.unprotected, sandbox.is_identified) = (unprotected, is_identified);
-        sandbox.history.bookmark = shared;
+        sandbox.intake.taken = self.taken;
+        sandbox.intake.reported_lost = self.reported_lost;
+        sandbox.observer.folders = self.folders;
+        sandbox.enforcement.unprotected = self.unprotected;
+        sandbox.is_identified = self.is_identified;
+        sandbox.history.bookmark = self.shared;
+        sandbox.observer.secrets.trail = self.secrets;
     }
 }
 
@@ -105,7 +107,7 @@ impl Checkpoint {
     /// Converts the saved times to this daemon's clock, which differs if the wall clock was set since the last start.
     fn on_clock_of(mut self, boot: Time) -> Self {
         let by = self.boot.map_or(0, |earlier| boot.0.saturating_sub(earlier.0));
-        if by.unsigned_abs() >= LEAST_STEP {
+        if by.unsigned_abs() >= MIN_CLOCK_STEP {
             self.engine = Engine::shift_checkpoint(self.engine, by);
             self.calls = Calls::shift_checkpoint(self.calls, by);
             self.info.adopted = self.info.adopted.map(|time| time.shifted(by));
@@ -117,7 +119,7 @@ impl Checkpoint {
 pub struct Checkpoints {
     store: Option<Store>,
     clock: Handle<Clock>,
-    /// Names the pinned maps that they go with.
+    /// Identifies the pinned maps that the checkpoints belong to.
     maps: String,
     /// For each sandbox: the core's revision at its last checkpoint, and when the next may be taken.
     taken: HashMap<Key, (u64, Time)>,
@@ -125,10 +127,8 @@ pub struct Checkpoints {
 
 impl Checkpoints {
     pub fn new(factory: &SandboxFactory) -> Self {
-        let (store, maps) = (
-            factory.out.borrow().store.clone(),
-            blake3::hash(&factory.secret).to_hex()[..16].into(),
-        );
+        let store = factory.out.borrow().store.clone();
+        let maps = blake3::hash(&factory.secret).to_hex()[..16].into();
         Self { store, clock: factory.clock.clone(), maps, taken: HashMap::new() }
     }
 
@@ -139,7 +139,7 @@ impl Checkpoints {
             && last.is_none_or(|(revision, _)| *revision != sandbox.state.revision())
     }
 
-    /// For when the store has lost them all.
+    /// Makes every checkpoint due again, after the store has lost them.
     pub fn forget_all(&mut self) {
         self.taken.clear();
     }
@@ -148,7 +148,7 @@ impl Checkpoints {
         self.taken.remove(&key);
     }
 
-    /// Takes those that have waited longest first.
+    /// Takes the checkpoints that are due, the most overdue first.
     pub fn take_due(&mut self, sandboxes: &Sandboxes) {
         let now = self.clock.borrow().now();
         let awake = sandboxes.awake().into_iter().filter_map(|key| sandboxes.get(key));
@@ -156,16 +156,18 @@ impl Checkpoints {
             |it: &Sandbox| self.taken.get(&it.enforcement.key()).map(|it| it.1).unwrap_or_default();
         let mut owed: Vec<_> =
             awake.filter(|it| self.is_owed(it)).map(|it| (next(it), it)).collect();
-        let crowd = u32::try_from(owed.len()).unwrap_or(u32::MAX);
+        let busy_count = u32::try_from(owed.len()).unwrap_or(u32::MAX);
         owed.retain(|(next, it)| now >= *next && it.intake.waits_for().is_none());
         owed.sort_unstable_by_key(|(next, _)| *next);
-        for (_, sandbox) in owed.into_iter().take_while(|(_, it)| it.now() < now + LONGEST_TURN) {
-            self.take(sandbox, false, crowd);
+        for (_, sandbox) in
+            owed.into_iter().take_while(|(_, it)| it.now() < now + MAX_TIME_PER_TICK)
+        {
+            self.take(sandbox, false, busy_count);
         }
     }
 
-    /// `crowd` is how many sandboxes need one.
-    pub fn take(&mut self, sandbox: &Sandbox, is_last: bool, crowd: u32) {
+    /// `busy_count` is how many sandboxes need one.
+    pub fn take(&mut self, sandbox: &Sandbox, is_last: bool, busy_count: u32) {
         let Some(store) = &self.store else { return };
         let (began, engine, redactor) =
             (Instant::now(), sandbox.state.engine(), sandbox.state.redactor());
@@ -185,12 +187,13 @@ impl Checkpoints {
         };
         store.checkpoint(&checkpoint.info.id, serde_json::to_vec(&checkpoint).ok());
         let took = began.elapsed();
-        let in_crowd = (took * CROWD_SHARE).saturating_mul(crowd).min(CROWDED);
-        let next = sandbox.now() + EVERY.max(took * TIME_SHARE).max(in_crowd);
+        let when_busy = (took * TOTAL_TIME_SHARE).saturating_mul(busy_count).min(MAX_INTERVAL);
+        let next = sandbox.now() + MIN_INTERVAL.max(took * TIME_SHARE).max(when_busy);
         self.taken.insert(checkpoint.key, (sandbox.state.revision(), next));
     }
 
-    /// Those that go with the maps. The sandboxes of the others ended with a boot or a release.
+    /// Loads the checkpoints that belong to the pinned maps, and deletes the others, whose sandboxes ended with a
+    /// reboot or a release.
     pub fn recall(&self, out: &mut Destinations) -> Vec<Checkpoint> {
         let Some(store) = &self.store else { return Vec::new() };
         let (mut usable, clock) = (Vec::new(), self.clock.borrow());
@@ -201,7 +204,7 @@ impl Checkpoints {
                     usable.push(it.on_clock_of(clock.boot()));
                     continue;
                 }
-                Ok(it) => out.write(&it.info, &Output::Ended(clock.now())),
+                Ok(it) => out.write(&it.info, Output::Ended(clock.now())),
                 // If its sandbox still runs, that is adopted, and all that it has sent counts as lost.
                 Err(error) => tracing::warn!("can't resume the sandbox {id}: {error}"),
             }
@@ -211,8 +214,8 @@ impl Checkpoints {
     }
 }
 
-/// Moves the ring's records to the backlog, and gives for each sandbox how many it had sent before those. What no
-/// checkpoint accounts for of these was read by a daemon that died.
+/// Moves the ring's records to the backlog, and gives how many records each sandbox had sent before those. Any of that
+/// number that no checkpoint accounts for were read by a daemon that died.
 pub fn sent_before_backlog(events: &mut EventLoop) -> HashMap<Key, u64> {
     let EventLoop { dataplane, factory, ring, backlog, .. } = events;
     let (maps, clock) = (&dataplane.borrow().maps, &factory.clock.borrow());

@@ -1,4 +1,4 @@
-//! The watch of a whole node.
+//! Monitors the sandboxes of a whole node.
 
 use std::{
     fs::File,
@@ -39,7 +39,7 @@ impl Daemon {
         let config = &plan.config;
         let remote = config.calls.as_ref().map(Remote::start).transpose()?;
         let mut out = Destinations::new(outputs)?;
-        out.perseveres = true;
+        out.retries = true;
         let deliveries = Deliveries::start(
             &config.sinks,
             out.store.clone(),
@@ -128,11 +128,9 @@ impl Daemon {
         let (fleet, sandboxes) = self.parts();
         fleet.tidy(sandboxes);
         if let Err(error) = &loaded {
+            let error = Some(format!("{error:#}"));
             for sandbox in sandboxes.values_mut() {
-                sandbox.feed([Input::Reload {
-                    time: sandbox.now(),
-                    error: Some(format!("{error:#}")),
-                }]);
+                sandbox.feed([Input::Reload { time: sandbox.now(), error: error.clone() }]);
             }
         }
         self.note_config(loaded.is_ok());
@@ -140,7 +138,7 @@ impl Daemon {
         loaded
     }
 
-    /// Leaves all as the next daemon needs it. The sandboxes stay policed.
+    /// Saves the checkpoints that the next daemon needs. The sandboxes stay policed.
     pub fn finish(mut self) {
         let now = self.events.catch_up();
         let (fleet, sandboxes) = self.parts();

@@ -1,4 +1,4 @@
-//! Sandboxes that are gone, and wait for the history's last word on what they read while the others are served.
+//! Sandboxes that are gone, and wait in the background for the history to say what they have inherited.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -6,7 +6,7 @@ use crate::pipeline::sandbox::Sandbox;
 
 /// Past this many, the loop waits for the oldest.
 const MAX_ENDING: usize = 256;
-/// How long the loop may stand still for one, if it must. It has other sandboxes to serve.
+/// How long the loop may block for one ending sandbox. It has others to serve.
 const MAX_WAIT: Duration = Duration::from_secs(1);
 
 /// Oldest first.

@@ -47,7 +47,7 @@ pub struct Enrolment {
     pub(super) parents: Vec<PathBuf>,
     pub(super) ending: Ending,
     pub checkpoints: Checkpoints,
-    /// How many records each sandbox had sent that an earlier daemon read.
+    /// For each sandbox, how many of its records an earlier daemon read.
     pub(super) sent: HashMap<Key, u64>,
     /// How many records have come of sandboxes that were not known.
     pub(super) missed: BTreeMap<Key, u64>,
@@ -83,7 +83,7 @@ fn name_outside_sources(sandbox: &mut Sandbox, Profile { selector, .. }: &Profil
     sandbox.observer.calls.set_outside_harness(selector.has_outside_harness());
 }
 
-/// A container runtime has said what a sandbox is.
+/// Applies the identity that a container runtime has given for a sandbox.
 pub fn identified(sandbox: &mut Sandbox, identity: Identity) {
     sandbox.is_identified = true;
     if *sandbox.info().workload != identity.workload {
@@ -203,10 +203,9 @@ impl Enrolment {
         sandbox.intake.lost += missed + u64::from(!exists && !is_known);
         adopt::feed(&mut sandbox, processes);
         // A container may be gone again before its first record is read.
-        cgroups::processes(&folder)
-            .into_iter()
-            .take(1)
-            .for_each(|pid| sandbox.observer.calls.entered(pid));
+        if let Some(pid) = cgroups::processes(&folder).into_iter().next() {
+            sandbox.observer.calls.entered(pid);
+        }
         tracing::info!("watching {:?} ({})", sandbox.info().name, sandbox.enforcement.mode());
         for action in absorbed.into_iter().flatten() {
             let _ = sandbox.act(action, "a sandbox that is now part of it".into());
@@ -220,7 +219,7 @@ impl Enrolment {
         let Checkpoint { key, info, notes, engine, calls, host_logs, gate, is_last, .. } = saved;
         let mut sandbox = self.open(key, info, profile, Some(gate));
         notes.restore(&mut sandbox);
-        // The kernel's count goes with the sandbox.
+        // The kernel has no count for a sandbox that is gone.
         let sent = self.sent.remove(&key);
         let count =
             sent.map_or(u64::from(!is_last), |sent| sent.saturating_sub(sandbox.intake.taken));
@@ -243,7 +242,7 @@ impl Enrolment {
         sandbox
     }
 
-    /// Holds a sandbox to its selector as that now stands.
+    /// Applies the current version of a sandbox's selector.
     pub(super) fn reassign(&self, sandbox: &mut Sandbox, profile: &Profile) {
         let info = described(sandbox.info().clone(), profile);
         let (old, old_logs) =
@@ -302,7 +301,8 @@ impl Enrolment {
         self.released.retain(|_, time| *time + age > reached);
     }
 
-    /// If a new sandbox has others below it, lets those go with no gap, and gives what had been done to stop them.
+    /// Releases the sandboxes below a new one, with no gap in enforcement, and gives the isolations and freezes that
+    /// were in force on them. None if it has none below it.
     fn absorb(
         &mut self,
         sandboxes: &mut Sandboxes,
@@ -345,7 +345,7 @@ impl Enrolment {
         Engine::new(info.clone(), SPECS).feed(Input::Loss { time, count }, &mut outputs);
         outputs.push(Output::Ended(time));
         for output in outputs {
-            self.factory.out.borrow_mut().take(&info, output);
+            self.factory.out.borrow_mut().write(&info, output);
         }
         Ok(())
     }

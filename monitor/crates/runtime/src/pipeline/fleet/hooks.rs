@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result};
 use sandwatch_linux::kernel::{Programs, cgroups};
 
-/// By path, each with its id.
+/// The hooked cgroups' ids, by path.
 #[derive(Default)]
 pub struct Hooks(BTreeMap<PathBuf, u64>);
 
@@ -23,7 +23,7 @@ impl Hooks {
         let Some(id) = cgroups::id(cgroup).filter(|_| !self.is_above(cgroup)) else {
             return Ok(());
         };
-        // Half of a new set is of no use, but an earlier daemon's goes on enforcing.
+        // On a failure, new hooks are removed, but an earlier daemon's stay and go on enforcing.
         let is_new = !programs.has_hooks(id);
         programs.hook(cgroup).inspect_err(|_| {
             if is_new {
@@ -54,8 +54,8 @@ impl Hooks {
         })
     }
 
-    /// Leaves hooks only where these need them, also of those that an earlier daemon pinned. The new are attached
-    /// before the old are dropped.
+    /// Leaves hooks only where the `wanted` cgroups need them, including hooks that an earlier daemon pinned. The new
+    /// are attached before the old are dropped.
     pub fn keep_only<'a>(
         &mut self,
         programs: &mut Programs,

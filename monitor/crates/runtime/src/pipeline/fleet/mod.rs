@@ -32,13 +32,13 @@ use super::{
 };
 use crate::control;
 
-/// How long a new cgroup's runtime has to say what it is. After that, only a survey asks.
+/// How long a new cgroup's container runtime is polled for its identity. After that, only a survey asks.
 const IDENTITY_WAIT: Duration = Duration::from_secs(10);
 /// For this long after the cgroup is made, its first program may be about to start.
 const START_WINDOW: Duration = Duration::from_millis(500);
 const MAX_UNIDENTIFIED: usize = 1024;
 const TIDY_INTERVAL: Duration = Duration::from_secs(2);
-/// Makes up for records of cgroups that were lost.
+/// How often all cgroups are scanned, in case the record of one was lost.
 const SURVEY_INTERVAL: Duration = Duration::from_secs(30);
 
 pub struct Fleet {
@@ -116,19 +116,19 @@ impl Fleet {
         profile.filter(|_| !is_spared).cloned()
     }
 
-    /// Makes one cgroup what the config says: a sandbox, under its selector's policy, or none.
+    /// Applies the config to one cgroup: watches it under its selector's policy, or releases it.
     fn consider(
         &mut self,
         sandboxes: &mut Sandboxes,
         key: Key,
         cgroup: &str,
-        told: Option<Identity>,
+        given: Option<Identity>,
     ) {
         let known = sandboxes
             .get(key)
             .filter(|it| it.is_identified)
             .map(|it| (*it.info().workload).clone());
-        let identity = told.or_else(|| {
+        let identity = given.or_else(|| {
             known.is_none().then(|| identity::identify(&self.enrolment.hierarchy, cgroup)).flatten()
         });
         if identity.is_some() {
@@ -138,7 +138,7 @@ impl Fleet {
             identity.as_ref().map(|it| it.workload.clone()).or(known).unwrap_or_default();
         let Some(profile) = self.choose(cgroup, &workload) else {
             match sandboxes.get(key) {
-                // Only `resume` undoes what stopped it.
+                // Only `resume` may undo an isolation or a freeze.
                 Some(it) if !it.enforcement.stops().is_empty() => {
                     tracing::warn!(
                         "{:?} is no longer selected, and is kept until it is resumed",
@@ -177,7 +177,7 @@ impl Fleet {
         self.consider(sandboxes, key, cgroup, None);
     }
 
-    /// A runtime's hook holds this container until it is policed.
+    /// Polices a container whose start the OCI hook is holding up.
     pub fn starting(
         &mut self,
         sandboxes: &mut Sandboxes,

@@ -16,7 +16,7 @@ use sandwatch_harness::SPECS;
 
 use crate::pipeline::{dataplane::Dataplane, sandbox::EnforcedPolicy};
 
-/// Cgroups' keys stay below this.
+/// Marks the key of a selector's log places. Cgroups' keys stay below this.
 const SHARED_LOGS: u32 = 1 << 31;
 
 #[derive(Clone, PartialEq)]

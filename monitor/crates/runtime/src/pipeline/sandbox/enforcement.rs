@@ -1,4 +1,4 @@
-//! What the kernel holds one sandbox to, and the actions that stop it.
+//! The policy that the kernel enforces for one sandbox, and the actions that stop the sandbox.
 
 use std::{
     path::{Path, PathBuf},
@@ -45,7 +45,7 @@ pub struct Enforcement {
     pub gate: Gate,
     pub policy: EnforcedPolicy,
     pub is_isolated: bool,
-    /// As it was when last looked at.
+    /// Cached. [`Self::is_frozen_now`] reads the cgroup.
     pub is_frozen: bool,
     /// Why the sandbox can't be watched or policed, if that is so.
     pub unprotected: Option<String>,
@@ -105,7 +105,7 @@ impl Enforcement {
         self.with_maps(|maps| maps.process_by_id(id.0))
     }
 
-    /// Has the kernel take an open for writing at this place for a harness's open of its log.
+    /// Tells the kernel that a process which opens this path for writing is a harness opening its log.
     pub fn add_log(&self, path: &Path, is_folder: bool) -> Result<()> {
         self.with_maps(|maps| maps.add_log(self.key(), path, is_folder))
     }
@@ -141,15 +141,15 @@ impl Enforcement {
         }
         let old = self.with_maps(|maps| maps.settings(self.key()));
         // The kernel has removed the entry of a sandbox that is gone.
-        let is_news = old != Some(settings) && self.exists();
+        let has_changed = old != Some(settings) && self.exists();
         let flip =
-            || if is_news { self.with_maps(|it| it.set(self.key(), settings)) } else { Ok(()) };
+            || if has_changed { self.with_maps(|it| it.set(self.key(), settings)) } else { Ok(()) };
         self.gate.switch(&rules, flip)?;
         let is_stricter = old
             .is_some_and(|old| maps::Sandbox { logs: old.logs, pod: old.pod, ..settings } != old);
         (self.policy, self.is_isolated) = (policy, is_isolated);
         self.lease(engine, now);
-        if is_news && is_stricter && rules.mode() == Some(Mode::Enforce) {
+        if has_changed && is_stricter && rules.mode() == Some(Mode::Enforce) {
             self.end_flows();
         }
         Ok(())
@@ -157,8 +157,8 @@ impl Enforcement {
 
     /// Ends the flows that nothing allows any more.
     fn end_flows(&self) {
-        let kin = self.policy.pod.as_ref().unwrap_or(&self.cgroup);
-        self.dataplane.borrow().egress.end_flows(&self.gate, &self.cgroup, kin, self.is_isolated);
+        let peers = self.policy.pod.as_ref().unwrap_or(&self.cgroup);
+        self.dataplane.borrow().egress.end_flows(&self.gate, &self.cgroup, peers, self.is_isolated);
     }
 
     /// Gives open calls their egress, and says which processes to stop at their exec. The kernel agrees with the
@@ -167,7 +167,7 @@ impl Enforcement {
         let needs =
             self.policy.rules.policy.as_ref().map(|it| engine.needs(it, now)).unwrap_or_default();
         for root in needs.lists.keys().filter(|root| **root != ProcessId::NONE) {
-            // What enters from outside has no mark, and an executor's child has the executor's.
+            // A process that enters from outside has no lineage, and an executor's child has the executor's.
             if !self.gate.is_leased(root.0)
                 && let Some(process) = self.process(*root).filter(|it| it.lineage != it.id)
                 && let Err(error) = self
@@ -208,7 +208,7 @@ impl Enforcement {
         act::is_frozen(&self.cgroup).unwrap_or(false)
     }
 
-    /// What is in force of the actions that `resume` undoes.
+    /// The actions in force that `resume` would undo.
     pub fn stops(&self) -> Vec<Action> {
         let isolation = self.is_isolated.then_some(Action::Isolate);
         isolation.into_iter().chain(self.is_frozen_now().then_some(Action::Freeze)).collect()

@@ -1,4 +1,4 @@
-//! Shared state: what a sandbox does to it goes to the history, and what the history makes of that comes back.
+//! Sends a sandbox's uses of shared state to the history, and fetches the suspicion that it inherits from them.
 
 use std::{
     sync::{
@@ -20,13 +20,13 @@ use crate::pipeline::dataplane::Handle;
 
 /// How long the end of a sandbox waits for the history.
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// Each may find one more session suspect for what it read.
+/// How often an ended sandbox asks the history. Each round may find one more of its sessions suspect.
 const MAX_LAST_ROUNDS: usize = 16;
 
 /// Links for a sandbox to alert on, each with its key.
 type Links = Vec<(i64, Option<Inheritance>)>;
 
-/// A monitor's cache of what all who use its history have noted.
+/// A monitor's cache of the shared files that all monitors have recorded in its history.
 #[derive(Default)]
 pub struct SharedStateCache {
     reader: Option<Connection>,
@@ -55,7 +55,7 @@ impl SharedStateCache {
 
     pub fn refresh(&mut self) {
         let Some(reader) = &self.reader else { return };
-        // The history has dropped many of them by now.
+        // The history has pruned many of the cached files by now, so read them afresh.
         if self.known.count() > 3 * shared::MAX_ROWS {
             (self.known, self.last_file) = Default::default();
         }
@@ -75,8 +75,8 @@ pub struct Bookmark {
     has_facts: bool,
 }
 
-/// The history's last word on a sandbox that has ended.
-pub enum LastWord {
+/// The history's answer to what an ended sandbox has inherited.
+pub enum FinalAnswer {
     /// The engine must have these, and then the history is asked again.
     Inherited(Vec<Inheritance>),
     Awaited,
@@ -88,7 +88,7 @@ pub struct HistoryLink {
     cache: Handle<SharedStateCache>,
     sandbox_id: String,
     pub bookmark: Bookmark,
-    /// A job of the store's holds a copy until it has run.
+    /// Cloned by each job that is queued in the store, so its count shows whether one is pending.
     in_flight: Arc<()>,
     /// At the sandbox's end: the answer to come, and when that is overdue.
     awaited: Option<(Receiver<Links>, Time)>,
@@ -135,32 +135,32 @@ impl HistoryLink {
         });
     }
 
-    /// For when the engine's last events are out. From the transaction that says so, others alert in this sandbox's
-    /// place. With no `max_wait`, it does not wait.
-    pub fn last_word(
+    /// Records the sandbox's end, and asks what it has inherited. Call it after the engine's last events: from that
+    /// transaction on, other monitors alert in this sandbox's place. With no `max_wait`, it does not wait.
+    pub fn final_answer(
         &mut self,
         ledger: &mut Ledger,
         now: Time,
         max_wait: Option<Duration>,
-    ) -> LastWord {
+    ) -> FinalAnswer {
         let Some((answer, due)) = self.awaited.take().or_else(|| self.ask_last(ledger, now)) else {
-            return LastWord::Given;
+            return FinalAnswer::Given;
         };
         match answer.recv_timeout(due.since(now).min(max_wait.unwrap_or_default())) {
             Ok(links) => {
                 self.bookmark.has_facts = links.len() == usize::from(shared::PAGE);
-                LastWord::Inherited(self.consider(links))
+                FinalAnswer::Inherited(self.consider(links))
             }
             Err(RecvTimeoutError::Timeout) if max_wait.is_none() && now < due => {
                 self.awaited = Some((answer, due));
-                LastWord::Awaited
+                FinalAnswer::Awaited
             }
             Err(_) => {
                 let id = &self.sandbox_id;
                 tracing::warn!(
                     "the history did not say in time whether the sandbox {id} read poisoned state"
                 );
-                LastWord::Given
+                FinalAnswer::Given
             }
         }
     }

@@ -22,13 +22,13 @@ pub struct Batch {
 
 #[derive(Default)]
 pub struct Intake {
-    /// A log's records wait until the ring has been read up to the time of their reading, and so has told of any tool
-    /// that could have written them. What the kernel saw waits behind them.
+    /// A log's records wait until the ring has been read up to the time when they were read, which shows whether a tool
+    /// could have forged them. The kernel's events wait behind them.
     batches: VecDeque<Batch>,
     seen: Vec<Input>,
     /// The processes whose exec is among `seen`, and that the kernel has stopped there.
     stopped: Vec<StoppedExec>,
-    /// Lookups that wait until the ring has been read up to their time, and so has told of their process.
+    /// DNS lookups, which wait until the ring has been read up to their time so that their process is known.
     lookups: VecDeque<Observation>,
     /// How many records have been read from the ring.
     pub taken: u64,
@@ -94,8 +94,8 @@ impl Intake {
     }
 }
 
-/// A record with no time has that of its reading's start. If the monitor was kept waiting after that, a whole command
-/// may have run meanwhile, and its call must not seem to have ended before it.
+/// Moves the results that were dated `before` the logs were read to `after`. If the monitor was delayed, a whole
+/// command may have run in between, and its call must not seem to have ended before it.
 pub fn end_after_reading(inputs: &mut [Input], before: Time, after: Time) {
     for input in inputs {
         if let Input::Result(result) = input

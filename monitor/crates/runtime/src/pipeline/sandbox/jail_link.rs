@@ -22,7 +22,7 @@ use sandwatch_linux::{
     },
 };
 
-/// The keeper's question of how long the sandbox has named no file.
+/// The state of the keeper's query: how long is it since the sandbox last made, moved or linked a file?
 #[derive(Clone, Copy)]
 enum Question {
     New,
@@ -77,7 +77,7 @@ impl JailLink {
         self.keeper.iter().for_each(|keeper| keeper.started(cgroup));
     }
 
-    /// For an operation that succeeded.
+    /// Judges a file operation that succeeded, and tells the keeper if it may have made a repository.
     pub(super) fn judge(&mut self, file: &mut FileAccess) {
         if names_a_file(file) {
             self.last_naming = Instant::now();
@@ -131,7 +131,7 @@ impl JailLink {
         std::mem::take(&mut self.reverts)
     }
 
-    /// Tells the keeper how long the sandbox has named no file, once the events up to its question have been `reached`.
+    /// Answers the keeper's [`Question`], once the ring has been read past the time at which it was asked.
     pub(super) fn answer_keeper(
         &mut self,
         now: Time,

@@ -18,7 +18,7 @@ use std::{
 use anyhow::Result;
 pub use enforcement::{EnforcedPolicy, Enforcement};
 pub use history_link::{Bookmark, SharedStateCache};
-use history_link::{HistoryLink, LastWord};
+use history_link::{FinalAnswer, HistoryLink};
 use intake::{Batch, Intake};
 pub use jail_link::JailLink;
 use observer::Observer;
@@ -108,7 +108,7 @@ pub struct Sandbox {
     pub transcript: Option<Transcript>,
     /// Its selector has `posted_calls`.
     pub takes_posts: bool,
-    /// Its container runtime has said what it is.
+    /// Its container runtime has identified it.
     pub is_identified: bool,
     replies: Replies,
     searches: Searches,
@@ -180,9 +180,9 @@ impl Sandbox {
             Effect::Record(input) => self.transcript.iter_mut().for_each(|it| it.input(&input)),
             Effect::Output(output) => {
                 self.transcript.iter_mut().for_each(|it| it.output(info, &output));
-                self.out.borrow_mut().take(info, output);
+                self.out.borrow_mut().write(info, output);
             }
-            Effect::Reply(ticket, told) => self.replies.tell(ticket, told),
+            Effect::Reply(ticket, reply) => self.replies.decide(ticket, reply),
             Effect::Resume(process) => drop(self.enforcement.signal(process, Signal::CONT)),
             Effect::Kill { process, verdict } => {
                 let is_killed = self.enforcement.signal(process, Signal::KILL);
@@ -203,7 +203,7 @@ impl Sandbox {
 
     /// Tells the outputs that the watch begins, or that more is known of the sandbox.
     pub fn announce(&self) {
-        self.out.borrow_mut().write(self.info(), &Output::Began(self.now()));
+        self.out.borrow_mut().write(self.info(), Output::Began(self.now()));
     }
 
     /// Has the kernel enforce a policy. The engine learns of it from [`Self::feed_policy`].
@@ -304,7 +304,8 @@ impl Sandbox {
         let time = subject.time(&self.clock.borrow());
         self.intake.release_lookups(time);
         self.observer.examine(subject, time, &mut reading, &mut self.state);
-        // An unmarked process of a sandbox that sandwatch did not start tells what `run` would have known beforehand.
+        // In a hosted sandbox, processes outside any lineage reveal the root, folders and environment, which `run`
+        // knows in advance.
         if subject.0.lineage == 0
             && self.info().is_hosted
             && !matches!(reading, Reading::Act(_) | Reading::Opened { .. })
@@ -389,7 +390,7 @@ impl Sandbox {
         }
     }
 
-    /// Tells the core what has become of the calls that wait for a person, and that time has passed.
+    /// Tells the core of held calls' hang-ups and finished history searches, and that time has passed.
     pub fn tend_requests(&mut self) {
         let hung_up = self.replies.hung_up().into_iter().map(Step::HungUp);
         let tick = Step::Tick { is_isolated: self.enforcement.is_isolated };
@@ -468,17 +469,17 @@ impl Sandbox {
         self.ended = now;
     }
 
-    /// Follows [`Self::end`]. Waits for the history's last word for at most `max_wait` at a time, and then tells the
+    /// Call after [`Self::end`]. Waits at most `max_wait` for each of the history's final answers, and then tells the
     /// outputs that the sandbox is gone. With no `max_wait` it may give false, and must be called again.
     pub fn close(&mut self, max_wait: Option<Duration>) -> bool {
         while let (now, (.., Some(ledger))) = (self.now(), self.state.parts()) {
-            match self.history.last_word(ledger, now, max_wait) {
-                LastWord::Inherited(all) => self.step(Step::Inherited(all)),
-                LastWord::Awaited => return false,
-                LastWord::Given => break,
+            match self.history.final_answer(ledger, now, max_wait) {
+                FinalAnswer::Inherited(all) => self.step(Step::Inherited(all)),
+                FinalAnswer::Awaited => return false,
+                FinalAnswer::Given => break,
             }
         }
-        self.out.borrow_mut().write(self.info(), &Output::Ended(self.ended));
+        self.out.borrow_mut().write(self.info(), Output::Ended(self.ended));
         true
     }
 }

@@ -27,7 +27,7 @@ pub struct Observer {
     pub calls: Calls,
     pub host_logs: HostLogs,
     pub secrets: SecretTracker,
-    /// Only a sandbox that `run` has started has one.
+    /// None unless `run` started the sandbox.
     pub jail: Option<JailLink>,
     /// What `.` and `~` stand for in a hosted sandbox, once it has started.
     pub folders: Option<(String, String)>,
@@ -114,7 +114,7 @@ impl Observer {
         }
     }
 
-    /// An exec's environment goes no further than this.
+    /// Turns a reading into what the engine is told. An exec's environment is dropped here.
     pub fn interpret(
         &mut self,
         subject: Subject,

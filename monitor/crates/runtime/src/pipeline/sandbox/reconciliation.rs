@@ -29,7 +29,8 @@ impl Reconciliation {
         absent.into_iter().filter(|id| engine.is_running(*id)).collect()
     }
 
-    /// Compares the two, if that is due. No record may be waiting, since it could be from before the loss.
+    /// Compares the engine's processes with the kernel's, if that is due. No record may be waiting, since it could be
+    /// from before the loss.
     pub fn compare(&mut self, engine: &Engine, now: Time, kernel_has: impl Fn(ProcessId) -> bool) {
         if self.absent.is_none() && std::mem::take(&mut self.is_due) {
             let mut absent = engine.running();

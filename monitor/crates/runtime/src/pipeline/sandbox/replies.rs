@@ -10,7 +10,7 @@ use sandwatch_harness::Form;
 
 use crate::control::ingest::{Caller, Reply};
 
-/// The response to one post. It is sent when its last holder lets go: the post's handler, or a call that waits.
+/// The response to one post. It is sent when the last clone is dropped, by the post's handler or by a held call.
 #[derive(Clone)]
 pub struct Response(Rc<RefCell<Parts>>);
 
@@ -29,12 +29,9 @@ impl Response {
         self.0.borrow_mut().form = form;
     }
 
-    /// Sends a plain reply now, or the decisions once they are all made.
-    pub fn send(response: Result<Self, Reply>, caller: Caller) {
-        match response {
-            Ok(response) => response.0.borrow_mut().caller = Some(caller),
-            Err(reply) => caller.answer(reply),
-        }
+    /// Sends the decisions to `caller` once they are all made.
+    pub fn send(self, caller: Caller) {
+        self.0.borrow_mut().caller = Some(caller);
     }
 }
 
@@ -49,13 +46,13 @@ impl Drop for Parts {
 
 #[derive(Default)]
 pub struct Replies {
-    /// Each undecided call's response, and its place in that.
+    /// Each undecided call's response, and the call's index in it.
     open: BTreeMap<Ticket, (Response, usize)>,
     issued: u64,
 }
 
 impl Replies {
-    /// Adds a call to a response. It is refused unless [`Self::tell`] says otherwise.
+    /// Adds a call to a response. It is refused unless [`Self::decide`] says otherwise.
     pub fn expect(&mut self, response: &Response, id: CallId) -> Ticket {
         let calls = &mut response.0.borrow_mut().calls;
         self.issued += 1;
@@ -64,9 +61,9 @@ impl Replies {
         Ticket(self.issued)
     }
 
-    pub fn tell(&mut self, ticket: Ticket, told: CallReply) {
+    pub fn decide(&mut self, ticket: Ticket, reply: CallReply) {
         if let Some((response, index)) = self.open.remove(&ticket) {
-            response.0.borrow_mut().calls[index].1 = told;
+            response.0.borrow_mut().calls[index].1 = reply;
         }
     }
 

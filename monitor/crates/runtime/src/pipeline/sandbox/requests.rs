@@ -92,8 +92,8 @@ fn earlier(dir: &Path, sandbox: &str, tool: &str, program: Option<&str>) -> Resu
     })
 }
 
-/// Prints that a call waits, unless the command is drawing on the terminal. That takes a thread, since a terminal that is
-/// stopped would stop the monitor.
+/// Prints that a call waits, unless the command is drawing on the terminal. That takes a thread, since a terminal that
+/// is stopped would stop the monitor.
 pub fn notify(id: &str, tool: &str) {
     // SAFETY: a termios of zeroes is valid, and `tcgetattr` writes only to it.
     let is_drawn_on = unsafe {

@@ -1,4 +1,4 @@
-//! A synchronous source's side of a decision: what it asked, uncut, and the answer in its own form.
+//! What a decision on a posted call needs: the call's uncut input, and the form in which its sender expects the answer.
 
 use sandwatch_core::{
     approvals::CallReply,
@@ -34,15 +34,17 @@ impl Asking {
             let lines = posted.body.split(|byte| *byte == b'\n').map(json::trimmed);
             let calls = lines.filter_map(json::parse).filter(|it| it["type"] == "call");
             asking.inputs = calls.map(|mut it| it["input"].take()).collect();
-        } else if let Some(mut news) = json::parse(posted.body).filter(Value::is_object) {
-            asking.inputs.push(news[if via == Via::Mcp { "input" } else { "tool_input" }].take());
-            asking.cwd = news["cwd"].as_str().map(json::text);
+        } else if let Some(mut payload) = json::parse(posted.body).filter(Value::is_object) {
+            asking
+                .inputs
+                .push(payload[if via == Via::Mcp { "input" } else { "tool_input" }].take());
+            asking.cwd = payload["cwd"].as_str().map(json::text);
             let named = posted.route.strip_prefix(hook::ROUTE).and_then(crate::by_command);
-            let dialect = hook::before_call(named, &news).filter(|_| via == Via::Hook);
+            let dialect = hook::before_call(named, &payload).filter(|_| via == Via::Hook);
             asking.form = dialect.map_or(asking.form, Form::Hook);
             let prompt = named.and_then(|it| it.hook.prompt.as_ref());
             asking.has_prompt = prompt
-                .is_some_and(|it| it.modes.iter().any(|mode| news["permission_mode"] == *mode));
+                .is_some_and(|it| it.modes.iter().any(|mode| payload["permission_mode"] == *mode));
         }
         asking
     }
@@ -58,17 +60,17 @@ impl Form {
     }
 
     pub fn answer(self, calls: &[(CallId, CallReply)]) -> Vec<u8> {
-        let native = |(id, told): &(CallId, CallReply)| match told {
+        let native = |(id, reply): &(CallId, CallReply)| match reply {
             CallReply::Go => json!({"id": id, "allowed": true}),
             CallReply::Refused(why) | CallReply::Ask(why) => {
                 json!({"id": id, "allowed": false, "reason": why})
             }
         };
-        let answer = match (self, calls.first().map_or(&CallReply::Go, |(_, told)| told)) {
+        let answer = match (self, calls.first().map_or(&CallReply::Go, |(_, reply)| reply)) {
             (Self::Native, _) => json!({"calls": calls.iter().map(native).collect::<Vec<_>>()}),
             (Self::Mcp, CallReply::Go) => return mcp::ACCEPTED.into(),
-            (Self::Hook(dialect), told) => {
-                return (dialect.answer)(told).map(|it| it.to_string().into()).unwrap_or_default();
+            (Self::Hook(dialect), reply) => {
+                return (dialect.answer)(reply).map(|it| it.to_string().into()).unwrap_or_default();
             }
             (Self::Mcp, CallReply::Refused(why) | CallReply::Ask(why)) => {
                 json!({mcp::REFUSED: why})

@@ -41,6 +41,24 @@ pub struct Refusal {
     pub problem: String,
 }
 
+impl Refusal {
+    pub fn new(status: u16, problem: impl Into<String>) -> Self {
+        Self { status, problem: problem.into() }
+    }
+}
+
+/// Sets the source of `inputs`, which the decoders report as if they came from a log.
+pub fn set_via(inputs: &mut [Input], via: Via) {
+    for input in inputs {
+        match input {
+            Input::Call(call) => call.via = via,
+            Input::Result(result) => result.via = via,
+            Input::Conversation(conversation) => conversation.turn.via = via,
+            _ => {}
+        }
+    }
+}
+
 type Handler = fn(&mut Ingest, &Posted) -> Result<Received, Refusal>;
 
 /// A route that ends in a slash also stands for those below it.
@@ -62,7 +80,8 @@ pub fn via(route: &str) -> Option<Via> {
     find(route).map(|(_, via, _)| *via)
 }
 
-/// Any instrumented program exports to the endpoint that it inherits, and most tell of no tool call.
+/// Whether a post may hold tool calls. Any instrumented program exports to the OTLP endpoint that it inherits, and most
+/// exports hold none.
 pub fn may_hold_calls(via: Via, body: Option<&[u8]>) -> bool {
     let holds = |body| {
         let own = crate::otlp::telemetries().flat_map(|it| it.call_markers);
@@ -78,7 +97,7 @@ impl Ingest<'_> {
     }
 
     pub fn receive(&mut self, posted: &Posted) -> Result<Received, Refusal> {
-        let unknown = || Refusal { status: 404, problem: "there is no such route".into() };
+        let unknown = || Refusal::new(404, "there is no such route");
         let (.., handler) = find(posted.route).ok_or_else(unknown)?;
         handler(self, posted)
     }
