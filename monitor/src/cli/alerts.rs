@@ -8,7 +8,7 @@ use sandwatch_history::{describe, store::StoredAlert};
 
 use super::history::Options;
 
-const LOOK_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
+const POLL_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,7 +27,7 @@ pub fn main(Args { follow, options }: &Args) -> Result<ExitCode> {
             let page = archive.alerts_after(seen)?;
             if page.is_empty() {
                 printer.flush()?;
-                if !follow || is_unread_after_a_pause() {
+                if !follow || reader_left_during_pause() {
                     return Ok(());
                 }
                 successor = archive.successor().or(successor);
@@ -48,8 +48,8 @@ pub fn main(Args { follow, options }: &Args) -> Result<ExitCode> {
     })
 }
 
-/// So that `alerts --follow | head -1` ends without waiting for a second alert.
-fn is_unread_after_a_pause() -> bool {
+/// Waits one interval, and gives whether stdout's reader has gone, so that `alerts --follow | head -1` ends.
+fn reader_left_during_pause() -> bool {
     let stdout = io::stdout();
-    poll(&mut [PollFd::new(&stdout, PollFlags::empty())], Some(&LOOK_EVERY)) == Ok(1)
+    poll(&mut [PollFd::new(&stdout, PollFlags::empty())], Some(&POLL_INTERVAL)) == Ok(1)
 }

@@ -1,12 +1,6 @@
 //! `sandwatch approve` and `sandwatch deny`: answer the calls that wait for a person.
 
-use std::{
-    fmt::Write as _,
-    io::{self, ErrorKind, Write},
-    process::ExitCode,
-    thread,
-    time::Duration,
-};
+use std::{fmt::Write as _, process::ExitCode, thread, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use sandwatch_core::{
@@ -20,7 +14,7 @@ use sandwatch_runtime::control::{
 };
 use serde::Serialize;
 
-use super::complain;
+use super::{complain, output::print};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REASON: usize = 1000;
@@ -135,11 +129,4 @@ fn list<'a>(calls: impl Iterator<Item = &'a PendingCall>, json: bool) -> Result<
         writeln!(text, "{id} waits until {until} in {sandbox}, session {session}\n{facts}")?;
     }
     print(&text)
-}
-
-fn print(text: &str) -> Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
 }

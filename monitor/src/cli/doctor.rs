@@ -27,9 +27,6 @@ const CONTAINERS: &str = "in one that `run` did not start, cgroup hooks can't cl
     sockets passed in, or mounted Unix sockets: drop CAP_NET_RAW, keep a seccomp profile that refuses vsock and \
     io_uring, and mount no runtime or bus socket";
 
-#[derive(clap::Args)]
-pub struct Args {}
-
 enum Finding {
     Good(String),
     /// Worth knowing, but no obstacle.
@@ -37,7 +34,7 @@ enum Finding {
     /// Stops an enforcing policy, and nothing else.
     NoEnforcing(anyhow::Error),
     Untried(&'static str),
-    /// Says how to fix it.
+    /// Stops `run`. The error says how to fix it.
     Bad(anyhow::Error),
 }
 
@@ -47,7 +44,7 @@ impl From<anyhow::Result<String>> for Finding {
     }
 }
 
-pub fn main(_: &Args) -> anyhow::Result<ExitCode> {
+pub fn main() -> anyhow::Result<ExitCode> {
     let hierarchy = hierarchy::find();
     let (btf, privileges) = (btf(), rights());
     let mut file_sensor = Finding::Untried(NOT_LOADED);
@@ -219,7 +216,7 @@ fn jail() -> Finding {
     match Scope::create() {
         Ok(Some(_)) => Finding::Good("[files] and [env] can be enforced".into()),
         _ if !privileges::is_root() => Finding::Untried("without Landlock scopes, that takes root"),
-        _ => match confinement::stand_in() {
+        _ => match confinement::fallback_namespace() {
             Ok(_) => Finding::Good("[files] and [env] can be enforced, in a user namespace".into()),
             Err(error) => Finding::Note(format!("{error:#}")),
         },

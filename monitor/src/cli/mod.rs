@@ -7,6 +7,7 @@ mod doctor;
 mod history;
 mod manual;
 mod oci_hook;
+mod output;
 mod policy;
 mod replay;
 mod report;
@@ -15,6 +16,7 @@ mod sandbox;
 mod sessions;
 mod show;
 mod state_dir;
+mod timer;
 
 use std::{env, io, process::ExitCode};
 
@@ -42,7 +44,7 @@ enum Command {
     /// Watch a scripted agent do real work and one bad thing; needs no key and no network
     Demo(demo::Args),
     /// Check what this host supports, and say how to fix what is missing
-    Doctor(doctor::Args),
+    Doctor,
     /// Check a policy: try the ways out of its sandbox, against canaries only
     Drill(drill::Args),
     /// Run a recording through the engine again; needs no root
@@ -80,7 +82,7 @@ impl Command {
             Self::Run(args) => run::main(args),
             Self::Daemon(args) => daemon::main(&args),
             Self::Demo(args) => demo::main(args),
-            Self::Doctor(args) => doctor::main(&args),
+            Self::Doctor => doctor::main(),
             Self::Drill(args) => Ok(drill::main(&args)),
             Self::Replay(args) => replay::main(args),
             Self::Sessions(args) => sessions::main(&args),
@@ -127,7 +129,7 @@ pub fn main() -> ExitCode {
     })
 }
 
-/// Only the daemon logs unasked: otherwise stderr is usually the terminal of the command being watched.
+/// Only the daemon logs by default: otherwise stderr is usually the terminal of the command being watched.
 fn start_logging(is_daemon: bool) {
     let asked = env::var("SANDWATCH_LOG").ok().filter(|level| !level.is_empty());
     let Some(level) = asked.or_else(|| is_daemon.then(|| "info".into())) else {

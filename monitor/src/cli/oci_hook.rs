@@ -51,12 +51,12 @@ fn hold(file: &Path, state: &State) -> Result<()> {
     let request = Request::Container { cgroup: cgroup.to_owned(), identity: identity.clone() };
     let config = match read_config(file) {
         Ok(config) => config,
-        // A daemon keeps its last good config, so a slip in the file need not stop every container.
+        // A daemon keeps its last good config, so a mistake in the file need not stop every container.
         Err(error) => {
             let mut is_answered = false;
             for monitor in client::monitors().unwrap_or_default().iter().filter(|it| it.is_daemon())
             {
-                is_answered |= tell(monitor, &request)?;
+                is_answered |= register(monitor, &request)?;
             }
             return if is_answered { Ok(()) } else { Err(error) };
         }
@@ -67,14 +67,14 @@ fn hold(file: &Path, state: &State) -> Result<()> {
     };
     let selects = || format!("{}:{} selects it", file.display(), selector.line);
     let daemon = Monitor::named(&control::daemon_name(&config.state_dir));
-    if !tell(&daemon, &request).with_context(selects)? {
+    if !register(&daemon, &request).with_context(selects)? {
         bail!("{}, and the daemon is not running: start `sandwatch daemon`", selects());
     }
     Ok(())
 }
 
-/// Gives whether the daemon is running.
-fn tell(daemon: &Monitor, request: &Request) -> Result<bool> {
+/// Registers the container with a daemon. False if that daemon is not running.
+fn register(daemon: &Monitor, request: &Request) -> Result<bool> {
     match daemon.ask(request, TIMEOUT)? {
         None => Ok(false),
         Some(Response::Done) => Ok(true),

@@ -1,8 +1,6 @@
 //! `sandwatch replay`: runs a recording through the engine, without root.
 
 use std::{
-    env,
-    ffi::OsString,
     fs::{self, File, Metadata},
     io::{self, BufReader, Read, Write},
     os::{
@@ -48,7 +46,7 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
             .with_context(unreadable)?;
     let mut in_use = InUse(vec![(source.metadata()?, "the recording")]);
 
-    // A look at the start, so that no output is emptied for a file that turns out to be something else.
+    // Check the header first, so that no output is emptied if the file is not a recording.
     let mut start = Vec::new();
     (&mut source).take(2 * MAX_BYTES as u64).read_to_end(&mut start).with_context(unreadable)?;
     let (_, inputs) = recording::read(start.as_slice()).with_context(|| name.clone())?;
@@ -61,9 +59,7 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
     let outputs = Outputs {
         events: events.map(Target::start).transpose()?,
         alerts: alerts.map(Target::start).transpose()?,
-        record: None,
-        store: None,
-        listen: None,
+        ..Outputs::default()
     };
     let recording = BufReader::with_capacity(64 << 10, start.as_slice().chain(source));
     let report = pipeline::replay(recording, other_policy, outputs).context(name)?;
@@ -77,9 +73,7 @@ fn read_policy(
     path: &Path,
     mut inputs: impl Iterator<Item = Input>,
 ) -> anyhow::Result<PolicySource> {
-    let env: Vec<(OsString, OsString)> = env::vars_os().collect();
-    let cwd = env::current_dir().context("can't find the current folder")?;
-    let mut source = super::policy::read(path, &cwd, &env)?;
+    let mut source = super::policy::read(path)?;
     let recorded = inputs.find_map(|input| match input {
         Input::Policy(recorded) => Some((recorded.cwd, Some(recorded.home))),
         Input::Kernel(Observation {
@@ -102,7 +96,7 @@ fn duplicate(stream: impl AsFd) -> io::Result<File> {
 /// The files that this command reads or writes, under whatever name, and what each is for.
 struct InUse(Vec<(Metadata, &'static str)>);
 
-/// An output that is open, and still holds what it held.
+/// An output file that is open, but not yet truncated.
 struct Target {
     file: File,
     replace: bool,

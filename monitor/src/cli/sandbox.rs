@@ -2,7 +2,6 @@
 
 use std::{
     fmt::Write as _,
-    io::{self, Write},
     path::{Path, PathBuf},
     process::ExitCode,
     thread,
@@ -17,7 +16,10 @@ use sandwatch_runtime::control::{
 };
 use serde::Serialize;
 
-use super::complain;
+use super::{
+    complain,
+    output::{self, print},
+};
 
 const LIST_TIMEOUT: Duration = Duration::from_secs(3);
 const ACT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -73,7 +75,7 @@ pub fn main(args: &Args) -> Result<ExitCode> {
 
 struct Survey<'a> {
     sandboxes: Vec<Listed>,
-    /// The monitor of each.
+    /// The monitor of each sandbox, in the same order.
     owners: Vec<&'a Monitor>,
     /// Every monitor that matters has answered.
     is_whole: bool,
@@ -261,25 +263,9 @@ fn table(sandboxes: &[Listed]) -> String {
         ]
         .map(|cell| printable(cell, 200))
     };
-    let head = ["NAME", "ID", "STATE", "MODE", "PROCESSES", "POLICY"].map(String::from);
-    let rows: Vec<_> = [head].into_iter().chain(sandboxes.iter().map(row)).collect();
-    let widths: [usize; 6] = std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
-    });
-    let line = |row: &[String; 6]| {
-        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}"));
-        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned() + "\n"
-    };
-    rows.iter().map(line).collect()
-}
-
-fn print(text: &str) -> Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(error).context("can't write to standard output")
-        }
-        _ => Ok(()),
-    }
+    let head = ["NAME", "ID", "STATE", "MODE", "PROCESSES", "POLICY"];
+    let lines = output::table(head, sandboxes.iter().map(row));
+    lines.iter().map(|line| line.trim_end().to_owned() + "\n").collect()
 }
 
 #[cfg(test)]

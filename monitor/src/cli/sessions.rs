@@ -11,10 +11,9 @@ use sandwatch_history::{
     describe::moment,
     store::{Archive, Filter, Session},
 };
-use sandwatch_tools::console::Printer;
 use serde::Serialize;
 
-use super::history::Options;
+use super::{history::Options, output::table};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -101,7 +100,8 @@ pub fn main(Args { options }: &Args) -> Result<ExitCode> {
         if options.json {
             return Ok(lines.iter().try_for_each(|line| printer.json(line))?);
         }
-        table(&lines, printer)
+        let head = ["SESSION", "SANDBOX", "FIRST", "LAST", "CALLS", "EVENTS", "ALERTS"];
+        Ok(table(head, lines.iter().map(Line::cells)).iter().try_for_each(|it| printer.line(it))?)
     })
 }
 
@@ -117,18 +117,4 @@ fn holds_match(archive: &Archive, session: &Session, filter: &Filter) -> Result<
         return Ok(archive.alerts(session)?.iter().any(|alert| filter.admits_alert(alert)));
     }
     Ok(filter.has_subject() && archive.events(session, filter)?.next().transpose()?.is_some())
-}
-
-fn table(lines: &[Line], printer: &mut Printer) -> Result<()> {
-    let head = ["SESSION", "SANDBOX", "FIRST", "LAST", "CALLS", "EVENTS", "ALERTS"];
-    let rows: Vec<_> =
-        [head.map(String::from)].into_iter().chain(lines.iter().map(Line::cells)).collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let widths: Vec<_> = (0..head.len()).filter_map(width).collect();
-    for row in &rows {
-        let cells: Vec<_> =
-            row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-        printer.line(&cells.join("  "))?;
-    }
-    Ok(())
 }

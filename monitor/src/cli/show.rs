@@ -101,7 +101,7 @@ fn calls_of<'a>(call: Option<&'a CallRef>, tie: &'a [CallId]) -> impl Iterator<I
 struct View<'a> {
     archive: &'a Archive,
     filter: Filter,
-    /// The one that was asked for.
+    /// The alert that was asked for.
     alert: Option<Alert>,
     json: bool,
     printer: &'a mut Printer,

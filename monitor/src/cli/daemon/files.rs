@@ -13,27 +13,24 @@ use sandwatch_core::{
     config::{self, Config, Selector},
     policy::{Mode, Policy},
 };
-use sandwatch_harness::SPECS;
-use sandwatch_runtime::pipeline::Plan;
-
-use crate::cli::policy;
+use sandwatch_runtime::{pipeline::Plan, policy_file::read_policy};
 
 /// Tells when a file has changed, or a symlink on the way to it.
 type FileVersion = Option<(u64, u64, u64, i64, i64)>;
 
 pub struct Files {
     config: PathBuf,
-    /// Those that the last reading went through, as they were just before.
+    /// The files that the last `read` opened, with their versions from just before it.
     read: Vec<(PathBuf, FileVersion)>,
-    /// How they were at the last look.
+    /// Those files' versions at the last poll.
     seen: Vec<FileVersion>,
 }
 
-fn stamp(path: &Path) -> FileVersion {
+fn version(path: &Path) -> FileVersion {
     fs::metadata(path).ok().map(|it| (it.dev(), it.ino(), it.len(), it.ctime(), it.ctime_nsec()))
 }
 
-/// At most one byte more than a config may have.
+/// Reads at most one byte more than a config may have, so that an oversized one is noticed.
 fn config_bytes(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)
@@ -46,7 +43,7 @@ pub fn read_config(path: &Path) -> Result<Config> {
     Ok(config::parse(&path::absolute(path)?, &config::decode(path, &config_bytes(path)?)?)?)
 }
 
-/// A mistake elsewhere in the config must not stand in the way of an uninstall.
+/// Reads only `state_dir`, so that a mistake elsewhere in the config can't block an uninstall.
 pub fn state_dir(path: &Path) -> Result<PathBuf> {
     read_config(path).map(|config| config.state_dir).or_else(|error| {
         let bytes = config_bytes(path).ok().filter(|it| it.len() <= config::MAX_BYTES);
@@ -58,7 +55,7 @@ pub fn state_dir(path: &Path) -> Result<PathBuf> {
     })
 }
 
-/// The daemon can't look into a sandbox that is yet to start, so it takes the selector's word.
+/// The daemon can't look into a sandbox that is yet to start, so it trusts the selector.
 fn check_announcing(selector: &Selector, policy: &Policy, path: &Path) -> Result<()> {
     let is_announced = selector.announces_calls || selector.posted_calls;
     let Some(rules) = policy.needs_announcing().filter(|_| !is_announced) else { return Ok(()) };
@@ -78,14 +75,13 @@ impl Files {
     }
 
     pub fn read(&mut self) -> Result<Plan> {
-        self.read = vec![(self.config.clone(), stamp(&self.config))];
+        self.read = vec![(self.config.clone(), version(&self.config))];
         let config = read_config(&self.config)?;
-        // Each sandbox's own take their place once it has started.
+        // Placeholders: each sandbox's own folder and HOME replace them once it has started.
         let (cwd, env) = (Path::new("/"), [(OsString::from("HOME"), OsString::from("/root"))]);
         let mut read = |selector: &Selector, path: &PathBuf| {
-            self.read.push((path.clone(), stamp(path)));
-            let source = policy::read(path, cwd, &env)?;
-            let policy = Policy::parse(&source, SPECS)?;
+            self.read.push((path.clone(), version(path)));
+            let (source, policy) = read_policy(path, path, cwd, &env)?;
             ensure!(
                 !policy.shared().is_read_only,
                 "{}: `shared_read_only` holds only for a command that `sandwatch run` starts: remove it, and mount those paths read-only through the container's runtime",
@@ -111,10 +107,10 @@ impl Files {
         Ok(Plan { policies: policies.collect::<Result<_>>()?, config })
     }
 
-    /// Only once they have stayed the same from one look to the next: half a policy may be a valid one.
+    /// True only once a change has been stable for two polls, since a half-written policy may be valid.
     pub fn have_changed(&mut self) -> bool {
-        let now: Vec<_> = self.read.iter().map(|(path, _)| stamp(path)).collect();
-        let is_new = self.read.iter().map(|(_, stamp)| stamp).ne(&now);
+        let now: Vec<_> = self.read.iter().map(|(path, _)| version(path)).collect();
+        let is_new = self.read.iter().map(|(_, version)| version).ne(&now);
         std::mem::replace(&mut self.seen, now) == self.seen && is_new
     }
 }

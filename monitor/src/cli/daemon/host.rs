@@ -16,13 +16,13 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use sandwatch_linux::{kernel::cgroups, sandbox::hierarchy, sys::raise_file_limit};
+use sandwatch_linux::{kernel::cgroups, sandbox::hierarchy};
 
 const LOCKS: &str = "/run/sandwatch/locks";
 /// `PROC_PID_INIT_INO`.
 const HOST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
-/// Held for as long as the file is open.
+/// Allows one daemon for each `state_dir`. The lock is held for as long as the file is open.
 pub struct Lock(#[expect(dead_code, reason = "only held")] File, PathBuf);
 
 impl Lock {
@@ -66,11 +66,6 @@ pub fn cgroups() -> Result<(PathBuf, String)> {
     let own = cgroups::tree(&root).into_iter().find(is_own).unwrap_or_default();
     let own = format!("/{}", own.strip_prefix(&root).unwrap_or(&own).display());
     Ok((root, own))
-}
-
-/// Each container takes a few descriptors.
-pub fn raise_limits() {
-    let _ = raise_file_limit();
 }
 
 pub fn notify(state: &str) {

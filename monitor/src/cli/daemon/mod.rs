@@ -17,13 +17,7 @@ use anyhow::{Context, Result, ensure};
 use files::Files;
 pub(super) use files::read_config;
 use host::Lock;
-use rustix::{
-    process::Signal,
-    time::{
-        Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create,
-        timerfd_settime,
-    },
-};
+use rustix::process::Signal;
 use sandwatch_core::config::Config;
 use sandwatch_export::Deliveries;
 use sandwatch_history::store::Store;
@@ -31,7 +25,7 @@ use sandwatch_linux::{
     kernel::pins,
     sandbox::privileges,
     sys::{
-        host_name,
+        host_name, raise_file_limit,
         signal::{SigSet, SignalFd},
     },
 };
@@ -40,7 +34,9 @@ use sandwatch_runtime::{
     pipeline::{Daemon, Outputs, Plan},
 };
 
-const LOOK_EVERY: Duration = Duration::from_millis(500);
+use super::timer::Timer;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -84,7 +80,8 @@ fn serve(files: Files, plan: &Plan) -> Result<()> {
     ensure!(privileges::is_root(), "the daemon needs root: use sudo, or its systemd unit");
     let (hierarchy, own) = host::cgroups()?;
     let _lock = Lock::take(&control::daemon_name(&config.state_dir), &config.state_dir)?;
-    host::raise_limits();
+    // Each container takes a few descriptors.
+    let _ = raise_file_limit();
     // Before any thread starts.
     let signals = SigSet::of([Signal::HUP, Signal::INT, Signal::TERM]);
     signals.block()?;
@@ -105,7 +102,7 @@ fn serve(files: Files, plan: &Plan) -> Result<()> {
     tracing::info!("ready, with {} sandboxes", daemon.sandbox_count());
     host::notify("READY=1");
 
-    let ended = attend(&mut daemon, files, config, &signals);
+    let ended = run_until_stopped(&mut daemon, files, config, &signals);
     host::notify("STOPPING=1");
     daemon.finish();
     store.finish().unwrap_or_else(|error| tracing::warn!("{error:#}"));
@@ -113,14 +110,14 @@ fn serve(files: Files, plan: &Plan) -> Result<()> {
     ended
 }
 
-fn attend(daemon: &mut Daemon, mut files: Files, first: &Config, signals: &SignalFd) -> Result<()> {
-    let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
-    let every = LOOK_EVERY.try_into()?;
-    timerfd_settime(
-        &timer,
-        TimerfdTimerFlags::empty(),
-        &Itimerspec { it_interval: every, it_value: every },
-    )?;
+fn run_until_stopped(
+    daemon: &mut Daemon,
+    mut files: Files,
+    first: &Config,
+    signals: &SignalFd,
+) -> Result<()> {
+    let timer = Timer::new()?;
+    timer.start(POLL_INTERVAL, POLL_INTERVAL)?;
     loop {
         let is_due = if daemon.until(&[signals.as_fd(), timer.as_fd()])? == 0 {
             match signals.read()? {
@@ -128,7 +125,7 @@ fn attend(daemon: &mut Daemon, mut files: Files, first: &Config, signals: &Signa
                 signal => signal.is_some(),
             }
         } else {
-            rustix::io::read(&timer, &mut [0; 8])?;
+            timer.clear();
             files.have_changed()
         };
         if is_due {

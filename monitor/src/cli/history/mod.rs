@@ -49,7 +49,8 @@ pub struct Options {
     pub json: bool,
 }
 
-fn named<T: Copy + Send + Sync>(
+/// Parses an option's value as the name of one of `all`.
+pub fn named<T: Copy + Send + Sync>(
     all: &'static [T],
     name: fn(T) -> &'static str,
 ) -> impl TypedValueParser<Value = T> {
@@ -68,7 +69,7 @@ pub fn time(text: &str) -> Result<Time, &'static str> {
         .ok_or("write a time such as 2026-01-05T10:00:00Z, or an age such as 90s, 15m, 2h or 7d")
 }
 
-/// As it is written, which is how a container knows it, and as this host resolves it.
+/// A path as it is written, which is how a container knows it, and as this host resolves it.
 fn spellings(path: &Path) -> Result<Vec<String>> {
     let absolute = std::path::absolute(path).context("--path")?;
     let mut plain = PathBuf::new();
@@ -146,7 +147,7 @@ impl Options {
         let is_closed = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
         match result {
             Err(error) if !error.downcast_ref().is_some_and(is_closed) => {
-                // It may quote the store.
+                // The error may quote a sandbox's text from the store.
                 Err(anyhow!(text::printable(&format!("{error:#}"), 2000)))
             }
             _ => Ok(ExitCode::SUCCESS),

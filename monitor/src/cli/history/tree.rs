@@ -12,9 +12,9 @@ use sandwatch_tools::console::Printer;
 /// Bounds the memory that a flood takes.
 const MAX_NODES: usize = 200_000;
 /// Processes below this depth are shown at it.
-const DEEPEST: usize = 16;
-/// Of each kind below one node, in an overview.
-const BRIEF: usize = 12;
+const MAX_DEPTH: usize = 16;
+/// How many children of each kind an overview shows below one node.
+const MAX_ALIKE: usize = 12;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Cause {
@@ -39,7 +39,7 @@ struct Node {
     kind: Kind,
     time: Time,
     text: String,
-    /// How it ended.
+    /// How the call or process ended.
     outcome: Option<String>,
     count: u64,
     /// Reads that an overview only counts.
@@ -49,6 +49,7 @@ struct Node {
     children: Vec<usize>,
 }
 
+#[derive(Default)]
 pub struct Tree {
     is_overview: bool,
     /// The first is the root.
@@ -69,15 +70,8 @@ impl Node {
 
 impl Tree {
     pub fn new(is_overview: bool) -> Self {
-        Self {
-            is_overview,
-            nodes: vec![Node::new(Kind::Cause, Time::default(), String::new(), 0)],
-            causes: HashMap::new(),
-            processes: HashMap::new(),
-            pids: HashMap::new(),
-            leaves: HashMap::new(),
-            omitted: 0,
-        }
+        let root = Node::new(Kind::Cause, Time::default(), String::new(), 0);
+        Self { is_overview, nodes: vec![root], ..Self::default() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -130,7 +124,7 @@ impl Tree {
             Detail::Exec(exec) => self.pids.get(&(cause, exec.ppid)).copied(),
             _ => None,
         };
-        let parent = parent.filter(|it| self.nodes[*it].depth < DEEPEST).unwrap_or(cause);
+        let parent = parent.filter(|it| self.nodes[*it].depth < MAX_DEPTH).unwrap_or(cause);
         let text = format!("process {pid} {}", event.exe.as_deref().unwrap_or_default());
         let index = self.add(parent, Kind::Process, event.time, text);
         self.processes.insert((cause, id), index);
@@ -215,8 +209,8 @@ impl Tree {
         let mut lines = Vec::new();
         for alike in children.chunk_by(|a, b| self.nodes[*a].kind == self.nodes[*b].kind) {
             let kind = self.nodes[alike[0]].kind;
-            let is_cut = self.is_overview && kind > Kind::Alert && alike.len() > BRIEF + 1;
-            let (shown, rest) = alike.split_at(if is_cut { BRIEF } else { alike.len() });
+            let is_cut = self.is_overview && kind > Kind::Alert && alike.len() > MAX_ALIKE + 1;
+            let (shown, rest) = alike.split_at(if is_cut { MAX_ALIKE } else { alike.len() });
             lines.extend(shown.iter().map(|child| (Some(*child), self.label(*child))));
             lines.extend(is_cut.then(|| (None, format!("… and {} more", rest.len()))));
         }

@@ -1,8 +1,8 @@
-//! `sandwatch policy audit`: holds a policy against past sessions.
+//! `sandwatch policy audit`: compares a policy with past sessions.
 
-use std::{env, path::PathBuf, process::ExitCode};
+use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use sandwatch_core::{model::text::printable, policy::Policy};
 use sandwatch_harness::SPECS;
 use sandwatch_history::{
@@ -14,7 +14,7 @@ use sandwatch_tools::console::complain;
 use super::past::Past;
 
 const HAS_FINDINGS: u8 = 1;
-/// As for a mistake in the command line. CI must be able to tell a failure from a finding.
+/// The same status as for a usage error. CI must be able to tell a failure from a finding.
 const FAILED: u8 = 2;
 const SHOWN: usize = 8;
 
@@ -39,8 +39,7 @@ pub fn main(args: &Args) -> ExitCode {
 }
 
 fn run(args: &Args) -> Result<ExitCode> {
-    let cwd = env::current_dir().context("can't find the current folder")?;
-    let source = super::read(&args.file, &cwd, &env::vars_os().collect::<Vec<_>>())?;
+    let source = super::read(&args.file)?;
     Policy::parse(&source, SPECS)?;
     let survey = args.past.survey()?;
     let report = audit::of(&survey, &source)?;

@@ -2,7 +2,6 @@
 
 use std::{env, ffi::OsString, fs, path::Path, process::ExitCode};
 
-use anyhow::Context;
 use sandwatch_core::{
     model::{Resource, text::printable},
     policy::{Effect, Entry, Exception, Host, Mode, Policy, SocketEntry, Target},
@@ -14,9 +13,8 @@ use super::check_tools;
 pub(super) const SHOWN_ENTRIES: usize = 20;
 
 pub fn main(file: &Path) -> anyhow::Result<ExitCode> {
-    let cwd = env::current_dir().context("can't find the current folder")?;
     let env: Vec<_> = env::vars_os().collect();
-    let source = super::read(file, &cwd, &env)?;
+    let source = super::read(file)?;
     let policy = Policy::parse(&source, SPECS)?;
     let mut text = format!("{} is valid\n", printable(&source.file, 500));
     for (label, meaning) in [
@@ -116,7 +114,7 @@ fn rules(policy: &Policy) -> Vec<Row> {
     rows
 }
 
-/// What is valid, and probably not what was meant.
+/// Notes on entries that are valid, but probably not what was meant.
 fn notes(policy: &Policy, env: &[(OsString, OsString)]) -> Vec<Row> {
     let cancelled =
         policy.entries().iter().filter_map(|entry @ Entry { endpoint, line, .. }| {
@@ -145,7 +143,7 @@ fn notes(policy: &Policy, env: &[(OsString, OsString)]) -> Vec<Row> {
         .collect()
 }
 
-/// Events name a program by its resolved path.
+/// Warns of an exception whose program is a symlink, since events name a program by its resolved path.
 fn symlink(exception: &Exception) -> Option<String> {
     let written = exception.program_path()?;
     let resolved = fs::canonicalize(written).ok().filter(|it| it != Path::new(written))?;

@@ -50,7 +50,7 @@ fn write(path: &Path, text: &str, args: &Args) -> Result<()> {
     let name = path.display();
     let inode = |path: &Path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
     let is_input =
-        inode(path).is_some() && args.past.recordings().iter().any(|it| inode(it) == inode(path));
+        inode(path).is_some() && args.past.recording.iter().any(|it| inode(it) == inode(path));
     ensure!(!is_input, "--output {name} would overwrite the recording; choose another file");
     match if args.force { File::create(path) } else { File::create_new(path) } {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {

@@ -9,15 +9,17 @@ mod learn;
 mod past;
 
 use std::{
-    ffi::OsString,
+    env,
     fs::File,
-    io::{self, Read, Write},
     path::{Path, PathBuf},
     process::ExitCode,
 };
 
-use anyhow::{Context, Result};
-use sandwatch_core::{model::PolicySource, policy};
+use anyhow::Result;
+use sandwatch_core::model::PolicySource;
+use sandwatch_runtime::policy_file::{read_source, working_folder};
+
+use super::output::print;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,20 +48,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
     }
 }
 
-pub(super) fn read(path: &Path, cwd: &Path, env: &[(OsString, OsString)]) -> Result<PolicySource> {
-    let name = path.to_string_lossy();
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(policy::MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .with_context(|| format!("can't read the policy {name}"))?;
-    Ok(policy::source(&name, &bytes, cwd, env)?)
-}
-
-fn print(text: &str) -> Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(error).context("can't write to standard output")
-        }
-        _ => Ok(()),
-    }
+/// Reads a policy in which `.`, `~` and variables mean what they do for this process.
+pub(super) fn read(path: &Path) -> Result<PolicySource> {
+    read_source(path, File::open(path), &working_folder()?, &env::vars_os().collect::<Vec<_>>())
 }

@@ -31,7 +31,7 @@ pub struct Past {
     ids: Vec<String>,
     /// Read this recording, made by `run --record`; repeatable
     #[arg(long, value_name = "FILE")]
-    recording: Vec<PathBuf>,
+    pub recording: Vec<PathBuf>,
     /// Read the history in this folder [default: ~/.local/state/sandwatch; for root, /var/lib/sandwatch]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
@@ -44,10 +44,6 @@ pub struct Past {
 }
 
 impl Past {
-    pub fn recordings(&self) -> &[PathBuf] {
-        &self.recording
-    }
-
     pub fn survey(&self) -> Result<Survey> {
         let mut survey = Survey::new(SPECS);
         for path in &self.recording {

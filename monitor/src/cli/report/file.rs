@@ -1,4 +1,4 @@
-//! Writes the page whole or not at all, for its owner's eyes only.
+//! Writes the page atomically, readable only by its owner.
 
 use std::{
     fs,

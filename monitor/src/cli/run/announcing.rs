@@ -11,10 +11,10 @@ use sandwatch_tools::{console::complain, hook::LocalFiles};
 
 use super::Args;
 
-/// Why they will not be, if that is so.
-pub struct Lack(Option<Absence>);
+/// Why the command's calls will not be announced. Holds None if they will be.
+pub struct Unannounced(Option<Absence>);
 
-impl Lack {
+impl Unannounced {
     /// Refuses an enforcing policy that would not be enforced, and warns of whatever else will not work.
     pub fn at_start(
         args: &Args,
@@ -25,12 +25,12 @@ impl Lack {
         let Some(policy) = policy.filter(|_| !args.announces_calls) else { return Ok(Self(None)) };
         let (cwd, etc) = (&working_folder()?, Path::new("/etc"));
         let start = Start { argv: &args.command, env, cwd, etc, files: &LocalFiles };
-        let lack = Self(user.on_files(|| Ok(start.absence()))?);
-        lack.check(policy)?;
-        if let Some(problem) = lack.problem(policy) {
+        let unannounced = Self(user.on_files(|| Ok(start.absence()))?);
+        unannounced.check(policy)?;
+        if let Some(problem) = unannounced.problem(policy) {
             complain(format_args!("warning: {problem}"));
         }
-        Ok(lack)
+        Ok(unannounced)
     }
 
     pub fn check(&self, policy: &Policy) -> Result<()> {

@@ -24,7 +24,7 @@ use sandwatch_runtime::{pipeline::Outputs, policy_file::read_source};
 
 use super::Args;
 
-/// Events hold the sandbox's command lines and paths.
+/// The mode of output files, since events hold the sandbox's command lines and paths.
 const PRIVATE: u32 = 0o600;
 
 /// What it takes to read a run's policy again.
@@ -54,7 +54,7 @@ impl PolicyFile {
     }
 }
 
-/// The output files, open but still holding what they held.
+/// The output files, open but not yet truncated.
 pub struct Opened([Option<Output>; 3]);
 
 struct Output {

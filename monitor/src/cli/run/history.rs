@@ -14,13 +14,13 @@ use sandwatch_tools::console::complain;
 
 use crate::cli::state_dir;
 
-pub struct Place {
+pub struct HistoryFolder {
     dir: Result<PathBuf>,
     is_chosen: bool,
     owner: (Uid, Gid),
 }
 
-impl Place {
+impl HistoryFolder {
     pub fn new(chosen: Option<&Path>, caller: &Caller) -> Self {
         let default = || state_dir::default(&caller.account, &caller.env, &caller.env_owner);
         Self {
@@ -37,7 +37,7 @@ impl Place {
             .filter(|dir| DirBuilder::new().recursive(true).mode(0o700).create(dir).is_ok())
     }
 
-    /// Starts a thread. Only a folder that was asked for is worth failing the run.
+    /// Opens the store, which starts a thread. A failure ends the run only if `--state-dir` chose the folder.
     pub fn open(self) -> Result<Option<Store>> {
         match self.dir.and_then(|dir| Store::join(&dir, Some(self.owner))) {
             Ok(store) => Ok(Some(store)),

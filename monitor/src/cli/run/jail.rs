@@ -1,4 +1,4 @@
-//! What of the host's files a run has, and what it must leave alone.
+//! Sets up a run's jail and keeper, and divides them among the run's processes.
 
 use std::{
     fmt::Display,
@@ -19,7 +19,7 @@ use sandwatch_linux::sandbox::{
 };
 use sandwatch_runtime::pipeline::JailLink;
 
-use super::{Args, complain, history::Place};
+use super::{Args, complain, history::HistoryFolder};
 use crate::cli::state_dir;
 
 /// The mounts of one run, from before the monitor is forked until each process has taken its part.
@@ -42,14 +42,14 @@ impl Drop for Unforked {
     }
 }
 
-/// What the process that has been forked for the monitor goes on as.
+/// Which process this is, after the monitor has forked the keeper.
 pub enum Role {
     Monitor(Box<JailLink>),
     Keeper(Box<Server>),
 }
 
-/// The front's part.
-pub struct Entrance {
+/// The supervisor's part of the jail.
+pub struct SupervisorJail {
     pub confinement: Option<Arc<Confinement>>,
     history: Option<History>,
     /// The id of the keeper's journal.
@@ -58,7 +58,7 @@ pub struct Entrance {
 
 /// Makes the history's folder, and gives it.
 pub fn history(args: &Args, caller: &Caller) -> Result<Option<PathBuf>> {
-    let place = Place::new(args.state_dir.as_deref(), caller);
+    let place = HistoryFolder::new(args.state_dir.as_deref(), caller);
     caller.account.on_files(|| Ok(place.make().and_then(|it| std::path::absolute(it).ok())))
 }
 
@@ -94,14 +94,7 @@ impl Jail {
             return Self::unenforced(Layout::survey(policy, site)?, Some(sockets.forecast()), site);
         }
         let restrictions = Some(Restrictions::prepare(policy)?);
-        let history = quarantine_parent(Layout::open(site)?.history.as_ref());
-        let owners = Owners {
-            harnesses: sandwatch_harness::SPECS,
-            user: site.user,
-            env: site.env,
-            caller,
-            history: &history,
-        };
+        let owners = owners(site, caller, Layout::open(site)?.history.as_ref());
         // First, so that what a killed run has left is not taken for the user's own.
         let places: Vec<_> = site.home().into_iter().chain([site.cwd]).collect();
         for revert in keeper::recover_all(&owners, &places)? {
@@ -148,8 +141,8 @@ impl Jail {
         Ok(Role::Monitor(Box::new(JailLink::new(self.layout, self.sockets, client))))
     }
 
-    pub fn into_entrance(mut self) -> Entrance {
-        Entrance {
+    pub fn into_supervisor(mut self) -> SupervisorJail {
+        SupervisorJail {
             confinement: self.confinement.map(Arc::new),
             kept: self.keeper.0.take().map(|_| self.layout.id),
             history: self.layout.history,
@@ -157,7 +150,7 @@ impl Jail {
     }
 }
 
-impl Entrance {
+impl SupervisorJail {
     /// For when the monitor has opened the history. In a folder that serves others too, only its files are read-only.
     pub fn seal_history(&self, user: &Account) {
         let shared = self.history.iter().filter(|it| it.is_shared).flat_map(History::paths);
@@ -170,15 +163,7 @@ impl Entrance {
     /// For when the sandbox has no process left. Waits for the keeper, and does its work if it was killed.
     pub fn close(&self, site: &Site, caller: &Account) -> Result<()> {
         let Some(run) = &self.kept else { return Ok(()) };
-        let history = quarantine_parent(self.history.as_ref());
-        let owners = Owners {
-            harnesses: sandwatch_harness::SPECS,
-            user: site.user,
-            env: site.env,
-            caller,
-            history: &history,
-        };
-        for revert in keeper::recover(run, &owners)? {
+        for revert in keeper::recover(run, &owners(site, caller, self.history.as_ref()))? {
             warn(&revert);
         }
         Ok(())
@@ -189,6 +174,7 @@ pub fn warn(problem: &dyn Display) {
     complain(format_args!("warning: {problem}"));
 }
 
-fn quarantine_parent(history: Option<&History>) -> PathBuf {
-    history.map_or(state_dir::SYSTEM.into(), |it| it.folder.clone())
+fn owners<'a>(site: &Site<'a>, caller: &'a Account, history: Option<&History>) -> Owners<'a> {
+    let history = history.map_or(state_dir::SYSTEM.into(), |it| it.folder.clone());
+    Owners { user: site.user, env: site.env, caller, history, harnesses: site.harnesses }
 }

@@ -1,4 +1,4 @@
-//! The messages between the front and the monitor.
+//! The messages between the supervisor and the monitor.
 
 use std::path::PathBuf;
 
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Message {
-    /// To the front: this cgroup is being watched.
+    /// To the supervisor: this cgroup is being watched.
     Ready(PathBuf),
     /// To the monitor: the command could not be started.
     Cancelled,
@@ -14,11 +14,11 @@ pub enum Message {
     Reload,
     /// To the monitor: the command has exited.
     Exited,
-    /// To the front: all is written. This is the exit status if the command succeeded.
+    /// To the supervisor: all is written. This is the exit status if the command succeeded.
     Done(u8),
-    /// To the front: all is written, and it was `--timeout` that ended the command.
+    /// To the supervisor: all is written, and it was `--timeout` that ended the command.
     TimedOut,
-    /// To the front: the watch failed, and the monitor has said why.
+    /// To the supervisor: the watch failed, and the monitor has said why.
     Failed,
 }
 

@@ -1,19 +1,18 @@
 //! `sandwatch run`: one command in a new sandbox.
 //!
-//! As root it is two processes. The front is the command's parent, and stops when the command does. The
+//! As root it is two processes. The supervisor is the command's parent, and stops when the command does. The
 //! monitor has a session of its own, so nothing done at the terminal interrupts the watch. Under an enforcing
 //! policy, the monitor has the [keeper](sandwatch_linux::sandbox::keeper) as its child.
 
 mod announcing;
 mod files;
-mod front;
 mod history;
 mod jail;
 mod link;
 mod monitor;
+mod monitor_loop;
 mod supervisor;
 mod timeout;
-mod timer;
 
 use std::{
     env,
@@ -51,13 +50,14 @@ use sandwatch_runtime::policy_file::{read_policy, working_folder};
 use sandwatch_tools::console::{RUN_FAILED, complain};
 
 use self::{
-    announcing::Lack,
+    announcing::Unannounced,
     files::PolicyFile,
     jail::{Jail, Role},
     link::Link,
     monitor::Job,
     timeout::Timeout,
 };
+use super::history::named;
 
 /// The exit status when the command succeeded but an alert reached `--fail-on`.
 const ALERTED: u8 = 123;
@@ -97,7 +97,7 @@ pub struct Args {
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
     /// Exit 123 if the command succeeds but an alert is at least this severe
-    #[arg(long, value_name = "SEVERITY", value_parser = severity())]
+    #[arg(long, value_name = "SEVERITY", value_parser = named(Severity::ALL, Severity::name))]
     fail_on: Option<Severity>,
     /// End the sandbox after this long, such as 90s, 15m or 2h, and exit 124
     #[arg(long, value_name = "DURATION", value_parser = timeout::parse)]
@@ -112,18 +112,13 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
-/// With this name clap does not take it for an option that may be left out.
+/// An alias, so that clap does not take `--file-sensor` for an option with no value by default.
 type Chosen = Option<FileSensor>;
 
 fn file_sensor() -> impl TypedValueParser<Value = Chosen> {
     let names = FileSensor::ALL.iter().map(|sensor| sensor.name());
     PossibleValuesParser::new(["auto"].into_iter().chain(names))
         .try_map(|name| FileSensor::chosen(&name))
-}
-
-fn severity() -> impl TypedValueParser<Value = Severity> {
-    PossibleValuesParser::new(Severity::ALL.iter().map(|severity| severity.name()))
-        .try_map(|name| Severity::from_name(&name).ok_or("not a severity"))
 }
 
 pub fn main(args: Args) -> anyhow::Result<ExitCode> {
@@ -135,8 +130,8 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
     })
 }
 
-/// A terminal is the command's to draw on.
-fn tell_refusal(reason: impl Display) {
+/// Reports a refused reload, unless stderr is a terminal, which the command may be drawing on.
+fn report_refused_reload(reason: impl Display) {
     if !io::stderr().is_terminal() {
         complain(format_args!("the policy was not reloaded: {reason:#}"));
     }
@@ -202,7 +197,7 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
     let user = user.map_or_else(|| default_user(&caller), Ok)?;
     let search = env.iter().find(|(name, _)| name == "PATH").map(|(_, path)| path.as_os_str());
     let program = user.on_files(|| Ok(program::find(&args.command[0], search)?))?;
-    let lack = Lack::at_start(&args, policy.as_ref(), &user, &env)?;
+    let unannounced = Unannounced::at_start(&args, policy.as_ref(), &user, &env)?;
     let hierarchy = hierarchy::find()?;
     let history = jail::history(&args, &caller)?;
     let sealed = policy.as_ref().map(|policy| jail::sealed(&args, &caller, policy, &user));
@@ -228,7 +223,7 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
     }
 
     let (caller_cgroups, timeout) = (caller.cgroups()?, Timeout::new(args.timeout)?);
-    let (front_end, monitor_end) = Link::pair()?;
+    let (parent_end, monitor_end) = Link::pair()?;
     // SAFETY: no other thread is running, so the child is a whole copy of this process.
     match unsafe { fork() }.context("can't start the monitor")? {
         None => {
@@ -238,8 +233,8 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
                 cwd: cwd.clone(),
                 env: env.clone(),
             });
-            let history = history::Place::new(args.state_dir.as_deref(), &caller);
-            drop((front_end, caller));
+            let history = history::HistoryFolder::new(args.state_dir.as_deref(), &caller);
+            drop((parent_end, caller));
             let jail = match jail.into_role()? {
                 Role::Monitor(jail) => *jail,
                 Role::Keeper(keeper) => {
@@ -254,7 +249,7 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
                 limits: policy.as_ref().map(Policy::limits).unwrap_or_default(),
                 policy: source,
                 policy_file,
-                lack,
+                unannounced,
                 tool_logs,
                 executors: args.executor,
                 env: kept_env,
@@ -269,18 +264,18 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
         }
         Some(child) => {
             drop((monitor_end, files, listen));
-            let entrance = jail.into_entrance();
+            let jail = jail.into_supervisor();
             let launch = Launch {
                 program: &program,
                 argv: &args.command,
                 env: &kept_env,
                 user: &user,
                 remote: caller.remote.as_ref(),
-                confinement: entrance.confinement.clone(),
+                confinement: jail.confinement.clone(),
             };
             let status =
-                front::main(&launch, &entrance, &front_end, child, policy.is_some(), &timeout);
-            entrance.close(&site, &caller.account).and(status)
+                supervisor::main(&launch, &jail, &parent_end, child, policy.is_some(), &timeout);
+            jail.close(&site, &caller.account).and(status)
         }
     }
 }

@@ -23,12 +23,12 @@ use sandwatch_runtime::pipeline::{JailLink, Report, Setup, Single};
 
 use super::{
     ALERTED, RUN_FAILED,
-    announcing::Lack,
+    announcing::Unannounced,
     complain,
     files::{Opened, PolicyFile},
-    history::Place,
+    history::HistoryFolder,
     link::{Link, Message},
-    supervisor::Supervisor,
+    monitor_loop::MonitorLoop,
     timeout::Timeout,
 };
 
@@ -39,7 +39,7 @@ pub struct Job {
     pub limits: Limits,
     pub policy: Option<PolicySource>,
     pub policy_file: Option<PolicyFile>,
-    pub lack: Lack,
+    pub unannounced: Unannounced,
     pub tool_logs: Vec<PathBuf>,
     pub executors: Vec<String>,
     pub env: Vec<(OsString, OsString)>,
@@ -51,7 +51,7 @@ pub struct Job {
     pub file_sensor: Option<FileSensor>,
 }
 
-pub fn main(job: Job, history: Place, link: &Link, timeout: &Timeout) -> ExitCode {
+pub fn main(job: Job, history: HistoryFolder, link: &Link, timeout: &Timeout) -> ExitCode {
     let fail_on = job.fail_on;
     let message = match with_history(job, history, link, timeout) {
         Ok(report) => {
@@ -76,7 +76,7 @@ pub fn main(job: Job, history: Place, link: &Link, timeout: &Timeout) -> ExitCod
 /// There is no report if the command never started.
 fn with_history(
     job: Job,
-    history: Place,
+    history: HistoryFolder,
     link: &Link,
     timeout: &Timeout,
 ) -> anyhow::Result<Option<Report>> {
@@ -85,24 +85,16 @@ fn with_history(
     setsid()?;
     // Only now, so that its thread holds the same signals.
     let store = history.open()?;
-    let result = in_new_cgroup(job, store.clone(), link, timeout);
+    let result = Cgroup::create(&job.hierarchy).and_then(|cgroup| {
+        let mut result = watch(job, store.clone(), &cgroup, link, timeout);
+        if let (Err(error), Ok(Some(report))) = (cgroup.remove(), &mut result) {
+            report.failures.push(format!("{error:#}"));
+        }
+        result
+    });
     // A hole in the history does not change the command's exit status.
     if let Some(Err(error)) = store.map(|store| store.finish()) {
         complain(format_args!("warning: {error:#}"));
-    }
-    result
-}
-
-fn in_new_cgroup(
-    job: Job,
-    store: Option<Store>,
-    link: &Link,
-    timeout: &Timeout,
-) -> anyhow::Result<Option<Report>> {
-    let cgroup = Cgroup::create(&job.hierarchy)?;
-    let mut result = watch(job, store, &cgroup, link, timeout);
-    if let (Err(error), Ok(Some(report))) = (cgroup.remove(), &mut result) {
-        report.failures.push(format!("{error:#}"));
     }
     result
 }
@@ -138,9 +130,9 @@ fn watch(
         jail: job.jail,
         file_sensor: job.file_sensor,
     })?;
-    let policy = job.policy_file.as_ref().map(|file| (file, &job.lack));
-    let ran = Supervisor::new(&mut watch, policy, cgroup, limits.meters, timeout)
-        .and_then(|mut supervisor| supervisor.follow(link));
+    let policy = job.policy_file.as_ref().map(|file| (file, &job.unannounced));
+    let ran = MonitorLoop::new(&mut watch, policy, cgroup, limits.meters, timeout)
+        .and_then(|mut it| it.follow(link));
     watch.closing();
     let killed = cgroup.kill();
     let mut report = watch.finish();

@@ -1,131 +1,126 @@
-//! What the monitor attends to while the command runs: the front's messages, reloads, limits and the timeout.
+//! The supervisor, which is the process that the shell sees: it starts the command, relays signals, and ends as it did.
 
 use std::{
-    os::fd::{AsFd, BorrowedFd},
-    time::Duration,
+    os::fd::AsFd,
+    process::{ExitCode, ExitStatus},
 };
 
-use rustix::process::{Pid, Signal, getppid, kill_process};
-use sandwatch_core::policy::Policy;
-use sandwatch_harness::SPECS;
-use sandwatch_linux::{
-    sandbox::{cgroup::Cgroup, limits::Meter, sender::Senders},
-    sys::signal::{SigSet, SignalFd},
+use anyhow::{Context, bail};
+use rustix::process::{Pid, Signal, WaitOptions, waitpid};
+use sandwatch_linux::sandbox::{
+    cgroup::Cgroup,
+    launch::Launch,
+    signals::{self, News, Parent},
 };
-use sandwatch_runtime::pipeline::Single;
 
 use super::{
-    announcing::Lack,
-    files::PolicyFile,
+    RUN_FAILED, TIMED_OUT,
+    jail::SupervisorJail,
     link::{Link, Message},
-    tell_refusal,
+    report_refused_reload,
     timeout::Timeout,
-    timer::Timer,
 };
 
-/// How often the kernel's counts of refused forks and killed processes are read. Cgroup v1 sends no notice of a fork.
-const METER_EVERY: Duration = Duration::from_millis(250);
-
-pub struct Supervisor<'a> {
-    watch: &'a mut Single,
-    policy: Option<(&'a PolicyFile, &'a Lack)>,
-    cgroup: &'a Cgroup,
-    front: Option<Pid>,
-    /// A SIGHUP that root sends reloads the policy.
-    hangups: SignalFd,
-    senders: Senders,
-    meters: Vec<Meter>,
-    metering: Timer,
-    timeout: &'a Timeout,
-}
-
-fn listen(signal: Signal) -> rustix::io::Result<SignalFd> {
-    SignalFd::new(&SigSet::of([signal]))
-}
-
-impl<'a> Supervisor<'a> {
-    pub fn new(
-        watch: &'a mut Single,
-        policy: Option<(&'a PolicyFile, &'a Lack)>,
-        cgroup: &'a Cgroup,
-        meters: Vec<Meter>,
-        timeout: &'a Timeout,
-    ) -> anyhow::Result<Self> {
-        let metering = Timer::new()?;
-        if !meters.is_empty() {
-            metering.start(METER_EVERY, METER_EVERY)?;
+pub fn main(
+    launch: &Launch,
+    jail: &SupervisorJail,
+    link: &Link,
+    monitor: Pid,
+    has_policy: bool,
+    timeout: &Timeout,
+) -> anyhow::Result<ExitCode> {
+    let reap_monitor = || {
+        let _ = waitpid(Some(monitor), WaitOptions::empty());
+    };
+    let cgroup = match link.receive() {
+        Some(Message::Ready(path)) => {
+            Cgroup::open(&path).with_context(|| format!("can't open {}", path.display()))?
         }
-        let (front, hangups, senders) = (getppid(), listen(Signal::HUP)?, Senders::survey());
-        Ok(Self { watch, policy, cgroup, front, hangups, senders, meters, metering, timeout })
+        Some(_) => {
+            reap_monitor();
+            return Ok(RUN_FAILED.into());
+        }
+        None => bail!("the monitor died before the command was started"),
+    };
+    jail.seal_history(launch.user);
+    let status = match run_command(launch, &cgroup, link, has_policy, timeout) {
+        Ok(status) => status,
+        Err(error) => {
+            link.send(&Message::Cancelled);
+            reap_monitor();
+            return Err(error);
+        }
+    };
+    if status.is_some() {
+        link.send(&Message::Exited);
     }
-
-    /// Watches until the run is over, and gives whether the command was started.
-    pub fn follow(&mut self, link: &Link) -> anyhow::Result<bool> {
-        let cgroup = self.cgroup;
-        if !link.send(&Message::Ready(cgroup.path().to_owned())) {
-            return Ok(false);
+    let answer = link.receive();
+    reap_monitor();
+    match (answer, status) {
+        (Some(Message::Done(code)), Some(status)) if status.success() => Ok(code.into()),
+        (Some(Message::Done(_)), Some(status)) => Ok(signals::end_like(status)),
+        (Some(Message::TimedOut), _) => Ok(TIMED_OUT.into()),
+        (Some(_), _) => Ok(RUN_FAILED.into()),
+        (None, _) => {
+            cgroup.kill().and_then(|()| cgroup.remove()).context("the monitor died")?;
+            let rest = if launch.confinement.as_ref().is_some_and(|it| it.restrictions.is_some()) {
+                "unwatched but under its policy"
+            } else {
+                "unwatched"
+            };
+            bail!(
+                "the monitor died, so the output is incomplete: the command went on {rest}, and whatever it left was killed"
+            )
         }
-        loop {
-            self.until(&[link.as_fd()])?;
-            match link.receive() {
-                Some(Message::Reload) => self.reload(),
-                Some(message) => return Ok(message == Message::Exited),
-                None => break,
+    }
+}
+
+/// Runs the command. Gives its status, or `None` if the monitor ended the run first.
+fn run_command(
+    launch: &Launch,
+    cgroup: &Cgroup,
+    link: &Link,
+    has_policy: bool,
+    timeout: &Timeout,
+) -> anyhow::Result<Option<ExitStatus>> {
+    let parent = Parent::of(launch.spawn(cgroup, signals::hold()?)?)?;
+    timeout.start()?;
+    let mut monitor = Some(link);
+    let mut relay = launch.remote.map(|remote| &remote.relay);
+    loop {
+        let first = monitor.map_or(timeout.as_fd(), AsFd::as_fd);
+        let watched: Vec<_> = [first].into_iter().chain(relay.map(AsFd::as_fd)).collect();
+        let news = match (parent.wait(&watched)?, relay) {
+            (News::Readable(0), _) if monitor.is_some() => {
+                if link.has_message() {
+                    return Ok(None);
+                }
+                // The monitor died. Pins hold the policy, so the command can go on.
+                monitor = None;
+                continue;
             }
-        }
-        // The front was killed. The command runs on as any orphan would, and so does its policy.
-        let terminate = listen(Signal::TERM)?;
-        while cgroup.is_populated()? && self.until(&[cgroup.changes(), terminate.as_fd()])? == 0 {}
-        Ok(true)
-    }
-
-    fn until(&mut self, wake: &[BorrowedFd]) -> anyhow::Result<usize> {
-        loop {
-            let own = [self.timeout.as_fd(), self.hangups.as_fd(), self.metering.as_fd()];
-            let index = self.watch.until(&[wake, &own].concat())?;
-            // At every wake-up, since the last one is the end of the run.
-            self.read_meters();
-            match index.checked_sub(wake.len()) {
-                None => return Ok(index),
-                Some(0) => self.time_out()?,
-                Some(_) => {
-                    if self.hangups.read()?.is_some_and(|it| self.senders.is_root(&it)) {
-                        self.reload();
+            (News::Readable(0), _) => {
+                timeout.enforce(cgroup)?;
+                continue;
+            }
+            (News::Readable(_), Some(pipe)) => pipe.read()?.unwrap_or_else(|| {
+                relay = None;
+                Vec::new()
+            }),
+            (news, _) => vec![news],
+        };
+        for news in news {
+            match news {
+                News::Ended(status) => return Ok(Some(status)),
+                News::Signal(signal) => parent.pass_on(signal),
+                News::Reload if !has_policy => parent.pass_on(Signal::HUP),
+                News::Reload => {
+                    if !link.send(&Message::Reload) {
+                        report_refused_reload("the monitor has died");
                     }
                 }
+                News::Seal | News::Readable(_) => {}
             }
-        }
-    }
-
-    fn read_meters(&mut self) {
-        self.metering.take();
-        for meter in &mut self.meters {
-            if let count @ 1.. = meter.take() {
-                self.watch.limit_reached(meter.resource, meter.limit, count);
-            }
-        }
-    }
-
-    fn time_out(&mut self) -> anyhow::Result<()> {
-        if self.timeout.expired().is_none() {
-            self.watch.timed_out();
-        }
-        self.timeout.enforce(self.cgroup)?;
-        // The front stops when the command does, and must go on to see its end.
-        if let Some(front) = self.front
-            && getppid() == self.front
-        {
-            let _ = kill_process(front, Signal::CONT);
-        }
-        Ok(())
-    }
-
-    fn reload(&mut self) {
-        let Some((file, lack)) = self.policy else { return };
-        let source =
-            file.read().and_then(|it| lack.check(&Policy::parse(&it, SPECS)?).map(|()| it));
-        if let Err(error) = self.watch.reload(source) {
-            tell_refusal(error);
         }
     }
 }

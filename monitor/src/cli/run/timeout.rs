@@ -1,6 +1,7 @@
 //! `--timeout`: asks the sandbox to end when its time is up, and then kills it.
 //!
-//! The monitor keeps the time, since the front stops when the command does. If the monitor dies, the front takes over.
+//! The monitor keeps the time, since the supervisor stops when the command does. The supervisor takes over if
+//! the monitor dies.
 
 use std::{
     cell::Cell,
@@ -13,13 +14,13 @@ use jiff::{Span, SpanRelativeTo};
 use rustix::process::Signal;
 use sandwatch_linux::sandbox::cgroup::Cgroup;
 
-use super::timer::Timer;
+use crate::cli::timer::Timer;
 
 /// How long the command has between SIGTERM and SIGKILL, to save its state and restore the terminal.
 const GRACE: Duration = Duration::from_secs(5);
 
 pub struct Timeout {
-    /// With none, the timer never fires.
+    /// The time allowed. With None, the timer never fires.
     after: Option<Duration>,
     timer: Timer,
     has_expired: Cell<bool>,
@@ -37,7 +38,7 @@ impl Timeout {
 
     /// Takes the step that is due. For when the descriptor is readable.
     pub fn enforce(&self, cgroup: &Cgroup) -> anyhow::Result<()> {
-        self.timer.take();
+        self.timer.clear();
         if self.has_expired.replace(true) {
             return cgroup.kill();
         }

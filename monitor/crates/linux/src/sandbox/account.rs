@@ -62,7 +62,7 @@ impl Account {
         result.with_context(|| format!("can't act as {}", self.name))?
     }
 
-    /// Fits an environment that was `owner`'s to this account. A HOME that was chosen on purpose stays.
+    /// Rewrites USER, LOGNAME and HOME in `owner`'s environment for this account. A custom HOME stays.
     pub fn adopt(&self, env: &mut Vec<(OsString, OsString)>, owner: &Self) {
         if self.uid == owner.uid {
             return;

@@ -18,7 +18,7 @@ pub fn kill(cgroup: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Whether it has been told to freeze.
+/// Whether a freeze has been requested. The processes may not have stopped yet.
 pub fn is_frozen(cgroup: &Path) -> io::Result<bool> {
     Ok(fs::read(cgroup.join("cgroup.freeze"))?.starts_with(b"1"))
 }

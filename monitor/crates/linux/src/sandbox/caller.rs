@@ -30,13 +30,13 @@ pub struct Caller {
     pub remote: Option<Remote>,
 }
 
-/// What sudo would have changed or dropped.
+/// The caller's process state that sudo would have changed or dropped.
 pub struct Remote {
     pub umask: libc::mode_t,
     /// In the order of the kernel's resource numbers.
     pub limits: Vec<libc::rlimit>,
     pub relay: Relay,
-    /// Its folder in /proc. Held open, so that a reused pid can't stand in for it.
+    /// The caller's folder in /proc. Held open, so that a reused pid can't be mistaken for the caller.
     process: File,
 }
 

@@ -28,7 +28,7 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Cgroup {
     path: PathBuf,
-    /// The maker holds a lock on this, which tells a sweep that the cgroup is in use though empty.
+    /// The run that made the cgroup locks this folder, so that a sweep skips the cgroup even while it is empty.
     folder: File,
     events: File,
     /// `events` always polls as readable. This is readable only once it has changed.
@@ -36,7 +36,7 @@ pub struct Cgroup {
 }
 
 impl Cgroup {
-    /// Makes a new one under `hierarchy`, and removes those that dead runs left empty.
+    /// Makes a new cgroup under `hierarchy`, and removes those that dead runs left empty.
     pub fn create(hierarchy: &Path) -> anyhow::Result<Self> {
         let parent = hierarchy.join(PARENT);
         let failed = || format!("can't make a cgroup in {}", parent.display());
@@ -77,17 +77,17 @@ impl Cgroup {
         self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
-    /// A process that writes `0` here joins the cgroup.
-    pub fn entrance(&self) -> io::Result<File> {
-        entrance(&self.path)
+    /// Opens `cgroup.procs`. A process that writes `0` there joins the cgroup.
+    pub fn procs_file(&self) -> io::Result<File> {
+        procs_file(&self.path)
     }
 
-    /// The same for the cgroups of version 1 that hold its limits.
-    pub(crate) fn v1_entrances(&self) -> io::Result<Vec<File>> {
-        v1::folders(self).iter().map(|folder| entrance(folder)).collect()
+    /// Opens `cgroup.procs` in each v1 cgroup that holds the sandbox's limits.
+    pub(crate) fn v1_procs_files(&self) -> io::Result<Vec<File>> {
+        v1::folders(self).iter().map(|folder| procs_file(folder)).collect()
     }
 
-    /// Whether it or any cgroup below it holds a live process.
+    /// Whether this cgroup or any below it holds a live process.
     pub fn is_populated(&self) -> io::Result<bool> {
         let mut text = [0; 256];
         match self.events.read_at(&mut text, 0) {
@@ -104,7 +104,7 @@ impl Cgroup {
         self.changes.as_fd()
     }
 
-    /// Sends `signal` to each process that is in it now.
+    /// Sends `signal` to each process that is in the cgroup now.
     pub fn signal(&self, signal: Signal) {
         // A process of another pid namespace is listed as 0.
         for pid in cgroups::processes(&self.path)
@@ -115,7 +115,7 @@ impl Cgroup {
         }
     }
 
-    /// Kills every process in it, and waits until they are gone.
+    /// Kills every process in the cgroup, and waits until they are gone.
     pub fn kill(&self) -> anyhow::Result<()> {
         let failed = || format!("can't kill what is left in {}", self.path.display());
         if self.is_populated().with_context(failed)? {
@@ -135,7 +135,7 @@ impl Cgroup {
         Ok(())
     }
 
-    /// Removes it with the cgroups below it and those of version 1, and then the pins that held its policy. It must be empty.
+    /// Removes the cgroup, which must be empty, with its descendants and v1 cgroups, and then its policy's pins.
     pub fn remove(&self) -> anyhow::Result<()> {
         let id = self.folder.metadata()?.ino();
         // This cgroup goes last, since it records where the others are.
@@ -151,7 +151,7 @@ impl Cgroup {
     }
 }
 
-fn entrance(cgroup: &Path) -> io::Result<File> {
+fn procs_file(cgroup: &Path) -> io::Result<File> {
     File::options().write(true).open(cgroup.join("cgroup.procs"))
 }
 
@@ -159,7 +159,7 @@ fn was_removed(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENODEV))
 }
 
-/// Whatever the umask, since runtimes read their own cgroup to size their thread pools and heaps.
+/// Makes a cgroup world-readable whatever the umask: runtimes read theirs to size thread pools and heaps.
 pub(super) fn make_folder(path: &Path) -> io::Result<()> {
     fs::create_dir(path)?;
     fs::set_permissions(path, Permissions::from_mode(0o755))

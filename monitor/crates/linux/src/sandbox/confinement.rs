@@ -1,12 +1,15 @@
-//! What is put on the command beside the cgroup hooks.
+//! What confines the command besides the cgroup hooks: its mounts, Landlock, a user namespace and seccomp.
 
-use std::{sync::Arc, thread};
+use std::sync::Arc;
 
 use anyhow::Context;
 use rustix::thread::set_no_new_privs;
 use sandwatch_core::policy::Policy;
 
-use super::{inherited, landlock::Scope, seccomp::Filter, users::Users, view::View};
+use super::{
+    inherited, landlock::Scope, on_temporary_thread, seccomp::Filter,
+    user_namespace::UserNamespace, view::View,
+};
 
 pub struct Confinement {
     pub view: Arc<View>,
@@ -16,7 +19,7 @@ pub struct Confinement {
 
 pub struct Restrictions {
     scope: Option<Scope>,
-    users: Option<Users>,
+    users: Option<UserNamespace>,
     filter: Filter,
 }
 
@@ -26,7 +29,8 @@ impl Restrictions {
         inherited::check_streams()?;
         inherited::withhold()?;
         let scope = Scope::create().context("can't make a Landlock ruleset")?;
-        let users = (scope.is_none() && policy.shapes_command()).then(stand_in).transpose()?;
+        let users =
+            (scope.is_none() && policy.shapes_command()).then(fallback_namespace).transpose()?;
         Ok(Self { scope, users, filter: Filter::build() })
     }
 }
@@ -36,7 +40,7 @@ impl Confinement {
     pub fn enter(&self) -> rustix::io::Result<()> {
         self.view.enter()?;
         let Some(Restrictions { scope, users, filter }) = &self.restrictions else { return Ok(()) };
-        users.as_ref().map_or(Ok(()), Users::enter)?;
+        users.as_ref().map_or(Ok(()), UserNamespace::enter)?;
         // Keeps setuid programs, sudo among them, from being a way out.
         set_no_new_privs(true)?;
         scope.as_ref().map_or(Ok(()), Scope::enter)?;
@@ -44,18 +48,18 @@ impl Confinement {
     }
 }
 
-/// What keeps a jail closed on a kernel with no Landlock scopes.
-pub fn stand_in() -> anyhow::Result<Users> {
-    Users::create().context(
-        "[files] and [env] can't be enforced here, since /proc would lead round them: use Linux 6.12 with Landlock on, or allow user namespaces (sysctl user.max_user_namespaces)",
+/// The user namespace that keeps a jail closed on a kernel with no Landlock scopes.
+pub fn fallback_namespace() -> anyhow::Result<UserNamespace> {
+    UserNamespace::create().context(
+        "[files] and [env] can't be enforced here, since /proc would bypass them: use Linux 6.12 with Landlock on, or allow user namespaces (sysctl user.max_user_namespaces)",
     )
 }
 
-/// Tries the seccomp filter on a passing thread.
+/// Tries the seccomp filter on a temporary thread.
 pub fn probe_filter() -> anyhow::Result<()> {
-    let attempt = || set_no_new_privs(true).and_then(|()| Filter::build().install());
-    let result = thread::Builder::new().spawn(attempt)?.join();
-    result
-        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        .context("can't install a filter: use a kernel built with CONFIG_SECCOMP_FILTER=y")
+    on_temporary_thread(|| {
+        set_no_new_privs(true)
+            .and_then(|()| Filter::build().install())
+            .context("can't install a filter: use a kernel built with CONFIG_SECCOMP_FILTER=y")
+    })
 }

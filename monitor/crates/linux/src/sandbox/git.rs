@@ -29,12 +29,12 @@ use crate::sys::signal::{Disposition, SigSet};
 /// PATH is not searched, since it may lead into the project.
 const PROGRAMS: [&str; 4] =
     ["/usr/local/bin/git", "/usr/bin/git", "/bin/git", "/run/current-system/sw/bin/git"];
-/// What decides which config files git reads.
+/// The variables that decide which config files git reads.
 const VARIABLES: [&str; 5] =
     ["HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"];
 /// A named pipe in the place of one of its files would keep git waiting for ever.
 const TIMEOUT_SECONDS: u32 = 20;
-/// Only root can write here.
+/// Where configs are edited. Only root can write here.
 const SCRATCH: &str = "/run/sandwatch";
 
 #[derive(Clone)]
@@ -45,7 +45,7 @@ pub struct Git {
 }
 
 impl Git {
-    /// None if git is not installed. It runs as `user`.
+    /// Finds the git to run as `user`. None if git is not installed.
     pub fn find(user: &Account, env: &[(OsString, OsString)]) -> Option<Self> {
         let program = PROGRAMS.iter().map(PathBuf::from).find(|it| it.is_file())?;
         let env = env.iter().filter(|(name, _)| VARIABLES.iter().any(|it| name == it));

@@ -1,9 +1,7 @@
 //! Finding where cgroups are mounted.
 
 use std::{
-    ffi::OsString,
     fs,
-    os::unix::ffi::OsStringExt,
     path::{Path, PathBuf},
     process,
 };
@@ -14,6 +12,7 @@ use rustix::{
     io::Errno,
 };
 
+use super::unescape;
 use crate::kernel::cgroups;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -84,7 +83,7 @@ fn is_read_only(path: &Path) -> bool {
     access(path, Access::WRITE_OK) == Err(Errno::ROFS)
 }
 
-/// The kernel hides the names between such a mount and our namespace, so look for the cgroup we are in.
+/// Finds our cgroup namespace's root below a mount by searching for our pid: the kernel hides the names in between.
 fn namespace_root(mount: &Mount) -> Option<PathBuf> {
     let cgroups = fs::read_to_string("/proc/self/cgroup").ok()?;
     let own = cgroups.lines().find_map(|line| line.strip_prefix("0::/"))?;
@@ -125,22 +124,9 @@ fn mounts<'a>(
         let fields: Vec<_> = line.split(|byte| *byte == b' ').collect();
         let mut rest = fields.iter().skip(6).skip_while(|field| **field != b"-");
         let (found, options) = (*rest.nth(1)?, *rest.nth(1)?);
-        let path = |field| PathBuf::from(OsString::from_vec(unescape(field)));
+        let path = |field| unescape(field, b'\\', 3, 8);
         (found == kind.as_bytes()).then(|| (path(fields[3]), path(fields[4]), options))
     })
-}
-
-/// Undoes mountinfo's `\040` escapes.
-fn unescape(mut field: &[u8]) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    while let [first, rest @ ..] = field {
-        let octal = rest.get(..3).filter(|_| *first == b'\\');
-        let escaped =
-            octal.and_then(|digits| u8::from_str_radix(str::from_utf8(digits).ok()?, 8).ok());
-        bytes.push(escaped.unwrap_or(*first));
-        field = if escaped.is_some() { &rest[3..] } else { rest };
-    }
-    bytes
 }
 
 #[cfg(test)]

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::sys::check;
 
-/// Only a number comes back from a child that fails. This is added to it when the exec is not to blame.
+/// A child that fails can report only an errno. This is added to it if the failure came before the exec.
 const BEFORE_EXEC: i32 = 1 << 16;
 
 pub struct Launch<'a> {
@@ -37,8 +37,8 @@ impl Launch<'_> {
             format!("can't start the command as {} in {}", self.user.name, cgroup.path().display())
         };
         let entry = Entry {
-            entrance: cgroup.entrance().with_context(failed)?,
-            v1_entrances: cgroup.v1_entrances().with_context(failed)?,
+            procs_file: cgroup.procs_file().with_context(failed)?,
+            v1_procs_files: cgroup.v1_procs_files().with_context(failed)?,
             user: self.user.clone(),
             umask: self.remote.map(|remote| Mode::from_bits_truncate(remote.umask)),
             limits: self.remote.map(|remote| remote.limits.clone()).unwrap_or_default(),
@@ -68,8 +68,8 @@ impl Launch<'_> {
 
 /// What the child does between fork and exec.
 struct Entry {
-    entrance: File,
-    v1_entrances: Vec<File>,
+    procs_file: File,
+    v1_procs_files: Vec<File>,
     user: Account,
     umask: Option<Mode>,
     limits: Vec<libc::rlimit>,
@@ -95,8 +95,8 @@ impl Entry {
                 }
             }
         }
-        for entrance in &self.v1_entrances {
-            rustix::io::write(entrance, b"0")?;
+        for procs_file in &self.v1_procs_files {
+            rustix::io::write(procs_file, b"0")?;
         }
         if let Some(confinement) = &self.confinement {
             confinement.enter()?;
@@ -105,7 +105,7 @@ impl Entry {
         set_thread_groups(groups)?;
         set_thread_res_gid(gid, gid, gid)?;
         // From here on the sensors see this process, so it opens nothing.
-        rustix::io::write(&self.entrance, b"0")?;
+        rustix::io::write(&self.procs_file, b"0")?;
         set_thread_res_uid(uid, uid, uid)?;
         self.signals.restore()
     }

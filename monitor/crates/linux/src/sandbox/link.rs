@@ -21,12 +21,12 @@ impl<Out: Serialize, In: DeserializeOwned> Link<Out, In> {
         Ok((Self(one, PhantomData), Link(other, PhantomData)))
     }
 
-    /// Whether the other side was there to take it.
+    /// Sends a message. False if the other side is gone.
     pub fn send(&self, message: &Out) -> bool {
         self.send_with(message, SendFlags::NOSIGNAL)
     }
 
-    /// Whether the other side was there, and had room for it at once.
+    /// Sends without waiting. False if the other side is gone or its queue is full.
     pub fn try_send(&self, message: &Out) -> bool {
         self.send_with(message, SendFlags::NOSIGNAL | SendFlags::DONTWAIT)
     }

@@ -24,12 +24,49 @@ mod seccomp;
 pub mod sender;
 pub mod signals;
 pub mod sudo;
-pub mod users;
+pub mod user_namespace;
 pub mod view;
+
+use std::{
+    ffi::OsString,
+    os::unix::ffi::OsStringExt,
+    path::{Path, PathBuf},
+    thread,
+};
+
+use sandwatch_core::model::text::printable;
 
 /// Eight random bytes as hex.
 pub fn random_hex() -> std::io::Result<String> {
     let mut bytes = [0; 8];
     rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
     Ok(format!("{:016x}", u64::from_ne_bytes(bytes)))
+}
+
+/// A path, made safe to put in a message.
+fn shown(path: &Path) -> String {
+    printable(&path.to_string_lossy(), 500)
+}
+
+/// Decodes a path in which `marker` and `width` digits stand for one byte, as `\040` and `%20` do.
+fn unescape(mut text: &[u8], marker: u8, width: usize, radix: u32) -> PathBuf {
+    let mut bytes = Vec::new();
+    while let [first, rest @ ..] = text {
+        let digits = rest.get(..width).filter(|_| *first == marker);
+        let escaped =
+            digits.and_then(|it| u8::from_str_radix(str::from_utf8(it).ok()?, radix).ok());
+        bytes.push(escaped.unwrap_or(*first));
+        text = if escaped.is_some() { &rest[width..] } else { rest };
+    }
+    OsString::from_vec(bytes).into()
+}
+
+/// For work that changes its thread for good, as by entering a namespace or installing a filter.
+fn on_temporary_thread<T: Send>(
+    work: impl FnOnce() -> anyhow::Result<T> + Send,
+) -> anyhow::Result<T> {
+    thread::scope(|scope| {
+        let working = thread::Builder::new().spawn_scoped(scope, work)?;
+        working.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
 }

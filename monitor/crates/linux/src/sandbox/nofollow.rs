@@ -113,9 +113,9 @@ pub fn remove_all(path: &Path) -> io::Result<()> {
     fs::remove_dir_all(fd_path(&parent).join(name)).or_else(|_| remove(path))
 }
 
-/// Does something to a path. If that is refused, it gives the owner back the rights that a sandbox can take away to
+/// Runs `act` on a path. If permission is denied, this restores the owner's rights, which a sandbox can remove to
 /// hide a file, and tries again.
-pub fn insisting<T>(path: &Path, act: impl Fn(&Path) -> io::Result<T>) -> io::Result<T> {
+pub fn with_access<T>(path: &Path, act: impl Fn(&Path) -> io::Result<T>) -> io::Result<T> {
     match act(path) {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {}
         done => return done,

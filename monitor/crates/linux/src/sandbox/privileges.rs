@@ -8,7 +8,7 @@ use rustix::{
     thread::{CapabilitySet as Set, capabilities, capability_is_in_bounding_set, no_new_privs},
 };
 
-/// Each with the capabilities of which one is enough.
+/// Each capability that a run needs, with the set of which any one will do.
 const NEEDED: &[(&str, Set)] = &[
     ("CAP_BPF", Set::BPF.union(Set::SYS_ADMIN)),
     ("CAP_PERFMON", Set::PERFMON.union(Set::SYS_ADMIN)),

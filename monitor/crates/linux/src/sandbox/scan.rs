@@ -48,7 +48,7 @@ pub fn target_of(pointer: &Path, user: &Account) -> Option<Walk> {
         Ok(fs::read_link(pointer)
             .or_else(|_| nofollow::read(pointer).map(|it| git::pointer(&it).into()))?)
     };
-    Walk::of(&pointer.with_file_name("").join(user.on_files(read).ok()?), user).ok()
+    Walk::named_in(pointer, &user.on_files(read).ok()?, user).ok()
 }
 
 impl Found {

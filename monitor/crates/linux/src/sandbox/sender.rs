@@ -1,4 +1,4 @@
-//! Telling a signal that root meant from one that the sandbox could have caused.
+//! Distinguishes a signal that root sent on purpose from one that the sandbox could have caused.
 
 use std::{env, fs, iter::successors, os::unix::fs::MetadataExt};
 
@@ -8,7 +8,7 @@ use super::signals::has_terminal;
 use crate::sys::signal::SignalInfo;
 
 pub struct Senders {
-    /// Each with whether it may be passing on the signal of a user who is not root.
+    /// Each ancestor's pid, and whether it may be relaying the signal of a user who is not root.
     ancestors: Vec<(u32, bool)>,
     had_terminal: bool,
 }

@@ -1,4 +1,4 @@
-//! Standing between a shell and a child so that neither notices: signals go down, stops and deaths go up.
+//! A transparent parent between a shell and a child: it forwards signals, and mirrors the child's stops and exit.
 //!
 //! The child shares this process's group and terminal, so what the terminal sends reaches it directly.
 
@@ -25,7 +25,7 @@ use rustix::{
 use super::sender::Senders;
 use crate::sys::signal::{Disposition, SigSet, SignalFd, SignalInfo, raise};
 
-/// Asks the unprivileged sandwatch to close itself to the other processes of its user.
+/// Asks the unprivileged sandwatch to become undumpable, so that its user's other processes can't trace it.
 pub(super) const SEAL: Signal = Signal::URG;
 
 const PASSED_ON: [Signal; 12] = [
@@ -70,7 +70,7 @@ fn held() -> SigSet {
 }
 
 pub enum News {
-    /// The child should get this, and has not.
+    /// A signal to forward, which the child has not received itself.
     Signal(Signal),
     /// A SIGHUP that root itself sent.
     Reload,
@@ -107,7 +107,7 @@ impl Parent {
         let _ = kill_process(self.child, signal);
     }
 
-    /// Sleeps until there is news, and is stopped for as long as the child is.
+    /// Waits for a signal, the child's end or a readable descriptor. This process stops while the child is stopped.
     pub fn wait(&self, others: &[BorrowedFd]) -> io::Result<News> {
         loop {
             while let Some(info) = self.signals.read()? {
@@ -155,7 +155,7 @@ impl Parent {
         // SAFETY: they take numbers. rustix's wrappers can't give the 0 that stands for another pid namespace's id.
         let (session, group, childs_group) =
             unsafe { (libc::getsid(0), libc::getpgrp(), libc::getpgid(self.child.as_raw_pid())) };
-        // A terminal signals a whole group, except that only the session's leader hears of a hangup.
+        // A terminal signals a whole group, except that only the session's leader gets a hangup.
         let hangup =
             matches!(signal, Signal::HUP | Signal::CONT) && session == getpid().as_raw_pid();
         !hangup && signal != Signal::ALARM && childs_group == group

@@ -54,7 +54,7 @@ impl FromStr for Ticket {
 
 pub struct Outcome {
     pub status: ExitStatus,
-    /// Whether the root side was heard from. If not, the status is sudo's own.
+    /// Whether the root side started. If not, the status is sudo's own.
     pub arrived: bool,
 }
 

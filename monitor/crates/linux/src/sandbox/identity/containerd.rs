@@ -10,7 +10,7 @@ use super::{
 
 const TASKS: &str = "io.containerd.runtime.v2.task";
 
-/// Its own, then those of k3s and RKE2, k0s, `MicroK8s` and Docker.
+/// containerd's own state folder, then those of k3s and RKE2, k0s, `MicroK8s` and Docker.
 const STATE_FOLDERS: &[&str] = &[
     "/run/containerd",
     "/run/k3s/containerd",

@@ -21,17 +21,17 @@ const MAX_NAME: usize = 512;
 
 enum Found {
     Container(Identity),
-    /// It only holds a pod's namespaces.
+    /// A pause container, which only holds a pod's namespaces.
     Pause,
 }
 
-/// `None` while nothing is known yet, and for what is not a sandbox.
+/// Identifies a cgroup's container. `None` if its runtime has written nothing yet, or it is not a sandbox.
 pub fn identify(hierarchy: &Path, cgroup: &str) -> Option<Identity> {
     names::container_id(cgroup)?;
     finish(Files::roots().find_map(|files| find(&files, hierarchy, cgroup))?)
 }
 
-/// Whether it is worth asking again for a few seconds.
+/// Whether the cgroup is named like a container's, so that [`identify`] is worth retrying for a few seconds.
 pub fn may_be_container(cgroup: &str) -> bool {
     names::container_id(cgroup).is_some()
 }
@@ -70,7 +70,7 @@ fn in_bundle(files: &Files, state: &State, cgroup: &str) -> Option<Found> {
         .or_else(|| Some(oci::plain(id, &oci::Spec::read(files, bundle)?.annotations)))
 }
 
-/// Whoever starts a container chooses its names.
+/// Makes a container's names printable, since whoever starts it chooses them.
 fn finish(found: Found) -> Option<Identity> {
     let Found::Container(Identity { workload, opaque }) = found else { return None };
     let clean = |name: Option<String>| {
@@ -86,7 +86,7 @@ fn finish(found: Found) -> Option<Identity> {
     Some(Identity { workload, opaque })
 }
 
-/// From the name of a runtime, of its handler or of its program.
+/// Recognises a runtime that has its own kernel, from the name of the runtime, its handler or its program.
 fn opaque(runtime: &str) -> Option<String> {
     const KINDS: &[(&str, &str)] = &[
         ("runsc", "gVisor"),

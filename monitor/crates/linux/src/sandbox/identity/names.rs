@@ -39,13 +39,13 @@ pub fn container_id(cgroup: &str) -> Option<&str> {
     is_id(id).then_some(id)
 }
 
-/// What runc accepts, which is also safe as one component of a path.
+/// Whether runc would accept this id. Such an id is also safe as one component of a path.
 pub fn is_id(id: &str) -> bool {
     !matches!(id, "" | "." | "..")
         && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_+-.".contains(&byte))
 }
 
-/// What Docker, Podman and the CRI runtimes make up.
+/// Whether the id is of the kind that Docker, Podman and the CRI runtimes generate.
 pub fn is_long_id(id: &str) -> bool {
     id.len() == 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit())
 }

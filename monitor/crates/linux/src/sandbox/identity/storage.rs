@@ -34,7 +34,7 @@ pub fn find(files: &Files, id: &str) -> Option<Found> {
         .or_else(|| podman(files, &folders, id))
 }
 
-/// A user's files never speak for Kubernetes.
+/// Finds a rootless Podman container. A user's files are never trusted to name a Kubernetes pod.
 pub fn rootless(files: &Files, home: &Path, uid: u32, id: &str) -> Option<Found> {
     let mut roots = configured(files, &home.join(".config/containers/storage.conf"));
     roots.push(home.join(".local/share/containers/storage"));
@@ -86,7 +86,7 @@ fn podman(files: &Files, folders: &[PathBuf], id: &str) -> Option<Found> {
     let record = records.find(|record| record.id == id)?;
     let metadata: Value = serde_json::from_str(&record.metadata).unwrap_or_default();
     if metadata.get("pod-id").is_some() {
-        // CRI-O's, whose bundle is yet to be written.
+        // A CRI-O container whose bundle is yet to be written.
         return None;
     }
     let image = metadata["image-name"].as_str().map(str::to_owned);

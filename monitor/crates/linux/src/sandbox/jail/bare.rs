@@ -1,4 +1,4 @@
-//! A root that has next to nothing of the host's.
+//! A minimal root file system, with almost none of the host's files.
 
 use std::{
     fs::{self, Permissions},
@@ -25,7 +25,7 @@ const CGROUPS: &str = "/sys/fs/cgroup";
 /// it keeps the `system` folders, read-only, and the kernel's own file systems, which a monitor needs.
 pub fn bare_root(system: &[&str], hierarchy: &Path) -> Result<()> {
     mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
-        .context("can't part the mounts from the host's: in a chroot, make / a mount point")?;
+        .context("can't separate the mounts from the host's: in a chroot, make / a mount point")?;
     let mut plan = Plan::default();
     plan.offer("/", Part::Scratch);
     for path in system.iter().map(Path::new) {

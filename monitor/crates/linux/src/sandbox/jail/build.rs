@@ -145,7 +145,7 @@ fn tree(path: &Path, part: &Part, user: &Account) -> Result<Option<OwnedFd>> {
     }))
 }
 
-/// A symlink at the end is opened itself. Root can't look into a home folder on NFS or FUSE.
+/// Opens a path without following symlinks. Retries as the user, since root can't look into a home on NFS or FUSE.
 fn open(from: BorrowedFd, path: &Path, user: &Account) -> Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let attempt = || openat2(from, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
@@ -172,7 +172,7 @@ fn fresh(kind: &str, options: &[(&str, &str)]) -> Result<OwnedFd> {
     Ok(fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::MOUNT_ATTR_NOSUID)?)
 }
 
-/// Also makes it private, since a mount that the host made below it later would arrive writable.
+/// Sets a mount's attributes and makes it private, or a later host mount below it would arrive writable.
 fn restrict(tree: &OwnedFd, attributes: MountAttrFlags, flags: libc::c_int) -> Result<()> {
     // `struct mount_attr`: what to set, what to clear, the propagation, a user namespace.
     let change: [u64; 4] = [attributes.bits().into(), 0, libc::MS_PRIVATE, 0];

@@ -23,7 +23,7 @@ const OTHERS: [&str; 6] = [
     "mailmap.file",
 ];
 
-/// What the config comes to.
+/// The files named in git's config that a git outside the sandbox takes commands from.
 #[derive(Default)]
 pub struct GitFiles {
     /// Included config files, from which an outside git takes commands.
@@ -34,7 +34,7 @@ pub struct GitFiles {
 
 /// One line of `git config --list --show-scope --show-origin`.
 struct Setting {
-    /// It comes from the system's or the user's config, and not from a repository's.
+    /// The setting comes from the system's or the user's config, and not from a repository's.
     is_global: bool,
     origin: PathBuf,
     key: String,
@@ -87,13 +87,8 @@ pub fn show(
         let is_trusted =
             is_global && !layout.is_exposed(&origin.end) && !layout.may_be_planted(&origin);
         let target = Walk::of(&path, site.user)?;
-        let is_there = if is_trusted {
-            layout.show(&path, site)?
-        } else {
-            let is_visible = layout.files.right(&target.end) != Right::Deny;
-            layout.links.extend(target.links.into_iter().filter(|_| is_visible));
-            is_visible || !target.exists
-        };
+        let is_there =
+            if is_trusted { layout.show(&path, site)? } else { layout.keep_links(target) };
         if !is_there {
             lacking.push((format!("{key} in {}", shown(&origin.end)), path.clone(), is_needed));
         }
@@ -124,7 +119,7 @@ pub fn show(
     Ok(files)
 }
 
-/// A sandbox can write the list of other object folders, so it is not followed.
+/// The alternate object folders that are hidden. A sandbox can write their list, so it grants no access.
 fn hidden_alternates(
     layout: &Layout,
     site: &Site,

@@ -18,7 +18,7 @@ use crate::sandbox::{
     },
 };
 
-/// Whether a policy's entry asks for what this module does in any case, and does with no harm to git.
+/// Whether a policy's entry protects a git file that this module protects anyway, without breaking git.
 pub fn supersedes(entry: &FileEntry) -> bool {
     let names = GIT_CONFIGS.into_iter().chain([GIT_HOOKS, GIT_COMMON]);
     entry.right == Right::Read && { names }
@@ -109,13 +109,11 @@ fn protect_record(layout: &mut Layout, site: &Site, record: &Path, is_own: bool)
         protect_config(layout, record, "config.worktree");
         return Ok(());
     }
-    let dot_git = site.user.on_files(|| Ok(follow(&record.join("gitdir"), site)))?;
-    match dot_git.filter(|it| layout.is_beyond_reach(it)) {
+    match follow(&record.join("gitdir"), site)?.filter(|it| layout.is_beyond_reach(it)) {
         Some(dot_git) => {
             layout.protect(Protected::read_only(record.into(), Allows::Anything));
             // Without this file, git takes the worktree for one that is gone, and tries to prune it.
-            let named = site.user.on_files(|| Ok(follow(&dot_git, site)))?;
-            if named.as_deref() == Some(record) {
+            if follow(&dot_git, site)?.as_deref() == Some(record) {
                 layout.grant(&dot_git, Right::Read);
             }
         }

@@ -1,4 +1,4 @@
-//! What git is told inside the sandbox alone, so that read-only and hidden files don't make it go wrong.
+//! Git config and hooks that apply only in the sandbox, so that git copes with read-only and hidden files.
 
 use std::{
     borrow::Cow,
@@ -110,7 +110,7 @@ fn exclude_hidden(
     Ok(())
 }
 
-/// Git can't remove an untracked file that is read-only.
+/// Warns of an untracked file that is read-only, since git can't remove it.
 fn note_untracked(layout: &mut Layout, (repository, git): (&Repository, &Git)) {
     let mounted = layout.protected.iter().filter(|it| it.mount == Some(Mount::ReadOnly));
     let paths = mounted.map(|it| it.path.as_path()).filter(|it| !it.iter().any(|it| it == ".git"));
@@ -122,7 +122,7 @@ fn note_untracked(layout: &mut Layout, (repository, git): (&Repository, &Git)) {
     }
 }
 
-/// The pathspecs of the work tree's files that git may need to change and can't. Says where that will show.
+/// The pathspecs of the work tree's files that git may need to change and can't. Warns of what will fail.
 fn blocked_paths(layout: &mut Layout, (repository, git): (&Repository, &Git)) -> Vec<String> {
     let (top, files) = (&repository.work_tree, &layout.files);
     let inside = files.entries.iter().map(|it| &it.path).chain(&files.sealed);

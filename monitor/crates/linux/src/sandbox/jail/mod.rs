@@ -1,4 +1,4 @@
-//! The file jail: what a policy's `[files]` come to on this host.
+//! The file jail: resolves a policy's `[files]` on this host.
 //!
 //! [`Layout`] follows the entries' symlinks and what the project points to, `plan` turns it into mounts, and `build`
 //! makes them.
@@ -25,7 +25,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use sandwatch_core::{
     harness::Specs,
-    model::{history_files, text::printable},
+    model::history_files,
     policy::{FileEntry, Files, Mode, Policy, Right},
 };
 
@@ -42,6 +42,7 @@ use super::{
     protected::{Allows, Mount, Protected, private_name},
     random_hex,
     scan::Found,
+    shown,
 };
 
 /// Links that programs count on, where the host has them.
@@ -98,9 +99,9 @@ impl History {
 
 #[derive(Clone)]
 pub struct Layout {
-    /// With the symlinks followed, and with what a jail has unasked.
+    /// The policy's entries with their symlinks followed, plus a jail's implicit entries.
     files: Files,
-    /// To be there in a jail, so that paths are spelled as they are outside.
+    /// Symlinks to recreate in a jail, so that paths are spelled as they are outside.
     links: Vec<Link>,
     /// Links on the way to what is read-only or hidden. They must stay as they are.
     fixed_links: Vec<PathBuf>,
@@ -139,14 +140,14 @@ impl Layout {
         }
     }
 
-    /// The host as it is, but for the history.
+    /// The layout of a run with no jail: the host's files, with only the history read-only.
     pub fn open(site: &Site) -> Result<Self> {
         let mut layout = Self::empty(site.user, site.cwd, false);
         layout.seal_history(site)?;
         Ok(layout)
     }
 
-    /// Under an enforcing policy, this makes the missing folders that the policy asks to write.
+    /// Resolves a policy's `[files]`. If the policy enforces, this also makes its missing writable folders.
     pub fn survey(policy: &Policy, site: &Site) -> Result<Self> {
         let (written, enforces) = (policy.files(), policy.mode() == Mode::Enforce);
         let is_root = site.user.uid.is_root();
@@ -157,11 +158,11 @@ impl Layout {
         let mut layout =
             Self { id: random_hex()?, ..Self::empty(site.user, site.cwd, written.is_jail) };
         let own = std::env::current_exe().ok().filter(|_| written.is_jail);
-        // Those of /proc would lead into sandwatch's own process, and a jail has all of it anyway.
+        // Entries under /proc would lead into sandwatch's own process, and a jail has all of it anyway.
         let listed = written.entries.iter().filter(|it| !it.path.starts_with("/proc"));
         let listed = listed.filter(|it| !git_folders::supersedes(it)).cloned();
-        let unasked = unasked(policy, own.as_deref());
-        layout.add(&listed.chain(unasked).collect::<Vec<_>>(), site, enforces)?;
+        let implicit = implicit_entries(policy, own.as_deref());
+        layout.add(&listed.chain(implicit).collect::<Vec<_>>(), site, enforces)?;
         for path in
             site.sealed.iter().chain(&own).filter(|_| !is_root && (enforces || written.confines()))
         {
@@ -211,7 +212,11 @@ impl Layout {
 
     /// Whether a sandbox could have chosen where this path leads.
     fn may_be_planted(&self, walk: &Walk) -> bool {
-        walk.links.iter().any(|link| !link.is_roots && self.is_exposed(&link.path))
+        walk.links.iter().any(|link| self.may_be_planted_link(link))
+    }
+
+    fn may_be_planted_link(&self, link: &Link) -> bool {
+        !link.is_root_owned && self.is_exposed(&link.path)
     }
 
     /// Whether the host has this path, and the sandbox can't change it.
@@ -234,15 +239,20 @@ impl Layout {
         }
     }
 
-    /// Shows a path read-only, if no sandbox could have bent it. Gives whether the sandbox sees what the host has there.
+    /// Shows a path read-only, unless a sandbox could have redirected it. Gives the result of [`Self::keep_links`].
     fn show(&mut self, path: &Path, site: &Site) -> Result<bool> {
         let walk = Walk::of(path, site.user)?;
         if walk.exists && !self.may_be_planted(&walk) && !site.holds_home(&walk.end) {
             self.grant(&walk.end, Right::Read);
         }
+        Ok(self.keep_links(walk))
+    }
+
+    /// Keeps the links on the way to a visible path. Gives whether the sandbox sees what the host has there.
+    fn keep_links(&mut self, walk: Walk) -> bool {
         let is_visible = self.files.right(&walk.end) != Right::Deny;
         self.links.extend(walk.links.into_iter().filter(|_| is_visible));
-        Ok(is_visible || !walk.exists)
+        is_visible || !walk.exists
     }
 
     /// Adds a protected path, unless it is not writable anyway, or the policy names it in `write`.
@@ -294,10 +304,6 @@ impl Layout {
         // A checkout brings its own links.
         let is_project = site.home().is_none_or(|it| !it.starts_with(site.cwd));
         self.exposed.extend(is_project.then(|| site.cwd.to_owned()));
-        let exposed = self.exposed.clone();
-        let may_be_planted =
-            |link: &&Link| !link.is_roots && exposed.iter().any(|it| link.path.starts_with(it));
-
         let mut doubted = Vec::new();
         for (entry, walk) in walked() {
             let followed = FileEntry { path: walk.end.clone(), ..entry.clone() };
@@ -305,12 +311,12 @@ impl Layout {
             if entry.right != Right::Write {
                 self.fixed_links.extend(walk.links.iter().map(|link| link.path.clone()));
             }
-            match walk.links.iter().find(may_be_planted) {
+            match walk.links.iter().find(|link| self.may_be_planted_link(link)) {
                 Some(link) if entry.right != Right::Deny => doubted.push((followed, link)),
                 _ => self.files.entries.push(followed),
             }
         }
-        // Such a link may lead where the sandbox could go anyway, and no further.
+        // A link that a sandbox could have planted may lead where the sandbox could go anyway, and no further.
         let trusted = self.files.clone();
         for (entry, link) in doubted {
             if trusted.right(&entry.path) >= entry.right {
@@ -339,8 +345,8 @@ impl Layout {
         Ok(())
     }
 
-    /// Leaves out the grants that have nothing to give. The folders above a grant are open to all in a jail, so
-    /// one that the user can't reach on the host is left out too.
+    /// Drops the entries whose paths are missing. The folders above an entry are open to all in a jail, so
+    /// an entry that the user can't reach on the host is dropped too.
     fn drop_absent(&mut self) -> Result<()> {
         let all = self.files.clone();
         let narrows = |entry: &FileEntry| {
@@ -397,21 +403,17 @@ impl Layout {
     }
 }
 
-/// What a jail may read without an entry. These have no line.
-fn unasked(policy: &Policy, own_program: Option<&Path>) -> Vec<FileEntry> {
+/// The paths that a jail may read though the policy does not list them. Their line number is 0.
+fn implicit_entries(policy: &Policy, own_program: Option<&Path>) -> Vec<FileEntry> {
     if !policy.files().is_jail {
         return Vec::new();
     }
     let mut paths = policy.unix_sockets();
     paths.retain(|path| !path.metadata().is_ok_and(|it| !it.file_type().is_socket()));
-    // Hooks and the MCP proxy run it.
+    // Hooks and the MCP proxy run sandwatch's own program.
     paths.extend(own_program.map(Path::to_owned));
-    // It is often a link into /run.
+    // resolv.conf is often a link into /run.
     paths.extend(policy.may_read(RESOLVERS).then(|| RESOLVERS.into()));
     paths.retain(|path| !policy.may_write(&path.to_string_lossy()));
     paths.into_iter().map(|path| FileEntry::unwritten(path, Right::Read)).collect()
-}
-
-fn shown(path: &Path) -> String {
-    printable(&path.to_string_lossy(), 500)
 }

@@ -44,7 +44,7 @@ pub enum Part {
     Terminals,
     /// The terminal that the command is started on.
     Console(PathBuf),
-    /// These two are made only where the host's are not to be seen.
+    /// Links and folders are made only where the host's own are not visible.
     Link(PathBuf),
     Folder,
 }
@@ -90,7 +90,7 @@ pub fn of(layout: &Layout) -> Result<Plan> {
         }
     }
     if files.is_jail {
-        furnish(&mut plan, layout);
+        add_defaults(&mut plan, layout);
     } else {
         plan.offer("/", Part::Host(Right::Write));
     }
@@ -128,7 +128,7 @@ fn seal(plan: &mut Plan, history: &History, layout: &Layout) -> Result<()> {
 }
 
 /// Adds what every jail has, where the policy has put nothing.
-fn furnish(plan: &mut Plan, layout: &Layout) {
+fn add_defaults(plan: &mut Plan, layout: &Layout) {
     plan.offer("/", Part::Frame);
     plan.offer("/proc", Part::Host(Right::Write));
     plan.offer("/sys", Part::Sys);
@@ -156,7 +156,7 @@ fn furnish(plan: &mut Plan, layout: &Layout) {
     plan.offer(&layout.cwd, Part::Folder);
 }
 
-/// No file can be renamed from one mount to another, so there are no more of them than it takes.
+/// Drops the mounts that change nothing, since no file can be renamed from one mount to another.
 fn without_needless(all: Plan) -> Plan {
     let mut plan = Plan::default();
     for (path, part) in all.0 {
@@ -180,7 +180,7 @@ fn can_be_renamed(path: &Path, plan: &Plan, layout: &Layout) -> Result<bool> {
     let Some(parent) = path.parent().filter(|_| is_writable) else { return Ok(false) };
     let uid = layout.user.uid.as_raw();
     layout.user.on_files(|| {
-        // The user may be able to open up what is closed now.
+        // The user may be able to make an unreadable folder readable later.
         let (Ok(folder), Ok(own)) = (parent.metadata(), path.symlink_metadata()) else {
             return Ok(true);
         };

@@ -11,22 +11,21 @@ use super::{
 };
 use crate::sandbox::{git::Git, scan};
 
-/// Shows what the project points to. It also decides which paths are protected, and makes nothing.
+/// Shows what the project points to, since a program would take a hidden file for an absent one and act on that.
+/// Also decides which paths are protected. Creates no file.
 pub fn follow(layout: &mut Layout, site: &Site, enforces: bool) -> Result<()> {
     let is_jail = layout.files.is_jail;
     let git = Git::find(site.user, site.env);
     let repository = Repository::show(layout, site, git.as_ref())?;
     let mut files = git_files::GitFiles::default();
+    let mut run_by_git = Vec::new();
     if is_jail {
         if let Some(git) = &git {
             files = git_files::show(layout, site, git, repository.as_ref())?;
         }
         let top = repository.as_ref().map(|it| it.work_tree.as_path());
         programs::show(layout, site, &[site.cwd, top.unwrap_or(site.cwd)])?;
-    }
 
-    let mut run_by_git = Vec::new();
-    if is_jail {
         let of_harnesses = settings::of_harnesses(layout, site)?;
         layout.add(&of_harnesses, site, enforces)?;
         layout.project = folders(layout, site, repository.as_ref())?;

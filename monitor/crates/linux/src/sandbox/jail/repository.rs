@@ -49,7 +49,7 @@ impl Repository {
             return Ok(None);
         }
         let dot_git = Walk::of(&top.join(".git"), site.user)?;
-        let folder = site.user.on_files(|| Ok(follow(&dot_git.end, site)))?.unwrap_or(dot_git.end);
+        let folder = follow(&dot_git.end, site)?.unwrap_or(dot_git.end);
         let common = record_owner(&folder).unwrap_or(&folder).to_owned();
         let found = Self { work_tree: top.into(), folder, common };
         let is_own = found.folder == top.join(".git") || found.points_back(site, git)?;
@@ -63,7 +63,7 @@ impl Repository {
         }
         layout.exposed.push(top.into());
         layout.grant(top, Right::Read);
-        // An entry that names the repository or its git folder has the last word.
+        // An entry that names the repository or its git folder takes precedence.
         let named = [&top.join(".git"), &found.common].map(|path| {
             let is_its = |entry: &Path| entry.starts_with(top) || entry.starts_with(&found.common);
             let entry = layout.files.entry_for(path).filter(|it| it.line != 0 && is_its(&it.path));
@@ -78,7 +78,7 @@ impl Repository {
     /// Whether the git folder names this work tree. A sandbox can write a `.git` file, but not the other end.
     fn points_back(&self, site: &Site, git: Option<&Git>) -> Result<bool> {
         if self.folder != self.common {
-            let named = site.user.on_files(|| Ok(follow(&self.folder.join("gitdir"), site)))?;
+            let named = follow(&self.folder.join("gitdir"), site)?;
             return Ok(named == Some(self.work_tree.join(".git")));
         }
         let config = site.user.on_files(|| Ok(nofollow::read(&self.folder.join("config")).ok()))?;
@@ -155,12 +155,14 @@ fn fields(listing: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 /// Where a `.git` file, or a worktree record's `gitdir` file, leads.
-pub fn follow(file: &Path, site: &Site) -> Option<PathBuf> {
-    let path = file.parent()?.join(git::pointer(&nofollow::read(file).ok()?));
-    Some(Walk::of(&path, site.user).ok()?.end)
+pub fn follow(file: &Path, site: &Site) -> Result<Option<PathBuf>> {
+    site.user.on_files(|| {
+        let Ok(content) = nofollow::read(file) else { return Ok(None) };
+        Ok(Walk::named_in(file, git::pointer(&content), site.user).ok().map(|it| it.end))
+    })
 }
 
-/// The git folder that a linked worktree's record belongs to. This goes by the path, which no sandbox can bend.
+/// The git folder that a linked worktree's record belongs to. This goes by the path, which no sandbox can forge.
 pub fn record_owner(record: &Path) -> Option<&Path> {
     let owner = record.parent().filter(|it| it.ends_with("worktrees"))?.parent()?;
     git::is_git_folder(owner, |name| owner.join(name).exists()).then_some(owner)

@@ -56,7 +56,7 @@ pub fn of_harnesses(layout: &Layout, site: &Site) -> Result<Vec<FileEntry>> {
     Ok(entries)
 }
 
-/// Protects each `read` and `deny` entry in a writable folder. Those in `checked_out` are settings, whatever their names.
+/// Protects each `read` and `deny` entry in a writable folder. Any path in `checked_out` counts as a setting.
 pub fn protect(
     layout: &mut Layout,
     site: &Site,

@@ -18,21 +18,21 @@ const MAX_LINKS: usize = 40;
 pub struct Link {
     pub path: PathBuf,
     pub text: PathBuf,
-    /// It and its folder are root's, so no sandbox has put it there.
-    pub is_roots: bool,
+    /// Root owns the link and its folder, so no sandbox has put it there.
+    pub is_root_owned: bool,
 }
 
 #[derive(Clone, Default)]
 pub struct Walk {
-    /// Has no symlink in as much of it as exists.
+    /// The resolved path. The part of it that exists has no symlink.
     pub end: PathBuf,
     pub links: Vec<Link>,
     pub exists: bool,
-    is_barred: bool,
+    was_denied: bool,
 }
 
 impl Walk {
-    /// As root, or else as the user: root can't look into a home folder on NFS or FUSE.
+    /// Resolves a path as root, or else as the user: root can't look into a home folder on NFS or FUSE.
     pub fn of(path: &Path, user: &Account) -> Result<Self> {
         let walk = || {
             let mut walk = Self { end: "/".into(), exists: true, ..Self::default() };
@@ -40,7 +40,12 @@ impl Walk {
             walk
         };
         let first = walk();
-        if first.is_barred { user.on_files(|| Ok(walk())) } else { Ok(first) }
+        if first.was_denied { user.on_files(|| Ok(walk())) } else { Ok(first) }
+    }
+
+    /// Resolves a path that `file` holds. A relative one starts from the file's folder.
+    pub fn named_in(file: &Path, path: &Path, user: &Account) -> Result<Self> {
+        Self::of(&file.with_file_name("").join(path), user)
     }
 
     fn follow(&mut self, path: &Path) {
@@ -63,9 +68,9 @@ impl Walk {
                 Ok(text) if self.links.len() < MAX_LINKS => {
                     let path = self.end.clone();
                     self.end.pop();
-                    let is_roots =
+                    let is_root_owned =
                         found.uid() == 0 && self.end.metadata().is_ok_and(|it| it.uid() == 0);
-                    self.links.push(Link { path, text: text.clone(), is_roots });
+                    self.links.push(Link { path, text: text.clone(), is_root_owned });
                     self.follow(&text);
                 }
                 _ => self.exists = false,
@@ -73,7 +78,7 @@ impl Walk {
             Ok(_) => {}
             Err(error) => {
                 self.exists = false;
-                self.is_barred |= error.kind() == ErrorKind::PermissionDenied;
+                self.was_denied |= error.kind() == ErrorKind::PermissionDenied;
             }
         }
     }

@@ -32,7 +32,7 @@ use crate::sandbox::{
     random_hex, scan,
 };
 
-/// Of a mounted folder that holds more files than this, only the mount is renewed.
+/// A mounted folder with more files than this is not checked. Only its mount is renewed.
 const MAX_MOUNTED_FILES: usize = 200;
 /// How long a file may be half written, or missing while a program replaces it, before it is judged as it is.
 const SETTLE_TIMEOUT: Duration = Duration::from_millis(500);
@@ -44,7 +44,7 @@ pub struct Baseline {
     /// The deepest part of the path that existed at the start.
     #[serde(with = "sandwatch_core::model::text::path")]
     top: PathBuf,
-    /// By their paths as events spell them.
+    /// The known-good files, by their paths as events spell them.
     files: BTreeMap<String, Snapshot>,
     /// For a git config: the content that the user last gave it.
     original: String,
@@ -52,18 +52,17 @@ pub struct Baseline {
     /// What is at the path was made as its placeholder, by this run or by another.
     pub is_placeholder: bool,
     is_mounted: bool,
-    /// It is in a repository that was not in the project at the start.
+    /// The path is in a repository that was not in the project at the start.
     pub is_found_later: bool,
     /// For a `.git` or `commondir` file: the folder of the project that it led to at the start.
-    #[serde(default)]
     first_target: Option<String>,
-    /// When the last check that left nothing open began, and the inodes that it found.
+    /// When the last conclusive check began, and the inodes that it found.
     #[serde(skip)]
     last_check: Option<(Instant, BTreeMap<PathBuf, u64>)>,
     /// The file that the sandbox's mount rests on. While it is held, no other file gets its inode number.
     #[serde(skip)]
     mount_point: Option<File>,
-    /// That mount has been there since before the sandbox began, so whatever changes below it is changed from outside.
+    /// The mount predates the sandbox, so any change below it was made from outside.
     #[serde(skip)]
     has_first_mount: bool,
     /// Since when a check has been waiting for a write to end.
@@ -92,7 +91,7 @@ impl Baseline {
         }
     }
 
-    /// Takes what is at the path for good. The sandbox has not begun, and the jail is about to mount over it.
+    /// Records what is at the path as known-good. The sandbox has not begun, and the jail is about to mount over it.
     pub fn begin(&mut self, host: &mut Host) {
         self.mount_point = self.protected.mount.as_ref().and_then(|_| self.hold(host));
         self.is_mounted = self.mount_point.is_some();
@@ -119,7 +118,7 @@ impl Baseline {
         }
     }
 
-    /// Where it leads now, if it is a `.git` or `commondir` file.
+    /// Where the path leads now, if it is a `.git` or `commondir` file.
     fn target(&self, host: &Host) -> Option<PathBuf> {
         let is_pointer = self.protected.allows == Allows::PointerIntoProject;
         Some(is_pointer.then(|| scan::target_of(&self.protected.path, &host.user))??.end)
@@ -141,13 +140,13 @@ impl Baseline {
         }
     }
 
-    /// One that only has its placeholder removed.
+    /// A copy that checks nothing, and serves only to remove the placeholder.
     pub fn for_cleanup(&self) -> Self {
         let protected = Protected { allows: Allows::Anything, ..self.protected.clone() };
         Self { is_placeholder: self.is_placeholder, ..Self::empty(protected) }
     }
 
-    /// Whether a change to one of these paths bears on it.
+    /// Whether a change to one of these paths affects this baseline.
     pub fn is_touched_by(&self, changed: &BTreeSet<PathBuf>) -> bool {
         let touches = |path: &Path| {
             let next = changed.range::<Path, _>((Bound::Included(path), Bound::Unbounded)).next();
@@ -178,7 +177,7 @@ impl Baseline {
         for (name, (path, found)) in &present {
             let known =
                 self.files.get(name).filter(|it| !host.is_over || it.content == Content::Other);
-            if known.is_none_or(|it| it.stamp != Some(FileVersion::of(found))) {
+            if known.is_none_or(|it| it.version != Some(FileVersion::of(found))) {
                 let checked = self.check_file(path, found, host, is_overdue);
                 (has_changed, is_settled) =
                     (has_changed || checked == Some(true), is_settled && checked.is_some());
@@ -265,7 +264,10 @@ impl Baseline {
             Judgement::Planted => (None, self.files.get(&spell(path)).cloned()),
             Judgement::PartlyPlanted(keys, content) => {
                 let mode = if found.is_file() { snapshot.mode } else { 0o644 };
-                (Some(keys), Some(Snapshot { content, mode, stamp: None, is_being_written: false }))
+                (
+                    Some(keys),
+                    Some(Snapshot { content, mode, version: None, is_being_written: false }),
+                )
             }
         };
         let outcome = put_back(path, &snapshot, replacement.as_ref(), host);
@@ -344,10 +346,10 @@ impl Baseline {
         self.files.insert(spell(path), snapshot);
     }
 
-    /// Also watches the folders that it finds.
+    /// Lists the files at the protected path, and watches the folders that it finds.
     fn list(&self, host: &mut Host, limit: usize) -> Listing {
         let Protected { path, allows, .. } = &self.protected;
-        // Between the top and the path, a link would lead round the protection.
+        // Between the top and the path, a link would bypass the protection.
         let mut way: Vec<_> =
             path.ancestors().skip(1).take_while(|it| it.starts_with(&self.top)).collect();
         way.reverse();
@@ -377,7 +379,7 @@ impl Baseline {
         host.as_user(|| nofollow::hold(&self.protected.path)).ok()
     }
 
-    /// The kernel drops a mount when the file under it is removed or replaced from outside.
+    /// Mounts again if needed: the kernel drops a mount when its file is removed or replaced from outside.
     fn renew_mount(&mut self, host: &Host, may_mount: bool) {
         let Some(mount) = &self.protected.mount else { return };
         let identity =
@@ -424,7 +426,7 @@ impl Baseline {
     }
 }
 
-/// Gives where the planted file is kept.
+/// Quarantines a planted file and restores the good one. Gives where the planted file is kept.
 fn put_back(
     path: &Path,
     planted: &Snapshot,
@@ -433,7 +435,7 @@ fn put_back(
 ) -> Result<PathBuf> {
     let copy = planted.bytes().and_then(|bytes| host.quarantine.keep(path, &bytes).ok());
     let kept = if let Some(copy) = copy {
-        host.as_user(|| match nofollow::insisting(path, nofollow::remove) {
+        host.as_user(|| match nofollow::with_access(path, nofollow::remove) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             removed => removed,
         })?;
@@ -441,7 +443,7 @@ fn put_back(
     } else {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let name = format!("{}.{}.{SUFFIX}", &name[..name.floor_char_boundary(100)], random_hex()?);
-        host.as_user(|| nofollow::insisting(path, |it| nofollow::rename(it, name.as_ref())))?;
+        host.as_user(|| nofollow::with_access(path, |it| nofollow::rename(it, name.as_ref())))?;
         path.with_file_name(name)
     };
     // If the sandbox has made the file again meanwhile, the next check finds that.

@@ -24,18 +24,18 @@ use crate::sandbox::{
     nofollow,
 };
 
-/// Each takes a run of git to save.
+/// The limit on changed keys, since each takes a run of git to save.
 const MAX_KEYS: usize = 500;
 
 #[derive(Serialize, Deserialize)]
 pub struct WorkingCopy {
     #[serde(with = "text::path")]
     pub path: PathBuf,
-    /// What it held when its changes were last saved.
+    /// What the copy held when its changes were last saved.
     synced: String,
-    /// Lines at its end that hold in the sandbox alone.
+    /// Lines at the copy's end that apply only in the sandbox.
     extra: String,
-    /// The user has changed the config since.
+    /// The user has changed the real config since the last sync.
     is_outdated: bool,
 }
 
@@ -112,8 +112,8 @@ pub fn filter(
     let [original, before, after] =
         [&text::to_bytes(original), before, after].map(|it| git.parse_config(it));
     let is_work_tree = |value: &str| {
-        let tree = Walk::of(&config.with_file_name("").join(path_of(value)), &host.user);
-        tree.is_ok_and(|it| host.is_in_project(&it.end))
+        Walk::named_in(config, &path_of(value), &host.user)
+            .is_ok_and(|it| host.is_in_project(&it.end))
     };
     let changes = git_config::changes(&original?, &before?, &after?, is_work_tree);
     anyhow::ensure!(
@@ -132,7 +132,7 @@ fn replace_locked(path: &Path, old: &[u8], new: &[u8], host: &Host) -> Option<()
     let lock = path.with_added_extension("lock");
     let replaced = host.as_user(|| {
         let is_locked = match nofollow::create(&lock, b"", 0o600) {
-            // A killed git has left it.
+            // A killed git has left the lock behind.
             Err(error) if error.kind() == ErrorKind::AlreadyExists && host.is_over => false,
             made => made.map(|()| true)?,
         };

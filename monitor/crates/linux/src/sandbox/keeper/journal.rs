@@ -14,11 +14,11 @@ use serde::{Deserialize, Serialize};
 use super::baseline::Baseline;
 
 const FORMAT: u32 = 1;
-/// Only root can reach these. The second serves where the first is read-only, and does not outlast a reboot.
+/// Root-only folders for journals. The second is used if the first is read-only, and is lost at a reboot.
 const FOLDERS: [&str; 2] = ["/var/lib/sandwatch/runs", "/run/sandwatch/runs"];
 const FILE: &str = "journal.json";
 
-/// Paths are as events spell them.
+/// A keeper's saved state. Paths are as events spell them.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Journal {
     format: u32,
@@ -83,7 +83,7 @@ impl Slots {
         self.take(run, true).context("can't lock the journal")
     }
 
-    /// None if there is no such run, or its keeper is alive and this is not to wait for it.
+    /// Locks a run's slot. None if there is no such run, or if its keeper is alive and `waits` is false.
     pub fn take(&self, run: &str, waits: bool) -> Option<Slot> {
         let folder = self.0.join(run);
         let lock = File::open(&folder).ok()?;

@@ -20,12 +20,12 @@ use crate::sandbox::{
 
 /// What a check makes of a file that has changed.
 pub enum Judgement {
-    /// It is the baseline from now on.
+    /// The new content is the baseline from now on.
     Good,
-    /// It does no harm as it is, and is judged again next time.
+    /// The content is harmless for now, and is judged again at the next check.
     Tolerated,
     Planted,
-    /// It is a git config. These keys were planted, and this is the config without them.
+    /// For a git config: the keys that were planted, and the config without them.
     PartlyPlanted(Vec<String>, Content),
 }
 
@@ -70,7 +70,7 @@ pub fn judge(
         // A copy of a repository has the link to its working copy in the config's place.
         Allows::InertKeys if path_of(&text::from_bytes(&bytes)).parent() == Some(&host.private) => {
             let copy = path.with_file_name(path_of(&text::from_bytes(&bytes)));
-            // `cp` may not have come to it yet.
+            // `cp` may not have copied the working copy yet.
             let Ok(copy) = host.as_user(|| nofollow::read(&copy)) else {
                 return if host.is_over { Judgement::Planted } else { Judgement::Tolerated };
             };
@@ -84,7 +84,7 @@ pub fn judge(
             } else {
                 path_of(&text::from_bytes(&bytes))
             };
-            let target = Walk::of(&path.with_file_name("").join(text), &host.user);
+            let target = Walk::named_in(path, &text, &host.user);
             let target = target.ok().filter(|it| host.is_in_project(&it.end));
             if let Some(target) = target.filter(|_| is_file || path.ends_with(".git")) {
                 host.pointed_to.push(target.end);

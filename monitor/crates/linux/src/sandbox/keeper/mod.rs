@@ -58,18 +58,18 @@ use super::{
     view::View,
 };
 
-/// Whose run it is.
+/// The users and folders that a run belongs to.
 pub struct Owners<'a> {
     /// The command runs as this user, with this environment.
     pub user: &'a Account,
     pub env: &'a [(OsString, OsString)],
     /// The history, and so the quarantine, is this user's.
     pub caller: &'a Account,
-    pub history: &'a Path,
+    pub history: PathBuf,
     pub harnesses: Specs,
 }
 
-/// What checks act on the host with.
+/// The state that all baselines' checks share, and their access to the host's files.
 struct Host {
     harnesses: Specs,
     user: Account,
@@ -77,7 +77,7 @@ struct Host {
     view: Option<Arc<View>>,
     notifier: Notifier,
     quiet: Quiet,
-    /// The hooks and configs that are good, by device and inode, so that they still are once their repository has moved.
+    /// Known-good hooks and configs, by device and inode, so that they stay trusted when their repository moves.
     git_files: HashMap<(u64, u64), (OsString, Content)>,
     /// The name of this run's private folders.
     private: PathBuf,
@@ -105,7 +105,7 @@ impl Host {
             quiet: Quiet::default(),
             git_files: HashMap::new(),
             private: private_name(run),
-            quarantine: Quarantine::new(owners.history, run, owners.caller),
+            quarantine: Quarantine::new(&owners.history, run, owners.caller),
             project: journal.project.iter().map(|it| path_of(it)).collect(),
             protected: journal.baselines.iter().map(|it| it.protected.path.clone()).collect(),
             is_over: false,
@@ -189,16 +189,16 @@ impl Keeper {
         let host = Host::new(owners, &layout.id, &journal, notifier);
         let slot = slots.create(&layout.id)?;
         let mut keeper = Self { run: layout.id.clone(), slots, slot, journal, host };
-        let furnished = keeper.furnish(layout);
+        let result = keeper.set_up(layout);
         drop(lock);
-        match furnished {
+        match result {
             Ok(()) => Ok(keeper),
             Err(error) => keeper.clean_up().and(Err(error)),
         }
     }
 
-    /// What the user can't make here, the sandbox can't make either.
-    fn furnish(&mut self, layout: &Layout) -> Result<()> {
+    /// Makes the private files and placeholders. Failures are ignored: what the user can't make, nor can the sandbox.
+    fn set_up(&mut self, layout: &Layout) -> Result<()> {
         let Self { journal, host, slot, .. } = self;
         host.notifier.trees = host.protected.iter().cloned().collect();
         slot.write(&journal.for_cleanup())?;
@@ -305,7 +305,7 @@ impl Keeper {
         });
     }
 
-    /// Goes on at the new place of a project folder that was moved from outside.
+    /// Updates every path after a project folder was moved from outside.
     fn relocate(&mut self, from: &Path, to: &Path) {
         let moved = |path: &Path| {
             path.strip_prefix(from)
@@ -343,7 +343,7 @@ impl Keeper {
         }
         for folder in &self.journal.private_folders {
             let _ =
-                self.host.as_user(|| nofollow::insisting(&path_of(folder), nofollow::remove_all));
+                self.host.as_user(|| nofollow::with_access(&path_of(folder), nofollow::remove_all));
         }
         self.slot.remove()
     }

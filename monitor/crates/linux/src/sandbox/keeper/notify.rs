@@ -1,4 +1,4 @@
-//! What the kernel tells of changes to protected paths, and of which of them were made from outside the sandbox.
+//! inotify and fanotify: which protected paths changed, and which changes were made from outside the sandbox.
 //!
 //! A sandbox has mounts of its own. So a write that came through one of the host's mounts is not a sandbox's.
 
@@ -69,7 +69,7 @@ impl Notifier {
         self.names.iter().map(AsFd::as_fd).chain(self.writes.iter().map(AsFd::as_fd))
     }
 
-    /// What is missed where this fails is found by the next look at all paths.
+    /// Watches a folder. If that fails, the next periodic check of all paths finds its changes.
     pub fn watch(&mut self, folder: &Path) {
         let Ok(held) = nofollow::open(folder, OFlags::PATH | OFlags::DIRECTORY, 0) else { return };
         let changes =
@@ -146,10 +146,8 @@ impl Notifier {
         if self.outside.insert(key, hash).is_none() {
             self.order.push_back(key);
         }
-        let oldest = self.order.pop_front_if({
-            let is_full = self.order.len() > MAX_WRITES;
-            move |_| is_full
-        })?;
+        let is_full = self.order.len() > MAX_WRITES;
+        let oldest = self.order.pop_front_if(|_| is_full)?;
         self.outside.remove(&oldest).map(drop)
     }
 
@@ -166,7 +164,7 @@ impl Notifier {
     }
 }
 
-/// These keep the table small, however many files a sandbox writes.
+/// An inode number's low bits. They bound the table's size, however many files a sandbox writes.
 fn low_bits(inode: u64) -> u16 {
     u16::try_from(inode & u64::from(u16::MAX)).unwrap_or_default()
 }
@@ -175,7 +173,7 @@ fn mount_of(file: BorrowedFd) -> Option<u64> {
     statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID).ok().map(|it| it.stx_mnt_id)
 }
 
-/// For an editor that has mounts of its own too, as in a Flatpak. Of a process that has exited, nothing is known.
+/// Recognises an outside writer with mounts of its own, such as a Flatpak editor. False if it has exited.
 fn is_in_no_sandbox(pid: i32) -> bool {
     let cgroups = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
     let cgroup = cgroups.lines().find_map(|line| line.strip_prefix("0::"));

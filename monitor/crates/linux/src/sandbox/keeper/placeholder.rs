@@ -22,7 +22,7 @@ pub fn make(protected: &Protected) -> io::Result<()> {
     }
 }
 
-/// One that the user has filled meanwhile stays.
+/// Removes a placeholder, unless the user has filled it meanwhile.
 pub fn remove(protected: &Protected) -> io::Result<()> {
     let path = &protected.path;
     match protected.placeholder.as_ref().ok_or(io::ErrorKind::NotFound)? {
@@ -30,13 +30,13 @@ pub fn remove(protected: &Protected) -> io::Result<()> {
         Placeholder::Folder | Placeholder::IgnoredFolder => {
             remove_file(&path.join(".gitignore"), IGNORE_ALL)?;
             let is_empty = nofollow::list(path)?.is_empty();
-            if is_empty { nofollow::insisting(path, nofollow::remove) } else { Ok(()) }
+            if is_empty { nofollow::with_access(path, nofollow::remove) } else { Ok(()) }
         }
     }
 }
 
-/// Removes a file if it holds this.
+/// Removes a file if it still holds `content`.
 pub fn remove_file(path: &std::path::Path, content: &str) -> io::Result<()> {
     let is_unchanged = nofollow::read(path).is_ok_and(|it| it == content.as_bytes());
-    if is_unchanged { nofollow::insisting(path, nofollow::remove) } else { Ok(()) }
+    if is_unchanged { nofollow::with_access(path, nofollow::remove) } else { Ok(()) }
 }

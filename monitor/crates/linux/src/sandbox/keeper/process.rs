@@ -42,7 +42,7 @@ use crate::{
 
 /// How often the kernel's list of sockets is read.
 const SOCKET_INTERVAL: Duration = Duration::from_millis(200);
-/// How often every path is checked, for the changes that no notice tells of, such as one through a hard link.
+/// How often every path is checked, for changes that raise no notification, such as one through a hard link.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// Lets notices gather, and paces the checks of a file that is being written.
 const BATCH_DELAY: Duration = Duration::from_millis(5);
@@ -108,7 +108,7 @@ pub struct Server {
     view: Arc<View>,
     sockets: NewSockets,
     outbox: VecDeque<Notice>,
-    /// All that was put back. If the monitor dies, there is no knowing how much of it was reported.
+    /// Every revert, to print if the monitor dies, since it may not have reported them.
     reverts: Vec<Revert>,
 }
 
@@ -155,9 +155,9 @@ impl Server {
         self.follow_moves(&tops, warn)?;
         self.keeper.check_last();
         self.send_notices();
-        let is_told =
+        let is_reported =
             self.link.as_ref().is_some_and(|link| self.outbox.iter().all(|it| link.send(it)));
-        if !is_told {
+        if !is_reported {
             self.reverts.iter().for_each(|it| warn(it));
         }
         self.keeper.clean_up()

@@ -1,4 +1,4 @@
-//! Where what was put back is kept, for a person to review.
+//! Keeps the sandbox's version of each reverted file, for a person to review.
 
 use std::{
     collections::HashMap,
@@ -14,7 +14,7 @@ use crate::sandbox::{account::Account, nofollow};
 pub const QUARANTINE: &str = "quarantine";
 /// The extension of a file that could not be copied, and was only renamed.
 pub const SUFFIX: &str = "quarantined";
-/// Of one run, so that a sandbox can't fill the history's disk.
+/// Limits for one run, so that a sandbox can't fill the history's disk.
 const MAX_FILES: usize = 1000;
 const MAX_BYTES: usize = 256 << 20;
 

@@ -38,9 +38,9 @@ pub struct FileVersion(u64, u64, i64, i64);
 pub struct Snapshot {
     pub content: Content,
     pub mode: u32,
-    /// Absent if the file may have changed without a new one.
+    /// Absent if the file could still change without its version changing.
     #[serde(skip)]
-    pub stamp: Option<FileVersion>,
+    pub version: Option<FileVersion>,
     /// A process has the file open for writing, so this may be only a part of what it writes.
     #[serde(skip)]
     pub is_being_written: bool,
@@ -64,19 +64,20 @@ impl Snapshot {
         let content = if found.is_symlink() {
             Content::Link(text::path::spell(&nofollow::read_link(path)?))
         } else if found.is_file() && found.len() <= nofollow::MAX_BYTES {
-            let file = nofollow::insisting(path, |it| nofollow::open_regular(it, OFlags::RDONLY))?;
+            let file =
+                nofollow::with_access(path, |it| nofollow::open_regular(it, OFlags::RDONLY))?;
             is_being_written = has_writer(&file);
             Content::File(text::from_bytes(&nofollow::read_all(&file)?))
         } else {
             Content::Other
         };
         let is_old = change_time(found).elapsed().is_ok_and(|age| age > CLOCK_STEP);
-        let stamp = ((is_old && !is_being_written) || content == Content::Other)
+        let version = ((is_old && !is_being_written) || content == Content::Other)
             .then(|| FileVersion::of(found));
-        Ok(Self { content, mode: found.mode(), stamp, is_being_written })
+        Ok(Self { content, mode: found.mode(), version, is_being_written })
     }
 
-    /// Of a file, or the text of a link.
+    /// A file's content, or a link's text.
     pub fn bytes(&self) -> Option<Vec<u8>> {
         match &self.content {
             Content::File(text) | Content::Link(text) => Some(text::to_bytes(text)),
@@ -84,9 +85,9 @@ impl Snapshot {
         }
     }
 
-    /// The path must be free.
+    /// Recreates the file or link. Nothing may exist at the path.
     pub fn write(&self, path: &Path) -> io::Result<()> {
-        nofollow::insisting(path, |path| match &self.content {
+        nofollow::with_access(path, |path| match &self.content {
             Content::File(text) => nofollow::create(path, &text::to_bytes(text), self.mode),
             Content::Link(text) => nofollow::symlink(&path_of(text), path),
             Content::Other => Err(io::Error::other("it was too large to keep")),
@@ -122,12 +123,12 @@ impl Listing {
         let mut listing = Self::default();
         let mut waiting = vec![(top.to_owned(), 0)];
         while let Some((path, depth)) = waiting.pop().filter(|_| listing.files.len() <= limit) {
-            let Ok(found) = nofollow::insisting(&path, nofollow::metadata) else { continue };
+            let Ok(found) = nofollow::with_access(&path, nofollow::metadata) else { continue };
             if !found.is_dir() || depth == MAX_DEPTH {
                 listing.files.push((path, found));
                 continue;
             }
-            let inside = nofollow::insisting(&path, nofollow::list).unwrap_or_default();
+            let inside = nofollow::with_access(&path, nofollow::list).unwrap_or_default();
             let is_wanted =
                 |it: &PathBuf| !(skips(it) || it.extension().is_some_and(|it| it == SUFFIX));
             waiting.extend(inside.into_iter().filter(is_wanted).map(|it| (it, depth + 1)));

@@ -1,4 +1,4 @@
-//! Reads how often the kernel has held a sandbox to one of its limits.
+//! Reads how often a sandbox has hit one of its limits.
 
 use std::{
     fs,
@@ -12,7 +12,7 @@ pub struct Meter {
     pub limit: u64,
     /// The file with the kernel's count, and the key of that count in it.
     counter: (PathBuf, &'static str),
-    /// The file with the most that the sandbox has had at once. Old kernels lack it.
+    /// The file with the sandbox's peak usage. Old kernels lack it.
     peak: PathBuf,
     counted: u64,
 }
@@ -41,7 +41,7 @@ impl Meter {
         if new > 0 && self.has_been_full() { new } else { 0 }
     }
 
-    /// The kernel's counts also grow when the caller's cgroup or the whole machine runs out.
+    /// Whether the sandbox reached its own limit. The counts also grow when the caller's cgroup or the host runs out.
     fn has_been_full(&self) -> bool {
         let full = match self.resource {
             Resource::Processes => self.limit,

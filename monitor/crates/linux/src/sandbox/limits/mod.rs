@@ -39,7 +39,7 @@ pub fn apply(cgroup: &Cgroup, top: &Path, membership: &str, limits: &Limits) -> 
     for (&resource, &limit) in limits {
         match cap(cgroup, top, membership, resource, limit) {
             Ok(meter) => applied.meters.push(meter),
-            // Every starter has this cap, and a starter must work in a container too.
+            // Every starter policy has this cap, and must work in a container too.
             Err(error) if (resource, limit) == (Resource::Processes, DEFAULT_PROCESSES) => {
                 applied.warnings.push(format!(
                     "the sandbox's processes are not capped: {error:#}. To go without, write processes = \"unlimited\" under [limits]"
@@ -47,7 +47,7 @@ pub fn apply(cgroup: &Cgroup, top: &Path, membership: &str, limits: &Limits) -> 
             }
             Err(error) => {
                 return Err(error.context(format!(
-                    "`{resource}` under [limits] can't be enforced here, so remove it or mend the cause"
+                    "`{resource}` under [limits] can't be enforced here, so remove it or fix the cause"
                 )));
             }
         }

@@ -28,7 +28,7 @@ pub fn create(cgroup: &Cgroup, controller: &str, parent: &Path) -> Result<PathBu
     Ok(folder)
 }
 
-/// Those that [`create`] has made for this sandbox, and that still exist.
+/// The v1 cgroups that [`create`] has made for this sandbox, and that still exist.
 pub fn folders(cgroup: &Cgroup) -> Vec<PathBuf> {
     let recorded = |resource: &Resource| {
         let mut path = [0; libc::PATH_MAX as usize];

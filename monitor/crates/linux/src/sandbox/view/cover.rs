@@ -10,15 +10,13 @@ use rustix::{
     io::Errno,
     mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree},
 };
-use sandwatch_core::model::text::printable;
 
 use super::Sockets;
+use crate::sandbox::shown;
 
 pub fn all(sockets: &Sockets) -> Result<()> {
     sockets.candidates().try_for_each(|path| {
-        cover(&path).with_context(|| {
-            format!("can't hide the socket {}", printable(&path.to_string_lossy(), 500))
-        })
+        cover(&path).with_context(|| format!("can't hide the socket {}", shown(&path)))
     })
 }
 

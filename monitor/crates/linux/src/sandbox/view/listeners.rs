@@ -23,31 +23,31 @@ use crate::{
 /// The names that sockets were bound to, by the inodes of the sockets. A name may be relative, or out of date.
 type Table = BTreeMap<u64, PathBuf>;
 
-/// How many looks at this network namespace's sockets there are to one at all namespaces'.
-const LOOKS_PER_FULL_LOOK: u32 = 10;
+/// One scan in this many covers every network namespace. The others cover only ours.
+const SCANS_PER_FULL_SCAN: u32 = 10;
 
 /// Finds the sockets that outside processes bind, as they come.
 pub struct NewSockets {
     allowed: BTreeSet<PathBuf>,
     seen: BTreeSet<u64>,
-    looks: u32,
+    scans: u32,
 }
 
 impl NewSockets {
     /// Also gives the paths of the sockets that are bound now, but for the `allowed` ones.
     pub fn start(allowed: BTreeSet<PathBuf>, layout: &Layout) -> (Self, BTreeSet<PathBuf>) {
         let table = read_tables(true);
-        let sockets = Self { allowed, seen: table.keys().copied().collect(), looks: 0 };
+        let sockets = Self { allowed, seen: table.keys().copied().collect(), scans: 0 };
         let mut paths = paths_of(table.values(), layout);
         paths.extend(layout.found.sockets.iter().cloned());
         paths.retain(|it| sockets.must_hide(it, layout));
         (sockets, paths)
     }
 
-    /// The sockets that were bound since the last look by a process that is not in `cgroup`, and that it can reach.
+    /// The sockets that were bound since the last scan by a process that is not in `cgroup`, and that it can reach.
     pub(crate) fn of_others(&mut self, cgroup: &Path, layout: &Layout) -> BTreeSet<PathBuf> {
-        self.looks += 1;
-        let is_full = self.looks.is_multiple_of(LOOKS_PER_FULL_LOOK);
+        self.scans += 1;
+        let is_full = self.scans.is_multiple_of(SCANS_PER_FULL_SCAN);
         let table = read_tables(is_full);
         let new: Table = table
             .iter()
@@ -88,9 +88,9 @@ impl NewSockets {
     }
 }
 
-/// A socket file that is left from a process that has ended leads nowhere, and its owner may want to replace it.
+/// Whether a process is behind a socket file. A stale one leads nowhere, and its owner may want to replace it.
 pub fn is_bound(path: &Path) -> bool {
-    // A datagram socket's connect sends nothing, and no listener hears of it.
+    // A datagram socket's connect sends nothing, and no listener notices it.
     let probe = || {
         let held = nofollow::hold(path).map_err(|_| Errno::CONNREFUSED)?;
         let socket =

@@ -18,10 +18,9 @@ use rustix::{
     io::Errno,
     mount::{MountFlags, MoveMountFlags, OpenTreeFlags, mount, move_mount, open_tree},
 };
-use sandwatch_core::model::text::printable;
 
 use super::Sockets;
-use crate::sandbox::account::Account;
+use crate::sandbox::{account::Account, shown};
 
 /// The originals may be a user's to change, so they are reached by descriptor and through no link.
 const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
@@ -58,14 +57,14 @@ impl Mirror<'_> {
             let path = copy.join(OsStr::from_bytes(name.to_bytes()));
             match self.add(original, name, entry.file_type(), &path) {
                 Err(error) if error.downcast_ref() == Some(&Errno::NOENT) => {}
-                added => added.with_context(|| printable(&path.to_string_lossy(), 500))?,
+                added => added.with_context(|| shown(&path))?,
             }
         }
         Ok(())
     }
 
     fn add(&self, parent: &OwnedFd, name: &CStr, kind: FileType, path: &Path) -> Result<()> {
-        // The listing's word comes first, since root can't stat a user's FUSE mount.
+        // The type from the listing is preferred, since root can't stat a user's FUSE mount.
         let kind = match kind {
             FileType::Unknown => {
                 FileType::from_raw_mode(statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode)

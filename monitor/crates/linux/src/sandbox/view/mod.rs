@@ -1,6 +1,6 @@
 //! The sandbox's own mount namespace.
 //!
-//! A passing thread arranges it, and so may allocate and explain its failures, as a forked child may not.
+//! A temporary thread arranges it, and so may allocate and explain its failures, as a forked child may not.
 //! Each change to the view is one step of [`arrange`].
 
 mod cover;
@@ -16,7 +16,6 @@ use std::{
         unix::fs::MetadataExt,
     },
     path::Path,
-    thread,
 };
 
 pub use self::{
@@ -26,7 +25,7 @@ pub use self::{
 use super::{
     account::Account,
     jail::{self, Layout},
-    nofollow,
+    nofollow, on_temporary_thread,
     protected::Mount,
 };
 use crate::sys::{raise_file_limit, unshare};
@@ -50,7 +49,7 @@ impl View {
     pub fn build(sockets: Option<&Sockets>, layout: &Layout, cwd: &Path) -> Result<Self> {
         // Each mount takes a descriptor, and a project may hold hundreds of repositories.
         let usual = raise_file_limit()?;
-        let view = on_passing_thread(|| arrange(sockets, layout, cwd));
+        let view = on_temporary_thread(|| arrange(sockets, layout, cwd));
         setrlimit(Resource::Nofile, usual)?;
         view
     }
@@ -77,7 +76,7 @@ impl View {
     }
 
     fn within(&self, work: impl FnOnce() -> Result<()> + Send) -> Result<()> {
-        on_passing_thread(|| {
+        on_temporary_thread(|| {
             unshare(UnshareFlags::FS)?;
             self.enter_root()?;
             work()
@@ -98,19 +97,12 @@ impl View {
     }
 }
 
-fn on_passing_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    thread::scope(|scope| {
-        let working = thread::Builder::new().spawn_scoped(scope, work)?;
-        working.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
-}
-
 fn arrange(sockets: Option<&Sockets>, layout: &Layout, cwd: &Path) -> Result<View> {
     unshare(UnshareFlags::NEWNS)
         .context("can't make a mount namespace for the sandbox: that takes CAP_SYS_ADMIN")?;
     // The host's later mounts still arrive, and none of these reaches the host.
     mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC).context(
-        "can't part the sandbox's mounts from the host's: in a chroot, make / a mount point",
+        "can't separate the sandbox's mounts from the host's: in a chroot, make / a mount point",
     )?;
     let hold = |path, flags| {
         open(path, flags | OFlags::CLOEXEC, Mode::empty())

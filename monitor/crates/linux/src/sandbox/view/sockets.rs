@@ -5,21 +5,17 @@
 use std::{
     collections::BTreeSet,
     ffi::{OsStr, OsString},
-    os::unix::{
-        ffi::{OsStrExt, OsStringExt},
-        fs::MetadataExt,
-    },
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Result, ensure};
-use sandwatch_core::model::text::printable;
 
 use super::{
     NewSockets,
     pattern::{Pattern, resolve},
 };
-use crate::sandbox::{account::Account, jail::Layout};
+use crate::sandbox::{account::Account, jail::Layout, shown, unescape};
 
 /// The second is nearly always a link to the first.
 const RUNTIME_FOLDERS: [&str; 2] = ["/run", "/var/run"];
@@ -102,7 +98,7 @@ pub struct Sockets {
 /// Which sockets a policy keeps from the sandbox.
 pub struct HiddenSockets {
     sockets: Sockets,
-    /// Those that were there at the start, or that the keeper has hidden since.
+    /// The hidden sockets that existed at the start, or that the keeper has hidden since.
     pub present: BTreeSet<PathBuf>,
 }
 
@@ -145,7 +141,7 @@ impl Sockets {
         Ok(Self { runtime_folders, hidden, allowed, bound: BTreeSet::new() })
     }
 
-    /// Adds the sockets that are bound now. Gives what finds those that come later.
+    /// Adds the sockets that are bound now. Gives the scanner for those that are bound later.
     pub fn add_bound(&mut self, layout: &Layout) -> NewSockets {
         let (later, bound) = NewSockets::start(self.allowed.clone(), layout);
         self.bound = bound;
@@ -182,12 +178,12 @@ impl Sockets {
     }
 }
 
-/// An earlier sandbox could have put a link to Docker's socket in the place of an allowed agent's.
+/// Resolves an allowed socket. An earlier sandbox could have replaced it with a link to a service such as Docker.
 fn follow(entry: &Path, services: &[Pattern]) -> Result<PathBuf> {
     let target = resolve(entry);
     let is_users_link =
         |path: &Path| path.symlink_metadata().is_ok_and(|it| it.is_symlink() && it.uid() != 0);
-    let [from, to] = [entry, &target].map(|path| printable(&path.to_string_lossy(), 500));
+    let (from, to) = (shown(entry), shown(&target));
     ensure!(
         !(entry.ancestors().any(is_users_link) && services.iter().any(|it| it.covers(&target))),
         "the policy allows unix:{from}, which leads to {to} through a link that a sandbox could have made: if that is meant, allow unix:{to} instead"
@@ -227,18 +223,7 @@ fn paths_in(address: &OsStr) -> Vec<PathBuf> {
     }
     let buses = address.split(|byte| *byte == b';').filter_map(|bus| bus.strip_prefix(b"unix:"));
     let keys = buses.flat_map(|bus| bus.split(|byte| *byte == b','));
-    keys.filter_map(|key| key.strip_prefix(b"path=")).map(unescape).collect()
-}
-
-fn unescape(mut text: &[u8]) -> PathBuf {
-    let mut bytes = Vec::new();
-    while let [first, rest @ ..] = text {
-        let digits = rest.get(..2).filter(|_| *first == b'%');
-        let escaped = digits.and_then(|it| u8::from_str_radix(str::from_utf8(it).ok()?, 16).ok());
-        bytes.push(escaped.unwrap_or(*first));
-        text = if escaped.is_some() { &rest[2..] } else { rest };
-    }
-    OsString::from_vec(bytes).into()
+    keys.filter_map(|key| key.strip_prefix(b"path=")).map(|it| unescape(it, b'%', 2, 16)).collect()
 }
 
 #[cfg(test)]

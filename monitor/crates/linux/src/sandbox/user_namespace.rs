@@ -20,9 +20,9 @@ use rustix::{
 
 const EVERY_ID: &str = "0 0 4294967295";
 
-pub struct Users(File);
+pub struct UserNamespace(File);
 
-impl Users {
+impl UserNamespace {
     pub fn create() -> Result<Self> {
         let (mut ours, mut theirs) = UnixStream::pair()?;
         // SAFETY: the child only makes system calls.
@@ -30,7 +30,7 @@ impl Users {
             None => {
                 drop(ours);
                 let errno = unshare(UnshareFlags::NEWUSER).err().map_or(0, Errno::raw_os_error);
-                // It stays until the parent hangs up.
+                // The child keeps the namespace alive until the parent hangs up.
                 let _ = theirs.write_all(&errno.to_ne_bytes()).and_then(|()| theirs.read(&mut [0]));
                 // SAFETY: it takes no pointer.
                 unsafe { libc::_exit(0) }

@@ -27,9 +27,9 @@ impl Timer {
         Ok(())
     }
 
-    /// Whether it has fired since the last call.
-    pub fn take(&self) -> bool {
-        rustix::io::read(&self.0, &mut [0; 8]).is_ok()
+    /// Makes the timer unreadable until it next fires.
+    pub fn clear(&self) {
+        let _ = rustix::io::read(&self.0, &mut [0; 8]);
     }
 }
 
