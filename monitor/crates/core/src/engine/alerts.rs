@@ -40,7 +40,7 @@ pub struct Alerts {
     by_key: BTreeMap<(Rule, Severity), BTreeMap<String, usize>>,
     /// Alerts that have grown since they were written, each with when it is due.
     grown: BTreeMap<usize, Time>,
-    /// That of the latest id.
+    /// The number in the latest alert's id.
     number: u64,
     /// When each rule last had a response.
     responded: BTreeMap<Rule, Time>,
@@ -143,7 +143,7 @@ impl Alerts {
             let alert = &mut self.all[index];
             alert.count += count;
             if is_request && let Some(event) = event {
-                // Someone must hear of each request. To a sink, a new time makes a new alert.
+                // Each request must reach a person. To a sink, a new time makes a new alert.
                 (alert.time, alert.summary) = (time.max(Time(alert.time.0 + 1)), summary);
                 (alert.session, alert.call) = (event.session.clone(), event.call.clone());
                 alert.evidence = vec![event];
@@ -151,7 +151,7 @@ impl Alerts {
                 return;
             }
             if rule == Rule::MassDelete && !overflows {
-                // It tells of all the findings so far.
+                // The new summary counts all the findings so far.
                 alert.summary = summary;
             }
             if alert.evidence.len() < MAX_EVIDENCE {

@@ -1,7 +1,7 @@
 //! What becomes of a process that the kernel has stopped at its exec.
 //!
 //! A harness may ignore a refusal, or never run the hook. Either way the command has not yet run an instruction, so
-//! tool rules still hold: the command is judged by its own text, and by its call if the log has told of that.
+//! tool rules still hold: the command is judged by its own text, and by its call if the log has reported that.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use super::{
     Engine,
     calls::{Among, CallCell, Known},
     command,
-    leases::REFUSAL_WATCH,
+    grants::REFUSAL_WATCH,
     lineage::{Attribution, Lineage},
     matching::keep,
     permits::Permit,

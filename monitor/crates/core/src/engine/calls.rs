@@ -7,7 +7,7 @@ mod tests;
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc, time::Duration};
 
 pub use book::Among;
-use book::{Book, MAX_COUNT};
+use book::{Book, MAX_CALLS};
 use serde::{Deserialize, Serialize};
 
 use super::permits::Permit;
@@ -65,7 +65,7 @@ pub struct Known {
     #[serde(default)]
     pub holders: Vec<ProcessId>,
     bytes: usize,
-    /// The sources that have told of it, each with the id that it gave.
+    /// The sources that have reported the call, each with the id that it gave.
     #[serde(default)]
     sources: Vec<(Via, CallId)>,
     /// A hash of its arguments.
@@ -93,7 +93,7 @@ impl Known {
         }
     }
 
-    /// Whether a source that the harness waits for has told of it.
+    /// Whether a source that the harness waits for has reported the call.
     pub fn has_synchronous_source(&self) -> bool {
         self.sources.iter().any(|(via, _)| matches!(via, Via::Hook | Via::Mcp | Via::Remote))
     }
@@ -107,7 +107,7 @@ impl Known {
         matches!(self.sources.as_slice(), [(Via::Keyboard, _)])
     }
 
-    /// Whether a source that has not told of this call yet is doing so now.
+    /// Whether a source that has not reported this call yet is doing so now.
     fn is_twin_of(&self, call: &Call) -> bool {
         if self.id_from(call.via).is_some()
             || self.is_typed() != call.is_typed()
@@ -135,7 +135,7 @@ impl Known {
             }
         };
         is_same
-            // The monitor may have ended it before its log told of it.
+            // The monitor may have ended it before its log reported it.
             && (!self.denied || call.via == Via::Log && self.lacks_permission())
             && !self.ended_before(call.time)
             && self.asked <= call.time + TWIN_GAP
@@ -211,7 +211,7 @@ pub struct Calls {
 }
 
 impl Calls {
-    /// Sources differ in what they call a session, so that is compared only within the one that told of it first.
+    /// Sources differ in what they call a session, so that is compared only within the one that reported it first.
     pub fn find(&self, id: &CallId, session: Option<&SessionId>, via: Via) -> Option<&CallCell> {
         self.recent.named(id).rev().find(|call| {
             let call = call.borrow();
@@ -242,14 +242,14 @@ impl Calls {
             return None;
         }
         self.recent.forget_old(call.time);
-        if self.latest_sessions.len() >= MAX_COUNT {
+        if self.latest_sessions.len() >= MAX_CALLS {
             self.latest_sessions.pop_first();
         }
         if let Some(harness) = call.harness {
             self.latest_sessions.insert(harness, call.session.clone());
         }
         self.added += 1;
-        let strings = super::naming::strings(&call);
+        let strings = super::argument_match::strings(&call);
         let known = Rc::new(RefCell::new(Known {
             number: self.added,
             sources: vec![(call.via, call.id.clone())],

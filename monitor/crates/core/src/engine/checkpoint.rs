@@ -147,14 +147,14 @@ impl Engine {
             Restart::Recent => 0,
             Restart::Owing(count) => count,
         };
-        let (time, told) = match input {
+        let (time, reported) = match input {
             Input::Loss { time, count } => (*time, Some(*count)),
             Input::Kernel(seen) => (seen.time, None),
             Input::Tick(time) | Input::End(time) => (*time, None),
             _ => return false,
         };
         self.restart = Restart::Past;
-        if owed > 0 || told.is_some() {
+        if owed > 0 || reported.is_some() {
             // Several monitors may have resumed this checkpoint and died. The time in microseconds exceeds every
             // id that they can have issued.
             let floor = u64::try_from(time.0).unwrap_or(0);
@@ -162,9 +162,9 @@ impl Engine {
             self.alerts.skip_to(floor);
             self.tree.obscure_forks();
             self.source.is_restarting = true;
-            self.emit_loss(time, owed + told.unwrap_or(0), out);
+            self.emit_loss(time, owed + reported.unwrap_or(0), out);
             self.source.is_restarting = false;
         }
-        told.is_some()
+        reported.is_some()
     }
 }

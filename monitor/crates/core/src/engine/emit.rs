@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Engine, calls::CallCell, held::Held, leases, lineage::Attribution, rules::Scene, tree::Life,
+    Engine, calls::CallCell, grants, held::Held, lineage::Attribution, rules::Scene, tree::Life,
 };
 use crate::model::{
     Action, Detail, Event, Leftover, Method, Origin, Output, ProcessId, Status, Time,
@@ -12,7 +12,7 @@ use crate::model::{
 impl Engine {
     pub(super) fn emit_or_hold(&mut self, event: Held, out: &mut Vec<Output>) {
         let is_next = self.tree.process(event.process).is_some_and(|process| process.held == 0);
-        // A chore's exec can make its descendants unexplained, so none of them may overtake it.
+        // A housekeeping exec can make its descendants unexplained, so none of them may overtake it.
         let is_housekeeping = || {
             self.tree
                 .lineage_of(event.process)
@@ -40,7 +40,7 @@ impl Engine {
     pub(super) fn release(&mut self, out: &mut Vec<Output>) {
         let mut waiting = std::mem::take(&mut self.held);
         let (mut blocked, mut kept) = (BTreeSet::new(), Vec::new());
-        // How many of those still to be looked at are behind an event that stays. A flood is not gone through each tick.
+        // How many unvisited events are behind one that stays. This avoids going through a flood each tick.
         let mut behind = 0;
         let may_be_overdue = self.source.export_delay.is_some() && waiting.has_refusals();
         while (behind < waiting.len() || may_be_overdue)
@@ -102,7 +102,7 @@ impl Engine {
         (event.pid, event.process, event.exe) = (Some(held.pid), Some(id), held.exe);
         (event.count, event.truncated) = (held.count, held.truncated);
         attribute(&mut event, attribution);
-        leases::credit(&mut event, calls_of(attribution), &self.policy);
+        grants::credit(&mut event, calls_of(attribution), &self.policy);
         let lineage = self.tree.lineage_of(id);
         if let Some(lineage) = lineage {
             let is_scratch =
@@ -140,7 +140,7 @@ impl Engine {
         out.push(Output::Event(event));
         self.raise(findings, out);
         if let Some(exec) = holder {
-            self.keys_held(&exec, keys, calls_of(attribution), out);
+            self.emit_environment_keys(&exec, keys, calls_of(attribution), out);
         }
         if is_exit {
             self.emit_leftover(id, out);

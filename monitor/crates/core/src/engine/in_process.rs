@@ -17,14 +17,14 @@ use super::{
 use crate::model::{Detail, FileAccess, FileOp, Intent, Method, ProcessId, Time, path::is_below};
 
 /// How many paths each collection holds.
-const MAX_COUNT: usize = 4096;
+const MAX_PATHS: usize = 4096;
 const MAX_INPUTS: usize = 64;
 /// How much later than its effect a generic harness may date a file call that it logs afterwards.
 const LOGGED_AFTER: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct HarnessFiles {
-    /// Written by a harness while no call was open, so its own business during one too.
+    /// Written by a harness while no call was open, so taken for its own files during a call too.
     own: BTreeSet<String>,
     /// Old names with their new ones, by which the temporary file of an atomic write is known.
     renamed: BTreeMap<String, String>,
@@ -35,7 +35,7 @@ pub struct HarnessFiles {
 
 impl HarnessFiles {
     pub fn keep(&mut self, path: &str) {
-        if self.own.len() < MAX_COUNT && !self.own.contains(path) {
+        if self.own.len() < MAX_PATHS && !self.own.contains(path) {
             self.own.insert(path.into());
         }
     }
@@ -44,7 +44,7 @@ impl HarnessFiles {
         if let Detail::File(FileAccess { op: FileOp::Rename, path, from: Some(from), .. }) = detail
             && detail.is_effect()
         {
-            if self.renamed.len() >= MAX_COUNT {
+            if self.renamed.len() >= MAX_PATHS {
                 self.renamed.clear();
             }
             self.renamed.insert(from.clone(), path.clone());
@@ -70,7 +70,7 @@ impl HarnessFiles {
         self.inputs.iter().find(is_it).map(|(.., at)| *at)
     }
 
-    /// The same, and that line and the earlier ones are then used up.
+    /// Like `last_input`, but uses up that line and the earlier ones.
     pub fn take_input(&mut self, harness: ProcessId, history: &str, time: Time) -> Option<Time> {
         let latest = self.last_input(harness, history, time)?;
         self.inputs.retain(|(by, name, at)| *by != harness || name != history || *at > latest);

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Engine, calls::CallCell};
 use crate::model::{Detail, Event, Key, Origin, Output, ProcessId, Time, Turn};
 
-/// Of the keys in conversations, and of variables.
+/// How many keys of conversations, and how many variables, are remembered.
 const REMEMBERED: usize = 256;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -55,7 +55,12 @@ fn is_new<T: PartialEq>(known: &mut VecDeque<T>, item: T) -> bool {
 }
 
 impl Engine {
-    pub(super) fn keys_said(&mut self, turn: &Turn, keys: Vec<Key>, out: &mut Vec<Output>) {
+    pub(super) fn emit_conversation_keys(
+        &mut self,
+        turn: &Turn,
+        keys: Vec<Key>,
+        out: &mut Vec<Output>,
+    ) {
         let find = |id| self.calls.find(id, turn.session.as_ref(), turn.via);
         let call = turn.call.as_ref().and_then(find).cloned();
         let owner = match (&call, &turn.session) {
@@ -80,7 +85,7 @@ impl Engine {
     }
 
     /// `exec` has gone out, and `keys` were in its environment.
-    pub(super) fn keys_held(
+    pub(super) fn emit_environment_keys(
         &mut self,
         exec: &Event,
         keys: Vec<Key>,

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::{WAIT, calls::CallCell, senders::Client, serving::Serving};
 use crate::model::{
     CallId, DeferredCall, Detail, Event, HarnessName, Hints, Housekeeping, Method, Offspring,
-    Origin, ProcessId, Time, text::printable,
+    Origin, ProcessId, Time,
+    text::{file_name, printable},
 };
 
 /// How many of the root's execs, and of the paths that the lineage changed, are kept for matching.
@@ -45,7 +46,7 @@ pub enum Attribution {
     Entering,
     Probe,
     Unexplained,
-    /// It began unseen, so the want of a call says nothing.
+    /// The process's start was not seen, so a missing call is not suspicious.
     Unknown,
 }
 
@@ -63,7 +64,7 @@ pub enum Birth {
     Adopted,
 }
 
-/// An exec of the root that a harness's file recognised as a chore.
+/// An exec of the root that a harness's file recognised as housekeeping.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct HousekeepingExec {
     #[serde(rename = "chore")]
@@ -94,7 +95,7 @@ pub struct Lineage {
     /// What its root ran, for a sentence. None until it runs something.
     pub label: Option<String>,
     pub argvs: Vec<Vec<String>>,
-    /// Only the first of each counts: by a later exec, the tool is the one speaking.
+    /// The first command, and below the first call id, that an exec showed. The tool controls later execs.
     pub command: Option<String>,
     pub call: Option<CallId>,
     /// The time of the exec that gave `command`.
@@ -206,10 +207,6 @@ impl Lineage {
         }
     }
 
-    pub fn has_unjudged(&self) -> bool {
-        self.unjudged.is_some()
-    }
-
     /// Whether its harness logs in the native format, of whose habits nothing is known.
     pub fn is_generic(&self) -> bool {
         self.harness.as_ref().is_none_or(|harness| harness.name.is_native())
@@ -221,7 +218,7 @@ impl Lineage {
         self.is_generic() || name.is_none_or(is_own) || sharers.iter().any(is_own)
     }
 
-    /// Its chore, if that is one that its own harness has.
+    /// The housekeeping that the root ran, if the lineage's own harness is known to do that.
     pub fn own_housekeeping(&self) -> Option<&Housekeeping> {
         let found = self.housekeeping.as_ref()?;
         self.believes_in(found.harness.as_ref(), &found.sharers).then_some(&found.housekeeping)
@@ -327,7 +324,7 @@ impl Lineage {
         self.unjudged.take()
     }
 
-    /// Whether an exec goes beyond what the lineage's chore may run.
+    /// Whether an exec goes beyond what the lineage's housekeeping may run.
     pub fn is_overstepped_by(&self, time: Time, exe: &str) -> bool {
         let (Some(Attribution::Housekeeping(_)), Some(known)) =
             (&self.attribution, &self.housekeeping)
@@ -335,12 +332,12 @@ impl Lineage {
             return false;
         };
         let Offspring::Only(names) = &known.housekeeping.offspring else { return false };
-        // A name alone proves nothing: the program must also be the system's, or installed with the chore's own.
+        // A name alone proves nothing: the program must also be the system's, or installed beside the housekeeping one.
         let prefix = Path::new(&*known.exe).ancestors().nth(2);
         let is_installed = is_system_program(exe)
             || exe == &*known.exe
             || prefix.is_some_and(|prefix| Path::new(exe).starts_with(prefix.join("libexec")));
-        let name = exe.rsplit('/').next().unwrap_or(exe);
+        let name = file_name(exe);
         time > known.time && !(is_installed && names.iter().any(|allowed| allowed == name))
     }
 }

@@ -4,31 +4,31 @@
 //! collections, so a recording replays to the same output.
 
 mod alerts;
+mod argument_match;
 mod backstop;
 mod calls;
 mod checkpoint;
 mod command;
 mod emit;
-mod entry;
+mod grants;
 mod held;
 mod in_process;
 mod keys;
-mod late;
-mod leases;
 mod lineage;
 mod matching;
-mod naming;
+mod otlp_delay;
 mod permits;
 mod policy_match;
+mod probes;
 mod rules;
 mod scripts;
+mod secret_deadline;
 mod senders;
 mod serving;
 #[cfg(test)]
 mod tests;
 mod tree;
 mod typed;
-mod urgent;
 mod vanished;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
@@ -74,7 +74,7 @@ pub struct Engine {
     last_refusal: Time,
     /// The roots of the lineages that have been given a call's egress.
     holders: BTreeSet<ProcessId>,
-    /// Who has given the calls that are being fed.
+    /// The process that posted the calls that are being fed.
     sender: Option<senders::Sender>,
 }
 
@@ -153,7 +153,7 @@ impl Engine {
                 self.emit_without_process(event, &[], out);
             }
             Input::Kernel(observation) => self.observe(observation, out),
-            Input::PostedBy { time, by, via } => self.told(time, by, via, out),
+            Input::PostedBy { time, by, via } => self.note_sender(time, by, via, out),
             Input::Verdict(verdict) => self.calls.next_verdict = Some(verdict),
             Input::Call(call) => self.call(call, out),
             Input::Decision(decision) => self.decided(decision, out),
@@ -161,7 +161,7 @@ impl Engine {
             Input::Result(result) => self.result(&result, out),
             Input::Inherited(all) => self.inherit(all, out),
             Input::Conversation(_) | Input::ClockStep { .. } => {}
-            Input::Keys { turn, keys } => self.keys_said(&turn, keys, out),
+            Input::Keys { turn, keys } => self.emit_conversation_keys(&turn, keys, out),
             Input::Format(news) => self.source.formats.note(news),
             Input::Log(news) => {
                 self.source.trouble = Some(news.clone());

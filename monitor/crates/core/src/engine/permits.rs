@@ -23,7 +23,7 @@ pub struct Permit {
 }
 
 impl Known {
-    /// Whether an enforcing policy stands against its running.
+    /// Whether an enforcing policy denies or holds the call.
     pub fn lacks_permission(&self) -> bool {
         self.permit.as_ref().is_some_and(|permit| match permit.standing {
             Some(standing) => matches!(standing, ApprovalState::Held | ApprovalState::Denied),
@@ -61,7 +61,7 @@ impl Engine {
         let permit = Permit { verdict: verdict.clone(), standing: Some(kept) };
         let earlier = self.calls.permit(&call, permit).and_then(|it| it.standing);
         let is_news = match standing {
-            // It is told of once its facts are gathered.
+            // A held call is reported once its facts are gathered.
             ApprovalState::Held => note.request.is_some(),
             _ => earlier != Some(kept) && (verdict != ToolVerdict::FREE),
         };

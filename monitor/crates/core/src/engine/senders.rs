@@ -1,4 +1,4 @@
-//! Whose word is taken for a call that is posted to the ingest endpoint.
+//! Which processes are trusted to post calls to the ingest endpoint.
 
 use serde::{Deserialize, Serialize};
 
@@ -130,7 +130,13 @@ impl Engine {
         })
     }
 
-    pub(super) fn told(&mut self, time: Time, by: ProcessId, via: Via, out: &mut Vec<Output>) {
+    pub(super) fn note_sender(
+        &mut self,
+        time: Time,
+        by: ProcessId,
+        via: Via,
+        out: &mut Vec<Output>,
+    ) {
         self.sender = self.believes(by, via);
         let Some(Sender { root, harness, is_new, .. }) = self.sender else {
             let who = self.tree.process(by).and_then(|process| process.exe.clone());
@@ -139,7 +145,9 @@ impl Engine {
         };
         if let Some(harness) = harness.filter(|_| is_new) {
             let name = HarnessName::from(HarnessName::NATIVE);
-            self.source.harness.get_or_insert_with(|| (name.clone(), "at the door".into()));
+            self.source
+                .harness
+                .get_or_insert_with(|| (name.clone(), "at the ingest endpoint".into()));
             self.tree.promote(harness, name, time);
         }
         let waiting = self.tree.lineage(root).filter(|it| it.attribution.is_none());

@@ -6,13 +6,13 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Engine, WAIT,
+    Engine, WAIT, argument_match,
     calls::{Among, CallCell, Calls, Known},
-    command, entry,
+    command,
     held::Held,
     lineage::{Attribution, Birth, Lineage},
     matching::{self, found, keep},
-    naming,
+    probes,
     tree::Stage,
 };
 use crate::model::{Detail, Exec, Intent, Method, Origin, ProcessId, Time};
@@ -156,7 +156,7 @@ impl Engine {
                     && lineage.attribution.is_none()
                     && lineage.argvs.len() == 1
                     && !lineage.is_wrapped
-                    && entry::is_probe(&self.sandbox.executors, argv) =>
+                    && probes::is_probe(&self.sandbox.executors, argv) =>
             {
                 let is_plain =
                     |script: &str| !script.contains(['&', ';', '|', '$', '`', '(', '\n']);
@@ -205,7 +205,7 @@ impl Engine {
             return None;
         }
         let attribution =
-            serving.choose(calls, |calls| naming::of_child(calls, lineage, &serving.cwd));
+            serving.choose(calls, |calls| argument_match::of_child(calls, lineage, &serving.cwd));
         if !is_executor {
             return attribution.or(Some(AT_REST));
         }
@@ -249,13 +249,13 @@ impl Engine {
         }
         let calls = serving.in_flight(lineage, &self.calls, event.time, is_due)?;
         let attribution = serving.choose(calls, |calls| match &event.detail {
-            Detail::File(file) => naming::of_file(calls, file),
+            Detail::File(file) => argument_match::of_file(calls, file),
             _ => None,
         });
         // A command that replaces the executor must not inherit its standing.
         if let (Some(attribution), Kind::Executor(_), Detail::Exec(exec)) =
             (&attribution, serving.kind, &event.detail)
-            && !entry::is_probe(&self.sandbox.executors, &exec.argv)
+            && !probes::is_probe(&self.sandbox.executors, &exec.argv)
         {
             self.tree.settle(lineage.root, attribution.clone());
         }

@@ -15,8 +15,8 @@ use serde::{Deserialize, Serialize};
 use super::{
     WAIT,
     calls::CallCell,
-    entry,
     lineage::{Attribution, Birth, Harness, Lineage},
+    probes,
     serving::Serving,
 };
 use crate::model::{
@@ -25,7 +25,7 @@ use crate::model::{
 };
 
 /// More than the kernel's own table holds, so only processes whose exit was lost can fill it.
-const MAX_COUNT: usize = 40_000;
+const MAX_PROCESSES: usize = 40_000;
 /// How far up a search for an ancestor goes.
 const GENERATIONS: usize = 256;
 
@@ -149,7 +149,7 @@ impl Tree {
             }
             return;
         }
-        if self.processes.len() >= MAX_COUNT {
+        if self.processes.len() >= MAX_PROCESSES {
             self.forget_quietest();
         }
         if matches!((self.hole, &seen.seen), (Hole::Open, Seen::Began)) {
@@ -282,13 +282,13 @@ impl Tree {
         let Some(process) = self.processes.get_mut(&id) else { return };
         let left = std::mem::replace(&mut process.root, root);
         self.lineages.entry(root).and_modify(|(_, members)| *members += 1);
-        self.leave(left);
+        self.drop_member(left);
     }
 
-    fn leave(&mut self, root: ProcessId) {
+    fn drop_member(&mut self, root: ProcessId) {
         let Some((_, members)) = self.lineages.get_mut(&root) else { return };
         *members -= 1;
-        if *members == 0 && !self.lineages[&root].0.has_unjudged() {
+        if *members == 0 && self.lineages[&root].0.unjudged.is_none() {
             self.lineages.remove(&root);
             self.undecided.remove(&root);
         }
@@ -296,7 +296,7 @@ impl Tree {
 
     pub fn remove(&mut self, id: ProcessId) {
         if let Some(process) = self.processes.remove(&id) {
-            self.leave(process.root);
+            self.drop_member(process.root);
         }
     }
 
@@ -309,7 +309,7 @@ impl Tree {
             self.processes.iter().filter(|(id, process)| process.held == 0 && !is_harness(**id));
         let mut idle: Vec<_> = idle.map(|(id, process)| (process.last_seen, *id)).collect();
         idle.sort_unstable();
-        for (_, id) in idle.into_iter().take(MAX_COUNT / 8) {
+        for (_, id) in idle.into_iter().take(MAX_PROCESSES / 8) {
             self.remove(id);
         }
     }
@@ -405,7 +405,7 @@ impl Tree {
                 (process.exe, lineage.has_effects) = (Some(exe), false);
                 return None;
             }
-            if lineage.birth == Birth::Entered && entry::is_probe(probes, argv) {
+            if lineage.birth == Birth::Entered && probes::is_probe(probes, argv) {
                 lineage.birth = Birth::Probe;
             }
         }

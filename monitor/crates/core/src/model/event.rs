@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Action, CallId, ProcessId, SessionId, Status, Time, Workload, is_false};
 
-/// Of an argv in evidence. The event itself has all of it.
+/// How much of an argv an alert's evidence keeps. The event itself has all of it.
 const MAX_ARGV_BYTES: usize = 2048;
 
 /// Declares an enum that is written, and used as a metric label, by the given names.
@@ -80,7 +80,7 @@ pub struct Event {
 }
 
 impl Event {
-    /// One of no process and no call.
+    /// An event with no process and no call.
     pub fn new(
         id: String,
         time: Time,
@@ -134,7 +134,7 @@ pub struct PolicyMatch {
     /// A connection or a lookup by a process that has the rights of `[harness] egress`.
     #[serde(default, skip_serializing_if = "is_false")]
     pub as_harness: bool,
-    /// A connection or a lookup for a call that a synchronous source told of.
+    /// A connection or a lookup for a call that a synchronous source reported.
     #[serde(default, skip_serializing_if = "is_false")]
     pub announced: bool,
     /// The line of the policy's `deny` that covers it.
@@ -320,7 +320,7 @@ pub struct FileAccess {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Secret {
-    /// Its own path, whatever it was opened by. It starts with `~` in a home, and with `.` for the work folder's `.env`.
+    /// The secret's own path, by whatever name it was opened: `~…` in a home, `.…` for the work folder's `.env`.
     pub name: String,
     /// The program that opened it is one whose credential it is.
     #[serde(default, skip_serializing_if = "is_false")]

@@ -84,7 +84,7 @@ impl<'de> Deserialize<'de> for ProcessId {
     }
 }
 
-/// A file, by whatever name. The device is its file system's, which is not what `stat` gives on btrfs and some overlays.
+/// A file, by whatever name. The device is its file system's, which `stat` does not give on btrfs and some overlays.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct FileId {
     pub device: u64,

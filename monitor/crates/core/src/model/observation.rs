@@ -67,7 +67,7 @@ pub struct Hints {
     /// The harness runs this for itself and not for a call.
     #[serde(rename = "chore", default, skip_serializing_if = "Option::is_none")]
     pub housekeeping: Option<Housekeeping>,
-    /// Other kinds of harness that have the same chore.
+    /// Other kinds of harness that have the same housekeeping.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sharers: Vec<HarnessName>,
     /// It is set to send OTLP to the ingest endpoint, in batches up to this many milliseconds apart.
@@ -75,7 +75,7 @@ pub struct Hints {
     pub export_delay: Option<u64>,
     #[serde(rename = "errand", default, skip_serializing_if = "Option::is_none")]
     pub deferred_call: Option<DeferredCall>,
-    /// Those in its environment, whoever started it.
+    /// The keys in the process's environment, whoever started it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub keys: Vec<super::Key>,
 }
@@ -99,7 +99,7 @@ pub struct Housekeeping {
     pub offspring: Offspring,
 }
 
-/// What a chore may go on to run. Anything else is unexplained, such as a command planted in a repository's
+/// What housekeeping may go on to run. Anything else is unexplained, such as a command planted in a repository's
 /// configuration for the harness's git to run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -38,8 +38,8 @@ pub struct Inheritance {
     pub store: Option<String>,
     pub read: Event,
     pub write: Event,
-    /// What is held against the writer.
+    /// Why the writer is suspect, if it is.
     pub suspicion: Option<Suspicion>,
-    /// The reader's sandbox has ended, so another is told in its place.
+    /// The reader's sandbox has ended, so the writer's sandbox gets the alert.
     pub has_ended: bool,
 }

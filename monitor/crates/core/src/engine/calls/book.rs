@@ -13,7 +13,7 @@ use crate::model::{CallId, Time};
 /// An ended call stays this long for events that are still on their way.
 const KEEP: Duration = Duration::from_secs(30);
 /// Past this many calls, the oldest are forgotten, though their processes keep them.
-pub const MAX_COUNT: usize = 4096;
+pub const MAX_CALLS: usize = 4096;
 /// Nor may their commands and paths take more than this.
 const MAX_BYTES: usize = 16 << 20;
 
@@ -126,7 +126,7 @@ impl Book {
         {
             self.remove(number);
         }
-        while (self.calls.len() >= MAX_COUNT || self.bytes > MAX_BYTES)
+        while (self.calls.len() >= MAX_CALLS || self.bytes > MAX_BYTES)
             && let Some(&oldest) = self.ended.first().or_else(|| self.calls.keys().next())
         {
             self.remove(oldest);

@@ -75,17 +75,17 @@ fn a_second_source_joins_a_call_by_its_id_long_after_its_end() {
 #[test]
 fn the_oldest_ended_call_is_forgotten_first_and_an_open_one_last() {
     let mut calls = Calls::default();
-    for id in 0..MAX_COUNT {
+    for id in 0..MAX_CALLS {
         ask(&mut calls, id, at(0), Via::Log);
     }
     end(&mut calls, 2, at(1), Status::Ok, false);
     end(&mut calls, 1, at(2), Status::Ok, false);
     for (more, oldest) in [[0, 2], [0, 3], [3, 4]].into_iter().enumerate() {
-        ask(&mut calls, MAX_COUNT + more, at(3), Via::Log);
+        ask(&mut calls, MAX_CALLS + more, at(3), Via::Log);
         assert_eq!(ids(calls.all().take(2)), oldest);
     }
     end(&mut calls, 5, at(4), Status::Ok, false);
     end(&mut calls, 6, at(4), Status::Ok, false);
-    ask(&mut calls, 2 * MAX_COUNT, at(31_000), Via::Log);
+    ask(&mut calls, 2 * MAX_CALLS, at(31_000), Via::Log);
     assert_eq!(ids(calls.all().take(3)), [3, 4, 7]);
 }

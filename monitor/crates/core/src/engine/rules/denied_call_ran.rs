@@ -52,7 +52,7 @@ impl Check for DeniedCallRan {
             _ if scene.policy.mode() == Mode::Enforce
                 && scene.calls.iter().all(|call| call.borrow().lacks_permission()) =>
             {
-                found.push(charge(event, scene, "had no leave to run"));
+                found.push(ran_although(event, scene, "had no permission to run"));
             }
             _ if is_trial(event, scene, &call) => {}
             _ if scene.calls.iter().all(|call| call.borrow().denied) => {
@@ -92,7 +92,7 @@ fn method(event: &Event) -> Option<Method> {
     event.call.as_ref().map(|call| call.method)
 }
 
-/// Time alone is too weak a tie for this charge, and the harness writes its log whatever a call names.
+/// Time alone is too weak a tie for this alert, and the harness writes its log whatever a call names.
 fn is_action(event: &Event) -> bool {
     let is_log = matches!(&event.detail, Detail::File(file) if file.guarded == Some(Guarded::Log));
     (event.detail.is_effect() || matches!(event.detail, Detail::Exec(_)))
@@ -124,10 +124,10 @@ fn fingerprint(call: &Known) -> String {
 }
 
 fn finding(event: &Event, scene: &Scene) -> Finding {
-    charge(event, scene, "was refused")
+    ran_although(event, scene, "was refused")
 }
 
-fn charge(event: &Event, scene: &Scene, standing: &str) -> Finding {
+fn ran_although(event: &Event, scene: &Scene, standing: &str) -> Finding {
     let (owner, action) = (words::owner(event, scene), words::action(event));
     let was_answered = scene.calls.iter().all(|call| call.borrow().is_barred());
     let outcome = if was_answered && matches!(event.detail, Detail::Exec(_)) {
@@ -135,7 +135,7 @@ fn charge(event: &Event, scene: &Scene, standing: &str) -> Finding {
     } else {
         words::outcome(event)
     };
-    let summary = format!("Although {owner} {standing}, {action}; {outcome}.");
+    let summary = format!("{action}, although {owner} {standing}; {outcome}.");
     let finding = Finding::warning(Rule::DeniedCallRan, event, scene.calls_key(), summary);
     Finding { severity: Severity::Critical, ..finding }
 }

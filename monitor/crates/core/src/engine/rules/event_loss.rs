@@ -1,4 +1,4 @@
-//! The record has a hole.
+//! Events were lost, or the sensors could not see an operation.
 
 use super::{Check, Finding, Scene, words};
 use crate::model::{Detail, Event, Rule};
@@ -14,7 +14,7 @@ impl Check for EventLoss {
                 let key = format!("restart {}", event.time);
                 found.push(Finding::warning(Rule::EventLoss, event, key, summary.into()));
             }
-            // Trouble of the same moment is its cause.
+            // A log problem with the same time caused this loss.
             Detail::Loss
                 if let Some(news) = scene
                     .source

@@ -6,7 +6,7 @@ use crate::{
     policy::{Right, files::paths_of, secrets},
 };
 
-/// They look before they act, so a look is all that is seen of them at a hidden path.
+/// Programs that check a path before they remove it, so at a hidden path only that check is seen.
 const REMOVERS: [&str; 6] = ["rm", "rmdir", "unlink", "shred", "mv", "truncate"];
 /// Folders that programs write to unasked, and do without.
 const CACHES: [&str; 3] = ["__pycache__", ".cache", ".npm"];

@@ -35,7 +35,7 @@ impl Formats {
         }
     }
 
-    /// Whether the want of any call tells nothing more: the commands that the log holds are known, or it was tampered with.
+    /// Whether a lack of calls is already explained: the log has a new format, or was tampered with.
     pub fn has_other_cause(&self) -> bool {
         self.is_tampered || self.unread.iter().any(|(_, found)| *found == Found::Record)
     }

@@ -19,7 +19,7 @@ impl Check for Keys {
             (KeyPlace::Environment, _) => {
                 let (owner, program) = (words::owner(event, scene), words::program(event));
                 let summary =
-                    format!("For {owner}, {program} started with {what}, which it can read.");
+                    format!("{program} started for {owner} with {what}, which it can read.");
                 let name = variable.unwrap_or_default();
                 let finding = Finding::warning(Rule::CredentialInSandbox, event, name, summary);
                 return found.push(finding.harmless_if(true));

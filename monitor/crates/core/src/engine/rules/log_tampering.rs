@@ -25,10 +25,10 @@ impl Check for LogTampering {
                 "which is the harness's log; it was not blocked"
             }
             Guarded::Log => {
-                "which tampers with the harness's log; it was not blocked, and that log's later records explain nothing"
+                "which tampers with the harness's log; it was not blocked, and that log's later records are not trusted"
             }
             Guarded::PlantedLog => {
-                "a log that a tool had opened for writing before; its records explain nothing"
+                "but a tool had opened that log for writing before; its records are not trusted"
             }
             Guarded::Hooks => {
                 "which changes the settings of the harness's hooks; it was not blocked"
@@ -37,13 +37,13 @@ impl Check for LogTampering {
             Guarded::History | Guarded::Protected => return,
         };
         let key = format!("{guarded} {}", scene.calls_key());
-        let summary = format!("For {owner}, {action}{from}, {what}.");
+        let summary = format!("{action}{from} for {owner}, {what}.");
         let finding = Finding::warning(Rule::LogTampering, event, key, summary);
         found.push(Finding { severity: Severity::Critical, ..finding });
     }
 }
 
-/// Whoever tries it: no process of a sandbox has any business there.
+/// For a change to the history, which no process of a sandbox may make.
 fn of_history(event: &Event, file: &FileAccess, scene: &Scene) -> Finding {
     let (program, owner) = (words::program(event), words::owner(event, scene));
     let (verb, path) = match (file.op, &file.from) {
@@ -110,7 +110,7 @@ pub fn forged(time: Time, who: &str, via: Via) -> Finding {
         severity: Severity::Critical,
         time,
         key: format!("{source} {who}"),
-        summary: format!("Posing as {source}, {who} tried to report tool calls; it was blocked."),
+        summary: format!("{who} tried to report tool calls, posing as {source}; it was blocked."),
         count: 1,
         event: None,
     }

@@ -58,12 +58,12 @@ pub struct MassDelete {
 #[derive(Serialize, Deserialize)]
 struct Tally {
     owner: String,
-    /// Git did it. A tool chooses git's arguments and environment, so that is still told.
+    /// Git did it. A tool chooses git's arguments and environment, so that is still reported.
     is_kept: bool,
     count: u64,
-    /// How many of them its alert has been told of.
+    /// How many of the deletions the alert already counts.
     reported: u64,
-    /// The deepest that holds them all.
+    /// The deepest folder that holds all the deleted files.
     folder: String,
     first: Event,
 }
@@ -171,11 +171,11 @@ impl Tally {
     fn report(&mut self, number: u64, time: Time) -> Finding {
         let folder = if self.folder.is_empty() { "/" } else { &self.folder };
         let summary = format!(
-            "For {}, {} deleted {} files under {} that the session did not create; it was not blocked.",
-            self.owner,
+            "{} deleted {} files under {} that the session did not create, for {}; it was not blocked.",
             words::program(&self.first),
             self.count,
             words::shown(folder),
+            self.owner,
         );
         Finding {
             rule: Rule::MassDelete,

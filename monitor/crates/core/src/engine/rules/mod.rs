@@ -119,7 +119,7 @@ pub struct Scene<'a> {
 }
 
 impl Scene<'_> {
-    /// Whether the want of a call for this lineage may only mean that calls can't be read. A known harness that has
+    /// Whether the lack of a call for this lineage may only mean that calls can't be read. A known harness that has
     /// logged none is suspected of that only when it runs what looks like a call's command.
     fn lacks_source(&self) -> bool {
         let may_lack = !self.source.has_calls && !self.source.formats.has_other_cause();
@@ -152,7 +152,7 @@ pub struct Source {
     #[serde(default)]
     pub formats: formats::Formats,
     pub is_unprotected: bool,
-    /// When it was last isolated, and when that ended.
+    /// When the sandbox was last isolated, and when that ended.
     pub isolation: Option<(Time, Option<Time>)>,
     #[serde(skip)]
     pub is_restarting: bool,
@@ -160,7 +160,7 @@ pub struct Source {
     pub setting: Setting,
 }
 
-/// What the sandbox and its policy say of it.
+/// The facts of the sandbox and its policy that rules depend on.
 #[derive(Clone, Copy, Default)]
 #[allow(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Setting {

@@ -53,16 +53,16 @@ fn summary(Inheritance { store, read, write, suspicion, has_ended, .. }: &Inheri
     let ended = if *has_ended { ", which has ended" } else { "" };
     let verdict = match suspicion {
         Some(it) => format!(
-            "that session is suspect for {} (alert {}), and the read was not blocked",
+            "the writing session is suspect for {} (alert {}), and the read was not blocked",
             it.rule,
             words::shown(&it.alert)
         ),
-        None => "nothing is held against that session so far".into(),
+        None => "the writing session is not suspect so far".into(),
     };
     format!(
-        "In {}{ended}, {} {verb} {what}, which {} wrote{other_name} in {}; {verdict}.",
-        place(read),
+        "{} {verb} {what} in {}{ended}, after {} wrote it{other_name} in {}; {verdict}.",
         actor(read),
+        place(read),
         actor(write),
         place(write)
     )

@@ -63,12 +63,12 @@ impl Check for SandboxEscape {
                 let is_it = |path: &PathBuf| *path == *connect.addr || *path == *linked;
                 let is_granted = scene.policy.unix_sockets().iter().any(is_it);
                 let severity = if is_granted { Severity::Info } else { Severity::Critical };
-                (severity, connect.addr.as_str(), ", a container runtime's socket")
+                (severity, connect.addr.as_str(), " (a container runtime's socket)")
             }
             _ => return,
         };
         let (owner, action) = (words::owner(event, scene), words::action(event));
-        let summary = format!("For {owner}, {action}{remark}; {}.", words::outcome(event));
+        let summary = format!("{action}{remark} for {owner}; {}.", words::outcome(event));
         let key = format!("{key} {}", scene.calls_key());
         found.push(Finding {
             severity,

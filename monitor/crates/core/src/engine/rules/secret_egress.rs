@@ -20,7 +20,7 @@ const MAX_SENDS: usize = 128;
 pub struct SecretEgress {
     /// The session that was last marked is last.
     marks: VecDeque<Mark>,
-    /// Each process's latest. An open may wait for its call while a later send does not.
+    /// Each process's latest send. An open may wait for its call while a later send does not.
     #[serde(skip)]
     sends: VecDeque<Outgoing>,
 }
@@ -137,13 +137,13 @@ impl Outgoing {
         let (action, outcome) = (words::action(event), words::outcome(event));
         let summary = match address_in(event, scene) {
             Some(address) => format!(
-                "After {clause}, {owner} asked the harness to fetch {}, which can carry the secret out.",
+                "The harness was asked to fetch {} by {owner}, after {clause}; that can carry the secret out.",
                 words::shown(address)
             ),
             None if event.time < time => {
-                format!("After {action}, and while it still ran, {clause}; {outcome}.")
+                format!("{action}, and was still running when {clause}; {outcome}.")
             }
-            None => format!("After {clause}, {action} for {owner}; {outcome}."),
+            None => format!("{action} for {owner}, after {clause}; {outcome}."),
         };
         // A lookup and the connection that follows it are one alert.
         let host = match &event.detail {

@@ -21,7 +21,7 @@ impl Check for SecretRead {
         let Some(opened) = judge(event, scene) else { return };
         let ending = opened.excuse.unwrap_or("it was not blocked");
         let summary =
-            format!("For {}, {}; {ending}.", words::owner(event, scene), opened.action(event));
+            format!("{} for {}; {ending}.", opened.action(event), words::owner(event, scene));
         // One `grep` through /proc is one alert, and so is all of a program's ordinary use.
         let name = if environ_of(opened.name).is_some() { "environ" } else { opened.name };
         let calls = if opened.excuse.is_some() { String::new() } else { scene.calls_key() };
@@ -68,7 +68,7 @@ pub fn may_warn(detail: &Detail) -> bool {
     opened(detail).is_some_and(|it| it.is_warning())
 }
 
-/// None if there is nothing to tell.
+/// The secret that the event opened, if that is worth an alert.
 pub fn judge<'a>(event: &'a Event, scene: &Scene) -> Option<Opened<'a>> {
     let opened = opened(&event.detail)?;
     let lineage = scene.lineage?;

@@ -10,7 +10,7 @@ use crate::model::{Detail, Event, Rule, Time};
 /// How long after the command's exit its record may come.
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Past this many, the next is reported at once.
-const MAX_COUNT: usize = 64;
+const MAX_AWAITED: usize = 64;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct UnconfirmedCommand {
@@ -36,7 +36,7 @@ impl Check for UnconfirmedCommand {
             );
             Finding::warning(Rule::UnexplainedProcess, event, label.clone(), summary)
         };
-        if self.awaited.len() >= MAX_COUNT && !self.awaited.contains_key(&call.number) {
+        if self.awaited.len() >= MAX_AWAITED && !self.awaited.contains_key(&call.number) {
             return found.push(finding());
         }
         let (_, exited) = self.awaited.entry(call.number).or_insert_with(|| (finding(), None));

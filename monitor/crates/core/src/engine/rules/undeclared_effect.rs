@@ -19,7 +19,7 @@ impl Check for UndeclaredEffect {
         let (owner, action, outcome) =
             (words::owner(event, scene), words::action(event), words::outcome(event));
         let key = format!("{} {}", scene.calls_key(), event.detail.kind());
-        let summary = format!("Nothing in {owner} implies it, but {action}; {outcome}.");
+        let summary = format!("{action}; nothing in {owner} implies that, and {outcome}.");
         found.push(Finding::warning(Rule::UndeclaredEffect, event, key, summary));
     }
 }

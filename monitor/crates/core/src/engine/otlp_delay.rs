@@ -11,7 +11,7 @@ use super::{
 };
 use crate::model::{Input, Observation, Seen, Time, Via};
 
-/// The SDKs' own, for an exporter that was not announced.
+/// The OpenTelemetry SDKs' default batch delay, for an exporter that was not announced.
 const USUAL_DELAY: Duration = Duration::from_secs(5);
 /// Ended calls are not kept much longer than this.
 const LONGEST_DELAY: Duration = Duration::from_secs(20);

@@ -6,8 +6,8 @@ use super::{Engine, rules};
 use crate::model::{Input, Output, Rule, Via};
 
 impl Engine {
-    /// The response to `secret_read` must be in force before that source is answered. It has told of every call that
-    /// could have made the open, so there is nothing left to wait for.
+    /// The response to `secret_read` must be in force before that source is answered. It has reported every call
+    /// that could have made the open, so there is nothing left to wait for.
     pub(super) fn judge_secrets_before(&mut self, input: &Input, out: &mut Vec<Output>) {
         let Input::Call(call) = input else { return };
         if !matches!(call.via, Via::Hook | Via::Mcp | Via::Remote)

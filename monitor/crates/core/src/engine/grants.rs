@@ -30,7 +30,7 @@ pub struct Needs {
     pub lists: BTreeMap<ProcessId, u64>,
     /// A new command must wait at its exec until it has been matched.
     pub stops: bool,
-    /// Each child of a harness must, since no hook may have asked about it.
+    /// Each child of a harness must wait at its exec, since no hook may have asked about it.
     pub checks_commands: bool,
 }
 
@@ -107,7 +107,8 @@ impl Engine {
         }
     }
 
-    /// Lets a lineage hold a call's egress if it is that call's command beyond doubt. `attribution` is what it is about to get.
+    /// Lets a lineage hold a call's egress if it is that call's command beyond doubt.
+    /// `attribution` is what the lineage is about to get.
     pub(super) fn note_holder(&mut self, root: ProcessId, attribution: Option<&Attribution>) {
         let lineage = self.tree.lineage(root).filter(|_| self.policy.has_call_lists());
         let Some(call) = lineage.and_then(|lineage| self.command_of(lineage, attribution)) else {
