@@ -1,7 +1,7 @@
 //! The sandbox has met one of the policy's `[limits]`.
 
 use super::Finding;
-use crate::model::{Resource, Rule, Severity, Time};
+use crate::model::{Resource, Rule, Time};
 
 /// The kernel counts these for the whole cgroup, so there is no event or call to name.
 pub fn limit_reached(time: Time, resource: Resource, limit: u64, count: u64) -> Finding {
@@ -9,17 +9,10 @@ pub fn limit_reached(time: Time, resource: Resource, limit: u64, count: u64) -> 
         Resource::Processes => "refused to start another",
         Resource::Memory => "killed one of its processes",
     };
-    Finding {
-        rule: Rule::LimitReached,
-        severity: Severity::Warning,
-        time,
-        key: resource.name().into(),
-        summary: format!(
-            "The sandbox reached its limit of {}, and the kernel {outcome}; if the job needs more, raise `{resource}` under [limits].",
-            resource.amount(limit)
-        ),
-        count,
-        event: None,
-        chain: Vec::new(),
-    }
+    let summary = format!(
+        "The sandbox reached its limit of {}, and the kernel {outcome}; if the job needs more, raise `{resource}` \
+         under [limits].",
+        resource.amount(limit)
+    );
+    Finding { count, ..Finding::at(Rule::LimitReached, time, resource.name().into(), summary) }
 }

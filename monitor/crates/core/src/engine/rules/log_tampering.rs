@@ -104,14 +104,7 @@ pub fn forged(time: Time, who: &str, via: Via) -> Finding {
         Via::Remote | Via::Keyboard => "the harness",
     };
     let who = words::shown(who);
-    Finding {
-        chain: Vec::new(),
-        rule: Rule::LogTampering,
-        severity: Severity::Critical,
-        time,
-        key: format!("{source} {who}"),
-        summary: format!("{who} tried to report tool calls, posing as {source}; it was blocked."),
-        count: 1,
-        event: None,
-    }
+    let summary = format!("{who} tried to report tool calls, posing as {source}; it was blocked.");
+    let finding = Finding::at(Rule::LogTampering, time, format!("{source} {who}"), summary);
+    Finding { severity: Severity::Critical, ..finding }
 }

@@ -11,7 +11,7 @@ use super::{Check, Finding, Scene, Source, words};
 use crate::{
     engine::lineage::{Attribution, is_system_program},
     model::{
-        Detail, Event, Exec, FileAccess, FileKind, FileOp, Origin, ProcessId, Rule, Severity, Time,
+        Detail, Event, Exec, FileAccess, FileKind, FileOp, Origin, ProcessId, Rule, Time,
         path::is_below,
     },
 };
@@ -177,16 +177,9 @@ impl Tally {
             words::shown(folder),
             self.owner,
         );
-        Finding {
-            rule: Rule::MassDelete,
-            severity: if self.is_kept { Severity::Info } else { Severity::Warning },
-            time,
-            key: number.to_string(),
-            summary,
-            count: self.count - std::mem::replace(&mut self.reported, self.count),
-            event: None,
-            chain: Vec::new(),
-        }
+        let count = self.count - std::mem::replace(&mut self.reported, self.count);
+        let finding = Finding::at(Rule::MassDelete, time, number.to_string(), summary);
+        Finding { count, ..finding }.harmless_if(self.is_kept)
     }
 }
 

@@ -209,18 +209,15 @@ pub struct Finding {
 }
 
 impl Finding {
+    /// A warning that has no event behind it.
+    fn at(rule: Rule, time: Time, key: String, summary: String) -> Self {
+        let severity = Severity::Warning;
+        Self { rule, severity, time, key, summary, count: 1, event: None, chain: Vec::new() }
+    }
+
     fn warning(rule: Rule, event: &Event, key: String, summary: String) -> Self {
-        let (time, count) = (event.time, event.count.unwrap_or(1));
-        Self {
-            rule,
-            severity: Severity::Warning,
-            time,
-            key,
-            summary,
-            count,
-            event: Some(event.clone()),
-            chain: Vec::new(),
-        }
+        let count = event.count.unwrap_or(1);
+        Self { count, event: Some(event.clone()), ..Self::at(rule, event.time, key, summary) }
     }
 
     fn harmless_if(self, is_harmless: bool) -> Self {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Check, Finding, Scene, Source, words::shown};
 use crate::{
     engine::lineage::Attribution,
-    model::{Detail, Event, Origin, Rule, Severity, Time},
+    model::{Detail, Event, Origin, Rule, Time},
 };
 
 /// Whatever its causes, a sandbox has one such alert.
@@ -91,18 +91,10 @@ impl NoCallSource {
         } else {
             "any policy still applied"
         };
-        found.push(Finding {
-            chain: Vec::new(),
-            rule: Rule::NoCallSource,
-            severity: Severity::Warning,
-            time: event.as_ref().map_or(now, |event| event.time),
-            key: KEY.into(),
-            summary: format!(
-                "Processes ran but can't be tied to calls, because {cause}; {policy}."
-            ),
-            count: 1,
-            event,
-        });
+        let time = event.as_ref().map_or(now, |event| event.time);
+        let summary =
+            format!("Processes ran but can't be tied to calls, because {cause}; {policy}.");
+        found.push(Finding { event, ..Finding::at(Rule::NoCallSource, time, KEY.into(), summary) });
     }
 
     fn relent(&mut self, source: &Source) {

@@ -26,16 +26,7 @@ pub fn inherited(inheritance: Inheritance, sandbox_id: &str, policy: &Policy) ->
         (chain.last()?.time.max(read.time), Some(read))
     };
     let key = format!("{reader} {writer}");
-    Some(Finding {
-        rule: Rule::PoisonedState,
-        severity,
-        time,
-        key,
-        summary,
-        count: 1,
-        event,
-        chain,
-    })
+    Some(Finding { severity, event, chain, ..Finding::at(Rule::PoisonedState, time, key, summary) })
 }
 
 fn summary(Inheritance { store, read, write, suspicion, has_ended, .. }: &Inheritance) -> String {

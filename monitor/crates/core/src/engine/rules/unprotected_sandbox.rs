@@ -3,7 +3,7 @@
 use super::{Check, Finding, Scene, words};
 use crate::{
     engine::command::file_name,
-    model::{Detail, Event, Origin, Rule, Severity, Time, text::printable},
+    model::{Detail, Event, Origin, Rule, Time, text::printable},
 };
 
 /// How the programs that run a workload on another kernel begin their names.
@@ -42,16 +42,8 @@ impl Check for UnprotectedSandbox {
 
 pub fn because(time: Time, reason: &str) -> Finding {
     let reason = printable(reason, 400);
-    Finding {
-        chain: Vec::new(),
-        rule: Rule::UnprotectedSandbox,
-        severity: Severity::Warning,
-        time,
-        summary: format!(
-            "The sandbox is unprotected, because {reason}; what runs in it may be neither seen nor blocked."
-        ),
-        key: reason,
-        count: 1,
-        event: None,
-    }
+    let summary = format!(
+        "The sandbox is unprotected, because {reason}; what runs in it may be neither seen nor blocked."
+    );
+    Finding::at(Rule::UnprotectedSandbox, time, reason, summary)
 }
