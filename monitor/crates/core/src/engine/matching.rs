@@ -97,7 +97,7 @@ fn search(lineage: &Lineage, calls: &Calls, is_due: bool) -> Option<Attribution>
     if let Some(housekeeping) = lineage.own_housekeeping()
         && lineage.harness.is_some()
         && waiting.is_empty()
-        // A generic harness runs commands bare, so a call may ask for just what some other harness does as housekeeping.
+        // A generic harness runs commands bare, so a call may ask for what is housekeeping in another harness.
         && (is_due || !lineage.is_generic())
     {
         return Some(Attribution::Housekeeping(housekeeping.origin));
