@@ -180,7 +180,9 @@ impl Log {
         let first = self.context.harness.replace(open.process).is_none();
         self.path.clone_from(&open.path);
         if open.size < self.tail.start() {
-            self.tail = Tail::from(open.size);
+            // The monitor found the file, and may have read on in it, before it heard of this open.
+            let file = if let Handle::Open(file) = &self.handle { Some(file) } else { None };
+            self.tail.rewind(open.size, file);
         }
         if !self.is_open() {
             // The next read tries again, and reports a failure.

@@ -40,6 +40,9 @@ pub struct Tail {
     too_long: bool,
     #[serde(default)]
     was_rewritten: bool,
+    /// The lines between these offsets have been given already, before following began again at an earlier one.
+    #[serde(default)]
+    given: (u64, u64),
     /// How much of the file is known, and a hash of both ends of that.
     sample: Option<(u64, u32)>,
     /// The time of its last change, if it has been read since that settled.
@@ -50,6 +53,15 @@ pub struct Tail {
 impl Tail {
     pub fn from(start: u64) -> Self {
         Self { start, ..Self::default() }
+    }
+
+    /// Follows from an earlier `start`. What has been given is not given again, unless the file has been rewritten.
+    pub fn rewind(&mut self, start: u64, file: Option<&Reader>) {
+        let is_intact = self.sample.zip(file).is_some_and(|((end, hash), file)| {
+            Self::take_sample(file, end).is_ok_and(|now| now == Some(hash))
+        });
+        let given = if is_intact { (self.start, self.saved().offset) } else { (0, 0) };
+        *self = Self { given, ..Self::from(start) };
     }
 
     pub fn start(&self) -> u64 {
@@ -152,8 +164,13 @@ impl Tail {
                 each(Line::TooLong(self.lines + 1));
             }
             if let Some(end) = end {
-                self.end_line(each);
                 from = end + 1;
+                let line_end = self.offset - (bytes.len() - from) as u64;
+                if self.given.0 + (self.partial.len() as u64) < line_end && line_end <= self.given.1
+                {
+                    self.partial.clear();
+                }
+                self.end_line(each);
                 each(self.end(bytes.len() - from));
                 cost += LINE_COST;
             }

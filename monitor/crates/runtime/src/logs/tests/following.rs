@@ -42,6 +42,24 @@ fn default_places_follow_the_environment_and_its_symlinks() {
 }
 
 #[test]
+fn an_open_that_is_heard_of_late_brings_the_records_that_were_skipped_and_repeats_none() {
+    for (is_rewritten, expected) in [(false, ["a", "c"].as_slice()), (true, &["x", "y", "c"])] {
+        let home = Home::new();
+        let open = home.open(LOG);
+        home.append(LOG, line("a"));
+        let mut calls = home.calls(&[LOG], &[]);
+        home.append(LOG, line("b"));
+        assert_eq!(outline(&poll(&mut calls)), ["b"]);
+        if is_rewritten {
+            fs::write(&open.path, line("x") + &line("y")).unwrap();
+        }
+        calls.opened(&open);
+        home.append(LOG, line("c"));
+        assert_eq!(outline(&poll(&mut calls)), expected);
+    }
+}
+
+#[test]
 fn a_given_path_that_does_not_exist_may_become_a_file_or_a_folder() {
     let home = Home::new();
     home.append(LOG, "");
