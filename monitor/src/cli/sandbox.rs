@@ -87,7 +87,8 @@ impl<'a> Survey<'a> {
         let answers: Vec<_> = thread::scope(|scope| {
             let asking = monitors.iter().map(|monitor| scope.spawn(|| sandboxes_of(monitor)));
             let asking: Vec<_> = asking.collect();
-            asking.into_iter().filter_map(|thread| thread.join().ok()).collect()
+            let joined = asking.into_iter().map(thread::ScopedJoinHandle::join);
+            joined.map(|it| it.unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
         });
         let daemon = state_dir.map(control::daemon_name);
         let is_named = |monitor: &Monitor| daemon.as_ref() == Some(&monitor.name);

@@ -141,14 +141,15 @@ fn getent(database: &str, key: &str) -> Result<String> {
 fn parse_user(text: &str) -> Option<Entry> {
     let fields: Vec<_> = text.lines().next()?.split(':').collect();
     let [name, _, uid, gid, .., home, _] = fields[..] else { return None };
-    let (uid, gid) = (Uid::from_raw(uid.parse().ok()?), Gid::from_raw(gid.parse().ok()?));
+    let (uid, gid) =
+        (Uid::from_raw_unchecked(uid.parse().ok()?), Gid::from_raw_unchecked(gid.parse().ok()?));
     Some(Entry { name: name.into(), uid, gid, home: home.into() })
 }
 
 fn parse_groups(user: &Entry, line: &str) -> Option<Vec<Gid>> {
     let mut groups = vec![user.gid];
     for word in line.strip_prefix(&user.name)?.split_whitespace() {
-        let group = Gid::from_raw(word.parse().ok()?);
+        let group = Gid::from_raw_unchecked(word.parse().ok()?);
         if group != user.gid {
             groups.push(group);
         }

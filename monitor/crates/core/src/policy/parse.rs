@@ -23,6 +23,7 @@ const KEYS: &[&str] = &[
     "dns",
     "harness",
     "tools",
+    "approvals",
     "files",
     "env",
     "limits",

@@ -118,6 +118,7 @@ fn mistakes_get_a_line_and_a_hint() {
         ("mode = \u{201c}audit\u{201d}", ":1: not valid TOML: write a straight quote"),
         ("version\u{a0}= 1", "write a plain space in place of the character U+00A0"),
         ("mode = 'Audit'", "did you mean `audit`?"),
+        ("[aprovals]", "did you mean `approvals`?"),
         ("[egress]\nmode = 'audit'", ":2: `mode` belongs at the top"),
         ("[egress]\nallow = '::1'", ":2: `egress.allow`: expected a list"),
         ("new = 1\nversion = 2", ":2: policy version 2"),
