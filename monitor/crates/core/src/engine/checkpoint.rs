@@ -9,8 +9,8 @@ use super::{
     Engine,
     alerts::SavedAlerts,
     calls::Calls,
-    held::Held,
     in_process::HarnessFiles,
+    pending_events::Held,
     rules::{Rules, SavedRules, Source},
     tree::Tree,
 };

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Engine, calls::CallCell, grants, held::Held, lineage::Attribution, rules::Scene, tree::Life,
+    Engine, calls::CallCell, grants, lineage::Attribution, pending_events::Held, rules::Scene,
+    tree::Life,
 };
 use crate::model::{
     Action, Detail, Event, Leftover, Method, Origin, Output, ProcessId, Status, Time,

@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use super::{
     calls::{Among, Calls, Known},
     command::file_name,
-    held::Held,
     lineage::{Attribution, Harness},
     matching::{found, keep},
+    pending_events::Held,
 };
 use crate::model::{Detail, FileAccess, FileOp, Intent, Method, ProcessId, Time, path::is_below};
 

@@ -5,18 +5,17 @@
 
 mod alerts;
 mod argument_match;
-mod backstop;
 mod calls;
 mod checkpoint;
 mod command;
 mod emit;
 mod grants;
-mod held;
 mod in_process;
 mod keys;
 mod lineage;
 mod matching;
 mod otlp_delay;
+mod pending_events;
 mod permits;
 mod policy_match;
 mod probes;
@@ -25,6 +24,7 @@ mod scripts;
 mod secret_deadline;
 mod senders;
 mod serving;
+mod stopped_execs;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -43,14 +43,14 @@ use crate::{
 };
 use alerts::Alerts;
 pub use alerts::MAX_PER_RULE;
-pub use backstop::{Release, Stopped};
 use calls::{Among, Calls};
 use checkpoint::Restart;
-use held::{Held, Queue};
 use in_process::HarnessFiles;
 use lineage::Attribution;
+use pending_events::{Held, Queue};
 use permits::Permit;
 use rules::{Finding, Rules, Source};
+pub use stopped_execs::{Release, Stopped};
 use tree::{Stage, Tree};
 
 /// How long an event waits for the record of its call.

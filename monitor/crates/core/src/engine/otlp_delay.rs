@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::{
     Engine, WAIT,
     calls::{Among, CallCell},
-    held::Held,
     lineage::{Attribution, Lineage},
+    pending_events::Held,
     tree::Life,
 };
 use crate::model::{Input, Observation, Seen, Time, Via};

@@ -9,9 +9,9 @@ use super::{
     Engine, WAIT, argument_match,
     calls::{Among, CallCell, Calls, Known},
     command,
-    held::Held,
     lineage::{Attribution, Birth, Lineage},
     matching::{self, found, keep},
+    pending_events::Held,
     probes,
     tree::Stage,
 };

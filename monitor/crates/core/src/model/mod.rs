@@ -2,6 +2,7 @@
 
 mod alert;
 mod call;
+mod clock_steps;
 mod escape;
 mod event;
 pub mod file_view;
@@ -20,13 +21,13 @@ pub mod runtime;
 mod sandbox;
 mod sensed;
 mod shared;
-mod steps;
 pub mod text;
 mod time;
 mod wall_clock;
 
 pub use alert::{Alert, Rule, Severity};
 pub use call::{Call, CallResult, Command, Intent, Status, TYPED_TOOL, Via};
+pub use clock_steps::Steps;
 pub use escape::{Escape, Way};
 pub use event::{
     CallRef, Connect, Detail, Dns, Event, Exec, Exit, FileAccess, FileKind, FileOp, Guarded,
@@ -45,7 +46,6 @@ pub use revert::Revert;
 pub use sandbox::{Action, Folders, Identity, SandboxInfo, Workload};
 pub use sensed::{Actor, Reading};
 pub use shared::{Inheritance, SharedFile, SharedState, Suspicion};
-pub use steps::Steps;
 pub use time::Time;
 pub use wall_clock::WallClock;
 

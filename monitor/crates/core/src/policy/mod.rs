@@ -2,7 +2,6 @@
 
 mod approvals;
 mod call_lists;
-pub mod changing;
 pub mod document;
 mod egress;
 mod endpoint;
@@ -25,6 +24,7 @@ mod source;
 mod tests;
 mod tools;
 mod url;
+pub mod volatile_paths;
 pub(crate) mod wildcard;
 
 use std::{

@@ -7,8 +7,8 @@ use sandwatch_core::{
         text::{REDACTED, is_hidden, path::path_of},
     },
     policy::{
-        changing,
         files::{self, Files, Right},
+        volatile_paths,
     },
 };
 
@@ -150,7 +150,9 @@ pub fn program(exe: &str, folders: &Folders) -> Result<String, &'static str> {
         return Err("its path has characters that a pattern can't hold");
     }
     Ok(match base(exe, folders) {
-        Some((sign, rest)) if !rest.is_empty() => format!("{sign}/{}", changing::steady(rest)),
-        _ => changing::steady(exe),
+        Some((sign, rest)) if !rest.is_empty() => {
+            format!("{sign}/{}", volatile_paths::steady(rest))
+        }
+        _ => volatile_paths::steady(exe),
     })
 }

@@ -3,9 +3,9 @@
 mod checkpoint;
 mod follower;
 mod guard;
+mod harness_version;
 mod host_logs;
 mod hosted;
-mod install;
 mod log;
 mod tail;
 #[cfg(test)]
@@ -172,7 +172,9 @@ impl Calls {
             .unwrap_or(native::NAME);
         let package =
             self.harnesses.iter().find(|it| it.name() == name).and_then(|it| it.package());
-        if let Some(version) = root.and_then(|root| install::version(open.pid, &root, package?)) {
+        if let Some(version) =
+            root.and_then(|root| harness_version::version(open.pid, &root, package?))
+        {
             self.follower.drift.get_mut().version(name, version);
         }
         self.note(name);

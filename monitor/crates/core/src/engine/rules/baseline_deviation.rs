@@ -4,7 +4,7 @@ use super::{Check, Finding, Scene, words};
 use crate::{
     engine::calls::CallCell,
     model::{Detail, Event, Rule},
-    policy::changing,
+    policy::volatile_paths,
 };
 
 pub struct BaselineDeviation;
@@ -24,7 +24,7 @@ impl Check for BaselineDeviation {
             return;
         }
         // No folder is exempt, since a tool could copy anything there. But each build of one program is the same alert.
-        let key = format!("{} {}", first.borrow().tool, changing::steady(exe));
+        let key = format!("{} {}", first.borrow().tool, volatile_paths::steady(exe));
         let (program, owner) = (words::program(event), words::owner(event, scene));
         let summary = format!(
             "{program} ran for {owner}, and is not among that tool's `programs`; it was not blocked."

@@ -7,12 +7,12 @@ mod baseline;
 mod git_config;
 mod journal;
 mod judge;
+mod last_naming;
 mod merges;
 mod notify;
 mod placeholder;
 mod process;
 mod quarantine;
-mod quiet;
 mod recovery;
 mod snapshot;
 
@@ -37,9 +37,9 @@ use sandwatch_core::{
 use self::{
     baseline::Baseline,
     journal::{Journal, Slot, Slots},
+    last_naming::Quiet,
     notify::Notifier,
     quarantine::Quarantine,
-    quiet::Quiet,
     snapshot::Content,
 };
 pub use self::{

@@ -4,7 +4,7 @@ use sandwatch_core::model::format::{FormatNews, Found};
 use sandwatch_linux::files::{Budget, Root};
 
 use super::*;
-use crate::logs::install;
+use crate::logs::harness_version;
 
 const CLAUDE: &str = ".claude/projects/p/s.jsonl";
 const CODEX: &str = ".codex/sessions/rollout-1.jsonl";
@@ -73,7 +73,7 @@ fn prose_output_and_repeats_are_no_news() {
 fn a_version_is_found_from_the_install() {
     let home = Home::new();
     let found = |program| {
-        install::of_program(
+        harness_version::of_program(
             &home.root.join(program),
             &Root::own(&Budget::default()),
             "@openai/codex",

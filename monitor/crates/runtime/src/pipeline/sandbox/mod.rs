@@ -1,5 +1,6 @@
 //! One live sandbox. It gives the core what its parts have gathered, and has them carry out the core's effects.
 
+mod approval_requests;
 mod enforcement;
 mod history_link;
 mod intake;
@@ -7,7 +8,6 @@ mod jail_link;
 mod observer;
 mod reconciliation;
 mod replies;
-mod requests;
 
 use std::{
     path::Path,
@@ -16,6 +16,7 @@ use std::{
 };
 
 use anyhow::Result;
+use approval_requests::Searches;
 pub use enforcement::{EnforcedPolicy, Enforcement};
 pub use history_link::{Bookmark, SharedStateCache};
 use history_link::{FinalAnswer, HistoryLink};
@@ -25,7 +26,6 @@ use observer::Observer;
 use reconciliation::Reconciliation;
 use replies::Replies;
 pub use replies::Response;
-use requests::Searches;
 use rustix::process::Signal;
 use sandwatch_core::{
     approvals::{Details, PendingCall, PostedCall},
@@ -161,16 +161,23 @@ impl Sandbox {
         if self.state.revision() != revision {
             self.enforcement.lease(self.state.engine(), self.now());
         }
-        let mut responses = Vec::new();
+        // A rule's response must stop the sandbox before a call is answered or a process resumed.
+        let (mut responses, mut later) = (Vec::new(), Vec::new());
         for effect in effects {
             if let Effect::Output(Output::Respond { action, by }) = &effect {
                 responses.push((*action, by.clone()));
             }
-            self.carry_out(effect);
+            match effect {
+                Effect::Record(_) | Effect::Output(_) => self.carry_out(effect),
+                _ => later.push(effect),
+            }
         }
         for (action, by) in responses {
             // The action's own event tells of a failure.
             let _ = self.act(action, by);
+        }
+        for effect in later {
+            self.carry_out(effect);
         }
     }
 
@@ -195,7 +202,7 @@ impl Sandbox {
                 self.searches.start(request, history, info.id.clone(), tool, program);
             }
             Effect::Notify { request, tool } if !info.is_hosted => {
-                requests::notify(&request, &tool);
+                approval_requests::notify(&request, &tool);
             }
             Effect::Notify { .. } => {}
         }
@@ -222,6 +229,7 @@ impl Sandbox {
             }
         }
         self.reconciliation.is_due |= described.is_some();
+        self.report_hang_ups();
         self.step(match described {
             Some(info) => Step::Described { sandbox: info.into(), policy },
             None => Step::Policy(policy),
@@ -442,8 +450,13 @@ impl Sandbox {
         }
     }
 
-    fn abandon_waits(&mut self, reason: &'static str) {
+    /// A call whose source has stopped waiting may run all the same, so the core must know that before it refuses one.
+    fn report_hang_ups(&mut self) {
         self.replies.hung_up().into_iter().for_each(|it| self.step(Step::HungUp(it)));
+    }
+
+    fn abandon_waits(&mut self, reason: &'static str) {
+        self.report_hang_ups();
         self.step(Step::Abandon { reason });
     }
 
