@@ -33,6 +33,7 @@ pub struct SavedAlerts {
     number: u64,
 }
 
+#[derive(Default)]
 pub struct Alerts {
     sandbox: SandboxInfo,
     /// In the order raised.
@@ -48,14 +49,7 @@ pub struct Alerts {
 
 impl Alerts {
     pub fn new(sandbox: SandboxInfo) -> Self {
-        Self {
-            sandbox,
-            all: Vec::new(),
-            by_key: BTreeMap::new(),
-            grown: BTreeMap::new(),
-            number: 0,
-            responded: BTreeMap::new(),
-        }
+        Self { sandbox, ..Self::default() }
     }
 
     pub fn set_workload(&mut self, workload: &Arc<Workload>) {

@@ -51,9 +51,10 @@ impl State<'_> {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub enum Restart {
     /// There was no restart, or its losses have been reported.
+    #[default]
     Past,
     /// The engine has just resumed, so a loss reported now is blamed on the restart.
     Recent,

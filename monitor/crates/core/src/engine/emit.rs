@@ -3,7 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Engine, calls::CallCell, grants, lineage::Attribution, pending_events::Held, rules::Scene,
+    Engine,
+    calls::CallCell,
+    grants,
+    lineage::Attribution,
+    pending_events::Held,
+    rules::{Finding, Scene},
     tree::Life,
 };
 use crate::model::{
@@ -118,15 +123,8 @@ impl Engine {
             }
         }
         event.policy_match = self.policy_match(&event, calls_of(attribution));
-        let scene = Scene {
-            calls: calls_of(attribution),
-            lineage,
-            files: &self.files,
-            source: &self.source,
-            policy: &self.policy,
-            is_runtime: held.is_runtime,
-        };
-        let findings = self.rules.event(&event, &scene);
+        let root = lineage.map(|it| it.root);
+        let findings = self.judge(&event, calls_of(attribution), root, held.is_runtime);
 
         if attribution.is_none()
             && matches!(event.detail, Detail::Exec(_))
@@ -156,20 +154,24 @@ impl Engine {
         }
     }
 
+    /// Shows the rules an event. `root` is the first process of its lineage.
+    fn judge(
+        &mut self,
+        event: &Event,
+        calls: &[CallCell],
+        root: Option<ProcessId>,
+        is_runtime: bool,
+    ) -> Vec<Finding> {
+        let Self { files, source, policy, tree, rules, .. } = self;
+        let lineage = root.and_then(|root| tree.lineage(root));
+        rules.event(event, &Scene { calls, lineage, files, source, policy, is_runtime })
+    }
+
     /// Shows the rules an event that went out before its lineage was decided.
     pub(super) fn judge_late(&mut self, root: ProcessId, mut event: Event, out: &mut Vec<Output>) {
-        let lineage = self.tree.lineage(root);
-        let attribution = lineage.and_then(|lineage| lineage.attribution.as_ref());
-        attribute(&mut event, attribution);
-        let scene = Scene {
-            calls: calls_of(attribution),
-            lineage,
-            files: &self.files,
-            source: &self.source,
-            policy: &self.policy,
-            is_runtime: false,
-        };
-        let findings = self.rules.event(&event, &scene);
+        let attribution = self.tree.lineage(root).and_then(|lineage| lineage.attribution.clone());
+        attribute(&mut event, attribution.as_ref());
+        let findings = self.judge(&event, calls_of(attribution.as_ref()), Some(root), false);
         self.raise(findings, out);
         self.tree.drop_if_empty(root);
     }
@@ -235,17 +237,7 @@ impl Engine {
         out: &mut Vec<Output>,
     ) {
         event.policy_match = self.policy_match(&event, calls);
-        let findings = self.rules.event(
-            &event,
-            &Scene {
-                calls,
-                lineage: None,
-                files: &self.files,
-                source: &self.source,
-                policy: &self.policy,
-                is_runtime: false,
-            },
-        );
+        let findings = self.judge(&event, calls, None, false);
         out.push(Output::Event(event));
         self.raise(findings, out);
     }

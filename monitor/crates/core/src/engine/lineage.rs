@@ -51,8 +51,9 @@ pub enum Attribution {
 }
 
 /// How much was seen of the way that a lineage began.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub enum Birth {
+    #[default]
     Seen,
     /// A runtime brought it into a sandbox that was already running.
     Entered,
@@ -76,7 +77,7 @@ pub struct HousekeepingExec {
     exe: Arc<str>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a clue of its own")]
 pub struct Lineage {
     pub root: ProcessId,
@@ -129,33 +130,8 @@ pub struct Lineage {
 
 impl Lineage {
     pub fn new(root: ProcessId, time: Time, harness: Option<Harness>, is_stray: bool) -> Self {
-        Self {
-            root,
-            harness,
-            is_stray,
-            birth: Birth::Seen,
-            attribution: None,
-            forked: time,
-            began: time,
-            deadline: time + WAIT,
-            label: None,
-            argvs: Vec::new(),
-            command: None,
-            call: None,
-            commanded: Time::default(),
-            is_blocked: false,
-            is_wrapped: false,
-            is_confined: false,
-            housekeeping: None,
-            client: None,
-            serving: None,
-            deferred_call: None,
-            relaunched: None,
-            scratch: Vec::new(),
-            changed: Vec::new(),
-            has_effects: false,
-            unjudged: None,
-        }
+        let (forked, began, deadline) = (time, time, time + WAIT);
+        Self { root, harness, is_stray, forked, began, deadline, ..Self::default() }
     }
 
     pub fn unexplained(

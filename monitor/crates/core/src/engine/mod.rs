@@ -56,6 +56,7 @@ use tree::{Stage, Tree};
 /// How long an event waits for the record of its call.
 const WAIT: Duration = Duration::from_secs(2);
 
+#[derive(Default)]
 pub struct Engine {
     sandbox: SandboxInfo,
     policy: Policy,
@@ -80,24 +81,8 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(sandbox: SandboxInfo, harnesses: Specs) -> Self {
-        Self {
-            alerts: Alerts::new(sandbox.clone()),
-            source: Source::of(&sandbox),
-            sandbox,
-            policy: Policy::empty(harnesses),
-            now: Time::default(),
-            tree: Tree::default(),
-            calls: Calls::default(),
-            files: HarnessFiles::default(),
-            keys: keys::Keys::default(),
-            held: Queue::default(),
-            rules: Rules::new(),
-            events: 0,
-            restart: Restart::Past,
-            last_refusal: Time::default(),
-            holders: BTreeSet::new(),
-            sender: None,
-        }
+        let (alerts, source) = (Alerts::new(sandbox.clone()), Source::of(&sandbox));
+        Self { alerts, source, sandbox, policy: Policy::empty(harnesses), ..Self::default() }
     }
 
     pub fn sandbox(&self) -> &SandboxInfo {

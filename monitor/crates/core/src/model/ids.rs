@@ -56,7 +56,7 @@ impl HarnessName {
 /// A pid together with its start time, so unique across pid reuse until the next boot.
 ///
 /// Written as hex text, since JSON readers round numbers this large.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ProcessId(pub u64);
 
 impl ProcessId {

@@ -15,10 +15,9 @@ impl Policy {
                 continue;
             }
             let number = u8::try_from(self.call_lists.len()).ok().filter(|it| *it < MAX_LISTS);
-            let effect = number.map(Effect::AllowCall).ok_or_else(|| PolicyError {
-                file: file.into(),
-                line: Some(rule.line),
-                problem: format!("[[tools]] rules can have {MAX_LISTS} different `egress` lists; let some share one"),
+            let effect = number.map(Effect::AllowCall).ok_or_else(|| {
+                let problem = format!("[[tools]] rules can have {MAX_LISTS} different `egress` lists; let some share one");
+                PolicyError::new(file, Some(rule.line), problem)
             })?;
             let entry = |endpoint| Entry { endpoint, effect, line: rule.line };
             self.entries.extend(rule.egress.iter().cloned().map(entry));

@@ -55,7 +55,7 @@ use crate::{
 
 const DEFAULT_GRACE: Duration = Duration::from_mins(5);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Policy {
     harnesses: Specs,
     mode: Mode,
@@ -73,12 +73,12 @@ pub struct Policy {
     dropped: Vec<globset::GlobMatcher>,
     limits: limits::Written,
     dns_upstream: Vec<SocketAddr>,
-    dns_grace: Duration,
+    dns_grace: Option<Duration>,
     approvals: Approvals,
     rules: BTreeMap<Rule, RuleSettings>,
     tools: Vec<ToolRule>,
-    default_action: Permission,
-    default_action_line: usize,
+    /// With its line.
+    default_action: Option<(Permission, usize)>,
     place: shell::steps::Place,
 }
 
@@ -141,28 +141,7 @@ impl Policy {
 
     /// A policy with no keys, which has only what is built in.
     pub fn empty(harnesses: Specs) -> Self {
-        Self {
-            harnesses,
-            mode: Mode::default(),
-            entries: Vec::new(),
-            by_host: HashMap::new(),
-            prefix_lengths: BTreeSet::new(),
-            address_rules: Vec::new(),
-            call_lists: Vec::new(),
-            limits_inbound: false,
-            sockets: Vec::new(),
-            files: Files::empty(harnesses),
-            dropped: Vec::new(),
-            limits: limits::Written::default(),
-            dns_upstream: Vec::new(),
-            dns_grace: DEFAULT_GRACE,
-            approvals: Approvals::default(),
-            rules: BTreeMap::new(),
-            tools: Vec::new(),
-            default_action: Permission::Allow,
-            default_action_line: 0,
-            place: shell::steps::Place::default(),
-        }
+        Self { harnesses, files: Files::empty(harnesses), ..Self::default() }
     }
 
     pub fn harnesses(&self) -> Specs {
@@ -210,7 +189,7 @@ impl Policy {
 
     /// How long an answer's addresses stay open after its TTL has ended.
     pub fn dns_grace(&self) -> Duration {
-        self.dns_grace
+        self.dns_grace.unwrap_or(DEFAULT_GRACE)
     }
 
     /// The severity that the policy puts in place of the rule's own.
@@ -229,7 +208,7 @@ impl Policy {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PolicyError {
     pub file: String,
     /// Counted from 1. Absent when the whole file is at fault.
@@ -242,6 +221,8 @@ impl PolicyError {
         Self { file: file.to_owned(), line, problem: problem.to_string() }
     }
 }
+
+impl std::error::Error for PolicyError {}
 
 impl fmt::Display for PolicyError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

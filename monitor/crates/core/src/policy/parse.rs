@@ -50,8 +50,7 @@ pub fn policy(source: &PolicySource, harnesses: Specs) -> Result<Policy> {
                     field.choice(&[("enforce", Mode::Enforce), ("audit", Mode::Audit)])?;
             }
             "default_action" => {
-                policy.default_action = tools::parse::action(field)?;
-                policy.default_action_line = field.line();
+                policy.default_action = Some((tools::parse::action(field)?, field.line()))
             }
             "egress" => egress(field, source, &mut policy)?,
             "approvals" => policy.approvals = super::Approvals::parse(field)?,
@@ -171,7 +170,7 @@ fn dns(table: &Node, policy: &mut Policy) -> Result<()> {
                 let seconds = field
                     .number_in(0..=MAX_GRACE_SECONDS)
                     .ok_or_else(|| field.error(format!("`dns.grace` is a whole number of seconds from 0 to {MAX_GRACE_SECONDS}, without quotes")))?;
-                policy.dns_grace = Duration::from_secs(seconds);
+                policy.dns_grace = Some(Duration::from_secs(seconds));
             }
             _ => return Err(unknown(&field, &["upstream", "grace"])),
         }

@@ -112,7 +112,7 @@ impl Policy {
     }
 
     pub fn default_action(&self) -> Permission {
-        self.default_action
+        self.default_action.map_or(Permission::Allow, |(action, _)| action)
     }
 
     /// Whether some call could be held or denied.
@@ -135,9 +135,8 @@ impl Policy {
             Permission::Ask => Some("asks about"),
             Permission::Deny => Some("denies"),
         };
-        let default = verb(self.default_action()).map(|verb| Need {
-            line: self.default_action_line,
-            why: format!("{verb} calls that no rule matches"),
+        let default = self.default_action.and_then(|(action, line)| {
+            Some(Need { line, why: format!("{} calls that no rule matches", verb(action)?) })
         });
         let rules = self.tools.iter().filter_map(|rule| {
             let verb =

@@ -13,6 +13,8 @@ mod pairs;
 mod patterns;
 mod random;
 mod remembering;
+#[cfg(test)]
+mod samples;
 mod scan;
 mod secret_scan;
 mod shapes;

@@ -3,43 +3,10 @@ use std::sync::LazyLock;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::{patterns::Field, *};
+use super::{patterns::Field, samples::PLACES, *};
 use crate::{model::Command, policy::shell::analyse};
 
 static REDACTOR: LazyLock<Redactor> = LazyLock::new(|| Redactor::new([7; 32]));
-
-/// Commands in which `@@` is a secret that nothing but its place gives away.
-const PLACES: &[&str] = &[
-    "API_TOKEN=@@ make test",
-    "export DB_PASSWORD='@@ and @@'; ls",
-    "env \"STRIPE_KEY=@@ @@\" x",
-    "PGPASSWORD=\"it's@@\" psql",
-    "deploy --token @@ --verbose",
-    "deploy --password='@@;@@' && ls",
-    "curl -su admin:@@ example.com",
-    "curl -u @@: example.com",
-    "curl -H 'Authorization: Bearer @@' example.com | wc",
-    "curl -H \"Cookie: a=@@; b=@@\" -H x-api-key:@@ example.com",
-    "curl -d '{\"a\":1,\"clientSecret\":\"@@ @@\"}' example.com",
-    "curl -d \"{\\\"password\\\": \\\"@@\\\"}\" example.com",
-    "curl 'https://example.com/?a=1&access_token=@@&sig=@@'",
-    "git clone https://me:@@@example.com/r.git",
-    "git -c http.extraHeader='Authorization: Basic @@' fetch",
-    "echo \"$(deploy --api-key \"@@\")\"",
-    "sh -c 'SECRET=@@ run'",
-    "mysql -uroot -p@@ db",
-    "sshpass -p @@ ssh -p 22 example.com",
-    "docker login -u me -p @@",
-    "aws configure set aws_secret_access_key @@",
-    "gh secret set DEPLOY --env prod --body @@",
-    "gh secret set DEPLOY -b@@",
-    "aws secretsmanager create-secret --name db --secret-string '@@ @@'",
-    "az keyvault secret set --name db --value=@@",
-    "kubectl create secret generic db --from-literal=url=@@",
-    "npm config set //example.com/:_authToken=@@",
-    "python3 -c 'connect(user=\"a\", password=\"@@\")'",
-    "cat > c.yml <<'E'\n# it's ours\ndb:\n  password: @@\nTOKEN=a$@@;@@\nE\nls",
-];
 
 fn shell(command: &str) -> String {
     let mut command = command.to_owned();
@@ -290,17 +257,4 @@ fn a_refused_reload_loses_its_password_and_nothing_else() {
     assert!(!redacted(r#"p.toml:2: "https://me:hunter2@example.com": a URL"#).contains("hunter2"));
     let plain = "p.toml:2: unknown key `egress.alow`; did you mean `allow`?";
     assert_eq!(redacted(plain), plain);
-}
-
-#[test]
-fn fuzzed_text_is_redacted_alike_each_time_and_never_keeps_a_known_key() {
-    let key = token("ghp_", 36);
-    let samples: Vec<_> = PLACES.iter().map(|place| place.replace("@@", "Zq7hunter2")).collect();
-    sandwatch_fuzz::run("redaction", &samples, |bytes| {
-        let script = format!("{} {key}", String::from_utf8_lossy(bytes));
-        let redacted = shell(&script);
-        assert!(!redacted.contains(&key), "{redacted}");
-        assert_eq!(argv(&REDACTOR, &["bash", "-lc", &script])[2], redacted);
-        REDACTOR.patterns().text(&mut script.clone(), Syntax::Data);
-    });
 }

@@ -7,6 +7,7 @@ use crate::{
     policy::volatile_paths,
 };
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct BaselineDeviation;
 
 impl Check for BaselineDeviation {

@@ -8,6 +8,7 @@ use crate::{
     model::{ApprovalState, Decided, Detail, Event, HoldRequest, Rule, gains, text::printable},
 };
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct Decisions;
 
 impl Check for Decisions {

@@ -6,6 +6,7 @@ use crate::{
     policy::{Entry, Mode, Who, needs_own_entry},
 };
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct EgressDenied;
 
 /// What was tried, and what the user can do about it.

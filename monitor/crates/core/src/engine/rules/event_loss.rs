@@ -3,6 +3,7 @@
 use super::{Check, Finding, Scene, words};
 use crate::model::{Detail, Event, Rule};
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct EventLoss;
 
 impl Check for EventLoss {

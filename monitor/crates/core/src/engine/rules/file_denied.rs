@@ -11,6 +11,7 @@ const REMOVERS: [&str; 6] = ["rm", "rmdir", "unlink", "shred", "mv", "truncate"]
 /// Folders that programs write to unasked, and do without.
 const CACHES: [&str; 3] = ["__pycache__", ".cache", ".npm"];
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct FileDenied;
 
 impl Check for FileDenied {

@@ -3,6 +3,7 @@
 use super::{Check, Finding, Scene, words};
 use crate::model::{Detail, Event, KeyPlace, Rule, SessionId};
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct Keys;
 
 impl Check for Keys {

@@ -6,6 +6,7 @@ use crate::{
     model::{Detail, Event, FileAccess, FileOp, Guarded, Intent, Rule, Severity, Time, Via},
 };
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct LogTampering;
 
 impl Check for LogTampering {

@@ -28,8 +28,8 @@ mod words;
 pub use limit_reached::limit_reached;
 pub use log_tampering::forged;
 pub use poisoned_state::inherited;
-use saved::Entry;
 pub use saved::SavedRules;
+use saved::Stateful;
 pub use secret_read::may_warn;
 use serde::{Deserialize, Serialize};
 pub use unprotected_sandbox::because as unprotected;
@@ -53,38 +53,40 @@ trait Check {
     fn end(&mut self, _now: Time, _source: &Source, _found: &mut Vec<Finding>) {}
 }
 
-pub struct Rules(Vec<Entry>);
+pub struct Rules(Vec<(&'static str, Box<dyn Stateful>)>);
 
-impl Rules {
+impl Default for Rules {
     /// Checkpoints refer to a rule's state by the name given here, so a released name never changes.
-    pub fn new() -> Self {
+    fn default() -> Self {
         Self(vec![
-            Entry::saved::<unexplained_process::UnexplainedProcess>("unexplained_process"),
-            Entry::unsaved(undeclared_effect::UndeclaredEffect),
-            Entry::saved::<outlived_call::OutlivedCall>("outlived_call"),
-            Entry::unsaved(egress_denied::EgressDenied),
-            Entry::saved::<no_call_source::NoCallSource>("no_call_source"),
-            Entry::unsaved(event_loss::EventLoss),
-            Entry::unsaved(unprotected_sandbox::UnprotectedSandbox),
-            Entry::unsaved(log_tampering::LogTampering),
-            Entry::saved::<denied_call_ran::DeniedCallRan>("denied_call_ran"),
-            Entry::unsaved(decisions::Decisions),
-            Entry::unsaved(file_denied::FileDenied),
-            Entry::unsaved(baseline_deviation::BaselineDeviation),
-            Entry::saved::<unconfirmed_command::UnconfirmedCommand>("unconfirmed_command"),
-            Entry::unsaved(sandbox_escape::SandboxEscape),
-            Entry::saved::<mass_delete::MassDelete>("mass_delete"),
-            Entry::unsaved(keys::Keys),
-            Entry::unsaved(secret_read::SecretRead),
-            Entry::saved::<secret_egress::SecretEgress>("secret_egress"),
-            Entry::unsaved(reverted::Reverted::default()),
+            ("unexplained_process", Box::<unexplained_process::UnexplainedProcess>::default()),
+            ("undeclared_effect", Box::new(undeclared_effect::UndeclaredEffect)),
+            ("outlived_call", Box::<outlived_call::OutlivedCall>::default()),
+            ("egress_denied", Box::new(egress_denied::EgressDenied)),
+            ("no_call_source", Box::<no_call_source::NoCallSource>::default()),
+            ("event_loss", Box::new(event_loss::EventLoss)),
+            ("unprotected_sandbox", Box::new(unprotected_sandbox::UnprotectedSandbox)),
+            ("log_tampering", Box::new(log_tampering::LogTampering)),
+            ("denied_call_ran", Box::<denied_call_ran::DeniedCallRan>::default()),
+            ("decisions", Box::new(decisions::Decisions)),
+            ("file_denied", Box::new(file_denied::FileDenied)),
+            ("baseline_deviation", Box::new(baseline_deviation::BaselineDeviation)),
+            ("unconfirmed_command", Box::<unconfirmed_command::UnconfirmedCommand>::default()),
+            ("sandbox_escape", Box::new(sandbox_escape::SandboxEscape)),
+            ("mass_delete", Box::<mass_delete::MassDelete>::default()),
+            ("keys", Box::new(keys::Keys)),
+            ("secret_read", Box::new(secret_read::SecretRead)),
+            ("secret_egress", Box::<secret_egress::SecretEgress>::default()),
+            ("reverted", Box::<reverted::Reverted>::default()),
         ])
     }
+}
 
+impl Rules {
     fn ask(&mut self, mut question: impl FnMut(&mut dyn Check, &mut Vec<Finding>)) -> Vec<Finding> {
         let mut found = Vec::new();
-        for rule in &mut self.0 {
-            question(rule.check_mut(), &mut found);
+        for (_, rule) in &mut self.0 {
+            question(rule.as_mut(), &mut found);
         }
         found
     }
@@ -102,7 +104,7 @@ impl Rules {
     }
 
     pub fn is_waiting(&self) -> bool {
-        self.0.iter().any(|rule| rule.check().is_waiting())
+        self.0.iter().any(|(_, rule)| rule.is_waiting())
     }
 }
 

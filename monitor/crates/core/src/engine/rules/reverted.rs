@@ -11,10 +11,12 @@ const MAX_CHANGES: usize = 256;
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Only `run` puts changes back, and it takes no checkpoints, so this saves nothing.
-#[derive(Default)]
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 pub struct Reverted {
     /// Each with who made it, in words.
+    #[serde(skip)]
     changes: VecDeque<(Event, String)>,
+    #[serde(skip)]
     waiting: Vec<Event>,
 }
 

@@ -48,6 +48,7 @@ const SETUID_HELPERS: &[&str] = &[
     "unix_chkpwd",
 ];
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct SandboxEscape;
 
 impl Check for SandboxEscape {

@@ -35,7 +35,7 @@ impl SavedRules {
     }
 }
 
-/// A rule whose state outlasts a restart.
+/// A rule with its state, if it has any, which outlasts a restart.
 pub(super) trait Stateful: Check {
     fn save(&self) -> Value;
 
@@ -44,7 +44,7 @@ pub(super) trait Stateful: Check {
 
 impl<T: Check + Serialize + DeserializeOwned> Stateful for T {
     fn save(&self) -> Value {
-        // Null can't be restored, so a failure here is reported then.
+        // A rule that has state can't restore it from null, so a failure here is reported then.
         serde_json::to_value(self).unwrap_or_default()
     }
 
@@ -53,53 +53,18 @@ impl<T: Check + Serialize + DeserializeOwned> Stateful for T {
     }
 }
 
-pub(super) enum Entry {
-    Saved(&'static str, Box<dyn Stateful>),
-    Unsaved(Box<dyn Check>),
-}
-
-impl Entry {
-    pub fn saved<T: Stateful + Default + 'static>(name: &'static str) -> Self {
-        Self::Saved(name, Box::<T>::default())
-    }
-
-    pub fn unsaved(rule: impl Check + 'static) -> Self {
-        Self::Unsaved(Box::new(rule))
-    }
-
-    pub fn check(&self) -> &dyn Check {
-        match self {
-            Self::Saved(_, rule) => rule.as_ref(),
-            Self::Unsaved(rule) => rule.as_ref(),
-        }
-    }
-
-    pub fn check_mut(&mut self) -> &mut dyn Check {
-        match self {
-            Self::Saved(_, rule) => rule.as_mut(),
-            Self::Unsaved(rule) => rule.as_mut(),
-        }
-    }
-}
-
 impl Rules {
     pub fn save(&self) -> SavedRules {
-        let states = self.0.iter().filter_map(|entry| match entry {
-            Entry::Saved(name, rule) => Some(((*name).to_owned(), rule.save())),
-            Entry::Unsaved(_) => None,
-        });
-        SavedRules::ByName(states.collect())
+        SavedRules::ByName(
+            self.0.iter().map(|(name, rule)| ((*name).into(), rule.save())).collect(),
+        )
     }
 
     /// Also returns how many rules had a state that can't be read. Those start afresh, as new rules do.
     pub fn restore(saved: &SavedRules) -> (Self, u64) {
-        let (mut rules, mut unreadable) = (Self::new(), 0);
-        for entry in &mut rules.0 {
-            if let Entry::Saved(name, rule) = entry
-                && let Some(state) = saved.get(name)
-            {
-                unreadable += u64::from(rule.restore(state).is_err());
-            }
+        let (mut rules, mut unreadable) = (Self::default(), 0);
+        for (name, rule) in &mut rules.0 {
+            unreadable += u64::from(saved.get(name).is_some_and(|it| rule.restore(it).is_err()));
         }
         (rules, unreadable)
     }

@@ -7,6 +7,7 @@ use crate::{
     policy::secrets::{environ_of, is_login, is_work_env},
 };
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct SecretRead;
 
 pub struct Opened<'a> {

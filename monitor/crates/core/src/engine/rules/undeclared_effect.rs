@@ -6,6 +6,7 @@ use crate::{
     model::{Detail, Event, Intent, Proto, Rule},
 };
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct UndeclaredEffect;
 
 impl Check for UndeclaredEffect {

@@ -15,6 +15,7 @@ const RUNTIMES: &[(&str, &str)] = &[
     ("firecracker", "Firecracker"),
 ];
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct UnprotectedSandbox;
 
 impl Check for UnprotectedSandbox {

@@ -1,5 +1,4 @@
 mod egress;
-mod fuzz;
 
 use std::path::Path;
 

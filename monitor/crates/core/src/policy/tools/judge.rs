@@ -190,7 +190,7 @@ impl<'a> Tally<'a> {
             egress: egress.map(Endpoint::to_string).collect::<BTreeSet<_>>().into_iter().collect(),
             reason: self
                 .strictest
-                .map(|it| it.explain(tool, self.policy.default_action_line))
+                .map(|it| it.explain(tool, self.policy.default_action.map_or(0, |(_, line)| line)))
                 .unwrap_or_default(),
         }
     }

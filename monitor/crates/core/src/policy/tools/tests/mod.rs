@@ -1,4 +1,3 @@
-mod bash;
 mod commands;
 
 use std::path::Path;

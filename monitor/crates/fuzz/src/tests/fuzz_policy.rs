@@ -1,7 +1,12 @@
 //! The parsers of policies, endpoints and shell commands, on inputs that are made from sound ones.
 
-use super::*;
-use crate::model::{Command, Intent};
+use sandwatch_core::{
+    model::{Command, Intent},
+    policy::{Endpoint, shell},
+};
+use serde_json::{Value, json};
+
+use super::load;
 
 const POLICY: &str = r#"version = 1
 default_action = "ask"
@@ -30,7 +35,7 @@ fn shell_commands() {
         "sudo -u me bash -lc $'find . -exec rm {} \\; | xargs -n1 sed -i s/a/b/' <(ls) <<< x # c",
     ];
     let policy = load(POLICY.as_bytes()).unwrap();
-    sandwatch_fuzz::run("shell", &samples, |bytes| {
+    crate::run("shell", &samples, |bytes| {
         let command = Command::Shell(String::from_utf8_lossy(bytes).into());
         shell::analyse(&command);
         policy.judge("Bash", &Intent::Run(command), &Value::Null);
@@ -46,7 +51,7 @@ fn an_endpoint_that_is_read_prints_as_itself() {
         "192.0.2.1:1",
         "https://me:word@example.com:8/a?b",
     ];
-    sandwatch_fuzz::run("endpoint", &samples, |bytes| {
+    crate::run("endpoint", &samples, |bytes| {
         if let Ok(endpoint) = String::from_utf8_lossy(bytes).parse::<Endpoint>() {
             assert_eq!(endpoint.to_string().parse::<Endpoint>().ok(), Some(endpoint));
         }
@@ -55,10 +60,10 @@ fn an_endpoint_that_is_read_prints_as_itself() {
 
 #[test]
 fn policies() {
-    let samples = [POLICY, include_str!("../../../../../../deploy/examples/policy.toml")];
+    let samples = [POLICY, include_str!("../../../../../deploy/examples/policy.toml")];
     let intent = Intent::Run(Command::Shell("git push a".into()));
     assert!(samples.iter().all(|text| load(text.as_bytes()).is_ok()));
-    sandwatch_fuzz::run("policy", &samples, |bytes| {
+    crate::run("policy", &samples, |bytes| {
         load(bytes).ok().map(|policy| policy.judge("Bash", &intent, &json!({"table": "a"})));
     });
 }

@@ -11,8 +11,13 @@ use proptest::{
     strategy::ValueTree,
     test_runner::TestRunner,
 };
+use sandwatch_core::{
+    model::{self, Intent, Permission},
+    policy::Policy,
+};
+use serde_json::json;
 
-use super::{Permission, load, rule, shell};
+use super::load;
 
 const CASES: usize = 3000;
 const LEAVES: &[&str] =
@@ -107,9 +112,12 @@ fn run(scripts: &[String]) -> Vec<(usize, String)> {
 #[test]
 fn bash_runs_nothing_that_the_rules_did_not_see() {
     let allows_ok =
-        load("default_action = 'deny'\n[[tools]]\nname = 'Bash'\ncommand = 'ok *'").unwrap();
-    let denies_bad = rule("name = 'Bash'; command = 'bad *'; action = 'deny'");
-    let passes = |policy, script: &str| shell(policy, script).action == Permission::Allow;
+        load(b"default_action = 'deny'\n[[tools]]\nname = 'Bash'\ncommand = 'ok *'").unwrap();
+    let denies_bad = load(b"[[tools]]\nname = 'Bash'\ncommand = 'bad *'\naction = 'deny'").unwrap();
+    let passes = |policy: &Policy, script: &str| {
+        let intent = Intent::Run(model::Command::Shell(script.into()));
+        policy.judge("Bash", &intent, &json!({"command": script})).action == Permission::Allow
+    };
 
     let (strategy, mut runner) = (scripts(), TestRunner::deterministic());
     let all = (0..CASES).map(|_| strategy.new_tree(&mut runner).unwrap().current());
