@@ -27,7 +27,7 @@ pub fn find(files: &Files, id: &str, cgroup: &str) -> Option<Found> {
             let bundle = tasks.join(namespace).join(id);
             let spec = Spec::read(files, &bundle)?;
             // A name that a person chose may be in several namespaces, or be any other cgroup's too.
-            let path = &spec.linux.cgroups_path;
+            let path = spec.linux["cgroupsPath"].as_str().unwrap_or_default();
             let is_it = names::is_long_id(id)
                 || path == cgroup
                 || (path.contains(':') && cgroup.ends_with(&format!("-{id}.scope")));

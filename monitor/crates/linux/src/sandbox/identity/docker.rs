@@ -3,27 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use sandwatch_core::model::Workload;
-use serde::Deserialize;
 use serde_json::Value;
 
-use super::{
-    Files, Found,
-    oci::{self, Spec},
-    opaque, pod_cgroup,
-};
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Container {
-    name: String,
-    config: Config,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Config {
-    image: Option<String>,
-}
+use super::{Files, Found, oci::Spec, opaque, pod_cgroup};
 
 pub fn find(files: &Files, id: &str, cgroup: &str) -> Option<Found> {
     let settings: Option<Value> = files.json(Path::new("/etc/docker/daemon.json"));
@@ -34,22 +16,23 @@ pub fn find(files: &Files, id: &str, cgroup: &str) -> Option<Found> {
 
 /// However the data root was set, the container's `/etc/hosts` is mounted from `ROOT/containers/ID/`.
 pub fn behind(files: &Files, spec: &Spec, id: &str, cgroup: &str) -> Option<Found> {
-    let folders = spec.mounts.iter().filter_map(|mount| mount.source.ancestors().nth(2));
-    folders
+    let sources = spec.mounts.as_array()?.iter().filter_map(|mount| mount["source"].as_str());
+    sources
+        .filter_map(|source| Path::new(source).ancestors().nth(2))
         .filter(|folder| folder.ends_with("containers"))
         .find_map(|folder| in_root(files, folder.parent()?, id, cgroup))
 }
 
 pub fn in_root(files: &Files, root: &Path, id: &str, cgroup: &str) -> Option<Found> {
     let folder = root.join("containers").join(id);
-    let Container { name, config } = files.json(&folder.join("config.v2.json"))?;
+    let container: Value = files.json(&folder.join("config.v2.json"))?;
     let host: Option<Value> = files.json(&folder.join("hostconfig.json"));
     let runtime = host.and_then(|host| opaque(host.get("Runtime")?.as_str()?));
-    let name = name.trim_start_matches('/');
+    let name = container["Name"].as_str()?.trim_start_matches('/');
     let mut workload = Workload {
         container_id: Some(id.to_owned()),
         container: Some(name.to_owned()),
-        image: config.image,
+        image: container.get("Config")?["Image"].as_str().map(str::to_owned),
         ..Workload::default()
     };
     let mut is_pause = false;
@@ -62,5 +45,5 @@ pub fn in_root(files: &Files, root: &Path, id: &str, cgroup: &str) -> Option<Fou
         workload.pod = Some(pod.to_owned());
         workload.namespace = Some(namespace.to_owned());
     }
-    Some(oci::member(workload, is_pause, runtime))
+    Some(Found { workload, is_pause, runtime })
 }

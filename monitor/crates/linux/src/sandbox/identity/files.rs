@@ -5,10 +5,11 @@ use std::{
     fs,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    sync::{Mutex, PoisonError},
+    sync::Mutex,
 };
 
 use rustix::process::Uid;
+use sandwatch_core::sync::lock;
 use serde::de::DeserializeOwned;
 
 use crate::files::{Budget, Links, Root};
@@ -25,7 +26,7 @@ pub struct Files {
 /// A user can put a file system that hangs in their home, so each has a budget for all of their containers.
 fn budget_of(uid: u32) -> Budget {
     static BUDGETS: Mutex<BTreeMap<u32, Budget>> = Mutex::new(BTreeMap::new());
-    BUDGETS.lock().unwrap_or_else(PoisonError::into_inner).entry(uid).or_default().clone()
+    lock(&BUDGETS).entry(uid).or_default().clone()
 }
 
 impl Files {

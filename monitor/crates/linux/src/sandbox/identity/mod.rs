@@ -19,10 +19,12 @@ use sandwatch_core::model::{Identity, Workload, text::printable};
 
 const MAX_NAME: usize = 512;
 
-enum Found {
-    Container(Identity),
-    /// A pause container, which only holds a pod's namespaces.
-    Pause,
+struct Found {
+    workload: Workload,
+    /// A pause container only holds a pod's namespaces.
+    is_pause: bool,
+    /// Its runtime, if that has a kernel of its own.
+    runtime: Option<String>,
 }
 
 /// Identifies a cgroup's container. `None` if its runtime has written nothing yet, or it is not a sandbox.
@@ -72,18 +74,22 @@ fn in_bundle(files: &Files, state: &State, cgroup: &str) -> Option<Found> {
 
 /// Makes a container's names printable, since whoever starts it chooses them.
 fn finish(found: Found) -> Option<Identity> {
-    let Found::Container(Identity { workload, opaque }) = found else { return None };
+    let Found { workload, is_pause, runtime } = found;
+    // Under a runtime with a kernel of its own, the pause container's cgroup holds the whole pod.
+    if is_pause && runtime.is_none() {
+        return None;
+    }
     let clean = |name: Option<String>| {
         name.filter(|name| !name.is_empty()).map(|name| printable(&name, MAX_NAME))
     };
     let workload = Workload {
         container_id: clean(workload.container_id),
-        container: clean(workload.container),
-        image: clean(workload.image),
+        container: clean(workload.container).filter(|_| !is_pause),
+        image: clean(workload.image).filter(|_| !is_pause),
         pod: clean(workload.pod),
         namespace: clean(workload.namespace),
     };
-    Some(Identity { workload, opaque })
+    Some(Identity { workload, opaque: runtime })
 }
 
 /// Recognises a runtime that has its own kernel, from the name of the runtime, its handler or its program.

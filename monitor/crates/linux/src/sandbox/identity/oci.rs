@@ -5,8 +5,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use sandwatch_core::model::{Identity, Workload};
+use sandwatch_core::model::Workload;
 use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 
 use super::{Files, Found, opaque};
 
@@ -28,22 +29,10 @@ pub struct State {
 pub struct Spec {
     #[serde(default, deserialize_with = "nullable")]
     pub annotations: Annotations,
-    #[serde(default, deserialize_with = "nullable")]
-    pub mounts: Vec<Mount>,
-    #[serde(default, deserialize_with = "nullable")]
-    pub linux: Linux,
-}
-
-#[derive(Deserialize)]
-pub struct Mount {
     #[serde(default)]
-    pub source: PathBuf,
-}
-
-#[derive(Default, Deserialize)]
-pub struct Linux {
-    #[serde(default, rename = "cgroupsPath")]
-    pub cgroups_path: String,
+    pub mounts: Value,
+    #[serde(default)]
+    pub linux: Value,
 }
 
 impl Spec {
@@ -76,10 +65,10 @@ pub fn cri_o(id: &str, annotations: &Annotations) -> Option<Found> {
         namespace: get("pod.namespace"),
     };
     let runtime = get("cri-o.RuntimeHandler").and_then(|handler| opaque(&handler));
-    Some(member(workload, kind == "sandbox", runtime))
+    Some(Found { workload, is_pause: kind == "sandbox", runtime })
 }
 
-pub fn containerd(id: &str, annotations: &Annotations, opaque: Option<String>) -> Found {
+pub fn containerd(id: &str, annotations: &Annotations, runtime: Option<String>) -> Found {
     let get = |key: &str| annotations.get(key).cloned();
     let cri = |key: &str| get(&format!("io.kubernetes.cri.{key}"));
     let workload = Workload {
@@ -91,17 +80,6 @@ pub fn containerd(id: &str, annotations: &Annotations, opaque: Option<String>) -
         pod: cri("sandbox-name"),
         namespace: cri("sandbox-namespace"),
     };
-    member(workload, cri("container-type").is_some_and(|kind| kind == "sandbox"), opaque)
-}
-
-/// Under a runtime with a kernel of its own, the pause container's cgroup holds the whole pod.
-pub fn member(workload: Workload, is_pause: bool, opaque: Option<String>) -> Found {
-    match (is_pause, &opaque) {
-        (true, None) => Found::Pause,
-        (true, Some(_)) => {
-            let workload = Workload { container: None, image: None, ..workload };
-            Found::Container(Identity { workload, opaque })
-        }
-        (false, _) => Found::Container(Identity { workload, opaque }),
-    }
+    let is_pause = cri("container-type").is_some_and(|kind| kind == "sandbox");
+    Found { workload, is_pause, runtime }
 }

@@ -105,5 +105,5 @@ fn podman(files: &Files, folders: &[PathBuf], id: &str) -> Option<Found> {
         image,
         ..Workload::default()
     };
-    Some(oci::member(workload, is_pause, runtime))
+    Some(Found { workload, is_pause, runtime })
 }
