@@ -100,12 +100,12 @@ impl Entry {
 
     /// The inodes and names of a folder's first `max` entries.
     pub fn list(&self, max: usize) -> io::Result<Vec<(u64, OsString)>> {
-        let listing = self.ask(&Request::List { max: max.saturating_add(2) })?.bytes;
+        let listing = self.ask(&Request::List { max })?.bytes;
         let entries = listing.split(|byte| *byte == 0).filter_map(|entry| {
             let (inode, name) = entry.split_at(memchr::memchr(b'/', entry)?);
             Some((str::from_utf8(inode).ok()?.parse().ok()?, OsStr::from_bytes(&name[1..]).into()))
         });
-        Ok(entries.filter(|(_, name)| name != "." && name != "..").take(max).collect())
+        Ok(entries.collect())
     }
 
     /// The text of a symlink.

@@ -20,4 +20,5 @@ pub use budget::{Budget, is_lost};
 pub use entry::{Entry, Reader, Stat};
 pub use request::Links;
 pub(crate) use request::reopen;
+pub(crate) use root::{MAX_SYMLINKS, follow_links};
 pub use root::{Namespace, Root};

@@ -1,19 +1,19 @@
 //! The operations that may block on a file system, and that only a worker carries out.
 
 use std::{
-    ffi::OsStr,
-    fs::File,
+    ffi::OsString,
+    fs::{self, File},
     io::{self, Read, Seek, SeekFrom},
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
-        unix::ffi::OsStrExt,
+        unix::fs::DirEntryExt,
     },
     path::Path,
 };
 
 use rustix::{
     fs::{
-        AtFlags, Dir, Mode, OFlags, ResolveFlags, StatxFlags, fstatfs, inotify, open, openat2,
+        AtFlags, Mode, OFlags, ResolveFlags, StatxFlags, fstatfs, inotify, open, openat2,
         readlinkat, statx,
     },
     io::Errno,
@@ -45,7 +45,7 @@ pub enum Links {
 pub enum Request {
     /// Gives an `O_PATH` descriptor. The file is the root.
     Find {
-        path: Vec<u8>,
+        path: OsString,
         links: Links,
     },
     /// Gives a descriptor to read from, but only on a local file system.
@@ -79,8 +79,7 @@ impl Request {
         let mut reply = Reply::default();
         match *self {
             Self::Find { ref path, links } => {
-                let path = Path::new(OsStr::from_bytes(path));
-                let attempt = |_| find(file.as_fd(), path, links, ResolveFlags::IN_ROOT);
+                let attempt = |_| find(file.as_fd(), path.as_ref(), links, ResolveFlags::IN_ROOT);
                 let found = (0..MAX_TRIES).map(attempt).find(|it| !matches!(it, Err(Errno::AGAIN)));
                 reply.fd = Some(found.ok_or(Errno::AGAIN)??);
             }
@@ -96,10 +95,11 @@ impl Request {
                 file.take(max).read_to_end(&mut reply.bytes)?;
             }
             Self::List { max } => {
-                let entries = Dir::new(reopen(file, OFlags::RDONLY | OFlags::DIRECTORY)?)?;
-                for entry in entries.take(max).map_while(Result::ok) {
+                for entry in fs::read_dir(fd_path(file))?.take(max).map_while(Result::ok) {
                     reply.bytes.extend(format!("{}/", entry.ino()).bytes());
-                    reply.bytes.extend(entry.file_name().to_bytes_with_nul());
+                    reply
+                        .bytes
+                        .extend(entry.file_name().into_encoded_bytes().into_iter().chain([0]));
                 }
             }
             Self::ReadLink => reply.bytes = readlinkat(file, "", Vec::new())?.into_bytes(),

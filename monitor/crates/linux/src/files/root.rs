@@ -6,11 +6,10 @@ use std::{
     io::{self, ErrorKind},
     os::{
         fd::{AsFd, OwnedFd},
-        unix::{ffi::OsStrExt, fs::MetadataExt},
+        unix::fs::MetadataExt,
     },
     path::{Component, Path, PathBuf},
     sync::Arc,
-    thread,
 };
 
 use rustix::{
@@ -24,12 +23,11 @@ use super::{
     Budget, Entry, Links, Reader, Stat, is_lost,
     request::{self, Request},
 };
-
-use crate::sys::unshare;
+use crate::sys::{on_temporary_thread, unshare};
 
 const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 /// As many as the kernel follows.
-const MAX_SYMLINKS: u32 = 40;
+pub(crate) const MAX_SYMLINKS: usize = 40;
 /// How many of a folder's entries are searched for a renamed file.
 const MAX_ENTRIES: usize = 20_000;
 
@@ -54,15 +52,12 @@ impl Namespace {
 
     /// Its root as it is now, which only a thread that has entered it can open.
     pub fn root(&self, budget: &Budget) -> Option<Root> {
-        let visit = || {
-            unshare(UnshareFlags::FS).ok()?;
-            move_into_link_name_space(self.file.as_fd(), Some(LinkNameSpaceType::Mount)).ok()?;
-            open("/", FOLDER, Mode::empty()).ok()
-        };
-        let folder = thread::scope(|scope| {
-            thread::Builder::new().spawn_scoped(scope, visit).ok()?.join().ok()?
-        })?;
-        Root::held(folder, Some(self.clone()), false, budget).ok()
+        let folder = on_temporary_thread(|| {
+            unshare(UnshareFlags::FS)?;
+            move_into_link_name_space(self.file.as_fd(), Some(LinkNameSpaceType::Mount))?;
+            Ok(open("/", FOLDER, Mode::empty())?)
+        });
+        Root::held(folder.ok()?, Some(self.clone()), false, budget).ok()
     }
 }
 
@@ -163,7 +158,7 @@ impl Root {
                 let above: Vec<_> = path.ancestors().skip(1).collect();
                 let deepest = above.get(above.partition_point(|it| cached(it).is_err()));
                 let id = deepest.and_then(|it| Stat::id_of(&cached(it).ok()?).ok());
-                let request = Request::Find { path: path.as_os_str().as_bytes().into(), links };
+                let request = Request::Find { path: path.into(), links };
                 let reply = self.budget.run(id.map_or(0, |it| it.device), &request, &[root]);
                 reply?.fd.ok_or(Errno::MFILE)?
             }
@@ -207,33 +202,36 @@ impl Root {
 
     /// An absolute path with the symlinks that exist resolved. The rest of it need not exist.
     pub fn resolve_path(&self, path: &Path) -> PathBuf {
-        fn reversed(path: &Path) -> impl Iterator<Item = OsString> {
-            path.components().rev().map(|part| part.as_os_str().to_owned())
-        }
         let may_have_links = path.components().any(|part| part == Component::ParentDir)
             || self.find(path, Links::Refuse).is_err_and(|it| is_symlink(&it));
         let mut links_left = if may_have_links { MAX_SYMLINKS } else { 0 };
-        let mut resolved = PathBuf::from("/");
-        let mut ahead: Vec<_> = reversed(path).collect();
-        while let Some(part) = ahead.pop() {
-            if part == ".." {
+        follow_links(path, |path| {
+            // Links in /proc would give the monitor's own view, not the sandbox's.
+            let path = Some(path).filter(|it| links_left > 0 && !it.starts_with("/proc"))?;
+            self.find(path, Links::FindLast).ok()?.target().inspect(|_| links_left -= 1)
+        })
+    }
+}
+
+/// Resolves a path from `/`, one name at a time. `target_of` gives the text of a symlink that is to be followed.
+pub(crate) fn follow_links(
+    path: &Path,
+    mut target_of: impl FnMut(&Path) -> Option<PathBuf>,
+) -> PathBuf {
+    let mut resolved = PathBuf::from("/");
+    let mut ahead: Vec<_> = path.iter().rev().map(OsString::from).collect();
+    while let Some(part) = ahead.pop() {
+        if part == ".." {
+            resolved.pop();
+        } else if part != "." {
+            resolved.push(part);
+            if let Some(target) = target_of(&resolved) {
                 resolved.pop();
-            } else if part != "." {
-                resolved.push(part);
-                // Links in /proc would give the monitor's own view, not the sandbox's.
-                if links_left > 0
-                    && !resolved.starts_with("/proc")
-                    && let Ok(entry) = self.find(&resolved, Links::FindLast)
-                    && let Some(target) = entry.target()
-                {
-                    links_left -= 1;
-                    resolved.pop();
-                    ahead.extend(reversed(&target));
-                }
+                ahead.extend(target.iter().rev().map(OsString::from));
             }
         }
-        resolved
     }
+    resolved
 }
 
 fn is_symlink(error: &io::Error) -> bool {

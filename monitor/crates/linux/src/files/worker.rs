@@ -19,7 +19,6 @@ use std::{
 use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
 use rustix::{
     cmsg_space,
-    event::{PollFd, PollFlags, Timespec, poll},
     io::retry_on_intr,
     net::{
         RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -31,7 +30,7 @@ use rustix::{
 use sandwatch_core::sync::lock;
 
 use super::request::{Reply, Request};
-use crate::sys::{close_all_but, fork, signal::SigSet, sleep_count};
+use crate::sys::{close_all_but, first_readable, fork, signal::SigSet, sleep_count};
 
 /// How long a worker may sleep in one request. Time in which it only waits for a processor does not count.
 const TIMEOUT: Duration = Duration::from_millis(500);
@@ -118,9 +117,7 @@ impl Worker {
     }
 
     pub fn has_answered(&self, within: Duration) -> bool {
-        let within = Timespec::try_from(within).unwrap_or_default();
-        let mut socket = [PollFd::new(&self.socket, PollFlags::IN)];
-        retry_on_intr(|| poll(&mut socket, Some(&within))) == Ok(1)
+        first_readable(&[self.socket.as_fd()], Some(within)) == Ok(Some(0))
     }
 
     fn is_runnable(&self) -> bool {

@@ -1,11 +1,18 @@
 //! The cgroup that is one run's sandbox.
+//!
+//! On a host that has the pids or memory controller in version 1, it has a cgroup there too, below the caller's. That
+//! path is kept in an extended attribute of the v2 cgroup, so that whoever removes it finds both, even after a kill.
 
 use std::{
+    ffi::OsStr,
     fs::{self, File, Permissions},
     io::{self, ErrorKind},
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
-        unix::fs::{FileExt, MetadataExt, PermissionsExt},
+        unix::{
+            ffi::OsStrExt,
+            fs::{FileExt, MetadataExt, PermissionsExt},
+        },
     },
     path::{Path, PathBuf},
     time::{Duration, Instant},
@@ -13,12 +20,17 @@ use std::{
 
 use anyhow::{Context, bail};
 use rustix::{
-    event::{PollFd, PollFlags, Timespec, epoll, poll},
+    event::epoll,
+    fs::{XattrFlags, getxattr, setxattr},
     process::{Pid, Signal, kill_process},
 };
+use sandwatch_core::model::Resource;
 
-use super::{limits::v1, random_hex};
-use crate::kernel::{cgroups, pins};
+use super::{ignoring, limits::controller, random_hex};
+use crate::{
+    kernel::{cgroups, pins},
+    sys::first_readable,
+};
 
 const PARENT: &str = "sandwatch";
 const PREFIX: &str = "run-";
@@ -40,12 +52,8 @@ impl Cgroup {
     pub fn create(hierarchy: &Path) -> anyhow::Result<Self> {
         let parent = hierarchy.join(PARENT);
         let failed = || format!("can't make a cgroup in {}", parent.display());
-        match make_folder(&parent) {
-            Err(error) if error.kind() != ErrorKind::AlreadyExists => {
-                return Err(error).with_context(failed);
-            }
-            _ => sweep(&parent),
-        }
+        ignoring(ErrorKind::AlreadyExists, make_folder(&parent)).with_context(failed)?;
+        sweep(&parent);
         // Another run's sweep may take a new cgroup in the moment before it is locked.
         for _ in 0..16 {
             let path = parent.join(format!("{PREFIX}{}", random_hex()?));
@@ -84,7 +92,33 @@ impl Cgroup {
 
     /// Opens `cgroup.procs` in each v1 cgroup that holds the sandbox's limits.
     pub(crate) fn v1_procs_files(&self) -> io::Result<Vec<File>> {
-        v1::folders(self).iter().map(|folder| procs_file(folder)).collect()
+        self.v1_folders().iter().map(|folder| procs_file(folder)).collect()
+    }
+
+    /// Makes the sandbox's v1 cgroup for a controller, below `parent`.
+    pub(super) fn create_v1(&self, controller: &str, parent: &Path) -> io::Result<PathBuf> {
+        let folder = parent.join(self.v1_name());
+        // Two controllers may share one hierarchy.
+        if !self.v1_folders().contains(&folder) {
+            let path = folder.as_os_str().as_bytes();
+            setxattr(&self.path, attribute(controller), path, XattrFlags::empty())?;
+            make_folder(&folder)?;
+        }
+        Ok(folder)
+    }
+
+    /// The v1 cgroups that [`Self::create_v1`] has made, and that still exist.
+    fn v1_folders(&self) -> Vec<PathBuf> {
+        let recorded = Resource::ALL.iter().map(|it| controller(*it)).filter_map(|controller| {
+            let mut path = [0; libc::PATH_MAX as usize];
+            let length = getxattr(&self.path, attribute(controller), &mut path[..]).ok()?;
+            Some(PathBuf::from(OsStr::from_bytes(&path[..length])))
+        });
+        recorded.filter(|folder| folder.ends_with(self.v1_name()) && folder.exists()).collect()
+    }
+
+    fn v1_name(&self) -> String {
+        format!("sandwatch-{}", self.name())
     }
 
     /// Whether this cgroup or any below it holds a live process.
@@ -107,10 +141,8 @@ impl Cgroup {
     /// Sends `signal` to each process that is in the cgroup now.
     pub fn signal(&self, signal: Signal) {
         // A process of another pid namespace is listed as 0.
-        for pid in cgroups::processes(&self.path)
-            .into_iter()
-            .filter_map(|pid| Pid::from_raw(pid.cast_signed()))
-        {
+        let pids = cgroups::processes(&self.path).into_iter();
+        for pid in pids.filter_map(|pid| Pid::from_raw(pid.cast_signed())) {
             let _ = kill_process(pid, signal);
         }
     }
@@ -126,11 +158,7 @@ impl Cgroup {
             let Some(left) = deadline.checked_duration_since(Instant::now()) else {
                 bail!("{}: a process is stuck in the kernel", failed());
             };
-            let mut waiting = [PollFd::new(&self.changes, PollFlags::IN)];
-            match poll(&mut waiting, Some(&Timespec::try_from(left)?)) {
-                Ok(_) | Err(rustix::io::Errno::INTR) => {}
-                Err(error) => return Err(error).with_context(failed),
-            }
+            first_readable(&[self.changes()], Some(left)).with_context(failed)?;
         }
         Ok(())
     }
@@ -139,7 +167,7 @@ impl Cgroup {
     pub fn remove(&self) -> anyhow::Result<()> {
         let id = self.folder.metadata()?.ino();
         // This cgroup goes last, since it records where the others are.
-        let tops = [self.path.clone()].into_iter().chain(v1::folders(self));
+        let tops = [self.path.clone()].into_iter().chain(self.v1_folders());
         let all: Vec<_> = tops.flat_map(|top| cgroups::tree(&top)).collect();
         all.iter().rev().try_for_each(|cgroup| match fs::remove_dir(cgroup) {
             Err(error) if !was_removed(&error) => {
@@ -155,12 +183,16 @@ fn procs_file(cgroup: &Path) -> io::Result<File> {
     File::options().write(true).open(cgroup.join("cgroup.procs"))
 }
 
+fn attribute(controller: &str) -> String {
+    format!("user.sandwatch.{controller}")
+}
+
 fn was_removed(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENODEV))
 }
 
 /// Makes a cgroup world-readable whatever the umask: runtimes read theirs to size thread pools and heaps.
-pub(super) fn make_folder(path: &Path) -> io::Result<()> {
+fn make_folder(path: &Path) -> io::Result<()> {
     fs::create_dir(path)?;
     fs::set_permissions(path, Permissions::from_mode(0o755))
 }

@@ -7,9 +7,9 @@ use rustix::thread::set_no_new_privs;
 use sandwatch_core::policy::Policy;
 
 use super::{
-    inherited, landlock::Scope, on_temporary_thread, seccomp::Filter,
-    user_namespace::UserNamespace, view::View,
+    inherited, landlock::Scope, seccomp::Filter, user_namespace::UserNamespace, view::View,
 };
+use crate::sys::on_temporary_thread;
 
 pub struct Confinement {
     pub view: Arc<View>,

@@ -58,14 +58,12 @@ fn mountinfo() -> anyhow::Result<Vec<u8>> {
 }
 
 fn best(is_wanted: impl Fn(&Mount) -> bool) -> anyhow::Result<Mount> {
-    let mut mounts = parse(&mountinfo()?);
     // A later mount may cover an earlier one.
-    mounts.retain(|mount| {
+    let mounts = parse(&mountinfo()?).into_iter().filter(|mount| {
         statfs(&mount.point).is_ok_and(|fs| fs.f_type == libc::CGROUP2_SUPER_MAGIC)
             && is_wanted(mount)
     });
-    mounts.sort_by_key(|mount| (is_read_only(&mount.point), mount.above));
-    let Some(mount) = mounts.into_iter().next() else {
+    let Some(mount) = mounts.min_by_key(|mount| (is_read_only(&mount.point), mount.above)) else {
         bail!(
             "cgroup v2 is not mounted: as root, run `mkdir -p /run/cgroup2 && mount -t cgroup2 none /run/cgroup2`"
         );
@@ -91,10 +89,9 @@ fn namespace_root(mount: &Mount) -> Option<PathBuf> {
     for _ in 0..mount.above {
         level = level.iter().flat_map(|folder| cgroups::children(folder)).collect();
     }
-    let pid = process::id().to_string();
     level.into_iter().find(|root| {
-        fs::read_to_string(root.join(own).join("cgroup.procs"))
-            .is_ok_and(|pids| pids.lines().any(|line| line == pid))
+        let pids = fs::read_to_string(root.join(own).join("cgroup.procs")).unwrap_or_default();
+        pids.lines().any(|line| line.parse() == Ok(process::id()))
     })
 }
 

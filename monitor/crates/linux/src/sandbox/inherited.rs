@@ -5,8 +5,8 @@
 
 use std::{
     fs,
-    io::{self, IsTerminal},
-    os::fd::{AsFd, BorrowedFd, RawFd},
+    io::IsTerminal,
+    os::fd::{BorrowedFd, RawFd},
 };
 
 use anyhow::{Context, bail};
@@ -14,6 +14,7 @@ use rustix::{
     fs::{FileType, fstat, major},
     io::{FdFlags, fcntl_setfd},
     net::{AddressFamily, sockopt::socket_domain},
+    stdio::{stderr, stdin, stdout},
 };
 
 /// The major number of /dev/null, /dev/zero and /dev/urandom.
@@ -21,10 +22,7 @@ const MEMORY_DEVICES: u32 = 1;
 
 /// The standard streams can't be closed, so one that leads out is an error.
 pub fn check_streams() -> anyhow::Result<()> {
-    let (input, output, error) = (io::stdin(), io::stdout(), io::stderr());
-    for (name, fd) in
-        [("input", input.as_fd()), ("output", output.as_fd()), ("error", error.as_fd())]
-    {
+    for (name, fd) in [("input", stdin()), ("output", stdout()), ("error", stderr())] {
         let what = match fstat(fd).map(|stat| FileType::from_raw_mode(stat.st_mode)) {
             Ok(FileType::Socket) if socket_domain(fd) != Ok(AddressFamily::UNIX) => {
                 "a network socket"

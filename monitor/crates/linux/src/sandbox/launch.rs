@@ -1,13 +1,13 @@
 //! Starting a command so that it is inside the sandbox before its first instruction.
 
 use std::{
-    ffi::OsString, fs::File, io, os::unix::process::CommandExt, path::Path, process::Command,
-    sync::Arc,
+    ffi::OsString, io, os::unix::process::CommandExt, path::Path, process::Command, sync::Arc,
 };
 
 use anyhow::{Context, anyhow};
 use rustix::{
     fs::Mode,
+    io::{Errno, write},
     process::{Pid, umask},
     thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid},
 };
@@ -36,25 +36,32 @@ impl Launch<'_> {
         let failed = || {
             format!("can't start the command as {} in {}", self.user.name, cgroup.path().display())
         };
-        let entry = Entry {
-            procs_file: cgroup.procs_file().with_context(failed)?,
-            v1_procs_files: cgroup.v1_procs_files().with_context(failed)?,
-            user: self.user.clone(),
-            umask: self.remote.map(|remote| Mode::from_bits_truncate(remote.umask)),
-            limits: self.remote.map(|remote| remote.limits.clone()).unwrap_or_default(),
-            confinement: self.confinement.clone(),
-            signals,
+        let procs_file = cgroup.procs_file().with_context(failed)?;
+        let v1_procs_files = cgroup.v1_procs_files().with_context(failed)?;
+        let inherited = self.remote.map(|remote| (remote.umask, remote.limits.clone()));
+        let confinement = self.confinement.clone();
+        let Account { uid, gid, groups, .. } = self.user.clone();
+        // What the child does between fork and exec.
+        let enter = move || {
+            if let Some((mask, limits)) = &inherited {
+                umask(Mode::from_bits_truncate(*mask));
+                set_limits(limits)?;
+            }
+            v1_procs_files.iter().try_for_each(|file| write(file, b"0").map(drop))?;
+            confinement.iter().try_for_each(|it| it.enter())?;
+            set_thread_groups(&groups)?;
+            set_thread_res_gid(gid, gid, gid)?;
+            // From here on the sensors see this process, so it opens nothing.
+            write(&procs_file, b"0")?;
+            set_thread_res_uid(uid, uid, uid)?;
+            signals.restore()
         };
+        let mark = |errno: Errno| io::Error::from_raw_os_error(BEFORE_EXEC + errno.raw_os_error());
         let (name, args) = self.argv.split_first().context("no command was given")?;
         let mut command = Command::new(self.program);
         command.arg0(name).args(args).env_clear().envs(self.env.iter().cloned());
-        let enter = move || {
-            entry
-                .enter()
-                .map_err(|errno| io::Error::from_raw_os_error(BEFORE_EXEC + errno.raw_os_error()))
-        };
         // SAFETY: `enter` only makes system calls, on data that was prepared before the fork.
-        unsafe { command.pre_exec(enter) };
+        unsafe { command.pre_exec(move || enter().map_err(mark)) };
         let child = command.spawn().map_err(|error| match error.raw_os_error() {
             Some(code @ BEFORE_EXEC..) => {
                 anyhow!(io::Error::from_raw_os_error(code - BEFORE_EXEC)).context(failed())
@@ -66,47 +73,19 @@ impl Launch<'_> {
     }
 }
 
-/// What the child does between fork and exec.
-struct Entry {
-    procs_file: File,
-    v1_procs_files: Vec<File>,
-    user: Account,
-    umask: Option<Mode>,
-    limits: Vec<libc::rlimit>,
-    confinement: Option<Arc<Confinement>>,
-    signals: Original,
-}
-
-impl Entry {
-    fn enter(&self) -> rustix::io::Result<()> {
-        if let Some(mask) = self.umask {
-            umask(mask);
-        }
-        for (resource, wanted) in (0..).zip(&self.limits) {
-            let mut present = *wanted;
-            // SAFETY: each pointer is to a live `rlimit`.
-            unsafe {
-                // sudo may have lowered a hard limit that a container's root can't raise again.
-                if libc::setrlimit(resource, wanted) != 0
-                    && libc::getrlimit(resource, &raw mut present) == 0
-                {
-                    present.rlim_cur = wanted.rlim_cur.min(present.rlim_max);
-                    check(libc::setrlimit(resource, &raw const present))?;
-                }
+fn set_limits(limits: &[libc::rlimit]) -> rustix::io::Result<()> {
+    for (resource, wanted) in (0..).zip(limits) {
+        let mut present = *wanted;
+        // SAFETY: each pointer is to a live `rlimit`.
+        unsafe {
+            // sudo may have lowered a hard limit that a container's root can't raise again.
+            if libc::setrlimit(resource, wanted) != 0
+                && libc::getrlimit(resource, &raw mut present) == 0
+            {
+                present.rlim_cur = wanted.rlim_cur.min(present.rlim_max);
+                check(libc::setrlimit(resource, &raw const present))?;
             }
         }
-        for procs_file in &self.v1_procs_files {
-            rustix::io::write(procs_file, b"0")?;
-        }
-        if let Some(confinement) = &self.confinement {
-            confinement.enter()?;
-        }
-        let Account { uid, gid, ref groups, .. } = self.user;
-        set_thread_groups(groups)?;
-        set_thread_res_gid(gid, gid, gid)?;
-        // From here on the sensors see this process, so it opens nothing.
-        rustix::io::write(&self.procs_file, b"0")?;
-        set_thread_res_uid(uid, uid, uid)?;
-        self.signals.restore()
     }
+    Ok(())
 }

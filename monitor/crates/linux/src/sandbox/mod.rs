@@ -29,15 +29,16 @@ pub mod view;
 
 use std::{
     ffi::OsString,
+    fs::{self, DirEntry},
+    io::{self, ErrorKind},
     os::unix::ffi::OsStringExt,
     path::{Path, PathBuf},
-    thread,
 };
 
 use sandwatch_core::model::text::printable;
 
 /// Eight random bytes as hex.
-pub fn random_hex() -> std::io::Result<String> {
+pub fn random_hex() -> io::Result<String> {
     let mut bytes = [0; 8];
     rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
     Ok(format!("{:016x}", u64::from_ne_bytes(bytes)))
@@ -61,12 +62,12 @@ fn unescape(mut text: &[u8], marker: u8, width: usize, radix: u32) -> PathBuf {
     OsString::from_vec(bytes).into()
 }
 
-/// For work that changes its thread for good, as by entering a namespace or installing a filter.
-fn on_temporary_thread<T: Send>(
-    work: impl FnOnce() -> anyhow::Result<T> + Send,
-) -> anyhow::Result<T> {
-    thread::scope(|scope| {
-        let working = thread::Builder::new().spawn_scoped(scope, work)?;
-        working.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
+/// What a folder holds, or nothing if it can't be listed.
+fn entries(folder: &Path) -> impl Iterator<Item = DirEntry> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten()
+}
+
+/// Takes one kind of failure for success.
+fn ignoring(kind: ErrorKind, result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if error.kind() == kind { Ok(()) } else { Err(error) })
 }

@@ -4,12 +4,9 @@ use std::{
     ffi::{OsStr, OsString},
     fs::{self, File, Metadata, Permissions},
     io::{self, ErrorKind, Read, Write},
-    os::{
-        fd::OwnedFd,
-        unix::{
-            ffi::OsStringExt,
-            fs::{MetadataExt, PermissionsExt},
-        },
+    os::unix::{
+        ffi::OsStringExt,
+        fs::{MetadataExt, PermissionsExt},
     },
     path::{Path, PathBuf},
 };
@@ -27,7 +24,7 @@ use crate::{files::reopen, kernel::fd_path};
 /// The largest file that is read whole.
 pub const MAX_BYTES: u64 = 32 << 20;
 
-pub fn open(path: &Path, flags: OFlags, mode: u32) -> io::Result<File> {
+fn open(path: &Path, flags: OFlags, mode: u32) -> io::Result<File> {
     let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     Ok(openat2(CWD, path, flags, Mode::from_raw_mode(mode), ResolveFlags::NO_SYMLINKS)?.into())
 }
@@ -35,6 +32,10 @@ pub fn open(path: &Path, flags: OFlags, mode: u32) -> io::Result<File> {
 /// A descriptor that only names the file. A symlink at the end is named itself.
 pub fn hold(path: &Path) -> io::Result<File> {
     open(path, OFlags::PATH, 0)
+}
+
+pub fn hold_folder(path: &Path) -> io::Result<File> {
+    open(path, OFlags::PATH | OFlags::DIRECTORY, 0)
 }
 
 pub fn metadata(path: &Path) -> io::Result<Metadata> {
@@ -68,7 +69,7 @@ pub fn read_link(path: &Path) -> io::Result<PathBuf> {
 }
 
 pub fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let held = open(folder, OFlags::PATH | OFlags::DIRECTORY, 0)?;
+    let held = hold_folder(folder)?;
     fs::read_dir(fd_path(&held))?.map(|entry| Ok(folder.join(entry?.file_name()))).collect()
 }
 
@@ -108,9 +109,15 @@ pub fn remove(path: &Path) -> io::Result<()> {
 }
 
 pub fn remove_all(path: &Path) -> io::Result<()> {
-    let (parent, name) = split(path)?;
     // This follows no link below its start.
-    fs::remove_dir_all(fd_path(&parent).join(name)).or_else(|_| remove(path))
+    in_parent(path, |parent, name| fs::remove_dir_all(fd_path(parent).join(name)))
+        .or_else(|_| remove(path))
+}
+
+/// Removes a file if it still holds `content`.
+pub fn remove_unchanged(path: &Path, content: &str) -> io::Result<()> {
+    let is_unchanged = read(path).is_ok_and(|it| it == content.as_bytes());
+    if is_unchanged { with_access(path, remove) } else { Ok(()) }
 }
 
 /// Runs `act` on a path. If permission is denied, this restores the owner's rights, which a sandbox can remove to
@@ -137,17 +144,12 @@ pub fn with_access<T>(path: &Path, act: impl Fn(&Path) -> io::Result<T>) -> io::
     act(path)
 }
 
-fn split(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
-    let (parent, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?;
-    Ok((open(parent, OFlags::PATH | OFlags::DIRECTORY, 0)?.into(), name))
-}
-
-fn in_parent(
+fn in_parent<E: Into<io::Error>>(
     path: &Path,
-    act: impl FnOnce(&OwnedFd, &OsStr) -> rustix::io::Result<()>,
+    act: impl FnOnce(&File, &OsStr) -> Result<(), E>,
 ) -> io::Result<()> {
-    let (parent, name) = split(path)?;
-    Ok(act(&parent, name)?)
+    let (parent, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?;
+    act(&hold_folder(parent)?, name).map_err(Into::into)
 }
 
 #[cfg(test)]

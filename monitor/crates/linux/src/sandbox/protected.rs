@@ -4,13 +4,16 @@
 
 use std::{
     collections::BTreeSet,
+    io,
     path::{Path, PathBuf},
 };
 
-pub use sandwatch_core::jail::{GIT_COMMON, GIT_CONFIGS, GIT_HOOKS, is_named_like_gits};
+use sandwatch_core::jail::{GIT_COMMON, GIT_CONFIGS, GIT_HOOKS};
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+use super::nofollow;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Protected {
     #[serde(with = "sandwatch_core::model::text::path")]
     pub path: PathBuf,
@@ -30,8 +33,9 @@ pub enum Mount {
     StandIn(#[serde(with = "sandwatch_core::model::text::path")] PathBuf),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Allows {
+    #[default]
     Nothing,
     /// The content is not watched. Only the mount is renewed, when the path is replaced.
     Anything,
@@ -55,6 +59,8 @@ pub enum Placeholder {
 
 /// With this content, git behaves as it does with no such file, but that it ignores `core.worktree`.
 pub(crate) const GIT_COMMON_PLACEHOLDER: &str = ".\n";
+const IGNORE_ALL: &str =
+    "# This folder is a placeholder of sandwatch's, and goes when the run ends.\n*\n";
 
 impl Protected {
     pub fn new(path: PathBuf, mount: Option<Mount>, allows: Allows) -> Self {
@@ -68,6 +74,31 @@ impl Protected {
     #[must_use]
     pub(crate) fn or_placeholder(self, placeholder: Placeholder) -> Self {
         Self { placeholder: Some(placeholder), ..self }
+    }
+
+    pub(crate) fn make_placeholder(&self) -> io::Result<()> {
+        let path = &self.path;
+        match self.placeholder.as_ref().ok_or(io::ErrorKind::NotFound)? {
+            Placeholder::File(content) => nofollow::create(path, content.as_bytes(), 0o644),
+            Placeholder::Folder => nofollow::make_folder(path, 0o755),
+            Placeholder::IgnoredFolder => {
+                nofollow::make_folder(path, 0o755)?;
+                nofollow::create(&path.join(".gitignore"), IGNORE_ALL.as_bytes(), 0o644)
+            }
+        }
+    }
+
+    /// Removes the placeholder, unless the user has filled it meanwhile.
+    pub(crate) fn remove_placeholder(&self) -> io::Result<()> {
+        let path = &self.path;
+        if let Placeholder::File(content) =
+            self.placeholder.as_ref().ok_or(io::ErrorKind::NotFound)?
+        {
+            return nofollow::remove_unchanged(path, content);
+        }
+        nofollow::remove_unchanged(&path.join(".gitignore"), IGNORE_ALL)?;
+        let is_empty = nofollow::list(path)?.is_empty();
+        if is_empty { nofollow::with_access(path, nofollow::remove) } else { Ok(()) }
     }
 
     /// For a git folder that the sandbox may make and remove, and so has no mounts in it.

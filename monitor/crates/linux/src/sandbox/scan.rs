@@ -2,15 +2,15 @@
 
 use std::{
     collections::BTreeSet,
-    ffi::OsString,
     fs,
     os::unix::fs::{FileTypeExt, MetadataExt},
     path::{Path, PathBuf},
 };
 
 use anyhow::Result;
+use sandwatch_core::jail::GIT_COMMON;
 
-use super::{account::Account, git, jail::Walk, nofollow, protected::GIT_COMMON};
+use super::{account::Account, git, jail::Walk, nofollow};
 
 #[derive(Clone, Default)]
 pub struct Found {
@@ -62,10 +62,9 @@ impl Found {
                 is_whole = false;
                 continue;
             };
-            let entries: Vec<(OsString, _)> = entries
-                .flatten()
-                .filter_map(|it| Some((it.file_name(), it.file_type().ok()?)))
-                .collect();
+            let entries =
+                entries.flatten().filter_map(|it| Some((it.file_name(), it.file_type().ok()?)));
+            let entries: Vec<_> = entries.collect();
             if git::is_git_folder(&folder, |name| entries.iter().any(|it| it.0 == name)) {
                 self.git_folders.insert(folder.clone());
             }

@@ -13,7 +13,6 @@ use std::{
 };
 
 use rustix::{
-    event::{PollFd, PollFlags, poll},
     fs::{Mode, OFlags, open},
     io::Errno,
     process::{
@@ -23,7 +22,10 @@ use rustix::{
 };
 
 use super::sender::Senders;
-use crate::sys::signal::{Disposition, SigSet, SignalFd, SignalInfo, raise};
+use crate::sys::{
+    first_readable,
+    signal::{Disposition, SigSet, SignalFd, SignalInfo, raise},
+};
 
 /// Asks the unprivileged sandwatch to become undumpable, so that its user's other processes can't trace it.
 pub(super) const SEAL: Signal = Signal::URG;
@@ -109,6 +111,7 @@ impl Parent {
 
     /// Waits for a signal, the child's end or a readable descriptor. This process stops while the child is stopped.
     pub fn wait(&self, others: &[BorrowedFd]) -> io::Result<News> {
+        let all = [others, &[self.signals.as_fd()]].concat();
         loop {
             while let Some(info) = self.signals.read()? {
                 let signal = info.signal;
@@ -120,30 +123,14 @@ impl Parent {
                     _ => return Ok(News::Signal(signal)),
                 }
             }
-            match self.reap()? {
-                Some(status) => match status.stopped_signal() {
-                    Some(signal) => {
-                        self.followed_stop.set(true);
-                        stop(Signal::from_named_raw(signal).ok_or(Errno::INVAL)?)?;
-                    }
-                    None => return Ok(News::Ended(status)),
-                },
-                None => {
-                    if let Some(index) = self.sleep(others)? {
-                        return Ok(News::Readable(index));
-                    }
-                }
+            if let Some(status) = self.reap()? {
+                let Some(signal) = status.stopped_signal() else { return Ok(News::Ended(status)) };
+                self.followed_stop.set(true);
+                stop(Signal::from_named_raw(signal).ok_or(Errno::INVAL)?)?;
+            } else if let Some(index) = first_readable(&all, None)?.filter(|it| *it < others.len())
+            {
+                return Ok(News::Readable(index));
             }
-        }
-    }
-
-    fn sleep(&self, others: &[BorrowedFd]) -> rustix::io::Result<Option<usize>> {
-        let all = others.iter().copied().chain([self.signals.as_fd()]);
-        let mut all: Vec<_> = all.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-        match poll(&mut all, None) {
-            Ok(_) => Ok(all[..others.len()].iter().position(|fd| !fd.revents().is_empty())),
-            Err(Errno::INTR) => Ok(None),
-            Err(error) => Err(error),
         }
     }
 

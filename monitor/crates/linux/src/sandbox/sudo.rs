@@ -120,20 +120,16 @@ impl Relay {
     /// The signals that the parent got since the last call, or `None` once it is gone.
     pub fn read(&self) -> io::Result<Option<Vec<News>>> {
         let mut numbers = [0; 64];
-        match (&self.0).read(&mut numbers) {
-            Ok(0) => Ok(None),
-            Ok(length) => Ok(Some(
-                numbers[..length]
-                    .iter()
-                    .filter_map(|number| match *number {
-                        RELOAD => Some(News::Reload),
-                        number => Signal::from_named_raw(number.into()).map(News::Signal),
-                    })
-                    .collect(),
-            )),
-            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(Some(Vec::new())),
-            Err(error) => Err(error),
-        }
+        let length = match (&self.0).read(&mut numbers) {
+            Ok(0) => return Ok(None),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
+            read => read?,
+        };
+        let news = numbers[..length].iter().filter_map(|number| match *number {
+            RELOAD => Some(News::Reload),
+            number => Signal::from_named_raw(number.into()).map(News::Signal),
+        });
+        Ok(Some(news.collect()))
     }
 }
 

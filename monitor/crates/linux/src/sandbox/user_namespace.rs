@@ -24,28 +24,23 @@ pub struct UserNamespace(File);
 
 impl UserNamespace {
     pub fn create() -> Result<Self> {
-        let (mut ours, mut theirs) = UnixStream::pair()?;
+        let (ours, mut theirs) = UnixStream::pair()?;
         // SAFETY: the child only makes system calls.
-        match unsafe { fork() }? {
-            None => {
-                drop(ours);
-                let errno = unshare(UnshareFlags::NEWUSER).err().map_or(0, Errno::raw_os_error);
-                // The child keeps the namespace alive until the parent hangs up.
-                let _ = theirs.write_all(&errno.to_ne_bytes()).and_then(|()| theirs.read(&mut [0]));
-                // SAFETY: it takes no pointer.
-                unsafe { libc::_exit(0) }
-            }
-            Some(child) => {
-                drop(theirs);
-                let namespace = Self::take(child, &mut ours);
-                drop(ours);
-                let _ = waitpid(Some(child), WaitOptions::empty());
-                namespace.context("can't make a user namespace")
-            }
-        }
+        let Some(child) = unsafe { fork() }? else {
+            drop(ours);
+            let errno = unshare(UnshareFlags::NEWUSER).err().map_or(0, Errno::raw_os_error);
+            // The child keeps the namespace alive until the parent hangs up.
+            let _ = theirs.write_all(&errno.to_ne_bytes()).and_then(|()| theirs.read(&mut [0]));
+            // SAFETY: it takes no pointer.
+            unsafe { libc::_exit(0) }
+        };
+        drop(theirs);
+        let namespace = Self::take(child, ours);
+        let _ = waitpid(Some(child), WaitOptions::empty());
+        namespace.context("can't make a user namespace")
     }
 
-    fn take(child: Pid, link: &mut UnixStream) -> io::Result<Self> {
+    fn take(child: Pid, mut link: UnixStream) -> io::Result<Self> {
         let mut errno = [0; 4];
         link.read_exact(&mut errno)?;
         if errno != [0; 4] {

@@ -3,10 +3,15 @@
 pub mod fanotify;
 pub mod signal;
 
-use std::os::fd::RawFd;
+use std::{
+    os::fd::{BorrowedFd, RawFd},
+    thread,
+    time::Duration,
+};
 
 use rustix::{
-    io::{Errno, Result},
+    event::{PollFd, PollFlags, Timespec, poll},
+    io::{Errno, Result, retry_on_intr},
     net::{AddressFamily, SocketFlags, SocketType, netdevice, socket_with},
     process::{Pid, Resource, Rlimit, getrlimit, setrlimit},
     system::uname,
@@ -53,6 +58,24 @@ pub fn unshare(flags: UnshareFlags) -> Result<()> {
     unsafe { unshare_unsafe(flags - UnshareFlags::FILES) }
 }
 
+/// For work that changes its thread for good, as by entering a namespace or installing a filter.
+pub(crate) fn on_temporary_thread<T: Send>(
+    work: impl FnOnce() -> anyhow::Result<T> + Send,
+) -> anyhow::Result<T> {
+    thread::scope(|scope| {
+        let working = thread::Builder::new().spawn_scoped(scope, work)?;
+        working.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+/// Waits until one of these is readable or closed, and gives its index. None if the time runs out first.
+pub fn first_readable(fds: &[BorrowedFd], timeout: Option<Duration>) -> Result<Option<usize>> {
+    let mut fds: Vec<_> = fds.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
+    let timeout = timeout.and_then(|it| Timespec::try_from(it).ok());
+    retry_on_intr(|| poll(&mut fds, timeout.as_ref()))?;
+    Ok(fds.iter().position(|fd| !fd.revents().is_empty()))
+}
+
 /// How often this process has given up the processor to wait for something.
 pub(crate) fn sleep_count() -> libc::c_long {
     // SAFETY: the struct is all integers, and is live.
@@ -81,6 +104,15 @@ pub fn raise_file_limit() -> Result<Rlimit> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_wait_gives_the_descriptor_that_is_ready() {
+        use std::os::fd::AsFd;
+        let [(idle, _open), (ended, closed)] = [(); 2].map(|()| std::io::pipe().unwrap());
+        drop(closed);
+        assert_eq!(first_readable(&[idle.as_fd()], Some(Duration::ZERO)), Ok(None));
+        assert_eq!(first_readable(&[idle.as_fd(), ended.as_fd()], None), Ok(Some(1)));
+    }
 
     #[test]
     fn loopback_is_the_first_interface() {

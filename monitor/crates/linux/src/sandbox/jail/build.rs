@@ -34,9 +34,10 @@ use crate::{
 /// Where the new root is put together. Any folder would do, once all that is needed of the host has been copied.
 const STAGE: &str = "/proc";
 const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
+/// With these, a device can't be opened.
+const UNOPENABLE: MountAttrFlags = READ_ONLY.union(MountAttrFlags::MOUNT_ATTR_NODEV);
 /// Bubblewrap fails on a mount on a link, unless that has all the flags that it would set.
-const INERT: MountAttrFlags =
-    READ_ONLY.union(MountAttrFlags::MOUNT_ATTR_NOSUID).union(MountAttrFlags::MOUNT_ATTR_NODEV);
+const INERT: MountAttrFlags = UNOPENABLE.union(MountAttrFlags::MOUNT_ATTR_NOSUID);
 
 pub fn build(plan: &Plan, layout: &Layout) -> Result<()> {
     let (user, is_jail) = (&layout.user, layout.files.is_jail);
@@ -48,11 +49,9 @@ pub fn build(plan: &Plan, layout: &Layout) -> Result<()> {
         // the folders above the history under it holds them in place, and puts no mount between them and their files.
         if let Part::History { above, .. } = part {
             for folder in above {
-                parts.push((
-                    path,
-                    part,
-                    Some(copy(folder, OpenTreeFlags::empty(), user).with_context(|| failed(path))?),
-                ));
+                let tree =
+                    copy(folder, OpenTreeFlags::empty(), user).with_context(|| failed(path))?;
+                parts.push((path, part, Some(tree)));
             }
         }
         parts.push((path, part, tree(path, part, user).with_context(|| failed(path))?));
@@ -131,11 +130,7 @@ fn tree(path: &Path, part: &Part, user: &Account) -> Result<Option<OwnedFd>> {
         Part::Host(Right::Deny) if is_folder(&open(CWD, path, user)?)? => {
             restricted(fresh("tmpfs", &[("mode", "0")])?, READ_ONLY)?
         }
-        // A device that can't be opened.
-        Part::Host(Right::Deny) => restricted(
-            copy("/dev/null".as_ref(), alone)?,
-            READ_ONLY | MountAttrFlags::MOUNT_ATTR_NODEV,
-        )?,
+        Part::Host(Right::Deny) => restricted(copy("/dev/null".as_ref(), alone)?, UNOPENABLE)?,
         Part::Sys => restricted(copy(path, alone)?, READ_ONLY)?,
         Part::Frame => fresh("tmpfs", &[("mode", "755")])?,
         Part::Scratch => fresh("tmpfs", &[("mode", "1777")])?,

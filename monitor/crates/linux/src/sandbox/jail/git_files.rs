@@ -1,6 +1,6 @@
 //! The files outside a repository that git's config names.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use sandwatch_core::{
@@ -9,7 +9,7 @@ use sandwatch_core::{
 };
 
 use super::{Layout, Site, repository::Repository, shown, walk::Walk};
-use crate::sandbox::{git::Git, nofollow};
+use crate::sandbox::git::Git;
 
 /// Without these, git would go on and make another commit than it does outside.
 const NEEDED: [&str; 2] = ["core.excludesfile", "core.attributesfile"];
@@ -30,15 +30,6 @@ pub struct GitFiles {
     pub includes: Vec<PathBuf>,
     /// The folder that `core.hooksPath` names.
     pub hooks: Option<PathBuf>,
-}
-
-/// One line of `git config --list --show-scope --show-origin`.
-struct Setting {
-    /// The setting comes from the system's or the user's config, and not from a repository's.
-    is_global: bool,
-    origin: PathBuf,
-    key: String,
-    value: String,
 }
 
 /// Shows the user's own config files and what they name. If git needs a file that stays hidden, its folder
@@ -62,28 +53,35 @@ pub fn show(
         files.includes.push(path);
     }
 
-    let settings = list(git, top);
+    let args = ["config", "--list", "--null", "--show-scope", "--show-origin"];
+    let listing = text::from_bytes(&git.ask(top, &args, &[]).unwrap_or_default());
+    let fields: Vec<_> = listing.split('\0').collect();
+    let settings = fields.as_chunks().0.iter().filter_map(|&[scope, origin, entry]| {
+        let (key, value) = entry.split_once('\n')?;
+        Some((key, value, scope, top.join(path_of(origin.strip_prefix("file:")?))))
+    });
     let mut lacking = Vec::new();
     for (key, name) in NEEDED.into_iter().zip(["ignore", "attributes"]) {
-        let default = in_folder(name).filter(|_| settings.iter().all(|it| it.key != key));
+        let default = in_folder(name).filter(|_| settings.clone().all(|(set, ..)| set != key));
         if let Some(path) = default
             && !layout.show(&path, site)?
         {
             lacking.push((format!("git's {name} file"), path, true));
         }
     }
-    for Setting { is_global, origin, key, value } in settings {
+    for (key, value, scope, origin) in settings {
         let is_include = key.starts_with("include") && key.rsplit('.').next() == Some("path");
-        let is_needed = is_include || NEEDED.contains(&key.as_str());
-        if value.is_empty() || !(is_needed || OTHERS.contains(&key.as_str())) {
+        let is_needed = is_include || NEEDED.contains(&key);
+        if value.is_empty() || !(is_needed || OTHERS.contains(&key)) {
             continue;
         }
         let path = match (value.strip_prefix("~/").zip(site.home()), origin.parent()) {
             (Some((rest, home)), _) => home.join(path_of(rest)),
-            (None, Some(folder)) if is_include => folder.join(path_of(&value)),
-            (None, _) => top.join(path_of(&value)),
+            (None, Some(folder)) if is_include => folder.join(path_of(value)),
+            (None, _) => top.join(path_of(value)),
         };
         let origin = Walk::of(&origin, site.user)?;
+        let is_global = ["system", "global"].contains(&scope);
         let is_trusted =
             is_global && !layout.is_exposed(&origin.end) && !layout.may_be_planted(&origin);
         let target = Walk::of(&path, site.user)?;
@@ -126,29 +124,13 @@ fn hidden_alternates(
     repository: &Repository,
 ) -> Result<Vec<(String, PathBuf, bool)>> {
     let objects = repository.common.join("objects");
-    let list = site.user.on_files(|| Ok(nofollow::read(&objects.join("info/alternates"))))?;
+    let list = site.read(&objects.join("info/alternates"))?;
     let mut hidden = Vec::new();
-    for line in text::from_bytes(&list.unwrap_or_default()).lines() {
+    for line in text::from_bytes(&list).lines() {
         let walk = Walk::of(&objects.join(path_of(line)), site.user)?;
         if walk.exists && layout.files.right(&walk.end) == Right::Deny {
             hidden.push(("objects that the repository borrows".into(), walk.end, true));
         }
     }
     Ok(hidden)
-}
-
-fn list(git: &Git, top: &Path) -> Vec<Setting> {
-    let args = ["config", "--list", "--null", "--show-scope", "--show-origin"];
-    let listing = text::from_bytes(&git.ask(top, &args, &[]).unwrap_or_default());
-    let fields: Vec<_> = listing.split('\0').collect();
-    let setting = |[scope, origin, entry]: &[&str; 3]| {
-        let (key, value) = entry.split_once('\n')?;
-        Some(Setting {
-            is_global: ["system", "global"].contains(scope),
-            origin: top.join(path_of(origin.strip_prefix("file:")?)),
-            key: key.into(),
-            value: value.into(),
-        })
-    };
-    fields.as_chunks().0.iter().filter_map(setting).collect()
 }

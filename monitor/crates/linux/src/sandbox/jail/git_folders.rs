@@ -3,7 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use sandwatch_core::policy::{FileEntry, Right};
+use sandwatch_core::{
+    jail::{GIT_COMMON, GIT_CONFIGS, GIT_HOOKS},
+    policy::{FileEntry, Right},
+};
 
 use super::{
     Layout, Site,
@@ -12,10 +15,7 @@ use super::{
 };
 use crate::sandbox::{
     nofollow,
-    protected::{
-        Allows, GIT_COMMON, GIT_COMMON_PLACEHOLDER, GIT_CONFIGS, GIT_HOOKS, Mount, Placeholder,
-        Protected,
-    },
+    protected::{Allows, GIT_COMMON_PLACEHOLDER, Mount, Placeholder, Protected},
 };
 
 /// Whether a policy's entry protects a git file that this module protects anyway, without breaking git.
@@ -63,8 +63,7 @@ pub fn protect(layout: &mut Layout, site: &Site, own: Option<&Repository>) -> Re
 
 fn protect_repository(layout: &mut Layout, site: &Site, folder: &Path) -> Result<Vec<PathBuf>> {
     let common = Protected::read_only(folder.join(GIT_COMMON), Allows::Nothing);
-    let config =
-        site.user.on_files(|| Ok(nofollow::read(&folder.join("config")).unwrap_or_default()))?;
+    let config = site.read(&folder.join("config"))?;
     let names_work_tree = |line: &str| {
         line.split('=').next().is_some_and(|it| it.trim().eq_ignore_ascii_case("worktree"))
     };
@@ -109,11 +108,11 @@ fn protect_record(layout: &mut Layout, site: &Site, record: &Path, is_own: bool)
         protect_config(layout, record, "config.worktree");
         return Ok(());
     }
-    match follow(&record.join("gitdir"), site)?.filter(|it| layout.is_beyond_reach(it)) {
+    match follow(&record.join("gitdir"), site.user)?.filter(|it| layout.is_beyond_reach(it)) {
         Some(dot_git) => {
             layout.protect(Protected::read_only(record.into(), Allows::Anything));
             // Without this file, git takes the worktree for one that is gone, and tries to prune it.
-            if follow(&dot_git, site)?.as_deref() == Some(record) {
+            if follow(&dot_git, site.user)?.as_deref() == Some(record) {
                 layout.grant(&dot_git, Right::Read);
             }
         }

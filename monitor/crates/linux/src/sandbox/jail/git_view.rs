@@ -19,8 +19,7 @@ use super::{
     shown,
 };
 use crate::sandbox::{
-    git::Git,
-    nofollow,
+    entries,
     protected::{Allows, Mount, Placeholder, Protected},
 };
 
@@ -46,16 +45,16 @@ pub const EXTRA_CONFIG: &str = "sandbox.config";
 pub fn adjust(
     layout: &mut Layout,
     site: &Site,
-    (repository, git): (&Repository, &Git),
+    repository: &Repository,
     hooks: Option<&Path>,
 ) -> Result<()> {
     if layout.files.right(&repository.common) != Right::Write {
         return Ok(());
     }
     let private = layout.private_folder(&repository.common);
-    exclude_hidden(layout, site, (repository, git), &private)?;
-    note_untracked(layout, (repository, git));
-    let blocked = blocked_paths(layout, (repository, git));
+    exclude_hidden(layout, site, repository, &private)?;
+    note_untracked(layout, repository);
+    let blocked = blocked_paths(layout, repository);
     if !layout.files.is_jail {
         return Ok(());
     }
@@ -83,17 +82,17 @@ pub fn adjust(
 fn exclude_hidden(
     layout: &mut Layout,
     site: &Site,
-    (repository, git): (&Repository, &Git),
+    repository: &Repository,
     private: &Path,
 ) -> Result<()> {
     let denied = layout.files.entries.iter().filter(|it| it.right == Right::Deny);
     let denied: Vec<_> = denied.map(|it| it.path.as_path()).collect();
-    let untracked = repository.untracked(git, &denied);
+    let untracked = repository.untracked(&denied);
     if untracked.is_empty() {
         return Ok(());
     }
     let exclude = repository.common.join("info/exclude");
-    let mut content = site.user.on_files(|| Ok(nofollow::read(&exclude).unwrap_or_default()))?;
+    let mut content = site.read(&exclude)?;
     for path in untracked.iter().flat_map(|it| it.strip_prefix(&repository.work_tree)) {
         content.extend(b"\n/");
         for byte in path.as_os_str().as_bytes() {
@@ -111,10 +110,10 @@ fn exclude_hidden(
 }
 
 /// Warns of an untracked file that is read-only, since git can't remove it.
-fn note_untracked(layout: &mut Layout, (repository, git): (&Repository, &Git)) {
+fn note_untracked(layout: &mut Layout, repository: &Repository) {
     let mounted = layout.protected.iter().filter(|it| it.mount == Some(Mount::ReadOnly));
     let paths = mounted.map(|it| it.path.as_path()).filter(|it| !it.iter().any(|it| it == ".git"));
-    if let Some(path) = repository.untracked(git, &paths.collect::<Vec<_>>()).first() {
+    if let Some(path) = repository.untracked(&paths.collect::<Vec<_>>()).first() {
         layout.notes.push(format!(
             "`git stash -u` and `git clean` will fail on {}, which is untracked and read-only in the sandbox: commit it, or add it to .git/info/exclude",
             shown(path)
@@ -123,7 +122,7 @@ fn note_untracked(layout: &mut Layout, (repository, git): (&Repository, &Git)) {
 }
 
 /// The pathspecs of the work tree's files that git may need to change and can't. Warns of what will fail.
-fn blocked_paths(layout: &mut Layout, (repository, git): (&Repository, &Git)) -> Vec<String> {
+fn blocked_paths(layout: &mut Layout, repository: &Repository) -> Vec<String> {
     let (top, files) = (&repository.work_tree, &layout.files);
     let inside = files.entries.iter().map(|it| &it.path).chain(&files.sealed);
     let inside: BTreeSet<_> =
@@ -132,7 +131,7 @@ fn blocked_paths(layout: &mut Layout, (repository, git): (&Repository, &Git)) ->
         inside.into_iter().partition(|it| files.right(it) == Right::Write);
     let is_top_closed = files.right(top) != Right::Write;
     let narrowed: Vec<_> = closed.into_iter().filter(|it| it != top).collect();
-    let tracked: Vec<_> = repository.tracked(git, &narrowed).into_iter().map(|it| it.0).collect();
+    let tracked: Vec<_> = repository.tracked(&narrowed).into_iter().map(|it| it.0).collect();
     if tracked.is_empty() && !is_top_closed {
         return Vec::new();
     }
@@ -146,29 +145,23 @@ fn blocked_paths(layout: &mut Layout, (repository, git): (&Repository, &Git)) ->
         let narrowed = narrowed.iter().filter(|path| tracked.iter().any(|it| it.starts_with(path)));
         narrowed.map(|it| spec("top,literal", it)).collect()
     };
-    let mut notes = Vec::new();
     let is_denied = |path: &&PathBuf| {
         files.entries.iter().any(|it| it.right == Right::Deny && it.path == **path)
     };
     if let Some(hidden) = tracked.iter().find(is_denied) {
-        notes.push(format!(
+        layout.notes.push(format!(
             "git tracks {}, which [files] deny hides, so `git add -A`, `commit -a` and `stash` will fail: name the files to add, or untrack that one with `git rm --cached`",
             shown(hidden)
         ));
     }
-    if let Some(file) = repository.differing(git).iter().find(|it| files.right(it) != Right::Write)
-    {
-        let advice = if is_top_closed {
-            format!("start in {}", shown(top))
-        } else {
-            "do that outside".into()
-        };
-        notes.push(format!(
+    if let Some(file) = repository.differing().iter().find(|it| files.right(it) != Right::Write) {
+        let start = is_top_closed.then(|| format!("start in {}", shown(top)));
+        let advice = start.as_deref().unwrap_or("do that outside");
+        layout.notes.push(format!(
             "branches differ in {}, which is read-only in the sandbox, so git can't switch to them or merge them: {advice}",
             shown(file)
         ));
     }
-    layout.notes.extend(notes);
     specs
 }
 
@@ -181,9 +174,8 @@ fn wrap_hooks(
 ) -> Result<()> {
     let quoted = |path: &Path| shlex::try_quote(&path.to_string_lossy()).map(Cow::into_owned);
     let mut names: BTreeSet<OsString> = layout.user.on_files(|| {
-        let hooks = own.read_dir().into_iter().flatten().flatten();
         let runs = |it: &Path| it.extension().is_none() && is_program(it);
-        Ok(hooks.filter(|it| runs(&it.path())).map(|it| it.file_name()).collect())
+        Ok(entries(own).filter(|it| runs(&it.path())).map(|it| it.file_name()).collect())
     })?;
     names.extend(GUARDING_HOOKS.map(Into::into));
     let paths = shlex::try_join(blocked.iter().map(String::as_str))?;

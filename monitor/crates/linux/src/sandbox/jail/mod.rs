@@ -34,11 +34,12 @@ pub use self::{
     bare::bare_root,
     build::mount_over,
     git_view::{EXTRA_CONFIG, PrivateFile},
-    repository::record_owner,
+    repository::{follow, record_owner},
     walk::Walk,
 };
 use super::{
     account::Account,
+    nofollow,
     protected::{Allows, Mount, Protected, private_name},
     random_hex,
     scan::Found,
@@ -70,6 +71,11 @@ impl Site<'_> {
 
     pub fn home(&self) -> Option<&Path> {
         self.variable("HOME").map(Path::new).filter(|home| home.is_absolute())
+    }
+
+    /// A file's content, read as the user through no symlink. It is empty if the file can't be read.
+    fn read(&self, path: &Path) -> Result<Vec<u8>> {
+        self.user.on_files(|| Ok(nofollow::read(path).unwrap_or_default()))
     }
 
     /// Whether a folder is the home folder, or above it.
@@ -163,18 +169,13 @@ impl Layout {
         let listed = listed.filter(|it| !git_folders::supersedes(it)).cloned();
         let implicit = implicit_entries(policy, own.as_deref());
         layout.add(&listed.chain(implicit).collect::<Vec<_>>(), site, enforces)?;
-        for path in
-            site.sealed.iter().chain(&own).filter(|_| !is_root && (enforces || written.confines()))
-        {
-            let walk = Walk::of(&site.cwd.join(path), site.user)?;
-            layout.fixed_links.extend(walk.links.into_iter().map(|link| link.path));
-            if walk.exists
-                && Some(path) != own.as_ref()
-                && layout.files.right(&walk.end) == Right::Write
-            {
-                layout.protected.push(Protected::read_only(walk.end.clone(), Allows::Nothing));
+        let seals = !is_root && (enforces || written.confines());
+        for path in site.sealed.iter().chain(&own).filter(|_| seals) {
+            let Walk { end, exists, .. } = layout.fix_links(&site.cwd.join(path))?;
+            if exists && Some(path) != own.as_ref() && layout.files.right(&end) == Right::Write {
+                layout.protected.push(Protected::read_only(end.clone(), Allows::Nothing));
             }
-            layout.files.sealed.push(walk.end);
+            layout.files.sealed.push(end);
         }
         layout.seal_history(site)?;
         for path in USUAL_LINKS.iter().map(Path::new).chain(site.home()) {
@@ -196,14 +197,20 @@ impl Layout {
 
     fn seal_history(&mut self, site: &Site) -> Result<()> {
         let Some(folder) = site.history else { return Ok(()) };
-        let walk = Walk::of(&site.cwd.join(folder), site.user)?;
-        self.fixed_links.extend(walk.links.into_iter().map(|link| link.path));
+        let walk = self.fix_links(&site.cwd.join(folder))?;
         let is_sticky = walk.end.metadata().is_ok_and(|it| it.mode() & libc::S_ISVTX != 0);
         let is_shared = is_sticky || site.cwd.starts_with(&walk.end) || site.holds_home(&walk.end);
         let history = History { folder: walk.end, is_shared };
         self.files.sealed.extend(history.paths());
         self.history = Some(history);
         Ok(())
+    }
+
+    /// Resolves a path, and has the links on its way stay as they are.
+    fn fix_links(&mut self, path: &Path) -> Result<Walk> {
+        let walk = Walk::of(path, &self.user)?;
+        self.fixed_links.extend(walk.links.iter().map(|link| link.path.clone()));
+        Ok(walk)
     }
 
     fn is_exposed(&self, path: &Path) -> bool {
@@ -371,15 +378,9 @@ impl Layout {
             shown(program)
         );
         if self.files.is_jail {
-            self.user.on_files(|| {
-                self.cwd.metadata().with_context(|| {
-                    format!(
-                        "{} can't reach the working folder {}",
-                        self.user.name,
-                        shown(&self.cwd)
-                    )
-                })
-            })?;
+            let (name, cwd) = (&self.user.name, shown(&self.cwd));
+            let failed = || format!("{name} can't reach the working folder {cwd}");
+            self.user.on_files(|| self.cwd.metadata().with_context(failed))?;
         }
         Ok(())
     }

@@ -3,13 +3,16 @@
 use std::{
     collections::BTreeMap,
     fs,
-    io::{self, IsTerminal},
-    os::{fd::AsFd, unix::fs::MetadataExt},
+    io::IsTerminal,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
 use anyhow::Result;
-use rustix::fs::{Access, AtFlags, CWD, accessat};
+use rustix::{
+    fs::{Access, AtFlags, CWD, accessat},
+    stdio::{stderr, stdin, stdout},
+};
 use sandwatch_core::policy::{DEVICES, Right};
 
 use super::{History, Layout, walk::Walk};
@@ -191,9 +194,7 @@ fn can_be_renamed(path: &Path, plan: &Plan, layout: &Layout) -> Result<bool> {
 }
 
 fn terminal() -> Option<PathBuf> {
-    let (input, output, error) = (io::stdin(), io::stdout(), io::stderr());
-    let stream =
-        [input.as_fd(), output.as_fd(), error.as_fd()].into_iter().find(IsTerminal::is_terminal)?;
+    let stream = [stdin(), stdout(), stderr()].into_iter().find(IsTerminal::is_terminal)?;
     let name = fs::read_link(fd_path(&stream)).ok()?;
     let (named, held) = (name.metadata().ok()?, rustix::fs::fstat(stream).ok()?);
     ((named.dev(), named.ino()) == (held.st_dev, held.st_ino)).then_some(name)

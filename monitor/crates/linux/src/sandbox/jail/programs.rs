@@ -3,7 +3,6 @@
 use std::{
     env,
     ffi::OsStr,
-    fs,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
@@ -12,6 +11,7 @@ use anyhow::Result;
 use sandwatch_core::policy::Right;
 
 use super::{Layout, Site, walk::Walk};
+use crate::sandbox::entries;
 
 /// What a program needs of the prefix that it was installed in. The rest may hold settings and logins.
 const PREFIX_PARTS: [&str; 6] = ["bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg"];
@@ -21,15 +21,16 @@ const VENV_MARK: &str = "pyvenv.cfg";
 pub fn show(layout: &mut Layout, site: &Site, tops: &[&Path]) -> Result<()> {
     let mut venvs: Vec<PathBuf> =
         site.variable("VIRTUAL_ENV").map(Into::into).into_iter().collect();
-    venvs.extend(tops.iter().flat_map(|top| children(top)));
+    venvs.extend(tops.iter().flat_map(|top| entries(top)).map(|it| it.path()));
     for folder in env::split_paths(site.variable("PATH").unwrap_or_default()) {
         let folder = Walk::of(&site.cwd.join(folder), site.user)?;
         if layout.files.right(&folder.end) == Right::Deny || layout.may_be_planted(&folder) {
             continue;
         }
         venvs.extend(folder.end.parent().map(Path::to_owned));
-        for link in links_in(&folder.end) {
-            let walk = Walk::of(&link, site.user)?;
+        for link in entries(&folder.end).filter(|it| it.file_type().is_ok_and(|it| it.is_symlink()))
+        {
+            let walk = Walk::of(&link.path(), site.user)?;
             if is_program(&walk.end) && !layout.may_be_planted(&walk) {
                 layout.links.extend(walk.links);
                 venvs.extend(show_installed(layout, site, &walk.end)?);
@@ -72,17 +73,8 @@ pub(super) fn is_program(path: &Path) -> bool {
 fn is_python(program: &Path) -> bool {
     let name = program.file_name().and_then(OsStr::to_str).unwrap_or_default();
     let has_library =
-        |prefix: &Path| children(&prefix.join("lib")).any(|it| it.join("os.py").is_file());
+        |prefix: &Path| entries(&prefix.join("lib")).any(|it| it.path().join("os.py").is_file());
     (name.starts_with("python") || name.starts_with("pypy"))
         && is_program(program)
         && prefix_of(program).is_some_and(has_library)
-}
-
-fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
-fn links_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter(|it| it.file_type().is_ok_and(|kind| kind.is_symlink())).map(|it| it.path())
 }

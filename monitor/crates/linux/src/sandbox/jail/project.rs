@@ -16,7 +16,7 @@ use crate::sandbox::{git::Git, scan};
 pub fn follow(layout: &mut Layout, site: &Site, enforces: bool) -> Result<()> {
     let is_jail = layout.files.is_jail;
     let git = Git::find(site.user, site.env);
-    let repository = Repository::show(layout, site, git.as_ref())?;
+    let repository = Repository::show(layout, site, git.clone())?;
     let mut files = git_files::GitFiles::default();
     let mut run_by_git = Vec::new();
     if is_jail {
@@ -32,23 +32,21 @@ pub fn follow(layout: &mut Layout, site: &Site, enforces: bool) -> Result<()> {
         layout.found = scan::below(&layout.project, site.user)?;
         let linked = git_folders::protect(layout, site, repository.as_ref())?;
         // Husky's hooks are in `.husky/_`, and run the scripts in the folder above.
-        let hooks = files
-            .hooks
-            .iter()
-            .filter_map(|it| if it.ends_with("_") { it.parent() } else { Some(it.as_path()) });
-        for path in hooks.chain(linked.iter().chain(&files.includes).map(PathBuf::as_path)) {
-            run_by_git.extend(keep_from_sandbox(layout, site, path)?);
+        let hooks = files.hooks.as_deref();
+        let hooks = hooks.and_then(|it| if it.ends_with("_") { it.parent() } else { Some(it) });
+        for path in hooks.into_iter().chain(linked.iter().chain(&files.includes).map(AsRef::as_ref))
+        {
+            run_by_git.extend(keep_from_sandbox(layout, path)?);
         }
     }
-    let with_git = repository.as_ref().zip(git.as_ref());
+    let with_git = repository.as_ref().filter(|it| it.git.is_some());
     settings::protect(layout, site, with_git, &run_by_git)?;
     with_git.map_or(Ok(()), |it| git_view::adjust(layout, site, it, files.hooks.as_deref()))
 }
 
 /// Makes a file that an outside git runs read-only, if it would be writable. Gives it with its links followed.
-fn keep_from_sandbox(layout: &mut Layout, site: &Site, path: &Path) -> Result<Option<PathBuf>> {
-    let Walk { end, links, .. } = Walk::of(path, site.user)?;
-    layout.fixed_links.extend(links.into_iter().map(|link| link.path));
+fn keep_from_sandbox(layout: &mut Layout, path: &Path) -> Result<Option<PathBuf>> {
+    let Walk { end, .. } = layout.fix_links(path)?;
     let is_named = layout.files.entries.iter().any(|it| it.path == end);
     if is_named || end.starts_with("/dev") || layout.files.right(&end) != Right::Write {
         return Ok(None);

@@ -12,6 +12,7 @@ use sandwatch_core::policy::Right;
 
 use super::{Layout, Site, shown, walk::Walk};
 use crate::sandbox::{
+    account::Account,
     git::{self, Git},
     nofollow,
 };
@@ -21,13 +22,14 @@ const MAX_COMMITS: &str = "--max-count=10000";
 /// How many of the latest branches are compared with `HEAD`.
 const MAX_BRANCHES: &str = "--count=10";
 
-#[derive(Clone)]
 pub struct Repository {
     pub work_tree: PathBuf,
     /// Holds the work tree's `HEAD` and index.
     pub folder: PathBuf,
     /// Holds the objects, refs and config. It differs from `folder` in a linked worktree.
     pub common: PathBuf,
+    /// None if git is not installed.
+    pub git: Option<Git>,
 }
 
 /// A file's path, and the id of a content that git has for it.
@@ -35,7 +37,7 @@ pub type Blobs = BTreeSet<(PathBuf, String)>;
 
 impl Repository {
     /// Finds the repository and shows it. Its git folder is as writable as the starting folder.
-    pub fn show(layout: &mut Layout, site: &Site, git: Option<&Git>) -> Result<Option<Self>> {
+    pub fn show(layout: &mut Layout, site: &Site, git: Option<Git>) -> Result<Option<Self>> {
         let has_git = |top: &&Path| top.join(".git").is_file() || top.join(".git/HEAD").is_file();
         let top = site.user.on_files(|| Ok(site.cwd.ancestors().find(has_git)))?;
         let right = layout.files.right(site.cwd);
@@ -49,10 +51,10 @@ impl Repository {
             return Ok(None);
         }
         let dot_git = Walk::of(&top.join(".git"), site.user)?;
-        let folder = follow(&dot_git.end, site)?.unwrap_or(dot_git.end);
+        let folder = follow(&dot_git.end, site.user)?.unwrap_or(dot_git.end);
         let common = record_owner(&folder).unwrap_or(&folder).to_owned();
-        let found = Self { work_tree: top.into(), folder, common };
-        let is_own = found.folder == top.join(".git") || found.points_back(site, git)?;
+        let found = Self { work_tree: top.into(), folder, common, git };
+        let is_own = found.folder == top.join(".git") || found.points_back(site)?;
         if !is_own && layout.files.right(&found.common) == Right::Deny {
             layout.notes.push(format!(
                 "git will find no repository: {} leads to {}, which does not lead back, so a sandbox could have written that; if it is meant, add that folder to [files] write",
@@ -76,13 +78,13 @@ impl Repository {
     }
 
     /// Whether the git folder names this work tree. A sandbox can write a `.git` file, but not the other end.
-    fn points_back(&self, site: &Site, git: Option<&Git>) -> Result<bool> {
+    fn points_back(&self, site: &Site) -> Result<bool> {
         if self.folder != self.common {
-            let named = follow(&self.folder.join("gitdir"), site)?;
+            let named = follow(&self.folder.join("gitdir"), site.user)?;
             return Ok(named == Some(self.work_tree.join(".git")));
         }
-        let config = site.user.on_files(|| Ok(nofollow::read(&self.folder.join("config")).ok()))?;
-        let config = git.zip(config).and_then(|(git, config)| git.parse_config(&config).ok());
+        let config = site.read(&self.folder.join("config"))?;
+        let config = self.git.as_ref().and_then(|git| git.parse_config(&config).ok());
         let Some(named) = config.and_then(|mut it| it.remove("core.worktree")?.pop()) else {
             return Ok(false);
         };
@@ -90,8 +92,8 @@ impl Repository {
     }
 
     /// The files at or below `paths` that are in the index.
-    pub fn tracked(&self, git: &Git, paths: &[&Path]) -> Blobs {
-        let listing = self.ask_about(git, "ls-files --stage -z", paths, &[]);
+    pub fn tracked(&self, paths: &[&Path]) -> Blobs {
+        let listing = self.ask_about("ls-files --stage -z", paths, &[]);
         let entry = |line: &[u8]| {
             let (facts, name) = line.split_at(memchr::memchr(b'\t', line)?);
             Some((self.path(&name[1..]), str::from_utf8(facts).ok()?.split(' ').nth(1)?.into()))
@@ -100,18 +102,18 @@ impl Repository {
     }
 
     /// Those of `paths` that `git add -A` would take for new files.
-    pub fn untracked(&self, git: &Git, paths: &[&Path]) -> Vec<PathBuf> {
-        let listing = self.ask_about(git, "ls-files --others --exclude-standard -z", paths, &[]);
+    pub fn untracked(&self, paths: &[&Path]) -> Vec<PathBuf> {
+        let listing = self.ask_about("ls-files --others --exclude-standard -z", paths, &[]);
         let files: Vec<_> = fields(&listing).map(|name| self.path(name)).collect();
         let untracked = paths.iter().filter(|path| files.iter().any(|it| it.starts_with(path)));
         untracked.map(|path| path.to_path_buf()).collect()
     }
 
     /// Every content that the files at or below `paths` have had in the latest commits of all refs.
-    pub fn committed(&self, git: &Git, paths: &[&Path]) -> Blobs {
-        let commits = git.ask(&self.work_tree, &["rev-list", "--all", MAX_COMMITS], &[]);
+    pub fn committed(&self, paths: &[&Path]) -> Blobs {
+        let commits = self.ask(&["rev-list", "--all", MAX_COMMITS], &[]);
         let command = "diff-tree --stdin -r -m --root --raw -z --no-renames --no-commit-id";
-        let listing = self.ask_about(git, command, paths, &commits.unwrap_or_default());
+        let listing = self.ask_about(command, paths, &commits);
         let mut blobs = Blobs::new();
         for [facts, name] in fields(&listing).collect::<Vec<_>>().as_chunks().0 {
             let ids = str::from_utf8(facts).unwrap_or_default().split(' ').skip(2).take(2);
@@ -121,27 +123,31 @@ impl Repository {
     }
 
     /// The files in which the latest branches differ from `HEAD`.
-    pub fn differing(&self, git: &Git) -> BTreeSet<PathBuf> {
-        let ask = |args: &[&str]| git.ask(&self.work_tree, args, &[]).unwrap_or_default();
-        let head = String::from_utf8_lossy(&ask(&["rev-parse", "HEAD"])).into_owned();
+    pub fn differing(&self) -> BTreeSet<PathBuf> {
+        let head = String::from_utf8_lossy(&self.ask(&["rev-parse", "HEAD"], &[])).into_owned();
         let pair = format!("--format=%(objectname) {}", head.trim());
         let latest = ["for-each-ref", "--sort=-committerdate", MAX_BRANCHES, &pair];
-        let pairs = ask(&[&latest[..], &["refs/heads", "refs/remotes"]].concat());
+        let pairs = self.ask(&[&latest[..], &["refs/heads", "refs/remotes"]].concat(), &[]);
         let command =
             "diff-tree --stdin -r --ignore-submodules --name-only -z --no-renames --no-commit-id";
-        let listing = self.ask_about(git, command, &[&self.work_tree], &pairs);
+        let listing = self.ask_about(command, &[&self.work_tree], &pairs);
         fields(&listing).map(|name| self.path(name)).collect()
     }
 
-    /// Where git fails, as in a repository of another user's, nothing is known of the paths.
-    fn ask_about(&self, git: &Git, command: &str, paths: &[&Path], input: &[u8]) -> Vec<u8> {
+    fn ask_about(&self, command: &str, paths: &[&Path], input: &[u8]) -> Vec<u8> {
         let paths: Vec<_> = paths.iter().filter(|it| it.starts_with(&self.work_tree)).collect();
         if paths.is_empty() {
             return Vec::new();
         }
         let words = command.split(' ').chain(["--"]).map(OsStr::new);
         let args: Vec<_> = words.chain(paths.iter().map(|it| it.as_os_str())).collect();
-        let answer = git.ask(&self.work_tree, &args, input);
+        self.ask(&args, input)
+    }
+
+    /// Where git fails, as in a repository of another user's, the answer is empty.
+    fn ask(&self, args: &[impl AsRef<OsStr>], input: &[u8]) -> Vec<u8> {
+        let answer =
+            self.git.as_ref().map_or(Ok(Vec::new()), |git| git.ask(&self.work_tree, args, input));
         answer.inspect_err(|error| tracing::debug!("{error:#}")).unwrap_or_default()
     }
 
@@ -155,10 +161,10 @@ fn fields(listing: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 /// Where a `.git` file, or a worktree record's `gitdir` file, leads.
-pub fn follow(file: &Path, site: &Site) -> Result<Option<PathBuf>> {
-    site.user.on_files(|| {
+pub fn follow(file: &Path, user: &Account) -> Result<Option<PathBuf>> {
+    user.on_files(|| {
         let Ok(content) = nofollow::read(file) else { return Ok(None) };
-        Ok(Walk::named_in(file, git::pointer(&content), site.user).ok().map(|it| it.end))
+        Ok(Walk::named_in(file, git::pointer(&content), user).ok().map(|it| it.end))
     })
 }
 

@@ -15,7 +15,6 @@ use sandwatch_core::{
 
 use super::{Layout, Site, repository::Repository, walk::Walk};
 use crate::sandbox::{
-    git::Git,
     nofollow,
     protected::{Allows, Mount, Placeholder, Protected},
 };
@@ -60,7 +59,7 @@ pub fn of_harnesses(layout: &Layout, site: &Site) -> Result<Vec<FileEntry>> {
 pub fn protect(
     layout: &mut Layout,
     site: &Site,
-    repository: Option<(&Repository, &Git)>,
+    repository: Option<&Repository>,
     checked_out: &[PathBuf],
 ) -> Result<()> {
     let files = layout.files.clone();
@@ -73,7 +72,7 @@ pub fn protect(
     };
     let entries: Vec<_> = files.entries.iter().filter(narrows).collect();
     let is_setting = |entry: &FileEntry| {
-        let inside = repository.and_then(|(it, _)| entry.path.strip_prefix(&it.work_tree).ok());
+        let inside = repository.and_then(|it| entry.path.strip_prefix(&it.work_tree).ok());
         let is_named = inside.is_some_and(|it| {
             let mut names =
                 PROJECT_SETTINGS.into_iter().chain(site.harnesses.each().map(|it| it.folder));
@@ -82,8 +81,7 @@ pub fn protect(
         entry.right == Right::Read && (is_named || checked_out.contains(&entry.path))
     };
     let settings: Vec<_> = entries.iter().filter(|it| is_setting(it)).map(|it| &*it.path).collect();
-    let known =
-        repository.map(|(it, git)| (it.tracked(git, &settings), it.committed(git, &settings)));
+    let known = repository.map(|it| (it.tracked(&settings), it.committed(&settings)));
     let (tracked, committed) = known.unwrap_or_default();
     let tracked_paths: Vec<_> = tracked.iter().map(|(path, _)| path.as_path()).collect();
 
@@ -91,14 +89,16 @@ pub fn protect(
         let path = entry.path.clone();
         let found = layout.on_host(&path);
         let blobs = tracked.iter().chain(&committed).filter(|it| it.0.starts_with(&path));
-        let blobs: Vec<_> = blobs.map(|(path, id)| (text::path::spell(path), id.clone())).collect();
+        let blobs: BTreeSet<_> =
+            blobs.map(|(path, id)| (text::path::spell(path), id.clone())).collect();
         let is_loose_file =
             found.as_ref().is_some_and(|it| !it.is_dir()) && !tracked_paths.contains(&&*path);
+        let is_in_work_tree = repository.is_some_and(|it| path.starts_with(&it.work_tree));
         // Husky writes its hooks again at each install, as they were, and fails if it can't.
         let is_rewritten = is_setting(entry)
             && checked_out.contains(&path)
             && found.as_ref().is_some_and(Metadata::is_dir)
-            && repository.is_some_and(|(it, _)| path.starts_with(&it.work_tree));
+            && is_in_work_tree;
         if is_rewritten || is_setting(entry) && !blobs.is_empty() && !is_loose_file {
             layout.files.entries.retain(|it| it.path != path);
             let loose =
@@ -106,11 +106,7 @@ pub fn protect(
             for loose in loose.into_iter().filter(|_| !is_rewritten) {
                 layout.protect(Protected::read_only(loose, Allows::Nothing));
             }
-            layout.protect(Protected::new(
-                path,
-                None,
-                Allows::Checkouts(blobs.into_iter().collect()),
-            ));
+            layout.protect(Protected::new(path, None, Allows::Checkouts(blobs)));
             continue;
         }
         let is_writable = path.parent().is_some_and(|it| files.right(it) == Right::Write);
@@ -120,16 +116,13 @@ pub fn protect(
             Right::Deny => (Mount::Hidden, Allows::Nothing),
             _ => (Mount::ReadOnly, Allows::Nothing),
         };
-        let is_in_work_tree = repository.is_some_and(|(it, _)| path.starts_with(&it.work_tree));
         let placeholder = match (entry.is_folder, is_in_work_tree) {
             _ if !is_writable => None,
             (true, true) => Some(Placeholder::IgnoredFolder),
             (true, false) => Some(Placeholder::Folder),
             (false, _) => empty_setting(&path, site).map(|it| Placeholder::File(it.into())),
         };
-        layout
-            .protected
-            .push(Protected { placeholder, ..Protected::new(path, Some(mount), allows) });
+        layout.protected.push(Protected { path, mount: Some(mount), allows, placeholder });
     }
     Ok(())
 }
@@ -138,18 +131,14 @@ pub fn protect(
 fn empty_setting(path: &Path, site: &Site) -> Option<&'static str> {
     let name = path.file_name()?.to_str()?;
     let is_listed = site.harnesses.all(|it| it.protected).any(|it| it == name);
-    let is_json = path.extension().is_some_and(|it| it == "json");
+    let empty = if path.extension().is_some_and(|it| it == "json") { "{}\n" } else { "" };
     let folder = path.parent()?;
     let is_at_home = site.harnesses.each().any(|it| {
         folder.ends_with(it.folder) || moved_folder(it, site).is_some_and(|it| it == folder)
     });
     // A harness may read only the first `.env` that it finds.
     let shadows = name == ".env" && site.home().is_some_and(|it| it.join(name).exists());
-    (is_listed && !shadows && is_at_home && !path.starts_with(site.cwd)).then_some(if is_json {
-        "{}\n"
-    } else {
-        ""
-    })
+    (is_listed && !shadows && is_at_home && !path.starts_with(site.cwd)).then_some(empty)
 }
 
 /// The files and folders in a folder that hold nothing tracked.

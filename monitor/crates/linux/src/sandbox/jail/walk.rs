@@ -4,15 +4,15 @@ use std::{
     fs,
     io::ErrorKind,
     os::unix::fs::MetadataExt,
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
 };
 
 use anyhow::Result;
 
-use crate::sandbox::account::Account;
-
-/// The kernel's own limit.
-const MAX_LINKS: usize = 40;
+use crate::{
+    files::{MAX_SYMLINKS, follow_links},
+    sandbox::account::Account,
+};
 
 #[derive(Clone)]
 pub struct Link {
@@ -35,8 +35,8 @@ impl Walk {
     /// Resolves a path as root, or else as the user: root can't look into a home folder on NFS or FUSE.
     pub fn of(path: &Path, user: &Account) -> Result<Self> {
         let walk = || {
-            let mut walk = Self { end: "/".into(), exists: true, ..Self::default() };
-            walk.follow(path);
+            let mut walk = Self { exists: true, ..Self::default() };
+            walk.end = follow_links(path, |it| walk.look(it));
             walk
         };
         let first = walk();
@@ -48,38 +48,44 @@ impl Walk {
         Self::of(&file.with_file_name("").join(path), user)
     }
 
-    fn follow(&mut self, path: &Path) {
-        for part in path.components() {
-            match part {
-                Component::ParentDir => drop(self.end.pop()),
-                Component::Normal(_) => {
-                    self.end.push(part);
-                    self.look();
-                }
-                Component::RootDir => self.end = "/".into(),
-                Component::CurDir | Component::Prefix(_) => {}
-            }
-        }
+    /// Takes note of one step on the way. Gives its text if it is a symlink.
+    fn look(&mut self, path: &Path) -> Option<PathBuf> {
+        let found = path.symlink_metadata();
+        self.exists &= found.is_ok();
+        self.was_denied |= found.as_ref().is_err_and(|it| it.kind() == ErrorKind::PermissionDenied);
+        let found = found.ok().filter(fs::Metadata::is_symlink)?;
+        let text = fs::read_link(path).ok().filter(|_| self.links.len() < MAX_SYMLINKS);
+        self.exists &= text.is_some();
+        let is_root_owned =
+            found.uid() == 0 && path.parent()?.metadata().is_ok_and(|it| it.uid() == 0);
+        self.links.push(Link { path: path.into(), text: text.clone()?, is_root_owned });
+        text
     }
+}
 
-    fn look(&mut self) {
-        match self.end.symlink_metadata() {
-            Ok(found) if found.is_symlink() => match fs::read_link(&self.end) {
-                Ok(text) if self.links.len() < MAX_LINKS => {
-                    let path = self.end.clone();
-                    self.end.pop();
-                    let is_root_owned =
-                        found.uid() == 0 && self.end.metadata().is_ok_and(|it| it.uid() == 0);
-                    self.links.push(Link { path, text: text.clone(), is_root_owned });
-                    self.follow(&text);
-                }
-                _ => self.exists = false,
-            },
-            Ok(_) => {}
-            Err(error) => {
-                self.exists = false;
-                self.was_denied |= error.kind() == ErrorKind::PermissionDenied;
-            }
-        }
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn each_link_on_the_way_is_noted_and_a_loop_leads_nowhere() {
+        let folder = tempfile::tempdir().unwrap();
+        let top = folder.path().canonicalize().unwrap();
+        fs::create_dir_all(top.join("real/inner")).unwrap();
+        symlink("real/./inner", top.join("near")).unwrap();
+        symlink(top.join("near"), top.join("far")).unwrap();
+        symlink("loop", top.join("loop")).unwrap();
+        let user = Account::of(rustix::process::getuid()).unwrap();
+        let walk = |name| Walk::of(&top.join(name), &user).unwrap();
+
+        let Walk { end, links, exists, .. } = walk("far/..");
+        let links: Vec<_> = links.into_iter().map(|it| it.path).collect();
+        assert_eq!((end, exists), (top.join("real"), true));
+        assert_eq!(links, [top.join("far"), top.join("near")]);
+        let missing = walk("near/new/file");
+        assert_eq!((missing.end, missing.exists), (top.join("real/inner/new/file"), false));
+        assert_eq!((walk("loop").links.len(), walk("loop").exists), (MAX_SYMLINKS, false));
     }
 }

@@ -4,7 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     ffi::OsString,
     fs::{File, Metadata},
-    io::{self, ErrorKind},
+    io::ErrorKind,
     ops::Bound,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -12,9 +12,12 @@ use std::{
 };
 
 use anyhow::Result;
-use sandwatch_core::model::{
-    Revert,
-    text::path::{path_of, spell},
+use sandwatch_core::{
+    jail::GIT_COMMON,
+    model::{
+        Revert,
+        text::path::{path_of, spell},
+    },
 };
 use serde::{Deserialize, Serialize};
 
@@ -22,13 +25,12 @@ use super::{
     Host,
     git_config::WorkingCopy,
     judge::{Judgement, judge},
-    placeholder,
-    quarantine::SUFFIX,
+    quarantine::{SUFFIX, short_name},
     snapshot::{CLOCK_STEP, Content, FileVersion, Listing, Snapshot, change_time},
 };
 use crate::sandbox::{
-    git, nofollow,
-    protected::{Allows, GIT_COMMON, GIT_COMMON_PLACEHOLDER, Mount, Protected},
+    git, ignoring, nofollow,
+    protected::{Allows, GIT_COMMON_PLACEHOLDER, Mount, Protected},
     random_hex, scan,
 };
 
@@ -37,7 +39,7 @@ const MAX_MOUNTED_FILES: usize = 200;
 /// How long a file may be half written, or missing while a program replaces it, before it is judged as it is.
 const SETTLE_TIMEOUT: Duration = Duration::from_millis(500);
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 #[allow(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Baseline {
     pub protected: Protected,
@@ -47,7 +49,7 @@ pub struct Baseline {
     /// The known-good files, by their paths as events spell them.
     files: BTreeMap<String, Snapshot>,
     /// For a git config: the content that the user last gave it.
-    original: String,
+    pub original: String,
     copy: Option<WorkingCopy>,
     /// What is at the path was made as its placeholder, by this run or by another.
     pub is_placeholder: bool,
@@ -74,21 +76,7 @@ impl Baseline {
     /// For a path that the sandbox has made. All that is there is judged.
     pub fn empty(protected: Protected) -> Self {
         let mut present = protected.path.ancestors().filter(|it| nofollow::metadata(it).is_ok());
-        Self {
-            top: present.next().unwrap_or(&protected.path).into(),
-            protected,
-            files: BTreeMap::new(),
-            original: String::new(),
-            copy: None,
-            is_placeholder: false,
-            is_mounted: false,
-            is_found_later: false,
-            first_target: None,
-            last_check: None,
-            mount_point: None,
-            has_first_mount: false,
-            unsettled_since: None,
-        }
+        Self { top: present.next().unwrap_or(&protected.path).into(), protected, ..Self::default() }
     }
 
     /// Records what is at the path as known-good. The sandbox has not begun, and the jail is about to mount over it.
@@ -118,6 +106,11 @@ impl Baseline {
         }
     }
 
+    /// What a file held when it was last good.
+    pub fn known(&self, path: &Path) -> Option<&Snapshot> {
+        self.files.get(&spell(path))
+    }
+
     /// Where the path leads now, if it is a `.git` or `commondir` file.
     fn target(&self, host: &Host) -> Option<PathBuf> {
         let is_pointer = self.protected.allows == Allows::PointerIntoProject;
@@ -128,10 +121,10 @@ impl Baseline {
     fn notice_detour(&mut self, host: &Host) {
         let Some(first) = &self.first_target else { return };
         let path = &self.protected.path;
-        let now = host.as_user(|| Snapshot::take(path, &nofollow::metadata(path)?));
-        let is_same = |known: &Snapshot| now.as_ref().is_ok_and(|it| it.content == known.content);
-        if self.files.get(&spell(path)).is_some_and(is_same)
+        let now = || host.as_user(|| Snapshot::take(path, &nofollow::metadata(path)?));
+        if let Some(known) = self.known(path)
             && let Some(target) = self.target(host).map(|it| spell(&it)).filter(|it| it != first)
+            && now().is_ok_and(|it| it.content == known.content)
         {
             self.first_target = Some(target);
             self.files.clear();
@@ -167,9 +160,8 @@ impl Baseline {
     pub fn check(&mut self, host: &mut Host) -> bool {
         let is_overdue =
             host.is_over || self.unsettled_since.is_some_and(|it| it.elapsed() > SETTLE_TIMEOUT);
-        let (was_mounted, is_followed) =
-            (self.is_mounted, self.protected.allows != Allows::Anything);
-        self.renew_mount(host, was_mounted || !is_followed);
+        let was_mounted = self.is_mounted;
+        self.renew_mount(host, was_mounted || self.protected.allows == Allows::Anything);
         self.notice_detour(host);
         let (began, mut has_changed, mut is_settled) = (Instant::now(), false, true);
         let listing = self.list(host, usize::MAX);
@@ -179,8 +171,8 @@ impl Baseline {
                 self.files.get(name).filter(|it| !host.is_over || it.content == Content::Other);
             if known.is_none_or(|it| it.version != Some(FileVersion::of(found))) {
                 let checked = self.check_file(path, found, host, is_overdue);
-                (has_changed, is_settled) =
-                    (has_changed || checked == Some(true), is_settled && checked.is_some());
+                has_changed |= checked == Some(true);
+                is_settled &= checked.is_some();
             }
         }
         if is_settled {
@@ -192,15 +184,15 @@ impl Baseline {
         self.files.retain(|name, _| !is_overdue || present.contains_key(name));
         if self.protected.placeholder.is_some() && !host.is_over && self.hold(host).is_none() {
             is_settled &= !was_mounted && self.unsettled_since.is_none();
-            if is_overdue && host.as_user(|| placeholder::make(&self.protected)).is_ok() {
+            if is_overdue && host.as_user(|| self.protected.make_placeholder()).is_ok() {
                 self.is_placeholder = true;
                 self.renew_mount(host, true);
             }
         }
         if let (Some(copy), Some(saved)) = (&mut self.copy, self.files.values_mut().next()) {
             let synced = copy.sync(&self.protected.path, saved, &self.original, host);
-            (has_changed, is_settled) =
-                (has_changed || synced == Some(true), is_settled && synced.is_some());
+            has_changed |= synced == Some(true);
+            is_settled &= synced.is_some();
         }
         self.renew_mount(host, !self.files.is_empty());
         self.unsettled_since =
@@ -240,17 +232,7 @@ impl Baseline {
         if (snapshot.is_being_written || !is_steady) && !is_overdue {
             return None;
         }
-        let judgement = if is_users {
-            Judgement::Good
-        } else {
-            judge(
-                &self.protected,
-                path,
-                &snapshot,
-                (self.files.get(&spell(path)), &self.original),
-                host,
-            )
-        };
+        let judgement = if is_users { Judgement::Good } else { judge(self, path, &snapshot, host) };
         let is_planted = matches!(judgement, Judgement::Planted | Judgement::PartlyPlanted(..));
         let is_users =
             is_users || is_planted && self.is_named_outside(path, found, host, is_overdue)?;
@@ -261,13 +243,10 @@ impl Baseline {
                 return Some(true);
             }
             Judgement::Tolerated => return Some(false),
-            Judgement::Planted => (None, self.files.get(&spell(path)).cloned()),
+            Judgement::Planted => (None, self.known(path).cloned()),
             Judgement::PartlyPlanted(keys, content) => {
                 let mode = if found.is_file() { snapshot.mode } else { 0o644 };
-                (
-                    Some(keys),
-                    Some(Snapshot { content, mode, version: None, is_being_written: false }),
-                )
+                (Some(keys), Some(Snapshot::of_text(content, mode)))
             }
         };
         let outcome = put_back(path, &snapshot, replacement.as_ref(), host);
@@ -315,10 +294,8 @@ impl Baseline {
     pub fn relocate(&mut self, moved: &dyn Fn(&Path) -> PathBuf) {
         let respelled = |name: &str| spell(&moved(&path_of(name)));
         (self.protected.path, self.top) = (moved(&self.protected.path), moved(&self.top));
-        self.files = std::mem::take(&mut self.files)
-            .into_iter()
-            .map(|(name, it)| (respelled(&name), it))
-            .collect();
+        let files = std::mem::take(&mut self.files).into_iter();
+        self.files = files.map(|(name, it)| (respelled(&name), it)).collect();
         self.first_target = self.first_target.as_deref().map(respelled);
         if let Allows::Checkouts(blobs) = &mut self.protected.allows {
             *blobs = blobs.iter().map(|(name, id)| (respelled(name), id.clone())).collect();
@@ -339,7 +316,7 @@ impl Baseline {
             }
             (Allows::InertKeys, Content::File(text)) if is_users => {
                 self.original.clone_from(text);
-                self.copy.iter_mut().for_each(WorkingCopy::outdate);
+                self.copy.iter_mut().for_each(|it| it.is_outdated = true);
             }
             _ => {}
         }
@@ -353,25 +330,21 @@ impl Baseline {
         let mut way: Vec<_> =
             path.ancestors().skip(1).take_while(|it| it.starts_with(&self.top)).collect();
         way.reverse();
-        let link = way
-            .iter()
-            .skip(1)
-            .find(|it| host.as_user(|| nofollow::metadata(it)).is_ok_and(|it| it.is_symlink()));
-        let start = link.copied().unwrap_or(path);
+        let is_link =
+            |it: &&Path| host.as_user(|| nofollow::metadata(it)).is_ok_and(|it| it.is_symlink());
+        let start = way.iter().copied().skip(1).find(is_link).unwrap_or(path);
         way.iter().copied().chain(path.parent()).for_each(|it| host.watch(it));
         let is_one_file = matches!(allows, Allows::InertKeys | Allows::PointerIntoProject);
         let skips = |it: &Path| {
             is_one_file || host.protected.contains(it) || host.harnesses.holds_worktrees(it)
         };
-        let listing = host.as_user(|| {
-            Ok((*allows != Allows::Anything).then(|| Listing::of(start, limit, &skips)))
-        });
-        let listing = listing.ok().flatten().unwrap_or_default();
-        listing
-            .folders
-            .iter()
-            .filter(|_| listing.files.len() <= limit)
-            .for_each(|it| host.watch(it));
+        if *allows == Allows::Anything {
+            return Listing::default();
+        }
+        let listing = host.as_user(|| Ok(Listing::of(start, limit, &skips))).unwrap_or_default();
+        if listing.files.len() <= limit {
+            listing.folders.iter().for_each(|it| host.watch(it));
+        }
         listing
     }
 
@@ -403,12 +376,9 @@ impl Baseline {
             && path.ends_with(GIT_COMMON)
             && host.as_user(|| nofollow::remove_all(&path.with_file_name(&host.private))).is_ok()
         {
-            for (path, content) in [
-                (path.clone(), GIT_COMMON_PLACEHOLDER),
-                (path.with_file_name("config.worktree"), ""),
-            ] {
-                let _ = host.as_user(|| placeholder::remove_file(&path, content));
-            }
+            let _ = host.as_user(|| nofollow::remove_unchanged(path, GIT_COMMON_PLACEHOLDER));
+            let config = path.with_file_name("config.worktree");
+            let _ = host.as_user(|| nofollow::remove_unchanged(&config, ""));
         }
         if matches!(self.protected.allows, Allows::Samples | Allows::InertKeys) {
             return;
@@ -435,22 +405,16 @@ fn put_back(
 ) -> Result<PathBuf> {
     let copy = planted.bytes().and_then(|bytes| host.quarantine.keep(path, &bytes).ok());
     let kept = if let Some(copy) = copy {
-        host.as_user(|| match nofollow::with_access(path, nofollow::remove) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            removed => removed,
+        host.as_user(|| {
+            ignoring(ErrorKind::NotFound, nofollow::with_access(path, nofollow::remove))
         })?;
         copy
     } else {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let name = format!("{}.{}.{SUFFIX}", &name[..name.floor_char_boundary(100)], random_hex()?);
+        let name = format!("{}.{}.{SUFFIX}", short_name(path), random_hex()?);
         host.as_user(|| nofollow::with_access(path, |it| nofollow::rename(it, name.as_ref())))?;
         path.with_file_name(name)
     };
     // If the sandbox has made the file again meanwhile, the next check finds that.
-    let is_taken = |error: &io::Error| error.kind() == ErrorKind::AlreadyExists;
-    host.as_user(|| {
-        good.map_or(Ok(()), |it| it.write(path))
-            .or_else(|it| if is_taken(&it) { Ok(()) } else { Err(it) })
-    })?;
+    host.as_user(|| ignoring(ErrorKind::AlreadyExists, good.map_or(Ok(()), |it| it.write(path))))?;
     Ok(kept)
 }

@@ -36,7 +36,7 @@ pub struct WorkingCopy {
     /// Lines at the copy's end that apply only in the sandbox.
     extra: String,
     /// The user has changed the real config since the last sync.
-    is_outdated: bool,
+    pub is_outdated: bool,
 }
 
 impl WorkingCopy {
@@ -55,10 +55,6 @@ impl WorkingCopy {
             nofollow::symlink(&private.join(name), &path.with_added_extension("link"))
         });
         made.ok().map(|()| Self { path, synced, extra, is_outdated: false })
-    }
-
-    pub fn outdate(&mut self) {
-        self.is_outdated = true;
     }
 
     /// Gives whether anything changed, or None if a lock was taken and it must be tried again soon.

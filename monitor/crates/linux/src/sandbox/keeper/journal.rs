@@ -12,6 +12,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::baseline::Baseline;
+use crate::sandbox::entries;
 
 const FORMAT: u32 = 1;
 /// Root-only folders for journals. The second is used if the first is read-only, and is lost at a reboot.
@@ -92,8 +93,7 @@ impl Slots {
     }
 
     pub fn runs(&self) -> Vec<String> {
-        let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
-        entries.flat_map(|it| it.file_name().into_string()).collect()
+        entries(&self.0).flat_map(|it| it.file_name().into_string()).collect()
     }
 
     /// The placeholders that other runs rely on.

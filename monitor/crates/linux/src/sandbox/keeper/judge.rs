@@ -8,15 +8,12 @@ use sandwatch_core::model::text::{
 };
 
 use super::{
-    Host, git_config, merges,
+    Host,
+    baseline::Baseline,
+    git_config, merges,
     snapshot::{Content, Snapshot},
 };
-use crate::sandbox::{
-    git,
-    jail::Walk,
-    nofollow,
-    protected::{Allows, Protected},
-};
+use crate::sandbox::{git, jail::Walk, nofollow, protected::Allows};
 
 /// What a check makes of a file that has changed.
 pub enum Judgement {
@@ -26,19 +23,14 @@ pub enum Judgement {
     Tolerated,
     Planted,
     /// For a git config: the keys that were planted, and the config without them.
-    PartlyPlanted(Vec<String>, Content),
+    PartlyPlanted(Vec<String>, String),
 }
 
-/// `known` is what the file held when it was last good, and `original` is a git config as the user last left it.
-pub fn judge(
-    protected: &Protected,
-    path: &Path,
-    snapshot: &Snapshot,
-    (known, original): (Option<&Snapshot>, &str),
-    host: &mut Host,
-) -> Judgement {
+pub fn judge(baseline: &Baseline, path: &Path, snapshot: &Snapshot, host: &mut Host) -> Judgement {
+    let (Baseline { protected, original, .. }, known) = (baseline, baseline.known(path));
     let Some(bytes) = snapshot.bytes() else { return Judgement::Planted };
     let (name, is_file) = (spell(path), matches!(snapshot.content, Content::File(_)));
+    let link = || path_of(&text::from_bytes(&bytes));
     match &protected.allows {
         Allows::Checkouts(blobs) => {
             let is_known = |it: &[u8]| {
@@ -61,29 +53,23 @@ pub fn judge(
             let before = known.and_then(Snapshot::bytes).unwrap_or_default();
             match git_config::filter(path, original, [&before, &before, &bytes], host) {
                 Ok((held_back, _)) if held_back.is_empty() => return Judgement::Good,
-                Ok((held_back, content)) => {
-                    return Judgement::PartlyPlanted(held_back, Content::File(content));
-                }
+                Ok((held_back, content)) => return Judgement::PartlyPlanted(held_back, content),
                 Err(error) => tracing::debug!("{error:#}"),
             }
         }
         // A copy of a repository has the link to its working copy in the config's place.
-        Allows::InertKeys if path_of(&text::from_bytes(&bytes)).parent() == Some(&host.private) => {
-            let copy = path.with_file_name(path_of(&text::from_bytes(&bytes)));
+        Allows::InertKeys if link().parent() == Some(&host.private) => {
+            let copy = path.with_file_name(link());
             // `cp` may not have copied the working copy yet.
             let Ok(copy) = host.as_user(|| nofollow::read(&copy)) else {
                 return if host.is_over { Judgement::Planted } else { Judgement::Tolerated };
             };
             if let Ok((_, content)) = git_config::filter(path, "", [b"", b"", &copy], host) {
-                return Judgement::PartlyPlanted(Vec::new(), Content::File(content));
+                return Judgement::PartlyPlanted(Vec::new(), content);
             }
         }
         Allows::PointerIntoProject if !bytes.is_empty() => {
-            let text = if is_file {
-                git::pointer(&bytes).into()
-            } else {
-                path_of(&text::from_bytes(&bytes))
-            };
+            let text = if is_file { git::pointer(&bytes).into() } else { link() };
             let target = Walk::named_in(path, &text, &host.user);
             let target = target.ok().filter(|it| host.is_in_project(&it.end));
             if let Some(target) = target.filter(|_| is_file || path.ends_with(".git")) {

@@ -10,7 +10,6 @@ mod judge;
 mod last_naming;
 mod merges;
 mod notify;
-mod placeholder;
 mod process;
 mod quarantine;
 mod recovery;
@@ -181,11 +180,8 @@ impl Keeper {
             };
             Ok(layout.protected.iter().map(baseline).collect())
         })?;
-        let notifier = if journal.baselines.is_empty() && journal.project.is_empty() {
-            Notifier::default()
-        } else {
-            Notifier::start()
-        };
+        let is_idle = journal.baselines.is_empty() && journal.project.is_empty();
+        let notifier = if is_idle { Notifier::default() } else { Notifier::start() };
         let host = Host::new(owners, &layout.id, &journal, notifier);
         let slot = slots.create(&layout.id)?;
         let mut keeper = Self { run: layout.id.clone(), slots, slot, journal, host };
@@ -213,7 +209,7 @@ impl Keeper {
         }
         for baseline in &mut journal.baselines {
             if baseline.is_placeholder {
-                let _ = host.as_user(|| placeholder::make(&baseline.protected));
+                let _ = host.as_user(|| baseline.protected.make_placeholder());
             }
             baseline.begin(host);
         }
@@ -292,14 +288,13 @@ impl Keeper {
     fn forget_removed(&mut self) {
         let Self { journal: Journal { baselines, known, .. }, host, .. } = self;
         baselines.retain(|baseline| {
-            let (path, folder) =
-                (&baseline.protected.path, baseline.protected.path.with_file_name(""));
-            let is_gone = baseline.is_found_later
-                && host.as_user(|| Ok(!folder.try_exists()?)).unwrap_or(false);
-            for name in
-                [pointer_name(path), folder.components().collect()].iter().filter(|_| is_gone)
-            {
-                known.remove(&spell(name));
+            let path = &baseline.protected.path;
+            let folder = path.parent().unwrap_or(path);
+            let is_gone =
+                baseline.is_found_later && host.as_user(|| folder.try_exists()).is_ok_and(|it| !it);
+            if is_gone {
+                known.remove(&spell(&pointer_name(path)));
+                known.remove(&spell(folder));
             }
             !is_gone
         });
@@ -339,7 +334,7 @@ impl Keeper {
         let made = self.journal.baselines.iter().rev().filter(|it| it.is_placeholder);
         // What can't be removed is gone already, or is the user's now.
         for baseline in made.filter(|it| !shared.contains(&it.protected.path)) {
-            let _ = self.host.as_user(|| placeholder::remove(&baseline.protected));
+            let _ = self.host.as_user(|| baseline.protected.remove_placeholder());
         }
         for folder in &self.journal.private_folders {
             let _ =

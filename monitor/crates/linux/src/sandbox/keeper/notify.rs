@@ -17,18 +17,15 @@ use std::{
 
 use rustix::{
     fs::{
-        AtFlags, OFlags, StatxFlags,
+        AtFlags, StatxFlags,
         inotify::{self, CreateFlags, ReadFlags, WatchFlags},
         statx,
     },
     io::Errno,
 };
+use sandwatch_core::jail::is_named_like_gits;
 
-use crate::{
-    kernel::fd_path,
-    sandbox::{nofollow, protected::is_named_like_gits},
-    sys::fanotify::Fanotify,
-};
+use crate::{kernel::fd_path, sandbox::nofollow, sys::fanotify::Fanotify};
 
 /// How many outside writes are remembered.
 const MAX_WRITES: usize = 16_384;
@@ -71,7 +68,7 @@ impl Notifier {
 
     /// Watches a folder. If that fails, the next periodic check of all paths finds its changes.
     pub fn watch(&mut self, folder: &Path) {
-        let Ok(held) = nofollow::open(folder, OFlags::PATH | OFlags::DIRECTORY, 0) else { return };
+        let Ok(held) = nofollow::hold_folder(folder) else { return };
         let changes =
             WatchFlags::CLOSE_WRITE | WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE;
         let watch =
@@ -81,10 +78,8 @@ impl Notifier {
         }
         let (Some(writes), Some(mount)) = (&self.writes, mount_of(held.as_fd())) else { return };
         let mark = |scope, events| writes.mark(held.as_fd(), scope, events);
-        let _ = mark(
-            libc::FAN_MARK_INODE,
-            libc::FAN_CLOSE_WRITE | libc::FAN_MODIFY | libc::FAN_EVENT_ON_CHILD,
-        );
+        let writes = libc::FAN_CLOSE_WRITE | libc::FAN_MODIFY | libc::FAN_EVENT_ON_CHILD;
+        let _ = mark(libc::FAN_MARK_INODE, writes);
         // An editor makes a folder and writes in it sooner than the folder can be watched.
         if !self.mounts.contains(&mount)
             && mark(libc::FAN_MARK_MOUNT, libc::FAN_CLOSE_WRITE).is_ok()
@@ -118,15 +113,13 @@ impl Notifier {
     /// Takes note of the writes so far. Must be called as root.
     pub fn note_writes(&mut self) {
         for _ in 0..MAX_READS {
-            match self.writes.as_ref().map(Fanotify::read) {
-                None | Some(Err(Errno::AGAIN)) => return,
-                // One file could not be opened.
-                Some(Err(_)) => {}
-                Some(Ok(events)) => {
-                    for (file, pid) in &events {
-                        self.note_write(file, *pid);
-                    }
-                }
+            let read = self.writes.as_ref().map_or(Err(Errno::AGAIN), Fanotify::read);
+            if matches!(read, Err(Errno::AGAIN)) {
+                return;
+            }
+            // Any other error means that one file could not be opened.
+            for (file, pid) in read.iter().flatten() {
+                self.note_write(file, *pid);
             }
         }
     }

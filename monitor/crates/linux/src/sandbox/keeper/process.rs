@@ -11,10 +11,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use rustix::{
-    event::{PollFd, PollFlags, Timespec, poll},
-    process::{Pid, Signal, WaitOptions, setsid, waitpid},
-};
+use rustix::process::{Pid, Signal, WaitOptions, setsid, waitpid};
 use sandwatch_core::model::{
     Revert,
     text::{
@@ -29,15 +26,14 @@ use crate::{
     kernel::fd_path,
     sandbox::{
         cgroup::Cgroup,
-        git,
-        jail::{Layout, Walk, record_owner},
+        jail::{Layout, follow, record_owner},
         link::Link,
         nofollow,
         protected::{Allows, Protected},
         signals,
         view::{NewSockets, View},
     },
-    sys::{fork, raise_file_limit, signal::SigSet},
+    sys::{first_readable, fork, raise_file_limit, signal::SigSet},
 };
 
 /// How often the kernel's list of sockets is read.
@@ -86,16 +82,9 @@ impl Keeper {
             return Ok(Forked::Monitor(Client { link: near, pid, has_missed: false }));
         }
         self.host.view = Some(Arc::clone(&view));
-        let (layout, outbox) = (layout.clone(), VecDeque::new());
-        let server = Server {
-            keeper: self,
-            link: Some(far),
-            layout,
-            view,
-            sockets,
-            outbox,
-            reverts: Vec::new(),
-        };
+        let (link, layout) = (Some(far), layout.clone());
+        let (outbox, reverts) = (VecDeque::new(), Vec::new());
+        let server = Server { keeper: self, link, layout, view, sockets, outbox, reverts };
         Ok(Forked::Keeper(Box::new(server)))
     }
 }
@@ -196,12 +185,8 @@ impl Server {
                 warn(&format_args!(
                     "{old} was moved, so the sandbox was ended: start it again in the new place"
                 ));
-                self.keeper
-                    .journal
-                    .cgroup
-                    .iter()
-                    .flat_map(|it| Cgroup::open(it))
-                    .try_for_each(|it| it.kill())?;
+                let mut cgroup = self.keeper.journal.cgroup.iter().flat_map(|it| Cgroup::open(it));
+                cgroup.try_for_each(|it| it.kill())?;
             }
         }
         Ok(())
@@ -220,10 +205,8 @@ impl Server {
                     continue;
                 }
                 host.watch(&record);
-                let pointer =
-                    host.as_user(|| nofollow::read(&record.join("gitdir"))).unwrap_or_default();
-                let dot_git = Walk::of(&record.join(git::pointer(&pointer)), &host.user);
-                if dot_git.is_ok_and(|it| self.layout.is_beyond_reach(&it.end)) {
+                let dot_git = follow(&record.join("gitdir"), &host.user).unwrap_or_default();
+                if dot_git.is_some_and(|it| self.layout.is_beyond_reach(&it)) {
                     host.protected.insert(record.clone());
                     let mut baseline =
                         Baseline::empty(Protected::read_only(record, Allows::Anything));
@@ -246,27 +229,22 @@ impl Server {
     }
 
     fn send_notices(&mut self) {
-        self.reverts.extend(self.keeper.host.reverts.iter().cloned());
+        let new = &mut self.keeper.host.reverts;
+        self.reverts.extend(new.iter().cloned());
         self.reverts.truncate(MAX_NOTICES);
-        self.outbox.extend(self.keeper.host.reverts.drain(..).map(Notice::Reverted));
+        self.outbox.extend(new.drain(..).map(Notice::Reverted));
         self.outbox.truncate(MAX_NOTICES);
-        while self
-            .outbox
-            .pop_front_if(|it| self.link.as_ref().is_some_and(|link| link.try_send(it)))
-            .is_some()
-        {}
+        let Some(link) = &self.link else { return };
+        while self.outbox.pop_front_if(|it| link.try_send(it)).is_some() {}
     }
 
     fn wait(&self) -> Result<()> {
         std::thread::sleep(BATCH_DELAY);
         let Keeper { host, journal, .. } = &self.keeper;
         let fds = host.notifier.fds().chain(self.link.as_ref().map(AsFd::as_fd));
-        let mut fds: Vec<_> = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
         let is_unsettled = journal.baselines.iter().any(|it| it.unsettled_since.is_some());
         let timeout = if is_unsettled { BATCH_DELAY } else { SOCKET_INTERVAL };
-        rustix::io::retry_on_intr(|| {
-            poll(&mut fds, Some(&Timespec::try_from(timeout).unwrap_or_default()))
-        })?;
+        first_readable(&fds.collect::<Vec<_>>(), Some(timeout))?;
         Ok(())
     }
 }

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::Result;
 
-use crate::sandbox::{account::Account, nofollow};
+use crate::sandbox::{account::Account, ignoring, nofollow};
 
 /// The folder's name, in that of the history.
 pub const QUARANTINE: &str = "quarantine";
@@ -41,14 +41,10 @@ impl Quarantine {
             self.kept.len() < MAX_FILES && self.bytes + content.len() <= MAX_BYTES,
             "the quarantine is full"
         );
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let name = &name[..name.floor_char_boundary(100)];
+        let name = short_name(path);
         let copy = self.owner.on_files(|| {
             for folder in self.folder.parent().into_iter().chain([&*self.folder]) {
-                match nofollow::make_folder(folder, 0o700) {
-                    Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-                    made => made?,
-                }
+                ignoring(ErrorKind::AlreadyExists, nofollow::make_folder(folder, 0o700))?;
             }
             // The keeper of a killed run may have kept some.
             let copy =
@@ -60,4 +56,10 @@ impl Quarantine {
         self.kept.insert(key, copy.clone());
         Ok(copy)
     }
+}
+
+/// A file's name, cut so that there is room to add to it.
+pub fn short_name(path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name[..name.floor_char_boundary(100)].into()
 }

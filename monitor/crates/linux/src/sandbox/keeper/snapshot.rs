@@ -77,6 +77,11 @@ impl Snapshot {
         Ok(Self { content, mode: found.mode(), version, is_being_written })
     }
 
+    /// For a file that is yet to be written.
+    pub fn of_text(text: String, mode: u32) -> Self {
+        Self { content: Content::File(text), mode, version: None, is_being_written: false }
+    }
+
     /// A file's content, or a link's text.
     pub fn bytes(&self) -> Option<Vec<u8>> {
         match &self.content {

@@ -6,6 +6,8 @@ use std::{
     path::{Component, Path},
 };
 
+use crate::sandbox::entries;
+
 /// The control files that hold one number, or `max`. Those of hugetlb are named after page sizes.
 const AMOUNTS: &[&str] = &[
     "pids.max",
@@ -19,7 +21,7 @@ const AMOUNTS: &[&str] = &[
 const PER_DEVICE: &[&str] = &["io.max", "rdma.max"];
 const CPU_SETS: &[&str] = &["cpuset.cpus", "cpuset.mems"];
 /// hugetlb may show a number near 2^63 in place of `max`.
-const UNLIMITED: u64 = 1 << 62;
+const UNLIMITED: u128 = 1 << 62;
 
 /// What to write to which control file. The limits of `top` are left out, since the sandbox is below it too.
 pub fn limits(top: &Path, membership: &str) -> Vec<(String, String)> {
@@ -27,14 +29,19 @@ pub fn limits(top: &Path, membership: &str) -> Vec<(String, String)> {
     // A caller outside this cgroup namespace has a path that begins with `..`.
     let own = own.filter(|path| !path.components().any(|part| part == Component::ParentDir));
     let own = top.join(own.unwrap_or(Path::new("")));
-    let mut tightest = Tightest::default();
-    for folder in own.ancestors().take_while(|folder| *folder != top) {
-        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-            let read = || fs::read_to_string(entry.path()).unwrap_or_default();
-            tightest.take(&entry.file_name().to_string_lossy(), read);
+    let mut tightest = BTreeMap::<_, Limit>::new();
+    for entry in own.ancestors().take_while(|folder| *folder != top).flat_map(entries) {
+        let file = entry.file_name().to_string_lossy().into_owned();
+        let read = || fs::read_to_string(entry.path()).unwrap_or_default();
+        for (key, limit) in parse(&file, read) {
+            let key = (file.clone(), key);
+            if tightest.get(&key).is_none_or(|it| limit.amount * it.per < it.amount * limit.per) {
+                tightest.insert(key, limit);
+            }
         }
     }
-    let mut settings = tightest.settings();
+    let mut settings: Vec<_> =
+        tightest.into_iter().map(|((file, key), limit)| (file, key + &limit.text)).collect();
     for file in CPU_SETS {
         let effective =
             |folder: &Path| fs::read_to_string(folder.join(format!("{file}.effective")));
@@ -46,56 +53,32 @@ pub fn limits(top: &Path, membership: &str) -> Vec<(String, String)> {
     settings
 }
 
-#[derive(Default)]
-struct Tightest {
-    amounts: BTreeMap<String, u64>,
-    /// The quota and the period of `cpu.max`.
-    cpu: Option<(u64, u64)>,
-    /// By file, device and key.
-    rates: BTreeMap<(String, String, String), u64>,
+/// A number, or the quota and the period of `cpu.max`.
+struct Limit {
+    amount: u128,
+    per: u128,
+    text: String,
 }
 
-impl Tightest {
-    /// Takes in one file of one cgroup. It is read only if it holds a limit.
-    fn take(&mut self, file: &str, read: impl FnOnce() -> String) {
-        let is_hugetlb = file.starts_with("hugetlb.") && file.rsplit('.').next() == Some("max");
-        if AMOUNTS.contains(&file) || is_hugetlb {
-            lower(&mut self.amounts, file.into(), &read());
-        } else if PER_DEVICE.contains(&file) {
-            for (device, rates) in read().lines().filter_map(|line| line.split_once(' ')) {
-                for (key, rate) in rates.split(' ').filter_map(|it| it.split_once('=')) {
-                    lower(&mut self.rates, (file.into(), device.into(), key.into()), rate);
-                }
-            }
-        } else if file == "cpu.max"
-            && let Some((quota, period)) = read().split_once(' ')
-            && let (Some(quota), Some(period)) = (number(quota), number(period))
-        {
-            let product = |one: u64, other: u64| u128::from(one) * u128::from(other);
-            if self.cpu.is_none_or(|(least, per)| product(quota, per) < product(least, period)) {
-                self.cpu = Some((quota, period));
-            }
+/// The limits in a control file, each with the key that is written before it. No other kind of file is read.
+fn parse(file: &str, read: impl FnOnce() -> String) -> Vec<(String, Limit)> {
+    let limit = |key: String, text: &str| {
+        let text = text.trim();
+        let (amount, per) = text.split_once(' ').unwrap_or((text, "1"));
+        let number = |it: &str| it.parse().ok().filter(|number| *number < UNLIMITED);
+        Some((key, Limit { amount: number(amount)?, per: number(per)?, text: text.into() }))
+    };
+    let is_hugetlb = file.starts_with("hugetlb.") && file.rsplit('.').next() == Some("max");
+    let mut limits = Vec::new();
+    if AMOUNTS.contains(&file) || file == "cpu.max" || is_hugetlb {
+        limits.extend(limit(String::new(), &read()));
+    } else if PER_DEVICE.contains(&file) {
+        for (device, rates) in read().lines().filter_map(|line| line.split_once(' ')) {
+            let rates = rates.split(' ').filter_map(|it| it.split_once('='));
+            limits.extend(rates.filter_map(|(key, rate)| limit(format!("{device} {key}="), rate)));
         }
     }
-
-    fn settings(self) -> Vec<(String, String)> {
-        let amounts = self.amounts.into_iter().map(|(file, amount)| (file, amount.to_string()));
-        let cpu = self.cpu.map(|(quota, period)| ("cpu.max".into(), format!("{quota} {period}")));
-        let rates = self.rates.into_iter();
-        let rates =
-            rates.map(|((file, device, key), rate)| (file, format!("{device} {key}={rate}")));
-        amounts.chain(cpu).chain(rates).collect()
-    }
-}
-
-fn number(text: &str) -> Option<u64> {
-    text.trim().parse().ok().filter(|number| *number < UNLIMITED)
-}
-
-fn lower<K: Ord>(least: &mut BTreeMap<K, u64>, key: K, text: &str) {
-    if let Some(number) = number(text) {
-        least.entry(key).and_modify(|it| *it = number.min(*it)).or_insert(number);
-    }
+    limits
 }
 
 #[cfg(test)]
@@ -130,14 +113,14 @@ mod tests {
         let found = limits(top.path(), "1:cpu:/other\n0::/slice/unit\n");
         let found: Vec<_> = found.iter().map(|(file, value)| format!("{file} {value}")).collect();
         let expected = [
-            "hugetlb.2MB.max 2097152",
-            "memory.max 4096",
-            "memory.swap.max 0",
-            "pids.max 100",
             "cpu.max 50000 100000",
+            "hugetlb.2MB.max 2097152",
             "io.max 8:0 rbps=10",
             "io.max 8:0 wbps=30",
             "io.max 8:16 wbps=7",
+            "memory.max 4096",
+            "memory.swap.max 0",
+            "pids.max 100",
             "cpuset.cpus 2-3",
         ];
         assert_eq!(found, expected);

@@ -4,13 +4,11 @@
 //! cgroup v2 the caller's limits are copied. Under v1 a process keeps its cgroups, and shares the caller's budget.
 
 mod caller;
-mod controllers;
 mod meter;
-pub(super) mod v1;
 
 use std::{fs, io::ErrorKind, path::Path};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use sandwatch_core::{
     model::Resource,
     policy::{DEFAULT_PROCESSES, Limits},
@@ -66,7 +64,9 @@ fn cap(
     let value = limit.to_string();
     // The second file of each pair keeps a sandbox at its limit from going on in swap.
     if let Some(parent) = hierarchy::v1_cgroup(membership, controller)? {
-        let folder = v1::create(cgroup, controller, &parent)?;
+        let folder = cgroup.create_v1(controller, &parent);
+        let folder =
+            folder.with_context(|| format!("can't make a cgroup in {}", parent.display()))?;
         match resource {
             Resource::Processes => write(&folder, "pids.max", &value)?,
             Resource::Memory => {
@@ -87,7 +87,7 @@ fn cap(
     Ok(Meter::new(resource, limit, folder))
 }
 
-fn controller(resource: Resource) -> &'static str {
+pub(super) fn controller(resource: Resource) -> &'static str {
     match resource {
         Resource::Processes => "pids",
         Resource::Memory => "memory",
@@ -96,8 +96,34 @@ fn controller(resource: Resource) -> &'static str {
 
 /// Writes a control file of the sandbox's v2 cgroup, whose name begins with that of its controller.
 fn set(cgroup: &Cgroup, top: &Path, file: &str, value: &str) -> Result<()> {
-    controllers::enable(file.split('.').next().unwrap_or(file), top, cgroup.path())?;
+    enable(file.split('.').next().unwrap_or(file), top, cgroup.path())?;
     write(cgroup.path(), file, value)
+}
+
+/// Enables `controller` in each cgroup from `top` down to the parent of `cgroup`.
+fn enable(controller: &str, top: &Path, cgroup: &Path) -> Result<()> {
+    let above: Vec<_> = cgroup.ancestors().skip(1).take_while(|it| it.starts_with(top)).collect();
+    for folder in above.into_iter().rev() {
+        let read = |file| fs::read_to_string(folder.join(file)).unwrap_or_default();
+        let lists = |file| read(file).split_whitespace().any(|name| name == controller);
+        if lists("cgroup.subtree_control") {
+            continue;
+        }
+        ensure!(
+            lists("cgroup.controllers"),
+            "the cgroup {} has no {controller} controller",
+            folder.display()
+        );
+        // Only the host's root, which has no type, may hold processes beside limited children. The kernel does accept
+        // `+pids` in any other, but then lets no process enter the cgroups below it.
+        ensure!(
+            read("cgroup.type").is_empty() || read("cgroup.procs").is_empty(),
+            "the cgroup {} holds processes itself, as a container's does, so none below it can have limits: move them to a child cgroup, or limit the container",
+            folder.display()
+        );
+        write(folder, "cgroup.subtree_control", &format!("+{controller}"))?;
+    }
+    Ok(())
 }
 
 fn write(folder: &Path, file: &str, value: &str) -> Result<()> {

@@ -17,7 +17,7 @@ use sandwatch_core::policy::Right;
 use super::pattern::resolve;
 use crate::{
     kernel::{cgroups, fd_path},
-    sandbox::{jail::Layout, nofollow},
+    sandbox::{entries, jail::Layout, nofollow},
 };
 
 /// The names that sockets were bound to, by the inodes of the sockets. A name may be relative, or out of date.
@@ -48,14 +48,9 @@ impl NewSockets {
     pub(crate) fn of_others(&mut self, cgroup: &Path, layout: &Layout) -> BTreeSet<PathBuf> {
         self.scans += 1;
         let is_full = self.scans.is_multiple_of(SCANS_PER_FULL_SCAN);
-        let table = read_tables(is_full);
-        let new: Table = table
-            .iter()
-            .filter(|it| !self.seen.contains(it.0))
-            .map(|(inode, name)| (*inode, name.clone()))
-            .collect();
-        self.seen.retain(|inode| !is_full || table.contains_key(inode));
-        self.seen.extend(new.keys());
+        let mut new = read_tables(is_full);
+        self.seen.retain(|inode| !is_full || new.contains_key(inode));
+        new.retain(|inode, _| self.seen.insert(*inode));
         let mut paths = paths_of(new.values(), layout);
         paths.retain(|it| self.must_hide(it, layout));
         if paths.is_empty() {
@@ -102,10 +97,8 @@ pub fn is_bound(path: &Path) -> bool {
 }
 
 fn processes() -> impl Iterator<Item = PathBuf> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries
-        .filter(|it| it.file_name().as_bytes().iter().all(u8::is_ascii_digit))
-        .map(|it| it.path())
+    let is_pid = |name: &OsStr| name.as_bytes().iter().all(u8::is_ascii_digit);
+    entries("/proc".as_ref()).filter(move |it| is_pid(&it.file_name())).map(|it| it.path())
 }
 
 /// Each network namespace has a table of its own.
@@ -114,11 +107,8 @@ fn read_tables(of_all_namespaces: bool) -> Table {
     let all = others.chain(["/proc/thread-self".into()]);
     let namespaces: BTreeMap<_, _> =
         all.filter_map(|it| Some((fs::read_link(it.join("ns/net")).ok()?, it))).collect();
-    namespaces
-        .values()
-        .flat_map(|it| fs::read(it.join("net/unix")))
-        .flat_map(|it| parse(&it))
-        .collect()
+    let tables = namespaces.values().flat_map(|it| fs::read(it.join("net/unix")));
+    tables.flat_map(|it| parse(&it)).collect()
 }
 
 fn parse(table: &[u8]) -> Table {
@@ -144,29 +134,23 @@ fn paths_of<'a>(names: impl Iterator<Item = &'a PathBuf>, layout: &Layout) -> BT
         names.cloned().partition(|it| it.is_absolute());
     let gone = paths.iter().filter(|it| layout.on_host(it).is_none());
     let folders: BTreeSet<_> = gone.filter_map(|it| it.parent()).map(Path::to_owned).collect();
-    let entries = folders.iter().flat_map(fs::read_dir).flatten().flatten();
-    paths.extend(
-        entries.filter(|it| it.file_type().is_ok_and(|it| it.is_socket())).map(|it| it.path()),
-    );
+    let beside = folders.iter().flat_map(|it| entries(it));
+    let sockets = beside.filter(|it| it.file_type().is_ok_and(|it| it.is_socket()));
+    paths.extend(sockets.map(|it| it.path()));
     if !relative.is_empty() {
-        let folders: BTreeSet<_> =
-            processes().flat_map(|it| fs::read_link(it.join("cwd"))).collect();
-        paths.extend(
-            folders.iter().flat_map(|folder| relative.iter().map(|name| folder.join(name))),
-        );
+        let cwds: BTreeSet<_> = processes().flat_map(|it| fs::read_link(it.join("cwd"))).collect();
+        paths.extend(cwds.iter().flat_map(|cwd| relative.iter().map(|name| cwd.join(name))));
     }
     paths.iter().map(|it| resolve(it)).collect()
 }
 
 /// The inodes of the sockets that a cgroup's processes hold.
 fn held_in(cgroup: &Path) -> BTreeSet<u64> {
-    let lists = cgroups::processes(cgroup)
-        .into_iter()
-        .flat_map(|pid| fs::read_dir(format!("/proc/{pid}/fd")));
-    let links = lists.flatten().flatten().flat_map(|it| fs::read_link(it.path()));
-    links
-        .filter_map(|it| it.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok())
-        .collect()
+    let fds = |pid| entries(format!("/proc/{pid}/fd").as_ref());
+    let inode =
+        |link: PathBuf| link.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok();
+    let fds = cgroups::processes(cgroup).into_iter().flat_map(fds);
+    fds.flat_map(|it| fs::read_link(it.path())).filter_map(inode).collect()
 }
 
 #[cfg(test)]

@@ -3,14 +3,12 @@
 //! A temporary thread arranges it, and so may allocate and explain its failures, as a forked child may not.
 //! Each change to the view is one step of [`arrange`].
 
-mod cover;
+mod hide;
 mod listeners;
-mod mirror;
 mod pattern;
 mod sockets;
 
 use std::{
-    env,
     os::{
         fd::{AsFd, OwnedFd},
         unix::fs::MetadataExt,
@@ -25,10 +23,10 @@ pub use self::{
 use super::{
     account::Account,
     jail::{self, Layout},
-    nofollow, on_temporary_thread,
+    nofollow,
     protected::Mount,
 };
-use crate::sys::{raise_file_limit, unshare};
+use crate::sys::{on_temporary_thread, raise_file_limit, unshare};
 use anyhow::{Context, Result};
 use rustix::{
     fs::{Mode, OFlags, open},
@@ -68,8 +66,8 @@ impl View {
         let hosts = identity()?;
         self.within(|| {
             if identity()? == hosts {
-                cover::cover(path)?;
-                layout.user().on_files(|| Ok(cover::cover(path)?))?;
+                hide::cover(path)?;
+                layout.user().on_files(|| Ok(hide::cover(path)?))?;
             }
             Ok(())
         })
@@ -110,25 +108,10 @@ fn arrange(sockets: Option<&Sockets>, layout: &Layout, cwd: &Path) -> Result<Vie
     };
     let namespace = hold("/proc/thread-self/ns/mnt", OFlags::RDONLY)?;
 
-    sockets.map_or(Ok(()), |sockets| hide(sockets, layout.user(), cwd))?;
+    sockets.map_or(Ok(()), |sockets| hide::all(sockets, layout.user(), cwd))?;
     // Last, so that its copies of the host's mounts have the sockets hidden too.
     layout.impose()?;
 
     let cwd = hold("/proc/thread-self/cwd", OFlags::PATH)?;
     Ok(View { namespace, root: hold("/", OFlags::PATH)?, cwd })
-}
-
-fn hide(sockets: &Sockets, user: &Account, cwd: &Path) -> Result<()> {
-    for folder in sockets.runtime_folders() {
-        mirror::replace(folder, sockets, user)?;
-        // The old working folder is below the mirror, beside what that hides.
-        if cwd.starts_with(folder) {
-            env::set_current_dir(cwd).with_context(|| {
-                format!("{} is hidden from the sandbox: start in another folder", cwd.display())
-            })?;
-        }
-    }
-    cover::all(sockets)?;
-    // Root can't look into a home folder on NFS or FUSE.
-    user.on_files(|| cover::all(sockets))
 }

@@ -1,9 +1,10 @@
-//! Replacing /run with a copy that lacks the hidden sockets.
+//! The mounts that hide sockets: /run is replaced with a copy that lacks them, and any other is covered.
 //!
-//! A mount on a socket or on its folder would be dropped when a restarting service removed that. So each
-//! folder on the way to a hidden name is made anew in a tmpfs, and all else in it is bound into place.
+//! A mount on a socket or on its folder would be dropped when a restarting service removed that. So in /run
+//! each folder on the way to a hidden name is made anew in a tmpfs, and all else in it is bound into place.
 
 use std::{
+    env,
     ffi::{CStr, OsStr},
     os::{fd::OwnedFd, unix::ffi::OsStrExt},
     path::Path,
@@ -24,8 +25,50 @@ use crate::sandbox::{account::Account, shown};
 
 /// The originals may be a user's to change, so they are reached by descriptor and through no link.
 const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+const CLONE: OpenTreeFlags = OpenTreeFlags::OPEN_TREE_CLONE.union(OpenTreeFlags::OPEN_TREE_CLOEXEC);
 
-pub fn replace(folder: &Path, sockets: &Sockets, user: &Account) -> Result<()> {
+pub fn all(sockets: &Sockets, user: &Account, cwd: &Path) -> Result<()> {
+    for folder in sockets.runtime_folders() {
+        replace(folder, sockets, user)?;
+        // The old working folder is below the mirror, beside what that hides.
+        if cwd.starts_with(folder) {
+            env::set_current_dir(cwd).with_context(|| {
+                format!("{} is hidden from the sandbox: start in another folder", cwd.display())
+            })?;
+        }
+    }
+    let cover_all = || {
+        sockets.candidates().try_for_each(|path| {
+            cover(&path).with_context(|| format!("can't hide the socket {}", shown(&path)))
+        })
+    };
+    cover_all()?;
+    // Root can't look into a home folder on NFS or FUSE.
+    user.on_files(cover_all)
+}
+
+/// Hides a single socket, where the folder must stay the host's own, as /tmp and HOME must. The kernel drops the mount
+/// when the socket is removed, so the keeper hides one that is made anew.
+pub fn cover(path: &Path) -> rustix::io::Result<()> {
+    // By descriptor, since the path is the user's to change.
+    let socket = match open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()) {
+        Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS | Errno::LOOP | Errno::NAMETOOLONG) => {
+            return Ok(());
+        }
+        opened => opened?,
+    };
+    if !fstat(&socket).is_ok_and(|it| FileType::from_raw_mode(it.st_mode) == FileType::Socket) {
+        return Ok(());
+    }
+    let null = open_tree(CWD, "/dev/null", CLONE)?;
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    match move_mount(null, "", socket, "", flags) {
+        Err(Errno::NOENT) => Ok(()),
+        moved => moved,
+    }
+}
+
+fn replace(folder: &Path, sockets: &Sockets, user: &Account) -> Result<()> {
     let failed = || format!("can't give the sandbox its own {}", folder.display());
     let original = open(folder, FOLDER, Mode::empty()).with_context(failed)?;
     mount("sandwatch", folder, "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, c"size=10%")
@@ -88,8 +131,7 @@ impl Mirror<'_> {
 }
 
 fn bind(parent: &OwnedFd, name: &CStr, kind: FileType, path: &Path) -> rustix::io::Result<()> {
-    let flags = OpenTreeFlags::OPEN_TREE_CLONE
-        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+    let flags = CLONE
         | OpenTreeFlags::AT_RECURSIVE
         | OpenTreeFlags::AT_NO_AUTOMOUNT
         | OpenTreeFlags::AT_SYMLINK_NOFOLLOW;
