@@ -1,6 +1,6 @@
 //! The text of prompts, calls and results, for the redactor to search for keys.
 
-use sandwatch_core::model::{Conversation, Input, KeyPlace, SessionId, Turn, Via};
+use sandwatch_core::model::{Conversation, Input, KeyPlace, SessionId, Turn};
 use serde_json::Value;
 
 use super::{
@@ -67,7 +67,7 @@ impl Reading<'_> {
         let text = prose(content);
         if !text.trim().is_empty() {
             let (time, session) = (self.clock.read(time), Some(session));
-            let turn = Turn { time, session, call: None, via: Via::Log };
+            let turn = Turn { time, session, call: None, via: self.context.via };
             self.out.push(Input::Conversation(Conversation { turn, place, text }));
         }
     }
@@ -81,7 +81,7 @@ impl Reading<'_> {
         content: &Value,
     ) {
         let call = record::name(id).map(|id| id.as_str().into());
-        let turn = Turn { time: self.clock.read(time), session, call, via: Via::Log };
+        let turn = Turn { time: self.clock.read(time), session, call, via: self.context.via };
         self.out.extend(of_call(turn, KeyPlace::Result, content));
     }
 }

@@ -5,11 +5,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use sandwatch_core::model::Hints;
+use sandwatch_core::{harness::Spec, model::Hints};
 use serde_json::Value;
 
 use super::{
-    exec::Exec,
+    exec::{Exec, below},
     paths::{self, Files},
     record::Reading,
 };
@@ -17,17 +17,29 @@ use super::{
 /// What is wrong with a line. Being static, it can't hold the line's text.
 pub type Problem = &'static str;
 
-pub trait Decoder: Send {
-    fn name(&self) -> &'static str;
-
+/// A harness's names, and the files that are its own in one sandbox.
+#[derive(Default)]
+pub struct Footprint {
+    name: &'static str,
+    /// Its name on npm.
+    package: Option<&'static str>,
     /// Where it writes its logs, with symlinks resolved.
-    fn log_folder(&self) -> Option<&Path>;
+    logs: Option<PathBuf>,
+    /// The files that say which hooks it runs.
+    hook_files: Vec<PathBuf>,
+    /// Files and folders that are its own, with all below them.
+    state: Vec<String>,
+    /// The temporary folders that it may use.
+    temp: Vec<String>,
+}
+
+pub trait Decoder: Send {
+    fn footprint(&self) -> &Footprint;
 
     /// Whether the harness gives its logs such a name.
-    fn named(&self, log: &Path) -> bool;
-
-    /// Its name on npm.
-    fn package(&self) -> Option<&'static str>;
+    fn named(&self, _log: &Path) -> bool {
+        false
+    }
 
     /// Its version, if this record of its own gives that.
     fn version<'a>(&self, _record: &'a Value) -> Option<&'a str> {
@@ -41,13 +53,70 @@ pub trait Decoder: Send {
     fn read(&self, record: &Value, log: &mut Reading) -> Result<(), Problem>;
 
     /// What an exec means, if the harness is known to run it. The caller fills in [`Hints::harness`].
-    fn hints(&self, exec: &Exec) -> Option<Hints>;
-
-    /// The files that say which hooks it runs.
-    fn hook_files(&self) -> &[PathBuf];
+    fn hints(&self, _exec: &Exec) -> Option<Hints> {
+        None
+    }
 
     /// Whether its own process writes this file for itself.
-    fn keeps(&self, path: &str) -> bool;
+    fn keeps(&self, _path: &str) -> bool {
+        false
+    }
+
+    fn name(&self) -> &'static str {
+        self.footprint().name
+    }
+
+    fn package(&self) -> Option<&'static str> {
+        self.footprint().package
+    }
+
+    fn log_folder(&self) -> Option<&Path> {
+        self.footprint().logs.as_deref()
+    }
+
+    fn hook_files(&self) -> &[PathBuf] {
+        &self.footprint().hook_files
+    }
+}
+
+impl Footprint {
+    pub(crate) fn empty(name: &'static str) -> Self {
+        Self { name, ..Self::default() }
+    }
+
+    /// `logs` is in its folder at home. Each of `hook_files` may be there, or in its folder in the project.
+    pub(crate) fn new(
+        launch: &Launch,
+        spec: &Spec,
+        package: &'static str,
+        logs: &str,
+        hook_files: &[&str],
+    ) -> Self {
+        let folder = launch.folder(spec);
+        let logs = folder.as_ref().map(|it| launch.resolve(&it.join(logs)));
+        let folders = folder.iter().cloned().chain([launch.cwd.join(spec.folder)]);
+        let spelled = folders.flat_map(|it| hook_files.iter().map(move |name| it.join(name)));
+        let mut hook_files: Vec<_> = spelled.flat_map(|it| [launch.resolve(&it), it]).collect();
+        hook_files.dedup();
+        let mut new = Self { package: Some(package), logs, hook_files, ..Self::empty(spec.name) };
+        new.add_state(&[folder, new.logs.clone()]);
+        new.add_temp(&[launch.path("TMPDIR"), Some(launch.resolve(Path::new("/tmp")))]);
+        new
+    }
+
+    pub(crate) fn add_state(&mut self, own: &[Option<PathBuf>]) {
+        self.state.extend(own.iter().flatten().map(|it| paths::text(it)));
+    }
+
+    pub(crate) fn add_temp(&mut self, folders: &[Option<PathBuf>]) {
+        self.temp.extend(folders.iter().flatten().map(|it| paths::text(it)));
+    }
+
+    /// Whether `path` is in its state, or in an entry of a temporary folder whose name `is_own`.
+    pub(crate) fn holds(&self, path: &str, is_own: impl Fn(&str) -> bool) -> bool {
+        let mut in_temp = self.temp.iter().filter_map(|temp| below(path, temp)?.split('/').next());
+        self.state.iter().any(|own| below(path, own).is_some()) || in_temp.any(is_own)
+    }
 }
 
 /// The environment and folder that the command starts with.
@@ -81,26 +150,13 @@ impl<'a> Launch<'a> {
         Some(self.resolve(&self.cwd.join(self.var(name)?)))
     }
 
-    /// The path in a variable, or else `default` under HOME.
-    pub(crate) fn path_or_home(&self, name: &str, default: &str) -> Option<PathBuf> {
-        self.path(name).or_else(|| self.in_home(default))
+    /// A harness's folder at home.
+    pub(crate) fn folder(&self, spec: &Spec) -> Option<PathBuf> {
+        let moved = self.path(spec.variable()).map(|it| self.resolve(&spec.moved_folder(&it)));
+        moved.or_else(|| self.in_home(spec.folder))
     }
 
     pub(crate) fn in_home(&self, path: &str) -> Option<PathBuf> {
         Some(self.resolve(&self.path("HOME")?.join(path)))
-    }
-
-    /// Each of `names` in each of `folders`, both as it is spelled and as it resolves.
-    pub(crate) fn files_in(&self, folders: &[Option<PathBuf>], names: &[&str]) -> Vec<PathBuf> {
-        let paths = folders.iter().flatten().flat_map(|it| names.iter().map(|name| it.join(name)));
-        let mut paths: Vec<_> = paths.flat_map(|path| [self.resolve(&path), path]).collect();
-        paths.dedup();
-        paths
-    }
-
-    /// `/tmp` and the folders in these variables, as events spell them.
-    pub(crate) fn temp_folders(&self, names: &[&str]) -> Vec<String> {
-        let set = names.iter().filter_map(|name| self.path(name));
-        set.chain([self.resolve(Path::new("/tmp"))]).map(|path| paths::text(&path)).collect()
     }
 }

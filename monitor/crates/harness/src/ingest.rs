@@ -4,7 +4,14 @@ use std::path::Path;
 
 use sandwatch_core::model::{Input, Steps, Time, Via};
 
-use super::{decoder::Decoder, otlp::Finished, paths::Files, record::Context};
+use super::{
+    decoder::Decoder,
+    hook, mcp,
+    otlp::{self, Finished},
+    paths::Files,
+    record::{Clock, Context, Reading},
+    remote,
+};
 
 /// What is known of the sandbox that a request is about.
 pub struct Ingest<'a> {
@@ -47,44 +54,31 @@ impl Refusal {
     }
 }
 
-/// Sets the source of `inputs`, which the decoders report as if they came from a log.
-pub fn set_via(inputs: &mut [Input], via: Via) {
-    for input in inputs {
-        match input {
-            Input::Call(call) => call.via = via,
-            Input::Result(result) => result.via = via,
-            Input::Conversation(conversation) => conversation.turn.via = via,
-            _ => {}
-        }
-    }
-}
+pub(crate) const JSON: &str = "application/json";
 
-type Handler = fn(&mut Ingest, &Posted) -> Result<Received, Refusal>;
+/// A reply's content type and body.
+pub(crate) type Reply = (&'static str, &'static [u8]);
+type Handler = fn(&mut Ingest, &Posted, &mut Reading) -> Result<Reply, Refusal>;
 
-/// A route that ends in a slash also stands for those below it.
-const ROUTES: &[(&str, Via, Handler)] = &[
-    (super::hook::ROUTE, Via::Hook, super::hook::receive),
-    ("/v1/calls", Via::Remote, super::remote::receive),
-    ("/v1/logs", Via::Otlp, super::otlp::logs),
-    ("/v1/traces", Via::Otlp, super::otlp::traces),
-    (super::mcp::ROUTE, Via::Mcp, super::mcp::receive),
-];
-
-fn find(route: &str) -> Option<&'static (&'static str, Via, Handler)> {
-    ROUTES
-        .iter()
-        .find(|(known, ..)| route == *known || known.ends_with('/') && route.starts_with(known))
+fn handler(route: &str) -> Option<(Via, Handler)> {
+    Some(match route {
+        "/v1/calls" => (Via::Remote, remote::receive),
+        otlp::LOGS | otlp::TRACES => (Via::Otlp, otlp::receive),
+        mcp::ROUTE => (Via::Mcp, mcp::receive),
+        _ if route.starts_with(hook::ROUTE) => (Via::Hook, hook::receive),
+        _ => return None,
+    })
 }
 
 pub fn via(route: &str) -> Option<Via> {
-    find(route).map(|(_, via, _)| *via)
+    handler(route).map(|(via, _)| via)
 }
 
 /// Whether a post may hold tool calls. Any instrumented program exports to the OTLP endpoint that it inherits, and most
 /// exports hold none.
 pub fn may_hold_calls(via: Via, body: Option<&[u8]>) -> bool {
     let holds = |body| {
-        let own = crate::otlp::telemetries().flat_map(|it| it.call_markers);
+        let own = otlp::telemetries().flat_map(|it| it.call_markers);
         own.chain(&["execute_tool"])
             .any(|name| memchr::memmem::find(body, name.as_bytes()).is_some())
     };
@@ -92,14 +86,16 @@ pub fn may_hold_calls(via: Via, body: Option<&[u8]>) -> bool {
 }
 
 impl Ingest<'_> {
-    pub(crate) fn context(&self, session: &str) -> Context {
-        Context::new(session.into(), self.cwd, self.files.clone())
-    }
-
     pub fn receive(&mut self, posted: &Posted) -> Result<Received, Refusal> {
         let unknown = || Refusal::new(404, "there is no such route");
-        let (.., handler) = find(posted.route).ok_or_else(unknown)?;
-        handler(self, posted)
+        let (via, handler) = handler(posted.route).ok_or_else(unknown)?;
+        let session = if via == Via::Otlp { otlp::SESSION } else { remote::SESSION };
+        let context =
+            &mut Context { via, ..Context::new(session.into(), self.cwd, self.files.clone()) };
+        let mut inputs = Vec::new();
+        let log = &mut Reading { context, clock: Clock::at(posted.now), out: &mut inputs };
+        let (content_type, reply) = handler(self, posted, log)?;
+        Ok(Received { inputs, content_type, reply: reply.into() })
     }
 }
 

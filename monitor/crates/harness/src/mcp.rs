@@ -1,10 +1,15 @@
 //! What `sandwatch mcp` tells the monitor.
 
-use sandwatch_core::model::{Call, CallId, CallResult, Input, Intent, KeyPlace, Status, Turn, Via};
+use sandwatch_core::model::{Call, Input, Intent, KeyPlace, Status, Turn, Via};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Ingest, Posted, Received, Refusal, conversation, json, record};
+use super::{
+    Ingest, Posted, Refusal, conversation,
+    ingest::{JSON, Reply},
+    json,
+    record::{self, Reading},
+};
 
 pub const ROUTE: &str = "/v1/mcp";
 /// The reply by which the proxy knows a monitor.
@@ -33,17 +38,14 @@ pub enum News {
     },
 }
 
-pub fn receive(_: &mut Ingest, posted: &Posted) -> Result<Received, Refusal> {
-    let refusal = |problem: &str| Refusal::new(400, problem);
-    let name = |text: String| {
-        record::name(&text.into()).ok_or_else(|| refusal("an id or a name is empty or too long"))
-    };
+pub fn receive(_: &mut Ingest, posted: &Posted, log: &mut Reading) -> Result<Reply, Refusal> {
+    let unusable = || Refusal::new(400, "an id or a name is empty or too long");
+    let name = |text: String| record::name(&text.into()).ok_or_else(unusable);
     let news = serde_json::from_slice(posted.body)
-        .map_err(|_| refusal("this is not a message of `sandwatch mcp`"))?;
+        .map_err(|_| Refusal::new(400, "this is not a message of `sandwatch mcp`"))?;
     let (time, via) = (posted.now, Via::Mcp);
-    let turn = |id: &CallId| Turn { time, session: None, call: Some(id.clone()), via };
-    let inputs = match news {
-        News::Start => Vec::new(),
+    match news {
+        News::Start => {}
         News::Call { id, session, tool, input } => {
             let call = Call {
                 id: name(id)?.as_str().into(),
@@ -58,15 +60,15 @@ pub fn receive(_: &mut Ingest, posted: &Posted) -> Result<Received, Refusal> {
                 harness: None,
                 via,
             };
-            let text = conversation::of_call(turn(&call.id), KeyPlace::Call, &input);
-            [Input::Call(call)].into_iter().chain(text).collect()
+            let turn = Turn { time, session: None, call: Some(call.id.clone()), via };
+            log.out.push(Input::Call(call));
+            log.out.extend(conversation::of_call(turn, KeyPlace::Call, &input));
         }
         News::Result { id, status, output } => {
-            let id = name(id)?.as_str().into();
-            let text = conversation::of_call(turn(&id), KeyPlace::Result, &output);
-            let result = CallResult { id, session: None, time, status, background: false, via };
-            text.into_iter().chain([Input::Result(result)]).collect()
+            let id = id.into();
+            log.output(None, &id, &Value::Null, &output);
+            log.result(None, &id, &Value::Null, status, false).map_err(|_| unusable())?;
         }
-    };
-    Ok(Received { inputs, content_type: "application/json", reply: ACCEPTED.into() })
+    }
+    Ok((JSON, ACCEPTED))
 }

@@ -1,14 +1,13 @@
 //! The native log, for any harness that sandwatch does not know.
 
-use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
-use sandwatch_core::model::{Hints, Intent, SessionId, Status};
+use sandwatch_core::model::{Intent, SessionId, Status};
 use serde_json::Value;
 
 use super::{
-    Exec,
-    decoder::{Decoder, Problem},
-    record::{self, Asked, Ended, Reading},
+    decoder::{Decoder, Footprint, Problem},
+    record::{self, Asked, Reading},
 };
 
 pub const NAME: &str = "native";
@@ -25,32 +24,9 @@ const WRITING: &[&str] =
 pub struct Native;
 
 impl Decoder for Native {
-    fn name(&self) -> &'static str {
-        NAME
-    }
-
-    fn log_folder(&self) -> Option<&Path> {
-        None
-    }
-
-    fn named(&self, _log: &Path) -> bool {
-        false
-    }
-
-    fn package(&self) -> Option<&'static str> {
-        None
-    }
-
-    fn hints(&self, _exec: &Exec) -> Option<Hints> {
-        None
-    }
-
-    fn hook_files(&self) -> &[PathBuf] {
-        &[]
-    }
-
-    fn keeps(&self, _path: &str) -> bool {
-        false
+    fn footprint(&self) -> &Footprint {
+        static EMPTY: LazyLock<Footprint> = LazyLock::new(|| Footprint::empty(NAME));
+        &EMPTY
     }
 
     fn wrote(&self, record: &Value) -> bool {
@@ -67,7 +43,7 @@ impl Decoder for Native {
 }
 
 /// Whether a record is a native message. Other logs have a `message` type too, so the fields are checked.
-pub(crate) fn is_message(record: &Value) -> bool {
+fn is_message(record: &Value) -> bool {
     record["type"] == "message" && record["role"].is_string() && record["text"].is_string()
 }
 
@@ -86,19 +62,12 @@ pub fn take(record: &Value, log: &mut Reading) -> Result<(), Problem> {
             Some("denied") => Status::Denied,
             _ => Status::Ok,
         };
-        return log.result(Ended { id, time, session, status, background: false });
+        return log.result(session, id, time, status, false);
     }
     let (tool, input) = (&record["tool"], &record["input"]);
-    let asked = Asked {
-        id,
-        time,
-        tool,
-        input,
-        command_field: "command",
-        intent: intent(tool.as_str().unwrap_or_default(), input, log),
-        started: true,
-        background: record["background"] == true,
-    };
+    let intent = intent(tool.as_str().unwrap_or_default(), input, log);
+    let background = record["background"] == true;
+    let asked = Asked { started: true, background, ..Asked::new(id, time, tool, input, intent) };
     log.call(session.unwrap_or_else(|| log.session()), asked)
 }
 

@@ -18,6 +18,12 @@ pub fn resolve(files: &dyn FileView, given: &Path) -> PathBuf {
     path(&files.resolve(&text(given)))
 }
 
+/// A path as it resolves, and as it is given if that differs.
+pub(crate) fn spellings(files: &Files, given: String) -> Vec<String> {
+    let resolved = text(&resolve(&**files, Path::new(&given)));
+    if resolved == given { vec![given] } else { vec![resolved, given] }
+}
+
 /// A harness's configuration file. It follows symlinks, so nothing of the text may be shown.
 pub fn read_config(files: &dyn FileView, path: &Path) -> Option<String> {
     let content = files.read(&text(path), None, MAX_CONFIG_BYTES)?;

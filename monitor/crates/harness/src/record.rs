@@ -139,6 +139,11 @@ pub fn command(value: &Value) -> Option<Command> {
     }
 }
 
+/// The intent of a call that runs this [`command`].
+pub(crate) fn run(value: &Value) -> Intent {
+    command(value).map_or(Intent::Unknown, Intent::Run)
+}
+
 /// The first words, quoted, so that redaction still finds each one whole.
 fn cut_argv(words: &[Cow<str>]) -> Command {
     let mut cut = String::new();
@@ -166,6 +171,7 @@ pub struct Context {
     pub files: Files,
     pub notes: Notes,
     pub dating: Dating,
+    pub via: Via,
 }
 
 impl Context {
@@ -180,6 +186,7 @@ impl Context {
             files,
             notes: Notes::default(),
             dating: Dating::default(),
+            via: Via::Log,
         }
     }
 }
@@ -197,13 +204,18 @@ pub struct Asked<'a> {
     pub background: bool,
 }
 
-/// The end of a call as a decoder finds it in a record.
-pub struct Ended<'a> {
-    pub id: &'a Value,
-    pub time: &'a Value,
-    pub session: Option<SessionId>,
-    pub status: Status,
-    pub background: bool,
+impl<'a> Asked<'a> {
+    /// A call in the foreground that has yet to start.
+    pub fn new(
+        id: &'a Value,
+        time: &'a Value,
+        tool: &'a Value,
+        input: &'a Value,
+        intent: Intent,
+    ) -> Self {
+        let (command_field, started, background) = ("command", false, false);
+        Self { id, time, tool, input, command_field, intent, started, background }
+    }
 }
 
 /// One log while a record of it is read.
@@ -253,7 +265,7 @@ impl Reading<'_> {
         open.retain(|(other, _)| *other != id);
         open.push_front((id.clone(), matches!(asked.intent, Intent::Run(_))));
         open.truncate(MAX_OPEN_CALLS);
-        let (time, via) = (self.clock.read(asked.time), Via::Log);
+        let (time, via) = (self.clock.read(asked.time), self.context.via);
         let turn = Turn { time, session: Some(session.clone()), call: Some(id.clone()), via };
         self.out.push(Input::Call(Call {
             via,
@@ -279,20 +291,22 @@ impl Reading<'_> {
         status: Status,
         background: bool,
     ) -> Result<(), Problem> {
-        self.result(Ended { id, time, session: Some(self.session()), status, background })
+        self.result(Some(self.session()), id, time, status, background)
     }
 
-    pub fn result(&mut self, ended: Ended) -> Result<(), Problem> {
-        let id = CallId::from(name(ended.id).ok_or("a result has no usable id")?.as_str());
+    pub fn result(
+        &mut self,
+        session: Option<SessionId>,
+        id: &Value,
+        time: &Value,
+        status: Status,
+        background: bool,
+    ) -> Result<(), Problem> {
+        let id = CallId::from(name(id).ok_or("a result has no usable id")?.as_str());
         self.context.open.retain(|(other, _)| *other != id);
-        self.out.push(Input::Result(CallResult {
-            via: Via::Log,
-            id,
-            session: ended.session,
-            time: self.clock.steady(span(ended.time).map(|(_, latest)| latest)),
-            status: ended.status,
-            background: ended.background,
-        }));
+        let (time, via) =
+            (self.clock.steady(span(time).map(|(_, latest)| latest)), self.context.via);
+        self.out.push(Input::Result(CallResult { id, session, time, status, background, via }));
         Ok(())
     }
 

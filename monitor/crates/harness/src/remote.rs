@@ -2,20 +2,21 @@
 
 use std::{borrow::Cow, sync::Arc};
 
-use sandwatch_core::model::{Time, Via, file_view::NoFiles};
+use sandwatch_core::model::{Time, file_view::NoFiles};
 use serde_json::Value;
 
 use super::{
-    Ingest, Posted, Received, Refusal,
-    decoder::Problem,
-    ingest::set_via,
-    json, native,
+    Ingest, Posted, Refusal,
+    decoder::{Decoder, Problem},
+    ingest::{JSON, Reply},
+    json,
+    native::{self, Native},
     record::{self, Clock, Context, Reading},
 };
 
 /// The limit on one request, which is the number of calls that the engine keeps.
 const MAX_RECORDS: usize = 4096;
-const SESSION: &str = "posted";
+pub const SESSION: &str = "posted";
 
 /// The lines of a request that name one sandbox.
 pub struct Addressed {
@@ -25,13 +26,9 @@ pub struct Addressed {
     pub body: Vec<u8>,
 }
 
-pub fn receive(ingest: &mut Ingest, posted: &Posted) -> Result<Received, Refusal> {
-    let mut context = ingest.context(SESSION);
-    let mut inputs = Vec::new();
-    let mut log = Reading { context: &mut context, clock: Clock::at(posted.now), out: &mut inputs };
-    each_record(posted.body, |_, _, record| read(record, &mut log))?;
-    set_via(&mut inputs, Via::Remote);
-    Ok(Received { inputs, content_type: "application/json", reply: b"{}".into() })
+pub fn receive(_: &mut Ingest, posted: &Posted, log: &mut Reading) -> Result<Reply, Refusal> {
+    each_record(posted.body, |_, _, record| read(record, log))?;
+    Ok((JSON, b"{}"))
 }
 
 /// Checks every line, so that a request is taken whole or not at all. `default` is for records that name no sandbox.
@@ -76,7 +73,7 @@ fn each_record(
 }
 
 fn read(mut record: Value, log: &mut Reading) -> Result<(), Problem> {
-    if !matches!(record["type"].as_str(), Some("call" | "result")) && !native::is_message(&record) {
+    if !Native.wrote(&record) {
         return Err(
             "its `type` is not `call` or `result`, nor is it a `message` with a `role` and `text`",
         );
@@ -88,7 +85,7 @@ fn read(mut record: Value, log: &mut Reading) -> Result<(), Problem> {
 
 #[cfg(test)]
 mod tests {
-    use sandwatch_core::model::Input;
+    use sandwatch_core::model::{Input, Via};
 
     use super::*;
 

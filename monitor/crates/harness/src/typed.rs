@@ -1,6 +1,6 @@
 //! Commands that the user types into a harness, which are calls of a tool of their own.
 
-use sandwatch_core::model::{DeferredCall, Intent, TYPED_TOOL};
+use sandwatch_core::model::{DeferredCall, TYPED_TOOL};
 use serde_json::{Value, json};
 
 use super::{
@@ -16,16 +16,6 @@ pub fn deferred_call(exec: &Exec, history: &str, session_var: &str) -> DeferredC
 }
 
 pub fn began(id: &Value, time: &Value, command: &str, log: &mut Reading) -> Result<(), Problem> {
-    let input = json!({"command": command.trim()});
-    let asked = Asked {
-        id,
-        time,
-        tool: &TYPED_TOOL.into(),
-        input: &input,
-        command_field: "command",
-        intent: record::command(&input["command"]).map_or(Intent::Unknown, Intent::Run),
-        started: false,
-        background: false,
-    };
-    log.call(log.session(), asked)
+    let (tool, input) = (TYPED_TOOL.into(), json!({"command": command.trim()}));
+    log.call(log.session(), Asked::new(id, time, &tool, &input, record::run(&input["command"])))
 }

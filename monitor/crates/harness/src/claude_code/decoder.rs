@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::{PROJECT_VAR, SESSION_VAR, spec::SPEC};
 use crate::{
-    decoder::{Decoder, Launch, Problem},
-    exec::{self, Exec, Fixed, below, housekeeping, plumbing, users_code},
+    decoder::{Decoder, Footprint, Launch, Problem},
+    exec::{self, Exec, Fixed, housekeeping, plumbing, users_code},
     paths::{self, Files},
     record::{self, Asked, Reading},
     typed,
@@ -66,30 +66,24 @@ const HOUSEKEEPING: &[Fixed] = &[
 ];
 
 pub struct ClaudeCode {
+    footprint: Footprint,
     files: Files,
     home: Option<PathBuf>,
-    logs: Option<PathBuf>,
-    hook_files: Vec<PathBuf>,
-    /// Files and folders that are its own, with all below them.
-    state: Vec<String>,
     /// `~/.claude.json`, which has locks and temporary copies beside it.
     settings: Option<String>,
-    temp: Vec<String>,
     /// If the command starts with [`PROJECT_VAR`], every child has it, and it tells nothing.
     project_inherited: bool,
 }
 
 impl ClaudeCode {
     pub fn new(launch: &Launch) -> Self {
-        let config = launch.path_or_home(SPEC.variable(), SPEC.folder);
-        let logs = config.as_ref().map(|config| launch.resolve(&config.join("projects")));
-        let folders = [config.clone(), Some(launch.cwd.join(".claude"))];
-        let hook_files = launch.files_in(&folders, &["settings.json", "settings.local.json"]);
-        let home = launch.path("HOME");
-        let xdg = |name, default, file| launch.path_or_home(name, default).map(|f| f.join(file));
-        let state = [
-            config,
-            logs.clone(),
+        let (package, settings) = ("@anthropic-ai/claude-code", super::hook::DIALECT.project_files);
+        let mut footprint = Footprint::new(launch, &SPEC, package, "projects", settings);
+        footprint.add_temp(&[launch.path("CLAUDE_CODE_TMPDIR"), launch.path("XDG_RUNTIME_DIR")]);
+        let xdg = |name, usual, file| {
+            Some(launch.path(name).or_else(|| launch.in_home(usual))?.join(file))
+        };
+        footprint.add_state(&[
             xdg("XDG_CACHE_HOME", ".cache", "claude"),
             xdg("XDG_CACHE_HOME", ".cache", "claude-cli-nodejs"),
             xdg("XDG_DATA_HOME", ".local/share", "claude"),
@@ -99,40 +93,28 @@ impl ClaudeCode {
             Some(launch.cwd.join(".claude/.cc-writes")),
             xdg("XDG_STATE_HOME", ".local/state", "claude"),
             launch.in_home(".local/bin").map(|bin| bin.join("claude")),
-        ];
+        ]);
         Self {
+            footprint,
             settings: launch.in_home(".claude.json").map(|path| paths::text(&path)),
             files: launch.files.clone(),
-            home,
-            logs,
-            hook_files,
-            state: state.iter().flatten().map(|path| paths::text(path)).collect(),
-            temp: launch.temp_folders(&["CLAUDE_CODE_TMPDIR", "TMPDIR", "XDG_RUNTIME_DIR"]),
+            home: launch.path("HOME"),
             project_inherited: launch.var(PROJECT_VAR).is_some(),
         }
     }
 
     fn call(&self, asked: [&Value; 4], started: bool, log: &mut Reading) -> Result<(), Problem> {
         let [id, time, tool, input] = asked;
-        let asked = Asked {
-            id,
-            time,
-            tool,
-            input,
-            command_field: "command",
-            intent: self.intent(tool.as_str().unwrap_or_default(), input, log),
-            started,
-            background: input["run_in_background"] == true || tool == "Monitor",
-        };
+        let intent = self.intent(tool.as_str().unwrap_or_default(), input, log);
+        let background = input["run_in_background"] == true || tool == "Monitor";
+        let asked = Asked { started, background, ..Asked::new(id, time, tool, input, intent) };
         log.call(log.session(), asked)
     }
 
     fn intent(&self, tool: &str, input: &Value, log: &Reading) -> Intent {
         let path = |field: &str| input[field].as_str().map(|path| self.expand(path));
         match tool {
-            "Bash" | "Monitor" => {
-                record::command(&input["command"]).map_or(Intent::Unknown, Intent::Run)
-            }
+            "Bash" | "Monitor" => record::run(&input["command"]),
             "Read" => {
                 let file = path("file_path");
                 // It has poppler's programs turn a PDF's pages into images.
@@ -180,12 +162,8 @@ impl ClaudeCode {
 }
 
 impl Decoder for ClaudeCode {
-    fn name(&self) -> &'static str {
-        SPEC.name
-    }
-
-    fn log_folder(&self) -> Option<&Path> {
-        self.logs.as_deref()
+    fn footprint(&self) -> &Footprint {
+        &self.footprint
     }
 
     fn named(&self, log: &Path) -> bool {
@@ -193,10 +171,6 @@ impl Decoder for ClaudeCode {
         let in_folder = |up, name| log.ancestors().nth(up).is_some_and(|path| path.ends_with(name));
         (record::is_uuid(&stem) && in_folder(2, "projects"))
             || (stem.starts_with("agent-") && in_folder(1, "subagents"))
-    }
-
-    fn package(&self) -> Option<&'static str> {
-        Some("@anthropic-ai/claude-code")
     }
 
     fn version<'a>(&self, record: &'a Value) -> Option<&'a str> {
@@ -254,21 +228,12 @@ impl Decoder for ClaudeCode {
             .or_else(|| own_command(exec))
     }
 
-    fn hook_files(&self) -> &[PathBuf] {
-        &self.hook_files
-    }
-
     fn keeps(&self, path: &str) -> bool {
         let with_copies = |rest: &str| rest.is_empty() || rest.starts_with('.');
-        let mut in_temp = self.temp.iter().filter_map(|temp| below(path, temp));
-        self.state.iter().any(|own| below(path, own).is_some())
-            || self
-                .settings
-                .as_ref()
-                .and_then(|file| path.strip_prefix(file))
-                .is_some_and(with_copies)
+        let beside = self.settings.as_ref().and_then(|file| path.strip_prefix(file));
+        self.footprint.holds(path, is_temp_entry)
+            || beside.is_some_and(with_copies)
             || path.split_once("/.claude/settings.local.json").is_some_and(|(_, r)| with_copies(r))
-            || in_temp.any(|rest| is_temp_entry(rest.split('/').next().unwrap_or(rest)))
     }
 }
 
@@ -329,8 +294,7 @@ fn wrapper(exec: &Exec, files: &Files) -> Option<Hints> {
     if command == LIST_VARIABLES {
         return Some(users_code(Origin::Harness));
     }
-    let mut scratch = vec![paths::text(&paths::resolve(&**files, Path::new(&file))), file];
-    scratch.dedup();
+    let scratch = paths::spellings(files, file);
     // The shell that holds the `eval` runs the command's builtins itself.
     let plumbing = depth > 0 || exec.script().is_none();
     let deferred_call = Some(typed::deferred_call(exec, "history.jsonl", SESSION_VAR));

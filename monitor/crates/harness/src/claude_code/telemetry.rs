@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::{
     decoder::{Decoder, Problem},
     otlp::{Finished, Item, SESSION, Telemetry},
-    record::{self, Ended, Reading},
+    record::{self, Reading},
 };
 
 pub const TELEMETRY: Telemetry = Telemetry {
@@ -80,13 +80,8 @@ fn read(
             finished.0.truncate(MAX_FINISHED);
         }
     }
-    Some(log.result(Ended {
-        id: &call["toolUseId"],
-        time: &json!(end + STEP),
-        session: Some(key.0.as_str().into()),
-        status: status?,
-        background: input["run_in_background"] == true,
-    }))
+    let (session, background) = (Some(key.0.as_str().into()), input["run_in_background"] == true);
+    Some(log.result(session, &call["toolUseId"], &json!(end + STEP), status?, background))
 }
 
 /// Numbers and flags come as text in some versions.

@@ -9,8 +9,8 @@ use serde_json::Value;
 
 use super::{CALL_VAR, spec::SPEC};
 use crate::{
-    decoder::{Decoder, Launch, Problem},
-    exec::{self, Exec, Fixed, below, housekeeping, users_code},
+    decoder::{Decoder, Footprint, Launch, Problem},
+    exec::{self, Exec, Fixed, housekeeping, users_code},
     json,
     paths::{self, Files},
     record::{self, Asked, Reading},
@@ -57,11 +57,7 @@ struct Configured {
 }
 
 pub struct Codex {
-    logs: Option<PathBuf>,
-    hook_files: Vec<PathBuf>,
-    /// Folders that are its own.
-    state: Vec<String>,
-    temp: Vec<String>,
+    footprint: Footprint,
     configured: Configured,
     /// The call of another Codex, inside which the command itself was started.
     outer_call: Option<String>,
@@ -69,43 +65,26 @@ pub struct Codex {
 
 impl Codex {
     pub fn new(launch: &Launch) -> Self {
-        let home = launch.path_or_home(SPEC.variable(), SPEC.folder);
-        let logs = home.as_ref().map(|home| launch.resolve(&home.join("sessions")));
+        let hook_files = ["hooks.json", "config.toml"];
+        let mut footprint = Footprint::new(launch, &SPEC, "@openai/codex", "sessions", &hook_files);
+        footprint.add_state(&[launch.path("CODEX_SQLITE_HOME")]);
         let mut configured = Configured::default();
         let projects =
             launch.cwd.ancestors().take(MAX_ANCESTORS).map(|folder| folder.join(".codex"));
-        for folder in projects.chain(home.clone()).chain(["/etc/codex".into()]) {
+        for folder in projects.chain(launch.folder(&SPEC)).chain(["/etc/codex".into()]) {
             configured.read(&launch.files, &folder);
         }
-        let folders = [home.clone(), Some(launch.cwd.join(".codex"))];
-        let hook_files = launch.files_in(&folders, &["hooks.json", "config.toml"]);
-        let state = [home, logs.clone(), launch.path("CODEX_SQLITE_HOME")];
-        Self {
-            logs,
-            hook_files,
-            state: state.iter().flatten().map(|path| paths::text(path)).collect(),
-            temp: launch.temp_folders(&["TMPDIR"]),
-            configured,
-            outer_call: launch.var(CALL_VAR).map(paths::text),
-        }
+        Self { footprint, configured, outer_call: launch.var(CALL_VAR).map(paths::text) }
     }
 }
 
 impl Decoder for Codex {
-    fn name(&self) -> &'static str {
-        SPEC.name
-    }
-
-    fn log_folder(&self) -> Option<&Path> {
-        self.logs.as_deref()
+    fn footprint(&self) -> &Footprint {
+        &self.footprint
     }
 
     fn named(&self, log: &Path) -> bool {
         log.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"rollout-"))
-    }
-
-    fn package(&self) -> Option<&'static str> {
-        Some("@openai/codex")
     }
 
     fn version<'a>(&self, record: &'a Value) -> Option<&'a str> {
@@ -190,24 +169,13 @@ impl Decoder for Codex {
         let typed =
             is_typed.then(|| typed::deferred_call(exec, "history.jsonl", "CODEX_THREAD_ID"));
         let deferred_call = code_mode::deferred_call(exec, call).or(typed);
-        Some(Hints {
-            call: call.map(Into::into),
-            command,
-            plumbing,
-            deferred_call,
-            ..Hints::default()
-        })
-    }
-
-    fn hook_files(&self) -> &[PathBuf] {
-        &self.hook_files
+        let call = call.map(Into::into);
+        Some(Hints { call, command, plumbing, deferred_call, ..Hints::default() })
     }
 
     fn keeps(&self, path: &str) -> bool {
-        let own =
-            |name: &str| name.starts_with("codex-bwrap-") || name.starts_with("codex-daemon-");
-        self.state.iter().any(|folder| below(path, folder).is_some())
-            || self.temp.iter().filter_map(|temp| below(path, temp)).any(own)
+        self.footprint
+            .holds(path, |it| it.starts_with("codex-bwrap-") || it.starts_with("codex-daemon-"))
     }
 }
 
@@ -221,7 +189,7 @@ fn call(payload: &Value, time: &Value, input: &Value, log: &mut Reading) -> Resu
             let workdir = record::path(input["workdir"].as_str().unwrap_or_default());
             match input[command_field].as_str().and_then(patch_in_command) {
                 Some((folder, patch)) => patch_intent(patch, &workdir.join(folder), log),
-                None => record::command(&input[command_field]).map_or(Intent::Unknown, Intent::Run),
+                None => record::run(&input[command_field]),
             }
         }
         "apply_patch" => {
@@ -236,10 +204,8 @@ fn call(payload: &Value, time: &Value, input: &Value, log: &mut Reading) -> Resu
         _ if INERT_TOOLS.contains(&tool) => Intent::Nothing,
         _ => Intent::Unknown,
     };
-    let (id, tool) = (&payload["call_id"], &payload["name"]);
-    let asked =
-        Asked { id, time, tool, input, command_field, intent, started: false, background: false };
-    log.call(log.session(), asked)
+    let asked = Asked::new(&payload["call_id"], time, &payload["name"], input, intent);
+    log.call(log.session(), Asked { command_field, ..asked })
 }
 
 /// The folder and patch in `[cd FOLDER &&] apply_patch <<EOF`, which Codex applies without a shell.

@@ -1,9 +1,10 @@
 //! Codex runs a hook only if `config.toml` has the hash of its definition, under a key made of its place in the file.
 
-use std::{fmt::Write, path::Path};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use aws_lc_rs::digest::{SHA256, digest};
+use heck::ToSnakeCase;
 use serde_json::{Value, json};
 use toml_edit::{DocumentMut, Item, Table, TableLike};
 
@@ -49,17 +50,14 @@ pub fn update(config: &str, change: &Change) -> Result<Option<String>> {
 
 /// The keys under which Codex keeps the state of sandwatch's hooks.
 pub fn own_keys(file: &Path, events: &[&str], settings: &Value) -> Vec<String> {
-    places(file, events, settings)
-        .into_iter()
-        .filter(|it| it.hash.is_some())
-        .map(|it| it.key)
-        .collect()
+    let places = places(file, events, settings).into_iter();
+    places.filter_map(|it| it.hash.and(Some(it.key))).collect()
 }
 
 fn places(file: &Path, events: &[&str], settings: &Value) -> Vec<Place> {
     let mut places = Vec::new();
     for event in events {
-        let label = snake_case(event);
+        let label = event.to_snake_case();
         for (outer, group) in items(&settings["hooks"][event]) {
             for (inner, hook) in items(&group["hooks"]) {
                 let is_ours = hook["command"].as_str().is_some_and(is_hook);
@@ -88,17 +86,6 @@ fn table<'a>(parent: &'a mut dyn TableLike, key: &str) -> Result<&'a mut dyn Tab
     found.with_context(|| format!("`{key}` is not a table"))
 }
 
-fn snake_case(event: &str) -> String {
-    let mut label = String::new();
-    for letter in event.chars() {
-        if letter.is_ascii_uppercase() && !label.is_empty() {
-            label.push('_');
-        }
-        label.push(letter.to_ascii_lowercase());
-    }
-    label
-}
-
 /// The hash of a hook's definition, as compact JSON with sorted keys.
 fn hash(event: &str, group: &Value, hook: &Value) -> String {
     let timeout = hook["timeout"].as_u64().unwrap_or(DEFAULT_TIMEOUT);
@@ -108,9 +95,5 @@ fn hash(event: &str, group: &Value, hook: &Value) -> String {
     if group["matcher"].is_string() {
         definition["matcher"] = group["matcher"].clone();
     }
-    let mut text = "sha256:".to_owned();
-    for byte in digest(&SHA256, definition.to_string().as_bytes()).as_ref() {
-        let _ = write!(text, "{byte:02x}");
-    }
-    text
+    format!("sha256:{}", hex::encode(digest(&SHA256, definition.to_string().as_bytes())))
 }

@@ -1,18 +1,14 @@
 //! Gemini CLI: its chat log, its shell wrapper and its housekeeping.
 
-use std::{
-    cell::RefCell,
-    collections::VecDeque,
-    path::{Path, PathBuf},
-};
+use std::{cell::RefCell, collections::VecDeque, path::Path};
 
 use sandwatch_core::model::{Hints, Intent, Origin, SessionId, Status};
 use serde_json::Value;
 
 use super::{CHILD_VAR, HOOK_VAR, spec::SPEC};
 use crate::{
-    decoder::{Decoder, Launch, Problem},
-    exec::{self, Exec, below, housekeeping, users_code},
+    decoder::{Decoder, Footprint, Launch, Problem},
+    exec::{self, Exec, housekeeping, users_code},
     paths::{self, Files},
     record::{self, Asked, Reading},
     typed,
@@ -56,11 +52,7 @@ type Reported = (SessionId, Option<String>, Option<String>);
 
 pub struct GeminiCli {
     files: Files,
-    logs: Option<PathBuf>,
-    hook_files: Vec<PathBuf>,
-    /// Folders that are its own.
-    state: Vec<String>,
-    temp: Vec<String>,
+    footprint: Footprint,
     /// If the command starts with [`HOOK_VAR`] or [`CHILD_VAR`], every child has it, and it tells nothing.
     inherited: Vec<&'static str>,
     /// The calls already reported as ended, since each change to a message logs all of its calls again.
@@ -69,22 +61,11 @@ pub struct GeminiCli {
 
 impl GeminiCli {
     pub fn new(launch: &Launch) -> Self {
-        let home = launch.path(SPEC.variable()).or_else(|| launch.path("HOME"));
-        let config = home.map(|home| launch.resolve(&home.join(".gemini")));
-        let logs = config.as_ref().map(|config| launch.resolve(&config.join("tmp")));
-        let folders = [config.clone(), Some(launch.cwd.join(".gemini"))];
-        Self {
-            hook_files: launch.files_in(&folders, &["settings.json"]),
-            files: launch.files.clone(),
-            state: config.iter().chain(&logs).map(|path| paths::text(path)).collect(),
-            logs,
-            temp: launch.temp_folders(&["TMPDIR"]),
-            inherited: [HOOK_VAR, CHILD_VAR]
-                .into_iter()
-                .filter(|it| launch.var(it).is_some())
-                .collect(),
-            ended: RefCell::default(),
-        }
+        let inherited = [HOOK_VAR, CHILD_VAR].into_iter().filter(|it| launch.var(it).is_some());
+        let (package, settings) = ("@google/gemini-cli", super::hook::DIALECT.project_files);
+        let footprint = Footprint::new(launch, &SPEC, package, "tmp", settings);
+        let files = launch.files.clone();
+        Self { files, footprint, inherited: inherited.collect(), ended: RefCell::default() }
     }
 
     fn call(&self, call: &Value, log: &mut Reading) -> Result<(), Problem> {
@@ -99,9 +80,7 @@ impl GeminiCli {
         // The end overwrites the time, so only a call's first record says when it was asked for.
         if log.open_call_runs(id).is_none() {
             let intent = intent(tool.as_str().unwrap_or_default(), input, log);
-            let command_field = "command";
-            let asked =
-                Asked { id, time, tool, input, command_field, intent, started: false, background };
+            let asked = Asked { background, ..Asked::new(id, time, tool, input, intent) };
             log.call(log.session(), asked)?;
         }
         let Some(status) = status else { return Ok(()) };
@@ -127,21 +106,13 @@ impl GeminiCli {
 }
 
 impl Decoder for GeminiCli {
-    fn name(&self) -> &'static str {
-        SPEC.name
-    }
-
-    fn log_folder(&self) -> Option<&Path> {
-        self.logs.as_deref()
+    fn footprint(&self) -> &Footprint {
+        &self.footprint
     }
 
     fn named(&self, log: &Path) -> bool {
         log.parent().is_some_and(|folder| folder.ends_with("chats"))
             && log.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"session-"))
-    }
-
-    fn package(&self) -> Option<&'static str> {
-        Some("@google/gemini-cli")
     }
 
     fn wrote(&self, record: &Value) -> bool {
@@ -174,24 +145,15 @@ impl Decoder for GeminiCli {
             .or_else(|| self.hook_or_server(exec))
     }
 
-    fn hook_files(&self) -> &[PathBuf] {
-        &self.hook_files
-    }
-
     fn keeps(&self, path: &str) -> bool {
-        let own = |name: &str| TEMP_ENTRIES.iter().any(|kind| name.starts_with(kind));
-        self.state.iter().any(|folder| below(path, folder).is_some())
-            || self.temp.iter().filter_map(|temp| below(path, temp)).any(own)
+        self.footprint.holds(path, |name| TEMP_ENTRIES.iter().any(|kind| name.starts_with(kind)))
     }
 }
 
 fn intent(tool: &str, input: &Value, log: &Reading) -> Intent {
     let path = |field: &str| input[field].as_str().map(record::path);
     match tool {
-        "run_shell_command" => {
-            let bare = input["command"].as_str().map(|command| Value::from(without_shell(command)));
-            bare.as_ref().and_then(record::command).map_or(Intent::Unknown, Intent::Run)
-        }
+        "run_shell_command" => record::run(&input["command"].as_str().map(without_shell).into()),
         "read_file" => Intent::Read { paths: log.paths(path("file_path")), spawns: false },
         "glob" | "grep_search" | "list_directory" | "read_many_files" => Intent::Read {
             paths: log.paths([path("dir_path").unwrap_or_default()]),
@@ -273,9 +235,7 @@ fn typed_command(record: &Value) -> Option<String> {
 
 /// `file` is the wrapper's own, as a shell's word.
 fn wrapped(exec: &Exec, command: &str, file: &str, files: &Files) -> Option<Hints> {
-    let file = shlex::split(file)?.pop()?;
-    let mut scratch = vec![paths::text(&paths::resolve(&**files, Path::new(&file))), file];
-    scratch.dedup();
+    let scratch = paths::spellings(files, shlex::split(file)?.pop()?);
     let plumbing = exec.script().is_none();
     Some(Hints { command: Some(command.to_owned()), scratch, plumbing, ..Hints::default() })
 }

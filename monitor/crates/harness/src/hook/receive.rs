@@ -1,18 +1,17 @@
 //! What a harness tells its hooks. Each payload is restated as the record that the harness would log for it and read by
 //! that harness's decoder, so a call has the same id, session and intent from both.
 
-use sandwatch_core::model::Via;
 use serde_json::Value;
 
 use super::{Ending, ROUTE};
 use crate::{
-    HARNESSES, Ingest, Posted, Received, Refusal,
-    ingest::set_via,
+    HARNESSES, Ingest, Posted, Refusal,
+    ingest::{JSON, Reply},
     json,
-    record::{self, Clock, Reading},
+    record::{self, Reading},
 };
 
-pub fn receive(ingest: &mut Ingest, posted: &Posted) -> Result<Received, Refusal> {
+pub fn receive(ingest: &mut Ingest, posted: &Posted, log: &mut Reading) -> Result<Reply, Refusal> {
     let bad = |problem: &str| Refusal::new(400, problem);
     let payload = json::parse(posted.body).filter(|payload| payload["hook_event_name"].is_string());
     let payload = payload.ok_or_else(|| {
@@ -26,17 +25,14 @@ pub fn receive(ingest: &mut Ingest, posted: &Posted) -> Result<Received, Refusal
         Some((&it.hook, ingest.harnesses.iter().find(|decoder| decoder.name() == it.spec.name)?))
     });
     let (dialect, decoder) = found.ok_or_else(|| Refusal::new(404, "there is no such harness"))?;
-    let session = record::name(&payload["session_id"]).ok_or_else(|| bad("it names no session"))?;
+    record::name(&payload["session_id"]).ok_or_else(|| bad("it names no session"))?;
 
-    let mut context = ingest.context(&session);
-    let mut inputs = Vec::new();
-    let mut log = Reading { context: &mut context, clock: Clock::at(posted.now), out: &mut inputs };
-    log.enter(&Value::Null, &payload["cwd"]);
+    log.enter(&payload["session_id"], &payload["cwd"]);
     let log_ends_it = dialect.log_ends_calls && ingest.logged.contains(&decoder.name());
     let id = &(dialect.call_id)(&payload, log_ends_it.then_some(posted.now));
     let mut after_call = HARNESSES.iter().flat_map(|it| &it.hook.events[1..]);
     if super::before_call(harness, &payload).is_some() {
-        decoder.read(&(dialect.record)(id, &payload["tool_name"], &payload["tool_input"]), &mut log)
+        decoder.read(&(dialect.record)(id, &payload["tool_name"], &payload["tool_input"]), log)
     } else if !log_ends_it && after_call.any(|it| payload["hook_event_name"] == *it) {
         let Ending { output, status, background } = (dialect.ending)(&payload);
         if let Some(output) = output {
@@ -48,7 +44,6 @@ pub fn receive(ingest: &mut Ingest, posted: &Posted) -> Result<Received, Refusal
     }
     .map_err(bad)?;
 
-    set_via(&mut inputs, Via::Hook);
     ingest.hooked = Some(decoder.name());
-    Ok(Received { inputs, content_type: "application/json", reply: Vec::new() })
+    Ok((JSON, b""))
 }

@@ -8,18 +8,19 @@ mod tests;
 
 use std::collections::VecDeque;
 
-use sandwatch_core::model::{Input, LogNews, Time, Via};
+use sandwatch_core::model::{Input, LogNews, Time};
 use serde_json::{Map, Value};
 
 use super::{
-    Decoder, HARNESSES, Ingest, Posted, Problem, Received, Refusal,
-    ingest::set_via,
+    Decoder, HARNESSES, Ingest, Posted, Problem, Refusal,
+    ingest::{JSON, Reply},
     json::MAX_VALUES,
-    record::{Clock, Reading},
+    record::Reading,
 };
 
+pub(crate) const LOGS: &str = "/v1/logs";
+pub(crate) const TRACES: &str = "/v1/traces";
 const PROTOBUF: &str = "application/x-protobuf";
-const JSON: &str = "application/json";
 /// The session of a call that names none.
 pub(crate) const SESSION: &str = "otlp";
 /// The limit on calls and results in one request, which fits a Collector's whole batch.
@@ -86,9 +87,7 @@ impl Item {
     /// An attribute that holds a structure, either as such or as JSON text.
     fn parsed(&self, key: &str) -> Option<Value> {
         match self.get(key) {
-            Value::String(text) if super::json::is_modest(text.as_bytes()) => {
-                super::json::parse(text.as_bytes())
-            }
+            Value::String(text) => super::json::parse(text.as_bytes()),
             value => Some(value.clone()),
         }
     }
@@ -116,33 +115,27 @@ fn malformed(encoding: &str) -> Refusal {
     Refusal { status: 400, problem: format!("the body is not an OTLP export in {encoding}") }
 }
 
-pub fn traces(ingest: &mut Ingest, posted: &Posted) -> Result<Received, Refusal> {
-    receive(ingest, posted, Signal::Traces)
-}
-
-pub fn logs(ingest: &mut Ingest, posted: &Posted) -> Result<Received, Refusal> {
-    receive(ingest, posted, Signal::Logs)
-}
-
-fn receive(ingest: &mut Ingest, posted: &Posted, signal: Signal) -> Result<Received, Refusal> {
-    let mut context = ingest.context(SESSION);
-    let (mut inputs, mut conversation, mut first_problem) = (Vec::new(), Vec::new(), None);
+pub(crate) fn receive(
+    ingest: &mut Ingest,
+    posted: &Posted,
+    log: &mut Reading,
+) -> Result<Reply, Refusal> {
+    let signal = if posted.route == LOGS { Signal::Logs } else { Signal::Traces };
+    let (mut conversation, mut first_problem) = (Vec::new(), None);
     // A refused request leaves no trace, since it may be sent again in parts.
     let mut finished = ingest.finished.clone();
-    let mut reading =
-        Reading { context: &mut context, clock: Clock::at(posted.now), out: &mut inputs };
     let mut take = |item: Item| {
         // Convert the times first, since the wall clock may have stepped between start and end.
         let steady = |time| ingest.steps.steady(time, posted.now);
         let item = Item { start: item.start.map(steady), end: item.end.map(steady), ..item };
-        let before = reading.out.len();
+        let before = log.out.len();
         let read = telemetries()
-            .find_map(|it| (it.read)(&item, ingest.harnesses, &mut finished, &mut reading))
-            .or_else(|| gen_ai::read(&item, &mut reading));
+            .find_map(|it| (it.read)(&item, ingest.harnesses, &mut finished, log))
+            .or_else(|| gen_ai::read(&item, log));
         first_problem = first_problem.or(read.and_then(Result::err));
         conversation
-            .extend(reading.out.extract_if(before.., |it| matches!(it, Input::Conversation(_))));
-        if reading.out.len() > MAX_INPUTS { Err(too_much()) } else { Ok(()) }
+            .extend(log.out.extract_if(before.., |it| matches!(it, Input::Conversation(_))));
+        if log.out.len() > MAX_INPUTS { Err(too_much()) } else { Ok(()) }
     };
     let media_type = posted.content_type.split(';').next().unwrap_or_default();
     let (content_type, reply) = match media_type.trim().to_ascii_lowercase().as_str() {
@@ -154,13 +147,12 @@ fn receive(ingest: &mut Ingest, posted: &Posted, signal: Signal) -> Result<Recei
         }
     };
     *ingest.finished = finished;
-    inputs.append(&mut conversation);
-    set_via(&mut inputs, Via::Otlp);
-    inputs.extend(first_problem.map(|problem| {
+    log.out.append(&mut conversation);
+    log.out.extend(first_problem.map(|problem| {
         let (file, problem) = (posted.route.into(), problem.into());
         Input::Log(LogNews { time: posted.now, file, line: None, problem })
     }));
-    Ok(Received { inputs, content_type, reply: reply.into() })
+    Ok((content_type, reply.as_bytes()))
 }
 
 /// If this environment sends OTLP to the ingest endpoint: for how many milliseconds a batch may be kept back.

@@ -40,8 +40,7 @@ pub fn read_item(payload: &Value, log: &mut Reading) -> Result<(), Problem> {
                 Some([_shell, _flags, script]) => script,
                 _ => &item["command"],
             };
-            let intent = record::command(command).map_or(Intent::Unknown, Intent::Run);
-            (SHELL_TOOL, json!({ COMMAND_FIELD: command }), intent)
+            (SHELL_TOOL, json!({ COMMAND_FIELD: command }), record::run(command))
         }
         Some("FileChange") => {
             let changes = item["changes"].as_object().into_iter().flatten();
@@ -53,17 +52,9 @@ pub fn read_item(payload: &Value, log: &mut Reading) -> Result<(), Problem> {
         }
         _ => return Ok(()),
     };
-    let asked = Asked {
-        id: &item["id"],
-        time: &payload["started_at_ms"],
-        tool: &tool.into(),
-        input: &input,
-        command_field: COMMAND_FIELD,
-        intent,
-        started: true,
-        background: false,
-    };
-    log.call(log.session(), asked)
+    let tool = tool.into();
+    let asked = Asked::new(&item["id"], &payload["started_at_ms"], &tool, &input, intent);
+    log.call(log.session(), Asked { command_field: COMMAND_FIELD, started: true, ..asked })
 }
 
 /// A `wait` names a script by its cell, and its output names only the `wait`.
