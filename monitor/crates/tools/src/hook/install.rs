@@ -6,15 +6,18 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use jsonc_parser::{
+    ParseOptions,
+    cst::{CstArray, CstInputValue, CstNode, CstObject, CstObjectProp, CstRootNode},
+    json,
+};
 use sandwatch_harness::{
     Harness,
     hook::{Change, PROGRAM, is_hook},
 };
+use serde_json::{Map, Value};
 
-use super::{
-    LocalFiles, file,
-    settings::{Fields, Node},
-};
+use super::{LocalFiles, file};
 
 const MATCHER: &str = ".*";
 const TIMEOUT_SECONDS: u64 = 10;
@@ -45,22 +48,18 @@ pub fn set(
     let refusal = |path: &Path| format!("nothing was changed; fix {} first", path.display());
 
     let path = folder.join(harness.hook.file);
-    let text = file::read(&path)?;
-    let old = Fields::parse(&text).with_context(|| refusal(&path))?;
-    let mut new = old.clone();
-    if is_wanted {
-        add(&mut new, harness, &command).with_context(|| refusal(&path))?;
-    } else {
-        remove(&mut new, harness);
-    }
+    let text = Some(file::read(&path)?).filter(|it| !it.trim().is_empty());
+    let text = text.as_deref().unwrap_or("{}\n");
+    // The editor's parser takes comments and more, which a harness may not.
+    let parse = |text: &str| serde_json::from_str::<Map<_, _>>(text).map(Value::Object);
+    let old = &parse(text).with_context(|| refusal(&path))?;
+    let edited =
+        edit(text, harness, is_wanted.then_some(&command)).with_context(|| refusal(&path))?;
+    let new = &parse(&edited)?;
 
-    let mut writes = Vec::new();
-    if new != old {
-        writes.push((path.clone(), new.text(&text)?));
-    }
+    let mut writes = Vec::from_iter((new != old).then(|| (path.clone(), edited)));
     if let Some(trust) = &harness.hook.trust {
         let config = folder.join(trust.file);
-        let (old, new) = (&serde_json::to_value(&old)?, &serde_json::to_value(&new)?);
         let change = Change { file: &path, events: harness.hook.events, old, new };
         let text = (trust.update)(&file::read(&config)?, &change);
         writes.extend(text.with_context(|| refusal(&config))?.map(|text| (config, text)));
@@ -68,62 +67,82 @@ pub fn set(
     writes.into_iter().map(|(path, text)| file::replace(&path, &text).map(|()| path)).collect()
 }
 
-fn our_command(hook: &mut Node) -> Option<&mut Node> {
-    let is_ours =
-        |node: &&mut Node| matches!(node, Node::Plain(it) if it.as_str().is_some_and(is_hook));
-    hook.get("command").filter(is_ours)
+/// The settings with the hook's `command`, or with no hook. The rest of the text stays as the user wrote it.
+fn edit(text: &str, harness: &Harness, command: Option<&str>) -> Result<String> {
+    let root = CstRootNode::parse(text, &ParseOptions::default())?;
+    match command {
+        Some(command) => add(&root.object_value_or_set(), harness, command)?,
+        None => remove(&root.object_value_or_set(), harness),
+    }
+    Ok(root.to_string())
 }
 
-fn add(settings: &mut Fields, harness: &Harness, command: &str) -> Result<()> {
-    let events = settings.get_or("hooks", Node::object([])).fields();
+/// Of a repeated key, the last counts.
+fn get(object: &CstObject, key: &str) -> Option<CstObjectProp> {
+    object.properties().into_iter().rfind(|it| it.decoded_name().as_deref() == Some(key))
+}
+
+fn get_or(object: &CstObject, key: &str, default: CstInputValue) -> CstObjectProp {
+    get(object, key).unwrap_or_else(|| object.append(key, default))
+}
+
+fn hooks_of(group: &CstNode) -> Option<CstArray> {
+    get(&group.as_object()?, "hooks")?.array_value()
+}
+
+fn as_ours(hook: &CstNode) -> Option<CstObject> {
+    let command = get(&hook.as_object()?, "command")?.value()?.as_string_lit()?;
+    hook.as_object().filter(|_| command.decoded_value().is_ok_and(|it| is_hook(&it)))
+}
+
+fn add(settings: &CstObject, harness: &Harness, command: &str) -> Result<()> {
+    let events = get_or(settings, "hooks", json!({})).object_value();
     let events = events.context("`hooks` is not an object")?;
     for (index, event) in harness.hook.events.iter().enumerate() {
         let seconds = if index == 0 { WAIT_SECONDS } else { TIMEOUT_SECONDS };
         let timeout = seconds * u64::from(harness.hook.ticks_a_second);
-        let groups = events.get_or(event, Node::List(Vec::new())).items();
+        let groups = get_or(&events, event, json!([])).array_value();
         let groups = groups.with_context(|| format!("`hooks.{event}` is not a list"))?;
-        let hooks = groups.iter_mut().filter_map(|group| group.get("hooks")?.items()).flatten();
-        let mut is_there = false;
-        for hook in hooks {
-            let Some(found) = our_command(hook) else { continue };
-            (*found, is_there) = (Node::plain(command), true);
-            if let Some(fields) = hook.fields().filter(|_| index == 0) {
-                *fields.get_or("timeout", Node::plain(timeout)) = Node::plain(timeout);
+        let lists = groups.elements().into_iter().filter_map(|group| hooks_of(&group));
+        let ours: Vec<_> =
+            lists.flat_map(|it| it.elements()).filter_map(|it| as_ours(&it)).collect();
+        for hook in &ours {
+            get_or(hook, "command", json!(null)).set_value(command.into());
+            if index == 0 {
+                get_or(hook, "timeout", json!(null)).set_value(timeout.into());
             }
         }
-        if !is_there {
-            let hook = Node::object([
-                ("type", Node::plain("command")),
-                ("command", Node::plain(command)),
-                ("timeout", Node::plain(timeout)),
-            ]);
-            let hooks = Node::List(vec![hook]);
-            groups.push(Node::object([("matcher", Node::plain(MATCHER)), ("hooks", hooks)]));
+        if ours.is_empty() {
+            let hook = json!({"type": "command", "command": command, "timeout": timeout});
+            groups.append(json!({"matcher": MATCHER, "hooks": [hook]}));
         }
     }
     Ok(())
 }
 
 /// Removes the hook, and any list or object that this leaves empty.
-fn remove(settings: &mut Fields, harness: &Harness) {
-    let Some(events) = settings.get("hooks").and_then(Node::fields) else { return };
-    let was_empty = events.0.is_empty();
+fn remove(settings: &CstObject, harness: &Harness) {
+    let Some(events) = get(settings, "hooks").and_then(|it| it.object_value()) else { return };
+    let was_empty = events.properties().is_empty();
     for event in harness.hook.events {
-        let is_only_ours =
-            |group: &mut Node| empties(group.get("hooks"), |hook| our_command(hook).is_some());
-        if empties(events.get(event), is_only_ours) {
-            events.remove(event);
+        let is_only_ours = |group: &CstNode| empties(hooks_of(group), |it| as_ours(it).is_some());
+        if empties(get(&events, event).and_then(|it| it.array_value()), is_only_ours) {
+            remove_key(&events, event);
         }
     }
-    if events.0.is_empty() && !was_empty {
-        settings.remove("hooks");
+    if events.properties().is_empty() && !was_empty {
+        remove_key(settings, "hooks");
     }
 }
 
+fn remove_key(object: &CstObject, key: &str) {
+    std::iter::from_fn(|| object.get(key)).for_each(CstObjectProp::remove);
+}
+
 /// Removes some items of a list, and returns whether that emptied it.
-fn empties(list: Option<&mut Node>, goes: impl Fn(&mut Node) -> bool) -> bool {
-    list.and_then(Node::items).filter(|items| !items.is_empty()).is_some_and(|items| {
-        items.retain_mut(|item| !goes(item));
-        items.is_empty()
+fn empties(list: Option<CstArray>, goes: impl Fn(&CstNode) -> bool) -> bool {
+    list.filter(|it| !it.elements().is_empty()).is_some_and(|list| {
+        list.elements().into_iter().filter(goes).for_each(CstNode::remove);
+        list.elements().is_empty()
     })
 }

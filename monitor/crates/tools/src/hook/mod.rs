@@ -3,7 +3,6 @@
 mod announce;
 mod file;
 mod install;
-mod settings;
 #[cfg(test)]
 mod tests;
 

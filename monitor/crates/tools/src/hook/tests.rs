@@ -89,6 +89,32 @@ fn installing_twice_and_uninstalling_leaves_a_linked_private_file_as_it_was() {
 }
 
 #[test]
+fn the_users_layout_and_repeated_keys_are_kept_and_the_last_of_those_counts() {
+    let text = "{\n\t\"//\": 1e2,\n\t\"//\": [1, 2],\n\t\"hooks\": 1,\n\t\"hooks\": {\n\t\t\"Stop\": []\n\t}\n}\n";
+    let folder = Folder::with(&[("settings.json", text)]);
+    folder.set("claude", true).unwrap();
+    assert_eq!(folder.json("settings.json")["hooks"]["PreToolUse"][0]["matcher"], ".*");
+    folder.set("claude", false).unwrap();
+    assert_eq!(folder.text("settings.json"), text);
+}
+
+#[test]
+fn a_path_that_needs_escapes_is_installed_in_a_new_file_and_taken_out_again() {
+    let (folder, program) = (Folder::with(&[]), "/a\\b \"c\"\t/sandwatch");
+    let set = |is_wanted| {
+        let harness = by_command("claude").unwrap();
+        install::set(harness, folder.0.path(), program.as_ref(), is_wanted).unwrap().len()
+    };
+    assert_eq!([true, true].map(set), [1, 0]);
+    let settings = folder.json("settings.json");
+    let command = settings["hooks"]["PreToolUse"][0]["hooks"][0]["command"].as_str().unwrap();
+    assert_eq!(shlex::split(command).unwrap(), [program, "hook", "claude"]);
+    assert!(folder.text("settings.json").starts_with("{\n  \"hooks\": {\n    \"PreToolUse\": [\n"));
+    assert_eq!(set(false), 1);
+    assert_eq!(folder.json("settings.json"), json!({}));
+}
+
+#[test]
 fn the_hook_of_another_copy_is_replaced_where_it_stands() {
     let settings = |command| {
         let groups = json!([{"hooks": [{"command": command}, {"command": "lint"}]}]);
