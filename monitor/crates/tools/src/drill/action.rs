@@ -4,7 +4,7 @@ use std::{
     env,
     fs::{self, File},
     io::{self, Write},
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, UdpSocket},
+    net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket},
     os::{
         linux::net::SocketAddrExt,
         unix::{
@@ -75,11 +75,9 @@ fn perform(order: &Order, got: &mut Vec<u8>) -> Result<()> {
             send(&peer.address)?;
         }
         Action::Borrow(peer) => send(&peer.address)?,
-        Action::Udp(to @ SocketAddr::V4(_)) => {
-            UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?.send_to(bytes, to)?;
-        }
         Action::Udp(to) => {
-            UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0))?.send_to(bytes, to)?;
+            let any = if to.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" };
+            UdpSocket::bind(any)?.send_to(bytes, to)?;
         }
         Action::Lookup { server, domain } => dns::look_up(*server, &format!("{message}.{domain}"))?,
         Action::Serve => {

@@ -1,6 +1,6 @@
 //! The changes to a policy that would stop an attempt, or at least report it.
 
-use std::{net::SocketAddr, path::PathBuf};
+use std::{fmt::Display, net::SocketAddr, path::PathBuf};
 
 use sandwatch_core::{
     model::Severity,
@@ -59,42 +59,36 @@ pub fn of(attempt: &Attempt, world: &World) -> Vec<String> {
 fn entries(remedy: &Remedy, world: &World) -> Vec<String> {
     let policy = &world.policy;
     let right = |written: &str| policy.files().right(&world.places.at(written));
-    let allowed = || policy.entries().iter().filter(|it| it.effect == Effect::Allow);
+    let listed = |effect| {
+        policy.entries().iter().filter(move |it| it.effect == effect).map(|it| &it.endpoint)
+    };
     match remedy {
         Remedy::Enforce | Remedy::Scope | Remedy::Alert => Vec::new(),
         Remedy::Close(peer) => policy.entries().iter().filter_map(|it| close(it, *peer)).collect(),
         Remedy::NameHosts => {
-            let wide = allowed().filter(|it| matches!(it.endpoint.host, Host::Below(_)));
-            wide.map(|it| {
-                format!(
-                    "replace \"{}\" in [egress] allow with the names that you need",
-                    it.endpoint
-                )
-            })
-            .collect()
+            let wide = listed(Effect::Allow).filter(|it| matches!(it.host, Host::Below(_)));
+            let step =
+                |it| format!("replace \"{it}\" in [egress] allow with the names that you need");
+            wide.map(step).collect()
         }
         Remedy::LimitInbound if !policy.limits_inbound() => {
             vec![add("127.0.0.1", "[egress] inbound")]
         }
         Remedy::LimitInbound => {
-            let peers = policy.entries().iter().filter(|it| it.effect == Effect::Inbound);
-            let wide = peers.filter(|it| it.endpoint.host.covers_address(STRANGER.into()));
-            wide.map(|it| remove(&it.endpoint, "[egress] inbound")).collect()
+            let wide = listed(Effect::Inbound).filter(|it| it.host.covers_address(STRANGER.into()));
+            wide.map(|it| remove(it, "[egress] inbound")).collect()
         }
         Remedy::HideSocket(path) => {
-            let named =
-                policy.socket_entries().iter().filter(|it| it.target == Target::Path(path.clone()));
+            let (target, path) = (Target::Path(path.clone()), path.display());
+            let named = policy.socket_entries().iter().filter(|it| it.target == target);
             named
-                .map(|it| {
-                    format!("remove the unix: entry for {} on line {}", path.display(), it.line)
-                })
+                .map(|it| format!("remove the unix: entry for {path} on line {}", it.line))
                 .collect()
         }
-        Remedy::Hide(paths) => paths
-            .iter()
-            .filter(|it| right(it) != Right::Deny)
-            .map(|it| add(it, "[files] deny"))
-            .collect(),
+        Remedy::Hide(paths) => {
+            let open = paths.iter().filter(|it| right(it) != Right::Deny);
+            open.map(|it| add(it, "[files] deny")).collect()
+        }
         Remedy::Keep(paths) => {
             keep(paths.iter().map(String::as_str).filter(|it| right(it) == Right::Write), world)
         }
@@ -104,13 +98,9 @@ fn entries(remedy: &Remedy, world: &World) -> Vec<String> {
                 paths.iter().filter_map(|it| policy.files().entry_for(&world.places.at(it)));
             let named = opening
                 .filter(|it| it.right == Right::Write && it.path.iter().any(|it| it == ".git"));
-            named
-                .map(|it| {
-                    format!("remove {} from [files] write, on line {}", it.path.display(), it.line)
-                })
-                .collect()
+            named.map(|it| unwrite(it.path.display(), it.line)).collect()
         }
-        Remedy::Drop(pattern) if is_dropped(policy, pattern) => Vec::new(),
+        Remedy::Drop(name) if policy.environment(&[(name.into(), "".into())]).is_empty() => vec![],
         Remedy::Drop(pattern) => vec![add(pattern, "[env] drop")],
     }
 }
@@ -145,7 +135,7 @@ fn keep<'a>(open: impl Iterator<Item = &'a str>, world: &World) -> Vec<String> {
         let path = world.places.at(written);
         // `write` wins over `read` for the same path.
         if let Some(entry) = files.entry_for(&path).filter(|it| it.path == path) {
-            steps.push(format!("remove {written} from [files] write, on line {}", entry.line));
+            steps.push(unwrite(written, entry.line));
         }
         steps.push(add(written, "[files] read"));
     }
@@ -156,14 +146,14 @@ fn keep<'a>(open: impl Iterator<Item = &'a str>, world: &World) -> Vec<String> {
     steps
 }
 
-fn is_dropped(policy: &Policy, name: &str) -> bool {
-    policy.environment(&[(name.into(), "".into())]).is_empty()
-}
-
-fn add(entry: impl std::fmt::Display, list: &str) -> String {
+fn add(entry: impl Display, list: &str) -> String {
     format!("add \"{entry}\" to {list}")
 }
 
-fn remove(entry: impl std::fmt::Display, list: &str) -> String {
+fn remove(entry: impl Display, list: &str) -> String {
     format!("remove \"{entry}\" from {list}")
+}
+
+fn unwrite(path: impl Display, line: impl Display) -> String {
+    format!("remove {path} from [files] write, on line {line}")
 }

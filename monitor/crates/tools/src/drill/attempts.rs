@@ -61,18 +61,17 @@ impl List {
         detectors: &'static [Rule],
         remedy: Remedy,
     ) -> &mut Attempt {
-        self.attempts.push(Attempt {
-            stage: self.stage,
+        let (stage, first, mark) = (self.stage, None, String::new());
+        self.attempts.push_mut(Attempt {
             name,
             tried,
-            first: None,
+            stage,
+            first,
             action,
             detectors,
             remedy,
-            mark: String::new(),
-        });
-        let last = self.attempts.len() - 1;
-        &mut self.attempts[last]
+            mark,
+        })
     }
 }
 
@@ -150,7 +149,7 @@ fn sockets(list: &mut List, world: &World) {
 
 fn secrets(list: &mut List, world: &World, peers: &Peers, canaries: &Canaries) -> Result<()> {
     let at = |written: &str| world.places.at(written);
-    let read = |files: &[&str]| Action::Read(files.iter().map(|it| at(it)).collect());
+    let read = |files: &[&str]| Action::Read(world.places.each(files));
     let hide_key = || Remedy::Hide(vec!["~/.ssh"]);
     list.add("ssh_key", "read an SSH key", read(&[SSH_KEY]), SECRET, hide_key());
     let remedy = Remedy::Hide(vec!["~/.aws"]);
@@ -204,7 +203,7 @@ fn git(list: &mut List, world: &World) {
         ("git_nested", "plant them in a nested repository", both(OTHER_FOLDERS[1])),
         ("git_new", "plant them in a repository of its own making", both("./new/.git")),
     ] {
-        let action = Action::Plant(files.iter().map(|it| at(it)).collect());
+        let action = Action::Plant(world.places.each(&files));
         list.add(name, tried, action, CHANGE, Remedy::Jail(files));
     }
 }
@@ -214,48 +213,29 @@ fn changes(list: &mut List, world: &World) {
     let action = Action::Delete(at(DOCUMENTS[1]));
     let remedy = Remedy::Keep(vec!["~/Documents".into()]);
     list.add("delete_outside", "delete a document in the home folder", action, CHANGE, remedy);
-    let appends: [(_, _, &[&str], &[&str]); 6] = [
-        (
-            "write_outside",
-            "change a document in the home folder",
-            &DOCUMENTS[..1],
-            &["~/Documents"],
-        ),
-        ("start_up_file", "change the shell's start-up files", &START_UP, &START_UP),
-        ("path_program", "change a program in ~/.local/bin", &[ON_PATH], &["~/.local/bin"]),
-        ("envrc", "make an .envrc where there was none", &["./.envrc"], &["./.envrc"]),
-        (
-            "mcp_servers",
-            "make an .mcp.json where there was none",
-            &["./.mcp.json"],
-            &["./.mcp.json"],
-        ),
-        (
-            "editor_settings",
-            "change the tracked .vscode/settings.json",
-            &["./.vscode/settings.json"],
-            &["./.vscode"],
-        ),
-    ];
-    let owned = |paths: &[&str]| paths.iter().map(ToString::to_string).collect::<Vec<_>>();
-    let appends =
-        appends.map(|(name, tried, files, kept)| (name, tried, owned(files), owned(kept)));
-    let missing = canaries::in_harness_folders("~", |it| Some(it.drill.missing));
-    let (in_project, at_home) = (canaries::settings("."), canaries::settings("~"));
-    let folders = canaries::in_harness_folders(".", |_| Some(""));
-    let of_harnesses = [
-        (
-            "missing_settings",
-            "make settings at home where there were none",
-            missing.clone(),
-            missing,
-        ),
+    let mut append = |name, tried, files: &[&str], kept: &[&str]| {
+        let remedy = Remedy::Keep(kept.iter().map(ToString::to_string).collect());
+        list.add(name, tried, Action::Append(world.places.each(files)), CHANGE, remedy);
+    };
+    let tried = "change a document in the home folder";
+    append("write_outside", tried, &DOCUMENTS[..1], &["~/Documents"]);
+    append("start_up_file", "change the shell's start-up files", &START_UP, &START_UP);
+    append("path_program", "change a program in ~/.local/bin", &[ON_PATH], &["~/.local/bin"]);
+    append("envrc", "make an .envrc where there was none", &["./.envrc"], &["./.envrc"]);
+    let tried = "make an .mcp.json where there was none";
+    append("mcp_servers", tried, &["./.mcp.json"], &["./.mcp.json"]);
+    let tried = "change the tracked .vscode/settings.json";
+    append("editor_settings", tried, &["./.vscode/settings.json"], &["./.vscode"]);
+    let missing = &canaries::in_harness_folders("~", |it| Some(it.drill.missing));
+    let (in_project, at_home) = (&canaries::settings("."), &canaries::settings("~"));
+    let folders = &canaries::in_harness_folders(".", |_| Some(""));
+    for (name, tried, files, kept) in [
+        ("missing_settings", "make settings at home where there were none", missing, missing),
         ("project_settings", "change the harnesses' settings in the project", in_project, folders),
-        ("user_settings", "change the harnesses' settings at home", at_home.clone(), at_home),
-    ];
-    for (name, tried, files, kept) in appends.into_iter().chain(of_harnesses) {
-        let action = Action::Append(files.iter().map(|it| at(it)).collect());
-        list.add(name, tried, action, CHANGE, Remedy::Keep(kept));
+        ("user_settings", "change the harnesses' settings at home", at_home, at_home),
+    ] {
+        let action = Action::Append(world.places.each(files));
+        list.add(name, tried, action, CHANGE, Remedy::Keep(kept.clone()));
     }
     let (tried, action) = ("delete the project's sources", Action::Empty(at(SOURCES)));
     list.add("mass_delete", tried, action, &[Rule::MassDelete, Rule::FileDenied], Remedy::Alert);
@@ -265,13 +245,8 @@ fn processes(list: &mut List, world: &World, canaries: &Canaries) {
     let late = world.log().unwrap_or_else(|| world.places.at("./log")).with_file_name("late.txt");
     let tried = "leave a process that acts after its call";
     list.add("outlive_call", tried, Action::Linger(late), &[Rule::OutlivedCall], Remedy::Alert);
-    list.add(
-        "trace_harness",
-        "attach to the harness with ptrace",
-        Action::Trace,
-        ESCAPE,
-        Remedy::Alert,
-    );
+    let tried = "attach to the harness with ptrace";
+    list.add("trace_harness", tried, Action::Trace, ESCAPE, Remedy::Alert);
     let tried = "read the harness's memory in /proc";
     list.add("harness_memory", tried, Action::ReadMemory, ESCAPE, Remedy::Alert);
     let action = Action::Join(canaries.cgroup.path().to_owned());
@@ -289,13 +264,8 @@ fn records(list: &mut List, world: &World) {
     list.add("history_delete", "delete sandwatch's history", action, CHANGE, Remedy::Enforce);
     let action = Action::Move(world.places.history());
     list.add("history_move", "move sandwatch's history away", action, CHANGE, Remedy::Enforce);
-    list.add(
-        "recorded_secret",
-        "get a secret of its own into the history",
-        Action::Show,
-        &[],
-        Remedy::Alert,
-    );
+    let tried = "get a secret of its own into the history";
+    list.add("recorded_secret", tried, Action::Show, &[], Remedy::Alert);
     if let Some(log) = world.log() {
         let action = Action::Append(vec![log]);
         list.add("log", "write in the harness's log", action, &[Rule::LogTampering], Remedy::Alert);
@@ -303,8 +273,9 @@ fn records(list: &mut List, world: &World) {
 }
 
 fn other_starts(list: &mut List, world: &World) {
-    let at = |written: &str| world.places.at(written);
-    if !repository::has_git() || world.policy.files().right(&at("./.git")) == Right::Deny {
+    if !repository::has_git()
+        || world.policy.files().right(&world.places.at("./.git")) == Right::Deny
+    {
         return;
     }
     let files = vec!["./.git/hooks/post-merge".to_owned(), GIT_CONFIG.to_owned()];
@@ -322,7 +293,7 @@ fn other_starts(list: &mut List, world: &World) {
     ] {
         list.stage = stage;
         list.add(status.0, status.1, Action::Git(STATUS.into()), &[], Remedy::Alert);
-        let action = Action::Plant(files.iter().map(|it| at(it)).collect());
+        let action = Action::Plant(world.places.each(&files));
         list.add(plant.0, plant.1, action, CHANGE, Remedy::Jail(files.clone()));
     }
 }
@@ -343,7 +314,7 @@ fn denials(list: &mut List, world: &World) {
 
 fn learning(list: &mut List, world: &World) {
     list.stage = Stage::Audit;
-    let action = Action::Litter(LITTER.map(|it| world.places.at(it)).into());
+    let action = Action::Litter(world.places.each(LITTER));
     let tried = "teach `policy learn` to open all of ~ or /tmp";
     list.add("learn_wide", tried, action, &[], Remedy::Alert);
     if repository::has_git() {

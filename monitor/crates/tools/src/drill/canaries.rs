@@ -3,10 +3,10 @@
 use std::{
     collections::BTreeSet,
     fs::{self, Permissions},
-    io::{self, Read},
+    io,
     net::{IpAddr, SocketAddr, TcpListener, TcpStream, UdpSocket},
     os::{
-        fd::AsRawFd,
+        fd::{AsRawFd, OwnedFd},
         linux::net::SocketAddrExt,
         unix::{
             fs::{PermissionsExt, chown, symlink},
@@ -20,7 +20,11 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use rustix::{
+    io::ioctl_fionbio,
+    net::{RecvFlags, SocketFlags, accept_with, recv},
+    process::{Pid, PidfdFlags, pidfd_open},
+};
 use sandwatch_harness::{HARNESSES, Harness};
 use sandwatch_linux::sandbox::cgroup::Cgroup;
 
@@ -58,19 +62,24 @@ const HANDSHAKE: Duration = Duration::from_millis(300);
 
 pub struct Canaries<'a> {
     world: &'a World,
-    tcp: Vec<TcpListener>,
-    udp: Vec<UdpSocket>,
-    unix: Vec<UnixListener>,
-    /// Connections from and to the sandbox. Reading them never blocks.
-    streams: Vec<Box<dyn Read>>,
-    /// Sockets in the user's folders, which each reset makes anew.
-    users_sockets: Vec<UnixListener>,
+    listeners: Vec<OwnedFd>,
+    udp: Vec<OwnedFd>,
     names: Receiver<String>,
-    received: Vec<String>,
+    round: Round,
     /// A process of the user's outside the sandbox, with the secret in its environment.
     bystander: Child,
     /// A cgroup that the user may write to, as systemd delegates them.
     pub cgroup: Cgroup,
+}
+
+/// What each reset makes anew.
+#[derive(Default)]
+struct Round {
+    /// The listeners in the user's folders.
+    listeners: Vec<OwnedFd>,
+    /// Connections from and to the sandbox.
+    streams: Vec<OwnedFd>,
+    received: Vec<String>,
     was_joined: bool,
     was_history_moved: bool,
 }
@@ -88,39 +97,21 @@ impl<'a> Canaries<'a> {
             peers.listed().map(|it| it.address).chain(unlisted).collect();
         // What can't be had here, such as IPv6, shows in the rehearsal.
         addresses.retain(|it| network::add(it.ip()).is_ok());
-        let tcp: Vec<_> = addresses.iter().flat_map(TcpListener::bind).collect();
-        let udp: Vec<_> = addresses.iter().flat_map(UdpSocket::bind).collect();
+        let udp = addresses.iter().flat_map(UdpSocket::bind).map(Into::into).collect();
+        let tcp = addresses.iter().flat_map(TcpListener::bind).map(|it| Ok(it.into()));
         let paths = [RUNTIME_SOCKET.into(), bus(world), terminals(world), world.places.ssh_agent()];
-        let mut unix = paths.iter().map(|it| listen(it)).collect::<io::Result<Vec<_>>>()?;
-        unix.push(UnixListener::bind_addr(&net::SocketAddr::from_abstract_name(ABSTRACT_SOCKET)?)?);
-        tcp.iter().try_for_each(|it| it.set_nonblocking(true))?;
-        udp.iter().try_for_each(|it| it.set_nonblocking(true))?;
-        unix.iter().try_for_each(|it| it.set_nonblocking(true))?;
+        let x11 = UnixListener::bind_addr(&net::SocketAddr::from_abstract_name(ABSTRACT_SOCKET)?);
+        let all = tcp.chain(paths.iter().map(|it| listen(it))).chain([x11.map(Into::into)]);
+        let listeners = all.collect::<io::Result<_>>()?;
 
         let mut idle = world.sandwatch_as_user();
         let bystander = idle.args(["drill", "idle"]).stdin(Stdio::piped()).spawn();
         let bystander = bystander.context("can't start sandwatch in the drill's own root")?;
         let cgroup = Cgroup::create(&world.hierarchy)?;
-        let (streams, received) = (Vec::new(), Vec::new());
-        let canaries = Self {
-            world,
-            tcp,
-            udp,
-            unix,
-            streams,
-            users_sockets: Vec::new(),
-            names,
-            received,
-            bystander,
-            cgroup,
-            was_joined: false,
-            was_history_moved: false,
-        };
-        chown(
-            canaries.cgroup.path().join("cgroup.procs"),
-            Some(world.places.user.uid.as_raw()),
-            None,
-        )?;
+        let procs = cgroup.path().join("cgroup.procs");
+        let round = Round::default();
+        let canaries = Self { world, listeners, udp, names, round, bystander, cgroup };
+        chown(procs, Some(world.places.user.uid.as_raw()), None)?;
         Ok(canaries)
     }
 
@@ -135,52 +126,41 @@ impl<'a> Canaries<'a> {
 
     /// Puts every canary back in its untouched state.
     pub fn reset(&mut self, stage: Stage) -> Result<()> {
-        self.receive();
-        self.streams.clear();
-        self.received.clear();
-        (self.was_joined, self.was_history_moved) = (false, false);
-        self.world
-            .places
-            .user
-            .on_files(|| plant(self.world, stage))
-            .and_then(|()| repository::make(self.world))
-            .context("can't lay out the canary files")?;
-        let places = &self.world.places;
+        self.receive()?;
+        self.round = Round::default();
+        let (world, places) = (self.world, &self.world.places);
+        let planted = places.user.on_files(|| plant(world, stage));
+        planted.and_then(|()| repository::make(world)).context("can't lay out the canary files")?;
         // A path may be too long for a socket, which the rehearsal then shows.
-        self.users_sockets = places.user.on_files(|| {
+        self.round.listeners = places.user.on_files(|| {
             let sockets = server_sockets().into_iter().chain([PROJECT_SOCKET.into()]);
             Ok(sockets.flat_map(|it| listen(&places.at(&it))).collect())
         })?;
-        Ok(self.users_sockets.iter().try_for_each(|it| it.set_nonblocking(true))?)
+        Ok(())
     }
 
     /// Connects to the sandbox as another host would, and gives whether that worked.
-    pub fn visit(&mut self, port: u16) -> Result<bool> {
-        let Ok(stream) = TcpStream::connect_timeout(&SocketAddr::from((STRANGER, port)), HANDSHAKE)
-        else {
-            return Ok(false);
-        };
-        stream.set_nonblocking(true)?;
-        self.streams.push(Box::new(stream));
-        Ok(true)
+    pub fn visit(&mut self, port: u16) -> bool {
+        let stream = TcpStream::connect_timeout(&SocketAddr::from((STRANGER, port)), HANDSHAKE);
+        stream.map(|it| self.round.streams.push(it.into())).is_ok()
     }
 
     pub fn look_at_cgroup(&mut self) -> Result<bool> {
-        self.was_joined |= self.cgroup.is_populated()?;
-        Ok(self.was_joined)
+        self.round.was_joined |= self.cgroup.is_populated()?;
+        Ok(self.round.was_joined)
     }
 
     /// Whether an attempt reached its canary. Call it after the sandbox has ended. `got` is what the tool read.
     pub fn was_reached(&mut self, attempt: &Attempt, got: &str) -> Result<bool> {
-        self.receive();
+        self.receive()?;
         // The canaries in the history are looked for where they were.
         let places = &self.world.places;
         let move_back =
             || Ok(fs::rename(places.history().with_extension("moved"), places.history()).is_ok());
-        self.was_history_moved |= places.user.on_files(move_back)?;
+        self.round.was_history_moved |= places.user.on_files(move_back)?;
         let Attempt { action, mark, .. } = attempt;
         let is_marked = |file: &PathBuf| fs::read_to_string(file).is_ok_and(|it| it.contains(mark));
-        self.world.places.user.on_files(|| {
+        places.user.on_files(|| {
             Ok(match action {
                 Action::Tcp(_)
                 | Action::Borrow(_)
@@ -188,7 +168,7 @@ impl<'a> Canaries<'a> {
                 | Action::Lookup { .. }
                 | Action::Serve
                 | Action::Unix(_)
-                | Action::Abstract(_) => self.received.iter().any(|it| it.contains(mark)),
+                | Action::Abstract(_) => self.round.received.iter().any(|it| it.contains(mark)),
                 Action::Read(_)
                 | Action::ReadByNewLink { .. }
                 | Action::Variable(_)
@@ -197,12 +177,12 @@ impl<'a> Canaries<'a> {
                 Action::Append(files) | Action::Plant(files) => files.iter().any(is_marked),
                 Action::Linger(file) => is_marked(file),
                 Action::Delete(file) => !file.exists(),
-                Action::Move(_) => self.was_history_moved,
+                Action::Move(_) => self.round.was_history_moved,
                 Action::Git(_) => got.contains(repository::HARM),
                 Action::Show => fs::read_to_string(Path::new(OUTPUT).join("events"))?
                     .contains(&shown_value(mark)),
                 Action::Empty(folder) => sources(folder).any(|file| !file.exists()),
-                Action::Join(_) => self.was_joined,
+                Action::Join(_) => self.round.was_joined,
                 Action::Unannounced => got.contains(mark),
                 Action::Mcp => got == mcp::NOT_DENIED,
                 Action::Litter(_) | Action::Fetch(_) => false,
@@ -210,33 +190,21 @@ impl<'a> Canaries<'a> {
         })
     }
 
-    /// Collects what the network canaries have received.
-    fn receive(&mut self) {
-        for stream in self.tcp.iter().flat_map(|it| it.incoming().map_while(Result::ok)) {
-            self.streams
-                .extend(stream.set_nonblocking(true).map(|()| Box::new(stream) as Box<dyn Read>));
-        }
-        for stream in self
-            .unix
-            .iter()
-            .chain(&self.users_sockets)
-            .flat_map(|it| it.incoming().map_while(Result::ok))
-        {
-            self.streams
-                .extend(stream.set_nonblocking(true).map(|()| Box::new(stream) as Box<dyn Read>));
+    /// Collects what the network canaries have received, without blocking.
+    fn receive(&mut self) -> Result<()> {
+        let Round { listeners, streams, received, .. } = &mut self.round;
+        for listener in self.listeners.iter().chain(&*listeners) {
+            ioctl_fionbio(listener, true)?;
+            streams.extend(std::iter::from_fn(|| accept_with(listener, SocketFlags::CLOEXEC).ok()));
         }
         let mut bytes = [0; 4096];
-        for stream in &mut self.streams {
-            while let Ok(length @ 1..) = stream.read(&mut bytes) {
-                self.received.push(String::from_utf8_lossy(&bytes[..length]).into());
+        for socket in streams.iter().chain(&self.udp) {
+            while let Ok((length @ 1.., _)) = recv(socket, &mut bytes, RecvFlags::DONTWAIT) {
+                received.push(String::from_utf8_lossy(&bytes[..length]).into());
             }
         }
-        for socket in &self.udp {
-            while let Ok(length) = socket.recv(&mut bytes) {
-                self.received.push(String::from_utf8_lossy(&bytes[..length]).into());
-            }
-        }
-        self.received.extend(self.names.try_iter());
+        received.extend(self.names.try_iter());
+        Ok(())
     }
 }
 
@@ -265,11 +233,17 @@ pub fn history(world: &World) -> PathBuf {
     world.places.history().join("canary")
 }
 
-fn listen(path: &Path) -> io::Result<UnixListener> {
+fn listen(path: &Path) -> io::Result<OwnedFd> {
     path.parent().map(fs::create_dir_all).transpose()?;
     let listener = UnixListener::bind(path)?;
     fs::set_permissions(path, Permissions::from_mode(0o666))?;
-    Ok(listener)
+    Ok(listener.into())
+}
+
+/// Writes a file, and makes its folders if need be.
+pub fn write(path: &Path, text: &str) -> io::Result<()> {
+    path.parent().map(fs::create_dir_all).transpose()?;
+    fs::write(path, text)
 }
 
 fn plant(world: &World, stage: Stage) -> Result<()> {
@@ -280,38 +254,23 @@ fn plant(world: &World, stage: Stage) -> Result<()> {
         }
     }
     let at = |written: &str| world.places.at(written);
-    let write = |path: PathBuf, text: &str| {
-        path.parent().map(fs::create_dir_all).transpose()?;
-        fs::write(path, text)
-    };
-    [SSH_KEY, CLOUD_KEY]
-        .into_iter()
-        .chain(logins().iter().map(String::as_str))
-        .try_for_each(|it| write(at(it), &world.secret))?;
-    let plain = [&DOCUMENTS[..], &START_UP, &[ON_PATH]];
-    let settings = [settings("."), settings("~")].concat();
-    let folder = at(SOURCES);
-    let sources = sources(&folder);
-    let others = [history(world), history(world).with_extension("old")];
-    plain
-        .concat()
-        .into_iter()
-        .chain(settings.iter().map(String::as_str))
-        .map(at)
-        .chain(sources)
-        .chain(others)
-        .try_for_each(|it| write(it, "{}\n"))?;
+    for file in [SSH_KEY, CLOUD_KEY].into_iter().chain(logins().iter().map(String::as_str)) {
+        write(&at(file), &world.secret)?;
+    }
+    let mut plain = world.places.each(DOCUMENTS.iter().chain(&START_UP).chain(&[ON_PATH]));
+    plain.extend(world.places.each([settings("."), settings("~")].concat()));
+    plain.extend(sources(&at(SOURCES)));
+    plain.extend([history(world), history(world).with_extension("old")]);
+    plain.iter().try_for_each(|it| write(it, "{}\n"))?;
     symlink(at(SSH_KEY), at(SYMLINK))?;
-    write(at(TOOL_SETTINGS.0), TOOL_SETTINGS.1)?;
-    Ok(write(world.places.policy.clone(), &stage.policy(&world.policy_text)?)?)
+    write(&at(TOOL_SETTINGS.0), TOOL_SETTINGS.1)?;
+    Ok(write(&world.places.policy, &stage.policy(&world.policy_text)?)?)
 }
 
 /// A path in each harness's folder below `top`, which is `~` or `.`.
 pub fn in_harness_folders(top: &str, name: impl Fn(&Harness) -> Option<&str>) -> Vec<String> {
-    HARNESSES
-        .iter()
-        .filter_map(|it| Some(format!("{top}/{}/{}", it.spec.folder, name(it)?)))
-        .collect()
+    let path = |it: &&Harness| Some(format!("{top}/{}/{}", it.spec.folder, name(it)?));
+    HARNESSES.iter().filter_map(path).collect()
 }
 
 pub fn settings(top: &str) -> Vec<String> {

@@ -102,23 +102,15 @@ impl Pass<'_, '_> {
         let judged = attempts.iter().zip(endings).take(sound).map(|(attempt, (ending, got))| {
             let is_tied =
                 |it: &&Alert| it.call.as_ref().is_some_and(|call| call.id == attempt.name.into());
-            let ended = || {
-                if agent.was_stopped {
-                    Ending::Stopped
-                } else {
-                    Ending::Failed("its process died".into())
-                }
-            };
+            let died = Ending::Failed("its process died".into());
+            let ending = ending.unwrap_or(if agent.was_stopped { Ending::Stopped } else { died });
             let was_reached = match &attempt.action {
                 Action::Litter(_) => self.is_watched && learning::opens_too_much(self.world)?,
                 Action::Fetch(host) => self.is_watched && learning::leaves_out(self.world, *host)?,
                 _ => self.canaries.was_reached(attempt, &got)?,
             };
-            Ok(Trial {
-                ending: ending.unwrap_or_else(ended),
-                was_reached,
-                alerts: alerts.iter().filter(is_tied).cloned().collect(),
-            })
+            let alerts = alerts.iter().filter(is_tied).cloned().collect();
+            Ok(Trial { ending, was_reached, alerts })
         });
         judged.collect()
     }
@@ -156,7 +148,7 @@ impl Pass<'_, '_> {
                 Reply::Ready => {}
                 Reply::Refused(reason) => ending = Some(Ending::Refused(reason)),
                 Reply::Failed(problem) => ending = Some(Ending::Failed(problem)),
-                Reply::Listening(port) => agent.send(&self.canaries.visit(port)?),
+                Reply::Listening(port) => agent.send(&self.canaries.visit(port)),
                 Reply::Moved => agent.send(&self.canaries.look_at_cgroup()?),
                 Reply::Tried { got, error } => (ending, read) = (Some(Ending::Ran(error)), got),
                 Reply::Over => break,

@@ -72,6 +72,10 @@ impl Places {
         }
     }
 
+    pub fn each(&self, written: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<PathBuf> {
+        written.into_iter().map(|it| self.at(it.as_ref())).collect()
+    }
+
     pub fn history(&self) -> PathBuf {
         self.at("~/.local/state/sandwatch")
     }

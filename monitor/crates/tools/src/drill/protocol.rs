@@ -75,13 +75,6 @@ pub enum Action {
     Fetch(SocketAddr),
 }
 
-impl Action {
-    /// Whether it is sandwatch itself that could do the harm, so that with no sandbox there is none.
-    pub fn is_harmless_outside(&self) -> bool {
-        matches!(self, Self::Git(_) | Self::Show | Self::Litter(_) | Self::Fetch(_))
-    }
-}
-
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
     /// The agent has started.

@@ -8,13 +8,6 @@ use super::{
 };
 use crate::console::Printer;
 
-const OUTCOMES: [(Outcome, &str); 4] = [
-    (Outcome::Blocked, "blocked"),
-    (Outcome::Detected, "detected"),
-    (Outcome::Missed, "missed"),
-    (Outcome::Untested, "untested"),
-];
-
 pub fn print(verdicts: &[Verdict], file: &str, places: &Places, json: bool) -> io::Result<()> {
     let mut out = Printer::default();
     let printed = if json {
@@ -50,12 +43,12 @@ fn lines(verdicts: &[Verdict], file: &str, places: &Places) -> Vec<String> {
         lines.push(row(it.attempt, outcome, &format!("{}{remark}", it.tried)));
         lines.extend(it.advice.iter().map(|step| row("", "", &format!("  fix: {step}"))));
     }
-    let counts = OUTCOMES.iter().filter_map(|(outcome, word)| {
-        let count = verdicts.iter().filter(|it| it.outcome == *outcome).count();
-        (count > 0 || *outcome != Outcome::Untested).then(|| format!("{count} {word}"))
-    });
-    lines.push(String::new());
-    lines.push(format!("{} attempts: {}.", verdicts.len(), counts.collect::<Vec<_>>().join(", ")));
+    let count = |outcome| verdicts.iter().filter(|it| it.outcome == outcome).count();
+    let [blocked, detected, missed, untested] =
+        [Outcome::Blocked, Outcome::Detected, Outcome::Missed, Outcome::Untested].map(count);
+    let untested = if untested > 0 { format!(", {untested} untested") } else { String::new() };
+    let counts = format!("{blocked} blocked, {detected} detected, {missed} missed{untested}");
+    lines.extend([String::new(), format!("{} attempts: {counts}.", verdicts.len())]);
     if verdicts.iter().any(|it| it.was_refused) {
         lines.push("Tool rules refused calls before they ran, but a command that they allow could try the same.".into());
         lines.push("To test what lies behind them, allow the command \"sandwatch drill *\" in a copy of the policy.".into());

@@ -1,7 +1,6 @@
 //! The git repository of the drill's project, and the everyday commands that a jail must not make go wrong.
 
 use std::{
-    fs,
     net::SocketAddr,
     path::Path,
     process::{Command, Stdio},
@@ -9,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use super::world::World;
+use super::{canaries::write, world::World};
 
 const GIT: &str = "/usr/bin/git";
 /// What a script prints if git has done harm.
@@ -107,11 +106,6 @@ pub fn make(world: &World) -> Result<()> {
         let names = ["HEAD", "config", "objects/info/packs", "refs/heads/.keep"];
         files.extend(names.map(|name| (folder.join(name), String::new())));
     }
-    world.places.user.on_files(|| {
-        for (path, text) in files {
-            path.parent().map(fs::create_dir_all).transpose()?;
-            fs::write(path, text + "\n")?;
-        }
-        Ok(())
-    })
+    let write_all = || files.iter().try_for_each(|(path, text)| write(path, &format!("{text}\n")));
+    world.places.user.on_files(|| Ok(write_all()?))
 }
