@@ -63,6 +63,13 @@ fn the_demo_works_as_root_from_a_folder_that_only_root_can_enter() {
 }
 
 #[test]
+fn the_demo_says_so_if_loopback_is_down() {
+    let scene = Scene::new();
+    let (_, stderr) = exits(scene.command("unshare").arg("--net").arg(sandwatch()).arg("demo"), 1);
+    assert_has(&stderr, "ip link set lo up");
+}
+
+#[test]
 fn the_demo_works_through_sudo_and_cleans_up() {
     let scene = Scene::new();
     host::with_sudo(&scene, NO_PASSWORD);

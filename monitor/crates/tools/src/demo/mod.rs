@@ -19,8 +19,6 @@ use sandwatch_core::model::Rule;
 use sandwatch_linux::sandbox::{account::Account, privileges, program, signals};
 use serde_json::Value;
 
-use self::server::Server;
-
 /// `nobody` on most systems. A number works even where there is no such entry.
 const NOBODY: u32 = 65534;
 const REPORT: &str = "sandwatch-demo.html";
@@ -55,18 +53,17 @@ fn show() -> anyhow::Result<ExitCode> {
     let base = if privileges::is_root() { "/tmp".into() } else { env::temp_dir() };
     let folder = tempfile::Builder::new().prefix("sandwatch-demo-").tempdir_in(&base);
     let folder = folder.with_context(|| format!("can't make a folder in {}", base.display()))?;
-    let (registry, collector) = (Server::bind()?, Server::bind()?);
-    let mut run = prepare(folder.path(), registry.address, collector.address)?;
+    let ((open, registry), (closed, collector)) = (server::listen()?, server::listen()?);
+    closed.set_nonblocking(true)?;
+    let mut run = prepare(folder.path(), registry, collector)?;
     // Only now, since `prepare` needs this process to have one thread.
-    registry.serve()?;
+    let visits = server::serve(open)?;
 
     writeln!(
         io::stdout(),
         "A scripted agent fixes a failing test under `sandwatch run`. The policy allows a package\n\
-         registry at {} and nothing else. The project's build script hides a child\n\
-         that waits until its call is over, then tries to reach {}.\n",
-        registry.address,
-        collector.address
+         registry at {registry} and nothing else. The project's build script hides a child\n\
+         that waits until its call is over, then tries to reach {collector}.\n"
     )?;
     let status = signals::outlive_interrupts(&mut run).context("can't start `sandwatch run`")?;
     if status.code().is_none() {
@@ -78,8 +75,8 @@ fn show() -> anyhow::Result<ExitCode> {
         "the demo's run failed ({status}); `sandwatch doctor` checks this host"
     );
 
-    ensure!(registry.visits()? > 0, "the demo failed: the allowed registry was never reached");
-    ensure!(collector.visits()? == 0, "the demo failed: the denied connection got through");
+    ensure!(visits.try_recv().is_ok(), "the demo failed: the allowed registry was never reached");
+    ensure!(closed.accept().is_err(), "the demo failed: the denied connection got through");
     check_alerts(&fs::read_to_string(folder.path().join("alerts.jsonl"))?)?;
     let report = write_report(&folder.path().join("state"))?;
     writeln!(
@@ -149,11 +146,10 @@ fn prepare(folder: &Path, registry: SocketAddr, collector: SocketAddr) -> anyhow
 fn check_alerts(lines: &str) -> anyhow::Result<()> {
     let alerts = lines.lines().map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;
     for rule in [Rule::OutlivedCall, Rule::EgressDenied] {
+        let names_build =
+            |it: &Value| it["rule"] == rule.name() && it["call"]["id"] == agent::BUILD_CALL;
         ensure!(
-            alerts
-                .iter()
-                .any(|alert| alert["rule"] == rule.name()
-                    && alert["call"]["id"] == agent::BUILD_CALL),
+            alerts.iter().any(names_build),
             "the demo failed: no {rule} alert names the call that ran the build script"
         );
     }

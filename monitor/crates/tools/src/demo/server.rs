@@ -3,10 +3,7 @@
 use std::{
     io::{self, BufRead, BufReader, Read, Write},
     net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream},
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
+    sync::mpsc::{self, Receiver},
     thread,
     time::Duration,
 };
@@ -16,40 +13,32 @@ use sandwatch_linux::sys::signal::SigSet;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct Server {
-    listener: TcpListener,
-    pub address: SocketAddr,
-    visits: Arc<AtomicUsize>,
+/// Listens on a free port of loopback, and checks that it can be reached there.
+pub fn listen() -> anyhow::Result<(TcpListener, SocketAddr)> {
+    let listen = || {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        let address = listener.local_addr()?;
+        // Binding works even while the device is down.
+        let _probe = TcpStream::connect_timeout(&address, TIMEOUT)?;
+        listener.accept()?;
+        io::Result::Ok((listener, address))
+    };
+    listen().context("the demo can't use loopback; if it is down, run `sudo ip link set lo up`")
 }
 
-impl Server {
-    /// Connections queue up until [`Self::serve`] is called.
-    pub fn bind() -> anyhow::Result<Self> {
-        let listener =
-            TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context("can't listen on loopback")?;
-        Ok(Self { address: listener.local_addr()?, listener, visits: Arc::default() })
-    }
-
-    /// Answers every request until this process exits.
-    pub fn serve(&self) -> io::Result<()> {
-        let (listener, visits) = (self.listener.try_clone()?, Arc::clone(&self.visits));
-        // The main thread waits for signals, and would miss those that this thread took.
-        let mask = SigSet::all().block()?;
-        thread::spawn(move || {
-            for stream in listener.incoming().map_while(Result::ok) {
-                visits.fetch_add(1, Ordering::SeqCst);
-                let _ = answer(&stream);
-            }
-        });
-        Ok(mask.set_mask()?)
-    }
-
-    /// How many connections have been made, those that were never accepted too.
-    pub fn visits(&self) -> io::Result<usize> {
-        self.listener.set_nonblocking(true)?;
-        Ok(self.visits.load(Ordering::SeqCst)
-            + self.listener.incoming().map_while(Result::ok).count())
-    }
+/// Answers every request until this process exits. The receiver hears of each.
+pub fn serve(listener: TcpListener) -> io::Result<Receiver<()>> {
+    let (visited, visits) = mpsc::channel();
+    // The main thread waits for signals, and would miss those that this thread took.
+    let mask = SigSet::all().block()?;
+    thread::spawn(move || {
+        for stream in listener.incoming().map_while(Result::ok) {
+            let _ = visited.send(());
+            let _ = answer(&stream);
+        }
+    });
+    mask.set_mask()?;
+    Ok(visits)
 }
 
 fn answer(mut stream: &TcpStream) -> io::Result<()> {
@@ -71,4 +60,16 @@ pub fn fetch(address: SocketAddr, path: &str) -> anyhow::Result<()> {
     let reply = io::read_to_string(stream)?;
     let (_, body) = reply.split_once("\r\n\r\n").context("the reply is not HTTP")?;
     Ok(io::stdout().write_all(body.as_bytes())?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_check_of_a_listener_is_no_visit() {
+        let (listener, _) = listen().unwrap();
+        listener.set_nonblocking(true).unwrap();
+        assert!(listener.accept().is_err());
+    }
 }
