@@ -1,8 +1,8 @@
 //! `sandwatch approve` and `sandwatch deny`: answer the calls that wait for a person.
 
-use std::{fmt::Write as _, process::ExitCode, thread, time::Duration};
+use std::{fmt::Write as _, process::ExitCode, time::Duration};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use sandwatch_core::{
     approvals::{Answer, PendingCall},
     model::{SCHEMA, Scope, text::printable},
@@ -77,35 +77,23 @@ fn main(id: Option<&str>, reply: Answer, json: bool) -> Result<ExitCode> {
         Answer::Approve(Scope::Session) => "Approved for the session",
         Answer::Deny(_) => "Denied",
     };
-    match monitor.ask(&Request::Answer { id: id.into(), reply }, TIMEOUT)? {
-        Some(Response::Done) => print(&format!("{done}: {id}\n{}", call.facts()))?,
-        Some(Response::Failed(why)) => bail!("{}", printable(&why, 1000)),
-        _ => bail!("the monitor has gone, so the call is denied"),
-    }
+    let is_running = monitor.command(&Request::Answer { id: id.into(), reply }, TIMEOUT)?;
+    ensure!(is_running, "the monitor has gone, so the call is denied");
+    print(&format!("{done}: {id}\n{}", call.facts()))?;
     Ok(ExitCode::SUCCESS)
 }
 
-/// Also gives whether every monitor answered. All are asked at once, so that hung ones cost one time-out.
+/// Also gives whether every monitor answered.
 fn survey(monitors: &[Monitor]) -> (Vec<(PendingCall, &Monitor)>, bool) {
-    let ask = |monitor: &Monitor| match monitor.ask(&Request::Waiting, TIMEOUT)? {
-        None => Ok(Vec::new()),
-        Some(Response::Waiting(calls)) => Ok(calls),
-        Some(Response::Failed(why)) => bail!("{} refused: {why}", monitor.name),
-        Some(_) => bail!("{} answered another question", monitor.name),
-    };
+    let calls = |answer| if let Response::Waiting(calls) = answer { Some(calls) } else { None };
     let (mut found, mut is_whole) = (Vec::new(), true);
-    thread::scope(|scope| {
-        let asking: Vec<_> = monitors.iter().map(|it| (it, scope.spawn(|| ask(it)))).collect();
-        for (monitor, thread) in asking {
-            match thread.join().unwrap_or_else(|_| Ok(Vec::new())) {
-                Ok(calls) => found.extend(calls.into_iter().map(|call| (call, monitor))),
-                Err(error) => {
-                    complain(printable(&format!("{error:#}"), 1000));
-                    is_whole = false;
-                }
-            }
+    for (monitor, answer) in client::survey(monitors, &Request::Waiting, TIMEOUT, calls) {
+        is_whole &= answer.is_ok();
+        match answer {
+            Ok(calls) => found.extend(calls.into_iter().map(|call| (call, monitor))),
+            Err(error) => complain(printable(&format!("{error:#}"), 1000)),
         }
-    });
+    }
     found.sort_by_key(|(call, _)| call.expires);
     (found, is_whole)
 }

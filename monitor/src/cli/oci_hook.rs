@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail};
 use sandwatch_core::model::text::printable;
 use sandwatch_linux::sandbox::identity::{self, State};
 use sandwatch_runtime::control::{
-    self, Request, Response,
+    self, Request,
     client::{self, Monitor},
 };
 
@@ -56,7 +56,7 @@ fn hold(file: &Path, state: &State) -> Result<()> {
             let mut is_answered = false;
             for monitor in client::monitors().unwrap_or_default().iter().filter(|it| it.is_daemon())
             {
-                is_answered |= register(monitor, &request)?;
+                is_answered |= monitor.command(&request, TIMEOUT)?;
             }
             return if is_answered { Ok(()) } else { Err(error) };
         }
@@ -67,18 +67,8 @@ fn hold(file: &Path, state: &State) -> Result<()> {
     };
     let selects = || format!("{}:{} selects it", file.display(), selector.line);
     let daemon = Monitor::named(&control::daemon_name(&config.state_dir));
-    if !register(&daemon, &request).with_context(selects)? {
+    if !daemon.command(&request, TIMEOUT).with_context(selects)? {
         bail!("{}, and the daemon is not running: start `sandwatch daemon`", selects());
     }
     Ok(())
-}
-
-/// Registers the container with a daemon. False if that daemon is not running.
-fn register(daemon: &Monitor, request: &Request) -> Result<bool> {
-    match daemon.ask(request, TIMEOUT)? {
-        None => Ok(false),
-        Some(Response::Done) => Ok(true),
-        Some(Response::Failed(why)) => bail!("{}", printable(&why, 1000)),
-        Some(_) => bail!("the daemon answered another question"),
-    }
 }

@@ -4,14 +4,13 @@ use std::{
     fmt::Write as _,
     path::{Path, PathBuf},
     process::ExitCode,
-    thread,
     time::Duration,
 };
 
 use anyhow::{Context, Result, bail};
 use sandwatch_core::model::{Action, SCHEMA, Workload, text::printable};
 use sandwatch_runtime::control::{
-    self, Listed, Request, Response,
+    self, Listed, Request, Response, Status,
     client::{self, Monitor},
 };
 use serde::Serialize;
@@ -82,21 +81,15 @@ struct Survey<'a> {
 }
 
 impl<'a> Survey<'a> {
-    /// Asks all at once, so that hung monitors cost one time-out between them.
     fn take(monitors: &'a [Monitor], state_dir: Option<&Path>) -> Self {
-        let answers: Vec<_> = thread::scope(|scope| {
-            let asking = monitors.iter().map(|monitor| scope.spawn(|| sandboxes_of(monitor)));
-            let asking: Vec<_> = asking.collect();
-            let joined = asking.into_iter().map(thread::ScopedJoinHandle::join);
-            joined.map(|it| it.unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
-        });
+        let listed = |answer| if let Response::Sandboxes(all) = answer { Some(all) } else { None };
         let daemon = state_dir.map(control::daemon_name);
         let is_named = |monitor: &Monitor| daemon.as_ref() == Some(&monitor.name);
-        let is_wanted = |listed: &Listed| {
-            state_dir.is_none_or(|dir| listed.state_dir.as_ref().is_some_and(|it| is_same(it, dir)))
+        let is_wanted = |Listed { status, .. }: &Listed| {
+            state_dir.is_none_or(|dir| status.state_dir.as_ref().is_some_and(|it| is_same(it, dir)))
         };
         let (mut found, mut failures) = (Vec::new(), Vec::new());
-        for (monitor, answer) in monitors.iter().zip(answers) {
+        for (monitor, answer) in client::survey(monitors, &Request::List, LIST_TIMEOUT, listed) {
             match answer {
                 Ok(all) => {
                     let wanted = all.into_iter().filter(|it| is_named(monitor) || is_wanted(it));
@@ -115,15 +108,6 @@ impl<'a> Survey<'a> {
         found.sort_by_key(|(listed, _)| (listed.sandbox.name.clone(), listed.sandbox.id.clone()));
         let (sandboxes, owners) = found.into_iter().unzip();
         Self { sandboxes, owners, is_whole: failures.is_empty() }
-    }
-}
-
-fn sandboxes_of(monitor: &Monitor) -> Result<Vec<Listed>> {
-    match monitor.ask(&Request::List, LIST_TIMEOUT)? {
-        None => Ok(Vec::new()),
-        Some(Response::Sandboxes(sandboxes)) => Ok(sandboxes),
-        Some(Response::Failed(why)) => bail!("{} refused: {why}", monitor.name),
-        Some(_) => bail!("{} answered another question", monitor.name),
     }
 }
 
@@ -171,11 +155,8 @@ fn act(monitor: &Monitor, listed: &Listed, action: Action) -> Result<()> {
     let request = Request::Act { id: listed.sandbox.id.clone(), action };
     let label = label(listed);
     let failed = || format!("can't {action} {label}");
-    match monitor.ask(&request, ACT_TIMEOUT).with_context(failed)? {
-        Some(Response::Done) => {}
-        Some(Response::Failed(why)) => bail!("{}: {}", failed(), printable(&why, 1000)),
-        Some(_) => bail!("{}: its monitor answered another question", failed()),
-        None => bail!("{}: its monitor has ended", failed()),
+    if !monitor.command(&request, ACT_TIMEOUT).with_context(failed)? {
+        bail!("{}: its monitor has ended", failed());
     }
     let done = match action {
         Action::Isolate => "isolated",
@@ -206,16 +187,8 @@ struct Line<'a> {
     cgroup: &'a str,
     #[serde(flatten)]
     workload: &'a Workload,
-    mode: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    policy: Option<&'a str>,
-    isolated: bool,
-    frozen: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    unprotected: Option<&'a str>,
-    processes: usize,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    state_dir: Option<&'a Path>,
+    #[serde(flatten)]
+    status: &'a Status,
 }
 
 fn json_line(listed: &Listed) -> Result<String> {
@@ -227,13 +200,7 @@ fn json_line(listed: &Listed) -> Result<String> {
         node: &sandbox.node,
         cgroup: &sandbox.cgroup,
         workload: &sandbox.workload,
-        mode: &listed.mode,
-        policy: listed.policy.as_deref(),
-        isolated: listed.isolated,
-        frozen: listed.frozen,
-        unprotected: listed.unprotected.as_deref(),
-        processes: listed.processes,
-        state_dir: listed.state_dir.as_deref(),
+        status: &listed.status,
     })?;
     // JSON lets through some characters that a terminal obeys.
     let mut ascii = String::new();
@@ -247,20 +214,20 @@ fn json_line(listed: &Listed) -> Result<String> {
 }
 
 fn table(sandboxes: &[Listed]) -> String {
-    let row = |listed: &Listed| {
+    let row = |Listed { sandbox, status }: &Listed| {
         let states = [
-            (listed.frozen, "frozen"),
-            (listed.isolated, "isolated"),
-            (listed.unprotected.is_some(), "unprotected"),
+            (status.frozen, "frozen"),
+            (status.isolated, "isolated"),
+            (status.unprotected.is_some(), "unprotected"),
         ];
         let states: Vec<_> = states.iter().filter(|(is, _)| *is).map(|(_, name)| *name).collect();
         [
-            &*listed.sandbox.name,
-            &listed.sandbox.id,
+            &*sandbox.name,
+            &sandbox.id,
             &if states.is_empty() { "running".into() } else { states.join(",") },
-            &listed.mode,
-            &listed.processes.to_string(),
-            listed.policy.as_deref().unwrap_or("-"),
+            &status.mode,
+            &status.processes.to_string(),
+            status.policy.as_deref().unwrap_or("-"),
         ]
         .map(|cell| printable(cell, 200))
     };
@@ -274,7 +241,8 @@ mod tests {
     use super::*;
 
     fn listed(id: &str, name: &str, container: Option<&str>) -> Listed {
-        let mut listed = Listed { mode: "watch".into(), ..Listed::default() };
+        let mut listed = Listed::default();
+        listed.status.mode = "watch".into();
         (listed.sandbox.id, listed.sandbox.name) = (id.into(), name.into());
         let container = container.map(str::to_owned);
         listed.sandbox.workload = Workload { container, ..Workload::default() }.into();

@@ -30,7 +30,7 @@ use sandwatch_linux::{
     },
 };
 use sandwatch_runtime::{
-    control::{self, remote::Remote},
+    control::{self, remote},
     pipeline::{Daemon, Outputs, Plan},
 };
 
@@ -67,7 +67,7 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     let plan = files.read()?;
     Deliveries::check(&plan.config.sinks)?;
     if args.check {
-        plan.config.calls.as_ref().map(Remote::check).transpose()?;
+        plan.config.calls.as_ref().map(remote::check).transpose()?;
         let _ = writeln!(io::stdout(), "{} is valid", args.config.display());
     } else {
         serve(files, &plan)?;

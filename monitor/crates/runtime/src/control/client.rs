@@ -2,13 +2,14 @@
 
 use std::{
     fs,
-    io::ErrorKind,
+    io::{ErrorKind, Write},
     path::{Path, PathBuf},
+    thread,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail};
-use rustix::net::SendFlags;
+use sandwatch_core::model::text::printable;
 
 use super::{Request, Response, folder, wire};
 
@@ -45,6 +46,31 @@ fn all_within(folder: &str) -> Result<Vec<Monitor>> {
     Ok(entries.flatten().filter_map(named).collect())
 }
 
+/// Asks all at once, so that hung monitors cost one time-out between them. `items` takes the list from the right kind
+/// of answer. A monitor that is not running has an empty list.
+pub fn survey<'a, T>(
+    monitors: &'a [Monitor],
+    request: &Request,
+    timeout: Duration,
+    items: fn(Response) -> Option<Vec<T>>,
+) -> Vec<(&'a Monitor, Result<Vec<T>>)> {
+    let list = |name, answer| match answer {
+        None => Ok(Vec::new()),
+        Some(Response::Failed(why)) => bail!("{name} refused: {why}"),
+        Some(other) => items(other).with_context(|| format!("{name} answered another question")),
+    };
+    thread::scope(|scope| {
+        let ask =
+            |monitor: &'a Monitor| (monitor, scope.spawn(move || monitor.ask(request, timeout)));
+        let asking: Vec<_> = monitors.iter().map(ask).collect();
+        let answers = asking.into_iter().map(|(monitor, thread)| {
+            let answer = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            (monitor, answer.and_then(|it| list(&monitor.name, it)))
+        });
+        answers.collect()
+    })
+}
+
 impl Monitor {
     pub fn named(name: &str) -> Self {
         Self::within(Path::new(folder::FOLDER), name)
@@ -58,8 +84,18 @@ impl Monitor {
         self.name.starts_with("daemon-")
     }
 
+    /// Has the monitor carry a request out. False if it is not running.
+    pub fn command(&self, request: &Request, timeout: Duration) -> Result<bool> {
+        match self.ask(request, timeout)? {
+            None => Ok(false),
+            Some(Response::Done) => Ok(true),
+            Some(Response::Failed(why)) => bail!("{}", printable(&why, 1000)),
+            Some(_) => bail!("{} answered another question", self.name),
+        }
+    }
+
     /// Sends a request. Gives `None` if the monitor is not running, and then removes the socket that it left.
-    pub fn ask(&self, request: &Request, timeout: Duration) -> Result<Option<Response>> {
+    pub(super) fn ask(&self, request: &Request, timeout: Duration) -> Result<Option<Response>> {
         let deadline = Instant::now() + timeout;
         let path = folder::socket(&self.folder, &self.name);
         let failed = || format!("no answer from the monitor at {}", path.display());
@@ -75,7 +111,7 @@ impl Monitor {
             },
         };
         // If this fails, the monitor may still have said why.
-        let _ = wire::write(&stream, &mut wire::encode(request)?.as_slice(), SendFlags::empty());
+        let _ = (&stream).write_all(&wire::encode(request)?);
         match wire::read(&stream, wire::MAX_RESPONSE, deadline) {
             // It was ending as we asked.
             Err(_) if !path.exists() => Ok(None),

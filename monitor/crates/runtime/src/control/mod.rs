@@ -2,7 +2,7 @@
 
 pub mod client;
 mod folder;
-mod guest;
+mod inbox;
 pub mod ingest;
 mod peer;
 pub mod remote;
@@ -11,16 +11,18 @@ mod server;
 mod tests;
 mod wire;
 
-use std::path::{self, Component, Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 
-pub use guest::Guest;
+pub(crate) use inbox::Inbox;
 pub use peer::cgroup_of;
+pub(crate) use peer::{Guest, status_field};
 use sandwatch_core::{
     approvals::{Answer, PendingCall},
     model::{Action, Identity, SandboxInfo},
 };
+use sandwatch_harness::paths;
 use serde::{Deserialize, Serialize};
-pub use server::{Asked, Server};
+pub(crate) use server::{Asked, Server};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -55,25 +57,28 @@ pub enum Response {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Listed {
     pub sandbox: SandboxInfo,
-    pub state_dir: Option<PathBuf>,
+    #[serde(flatten)]
+    pub status: Status,
+}
+
+/// `sandbox list --json` prints these fields as they are.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
     /// `enforce`, `audit` or `watch`.
     pub mode: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub policy: Option<String>,
     pub isolated: bool,
     pub frozen: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub unprotected: Option<String>,
     pub processes: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state_dir: Option<PathBuf>,
 }
 
 /// Symlinks are not resolved: the name must be the same before the folder exists, and in a container.
 pub fn daemon_name(state_dir: &Path) -> String {
-    let mut normal = PathBuf::new();
-    for part in path::absolute(state_dir).as_deref().unwrap_or(state_dir).components() {
-        if part == Component::ParentDir {
-            normal.pop();
-        } else {
-            normal.push(part);
-        }
-    }
+    let normal = paths::normalise(path::absolute(state_dir).as_deref().unwrap_or(state_dir));
     format!("daemon-{}", &blake3::hash(normal.as_os_str().as_encoded_bytes()).to_hex()[..16])
 }

@@ -10,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+use bytemuck::Pod;
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     io::Errno,
@@ -18,28 +19,48 @@ use rustix::{
 use sandwatch_core::model::text::printable;
 use sandwatch_linux::{files::Stat, sys::check};
 
-use super::Guest;
-
 const GONE: &str = "the process that asked has gone";
 
 pub struct Peer {
+    /// 0 for a process outside this pid namespace.
     pub pid: u32,
+    /// Its cgroup when it asked, as in `/proc/PID/cgroup`. Unlike `pid`, this stays valid once it has exited.
     pub cgroup: Option<String>,
+    /// Such as `alice (uid 1000)`.
     pub by: String,
-    /// None for root.
+    /// None for root. A guest asks only about held calls.
     pub guest: Option<Guest>,
+}
+
+/// A user other than root, as the kernel identified them.
+pub struct Guest {
+    pub uid: u32,
+    pub name: Option<String>,
+}
+
+impl Guest {
+    pub fn is_among<'a>(&self, users: impl IntoIterator<Item = &'a String>) -> bool {
+        let is_it =
+            |user: &String| self.name.as_ref() == Some(user) || user.parse() == Ok(self.uid);
+        users.into_iter().any(is_it)
+    }
+
+    /// Whether any of a process's uids is this user's.
+    pub fn runs(&self, pid: u32) -> bool {
+        let uids = status_field(pid, "Uid:").unwrap_or_default();
+        uids.split_whitespace().any(|uid| uid.parse() == Ok(self.uid))
+    }
 }
 
 /// Fails for a peer that may not ask.
 pub fn admit(stream: &UnixStream, takes_guests: bool) -> Result<Peer> {
-    let credentials = credentials(stream)?;
-    let uid = credentials.uid;
+    // A `struct ucred`. rustix's wrapper can't give the pid 0 of a peer in another pid namespace.
+    let [pid, uid, _] = socket_option(stream, libc::SO_PEERCRED, [0, u32::MAX, u32::MAX])?;
     if uid != 0 && !takes_guests {
         bail!("only root may ask: use sudo");
     }
     let name = || sandwatch_nss::by_uid(Uid::from_raw_unchecked(uid)).map(|user| user.name);
     let guest = (uid != 0).then(|| Guest { uid, name: name() });
-    let pid = credentials.pid.cast_unsigned();
     if pid == 0 {
         // It is outside our pid namespace, and so outside our sandboxes.
         return Ok(Peer { pid, cgroup: None, by: user(uid), guest });
@@ -59,28 +80,28 @@ pub fn admit(stream: &UnixStream, takes_guests: bool) -> Result<Peer> {
     Ok(Peer { pid, cgroup: Some(cgroup), by, guest })
 }
 
-/// rustix's wrapper can't give the pid 0 of a peer in another pid namespace.
-fn credentials(stream: &UnixStream) -> Result<libc::ucred> {
-    let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
-    let (value, mut length) = ((&raw mut peer).cast(), size_of::<libc::ucred>().try_into()?);
-    // SAFETY: `peer` has room for `length` bytes.
-    check(unsafe {
-        libc::getsockopt(
-            stream.as_raw_fd(),
-            libc::SOL_SOCKET,
-            libc::SO_PEERCRED,
-            value,
-            &raw mut length,
-        )
-    })?;
-    Ok(peer)
+/// Reads an option of the socket over `value`.
+fn socket_option<T: Pod>(stream: &UnixStream, name: i32, mut value: T) -> Result<T, Errno> {
+    let (socket, place) = (stream.as_raw_fd(), (&raw mut value).cast());
+    let mut length = size_of::<T>().try_into().unwrap_or(0);
+    // SAFETY: `value` has room for `length` bytes, and any bytes are valid for it.
+    check(unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, name, place, &raw mut length) })?;
+    Ok(value)
+}
+
+/// The rest of the line of `/proc/PID/status` that starts with `label`.
+pub fn status_field(pid: u32, label: &str) -> Option<String> {
+    proc_line(&format!("/proc/{pid}/status"), label)
 }
 
 /// `process` is a pid, or `self`.
 pub fn cgroup_of(process: &str) -> Option<String> {
-    let cgroups = fs::read(format!("/proc/{process}/cgroup")).ok()?;
-    let cgroups = String::from_utf8_lossy(&cgroups);
-    cgroups.lines().find_map(|line| line.strip_prefix("0::")).map(str::to_owned)
+    proc_line(&format!("/proc/{process}/cgroup"), "0::")
+}
+
+fn proc_line(file: &str, label: &str) -> Option<String> {
+    let bytes = fs::read(file).ok()?;
+    String::from_utf8_lossy(&bytes).lines().find_map(|it| it.strip_prefix(label)).map(str::to_owned)
 }
 
 /// A monitor knows its own sandboxes. Those of any `run` can be told by their path.
@@ -91,17 +112,10 @@ fn run_sandbox(cgroup: &str) -> Option<&str> {
 /// Whether the peer has exited, so that its pid may now be another process's. Before Linux 6.5 the kernel can't say.
 fn has_exited(stream: &UnixStream) -> bool {
     const SO_PEERPIDFD: libc::c_int = 77;
-    let (mut fd, mut length): (libc::c_int, libc::socklen_t) = (-1, 4);
-    // SAFETY: `fd` has room for `length` bytes, and on success it is a new descriptor.
-    let process = unsafe {
-        let value = (&raw mut fd).cast();
-        let socket = stream.as_raw_fd();
-        if let Err(error) =
-            check(libc::getsockopt(socket, libc::SOL_SOCKET, SO_PEERPIDFD, value, &raw mut length))
-        {
-            return error != Errno::NOPROTOOPT;
-        }
-        OwnedFd::from_raw_fd(fd)
+    let process = match socket_option(stream, SO_PEERPIDFD, -1) {
+        // SAFETY: the descriptor is new.
+        Ok(fd) => unsafe { OwnedFd::from_raw_fd(fd) },
+        Err(error) => return error != Errno::NOPROTOOPT,
     };
     poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
 }
@@ -114,6 +128,7 @@ fn login_uid(pid: u32) -> Option<u32> {
 
 /// Anyone can set the variable, so it counts only in the process that a setuid-root sudo started.
 fn sudo_uid(pid: u32) -> Option<u32> {
+    let parent_of = |pid| status_field(pid, "PPid:")?.trim().parse().ok();
     let mut line = successors(Some(pid), |pid| parent_of(*pid)).take(64);
     let started = line.find(|pid| parent_of(*pid).is_some_and(is_sudo))?;
     let environment = fs::read(format!("/proc/{started}/environ")).ok()?;
@@ -128,11 +143,6 @@ fn is_sudo(pid: u32) -> bool {
     name.is_some_and(|name| name.as_encoded_bytes().starts_with(b"sudo"))
         && Stat::behind(exe.as_ref())
             .is_ok_and(|file| file.owner == 0 && file.mode & libc::S_ISUID != 0)
-}
-
-fn parent_of(pid: u32) -> Option<u32> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()
 }
 
 fn user(uid: u32) -> String {

@@ -3,46 +3,44 @@
 use std::{
     collections::BTreeSet,
     fs,
-    io::ErrorKind,
-    os::{
-        fd::{AsFd, BorrowedFd, OwnedFd},
-        unix::net::{UnixListener, UnixStream},
-    },
+    io::{ErrorKind, Write},
+    os::unix::net::{UnixListener, UnixStream},
     path::{Path, PathBuf},
-    sync::{
-        Arc, Mutex,
-        mpsc::{self, Receiver, SyncSender},
-    },
+    sync::{Arc, Mutex},
     thread,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail};
 use rustix::{
-    event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll},
+    event::{PollFd, PollFlags, Timespec, poll},
     io::Errno,
-    net::{SendFlags, Shutdown, shutdown},
+    net::{Shutdown, shutdown},
 };
 use sandwatch_core::sync::lock;
 use sandwatch_linux::sys::signal::SigSet;
 
-use super::{Guest, Request, Response, folder, peer, wire};
+use super::{
+    Request, Response, folder,
+    inbox::{Inbox, Outbox},
+    peer::{self, Peer},
+    wire,
+};
 
-/// The limit on requests that are being read, and on those that wait for the monitor.
+/// The limit on one socket's requests that are being read, or wait for the monitor.
 const MAX_WAITING: usize = 256;
 const TIMEOUT: Duration = Duration::from_secs(5);
 const BUSY: &str = "the monitor has too many requests waiting; try again";
+
+/// The approvers that any policy names.
+type Users = Arc<Mutex<BTreeSet<String>>>;
 
 pub struct Server {
     name: String,
     _root: Socket,
     guests: Option<Socket>,
-    /// The approvers that any policy names.
-    users: Arc<Mutex<BTreeSet<String>>>,
-    sender: SyncSender<Asked>,
-    asked: Receiver<Asked>,
-    /// Counts what is in `asked`.
-    notifier: Arc<OwnedFd>,
+    users: Users,
+    pub inbox: Inbox<Asked>,
 }
 
 struct Socket {
@@ -52,31 +50,25 @@ struct Socket {
 
 pub struct Asked {
     pub request: Request,
-    /// Such as `alice (uid 1000)`.
-    pub by: String,
-    /// 0 for a process outside this pid namespace.
-    pub pid: u32,
-    /// The client's cgroup when it asked, as in `/proc/PID/cgroup`. Unlike `pid`, this stays valid once it has exited.
-    pub cgroup: Option<String>,
-    /// None for root. A guest asks only about held calls.
-    pub guest: Option<Guest>,
+    pub peer: Peer,
     stream: UnixStream,
+    _counted: Arc<Admission>,
 }
 
-struct Inbox {
-    asked: SyncSender<Asked>,
-    notifier: Arc<OwnedFd>,
+/// What one socket's requests share. Each holds a clone until it is answered, which counts them.
+struct Admission {
+    outbox: Arc<Outbox<Asked>>,
     /// None at root's socket.
-    users: Option<Arc<Mutex<BTreeSet<String>>>>,
+    users: Option<Users>,
 }
 
 impl Socket {
-    fn serve(listener: UnixListener, path: PathBuf, inbox: Inbox) -> Result<Self> {
+    fn serve(listener: UnixListener, path: PathBuf, admission: Admission) -> Result<Self> {
         let accepting = listener.try_clone()?;
         let socket = Self { path, listener };
         // Signals are for the monitor's own thread, which may not have blocked them yet.
         let mask = SigSet::all().block()?;
-        let started = spawn(move || accept(&accepting, &Arc::new(inbox)));
+        let started = spawn(move || accept(&accepting, &Arc::new(admission)));
         mask.set_mask()?;
         started.context("can't start the control socket's thread")?;
         Ok(socket)
@@ -99,19 +91,10 @@ impl Server {
                 format!("can't listen at {}, which takes root and a writable /run", path.display())
             })?,
         };
-        let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK | EventfdFlags::SEMAPHORE;
-        let notifier = Arc::new(eventfd(0, flags)?);
-        let (sender, asked) = mpsc::sync_channel(MAX_WAITING);
-        let inbox = Inbox { asked: sender.clone(), notifier: notifier.clone(), users: None };
-        Ok(Self {
-            name: name.to_owned(),
-            _root: Socket::serve(listener, path, inbox)?,
-            guests: None,
-            users: Arc::default(),
-            sender,
-            asked,
-            notifier,
-        })
+        let inbox = Inbox::new()?;
+        let admission = Admission { outbox: inbox.outbox.clone(), users: None };
+        let root = Socket::serve(listener, path, admission)?;
+        Ok(Self { name: name.to_owned(), _root: root, guests: None, users: Arc::default(), inbox })
     }
 
     /// From now on these users, and no others, may ask about held calls.
@@ -126,30 +109,18 @@ impl Server {
         } else if self.guests.is_none() {
             let (listener, path) = folder::listen_for_guests(&self.name)
                 .with_context(|| format!("can't listen in {}", folder::GUESTS))?;
-            let (asked, notifier) = (self.sender.clone(), self.notifier.clone());
-            let inbox = Inbox { asked, notifier, users: Some(self.users.clone()) };
-            self.guests = Some(Socket::serve(listener, path, inbox)?);
+            let (outbox, users) = (self.inbox.outbox.clone(), Some(self.users.clone()));
+            self.guests = Some(Socket::serve(listener, path, Admission { outbox, users })?);
         }
         Ok(())
     }
 
     /// Never blocks. A request whose client has given up is dropped, since that client has reported a failure.
-    #[expect(clippy::should_implement_trait, reason = "more may come after a `None`")]
-    pub fn next(&mut self) -> Option<Asked> {
-        loop {
-            rustix::io::read(&self.notifier, &mut [0; 8]).ok()?;
-            let asked = self.asked.try_recv().ok()?;
+    pub fn next(&self) -> Option<Asked> {
+        self.inbox.take().find(|asked| {
             let mut hangup = [PollFd::new(&asked.stream, PollFlags::empty())];
-            if poll(&mut hangup, Some(&Timespec::default())) != Ok(1) {
-                return Some(asked);
-            }
-        }
-    }
-}
-
-impl AsFd for Server {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.notifier.as_fd()
+            poll(&mut hangup, Some(&Timespec::default())) != Ok(1)
+        })
     }
 }
 
@@ -163,24 +134,20 @@ impl Drop for Socket {
 
 impl Asked {
     /// Never blocks. A short answer is sent before this returns, so the monitor may exit at once.
-    #[expect(clippy::needless_pass_by_value, reason = "an answer is given once")]
-    pub fn answer(self, response: Response) {
-        answer(self.stream, &response);
+    pub fn answer(self, response: &Response) {
+        answer(self.stream, response);
     }
 }
 
-fn answer(stream: UnixStream, response: &Response) {
+fn answer(mut stream: UnixStream, response: &Response) {
     let line = wire::encode(response)
         .or_else(|error| wire::encode(&Response::Failed(error.to_string())))
         .unwrap_or_default();
-    let mut rest = line.as_slice();
-    let sent = wire::write(&stream, &mut rest, SendFlags::DONTWAIT);
-    if sent.is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
-        let rest = rest.to_vec();
+    let sent = stream.set_nonblocking(true).and_then(|()| stream.write(&line)).unwrap_or(0);
+    if sent < line.len() {
         let _ = spawn(move || {
-            if stream.set_write_timeout(Some(TIMEOUT)).is_ok() {
-                let _ = wire::write(&stream, &mut rest.as_slice(), SendFlags::empty());
-            }
+            let waits = stream.set_nonblocking(false).and(stream.set_write_timeout(Some(TIMEOUT)));
+            let _ = waits.and_then(|()| stream.write_all(&line[sent..]));
         });
     }
 }
@@ -189,15 +156,15 @@ fn spawn(work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
     thread::Builder::new().name("control".into()).spawn(work).map(drop)
 }
 
-fn accept(listener: &UnixListener, inbox: &Arc<Inbox>) {
+fn accept(listener: &UnixListener, admission: &Arc<Admission>) {
     loop {
         match listener.accept() {
-            Ok((stream, _)) if Arc::strong_count(inbox) > MAX_WAITING => {
+            Ok((stream, _)) if Arc::strong_count(admission) > MAX_WAITING => {
                 answer(stream, &Response::Failed(BUSY.into()));
             }
             Ok((stream, _)) => {
-                let inbox = inbox.clone();
-                let _ = spawn(move || receive(stream, &inbox));
+                let admission = admission.clone();
+                let _ = spawn(move || receive(stream, &admission));
             }
             Err(error) if Errno::from_io_error(&error) == Some(Errno::INVAL) => return,
             // Out of descriptors or memory, for now.
@@ -206,8 +173,8 @@ fn accept(listener: &UnixListener, inbox: &Arc<Inbox>) {
     }
 }
 
-fn receive(stream: UnixStream, inbox: &Inbox) {
-    let peer = peer::admit(&stream, inbox.users.is_some());
+fn receive(stream: UnixStream, admission: &Arc<Admission>) {
+    let peer = peer::admit(&stream, admission.users.is_some());
     // Read even from a peer that is refused: closing on unread data would reset the connection.
     let request = wire::read(&stream, wire::MAX_REQUEST, Instant::now() + TIMEOUT);
     let (peer, request) = match (peer, request) {
@@ -216,8 +183,7 @@ fn receive(stream: UnixStream, inbox: &Inbox) {
             return answer(stream, &Response::Failed(format!("{error:#}")));
         }
     };
-    let peer::Peer { pid, cgroup, by, guest } = peer;
-    if let Some((guest, users)) = guest.as_ref().zip(inbox.users.as_ref()) {
+    if let Some((guest, users)) = peer.guest.as_ref().zip(admission.users.as_ref()) {
         let is_named = guest.is_among(&*lock(users));
         match (&request, is_named) {
             (Request::Waiting | Request::Answer { .. }, true) => {}
@@ -225,10 +191,5 @@ fn receive(stream: UnixStream, inbox: &Inbox) {
             _ => return answer(stream, &Response::Failed("only root may ask: use sudo".into())),
         }
     }
-    let asked = Asked { request, by, pid, cgroup, guest, stream };
-    match inbox.asked.try_send(asked) {
-        Ok(()) => drop(rustix::io::write(&inbox.notifier, &1u64.to_ne_bytes())),
-        Err(mpsc::TrySendError::Full(asked)) => asked.answer(Response::Failed(BUSY.into())),
-        Err(mpsc::TrySendError::Disconnected(_)) => {}
-    }
+    admission.outbox.send(Asked { request, peer, stream, _counted: admission.clone() });
 }

@@ -1,13 +1,12 @@
 //! One line of JSON each way: `{"version":1,"body":…}`.
 
 use std::{
-    io::{self, ErrorKind, Read},
+    io::{ErrorKind, Read},
     os::unix::net::UnixStream,
     time::Instant,
 };
 
 use anyhow::{Context, Result, bail};
-use rustix::net::{SendFlags, send};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 const VERSION: u32 = 1;
@@ -24,18 +23,6 @@ pub fn encode(body: &impl Serialize) -> serde_json::Result<Vec<u8>> {
     let mut line = serde_json::to_vec(&Line { version: VERSION, body })?;
     line.push(b'\n');
     Ok(line)
-}
-
-/// Takes what it has sent off `bytes`. A peer that has gone raises no SIGPIPE.
-pub fn write(stream: &UnixStream, bytes: &mut &[u8], flags: SendFlags) -> io::Result<()> {
-    while !bytes.is_empty() {
-        match send(stream, bytes, flags | SendFlags::NOSIGNAL) {
-            Ok(sent) => *bytes = &bytes[sent..],
-            Err(rustix::io::Errno::INTR) => {}
-            Err(error) => return Err(error.into()),
-        }
-    }
-    Ok(())
 }
 
 pub fn read<T: DeserializeOwned>(

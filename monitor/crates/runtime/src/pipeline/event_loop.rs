@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use monitor_common::records::Header;
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     io::Errno,
@@ -33,8 +34,9 @@ use super::{
     sandboxes::Sandboxes,
 };
 use crate::control::{
-    Request, Response, Server,
-    ingest::{Endpoint, Inbox, Post},
+    Inbox, Request, Response, Server,
+    ingest::{Endpoint, Post},
+    remote,
 };
 
 /// How many records are taken from the ring between two reads of the logs.
@@ -52,12 +54,14 @@ pub struct EventLoop {
     /// Selects and tracks containers. None under `run`.
     pub fleet: Option<Fleet>,
     pub control: Option<Server>,
+    /// The posts of harnesses outside the sandboxes.
+    pub remote: Option<Inbox<remote::Post>>,
     /// `run` was started on a terminal.
     pub has_terminal: bool,
     pub ring: Ring,
     /// Records that come before the ring's.
     pub backlog: VecDeque<Vec<u8>>,
-    ingest: Inbox<Post>,
+    ingest: Inbox<Post<Header>>,
     gauges: Gauges,
     visits: Visits,
     next_tick: Time,
@@ -99,6 +103,7 @@ impl EventLoop {
             sandboxes: Sandboxes::default(),
             fleet: None,
             control: None,
+            remote: None,
             has_terminal: false,
             ring,
             backlog: VecDeque::new(),
@@ -122,10 +127,8 @@ impl EventLoop {
             let progress = self.work();
             let is_unsettled = was_woken || self.first_wait().is_some();
             let ready = self.wait(wake, progress, is_unsettled)?;
-            if self.control.is_some() && ready[wake.len() + 1] {
+            if ready[wake.len()..][..self.inboxes().count()].contains(&true) {
                 self.answer_requests();
-            }
-            if ready[wake.len()] {
                 self.answer_posts();
             }
             if let Some(index) = ready[..wake.len()].iter().position(|it| *it) {
@@ -134,7 +137,12 @@ impl EventLoop {
         }
     }
 
-    /// Gives which are ready of `wake`, the ingest endpoint and the control socket, in that order.
+    fn inboxes(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        let control = self.control.as_ref().map(|it| it.inbox.as_fd());
+        control.into_iter().chain([self.ingest.as_fd()]).chain(self.remote.iter().map(AsFd::as_fd))
+    }
+
+    /// Gives which are ready of `wake` and the inboxes, in that order.
     fn wait(
         &self,
         wake: &[BorrowedFd],
@@ -142,10 +150,8 @@ impl EventLoop {
         is_unsettled: bool,
     ) -> Result<Vec<bool>> {
         let watched = |fd| PollFd::from_borrowed_fd(fd, PollFlags::IN | PollFlags::PRI);
-        let (control, notifier) =
-            (self.control.as_ref().map(AsFd::as_fd), self.factory.log_notifier.borrow());
-        let mut fds: Vec<PollFd> =
-            wake.iter().copied().chain([self.ingest.as_fd()]).chain(control).map(watched).collect();
+        let notifier = self.factory.log_notifier.borrow();
+        let mut fds: Vec<_> = wake.iter().copied().chain(self.inboxes()).map(watched).collect();
         let timeout = match progress {
             Progress::Behind => Duration::ZERO,
             Progress::CaughtUp if is_unsettled => BATCH_DELAY,
@@ -162,30 +168,37 @@ impl EventLoop {
     }
 
     fn answer_requests(&mut self) {
-        while let Some(asked) = self.control.as_mut().and_then(Server::next) {
+        while let Some(asked) = self.control.as_ref().and_then(Server::next) {
             // Stopping a sandbox must not wait behind its flood.
             if !matches!(asked.request, Request::Act { .. }) {
                 self.catch_up();
             }
             let response = requests::answer(&asked, &mut self.sandboxes, self.fleet.as_mut());
             self.flush();
-            asked.answer(response.unwrap_or_else(|it| Response::Failed(format!("{it:#}"))));
+            asked.answer(&response.unwrap_or_else(|it| Response::Failed(format!("{it:#}"))));
         }
     }
 
     fn answer_posts(&mut self) {
-        let posts = self.ingest.take();
+        let inside: Vec<_> = self.ingest.take().collect();
+        let outside: Vec<_> = self.remote.iter().flat_map(Inbox::take).collect();
+        if inside.is_empty() && outside.is_empty() {
+            return;
+        }
         // A log may name the same call, and has the better id. Catching up clears its records to be fed.
-        for post in &posts {
+        for post in &inside {
             if let Some(sandbox) = self.sandboxes.get_mut(post.sender.sandbox) {
                 // Time zero releases no DNS lookup.
                 sandbox.digest(Time::default());
             }
         }
-        // The sender's exec is on the ring by now.
+        // The ring has the sender's exec by now, a sandbox that was only just made, and the effects before a result.
         self.catch_up();
-        for post in posts {
+        for post in inside {
             posts::answer_inside(post, &mut self.sandboxes, self.has_terminal);
+        }
+        for post in outside {
+            posts::answer_outside(post, &mut self.sandboxes);
         }
     }
 

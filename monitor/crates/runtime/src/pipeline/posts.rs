@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use monitor_common::records::Header;
 use sandwatch_core::model::{Input, ProcessId, Via};
-use sandwatch_harness::{Posted, Refusal};
+use sandwatch_harness::{Posted, Received, Refusal};
 use sandwatch_linux::{egress, kernel::Key};
 
 use super::{
@@ -11,12 +12,12 @@ use super::{
     sandboxes::Sandboxes,
 };
 use crate::control::{
-    ingest::{self, Reply},
+    ingest::{Caller, INTERACTIVE_HEADER, Post, Reply, header},
     remote,
 };
 
 /// Sends the plain reply if there is one, and else `response` once its calls are decided.
-fn send(reply: Result<Option<Reply>, Refusal>, response: Response, caller: ingest::Caller) {
+fn send(reply: Result<Option<Reply>, Refusal>, response: Response, caller: Caller) {
     match reply {
         Ok(None) => response.send(caller),
         Ok(Some(reply)) => caller.answer(reply),
@@ -25,28 +26,26 @@ fn send(reply: Result<Option<Reply>, Refusal>, response: Response, caller: inges
 }
 
 /// The engine has the calls when this returns. OTLP gets a plain reply, and the others get `response`.
-fn deliver(
+fn deliver<S>(
     sandbox: &mut Sandbox,
-    posted: &Posted,
-    via: Via,
+    post: &Post<S>,
+    body: &[u8],
     response: &Response,
     has_user: bool,
 ) -> Result<Option<Reply>, Refusal> {
-    let received = sandbox.receive(posted)?;
-    if via == Via::Otlp {
-        sandbox.feed(received.inputs);
-        return Ok(Some(Reply {
-            status: 200,
-            content_type: received.content_type,
-            body: received.reply,
-        }));
+    let content_type = header(&post.headers, "content-type").unwrap_or_default();
+    let posted = Posted { route: &post.route, content_type, body, now: sandbox.now() };
+    let Received { inputs, content_type, reply } = sandbox.receive(&posted)?;
+    if sandwatch_harness::via(&post.route) == Some(Via::Otlp) {
+        sandbox.feed(inputs);
+        return Ok(Some(Reply { status: 200, content_type, body: reply }));
     }
-    sandbox.feed_posted(posted, received.inputs, response, has_user);
+    sandbox.feed_posted(&posted, inputs, response, has_user);
     Ok(None)
 }
 
 /// Answers a post to the ingest endpoint. `has_terminal` says that the monitor was started on a terminal.
-pub fn answer_inside(post: ingest::Post, sandboxes: &mut Sandboxes, has_terminal: bool) {
+pub fn answer_inside(post: Post<Header>, sandboxes: &mut Sandboxes, has_terminal: bool) {
     let via = sandwatch_harness::via(&post.route);
     let response = Response::new(via.unwrap_or(Via::Remote));
     let mut take = || {
@@ -57,15 +56,10 @@ pub fn answer_inside(post: ingest::Post, sandboxes: &mut Sandboxes, has_terminal
             return Err(Refusal::new(403, "only the harness may announce calls"));
         }
         let Some(body) = &post.body else { return Ok(Some(Reply::go_on())) };
-        let posted = Posted {
-            route: &post.route,
-            content_type: post.content_type(),
-            body,
-            now: sandbox.now(),
-        };
-        deliver(sandbox, &posted, via, &response, has_terminal && post.has_user())
+        let has_user = has_terminal && post.headers.contains_key(INTERACTIVE_HEADER);
+        deliver(sandbox, &post, body, &response, has_user)
     };
-    send(take(), response, post.into_caller());
+    send(take(), response, post.caller);
 }
 
 /// Whether the sender may post. Only a post that may hold calls makes it a harness, or raises an alert.
@@ -86,7 +80,7 @@ fn believes(sandbox: &mut Sandbox, by: ProcessId, via: Via, body: Option<&[u8]>)
 
 pub fn answer_outside(post: remote::Post, sandboxes: &mut Sandboxes) {
     let response = Response::new(Via::Remote);
-    send(route_outside(&post, sandboxes, &response), response, post.into_caller());
+    send(route_outside(&post, sandboxes, &response), response, post.caller);
 }
 
 fn route_outside(
@@ -95,27 +89,22 @@ fn route_outside(
     response: &Response,
 ) -> Result<Option<Reply>, Refusal> {
     let cgroups: Vec<_> = sandboxes.values().map(|it| it.enforcement.cgroup.as_path()).collect();
-    if let Some((local, peer)) = post.new_ends
+    if let Some((local, peer)) = post.sender
         && egress::comes_from(&cgroups, local, peer)
     {
         tracing::warn!("a sandbox has the token of [calls] and used it, from {peer}; replace it");
         return Err(Refusal::new(403, "a process inside a sandbox may not post here"));
     }
-    let deliver_to = |sandboxes: &mut Sandboxes, key, body: &[u8], via| {
+    let deliver_to = |sandboxes: &mut Sandboxes, key, body: &[u8]| {
         let sandbox =
             sandboxes.get_mut(key).ok_or_else(|| Refusal::new(404, "the sandbox has gone"))?;
-        let posted = Posted {
-            route: &post.route,
-            content_type: &post.content_type,
-            body,
-            now: sandbox.now(),
-        };
-        deliver(sandbox, &posted, via, response, false)
+        deliver(sandbox, post, body, response, false)
     };
-    let header = post.sandbox.as_deref();
+    let header = header(&post.headers, remote::SANDBOX_HEADER);
+    let body = post.body.as_deref().unwrap_or_default();
     match sandwatch_harness::via(&post.route) {
         Some(Via::Remote) => {
-            let groups = sandwatch_harness::by_sandbox(&post.body, header)?;
+            let groups = sandwatch_harness::by_sandbox(body, header)?;
             let mut found = Vec::new();
             for group in &groups {
                 let key = addressee(sandboxes, &group.sandbox).map_err(|it| Refusal {
@@ -129,14 +118,13 @@ fn route_outside(
                 return Err(Refusal::new(400, "name a sandbox in one way throughout a request"));
             }
             let none = Err(Refusal::new(400, "the body holds no record"));
-            let mut replies =
-                found.into_iter().map(|(key, body)| deliver_to(sandboxes, key, body, Via::Remote));
+            let mut replies = found.into_iter().map(|(key, body)| deliver_to(sandboxes, key, body));
             replies.try_fold(none, |_, reply| reply.map(Ok))?
         }
         Some(Via::Otlp) => {
             let unnamed = || Refusal::new(400, "name the sandbox in the header Sandwatch-Sandbox");
             let key = addressee(sandboxes, header.ok_or_else(unnamed)?)?;
-            deliver_to(sandboxes, key, &post.body, Via::Otlp)
+            deliver_to(sandboxes, key, body)
         }
         _ => Err(Refusal::new(404, "there is no such route")),
     }

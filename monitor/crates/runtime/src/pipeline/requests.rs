@@ -7,7 +7,7 @@ use sandwatch_core::{model::SandboxInfo, state::Step};
 use sandwatch_linux::kernel::cgroups;
 
 use super::{fleet::Fleet, sandbox::Sandbox, sandboxes::Sandboxes};
-use crate::control::{Asked, Guest, Listed, Request, Response};
+use crate::control::{Asked, Guest, Listed, Request, Response, Status};
 
 const NOT_WAITING: &str = "that call waits no longer";
 
@@ -19,9 +19,9 @@ pub fn answer(
     let is_in_sandbox =
         |cgroup: &Path| sandboxes.values().any(|it| cgroup.starts_with(&it.info().cgroup));
     let whole = |seen: &str| fleet.as_ref().map_or_else(|| seen.into(), |it| it.whole_path(seen));
-    let is_inside = asked.cgroup.as_deref().is_some_and(|it| is_in_sandbox(&whole(it)))
-        || fleet.as_ref().is_some_and(|it| it.watches_process(asked.pid));
-    let guest = asked.guest.as_ref();
+    let is_inside = asked.peer.cgroup.as_deref().is_some_and(|it| is_in_sandbox(&whole(it)))
+        || fleet.as_ref().is_some_and(|it| it.watches_process(asked.peer.pid));
+    let guest = asked.peer.guest.as_ref();
     match (&asked.request, fleet) {
         // A container that starts inside a sandbox is part of that.
         (Request::Container { cgroup, .. }, Some(_))
@@ -32,7 +32,7 @@ pub fn answer(
         }
         (Request::Act { id, action }, _) => {
             let sandbox = sandboxes.find_mut(|sandbox| sandbox.info().id == *id);
-            sandbox.context("the sandbox has gone")?.act(*action, asked.by.clone())?;
+            sandbox.context("the sandbox has gone")?.act(*action, asked.peer.by.clone())?;
         }
         (Request::Waiting, _) => {
             let is_asked =
@@ -48,11 +48,8 @@ pub fn answer(
             );
             sandbox.tend_requests();
             ensure!(sandbox.state.has_request(id), NOT_WAITING);
-            sandbox.step(Step::Answered {
-                request: id.clone(),
-                answer: reply.clone(),
-                by: asked.by.clone(),
-            });
+            let (request, by) = (id.clone(), asked.peer.by.clone());
+            sandbox.step(Step::Answered { request, answer: reply.clone(), by });
         }
         (Request::Container { cgroup, identity }, Some(fleet)) => {
             fleet.starting(sandboxes, cgroup, identity.clone())?;
@@ -74,8 +71,7 @@ fn may_answer(sandbox: &Sandbox, guest: Option<&Guest>) -> bool {
 
 fn listed(sandbox: &Sandbox) -> Listed {
     let enforcement = &sandbox.enforcement;
-    Listed {
-        sandbox: SandboxInfo { restrictions: None, ..sandbox.info().clone() },
+    let status = Status {
         state_dir: sandbox.history.store.as_ref().map(|store| store.dir().to_owned()),
         mode: enforcement.mode().into(),
         policy: enforcement.policy.source.as_ref().map(|source| source.file.clone()),
@@ -83,5 +79,6 @@ fn listed(sandbox: &Sandbox) -> Listed {
         frozen: enforcement.is_frozen_now(),
         unprotected: enforcement.unprotected.clone(),
         processes: cgroups::processes(&enforcement.cgroup).len(),
-    }
+    };
+    Listed { sandbox: SandboxInfo { restrictions: None, ..sandbox.info().clone() }, status }
 }

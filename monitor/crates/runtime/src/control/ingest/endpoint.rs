@@ -1,61 +1,31 @@
 //! Serves the connections that sandboxed processes make to the ingest endpoint.
 
-use std::{convert::Infallible, io, sync::Arc};
+use std::{io, sync::Arc};
 
-use hyper::{
-    HeaderMap, Method, Request, body::Incoming, header::CONTENT_TYPE, server::conn::http1,
-    service::service_fn,
-};
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper::{Method, Request, body::Incoming};
 use monitor_common::records::Header;
 use sandwatch_linux::kernel::Key;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::{
-    Caller, INTERACTIVE_HEADER, Reply, TIMEOUT,
+    Post, Reply,
     body::{self, MAX_FREE_BODY},
-    budget::{Budgets, Charge},
-    inbox::{self, Inbox, Outbox},
+    budget::Budgets,
 };
+use crate::control::inbox::{Inbox, Outbox};
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 
+/// Each post's sender is the process that connected, as the kernel identified it.
 pub struct Endpoint {
-    outbox: Outbox<Post>,
+    outbox: Arc<Outbox<Post<Header>>>,
     budgets: Budgets<Key>,
 }
 
-pub struct Post {
-    /// The process that connected, as the kernel identified it.
-    pub sender: Header,
-    pub route: String,
-    headers: HeaderMap,
-    /// Decompressed. None if the loop is only asked whether it trusts the sender, before a large body is read.
-    pub body: Option<Vec<u8>>,
-    caller: Caller,
-    _charge: Charge,
-}
-
-impl Post {
-    pub fn content_type(&self) -> &str {
-        self.headers.get(CONTENT_TYPE).and_then(|it| it.to_str().ok()).unwrap_or_default()
-    }
-
-    /// Whether the sender says that a person is at its harness's terminal.
-    pub fn has_user(&self) -> bool {
-        self.headers.contains_key(INTERACTIVE_HEADER)
-    }
-
-    /// Gives the post's charge back, so that a call that waits for approval takes nothing from the budget.
-    pub fn into_caller(self) -> Caller {
-        self.caller
-    }
-}
-
 impl Endpoint {
-    pub fn new() -> io::Result<(Arc<Self>, Inbox<Post>)> {
-        let (outbox, inbox) = inbox::channel()?;
-        Ok((Arc::new(Self { outbox, budgets: Budgets::new() }), inbox))
+    pub fn new() -> io::Result<(Arc<Self>, Inbox<Post<Header>>)> {
+        let inbox = Inbox::new()?;
+        Ok((Arc::new(Self { outbox: inbox.outbox.clone(), budgets: Budgets::new() }), inbox))
     }
 
     /// Serves one connection until it ends or times out. Whoever accepts connections limits them per sandbox.
@@ -64,13 +34,11 @@ impl Endpoint {
         stream: impl AsyncRead + AsyncWrite + Unpin,
         sender: Header,
     ) {
-        let service = service_fn(|request| async {
+        let respond = |request| async {
             let (Ok(reply) | Err(reply)) = self.handle(request, sender).await;
-            Ok::<_, Infallible>(reply.into_response())
-        });
-        let mut server = http1::Builder::new();
-        server.timer(TokioTimer::new()).header_read_timeout(TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
-        let _ = server.serve_connection(TokioIo::new(stream), service).await;
+            reply.into_response()
+        };
+        let _ = super::serve(stream, MAX_HEAD_BYTES, respond).await;
     }
 
     async fn handle(&self, request: Request<Incoming>, sender: Header) -> Result<Reply, Reply> {
@@ -78,12 +46,7 @@ impl Endpoint {
         if head.method != Method::POST {
             return Err(Reply::text(405, "use POST"));
         }
-        let ask = async |body, charge: Charge| {
-            let (route, headers) = (head.uri.path().into(), head.headers.clone());
-            let charge = charge.queued().await;
-            let post = |caller| Post { sender, route, headers, body, caller, _charge: charge };
-            self.outbox.ask(post).await
-        };
+        let ask = |body, charge| self.outbox.ask(sender, &head, body, charge);
         let (is_gzip, length) = (body::is_gzip(&head.headers)?, body::declared_length(&incoming));
         body::check_length(length.unwrap_or(0))?;
         // Only a trusted sender may use the sandbox's budget, or a tool could lock out its harness.

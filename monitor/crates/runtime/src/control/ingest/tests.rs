@@ -7,7 +7,8 @@ use tokio::{
     task::yield_now,
 };
 
-use super::{Endpoint, Inbox, MAX_BODY, Post, Reply, budget::MAX_QUEUED};
+use super::{Endpoint, MAX_BODY, Post, Reply, budget::MAX_QUEUED};
+use crate::control::Inbox;
 
 fn in_sandbox(sandbox: u32) -> Header {
     Header { sandbox, ..bytemuck::Zeroable::zeroed() }
@@ -18,10 +19,10 @@ fn block_on<T>(work: impl Future<Output = T>) -> T {
 }
 
 /// Trusts every sender, and answers each body with its length.
-fn answer_all(inbox: &Inbox<Post>) {
+fn answer_all(inbox: &Inbox<Post<Header>>) {
     for post in inbox.take() {
         let reply = post.body.as_ref().map(|body| body.len().to_string());
-        post.into_caller().answer(reply.map_or_else(Reply::go_on, |it| Reply::text(200, &it)));
+        post.caller.answer(reply.map_or_else(Reply::go_on, |it| Reply::text(200, &it)));
     }
 }
 
@@ -151,7 +152,7 @@ fn a_sandbox_has_few_places_in_the_queue_even_if_it_hangs_up() {
         }
         let _neighbour = send(&endpoint, 2, &request).await;
         settle(|| ()).await;
-        let senders: Vec<_> = inbox.take().iter().map(|post| post.sender.sandbox).collect();
+        let senders: Vec<_> = inbox.take().map(|post| post.sender.sandbox).collect();
         assert_eq!(senders, [&[1; MAX_QUEUED][..], &[2]].concat());
     });
 }

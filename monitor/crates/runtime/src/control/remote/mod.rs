@@ -1,13 +1,10 @@
 //! The listener that harnesses outside the sandboxes post their calls to.
 
-mod request;
 mod secrets;
 
 use std::{
     collections::VecDeque,
-    convert::Infallible,
     net::{IpAddr, SocketAddr},
-    os::fd::{AsFd, BorrowedFd},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -17,35 +14,39 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use hyper::{server::conn::http1, service::service_fn};
-use hyper_util::rt::{TokioIo, TokioTimer};
-pub use request::Post;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::{
+    Method, Request, Response,
+    body::{Bytes, Incoming},
+    header::{self, HeaderValue},
+    http::request::Parts,
+};
 use sandwatch_core::config::CallsConfig;
 use secrets::Tokens;
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
     task::JoinHandle,
     time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::ingest::{
-    Inbox, TIMEOUT,
-    budget::Budgets,
-    inbox::{self, Outbox},
+use super::{
+    inbox::{Inbox, Outbox},
+    ingest::{self, MAX_BODY, Reply, TIMEOUT, body, budget::Budgets},
 };
 
 const MAX_CONNECTIONS: usize = 256;
 const MAX_HEAD_BYTES: usize = 32 << 10;
+pub(crate) const SANDBOX_HEADER: &str = "sandwatch-sandbox";
 
-/// The loop's end of the listener. Its descriptor is readable while posts are waiting.
-pub struct Remote(Inbox<Post>);
+/// A request that carried a valid token. Its sender is the local and the peer address of the connection, for checking
+/// that it does not come from a sandbox, or None once a post on that connection has been accepted.
+pub(crate) type Post = ingest::Post<Option<(SocketAddr, SocketAddr)>>;
 
 /// What all connections share.
 struct Listener {
     config: CallsConfig,
-    outbox: Outbox<Post>,
+    outbox: Arc<Outbox<Post>>,
     /// By the peer's address and the header `Sandwatch-Sandbox`, which is all that is known before the body.
     budgets: Budgets<(IpAddr, Option<String>)>,
 }
@@ -57,35 +58,24 @@ struct Connection {
     is_trusted: AtomicBool,
 }
 
-impl Remote {
-    /// Checks the token file and the TLS files that the config names.
-    pub fn check(config: &CallsConfig) -> Result<Option<TlsAcceptor>> {
-        Tokens::read(&config.token_file)?;
-        config.tls.as_ref().map(secrets::acceptor).transpose()
-    }
-
-    pub fn start(config: &CallsConfig) -> Result<Self> {
-        let tls = Self::check(config)?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let socket = runtime.block_on(TcpListener::bind(config.listen)).with_context(|| {
-            format!("[calls] listen = \"{}\": can't listen there", config.listen)
-        })?;
-        let (outbox, inbox) = inbox::channel()?;
-        let listener = Listener { config: config.clone(), outbox, budgets: Budgets::new() };
-        let serving = accept(socket, tls, Arc::new(listener));
-        thread::Builder::new().name("calls".into()).spawn(move || runtime.block_on(serving))?;
-        Ok(Self(inbox))
-    }
-
-    pub fn take(&self) -> Vec<Post> {
-        self.0.take()
-    }
+/// Checks the token file and the TLS files that the config names.
+pub fn check(config: &CallsConfig) -> Result<Option<TlsAcceptor>> {
+    Tokens::read(&config.token_file)?;
+    config.tls.as_ref().map(secrets::acceptor).transpose()
 }
 
-impl AsFd for Remote {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
+pub(crate) fn start(config: &CallsConfig) -> Result<Inbox<Post>> {
+    let tls = check(config)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let socket = runtime
+        .block_on(TcpListener::bind(config.listen))
+        .with_context(|| format!("[calls] listen = \"{}\": can't listen there", config.listen))?;
+    let inbox = Inbox::new()?;
+    let outbox = inbox.outbox.clone();
+    let listener = Listener { config: config.clone(), outbox, budgets: Budgets::new() };
+    let serving = accept(socket, tls, Arc::new(listener));
+    thread::Builder::new().name("calls".into()).spawn(move || runtime.block_on(serving))?;
+    Ok(inbox)
 }
 
 async fn accept(socket: TcpListener, mut tls: Option<TlsAcceptor>, listener: Arc<Listener>) {
@@ -105,13 +95,12 @@ async fn accept(socket: TcpListener, mut tls: Option<TlsAcceptor>, listener: Arc
         // During a renewal the certificate and the key may not match. The previous pair then stays in use.
         tls = listener.config.tls.as_ref().and_then(|files| secrets::acceptor(files).ok()).or(tls);
         let connection = Arc::new(Connection { local, peer, is_trusted: false.into() });
-        let task =
-            tokio::spawn(handshake(stream, tls.clone(), connection.clone(), listener.clone()));
+        let task = tokio::spawn(serve(stream, tls.clone(), connection.clone(), listener.clone()));
         open.push_back((task, connection));
     }
 }
 
-async fn handshake(
+async fn serve(
     stream: TcpStream,
     tls: Option<TlsAcceptor>,
     connection: Arc<Connection>,
@@ -119,25 +108,68 @@ async fn handshake(
 ) {
     // A failure only makes answers slower.
     let _ = stream.set_nodelay(true);
-    let Some(tls) = tls else { return serve(stream, &connection, &listener).await };
-    if let Ok(Ok(stream)) = timeout(TIMEOUT, tls.accept(stream)).await {
-        serve(stream, &connection, &listener).await;
-    }
+    let respond = |request| respond(request, &connection, &listener);
+    let served = if let Some(tls) = tls {
+        let Ok(Ok(stream)) = timeout(TIMEOUT, tls.accept(stream)).await else { return };
+        ingest::serve(stream, MAX_HEAD_BYTES, respond).await
+    } else {
+        ingest::serve(stream, MAX_HEAD_BYTES, respond).await
+    };
+    served.unwrap_or_else(|error| tracing::debug!("calls from {}: {error}", connection.peer));
 }
 
-async fn serve(
-    stream: impl AsyncRead + AsyncWrite + Unpin,
+async fn respond(
+    request: Request<Incoming>,
     connection: &Connection,
     listener: &Listener,
-) {
-    let service = service_fn(|request| async move {
-        Ok::<_, Infallible>(request::respond(request, connection, listener).await)
-    });
-    let served = http1::Builder::new()
-        .timer(TokioTimer::new())
-        .header_read_timeout(TIMEOUT)
-        .max_buf_size(MAX_HEAD_BYTES)
-        .serve_connection(TokioIo::new(stream), service)
-        .await;
-    served.unwrap_or_else(|error| tracing::debug!("calls from {}: {error}", connection.peer));
+) -> Response<Full<Bytes>> {
+    let (head, mut incoming) = request.into_parts();
+    let answer = forward(&head, &mut incoming, connection, listener).await;
+    if answer.as_ref().is_err_and(|refusal| refusal.status != 408) {
+        discard(incoming).await;
+    }
+    let (Ok(reply) | Err(reply)) = answer;
+    let (status, mut response) = (reply.status, reply.into_response());
+    let mut set =
+        |name, value| response.headers_mut().insert(name, HeaderValue::from_static(value));
+    if status == 401 {
+        set(header::WWW_AUTHENTICATE, "Bearer");
+    }
+    if status == 200 {
+        connection.is_trusted.store(true, Ordering::Relaxed);
+    } else {
+        set(header::CONNECTION, "close");
+    }
+    response
+}
+
+/// Gives the loop's answer, or as an error the refusal of a request that did not get that far.
+async fn forward(
+    head: &Parts,
+    incoming: &mut Incoming,
+    connection: &Connection,
+    listener: &Listener,
+) -> Result<Reply, Reply> {
+    let header = |name| ingest::header(&head.headers, name);
+    let tokens = Tokens::read(&listener.config.token_file).map_err(|_| {
+        Reply::text(503, "the daemon can't use its token_file; run `sandwatch daemon --check`")
+    })?;
+    if !tokens.admit(header("authorization").unwrap_or_default()) {
+        return Err(Reply::text(401, "send the token as `Authorization: Bearer TOKEN`"));
+    }
+    if head.method != Method::POST {
+        return Err(Reply::text(405, "use POST"));
+    }
+    let sandbox = header(SANDBOX_HEADER).map(str::to_owned);
+    let mut charge = listener.budgets.charge((connection.peer.ip(), sandbox));
+    let body = body::read(incoming, body::is_gzip(&head.headers)?, &mut charge).await?;
+    let is_new = !connection.is_trusted.load(Ordering::Relaxed);
+    let ends = is_new.then_some((connection.local, connection.peer));
+    Ok(listener.outbox.ask(ends, head, Some(body), charge).await)
+}
+
+/// Closing a socket with data unread resets it, and the sender may then never see why it was refused.
+async fn discard(body: Incoming) {
+    let mut body = Limited::new(body, MAX_BODY);
+    let _ = timeout(TIMEOUT, async { while let Some(Ok(_)) = body.frame().await {} }).await;
 }

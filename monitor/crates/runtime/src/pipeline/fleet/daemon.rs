@@ -1,12 +1,6 @@
 //! Monitors the sandboxes of a whole node.
 
-use std::{
-    fs::File,
-    os::fd::{AsFd, BorrowedFd},
-    path::PathBuf,
-    sync::Arc,
-    time::Duration,
-};
+use std::{fs::File, os::fd::BorrowedFd, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use sandwatch_core::model::Input;
@@ -15,16 +9,13 @@ use sandwatch_linux::kernel::{LoadOptions, Pinning, pins};
 
 use super::{Enrolment, Fleet, Plan, checkpoint};
 use crate::{
-    control::{self, Server, remote::Remote},
-    pipeline::{
-        Outputs, destinations::Destinations, event_loop::EventLoop, posts, sandboxes::Sandboxes,
-    },
+    control::{self, Server, remote},
+    pipeline::{Outputs, destinations::Destinations, event_loop::EventLoop, sandboxes::Sandboxes},
 };
 
 pub struct Daemon {
     events: EventLoop,
     deliveries: Deliveries,
-    remote: Option<Remote>,
 }
 
 impl Daemon {
@@ -37,7 +28,7 @@ impl Daemon {
         outputs: Outputs,
     ) -> Result<Self> {
         let config = &plan.config;
-        let remote = config.calls.as_ref().map(Remote::start).transpose()?;
+        let remote = config.calls.as_ref().map(remote::start).transpose()?;
         let mut out = Destinations::new(outputs)?;
         out.retries = true;
         let deliveries = Deliveries::start(
@@ -66,9 +57,9 @@ impl Daemon {
         }
         // Before the backlog, whose records would otherwise find no sandbox.
         fleet.survey(&mut events.sandboxes);
-        events.fleet = Some(fleet);
+        (events.fleet, events.remote) = (Some(fleet), remote);
         events.control = Some(Server::start(&name)?);
-        let mut daemon = Self { events, deliveries, remote };
+        let mut daemon = Self { events, deliveries };
         daemon.events.catch_up();
         let (fleet, sandboxes) = daemon.parts();
         fleet.enrolment.sent.clear();
@@ -94,21 +85,7 @@ impl Daemon {
 
     /// Works until one of `wake` is readable, and gives its index.
     pub fn until(&mut self, wake: &[BorrowedFd]) -> Result<usize> {
-        let Some(remote) = &self.remote else { return self.events.until(wake) };
-        let all: Vec<_> = wake.iter().copied().chain([remote.as_fd()]).collect();
-        loop {
-            match self.events.until(&all)? {
-                index if index < wake.len() => return Ok(index),
-                _ => {
-                    let posts = remote.take();
-                    // A sandbox may have only just been made, and a result must come after its call's effects.
-                    self.events.catch_up();
-                    for post in posts {
-                        posts::answer_outside(post, &mut self.events.sandboxes);
-                    }
-                }
-            }
-        }
+        self.events.until(wake)
     }
 
     /// Puts a new plan in force with its files for events and alerts, or records why the old one stays.

@@ -19,6 +19,7 @@ use sandwatch_linux::{files::Root, kernel::cgroups, sensor::Subject};
 
 use super::{JailLink, SharedStateCache, enforcement::Enforcement};
 use crate::{
+    control,
     logs::{Calls, HostLogs, LogOpen, Opened, Touch},
     pipeline::dataplane::Handle,
 };
@@ -224,9 +225,7 @@ fn pids_of(pid: u32, procfs: u64) -> Option<Vec<u32>> {
     if fs::metadata("/proc").is_ok_and(|own| own.dev() == procfs) {
         return Some(vec![pid]);
     }
-    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    let pids = status.lines().find_map(|line| line.strip_prefix("NStgid:"))?;
+    let pids = control::status_field(pid, "NStgid:")?;
     // A process that is being reaped shows zeroes.
     pids.split_whitespace().map(|it| it.parse().ok().filter(|pid| *pid != 0)).collect()
 }
