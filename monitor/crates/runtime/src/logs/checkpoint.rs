@@ -6,7 +6,12 @@ use sandwatch_linux::files::Root;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Calls, LogPlace, guard::Distrust, hosted::Start, log::SavedLog};
+use super::{
+    Calls, LogPlace,
+    guard::Distrust,
+    hosted::Start,
+    log::{Log, SavedLog},
+};
 
 const VERSION: u64 = 1;
 
@@ -33,7 +38,7 @@ impl Calls {
             has_harness: hosted.has_harness,
             places: self.places.iter().map(|it| (paths::text(&it.path), it.folder)).collect(),
             seen: self.seen.iter().map(|name| (*name).to_owned()).collect(),
-            logs: self.follower.save(),
+            logs: self.follower.logs.iter().filter_map(Log::save).collect(),
             distrust: self.guard.distrust.clone(),
         };
         // Null can't be resumed, so a failure here would be reported there.
@@ -69,13 +74,10 @@ impl Calls {
                 let root = log.namespace.filter(|id| Some(*id) != state.namespace);
                 let root =
                     root.and_then(|id| among(Some(id))).unwrap_or_else(|| hosted.root.clone());
-                self.follower.restore(log.restore(root, known));
+                self.follower.logs.push(log.restore(root, known));
             }
             for (path, folder) in state.places {
-                let place = LogPlace { path: paths::path(&path), folder };
-                if !self.places.contains(&place) {
-                    self.places.push(place);
-                }
+                LogPlace { path: paths::path(&path), folder }.add_to(&mut self.places);
             }
         } else {
             self.has_lost_positions = true;

@@ -6,14 +6,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use sandwatch_core::model::{Input, ProcessId};
+use sandwatch_core::model::Input;
 use sandwatch_harness::{Decoder, drift::Drift, record::Clock};
-use sandwatch_linux::files::{Budget, Root, is_lost};
+use sandwatch_linux::files::{Root, is_lost};
 
 use super::{
     LogOpen,
     guard::Place,
-    log::{self, Log, SavedLog},
+    log::{self, Log},
     tail::MAX_LINE,
 };
 
@@ -35,13 +35,14 @@ struct Watched {
     reported: bool,
 }
 
+#[derive(Default)]
 pub struct Follower {
     pub cwd: PathBuf,
     /// Where the watched files are.
     root: Root,
     watched: Vec<Watched>,
     /// Oldest first, so that a rotated log is read before the one that follows it.
-    logs: Vec<Log>,
+    pub logs: Vec<Log>,
     pub drift: RefCell<Drift>,
     /// Where the inputs of the last poll came from.
     pub places: Vec<Place>,
@@ -51,16 +52,7 @@ pub struct Follower {
 
 impl Follower {
     pub fn new(cwd: &Path, root: Root) -> Self {
-        Self {
-            cwd: cwd.to_owned(),
-            root,
-            watched: Vec::new(),
-            logs: Vec::new(),
-            drift: RefCell::default(),
-            places: Vec::new(),
-            round: 0,
-            next_visit: 0,
-        }
+        Self { cwd: cwd.to_owned(), root, ..Self::default() }
     }
 
     /// Watches these paths in another root.
@@ -72,22 +64,6 @@ impl Follower {
         }
     }
 
-    pub fn save(&self) -> Vec<SavedLog> {
-        self.logs.iter().filter_map(Log::save).collect()
-    }
-
-    pub fn restore(&mut self, log: Log) {
-        self.logs.push(log);
-    }
-
-    pub fn budget(&self) -> &Budget {
-        self.root.budget()
-    }
-
-    pub fn logs(&self) -> &[Log] {
-        &self.logs
-    }
-
     pub fn watched(&self) -> impl Iterator<Item = &Path> {
         self.watched.iter().map(|watched| watched.path.as_path())
     }
@@ -96,16 +72,8 @@ impl Follower {
         self.logs.is_empty() && self.watched.is_empty()
     }
 
-    /// Whether this open tells nothing new of who writes the log, as when a harness opens it for each record.
-    pub fn knows(&self, open: &LogOpen) -> bool {
-        self.logs
-            .iter()
-            .any(|log| log.is(&open.path, open.inode) && log.is_written_by(open.process))
-    }
-
-    /// The harness that opened this log before.
-    pub fn last_writer(&self, open: &LogOpen) -> Option<ProcessId> {
-        self.logs.iter().find(|log| log.is(&open.path, open.inode))?.writer()
+    pub fn find(&self, path: &Path, inode: u64) -> Option<&Log> {
+        self.logs.iter().find(|log| log.is(path, inode))
     }
 
     /// Follows whatever file has this path, now or later, but not what it holds now.
@@ -165,7 +133,7 @@ impl Follower {
                 budget = budget.saturating_sub(spent);
                 self.places.append(&mut log.places);
                 if spent > 0 {
-                    self.drift.get_mut().take(log.notes());
+                    self.drift.get_mut().take(&mut log.context.notes);
                     log.active = self.round;
                 }
                 if !was_open {
@@ -184,7 +152,7 @@ impl Follower {
         for mut log in self.logs.drain(..) {
             budget = budget.saturating_sub(log.read(harnesses, clock, budget.max(1), out));
             log.flush(harnesses, clock, out);
-            self.drift.get_mut().take(log.notes());
+            self.drift.get_mut().take(&mut log.context.notes);
             self.places.append(&mut log.places);
         }
         self.drift.get_mut().report(out);
@@ -212,12 +180,12 @@ impl Follower {
 
     fn adopt(&mut self, path: &Path, skip_content: bool) -> io::Result<()> {
         let inode = self.root.inode(path)?;
-        if self.logs.iter().any(|log| log.is(path, inode)) {
+        if self.find(path, inode).is_some() {
             return Ok(());
         }
         let file = self.root.open(path)?;
         let found = file.found();
-        if !self.logs.iter().any(|log| log.is(path, found.id.inode)) {
+        if self.find(path, found.id.inode).is_none() {
             let old = if skip_content { found.size } else { 0 };
             let mut log =
                 Log::new(path, found.id.inode, old, &self.cwd, self.root.clone()).with_file(file);
@@ -239,8 +207,8 @@ impl Follower {
 
     /// Drops half lines and idle logs to keep memory bounded, and reports each.
     fn shed(&mut self, clock: Clock, out: &mut Vec<Input>) {
-        while self.logs.iter().map(Log::held).sum::<usize>() > MAX_HELD {
-            let largest = self.logs.iter_mut().max_by_key(|log| log.held());
+        while self.logs.iter().map(|log| log.tail.held()).sum::<usize>() > MAX_HELD {
+            let largest = self.logs.iter_mut().max_by_key(|log| log.tail.held());
             out.extend(largest.map(|log| log.drop_line(clock.now)));
         }
         while self.logs.len() > MAX_LOGS {

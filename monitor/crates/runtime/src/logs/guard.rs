@@ -159,7 +159,7 @@ impl Calls {
         let Touch { file, opened, time, is_marked, .. } = *touch;
         let distrust = &mut self.guard.distrust;
         let mut is_log = false;
-        for log in self.follower.logs() {
+        for log in &self.follower.logs {
             let (path, inode) = log.identity();
             if touch.reaches(path) || (is_marked && touch.opens(inode, || log.stat(), &self.budget))
             {

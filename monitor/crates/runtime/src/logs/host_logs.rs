@@ -145,41 +145,29 @@ impl HostLog {
                 opened => opened.ok().map(|(file, _)| file),
             };
         }
+        let (is_shared, session) =
+            (self.is_shared(), paths::text(path.file_stem().unwrap_or_default().as_ref()));
+        let mut read = |log: &mut Self| {
+            let Some(file) = &log.file else { return Ok(0) };
+            let (cwd, files) = (&calls.follower.cwd, Arc::new(calls.view()));
+            let context = &mut Context::new(session.as_str().into(), cwd, files);
+            let spent = log.tail.read(file, BUDGET, &mut |line| {
+                let Line::New(number, bytes) = line else { return };
+                let reading = &mut Reading { context, clock, out };
+                let problem = bytes.and_then(|it| take(it, sandbox, is_shared, reading)).err();
+                out.extend(problem.map(|it| log::news(clock.now, &path, Some(number), it)));
+            });
+            log.dating = log.dating.max(context.dating);
+            spent
+        };
         // Looked up first, so that a rotated file is left only after a read that came later than the rotation.
         let current = root.inode(&path);
-        let spent = self.read(&path, calls, sandbox, clock, out)?;
+        let spent = read(self)?;
         if (Some(current?) != self.inode || self.file.is_none()) && spent < BUDGET {
             self.open(root, &path, false)?;
-            self.read(&path, calls, sandbox, clock, out)?;
+            read(self)?;
         }
         Ok(())
-    }
-
-    fn read(
-        &mut self,
-        path: &Path,
-        calls: &Calls,
-        sandbox: &SandboxInfo,
-        clock: Clock,
-        out: &mut Vec<Input>,
-    ) -> io::Result<usize> {
-        let Some(file) = &self.file else { return Ok(0) };
-        let is_shared = self.is_shared();
-        let session = paths::text(path.file_stem().unwrap_or_default().as_ref());
-        let mut context =
-            Context::new(session.as_str().into(), &calls.follower.cwd, Arc::new(calls.view()));
-        let mut reading = Reading { context: &mut context, clock, out };
-        let spent = self.tail.read(file, BUDGET, &mut |line| {
-            let (number, outcome) = match line {
-                Line::Header(_) | Line::End(_) => return,
-                Line::New(number, bytes) => (number, take(bytes, sandbox, is_shared, &mut reading)),
-                Line::TooLong(number) => (number, Err("longer than 16 MiB")),
-            };
-            let news = |problem| log::news(clock.now, path, Some(number), problem);
-            reading.out.extend(outcome.err().map(news));
-        });
-        self.dating = self.dating.max(context.dating);
-        spent
     }
 }
 

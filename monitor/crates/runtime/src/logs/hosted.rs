@@ -121,12 +121,14 @@ impl Hosted {
 impl Calls {
     /// For a sandbox that may have a root of its own, inside which `tool_logs` are.
     pub fn inside(tool_logs: &[PathBuf]) -> Self {
-        let tool_logs: Vec<_> = tool_logs.iter().map(|path| paths::normalise(path)).collect();
-        let places = tool_logs.iter().cloned().flat_map(LogPlace::either).collect();
-        let root = Root::unknown(&Budget::default());
-        let hosted = Hosted { tool_logs, root: root.clone(), ..Hosted::default() };
-        let harnesses = hosted.start.harnesses(&hosted.root);
-        Self::with(harnesses, places, Follower::new(Path::new("/"), root), Some(hosted))
+        let budget = Budget::default();
+        let root = Root::unknown(&budget);
+        let harnesses = Start::default().harnesses(&root);
+        let follower = Follower::new(Path::new("/"), root.clone());
+        let hosted = Some(Hosted { root, ..Hosted::default() });
+        let mut calls = Self { harnesses, follower, hosted, budget, ..Self::default() };
+        calls.name_logs(tool_logs);
+        calls
     }
 
     /// With the harness outside, a tool must not become one by writing where the known ones do.
@@ -141,9 +143,7 @@ impl Calls {
         let Some(hosted) = &mut self.hosted else { return };
         hosted.tool_logs = tool_logs.iter().map(|path| paths::normalise(path)).collect();
         for place in hosted.tool_logs.iter().cloned().flat_map(LogPlace::either) {
-            if !self.places.contains(&place) {
-                self.places.push(place);
-            }
+            place.add_to(&mut self.places);
         }
     }
 
@@ -188,10 +188,9 @@ impl Calls {
         }
         let (known, max_places) = (self.places.len(), MAX_LEARNED + 2 * hosted.tool_logs.len());
         for place in found {
-            if self.places.len() < max_places && !self.places.contains(&place) {
-                self.places.push(place);
-            }
+            place.add_to(&mut self.places);
         }
+        self.places.truncate(max_places.max(known));
         self.places[known..].to_vec()
     }
 

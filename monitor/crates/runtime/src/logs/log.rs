@@ -8,9 +8,7 @@ use std::{
 
 use sandwatch_core::model::{CallId, Input, LogNews, ProcessId, SessionId, Time};
 use sandwatch_harness::{
-    Decoder, Problem,
-    drift::Notes,
-    json, native, paths,
+    Decoder, Problem, json, native, paths,
     record::{Clock, Context, Dating, Reading},
 };
 use sandwatch_linux::files::{Reader, Root, Stat, is_lost};
@@ -20,26 +18,22 @@ use serde_json::Value;
 use super::{
     LogOpen,
     guard::Place,
-    tail::{Line, Tail},
+    tail::{Each, Line, Tail},
 };
 
 /// How much of a log's beginning is searched for a record that tells its format.
 const SNIFF: usize = 256 << 10;
 
-enum Handle {
-    Open(Reader),
-    Closed,
-    /// It could not be read, which has been reported.
-    Lost,
-}
-
 pub struct Log {
     root: Root,
     path: PathBuf,
     inode: u64,
-    handle: Handle,
-    tail: Tail,
-    context: Context,
+    /// None while the log is closed.
+    file: Option<Reader>,
+    /// It could not be read, which has been reported.
+    is_lost: bool,
+    pub tail: Tail,
+    pub context: Context,
     /// The harness whose records it holds.
     pub format: Option<&'static str>,
     /// The round of polling in which it was last opened or had something new.
@@ -66,24 +60,11 @@ pub struct SavedLog {
 impl SavedLog {
     /// The first read opens it, or reports why it can't.
     pub fn restore(self, root: Root, known: impl Fn(&str) -> Option<&'static str>) -> Log {
-        let Self { inode, tail, session, harness, .. } = self;
-        let (cwd, open, aliases) = (paths::path(&self.cwd), self.open.into(), self.aliases.into());
-        Log {
-            path: paths::path(&self.path),
-            inode,
-            handle: Handle::Closed,
-            tail,
-            context: Context {
-                harness,
-                open,
-                aliases,
-                ..Context::new(session, &cwd, Arc::new(root.clone()))
-            },
-            root,
-            format: self.format.as_deref().and_then(known),
-            active: 1,
-            places: Vec::new(),
-        }
+        let (path, cwd) = (paths::path(&self.path), paths::path(&self.cwd));
+        let mut log = Log::new(&path, self.inode, 0, &cwd, root);
+        (log.context.session, log.context.harness) = (self.session, self.harness);
+        (log.context.open, log.context.aliases) = (self.open.into(), self.aliases.into());
+        Log { tail: self.tail, format: self.format.as_deref().and_then(known), active: 1, ..log }
     }
 }
 
@@ -95,7 +76,8 @@ impl Log {
         Self {
             path: path.to_owned(),
             inode,
-            handle: Handle::Closed,
+            file: None,
+            is_lost: false,
             tail: Tail::from(size),
             context: Context::new(session, cwd, Arc::new(root.clone())),
             root,
@@ -108,7 +90,7 @@ impl Log {
     /// None for a log that has been reported as unreadable.
     pub fn save(&self) -> Option<SavedLog> {
         let Context { session, cwd, harness, open, aliases, .. } = &self.context;
-        (!matches!(self.handle, Handle::Lost)).then(|| SavedLog {
+        (!self.is_lost).then(|| SavedLog {
             path: paths::text(&self.path),
             inode: self.inode,
             namespace: self.root.namespace().map(|namespace| namespace.id),
@@ -122,23 +104,13 @@ impl Log {
         })
     }
 
-    /// The harness that opened it last.
-    pub fn writer(&self) -> Option<ProcessId> {
-        self.context.harness
-    }
-
-    /// Whether this process has opened it before.
-    pub fn is_written_by(&self, process: ProcessId) -> bool {
-        self.is_open() && self.context.harness == Some(process)
-    }
-
     pub fn set_root(&mut self, root: Root) {
         (self.context.files, self.root) = (Arc::new(root.clone()), root);
     }
 
     pub fn with_file(mut self, file: Reader) -> Self {
         self.tail.mark(&file);
-        self.handle = Handle::Open(file);
+        self.file = Some(file);
         self
     }
 
@@ -152,27 +124,25 @@ impl Log {
     }
 
     pub fn stat(&self) -> io::Result<Stat> {
-        match &self.handle {
-            Handle::Open(file) => file.stat(),
-            _ => Ok(self.root.open_inode(&self.path, self.inode)?.0.found()),
+        match &self.file {
+            Some(file) => file.stat(),
+            None => Ok(self.root.open_inode(&self.path, self.inode)?.0.found()),
         }
     }
 
     /// Its file and inode, unless its records are known to state their times.
     pub fn untimed(&self) -> Option<(&Reader, u64)> {
-        let Handle::Open(file) = &self.handle else { return None };
+        let file = self.file.as_ref()?;
         let may_be_native = self.format.is_none_or(|it| it == native::NAME);
         (may_be_native && self.context.dating != Dating::Stated).then_some((file, self.inode))
     }
 
     pub fn is_open(&self) -> bool {
-        matches!(self.handle, Handle::Open(_))
+        self.file.is_some()
     }
 
     pub fn close(&mut self) {
-        if self.is_open() {
-            self.handle = Handle::Closed;
-        }
+        self.file = None;
     }
 
     /// Takes note of a harness's open, and gets hold of the file before it can be rotated away.
@@ -181,24 +151,22 @@ impl Log {
         self.path.clone_from(&open.path);
         if open.size < self.tail.start() {
             // The monitor found the file, and may have read on in it, before it heard of this open.
-            let file = if let Handle::Open(file) = &self.handle { Some(file) } else { None };
-            self.tail.rewind(open.size, file);
+            self.tail.rewind(open.size, self.file.as_ref());
         }
-        if !self.is_open() {
-            // The next read tries again, and reports a failure.
-            self.handle = Handle::Closed;
-            if let (Ok(()), Handle::Open(file), true) = (self.reopen(), &self.handle, first) {
+        // After a failure, the next read tries again and reports it.
+        self.is_lost = false;
+        let is_reopened = !self.is_open() && self.reopen().is_ok();
+        if let Some(file) = self.file.as_ref().filter(|_| first) {
+            if is_reopened {
                 self.tail.mark(file);
             }
-        }
-        if let (Handle::Open(file), None, true) = (&self.handle, self.format, first) {
-            self.format = sniff(file, harnesses);
+            self.format = self.format.or_else(|| sniff(file, harnesses));
         }
     }
 
     fn reopen(&mut self) -> io::Result<()> {
         let (file, path) = self.root.open_inode(&self.path, self.inode)?;
-        (self.handle, self.path) = (Handle::Open(file), path);
+        (self.file, self.path) = (Some(file), path);
         Ok(())
     }
 
@@ -210,25 +178,16 @@ impl Log {
         budget: usize,
         out: &mut Vec<Input>,
     ) -> usize {
-        let ready = if matches!(self.handle, Handle::Closed) { self.reopen() } else { Ok(()) };
+        let ready = if self.is_open() || self.is_lost { Ok(()) } else { self.reopen() };
         let spent = ready.and_then(|()| {
-            let Self {
-                path, inode, places, handle: Handle::Open(file), tail, context, format, ..
-            } = self
-            else {
-                return Ok(0);
-            };
-            let mut note = noting(places, path, *inode, out.len());
-            let mut log = Reading { context, clock, out };
-            tail.read(file, budget, &mut |line| {
-                note(&line, log.out.len());
-                take(&line, path, format, harnesses, &mut log);
+            self.decode(harnesses, clock, out, |tail, file, each| {
+                file.map_or(Ok(0), |file| tail.read(file, budget, each))
             })
         });
         spent.unwrap_or_else(|error| {
             // A file system that is only late is asked again by a later read.
             if !is_lost(&error) {
-                self.handle = Handle::Lost;
+                (self.file, self.is_lost) = (None, true);
                 out.push(unreadable(clock.now, &self.path, &error));
             }
             0
@@ -237,25 +196,45 @@ impl Log {
 
     /// Reads a last line that has no newline, or says that the end was not reached.
     pub fn flush(&mut self, harnesses: &[Box<dyn Decoder>], clock: Clock, out: &mut Vec<Input>) {
-        let Self { path, inode, places, handle, tail, context, format, .. } = self;
-        if matches!(handle, Handle::Open(file) if tail.has_unread(file)) {
-            out.push(news(clock.now, path, None, "too much was left to read; the rest is skipped"));
+        if self.file.as_ref().is_some_and(|file| self.tail.has_unread(file)) {
+            let problem = "too much was left to read; the rest is skipped";
+            out.push(news(clock.now, &self.path, None, problem));
         } else {
-            let mut note = noting(places, path, *inode, out.len());
-            let mut log = Reading { context, clock, out };
-            tail.flush(&mut |line| {
-                note(&line, log.out.len());
-                take(&line, path, format, harnesses, &mut log);
-            });
+            self.decode(harnesses, clock, out, |tail, _, each| tail.flush(each));
         }
     }
 
-    pub fn notes(&mut self) -> &mut Notes {
-        &mut self.context.notes
-    }
-
-    pub fn held(&self) -> usize {
-        self.tail.held()
+    /// Decodes the lines that `source` gives, and notes where each input came from.
+    fn decode<T>(
+        &mut self,
+        harnesses: &[Box<dyn Decoder>],
+        clock: Clock,
+        out: &mut Vec<Input>,
+        source: impl FnOnce(&mut Tail, Option<&Reader>, Each) -> T,
+    ) -> T {
+        let Self { path, inode, places, file, tail, context, format, .. } = self;
+        let mut first = out.len();
+        let mut read = |bytes: &[u8], out: &mut Vec<Input>| {
+            read_record(bytes, format, harnesses, &mut Reading { context, clock, out })
+        };
+        source(tail, file.as_ref(), &mut |line| match line {
+            // Only what it says of the session counts: its calls and its faults belong to the past.
+            Line::Header(bytes) => _ = read(bytes, &mut Vec::new()),
+            Line::New(number, bytes) => {
+                let problem = bytes.and_then(|bytes| read(bytes, out)).err();
+                out.extend(problem.map(|it| news(clock.now, path, Some(number), it)));
+            }
+            Line::End(end) if out.len() > first => {
+                places.push(Place {
+                    inputs: first..out.len(),
+                    path: path.clone(),
+                    inode: *inode,
+                    end,
+                });
+                first = out.len();
+            }
+            Line::End(_) => {}
+        })
     }
 
     pub fn drop_line(&mut self, now: Time) -> Input {
@@ -273,23 +252,6 @@ pub fn is_same(one: (&Path, u64), other: (&Path, u64)) -> bool {
     one.1 == other.1 && one.0.parent() == other.0.parent()
 }
 
-/// Takes each line, with the number of inputs so far, and notes where those from `first` on came from.
-fn noting<'a>(
-    places: &'a mut Vec<Place>,
-    path: &'a Path,
-    inode: u64,
-    mut first: usize,
-) -> impl FnMut(&Line, usize) + 'a {
-    move |line, count| {
-        if let Line::End(end) = *line
-            && count > first
-        {
-            places.push(Place { inputs: first..count, path: path.to_owned(), inode, end });
-            first = count;
-        }
-    }
-}
-
 fn author<'a>(record: &Value, harnesses: &'a [Box<dyn Decoder>]) -> Option<&'a dyn Decoder> {
     harnesses.iter().map(AsRef::as_ref).find(|harness| harness.wrote(record))
 }
@@ -301,41 +263,24 @@ fn sniff(file: &Reader, harnesses: &[Box<dyn Decoder>]) -> Option<&'static str> 
     records.find_map(|record| author(&record, harnesses).map(Decoder::name))
 }
 
-fn take(
-    line: &Line,
-    path: &Path,
+fn read_record(
+    bytes: &[u8],
     format: &mut Option<&'static str>,
     harnesses: &[Box<dyn Decoder>],
     log: &mut Reading,
-) {
-    let mut read = |bytes: &[u8], log: &mut Reading| -> Result<(), Problem> {
-        let record = json::parse(bytes).ok_or_else(|| json::problem(bytes, "not valid JSON"))?;
-        if !record.is_object() {
-            return Err("not a JSON object");
-        }
-        let before = log.out.len();
-        let outcome = author(&record, harnesses).map_or(Ok(()), |harness| {
-            format.get_or_insert(harness.name());
-            log.context.notes.version(harness.name(), harness.version(&record));
-            harness.read(&record, log)
-        });
-        log.context.notes.record(&record, &log.out[before..]);
-        outcome
-    };
-    let (number, outcome) = match *line {
-        Line::Header(bytes) => {
-            // Only what it says of the session counts: its calls and its faults belong to the past.
-            let (context, clock) = (&mut *log.context, log.clock);
-            let _ = read(bytes, &mut Reading { context, clock, out: &mut Vec::new() });
-            return;
-        }
-        Line::New(number, bytes) => (number, read(bytes, log)),
-        Line::End(_) => return,
-        Line::TooLong(number) => (number, Err("longer than 16 MiB")),
-    };
-    if let Err(problem) = outcome {
-        log.out.push(news(log.clock.now, path, Some(number), problem));
+) -> Result<(), Problem> {
+    let record = json::parse(bytes).ok_or_else(|| json::problem(bytes, "not valid JSON"))?;
+    if !record.is_object() {
+        return Err("not a JSON object");
     }
+    let before = log.out.len();
+    let outcome = author(&record, harnesses).map_or(Ok(()), |harness| {
+        format.get_or_insert(harness.name());
+        log.context.notes.version(harness.name(), harness.version(&record));
+        harness.read(&record, log)
+    });
+    log.context.notes.record(&record, &log.out[before..]);
+    outcome
 }
 
 pub fn news(time: Time, path: &Path, line: Option<u64>, problem: &str) -> Input {

@@ -14,6 +14,7 @@ mod writers;
 
 use std::{
     cell::Cell,
+    collections::BTreeSet,
     ffi::OsString,
     fs,
     io::ErrorKind,
@@ -55,6 +56,12 @@ impl LogPlace {
         folders.map(|path| Self { path: path.to_owned(), folder: true })
     }
 
+    fn add_to(self, places: &mut Vec<Self>) {
+        if !places.contains(&self) {
+            places.push(self);
+        }
+    }
+
     fn holds(&self, file: &Path) -> bool {
         if self.folder {
             file.starts_with(&self.path) && file.extension().is_some_and(|it| it == "jsonl")
@@ -76,10 +83,11 @@ pub struct LogOpen {
     pub time: Time,
 }
 
+#[derive(Default)]
 pub struct Calls {
     harnesses: Vec<Box<dyn Decoder>>,
     /// The names of the harnesses that have opened a log or run the hook.
-    seen: Vec<&'static str>,
+    seen: BTreeSet<&'static str>,
     places: Vec<LogPlace>,
     follower: Follower,
     guard: guard::Guard,
@@ -105,7 +113,8 @@ impl Calls {
         env: &[(OsString, OsString)],
         cwd: &Path,
     ) -> anyhow::Result<Self> {
-        let root = Root::own(&Budget::default());
+        let budget = Budget::default();
+        let root = Root::own(&budget);
         let launch = Launch::new(env, cwd, Arc::new(root.clone()));
         let harnesses = decoders(&launch);
         let mut follower = Follower::new(&launch.cwd, root);
@@ -122,31 +131,7 @@ impl Calls {
             }
             places.extend(kinds.iter().map(|&folder| LogPlace { path: path.clone(), folder }));
         }
-        Ok(Self::with(harnesses, places, follower, None))
-    }
-
-    fn with(
-        harnesses: Vec<Box<dyn Decoder>>,
-        places: Vec<LogPlace>,
-        follower: Follower,
-        hosted: Option<Hosted>,
-    ) -> Self {
-        let (seen, quiet_polls) = Default::default();
-        Self {
-            budget: follower.budget().clone(),
-            reported_lost: 0,
-            harnesses,
-            seen,
-            places,
-            follower,
-            hosted,
-            quiet_polls,
-            has_lost_positions: false,
-            finished: otlp::Finished::default(),
-            guard: guard::Guard::default(),
-            handovers: writers::Handovers::default(),
-            steps: Steps::default(),
-        }
+        Ok(Self { harnesses, places, follower, budget, ..Self::default() })
     }
 
     /// The places where opening a file for writing marks a process as a harness.
@@ -157,8 +142,11 @@ impl Calls {
     /// Follows this log from its size at the first such open, and tells what kind of harness writes it.
     pub fn opened(&mut self, open: &LogOpen) -> HarnessName {
         self.quiet_polls.set(0);
-        let is_news = !self.follower.knows(open);
-        if is_news && let Some(writer) = self.follower.last_writer(open) {
+        let log = self.follower.find(&open.path, open.inode);
+        let writer = log.and_then(|log| log.context.harness);
+        // A harness may open its log for each record, which tells nothing new of who writes it.
+        let is_news = writer != Some(open.process) || !log.is_some_and(log::Log::is_open);
+        if let Some(writer) = writer.filter(|it| *it != open.process) {
             self.handovers.note(writer, open);
         }
         let root = is_news.then(|| self.found(open.pid));
@@ -177,7 +165,7 @@ impl Calls {
         {
             self.follower.drift.get_mut().version(name, version);
         }
-        self.note(name);
+        self.seen.insert(name);
         name.into()
     }
 
@@ -190,7 +178,7 @@ impl Calls {
 
     /// The logs, each with its inode, whose records may get the time of their reading.
     pub(crate) fn untimed(&self) -> impl Iterator<Item = (&Reader, u64)> {
-        self.follower.logs().iter().filter_map(log::Log::untimed)
+        self.follower.logs.iter().filter_map(log::Log::untimed)
     }
 
     /// Reports the lookups that were given up on, if there are more than this many that have not been reported.
@@ -222,9 +210,7 @@ impl Calls {
             self.quiet_polls.set(0);
         }
         // A log that was empty at its first open tells its kind only now.
-        for name in self.follower.formats() {
-            self.note(name);
-        }
+        self.seen.extend(self.follower.formats());
     }
 
     /// Reads all that is left, a last line without a newline too.
@@ -234,7 +220,7 @@ impl Calls {
     }
 
     /// What an exec would mean if a harness had started it. `env` holds `NAME=value`.
-    pub fn hints(&self, _exe: &str, argv: &[String], env: &[String]) -> Hints {
+    pub fn hints(&self, argv: &[String], env: &[String]) -> Hints {
         self.quiet_polls.set(0);
         let exec = Exec { argv, env };
         let of = |harness: &dyn Decoder| {
@@ -243,7 +229,7 @@ impl Calls {
         // Harnesses do some housekeeping before they open a log.
         let earlier = self.hosted.iter().flat_map(|hosted| &hosted.earlier).flatten();
         let rest = self.harnesses.iter().chain(earlier).map(AsRef::as_ref);
-        let unseen = rest.filter(|kind| !self.seen.contains(&kind.name()));
+        let unseen = rest.filter(|kind| !self.seen.contains(kind.name()));
         let mut readings = self.seen().chain(unseen).filter_map(of);
         let known = readings.next().map(|first| with_sharers(first, readings));
         if let Some(command) = known.as_ref().and_then(|hints| hints.command.as_ref()) {
@@ -276,9 +262,7 @@ impl Calls {
             hooked: None,
         };
         let received = ingest.receive(posted);
-        if let Some(name) = ingest.hooked {
-            self.note(name);
-        }
+        self.seen.extend(ingest.hooked);
         received
     }
 
@@ -288,13 +272,7 @@ impl Calls {
     }
 
     fn seen(&self) -> impl Iterator<Item = &dyn Decoder> {
-        self.harnesses.iter().map(AsRef::as_ref).filter(|kind| self.seen.contains(&kind.name()))
-    }
-
-    fn note(&mut self, name: &'static str) {
-        if !self.seen.contains(&name) {
-            self.seen.push(name);
-        }
+        self.harnesses.iter().map(AsRef::as_ref).filter(|kind| self.seen.contains(kind.name()))
     }
 }
 

@@ -1,7 +1,7 @@
 //! The lines of a file that grows, and that may be truncated at any time.
 
 use sandwatch_core::model::Time;
-use sandwatch_harness::json::trimmed;
+use sandwatch_harness::{Problem, json::trimmed};
 use sandwatch_linux::files::{Reader, Stat};
 use serde::{Deserialize, Serialize};
 use std::{
@@ -22,11 +22,14 @@ const SETTLES: Duration = Duration::from_secs(2);
 pub enum Line<'a> {
     /// The file's first line, which was there before following began.
     Header(&'a [u8]),
-    New(u64, &'a [u8]),
-    TooLong(u64),
+    /// A line's number and its bytes, or why it is skipped.
+    New(u64, Result<&'a [u8], Problem>),
     /// The offset at which the previous line ends, or `u64::MAX` if the file was rewritten.
     End(u64),
 }
+
+/// What takes the lines.
+pub type Each<'a> = &'a mut dyn FnMut(Line);
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Tail {
@@ -91,12 +94,7 @@ impl Tail {
     }
 
     /// Gives new lines until the file or `budget` runs out. Returns what it spent.
-    pub fn read(
-        &mut self,
-        file: &Reader,
-        budget: usize,
-        each: &mut impl FnMut(Line),
-    ) -> io::Result<usize> {
+    pub fn read(&mut self, file: &Reader, budget: usize, each: Each) -> io::Result<usize> {
         let Stat { size, modified, .. } = file.stat()?;
         if size == self.offset && self.settled == Some(modified) {
             return Ok(0);
@@ -131,7 +129,7 @@ impl Tail {
     }
 
     /// Gives a last line that has no newline.
-    pub fn flush(&mut self, each: &mut impl FnMut(Line)) {
+    pub fn flush(&mut self, each: Each) {
         if self.offset > self.start && !self.partial.is_empty() {
             self.end_line(each);
             each(self.end(0));
@@ -142,7 +140,7 @@ impl Tail {
         Line::End(if self.was_rewritten { u64::MAX } else { self.offset - bytes_ahead as u64 })
     }
 
-    fn skip(&mut self, bytes: &[u8], each: &mut impl FnMut(Line)) -> usize {
+    fn skip(&mut self, bytes: &[u8], each: Each) -> usize {
         if self.lines == 0 {
             let end = memchr::memchr(b'\n', bytes);
             self.extend(&bytes[..end.unwrap_or(bytes.len())]);
@@ -156,12 +154,12 @@ impl Tail {
         bytes.len().div_ceil(8)
     }
 
-    fn split(&mut self, bytes: &[u8], each: &mut impl FnMut(Line)) -> usize {
+    fn split(&mut self, bytes: &[u8], each: Each) -> usize {
         let mut cost = bytes.len();
         let mut from = 0;
         for end in memchr::memchr_iter(b'\n', bytes).map(Some).chain([None]) {
             if self.extend(&bytes[from..end.unwrap_or(bytes.len())]) {
-                each(Line::TooLong(self.lines + 1));
+                each(Line::New(self.lines + 1, Err("longer than 16 MiB")));
             }
             if let Some(end) = end {
                 from = end + 1;
@@ -196,13 +194,13 @@ impl Tail {
         self.too_long
     }
 
-    fn end_line(&mut self, each: &mut impl FnMut(Line)) {
+    fn end_line(&mut self, each: Each) {
         self.lines += 1;
         self.too_long = false;
         let line = std::mem::take(&mut self.partial);
         let line = trimmed(&line);
         if !line.is_empty() {
-            each(Line::New(self.lines, line));
+            each(Line::New(self.lines, Ok(line)));
         }
     }
 

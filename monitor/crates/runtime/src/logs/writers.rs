@@ -22,9 +22,6 @@ pub struct Handovers(VecDeque<Handover>);
 
 impl Handovers {
     pub fn note(&mut self, from: ProcessId, to: &LogOpen) {
-        if from == to.process {
-            return;
-        }
         if self.0.len() >= MAX_HANDOVERS {
             self.0.pop_front();
         }

@@ -129,7 +129,7 @@ fn result(input: &Input) -> &CallResult {
 
 fn hints(calls: &Calls, argv: &[&str], env: &[&str]) -> Hints {
     let owned = |words: &[&str]| words.iter().map(|word| (*word).to_owned()).collect::<Vec<_>>();
-    calls.hints(argv.first().unwrap_or(&""), &owned(argv), &owned(env))
+    calls.hints(&owned(argv), &owned(env))
 }
 
 fn origin(calls: &Calls, argv: &[&str], env: &[&str]) -> Option<Origin> {

@@ -8,8 +8,7 @@ use std::{
 
 use monitor_common::records::flag;
 use sandwatch_core::{
-    model::{Actor, Reading},
-    model::{Detail, FileAccess, Guarded, ProcessId, Proto, Seen, Time, text},
+    model::{Actor, Detail, FileAccess, Guarded, ProcessId, Proto, Reading, Seen, Time, text},
     secrets::SecretTracker,
     shared_state::{Lookup, SharedFileTracker},
     state::SandboxState,
@@ -128,7 +127,7 @@ impl Observer {
         let detail = match reading {
             Reading::Began => return Some(Seen::Began),
             Reading::Exec { exe, exec, env } => {
-                let mut hints = Box::new(self.calls.hints(&exe, &exec.argv, &env));
+                let mut hints = Box::new(self.calls.hints(&exec.argv, &env));
                 hints.keys = state.parts().1.keys_in(&env, &SESSION_TOKENS);
                 return Some(Seen::Exec { exe, hints, detail: Detail::Exec(exec) });
             }
