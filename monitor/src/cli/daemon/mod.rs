@@ -153,10 +153,7 @@ fn reload(daemon: &mut Daemon, files: &mut Files, first: &Config) -> Result<()> 
             "a change of `file_sensor` takes a restart"
         );
         ensure!(plan.config.calls == first.calls, "a change of [calls] takes a restart");
-        Ok((files::open_outputs(&plan.config)?, plan))
+        files::open_outputs(&plan.config).map(|outputs| (plan, outputs))
     });
-    match next {
-        Ok((outputs, plan)) => daemon.reload(Ok((&plan, outputs))),
-        Err(error) => daemon.reload(Err(error)),
-    }
+    daemon.reload(next)
 }

@@ -1,25 +1,28 @@
-//! Where the output of every sandbox goes.
+//! Where the output of every sandbox goes, and the recording of a run's input.
 
-use std::{borrow::Cow, fs::File, io};
+use std::{borrow::Cow, fs::File, io, mem};
 
 use anyhow::{Context, Result};
-use sandwatch_core::model::{Output, SandboxInfo, WallClock};
-use sandwatch_export::{JsonLines, Metrics, Sink};
+use sandwatch_core::model::{Input, Output, SandboxInfo, WallClock};
+use sandwatch_export::{JsonLines, Metrics, Recorder, Sink, Summary};
 use sandwatch_history::store::Store;
 
-use super::Outputs;
+use super::{Outputs, Report};
 
 const EVENTS: &str = "events";
 const ALERTS: &str = "alerts";
 
+#[derive(Default)]
 pub struct Destinations {
     sinks: Vec<Destination>,
+    recorder: Option<Recorder>,
+    /// Kept for a run or a replay, which has one sandbox. Without it, a sink that fails is tried again. With it, the
+    /// sink is dropped and the report says so, since its file must have no hole.
+    summary: Option<Summary>,
+    failures: Vec<String>,
     pub metrics: Option<Metrics>,
     /// The history. Writing to it never fails: it counts what it can't keep, and recovers by itself.
     pub store: Option<Store>,
-    /// Whether a sink that fails is tried again. If not it is dropped, since its file must have no hole.
-    pub retries: bool,
-    pub failures: Vec<String>,
     pub wall_clock: WallClock,
 }
 
@@ -29,20 +32,13 @@ struct Destination {
     has_failed: bool,
 }
 
-pub fn failure(name: &str, error: &io::Error) -> String {
+fn failure(name: &str, error: &io::Error) -> String {
     format!("the {name} could not be written whole: {error}")
 }
 
 impl Destinations {
     pub fn new(Outputs { events, alerts, listen, store, .. }: Outputs) -> Result<Self> {
-        let mut all = Self {
-            sinks: Vec::new(),
-            metrics: None,
-            store,
-            retries: false,
-            failures: Vec::new(),
-            wall_clock: WallClock::default(),
-        };
+        let mut all = Self { store, ..Self::default() };
         all.set_files(events, alerts);
         if let Some(listener) = listen {
             let metrics = Metrics::new()?;
@@ -51,6 +47,17 @@ impl Destinations {
             all.metrics = Some(metrics);
         }
         Ok(all)
+    }
+
+    /// For a run or a replay, which ends with [`Self::report`].
+    pub fn for_one(sandbox: &SandboxInfo, mut outputs: Outputs) -> Result<Self> {
+        let recorder = outputs.record.take().map(|file| Recorder::new(file, sandbox)).transpose();
+        let recorder = recorder.context("can't write the recording")?;
+        Ok(Self { recorder, summary: Some(Summary::default()), ..Self::new(outputs)? })
+    }
+
+    pub fn is_recording(&self) -> bool {
+        self.recorder.is_some()
     }
 
     pub fn add(&mut self, name: &'static str, sink: impl Sink + 'static) {
@@ -70,6 +77,10 @@ impl Destinations {
     /// Sends `output` to every destination, with its times converted to the wall clock's.
     #[inline]
     pub fn write(&mut self, sandbox: &SandboxInfo, mut output: Output) {
+        if let Some(summary) = &mut self.summary {
+            // The summary is in memory, and can't fail.
+            let _ = summary.write(sandbox, &output);
+        }
         let mut sandbox = Cow::Borrowed(sandbox);
         if self.wall_clock.has_stepped() {
             self.wall_clock.convert(&mut output);
@@ -88,23 +99,43 @@ impl Destinations {
         }
     }
 
+    pub fn record(&mut self, input: &Input) {
+        self.with_recorder(|recorder| recorder.write(input));
+    }
+
     pub fn flush(&mut self) {
         self.each(|sink| sink.flush());
+        self.with_recorder(Recorder::flush);
+    }
+
+    pub fn report(&mut self) -> Report {
+        self.flush();
+        let (summary, failures) =
+            (self.summary.take().unwrap_or_default(), mem::take(&mut self.failures));
+        Report { summary: summary.render(), worst: summary.worst(), failures }
+    }
+
+    fn with_recorder(&mut self, task: impl FnOnce(&mut Recorder) -> io::Result<()>) {
+        if let Some(Err(error)) = self.recorder.as_mut().map(task) {
+            self.failures.push(failure("recording", &error));
+            self.recorder = None;
+        }
     }
 
     /// Runs `task` on each sink. A failure stops neither the other sinks nor enforcement.
     fn each(&mut self, mut task: impl FnMut(&mut dyn Sink) -> io::Result<()>) {
+        let retries = self.summary.is_none();
         self.sinks.retain_mut(|it| {
             let Err(error) = task(it.sink.as_mut()) else { return true };
-            if !std::mem::replace(&mut it.has_failed, true) {
+            if !mem::replace(&mut it.has_failed, true) {
                 let failure = failure(it.name, &error);
-                if self.retries {
+                if retries {
                     tracing::warn!("{failure}");
                 } else {
                     self.failures.push(failure);
                 }
             }
-            self.retries
+            retries
         });
     }
 }

@@ -14,6 +14,7 @@ use rustix::{
     io::Errno,
 };
 use sandwatch_core::model::{Input, Reading, Time};
+use sandwatch_history::store::Store;
 use sandwatch_linux::{
     egress::{self, Egress},
     files::{Budget, Root},
@@ -26,7 +27,6 @@ use super::{
     destinations::Destinations,
     fleet::Fleet,
     health::Gauges,
-    history_loss,
     log_notifier::LogNotifier,
     posts, requests,
     resting::Visits,
@@ -157,7 +157,7 @@ impl EventLoop {
             Progress::CaughtUp if is_unsettled => BATCH_DELAY,
             Progress::CaughtUp => {
                 fds.extend([self.ring.as_fd()].into_iter().chain(notifier.fd()).map(watched));
-                let expects_start = self.fleet.as_ref().is_some_and(Fleet::expects_start);
+                let expects_start = self.fleet.as_ref().is_some_and(|it| it.expects_start);
                 if expects_start { BATCH_DELAY } else { self.next_tick.since(self.factory.now()) }
             }
         };
@@ -308,7 +308,7 @@ impl EventLoop {
         }
         if now >= self.next_refresh {
             self.next_refresh = now + REFRESH_INTERVAL;
-            history_loss::recover(&self.factory, &mut self.sandboxes, self.fleet.as_mut());
+            self.recover_history();
             self.refresh();
             self.report_health(now.since(reached));
         }
@@ -334,6 +334,15 @@ impl EventLoop {
         }
     }
 
+    /// Once the store has replaced a damaged database, the daemon raises an alert. `run` only warns, when it ends,
+    /// since its exit status never depends on the store.
+    fn recover_history(&mut self) {
+        let store = self.factory.out.borrow().store.clone();
+        let Some(replacement) = store.as_ref().and_then(Store::take_replacement) else { return };
+        self.factory.cache.replace(SharedStateCache::new(store.as_ref()));
+        self.fleet.iter_mut().for_each(|it| it.history_replaced(&mut self.sandboxes, &replacement));
+    }
+
     fn refresh(&mut self) {
         let (sandboxes, Dataplane { maps, egress, .. }) =
             (&self.sandboxes, &mut *self.dataplane.borrow_mut());
@@ -357,7 +366,7 @@ impl EventLoop {
         self.gauges.count(self.factory.now(), &self.dataplane, &mut self.sandboxes);
         let (dataplane, is_daemon) = (&self.dataplane.borrow(), self.fleet.is_some());
         let health = self.gauges.health(dataplane, &self.sandboxes, self.ring.unread(), is_daemon);
-        let store = out.store.as_ref().map(sandwatch_history::store::Store::health);
+        let store = out.store.as_ref().map(Store::health);
         metrics.health(&sandwatch_export::Health { lag, store, ..health });
     }
 }

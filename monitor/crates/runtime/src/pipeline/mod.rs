@@ -5,7 +5,6 @@ mod destinations;
 mod event_loop;
 mod fleet;
 mod health;
-mod history_loss;
 mod log_notifier;
 mod posts;
 mod replay;
@@ -14,7 +13,6 @@ mod resting;
 mod sandbox;
 mod sandboxes;
 mod single;
-mod transcript;
 
 use std::{fs::File, net::TcpListener};
 

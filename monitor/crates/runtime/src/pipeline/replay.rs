@@ -12,28 +12,26 @@ use sandwatch_core::{
 use sandwatch_export::recording::{self, RecordingError};
 use sandwatch_harness::SPECS;
 
-use super::{Outputs, Report, destinations::Destinations, transcript::Transcript};
+use super::{Outputs, Report, destinations::Destinations};
 
 /// With a `policy`, that takes the place of the recorded one, and all that a policy decides is decided again.
 pub fn replay(
     recording: impl BufRead,
     policy: Option<PolicySource>,
-    mut outputs: Outputs,
+    outputs: Outputs,
 ) -> Result<Report> {
     let (sandbox, inputs) = recording::read(recording)?;
     let replacement = policy.as_ref().map(|it| Policy::parse(it, SPECS)).transpose()?;
-    let mut transcript = Transcript::new(&sandbox, outputs.record.take())?;
-    let out = &mut Destinations::new(outputs)?;
+    let mut out = Destinations::for_one(&sandbox, outputs)?;
     let (mut engine, mut outputs) = (Engine::new(sandbox, SPECS), Vec::new());
     let mut rejudge = replacement.map(|_| Rejudge::new(&engine));
     let mut feed = |engine: &mut Engine, input: Input| {
-        transcript.input(&input);
+        out.record(&input);
         if let Input::ClockStep { time, lead } = input {
             out.wall_clock.set(time, lead);
         }
         engine.feed(input, &mut outputs);
         for output in outputs.drain(..) {
-            transcript.output(engine.sandbox(), &output);
             out.write(engine.sandbox(), output);
         }
     };
@@ -67,7 +65,7 @@ pub fn replay(
     if !is_whole {
         feed(&mut engine, Input::End(last));
     }
-    let mut report = transcript.report(out);
+    let mut report = out.report();
     if let Some(error) = damage {
         return Err(error.into());
     }

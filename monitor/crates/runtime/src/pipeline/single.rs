@@ -22,7 +22,6 @@ use super::{
     destinations::Destinations,
     event_loop::EventLoop,
     sandbox::{EnforcedPolicy, Enforcement, Sandbox},
-    transcript::Transcript,
 };
 use crate::{control::Server, logs::Calls};
 
@@ -52,19 +51,18 @@ impl Single {
             .with_context(|| format!("can't read {}", setup.cgroup.display()))?;
         let enforces = policy.as_ref().is_some_and(|policy| policy.mode() == Mode::Enforce);
         let name = Arc::clone(&setup.sandbox.name);
-        let transcript = Transcript::new(&setup.sandbox, setup.outputs.record.take())?;
+        let out = Destinations::for_one(&setup.sandbox, setup.outputs)?;
         let pinning = if enforces { Pinning::Sandbox(id) } else { Pinning::Unpinned };
         // Refusals are reported even with no policy, since the jail makes the history read-only.
         let load_options = LoadOptions { files: setup.file_sensor, reports_refusals: true };
-        let mut events =
-            EventLoop::start(pinning, load_options, Destinations::new(setup.outputs)?)?;
+        let mut events = EventLoop::start(pinning, load_options, out)?;
         events.has_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
 
         let dataplane = &events.dataplane;
         let unset = EnforcedPolicy::default();
         let enforcement =
             Enforcement::new(dataplane, key_of(id), setup.cgroup, unset.clone(), false, None);
-        let mut sandbox = events.factory.make(setup.sandbox, enforcement, calls, Some(transcript));
+        let mut sandbox = events.factory.make(setup.sandbox, enforcement, calls);
         let rules = dataplane.borrow_mut().egress.stage(policy)?;
         sandbox.enforce(EnforcedPolicy { rules, source: setup.policy, ..unset })?;
         sandbox.add_log_places(&sandbox.observer.calls.places())?;
@@ -139,9 +137,8 @@ impl Single {
         sandbox.observer.jail.iter_mut().for_each(JailLink::finish);
         sandbox.end(None);
         sandbox.close(Some(Duration::MAX));
-        let transcript = sandbox.transcript.take().expect("a run's sandbox has one from its start");
         self.0.dataplane.borrow_mut().programs.flush_log();
-        transcript.report(&mut self.0.factory.out.borrow_mut())
+        self.0.factory.out.borrow_mut().report()
     }
 }
 

@@ -30,7 +30,6 @@ impl Daemon {
         let config = &plan.config;
         let remote = config.calls.as_ref().map(remote::start).transpose()?;
         let mut out = Destinations::new(outputs)?;
-        out.retries = true;
         let deliveries = Deliveries::start(
             &config.sinks,
             out.store.clone(),
@@ -42,10 +41,8 @@ impl Daemon {
         let load_options = LoadOptions { files: config.file_sensor, reports_refusals: false };
         let mut events =
             EventLoop::start(Pinning::Daemon(pins::of_daemon(&name)?), load_options, out)?;
-        let enrolment = Enrolment::new(&events.dataplane, &events.factory, hierarchy, node);
-        let saved = enrolment.checkpoints.recall(&mut events.factory.out.borrow_mut());
-        let mut fleet =
-            Fleet::new(enrolment, events.dataplane.clone(), events.factory.clone(), own);
+        let mut fleet = Fleet::new(Enrolment::new(&events, hierarchy, node), own);
+        let saved = fleet.enrolment.checkpoints.recall(&mut events.factory.out.borrow_mut());
         fleet.select_by(plan)?;
         fleet.enrolment.sent = checkpoint::sent_before_backlog(&mut events);
         for checkpoint in saved {
@@ -89,10 +86,10 @@ impl Daemon {
     }
 
     /// Puts a new plan in force with its files for events and alerts, or records why the old one stays.
-    pub fn reload(&mut self, next: Result<(&Plan, [Option<File>; 2])>) -> Result<()> {
+    pub fn reload(&mut self, next: Result<(Plan, [Option<File>; 2])>) -> Result<()> {
         let loaded = next.and_then(|(plan, [events, alerts])| {
             Deliveries::check(&plan.config.sinks)?;
-            self.parts().0.select_by(plan)?;
+            self.parts().0.select_by(&plan)?;
             let out = &self.events.factory.out;
             out.borrow_mut().set_files(events, alerts);
             out.borrow().store.iter().for_each(|store| store.set_retention(plan.config.retention));

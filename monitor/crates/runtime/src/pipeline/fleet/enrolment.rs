@@ -8,11 +8,7 @@ use std::{
 };
 
 use anyhow::Result;
-use sandwatch_core::{
-    engine::Engine,
-    model::{Action, Identity, Input, Output, SandboxInfo, Time, Workload, runtime},
-};
-use sandwatch_harness::SPECS;
+use sandwatch_core::model::{Action, Identity, Input, SandboxInfo, Time, Workload, runtime};
 use sandwatch_linux::{
     egress::{Rules, Saved},
     kernel::{Key, cgroups, key_of},
@@ -31,14 +27,15 @@ use crate::{
     logs::Calls,
     pipeline::{
         dataplane::{Dataplane, Handle},
+        event_loop::EventLoop,
         sandbox::{EnforcedPolicy, Enforcement, Sandbox, SandboxFactory},
         sandboxes::Sandboxes,
     },
 };
 
 pub struct Enrolment {
-    dataplane: Handle<Dataplane>,
-    factory: SandboxFactory,
+    pub(super) dataplane: Handle<Dataplane>,
+    pub(super) factory: SandboxFactory,
     /// Where the cgroup hierarchy is mounted.
     pub(super) hierarchy: PathBuf,
     pub node: Arc<str>,
@@ -98,21 +95,16 @@ pub fn identified(sandbox: &mut Sandbox, identity: Identity) {
 }
 
 impl Enrolment {
-    pub fn new(
-        dataplane: &Handle<Dataplane>,
-        factory: &SandboxFactory,
-        hierarchy: PathBuf,
-        node: Arc<str>,
-    ) -> Self {
+    pub fn new(events: &EventLoop, hierarchy: PathBuf, node: Arc<str>) -> Self {
         Self {
-            dataplane: dataplane.clone(),
-            factory: factory.clone(),
+            dataplane: events.dataplane.clone(),
+            factory: events.factory.clone(),
             hierarchy,
             node,
             hooks: Hooks::default(),
             parents: Vec::new(),
             ending: Ending::default(),
-            checkpoints: Checkpoints::new(factory),
+            checkpoints: Checkpoints::new(&events.factory),
             sent: HashMap::new(),
             missed: BTreeMap::new(),
             released: BTreeMap::new(),
@@ -144,7 +136,7 @@ impl Enrolment {
         let (folder, policy) = (self.folder(&info.cgroup), self.policy(&info.cgroup, profile));
         let enforcement = Enforcement::new(&self.dataplane, key, folder, policy, true, saved);
         let calls = Calls::inside(&profile.selector.tool_logs);
-        let mut sandbox = self.factory.make(described(info, profile), enforcement, calls, None);
+        let mut sandbox = self.factory.make(described(info, profile), enforcement, calls);
         name_outside_sources(&mut sandbox, profile);
         sandbox
     }
@@ -328,25 +320,5 @@ impl Enrolment {
             self.release(sandboxes, key);
         }
         Some(stops)
-    }
-
-    /// Reports the lost events of a sandbox that came and went with no record of what it was.
-    pub(super) fn report_stray_loss(&self, count: u64) -> Result<()> {
-        let (node, time) = (self.node.clone(), self.factory.now());
-        let info = SandboxInfo {
-            id: random_hex()?,
-            name: "unknown".into(),
-            node,
-            is_hosted: true,
-            may_lack_calls: true,
-            ..SandboxInfo::default()
-        };
-        let mut outputs = vec![Output::Began(time)];
-        Engine::new(info.clone(), SPECS).feed(Input::Loss { time, count }, &mut outputs);
-        outputs.push(Output::Ended(time));
-        for output in outputs {
-            self.factory.out.borrow_mut().write(&info, output);
-        }
-        Ok(())
     }
 }

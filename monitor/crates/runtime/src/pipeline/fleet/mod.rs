@@ -6,6 +6,7 @@ mod daemon;
 mod ending;
 mod enrolment;
 mod hooks;
+mod node_alerts;
 mod plan;
 
 use std::{
@@ -20,16 +21,14 @@ use enrolment::Enrolment;
 pub use plan::Plan;
 use plan::Profile;
 use sandwatch_core::model::{Identity, Time, Workload};
+use sandwatch_harness::paths;
+use sandwatch_history::store::Replacement;
 use sandwatch_linux::{
     kernel::{Key, cgroups, key_of},
     sandbox::identity,
 };
 
-use super::{
-    dataplane::{Dataplane, Handle},
-    sandbox::SandboxFactory,
-    sandboxes::Sandboxes,
-};
+use super::{dataplane::Dataplane, sandboxes::Sandboxes};
 use crate::control;
 
 /// How long a new cgroup's container runtime is polled for its identity. After that, only a survey asks.
@@ -43,8 +42,6 @@ const SURVEY_INTERVAL: Duration = Duration::from_secs(30);
 
 pub struct Fleet {
     pub enrolment: Enrolment,
-    dataplane: Handle<Dataplane>,
-    factory: SandboxFactory,
     /// The daemon's own cgroup.
     own: String,
     profiles: Vec<Profile>,
@@ -52,7 +49,7 @@ pub struct Fleet {
     /// When each sandbox was found to have no cgroup, with no record of its end yet.
     vanished: BTreeMap<Key, Time>,
     /// A container that is not identified yet may be about to start its first program.
-    expects_start: bool,
+    pub expects_start: bool,
     next_tidy: Time,
     next_survey: Time,
 }
@@ -65,43 +62,38 @@ struct Unidentified {
 
 /// The whole path of the cgroup that /proc calls `seen`, given that it calls `own` `own_seen`.
 fn in_hierarchy(own: &str, own_seen: &str, seen: &str) -> PathBuf {
-    let mut path = PathBuf::from(own);
-    let way_up = own_seen.split('/').filter(|part| !part.is_empty()).map(|_| "..");
-    for part in way_up.chain(seen.split('/')) {
-        match part {
-            ".." => drop(path.pop()),
-            "" => {}
-            name => path.push(name),
-        }
-    }
-    path
+    let way_up = "/..".repeat(own_seen.split('/').filter(|part| !part.is_empty()).count());
+    paths::normalise(format!("{own}{way_up}/{seen}").as_ref())
 }
 
 impl Fleet {
-    fn new(
-        enrolment: Enrolment,
-        dataplane: Handle<Dataplane>,
-        factory: SandboxFactory,
-        own: String,
-    ) -> Self {
-        let (profiles, unidentified, vanished, next_tidy, next_survey) = Default::default();
+    fn new(enrolment: Enrolment, own: String) -> Self {
+        let (profiles, unidentified, vanished, expects_start, next_tidy, next_survey) =
+            Default::default();
         Self {
             enrolment,
-            dataplane,
-            factory,
             own,
             profiles,
             unidentified,
             vanished,
-            expects_start: false,
+            expects_start,
             next_tidy,
             next_survey,
         }
     }
 
+    /// The store has replaced a damaged database, and the checkpoints are lost with it.
+    pub fn history_replaced(&mut self, sandboxes: &mut Sandboxes, replacement: &Replacement) {
+        tracing::error!("{replacement}");
+        self.enrolment.checkpoints.forget_all();
+        // Borrowing them mutably wakes the resting ones, so that they get new checkpoints too.
+        sandboxes.values_mut().for_each(|_| ());
+        node_alerts::history_loss(&self.enrolment, replacement);
+    }
+
     /// Whether the kernel has this process in any sandbox.
     pub fn watches_process(&self, pid: u32) -> bool {
-        self.dataplane.borrow().maps.process(pid).is_some()
+        self.enrolment.dataplane.borrow().maps.process(pid).is_some()
     }
 
     /// /proc gives a cgroup's path from the root of the reader's cgroup namespace, and a pod has its own.
@@ -145,7 +137,7 @@ impl Fleet {
                         it.info().name
                     );
                 }
-                None if self.dataplane.borrow().maps.settings(key).is_none() => {}
+                None if self.enrolment.dataplane.borrow().maps.settings(key).is_none() => {}
                 _ => self.enrolment.release(sandboxes, key),
             }
             return;
@@ -170,7 +162,7 @@ impl Fleet {
             self.enrolment.hook(&folder).unwrap_or_else(|it| tracing::warn!("{it:#}"));
         }
         if identity::may_be_container(cgroup) && self.unidentified.len() < MAX_UNIDENTIFIED {
-            let now = self.factory.now();
+            let now = self.enrolment.factory.now();
             self.unidentified
                 .insert(key, Unidentified { cgroup: cgroup.into(), since: now, next_try: now });
         }
@@ -201,12 +193,8 @@ impl Fleet {
         Ok(())
     }
 
-    pub fn expects_start(&self) -> bool {
-        self.expects_start
-    }
-
     pub fn identify_due(&mut self, sandboxes: &mut Sandboxes) {
-        let now = self.factory.now();
+        let now = self.enrolment.factory.now();
         let mut found = Vec::new();
         self.unidentified.retain(|key, it| {
             if now < it.next_try {
@@ -231,7 +219,7 @@ impl Fleet {
 
     /// Considers every cgroup that is not inside a sandbox.
     fn survey(&mut self, sandboxes: &mut Sandboxes) {
-        self.next_survey = self.factory.now() + SURVEY_INTERVAL;
+        self.next_survey = self.enrolment.factory.now() + SURVEY_INTERVAL;
         let mut ahead: Vec<_> = cgroups::children(&self.enrolment.hierarchy).collect();
         while let Some(folder) = ahead.pop() {
             let path = folder.strip_prefix(&self.enrolment.hierarchy).unwrap_or(&folder);
@@ -247,17 +235,17 @@ impl Fleet {
 
     /// `reached` is the time up to which the ring has been read.
     pub fn tick(&mut self, sandboxes: &mut Sandboxes, reached: Time) {
-        let now = self.factory.now();
+        let now = self.enrolment.factory.now();
         self.enrolment.ending.tend();
         self.enrolment.checkpoints.take_due(sandboxes);
         if now < self.next_tidy {
             return;
         }
         self.next_tidy = now + TIDY_INTERVAL;
-        let (lost, unseen) =
-            self.dataplane.borrow().maps.node().map_or((0, 0), |node| (node.lost, node.unseen));
+        let node = self.enrolment.dataplane.borrow().maps.node();
+        let (lost, unseen) = node.map_or((0, 0), |node| (node.lost, node.unseen));
         if lost + unseen > 0 {
-            let taken = self.dataplane.borrow_mut().maps.change_node(|node| {
+            let taken = self.enrolment.dataplane.borrow_mut().maps.change_node(|node| {
                 (node.lost, node.unseen) = (node.lost - lost, node.unseen - unseen);
             });
             taken.unwrap_or_else(|it| tracing::warn!("{it:#}"));
@@ -270,7 +258,8 @@ impl Fleet {
             + unseen * u64::from(by_identity)
             + std::mem::take(&mut self.enrolment.missed).values().sum::<u64>();
         if count > 0 {
-            self.enrolment.report_stray_loss(count).unwrap_or_else(|it| tracing::warn!("{it:#}"));
+            let reported = node_alerts::stray_loss(&self.enrolment, count);
+            reported.unwrap_or_else(|it| tracing::warn!("{it:#}"));
         }
 
         let over: Vec<_> = self.vanished.extract_if(.., |_, time| *time <= reached).collect();
@@ -278,21 +267,19 @@ impl Fleet {
             self.enrolment.gone(sandboxes, key, None);
         }
         for sandbox in sandboxes.values().filter(|sandbox| !sandbox.enforcement.exists()) {
-            self.vanished.entry(sandbox.enforcement.key()).or_insert(self.factory.now());
+            self.vanished.entry(sandbox.enforcement.key()).or_insert(self.enrolment.factory.now());
         }
         self.enrolment.forget_released(reached, TIDY_INTERVAL);
         if std::mem::take(&mut self.enrolment.has_stale_logs) {
             let shared: Vec<_> = self.profiles.iter().map(|profile| profile.policy.logs).collect();
-            self.dataplane
-                .borrow_mut()
-                .maps
-                .retain_logs(|owner| shared.contains(&owner) || sandboxes.contains(owner));
+            let maps = &mut self.enrolment.dataplane.borrow_mut().maps;
+            maps.retain_logs(|owner| shared.contains(&owner) || sandboxes.contains(owner));
         }
     }
 
     /// Makes new cgroups sandboxes by this plan. On an error, the old one is still in force.
     fn select_by(&mut self, plan: &Plan) -> Result<()> {
-        let dataplane = &mut *self.dataplane.borrow_mut();
+        let dataplane = &mut *self.enrolment.dataplane.borrow_mut();
         let profiles = plan.stage(dataplane)?;
         let parents = profiles.iter().filter_map(|it| it.parent()?.to_str());
         let parents: Vec<_> = parents.map(|parent| self.enrolment.folder(parent)).collect();
@@ -305,7 +292,7 @@ impl Fleet {
 
     /// Removes from the kernel what no selector or sandbox needs.
     fn tidy(&mut self, sandboxes: &Sandboxes) {
-        let Dataplane { programs, egress, .. } = &mut *self.dataplane.borrow_mut();
+        let Dataplane { programs, egress, .. } = &mut *self.enrolment.dataplane.borrow_mut();
         let enforced = || sandboxes.values().map(|it| &it.enforcement);
         let hooked = self.enrolment.parents.iter().chain(enforced().map(|it| &it.cgroup));
         self.enrolment.hooks.keep_only(programs, hooked);

@@ -3,8 +3,7 @@
 use std::{
     io::{self, Write},
     path::{Path, PathBuf},
-    sync::mpsc::{self, Receiver, TryRecvError},
-    thread,
+    thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
 
@@ -19,9 +18,9 @@ use sandwatch_history::store::{Archive, Filter};
 const MAX_EARLIER_CALLS: usize = 50;
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The searches for earlier runs, each with the id of its request and in a thread of its own.
+/// The searches for earlier runs, each with the id of its request, and its thread, if that could start.
 #[derive(Default)]
-pub struct Searches(Vec<(String, Receiver<String>)>);
+pub struct Searches(Vec<(String, Option<JoinHandle<String>>)>);
 
 impl Searches {
     /// `history` is the store's folder. The sessions of `sandbox` itself are left out.
@@ -33,29 +32,21 @@ impl Searches {
         tool: String,
         program: Option<String>,
     ) {
-        let (sender, found) = mpsc::channel();
-        // If it can't start, the channel closes.
-        let _ = thread::Builder::new().name("earlier runs".into()).spawn(move || {
-            let found = history.map_or_else(
-                || Ok("no history is kept".into()),
-                |dir| earlier(&dir, &sandbox, &tool, program.as_deref()),
-            );
-            let _ = sender.send(found.unwrap_or_else(|_| "the history can't be read".into()));
+        let search = thread::Builder::new().name("earlier runs".into()).spawn(move || {
+            let Some(dir) = history else { return "no history is kept".into() };
+            let found = earlier(&dir, &sandbox, &tool, program.as_deref());
+            found.unwrap_or_else(|_| "the history can't be read".into())
         });
-        self.0.push((request, found));
+        self.0.push((request, search.ok()));
     }
 
     pub fn finished(&mut self) -> Vec<Step> {
-        let mut steps = Vec::new();
-        self.0.retain(|(request, found)| {
-            let summary = match found.try_recv() {
-                Err(TryRecvError::Empty) => return true,
-                found => found.unwrap_or_else(|_| HISTORY_TOO_SLOW.into()),
-            };
-            steps.push(Step::EarlierRuns { request: request.clone(), summary });
-            false
+        let done = self.0.extract_if(.., |(_, it)| it.as_ref().is_none_or(JoinHandle::is_finished));
+        let steps = done.map(|(request, search)| {
+            let summary = search.and_then(|it| it.join().ok());
+            Step::EarlierRuns { request, summary: summary.unwrap_or(HISTORY_TOO_SLOW.into()) }
         });
-        steps
+        steps.collect()
     }
 }
 

@@ -42,10 +42,7 @@ use sandwatch_linux::{
     sensor::{Clock, Subject},
 };
 
-use super::{
-    dataplane::Handle, destinations::Destinations, log_notifier::LogNotifier,
-    transcript::Transcript,
-};
+use super::{dataplane::Handle, destinations::Destinations, log_notifier::LogNotifier};
 use crate::logs::{Calls, LogPlace};
 
 /// A runtime executes itself anew at most this often before the container's first program.
@@ -67,15 +64,9 @@ impl SandboxFactory {
         self.clock.borrow().now()
     }
 
-    pub fn make(
-        &self,
-        info: SandboxInfo,
-        enforcement: Enforcement,
-        calls: Calls,
-        transcript: Option<Transcript>,
-    ) -> Sandbox {
+    pub fn make(&self, info: SandboxInfo, enforcement: Enforcement, calls: Calls) -> Sandbox {
         let store = self.out.borrow().store.clone();
-        let is_recorded = transcript.as_ref().is_some_and(Transcript::is_recording);
+        let is_recorded = self.out.borrow().is_recording();
         let options = Options { secret: self.secret, has_history: store.is_some(), is_recorded };
         Sandbox {
             history: HistoryLink::new(store, Rc::clone(&self.cache), info.id.clone()),
@@ -83,7 +74,6 @@ impl SandboxFactory {
             enforcement,
             observer: Observer::new(calls, Rc::clone(&self.cache)),
             intake: Intake::default(),
-            transcript,
             takes_posts: false,
             is_identified: false,
             replies: Replies::default(),
@@ -104,8 +94,6 @@ pub struct Sandbox {
     pub observer: Observer,
     pub intake: Intake,
     pub history: HistoryLink,
-    /// Only `run` keeps one.
-    pub transcript: Option<Transcript>,
     /// Its selector has `posted_calls`.
     pub takes_posts: bool,
     /// Its container runtime has identified it.
@@ -184,11 +172,8 @@ impl Sandbox {
     fn carry_out(&mut self, effect: Effect) {
         let info = self.state.engine().sandbox();
         match effect {
-            Effect::Record(input) => self.transcript.iter_mut().for_each(|it| it.input(&input)),
-            Effect::Output(output) => {
-                self.transcript.iter_mut().for_each(|it| it.output(info, &output));
-                self.out.borrow_mut().write(info, output);
-            }
+            Effect::Record(input) => self.out.borrow_mut().record(&input),
+            Effect::Output(output) => self.out.borrow_mut().write(info, output),
             Effect::Reply(ticket, reply) => self.replies.decide(ticket, reply),
             Effect::Resume(process) => drop(self.enforcement.signal(process, Signal::CONT)),
             Effect::Kill { process, verdict } => {
@@ -283,17 +268,13 @@ impl Sandbox {
             };
             let mut details = Details::default();
             if self.state.engine().policy().gates_calls() {
-                let (asking, next) =
-                    asking.get_or_insert_with(|| (Asking::of(posted, call.via), 0));
-                response.set_form(asking.form);
-                let input =
-                    asking.inputs.get_mut(*next).map(serde_json::Value::take).unwrap_or_default();
-                details = Details {
-                    input,
-                    cwd: asking.cwd.clone(),
-                    can_prompt: has_user && asking.has_prompt,
-                };
-                *next += 1;
+                let (inputs, cwd, can_prompt) = asking.get_or_insert_with(|| {
+                    let Asking { form, inputs, cwd, has_prompt } = Asking::of(posted, call.via);
+                    response.set_form(form);
+                    (inputs.into_iter(), cwd, has_user && has_prompt)
+                });
+                let input = inputs.next().unwrap_or_default();
+                details = Details { input, cwd: cwd.clone(), can_prompt: *can_prompt };
             }
             let ticket = self.replies.expect(response, call.id.clone());
             self.step(Step::Posted(PostedCall { ticket, call, details }.into()));
@@ -400,9 +381,9 @@ impl Sandbox {
 
     /// Tells the core of held calls' hang-ups and finished history searches, and that time has passed.
     pub fn tend_requests(&mut self) {
-        let hung_up = self.replies.hung_up().into_iter().map(Step::HungUp);
-        let tick = Step::Tick { is_isolated: self.enforcement.is_isolated };
-        hung_up.chain(self.searches.finished()).chain([tick]).for_each(|it| self.step(it));
+        self.report_hang_ups();
+        self.searches.finished().into_iter().for_each(|it| self.step(it));
+        self.step(Step::Tick { is_isolated: self.enforcement.is_isolated });
     }
 
     /// `reached` is the time up to which the ring has been read.
@@ -420,7 +401,6 @@ impl Sandbox {
             self.submit_shared_state();
         }
         self.enforcement.renew_leases(self.state.engine(), self.now());
-        self.transcript.iter_mut().for_each(Transcript::flush);
     }
 
     fn reconcile(&mut self) {
