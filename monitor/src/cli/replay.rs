@@ -44,7 +44,7 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
     let mut source =
         if file == Path::new("-") { duplicate(io::stdin()) } else { File::open(&file) }
             .with_context(unreadable)?;
-    let mut in_use = InUse(vec![(source.metadata()?, "the recording")]);
+    let mut in_use = vec![(source.metadata()?, "the recording")];
 
     // Check the header first, so that no output is emptied if the file is not a recording.
     let mut start = Vec::new();
@@ -52,15 +52,10 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
     let (_, inputs) = recording::read(start.as_slice()).with_context(|| name.clone())?;
     let inputs = inputs.map_while(Result::ok);
     let other_policy = policy.as_deref().map(|path| read_policy(path, inputs)).transpose()?;
-    in_use.0.extend(policy.and_then(|path| fs::metadata(path).ok()).map(|it| (it, "the policy")));
+    in_use.extend(policy.and_then(|path| fs::metadata(path).ok()).map(|it| (it, "the policy")));
 
-    let events = events.map(|path| in_use.open(&path, "--events")).transpose()?;
-    let alerts = alerts.map(|path| in_use.open(&path, "--alerts")).transpose()?;
-    let outputs = Outputs {
-        events: events.map(Target::start).transpose()?,
-        alerts: alerts.map(Target::start).transpose()?,
-        ..Outputs::default()
-    };
+    let [events, alerts] = open_outputs([("--events", events), ("--alerts", alerts)], in_use)?;
+    let outputs = Outputs { events, alerts, ..Outputs::default() };
     let recording = BufReader::with_capacity(64 << 10, start.as_slice().chain(source));
     let report = pipeline::replay(recording, other_policy, outputs).context(name)?;
     let _ = io::stderr().write_all(report.summary.as_bytes());
@@ -93,17 +88,14 @@ fn duplicate(stream: impl AsFd) -> io::Result<File> {
     stream.as_fd().try_clone_to_owned().map(File::from)
 }
 
-/// The files that this command reads or writes, under whatever name, and what each is for.
-struct InUse(Vec<(Metadata, &'static str)>);
-
-/// An output file that is open, but not yet truncated.
-struct Target {
-    file: File,
-    replace: bool,
-}
-
-impl InUse {
-    fn open(&mut self, path: &Path, option: &'static str) -> anyhow::Result<Target> {
+/// Empties no file until all are open. `in_use` has the files that this command reads, and what each is for.
+fn open_outputs(
+    options: [(&'static str, Option<PathBuf>); 2],
+    mut in_use: Vec<(Metadata, &'static str)>,
+) -> anyhow::Result<[Option<File>; 2]> {
+    let (mut files, mut replaced) = ([None, None], Vec::new());
+    for (slot, (option, path)) in files.iter_mut().zip(options) {
+        let Some(path) = &path else { continue };
         let is_stdout = path == Path::new("-") || path == Path::new("/dev/stdout");
         let file = if is_stdout {
             duplicate(io::stdout())
@@ -113,22 +105,15 @@ impl InUse {
         let file = file.with_context(|| format!("can't write {option} {}", path.display()))?;
         let found = file.metadata()?;
         let same = |other: &Metadata| (other.dev(), other.ino()) == (found.dev(), found.ino());
-        if let Some((_, role)) = self.0.iter().find(|(other, _)| found.is_file() && same(other)) {
+        if let Some((_, role)) = in_use.iter().find(|(other, _)| found.is_file() && same(other)) {
             bail!("{option} {} would overwrite {role}; choose another file", path.display());
         }
-        let replace = found.is_file() && !is_stdout;
-        if replace {
-            self.0.push((found, option));
+        if found.is_file() && !is_stdout {
+            in_use.push((found, option));
+            replaced.push(file.try_clone()?);
         }
-        Ok(Target { file, replace })
+        *slot = Some(file);
     }
-}
-
-impl Target {
-    fn start(self) -> io::Result<File> {
-        if self.replace {
-            self.file.set_len(0)?;
-        }
-        Ok(self.file)
-    }
+    replaced.iter().try_for_each(|file| file.set_len(0))?;
+    Ok(files)
 }

@@ -7,9 +7,9 @@ use sandwatch_core::policy::{Mode, Policy};
 use sandwatch_harness::hook::{Absence, Start};
 use sandwatch_linux::sandbox::account::Account;
 use sandwatch_runtime::policy_file::working_folder;
-use sandwatch_tools::{console::complain, hook::LocalFiles};
+use sandwatch_tools::hook::LocalFiles;
 
-use super::Args;
+use super::{Args, warn};
 
 /// Why the command's calls will not be announced. Holds None if they will be.
 pub struct Unannounced(Option<Absence>);
@@ -28,7 +28,7 @@ impl Unannounced {
         let unannounced = Self(user.on_files(|| Ok(start.absence()))?);
         unannounced.check(policy)?;
         if let Some(problem) = unannounced.problem(policy) {
-            complain(format_args!("warning: {problem}"));
+            warn(&problem);
         }
         Ok(unannounced)
     }

@@ -4,7 +4,6 @@ use std::{
     ffi::OsString,
     fs::{self, File, Metadata, Permissions},
     io,
-    net::TcpListener,
     os::{
         fd::AsFd,
         unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt},
@@ -14,15 +13,15 @@ use std::{
 
 use anyhow::{Context, bail};
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
-use sandwatch_core::model::PolicySource;
-use sandwatch_history::store::Store;
+use sandwatch_core::{model::PolicySource, policy::Policy};
+use sandwatch_harness::SPECS;
 use sandwatch_linux::sandbox::{
     account::Account,
     caller::{Caller, descriptor},
 };
 use sandwatch_runtime::{pipeline::Outputs, policy_file::read_source};
 
-use super::Args;
+use super::{Args, announcing::Unannounced};
 
 /// The mode of output files, since events hold the sandbox's command lines and paths.
 const PRIVATE: u32 = 0o600;
@@ -33,12 +32,14 @@ pub struct PolicyFile {
     pub reader: Account,
     pub cwd: PathBuf,
     pub env: Vec<(OsString, OsString)>,
+    pub unannounced: Unannounced,
 }
 
 impl PolicyFile {
     pub fn read(&self) -> anyhow::Result<PolicySource> {
-        let Self { path, reader, cwd, env } = self;
-        reader.on_files(|| read_source(path, self.open(), cwd, env))
+        let Self { path, reader, cwd, env, unannounced } = self;
+        let source = reader.on_files(|| read_source(path, self.open(), cwd, env))?;
+        unannounced.check(&Policy::parse(&source, SPECS)?).map(|()| source)
     }
 
     /// The sandbox may have put a pipe in the file's place, and the watch must not wait on it.
@@ -55,14 +56,12 @@ impl PolicyFile {
 }
 
 /// The output files, open but not yet truncated.
-pub struct Opened([Option<Output>; 3]);
-
-struct Output {
-    /// The option and its value, for messages.
-    label: String,
-    file: File,
-    /// A stream such as /dev/stdout is written to as it is, even if a file is behind it.
-    replace: bool,
+#[derive(Default)]
+pub struct Opened {
+    outputs: Outputs,
+    /// The files to empty, each with its option for messages. A stream such as /dev/stdout is written to as it is,
+    /// even if a file is behind it.
+    replaced: Vec<(String, File)>,
 }
 
 impl Opened {
@@ -78,20 +77,23 @@ impl Opened {
     }
 
     fn open_all(args: &Args, caller: &Caller, created: &mut Vec<PathBuf>) -> anyhow::Result<Self> {
-        let mut outputs = [None, None, None];
-        let mut named = Vec::new();
-        let options =
-            [("--events", &args.events), ("--alerts", &args.alerts), ("--record", &args.record)];
-        for (slot, (option, path)) in outputs.iter_mut().zip(options) {
+        let (mut opened, mut named) = (Self::default(), Vec::new());
+        for (option, path, slot) in [
+            ("--events", &args.events, &mut opened.outputs.events),
+            ("--alerts", &args.alerts, &mut opened.outputs.alerts),
+            ("--record", &args.record, &mut opened.outputs.record),
+        ] {
             let Some(path) = path else { continue };
             let label = format!("{option} {}", path.display());
             let is_new = path.symlink_metadata().is_err() && descriptor(path).is_none();
             let file = open(path, caller).with_context(|| format!("{label}: can't write there"))?;
             created.extend(is_new.then(|| path.clone()));
             let metadata = file.metadata()?;
-            let replace = metadata.is_file() && descriptor(path).is_none();
-            named.push((label.clone(), metadata));
-            *slot = Some(Output { label, file, replace });
+            if metadata.is_file() && descriptor(path).is_none() {
+                opened.replaced.push((label.clone(), file.try_clone()?));
+            }
+            named.push((label, metadata));
+            *slot = Some(file);
         }
         let written = named.len();
         let read = args.policy.iter().map(|path| ("--policy", path));
@@ -106,27 +108,15 @@ impl Opened {
                 bail!("{label} and {other} are the same file: give each its own");
             }
         }
-        Ok(Self(outputs))
+        Ok(opened)
     }
 
     /// Empties the files.
-    pub fn into_outputs(
-        self,
-        listen: Option<TcpListener>,
-        store: Option<Store>,
-    ) -> anyhow::Result<Outputs> {
-        let [events, alerts, record] =
-            self.0.map(|output| output.map(Output::into_file).transpose());
-        Ok(Outputs { events: events?, alerts: alerts?, record: record?, listen, store })
-    }
-}
-
-impl Output {
-    fn into_file(self) -> anyhow::Result<File> {
-        if self.replace {
-            self.file.set_len(0).with_context(|| format!("{}: can't empty it", self.label))?;
+    pub fn into_outputs(self) -> anyhow::Result<Outputs> {
+        for (label, file) in self.replaced {
+            file.set_len(0).with_context(|| format!("{label}: can't empty it"))?;
         }
-        Ok(self.file)
+        Ok(self.outputs)
     }
 }
 

@@ -10,8 +10,8 @@ use anyhow::Result;
 use rustix::process::{Gid, Uid};
 use sandwatch_history::store::Store;
 use sandwatch_linux::sandbox::caller::Caller;
-use sandwatch_tools::console::complain;
 
+use super::warn;
 use crate::cli::state_dir;
 
 pub struct HistoryFolder {
@@ -43,8 +43,8 @@ impl HistoryFolder {
             Ok(store) => Ok(Some(store)),
             Err(error) if self.is_chosen => Err(error.context("--state-dir")),
             Err(error) => {
-                complain(format_args!(
-                    "warning: {error:#}; this run is not kept (--state-dir chooses another folder)"
+                warn(&format_args!(
+                    "{error:#}; this run is not kept (--state-dir chooses another folder)"
                 ));
                 Ok(None)
             }

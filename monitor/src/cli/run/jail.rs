@@ -1,7 +1,6 @@
 //! Sets up a run's jail and keeper, and divides them among the run's processes.
 
 use std::{
-    fmt::Display,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -19,7 +18,7 @@ use sandwatch_linux::sandbox::{
 };
 use sandwatch_runtime::pipeline::JailLink;
 
-use super::{Args, complain, history::HistoryFolder};
+use super::{Args, history::HistoryFolder, warn};
 use crate::cli::state_dir;
 
 /// The mounts of one run, from before the monitor is forked until each process has taken its part.
@@ -37,7 +36,7 @@ struct Unforked(Option<(Keeper, NewSockets)>);
 impl Drop for Unforked {
     fn drop(&mut self) {
         if let Some(Err(error)) = self.0.as_ref().map(|(keeper, _)| keeper.clean_up()) {
-            warn(&format_args!("{error:#}"));
+            warn(&error);
         }
     }
 }
@@ -168,10 +167,6 @@ impl SupervisorJail {
         }
         Ok(())
     }
-}
-
-pub fn warn(problem: &dyn Display) {
-    complain(format_args!("warning: {problem}"));
 }
 
 fn owners<'a>(site: &Site<'a>, caller: &'a Account, history: Option<&History>) -> Owners<'a> {

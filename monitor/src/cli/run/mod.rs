@@ -130,6 +130,10 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
     })
 }
 
+fn warn(problem: &dyn Display) {
+    complain(format_args!("warning: {problem:#}"));
+}
+
 /// Reports a refused reload, unless stderr is a terminal, which the command may be drawing on.
 fn report_refused_reload(reason: impl Display) {
     if !io::stderr().is_terminal() {
@@ -219,7 +223,7 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
         remote.seal()?;
     }
     for proxy in policy.iter().flat_map(|policy| policy.open_proxies(&env)) {
-        complain(format_args!("warning: {proxy}"));
+        warn(&proxy);
     }
 
     let (caller_cgroups, timeout) = (caller.cgroups()?, Timeout::new(args.timeout)?);
@@ -232,6 +236,7 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
                 reader: caller.account.clone(),
                 cwd: cwd.clone(),
                 env: env.clone(),
+                unannounced,
             });
             let history = history::HistoryFolder::new(args.state_dir.as_deref(), &caller);
             drop((parent_end, caller));
@@ -239,28 +244,25 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
                 Role::Monitor(jail) => *jail,
                 Role::Keeper(keeper) => {
                     drop((monitor_end, files, listen));
-                    return keeper.serve(jail::warn).map(|()| ExitCode::SUCCESS);
+                    return keeper.serve(warn).map(|()| ExitCode::SUCCESS);
                 }
             };
-            let Args { tool_log: tool_logs, fail_on, .. } = args;
             let job = Job {
+                args,
+                link: &monitor_end,
+                timeout: &timeout,
                 hierarchy,
                 caller_cgroups,
                 limits: policy.as_ref().map(Policy::limits).unwrap_or_default(),
                 policy: source,
                 policy_file,
-                unannounced,
-                tool_logs,
-                executors: args.executor,
                 env: kept_env,
                 cwd,
                 files,
                 listen,
-                fail_on,
                 jail,
-                file_sensor: args.file_sensor,
             };
-            Ok(monitor::main(job, history, &monitor_end, &timeout))
+            Ok(monitor::main(job, history))
         }
         Some(child) => {
             drop((monitor_end, files, listen));

@@ -11,7 +11,7 @@ use std::{
 use anyhow::Context;
 use rustix::process::setsid;
 use sandwatch_core::{
-    model::{FileSensor, Folders, PolicySource, SandboxInfo, Severity, text},
+    model::{Folders, PolicySource, SandboxInfo, Severity, text},
     policy::Limits,
 };
 use sandwatch_history::store::Store;
@@ -19,41 +19,38 @@ use sandwatch_linux::{
     sandbox::{cgroup::Cgroup, limits, random_hex, signals},
     sys::host_name,
 };
-use sandwatch_runtime::pipeline::{JailLink, Report, Setup, Single};
+use sandwatch_runtime::pipeline::{JailLink, Outputs, Report, Setup, Single};
 
 use super::{
-    ALERTED, RUN_FAILED,
-    announcing::Unannounced,
-    complain,
+    ALERTED, Args, RUN_FAILED, complain,
     files::{Opened, PolicyFile},
     history::HistoryFolder,
     link::{Link, Message},
     monitor_loop::MonitorLoop,
     timeout::Timeout,
+    warn,
 };
 
-pub struct Job {
+pub struct Job<'a> {
+    pub args: Args,
+    pub link: &'a Link,
+    pub timeout: &'a Timeout,
     pub hierarchy: PathBuf,
     /// The text of the caller's /proc/PID/cgroup.
     pub caller_cgroups: String,
     pub limits: Limits,
     pub policy: Option<PolicySource>,
     pub policy_file: Option<PolicyFile>,
-    pub unannounced: Unannounced,
-    pub tool_logs: Vec<PathBuf>,
-    pub executors: Vec<String>,
     pub env: Vec<(OsString, OsString)>,
     pub cwd: PathBuf,
     pub files: Opened,
     pub listen: Option<TcpListener>,
-    pub fail_on: Option<Severity>,
     pub jail: JailLink,
-    pub file_sensor: Option<FileSensor>,
 }
 
-pub fn main(job: Job, history: HistoryFolder, link: &Link, timeout: &Timeout) -> ExitCode {
-    let fail_on = job.fail_on;
-    let message = match with_history(job, history, link, timeout) {
+pub fn main(job: Job, history: HistoryFolder) -> ExitCode {
+    let (link, timeout, fail_on) = (job.link, job.timeout, job.args.fail_on);
+    let message = match with_history(job, history) {
         Ok(report) => {
             let status = report.map_or(RUN_FAILED, |report| conclude(&report, fail_on));
             timeout.expired().map_or(Message::Done(status), |after| {
@@ -74,19 +71,14 @@ pub fn main(job: Job, history: HistoryFolder, link: &Link, timeout: &Timeout) ->
 }
 
 /// There is no report if the command never started.
-fn with_history(
-    job: Job,
-    history: HistoryFolder,
-    link: &Link,
-    timeout: &Timeout,
-) -> anyhow::Result<Option<Report>> {
+fn with_history(job: Job, history: HistoryFolder) -> anyhow::Result<Option<Report>> {
     // A service manager's SIGTERM comes to every process, but the watch must outlast the command.
     signals::hold()?;
     setsid()?;
     // Only now, so that its thread holds the same signals.
     let store = history.open()?;
     let result = Cgroup::create(&job.hierarchy).and_then(|cgroup| {
-        let mut result = watch(job, store.clone(), &cgroup, link, timeout);
+        let mut result = watch(job, store.clone(), &cgroup);
         if let (Err(error), Ok(Some(report))) = (cgroup.remove(), &mut result) {
             report.failures.push(format!("{error:#}"));
         }
@@ -94,45 +86,35 @@ fn with_history(
     });
     // A hole in the history does not change the command's exit status.
     if let Some(Err(error)) = store.map(|store| store.finish()) {
-        complain(format_args!("warning: {error:#}"));
+        warn(&error);
     }
     result
 }
 
-fn watch(
-    job: Job,
-    store: Option<Store>,
-    cgroup: &Cgroup,
-    link: &Link,
-    timeout: &Timeout,
-) -> anyhow::Result<Option<Report>> {
+fn watch(job: Job, store: Option<Store>, cgroup: &Cgroup) -> anyhow::Result<Option<Report>> {
     let limits = limits::apply(cgroup, &job.hierarchy, &job.caller_cgroups, &job.limits)?;
-    for warning in &limits.warnings {
-        complain(format_args!("warning: {warning}"));
-    }
-    let node = host_name().into();
+    limits.warnings.iter().for_each(|it| warn(it));
     let mut watch = Single::start(Setup {
         sandbox: SandboxInfo {
             id: random_hex()?,
             name: cgroup.name().into(),
-            node,
+            node: host_name().into(),
             cgroup: format!("/{}", cgroup.path().strip_prefix(&job.hierarchy)?.display()),
             folders: Some(folders(&job)),
-            executors: job.executors,
+            executors: job.args.executor,
             ..SandboxInfo::default()
         },
         cgroup: cgroup.path().to_owned(),
         policy: job.policy,
-        tool_logs: job.tool_logs,
+        tool_logs: job.args.tool_log,
         env: job.env,
         cwd: job.cwd,
-        outputs: job.files.into_outputs(job.listen, store)?,
+        outputs: Outputs { listen: job.listen, store, ..job.files.into_outputs()? },
         jail: job.jail,
-        file_sensor: job.file_sensor,
+        file_sensor: job.args.file_sensor,
     })?;
-    let policy = job.policy_file.as_ref().map(|file| (file, &job.unannounced));
-    let ran = MonitorLoop::new(&mut watch, policy, cgroup, limits.meters, timeout)
-        .and_then(|mut it| it.follow(link));
+    let ran = MonitorLoop::new(&mut watch, job.policy_file, cgroup, limits.meters, job.timeout)
+        .and_then(|mut it| it.follow(job.link));
     watch.closing();
     let killed = cgroup.kill();
     let mut report = watch.finish();

@@ -6,8 +6,6 @@ use std::{
 };
 
 use rustix::process::{Pid, Signal, getppid, kill_process};
-use sandwatch_core::policy::Policy;
-use sandwatch_harness::SPECS;
 use sandwatch_linux::{
     sandbox::{cgroup::Cgroup, limits::Meter, sender::Senders},
     sys::signal::{SigSet, SignalFd},
@@ -15,7 +13,6 @@ use sandwatch_linux::{
 use sandwatch_runtime::pipeline::Single;
 
 use super::{
-    announcing::Unannounced,
     files::PolicyFile,
     link::{Link, Message},
     report_refused_reload,
@@ -28,7 +25,7 @@ const METER_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct MonitorLoop<'a> {
     watch: &'a mut Single,
-    policy: Option<(&'a PolicyFile, &'a Unannounced)>,
+    policy: Option<PolicyFile>,
     cgroup: &'a Cgroup,
     supervisor: Option<Pid>,
     /// A SIGHUP that root sends reloads the policy.
@@ -46,7 +43,7 @@ fn listen(signal: Signal) -> rustix::io::Result<SignalFd> {
 impl<'a> MonitorLoop<'a> {
     pub fn new(
         watch: &'a mut Single,
-        policy: Option<(&'a PolicyFile, &'a Unannounced)>,
+        policy: Option<PolicyFile>,
         cgroup: &'a Cgroup,
         meters: Vec<Meter>,
         timeout: &'a Timeout,
@@ -121,10 +118,7 @@ impl<'a> MonitorLoop<'a> {
     }
 
     fn reload(&mut self) {
-        let Some((file, unannounced)) = self.policy else { return };
-        let source =
-            file.read().and_then(|it| unannounced.check(&Policy::parse(&it, SPECS)?).map(|()| it));
-        if let Err(error) = self.watch.reload(source) {
+        if let Some(Err(error)) = self.policy.as_ref().map(|file| self.watch.reload(file.read())) {
             report_refused_reload(error);
         }
     }
