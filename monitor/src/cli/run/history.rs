@@ -31,10 +31,10 @@ impl HistoryFolder {
     }
 
     /// Makes the folder ahead of the store, which is left to explain a failure.
-    pub fn make(self) -> Option<PathBuf> {
-        self.dir
-            .ok()
-            .filter(|dir| DirBuilder::new().recursive(true).mode(0o700).create(dir).is_ok())
+    pub fn make(&self) -> Option<PathBuf> {
+        let dir = self.dir.as_ref().ok()?;
+        DirBuilder::new().recursive(true).mode(0o700).create(dir).ok()?;
+        std::path::absolute(dir).ok()
     }
 
     /// Opens the store, which starts a thread. A failure ends the run only if `--state-dir` chose the folder.

@@ -18,7 +18,7 @@ use sandwatch_linux::sandbox::{
 };
 use sandwatch_runtime::pipeline::JailLink;
 
-use super::{Args, history::HistoryFolder, warn};
+use super::{Args, warn};
 use crate::cli::state_dir;
 
 /// The mounts of one run, from before the monitor is forked until each process has taken its part.
@@ -53,12 +53,6 @@ pub struct SupervisorJail {
     history: Option<History>,
     /// The id of the keeper's journal.
     kept: Option<String>,
-}
-
-/// Makes the history's folder, and gives it.
-pub fn history(args: &Args, caller: &Caller) -> Result<Option<PathBuf>> {
-    let place = HistoryFolder::new(args.state_dir.as_deref(), caller);
-    caller.account.on_files(|| Ok(place.make().and_then(|it| std::path::absolute(it).ok())))
 }
 
 /// What the sandbox must not change under a policy: the policy's file, and the shared state that it names.

@@ -52,6 +52,7 @@ use sandwatch_tools::console::{RUN_FAILED, complain};
 use self::{
     announcing::Unannounced,
     files::PolicyFile,
+    history::HistoryFolder,
     jail::{Jail, Role},
     link::Link,
     monitor::Job,
@@ -203,7 +204,8 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
     let program = user.on_files(|| Ok(program::find(&args.command[0], search)?))?;
     let unannounced = Unannounced::at_start(&args, policy.as_ref(), &user, &env)?;
     let hierarchy = hierarchy::find()?;
-    let history = jail::history(&args, &caller)?;
+    let history = HistoryFolder::new(args.state_dir.as_deref(), &caller);
+    let history_dir = caller.account.on_files(|| Ok(history.make()))?;
     let sealed = policy.as_ref().map(|policy| jail::sealed(&args, &caller, policy, &user));
     let site = Site {
         user: &user,
@@ -212,7 +214,7 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
         program: &program,
         harnesses: sandwatch_harness::SPECS,
         sealed: sealed.transpose()?.unwrap_or_default(),
-        history: history.as_deref(),
+        history: history_dir.as_deref(),
     };
     let jail = Jail::prepare(policy.as_ref(), &site, &caller.account)?;
     let kept_env = enforced.map_or_else(|| env.clone(), |policy| policy.environment(&env));
@@ -238,7 +240,6 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
                 env: env.clone(),
                 unannounced,
             });
-            let history = history::HistoryFolder::new(args.state_dir.as_deref(), &caller);
             drop((parent_end, caller));
             let jail = match jail.into_role()? {
                 Role::Monitor(jail) => *jail,

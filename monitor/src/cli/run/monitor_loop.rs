@@ -78,7 +78,7 @@ impl<'a> MonitorLoop<'a> {
 
     fn until(&mut self, wake: &[BorrowedFd]) -> anyhow::Result<usize> {
         loop {
-            let own = [self.timeout.as_fd(), self.hangups.as_fd(), self.metering.as_fd()];
+            let own = [self.timeout.timer.as_fd(), self.hangups.as_fd(), self.metering.as_fd()];
             let index = self.watch.until(&[wake, &own].concat())?;
             // At every wake-up, since the last one is the end of the run.
             self.read_meters();

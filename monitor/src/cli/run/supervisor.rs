@@ -88,7 +88,7 @@ fn run_command(
     let mut monitor = Some(link);
     let mut relay = launch.remote.map(|remote| &remote.relay);
     loop {
-        let first = monitor.map_or(timeout.as_fd(), AsFd::as_fd);
+        let first = monitor.map_or(timeout.timer.as_fd(), AsFd::as_fd);
         let watched: Vec<_> = [first].into_iter().chain(relay.map(AsFd::as_fd)).collect();
         let news = match (parent.wait(&watched)?, relay) {
             (News::Readable(0), _) if monitor.is_some() => {

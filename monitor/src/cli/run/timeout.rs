@@ -3,12 +3,7 @@
 //! The monitor keeps the time, since the supervisor stops when the command does. The supervisor takes over if
 //! the monitor dies.
 
-use std::{
-    cell::Cell,
-    io,
-    os::fd::{AsFd, BorrowedFd},
-    time::Duration,
-};
+use std::{cell::Cell, io, time::Duration};
 
 use jiff::{Span, SpanRelativeTo};
 use rustix::process::Signal;
@@ -22,7 +17,7 @@ const GRACE: Duration = Duration::from_secs(5);
 pub struct Timeout {
     /// The time allowed. With None, the timer never fires.
     after: Option<Duration>,
-    timer: Timer,
+    pub timer: Timer,
     has_expired: Cell<bool>,
 }
 
@@ -36,7 +31,7 @@ impl Timeout {
         self.after.map_or(Ok(()), |after| self.timer.start(after, GRACE))
     }
 
-    /// Takes the step that is due. For when the descriptor is readable.
+    /// Takes the step that is due. For when the timer is readable.
     pub fn enforce(&self, cgroup: &Cgroup) -> anyhow::Result<()> {
         self.timer.clear();
         if self.has_expired.replace(true) {
@@ -50,12 +45,6 @@ impl Timeout {
     /// The time that was allowed, once it is up.
     pub fn expired(&self) -> Option<Duration> {
         self.after.filter(|_| self.has_expired.get())
-    }
-}
-
-impl AsFd for Timeout {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.timer.as_fd()
     }
 }
 

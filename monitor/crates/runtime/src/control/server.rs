@@ -193,3 +193,17 @@ fn receive(stream: UnixStream, admission: &Arc<Admission>) {
     }
     admission.outbox.send(Asked { request, peer, stream, _counted: admission.clone() });
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_answer_too_long_for_the_socket_arrives_whole_and_does_not_block() {
+        let (monitor, client) = UnixStream::pair().unwrap();
+        let long = Response::Failed("a".repeat(1 << 20));
+        answer(monitor, &long);
+        let deadline = Instant::now() + Duration::from_mins(2);
+        assert!(wire::read::<Response>(&client, wire::MAX_RESPONSE, deadline).unwrap() == long);
+    }
+}

@@ -59,3 +59,13 @@ fn a_line_is_versioned_and_bounded() {
     assert!(read(&[b' '; 101]).unwrap_err().contains("at most 100"));
     assert!(read(b"{").unwrap_err().contains("closed"));
 }
+
+#[test]
+fn a_listed_sandbox_is_read_whether_its_absent_fields_are_null_or_left_out() {
+    let mut sent = serde_json::to_value(Listed::default()).unwrap();
+    assert_eq!(Listed::deserialize(&sent).unwrap(), Listed::default());
+    for field in ["policy", "unprotected", "state_dir"] {
+        sent[field] = serde_json::Value::Null;
+    }
+    assert_eq!(Listed::deserialize(&sent).unwrap(), Listed::default());
+}

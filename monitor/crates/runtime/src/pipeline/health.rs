@@ -74,14 +74,13 @@ impl Gauges {
             has_harness: sandbox.state.engine().has_harness(),
         });
         Health {
-            lag: Duration::ZERO,
             ring_fill: f64::from(u32::try_from(unread).unwrap_or(0))
                 / f64::from(capacity.ring_bytes),
             file_sensor: Some(dataplane.programs.choice.files),
             skipped: self.skipped,
             maps: maps.collect(),
             sandboxes: sandboxes.collect(),
-            store: None,
+            ..Health::default()
         }
     }
 }

@@ -65,7 +65,7 @@ impl Single {
         let mut sandbox = events.factory.make(setup.sandbox, enforcement, calls);
         let rules = dataplane.borrow_mut().egress.stage(policy)?;
         sandbox.enforce(EnforcedPolicy { rules, source: setup.policy, ..unset })?;
-        sandbox.add_log_places(&sandbox.observer.calls.places())?;
+        sandbox.enforcement.add_log_places(&sandbox.observer.calls.places())?;
         dataplane.borrow_mut().programs.hook(&sandbox.enforcement.cgroup)?;
         sandbox.observer.learn_variables(&setup.env, &mut sandbox.state);
         setup.jail.update_open_sockets(&mut dataplane.borrow_mut().maps)?;

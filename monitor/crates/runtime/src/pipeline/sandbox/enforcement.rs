@@ -1,9 +1,6 @@
 //! The policy that the kernel enforces for one sandbox, and the actions that stop the sandbox.
 
-use std::{
-    path::{Path, PathBuf},
-    time::SystemTime,
-};
+use std::{path::PathBuf, time::SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 use monitor_common::maps::{self, Process};
@@ -19,7 +16,10 @@ use sandwatch_linux::{
     sandbox::act,
 };
 
-use crate::pipeline::dataplane::{Dataplane, Handle};
+use crate::{
+    logs::LogPlace,
+    pipeline::dataplane::{Dataplane, Handle},
+};
 
 /// The policy that the kernel enforces for a sandbox.
 #[derive(Clone, Default)]
@@ -105,9 +105,10 @@ impl Enforcement {
         self.with_maps(|maps| maps.process_by_id(id.0))
     }
 
-    /// Tells the kernel that a process which opens this path for writing is a harness opening its log.
-    pub fn add_log(&self, path: &Path, is_folder: bool) -> Result<()> {
-        self.with_maps(|maps| maps.add_log(self.key(), path, is_folder))
+    /// Tells the kernel that a process which opens a file in these places for writing is a harness opening its log.
+    pub fn add_log_places(&self, places: &[LogPlace]) -> Result<()> {
+        let maps = &mut self.dataplane.borrow_mut().maps;
+        places.iter().try_for_each(|place| maps.add_log(self.key(), &place.path, place.folder))
     }
 
     /// Puts the DNS proxy in this process's network namespace.

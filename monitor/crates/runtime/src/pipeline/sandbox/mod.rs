@@ -43,7 +43,7 @@ use sandwatch_linux::{
 };
 
 use super::{dataplane::Handle, destinations::Destinations, log_notifier::LogNotifier};
-use crate::logs::{Calls, LogPlace};
+use crate::logs::Calls;
 
 /// A runtime executes itself anew at most this often before the container's first program.
 const MAX_RUNTIME_STAGES: u8 = 3;
@@ -241,10 +241,6 @@ impl Sandbox {
         done
     }
 
-    pub fn add_log_places(&self, places: &[LogPlace]) -> Result<()> {
-        places.iter().try_for_each(|place| self.enforcement.add_log(&place.path, place.folder))
-    }
-
     /// Decodes a post.
     pub fn receive(&mut self, posted: &Posted) -> Result<Received, Refusal> {
         self.observer.calls.steps = self.clock.borrow_mut().steps();
@@ -336,7 +332,7 @@ impl Sandbox {
         }
         let places = self.observer.calls.launched(pid, &exec.cwd, env);
         self.observer.find_secrets(&self.state, self.wall_time());
-        if let Err(error) = self.add_log_places(&places) {
+        if let Err(error) = self.enforcement.add_log_places(&places) {
             tracing::debug!("{:?}", format!("{error:#}"));
         }
     }
