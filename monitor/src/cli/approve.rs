@@ -14,7 +14,7 @@ use sandwatch_runtime::control::{
 };
 use serde::Serialize;
 
-use super::{complain, output::print};
+use super::{complain, output::print, sandbox::ascii_json};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REASON: usize = 1000;
@@ -66,7 +66,7 @@ fn main(id: Option<&str>, reply: Answer, json: bool) -> Result<ExitCode> {
         if waiting.is_empty() && is_whole && !json {
             print(&format!("No call waits{hint}.\n"))?;
         }
-        list(waiting.iter().map(|(it, _)| it), json)?;
+        print(&list(waiting.iter().map(|(it, _)| it), json)?)?;
         return Ok(if is_whole { ExitCode::SUCCESS } else { ExitCode::FAILURE });
     };
     let found = waiting.iter().find(|(it, _)| it.id == id);
@@ -98,7 +98,7 @@ fn survey(monitors: &[Monitor]) -> (Vec<(PendingCall, &Monitor)>, bool) {
     (found, is_whole)
 }
 
-fn list<'a>(calls: impl Iterator<Item = &'a PendingCall>, json: bool) -> Result<()> {
+fn list<'a>(calls: impl Iterator<Item = &'a PendingCall>, json: bool) -> Result<String> {
     #[derive(Serialize)]
     struct Line<'a> {
         schema: u32,
@@ -108,7 +108,7 @@ fn list<'a>(calls: impl Iterator<Item = &'a PendingCall>, json: bool) -> Result<
     let mut text = String::new();
     for call in calls {
         if json {
-            writeln!(text, "{}", serde_json::to_string(&Line { schema: SCHEMA, call })?)?;
+            text += &ascii_json(&Line { schema: SCHEMA, call })?;
             continue;
         }
         let (id, until, facts) = (&call.id, moment(call.expires), call.facts());
@@ -116,5 +116,24 @@ fn list<'a>(calls: impl Iterator<Item = &'a PendingCall>, json: bool) -> Result<
             (printable(&call.sandbox, 200), printable(call.session.as_str(), 200));
         writeln!(text, "{id} waits until {until} in {sandbox}, session {session}\n{facts}")?;
     }
-    print(&text)
+    Ok(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_held_call_cannot_steer_the_terminal_through_its_json() {
+        let input = json!({"command": "ls\u{9b}2J\u{202e}"});
+        let call = json!({
+            "id": "r1", "sandbox": "s", "session": "s1", "expires": sandwatch_core::model::Time(0), "tool": "Bash",
+            "input": input, "cwd": null, "reason": "", "egress": [], "so_far": "", "earlier": "",
+        });
+        let line = list([serde_json::from_value(call).unwrap()].iter(), true).unwrap();
+        assert!(line.is_ascii(), "{line:?}");
+        assert_eq!(serde_json::from_str::<Value>(&line).unwrap()["input"], input);
+    }
 }

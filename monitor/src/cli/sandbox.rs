@@ -193,7 +193,7 @@ struct Line<'a> {
 
 fn json_line(listed: &Listed) -> Result<String> {
     let sandbox = &listed.sandbox;
-    let line = serde_json::to_string(&Line {
+    ascii_json(&Line {
         schema: SCHEMA,
         id: &sandbox.id,
         name: &sandbox.name,
@@ -201,10 +201,13 @@ fn json_line(listed: &Listed) -> Result<String> {
         cgroup: &sandbox.cgroup,
         workload: &sandbox.workload,
         status: &listed.status,
-    })?;
-    // JSON lets through some characters that a terminal obeys.
+    })
+}
+
+/// A line of JSON in ASCII, since JSON lets through some characters that a terminal obeys.
+pub(super) fn ascii_json(value: &impl Serialize) -> Result<String> {
     let mut ascii = String::new();
-    for unit in line.encode_utf16() {
+    for unit in serde_json::to_string(value)?.encode_utf16() {
         match u8::try_from(unit) {
             Ok(byte) if byte < 0x7f => ascii.push(byte.into()),
             _ => write!(ascii, "\\u{unit:04x}")?,
