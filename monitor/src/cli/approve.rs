@@ -1,8 +1,8 @@
 //! `sandwatch approve` and `sandwatch deny`: answer the calls that wait for a person.
 
-use std::{fmt::Write as _, process::ExitCode, thread, time::Duration};
+use std::{fmt::Write as _, process::ExitCode, time::Duration};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use sandwatch_core::{
     approvals::{Answer, PendingCall},
     model::{SCHEMA, Scope, text::printable},
@@ -14,7 +14,7 @@ use sandwatch_runtime::control::{
 };
 use serde::Serialize;
 
-use super::{complain, output::print};
+use super::{complain, output::print, sandbox::ascii_json};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REASON: usize = 1000;
@@ -66,7 +66,7 @@ fn main(id: Option<&str>, reply: Answer, json: bool) -> Result<ExitCode> {
         if waiting.is_empty() && is_whole && !json {
             print(&format!("No call waits{hint}.\n"))?;
         }
-        list(waiting.iter().map(|(it, _)| it), json)?;
+        print(&list(waiting.iter().map(|(it, _)| it), json)?)?;
         return Ok(if is_whole { ExitCode::SUCCESS } else { ExitCode::FAILURE });
     };
     let found = waiting.iter().find(|(it, _)| it.id == id);
@@ -77,40 +77,28 @@ fn main(id: Option<&str>, reply: Answer, json: bool) -> Result<ExitCode> {
         Answer::Approve(Scope::Session) => "Approved for the session",
         Answer::Deny(_) => "Denied",
     };
-    match monitor.ask(&Request::Answer { id: id.into(), reply }, TIMEOUT)? {
-        Some(Response::Done) => print(&format!("{done}: {id}\n{}", call.facts()))?,
-        Some(Response::Failed(why)) => bail!("{}", printable(&why, 1000)),
-        _ => bail!("the monitor has gone, so the call is denied"),
-    }
+    let is_running = monitor.command(&Request::Answer { id: id.into(), reply }, TIMEOUT)?;
+    ensure!(is_running, "the monitor has gone, so the call is denied");
+    print(&format!("{done}: {id}\n{}", call.facts()))?;
     Ok(ExitCode::SUCCESS)
 }
 
-/// Also gives whether every monitor answered. All are asked at once, so that hung ones cost one time-out.
+/// Also gives whether every monitor answered.
 fn survey(monitors: &[Monitor]) -> (Vec<(PendingCall, &Monitor)>, bool) {
-    let ask = |monitor: &Monitor| match monitor.ask(&Request::Waiting, TIMEOUT)? {
-        None => Ok(Vec::new()),
-        Some(Response::Waiting(calls)) => Ok(calls),
-        Some(Response::Failed(why)) => bail!("{} refused: {why}", monitor.name),
-        Some(_) => bail!("{} answered another question", monitor.name),
-    };
+    let calls = |answer| if let Response::Waiting(calls) = answer { Some(calls) } else { None };
     let (mut found, mut is_whole) = (Vec::new(), true);
-    thread::scope(|scope| {
-        let asking: Vec<_> = monitors.iter().map(|it| (it, scope.spawn(|| ask(it)))).collect();
-        for (monitor, thread) in asking {
-            match thread.join().unwrap_or_else(|_| Ok(Vec::new())) {
-                Ok(calls) => found.extend(calls.into_iter().map(|call| (call, monitor))),
-                Err(error) => {
-                    complain(printable(&format!("{error:#}"), 1000));
-                    is_whole = false;
-                }
-            }
+    for (monitor, answer) in client::survey(monitors, &Request::Waiting, TIMEOUT, calls) {
+        is_whole &= answer.is_ok();
+        match answer {
+            Ok(calls) => found.extend(calls.into_iter().map(|call| (call, monitor))),
+            Err(error) => complain(printable(&format!("{error:#}"), 1000)),
         }
-    });
+    }
     found.sort_by_key(|(call, _)| call.expires);
     (found, is_whole)
 }
 
-fn list<'a>(calls: impl Iterator<Item = &'a PendingCall>, json: bool) -> Result<()> {
+fn list<'a>(calls: impl Iterator<Item = &'a PendingCall>, json: bool) -> Result<String> {
     #[derive(Serialize)]
     struct Line<'a> {
         schema: u32,
@@ -120,7 +108,7 @@ fn list<'a>(calls: impl Iterator<Item = &'a PendingCall>, json: bool) -> Result<
     let mut text = String::new();
     for call in calls {
         if json {
-            writeln!(text, "{}", serde_json::to_string(&Line { schema: SCHEMA, call })?)?;
+            text += &ascii_json(&Line { schema: SCHEMA, call })?;
             continue;
         }
         let (id, until, facts) = (&call.id, moment(call.expires), call.facts());
@@ -128,5 +116,24 @@ fn list<'a>(calls: impl Iterator<Item = &'a PendingCall>, json: bool) -> Result<
             (printable(&call.sandbox, 200), printable(call.session.as_str(), 200));
         writeln!(text, "{id} waits until {until} in {sandbox}, session {session}\n{facts}")?;
     }
-    print(&text)
+    Ok(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_held_call_cannot_steer_the_terminal_through_its_json() {
+        let input = json!({"command": "ls\u{9b}2J\u{202e}"});
+        let call = json!({
+            "id": "r1", "sandbox": "s", "session": "s1", "expires": sandwatch_core::model::Time(0), "tool": "Bash",
+            "input": input, "cwd": null, "reason": "", "egress": [], "so_far": "", "earlier": "",
+        });
+        let line = list([serde_json::from_value(call).unwrap()].iter(), true).unwrap();
+        assert!(line.is_ascii(), "{line:?}");
+        assert_eq!(serde_json::from_str::<Value>(&line).unwrap()["input"], input);
+    }
 }

@@ -10,8 +10,8 @@ use anyhow::Result;
 use rustix::process::{Gid, Uid};
 use sandwatch_history::store::Store;
 use sandwatch_linux::sandbox::caller::Caller;
-use sandwatch_tools::console::complain;
 
+use super::warn;
 use crate::cli::state_dir;
 
 pub struct HistoryFolder {
@@ -31,10 +31,10 @@ impl HistoryFolder {
     }
 
     /// Makes the folder ahead of the store, which is left to explain a failure.
-    pub fn make(self) -> Option<PathBuf> {
-        self.dir
-            .ok()
-            .filter(|dir| DirBuilder::new().recursive(true).mode(0o700).create(dir).is_ok())
+    pub fn make(&self) -> Option<PathBuf> {
+        let dir = self.dir.as_ref().ok()?;
+        DirBuilder::new().recursive(true).mode(0o700).create(dir).ok()?;
+        std::path::absolute(dir).ok()
     }
 
     /// Opens the store, which starts a thread. A failure ends the run only if `--state-dir` chose the folder.
@@ -43,8 +43,8 @@ impl HistoryFolder {
             Ok(store) => Ok(Some(store)),
             Err(error) if self.is_chosen => Err(error.context("--state-dir")),
             Err(error) => {
-                complain(format_args!(
-                    "warning: {error:#}; this run is not kept (--state-dir chooses another folder)"
+                warn(&format_args!(
+                    "{error:#}; this run is not kept (--state-dir chooses another folder)"
                 ));
                 Ok(None)
             }

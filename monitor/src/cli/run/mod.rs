@@ -52,6 +52,7 @@ use sandwatch_tools::console::{RUN_FAILED, complain};
 use self::{
     announcing::Unannounced,
     files::PolicyFile,
+    history::HistoryFolder,
     jail::{Jail, Role},
     link::Link,
     monitor::Job,
@@ -130,6 +131,10 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
     })
 }
 
+fn warn(problem: &dyn Display) {
+    complain(format_args!("warning: {problem:#}"));
+}
+
 /// Reports a refused reload, unless stderr is a terminal, which the command may be drawing on.
 fn report_refused_reload(reason: impl Display) {
     if !io::stderr().is_terminal() {
@@ -199,7 +204,8 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
     let program = user.on_files(|| Ok(program::find(&args.command[0], search)?))?;
     let unannounced = Unannounced::at_start(&args, policy.as_ref(), &user, &env)?;
     let hierarchy = hierarchy::find()?;
-    let history = jail::history(&args, &caller)?;
+    let history = HistoryFolder::new(args.state_dir.as_deref(), &caller);
+    let history_dir = caller.account.on_files(|| Ok(history.make()))?;
     let sealed = policy.as_ref().map(|policy| jail::sealed(&args, &caller, policy, &user));
     let site = Site {
         user: &user,
@@ -208,7 +214,7 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
         program: &program,
         harnesses: sandwatch_harness::SPECS,
         sealed: sealed.transpose()?.unwrap_or_default(),
-        history: history.as_deref(),
+        history: history_dir.as_deref(),
     };
     let jail = Jail::prepare(policy.as_ref(), &site, &caller.account)?;
     let kept_env = enforced.map_or_else(|| env.clone(), |policy| policy.environment(&env));
@@ -219,7 +225,7 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
         remote.seal()?;
     }
     for proxy in policy.iter().flat_map(|policy| policy.open_proxies(&env)) {
-        complain(format_args!("warning: {proxy}"));
+        warn(&proxy);
     }
 
     let (caller_cgroups, timeout) = (caller.cgroups()?, Timeout::new(args.timeout)?);
@@ -232,35 +238,32 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
                 reader: caller.account.clone(),
                 cwd: cwd.clone(),
                 env: env.clone(),
+                unannounced,
             });
-            let history = history::HistoryFolder::new(args.state_dir.as_deref(), &caller);
             drop((parent_end, caller));
             let jail = match jail.into_role()? {
                 Role::Monitor(jail) => *jail,
                 Role::Keeper(keeper) => {
                     drop((monitor_end, files, listen));
-                    return keeper.serve(jail::warn).map(|()| ExitCode::SUCCESS);
+                    return keeper.serve(warn).map(|()| ExitCode::SUCCESS);
                 }
             };
-            let Args { tool_log: tool_logs, fail_on, .. } = args;
             let job = Job {
+                args,
+                link: &monitor_end,
+                timeout: &timeout,
                 hierarchy,
                 caller_cgroups,
                 limits: policy.as_ref().map(Policy::limits).unwrap_or_default(),
                 policy: source,
                 policy_file,
-                unannounced,
-                tool_logs,
-                executors: args.executor,
                 env: kept_env,
                 cwd,
                 files,
                 listen,
-                fail_on,
                 jail,
-                file_sensor: args.file_sensor,
             };
-            Ok(monitor::main(job, history, &monitor_end, &timeout))
+            Ok(monitor::main(job, history))
         }
         Some(child) => {
             drop((monitor_end, files, listen));

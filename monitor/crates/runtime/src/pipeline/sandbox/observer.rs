@@ -8,8 +8,7 @@ use std::{
 
 use monitor_common::records::flag;
 use sandwatch_core::{
-    model::{Actor, Reading},
-    model::{Detail, FileAccess, Guarded, ProcessId, Proto, Seen, Time, text},
+    model::{Actor, Detail, FileAccess, Guarded, ProcessId, Proto, Reading, Seen, Time, text},
     secrets::SecretTracker,
     shared_state::{Lookup, SharedFileTracker},
     state::SandboxState,
@@ -19,6 +18,7 @@ use sandwatch_linux::{files::Root, kernel::cgroups, sensor::Subject};
 
 use super::{JailLink, SharedStateCache, enforcement::Enforcement};
 use crate::{
+    control,
     logs::{Calls, HostLogs, LogOpen, Opened, Touch},
     pipeline::dataplane::Handle,
 };
@@ -127,7 +127,7 @@ impl Observer {
         let detail = match reading {
             Reading::Began => return Some(Seen::Began),
             Reading::Exec { exe, exec, env } => {
-                let mut hints = Box::new(self.calls.hints(&exe, &exec.argv, &env));
+                let mut hints = Box::new(self.calls.hints(&exec.argv, &env));
                 hints.keys = state.parts().1.keys_in(&env, &SESSION_TOKENS);
                 return Some(Seen::Exec { exe, hints, detail: Detail::Exec(exec) });
             }
@@ -224,9 +224,7 @@ fn pids_of(pid: u32, procfs: u64) -> Option<Vec<u32>> {
     if fs::metadata("/proc").is_ok_and(|own| own.dev() == procfs) {
         return Some(vec![pid]);
     }
-    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    let pids = status.lines().find_map(|line| line.strip_prefix("NStgid:"))?;
+    let pids = control::status_field(pid, "NStgid:")?;
     // A process that is being reaped shows zeroes.
     pids.split_whitespace().map(|it| it.parse().ok().filter(|pid| *pid != 0)).collect()
 }
