@@ -6,16 +6,18 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use rusqlite::{Connection, Row, named_params};
+use itertools::Itertools;
+use rusqlite::{Connection, Params, Row, named_params};
 use sandwatch_core::model::{
     Alert, CallId, Detail, Event, FileAccess, FileOp, PolicyMatch, SCHEMA, SandboxInfo, SessionId,
-    Severity, Time,
+    Severity, Time, history_files::DATABASE,
 };
 
 use super::{
     Filter, database,
     folder::{self, FileId},
-    rows::{Actor, Rest},
+    rows::{Actor, Rest, parsed},
+    sql::{select, tuples},
 };
 
 /// Rows are read this many at a time, so that a slow reader never keeps the WAL from starting over.
@@ -49,20 +51,16 @@ pub struct StoredAlert {
 }
 
 pub struct Archive {
-    connection: Connection,
+    db: Connection,
     dir: PathBuf,
     file: Option<FileId>,
-}
-
-fn parsed<T: serde::de::DeserializeOwned>(row: &Row, column: usize) -> Result<T> {
-    serde_json::from_str(row.get_ref(column)?.as_str()?).context("a record is damaged")
 }
 
 impl Archive {
     /// Opens the history read-only. Creates no file.
     pub fn open(dir: &Path) -> Result<Self> {
         let file = folder::database_id(dir);
-        Ok(Self { connection: database::open_to_read(dir)?, dir: dir.to_owned(), file })
+        Ok(Self { db: database::open_to_read(dir)?, dir: dir.to_owned(), file })
     }
 
     /// The database that has taken this one's place, as happens after damage.
@@ -71,25 +69,23 @@ impl Archive {
     }
 
     pub fn exists(dir: &Path) -> std::io::Result<bool> {
-        dir.join(folder::DATABASE).try_exists()
+        dir.join(DATABASE).try_exists()
     }
 
     /// Whether this names the database, or a file that SQLite keeps beside it.
     pub fn is_part(path: &Path) -> bool {
         let name = path.file_name().and_then(|name| name.to_str());
-        let suffix = name.and_then(|name| name.strip_prefix(folder::DATABASE));
+        let suffix = name.and_then(|name| name.strip_prefix(DATABASE));
         matches!(suffix, Some("" | "-wal" | "-shm"))
     }
 
     /// All sessions, the most recently active last.
     pub fn sessions(&self) -> Result<Vec<Session>> {
-        let mut select = self.connection.prepare(
-            "SELECT s.key, name, info, first, last, ended, calls, events, lost, removed,
+        let sql = "SELECT s.key, name, info, first, last, ended, calls, events, lost, removed,
                 (SELECT count(*) FROM alerts WHERE session = s.key),
                 (SELECT group_concat(DISTINCT severity) FROM alerts WHERE session = s.key)
-             FROM sessions s JOIN sandboxes ON sandboxes.key = sandbox ORDER BY last, s.key",
-        )?;
-        let sessions = select.query_and_then([], |row| {
+             FROM sessions s JOIN sandboxes ON sandboxes.key = sandbox ORDER BY last, s.key";
+        select(&self.db, sql, [], |row| {
             let count = |column| row.get(column).map(i64::unsigned_abs);
             let (name, severities): (String, Option<String>) = (row.get(1)?, row.get(11)?);
             let severities = severities.unwrap_or_default();
@@ -107,8 +103,7 @@ impl Archive {
                 alerts: count(10)?,
                 worst: severities.split(',').filter_map(Severity::from_name).max(),
             })
-        })?;
-        sessions.collect()
+        })
     }
 
     /// The session's events that pass `filter`, in order of time.
@@ -118,26 +113,20 @@ impl Archive {
         filter: &'a Filter,
     ) -> Result<impl Iterator<Item = Result<Event>> + use<'a>> {
         let keys = self.candidates(session, filter)?;
-        let pages = (0..keys.len()).step_by(PAGE).flat_map(move |start| {
-            match self.page(session, &keys[start..keys.len().min(start + PAGE)]) {
-                Ok(events) => events.into_iter().map(Ok).collect(),
-                Err(error) => vec![Err(error)],
-            }
-        });
-        Ok(pages.filter(|event| event.as_ref().map_or(true, |event| filter.admits(event))))
+        let starts = (0..keys.len()).step_by(PAGE);
+        let pages = starts.map(move |at| self.page(session, &keys[at..keys.len().min(at + PAGE)]));
+        Ok(pages.flatten_ok().filter_ok(|event| filter.admits(event)))
     }
 
     /// The time and key of each event that may pass `filter`. The caller must still apply the filter.
     fn candidates(&self, session: &Session, filter: &Filter) -> Result<Vec<(i64, i64)>> {
-        let mut select = self.connection.prepare_cached(
-            "SELECT time, events.key FROM actors CROSS JOIN events ON actor = actors.key
+        let sql = "SELECT time, events.key FROM actors CROSS JOIN events ON actor = actors.key
              WHERE session = :session AND time BETWEEN :since AND :until
              AND (:call IS NULL OR call = :call OR instr(actors.json, '\"candidates\"'))
              AND (NOT :calls OR kind IN ('call', 'result'))
              AND (NOT :host OR kind IN ('connect', 'dns'))
              AND (:one IS NULL OR path >= :one AND path < :one || '0'
-                OR path >= :other AND path < :other || '0' OR kind IN ('rename', 'link'))",
-        )?;
+                OR path >= :other AND path < :other || '0' OR kind IN ('rename', 'link'))";
         let values = named_params! {
             ":session": session.key,
             ":since": filter.since.map_or(i64::MIN, |time| time.0),
@@ -148,14 +137,13 @@ impl Archive {
             ":one": filter.paths.first().filter(|_| filter.paths.len() <= 2).map(|it| it.trim_end_matches('/')),
             ":other": filter.paths.last().map(|it| it.trim_end_matches('/')),
         };
-        let keys = select.query_map(values, |row| Ok((row.get(0)?, row.get(1)?)))?;
-        let mut keys = keys.collect::<Result<Vec<_>, _>>()?;
+        let mut keys = tuples(&self.db, sql, values)?;
         keys.sort_unstable();
         Ok(keys)
     }
 
     fn page(&self, session: &Session, keys: &[(i64, i64)]) -> Result<Vec<Event>> {
-        let snapshot = self.connection.unchecked_transaction()?;
+        let snapshot = self.db.unchecked_transaction()?;
         let mut select = snapshot.prepare_cached(
             "SELECT actor, actors.json, id, time, kind, path, events.json
              FROM events JOIN actors ON actors.key = actor WHERE time = ? AND events.key = ? AND session = ?",
@@ -179,10 +167,8 @@ impl Archive {
 
     /// The session's alerts, in order of time.
     pub fn alerts(&self, session: &Session) -> Result<Vec<Alert>> {
-        let mut select =
-            self.connection.prepare_cached("SELECT json FROM alerts WHERE session = ?")?;
-        let alerts = select.query_and_then([session.key], |row| parsed(row, 0))?;
-        let mut alerts = alerts.collect::<Result<Vec<Alert>>>()?;
+        let sql = "SELECT json FROM alerts WHERE session = ?";
+        let mut alerts: Vec<Alert> = select(&self.db, sql, [session.key], |row| parsed(row, 0))?;
         alerts.sort_by_key(|alert| alert.time);
         Ok(alerts)
     }
@@ -199,33 +185,22 @@ impl Archive {
         self.stored_alerts(clause, [prefix])
     }
 
-    fn stored_alerts(
-        &self,
-        clause: &str,
-        values: impl rusqlite::Params,
-    ) -> Result<Vec<StoredAlert>> {
-        let mut select = self.connection.prepare_cached(&format!(
+    fn stored_alerts(&self, clause: &str, values: impl Params) -> Result<Vec<StoredAlert>> {
+        let sql = format!(
             "SELECT alerts.key, info, json FROM alerts JOIN sessions ON sessions.key = session
              JOIN sandboxes ON sandboxes.key = sandbox WHERE {clause}"
-        ))?;
-        let alerts = select.query_and_then(values, |row| {
-            Ok(StoredAlert {
-                revision: row.get(0)?,
-                sandbox: parsed(row, 1)?,
-                alert: parsed(row, 2)?,
-            })
-        })?;
-        alerts.collect()
+        );
+        select(&self.db, &sql, values, |row| {
+            let (sandbox, alert) = (parsed(row, 1)?, parsed(row, 2)?);
+            Ok(StoredAlert { revision: row.get(0)?, sandbox, alert })
+        })
     }
 
     /// A few call ids that start with `prefix`, an exact match first.
     pub(crate) fn calls_named(&self, prefix: &str) -> Result<Vec<CallId>> {
-        let mut select = self.connection.prepare(
-            "SELECT DISTINCT call FROM actors WHERE call >= ?1 AND call < ?1 || char(1114111)
-             ORDER BY call LIMIT 16",
-        )?;
-        let ids = select.query_and_then([prefix], |row| Ok(row.get_ref(0)?.as_str()?.into()))?;
-        ids.collect()
+        let sql = "SELECT DISTINCT call FROM actors WHERE call >= ?1 AND call < ?1 || char(1114111)
+            ORDER BY call LIMIT 16";
+        select(&self.db, sql, [prefix], |row| Ok(row.get_ref(0)?.as_str()?.into()))
     }
 }
 
@@ -234,13 +209,8 @@ fn event(session: &Session, actor: Actor, row: &Row) -> Result<Event> {
         parsed(row, 6)?
     } else {
         let op = FileOp::from_name(row.get_ref(4)?.as_str()?).context("a record is damaged")?;
-        let file = FileAccess::plain(op, String::new());
-        Rest {
-            count: None,
-            truncated: false,
-            policy_match: PolicyMatch::default(),
-            detail: Detail::File(file),
-        }
+        let detail = Detail::File(FileAccess::plain(op, String::new()));
+        Rest { count: None, truncated: false, policy_match: PolicyMatch::default(), detail }
     };
     if let Detail::File(file) = &mut detail {
         file.path = row.get(5)?;

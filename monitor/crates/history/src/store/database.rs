@@ -10,18 +10,15 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use rusqlite::{Connection, ErrorCode, OpenFlags, config::DbConfig};
+use sandwatch_core::model::history_files::{DATABASE, WAL};
 
 use super::{
-    folder::{self, DATABASE, WAL},
+    folder,
     schema::{self, MIGRATIONS},
 };
 
 /// How long to wait for another monitor's transaction.
 pub const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
-
-pub fn is_busy(error: &rusqlite::Error) -> bool {
-    error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
-}
 
 fn open(dir: &Path, parameters: &str, access: OpenFlags) -> Result<Connection> {
     let mut uri = String::from("file:");
@@ -57,6 +54,7 @@ pub fn open_to_write(dir: &Path) -> Result<Connection> {
     folder::make_private(dir)?;
     // SQLite does not wait for the lock that this change takes.
     let deadline = Instant::now() + BUSY_TIMEOUT;
+    let is_busy = |it: &rusqlite::Error| it.sqlite_error_code() == Some(ErrorCode::DatabaseBusy);
     let mode: String = loop {
         match connection.query_row("PRAGMA journal_mode = WAL", [], |row| row.get(0)) {
             Err(error) if is_busy(&error) && Instant::now() < deadline => {

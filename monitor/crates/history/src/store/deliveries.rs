@@ -5,6 +5,8 @@ use std::sync::Arc;
 use rusqlite::{Connection, Result, params};
 use sandwatch_core::model::{Severity, Time};
 
+use super::sql::{number, run, select};
+
 pub const SCHEMA: &str = "
 CREATE TABLE deliveries (
     sink TEXT NOT NULL,
@@ -42,30 +44,29 @@ pub struct Delivery {
 pub fn put(db: &Connection, queue: &QueueId, delivery: &Delivery) -> Result<()> {
     let Delivery { key, severity, alert, queued, fires_until } = delivery;
     let (severity, until) = (severity.name(), fires_until.map(|time| time.0));
-    db.prepare_cached("INSERT OR REPLACE INTO deliveries VALUES (?, ?, ?, ?, ?, ?, ?)")?
-        .execute(params![queue.sink, queue.position, key, severity, alert, queued.0, until])
-        .map(drop)
+    let values = params![queue.sink, queue.position, key, severity, alert, queued.0, until];
+    run(db, "INSERT OR REPLACE INTO deliveries VALUES (?, ?, ?, ?, ?, ?, ?)", values)
 }
 
 pub fn remove(db: &Connection, queue: &QueueId, key: &str) -> Result<()> {
-    db.prepare_cached("DELETE FROM deliveries WHERE sink = ? AND position = ? AND key = ?")?
-        .execute(params![queue.sink, queue.position, key])
-        .map(drop)
+    let sql = "DELETE FROM deliveries WHERE sink = ? AND position = ? AND key = ?";
+    run(db, sql, params![queue.sink, queue.position, key])
 }
 
 pub fn replace_all(db: &Connection, queue: &QueueId, deliveries: &[Delivery]) -> Result<()> {
-    db.prepare_cached("DELETE FROM deliveries WHERE sink = ? AND position = ?")?
-        .execute(params![queue.sink, queue.position])?;
+    run(
+        db,
+        "DELETE FROM deliveries WHERE sink = ? AND position = ?",
+        (&queue.sink, queue.position),
+    )?;
     deliveries.iter().try_for_each(|delivery| put(db, queue, delivery))
 }
 
 /// Oldest first.
 pub fn all(db: &Connection) -> Result<Vec<(QueueId, Delivery)>> {
-    db.prepare(
-        "SELECT sink, position, key, severity, alert, queued, fires_until
-         FROM deliveries ORDER BY queued, rowid",
-    )?
-    .query_map([], |row| {
+    let sql = "SELECT sink, position, key, severity, alert, queued, fires_until
+        FROM deliveries ORDER BY queued, rowid";
+    select(db, sql, [], |row| {
         let delivery = Delivery {
             key: row.get(2)?,
             severity: Severity::from_name(&row.get::<_, String>(3)?).unwrap_or(Severity::Warning),
@@ -74,32 +75,26 @@ pub fn all(db: &Connection) -> Result<Vec<(QueueId, Delivery)>> {
             fires_until: row.get::<_, Option<i64>>(6)?.map(Time),
         };
         Ok((QueueId { sink: row.get(0)?, position: row.get(1)? }, delivery))
-    })?
-    .collect()
+    })
 }
 
 pub fn announce(db: &Connection, key: &str) -> Result<()> {
-    let id = db.prepare_cached("INSERT INTO announced (key) VALUES (?)")?.insert([key])?;
-    db.prepare_cached("DELETE FROM announced WHERE id <= ?")?
-        .execute([id - MAX_ANNOUNCED])
-        .map(drop)
+    let id = number(db, "INSERT INTO announced (key) VALUES (?) RETURNING id", [key])?;
+    run(db, "DELETE FROM announced WHERE id <= ?", [id - MAX_ANNOUNCED])
 }
 
 /// Oldest first.
 pub fn announced(db: &Connection) -> Result<Vec<String>> {
-    db.prepare("SELECT key FROM announced ORDER BY id")?.query_map([], |row| row.get(0))?.collect()
+    select(db, "SELECT key FROM announced ORDER BY id", [], |row| row.get(0))
 }
 
 /// The JSON of the daemon's latest alerts in the history, oldest first.
 pub fn stored_since(db: &Connection, since: Time, limit: u32) -> Result<Vec<String>> {
-    db.prepare(
-        "SELECT json FROM (
-            SELECT alerts.key, json FROM alerts
-            JOIN sessions ON sessions.key = alerts.session
-            JOIN sandboxes ON sandboxes.key = sessions.sandbox
-            WHERE alerts.stored >= ? AND info ->> 'is_hosted' ORDER BY alerts.key DESC LIMIT ?
-        ) ORDER BY key",
-    )?
-    .query_map(params![since.0, limit], |row| row.get(0))?
-    .collect()
+    let sql = "SELECT json FROM (
+        SELECT alerts.key, json FROM alerts
+        JOIN sessions ON sessions.key = alerts.session
+        JOIN sandboxes ON sandboxes.key = sessions.sandbox
+        WHERE alerts.stored >= ? AND info ->> 'is_hosted' ORDER BY alerts.key DESC LIMIT ?
+    ) ORDER BY key";
+    select(db, sql, params![since.0, limit], |row| row.get(0))
 }

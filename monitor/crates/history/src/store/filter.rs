@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use sandwatch_core::model::{
-    Alert, CallId, Detail, Event, FileOp, Rule, Severity, Time, path::is_at,
+    Alert, CallId, CallRef, Detail, Event, FileOp, Rule, Severity, Time, path::is_at,
 };
 
 /// A record must meet every condition that is set. `rule` and `severity` concern only alerts.
@@ -21,6 +21,14 @@ pub struct Filter {
     pub rule: Option<Rule>,
     /// The lowest severity that passes.
     pub severity: Option<Severity>,
+}
+
+/// The calls that a record may belong to: its own, or else those of a tie.
+pub fn calls_of<'a>(
+    call: Option<&'a CallRef>,
+    tie: &'a [CallId],
+) -> impl Iterator<Item = &'a CallId> {
+    call.map(|call| &call.id).into_iter().chain(tie)
 }
 
 fn is_host(wanted: &str, host: &str) -> bool {
@@ -45,24 +53,22 @@ impl Filter {
     }
 
     pub fn admits(&self, event: &Event) -> bool {
-        let is_of = |id: &CallId| {
-            event.call.as_ref().is_some_and(|call| call.id == *id) || event.candidates.contains(id)
-        };
         self.overlaps(event.time, event.time)
-            && self.call.as_ref().is_none_or(is_of)
+            && self.is_of(event.call.as_ref(), &event.candidates)
             && self.is_about(&event.detail)
     }
 
     pub fn admits_alert(&self, alert: &Alert) -> bool {
-        let is_of = |id: &CallId| {
-            alert.call.as_ref().is_some_and(|call| call.id == *id) || alert.candidates.contains(id)
-        };
         let last = alert.evidence.iter().map(|event| event.time).fold(alert.time, Time::max);
         self.overlaps(alert.time, last)
-            && self.call.as_ref().is_none_or(is_of)
+            && self.is_of(alert.call.as_ref(), &alert.candidates)
             && self.rule.is_none_or(|rule| alert.rule == rule)
             && self.severity.is_none_or(|least| alert.severity >= least)
             && (!self.has_subject() || alert.evidence.iter().any(|it| self.is_about(&it.detail)))
+    }
+
+    fn is_of(&self, call: Option<&CallRef>, tie: &[CallId]) -> bool {
+        self.call.as_ref().is_none_or(|wanted| calls_of(call, tie).any(|id| id == wanted))
     }
 
     fn is_about(&self, detail: &Detail) -> bool {

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Gid, Uid, geteuid};
-pub use sandwatch_core::model::history_files::{DATABASE, FILES, RESERVE, SHM, WAL};
+use sandwatch_core::model::history_files::{DATABASE, FILES, WAL};
 use sandwatch_nss::set_file_ids;
 
 /// Permanently switches this thread's file system uid and groups to the owner's.

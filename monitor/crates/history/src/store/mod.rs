@@ -12,6 +12,7 @@ mod reserve;
 mod rows;
 mod schema;
 pub mod shared;
+mod sql;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -28,16 +29,14 @@ use rusqlite::{Connection, Transaction};
 use rustix::process::{Gid, Uid};
 use sandwatch_core::{
     config::Retention,
-    model::{Event, Output, SandboxInfo},
+    model::{Event, Output, SandboxInfo, StoreHealth},
 };
 
 pub use self::{
     archive::{Archive, Session, StoredAlert},
-    filter::Filter,
+    filter::{Filter, calls_of},
 };
 use self::{queue::Queue, writer::Writer};
-pub use folder::FILES;
-pub use sandwatch_core::model::StoreHealth;
 
 /// A handle on the writing thread. No method waits for the disk unless it says so.
 #[derive(Clone)]
@@ -84,9 +83,7 @@ impl Store {
         let failed = || format!("can't keep history in {}", dir.display());
         let dir = std::path::absolute(dir).with_context(failed)?;
         let queue = Arc::new(Queue::default());
-        if let Some(retention) = retention {
-            queue.set_retention(retention);
-        }
+        queue.state().urgent.retention = retention;
         let (opened, outcome) = mpsc::channel();
         let (its_dir, its_queue) = (dir.clone(), Arc::clone(&queue));
         let work = move || match Writer::open(&its_dir, owner, its_queue) {
@@ -107,44 +104,44 @@ impl Store {
     }
 
     pub fn write(&self, sandbox: &SandboxInfo, output: &Output) {
-        self.0.queue.write(sandbox, output);
+        self.0.queue.change(|state| state.write(sandbox, output));
     }
 
     /// Like [`Self::write`], but takes the event without copying it.
     pub fn keep(&self, sandbox: &SandboxInfo, event: Event) {
-        self.0.queue.keep(sandbox, event);
+        self.0.queue.change(|state| state.keep(sandbox, event));
     }
 
     /// Saves a sandbox's checkpoint, no earlier than the alerts and calls written before it. `None` deletes it.
-    pub fn checkpoint(&self, sandbox_id: &str, state: Option<Vec<u8>>) {
-        self.0.queue.checkpoint(sandbox_id, state);
+    pub fn checkpoint(&self, sandbox_id: &str, saved: Option<Vec<u8>>) {
+        self.0.queue.change(|state| state.checkpoint(sandbox_id, saved));
     }
 
     /// Every sandbox's id and checkpoint. Blocks. If reading them shows that the database is damaged, it is replaced.
     pub fn checkpoints(&self) -> Result<Vec<(String, Vec<u8>)>> {
-        fn select(db: &Connection) -> rusqlite::Result<Vec<(String, Vec<u8>)>> {
-            let mut select = db.prepare("SELECT sandbox, state FROM checkpoints ORDER BY 1")?;
-            select.query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?.collect()
-        }
+        let select = |db: &Connection| {
+            sql::tuples(db, "SELECT sandbox, state FROM checkpoints ORDER BY 1", [])
+        };
         let read = || {
             self.0.queue.flush();
             select(&self.reader()?).context("can't read the checkpoints")
         };
         read().or_else(|_| {
             // Only the writer can replace the database, so let it meet the same error.
-            self.submit(|db| select(db).map(drop));
+            self.submit(move |db| select(db).map(drop));
             read()
         })
     }
 
     /// Reports each replacement of the database once. Connections from [`Self::reader`] still show the old one.
     pub fn take_replacement(&self) -> Option<Replacement> {
-        self.0.queue.take_replacement_for_loop()
+        self.0.queue.state().replacement_for_loop.take()
     }
 
     /// Runs `job` promptly, once the alerts written before it are stored. A job that fails is rolled back.
     pub fn submit(&self, job: impl FnOnce(&Transaction) -> rusqlite::Result<()> + Send + 'static) {
-        self.0.queue.submit(Box::new(job));
+        // A refused job is dropped outside the lock, since it may hold a handle on the store.
+        let _refused = self.0.queue.change(|state| state.job(Box::new(job)));
     }
 
     /// A read-only connection. Blocks.
@@ -158,35 +155,34 @@ impl Store {
     }
 
     pub fn set_retention(&self, retention: Retention) {
-        self.0.queue.set_retention(retention);
+        self.0.queue.change(|state| state.urgent.retention = Some(retention));
     }
 
     pub fn health(&self) -> StoreHealth {
-        self.0.queue.health()
+        self.0.queue.state().health.clone()
     }
 
     /// Blocks until everything is committed or has failed. An error says what was lost since the last call.
     pub fn finish(&self) -> Result<()> {
         let is_flushed = self.0.queue.flush();
-        let dir = self.0.dir.display();
-        let losses = self.0.queue.take_losses();
-        if let Some(replacement) = self.0.queue.take_replacement_for_finish() {
+        let mut state = self.0.queue.state();
+        let (count, why) = state.take_losses();
+        if let Some(replacement) = state.replacement_for_finish.take() {
             bail!("{replacement}");
         }
-        match losses {
-            (0, _) if is_flushed => Ok(()),
-            (0, why) => bail!("the history in {dir} lacks its last records: {why}"),
-            (count, why) if is_flushed => {
-                bail!("the history in {dir} lacks {count} records: {why}")
-            }
-            (count, why) => bail!("the history in {dir} lacks over {count} records: {why}"),
-        }
+        let lacking = match (count, is_flushed) {
+            (0, true) => return Ok(()),
+            (0, false) => "its last".into(),
+            (_, true) => count.to_string(),
+            (_, false) => format!("over {count}"),
+        };
+        bail!("the history in {} lacks {lacking} records: {why}", self.0.dir.display())
     }
 }
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        self.queue.close();
+        self.queue.change(|state| state.is_closing = true);
         // If a job held the last handle, this is the writer's own thread, which can't join itself.
         if let Some(writer) = self.thread.take_if(|it| it.thread().id() != thread::current().id()) {
             let _ = writer.join();

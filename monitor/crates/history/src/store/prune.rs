@@ -5,7 +5,6 @@
 
 use std::{
     collections::{BinaryHeap, HashMap, VecDeque},
-    sync::LazyLock,
     time::Duration,
 };
 
@@ -16,6 +15,7 @@ use super::{
     queue::BATCH,
     rows::{ROW_BYTES, now, signed},
     shared,
+    sql::{run, select, tuples},
 };
 
 /// The most alerts that one step removes.
@@ -34,19 +34,6 @@ const IS_EMPTY_SESSION: &str = "NOT EXISTS (SELECT 1 FROM actors WHERE session =
     AND NOT EXISTS (SELECT 1 FROM alerts WHERE session = sessions.key)";
 const DELETE_EMPTY_SANDBOXES: &str =
     "DELETE FROM sandboxes WHERE NOT EXISTS (SELECT 1 FROM sessions WHERE sandbox = sandboxes.key)";
-
-static DELETE_EVENTS: LazyLock<String> = LazyLock::new(|| {
-    format!(
-        "DELETE FROM events WHERE key IN
-         (SELECT key FROM events WHERE actor = ? AND {RANK} <= ? ORDER BY key LIMIT ?)
-         RETURNING coalesce(octet_length(path), 0) + coalesce(octet_length(json), 0)"
-    )
-});
-static UPDATE_MIN_RANK: LazyLock<String> = LazyLock::new(|| {
-    format!(
-        "UPDATE actors SET min_rank = (SELECT min({RANK}) FROM events WHERE actor = ?1) WHERE key = ?1"
-    )
-});
 
 /// Removes some of what is too old or over the size, and returns whether it changed anything.
 ///
@@ -83,7 +70,7 @@ pub fn step(connection: &mut Connection) -> Result<bool> {
         }
     }
     removed += alerts(if is_over && removed == 0 { i64::MAX } else { cutoff })?;
-    removed += shared::prune(&transaction, cutoff, is_over && removed == 0)?;
+    let shared = shared::prune(&transaction, cutoff, is_over && removed == 0)?;
 
     let (size, free) = sizes(&transaction)?;
     let shrinks = free > 0 && (size > limit || free > (size / 4).max(256 << 10));
@@ -95,7 +82,7 @@ pub fn step(connection: &mut Connection) -> Result<bool> {
     }
     let has_shrunk = sizes(&transaction)?.0 < size;
     transaction.commit()?;
-    Ok(removed > 0 || has_shrunk)
+    Ok(removed > 0 || shared > 0 || has_shrunk)
 }
 
 fn retention(connection: &Connection) -> Result<Retention> {
@@ -107,19 +94,14 @@ fn retention(connection: &Connection) -> Result<Retention> {
 }
 
 /// The bytes of the database, and how many of them are free.
-fn sizes(connection: &Connection) -> Result<(i64, i64)> {
+pub fn sizes(connection: &Connection) -> Result<(i64, i64)> {
     let pragma = |name| connection.pragma_query_value(None, name, |row| row.get::<_, i64>(0));
     let page = pragma("page_size")?;
     Ok((pragma("page_count")? * page, pragma("freelist_count")? * page))
 }
 
-/// The events of one actor, up to a rank.
-#[derive(Clone, Copy)]
-struct Target {
-    actor: i64,
-    session: i64,
-    rank: i64,
-}
+/// The events of one actor, up to a rank: the key of the actor, the key of its session, and the rank.
+type Target = (i64, i64, i64);
 
 struct Freed {
     bytes: i64,
@@ -136,30 +118,26 @@ struct Pruner<'a> {
 
 impl Pruner<'_> {
     fn remove_old(&mut self, cutoff: i64) -> Result<()> {
-        let mut oldest = self.db.prepare_cached(
-            "SELECT key, session FROM actors WHERE key = (SELECT min(key) FROM actors) AND stored < ?",
-        )?;
+        let oldest = "SELECT key, session FROM actors WHERE key = (SELECT min(key) FROM actors) AND stored < ?";
         while self.rows_left > 0
-            && let Some((actor, session)) =
-                oldest.query_row([cutoff], |row| Ok((row.get(0)?, row.get(1)?))).optional()?
+            && let Some((actor, session)) = tuples(self.db, oldest, [cutoff])?.pop()
         {
-            self.remove_events(Target { actor, session, rank: MAX_RANK })?;
+            self.remove_events((actor, session, MAX_RANK))?;
         }
         Ok(())
     }
 
     /// Frees about `wanted` bytes, each time from the sandbox that is then the largest.
     fn remove_from_largest(&mut self, mut wanted: i64) -> Result<()> {
-        let mut sizes = self.db.prepare_cached(&format!(
+        let sql = format!(
             "SELECT sum(iif(events > removed, max(bytes, 0), 0) + {SESSION_BYTES}), sum(events - removed), sandbox
              FROM sessions GROUP BY sandbox"
-        ))?;
+        );
         // The `bytes` of a migrated session began as an estimate, and may run out before its events do.
-        let entry = |bytes: i64, events: i64, sandbox| {
+        let entry = |(bytes, events, sandbox): (i64, i64, i64)| {
             (bytes.max(events.saturating_mul(ROW_BYTES)), events, sandbox)
         };
-        let sizes = sizes.query_map([], |row| Ok(entry(row.get(0)?, row.get(1)?, row.get(2)?)))?;
-        let mut sizes = sizes.collect::<Result<BinaryHeap<(i64, i64, i64)>>>()?;
+        let mut sizes: BinaryHeap<_> = tuples(self.db, &sql, [])?.into_iter().map(entry).collect();
         let mut targets = HashMap::<i64, VecDeque<Target>>::new();
         while wanted > 0
             && self.rows_left > 0
@@ -182,49 +160,50 @@ impl Pruner<'_> {
                 }
             };
             wanted -= freed.bytes;
-            sizes.push(entry(size - freed.bytes, events - freed.events, sandbox));
+            sizes.push(entry((size - freed.bytes, events - freed.events, sandbox)));
         }
         Ok(())
     }
 
     /// The sandbox's actors that may have events of its lowest rank, by session and then by age.
     fn least_valuable(&self, sandbox: i64) -> Result<VecDeque<Target>> {
-        let mut select = self.db.prepare_cached(
-            "SELECT key, session FROM actors
-             WHERE session IN (SELECT key FROM sessions WHERE sandbox = ?) AND min_rank = ?
-             ORDER BY session, key LIMIT ?",
-        )?;
-        let mut targets = VecDeque::new();
+        let sql = "SELECT key, session, min_rank FROM actors
+            WHERE session IN (SELECT key FROM sessions WHERE sandbox = ?) AND min_rank = ?
+            ORDER BY session, key LIMIT ?";
         for rank in 0..=MAX_RANK {
-            let rows = select.query_map([sandbox, rank, self.rows_left], |row| {
-                Ok(Target { actor: row.get(0)?, session: row.get(1)?, rank })
-            })?;
-            targets = rows.collect::<Result<_>>()?;
+            let targets = tuples(self.db, sql, [sandbox, rank, self.rows_left])?;
             if !targets.is_empty() {
-                break;
+                return Ok(targets.into());
             }
         }
-        Ok(targets)
+        Ok(VecDeque::new())
     }
 
     /// Removes the oldest few of a target's events.
-    fn remove_events(&mut self, Target { actor, session, rank }: Target) -> Result<Freed> {
+    fn remove_events(&mut self, (actor, session, rank): Target) -> Result<Freed> {
         let limit = self.rows_left.min(MAX_ROWS_PER_TURN);
-        let (events, event_bytes) = self.delete(&DELETE_EVENTS, [actor, rank, limit])?;
+        let oldest = format!(
+            "DELETE FROM events WHERE key IN
+             (SELECT key FROM events WHERE actor = ? AND {RANK} <= ? ORDER BY key LIMIT ?)
+             RETURNING coalesce(octet_length(path), 0) + coalesce(octet_length(json), 0)"
+        );
+        let (events, event_bytes) = self.delete(&oldest, [actor, rank, limit])?;
         let (actors, actor_bytes) = self.delete(
             "DELETE FROM actors WHERE key = ?1 AND NOT EXISTS (SELECT 1 FROM events WHERE actor = ?1)
              RETURNING octet_length(json)",
             [actor],
         )?;
         if actors == 0 && events < limit {
-            self.db.prepare_cached(&UPDATE_MIN_RANK)?.execute([actor])?;
+            let least = format!("SELECT min({RANK}) FROM events WHERE actor = ?1");
+            run(
+                self.db,
+                &format!("UPDATE actors SET min_rank = ({least}) WHERE key = ?1"),
+                [actor],
+            )?;
         }
         let bytes = event_bytes + actor_bytes + (events + actors) * ROW_BYTES;
-        self.db
-            .prepare_cached(
-                "UPDATE sessions SET removed = removed + ?, bytes = bytes - ? WHERE key = ?",
-            )?
-            .execute([events, bytes, session])?;
+        let sql = "UPDATE sessions SET removed = removed + ?, bytes = bytes - ? WHERE key = ?";
+        run(self.db, sql, [events, bytes, session])?;
         self.rows_left -= events.max(1);
         Ok(Freed { bytes, events, has_more: actors == 0 && events == limit })
     }
@@ -245,8 +224,7 @@ impl Pruner<'_> {
 
     /// Runs a `DELETE` that returns each row's size. Returns the number of rows and their total size.
     fn delete(&self, sql: &str, values: impl rusqlite::Params) -> Result<(i64, i64)> {
-        let mut delete = self.db.prepare_cached(sql)?;
-        let mut sizes = delete.query_map(values, |row| row.get::<_, i64>(0))?;
-        sizes.try_fold((0, 0), |(rows, bytes), size| Ok((rows + 1, bytes + size?)))
+        let sizes = select(self.db, sql, values, |row| row.get::<_, i64>(0))?;
+        Ok((signed(sizes.len() as u64), sizes.iter().sum()))
     }
 }

@@ -3,18 +3,18 @@
 use std::{
     collections::{HashMap, VecDeque},
     mem,
-    sync::{Arc, Condvar, Mutex, PoisonError},
+    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
 use rusqlite::Transaction;
 use sandwatch_core::{
     config::Retention,
-    model::{Alert, Detail, Event, FileOp, Output, SandboxInfo, Time},
+    model::{Alert, Detail, Event, FileOp, Output, SandboxInfo, StoreHealth, Time},
     sync::lock,
 };
 
-use super::{Replacement, StoreHealth};
+use super::{Replacement, rows::now};
 
 /// The most events that one transaction takes from a lane. This bounds how long an alert waits behind events.
 pub const BATCH: usize = 4096;
@@ -33,25 +33,14 @@ pub type Sandbox = Arc<SandboxInfo>;
 /// Records that are retried until they are stored, unlike ordinary events, which are dropped on a failure.
 #[derive(Default)]
 pub struct Urgent {
-    pub notes: Vec<(Sandbox, Note)>,
+    /// A sandbox's beginning and end, and what was done to it.
+    pub notes: Vec<(Sandbox, Output)>,
     pub alerts: HashMap<String, (Sandbox, Alert)>,
     pub checkpoints: HashMap<String, Option<Vec<u8>>>,
-    pub holes: HashMap<String, Hole>,
+    /// For each sandbox, the `loss` event that counts its dropped events.
+    pub holes: HashMap<String, (Sandbox, Event)>,
     pub retention: Option<Retention>,
     pub jobs: Vec<Job>,
-}
-
-pub enum Note {
-    Began(Time),
-    Ended(Time),
-    Event(Box<Event>),
-}
-
-/// A count of one sandbox's dropped events, which is stored as a `loss` event.
-pub struct Hole {
-    pub sandbox: Sandbox,
-    pub time: Time,
-    pub count: u64,
 }
 
 impl Urgent {
@@ -68,10 +57,13 @@ impl Urgent {
     }
 
     fn add_hole(&mut self, sandbox: &Sandbox, time: Time, count: u64) {
-        if let Some(hole) = self.holes.get_mut(&sandbox.id) {
-            hole.count += count;
+        if let Some((_, loss)) = self.holes.get_mut(&sandbox.id) {
+            *loss.count.get_or_insert(0) += count;
         } else if self.holes.len() < MAX_URGENT {
-            self.holes.insert(sandbox.id.clone(), Hole { sandbox: sandbox.clone(), time, count });
+            let SandboxInfo { id, name, workload, .. } = &**sandbox;
+            let own_id = format!("{id}-h{}", now().0);
+            let loss = Event::new(own_id, time, name.clone(), workload.clone(), Detail::Loss);
+            self.holes.insert(id.clone(), (sandbox.clone(), Event { count: Some(count), ..loss }));
         }
     }
 }
@@ -130,26 +122,26 @@ pub struct Batch {
 }
 
 #[derive(Default)]
-struct State {
+pub struct State {
     sandboxes: HashMap<String, Sandbox>,
-    urgent: Urgent,
+    pub urgent: Urgent,
     calls: Lane,
     rest: Lane,
-    health: StoreHealth,
+    pub health: StoreHealth,
     /// How many of the dropped records `take_losses` has reported.
     reported: u64,
     /// Why something was last dropped.
     cause: Option<String>,
     /// The latest replacement of the database, until the monitor's loop takes it.
-    replacement_for_loop: Option<Replacement>,
+    pub replacement_for_loop: Option<Replacement>,
     /// The same, until `Store::finish` takes it.
-    replacement_for_finish: Option<Replacement>,
+    pub replacement_for_finish: Option<Replacement>,
     /// The numbers of the latest flush that was requested, and of the latest that was completed.
     flushes_requested: u64,
     flushes_completed: u64,
     /// Whether the latest completed flush left no record unwritten.
     was_whole: bool,
-    is_closing: bool,
+    pub is_closing: bool,
 }
 
 impl State {
@@ -195,16 +187,56 @@ impl State {
         count < MAX_URGENT
     }
 
-    fn note(&mut self, sandbox: Sandbox, note: Note) {
+    fn note(&mut self, sandbox: Sandbox, note: Output) {
         if self.admits(self.urgent.notes.len()) {
             self.urgent.notes.push((sandbox, note));
         }
     }
 
+    fn alert(&mut self, sandbox: Sandbox, alert: Alert) {
+        if self.urgent.alerts.contains_key(&alert.id) || self.admits(self.urgent.alerts.len()) {
+            self.urgent.alerts.insert(alert.id.clone(), (sandbox, alert));
+        }
+    }
+
+    pub fn checkpoint(&mut self, id: &str, saved: Option<Vec<u8>>) {
+        if self.urgent.checkpoints.contains_key(id) || self.admits(self.urgent.checkpoints.len()) {
+            self.urgent.checkpoints.insert(id.to_owned(), saved);
+        }
+    }
+
+    /// Returns the job if there is no room for it.
+    pub fn job(&mut self, job: Job) -> Option<Job> {
+        if !self.admits(self.urgent.jobs.len()) {
+            return Some(job);
+        }
+        self.urgent.jobs.push(job);
+        None
+    }
+
+    pub fn write(&mut self, sandbox: &SandboxInfo, output: &Output) {
+        let shared = self.share(sandbox);
+        match output {
+            Output::Event(event) => self.event(shared, event.clone()),
+            Output::Alert(alert) => self.alert(shared, alert.clone()),
+            Output::Began(time) => self.note(shared, Output::Began(*time)),
+            Output::Ended(time) => {
+                self.sandboxes.remove(&sandbox.id);
+                self.note(shared, Output::Ended(*time));
+            }
+            _ => {}
+        }
+    }
+
+    pub fn keep(&mut self, sandbox: &SandboxInfo, event: Event) {
+        let shared = self.share(sandbox);
+        self.event(shared, event);
+    }
+
     fn event(&mut self, sandbox: Sandbox, event: Event) {
         let (lane, limit) = match &event.detail {
             Detail::Action { .. } | Detail::Policy { .. } | Detail::Loss => {
-                return self.note(sandbox, Note::Event(Box::new(event)));
+                return self.note(sandbox, Output::Event(event));
             }
             Detail::Call { .. } | Detail::Result { .. } => (&mut self.calls, LANE_BYTES / 2),
             Detail::Decision(_) => (&mut self.calls, LANE_BYTES),
@@ -224,6 +256,13 @@ impl State {
             self.urgent.add_hole(&sandbox, event.time, 1);
         }
     }
+
+    /// How many records were dropped since the last call, and why.
+    pub fn take_losses(&mut self) -> (u64, String) {
+        let count = self.health.dropped - mem::replace(&mut self.reported, self.health.dropped);
+        let cause = self.cause.take().or_else(|| self.health.error.clone());
+        (count, cause.unwrap_or_else(|| "they came faster than they could be written".into()))
+    }
 }
 
 #[derive(Default)]
@@ -234,9 +273,14 @@ pub struct Queue {
 }
 
 impl Queue {
+    /// The state, for a change that need not wake the writer.
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+
     /// Wakes the writer only when that changes what it waits for, since a wake-up is a system call.
-    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let mut state = lock(&self.state);
+    pub fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state();
         let wait_state =
             |state: &State| (state.is_idle(), state.needs_writing_now(), state.is_awaited());
         let before = wait_state(&state);
@@ -247,66 +291,6 @@ impl Queue {
         result
     }
 
-    pub fn write(&self, sandbox: &SandboxInfo, output: &Output) {
-        self.change(|state| {
-            let shared = state.share(sandbox);
-            match output {
-                Output::Event(event) => state.event(shared, event.clone()),
-                Output::Alert(alert) => {
-                    let alerts = &state.urgent.alerts;
-                    if alerts.contains_key(&alert.id) || state.admits(alerts.len()) {
-                        state.urgent.alerts.insert(alert.id.clone(), (shared, alert.clone()));
-                    }
-                }
-                Output::Began(time) => state.note(shared, Note::Began(*time)),
-                Output::Ended(time) => {
-                    state.sandboxes.remove(&sandbox.id);
-                    state.note(shared, Note::Ended(*time));
-                }
-                _ => {}
-            }
-        });
-    }
-
-    pub fn keep(&self, sandbox: &SandboxInfo, event: Event) {
-        self.change(|state| {
-            let shared = state.share(sandbox);
-            state.event(shared, event);
-        });
-    }
-
-    pub fn checkpoint(&self, id: &str, saved: Option<Vec<u8>>) {
-        self.change(|state| {
-            let waiting = &state.urgent.checkpoints;
-            if waiting.contains_key(id) || state.admits(waiting.len()) {
-                state.urgent.checkpoints.insert(id.to_owned(), saved);
-            }
-        });
-    }
-
-    pub fn submit(&self, job: Job) {
-        // A refused job is dropped outside the lock, since it may hold a handle on the store.
-        let _refused = self.change(|state| {
-            if !state.admits(state.urgent.jobs.len()) {
-                return Some(job);
-            }
-            state.urgent.jobs.push(job);
-            None
-        });
-    }
-
-    pub fn set_retention(&self, retention: Retention) {
-        self.change(|state| state.urgent.retention = Some(retention));
-    }
-
-    pub fn close(&self) {
-        self.change(|state| state.is_closing = true);
-    }
-
-    pub fn health(&self) -> StoreHealth {
-        lock(&self.state).health.clone()
-    }
-
     /// Waits until the writer has tried every queued record, and returns whether none is left to retry.
     pub fn flush(&self) -> bool {
         let ticket = self.change(|state| {
@@ -314,18 +298,9 @@ impl Queue {
             state.flushes_requested
         });
         let waits = |state: &mut State| state.flushes_completed < ticket;
-        let waited = self.flushed.wait_timeout_while(lock(&self.state), FLUSH_TIMEOUT, waits);
+        let waited = self.flushed.wait_timeout_while(self.state(), FLUSH_TIMEOUT, waits);
         let (state, _) = waited.unwrap_or_else(PoisonError::into_inner);
         state.flushes_completed >= ticket && state.was_whole
-    }
-
-    /// How many records were dropped since the last call, and why.
-    pub fn take_losses(&self) -> (u64, String) {
-        let mut state = lock(&self.state);
-        let dropped = state.health.dropped;
-        let count = dropped - mem::replace(&mut state.reported, dropped);
-        let cause = state.cause.take().or_else(|| state.health.error.clone());
-        (count, cause.unwrap_or_else(|| "they came faster than they could be written".into()))
     }
 
     /// Waits at most `idle` for work. After a failure, first waits for `backoff`.
@@ -334,7 +309,7 @@ impl Queue {
             let waited = self.work.wait_timeout_while(state, limit, condition);
             waited.unwrap_or_else(PoisonError::into_inner).0
         };
-        let mut state = wait(lock(&self.state), backoff, |state| !state.is_awaited());
+        let mut state = wait(self.state(), backoff, |state| !state.is_awaited());
         state = wait(state, idle, |state| state.is_idle());
         state = wait(state, BATCH_DELAY.min(idle), |state| !state.needs_writing_now());
         let mut events = Vec::with_capacity(state.backlog().min(BATCH));
@@ -351,36 +326,25 @@ impl Queue {
     }
 
     /// Queues again what could not be stored. Where a newer version of a record has arrived since, that wins.
-    pub fn put_back(&self, mut older: Urgent) {
-        let mut state = lock(&self.state);
-        let newer = mem::take(&mut state.urgent);
+    pub fn put_back(&self, older: Urgent) {
+        let mut state = self.state();
         // While the writer held the older records, they did not count against the limits.
-        older.notes.extend(newer.notes);
-        older.jobs.extend(newer.jobs);
-        let refused = older.jobs.split_off(older.jobs.len().min(MAX_URGENT));
-        let mut dropped = refused.len() + older.notes.len().saturating_sub(MAX_URGENT);
-        older.notes.truncate(MAX_URGENT);
-        for (id, alert) in newer.alerts {
-            if older.alerts.len() < MAX_URGENT || older.alerts.contains_key(&id) {
-                older.alerts.insert(id, alert);
-            } else {
-                dropped += 1;
-            }
+        let newer = mem::replace(&mut state.urgent, older);
+        newer.notes.into_iter().for_each(|(sandbox, note)| state.note(sandbox, note));
+        newer.alerts.into_values().for_each(|(sandbox, alert)| state.alert(sandbox, alert));
+        let _refused: Vec<_> = newer.jobs.into_iter().filter_map(|job| state.job(job)).collect();
+        state.urgent.checkpoints.extend(newer.checkpoints);
+        state.urgent.retention = newer.retention.or(state.urgent.retention);
+        for (sandbox, loss) in newer.holes.values() {
+            state.urgent.add_hole(sandbox, loss.time, loss.count.unwrap_or(0));
         }
-        older.checkpoints.extend(newer.checkpoints);
-        older.retention = newer.retention.or(older.retention);
-        for hole in newer.holes.values() {
-            older.add_hole(&hole.sandbox, hole.time, hole.count);
-        }
-        state.health.dropped += dropped as u64;
-        state.urgent = older;
-        // Unlocks before `refused` is dropped, since a job may hold a handle on the store.
+        // Unlocks before `_refused` is dropped, since a job may hold a handle on the store.
         drop(state);
     }
 
     /// Counts events and jobs that the writer has given up on.
     pub fn give_up(&self, events: &[(Sandbox, Event)], jobs: usize, cause: &str) {
-        let mut state = lock(&self.state);
+        let mut state = self.state();
         for (sandbox, event) in events {
             state.urgent.add_hole(sandbox, event.time, 1);
         }
@@ -391,32 +355,24 @@ impl Queue {
     }
 
     pub fn has_urgent(&self) -> bool {
-        !lock(&self.state).urgent.is_empty()
+        !self.state().urgent.is_empty()
     }
 
     pub fn report(&self, bytes: u64, error: Option<String>) {
-        let health = &mut lock(&self.state).health;
+        let health = &mut self.state().health;
         (health.bytes, health.error) = (bytes, error);
     }
 
     pub fn report_replacement(&self, replacement: Replacement) {
-        let mut state = lock(&self.state);
+        let mut state = self.state();
         // The delivery queues rewrite their copies in the store when this count grows.
         state.health.dropped += 1;
         state.replacement_for_loop = Some(replacement.clone());
         state.replacement_for_finish = Some(replacement);
     }
 
-    pub fn take_replacement_for_loop(&self) -> Option<Replacement> {
-        lock(&self.state).replacement_for_loop.take()
-    }
-
-    pub fn take_replacement_for_finish(&self) -> Option<Replacement> {
-        lock(&self.state).replacement_for_finish.take()
-    }
-
     pub fn complete_flush(&self, ticket: u64, was_whole: bool) {
-        let mut state = lock(&self.state);
+        let mut state = self.state();
         (state.flushes_completed, state.was_whole) = (ticket, was_whole);
         self.flushed.notify_all();
     }
@@ -437,7 +393,7 @@ mod tests {
             (Queue::default(), Output::Event(serde_json::from_value(read).unwrap()));
         for (id, count) in [("flood", 20_000), ("quiet", 100)] {
             let sandbox = SandboxInfo { id: id.into(), ..SandboxInfo::default() };
-            (0..count).for_each(|_| queue.write(&sandbox, &read));
+            (0..count).for_each(|_| queue.state().write(&sandbox, &read));
         }
         assert_eq!(lock(&queue.state).urgent.holes.keys().collect::<Vec<_>>(), ["flood"]);
     }

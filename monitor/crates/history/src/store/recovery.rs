@@ -15,10 +15,12 @@ use std::{
 use anyhow::{Context, Result};
 use rusqlite::{Connection, ErrorCode, ffi};
 use rustix::process::Uid;
+use sandwatch_core::model::history_files::{DATABASE, RESERVE, SHM, WAL};
 
 use super::{
     database::{self, BUSY_TIMEOUT},
-    folder::{self, DATABASE, FileId, RESERVE, SHM, WAL},
+    folder::{self, FileId},
+    prune,
     reserve::Reserve,
     rows::now,
 };
@@ -94,8 +96,7 @@ fn connect(dir: &Path) -> Result<Connection> {
 
 /// SQLite notices a truncated database only if the WAL is empty. Otherwise it reads the missing pages as zeros.
 fn check_length(connection: &Connection, dir: &Path) -> rusqlite::Result<()> {
-    let sql = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
-    let size = connection.query_row(sql, [], |row| row.get::<_, i64>(0))?.unsigned_abs();
+    let size = prune::sizes(connection)?.0.unsigned_abs();
     let on_disk = dir.join(DATABASE).metadata().map_or(0, |file| file.len());
     // A short file is normal while the rest of its pages are in the WAL.
     let needs_check = on_disk < size && (size <= MAX_CHECKED_BYTES || folder::bytes(dir) < size);

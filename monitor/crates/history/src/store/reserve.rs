@@ -3,8 +3,7 @@
 use std::{fs::File, io, os::unix::fs::OpenOptionsExt, path::Path};
 
 use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
-
-use super::folder::RESERVE;
+use sandwatch_core::model::history_files::RESERVE;
 
 const SIZE: u64 = 4 << 20;
 /// Events are dropped once less than this is free, since checkpointing the WAL still needs room.

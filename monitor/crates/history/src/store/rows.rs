@@ -6,14 +6,18 @@ use std::{
     time::Duration,
 };
 
-use rusqlite::{Connection, Result, Statement, params, types::ValueRef};
+use anyhow::Context;
+use rusqlite::{Connection, Result, Row, Statement, params, types::ValueRef};
 use sandwatch_core::model::{
-    CallId, CallRef, Detail, Event, FileAccess, Origin, PolicyMatch, ProcessId, SessionId, Time,
-    Verdict,
+    CallId, CallRef, Detail, Event, FileAccess, Origin, Output, PolicyMatch, ProcessId, SessionId,
+    Time, Verdict,
 };
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::queue::{Hole, Note, Sandbox, Urgent};
+use super::{
+    queue::{Sandbox, Urgent},
+    sql::{number, run},
+};
 
 /// Retention dates events by their actor's row, so a new row is made at least this often.
 const MAX_KEYS_AGE: Duration = Duration::from_mins(10);
@@ -112,7 +116,7 @@ struct Tally {
 }
 
 pub struct Rows<'a> {
-    connection: &'a Connection,
+    db: &'a Connection,
     keys: &'a mut Keys,
     tallies: BTreeMap<i64, Tally>,
     /// The session that was last looked up, which is nearly always the next one too.
@@ -132,32 +136,28 @@ pub fn json(value: &impl Serialize) -> Result<String> {
     serde_json::to_string(value).map_err(|it| rusqlite::Error::ToSqlConversionFailure(it.into()))
 }
 
+pub fn parsed<T: DeserializeOwned>(row: &Row, column: usize) -> anyhow::Result<T> {
+    serde_json::from_str(row.get_ref(column)?.as_str()?).context("a record is damaged")
+}
+
 impl<'a> Rows<'a> {
-    pub fn new(connection: &'a Connection, keys: &'a mut Keys) -> Result<Self> {
+    pub fn new(db: &'a Connection, keys: &'a mut Keys) -> Result<Self> {
         let now = now();
         // `data_version` changes when another monitor commits, which may have removed rows.
-        let data_version = connection.query_row("PRAGMA data_version", [], |row| row.get(0))?;
+        let data_version = db.query_row("PRAGMA data_version", [], |row| row.get(0))?;
         if data_version != keys.data_version
             || now.since(keys.since) > MAX_KEYS_AGE
             || keys.actors.len() + keys.sessions.len() > MAX_KEYS
         {
             *keys = Keys { since: now, data_version, ..Keys::default() };
         }
-        Ok(Self { connection, keys, tallies: BTreeMap::new(), latest: None, now })
-    }
-
-    fn execute(&self, sql: &str, values: impl rusqlite::Params) -> Result<()> {
-        self.connection.prepare_cached(sql)?.execute(values).map(drop)
-    }
-
-    fn key(&self, sql: &str, values: impl rusqlite::Params) -> Result<i64> {
-        self.connection.prepare_cached(sql)?.query_row(values, |row| row.get(0))
+        Ok(Self { db, keys, tallies: BTreeMap::new(), latest: None, now })
     }
 
     pub fn insert(mut self, urgent: &Urgent, events: &[(Sandbox, Event)]) -> Result<()> {
         let (runs, rest) = events.as_chunks::<ROWS_PER_INSERT>();
         if !runs.is_empty() {
-            let mut insert = self.connection.prepare_cached(&INSERT_MANY)?;
+            let mut insert = self.db.prepare_cached(&INSERT_MANY)?;
             for run in runs {
                 for (row, (sandbox, event)) in run.iter().enumerate() {
                     self.bind(&mut insert, row, sandbox, event)?;
@@ -165,20 +165,20 @@ impl<'a> Rows<'a> {
                 insert.raw_execute()?;
             }
         }
-        for (sandbox, event) in rest {
+        for (sandbox, event) in rest.iter().chain(urgent.holes.values()) {
             self.event(sandbox, event)?;
-        }
-        for hole in urgent.holes.values() {
-            self.event(&hole.sandbox, &self.loss(hole))?;
         }
         let mut alerts: Vec<_> = urgent.alerts.values().collect();
         alerts.sort_by_key(|(_, alert)| (alert.time, alert.id.len(), &alert.id));
         for (sandbox, alert) in alerts {
             let session = self.session(sandbox, alert.session.as_ref(), alert.time)?;
             self.tally(session, alert.time);
-            self.execute(
-                "REPLACE INTO alerts (id, session, stored, severity, json) VALUES (?, ?, ?, ?, ?)",
-                params![alert.id, session, self.now.0, alert.severity.name(), json(alert)?],
+            let sql =
+                "REPLACE INTO alerts (id, session, stored, severity, json) VALUES (?, ?, ?, ?, ?)";
+            run(
+                self.db,
+                sql,
+                (&alert.id, session, self.now.0, alert.severity.name(), json(alert)?),
             )?;
         }
         for (sandbox, note) in &urgent.notes {
@@ -186,16 +186,17 @@ impl<'a> Rows<'a> {
         }
         for (id, state) in &urgent.checkpoints {
             match state {
-                Some(state) => self.execute("REPLACE INTO checkpoints VALUES (?, ?)", (id, state)),
-                None => self.execute("DELETE FROM checkpoints WHERE sandbox = ?", [id]),
+                Some(state) => run(self.db, "REPLACE INTO checkpoints VALUES (?, ?)", (id, state)),
+                None => run(self.db, "DELETE FROM checkpoints WHERE sandbox = ?", [id]),
             }?;
         }
         if let Some(retention) = urgent.retention {
             let values = [signed(retention.age.as_secs()), signed(retention.bytes)];
-            self.execute("REPLACE INTO retention VALUES (1, ?, ?)", values)?;
+            run(self.db, "REPLACE INTO retention VALUES (1, ?, ?)", values)?;
         }
         for (session, Tally { first, last, events, calls, lost, bytes }) in &self.tallies {
-            self.execute(
+            run(
+                self.db,
                 "UPDATE sessions SET first = min(first, ?), last = max(last, ?), stored = ?,
                  events = events + ?, calls = calls + ?, lost = lost + ?, bytes = bytes + ? WHERE key = ?",
                 params![first.0, last.0, self.now.0, events, calls, lost, bytes, session],
@@ -204,28 +205,20 @@ impl<'a> Rows<'a> {
         Ok(())
     }
 
-    fn loss(&self, hole: &Hole) -> Event {
-        let (id, sandbox) = (format!("{}-h{}", hole.sandbox.id, self.now.0), &hole.sandbox);
-        let event =
-            Event::new(id, hole.time, sandbox.name.clone(), sandbox.workload.clone(), Detail::Loss);
-        Event { count: Some(hole.count), ..event }
-    }
-
-    fn note(&mut self, sandbox: &Sandbox, note: &Note) -> Result<()> {
+    fn note(&mut self, sandbox: &Sandbox, note: &Output) -> Result<()> {
         let (time, ended) = match note {
-            Note::Event(event) => return self.event(sandbox, event),
-            Note::Began(time) => (*time, None),
-            Note::Ended(time) => (*time, Some(time.0)),
+            Output::Event(event) => return self.event(sandbox, event),
+            Output::Began(time) => (*time, None),
+            Output::Ended(time) => (*time, Some(time.0)),
+            _ => return Ok(()),
         };
         let session = self.session(sandbox, None, time)?;
         self.tally(session, time);
         if ended.is_some() {
             self.keys.forget(&sandbox.id);
         }
-        self.execute(
-            "UPDATE sandboxes SET info = ?, ended = ? WHERE id = ?",
-            params![json(sandbox)?, ended, sandbox.id],
-        )
+        let sql = "UPDATE sandboxes SET info = ?, ended = ? WHERE id = ?";
+        run(self.db, sql, params![json(sandbox)?, ended, sandbox.id])
     }
 
     fn sandbox(&mut self, sandbox: &Sandbox) -> Result<i64> {
@@ -233,7 +226,8 @@ impl<'a> Rows<'a> {
             return Ok(*key);
         }
         // An event that waited in the queue must not undo what has been learned since.
-        let key = self.key(
+        let key = number(
+            self.db,
             "INSERT INTO sandboxes (id, info) VALUES (?, ?) ON CONFLICT (id) DO UPDATE
              SET info = iif(length(excluded.info) > length(info), excluded.info, info) RETURNING key",
             params![sandbox.id, json(sandbox)?],
@@ -252,7 +246,8 @@ impl<'a> Rows<'a> {
         let place = (self.sandbox(sandbox)?, name.cloned());
         let key = match self.keys.sessions.get(&place) {
             Some(key) => *key,
-            None => self.key(
+            None => number(
+                self.db,
                 "INSERT INTO sessions (sandbox, name, first, last, stored) VALUES (?1, ?2, ?3, ?3, ?4)
                  ON CONFLICT (sandbox, name) DO UPDATE SET stored = ?4 RETURNING key",
                 params![place.0, name.map_or("", SessionId::as_str), time.min(self.now).0, self.now.0],
@@ -284,17 +279,15 @@ impl<'a> Rows<'a> {
         let actor = Actor::of(event);
         let (call, text) = (actor.call.as_ref().map(|call| call.id.as_str()), json(&actor)?);
         self.tally(session, event.time).bytes += ROW_BYTES + signed(text.len() as u64);
-        self.execute(
-            "INSERT INTO actors (session, stored, call, json) VALUES (?, ?, ?, ?)",
-            params![session, self.now.0, call, text],
-        )?;
-        let key = self.connection.last_insert_rowid();
+        let sql = "INSERT INTO actors (session, stored, call, json) VALUES (?, ?, ?, ?)";
+        run(self.db, sql, params![session, self.now.0, call, text])?;
+        let key = self.db.last_insert_rowid();
         self.keys.actors.insert(place, (actor, key, 1));
         Ok(key)
     }
 
     fn event(&mut self, sandbox: &Sandbox, event: &Event) -> Result<()> {
-        let mut insert = self.connection.prepare_cached(INSERT_ONE)?;
+        let mut insert = self.db.prepare_cached(INSERT_ONE)?;
         self.bind(&mut insert, 0, sandbox, event)?;
         insert.raw_execute().map(drop)
     }
@@ -382,7 +375,7 @@ mod tests {
             );
             (it, Event { session: Some("s".into()), process: Some(ProcessId(7)), ..event })
         });
-        let notes = vec![(sandboxes[1].clone(), Note::Ended(Time(2)))];
+        let notes = vec![(sandboxes[1].clone(), Output::Ended(Time(2)))];
         let (urgent, mut keys) = (Urgent { notes, ..Urgent::default() }, Keys::default());
 
         Rows::new(&connection, &mut keys).unwrap().insert(&urgent, &events).unwrap();

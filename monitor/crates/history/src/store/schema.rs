@@ -63,7 +63,7 @@ pub fn version(connection: &Connection, steps: &[&[&str]]) -> Result<usize> {
         "SELECT application_id, user_version, NOT EXISTS (SELECT 1 FROM sqlite_schema)
          FROM pragma_application_id, pragma_user_version",
         [],
-        |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)),
+        |row| row.try_into(),
     )?;
     if id != APPLICATION_ID && (id, version, is_empty) != (0, 0, true) {
         bail!("it is another program's database: choose another folder");

@@ -2,14 +2,16 @@
 //!
 //! A write and a read are linked when the later of the two arrives, since monitors report in no common order.
 
-use rusqlite::{Connection, OptionalExtension, Result, Row, params};
-use sandwatch_core::model::{
-    Event, Inheritance, SessionId, SharedFile, SharedState, Suspicion, Time,
+use rusqlite::{Connection, OptionalExtension, Params, Result, Row, params};
+use sandwatch_core::{
+    model::{Event, Inheritance, SessionId, SharedFile, SharedState, Suspicion, Time},
+    shared_state::{Fact, Who},
 };
-pub use sandwatch_core::shared_state::{Fact, Who};
-use serde::de::DeserializeOwned;
 
-use super::rows::{json, now};
+use super::{
+    rows::{json, now, parsed},
+    sql::{number, run, select, tuples},
+};
 
 /// The most rows in `shared_writes`, and in `shared_reads`.
 pub const MAX_ROWS: i64 = 20_000;
@@ -49,12 +51,14 @@ CREATE TABLE shared_links (
 CREATE INDEX shared_links_by_audience ON shared_links (audience) WHERE audience IS NOT NULL;
 ";
 
-fn run(db: &Connection, sql: &str, values: impl rusqlite::Params) -> Result<usize> {
-    db.prepare_cached(sql)?.execute(values)
-}
-
-fn number(db: &Connection, sql: &str, values: impl rusqlite::Params) -> Result<i64> {
-    db.prepare_cached(sql)?.query_row(values, |row| row.get(0))
+/// Deletes the rows that `clause` selects, which may order and limit them. Returns their number.
+fn delete(db: &Connection, table: &str, clause: &str, values: impl Params) -> Result<u64> {
+    run(
+        db,
+        &format!("DELETE FROM {table} WHERE key IN (SELECT key FROM {table} {clause})"),
+        values,
+    )?;
+    Ok(db.changes())
 }
 
 fn name_of(file: SharedFile) -> String {
@@ -87,30 +91,26 @@ impl SandboxWriter<'_> {
                 db,
                 "UPDATE OR IGNORE shared_sessions SET name = ? WHERE sandbox = ? AND name = ''",
                 [name.as_str(), sandbox],
-            )
-            .map(drop),
+            ),
             Fact::Wrote(state, since, event) => self.wrote(state, *since, event),
             Fact::Read(state, time, event) => self.read(state, *time, event),
             Fact::Emptied(file, time) => run(
                 db,
                 "UPDATE shared_writes SET gone = ?3 WHERE state = ?1 AND born = ?2 AND time < ?3 AND gone IS NULL",
                 params![name_of(*file), file.born, time.0],
-            )
-            .map(drop),
+            ),
             Fact::Replaced(old, new) => run(
                 db,
                 "INSERT OR IGNORE INTO shared_writes (state, born, session, is_suspect, first, time, event)
                  SELECT ?, ?, session, is_suspect, first, time, event FROM shared_writes
                  WHERE state = ?3 AND ?4 IN (born, 0) AND gone IS NULL",
                 params![name_of(*new), new.born, name_of(*old), old.born],
-            )
-            .map(drop),
+            ),
             Fact::Suspect(Who::Session(name), why) => self.suspect(self.session(name.as_ref())?, why),
             Fact::Suspect(Who::Reader(session), why) => self.suspect(*session, why),
             Fact::Ended => {
                 run(db, "UPDATE shared_sessions SET ended = 1 WHERE sandbox = ?", [sandbox])?;
                 run(db, &format!("DELETE FROM shared_sessions WHERE sandbox = ? AND {UNUSED}"), [sandbox])
-                    .map(drop)
             }
         }
     }
@@ -135,13 +135,9 @@ impl SandboxWriter<'_> {
             params![state, born, session, since, time, json(&event)?],
         )?;
         self.link("w.key", key)?;
-        run(
-            self.db,
-            "DELETE FROM shared_writes WHERE key IN (SELECT key FROM shared_writes WHERE state = ?1 AND key != ?2
-             ORDER BY gone IS NULL DESC, is_suspect DESC, time DESC LIMIT -1 OFFSET ?3)",
-            params![state, key, MAX_WRITERS],
-        )
-        .map(drop)
+        let others = "WHERE state = ? AND key != ?
+            ORDER BY gone IS NULL DESC, is_suspect DESC, time DESC LIMIT -1 OFFSET ?";
+        delete(self.db, "shared_writes", others, params![state, key, MAX_WRITERS]).map(drop)
     }
 
     fn read(&self, state: &SharedState, time: Time, event: &Event) -> Result<()> {
@@ -169,12 +165,12 @@ impl SandboxWriter<'_> {
              AND (r.born IN (w.born, 0) OR (w.born = 0 AND r.born <= w.time))
              AND NOT EXISTS (SELECT 1 FROM shared_links WHERE write = w.key AND read = r.key)"
         );
-        run(self.db, &sql, params![key, self.sandbox]).map(drop)
+        run(self.db, &sql, params![key, self.sandbox])
     }
 
     fn suspect(&self, session: i64, why: &Suspicion) -> Result<()> {
         let mark = "UPDATE shared_sessions SET suspicion = ? WHERE key = ? AND suspicion IS NULL";
-        if run(self.db, mark, params![json(&why)?, session])? == 0 {
+        if self.db.prepare_cached(mark)?.execute(params![json(&why)?, session])? == 0 {
             return Ok(());
         }
         run(self.db, "UPDATE shared_writes SET is_suspect = 1 WHERE session = ?", [session])?;
@@ -186,7 +182,6 @@ impl SandboxWriter<'_> {
              JOIN shared_sessions s ON s.key = r.session WHERE w.session = ?1",
             params![session, self.sandbox],
         )
-        .map(drop)
     }
 
     /// A session that floods loses its own oldest rows. After those, a suspect session's writes are the last to go.
@@ -198,19 +193,13 @@ impl SandboxWriter<'_> {
                 "SELECT session, count(*) - ?2 FROM {table} WHERE session IN
                  (SELECT key FROM shared_sessions WHERE sandbox = ?1) GROUP BY session HAVING count(*) > ?2"
             );
-            let mut over = db.prepare_cached(&over)?;
-            let pair = |row: &Row| -> Result<[i64; 2]> { Ok([row.get(0)?, row.get(1)?]) };
-            let over = over.query_map(params![sandbox, MAX_PER_SESSION], pair)?;
-            for values in over.collect::<Result<Vec<_>>>()? {
-                let own =
-                    format!("SELECT key FROM {table} WHERE session = ? ORDER BY time LIMIT ?");
-                run(db, &format!("DELETE FROM {table} WHERE key IN ({own})"), values)?;
+            for values in tuples::<(i64, i64)>(db, &over, params![sandbox, MAX_PER_SESSION])? {
+                delete(db, table, "WHERE session = ? ORDER BY time LIMIT ?", values)?;
             }
             let excess = number(db, &format!("SELECT count(*) FROM {table}"), [])? - MAX_ROWS;
             if excess > 0 {
-                let least = format!("SELECT key FROM {table} ORDER BY {order} LIMIT ?");
-                let sql = format!("DELETE FROM {table} WHERE key IN ({least})");
-                removed += run(db, &sql, [excess + MAX_ROWS / 20])?;
+                let least = format!("ORDER BY {order} LIMIT ?");
+                removed += delete(db, table, &least, [excess + MAX_ROWS / 20])?;
             }
         }
         let links = "DELETE FROM shared_links WHERE key <= (SELECT max(key) FROM shared_links) - ?";
@@ -240,13 +229,15 @@ fn sweep(db: &Connection) -> Result<()> {
 
 /// Removes some rows from before a time. What a suspect session wrote does not age, and goes only when there is no
 /// other way to make room.
-pub fn prune(db: &Connection, before: i64, needs_room: bool) -> Result<usize> {
+pub fn prune(db: &Connection, before: i64, needs_room: bool) -> Result<u64> {
     let before = if needs_room { i64::MAX } else { before };
     let remove = |table: &str, condition: &str| {
-        let old = format!(
-            "SELECT key FROM {table} WHERE {condition} AND time < ? ORDER BY time LIMIT 256"
-        );
-        run(db, &format!("DELETE FROM {table} WHERE key IN ({old})"), [before])
+        delete(
+            db,
+            table,
+            &format!("WHERE {condition} AND time < ? ORDER BY time LIMIT 256"),
+            [before],
+        )
     };
     let mut removed = remove("shared_reads", "1")? + remove("shared_writes", "is_suspect = 0")?;
     if removed == 0 && needs_room {
@@ -266,11 +257,8 @@ pub fn latest(db: &Connection) -> Result<i64> {
 /// Calls `found` for each file written since the key `after`, and advances `after`.
 pub fn files(db: &Connection, after: &mut i64, mut found: impl FnMut(SharedFile)) -> Result<()> {
     let sql = "SELECT key, state, born FROM shared_writes WHERE key > ? ORDER BY key LIMIT ?";
-    let mut select = db.prepare_cached(sql)?;
-    let mut rows = select.query([*after, 2 * MAX_ROWS])?;
-    while let Some(row) = rows.next()? {
-        *after = row.get(0)?;
-        let (state, born): (String, i64) = (row.get(1)?, row.get(2)?);
+    for (key, state, born) in tuples::<(i64, String, i64)>(db, sql, [*after, 2 * MAX_ROWS])? {
+        *after = key;
         if let Some((device, inode)) = state.split_once(':')
             && let (Ok(device), Ok(inode)) = (device.parse(), inode.parse())
         {
@@ -282,27 +270,20 @@ pub fn files(db: &Connection, after: &mut i64, mut found: impl FnMut(SharedFile)
 
 /// The next links that a sandbox is to alert on, each with its key. A link that can't be parsed is None.
 pub fn news(db: &Connection, sandbox: &str, after: i64) -> Result<Vec<(i64, Option<Inheritance>)>> {
-    let mut select = db.prepare_cached(
-        "SELECT l.key, r.session, w.session, w.state, r.event, reader.name, w.event, writer.name,
+    let sql = "SELECT l.key, r.session, w.session, w.state, r.event, reader.name, w.event, writer.name,
                 iif(l.is_suspect, writer.suspicion, NULL), reader.sandbox != ?1
          FROM shared_links l JOIN shared_reads r ON r.key = read JOIN shared_writes w ON w.key = write
          JOIN shared_sessions reader ON reader.key = r.session JOIN shared_sessions writer ON writer.key = w.session
-         WHERE audience = ?1 AND l.key > ?2 ORDER BY l.key LIMIT ?3",
-    )?;
-    let rows = select
-        .query_map(params![sandbox, after, PAGE], |row| Ok((row.get(0)?, inheritance(row))))?;
-    rows.collect()
+         WHERE audience = ?1 AND l.key > ?2 ORDER BY l.key LIMIT ?3";
+    select(db, sql, params![sandbox, after, PAGE], |row| Ok((row.get(0)?, inheritance(row))))
 }
 
 fn inheritance(row: &Row) -> Option<Inheritance> {
-    fn parsed<T: DeserializeOwned>(row: &Row, column: usize) -> Option<T> {
-        serde_json::from_str(row.get_ref(column).ok()?.as_str().ok()?).ok()
-    }
     let text = |column: usize| row.get_ref(column).ok()?.as_str().ok();
     // The session may have had no name yet when the event was stored.
     let event = |column: usize| {
         let session = text(column + 1).filter(|it| !it.is_empty()).map(SessionId::from);
-        Some(Event { session, ..parsed(row, column)? })
+        Some(Event { session, ..parsed(row, column).ok()? })
     };
     Some(Inheritance {
         reader: row.get(1).ok()?,
@@ -310,7 +291,7 @@ fn inheritance(row: &Row) -> Option<Inheritance> {
         store: text(3)?.strip_prefix(STORE).map(str::to_owned),
         read: event(4)?,
         write: event(6)?,
-        suspicion: parsed(row, 8),
+        suspicion: parsed(row, 8).ok(),
         has_ended: row.get(9).ok()?,
     })
 }

@@ -3,7 +3,10 @@ mod retention;
 
 use std::{fs, time::Duration};
 
-use sandwatch_core::model::{Alert, Detail, Event, Time};
+use sandwatch_core::model::{
+    Alert, Detail, Event, Time,
+    history_files::{DATABASE, WAL},
+};
 use serde_json::{Value, json};
 use tempfile::{TempDir, tempdir};
 
@@ -96,7 +99,7 @@ fn a_newer_store_and_a_foreign_database_are_refused_untouched() {
     for (change, message) in [("user_version = 99", "newer"), ("application_id = 1", "another")] {
         let (dir, store) = open(Retention::default());
         drop(store);
-        let path = dir.path().join(folder::DATABASE);
+        let path = dir.path().join(DATABASE);
         Connection::open(&path).unwrap().execute_batch(&format!("PRAGMA {change}")).unwrap();
         let before = fs::read(&path).unwrap();
         let errors = [Store::join(dir.path(), None).err(), Archive::open(dir.path()).err()];
@@ -104,7 +107,7 @@ fn a_newer_store_and_a_foreign_database_are_refused_untouched() {
             assert!(error.contains(message), "{error}");
         }
         assert!(fs::read(&path).unwrap() == before);
-        assert!(fs::read(dir.path().join(folder::WAL)).unwrap_or_default().is_empty());
+        assert!(fs::read(dir.path().join(WAL)).unwrap_or_default().is_empty());
     }
 }
 
@@ -158,7 +161,7 @@ fn retention_removes_the_oldest_events_first_and_gives_the_space_back() {
         store.write(&sandbox(), &read(number, 500));
     }
     store.finish().unwrap();
-    let size = || dir.path().join(folder::DATABASE).metadata().unwrap().len();
+    let size = || dir.path().join(DATABASE).metadata().unwrap().len();
     assert!(size() > 4 << 20);
     store.set_retention(Retention { bytes: 1 << 20, ..Retention::default() });
     wait_until(|| size() <= 1 << 20);
@@ -178,7 +181,7 @@ fn space_that_a_reader_held_is_given_back_when_it_has_gone() {
         store.write(&sandbox(), &read(number, 500));
     }
     store.finish().unwrap();
-    let size = || dir.path().join(folder::DATABASE).metadata().unwrap().len();
+    let size = || dir.path().join(DATABASE).metadata().unwrap().len();
     let number =
         |db: &rusqlite::Connection, query| db.query_row(query, [], |it| it.get::<_, i64>(0));
     let (slow, quick) = (store.reader().unwrap(), store.reader().unwrap());

@@ -10,12 +10,15 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use rusqlite::{Connection, ErrorCode, TransactionBehavior::Immediate};
 use rustix::process::{Gid, Uid, geteuid};
-use sandwatch_core::{config::Retention, model::Event};
+use sandwatch_core::{
+    config::Retention,
+    model::{Event, history_files::DATABASE},
+};
 
 use super::{
     Replacement,
     database::BUSY_TIMEOUT,
-    folder::{self, DATABASE, FileId},
+    folder::{self, FileId},
     prune,
     queue::{Batch, Job, Queue, Sandbox, Urgent},
     recovery::{self, Opened, is_damage},

@@ -17,7 +17,7 @@ fn filled() -> (TempDir, Store) {
 }
 
 fn database(dir: &TempDir) -> fs::File {
-    fs::File::options().write(true).open(dir.path().join(folder::DATABASE)).unwrap()
+    fs::File::options().write(true).open(dir.path().join(DATABASE)).unwrap()
 }
 
 fn cut_in_half(dir: &TempDir) {
@@ -64,10 +64,10 @@ fn a_database_that_is_damaged_at_the_start_is_set_aside_unchanged() {
         let (dir, store) = filled();
         drop(store);
         damage(&dir);
-        let before = fs::read(dir.path().join(folder::DATABASE)).unwrap();
+        let before = fs::read(dir.path().join(DATABASE)).unwrap();
         let store = Store::open(dir.path(), None, RETENTION).unwrap();
         let [folder] = damaged_folders(&dir).try_into().unwrap();
-        assert!(fs::read(folder.join(folder::DATABASE)).unwrap() == before);
+        assert!(fs::read(folder.join(DATABASE)).unwrap() == before);
         assert_started_anew(&dir, &store, folder.to_str().unwrap());
     }
 }
@@ -104,6 +104,6 @@ fn damage_under_running_monitors_is_set_aside_once_and_loses_no_new_alert() {
 #[test]
 fn a_deleted_database_is_made_again() {
     let (dir, store) = filled();
-    fs::remove_file(dir.path().join(folder::DATABASE)).unwrap();
+    fs::remove_file(dir.path().join(DATABASE)).unwrap();
     assert_started_anew(&dir, &store, "deleted");
 }

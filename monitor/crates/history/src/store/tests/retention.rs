@@ -15,7 +15,7 @@ fn file(number: i64, op: &str, length: usize) -> Event {
 
 fn shrink(dir: &TempDir, store: &Store) {
     store.finish().unwrap();
-    let size = || dir.path().join(folder::DATABASE).metadata().unwrap().len();
+    let size = || dir.path().join(DATABASE).metadata().unwrap().len();
     assert!(size() > LIMIT);
     store.set_retention(Retention { bytes: LIMIT, ..Retention::default() });
     wait_until(|| size() <= LIMIT);
@@ -82,7 +82,7 @@ fn a_flood_of_sessions_costs_a_neighbour_nothing() {
 #[test]
 fn a_store_of_schema_2_is_read_as_it_is_then_migrated_whole_and_pruned_fairly() {
     let dir = tempdir().unwrap();
-    let mut old = Connection::open(dir.path().join(folder::DATABASE)).unwrap();
+    let mut old = Connection::open(dir.path().join(DATABASE)).unwrap();
     old.execute_batch("PRAGMA auto_vacuum = INCREMENTAL").unwrap();
     schema::migrate(&mut old, &schema::MIGRATIONS[..2]).unwrap();
     for (key, id, events) in [(1, "quiet", 64), (2, "flood", 8000)] {
