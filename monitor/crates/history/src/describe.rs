@@ -1,7 +1,8 @@
 //! One-line descriptions of events and alerts.
 
-use std::fmt::Write;
+use std::fmt::{Display, Write};
 
+use itertools::Itertools;
 use sandwatch_core::model::{
     Alert, ApprovalState, Decided, Detail, Event, Exit, FileOp, Scope, Status, Time, Verdict,
     gains, text::printable,
@@ -19,6 +20,16 @@ pub fn moment(time: Time) -> String {
 
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// `a, b, c and 2 more`.
+pub fn some_of(all: impl IntoIterator<Item: Display>, max: usize) -> String {
+    let mut all = all.into_iter();
+    let shown = all.by_ref().take(max).join(", ");
+    match all.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
 }
 
 pub fn alert(alert: &Alert) -> String {
@@ -46,7 +57,7 @@ fn command<'a>(words: impl Iterator<Item = &'a str>) -> String {
             word.to_owned()
         }
     };
-    words.map(quote).collect::<Vec<_>>().join(" ")
+    words.map(quote).join(" ")
 }
 
 fn outcome(status: Status) -> &'static str {

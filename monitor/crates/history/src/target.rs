@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
+use itertools::Itertools;
 use sandwatch_core::model::{CallId, SessionId};
 
 use crate::store::{Archive, Filter, Session, StoredAlert};
@@ -24,6 +25,19 @@ impl Target {
             Self::Sandbox(name) | Self::Sandboxes(name) => ("sandbox", name),
             Self::Session(id) => ("session", id.as_str()),
             Self::Call(id) => ("call", id.as_str()),
+        }
+    }
+
+    /// Whether the session is this target, is part of it, or raised it. Only a session's events can tell that of a call.
+    pub fn names(&self, session: &Session) -> bool {
+        match self {
+            Self::Alert(it) => {
+                session.sandbox.id == it.sandbox.id && session.id == it.alert.session
+            }
+            Self::Sandbox(id) => session.sandbox.id == *id,
+            Self::Sandboxes(name) => *session.sandbox.name == **name,
+            Self::Session(id) => session.id.as_ref() == Some(id),
+            Self::Call(_) => false,
         }
     }
 }
@@ -51,17 +65,14 @@ pub fn find(archive: &Archive, sessions: &[Session], word: &str) -> Result<Targe
     found.sort_by(|one, other| one.name().cmp(&other.name()));
     found.dedup_by(|one, other| one.name() == other.name());
     if found.len() > 1 {
-        let names = found.iter().take(5).map(Target::name);
-        let names: Vec<_> = names.map(|(kind, name)| format!("{kind} {name}")).collect();
-        let more = if found.len() > names.len() { ", and more" } else { "" };
+        let mut names =
+            found.iter().take(5).map(Target::name).map(|(kind, name)| format!("{kind} {name}"));
+        let more = if found.len() > 5 { ", and more" } else { "" };
         bail!("\"{word}\" is the start of {}{more}: give more of it", names.join(", "));
     }
-    match found.pop() {
-        Some(target) => Ok(target),
-        None => bail!(
-            "no session, call, alert or sandbox starts with \"{word}\": see `sandwatch sessions`, or give another --state-dir"
-        ),
-    }
+    found.pop().with_context(|| {
+        format!("no session, call, alert or sandbox starts with \"{word}\": see `sandwatch sessions`, or give another --state-dir")
+    })
 }
 
 /// Keeps the chosen sessions, and after them what their sandboxes did outside any session.
@@ -84,12 +95,9 @@ pub fn choose(archive: &Archive, word: Option<&str>) -> Result<Vec<Session>> {
     let mut sessions = archive.sessions()?;
     match word.map(|word| find(archive, &sessions, word)).transpose()? {
         None => keep_latest(&mut sessions),
-        Some(Target::Session(id)) => keep(&mut sessions, |it| it.id.as_ref() == Some(&id)),
-        Some(Target::Sandbox(id)) => sessions.retain(|it| it.sandbox.id == id),
-        Some(Target::Sandboxes(name)) => sessions.retain(|it| *it.sandbox.name == *name),
-        Some(Target::Alert(stored)) => keep(&mut sessions, |it| {
-            it.sandbox.id == stored.sandbox.id && it.id == stored.alert.session
-        }),
+        Some(target @ (Target::Session(_) | Target::Alert(_))) => {
+            keep(&mut sessions, |it| target.names(it));
+        }
         Some(Target::Call(id)) => {
             let filter = Filter { call: Some(id), ..Filter::default() };
             let mut holders = Vec::new();
@@ -100,6 +108,7 @@ pub fn choose(archive: &Archive, word: Option<&str>) -> Result<Vec<Session>> {
             }
             keep(&mut sessions, |it| holders.contains(&(it.sandbox.id.clone(), it.id.clone())));
         }
+        Some(sandboxes) => sessions.retain(|it| sandboxes.names(it)),
     }
     Ok(sessions)
 }

@@ -86,13 +86,12 @@ pub fn intent(tool: &str, input: &Value, harnesses: Specs) -> Intent {
 }
 
 pub fn describe(tool: &str, intent: &Intent) -> String {
-    match intent {
-        Intent::Run(Command::Shell(text)) => format!("the command `{}`", printable(text, 80)),
-        Intent::Run(Command::Argv(words)) => {
-            format!("the command `{}`", printable(&words.join(" "), 80))
-        }
-        _ => format!("a call of {}", printable(tool, 80)),
-    }
+    let command = match intent {
+        Intent::Run(Command::Shell(text)) => text,
+        Intent::Run(Command::Argv(words)) => &words.join(" "),
+        _ => return format!("a call of {}", printable(tool, 80)),
+    };
+    format!("the command `{}`", printable(command, 80))
 }
 
 pub fn first_words(argv: &[String]) -> Arc<[String]> {
@@ -112,9 +111,9 @@ pub fn is_plain(word: &str) -> bool {
 
 /// The words by which a simple command is recognised, or `NAME=` for the setting of a variable.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Head {
-    words: Vec<String>,
-}
+pub struct Head(Vec<String>);
+
+pub type Heads = BTreeSet<Head>;
 
 impl Head {
     fn of(step: &Step) -> Option<Self> {
@@ -123,29 +122,29 @@ impl Head {
         let first = step.words.first()?;
         if step.kind == Kind::Set {
             let name = plain(first.shape.split(|byte| *byte == b'=').next()?)?;
-            return Some(Self { words: vec![name + "="] });
+            return Some(Self(vec![name + "="]));
         }
         let program = first.literal().and_then(|_| plain(first.system_name()))?;
         let next = step.words.get(1).and_then(Word::literal).and_then(plain);
         let next = next.filter(|_| TWO_WORDS.contains(&file_name(&program)));
-        Some(Self { words: [program].into_iter().chain(next).collect() })
+        Some(Self([program].into_iter().chain(next).collect()))
     }
 
     pub fn pattern(&self) -> String {
-        let words = self.words.join(" ");
+        let words = self.0.join(" ");
         if words.ends_with('=') { words + "*" } else { words + " *" }
     }
 
     /// Whether a process with these first words runs this command, perhaps through an interpreter.
     fn is_run_by(&self, runner: &[String]) -> bool {
-        let wanted = first_words(&self.words);
+        let wanted = first_words(&self.0);
         runner.windows(wanted.len()).any(|words| *words == *wanted)
     }
 }
 
 /// The heads of the commands that rules must match for a call to get egress. None if one has no plain name, or if the
 /// call leaves something running.
-pub fn heads(call: &Call, folders: &Folders) -> Option<BTreeSet<Head>> {
+pub fn heads(call: &Call, folders: &Folders) -> Option<Heads> {
     let Intent::Run(command) = &call.intent else { return None };
     let is_background =
         ["run_in_background", "is_background"].iter().any(|key| call.input[key] == true);
@@ -158,7 +157,7 @@ pub fn heads(call: &Call, folders: &Folders) -> Option<BTreeSet<Head>> {
 }
 
 /// The commands of a call that started any of these processes.
-pub fn behind<'a>(heads: &'a BTreeSet<Head>, runners: &BTreeSet<Arc<[String]>>) -> Vec<&'a Head> {
+pub fn behind<'a>(heads: &'a Heads, runners: &BTreeSet<Arc<[String]>>) -> Vec<&'a Head> {
     let ran = |head: &&Head| heads.len() == 1 || runners.iter().any(|it| head.is_run_by(it));
     heads.iter().filter(ran).collect()
 }

@@ -16,7 +16,8 @@ use sandwatch_core::{
 };
 use serde_json::Value;
 
-use super::{Actions, Call, Sandbox, Survey, commands, peers::Peer, places};
+use super::{Actions, Call, Room, Sandbox, Survey, commands, peers::Peer, places};
+use crate::store::calls_of;
 
 /// How many ancestors of a connecting process are searched for the call's command.
 const GENERATIONS: usize = 8;
@@ -100,7 +101,7 @@ impl<'a> Visit<'a> {
         let own = (&alert.session, alert.call.as_ref(), &alert.candidates);
         let cited = alert.evidence.iter().map(|it| (&it.session, it.call.as_ref(), &it.candidates));
         for (session, call, tie) in cited.chain([own]) {
-            for id in call.map(|call| &call.id).into_iter().chain(tie) {
+            for id in calls_of(call, tie) {
                 if let Some(index) = self.calls.get(&(session.clone(), id.clone())) {
                     self.sandbox.calls[*index].actions.is_suspect = true;
                 }
@@ -158,10 +159,8 @@ impl<'a> Visit<'a> {
 
     fn call(&mut self, event: &Event, input: &Value) {
         let Some(call) = &event.call else { return };
-        let (key, intent) = (
-            (event.session.clone(), call.id.clone()),
-            commands::intent(&call.tool, input, self.survey.harnesses),
-        );
+        let key = (event.session.clone(), call.id.clone());
+        let intent = commands::intent(&call.tool, input, self.survey.harnesses);
         self.survey.room.take(2 * input.to_string().len() + size_of::<Call>());
         // An event may be dated just before its call.
         let early =
@@ -193,20 +192,16 @@ impl<'a> Visit<'a> {
         event.candidates.iter().filter_map(|id| self.calls.get(&key(id)).copied()).collect()
     }
 
-    /// Applies `add` to the actions of the event's calls, or else of its origin. `add` returns the bytes that it added.
-    fn credit(&mut self, event: &Event, mut add: impl FnMut(&mut Actions) -> Option<usize>) {
+    /// Applies `add` to the actions of the event's calls, or else of its origin.
+    fn credit(&mut self, event: &Event, mut add: impl FnMut(&mut Actions, &mut Room)) {
         let calls = self.calls_of(event);
-        let mut added = Vec::new();
         if let Some(origin) = event.origin.filter(|_| calls.is_empty()) {
             let actions = self.sandbox.others.entry(origin).or_default();
             actions.is_suspect |= matches!(origin, Origin::Unexplained | Origin::Pending);
-            added.extend(add(actions));
+            add(actions, &mut self.survey.room);
         }
-        added.extend(
-            calls.into_iter().filter_map(|index| add(&mut self.sandbox.calls[index].actions)),
-        );
-        for bytes in added {
-            self.survey.room.take(bytes);
+        for index in calls {
+            add(&mut self.sandbox.calls[index].actions, &mut self.survey.room);
         }
     }
 
@@ -223,23 +218,19 @@ impl<'a> Visit<'a> {
         }
         self.read(event, exe);
         if !event.plumbing {
-            self.credit(event, |actions| actions.programs.insert(exe.clone()).then_some(exe.len()));
+            self.credit(event, |actions, room| room.keep(&mut actions.programs, exe));
         }
     }
 
     fn file(&mut self, event: &Event, file: &FileAccess) {
-        if event.policy_match.deny_line.is_some()
-            && self.sandbox.forbidden.insert(file.path.clone())
-        {
-            self.survey.room.take(file.path.len());
+        if event.policy_match.deny_line.is_some() {
+            self.survey.room.keep(&mut self.sandbox.forbidden, &file.path);
         }
         if self.is_refused(event, || format!("the file {}", file.path)) {
             return;
         }
         if let Some(name) = file.secret.as_ref().map(|secret| &secret.name) {
-            self.credit(event, |actions| {
-                actions.secrets.insert(name.clone()).then_some(name.len())
-            });
+            self.credit(event, |actions, room| room.keep(&mut actions.secrets, name));
         }
         let from = file.from.as_ref().filter(|_| matches!(file.op, FileOp::Rename | FileOp::Link));
         for path in [&file.path].into_iter().chain(from) {
@@ -274,32 +265,27 @@ impl<'a> Visit<'a> {
                 || matches!(file.op, FileOp::Rename | FileOp::Link) && path == file.path;
             let is_replaced = matches!(file.op, FileOp::Delete | FileOp::Rename);
             for (set, belongs) in [(made, is_new), (replaced, is_replaced)] {
-                if belongs && set.insert(path.to_owned()) {
-                    self.survey.room.take(path.len());
+                if belongs {
+                    self.survey.room.keep(set, path);
                 }
             }
         }
         let Some(path) = places::cut(path, folders) else { return };
-        self.credit(event, |actions| {
-            (!actions.changed.contains(path) && actions.changed.insert(path.to_owned()))
-                .then_some(path.len())
-        });
+        self.credit(event, |actions, room| room.keep(&mut actions.changed, path));
     }
 
     fn read(&mut self, event: &Event, path: &str) {
         let Some(path) = places::cut(path, &self.sandbox.folders) else { return };
-        self.credit(event, |actions| {
-            (!actions.read.contains(path) && actions.read.insert(path.to_owned()))
-                .then_some(path.len())
-        });
+        self.credit(event, |actions, room| room.keep(&mut actions.read, path));
     }
 
     fn wrote(&mut self, event: &Event, whole: &str, is_folder: bool) {
         let Some(path) = places::cut(whole, &self.sandbox.folders) else { return };
-        self.credit(event, |actions| {
-            let is_new = !actions.written.contains_key(path);
+        self.credit(event, |actions, room| {
+            if !actions.written.contains_key(path) {
+                room.take(path.len());
+            }
             *actions.written.entry(path.to_owned()).or_default() |= is_folder || path != whole;
-            is_new.then_some(path.len())
         });
     }
 
@@ -325,8 +311,10 @@ impl<'a> Visit<'a> {
             |(parent, _)| self.processes.get(parent),
         );
         let runners: Vec<_> = line.take(GENERATIONS).map(|(_, words)| words.clone()).collect();
-        self.credit(event, |actions| {
-            let is_new = !actions.peers.contains_key(&peer);
+        self.credit(event, |actions, room| {
+            if !actions.peers.contains_key(&peer) {
+                room.take(peer.to_string().len() + MAX_RUNNERS * commands::MAX_WORD_BYTES);
+            }
             let reach = actions.peers.entry(peer.clone()).or_default();
             reach.by_harness |= event.policy_match.as_harness;
             reach.by_others |= !event.policy_match.as_harness;
@@ -335,7 +323,6 @@ impl<'a> Visit<'a> {
             if reach.runners.len() < MAX_RUNNERS {
                 reach.runners.extend(runners.iter().cloned());
             }
-            is_new.then(|| peer.to_string().len() + MAX_RUNNERS * commands::MAX_WORD_BYTES)
         });
     }
 }
@@ -352,12 +339,11 @@ fn drop_followed_lookups(actions: &mut Actions) {
 
 /// Until it opens its log, a harness is the sandbox's own command, which has the same rights.
 fn join_start_up(others: &mut BTreeMap<Origin, Actions>) {
-    let early =
-        others.contains_key(&Origin::Harness).then(|| others.remove(&Origin::Infrastructure));
-    let (Some(mut early), Some(harness)) = (early.flatten(), others.get_mut(&Origin::Harness))
-    else {
+    if !others.contains_key(&Origin::Harness) {
         return;
-    };
+    }
+    let mut early = others.remove(&Origin::Infrastructure).unwrap_or_default();
+    let harness = others.entry(Origin::Harness).or_default();
     harness.read.append(&mut early.read);
     for (path, is_folder) in early.written {
         *harness.written.entry(path).or_default() |= is_folder;

@@ -24,7 +24,7 @@ use sandwatch_core::{
 };
 
 use self::peers::Peer;
-use crate::describe::counted;
+use crate::describe::{self, counted};
 
 /// Roughly the most memory that a survey takes.
 const MAX_BYTES: usize = 256 << 20;
@@ -87,9 +87,17 @@ struct Sandbox {
     has_visitors: bool,
 }
 
+/// The call that did something, or else the origin of the process.
+type Owner<'a> = Result<&'a Call, Origin>;
+
 impl Sandbox {
+    fn owned(&self) -> impl Iterator<Item = (Owner<'_>, &Actions)> {
+        let calls = self.calls.iter().map(|call| (Ok(call), &call.actions));
+        calls.chain(self.others.iter().map(|(origin, actions)| (Err(*origin), actions)))
+    }
+
     fn actions(&self) -> impl Iterator<Item = &Actions> {
-        self.calls.iter().map(|call| &call.actions).chain(self.others.values())
+        self.owned().map(|(_, actions)| actions)
     }
 }
 
@@ -110,7 +118,7 @@ impl Call {
 
 #[derive(Default)]
 struct Actions {
-    programs: BTreeSet<Arc<str>>,
+    programs: BTreeSet<String>,
     peers: BTreeMap<Peer, Reach>,
     /// Paths, cut to the depth that matters to a jail.
     read: BTreeSet<String>,
@@ -169,17 +177,20 @@ impl Room {
         self.taken += bytes + ITEM_BYTES;
     }
 
+    /// Adds `text` to a set, and counts it if it is new there.
+    fn keep(&mut self, set: &mut BTreeSet<String>, text: &str) {
+        if !set.contains(text) {
+            self.take(text.len());
+            set.insert(text.to_owned());
+        }
+    }
+
     fn is_spent(&self) -> bool {
         self.taken > MAX_BYTES
     }
 }
 
-/// `a, b, c and 2 more`.
-fn some_of<T: AsRef<str>>(all: impl IntoIterator<Item = T>, max: usize) -> String {
-    let mut all = all.into_iter();
-    let shown: Vec<_> = all.by_ref().take(max).map(|it| printable(it.as_ref(), 200)).collect();
-    match all.count() {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
-    }
+/// The first few of a sandbox's words, for a person.
+fn some_of<'a>(all: impl IntoIterator<Item = &'a String>) -> String {
+    describe::some_of(all.into_iter().map(|it| printable(it, 200)), 3)
 }

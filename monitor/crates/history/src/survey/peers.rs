@@ -1,6 +1,6 @@
 //! Where a sandbox connected, and the entries that would allow that.
 
-use std::{fmt, net::IpAddr, path::Path};
+use std::{collections::BTreeSet, fmt, net::IpAddr, path::Path};
 
 use sandwatch_core::{
     model::{Detail, Folders, INGEST_ADDRESS, Proto, Verdict},
@@ -76,7 +76,7 @@ impl Peer {
     pub fn entries(
         &self,
         folders: &Folders,
-        ports: impl Fn(&str) -> Vec<Option<u16>>,
+        ports: impl Fn(&str) -> BTreeSet<Option<u16>>,
     ) -> Result<Vec<String>, &'static str> {
         match self {
             Self::Lookup(name) => ports(name).into_iter().map(|port| named(name, port)).collect(),
@@ -86,10 +86,8 @@ impl Peer {
             Self::Net { name, addr, port } => {
                 let by_name = name.as_ref().map(|name| named(name, *port)).transpose()?;
                 let needs_address = by_name.is_none() || addr.is_loopback();
-                Ok(by_name
-                    .into_iter()
-                    .chain(needs_address.then(|| entry((*addr).into(), *port)))
-                    .collect())
+                let by_address = needs_address.then(|| entry((*addr).into(), *port));
+                Ok(by_name.into_iter().chain(by_address).collect())
             }
             Self::Unix { path, is_hidden } => socket(path, *is_hidden, folders),
             Self::Raw => Err("no entry allows that"),

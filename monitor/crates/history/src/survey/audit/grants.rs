@@ -1,6 +1,9 @@
 //! The grants of a policy that were never used, or that are risky in themselves.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+};
 
 use sandwatch_core::{
     model::{
@@ -18,12 +21,9 @@ use crate::survey::{
     places,
 };
 
+/// Each possible finding, with whether some sandbox has disproved it by using the grant.
 #[derive(Default)]
-pub struct Grants {
-    /// Whether any sandbox used a grant, keyed by its line and the finding to report if none did.
-    uses: BTreeMap<(usize, String), bool>,
-    risks: BTreeSet<Finding>,
-}
+pub struct Grants(BTreeMap<Finding, bool>);
 
 impl Grants {
     pub fn add(&mut self, policy: &Policy, sandbox: &Sandbox, verdicts: &[ToolVerdict]) {
@@ -39,18 +39,20 @@ impl Grants {
     }
 
     pub fn findings(self) -> impl Iterator<Item = Finding> {
-        let unused = self.uses.into_iter().filter(|(_, is_used)| !is_used);
-        let finding =
-            |((line, summary), _)| Finding { line: Some(line), kind: Kind::Unused, summary };
-        unused.map(finding).chain(self.risks)
+        self.0.into_iter().filter(|(_, is_disproved)| !is_disproved).map(|(finding, _)| finding)
     }
 
-    fn note(&mut self, line: usize, if_unused: String, is_used: bool) {
-        *self.uses.entry((line, if_unused)).or_default() |= is_used;
+    fn note(&mut self, line: usize, summary: String, is_used: bool) {
+        let if_unused = Finding { line: Some(line), kind: Kind::Unused, summary };
+        *self.0.entry(if_unused).or_default() |= is_used;
     }
 
     fn risk(&mut self, line: usize, kind: Kind, summary: String) {
-        self.risks.insert(Finding { line: Some(line), kind, summary });
+        self.0.insert(Finding { line: Some(line), kind, summary }, false);
+    }
+
+    fn wildcard(&mut self, line: usize, grant: impl Display, breadth: &str) {
+        self.risk(line, Kind::Wildcard, format!("{grant} covers {breadth}"));
     }
 
     fn endpoint(&mut self, line: usize, endpoint: &Endpoint) {
@@ -60,7 +62,7 @@ impl Grants {
             _ if *endpoint.ports.start() == 0 => "every port",
             _ => return,
         };
-        self.risk(line, Kind::Wildcard, format!("{endpoint} covers {breadth}"));
+        self.wildcard(line, endpoint, breadth);
     }
 
     fn egress(&mut self, policy: &Policy, sandbox: &Sandbox) {
@@ -95,11 +97,8 @@ impl Grants {
             let entry = format!("unix:{}", places::spell(&allowed, &sandbox.folders));
             self.note(*line, format!("nothing reached {entry}"), is_used);
             if peers::is_service(&allowed) {
-                self.risk(
-                    *line,
-                    Kind::HostService,
-                    format!("through {entry}, the sandbox can act outside itself"),
-                );
+                let summary = format!("through {entry}, the sandbox can act outside itself");
+                self.risk(*line, Kind::HostService, summary);
             }
         }
     }
@@ -129,18 +128,15 @@ impl Grants {
                 let is_used = spelled == sandbox.folders.temp || holds_any(&written);
                 self.note(*line, format!("nothing in {shown} was changed"), is_used);
             } else {
+                let is_needed = shown == "." || places::MARKERS.contains(&shown.as_str());
                 self.note(
                     *line,
                     format!("nothing in {shown} was read"),
-                    shown == "." || places::MARKERS.contains(&shown.as_str()) || holds_any(&read),
+                    is_needed || holds_any(&read),
                 );
             }
             if spelled == "/" {
-                self.risk(
-                    *line,
-                    Kind::Wildcard,
-                    format!("`{}` covers every file of the host", right.key()),
-                );
+                self.wildcard(*line, format!("`{}`", right.key()), "every file of the host");
             }
         }
     }
@@ -157,18 +153,14 @@ impl Grants {
         if gives && rule.action == Permission::Allow && (is_any_command || rule.name.contains('*'))
         {
             let what = if is_any_command { "every command" } else { "tools that are yet to come" };
-            self.risk(line, Kind::Wildcard, format!("{rule} covers {what}"));
+            self.wildcard(line, rule, what);
         }
         for endpoint in &rule.egress {
             self.endpoint(line, endpoint);
         }
         let patterns = rule.programs.iter().flatten();
         for pattern in patterns.clone().filter(|pattern| is_any_program(pattern)) {
-            self.risk(
-                line,
-                Kind::Wildcard,
-                format!("{pattern} covers whatever program is put there"),
-            );
+            self.wildcard(line, pattern, "whatever program is put there");
         }
         if calls.is_empty() {
             return;

@@ -3,7 +3,10 @@
 mod grants;
 mod surface;
 
-use std::{collections::BTreeSet, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use sandwatch_core::{
     model::{Permission, PolicySource, SCHEMA},
@@ -11,7 +14,7 @@ use sandwatch_core::{
 };
 use serde::Serialize;
 
-use self::{grants::Grants, surface::Surface};
+use self::grants::Grants;
 use super::{Sandbox, Survey};
 
 #[derive(Serialize)]
@@ -30,6 +33,9 @@ pub struct Tool {
     pub actions: BTreeSet<Permission>,
     pub may: Rights,
     pub did: Rights,
+    /// The endpoints that the tool can send to without approval, each with its line in the policy.
+    #[serde(skip)]
+    outlets: BTreeSet<(usize, String)>,
 }
 
 /// What a tool may use, or did use. `None` means that there is no limit.
@@ -72,21 +78,26 @@ impl fmt::Display for Kind {
 }
 
 pub fn of(survey: &Survey, source: &PolicySource) -> Result<Report, PolicyError> {
-    let (mut grants, mut surface) = (Grants::default(), Surface::default());
+    let (mut grants, mut tools) = (Grants::default(), BTreeMap::new());
     let mut findings = BTreeSet::new();
     for sandbox in &survey.sandboxes {
         let policy = Policy::parse(&as_in(sandbox, source), survey.harnesses)?;
         let verdicts = sandbox.calls.iter().map(|it| policy.judge(&it.tool, &it.intent, &it.input));
         let verdicts: Vec<_> = verdicts.collect();
         grants.add(&policy, sandbox, &verdicts);
-        surface.add(&policy, sandbox, &verdicts);
+        surface::add(&mut tools, &policy, sandbox, &verdicts);
         if policy.mode() == Mode::Audit {
             let summary = "with mode = \"audit\", nothing is blocked".into();
             findings.insert(Finding { line: None, kind: Kind::NotEnforced, summary });
         }
     }
-    findings.extend(grants.findings().chain(surface.findings()));
-    Ok(Report { schema: SCHEMA, tools: surface.into_tools(), findings, holes: survey.holes() })
+    findings.extend(grants.findings().chain(tools.values().filter_map(Tool::leak)));
+    Ok(Report {
+        schema: SCHEMA,
+        tools: tools.into_values().collect(),
+        findings,
+        holes: survey.holes(),
+    })
 }
 
 /// The policy's source, with `.`, `~` and `$TMPDIR` meaning what they did in that sandbox.

@@ -11,60 +11,48 @@ use sandwatch_core::{
 use super::{Finding, Kind, Rights, Tool};
 use crate::survey::{Actions, Call, Sandbox, commands, peers::Peer, places, some_of};
 
-const SHOWN: usize = 3;
-
-#[derive(Default)]
-pub struct Surface(BTreeMap<String, Seen>);
-
-#[derive(Default)]
-struct Seen {
-    tool: Tool,
-    /// The endpoints that the tool can send to without approval, each with its line in the policy.
-    outlets: BTreeSet<(usize, String)>,
-}
-
-impl Surface {
-    pub fn add(&mut self, policy: &Policy, sandbox: &Sandbox, verdicts: &[ToolVerdict]) {
-        let (exposed, mut met) = (exposed(policy, sandbox), BTreeSet::new());
-        for (call, verdict) in sandbox.calls.iter().zip(verdicts) {
-            let seen = self.0.entry(call.tool.to_string()).or_default();
-            seen.tool.calls += 1;
-            seen.tool.actions.insert(verdict.action);
-            seen.did(&call.actions, sandbox, policy.harnesses());
-            seen.may_run(policy, verdict);
-            let is_open_ended = is_open_ended(call);
-            if met.insert((&call.tool, is_open_ended)) {
-                seen.tool.may.secrets.extend(exposed.iter().cloned());
-                seen.may_write(policy, sandbox);
-                if is_open_ended {
-                    seen.may_reach(policy, call);
-                }
+/// Adds a sandbox's calls to their tools, which are keyed by name.
+pub fn add(
+    tools: &mut BTreeMap<String, Tool>,
+    policy: &Policy,
+    sandbox: &Sandbox,
+    verdicts: &[ToolVerdict],
+) {
+    let (exposed, mut met) = (exposed(policy, sandbox), BTreeSet::new());
+    for (call, verdict) in sandbox.calls.iter().zip(verdicts) {
+        let new = |name: &String| Tool { name: name.clone(), ..Tool::default() };
+        let tool = tools.entry(call.tool.to_string()).or_insert_with_key(new);
+        tool.calls += 1;
+        tool.actions.insert(verdict.action);
+        tool.did(&call.actions, sandbox, policy.harnesses());
+        tool.may_run(policy, verdict);
+        let is_open_ended = is_open_ended(call);
+        if met.insert((&call.tool, is_open_ended)) {
+            tool.may.secrets.extend(exposed.iter().cloned());
+            tool.may_write(policy, sandbox);
+            if is_open_ended {
+                tool.may_reach(policy, call);
             }
         }
     }
-
-    pub fn findings(&self) -> impl Iterator<Item = Finding> {
-        self.0.iter().filter_map(|(name, Seen { tool, outlets })| {
-            let (line, _) = outlets.first().filter(|_| !tool.may.secrets.is_empty())?;
-            let summary = format!(
-                "{} can read {}, and can send to {}",
-                text::printable(name, 200),
-                some_of(&tool.may.secrets, SHOWN),
-                some_of(outlets.iter().map(|(_, entry)| entry), SHOWN),
-            );
-            Some(Finding { line: Some(*line), kind: Kind::SecretsAndSend, summary })
-        })
-    }
-
-    pub fn into_tools(self) -> Vec<Tool> {
-        self.0.into_iter().map(|(name, seen)| Tool { name, ..seen.tool }).collect()
-    }
 }
 
-impl Seen {
+impl Tool {
+    /// The finding for a tool that can both read a secret and send it.
+    pub(super) fn leak(&self) -> Option<Finding> {
+        let (line, _) = self.outlets.first().filter(|_| !self.may.secrets.is_empty())?;
+        let summary = format!(
+            "{} can read {}, and can send to {}",
+            text::printable(&self.name, 200),
+            some_of(&self.may.secrets),
+            some_of(self.outlets.iter().map(|(_, entry)| entry)),
+        );
+        Some(Finding { line: Some(*line), kind: Kind::SecretsAndSend, summary })
+    }
+
     fn did(&mut self, actions: &Actions, sandbox: &Sandbox, harnesses: Specs) {
         let (Rights { egress, programs, write, secrets }, folders) =
-            (&mut self.tool.did, &sandbox.folders);
+            (&mut self.did, &sandbox.folders);
         let reached = actions.peers.keys().filter(|peer| !matches!(peer, Peer::Lookup(_)));
         egress.extend(reached.map(ToString::to_string));
         let program = |exe: &str| places::program(exe, folders).unwrap_or_else(|_| exe.to_owned());
@@ -77,7 +65,7 @@ impl Seen {
     fn may_run(&mut self, policy: &Policy, verdict: &ToolVerdict) {
         let matched = policy.tools().iter().filter(|rule| verdict.lines.contains(&rule.line));
         let profiles: Vec<_> = matched.filter_map(|rule| rule.programs.as_ref()).collect();
-        match &mut self.tool.may.programs {
+        match &mut self.may.programs {
             _ if verdict.action == Permission::Deny => {}
             unlimited if profiles.is_empty() => *unlimited = None,
             Some(programs) => programs.extend(profiles.into_iter().flatten().cloned()),
@@ -88,7 +76,7 @@ impl Seen {
     fn may_write(&mut self, policy: &Policy, sandbox: &Sandbox) {
         let writable = policy.files().entries.iter().filter(|entry| entry.right == Right::Write);
         let paths = writable.map(|entry| text::path::spell(&entry.path));
-        match &mut self.tool.may.write {
+        match &mut self.may.write {
             Some(write) if policy.files().is_jail => {
                 write.extend(paths.map(|it| places::spell(&it, &sandbox.folders)));
             }
@@ -109,7 +97,7 @@ impl Seen {
         let shared = shared.map(|entry| (entry.line, &entry.endpoint, Permission::Allow));
         let own = rules.flat_map(|rule| rule.egress.iter().map(|it| (rule.line, it, rule.action)));
         for (line, endpoint, action) in shared.chain(own) {
-            self.tool.may.egress.insert(endpoint.to_string());
+            self.may.egress.insert(endpoint.to_string());
             if action == Permission::Allow && !is_watched {
                 self.outlets.insert((line, endpoint.to_string()));
             }

@@ -1,7 +1,11 @@
 //! Drafts the egress entries. Each peer is opened as narrowly as it can be: to a command, the harness or all.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeSet, HashMap},
+    ptr,
+};
 
+use itertools::Itertools;
 use sandwatch_core::{
     model::{Intent, Origin},
     policy::Policy,
@@ -9,8 +13,8 @@ use sandwatch_core::{
 
 use super::{List, starter::Starter};
 use crate::survey::{
-    Actions, Call, Notes, Reach, Sandbox, Survey,
-    commands::{self, Head},
+    Call, Notes, Owner, Reach, Sandbox, Survey,
+    commands::{self, Head, Heads},
     peers::Peer,
 };
 
@@ -23,21 +27,20 @@ const HTTPS: u16 = 443;
 pub type Subject = (String, Option<String>);
 
 /// An egress entry that one call needs.
-struct Grant {
+struct Grant<'a> {
     entry: String,
     subjects: Vec<Subject>,
     /// The patterns of the call's other commands, which rules must also match for it to get egress.
     companions: Vec<String>,
-    /// The indexes of its sandbox and of its call.
-    call: (usize, usize),
+    call: &'a Call,
     user: String,
 }
 
 #[derive(Default)]
-pub struct Egress {
+pub struct Egress<'a> {
     pub everyone: List,
     pub harness: List,
-    grants: Vec<Grant>,
+    grants: Vec<Grant<'a>>,
     /// Names that were looked up and never reached.
     pub guessed: BTreeSet<String>,
     /// A tool's peer is open to every process because its call was not announced.
@@ -45,33 +48,24 @@ pub struct Egress {
 }
 
 /// The ports that were reached under each name.
-type Ports<'a> = BTreeMap<&'a str, BTreeSet<Option<u16>>>;
-
-fn ports<'a>(all: impl IntoIterator<Item = &'a Actions>) -> Ports<'a> {
-    let mut ports = Ports::new();
-    for peer in all.into_iter().filter(|it| !it.is_suspect).flat_map(|it| it.peers.keys()) {
-        if let Peer::Net { name: Some(name), port, .. } = peer {
-            ports.entry(name).or_default().insert(*port);
-        }
-    }
-    ports
+fn ports(survey: &Survey) -> HashMap<&str, BTreeSet<Option<u16>>> {
+    let trusted = survey.sandboxes.iter().flat_map(Sandbox::actions).filter(|it| !it.is_suspect);
+    let named = trusted.flat_map(|it| it.peers.keys()).filter_map(|peer| match peer {
+        Peer::Net { name: Some(name), port, .. } => Some((name.as_str(), *port)),
+        _ => None,
+    });
+    named.into_grouping_map().collect()
 }
 
-impl Egress {
-    pub fn of(survey: &Survey, starter: &Starter, left_out: &mut Notes) -> Self {
-        let known = ports(survey.sandboxes.iter().flat_map(Sandbox::actions));
-        let ports_of = |name: &str| {
-            known.get(name).map_or(vec![Some(HTTPS)], |it| it.iter().copied().collect())
-        };
+impl<'a> Egress<'a> {
+    pub fn of(survey: &'a Survey, starter: &Starter, left_out: &mut Notes) -> Self {
+        let known = ports(survey);
+        let ports_of =
+            |name: &str| known.get(name).cloned().unwrap_or_else(|| [Some(HTTPS)].into());
         let (mut egress, mut refused) = (Self::default(), Vec::new());
-        for (at, sandbox) in survey.sandboxes.iter().enumerate() {
-            let calls =
-                sandbox.calls.iter().enumerate().map(|(index, it)| (&it.actions, Ok((index, it))));
-            let others = sandbox.others.iter().map(|(origin, actions)| (actions, Err(*origin)));
-            for (actions, owner) in
-                calls.chain(others).filter(|(actions, _)| !actions.peers.is_empty())
-            {
-                let heads = owner.ok().and_then(|(_, it)| commands::heads(it, &sandbox.folders));
+        for sandbox in &survey.sandboxes {
+            for (owner, actions) in sandbox.owned().filter(|(_, it)| !it.peers.is_empty()) {
+                let heads = owner.ok().and_then(|call| commands::heads(call, &sandbox.folders));
                 for (peer, reach) in &actions.peers {
                     if let Peer::Lookup(name) | Peer::Net { name: Some(name), .. } = peer
                         && matches!(owner, Err(Origin::Harness))
@@ -80,7 +74,7 @@ impl Egress {
                         left_out.add(&format!("{name}: the harness can do without it"));
                         continue;
                     }
-                    let user = user(owner.map(|(_, call)| call), heads.as_ref(), reach);
+                    let user = user(owner, heads.as_ref(), reach);
                     let entries = match peer.entries(&sandbox.folders, ports_of) {
                         Ok(entries) if actions.is_suspect => {
                             refused.extend(entries.into_iter().map(|it| (it, user.clone())));
@@ -95,9 +89,8 @@ impl Egress {
                     if matches!(peer, Peer::Lookup(name) if !known.contains_key(name.as_str())) {
                         egress.guessed.extend(entries.iter().cloned());
                     }
-                    let call = owner.ok().map(|(index, call)| ((at, index), call, heads.as_ref()));
                     for entry in entries {
-                        egress.place(entry, reach, call, &user);
+                        egress.place(entry, reach, owner.ok(), heads.as_ref(), &user);
                     }
                 }
             }
@@ -115,7 +108,14 @@ impl Egress {
             || self.grants.iter().any(|grant| grant.entry == entry)
     }
 
-    fn place(&mut self, entry: String, reach: &Reach, call: Option<Caller>, user: &str) {
+    fn place(
+        &mut self,
+        entry: String,
+        reach: &Reach,
+        call: Option<&'a Call>,
+        heads: Option<&Heads>,
+        user: &str,
+    ) {
         let is_socket = entry.starts_with("unix:");
         if reach.by_harness && !is_socket {
             self.harness.entry(entry.clone()).or_default().insert(user.to_owned());
@@ -123,11 +123,11 @@ impl Egress {
                 return;
             }
         }
-        if let Some((place, call, heads)) = call.filter(|_| !is_socket) {
+        if let Some(call) = call.filter(|_| !is_socket) {
             self.lacks_source |= reach.is_loose;
             if let Some((subjects, companions)) = subjects(call, heads, reach) {
                 let user = user.into();
-                return self.grants.push(Grant { entry, subjects, companions, call: place, user });
+                return self.grants.push(Grant { entry, subjects, companions, call, user });
             }
         }
         self.everyone.entry(entry).or_default().insert(user.to_owned());
@@ -135,7 +135,7 @@ impl Egress {
 
     /// Drops the grants that an entry for everyone covers. Rules past `MAX_RULES` become entries for everyone.
     fn settle(&mut self) {
-        let kept: BTreeSet<_> = self.rules().into_keys().take(MAX_RULES).collect();
+        let kept: BTreeSet<_> = self.subjects().into_iter().take(MAX_RULES).cloned().collect();
         for grant in self.grants.iter().filter(|it| !it.subjects.iter().all(|it| kept.contains(it)))
         {
             self.everyone.entry(grant.entry.clone()).or_default();
@@ -152,51 +152,42 @@ impl Egress {
     }
 
     /// Opens to everyone what `draft` would not give to the call that needs it. Returns whether it did.
-    pub fn widen_what_fails(&mut self, survey: &Survey, draft: &Policy) -> bool {
+    pub fn widen_what_fails(&mut self, draft: &Policy) -> bool {
         let before = self.everyone.len();
-        for grant in &self.grants {
-            let call = &survey.sandboxes[grant.call.0].calls[grant.call.1];
-            if !draft.judge(&call.tool, &call.intent, &call.input).egress.contains(&grant.entry) {
-                self.everyone.entry(grant.entry.clone()).or_default();
+        for Grant { entry, call, .. } in &self.grants {
+            if !draft.judge(&call.tool, &call.intent, &call.input).egress.contains(entry) {
+                self.everyone.entry(entry.clone()).or_default();
             }
         }
         self.settle();
         self.everyone.len() > before
     }
 
+    fn subjects(&self) -> BTreeSet<&Subject> {
+        self.grants.iter().flat_map(|grant| &grant.subjects).collect()
+    }
+
     /// Each subject's entries, and how many calls needed any.
-    pub fn rules(&self) -> BTreeMap<Subject, (BTreeSet<&str>, usize)> {
-        let mut rules = BTreeMap::<_, (BTreeSet<_>, BTreeSet<_>)>::new();
-        for grant in &self.grants {
-            for subject in &grant.subjects {
-                let (entries, calls) = rules.entry(subject.clone()).or_default();
-                entries.insert(grant.entry.as_str());
-                calls.insert(grant.call);
-            }
-        }
-        rules
-            .into_iter()
-            .map(|(subject, (entries, calls))| (subject, (entries, calls.len())))
-            .collect()
+    pub fn rules(&self) -> impl Iterator<Item = (&Subject, BTreeSet<&String>, usize)> {
+        self.subjects().into_iter().map(|subject| {
+            let grants = self.grants.iter().filter(|grant| grant.subjects.contains(subject));
+            let calls = grants.clone().unique_by(|grant| ptr::from_ref(grant.call)).count();
+            (subject, grants.map(|grant| &grant.entry).collect(), calls)
+        })
     }
 
     /// The commands that ran in one call with a command that has a rule, and have none themselves.
     pub fn companions(&self) -> BTreeSet<&str> {
-        let rules = self.rules();
-        let covered: BTreeSet<_> =
-            rules.keys().filter_map(|(_, command)| command.as_deref()).collect();
+        let covered: Vec<_> = self.subjects().iter().filter_map(|it| it.1.as_deref()).collect();
         let all = self.grants.iter().flat_map(|grant| &grant.companions).map(String::as_str);
         all.filter(|pattern| !covered.contains(pattern)).collect()
     }
 }
 
-/// A call's place in the survey, the call, and those of its commands that connected.
-type Caller<'a> = ((usize, usize), &'a Call, Option<&'a BTreeSet<Head>>);
-
 /// The rules that could give a call this peer, and its other commands.
 fn subjects(
     call: &Call,
-    heads: Option<&BTreeSet<Head>>,
+    heads: Option<&Heads>,
     reach: &Reach,
 ) -> Option<(Vec<Subject>, Vec<String>)> {
     if reach.is_loose || call.ended.is_some_and(|ended| ended < reach.last) {
@@ -212,7 +203,7 @@ fn subjects(
 }
 
 /// Who reached a peer, for a comment.
-fn user(owner: Result<&Call, Origin>, heads: Option<&BTreeSet<Head>>, reach: &Reach) -> String {
+fn user(owner: Owner, heads: Option<&Heads>, reach: &Reach) -> String {
     match owner {
         Ok(call) => match heads.and_then(|heads| commands::behind(heads, &reach.runners).pop()) {
             Some(head) => format!("`{}`", head.pattern().trim_end_matches(" *")),
@@ -223,8 +214,6 @@ fn user(owner: Result<&Call, Origin>, heads: Option<&BTreeSet<Head>>, reach: &Re
         Err(Origin::Hook) => "a hook".into(),
         Err(Origin::Server) => "a server, between calls".into(),
         Err(Origin::Infrastructure) => "the sandbox's own command".into(),
-        Err(Origin::Unexplained | Origin::Pending | Origin::Call) => {
-            "a process with no known call".into()
-        }
+        Err(_) => "a process with no known call".into(),
     }
 }

@@ -12,7 +12,7 @@ use sandwatch_core::{
 };
 
 use super::{List, starter::Starter};
-use crate::survey::{Actions, Notes, Sandbox, Survey, places};
+use crate::survey::{Actions, Call, Notes, Sandbox, Survey, places};
 
 /// The most entries in each list. A policy takes 500 in all.
 const MAX_ENTRIES: usize = 140;
@@ -77,16 +77,15 @@ impl Jail {
             jail.write.entry(TEMP.into()).or_default();
         }
         jail.protect(survey, starter);
-        let mut spilled = Vec::new();
+        let mut spill =
+            |entry: String| left_out.add(&format!("{entry}: the jail has too many entries"));
         for list in [&mut jail.read, &mut jail.write] {
-            spilled.extend(list.keys().skip(MAX_ENTRIES).cloned());
-            *list = std::mem::take(list).into_iter().take(MAX_ENTRIES).collect();
+            if let Some(first) = list.keys().nth(MAX_ENTRIES).cloned() {
+                list.split_off(&first).into_keys().for_each(&mut spill);
+            }
         }
-        spilled
-            .extend(jail.deny.iter().skip(MAX_ENTRIES).map(|path| format!("the denial of {path}")));
-        jail.deny = jail.deny.into_iter().take(MAX_ENTRIES).collect();
-        for entry in spilled {
-            left_out.add(&format!("{entry}: the jail has too many entries"));
+        if let Some(first) = jail.deny.iter().nth(MAX_ENTRIES).cloned() {
+            jail.deny.split_off(&first).iter().for_each(|it| spill(format!("the denial of {it}")));
         }
         jail
     }
@@ -112,11 +111,9 @@ impl Jail {
 
     fn add(&mut self, site: &Site, left_out: &mut Notes) {
         let (sandbox, folders) = (site.sandbox, &site.folders);
-        let calls = sandbox.calls.iter().map(|call| (call.kind(), false, &call.actions));
-        let others =
-            sandbox.others.iter().map(|(it, actions)| (user(*it), *it == Origin::Harness, actions));
         let mut roots = BTreeSet::from([folders.work.as_str()]);
-        for (user, by_harness, actions) in calls.chain(others).filter(|(.., it)| !it.is_suspect) {
+        for (owner, actions) in sandbox.owned().filter(|(_, it)| !it.is_suspect) {
+            let by_harness = matches!(owner, Err(Origin::Harness));
             for used in uses(actions, by_harness) {
                 let Some((root, is_change)) = site.entry_for(used, left_out) else { continue };
                 let spelled = site.spell(root);
@@ -134,7 +131,9 @@ impl Jail {
                     self.folders.insert(spelled.clone());
                 }
                 let list = if is_change { &mut self.write } else { &mut self.read };
-                list.entry(spelled).or_default().insert(user.to_owned());
+                list.entry(spelled)
+                    .or_default()
+                    .insert(owner.map_or_else(user, Call::kind).to_owned());
             }
             for path in actions.changed.iter().filter(|_| !by_harness) {
                 if let Some(entry) = site.protecting(&places::spell(path, folders)) {
@@ -157,14 +156,9 @@ impl Jail {
 }
 
 fn uses(actions: &Actions, by_harness: bool) -> impl Iterator<Item = Use<'_>> {
-    let read = actions.read.iter().map(|path| (path, false, false));
-    let written = actions.written.iter().map(|(path, is_folder)| (path, true, *is_folder));
-    read.chain(written).map(move |(path, is_change, is_folder)| Use {
-        path,
-        is_change,
-        is_folder,
-        by_harness,
-    })
+    let used = move |path, is_change, is_folder| Use { path, is_change, is_folder, by_harness };
+    let written = actions.written.iter().map(move |(path, is_folder)| used(path, true, *is_folder));
+    actions.read.iter().map(move |path| used(path, false, false)).chain(written)
 }
 
 impl Site<'_> {
@@ -241,7 +235,7 @@ fn from_hosts_tmp<'a>(sandbox: &'a Sandbox, folders: &Folders) -> BTreeSet<&'a s
     .collect()
 }
 
-fn user(origin: Origin) -> &'static str {
+fn user<'a>(origin: Origin) -> &'a str {
     match origin {
         Origin::Harness => "the harness",
         Origin::Hook => "hooks",

@@ -24,21 +24,21 @@ pub struct Draft {
 /// Entries, each with who needs it.
 type List = BTreeMap<String, BTreeSet<String>>;
 
-struct Parts {
+struct Parts<'a> {
     extent: String,
-    egress: Egress,
+    egress: Egress<'a>,
     jail: Option<Jail>,
     starter: Starter,
     /// The restrictions of the starter, and of the policies that the sessions ran under.
     restrictions: Restrictions,
     /// The patterns of each tool's programs.
-    profiles: BTreeMap<String, BTreeSet<String>>,
+    profiles: List,
 }
 
 pub fn of(survey: &Survey, wants_jail: bool) -> anyhow::Result<Draft> {
     let mut left_out = survey.suspect.clone();
     let mut starter = Starter::of(survey)?;
-    if survey.sandboxes.iter().any(|it| it.has_visitors) {
+    if survey.sandboxes.iter().any(|it| it.has_visitors || it.is_hosted) {
         starter.inbound.clear();
     }
     let mut restrictions = starter.restrictions.clone();
@@ -47,7 +47,6 @@ pub fn of(survey: &Survey, wants_jail: bool) -> anyhow::Result<Draft> {
     let is_hosted = survey.sandboxes.iter().any(|it| it.is_hosted);
     if is_hosted {
         (restrictions.env, restrictions.limits) = Default::default();
-        starter.inbound.clear();
     }
     let mut parts = Parts {
         extent: survey.extent(),
@@ -64,7 +63,7 @@ pub fn of(survey: &Survey, wants_jail: bool) -> anyhow::Result<Draft> {
         let source =
             PolicySource { file: "draft".into(), text, cwd, home, ..PolicySource::default() };
         let policy = Policy::parse(&source, survey.harnesses)?;
-        if !parts.egress.widen_what_fails(survey, &policy) {
+        if !parts.egress.widen_what_fails(&policy) {
             note_denials(survey, &policy, &mut left_out);
             let left_out = left_out.lines();
             return Ok(Draft { text: text::of(&parts, &left_out, &survey.holes()), left_out });

@@ -2,39 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use sandwatch_core::{harness::Spec, model::path::is_at, policy::Restrictions};
-use serde::Deserialize;
-use toml::Table;
+use sandwatch_core::{
+    harness::Spec,
+    model::{Folders, path::is_at},
+    policy::Restrictions,
+};
+use toml::Value;
 
 use crate::survey::{Sandbox, Survey, places};
-
-/// The keys of a starter that [`Restrictions`] does not cover.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Keys {
-    files: Lists,
-    egress: Lists,
-    rules: Rules,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Lists {
-    read: Vec<String>,
-    inbound: Vec<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Rules {
-    egress_denied: Exceptions,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Exceptions {
-    except: Vec<Table>,
-}
 
 /// The starters of the harnesses that ran, or else the generic one.
 #[derive(Default)]
@@ -45,7 +20,7 @@ pub struct Starter {
     pub read_only: BTreeSet<String>,
     pub inbound: BTreeSet<String>,
     /// The exceptions of `egress_denied`, for hosts that the harness tries and can do without.
-    pub needless: Vec<Table>,
+    pub needless: Vec<Value>,
     pub restrictions: Restrictions,
 }
 
@@ -59,12 +34,11 @@ impl Starter {
         let mut starter = Self { is_specific: !texts.is_empty(), ..Self::default() };
         texts.extend(texts.is_empty().then_some(survey.harnesses.generic_starter));
         for text in &texts {
-            let Keys { files, egress, rules } = toml::from_str(text)?;
-            starter
-                .read_only
-                .extend(files.read.into_iter().filter(|it| it.starts_with(['.', '~'])));
-            starter.inbound.extend(egress.inbound);
-            starter.needless.extend(rules.egress_denied.except);
+            let policy: Value = toml::from_str(text)?;
+            let strings = |key| list(&policy, key).filter_map(Value::as_str).map(String::from);
+            starter.read_only.extend(strings("files.read").filter(|it| it.starts_with(['.', '~'])));
+            starter.inbound.extend(strings("egress.inbound"));
+            starter.needless.extend(list(&policy, "rules.egress_denied.except").cloned());
             starter.restrictions.add(Restrictions::of(text));
         }
         // Each starter drops the keys of the other harnesses.
@@ -86,9 +60,14 @@ impl Starter {
     }
 }
 
+/// The items of the list at a dotted key.
+fn list<'a>(policy: &'a Value, key: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
+    key.split('.').try_fold(policy, Value::get).and_then(Value::as_array).into_iter().flatten()
+}
+
 fn wrote_in(sandbox: &Sandbox, folder: &str) -> bool {
     let mut written = sandbox.actions().flat_map(|actions| actions.written.keys());
-    let folders = sandwatch_core::model::Folders { work: String::new(), ..sandbox.folders.clone() };
+    let folders = Folders { work: String::new(), ..sandbox.folders.clone() };
     let folder = format!("~/{folder}");
     written.any(|path| is_at(&places::spell(path, &folders), &folder))
 }
