@@ -50,7 +50,7 @@ enum Command {
     /// Run a recording through the engine again; needs no root
     Replay(replay::Args),
     /// List the sessions in the history
-    Sessions(sessions::Args),
+    Sessions(history::Options),
     /// Show what a session, a call or an alert did, or who touched a file or a host
     Show(show::Args),
     /// List the alerts in the history, or follow them

@@ -15,12 +15,6 @@ use serde::Serialize;
 
 use super::{history::Options, output::table};
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    options: Options,
-}
-
 #[derive(Serialize)]
 struct Line<'a> {
     schema: u32,
@@ -76,10 +70,9 @@ impl<'a> Line<'a> {
     }
 }
 
-pub fn main(Args { options }: &Args) -> Result<ExitCode> {
+pub fn main(options: &Options) -> Result<ExitCode> {
     options.read(|archive, filter, printer| {
-        let mut all = archive.sessions()?;
-        all.retain(|session| options.admits(&session.sandbox));
+        let all = options.sessions(archive)?;
         let with_sessions: HashSet<_> =
             all.iter().filter(|it| it.id.is_some()).map(|it| &it.sandbox.id).collect();
         let outside: HashMap<_, _> =
@@ -91,7 +84,9 @@ pub fn main(Args { options }: &Args) -> Result<ExitCode> {
                 continue;
             }
             let outside = outside.get(sandbox).copied().filter(|_| session.id.is_some());
-            if passes(archive, session, &filter)?
+            let is_search = filter.concerns_alerts() || filter.has_subject();
+            if !is_search && filter.overlaps(session.first, session.last)
+                || holds_match(archive, session, &filter)?
                 || outside.map_or(Ok(false), |it| holds_match(archive, it, &filter))?
             {
                 lines.push(Line::new(session, outside));
@@ -103,13 +98,6 @@ pub fn main(Args { options }: &Args) -> Result<ExitCode> {
         let head = ["SESSION", "SANDBOX", "FIRST", "LAST", "CALLS", "EVENTS", "ALERTS"];
         Ok(table(head, lines.iter().map(Line::cells)).iter().try_for_each(|it| printer.line(it))?)
     })
-}
-
-fn passes(archive: &Archive, session: &Session, filter: &Filter) -> Result<bool> {
-    if filter.concerns_alerts() || filter.has_subject() {
-        return holds_match(archive, session, filter);
-    }
-    Ok(filter.overlaps(session.first, session.last))
 }
 
 fn holds_match(archive: &Archive, session: &Session, filter: &Filter) -> Result<bool> {

@@ -7,10 +7,10 @@ use std::{
 
 use anyhow::Result;
 use clap::builder::NonEmptyStringValueParser;
-use sandwatch_core::model::{Alert, CallId, CallRef, Detail, Event, SandboxInfo};
+use sandwatch_core::model::{Alert, CallId, Detail, Event, SandboxInfo};
 use sandwatch_history::{
     describe::{self, counted, moment},
-    store::{Archive, Filter, Session, StoredAlert},
+    store::{Archive, Filter, Session, StoredAlert, calls_of},
     target::{self, Target, keep, keep_latest},
 };
 use sandwatch_tools::console::Printer;
@@ -31,8 +31,7 @@ pub struct Args {
 
 pub fn main(Args { id, options }: &Args) -> Result<ExitCode> {
     options.read(|archive, mut filter, printer| {
-        let mut sessions = archive.sessions()?;
-        sessions.retain(|session| options.admits(&session.sandbox));
+        let mut sessions = options.sessions(archive)?;
         let is_search = filter.has_subject()
             || filter.concerns_alerts()
             || filter.since.or(filter.until).is_some();
@@ -40,9 +39,7 @@ pub fn main(Args { id, options }: &Args) -> Result<ExitCode> {
         match id.as_deref().map(|id| target::find(archive, &sessions, id)).transpose()? {
             None if is_search => {}
             None => keep_latest(&mut sessions),
-            Some(Target::Session(id)) => keep(&mut sessions, |it| it.id.as_ref() == Some(&id)),
-            Some(Target::Sandbox(id)) => sessions.retain(|it| it.sandbox.id == id),
-            Some(Target::Sandboxes(name)) => sessions.retain(|it| *it.sandbox.name == *name),
+            Some(target @ Target::Session(_)) => keep(&mut sessions, |it| target.names(it)),
             Some(Target::Call(id)) => filter.call = Some(id),
             Some(Target::Alert(stored)) => {
                 let StoredAlert { sandbox, alert: found, .. } = *stored;
@@ -55,6 +52,7 @@ pub fn main(Args { id, options }: &Args) -> Result<ExitCode> {
                 }
                 alert = Some(found);
             }
+            Some(sandboxes) => sessions.retain(|it| sandboxes.names(it)),
         }
         let has_printed = alert.is_some();
         let mut view = View { archive, filter, alert, json: options.json, printer, has_printed };
@@ -92,10 +90,6 @@ fn heading(session: &Session) -> String {
         Some(session) => format!("session {session} in {place}"),
         None => format!("{place}, outside any session"),
     }
-}
-
-fn calls_of<'a>(call: Option<&'a CallRef>, tie: &'a [CallId]) -> impl Iterator<Item = &'a CallId> {
-    call.map(|call| &call.id).into_iter().chain(tie)
 }
 
 struct View<'a> {
@@ -164,7 +158,9 @@ impl View<'_> {
             }
         }
         let is_whole = is_overview && !follows_alerts && filter.since.or(filter.until).is_none();
-        if self.json || (tree.is_empty() && !is_whole) {
+        // Every sandbox has a part outside any session, which is worth a heading only if it held events.
+        let is_always_shown = is_whole && (session.id.is_some() || session.removed > 0);
+        if self.json || (tree.is_empty() && !is_always_shown) {
             return Ok(());
         }
         self.print(session, &tree)
@@ -193,4 +189,34 @@ fn call_records(archive: &Archive, session: &Session) -> Result<HashMap<CallId, 
         }
     }
     Ok(records)
+}
+
+#[cfg(test)]
+mod tests {
+    use sandwatch_core::model::{Output, Time};
+    use sandwatch_history::store::Store;
+
+    use super::*;
+
+    #[test]
+    fn what_is_outside_any_session_has_a_heading_only_if_there_is_some() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::join(dir.path(), None).unwrap();
+        let sandbox = SandboxInfo { id: "ab".into(), ..SandboxInfo::default() };
+        let is_shown = || {
+            store.finish().unwrap();
+            let (archive, printer) = (&Archive::open(dir.path()).unwrap(), &mut Printer::default());
+            let filter = Filter::default();
+            let mut view =
+                View { archive, filter, alert: None, json: false, printer, has_printed: false };
+            let [outside] = archive.sessions().unwrap().try_into().unwrap();
+            view.session(&outside).unwrap();
+            view.has_printed
+        };
+        store.write(&sandbox, &Output::Began(Time(1)));
+        assert!(!is_shown());
+        let (name, workload) = (sandbox.name.clone(), sandbox.workload.clone());
+        store.keep(&sandbox, Event::new("ab-1".into(), Time(2), name, workload, Detail::Loss));
+        assert!(is_shown());
+    }
 }

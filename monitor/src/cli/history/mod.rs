@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 use sandwatch_core::model::{Rule, SandboxInfo, Severity, Time, text};
-use sandwatch_history::store::{Archive, Filter};
+use sandwatch_history::store::{Archive, Filter, Session};
 use sandwatch_linux::sandbox::caller::Caller;
 use sandwatch_tools::console::Printer;
 
@@ -102,6 +102,11 @@ impl Options {
             let ids = [Some(&sandbox.id), workload.container_id.as_ref()];
             names.contains(&Some(wanted)) || ids.iter().flatten().any(|id| id.starts_with(wanted))
         })
+    }
+
+    /// The sessions of the sandboxes that `--sandbox` admits.
+    pub fn sessions(&self, archive: &Archive) -> Result<Vec<Session>> {
+        Ok(archive.sessions()?.into_iter().filter(|it| self.admits(&it.sandbox)).collect())
     }
 
     fn filter(&self) -> Result<Filter> {

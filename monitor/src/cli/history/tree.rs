@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, io};
 
+use itertools::Itertools;
 use sandwatch_core::model::{
     Alert, CallId, CallRef, Detail, Event, Exit, FileOp, Origin, ProcessId, Time, Verdict,
     text::printable,
@@ -25,8 +26,9 @@ enum Cause {
 }
 
 /// In the order shown.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 enum Kind {
+    #[default]
     Cause,
     Alert,
     Notable,
@@ -35,6 +37,7 @@ enum Kind {
     Process,
 }
 
+#[derive(Default)]
 struct Node {
     kind: Kind,
     time: Time,
@@ -61,17 +64,9 @@ pub struct Tree {
     omitted: u64,
 }
 
-impl Node {
-    fn new(kind: Kind, time: Time, text: String, depth: usize) -> Self {
-        let children = Vec::new();
-        Self { kind, time, text, outcome: None, count: 0, reads: 0, execs: 0, depth, children }
-    }
-}
-
 impl Tree {
     pub fn new(is_overview: bool) -> Self {
-        let root = Node::new(Kind::Cause, Time::default(), String::new(), 0);
-        Self { is_overview, nodes: vec![root], ..Self::default() }
+        Self { is_overview, nodes: vec![Node::default()], ..Self::default() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -79,8 +74,8 @@ impl Tree {
     }
 
     fn add(&mut self, parent: usize, kind: Kind, time: Time, text: String) -> usize {
-        let index = self.nodes.len();
-        self.nodes.push(Node::new(kind, time, text, self.nodes[parent].depth + 1));
+        let (index, depth) = (self.nodes.len(), self.nodes[parent].depth + 1);
+        self.nodes.push(Node { kind, time, text, depth, ..Node::default() });
         self.nodes[parent].children.push(index);
         index
     }
@@ -103,10 +98,7 @@ impl Tree {
         }
         let text = match &cause {
             Cause::Call(id) => format!("call {id} {}", call.map_or("", |call| &call.tool)),
-            Cause::Tie(ids) => {
-                let ids: Vec<_> = ids.iter().map(CallId::as_str).collect();
-                format!("one of the calls {}", ids.join(", "))
-            }
+            Cause::Tie(ids) => format!("one of the calls {}", ids.iter().join(", ")),
             Cause::Origin(origin) => origin.to_string(),
             Cause::Sandbox => "sandbox".to_owned(),
         };
@@ -236,6 +228,6 @@ impl Tree {
             (node.reads > 0).then(|| format!("[{}]", counted(node.reads, "read"))),
             node.outcome.as_ref().map(|outcome| format!("[{outcome}]")),
         ];
-        parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
+        parts.into_iter().flatten().join(" ")
     }
 }

@@ -3,10 +3,11 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
+use itertools::{Itertools, izip};
 use sandwatch_core::{model::text::printable, policy::Policy};
 use sandwatch_harness::SPECS;
 use sandwatch_history::{
-    describe::counted,
+    describe::{counted, some_of},
     survey::audit::{self, Report, Rights},
 };
 use sandwatch_tools::console::complain;
@@ -17,8 +18,6 @@ const HAS_FINDINGS: u8 = 1;
 /// The same status as for a usage error. CI must be able to tell a failure from a finding.
 const FAILED: u8 = 2;
 const SHOWN: usize = 8;
-
-type Column = fn(&Rights) -> Option<Vec<&String>>;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -58,17 +57,11 @@ fn run(args: &Args) -> Result<ExitCode> {
 fn text(report: &Report, file: &str) -> String {
     let mut lines = Vec::new();
     for tool in &report.tools {
-        let actions: Vec<_> = tool.actions.iter().map(|action| action.name()).collect();
+        let actions = tool.actions.iter().join(", ");
         let calls = counted(tool.calls, "call");
-        lines.extend([String::new(), format!("{} ({calls}: {})", tool.name, actions.join(", "))]);
-        let rows: [(&str, Column); 4] = [
-            ("reach", |it| Some(it.egress.iter().collect())),
-            ("run", |it| Some(it.programs.as_ref()?.iter().collect())),
-            ("write", |it| Some(it.write.as_ref()?.iter().collect())),
-            ("secrets", |it| Some(it.secrets.iter().collect())),
-        ];
-        for (label, list) in rows {
-            let [may, did] = [&tool.may, &tool.did].map(|rights| listed(list(rights)));
+        lines.extend([String::new(), format!("{} ({calls}: {actions})", tool.name)]);
+        let labels = ["reach", "run", "write", "secrets"];
+        for (label, may, did) in izip!(labels, listed(&tool.may), listed(&tool.did)) {
             if may == did {
                 lines.push(format!("  {label:8} may, and did: {may}"));
             } else {
@@ -85,12 +78,10 @@ fn text(report: &Report, file: &str) -> String {
     lines.iter().map(|line| printable(line, 2000) + "\n").collect()
 }
 
-fn listed(all: Option<Vec<&String>>) -> String {
-    let Some(all) = all else { return "anything".into() };
-    let shown: Vec<_> = all.iter().take(SHOWN).map(|it| it.as_str()).collect();
-    match all.len() {
-        0 => "none".into(),
-        1..=SHOWN => shown.join(", "),
-        count => format!("{} and {} more", shown.join(", "), count - SHOWN),
-    }
+fn listed(Rights { egress, programs, write, secrets }: &Rights) -> [String; 4] {
+    [Some(egress), programs.as_ref(), write.as_ref(), Some(secrets)].map(|list| match list {
+        None => "anything".into(),
+        Some(all) if all.is_empty() => "none".into(),
+        Some(all) => some_of(all, SHOWN),
+    })
 }

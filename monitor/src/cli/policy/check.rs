@@ -1,121 +1,164 @@
 //! `sandwatch policy check`: says what a policy means.
 
-use std::{env, ffi::OsString, fs, path::Path, process::ExitCode};
+use std::{
+    env,
+    fmt::Display,
+    fs,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
+use itertools::{Itertools, chain};
 use sandwatch_core::{
-    model::{Resource, text::printable},
-    policy::{Effect, Entry, Exception, Host, Mode, Policy, SocketEntry, Target},
+    model::{Permission, Resource, text::printable},
+    policy::{Effect, Entry, Exception, Host, Mode, Policy, Right, SocketEntry, Target, ToolRule},
 };
 use sandwatch_harness::SPECS;
+use sandwatch_history::describe::some_of;
 
-use super::check_tools;
-
-pub(super) const SHOWN_ENTRIES: usize = 20;
+const SHOWN_ENTRIES: usize = 20;
+const SHOWN_RULES: usize = 100;
 
 pub fn main(file: &Path) -> anyhow::Result<ExitCode> {
-    let env: Vec<_> = env::vars_os().collect();
     let source = super::read(file)?;
-    let policy = Policy::parse(&source, SPECS)?;
+    let policy = &Policy::parse(&source, SPECS)?;
+    let rows = chain!(
+        egress(policy),
+        files(policy),
+        limits(policy).map(|row| ("limit", row)),
+        tools(policy).into_iter().map(|row| ("tool", row)),
+        rules(policy).map(|row| ("rule", row)),
+        notes(policy).map(|row| ("note", row)),
+    );
     let mut text = format!("{} is valid\n", printable(&source.file, 500));
-    for (label, meaning) in [
-        egress(&policy),
-        dns(&policy),
-        super::files::rows(&policy),
-        limits(&policy),
-        check_tools::rows(&policy),
-        rules(&policy),
-        notes(&policy, &env),
-        check_tools::notes(&policy),
-    ]
-    .concat()
-    {
+    for (label, meaning) in rows.filter(|(_, meaning)| !meaning.is_empty()) {
         text.extend([format!("  {label:9}"), printable(&meaning, 2000), "\n".into()]);
     }
     super::print(&text).map(|()| ExitCode::SUCCESS)
 }
 
-pub(super) type Row = (&'static str, String);
-
-pub(super) fn listed(mut all: impl Iterator<Item = String>) -> String {
-    let shown: Vec<_> = all.by_ref().take(SHOWN_ENTRIES).collect();
-    match all.count() {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
-    }
+fn listed(all: impl IntoIterator<Item: Display>) -> String {
+    some_of(all, SHOWN_ENTRIES)
 }
 
 fn or(list: String, otherwise: &str) -> String {
     if list.is_empty() { otherwise.to_owned() } else { list }
 }
 
-fn egress(policy: &Policy) -> Vec<Row> {
+/// A list between two phrases. Nothing if the list is empty.
+fn between(before: &str, list: &str, after: &str) -> String {
+    if list.is_empty() { String::new() } else { format!("{before}{list}{after}") }
+}
+
+fn egress(policy: &Policy) -> [(&'static str, String); 7] {
     let list = |effect| {
-        let entries = policy.entries().iter().filter(|entry| entry.effect == effect);
-        listed(entries.map(|entry| entry.endpoint.to_string()))
+        listed(policy.entries().iter().filter(|it| it.effect == effect).map(|it| &it.endpoint))
     };
     let mode = match policy.mode() {
         Mode::Enforce => "enforce: egress that is not allowed is blocked",
         Mode::Audit => "audit: egress that is not allowed is reported, and nothing is blocked",
     };
     let inbound = if policy.limits_inbound() { "nobody outside the sandbox" } else { "" };
-    let mut rows = vec![
+    [
         ("mode", mode.to_owned()),
         ("allow", or(list(Effect::Allow), "only the sandbox's own listeners")),
-        ("sockets", listed(policy.unix_sockets().iter().map(|path| path.display().to_string()))),
+        ("sockets", listed(policy.unix_sockets().iter().map(|path| path.display()))),
         ("harness", list(Effect::AllowHarness)),
         ("deny", list(Effect::Deny)),
         ("inbound", or(list(Effect::Inbound), inbound)),
-    ];
-    rows.retain(|(_, meaning)| !meaning.is_empty());
-    rows
+        ("dns", dns(policy)),
+    ]
 }
 
-fn dns(policy: &Policy) -> Vec<Row> {
+fn dns(policy: &Policy) -> String {
     let is_named = |entry: &Entry| {
         entry.effect != Effect::Deny && !matches!(entry.endpoint.host, Host::Net(_))
     };
-    let upstream = listed(policy.dns_upstream().iter().map(ToString::to_string));
-    let upstream = or(upstream, "the resolvers of /etc/resolv.conf");
-    let meaning = match (policy.entries().iter().any(is_named), policy.mode()) {
+    let upstream = or(listed(policy.dns_upstream()), "the resolvers of /etc/resolv.conf");
+    match (policy.entries().iter().any(is_named), policy.mode()) {
         (true, _) => format!(
             "names are looked up at {upstream}; an answer holds for its TTL and {} s more",
             policy.dns_grace().as_secs()
         ),
         (false, Mode::Enforce) => "no name is allowed".into(),
         (false, Mode::Audit) => format!("names are looked up at {upstream}; none is allowed"),
-    };
-    vec![("dns", meaning)]
+    }
 }
 
-fn limits(policy: &Policy) -> Vec<Row> {
+fn files(policy: &Policy) -> [(&'static str, String); 7] {
+    let (files, entries) = (policy.files(), policy.files().entries.iter());
+    let list =
+        |right| listed(entries.clone().filter(|it| it.right == right).map(|it| it.path.display()));
+    let absent = entries.clone().filter(|it| !it.is_folder && !it.path.exists());
+    let absent = listed(absent.map(|it| it.path.display()));
+    let mut hidden = list(Right::Deny);
+    if files.is_jail {
+        hidden = between("", &hidden, ", and ") + "all else";
+    }
+    let mut shared = listed(policy.shared().entries.iter().map(|entry| &entry.written));
+    if policy.shared().is_read_only {
+        shared = between("", &shared, " and ") + "the built-in places are read-only";
+    }
+    [
+        ("read", list(Right::Read)),
+        ("write", list(Right::Write)),
+        ("hide", hidden),
+        ("secrets", listed(files.secrets.written())),
+        ("shared", shared),
+        ("drop", listed(policy.dropped_variables())),
+        ("absent", between("", &absent, ": left out (end a path with / to have the folder made)")),
+    ]
+}
+
+fn limits(policy: &Policy) -> impl Iterator<Item = String> {
     let (written, enforced) = (policy.written_limits(), policy.limits());
-    let row = |resource: &Resource| {
+    Resource::ALL.iter().filter_map(move |resource| {
         let (limit, remark) = match (enforced.get(resource), written.get(resource)) {
             (Some(limit), Some(_)) => (limit, ""),
             (Some(limit), None) => (limit, ", as in every jail; [limits] can change that"),
             (None, limit) => (limit?, ", but not in audit mode"),
         };
-        Some(("limit", format!("at most {}{remark}", resource.amount(*limit))))
-    };
-    Resource::ALL.iter().filter_map(row).collect()
+        Some(format!("at most {}{remark}", resource.amount(*limit)))
+    })
 }
 
-fn rules(policy: &Policy) -> Vec<Row> {
-    let mut rows = Vec::new();
-    for (rule, settings) in policy.rules() {
-        rows.extend(
-            settings.severity.map(|severity| ("rule", format!("{rule} has severity {severity}"))),
-        );
-        rows.extend(
-            policy.response(*rule).map(|it| ("rule", format!("{rule} has the response {it}"))),
-        );
-        rows.extend(settings.exceptions.iter().map(|it| ("rule", format!("{rule} ignores {it}"))));
+fn tools(policy: &Policy) -> Vec<String> {
+    let mut rows: Vec<_> = policy.tools().iter().take(SHOWN_RULES).map(tool).collect();
+    if policy.tools().len() > SHOWN_RULES {
+        rows.push(format!("and {} more rules", policy.tools().len() - SHOWN_RULES));
+    }
+    if !rows.is_empty() || policy.default_action() != Permission::Allow {
+        rows.push(format!("{} what no rule matches", verb(policy.default_action())));
     }
     rows
 }
 
+fn verb(action: Permission) -> &'static str {
+    if action == Permission::Ask { "ask about" } else { action.name() }
+}
+
+fn tool(rule: &ToolRule) -> String {
+    let programs = rule.programs.as_ref().map(|it| or(listed(it), "no program"));
+    let clauses = [
+        between("; it may reach ", &listed(&rule.egress), ""),
+        between("; it runs ", &programs.unwrap_or_default(), ""),
+        between("; it reads the store ", &listed(&rule.reads), ""),
+        between("; it writes the store ", &listed(&rule.writes), ""),
+    ];
+    format!("{} {rule}{}", verb(rule.action), clauses.concat())
+}
+
+fn rules(policy: &Policy) -> impl Iterator<Item = String> {
+    policy.rules().iter().flat_map(|(rule, settings)| {
+        let severity = settings.severity.map(|it| format!("{rule} has severity {it}"));
+        let response = policy.response(*rule).map(|it| format!("{rule} has the response {it}"));
+        let exceptions = settings.exceptions.iter().map(move |it| format!("{rule} ignores {it}"));
+        chain!(severity, response, exceptions)
+    })
+}
+
 /// Notes on entries that are valid, but probably not what was meant.
-fn notes(policy: &Policy, env: &[(OsString, OsString)]) -> Vec<Row> {
+fn notes(policy: &Policy) -> impl Iterator<Item = String> {
     let cancelled =
         policy.entries().iter().filter_map(|entry @ Entry { endpoint, line, .. }| {
             let denial = policy.cancelled_by(entry)?.line;
@@ -133,22 +176,65 @@ fn notes(policy: &Policy, env: &[(OsString, OsString)]) -> Vec<Row> {
         format!("{endpoint} on line {line} has no effect, since port 53 always leads to the DNS proxy; choose a resolver with [dns] upstream")
     });
     let links = policy.rules().values().flat_map(|rule| &rule.exceptions).filter_map(symlink);
-    cancelled
-        .take(SHOWN_ENTRIES)
-        .chain(void.take(SHOWN_ENTRIES))
-        .chain(resolvers.take(SHOWN_ENTRIES))
-        .chain(links.take(SHOWN_ENTRIES))
-        .chain(policy.open_proxies(env))
-        .map(|note| ("note", note))
-        .collect()
+    let rules = policy.tools().iter().take(SHOWN_RULES).filter_map(|rule| void_rule(policy, rule));
+    chain!(
+        cancelled.take(SHOWN_ENTRIES),
+        void.take(SHOWN_ENTRIES),
+        resolvers.take(SHOWN_ENTRIES),
+        links.take(SHOWN_ENTRIES),
+        policy.open_proxies(&env::vars_os().collect_vec()),
+        rules.take(SHOWN_ENTRIES),
+        needs_hook(policy),
+    )
+}
+
+fn needs_hook(policy: &Policy) -> Option<String> {
+    let needs = policy.needs_synchronous();
+    let lines = listed(needs.iter().map(|need| need.line));
+    let (noun, verb) = if needs.len() == 1 { ("line", "needs") } else { ("lines", "need") };
+    (!needs.is_empty() && policy.mode() == Mode::Enforce).then(|| format!(
+        "{noun} {lines} {verb} to hear of each call before it runs, from the hook (`sandwatch hook install`), `sandwatch mcp` or /v1/calls"
+    ))
+}
+
+/// Why a rule can't do what it seems to.
+fn void_rule(policy: &Policy, rule: &ToolRule) -> Option<String> {
+    let ToolRule { line, name, .. } = rule;
+    if let Some(stricter) = policy.overruled_by(rule) {
+        return Some(format!(
+            "the rule on line {line} has no effect, since line {} is stricter and matches all that it does",
+            stricter.line
+        ));
+    }
+    if !rule.commands.is_empty() && policy.harnesses().all(|it| it.tools.file).any(|it| it == name)
+    {
+        return Some(format!(
+            "the rule on line {line} never applies, since {name} has no command; match its file with `args`"
+        ));
+    }
+    if name != "Bash" && name.eq_ignore_ascii_case("bash") {
+        return Some(format!(
+            "the rule on line {line} is only for a tool named {name}; for every harness's shell, write \"Bash\""
+        ));
+    }
+    rule.programs.iter().flatten().filter(|it| it.starts_with('/')).find_map(|written| {
+        Some(format!(
+            "{written} in the rule on line {line} leads through a symlink here; write \"{}\"",
+            resolved(written)?.display()
+        ))
+    })
+}
+
+/// Where a path leads, if that is through a symlink.
+fn resolved(written: &str) -> Option<PathBuf> {
+    fs::canonicalize(written).ok().filter(|it| it != Path::new(written))
 }
 
 /// Warns of an exception whose program is a symlink, since events name a program by its resolved path.
 fn symlink(exception: &Exception) -> Option<String> {
     let written = exception.program_path()?;
-    let resolved = fs::canonicalize(written).ok().filter(|it| it != Path::new(written))?;
     Some(format!(
         "{written} leads through a symlink here, so its exception never applies; write program = \"{}\"",
-        resolved.display()
+        resolved(written)?.display()
     ))
 }

@@ -2,13 +2,11 @@
 
 use std::{
     env,
-    fs::File,
-    io::{ErrorKind, Write},
     path::{Path, PathBuf},
     process::ExitCode,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use sandwatch_core::{harness::Spec, model::text::printable};
 use sandwatch_harness::SPECS;
@@ -60,14 +58,7 @@ pub fn main(args: &Args) -> Result<ExitCode> {
         return super::print(starter).map(|()| ExitCode::SUCCESS);
     }
     let name = printable(&args.output.to_string_lossy(), 500);
-    let opened =
-        if args.force { File::create(&args.output) } else { File::create_new(&args.output) };
-    if opened.as_ref().is_err_and(|error| error.kind() == ErrorKind::AlreadyExists) {
-        bail!("{name} exists; choose another file with --output, or replace it with --force");
-    }
-    opened
-        .and_then(|mut file| file.write_all(starter.as_bytes()))
-        .with_context(|| format!("can't write {name}"))?;
+    super::write(&args.output, starter, args.force)?;
     let file = shlex::try_quote(&name)?;
     let (step, command) = match harness {
         Some(it) => ("Log in outside sandwatch, if you have not yet", format!("-- {}", it.command)),

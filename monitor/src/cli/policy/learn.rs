@@ -1,14 +1,13 @@
 //! `sandwatch policy learn`: drafts a policy from past sessions.
 
 use std::{
-    fs::{self, File},
-    io::{ErrorKind, Write},
+    fs,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     process::ExitCode,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use sandwatch_history::survey::draft;
 use sandwatch_tools::console::complain;
 
@@ -34,8 +33,14 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     let draft = draft::of(&survey, !args.no_jail).context("the draft is not a valid policy")?;
     match args.output.as_deref().filter(|path| *path != Path::new("-")) {
         Some(path) => {
-            write(path, &draft.text, args)?;
-            complain(format_args!("wrote {} from {}", path.display(), survey.extent()));
+            let name = path.display();
+            let is_input = args.past.recording.iter().any(|it| is_same_file(it, path));
+            ensure!(
+                !is_input,
+                "--output {name} would overwrite the recording; choose another file"
+            );
+            super::write(path, &draft.text, args.force)?;
+            complain(format_args!("wrote {name} from {}", survey.extent()));
         }
         None => super::print(&draft.text)?,
     }
@@ -46,17 +51,7 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn write(path: &Path, text: &str, args: &Args) -> Result<()> {
-    let name = path.display();
-    let inode = |path: &Path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
-    let is_input =
-        inode(path).is_some() && args.past.recording.iter().any(|it| inode(it) == inode(path));
-    ensure!(!is_input, "--output {name} would overwrite the recording; choose another file");
-    match if args.force { File::create(path) } else { File::create_new(path) } {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-            bail!("{name} exists: choose another file, or replace it with --force")
-        }
-        file => file.and_then(|mut file| file.write_all(text.as_bytes())),
-    }
-    .with_context(|| format!("can't write {name}"))
+fn is_same_file(one: &Path, other: &Path) -> bool {
+    let inode = |path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
+    inode(one).is_some_and(|it| inode(other) == Some(it))
 }

@@ -2,8 +2,6 @@
 
 mod audit;
 mod check;
-mod check_tools;
-mod files;
 mod init;
 mod learn;
 mod past;
@@ -11,12 +9,13 @@ mod past;
 use std::{
     env,
     fs::File,
+    io::{ErrorKind, Write},
     path::{Path, PathBuf},
     process::ExitCode,
 };
 
-use anyhow::Result;
-use sandwatch_core::model::PolicySource;
+use anyhow::{Context, Result, bail};
+use sandwatch_core::model::{PolicySource, text::printable};
 use sandwatch_runtime::policy_file::{read_source, working_folder};
 
 use super::output::print;
@@ -51,4 +50,15 @@ pub fn main(args: Args) -> Result<ExitCode> {
 /// Reads a policy in which `.`, `~` and variables mean what they do for this process.
 pub(super) fn read(path: &Path) -> Result<PolicySource> {
     read_source(path, File::open(path), &working_folder()?, &env::vars_os().collect::<Vec<_>>())
+}
+
+/// Writes a policy to a new file, or with `force` to any.
+fn write(path: &Path, text: &str, force: bool) -> Result<()> {
+    let name = printable(&path.to_string_lossy(), 500);
+    let opened = if force { File::create(path) } else { File::create_new(path) };
+    if opened.as_ref().is_err_and(|error| error.kind() == ErrorKind::AlreadyExists) {
+        bail!("{name} exists: choose another file with --output, or replace it with --force");
+    }
+    let written = opened.and_then(|mut file| file.write_all(text.as_bytes()));
+    written.with_context(|| format!("can't write {name}"))
 }

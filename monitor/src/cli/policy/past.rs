@@ -1,7 +1,6 @@
 //! Reads the sessions that `learn` and `audit` are asked about.
 
 use std::{
-    collections::BTreeMap,
     fs::File,
     io::BufReader,
     path::{Path, PathBuf},
@@ -9,6 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
+use itertools::Itertools;
 use sandwatch_core::{
     engine::Engine,
     model::{Input, Output, Time},
@@ -54,8 +54,7 @@ impl Past {
         if names_history || self.recording.is_empty() {
             let options = Options::of(self.state_dir.clone(), self.sandbox.clone());
             options.read(|archive, _, _| {
-                let mut sessions = archive.sessions()?;
-                sessions.retain(|session| options.admits(&session.sandbox));
+                let sessions = options.sessions(archive)?;
                 let chosen = self.choose(archive, &sessions)?;
                 ensure!(
                     !chosen.is_empty(),
@@ -91,24 +90,13 @@ impl Past {
             targets.extend(sessions.last().map(|it| Target::Sandbox(it.sandbox.id.clone())));
         }
         let is_chosen = |session: &Session| {
-            let names_it = |target: &Target| match target {
-                Target::Session(id) => session.id.as_ref() == Some(id),
-                Target::Sandbox(id) => session.sandbox.id == *id,
-                Target::Sandboxes(name) => *session.sandbox.name == **name,
-                Target::Alert(_) | Target::Call(_) => false,
-            };
             self.since.is_none_or(|since| session.last >= since)
-                && (targets.is_empty() || targets.iter().any(names_it))
+                && (targets.is_empty() || targets.iter().any(|it| it.names(session)))
         };
-        let mut sandboxes = BTreeMap::<_, Vec<_>>::new();
-        for session in sessions.iter().filter(|it| it.id.is_none() || is_chosen(it)) {
-            sandboxes.entry(&session.sandbox.id).or_default().push(session);
-        }
-        sandboxes.retain(|_, sessions| sessions.iter().any(|it| is_chosen(it)));
-        for sessions in sandboxes.values_mut() {
-            sessions.sort_by_key(|it| it.first);
-        }
-        Ok(sandboxes.into_values().collect())
+        let kept = sessions.iter().filter(|it| it.id.is_none() || is_chosen(it));
+        let kept = kept.sorted_by_key(|it| (&it.sandbox.id, it.first)).collect_vec();
+        let sandboxes = kept.chunk_by(|one, other| one.sandbox.id == other.sandbox.id);
+        Ok(sandboxes.filter(|all| all.iter().any(|it| is_chosen(it))).map(Vec::from).collect())
     }
 }
 
