@@ -4,19 +4,16 @@
 //! its built-in sources, and the host's own programs are asked about users.
 
 use std::{
-    ffi::{CStr, CString, OsStr},
-    mem::MaybeUninit,
-    os::unix::ffi::OsStrExt,
+    ffi::CString,
     path::{Path, PathBuf},
     process::{Command, Stdio},
-    ptr,
 };
 
 use anyhow::{Context, Result};
+use nix::unistd::User;
 use rustix::process::{Gid, Uid};
 
 const GETENT: &str = "/usr/bin/getent";
-const MAX_ENTRY_BYTES: usize = 1 << 20;
 /// The kernel's own limit.
 const MAX_GROUPS: usize = 1 << 16;
 
@@ -58,47 +55,19 @@ fn needs_getent() -> bool {
 }
 
 pub fn by_name(name: &str) -> Option<Entry> {
-    let found = CString::new(name).ok().and_then(|name| {
-        // SAFETY: the name is a C string, and `look_up` gives live pointers with the buffer's size.
-        look_up(|user, buffer, size, found| unsafe {
-            libc::getpwnam_r(name.as_ptr(), user, buffer, size, found)
-        })
-    });
+    let found = User::from_name(name).ok().flatten().map(entry);
     // getent takes a number for a uid.
     found.or_else(|| name.trim().parse::<i128>().is_err().then(|| from_modules(name))?)
 }
 
 pub fn by_uid(uid: Uid) -> Option<Entry> {
-    // SAFETY: `look_up` gives live pointers with the buffer's size.
-    let found = look_up(|user, buffer, size, found| unsafe {
-        libc::getpwuid_r(uid.as_raw(), user, buffer, size, found)
-    });
+    let found = User::from_uid(uid.as_raw().into()).ok().flatten().map(entry);
     found.or_else(|| from_modules(&uid.to_string()))
 }
 
-fn look_up(
-    call: impl FnOnce(
-        *mut libc::passwd,
-        *mut libc::c_char,
-        usize,
-        *mut *mut libc::passwd,
-    ) -> libc::c_int,
-) -> Option<Entry> {
-    let (mut user, mut buffer, mut found) =
-        (MaybeUninit::uninit(), vec![0; MAX_ENTRY_BYTES], ptr::null_mut());
-    call(user.as_mut_ptr(), buffer.as_mut_ptr(), buffer.len(), &raw mut found);
-    // SAFETY: `found` is null, or is `user` filled in. Each of its strings is null, or ends within `buffer`.
-    let (user, [name, home]) = unsafe {
-        let user = found.as_ref()?;
-        (
-            user,
-            [user.pw_name, user.pw_dir]
-                .map(|it| if it.is_null() { c"" } else { CStr::from_ptr(it) }),
-        )
-    };
-    let (uid, gid) = (Uid::from_raw_unchecked(user.pw_uid), Gid::from_raw_unchecked(user.pw_gid));
-    let home = OsStr::from_bytes(home.to_bytes()).into();
-    Some(Entry { name: name.to_string_lossy().into_owned(), uid, gid, home })
+fn entry(User { name, uid, gid, dir, .. }: User) -> Entry {
+    let (uid, gid) = (Uid::from_raw_unchecked(uid.into()), Gid::from_raw_unchecked(gid.into()));
+    Entry { name, uid, gid, home: dir }
 }
 
 fn from_modules(key: &str) -> Option<Entry> {
