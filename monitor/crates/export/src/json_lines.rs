@@ -14,31 +14,25 @@ const BUFFER_BYTES: usize = 64 << 10;
 
 pub struct JsonLines {
     lines: Lines,
-    content: Content,
-}
-
-#[derive(Clone, Copy)]
-enum Content {
-    Events,
-    Alerts,
+    takes_alerts: bool,
 }
 
 impl JsonLines {
     pub fn events(file: File) -> Self {
-        Self { lines: Lines::new(file), content: Content::Events }
+        Self { lines: Lines::new(file), takes_alerts: false }
     }
 
     pub fn alerts(file: File) -> Self {
-        Self { lines: Lines::new(file), content: Content::Alerts }
+        Self { lines: Lines::new(file), takes_alerts: true }
     }
 }
 
 impl Sink for JsonLines {
     fn write(&mut self, _: &SandboxInfo, output: &Output) -> io::Result<()> {
-        match (self.content, output) {
-            (Content::Events, Output::Event(event)) => self.lines.push(event),
+        match output {
+            Output::Event(event) if !self.takes_alerts => self.lines.push(event),
             // Flushed at once, so that another sink which writes to the same file can't split the line.
-            (Content::Alerts, Output::Alert(alert)) => {
+            Output::Alert(alert) if self.takes_alerts => {
                 self.lines.push(alert)?;
                 self.lines.flush()
             }

@@ -1,31 +1,19 @@
 //! Tells a new alert from one that is written again because its count has grown.
 
-use std::{
-    collections::{HashSet, VecDeque},
-    sync::Arc,
-};
+use hashlink::LinkedHashSet;
 
 const CAPACITY: usize = 1 << 16;
 
 #[derive(Default)]
-pub struct RecentIds {
-    ids: HashSet<Arc<str>>,
-    order: VecDeque<Arc<str>>,
-}
+pub struct RecentIds(LinkedHashSet<String>);
 
 impl RecentIds {
     /// Remembers the id, and returns whether it is new.
     pub fn insert(&mut self, id: &str) -> bool {
-        let id = Arc::<str>::from(id);
-        if !self.ids.insert(id.clone()) {
-            return false;
+        let is_new = !self.0.contains(id) && self.0.insert(id.into());
+        if self.0.len() > CAPACITY {
+            self.0.pop_front();
         }
-        self.order.push_back(id);
-        if self.order.len() > CAPACITY
-            && let Some(oldest) = self.order.pop_front()
-        {
-            self.ids.remove(&oldest);
-        }
-        true
+        is_new
     }
 }

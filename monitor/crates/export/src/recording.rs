@@ -6,8 +6,10 @@ mod fuzz;
 use std::{
     fs::File,
     io::{self, BufRead, Read},
+    iter,
 };
 
+use itertools::Itertools;
 use sandwatch_core::model::{Input, SandboxInfo, text::printable};
 use serde::{Deserialize, Serialize};
 
@@ -71,28 +73,16 @@ pub enum RecordingError {
 pub fn read<R: BufRead>(
     reader: R,
 ) -> Result<(SandboxInfo, impl Iterator<Item = Result<Input, RecordingError>>), RecordingError> {
-    let mut reader = Reader { source: reader, line: 0, buffer: Vec::new(), has_ended: false };
-    Ok((reader.header()?, reader))
+    let mut reader = Reader { source: reader, line: 0, buffer: Vec::new() };
+    let sandbox = reader.header()?;
+    let inputs = iter::from_fn(move || reader.input().transpose());
+    Ok((sandbox, inputs.fuse().take_while_inclusive(Result::is_ok)))
 }
 
 struct Reader<R> {
     source: R,
     line: u64,
     buffer: Vec<u8>,
-    has_ended: bool,
-}
-
-impl<R: BufRead> Iterator for Reader<R> {
-    type Item = Result<Input, RecordingError>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        if self.has_ended {
-            return None;
-        }
-        let input = self.input();
-        self.has_ended = !matches!(input, Some(Ok(_)));
-        input
-    }
 }
 
 impl<R: BufRead> Reader<R> {
@@ -120,24 +110,22 @@ impl<R: BufRead> Reader<R> {
         }
     }
 
-    fn input(&mut self) -> Option<Result<Input, RecordingError>> {
+    fn input(&mut self) -> Result<Option<Input>, RecordingError> {
         loop {
-            if let Err(error) = self.next_line(MAX_LINE_BYTES) {
-                return Some(Err(error));
-            }
+            self.next_line(MAX_LINE_BYTES)?;
             let line = self.line;
             let text = match self.buffer.trim_ascii() {
-                _ if self.buffer.is_empty() => return None,
+                _ if self.buffer.is_empty() => return Ok(None),
                 _ if self.buffer.len() > MAX_LINE_BYTES => {
-                    return Some(Err(RecordingError::TooLong { line }));
+                    return Err(RecordingError::TooLong { line });
                 }
                 [] => continue,
                 text => text,
             };
-            return Some(serde_json::from_slice(text).map_err(|error| {
+            return serde_json::from_slice(text).map(Some).map_err(|error| {
                 let is_cut = !self.buffer.ends_with(b"\n");
                 if is_cut { RecordingError::Cut { line } } else { self.bad_line(&error) }
-            }));
+            });
         }
     }
 

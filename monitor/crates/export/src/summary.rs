@@ -16,7 +16,7 @@ use std::{
 use activity::Activity;
 use calls::Calls;
 use sandwatch_core::model::{
-    Alert, Detail, Event, Leftover, LogNews, Origin, Output, Rule, SandboxInfo, Severity,
+    Alert, Detail, Event, Leftover, LogNews, Origin, Output, SandboxInfo, Severity,
     text::{file_name, printable},
 };
 
@@ -39,17 +39,9 @@ pub struct Summary {
     actions: Few,
     lost_events: u64,
     /// The most severe alerts, worst first.
-    alerts: Vec<Finding>,
+    alerts: Vec<Alert>,
     alert_ids: RecentIds,
     alert_count: usize,
-}
-
-struct Finding {
-    id: String,
-    severity: Severity,
-    rule: Rule,
-    summary: String,
-    count: u64,
 }
 
 impl Sink for Summary {
@@ -89,10 +81,8 @@ impl Summary {
             }
             Detail::Action { action, by, error, .. } => {
                 let failure = error.as_ref().map(|error| format!(", which failed: {error}"));
-                self.actions.add(printable(
-                    &format!("{action}, by {by}{}", failure.unwrap_or_default()),
-                    400,
-                ));
+                let what = format!("{action}, by {by}{}", failure.unwrap_or_default());
+                self.actions.add(printable(&what, 400));
             }
             // Node sets up io_uring whenever it starts. That alone hides nothing.
             Detail::BlindSpot { what, op: Some(op) } => {
@@ -116,18 +106,11 @@ impl Summary {
     fn alert(&mut self, alert: &Alert) {
         self.alert_count += usize::from(self.alert_ids.insert(&alert.id));
         self.calls.alert(alert);
-        let finding = Finding {
-            id: alert.id.clone(),
-            severity: alert.severity,
-            rule: alert.rule,
-            summary: printable(&alert.summary, 600),
-            count: alert.count,
-        };
         match self.alerts.iter_mut().find(|known| known.id == alert.id) {
             Some(known) => {
-                *known = Finding { severity: known.severity.max(alert.severity), ..finding }
+                *known = Alert { severity: known.severity.max(alert.severity), ..alert.clone() }
             }
-            None => self.alerts.push(finding),
+            None => self.alerts.push(alert.clone()),
         }
         self.alerts.sort_by_key(|alert| Reverse(alert.severity));
         self.alerts.truncate(SHOWN_ALERTS);
@@ -156,9 +139,9 @@ impl Summary {
         if !self.alerts.is_empty() {
             writeln!(out, "Alerts:")?;
         }
-        for Finding { severity, rule, summary, count, .. } in &self.alerts {
+        for Alert { severity, rule, summary, count, .. } in &self.alerts {
             let repeats = if *count > 1 { format!(" ({count} times)") } else { String::new() };
-            writeln!(out, "  {severity} {rule}{repeats}: {summary}")?;
+            writeln!(out, "  {severity} {rule}{repeats}: {}", printable(summary, 600))?;
         }
         match self.alert_count.saturating_sub(self.alerts.len()) {
             0 => Ok(()),

@@ -4,7 +4,7 @@ mod proxy;
 mod roots;
 mod secrets;
 
-use std::time::Duration;
+use std::{path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
 use sandwatch_core::{
@@ -17,11 +17,27 @@ use ureq::{
     tls::TlsConfig,
 };
 
-use super::queue::Outcome;
+use super::{
+    kinds::{self, Format},
+    queue::Outcome,
+};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_RETRY_AFTER: Duration = Duration::from_mins(15);
 const MAX_REPLY_BYTES: u64 = 64 << 10;
+
+/// One URL of a sink.
+pub struct Route {
+    pub sink: SinkConfig,
+    pub address: Address,
+    pub state_dir: Arc<Path>,
+}
+
+impl Route {
+    pub fn format(&self) -> &'static Format {
+        kinds::format(self.sink.kind)
+    }
+}
 
 pub struct Reply {
     pub outcome: Outcome,
@@ -47,20 +63,13 @@ impl Client {
         agent(sink, &secrets::url(address)?).map(drop)
     }
 
-    /// `path` is appended to the URL's path. `key` is the idempotency key, the same in every retry of a message.
-    pub fn post(
-        &mut self,
-        sink: &SinkConfig,
-        address: &Address,
-        path: &str,
-        key: Option<&str>,
-        body: &str,
-    ) -> Reply {
+    /// `key` is the idempotency key, the same in every retry of a message.
+    pub fn post(&mut self, route: &Route, key: Option<&str>, body: &str) -> Reply {
         let mut attempt = || -> Result<_> {
-            let uri = with_path(secrets::url(address)?, path)?;
+            let uri = with_path(secrets::url(&route.address)?, route.format().path)?;
             let agent = match self.agent.take() {
                 Some((known, agent)) if known == uri => agent,
-                _ => agent(sink, &uri)?,
+                _ => agent(&route.sink, &uri)?,
             };
             let mut request = Request::new(body);
             (*request.method_mut(), *request.uri_mut()) = (ureq::http::Method::POST, uri.clone());
@@ -69,7 +78,7 @@ impl Client {
             if let Some(key) = key.and_then(|key| HeaderValue::from_str(key).ok()) {
                 headers.insert("idempotency-key", key);
             }
-            headers.extend(secrets::headers(sink)?);
+            headers.extend(secrets::headers(&route.sink)?);
             let mut response = agent.run(request).map_err(|error| anyhow!(describe(&error)))?;
             // Only a reply that is read to its end leaves the connection fit for the next request.
             let _ = response.body_mut().with_config().limit(MAX_REPLY_BYTES).read_to_vec();

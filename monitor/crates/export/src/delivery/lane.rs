@@ -5,15 +5,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use sandwatch_core::model::Severity;
 use sandwatch_history::store::deliveries::Delivery;
 
-use super::{
-    journal::Journal,
-    lock,
-    queue::{Counters, Queue},
-    worker::Route,
-};
+use super::{client::Route, lock, queue::Queue};
 
 pub struct Lane {
     state: Mutex<State>,
@@ -36,13 +30,7 @@ pub enum Phase {
 }
 
 impl Lane {
-    pub fn new(
-        route: Route,
-        journal: Journal,
-        counters: Counters,
-        backlog: Vec<Delivery>,
-    ) -> Arc<Self> {
-        let queue = Queue::new(journal, counters, backlog);
+    pub fn new(route: Route, queue: Queue) -> Arc<Self> {
         let state = State { route: Arc::new(route), queue, phase: Phase::Open };
         Arc::new(Self { state: Mutex::new(state), changed: Condvar::new() })
     }
@@ -55,28 +43,11 @@ impl Lane {
         self.changed.wait_timeout(state, limit).unwrap_or_else(PoisonError::into_inner).0
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+    /// Changes the state, and wakes the worker.
+    pub fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let result = change(&mut self.state());
         self.changed.notify_all();
         result
-    }
-
-    pub fn takes(&self, severity: Severity) -> bool {
-        severity >= self.state().route.sink.min_severity
-    }
-
-    pub fn offer(&self, delivery: Delivery, is_new: bool) {
-        self.change(|State { route, queue, .. }| {
-            if is_new { queue.add(delivery) } else { queue.repeat(delivery, route.format()) }
-        });
-    }
-
-    pub fn reroute(&self, route: Route) {
-        self.change(|state| state.route = Arc::new(route));
-    }
-
-    pub fn begin_last_try(&self) {
-        self.change(|state| state.phase = Phase::LastTry);
     }
 
     /// Stops the worker, and returns the deliveries that are still queued.

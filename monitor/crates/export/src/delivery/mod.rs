@@ -32,12 +32,12 @@ use sandwatch_history::store::{
 };
 
 use self::{
-    client::Client,
+    client::{Client, Route},
     journal::Journal,
-    lane::Lane,
+    lane::{Lane, Phase, State},
     metrics::Meters,
+    queue::Queue,
     restore::{Restored, Waiting, restore},
-    worker::Route,
 };
 use super::{Metrics, Sink, recent::RecentIds};
 
@@ -74,12 +74,8 @@ impl Deliveries {
         state_dir: &Path,
     ) -> Result<Self> {
         Self::check(sinks)?;
-        let Restored { waiting, announced: keys, missed } =
+        let Restored { waiting, announced, missed } =
             store.as_ref().map(restore).unwrap_or_default();
-        let mut announced = RecentIds::default();
-        for key in keys {
-            announced.insert(&key);
-        }
         let lanes = Lanes::default();
         let meters = Meters::new(&lanes)?;
         let deliveries = Self(Arc::new(DeliveryState {
@@ -92,7 +88,7 @@ impl Deliveries {
         deliveries.arrange(sinks, waiting)?;
         missed.iter().try_for_each(|alert| deliveries.enqueue(alert))?;
         if let Some(metrics) = metrics {
-            metrics.register(Box::new(meters))?;
+            metrics.registry().register(Box::new(meters))?;
         }
         Ok(deliveries)
     }
@@ -107,7 +103,7 @@ impl Deliveries {
     pub fn finish(&self) {
         let lanes = mem::take(&mut *lock(&self.0.lanes));
         for lane in lanes.values() {
-            lane.begin_last_try();
+            lane.change(|state| state.phase = Phase::LastTry);
         }
         let deadline = Instant::now() + LAST_TRY;
         for lane in lanes.values() {
@@ -132,12 +128,12 @@ impl Deliveries {
         }
         for (id, route) in routes {
             if let Some(lane) = lanes.get(&id) {
-                lane.reroute(route);
+                lane.change(|state| state.route = Arc::new(route));
                 continue;
             }
             let journal = Journal::new(store.clone(), id.clone());
             let backlog = waiting.remove(&id).unwrap_or_default();
-            let lane = Lane::new(route, journal, meters.counters(&id.sink), backlog);
+            let lane = Lane::new(route, Queue::new(journal, meters.counters(&id.sink), backlog));
             worker::spawn(lane.clone())
                 .with_context(|| format!("can't start a thread for sink {}", id.sink))?;
             lanes.insert(id, lane);
@@ -146,7 +142,7 @@ impl Deliveries {
             // If a sink's list of URLs has shrunk, its last URL takes over the queues past the end.
             if let Some((_, heir)) = lanes.iter().rfind(|(other, _)| other.sink == id.sink) {
                 for delivery in orphans {
-                    heir.offer(delivery, true);
+                    heir.change(|state| state.queue.add(delivery));
                 }
             } else {
                 orphans.retain(|delivery| delivery.fires_until.is_none());
@@ -165,7 +161,6 @@ impl Deliveries {
 
     fn enqueue(&self, alert: &Alert) -> io::Result<()> {
         let lanes = lock(&self.0.lanes);
-        let takers: Vec<_> = lanes.values().filter(|lane| lane.takes(alert.severity)).collect();
         let key: Arc<str> = key(alert).into();
         let delivery = Delivery {
             key: key.clone(),
@@ -175,8 +170,12 @@ impl Deliveries {
             fires_until: None,
         };
         let is_new = lock(&self.0.announced).insert(&key);
-        for lane in takers {
-            lane.offer(delivery.clone(), is_new);
+        for lane in lanes.values() {
+            lane.change(|State { route, queue, .. }| match is_new {
+                _ if alert.severity < route.sink.min_severity => {}
+                true => queue.add(delivery.clone()),
+                false => queue.repeat(delivery.clone(), route.format()),
+            });
         }
         // Recorded even if no sink takes the alert, or a sink that is added later would be sent it as missed.
         if is_new && let Some(store) = &self.0.store {

@@ -2,6 +2,7 @@
 
 use std::{cmp::Reverse, collections::HashMap, sync::Arc, time::Duration};
 
+use itertools::Itertools;
 use prometheus::IntCounter;
 use sandwatch_core::model::Time;
 use sandwatch_history::store::deliveries::Delivery;
@@ -142,15 +143,11 @@ impl Queue {
 
     /// The deliveries for the next request. They stay queued until [`Self::settle`] removes them.
     pub fn next(&self, format: &Format, now: Time) -> Vec<Delivery> {
-        let mut due: Vec<_> = self.entries.values().filter(|entry| entry.is_due(now)).collect();
         let rank = |entry: &&Entry| {
             (entry.rejections, !entry.is_waiting(), Reverse(entry.delivery.severity), entry.order)
         };
-        if due.len() > format.batch {
-            due.select_nth_unstable_by_key(format.batch, rank);
-            due.truncate(format.batch);
-        }
-        due.sort_unstable_by_key(rank);
+        let due = self.entries.values().filter(|entry| entry.is_due(now));
+        let due = due.k_smallest_by_key(format.batch, rank).collect_vec();
         let together = due.iter().take_while(|entry| entry.rejections == 0).count();
         due.iter().take(together.max(1)).map(|entry| entry.delivery.clone()).collect()
     }
@@ -209,9 +206,8 @@ impl Queue {
     }
 
     pub fn all(&self) -> Vec<Delivery> {
-        let mut entries: Vec<_> = self.entries.values().collect();
-        entries.sort_unstable_by_key(|entry| entry.order);
-        entries.into_iter().map(|entry| entry.delivery.clone()).collect()
+        let entries = self.entries.values().sorted_by_key(|entry| entry.order);
+        entries.map(|entry| entry.delivery.clone()).collect()
     }
 
     pub fn name(&self) -> String {

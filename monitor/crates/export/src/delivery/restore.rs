@@ -12,7 +12,7 @@ use sandwatch_history::store::{
     deliveries::{self, Delivery, QueueId},
 };
 
-use super::{key, now};
+use super::{RecentIds, key, now};
 
 const LOOK_BACK: Duration = Duration::from_hours(24);
 const MAX_MISSED: u32 = 10_000;
@@ -22,7 +22,7 @@ pub type Waiting = BTreeMap<QueueId, Vec<Delivery>>;
 #[derive(Default)]
 pub struct Restored {
     pub waiting: Waiting,
-    pub announced: Vec<String>,
+    pub announced: RecentIds,
     /// Stored but never queued. The two are committed separately, so a crash or a full disk can come between them.
     pub missed: Vec<Alert>,
 }
@@ -40,8 +40,11 @@ fn read(store: &Store) -> Result<Restored> {
     for (id, delivery) in deliveries::all(&db)? {
         waiting.entry(id).or_default().push(delivery);
     }
-    let announced = deliveries::announced(&db)?;
-    let known: HashSet<_> = announced.iter().collect();
+    let (mut announced, mut known) = (RecentIds::default(), HashSet::new());
+    for key in deliveries::announced(&db)? {
+        announced.insert(&key);
+        known.insert(key);
+    }
     let missed = deliveries::stored_since(&db, now() - LOOK_BACK, MAX_MISSED)?
         .into_iter()
         .filter_map(|json| serde_json::from_str(&json).ok())

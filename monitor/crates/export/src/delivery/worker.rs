@@ -3,18 +3,15 @@
 use std::{
     hash::{BuildHasher, RandomState},
     io,
-    path::Path,
     sync::Arc,
     thread,
     time::{Duration, Instant},
 };
 
-use sandwatch_core::config::sink::{Address, SinkConfig};
 use sandwatch_history::store::deliveries::Delivery;
 
 use super::{
-    client::{Client, Reply},
-    kinds::{self, Format},
+    client::{Client, Reply, Route},
     lane::{Lane, Phase},
     notification::Notification,
     now,
@@ -24,18 +21,6 @@ use super::{
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
 const EXPIRE_EVERY: Duration = Duration::from_secs(1);
-
-pub struct Route {
-    pub sink: SinkConfig,
-    pub address: Address,
-    pub state_dir: Arc<Path>,
-}
-
-impl Route {
-    pub fn format(&self) -> &'static Format {
-        kinds::format(self.sink.kind)
-    }
-}
 
 struct Worker {
     lane: Arc<Lane>,
@@ -105,21 +90,13 @@ impl Worker {
     }
 
     fn send(&mut self, batch: &[Delivery]) -> Reply {
-        let Route { sink, address, state_dir } = &*self.route;
         let format = self.route.format();
-        let notifications: Result<Vec<_>, _> =
-            batch.iter().map(|delivery| Notification::new(delivery, state_dir, now())).collect();
-        let Ok(notifications) = notifications else {
+        let read = |delivery| Notification::new(delivery, &self.route.state_dir, now());
+        let Ok(notifications) = batch.iter().map(read).collect::<Result<Vec<_>, _>>() else {
             return Reply::failure(Outcome::Invalid, "a queued alert can't be read".into());
         };
         let key = (format.batch == 1).then(|| &*batch[0].key);
-        self.client.post(
-            sink,
-            address,
-            format.path,
-            key,
-            &(format.body)(&notifications).to_string(),
-        )
+        self.client.post(&self.route, key, &(format.body)(&notifications).to_string())
     }
 
     fn pace(&mut self, reply: &Reply, is_stuck: bool) {

@@ -1,17 +1,13 @@
 //! How the monitor itself is doing.
 
-use std::{
-    sync::{Mutex, OnceLock},
-    time::{Duration, Instant},
-};
+use std::time::{Duration, SystemTime};
 
-use prometheus::{Gauge, GaugeVec, IntCounter, Result};
+use itertools::iproduct;
+use prometheus::{Gauge, GaugeVec, IntCounter, IntCounterVec, Registry, Result};
+use prometheus_metric_storage::MetricStorage;
 use sandwatch_core::model::{FileSensor, StoreHealth};
 
-use super::{
-    families::{Families, status},
-    lock,
-};
+use super::{add, status};
 
 const MODES: [&str; 3] = ["enforce", "audit", "watch"];
 
@@ -63,115 +59,90 @@ impl SandboxHealth {
     }
 }
 
+#[derive(MetricStorage)]
 pub(super) struct Vitals {
-    ready: OnceLock<()>,
-    /// When the event loop last reported. Before its first report, when the monitor started.
-    heartbeat: Mutex<Instant>,
-    heartbeat_age: Gauge,
-    lag: Gauge,
-    ring_fill: Gauge,
+    /// Always 1.
+    #[metric(labels("version"))]
+    build_info: GaugeVec,
+    /// When the monitor started, in Unix time.
+    start_time_seconds: Gauge,
+    /// Time since the loop that reads events last reported.
+    pub heartbeat_age_seconds: Gauge,
+    /// Time from an event's happening to its being read.
+    lag_seconds: Gauge,
+    /// How full the kernel's buffer of events is.
+    ring_fill_ratio: Gauge,
+    /// 1 for where in the kernel file events are seen.
+    #[metric(labels("kind"))]
     file_sensor: GaugeVec,
-    skipped: IntCounter,
+    /// Times that the kernel did not run a sensor, for any process of the host.
+    sensor_skips_total: IntCounter,
+    /// Entries in a kernel map.
+    #[metric(labels("map"))]
     map_entries: GaugeVec,
-    map_capacity: GaugeVec,
+    /// Entries that a kernel map has room for.
+    #[metric(labels("map"))]
+    map_max_entries: GaugeVec,
+    /// Live sandboxes.
+    #[metric(labels("mode", "state"))]
     sandboxes: GaugeVec,
-    store_size: Gauge,
+    /// What the history takes on disk.
+    store_size_bytes: Gauge,
+    /// 1 while the history can't be written.
     store_failing: Gauge,
-    store_dropped: IntCounter,
-    config_loads: Vec<IntCounter>,
+    /// Records that the history could not keep.
+    store_dropped_total: IntCounter,
+    /// Loads of the config.
+    #[metric(labels("status"))]
+    config_loads_total: IntCounterVec,
+    /// 1 while the latest config is not the one in force.
     config_refused: Gauge,
 }
 
 #[expect(clippy::cast_precision_loss, reason = "every Prometheus sample is a float")]
 impl Vitals {
-    pub fn new(families: &Families) -> Result<Self> {
-        let vitals = Self {
-            ready: OnceLock::new(),
-            heartbeat: Mutex::new(Instant::now()),
-            heartbeat_age: families.gauge(
-                "heartbeat_age_seconds",
-                "Time since the loop that reads events last reported.",
-            )?,
-            lag: families
-                .gauge("lag_seconds", "Time from an event's happening to its being read.")?,
-            ring_fill: families
-                .gauge("ring_fill_ratio", "How full the kernel's buffer of events is.")?,
-            file_sensor: families.gauges(
-                "file_sensor",
-                "1 for where in the kernel file events are seen.",
-                &["kind"],
-            )?,
-            skipped: families.counter(
-                "sensor_skips_total",
-                "Times that the kernel did not run a sensor, for any process of the host.",
-            )?,
-            map_entries: families.gauges("map_entries", "Entries in a kernel map.", &["map"])?,
-            map_capacity: families.gauges(
-                "map_max_entries",
-                "Entries that a kernel map has room for.",
-                &["map"],
-            )?,
-            sandboxes: families.gauges("sandboxes", "Live sandboxes.", &["mode", "state"])?,
-            store_size: families.gauge("store_size_bytes", "What the history takes on disk.")?,
-            store_failing: families
-                .gauge("store_failing", "1 while the history can't be written.")?,
-            store_dropped: families
-                .counter("store_dropped_total", "Records that the history could not keep.")?,
-            config_loads: families.row("config_loads_total", "Loads of the config.", status())?,
-            config_refused: families
-                .gauge("config_refused", "1 while the latest config is not the one in force.")?,
-        };
+    pub fn start(registry: &Registry) -> Result<Self> {
+        let vitals = Self::new(registry)?;
+        vitals.build_info.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1.0);
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        vitals.start_time_seconds.set(now.as_secs_f64());
+        for ok in [true, false] {
+            add(&vitals.config_loads_total, &[status(ok)], 0);
+        }
         vitals.count(&[]);
         Ok(vitals)
     }
 
-    pub fn update(&self, health: &Health, now: Instant) {
-        self.lag.set(health.lag.as_secs_f64());
-        self.ring_fill.set(health.ring_fill);
+    pub fn update(&self, health: &Health) {
+        let raise = |total: &IntCounter, to: u64| total.inc_by(to.saturating_sub(total.get()));
+        self.lag_seconds.set(health.lag.as_secs_f64());
+        self.ring_fill_ratio.set(health.ring_fill);
         for kind in FileSensor::ALL {
-            self.file_sensor
-                .with_label_values(&[kind.name()])
-                .set((health.file_sensor == Some(*kind)).into());
+            let is_in_use = health.file_sensor == Some(*kind);
+            self.file_sensor.with_label_values(&[kind.name()]).set(is_in_use.into());
         }
-        self.skipped.inc_by(health.skipped.saturating_sub(self.skipped.get()));
+        raise(&self.sensor_skips_total, health.skipped);
         for map in &health.maps {
-            self.map_capacity.with_label_values(&[map.name]).set(map.capacity as f64);
+            self.map_max_entries.with_label_values(&[map.name]).set(map.capacity as f64);
             self.map_entries.with_label_values(&[map.name]).set(map.used as f64);
         }
         self.count(&health.sandboxes);
         if let Some(store) = &health.store {
-            self.store_size.set(store.bytes as f64);
+            self.store_size_bytes.set(store.bytes as f64);
             self.store_failing.set(store.error.is_some().into());
-            self.store_dropped.inc_by(store.dropped.saturating_sub(self.store_dropped.get()));
+            raise(&self.store_dropped_total, store.dropped);
         }
-        *lock(&self.heartbeat) = now;
-        self.ready.get_or_init(|| ());
     }
 
     fn count(&self, sandboxes: &[SandboxHealth]) {
-        for mode in MODES {
-            for state in SandboxHealth::STATES {
-                let such = sandboxes.iter().filter(|one| one.mode == mode && one.state() == state);
-                self.sandboxes.with_label_values(&[mode, state]).set(such.count() as f64);
-            }
+        for (mode, state) in iproduct!(MODES, SandboxHealth::STATES) {
+            let such = sandboxes.iter().filter(|one| one.mode == mode && one.state() == state);
+            self.sandboxes.with_label_values(&[mode, state]).set(such.count() as f64);
         }
     }
 
     pub fn config_loaded(&self, ok: bool) {
-        self.config_loads[usize::from(!ok)].inc();
+        add(&self.config_loads_total, &[status(ok)], 1);
         self.config_refused.set((!ok).into());
-    }
-
-    pub fn is_ready(&self) -> bool {
-        self.ready.get().is_some()
-    }
-
-    pub fn silence(&self, now: Instant) -> Duration {
-        now.saturating_duration_since(*lock(&self.heartbeat))
-    }
-
-    /// A stuck loop can't report that it is stuck, so each scrape computes the heartbeat's age.
-    pub fn refresh(&self, now: Instant) {
-        self.heartbeat_age.set(self.silence(now).as_secs_f64());
     }
 }

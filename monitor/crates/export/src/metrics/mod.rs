@@ -1,6 +1,9 @@
 //! Prometheus metrics. No label takes a value that the sandbox chose.
+//!
+//! In a `MetricStorage`, a field's name is its metric's, and its doc comment is the help text.
 
-mod families;
+#![expect(clippy::manual_string_new, reason = "the derive of `MetricStorage` writes it")]
+
 mod health;
 mod sandboxes;
 mod server;
@@ -12,32 +15,23 @@ use std::{
     io,
     net::TcpListener,
     sync::{Arc, Mutex},
-    time::{Instant, SystemTime},
+    time::{Duration, Instant},
 };
 
 pub use health::{Health, MapUse, SandboxHealth};
-use prometheus::{Registry, TextEncoder, core::Collector};
+use prometheus::{IntCounterVec, Registry, TextEncoder};
 
 use sandwatch_core::{
     model::{Output, SandboxInfo},
     sync::lock,
 };
 
-use self::{
-    families::Families,
-    health::Vitals,
-    sandboxes::{Sandboxes, Series},
-    totals::Totals,
-};
+use self::{health::Vitals, sandboxes::Sandboxes, totals::Totals};
 use super::{Sink, recent::RecentIds};
 
 /// Every clone counts into the same series.
 #[derive(Clone)]
-pub struct Metrics {
-    shared: Arc<MetricsState>,
-    /// The id and series of the sandbox that was last written to, which is usually the next one too.
-    latest: Option<(Arc<str>, Arc<Series>)>,
-}
+pub struct Metrics(Arc<MetricsState>);
 
 struct MetricsState {
     registry: Registry,
@@ -45,24 +39,23 @@ struct MetricsState {
     vitals: Vitals,
     sandboxes: Mutex<Sandboxes>,
     counted: Mutex<RecentIds>,
+    started: Instant,
+    /// When the event loop last reported.
+    heartbeat: Mutex<Option<Instant>>,
 }
 
 impl Metrics {
     pub fn new() -> anyhow::Result<Self> {
-        let families = Families(Registry::new_custom(Some("sandwatch".into()), None)?);
-        let build = families.gauges("build_info", "Always 1.", &["version"])?;
-        build.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1.0);
-        families
-            .gauge("start_time_seconds", "When the monitor started, in Unix time.")?
-            .set(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64());
-        let shared = MetricsState {
-            totals: Totals::new(&families)?,
-            vitals: Vitals::new(&families)?,
-            sandboxes: Mutex::new(Sandboxes::new(&families)?),
+        let registry = Registry::new_custom(Some("sandwatch".into()), None)?;
+        Ok(Self(Arc::new(MetricsState {
+            totals: Totals::start(&registry)?,
+            vitals: Vitals::start(&registry)?,
+            sandboxes: Mutex::new(Sandboxes::new(&registry)?),
             counted: Mutex::default(),
-            registry: families.0,
-        };
-        Ok(Self { shared: Arc::new(shared), latest: None })
+            started: Instant::now(),
+            heartbeat: Mutex::default(),
+            registry,
+        })))
     }
 
     /// Answers `/metrics`, `/healthz` and `/readyz` on a thread of its own, for as long as the process lives.
@@ -70,50 +63,54 @@ impl Metrics {
         server::start(self, listener)
     }
 
-    /// Adds series that another module maintains. Their names get the prefix `sandwatch_`.
-    pub fn register(&self, collector: Box<dyn Collector>) -> anyhow::Result<()> {
-        Ok(self.shared.registry.register(collector)?)
+    /// The names of what is registered here get the prefix `sandwatch_`.
+    pub(crate) fn registry(&self) -> &Registry {
+        &self.0.registry
     }
 
     /// Updates the health metrics. Call it every second: `/healthz` fails when the calls stop.
     pub fn health(&self, health: &Health) {
-        self.shared.vitals.update(health, Instant::now());
-        lock(&self.shared.sandboxes).set_states(&health.sandboxes);
+        self.0.vitals.update(health);
+        lock(&self.0.sandboxes).set_states(&health.sandboxes);
+        *lock(&self.0.heartbeat) = Some(Instant::now());
     }
 
     pub fn config_loaded(&self, ok: bool) {
-        self.shared.vitals.config_loaded(ok);
+        self.0.vitals.config_loaded(ok);
+    }
+
+    fn silence(&self, now: Instant) -> Duration {
+        now.saturating_duration_since(lock(&self.0.heartbeat).unwrap_or(self.0.started))
     }
 
     fn render(&self, now: Instant) -> String {
-        self.shared.vitals.refresh(now);
-        lock(&self.shared.sandboxes).before_scrape(now);
+        // A stuck loop can't report that it is stuck, so each scrape computes the heartbeat's age.
+        self.0.vitals.heartbeat_age_seconds.set(self.silence(now).as_secs_f64());
+        lock(&self.0.sandboxes).before_scrape(now);
         // Encoding fails only for a family with no name or no series, and `gather` returns no such family.
-        TextEncoder::new().encode_to_string(&self.shared.registry.gather()).unwrap_or_default()
+        TextEncoder::new().encode_to_string(&self.0.registry.gather()).unwrap_or_default()
     }
 }
 
 impl Sink for Metrics {
     fn write(&mut self, sandbox: &SandboxInfo, output: &Output) -> io::Result<()> {
-        let MetricsState { totals, sandboxes, counted, .. } = &*self.shared;
-        self.latest.take_if(|(id, _)| **id != *sandbox.id);
-        let (_, series) = self.latest.get_or_insert_with(|| lock(sandboxes).enter(sandbox));
         match output {
-            Output::Event(event) => {
-                totals.event(event);
-                series.event(event);
-            }
-            Output::Alert(alert) if lock(counted).insert(&alert.id) => {
-                totals.alert(alert);
-                series.alert(alert);
-            }
-            Output::Log(news) => totals.log(news),
-            Output::Ended(_) => {
-                self.latest = None;
-                lock(sandboxes).end(&sandbox.id, Instant::now());
-            }
+            Output::Event(event) => self.0.totals.event(event),
+            Output::Alert(alert) if !lock(&self.0.counted).insert(&alert.id) => return Ok(()),
+            Output::Alert(alert) => self.0.totals.alert(alert),
+            Output::Log(news) => self.0.totals.log(news),
             _ => {}
         }
+        lock(&self.0.sandboxes).count(sandbox, output);
         Ok(())
     }
+}
+
+/// Adds to a series, which is created if it is new.
+fn add(family: &IntCounterVec, labels: &[&str], count: u64) {
+    family.with_label_values(labels).inc_by(count);
+}
+
+fn status(ok: bool) -> &'static str {
+    if ok { "ok" } else { "error" }
 }

@@ -6,10 +6,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use prometheus::{GaugeVec, IntCounter, IntCounterVec, Result};
-use sandwatch_core::model::{Alert, Detail, Event, SandboxInfo, Severity};
+use itertools::Itertools;
+use prometheus::{GaugeVec, IntCounter, IntCounterVec, Registry, Result};
+use prometheus_metric_storage::MetricStorage;
+use sandwatch_core::model::{Detail, Output, SandboxInfo, Severity};
 
-use super::{SandboxHealth, families::Families};
+use super::{SandboxHealth, add};
 
 /// An ended sandbox's series are removed once any of these three limits is passed.
 pub const LINGER: Duration = Duration::from_mins(2);
@@ -17,101 +19,82 @@ pub const LINGER: Duration = Duration::from_mins(2);
 pub const LINGER_SCRAPES: u64 = 5;
 pub const MAX_LINGERING: usize = 256;
 
-/// Shared by all the sandboxes of one name.
-pub struct Series {
-    name: Arc<str>,
-    events: IntCounter,
-    calls: IntCounter,
-    alerts: IntCounter,
-}
-
-impl Series {
-    pub fn event(&self, event: &Event) {
-        self.events.inc();
-        if matches!(event.detail, Detail::Call { .. }) {
-            self.calls.inc();
-        }
-    }
-
-    pub fn alert(&self, alert: &Alert) {
-        if alert.severity > Severity::Info {
-            self.alerts.inc();
-        }
-    }
+/// All the sandboxes of one name share a series.
+#[derive(MetricStorage)]
+struct Families {
+    /// A sandbox's events.
+    #[metric(name = "sandbox_events_total", labels("sandbox"))]
+    events: IntCounterVec,
+    /// A sandbox's tool calls.
+    #[metric(name = "sandbox_calls_total", labels("sandbox"))]
+    calls: IntCounterVec,
+    /// A sandbox's alerts above info.
+    #[metric(name = "sandbox_alerts_total", labels("sandbox"))]
+    alerts: IntCounterVec,
+    /// Sandboxes of this name that are unprotected, frozen or isolated.
+    #[metric(name = "sandbox_state", labels("sandbox", "state"))]
+    states: GaugeVec,
+    /// Sandboxes whose watch has begun.
+    sandboxes_seen_total: IntCounter,
 }
 
 struct Ended {
-    series: Arc<Series>,
+    name: Arc<str>,
     time: Instant,
     /// The count of scrapes when the sandbox ended.
     scrapes: u64,
 }
 
 pub struct Sandboxes {
-    events: IntCounterVec,
-    calls: IntCounterVec,
-    alerts: IntCounterVec,
-    states: GaugeVec,
-    seen: IntCounter,
-    /// By id.
-    live: HashMap<Arc<str>, Arc<Series>>,
+    families: Families,
+    /// Each one's name, by its id.
+    live: HashMap<String, Arc<str>>,
     /// Oldest first.
     lingering: VecDeque<Ended>,
-    /// How many live or lingering sandboxes have each name.
-    holders: HashMap<Arc<str>, usize>,
     /// The label pairs that `states` now has, each with its count of sandboxes.
-    troubled: HashMap<(Arc<str>, &'static str), u32>,
+    troubled: HashMap<(Arc<str>, &'static str), usize>,
     scrapes: u64,
 }
 
 impl Sandboxes {
-    pub fn new(families: &Families) -> Result<Self> {
-        let by_name = |name, help| families.counters(name, help, &["sandbox"]);
-        Ok(Self {
-            events: by_name("sandbox_events_total", "A sandbox's events.")?,
-            calls: by_name("sandbox_calls_total", "A sandbox's tool calls.")?,
-            alerts: by_name("sandbox_alerts_total", "A sandbox's alerts above info.")?,
-            states: families.gauges(
-                "sandbox_state",
-                "Sandboxes of this name that are unprotected, frozen or isolated.",
-                &["sandbox", "state"],
-            )?,
-            seen: families.counter("sandboxes_seen_total", "Sandboxes whose watch has begun.")?,
-            live: HashMap::new(),
-            lingering: VecDeque::new(),
-            holders: HashMap::new(),
-            troubled: HashMap::new(),
-            scrapes: 0,
-        })
+    pub fn new(registry: &Registry) -> Result<Self> {
+        let (live, lingering, troubled) = Default::default();
+        Ok(Self { families: Families::new(registry)?, live, lingering, troubled, scrapes: 0 })
     }
 
-    /// The sandbox's id and series, which are made if it is new.
-    pub fn enter(&mut self, sandbox: &SandboxInfo) -> (Arc<str>, Arc<Series>) {
-        if let Some((id, series)) = self.live.get_key_value(sandbox.id.as_str()) {
-            return (id.clone(), series.clone());
+    /// `output` must not be the repeat of an alert.
+    pub fn count(&mut self, sandbox: &SandboxInfo, output: &Output) {
+        let Families { events, calls, alerts, sandboxes_seen_total, .. } = &self.families;
+        if !self.live.contains_key(&sandbox.id) {
+            self.live.insert(sandbox.id.clone(), sandbox.name.clone());
+            sandboxes_seen_total.inc();
+            for family in [events, calls, alerts] {
+                add(family, &[&sandbox.name], 0);
+            }
         }
-        let labels = [&*sandbox.name];
-        let series = Arc::new(Series {
-            name: sandbox.name.clone(),
-            events: self.events.with_label_values(&labels),
-            calls: self.calls.with_label_values(&labels),
-            alerts: self.alerts.with_label_values(&labels),
-        });
-        let id = Arc::<str>::from(sandbox.id.as_str());
-        self.seen.inc();
-        *self.holders.entry(sandbox.name.clone()).or_default() += 1;
-        self.live.insert(id.clone(), series.clone());
-        (id, series)
+        let name = &[&*self.live[&sandbox.id]];
+        match output {
+            Output::Event(event) => {
+                add(events, name, 1);
+                if matches!(event.detail, Detail::Call { .. }) {
+                    add(calls, name, 1);
+                }
+            }
+            Output::Alert(alert) if alert.severity > Severity::Info => add(alerts, name, 1),
+            Output::Ended(_) => self.end(&sandbox.id),
+            _ => {}
+        }
     }
 
-    pub fn end(&mut self, id: &str, now: Instant) {
-        let Some(series) = self.live.remove(id) else { return };
-        self.lingering.push_back(Ended { series, time: now, scrapes: self.scrapes });
+    fn end(&mut self, id: &str) {
+        let Some(name) = self.live.remove(id) else { return };
+        self.lingering.push_back(Ended { name, time: Instant::now(), scrapes: self.scrapes });
         if self.lingering.len() > MAX_LINGERING {
             // A crowd of harmless sandboxes must not push out the name of one that alerted.
-            let quiet = self.lingering.iter().position(|ended| ended.series.alerts.get() == 0);
+            let alerts = |name| self.families.alerts.with_label_values(&[name]).get();
+            let quiet = self.lingering.iter().position(|ended| alerts(&ended.name) == 0);
             if let Some(ended) = self.lingering.remove(quiet.unwrap_or(0)) {
-                self.release(&ended.series.name);
+                self.release(&ended.name);
             }
         }
     }
@@ -122,37 +105,30 @@ impl Sandboxes {
             scrapes - ended.scrapes >= LINGER_SCRAPES || now > ended.time + LINGER
         };
         while let Some(ended) = self.lingering.pop_front_if(is_over) {
-            self.release(&ended.series.name);
+            self.release(&ended.name);
         }
         self.scrapes += 1;
     }
 
-    fn release(&mut self, name: &str) {
-        let Some(holders) = self.holders.get_mut(name) else { return };
-        *holders -= 1;
-        if *holders == 0 {
-            self.holders.remove(name);
-            for family in [&self.events, &self.calls, &self.alerts] {
+    /// Removes a name's series, unless another sandbox has that name.
+    fn release(&self, name: &Arc<str>) {
+        if !self.live.values().chain(self.lingering.iter().map(|it| &it.name)).contains(name) {
+            for family in [&self.families.events, &self.families.calls, &self.families.alerts] {
                 let _ = family.remove_label_values(&[name]);
             }
         }
     }
 
+    #[expect(clippy::cast_precision_loss, reason = "every Prometheus sample is a float")]
     pub fn set_states(&mut self, sandboxes: &[SandboxHealth]) {
-        let mut troubled = HashMap::<_, u32>::new();
-        for sandbox in sandboxes {
-            if let Some(state) = sandbox.trouble()
-                && let Some(series) = self.live.get(sandbox.id.as_str())
-            {
-                *troubled.entry((series.name.clone(), state)).or_default() += 1;
-            }
-        }
+        let labels = |it: &SandboxHealth| Some((self.live.get(&it.id)?.clone(), it.trouble()?));
+        let troubled = sandboxes.iter().filter_map(labels).counts();
         // Not `reset`, after which a scrape could find a lasting state missing.
         for (name, state) in self.troubled.keys().filter(|key| !troubled.contains_key(*key)) {
-            let _ = self.states.remove_label_values(&[&**name, state]);
+            let _ = self.families.states.remove_label_values(&[&**name, state]);
         }
         for ((name, state), count) in &troubled {
-            self.states.with_label_values(&[&**name, state]).set((*count).into());
+            self.families.states.with_label_values(&[&**name, state]).set(*count as f64);
         }
         self.troubled = troubled;
     }

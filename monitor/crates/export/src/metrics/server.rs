@@ -18,7 +18,7 @@ use axum::{
     serve::ListenerExt,
 };
 
-use super::Metrics;
+use super::{Metrics, lock};
 
 pub const MAX_CONNECTIONS: usize = 32;
 /// Long, since a failed probe gets the monitor killed, and a busy node may starve it for a while.
@@ -57,7 +57,7 @@ pub fn start(metrics: &Metrics, listener: TcpListener) -> io::Result<()> {
 
 /// A full disk or a dead receiver leaves this at 200, since a restart would cure neither.
 pub fn liveness(metrics: &Metrics, now: Instant) -> (StatusCode, String) {
-    let silence = metrics.shared.vitals.silence(now);
+    let silence = metrics.silence(now);
     if silence > MAX_SILENCE {
         let why = format!("stalled: no events have been read for {} s\n", silence.as_secs());
         return (StatusCode::SERVICE_UNAVAILABLE, why);
@@ -66,7 +66,7 @@ pub fn liveness(metrics: &Metrics, now: Instant) -> (StatusCode, String) {
 }
 
 fn readiness(metrics: &Metrics) -> (StatusCode, &'static str) {
-    if metrics.shared.vitals.is_ready() {
+    if lock(&metrics.0.heartbeat).is_some() {
         (StatusCode::OK, "ok\n")
     } else {
         (StatusCode::SERVICE_UNAVAILABLE, "starting\n")

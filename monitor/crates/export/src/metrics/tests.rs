@@ -226,7 +226,7 @@ fn it_is_ready_from_the_first_report_and_alive_while_they_come() {
     assert!(get(addr, "/healthz").starts_with("HTTP/1.1 200"));
     let later = Instant::now() + MAX_SILENCE * 2;
     assert_eq!(server::liveness(&metrics, later).0, 503);
-    metrics.shared.vitals.update(&Health::default(), later);
+    *lock(&metrics.0.heartbeat) = Some(later);
     assert_eq!(server::liveness(&metrics, later).0, 200);
     assert_has(&metrics.render(later + Duration::from_secs(45)), &["heartbeat_age_seconds 45"]);
 }
@@ -241,7 +241,7 @@ fn the_manual_lists_every_metric() {
         sandboxes: vec![SandboxHealth { frozen: true, ..enforced("1") }],
         ..Health::default()
     });
-    for family in metrics.shared.registry.gather() {
+    for family in metrics.registry().gather() {
         assert!(manual.contains(&format!("`{}`", family.name())), "{}", family.name());
     }
 }

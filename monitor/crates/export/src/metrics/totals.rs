@@ -1,127 +1,119 @@
 //! Counters over all the node's sandboxes. They keep their values when a sandbox ends.
 
-use prometheus::{IntCounter, Result};
+use itertools::iproduct;
+use prometheus::{IntCounter, IntCounterVec, Registry, Result};
+use prometheus_metric_storage::MetricStorage;
 use sandwatch_core::model::{
     Action, Alert, ApprovalState, Detail, Event, LogNews, Method, Origin, Rule, Severity, Status,
     Verdict,
 };
 
-use super::families::{Families, label, status};
+use super::{add, status};
 
-/// Each list is indexed by the enum that its label names.
+#[derive(MetricStorage)]
+#[expect(clippy::struct_field_names, reason = "each field's name is its metric's")]
 pub struct Totals {
-    events: Vec<IntCounter>,
-    by_method: Vec<IntCounter>,
-    without_call: Vec<IntCounter>,
-    connections: Vec<IntCounter>,
-    lookups: Vec<IntCounter>,
-    reloads: Vec<IntCounter>,
-    decisions: Vec<IntCounter>,
-    alerts: Vec<Vec<IntCounter>>,
-    actions: Vec<Vec<IntCounter>>,
-    calls: IntCounter,
-    lost_events: IntCounter,
-    bad_log_lines: IntCounter,
-    unreadable_logs: IntCounter,
+    /// Events.
+    #[metric(labels("kind"))]
+    events_total: IntCounterVec,
+    /// Kernel events, by their origin and by how they were tied to a call.
+    #[metric(labels("origin", "method"))]
+    attributions_total: IntCounterVec,
+    /// Attempts at egress.
+    #[metric(labels("verdict"))]
+    connections_total: IntCounterVec,
+    /// Lookups of names.
+    #[metric(labels("verdict"))]
+    dns_lookups_total: IntCounterVec,
+    /// Reloads of a policy.
+    #[metric(labels("status"))]
+    policy_reloads_total: IntCounterVec,
+    /// Decisions on tool calls.
+    #[metric(labels("standing"))]
+    decisions_total: IntCounterVec,
+    /// Alerts, without their repeats.
+    #[metric(labels("rule", "severity"))]
+    alerts_total: IntCounterVec,
+    /// What was done to sandboxes, by a person or a rule.
+    #[metric(labels("action", "status"))]
+    actions_total: IntCounterVec,
+    /// Tool calls.
+    calls_total: IntCounter,
+    /// Events that the kernel had to drop.
+    lost_events_total: IntCounter,
+    /// Lines of tool-call logs that were skipped.
+    bad_log_lines_total: IntCounter,
+    /// Failures to read a tool-call log.
+    unreadable_logs_total: IntCounter,
 }
 
 impl Totals {
-    pub fn new(families: &Families) -> Result<Self> {
-        let attributions = families.counters(
-            "attributions_total",
-            "Kernel events, by their origin and by how they were tied to a call.",
-            &["origin", "method"],
-        )?;
-        let tied =
-            |origin: Origin, method| attributions.with_label_values(&[origin.name(), method]);
-        let verdict = || label("verdict", Verdict::ALL, Verdict::name);
-        Ok(Self {
-            events: families.row("events_total", "Events.", ("kind", Detail::KINDS.into()))?,
-            by_method: Method::ALL.iter().map(|method| tied(Origin::Call, method.name())).collect(),
-            without_call: Origin::ALL.iter().map(|origin| tied(*origin, "none")).collect(),
-            connections: families.row("connections_total", "Attempts at egress.", verdict())?,
-            lookups: families.row("dns_lookups_total", "Lookups of names.", verdict())?,
-            reloads: families.row("policy_reloads_total", "Reloads of a policy.", status())?,
-            decisions: families.row(
-                "decisions_total",
-                "Decisions on tool calls.",
-                label("standing", ApprovalState::ALL, ApprovalState::name),
-            )?,
-            alerts: families.table(
-                "alerts_total",
-                "Alerts, without their repeats.",
-                label("rule", Rule::ALL, Rule::name),
-                label("severity", Severity::ALL, Severity::name),
-            )?,
-            actions: families.table(
-                "actions_total",
-                "What was done to sandboxes, by a person or a rule.",
-                label("action", Action::ALL, Action::name),
-                status(),
-            )?,
-            calls: families.counter("calls_total", "Tool calls.")?,
-            lost_events: families
-                .counter("lost_events_total", "Events that the kernel had to drop.")?,
-            bad_log_lines: families
-                .counter("bad_log_lines_total", "Lines of tool-call logs that were skipped.")?,
-            unreadable_logs: families
-                .counter("unreadable_logs_total", "Failures to read a tool-call log.")?,
-        })
+    /// Creates every series at once, since `increase()` misses the first step of one that was absent before.
+    pub fn start(registry: &Registry) -> Result<Self> {
+        let totals = Self::new(registry)?;
+        for kind in Detail::KINDS {
+            add(&totals.events_total, &[kind], 0);
+        }
+        for method in Method::ALL {
+            add(&totals.attributions_total, &[Origin::Call.name(), method.name()], 0);
+        }
+        for origin in Origin::ALL {
+            add(&totals.attributions_total, &[origin.name(), "none"], 0);
+        }
+        for verdict in Verdict::ALL {
+            add(&totals.connections_total, &[verdict.name()], 0);
+            add(&totals.dns_lookups_total, &[verdict.name()], 0);
+        }
+        for state in ApprovalState::ALL {
+            add(&totals.decisions_total, &[state.name()], 0);
+        }
+        for (rule, severity) in iproduct!(Rule::ALL, Severity::ALL) {
+            add(&totals.alerts_total, &[rule.name(), severity.name()], 0);
+        }
+        for (action, status) in iproduct!(Action::ALL, [true, false].map(status)) {
+            add(&totals.actions_total, &[action.name(), status], 0);
+            add(&totals.policy_reloads_total, &[status], 0);
+        }
+        Ok(totals)
     }
 
     pub fn event(&self, event: &Event) {
-        self.events[kind(&event.detail)].inc();
+        add(&self.events_total, &[event.detail.kind()], 1);
         let count = event.count.unwrap_or(1);
-        let failed = |status: &Status| usize::from(*status != Status::Ok);
+        let outcome = |of: &Status| status(*of == Status::Ok);
         match &event.detail {
-            Detail::Call { .. } => return self.calls.inc(),
-            Detail::Loss => return self.lost_events.inc_by(count),
+            Detail::Call { .. } => return self.calls_total.inc(),
+            Detail::Loss => return self.lost_events_total.inc_by(count),
             Detail::Result { .. } | Detail::Key(_) => return,
-            Detail::Decision(it) => return self.decisions[it.standing as usize].inc(),
-            Detail::Policy { status, .. } => return self.reloads[failed(status)].inc(),
-            Detail::Action { action, status, .. } => {
-                return self.actions[*action as usize][failed(status)].inc();
+            Detail::Decision(it) => return add(&self.decisions_total, &[it.standing.name()], 1),
+            Detail::Policy { status, .. } => {
+                return add(&self.policy_reloads_total, &[outcome(status)], 1);
             }
-            Detail::Dns(dns) if !dns.incidental => self.lookups[dns.verdict as usize].inc_by(count),
+            Detail::Action { action, status, .. } => {
+                return add(&self.actions_total, &[action.name(), outcome(status)], 1);
+            }
+            Detail::Dns(dns) if !dns.incidental => {
+                add(&self.dns_lookups_total, &[dns.verdict.name()], count);
+            }
             Detail::Connect(connect) if connect.local.is_none() && !connect.inbound => {
-                self.connections[connect.verdict as usize].inc_by(count);
+                add(&self.connections_total, &[connect.verdict.name()], count);
             }
             _ => {}
         }
-        match (event.origin, &event.call) {
-            (Some(Origin::Call), Some(call)) => self.by_method[call.method as usize].inc(),
-            (Some(origin), _) => self.without_call[origin as usize].inc(),
-            (None, _) => {}
-        }
+        let Some(origin) = event.origin else { return };
+        let call = event.call.as_ref().filter(|_| origin == Origin::Call);
+        let method = call.map_or("none", |call| call.method.name());
+        add(&self.attributions_total, &[origin.name(), method], 1);
     }
 
     pub fn alert(&self, alert: &Alert) {
-        self.alerts[alert.rule as usize][alert.severity as usize].inc();
+        add(&self.alerts_total, &[alert.rule.name(), alert.severity.name()], 1);
     }
 
     pub fn log(&self, news: &LogNews) {
-        if news.line.is_some() { &self.bad_log_lines } else { &self.unreadable_logs }.inc();
-    }
-}
-
-/// The index of an event's kind in [`Detail::KINDS`].
-fn kind(detail: &Detail) -> usize {
-    match detail {
-        Detail::Exec(_) => 0,
-        Detail::Exit(_) => 1,
-        Detail::File(_) => 2,
-        Detail::Connect(_) => 3,
-        Detail::Dns(_) => 4,
-        Detail::Listen(_) => 5,
-        Detail::BlindSpot { .. } => 6,
-        Detail::Call { .. } => 7,
-        Detail::Result { .. } => 8,
-        Detail::Policy { .. } => 9,
-        Detail::Action { .. } => 10,
-        Detail::Loss => 11,
-        Detail::Decision(_) => 12,
-        Detail::Escape(_) => 13,
-        Detail::Key(_) => 14,
-        Detail::Revert(_) => 15,
+        match news.line {
+            Some(_) => self.bad_log_lines_total.inc(),
+            None => self.unreadable_logs_total.inc(),
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Write};
 
+use itertools::Itertools;
 use sandwatch_core::model::{
     Alert, CallId, CallRef, Detail, Event, SessionId, Severity, Status, text::printable,
 };
@@ -86,11 +87,9 @@ impl Calls {
     }
 
     pub fn write_to(&self, out: &mut String, cwd: &str) -> fmt::Result {
-        let mut order: Vec<_> = (0..self.kept.len()).collect();
-        order.sort_by_key(|index| self.kept[*index].interest());
-        let mut shown = order.split_off(order.len().saturating_sub(SHOWN));
-        shown.sort_unstable();
-        for entry in shown.iter().map(|index| &self.kept[*index]) {
+        let ranked = self.kept.iter().enumerate().sorted_by_key(|(_, entry)| entry.interest());
+        let shown = ranked.tail(SHOWN).sorted_by_key(|(index, _)| *index).collect_vec();
+        for (_, entry) in &shown {
             let asked = entry.asked.strip_prefix(cwd).and_then(|rest| rest.strip_prefix('/'));
             let asked = printable(asked.unwrap_or(&entry.asked), 80);
             let status = match entry.status {
@@ -99,12 +98,8 @@ impl Calls {
                 Some(Status::Ok) | None => "",
             };
             let colon = if asked.is_empty() { "" } else { ": " };
-            writeln!(
-                out,
-                "  {}{colon}{asked}  [{}{status}]",
-                entry.tool,
-                printable(entry.id.as_str(), 60)
-            )?;
+            let id = printable(entry.id.as_str(), 60);
+            writeln!(out, "  {}{colon}{asked}  [{id}{status}]", entry.tool)?;
             entry.activity.write_to(out, cwd)?;
         }
         match self.total() - shown.len() {
@@ -119,7 +114,7 @@ impl Calls {
 fn asked(input: &Value) -> String {
     match KEY_ARGUMENTS.iter().find_map(|name| input.get(name)).unwrap_or(input) {
         Value::String(text) => text.clone(),
-        Value::Array(words) => words.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" "),
+        Value::Array(words) => words.iter().filter_map(Value::as_str).join(" "),
         Value::Null => String::new(),
         other => other.to_string(),
     }

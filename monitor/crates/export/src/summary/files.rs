@@ -91,11 +91,8 @@ impl Files {
             let mut shown = Vec::new();
             for ((_, folder), paths) in folders {
                 if paths.len() > MAX_NAMED_IN_FOLDER && !folder.is_empty() {
-                    shown.push(format!(
-                        "{}/ ({}{at_least} files)",
-                        printable(folder, 100),
-                        paths.len()
-                    ));
+                    let (folder, count) = (printable(folder, 100), paths.len());
+                    shown.push(format!("{folder}/ ({count}{at_least} files)"));
                 } else {
                     shown.extend(paths.iter().map(|path| printable(path, 100)));
                 }
