@@ -8,14 +8,14 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use monitor_common::maps::{AddressKey, PortKey, Sandbox, mode, sandbox_flag};
+use monitor_common::maps::{AddressKey, LocalKey, PortKey, Sandbox, mode, sandbox_flag};
 use sandwatch_core::{
     harness::Specs,
     policy::{Mode, Policy},
 };
 
 use super::table::Table;
-use crate::kernel::{EgressMaps, words_of};
+use crate::kernel::{EgressMaps, address_of, words_of};
 
 const TOO_MANY: &str = "the policy's egress rules do not fit the kernel's maps";
 
@@ -72,8 +72,8 @@ fn number(policy: &Policy, rules: &Table) -> u32 {
 impl Addresses {
     pub fn new(maps: EgressMaps) -> Self {
         let mut local: HashMap<_, HashSet<_>> = HashMap::new();
-        for (netns, addr) in maps.local_addresses() {
-            local.entry(netns).or_default().insert(addr);
+        for LocalKey { netns, addr } in maps.local.keys() {
+            local.entry(netns).or_default().insert(address_of(addr));
         }
         Self { maps, tables: HashMap::new(), local }
     }
@@ -117,11 +117,12 @@ impl Addresses {
     /// Tells the kernel a namespace's addresses, at which a sandbox in it may reach its own listeners.
     pub fn set_local(&mut self, netns: u64, mut current: HashSet<IpAddr>) {
         let known = self.local.remove(&netns).unwrap_or_default();
+        let key = |addr: &IpAddr| LocalKey { netns, addr: words_of(*addr) };
         for addr in known.difference(&current) {
-            let _ = self.maps.set_local(netns, *addr, false);
+            let _ = self.maps.local.remove(key(addr));
         }
         // An address that finds the map full is merely judged as remote.
-        current.retain(|it| known.contains(it) || self.maps.set_local(netns, *it, true).is_ok());
+        current.retain(|it| known.contains(it) || self.maps.local.insert(key(it), 1, 0).is_ok());
         if !current.is_empty() {
             self.local.insert(netns, current);
         }

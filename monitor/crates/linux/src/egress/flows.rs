@@ -9,17 +9,18 @@ use std::{
     collections::{HashMap, HashSet},
     fs::File,
     net::{IpAddr, SocketAddr},
-    os::fd::{AsFd, BorrowedFd},
+    os::fd::AsFd,
     path::Path,
 };
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use monitor_common::maps::{SocketTag, tag};
 
-use super::netns;
+use super::{Transport, netns};
 use crate::kernel::{SocketTagMap, address_of, cgroups};
 pub use diag::probe_ending;
-use diag::{Diag, Protocol, Socket};
+use diag::{Diag, Socket};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flow {
@@ -50,50 +51,37 @@ pub fn end<'a>(
     is_allowed: impl Fn(&Flow) -> bool,
 ) -> Result<usize> {
     let cgroups = Cgroups { own: tree(cgroup), pod: tree(pod) };
-    let mut results = Vec::new();
-    for namespace in namespaces {
-        for protocol in [Protocol::Tcp, Protocol::Udp] {
-            results.push(end_in(namespace.as_fd(), protocol, &cgroups, tags, &is_allowed));
+    let end_in = |(namespace, protocol)| {
+        let diag = Diag::open(namespace, protocol);
+        let diag = diag.context("can't open sock_diag in the sandbox's network")?;
+        let mut sockets = diag.connected(tags.tcp.fd().as_fd()).context(match protocol {
+            Transport::Tcp => "can't list TCP sockets, which needs the kernel module tcp_diag",
+            Transport::Udp => "can't list UDP sockets, which needs the kernel module udp_diag",
+        })?;
+        if protocol == Transport::Udp {
+            for socket in &mut sockets {
+                let tag = tags.udp.get(u64::from_le_bytes(socket.id.cookie));
+                socket.storage = tag.map(|tag| bytemuck::bytes_of(&tag).to_vec());
+            }
         }
-    }
-    results
-        .into_iter()
-        .sum::<Result<_>>()
+        let refused = flows(&sockets, protocol, &cgroups).filter(|(_, flow)| !is_allowed(flow));
+        try_all(refused.map(|(socket, _)| Ok(diag.destroy(&socket.id)?.into()))).context(
+            "can't destroy a socket, which needs a kernel built with CONFIG_INET_DIAG_DESTROY",
+        )
+    };
+    try_all(namespaces.cartesian_product([Transport::Tcp, Transport::Udp]).map(end_in))
         .context("can't end flows that the policy no longer allows; outbound ones stall, and inbound ones go on")
 }
 
-fn end_in(
-    namespace: BorrowedFd,
-    protocol: Protocol,
-    cgroups: &Cgroups,
-    tags: &SocketTagMap,
-    is_allowed: impl Fn(&Flow) -> bool,
-) -> Result<usize> {
-    let diag = Diag::open(namespace).context("can't open sock_diag in the sandbox's network")?;
-    let mut sockets = diag.connected(protocol, tags.as_fd()).context(match protocol {
-        Protocol::Tcp => "can't list TCP sockets, which needs the kernel module tcp_diag",
-        Protocol::Udp => "can't list UDP sockets, which needs the kernel module udp_diag",
-    })?;
-    if protocol == Protocol::Udp {
-        for socket in &mut sockets {
-            let tag = tags.of_udp_socket(socket.handle.cookie());
-            socket.storage = tag.map(|tag| bytemuck::bytes_of(&tag).to_vec());
-        }
-    }
-    let results: Vec<_> = flows(&sockets, protocol, cgroups)
-        .filter(|(_, flow)| !is_allowed(flow))
-        .map(|(socket, _)| diag.destroy(protocol, &socket.handle).map(usize::from))
-        .collect();
-    results
-        .into_iter()
-        .sum::<Result<_, _>>()
-        .context("can't destroy a socket, which needs a kernel built with CONFIG_INET_DIAG_DESTROY")
+/// Makes every attempt, even after one has failed, and gives their sum or the first failure.
+fn try_all(attempts: impl Iterator<Item = Result<usize>>) -> Result<usize> {
+    attempts.collect_vec().into_iter().sum()
 }
 
 /// Those of one namespace's sockets that the sandbox's policy governs.
 fn flows<'a>(
     sockets: &'a [Socket],
-    protocol: Protocol,
+    protocol: Transport,
     cgroups: &Cgroups,
 ) -> impl Iterator<Item = (&'a Socket, Flow)> {
     let owners: HashMap<(SocketAddr, SocketAddr), u64> = sockets
@@ -108,14 +96,12 @@ fn flows<'a>(
     let own =
         sockets.iter().filter(|socket| socket.cgroup.is_some_and(|it| cgroups.own.contains(&it)));
     own.filter_map(move |socket| {
-        let is_foreign_tcp = protocol == Protocol::Tcp && leaves(socket);
+        let is_foreign_tcp = protocol == Transport::Tcp && leaves(socket);
         let flow = match &socket.storage {
-            Some(tag) => outbound(
-                socket,
-                protocol,
-                &bytemuck::try_pod_read_unaligned(tag).ok()?,
-                is_foreign_tcp,
-            ),
+            Some(tag) => {
+                let tag = bytemuck::try_pod_read_unaligned(tag).ok()?;
+                outbound(socket, protocol, &tag, is_foreign_tcp)
+            }
             None => (is_foreign_tcp && !socket.is_connecting)
                 .then_some(Flow::Inbound { peer: socket.peer.ip(), port: socket.local.port() }),
         };
@@ -125,7 +111,7 @@ fn flows<'a>(
 
 fn outbound(
     socket: &Socket,
-    protocol: Protocol,
+    protocol: Transport,
     tag: &SocketTag,
     is_foreign_tcp: bool,
 ) -> Option<Flow> {
@@ -138,7 +124,7 @@ fn outbound(
         (socket.peer.ip(), socket.peer.port())
     };
     // A UDP socket may last have sent to an address other than its peer's. Each of its datagrams is judged then.
-    let is_for_peer = protocol == Protocol::Tcp || socket.peer == (addr, port).into();
+    let is_for_peer = protocol == Transport::Tcp || socket.peer == (addr, port).into();
     (is_for_peer && (is_granted || was_tolerated)).then_some(Flow::Outbound {
         addr,
         port,
@@ -150,7 +136,7 @@ fn outbound(
 /// Whether the other end of a connection to the monitor is in one of these cgroups. False where the kernel can't tell,
 /// as when an address was translated on the way.
 pub fn comes_from(cgroups: &[&Path], local: SocketAddr, peer: SocketAddr) -> bool {
-    let look = |namespace: &File| Diag::open(namespace.as_fd()).ok()?.find(peer, local);
+    let look = |namespace: &File| Diag::open(namespace, Transport::Tcp).ok()?.find(peer, local);
     let in_theirs = || {
         let all: HashMap<_, _> = cgroups.iter().flat_map(|it| netns::of_cgroup(it)).collect();
         all.values().find_map(look)
@@ -178,7 +164,7 @@ mod tests {
     const NESTED: u64 = 8;
     const FOREIGN: u64 = 1;
 
-    fn found(protocol: Protocol, sockets: &[Socket]) -> Vec<Flow> {
+    fn found(protocol: Transport, sockets: &[Socket]) -> Vec<Flow> {
         let own = HashSet::from([OURS, NESTED]);
         flows(sockets, protocol, &Cgroups { pod: own.clone(), own }).map(|(_, flow)| flow).collect()
     }
@@ -208,13 +194,13 @@ mod tests {
             process,
             lineage,
         });
-        assert_eq!(found(Protocol::Tcp, &sockets), expected);
-        assert_eq!(found(Protocol::Udp, &sockets), expected);
+        assert_eq!(found(Transport::Tcp, &sockets), expected);
+        assert_eq!(found(Transport::Udp, &sockets), expected);
 
-        assert_eq!(found(Protocol::Tcp, &[tagged(0, 5, 9)]), expected[1..2]);
+        assert_eq!(found(Transport::Tcp, &[tagged(0, 5, 9)]), expected[1..2]);
         let elsewhere = [Socket { peer: "192.0.2.3:443".parse().unwrap(), ..sockets[0].clone() }];
-        assert_eq!(found(Protocol::Tcp, &elsewhere), expected[..1]);
-        assert_eq!(found(Protocol::Udp, &elsewhere), []);
+        assert_eq!(found(Transport::Tcp, &elsewhere), expected[..1]);
+        assert_eq!(found(Transport::Udp, &elsewhere), []);
     }
 
     #[test]
@@ -225,8 +211,8 @@ mod tests {
             socket("127.0.0.1:40001", "127.0.0.1:81", FOREIGN),
         ];
         let expected = [inbound("198.51.100.1", 80), inbound("127.0.0.1", 81)];
-        assert_eq!(found(Protocol::Tcp, &sockets), expected);
-        assert_eq!(found(Protocol::Udp, &sockets), []);
+        assert_eq!(found(Transport::Tcp, &sockets), expected);
+        assert_eq!(found(Transport::Udp, &sockets), []);
     }
 
     #[test]
@@ -239,6 +225,6 @@ mod tests {
             Socket { is_connecting: true, ..socket("192.0.2.1:40003", "192.0.2.2:80", OURS) },
             socket("192.0.2.1:22", "198.51.100.1:40004", FOREIGN),
         ];
-        assert_eq!(found(Protocol::Tcp, &sockets), []);
+        assert_eq!(found(Transport::Tcp, &sockets), []);
     }
 }

@@ -9,13 +9,12 @@ use super::{
     Rules,
     dns::{Start, Tenant},
     leases::{Leases, Wanted},
-    names::{Names, SavedAnswer, now},
+    names::{SavedAnswer, now},
 };
 use crate::kernel::Key;
 
 pub struct Gate {
     pub(super) key: Key,
-    pub(super) names: Names,
     pub(super) tenant: Arc<Tenant>,
     pub(super) leases: Leases,
 }
@@ -34,13 +33,13 @@ impl Gate {
 
     /// Replaces the rules with no gap: `flip` puts them in force. On an error, the old ones still are.
     pub fn switch(&self, rules: &Rules, flip: impl FnOnce() -> Result<()>) -> Result<()> {
-        self.names.reload(rules.policy.clone(), rules.table, flip)
+        self.tenant.names().reload(rules.policy.clone(), rules.table, flip)
     }
 
     /// The kernel and the DNS proxy have the leases when this returns.
     pub fn lease(&mut self, wanted: Wanted) {
         if !self.leases.has(&wanted) {
-            self.names.set_leased(&wanted.lists);
+            self.tenant.names().leased.clone_from(&wanted.lists);
             self.leases.set(wanted, now());
         }
     }
@@ -61,7 +60,7 @@ impl Gate {
 
     /// The name by which a process most likely came to know an address.
     pub fn name_of(&self, addr: IpAddr, port: u16, process: u64, lineage: u64) -> Option<String> {
-        self.names.name_of(addr, port, process, lineage)
+        self.tenant.names().name_of(addr, port, process, lineage)
     }
 
     pub fn has_started(&self) -> bool {
@@ -69,10 +68,12 @@ impl Gate {
     }
 
     pub fn grant_count(&self) -> usize {
-        self.names.grant_count()
+        self.tenant.names().grant_count()
     }
 
     pub fn save(&self, may_keep: impl Fn(&str) -> bool) -> Saved {
-        Saved { answers: self.names.latest(may_keep), start: self.tenant.saved() }
+        let mut answers = self.tenant.names().latest();
+        answers.retain(|(_, name, _)| may_keep(name));
+        Saved { answers, start: self.tenant.saved() }
     }
 }

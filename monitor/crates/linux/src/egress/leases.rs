@@ -2,13 +2,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{Arc, Mutex},
     time::Duration,
 };
 
+use anyhow::Context;
 use monitor_common::maps::{Lease, LeaseKey, Stops, effect};
 
-use super::{lock, names::nanos, warn};
+use super::{names::nanos, warn};
 use crate::kernel::{Key, LeaseMaps};
 
 /// How long a lease outlasts a monitor that has died or hangs.
@@ -32,7 +32,7 @@ pub struct Wanted {
 }
 
 pub struct Leases {
-    maps: Arc<Mutex<LeaseMaps>>,
+    maps: LeaseMaps,
     sandbox: Key,
     wanted: Wanted,
     /// The lists that a lineage has lost, and when their flows end.
@@ -42,7 +42,7 @@ pub struct Leases {
 }
 
 impl Leases {
-    pub fn new(maps: Arc<Mutex<LeaseMaps>>, sandbox: Key) -> Self {
+    pub fn new(maps: LeaseMaps, sandbox: Key) -> Self {
         let (wanted, draining, written) = Default::default();
         Self { maps, sandbox, wanted, draining, written, next_renewal: 0 }
     }
@@ -98,7 +98,7 @@ impl Leases {
     }
 
     fn write(&mut self, now: u64) {
-        let (sandbox, table, mut maps) = (self.sandbox, self.wanted.table, lock(&self.maps));
+        let (sandbox, table, maps) = (self.sandbox, self.wanted.table, &self.maps);
         let holders = self.wanted.lists.keys().chain(self.draining.keys());
         let holders: BTreeSet<_> = holders.map(|lineage| (*lineage, table)).collect();
         for &(lineage, table) in &holders {
@@ -107,21 +107,23 @@ impl Leases {
                 open: effect::of_lists(*self.wanted.lists.get(&lineage).unwrap_or(&0)),
                 flowing: effect::of_lists(self.flowing(lineage)),
             };
-            warn(maps.set(LeaseKey { lineage, sandbox, table }, lease));
+            let stored = maps.leases.insert(LeaseKey { lineage, sandbox, table }, lease, 0);
+            warn(stored.context("the kernel's table of calls' grants is full"));
         }
         for &(lineage, table) in self.written.difference(&holders) {
-            maps.remove(LeaseKey { lineage, sandbox, table });
+            let _ = maps.leases.remove(LeaseKey { lineage, sandbox, table });
         }
         let stops = match self.wanted.stops {
             Some(has_executors) => Some((STOPS_TERM, has_executors.into(), 0)),
             None => self.wanted.checks_commands.then_some((TERM, 0, 1)),
         };
-        let stops = stops.map(|(term, has_executors, spares_unmarked)| Stops {
-            expires: now + nanos(term),
-            has_executors,
-            spares_unmarked,
-        });
-        warn(maps.set_stops(sandbox, stops));
+        if let Some((term, has_executors, spares_unmarked)) = stops {
+            let stops = Stops { expires: now + nanos(term), has_executors, spares_unmarked };
+            let stored = maps.stops.insert(sandbox, stops, 0);
+            warn(stored.context("can't stop new commands at their exec"));
+        } else {
+            let _ = maps.stops.remove(sandbox);
+        }
         (self.written, self.next_renewal) = (holders, now + nanos(RENEW_EVERY));
     }
 }

@@ -9,23 +9,17 @@ mod names;
 mod netns;
 mod table;
 
-use std::{
-    collections::HashMap,
-    net::IpAddr,
-    path::Path,
-    sync::{Arc, Mutex},
-    thread,
-    time::Duration,
-};
+use std::{collections::HashMap, path::Path, sync::Arc, thread, time::Duration};
 
 use anyhow::Result;
-use monitor_common::maps::{GRANTED_ADDRESSES, Grants};
+use itertools::Itertools;
+use monitor_common::maps::{GRANTED_ADDRESSES, GrantKey, Grants};
 use sandwatch_core::{
     policy::{Policy, Who},
     sync::lock,
 };
 
-use crate::kernel::{DnsMaps, EgressMaps, GrantMap, Key, LeaseMaps, SocketTagMap, address_of};
+use crate::kernel::{DnsMaps, EgressMaps, GrantMap, Key, LeaseMaps, SocketTagMap};
 use addresses::Addresses;
 pub use addresses::Rules;
 use dns::Proxy;
@@ -42,6 +36,13 @@ const HOOK_TIME: Duration = Duration::from_millis(10);
 /// How many addresses one sandbox may hold in the grant map that a daemon's sandboxes share.
 const GRANTS_WHEN_SHARED: usize = 2048;
 
+/// Each has its IP protocol number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Transport {
+    Tcp = 6,
+    Udp = 17,
+}
+
 pub struct Maps {
     pub egress: EgressMaps,
     pub dns: DnsMaps,
@@ -52,26 +53,22 @@ pub struct Maps {
 
 pub struct Egress {
     addresses: Addresses,
-    grants: Arc<Mutex<GrantMap>>,
+    grants: GrantMap,
     /// What an earlier daemon granted, by sandbox and table, until the sandbox is admitted.
-    inherited: HashMap<(Key, u32), Vec<(IpAddr, Grants)>>,
-    leases: Arc<Mutex<LeaseMaps>>,
+    inherited: HashMap<(Key, u32), Vec<(GrantKey, Grants)>>,
+    leases: LeaseMaps,
     proxy: Proxy,
     tags: SocketTagMap,
 }
 
 impl Egress {
     pub fn start(maps: Maps, ingest: Ingest) -> Result<Self> {
-        let mut inherited: HashMap<_, Vec<_>> = HashMap::new();
-        for (key, grants) in maps.grants.all() {
-            let addr = address_of(key.addr);
-            inherited.entry((key.sandbox, key.table)).or_default().push((addr, grants));
-        }
+        let granted = maps.grants.entries().into_iter();
         let mut egress = Self {
             addresses: Addresses::new(maps.egress),
-            grants: Arc::new(Mutex::new(maps.grants)),
-            inherited,
-            leases: Arc::new(Mutex::new(maps.leases)),
+            grants: maps.grants,
+            inherited: granted.into_group_map_by(|(key, _)| (key.sandbox, key.table)),
+            leases: maps.leases,
             proxy: Proxy::start(maps.dns, ingest)?,
             tags: maps.tags,
         };
@@ -103,26 +100,23 @@ impl Egress {
         saved: Option<Saved>,
     ) -> Gate {
         let capacity = if is_hosted { GRANTS_WHEN_SHARED } else { GRANTED_ADDRESSES as usize };
-        let names = Names::new((Arc::clone(&self.grants), key), rules, capacity);
-        names.inherit(self.inherited.remove(&(key, rules.table)).unwrap_or_default());
         let (answers, start) = saved.map(|saved| (saved.answers, saved.start)).unwrap_or_default();
-        names.recall(answers);
-        let tenant = self.proxy.admit(key, names.clone(), is_hosted, start);
-        Gate { key, names, tenant, leases: Leases::new(Arc::clone(&self.leases), key) }
+        let mut names = Names::new((self.grants.clone(), key), rules, capacity);
+        names.inherit(self.inherited.remove(&(key, rules.table)).unwrap_or_default(), answers);
+        let tenant = self.proxy.admit(key, names, is_hosted, start);
+        Gate { key, tenant, leases: Leases::new(self.leases.clone(), key) }
     }
 
     pub fn dismiss(&mut self, gate: &mut Gate) {
         gate.leases.close();
         self.proxy.dismiss(gate.key);
-        gate.names.close();
+        gate.tenant.names().close();
     }
 
     /// Removes what an earlier daemon left that no sandbox has taken over.
     pub fn disinherit(&mut self) {
-        for ((key, table), grants) in self.inherited.drain() {
-            for (addr, _) in grants {
-                warn(lock(&self.grants).remove(key, table, addr));
-            }
+        for (key, _) in self.inherited.drain().flat_map(|(_, grants)| grants) {
+            warn(self.grants.remove(key));
         }
         self.proxy.disinherit();
     }
@@ -130,13 +124,14 @@ impl Egress {
     /// Destroys the sockets whose flows the gate's policy does not allow, so that their owners get an error and not
     /// a stall. `pod` is the cgroup whose listeners count as the sandbox's own.
     pub fn end_flows(&self, gate: &Gate, cgroup: &Path, pod: &Path, is_isolated: bool) {
-        let Some(policy) = gate.names.policy() else { return };
+        let Some(policy) = gate.tenant.policy() else { return };
         let is_allowed = |flow: &Flow| match *flow {
             _ if is_isolated => false,
             Flow::Outbound { addr, port, process, lineage } => {
                 rights(process, lineage, gate.leases.flowing(lineage)).into_iter().any(|who| {
                     policy.allows(addr, port, who)
-                        || !policy.denies(addr, port) && gate.names.keeps_open(addr, port, who)
+                        || !policy.denies(addr, port)
+                            && gate.tenant.names().keeps_open(addr, port, who)
                 })
             }
             Flow::Inbound { peer, port } => policy.allows_inbound(peer, port),
@@ -149,7 +144,10 @@ impl Egress {
 
     /// Follows changes of addresses, and lets go of the network namespaces that no sandbox is in any more.
     pub fn refresh<'a>(&mut self, cgroups: impl Iterator<Item = &'a Path>) {
-        lock(&self.leases).sweep(names::now());
+        // Removes what has lapsed, as an earlier daemon's entries do.
+        let now = names::now();
+        self.leases.leases.remove_if(|lease| lease.expires < now);
+        self.leases.stops.remove_if(|stops| stops.expires < now);
         self.proxy.retain(cgroups);
         self.addresses.retain_local(&self.proxy.cookies());
         for netns in self.proxy.next_batch() {

@@ -3,21 +3,15 @@
 mod answers;
 mod grants;
 
-use std::{
-    cmp::Reverse,
-    collections::BTreeMap,
-    net::IpAddr,
-    sync::{Arc, Mutex, MutexGuard},
-    time::Duration,
-};
+use std::{cmp::Reverse, collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 
 use anyhow::Result;
-use monitor_common::maps::{Grant, Grants, effect};
+use monitor_common::maps::{Grant, GrantKey, Grants, effect};
 use rustix::time::{ClockId, clock_gettime};
 use sandwatch_core::policy::{Policy, Who};
 
-use super::{HOOK_TIME, Rules, lock, table::bit};
-use crate::kernel::{GrantMap, Key};
+use super::{HOOK_TIME, Rules, table::bit};
+use crate::kernel::{GrantMap, Key, address_of, words_of};
 use answers::{Answer, AnswerCache};
 use grants::{Full, Table};
 
@@ -31,21 +25,19 @@ pub(super) fn nanos(span: Duration) -> u64 {
 }
 
 /// Where grants take effect.
-trait Store: Send {
-    fn set(&mut self, table: u32, addr: IpAddr, grants: Grants) -> Result<()>;
-    fn remove(&mut self, table: u32, addr: IpAddr) -> Result<()>;
+pub trait Store: Send + Sync {
+    fn set(&self, table: u32, addr: IpAddr, grants: Grants) -> Result<()>;
+    fn remove(&self, table: u32, addr: IpAddr) -> Result<()>;
 }
 
 /// One sandbox's part of the kernel's map.
-type Share = (Arc<Mutex<GrantMap>>, Key);
-
-impl Store for Share {
-    fn set(&mut self, table: u32, addr: IpAddr, grants: Grants) -> Result<()> {
-        lock(&self.0).set(self.1, table, addr, grants)
+impl Store for (GrantMap, Key) {
+    fn set(&self, table: u32, addr: IpAddr, grants: Grants) -> Result<()> {
+        self.0.insert(GrantKey { sandbox: self.1, table, addr: words_of(addr) }, grants, 0)
     }
 
-    fn remove(&mut self, table: u32, addr: IpAddr) -> Result<()> {
-        lock(&self.0).remove(self.1, table, addr)
+    fn remove(&self, table: u32, addr: IpAddr) -> Result<()> {
+        self.0.remove(GrantKey { sandbox: self.1, table, addr: words_of(addr) })
     }
 }
 
@@ -53,93 +45,83 @@ impl Store for Share {
 pub type SavedAnswer = (IpAddr, Arc<str>, u64);
 const MAX_SAVED_ANSWERS: usize = 512;
 
-#[derive(Clone)]
-pub struct Names(Arc<Mutex<State>>);
-
-struct State {
-    store: Box<dyn Store>,
-    policy: Option<Arc<Policy>>,
+pub struct Names {
+    pub policy: Option<Arc<Policy>>,
     table: Table,
     cache: AnswerCache,
     /// The call lists that each lineage holds.
-    leased: BTreeMap<u64, u64>,
+    pub leased: BTreeMap<u64, u64>,
 }
 
 impl Names {
-    pub fn new(share: Share, rules: &Rules, capacity: usize) -> Self {
-        Self::on(Box::new(share), rules.policy.clone(), Table::new(rules.table, capacity))
+    pub fn new(store: impl Store + 'static, rules: &Rules, capacity: usize) -> Self {
+        let table = Table::new(Arc::new(store), rules.table, capacity);
+        let (cache, leased) = Default::default();
+        Self { policy: rules.policy.clone(), table, cache, leased }
     }
 
-    /// Takes over grants that are in the kernel already.
-    pub fn inherit(&self, grants: Vec<(IpAddr, Grants)>) {
-        let mut state = self.lock();
-        for (addr, slots) in grants {
-            state.table.note(addr, slots.into_iter().filter(|slot| slot.effect != 0).collect());
+    /// Takes over grants that are in the kernel already, and the answers that were saved with them.
+    pub fn inherit(&mut self, grants: Vec<(GrantKey, Grants)>, answers: Vec<SavedAnswer>) {
+        for (key, slots) in grants {
+            let used = slots.into_iter().filter(|slot| slot.effect != 0);
+            self.table.note(address_of(key.addr), used.collect());
         }
-    }
-
-    pub fn recall(&self, answers: Vec<SavedAnswer>) {
-        let mut state = self.lock();
         for (addr, name, ends) in answers {
-            state.cache.note(addr, &name, ends, (0, 0), |_| true);
+            self.cache.note(addr, &name, ends, (0, 0), |_| true);
         }
     }
 
-    pub fn latest(&self, may_keep: impl Fn(&str) -> bool) -> Vec<SavedAnswer> {
-        let latest: Vec<_> = self.lock().cache.latest().take(MAX_SAVED_ANSWERS).collect();
-        latest.into_iter().rev().filter(|(_, name, _)| may_keep(name)).collect()
+    /// The answers that last longest, the longest last.
+    pub fn latest(&self) -> Vec<SavedAnswer> {
+        let mut latest: Vec<_> = self.cache.latest().take(MAX_SAVED_ANSWERS).collect();
+        latest.reverse();
+        latest
     }
 
     pub fn grant_count(&self) -> usize {
-        self.lock().table.len()
+        self.table.len()
     }
 
     /// Removes every grant. An answer that is still on its way makes none.
-    pub fn close(&self) {
-        let state = &mut *self.lock();
-        state.policy = Rules::closed().policy;
-        std::mem::replace(&mut state.table, Table::new(0, 0)).clear(&mut *state.store);
+    pub fn close(&mut self) {
+        self.policy = Rules::closed().policy;
+        self.table.close();
     }
 
-    fn on(store: Box<dyn Store>, policy: Option<Arc<Policy>>, table: Table) -> Self {
-        let (cache, leased) = Default::default();
-        Self(Arc::new(Mutex::new(State { store, policy, table, cache, leased })))
-    }
-
-    fn lock(&self) -> MutexGuard<'_, State> {
-        lock(&self.0)
-    }
-
-    pub(super) fn policy(&self) -> Option<Arc<Policy>> {
-        self.lock().policy.clone()
-    }
-
-    pub(super) fn set_leased(&self, leased: &BTreeMap<u64, u64>) {
-        self.lock().leased.clone_from(leased);
-    }
-
-    pub(super) fn leased(&self, lineage: u64) -> u64 {
-        self.lock().leased.get(&lineage).copied().unwrap_or(0)
-    }
-
-    /// Records an answer's addresses, each with its TTL. Their grants are in the kernel when this returns.
-    pub(super) fn learn(
-        &self,
+    /// Records an answer's addresses, each with its TTL. Their grants are in the kernel when this returns. `asker` is a
+    /// process and its lineage.
+    pub fn learn(
+        &mut self,
         name: &str,
         addrs: &[(IpAddr, Duration)],
-        process: u64,
-        lineage: u64,
+        asker: (u64, u64),
+        now: u64,
     ) -> Result<()> {
-        self.lock().learn(name, addrs, (process, lineage), now())
+        let name = Arc::from(name);
+        let mut outcome = Ok(());
+        for (addr, ttl) in addrs {
+            let (addr, ends) = (addr.to_canonical(), now.saturating_add(nanos(*ttl)));
+            let grace = self.policy.as_ref().map_or(0, |policy| nanos(policy.dns_grace()));
+            if let Some(policy) = &self.policy {
+                let wanted = grants(policy, &name, addr, ends);
+                outcome = outcome.and(self.table.grant(addr, &wanted, now));
+            }
+            let slots = self.table.slots(addr);
+            let backs_a_grant = |answer: &Answer| {
+                slots.iter().any(|slot| slot.expires == answer.ends.saturating_add(grace))
+            };
+            self.cache.note(addr, &name, ends, asker, backs_a_grant);
+        }
+        outcome
     }
 
     /// The name by which a process most likely knows an address: its own lookup, or else its lineage's, or
     /// else anyone's. Among equals it is the latest that the policy allows on this port.
     pub fn name_of(&self, addr: IpAddr, port: u16, process: u64, lineage: u64) -> Option<String> {
-        let (state, addr) = (self.lock(), addr.to_canonical());
-        let closest = state.cache.closest(addr, process, lineage);
+        let addr = addr.to_canonical();
+        let closest = self.cache.closest(addr, process, lineage);
         let opens_port = |answer: &&&Answer| {
-            let grants = state.policy.iter().flat_map(|p| p.name_grants(&answer.name, addr));
+            let grants = self.policy.iter().flat_map(|p| p.name_grants(&answer.name, addr));
             grants.into_iter().any(|(ports, _)| ports.contains(&port))
         };
         let chosen = if closest.len() > 1 { closest.iter().find(opens_port) } else { None };
@@ -154,7 +136,7 @@ impl Names {
                 Who::Tool => 0,
                 Who::Call(lists) => effect::of_lists(lists),
             };
-        self.lock().table.slots(addr.to_canonical()).iter().any(|grant| {
+        self.table.slots(addr.to_canonical()).iter().any(|grant| {
             (grant.first_port..=grant.last_port).contains(&port) && grant.effect & usable != 0
         })
     }
@@ -162,54 +144,25 @@ impl Names {
     /// Fills `table` with what `policy` grants for every remembered answer, calls `flip` to put it in force,
     /// and empties the old one. On error nothing changes.
     pub fn reload(
-        &self,
+        &mut self,
         policy: Option<Arc<Policy>>,
         table: u32,
         flip: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        let state = &mut *self.lock();
-        if table == state.table.id {
-            return flip().map(|()| state.policy = policy);
+        if table == self.table.id {
+            return flip().map(|()| self.policy = policy);
         }
-        let mut table = Table::new(table, state.table.capacity);
-        let filled =
-            policy.iter().try_for_each(|it| fill(&mut table, &mut *state.store, &state.cache, it));
+        let mut table = self.table.sibling(table);
+        let filled = policy.iter().try_for_each(|policy| fill(&mut table, &self.cache, policy));
         let outcome = filled.and_then(|()| flip());
         if outcome.is_ok() {
-            std::mem::swap(&mut state.table, &mut table);
-            state.policy = policy;
+            std::mem::swap(&mut self.table, &mut table);
+            self.policy = policy;
             if table.len() > 0 {
                 std::thread::sleep(HOOK_TIME);
             }
         }
-        table.clear(&mut *state.store);
-        outcome
-    }
-}
-
-impl State {
-    fn learn(
-        &mut self,
-        name: &str,
-        addrs: &[(IpAddr, Duration)],
-        asker: (u64, u64),
-        now: u64,
-    ) -> Result<()> {
-        let name = Arc::from(name);
-        let mut outcome = Ok(());
-        for (addr, ttl) in addrs {
-            let (addr, ends) = (addr.to_canonical(), now.saturating_add(nanos(*ttl)));
-            let grace = self.policy.as_ref().map_or(0, |policy| nanos(policy.dns_grace()));
-            if let Some(policy) = &self.policy {
-                let wanted = grants(policy, &name, addr, ends);
-                outcome = outcome.and(self.table.grant(&mut *self.store, addr, &wanted, now));
-            }
-            let slots = self.table.slots(addr);
-            let backs_a_grant = |answer: &Answer| {
-                slots.iter().any(|slot| slot.expires == answer.ends.saturating_add(grace))
-            };
-            self.cache.note(addr, &name, ends, asker, backs_a_grant);
-        }
+        table.close();
         outcome
     }
 }
@@ -231,17 +184,12 @@ fn grants(policy: &Policy, name: &str, addr: IpAddr, ttl_ends: u64) -> Vec<Grant
 
 /// Expired answers count too, for the flows that they opened. What does not fit is left out, oldest first:
 /// the sandbox must not be able to hold a reload up by making lookups.
-fn fill(
-    table: &mut Table,
-    store: &mut dyn Store,
-    cache: &AnswerCache,
-    policy: &Policy,
-) -> Result<()> {
+fn fill(table: &mut Table, cache: &AnswerCache, policy: &Policy) -> Result<()> {
     let mut answers: Vec<_> = cache.all().collect();
     answers.sort_unstable_by_key(|(_, answer)| Reverse(answer.ends));
     for (addr, answer) in answers {
         // At time 0 nothing has expired, so nothing is evicted.
-        match table.grant(store, addr, &grants(policy, &answer.name, addr, answer.ends), 0) {
+        match table.grant(addr, &grants(policy, &answer.name, addr, answer.ends), 0) {
             Err(error) if !error.is::<Full>() => return Err(error),
             _ => {}
         }

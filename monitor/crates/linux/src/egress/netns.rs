@@ -26,6 +26,22 @@ impl Net {
         Self(Some(Arc::new((there, home))))
     }
 
+    pub fn is_own(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// Whether the namespace belongs to the monitor's user namespace, so that only root can configure it.
+    pub fn is_owned_by_host(&self) -> bool {
+        let Some((netns, _)) = self.0.as_deref() else { return true };
+        // SAFETY: this request takes no argument.
+        let owner = unsafe { libc::ioctl(netns.as_raw_fd(), libc::NS_GET_USERNS) };
+        // SAFETY: on success it gives a new descriptor, which nothing else owns.
+        let owner = (owner >= 0).then(|| unsafe { File::from_raw_fd(owner) });
+        let owner = owner.and_then(|owner| owner.metadata().ok());
+        let own = fs::metadata("/proc/self/ns/user").ok();
+        owner.zip(own).is_some_and(|(owner, own)| owner.ino() == own.ino())
+    }
+
     /// A socket stays in the namespace that it was made in, so the thread need only visit.
     pub fn within<T>(&self, make: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
         let Some((there, home)) = self.0.as_deref() else { return make() };
@@ -68,15 +84,4 @@ pub fn of_cgroup(cgroup: &Path) -> HashMap<Id, File> {
 /// The threads of a cgroup and of all below it.
 pub fn threads(cgroup: &Path) -> Vec<u32> {
     crate::kernel::cgroups::members(cgroup, "cgroup.threads")
-}
-
-/// Whether the namespace belongs to the monitor's user namespace, so that only root can configure it.
-pub fn is_owned_by_host(netns: &File) -> bool {
-    // SAFETY: this request takes no argument.
-    let owner = unsafe { libc::ioctl(netns.as_raw_fd(), libc::NS_GET_USERNS) };
-    // SAFETY: on success it gives a new descriptor, which nothing else owns.
-    let owner = (owner >= 0).then(|| unsafe { File::from_raw_fd(owner) });
-    let owner = owner.and_then(|owner| owner.metadata().ok());
-    let own = fs::metadata("/proc/self/ns/user").ok();
-    owner.zip(own).is_some_and(|(owner, own)| owner.ino() == own.ino())
 }

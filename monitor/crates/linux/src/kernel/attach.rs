@@ -8,7 +8,7 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use aya::programs::{BtfTracePoint, CgroupAttachMode, CgroupSkbAttachType, Program, links::FdLink};
 
 use super::{
@@ -129,17 +129,12 @@ fn pinned(folder: Option<&Path>, name: &str) -> Option<Pinned> {
 fn link(program: &mut Program, name: &str, cgroup: &File) -> Result<FdLink> {
     // The only mode that aya takes for a link. Links stack with other programs all the same.
     let mode = CgroupAttachMode::Single;
+    let way =
+        if name == INGRESS { CgroupSkbAttachType::Ingress } else { CgroupSkbAttachType::Egress };
     Ok(match program {
         Program::CgroupSockAddr(hook) => owned!(hook.attach(cgroup, mode)).try_into()?,
         Program::CgroupSock(hook) => owned!(hook.attach(cgroup, mode)).try_into()?,
-        other => {
-            let hook: &mut aya::programs::CgroupSkb = other.try_into()?;
-            let way = if name == INGRESS {
-                CgroupSkbAttachType::Ingress
-            } else {
-                CgroupSkbAttachType::Egress
-            };
-            owned!(hook.attach(cgroup, way, mode)).try_into()?
-        }
+        Program::CgroupSkb(hook) => owned!(hook.attach(cgroup, way, mode)).try_into()?,
+        _ => bail!("it is not a cgroup hook"),
     })
 }

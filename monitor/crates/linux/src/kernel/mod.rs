@@ -4,10 +4,8 @@ mod attach;
 pub mod cgroups;
 mod deferred_detach;
 mod layout;
-mod leases;
 mod links;
 mod maps;
-mod names;
 pub mod pins;
 mod programs;
 mod ring;
@@ -26,9 +24,8 @@ use std::{
 
 use anyhow::Result;
 
-pub use leases::LeaseMaps;
-pub use maps::EgressMaps;
-pub use names::{DnsMaps, GrantMap, SocketTagMap, address_of, words_of};
+pub use maps::{DnsMaps, EgressMaps, GrantMap, LeaseMaps, SocketTagMap, address_of, words_of};
+pub(crate) use programs::joined;
 pub use programs::{Capacity, Programs, capacity};
 pub use ring::Ring;
 pub use sandboxes::SandboxMaps;

@@ -1,7 +1,6 @@
 //! Loads the embedded programs.
 
 use std::{
-    error::Error,
     io,
     os::fd::{AsFd, AsRawFd},
     path::{Path, PathBuf},
@@ -9,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use aya::{
     Btf, Ebpf, EbpfLoader, Endianness, VerifierLogLevel,
     maps::{Array, Map, MapData},
@@ -23,10 +22,10 @@ use monitor_common::{
 use sandwatch_core::model::FileSensor;
 
 use super::{
-    DnsMaps, EgressMaps, GrantMap, Kernel, LeaseMaps, LoadOptions, Pinning, Ring, SandboxMaps,
-    SocketTagMap, deferred_detach, fd_info,
+    DnsMaps, EgressMaps, Kernel, LeaseMaps, LoadOptions, Pinning, Ring, SandboxMaps, SocketTagMap,
+    deferred_detach, fd_info,
     layout::{Source, Types},
-    maps::Plain,
+    maps::{KernelMap, Plain},
     pins, syscalls,
     verify::{self, Attached, Choice, Verified},
 };
@@ -191,14 +190,23 @@ fn load(pinning: Pinning, load_options: LoadOptions) -> Result<Kernel> {
     let Verified { choice, tracing, attached } =
         verify::all(&mut object, &pinning, load_options, &types, &btf)?;
     free_in_background((loader, types, btf));
+    let Some(Map::SkStorage(tcp)) = object.take_map("STAMPS") else {
+        bail!("the embedded object has no map STAMPS");
+    };
     Ok(Kernel {
         ring: Ring::take(&mut object)?,
         sandbox: SandboxMaps::take(&mut object)?,
         egress: EgressMaps::take(&mut object)?,
-        dns: DnsMaps::take(&mut object)?,
-        grants: GrantMap::take(&mut object)?,
-        leases: LeaseMaps::take(&mut object)?,
-        tags: SocketTagMap::take(&mut object)?,
+        dns: DnsMaps {
+            proxies: KernelMap::take(&mut object, "PROXIES")?,
+            askers: KernelMap::take(&mut object, "ASKERS")?,
+        },
+        grants: KernelMap::take(&mut object, "GRANTS")?,
+        leases: LeaseMaps {
+            leases: KernelMap::take(&mut object, "LEASES")?,
+            stops: KernelMap::take(&mut object, "STOPS")?,
+        },
+        tags: SocketTagMap { tcp, udp: KernelMap::take(&mut object, "UDP_STAMPS")? },
         programs: Programs {
             object,
             choice,
@@ -214,7 +222,7 @@ fn load(pinning: Pinning, load_options: LoadOptions) -> Result<Kernel> {
     })
 }
 
-pub(super) fn joined<T>(thread: thread::ScopedJoinHandle<T>) -> T {
+pub(crate) fn joined<T>(thread: thread::ScopedJoinHandle<T>) -> T {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
@@ -224,12 +232,8 @@ pub(super) fn program<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut Pr
 
 /// Adds the remedy to a refusal that is about privileges.
 pub(super) fn explain(error: anyhow::Error) -> anyhow::Error {
-    let is_eperm = |cause: &(dyn Error + 'static)| {
-        cause
-            .downcast_ref::<io::Error>()
-            .is_some_and(|error| error.raw_os_error() == Some(libc::EPERM))
-    };
-    if error.chain().any(is_eperm) {
+    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
+    if causes.any(|cause| cause.raw_os_error() == Some(libc::EPERM)) {
         error.context(
             "not allowed to use eBPF: sandwatch needs root in the host's user namespace, with CAP_BPF, CAP_PERFMON \
              and CAP_NET_ADMIN (a container needs --privileged)",

@@ -16,18 +16,18 @@ use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::{
     Key,
-    maps::{Plain, take},
+    maps::{KernelMap, Plain, take},
 };
 
 const BPF_NOEXIST: u64 = 1;
 
 pub struct SandboxMaps {
     node: Array<MapData, Plain<Node>>,
-    sandboxes: HashMap<MapData, Key, Plain<Sandbox>>,
-    counters: HashMap<MapData, Key, Plain<Counters>>,
-    selectors: HashMap<MapData, u32, Plain<Selector>>,
+    sandboxes: KernelMap<Key, Sandbox>,
+    counters: KernelMap<Key, Counters>,
+    selectors: KernelMap<u32, Selector>,
     logs: LpmTrie<MapData, Plain<LogKey>, u32>,
-    processes: HashMap<MapData, u32, Plain<Process>>,
+    processes: KernelMap<u32, Process>,
     harnesses: HashMap<MapData, u64, u8>,
     open_sockets: HashMap<MapData, u64, u8>,
 }
@@ -36,11 +36,11 @@ impl SandboxMaps {
     pub(super) fn take(object: &mut Ebpf) -> Result<Self> {
         let mut maps = Self {
             node: take(object, "NODE")?,
-            sandboxes: take(object, "SANDBOXES")?,
-            counters: take(object, "COUNTERS")?,
-            selectors: take(object, "SELECTORS")?,
+            sandboxes: KernelMap::take(object, "SANDBOXES")?,
+            counters: KernelMap::take(object, "COUNTERS")?,
+            selectors: KernelMap::take(object, "SELECTORS")?,
             logs: take(object, "LOGS")?,
-            processes: take(object, "PROCESSES")?,
+            processes: KernelMap::take(object, "PROCESSES")?,
             harnesses: take(object, "HARNESSES")?,
             open_sockets: take(object, "OPEN_SOCKETS")?,
         };
@@ -63,51 +63,46 @@ impl SandboxMaps {
     }
 
     pub fn keys(&self) -> Vec<Key> {
-        self.sandboxes.keys().flatten().collect()
+        self.sandboxes.keys()
     }
 
     pub fn settings(&self, key: Key) -> Option<Sandbox> {
-        self.sandboxes.get(&key, 0).ok().map(|settings| settings.0)
+        self.sandboxes.get(key)
     }
 
     /// Makes a cgroup a sandbox, or changes all of its settings at once.
     pub fn set(&mut self, key: Key, settings: Sandbox) -> Result<()> {
         self.start_counting(key);
-        let stored = self.sandboxes.insert(key, Plain(settings), 0);
+        let stored = self.sandboxes.insert(key, settings, 0);
         stored.context("the kernel's table of sandboxes is full")
     }
 
     pub fn start_counting(&mut self, key: Key) {
-        let _ = self.counters.insert(key, Plain(Counters::ZERO), BPF_NOEXIST);
+        let _ = self.counters.insert(key, Counters::ZERO, BPF_NOEXIST);
     }
 
     pub fn counters(&self, key: Key) -> Option<Counters> {
-        self.counters.get(&key, 0).ok().map(|counters| counters.0)
+        self.counters.get(key)
     }
 
     /// Makes the kernel stop treating a cgroup as a sandbox.
     pub fn remove(&mut self, key: Key) {
-        let _ = self.sandboxes.remove(&key);
-        let _ = self.counters.remove(&key);
+        let _ = self.sandboxes.remove(key);
+        let _ = self.counters.remove(key);
     }
 
     /// Stops tracking the processes of a sandbox that was removed while they run on.
     pub fn forget_processes(&mut self, key: Key) {
         // Those that are left keep forking meanwhile.
         for _ in 0..100 {
-            let own = self.processes.iter().flatten().filter(|(_, it)| it.0.sandbox == key);
-            let own: Vec<_> = own.map(|(tgid, _)| tgid).collect();
-            if own.is_empty() {
+            if self.processes.remove_if(|process| process.sandbox == key) == 0 {
                 return;
-            }
-            for tgid in own {
-                let _ = self.processes.remove(&tgid);
             }
         }
     }
 
     pub fn process(&self, tgid: u32) -> Option<Process> {
-        self.processes.get(&tgid, 0).ok().map(|process| process.0)
+        self.processes.get(tgid)
     }
 
     pub fn process_by_id(&self, id: u64) -> Option<Process> {
@@ -116,11 +111,11 @@ impl SandboxMaps {
 
     /// Tells the kernel of a process that was running before the watch began, unless it tracks that one already.
     pub fn add_process(&mut self, process: Process) -> bool {
-        self.processes.insert(process.pid, Plain(process), BPF_NOEXIST).is_ok()
+        self.processes.insert(process.pid, process, BPF_NOEXIST).is_ok()
     }
 
     pub fn remove_process(&mut self, tgid: u32) {
-        let _ = self.processes.remove(&tgid);
+        let _ = self.processes.remove(tgid);
     }
 
     pub fn mark_harness(&mut self, process: Process) -> Result<()> {
@@ -130,11 +125,11 @@ impl SandboxMaps {
 
     pub fn replace_process(&mut self, process: Process) -> Result<()> {
         const BPF_EXIST: u64 = 2;
-        Ok(self.processes.insert(tgid_of(process.id), Plain(process), BPF_EXIST)?)
+        self.processes.insert(tgid_of(process.id), process, BPF_EXIST)
     }
 
     pub fn process_count(&self) -> usize {
-        self.processes.keys().count()
+        self.processes.keys().len()
     }
 
     /// Replaces, all at once, the patterns by which new cgroups become sandboxes.
@@ -142,12 +137,12 @@ impl SandboxMaps {
         let first = MAX_SELECTORS - self.node()?.selectors;
         for (index, key) in (first..first + MAX_SELECTORS).enumerate() {
             let Some((pattern, settings)) = selectors.get(index) else {
-                let _ = self.selectors.remove(&key);
+                let _ = self.selectors.remove(key);
                 continue;
             };
             let mut selector = Selector { settings: *settings, ..Selector::zeroed() };
             selector.pattern[..pattern.len()].copy_from_slice(pattern.as_bytes());
-            self.selectors.insert(key, Plain(selector), 0)?;
+            self.selectors.insert(key, selector, 0)?;
         }
         self.change_node(|node| node.selectors = first)
     }

@@ -18,15 +18,10 @@ pub struct LoadOptions {
     pub reports_refusals: bool,
 }
 
-/// A program, with each place that it is loaded for.
+/// A program at a tracepoint, a security hook or a function. One program may be loaded for several places.
 pub(super) struct Sensor {
     pub program: String,
-    pub places: Vec<Place>,
-}
-
-/// A tracepoint, a security hook or a function.
-pub(super) struct Place {
-    /// Its names in different kernel versions.
+    /// The place's names in different kernel versions.
     pub names: Vec<String>,
     pub is_optional: bool,
 }
@@ -65,6 +60,7 @@ const FILE_TRUNCATE: &str = "file_truncate";
 /// Each is a function with `do_` in front or, since 7.0, `filename_`.
 const NAME_CHANGES: &[&str] =
     &["unlinkat", "rmdir", "mkdirat", "mknodat", "symlinkat", "linkat", "renameat2"];
+const ONE_SYSCALL: &str = "on_one_syscall";
 /// The syscalls that no security hook tells the outcome of.
 const UNHOOKED: &[&str] = &[
     "bind",
@@ -86,15 +82,10 @@ const UNHOOKED: &[&str] = &[
 pub(super) const RESULT_SENSORS: [&str; 3] =
     ["on_name_changed", "on_attributes_changed", "on_open_ended"];
 
-impl Place {
-    fn named(names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { names: names.into_iter().map(Into::into).collect(), is_optional: false }
-    }
-}
-
 impl Sensor {
     fn at(program: &str, names: &[&str]) -> Self {
-        Self { program: program.into(), places: vec![Place::named(names.iter().copied())] }
+        let names = names.iter().map(ToString::to_string).collect();
+        Self { program: program.into(), names, is_optional: false }
     }
 }
 
@@ -133,15 +124,16 @@ pub(super) fn of(kind: FileSensor, reports_refusals: bool, types: &Types) -> Res
     }
     let mut sensors: Vec<_> =
         SECURITY_HOOKS.iter().map(|(program, hook)| security_hook(kind, program, hook)).collect();
-    let changes = NAME_CHANGES.iter();
-    let changes = changes.map(|it| Place::named([format!("do_{it}"), format!("filename_{it}")]));
+    for name in NAME_CHANGES {
+        let (old, new) = (format!("do_{name}"), format!("filename_{name}"));
+        sensors.push(Sensor::at("on_name_changed", &[&old, &new]));
+    }
     sensors.extend([
-        Sensor { program: "on_name_changed".into(), places: changes.collect() },
         Sensor::at("on_attributes_changed", &["notify_change"]),
         Sensor::at("on_open_ended", &["do_filp_open", "do_file_open"]),
         Sensor::at("on_memory_open", &["mem_open"]),
-        Sensor { program: "on_one_syscall".into(), places: unhooked_syscalls(types) },
     ]);
+    sensors.extend(unhooked_syscalls(types));
     sensors.extend(has_uring.then(|| Sensor::at("on_uring_listen", URING_SUBMIT)));
     sensors.extend(reports_refusals.then(|| Sensor::at("on_refusal", &["sys_exit"])));
     Ok(sensors)
@@ -153,26 +145,22 @@ fn security_hook(kind: FileSensor, program: &str, hook: &str) -> Sensor {
         (_, "accept") => ("fentry", format!("security_{hook}")),
         _ => ("fexit", format!("security_{hook}")),
     };
-    let place = Place { is_optional: hook == FILE_TRUNCATE, ..Place::named([name]) };
-    Sensor { program: format!("{prefix}_{program}"), places: vec![place] }
+    let sensor = Sensor::at(&format!("{prefix}_{program}"), &[&name]);
+    Sensor { is_optional: hook == FILE_TRUNCATE, ..sensor }
 }
 
-fn unhooked_syscalls(types: &Types) -> Vec<Place> {
+fn unhooked_syscalls(types: &Types) -> Vec<Sensor> {
+    let at = |name: &str, is_optional| Sensor { is_optional, ..Sensor::at(ONE_SYSCALL, &[name]) };
     let prefix = if cfg!(target_arch = "x86_64") { "x64" } else { "arm64" };
-    let mut places: Vec<_> =
-        UNHOOKED.iter().map(|name| Place::named([format!("__{prefix}_sys_{name}")])).collect();
+    let mut sensors: Vec<_> =
+        UNHOOKED.iter().map(|name| at(&format!("__{prefix}_sys_{name}"), false)).collect();
     if cfg!(target_arch = "x86_64") {
         // A kernel that takes 32-bit syscalls and lacks this function would hide them.
-        places.push(Place {
-            is_optional: !types.has_type("sigframe_ia32"),
-            ..Place::named(["ia32_sys_call"])
-        });
+        sensors.push(at("ia32_sys_call", !types.has_type("sigframe_ia32")));
     } else {
         // The other 32-bit syscalls share the functions above.
-        places.extend(["ptrace", "kexec_load"].map(|name| Place {
-            is_optional: true,
-            ..Place::named([format!("__arm64_compat_sys_{name}")])
-        }));
+        let own = ["__arm64_compat_sys_ptrace", "__arm64_compat_sys_kexec_load"];
+        sensors.extend(own.map(|name| at(name, true)));
     }
-    places
+    sensors
 }

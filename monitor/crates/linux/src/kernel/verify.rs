@@ -2,11 +2,12 @@
 
 use std::{iter, sync::Mutex, thread};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail, ensure};
 use aya::{
     Btf, BtfError, Ebpf,
     programs::{CgroupSkb, Program, ProgramError, ProgramFd, links::FdLink},
 };
+use itertools::Itertools;
 use sandwatch_core::{model::FileSensor, sync::lock};
 
 use super::{
@@ -51,11 +52,10 @@ pub(super) fn all(
     let mut passed_over = Vec::new();
     let is_wanted = |kind: &&FileSensor| load_options.files.is_none_or(|it| it == **kind);
     for &files in FileSensor::ALL.iter().filter(is_wanted) {
-        let attempt =
-            sensors::of(files, load_options.reports_refusals, types).and_then(|mut sensors| {
-                sensors.extend(sensors::common(pinning));
-                with(object, &sensors, files != FileSensor::Tracepoints, btf)
-            });
+        let attempt = sensors::of(files, load_options.reports_refusals, types).and_then(|own| {
+            let sensors = own.into_iter().chain(sensors::common(pinning)).collect_vec();
+            with(object, &sensors, files != FileSensor::Tracepoints, btf)
+        });
         match attempt {
             Ok((tracing, attached)) => {
                 return Ok(Verified { choice: Choice { files, passed_over }, tracing, attached });
@@ -83,31 +83,34 @@ fn with(
 ) -> Result<(Vec<String>, Vec<Attached>)> {
     let mut attached = Vec::new();
     if may_be_refused && let Some(probe) = sensors.split_off_first() {
-        attached = sensor(program(object, &probe.program)?, probe, btf)?;
+        attached.extend(sensor(program(object, &probe.program)?, probe, btf)?);
     }
     let (mut queue, mut tracing) = (Vec::new(), Vec::new());
     for (name, program) in object.programs_mut() {
-        let place = sensors.iter().position(|it| it.program == name);
-        if place.is_some() && matches!(program, Program::BtfTracePoint(_)) {
+        let places = sensors.iter().filter(|it| it.program == name).collect_vec();
+        if !places.is_empty() && matches!(program, Program::BtfTracePoint(_)) {
             tracing.push(name.to_owned());
         }
         // An attempt that failed may have left it loaded.
-        if (place.is_some() || CGROUP_HOOKS.contains(&name)) && program.fd().is_err() {
-            queue.push((name, place.map(|index| &sensors[index]), program));
+        if (!places.is_empty() || CGROUP_HOOKS.contains(&name)) && program.fd().is_err() {
+            queue.push((name, places, program));
         }
     }
     // The queue is taken from its end, so the slowest programs go last in it.
-    queue.sort_by_key(|(name, sensor, _)| {
-        (*name == "on_syscall", sensor.map(|it| it.places.len()), *name)
-    });
+    queue.sort_by_key(|(name, places, _)| (*name == "on_syscall", places.len(), *name));
     let (queue, attached) = (Mutex::new(queue), Mutex::new(attached));
-    let work = || {
-        let next = || lock(&queue).pop();
-        iter::from_fn(next).try_for_each(|(name, wanted, program)| match wanted {
-            Some(wanted) => sensor(program, wanted, btf).map(|links| lock(&attached).extend(links)),
-            None => cgroup_hook(program)
-                .with_context(|| format!("the kernel refused the cgroup hook {name}")),
-        })
+    let work = || -> Result<()> {
+        for (name, places, program) in iter::from_fn(|| lock(&queue).pop()) {
+            if places.is_empty() {
+                let refused = || format!("the kernel refused the cgroup hook {name}");
+                cgroup_hook(program).with_context(refused)?;
+            }
+            for place in places {
+                let link = sensor(program, place, btf)?;
+                lock(&attached).extend(link);
+            }
+        }
+        Ok(())
     };
     let helpers = thread::available_parallelism().map_or(1, usize::from).min(MAX_VERIFIERS) - 1;
     thread::scope(|scope| {
@@ -125,27 +128,20 @@ fn cgroup_hook(program: &mut Program) -> Result<(), ProgramError> {
     }
 }
 
-fn sensor(program: &mut Program, sensor: &Sensor, btf: &Btf) -> Result<Vec<Attached>> {
-    let is_unknown = |error: &ProgramError| {
-        matches!(error, ProgramError::Btf(BtfError::UnknownBtfTypeName { .. }))
-    };
-    let mut attached = Vec::new();
-    for place in &sensor.places {
-        let mut tries = place.names.iter().map(|name| (name, load_at(program, name, btf)));
-        match tries.find(|(_, result)| !result.as_ref().is_err_and(is_unknown)) {
-            Some((name, result)) => attached.extend(
-                result.with_context(|| format!("the kernel refused the sensor on {name}"))?,
-            ),
-            None if place.is_optional => {}
-            None => return Err(anyhow!("this kernel has no `{}` to watch", place.names[0])),
+fn sensor(program: &mut Program, sensor: &Sensor, btf: &Btf) -> Result<Option<Attached>> {
+    let counts_skips = !sensors::RESULT_SENSORS.contains(&sensor.program.as_str());
+    for name in &sensor.names {
+        match load_at(program, name, btf) {
+            Err(ProgramError::Btf(BtfError::UnknownBtfTypeName { .. })) => {}
+            Err(error) => {
+                return Err(error).context(format!("the kernel refused the sensor on {name}"));
+            }
+            Ok(attached) if counts_skips => return Ok(attached),
+            Ok(attached) => return Ok(attached.map(|it| Attached { program: None, ..it })),
         }
     }
-    if sensors::RESULT_SENSORS.contains(&sensor.program.as_str()) {
-        for one in &mut attached {
-            one.program = None;
-        }
-    }
-    Ok(attached)
+    ensure!(sensor.is_optional, "this kernel has no `{}` to watch", sensor.names[0]);
+    Ok(None)
 }
 
 /// Only attaching shows whether a kernel allows a program on a function. The link then keeps that copy of the

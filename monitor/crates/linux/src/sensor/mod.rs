@@ -84,36 +84,32 @@ pub fn read(
     let mut found = |reading| found(Subject(header), reading);
     let uring =
         |op: Option<&str>| Detail::BlindSpot { what: "io_uring".into(), op: op.map(Into::into) };
-    match header.kind {
-        kind::BEGAN => found(Reading::Began),
-        kind::EXEC => found(exec(rest)?),
-        kind::EXIT => {
-            found(Reading::Act(Detail::Exit(exit(fixed::<records::Number>(rest)?.value))));
-        }
-        kind::FILE => file::read(rest, files, found)?,
-        kind::REFUSAL => found(file::refusal(rest, files)?),
-        kind::ESCAPE => found(Reading::Act(escape::read(&fixed(rest)?)?)),
-        kind::UNIX => found(Reading::Act(file::unix_socket(rest, files)?)),
-        kind::INET => found(Reading::Act(inet(&fixed(rest)?))),
-        kind::CGROUP_MADE if header.flags & flag::TRUNCATED != 0 => {}
+    let number = |rest| Some(fixed::<records::Number>(rest)?.value);
+    let reading = match header.kind {
+        kind::BEGAN => Reading::Began,
+        kind::EXEC => exec(rest)?,
+        kind::EXIT => Reading::Act(Detail::Exit(exit(number(rest)?))),
+        kind::FILE => return file::read(rest, files, found),
+        kind::REFUSAL => file::refusal(rest, files)?,
+        kind::ESCAPE => Reading::Act(escape::read(&fixed(rest)?)?),
+        kind::UNIX => Reading::Act(file::unix_socket(rest, files)?),
+        kind::INET => Reading::Act(inet(&fixed(rest)?)),
+        kind::CGROUP_MADE if header.flags & flag::TRUNCATED != 0 => return Some(()),
         kind::CGROUP_MADE => {
             let path = fixed::<records::Cgroup>(rest)?.path;
-            found(Reading::CgroupMade(
-                CStr::from_bytes_until_nul(&path).ok()?.to_str().ok()?.into(),
-            ));
+            Reading::CgroupMade(CStr::from_bytes_until_nul(&path).ok()?.to_str().ok()?.into())
         }
-        kind::CGROUP_GONE => {
-            found(Reading::CgroupGone { lost: fixed::<records::Number>(rest)?.value });
-        }
-        kind::NETWORK => found(Reading::NewNetwork),
-        kind::URING_SETUP => found(Reading::Act(uring(None))),
+        kind::CGROUP_GONE => Reading::CgroupGone { lost: number(rest)? },
+        kind::NETWORK => Reading::NewNetwork,
+        kind::URING_SETUP => Reading::Act(uring(None)),
         kind::URING_OP => {
-            let opcode = fixed::<records::Number>(rest)?.value;
+            let opcode = number(rest)?;
             let (_, name) = URING_OPS.iter().find(|(code, _)| u64::from(*code) == opcode)?;
-            found(Reading::Act(uring(Some(name))));
+            Reading::Act(uring(Some(name)))
         }
         _ => return None,
-    }
+    };
+    found(reading);
     Some(())
 }
 
@@ -160,13 +156,6 @@ fn inet(record: &records::Inet) -> Detail {
         verdict::CLOSED => (Verdict::Allowed, Some(Local::Closed)),
         _ => (Verdict::Allowed, None),
     };
-    Detail::Connect(Connect {
-        proto,
-        addr,
-        port,
-        domain: None,
-        verdict,
-        local,
-        inbound: record.op == u32::from(op::ACCEPT),
-    })
+    let inbound = record.op == u32::from(op::ACCEPT);
+    Detail::Connect(Connect { proto, addr, port, domain: None, verdict, local, inbound })
 }

@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use anyhow::{Context, Result};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
 use tokio::{
     net::{TcpListener, TcpStream, UdpSocket},
@@ -17,14 +18,17 @@ use tokio::{
 };
 
 use super::{
-    message::Transport,
+    ProxyState,
     resolver::{Client, Resolver},
     upstream::{read_frame, write_frame},
 };
 
 use sandwatch_core::model::INGEST_ADDRESS;
 
-use crate::kernel::address_of;
+use crate::{
+    egress::{Transport, netns::Net},
+    kernel::address_of,
+};
 
 const MAX_QUERY_BYTES: u16 = 4096;
 /// For each UDP socket. Further queries wait in its buffer.
@@ -35,44 +39,36 @@ const IDLE: Duration = Duration::from_secs(10);
 /// The pause after an error that may last, such as having no descriptor left.
 const BACK_OFF: Duration = Duration::from_millis(20);
 
-pub struct Sockets {
-    pub port: u16,
-    /// The namespace's cookie.
-    pub netns: u64,
-    families: Vec<(UdpSocket, TcpListener)>,
+/// A UDP and a TCP socket for each loopback address.
+type Sockets = Vec<(UdpSocket, TcpListener)>;
+
+/// Serves a namespace until the tasks are dropped. The kernel redirects its queries when this returns.
+pub fn start(net: Net, shared: Arc<ProxyState>) -> Result<(Arc<Resolver>, JoinSet<()>)> {
+    let (port, netns, sockets) = net.within(bind_all).context("can't listen on loopback")?;
+    shared.maps.proxies.insert(netns, port, 0)?;
+    let resolver = Arc::new(Resolver { shared, netns, is_trusted: net.is_owned_by_host(), net });
+    let mut tasks = JoinSet::new();
+    for (udp, tcp) in sockets {
+        tasks.spawn(serve_udp(Arc::new(udp), Arc::clone(&resolver)));
+        tasks.spawn(serve_tcp(tcp, Arc::clone(&resolver)));
+    }
+    Ok((resolver, tasks))
 }
 
-impl Sockets {
-    /// Finds a port that is free for UDP and TCP on both loopback addresses.
-    pub fn bind() -> io::Result<Self> {
-        let is_taken = |tried: &io::Result<Self>| {
-            tried.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse)
-        };
-        let mut tries = (0..64).map(|_| Self::bind_any());
-        tries.find(|tried| !is_taken(tried)).unwrap_or(Err(io::ErrorKind::AddrInUse.into()))
-    }
-
-    fn bind_any() -> io::Result<Self> {
+/// Finds a port that is free for UDP and TCP on both loopback addresses. Gives it with the namespace's cookie.
+fn bind_all() -> io::Result<(u16, u64, Sockets)> {
+    let bind_any = |_| {
         let v4 = bind_pair(Ipv4Addr::LOCALHOST.into(), 0)?;
         let (port, netns) = (v4.0.local_addr()?.port(), netns_cookie(&v4.0)?);
-        let mut families = vec![v4];
         match bind_pair(Ipv6Addr::LOCALHOST.into(), port) {
-            Ok(v6) => families.push(v6),
-            Err(error) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) => {}
-            Err(error) => return Err(error),
+            Ok(v6) => Ok((port, netns, vec![v4, v6])),
+            Err(it) if it.raw_os_error() == Some(libc::EAFNOSUPPORT) => Ok((port, netns, vec![v4])),
+            Err(error) => Err(error),
         }
-        Ok(Self { port, netns, families })
-    }
-
-    /// Serves until the tasks are dropped.
-    pub fn spawn(self, resolver: &Arc<Resolver>) -> JoinSet<()> {
-        let mut tasks = JoinSet::new();
-        for (udp, tcp) in self.families {
-            tasks.spawn(serve_udp(Arc::new(udp), Arc::clone(resolver)));
-            tasks.spawn(serve_tcp(tcp, Arc::clone(resolver)));
-        }
-        tasks
-    }
+    };
+    let is_taken = |error: &io::Error| error.kind() == io::ErrorKind::AddrInUse;
+    let found = (0..64).map(bind_any).find(|tried| !tried.as_ref().is_err_and(is_taken));
+    found.unwrap_or(Err(io::ErrorKind::AddrInUse.into()))
 }
 
 fn bind_pair(addr: IpAddr, port: u16) -> io::Result<(UdpSocket, TcpListener)> {
@@ -125,7 +121,7 @@ async fn serve_udp(socket: Arc<UdpSocket>, resolver: Arc<Resolver>) {
         let query = buffer[..length].to_vec();
         tokio::spawn(async move {
             if let Some(client) = resolver.client(Transport::Udp, asker).await
-                && let Some(answer) = resolver.answer(&client, &query).await
+                && let Some(answer) = client.answer(&query).await
             {
                 // The client may be gone.
                 let _ = socket.send_to(&answer, peer).await;
@@ -153,7 +149,7 @@ async fn serve_tcp(listener: TcpListener, resolver: Arc<Resolver>) {
             if address_of(asker.resolver) == INGEST_ADDRESS {
                 (resolver.shared.ingest)(stream, asker.header).await;
             } else {
-                serve_connection(stream, client, resolver).await;
+                serve_connection(stream, client).await;
             }
             drop(permit);
         });
@@ -161,7 +157,7 @@ async fn serve_tcp(listener: TcpListener, resolver: Arc<Resolver>) {
 }
 
 /// Answers each query as soon as it can, in any order, until the client has finished or stalls.
-async fn serve_connection(mut stream: TcpStream, client: Client, resolver: Arc<Resolver>) {
+async fn serve_connection(mut stream: TcpStream, client: Client) {
     let (reader, mut writer) = stream.split();
     // The read is kept across turns of the loop, since dropping it would lose part of a message.
     let read = async |mut reader| {
@@ -175,8 +171,8 @@ async fn serve_connection(mut stream: TcpStream, client: Client, resolver: Arc<R
             query = &mut next, if is_open && pending.len() < MAX_PIPELINED => {
                 is_open = query.is_some();
                 if let Some((query, reader)) = query {
-                    let (resolver, client) = (Arc::clone(&resolver), client.clone());
-                    pending.spawn(async move { resolver.answer(&client, &query).await });
+                    let client = client.clone();
+                    pending.spawn(async move { client.answer(&query).await });
                     next.set(read(reader));
                 }
             }

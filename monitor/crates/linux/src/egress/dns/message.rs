@@ -8,18 +8,14 @@ use hickory_proto::{
     serialize::binary::{BinDecodable, BinDecoder},
 };
 
+use crate::egress::Transport;
+
 /// The largest UDP message that no common path fragments.
 const EDNS_BYTES: u16 = 1232;
 const MAX_TTL: u32 = 24 * 60 * 60;
 const MAX_ALIASES: usize = 16;
 /// The size of an A record whose name is a compression pointer.
 const MIN_ADDRESS_BYTES: usize = 16;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Transport {
-    Udp,
-    Tcp,
-}
 
 /// A message from the sandbox that has at least a query's header.
 pub struct Request(Message);

@@ -3,7 +3,6 @@
 mod config;
 mod listen;
 mod message;
-mod namespace;
 mod occupant;
 mod resolver;
 mod tenant;
@@ -22,7 +21,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use monitor_common::records::Header;
 use sandwatch_core::model::Dns;
-use tokio::{net::TcpStream, runtime::Handle, sync::oneshot};
+use tokio::{net::TcpStream, runtime::Handle, sync::oneshot, task::JoinSet};
 
 use super::{
     lock,
@@ -30,7 +29,8 @@ use super::{
     netns::{self, Id, Net},
 };
 use crate::kernel::{DnsMaps, Key};
-use namespace::Namespace;
+use occupant::Occupant;
+use resolver::Resolver;
 pub use tenant::{Start, Tenant};
 
 /// These two limits are for each sandbox.
@@ -38,6 +38,8 @@ const MAX_NAMESPACES: usize = 32;
 const MAX_QUEUED: usize = 16384;
 /// How many namespaces have their addresses read at a time, beside the monitor's own.
 const BATCH: usize = 16;
+/// A sandbox can give its own network any number of addresses, and the kernel's map of them is shared.
+const MAX_ADDRESSES: usize = 8;
 
 pub struct Lookup {
     /// The header of the process that asked, with the time at which the lookup was queued.
@@ -60,6 +62,15 @@ pub struct Proxy {
     namespaces: BTreeMap<Id, Namespace>,
     last_read: Id,
     _stop: oneshot::Sender<()>,
+}
+
+/// The proxy in one network namespace.
+struct Namespace {
+    resolver: Arc<Resolver>,
+    /// The sandbox that was first seen in it.
+    opener: Key,
+    occupant: Occupant,
+    _listeners: JoinSet<()>,
 }
 
 /// Serves a connection that a process made to [`sandwatch_core::model::INGEST_ADDRESS`].
@@ -99,21 +110,29 @@ impl Proxy {
         let handle = runtime.handle().clone();
         let (stop, stopped) = oneshot::channel();
         thread::Builder::new().name("dns".into()).spawn(move || runtime.block_on(stopped))?;
-        let own = Namespace::serve(Net::default(), true, (0, 0), &shared, &handle)
-            .context("can't start the DNS proxy")?;
-        Ok(Self {
+        let mut proxy = Self {
             shared,
             runtime: handle,
             home: (id, Arc::new(home)),
-            namespaces: BTreeMap::from([(id, own)]),
+            namespaces: BTreeMap::new(),
             last_read: 0,
             _stop: stop,
-        })
+        };
+        proxy.open(id, Net::default(), 0, 0).context("can't start the DNS proxy")?;
+        Ok(proxy)
+    }
+
+    fn open(&mut self, id: Id, net: Net, opener: Key, pid: u32) -> Result<()> {
+        let _context = self.runtime.enter();
+        let (resolver, tasks) = listen::start(net, Arc::clone(&self.shared))?;
+        let namespace = Namespace { resolver, opener, occupant: Some(pid), _listeners: tasks };
+        self.namespaces.insert(id, namespace);
+        Ok(())
     }
 
     /// The cookie of the monitor's own namespace.
     pub fn own(&self) -> u64 {
-        self.namespaces[&self.home.0].cookie
+        self.namespaces[&self.home.0].resolver.netns
     }
 
     pub fn admit(&self, key: Key, names: Names, is_hosted: bool, start: Start) -> Arc<Tenant> {
@@ -137,16 +156,12 @@ impl Proxy {
                     self.namespaces.values().filter(|it| it.opener == key).count() < MAX_NAMESPACES,
                     "process {pid} gets no DNS proxy: the sandbox has {MAX_NAMESPACES} network namespaces already"
                 );
-                let is_trusted = netns::is_owned_by_host(&file);
                 let net = Net::new(file, Arc::clone(&self.home.1));
-                let failed = || {
+                self.open(id, net, key, pid).with_context(|| {
                     format!("can't start the DNS proxy in the network namespace of process {pid}")
-                };
-                let namespace =
-                    Namespace::serve(net, is_trusted, (key, pid), &self.shared, &self.runtime);
-                self.namespaces.insert(id, namespace.with_context(failed)?);
+                })?;
             }
-            first.get_or_insert(self.namespaces[&id].cookie);
+            first.get_or_insert(self.namespaces[&id].resolver.netns);
         }
         first.inspect(|netns| tenant.entered(*netns));
         Ok(first)
@@ -156,23 +171,24 @@ impl Proxy {
     pub fn retain<'a>(&mut self, cgroups: impl Iterator<Item = &'a Path>) {
         let others = self.namespaces.iter_mut().filter(|(id, _)| **id != self.home.0);
         occupant::renew(others.map(|(id, it)| (*id, &mut it.occupant)), cgroups);
-        let maps = &self.shared.maps;
+        let proxies = &self.shared.maps.proxies;
         // While the kernel redirects to the port, it must stay ours.
         self.namespaces.retain(|_, it| {
+            let netns = it.resolver.netns;
             it.occupant.is_some()
-                || (maps.remove_proxy(it.cookie).is_err() && maps.proxies().contains(&it.cookie))
+                || (proxies.remove(netns).is_err() && proxies.get(netns).is_some())
         });
     }
 
     pub fn cookies(&self) -> HashSet<u64> {
-        self.namespaces.values().map(|namespace| namespace.cookie).collect()
+        self.namespaces.values().map(|namespace| namespace.resolver.netns).collect()
     }
 
     /// Makes the kernel forget the proxies of an earlier daemon.
     pub fn disinherit(&self) {
         let served = self.cookies();
-        for netns in self.shared.maps.proxies().into_iter().filter(|it| !served.contains(it)) {
-            let _ = self.shared.maps.remove_proxy(netns);
+        for netns in self.shared.maps.proxies.keys().into_iter().filter(|it| !served.contains(it)) {
+            let _ = self.shared.maps.proxies.remove(netns);
         }
     }
 
@@ -181,12 +197,17 @@ impl Proxy {
         let batch: Vec<_> = self.namespaces.range(self.last_read + 1..).take(BATCH).collect();
         self.last_read = batch.get(BATCH - 1).map_or(0, |(id, _)| **id);
         let others = batch.into_iter().filter(|(id, _)| **id != self.home.0);
-        others.map(|(_, namespace)| namespace.cookie).chain([self.own()]).collect()
+        others.map(|(_, namespace)| namespace.resolver.netns).chain([self.own()]).collect()
     }
 
     pub fn addresses(&self, netns: u64) -> Option<Result<HashSet<IpAddr>>> {
-        let (id, namespace) = self.namespaces.iter().find(|(_, it)| it.cookie == netns)?;
-        Some(namespace.addresses(*id == self.home.0))
+        let net = &self.namespaces.values().find(|it| it.resolver.netns == netns)?.resolver.net;
+        let max = if net.is_own() { usize::MAX } else { MAX_ADDRESSES };
+        let found = net.within(if_addrs::get_if_addrs).context("can't list a network's addresses");
+        Some(found.map(|interfaces| {
+            let addresses = interfaces.iter().map(if_addrs::Interface::ip);
+            addresses.filter(|addr| !addr.is_loopback()).take(max).collect()
+        }))
     }
 
     pub fn drain(&self) -> HashMap<Key, Lookups> {

@@ -6,9 +6,12 @@ use hickory_proto::{
     op::{Message, Query, ResponseCode},
     rr::RecordType,
 };
-use monitor_common::{maps::Asker, records::Header};
+use monitor_common::{
+    maps::{Asker, AskerKey},
+    records::Header,
+};
 use sandwatch_core::{
-    model::{Dns, Proto, Verdict},
+    model::{Dns, Verdict},
     policy::{Mode, Policy},
 };
 use tokio::time::{Instant, sleep};
@@ -16,20 +19,59 @@ use tokio::time::{Instant, sleep};
 use super::{
     ProxyState, Tenant,
     config::{Config, Denial},
-    message::{self, Request, Transport},
+    message::{self, Request},
     upstream::Exchange,
 };
 use crate::{
-    egress::{lock, netns::Net, rights},
-    kernel::address_of,
+    egress::{Transport, lock, names::now, netns::Net, rights},
+    kernel::{address_of, words_of},
 };
 
 const MAX_REPORTED_ADDRS: usize = 16;
 const TIMEOUT: Duration = Duration::from_secs(2);
 
+/// The answer to send, and the lookup to report.
+type Handled = (Option<Vec<u8>>, Option<Dns>);
+
+/// Serves one network namespace.
+pub struct Resolver {
+    pub shared: Arc<ProxyState>,
+    /// The namespace's cookie.
+    pub netns: u64,
+    pub net: Net,
+    /// False where the sandbox runs the network: it could pose as any resolver there, and so grant itself
+    /// any address.
+    pub is_trusted: bool,
+}
+
+impl Resolver {
+    /// None if `peer` is no sandbox's.
+    pub fn asker(&self, transport: Transport, peer: SocketAddr) -> Option<Asker> {
+        let (addr, port, protocol) = (words_of(peer.ip()), peer.port().into(), transport as u32);
+        self.shared.maps.askers.get(AskerKey { netns: self.netns, addr, port, protocol })
+    }
+
+    /// Waits for the sandbox to be admitted, since a new one can ask before the monitor has read its first records.
+    pub async fn client(self: &Arc<Self>, transport: Transport, asker: Asker) -> Option<Client> {
+        let header = asker.header;
+        let find = || lock(&self.shared.tenants).get(&header.sandbox).cloned();
+        let deadline = Instant::now() + TIMEOUT;
+        while !find().is_some_and(|tenant| tenant.has_started()) && Instant::now() < deadline {
+            sleep(Duration::from_millis(1)).await;
+        }
+        let (tenant, addr) = (find()?, address_of(asker.resolver));
+        let config = tenant.config(self.netns, header.pid);
+        // The hooks can't see a link-local address's scope.
+        let configured = config.servers.iter().find(|server| server.ip() == addr);
+        let server = configured.copied().unwrap_or(SocketAddr::new(addr, 53));
+        Some(Client { resolver: Arc::clone(self), header, server, transport, tenant, config })
+    }
+}
+
 /// A socket of the sandbox that sent a query.
 #[derive(Clone)]
 pub struct Client {
+    resolver: Arc<Resolver>,
     header: Header,
     /// The resolver that the query was addressed to.
     server: SocketAddr,
@@ -55,95 +97,53 @@ impl Client {
     }
 
     fn may_ask(&self, name: &str, policy: &Policy) -> bool {
-        let lists = self.tenant.names.leased(self.header.lineage);
+        let lists = self.tenant.names().leased.get(&self.header.lineage).copied().unwrap_or(0);
         rights(self.header.process, self.header.lineage, lists)
             .into_iter()
             .any(|who| policy.allows_name(name, who))
     }
-}
 
-/// Serves one network namespace.
-pub struct Resolver {
-    pub shared: Arc<ProxyState>,
-    pub netns: u64,
-    pub net: Net,
-    /// False where the sandbox runs the network: it could pose as any resolver there, and so grant itself
-    /// any address.
-    pub is_trusted: bool,
-}
-
-impl Resolver {
-    /// None if `peer` is no sandbox's.
-    pub fn asker(&self, transport: Transport, peer: SocketAddr) -> Option<Asker> {
-        let proto = if transport == Transport::Tcp { Proto::Tcp } else { Proto::Udp };
-        self.shared.maps.asker(self.netns, proto, peer)
-    }
-
-    /// Waits for the sandbox to be admitted, since a new one can ask before the monitor has read its first records.
-    pub async fn client(
-        &self,
-        transport: Transport,
-        Asker { header, resolver }: Asker,
-    ) -> Option<Client> {
-        let find = || lock(&self.shared.tenants).get(&header.sandbox).cloned();
-        let deadline = Instant::now() + TIMEOUT;
-        while !find().is_some_and(|tenant| tenant.has_started()) && Instant::now() < deadline {
-            sleep(Duration::from_millis(1)).await;
-        }
-        let (tenant, addr) = (find()?, address_of(resolver));
-        let config = tenant.config(self.netns, header.pid);
-        // The hooks can't see a link-local address's scope.
-        let configured = config.servers.iter().find(|server| server.ip() == addr);
-        let server = configured.copied().unwrap_or(SocketAddr::new(addr, 53));
-        Some(Client { header, server, transport, tenant, config })
-    }
-
-    pub async fn answer(&self, client: &Client, query: &[u8]) -> Option<Vec<u8>> {
-        let (answer, dns) = match client.tenant.names.policy() {
+    pub async fn answer(&self, query: &[u8]) -> Option<Vec<u8>> {
+        let (answer, dns) = match self.tenant.policy() {
             Some(policy) if policy.mode() == Mode::Enforce => {
-                self.enforce(client, &Request::parse(query)?, &policy).await
+                self.enforce(&Request::parse(query)?, &policy).await
             }
-            policy => self.relay(client, query, policy.as_deref()).await,
+            policy => self.relay(query, policy.as_deref()).await,
         };
         if let Some(dns) = dns {
-            self.shared.report(client.header, dns);
+            self.resolver.shared.report(self.header, dns);
         }
         answer
     }
 
-    async fn enforce(
-        &self,
-        client: &Client,
-        request: &Request,
-        policy: &Policy,
-    ) -> (Option<Vec<u8>>, Option<Dns>) {
+    async fn enforce(&self, request: &Request, policy: &Policy) -> Handled {
         let question = match request.plain_question() {
             Ok(question) => question,
             Err(code) => {
                 let dns = request.first_question().map(|question| Dns {
                     verdict: Verdict::Denied,
                     error: Some("only a query with one question of class IN is forwarded".into()),
-                    ..client.describe(question)
+                    ..self.describe(question)
                 });
                 return (request.refuse(code), dns);
             }
         };
-        let mut dns = client.describe(question);
-        if !client.may_ask(&dns.domain, policy) {
+        let mut dns = self.describe(question);
+        if !self.may_ask(&dns.domain, policy) {
             dns.verdict = Verdict::Denied;
-            client.strip_search_suffix(&mut dns, policy);
+            self.strip_search_suffix(&mut dns, policy);
             return (request.refuse(ResponseCode::NXDomain), Some(dns));
         }
         let servers = match policy.dns_upstream() {
-            [] => &client.config.servers,
+            [] => &self.config.servers,
             servers => servers,
         };
-        let answer = self.resolve(client, servers, question).await.and_then(|answer| {
-            let noted = self.note(client, question, &answer, &mut dns);
+        let answer = self.resolve(servers, question).await.and_then(|answer| {
+            let noted = self.note(question, &answer, &mut dns);
             noted.inspect_err(|_| dns.verdict = Verdict::Denied).map(|()| answer)
         });
         let reply = match answer {
-            Ok(answer) => request.reply(answer, client.transport),
+            Ok(answer) => request.reply(answer, self.transport),
             Err(error) => {
                 dns.error = Some(error);
                 None
@@ -152,17 +152,12 @@ impl Resolver {
         (reply.or_else(|| request.refuse(ResponseCode::ServFail)), Some(dns))
     }
 
-    async fn resolve(
-        &self,
-        client: &Client,
-        servers: &[SocketAddr],
-        question: &Query,
-    ) -> Result<Message, String> {
+    async fn resolve(&self, servers: &[SocketAddr], question: &Query) -> Result<Message, String> {
         let ask = async |with_edns| {
             let query = message::rebuild(question, with_edns).to_vec();
             let query = query.map_err(|error| format!("can't forward the query: {error}"))?;
-            let answer =
-                client.tenant.upstream.ask(&self.net, servers, &query, Exchange::Checked).await?;
+            let net = &self.resolver.net;
+            let answer = self.tenant.upstream.ask(net, servers, &query, Exchange::Checked).await?;
             Message::from_vec(&answer)
                 .map_err(|error| format!("can't read the resolver's answer: {error}"))
         };
@@ -174,39 +169,31 @@ impl Resolver {
     }
 
     /// With nothing to enforce, the query and its answer pass unchanged.
-    async fn relay(
-        &self,
-        client: &Client,
-        query: &[u8],
-        policy: Option<&Policy>,
-    ) -> (Option<Vec<u8>>, Option<Dns>) {
+    async fn relay(&self, query: &[u8], policy: Option<&Policy>) -> Handled {
         let servers = match policy.map(Policy::dns_upstream) {
-            None | Some([]) => std::slice::from_ref(&client.server),
+            None | Some([]) => std::slice::from_ref(&self.server),
             Some(servers) => servers,
         };
-        let answer = client
-            .tenant
-            .upstream
-            .ask(&self.net, servers, query, Exchange::Verbatim(client.transport))
-            .await;
+        let how = Exchange::Verbatim(self.transport);
+        let answer = self.tenant.upstream.ask(&self.resolver.net, servers, query, how).await;
         let request = Request::parse(query);
         let dns = request.as_ref().and_then(Request::first_question).map(|question| {
-            let mut dns = client.describe(question);
+            let mut dns = self.describe(question);
             dns.error = answer.as_ref().err().cloned();
             if let Ok(bytes) = &answer
                 && message::answers(query, bytes)
                 && let Ok(answer) = Message::from_vec(bytes)
-                && let Err(error) = self.note(client, question, &answer, &mut dns)
+                && let Err(error) = self.note(question, &answer, &mut dns)
             {
                 (dns.verdict, dns.error) = (Verdict::WouldDeny, Some(error));
             }
             if let Some(policy) = policy
-                && !client.may_ask(&dns.domain, policy)
+                && !self.may_ask(&dns.domain, policy)
             {
                 dns.verdict = Verdict::WouldDeny;
                 // A search form that has addresses is the name that was meant.
                 if dns.addrs.is_empty() {
-                    client.strip_search_suffix(&mut dns, policy);
+                    self.strip_search_suffix(&mut dns, policy);
                 }
             }
             dns
@@ -215,20 +202,14 @@ impl Resolver {
     }
 
     /// Remembers an answer's addresses, and grants those that the policy allows.
-    fn note(
-        &self,
-        client: &Client,
-        question: &Query,
-        answer: &Message,
-        dns: &mut Dns,
-    ) -> Result<(), String> {
+    fn note(&self, question: &Query, answer: &Message, dns: &mut Dns) -> Result<(), String> {
         let found = message::addresses(answer, &question.name);
         dns.addrs = found.iter().take(MAX_REPORTED_ADDRS).map(|(a, _)| a.to_string()).collect();
-        if !self.is_trusted && !client.tenant.is_at_home(self.netns) {
+        if !self.resolver.is_trusted && !self.tenant.is_at_home(self.resolver.netns) {
             return Ok(());
         }
-        let Header { process, lineage, .. } = client.header;
-        let learnt = client.tenant.names.learn(&dns.domain, &found, process, lineage);
+        let Header { process, lineage, .. } = self.header;
+        let learnt = self.tenant.names().learn(&dns.domain, &found, (process, lineage), now());
         learnt.map_err(|error| format!("{error:#}"))
     }
 }

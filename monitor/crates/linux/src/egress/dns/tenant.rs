@@ -2,10 +2,11 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, MutexGuard},
     time::SystemTime,
 };
 
+use sandwatch_core::policy::Policy;
 use serde::{Deserialize, Serialize};
 
 use super::{config::Config, upstream::Upstream};
@@ -23,10 +24,10 @@ const MAX_LINEAGE_CONNECTIONS: usize = 64;
 const MAX_CONFIGS: usize = 64;
 
 pub struct Tenant {
-    pub(super) names: Names,
+    names: Mutex<Names>,
     pub(super) upstream: Upstream,
-    /// How many TCP connections each lineage has open.
-    connections: Arc<Mutex<BTreeMap<u64, usize>>>,
+    /// The lineage of each TCP connection, which holds a clone of its entry while it is open.
+    connections: Mutex<Vec<Arc<u64>>>,
     start: Mutex<Start>,
     /// For reading its resolv.conf.
     files: Budget,
@@ -50,39 +51,34 @@ impl Start {
     }
 }
 
-pub(super) struct ConnectionPermit(Arc<Mutex<BTreeMap<u64, usize>>>, u64);
-
-impl Drop for ConnectionPermit {
-    fn drop(&mut self) {
-        let mut open = lock(&self.0);
-        open.entry(self.1).and_modify(|count| *count -= 1);
-        open.retain(|_, count| *count > 0);
-    }
-}
-
 impl Tenant {
     pub(super) fn new(names: Names, start: Start) -> Self {
         Self {
-            names,
+            names: Mutex::new(names),
             upstream: Upstream::new(MAX_EXCHANGES),
-            connections: Arc::default(),
+            connections: Mutex::default(),
             start: Mutex::new(start),
             files: Budget::default(),
         }
     }
 
-    pub(super) fn connection_permit(&self, lineage: u64) -> Option<ConnectionPermit> {
+    pub fn names(&self) -> MutexGuard<'_, Names> {
+        lock(&self.names)
+    }
+
+    pub fn policy(&self) -> Option<Arc<Policy>> {
+        self.names().policy.clone()
+    }
+
+    pub(super) fn connection_permit(&self, lineage: u64) -> Option<Arc<u64>> {
         let mut open = lock(&self.connections);
+        open.retain(|permit| Arc::strong_count(permit) > 1);
         // Each lineage may open a few more, so that tools can't lock out a hook. Even those have a limit, since
         // all sandboxes share the monitor's descriptors.
-        let own = open.get(&lineage).copied().unwrap_or(0);
-        let is_full = own >= MAX_LINEAGE_CONNECTIONS
-            || open.values().sum::<usize>()
-                >= MAX_CONNECTIONS + if own < 4 { MAX_SPARE_CONNECTIONS } else { 0 };
-        (!is_full).then(|| {
-            *open.entry(lineage).or_default() += 1;
-            ConnectionPermit(Arc::clone(&self.connections), lineage)
-        })
+        let own = open.iter().filter(|permit| ***permit == lineage).count();
+        let limit = MAX_CONNECTIONS + if own < 4 { MAX_SPARE_CONNECTIONS } else { 0 };
+        let has_room = own < MAX_LINEAGE_CONNECTIONS && open.len() < limit;
+        has_room.then(|| Arc::clone(open.push_mut(Arc::new(lineage))))
     }
 
     pub fn has_started(&self) -> bool {

@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use itertools::Itertools;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, Interest},
     net::{TcpSocket, UdpSocket},
@@ -15,8 +16,8 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::message::{self, Transport};
-use crate::egress::{lock, netns::Net};
+use super::message;
+use crate::egress::{Transport, lock, netns::Net};
 
 /// How long a resolver has to itself before the next is asked too.
 const HEAD_START: Duration = Duration::from_millis(400);
@@ -54,52 +55,44 @@ impl Upstream {
         how: Exchange,
     ) -> Result<Vec<u8>, String> {
         let mut outcome = Err("timed out".to_owned());
-        let _ = timeout(DEADLINE, self.race(net, servers, query.into(), how, &mut outcome)).await;
-        outcome.map_err(|why| {
-            let servers: Vec<_> = servers.iter().map(ToString::to_string).collect();
-            format!("no answer from the resolver at {}: {why}", servers.join(" or "))
-        })
-    }
-
-    async fn race(
-        &self,
-        net: &Net,
-        servers: &[SocketAddr],
-        query: Arc<[u8]>,
-        how: Exchange,
-        outcome: &mut Result<Vec<u8>, String>,
-    ) {
-        let _permit = self.exchanges.acquire().await;
-        let fallback = || lock(&self.fallback);
-        let mut order = servers.to_vec();
-        if let Some((first, _)) = fallback().filter(|(_, since)| since.elapsed() < PREFER_FALLBACK)
-        {
-            order.sort_by_key(|server| *server != first);
-        }
-        let (mut waiting, mut asked) = (order.iter().copied(), JoinSet::new());
-        loop {
-            if let Some(server) = waiting.next() {
-                let (net, query) = (net.clone(), Arc::clone(&query));
-                asked.spawn(async move { (server, exchange(&net, server, &query, how).await) });
-            }
-            let finished = tokio::select! {
-                finished = asked.join_next() => finished,
-                () = sleep(HEAD_START), if waiting.len() > 0 => continue,
-            };
-            match finished {
-                Some(Ok((_, Ok(answer)))) if message::is_failure(&answer) => *outcome = Ok(answer),
-                Some(Ok((server, Ok(answer)))) => {
-                    if order.first() != Some(&server) {
-                        *fallback() = Some((server, Instant::now()));
-                    }
-                    *outcome = Ok(answer);
-                    return;
+        let query = Arc::<[u8]>::from(query);
+        let race = async {
+            let _permit = self.exchanges.acquire().await;
+            let fallback = lock(&self.fallback).filter(|(_, at)| at.elapsed() < PREFER_FALLBACK);
+            let mut order = servers.to_vec();
+            order.sort_by_key(|server| fallback.is_none_or(|(first, _)| *server != first));
+            let (mut waiting, mut asked) = (order.iter().copied(), JoinSet::new());
+            loop {
+                if let Some(server) = waiting.next() {
+                    let (net, query) = (net.clone(), Arc::clone(&query));
+                    asked.spawn(async move { (server, exchange(&net, server, &query, how).await) });
                 }
-                Some(Ok((_, Err(error)))) if outcome.is_err() => *outcome = Err(error.to_string()),
-                Some(_) => {}
-                None => return,
+                let finished = tokio::select! {
+                    finished = asked.join_next() => finished,
+                    () = sleep(HEAD_START), if waiting.len() > 0 => continue,
+                };
+                match finished {
+                    Some(Ok((_, Ok(answer)))) if message::is_failure(&answer) => {
+                        outcome = Ok(answer);
+                    }
+                    Some(Ok((server, Ok(answer)))) => {
+                        if order.first() != Some(&server) {
+                            *lock(&self.fallback) = Some((server, Instant::now()));
+                        }
+                        outcome = Ok(answer);
+                        return;
+                    }
+                    Some(Ok((_, Err(error)))) if outcome.is_err() => {
+                        outcome = Err(error.to_string());
+                    }
+                    Some(_) => {}
+                    None => return,
+                }
             }
-        }
+        };
+        let _ = timeout(DEADLINE, race).await;
+        let servers = servers.iter().format(" or ");
+        outcome.map_err(|why| format!("no answer from the resolver at {servers}: {why}"))
     }
 }
 

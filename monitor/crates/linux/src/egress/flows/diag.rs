@@ -2,54 +2,42 @@
 
 use std::{
     fs::File,
-    io, iter,
+    io,
     net::{IpAddr, SocketAddr},
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
     thread,
 };
 
 use anyhow::Context;
+use netlink_packet_core::{
+    DefaultNla, Emitable, NLA_F_NESTED, NLA_HEADER_SIZE, NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST,
+    NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NetlinkHeader, NlasIterator, Parseable,
+};
+use netlink_packet_sock_diag::{
+    AF_INET, AF_INET6, SOCK_DESTROY, SOCK_DIAG_BY_FAMILY, TCP_SYN_SENT,
+    inet::{ExtensionFlags, InetRequest, InetResponseHeader, SocketId, StateFlags},
+};
 use rustix::{
     io::{Errno, retry_on_intr},
     net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink},
     thread::{LinkNameSpaceType, move_into_link_name_space},
 };
 
-// From linux/netlink.h, linux/sock_diag.h and linux/inet_diag.h.
-const HEADER_BYTES: usize = 16;
-const NLMSG_ERROR: u16 = 2;
-const NLMSG_DONE: u16 = 3;
-const NLM_F_REQUEST: u16 = 1;
-const NLM_F_ACK: u16 = 4;
-const NLM_F_DUMP: u16 = 0x300;
-const NLA_F_NESTED: u16 = 1 << 15;
-const SOCK_DIAG_BY_FAMILY: u16 = 20;
-const SOCK_DESTROY: u16 = 21;
+use crate::{
+    egress::{Transport, netns},
+    kernel::joined,
+};
+
+// From linux/sock_diag.h and linux/inet_diag.h. The library does not know these attributes.
 const INET_DIAG_REQ_SK_BPF_STORAGES: u16 = 2;
 const SK_DIAG_BPF_STORAGE_REQ_MAP_FD: u16 = 1;
 const INET_DIAG_SK_BPF_STORAGES: u16 = 20;
 const INET_DIAG_CGROUP_ID: u16 = 21;
 const SK_DIAG_BPF_STORAGE: u16 = 1;
 const SK_DIAG_BPF_STORAGE_MAP_VALUE: u16 = 3;
-const AF_INET: u8 = 2;
-const AF_INET6: u8 = 10;
-const TCP_SYN_SENT: u8 = 2;
-
-/// ESTABLISHED (a connected UDP socket too), `SYN_SENT`, `FIN_WAIT1`, `FIN_WAIT2`, `CLOSE_WAIT`,
-/// `LAST_ACK` and CLOSING: the states in which a socket has a peer and may still pass data.
-const CONNECTED: u32 = 1 << 1 | 1 << 2 | 1 << 4 | 1 << 5 | 1 << 8 | 1 << 9 | 1 << 11;
 
 /// The kernel puts at most this much in one datagram of a dump.
 const DATAGRAM_BYTES: usize = 32 << 10;
-
-/// `struct inet_diag_sockid`: ports, addresses, interface and cookie.
-type Id = [u8; 48];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Protocol {
-    Tcp = 6,
-    Udp = 17,
-}
 
 #[derive(Clone, Debug)]
 pub struct Socket {
@@ -61,91 +49,69 @@ pub struct Socket {
     pub cgroup: Option<u64>,
     /// What the map that was asked for keeps with this socket. The kernel tells that only for TCP.
     pub storage: Option<Vec<u8>>,
-    pub handle: Handle,
+    /// Its cookie keeps it from naming a later socket with the same addresses.
+    pub id: SocketId,
 }
 
-/// Names one socket. Its cookie keeps it from naming a later one with the same addresses.
-#[derive(Clone, Debug)]
-pub struct Handle {
-    family: u8,
-    id: Id,
-}
-
-impl Handle {
-    pub fn cookie(&self) -> u64 {
-        let half = |at| u64::from(field(&self.id, at).map_or(0, u32::from_ne_bytes));
-        half(40) | half(44) << 32
-    }
-}
-
-pub struct Diag(OwnedFd);
+/// Reaches one namespace's sockets of one protocol.
+pub struct Diag(OwnedFd, Transport);
 
 impl Diag {
-    pub fn open(namespace: BorrowedFd) -> io::Result<Self> {
+    pub fn open(namespace: &File, protocol: Transport) -> io::Result<Self> {
         // A socket stays in the namespace that it was made in, so only a short-lived thread enters it.
         let open = || {
-            move_into_link_name_space(namespace, Some(LinkNameSpaceType::Network))?;
-            let (family, protocol) = (AddressFamily::NETLINK, Some(netlink::SOCK_DIAG));
-            Ok(Self(net::socket_with(family, SocketType::RAW, SocketFlags::CLOEXEC, protocol)?))
+            move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?;
+            let (family, diag) = (AddressFamily::NETLINK, Some(netlink::SOCK_DIAG));
+            let socket = net::socket_with(family, SocketType::RAW, SocketFlags::CLOEXEC, diag)?;
+            Ok(Self(socket, protocol))
         };
-        thread::scope(|scope| {
-            let opening = thread::Builder::new().spawn_scoped(scope, open)?;
-            opening.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        })
+        thread::scope(|scope| joined(thread::Builder::new().spawn_scoped(scope, open)?))
     }
 
     /// The connected sockets of both families, each with its value in the socket storage `map`.
-    pub fn connected(&self, protocol: Protocol, map: BorrowedFd) -> io::Result<Vec<Socket>> {
+    pub fn connected(&self, map: BorrowedFd) -> io::Result<Vec<Socket>> {
         let map = attribute(SK_DIAG_BPF_STORAGE_REQ_MAP_FD, &map.as_raw_fd().to_ne_bytes());
         let maps = attribute(INET_DIAG_REQ_SK_BPF_STORAGES | NLA_F_NESTED, &map);
-        let mut sockets = Vec::new();
-        for family in [AF_INET, AF_INET6] {
-            let body = [request(protocol, &Handle { family, id: [0; 48] }), maps.clone()].concat();
-            self.ask(&message(SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, &body), &mut sockets)?;
-        }
-        Ok(sockets)
+        let list = |any| self.ask(SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, &any, &maps);
+        Ok([list(SocketId::new_v4())?, list(SocketId::new_v6())?].concat())
     }
 
-    /// The TCP socket with these ends.
+    /// The socket with these ends.
     pub fn find(&self, local: SocketAddr, peer: SocketAddr) -> Option<Socket> {
         let ends = [local, peer].map(|end| SocketAddr::new(end.ip().to_canonical(), end.port()));
-        let mut id = [0; 48];
-        for (index, end) in ends.iter().enumerate() {
-            id[2 * index..][..2].copy_from_slice(&end.port().to_be_bytes());
-            match end.ip() {
-                IpAddr::V4(ip) => id[4 + 16 * index..][..4].copy_from_slice(&ip.octets()),
-                IpAddr::V6(ip) => id[4 + 16 * index..][..16].copy_from_slice(&ip.octets()),
-            }
-        }
-        // INET_DIAG_NOCOOKIE.
-        id[40..].fill(0xff);
-        let family = if ends[0].is_ipv4() { AF_INET } else { AF_INET6 };
-        let body = request(Protocol::Tcp, &Handle { family, id });
-        let mut sockets = Vec::new();
-        self.ask(&message(SOCK_DIAG_BY_FAMILY, NLM_F_ACK, &body), &mut sockets).ok()?;
+        let id = SocketId {
+            source_port: local.port(),
+            destination_port: peer.port(),
+            source_address: ends[0].ip(),
+            destination_address: ends[1].ip(),
+            interface_id: 0,
+            // INET_DIAG_NOCOOKIE.
+            cookie: [0xff; 8],
+        };
+        let socket = self.ask(SOCK_DIAG_BY_FAMILY, NLM_F_ACK, &id, &[]).ok()?.pop();
         // The kernel falls back on a listener.
-        sockets.pop().filter(|socket| [socket.local, socket.peer] == ends)
+        socket.filter(|socket| [socket.local, socket.peer] == ends)
     }
 
     /// Destroys a socket, whose owner gets ECONNABORTED. Gives false if the socket had gone already.
-    pub fn destroy(&self, protocol: Protocol, handle: &Handle) -> io::Result<bool> {
-        let message = message(SOCK_DESTROY, NLM_F_ACK, &request(protocol, handle));
-        match self.ask(&message, &mut Vec::new()) {
-            Ok(()) => Ok(true),
+    pub fn destroy(&self, id: &SocketId) -> io::Result<bool> {
+        match self.ask(SOCK_DESTROY, NLM_F_ACK, id, &[]) {
+            Ok(_) => Ok(true),
             Err(Errno::NOENT | Errno::STALE) => Ok(false),
             Err(error) => Err(error.into()),
         }
     }
 
-    fn ask(&self, message: &[u8], sockets: &mut Vec<Socket>) -> Result<(), Errno> {
-        retry_on_intr(|| net::send(&self.0, message, SendFlags::empty()))?;
-        let mut buffer = vec![0; DATAGRAM_BYTES];
+    fn ask(&self, kind: u16, flags: u16, id: &SocketId, more: &[u8]) -> Result<Vec<Socket>, Errno> {
+        let message = message(kind, flags, &[&request(self.1, id), more].concat());
+        retry_on_intr(|| net::send(&self.0, &message, SendFlags::empty()))?;
+        let (mut buffer, mut sockets) = (vec![0; DATAGRAM_BYTES], Vec::new());
         loop {
             // The kernel queues each answer during the call before, so there is nothing to wait for.
             let flags = RecvFlags::DONTWAIT | RecvFlags::TRUNC;
             let (_, length) = net::recv(&self.0, &mut buffer[..], flags)?;
-            if parse_answer(buffer.get(..length).ok_or(Errno::MSGSIZE)?, sockets)? {
-                return Ok(());
+            if parse_answer(buffer.get(..length).ok_or(Errno::MSGSIZE)?, &mut sockets)? {
+                return Ok(sockets);
             }
         }
     }
@@ -154,50 +120,57 @@ impl Diag {
 /// Checks that this kernel can end flows. It touches no socket: it asks to destroy one on port 0, which a kernel that
 /// can destroy sockets reports as gone.
 pub fn probe_ending() -> anyhow::Result<()> {
-    let namespace =
-        File::open("/proc/thread-self/ns/net").context("can't open the network namespace")?;
-    let diag = Diag::open(namespace.as_fd()).context("can't open sock_diag")?;
-    let nothing = Handle { family: AF_INET, id: [0; 48] };
-    for (protocol, module) in [(Protocol::Tcp, "tcp_diag"), (Protocol::Udp, "udp_diag")] {
-        let list = message(SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, &request(protocol, &nothing));
-        diag.ask(&list, &mut Vec::new())
+    let (_, namespace) = netns::own().context("can't open the network namespace")?;
+    let nothing = SocketId::new_v4();
+    for (protocol, module) in [(Transport::Tcp, "tcp_diag"), (Transport::Udp, "udp_diag")] {
+        let diag = Diag::open(&namespace, protocol).context("can't open sock_diag")?;
+        diag.ask(SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, &nothing, &[])
             .with_context(|| format!("it needs the kernel module {module}"))?;
-        diag.destroy(protocol, &nothing)
+        diag.destroy(&nothing)
             .context("it needs a kernel built with CONFIG_INET_DIAG_DESTROY=y")?;
     }
     Ok(())
 }
 
-/// `struct inet_diag_req_v2`.
-fn request(protocol: Protocol, handle: &Handle) -> Vec<u8> {
-    [&[handle.family, protocol as u8, 0, 0][..], &CONNECTED.to_ne_bytes(), &handle.id].concat()
+fn request(protocol: Transport, id: &SocketId) -> Vec<u8> {
+    // In the other states a socket has a peer and may still pass data. A connected UDP socket is ESTABLISHED.
+    let idle =
+        StateFlags::LISTEN | StateFlags::SYN_RECV | StateFlags::TIME_WAIT | StateFlags::CLOSE;
+    emit(&InetRequest {
+        family: if id.source_address.is_ipv4() { AF_INET } else { AF_INET6 },
+        protocol: protocol as u8,
+        extensions: ExtensionFlags::empty(),
+        states: !idle,
+        socket_id: id.clone(),
+    })
 }
 
 fn message(kind: u16, flags: u16, body: &[u8]) -> Vec<u8> {
-    let length = u32::try_from(HEADER_BYTES + body.len()).unwrap_or(u32::MAX);
-    let flags = NLM_F_REQUEST | flags;
-    [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], body].concat()
+    let mut header = NetlinkHeader::default();
+    header.length = u32::try_from(header.buffer_len() + body.len()).unwrap_or(u32::MAX);
+    (header.message_type, header.flags) = (kind, NLM_F_REQUEST | flags);
+    [&emit(&header), body].concat()
 }
 
 fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
-    let length = u16::try_from(4 + value.len()).unwrap_or(u16::MAX);
-    let mut bytes = [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), value].concat();
-    bytes.resize(bytes.len().next_multiple_of(4), 0);
-    bytes
+    emit(&DefaultNla::new(kind, value.into()))
 }
 
-fn field<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
-    bytes.get(at..)?.first_chunk().copied()
+fn emit(part: &impl Emitable) -> Vec<u8> {
+    let mut bytes = vec![0; part.buffer_len()];
+    part.emit(&mut bytes);
+    bytes
 }
 
 /// Adds the sockets of one datagram, and tells whether it is the answer's last.
 fn parse_answer(mut datagram: &[u8], sockets: &mut Vec<Socket>) -> Result<bool, Errno> {
     while !datagram.is_empty() {
-        let (kind, body) = take_message(&mut datagram).ok_or(Errno::BADMSG)?;
-        match kind {
+        let message = NetlinkBuffer::new_checked(datagram).map_err(|_| Errno::BADMSG)?;
+        let body = message.payload();
+        match message.message_type() {
             SOCK_DIAG_BY_FAMILY => sockets.push(parse_socket(body).ok_or(Errno::BADMSG)?),
             NLMSG_ERROR | NLMSG_DONE => {
-                return match field(body, 0).map(i32::from_ne_bytes) {
+                return match body.first_chunk().copied().map(i32::from_ne_bytes) {
                     Some(0) => Ok(true),
                     Some(error @ -4095..0) => Err(Errno::from_raw_os_error(-error)),
                     _ => Err(Errno::BADMSG),
@@ -205,49 +178,33 @@ fn parse_answer(mut datagram: &[u8], sockets: &mut Vec<Socket>) -> Result<bool, 
             }
             _ => {}
         }
+        let length = (message.length() as usize).next_multiple_of(4);
+        datagram = datagram.get(length..).unwrap_or_default();
     }
     Ok(false)
 }
 
-fn take_message<'a>(datagram: &mut &'a [u8]) -> Option<(u16, &'a [u8])> {
-    let length = usize::try_from(u32::from_ne_bytes(field(datagram, 0)?)).ok()?;
-    let message = (u16::from_ne_bytes(field(datagram, 4)?), datagram.get(HEADER_BYTES..length)?);
-    *datagram = datagram.get(length.next_multiple_of(4)..).unwrap_or_default();
-    Some(message)
+fn find_attribute(bytes: &[u8], wanted: u16) -> Option<&[u8]> {
+    let found = NlasIterator::new(bytes).map_while(Result::ok).find(|it| it.kind() == wanted)?;
+    let end = found.length().into();
+    found.into_inner().get(NLA_HEADER_SIZE..end)
 }
 
-fn find_attribute(mut bytes: &[u8], wanted: u16) -> Option<&[u8]> {
-    let mut attributes = iter::from_fn(|| {
-        let length = usize::from(u16::from_ne_bytes(field(bytes, 0)?));
-        let attribute = (u16::from_ne_bytes(field(bytes, 2)?), bytes.get(4..length)?);
-        bytes = bytes.get(length.next_multiple_of(4)..).unwrap_or_default();
-        Some(attribute)
-    });
-    attributes.find(|(kind, _)| kind & !NLA_F_NESTED == wanted).map(|(_, value)| value)
-}
-
-/// `struct inet_diag_msg`, and the attributes after it.
 fn parse_socket(body: &[u8]) -> Option<Socket> {
-    let ([family, state], id, attributes) = (field(body, 0)?, field(body, 4)?, body.get(72..)?);
-    let end = |port, addr| {
-        let addr = match family {
-            AF_INET => IpAddr::from(field::<4>(&id, addr)?),
-            AF_INET6 => IpAddr::from(field::<16>(&id, addr)?).to_canonical(),
-            _ => return None,
-        };
-        Some(SocketAddr::new(addr, u16::from_be_bytes(field(&id, port)?)))
-    };
-    let cgroup = find_attribute(attributes, INET_DIAG_CGROUP_ID).and_then(|id| field(id, 0));
+    let header = InetResponseHeader::parse(body).ok()?;
+    let (attributes, id) = (body.get(header.buffer_len()..)?, header.socket_id);
+    let end = |addr: IpAddr, port| SocketAddr::new(addr.to_canonical(), port);
+    let cgroup = find_attribute(attributes, INET_DIAG_CGROUP_ID).and_then(<[u8]>::first_chunk);
     let storage = [INET_DIAG_SK_BPF_STORAGES, SK_DIAG_BPF_STORAGE, SK_DIAG_BPF_STORAGE_MAP_VALUE]
         .into_iter()
         .try_fold(attributes, find_attribute);
     Some(Socket {
-        local: end(0, 4)?,
-        peer: end(2, 20)?,
-        is_connecting: state == TCP_SYN_SENT,
-        cgroup: cgroup.map(u64::from_ne_bytes),
+        local: end(id.source_address, id.source_port),
+        peer: end(id.destination_address, id.destination_port),
+        is_connecting: header.state == TCP_SYN_SENT,
+        cgroup: cgroup.copied().map(u64::from_ne_bytes),
         storage: storage.map(<[u8]>::to_vec),
-        handle: Handle { family, id },
+        id,
     })
 }
 
@@ -304,7 +261,18 @@ pub(super) mod tests {
         assert_eq!((sockets[0].cgroup, sockets[1].cgroup), (Some(77), None));
         assert_eq!(sockets[0].storage.as_deref(), Some(&b"stamp"[..]));
         assert_eq!(sockets[1].storage, None);
-        assert!(request(Protocol::Tcp, &sockets[0].handle).ends_with(b"a cookie"));
+        assert!(request(Transport::Tcp, &sockets[0].id).ends_with(b"a cookie"));
+    }
+
+    #[test]
+    fn a_request_has_the_kernels_layout() {
+        let connected: u32 = 1 << 1 | 1 << 2 | 1 << 4 | 1 << 5 | 1 << 8 | 1 << 9 | 1 << 11;
+        let expected = [&[10, 17, 0, 0][..], &connected.to_ne_bytes(), &[0; 48]].concat();
+        assert_eq!(request(Transport::Udp, &SocketId::new_v6()), expected);
+        let nested = attribute(2 | NLA_F_NESTED, &attribute(1, &[7]));
+        assert_eq!(nested, [12, 0, 2, 0x80, 5, 0, 1, 0, 7, 0, 0, 0]);
+        let header = [17, 0, 0, 0, 20, 0, 1, 3, 0, 0, 0, 0, 0, 0, 0, 0];
+        assert_eq!(message(SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, &[9]), [&header[..], &[9]].concat());
     }
 
     #[test]

@@ -4,6 +4,7 @@
 use std::{
     collections::{BTreeSet, HashMap},
     net::IpAddr,
+    sync::Arc,
 };
 
 use anyhow::{Context, Result};
@@ -25,8 +26,9 @@ pub enum Full {
 }
 
 pub struct Table {
+    store: Arc<dyn Store>,
     pub id: u32,
-    pub capacity: usize,
+    capacity: usize,
     entries: HashMap<IpAddr, Vec<Grant>>,
     by_expiry: BTreeSet<(u64, IpAddr)>,
 }
@@ -36,8 +38,13 @@ fn expiry(slots: &[Grant]) -> u64 {
 }
 
 impl Table {
-    pub fn new(id: u32, capacity: usize) -> Self {
-        Self { id, capacity, entries: HashMap::new(), by_expiry: BTreeSet::new() }
+    pub fn new(store: Arc<dyn Store>, id: u32, capacity: usize) -> Self {
+        Self { store, id, capacity, entries: HashMap::new(), by_expiry: BTreeSet::new() }
+    }
+
+    /// An empty table in the same store.
+    pub fn sibling(&self, id: u32) -> Self {
+        Self::new(Arc::clone(&self.store), id, self.capacity)
     }
 
     pub fn len(&self) -> usize {
@@ -49,13 +56,7 @@ impl Table {
     }
 
     /// Adds all of `wanted`, or none. No grant is cut short.
-    pub fn grant(
-        &mut self,
-        store: &mut dyn Store,
-        addr: IpAddr,
-        wanted: &[Grant],
-        now: u64,
-    ) -> Result<()> {
+    pub fn grant(&mut self, addr: IpAddr, wanted: &[Grant], now: u64) -> Result<()> {
         let old = self.slots(addr);
         let slots = merge(old, wanted, now).ok_or(Full::Address(addr))?;
         if slots == old {
@@ -64,13 +65,13 @@ impl Table {
         if old.is_empty() && self.entries.len() >= self.capacity {
             let oldest = self.by_expiry.first().copied().filter(|(expires, _)| *expires < now);
             let (_, evicted) = oldest.ok_or(Full::Map(self.capacity))?;
-            store.remove(self.id, evicted).context("can't remove an expired grant")?;
+            self.store.remove(self.id, evicted).context("can't remove an expired grant")?;
             self.by_expiry.pop_first();
             self.entries.remove(&evicted);
         }
         let mut value = Grants::zeroed();
         value[..slots.len()].copy_from_slice(&slots);
-        store.set(self.id, addr, value).with_context(|| format!("can't grant {addr}"))?;
+        self.store.set(self.id, addr, value).with_context(|| format!("can't grant {addr}"))?;
         self.note(addr, slots);
         Ok(())
     }
@@ -82,10 +83,13 @@ impl Table {
         self.entries.insert(addr, slots);
     }
 
-    pub fn clear(self, store: &mut dyn Store) {
-        for addr in self.entries.into_keys() {
+    /// Removes every grant, and leaves no room for more.
+    pub fn close(&mut self) {
+        self.capacity = 0;
+        self.by_expiry.clear();
+        for (addr, _) in self.entries.drain() {
             // What stays behind opens nothing, since the table is not in force.
-            if let Err(error) = store.remove(self.id, addr) {
+            if let Err(error) = self.store.remove(self.id, addr) {
                 tracing::debug!("can't remove the grants for {addr}: {error:#}");
             }
         }
