@@ -245,7 +245,7 @@ fn path(text: &str, right: Right, source: &PolicySource) -> Result<Option<PathBu
 }
 
 /// Resolves each `..` by the text alone, without following symlinks.
-pub(crate) fn collapse_parents(path: &Path) -> PathBuf {
+pub fn collapse_parents(path: &Path) -> PathBuf {
     let mut collapsed = PathBuf::new();
     for part in path.components() {
         if part == Component::ParentDir {

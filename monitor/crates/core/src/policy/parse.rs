@@ -50,7 +50,7 @@ pub fn policy(source: &PolicySource, harnesses: Specs) -> Result<Policy> {
                     field.choice(&[("enforce", Mode::Enforce), ("audit", Mode::Audit)])?;
             }
             "default_action" => {
-                policy.default_action = Some((tools::parse::action(field)?, field.line()))
+                policy.default_action = Some((tools::parse::action(field)?, field.line()));
             }
             "egress" => egress(field, source, &mut policy)?,
             "approvals" => policy.approvals = super::Approvals::parse(field)?,
