@@ -1,8 +1,10 @@
+use std::sync::LazyLock;
+
 use serde_json::json;
 
 use super::*;
 use crate::{
-    model::Input,
+    model::{Detail, Input, Seen},
     redact::{Redactor, secret_scan::tests::drawn},
 };
 
@@ -46,7 +48,20 @@ fn knowing(secrets: &[&str]) -> Redactor {
 }
 
 fn hides(redactor: &mut Redactor, secret: &str) -> bool {
-    !exec(redactor, &["echo", secret]).contains(secret)
+    // Going through JSON would take most of the time of the tests that try thousands of values.
+    static ECHO: LazyLock<Input> = LazyLock::new(|| exec_input(&["echo"]));
+    fn argv(input: &mut Input) -> &mut Vec<String> {
+        let Input::Kernel(observation) = input else { panic!("not from the kernel") };
+        let Seen::Exec { detail: Detail::Exec(exec), .. } = &mut observation.seen else {
+            panic!("not an exec")
+        };
+        &mut exec.argv
+    }
+    let mut input = ECHO.clone();
+    argv(&mut input).push(secret.into());
+    redactor.first_pass(&mut input);
+    redactor.second_pass(&mut input, Vec::new);
+    !argv(&mut input)[1].contains(secret)
 }
 
 #[test]
