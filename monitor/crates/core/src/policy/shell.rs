@@ -64,6 +64,7 @@ impl Script {
 }
 
 pub fn analyse(command: &Command) -> Script {
+    let shell = |text| parse(text).unwrap_or_else(Script::unknown);
     match command {
         Command::Shell(text) => shell(text),
         Command::Cut { .. } => Script::unknown(),
@@ -84,10 +85,6 @@ pub fn analyse(command: &Command) -> Script {
             script
         }
     }
-}
-
-fn shell(text: &str) -> Script {
-    parse(text).unwrap_or_else(Script::unknown)
 }
 
 /// None if the text is too long, or is full of syntax errors.

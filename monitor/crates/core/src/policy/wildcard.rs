@@ -18,11 +18,10 @@ pub fn covers(pattern: &[u8], text: &[u8]) -> bool {
     let mut parts = pattern.split(|byte| *byte == ANY);
     let Some(rest) = text.strip_prefix(parts.next().unwrap_or_default()) else { return false };
     let Some(last) = parts.next_back() else { return rest.is_empty() };
-    let after = |rest, part| -> Option<&[u8]> {
-        let (rest, part): (&[u8], &[u8]) = (rest, part);
-        Some(&rest[memchr::memmem::find(rest, part)? + part.len()..])
-    };
-    rest.strip_suffix(last).and_then(|rest| parts.try_fold(rest, after)).is_some()
+    let Some(rest) = rest.strip_suffix(last) else { return false };
+    parts
+        .try_fold(0, |at, part| Some(at + memchr::memmem::find(&rest[at..], part)? + part.len()))
+        .is_some()
 }
 
 /// Whether some text matches both.

@@ -38,7 +38,7 @@ impl Expansions {
             return;
         }
         let (mut command, mut bytes) = (Vec::new(), 0);
-        lexer::words(script.as_bytes(), |word| {
+        lexer::words(script.as_bytes(), &mut |word| {
             if word.starts_command {
                 self.keep(std::mem::take(&mut command), std::mem::take(&mut bytes));
             }

@@ -34,22 +34,22 @@ pub enum Kind {
     Data,
 }
 
-pub fn words(text: &[u8], each: impl FnMut(&Word)) {
+pub fn words(text: &[u8], each: &mut dyn FnMut(&Word)) {
     let word = Word { starts_command: true, ..Word::default() };
     Lexer { text, at: 0, word, each, delimiter_next: false, heredocs: Vec::new() }.run();
 }
 
-struct Lexer<'a, F> {
+struct Lexer<'a> {
     text: &'a [u8],
     at: usize,
     word: Word,
-    each: F,
+    each: &'a mut dyn FnMut(&Word),
     delimiter_next: bool,
     /// The delimiters of the here-documents that begin on the next line.
     heredocs: Vec<(Vec<u8>, Kind)>,
 }
 
-impl<F: FnMut(&Word)> Lexer<'_, F> {
+impl Lexer<'_> {
     fn run(&mut self) {
         loop {
             match self.text[self.at..] {

@@ -82,18 +82,18 @@ impl Redactor {
         Patterns { redactor: self, hidden: Vec::new() }
     }
 
-    /// `text` with a marker in place of each of `secrets`, which are in order and apart.
-    fn replaced(&self, text: &str, secrets: impl IntoIterator<Item = Range<usize>>) -> String {
+    /// Puts a marker in place of each of `secrets`, which are in order and apart.
+    fn replace(&self, text: &mut String, secrets: impl IntoIterator<Item = Range<usize>>) {
         let bytes = text.as_bytes();
-        let mut redacted = String::with_capacity(text.len());
-        let mut done = 0;
+        let (mut redacted, mut done) = (String::new(), 0);
         for run in secrets {
             redacted.push_str(&String::from_utf8_lossy(&bytes[done..run.start]));
             done = run.end;
             redacted.push_str(&self.marker(&bytes[run]));
         }
-        redacted.push_str(&String::from_utf8_lossy(&bytes[done..]));
-        redacted
+        if !redacted.is_empty() {
+            *text = redacted + &String::from_utf8_lossy(&bytes[done..]);
+        }
     }
 
     fn marker(&self, secret: &[u8]) -> String {

@@ -1,6 +1,6 @@
 //! Secrets that are known by the text just before them: `NAME=value`, JSON and YAML pairs, and URLs.
 
-use std::ops::Range;
+use std::{ops::Range, sync::LazyLock};
 
 use regex::bytes::Regex;
 
@@ -15,62 +15,53 @@ pub const NAME_ENDINGS: &str = "token|secret|pass|pwd|key|auth|cookie|credential
 /// Too vague as names in general, but not in a URL.
 const QUERY_NAMES: &str = "key|sig|signature|x-amz-signature|x-goog-signature|code|jwt|sessionid";
 
-pub struct Pairs {
-    name: Regex,
-    /// In each of these, the one group that takes part in a match is the secret.
-    marked: Regex,
-}
+static NAME: LazyLock<Regex> = LazyLock::new(|| {
+    compile(&format!(r#"(?i-u)([\w.-]*(?:{NAME_ENDINGS})\w*)["']?[ \t]*(?::=|=>|[=:])[ \t]*"#))
+});
+/// In each of these, the one group that takes part in a match is the secret.
+static MARKED: LazyLock<Regex> = LazyLock::new(|| {
+    let marked = [
+        r#"://[^\s/:@"']*:([^\s/?#"']+)@"#,
+        // A token in place of the user. A login name is shorter.
+        r"://([\w%-]{20,})(?::x-oauth-basic|:)?@",
+        &format!(r#"[?&](?:{QUERY_NAMES})=([^\s&#"'\\;|<>()`]{{8,}})"#),
+        r"\bbearer +([\w.~+/=-]{16,})",
+        r"authorization: *(?:bearer|basic|token) +([\w.~+/=-]+)",
+    ];
+    compile(&format!("(?i-u){}", marked.join("|")))
+});
 
-impl Pairs {
-    pub fn new() -> Self {
-        let marked = [
-            r#"://[^\s/:@"']*:([^\s/?#"']+)@"#,
-            // A token in place of the user. A login name is shorter.
-            r"://([\w%-]{20,})(?::x-oauth-basic|:)?@",
-            &format!(r#"[?&](?:{QUERY_NAMES})=([^\s&#"'\\;|<>()`]{{8,}})"#),
-            r"\bbearer +([\w.~+/=-]{16,})",
-            r"authorization: *(?:bearer|basic|token) +([\w.~+/=-]+)",
-        ];
-        Self {
-            name: compile(&format!(
-                r#"(?i-u)([\w.-]*(?:{NAME_ENDINGS})\w*)["']?[ \t]*(?::=|=>|[=:])[ \t]*"#
-            )),
-            marked: compile(&format!("(?i-u){}", marked.join("|"))),
+pub fn find(text: &[u8], syntax: Syntax) -> Mask {
+    let mut mask = Mask::default();
+    let mut add = |range: Range<usize>| {
+        if names::may_be_secret(&text[range.clone()]) {
+            mask.set(range);
         }
+    };
+    for found in MARKED.captures_iter(text) {
+        found.iter().skip(1).flatten().for_each(|secret| add(secret.range()));
     }
-
-    pub fn find(&self, text: &[u8], syntax: Syntax) -> Mask {
-        let mut mask = Mask::default();
-        let mut add = |range: Range<usize>| {
-            if names::may_be_secret(&text[range.clone()]) {
-                mask.set(range);
-            }
+    let mut done = 0;
+    for found in NAME.captures_iter(text) {
+        let (head, Some(name)) = (found.get_match(), found.get(1)) else { continue };
+        if head.start() < done || !names::is_secret(name.as_bytes()) {
+            continue;
+        }
+        // `PASS:` is a test's result, not a password.
+        if head.as_bytes().starts_with(b"PASS:") {
+            continue;
+        }
+        let pair = Pair {
+            before: &text[..head.start()],
+            joint: &text[name.end()..head.end()],
+            rest: &text[head.end()..],
         };
-        for found in self.marked.captures_iter(text) {
-            found.iter().skip(1).flatten().for_each(|secret| add(secret.range()));
-        }
-        let mut done = 0;
-        for found in self.name.captures_iter(text) {
-            let (head, Some(name)) = (found.get_match(), found.get(1)) else { continue };
-            if head.start() < done || !names::is_secret(name.as_bytes()) {
-                continue;
-            }
-            // `PASS:` is a test's result, not a password.
-            if head.as_bytes().starts_with(b"PASS:") {
-                continue;
-            }
-            let pair = Pair {
-                before: &text[..head.start()],
-                joint: &text[name.end()..head.end()],
-                rest: &text[head.end()..],
-            };
-            let value = pair.value(syntax);
-            let value = head.end() + value.start..head.end() + value.end;
-            done = value.end;
-            add(value.start + names::scheme_len(&text[value.clone()])..value.end);
-        }
-        mask
+        let value = pair.value(syntax);
+        let value = head.end() + value.start..head.end() + value.end;
+        done = value.end;
+        add(value.start + names::scheme_len(&text[value.clone()])..value.end);
     }
+    mask
 }
 
 /// The text around a secret's name.

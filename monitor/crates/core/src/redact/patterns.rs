@@ -2,8 +2,6 @@
 //!
 //! The same text always gives the same result here, since the engine matches a call's command to a process's.
 
-use std::sync::Arc;
-
 use serde_json::Value;
 
 use super::{
@@ -61,9 +59,10 @@ impl Patterns<'_> {
             Seen::Began => {}
             Seen::Harness { log, .. } => self.path(log),
             Seen::Exec { exe, hints, detail } => {
-                let mask = self.redactor.scanner.values(exe.as_bytes());
-                if !mask.is_empty() {
-                    *exe = Arc::from(self.redactor.replaced(exe, mask.runs()));
+                let mut path = exe.to_string();
+                self.path(&mut path);
+                if path != **exe {
+                    *exe = path.into();
                 }
                 if let Some(command) = &mut hints.command {
                     self.text(command, Syntax::Shell);
@@ -162,11 +161,11 @@ impl Patterns<'_> {
     }
 
     pub fn path(&self, path: &mut String) {
-        self.replace(path, &self.redactor.scanner.values(path.as_bytes()));
+        self.redactor.replace(path, self.redactor.scanner.values(path.as_bytes()).runs());
     }
 
     pub fn domain(&self, name: &mut String) {
-        self.replace(name, &self.redactor.scanner.domain(name.as_bytes()));
+        self.redactor.replace(name, self.redactor.scanner.domain(name.as_bytes()).runs());
     }
 
     fn paths(&self, paths: &mut [String]) {
@@ -175,15 +174,9 @@ impl Patterns<'_> {
         }
     }
 
-    fn replace(&self, text: &mut String, mask: &Mask) {
-        if !mask.is_empty() {
-            *text = self.redactor.replaced(text, mask.runs());
-        }
-    }
-
     fn note_and_replace(&mut self, text: &mut String, mask: &Mask) {
         self.hidden.extend(mask.runs().map(|run| text.as_bytes()[run].to_vec()));
-        self.replace(text, mask);
+        self.redactor.replace(text, mask.runs());
     }
 }
 

@@ -117,10 +117,7 @@ impl Redactor {
     }
 
     fn hide_in(&self, text: &mut String) {
-        let parts = self.memory.find(text.as_bytes());
-        if !parts.is_empty() {
-            *text = self.replaced(text, parts);
-        }
+        self.replace(text, self.memory.find(text.as_bytes()));
     }
 }
 

@@ -61,7 +61,6 @@ static CLUE: LazyLock<Regex> = LazyLock::new(|| {
         pairs::NAME_ENDINGS
     ))
 });
-static PAIRS: LazyLock<pairs::Pairs> = LazyLock::new(pairs::Pairs::new);
 
 /// Compiling takes milliseconds, so each pattern is compiled when first needed, and shared by all sandboxes.
 pub fn compile(pattern: &str) -> Regex {
@@ -142,7 +141,7 @@ impl Scanner {
         }
         // A key that could raise an alert must always be hidden.
         keys::announced(text).flat_map(|found| found.parts).for_each(|part| mask.set(part));
-        let paired = PAIRS.find(text, syntax);
+        let paired = pairs::find(text, syntax);
         if syntax == Syntax::Data || depth == MAX_LAYERS {
             paired.runs().for_each(|run| mask.set(run));
         }
@@ -153,7 +152,7 @@ impl Scanner {
         // Where the random words of this command are, and those of the command that is piped into it.
         let (mut printed, mut piped) = (Vec::new(), Vec::new());
         let mut end = 0;
-        lexer::words(text, |word| {
+        lexer::words(text, &mut |word| {
             let start = word.units.first().map_or(end, |unit| unit.source.start);
             let gap = &text[end..start];
             end = word.units.last().map_or(end, |unit| unit.source.end);

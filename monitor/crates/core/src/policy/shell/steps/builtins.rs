@@ -35,7 +35,7 @@ fn is_harmless_option(word: &Word) -> bool {
         || HARMLESS_OPTIONS.iter().any(|it| word.is(it))
 }
 
-impl Scan<'_> {
+impl Scan {
     pub(super) fn set(&mut self, name: &[u8], value: &Word, scope: Scope) -> Result {
         let is_sourced = name == b"BASH_ENV" && !value.literal().is_some_and(is_script);
         if is_sourced

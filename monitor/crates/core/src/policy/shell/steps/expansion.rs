@@ -7,7 +7,7 @@ use super::{
     word::{ANY, Draft, name_length},
 };
 
-impl Parser<'_, '_> {
+impl Parser<'_> {
     /// The inside of double quotes, or with no `closer` a here-document.
     pub fn quoted(&mut self, draft: &mut Draft, closer: Option<u8>) -> Result {
         while self.peek() != closer {

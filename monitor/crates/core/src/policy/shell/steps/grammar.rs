@@ -13,8 +13,8 @@ const CLOSERS: [&str; 8] = ["then", "elif", "else", "fi", "do", "done", "esac", 
 const STRAY: [&str; 5] = ["coproc", "select", "in", "]]", "!"];
 const NUMERIC_TESTS: [&str; 6] = ["-eq", "-ne", "-lt", "-le", "-gt", "-ge"];
 
-pub(super) struct Parser<'a, 'p> {
-    pub scan: &'a mut Scan<'p>,
+pub(super) struct Parser<'a> {
+    pub scan: &'a mut Scan,
     text: &'a [u8],
     pub at: usize,
     pub dialect: Dialect,
@@ -24,8 +24,8 @@ pub(super) struct Parser<'a, 'p> {
     pub substitutions: usize,
 }
 
-impl<'a, 'p> Parser<'a, 'p> {
-    pub fn new(scan: &'a mut Scan<'p>, text: &'a [u8], dialect: Dialect) -> Result<Self> {
+impl<'a> Parser<'a> {
+    pub fn new(scan: &'a mut Scan, text: &'a [u8], dialect: Dialect) -> Result<Self> {
         // A shell removes line continuations before it looks for `$(`, `((` or `<<-`.
         let splits_operator = |three: &[u8]| matches!(three, [b'$' | b'(' | b'<', b'\\', b'\n']);
         if text.contains(&ANY) || text.windows(3).any(splits_operator) {

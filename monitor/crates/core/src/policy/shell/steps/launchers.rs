@@ -169,7 +169,7 @@ fn filled(words: &[Word], mark: &[u8], filling: &[u8]) -> Vec<Word> {
     words.iter().map(fill).collect()
 }
 
-impl Scan<'_> {
+impl Scan {
     /// Notes a simple command, and what it runs in turn.
     pub(super) fn run(&mut self, words: &[Word], dialect: Dialect) -> Result {
         let Some((program, args)) = words.split_first() else { return Ok(()) };

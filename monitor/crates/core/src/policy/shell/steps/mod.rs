@@ -62,7 +62,7 @@ pub struct Place {
 
 pub fn of(command: &Command, place: &Place) -> Result<Steps> {
     let scan = |trusts_cat| {
-        let mut scan = Scan { trusts_cat, ..Scan::new(place) };
+        let mut scan = Scan { trusts_cat, place: place.clone(), ..Scan::default() };
         match command {
             Command::Shell(script) => scan.script(&text::to_bytes(script), Dialect::Bash),
             Command::Argv(argv) => {
@@ -92,14 +92,15 @@ enum Dialect {
 }
 
 #[expect(clippy::struct_excessive_bools, reason = "they are independent findings")]
-struct Scan<'a> {
-    place: &'a Place,
+#[derive(Default)]
+struct Scan {
+    place: Place,
     steps: Steps,
     outline: outline::Outline,
     /// Simple commands go into the outline as they are written, and what they run in turn is not followed.
     only_outlines: bool,
     depth: usize,
-    budget: usize,
+    spent: usize,
     /// `$(cat <<'EOF' … EOF)` may be taken for its text.
     trusts_cat: bool,
     took_cat: bool,
@@ -109,25 +110,10 @@ struct Scan<'a> {
     quotes_code: bool,
 }
 
-impl<'a> Scan<'a> {
-    fn new(place: &'a Place) -> Self {
-        Self {
-            place,
-            steps: Steps::default(),
-            outline: outline::Outline::default(),
-            only_outlines: false,
-            depth: 0,
-            budget: BUDGET,
-            trusts_cat: false,
-            took_cat: false,
-            evaluates: false,
-            quotes_code: false,
-        }
-    }
-
+impl Scan {
     fn pay(&mut self, cost: usize) -> Result {
-        self.budget = self.budget.checked_sub(cost).ok_or(TOO_BIG)?;
-        Ok(())
+        self.spent = self.spent.saturating_add(cost);
+        if self.spent > BUDGET { Err(TOO_BIG) } else { Ok(()) }
     }
 
     fn descend(&mut self) -> Result {

@@ -1,6 +1,6 @@
 //! A command's [`Script`]: its simple commands as they are written, its redirections and its background jobs.
 
-use super::{Dialect, Kind, Place, Result, Scan, Word, grammar::Parser};
+use super::{Dialect, Kind, Result, Scan, Word, grammar::Parser};
 use crate::{
     model::text,
     policy::shell::{
@@ -21,8 +21,8 @@ pub(super) struct Outline {
 /// A command with a syntax error may do anything. Reading goes on after the error, to find its commands and jobs.
 /// None if there are too many errors.
 pub fn of(command: &str) -> Option<Script> {
-    let (place, command) = (Place::default(), text::to_bytes(command));
-    let mut scan = Scan { only_outlines: true, ..Scan::new(&place) };
+    let command = text::to_bytes(command);
+    let mut scan = Scan { only_outlines: true, ..Scan::default() };
     let mut parser = Parser::new(&mut scan, &command, Dialect::Bash).ok()?;
     let errors = (0..=MAX_SYNTAX_ERRORS).find(|_| {
         let is_read = parser.script().is_ok();
@@ -72,7 +72,7 @@ impl Outline {
     }
 }
 
-impl Parser<'_, '_> {
+impl Parser<'_> {
     /// Reads a subshell. A `wait` reaches only the jobs of its own shell.
     pub(super) fn with_own_jobs(&mut self, read: impl FnOnce(&mut Self) -> Result) -> Result {
         let outer = std::mem::take(&mut self.scan.outline.jobs);

@@ -18,7 +18,7 @@ pub(super) struct HereDocument {
     strips_tabs: bool,
 }
 
-impl Parser<'_, '_> {
+impl Parser<'_> {
     /// Reads a redirection, if one comes next.
     pub fn redirect(&mut self) -> Result<bool> {
         let digits = self.rest().iter().take_while(|it| it.is_ascii_digit()).count();
@@ -155,7 +155,7 @@ impl Parser<'_, '_> {
     }
 }
 
-impl Scan<'_> {
+impl Scan {
     fn open(&mut self, target: &Word) {
         if target.could_be_socket() {
             self.doubt("has a redirection that could open a connection");

@@ -148,7 +148,7 @@ pub(super) fn name_length(text: &[u8]) -> usize {
     text.iter().take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_').count()
 }
 
-impl Parser<'_, '_> {
+impl Parser<'_> {
     pub fn at_word(&self) -> bool {
         matches!(self.rest(), [b'<' | b'>', b'(', ..])
             || self.peek().is_some_and(|byte| !ends_word(byte))
