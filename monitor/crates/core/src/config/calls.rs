@@ -24,20 +24,13 @@ pub struct TlsFiles {
 }
 
 pub(super) fn parse(table: &Node, folder: &Path) -> Result<CallsConfig> {
-    let (mut listen, mut token_file, mut cert, mut key) = (None, None, None, None);
-    for field in table.fields()? {
-        match field.key {
-            "listen" => listen = Some(field.parse(address)?),
-            "token_file" => token_file = Some(path(&field, folder)?),
-            "cert_file" => cert = Some(path(&field, folder)?),
-            "key_file" => key = Some(path(&field, folder)?),
-            _ => return Err(field.unknown(KEYS)),
-        }
-    }
+    let keys = table.table(KEYS)?;
+    let file = |key| keys.get(key).map(|field| path(field, folder)).transpose();
+    let listen = keys.get("listen").map(|field| field.parse(address)).transpose()?;
     let (listen, token_file) = listen
-        .zip(token_file)
+        .zip(file("token_file")?)
         .ok_or_else(|| table.error("[calls] needs `listen` and `token_file`"))?;
-    let tls = match (cert, key) {
+    let tls = match (file("cert_file")?, file("key_file")?) {
         (Some(cert), Some(key)) => Some(TlsFiles { cert, key }),
         (None, None) if listen.ip().to_canonical().is_loopback() => None,
         (None, None) => {

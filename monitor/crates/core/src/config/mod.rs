@@ -20,7 +20,7 @@ pub use sink::SinkConfig;
 
 use crate::model::FileSensor;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Config {
     pub state_dir: PathBuf,
     /// The address of the metrics server. None when it is turned off.

@@ -6,21 +6,19 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Config, Retention, calls, retention, selector, sink};
+use super::{Config, calls, retention, selector, sink};
 use crate::{
-    model::{
-        FileSensor,
-        text::{decode_file, printable},
-    },
+    model::{FileSensor, text::printable},
     policy::{
         PolicyError,
-        document::{Document, Node, Result, check_version},
+        document::{Format, Node, Result},
     },
 };
 
 /// The largest config file. Read one byte more than this, so that [`decode`] can detect a larger one.
 pub const MAX_BYTES: usize = 1 << 20;
 
+/// The keys that are not tables come first, for [`FORMAT`].
 const KEYS: &[&str] = &[
     "version",
     "state_dir",
@@ -34,53 +32,31 @@ const KEYS: &[&str] = &[
     "sandboxes",
     "sinks",
 ];
-
-fn file_error(file: &Path, line: Option<usize>, problem: &str) -> PolicyError {
-    PolicyError::new(&file.to_string_lossy(), line, problem)
-}
-
-fn check_size(file: &Path, bytes: usize) -> Result<()> {
-    if bytes > MAX_BYTES {
-        return Err(file_error(file, None, "a config is at most 1 MiB"));
-    }
-    Ok(())
-}
+pub(super) const FORMAT: Format = Format {
+    name: "config",
+    max_bytes: MAX_BYTES,
+    bare_meaning: "watch nothing",
+    top_keys: KEYS.split_at(7).0,
+};
 
 /// A config file's bytes as text.
 pub fn decode<'a>(file: &Path, bytes: &'a [u8]) -> Result<Cow<'a, str>> {
-    check_size(file, bytes.len())?;
-    let not_text =
-        |line| file_error(file, Some(line), "this is not UTF-8 text; save the config as UTF-8");
-    decode_file(bytes).map_err(not_text)
+    FORMAT.decode(&file.to_string_lossy(), bytes)
 }
 
 /// Relative paths are taken to be beside `file`.
 pub fn parse(file: &Path, text: &str) -> Result<Config> {
-    check_size(file, text.len())?;
     let name = file.to_string_lossy();
+    FORMAT.check_size(&name, text.len())?;
     let folder = file.parent().unwrap_or(Path::new(""));
     let text = text.replace("\r\n", "\n");
-    let document = Document::parse(&name, &text)?;
-    let fields = document.root().fields()?;
-    if fields.is_empty() {
-        // More likely a file that failed to be written than a wish to release every sandbox.
-        let problem = "the config is empty; to watch nothing, write version = 1";
-        return Err(file_error(file, None, problem));
-    }
-    check_version(&fields, "config")?;
+    let document = FORMAT.open(&name, &text)?;
     let mut config = Config {
         state_dir: "/var/lib/sandwatch".into(),
         listen: Some("127.0.0.1:9477".into()),
-        node: None,
-        events: None,
-        alerts: None,
-        file_sensor: None,
-        retention: Retention::default(),
-        calls: None,
-        sandboxes: Vec::new(),
-        sinks: Vec::new(),
+        ..Config::default()
     };
-    for field in &fields {
+    for field in &document.root().fields()? {
         match field.key {
             "version" => {}
             "state_dir" => config.state_dir = path(field, folder)?,
@@ -91,19 +67,15 @@ pub fn parse(file: &Path, text: &str) -> Result<Config> {
             "file_sensor" => config.file_sensor = field.parse(FileSensor::chosen)?,
             "retention" => config.retention = retention::parse(field)?,
             "calls" => config.calls = Some(calls::parse(field, folder)?),
-            "sandboxes" => config.sandboxes = selector::parse_all(&tables(field)?, folder)?,
-            "sinks" => {
-                tables(field)?;
-                config.sinks = sink::parse_all(field, folder)?;
-            }
+            "sandboxes" => config.sandboxes = selector::parse_all(field, folder)?,
+            "sinks" => config.sinks = sink::parse_all(field, folder)?,
             key if selector::KEYS.contains(&key) => {
-                return Err(field.error(format!("`{key}` belongs under [[sandboxes]]")));
+                return Err(field.misplaced("under [[sandboxes]]"));
             }
             "mode" | "egress" | "dns" | "harness" | "rules" => {
-                return Err(field.error(format!(
-                    "`{}` belongs in a policy file, which `policy` under [[sandboxes]] names",
-                    field.key
-                )));
+                return Err(
+                    field.misplaced("in a policy file, which `policy` under [[sandboxes]] names")
+                );
             }
             _ => return Err(field.unknown(KEYS)),
         }
@@ -111,26 +83,10 @@ pub fn parse(file: &Path, text: &str) -> Result<Config> {
     if let Some(selector) = config.sandboxes.iter().find(|it| it.posted_calls)
         && config.calls.is_none()
     {
-        return Err(file_error(file, Some(selector.line), "`posted_calls` needs a [calls] table"));
+        let problem = "`posted_calls` needs a [calls] table";
+        return Err(PolicyError::new(&name, Some(selector.line), problem));
     }
     Ok(config)
-}
-
-fn tables<'a>(field: &Node<'a>) -> Result<Vec<Node<'a>>> {
-    if field.value.is_table() {
-        return Err(field.error(format!("write [[{}]], with two brackets", field.key)));
-    }
-    let tables: Vec<_> = field.items()?.collect();
-    for table in &tables {
-        // In TOML a key that is added at the end of a file lands in the last table.
-        if let Some(stray) = table.fields()?.iter().find(|field| KEYS[..7].contains(&field.key)) {
-            let key = stray.key;
-            return Err(
-                stray.error(format!("`{key}` belongs at the top, before the first [table]"))
-            );
-        }
-    }
-    Ok(tables)
 }
 
 /// Refuses text that is empty, or that holds something which can't be seen.

@@ -1,6 +1,6 @@
 //! How much history the store keeps.
 
-use std::{ops::RangeInclusive, time::Duration};
+use std::time::Duration;
 
 use crate::policy::document::{Node, Result};
 
@@ -21,28 +21,21 @@ pub fn parse(node: &Node) -> Result<Retention> {
     let mut retention = Retention::default();
     for field in node.fields()? {
         match field.key {
-            "days" => retention.age = Duration::from_hours(24 * number(&field, 1..=36_500)?),
-            "megabytes" => retention.bytes = number(&field, 1..=16_000_000)? << 20,
+            "days" => retention.age = Duration::from_hours(24 * field.number("days", 1..=36_500)?),
+            "megabytes" => retention.bytes = field.number("megabytes", 1..=16_000_000)? << 20,
             _ => return Err(field.unknown(&["days", "megabytes"])),
         }
     }
     Ok(retention)
 }
 
-fn number(field: &Node, range: RangeInclusive<u64>) -> Result<u64> {
-    let (name, min, max) = (&field.name, *range.start(), *range.end());
-    field.number_in(range).ok_or_else(|| {
-        field.error(format!("`{name}`: expected a whole number from {min} to {max}"))
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::policy::document::Document;
+    use crate::config::parse::FORMAT;
 
     fn read(text: &str) -> Result<Retention> {
-        parse(&Document::parse("c.toml", text)?.root())
+        parse(&FORMAT.open("c.toml", text)?.root())
     }
 
     #[test]

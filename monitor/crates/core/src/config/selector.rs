@@ -93,14 +93,9 @@ impl Selector {
     }
 }
 
-pub(super) fn parse_all(tables: &[Node], folder: &Path) -> Result<Vec<Selector>> {
-    if let Some(extra) = tables.get(MAX_SELECTORS) {
-        return Err(extra.error(format!(
-            "a config has at most {MAX_SELECTORS} [[sandboxes]] tables; join some with `*`"
-        )));
-    }
+pub(super) fn parse_all(list: &Node, folder: &Path) -> Result<Vec<Selector>> {
     let mut selectors: Vec<Selector> = Vec::new();
-    for table in tables {
+    for table in &list.at_most(MAX_SELECTORS, "; join some with `*`")?.items()? {
         let selector = parse(table, folder)?;
         if let Some(earlier) = selectors.iter().find(|earlier| earlier.hides(&selector)) {
             return Err(table.error(format!(
@@ -147,10 +142,7 @@ fn parse(table: &Node, folder: &Path) -> Result<Selector> {
 type Checked<T> = Result<T, &'static str>;
 
 fn list<T>(field: &Node, parse: fn(&str) -> Checked<T>) -> Result<Vec<T>> {
-    if let Some(extra) = field.items()?.nth(MAX_ITEMS) {
-        return Err(extra.error(format!("`{}` has at most {MAX_ITEMS} items", field.name)));
-    }
-    field.list(parse)
+    field.at_most(MAX_ITEMS, "")?.list(parse)
 }
 
 fn cgroup(text: &str) -> Checked<String> {

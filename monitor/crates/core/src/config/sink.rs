@@ -99,14 +99,11 @@ impl fmt::Debug for Url {
 
 pub(crate) fn parse_all(list: &Node, folder: &Path) -> Result<Vec<SinkConfig>> {
     let mut sinks: Vec<SinkConfig> = Vec::new();
-    for table in list.items()? {
+    for table in list.at_most(MAX_SINKS, "")?.items()? {
         let sink = parse(&table, folder)?;
         if sinks.iter().any(|other| other.name == sink.name) {
             let name = sink.name;
             return Err(table.error(format!("two sinks are called `{name}`; give each a `name`")));
-        }
-        if sinks.len() == MAX_SINKS {
-            return Err(table.error(format!("there can be at most {MAX_SINKS} sinks")));
         }
         sinks.push(sink);
     }
@@ -115,11 +112,8 @@ pub(crate) fn parse_all(list: &Node, folder: &Path) -> Result<Vec<SinkConfig>> {
 
 /// Parses one table. Relative paths are in `folder`.
 fn parse(table: &Node, folder: &Path) -> Result<SinkConfig> {
-    let fields = table.fields()?;
-    if let Some(field) = fields.iter().find(|field| !KEYS.contains(&field.key)) {
-        return Err(field.unknown(KEYS));
-    }
-    let field = |key| fields.iter().find(|field| field.key == key);
+    let keys = table.table(KEYS)?;
+    let field = |key| keys.get(key);
     let file = |key| field(key).map(|field| path(field, folder)).transpose();
     let kind = field("kind").ok_or_else(|| {
         let kinds: Vec<_> = KINDS.iter().map(|(name, _)| *name).collect();
@@ -190,10 +184,10 @@ fn urls(list: &Node) -> Result<Vec<Address>> {
 #[cfg(test)]
 pub(crate) mod tests {
     use super::*;
-    use crate::policy::document::Document;
+    use crate::config::parse::FORMAT;
 
     fn sinks(text: &str) -> Result<Vec<SinkConfig>> {
-        let document = Document::parse("c.toml", text)?;
+        let document = FORMAT.open("c.toml", text)?;
         parse_all(&document.root().fields()?[0], Path::new("/etc/sw"))
     }
 

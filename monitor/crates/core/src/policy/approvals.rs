@@ -1,12 +1,9 @@
-//! `[approvals]`, and the rules that need calls to be announced.
+//! The `[approvals]` table.
 
 use std::time::Duration;
 
-use super::{
-    Policy,
-    document::{Node, Result},
-};
-use crate::model::{Permission, text::is_hidden};
+use super::document::{Node, Result};
+use crate::model::text::is_hidden;
 
 const MAX_USERS: usize = 256;
 
@@ -31,15 +28,10 @@ impl Approvals {
         let mut approvals = Self::default();
         for field in table.fields()? {
             match field.key {
-                "users" => {
-                    if let Some(extra) = field.items()?.nth(MAX_USERS) {
-                        return Err(extra.error(format!("there are at most {MAX_USERS} `users`")));
-                    }
-                    approvals.users = field.list(user)?;
-                }
-                "timeout" => approvals.timeout = timeout(&field)?,
+                "users" => approvals.users = field.at_most(MAX_USERS, "")?.list(user)?,
+                "timeout" => approvals.timeout = field.seconds(1..=Self::LONGEST.as_secs())?,
                 "prompt" => approvals.prompt = field.flag()?,
-                _ => return Err(super::parse::unknown(&field, &["users", "timeout", "prompt"])),
+                _ => return Err(field.unknown(&["users", "timeout", "prompt"])),
             }
         }
         Ok(approvals)
@@ -54,42 +46,10 @@ fn user(text: &str) -> Result<String, &'static str> {
     Ok(text.to_owned())
 }
 
-fn timeout(field: &Node) -> Result<Duration> {
-    let max = Approvals::LONGEST.as_secs();
-    field.number_in(1..=max).map(Duration::from_secs).ok_or_else(|| {
-        field.error(format!(
-            "`approvals.timeout` is a whole number of seconds from 1 to {max}, without quotes"
-        ))
-    })
-}
-
-impl Policy {
-    pub fn approvals(&self) -> &Approvals {
-        &self.approvals
-    }
-
-    /// Names, for a message, the rules that can be enforced only if calls are announced before they run.
-    pub fn needs_announcing(&self) -> Option<String> {
-        let rules = self
-            .tools()
-            .iter()
-            .filter(|it| it.action != Permission::Allow || !it.egress.is_empty());
-        let lines: Vec<_> = rules.map(|rule| rule.line.to_string()).collect();
-        let rules = match lines.as_slice() {
-            [] => None,
-            [line] => Some(format!("the [[tools]] rule at line {line}")),
-            _ => Some(format!("the [[tools]] rules at lines {}", lines.join(", "))),
-        };
-        let default = Some(self.default_action()).filter(|it| *it != Permission::Allow);
-        let default = default.map(|it| format!("default_action = \"{it}\""));
-        [default, rules].into_iter().flatten().reduce(|one, other| format!("{one} and {other}"))
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::PolicySource;
+    use crate::{model::PolicySource, policy::Policy};
 
     fn parse(text: &str) -> Result<Policy, String> {
         let source = PolicySource { text: text.into(), ..PolicySource::default() };

@@ -1,35 +1,77 @@
 //! A TOML document whose values know their name and line, so that every error can give both.
 
-use std::{fmt::Display, ops::RangeInclusive};
+use std::{borrow::Cow, fmt::Display, ops::RangeInclusive, time::Duration};
 
 use toml::de::{DeTable, DeValue};
 
 use super::{PolicyError, url};
-use crate::model::text::printable;
+use crate::model::text::{decode_file, printable};
 
 pub type Result<T, E = PolicyError> = std::result::Result<T, E>;
 
+/// What sets a policy file and a config file apart.
+pub struct Format {
+    pub name: &'static str,
+    pub max_bytes: usize,
+    /// What a file with only a version does. It completes "to …".
+    pub bare_meaning: &'static str,
+    /// The top-level keys that are not tables.
+    pub top_keys: &'static [&'static str],
+}
+
+impl Format {
+    pub fn check_size(&self, file: &str, bytes: usize) -> Result<()> {
+        if bytes > self.max_bytes {
+            let problem = format!("a {} is at most {} MiB", self.name, self.max_bytes >> 20);
+            return Err(PolicyError::new(file, None, problem));
+        }
+        Ok(())
+    }
+
+    pub fn decode<'a>(&self, file: &str, bytes: &'a [u8]) -> Result<Cow<'a, str>> {
+        self.check_size(file, bytes.len())?;
+        let problem = format!("this is not UTF-8 text; save the {} as UTF-8", self.name);
+        decode_file(bytes).map_err(|line| PolicyError::new(file, Some(line), problem))
+    }
+
+    /// Checks the version before any other key, since another version's keys would give misleading errors.
+    pub fn open<'a>(&'a self, file: &'a str, text: &'a str) -> Result<Document<'a>> {
+        let Self { name, bare_meaning, top_keys, .. } = self;
+        let newlines: Vec<_> = text.match_indices('\n').map(|(at, _)| at).collect();
+        let root = DeTable::parse(text).map_err(|error| {
+            let line = error.span().map(|span| line_at(&newlines, span.start));
+            let cause = line.and_then(|line| lookalike(text.lines().nth(line - 1)?));
+            let cause = cause.as_deref().unwrap_or(error.message());
+            PolicyError::new(file, line, format!("not valid TOML: {cause}"))
+        })?;
+        if root.get_ref().is_empty() {
+            // More likely a file that failed to be written than a wish for that.
+            let problem = format!("the {name} is empty; to {bare_meaning}, write version = 1");
+            return Err(PolicyError::new(file, None, problem));
+        }
+        let root = DeValue::Table(root.into_inner());
+        let document = Document { file, top_keys, newlines, root };
+        if let Some(field) = document.root().child("version") {
+            let problem = "`version` is a whole number without quotes: write version = 1";
+            let version = field.value.as_integer().ok_or_else(|| field.error(problem))?.as_str();
+            if version != "1" {
+                return Err(field.error(format!(
+                    "{name} version {version} is not supported by this version of sandwatch, which reads version 1"
+                )));
+            }
+        }
+        Ok(document)
+    }
+}
+
 pub struct Document<'a> {
     file: &'a str,
+    top_keys: &'a [&'a str],
     newlines: Vec<usize>,
     root: DeValue<'a>,
 }
 
-impl<'a> Document<'a> {
-    pub fn parse(file: &'a str, text: &'a str) -> Result<Self> {
-        let newlines: Vec<_> = text.match_indices('\n').map(|(at, _)| at).collect();
-        match DeTable::parse(text) {
-            Ok(root) => Ok(Self { file, newlines, root: DeValue::Table(root.into_inner()) }),
-            Err(error) => {
-                let line = error.span().map(|span| line_at(&newlines, span.start));
-                let cause = line.and_then(|line| lookalike(text.lines().nth(line - 1)?));
-                let problem =
-                    format!("not valid TOML: {}", cause.as_deref().unwrap_or(error.message()));
-                Err(PolicyError::new(file, line, problem))
-            }
-        }
-    }
-
+impl Document<'_> {
     pub fn root(&self) -> Node<'_> {
         Node { document: self, name: String::new(), key: "", offset: 0, value: &self.root }
     }
@@ -93,15 +135,38 @@ impl<'a> Node<'a> {
         Ok(fields)
     }
 
-    pub fn items(&self) -> Result<impl Iterator<Item = Self>> {
+    pub fn child(&self, key: &str) -> Option<Self> {
+        self.fields().ok()?.into_iter().find(|field| field.key == key)
+    }
+
+    /// A table that may have only the `known` keys.
+    pub fn table(&self, known: &[&str]) -> Result<Table<'a>> {
+        let fields = self.fields()?;
+        match fields.iter().find(|field| !known.contains(&field.key)) {
+            Some(field) => Err(field.unknown(known)),
+            None => Ok(Table(fields)),
+        }
+    }
+
+    pub fn items(&self) -> Result<Vec<Self>> {
+        // Every top-level list is one of tables.
+        if self.value.is_table() && self.name == self.key {
+            return Err(self.error(format!("write [[{}]], with two brackets", self.key)));
+        }
         let array = self.value.as_array().ok_or_else(|| self.wrong_type("a list in [ ]"))?;
-        Ok(array.iter().map(|item| Self {
-            document: self.document,
+        let items = array.iter().map(|item| Self {
             name: self.name.clone(),
-            key: self.key,
             offset: item.span().start,
             value: item.get_ref(),
-        }))
+            ..*self
+        });
+        Ok(items.collect())
+    }
+
+    /// Refuses a list with more than `max` items. `advice` ends the message.
+    pub fn at_most(&self, max: usize, advice: &str) -> Result<&Self> {
+        let problem = format!("`{}` has at most {max} entries{advice}", self.name);
+        self.items()?.get(max).map_or(Ok(self), |extra| Err(extra.error(problem)))
     }
 
     pub fn text(&self) -> Result<&'a str> {
@@ -113,10 +178,20 @@ impl<'a> Node<'a> {
         self.value.as_bool().ok_or_else(not_bool)
     }
 
-    /// None unless the value is a whole number in `range`.
-    pub fn number_in(&self, range: RangeInclusive<u64>) -> Option<u64> {
-        let number = self.value.as_integer()?;
-        u64::from_str_radix(number.as_str(), number.radix()).ok().filter(|it| range.contains(it))
+    pub fn integer(&self) -> Option<i64> {
+        self.value.as_integer().and_then(|it| i64::from_str_radix(it.as_str(), it.radix()).ok())
+    }
+
+    pub fn number(&self, unit: &str, range: RangeInclusive<u64>) -> Result<u64> {
+        let (name, min, max) = (&self.name, range.start(), range.end());
+        let problem =
+            format!("`{name}` is a whole number of {unit} from {min} to {max}, without quotes");
+        let number = self.integer().and_then(|it| u64::try_from(it).ok());
+        number.filter(|it| range.contains(it)).ok_or_else(|| self.error(problem))
+    }
+
+    pub fn seconds(&self, range: RangeInclusive<u64>) -> Result<Duration> {
+        self.number("seconds", range).map(Duration::from_secs)
     }
 
     /// Parses a string value. An error quotes the value.
@@ -129,7 +204,7 @@ impl<'a> Node<'a> {
 
     /// Parses a list of string values.
     pub fn list<T, E: Display>(&self, parse: impl Fn(&str) -> Result<T, E>) -> Result<Vec<T>> {
-        self.items()?.map(|item| item.parse(&parse)).collect()
+        self.items()?.iter().map(|item| item.parse(&parse)).collect()
     }
 
     /// The meaning of a string value that must be one of `choices`.
@@ -144,19 +219,28 @@ impl<'a> Node<'a> {
     }
 
     pub fn unknown(&self, known: &[&str]) -> PolicyError {
+        // In TOML a key that is added at the end of a file lands in the last table.
+        if self.document.top_keys.contains(&self.key) {
+            return self.misplaced("at the top, before the first [table]");
+        }
         self.error(format!("unknown key `{}`; {}", self.name, hint(self.key, known)))
+    }
+
+    pub fn misplaced(&self, place: &str) -> PolicyError {
+        self.error(format!("`{}` belongs {place}", self.key))
     }
 }
 
-/// Checks the `version` of a policy or a config. Call it first: another version's keys would give misleading errors.
-pub(crate) fn check_version(fields: &[Node], kind: &str) -> Result<()> {
-    let Some(field) = fields.iter().find(|field| field.key == "version") else { return Ok(()) };
-    match field.value.as_integer().map(toml::de::DeInteger::as_str) {
-        Some("1") => Ok(()),
-        Some(other) => Err(field.error(format!(
-            "{kind} version {other} is not supported by this version of sandwatch, which reads version 1"
-        ))),
-        None => Err(field.error("`version` is a whole number without quotes: write version = 1")),
+pub struct Table<'a>(Vec<Node<'a>>);
+
+impl<'a> Table<'a> {
+    pub fn get(&self, key: &str) -> Option<&Node<'a>> {
+        self.0.iter().find(|field| field.key == key)
+    }
+
+    /// The default value if the key is absent.
+    pub fn read<T: Default>(&self, key: &str, read: impl Fn(&Node<'a>) -> Result<T>) -> Result<T> {
+        self.get(key).map_or_else(|| Ok(T::default()), read)
     }
 }
 

@@ -1,13 +1,9 @@
-//! Exceptions to a rule, and the path patterns that they use.
+//! Exceptions to a rule.
 
-use std::{fmt, sync::Arc};
+use std::fmt;
 
-use globset::GlobSet;
-
-use super::Endpoint;
-use crate::model::{Detail, Event, FileOp, Origin, PolicySource, Proto};
-
-pub(super) const WILDCARDS: [char; 6] = ['*', '?', '[', ']', '{', '}'];
+use super::{Endpoint, globs::Pattern};
+use crate::model::{Detail, Event, FileOp, Origin, Proto};
 
 /// Matches an event when every field that it has does.
 #[derive(Clone, Debug, Default)]
@@ -23,7 +19,7 @@ pub struct Exception {
 impl Exception {
     /// The `program` pattern, if it has no wildcard.
     pub fn program_path(&self) -> Option<&str> {
-        self.program.as_ref()?.literal.as_deref()
+        self.program.as_ref().filter(|it| it.is_literal).map(|it| it.base.as_str())
     }
 
     pub(super) fn matches(&self, event: &Event) -> bool {
@@ -72,60 +68,5 @@ impl fmt::Display for Exception {
         ];
         let fields: Vec<_> = fields.into_iter().flatten().collect();
         write!(f, "{} ({})", fields.join(" and "), self.reason)
-    }
-}
-
-/// A glob over absolute paths. One with no wildcard also covers everything below it.
-#[derive(Clone, Debug)]
-pub(super) struct Pattern {
-    shown: String,
-    /// The path itself, if there is no wildcard.
-    literal: Option<String>,
-    globs: Arc<GlobSet>,
-}
-
-impl Pattern {
-    pub fn parse(text: &str, source: &PolicySource) -> Result<Self, String> {
-        let (first, rest) = text.split_once('/').unwrap_or((text, ""));
-        let (base, rest) = match first {
-            "" if !text.is_empty() => ("/", rest),
-            "**" => ("/", text),
-            "." | ".." => (source.cwd.as_str(), text),
-            "~" if source.home.starts_with('/') => (source.home.as_str(), rest),
-            "~" => {
-                return Err(
-                    "`~` needs HOME to be an absolute path in the command's environment".into()
-                );
-            }
-            _ => {
-                return Err("a pattern starts with `/`, `./`, `~/`, or `**/` for any folder".into());
-            }
-        };
-        // A folder may be named `[id]`, so the folder that `.` or `~` stands for is escaped.
-        let base = base.split('/').filter(|part| !part.is_empty());
-        let mut parts: Vec<_> = base.map(|part| (part, globset::escape(part))).collect();
-        for part in rest.split('/') {
-            match part {
-                "" | "." => {}
-                ".." => drop(parts.pop()),
-                _ => parts.push((part, part.to_owned())),
-            }
-        }
-        let (plain, parts): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
-        let shown = format!("/{}", parts.join("/"));
-        let below = format!("{}/**", shown.trim_end_matches('/'));
-        let literal = !rest.contains(['*', '?', '[', '{']);
-        let texts = [Some(shown.clone()), literal.then_some(below)];
-        let globs = super::globs::compile(texts.into_iter().flatten().collect())?;
-        Ok(Self { shown, literal: literal.then(|| format!("/{}", plain.join("/"))), globs })
-    }
-
-    pub fn literal(&self) -> Option<&str> {
-        self.literal.as_deref()
-    }
-
-    pub fn matches(&self, path: &str) -> bool {
-        // An unresolved path may climb out of the folder that it seems to be in.
-        !path.split('/').any(|part| part == "..") && self.globs.is_match(path)
     }
 }

@@ -88,11 +88,45 @@ pub struct Files {
 
 impl Files {
     pub(super) fn empty(harnesses: Specs) -> Self {
-        Self {
-            shared: SharedPaths::built_in(harnesses),
-            secrets: Listed::built_in(harnesses),
-            ..Self::default()
+        let mut files = Self::default();
+        (files.shared.harnesses, files.secrets.harnesses) = (harnesses, harnesses);
+        files
+    }
+
+    pub(super) fn parse(&mut self, table: &Node, source: &PolicySource) -> Result<()> {
+        for field in table.fields()? {
+            match field.key {
+                "read" => self.add(&field, Right::Read, source)?,
+                "write" => self.add(&field, Right::Write, source)?,
+                "deny" => self.add(&field, Right::Deny, source)?,
+                "secrets" => self.secrets.add(&field, source)?,
+                "shared" => self.shared.add(&field, source)?,
+                "shared_read_only" => {}
+                _ => return Err(field.unknown(KEYS)),
+            }
         }
+        if let Some(field) = table.child("shared_read_only") {
+            self.sealed = self.shared.seal(&field, source)?;
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, field: &Node, right: Right, source: &PolicySource) -> Result<()> {
+        self.is_jail |= right != Right::Deny;
+        for item in field.items()? {
+            let (text, line) = (item.text()?, item.line());
+            let is_folder = text.ends_with('/');
+            let is_variable = !["/", "~", "$HOME", "${HOME}"].iter().any(|it| text.starts_with(it));
+            let path = item.parse(|text| path(text, right, source))?;
+            let entry = |path| FileEntry { path, right, is_folder, is_variable, line };
+            self.entries.extend(path.map(entry));
+            if self.entries.len() > MAX_ENTRIES {
+                return Err(item.error(format!(
+                    "[files] has at most {MAX_ENTRIES} entries; name folders in place of their files"
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// Whether any path is hidden or made read-only.
@@ -181,45 +215,6 @@ impl Policy {
     }
 }
 
-pub(super) fn files(table: &Node, source: &PolicySource, harnesses: Specs) -> Result<Files> {
-    let mut files = Files::empty(harnesses);
-    for field in table.fields()? {
-        let right = match field.key {
-            "read" => Right::Read,
-            "write" => Right::Write,
-            "deny" => Right::Deny,
-            "secrets" => {
-                files.secrets = Listed::parse(&field, source, harnesses)?;
-                continue;
-            }
-            "shared" => {
-                files.shared.add(&field, source)?;
-                continue;
-            }
-            "shared_read_only" => continue,
-            _ => return Err(super::parse::unknown(&field, KEYS)),
-        };
-        files.is_jail |= right != Right::Deny;
-        for item in field.items()? {
-            let (text, line) = (item.text()?, item.line());
-            let is_folder = text.ends_with('/');
-            let is_variable = !["/", "~", "$HOME", "${HOME}"].iter().any(|it| text.starts_with(it));
-            let path = item.parse(|text| path(text, right, source))?;
-            let entry = |path| FileEntry { path, right, is_folder, is_variable, line };
-            files.entries.extend(path.map(entry));
-            if files.entries.len() > MAX_ENTRIES {
-                return Err(item.error(format!(
-                    "[files] has at most {MAX_ENTRIES} entries; name folders in place of their files"
-                )));
-            }
-        }
-    }
-    if let Some(field) = table.fields()?.iter().find(|field| field.key == "shared_read_only") {
-        files.sealed = files.shared.seal(field, source)?;
-    }
-    Ok(files)
-}
-
 /// Expands a `[files]` path. None if it names a variable that is not set.
 fn path(text: &str, right: Right, source: &PolicySource) -> Result<Option<PathBuf>, &'static str> {
     if text.contains(['*', '?', '\0']) {
@@ -258,21 +253,13 @@ pub(crate) fn collapse_parents(path: &Path) -> PathBuf {
 }
 
 pub(super) fn env(table: &Node) -> Result<Vec<GlobMatcher>> {
-    let mut dropped = Vec::new();
-    for field in table.fields()? {
-        if field.key != "drop" {
-            return Err(super::parse::unknown(&field, &["drop"]));
+    let pattern = |text: &str| {
+        if text.is_empty() || text.contains(['=', '$', ' ']) {
+            return Err("write a variable's name, in which `*` is any text".to_owned());
         }
-        for item in field.items()? {
-            dropped.push(item.parse(|text| {
-                if text.is_empty() || text.contains(['=', '$', ' ']) {
-                    return Err("write a variable's name, in which `*` is any text".to_owned());
-                }
-                Glob::new(text).map(|it| it.compile_matcher()).map_err(|it| it.kind().to_string())
-            })?);
-        }
-    }
-    Ok(dropped)
+        Glob::new(text).map(|it| it.compile_matcher()).map_err(|it| it.kind().to_string())
+    };
+    table.table(&["drop"])?.read("drop", |field| field.list(pattern))
 }
 
 #[cfg(test)]

@@ -7,7 +7,6 @@ use bytesize::ByteSize;
 use super::{
     Mode, Policy,
     document::{Node, Result},
-    parse::unknown,
 };
 use crate::model::Resource;
 
@@ -49,8 +48,10 @@ impl Policy {
 pub(super) fn parse(table: &Node) -> Result<Written> {
     let entry = |field: &Node| {
         let resource = Resource::from_name(field.key)
-            .ok_or_else(|| unknown(field, &["processes", "memory"]))?;
-        let text = spelling(field).trim().to_lowercase();
+            .ok_or_else(|| field.unknown(&["processes", "memory"]))?;
+        // A whole number means the same with and without quotes.
+        let text = field.text().unwrap_or_default().trim().to_lowercase();
+        let text = field.integer().map_or(text, |it| it.to_string());
         if UNLIMITED.contains(&text.as_str()) {
             return Ok((resource, None));
         }
@@ -69,13 +70,6 @@ pub(super) fn parse(table: &Node) -> Result<Written> {
         Ok((resource, Some(cap.ok_or_else(|| field.error(problem))?)))
     };
     table.fields()?.iter().map(entry).collect()
-}
-
-/// A whole number means the same with and without quotes. Empty for a value of another type.
-fn spelling(field: &Node) -> String {
-    let number = field.value.as_integer();
-    let number = number.and_then(|it| i64::from_str_radix(it.as_str(), it.radix()).ok());
-    number.map_or_else(|| field.text().unwrap_or_default().to_owned(), |it| it.to_string())
 }
 
 /// Reads a size in lower case. As in Docker, `g`, `gb`, `gi` and `gib` are all 2^30 bytes.

@@ -50,7 +50,7 @@ pub use tools::{ArgPattern, CommandPattern, Need, ToolRule};
 
 use crate::{
     harness::Specs,
-    model::{Action, Event, Permission, PolicySource, Rule, Severity, text::printable},
+    model::{Action, Event, Permission, Rule, Severity, text::printable},
 };
 
 const DEFAULT_GRACE: Duration = Duration::from_mins(5);
@@ -135,10 +135,6 @@ pub struct RuleSettings {
 }
 
 impl Policy {
-    pub fn parse(source: &PolicySource, harnesses: Specs) -> Result<Self, PolicyError> {
-        parse::policy(source, harnesses)
-    }
-
     /// A policy with no keys, which has only what is built in.
     pub fn empty(harnesses: Specs) -> Self {
         Self { harnesses, files: Files::empty(harnesses), ..Self::default() }
@@ -163,6 +159,10 @@ impl Policy {
 
     pub fn address_rules(&self) -> &[AddressRule] {
         &self.address_rules
+    }
+
+    pub fn approvals(&self) -> &Approvals {
+        &self.approvals
     }
 
     pub fn rules(&self) -> &BTreeMap<Rule, RuleSettings> {

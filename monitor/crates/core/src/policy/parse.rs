@@ -1,11 +1,11 @@
 //! The keys of a policy file.
 
-use std::{collections::HashSet, net::SocketAddr, time::Duration};
+use std::{collections::HashSet, net::SocketAddr};
 
 use super::{
-    AddressRule, Effect, Endpoint, Entry, Exception, Host, Mode, Policy, PolicyError, RuleSettings,
-    document::{Document, Node, Result, check_version},
-    except::Pattern,
+    AddressRule, Effect, Endpoint, Entry, Exception, Host, Mode, Policy, RuleSettings,
+    document::{Format, Node, Result},
+    globs::Pattern,
     ports,
     socket::{self, SocketEntry, Target},
     tools,
@@ -15,6 +15,7 @@ use crate::{
     model::{Action, PolicySource, Rule, Severity},
 };
 
+/// The keys that are not tables come first, for [`FORMAT`].
 const KEYS: &[&str] = &[
     "version",
     "mode",
@@ -29,89 +30,77 @@ const KEYS: &[&str] = &[
     "limits",
     "rules",
 ];
+pub(super) const FORMAT: Format = Format {
+    name: "policy",
+    max_bytes: super::MAX_BYTES,
+    bare_meaning: "deny all egress",
+    top_keys: KEYS.split_at(3).0,
+};
 const MAX_GRACE_SECONDS: u64 = 86_400;
 const DNS_PORT: u16 = 53;
 
-pub fn policy(source: &PolicySource, harnesses: Specs) -> Result<Policy> {
-    let document = Document::parse(&source.file, &source.text)?;
-    let fields = document.root().fields()?;
-    if fields.is_empty() {
-        // More likely a file that failed to be written than a wish to deny everything.
-        let problem = "the policy is empty; to deny all egress, write version = 1";
-        return Err(PolicyError::new(&source.file, None, problem));
-    }
-    check_version(&fields, "policy")?;
-    let mut policy = Policy { place: tools::parse::place(source), ..Policy::empty(harnesses) };
-    for field in &fields {
-        match field.key {
-            "version" => {}
-            "mode" => {
-                policy.mode =
-                    field.choice(&[("enforce", Mode::Enforce), ("audit", Mode::Audit)])?;
-            }
-            "default_action" => {
-                policy.default_action = Some((tools::parse::action(field)?, field.line()))
-            }
-            "egress" => egress(field, source, &mut policy)?,
-            "approvals" => policy.approvals = super::Approvals::parse(field)?,
-            "dns" => dns(field, &mut policy)?,
-            "harness" => harness(field, source, &mut policy)?,
-            "rules" => {
-                for table in field.fields()? {
-                    let rule = rule_name(&table)?;
-                    policy.rules.insert(rule, rule_settings(rule, &table, source)?);
+impl Policy {
+    pub fn parse(source: &PolicySource, harnesses: Specs) -> Result<Self> {
+        let document = FORMAT.open(&source.file, &source.text)?;
+        let mut policy = Self { place: tools::parse::place(source), ..Self::empty(harnesses) };
+        for field in &document.root().fields()? {
+            match field.key {
+                "version" => {}
+                "mode" => {
+                    policy.mode =
+                        field.choice(&[("enforce", Mode::Enforce), ("audit", Mode::Audit)])?;
                 }
+                "default_action" => {
+                    policy.default_action = Some((tools::parse::action(field)?, field.line()));
+                }
+                "egress" => egress(field, source, &mut policy)?,
+                "approvals" => policy.approvals = super::Approvals::parse(field)?,
+                "dns" => dns(field, &mut policy)?,
+                "harness" => {
+                    if let Some(field) = field.table(&["egress"])?.get("egress") {
+                        list(field, Effect::AllowHarness, source, &mut policy)?;
+                    }
+                }
+                "rules" => {
+                    for table in field.fields()? {
+                        let rule = rule_name(&table)?;
+                        policy.rules.insert(rule, rule_settings(rule, &table, source)?);
+                    }
+                }
+                "tools" => policy.tools = tools::parse::rules(field, source)?,
+                "files" => policy.files.parse(field, source)?,
+                "env" => policy.dropped = super::files::env(field)?,
+                "limits" => policy.limits = super::limits::parse(field)?,
+                "processes" | "memory" => return Err(field.misplaced("under [limits]")),
+                "allow" | "deny" | "inbound" => return Err(field.misplaced("under [egress]")),
+                _ => return Err(field.unknown(KEYS)),
             }
-            "tools" => policy.tools = tools::parse::rules(field, source)?,
-            "files" => policy.files = super::files::files(field, source, harnesses)?,
-            "env" => policy.dropped = super::files::env(field)?,
-            "limits" => policy.limits = super::limits::parse(field)?,
-            "processes" | "memory" => {
-                return Err(field.error(format!("`{}` belongs under [limits]", field.key)));
-            }
-            "allow" | "deny" | "inbound" => {
-                return Err(field.error(format!("`{}` belongs under [egress]", field.key)));
-            }
-            _ => return Err(unknown(field, KEYS)),
         }
-    }
-    policy.number_call_lists(&source.file)?;
-    let mut seen = HashSet::new();
-    policy.entries.retain(|entry| seen.insert((entry.endpoint.clone(), entry.effect)));
-    for (index, Entry { endpoint, effect, .. }) in policy.entries.iter().enumerate() {
-        policy.by_host.entry(endpoint.host.clone()).or_default().push(index);
-        if let Host::Net(net) = endpoint.host {
-            policy.prefix_lengths.insert(net.prefix_len());
-            let ports = endpoint.ports.clone();
-            policy.address_rules.push(AddressRule { net, ports, effect: *effect });
+        policy.number_call_lists(&source.file)?;
+        let mut seen = HashSet::new();
+        policy.entries.retain(|entry| seen.insert((entry.endpoint.clone(), entry.effect)));
+        for (index, Entry { endpoint, effect, .. }) in policy.entries.iter().enumerate() {
+            policy.by_host.entry(endpoint.host.clone()).or_default().push(index);
+            if let Host::Net(net) = endpoint.host {
+                policy.prefix_lengths.insert(net.prefix_len());
+                let ports = endpoint.ports.clone();
+                policy.address_rules.push(AddressRule { net, ports, effect: *effect });
+            }
         }
+        Ok(policy)
     }
-    Ok(policy)
 }
 
 /// The variables that `unix:` and `[files]` entries refer to. Their values are recorded, so one in a comment must not
 /// count.
 pub fn variables(text: &str) -> Vec<String> {
-    fn child<'a>(table: &Node<'a>, key: &str) -> Option<Node<'a>> {
-        table.fields().ok()?.into_iter().find(|field| field.key == key)
-    }
-    let Ok(document) = Document::parse("", text) else { return Vec::new() };
-    let allow = child(&document.root(), "egress").and_then(|egress| child(&egress, "allow"));
+    let Ok(document) = FORMAT.open("", text) else { return Vec::new() };
+    let allow = document.root().child("egress").and_then(|egress| egress.child("allow"));
     let items = allow.iter().flat_map(Node::items).flatten();
     let paths = items.filter_map(|item| item.text().ok()?.strip_prefix(socket::PREFIX));
-    let lists =
-        child(&document.root(), "files").and_then(|it| it.fields().ok()).unwrap_or_default();
+    let lists = document.root().child("files").and_then(|it| it.fields().ok()).unwrap_or_default();
     let files = lists.iter().flat_map(Node::items).flatten().filter_map(|item| item.text().ok());
     paths.chain(files).flat_map(socket::variables).map(str::to_owned).collect()
-}
-
-/// The error for an unknown key. In TOML a top-level key that is added at the end of a file lands in the last table.
-pub(super) fn unknown(field: &Node, known: &[&str]) -> PolicyError {
-    if matches!(field.key, "version" | "mode" | "default_action") {
-        return field
-            .error(format!("`{}` belongs at the top, before the first [table]", field.key));
-    }
-    field.unknown(known)
 }
 
 fn egress(table: &Node, source: &PolicySource, policy: &mut Policy) -> Result<()> {
@@ -122,14 +111,7 @@ fn egress(table: &Node, source: &PolicySource, policy: &mut Policy) -> Result<()
             policy.limits_inbound = true;
             list(field, Effect::Inbound, source, policy)
         }
-        _ => Err(unknown(field, &["allow", "deny", "inbound"])),
-    })
-}
-
-fn harness(table: &Node, source: &PolicySource, policy: &mut Policy) -> Result<()> {
-    table.fields()?.iter().try_for_each(|field| match field.key {
-        "egress" => list(field, Effect::AllowHarness, source, policy),
-        _ => Err(unknown(field, &["egress"])),
+        _ => Err(field.unknown(&["allow", "deny", "inbound"])),
     })
 }
 
@@ -166,13 +148,8 @@ fn dns(table: &Node, policy: &mut Policy) -> Result<()> {
                     return Err(field.error("`dns.upstream` is empty; name a resolver, or remove the key to use those of /etc/resolv.conf"));
                 }
             }
-            "grace" => {
-                let seconds = field
-                    .number_in(0..=MAX_GRACE_SECONDS)
-                    .ok_or_else(|| field.error(format!("`dns.grace` is a whole number of seconds from 0 to {MAX_GRACE_SECONDS}, without quotes")))?;
-                policy.dns_grace = Some(Duration::from_secs(seconds));
-            }
-            _ => return Err(unknown(&field, &["upstream", "grace"])),
+            "grace" => policy.dns_grace = Some(field.seconds(0..=MAX_GRACE_SECONDS)?),
+            _ => return Err(field.unknown(&["upstream", "grace"])),
         }
     }
     Ok(())
@@ -194,9 +171,8 @@ fn resolver(text: &str) -> Result<SocketAddr, &'static str> {
 }
 
 fn rule_name(table: &Node) -> Result<Rule> {
-    Rule::from_name(table.key).ok_or_else(|| {
-        unknown(table, &Rule::ALL.iter().map(|rule| rule.name()).collect::<Vec<_>>())
-    })
+    Rule::from_name(table.key)
+        .ok_or_else(|| table.unknown(&Rule::ALL.iter().map(|rule| rule.name()).collect::<Vec<_>>()))
 }
 
 fn rule_settings(rule: Rule, table: &Node, source: &PolicySource) -> Result<RuleSettings> {
@@ -222,10 +198,11 @@ fn rule_settings(rule: Rule, table: &Node, source: &PolicySource) -> Result<Rule
                 return Err(field.error("a limit is the whole sandbox's, so there is nothing to except; raise it under [limits]"));
             }
             "except" => {
-                settings.exceptions =
-                    field.items()?.map(|item| exception(&item, source)).collect::<Result<_>>()?;
+                for item in field.items()? {
+                    settings.exceptions.push(exception(&item, source)?);
+                }
             }
-            _ => return Err(unknown(&field, &["severity", "response", "except"])),
+            _ => return Err(field.unknown(&["severity", "response", "except"])),
         }
     }
     Ok(settings)
@@ -246,7 +223,7 @@ fn exception(table: &Node, source: &PolicySource) -> Result<Exception> {
                 exception.is_for_harness = field.choice(&[("harness", true), ("anyone", false)])?;
             }
             "reason" => field.text()?.trim().clone_into(&mut exception.reason),
-            _ => return Err(unknown(&field, &["program", "path", "host", "by", "reason"])),
+            _ => return Err(field.unknown(&["program", "path", "host", "by", "reason"])),
         }
     }
     let problem = match &exception {

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, path::PathBuf};
 use super::{
     Policy, ToolRule,
     document::{Node, Result},
-    except::{Pattern, WILDCARDS},
+    globs::Pattern,
 };
 use crate::{
     harness::{ProjectMemory, Specs},
@@ -68,9 +68,6 @@ pub enum Kind {
 #[derive(Clone, Debug)]
 pub struct SharedEntry {
     pattern: Pattern,
-    /// The prefix and suffix of every match, which rule out most paths before the pattern is tried.
-    head: String,
-    tail: String,
     /// The path, if the entry covers one whole file or folder.
     pub whole: Option<PathBuf>,
     pub written: String,
@@ -81,7 +78,7 @@ pub struct SharedEntry {
 pub struct SharedPaths {
     pub entries: Vec<SharedEntry>,
     pub is_read_only: bool,
-    harnesses: Specs,
+    pub(super) harnesses: Specs,
 }
 
 /// Each suffix of the path that starts with a dot file or a dot folder.
@@ -91,10 +88,6 @@ fn dotted_ends(path: &str) -> impl Iterator<Item = &str> {
 }
 
 impl SharedPaths {
-    pub(super) fn built_in(harnesses: Specs) -> Self {
-        Self { harnesses, ..Self::default() }
-    }
-
     fn instructions(&self) -> impl Iterator<Item = &'static str> {
         INSTRUCTIONS.into_iter().chain(self.harnesses.all(|it| it.state.instructions))
     }
@@ -158,9 +151,7 @@ impl SharedPaths {
 
     /// The kind of shared state at `path`. This runs for every file event, so it allocates nothing.
     pub(crate) fn kind_of(&self, path: &str) -> Option<Kind> {
-        let lists = |it: &SharedEntry| {
-            path.starts_with(&it.head) && path.ends_with(&it.tail) && it.pattern.matches(path)
-        };
+        let lists = |it: &SharedEntry| it.pattern.matches(path);
         self.built_in_kind(path).or_else(|| self.entries.iter().any(lists).then_some(Kind::Plain))
     }
 
@@ -173,7 +164,8 @@ impl SharedPaths {
                         || end.rsplit_once('/').is_some_and(|(above, _)| above == it.parent)
                 })
         };
-        dotted_ends(folder).any(holds) || self.entries.iter().any(|it| is_at(&it.head, folder))
+        dotted_ends(folder).any(holds)
+            || self.entries.iter().any(|it| is_at(&it.pattern.base, folder))
     }
 
     /// The files and folders that are shared as a whole, for a command with these folders.
@@ -183,31 +175,17 @@ impl SharedPaths {
     }
 
     pub(super) fn add(&mut self, field: &Node, source: &PolicySource) -> Result<()> {
-        for item in field.items()? {
+        for item in field.at_most(MAX_ENTRIES, "; name folders in place of their files")?.items()? {
             let pattern = item.parse(|text| Pattern::parse(text, source))?;
-            let (written, line) = (item.text()?.to_owned(), item.line());
-            // Up to the last folder that is named in full.
-            let named = written.find(WILDCARDS).map_or(written.as_str(), |first| {
-                &written[..written[..first].rfind('/').map_or(0, |slash| slash + 1)]
-            });
-            let head = Pattern::parse(named, source).ok();
-            let head = head.as_ref().and_then(Pattern::literal).unwrap_or_default().to_owned();
-            if head.len() <= 1 && written.chars().all(|it| matches!(it, '/' | '*')) {
+            if pattern.is_everything() {
                 return Err(
                     item.error("this makes every file shared; name a folder or a kind of file")
                 );
             }
-            let is_whole = !head.is_empty() && matches!(&written[named.len()..], "" | "**");
-            let tail = written.rfind(WILDCARDS).map_or("", |last| &written[last + 1..]);
-            let tail = file_name(tail).trim_matches('.').to_owned();
-            let tail = if written.ends_with(&tail) { tail } else { String::new() };
-            let whole = is_whole.then(|| path_of(&head));
-            self.entries.push(SharedEntry { pattern, head, tail, whole, written, line });
-            if self.entries.len() > MAX_ENTRIES {
-                return Err(item.error(format!(
-                    "`shared` has at most {MAX_ENTRIES} entries; name folders in place of their files"
-                )));
-            }
+            let (written, wild) = (pattern.written.clone(), pattern.wild_part());
+            let is_whole = wild.is_empty() || wild == "**" && written.ends_with("/**");
+            let whole = is_whole.then(|| path_of(&pattern.base));
+            self.entries.push(SharedEntry { pattern, whole, written, line: item.line() });
         }
         Ok(())
     }

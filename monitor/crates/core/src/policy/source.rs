@@ -15,14 +15,7 @@ pub fn source(
     cwd: &Path,
     env: &[(OsString, OsString)],
 ) -> Result<PolicySource, PolicyError> {
-    if bytes.len() > MAX_BYTES {
-        let problem = format!("a policy is at most {} MiB", MAX_BYTES >> 20);
-        return Err(PolicyError::new(file, None, problem));
-    }
-    let not_text = |line| {
-        PolicyError::new(file, Some(line), "this is not UTF-8 text; save the policy as UTF-8")
-    };
-    let text = text::decode_file(bytes).map_err(not_text)?.replace("\r\n", "\n");
+    let text = parse::FORMAT.decode(file, bytes)?.replace("\r\n", "\n");
     let value = |wanted: &str| {
         let (_, value) = env.iter().find(|(name, _)| name == wanted)?;
         Some(text::from_bytes(value.as_bytes()))

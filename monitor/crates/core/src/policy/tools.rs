@@ -14,7 +14,7 @@ use std::fmt;
 pub use args::ArgPattern;
 pub use command::CommandPattern;
 
-use super::{Endpoint, Policy, except::Pattern};
+use super::{Endpoint, Policy, globs::Pattern};
 use crate::{
     harness::Specs,
     model::{Permission, ToolVerdict},
@@ -96,14 +96,8 @@ impl fmt::Display for ToolRule {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Need {
     pub line: usize,
-    /// Such as ``denies Bash `rm *` ``. It completes "line 7 …".
-    pub why: String,
-}
-
-impl fmt::Display for Need {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "line {} {}", self.line, self.why)
-    }
+    /// It is `default_action`, and not a rule.
+    is_default: bool,
 }
 
 impl Policy {
@@ -130,20 +124,29 @@ impl Policy {
 
     /// The parts of the policy that need announced calls to be enforced, in the order of the file.
     pub fn needs_synchronous(&self) -> Vec<Need> {
-        let verb = |action| match action {
-            Permission::Allow => None,
-            Permission::Ask => Some("asks about"),
-            Permission::Deny => Some("denies"),
+        let default = self.default_action.filter(|(action, _)| *action != Permission::Allow);
+        let default = default.map(|(_, line)| Need { line, is_default: true });
+        let rules =
+            self.tools.iter().filter(|it| it.action != Permission::Allow || !it.egress.is_empty());
+        default
+            .into_iter()
+            .chain(rules.map(|it| Need { line: it.line, is_default: false }))
+            .collect()
+    }
+
+    /// Names those parts, for a message.
+    pub fn needs_announcing(&self) -> Option<String> {
+        let (default, rules): (Vec<_>, Vec<_>) =
+            self.needs_synchronous().into_iter().partition(|it| it.is_default);
+        let lines: Vec<_> = rules.iter().map(|rule| rule.line.to_string()).collect();
+        let rules = match lines.as_slice() {
+            [] => None,
+            [line] => Some(format!("the [[tools]] rule at line {line}")),
+            _ => Some(format!("the [[tools]] rules at lines {}", lines.join(", "))),
         };
-        let default = self.default_action.and_then(|(action, line)| {
-            Some(Need { line, why: format!("{} calls that no rule matches", verb(action)?) })
-        });
-        let rules = self.tools.iter().filter_map(|rule| {
-            let verb =
-                verb(rule.action).or((!rule.egress.is_empty()).then_some("gives egress to"))?;
-            Some(Need { line: rule.line, why: format!("{verb} {rule}") })
-        });
-        default.into_iter().chain(rules).collect()
+        let default =
+            default.first().map(|_| format!("default_action = \"{}\"", self.default_action()));
+        [default, rules].into_iter().flatten().reduce(|one, other| format!("{one} and {other}"))
     }
 
     /// A stricter rule that wins wherever this one matches, and leaves it without effect.

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::harness::tests::SPECS;
+use crate::{harness::tests::SPECS, model::PolicySource};
 
 fn load(bytes: &[u8]) -> Result<Policy, PolicyError> {
     Policy::parse(&decode(bytes)?, SPECS)

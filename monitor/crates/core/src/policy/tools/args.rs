@@ -1,13 +1,13 @@
 //! Matches a rule's `args` against a call's input.
 
-use std::fmt;
+use std::{fmt, path::Path};
 
 use serde_json::Value;
 
 use super::Fit;
 use crate::{
     model::{Intent, text::CUT},
-    policy::{except::Pattern, shell::steps::Place, wildcard},
+    policy::{files::collapse_parents, globs::Pattern, shell::steps::Place, wildcard},
 };
 
 /// What harnesses call the file or folder of a file tool.
@@ -24,7 +24,7 @@ pub struct ArgPattern {
 #[derive(Clone, Debug)]
 pub(super) enum Wanted {
     Text(String),
-    Path(String, Pattern),
+    Path(Pattern),
     Number(f64),
     Flag(bool),
 }
@@ -35,7 +35,8 @@ impl fmt::Display for ArgPattern {
         for (index, wanted) in self.wanted.iter().enumerate() {
             f.write_str(if index == 0 { " " } else { " or " })?;
             match wanted {
-                Wanted::Text(text) | Wanted::Path(text, _) => write!(f, "\"{text}\""),
+                Wanted::Text(text) => write!(f, "\"{text}\""),
+                Wanted::Path(pattern) => write!(f, "\"{}\"", pattern.written),
                 Wanted::Number(number) => write!(f, "{number}"),
                 Wanted::Flag(flag) => write!(f, "{flag}"),
             }?;
@@ -51,15 +52,7 @@ pub(super) fn normalise(path: &str, place: &Place) -> String {
         ("~", rest) => (place.home.as_str(), rest),
         _ => (place.cwd.as_str(), path),
     };
-    let mut parts = Vec::new();
-    for part in base.split('/').chain(rest.split('/')) {
-        match part {
-            "" | "." => {}
-            ".." => drop(parts.pop()),
-            _ => parts.push(part),
-        }
-    }
-    format!("/{}", parts.join("/"))
+    collapse_parents(Path::new(&format!("/{base}/{rest}"))).to_string_lossy().into_owned()
 }
 
 /// Certain if all are, and possible if any is.
@@ -86,7 +79,7 @@ impl Wanted {
                     && text.split('/').any(|part| part == "..");
                 (value.is_string() && !climbs, wildcard::matches(pattern, &text))
             }
-            Self::Path(_, pattern) => {
+            Self::Path(pattern) => {
                 let path = text.strip_prefix("file://").unwrap_or(&text);
                 // The tool may take it for a URL, a variable or another user's home.
                 let is_path = value.is_string()

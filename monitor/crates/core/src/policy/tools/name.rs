@@ -10,7 +10,7 @@ pub fn is_shell(tool: &str, harnesses: Specs) -> bool {
     tool == SHELL || harnesses.command_argument(tool).is_some()
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct NamePattern {
     written: Vec<u8>,
     /// For `mcp__…`: with double underscores as written, and with the single ones that some harnesses use.

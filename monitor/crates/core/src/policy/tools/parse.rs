@@ -6,9 +6,9 @@ use super::{ArgPattern, CommandPattern, ToolRule, args::Wanted, name::NamePatter
 use crate::{
     model::{Permission, PolicySource},
     policy::{
+        Endpoint,
         document::{Node, Result},
-        except::Pattern,
-        parse::unknown,
+        globs::Pattern,
         shared,
         shell::steps::Place,
         socket,
@@ -27,60 +27,30 @@ pub fn place(source: &PolicySource) -> Place {
 }
 
 pub fn rules(field: &Node, source: &PolicySource) -> Result<Vec<ToolRule>> {
-    if field.value.is_table() {
-        return Err(field.error("each rule starts with [[tools]], in double brackets"));
-    }
-    field.items()?.map(|table| rule(&table, source)).collect()
+    field.items()?.iter().map(|table| rule(table, source)).collect()
 }
 
 fn rule(table: &Node, source: &PolicySource) -> Result<ToolRule> {
-    let mut rule = ToolRule {
+    let (keys, place) = (table.table(KEYS)?, place(source));
+    let command = |item: &Node| item.parse(|text| CommandPattern::parse(text, &place));
+    let name = keys.read("name", |it| it.parse(name))?;
+    let profile = keys.read("programs", |it| it.list(|text| Pattern::parse(text, source)))?;
+    let rule = ToolRule {
         line: table.line(),
-        name: String::new(),
-        commands: Vec::new(),
-        args: Vec::new(),
-        action: Permission::Allow,
-        egress: Vec::new(),
-        programs: None,
-        reason: String::new(),
-        reads: Vec::new(),
-        writes: Vec::new(),
-        names: NamePattern::default(),
-        profile: Vec::new(),
+        names: NamePattern::new(&name),
+        name,
+        commands: keys.read("command", |it| one_or_more(it, command))?,
+        args: keys.read("args", |it| args(it, "", source))?,
+        action: keys.get("action").map_or(Ok(Permission::Allow), action)?,
+        egress: keys.read("egress", |it| it.items()?.iter().map(endpoint).collect())?,
+        programs: keys
+            .get("programs")
+            .map(|_| profile.iter().map(|it| it.written.clone()).collect()),
+        profile,
+        reason: keys.read("reason", Node::text)?.trim().to_owned(),
+        reads: keys.read("reads", shared::stores)?,
+        writes: keys.read("writes", shared::stores)?,
     };
-    for field in table.fields()? {
-        match field.key {
-            "name" => rule.name = field.parse(name)?,
-            "command" => {
-                let place = place(source);
-                rule.commands =
-                    one_or_more(&field, |it| it.parse(|text| CommandPattern::parse(text, &place)))?;
-            }
-            "args" => args(&field, "", source, &mut rule.args)?,
-            "action" => rule.action = action(&field)?,
-            "egress" => {
-                for item in field.items()? {
-                    if item.text()?.starts_with(socket::PREFIX) {
-                        return Err(item.error(
-                            "a socket can't be shown to one call; put it in [egress] allow",
-                        ));
-                    }
-                    rule.egress.push(item.parse(str::parse)?);
-                }
-            }
-            "programs" => {
-                let programs = rule.programs.insert(Vec::new());
-                for item in field.items()? {
-                    rule.profile.push(item.parse(|text| Pattern::parse(text, source))?);
-                    programs.push(item.text()?.to_owned());
-                }
-            }
-            "reads" => rule.reads = shared::stores(&field)?,
-            "writes" => rule.writes = shared::stores(&field)?,
-            "reason" => field.text()?.trim().clone_into(&mut rule.reason),
-            _ => return Err(unknown(&field, KEYS)),
-        }
-    }
     if rule.name.is_empty() {
         return Err(table
             .error("a [[tools]] rule needs a `name`, such as \"Bash\", or \"*\" for every tool"));
@@ -90,8 +60,14 @@ fn rule(table: &Node, source: &PolicySource) -> Result<ToolRule> {
             "a denied call gets no `egress`; to keep every call from a host, use [egress] deny",
         ));
     }
-    rule.names = NamePattern::new(&rule.name);
     Ok(rule)
+}
+
+fn endpoint(item: &Node) -> Result<Endpoint> {
+    if item.text()?.starts_with(socket::PREFIX) {
+        return Err(item.error("a socket can't be shown to one call; put it in [egress] allow"));
+    }
+    item.parse(str::parse)
 }
 
 fn name(text: &str) -> Result<String, &'static str> {
@@ -115,31 +91,27 @@ fn one_or_more<T>(field: &Node, parse: impl Fn(&Node) -> Result<T>) -> Result<Ve
         Some(items) if items.is_empty() => {
             Err(field.error(format!("`{}` is an empty list, which nothing matches", field.name)))
         }
-        Some(_) => field.items()?.map(|item| parse(&item)).collect(),
+        Some(_) => field.items()?.iter().map(parse).collect(),
     }
 }
 
-fn args(
-    table: &Node,
-    prefix: &str,
-    source: &PolicySource,
-    found: &mut Vec<ArgPattern>,
-) -> Result<()> {
+fn args(table: &Node, prefix: &str, source: &PolicySource) -> Result<Vec<ArgPattern>> {
     let fields = table.fields()?;
     if fields.is_empty() {
         return Err(
             table.error(format!("`{}` is empty; name an argument, or remove it", table.name))
         );
     }
+    let mut found = Vec::new();
     for field in fields {
         let key = format!("{prefix}{}", field.key);
         if field.value.is_table() {
-            args(&field, &format!("{key}."), source, found)?;
+            found.extend(args(&field, &format!("{key}."), source)?);
         } else {
             found.push(ArgPattern { key, wanted: one_or_more(&field, |it| wanted(it, source))? });
         }
     }
-    Ok(())
+    Ok(found)
 }
 
 fn wanted(field: &Node, source: &PolicySource) -> Result<Wanted> {
@@ -149,18 +121,12 @@ fn wanted(field: &Node, source: &PolicySource) -> Result<Wanted> {
     };
     let number = match field.value {
         DeValue::String(text) if is_path(text) => {
-            return Ok(Wanted::Path(
-                text.to_string(),
-                field.parse(|it| Pattern::parse(it, source))?,
-            ));
+            return field.parse(|it| Pattern::parse(it, source)).map(Wanted::Path);
         }
         DeValue::String(text) => return Ok(Wanted::Text(text.to_string())),
         DeValue::Boolean(flag) => return Ok(Wanted::Flag(*flag)),
-        DeValue::Integer(it) => i64::from_str_radix(it.as_str(), it.radix())
-            .ok()
-            .and_then(|it| serde_json::Number::from(it).as_f64()),
         DeValue::Float(it) => it.as_str().parse().ok().filter(|it: &f64| it.is_finite()),
-        _ => None,
+        _ => field.integer().and_then(|it| serde_json::Number::from(it).as_f64()),
     };
     number.map(Wanted::Number).ok_or_else(|| {
         field.error(format!(

@@ -153,15 +153,12 @@ fn what_needs_a_synchronous_source_is_listed() {
         "default_action = 'ask'\ntools = [\n{ name = 'Read' },\n{ name = 'Bash', command = 'rm *', action = 'deny' },\n\
          { name = 'WebFetch', egress = ['example.com'] },\n]",
     );
-    let needs: Vec<_> =
-        policy.unwrap().needs_synchronous().iter().map(ToString::to_string).collect();
+    let policy = policy.unwrap();
+    let lines: Vec<_> = policy.needs_synchronous().iter().map(|it| it.line).collect();
+    assert_eq!(lines, [1, 4, 5]);
     assert_eq!(
-        needs,
-        [
-            "line 1 asks about calls that no rule matches",
-            "line 4 denies Bash `rm *`",
-            "line 5 gives egress to WebFetch"
-        ]
+        policy.needs_announcing().unwrap(),
+        "default_action = \"ask\" and the [[tools]] rules at lines 4, 5"
     );
 }
 
