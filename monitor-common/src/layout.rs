@@ -13,7 +13,7 @@ macro_rules! offsets {
         }
 
         impl Offsets {
-            pub const UNSET: Self = Self { $($name: 0,)+ };
+            pub const UNSET: Self = bytemuck::zeroed();
 
             /// `find` gets the spellings that a member has had, as `struct.member.member`. A last spelling of `?`
             /// means that a kernel may be built without it.
@@ -153,13 +153,7 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub const UNSET: Self = Self {
-        offsets: Offsets::UNSET,
-        registers: Registers { number: 0, compat_mask: 0, arguments: [[0; 8]; 2] },
-        dentry_mounted: 0,
-        pid_namespace: 0,
-        has_later_module: 0,
-    };
+    pub const UNSET: Self = bytemuck::zeroed();
 }
 
 /// Byte offsets into `pt_regs`.

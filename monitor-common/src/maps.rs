@@ -128,7 +128,7 @@ pub struct Counters {
 }
 
 impl Counters {
-    pub const ZERO: Self = Self { lost: 0, untracked: 0, sent: 0, shares: [Share::ZERO; 4] };
+    pub const ZERO: Self = bytemuck::zeroed();
 }
 
 /// How much of the ring one kind of a sandbox's records takes up, in two batches: an older one, and one that grows.
@@ -138,10 +138,6 @@ pub struct Share {
     pub bytes: [u64; 2],
     /// The ring's position at each batch's last record.
     pub ends: [u64; 2],
-}
-
-impl Share {
-    const ZERO: Self = Self { bytes: [0; 2], ends: [0; 2] };
 }
 
 /// How much of a log's path the kernel compares: an LPM key holds 256 bytes.

@@ -9,11 +9,11 @@ use aya_ebpf::{
 use monitor_common::{
     glob::{self, Matcher},
     maps::{Counters, MAX_SELECTORS, Selector},
-    records::{Cgroup, Header, Number, flag, kind},
+    records::{Cgroup, Number, flag, kind},
 };
 
 use crate::{
-    kernel::{Source, address_of, copy_string, entry, get, increment, masked, now, repeat},
+    kernel::{Source, address_of, copy_string, entry, get, increment, masked, repeat},
     ring,
     sandbox::{self, COUNTERS, SANDBOXES},
 };
@@ -52,25 +52,20 @@ impl Search {
     }
 }
 
-#[inline(always)]
-fn header(kind: u32, sandbox: u32) -> Header {
-    Header { time: now(), process: 0, parent: 0, lineage: 0, sandbox, pid: 0, kind, flags: 0 }
-}
-
 #[btf_tracepoint(function = "cgroup_mkdir")]
-fn on_cgroup_made(context: BtfTracePointContext) -> u32 {
+fn on_cgroup_made(context: BtfTracePointContext) {
     let cgroup = address_of(context.arg::<*const u8>(0));
     let (Some(node), Some(search)) = (sandbox::node(), entry(SEARCHES.get_ptr_mut(0))) else {
-        return 0;
+        return;
     };
     // What a sandbox makes below itself is part of it.
     if !is_unified(cgroup) || sandbox::of_cgroup(cgroup).is_some() {
-        return 0;
+        return;
     }
     let path = Source::Kernel(address_of(context.arg::<*const u8>(1)));
     let length = copy_string::<0, { glob::BYTES }, _>(&mut search.record.path, path);
     let key = sandbox::key(cgroup);
-    search.record.header = header(kind::CGROUP_MADE, key);
+    search.record.header = ring::header(kind::CGROUP_MADE, key);
     (search.matcher, search.selector, search.is_found) = (Matcher::default(), node.selectors, 0);
     if length.is_some_and(|length| (length as usize) < glob::BYTES - 1) {
         repeat(1 << 20, search, |search, _| search.step());
@@ -91,25 +86,23 @@ fn on_cgroup_made(context: BtfTracePointContext) -> u32 {
     if !ring::output(&search.record, size_of::<Cgroup>(), ring::Wakeup::NOW) {
         increment(if search.is_found == 0 { &mut node.unseen } else { &mut node.lost });
     }
-    0
 }
 
 #[btf_tracepoint(function = "cgroup_rmdir")]
-fn on_cgroup_removed(context: BtfTracePointContext) -> u32 {
+fn on_cgroup_removed(context: BtfTracePointContext) {
     let cgroup = address_of(context.arg::<*const u8>(0));
     let key = sandbox::key(cgroup);
     if !is_unified(cgroup) || SANDBOXES.remove(key).is_err() {
-        return 0;
+        return;
     }
     let lost = sandbox::counters(key).map_or(0, |counters| counters.lost);
     let _ = COUNTERS.remove(key);
-    let record = Number { header: header(kind::CGROUP_GONE, key), value: lost };
+    let record = Number { header: ring::header(kind::CGROUP_GONE, key), value: lost };
     if !ring::output(&record, size_of::<Number>(), ring::Wakeup::NOW)
         && let Some(node) = sandbox::node()
     {
         increment(&mut node.lost);
     }
-    0
 }
 
 /// The tracepoints also fire for version 1 hierarchies, whose ids are counted apart.

@@ -32,7 +32,7 @@ const S_ISUID: u16 = 0o4000;
 
 verified_once!(escape_report = Process::report(what: u32, is_refused: u32, number: u64, text: u64));
 verified_once!(escape_trace = Process::traced(target: u64, is_refused: u32));
-verified_once!(escape_fork = Process::began(task: u64));
+verified_once!(pub escape_fork = Process::began(task: u64));
 
 impl Process {
     /// `text` is the address of a C string in the kernel, or 0.
@@ -92,13 +92,8 @@ impl Process {
     }
 }
 
-#[inline(always)]
-pub fn forked(process: &mut Process, task: u64) {
-    escape_fork(process, task);
-}
-
 #[btf_tracepoint(function = "cgroup_attach_task")]
-fn on_move(context: BtfTracePointContext) -> u32 {
+fn on_move(context: BtfTracePointContext) {
     let argument = |index| address_of(context.arg::<*const u8>(index));
     let (cgroup, path, moved) = (argument(0), argument(1), argument(2));
     if let Some(process) = task::process(moved)
@@ -108,7 +103,6 @@ fn on_move(context: BtfTracePointContext) -> u32 {
     {
         escape_report(process, escape::CGROUP, 0, 0, path);
     }
-    0
 }
 
 /// Reports a process that has become root. `program` is the inode of the file that it has just executed.

@@ -27,11 +27,11 @@ const CHUNK: u64 = 8192;
 const CHUNK_MASK: usize = 2 * CHUNK as usize - 1;
 
 #[btf_tracepoint(function = "sched_process_exec")]
-fn on_exec(context: BtfTracePointContext) -> u32 {
+fn on_exec(context: BtfTracePointContext) {
     let Some(process) = process::current_after_move().filter(|_| sandbox::is_active()) else {
-        return 0;
+        return;
     };
-    let Some((scratch, out)) = scratch::take(Owner::Exec) else { return 0 };
+    let Some((scratch, out)) = scratch::take(Owner::Exec) else { return };
     dns::check_namespace(process);
     let task = current_task();
     let memory = get!(task, task_mm);
@@ -64,7 +64,6 @@ fn on_exec(context: BtfTracePointContext) -> u32 {
     ring::count_record(process.sandbox, send(out, (argv, argv_len), (env, env_len)).into());
     escape::executed(process, get!(get!(memory, mm_exe), file_inode));
     debug!(&context, "exec in pid {}", process.pid);
-    0
 }
 
 /// A record this large fits in no per-CPU map, so it is put together on the ring itself.

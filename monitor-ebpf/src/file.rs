@@ -3,11 +3,7 @@
 //! Repeated events are not folded here: only 1 to 2% of a build's or an install's events repeat, so a lookup for each
 //! event would cost more than it saved.
 
-use aya_ebpf::{
-    bindings::BPF_F_NO_PREALLOC,
-    macros::map,
-    maps::{LpmTrie, lpm_trie::Key},
-};
+use aya_ebpf::{bindings::BPF_F_NO_PREALLOC, macros::map, maps::LpmTrie};
 use monitor_common::{
     maps::{LOG_PATH_BYTES, LogKey, log},
     records::{File, flag, kind},
@@ -19,7 +15,7 @@ use crate::{
     kernel::{LAYOUT, Source, copy, loaded, open_file, read_user},
     path::Place,
     process::Process,
-    resolve::{self, AT_FDCWD, PathArgument},
+    resolve::{self, AT_FDCWD, AT_SYMLINK_NOFOLLOW, PathArgument, S_IFMT},
     ring::{self, Rank},
     sandbox,
     scratch::{Outgoing, Scratch},
@@ -31,10 +27,8 @@ const FMODE_READ: u32 = 1;
 const FMODE_WRITE: u32 = 2;
 const FMODE_CREATED: u32 = 1 << 20;
 const O_TRUNC: u64 = 0o1000;
-const S_IFMT: u16 = 0o170_000;
 const S_IFDIR: u16 = 0o040_000;
 const S_IFREG: u16 = 0o100_000;
-const AT_SYMLINK_NOFOLLOW: u64 = 0x100;
 const AT_REMOVEDIR: u64 = 0x200;
 const AT_SYMLINK_FOLLOW: u64 = 0x400;
 pub const RENAME_EXCHANGE: u64 = 2;
@@ -162,28 +156,19 @@ fn may_still_fail(file: &File) -> bool {
 
 #[inline(always)]
 fn is_log(sandbox: u32, scratch: &mut Scratch) -> bool {
-    scratch.log_prefix = 8 * size_of::<LogKey>() as u32;
-    scratch.log.owner = sandbox;
-    copy::<0, LOG_PATH_BYTES, _>(&mut scratch.log.path, 0, LOG_PATH_BYTES, scratch.path.source());
+    scratch.log.prefix_len = 8 * size_of::<LogKey>() as u32;
+    scratch.log.data.owner = sandbox;
+    let path = scratch.path.source();
+    copy::<0, LOG_PATH_BYTES, _>(&mut scratch.log.data.path, 0, LOG_PATH_BYTES, path);
+    let log_place = |scratch: &Scratch| LOGS.get(&scratch.log).copied().unwrap_or(0);
     let mut place = log_place(scratch);
     if place == 0
         && let Some(settings) = sandbox::settings(sandbox)
     {
-        scratch.log.owner = settings.logs;
+        scratch.log.data.owner = settings.logs;
         place = log_place(scratch);
     }
     place == log::FILE || (place == log::FOLDER && scratch.path.ends_with(*b".jsonl"))
-}
-
-#[inline(always)]
-fn log_place(scratch: &Scratch) -> u32 {
-    // SAFETY: `log_prefix` and `log` are laid out as a `Key`, which is too large for the stack.
-    let key = unsafe {
-        &*(&raw const *scratch)
-            .byte_add(core::mem::offset_of!(Scratch, log_prefix))
-            .cast::<Key<LogKey>>()
-    };
-    LOGS.get(key).copied().unwrap_or(0)
 }
 
 /// Reports a syscall that changes a file by name or by descriptor.

@@ -4,6 +4,7 @@ use crate::kernel::get;
 
 pub const AF_INET: u16 = 2;
 pub const AF_INET6: u16 = 10;
+pub const ECONNREFUSED: i32 = 111;
 pub const ICMP: u16 = 1;
 pub const ICMP6: u16 = 58;
 pub const MPTCP: u16 = 262;

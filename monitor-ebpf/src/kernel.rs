@@ -3,6 +3,7 @@
 use core::{arch::asm, ffi::c_void, mem::MaybeUninit, ptr};
 
 use aya_ebpf::helpers::generated as helper;
+use bytemuck::Pod;
 use monitor_common::layout::Layout;
 
 #[unsafe(no_mangle)]
@@ -46,10 +47,10 @@ macro_rules! get {
 /// Any other function is checked again for every path that reaches it, which for nested loops exceeds the
 /// verifier's limits on 6.1 and 6.12. The receiver must hold no pointers.
 macro_rules! verified_once {
-    ($name:ident = $receiver:ident::$method:ident($($argument:ident: $type:ty),*)) => {
+    ($visibility:vis $name:ident = $receiver:ident::$method:ident($($argument:ident: $type:ty),*)) => {
         #[unsafe(no_mangle)]
         #[inline(never)]
-        extern "C" fn $name(receiver: *mut $receiver, $($argument: $type),*) -> u32 {
+        $visibility extern "C" fn $name(receiver: *mut $receiver, $($argument: $type),*) -> u32 {
             // SAFETY: callers pass a reference. The verifier does not know that, and wants the null check.
             if let Some(receiver) = unsafe { receiver.as_mut() } {
                 receiver.$method($($argument),*);
@@ -60,17 +61,9 @@ macro_rules! verified_once {
 }
 pub(crate) use {at, get, verified_once};
 
-/// Types for which any bytes are a value.
-pub trait Plain: Copy {}
-impl Plain for u8 {}
-impl Plain for u16 {}
-impl Plain for u32 {}
-impl Plain for u64 {}
-impl<T: Plain, const N: usize> Plain for [T; N] {}
-
 /// Kernel memory; zero if it can't be read.
 #[inline(always)]
-pub fn read<T: Plain>(address: u64) -> T {
+pub fn read<T: Pod>(address: u64) -> T {
     let mut value = MaybeUninit::<T>::uninit();
     // SAFETY: the helper fills all of `value`, with zeros if it fails.
     unsafe {
@@ -85,7 +78,7 @@ pub fn read<T: Plain>(address: u64) -> T {
 
 /// The current process's memory; zero if it can't be read.
 #[inline(always)]
-pub fn read_user<T: Plain>(address: u64) -> T {
+pub fn read_user<T: Pod>(address: u64) -> T {
     let mut value = MaybeUninit::<T>::uninit();
     // SAFETY: the helper fills all of `value`, with zeros if it fails.
     unsafe {
@@ -218,7 +211,7 @@ pub fn store_block(bytes: &mut [u8], words: [u64; 4]) {
 
 /// Zeroes a record. The compiler would call a `memset` that loops over single bytes.
 #[inline(always)]
-pub fn clear<T: Copy>(record: &mut T) {
+pub fn clear<T: Pod>(record: &mut T) {
     const { assert!(align_of::<T>() == 8) }
     for word in 0..size_of::<T>() / 8 {
         // SAFETY: the word is inside the record, whose fields are all integers.

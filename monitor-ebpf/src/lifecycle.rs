@@ -14,27 +14,26 @@ use crate::{
 const SIGNAL_GROUP_EXIT: u32 = 4;
 
 #[btf_tracepoint(function = "sched_process_fork")]
-fn on_fork(context: BtfTracePointContext) -> u32 {
+fn on_fork(context: BtfTracePointContext) {
     if let Some(parent) = process::current() {
         let child = address_of(context.arg::<*const u8>(1));
         let is_thread = get!(child, task_leader) != child;
         if !is_thread && let Some(process) = parent.forked(child) {
-            escape::forked(process, child);
+            escape::escape_fork(process, child);
         }
     }
-    0
 }
 
 #[btf_tracepoint(function = "sched_process_exit")]
-fn on_exit(_: BtfTracePointContext) -> u32 {
+fn on_exit(_: BtfTracePointContext) {
     lease::note_exit();
     held::flush();
     let tgid = process::current_tgid();
-    let Some(process) = entry(PROCESSES.get_ptr_mut(tgid)) else { return 0 };
+    let Some(process) = entry(PROCESSES.get_ptr_mut(tgid)) else { return };
     let task = current_task();
     let signal = get!(task, task_signal);
     if get!(signal, signal_live as u32) != 0 {
-        return 0;
+        return;
     }
     let status = if get!(signal, signal_flags as u32) & SIGNAL_GROUP_EXIT == 0 {
         get!(task, task_exit_code as u32)
@@ -46,5 +45,4 @@ fn on_exit(_: BtfTracePointContext) -> u32 {
     if PROCESSES.remove(tgid).is_ok() {
         ring::send(record.header.sandbox, &record);
     }
-    0
 }

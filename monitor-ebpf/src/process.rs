@@ -1,13 +1,12 @@
 //! The table of sandboxed processes, and the marks that say which descend from a harness.
 
-use core::ops::{Deref, DerefMut};
-
 use aya_ebpf::{
     bindings::BPF_NOEXIST,
     helpers::bpf_get_current_pid_tgid,
     macros::map,
     maps::{HashMap, LruHashMap},
 };
+use derive_more::{Deref, DerefMut};
 use monitor_common::{
     maps::{self, GENERATIONS, process_id},
     records::{Header, kind},
@@ -24,24 +23,9 @@ use crate::{
 /// Pid namespaces nest 32 deep, but the monitor's own is near the top.
 const NAMESPACE_LEVELS: u32 = 8;
 
+#[derive(Deref, DerefMut)]
 #[repr(transparent)]
 pub struct Process(maps::Process);
-
-impl Deref for Process {
-    type Target = maps::Process;
-
-    #[inline(always)]
-    fn deref(&self) -> &Self::Target {
-        &self.0
-    }
-}
-
-impl DerefMut for Process {
-    #[inline(always)]
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        &mut self.0
-    }
-}
 
 /// By thread group id.
 #[map]
@@ -50,17 +34,7 @@ pub static PROCESSES: HashMap<u32, Process> = HashMap::with_max_entries(32768, 0
 static HARNESSES: LruHashMap<u64, u8> = LruHashMap::with_max_entries(4096, 0);
 
 /// What a new entry starts as, kept off the stack.
-static BLANK: Process = Process(maps::Process {
-    id: 0,
-    parent: 0,
-    lineage: 0,
-    sandbox: 0,
-    pid: 0,
-    is_harness: 0,
-    was_user: 0,
-    depth: 0,
-    line: [0; GENERATIONS],
-});
+static BLANK: Process = Process(bytemuck::zeroed());
 
 #[inline(always)]
 pub fn current_tgid() -> u32 {
@@ -91,19 +65,14 @@ pub fn current_after_move() -> Option<&'static mut Process> {
 #[inline(never)]
 extern "C" fn process_enter() -> u32 {
     let Some(key) = sandbox::of_current_task() else { return 0 };
-    enter(key);
-    1
-}
-
-#[inline(always)]
-fn enter(key: u32) {
-    let Some(process) = add(get!(current_task(), task_leader), key) else { return };
+    let Some(process) = add(get!(current_task(), task_leader), key) else { return 1 };
     // It may be a tool that the full table had no room for, which must not pass as unmarked.
     if sandbox::counters(key).is_some_and(|counters| counters.untracked != 0) {
         process.lineage = process.id;
     }
     process.line[0] = process.id;
     process.announce();
+    1
 }
 
 /// A new entry for a thread group's leader.

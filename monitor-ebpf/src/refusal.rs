@@ -7,12 +7,13 @@ use monitor_common::{
 };
 
 use crate::{
-    kernel::{get, read_user},
+    kernel::read_user,
     process::Process,
-    resolve::{self, AT_FDCWD, PathArgument},
+    resolve::{self, AT_FDCWD, AT_SYMLINK_NOFOLLOW, PathArgument},
     ring::Rank,
     sandbox,
     scratch::{Outgoing, Scratch},
+    socket::{AF_UNIX, SUN_PATH},
     syscall::Finished,
 };
 
@@ -25,13 +26,9 @@ const EROFS: u32 = 30;
 /// What a socket with a file mounted on it gives.
 const ECONNREFUSED: u32 = 111;
 
-const AF_UNIX: u16 = 1;
-const SUN_PATH: u64 = 2;
 const O_CREAT: u64 = 0o100;
 /// `O_WRONLY`, `O_RDWR` and `O_TRUNC`.
 const WRITING: u64 = 0o1003;
-const AT_SYMLINK_NOFOLLOW: u64 = 0x100;
-const TMPFS_MAGIC: u32 = 0x0102_1994;
 
 #[inline(always)]
 pub fn may_be_refusal(errno: u32) -> bool {
@@ -79,26 +76,15 @@ pub fn report(call: &Finished, process: &Process, scratch: &mut Scratch, out: &m
         _ => spelled.follows &= flags & AT_SYMLINK_NOFOLLOW == 0,
     }
     out.file.path = resolve::append(scratch, out, &spelled);
-    let mut is_beyond = scratch.may_be_hidden();
+    let mut is_beyond = scratch.lookup.may_be_hidden();
     if meaning.refused != op::SYMLINK && meaning.from_path != NONE {
         spelled.dir = call.argument_or(meaning.from_dir, AT_FDCWD.into()) as u32;
         spelled.address = call.argument(meaning.from_path);
         out.file.from = resolve::append(scratch, out, &spelled);
-        is_beyond |= scratch.may_be_hidden();
+        is_beyond |= scratch.lookup.may_be_hidden();
     }
     if scratch.path.pathless == 0 && (is_beyond || call.result != ENOENT) {
         // Most failed lookups come from path searches, so they count as reads.
         out.send(if meaning.refused == op::LOOK { Rank::Read } else { Rank::Change });
-    }
-}
-
-impl Scratch {
-    /// A jail is a tmpfs with the host's folders mounted in it. What is missing from one of those is missing on the
-    /// host too, as in nearly every search for a program or a library.
-    #[inline(always)]
-    fn may_be_hidden(&self) -> bool {
-        let inode = get!(self.lookup.reached(), dentry_inode);
-        get!(get!(inode, inode_super), super_magic as u32) == TMPFS_MAGIC
-            || self.lookup.is_stuck_at_link()
     }
 }

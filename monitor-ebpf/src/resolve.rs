@@ -15,13 +15,15 @@ use crate::{
 };
 
 pub const AT_FDCWD: u32 = -100i32 as u32;
+pub const AT_SYMLINK_NOFOLLOW: u64 = 0x100;
 const TEXT_MASK: usize = 2 * PATH_BYTES - 1;
 /// Cached entries of one folder that are searched; the newest come first.
 const SIBLINGS: u32 = 8192;
 const STEPS: u32 = 512;
 const LINK_BYTES: usize = 256;
-const S_IFMT: u16 = 0o170_000;
+pub const S_IFMT: u16 = 0o170_000;
 const S_IFLNK: u16 = 0o120_000;
+const TMPFS_MAGIC: u32 = 0x0102_1994;
 
 #[repr(C)]
 pub struct Lookup {
@@ -81,15 +83,13 @@ verified_once!(lookup_find_child = Lookup::find_child());
 verified_once!(lookup_enter_mounts = Lookup::enter_mounts());
 
 impl Lookup {
-    /// The dentry at which the last path ended, or could be followed no further.
+    /// Whether a jail may hide what the last path names. A jail is a tmpfs with the host's folders mounted in it. What
+    /// is missing from one of those is missing on the host too, as in nearly every search for a program or a library.
     #[inline(always)]
-    pub fn reached(&self) -> u64 {
-        self.place.dentry
-    }
-
-    #[inline(always)]
-    pub fn is_stuck_at_link(&self) -> bool {
-        self.stuck != 0 && self.found != 0
+    pub fn may_be_hidden(&self) -> bool {
+        let inode = get!(self.place.dentry, dentry_inode);
+        get!(get!(inode, inode_super), super_magic as u32) == TMPFS_MAGIC
+            || (self.stuck != 0 && self.found != 0)
     }
 
     #[inline(always)]

@@ -11,12 +11,12 @@ use aya_ebpf::{
     maps::RingBuf,
 };
 use monitor_common::{
-    records::{File, RING_BYTES},
+    records::{File, Header, RING_BYTES},
     syscalls::op,
 };
 
 use crate::{
-    kernel::{add, increment, masked},
+    kernel::{add, increment, masked, now},
     sandbox,
 };
 
@@ -47,6 +47,12 @@ pub enum Rank {
     Read,
     Change,
     Other,
+}
+
+/// The header of a record that is of no process.
+#[inline(always)]
+pub fn header(kind: u32, sandbox: u32) -> Header {
+    Header { time: now(), process: 0, parent: 0, lineage: 0, sandbox, pid: 0, kind, flags: 0 }
 }
 
 #[inline(always)]

@@ -1,6 +1,9 @@
 //! Working memory, since the stack is 512 bytes.
 
-use aya_ebpf::{macros::map, maps::PerCpuArray};
+use aya_ebpf::{
+    macros::map,
+    maps::{PerCpuArray, lpm_trie::Key},
+};
 use monitor_common::{
     maps::LogKey,
     records::{File, PATH_BYTES},
@@ -25,8 +28,8 @@ pub enum Owner {
 pub struct Scratch {
     pub path: Path,
     pub lookup: Lookup,
-    pub log_prefix: u32,
-    pub log: LogKey,
+    /// Too large for the stack.
+    pub log: Key<LogKey>,
 }
 
 /// A record with room for two names of two parts each.

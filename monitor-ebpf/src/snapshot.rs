@@ -1,7 +1,9 @@
 //! Several members of one kernel struct in one read. Each read is a helper call, and those are most of what a hook
 //! costs.
 
-use crate::kernel::{Plain, Source, copy, masked};
+use bytemuck::Pod;
+
+use crate::kernel::{Source, copy, masked};
 
 /// Even with debugging options, no struct that is read this way is larger.
 const MASK: usize = 2047;
@@ -34,7 +36,7 @@ impl Snapshot {
     }
 
     #[inline(always)]
-    pub fn member<T: Plain>(&self, at: usize) -> T {
+    pub fn member<T: Pod>(&self, at: usize) -> T {
         const { assert!(size_of::<T>() <= LARGEST) }
         // SAFETY: the mask keeps the read inside the bytes, and a member is aligned in them as in its struct.
         unsafe { self.bytes.as_ptr().add(masked::<MASK>(at)).cast::<T>().read() }

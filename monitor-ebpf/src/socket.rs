@@ -19,10 +19,10 @@ use crate::{
     task,
 };
 
-const AF_UNIX: u16 = 1;
+pub const AF_UNIX: u16 = 1;
 const SOCK_DGRAM: u16 = 2;
 /// `sun_path` follows `sun_family`.
-const SUN_PATH: u64 = 2;
+pub const SUN_PATH: u64 = 2;
 
 /// What a socket syscall did, whichever way its arguments were passed.
 struct Use {

@@ -118,13 +118,13 @@ enum Scope {
 }
 
 #[btf_tracepoint(function = "sys_exit")]
-fn on_syscall(context: BtfTracePointContext) -> u32 {
-    ended(Scope::All, Typed(context.arg(0)), context.arg(1))
+fn on_syscall(context: BtfTracePointContext) {
+    ended(Scope::All, Typed(context.arg(0)), context.arg(1));
 }
 
 #[btf_tracepoint(function = "sys_exit")]
-fn on_refusal(context: BtfTracePointContext) -> u32 {
-    ended(Scope::Refused, Typed(context.arg(0)), context.arg(1))
+fn on_refusal(context: BtfTracePointContext) {
+    ended(Scope::Refused, Typed(context.arg(0)), context.arg(1));
 }
 
 /// The end of one syscall's own function, or of the one that all 32-bit syscalls pass through.
@@ -153,11 +153,8 @@ fn meanings(registers: Typed) -> Option<&'static [Syscall; 2]> {
 
 #[inline(always)]
 fn compat() -> u32 {
-    u32::from(
-        Typed::current_task().word(&LAYOUT.offsets.task_compat)
-            & loaded(&LAYOUT.registers.compat_mask)
-            != 0,
-    )
+    let status = Typed::current_task().word(&LAYOUT.offsets.task_compat);
+    u32::from(status & loaded(&LAYOUT.registers.compat_mask) != 0)
 }
 
 #[inline(always)]

@@ -18,26 +18,25 @@ const UNSEEN: u64 = {
 };
 
 #[btf_tracepoint(function = "io_uring_create")]
-fn on_uring_setup(_: BtfTracePointContext) -> u32 {
+fn on_uring_setup(_: BtfTracePointContext) {
     if let Some(process) = process::current() {
         ring::send(process.sandbox, &process.header(kind::URING_SETUP));
     }
-    0
 }
 
 #[btf_tracepoint(function = "io_uring_submit_req")]
-fn on_uring_submit(context: BtfTracePointContext) -> u32 {
-    submitted(&context, UNSEEN)
+fn on_uring_submit(context: BtfTracePointContext) {
+    submitted(&context, UNSEEN);
 }
 
 /// In place of both of the above where [`crate::hooks`] see the rest.
 #[btf_tracepoint(function = "io_uring_submit_req")]
-fn on_uring_listen(context: BtfTracePointContext) -> u32 {
-    submitted(&context, 1 << URING_BIND | 1 << URING_LISTEN)
+fn on_uring_listen(context: BtfTracePointContext) {
+    submitted(&context, 1 << URING_BIND | 1 << URING_LISTEN);
 }
 
 #[inline(always)]
-fn submitted(context: &BtfTracePointContext, unseen: u64) -> u32 {
+fn submitted(context: &BtfTracePointContext, unseen: u64) {
     let opcode = get!(address_of(context.arg::<*const u8>(0)), uring_opcode as u8);
     if opcode < 64
         && unseen >> opcode & 1 != 0
@@ -48,5 +47,4 @@ fn submitted(context: &BtfTracePointContext, unseen: u64) -> u32 {
             &Number { header: process.header(kind::URING_OP), value: opcode.into() },
         );
     }
-    0
 }

@@ -10,7 +10,7 @@ use monitor_common::{
     maps::{
         GATED_ERRNO, GATED_PORT, INGEST_ADDRESS, Sandbox, effect, mode, sandbox_flag, tag as mark,
     },
-    records::{Header, verdict},
+    records::{Header, kind, verdict},
     syscalls::op,
 };
 
@@ -20,12 +20,11 @@ use super::{
     rules, tag,
 };
 use crate::{
-    inet::{Address, TCP, UDP},
+    inet::{Address, ECONNREFUSED, TCP, UDP},
     kernel::{address_of, get, loaded, store},
-    sandbox,
+    ring, sandbox,
 };
 
-const ECONNREFUSED: i32 = 111;
 const TCP_ESTABLISHED: u32 = 1;
 
 #[cgroup_sock_addr(connect4)]
@@ -102,7 +101,7 @@ impl<const V6: bool> Peer<V6> {
 #[inline(always)]
 fn hook<const V6: bool>(context: *mut bpf_sock_addr, is_connect: bool) -> i32 {
     let peer = Peer::<V6>(context);
-    let user = &mut tag::blank();
+    let user = &mut ring::header(kind::INET, 0);
     let sock = address_of(peer.socket());
     // A hook on a parent cgroup also runs for workloads that are not selected.
     if !tag::current_user(sock, user) {

@@ -3,7 +3,7 @@
 use aya_ebpf::{macros::cgroup_sock, programs::SockContext};
 use monitor_common::{
     maps::{mode, tag as mark},
-    records::{RAW_PROTOCOL, verdict},
+    records::{RAW_PROTOCOL, kind, verdict},
     syscalls::op,
 };
 
@@ -11,7 +11,7 @@ use super::{PASS, REFUSE, local::Ends, rules, tag};
 use crate::{
     inet::{AF_INET, Address, ICMP, ICMP6, MPTCP, TCP, UDP},
     kernel::{address_of, loaded},
-    sandbox,
+    ring, sandbox,
 };
 
 const SOCK_RAW: u32 = 3;
@@ -28,7 +28,7 @@ fn on_create(context: SockContext) -> i32 {
     if matches!(protocol, TCP | UDP | MPTCP) {
         return PASS;
     }
-    let user = &mut tag::blank();
+    let user = &mut ring::header(kind::INET, 0);
     if !tag::current_user(address_of(context.sock), user) {
         return PASS;
     }

@@ -7,7 +7,7 @@ use aya_ebpf::{
 };
 use monitor_common::{
     maps::effect,
-    records::{Header, verdict},
+    records::{Header, kind, verdict},
     syscalls::op,
 };
 
@@ -20,7 +20,7 @@ use super::{
 use crate::{
     inet::TCP,
     kernel::{address_of, entry, loaded},
-    process, sandbox,
+    process, ring, sandbox,
 };
 
 const TCP_LISTEN: u32 = 10;
@@ -72,7 +72,7 @@ fn on_packet_in(context: SkBuffContext) -> i32 {
     }
     let verdict = rules::refusal(settings);
     if packet.opens_connection() {
-        let user = &mut tag::blank();
+        let user = &mut ring::header(kind::INET, 0);
         user.sandbox = key;
         if let Some((owner, tgid)) = entry(LISTENERS.get_ptr_mut(sock)) {
             *user = *owner;

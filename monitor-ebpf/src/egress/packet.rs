@@ -6,6 +6,7 @@ use aya_ebpf::{
     bindings::{__sk_buff, bpf_sock},
     helpers::generated as helper,
 };
+use bytemuck::Pod;
 
 use super::local::Ends;
 use crate::{
@@ -43,9 +44,9 @@ impl Packet {
 
     /// Zero past the packet's end.
     #[inline(always)]
-    fn load<T: Copy>(self, offset: u32) -> T {
+    fn load<T: Pod>(self, offset: u32) -> T {
         let mut value = MaybeUninit::<T>::uninit();
-        // SAFETY: the helper fills all of `value`, with zeros if it fails, and only integers are loaded.
+        // SAFETY: the helper fills all of `value`, with zeros if it fails.
         unsafe {
             helper::bpf_skb_load_bytes(
                 self.0.cast(),
@@ -111,12 +112,7 @@ impl Packet {
         } else {
             [0; 2]
         };
-        Ends {
-            from,
-            to,
-            from_port: u16::from_be(from_port),
-            to_port: u16::from_be(to_port),
-            protocol,
-        }
+        let (from_port, to_port) = (u16::from_be(from_port), u16::from_be(to_port));
+        Ends { from, to, from_port, to_port, protocol }
     }
 }

@@ -64,20 +64,6 @@ pub fn publish(context: *mut bpf_sock_addr, socket: *mut bpf_sock) {
     }
 }
 
-#[inline(always)]
-pub fn blank() -> Header {
-    Header {
-        time: now(),
-        process: 0,
-        parent: 0,
-        lineage: 0,
-        sandbox: 0,
-        pid: 0,
-        kind: kind::INET,
-        flags: 0,
-    }
-}
-
 /// Whether a header is of a process with the harness's rights.
 #[inline(always)]
 pub fn is_harness(user: &Header) -> bool {
@@ -94,7 +80,7 @@ pub fn current_user(sock: u64, user: &mut Header) -> bool {
         *user = process.header(kind::INET);
         return true;
     }
-    *user = blank();
+    *user = ring::header(kind::INET, 0);
     sandbox::of_socket(sock).map(|key| user.sandbox = key).is_some()
 }
 

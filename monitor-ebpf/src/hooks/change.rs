@@ -81,16 +81,15 @@ security_hook!(lsm_attributes, fexit_attributes, |_process, [first, second]| {
 
 /// The end of a function that makes, moves or removes a name.
 #[fexit]
-fn on_name_changed(context: FExitContext) -> u32 {
+fn on_name_changed(context: FExitContext) {
     if let Some(held) = held::current() {
         held.end(false, context.ret::<u32>().unwrap_or(0).wrapping_neg());
     }
-    0
 }
 
 /// The end of `notify_change`, which an overlay also calls for the files below.
 #[fexit]
-fn on_attributes_changed(context: FExitContext) -> u32 {
+fn on_attributes_changed(context: FExitContext) {
     if let Some(held) = held::current()
         && let [_, dentry, change] = arguments(&context)
         && held.target == dentry
@@ -98,7 +97,6 @@ fn on_attributes_changed(context: FExitContext) -> u32 {
         held.has_begun = 1;
         held.finish(has_succeeded(&context) && get!(change, change_kinds as u32) & ATTR_OPEN == 0);
     }
-    0
 }
 
 #[inline(always)]

@@ -5,8 +5,6 @@ mod change;
 mod open;
 mod socket;
 
-use core::ffi::c_void;
-
 use aya_ebpf::{EbpfContext, programs::FExitContext};
 
 use crate::kernel::read;
@@ -27,7 +25,7 @@ macro_rules! security_hook {
         }
 
         #[aya_ebpf::macros::fexit]
-        fn $fexit(context: aya_ebpf::programs::FExitContext) -> u32 {
+        fn $fexit(context: aya_ebpf::programs::FExitContext) {
             if let Some($process) = $crate::process::current()
                 && $crate::hooks::has_succeeded(&context)
                 && $crate::sandbox::is_active()
@@ -35,7 +33,6 @@ macro_rules! security_hook {
                 let $arguments = $crate::hooks::arguments(&context);
                 $body;
             }
-            0
         }
     };
 }
@@ -44,7 +41,7 @@ use security_hook;
 /// The function's first arguments, as plain numbers.
 #[inline(always)]
 fn arguments<const N: usize>(context: &impl EbpfContext) -> [u64; N] {
-    read(context.as_ptr().cast::<c_void>() as u64)
+    read(context.as_ptr() as u64)
 }
 
 /// For a function that gives an `int`. One that gives nothing leaves any value there.

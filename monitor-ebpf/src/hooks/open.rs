@@ -22,17 +22,16 @@ security_hook!(lsm_open, fexit_open, |process, [file]| opened(process, file, Sta
 
 /// The end of the function that opens a path, which gives a file or an errno.
 #[fexit]
-fn on_open_ended(context: FExitContext) -> u32 {
+fn on_open_ended(context: FExitContext) {
     if let Some(held) = held::current() {
         let file = context.ret::<u64>().unwrap_or(0);
         held.end(true, if file < FIRST_ERROR { 0 } else { file.wrapping_neg() as u32 });
     }
-    0
 }
 
 /// An open of `/proc/PID/mem` is an escape too, and is reported only here, after its own check.
 #[fexit]
-fn on_memory_open(context: FExitContext) -> u32 {
+fn on_memory_open(context: FExitContext) {
     if let Some(process) = process::current()
         && has_succeeded(&context)
         && sandbox::is_active()
@@ -40,7 +39,6 @@ fn on_memory_open(context: FExitContext) -> u32 {
         let [_, file] = arguments(&context);
         opened(process, file, Stage::Open);
     }
-    0
 }
 
 #[inline(always)]

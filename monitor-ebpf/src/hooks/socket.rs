@@ -13,14 +13,12 @@ use monitor_common::{maps::OTHER_SOCKETS_ARE_CLOSED, records::flag, syscalls::op
 
 use super::{arguments, has_succeeded};
 use crate::{
-    inet::{AF_INET, AF_INET6},
+    inet::{AF_INET, AF_INET6, ECONNREFUSED},
     kernel::{at, get},
     path::Place,
     process::{self, Process},
     sandbox, scratch, socket,
 };
-
-const ECONNREFUSED: i32 = 111;
 
 /// Only `run` fills this, and its load has one sandbox.
 #[map]
@@ -32,11 +30,10 @@ fn lsm_unix_connect(context: LsmContext) -> i32 {
 }
 
 #[fexit]
-fn fexit_unix_connect(context: FExitContext) -> u32 {
+fn fexit_unix_connect(context: FExitContext) {
     if let Some(process) = process::current().filter(|_| has_succeeded(&context)) {
         connects(process, &context, false);
     }
-    0
 }
 
 #[lsm]
@@ -45,11 +42,10 @@ fn lsm_unix_send(context: LsmContext) -> i32 {
 }
 
 #[fexit]
-fn fexit_unix_send(context: FExitContext) -> u32 {
+fn fexit_unix_send(context: FExitContext) {
     if let Some(process) = process::current().filter(|_| has_succeeded(&context)) {
         sends(process, &context, false);
     }
-    0
 }
 
 #[inline(always)]
@@ -103,9 +99,8 @@ fn lsm_accept(context: LsmContext) -> i32 {
 }
 
 #[fentry]
-fn fentry_accept(context: FEntryContext) -> u32 {
+fn fentry_accept(context: FEntryContext) {
     accepted(&context);
-    0
 }
 
 #[inline(always)]
