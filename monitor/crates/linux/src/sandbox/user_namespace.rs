@@ -5,51 +5,43 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Read, Write},
-    os::{fd::AsFd, unix::net::UnixStream},
+    io::{self, Read},
+    os::fd::AsFd,
 };
 
 use anyhow::{Context, Result};
 
-use crate::sys::{fork, unshare};
+use crate::sys::check;
 use rustix::{
-    io::Errno,
     process::{Pid, WaitOptions, waitpid},
-    thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space},
+    thread::{LinkNameSpaceType, move_into_link_name_space},
 };
 
 const EVERY_ID: &str = "0 0 4294967295";
+const FORK_INTO_NAMESPACE: libc::c_long = (libc::CLONE_NEWUSER | libc::SIGCHLD) as _;
 
 pub struct UserNamespace(File);
 
 impl UserNamespace {
     pub fn create() -> Result<Self> {
-        let (ours, mut theirs) = UnixStream::pair()?;
-        // SAFETY: the child only makes system calls.
-        let Some(child) = unsafe { fork() }? else {
-            drop(ours);
-            let errno = unshare(UnshareFlags::NEWUSER).err().map_or(0, Errno::raw_os_error);
+        let (mut waiting, alive) = io::pipe()?;
+        // SAFETY: with no stack given, this is a fork. The child only makes system calls.
+        let cloned =
+            unsafe { libc::syscall(libc::SYS_clone, FORK_INTO_NAMESPACE, 0_usize, 0, 0, 0) };
+        let failed = "can't make a user namespace";
+        let Some(child) = Pid::from_raw(check(cloned).context(failed)?.try_into()?) else {
+            drop(alive);
             // The child keeps the namespace alive until the parent hangs up.
-            let _ = theirs.write_all(&errno.to_ne_bytes()).and_then(|()| theirs.read(&mut [0]));
+            let _ = waiting.read(&mut [0]);
             // SAFETY: it takes no pointer.
             unsafe { libc::_exit(0) }
         };
-        drop(theirs);
-        let namespace = Self::take(child, ours);
+        let map = |file| fs::write(format!("/proc/{child}/{file}"), EVERY_ID);
+        let mapped = ["uid_map", "gid_map"].into_iter().try_for_each(map);
+        let namespace = mapped.and_then(|()| File::open(format!("/proc/{child}/ns/user")));
+        drop(alive);
         let _ = waitpid(Some(child), WaitOptions::empty());
-        namespace.context("can't make a user namespace")
-    }
-
-    fn take(child: Pid, mut link: UnixStream) -> io::Result<Self> {
-        let mut errno = [0; 4];
-        link.read_exact(&mut errno)?;
-        if errno != [0; 4] {
-            return Err(io::Error::from_raw_os_error(i32::from_ne_bytes(errno)));
-        }
-        for map in ["uid_map", "gid_map"] {
-            fs::write(format!("/proc/{child}/{map}"), EVERY_ID)?;
-        }
-        File::open(format!("/proc/{child}/ns/user")).map(Self)
+        namespace.map(Self).context(failed)
     }
 
     /// Only makes a system call. The process must have one thread, and is then root in there alone.
