@@ -53,7 +53,7 @@ pub fn main() -> anyhow::Result<ExitCode> {
             Finding::Untried("loading them takes root: run `sudo sandwatch doctor`")
         }
         Ok(hierarchy) if btf.is_ok() && privileges.is_ok() => {
-            let loaded = programs(hierarchy).map(|choice| file_sensor = chosen(&choice));
+            let loaded = in_cgroup(hierarchy, kernel::probe).map(|it| file_sensor = chosen(&it));
             loaded.map(|()| "all load and attach".into()).into()
         }
         _ => Finding::Untried("fix the above first"),
@@ -148,10 +148,11 @@ fn pid_namespace() -> Finding {
     }
 }
 
-fn programs(hierarchy: &Path) -> anyhow::Result<Choice> {
+/// Tries something on a cgroup that is made for it, and then removed.
+fn in_cgroup<T>(hierarchy: &Path, probe: fn(&Path) -> anyhow::Result<T>) -> anyhow::Result<T> {
     let cgroup = Cgroup::create(hierarchy)?;
-    let (probed, removed) = (kernel::probe(cgroup.path()), cgroup.remove());
-    probed.and_then(|choice| removed.map(|()| choice))
+    let (probed, removed) = (probe(cgroup.path()), cgroup.remove());
+    probed.and_then(|found| removed.map(|()| found))
 }
 
 fn chosen(Choice { files, passed_over }: &Choice) -> Finding {
@@ -168,19 +169,13 @@ fn chosen(Choice { files, passed_over }: &Choice) -> Finding {
 }
 
 fn pinning(hierarchy: &Path) -> Finding {
-    let attempt = || {
-        privileges::check_enforcing()?;
-        let cgroup = Cgroup::create(hierarchy)?;
-        let pin = || {
-            let quickest =
-                LoadOptions { files: Some(FileSensor::Tracepoints), reports_refusals: false };
-            Kernel::load(Pinning::Sandbox(cgroup.path().metadata()?.ino()), quickest)?
-                .programs
-                .hook(cgroup.path())
-        };
-        pin().and(cgroup.remove())
+    let pin = |cgroup: &Path| {
+        let quickest =
+            LoadOptions { files: Some(FileSensor::Tracepoints), reports_refusals: false };
+        Kernel::load(Pinning::Sandbox(cgroup.metadata()?.ino()), quickest)?.programs.hook(cgroup)
     };
-    attempt().map_or_else(Finding::NoEnforcing, |()| {
+    let pinned = privileges::check_enforcing().and_then(|()| in_cgroup(hierarchy, pin));
+    pinned.map_or_else(Finding::NoEnforcing, |()| {
         Finding::Good("a policy stays in force if sandwatch is killed".into())
     })
 }

@@ -20,6 +20,7 @@ use sandwatch_linux::sandbox::{
     caller::{Caller, descriptor},
 };
 use sandwatch_runtime::{pipeline::Outputs, policy_file::read_source};
+use scopeguard::guard;
 
 use super::{Args, announcing::Unannounced};
 
@@ -66,17 +67,12 @@ pub struct Opened {
 
 impl Opened {
     pub fn open(args: &Args, caller: &Caller) -> anyhow::Result<Self> {
-        let mut created = Vec::new();
-        let opened = Self::open_all(args, caller, &mut created);
-        if opened.is_err() {
-            for path in created {
+        // A run that can't open all its files leaves none of them behind.
+        let mut created = guard(Vec::new(), |paths: Vec<PathBuf>| {
+            for path in paths {
                 let _ = fs::remove_file(path);
             }
-        }
-        opened
-    }
-
-    fn open_all(args: &Args, caller: &Caller, created: &mut Vec<PathBuf>) -> anyhow::Result<Self> {
+        });
         let (mut opened, mut named) = (Self::default(), Vec::new());
         for (option, path, slot) in [
             ("--events", &args.events, &mut opened.outputs.events),
@@ -108,6 +104,7 @@ impl Opened {
                 bail!("{label} and {other} are the same file: give each its own");
             }
         }
+        created.clear();
         Ok(opened)
     }
 

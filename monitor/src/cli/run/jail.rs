@@ -12,47 +12,33 @@ use sandwatch_linux::sandbox::{
     caller::{Caller, descriptor},
     confinement::{Confinement, Restrictions},
     jail::{History, Layout, Site},
-    keeper::{self, Forked, Keeper, Owners, Server},
+    keeper::{self, Client, Forked, Keeper},
     protected::Mount,
-    view::{HiddenSockets, NewSockets, Sockets, View},
+    view::{NewSockets, Sockets, View},
 };
 use sandwatch_runtime::pipeline::JailLink;
+use scopeguard::{ScopeGuard, guard};
 
 use super::{Args, warn};
 use crate::cli::state_dir;
 
-/// The mounts of one run, from before the monitor is forked until each process has taken its part.
+/// The mounts of one run. They are made before the monitor is forked, so it and the supervisor each have a copy.
 pub struct Jail {
     layout: Layout,
-    sockets: Option<HiddenSockets>,
+    sockets: Option<Sockets>,
     /// None where no mount namespace can be had, and no policy is enforced.
-    confinement: Option<Confinement>,
-    keeper: Unforked,
+    pub confinement: Option<Confinement>,
+    keeper: Option<ScopeGuard<Unforked, fn(Unforked)>>,
 }
 
-/// A keeper that has no process yet. If the run fails now, this removes what was made for it.
-struct Unforked(Option<(Keeper, NewSockets)>);
+/// A keeper that has no process yet.
+type Unforked = (Keeper, NewSockets);
 
-impl Drop for Unforked {
-    fn drop(&mut self) {
-        if let Some(Err(error)) = self.0.as_ref().map(|(keeper, _)| keeper.clean_up()) {
-            warn(&error);
-        }
+/// Removes what was made for a keeper, when the run fails before it is forked.
+fn abandon((keeper, _): Unforked) {
+    if let Err(error) = keeper.clean_up() {
+        warn(&error);
     }
-}
-
-/// Which process this is, after the monitor has forked the keeper.
-pub enum Role {
-    Monitor(Box<JailLink>),
-    Keeper(Box<Server>),
-}
-
-/// The supervisor's part of the jail.
-pub struct SupervisorJail {
-    pub confinement: Option<Arc<Confinement>>,
-    history: Option<History>,
-    /// The id of the keeper's journal.
-    kept: Option<String>,
 }
 
 /// What the sandbox must not change under a policy: the policy's file, and the shared state that it names.
@@ -80,90 +66,85 @@ pub fn sealed(
 
 impl Jail {
     /// No other thread may be running, and none is left.
-    pub fn prepare(policy: Option<&Policy>, site: &Site, caller: &Account) -> Result<Self> {
+    pub fn prepare(policy: Option<&Policy>, site: &Site) -> Result<Self> {
         let Some(policy) = policy else { return Self::unenforced(Layout::open(site)?, None, site) };
         let mut sockets = Sockets::survey(&policy.unix_sockets(), site.user, site.env)?;
         if policy.mode() != Mode::Enforce {
             return Self::unenforced(Layout::survey(policy, site)?, Some(sockets.forecast()), site);
         }
-        let restrictions = Some(Restrictions::prepare(policy)?);
-        let owners = owners(site, caller, Layout::open(site)?.history.as_ref());
+        let restrictions = Some(Arc::new(Restrictions::prepare(policy)?));
         // First, so that what a killed run has left is not taken for the user's own.
-        let places: Vec<_> = site.home().into_iter().chain([site.cwd]).collect();
-        for revert in keeper::recover_all(&owners, &places)? {
+        for revert in keeper::recover_all(site, history_folder(&Layout::open(site)?))? {
             warn(&format_args!("in a run that was killed, {revert}"));
         }
         let layout = Layout::survey(policy, site)?;
         for note in &layout.notes {
             warn(note);
         }
-        let keeper = Keeper::prepare(&layout, &owners)?;
+        let keeper = Keeper::prepare(&layout, site, history_folder(&layout))?;
         if !keeper.knows_writers() {
             warn(
                 &"fanotify can't be used here, so your own edits of protected files during this run may be put back too",
             );
         }
-        let keeper = Unforked(Some((keeper, sockets.add_bound(&layout))));
-        let view = Arc::new(View::build(Some(&sockets), &layout, site.cwd)?);
+        let keeper = Some(guard((keeper, sockets.add_bound(&layout)), abandon as _));
+        let view = Arc::new(View::build(Some(&sockets), &layout)?);
         let confinement = Some(Confinement { view, restrictions });
         Ok(Self { layout, sockets: Some(sockets.forecast()), confinement, keeper })
     }
 
     /// Only the history is read-only. `layout` and `sockets` are for the verdicts of an audit.
-    fn unenforced(layout: Layout, sockets: Option<HiddenSockets>, site: &Site) -> Result<Self> {
+    fn unenforced(layout: Layout, sockets: Option<Sockets>, site: &Site) -> Result<Self> {
         let open = Layout::open(site)?;
-        let view = open.history.as_ref().map(|_| View::build(None, &open, site.cwd)).transpose();
+        let view = open.history.as_ref().map(|_| View::build(None, &open)).transpose();
         let view = view.unwrap_or_else(|error| {
             warn(&format_args!("the command can change the history: {error:#}"));
             None
         });
         let confinement = view.map(|view| Confinement { view: Arc::new(view), restrictions: None });
-        Ok(Self { layout, sockets, confinement, keeper: Unforked(None) })
+        Ok(Self { layout, sockets, confinement, keeper: None })
     }
 
     /// Forks the keeper, if the run has one. No other thread may be running.
-    pub fn into_role(mut self) -> Result<Role> {
-        let parts = self.keeper.0.take().zip(self.confinement);
-        let forked =
-            parts.map(|((keeper, sockets), it)| keeper.fork(&self.layout, it.view, sockets));
-        let client = match forked.transpose()? {
-            Some(Forked::Keeper(server)) => return Ok(Role::Keeper(server)),
-            Some(Forked::Monitor(client)) => Some(client),
-            None => None,
-        };
-        Ok(Role::Monitor(Box::new(JailLink::new(self.layout, self.sockets, client))))
+    pub fn fork_keeper(&mut self) -> Result<Option<Forked>> {
+        let parts = self.keeper.take().map(ScopeGuard::into_inner).zip(self.confinement.take());
+        parts.map(|((keeper, sockets), it)| keeper.fork(&self.layout, it.view, sockets)).transpose()
     }
 
-    pub fn into_supervisor(mut self) -> SupervisorJail {
-        SupervisorJail {
-            confinement: self.confinement.map(Arc::new),
-            kept: self.keeper.0.take().map(|_| self.layout.id),
-            history: self.layout.history,
-        }
+    pub fn into_link(self, keeper: Option<Client>) -> JailLink {
+        JailLink::new(self.layout, self.sockets, keeper)
     }
-}
 
-impl SupervisorJail {
+    /// For the supervisor, whose copy of the keeper must remove nothing.
+    pub fn leave_keeper_to_monitor(&mut self) {
+        drop(self.keeper.take().map(ScopeGuard::into_inner));
+    }
+
+    pub fn is_enforced(&self) -> bool {
+        self.confinement.as_ref().is_some_and(|it| it.restrictions.is_some())
+    }
+
     /// For when the monitor has opened the history. In a folder that serves others too, only its files are read-only.
-    pub fn seal_history(&self, user: &Account) {
-        let shared = self.history.iter().filter(|it| it.is_shared).flat_map(History::paths);
+    pub fn seal_history(&self) {
+        let shared = self.layout.history.iter().filter(|it| it.is_shared).flat_map(History::paths);
         for (path, confinement) in shared.zip(self.confinement.iter().cycle()) {
             // It fails for a file that the sandbox can't see.
-            let _ = confinement.view.mount_over(&path, &Mount::ReadOnly, user);
+            let _ = confinement.view.mount_over(&path, &Mount::ReadOnly, &self.layout.user);
         }
     }
 
     /// For when the sandbox has no process left. Waits for the keeper, and does its work if it was killed.
-    pub fn close(&self, site: &Site, caller: &Account) -> Result<()> {
-        let Some(run) = &self.kept else { return Ok(()) };
-        for revert in keeper::recover(run, &owners(site, caller, self.history.as_ref()))? {
-            warn(&revert);
+    pub fn close(&self, site: &Site) -> Result<()> {
+        if self.is_enforced() {
+            for revert in keeper::recover(&self.layout.id, site, history_folder(&self.layout))? {
+                warn(&revert);
+            }
         }
         Ok(())
     }
 }
 
-fn owners<'a>(site: &Site<'a>, caller: &'a Account, history: Option<&History>) -> Owners<'a> {
-    let history = history.map_or(state_dir::SYSTEM.into(), |it| it.folder.clone());
-    Owners { user: site.user, env: site.env, caller, history, harnesses: site.harnesses }
+/// The folder that holds the keeper's quarantine.
+fn history_folder(layout: &Layout) -> &Path {
+    layout.history.as_ref().map_or(state_dir::SYSTEM.as_ref(), |it| &it.folder)
 }

@@ -38,6 +38,7 @@ use sandwatch_linux::{
         caller::Caller,
         hierarchy,
         jail::Site,
+        keeper::Forked,
         launch::Launch,
         privileges,
         program::{self, Unrunnable},
@@ -50,13 +51,8 @@ use sandwatch_runtime::policy_file::{read_policy, working_folder};
 use sandwatch_tools::console::{RUN_FAILED, complain};
 
 use self::{
-    announcing::Unannounced,
-    files::PolicyFile,
-    history::HistoryFolder,
-    jail::{Jail, Role},
-    link::Link,
-    monitor::Job,
-    timeout::Timeout,
+    announcing::Unannounced, files::PolicyFile, history::HistoryFolder, jail::Jail, link::Link,
+    monitor::Job, timeout::Timeout,
 };
 use super::history::named;
 
@@ -209,6 +205,7 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
     let sealed = policy.as_ref().map(|policy| jail::sealed(&args, &caller, policy, &user));
     let site = Site {
         user: &user,
+        caller: &caller.account,
         cwd: &cwd,
         env: &env,
         program: &program,
@@ -216,7 +213,7 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
         sealed: sealed.transpose()?.unwrap_or_default(),
         history: history_dir.as_deref(),
     };
-    let jail = Jail::prepare(policy.as_ref(), &site, &caller.account)?;
+    let mut jail = Jail::prepare(policy.as_ref(), &site)?;
     let kept_env = enforced.map_or_else(|| env.clone(), |policy| policy.environment(&env));
     let kept_env = sandwatch_harness::sandbox_environment(kept_env);
     let listen = args.listen.as_deref().map(listen).transpose()?;
@@ -241,10 +238,11 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
                 unannounced,
             });
             drop((parent_end, caller));
-            let jail = match jail.into_role()? {
-                Role::Monitor(jail) => *jail,
-                Role::Keeper(keeper) => {
-                    drop((monitor_end, files, listen));
+            let jail = match jail.fork_keeper()? {
+                None => jail.into_link(None),
+                Some(Forked::Monitor(keeper)) => jail.into_link(Some(keeper)),
+                Some(Forked::Keeper(keeper)) => {
+                    drop((monitor_end, files, listen, jail));
                     return keeper.serve(warn).map(|()| ExitCode::SUCCESS);
                 }
             };
@@ -267,18 +265,18 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
         }
         Some(child) => {
             drop((monitor_end, files, listen));
-            let jail = jail.into_supervisor();
+            jail.leave_keeper_to_monitor();
             let launch = Launch {
                 program: &program,
                 argv: &args.command,
                 env: &kept_env,
                 user: &user,
                 remote: caller.remote.as_ref(),
-                confinement: jail.confinement.clone(),
+                confinement: jail.confinement.as_ref(),
             };
             let status =
                 supervisor::main(&launch, &jail, &parent_end, child, policy.is_some(), &timeout);
-            jail.close(&site, &caller.account).and(status)
+            jail.close(&site).and(status)
         }
     }
 }

@@ -15,7 +15,7 @@ use sandwatch_linux::sandbox::{
 
 use super::{
     RUN_FAILED, TIMED_OUT,
-    jail::SupervisorJail,
+    jail::Jail,
     link::{Link, Message},
     report_refused_reload,
     timeout::Timeout,
@@ -23,7 +23,7 @@ use super::{
 
 pub fn main(
     launch: &Launch,
-    jail: &SupervisorJail,
+    jail: &Jail,
     link: &Link,
     monitor: Pid,
     has_policy: bool,
@@ -42,7 +42,7 @@ pub fn main(
         }
         None => bail!("the monitor died before the command was started"),
     };
-    jail.seal_history(launch.user);
+    jail.seal_history();
     let status = match run_command(launch, &cgroup, link, has_policy, timeout) {
         Ok(status) => status,
         Err(error) => {
@@ -63,11 +63,8 @@ pub fn main(
         (Some(_), _) => Ok(RUN_FAILED.into()),
         (None, _) => {
             cgroup.kill().and_then(|()| cgroup.remove()).context("the monitor died")?;
-            let rest = if launch.confinement.as_ref().is_some_and(|it| it.restrictions.is_some()) {
-                "unwatched but under its policy"
-            } else {
-                "unwatched"
-            };
+            let rest =
+                if jail.is_enforced() { "unwatched but under its policy" } else { "unwatched" };
             bail!(
                 "the monitor died, so the output is incomplete: the command went on {rest}, and whatever it left was killed"
             )

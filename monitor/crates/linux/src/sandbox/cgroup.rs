@@ -85,14 +85,11 @@ impl Cgroup {
         self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
-    /// Opens `cgroup.procs`. A process that writes `0` there joins the cgroup.
-    pub fn procs_file(&self) -> io::Result<File> {
-        procs_file(&self.path)
-    }
-
-    /// Opens `cgroup.procs` in each v1 cgroup that holds the sandbox's limits.
-    pub(crate) fn v1_procs_files(&self) -> io::Result<Vec<File>> {
-        self.v1_folders().iter().map(|folder| procs_file(folder)).collect()
+    /// Opens `cgroup.procs` here, and in each v1 cgroup that holds the sandbox's limits. A process that writes `0`
+    /// to one joins that cgroup.
+    pub(super) fn procs_files(&self) -> io::Result<(File, Vec<File>)> {
+        let open = |cgroup: &PathBuf| File::options().write(true).open(cgroup.join("cgroup.procs"));
+        Ok((open(&self.path)?, self.v1_folders().iter().map(open).collect::<io::Result<_>>()?))
     }
 
     /// Makes the sandbox's v1 cgroup for a controller, below `parent`.
@@ -177,10 +174,6 @@ impl Cgroup {
         })?;
         pins::remove(id)
     }
-}
-
-fn procs_file(cgroup: &Path) -> io::Result<File> {
-    File::options().write(true).open(cgroup.join("cgroup.procs"))
 }
 
 fn attribute(controller: &str) -> String {

@@ -11,10 +11,11 @@ use super::{
 };
 use crate::sys::on_temporary_thread;
 
+#[derive(Clone)]
 pub struct Confinement {
     pub view: Arc<View>,
     /// Present under an enforcing policy.
-    pub restrictions: Option<Restrictions>,
+    pub restrictions: Option<Arc<Restrictions>>,
 }
 
 pub struct Restrictions {
@@ -39,7 +40,8 @@ impl Confinement {
     /// For a child between fork and exec that is still root. Only makes system calls.
     pub fn enter(&self) -> rustix::io::Result<()> {
         self.view.enter()?;
-        let Some(Restrictions { scope, users, filter }) = &self.restrictions else { return Ok(()) };
+        let Some(restrictions) = &self.restrictions else { return Ok(()) };
+        let Restrictions { scope, users, filter } = &**restrictions;
         users.as_ref().map_or(Ok(()), UserNamespace::enter)?;
         // Keeps setuid programs, sudo among them, from being a way out.
         set_no_new_privs(true)?;

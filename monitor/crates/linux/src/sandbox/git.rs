@@ -143,10 +143,7 @@ pub fn pointer(content: &[u8]) -> &Path {
 pub fn blob_ids(content: &[u8]) -> [String; 2] {
     use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
     let object = [format!("blob {}\0", content.len()).as_bytes(), content].concat();
-    [&SHA1_FOR_LEGACY_USE_ONLY, &SHA256].map(|algorithm| {
-        let id = digest(algorithm, &object);
-        id.as_ref().iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().concat()
-    })
+    [&SHA1_FOR_LEGACY_USE_ONLY, &SHA256].map(|algorithm| hex::encode(digest(algorithm, &object)))
 }
 
 /// Whether git would write this content for blobs that are all known: one as it is, one with other line ends, or

@@ -1,8 +1,6 @@
 //! Starting a command so that it is inside the sandbox before its first instruction.
 
-use std::{
-    ffi::OsString, io, os::unix::process::CommandExt, path::Path, process::Command, sync::Arc,
-};
+use std::{ffi::OsString, io, os::unix::process::CommandExt, path::Path, process::Command};
 
 use anyhow::{Context, anyhow};
 use rustix::{
@@ -27,7 +25,7 @@ pub struct Launch<'a> {
     pub env: &'a [(OsString, OsString)],
     pub user: &'a Account,
     pub remote: Option<&'a Remote>,
-    pub confinement: Option<Arc<Confinement>>,
+    pub confinement: Option<&'a Confinement>,
 }
 
 impl Launch<'_> {
@@ -36,10 +34,9 @@ impl Launch<'_> {
         let failed = || {
             format!("can't start the command as {} in {}", self.user.name, cgroup.path().display())
         };
-        let procs_file = cgroup.procs_file().with_context(failed)?;
-        let v1_procs_files = cgroup.v1_procs_files().with_context(failed)?;
+        let (procs_file, v1_procs_files) = cgroup.procs_files().with_context(failed)?;
         let inherited = self.remote.map(|remote| (remote.umask, remote.limits.clone()));
-        let confinement = self.confinement.clone();
+        let confinement = self.confinement.cloned();
         let Account { uid, gid, groups, .. } = self.user.clone();
         // What the child does between fork and exec.
         let enter = move || {
@@ -48,7 +45,7 @@ impl Launch<'_> {
                 set_limits(limits)?;
             }
             v1_procs_files.iter().try_for_each(|file| write(file, b"0").map(drop))?;
-            confinement.iter().try_for_each(|it| it.enter())?;
+            confinement.iter().try_for_each(Confinement::enter)?;
             set_thread_groups(&groups)?;
             set_thread_res_gid(gid, gid, gid)?;
             // From here on the sensors see this process, so it opens nothing.

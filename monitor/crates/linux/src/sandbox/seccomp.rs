@@ -100,13 +100,10 @@ fn when(values: &[u32], body: &[sock_filter]) -> Vec<sock_filter> {
     tests.chain([skip]).chain(body.iter().copied()).collect()
 }
 
-/// The lower half, since the kernel ignores the upper half of each argument that is checked here.
+/// The lower half, since the kernel ignores the upper half of each argument that is checked here. It comes first,
+/// as every one of [`ABIS`] is little-endian.
 fn argument(index: usize) -> sock_filter {
-    load(
-        offset_of!(seccomp_data, args)
-            + 8 * index
-            + if cfg!(target_endian = "big") { 4 } else { 0 },
-    )
+    load(offset_of!(seccomp_data, args) + 8 * index)
 }
 
 fn load(offset: usize) -> sock_filter {

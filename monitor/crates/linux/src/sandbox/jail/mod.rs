@@ -50,9 +50,12 @@ use super::{
 const USUAL_LINKS: [&str; 7] = ["/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/var/run"];
 const RESOLVERS: &str = "/etc/resolv.conf";
 
-/// The run that a layout is for.
+/// The run that a layout and a keeper are for.
 pub struct Site<'a> {
+    /// The command runs as this user.
     pub user: &'a Account,
+    /// The history, and so the quarantine, is this user's.
+    pub caller: &'a Account,
     pub cwd: &'a Path,
     pub env: &'a [(OsString, OsString)],
     pub program: &'a Path,
@@ -106,15 +109,15 @@ impl History {
 #[derive(Clone)]
 pub struct Layout {
     /// The policy's entries with their symlinks followed, plus a jail's implicit entries.
-    files: Files,
+    pub files: Files,
     /// Symlinks to recreate in a jail, so that paths are spelled as they are outside.
     links: Vec<Link>,
     /// Links on the way to what is read-only or hidden. They must stay as they are.
     fixed_links: Vec<PathBuf>,
     /// Folders in which an earlier sandbox, or a checkout, could have put a link.
     exposed: Vec<PathBuf>,
-    user: Account,
-    cwd: PathBuf,
+    pub user: Account,
+    pub cwd: PathBuf,
     /// Tells this run's files from those of another in the same project.
     pub id: String,
     pub history: Option<History>,
@@ -383,14 +386,6 @@ impl Layout {
             self.user.on_files(|| self.cwd.metadata().with_context(failed))?;
         }
         Ok(())
-    }
-
-    pub fn files(&self) -> &Files {
-        &self.files
-    }
-
-    pub fn user(&self) -> &Account {
-        &self.user
     }
 
     /// What the user would find at a path outside the sandbox.

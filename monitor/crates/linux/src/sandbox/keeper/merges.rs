@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeSet, path::Path};
 
+use itertools::{Itertools, iproduct};
+
 use crate::sandbox::git::{self, Git};
 
 /// How many of a file's contents are read, and how many of the most alike are tried against each other.
@@ -32,14 +34,8 @@ fn is_merge_of(content: &[u8], mut versions: Vec<&[u8]>) -> bool {
     }
     versions.sort_by_cached_key(|it| lines(it).symmetric_difference(&wanted).count());
     versions.truncate(MAX_TRIED);
-    versions.iter().enumerate().any(|(index, ours)| {
-        let merges = |(theirs, base): (&&[u8], &&[u8])| {
-            diffy::merge_bytes(base, ours, theirs).is_ok_and(|it| it == content)
-        };
-        versions[..index]
-            .iter()
-            .flat_map(|theirs| versions.iter().map(move |base| (theirs, base)))
-            .any(merges)
+    iproduct!(versions.iter().array_combinations(), &versions).any(|([theirs, ours], base)| {
+        diffy::merge_bytes(base, ours, theirs).is_ok_and(|it| it == content)
     })
 }
 

@@ -50,23 +50,12 @@ use super::{
     account::Account,
     cgroup::Cgroup,
     git::{self, Git},
-    jail::Layout,
+    jail::{Layout, Site},
     nofollow,
     protected::{Allows, Mount, Protected, private_name},
     scan,
     view::View,
 };
-
-/// The users and folders that a run belongs to.
-pub struct Owners<'a> {
-    /// The command runs as this user, with this environment.
-    pub user: &'a Account,
-    pub env: &'a [(OsString, OsString)],
-    /// The history, and so the quarantine, is this user's.
-    pub caller: &'a Account,
-    pub history: PathBuf,
-    pub harnesses: Specs,
-}
 
 /// The state that all baselines' checks share, and their access to the host's files.
 struct Host {
@@ -94,17 +83,17 @@ struct Host {
 }
 
 impl Host {
-    fn new(owners: &Owners, run: &str, journal: &Journal, notifier: Notifier) -> Self {
+    fn new(site: &Site, history: &Path, run: &str, journal: &Journal, notifier: Notifier) -> Self {
         Self {
-            harnesses: owners.harnesses,
-            user: owners.user.clone(),
-            git: Git::find(owners.user, owners.env),
+            harnesses: site.harnesses,
+            user: site.user.clone(),
+            git: Git::find(site.user, site.env),
             view: None,
             notifier,
             quiet: Quiet::default(),
             git_files: HashMap::new(),
             private: private_name(run),
-            quarantine: Quarantine::new(&owners.history, run, owners.caller),
+            quarantine: Quarantine::new(history, run, site.caller),
             project: journal.project.iter().map(|it| path_of(it)).collect(),
             protected: journal.baselines.iter().map(|it| it.protected.path.clone()).collect(),
             is_over: false,
@@ -124,9 +113,8 @@ impl Host {
     }
 
     fn watch(&mut self, folder: &Path) {
-        let Self { user, notifier, .. } = self;
-        let _ = user.on_files(|| {
-            notifier.watch(folder);
+        let _ = self.user.on_files(|| {
+            self.notifier.watch(folder);
             Ok(())
         });
     }
@@ -156,10 +144,10 @@ pub struct Keeper {
 
 impl Keeper {
     /// Makes the placeholders and private files that the jail's mounts need, and takes the baselines.
-    pub fn prepare(layout: &Layout, owners: &Owners) -> Result<Self> {
+    pub fn prepare(layout: &Layout, site: &Site, history: &Path) -> Result<Self> {
         let slots = Slots::open()?;
         let lock = slots.lock()?;
-        let mut journal = Journal::new(owners.user.uid.as_raw());
+        let mut journal = Journal::new(site.user.uid.as_raw());
         journal.project = layout.project.iter().map(|it| spell(it)).collect();
         journal.known = layout.found.git_folders.iter().map(|it| spell(it)).collect();
         journal.known.extend(layout.found.git_pointers.iter().map(|it| spell(&pointer_name(it))));
@@ -170,7 +158,7 @@ impl Keeper {
         let folders = private.iter().filter_map(|it| it.ancestors().find(|it| it.ends_with(&name)));
         journal.private_folders = folders.map(spell).collect();
         let shared = slots.placeholders_of_others(&layout.id);
-        journal.baselines = owners.user.on_files(|| {
+        journal.baselines = site.user.on_files(|| {
             let baseline = |protected: &Protected| {
                 let mut baseline = Baseline::empty(protected.clone());
                 baseline.is_placeholder = protected.placeholder.is_some()
@@ -182,7 +170,7 @@ impl Keeper {
         })?;
         let is_idle = journal.baselines.is_empty() && journal.project.is_empty();
         let notifier = if is_idle { Notifier::default() } else { Notifier::start() };
-        let host = Host::new(owners, &layout.id, &journal, notifier);
+        let host = Host::new(site, history, &layout.id, &journal, notifier);
         let slot = slots.create(&layout.id)?;
         let mut keeper = Self { run: layout.id.clone(), slots, slot, journal, host };
         let result = keeper.set_up(layout);

@@ -3,7 +3,7 @@
 //! A sandbox has mounts of its own. So a write that came through one of the host's mounts is not a sandbox's.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::HashMap,
     ffi::OsStr,
     fs::{self, File},
     mem::MaybeUninit,
@@ -15,6 +15,7 @@ use std::{
     time::Instant,
 };
 
+use hashlink::LinkedHashMap;
 use rustix::{
     fs::{
         AtFlags, StatxFlags,
@@ -43,8 +44,7 @@ pub struct Notifier {
     /// Folders in which every file matters, however deep.
     pub trees: Vec<PathBuf>,
     /// By device and inode, the content that an outside process left in a file. None if it was too large to read.
-    outside: HashMap<(u64, u64), Option<blake3::Hash>>,
-    order: VecDeque<(u64, u64)>,
+    outside: LinkedHashMap<(u64, u64), Option<blake3::Hash>>,
     /// When a sandbox was last seen to write each inode number, of which only the low bits are kept.
     inside: HashMap<u16, Instant>,
 }
@@ -136,12 +136,8 @@ impl Notifier {
             || self.trees.iter().any(|it| path.starts_with(it))
             || self.folders.values().any(|it| path.parent() == Some(it));
         let hash = matters.then(|| nofollow::read_all(file).ok().map(|it| blake3::hash(&it)))?;
-        if self.outside.insert(key, hash).is_none() {
-            self.order.push_back(key);
-        }
-        let is_full = self.order.len() > MAX_WRITES;
-        let oldest = self.order.pop_front_if(|_| is_full)?;
-        self.outside.remove(&oldest).map(drop)
+        self.outside.insert(key, hash);
+        (self.outside.len() > MAX_WRITES).then(|| self.outside.pop_front())?.map(drop)
     }
 
     /// Whether a sandbox may have written this file since then, in a watched folder.

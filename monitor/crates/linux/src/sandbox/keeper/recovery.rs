@@ -9,13 +9,15 @@ use anyhow::Result;
 use sandwatch_core::model::{Revert, text::path::path_of};
 
 use super::{
-    Host, Keeper, Owners, is_populated,
+    Host, Keeper, is_populated,
     journal::{Slot, Slots},
     notify::Notifier,
 };
+use crate::sandbox::jail::Site;
 
 /// Finishes the work of this user's killed keepers in and around `cwd` and at home. Gives what it put back.
-pub fn recover_all(owners: &Owners, places: &[&Path]) -> Result<Vec<Revert>> {
+pub fn recover_all(site: &Site, history: &Path) -> Result<Vec<Revert>> {
+    let places: Vec<_> = site.home().into_iter().chain([site.cwd]).collect();
     let slots = Slots::open()?;
     let mut reverts = Vec::new();
     for run in slots.runs() {
@@ -35,24 +37,25 @@ pub fn recover_all(owners: &Owners, places: &[&Path]) -> Result<Vec<Revert>> {
         let is_gone =
             |path: &PathBuf| path.parent().is_some_and(|it| it.try_exists().is_ok_and(|it| !it));
         let is_running = journal.cgroup.as_deref().is_some_and(is_populated);
-        if journal.uid == owners.user.uid.as_raw()
+        if journal.uid == site.user.uid.as_raw()
             && !is_running
             && (paths.iter().any(is_near) || paths.iter().all(is_gone))
         {
-            reverts.extend(resume(run, slot, owners)?);
+            reverts.extend(resume(run, slot, site, history)?);
         }
     }
     Ok(reverts)
 }
 
 /// Waits until the keeper of a run that has ended is done, and does its work if it was killed.
-pub fn recover(run: &str, owners: &Owners) -> Result<Vec<Revert>> {
-    Slots::open()?.take(run, true).map_or(Ok(Vec::new()), |slot| resume(run.into(), slot, owners))
+pub fn recover(run: &str, site: &Site, history: &Path) -> Result<Vec<Revert>> {
+    let slot = Slots::open()?.take(run, true);
+    slot.map_or(Ok(Vec::new()), |slot| resume(run.into(), slot, site, history))
 }
 
-fn resume(run: String, slot: Slot, owners: &Owners) -> Result<Vec<Revert>> {
+fn resume(run: String, slot: Slot, site: &Site, history: &Path) -> Result<Vec<Revert>> {
     let (mut journal, written) = slot.read()?;
-    let mut host = Host::new(owners, &run, &journal, Notifier::default());
+    let mut host = Host::new(site, history, &run, &journal, Notifier::default());
     let uptime = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
     let boot = SystemTime::now() - Duration::try_from(uptime)?;
     host.users_since = (written < boot).then_some(boot);

@@ -28,7 +28,7 @@ const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::C
 const CLONE: OpenTreeFlags = OpenTreeFlags::OPEN_TREE_CLONE.union(OpenTreeFlags::OPEN_TREE_CLOEXEC);
 
 pub fn all(sockets: &Sockets, user: &Account, cwd: &Path) -> Result<()> {
-    for folder in sockets.runtime_folders() {
+    for folder in &sockets.runtime_folders {
         replace(folder, sockets, user)?;
         // The old working folder is below the mirror, beside what that hides.
         if cwd.starts_with(folder) {

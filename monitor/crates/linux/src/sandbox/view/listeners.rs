@@ -78,8 +78,8 @@ impl NewSockets {
     fn must_hide(&self, path: &Path, layout: &Layout) -> bool {
         // Root can't look into a home folder on NFS or FUSE.
         let is_live =
-            || is_bound(path) || layout.user().on_files(|| Ok(is_bound(path))).unwrap_or(false);
-        !self.allowed.contains(path) && layout.files().right(path) != Right::Deny && is_live()
+            || is_bound(path) || layout.user.on_files(|| Ok(is_bound(path))).unwrap_or(false);
+        !self.allowed.contains(path) && layout.files.right(path) != Right::Deny && is_live()
     }
 }
 

@@ -16,10 +16,7 @@ use std::{
     path::Path,
 };
 
-pub use self::{
-    listeners::NewSockets,
-    sockets::{HiddenSockets, Sockets},
-};
+pub use self::{listeners::NewSockets, sockets::Sockets};
 use super::{
     account::Account,
     jail::{self, Layout},
@@ -44,10 +41,10 @@ pub struct View {
 
 impl View {
     /// With no `sockets`, none is hidden.
-    pub fn build(sockets: Option<&Sockets>, layout: &Layout, cwd: &Path) -> Result<Self> {
+    pub fn build(sockets: Option<&Sockets>, layout: &Layout) -> Result<Self> {
         // Each mount takes a descriptor, and a project may hold hundreds of repositories.
         let usual = raise_file_limit()?;
-        let view = on_temporary_thread(|| arrange(sockets, layout, cwd));
+        let view = on_temporary_thread(|| arrange(sockets, layout));
         setrlimit(Resource::Nofile, usual)?;
         view
     }
@@ -60,14 +57,14 @@ impl View {
     /// Hides one more of the host's sockets. One of the same name in a jail's own /tmp stays.
     pub(crate) fn hide_socket(&self, path: &Path, layout: &Layout) -> Result<()> {
         let identity = || {
-            let as_user = |_| layout.user().on_files(|| Ok(nofollow::metadata(path)?));
+            let as_user = |_| layout.user.on_files(|| Ok(nofollow::metadata(path)?));
             nofollow::metadata(path).or_else(as_user).map(|it| (it.dev(), it.ino()))
         };
         let hosts = identity()?;
         self.within(|| {
             if identity()? == hosts {
                 hide::cover(path)?;
-                layout.user().on_files(|| Ok(hide::cover(path)?))?;
+                layout.user.on_files(|| Ok(hide::cover(path)?))?;
             }
             Ok(())
         })
@@ -95,7 +92,7 @@ impl View {
     }
 }
 
-fn arrange(sockets: Option<&Sockets>, layout: &Layout, cwd: &Path) -> Result<View> {
+fn arrange(sockets: Option<&Sockets>, layout: &Layout) -> Result<View> {
     unshare(UnshareFlags::NEWNS)
         .context("can't make a mount namespace for the sandbox: that takes CAP_SYS_ADMIN")?;
     // The host's later mounts still arrive, and none of these reaches the host.
@@ -108,7 +105,7 @@ fn arrange(sockets: Option<&Sockets>, layout: &Layout, cwd: &Path) -> Result<Vie
     };
     let namespace = hold("/proc/thread-self/ns/mnt", OFlags::RDONLY)?;
 
-    sockets.map_or(Ok(()), |sockets| hide::all(sockets, layout.user(), cwd))?;
+    sockets.map_or(Ok(()), |sockets| hide::all(sockets, &layout.user, &layout.cwd))?;
     // Last, so that its copies of the host's mounts have the sockets hidden too.
     layout.impose()?;
 

@@ -86,34 +86,14 @@ const AGENTS: &[&str] = &[
 ];
 const AGENT_VARIABLES: &[&str] = &["SSH_AUTH_SOCK"];
 
+/// Which sockets a policy keeps from the sandbox.
 pub struct Sockets {
-    runtime_folders: BTreeSet<PathBuf>,
+    pub(super) runtime_folders: BTreeSet<PathBuf>,
     hidden: Vec<Pattern>,
     /// With their links followed.
-    allowed: BTreeSet<PathBuf>,
-    /// The other sockets that are bound at the start, and that the sandbox could reach.
-    bound: BTreeSet<PathBuf>,
-}
-
-/// Which sockets a policy keeps from the sandbox.
-pub struct HiddenSockets {
-    sockets: Sockets,
-    /// The hidden sockets that existed at the start, or that the keeper has hidden since.
+    pub allowed: BTreeSet<PathBuf>,
+    /// The sockets that are hidden one by one: those that were there at the start, or that the keeper has hidden since.
     pub present: BTreeSet<PathBuf>,
-}
-
-impl HiddenSockets {
-    /// With their links followed.
-    pub fn allowed(&self) -> &BTreeSet<PathBuf> {
-        &self.sockets.allowed
-    }
-
-    /// Whether a connect to this path fails for being hidden.
-    pub fn contains(&self, path: &Path) -> bool {
-        self.present.contains(path)
-            || self.sockets.hides(path)
-                && self.sockets.runtime_folders().any(|it| path.starts_with(it))
-    }
 }
 
 impl Sockets {
@@ -138,18 +118,20 @@ impl Sockets {
         let mut hidden = list(SERVICES, SERVICE_VARIABLES)?;
         let allowed = user.on_files(|| entries.iter().map(|it| follow(it, &hidden)).collect())?;
         hidden.extend(list(AGENTS, AGENT_VARIABLES)?);
-        Ok(Self { runtime_folders, hidden, allowed, bound: BTreeSet::new() })
+        Ok(Self { runtime_folders, hidden, allowed, present: BTreeSet::new() })
     }
 
     /// Adds the sockets that are bound now. Gives the scanner for those that are bound later.
     pub fn add_bound(&mut self, layout: &Layout) -> NewSockets {
         let (later, bound) = NewSockets::start(self.allowed.clone(), layout);
-        self.bound = bound;
+        self.present = bound;
         later
     }
 
-    pub(super) fn runtime_folders(&self) -> impl Iterator<Item = &Path> {
-        self.runtime_folders.iter().map(PathBuf::as_path)
+    /// Whether a connect to this path fails for being hidden.
+    pub fn contains(&self, path: &Path) -> bool {
+        self.present.contains(path)
+            || self.hides(path) && self.runtime_folders.iter().any(|it| path.starts_with(it))
     }
 
     pub(super) fn hides(&self, path: &Path) -> bool {
@@ -157,9 +139,10 @@ impl Sockets {
     }
 
     /// What is hidden in a view that is built now.
-    pub fn forecast(self) -> HiddenSockets {
+    #[must_use]
+    pub fn forecast(self) -> Self {
         let present = self.candidates().filter(|path| path.exists()).collect();
-        HiddenSockets { sockets: self, present }
+        Self { present, ..self }
     }
 
     /// Whether something in this folder is hidden, or would be if it were made.
@@ -174,7 +157,7 @@ impl Sockets {
     /// The paths that are to be hidden, whether or not a socket is there.
     pub(super) fn candidates(&self) -> impl Iterator<Item = PathBuf> {
         let paths = self.hidden.iter().flat_map(Pattern::expand).map(|path| resolve(&path));
-        paths.filter(|path| !self.allowed.contains(path)).chain(self.bound.iter().cloned())
+        paths.filter(|path| !self.allowed.contains(path)).chain(self.present.iter().cloned())
     }
 }
 

@@ -18,7 +18,7 @@ use sandwatch_linux::{
         jail::{History, Layout},
         keeper::{Client, Notice},
         protected::{Allows, Protected},
-        view::HiddenSockets,
+        view::Sockets,
     },
 };
 
@@ -34,7 +34,7 @@ pub struct JailLink {
     pub(super) jail: Jail,
     layout: Layout,
     /// What an enforcing policy hides, with or without a jail. None with no policy.
-    sockets: Option<HiddenSockets>,
+    sockets: Option<Sockets>,
     /// Present under an enforcing policy.
     keeper: Option<Client>,
     reverts: Vec<Revert>,
@@ -46,14 +46,14 @@ pub struct JailLink {
 }
 
 impl JailLink {
-    pub fn new(layout: Layout, sockets: Option<HiddenSockets>, keeper: Option<Client>) -> Self {
+    pub fn new(layout: Layout, sockets: Option<Sockets>, keeper: Option<Client>) -> Self {
         let judged = layout.protected.iter().filter(|it| it.allows != Allows::Anything);
         let tracked = judged.clone().filter(|it| matches!(it.allows, Allows::Checkouts(_)));
         let paths = |it: &Protected| [it.path.clone()].into_iter().chain(it.working_copy());
         let jail = Jail {
-            files: layout.files().clone(),
+            files: layout.files.clone(),
             is_enforced: keeper.is_some(),
-            allowed_sockets: sockets.as_ref().map(|it| it.allowed().clone()),
+            allowed_sockets: sockets.as_ref().map(|it| it.allowed.clone()),
             project: layout.project.clone(),
             history: layout.history.as_ref().map(History::paths).unwrap_or_default(),
             tracked_settings: tracked.map(|it| it.path.clone()).collect(),
