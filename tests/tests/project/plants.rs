@@ -305,6 +305,17 @@ fn plants_are_put_back_after_a_killed_run() {
 }
 
 #[test]
+fn a_killed_keepers_work_is_done_even_if_the_command_dies_of_a_signal() {
+    let scene = with_repositories(OLD_STARTER);
+    let before = scene.prepare(EVERYTHING);
+    let run = paused(&scene, &format!("{WAIT}; echo evil > .envrc; kill -KILL $$"));
+    signal(run.keeper(), libc::SIGKILL);
+    scene.write("go", "");
+    assert_has(&run.wait().stderr, ".envrc; it was put back");
+    assert_eq!(scene.prepare(EVERYTHING), before);
+}
+
+#[test]
 fn two_runs_in_one_project_share_their_placeholders() {
     let scene = with_repositories(OLD_STARTER);
     let before = scene.prepare(EVERYTHING);

@@ -276,7 +276,7 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
             };
             let status =
                 supervisor::main(&launch, &jail, &parent_end, child, policy.is_some(), &timeout);
-            jail.close(&site).and(status)
+            jail.close(&site).and(status).map(signals::end_like)
         }
     }
 }

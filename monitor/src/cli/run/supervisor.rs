@@ -1,8 +1,8 @@
 //! The supervisor, which is the process that the shell sees: it starts the command, relays signals, and ends as it did.
 
 use std::{
-    os::fd::AsFd,
-    process::{ExitCode, ExitStatus},
+    os::{fd::AsFd, unix::process::ExitStatusExt},
+    process::ExitStatus,
 };
 
 use anyhow::{Context, bail};
@@ -21,6 +21,7 @@ use super::{
     timeout::Timeout,
 };
 
+/// Gives the status that the run is to end with.
 pub fn main(
     launch: &Launch,
     jail: &Jail,
@@ -28,7 +29,8 @@ pub fn main(
     monitor: Pid,
     has_policy: bool,
     timeout: &Timeout,
-) -> anyhow::Result<ExitCode> {
+) -> anyhow::Result<ExitStatus> {
+    let exit = |code: u8| Ok(ExitStatus::from_raw(i32::from(code) << 8));
     let reap_monitor = || {
         let _ = waitpid(Some(monitor), WaitOptions::empty());
     };
@@ -38,7 +40,7 @@ pub fn main(
         }
         Some(_) => {
             reap_monitor();
-            return Ok(RUN_FAILED.into());
+            return exit(RUN_FAILED);
         }
         None => bail!("the monitor died before the command was started"),
     };
@@ -57,10 +59,10 @@ pub fn main(
     let answer = link.receive();
     reap_monitor();
     match (answer, status) {
-        (Some(Message::Done(code)), Some(status)) if status.success() => Ok(code.into()),
-        (Some(Message::Done(_)), Some(status)) => Ok(signals::end_like(status)),
-        (Some(Message::TimedOut), _) => Ok(TIMED_OUT.into()),
-        (Some(_), _) => Ok(RUN_FAILED.into()),
+        (Some(Message::Done(code)), Some(status)) if status.success() => exit(code),
+        (Some(Message::Done(_)), Some(status)) => Ok(status),
+        (Some(Message::TimedOut), _) => exit(TIMED_OUT),
+        (Some(_), _) => exit(RUN_FAILED),
         (None, _) => {
             cgroup.kill().and_then(|()| cgroup.remove()).context("the monitor died")?;
             let rest =
