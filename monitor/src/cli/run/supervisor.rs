@@ -1,8 +1,8 @@
 //! The supervisor, which is the process that the shell sees: it starts the command, relays signals, and ends as it did.
 
 use std::{
-    os::fd::AsFd,
-    process::{ExitCode, ExitStatus},
+    os::{fd::AsFd, unix::process::ExitStatusExt},
+    process::ExitStatus,
 };
 
 use anyhow::{Context, bail};
@@ -15,20 +15,22 @@ use sandwatch_linux::sandbox::{
 
 use super::{
     RUN_FAILED, TIMED_OUT,
-    jail::SupervisorJail,
+    jail::Jail,
     link::{Link, Message},
     report_refused_reload,
     timeout::Timeout,
 };
 
+/// Gives the status that the run is to end with.
 pub fn main(
     launch: &Launch,
-    jail: &SupervisorJail,
+    jail: &Jail,
     link: &Link,
     monitor: Pid,
     has_policy: bool,
     timeout: &Timeout,
-) -> anyhow::Result<ExitCode> {
+) -> anyhow::Result<ExitStatus> {
+    let exit = |code: u8| Ok(ExitStatus::from_raw(i32::from(code) << 8));
     let reap_monitor = || {
         let _ = waitpid(Some(monitor), WaitOptions::empty());
     };
@@ -38,11 +40,11 @@ pub fn main(
         }
         Some(_) => {
             reap_monitor();
-            return Ok(RUN_FAILED.into());
+            return exit(RUN_FAILED);
         }
         None => bail!("the monitor died before the command was started"),
     };
-    jail.seal_history(launch.user);
+    jail.seal_history();
     let status = match run_command(launch, &cgroup, link, has_policy, timeout) {
         Ok(status) => status,
         Err(error) => {
@@ -57,17 +59,14 @@ pub fn main(
     let answer = link.receive();
     reap_monitor();
     match (answer, status) {
-        (Some(Message::Done(code)), Some(status)) if status.success() => Ok(code.into()),
-        (Some(Message::Done(_)), Some(status)) => Ok(signals::end_like(status)),
-        (Some(Message::TimedOut), _) => Ok(TIMED_OUT.into()),
-        (Some(_), _) => Ok(RUN_FAILED.into()),
+        (Some(Message::Done(code)), Some(status)) if status.success() => exit(code),
+        (Some(Message::Done(_)), Some(status)) => Ok(status),
+        (Some(Message::TimedOut), _) => exit(TIMED_OUT),
+        (Some(_), _) => exit(RUN_FAILED),
         (None, _) => {
             cgroup.kill().and_then(|()| cgroup.remove()).context("the monitor died")?;
-            let rest = if launch.confinement.as_ref().is_some_and(|it| it.restrictions.is_some()) {
-                "unwatched but under its policy"
-            } else {
-                "unwatched"
-            };
+            let rest =
+                if jail.is_enforced() { "unwatched but under its policy" } else { "unwatched" };
             bail!(
                 "the monitor died, so the output is incomplete: the command went on {rest}, and whatever it left was killed"
             )
