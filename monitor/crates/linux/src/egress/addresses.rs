@@ -18,9 +18,11 @@ use super::table::Table;
 use crate::kernel::{EgressMaps, address_of, words_of};
 
 const TOO_MANY: &str = "the policy's egress rules do not fit the kernel's maps";
+/// How much of a key comes before its port, or its address in IPv6 form.
+const KEY_BITS: u32 = 64;
 
 pub struct Addresses {
-    maps: EgressMaps,
+    maps: Arc<EgressMaps>,
     /// The tables that this process has written, each with its number of ranges.
     tables: HashMap<u32, usize>,
     /// By network namespace.
@@ -70,7 +72,7 @@ fn number(policy: &Policy, rules: &Table) -> u32 {
 }
 
 impl Addresses {
-    pub fn new(maps: EgressMaps) -> Self {
+    pub(super) fn new(maps: Arc<EgressMaps>) -> Self {
         let mut local: HashMap<_, HashSet<_>> = HashMap::new();
         for LocalKey { netns, addr } in maps.local.keys() {
             local.entry(netns).or_default().insert(address_of(addr));
@@ -78,7 +80,7 @@ impl Addresses {
         Self { maps, tables: HashMap::new(), local }
     }
 
-    pub fn stage(&mut self, policy: Option<Arc<Policy>>) -> Result<Rules> {
+    pub(super) fn stage(&mut self, policy: Option<Arc<Policy>>) -> Result<Rules> {
         let Some(policy) = policy else { return Ok(Rules::default()) };
         let rules = Table::compile(policy.address_rules());
         let table = number(&policy, &rules);
@@ -93,21 +95,22 @@ impl Addresses {
         for (set, blocks) in (0..).zip(&rules.port_sets) {
             for block in blocks {
                 let key = PortKey { table, set, port: block.first.to_be_bytes(), unused: [0; 2] };
-                self.maps.add_ports(key, block.bits, block.effects)?;
+                self.maps.ports.insert(key, KEY_BITS + u32::from(block.bits), block.effects)?;
             }
         }
         for (net, set) in &rules.ranges {
             let v4 = matches!(net.addr(), IpAddr::V4(_));
             let key = AddressKey { table, v4: v4.into(), addr: words_of(net.addr()) };
-            let bits = net.prefix_len() + if v4 { 96 } else { 0 };
-            self.maps.add_range(key, bits, u32::try_from(*set)?)?;
+            let bits = KEY_BITS + u32::from(net.prefix_len()) + if v4 { 96 } else { 0 };
+            self.maps.addresses.insert(key, bits, u32::try_from(*set)?)?;
         }
         Ok(())
     }
 
-    pub fn retain(&mut self, tables: &[u32]) -> Result<()> {
+    pub(super) fn retain(&mut self, tables: &[u32]) -> Result<()> {
         self.tables.retain(|table, _| tables.contains(table));
-        self.maps.retain_tables(|table| tables.contains(&table))
+        self.maps.addresses.retain(|key| tables.contains(&key.table))?;
+        self.maps.ports.retain(|key| tables.contains(&key.table))
     }
 
     pub fn range_count(&self) -> usize {
@@ -115,7 +118,7 @@ impl Addresses {
     }
 
     /// Tells the kernel a namespace's addresses, at which a sandbox in it may reach its own listeners.
-    pub fn set_local(&mut self, netns: u64, mut current: HashSet<IpAddr>) {
+    pub(super) fn set_local(&mut self, netns: u64, mut current: HashSet<IpAddr>) {
         let known = self.local.remove(&netns).unwrap_or_default();
         let key = |addr: &IpAddr| LocalKey { netns, addr: words_of(*addr) };
         for addr in known.difference(&current) {
@@ -128,7 +131,7 @@ impl Addresses {
         }
     }
 
-    pub fn retain_local(&mut self, namespaces: &HashSet<u64>) {
+    pub(super) fn retain_local(&mut self, namespaces: &HashSet<u64>) {
         let gone: Vec<_> =
             self.local.keys().copied().filter(|it| !namespaces.contains(it)).collect();
         for netns in gone {

@@ -18,7 +18,7 @@ use itertools::Itertools;
 use monitor_common::maps::{SocketTag, tag};
 
 use super::{Transport, netns};
-use crate::kernel::{SocketTagMap, address_of, cgroups};
+use crate::kernel::{EgressMaps, address_of, cgroups};
 pub use diag::probe_ending;
 use diag::{Diag, Socket};
 
@@ -47,20 +47,20 @@ struct Cgroups {
 pub fn end<'a>(
     namespaces: impl Iterator<Item = &'a File>,
     (cgroup, pod): (&Path, &Path),
-    tags: &SocketTagMap,
+    maps: &EgressMaps,
     is_allowed: impl Fn(&Flow) -> bool,
 ) -> Result<usize> {
     let cgroups = Cgroups { own: tree(cgroup), pod: tree(pod) };
     let end_in = |(namespace, protocol)| {
         let diag = Diag::open(namespace, protocol);
         let diag = diag.context("can't open sock_diag in the sandbox's network")?;
-        let mut sockets = diag.connected(tags.tcp.fd().as_fd()).context(match protocol {
+        let mut sockets = diag.connected(maps.tcp_tags.fd().as_fd()).context(match protocol {
             Transport::Tcp => "can't list TCP sockets, which needs the kernel module tcp_diag",
             Transport::Udp => "can't list UDP sockets, which needs the kernel module udp_diag",
         })?;
         if protocol == Transport::Udp {
             for socket in &mut sockets {
-                let tag = tags.udp.get(u64::from_le_bytes(socket.id.cookie));
+                let tag = maps.udp_tags.get(u64::from_le_bytes(socket.id.cookie));
                 socket.storage = tag.map(|tag| bytemuck::bytes_of(&tag).to_vec());
             }
         }

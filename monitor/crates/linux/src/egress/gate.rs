@@ -14,9 +14,9 @@ use super::{
 use crate::kernel::Key;
 
 pub struct Gate {
-    pub(super) key: Key,
+    pub key: Key,
     pub(super) tenant: Arc<Tenant>,
-    pub(super) leases: Leases,
+    pub leases: Leases,
 }
 
 /// What a restart must not forget, and the kernel does not hold.
@@ -27,10 +27,6 @@ pub struct Saved {
 }
 
 impl Gate {
-    pub fn key(&self) -> Key {
-        self.key
-    }
-
     /// Replaces the rules with no gap: `flip` puts them in force. On an error, the old ones still are.
     pub fn switch(&self, rules: &Rules, flip: impl FnOnce() -> Result<()>) -> Result<()> {
         self.tenant.names().reload(rules.policy.clone(), rules.table, flip)
@@ -38,24 +34,10 @@ impl Gate {
 
     /// The kernel and the DNS proxy have the leases when this returns.
     pub fn lease(&mut self, wanted: Wanted) {
-        if !self.leases.has(&wanted) {
+        if self.leases.wanted != wanted {
             self.tenant.names().leased.clone_from(&wanted.lists);
             self.leases.set(wanted, now());
         }
-    }
-
-    /// Whether anything in the kernel must be renewed or ended in time.
-    pub fn has_leases(&self) -> bool {
-        self.leases.is_in_use()
-    }
-
-    pub fn is_leased(&self, lineage: u64) -> bool {
-        self.leases.flowing(lineage) != 0
-    }
-
-    /// Renews the leases. Returns whether any has ended, so that its flows must be ended too.
-    pub fn renew_leases(&mut self) -> bool {
-        self.leases.renew(now())
     }
 
     /// The name by which a process most likely came to know an address.

@@ -2,14 +2,18 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
 use anyhow::Context;
 use monitor_common::maps::{Lease, LeaseKey, Stops, effect};
 
-use super::{names::nanos, warn};
-use crate::kernel::{Key, LeaseMaps};
+use super::{
+    names::{self, nanos},
+    warn,
+};
+use crate::kernel::{EgressMaps, Key};
 
 /// How long a lease outlasts a monitor that has died or hangs.
 const TERM: Duration = Duration::from_secs(10);
@@ -32,9 +36,9 @@ pub struct Wanted {
 }
 
 pub struct Leases {
-    maps: LeaseMaps,
+    maps: Arc<EgressMaps>,
     sandbox: Key,
-    wanted: Wanted,
+    pub(super) wanted: Wanted,
     /// The lists that a lineage has lost, and when their flows end.
     draining: BTreeMap<u64, (u64, u64)>,
     written: BTreeSet<(u64, u32)>,
@@ -42,7 +46,7 @@ pub struct Leases {
 }
 
 impl Leases {
-    pub fn new(maps: LeaseMaps, sandbox: Key) -> Self {
+    pub(super) fn new(maps: Arc<EgressMaps>, sandbox: Key) -> Self {
         let (wanted, draining, written) = Default::default();
         Self { maps, sandbox, wanted, draining, written, next_renewal: 0 }
     }
@@ -53,16 +57,13 @@ impl Leases {
             | self.draining.get(&lineage).map_or(0, |it| it.0)
     }
 
+    /// Whether anything in the kernel must be renewed or ended in time.
     pub fn is_in_use(&self) -> bool {
         !self.written.is_empty() || self.wanted.stops.is_some()
     }
 
-    pub fn has(&self, wanted: &Wanted) -> bool {
-        *wanted == self.wanted
-    }
-
     /// The leases are in the kernel when this returns.
-    pub fn set(&mut self, wanted: Wanted, now: u64) {
+    pub(super) fn set(&mut self, wanted: Wanted, now: u64) {
         let old = std::mem::replace(&mut self.wanted, wanted);
         if old.table == self.wanted.table {
             for (lineage, had) in old.lists {
@@ -80,8 +81,8 @@ impl Leases {
     }
 
     /// Renews the leases when due. Returns whether some flows have had their time to drain, and must now be ended.
-    pub fn renew(&mut self, now: u64) -> bool {
-        let before = self.draining.len();
+    pub fn renew(&mut self) -> bool {
+        let (now, before) = (names::now(), self.draining.len());
         self.draining.retain(|_, (_, ends)| *ends > now);
         let has_drained = self.draining.len() < before;
         if has_drained
@@ -92,7 +93,7 @@ impl Leases {
         has_drained
     }
 
-    pub fn close(&mut self) {
+    pub(super) fn close(&mut self) {
         (self.wanted, self.draining) = Default::default();
         self.write(0);
     }

@@ -19,11 +19,11 @@ use sandwatch_core::{
     sync::lock,
 };
 
-use crate::kernel::{DnsMaps, EgressMaps, GrantMap, Key, LeaseMaps, SocketTagMap};
+use crate::kernel::{EgressMaps, Key};
 use addresses::Addresses;
 pub use addresses::Rules;
 use dns::Proxy;
-pub use dns::{Ingest, Lookup, Lookups};
+pub use dns::{Ingest, Lookups};
 use flows::Flow;
 pub use flows::{comes_from, probe_ending};
 pub use gate::{Gate, Saved};
@@ -43,34 +43,22 @@ enum Transport {
     Udp = 17,
 }
 
-pub struct Maps {
-    pub egress: EgressMaps,
-    pub dns: DnsMaps,
-    pub grants: GrantMap,
-    pub leases: LeaseMaps,
-    pub tags: SocketTagMap,
-}
-
 pub struct Egress {
-    addresses: Addresses,
-    grants: GrantMap,
+    maps: Arc<EgressMaps>,
+    pub addresses: Addresses,
+    pub proxy: Proxy,
     /// What an earlier daemon granted, by sandbox and table, until the sandbox is admitted.
     inherited: HashMap<(Key, u32), Vec<(GrantKey, Grants)>>,
-    leases: LeaseMaps,
-    proxy: Proxy,
-    tags: SocketTagMap,
 }
 
 impl Egress {
-    pub fn start(maps: Maps, ingest: Ingest) -> Result<Self> {
-        let granted = maps.grants.entries().into_iter();
+    pub fn start(maps: EgressMaps, ingest: Ingest) -> Result<Self> {
+        let (granted, maps) = (maps.grants.entries().into_iter(), Arc::new(maps));
         let mut egress = Self {
-            addresses: Addresses::new(maps.egress),
-            grants: maps.grants,
+            addresses: Addresses::new(Arc::clone(&maps)),
+            proxy: Proxy::start(Arc::clone(&maps), ingest)?,
             inherited: granted.into_group_map_by(|(key, _)| (key.sandbox, key.table)),
-            leases: maps.leases,
-            proxy: Proxy::start(maps.dns, ingest)?,
-            tags: maps.tags,
+            maps,
         };
         egress.refresh_addresses(egress.proxy.own());
         Ok(egress)
@@ -87,10 +75,6 @@ impl Egress {
         warn(self.addresses.retain(tables));
     }
 
-    pub fn range_count(&self) -> usize {
-        self.addresses.range_count()
-    }
-
     /// Begins to answer a sandbox's lookups. `rules` are those that the kernel has in force for it.
     pub fn admit(
         &mut self,
@@ -101,10 +85,10 @@ impl Egress {
     ) -> Gate {
         let capacity = if is_hosted { GRANTS_WHEN_SHARED } else { GRANTED_ADDRESSES as usize };
         let (answers, start) = saved.map(|saved| (saved.answers, saved.start)).unwrap_or_default();
-        let mut names = Names::new((self.grants.clone(), key), rules, capacity);
+        let mut names = Names::new((Arc::clone(&self.maps), key), rules, capacity);
         names.inherit(self.inherited.remove(&(key, rules.table)).unwrap_or_default(), answers);
         let tenant = self.proxy.admit(key, names, is_hosted, start);
-        Gate { key, tenant, leases: Leases::new(self.leases.clone(), key) }
+        Gate { key, tenant, leases: Leases::new(Arc::clone(&self.maps), key) }
     }
 
     pub fn dismiss(&mut self, gate: &mut Gate) {
@@ -116,7 +100,7 @@ impl Egress {
     /// Removes what an earlier daemon left that no sandbox has taken over.
     pub fn disinherit(&mut self) {
         for (key, _) in self.inherited.drain().flat_map(|(_, grants)| grants) {
-            warn(self.grants.remove(key));
+            warn(self.maps.grants.remove(key));
         }
         self.proxy.disinherit();
     }
@@ -138,7 +122,7 @@ impl Egress {
         };
         let mut namespaces = netns::of_cgroup(cgroup);
         namespaces.extend(netns::own().ok());
-        let ended = flows::end(namespaces.values(), (cgroup, pod), &self.tags, is_allowed);
+        let ended = flows::end(namespaces.values(), (cgroup, pod), &self.maps, is_allowed);
         warn(ended.map(|ended| tracing::debug!("ended {ended} flows")));
     }
 
@@ -146,8 +130,8 @@ impl Egress {
     pub fn refresh<'a>(&mut self, cgroups: impl Iterator<Item = &'a Path>) {
         // Removes what has lapsed, as an earlier daemon's entries do.
         let now = names::now();
-        self.leases.leases.remove_if(|lease| lease.expires < now);
-        self.leases.stops.remove_if(|stops| stops.expires < now);
+        self.maps.leases.remove_if(|lease| lease.expires < now);
+        self.maps.stops.remove_if(|stops| stops.expires < now);
         self.proxy.retain(cgroups);
         self.addresses.retain_local(&self.proxy.cookies());
         for netns in self.proxy.next_batch() {
@@ -161,22 +145,12 @@ impl Egress {
         }
     }
 
-    /// Gives this process's network namespace a DNS proxy. Until then its lookups fail, unless nothing is enforced.
-    pub fn serve(&mut self, gate: &Gate, pid: u32) -> Result<()> {
-        self.proxy.serve(gate.key, &gate.tenant, pid).map(drop)
-    }
-
     /// Notes the sandbox's first process, whose resolver configuration is still the one that the runtime chose.
     pub fn started(&mut self, gate: &Gate, pid: u32, time: std::time::SystemTime) -> Result<()> {
-        let netns = self.proxy.serve(gate.key, &gate.tenant, pid);
+        let netns = self.proxy.serve(gate, pid);
         gate.tenant.start(netns.as_ref().ok().copied().flatten(), pid, time);
         netns?.into_iter().for_each(|netns| self.refresh_addresses(netns));
         Ok(())
-    }
-
-    /// Takes the lookups so far.
-    pub fn lookups(&self) -> HashMap<Key, Lookups> {
-        self.proxy.drain()
     }
 }
 

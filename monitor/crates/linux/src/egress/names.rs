@@ -11,7 +11,7 @@ use rustix::time::{ClockId, clock_gettime};
 use sandwatch_core::policy::{Policy, Who};
 
 use super::{HOOK_TIME, Rules, table::bit};
-use crate::kernel::{GrantMap, Key, address_of, words_of};
+use crate::kernel::{EgressMaps, Key, address_of, words_of};
 use answers::{Answer, AnswerCache};
 use grants::{Full, Table};
 
@@ -31,13 +31,13 @@ pub trait Store: Send + Sync {
 }
 
 /// One sandbox's part of the kernel's map.
-impl Store for (GrantMap, Key) {
+impl Store for (Arc<EgressMaps>, Key) {
     fn set(&self, table: u32, addr: IpAddr, grants: Grants) -> Result<()> {
-        self.0.insert(GrantKey { sandbox: self.1, table, addr: words_of(addr) }, grants, 0)
+        self.0.grants.insert(GrantKey { sandbox: self.1, table, addr: words_of(addr) }, grants, 0)
     }
 
     fn remove(&self, table: u32, addr: IpAddr) -> Result<()> {
-        self.0.remove(GrantKey { sandbox: self.1, table, addr: words_of(addr) })
+        self.0.grants.remove(GrantKey { sandbox: self.1, table, addr: words_of(addr) })
     }
 }
 

@@ -16,7 +16,7 @@ use super::{
     links::Pinned,
     pins,
     programs::{CGROUP_HOOKS, INGRESS, explain, program},
-    verify::Attached,
+    verify::{Attached, Verified},
 };
 
 const NEEDS: &str = "the kernel needs CONFIG_CGROUP_BPF=y and CONFIG_BPF_EVENTS=y";
@@ -30,11 +30,11 @@ macro_rules! owned {
 
 impl Programs {
     /// Attaches the sensors. They are pinned too, since the marks that keep tools from the harness's rights come
-    /// from them. `activate` makes this load the one that reports, and is called while an earlier daemon's are still
+    /// from them. `activate` makes this generation the one that reports, and is called while an earlier daemon's are still
     /// attached beside them.
-    pub fn attach_sensors(&mut self, activate: impl FnOnce() -> Result<()>) -> Result<()> {
-        let mut attached = mem::take(&mut self.attached);
-        for name in mem::take(&mut self.tracing) {
+    pub fn attach_sensors(&mut self, activate: impl FnOnce(u32) -> Result<()>) -> Result<()> {
+        let Verified { tracing, mut attached } = mem::take(&mut self.verified);
+        for name in tracing {
             let mut attach = || -> Result<_> {
                 let sensor: &mut BtfTracePoint = program(&mut self.object, &name)?.try_into()?;
                 Ok((owned!(sensor.attach()).into(), sensor.fd()?.try_clone()?))
@@ -49,7 +49,7 @@ impl Programs {
             self.keep(link, &format!("{name}-{}", self.generation))?;
             self.sensors.extend(program);
         }
-        activate()?;
+        activate(self.generation)?;
         let suffix = format!("-{}", self.generation);
         for name in self.pin_names().filter(|it| it.starts_with("on_") && !it.ends_with(&suffix)) {
             self.unpin(&name);

@@ -2,10 +2,10 @@
 
 use std::{
     net::{IpAddr, Ipv6Addr},
-    sync::{Arc, Mutex},
+    sync::Mutex,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use aya::{
     Ebpf,
     maps::{HashMap, LpmTrie, Map, MapData, MapError, lpm_trie::Key as Prefix},
@@ -44,18 +44,15 @@ pub(super) fn take<T: TryFrom<Map, Error = MapError>>(object: &mut Ebpf, name: &
     Ok(map.with_context(|| format!("the embedded object has no map {name}"))?.try_into()?)
 }
 
-/// A hash map in the kernel. Its clones are the same map.
-#[derive(Clone)]
-pub struct KernelMap<K, V>(Arc<Mutex<PlainMap<K, V>>>);
-
-type PlainMap<K, V> = HashMap<MapData, Plain<K>, Plain<V>>;
+/// A hash map in the kernel.
+pub struct KernelMap<K, V>(Mutex<HashMap<MapData, Plain<K>, Plain<V>>>);
 
 impl<K: Pod, V: Pod> KernelMap<K, V> {
     pub(super) fn take(object: &mut Ebpf, name: &str) -> Result<Self> {
-        Ok(Self(Arc::new(Mutex::new(take(object, name)?))))
+        Ok(Self(Mutex::new(take(object, name)?)))
     }
 
-    pub(crate) fn get(&self, key: K) -> Option<V> {
+    pub fn get(&self, key: K) -> Option<V> {
         lock(&self.0).get(&Plain(key), 0).ok().map(|value| value.0)
     }
 
@@ -64,11 +61,11 @@ impl<K: Pod, V: Pod> KernelMap<K, V> {
         Ok(lock(&self.0).insert(Plain(key), Plain(value), flags)?)
     }
 
-    pub(crate) fn remove(&self, key: K) -> Result<()> {
+    pub fn remove(&self, key: K) -> Result<()> {
         Ok(lock(&self.0).remove(&Plain(key))?)
     }
 
-    pub(crate) fn keys(&self) -> Vec<K> {
+    pub fn keys(&self) -> Vec<K> {
         lock(&self.0).keys().flatten().map(|key| key.0).collect()
     }
 
@@ -87,70 +84,63 @@ impl<K: Pod, V: Pod> KernelMap<K, V> {
     }
 }
 
-/// Network namespaces go by their cookie.
-pub struct DnsMaps {
-    /// The port of loopback to which port 53 leads in each namespace.
-    pub proxies: KernelMap<u64, u16>,
-    /// Who sent a datagram, or opened a TCP connection, to the proxy. It has nobody outside a sandbox.
-    pub askers: KernelMap<AskerKey, Asker>,
+/// A longest-prefix map in the kernel.
+pub(crate) struct KernelTrie<K: Pod, V>(Mutex<LpmTrie<MapData, Plain<K>, V>>);
+
+impl<K: Pod, V: aya::Pod> KernelTrie<K, V> {
+    pub(super) fn take(object: &mut Ebpf, name: &str) -> Result<Self> {
+        Ok(Self(Mutex::new(take(object, name)?)))
+    }
+
+    /// The entry is for every key that starts with the first `bits` bits of `key`.
+    pub fn insert(&self, key: K, bits: u32, value: V) -> Result<()> {
+        Ok(lock(&self.0).insert(&Prefix::new(bits, Plain(key)), value, 0)?)
+    }
+
+    pub fn retain(&self, is_wanted: impl Fn(K) -> bool) -> Result<()> {
+        let mut trie = lock(&self.0);
+        let keys: Vec<_> = trie.keys().collect::<Result<_, _>>()?;
+        Ok(keys.iter().filter(|it| !is_wanted(it.data().0)).try_for_each(|it| trie.remove(it))?)
+    }
 }
 
-/// What the DNS proxy's answers have granted. An entry holds all of an address's grants.
-pub type GrantMap = KernelMap<GrantKey, Grants>;
-
-/// Leases give one call's processes egress, and stops hold new commands at their exec.
-#[derive(Clone)]
-pub struct LeaseMaps {
-    pub leases: KernelMap<LeaseKey, Lease>,
-    pub stops: KernelMap<Key, Stops>,
-}
-
-pub struct SocketTagMap {
-    /// `sock_diag` reads the tags of TCP sockets, given this map's descriptor.
-    pub tcp: MapData,
-    /// The tag that a UDP socket had when it was last connected, by its cookie.
-    pub udp: KernelMap<u64, SocketTag>,
-}
-
-/// The maps that the egress hooks judge by.
+/// The maps that the egress hooks judge by. Network namespaces go by their cookie.
 pub struct EgressMaps {
-    addresses: LpmTrie<MapData, Plain<AddressKey>, u32>,
-    ports: LpmTrie<MapData, Plain<PortKey>, u64>,
+    pub(crate) addresses: KernelTrie<AddressKey, u32>,
+    pub(crate) ports: KernelTrie<PortKey, u64>,
     /// Each network namespace's own addresses.
-    pub local: KernelMap<LocalKey, u8>,
+    pub(crate) local: KernelMap<LocalKey, u8>,
+    /// The port of loopback to which port 53 leads in each namespace.
+    pub(crate) proxies: KernelMap<u64, u16>,
+    /// Who sent a datagram, or opened a TCP connection, to the proxy. It has nobody outside a sandbox.
+    pub(crate) askers: KernelMap<AskerKey, Asker>,
+    /// What the DNS proxy's answers have granted. An entry holds all of an address's grants.
+    pub(crate) grants: KernelMap<GrantKey, Grants>,
+    /// Leases give one call's processes egress, and stops hold new commands at their exec.
+    pub(crate) leases: KernelMap<LeaseKey, Lease>,
+    pub(crate) stops: KernelMap<Key, Stops>,
+    /// `sock_diag` reads the tags of TCP sockets, given this map's descriptor.
+    pub(crate) tcp_tags: MapData,
+    /// The tag that a UDP socket had when it was last connected, by its cookie.
+    pub(crate) udp_tags: KernelMap<u64, SocketTag>,
 }
 
 impl EgressMaps {
     pub(super) fn take(object: &mut Ebpf) -> Result<Self> {
+        let Some(Map::SkStorage(tcp_tags)) = object.take_map("STAMPS") else {
+            bail!("the embedded object has no map STAMPS");
+        };
         Ok(Self {
-            addresses: take(object, "ADDRESSES")?,
-            ports: take(object, "PORTS")?,
+            addresses: KernelTrie::take(object, "ADDRESSES")?,
+            ports: KernelTrie::take(object, "PORTS")?,
             local: KernelMap::take(object, "LOCAL")?,
+            proxies: KernelMap::take(object, "PROXIES")?,
+            askers: KernelMap::take(object, "ASKERS")?,
+            grants: KernelMap::take(object, "GRANTS")?,
+            leases: KernelMap::take(object, "LEASES")?,
+            stops: KernelMap::take(object, "STOPS")?,
+            tcp_tags,
+            udp_tags: KernelMap::take(object, "UDP_STAMPS")?,
         })
-    }
-
-    /// `bits` counts bits of the address, in its IPv6 form.
-    pub(crate) fn add_range(&mut self, key: AddressKey, bits: u8, port_set: u32) -> Result<()> {
-        Ok(self.addresses.insert(&Prefix::new(64 + u32::from(bits), Plain(key)), port_set, 0)?)
-    }
-
-    /// `bits` counts bits of the port.
-    pub(crate) fn add_ports(&mut self, key: PortKey, bits: u8, effects: u64) -> Result<()> {
-        Ok(self.ports.insert(&Prefix::new(64 + u32::from(bits), Plain(key)), effects, 0)?)
-    }
-
-    /// Removes the address and port entries of the other tables.
-    pub(crate) fn retain_tables(&mut self, is_wanted: impl Fn(u32) -> bool) -> Result<()> {
-        for key in self.addresses.keys().collect::<Result<Vec<_>, _>>()? {
-            if !is_wanted(key.data().0.table) {
-                self.addresses.remove(&key)?;
-            }
-        }
-        for key in self.ports.keys().collect::<Result<Vec<_>, _>>()? {
-            if !is_wanted(key.data().0.table) {
-                self.ports.remove(&key)?;
-            }
-        }
-        Ok(())
     }
 }

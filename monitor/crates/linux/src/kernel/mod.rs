@@ -23,10 +23,12 @@ use std::{
 };
 
 use anyhow::Result;
+use bytemuck::Pod;
+use rustix::io::Errno;
 
-pub use maps::{DnsMaps, EgressMaps, GrantMap, LeaseMaps, SocketTagMap, address_of, words_of};
-pub(crate) use programs::joined;
-pub use programs::{Capacity, Programs, capacity};
+use crate::sys::check;
+pub use maps::{EgressMaps, address_of, words_of};
+pub use programs::{Capacity, Programs};
 pub use ring::Ring;
 pub use sandboxes::SandboxMaps;
 pub use sensors::LoadOptions;
@@ -38,10 +40,6 @@ pub struct Kernel {
     pub ring: Ring,
     pub sandbox: SandboxMaps,
     pub egress: EgressMaps,
-    pub dns: DnsMaps,
-    pub grants: GrantMap,
-    pub leases: LeaseMaps,
-    pub tags: SocketTagMap,
 }
 
 /// Which sandboxes a load of the programs serves, and how long it stays attached.
@@ -74,13 +72,21 @@ fn fd_info(fd: RawFd, field: &str) -> Option<String> {
     info.lines().find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.trim().into()))
 }
 
+/// Reads an option of a socket over `value`.
+pub fn socket_option<T: Pod>(socket: &impl AsRawFd, name: i32, mut value: T) -> Result<T, Errno> {
+    let (socket, place) = (socket.as_raw_fd(), (&raw mut value).cast());
+    let mut length = size_of::<T>().try_into().unwrap_or(0);
+    // SAFETY: `value` has room for `length` bytes, and any bytes are valid for it.
+    check(unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, name, place, &raw mut length) })?;
+    Ok(value)
+}
+
 /// Loads and attaches every program, the egress hooks to an empty `cgroup`, then drops them.
 pub fn probe(cgroup: &Path) -> Result<Choice> {
     let mut programs =
         Kernel::load(Pinning::Unpinned, LoadOptions { files: None, reports_refusals: true })?
             .programs;
     programs.hook(cgroup)?;
-    programs.attach_sensors(|| Ok(()))?;
-    let passed_over = std::mem::take(&mut programs.choice.passed_over);
-    Ok(Choice { passed_over, ..programs.choice })
+    programs.attach_sensors(|_| Ok(()))?;
+    Ok(programs.choice.clone())
 }

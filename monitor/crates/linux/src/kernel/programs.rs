@@ -8,26 +8,22 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use aya::{
     Btf, Ebpf, EbpfLoader, Endianness, VerifierLogLevel,
     maps::{Array, Map, MapData},
     programs::{Program, ProgramFd, links::FdLink},
 };
 use aya_log::EbpfLogger;
-use monitor_common::{
-    maps::{FORMAT, Node},
-    records::RING_BYTES,
-};
+use monitor_common::maps::{FORMAT, Node};
 use sandwatch_core::model::FileSensor;
 
 use super::{
-    DnsMaps, EgressMaps, Kernel, LeaseMaps, LoadOptions, Pinning, Ring, SandboxMaps, SocketTagMap,
-    deferred_detach, fd_info,
+    EgressMaps, Kernel, LoadOptions, Pinning, Ring, SandboxMaps, deferred_detach, fd_info,
     layout::{Source, Types},
-    maps::{KernelMap, Plain},
+    maps::Plain,
     pins, syscalls,
-    verify::{self, Attached, Choice, Verified},
+    verify::{self, Choice, Verified},
 };
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../bpf/sandwatch.o");
@@ -77,35 +73,28 @@ pub struct Capacity {
     pub processes: u32,
     pub grants: u32,
     pub ranges: u32,
-    pub ring_bytes: u32,
 }
 
-pub fn capacity(pinning: &Pinning) -> Capacity {
-    let one = Capacity {
-        sandboxes: 1,
-        processes: 32768,
-        grants: 32768,
-        ranges: 1 << 19,
-        ring_bytes: RING_BYTES,
-    };
-    match pinning {
-        Pinning::Daemon(_) => {
-            Capacity { sandboxes: 16384, processes: 65536, grants: 1 << 18, ..one }
-        }
-        Pinning::Unpinned | Pinning::Sandbox(_) => one,
+impl Pinning {
+    fn capacity(&self) -> Capacity {
+        let one = Capacity { sandboxes: 1, processes: 32768, grants: 32768, ranges: 1 << 19 };
+        let many = Capacity { sandboxes: 16384, processes: 65536, grants: 1 << 18, ..one };
+        if matches!(self, Self::Daemon(_)) { many } else { one }
     }
 }
 
 pub struct Programs {
     pub(super) object: Ebpf,
     pub choice: Choice,
-    /// `tracing` and `attached` are empty once [`Self::attach_sensors`] has run.
-    pub(super) tracing: Vec<String>,
-    pub(super) attached: Vec<Attached>,
+    pub capacity: Capacity,
+    /// Empty once [`Self::attach_sensors`] has run.
+    pub(super) verified: Verified,
     pub(super) sensors: Vec<ProgramFd>,
     pub(super) links: Vec<FdLink>,
     pub(super) pinning: Pinning,
     pub(super) pins: Option<PathBuf>,
+    /// Which load of the programs this is, among those that have shared its maps. Sensor links can't be swapped, so old
+    /// and new programs overlap at a restart, and the generation says which of them reports.
     pub(super) generation: u32,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
 }
@@ -148,7 +137,7 @@ fn set_globals(
 }
 
 fn with_maps(loader: &mut EbpfLoader, pinning: &Pinning, pins: Option<&Path>) -> Result<Ebpf> {
-    let capacity = capacity(pinning);
+    let capacity = pinning.capacity();
     if let Some(folder) = pins {
         for name in PINNED_MAPS {
             loader.map_pin_path(name, folder.join(name));
@@ -187,31 +176,17 @@ fn load(pinning: Pinning, load_options: LoadOptions) -> Result<Kernel> {
     })?;
     let logger = debugging.then(|| EbpfLogger::init(&mut object)).transpose()?;
 
-    let Verified { choice, tracing, attached } =
-        verify::all(&mut object, &pinning, load_options, &types, &btf)?;
+    let (choice, verified) = verify::all(&mut object, &pinning, load_options, &types, &btf)?;
     free_in_background((loader, types, btf));
-    let Some(Map::SkStorage(tcp)) = object.take_map("STAMPS") else {
-        bail!("the embedded object has no map STAMPS");
-    };
     Ok(Kernel {
         ring: Ring::take(&mut object)?,
         sandbox: SandboxMaps::take(&mut object)?,
         egress: EgressMaps::take(&mut object)?,
-        dns: DnsMaps {
-            proxies: KernelMap::take(&mut object, "PROXIES")?,
-            askers: KernelMap::take(&mut object, "ASKERS")?,
-        },
-        grants: KernelMap::take(&mut object, "GRANTS")?,
-        leases: LeaseMaps {
-            leases: KernelMap::take(&mut object, "LEASES")?,
-            stops: KernelMap::take(&mut object, "STOPS")?,
-        },
-        tags: SocketTagMap { tcp, udp: KernelMap::take(&mut object, "UDP_STAMPS")? },
         programs: Programs {
             object,
             choice,
-            tracing,
-            attached,
+            capacity: pinning.capacity(),
+            verified,
             sensors: Vec::new(),
             links: Vec::new(),
             pinning,
@@ -222,7 +197,7 @@ fn load(pinning: Pinning, load_options: LoadOptions) -> Result<Kernel> {
     })
 }
 
-pub(crate) fn joined<T>(thread: thread::ScopedJoinHandle<T>) -> T {
+pub(super) fn joined<T>(thread: thread::ScopedJoinHandle<T>) -> T {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
@@ -267,12 +242,6 @@ impl Drop for Programs {
 }
 
 impl Programs {
-    /// Which load of the programs this is, among those that have shared its maps. Sensor links can't be swapped, so old
-    /// and new programs overlap at a restart, and the generation says which of them reports.
-    pub fn generation(&self) -> u32 {
-        self.generation
-    }
-
     /// How often the kernel has not run a sensor, for any process of the host, because that CPU was still in it.
     pub fn skipped(&self) -> u64 {
         let fds = self.sensors.iter().map(|sensor| sensor.as_fd().as_raw_fd());

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, os::unix::ffi::OsStrExt, path::Path};
 use anyhow::{Context, Result, ensure};
 use aya::{
     Ebpf,
-    maps::{Array, HashMap, LpmTrie, MapData, lpm_trie::Key as Prefix},
+    maps::{Array, HashMap, MapData},
 };
 use bytemuck::Zeroable;
 use monitor_common::maps::{
@@ -16,18 +16,19 @@ use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::{
     Key,
-    maps::{KernelMap, Plain, take},
+    maps::{KernelMap, KernelTrie, Plain, take},
 };
 
 const BPF_NOEXIST: u64 = 1;
 
 pub struct SandboxMaps {
     node: Array<MapData, Plain<Node>>,
-    sandboxes: KernelMap<Key, Sandbox>,
-    counters: KernelMap<Key, Counters>,
+    pub sandboxes: KernelMap<Key, Sandbox>,
+    pub counters: KernelMap<Key, Counters>,
     selectors: KernelMap<u32, Selector>,
-    logs: LpmTrie<MapData, Plain<LogKey>, u32>,
-    processes: KernelMap<u32, Process>,
+    logs: KernelTrie<LogKey, u32>,
+    /// By thread group id.
+    pub processes: KernelMap<u32, Process>,
     harnesses: HashMap<MapData, u64, u8>,
     open_sockets: HashMap<MapData, u64, u8>,
 }
@@ -39,7 +40,7 @@ impl SandboxMaps {
             sandboxes: KernelMap::take(object, "SANDBOXES")?,
             counters: KernelMap::take(object, "COUNTERS")?,
             selectors: KernelMap::take(object, "SELECTORS")?,
-            logs: take(object, "LOGS")?,
+            logs: KernelTrie::take(object, "LOGS")?,
             processes: KernelMap::take(object, "PROCESSES")?,
             harnesses: take(object, "HARNESSES")?,
             open_sockets: take(object, "OPEN_SOCKETS")?,
@@ -62,14 +63,6 @@ impl SandboxMaps {
         Ok(self.node.set(0, Plain(node), 0)?)
     }
 
-    pub fn keys(&self) -> Vec<Key> {
-        self.sandboxes.keys()
-    }
-
-    pub fn settings(&self, key: Key) -> Option<Sandbox> {
-        self.sandboxes.get(key)
-    }
-
     /// Makes a cgroup a sandbox, or changes all of its settings at once.
     pub fn set(&mut self, key: Key, settings: Sandbox) -> Result<()> {
         self.start_counting(key);
@@ -79,10 +72,6 @@ impl SandboxMaps {
 
     pub fn start_counting(&mut self, key: Key) {
         let _ = self.counters.insert(key, Counters::ZERO, BPF_NOEXIST);
-    }
-
-    pub fn counters(&self, key: Key) -> Option<Counters> {
-        self.counters.get(key)
     }
 
     /// Makes the kernel stop treating a cgroup as a sandbox.
@@ -101,21 +90,13 @@ impl SandboxMaps {
         }
     }
 
-    pub fn process(&self, tgid: u32) -> Option<Process> {
-        self.processes.get(tgid)
-    }
-
     pub fn process_by_id(&self, id: u64) -> Option<Process> {
-        self.process(tgid_of(id)).filter(|process| process.id == id)
+        self.processes.get(tgid_of(id)).filter(|process| process.id == id)
     }
 
     /// Tells the kernel of a process that was running before the watch began, unless it tracks that one already.
     pub fn add_process(&mut self, process: Process) -> bool {
         self.processes.insert(process.pid, process, BPF_NOEXIST).is_ok()
-    }
-
-    pub fn remove_process(&mut self, tgid: u32) {
-        let _ = self.processes.remove(tgid);
     }
 
     pub fn mark_harness(&mut self, process: Process) -> Result<()> {
@@ -126,10 +107,6 @@ impl SandboxMaps {
     pub fn replace_process(&mut self, process: Process) -> Result<()> {
         const BPF_EXIST: u64 = 2;
         self.processes.insert(tgid_of(process.id), process, BPF_EXIST)
-    }
-
-    pub fn process_count(&self) -> usize {
-        self.processes.keys().len()
     }
 
     /// Replaces, all at once, the patterns by which new cgroups become sandboxes.
@@ -163,7 +140,7 @@ impl SandboxMaps {
         key.path[..name.len()].copy_from_slice(&name);
         let bits = u32::try_from(8 * (size_of_val(&key.owner) + name.len()))?;
         let kind = if is_folder { log::FOLDER } else { log::FILE };
-        Ok(self.logs.insert(&Prefix::new(bits, Plain(key)), kind, 0)?)
+        self.logs.insert(key, bits, kind)
     }
 
     /// Has the LSM programs refuse every outside socket but those with these inode numbers.
@@ -179,10 +156,6 @@ impl SandboxMaps {
     }
 
     pub fn retain_logs(&mut self, is_wanted: impl Fn(u32) -> bool) {
-        for key in self.logs.keys().flatten().collect::<Vec<_>>() {
-            if !is_wanted(key.data().0.owner) {
-                let _ = self.logs.remove(&key);
-            }
-        }
+        let _ = self.logs.retain(|key| is_wanted(key.owner));
     }
 }

@@ -29,14 +29,15 @@ pub(super) struct Attached {
 }
 
 /// Which file sensor a load has.
+#[derive(Clone)]
 pub struct Choice {
     pub files: FileSensor,
     /// Each better sensor, with the reason that it is not available.
     pub passed_over: Vec<(FileSensor, String)>,
 }
 
+#[derive(Default)]
 pub(super) struct Verified {
-    pub choice: Choice,
     /// The programs for tracepoints, which are loaded and not yet attached.
     pub tracing: Vec<String>,
     pub attached: Vec<Attached>,
@@ -48,7 +49,7 @@ pub(super) fn all(
     load_options: LoadOptions,
     types: &Types,
     btf: &Btf,
-) -> Result<Verified> {
+) -> Result<(Choice, Verified)> {
     let mut passed_over = Vec::new();
     let is_wanted = |kind: &&FileSensor| load_options.files.is_none_or(|it| it == **kind);
     for &files in FileSensor::ALL.iter().filter(is_wanted) {
@@ -57,9 +58,7 @@ pub(super) fn all(
             with(object, &sensors, files != FileSensor::Tracepoints, btf)
         });
         match attempt {
-            Ok((tracing, attached)) => {
-                return Ok(Verified { choice: Choice { files, passed_over }, tracing, attached });
-            }
+            Ok(verified) => return Ok((Choice { files, passed_over }, verified)),
             Err(error) if files == FileSensor::Tracepoints => return Err(error),
             Err(error) => {
                 tracing::debug!("no {files} file sensor: {error:#}");
@@ -80,7 +79,7 @@ fn with(
     mut sensors: &[Sensor],
     may_be_refused: bool,
     btf: &Btf,
-) -> Result<(Vec<String>, Vec<Attached>)> {
+) -> Result<Verified> {
     let mut attached = Vec::new();
     if may_be_refused && let Some(probe) = sensors.split_off_first() {
         attached.extend(sensor(program(object, &probe.program)?, probe, btf)?);
@@ -117,7 +116,7 @@ fn with(
         let helpers: Vec<_> = (0..helpers).map(|_| scope.spawn(work)).collect();
         work().and(helpers.into_iter().try_for_each(joined))
     })?;
-    Ok((tracing, std::mem::take(&mut *lock(&attached))))
+    Ok(Verified { tracing, attached: std::mem::take(&mut *lock(&attached)) })
 }
 
 fn cgroup_hook(program: &mut Program) -> Result<(), ProgramError> {

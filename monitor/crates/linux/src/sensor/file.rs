@@ -114,17 +114,8 @@ pub fn refusal(record: &mut &[u8], files: Files) -> Option<Reading> {
 
 /// An allowed access to one path, which comes from [`Parts::join`].
 fn allowed(file: &File, op: FileOp, (path, unresolved): (String, bool)) -> FileAccess {
-    FileAccess {
-        op,
-        path,
-        from: None,
-        verdict: Verdict::Allowed,
-        kind: None,
-        created: file.header.flags & flag::CREATED != 0,
-        unresolved,
-        guarded: None,
-        secret: None,
-    }
+    let created = file.header.flags & flag::CREATED != 0;
+    FileAccess { created, unresolved, ..FileAccess::plain(op, path) }
 }
 
 pub fn read(record: &mut &[u8], files: Files, mut found: impl FnMut(Reading)) -> Option<()> {

@@ -4,20 +4,19 @@ use std::{
     fs,
     iter::successors,
     os::{
-        fd::{AsRawFd, FromRawFd, OwnedFd},
+        fd::{FromRawFd, OwnedFd},
         unix::net::UnixStream,
     },
 };
 
 use anyhow::{Context, Result, bail};
-use bytemuck::Pod;
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     io::Errno,
     process::Uid,
 };
 use sandwatch_core::model::text::printable;
-use sandwatch_linux::{files::Stat, sys::check};
+use sandwatch_linux::{files::Stat, kernel::socket_option};
 
 const GONE: &str = "the process that asked has gone";
 
@@ -78,15 +77,6 @@ pub fn admit(stream: &UnixStream, takes_guests: bool) -> Result<Peer> {
         bail!("a process inside a sandbox may not ask");
     }
     Ok(Peer { pid, cgroup: Some(cgroup), by, guest })
-}
-
-/// Reads an option of the socket over `value`.
-fn socket_option<T: Pod>(stream: &UnixStream, name: i32, mut value: T) -> Result<T, Errno> {
-    let (socket, place) = (stream.as_raw_fd(), (&raw mut value).cast());
-    let mut length = size_of::<T>().try_into().unwrap_or(0);
-    // SAFETY: `value` has room for `length` bytes, and any bytes are valid for it.
-    check(unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, name, place, &raw mut length) })?;
-    Ok(value)
 }
 
 /// The rest of the line of `/proc/PID/status` that starts with `label`.

@@ -29,7 +29,6 @@ use super::{
     health::Gauges,
     log_notifier::LogNotifier,
     posts, requests,
-    resting::Visits,
     sandbox::{Sandbox, SandboxFactory, SharedStateCache},
     sandboxes::Sandboxes,
 };
@@ -63,7 +62,6 @@ pub struct EventLoop {
     pub backlog: VecDeque<Vec<u8>>,
     ingest: Inbox<Post<Header>>,
     gauges: Gauges,
-    visits: Visits,
     next_tick: Time,
     next_refresh: Time,
 }
@@ -77,15 +75,13 @@ enum Progress {
 impl EventLoop {
     /// The sensors are attached when this returns.
     pub fn start(pinning: Pinning, load_options: LoadOptions, out: Destinations) -> Result<Self> {
-        let gauges = Gauges::new(&pinning);
-        let Kernel { mut programs, ring, sandbox: mut maps, egress, dns, grants, leases, tags } =
+        let Kernel { mut programs, ring, sandbox: mut maps, egress } =
             Kernel::load(pinning, load_options)?;
         let (endpoint, ingest) = Endpoint::new()?;
         let serve: egress::Ingest =
             Box::new(move |stream, sender| Box::pin(endpoint.clone().serve(stream, sender)));
-        let egress = Egress::start(egress::Maps { egress, dns, grants, leases, tags }, serve)?;
-        let generation = programs.generation();
-        programs.attach_sensors(|| {
+        let egress = Egress::start(egress, serve)?;
+        programs.attach_sensors(|generation| {
             maps.change_node(|node| {
                 (node.generation, node.monitor) = (generation, std::process::id().into());
             })
@@ -108,8 +104,7 @@ impl EventLoop {
             ring,
             backlog: VecDeque::new(),
             ingest,
-            gauges,
-            visits: Visits::default(),
+            gauges: Gauges::default(),
             next_tick: Time::default(),
             next_refresh: Time::default(),
         })
@@ -265,7 +260,7 @@ impl EventLoop {
             }
         }
         // Taken after the ring, so that a lookup is here no later than the connect that followed it.
-        let lookups = dataplane.borrow().egress.lookups();
+        let lookups = dataplane.borrow().egress.proxy.take_lookups();
         for (key, lookups) in lookups {
             if let Some(sandbox) = sandboxes.get_mut(key) {
                 sandbox.take_lookups(lookups);
@@ -316,15 +311,13 @@ impl EventLoop {
     }
 
     fn tick(&mut self, reached: Time) {
-        let Self { factory, sandboxes, fleet, visits, .. } = self;
+        let Self { factory, sandboxes, fleet, .. } = self;
         factory.cache.borrow_mut().refresh();
-        visits.wake_some(sandboxes);
         for key in sandboxes.due() {
             let Some(sandbox) = sandboxes.get_mut(key) else { continue };
             sandbox.tick(reached);
-            if let Some(fleet) = fleet {
-                let owes_checkpoint = fleet.enrolment.checkpoints.is_owed(sandbox);
-                sandboxes.rest(key, owes_checkpoint);
+            if fleet.is_some() {
+                sandboxes.rest(key);
             }
         }
         factory.out.borrow_mut().flush();
@@ -363,8 +356,8 @@ impl EventLoop {
     pub fn report_health(&mut self, lag: Duration) {
         let out = self.factory.out.borrow();
         let Some(metrics) = &out.metrics else { return };
-        self.gauges.count(self.factory.now(), &self.dataplane, &mut self.sandboxes);
         let (dataplane, is_daemon) = (&self.dataplane.borrow(), self.fleet.is_some());
+        self.gauges.count(self.factory.now(), dataplane, &self.sandboxes);
         let health = self.gauges.health(dataplane, &self.sandboxes, self.ring.unread(), is_daemon);
         let store = out.store.as_ref().map(Store::health);
         metrics.health(&sandwatch_export::Health { lag, store, ..health });

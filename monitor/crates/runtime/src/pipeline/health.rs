@@ -2,44 +2,33 @@
 
 use std::time::Duration;
 
+use monitor_common::records::RING_BYTES;
 use sandwatch_core::model::Time;
 use sandwatch_export::{Health, MapUse, SandboxHealth};
-use sandwatch_linux::kernel::{Capacity, Pinning, capacity};
 
-use super::{
-    dataplane::{Dataplane, Handle},
-    sandbox::Enforcement,
-    sandboxes::Sandboxes,
-};
+use super::{dataplane::Dataplane, sandboxes::Sandboxes};
 
 /// Counting takes a syscall for each process, and one for each sandbox.
 const COUNT_INTERVAL: Duration = Duration::from_secs(5);
 
+#[derive(Default)]
 pub struct Gauges {
-    capacity: Capacity,
     processes: usize,
     skipped: u64,
     next_count: Time,
 }
 
 impl Gauges {
-    pub fn new(pinning: &Pinning) -> Self {
-        Self { capacity: capacity(pinning), processes: 0, skipped: 0, next_count: Time::default() }
-    }
-
     /// Refreshes the counts that are costly to take, if that is due.
-    pub fn count(&mut self, now: Time, dataplane: &Handle<Dataplane>, sandboxes: &mut Sandboxes) {
+    pub fn count(&mut self, now: Time, dataplane: &Dataplane, sandboxes: &Sandboxes) {
         if now < self.next_count {
             return;
         }
         self.next_count = now + COUNT_INTERVAL;
-        let Dataplane { maps, programs, .. } = &mut *dataplane.borrow_mut();
-        (self.processes, self.skipped) = (maps.process_count(), programs.skipped());
-        let all = sandboxes.values().map(|it| &it.enforcement);
-        let turned: Vec<_> =
-            all.filter(|it| it.is_frozen != it.is_frozen_now()).map(Enforcement::key).collect();
-        for key in turned {
-            sandboxes.get_mut(key).into_iter().for_each(|it| it.enforcement.is_frozen ^= true);
+        self.processes = dataplane.maps.processes.keys().len();
+        self.skipped = dataplane.programs.skipped();
+        for sandbox in sandboxes.values() {
+            sandbox.enforcement.check_frozen();
         }
     }
 
@@ -51,12 +40,12 @@ impl Gauges {
         unread: usize,
         is_daemon: bool,
     ) -> Health {
-        let capacity = &self.capacity;
+        let capacity = &dataplane.programs.capacity;
         let grants = sandboxes.values().map(|it| it.enforcement.gate.grant_count()).sum();
         let mut maps = vec![
             ("processes", self.processes, capacity.processes),
             ("grants", grants, capacity.grants),
-            ("addresses", dataplane.egress.range_count(), capacity.ranges),
+            ("addresses", dataplane.egress.addresses.range_count(), capacity.ranges),
         ];
         // Under `run`, this map is always full.
         maps.extend(is_daemon.then(|| ("sandboxes", sandboxes.len(), capacity.sandboxes)));
@@ -69,13 +58,12 @@ impl Gauges {
             id: sandbox.info().id.clone(),
             mode: sandbox.enforcement.mode(),
             isolated: sandbox.enforcement.is_isolated,
-            frozen: sandbox.enforcement.is_frozen,
+            frozen: sandbox.enforcement.was_frozen.get(),
             unprotected: sandbox.enforcement.unprotected.is_some(),
             has_harness: sandbox.state.engine().has_harness(),
         });
         Health {
-            ring_fill: f64::from(u32::try_from(unread).unwrap_or(0))
-                / f64::from(capacity.ring_bytes),
+            ring_fill: f64::from(u32::try_from(unread).unwrap_or(0)) / f64::from(RING_BYTES),
             file_sensor: Some(dataplane.programs.choice.files),
             skipped: self.skipped,
             maps: maps.collect(),

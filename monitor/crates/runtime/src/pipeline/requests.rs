@@ -76,7 +76,7 @@ fn listed(sandbox: &Sandbox) -> Listed {
         mode: enforcement.mode().into(),
         policy: enforcement.policy.source.as_ref().map(|source| source.file.clone()),
         isolated: enforcement.is_isolated,
-        frozen: enforcement.is_frozen_now(),
+        frozen: enforcement.check_frozen(),
         unprotected: enforcement.unprotected.clone(),
         processes: cgroups::processes(&enforcement.cgroup).len(),
     };

@@ -1,35 +1,7 @@
 //! A daemon's quiet sandboxes rest: their ticks thin out from twenty a second to one, until anything happens in them.
 
-use sandwatch_linux::kernel::Key;
-
-use super::sandboxes::Sandboxes;
-
 /// Ticks from one visit to the next.
-const ROUND: u8 = 20;
-
-#[derive(Default)]
-pub struct Visits {
-    /// The sandboxes that this round has yet to visit.
-    ahead: Vec<Key>,
-    ticks_left: usize,
-}
-
-impl Visits {
-    /// Wakes a part of the sandboxes for one tick. Lost events, links of shared state and a log that grows through
-    /// a descriptor that was open already come with no record from the kernel.
-    pub fn wake_some(&mut self, sandboxes: &mut Sandboxes) {
-        if self.ticks_left == 0 {
-            (self.ahead, self.ticks_left) = (sandboxes.keys(), ROUND.into());
-        }
-        let part = self.ahead.len().div_ceil(self.ticks_left);
-        for key in self.ahead.drain(..part) {
-            if let Some(sandbox) = sandboxes.get_mut(key) {
-                sandbox.observer.calls.poll_next();
-            }
-        }
-        self.ticks_left -= 1;
-    }
-}
+pub const ROUND: u8 = 20;
 
 /// How soon a sandbox needs its next tick.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,27 +8,23 @@ use std::{
 use sandwatch_linux::kernel::Key;
 
 use super::{
-    resting::{Quiet, Rest},
+    resting::{ROUND, Rest},
     sandbox::Sandbox,
 };
 
 /// Mutable access wakes a sandbox, so none can rest while it has work to do.
 #[derive(Default)]
 pub struct Sandboxes {
-    all: BTreeMap<Key, Slot>,
+    all: BTreeMap<Key, Box<Sandbox>>,
     /// A path has two keys if its cgroup is made again before the old one's removal has been read.
     by_cgroup: BTreeSet<(PathBuf, Key)>,
     /// The sandboxes that get ticks, each with the number of ticks that it may still skip.
     awake: BTreeMap<Key, u8>,
-    /// The sandboxes that may have batches waiting for more of the ring to be read.
+    /// The sandboxes that may have batches waiting for more of the ring to be read. Each gets the next tick.
     touched: BTreeSet<Key>,
-}
-
-struct Slot {
-    sandbox: Box<Sandbox>,
-    /// It is in `touched`, and so gets the next tick.
-    is_touched: bool,
-    quiet: Quiet,
+    /// The sandboxes that this round of ticks has yet to visit.
+    unvisited: Vec<Key>,
+    ticks_left: usize,
 }
 
 impl Sandboxes {
@@ -41,29 +37,25 @@ impl Sandboxes {
     }
 
     pub fn get(&self, key: Key) -> Option<&Sandbox> {
-        self.all.get(&key).map(|slot| &*slot.sandbox)
+        self.all.get(&key).map(Box::as_ref)
     }
 
     pub fn get_mut(&mut self, key: Key) -> Option<&mut Sandbox> {
-        let slot = self.all.get_mut(&key)?;
-        if !std::mem::replace(&mut slot.is_touched, true) {
-            self.touched.insert(key);
+        let sandbox = self.all.get_mut(&key)?;
+        if self.touched.insert(key) {
             self.awake.insert(key, 0);
         }
-        Some(&mut slot.sandbox)
+        Some(sandbox)
     }
 
     pub fn values(&self) -> impl Iterator<Item = &Sandbox> {
-        self.all.values().map(|slot| &*slot.sandbox)
+        self.all.values().map(Box::as_ref)
     }
 
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Sandbox> {
         self.awake.extend(self.all.keys().map(|key| (*key, 0)));
         self.touched.extend(self.all.keys());
-        self.all.values_mut().map(|slot| {
-            slot.is_touched = true;
-            &mut *slot.sandbox
-        })
+        self.all.values_mut().map(Box::as_mut)
     }
 
     pub fn find_mut(&mut self, is_it: impl Fn(&Sandbox) -> bool) -> Option<&mut Sandbox> {
@@ -75,15 +67,12 @@ impl Sandboxes {
         let key = sandbox.enforcement.key();
         self.remove(key);
         self.by_cgroup.insert((sandbox.enforcement.cgroup.clone(), key));
-        self.all.insert(
-            key,
-            Slot { sandbox: Box::new(sandbox), is_touched: false, quiet: Quiet::default() },
-        );
+        self.all.insert(key, Box::new(sandbox));
         self.get_mut(key);
     }
 
     pub fn remove(&mut self, key: Key) -> Option<Box<Sandbox>> {
-        let sandbox = self.all.remove(&key)?.sandbox;
+        let sandbox = self.all.remove(&key)?;
         self.by_cgroup.remove(&(sandbox.enforcement.cgroup.clone(), key));
         self.awake.remove(&key);
         self.touched.remove(&key);
@@ -107,25 +96,31 @@ impl Sandboxes {
 
     /// The sandboxes with batches that wait until more of the ring has been read.
     pub fn waiting(&mut self) -> BTreeSet<Key> {
-        self.touched.retain(|key| {
-            self.all.get_mut(key).is_some_and(|slot| {
-                slot.is_touched = slot.sandbox.intake.waits_for().is_some();
-                slot.is_touched
-            })
-        });
+        let waits = |sandbox: &Sandbox| sandbox.intake.waits_for().is_some();
+        self.touched.retain(|key| self.all.get(key).is_some_and(|it| waits(it)));
         self.touched.clone()
     }
 
-    pub fn keys(&self) -> Vec<Key> {
-        self.all.keys().copied().collect()
+    pub fn awake(&self) -> impl Iterator<Item = &Sandbox> {
+        self.awake.keys().filter_map(|key| self.get(*key))
     }
 
-    pub fn awake(&self) -> Vec<Key> {
-        self.awake.keys().copied().collect()
+    /// Wakes a part of the sandboxes for one tick. Lost events, links of shared state and a log that grows through
+    /// a descriptor that was open already come with no record from the kernel.
+    fn visit_some(&mut self) {
+        if self.ticks_left == 0 {
+            (self.unvisited, self.ticks_left) = (self.all.keys().copied().collect(), ROUND.into());
+        }
+        let part = self.unvisited.len().div_ceil(self.ticks_left);
+        for key in self.unvisited.drain(..part).collect::<Vec<_>>() {
+            self.get_mut(key).into_iter().for_each(|it| it.observer.calls.poll_next());
+        }
+        self.ticks_left -= 1;
     }
 
     /// Counts a tick, and gives the sandboxes that do not skip it.
     pub fn due(&mut self) -> Vec<Key> {
+        self.visit_some();
         let due = |(key, skips): (&Key, &mut u8)| {
             (std::mem::replace(skips, skips.saturating_sub(1)) == 0).then_some(*key)
         };
@@ -133,15 +128,14 @@ impl Sandboxes {
     }
 
     /// For the end of a sandbox's tick: lets it rest if it is idle. Being woken or visited ends the rest.
-    pub fn rest(&mut self, key: Key, owes_checkpoint: bool) {
-        let Some(slot) = self.all.get_mut(&key).filter(|it| it.sandbox.is_idle()) else { return };
-        slot.sandbox.observer.calls.poll_next();
-        match slot.quiet.next(slot.sandbox.state.revision(), owes_checkpoint) {
+    pub fn rest(&mut self, key: Key) {
+        let Some(sandbox) = self.all.get_mut(&key).filter(|it| it.is_idle()) else { return };
+        sandbox.observer.calls.poll_next();
+        match sandbox.quiet.next(sandbox.state.revision(), sandbox.owes_checkpoint()) {
             Rest::Skip(0) => return,
             Rest::Skip(ticks) => self.awake.insert(key, ticks),
             Rest::UntilVisited => self.awake.remove(&key),
         };
-        slot.is_touched = false;
         self.touched.remove(&key);
     }
 }

@@ -3,7 +3,7 @@
 use std::{
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
-    os::fd::{AsRawFd, OwnedFd},
+    os::fd::OwnedFd,
     sync::Arc,
     time::Duration,
 };
@@ -27,7 +27,7 @@ use sandwatch_core::model::INGEST_ADDRESS;
 
 use crate::{
     egress::{Transport, netns::Net},
-    kernel::address_of,
+    kernel::{address_of, socket_option},
 };
 
 const MAX_QUERY_BYTES: u16 = 4096;
@@ -59,7 +59,8 @@ pub fn start(net: Net, shared: Arc<ProxyState>) -> Result<(Arc<Resolver>, JoinSe
 fn bind_all() -> io::Result<(u16, u64, Sockets)> {
     let bind_any = |_| {
         let v4 = bind_pair(Ipv4Addr::LOCALHOST.into(), 0)?;
-        let (port, netns) = (v4.0.local_addr()?.port(), netns_cookie(&v4.0)?);
+        let port = v4.0.local_addr()?.port();
+        let netns = socket_option(&v4.0, libc::SO_NETNS_COOKIE, 0)?;
         match bind_pair(Ipv6Addr::LOCALHOST.into(), port) {
             Ok(v6) => Ok((port, netns, vec![v4, v6])),
             Err(it) if it.raw_os_error() == Some(libc::EAFNOSUPPORT) => Ok((port, netns, vec![v4])),
@@ -90,21 +91,6 @@ fn bind(addr: SocketAddr, kind: SocketType) -> io::Result<OwnedFd> {
     }
     rustix::net::bind(&socket, &addr)?;
     Ok(socket)
-}
-
-fn netns_cookie(socket: &UdpSocket) -> io::Result<u64> {
-    let (mut cookie, mut length): (u64, libc::socklen_t) = (0, 8);
-    // SAFETY: both pointers are to live locals, and `length` is the size of `cookie`.
-    let status = unsafe {
-        libc::getsockopt(
-            socket.as_raw_fd(),
-            libc::SOL_SOCKET,
-            libc::SO_NETNS_COOKIE,
-            (&raw mut cookie).cast(),
-            &raw mut length,
-        )
-    };
-    if status == 0 { Ok(cookie) } else { Err(io::Error::last_os_error()) }
 }
 
 async fn serve_udp(socket: Arc<UdpSocket>, resolver: Arc<Resolver>) {

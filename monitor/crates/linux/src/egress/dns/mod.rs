@@ -24,11 +24,11 @@ use sandwatch_core::model::Dns;
 use tokio::{net::TcpStream, runtime::Handle, sync::oneshot, task::JoinSet};
 
 use super::{
-    lock,
+    Gate, lock,
     names::{self, Names},
     netns::{self, Id, Net},
 };
-use crate::kernel::{DnsMaps, Key};
+use crate::kernel::{EgressMaps, Key};
 use occupant::Occupant;
 use resolver::Resolver;
 pub use tenant::{Start, Tenant};
@@ -41,16 +41,10 @@ const BATCH: usize = 16;
 /// A sandbox can give its own network any number of addresses, and the kernel's map of them is shared.
 const MAX_ADDRESSES: usize = 8;
 
-pub struct Lookup {
-    /// The header of the process that asked, with the time at which the lookup was queued.
-    pub header: Header,
-    pub dns: Dns,
-}
-
 #[derive(Default)]
 pub struct Lookups {
-    /// Each was queued before its answer was sent.
-    pub all: Vec<Lookup>,
+    /// Each has the header of the process that asked, with the time at which it was queued: before its answer was sent.
+    pub all: Vec<(Header, Dns)>,
     pub dropped: u64,
 }
 
@@ -79,7 +73,7 @@ pub type Ingest =
 
 struct ProxyState {
     ingest: Ingest,
-    maps: DnsMaps,
+    maps: Arc<EgressMaps>,
     tenants: Mutex<HashMap<Key, Arc<Tenant>>>,
     queues: Mutex<HashMap<Key, Lookups>>,
 }
@@ -89,7 +83,7 @@ impl ProxyState {
         let mut queues = lock(&self.queues);
         let queue = queues.entry(header.sandbox).or_default();
         if queue.all.len() < MAX_QUEUED {
-            queue.all.push(Lookup { header: Header { time: names::now(), ..header }, dns });
+            queue.all.push((Header { time: names::now(), ..header }, dns));
         } else {
             queue.dropped += 1;
         }
@@ -98,13 +92,9 @@ impl ProxyState {
 
 impl Proxy {
     /// Serves the caller's network namespace.
-    pub fn start(maps: DnsMaps, ingest: Ingest) -> Result<Self> {
-        let shared = Arc::new(ProxyState {
-            ingest,
-            maps,
-            tenants: Mutex::default(),
-            queues: Mutex::default(),
-        });
+    pub(super) fn start(maps: Arc<EgressMaps>, ingest: Ingest) -> Result<Self> {
+        let (tenants, queues) = Default::default();
+        let shared = Arc::new(ProxyState { ingest, maps, tenants, queues });
         let (id, home) = netns::own().context("can't open /proc/thread-self/ns/net")?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let handle = runtime.handle().clone();
@@ -131,7 +121,7 @@ impl Proxy {
     }
 
     /// The cookie of the monitor's own namespace.
-    pub fn own(&self) -> u64 {
+    pub(super) fn own(&self) -> u64 {
         self.namespaces[&self.home.0].resolver.netns
     }
 
@@ -142,14 +132,14 @@ impl Proxy {
         tenant
     }
 
-    pub fn dismiss(&self, key: Key) {
+    pub(super) fn dismiss(&self, key: Key) {
         lock(&self.shared.tenants).remove(&key);
     }
 
     /// Serves the network namespaces that a process's threads are in, and gives the cookie of the first. A process
-    /// that is gone needs none.
-    pub fn serve(&mut self, key: Key, tenant: &Tenant, pid: u32) -> Result<Option<u64>> {
-        let mut first = None;
+    /// that is gone needs none. Until then its lookups fail, unless nothing is enforced.
+    pub fn serve(&mut self, gate: &Gate, pid: u32) -> Result<Option<u64>> {
+        let (key, mut first) = (gate.key, None);
         for (id, file) in netns::of_process(pid) {
             if !self.namespaces.contains_key(&id) {
                 ensure!(
@@ -163,12 +153,12 @@ impl Proxy {
             }
             first.get_or_insert(self.namespaces[&id].resolver.netns);
         }
-        first.inspect(|netns| tenant.entered(*netns));
+        first.inspect(|netns| gate.tenant.entered(*netns));
         Ok(first)
     }
 
     /// Stops serving the namespaces, other than the monitor's own, that no thread of these cgroups is in.
-    pub fn retain<'a>(&mut self, cgroups: impl Iterator<Item = &'a Path>) {
+    pub(super) fn retain<'a>(&mut self, cgroups: impl Iterator<Item = &'a Path>) {
         let others = self.namespaces.iter_mut().filter(|(id, _)| **id != self.home.0);
         occupant::renew(others.map(|(id, it)| (*id, &mut it.occupant)), cgroups);
         let proxies = &self.shared.maps.proxies;
@@ -180,12 +170,12 @@ impl Proxy {
         });
     }
 
-    pub fn cookies(&self) -> HashSet<u64> {
+    pub(super) fn cookies(&self) -> HashSet<u64> {
         self.namespaces.values().map(|namespace| namespace.resolver.netns).collect()
     }
 
     /// Makes the kernel forget the proxies of an earlier daemon.
-    pub fn disinherit(&self) {
+    pub(super) fn disinherit(&self) {
         let served = self.cookies();
         for netns in self.shared.maps.proxies.keys().into_iter().filter(|it| !served.contains(it)) {
             let _ = self.shared.maps.proxies.remove(netns);
@@ -193,14 +183,14 @@ impl Proxy {
     }
 
     /// The namespaces whose addresses are to be read next: the monitor's own, and a batch of the others in rotation.
-    pub fn next_batch(&mut self) -> Vec<u64> {
+    pub(super) fn next_batch(&mut self) -> Vec<u64> {
         let batch: Vec<_> = self.namespaces.range(self.last_read + 1..).take(BATCH).collect();
         self.last_read = batch.get(BATCH - 1).map_or(0, |(id, _)| **id);
         let others = batch.into_iter().filter(|(id, _)| **id != self.home.0);
         others.map(|(_, namespace)| namespace.resolver.netns).chain([self.own()]).collect()
     }
 
-    pub fn addresses(&self, netns: u64) -> Option<Result<HashSet<IpAddr>>> {
+    pub(super) fn addresses(&self, netns: u64) -> Option<Result<HashSet<IpAddr>>> {
         let net = &self.namespaces.values().find(|it| it.resolver.netns == netns)?.resolver.net;
         let max = if net.is_own() { usize::MAX } else { MAX_ADDRESSES };
         let found = net.within(if_addrs::get_if_addrs).context("can't list a network's addresses");
@@ -210,7 +200,8 @@ impl Proxy {
         }))
     }
 
-    pub fn drain(&self) -> HashMap<Key, Lookups> {
+    /// Takes the lookups so far.
+    pub fn take_lookups(&self) -> HashMap<Key, Lookups> {
         std::mem::take(&mut *lock(&self.shared.queues))
     }
 }

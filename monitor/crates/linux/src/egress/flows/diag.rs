@@ -5,7 +5,6 @@ use std::{
     io,
     net::{IpAddr, SocketAddr},
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
-    thread,
 };
 
 use anyhow::Context;
@@ -25,7 +24,7 @@ use rustix::{
 
 use crate::{
     egress::{Transport, netns},
-    kernel::joined,
+    sys::on_temporary_thread,
 };
 
 // From linux/sock_diag.h and linux/inet_diag.h. The library does not know these attributes.
@@ -57,15 +56,14 @@ pub struct Socket {
 pub struct Diag(OwnedFd, Transport);
 
 impl Diag {
-    pub fn open(namespace: &File, protocol: Transport) -> io::Result<Self> {
+    pub fn open(namespace: &File, protocol: Transport) -> anyhow::Result<Self> {
         // A socket stays in the namespace that it was made in, so only a short-lived thread enters it.
-        let open = || {
+        on_temporary_thread(|| {
             move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?;
             let (family, diag) = (AddressFamily::NETLINK, Some(netlink::SOCK_DIAG));
             let socket = net::socket_with(family, SocketType::RAW, SocketFlags::CLOEXEC, diag)?;
             Ok(Self(socket, protocol))
-        };
-        thread::scope(|scope| joined(thread::Builder::new().spawn_scoped(scope, open)?))
+        })
     }
 
     /// The connected sockets of both families, each with its value in the socket storage `map`.

@@ -23,7 +23,7 @@ pub fn seed(maps: &mut SandboxMaps, key: Key, cgroup: &Path) -> Vec<(Process, Ru
     for running in all {
         let (pid, id) = (running.pid, process_id(running.start, running.pid));
         let mut process = Process { id, sandbox: key, pid, ..Process::zeroed() };
-        if let Some(parent) = maps.process(running.exec.ppid).filter(|it| it.sandbox == key) {
+        if let Some(parent) = maps.processes.get(running.exec.ppid).filter(|it| it.sandbox == key) {
             (process.parent, process.line, process.depth) =
                 (parent.id, parent.line, parent.depth + 1);
             process.lineage = if parent.is_harness == 0 { parent.lineage } else { id };
@@ -33,9 +33,10 @@ pub fn seed(maps: &mut SandboxMaps, key: Key, cgroup: &Path) -> Vec<(Process, Ru
         }
         // If the process has exited since, nothing would remove its entry, and its pid may be reused.
         if maps.add_process(process) && !running.is_alive() {
-            maps.remove_process(pid);
+            let _ = maps.processes.remove(pid);
         }
-        seeded.extend(maps.process(pid).filter(|it| it.sandbox == key).map(|it| (it, running)));
+        seeded
+            .extend(maps.processes.get(pid).filter(|it| it.sandbox == key).map(|it| (it, running)));
     }
     seeded
 }

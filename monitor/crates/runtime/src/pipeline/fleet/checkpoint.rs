@@ -10,20 +10,13 @@ use sandwatch_core::{
     model::{Output, SandboxInfo, Time},
     secrets::Trail,
 };
-use sandwatch_history::store::Store;
-use sandwatch_linux::{
-    egress::Saved,
-    kernel::Key,
-    sensor::{self, Clock},
-};
+use sandwatch_linux::{egress::Saved, kernel::Key, sensor};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
     logs::Calls,
     pipeline::{
-        dataplane::Handle,
-        destinations::Destinations,
         event_loop::EventLoop,
         sandbox::{Bookmark, Sandbox, SandboxFactory},
         sandboxes::Sandboxes,
@@ -116,102 +109,69 @@ impl Checkpoint {
     }
 }
 
-pub struct Checkpoints {
-    store: Option<Store>,
-    clock: Handle<Clock>,
-    /// Identifies the pinned maps that the checkpoints belong to.
-    maps: String,
-    /// For each sandbox: the core's revision at its last checkpoint, and when the next may be taken.
-    taken: HashMap<Key, (u64, Time)>,
+/// Identifies the pinned maps.
+fn maps_id(factory: &SandboxFactory) -> String {
+    blake3::hash(&factory.secret).to_hex()[..16].into()
 }
 
-impl Checkpoints {
-    pub fn new(factory: &SandboxFactory) -> Self {
-        let store = factory.out.borrow().store.clone();
-        let maps = blake3::hash(&factory.secret).to_hex()[..16].into();
-        Self { store, clock: factory.clock.clone(), maps, taken: HashMap::new() }
+/// Takes the checkpoints that are due, the most overdue first.
+pub fn take_due(factory: &SandboxFactory, sandboxes: &Sandboxes) {
+    let now = factory.now();
+    let next = |it: &Sandbox| it.checkpointed.get().map(|it| it.1).unwrap_or_default();
+    let mut owed: Vec<_> = sandboxes.awake().filter(|it| it.owes_checkpoint()).collect();
+    let busy_count = u32::try_from(owed.len()).unwrap_or(u32::MAX);
+    owed.retain(|it| now >= next(it) && it.intake.waits_for().is_none());
+    owed.sort_unstable_by_key(|it| next(it));
+    for sandbox in owed.into_iter().take_while(|it| it.now() < now + MAX_TIME_PER_TICK) {
+        take(factory, sandbox, false, busy_count);
     }
+}
 
-    /// Whether a sandbox's engine has had input since its last checkpoint.
-    pub fn is_owed(&self, sandbox: &Sandbox) -> bool {
-        let last = self.taken.get(&sandbox.enforcement.key());
-        self.store.is_some()
-            && last.is_none_or(|(revision, _)| *revision != sandbox.state.revision())
-    }
+/// `busy_count` is how many sandboxes need one.
+pub fn take(factory: &SandboxFactory, sandbox: &Sandbox, is_last: bool, busy_count: u32) {
+    let Some(store) = &sandbox.history.store else { return };
+    let (began, engine, redactor) =
+        (Instant::now(), sandbox.state.engine(), sandbox.state.redactor());
+    let checkpoint = Checkpoint {
+        version: VERSION,
+        maps: maps_id(factory),
+        boot: Some(factory.clock.borrow().boot()),
+        key: sandbox.enforcement.key(),
+        info: sandbox.info().clone(),
+        notes: Notes::of(sandbox),
+        remembered: redactor.remembered().clone(),
+        engine: if is_last { engine.last_checkpoint() } else { engine.checkpoint() },
+        calls: sandbox.observer.calls.checkpoint(),
+        host_logs: sandbox.observer.host_logs.checkpoint(),
+        gate: sandbox.enforcement.gate.save(|name| redactor.leaves_name(name)),
+        is_last,
+    };
+    store.checkpoint(&checkpoint.info.id, serde_json::to_vec(&checkpoint).ok());
+    let took = began.elapsed();
+    let when_busy = (took * TOTAL_TIME_SHARE).saturating_mul(busy_count).min(MAX_INTERVAL);
+    let next = sandbox.now() + MIN_INTERVAL.max(took * TIME_SHARE).max(when_busy);
+    sandbox.checkpointed.set(Some((sandbox.state.revision(), next)));
+}
 
-    /// Makes every checkpoint due again, after the store has lost them.
-    pub fn forget_all(&mut self) {
-        self.taken.clear();
-    }
-
-    pub fn forget(&mut self, key: Key) {
-        self.taken.remove(&key);
-    }
-
-    /// Takes the checkpoints that are due, the most overdue first.
-    pub fn take_due(&mut self, sandboxes: &Sandboxes) {
-        let now = self.clock.borrow().now();
-        let awake = sandboxes.awake().into_iter().filter_map(|key| sandboxes.get(key));
-        let next =
-            |it: &Sandbox| self.taken.get(&it.enforcement.key()).map(|it| it.1).unwrap_or_default();
-        let mut owed: Vec<_> =
-            awake.filter(|it| self.is_owed(it)).map(|it| (next(it), it)).collect();
-        let busy_count = u32::try_from(owed.len()).unwrap_or(u32::MAX);
-        owed.retain(|(next, it)| now >= *next && it.intake.waits_for().is_none());
-        owed.sort_unstable_by_key(|(next, _)| *next);
-        for (_, sandbox) in
-            owed.into_iter().take_while(|(_, it)| it.now() < now + MAX_TIME_PER_TICK)
-        {
-            self.take(sandbox, false, busy_count);
-        }
-    }
-
-    /// `busy_count` is how many sandboxes need one.
-    pub fn take(&mut self, sandbox: &Sandbox, is_last: bool, busy_count: u32) {
-        let Some(store) = &self.store else { return };
-        let (began, engine, redactor) =
-            (Instant::now(), sandbox.state.engine(), sandbox.state.redactor());
-        let checkpoint = Checkpoint {
-            version: VERSION,
-            maps: self.maps.clone(),
-            boot: Some(self.clock.borrow().boot()),
-            key: sandbox.enforcement.key(),
-            info: sandbox.info().clone(),
-            notes: Notes::of(sandbox),
-            remembered: redactor.remembered().clone(),
-            engine: if is_last { engine.last_checkpoint() } else { engine.checkpoint() },
-            calls: sandbox.observer.calls.checkpoint(),
-            host_logs: sandbox.observer.host_logs.checkpoint(),
-            gate: sandbox.enforcement.gate.save(|name| redactor.leaves_name(name)),
-            is_last,
-        };
-        store.checkpoint(&checkpoint.info.id, serde_json::to_vec(&checkpoint).ok());
-        let took = began.elapsed();
-        let when_busy = (took * TOTAL_TIME_SHARE).saturating_mul(busy_count).min(MAX_INTERVAL);
-        let next = sandbox.now() + MIN_INTERVAL.max(took * TIME_SHARE).max(when_busy);
-        self.taken.insert(checkpoint.key, (sandbox.state.revision(), next));
-    }
-
-    /// Loads the checkpoints that belong to the pinned maps, and deletes the others, whose sandboxes ended with a
-    /// reboot or a release.
-    pub fn recall(&self, out: &mut Destinations) -> Vec<Checkpoint> {
-        let Some(store) = &self.store else { return Vec::new() };
-        let (mut usable, clock) = (Vec::new(), self.clock.borrow());
-        let saved = store.checkpoints().inspect_err(|error| tracing::warn!("{error:#}"));
-        for (id, bytes) in saved.unwrap_or_default() {
-            match serde_json::from_slice::<Checkpoint>(&bytes) {
-                Ok(it) if it.version == VERSION && it.maps == self.maps => {
-                    usable.push(it.on_clock_of(clock.boot()));
-                    continue;
-                }
-                Ok(it) => out.write(&it.info, Output::Ended(clock.now())),
-                // If its sandbox still runs, that is adopted, and all that it has sent counts as lost.
-                Err(error) => tracing::warn!("can't resume the sandbox {id}: {error}"),
+/// Loads the checkpoints that belong to the pinned maps, and deletes the others, whose sandboxes ended with a
+/// reboot or a release.
+pub fn recall(factory: &SandboxFactory) -> Vec<Checkpoint> {
+    let Some(store) = factory.out.borrow().store.clone() else { return Vec::new() };
+    let (mut usable, clock) = (Vec::new(), factory.clock.borrow());
+    let saved = store.checkpoints().inspect_err(|error| tracing::warn!("{error:#}"));
+    for (id, bytes) in saved.unwrap_or_default() {
+        match serde_json::from_slice::<Checkpoint>(&bytes) {
+            Ok(it) if it.version == VERSION && it.maps == maps_id(factory) => {
+                usable.push(it.on_clock_of(clock.boot()));
+                continue;
             }
-            store.checkpoint(&id, None);
+            Ok(it) => factory.out.borrow_mut().write(&it.info, Output::Ended(clock.now())),
+            // If its sandbox still runs, that is adopted, and all that it has sent counts as lost.
+            Err(error) => tracing::warn!("can't resume the sandbox {id}: {error}"),
         }
-        usable
+        store.checkpoint(&id, None);
     }
+    usable
 }
 
 /// Moves the ring's records to the backlog, and gives how many records each sandbox had sent before those. Any of that
@@ -219,8 +179,8 @@ impl Checkpoints {
 pub fn sent_before_backlog(events: &mut EventLoop) -> HashMap<Key, u64> {
     let EventLoop { dataplane, factory, ring, backlog, .. } = events;
     let (maps, clock) = (&dataplane.borrow().maps, &factory.clock.borrow());
-    let sent = |key| Some((key, (maps.counters(key)?.sent, clock.now())));
-    let mut sent: HashMap<_, _> = maps.keys().into_iter().filter_map(sent).collect();
+    let sent = |key| Some((key, (maps.counters.get(key)?.sent, clock.now())));
+    let mut sent: HashMap<_, _> = maps.sandboxes.keys().into_iter().filter_map(sent).collect();
     // A record is counted once it is on the ring, so all of those are within these bytes.
     let mut left = ring.unread();
     while left > 0

@@ -42,7 +42,7 @@ impl Daemon {
         let mut events =
             EventLoop::start(Pinning::Daemon(pins::of_daemon(&name)?), load_options, out)?;
         let mut fleet = Fleet::new(Enrolment::new(&events, hierarchy, node), own);
-        let saved = fleet.enrolment.checkpoints.recall(&mut events.factory.out.borrow_mut());
+        let saved = checkpoint::recall(&events.factory);
         fleet.select_by(plan)?;
         fleet.enrolment.sent = checkpoint::sent_before_backlog(&mut events);
         for checkpoint in saved {
@@ -119,7 +119,7 @@ impl Daemon {
         fleet.enrolment.ending.wait_until_only(0);
         for sandbox in sandboxes.values_mut() {
             sandbox.suspend(now);
-            fleet.enrolment.checkpoints.take(sandbox, true, 1);
+            checkpoint::take(&fleet.enrolment.factory, sandbox, true, 1);
         }
         self.events.flush();
         self.deliveries.finish();

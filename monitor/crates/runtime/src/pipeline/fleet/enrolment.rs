@@ -16,13 +16,7 @@ use sandwatch_linux::{
     sensor::Running,
 };
 
-use super::{
-    adopt,
-    checkpoint::{Checkpoint, Checkpoints},
-    ending::Ending,
-    hooks::Hooks,
-    plan::Profile,
-};
+use super::{adopt, checkpoint::Checkpoint, ending::Ending, hooks::Hooks, plan::Profile};
 use crate::{
     logs::Calls,
     pipeline::{
@@ -41,9 +35,8 @@ pub struct Enrolment {
     pub node: Arc<str>,
     pub(super) hooks: Hooks,
     /// The cgroups on which the hooks wait for the matches of a pattern.
-    pub(super) parents: Vec<PathBuf>,
+    pub(super) parents: BTreeSet<PathBuf>,
     pub(super) ending: Ending,
-    pub checkpoints: Checkpoints,
     /// For each sandbox, how many of its records an earlier daemon read.
     pub(super) sent: HashMap<Key, u64>,
     /// How many records have come of sandboxes that were not known.
@@ -102,9 +95,8 @@ impl Enrolment {
             hierarchy,
             node,
             hooks: Hooks::default(),
-            parents: Vec::new(),
+            parents: BTreeSet::new(),
             ending: Ending::default(),
-            checkpoints: Checkpoints::new(&events.factory),
             sent: HashMap::new(),
             missed: BTreeMap::new(),
             released: BTreeMap::new(),
@@ -168,7 +160,7 @@ impl Enrolment {
         let absorbed = self.absorb(sandboxes, key, &folder, profile);
         self.released.remove(&key);
         let exists = cgroups::id(&folder).map(key_of) == Some(key);
-        let is_in_kernel = self.dataplane.borrow().maps.settings(key).is_some();
+        let is_in_kernel = self.dataplane.borrow().maps.sandboxes.get(key).is_some();
         let is_known = is_in_kernel || !exists && profile.pattern().is_some();
         // Its records were read by another daemon, or while it was not known to this one.
         let missed = self.sent.remove(&key).unwrap_or(0) + self.missed.remove(&key).unwrap_or(0);
@@ -274,7 +266,6 @@ impl Enrolment {
                 self.hooks
                     .uncover(&self.dataplane.borrow().programs, cgroup, |id| key_of(id) == key);
             }
-            self.checkpoints.forget(key);
             self.ending.add(sandbox);
         }
         self.dataplane.borrow_mut().maps.remove(key);

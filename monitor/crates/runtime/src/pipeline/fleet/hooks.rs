@@ -2,12 +2,11 @@
 //! would judge what the first has redirected.
 
 use std::{
-    collections::BTreeMap,
-    fs,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use sandwatch_linux::kernel::{Programs, cgroups};
 
 /// The hooked cgroups' ids, by path.
@@ -43,26 +42,9 @@ impl Hooks {
         }
     }
 
-    /// Makes the parents that are missing, and puts the hooks there.
-    pub fn cover_parents(&mut self, programs: &mut Programs, parents: &[PathBuf]) -> Result<()> {
-        let mut parents: Vec<_> = parents.iter().collect();
-        parents.sort();
-        parents.into_iter().try_for_each(|parent| {
-            fs::create_dir_all(parent)
-                .with_context(|| format!("can't make the cgroup {}", parent.display()))?;
-            self.cover(programs, parent)
-        })
-    }
-
     /// Leaves hooks only where the `wanted` cgroups need them, including hooks that an earlier daemon pinned. The new
     /// are attached before the old are dropped.
-    pub fn keep_only<'a>(
-        &mut self,
-        programs: &mut Programs,
-        wanted: impl Iterator<Item = &'a PathBuf>,
-    ) {
-        let mut wanted: Vec<_> = wanted.collect();
-        wanted.sort();
+    pub fn keep_only(&mut self, programs: &mut Programs, wanted: BTreeSet<&PathBuf>) {
         let old = std::mem::take(&mut self.0);
         for cgroup in wanted {
             match old.get(cgroup) {
@@ -72,12 +54,7 @@ impl Hooks {
                 _ => self.cover(programs, cgroup).unwrap_or_else(|it| tracing::warn!("{it:#}")),
             }
         }
-        let mut unwanted = programs.hooked();
-        for id in self.0.values() {
-            unwanted.remove(id);
-        }
-        for id in unwanted {
-            programs.unhook(id);
-        }
+        let kept = self.0.values().copied().collect();
+        programs.hooked().difference(&kept).for_each(|id| programs.unhook(*id));
     }
 }

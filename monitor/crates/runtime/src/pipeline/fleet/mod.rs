@@ -10,7 +10,8 @@ mod node_alerts;
 mod plan;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
+    fs,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -68,32 +69,29 @@ fn in_hierarchy(own: &str, own_seen: &str, seen: &str) -> PathBuf {
 
 impl Fleet {
     fn new(enrolment: Enrolment, own: String) -> Self {
-        let (profiles, unidentified, vanished, expects_start, next_tidy, next_survey) =
-            Default::default();
         Self {
             enrolment,
             own,
-            profiles,
-            unidentified,
-            vanished,
-            expects_start,
-            next_tidy,
-            next_survey,
+            profiles: Vec::new(),
+            unidentified: BTreeMap::new(),
+            vanished: BTreeMap::new(),
+            expects_start: false,
+            next_tidy: Time::default(),
+            next_survey: Time::default(),
         }
     }
 
     /// The store has replaced a damaged database, and the checkpoints are lost with it.
     pub fn history_replaced(&mut self, sandboxes: &mut Sandboxes, replacement: &Replacement) {
         tracing::error!("{replacement}");
-        self.enrolment.checkpoints.forget_all();
         // Borrowing them mutably wakes the resting ones, so that they get new checkpoints too.
-        sandboxes.values_mut().for_each(|_| ());
+        sandboxes.values_mut().for_each(|it| it.checkpointed.set(None));
         node_alerts::history_loss(&self.enrolment, replacement);
     }
 
     /// Whether the kernel has this process in any sandbox.
     pub fn watches_process(&self, pid: u32) -> bool {
-        self.enrolment.dataplane.borrow().maps.process(pid).is_some()
+        self.enrolment.dataplane.borrow().maps.processes.get(pid).is_some()
     }
 
     /// /proc gives a cgroup's path from the root of the reader's cgroup namespace, and a pod has its own.
@@ -137,7 +135,7 @@ impl Fleet {
                         it.info().name
                     );
                 }
-                None if self.enrolment.dataplane.borrow().maps.settings(key).is_none() => {}
+                None if self.enrolment.dataplane.borrow().maps.sandboxes.get(key).is_none() => {}
                 _ => self.enrolment.release(sandboxes, key),
             }
             return;
@@ -237,7 +235,7 @@ impl Fleet {
     pub fn tick(&mut self, sandboxes: &mut Sandboxes, reached: Time) {
         let now = self.enrolment.factory.now();
         self.enrolment.ending.tend();
-        self.enrolment.checkpoints.take_due(sandboxes);
+        checkpoint::take_due(&self.enrolment.factory, sandboxes);
         if now < self.next_tidy {
             return;
         }
@@ -282,8 +280,12 @@ impl Fleet {
         let dataplane = &mut *self.enrolment.dataplane.borrow_mut();
         let profiles = plan.stage(dataplane)?;
         let parents = profiles.iter().filter_map(|it| it.parent()?.to_str());
-        let parents: Vec<_> = parents.map(|parent| self.enrolment.folder(parent)).collect();
-        self.enrolment.hooks.cover_parents(&mut dataplane.programs, &parents)?;
+        let parents: BTreeSet<_> = parents.map(|parent| self.enrolment.folder(parent)).collect();
+        for parent in &parents {
+            fs::create_dir_all(parent)
+                .with_context(|| format!("can't make the cgroup {}", parent.display()))?;
+            self.enrolment.hooks.cover(&mut dataplane.programs, parent)?;
+        }
         let patterns = profiles.iter().filter_map(|it| Some((it.pattern()?, it.policy.settings())));
         dataplane.maps.set_selectors(&patterns.collect::<Vec<_>>())?;
         (self.profiles, self.enrolment.parents) = (profiles, parents);
@@ -295,7 +297,7 @@ impl Fleet {
         let Dataplane { programs, egress, .. } = &mut *self.enrolment.dataplane.borrow_mut();
         let enforced = || sandboxes.values().map(|it| &it.enforcement);
         let hooked = self.enrolment.parents.iter().chain(enforced().map(|it| &it.cgroup));
-        self.enrolment.hooks.keep_only(programs, hooked);
+        self.enrolment.hooks.keep_only(programs, hooked.collect());
         let policies =
             self.profiles.iter().map(|it| &it.policy).chain(enforced().map(|it| &it.policy));
         egress.retain_rules(&policies.map(|it| it.rules.table).collect::<Vec<_>>());

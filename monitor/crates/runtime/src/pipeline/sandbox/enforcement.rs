@@ -1,6 +1,6 @@
 //! The policy that the kernel enforces for one sandbox, and the actions that stop the sandbox.
 
-use std::{path::PathBuf, time::SystemTime};
+use std::{cell::Cell, path::PathBuf, time::SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 use monitor_common::maps::{self, Process};
@@ -45,8 +45,8 @@ pub struct Enforcement {
     pub gate: Gate,
     pub policy: EnforcedPolicy,
     pub is_isolated: bool,
-    /// Cached. [`Self::is_frozen_now`] reads the cgroup.
-    pub is_frozen: bool,
+    /// What [`Self::check_frozen`] last found.
+    pub was_frozen: Cell<bool>,
     /// Why the sandbox can't be watched or policed, if that is so.
     pub unprotected: Option<String>,
 }
@@ -62,7 +62,7 @@ impl Enforcement {
         saved: Option<Saved>,
     ) -> Self {
         let Dataplane { maps, egress, .. } = &mut *dataplane.borrow_mut();
-        let in_force = maps.settings(key).unwrap_or_default();
+        let in_force = maps.sandboxes.get(key).unwrap_or_default();
         let rules = Rules { table: in_force.table, ..policy.rules.clone() };
         Self {
             dataplane: dataplane.clone(),
@@ -70,13 +70,13 @@ impl Enforcement {
             gate: egress.admit(key, &rules, is_hosted, saved),
             policy,
             is_isolated: in_force.isolated != 0,
-            is_frozen: false,
+            was_frozen: Cell::default(),
             unprotected: None,
         }
     }
 
     pub fn key(&self) -> Key {
-        self.gate.key()
+        self.gate.key
     }
 
     /// A new cgroup at the same path is another sandbox.
@@ -98,7 +98,7 @@ impl Enforcement {
 
     /// The kernel's count of the sandbox's lost events. None once the sandbox is gone.
     pub fn lost_events(&self) -> Option<u64> {
-        Some(self.with_maps(|maps| maps.counters(self.key()))?.lost)
+        Some(self.with_maps(|maps| maps.counters.get(self.key()))?.lost)
     }
 
     pub fn process(&self, id: ProcessId) -> Option<Process> {
@@ -113,7 +113,7 @@ impl Enforcement {
 
     /// Puts the DNS proxy in this process's network namespace.
     pub fn serve_dns(&self, pid: u32) -> Result<()> {
-        self.dataplane.borrow_mut().egress.serve(&self.gate, pid)
+        self.dataplane.borrow_mut().egress.proxy.serve(&self.gate, pid).map(drop)
     }
 
     /// A hosted sandbox's first program has started, as this process.
@@ -140,7 +140,7 @@ impl Enforcement {
             settings = maps::Sandbox { mode, table: 0, limits_inbound: 1, isolated: 1, ..settings };
             self.with_maps(|maps| maps.change_node(|node| node.isolated = 1))?;
         }
-        let old = self.with_maps(|maps| maps.settings(self.key()));
+        let old = self.with_maps(|maps| maps.sandboxes.get(self.key()));
         // The kernel has removed the entry of a sandbox that is gone.
         let has_changed = old != Some(settings) && self.exists();
         let flip =
@@ -169,13 +169,10 @@ impl Enforcement {
             self.policy.rules.policy.as_ref().map(|it| engine.needs(it, now)).unwrap_or_default();
         for root in needs.lists.keys().filter(|root| **root != ProcessId::NONE) {
             // A process that enters from outside has no lineage, and an executor's child has the executor's.
-            if !self.gate.is_leased(root.0)
+            if self.gate.leases.flowing(root.0) == 0
                 && let Some(process) = self.process(*root).filter(|it| it.lineage != it.id)
-                && let Err(error) = self
-                    .dataplane
-                    .borrow_mut()
-                    .maps
-                    .replace_process(Process { lineage: root.0, ..process })
+                && let marked = (Process { lineage: root.0, ..process })
+                && let Err(error) = self.with_maps(|maps| maps.replace_process(marked))
             {
                 tracing::debug!("can't mark a call's process: {error:#}");
             }
@@ -191,7 +188,7 @@ impl Enforcement {
     /// Keeps the leases from lapsing, and ends the flows of those that have drained.
     pub fn renew_leases(&mut self, engine: &Engine, now: Time) {
         self.lease(engine, now);
-        if self.gate.renew_leases() {
+        if self.gate.leases.renew() {
             self.end_flows();
         }
     }
@@ -205,14 +202,15 @@ impl Enforcement {
         })
     }
 
-    pub fn is_frozen_now(&self) -> bool {
-        act::is_frozen(&self.cgroup).unwrap_or(false)
+    pub fn check_frozen(&self) -> bool {
+        self.was_frozen.set(act::is_frozen(&self.cgroup).unwrap_or(false));
+        self.was_frozen.get()
     }
 
     /// The actions in force that `resume` would undo.
     pub fn stops(&self) -> Vec<Action> {
         let isolation = self.is_isolated.then_some(Action::Isolate);
-        isolation.into_iter().chain(self.is_frozen_now().then_some(Action::Freeze)).collect()
+        isolation.into_iter().chain(self.check_frozen().then_some(Action::Freeze)).collect()
     }
 
     pub fn act(&mut self, action: Action, engine: &Engine, now: Time) -> Result<()> {

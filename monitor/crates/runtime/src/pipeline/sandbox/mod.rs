@@ -10,6 +10,7 @@ mod reconciliation;
 mod replies;
 
 use std::{
+    cell::Cell,
     path::Path,
     rc::Rc,
     time::{Duration, SystemTime},
@@ -42,7 +43,9 @@ use sandwatch_linux::{
     sensor::{Clock, Subject},
 };
 
-use super::{dataplane::Handle, destinations::Destinations, log_notifier::LogNotifier};
+use super::{
+    dataplane::Handle, destinations::Destinations, log_notifier::LogNotifier, resting::Quiet,
+};
 use crate::logs::Calls;
 
 /// A runtime executes itself anew at most this often before the container's first program.
@@ -76,6 +79,8 @@ impl SandboxFactory {
             intake: Intake::default(),
             takes_posts: false,
             is_identified: false,
+            quiet: Quiet::default(),
+            checkpointed: Cell::default(),
             replies: Replies::default(),
             searches: Searches::default(),
             reconciliation: Reconciliation::default(),
@@ -98,6 +103,9 @@ pub struct Sandbox {
     pub takes_posts: bool,
     /// Its container runtime has identified it.
     pub is_identified: bool,
+    pub quiet: Quiet,
+    /// The core's revision at the last checkpoint, and when the next may be taken. Setting it wakes nothing.
+    pub checkpointed: Cell<Option<(u64, Time)>>,
     replies: Replies,
     searches: Searches,
     reconciliation: Reconciliation,
@@ -132,7 +140,13 @@ impl Sandbox {
         self.state.is_idle()
             && self.intake.is_empty()
             && self.reconciliation.is_settled()
-            && !self.enforcement.gate.has_leases()
+            && !self.enforcement.gate.leases.is_in_use()
+    }
+
+    /// Whether the engine has had input since the last checkpoint.
+    pub fn owes_checkpoint(&self) -> bool {
+        let saved = self.checkpointed.get().map(|(revision, _)| revision);
+        self.history.store.is_some() && saved != Some(self.state.revision())
     }
 
     pub fn feed(&mut self, inputs: impl IntoIterator<Item = Input>) {
@@ -233,7 +247,7 @@ impl Sandbox {
     pub fn act(&mut self, action: Action, by: String) -> Result<()> {
         let time = self.now();
         let done = self.enforcement.act(action, self.state.engine(), time);
-        self.enforcement.is_frozen = self.enforcement.is_frozen_now();
+        self.enforcement.check_frozen();
         let error = done.as_ref().err().map(|error| format!("{error:#}"));
         let outcome = error.as_deref().unwrap_or("done");
         tracing::info!("{action} of {:?} by {by}: {outcome}", self.info().name);
@@ -279,9 +293,9 @@ impl Sandbox {
 
     pub fn take_lookups(&mut self, lookups: Lookups) {
         self.intake.lost += lookups.dropped;
-        for lookup in lookups.all {
-            let seen = Seen::Act { detail: Detail::Dns(lookup.dns), state_of: None };
-            self.intake.add_lookup(Subject(lookup.header).observed(&self.clock.borrow(), seen));
+        for (header, dns) in lookups.all {
+            let seen = Seen::Act { detail: Detail::Dns(dns), state_of: None };
+            self.intake.add_lookup(Subject(header).observed(&self.clock.borrow(), seen));
         }
     }
 
