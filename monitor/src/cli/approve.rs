@@ -8,13 +8,13 @@ use sandwatch_core::{
     model::{SCHEMA, Scope, text::printable},
 };
 use sandwatch_history::describe::moment;
-use sandwatch_runtime::control::{
-    Request, Response,
-    client::{self, Monitor},
-};
+use sandwatch_runtime::control::{Request, Response, client};
 use serde::Serialize;
 
-use super::{complain, output::print, sandbox::ascii_json};
+use super::{
+    output::print,
+    sandbox::{ascii_json, complain_of},
+};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REASON: usize = 1000;
@@ -56,7 +56,10 @@ pub fn deny(args: Deny) -> Result<ExitCode> {
 
 fn main(id: Option<&str>, reply: Answer, json: bool) -> Result<ExitCode> {
     let monitors = client::approving()?;
-    let (waiting, is_whole) = survey(&monitors);
+    let calls = |answer| if let Response::Waiting(calls) = answer { Some(calls) } else { None };
+    let (mut waiting, failures) = client::survey(&monitors, &Request::Waiting, TIMEOUT, calls);
+    let is_whole = complain_of(&failures);
+    waiting.sort_by_key(|(call, _)| call.expires);
     let hint = if rustix::process::geteuid().is_root() {
         ""
     } else {
@@ -81,21 +84,6 @@ fn main(id: Option<&str>, reply: Answer, json: bool) -> Result<ExitCode> {
     ensure!(is_running, "the monitor has gone, so the call is denied");
     print(&format!("{done}: {id}\n{}", call.facts()))?;
     Ok(ExitCode::SUCCESS)
-}
-
-/// Also gives whether every monitor answered.
-fn survey(monitors: &[Monitor]) -> (Vec<(PendingCall, &Monitor)>, bool) {
-    let calls = |answer| if let Response::Waiting(calls) = answer { Some(calls) } else { None };
-    let (mut found, mut is_whole) = (Vec::new(), true);
-    for (monitor, answer) in client::survey(monitors, &Request::Waiting, TIMEOUT, calls) {
-        is_whole &= answer.is_ok();
-        match answer {
-            Ok(calls) => found.extend(calls.into_iter().map(|call| (call, monitor))),
-            Err(error) => complain(printable(&format!("{error:#}"), 1000)),
-        }
-    }
-    found.sort_by_key(|(call, _)| call.expires);
-    (found, is_whole)
 }
 
 fn list<'a>(calls: impl Iterator<Item = &'a PendingCall>, json: bool) -> Result<String> {

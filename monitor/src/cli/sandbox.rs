@@ -59,56 +59,47 @@ struct Target {
 
 pub fn main(args: &Args) -> Result<ExitCode> {
     let monitors = client::monitors()?;
-    let survey = Survey::take(&monitors, args.state_dir.as_deref());
+    let (found, is_whole) = survey(&monitors, args.state_dir.as_deref());
+    let (sandboxes, owners): (Vec<_>, Vec<_>) = found.into_iter().unzip();
     let (action, target) = match &args.verb {
-        Verb::List { json } => return list(&survey, *json),
+        Verb::List { json } => return list(&sandboxes, is_whole, *json),
         Verb::Isolate(target) => (Action::Isolate, target),
         Verb::Freeze(target) => (Action::Freeze, target),
         Verb::Resume(target) => (Action::Resume, target),
         Verb::Kill(target) => (Action::Kill, target),
     };
-    let index = choose(&survey.sandboxes, &target.name, survey.is_whole)?;
-    act(survey.owners[index], &survey.sandboxes[index], action)?;
+    let index = choose(&sandboxes, &target.name, is_whole)?;
+    act(owners[index], &sandboxes[index], action)?;
     Ok(ExitCode::SUCCESS)
 }
 
-struct Survey<'a> {
-    sandboxes: Vec<Listed>,
-    /// The monitor of each sandbox, in the same order.
-    owners: Vec<&'a Monitor>,
-    /// Every monitor that matters has answered.
-    is_whole: bool,
+/// Gives each sandbox with its monitor, and whether every monitor that matters has answered.
+fn survey<'a>(
+    monitors: &'a [Monitor],
+    state_dir: Option<&Path>,
+) -> (Vec<(Listed, &'a Monitor)>, bool) {
+    let listed = |answer| if let Response::Sandboxes(all) = answer { Some(all) } else { None };
+    let daemon = state_dir.map(control::daemon_name);
+    let is_named = |monitor: &Monitor| daemon.as_ref() == Some(&monitor.name);
+    let is_wanted = |Listed { status, .. }: &Listed| {
+        state_dir.is_none_or(|dir| status.state_dir.as_ref().is_some_and(|it| is_same(it, dir)))
+    };
+    let (mut found, mut failures) = client::survey(monitors, &Request::List, LIST_TIMEOUT, listed);
+    found.retain(|(listed, monitor)| is_named(monitor) || is_wanted(listed));
+    // A `run` that is silent can't say where its history is.
+    failures.retain(|(_, monitor)| {
+        daemon.is_none() || is_named(monitor) || (found.is_empty() && !monitor.is_daemon())
+    });
+    found.sort_by_key(|(listed, _)| (listed.sandbox.name.clone(), listed.sandbox.id.clone()));
+    (found, complain_of(&failures))
 }
 
-impl<'a> Survey<'a> {
-    fn take(monitors: &'a [Monitor], state_dir: Option<&Path>) -> Self {
-        let listed = |answer| if let Response::Sandboxes(all) = answer { Some(all) } else { None };
-        let daemon = state_dir.map(control::daemon_name);
-        let is_named = |monitor: &Monitor| daemon.as_ref() == Some(&monitor.name);
-        let is_wanted = |Listed { status, .. }: &Listed| {
-            state_dir.is_none_or(|dir| status.state_dir.as_ref().is_some_and(|it| is_same(it, dir)))
-        };
-        let (mut found, mut failures) = (Vec::new(), Vec::new());
-        for (monitor, answer) in client::survey(monitors, &Request::List, LIST_TIMEOUT, listed) {
-            match answer {
-                Ok(all) => {
-                    let wanted = all.into_iter().filter(|it| is_named(monitor) || is_wanted(it));
-                    found.extend(wanted.map(|listed| (listed, monitor)));
-                }
-                Err(error) => failures.push((monitor, error)),
-            }
-        }
-        // A `run` that is silent can't say where its history is.
-        failures.retain(|(monitor, _)| {
-            daemon.is_none() || is_named(monitor) || (found.is_empty() && !monitor.is_daemon())
-        });
-        for (_, error) in &failures {
-            complain(printable(&format!("{error:#}"), 1000));
-        }
-        found.sort_by_key(|(listed, _)| (listed.sandbox.name.clone(), listed.sandbox.id.clone()));
-        let (sandboxes, owners) = found.into_iter().unzip();
-        Self { sandboxes, owners, is_whole: failures.is_empty() }
+/// Tells of each monitor that has not answered, and gives whether there is none.
+pub(super) fn complain_of(failures: &[(anyhow::Error, &Monitor)]) -> bool {
+    for (error, _) in failures {
+        complain(printable(&format!("{error:#}"), 1000));
     }
+    failures.is_empty()
 }
 
 fn is_same(one: &Path, other: &Path) -> bool {
@@ -167,15 +158,15 @@ fn act(monitor: &Monitor, listed: &Listed, action: Action) -> Result<()> {
     print(&format!("{done} {label}\n"))
 }
 
-fn list(survey: &Survey, json: bool) -> Result<ExitCode> {
+fn list(sandboxes: &[Listed], is_whole: bool, json: bool) -> Result<ExitCode> {
     if json {
-        print(&survey.sandboxes.iter().map(json_line).collect::<Result<String>>()?)?;
-    } else if !survey.sandboxes.is_empty() {
-        print(&table(&survey.sandboxes))?;
-    } else if survey.is_whole {
+        print(&sandboxes.iter().map(json_line).collect::<Result<String>>()?)?;
+    } else if !sandboxes.is_empty() {
+        print(&table(sandboxes))?;
+    } else if is_whole {
         complain("no sandbox is being watched");
     }
-    Ok(if survey.is_whole { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if is_whole { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 #[derive(Serialize)]

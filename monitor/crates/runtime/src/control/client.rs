@@ -46,14 +46,16 @@ fn all_within(folder: &str) -> Result<Vec<Monitor>> {
     Ok(entries.flatten().filter_map(named).collect())
 }
 
+type WithMonitors<'a, T> = Vec<(T, &'a Monitor)>;
+
 /// Asks all at once, so that hung monitors cost one time-out between them. `items` takes the list from the right kind
-/// of answer. A monitor that is not running has an empty list.
+/// of answer. A monitor that is not running has an empty list. Gives all items, and the failures.
 pub fn survey<'a, T>(
     monitors: &'a [Monitor],
     request: &Request,
     timeout: Duration,
     items: fn(Response) -> Option<Vec<T>>,
-) -> Vec<(&'a Monitor, Result<Vec<T>>)> {
+) -> (WithMonitors<'a, T>, WithMonitors<'a, anyhow::Error>) {
     let list = |name, answer| match answer {
         None => Ok(Vec::new()),
         Some(Response::Failed(why)) => bail!("{name} refused: {why}"),
@@ -63,11 +65,15 @@ pub fn survey<'a, T>(
         let ask =
             |monitor: &'a Monitor| (monitor, scope.spawn(move || monitor.ask(request, timeout)));
         let asking: Vec<_> = monitors.iter().map(ask).collect();
-        let answers = asking.into_iter().map(|(monitor, thread)| {
+        let (mut found, mut failures) = (Vec::new(), Vec::new());
+        for (monitor, thread) in asking {
             let answer = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            (monitor, answer.and_then(|it| list(&monitor.name, it)))
-        });
-        answers.collect()
+            match answer.and_then(|it| list(&monitor.name, it)) {
+                Ok(all) => found.extend(all.into_iter().map(|it| (it, monitor))),
+                Err(error) => failures.push((error, monitor)),
+            }
+        }
+        (found, failures)
     })
 }
 
