@@ -12,41 +12,31 @@ use super::Sink;
 
 const BUFFER_BYTES: usize = 64 << 10;
 
-pub struct JsonLines {
-    lines: Lines,
-    takes_alerts: bool,
-}
-
-impl JsonLines {
-    pub fn events(file: File) -> Self {
-        Self { lines: Lines::new(file), takes_alerts: false }
-    }
-
-    pub fn alerts(file: File) -> Self {
-        Self { lines: Lines::new(file), takes_alerts: true }
-    }
+pub enum JsonLines {
+    Events(Lines),
+    Alerts(Lines),
 }
 
 impl Sink for JsonLines {
     fn write(&mut self, _: &SandboxInfo, output: &Output) -> io::Result<()> {
-        match output {
-            Output::Event(event) if !self.takes_alerts => self.lines.push(event),
+        match (self, output) {
+            (Self::Events(lines), Output::Event(event)) => lines.push(event),
             // Flushed at once, so that another sink which writes to the same file can't split the line.
-            Output::Alert(alert) if self.takes_alerts => {
-                self.lines.push(alert)?;
-                self.lines.flush()
+            (Self::Alerts(lines), Output::Alert(alert)) => {
+                lines.push(alert).and_then(|()| lines.flush())
             }
             _ => Ok(()),
         }
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.lines.flush()
+        let (Self::Events(lines) | Self::Alerts(lines)) = self;
+        lines.flush()
     }
 }
 
 /// A buffer that, unlike `BufWriter`, is only ever written out at the end of a line.
-pub(super) struct Lines {
+pub struct Lines {
     file: File,
     buffer: Vec<u8>,
 }
@@ -91,7 +81,7 @@ mod tests {
     #[test]
     fn a_reader_sees_only_whole_lines_of_the_right_kind() {
         let file = NamedTempFile::new().unwrap();
-        let mut sink = JsonLines::events(file.reopen().unwrap());
+        let mut sink = JsonLines::Events(Lines::new(file.reopen().unwrap()));
         let event = exec("c1", "/bin/a\nb");
         for _ in 0..1000 {
             sink.write(&SandboxInfo::default(), &event).unwrap();
@@ -107,7 +97,8 @@ mod tests {
 
     #[test]
     fn a_full_disk_is_an_error() {
-        let mut sink = JsonLines::alerts(File::options().write(true).open("/dev/full").unwrap());
+        let mut sink =
+            JsonLines::Alerts(Lines::new(File::options().write(true).open("/dev/full").unwrap()));
         let error = sink.write(&SandboxInfo::default(), &alert("a", "warning", 1)).unwrap_err();
         assert_eq!(error.kind(), io::ErrorKind::StorageFull);
     }

@@ -12,9 +12,8 @@ mod summary;
 use std::io;
 
 pub use delivery::Deliveries;
-pub use json_lines::JsonLines;
+pub use json_lines::{JsonLines, Lines};
 pub use metrics::{Health, MapUse, Metrics, SandboxHealth};
-pub use recording::Recorder;
 pub use summary::Summary;
 
 use sandwatch_core::model::{Output, SandboxInfo};

@@ -10,7 +10,7 @@ use std::{
 };
 
 use itertools::Itertools;
-use sandwatch_core::model::{Input, SandboxInfo, text::printable};
+use sandwatch_core::model::{Input, SandboxInfo, Time, text::printable};
 use serde::{Deserialize, Serialize};
 
 use super::json_lines::Lines;
@@ -27,25 +27,11 @@ struct Header<Sandbox> {
     sandbox: Sandbox,
 }
 
-pub struct Recorder {
-    lines: Lines,
-}
-
-impl Recorder {
-    pub fn new(file: File, sandbox: &SandboxInfo) -> io::Result<Self> {
-        let mut lines = Lines::new(file);
-        lines.push(&Header { sandwatch_recording: VERSION, sandbox })?;
-        lines.flush()?;
-        Ok(Self { lines })
-    }
-
-    pub fn write(&mut self, input: &Input) -> io::Result<()> {
-        self.lines.push(input)
-    }
-
-    pub fn flush(&mut self) -> io::Result<()> {
-        self.lines.flush()
-    }
+/// Writes a recording's header. Each input is then a line that the caller pushes.
+pub fn start(file: File, sandbox: &SandboxInfo) -> io::Result<Lines> {
+    let mut lines = Lines::new(file);
+    lines.push(&Header { sandwatch_recording: VERSION, sandbox })?;
+    lines.flush().map(|()| lines)
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -77,6 +63,31 @@ pub fn read<R: BufRead>(
     let sandbox = reader.header()?;
     let inputs = iter::from_fn(move || reader.input().transpose());
     Ok((sandbox, inputs.fuse().take_while_inclusive(Result::is_ok)))
+}
+
+/// Feeds each input, and then the run's end if the recording is cut or damaged before it. Returns whether it was whole.
+pub fn play(
+    inputs: impl Iterator<Item = Result<Input, RecordingError>>,
+    mut feed: impl FnMut(Input) -> anyhow::Result<()>,
+) -> anyhow::Result<bool> {
+    let (mut last, mut is_whole, mut damage) = (Time::default(), false, Ok(()));
+    for input in inputs {
+        match input {
+            Ok(input) => {
+                if let Input::Kernel(observation) = &input {
+                    last = observation.time;
+                }
+                is_whole |= matches!(input, Input::End(_));
+                feed(input)?;
+            }
+            Err(RecordingError::Cut { .. }) => {}
+            Err(error) => damage = Err(error.into()),
+        }
+    }
+    if !is_whole {
+        feed(Input::End(last))?;
+    }
+    damage.map(|()| is_whole)
 }
 
 struct Reader<R> {
@@ -138,7 +149,6 @@ impl<R: BufRead> Reader<R> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use sandwatch_core::model::Time;
 
     const INPUTS: [Input; 2] = [Input::Loss { time: Time(1), count: 3 }, Input::End(Time(2))];
 
@@ -153,8 +163,8 @@ mod tests {
 
     fn recorded() -> String {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let mut recorder = Recorder::new(file.reopen().unwrap(), &sandbox()).unwrap();
-        INPUTS.iter().try_for_each(|input| recorder.write(input)).unwrap();
+        let mut recorder = start(file.reopen().unwrap(), &sandbox()).unwrap();
+        INPUTS.iter().try_for_each(|input| recorder.push(input)).unwrap();
         recorder.flush().unwrap();
         std::fs::read_to_string(file).unwrap()
     }
@@ -183,6 +193,23 @@ mod tests {
         assert!(matches!(inputs[..], [Ok(_), Err(RecordingError::Cut { line: 3 })]));
         let damaged = first_error(format!("{cut}\n").as_bytes());
         assert!(matches!(damaged, RecordingError::BadLine { line: 3, .. }));
+    }
+
+    #[test]
+    fn a_run_is_ended_even_if_its_recording_is_cut_or_damaged() {
+        let played = |text: &str| {
+            let mut fed = Vec::new();
+            let is_whole = play(read(text.as_bytes()).unwrap().1, |input| {
+                fed.push(input);
+                Ok(())
+            });
+            (is_whole.ok(), fed)
+        };
+        let text = recorded();
+        let (cut, ended) = (&text[..text.len() - 5], vec![INPUTS[0].clone(), Input::End(Time(0))]);
+        assert_eq!(played(&text), (Some(true), INPUTS.to_vec()));
+        assert_eq!(played(cut), (Some(false), ended.clone()));
+        assert_eq!(played(&format!("{cut}\n")), (None, ended));
     }
 
     #[test]

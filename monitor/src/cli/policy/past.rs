@@ -14,7 +14,7 @@ use sandwatch_core::{
     model::{Input, Output, Time},
     policy::Policy,
 };
-use sandwatch_export::recording::{self, RecordingError};
+use sandwatch_export::recording;
 use sandwatch_harness::SPECS;
 use sandwatch_history::{
     store::{Archive, Filter, Session},
@@ -125,7 +125,10 @@ fn replay(path: &Path, survey: &mut Survey) -> Result<()> {
     let (sandbox, inputs) = recording::read(BufReader::new(File::open(path)?))?;
     let mut visit = Visit::new(survey, &sandbox);
     let (mut engine, mut outputs) = (Engine::new(sandbox, SPECS), Vec::new());
-    let mut feed = |input| {
+    let is_whole = recording::play(inputs, |input| {
+        if let Input::Policy(source) = &input {
+            Policy::parse(source, SPECS).context("its copy of its policy can't be used")?;
+        }
         engine.feed(input, &mut outputs);
         for output in outputs.drain(..) {
             match output {
@@ -134,25 +137,9 @@ fn replay(path: &Path, survey: &mut Survey) -> Result<()> {
                 _ => {}
             }
         }
-    };
-    let (mut last, mut is_whole) = (Time::default(), false);
-    for input in inputs {
-        let input = match input {
-            Err(RecordingError::Cut { .. }) => break,
-            other => other?,
-        };
-        match &input {
-            Input::Policy(source) => {
-                drop(Policy::parse(source, SPECS).context("its copy of its policy can't be used")?);
-            }
-            Input::Kernel(observation) => last = observation.time,
-            Input::End(_) => is_whole = true,
-            _ => {}
-        }
-        feed(input);
-    }
+        Ok(())
+    })?;
     if !is_whole {
-        feed(Input::End(last));
         visit.hole("has a recording that stops before its run did");
     }
     visit.keep_restrictions(engine.sandbox());

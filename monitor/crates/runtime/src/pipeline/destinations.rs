@@ -4,7 +4,7 @@ use std::{borrow::Cow, fs::File, io, mem};
 
 use anyhow::{Context, Result};
 use sandwatch_core::model::{Input, Output, SandboxInfo, WallClock};
-use sandwatch_export::{JsonLines, Metrics, Recorder, Sink, Summary};
+use sandwatch_export::{JsonLines, Lines, Metrics, Sink, Summary, recording};
 use sandwatch_history::store::Store;
 
 use super::{Outputs, Report};
@@ -15,7 +15,7 @@ const ALERTS: &str = "alerts";
 #[derive(Default)]
 pub struct Destinations {
     sinks: Vec<Destination>,
-    recorder: Option<Recorder>,
+    recorder: Option<Lines>,
     /// Kept for a run or a replay, which has one sandbox. Without it, a sink that fails is tried again. With it, the
     /// sink is dropped and the report says so, since its file must have no hole.
     summary: Option<Summary>,
@@ -51,7 +51,8 @@ impl Destinations {
 
     /// For a run or a replay, which ends with [`Self::report`].
     pub fn for_one(sandbox: &SandboxInfo, mut outputs: Outputs) -> Result<Self> {
-        let recorder = outputs.record.take().map(|file| Recorder::new(file, sandbox)).transpose();
+        let recorder =
+            outputs.record.take().map(|file| recording::start(file, sandbox)).transpose();
         let recorder = recorder.context("can't write the recording")?;
         Ok(Self { recorder, summary: Some(Summary::default()), ..Self::new(outputs)? })
     }
@@ -67,10 +68,10 @@ impl Destinations {
     pub fn set_files(&mut self, events: Option<File>, alerts: Option<File>) {
         self.sinks.retain(|it| ![EVENTS, ALERTS].contains(&it.name));
         if let Some(file) = events {
-            self.add(EVENTS, JsonLines::events(file));
+            self.add(EVENTS, JsonLines::Events(Lines::new(file)));
         }
         if let Some(file) = alerts {
-            self.add(ALERTS, JsonLines::alerts(file));
+            self.add(ALERTS, JsonLines::Alerts(Lines::new(file)));
         }
     }
 
@@ -100,12 +101,12 @@ impl Destinations {
     }
 
     pub fn record(&mut self, input: &Input) {
-        self.with_recorder(|recorder| recorder.write(input));
+        self.with_recorder(|recorder| recorder.push(input));
     }
 
     pub fn flush(&mut self) {
         self.each(|sink| sink.flush());
-        self.with_recorder(Recorder::flush);
+        self.with_recorder(Lines::flush);
     }
 
     pub fn report(&mut self) -> Report {
@@ -115,7 +116,7 @@ impl Destinations {
         Report { summary: summary.render(), worst: summary.worst(), failures }
     }
 
-    fn with_recorder(&mut self, task: impl FnOnce(&mut Recorder) -> io::Result<()>) {
+    fn with_recorder(&mut self, task: impl FnOnce(&mut Lines) -> io::Result<()>) {
         if let Some(Err(error)) = self.recorder.as_mut().map(task) {
             self.failures.push(failure("recording", &error));
             self.recorder = None;

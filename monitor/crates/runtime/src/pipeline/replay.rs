@@ -1,15 +1,15 @@
 //! Runs a recording through the engine.
 
-use std::{fmt::Write, io::BufRead};
+use std::io::BufRead;
 
 use anyhow::{Context, Result};
 use sandwatch_core::{
     engine::Engine,
-    model::{Input, PolicySource, Time},
+    model::{Input, PolicySource},
     policy::Policy,
     rejudge::Rejudge,
 };
-use sandwatch_export::recording::{self, RecordingError};
+use sandwatch_export::recording;
 use sandwatch_harness::SPECS;
 
 use super::{Outputs, Report, destinations::Destinations};
@@ -38,42 +38,20 @@ pub fn replay(
     if let Some(source) = policy {
         feed(&mut engine, Input::Policy(source));
     }
-    let (mut last, mut is_whole, mut damage) = (Time::default(), false, None);
-    for input in inputs {
-        let mut input = match input {
-            Ok(input) => input,
-            Err(RecordingError::Cut { .. }) => break,
-            Err(error) => {
-                damage = Some(error);
-                break;
-            }
-        };
-        match &input {
-            Input::Policy(source) if rejudge.is_none() => {
-                Policy::parse(source, SPECS).context(
-                    "the recording's copy of its policy can't be used (give one with --policy)",
-                )?;
-            }
-            Input::Kernel(observation) => last = observation.time,
-            Input::End(_) => is_whole = true,
-            _ => {}
+    let is_whole = recording::play(inputs, |mut input| {
+        if let (Input::Policy(source), None) = (&input, &rejudge) {
+            Policy::parse(source, SPECS).context(
+                "the recording's copy of its policy can't be used (give one with --policy)",
+            )?;
         }
         if rejudge.as_mut().is_none_or(|it| it.keeps(&mut input, &engine)) {
             feed(&mut engine, input);
         }
-    }
-    if !is_whole {
-        feed(&mut engine, Input::End(last));
-    }
+        Ok(())
+    });
     let mut report = out.report();
-    if let Some(error) = damage {
-        return Err(error.into());
-    }
-    if !is_whole {
-        writeln!(
-            report.summary,
-            "The recording stops before its run did; this is all that it holds."
-        )?;
+    if !is_whole? {
+        report.summary += "The recording stops before its run did; this is all that it holds.\n";
     }
     Ok(report)
 }
