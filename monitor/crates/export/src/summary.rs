@@ -9,18 +9,18 @@ mod tests;
 use std::{
     cmp::Reverse,
     collections::BTreeMap,
-    fmt::{self, Write},
-    io,
+    fmt::{self, Formatter},
 };
 
 use activity::Activity;
 use calls::Calls;
 use sandwatch_core::model::{
-    Alert, Detail, Event, Leftover, LogNews, Origin, Output, SandboxInfo, Severity,
+    Alert, Detail, Event, Leftover, LogNews, Origin, Output, Severity,
     text::{file_name, printable},
 };
+use sandwatch_history::describe;
 
-use super::{Sink, recent::RecentIds};
+use super::recent::RecentIds;
 
 const SHOWN_ALERTS: usize = 20;
 const SHOWN_ITEMS: usize = 8;
@@ -44,8 +44,8 @@ pub struct Summary {
     alert_count: usize,
 }
 
-impl Sink for Summary {
-    fn write(&mut self, _: &SandboxInfo, output: &Output) -> io::Result<()> {
+impl Summary {
+    pub fn add(&mut self, output: &Output) {
         match output {
             Output::Event(event) => self.event(event),
             Output::Alert(alert) => self.alert(alert),
@@ -53,21 +53,10 @@ impl Sink for Summary {
             Output::Leftover(process) => self.leftovers.add(leftover(process)),
             Output::Began(_) | Output::Ended(_) | Output::Respond { .. } => {}
         }
-        Ok(())
     }
-}
 
-impl Summary {
     pub fn worst(&self) -> Option<Severity> {
         self.alerts.first().map(|alert| alert.severity)
-    }
-
-    /// Whole lines, safe for a terminal.
-    pub fn render(&self) -> String {
-        let mut text = String::new();
-        // Writing to a string can't fail.
-        let _ = self.write_to(&mut text);
-        text
     }
 
     fn event(&mut self, event: &Event) {
@@ -115,8 +104,11 @@ impl Summary {
         self.alerts.sort_by_key(|alert| Reverse(alert.severity));
         self.alerts.truncate(SHOWN_ALERTS);
     }
+}
 
-    fn write_to(&self, out: &mut String) -> fmt::Result {
+/// Whole lines, safe for a terminal.
+impl fmt::Display for Summary {
+    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         let cwd = self.cwd.as_deref().unwrap_or("/");
         let (calls, alerts) =
             (counted(self.calls.total(), "call"), counted(self.alert_count, "alert"));
@@ -151,11 +143,7 @@ impl Summary {
 }
 
 fn counted(count: usize, noun: &str) -> String {
-    match count {
-        0 => format!("no {noun}s"),
-        1 => format!("1 {noun}"),
-        _ => format!("{count} {noun}s"),
-    }
+    if count == 0 { format!("no {noun}s") } else { describe::counted(count as u64, noun) }
 }
 
 fn log_problem(news: &LogNews) -> String {
@@ -191,7 +179,7 @@ impl<const MAX: usize> Few<MAX> {
         }
     }
 
-    fn write_to(&self, out: &mut String, heading: &str) -> fmt::Result {
+    fn write_to(&self, out: &mut Formatter, heading: &str) -> fmt::Result {
         if !self.items.is_empty() {
             writeln!(out, "{heading}:\n  {}", self.items.join("\n  "))?;
         }

@@ -60,6 +60,10 @@ fn command<'a>(words: impl Iterator<Item = &'a str>) -> String {
     words.map(quote).join(" ")
 }
 
+pub fn verdict(verdict: Verdict) -> &'static str {
+    if verdict == Verdict::WouldDeny { "would be denied" } else { verdict.name() }
+}
+
 fn outcome(status: Status) -> &'static str {
     match status {
         Status::Ok => "ok",
@@ -123,11 +127,7 @@ pub fn event(event: &Event, width: usize) -> String {
         Detail::Revert(revert) => revert.to_string(),
         Detail::Loss => format!("hole: {} lost", counted(event.count.unwrap_or(0), "event")),
     };
-    let verdict = match event.detail.verdict() {
-        Some(Verdict::Denied) => Some("denied"),
-        Some(Verdict::WouldDeny) => Some("would be denied"),
-        _ => None,
-    };
+    let verdict = event.detail.verdict().filter(|it| *it != Verdict::Allowed).map(verdict);
     for note in verdict.into_iter().chain(event.truncated.then_some("cut")) {
         let _ = write!(text, " ({note})");
     }

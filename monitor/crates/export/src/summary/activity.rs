@@ -1,7 +1,7 @@
 //! The programs, files and hosts of one call.
 
 use std::{
-    fmt::{self, Write},
+    fmt::{self, Formatter},
     net::IpAddr,
 };
 
@@ -9,6 +9,7 @@ use sandwatch_core::model::{
     Connect, Detail, Event, FileAccess, FileOp, Proto, Verdict,
     text::{file_name, printable},
 };
+use sandwatch_history::describe;
 
 use super::{Few, SHOWN_ITEMS, files::Files};
 
@@ -66,7 +67,7 @@ impl Activity {
         }
         let is_read = file.op == FileOp::Read;
         // Every program probes for its settings, and the harness most of all.
-        let is_notable = !event.plumbing && (!is_read || event.call.is_some());
+        let is_notable = !is_read || event.call.is_some();
         if file.verdict != Verdict::Allowed && is_notable {
             let action = with_verdict(&format!("{} {}", file.op, file.path), file.verdict);
             if is_read { &mut self.refused_reads } else { &mut self.refused_changes }.add(action);
@@ -83,7 +84,7 @@ impl Activity {
         !self.has_effects() && self.programs.items.is_empty() && self.refused_reads.items.is_empty()
     }
 
-    pub fn write_to(&self, out: &mut String, cwd: &str) -> fmt::Result {
+    pub fn write_to(&self, out: &mut Formatter, cwd: &str) -> fmt::Result {
         joined_row(out, "ran", &[&self.programs])?;
         let (changed, deleted) = self.files.describe(cwd);
         row(out, "changed", &changed, self.files.overflowed)?;
@@ -95,12 +96,7 @@ impl Activity {
 }
 
 fn with_verdict(peer: &str, verdict: Verdict) -> String {
-    let verdict = match verdict {
-        Verdict::Allowed => "allowed",
-        Verdict::Denied => "denied",
-        Verdict::WouldDeny => "would be denied",
-    };
-    format!("{} ({verdict})", printable(peer, 120))
+    format!("{} ({})", printable(peer, 120), describe::verdict(verdict))
 }
 
 /// A peer on loopback is most often the sandbox itself, so it is worth a line only if it was refused.
@@ -115,12 +111,12 @@ fn is_egress(connect: &Connect) -> bool {
     connect.local.is_none() && !connect.inbound && !name_cache
 }
 
-fn joined_row(out: &mut String, label: &str, lists: &[&Names]) -> fmt::Result {
+fn joined_row(out: &mut Formatter, label: &str, lists: &[&Names]) -> fmt::Result {
     let items: Vec<_> = lists.iter().flat_map(|list| list.items.clone()).collect();
     row(out, label, &items, lists.iter().any(|list| list.more > 0))
 }
 
-fn row(out: &mut String, label: &str, items: &[String], overflowed: bool) -> fmt::Result {
+fn row(out: &mut Formatter, label: &str, items: &[String], overflowed: bool) -> fmt::Result {
     let (shown, more) = items.split_at(items.len().min(SHOWN_ITEMS));
     let rest = match (shown.len(), more.len(), overflowed) {
         (0, _, false) => return Ok(()),

@@ -1,6 +1,6 @@
 //! Chooses the calls that the summary shows.
 
-use std::fmt::{self, Write};
+use std::fmt::{self, Formatter};
 
 use itertools::Itertools;
 use sandwatch_core::model::{
@@ -86,7 +86,7 @@ impl Calls {
         &mut self.kept[index]
     }
 
-    pub fn write_to(&self, out: &mut String, cwd: &str) -> fmt::Result {
+    pub fn write_to(&self, out: &mut Formatter, cwd: &str) -> fmt::Result {
         let ranked = self.kept.iter().enumerate().sorted_by_key(|(_, entry)| entry.interest());
         let shown = ranked.tail(SHOWN).sorted_by_key(|(index, _)| *index).collect_vec();
         for (_, entry) in &shown {

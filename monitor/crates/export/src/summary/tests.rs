@@ -7,11 +7,8 @@ use crate::samples::{alert, call, connect, event, exec, lookup, reload};
 
 fn summary(outputs: impl IntoIterator<Item = Output>) -> Summary {
     let mut summary = Summary::default();
-    summary.write(&SandboxInfo::default(), &exec("", "/usr/bin/agent")).unwrap();
-    outputs
-        .into_iter()
-        .try_for_each(|output| summary.write(&SandboxInfo::default(), &output))
-        .unwrap();
+    summary.add(&exec("", "/usr/bin/agent"));
+    outputs.into_iter().for_each(|output| summary.add(&output));
     summary
 }
 
@@ -63,7 +60,7 @@ fn a_session_is_shown_call_by_call_with_the_alerts_last() {
     ]);
     assert_eq!(summary.worst(), Some(Severity::Warning));
     assert_eq!(
-        summary.render(),
+        summary.to_string(),
         "sandwatch: 1 call, 2 alerts
   Bash: make  [c1, failed]
       ran     make, cc
@@ -102,7 +99,7 @@ fn temporary_files_vanish_and_a_busy_folder_is_one_item() {
     ];
     let build = (0..9).map(|n| file("c1", "create", &format!("/app/target/{n}/o")));
     let text =
-        summary(steps.map(|(op, path)| file("c1", op, path)).into_iter().chain(build)).render();
+        summary(steps.map(|(op, path)| file("c1", op, path)).into_iter().chain(build)).to_string();
     assert!(
         text.ends_with("changed a, b, new, out/c, target/ (9 files)\n      deleted old\n"),
         "{text}"
@@ -122,7 +119,7 @@ fn a_long_session_keeps_what_matters_and_says_what_it_left_out() {
     let alerts =
         (0..100).map(|n| alert(&n.to_string(), if n == 99 { "critical" } else { "info" }, 1));
     let summary = summary(early.into_iter().chain(dull).chain(alerts));
-    let text = summary.render();
+    let text = summary.to_string();
     for part in
         ["2000 calls, 101 alerts", "curl", "touch", "1975 other calls", "Alert first.", "81 more"]
     {
@@ -134,7 +131,8 @@ fn a_long_session_keeps_what_matters_and_says_what_it_left_out() {
 
 #[test]
 fn a_flood_of_files_is_not_given_as_an_exact_count() {
-    let text = summary((0..3000).map(|n| file("c1", "create", &format!("/app/deps/{n}")))).render();
+    let text =
+        summary((0..3000).map(|n| file("c1", "create", &format!("/app/deps/{n}")))).to_string();
     assert!(text.ends_with("deps/ (1024+ files) and more\n"), "{text}");
 }
 
@@ -148,7 +146,7 @@ fn the_sandbox_cannot_steer_the_terminal_or_forge_a_line() {
         connect(bad, bad, "denied"),
         alert(bad, "info", 1),
     ];
-    let text = summary(outputs).render();
+    let text = summary(outputs).to_string();
     assert!(!text.contains('\x1b'));
     assert_eq!(text.lines().filter(|line| line.starts_with("Alerts:")).count(), 1);
 }
@@ -177,7 +175,7 @@ fn names_visitors_and_refused_reloads_each_have_their_place() {
         reload(Some("p.toml:2: not valid TOML")),
     ]);
     assert_eq!(
-        summary.render(),
+        summary.to_string(),
         "sandwatch: 1 call, no alerts
   Bash: make  [c1]
       hosts   c.example.com:80 (would be denied), b.example.com (denied), a.example.com:80 (allowed)

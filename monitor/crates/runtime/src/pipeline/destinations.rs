@@ -79,8 +79,7 @@ impl Destinations {
     #[inline]
     pub fn write(&mut self, sandbox: &SandboxInfo, mut output: Output) {
         if let Some(summary) = &mut self.summary {
-            // The summary is in memory, and can't fail.
-            let _ = summary.write(sandbox, &output);
+            summary.add(&output);
         }
         let mut sandbox = Cow::Borrowed(sandbox);
         if self.wall_clock.has_stepped() {
@@ -113,7 +112,7 @@ impl Destinations {
         self.flush();
         let (summary, failures) =
             (self.summary.take().unwrap_or_default(), mem::take(&mut self.failures));
-        Report { summary: summary.render(), worst: summary.worst(), failures }
+        Report { summary: summary.to_string(), worst: summary.worst(), failures }
     }
 
     fn with_recorder(&mut self, task: impl FnOnce(&mut Lines) -> io::Result<()>) {
