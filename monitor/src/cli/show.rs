@@ -213,10 +213,13 @@ mod tests {
             view.session(&outside).unwrap();
             view.has_printed
         };
-        store.write(&sandbox, &Output::Began(Time(1)));
+        store.write(&sandbox, Output::Began(Time(1)));
         assert!(!is_shown());
         let (name, workload) = (sandbox.name.clone(), sandbox.workload.clone());
-        store.keep(&sandbox, Event::new("ab-1".into(), Time(2), name, workload, Detail::Loss));
+        store.write(
+            &sandbox,
+            Output::Event(Event::new("ab-1".into(), Time(2), name, workload, Detail::Loss)),
+        );
         assert!(is_shown());
     }
 }

@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 use sandwatch_core::model::{Rule, SandboxInfo, Severity, Time, text};
-use sandwatch_history::store::{Archive, Filter, Session};
+use sandwatch_history::store::{Archive, Filter, Session, now};
 use sandwatch_linux::sandbox::caller::Caller;
 use sandwatch_tools::console::Printer;
 
@@ -61,8 +61,7 @@ pub fn named<T: Copy + Send + Sync>(
 pub fn time(text: &str) -> Result<Time, &'static str> {
     let age = |(unit, seconds): (char, u64)| {
         let count: u64 = text.strip_suffix(unit)?.parse().ok()?;
-        let now = Time(jiff::Timestamp::now().as_microsecond());
-        Some(now - Duration::from_secs(count.saturating_mul(seconds)))
+        Some(now() - Duration::from_secs(count.saturating_mul(seconds)))
     };
     Time::parse(text)
         .or_else(|| [('s', 1), ('m', 60), ('h', 3600), ('d', 86_400)].into_iter().find_map(age))

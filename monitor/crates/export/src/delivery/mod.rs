@@ -23,12 +23,13 @@ use std::{
 use anyhow::{Context, Result};
 use sandwatch_core::{
     config::sink::SinkConfig,
-    model::{Alert, Output, SandboxInfo, Time},
+    model::{Alert, Output, SandboxInfo},
     sync::lock,
 };
 use sandwatch_history::store::{
     Store,
     deliveries::{self, Delivery, QueueId},
+    now,
 };
 
 use self::{
@@ -205,8 +206,4 @@ impl Drop for DeliveryState {
 /// Identifies an alert. The id alone is not enough: an engine that resumes from a checkpoint may reuse one.
 fn key(alert: &Alert) -> String {
     format!("{}-{}", alert.id, alert.time.0)
-}
-
-fn now() -> Time {
-    Time(jiff::Timestamp::now().as_microsecond())
 }

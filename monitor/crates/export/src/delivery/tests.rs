@@ -1,6 +1,9 @@
 use std::{path::Path, time::Duration};
 
-use sandwatch_core::{config::sink::Kind, model::Severity};
+use sandwatch_core::{
+    config::sink::Kind,
+    model::{Severity, Time},
+};
 use serde_json::{Value, json};
 
 use super::{
@@ -123,11 +126,11 @@ fn a_restart_keeps_the_queue_and_takes_up_an_alert_that_was_only_stored() {
     };
     let (mut sinks, store) = open();
     for alert in [samples::alert("queued", "warning", 1), samples::alert("slight", "info", 1)] {
-        store.write(&hosted, &alert);
+        store.write(&hosted, alert.clone());
         sinks.write(&hosted, &alert).unwrap();
     }
-    store.write(&hosted, &samples::alert("missed", "warning", 1));
-    store.write(&SandboxInfo::default(), &samples::alert("of-a-run", "warning", 1));
+    store.write(&hosted, samples::alert("missed", "warning", 1));
+    store.write(&SandboxInfo::default(), samples::alert("of-a-run", "warning", 1));
     store.finish().unwrap();
     drop((sinks, store));
 

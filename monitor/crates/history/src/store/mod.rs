@@ -18,7 +18,6 @@ mod tests;
 mod writer;
 
 use std::{
-    fmt,
     path::{Path, PathBuf},
     sync::{Arc, mpsc},
     thread::{self, JoinHandle},
@@ -29,12 +28,13 @@ use rusqlite::{Connection, Transaction};
 use rustix::process::{Gid, Uid};
 use sandwatch_core::{
     config::Retention,
-    model::{Event, Output, SandboxInfo, StoreHealth},
+    model::{Output, SandboxInfo, StoreHealth},
 };
 
 pub use self::{
     archive::{Archive, Session, StoredAlert},
     filter::{Filter, calls_of},
+    rows::now,
 };
 use self::{queue::Queue, writer::Writer};
 
@@ -49,23 +49,8 @@ struct Handle {
     thread: Option<JoinHandle<()>>,
 }
 
-/// The database was damaged, replaced or deleted, and the store has gone on in a new one.
-#[derive(Clone, Debug)]
-pub struct Replacement {
-    dir: PathBuf,
-    /// The folder that now holds the damaged database, if this monitor moved it.
-    set_aside: Option<PathBuf>,
-}
-
-impl fmt::Display for Replacement {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the history in {} has started anew, because ", self.dir.display())?;
-        match &self.set_aside {
-            Some(folder) => write!(f, "it was damaged; the old files are in {}", folder.display()),
-            None => f.write_str("another process moved or deleted its database"),
-        }
-    }
-}
+/// A sentence that says why the store has gone on in a new database.
+pub type Replacement = String;
 
 impl Store {
     /// Creates the store if it is missing, and replaces it if it is damaged.
@@ -103,13 +88,8 @@ impl Store {
         &self.0.dir
     }
 
-    pub fn write(&self, sandbox: &SandboxInfo, output: &Output) {
+    pub fn write(&self, sandbox: &SandboxInfo, output: Output) {
         self.0.queue.change(|state| state.write(sandbox, output));
-    }
-
-    /// Like [`Self::write`], but takes the event without copying it.
-    pub fn keep(&self, sandbox: &SandboxInfo, event: Event) {
-        self.0.queue.change(|state| state.keep(sandbox, event));
     }
 
     /// Saves a sandbox's checkpoint, no earlier than the alerts and calls written before it. `None` deletes it.

@@ -214,23 +214,18 @@ impl State {
         None
     }
 
-    pub fn write(&mut self, sandbox: &SandboxInfo, output: &Output) {
+    pub fn write(&mut self, sandbox: &SandboxInfo, output: Output) {
         let shared = self.share(sandbox);
         match output {
-            Output::Event(event) => self.event(shared, event.clone()),
-            Output::Alert(alert) => self.alert(shared, alert.clone()),
-            Output::Began(time) => self.note(shared, Output::Began(*time)),
-            Output::Ended(time) => {
+            Output::Event(event) => self.event(shared, event),
+            Output::Alert(alert) => self.alert(shared, alert),
+            Output::Began(_) => self.note(shared, output),
+            Output::Ended(_) => {
                 self.sandboxes.remove(&sandbox.id);
-                self.note(shared, Output::Ended(*time));
+                self.note(shared, output);
             }
             _ => {}
         }
-    }
-
-    pub fn keep(&mut self, sandbox: &SandboxInfo, event: Event) {
-        let shared = self.share(sandbox);
-        self.event(shared, event);
     }
 
     fn event(&mut self, sandbox: Sandbox, event: Event) {
@@ -393,7 +388,7 @@ mod tests {
             (Queue::default(), Output::Event(serde_json::from_value(read).unwrap()));
         for (id, count) in [("flood", 20_000), ("quiet", 100)] {
             let sandbox = SandboxInfo { id: id.into(), ..SandboxInfo::default() };
-            (0..count).for_each(|_| queue.state().write(&sandbox, &read));
+            (0..count).for_each(|_| queue.state().write(&sandbox, read.clone()));
         }
         assert_eq!(lock(&queue.state).urgent.holes.keys().collect::<Vec<_>>(), ["flood"]);
     }

@@ -76,10 +76,10 @@ fn events_come_back_as_they_were_and_filters_pick_them() {
     .map(|(fields, number)| event(number, fields))
     .collect();
     for event in &events {
-        store.write(&sandbox(), &Output::Event(event.clone()));
+        store.write(&sandbox(), Output::Event(event.clone()));
     }
     for count in [1, 5] {
-        store.write(&sandbox(), &Output::Alert(alert(count)));
+        store.write(&sandbox(), Output::Alert(alert(count)));
         store.finish().unwrap();
     }
     assert_eq!(stored(&dir, &Filter::default()), (events, vec![alert(5)]));
@@ -123,13 +123,13 @@ fn a_flood_costs_only_file_events_and_leaves_a_counted_hole() {
     });
     begins.recv().unwrap();
     for number in 1..=700 {
-        store.write(&sandbox(), &read(number, 60_000));
+        store.write(&sandbox(), read(number, 60_000));
     }
     let call = event(701, &json!({"kind": "call", "input": {}}));
     let exit = event(702, &json!({"kind": "exit", "code": 1}));
-    store.write(&sandbox(), &Output::Event(call.clone()));
-    store.write(&sandbox(), &Output::Event(exit.clone()));
-    store.write(&sandbox(), &Output::Alert(alert(1)));
+    store.write(&sandbox(), Output::Event(call.clone()));
+    store.write(&sandbox(), Output::Event(exit.clone()));
+    store.write(&sandbox(), Output::Alert(alert(1)));
     store.checkpoint("ab", Some(vec![1]));
     let dropped = store.health().dropped;
     drop(release);
@@ -156,9 +156,9 @@ fn a_job_that_fails_is_undone_alone() {
 #[test]
 fn retention_removes_the_oldest_events_first_and_gives_the_space_back() {
     let (dir, store) = open(Retention::default());
-    store.write(&sandbox(), &Output::Alert(alert(1)));
+    store.write(&sandbox(), Output::Alert(alert(1)));
     for number in 1..=8000 {
-        store.write(&sandbox(), &read(number, 500));
+        store.write(&sandbox(), read(number, 500));
     }
     store.finish().unwrap();
     let size = || dir.path().join(DATABASE).metadata().unwrap().len();
@@ -178,7 +178,7 @@ fn retention_removes_the_oldest_events_first_and_gives_the_space_back() {
 fn space_that_a_reader_held_is_given_back_when_it_has_gone() {
     let (dir, store) = open(Retention::default());
     for number in 1..=8000 {
-        store.write(&sandbox(), &read(number, 500));
+        store.write(&sandbox(), read(number, 500));
     }
     store.finish().unwrap();
     let size = || dir.path().join(DATABASE).metadata().unwrap().len();
@@ -221,7 +221,7 @@ fn a_long_batch_comes_back_in_order_with_each_event_its_own_fields() {
     };
     let events: Vec<_> = (1..=1000).map(|number| event(number, &fields(number))).collect();
     for event in &events {
-        store.write(&sandbox(), &Output::Event(event.clone()));
+        store.write(&sandbox(), Output::Event(event.clone()));
     }
     store.finish().unwrap();
     assert_eq!(stored(&dir, &Filter::default()).0, events);

@@ -16,7 +16,6 @@ use sandwatch_core::{
 };
 
 use super::{
-    Replacement,
     database::BUSY_TIMEOUT,
     folder::{self, FileId},
     prune,
@@ -52,13 +51,22 @@ pub struct Writer {
     is_wal_stuck: bool,
 }
 
+/// `set_aside` is the folder that now holds the damaged database, if this monitor moved it.
+fn replacement(dir: &Path, set_aside: Option<PathBuf>) -> String {
+    let why = match set_aside {
+        Some(folder) => format!("it was damaged; the old files are in {}", folder.display()),
+        None => "another process moved or deleted its database".into(),
+    };
+    format!("the history in {} has started anew, because {why}", dir.display())
+}
+
 impl Writer {
     pub fn open(dir: &Path, owner: Option<(Uid, Gid)>, queue: Arc<Queue>) -> Result<Self> {
         folder::act_as(owner)?;
         let uid = owner.map_or_else(geteuid, |(uid, _)| uid);
         let Opened { connection, file, set_aside } = recovery::open(dir, uid, None)?;
         if set_aside.is_some() {
-            queue.report_replacement(Replacement { dir: dir.to_owned(), set_aside });
+            queue.report_replacement(replacement(dir, set_aside));
         }
         let reserve = Reserve::open(dir).context("can't make the file `reserve`")?;
         let error = (!reserve.leaves_room()).then(|| DISK_FULL.to_owned());
@@ -87,7 +95,7 @@ impl Writer {
         (self.connection, self.file, self.keys) = (connection, file, Keys::default());
         self.reopens += 1;
         self.queue.put_back(Urgent { retention: self.retention, ..Urgent::default() });
-        self.queue.report_replacement(Replacement { dir: self.dir.clone(), set_aside });
+        self.queue.report_replacement(replacement(&self.dir, set_aside));
         Ok(())
     }
 

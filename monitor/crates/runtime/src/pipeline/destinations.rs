@@ -91,11 +91,11 @@ impl Destinations {
         let is_event = matches!(output, Output::Event(_));
         // The store must have an alert before the sinks note it as announced.
         if let Some(store) = self.store.as_ref().filter(|_| !is_event) {
-            store.write(&sandbox, &output);
+            store.write(&sandbox, output.clone());
         }
         self.each(|sink| sink.write(&sandbox, &output));
-        if let (Some(store), Output::Event(event)) = (&self.store, output) {
-            store.keep(&sandbox, event);
+        if let Some(store) = self.store.as_ref().filter(|_| is_event) {
+            store.write(&sandbox, output);
         }
     }
 

@@ -8,8 +8,8 @@ const RETENTION: Retention = Retention { age: Duration::from_secs(1 << 30), byte
 
 fn filled() -> (TempDir, Store) {
     let (dir, store) = open(RETENTION);
-    (1..=500).for_each(|number| store.write(&sandbox(), &read(number, 500)));
-    store.write(&sandbox(), &Output::Alert(alert(1)));
+    (1..=500).for_each(|number| store.write(&sandbox(), read(number, 500)));
+    store.write(&sandbox(), Output::Alert(alert(1)));
     store.finish().unwrap();
     store.checkpoint("ab", Some(vec![1; 100_000]));
     store.finish().unwrap();
@@ -34,9 +34,9 @@ fn damaged_folders(dir: &TempDir) -> Vec<PathBuf> {
 fn assert_started_anew(dir: &TempDir, store: &Store, reason: &str) {
     let error = store.finish().unwrap_err().to_string();
     assert!(error.contains(reason), "{error}");
-    assert_eq!(store.take_replacement().unwrap().to_string(), error);
+    assert_eq!(store.take_replacement().unwrap(), error);
     assert!(store.take_replacement().is_none());
-    store.write(&sandbox(), &read(9999, 1));
+    store.write(&sandbox(), read(9999, 1));
     store.finish().unwrap();
     let events = stored(dir, &Filter::default()).0;
     let files = events.iter().filter(|it| it.detail != Detail::Loss);
@@ -93,8 +93,8 @@ fn damage_under_running_monitors_is_set_aside_once_and_loses_no_new_alert() {
     run.finish().unwrap();
     cut_in_half(&dir);
 
-    run.write(&sandbox(), &read(501, 1));
-    run.write(&sandbox(), &Output::Alert(alert(2)));
+    run.write(&sandbox(), read(501, 1));
+    run.write(&sandbox(), Output::Alert(alert(2)));
     assert!(run.finish().unwrap_err().to_string().contains("damaged"));
     assert_started_anew(&dir, &daemon, "another process");
     assert_eq!(damaged_folders(&dir).len(), 1);
