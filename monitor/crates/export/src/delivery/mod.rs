@@ -1,7 +1,6 @@
 //! Sends alerts to outside services. Each URL has a queue and a thread of its own.
 
 mod client;
-mod journal;
 mod kinds;
 mod lane;
 mod metrics;
@@ -28,13 +27,12 @@ use sandwatch_core::{
 };
 use sandwatch_history::store::{
     Store,
-    deliveries::{self, Delivery, QueueId},
+    deliveries::{self, Delivery, Journal, QueueId},
     now,
 };
 
 use self::{
     client::{Client, Route},
-    journal::Journal,
     lane::{Lane, Phase, State},
     metrics::Meters,
     queue::Queue,

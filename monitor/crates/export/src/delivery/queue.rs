@@ -5,9 +5,9 @@ use std::{cmp::Reverse, collections::HashMap, sync::Arc, time::Duration};
 use itertools::Itertools;
 use prometheus::IntCounter;
 use sandwatch_core::model::Time;
-use sandwatch_history::store::deliveries::Delivery;
+use sandwatch_history::store::deliveries::{Delivery, Journal};
 
-use super::{journal::Journal, kinds::Format};
+use super::kinds::Format;
 
 pub const MAX_ALERTS: usize = 10_000;
 const MAX_BYTES: usize = 32 << 20;
@@ -74,7 +74,7 @@ impl Queue {
 
     pub fn add(&mut self, delivery: Delivery) {
         if !self.entries.contains_key(&delivery.key) {
-            self.journal.put(&delivery);
+            self.journal.put(delivery.clone());
             self.insert(delivery);
         }
     }
@@ -88,7 +88,7 @@ impl Queue {
             if let (Some(until), Some(span)) = (&mut delivery.fires_until, format.fires_for) {
                 *until = repeat.queued + span;
             }
-            self.journal.put(delivery);
+            self.journal.put(delivery.clone());
             self.trim();
         } else if format.fires_for.is_some() {
             self.add(repeat);
@@ -121,7 +121,7 @@ impl Queue {
     fn remove(&mut self, key: &str) -> Option<Entry> {
         let entry = self.entries.remove(key)?;
         self.bytes -= entry.delivery.alert.len();
-        self.journal.remove(key);
+        self.journal.remove(entry.delivery.key.clone());
         Some(entry)
     }
 
@@ -194,7 +194,7 @@ impl Queue {
         self.counters.ok.inc();
         if let Some(span) = format.fires_for {
             entry.delivery.fires_until = Some(now + span);
-            self.journal.put(&entry.delivery);
+            self.journal.put(entry.delivery.clone());
         } else {
             self.remove(key);
         }
@@ -211,7 +211,7 @@ impl Queue {
     }
 
     pub fn name(&self) -> String {
-        let id = self.journal.id();
+        let id = &self.journal.id;
         format!("sink {}, URL {}", id.sink, id.position + 1)
     }
 }

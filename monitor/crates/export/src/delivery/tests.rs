@@ -7,8 +7,7 @@ use sandwatch_core::{
 use serde_json::{Value, json};
 
 use super::{
-    client, journal::Journal, kinds, metrics::Meters, notification::Notification, queue::*,
-    worker::backoff, *,
+    client, kinds, metrics::Meters, notification::Notification, queue::*, worker::backoff, *,
 };
 use crate::samples;
 

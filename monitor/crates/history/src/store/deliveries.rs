@@ -1,11 +1,17 @@
 //! Stores the alerts that wait for a sink, and the keys of those that were already offered to the sinks.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use rusqlite::{Connection, Result, params};
 use sandwatch_core::model::{Severity, Time};
 
-use super::sql::{number, run, select};
+use super::{
+    Store,
+    sql::{number, run, select},
+};
 
 pub const SCHEMA: &str = "
 CREATE TABLE deliveries (
@@ -22,6 +28,8 @@ CREATE TABLE announced (id INTEGER PRIMARY KEY, key TEXT NOT NULL);
 ";
 
 const MAX_ANNOUNCED: i64 = 1 << 16;
+/// Repairs are spaced out, since a store that is losing writes is overloaded already.
+const REPAIR_EVERY: Duration = Duration::from_secs(30);
 
 /// A sink's name and the place of a URL in its list. The URL itself may be a secret.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,25 +49,67 @@ pub struct Delivery {
     pub fires_until: Option<Time>,
 }
 
-pub fn put(db: &Connection, queue: &QueueId, delivery: &Delivery) -> Result<()> {
+fn put(db: &Connection, queue: &QueueId, delivery: &Delivery) -> Result<()> {
     let Delivery { key, severity, alert, queued, fires_until } = delivery;
     let (severity, until) = (severity.name(), fires_until.map(|time| time.0));
     let values = params![queue.sink, queue.position, key, severity, alert, queued.0, until];
     run(db, "INSERT OR REPLACE INTO deliveries VALUES (?, ?, ?, ?, ?, ?, ?)", values)
 }
 
-pub fn remove(db: &Connection, queue: &QueueId, key: &str) -> Result<()> {
-    let sql = "DELETE FROM deliveries WHERE sink = ? AND position = ? AND key = ?";
-    run(db, sql, params![queue.sink, queue.position, key])
+/// Keeps a copy of one queue in the store, without ever waiting for the disk.
+pub struct Journal {
+    store: Option<Store>,
+    pub id: QueueId,
+    /// The store's count of dropped writes when the copy was last known to be whole.
+    dropped: u64,
+    saw_error: bool,
+    repaired: Option<Instant>,
 }
 
-pub fn replace_all(db: &Connection, queue: &QueueId, deliveries: &[Delivery]) -> Result<()> {
-    run(
-        db,
-        "DELETE FROM deliveries WHERE sink = ? AND position = ?",
-        (&queue.sink, queue.position),
-    )?;
-    deliveries.iter().try_for_each(|delivery| put(db, queue, delivery))
+impl Journal {
+    pub fn new(store: Option<Store>, id: QueueId) -> Self {
+        Self { store, id, dropped: 0, saw_error: false, repaired: None }
+    }
+
+    fn submit(&self, job: impl FnOnce(&Connection, &QueueId) -> Result<()> + Send + 'static) {
+        if let Some(store) = &self.store {
+            let id = self.id.clone();
+            store.submit(move |db| job(db, &id));
+        }
+    }
+
+    pub fn put(&self, delivery: Delivery) {
+        self.submit(move |db, id| put(db, id, &delivery));
+    }
+
+    pub fn remove(&self, key: Arc<str>) {
+        let sql = "DELETE FROM deliveries WHERE sink = ? AND position = ? AND key = ?";
+        self.submit(move |db, id| run(db, sql, (&id.sink, id.position, key)));
+    }
+
+    pub fn rewrite(&self, all: Vec<Delivery>) {
+        self.submit(move |db, id| {
+            let sql = "DELETE FROM deliveries WHERE sink = ? AND position = ?";
+            run(db, sql, (&id.sink, id.position))?;
+            all.iter().try_for_each(|delivery| put(db, id, delivery))
+        });
+    }
+
+    /// Whether the copy must be rewritten: the store may have lost writes since the last call, and now works again.
+    pub fn needs_repair(&mut self, is_last_chance: bool) -> bool {
+        let Some(health) = self.store.as_ref().map(Store::health) else { return false };
+        if health.error.is_some() {
+            self.saw_error = true;
+            return false;
+        }
+        if !is_last_chance && self.repaired.is_some_and(|time| time.elapsed() < REPAIR_EVERY) {
+            return false;
+        }
+        let is_stale = self.saw_error || health.dropped != self.dropped;
+        (self.saw_error, self.dropped) = (false, health.dropped);
+        self.repaired = is_stale.then(Instant::now);
+        is_stale
+    }
 }
 
 /// Oldest first.
