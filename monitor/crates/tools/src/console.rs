@@ -26,6 +26,16 @@ impl Default for Printer {
 }
 
 impl Printer {
+    /// Has `work` print, and flushes. A reader that has gone is no error.
+    pub fn with(work: impl FnOnce(&mut Self) -> anyhow::Result<()>) -> anyhow::Result<()> {
+        let mut printer = Self::default();
+        let is_closed = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+        match work(&mut printer).and_then(|()| Ok(printer.flush()?)) {
+            Err(error) if error.downcast_ref().is_some_and(is_closed) => Ok(()),
+            printed => printed,
+        }
+    }
+
     pub fn line(&mut self, text: &str) -> io::Result<()> {
         writeln!(self.0, "{}", printable(text.trim_end_matches(' '), usize::MAX))
     }

@@ -3,15 +3,18 @@
 pub mod tree;
 
 use std::{
-    env, io,
-    path::{Component, Path, PathBuf},
+    env,
+    path::{Path, PathBuf},
     process::ExitCode,
     time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
-use sandwatch_core::model::{Rule, SandboxInfo, Severity, Time, text};
+use sandwatch_core::{
+    model::{Rule, SandboxInfo, Severity, Time, text},
+    policy::files::collapse_parents,
+};
 use sandwatch_history::store::{Archive, Filter, Session, now};
 use sandwatch_linux::sandbox::caller::Caller;
 use sandwatch_tools::console::Printer;
@@ -71,20 +74,12 @@ pub fn time(text: &str) -> Result<Time, &'static str> {
 /// A path as it is written, which is how a container knows it, and as this host resolves it.
 fn spellings(path: &Path) -> Result<Vec<String>> {
     let absolute = std::path::absolute(path).context("--path")?;
-    let mut plain = PathBuf::new();
-    for component in absolute.components() {
-        if component == Component::ParentDir {
-            plain.pop();
-        } else {
-            plain.push(component);
-        }
-    }
     // The file itself may be long gone.
     let resolved = absolute.ancestors().find_map(|known| {
         let rest = absolute.strip_prefix(known).ok()?;
         Some(known.canonicalize().ok()?.components().chain(rest.components()).collect::<PathBuf>())
     });
-    let paths = [Some(plain), resolved].into_iter().flatten();
+    let paths = [Some(collapse_parents(&absolute)), resolved].into_iter().flatten();
     Ok(paths.map(|path| text::path::spell(&path)).collect())
 }
 
@@ -143,18 +138,11 @@ impl Options {
             "there is no history in {}: `sandwatch run` makes one, and --state-dir names another folder",
             dir.display()
         );
-        let mut printer = Printer::default();
-        let result = Archive::open(&dir).with_context(failed).and_then(|archive| {
-            work(&archive, filter, &mut printer)?;
-            Ok(printer.flush()?)
+        let printed = Printer::with(|printer| {
+            work(&Archive::open(&dir).with_context(failed)?, filter, printer)
         });
-        let is_closed = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
-        match result {
-            Err(error) if !error.downcast_ref().is_some_and(is_closed) => {
-                // The error may quote a sandbox's text from the store.
-                Err(anyhow!(text::printable(&format!("{error:#}"), 2000)))
-            }
-            _ => Ok(ExitCode::SUCCESS),
-        }
+        // The error may quote a sandbox's text from the store.
+        printed.map_err(|error| anyhow!(text::printable(&format!("{error:#}"), 2000)))?;
+        Ok(ExitCode::SUCCESS)
     }
 }

@@ -1,6 +1,6 @@
 //! The drill's output.
 
-use std::io;
+use anyhow::Result;
 
 use super::{
     places::Places,
@@ -8,18 +8,14 @@ use super::{
 };
 use crate::console::Printer;
 
-pub fn print(verdicts: &[Verdict], file: &str, places: &Places, json: bool) -> io::Result<()> {
-    let mut out = Printer::default();
-    let printed = if json {
-        verdicts.iter().try_for_each(|it| out.json(it))
-    } else {
-        lines(verdicts, file, places).iter().try_for_each(|it| out.line(it))
-    };
-    match printed.and_then(|()| out.flush()) {
-        // The exit status still tells of a miss.
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        other => other,
-    }
+/// A closed pipe is no error, so the exit status still tells of a miss.
+pub fn print(verdicts: &[Verdict], file: &str, places: &Places, json: bool) -> Result<()> {
+    Printer::with(|out| {
+        if json {
+            return Ok(verdicts.iter().try_for_each(|it| out.json(it))?);
+        }
+        Ok(lines(verdicts, file, places).iter().try_for_each(|it| out.line(it))?)
+    })
 }
 
 fn lines(verdicts: &[Verdict], file: &str, places: &Places) -> Vec<String> {
