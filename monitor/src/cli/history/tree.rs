@@ -17,14 +17,6 @@ const MAX_DEPTH: usize = 16;
 /// How many children of each kind an overview shows below one node.
 const MAX_ALIKE: usize = 12;
 
-#[derive(Clone, PartialEq, Eq, Hash)]
-enum Cause {
-    Call(CallId),
-    Tie(Vec<CallId>),
-    Origin(Origin),
-    Sandbox,
-}
-
 /// In the order shown.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 enum Kind {
@@ -57,7 +49,8 @@ pub struct Tree {
     is_overview: bool,
     /// The first is the root.
     nodes: Vec<Node>,
-    causes: HashMap<Cause, usize>,
+    /// By their headings, less a call's tool.
+    causes: HashMap<String, usize>,
     processes: HashMap<(usize, ProcessId), usize>,
     pids: HashMap<(usize, u32), usize>,
     leaves: HashMap<(usize, String), usize>,
@@ -88,20 +81,17 @@ impl Tree {
         origin: Option<Origin>,
     ) -> usize {
         let cause = match (call, origin) {
-            (Some(call), _) => Cause::Call(call.id.clone()),
-            _ if !candidates.is_empty() => Cause::Tie(candidates.to_vec()),
-            (_, Some(origin)) => Cause::Origin(origin),
-            _ => Cause::Sandbox,
+            (Some(call), _) => format!("call {}", call.id),
+            _ if !candidates.is_empty() => {
+                format!("one of the calls {}", candidates.iter().join(", "))
+            }
+            (_, Some(origin)) => origin.to_string(),
+            _ => "sandbox".to_owned(),
         };
         if let Some(index) = self.causes.get(&cause) {
             return *index;
         }
-        let text = match &cause {
-            Cause::Call(id) => format!("call {id} {}", call.map_or("", |call| &call.tool)),
-            Cause::Tie(ids) => format!("one of the calls {}", ids.iter().join(", ")),
-            Cause::Origin(origin) => origin.to_string(),
-            Cause::Sandbox => "sandbox".to_owned(),
-        };
+        let text = call.map_or_else(|| cause.clone(), |call| format!("{cause} {}", call.tool));
         let index = self.add(0, Kind::Cause, time, text);
         self.causes.insert(cause, index);
         index
