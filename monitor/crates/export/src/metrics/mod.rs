@@ -94,14 +94,12 @@ impl Metrics {
 
 impl Sink for Metrics {
     fn write(&mut self, sandbox: &SandboxInfo, output: &Output) -> io::Result<()> {
-        match output {
-            Output::Event(event) => self.0.totals.event(event),
-            Output::Alert(alert) if !lock(&self.0.counted).insert(&alert.id) => return Ok(()),
-            Output::Alert(alert) => self.0.totals.alert(alert),
-            Output::Log(news) => self.0.totals.log(news),
-            _ => {}
+        let is_repeat =
+            matches!(output, Output::Alert(it) if !lock(&self.0.counted).insert(&it.id));
+        if !is_repeat {
+            self.0.totals.count(output);
+            lock(&self.0.sandboxes).count(sandbox, output);
         }
-        lock(&self.0.sandboxes).count(sandbox, output);
         Ok(())
     }
 }

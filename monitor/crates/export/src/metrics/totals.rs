@@ -4,8 +4,7 @@ use itertools::iproduct;
 use prometheus::{IntCounter, IntCounterVec, Registry, Result};
 use prometheus_metric_storage::MetricStorage;
 use sandwatch_core::model::{
-    Action, Alert, ApprovalState, Detail, Event, LogNews, Method, Origin, Rule, Severity, Status,
-    Verdict,
+    Action, ApprovalState, Detail, Event, Method, Origin, Output, Rule, Severity, Status, Verdict,
 };
 
 use super::{add, status};
@@ -77,7 +76,18 @@ impl Totals {
         Ok(totals)
     }
 
-    pub fn event(&self, event: &Event) {
+    /// `output` must not be the repeat of an alert.
+    pub fn count(&self, output: &Output) {
+        match output {
+            Output::Event(event) => self.event(event),
+            Output::Alert(it) => add(&self.alerts_total, &[it.rule.name(), it.severity.name()], 1),
+            Output::Log(news) if news.line.is_some() => self.bad_log_lines_total.inc(),
+            Output::Log(_) => self.unreadable_logs_total.inc(),
+            _ => {}
+        }
+    }
+
+    fn event(&self, event: &Event) {
         add(&self.events_total, &[event.detail.kind()], 1);
         let count = event.count.unwrap_or(1);
         let outcome = |of: &Status| status(*of == Status::Ok);
@@ -104,16 +114,5 @@ impl Totals {
         let call = event.call.as_ref().filter(|_| origin == Origin::Call);
         let method = call.map_or("none", |call| call.method.name());
         add(&self.attributions_total, &[origin.name(), method], 1);
-    }
-
-    pub fn alert(&self, alert: &Alert) {
-        add(&self.alerts_total, &[alert.rule.name(), alert.severity.name()], 1);
-    }
-
-    pub fn log(&self, news: &LogNews) {
-        match news.line {
-            Some(_) => self.bad_log_lines_total.inc(),
-            None => self.unreadable_logs_total.inc(),
-        }
     }
 }
