@@ -32,7 +32,7 @@ impl Printer {
         let is_closed = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
         match work(&mut printer).and_then(|()| Ok(printer.flush()?)) {
             Err(error) if error.downcast_ref().is_some_and(is_closed) => Ok(()),
-            printed => printed,
+            other => other,
         }
     }
 

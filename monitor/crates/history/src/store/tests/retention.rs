@@ -63,7 +63,7 @@ fn a_few_huge_changes_go_before_a_neighbours_many_reads_and_before_the_floods_pr
         .for_each(|number| store.write(&named("busy"), Output::Event(file(number, "read", 20))));
     store.write(&named("flood"), Output::Event(event(1, &json!({"kind": "exit", "code": 1}))));
     (2..1200).for_each(|number| {
-        store.write(&named("flood"), Output::Event(file(number, "write", 3000)))
+        store.write(&named("flood"), Output::Event(file(number, "write", 3000)));
     });
     shrink(&dir, &store);
 
