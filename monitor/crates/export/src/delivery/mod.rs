@@ -1,7 +1,6 @@
 //! Sends alerts to outside services. Each URL has a queue and a thread of its own.
 
 mod client;
-mod journal;
 mod kinds;
 mod lane;
 mod metrics;
@@ -23,17 +22,17 @@ use std::{
 use anyhow::{Context, Result};
 use sandwatch_core::{
     config::sink::SinkConfig,
-    model::{Alert, Output, SandboxInfo, Time},
+    model::{Alert, Output, SandboxInfo},
     sync::lock,
 };
 use sandwatch_history::store::{
     Store,
-    deliveries::{self, Delivery, QueueId},
+    deliveries::{self, Delivery, Journal, QueueId},
+    now,
 };
 
 use self::{
     client::{Client, Route},
-    journal::Journal,
     lane::{Lane, Phase, State},
     metrics::Meters,
     queue::Queue,
@@ -205,8 +204,4 @@ impl Drop for DeliveryState {
 /// Identifies an alert. The id alone is not enough: an engine that resumes from a checkpoint may reuse one.
 fn key(alert: &Alert) -> String {
     format!("{}-{}", alert.id, alert.time.0)
-}
-
-fn now() -> Time {
-    Time(jiff::Timestamp::now().as_microsecond())
 }
