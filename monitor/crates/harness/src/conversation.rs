@@ -67,7 +67,7 @@ impl Reading<'_> {
         let text = prose(content);
         if !text.trim().is_empty() {
             let (time, session) = (self.clock.read(time), Some(session));
-            let turn = Turn { time, session, call: None, via: self.context.via };
+            let turn = Turn { time, session, call: None, via: self.via };
             self.out.push(Input::Conversation(Conversation { turn, place, text }));
         }
     }
@@ -81,7 +81,7 @@ impl Reading<'_> {
         content: &Value,
     ) {
         let call = record::name(id).map(|id| id.as_str().into());
-        let turn = Turn { time: self.clock.read(time), session, call, via: self.context.via };
+        let turn = Turn { time: self.clock.read(time), session, call, via: self.via };
         self.out.extend(of_call(turn, KeyPlace::Result, content));
     }
 }

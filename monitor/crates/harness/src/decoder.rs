@@ -17,25 +17,24 @@ use super::{
 /// What is wrong with a line. Being static, it can't hold the line's text.
 pub type Problem = &'static str;
 
-/// A harness's names, and the files that are its own in one sandbox.
-#[derive(Default)]
-pub struct Footprint {
-    name: &'static str,
+/// A harness in one sandbox: its names, the files that are its own, and the reader of its records.
+pub struct Decoder {
+    pub name: &'static str,
     /// Its name on npm.
-    package: Option<&'static str>,
+    pub package: Option<&'static str>,
     /// Where it writes its logs, with symlinks resolved.
-    logs: Option<PathBuf>,
+    pub logs: Option<PathBuf>,
     /// The files that say which hooks it runs.
-    hook_files: Vec<PathBuf>,
+    pub hook_files: Vec<PathBuf>,
     /// Files and folders that are its own, with all below them.
     state: Vec<String>,
     /// The temporary folders that it may use.
     temp: Vec<String>,
+    pub format: Box<dyn Format>,
 }
 
-pub trait Decoder: Send {
-    fn footprint(&self) -> &Footprint;
-
+/// How a harness's records and processes look.
+pub trait Format: Send {
     /// Whether the harness gives its logs such a name.
     fn named(&self, _log: &Path) -> bool {
         false
@@ -57,31 +56,22 @@ pub trait Decoder: Send {
         None
     }
 
-    /// Whether its own process writes this file for itself.
-    fn keeps(&self, _path: &str) -> bool {
+    /// Whether it makes an entry of this name in a temporary folder for itself.
+    fn is_temp_entry(&self, _name: &str) -> bool {
         false
     }
 
-    fn name(&self) -> &'static str {
-        self.footprint().name
-    }
-
-    fn package(&self) -> Option<&'static str> {
-        self.footprint().package
-    }
-
-    fn log_folder(&self) -> Option<&Path> {
-        self.footprint().logs.as_deref()
-    }
-
-    fn hook_files(&self) -> &[PathBuf] {
-        &self.footprint().hook_files
+    /// Whether it writes this file for itself, outside its state and its temporary entries.
+    fn also_keeps(&self, _path: &str) -> bool {
+        false
     }
 }
 
-impl Footprint {
-    pub(crate) fn empty(name: &'static str) -> Self {
-        Self { name, ..Self::default() }
+impl Decoder {
+    /// For a harness with no files of its own.
+    pub(crate) fn bare(name: &'static str, format: Box<dyn Format>) -> Self {
+        let (hook_files, state, temp) = Default::default();
+        Self { name, package: None, logs: None, hook_files, state, temp, format }
     }
 
     /// `logs` is in its folder at home. Each of `hook_files` may be there, or in its folder in the project.
@@ -91,6 +81,7 @@ impl Footprint {
         package: &'static str,
         logs: &str,
         hook_files: &[&str],
+        format: impl Format + 'static,
     ) -> Self {
         let folder = launch.folder(spec);
         let logs = folder.as_ref().map(|it| launch.resolve(&it.join(logs)));
@@ -98,7 +89,8 @@ impl Footprint {
         let spelled = folders.flat_map(|it| hook_files.iter().map(move |name| it.join(name)));
         let mut hook_files: Vec<_> = spelled.flat_map(|it| [launch.resolve(&it), it]).collect();
         hook_files.dedup();
-        let mut new = Self { package: Some(package), logs, hook_files, ..Self::empty(spec.name) };
+        let bare = Self::bare(spec.name, Box::new(format));
+        let mut new = Self { package: Some(package), logs, hook_files, ..bare };
         new.add_state(&[folder, new.logs.clone()]);
         new.add_temp(&[launch.path("TMPDIR"), Some(launch.resolve(Path::new("/tmp")))]);
         new
@@ -112,10 +104,12 @@ impl Footprint {
         self.temp.extend(folders.iter().flatten().map(|it| paths::text(it)));
     }
 
-    /// Whether `path` is in its state, or in an entry of a temporary folder whose name `is_own`.
-    pub(crate) fn holds(&self, path: &str, is_own: impl Fn(&str) -> bool) -> bool {
+    /// Whether its own process writes this file for itself.
+    pub fn keeps(&self, path: &str) -> bool {
         let mut in_temp = self.temp.iter().filter_map(|temp| below(path, temp)?.split('/').next());
-        self.state.iter().any(|own| below(path, own).is_some()) || in_temp.any(is_own)
+        self.state.iter().any(|own| below(path, own).is_some())
+            || in_temp.any(|name| self.format.is_temp_entry(name))
+            || self.format.also_keeps(path)
     }
 }
 

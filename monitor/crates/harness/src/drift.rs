@@ -29,7 +29,7 @@ pub fn is_version(text: &str) -> bool {
         && text.chars().all(|c| c.is_ascii_alphanumeric() || ".+-".contains(c))
 }
 
-/// What a log's records have shown since [`Drift::take`] last took it.
+/// What the records of one read of a log have shown, for [`Drift::take`].
 #[derive(Default)]
 pub struct Notes {
     version: Option<(&'static str, String)>,
@@ -116,11 +116,11 @@ impl Drift {
         }
     }
 
-    pub fn take(&mut self, notes: &mut Notes) {
-        if let Some((harness, version)) = notes.version.take() {
+    pub fn take(&mut self, notes: Notes) {
+        if let Some((harness, version)) = notes.version {
             self.version(harness, version);
         }
-        for (digest, found) in std::mem::take(&mut notes.commands) {
+        for (digest, found) in notes.commands {
             // Harnesses repeat a call's command in other records, which shows nothing.
             let is_repeat = found == Some(Found::Record)
                 && self.logged.iter().any(|(other, _)| *other == digest);

@@ -9,7 +9,7 @@ pub struct Harness {
     /// Its tools, credentials, state, protected paths and starter policy.
     pub spec: Spec,
     /// Makes the reader of its log, shell wrapper and housekeeping, for one sandbox.
-    pub(crate) decoder: fn(&Launch) -> Box<dyn Decoder>,
+    pub(crate) decoder: fn(&Launch) -> Decoder,
     /// Its shell wrapper shows whether the user typed a command or the model asked for it.
     pub(crate) marks_typed_commands: bool,
     pub hook: Dialect,

@@ -2,29 +2,28 @@
 
 use std::path::Path;
 
-use sandwatch_core::model::{Input, Steps, Time, Via};
+use sandwatch_core::{
+    approvals::Details,
+    model::{Input, Steps, Time, Via, file_view::FileView},
+};
 
 use super::{
-    decoder::Decoder,
-    hook, mcp,
+    Decoder, Form, hook, mcp,
     otlp::{self, Finished},
-    paths::Files,
     record::{Clock, Context, Reading},
     remote,
 };
 
 /// What is known of the sandbox that a request is about.
 pub struct Ingest<'a> {
-    pub harnesses: &'a [Box<dyn Decoder>],
+    pub harnesses: &'a [Decoder],
     /// What relative paths start from.
     pub cwd: &'a Path,
-    pub files: Files,
+    pub files: &'a dyn FileView,
     pub steps: Steps,
     /// The harnesses whose logs are being followed.
     pub logged: &'a [&'static str],
     pub finished: &'a mut Finished,
-    /// Set to the harness whose hook sent the request.
-    pub hooked: Option<&'static str>,
 }
 
 pub struct Posted<'a> {
@@ -33,12 +32,18 @@ pub struct Posted<'a> {
     /// Decompressed.
     pub body: &'a [u8],
     pub now: Time,
+    /// The policy gates calls, so their [`Details`] are kept.
+    pub is_gated: bool,
 }
 
+#[derive(Default)]
 pub struct Received {
     pub inputs: Vec<Input>,
-    pub content_type: &'static str,
-    pub reply: Vec<u8>,
+    /// One for each call among `inputs` of a gated post, in order. An OTLP export has none.
+    pub details: Vec<Details>,
+    pub form: Form,
+    /// The harness whose hook sent the request.
+    pub hooked: Option<&'static str>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -56,9 +61,8 @@ impl Refusal {
 
 pub(crate) const JSON: &str = "application/json";
 
-/// A reply's content type and body.
-pub(crate) type Reply = (&'static str, &'static [u8]);
-type Handler = fn(&mut Ingest, &Posted, &mut Reading) -> Result<Reply, Refusal>;
+/// Reports a post's records to the [`Reading`], and returns all but [`Received::inputs`].
+type Handler = fn(&mut Ingest, &Posted, &mut Reading) -> Result<Received, Refusal>;
 
 fn handler(route: &str) -> Option<(Via, Handler)> {
     Some(match route {
@@ -90,21 +94,20 @@ impl Ingest<'_> {
         let unknown = || Refusal::new(404, "there is no such route");
         let (via, handler) = handler(posted.route).ok_or_else(unknown)?;
         let session = if via == Via::Otlp { otlp::SESSION } else { remote::SESSION };
-        let context =
-            &mut Context { via, ..Context::new(session.into(), self.cwd, self.files.clone()) };
-        let mut inputs = Vec::new();
-        let log = &mut Reading { context, clock: Clock::at(posted.now), out: &mut inputs };
-        let (content_type, reply) = handler(self, posted, log)?;
-        Ok(Received { inputs, content_type, reply: reply.into() })
+        let (context, mut inputs) = (&mut Context::new(session.into(), self.cwd), Vec::new());
+        let (files, clock) = (self.files, Clock::at(posted.now));
+        let log = &mut Reading { context, files, via, clock, out: &mut inputs };
+        let received = handler(self, posted, log)?;
+        Ok(Received { inputs, ..received })
     }
 }
 
 /// Decodes a request about a sandbox that has no files.
 #[cfg(test)]
 pub fn receive(posted: &Posted) -> Result<Received, Refusal> {
-    let files: Files = std::sync::Arc::new(sandwatch_core::model::file_view::NoFiles);
+    let files = std::sync::Arc::new(sandwatch_core::model::file_view::NoFiles);
     let cwd = Path::new("/");
     let harnesses = &crate::decoders(&crate::Launch::new(&[], cwd, files.clone()));
     let (steps, finished) = (Steps::default(), &mut Finished::default());
-    Ingest { harnesses, cwd, files, steps, logged: &[], finished, hooked: None }.receive(posted)
+    Ingest { harnesses, cwd, files: &*files, steps, logged: &[], finished }.receive(posted)
 }

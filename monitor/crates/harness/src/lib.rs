@@ -3,10 +3,10 @@
 //! It does no I/O. Each [`Harness`] is one value, in a folder of its own, and [`HARNESSES`] lists them.
 //! A [`Decoder`] reads a log's records, and [`Ingest`] decodes what is posted.
 
+mod answer;
 mod claude_code;
 mod codex;
 mod conversation;
-mod decision;
 mod decoder;
 pub mod drift;
 mod exec;
@@ -30,12 +30,11 @@ use std::{ffi::OsString, sync::LazyLock};
 
 use sandwatch_core::harness::{Spec, Specs};
 
-pub use decision::{Asking, Form};
-pub use decoder::{Decoder, Launch, Problem};
+pub use answer::Form;
+pub use decoder::{Decoder, Format, Launch, Problem};
 pub use exec::Exec;
 pub use harness::Harness;
 pub use ingest::{Ingest, Posted, Received, Refusal, may_hold_calls, via};
-pub use json::{is_modest as is_modest_json, parse as parse_json};
 pub use remote::by_sandbox;
 
 /// Every harness that sandwatch knows. The first that recognises a log's record reads it.
@@ -63,8 +62,8 @@ pub fn by_command(command: &str) -> Option<&'static Harness> {
 }
 
 /// A decoder for the native log, and one for each harness.
-pub fn decoders(launch: &Launch) -> Vec<Box<dyn Decoder>> {
-    let native: Box<dyn Decoder> = Box::new(native::Native);
+pub fn decoders(launch: &Launch) -> Vec<Decoder> {
+    let native = Decoder::bare(native::NAME, Box::new(native::Native));
     [native].into_iter().chain(HARNESSES.iter().map(|it| (it.decoder)(launch))).collect()
 }
 

@@ -1,13 +1,14 @@
 //! What `sandwatch mcp` tells the monitor.
 
-use sandwatch_core::model::{Call, Input, Intent, KeyPlace, Status, Turn, Via};
+use sandwatch_core::{
+    approvals::Details,
+    model::{Call, Input, Intent, KeyPlace, Status, Turn, Via},
+};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Ingest, Posted, Refusal, conversation,
-    ingest::{JSON, Reply},
-    json,
+    Form, Ingest, Posted, Received, Refusal, conversation, json,
     record::{self, Reading},
 };
 
@@ -38,12 +39,12 @@ pub enum News {
     },
 }
 
-pub fn receive(_: &mut Ingest, posted: &Posted, log: &mut Reading) -> Result<Reply, Refusal> {
+pub fn receive(_: &mut Ingest, posted: &Posted, log: &mut Reading) -> Result<Received, Refusal> {
     let unusable = || Refusal::new(400, "an id or a name is empty or too long");
     let name = |text: String| record::name(&text.into()).ok_or_else(unusable);
     let news = serde_json::from_slice(posted.body)
         .map_err(|_| Refusal::new(400, "this is not a message of `sandwatch mcp`"))?;
-    let (time, via) = (posted.now, Via::Mcp);
+    let (time, via, mut details) = (posted.now, Via::Mcp, Vec::new());
     match news {
         News::Start => {}
         News::Call { id, session, tool, input } => {
@@ -63,6 +64,7 @@ pub fn receive(_: &mut Ingest, posted: &Posted, log: &mut Reading) -> Result<Rep
             let turn = Turn { time, session: None, call: Some(call.id.clone()), via };
             log.out.push(Input::Call(call));
             log.out.extend(conversation::of_call(turn, KeyPlace::Call, &input));
+            details.extend(posted.is_gated.then(|| Details { input, ..Details::default() }));
         }
         News::Result { id, status, output } => {
             let id = id.into();
@@ -70,5 +72,5 @@ pub fn receive(_: &mut Ingest, posted: &Posted, log: &mut Reading) -> Result<Rep
             log.result(None, &id, &Value::Null, status, false).map_err(|_| unusable())?;
         }
     }
-    Ok((JSON, ACCEPTED))
+    Ok(Received { details, form: Form::Mcp, ..Received::default() })
 }

@@ -1,12 +1,10 @@
 //! The native log, for any harness that sandwatch does not know.
 
-use std::sync::LazyLock;
-
 use sandwatch_core::model::{Intent, SessionId, Status};
 use serde_json::Value;
 
 use super::{
-    decoder::{Decoder, Footprint, Problem},
+    decoder::{Format, Problem},
     record::{self, Asked, Reading},
 };
 
@@ -23,12 +21,7 @@ const WRITING: &[&str] =
 
 pub struct Native;
 
-impl Decoder for Native {
-    fn footprint(&self) -> &Footprint {
-        static EMPTY: LazyLock<Footprint> = LazyLock::new(|| Footprint::empty(NAME));
-        &EMPTY
-    }
-
+impl Format for Native {
     fn wrote(&self, record: &Value) -> bool {
         matches!(record["type"].as_str(), Some("call" | "result")) || is_message(record)
     }
@@ -84,16 +77,11 @@ fn intent(tool: &str, input: &Value, log: &Reading) -> Intent {
 
 /// Goes by the words of a name such as `read_file` or `listFiles`.
 fn only_reads(tool: &str) -> bool {
-    let mut spaced = String::new();
-    let mut after_lower = false;
-    for c in tool.chars() {
-        if c.is_uppercase() && after_lower {
-            spaced.push(' ');
-        }
-        spaced.push(c.to_ascii_lowercase());
-        after_lower = c.is_lowercase();
-    }
-    let has =
-        |words: &[&str]| spaced.split(|c: char| !c.is_alphabetic()).any(|w| words.contains(&w));
+    let letters: Vec<_> = tool.chars().collect();
+    let words = letters.chunk_by(|a, b| {
+        a.is_alphabetic() && b.is_alphabetic() && !(a.is_lowercase() && b.is_uppercase())
+    });
+    let words: Vec<_> = words.map(|it| String::from_iter(it).to_ascii_lowercase()).collect();
+    let has = |known: &[&str]| words.iter().any(|it| known.contains(&it.as_str()));
     has(READING) && !has(WRITING)
 }

@@ -1,12 +1,13 @@
 //! Paths inside a sandbox, and the files that they name.
 
 use std::{
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
 pub use sandwatch_core::model::text::path::{path_of as path, spell as text};
 use sandwatch_core::model::{file_view::FileView, text::decode_file};
+use sandwatch_core::policy::files::collapse_parents;
 
 const MAX_CONFIG_BYTES: u64 = 1 << 20;
 
@@ -32,13 +33,5 @@ pub fn read_config(files: &dyn FileView, path: &Path) -> Option<String> {
 
 /// An absolute path without `.` and `..`, going by its text alone.
 pub fn normalise(path: &Path) -> PathBuf {
-    let mut normal = PathBuf::from("/");
-    for part in path.components() {
-        match part {
-            Component::Normal(name) => normal.push(name),
-            Component::ParentDir => drop(normal.pop()),
-            _ => {}
-        }
-    }
-    normal
+    collapse_parents(&Path::new("/").join(path))
 }

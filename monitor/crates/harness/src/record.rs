@@ -11,15 +11,15 @@ use std::{
 
 use sandwatch_core::model::{
     Call, CallId, CallResult, Command, Input, Intent, KeyPlace, ProcessId, SessionId, Status,
-    Steps, Time, Turn, Via,
+    Steps, Time, Turn, Via, file_view::FileView, text,
 };
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
     decoder::Problem,
-    drift::Notes,
     json::{self, CUT, MAX_COMMAND, VALUE_COST},
-    paths::{self, Files},
+    paths,
 };
 
 const MAX_NAME: usize = 1024;
@@ -157,37 +157,28 @@ fn cut_argv(words: &[Cow<str>]) -> Command {
     Command::Cut { cut: cut + CUT }
 }
 
-/// What a log has said so far that its later records rely on.
+/// What a log has said so far that its later records rely on. A checkpoint holds it.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Context {
     /// The session of records that name none. It is the log's file name until a record sets it.
     pub session: SessionId,
     /// What relative paths start from.
+    #[serde(with = "text::path")]
     pub cwd: PathBuf,
     pub harness: Option<ProcessId>,
     /// Each call that has no result yet, and whether it runs a command.
     pub open: VecDeque<(CallId, bool)>,
     /// Each script that outlasted its call's output, under the other names that the log has for it. Newest first.
+    #[serde(default)]
     pub aliases: VecDeque<(String, CallId)>,
-    pub files: Files,
-    pub notes: Notes,
+    #[serde(skip)]
     pub dating: Dating,
-    pub via: Via,
 }
 
 impl Context {
-    pub fn new(session: SessionId, cwd: &Path, files: Files) -> Self {
-        let (open, aliases) = Default::default();
-        Self {
-            session,
-            cwd: cwd.to_owned(),
-            harness: None,
-            open,
-            aliases,
-            files,
-            notes: Notes::default(),
-            dating: Dating::default(),
-            via: Via::Log,
-        }
+    pub fn new(session: SessionId, cwd: &Path) -> Self {
+        let (open, aliases, dating) = Default::default();
+        Self { session, cwd: cwd.to_owned(), harness: None, open, aliases, dating }
     }
 }
 
@@ -221,6 +212,8 @@ impl<'a> Asked<'a> {
 /// One log while a record of it is read.
 pub struct Reading<'a> {
     pub context: &'a mut Context,
+    pub files: &'a dyn FileView,
+    pub via: Via,
     pub clock: Clock,
     pub out: &'a mut Vec<Input>,
 }
@@ -265,7 +258,7 @@ impl Reading<'_> {
         open.retain(|(other, _)| *other != id);
         open.push_front((id.clone(), matches!(asked.intent, Intent::Run(_))));
         open.truncate(MAX_OPEN_CALLS);
-        let (time, via) = (self.clock.read(asked.time), self.context.via);
+        let (time, via) = (self.clock.read(asked.time), self.via);
         let turn = Turn { time, session: Some(session.clone()), call: Some(id.clone()), via };
         self.out.push(Input::Call(Call {
             via,
@@ -304,8 +297,7 @@ impl Reading<'_> {
     ) -> Result<(), Problem> {
         let id = CallId::from(name(id).ok_or("a result has no usable id")?.as_str());
         self.context.open.retain(|(other, _)| *other != id);
-        let (time, via) =
-            (self.clock.steady(span(time).map(|(_, latest)| latest)), self.context.via);
+        let (time, via) = (self.clock.steady(span(time).map(|(_, latest)| latest)), self.via);
         self.out.push(Input::Result(CallResult { id, session, time, status, background, via }));
         Ok(())
     }
@@ -324,7 +316,7 @@ impl Reading<'_> {
             }
             paths.push(paths::text(&normal));
             if index < MAX_RESOLVED && absolute.as_os_str().len() <= MAX_PATH {
-                let resolved = paths::resolve(&*self.context.files, &absolute);
+                let resolved = paths::resolve(self.files, &absolute);
                 paths.extend((resolved != normal).then(|| paths::text(&resolved)));
             }
         }

@@ -1,14 +1,14 @@
 //! Native records that are posted.
 
-use std::{borrow::Cow, sync::Arc};
-
-use sandwatch_core::model::{Time, file_view::NoFiles};
+use sandwatch_core::{
+    approvals::Details,
+    model::{Time, Via, file_view::NoFiles},
+};
 use serde_json::Value;
 
 use super::{
-    Ingest, Posted, Refusal,
-    decoder::{Decoder, Problem},
-    ingest::{JSON, Reply},
+    Ingest, Posted, Received, Refusal,
+    decoder::{Format, Problem},
     json,
     native::{self, Native},
     record::{self, Clock, Context, Reading},
@@ -26,23 +26,27 @@ pub struct Addressed {
     pub body: Vec<u8>,
 }
 
-pub fn receive(_: &mut Ingest, posted: &Posted, log: &mut Reading) -> Result<Reply, Refusal> {
-    each_record(posted.body, |_, _, record| read(record, log))?;
-    Ok((JSON, b"{}"))
+pub fn receive(_: &mut Ingest, posted: &Posted, log: &mut Reading) -> Result<Received, Refusal> {
+    let mut details = Vec::new();
+    each_record(posted.body, |_, _, record| {
+        if posted.is_gated && record["type"] == "call" {
+            details.push(Details { input: record["input"].clone(), ..Details::default() });
+        }
+        read(record, log)
+    })?;
+    Ok(Received { details, ..Received::default() })
 }
 
 /// Checks every line, so that a request is taken whole or not at all. `default` is for records that name no sandbox.
 pub fn by_sandbox(body: &[u8], default: Option<&str>) -> Result<Vec<Addressed>, Refusal> {
     let mut groups: Vec<Addressed> = Vec::new();
-    let mut context = Context::new(SESSION.into(), "/".as_ref(), Arc::new(NoFiles));
-    let clock = Clock::at(Time::default());
+    let context = &mut Context::new(SESSION.into(), "/".as_ref());
+    let (via, clock) = (Via::Remote, Clock::at(Time::default()));
     each_record(body, |line, bytes, record| {
-        let named = match &record["sandbox"] {
-            Value::Null => default.map(Cow::Borrowed),
-            name => record::name(name).map(Cow::Owned),
-        };
-        let sandbox = named.ok_or("it names no `sandbox`")?.into_owned();
-        read(record, &mut Reading { context: &mut context, clock, out: &mut Vec::new() })?;
+        let named = &record["sandbox"];
+        let named = if named.is_null() { default.map(Into::into) } else { record::name(named) };
+        let sandbox = named.ok_or("it names no `sandbox`")?;
+        read(record, &mut Reading { context, files: &NoFiles, via, clock, out: &mut Vec::new() })?;
         let index = groups.iter().position(|it| it.sandbox == sandbox).unwrap_or_else(|| {
             groups.push(Addressed { sandbox, line, body: Vec::new() });
             groups.len() - 1
@@ -94,7 +98,7 @@ mod tests {
     #[test]
     fn a_record_takes_the_time_of_its_arrival() {
         let (now, body) = (Time(1 << 50), CALL.as_bytes());
-        let posted = Posted { route: "/v1/calls", content_type: "", body, now };
+        let posted = Posted { route: "/v1/calls", content_type: "", body, now, is_gated: false };
         let inputs = crate::ingest::receive(&posted).unwrap().inputs;
         assert!(
             matches!(&inputs[..], [Input::Call(it)] if (it.time, it.via) == (now, Via::Remote))

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{PROJECT_VAR, SESSION_VAR, spec::SPEC};
 use crate::{
-    decoder::{Decoder, Footprint, Launch, Problem},
+    decoder::{Decoder, Format, Launch, Problem},
     exec::{self, Exec, Fixed, housekeeping, plumbing, users_code},
     paths::{self, Files},
     record::{self, Asked, Reading},
@@ -65,8 +65,7 @@ const HOUSEKEEPING: &[Fixed] = &[
               "git@github.com"], &[]),
 ];
 
-pub struct ClaudeCode {
-    footprint: Footprint,
+struct ClaudeCode {
     files: Files,
     home: Option<PathBuf>,
     /// `~/.claude.json`, which has locks and temporary copies beside it.
@@ -75,34 +74,33 @@ pub struct ClaudeCode {
     project_inherited: bool,
 }
 
-impl ClaudeCode {
-    pub fn new(launch: &Launch) -> Self {
-        let (package, settings) = ("@anthropic-ai/claude-code", super::hook::DIALECT.project_files);
-        let mut footprint = Footprint::new(launch, &SPEC, package, "projects", settings);
-        footprint.add_temp(&[launch.path("CLAUDE_CODE_TMPDIR"), launch.path("XDG_RUNTIME_DIR")]);
-        let xdg = |name, usual, file| {
-            Some(launch.path(name).or_else(|| launch.in_home(usual))?.join(file))
-        };
-        footprint.add_state(&[
-            xdg("XDG_CACHE_HOME", ".cache", "claude"),
-            xdg("XDG_CACHE_HOME", ".cache", "claude-cli-nodejs"),
-            xdg("XDG_DATA_HOME", ".local/share", "claude"),
-            xdg("XDG_DATA_HOME", ".local/share", "applications/claude-code-url-handler.desktop"),
-            xdg("XDG_CONFIG_HOME", ".config", "anthropic"),
-            xdg("XDG_CONFIG_HOME", ".config", "git/ignore"),
-            Some(launch.cwd.join(".claude/.cc-writes")),
-            xdg("XDG_STATE_HOME", ".local/state", "claude"),
-            launch.in_home(".local/bin").map(|bin| bin.join("claude")),
-        ]);
-        Self {
-            footprint,
-            settings: launch.in_home(".claude.json").map(|path| paths::text(&path)),
-            files: launch.files.clone(),
-            home: launch.path("HOME"),
-            project_inherited: launch.var(PROJECT_VAR).is_some(),
-        }
-    }
+pub fn decoder(launch: &Launch) -> Decoder {
+    let format = ClaudeCode {
+        settings: launch.in_home(".claude.json").map(|path| paths::text(&path)),
+        files: launch.files.clone(),
+        home: launch.path("HOME"),
+        project_inherited: launch.var(PROJECT_VAR).is_some(),
+    };
+    let (package, settings) = ("@anthropic-ai/claude-code", super::hook::DIALECT.project_files);
+    let mut decoder = Decoder::new(launch, &SPEC, package, "projects", settings, format);
+    decoder.add_temp(&[launch.path("CLAUDE_CODE_TMPDIR"), launch.path("XDG_RUNTIME_DIR")]);
+    let xdg =
+        |name, usual, file| Some(launch.path(name).or_else(|| launch.in_home(usual))?.join(file));
+    decoder.add_state(&[
+        xdg("XDG_CACHE_HOME", ".cache", "claude"),
+        xdg("XDG_CACHE_HOME", ".cache", "claude-cli-nodejs"),
+        xdg("XDG_DATA_HOME", ".local/share", "claude"),
+        xdg("XDG_DATA_HOME", ".local/share", "applications/claude-code-url-handler.desktop"),
+        xdg("XDG_CONFIG_HOME", ".config", "anthropic"),
+        xdg("XDG_CONFIG_HOME", ".config", "git/ignore"),
+        Some(launch.cwd.join(".claude/.cc-writes")),
+        xdg("XDG_STATE_HOME", ".local/state", "claude"),
+        launch.in_home(".local/bin").map(|bin| bin.join("claude")),
+    ]);
+    decoder
+}
 
+impl ClaudeCode {
     fn call(&self, asked: [&Value; 4], started: bool, log: &mut Reading) -> Result<(), Problem> {
         let [id, time, tool, input] = asked;
         let intent = self.intent(tool.as_str().unwrap_or_default(), input, log);
@@ -161,11 +159,7 @@ impl ClaudeCode {
     }
 }
 
-impl Decoder for ClaudeCode {
-    fn footprint(&self) -> &Footprint {
-        &self.footprint
-    }
-
+impl Format for ClaudeCode {
     fn named(&self, log: &Path) -> bool {
         let stem = log.file_stem().unwrap_or_default().to_string_lossy();
         let in_folder = |up, name| log.ancestors().nth(up).is_some_and(|path| path.ends_with(name));
@@ -228,11 +222,14 @@ impl Decoder for ClaudeCode {
             .or_else(|| own_command(exec))
     }
 
-    fn keeps(&self, path: &str) -> bool {
+    fn is_temp_entry(&self, name: &str) -> bool {
+        is_temp_entry(name)
+    }
+
+    fn also_keeps(&self, path: &str) -> bool {
         let with_copies = |rest: &str| rest.is_empty() || rest.starts_with('.');
         let beside = self.settings.as_ref().and_then(|file| path.strip_prefix(file));
-        self.footprint.holds(path, is_temp_entry)
-            || beside.is_some_and(with_copies)
+        beside.is_some_and(with_copies)
             || path.split_once("/.claude/settings.local.json").is_some_and(|(_, r)| with_copies(r))
     }
 }

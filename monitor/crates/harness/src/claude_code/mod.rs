@@ -13,7 +13,7 @@ const SESSION_VAR: &str = "CLAUDE_CODE_SESSION_ID";
 
 pub const HARNESS: Harness = Harness {
     spec: spec::SPEC,
-    decoder: |launch| Box::new(decoder::ClaudeCode::new(launch)),
+    decoder: decoder::decoder,
     marks_typed_commands: false,
     hook: hook::DIALECT,
     telemetry: Some(telemetry::TELEMETRY),

@@ -35,7 +35,7 @@ const MAX_FINISHED: usize = 256;
 
 fn read(
     item: &Item,
-    harnesses: &[Box<dyn Decoder>],
+    harnesses: &[Decoder],
     finished: &mut Finished,
     log: &mut Reading,
 ) -> Option<Result<(), Problem>> {
@@ -71,8 +71,8 @@ fn read(
     });
     let key = (session, id);
     if !finished.0.contains(&key) {
-        let harness = harnesses.iter().find(|harness| harness.wrote(&call))?;
-        if let Err(problem) = harness.read(&call, log) {
+        let harness = harnesses.iter().find(|harness| harness.format.wrote(&call))?;
+        if let Err(problem) = harness.format.read(&call, log) {
             return Some(Err(problem));
         }
         if status.is_some() {

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{CALL_VAR, spec::SPEC};
 use crate::{
-    decoder::{Decoder, Footprint, Launch, Problem},
+    decoder::{Decoder, Format, Launch, Problem},
     exec::{self, Exec, Fixed, housekeeping, users_code},
     json,
     paths::{self, Files},
@@ -56,33 +56,26 @@ struct Configured {
     servers: Vec<Vec<String>>,
 }
 
-pub struct Codex {
-    footprint: Footprint,
+struct Codex {
     configured: Configured,
     /// The call of another Codex, inside which the command itself was started.
     outer_call: Option<String>,
 }
 
-impl Codex {
-    pub fn new(launch: &Launch) -> Self {
-        let hook_files = ["hooks.json", "config.toml"];
-        let mut footprint = Footprint::new(launch, &SPEC, "@openai/codex", "sessions", &hook_files);
-        footprint.add_state(&[launch.path("CODEX_SQLITE_HOME")]);
-        let mut configured = Configured::default();
-        let projects =
-            launch.cwd.ancestors().take(MAX_ANCESTORS).map(|folder| folder.join(".codex"));
-        for folder in projects.chain(launch.folder(&SPEC)).chain(["/etc/codex".into()]) {
-            configured.read(&launch.files, &folder);
-        }
-        Self { footprint, configured, outer_call: launch.var(CALL_VAR).map(paths::text) }
+pub fn decoder(launch: &Launch) -> Decoder {
+    let mut configured = Configured::default();
+    let projects = launch.cwd.ancestors().take(MAX_ANCESTORS).map(|folder| folder.join(".codex"));
+    for folder in projects.chain(launch.folder(&SPEC)).chain(["/etc/codex".into()]) {
+        configured.read(&launch.files, &folder);
     }
+    let format = Codex { configured, outer_call: launch.var(CALL_VAR).map(paths::text) };
+    let hook_files = ["hooks.json", "config.toml"];
+    let mut decoder = Decoder::new(launch, &SPEC, "@openai/codex", "sessions", &hook_files, format);
+    decoder.add_state(&[launch.path("CODEX_SQLITE_HOME")]);
+    decoder
 }
 
-impl Decoder for Codex {
-    fn footprint(&self) -> &Footprint {
-        &self.footprint
-    }
-
+impl Format for Codex {
     fn named(&self, log: &Path) -> bool {
         log.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"rollout-"))
     }
@@ -173,9 +166,8 @@ impl Decoder for Codex {
         Some(Hints { call, command, plumbing, deferred_call, ..Hints::default() })
     }
 
-    fn keeps(&self, path: &str) -> bool {
-        self.footprint
-            .holds(path, |it| it.starts_with("codex-bwrap-") || it.starts_with("codex-daemon-"))
+    fn is_temp_entry(&self, name: &str) -> bool {
+        name.starts_with("codex-bwrap-") || name.starts_with("codex-daemon-")
     }
 }
 

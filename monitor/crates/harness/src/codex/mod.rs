@@ -18,7 +18,7 @@ const EXECUTOR_VAR: &str = "CODEX_EXEC_SERVER_URL";
 
 pub const HARNESS: Harness = Harness {
     spec: spec::SPEC,
-    decoder: |launch| Box::new(decoder::Codex::new(launch)),
+    decoder: decoder::decoder,
     marks_typed_commands: true,
     hook: hook::DIALECT,
     telemetry: None,

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{CHILD_VAR, HOOK_VAR, spec::SPEC};
 use crate::{
-    decoder::{Decoder, Footprint, Launch, Problem},
+    decoder::{Decoder, Format, Launch, Problem},
     exec::{self, Exec, housekeeping, users_code},
     paths::{self, Files},
     record::{self, Asked, Reading},
@@ -50,24 +50,23 @@ const GRAPHICS_PROBES: &[(&str, &[&str])] = &[
 
 type Reported = (SessionId, Option<String>, Option<String>);
 
-pub struct GeminiCli {
+struct GeminiCli {
     files: Files,
-    footprint: Footprint,
     /// If the command starts with [`HOOK_VAR`] or [`CHILD_VAR`], every child has it, and it tells nothing.
     inherited: Vec<&'static str>,
     /// The calls already reported as ended, since each change to a message logs all of its calls again.
     ended: RefCell<VecDeque<Reported>>,
 }
 
-impl GeminiCli {
-    pub fn new(launch: &Launch) -> Self {
-        let inherited = [HOOK_VAR, CHILD_VAR].into_iter().filter(|it| launch.var(it).is_some());
-        let (package, settings) = ("@google/gemini-cli", super::hook::DIALECT.project_files);
-        let footprint = Footprint::new(launch, &SPEC, package, "tmp", settings);
-        let files = launch.files.clone();
-        Self { files, footprint, inherited: inherited.collect(), ended: RefCell::default() }
-    }
+pub fn decoder(launch: &Launch) -> Decoder {
+    let inherited = [HOOK_VAR, CHILD_VAR].into_iter().filter(|it| launch.var(it).is_some());
+    let files = launch.files.clone();
+    let format = GeminiCli { files, inherited: inherited.collect(), ended: RefCell::default() };
+    let (package, settings) = ("@google/gemini-cli", super::hook::DIALECT.project_files);
+    Decoder::new(launch, &SPEC, package, "tmp", settings, format)
+}
 
+impl GeminiCli {
     fn call(&self, call: &Value, log: &mut Reading) -> Result<(), Problem> {
         let (id, time, tool, input) =
             (&call["id"], &call["timestamp"], &call["name"], &call["args"]);
@@ -105,11 +104,7 @@ impl GeminiCli {
     }
 }
 
-impl Decoder for GeminiCli {
-    fn footprint(&self) -> &Footprint {
-        &self.footprint
-    }
-
+impl Format for GeminiCli {
     fn named(&self, log: &Path) -> bool {
         log.parent().is_some_and(|folder| folder.ends_with("chats"))
             && log.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"session-"))
@@ -145,8 +140,8 @@ impl Decoder for GeminiCli {
             .or_else(|| self.hook_or_server(exec))
     }
 
-    fn keeps(&self, path: &str) -> bool {
-        self.footprint.holds(path, |name| TEMP_ENTRIES.iter().any(|kind| name.starts_with(kind)))
+    fn is_temp_entry(&self, name: &str) -> bool {
+        TEMP_ENTRIES.iter().any(|kind| name.starts_with(kind))
     }
 }
 

@@ -13,7 +13,7 @@ const CHILD_VAR: &str = "GEMINI_CLI";
 
 pub const HARNESS: Harness = Harness {
     spec: spec::SPEC,
-    decoder: |launch| Box::new(decoder::GeminiCli::new(launch)),
+    decoder: decoder::decoder,
     marks_typed_commands: true,
     hook: hook::DIALECT,
     telemetry: None,

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Item, SESSION};
 use crate::{
-    decoder::{Decoder, Problem},
+    decoder::{Format, Problem},
     native::Native,
     record::{self, Reading},
 };

@@ -2,14 +2,10 @@
 
 use serde_json::Value;
 
-use super::{Item, MAX_DEPTH, Signal, is_read, malformed, time, too_much};
+use super::{Item, MAX_DEPTH, Signal, Take, is_read, malformed, time, too_much};
 use crate::{Refusal, json};
 
-pub fn read(
-    body: &[u8],
-    signal: Signal,
-    take: &mut dyn FnMut(Item) -> Result<(), Refusal>,
-) -> Result<(), Refusal> {
+pub fn read(body: &[u8], signal: Signal, take: Take) -> Result<(), Refusal> {
     if !json::is_modest(body) {
         return Err(too_much());
     }

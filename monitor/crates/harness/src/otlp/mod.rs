@@ -12,15 +12,13 @@ use sandwatch_core::model::{Input, LogNews, Time};
 use serde_json::{Map, Value};
 
 use super::{
-    Decoder, HARNESSES, Ingest, Posted, Problem, Refusal,
-    ingest::{JSON, Reply},
-    json::MAX_VALUES,
-    record::Reading,
+    Decoder, Form, HARNESSES, Ingest, Posted, Problem, Received, Refusal, ingest::JSON,
+    json::MAX_VALUES, record::Reading,
 };
 
 pub(crate) const LOGS: &str = "/v1/logs";
 pub(crate) const TRACES: &str = "/v1/traces";
-const PROTOBUF: &str = "application/x-protobuf";
+pub(crate) const PROTOBUF: &str = "application/x-protobuf";
 /// The session of a call that names none.
 pub(crate) const SESSION: &str = "otlp";
 /// The limit on calls and results in one request, which fits a Collector's whole batch.
@@ -43,9 +41,11 @@ enum Signal {
     Logs,
 }
 
+/// Takes each item of an export, or refuses the request.
+type Take<'a> = &'a mut dyn FnMut(Item) -> Result<(), Refusal>;
+
 /// Reports the calls in a span or an event. None if the item is not one of the harness's.
-type ReadItem =
-    fn(&Item, &[Box<dyn Decoder>], &mut Finished, &mut Reading) -> Option<Result<(), Problem>>;
+type ReadItem = fn(&Item, &[Decoder], &mut Finished, &mut Reading) -> Option<Result<(), Problem>>;
 
 /// The spans and events in which one harness tells of its calls.
 pub(crate) struct Telemetry {
@@ -119,7 +119,7 @@ pub(crate) fn receive(
     ingest: &mut Ingest,
     posted: &Posted,
     log: &mut Reading,
-) -> Result<Reply, Refusal> {
+) -> Result<Received, Refusal> {
     let signal = if posted.route == LOGS { Signal::Logs } else { Signal::Traces };
     let (mut conversation, mut first_problem) = (Vec::new(), None);
     // A refused request leaves no trace, since it may be sent again in parts.
@@ -138,9 +138,9 @@ pub(crate) fn receive(
         if log.out.len() > MAX_INPUTS { Err(too_much()) } else { Ok(()) }
     };
     let media_type = posted.content_type.split(';').next().unwrap_or_default();
-    let (content_type, reply) = match media_type.trim().to_ascii_lowercase().as_str() {
-        PROTOBUF => protobuf::read(posted.body, signal, &mut take).map(|()| (PROTOBUF, ""))?,
-        JSON => json::read(posted.body, signal, &mut take).map(|()| (JSON, "{}"))?,
+    let form = match media_type.trim().to_ascii_lowercase().as_str() {
+        PROTOBUF => protobuf::read(posted.body, signal, &mut take).map(|()| Form::OtlpProtobuf)?,
+        JSON => json::read(posted.body, signal, &mut take).map(|()| Form::OtlpJson)?,
         _ => {
             let problem = format!("the content type must be {PROTOBUF} or {JSON}");
             return Err(Refusal { status: 415, problem });
@@ -152,7 +152,7 @@ pub(crate) fn receive(
         let (file, problem) = (posted.route.into(), problem.into());
         Input::Log(LogNews { time: posted.now, file, line: None, problem })
     }));
-    Ok((content_type, reply.as_bytes()))
+    Ok(Received { form, ..Received::default() })
 }
 
 /// If this environment sends OTLP to the ingest endpoint: for how many milliseconds a batch may be kept back.

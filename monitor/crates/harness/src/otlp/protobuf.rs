@@ -5,7 +5,7 @@
 use prost::encoding::{WireType, decode_key, decode_varint};
 use serde_json::{Map, Value};
 
-use super::{Item, MAX_DEPTH, MAX_VALUES, Signal, is_read, malformed, time, too_much};
+use super::{Item, MAX_DEPTH, MAX_VALUES, Signal, Take, is_read, malformed, time, too_much};
 use crate::Refusal;
 
 const STATUS_ERROR: u64 = 2;
@@ -57,11 +57,7 @@ fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }
 
-pub fn read(
-    body: &[u8],
-    signal: Signal,
-    take: &mut dyn FnMut(Item) -> Result<(), Refusal>,
-) -> Result<(), Refusal> {
+pub fn read(body: &[u8], signal: Signal, take: Take) -> Result<(), Refusal> {
     let mut budget = Budget(MAX_VALUES);
     for resource in repeated(body, 1) {
         for scope in repeated(resource?, 2) {

@@ -10,7 +10,7 @@ const START: u64 = 1_700_000_000_000_000_000;
 
 fn post(route: &str, content_type: &str, body: &[u8]) -> Result<Received, Refusal> {
     let now = Time(jiff::Timestamp::now().as_microsecond());
-    receive(&Posted { route, content_type, body, now })
+    receive(&Posted { route, content_type, body, now, is_gated: false })
 }
 
 fn status(content_type: &str, body: &[u8]) -> u16 {
@@ -75,8 +75,11 @@ fn both_encodings_give_the_same_call_and_are_answered_in_kind() {
     assert_eq!(outline(&text)[1..], ["~00000000000000ab Error at 2001"]);
     let Input::Call(call) = &text.inputs[0] else { panic!("no call") };
     assert_eq!(call.intent, Intent::Run(Command::Shell("make".into())));
-    assert_eq!((binary.content_type, binary.reply.as_slice()), (PROTOBUF, &b""[..]));
-    assert_eq!((text.content_type, text.reply.as_slice()), (JSON, &b"{}"[..]));
+    assert_eq!(
+        (binary.form.content_type(), binary.form.answer(&[]).as_slice()),
+        (PROTOBUF, &b""[..])
+    );
+    assert_eq!((text.form.content_type(), text.form.answer(&[]).as_slice()), (JSON, &b"{}"[..]));
 }
 
 #[test]
@@ -169,7 +172,13 @@ fn fuzzed_exports_are_read_or_refused() {
     sandwatch_fuzz::run("otlp", &samples, |body| {
         for route in ["/v1/traces", "/v1/logs"] {
             for content_type in [PROTOBUF, JSON] {
-                let answer = receive(&Posted { route, content_type, body, now: Time(1 << 51) });
+                let answer = receive(&Posted {
+                    route,
+                    content_type,
+                    body,
+                    now: Time(1 << 51),
+                    is_gated: false,
+                });
                 assert!(matches!(answer.map_err(|it| it.status), Ok(_) | Err(400 | 413)));
             }
         }

@@ -66,8 +66,7 @@ impl Calls {
         if let Some(state) = state {
             (hosted.start, hosted.has_harness) = (state.start, state.has_harness);
             self.harnesses = hosted.start.harnesses(&hosted.root);
-            let known =
-                |name: &str| self.harnesses.iter().map(|it| it.name()).find(|it| *it == name);
+            let known = |name: &str| self.harnesses.iter().map(|it| it.name).find(|it| *it == name);
             self.seen = state.seen.iter().filter_map(|name| known(name)).collect();
             self.guard.distrust = state.distrust;
             for log in state.logs {

@@ -1,19 +1,16 @@
 //! Which logs are followed, and how the work and descriptors are shared among them.
 
 use std::{
-    cell::RefCell,
     io::{self, ErrorKind},
     path::{Path, PathBuf},
 };
 
-use sandwatch_core::model::Input;
-use sandwatch_harness::{Decoder, drift::Drift, record::Clock};
+use sandwatch_harness::Decoder;
 use sandwatch_linux::files::{Root, is_lost};
 
 use super::{
     LogOpen,
-    guard::Place,
-    log::{self, Log},
+    log::{self, Log, Pass},
     tail::MAX_LINE,
 };
 
@@ -43,9 +40,6 @@ pub struct Follower {
     watched: Vec<Watched>,
     /// Oldest first, so that a rotated log is read before the one that follows it.
     pub logs: Vec<Log>,
-    pub drift: RefCell<Drift>,
-    /// Where the inputs of the last poll came from.
-    pub places: Vec<Place>,
     round: u64,
     next_visit: usize,
 }
@@ -88,7 +82,7 @@ impl Follower {
         &mut self,
         open: &LogOpen,
         root: Option<Root>,
-        harnesses: &[Box<dyn Decoder>],
+        harnesses: &[Decoder],
     ) -> Option<&'static str> {
         let known = self.logs.iter().position(|log| log.is(&open.path, open.inode));
         let index = known.unwrap_or_else(|| {
@@ -101,7 +95,7 @@ impl Follower {
         let log = &mut self.logs[index];
         let was_open = log.is_open();
         if let Some(root) = root {
-            log.set_root(root);
+            log.root = root;
         }
         log.active = self.round + 1;
         log.opened(open, harnesses);
@@ -113,15 +107,10 @@ impl Follower {
     }
 
     /// Tells whether there was anything to read.
-    pub fn poll(
-        &mut self,
-        harnesses: &[Box<dyn Decoder>],
-        clock: Clock,
-        out: &mut Vec<Input>,
-    ) -> bool {
+    pub fn poll(&mut self, pass: &mut Pass) -> bool {
         self.round += 1;
-        self.places.clear();
-        self.look_at_watched(clock, out);
+        pass.places.clear();
+        self.look_at_watched(pass);
         let visits = self.next_visit..self.next_visit + VISITS;
         self.next_visit = if visits.end < self.logs.len() { visits.end } else { 0 };
         let mut budget = POLL_BUDGET;
@@ -129,11 +118,9 @@ impl Follower {
             let log = &mut self.logs[index];
             let was_open = log.is_open();
             if was_open || log.active >= self.round || visits.contains(&index) {
-                let spent = log.read(harnesses, clock, budget.max(1), out);
+                let spent = log.read(pass, budget.max(1));
                 budget = budget.saturating_sub(spent);
-                self.places.append(&mut log.places);
                 if spent > 0 {
-                    self.drift.get_mut().take(&mut log.context.notes);
                     log.active = self.round;
                 }
                 if !was_open {
@@ -141,21 +128,19 @@ impl Follower {
                 }
             }
         }
-        self.shed(clock, out);
-        self.drift.get_mut().report(out);
+        self.shed(pass);
+        pass.drift.report(pass.out);
         budget < POLL_BUDGET
     }
 
-    pub fn finish(&mut self, harnesses: &[Box<dyn Decoder>], clock: Clock, out: &mut Vec<Input>) {
-        self.look_at_watched(clock, out);
+    pub fn finish(&mut self, pass: &mut Pass) {
+        self.look_at_watched(pass);
         let mut budget = FINISH_BUDGET;
         for mut log in self.logs.drain(..) {
-            budget = budget.saturating_sub(log.read(harnesses, clock, budget.max(1), out));
-            log.flush(harnesses, clock, out);
-            self.drift.get_mut().take(&mut log.context.notes);
-            self.places.append(&mut log.places);
+            budget = budget.saturating_sub(log.read(pass, budget.max(1)));
+            log.flush(pass);
         }
-        self.drift.get_mut().report(out);
+        pass.drift.report(pass.out);
         self.watched.clear();
     }
 
@@ -164,7 +149,7 @@ impl Follower {
         self.logs.iter().filter(|log| log.is_open()).filter_map(|log| log.format).collect()
     }
 
-    fn look_at_watched(&mut self, clock: Clock, out: &mut Vec<Input>) {
+    fn look_at_watched(&mut self, pass: &mut Pass) {
         for index in 0..self.watched.len() {
             let path = self.watched[index].path.clone();
             let failure = self.adopt(&path, false).err().filter(|error| {
@@ -172,9 +157,8 @@ impl Follower {
                     && !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::IsADirectory)
             });
             let reported = std::mem::replace(&mut self.watched[index].reported, failure.is_some());
-            out.extend(
-                failure.filter(|_| !reported).map(|e| log::unreadable(clock.now, &path, &e)),
-            );
+            let failure = failure.filter(|_| !reported);
+            pass.out.extend(failure.map(|error| log::unreadable(pass.clock.now, &path, &error)));
         }
     }
 
@@ -187,9 +171,9 @@ impl Follower {
         let found = file.found();
         if self.find(path, found.id.inode).is_none() {
             let old = if skip_content { found.size } else { 0 };
-            let mut log =
-                Log::new(path, found.id.inode, old, &self.cwd, self.root.clone()).with_file(file);
-            log.active = self.round;
+            let mut log = Log::new(path, found.id.inode, old, &self.cwd, self.root.clone());
+            log.tail.mark(&file);
+            (log.file, log.active) = (Some(file), self.round);
             self.logs.push(log);
             self.close_idle();
         }
@@ -200,20 +184,28 @@ impl Follower {
         if self.logs.iter().filter(|log| log.is_open()).count() > MAX_OPEN {
             let open = self.logs.iter_mut().filter(|log| log.is_open());
             if let Some(idlest) = open.min_by_key(|log| log.active) {
-                idlest.close();
+                idlest.file = None;
             }
         }
     }
 
     /// Drops half lines and idle logs to keep memory bounded, and reports each.
-    fn shed(&mut self, clock: Clock, out: &mut Vec<Input>) {
+    fn shed(&mut self, pass: &mut Pass) {
         while self.logs.iter().map(|log| log.tail.held()).sum::<usize>() > MAX_HELD {
-            let largest = self.logs.iter_mut().max_by_key(|log| log.tail.held());
-            out.extend(largest.map(|log| log.drop_line(clock.now)));
+            let Some(log) = self.logs.iter_mut().max_by_key(|log| log.tail.held()) else { break };
+            let problem = "too many logs end in a long half line; this one is skipped";
+            pass.out.push(log::news(
+                pass.clock.now,
+                &log.path,
+                Some(log.tail.drop_line()),
+                problem,
+            ));
         }
         while self.logs.len() > MAX_LOGS {
             let idlest = (0..self.logs.len()).min_by_key(|index| self.logs[*index].active);
-            out.extend(idlest.map(|index| self.logs.remove(index).abandon(clock.now)));
+            let log = self.logs.remove(idlest.unwrap_or(0));
+            let problem = "there are too many logs; this idle one is no longer followed";
+            pass.out.push(log::news(pass.clock.now, &log.path, None, problem));
         }
     }
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use sandwatch_core::model::{FileAccess, FileOp, Guarded, Input, Time};
-use sandwatch_harness::{Decoder, paths};
+use sandwatch_harness::paths;
 use sandwatch_linux::files::{Budget, Links, Reader, Root, Stat, is_lost};
 use serde::{Deserialize, Serialize};
 
@@ -99,6 +99,8 @@ impl Distrust {
 #[derive(Default)]
 pub struct Guard {
     pub distrust: Distrust,
+    /// Where the inputs of the last poll came from.
+    pub places: Vec<Place>,
     /// Held open, so that its inode does not pass to another file.
     policy: Option<(PathBuf, Reader)>,
 }
@@ -150,7 +152,7 @@ impl Calls {
             touch.reaches(path)
                 || touch.opens(file.found().id.inode, || Ok(file.found()), &self.budget)
         });
-        let mut hooks = self.seen().flat_map(Decoder::hook_files);
+        let mut hooks = self.seen().flat_map(|it| &it.hook_files);
         (is_policy.then_some(Guarded::Policy))
             .or_else(|| hooks.any(|path| touch.reaches(path)).then_some(Guarded::Hooks))
     }
@@ -160,7 +162,7 @@ impl Calls {
         let distrust = &mut self.guard.distrust;
         let mut is_log = false;
         for log in &self.follower.logs {
-            let (path, inode) = log.identity();
+            let (path, inode) = (&log.path, log.inode);
             if touch.reaches(path) || (is_marked && touch.opens(inode, || log.stat(), &self.budget))
             {
                 is_log = true;
@@ -210,7 +212,7 @@ impl Calls {
     /// Wraps the `inputs` that the last `poll` or `finish` put into an empty list. `time` is no earlier than that
     /// call's end.
     pub(crate) fn unproven(&mut self, inputs: Vec<Input>, time: Time) -> Unproven {
-        Unproven { time, inputs, places: std::mem::take(&mut self.follower.places) }
+        Unproven { time, inputs, places: std::mem::take(&mut self.guard.places) }
     }
 
     /// Leaves out what a tool may have written, and gives each call to the harness that wrote it.

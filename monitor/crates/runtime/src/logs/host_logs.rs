@@ -3,12 +3,11 @@
 use std::{
     io::{self, ErrorKind},
     path::{Path, PathBuf},
-    sync::Arc,
 };
 
-use sandwatch_core::model::{Input, SandboxInfo, Time};
+use sandwatch_core::model::{Input, SandboxInfo, Time, Via};
 use sandwatch_harness::{
-    Decoder, Problem, json,
+    Format, Problem, json,
     native::Native,
     paths,
     record::{self, Clock, Context, Dating, Reading},
@@ -149,11 +148,11 @@ impl HostLog {
             (self.is_shared(), paths::text(path.file_stem().unwrap_or_default().as_ref()));
         let mut read = |log: &mut Self| {
             let Some(file) = &log.file else { return Ok(0) };
-            let (cwd, files) = (&calls.follower.cwd, Arc::new(calls.view()));
-            let context = &mut Context::new(session.as_str().into(), cwd, files);
+            let files = &calls.view();
+            let context = &mut Context::new(session.as_str().into(), &calls.follower.cwd);
             let spent = log.tail.read(file, BUDGET, &mut |line| {
-                let Line::New(number, bytes) = line else { return };
-                let reading = &mut Reading { context, clock, out };
+                let Line::New(number, bytes, _) = line else { return };
+                let reading = &mut Reading { context, files, via: Via::Log, clock, out };
                 let problem = bytes.and_then(|it| take(it, sandbox, is_shared, reading)).err();
                 out.extend(problem.map(|it| log::news(clock.now, &path, Some(number), it)));
             });

@@ -56,7 +56,7 @@ impl Start {
         self.vars.iter().find(|(name, _)| name == "HOME").map(|(_, value)| value.clone())
     }
 
-    pub fn harnesses(&self, root: &Root) -> Vec<Box<dyn Decoder>> {
+    pub fn harnesses(&self, root: &Root) -> Vec<Decoder> {
         let pair = |(name, value): &(String, String)| (name.into(), paths::path(value).into());
         let env: Vec<(OsString, OsString)> = self.vars.iter().map(pair).collect();
         decoders(&Launch::new(&env, &self.cwd(), Arc::new(root.clone())))
@@ -77,7 +77,7 @@ pub struct Hosted {
     tried: Vec<Start>,
     by_pid: BTreeMap<u32, Start>,
     /// The harnesses as the starts before the latest would set them up.
-    pub earlier: Vec<Vec<Box<dyn Decoder>>>,
+    pub earlier: Vec<Vec<Decoder>>,
 }
 
 impl Hosted {

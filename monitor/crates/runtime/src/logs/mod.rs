@@ -13,7 +13,7 @@ mod tests;
 mod writers;
 
 use std::{
-    cell::Cell,
+    cell::{Cell, RefCell},
     collections::BTreeSet,
     ffi::OsString,
     fs,
@@ -25,11 +25,12 @@ use std::{
 use anyhow::{Context as _, bail};
 use sandwatch_core::model::{HarnessName, Hints, Input, ProcessId, Steps, Time};
 use sandwatch_harness::{
-    Decoder, Exec, Ingest, Launch, Posted, Received, Refusal, decoders, native, otlp, record::Clock,
+    Decoder, Exec, Ingest, Launch, Posted, Received, Refusal, decoders, drift::Drift, native, otlp,
+    record::Clock,
 };
 use sandwatch_linux::files::{Budget, Reader, Root};
 
-use self::{follower::Follower, hosted::Hosted};
+use self::{follower::Follower, hosted::Hosted, log::Pass};
 pub use guard::{Opened, Touch, Unproven};
 pub use host_logs::HostLogs;
 
@@ -51,9 +52,9 @@ impl LogPlace {
         [Self { path: path.clone(), folder: false }, Self { path, folder: true }]
     }
 
-    fn defaults(harnesses: &[Box<dyn Decoder>]) -> impl Iterator<Item = Self> {
-        let folders = harnesses.iter().filter_map(|harness| harness.log_folder());
-        folders.map(|path| Self { path: path.to_owned(), folder: true })
+    fn defaults(harnesses: &[Decoder]) -> impl Iterator<Item = Self> {
+        let folders = harnesses.iter().filter_map(|harness| harness.logs.clone());
+        folders.map(|path| Self { path, folder: true })
     }
 
     fn add_to(self, places: &mut Vec<Self>) {
@@ -85,11 +86,12 @@ pub struct LogOpen {
 
 #[derive(Default)]
 pub struct Calls {
-    harnesses: Vec<Box<dyn Decoder>>,
+    harnesses: Vec<Decoder>,
     /// The names of the harnesses that have opened a log or run the hook.
     seen: BTreeSet<&'static str>,
     places: Vec<LogPlace>,
     follower: Follower,
+    drift: RefCell<Drift>,
     guard: guard::Guard,
     handovers: writers::Handovers,
     hosted: Option<Hosted>,
@@ -150,20 +152,17 @@ impl Calls {
             self.handovers.note(writer, open);
         }
         let root = is_news.then(|| self.found(open.pid));
-        let find = |test: &dyn Fn(&dyn Decoder) -> bool| {
-            self.harnesses.iter().find(|harness| test(harness.as_ref())).map(|found| found.name())
-        };
         let by_content = self.follower.opened(open, root.clone(), &self.harnesses);
-        let name = find(&|harness| harness.log_folder().is_some_and(|f| open.path.starts_with(f)))
-            .or(by_content)
-            .or_else(|| find(&|harness| harness.named(&open.path)))
-            .unwrap_or(native::NAME);
-        let package =
-            self.harnesses.iter().find(|it| it.name() == name).and_then(|it| it.package());
+        let all = || self.harnesses.iter();
+        let holds = |it: &&Decoder| it.logs.as_ref().is_some_and(|it| open.path.starts_with(it));
+        let harness = (all().find(holds))
+            .or_else(|| all().find(|it| Some(it.name) == by_content))
+            .or_else(|| all().find(|it| it.format.named(&open.path)));
+        let (name, package) = harness.map_or((native::NAME, None), |it| (it.name, it.package));
         if let Some(version) =
             root.and_then(|root| harness_version::version(open.pid, &root, package?))
         {
-            self.follower.drift.get_mut().version(name, version);
+            self.drift.get_mut().version(name, version);
         }
         self.seen.insert(name);
         name.into()
@@ -206,7 +205,7 @@ impl Calls {
         if is_resting || self.follower.is_empty() {
             return;
         }
-        if self.follower.poll(&self.harnesses, Clock { now, steps: self.steps }, out) {
+        if self.pass(now, out, Follower::poll) {
             self.quiet_polls.set(0);
         }
         // A log that was empty at its first open tells its kind only now.
@@ -215,25 +214,36 @@ impl Calls {
 
     /// Reads all that is left, a last line without a newline too.
     pub fn finish(&mut self, now: Time, out: &mut Vec<Input>) {
-        self.follower.finish(&self.harnesses, Clock { now, steps: self.steps }, out);
+        self.pass(now, out, Follower::finish);
         self.report_lost(0, now, out);
+    }
+
+    fn pass<T>(
+        &mut self,
+        now: Time,
+        out: &mut Vec<Input>,
+        read: fn(&mut Follower, &mut Pass) -> T,
+    ) -> T {
+        let (harnesses, clock) = (&self.harnesses, Clock { now, steps: self.steps });
+        let (places, drift) = (&mut self.guard.places, self.drift.get_mut());
+        read(&mut self.follower, &mut Pass { harnesses, clock, out, places, drift })
     }
 
     /// What an exec would mean if a harness had started it. `env` holds `NAME=value`.
     pub fn hints(&self, argv: &[String], env: &[String]) -> Hints {
         self.quiet_polls.set(0);
         let exec = Exec { argv, env };
-        let of = |harness: &dyn Decoder| {
-            Some(Hints { harness: Some(harness.name().into()), ..harness.hints(&exec)? })
+        let of = |harness: &Decoder| {
+            Some(Hints { harness: Some(harness.name.into()), ..harness.format.hints(&exec)? })
         };
         // Harnesses do some housekeeping before they open a log.
         let earlier = self.hosted.iter().flat_map(|hosted| &hosted.earlier).flatten();
-        let rest = self.harnesses.iter().chain(earlier).map(AsRef::as_ref);
-        let unseen = rest.filter(|kind| !self.seen.contains(kind.name()));
+        let rest = self.harnesses.iter().chain(earlier);
+        let unseen = rest.filter(|kind| !self.seen.contains(kind.name));
         let mut readings = self.seen().chain(unseen).filter_map(of);
         let known = readings.next().map(|first| with_sharers(first, readings));
         if let Some(command) = known.as_ref().and_then(|hints| hints.command.as_ref()) {
-            self.follower.drift.borrow_mut().ran(command);
+            self.drift.borrow_mut().ran(command);
         }
         let hints = known.unwrap_or_else(|| Hints {
             command: exec.shell_command().map(str::to_owned),
@@ -246,8 +256,8 @@ impl Calls {
     /// log.
     pub fn state_of(&self, path: &str) -> Option<HarnessName> {
         self.quiet_polls.set(0);
-        let mut all = self.seen().chain(self.harnesses.iter().map(AsRef::as_ref));
-        all.find(|harness| harness.keeps(path)).map(|harness| harness.name().into())
+        let mut all = self.seen().chain(&self.harnesses);
+        all.find(|harness| harness.keeps(path)).map(|harness| harness.name.into())
     }
 
     /// Decodes a request to the ingest endpoint.
@@ -255,15 +265,14 @@ impl Calls {
         let mut ingest = Ingest {
             harnesses: &self.harnesses,
             cwd: &self.follower.cwd,
-            files: Arc::new(self.view()),
+            files: &self.view(),
             steps: self.steps,
             logged: &self.follower.formats(),
             finished: &mut self.finished,
-            hooked: None,
         };
-        let received = ingest.receive(posted);
-        self.seen.extend(ingest.hooked);
-        received
+        let received = ingest.receive(posted)?;
+        self.seen.extend(received.hooked);
+        Ok(received)
     }
 
     /// The files that the sandbox's own command sees.
@@ -271,8 +280,8 @@ impl Calls {
         self.hosted.as_ref().map_or_else(|| Root::own(&self.budget), |hosted| hosted.root.clone())
     }
 
-    fn seen(&self) -> impl Iterator<Item = &dyn Decoder> {
-        self.harnesses.iter().map(AsRef::as_ref).filter(|kind| self.seen.contains(kind.name()))
+    fn seen(&self) -> impl Iterator<Item = &Decoder> {
+        self.harnesses.iter().filter(|kind| self.seen.contains(kind.name))
     }
 }
 

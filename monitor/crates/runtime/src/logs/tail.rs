@@ -22,10 +22,9 @@ const SETTLES: Duration = Duration::from_secs(2);
 pub enum Line<'a> {
     /// The file's first line, which was there before following began.
     Header(&'a [u8]),
-    /// A line's number and its bytes, or why it is skipped.
-    New(u64, Result<&'a [u8], Problem>),
-    /// The offset at which the previous line ends, or `u64::MAX` if the file was rewritten.
-    End(u64),
+    /// A line's number, its bytes or why it is skipped, and the offset that it has reached. That is `u64::MAX` if the
+    /// file was rewritten.
+    New(u64, Result<&'a [u8], Problem>, u64),
 }
 
 /// What takes the lines.
@@ -34,7 +33,7 @@ pub type Each<'a> = &'a mut dyn FnMut(Line);
 #[derive(Default, Serialize, Deserialize)]
 pub struct Tail {
     /// The bytes before this are old, and are read only to count their lines.
-    start: u64,
+    pub start: u64,
     offset: u64,
     /// Newlines before `offset`.
     lines: u64,
@@ -65,10 +64,6 @@ impl Tail {
         });
         let given = if is_intact { (self.start, self.saved().offset) } else { (0, 0) };
         *self = Self { given, ..Self::from(start) };
-    }
-
-    pub fn start(&self) -> u64 {
-        self.start
     }
 
     /// Remembers how the known part of the file looks.
@@ -131,13 +126,12 @@ impl Tail {
     /// Gives a last line that has no newline.
     pub fn flush(&mut self, each: Each) {
         if self.offset > self.start && !self.partial.is_empty() {
-            self.end_line(each);
-            each(self.end(0));
+            self.end_line(self.offset, each);
         }
     }
 
-    fn end(&self, bytes_ahead: usize) -> Line<'static> {
-        Line::End(if self.was_rewritten { u64::MAX } else { self.offset - bytes_ahead as u64 })
+    fn line<'a>(&self, bytes: Result<&'a [u8], Problem>, end: u64) -> Line<'a> {
+        Line::New(self.lines + 1, bytes, if self.was_rewritten { u64::MAX } else { end })
     }
 
     fn skip(&mut self, bytes: &[u8], each: Each) -> usize {
@@ -158,18 +152,17 @@ impl Tail {
         let mut cost = bytes.len();
         let mut from = 0;
         for end in memchr::memchr_iter(b'\n', bytes).map(Some).chain([None]) {
-            if self.extend(&bytes[from..end.unwrap_or(bytes.len())]) {
-                each(Line::New(self.lines + 1, Err("longer than 16 MiB")));
+            let piece = &bytes[from..end.unwrap_or(bytes.len())];
+            from = end.map_or(bytes.len(), |end| end + 1);
+            let reached = self.offset - (bytes.len() - from) as u64;
+            if self.extend(piece) {
+                each(self.line(Err("longer than 16 MiB"), reached));
             }
-            if let Some(end) = end {
-                from = end + 1;
-                let line_end = self.offset - (bytes.len() - from) as u64;
-                if self.given.0 + (self.partial.len() as u64) < line_end && line_end <= self.given.1
-                {
+            if end.is_some() {
+                if self.given.0 + (self.partial.len() as u64) < reached && reached <= self.given.1 {
                     self.partial.clear();
                 }
-                self.end_line(each);
-                each(self.end(bytes.len() - from));
+                self.end_line(reached, each);
                 cost += LINE_COST;
             }
         }
@@ -194,14 +187,14 @@ impl Tail {
         self.too_long
     }
 
-    fn end_line(&mut self, each: Each) {
-        self.lines += 1;
-        self.too_long = false;
+    fn end_line(&mut self, end: u64, each: Each) {
         let line = std::mem::take(&mut self.partial);
         let line = trimmed(&line);
         if !line.is_empty() {
-            each(Line::New(self.lines, Ok(line)));
+            each(self.line(Ok(line), end));
         }
+        self.lines += 1;
+        self.too_long = false;
     }
 
     /// The memory that half a line takes.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use monitor_common::records::Header;
 use sandwatch_core::model::{Input, ProcessId, Via};
-use sandwatch_harness::{Posted, Received, Refusal};
+use sandwatch_harness::{Posted, Refusal};
 use sandwatch_linux::{egress, kernel::Key};
 
 use super::{
@@ -12,42 +12,42 @@ use super::{
     sandboxes::Sandboxes,
 };
 use crate::control::{
-    ingest::{Caller, INTERACTIVE_HEADER, Post, Reply, header},
+    ingest::{Caller, GO_ON, INTERACTIVE_HEADER, Post, Reply, header},
     remote,
 };
 
-/// Sends the plain reply if there is one, and else `response` once its calls are decided.
-fn send(reply: Result<Option<Reply>, Refusal>, response: Response, caller: Caller) {
-    match reply {
-        Ok(None) => response.send(caller),
-        Ok(Some(reply)) => caller.answer(reply),
+/// Sends the refusal if there is one, and else `response` once its calls are decided.
+fn send(taken: Result<(), Refusal>, response: Response, caller: Caller) {
+    match taken {
+        Ok(()) => response.send(caller),
         Err(refusal) => caller.answer(Reply::text(refusal.status, &refusal.problem)),
     }
 }
 
-/// The engine has the calls when this returns. OTLP gets a plain reply, and the others get `response`.
+/// The engine has the calls when this returns.
 fn deliver<S>(
     sandbox: &mut Sandbox,
     post: &Post<S>,
     body: &[u8],
     response: &Response,
     has_user: bool,
-) -> Result<Option<Reply>, Refusal> {
+) -> Result<(), Refusal> {
     let content_type = header(&post.headers, "content-type").unwrap_or_default();
-    let posted = Posted { route: &post.route, content_type, body, now: sandbox.now() };
-    let Received { inputs, content_type, reply } = sandbox.receive(&posted)?;
+    let is_gated = sandbox.state.engine().policy().gates_calls();
+    let posted = Posted { route: &post.route, content_type, body, now: sandbox.now(), is_gated };
+    let received = sandbox.receive(&posted)?;
+    response.set_form(received.form);
     if sandwatch_harness::via(&post.route) == Some(Via::Otlp) {
-        sandbox.feed(inputs);
-        return Ok(Some(Reply { status: 200, content_type, body: reply }));
+        sandbox.feed(received.inputs);
+    } else {
+        sandbox.feed_posted(received, response, has_user);
     }
-    sandbox.feed_posted(&posted, inputs, response, has_user);
-    Ok(None)
+    Ok(())
 }
 
 /// Answers a post to the ingest endpoint. `has_terminal` says that the monitor was started on a terminal.
 pub fn answer_inside(post: Post<Header>, sandboxes: &mut Sandboxes, has_terminal: bool) {
-    let via = sandwatch_harness::via(&post.route);
-    let response = Response::new(via.unwrap_or(Via::Remote));
+    let (via, response) = (sandwatch_harness::via(&post.route), Response::default());
     let mut take = || {
         let sandbox = sandboxes.get_mut(post.sender.sandbox);
         let sandbox = sandbox.ok_or_else(|| Refusal::new(503, "the sandbox is not watched"))?;
@@ -55,7 +55,7 @@ pub fn answer_inside(post: Post<Header>, sandboxes: &mut Sandboxes, has_terminal
         if !believes(sandbox, ProcessId(post.sender.process), via, post.body.as_deref()) {
             return Err(Refusal::new(403, "only the harness may announce calls"));
         }
-        let Some(body) = &post.body else { return Ok(Some(Reply::go_on())) };
+        let body = post.body.as_ref().ok_or_else(|| Refusal::new(GO_ON, ""))?;
         let has_user = has_terminal && post.headers.contains_key(INTERACTIVE_HEADER);
         deliver(sandbox, &post, body, &response, has_user)
     };
@@ -79,7 +79,7 @@ fn believes(sandbox: &mut Sandbox, by: ProcessId, via: Via, body: Option<&[u8]>)
 }
 
 pub fn answer_outside(post: remote::Post, sandboxes: &mut Sandboxes) {
-    let response = Response::new(Via::Remote);
+    let response = Response::default();
     send(route_outside(&post, sandboxes, &response), response, post.caller);
 }
 
@@ -87,7 +87,7 @@ fn route_outside(
     post: &remote::Post,
     sandboxes: &mut Sandboxes,
     response: &Response,
-) -> Result<Option<Reply>, Refusal> {
+) -> Result<(), Refusal> {
     let cgroups: Vec<_> = sandboxes.values().map(|it| it.enforcement.cgroup.as_path()).collect();
     if let Some((local, peer)) = post.sender
         && egress::comes_from(&cgroups, local, peer)
@@ -117,9 +117,10 @@ fn route_outside(
                 // A sandbox that is named in two ways would get its records out of order.
                 return Err(Refusal::new(400, "name a sandbox in one way throughout a request"));
             }
-            let none = Err(Refusal::new(400, "the body holds no record"));
-            let mut replies = found.into_iter().map(|(key, body)| deliver_to(sandboxes, key, body));
-            replies.try_fold(none, |_, reply| reply.map(Ok))?
+            if found.is_empty() {
+                return Err(Refusal::new(400, "the body holds no record"));
+            }
+            found.into_iter().try_for_each(|(key, body)| deliver_to(sandboxes, key, body))
         }
         Some(Via::Otlp) => {
             let unnamed = || Refusal::new(400, "name the sandbox in the header Sandwatch-Sandbox");

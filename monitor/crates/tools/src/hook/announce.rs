@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use sandwatch_core::model::text::printable;
-use sandwatch_harness::{HARNESSES, Harness, hook, is_modest_json, parse_json};
+use sandwatch_harness::{HARNESSES, Harness, hook, json};
 use sandwatch_runtime::control::ingest;
 
 use super::{LocalFiles, install};
@@ -47,7 +47,7 @@ fn read(payload: &mut Vec<u8>) -> Result<()> {
     const UNREADABLE: &str = "can't read standard input";
     let mut stdin = io::stdin().lock();
     stdin.by_ref().take(ingest::MAX_BODY as u64 + 1).read_to_end(payload).context(UNREADABLE)?;
-    if payload.len() <= ingest::MAX_BODY && is_modest_json(payload) {
+    if payload.len() <= ingest::MAX_BODY && json::is_modest(payload) {
         return Ok(());
     }
     let mut skimmer = Skimmer::default();
@@ -66,7 +66,7 @@ fn read(payload: &mut Vec<u8>) -> Result<()> {
 /// Whether the call has yet to run, and needs the monitor's permission.
 fn must_block(payload: &[u8]) -> bool {
     ingest::is_gated()
-        && parse_json(payload).is_none_or(|payload| {
+        && json::parse(payload).is_none_or(|payload| {
             !payload["hook_event_name"].is_string() || hook::before_call(None, &payload).is_some()
         })
 }
@@ -76,7 +76,7 @@ fn timeout(harness: Option<&'static Harness>, payload: &[u8]) -> Duration {
     if !must_block(payload) {
         return TIMEOUT;
     }
-    let payload = parse_json(payload).unwrap_or_default();
+    let payload = json::parse(payload).unwrap_or_default();
     let harness = harness.unwrap_or_else(|| hook::sender(&payload));
     let project = harness.hook.project_variable.and_then(|name| env::var(name).ok());
     let project = project.as_deref().or(payload["cwd"].as_str()).unwrap_or(".");

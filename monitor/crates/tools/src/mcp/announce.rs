@@ -9,9 +9,8 @@ use std::{
 
 use sandwatch_core::{model::Status, policy::Approvals, sync::lock};
 use sandwatch_harness::{
-    HARNESSES,
+    HARNESSES, json,
     mcp::{ACCEPTED, News, REFUSED, ROUTE},
-    parse_json,
 };
 use sandwatch_runtime::control::ingest;
 use serde_json::Value;
@@ -96,7 +95,7 @@ impl Announcer {
         let why = match answer {
             Ok((200, reply)) if reply == ACCEPTED => return Permission::Given,
             Ok((200, reply)) => {
-                parse_json(&reply).and_then(|it| it[REFUSED].as_str().map(Into::into))
+                json::parse(&reply).and_then(|it| it[REFUSED].as_str().map(Into::into))
             }
             Ok((status, reply)) => Some(format!(
                 "sandwatch denied this call: its monitor did not take it ({status}): {}",

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use sandwatch_harness::{is_modest_json, parse_json};
+use sandwatch_harness::json::{is_modest, parse};
 use sandwatch_runtime::control::ingest;
 use serde_json::{Value, json};
 
@@ -80,10 +80,10 @@ impl Requests {
 
     /// Handles a whole line, and returns whether the server's input is still open.
     fn line(&self, line: &[u8]) -> bool {
-        if !is_modest_json(line) {
+        if !is_modest(line) {
             return self.long_piece(line, &mut Skimmer::default(), !ingest::is_gated());
         }
-        let Some(parsed) = parse_json(line) else {
+        let Some(parsed) = parse(line) else {
             // The server might find a call in what the proxy can't read.
             return ingest::is_gated() || self.to_server.write(line);
         };

@@ -48,7 +48,7 @@ impl Skimmer {
     /// The line so far, with `"[cut]"` for what was too large. The next line starts here.
     pub fn finish(&mut self) -> Option<Value> {
         let line = std::mem::take(self);
-        (!line.is_hopeless).then(|| sandwatch_harness::parse_json(&line.kept))?
+        (!line.is_hopeless).then(|| sandwatch_harness::json::parse(&line.kept))?
     }
 
     fn in_string(&mut self, byte: u8) {

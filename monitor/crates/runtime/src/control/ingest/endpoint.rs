@@ -8,7 +8,7 @@ use sandwatch_linux::kernel::Key;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::{
-    Post, Reply,
+    GO_ON, Post, Reply,
     body::{self, MAX_FREE_BODY},
     budget::Budgets,
 };
@@ -52,7 +52,7 @@ impl Endpoint {
         // Only a trusted sender may use the sandbox's budget, or a tool could lock out its harness.
         if is_gzip || length.is_none_or(|length| length > MAX_FREE_BODY) {
             let reply = ask(None, self.budgets.charge(sender.sandbox)).await;
-            if reply.status != Reply::go_on().status {
+            if reply.status != GO_ON {
                 return Err(reply);
             }
         }

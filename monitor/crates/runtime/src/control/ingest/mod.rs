@@ -39,6 +39,8 @@ pub const MAX_BODY: usize = 16 << 20;
 pub(super) const TIMEOUT: Duration = Duration::from_secs(30);
 /// Present if a person is at the terminal of the sender's harness.
 pub(crate) const INTERACTIVE_HEADER: &str = "sandwatch-interactive";
+/// The status that answers a [`Post`] with no body yet: the sender is trusted, so its body may be read.
+pub(crate) const GO_ON: u16 = 100;
 
 /// A request that waits for the loop. `S` is what its server knows of the sender.
 pub(crate) struct Post<S> {
@@ -107,11 +109,6 @@ pub struct Reply {
 impl Reply {
     pub fn text(status: u16, text: &str) -> Self {
         Self { status, content_type: "text/plain", body: format!("{text}\n").into_bytes() }
-    }
-
-    /// Answers a [`Post`] that has no body yet: the sender is trusted, so its body may be read.
-    pub(crate) fn go_on() -> Self {
-        Self::text(100, "")
     }
 
     pub(super) fn into_response(self) -> Response<Full<Bytes>> {

@@ -7,7 +7,7 @@ use tokio::{
     task::yield_now,
 };
 
-use super::{Endpoint, MAX_BODY, Post, Reply, budget::MAX_QUEUED};
+use super::{Endpoint, GO_ON, MAX_BODY, Post, Reply, budget::MAX_QUEUED};
 use crate::control::Inbox;
 
 fn in_sandbox(sandbox: u32) -> Header {
@@ -22,7 +22,8 @@ fn block_on<T>(work: impl Future<Output = T>) -> T {
 fn answer_all(inbox: &Inbox<Post<Header>>) {
     for post in inbox.take() {
         let reply = post.body.as_ref().map(|body| body.len().to_string());
-        post.caller.answer(reply.map_or_else(Reply::go_on, |it| Reply::text(200, &it)));
+        post.caller
+            .answer(reply.map_or_else(|| Reply::text(GO_ON, ""), |it| Reply::text(200, &it)));
     }
 }
 

@@ -52,6 +52,7 @@ struct Listener {
 }
 
 struct Connection {
+    listener: Arc<Listener>,
     local: SocketAddr,
     peer: SocketAddr,
     /// A post on this connection has been accepted.
@@ -94,21 +95,17 @@ async fn accept(socket: TcpListener, mut tls: Option<TlsAcceptor>, listener: Arc
         }
         // During a renewal the certificate and the key may not match. The previous pair then stays in use.
         tls = listener.config.tls.as_ref().and_then(|files| secrets::acceptor(files).ok()).or(tls);
-        let connection = Arc::new(Connection { local, peer, is_trusted: false.into() });
-        let task = tokio::spawn(serve(stream, tls.clone(), connection.clone(), listener.clone()));
+        let (listener, is_trusted) = (listener.clone(), false.into());
+        let connection = Arc::new(Connection { listener, local, peer, is_trusted });
+        let task = tokio::spawn(serve(stream, tls.clone(), connection.clone()));
         open.push_back((task, connection));
     }
 }
 
-async fn serve(
-    stream: TcpStream,
-    tls: Option<TlsAcceptor>,
-    connection: Arc<Connection>,
-    listener: Arc<Listener>,
-) {
+async fn serve(stream: TcpStream, tls: Option<TlsAcceptor>, connection: Arc<Connection>) {
     // A failure only makes answers slower.
     let _ = stream.set_nodelay(true);
-    let respond = |request| respond(request, &connection, &listener);
+    let respond = |request| respond(request, &connection);
     let served = if let Some(tls) = tls {
         let Ok(Ok(stream)) = timeout(TIMEOUT, tls.accept(stream)).await else { return };
         ingest::serve(stream, MAX_HEAD_BYTES, respond).await
@@ -118,13 +115,9 @@ async fn serve(
     served.unwrap_or_else(|error| tracing::debug!("calls from {}: {error}", connection.peer));
 }
 
-async fn respond(
-    request: Request<Incoming>,
-    connection: &Connection,
-    listener: &Listener,
-) -> Response<Full<Bytes>> {
+async fn respond(request: Request<Incoming>, connection: &Connection) -> Response<Full<Bytes>> {
     let (head, mut incoming) = request.into_parts();
-    let answer = forward(&head, &mut incoming, connection, listener).await;
+    let answer = forward(&head, &mut incoming, connection).await;
     if answer.as_ref().is_err_and(|refusal| refusal.status != 408) {
         discard(incoming).await;
     }
@@ -148,8 +141,8 @@ async fn forward(
     head: &Parts,
     incoming: &mut Incoming,
     connection: &Connection,
-    listener: &Listener,
 ) -> Result<Reply, Reply> {
+    let listener = &connection.listener;
     let header = |name| ingest::header(&head.headers, name);
     let tokens = Tokens::read(&listener.config.token_file).map_err(|_| {
         Reply::text(503, "the daemon can't use its token_file; run `sandwatch daemon --check`")

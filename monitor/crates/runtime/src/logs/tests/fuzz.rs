@@ -88,7 +88,13 @@ fn posted_calls_and_hooks() {
     let mut calls = Home::new().calls(&[], &[]);
     sandwatch_fuzz::run("posted", &samples, |body| {
         for route in ["/v1/calls", "/v1/hook/claude", "/v1/hook/codex", "/v1/hook/gemini"] {
-            let answer = calls.receive(&Posted { route, content_type: "", body, now: now() });
+            let answer = calls.receive(&Posted {
+                route,
+                content_type: "",
+                body,
+                now: now(),
+                is_gated: false,
+            });
             assert!(matches!(answer.map_err(|it| it.status), Ok(_) | Err(400 | 413)));
         }
     });

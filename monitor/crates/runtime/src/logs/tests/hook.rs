@@ -7,9 +7,15 @@ use super::{Calls, Home, Input, call, now, outline, result};
 
 fn post(calls: &mut Calls, harness: &str, news: &Value) -> Result<Vec<Input>, u16> {
     let (route, body) = (format!("/v1/hook/{harness}"), news.to_string());
-    let posted = Posted { route: &route, content_type: "", body: body.as_bytes(), now: now() };
+    let posted = Posted {
+        route: &route,
+        content_type: "",
+        body: body.as_bytes(),
+        now: now(),
+        is_gated: false,
+    };
     let received = calls.receive(&posted).map_err(|refusal| refusal.status)?;
-    assert!(received.reply.is_empty());
+    assert!(received.form.answer(&[]).is_empty());
     Ok(received.inputs.into_iter().filter(|it| !matches!(it, Input::Conversation(_))).collect())
 }
 

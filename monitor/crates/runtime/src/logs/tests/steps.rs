@@ -59,7 +59,13 @@ fn a_span_that_began_before_a_step_keeps_its_length() {
         });
         let body = json!({"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}).to_string();
         let (route, content_type) = ("/v1/traces", "application/json");
-        let posted = Posted { route, content_type, body: body.as_bytes(), now: at + 5 * MOMENT };
+        let posted = Posted {
+            route,
+            content_type,
+            body: body.as_bytes(),
+            now: at + 5 * MOMENT,
+            is_gated: false,
+        };
         assert_eq!(times(&calls.receive(&posted).unwrap().inputs, at), [-10, 10], "{lead}");
     }
 }
@@ -75,7 +81,13 @@ fn a_hooks_call_has_the_time_of_its_arrival() {
         });
         let body = news.to_string();
         let (route, content_type) = ("/v1/hook/claude", "application/json");
-        let posted = Posted { route, content_type, body: body.as_bytes(), now: at + MOMENT };
+        let posted = Posted {
+            route,
+            content_type,
+            body: body.as_bytes(),
+            now: at + MOMENT,
+            is_gated: false,
+        };
         assert_eq!(times(&calls.receive(&posted).unwrap().inputs, at), [10], "{lead}");
     }
 }

@@ -28,7 +28,7 @@ use replies::Replies;
 pub use replies::Response;
 use rustix::process::Signal;
 use sandwatch_core::{
-    approvals::{Details, PendingCall, PostedCall},
+    approvals::{PendingCall, PostedCall},
     engine::Engine,
     model::{
         Action, Detail, Exec, Input, Output, PolicySource, Reading, SandboxInfo, Seen, Time,
@@ -36,7 +36,7 @@ use sandwatch_core::{
     },
     state::{Effect, Options, SandboxState, Step, StoppedExec},
 };
-use sandwatch_harness::{Asking, Posted, Received, Refusal, SPECS, shell};
+use sandwatch_harness::{Posted, Received, Refusal, SPECS, shell};
 use sandwatch_linux::{
     egress::Lookups,
     sensor::{Clock, Subject},
@@ -249,29 +249,15 @@ impl Sandbox {
 
     /// Feeds the records of a post. Its calls are answered through `response`. `has_user` says that someone is at the
     /// harness's terminal.
-    pub fn feed_posted(
-        &mut self,
-        posted: &Posted,
-        inputs: Vec<Input>,
-        response: &Response,
-        has_user: bool,
-    ) {
-        let mut asking = None;
-        for input in inputs {
+    pub fn feed_posted(&mut self, received: Received, response: &Response, has_user: bool) {
+        let mut details = received.details.into_iter();
+        for input in received.inputs {
             let Input::Call(call) = input else {
                 self.feed([input]);
                 continue;
             };
-            let mut details = Details::default();
-            if self.state.engine().policy().gates_calls() {
-                let (inputs, cwd, can_prompt) = asking.get_or_insert_with(|| {
-                    let Asking { form, inputs, cwd, has_prompt } = Asking::of(posted, call.via);
-                    response.set_form(form);
-                    (inputs.into_iter(), cwd, has_user && has_prompt)
-                });
-                let input = inputs.next().unwrap_or_default();
-                details = Details { input, cwd: cwd.clone(), can_prompt: *can_prompt };
-            }
+            let mut details = details.next().unwrap_or_default();
+            details.can_prompt &= has_user;
             let ticket = self.replies.expect(response, call.id.clone());
             self.step(Step::Posted(PostedCall { ticket, call, details }.into()));
         }

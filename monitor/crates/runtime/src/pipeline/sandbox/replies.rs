@@ -4,16 +4,17 @@ use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
 
 use sandwatch_core::{
     approvals::{CallReply, Ticket},
-    model::{CallId, Via},
+    model::CallId,
 };
 use sandwatch_harness::Form;
 
 use crate::control::ingest::{Caller, Reply};
 
 /// The response to one post. It is sent when the last clone is dropped, by the post's handler or by a held call.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Response(Rc<RefCell<Parts>>);
 
+#[derive(Default)]
 struct Parts {
     caller: Option<Caller>,
     form: Form,
@@ -21,10 +22,6 @@ struct Parts {
 }
 
 impl Response {
-    pub fn new(via: Via) -> Self {
-        Self(Rc::new(RefCell::new(Parts { caller: None, form: Form::of(via), calls: Vec::new() })))
-    }
-
     pub fn set_form(&self, form: Form) {
         self.0.borrow_mut().form = form;
     }
@@ -39,7 +36,7 @@ impl Drop for Parts {
     fn drop(&mut self) {
         if let Some(caller) = self.caller.take() {
             let body = self.form.answer(&self.calls);
-            caller.answer(Reply { status: 200, content_type: "application/json", body });
+            caller.answer(Reply { status: 200, content_type: self.form.content_type(), body });
         }
     }
 }
