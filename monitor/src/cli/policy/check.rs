@@ -190,7 +190,7 @@ fn notes(policy: &Policy) -> impl Iterator<Item = String> {
 
 fn needs_hook(policy: &Policy) -> Option<String> {
     let needs = policy.needs_synchronous();
-    let lines = listed(needs.iter().map(|need| need.line));
+    let lines = listed(&needs);
     let (noun, verb) = if needs.len() == 1 { ("line", "needs") } else { ("lines", "need") };
     (!needs.is_empty() && policy.mode() == Mode::Enforce).then(|| format!(
         "{noun} {lines} {verb} to hear of each call before it runs, from the hook (`sandwatch hook install`), `sandwatch mcp` or /v1/calls"

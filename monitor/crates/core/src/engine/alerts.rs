@@ -36,8 +36,8 @@ pub struct SavedAlerts {
 #[derive(Default)]
 pub struct Alerts {
     sandbox: SandboxInfo,
-    /// In the order raised.
-    all: Vec<Alert>,
+    /// In the order raised, each with its key.
+    all: Vec<(String, Alert)>,
     by_key: BTreeMap<(Rule, Severity), BTreeMap<String, usize>>,
     /// Alerts that have grown since they were written, each with when it is due.
     grown: BTreeMap<usize, Time>,
@@ -54,33 +54,23 @@ impl Alerts {
 
     pub fn set_workload(&mut self, workload: &Arc<Workload>) {
         self.sandbox.workload = workload.clone();
-        for alert in &mut self.all {
+        for (_, alert) in &mut self.all {
             alert.workload = workload.clone();
         }
     }
 
     pub fn save(&self, is_whole: bool) -> SavedAlerts {
-        let keys = self.by_key.values().flatten();
-        let keys: BTreeMap<_, _> = keys.map(|(key, index)| (*index, key)).collect();
-        let all = keys.into_iter().map(|(index, key)| {
-            let mut alert = self.all[index].clone();
-            if !is_whole && index + SAVED_WHOLE < self.all.len() {
-                alert.evidence.truncate(1);
-            }
-            (key.clone(), alert)
-        });
+        let mut all = self.all.clone();
+        let older = if is_whole { 0 } else { all.len().saturating_sub(SAVED_WHOLE) };
+        all[..older].iter_mut().for_each(|(_, alert)| alert.evidence.truncate(1));
         let grown = self.grown.iter().map(|(index, due)| (*index, *due)).collect();
-        SavedAlerts { all: all.collect(), grown, number: self.number }
+        SavedAlerts { all, grown, number: self.number }
     }
 
     pub fn restore(&mut self, saved: SavedAlerts) {
-        *self = Self::new(self.sandbox.clone());
-        for (key, alert) in saved.all {
-            self.by_key
-                .entry((alert.rule, alert.severity))
-                .or_default()
-                .insert(key, self.all.len());
-            self.all.push(alert);
+        *self = Self { all: saved.all, ..Self::new(self.sandbox.clone()) };
+        for (index, (key, alert)) in self.all.iter().enumerate() {
+            self.by_key.entry((alert.rule, alert.severity)).or_default().insert(key.clone(), index);
         }
         self.grown = saved.grown.into_iter().filter(|(index, _)| *index < self.all.len()).collect();
         // An id that was given out after the checkpoint must not come to mean another alert.
@@ -134,7 +124,7 @@ impl Alerts {
             if count == 0 {
                 return;
             }
-            let alert = &mut self.all[index];
+            let (_, alert) = &mut self.all[index];
             alert.count += count;
             if is_request && let Some(event) = event {
                 // Each request must reach a person. To a sink, a new time makes a new alert.
@@ -154,7 +144,7 @@ impl Alerts {
             self.grown.entry(index).or_insert(time + UPDATE_EVERY);
             return;
         }
-        keys.insert(key, self.all.len());
+        keys.insert(key.clone(), self.all.len());
         self.number += 1;
         let alert = Alert {
             schema: SCHEMA,
@@ -186,7 +176,7 @@ impl Alerts {
                 .collect(),
         };
         out.push(Output::Alert(alert.clone()));
-        self.all.push(alert);
+        self.all.push((key, alert));
         if severity > Severity::Info {
             self.respond(rule, time, policy, out);
         }
@@ -197,7 +187,7 @@ impl Alerts {
         self.grown.retain(|index, due| {
             let is_due = now.is_none_or(|now| now >= *due);
             if is_due {
-                out.push(Output::Alert(self.all[*index].clone()));
+                out.push(Output::Alert(self.all[*index].1.clone()));
             }
             !is_due
         });

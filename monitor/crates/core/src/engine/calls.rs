@@ -45,10 +45,8 @@ pub struct Known {
     pub script: Option<Script>,
     pub harness: Option<ProcessId>,
     /// The lineage of the MCP proxy or the executor that has it in flight, or had.
-    #[serde(default)]
     pub server: Option<ProcessId>,
     /// What its arguments name, if its intent is unknown.
-    #[serde(default)]
     pub strings: Vec<String>,
     pub asked: Time,
     pub started: Option<Time>,
@@ -59,17 +57,13 @@ pub struct Known {
     /// A process has been found to be its command.
     pub claimed: bool,
     /// None if no rule concerns it.
-    #[serde(default)]
     pub permit: Option<Permit>,
     /// The roots of the lineages that are its command, if it has egress of its own.
-    #[serde(default)]
     pub holders: Vec<ProcessId>,
     bytes: usize,
     /// The sources that have reported the call, each with the id that it gave.
-    #[serde(default)]
     sources: Vec<(Via, CallId)>,
     /// A hash of its arguments.
-    #[serde(default)]
     arguments: u64,
 }
 

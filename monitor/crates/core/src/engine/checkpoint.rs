@@ -31,7 +31,6 @@ struct State<'a> {
     tree: Cow<'a, Tree>,
     calls: Cow<'a, Calls>,
     files: Cow<'a, HarnessFiles>,
-    #[serde(default)]
     keys: Cow<'a, super::keys::Keys>,
     source: Cow<'a, Source>,
     held: Vec<Cow<'a, Held>>,

@@ -29,7 +29,6 @@ pub struct HarnessFiles {
     /// Old names with their new ones, by which the temporary file of an atomic write is known.
     renamed: BTreeMap<String, String>,
     /// When which harness wrote to which history of its own, newest first.
-    #[serde(default)]
     inputs: VecDeque<(ProcessId, String, Time)>,
 }
 

@@ -71,7 +71,6 @@ pub struct HousekeepingExec {
     #[serde(rename = "chore")]
     pub housekeeping: Housekeeping,
     harness: Option<HarnessName>,
-    #[serde(default)]
     sharers: Vec<HarnessName>,
     time: Time,
     exe: Arc<str>,
@@ -88,7 +87,6 @@ pub struct Lineage {
     pub birth: Birth,
     #[serde(rename = "fate")]
     pub attribution: Option<Attribution>,
-    #[serde(default)]
     pub forked: Time,
     /// Its first exec, or else its first effect, or else its fork.
     pub began: Time,
@@ -100,26 +98,21 @@ pub struct Lineage {
     pub command: Option<String>,
     pub call: Option<CallId>,
     /// The time of the exec that gave `command`.
-    #[serde(default)]
     pub commanded: Time,
     /// Its root was killed at that exec, so nothing of the command ran.
-    #[serde(default)]
     pub is_blocked: bool,
     /// Its command came in a known harness's wrapper.
     pub is_wrapped: bool,
     /// That wrapper ran it in a sandbox of the harness's own.
-    #[serde(default)]
     pub is_confined: bool,
     #[serde(rename = "chore")]
     pub housekeeping: Option<HousekeepingExec>,
-    #[serde(rename = "courier", default)]
+    #[serde(rename = "courier")]
     pub client: Option<Client>,
-    #[serde(rename = "errand", default)]
+    #[serde(rename = "errand")]
     pub deferred_call: Option<DeferredCall>,
-    #[serde(default)]
     pub serving: Option<Serving>,
     /// The harness that its root, a launcher, started by running itself again.
-    #[serde(default)]
     pub relaunched: Option<ProcessId>,
     pub scratch: Vec<String>,
     pub changed: Vec<String>,

@@ -51,7 +51,7 @@ use pending_events::{Held, Queue};
 use permits::Permit;
 use rules::{Finding, Rules, Source};
 pub use stopped_execs::{Release, Stopped};
-use tree::{Stage, Tree};
+use tree::{Life, Stage, Tree};
 
 /// How long an event waits for the record of its call.
 const WAIT: Duration = Duration::from_secs(2);
@@ -274,7 +274,7 @@ impl Engine {
         for call in self.calls.select(Among::Since(time), None, |call| call.ended.is_none()) {
             self.report_unasked(&call, time, out);
         }
-        for id in self.tree.leftovers() {
+        for id in self.tree.select(|it| it.life == Life::Leftover) {
             self.emit_leftover(id, out);
         }
         let findings = self.rules.end(time, &self.source);

@@ -35,7 +35,6 @@ pub struct Process {
     parent: Option<ProcessId>,
     pub exe: Option<Arc<str>>,
     /// What it last ran, if no harness is above it.
-    #[serde(default)]
     invocation: Option<u64>,
     /// Its lineage's first process.
     root: ProcessId,
@@ -120,8 +119,20 @@ impl Tree {
         self.processes.values().filter(move |process| process.root == root)
     }
 
-    pub fn running(&self) -> impl Iterator<Item = ProcessId> {
-        self.processes.iter().filter(|(_, it)| it.life == Life::Running).map(|(id, _)| *id)
+    pub fn select(&self, test: impl Fn(&Process) -> bool) -> Vec<ProcessId> {
+        self.processes.iter().filter(|(_, it)| test(it)).map(|(id, _)| *id).collect()
+    }
+
+    fn is_harness(&self, id: ProcessId) -> bool {
+        self.lineage_of(id).is_some_and(|it| matches!(it.attribution, Some(Attribution::Harness)))
+    }
+
+    /// Has a lineage that no harness is above wait for a call again.
+    fn reopen_unplaced(&mut self, root: ProcessId, time: Time) -> Option<&mut Lineage> {
+        let (lineage, _) = self.lineages.get_mut(&root).filter(|(it, _)| it.is_unplaced())?;
+        lineage.reopen(time);
+        self.undecided.insert(root);
+        Some(lineage)
     }
 
     pub fn lineages_mut(&mut self) -> impl Iterator<Item = &mut Lineage> {
@@ -253,10 +264,8 @@ impl Tree {
     /// For when the waiting events are back. A process whose exit is not among them would stay for ever.
     pub fn resume(&mut self) {
         self.hole = Hole::Open;
-        let is_gone =
-            |it: &Process| it.held == 0 && matches!(it.life, Life::Exited | Life::Reported);
-        let gone = self.processes.iter().filter(|(_, process)| is_gone(process));
-        for id in gone.map(|(id, _)| *id).collect::<Vec<_>>() {
+        for id in self.select(|it| it.held == 0 && matches!(it.life, Life::Exited | Life::Reported))
+        {
             self.remove(id);
         }
     }
@@ -301,12 +310,10 @@ impl Tree {
     }
 
     fn forget_quietest(&mut self) {
-        let is_harness = |id| {
-            self.lineage_of(id)
-                .is_some_and(|lineage| matches!(lineage.attribution, Some(Attribution::Harness)))
-        };
-        let idle =
-            self.processes.iter().filter(|(id, process)| process.held == 0 && !is_harness(**id));
+        let idle = self
+            .processes
+            .iter()
+            .filter(|(id, process)| process.held == 0 && !self.is_harness(**id));
         let mut idle: Vec<_> = idle.map(|(id, process)| (process.last_seen, *id)).collect();
         idle.sort_unstable();
         for (_, id) in idle.into_iter().take(MAX_PROCESSES / 8) {
@@ -335,9 +342,7 @@ impl Tree {
         else {
             return;
         };
-        let shares = |process: &Process| process.parent == Some(root) && process.root == root;
-        let children = self.processes.iter().filter(|(_, process)| shares(process));
-        for child in children.map(|(child, _)| *child).collect::<Vec<_>>() {
+        for child in self.select(|it| it.parent == Some(root) && it.root == root) {
             self.open(Lineage { root: child, ..lineage.clone() });
             self.gather(child);
         }
@@ -345,10 +350,7 @@ impl Tree {
 
     /// The process is a harness: its ancestors are its launchers, and each of its children starts a lineage.
     pub fn promote(&mut self, id: ProcessId, name: HarnessName, time: Time) {
-        if self
-            .lineage_of(id)
-            .is_some_and(|lineage| matches!(lineage.attribution, Some(Attribution::Harness)))
-        {
+        if self.is_harness(id) {
             // One that was found at the ingest endpoint, by a hook or a proxy, shows its kind only by its log.
             if !name.is_native() && self.lineage_of(id).is_some_and(Lineage::is_generic) {
                 let known = self.lineages_mut().filter_map(|lineage| lineage.harness.as_mut());
@@ -371,17 +373,12 @@ impl Tree {
             }
         }
         self.note_relaunch(id, time);
-        let children = self.processes.iter().filter(|(_, process)| process.parent == Some(id));
-        for child in children.map(|(child, _)| *child).collect::<Vec<_>>() {
-            if let Some((lineage, _)) =
-                self.lineages.get_mut(&child).filter(|(lineage, _)| lineage.is_unplaced())
-            {
+        for child in self.select(|it| it.parent == Some(id)) {
+            if let Some(lineage) = self.reopen_unplaced(child, time) {
                 lineage.harness = Some(harness.clone());
                 if matches!(lineage.birth, Birth::Entered | Birth::Probe) {
                     lineage.birth = Birth::Seen;
                 }
-                lineage.reopen(time);
-                self.undecided.insert(child);
                 self.gather(child);
             }
         }
@@ -475,13 +472,5 @@ impl Tree {
         for process in self.processes.values_mut().filter(|process| process.life == Life::Running) {
             process.life = Life::Leftover;
         }
-    }
-
-    pub fn leftovers(&self) -> Vec<ProcessId> {
-        self.processes
-            .iter()
-            .filter(|(_, process)| process.life == Life::Leftover)
-            .map(|(id, _)| *id)
-            .collect()
     }
 }

@@ -5,7 +5,7 @@ use crate::model::ProcessId;
 
 impl Engine {
     pub fn running(&self) -> Vec<ProcessId> {
-        self.tree.running().collect()
+        self.tree.select(|it| it.life == Life::Running)
     }
 
     pub fn is_running(&self, id: ProcessId) -> bool {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, CallId, ProcessId, SessionId, Status, Time, Workload, is_false};
+use super::{Action, CallId, ProcessId, SessionId, Status, Time, Workload};
 
 /// How much of an argv an alert's evidence keeps. The event itself has all of it.
 const MAX_ARGV_BYTES: usize = 2048;
@@ -41,7 +41,7 @@ macro_rules! named {
 }
 pub(super) use named;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Event {
     pub schema: u32,
     pub id: String,
@@ -68,10 +68,10 @@ pub struct Event {
     /// How many times this happened, if more than once; for `loss`, how many events were lost.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub count: Option<u64>,
-    #[serde(default, skip_serializing_if = "is_false")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub truncated: bool,
     /// The harness's wrapper or sandbox did this on the way to running the call's command.
-    #[serde(default, skip_serializing_if = "is_false")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub plumbing: bool,
     #[serde(flatten)]
     pub policy_match: PolicyMatch,
@@ -88,25 +88,7 @@ impl Event {
         workload: Arc<Workload>,
         detail: Detail,
     ) -> Self {
-        Self {
-            schema: super::SCHEMA,
-            id,
-            time,
-            sandbox,
-            workload,
-            session: None,
-            pid: None,
-            process: None,
-            exe: None,
-            origin: None,
-            call: None,
-            candidates: Vec::new(),
-            count: None,
-            truncated: false,
-            plumbing: false,
-            policy_match: PolicyMatch::default(),
-            detail,
-        }
+        Self { schema: super::SCHEMA, id, time, sandbox, workload, detail, ..Self::default() }
     }
 
     /// With no more of an argv than is kept as evidence.
@@ -132,10 +114,10 @@ impl Event {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PolicyMatch {
     /// A connection or a lookup by a process that has the rights of `[harness] egress`.
-    #[serde(default, skip_serializing_if = "is_false")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub as_harness: bool,
     /// A connection or a lookup for a call that a synchronous source reported.
-    #[serde(default, skip_serializing_if = "is_false")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub announced: bool,
     /// The line of the policy's `deny` that covers it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -168,7 +150,7 @@ named! {
     Method { Id = "id", Command = "command", Path = "path", Window = "window" }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Detail {
     Exec(Exec),
@@ -212,6 +194,7 @@ pub enum Detail {
     },
     /// A change of the sandbox's to a protected path was put back.
     Revert(Box<super::Revert>),
+    #[default]
     Loss,
 }
 
@@ -305,10 +288,10 @@ pub struct FileAccess {
     #[serde(rename = "type", default, skip_serializing_if = "Option::is_none")]
     pub kind: Option<FileKind>,
     /// This `write` made the file.
-    #[serde(default, skip_serializing_if = "is_false")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub created: bool,
     /// Symlinks in the path could not be followed, so it is partly as the process spelled it.
-    #[serde(default, skip_serializing_if = "is_false")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unresolved: bool,
     /// The change is to a file that attribution, the policy or the record rests on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -323,7 +306,7 @@ pub struct Secret {
     /// The secret's own path, by whatever name it was opened: `~…` in a home, `.…` for the work folder's `.env`.
     pub name: String,
     /// The program that opened it is one whose credential it is.
-    #[serde(default, skip_serializing_if = "is_false")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub own: bool,
 }
 
@@ -404,7 +387,7 @@ pub struct Connect {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub local: Option<Local>,
     /// The peer connected to a listener of the sandbox.
-    #[serde(default, skip_serializing_if = "is_false")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub inbound: bool,
 }
 
@@ -441,7 +424,7 @@ pub struct Dns {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub addrs: Vec<String>,
     /// A resolver library made this lookup by itself: a search-suffix form, a reverse lookup, or this host's own name.
-    #[serde(default, skip_serializing_if = "is_false")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub incidental: bool,
     /// Why a name that the policy allows failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]

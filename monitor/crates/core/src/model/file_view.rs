@@ -16,6 +16,9 @@ pub struct FileStatus {
     pub id: FileId,
     pub kind: EntryKind,
     pub owner: u32,
+    pub mode: u32,
+    pub size: u64,
+    pub modified: Time,
     /// Not every file system keeps this.
     pub born: Option<Time>,
     /// When its content, mode or names last changed, which no unprivileged process can set.
@@ -85,6 +88,9 @@ pub(crate) mod tests {
             let folder = || (!self.names(path, 1).is_empty()).then_some((EntryKind::Folder, 0));
             let (kind, inode) = file.or_else(folder)?;
             Some(FileStatus {
+                mode: 0,
+                size: 0,
+                modified: Time(0),
                 id: FileId { device: 1, inode },
                 kind,
                 owner: 1000,

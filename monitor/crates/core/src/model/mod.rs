@@ -55,8 +55,3 @@ pub const INGEST_ADDRESS: std::net::Ipv4Addr =
 
 /// The `schema` field of every event and alert.
 pub const SCHEMA: u32 = 1;
-
-#[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
-fn is_false(value: &bool) -> bool {
-    !value
-}

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CallId, Detail, HarnessName, Origin, ProcessId, SessionId, Time, is_false};
+use super::{CallId, Detail, HarnessName, Origin, ProcessId, SessionId, Time};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Observation {
@@ -21,7 +21,7 @@ pub struct Observation {
     /// Set if the kernel folded repeats into this one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub count: Option<u64>,
-    #[serde(default, skip_serializing_if = "is_false")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub truncated: bool,
     pub seen: Seen,
 }
@@ -62,7 +62,7 @@ pub struct Hints {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub scratch: Vec<String>,
     /// This exec is a stage of the harness's own wrapper or sandbox, and runs nothing of the call's yet.
-    #[serde(default, skip_serializing_if = "is_false")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub plumbing: bool,
     /// The harness runs this for itself and not for a call.
     #[serde(rename = "chore", default, skip_serializing_if = "Option::is_none")]

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{CallId, SessionId, Time, Via, event::named, is_false};
+use super::{CallId, SessionId, Time, Via, event::named};
 
 named! {
     /// What a `[[tools]]` rule does with a call, from the mildest to the strictest.
@@ -99,7 +99,7 @@ pub struct HoldRequest {
     /// The command, or the arguments as JSON.
     pub subject: String,
     /// Some of `subject` is redacted or cut.
-    #[serde(default, skip_serializing_if = "is_false")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub partial: bool,
     pub so_far: String,
     pub earlier: String,
@@ -116,7 +116,7 @@ pub struct Decided {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub egress: Vec<String>,
     /// No synchronous source asked, so the call was judged at its exec, or after the fact.
-    #[serde(default, skip_serializing_if = "is_false")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unasked: bool,
     #[serde(flatten)]
     pub note: Note,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Time, event::named, is_false};
+use super::{Time, event::named};
 
 /// The sandbox that one engine watches.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,13 +19,13 @@ pub struct SandboxInfo {
     #[serde(flatten)]
     pub workload: Arc<Workload>,
     /// Something other than sandwatch started it, so a runtime may enter it.
-    #[serde(default, skip_serializing_if = "is_false")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_hosted: bool,
     /// Its selector names no tool-call log, so it need not have a harness.
-    #[serde(default, skip_serializing_if = "is_false")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub may_lack_calls: bool,
     /// Its calls come from outside it, so what enters it is a tool, though no harness marks it.
-    #[serde(default, skip_serializing_if = "is_false")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_outside_harness: bool,
     /// Commands that may enter it without a call.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

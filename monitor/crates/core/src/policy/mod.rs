@@ -46,7 +46,7 @@ pub use limits::{DEFAULT_PROCESSES, Limits};
 pub use restrictions::Restrictions;
 pub use socket::{SocketEntry, Target};
 pub use source::{MAX_BYTES, source};
-pub use tools::{ArgPattern, CommandPattern, Need, ToolRule};
+pub use tools::{ArgPattern, CommandPattern, ToolRule};
 
 use crate::{
     harness::Specs,

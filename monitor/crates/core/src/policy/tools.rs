@@ -92,14 +92,6 @@ impl fmt::Display for ToolRule {
     }
 }
 
-/// A part of a policy that works only if each call is announced before it runs.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Need {
-    pub line: usize,
-    /// It is `default_action`, and not a rule.
-    is_default: bool,
-}
-
 impl Policy {
     pub fn tools(&self) -> &[ToolRule] {
         &self.tools
@@ -122,30 +114,28 @@ impl Policy {
             && gates.all(|it| name::is_shell(&it.name, self.harnesses) && it.args.is_empty())
     }
 
-    /// The parts of the policy that need announced calls to be enforced, in the order of the file.
-    pub fn needs_synchronous(&self) -> Vec<Need> {
+    /// The lines of the rules that can be enforced only if calls are announced before they run.
+    fn rules_needing_announcing(&self) -> impl Iterator<Item = usize> {
+        let needs = |it: &&ToolRule| it.action != Permission::Allow || !it.egress.is_empty();
+        self.tools.iter().filter(needs).map(|it| it.line)
+    }
+
+    /// The same, with the line of a `default_action` that asks or denies.
+    pub fn needs_synchronous(&self) -> Vec<usize> {
         let default = self.default_action.filter(|(action, _)| *action != Permission::Allow);
-        let default = default.map(|(_, line)| Need { line, is_default: true });
-        let rules =
-            self.tools.iter().filter(|it| it.action != Permission::Allow || !it.egress.is_empty());
-        default
-            .into_iter()
-            .chain(rules.map(|it| Need { line: it.line, is_default: false }))
-            .collect()
+        default.map(|(_, line)| line).into_iter().chain(self.rules_needing_announcing()).collect()
     }
 
     /// Names those parts, for a message.
     pub fn needs_announcing(&self) -> Option<String> {
-        let (default, rules): (Vec<_>, Vec<_>) =
-            self.needs_synchronous().into_iter().partition(|it| it.is_default);
-        let lines: Vec<_> = rules.iter().map(|rule| rule.line.to_string()).collect();
+        let lines: Vec<_> = self.rules_needing_announcing().map(|it| it.to_string()).collect();
         let rules = match lines.as_slice() {
             [] => None,
             [line] => Some(format!("the [[tools]] rule at line {line}")),
             _ => Some(format!("the [[tools]] rules at lines {}", lines.join(", "))),
         };
-        let default =
-            default.first().map(|_| format!("default_action = \"{}\"", self.default_action()));
+        let default = Some(self.default_action()).filter(|it| *it != Permission::Allow);
+        let default = default.map(|it| format!("default_action = \"{it}\""));
         [default, rules].into_iter().flatten().reduce(|one, other| format!("{one} and {other}"))
     }
 

@@ -11,77 +11,66 @@ use std::{
 };
 
 use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, StatxTimestamp, makedev, statx};
-use sandwatch_core::model::{FileId, Time, file_view::EntryKind};
+use sandwatch_core::model::{
+    FileId, Time,
+    file_view::{EntryKind, FileStatus},
+};
 
 use super::{
     Budget,
     request::{self, Reply, Request},
 };
 
-/// A file's attributes from the kernel's cache, read without asking its file system.
-#[derive(Clone, Copy)]
-pub struct Stat {
-    pub id: FileId,
-    pub kind: EntryKind,
-    pub owner: u32,
-    pub mode: u32,
-    pub size: u64,
-    pub born: Option<Time>,
-    pub modified: Time,
-    pub changed: Time,
+/// The attributes of the file behind a link such as `/proc/PID/exe` or `/proc/PID/fd/3`.
+pub fn status_behind(link: &Path) -> io::Result<FileStatus> {
+    cached(CWD, link, StatxFlags::BASIC_STATS)
 }
 
-impl Stat {
-    /// The attributes of the file behind a link such as `/proc/PID/exe` or `/proc/PID/fd/3`.
-    pub fn behind(link: &Path) -> io::Result<Self> {
-        Self::cached(CWD, link, StatxFlags::BASIC_STATS)
-    }
+fn status_of(file: &OwnedFd) -> io::Result<FileStatus> {
+    cached(file.as_fd(), Path::new(""), StatxFlags::BASIC_STATS | StatxFlags::BTIME)
+}
 
-    fn of(file: &OwnedFd) -> io::Result<Self> {
-        Self::cached(file.as_fd(), Path::new(""), StatxFlags::BASIC_STATS | StatxFlags::BTIME)
-    }
+/// A FUSE mount that refuses root still tells its device, if nothing else is asked for.
+pub(super) fn id_of(file: &OwnedFd) -> io::Result<FileId> {
+    Ok(cached(file.as_fd(), Path::new(""), StatxFlags::empty())?.id)
+}
 
-    /// A FUSE mount that refuses root still tells its device, if nothing else is asked for.
-    pub(super) fn id_of(file: &OwnedFd) -> io::Result<FileId> {
-        Ok(Self::cached(file.as_fd(), Path::new(""), StatxFlags::empty())?.id)
-    }
-
-    fn cached(at: BorrowedFd, path: &Path, wanted: StatxFlags) -> io::Result<Self> {
-        let found = statx(at, path, AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC, wanted)?;
-        let time = |it: StatxTimestamp| {
-            Time(it.tv_sec.saturating_mul(1_000_000).saturating_add(i64::from(it.tv_nsec / 1000)))
-        };
-        let device = makedev(found.stx_dev_major, found.stx_dev_minor);
-        Ok(Self {
-            id: FileId { device, inode: found.stx_ino },
-            kind: match FileType::from_raw_mode(found.stx_mode.into()) {
-                FileType::RegularFile => EntryKind::File,
-                FileType::Directory => EntryKind::Folder,
-                FileType::Symlink => EntryKind::Symlink,
-                FileType::Socket => EntryKind::Socket,
-                _ => EntryKind::Other,
-            },
-            owner: found.stx_uid,
-            mode: found.stx_mode.into(),
-            size: found.stx_size,
-            born: (found.stx_mask & StatxFlags::BTIME.bits() != 0).then(|| time(found.stx_btime)),
-            modified: time(found.stx_mtime),
-            changed: time(found.stx_ctime),
-        })
-    }
+/// A file's attributes from the kernel's cache, read without asking its file system.
+fn cached(at: BorrowedFd, path: &Path, wanted: StatxFlags) -> io::Result<FileStatus> {
+    let found = statx(at, path, AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC, wanted)?;
+    let time = |it: StatxTimestamp| {
+        Time(it.tv_sec.saturating_mul(1_000_000).saturating_add(i64::from(it.tv_nsec / 1000)))
+    };
+    let device = makedev(found.stx_dev_major, found.stx_dev_minor);
+    Ok(FileStatus {
+        id: FileId { device, inode: found.stx_ino },
+        kind: match FileType::from_raw_mode(found.stx_mode.into()) {
+            FileType::RegularFile => EntryKind::File,
+            FileType::Directory => EntryKind::Folder,
+            FileType::Symlink => EntryKind::Symlink,
+            FileType::Socket => EntryKind::Socket,
+            _ => EntryKind::Other,
+        },
+        owner: found.stx_uid,
+        mode: found.stx_mode.into(),
+        size: found.stx_size,
+        born: (found.stx_mask & StatxFlags::BTIME.bits() != 0).then(|| time(found.stx_btime)),
+        modified: time(found.stx_mtime),
+        changed: time(found.stx_ctime),
+    })
 }
 
 /// A file of any kind, held but not open. Unlike an open file, it can be closed without waiting for its file system.
 pub struct Entry {
     fd: OwnedFd,
     /// The file's attributes when it was found.
-    pub stat: Stat,
+    pub stat: FileStatus,
     budget: Budget,
 }
 
 impl Entry {
     pub(super) fn new(fd: OwnedFd, budget: &Budget) -> io::Result<Self> {
-        Ok(Self { stat: Stat::of(&fd)?, fd, budget: budget.clone() })
+        Ok(Self { stat: status_of(&fd)?, fd, budget: budget.clone() })
     }
 
     /// Fails unless it is a regular file.
@@ -136,16 +125,16 @@ pub struct Reader {
 
 impl Reader {
     /// Its attributes when it was found.
-    pub fn found(&self) -> Stat {
+    pub fn found(&self) -> FileStatus {
         self.entry.stat
     }
 
     /// Its attributes now.
-    pub fn stat(&self) -> io::Result<Stat> {
+    pub fn stat(&self) -> io::Result<FileStatus> {
         if !self.is_local {
             self.entry.ask(&Request::Refresh)?;
         }
-        Stat::of(&self.entry.fd)
+        status_of(&self.entry.fd)
     }
 
     /// Up to `max` bytes. There are none past the end.

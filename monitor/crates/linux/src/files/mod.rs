@@ -17,7 +17,7 @@ mod view;
 mod worker;
 
 pub use budget::{Budget, is_lost};
-pub use entry::{Entry, Reader, Stat};
+pub use entry::{Entry, Reader, status_behind};
 pub use request::Links;
 pub(crate) use request::reopen;
 pub(crate) use root::{MAX_SYMLINKS, follow_links};

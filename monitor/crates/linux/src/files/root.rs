@@ -20,7 +20,9 @@ use rustix::{
 use sandwatch_core::model::FileId;
 
 use super::{
-    Budget, Entry, Links, Reader, Stat, is_lost,
+    Budget, Entry, Links, Reader,
+    entry::id_of,
+    is_lost,
     request::{self, Request},
 };
 use crate::sys::{on_temporary_thread, unshare};
@@ -115,7 +117,7 @@ impl Root {
         has_trusted_mounts: bool,
         budget: &Budget,
     ) -> io::Result<Self> {
-        let held = Held { id: Stat::id_of(&folder)?, folder, namespace, has_trusted_mounts };
+        let held = Held { id: id_of(&folder)?, folder, namespace, has_trusted_mounts };
         Ok(Self { tree: Tree::Held(Arc::new(held)), budget: budget.clone() })
     }
 
@@ -157,7 +159,7 @@ impl Root {
                 // The lookup will wait, if at all, for the file system of the deepest folder that is in the cache.
                 let above: Vec<_> = path.ancestors().skip(1).collect();
                 let deepest = above.get(above.partition_point(|it| cached(it).is_err()));
-                let id = deepest.and_then(|it| Stat::id_of(&cached(it).ok()?).ok());
+                let id = deepest.and_then(|it| id_of(&cached(it).ok()?).ok());
                 let request = Request::Find { path: path.into(), links };
                 let reply = self.budget.run(id.map_or(0, |it| it.device), &request, &[root]);
                 reply?.fd.ok_or(Errno::MFILE)?

@@ -10,7 +10,7 @@ use sandwatch_core::model::{
     },
 };
 
-use super::{Links, Root, Stat};
+use super::{Links, Root};
 
 impl FileView for Root {
     fn resolve(&self, path: &str) -> String {
@@ -18,9 +18,7 @@ impl FileView for Root {
     }
 
     fn stat(&self, path: &str) -> Option<FileStatus> {
-        let Stat { id, kind, owner, born, changed, .. } =
-            self.find(&path_of(path), Links::FindLast).ok()?.stat;
-        Some(FileStatus { id, kind, owner, born, changed })
+        Some(self.find(&path_of(path), Links::FindLast).ok()?.stat)
     }
 
     fn read(&self, path: &str, inode: Option<u64>, max: u64) -> Option<Vec<u8>> {
@@ -32,18 +30,5 @@ impl FileView for Root {
     fn names(&self, folder: &str, max: usize) -> Vec<String> {
         let entries = self.find(&path_of(folder), Links::Refuse).and_then(|it| it.list(max));
         entries.iter().flatten().map(|(_, name)| text::from_bytes(name.as_bytes())).collect()
-    }
-}
-
-impl Root {
-    /// The homes of the users who can log in.
-    pub fn homes(&self) -> Vec<String> {
-        let users = self.read("/etc/passwd", None, 1 << 20).unwrap_or_default();
-        let home = |line: &str| {
-            let mut fields = line.split(':').skip(5);
-            let (home, shell) = (fields.next()?, fields.next()?);
-            (home.starts_with('/') && home != "/" && shell.ends_with("sh")).then(|| home.to_owned())
-        };
-        String::from_utf8_lossy(&users).lines().filter_map(home).collect()
     }
 }

@@ -16,7 +16,7 @@ use rustix::{
     process::Uid,
 };
 use sandwatch_core::model::text::printable;
-use sandwatch_linux::{files::Stat, kernel::socket_option};
+use sandwatch_linux::{files::status_behind, kernel::socket_option};
 
 const GONE: &str = "the process that asked has gone";
 
@@ -131,7 +131,7 @@ fn is_sudo(pid: u32) -> bool {
     let exe = format!("/proc/{pid}/exe");
     let name = fs::read_link(&exe).ok().and_then(|path| Some(path.file_name()?.to_owned()));
     name.is_some_and(|name| name.as_encoded_bytes().starts_with(b"sudo"))
-        && Stat::behind(exe.as_ref())
+        && status_behind(exe.as_ref())
             .is_ok_and(|file| file.owner == 0 && file.mode & libc::S_ISUID != 0)
 }
 

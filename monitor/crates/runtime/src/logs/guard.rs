@@ -7,9 +7,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use sandwatch_core::model::{FileAccess, FileOp, Guarded, Input, Time};
+use sandwatch_core::model::{FileAccess, FileOp, Guarded, Input, Time, file_view::FileStatus};
 use sandwatch_harness::paths;
-use sandwatch_linux::files::{Budget, Links, Reader, Root, Stat, is_lost};
+use sandwatch_linux::files::{Budget, Links, Reader, Root, is_lost};
 use serde::{Deserialize, Serialize};
 
 use super::{Calls, log};
@@ -121,7 +121,12 @@ impl Touch<'_> {
     }
 
     /// Whether this change opened the file, by whatever name. If the lookup times out, it is assumed to have.
-    fn opens(&self, inode: u64, file: impl FnOnce() -> io::Result<Stat>, budget: &Budget) -> bool {
+    fn opens(
+        &self,
+        inode: u64,
+        file: impl FnOnce() -> io::Result<FileStatus>,
+        budget: &Budget,
+    ) -> bool {
         if self.file.created || self.opened.is_none_or(|opened| opened.inode != inode) {
             return false;
         }

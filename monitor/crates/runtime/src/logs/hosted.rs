@@ -11,7 +11,7 @@ use std::{
 
 use sandwatch_core::model::file_view::EntryKind;
 use sandwatch_harness::{Decoder, Launch, decoders, inherited_variables, launch_variables, paths};
-use sandwatch_linux::files::{Budget, Namespace, Root, Stat};
+use sandwatch_linux::files::{Budget, Namespace, Root, status_behind};
 use serde::{Deserialize, Serialize};
 
 use super::{Calls, LogPlace, follower::Follower};
@@ -237,7 +237,7 @@ impl Calls {
             if !self.places.iter().any(|place| place.holds(&path)) || !is_written() {
                 return None;
             }
-            let found = Stat::behind(&link).ok().filter(|it| it.kind == EntryKind::File)?;
+            let found = status_behind(&link).ok().filter(|it| it.kind == EntryKind::File)?;
             Some((path, found.id.inode, found.size))
         };
         let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();

@@ -5,14 +5,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use sandwatch_core::model::{Input, LogNews, Time, Via, text};
+use sandwatch_core::model::{Input, LogNews, Time, Via, file_view::FileStatus, text};
 use sandwatch_harness::{
     Decoder, Problem,
     drift::{Drift, Notes},
     json, native, paths,
     record::{Clock, Context, Dating, Reading},
 };
-use sandwatch_linux::files::{Reader, Root, Stat, is_lost};
+use sandwatch_linux::files::{Reader, Root, is_lost};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -107,7 +107,7 @@ impl Log {
         is_same((&self.path, self.inode), (path, inode))
     }
 
-    pub fn stat(&self) -> io::Result<Stat> {
+    pub fn stat(&self) -> io::Result<FileStatus> {
         match &self.file {
             Some(file) => file.stat(),
             None => Ok(self.root.open_inode(&self.path, self.inode)?.0.found()),

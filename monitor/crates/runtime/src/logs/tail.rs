@@ -1,8 +1,9 @@
 //! The lines of a file that grows, and that may be truncated at any time.
 
 use sandwatch_core::model::Time;
+use sandwatch_core::model::file_view::FileStatus;
 use sandwatch_harness::{Problem, json::trimmed};
-use sandwatch_linux::files::{Reader, Stat};
+use sandwatch_linux::files::Reader;
 use serde::{Deserialize, Serialize};
 use std::{
     io,
@@ -90,7 +91,7 @@ impl Tail {
 
     /// Gives new lines until the file or `budget` runs out. Returns what it spent.
     pub fn read(&mut self, file: &Reader, budget: usize, each: Each) -> io::Result<usize> {
-        let Stat { size, modified, .. } = file.stat()?;
+        let FileStatus { size, modified, .. } = file.stat()?;
         if size == self.offset && self.settled == Some(modified) {
             return Ok(0);
         }

@@ -148,10 +148,8 @@ pub struct Source {
     pub harness: Option<(HarnessName, String)>,
     pub has_calls: bool,
     /// Calls come by OTLP, in batches up to this far apart.
-    #[serde(default)]
     pub export_delay: Option<std::time::Duration>,
     pub trouble: Option<LogNews>,
-    #[serde(default)]
     pub formats: formats::Formats,
     pub is_unprotected: bool,
     /// When the sandbox was last isolated, and when that ended.
@@ -206,7 +204,6 @@ pub struct Finding {
     pub count: u64,
     pub event: Option<Event>,
     /// What led up to `event`, oldest first. It goes ahead of that in a new alert's evidence.
-    #[serde(default)]
     pub chain: Vec<Event>,
 }
 

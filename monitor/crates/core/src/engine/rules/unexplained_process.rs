@@ -12,7 +12,6 @@ pub struct UnexplainedProcess {
     /// Found while no call had been read. `no_call_source` stands for them unless a call shows that the source works.
     deferred: Vec<Finding>,
     /// When a log was tampered with. From then on its honest calls are unexplained too, and all are one alert.
-    #[serde(default)]
     spoiled: Option<Time>,
 }
 

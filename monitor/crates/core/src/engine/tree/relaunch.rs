@@ -23,15 +23,9 @@ impl Tree {
         if let Some(lineage) = self.lineage_of_mut(first) {
             lineage.relaunched = Some(harness);
         }
-        let running = self.processes.iter().filter(|(_, it)| it.life == Life::Running);
-        let children = running.filter(|(_, it)| it.parent == Some(first));
-        for child in children.map(|(id, _)| *id).collect::<Vec<_>>() {
-            if let Some((lineage, _)) =
-                self.lineages.get_mut(&child).filter(|(lineage, _)| lineage.is_unplaced())
-            {
+        for child in self.select(|it| it.life == Life::Running && it.parent == Some(first)) {
+            if let Some(lineage) = self.reopen_unplaced(child, time) {
                 lineage.is_stray = true;
-                lineage.reopen(time);
-                self.undecided.insert(child);
             }
         }
     }

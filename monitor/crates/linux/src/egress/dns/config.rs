@@ -12,9 +12,10 @@ use sandwatch_core::model::Time;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    files::{Budget, Links, Root, Stat},
+    files::{Budget, Links, Root},
     sys::{host_name, interface_index},
 };
+use sandwatch_core::model::file_view::FileStatus;
 
 const MAX_BYTES: u64 = 64 * 1024;
 /// As many as glibc and musl use.
@@ -47,7 +48,7 @@ impl Config {
     pub fn of(pid: u32, began: SystemTime, is_fresh: bool, budget: &Budget) -> Option<Self> {
         let root = Root::of(pid, budget).filter(|it| is_fresh || it.has_trusted_mounts())?;
         let file = root.find(Path::new("/etc/resolv.conf"), Links::Follow).ok()?;
-        let Stat { owner, mode, size, changed, .. } = file.stat;
+        let FileStatus { owner, mode, size, changed, .. } = file.stat;
         let is_safe = is_fresh || owner == 0 && mode & 0o022 == 0;
         if !(is_safe && SystemTime::UNIX_EPOCH + changed.since(Time(0)) < began) {
             return None;

@@ -154,7 +154,7 @@ fn what_needs_a_synchronous_source_is_listed() {
          { name = 'WebFetch', egress = ['example.com'] },\n]",
     );
     let policy = policy.unwrap();
-    let lines: Vec<_> = policy.needs_synchronous().iter().map(|it| it.line).collect();
+    let lines = policy.needs_synchronous();
     assert_eq!(lines, [1, 4, 5]);
     assert_eq!(
         policy.needs_announcing().unwrap(),
