@@ -96,11 +96,6 @@ pub fn users_code(origin: Origin) -> Hints {
     }
 }
 
-/// A stage of a wrapper or of a sandbox's set-up.
-pub fn plumbing() -> Hints {
-    Hints { plumbing: true, ..Hints::default() }
-}
-
 /// Whether git, given these words from its subcommand on, only reports on a repository.
 pub fn git_only_reports(words: &[&str]) -> bool {
     match words {

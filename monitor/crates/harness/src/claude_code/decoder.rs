@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{PROJECT_VAR, SESSION_VAR, spec::SPEC};
 use crate::{
     decoder::{Decoder, Format, Launch, Problem},
-    exec::{self, Exec, Fixed, housekeeping, plumbing, users_code},
+    exec::{self, Exec, Fixed, housekeeping, users_code},
     paths::{self, Files},
     record::{self, Asked, Reading},
     typed,
@@ -281,7 +281,8 @@ fn wrapper(exec: &Exec, files: &Files) -> Option<Hints> {
     if let Some([listen, connect]) = exec.args_of("socat").as_deref() {
         let relays =
             connect.starts_with("UNIX-CONNECT:") && is_temp_entry(exec::file_name(connect));
-        return (relays && listen.contains("-LISTEN:")).then(plumbing);
+        let plumbing = relays && listen.contains("-LISTEN:");
+        return plumbing.then(|| Hints { plumbing, ..Hints::default() });
     }
     let last = exec.argv.last().filter(|last| last.contains(" && pwd -P >| "))?;
     let inner = |script: &String| exec::split_last_word(script).map(|(_, word)| word);

@@ -35,9 +35,8 @@ pub fn receive(
     let mut after_call = HARNESSES.iter().flat_map(|it| &it.hook.events[1..]);
     let asking = super::before_call(harness, &payload);
     if asking.is_some() {
-        decoder
-            .format
-            .read(&(dialect.record)(id, &payload["tool_name"], &payload["tool_input"]), log)
+        let record = (dialect.record)(id, &payload["tool_name"], &payload["tool_input"]);
+        decoder.format.read(&record, log)
     } else if !log_ends_it && after_call.any(|it| payload["hook_event_name"] == *it) {
         let Ending { output, status, background } = (dialect.ending)(&payload);
         if let Some(output) = output {

@@ -194,12 +194,8 @@ impl Follower {
         while self.logs.iter().map(|log| log.tail.held()).sum::<usize>() > MAX_HELD {
             let Some(log) = self.logs.iter_mut().max_by_key(|log| log.tail.held()) else { break };
             let problem = "too many logs end in a long half line; this one is skipped";
-            pass.out.push(log::news(
-                pass.clock.now,
-                &log.path,
-                Some(log.tail.drop_line()),
-                problem,
-            ));
+            let line = Some(log.tail.drop_line());
+            pass.out.push(log::news(pass.clock.now, &log.path, line, problem));
         }
         while self.logs.len() > MAX_LOGS {
             let idlest = (0..self.logs.len()).min_by_key(|index| self.logs[*index].active);

@@ -52,10 +52,6 @@ impl Start {
         Path::new("/").join(paths::path(&self.cwd))
     }
 
-    pub fn home(&self) -> Option<String> {
-        self.vars.iter().find(|(name, _)| name == "HOME").map(|(_, value)| value.clone())
-    }
-
     pub fn harnesses(&self, root: &Root) -> Vec<Decoder> {
         let pair = |(name, value): &(String, String)| (name.into(), paths::path(value).into());
         let env: Vec<(OsString, OsString)> = self.vars.iter().map(pair).collect();
@@ -197,7 +193,8 @@ impl Calls {
     /// The folder that the harness of a hosted sandbox started in, and its HOME.
     pub(crate) fn harness_folders(&self) -> Option<(String, Option<String>)> {
         let start = &self.hosted.as_ref().filter(|hosted| hosted.has_harness)?.start;
-        Some((paths::text(&start.cwd()), start.home()))
+        let home = start.vars.iter().find(|(name, _)| name == "HOME").map(|(_, it)| it.clone());
+        Some((paths::text(&start.cwd()), home))
     }
 
     /// The root in which a process's paths are, or were.

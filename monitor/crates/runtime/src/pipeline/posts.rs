@@ -20,7 +20,7 @@ use crate::control::{
 fn send(taken: Result<(), Refusal>, response: Response, caller: Caller) {
     match taken {
         Ok(()) => response.send(caller),
-        Err(refusal) => caller.answer(Reply::text(refusal.status, &refusal.problem)),
+        Err(refusal) => _ = caller.send(Reply::text(refusal.status, &refusal.problem)),
     }
 }
 

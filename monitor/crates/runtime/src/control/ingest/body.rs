@@ -39,38 +39,33 @@ pub async fn read(
     is_gzip: bool,
     charge: &mut Charge,
 ) -> Result<Vec<u8>, Reply> {
-    let read = timeout(TIMEOUT, read_whole(body, is_gzip, charge)).await;
-    read.map_err(|_| Reply::text(408, "the body took too long"))?
-}
-
-async fn read_whole(
-    body: &mut Incoming,
-    is_gzip: bool,
-    charge: &mut Charge,
-) -> Result<Vec<u8>, Reply> {
     let invalid = || Reply::text(400, "the body is not valid gzip");
     let max_length = declared_length(body).filter(|_| !is_gzip).unwrap_or(MAX_BODY);
     let (mut plain, mut decoder, mut received) = (Vec::new(), None, 0);
-    while let Some(frame) = body.frame().await {
-        let frame = frame.map_err(|_| Reply::text(400, "the body was cut short"))?;
-        let mut data = frame.into_data().unwrap_or_default();
-        received += data.len();
-        check_length(received)?;
-        if is_gzip || received > MAX_FREE_BODY {
-            charge.reserve(max_length).await;
+    let reading = async {
+        while let Some(frame) = body.frame().await {
+            let frame = frame.map_err(|_| Reply::text(400, "the body was cut short"))?;
+            let mut data = frame.into_data().unwrap_or_default();
+            received += data.len();
+            check_length(received)?;
+            if is_gzip || received > MAX_FREE_BODY {
+                charge.reserve(max_length).await;
+            }
+            if !is_gzip {
+                plain.extend_from_slice(&data);
+                continue;
+            }
+            let decoder = decoder.get_or_insert_with(|| MultiGzDecoder::new(Vec::new()));
+            while !data.is_empty() {
+                data.advance(decoder.write(&data).ok().filter(|it| *it > 0).ok_or_else(invalid)?);
+                check_length(decoder.get_ref().len())?;
+                // One write inflates only a little, and this thread serves other sandboxes too.
+                consume_budget().await;
+            }
         }
-        if !is_gzip {
-            plain.extend_from_slice(&data);
-            continue;
-        }
-        let decoder = decoder.get_or_insert_with(|| MultiGzDecoder::new(Vec::new()));
-        while !data.is_empty() {
-            data.advance(decoder.write(&data).ok().filter(|it| *it > 0).ok_or_else(invalid)?);
-            check_length(decoder.get_ref().len())?;
-            // One write inflates only a little, and this thread serves other sandboxes too.
-            consume_budget().await;
-        }
-    }
+        Ok::<_, Reply>(())
+    };
+    timeout(TIMEOUT, reading).await.map_err(|_| Reply::text(408, "the body took too long"))??;
     if is_gzip {
         plain = decoder.and_then(|it| it.finish().ok()).ok_or_else(invalid)?;
     }

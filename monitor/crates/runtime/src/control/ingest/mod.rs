@@ -65,7 +65,7 @@ impl<S> Outbox<Post<S>> {
     ) -> Reply {
         let (route, headers) = (head.uri.path().into(), head.headers.clone());
         let (charge, (caller, answer)) = (charge.queued().await, oneshot::channel());
-        self.send(Post { sender, route, headers, body, caller: Caller(caller), _charge: charge });
+        self.send(Post { sender, route, headers, body, caller, _charge: charge });
         answer.await.unwrap_or_else(|_| Reply::text(503, "the monitor is stopping"))
     }
 }
@@ -86,19 +86,8 @@ pub(super) async fn serve<F: Future<Output = Response<Full<Bytes>>>>(
     server.serve_connection(TokioIo::new(stream), service).await
 }
 
-/// The client that waits for the answer to a post.
-pub struct Caller(oneshot::Sender<Reply>);
-
-impl Caller {
-    pub fn answer(self, reply: Reply) {
-        // The client may have hung up.
-        let _ = self.0.send(reply);
-    }
-
-    pub fn has_hung_up(&self) -> bool {
-        self.0.is_closed()
-    }
-}
+/// The client that waits for the answer to a post. Sending fails only if it has hung up.
+pub type Caller = oneshot::Sender<Reply>;
 
 pub struct Reply {
     pub status: u16,

@@ -22,8 +22,9 @@ fn block_on<T>(work: impl Future<Output = T>) -> T {
 fn answer_all(inbox: &Inbox<Post<Header>>) {
     for post in inbox.take() {
         let reply = post.body.as_ref().map(|body| body.len().to_string());
-        post.caller
-            .answer(reply.map_or_else(|| Reply::text(GO_ON, ""), |it| Reply::text(200, &it)));
+        let _ = post
+            .caller
+            .send(reply.map_or_else(|| Reply::text(GO_ON, ""), |it| Reply::text(200, &it)));
     }
 }
 

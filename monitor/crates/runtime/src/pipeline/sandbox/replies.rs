@@ -36,7 +36,8 @@ impl Drop for Parts {
     fn drop(&mut self) {
         if let Some(caller) = self.caller.take() {
             let body = self.form.answer(&self.calls);
-            caller.answer(Reply { status: 200, content_type: self.form.content_type(), body });
+            let _ =
+                caller.send(Reply { status: 200, content_type: self.form.content_type(), body });
         }
     }
 }
@@ -67,7 +68,7 @@ impl Replies {
     /// The calls whose source has closed its connection.
     pub fn hung_up(&self) -> Vec<Ticket> {
         let has_hung_up =
-            |it: &Response| it.0.borrow().caller.as_ref().is_some_and(Caller::has_hung_up);
+            |it: &Response| it.0.borrow().caller.as_ref().is_some_and(Caller::is_closed);
         self.open.iter().filter(|(_, (it, _))| has_hung_up(it)).map(|(ticket, _)| *ticket).collect()
     }
 }
