@@ -24,7 +24,6 @@ struct State {
     places: Vec<(String, bool)>,
     seen: Vec<String>,
     logs: Vec<SavedLog>,
-    #[serde(default)]
     distrust: Distrust,
 }
 

@@ -40,7 +40,6 @@ pub struct Tail {
     #[serde(skip)]
     partial: Vec<u8>,
     too_long: bool,
-    #[serde(default)]
     was_rewritten: bool,
     /// The lines between these offsets have been given already, before following began again at an earlier one.
     #[serde(default)]

@@ -42,7 +42,6 @@ pub struct Checkpoint {
     /// Identifies the pinned maps that the checkpoint belongs to, which differ after a reboot.
     maps: String,
     /// The boot time of the clock that the checkpoint's times go by.
-    #[serde(default)]
     boot: Option<Time>,
     pub key: Key,
     pub info: SandboxInfo,
@@ -51,7 +50,6 @@ pub struct Checkpoint {
     pub remembered: std::sync::Arc<sandwatch_core::redact::Remembered>,
     pub engine: Value,
     pub calls: Value,
-    #[serde(default)]
     pub host_logs: Value,
     pub gate: Saved,
     /// The daemon read no record after this checkpoint.
@@ -66,9 +64,7 @@ pub struct Notes {
     folders: Option<(String, String)>,
     unprotected: Option<String>,
     is_identified: bool,
-    #[serde(default)]
     shared: Bookmark,
-    #[serde(default)]
     secrets: Trail,
 }
 
