@@ -10,7 +10,8 @@ use sandwatch_core::model::{
 use serde_json::Value;
 
 /// The fields of a call's input that best describe it, best first.
-const KEY_ARGUMENTS: &[&str] = &["command", "cmd", "file_path", "path", "url", "pattern", "query"];
+const KEY_ARGUMENTS: &[&str] =
+    &["command", "cmd", "pattern", "file_path", "path", "url", "query", "description"];
 
 /// A time to the second, in a form that `--since` takes.
 pub fn moment(time: Time) -> String {
@@ -38,7 +39,8 @@ pub fn alert(alert: &Alert) -> String {
     format!("{severity} {rule} {id}{times}: {summary}")
 }
 
-fn asked(input: &Value) -> String {
+/// What a call asked for, by the argument that says most about it.
+pub fn asked(input: &Value) -> String {
     match KEY_ARGUMENTS.iter().find_map(|name| input.get(name)).unwrap_or(input) {
         Value::String(text) => text.clone(),
         Value::Array(words) if words.iter().all(Value::is_string) => {

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use sandwatch_core::model::{
     Alert, CallId, CallRef, Detail, Event, SessionId, Severity, Status, text::printable,
 };
-use serde_json::Value;
+use sandwatch_history::describe::asked;
 
 use super::{activity::Activity, counted};
 
@@ -14,10 +14,6 @@ const SHOWN: usize = 25;
 /// The newest calls may yet turn out to matter, so this many are kept whatever they have done.
 const RECENT: usize = 64;
 const KEPT: usize = RECENT + 2 * SHOWN;
-
-/// The arguments that say most about a call, best first.
-const KEY_ARGUMENTS: &[&str] =
-    &["command", "cmd", "pattern", "file_path", "path", "url", "query", "description"];
 
 #[derive(Default)]
 pub struct Calls {
@@ -108,14 +104,5 @@ impl Calls {
                 writeln!(out, "  and {}; --events FILE gets them all", counted(more, "other call"))
             }
         }
-    }
-}
-
-fn asked(input: &Value) -> String {
-    match KEY_ARGUMENTS.iter().find_map(|name| input.get(name)).unwrap_or(input) {
-        Value::String(text) => text.clone(),
-        Value::Array(words) => words.iter().filter_map(Value::as_str).join(" "),
-        Value::Null => String::new(),
-        other => other.to_string(),
     }
 }
