@@ -156,14 +156,7 @@ fn through_sudo(args: &Args) -> anyhow::Result<ExitCode> {
     if user.is_none() {
         program::find(&args.command[0], env::var_os("PATH").as_deref())?;
     }
-    privileges::check_attainable()?;
-    let outcome = sudo::elevate("run", env::args_os().skip(2))?;
-    if !outcome.arrived && outcome.status.code().is_some_and(|code| code != i32::from(RUN_FAILED)) {
-        bail!(
-            "watching a sandbox takes root, and sudo did not grant it: get sudo rights, or start sandwatch as root with --user NAME"
-        );
-    }
-    Ok(signals::end_like(outcome.status))
+    sudo::elevate("run", RUN_FAILED)?.context("watching a sandbox takes root, and sudo did not grant it: get sudo rights, or start sandwatch as root with --user NAME")
 }
 
 fn default_user(caller: &Caller) -> anyhow::Result<Account> {

@@ -49,9 +49,6 @@ struct Handle {
     thread: Option<JoinHandle<()>>,
 }
 
-/// A sentence that says why the store has gone on in a new database.
-pub type Replacement = String;
-
 impl Store {
     /// Creates the store if it is missing, and replaces it if it is damaged.
     /// With an `owner`, every file is opened with that user's rights.
@@ -113,8 +110,8 @@ impl Store {
         })
     }
 
-    /// Reports each replacement of the database once. Connections from [`Self::reader`] still show the old one.
-    pub fn take_replacement(&self) -> Option<Replacement> {
+    /// Says why the database was replaced, once each time. Connections from [`Self::reader`] still show the old one.
+    pub fn take_replacement(&self) -> Option<String> {
         self.0.queue.state().replacement_for_loop.take()
     }
 

@@ -14,7 +14,7 @@ use sandwatch_core::{
     sync::lock,
 };
 
-use super::{Replacement, rows::now};
+use super::rows::now;
 
 /// The most events that one transaction takes from a lane. This bounds how long an alert waits behind events.
 pub const BATCH: usize = 4096;
@@ -132,10 +132,10 @@ pub struct State {
     reported: u64,
     /// Why something was last dropped.
     cause: Option<String>,
-    /// The latest replacement of the database, until the monitor's loop takes it.
-    pub replacement_for_loop: Option<Replacement>,
+    /// Why the database was last replaced, until the monitor's loop takes it.
+    pub replacement_for_loop: Option<String>,
     /// The same, until `Store::finish` takes it.
-    pub replacement_for_finish: Option<Replacement>,
+    pub replacement_for_finish: Option<String>,
     /// The numbers of the latest flush that was requested, and of the latest that was completed.
     flushes_requested: u64,
     flushes_completed: u64,
@@ -358,7 +358,7 @@ impl Queue {
         (health.bytes, health.error) = (bytes, error);
     }
 
-    pub fn report_replacement(&self, replacement: Replacement) {
+    pub fn report_replacement(&self, replacement: String) {
         let mut state = self.state();
         // The delivery queues rewrite their copies in the store when this count grows.
         state.health.dropped += 1;

@@ -23,10 +23,7 @@ use std::{
 };
 
 use anyhow::Result;
-use bytemuck::Pod;
-use rustix::io::Errno;
 
-use crate::sys::check;
 pub use maps::{EgressMaps, address_of, words_of};
 pub use programs::{Capacity, Programs};
 pub use ring::Ring;
@@ -70,15 +67,6 @@ pub(crate) fn fd_path(held: &impl AsFd) -> PathBuf {
 fn fd_info(fd: RawFd, field: &str) -> Option<String> {
     let info = fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).ok()?;
     info.lines().find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.trim().into()))
-}
-
-/// Reads an option of a socket over `value`.
-pub fn socket_option<T: Pod>(socket: &impl AsRawFd, name: i32, mut value: T) -> Result<T, Errno> {
-    let (socket, place) = (socket.as_raw_fd(), (&raw mut value).cast());
-    let mut length = size_of::<T>().try_into().unwrap_or(0);
-    // SAFETY: `value` has room for `length` bytes, and any bytes are valid for it.
-    check(unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, name, place, &raw mut length) })?;
-    Ok(value)
 }
 
 /// Loads and attaches every program, the egress hooks to an empty `cgroup`, then drops them.

@@ -13,7 +13,7 @@ use std::{
         unix::fs::{FileTypeExt, OpenOptionsExt},
     },
     path::{Path, PathBuf},
-    process::{Command, ExitStatus},
+    process::{Command, ExitCode},
     str::FromStr,
 };
 
@@ -24,8 +24,8 @@ use rustix::{
 };
 
 use super::{
-    program,
-    signals::{News, Parent},
+    privileges, program,
+    signals::{News, Parent, end_like},
 };
 
 /// All of the caller's environment that sudo gets: what it may need in order to ask for a password.
@@ -52,12 +52,6 @@ impl FromStr for Ticket {
     }
 }
 
-pub struct Outcome {
-    pub status: ExitStatus,
-    /// Whether the root side started. If not, the status is sudo's own.
-    pub arrived: bool,
-}
-
 pub fn find() -> anyhow::Result<PathBuf> {
     let sudo = |search: Option<OsString>| program::find("sudo".as_ref(), search.as_deref()).ok();
     sudo(env::var_os("PATH"))
@@ -65,8 +59,10 @@ pub fn find() -> anyhow::Result<PathBuf> {
         .context("watching a sandbox takes root, and there is no sudo here: install sudo, or start sandwatch as root")
 }
 
-/// Runs `sandwatch VERB ARGS…` as root, and waits for it.
-pub fn elevate(verb: &str, args: impl Iterator<Item = OsString>) -> anyhow::Result<Outcome> {
+/// Runs this `sandwatch VERB ARGS…` again as root, and ends as that does. `None` if sudo refused: the root side
+/// never arrived, and the status is not `failed`, with which it exits when it has given a reason itself.
+pub fn elevate(verb: &str, failed: u8) -> anyhow::Result<Option<ExitCode>> {
+    privileges::check_attainable()?;
     let (unread, pipe) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
     let mut pipe = File::from(pipe);
     // The root side takes this byte, which is how its arrival shows.
@@ -81,12 +77,17 @@ pub fn elevate(verb: &str, args: impl Iterator<Item = OsString>) -> anyhow::Resu
     let mut command = Command::new(find()?);
     command.env_clear().envs(FOR_ASKING.iter().filter_map(|name| Some((name, env::var_os(name)?))));
     command.arg("--").arg(env::current_exe().context("can't find sandwatch's own program")?);
-    command.arg(verb).arg(format!("--caller={}:{}", pid.display(), unread.as_raw_fd())).args(args);
+    command.arg(verb).arg(format!("--caller={}:{}", pid.display(), unread.as_raw_fd()));
+    command.args(env::args_os().skip(2));
 
     let parent = Parent::spawn(&mut command).context("can't start sudo")?;
     loop {
         match parent.wait(&[])? {
-            News::Ended(status) => return Ok(Outcome { status, arrived: has_arrived() }),
+            News::Ended(status) => {
+                let refused =
+                    !has_arrived() && status.code().is_some_and(|it| it != i32::from(failed));
+                return Ok((!refused).then(|| end_like(status)));
+            }
             // A stopped root side reads no pipe, and any process of the session may be sent SIGCONT.
             News::Signal(signal) if signal == Signal::CONT || !has_arrived() => {
                 parent.pass_on(signal);

@@ -4,11 +4,12 @@ pub mod fanotify;
 pub mod signal;
 
 use std::{
-    os::fd::{BorrowedFd, RawFd},
+    os::fd::{AsRawFd, BorrowedFd, RawFd},
     thread,
     time::Duration,
 };
 
+use bytemuck::Pod;
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     io::{Errno, Result, retry_on_intr},
@@ -74,6 +75,15 @@ pub fn first_readable(fds: &[BorrowedFd], timeout: Option<Duration>) -> Result<O
     let timeout = timeout.and_then(|it| Timespec::try_from(it).ok());
     retry_on_intr(|| poll(&mut fds, timeout.as_ref()))?;
     Ok(fds.iter().position(|fd| !fd.revents().is_empty()))
+}
+
+/// Reads an option of a socket over `value`.
+pub fn socket_option<T: Pod>(socket: &impl AsRawFd, name: i32, mut value: T) -> Result<T> {
+    let (socket, place) = (socket.as_raw_fd(), (&raw mut value).cast());
+    let mut length = size_of::<T>().try_into().unwrap_or(0);
+    // SAFETY: `value` has room for `length` bytes, and any bytes are valid for it.
+    check(unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, name, place, &raw mut length) })?;
+    Ok(value)
 }
 
 /// How often this process has given up the processor to wait for something.

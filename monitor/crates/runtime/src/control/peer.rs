@@ -4,19 +4,19 @@ use std::{
     fs,
     iter::successors,
     os::{
-        fd::{FromRawFd, OwnedFd},
+        fd::{AsFd, FromRawFd, OwnedFd},
         unix::net::UnixStream,
     },
+    time::Duration,
 };
 
 use anyhow::{Context, Result, bail};
-use rustix::{
-    event::{PollFd, PollFlags, Timespec, poll},
-    io::Errno,
-    process::Uid,
-};
+use rustix::{io::Errno, process::Uid};
 use sandwatch_core::model::text::printable;
-use sandwatch_linux::{files::Stat, kernel::socket_option};
+use sandwatch_linux::{
+    files::Stat,
+    sys::{first_readable, socket_option},
+};
 
 const GONE: &str = "the process that asked has gone";
 
@@ -107,7 +107,7 @@ fn has_exited(stream: &UnixStream) -> bool {
         Ok(fd) => unsafe { OwnedFd::from_raw_fd(fd) },
         Err(error) => return error != Errno::NOPROTOOPT,
     };
-    poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+    first_readable(&[process.as_fd()], Some(Duration::ZERO)) == Ok(Some(0))
 }
 
 /// Set at login, and kept through `sudo` and `su`.

@@ -147,13 +147,7 @@ fn through_sudo(args: &Args, file: &Path) -> Result<ExitCode> {
     if !file.metadata().is_ok_and(|it| !it.is_file()) {
         read_policy(file, file, &working_folder()?, &env::vars_os().collect::<Vec<_>>())?;
     }
-    privileges::check_attainable()?;
-    let outcome = sudo::elevate("drill", env::args_os().skip(2))?;
-    ensure!(
-        outcome.arrived || outcome.status.code().is_none_or(|code| code == i32::from(RUN_FAILED)),
-        "a drill takes root, and sudo did not grant it: get sudo rights, or start sandwatch as root"
-    );
-    Ok(signals::end_like(outcome.status))
+    sudo::elevate("drill", RUN_FAILED)?.context("a drill takes root, and sudo did not grant it: get sudo rights, or start sandwatch as root")
 }
 
 fn drill(world: &World, interrupts: &Interrupts) -> Result<Vec<Verdict>> {

@@ -25,14 +25,15 @@ use announce::Announcer;
 use relay::Outlet;
 use requests::Requests;
 use rustix::{
-    event::{PollFd, PollFlags, poll},
-    io::retry_on_intr,
     process::{Pid, Signal, kill_process, set_parent_process_death_signal},
     stdio::{dup2_stdin, dup2_stdout},
 };
 use sandwatch_linux::{
     sandbox::signals::end_like,
-    sys::signal::{Disposition, SigSet, SignalFd},
+    sys::{
+        first_readable,
+        signal::{Disposition, SigSet, SignalFd},
+    },
 };
 
 const PASSED_ON: [Signal; 6] =
@@ -124,7 +125,7 @@ fn wait(server: &mut Child, signals: &SignalFd) -> io::Result<ExitStatus> {
         if let Some(status) = server.try_wait()? {
             return Ok(status);
         }
-        retry_on_intr(|| poll(&mut [PollFd::new(signals, PollFlags::IN)], None))?;
+        first_readable(&[signals.as_fd()], None)?;
         // What a terminal sends goes to the whole process group, so the server has it already.
         if let Some(got) =
             signals.read()?.filter(|it| it.code != libc::SI_KERNEL && it.signal != Signal::CHILD)

@@ -27,7 +27,8 @@ use sandwatch_core::model::INGEST_ADDRESS;
 
 use crate::{
     egress::{Transport, netns::Net},
-    kernel::{address_of, socket_option},
+    kernel::address_of,
+    sys::socket_option,
 };
 
 const MAX_QUERY_BYTES: u16 = 4096;

@@ -23,7 +23,6 @@ pub use plan::Plan;
 use plan::Profile;
 use sandwatch_core::model::{Identity, Time, Workload};
 use sandwatch_harness::paths;
-use sandwatch_history::store::Replacement;
 use sandwatch_linux::{
     kernel::{Key, cgroups, key_of},
     sandbox::identity,
@@ -82,7 +81,7 @@ impl Fleet {
     }
 
     /// The store has replaced a damaged database, and the checkpoints are lost with it.
-    pub fn history_replaced(&mut self, sandboxes: &mut Sandboxes, replacement: &Replacement) {
+    pub fn history_replaced(&mut self, sandboxes: &mut Sandboxes, replacement: &str) {
         tracing::error!("{replacement}");
         // Borrowing them mutably wakes the resting ones, so that they get new checkpoints too.
         sandboxes.values_mut().for_each(|it| it.checkpointed.set(None));

@@ -7,7 +7,6 @@ use sandwatch_core::{
     model::{Alert, Input, Output, Rule, SCHEMA, SandboxInfo, Severity, Time},
 };
 use sandwatch_harness::SPECS;
-use sandwatch_history::store::Replacement;
 use sandwatch_linux::sandbox::random_hex;
 
 use super::Enrolment;
@@ -21,7 +20,7 @@ pub fn stray_loss(enrolment: &Enrolment, count: u64) -> Result<()> {
     Ok(())
 }
 
-pub fn history_loss(enrolment: &Enrolment, replacement: &Replacement) {
+pub fn history_loss(enrolment: &Enrolment, replacement: &str) {
     let time = enrolment.factory.now();
     let owner = owner(enrolment, format!("{:x}", time.0), "history");
     let alert = Alert {
