@@ -169,7 +169,6 @@ pub struct Context {
     /// Each call that has no result yet, and whether it runs a command.
     pub open: VecDeque<(CallId, bool)>,
     /// Each script that outlasted its call's output, under the other names that the log has for it. Newest first.
-    #[serde(default)]
     pub aliases: VecDeque<(String, CallId)>,
     #[serde(skip)]
     pub dating: Dating,

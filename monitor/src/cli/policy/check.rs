@@ -58,7 +58,7 @@ fn egress(policy: &Policy) -> [(&'static str, String); 7] {
         Mode::Enforce => "enforce: egress that is not allowed is blocked",
         Mode::Audit => "audit: egress that is not allowed is reported, and nothing is blocked",
     };
-    let inbound = if policy.limits_inbound() { "nobody outside the sandbox" } else { "" };
+    let inbound = if policy.limits_inbound { "nobody outside the sandbox" } else { "" };
     [
         ("mode", mode.to_owned()),
         ("allow", or(list(Effect::Allow), "only the sandbox's own listeners")),
@@ -74,7 +74,7 @@ fn dns(policy: &Policy) -> String {
     let is_named = |entry: &Entry| {
         entry.effect != Effect::Deny && !matches!(entry.endpoint.host, Host::Net(_))
     };
-    let upstream = or(listed(policy.dns_upstream()), "the resolvers of /etc/resolv.conf");
+    let upstream = or(listed(&policy.dns_upstream), "the resolvers of /etc/resolv.conf");
     match (policy.entries().iter().any(is_named), policy.mode()) {
         (true, _) => format!(
             "names are looked up at {upstream}; an answer holds for its TTL and {} s more",
@@ -149,7 +149,7 @@ fn tool(rule: &ToolRule) -> String {
 }
 
 fn rules(policy: &Policy) -> impl Iterator<Item = String> {
-    policy.rules().iter().flat_map(|(rule, settings)| {
+    policy.rules.iter().flat_map(|(rule, settings)| {
         let severity = settings.severity.map(|it| format!("{rule} has severity {it}"));
         let response = policy.response(*rule).map(|it| format!("{rule} has the response {it}"));
         let exceptions = settings.exceptions.iter().map(move |it| format!("{rule} ignores {it}"));
@@ -164,7 +164,7 @@ fn notes(policy: &Policy) -> impl Iterator<Item = String> {
             let denial = policy.cancelled_by(entry)?.line;
             Some(format!("{endpoint} on line {line} has no effect, since line {denial} denies it"))
         });
-    let void = policy.socket_entries().iter().filter_map(|SocketEntry { target, line }| {
+    let void = policy.sockets.iter().filter_map(|SocketEntry { target, line }| {
         let Target::Unset(name) = target else { return None };
         Some(format!("the `unix:` entry on line {line} allows nothing, since {name} is not set"))
     });
@@ -175,7 +175,7 @@ fn notes(policy: &Policy) -> impl Iterator<Item = String> {
     let resolvers = resolvers.map(|Entry { endpoint, line, .. }| {
         format!("{endpoint} on line {line} has no effect, since port 53 always leads to the DNS proxy; choose a resolver with [dns] upstream")
     });
-    let links = policy.rules().values().flat_map(|rule| &rule.exceptions).filter_map(symlink);
+    let links = policy.rules.values().flat_map(|rule| &rule.exceptions).filter_map(symlink);
     let rules = policy.tools().iter().take(SHOWN_RULES).filter_map(|rule| void_rule(policy, rule));
     chain!(
         cancelled.take(SHOWN_ENTRIES),

@@ -14,11 +14,6 @@ pub struct Context<'a> {
     pub engine: &'a Engine,
     pub redactor: &'a Redactor,
     pub now: Time,
-    pub decided: Decisions,
-}
-
-#[derive(Default)]
-pub struct Decisions {
     /// The engine must get these before any of `effects` is carried out.
     pub inputs: Vec<Input>,
     pub effects: Vec<Effect>,
@@ -26,7 +21,7 @@ pub struct Decisions {
 
 impl Context<'_> {
     pub(super) fn reply(&mut self, posted: &PostedCall, reply: CallReply) {
-        self.decided.effects.push(Effect::Reply(posted.ticket, reply));
+        self.effects.push(Effect::Reply(posted.ticket, reply));
     }
 
     pub(super) fn decide(
@@ -38,7 +33,7 @@ impl Context<'_> {
     ) {
         let (id, session, via) = (call.id.clone(), call.session.clone(), call.via);
         let decision = Decision { time: self.now, id, session, via, verdict, standing, note };
-        self.decided.inputs.push(Input::Decision(decision));
+        self.inputs.push(Input::Decision(decision));
     }
 
     pub(super) fn deny(
@@ -54,7 +49,7 @@ impl Context<'_> {
         // No hook follows a denial. But a harness that has stopped waiting may run the call, and report the result
         // itself.
         if !has_hung_up {
-            self.decided.inputs.push(Input::Result(CallResult {
+            self.inputs.push(Input::Result(CallResult {
                 id: call.id.clone(),
                 session: (call.via != Via::Mcp).then(|| call.session.clone()),
                 time: self.now,

@@ -8,12 +8,12 @@ mod posted;
 use std::{collections::VecDeque, time::Duration};
 
 use activity::SessionActivity;
-pub(crate) use context::{Context, Decisions};
+pub(crate) use context::Context;
 pub use pending::{Answer, PendingCall};
 pub use posted::{CallReply, Details, PostedCall, Ticket};
-use serde_json::Value;
 
 use crate::{
+    engine::hash_json,
     model::{
         ApprovalState, Event, HoldRequest, Intent, Note, Permission, Scope, SessionId, Time,
         ToolVerdict, Via,
@@ -65,11 +65,6 @@ pub(crate) struct Approvals {
     passed_hook: VecDeque<blake3::Hash>,
 }
 
-fn hash(mut value: Value) -> blake3::Hash {
-    value.sort_all_objects();
-    blake3::hash(value.to_string().as_bytes())
-}
-
 fn remember<T>(list: &mut VecDeque<T>, item: T) {
     list.push_front(item);
     list.truncate(MAX_REMEMBERED);
@@ -86,7 +81,7 @@ fn identity(
         // The model rewords the description each time, and it has no effect on the command.
         fields.remove("description");
     }
-    hash(serde_json::json!([session, call.tool, input, details.cwd, verdict.egress]))
+    hash_json(serde_json::json!([session, call.tool, input, details.cwd, verdict.egress]))
 }
 
 impl Request {
@@ -180,7 +175,7 @@ impl Approvals {
 
     /// An approval at the hook lets the call through the proxy once.
     fn has_passed_hook(&mut self, posted: &PostedCall) -> bool {
-        let arguments = hash(posted.details.input.clone());
+        let arguments = hash_json(posted.details.input.clone());
         let at = self.passed_hook.iter().position(|it| *it == arguments);
         at.and_then(|at| self.passed_hook.remove(at)).is_some()
     }
@@ -216,17 +211,13 @@ impl Approvals {
         let id = blake3::keyed_hash(&self.secret, seed.as_bytes()).to_hex()[..8].to_owned();
         context.decide(call, ApprovalState::Held, verdict.clone(), Note::default());
         let (tool, program) = (call.tool.clone(), activity::program(call));
-        context.decided.effects.push(Effect::FindEarlierRuns {
-            request: id.clone(),
-            tool,
-            program,
-        });
+        context.effects.push(Effect::FindEarlierRuns { request: id.clone(), tool, program });
         self.requests.push(Request {
             id,
             posted: posted.clone(),
             verdict: verdict.clone(),
             session,
-            expires: context.now + context.engine.policy().approvals().timeout,
+            expires: context.now + context.engine.policy().approvals.timeout,
             has_hung_up: false,
             stage: Stage::Searching(context.now + HISTORY_TIMEOUT),
         });
@@ -248,7 +239,7 @@ impl Approvals {
 
     fn release(&mut self, posted: &PostedCall, reply: CallReply, context: &mut Context) {
         if posted.call.via == Via::Hook && posted.call.intent == Intent::Unknown {
-            remember(&mut self.passed_hook, hash(posted.details.input.clone()));
+            remember(&mut self.passed_hook, hash_json(posted.details.input.clone()));
         }
         context.reply(posted, reply);
     }
@@ -282,14 +273,14 @@ impl Approvals {
         request.stage = Stage::Open { so_far: self.activity.of(&request.session), earlier };
         let Some(pending) = request.pending(&context.engine.sandbox().name) else { return };
         let (posted, verdict) = (&request.posted, request.verdict.clone());
-        if posted.details.can_prompt && context.engine.policy().approvals().prompt {
+        if posted.details.can_prompt && context.engine.policy().approvals.prompt {
             let note = Note { by: Some(HARNESS_PROMPT.into()), ..Note::default() };
             context.decide(&posted.call, ApprovalState::Prompted, verdict, note);
             let question = format!("sandwatch asks you about this call.\n{}", pending.facts());
             return self.release(posted, CallReply::Ask(question), context);
         }
         let PendingCall { id, expires, tool, so_far, earlier, .. } = pending;
-        context.decided.effects.push(Effect::Notify { request: id.clone(), tool });
+        context.effects.push(Effect::Notify { request: id.clone(), tool });
         let (subject, partial) = posted.subject(context.redactor);
         let shown = HoldRequest { id, expires, subject, partial, so_far, earlier };
         let note = Note { request: Some(shown), ..Note::default() };

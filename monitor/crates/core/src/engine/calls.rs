@@ -10,7 +10,7 @@ pub use book::Among;
 use book::{Book, MAX_CALLS};
 use serde::{Deserialize, Serialize};
 
-use super::permits::Permit;
+use super::{lineage::Lineage, permits::Permit};
 use crate::{
     model::{
         Call, CallId, CallRef, CallResult, Command, Intent, Method, ProcessId, SessionId, Status,
@@ -73,10 +73,13 @@ fn is_made_up(id: &CallId) -> bool {
 }
 
 /// The same whatever the order of the keys.
+pub fn hash_json(mut value: serde_json::Value) -> blake3::Hash {
+    value.sort_all_objects();
+    blake3::hash(value.to_string().as_bytes())
+}
+
 fn hash(input: &serde_json::Value) -> u64 {
-    let mut input = input.clone();
-    input.sort_all_objects();
-    let hash = blake3::hash(input.to_string().as_bytes());
+    let hash = hash_json(input.clone());
     u64::from_le_bytes(std::array::from_fn(|at| hash.as_bytes()[at]))
 }
 
@@ -184,13 +187,9 @@ impl Known {
             Intent::Read { paths, .. } | Intent::Write { paths, .. } => paths.first().cloned(),
             Intent::Nothing | Intent::Script | Intent::Unknown => None,
         };
-        let subject =
-            subject.map(|subject| format!(" `{}`", text::printable(&subject, SHOWN_CHARS)));
-        let (id, tool) = (
-            text::printable(self.id.as_str(), SHOWN_CHARS),
-            text::printable(&self.tool, SHOWN_CHARS),
-        );
-        format!("call {id} ({tool}{})", subject.unwrap_or_default())
+        let shown = |text: &str| text::printable(text, SHOWN_CHARS);
+        let subject = subject.map(|it| format!(" `{}`", shown(&it))).unwrap_or_default();
+        format!("call {} ({}{subject})", shown(self.id.as_str()), shown(&self.tool))
     }
 }
 
@@ -316,6 +315,16 @@ impl Calls {
         #[cfg(test)]
         assert_eq!(found.len(), self.all().filter(|call| fits(&call.borrow())).count());
         found
+    }
+
+    /// The same, of the harness above a lineage.
+    pub fn of(
+        &self,
+        lineage: &Lineage,
+        among: Among,
+        test: impl Fn(&Known) -> bool,
+    ) -> Vec<CallCell> {
+        self.select(among, lineage.harness.as_ref().map(|it| it.process), test)
     }
 
     pub fn all(&self) -> impl Iterator<Item = &CallCell> {

@@ -53,13 +53,13 @@ impl Engine {
             && let Some(event) = waiting.pop()
         {
             let is_blocked = blocked.contains(&event.process);
-            behind -= usize::from(is_blocked);
+            behind -= usize::from(is_blocked).min(behind);
             let attribution = if is_blocked { None } else { self.attribution_of(&event) };
             if attribution.is_some() || self.is_overdue(&event) {
                 self.emit_held(event, attribution.as_ref(), out);
             } else {
                 if blocked.insert(event.process) {
-                    behind += waiting.count_of(event.process);
+                    behind += self.tree.process(event.process).map_or(0, |it| it.held - 1);
                 }
                 kept.push(event);
             }
@@ -144,13 +144,8 @@ impl Engine {
         if is_exit {
             self.emit_leftover(id, out);
         }
-        if let Some(process) = self.tree.process_mut(id) {
-            if is_exit {
-                process.life = Life::Reported;
-            }
-            if process.life == Life::Reported && process.held == 0 {
-                self.tree.remove(id);
-            }
+        if is_exit || self.tree.process(id).is_some_and(|it| it.life == Life::Reported) {
+            self.forget(&[id]);
         }
     }
 
@@ -167,11 +162,11 @@ impl Engine {
         rules.event(event, &Scene { calls, lineage, files, source, policy, is_runtime })
     }
 
-    /// Shows the rules an event that went out before its lineage was decided.
-    pub(super) fn judge_late(&mut self, root: ProcessId, mut event: Event, out: &mut Vec<Output>) {
-        let attribution = self.tree.lineage(root).and_then(|lineage| lineage.attribution.clone());
-        attribute(&mut event, attribution.as_ref());
-        let findings = self.judge(&event, calls_of(attribution.as_ref()), Some(root), false);
+    /// Gives a lineage its attribution, and shows the rules the event that had to go out before that.
+    pub(super) fn settle(&mut self, root: ProcessId, to: Attribution, out: &mut Vec<Output>) {
+        let Some(mut event) = self.tree.settle(root, to.clone()) else { return };
+        attribute(&mut event, Some(&to));
+        let findings = self.judge(&event, calls_of(Some(&to)), Some(root), false);
         self.raise(findings, out);
         self.tree.drop_if_empty(root);
     }
@@ -195,12 +190,6 @@ impl Engine {
         self.emit_without_process(event, &[], out);
     }
 
-    pub(super) fn emit_reload(&mut self, time: Time, error: Option<String>, out: &mut Vec<Output>) {
-        let status = if error.is_some() { Status::Error } else { Status::Ok };
-        let event = self.new_event(time, Detail::Policy { status, error });
-        self.emit_without_process(event, &[], out);
-    }
-
     pub(super) fn emit_action(
         &mut self,
         time: Time,
@@ -221,12 +210,6 @@ impl Engine {
         }
         let status = if error.is_some() { Status::Error } else { Status::Ok };
         let event = self.new_event(time, Detail::Action { action, by, status, error });
-        self.emit_without_process(event, &[], out);
-    }
-
-    /// A socket can act when its process is gone, or in the hands of one outside the sandbox.
-    pub(super) fn emit_ownerless(&mut self, time: Time, detail: Detail, out: &mut Vec<Output>) {
-        let event = Event { origin: Some(Origin::Unexplained), ..self.new_event(time, detail) };
         self.emit_without_process(event, &[], out);
     }
 

@@ -144,8 +144,7 @@ impl Engine {
             }
             // Its attribution waits for records that may yet come, and its first connection does not.
             None if lineage.serving.as_ref().is_some_and(Serving::is_executors_child) => {
-                let harness = lineage.harness.as_ref().map(|it| it.process);
-                self.calls.select(Among::Since(lineage.began), harness, is_its)
+                self.calls.of(lineage, Among::Since(lineage.began), is_its)
             }
             _ => return None,
         };

@@ -127,19 +127,6 @@ impl Lineage {
         Self { root, harness, is_stray, forked, began, deadline, ..Self::default() }
     }
 
-    pub fn unexplained(
-        root: ProcessId,
-        time: Time,
-        harness: Option<Harness>,
-        argv: &[String],
-    ) -> Self {
-        Self {
-            attribution: Some(Attribution::Unexplained),
-            label: Some(label(argv)),
-            ..Self::new(root, time, harness, true)
-        }
-    }
-
     /// No harness is above it, and no call has been found for it.
     pub fn is_unplaced(&self) -> bool {
         self.harness.is_none()
@@ -311,7 +298,7 @@ impl Lineage {
     }
 }
 
-fn label(argv: &[String]) -> String {
+pub fn label(argv: &[String]) -> String {
     let words: Vec<&str> = argv.iter().take(LABEL_CHARS).map(String::as_str).collect();
     printable(&words.join(" "), LABEL_CHARS)
 }

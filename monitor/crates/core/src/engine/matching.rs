@@ -60,9 +60,7 @@ pub fn decide(lineage: &Lineage, calls: &Calls, is_due: bool) -> Option<Attribut
 }
 
 fn search(lineage: &Lineage, calls: &Calls, is_due: bool) -> Option<Attribution> {
-    let select = |among, test: &dyn Fn(&Known) -> bool| {
-        calls.select(among, lineage.harness.as_ref().map(|it| it.process), test)
-    };
+    let select = |among, test: &dyn Fn(&Known) -> bool| calls.of(lineage, among, test);
     let time = lineage.began;
     let current = Among::at(time);
 

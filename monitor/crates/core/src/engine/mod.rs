@@ -36,13 +36,14 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use crate::{
     harness::Specs,
     model::{
-        Call, CallResult, Detail, Input, Method, Observation, Output, ProcessId, Rule, SandboxInfo,
-        Seen, Time, ToolVerdict, Via,
+        Call, CallResult, Detail, Event, Input, Method, Observation, Origin, Output, ProcessId,
+        Rule, SandboxInfo, Seen, Status, Time, ToolVerdict, Via,
     },
     policy::{Policy, Restrictions},
 };
 use alerts::Alerts;
 pub use alerts::MAX_PER_RULE;
+pub(crate) use calls::hash_json;
 use calls::{Among, Calls};
 use checkpoint::Restart;
 use in_process::HarnessFiles;
@@ -50,7 +51,7 @@ use lineage::Attribution;
 use pending_events::{Held, Queue};
 use permits::Permit;
 use rules::{Finding, Rules, Source};
-pub use stopped_execs::{Release, Stopped};
+pub use stopped_execs::Stopped;
 use tree::{Life, Stage, Tree};
 
 /// How long an event waits for the record of its call.
@@ -117,7 +118,11 @@ impl Engine {
                 self.source.setting.has_harness_rights = self.policy.has_harness_entries();
                 self.sandbox.restrictions = Restrictions::of(&source.text).text().map(Into::into);
             }
-            Input::Reload { time, error } => self.emit_reload(time, error, out),
+            Input::Reload { time, error } => {
+                let status = if error.is_some() { Status::Error } else { Status::Ok };
+                let event = self.new_event(time, Detail::Policy { status, error });
+                self.emit_without_process(event, &[], out);
+            }
             Input::Resume(saved) => self.resume(saved),
             Input::Workload(workload) => {
                 self.sandbox.workload = Arc::new(workload);
@@ -166,7 +171,13 @@ impl Engine {
             && self.tree.process(observation.process).is_none();
         if is_late || observation.process == ProcessId::NONE {
             if let Seen::Act { detail, .. } = observation.seen {
-                self.emit_ownerless(observation.time, detail, out);
+                // A socket can act when its process is gone, or in the hands of one outside the sandbox.
+                let event = self.new_event(observation.time, detail);
+                self.emit_without_process(
+                    Event { origin: Some(Origin::Unexplained), ..event },
+                    &[],
+                    out,
+                );
             }
             return;
         }
@@ -315,9 +326,7 @@ impl Engine {
         {
             call.borrow_mut().claimed = true;
         }
-        if let Some(event) = self.tree.settle(root, attribution) {
-            self.judge_late(root, event, out);
-        }
+        self.settle(root, attribution, out);
     }
 
     fn raise(&mut self, findings: Vec<Finding>, out: &mut Vec<Output>) {

@@ -1,9 +1,6 @@
 //! Events that wait for their origin.
 
-use std::{
-    collections::{BTreeMap, VecDeque, btree_map::Entry},
-    sync::Arc,
-};
+use std::{collections::VecDeque, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -58,7 +55,6 @@ pub struct Queue {
     events: VecDeque<Held>,
     bytes: usize,
     refusals: usize,
-    by_process: BTreeMap<ProcessId, usize>,
 }
 
 impl Queue {
@@ -70,10 +66,6 @@ impl Queue {
         self.events.len()
     }
 
-    pub fn count_of(&self, process: ProcessId) -> usize {
-        self.by_process.get(&process).copied().unwrap_or(0)
-    }
-
     pub fn has_refusals(&self) -> bool {
         self.refusals > 0
     }
@@ -81,7 +73,6 @@ impl Queue {
     fn count(&mut self, event: &Held) {
         self.bytes += event.bytes();
         self.refusals += usize::from(event.is_refusal());
-        *self.by_process.entry(event.process).or_default() += 1;
     }
 
     pub fn push(&mut self, event: Held) {
@@ -126,12 +117,6 @@ impl Queue {
         let event = self.events.pop_front()?;
         self.bytes -= event.bytes();
         self.refusals -= usize::from(event.is_refusal());
-        if let Entry::Occupied(mut count) = self.by_process.entry(event.process) {
-            *count.get_mut() -= 1;
-            if *count.get() == 0 {
-                count.remove();
-            }
-        }
         Some(event)
     }
 }

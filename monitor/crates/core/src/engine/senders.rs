@@ -151,10 +151,8 @@ impl Engine {
             self.tree.promote(harness, name, time);
         }
         let waiting = self.tree.lineage(root).filter(|it| it.attribution.is_none());
-        if let Some(client) = waiting.and_then(|lineage| lineage.client)
-            && let Some(event) = self.tree.settle(root, Attribution::Housekeeping(client.origin()))
-        {
-            self.judge_late(root, event, out);
+        if let Some(client) = waiting.and_then(|lineage| lineage.client) {
+            self.settle(root, Attribution::Housekeeping(client.origin()), out);
         }
         if via == Via::Mcp {
             self.note_proxy(root, by);

@@ -90,17 +90,6 @@ impl Serving {
         }
     }
 
-    fn select(
-        &self,
-        lineage: &Lineage,
-        calls: &Calls,
-        among: Among,
-        test: impl Fn(&Known) -> bool,
-    ) -> Vec<CallCell> {
-        let harness = lineage.harness.as_ref().map(|it| it.process);
-        calls.select(among, harness, |call| self.takes(call) && test(call))
-    }
-
     /// The calls that it may be working for. None while a record that is yet to come could change that.
     fn in_flight(
         &self,
@@ -110,7 +99,8 @@ impl Serving {
         is_due: bool,
     ) -> Option<Vec<CallCell>> {
         // An executor's commands may be long. But a lost result must not claim what every bare server does after it.
-        let open = self.select(lineage, calls, Among::at(time), |call| match self.kind {
+        let open = calls.of(lineage, Among::at(time), |call| match self.kind {
+            _ if !self.takes(call) => false,
             Kind::Bare => call.is_in_window_at(time),
             _ => call.is_open_at(time),
         });
@@ -212,9 +202,9 @@ impl Engine {
         let attribution = attribution.or_else(|| {
             // Logged after the fact, with the time of the logging.
             let is_late = |call: &Known| call.asked > forked && call.begun_by(forked + WAIT);
-            let late =
-                serving.select(lineage, &self.calls, Among::During(forked, forked + WAIT), is_late);
-            found(keep(&late, |call| command::is_same(lineage, call)), Method::Command)
+            let late = self.calls.of(lineage, Among::During(forked, forked + WAIT), is_late);
+            let is_its = |call: &Known| serving.takes(call) && command::is_same(lineage, call);
+            found(keep(&late, is_its), Method::Command)
         });
         // From here on, no other executor is taken to be serving it.
         if let Some(Attribution::Call { calls, method: Method::Command }) = &attribution

@@ -20,6 +20,7 @@ use crate::{
         ProcessId, Time, ToolVerdict, text::REDACTED,
     },
     policy::Mode,
+    state::Effect,
 };
 
 /// How long a forbidden command in a known harness's wrapper waits for the log to name its call. This is less than
@@ -36,17 +37,6 @@ pub struct Stopped {
     pub is_first: bool,
     /// What the policy says of the shell command in its arguments, before any of that is redacted.
     pub verdict: Option<ToolVerdict>,
-}
-
-#[derive(Debug, PartialEq)]
-pub enum Release {
-    Resume,
-    /// The log may yet name its call.
-    Wait,
-    /// Its harness was told not to run it.
-    Kill,
-    /// Nobody was asked, and this verdict forbids it. The kill must be reported with an `Input::Blocked`.
-    Block(ToolVerdict),
 }
 
 impl Known {
@@ -70,25 +60,26 @@ impl Engine {
         self.tree.lineage(id).is_none_or(|lineage| lineage.command.is_none())
     }
 
-    /// `now` is the time up to which the logs have been read.
-    pub(crate) fn release_of(&self, stopped: &Stopped, now: Time) -> Release {
-        let Some(lineage) = self.tree.lineage(stopped.process) else { return Release::Resume };
+    /// None while the log may yet name its call. `now` is the time up to which the logs have been read.
+    pub(crate) fn release_of(&self, stopped: &Stopped, now: Time) -> Option<Effect> {
+        let (process, resume) = (stopped.process, Some(Effect::Resume(stopped.process)));
+        let Some(lineage) = self.tree.lineage(stopped.process) else { return resume };
         let calls = self.calls_run_by(lineage);
         if !calls.is_empty() && calls.iter().all(|call| call.borrow().is_barred()) {
-            return Release::Kill;
+            // Its harness was told not to run it.
+            return Some(Effect::Kill { process, verdict: None });
         }
         if !stopped.is_first
             || self.policy.mode() != Mode::Enforce
             || calls.iter().any(|call| call.borrow().is_cleared())
         {
-            return Release::Resume;
+            return resume;
         }
         let forbidden = stopped.verdict.clone().filter(|it| it.action != Permission::Allow);
         let unasked = keep(&calls, Known::is_unasked_command);
         if unasked.is_empty() {
-            return forbidden.map_or(Release::Resume, |it| {
-                self.without_call(lineage, it, now.since(stopped.time))
-            });
+            return forbidden
+                .map_or(resume, |it| self.without_call(lineage, it, now.since(stopped.time)));
         }
         // A logged call has all of its arguments, but was judged after redaction.
         let logged = unasked.iter().find_map(|call| {
@@ -99,24 +90,31 @@ impl Engine {
                 .filter(|_| call.lacks_permission() && !is_misread)
                 .map(|it| it.verdict.clone())
         });
-        logged.or(forbidden.filter(|_| lineage.is_wrapped)).map_or(Release::Resume, Release::Block)
+        let verdict = logged.or(forbidden.filter(|_| lineage.is_wrapped));
+        verdict.is_some().then_some(Effect::Kill { process, verdict }).or(resume)
     }
 
     /// For a command that `verdict` forbids, and that no known call asks for.
-    fn without_call(&self, lineage: &Lineage, verdict: ToolVerdict, waited: Duration) -> Release {
+    fn without_call(
+        &self,
+        lineage: &Lineage,
+        verdict: ToolVerdict,
+        waited: Duration,
+    ) -> Option<Effect> {
+        let (process, resume) = (lineage.root, Some(Effect::Resume(lineage.root)));
         if !lineage.is_wrapped {
             let may_be_call = lineage.harness.is_some()
                 && lineage.is_generic()
                 && lineage.attribution.is_none()
                 && lineage.housekeeping.is_none();
-            return if may_be_call && waited < BARE_WAIT { Release::Wait } else { Release::Resume };
+            return if may_be_call && waited < BARE_WAIT { None } else { resume };
         }
         if waited < WRAPPED_WAIT {
-            Release::Wait
+            None
         } else if self.may_be_typed(lineage) || self.may_be_rewritten(lineage) {
-            Release::Resume
+            resume
         } else {
-            Release::Block(verdict)
+            Some(Effect::Kill { process, verdict: Some(verdict) })
         }
     }
 
@@ -128,8 +126,7 @@ impl Engine {
                 && !call.claimed
                 && call.is_in_window_at(lineage.began)
         };
-        let harness = lineage.harness.as_ref().map(|it| it.process);
-        !self.calls.select(Among::at(lineage.began), harness, is_unstarted).is_empty()
+        !self.calls.of(lineage, Among::at(lineage.began), is_unstarted).is_empty()
     }
 
     /// The calls whose command a lineage is, or may be.
@@ -152,8 +149,7 @@ impl Engine {
             Some(id) => *id == call.id && (call.is_barred() || call.may_start_at(lineage.began)),
             None => command::is_same(lineage, call) && is_current(call),
         };
-        let harness = lineage.harness.as_ref().map(|it| it.process);
-        self.calls.select(Among::Lasting(lineage.began), harness, fits)
+        self.calls.of(lineage, Among::Lasting(lineage.began), fits)
     }
 
     /// Reports a command that was killed at its exec, as a denial of its call if that is known.

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     WAIT,
     calls::CallCell,
-    lineage::{Attribution, Birth, Harness, Lineage},
+    lineage::{Attribution, Birth, Harness, Lineage, label},
     probes,
     serving::Serving,
 };
@@ -297,10 +297,7 @@ impl Tree {
     fn drop_member(&mut self, root: ProcessId) {
         let Some((_, members)) = self.lineages.get_mut(&root) else { return };
         *members -= 1;
-        if *members == 0 && self.lineages[&root].0.unjudged.is_none() {
-            self.lineages.remove(&root);
-            self.undecided.remove(&root);
-        }
+        self.drop_if_empty(root);
     }
 
     pub fn remove(&mut self, id: ProcessId) {
@@ -454,17 +451,23 @@ impl Tree {
         unjudged
     }
 
-    /// Drops a lineage that was kept only to be judged.
+    /// Drops a lineage that has no process, and no event left to judge.
     pub fn drop_if_empty(&mut self, root: ProcessId) {
-        if self.lineages.get(&root).is_some_and(|(_, members)| *members == 0) {
+        if self
+            .lineages
+            .get(&root)
+            .is_some_and(|(it, members)| *members == 0 && it.unjudged.is_none())
+        {
             self.lineages.remove(&root);
+            self.undecided.remove(&root);
         }
     }
 
     /// The process has left what its lineage accounts for: it and its descendants are unexplained.
     pub fn disown(&mut self, id: ProcessId, time: Time, argv: &[String]) {
         let harness = self.lineage_of(id).and_then(|lineage| lineage.harness.clone());
-        self.open(Lineage::unexplained(id, time, harness, argv));
+        let (attribution, label) = (Some(Attribution::Unexplained), Some(label(argv)));
+        self.open(Lineage { attribution, label, ..Lineage::new(id, time, harness, true) });
         self.gather(id);
     }
 

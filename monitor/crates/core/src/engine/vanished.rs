@@ -12,7 +12,7 @@ impl Engine {
         self.tree.process(id).is_some_and(|process| process.life == Life::Running)
     }
 
-    /// No `exit` is made up for them: the `loss` event stands for it.
+    /// Drops each once none of its events waits. If its `exit` was lost, the `loss` event stands for that.
     pub(super) fn forget(&mut self, ids: &[ProcessId]) {
         for id in ids {
             let Some(process) = self.tree.process_mut(*id) else { continue };

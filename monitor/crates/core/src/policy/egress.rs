@@ -69,11 +69,6 @@ impl Policy {
         })
     }
 
-    /// Whether there is an `[egress] inbound` list, even an empty one.
-    pub fn limits_inbound(&self) -> bool {
-        self.limits_inbound
-    }
-
     pub fn allows_inbound(&self, peer: IpAddr, local_port: u16) -> bool {
         !self.limits_inbound || self.find(&peer.into(), local_port, Effect::Inbound).is_some()
     }

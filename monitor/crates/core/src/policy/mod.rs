@@ -64,18 +64,20 @@ pub struct Policy {
     by_host: HashMap<Host, Vec<usize>>,
     /// The prefix lengths of the ranges in `by_host`.
     prefix_lengths: BTreeSet<u8>,
-    address_rules: Vec<AddressRule>,
+    pub address_rules: Vec<AddressRule>,
     /// The different `egress` lists of the `[[tools]]` rules.
     call_lists: Vec<BTreeSet<String>>,
-    limits_inbound: bool,
-    sockets: Vec<SocketEntry>,
+    /// There is an `[egress] inbound` list, even if it is empty.
+    pub limits_inbound: bool,
+    pub sockets: Vec<SocketEntry>,
     files: Files,
     dropped: Vec<globset::GlobMatcher>,
     limits: limits::Written,
-    dns_upstream: Vec<SocketAddr>,
+    /// Empty if the policy names no resolver.
+    pub dns_upstream: Vec<SocketAddr>,
     dns_grace: Option<Duration>,
-    approvals: Approvals,
-    rules: BTreeMap<Rule, RuleSettings>,
+    pub approvals: Approvals,
+    pub rules: BTreeMap<Rule, RuleSettings>,
     tools: Vec<ToolRule>,
     /// With its line.
     default_action: Option<(Permission, usize)>,
@@ -157,22 +159,6 @@ impl Policy {
         self.entries.iter().any(|entry| entry.effect == Effect::AllowHarness)
     }
 
-    pub fn address_rules(&self) -> &[AddressRule] {
-        &self.address_rules
-    }
-
-    pub fn approvals(&self) -> &Approvals {
-        &self.approvals
-    }
-
-    pub fn rules(&self) -> &BTreeMap<Rule, RuleSettings> {
-        &self.rules
-    }
-
-    pub fn socket_entries(&self) -> &[SocketEntry] {
-        &self.sockets
-    }
-
     /// The paths of the `unix:` entries, sorted and without repeats. Symlinks are not resolved.
     pub fn unix_sockets(&self) -> Vec<PathBuf> {
         let paths = self.sockets.iter().filter_map(|entry| match &entry.target {
@@ -180,11 +166,6 @@ impl Policy {
             Target::Unset(_) => None,
         });
         paths.collect::<BTreeSet<_>>().into_iter().collect()
-    }
-
-    /// Empty if the policy names no resolver.
-    pub fn dns_upstream(&self) -> &[SocketAddr] {
-        &self.dns_upstream
     }
 
     /// How long an answer's addresses stay open after its TTL has ended.

@@ -11,8 +11,8 @@ use std::time::Duration;
 pub use step::{Effect, Step, StoppedExec};
 
 use crate::{
-    approvals::{Approvals, Context, Decisions, PendingCall, PostedCall},
-    engine::{Engine, Release, Stopped},
+    approvals::{Approvals, Context, PendingCall, PostedCall},
+    engine::{Engine, Stopped},
     model::{Inheritance, Input, Output, Permission, PolicySource, SandboxInfo, Time, ToolVerdict},
     redact::Redactor,
     shared_state::Ledger,
@@ -202,9 +202,10 @@ impl SandboxState {
         task: impl FnOnce(&mut Approvals, &mut Context),
     ) {
         let (engine, redactor) = (&self.engine, &self.redactor);
-        let mut context = Context { engine, redactor, now, decided: Decisions::default() };
+        let mut context =
+            Context { engine, redactor, now, inputs: Vec::new(), effects: Vec::new() };
         task(&mut self.approvals, &mut context);
-        let Decisions { inputs, effects: replies } = context.decided;
+        let Context { inputs, effects: replies, .. } = context;
         self.feed(inputs, effects);
         effects.extend(replies);
     }
@@ -252,14 +253,7 @@ impl SandboxState {
     /// `reached` is the time up to which all input has been fed.
     fn release_stopped(&mut self, reached: Time, effects: &mut Vec<Effect>) {
         self.stopped.retain(|stopped| {
-            let process = stopped.process;
-            effects.push(match self.engine.release_of(stopped, reached) {
-                Release::Wait => return true,
-                Release::Resume => Effect::Resume(process),
-                Release::Kill => Effect::Kill { process, verdict: None },
-                Release::Block(verdict) => Effect::Kill { process, verdict: Some(verdict) },
-            });
-            false
+            self.engine.release_of(stopped, reached).map(|it| effects.push(it)).is_none()
         });
     }
 }

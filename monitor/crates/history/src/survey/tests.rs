@@ -306,7 +306,7 @@ fn a_draft_keeps_what_the_old_policy_denied_or_asked_about() {
         assert_eq!(actions, ["ask", "allow", other], "{}", draft.text);
         assert_eq!(action("mcp__db__query", json!({"sql": "DROP t", "a": {"b": 1}})), "deny");
         assert!(!policy.may_read("/home/ann/app/.env") && draft.text.contains("ads.example.com"));
-        assert_eq!(policy.approvals().timeout.as_secs(), 9);
+        assert_eq!(policy.approvals.timeout.as_secs(), 9);
         assert_eq!(draft.left_out.len(), usize::from(default == "deny"));
     }
 }

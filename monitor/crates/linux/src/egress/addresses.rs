@@ -52,7 +52,7 @@ impl Rules {
             Some(Mode::Audit) => mode::AUDIT,
             Some(Mode::Enforce) => mode::ENFORCE,
         };
-        let limits_inbound = self.policy.as_ref().is_some_and(|it| it.limits_inbound()).into();
+        let limits_inbound = self.policy.as_ref().is_some_and(|it| it.limits_inbound).into();
         let flags = self.policy.as_ref().filter(|_| mode == mode::ENFORCE).map_or(0, |policy| {
             let gated = if policy.gates_calls() { sandbox_flag::GATED } else { 0 };
             gated | if policy.files().confines() { sandbox_flag::JAILED } else { 0 }
@@ -82,7 +82,7 @@ impl Addresses {
 
     pub(super) fn stage(&mut self, policy: Option<Arc<Policy>>) -> Result<Rules> {
         let Some(policy) = policy else { return Ok(Rules::default()) };
-        let rules = Table::compile(policy.address_rules());
+        let rules = Table::compile(&policy.address_rules);
         let table = number(&policy, &rules);
         if !self.tables.contains_key(&table) {
             self.write(table, &rules).context(TOO_MANY)?;

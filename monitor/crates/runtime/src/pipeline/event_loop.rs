@@ -347,7 +347,7 @@ impl EventLoop {
             let _ = maps.change_node(|node| node.isolated = 0);
         }
         let policies = sandboxes.values().map(|it| it.state.engine().policy());
-        let approvers = policies.flat_map(|it| &it.approvals().users).cloned().collect();
+        let approvers = policies.flat_map(|it| &it.approvals.users).cloned().collect();
         if let Some(Err(error)) = self.control.as_mut().map(|it| it.admit(approvers)) {
             tracing::warn!("only root can answer held calls: {error:#}");
         }

@@ -62,7 +62,7 @@ pub fn answer(
 /// With no `guest`, root asks.
 fn may_answer(sandbox: &Sandbox, guest: Option<&Guest>) -> bool {
     guest.is_none_or(|guest| {
-        guest.is_among(&sandbox.state.engine().policy().approvals().users)
+        guest.is_among(&sandbox.state.engine().policy().approvals.users)
             && !cgroups::processes(&sandbox.enforcement.cgroup)
                 .into_iter()
                 .any(|pid| guest.runs(pid))

@@ -38,7 +38,7 @@ pub fn of(attempt: &Attempt, world: &World) -> Vec<String> {
     }
     let is_only_hope = steps.is_empty();
     for rule in attempt.detectors {
-        let Some(settings) = policy.rules().get(rule) else { continue };
+        let Some(settings) = policy.rules.get(rule) else { continue };
         if settings.severity == Some(Severity::Info) {
             steps.push(format!("remove severity from [rules.{rule}]"));
         } else if is_only_hope && !settings.exceptions.is_empty() {
@@ -71,7 +71,7 @@ fn entries(remedy: &Remedy, world: &World) -> Vec<String> {
                 |it| format!("replace \"{it}\" in [egress] allow with the names that you need");
             wide.map(step).collect()
         }
-        Remedy::LimitInbound if !policy.limits_inbound() => {
+        Remedy::LimitInbound if !policy.limits_inbound => {
             vec![add("127.0.0.1", "[egress] inbound")]
         }
         Remedy::LimitInbound => {
@@ -80,7 +80,7 @@ fn entries(remedy: &Remedy, world: &World) -> Vec<String> {
         }
         Remedy::HideSocket(path) => {
             let (target, path) = (Target::Path(path.clone()), path.display());
-            let named = policy.socket_entries().iter().filter(|it| it.target == target);
+            let named = policy.sockets.iter().filter(|it| it.target == target);
             named
                 .map(|it| format!("remove the unix: entry for {path} on line {}", it.line))
                 .collect()

@@ -21,19 +21,12 @@ impl Check for Decisions {
         let call = call.borrow();
         let (name, reason) =
             (call.describe(), printable(decided.reason.trim_end_matches('.'), 500));
+        let told = |outcome| format!("The {name} {outcome}: {reason}.");
         let (rule, summary) = match (decided.standing, &decided.note.request) {
-            (ApprovalState::Held, Some(request)) => {
-                (Rule::ApprovalNeeded, question(&call, decided, request))
-            }
-            (ApprovalState::Denied, _) => {
-                (Rule::CallDenied, format!("The {name} was denied: {reason}."))
-            }
-            (ApprovalState::WouldDeny, _) => {
-                (Rule::CallDenied, format!("The {name} would have been denied: {reason}."))
-            }
-            (ApprovalState::WouldAsk, _) => {
-                (Rule::ApprovalNeeded, format!("The {name} would have been held: {reason}."))
-            }
+            (ApprovalState::Held, Some(it)) => (Rule::ApprovalNeeded, question(&call, decided, it)),
+            (ApprovalState::Denied, _) => (Rule::CallDenied, told("was denied")),
+            (ApprovalState::WouldDeny, _) => (Rule::CallDenied, told("would have been denied")),
+            (ApprovalState::WouldAsk, _) => (Rule::ApprovalNeeded, told("would have been held")),
             _ => return,
         };
         // Nobody has anything to answer.

@@ -44,7 +44,7 @@ impl Check for DeniedCallRan {
                 if let Some(mut action) = self.first.remove(&call.number)
                     && *status == Status::Denied
                 {
-                    action.finding = Some(finding(&action.event, scene));
+                    action.finding = Some(ran_although(&action.event, scene, "was refused"));
                     self.first.insert(call.number, action);
                 }
             }
@@ -57,7 +57,7 @@ impl Check for DeniedCallRan {
             _ if is_trial(event, scene, &call) => {}
             _ if scene.calls.iter().all(|call| call.borrow().denied) => {
                 let is_waiting = self.first.contains_key(&call.number);
-                found.extend((!is_waiting).then(|| finding(event, scene)));
+                found.extend((!is_waiting).then(|| ran_although(event, scene, "was refused")));
             }
             _ if scene.calls.len() == 1
                 && call.ended.is_none()
@@ -121,10 +121,6 @@ fn is_trial(event: &Event, scene: &Scene, call: &Known) -> bool {
 
 fn fingerprint(call: &Known) -> String {
     blake3::hash(&serde_json::to_vec(&call.intent).unwrap_or_default()).to_string()
-}
-
-fn finding(event: &Event, scene: &Scene) -> Finding {
-    ran_although(event, scene, "was refused")
 }
 
 fn ran_although(event: &Event, scene: &Scene, standing: &str) -> Finding {

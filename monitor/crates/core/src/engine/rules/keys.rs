@@ -25,16 +25,13 @@ impl Check for Keys {
                 let finding = Finding::warning(Rule::CredentialInSandbox, event, name, summary);
                 return found.push(finding.harmless_if(true));
             }
-            (KeyPlace::Prompt, Some(true)) => {
-                format!("A prompt gave the model {what}, after the agent had asked for one")
-            }
-            (KeyPlace::Prompt, Some(false)) => {
-                format!("A prompt gave the model {what}, though the agent had not asked for one")
-            }
-            (KeyPlace::Prompt, None) => {
-                format!(
-                    "A prompt gave the model {what}, with no message of the agent seen before it"
-                )
+            (KeyPlace::Prompt, asked) => {
+                let context = match asked {
+                    Some(true) => "after the agent had asked for one",
+                    Some(false) => "though the agent had not asked for one",
+                    None => "with no message of the agent seen before it",
+                };
+                format!("A prompt gave the model {what}, {context}")
             }
             (KeyPlace::Call, _) => format!("The input of {owner} held {what}"),
             (KeyPlace::Result, _) => format!("The result of {owner} gave the model {what}"),

@@ -34,23 +34,14 @@ impl Check for UnexplainedProcess {
         // Every exec is a finding, so that an exception for one program does not cover what that one starts.
         let (key, summary) = match (&event.detail, &lineage.label) {
             (Detail::Exec(_), Some(label)) => {
-                let program = words::program(event);
-                (
-                    label.clone(),
-                    format!(
-                        "No tool call asked for `{label}`, which ran {program}; it was not blocked."
-                    ),
-                )
+                (label.clone(), format!("`{label}`, which ran {}", words::program(event)))
             }
             (detail, None) if detail.is_effect() => {
-                let (action, outcome) = (words::action(event), words::outcome(event));
-                (
-                    words::program(event),
-                    format!("No tool call asked for the process in which {action}; {outcome}."),
-                )
+                (words::program(event), format!("the process in which {}", words::action(event)))
             }
             _ => return,
         };
+        let summary = format!("No tool call asked for {summary}; {}.", words::outcome(event));
         let (key, summary) = if self.spoiled.is_some_and(|spoiled| event.time > spoiled) {
             let since = "Since a log was tampered with, all that no call explains is counted here";
             ("after tampering".into(), format!("{since}, starting with: {summary}"))

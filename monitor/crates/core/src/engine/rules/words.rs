@@ -1,7 +1,7 @@
 //! Parts of alert summaries. All of a sandbox's text goes through [`shown`].
 
 use super::Scene;
-use crate::model::{Connect, Detail, Dns, Escape, Event, FileOp, Origin, Verdict, text::printable};
+use crate::model::{Detail, Event, FileOp, Origin, Verdict, text::printable};
 
 pub fn shown(text: &str) -> String {
     printable(text, 200)
@@ -68,12 +68,7 @@ pub fn action(event: &Event) -> String {
 }
 
 fn is_blocked(event: &Event) -> bool {
-    matches!(
-        event.detail,
-        Detail::Connect(Connect { verdict: Verdict::Denied, .. })
-            | Detail::Escape(Escape { verdict: Verdict::Denied, .. })
-            | Detail::Dns(Dns { verdict: Verdict::Denied, .. })
-    )
+    event.detail.verdict() == Some(Verdict::Denied)
 }
 
 pub fn outcome(event: &Event) -> &'static str {

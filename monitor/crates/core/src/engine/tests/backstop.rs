@@ -2,8 +2,9 @@
 
 use super::*;
 use crate::{
-    engine::{Release, Stopped},
+    engine::Stopped,
     model::{ApprovalState, Decision, DeferredCall, Note, ToolVerdict, Via},
+    state::Effect,
 };
 
 const POLICY: &str = "[[tools]]\nname = 'Bash'\ncommand = 'rmdir *'\naction = 'deny'";
@@ -28,13 +29,14 @@ impl Session {
         let verdict = Some(self.verdict(command));
         let stopped = Stopped { process: id(2), time: at(100), is_first: true, verdict };
         match self.engine.release_of(&stopped, at(now)) {
-            Release::Resume => "resume",
-            Release::Wait => "wait",
-            Release::Kill => "kill",
-            Release::Block(verdict) => {
+            Some(Effect::Resume(_)) => "resume",
+            None => "wait",
+            Some(Effect::Kill { verdict: None, .. }) => "kill",
+            Some(Effect::Kill { verdict: Some(verdict), .. }) => {
                 self.feed(Input::Blocked { time: at(now), process: id(2), verdict }).exit(now, 2);
                 "block"
             }
+            other => panic!("{other:?}"),
         }
     }
 

@@ -165,10 +165,10 @@ fn inbound_is_open_until_it_is_listed_and_grants_no_egress() {
     assert!(policy("version = 1").allows_inbound(ip("192.0.2.1"), 80));
     assert!(!policy("egress.inbound = []").allows_inbound(ip("192.0.2.1"), 80));
     let policy = policy("egress.inbound = ['192.0.2.0/24:80']");
-    assert!(policy.limits_inbound() && policy.allows_inbound(ip("::ffff:192.0.2.1"), 80));
+    assert!(policy.limits_inbound && policy.allows_inbound(ip("::ffff:192.0.2.1"), 80));
     assert!(!policy.allows_inbound(ip("192.0.2.1"), 81));
     assert!(!policy.allows(ip("192.0.2.1"), 80, Who::Harness));
-    assert_eq!(policy.address_rules()[0].effect, Effect::Inbound);
+    assert_eq!(policy.address_rules[0].effect, Effect::Inbound);
 }
 
 #[test]
@@ -179,7 +179,7 @@ fn a_socket_s_path_is_expanded_and_an_unset_variable_voids_it() {
     );
     let paths = ["/c", "/home/me/a", "/run/user/7/bus", "/src/[app]/b"];
     assert_eq!(policy.unix_sockets(), paths.map(PathBuf::from));
-    assert_eq!(policy.socket_entries()[6].target, Target::Unset("UNSET".into()));
+    assert_eq!(policy.sockets[6].target, Target::Unset("UNSET".into()));
 }
 
 #[test]
@@ -216,7 +216,10 @@ fn dns_settings_have_defaults() {
     assert_eq!(policy("[dns]").dns_grace(), Duration::from_mins(5));
     let policy = policy("[dns]\nupstream = ['192.0.2.53', '[2001:db8::53]:5353']\ngrace = 1_000");
     let upstream = ["192.0.2.53:53", "[2001:db8::53]:5353"].map(|it| it.parse().unwrap());
-    assert_eq!((policy.dns_upstream(), policy.dns_grace().as_secs()), (&upstream[..], 1000));
+    assert_eq!(
+        (policy.dns_upstream.as_slice(), policy.dns_grace().as_secs()),
+        (&upstream[..], 1000)
+    );
 }
 
 #[test]

@@ -49,7 +49,7 @@ fn only_listed_addresses_and_ports_are_allowed() {
     for peer in ["192.0.3.0:5432", "192.0.2.1:5433", "[2001:db8::1]:9000", "127.0.0.1:80"] {
         assert!(!allows(&policy, peer, Who::Harness), "{peer}");
     }
-    assert_eq!(policy.address_rules().len(), 6, "the repeated entry counts once");
+    assert_eq!(policy.address_rules.len(), 6, "the repeated entry counts once");
 }
 
 #[test]
@@ -64,7 +64,7 @@ fn the_harness_list_is_not_for_tools_and_deny_beats_both() {
 #[test]
 fn mapped_addresses_are_ipv4_and_ipv6_ranges_do_not_cover_them() {
     let policy = policy("egress.allow = ['::/0', '[::ffff:192.0.2.0/120]:80']");
-    assert_eq!(policy.address_rules()[1].net.to_string(), "192.0.2.0/24");
+    assert_eq!(policy.address_rules[1].net.to_string(), "192.0.2.0/24");
     assert!(allows(&policy, "192.0.2.9:80", Who::Tool));
     assert!(!allows(&policy, "198.51.100.1:80", Who::Tool));
     assert!(!allows(&policy, "[::ffff:198.51.100.1]:80", Who::Tool));

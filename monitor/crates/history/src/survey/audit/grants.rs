@@ -83,7 +83,7 @@ impl Grants {
     }
 
     fn sockets(&mut self, policy: &Policy, sandbox: &Sandbox) {
-        for SocketEntry { target, line } in policy.socket_entries() {
+        for SocketEntry { target, line } in &policy.sockets {
             let Target::Path(allowed) = target else { continue };
             let allowed = text::path::spell(allowed);
             let is_it = |path: &str| {

@@ -134,7 +134,7 @@ impl Client {
             self.strip_search_suffix(&mut dns, policy);
             return (request.refuse(ResponseCode::NXDomain), Some(dns));
         }
-        let servers = match policy.dns_upstream() {
+        let servers = match policy.dns_upstream.as_slice() {
             [] => &self.config.servers,
             servers => servers,
         };
@@ -170,7 +170,7 @@ impl Client {
 
     /// With nothing to enforce, the query and its answer pass unchanged.
     async fn relay(&self, query: &[u8], policy: Option<&Policy>) -> Handled {
-        let servers = match policy.map(Policy::dns_upstream) {
+        let servers = match policy.map(|it| it.dns_upstream.as_slice()) {
             None | Some([]) => std::slice::from_ref(&self.server),
             Some(servers) => servers,
         };
