@@ -5,8 +5,9 @@ use std::{
     env,
     ffi::{OsStr, OsString},
     fs::{self, Permissions},
+    io::Write,
     os::unix::{
-        fs::{DirBuilderExt, PermissionsExt, chown},
+        fs::{DirBuilderExt, PermissionsExt, chown, fchown},
         process::CommandExt,
     },
     path::{Path, PathBuf},
@@ -168,10 +169,12 @@ impl Scene {
     pub fn write(&self, name: impl AsRef<Path>, content: impl AsRef<[u8]>) -> PathBuf {
         let path = self.work().join(name);
         make_folder(path.parent().unwrap());
-        fs::write(&path, &content).unwrap();
+        // By its descriptor, since a sandbox that waits for the file may remove it at once.
+        let mut file = fs::File::create(&path).unwrap();
+        file.write_all(content.as_ref()).unwrap();
         let mode = if content.as_ref().starts_with(b"#!") { 0o755 } else { 0o644 };
-        fs::set_permissions(&path, Permissions::from_mode(mode)).unwrap();
-        chown(&path, Some(UID), Some(UID)).unwrap();
+        file.set_permissions(Permissions::from_mode(mode)).unwrap();
+        fchown(&file, Some(UID), Some(UID)).unwrap();
         path
     }
 

@@ -50,7 +50,8 @@ fn each_command_and_patch_of_a_codex_script_is_a_call() {
         direct.shell("", long).input
     );
     let typing = r#"await tools.write_stdin(
-        {session_id: load("shell"), chars: "touch typed; exit\n", yield_time_ms: 30000});"#;
+        {session_id: load("shell"), chars: "until [ -e resumed ]; do sleep 0.1; done; touch typed; exit\n",
+         yield_time_ms: 30000});"#;
     let moving = "*** Update File: old.txt\n*** Move to: sub/new.txt\n@@\n-a\n+b";
     let model = Model::new(vec![Conversation::new(
         PROMPT,
