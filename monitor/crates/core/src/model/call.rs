@@ -24,6 +24,7 @@ pub struct Call {
     pub background: bool,
     /// The process whose log holds the call, where that is known.
     pub harness: Option<ProcessId>,
+    #[serde(default)]
     pub via: Via,
 }
 
@@ -103,6 +104,7 @@ pub struct CallResult {
     pub status: Status,
     /// The harness itself left the command running, as it does with one that outlasts its time limit.
     pub background: bool,
+    #[serde(default)]
     pub via: Via,
 }
 
