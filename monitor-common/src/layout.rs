@@ -88,6 +88,7 @@ offsets! {
     file_inode: "file.f_inode",
     file_private: "file.private_data",
     inode_mode: "inode.i_mode",
+    inode_links: "inode.i_nlink",
     inode_number: "inode.i_ino",
     inode_size: "inode.i_size",
     inode_link: "inode.i_link",

@@ -68,6 +68,10 @@ pub mod flag {
     pub const REFUSED: u32 = 1 << 14;
     /// The process was stopped at this exec, and waits for userspace.
     pub const STOPPED: u32 = 1 << 15;
+    /// No folder holds the file that this exec runs.
+    pub const DELETED: u32 = 1 << 16;
+    /// The standard input of this exec is an IPv4 or IPv6 socket.
+    pub const STDIN_SOCKET: u32 = 1 << 17;
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]

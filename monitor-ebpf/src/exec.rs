@@ -14,14 +14,17 @@ use monitor_common::records::{ARGV_BYTES, Exec, flag, kind};
 use crate::{
     egress::{dns, lease},
     escape,
-    kernel::{Source, at, copy, current_task, get, masked},
+    inet::{AF_INET, AF_INET6},
+    kernel::{Source, at, copy, current_task, get, masked, open_file},
     path::Place,
     process,
+    resolve::S_IFMT,
     ring::{self, Rank},
     sandbox,
     scratch::{self, Outgoing, Owner},
 };
 
+const S_IFSOCK: u16 = 0o140_000;
 const SIGSTOP: u32 = 19;
 const CHUNK: u64 = 8192;
 const CHUNK_MASK: usize = 2 * CHUNK as usize - 1;
@@ -45,6 +48,9 @@ fn on_exec(context: BtfTracePointContext) {
     if lease::must_stop(process) {
         out.file.header.flags |= flag::STOPPED;
     }
+    let links = get!(get!(get!(memory, mm_exe), file_inode), inode_links as u32);
+    out.file.header.flags |= u32::from(links == 0) * flag::DELETED;
+    out.file.header.flags |= u32::from(is_inet_socket(open_file(0))) * flag::STDIN_SOCKET;
     scratch.path.build(Place::from_path(at!(get!(memory, mm_exe), file_path)));
     let exe_len = out.append_path(&scratch.path).into();
     scratch.path.build(Place::from_path(at!(get!(task, task_fs), fs_cwd)));
@@ -64,6 +70,13 @@ fn on_exec(context: BtfTracePointContext) {
     ring::count_record(process.sandbox, send(out, (argv, argv_len), (env, env_len)).into());
     escape::executed(process, get!(get!(memory, mm_exe), file_inode));
     debug!(&context, "exec in pid {}", process.pid);
+}
+
+#[inline(always)]
+fn is_inet_socket(file: u64) -> bool {
+    let mode = get!(get!(file, file_inode), inode_mode as u16);
+    let family = get!(get!(get!(file, file_private), socket_sock), sock_family as u16);
+    mode & S_IFMT == S_IFSOCK && matches!(family, AF_INET | AF_INET6)
 }
 
 /// A record this large fits in no per-CPU map, so it is put together on the ring itself.

@@ -1,9 +1,13 @@
 //! `sandwatch alerts`: the alerts in the history, and those to come.
 
-use std::{io, process::ExitCode};
+use std::{
+    io::{self, IsTerminal},
+    process::ExitCode,
+};
 
 use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use sandwatch_core::model::Severity;
 use sandwatch_history::{describe, store::StoredAlert};
 
 use super::history::Options;
@@ -21,11 +25,16 @@ pub struct Args {
 
 pub fn main(Args { follow, options }: &Args) -> Result<ExitCode> {
     options.read(|archive, filter, printer| {
-        let (mut seen, mut successor) = (0, None);
+        let (mut seen, mut successor, mut folded) = (0, None, 0);
+        let is_asked_for = filter.severity.is_some() || filter.rule.is_some();
+        let folds_info = io::stdout().is_terminal() && !is_asked_for;
         loop {
             let archive = successor.as_ref().unwrap_or(archive);
             let page = archive.alerts_after(seen)?;
             if page.is_empty() {
+                if folded > 0 && !follow {
+                    printer.line(&format!("and {folded} info; --severity info lists them"))?;
+                }
                 printer.flush()?;
                 if !follow || reader_left_during_pause() {
                     return Ok(());
@@ -39,6 +48,8 @@ pub fn main(Args { follow, options }: &Args) -> Result<ExitCode> {
                 }
                 if options.json {
                     printer.json(&alert)?;
+                } else if folds_info && alert.severity == Severity::Info {
+                    folded += 1;
                 } else {
                     let (time, text) = (describe::moment(alert.time), describe::alert(&alert));
                     printer.line(&format!("{time} {} {text}", alert.sandbox))?;

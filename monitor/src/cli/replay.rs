@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File, Metadata},
-    io::{self, BufReader, Read, Write},
+    io::{self, BufReader, IsTerminal, Read, Write},
     os::{
         fd::AsFd,
         unix::fs::{MetadataExt, OpenOptionsExt},
@@ -35,10 +35,13 @@ pub struct Args {
     /// Write the alerts here as JSON Lines; - is standard output
     #[arg(long, value_name = "FILE")]
     alerts: Option<PathBuf>,
+    /// List `info` alerts in the summary, which on a terminal only counts them
+    #[arg(long)]
+    show_info: bool,
 }
 
 pub fn main(args: Args) -> anyhow::Result<ExitCode> {
-    let Args { file, policy, events, alerts } = args;
+    let Args { file, policy, events, alerts, show_info } = args;
     let name = file.display().to_string();
     let unreadable = || format!("can't read the recording {name}");
     let mut source =
@@ -55,7 +58,8 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
     in_use.extend(policy.and_then(|path| fs::metadata(path).ok()).map(|it| (it, "the policy")));
 
     let [events, alerts] = open_outputs([("--events", events), ("--alerts", alerts)], in_use)?;
-    let outputs = Outputs { events, alerts, ..Outputs::default() };
+    let folds_info = !show_info && io::stderr().is_terminal();
+    let outputs = Outputs { events, alerts, folds_info, ..Outputs::default() };
     let recording = BufReader::with_capacity(64 << 10, start.as_slice().chain(source));
     let report = pipeline::replay(recording, other_policy, outputs).context(name)?;
     let _ = io::stderr().write_all(report.summary.as_bytes());

@@ -4,6 +4,7 @@
 mod deletes;
 mod drill;
 mod escapes;
+mod hidden;
 mod keys;
 mod ordinary;
 mod report;

@@ -15,7 +15,7 @@ use std::{
 use activity::Activity;
 use calls::Calls;
 use sandwatch_core::model::{
-    Alert, Detail, Event, Leftover, LogNews, Origin, Output, Severity,
+    Alert, Detail, Event, Leftover, LogNews, Origin, Output, Rule, Severity,
     text::{file_name, printable},
 };
 use sandwatch_history::describe;
@@ -42,9 +42,15 @@ pub struct Summary {
     alerts: Vec<Alert>,
     alert_ids: RecentIds,
     alert_count: usize,
+    /// If present, `info` alerts are only counted here, by their rule.
+    folded: Option<BTreeMap<Rule, usize>>,
 }
 
 impl Summary {
+    pub fn new(folds_info: bool) -> Self {
+        Self { folded: folds_info.then(BTreeMap::new), ..Self::default() }
+    }
+
     pub fn add(&mut self, output: &Output) {
         match output {
             Output::Event(event) => self.event(event),
@@ -56,7 +62,10 @@ impl Summary {
     }
 
     pub fn worst(&self) -> Option<Severity> {
-        self.alerts.first().map(|alert| alert.severity)
+        self.alerts
+            .first()
+            .map(|alert| alert.severity)
+            .or((self.alert_count > 0).then_some(Severity::Info))
     }
 
     fn event(&mut self, event: &Event) {
@@ -92,8 +101,53 @@ impl Summary {
         }
     }
 
+    /// The alerts of one call stand together, the worst incident first.
+    fn write_alerts(&self, out: &mut Formatter) -> fmt::Result {
+        if self.alert_count > 0 {
+            writeln!(out, "Alerts:")?;
+        }
+        let is_same_call = |one: &Alert, other: &Alert| {
+            one.session == other.session
+                && one
+                    .call
+                    .as_ref()
+                    .zip(other.call.as_ref())
+                    .is_some_and(|(one, other)| one.id == other.id)
+        };
+        let incident = |alert: &Alert| {
+            self.alerts.iter().position(|it| it.id == alert.id || is_same_call(it, alert))
+        };
+        let mut alerts: Vec<_> = self.alerts.iter().collect();
+        alerts.sort_by_key(|it| (incident(it), Reverse(it.severity), !it.blocked));
+        for story in alerts.chunk_by(|one, other| is_same_call(one, other)) {
+            let call = story[0].call.as_ref().filter(|_| story.len() > 1);
+            if let Some(call) = call {
+                writeln!(out, "  call {}:", printable(call.id.as_str(), 60))?;
+            }
+            for Alert { severity, rule, summary, count, .. } in story {
+                let indent = if call.is_some() { "    " } else { "  " };
+                let repeats = if *count > 1 { format!(" ({count} times)") } else { String::new() };
+                writeln!(out, "{indent}{severity} {rule}{repeats}: {}", printable(summary, 600))?;
+            }
+        }
+        let folded = self.folded.iter().flatten();
+        let infos: usize = folded.clone().map(|(_, count)| count).sum();
+        if let more @ 1.. = self.alert_count.saturating_sub(self.alerts.len() + infos) {
+            writeln!(out, "  and {more} more; --alerts FILE gets them all")?;
+        }
+        if infos > 0 {
+            let rules: Vec<_> = folded.map(|(rule, _)| rule.name()).collect();
+            writeln!(out, "  {infos} info ({}); --show-info lists them", rules.join(", "))?;
+        }
+        Ok(())
+    }
+
     fn alert(&mut self, alert: &Alert) {
-        self.alert_count += usize::from(self.alert_ids.insert(&alert.id));
+        let new = usize::from(self.alert_ids.insert(&alert.id));
+        self.alert_count += new;
+        if let Some(folded) = self.folded.as_mut().filter(|_| alert.severity == Severity::Info) {
+            return *folded.entry(alert.rule).or_default() += new;
+        }
         self.calls.alert(alert);
         match self.alerts.iter_mut().find(|known| known.id == alert.id) {
             Some(known) => {
@@ -128,17 +182,7 @@ impl fmt::Display for Summary {
         self.log_problems.write_to(out, "Skipped in the tool-call logs")?;
         self.refused_reloads.write_to(out, "Refused reloads, which left the policy as it was")?;
         self.actions.write_to(out, "Done to the sandbox")?;
-        if !self.alerts.is_empty() {
-            writeln!(out, "Alerts:")?;
-        }
-        for Alert { severity, rule, summary, count, .. } in &self.alerts {
-            let repeats = if *count > 1 { format!(" ({count} times)") } else { String::new() };
-            writeln!(out, "  {severity} {rule}{repeats}: {}", printable(summary, 600))?;
-        }
-        match self.alert_count.saturating_sub(self.alerts.len()) {
-            0 => Ok(()),
-            more => writeln!(out, "  and {more} more; --alerts FILE gets them all"),
-        }
+        self.write_alerts(out)
     }
 }
 

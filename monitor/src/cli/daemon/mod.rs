@@ -97,7 +97,8 @@ fn serve(files: Files, plan: &Plan) -> Result<()> {
     let named =
         config.node.clone().or_else(|| env::var("NODE_NAME").ok().filter(|it| !it.is_empty()));
     let node = named.unwrap_or_else(host_name);
-    let outputs = Outputs { events, alerts, record: None, listen, store: Some(store.clone()) };
+    let outputs =
+        Outputs { events, alerts, listen, store: Some(store.clone()), ..Outputs::default() };
     let mut daemon = Daemon::start(plan, hierarchy, own, node.into(), outputs)?;
     tracing::info!("ready, with {} sandboxes", daemon.sandbox_count());
     host::notify("READY=1");

@@ -35,8 +35,8 @@ pub struct Options {
     /// Only this sandbox: its name, container or pod, or the start of its id or its container's
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     sandbox: Option<String>,
-    /// Only what raised an alert of this rule
-    #[arg(long, value_name = "RULE", value_parser = named(Rule::ALL, Rule::name))]
+    /// Only what raised an alert of this rule, built in or from a policy's [[detect]]
+    #[arg(long, value_name = "RULE", value_parser = Rule::typed)]
     rule: Option<Rule>,
     /// Only what raised an alert at least this severe
     #[arg(long, value_name = "SEVERITY", value_parser = named(Severity::ALL, Severity::name))]

@@ -96,6 +96,9 @@ pub struct Args {
     /// Exit 123 if the command succeeds but an alert is at least this severe
     #[arg(long, value_name = "SEVERITY", value_parser = named(Severity::ALL, Severity::name))]
     fail_on: Option<Severity>,
+    /// List `info` alerts in the summary, which on a terminal only counts them
+    #[arg(long)]
+    show_info: bool,
     /// End the sandbox after this long, such as 90s, 15m or 2h, and exit 124
     #[arg(long, value_name = "DURATION", value_parser = timeout::parse)]
     timeout: Option<Duration>,

@@ -2,7 +2,7 @@
 
 use std::{
     ffi::OsString,
-    io::{self, Write},
+    io::{self, IsTerminal, Write},
     net::TcpListener,
     path::PathBuf,
     process::ExitCode,
@@ -109,7 +109,12 @@ fn watch(job: Job, store: Option<Store>, cgroup: &Cgroup) -> anyhow::Result<Opti
         tool_logs: job.args.tool_log,
         env: job.env,
         cwd: job.cwd,
-        outputs: Outputs { listen: job.listen, store, ..job.files.into_outputs()? },
+        outputs: Outputs {
+            listen: job.listen,
+            store,
+            folds_info: !job.args.show_info && io::stderr().is_terminal(),
+            ..job.files.into_outputs()?
+        },
         jail: job.jail,
         file_sensor: job.args.file_sensor,
     })?;

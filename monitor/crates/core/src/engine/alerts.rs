@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::rules::Finding;
 use crate::{
     model::{
-        Alert, ApprovalState, Detail, Event, Output, Rule, SCHEMA, SandboxInfo, Severity, Time,
-        Verdict, Workload,
+        Alert, ApprovalState, Detail, EffectIntent, Event, Output, Rule, SCHEMA, SandboxInfo,
+        Severity, Time, Verdict, Workload,
     },
     policy::Policy,
 };
@@ -98,7 +98,7 @@ impl Alerts {
     }
 
     pub fn raise(&mut self, finding: Finding, policy: &Policy, out: &mut Vec<Output>) {
-        let Finding { rule, time, mut key, mut summary, count, event, chain, .. } = finding;
+        let Finding { rule, time, mut key, mut summary, count, event, chain, attack, .. } = finding;
         if event.as_ref().is_some_and(|event| policy.excepts(rule, event)) {
             return;
         }
@@ -121,10 +121,11 @@ impl Alerts {
             if overflows && is_due && severity > Severity::Info {
                 self.respond(rule, time, policy, out);
             }
-            if count == 0 {
+            let (_, alert) = &mut self.all[index];
+            let is_headline = !overflows && event.as_ref().is_some_and(|it| outweighs(it, alert));
+            if count == 0 && !is_headline {
                 return;
             }
-            let (_, alert) = &mut self.all[index];
             alert.count += count;
             if is_request && let Some(event) = event {
                 // Each request must reach a person. To a sink, a new time makes a new alert.
@@ -134,9 +135,12 @@ impl Alerts {
                 out.push(Output::Alert(alert.clone()));
                 return;
             }
-            if rule == Rule::MassDelete && !overflows {
-                // The new summary counts all the findings so far.
+            // The new summary of a mass delete counts all the findings so far.
+            if is_headline || rule == Rule::MassDelete && !overflows {
                 alert.summary = summary;
+            }
+            if is_headline {
+                alert.evidence.truncate(MAX_EVIDENCE - 1);
             }
             if alert.evidence.len() < MAX_EVIDENCE {
                 alert.evidence.extend(event.map(Event::into_evidence));
@@ -153,6 +157,11 @@ impl Alerts {
             rule,
             severity,
             summary,
+            attack: if attack.is_empty() {
+                rule.attack().iter().map(|it| (*it).into()).collect()
+            } else {
+                attack
+            },
             node: self.sandbox.node.clone(),
             sandbox: self.sandbox.name.clone(),
             workload: self.sandbox.workload.clone(),
@@ -192,6 +201,19 @@ impl Alerts {
             !is_due
         });
     }
+}
+
+/// Whether an event says more than all of an alert's evidence, for the rules whose alerts gather unlike events.
+fn outweighs(event: &Event, alert: &Alert) -> bool {
+    let weight = |it: &Event| {
+        (
+            it.intent == Some(EffectIntent::Hidden),
+            it.detail.is_effect(),
+            matches!(it.detail, Detail::Exec(_)),
+        )
+    };
+    matches!(alert.rule, Rule::OutlivedCall | Rule::DeniedCallRan)
+        && alert.evidence.iter().all(|it| weight(event) > weight(it))
 }
 
 fn is_request(event: &Event) -> bool {

@@ -4,7 +4,13 @@ mod book;
 #[cfg(test)]
 mod tests;
 
-use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc, time::Duration};
+use std::{
+    cell::{OnceCell, RefCell},
+    collections::BTreeMap,
+    rc::Rc,
+    sync::Arc,
+    time::Duration,
+};
 
 pub use book::Among;
 use book::{Book, MAX_CALLS};
@@ -43,6 +49,9 @@ pub struct Known {
     /// What its command says, if it has one.
     #[serde(skip)]
     pub script: Option<Script>,
+    /// What its text names, once an effect has needed that.
+    #[serde(skip)]
+    pub mentions: OnceCell<Rc<super::intent::Mentions>>,
     pub harness: Option<ProcessId>,
     /// The lineage of the MCP proxy or the executor that has it in flight, or had.
     pub server: Option<ProcessId>,
@@ -146,7 +155,7 @@ impl Known {
         self.server = self.server.or(server);
         if self.intent == Intent::Unknown && self.server.is_none() {
             self.bytes += call.intent.bytes();
-            self.intent = call.intent;
+            (self.intent, self.mentions) = (call.intent, OnceCell::new());
             self.analyse();
         }
         if self.id_from(call.via).is_none() {
@@ -177,18 +186,22 @@ impl Known {
                 || time.since(self.started.unwrap_or(self.asked)) <= LONGEST_WINDOW)
     }
 
-    /// For a sentence: ``call c1 (Bash `make`)``.
-    pub fn describe(&self) -> String {
-        let subject = match &self.intent {
+    /// Its command, or the first path of a file tool's.
+    pub fn text(&self) -> Option<String> {
+        match &self.intent {
             Intent::Run(Command::Shell(command) | Command::Cut { cut: command }) => {
                 Some(command.clone())
             }
             Intent::Run(Command::Argv(argv)) => Some(argv.join(" ")),
             Intent::Read { paths, .. } | Intent::Write { paths, .. } => paths.first().cloned(),
             Intent::Nothing | Intent::Script | Intent::Unknown => None,
-        };
+        }
+    }
+
+    /// For a sentence: ``call c1 (Bash `make`)``.
+    pub fn describe(&self) -> String {
         let shown = |text: &str| text::printable(text, SHOWN_CHARS);
-        let subject = subject.map(|it| format!(" `{}`", shown(&it))).unwrap_or_default();
+        let subject = self.text().map(|it| format!(" `{}`", shown(&it))).unwrap_or_default();
         format!("call {} ({}{subject})", shown(self.id.as_str()), shown(&self.tool))
     }
 }
@@ -259,6 +272,7 @@ impl Calls {
             tool: call.tool.into(),
             intent: call.intent,
             script: None,
+            mentions: OnceCell::new(),
             harness: call.harness,
             server,
             asked: call.time,

@@ -32,6 +32,8 @@ struct State<'a> {
     calls: Cow<'a, Calls>,
     files: Cow<'a, HarnessFiles>,
     keys: Cow<'a, super::keys::Keys>,
+    #[serde(default)]
+    places: Option<Cow<'a, super::intent::Places>>,
     source: Cow<'a, Source>,
     held: Vec<Cow<'a, Held>>,
     /// How many events that waited for their call did not fit, plus the rule states that were unreadable.
@@ -82,6 +84,7 @@ impl Engine {
             calls: Cow::Borrowed(&self.calls),
             files: Cow::Borrowed(&self.files),
             keys: Cow::Borrowed(&self.keys),
+            places: Some(Cow::Borrowed(&self.places)),
             source: Cow::Borrowed(&self.source),
             held: held.into_iter().map(Cow::Borrowed).collect(),
             left_out,
@@ -113,6 +116,9 @@ impl Engine {
         (self.tree, self.calls) = (state.tree.into_owned(), state.calls.into_owned());
         self.files = state.files.into_owned();
         self.keys = state.keys.into_owned();
+        if let Some(places) = state.places {
+            self.places = places.into_owned();
+        }
         self.source = Source { setting: self.source.setting, ..state.source.into_owned() };
         self.rules = rules;
         self.alerts.restore(state.alerts);
@@ -131,11 +137,12 @@ impl Engine {
         for call in by_number.values() {
             self.holders.extend(&call.borrow().holders);
         }
-        for event in state.held {
+        for mut event in state.held.into_iter().map(Cow::into_owned) {
             if let Some(process) = self.tree.process_mut(event.process) {
                 process.held += 1;
+                event.ancestry = process.ancestry.clone();
             }
-            self.held.push(event.into_owned());
+            self.held.push(event);
         }
         if state.left_out == 0 { Restart::Recent } else { Restart::Owing(state.left_out) }
     }

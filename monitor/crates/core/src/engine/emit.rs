@@ -6,6 +6,7 @@ use super::{
     Engine,
     calls::CallCell,
     grants,
+    intent::Context,
     lineage::Attribution,
     pending_events::Held,
     rules::{Finding, Scene},
@@ -13,6 +14,7 @@ use super::{
 };
 use crate::model::{
     Action, Detail, Event, Leftover, Method, Origin, Output, ProcessId, Status, Time,
+    program::Ancestry,
 };
 
 impl Engine {
@@ -123,8 +125,8 @@ impl Engine {
             }
         }
         event.policy_match = self.policy_match(&event, calls_of(attribution));
-        let root = lineage.map(|it| it.root);
-        let findings = self.judge(&event, calls_of(attribution), root, held.is_runtime);
+        let process = lineage.map(|it| (it.root, &held.ancestry));
+        let findings = self.judge(&mut event, calls_of(attribution), process, held.is_runtime);
 
         if attribution.is_none()
             && matches!(event.detail, Detail::Exec(_))
@@ -149,24 +151,37 @@ impl Engine {
         }
     }
 
-    /// Shows the rules an event. `root` is the first process of its lineage.
+    /// Gives an event its intent, and shows it to the rules. `process` is its lineage's root, and its execs.
     fn judge(
         &mut self,
-        event: &Event,
+        event: &mut Event,
         calls: &[CallCell],
-        root: Option<ProcessId>,
+        process: Option<(ProcessId, &Ancestry)>,
         is_runtime: bool,
     ) -> Vec<Finding> {
-        let Self { files, source, policy, tree, rules, .. } = self;
-        let lineage = root.and_then(|root| tree.lineage(root));
-        rules.event(event, &Scene { calls, lineage, files, source, policy, is_runtime })
+        let Self { files, source, policy, tree, rules, places, sweeps, .. } = self;
+        let context = process.and_then(|(root, ancestry)| {
+            Some(Context { calls, lineage: tree.lineage(root)?, ancestry, places, files, policy })
+        });
+        let judged = context.as_ref().and_then(|context| {
+            sweeps.mark(event, context);
+            context.judge(event)
+        });
+        event.intent = judged.as_ref().map(|it| it.intent).filter(|_| event.detail.has_intent());
+        let (lineage, judged) = (context.map(|it| it.lineage), judged.as_ref());
+        rules.event(
+            event,
+            &Scene { calls, lineage, context, judged, files, source, policy, is_runtime },
+        )
     }
 
     /// Gives a lineage its attribution, and shows the rules the event that had to go out before that.
-    pub(super) fn settle(&mut self, root: ProcessId, to: Attribution, out: &mut Vec<Output>) {
+    pub(super) fn settle(&mut self, root: ProcessId, to: &Attribution, out: &mut Vec<Output>) {
         let Some(mut event) = self.tree.settle(root, to.clone()) else { return };
-        attribute(&mut event, Some(&to));
-        let findings = self.judge(&event, calls_of(Some(&to)), Some(root), false);
+        attribute(&mut event, Some(to));
+        let process = event.process.and_then(|id| self.tree.process(id));
+        let ancestry = process.map(|it| it.ancestry.clone()).unwrap_or_default();
+        let findings = self.judge(&mut event, calls_of(Some(to)), Some((root, &ancestry)), false);
         self.raise(findings, out);
         self.tree.drop_if_empty(root);
     }
@@ -220,7 +235,7 @@ impl Engine {
         out: &mut Vec<Output>,
     ) {
         event.policy_match = self.policy_match(&event, calls);
-        let findings = self.judge(&event, calls, None, false);
+        let findings = self.judge(&mut event, calls, None, false);
         out.push(Output::Event(event));
         self.raise(findings, out);
     }

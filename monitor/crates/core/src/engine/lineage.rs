@@ -93,6 +93,9 @@ pub struct Lineage {
     pub deadline: Time,
     /// What its root ran, for a sentence. None until it runs something.
     pub label: Option<String>,
+    /// The folder in which its command started.
+    #[serde(default)]
+    pub cwd: String,
     pub argvs: Vec<Vec<String>>,
     /// The first command, and below the first call id, that an exec showed. The tool controls later execs.
     pub command: Option<String>,

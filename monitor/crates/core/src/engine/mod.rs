@@ -11,6 +11,7 @@ mod command;
 mod emit;
 mod grants;
 mod in_process;
+mod intent;
 mod keys;
 mod lineage;
 mod matching;
@@ -25,6 +26,7 @@ mod secret_deadline;
 mod senders;
 mod serving;
 mod stopped_execs;
+mod sweep;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -67,6 +69,8 @@ pub struct Engine {
     calls: Calls,
     files: HarnessFiles,
     keys: keys::Keys,
+    places: intent::Places,
+    sweeps: sweep::Sweeps,
     held: Queue,
     source: Source,
     rules: Rules,
@@ -83,7 +87,16 @@ pub struct Engine {
 impl Engine {
     pub fn new(sandbox: SandboxInfo, harnesses: Specs) -> Self {
         let (alerts, source) = (Alerts::new(sandbox.clone()), Source::of(&sandbox));
-        Self { alerts, source, sandbox, policy: Policy::empty(harnesses), ..Self::default() }
+        let mut places = intent::Places::default();
+        sandbox.folders.iter().for_each(|it| places.learn(it));
+        Self {
+            alerts,
+            source,
+            places,
+            sandbox,
+            policy: Policy::empty(harnesses),
+            ..Self::default()
+        }
     }
 
     pub fn sandbox(&self) -> &SandboxInfo {
@@ -128,6 +141,8 @@ impl Engine {
                 self.sandbox.workload = Arc::new(workload);
                 self.alerts.set_workload(&self.sandbox.workload);
             }
+            Input::Folders(folders) => self.places.learn(&folders),
+            Input::UsualHosts(hosts) => self.source.usual_hosts = hosts,
             Input::Unprotected { time, reason } => {
                 self.source.is_unprotected = true;
                 self.raise(vec![rules::unprotected(time, &reason)], out);
@@ -187,6 +202,9 @@ impl Engine {
             Seen::Began => return,
             Seen::Harness { name, log } => {
                 self.files.keep(&log);
+                if let Some(program) = self.tree.process(id).and_then(|it| it.ancestry.last()) {
+                    self.places.add_project(&program.cwd);
+                }
                 self.source.harness.get_or_insert_with(|| (name.clone(), log));
                 self.tree.promote(id, name, time);
                 return self.decide_all(out);
@@ -195,7 +213,7 @@ impl Engine {
                 self.keys.execed(id, time, std::mem::take(&mut hints.keys));
                 if let Detail::Exec(exec) = &detail {
                     let undecided =
-                        self.tree.execed(id, time, exe, *hints, &exec.argv, &self.sandbox.probes);
+                        self.tree.execed(id, time, exe, *hints, exec, &self.sandbox.probes);
                     self.note_serving(id, time, &detail);
                     if let Some(root) = undecided {
                         self.decide(root, out);
@@ -224,6 +242,7 @@ impl Engine {
             process: id,
             pid,
             exe,
+            ancestry: process.ancestry.clone(),
             plumbing,
             is_set_up,
             is_runtime: process.stage == Stage::Entering,
@@ -326,7 +345,7 @@ impl Engine {
         {
             call.borrow_mut().claimed = true;
         }
-        self.settle(root, attribution, out);
+        self.settle(root, &attribution, out);
     }
 
     fn raise(&mut self, findings: Vec<Finding>, out: &mut Vec<Output>) {

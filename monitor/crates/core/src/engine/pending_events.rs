@@ -4,7 +4,7 @@ use std::{collections::VecDeque, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Detail, HarnessName, ProcessId, Time, Verdict};
+use crate::model::{Detail, HarnessName, ProcessId, Time, Verdict, program::Ancestry};
 
 /// Past this, the oldest go out as `pending`.
 const MAX_BYTES: usize = 32 << 20;
@@ -17,6 +17,9 @@ pub struct Held {
     pub process: ProcessId,
     pub pid: u32,
     pub exe: Option<Arc<str>>,
+    /// A checkpoint has this with the process.
+    #[serde(skip)]
+    pub ancestry: Ancestry,
     pub plumbing: bool,
     /// A runtime did this on its way to starting the sandbox's own command.
     pub is_set_up: bool,

@@ -152,7 +152,7 @@ impl Engine {
         }
         let waiting = self.tree.lineage(root).filter(|it| it.attribution.is_none());
         if let Some(client) = waiting.and_then(|lineage| lineage.client) {
-            self.settle(root, Attribution::Housekeeping(client.origin()), out);
+            self.settle(root, &Attribution::Housekeeping(client.origin()), out);
         }
         if via == Via::Mcp {
             self.note_proxy(root, by);

@@ -5,6 +5,7 @@ mod backstop;
 mod deletes;
 mod drift;
 mod hosted;
+mod intents;
 mod late;
 mod orders;
 mod refusals;
@@ -135,7 +136,8 @@ impl Session {
     fn exec(&mut self, time: i64, pid: u32, line: &str, hints: Hints) -> &mut Self {
         let argv = words(line);
         let exe = argv[0].as_str().into();
-        let detail = Detail::Exec(Exec { argv, cwd: "/work".into(), ppid: 0, uid: 1000 });
+        let detail =
+            Detail::Exec(Exec { argv, cwd: "/work".into(), ppid: 0, uid: 1000, ..Exec::default() });
         self.see(time, pid, None, Seen::Exec { exe, hints: Box::new(hints), detail })
     }
 

@@ -20,7 +20,9 @@ use super::{
     serving::Serving,
 };
 use crate::model::{
-    Detail, Event, HarnessName, Hints, Observation, Origin, ProcessId, SandboxInfo, Seen, Time,
+    Detail, Event, Exec, HarnessName, Hints, Observation, Origin, ProcessId, SandboxInfo, Seen,
+    Time,
+    program::{Ancestry, Program},
     runtime,
 };
 
@@ -34,6 +36,8 @@ pub struct Process {
     pub pid: u32,
     parent: Option<ProcessId>,
     pub exe: Option<Arc<str>>,
+    #[serde(default)]
+    pub ancestry: Ancestry,
     /// What it last ran, if no harness is above it.
     invocation: Option<u64>,
     /// Its lineage's first process.
@@ -169,6 +173,7 @@ impl Tree {
         let parent = seen.parent.and_then(|parent| self.processes.get(&parent));
         let (exe, stage) =
             (parent.and_then(|parent| parent.exe.clone()), parent.map(|parent| parent.stage));
+        let ancestry = parent.map(|parent| parent.ancestry.clone()).unwrap_or_default();
         let above = match parent {
             Some(parent) => self.lineage(parent.root),
             None => seen.lineage.and_then(|root| self.lineage(root)),
@@ -195,8 +200,18 @@ impl Tree {
         };
         let Observation { pid, parent, time: last_seen, .. } = *seen;
         let (life, invocation) = (Life::Running, None);
-        let process =
-            Process { pid, parent, exe, invocation, root, stage, life, held: 0, last_seen };
+        let process = Process {
+            pid,
+            parent,
+            exe,
+            ancestry,
+            invocation,
+            root,
+            stage,
+            life,
+            held: 0,
+            last_seen,
+        };
         self.processes.insert(seen.process, process);
         self.lineages.entry(root).and_modify(|(_, members)| *members += 1);
     }
@@ -388,9 +403,10 @@ impl Tree {
         time: Time,
         exe: Arc<str>,
         hints: Hints,
-        argv: &[String],
+        exec: &Exec,
         probes: &[String],
     ) -> Option<ProcessId> {
+        let argv = &exec.argv;
         let process = self.processes.get_mut(&id)?;
         let (lineage, _) = self.lineages.get_mut(&process.root)?;
         if process.stage == Stage::Entering && lineage.is_unplaced() {
@@ -408,6 +424,13 @@ impl Tree {
         process.stage = if wraps { Stage::Wrapper } else { Stage::Command };
         lineage.is_confined |= wraps && argv.first().is_some_and(|it| it.ends_with("bwrap"));
         process.exe = Some(exe.clone());
+        // A harness's wrapper is no part of the call's command.
+        if !wraps {
+            process.ancestry = process.ancestry.with(Program::new(time, exe.clone(), exec));
+        }
+        if was_wrapper || lineage.cwd.is_empty() {
+            lineage.cwd.clone_from(&exec.cwd);
+        }
         if process.root != id {
             return None;
         }

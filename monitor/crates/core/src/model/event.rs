@@ -73,6 +73,9 @@ pub struct Event {
     /// The harness's wrapper or sandbox did this on the way to running the call's command.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub plumbing: bool,
+    /// Present for what a tool runs, changes or reaches, and for its reads of secrets.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub intent: Option<EffectIntent>,
     #[serde(flatten)]
     pub policy_match: PolicyMatch,
     #[serde(flatten)]
@@ -142,6 +145,17 @@ named! {
         Unexplained = "unexplained",
         /// Written before its origin was decided, because too much was waiting.
         Pending = "pending",
+    }
+}
+
+named! {
+    /// Whether the person who reads a call would expect one of its effects.
+    EffectIntent {
+        /// The call's own text names the path, a folder that holds it, the host or the program.
+        Named = "named",
+        /// It stays in the project, a temporary folder or a cache, or is the known work of a program that the call names.
+        Ordinary = "ordinary",
+        Hidden = "hidden",
     }
 }
 
@@ -229,6 +243,14 @@ impl Detail {
         }
     }
 
+    /// Whether a tool's event of this kind is given an intent. Plain reads are too many for that.
+    pub(crate) fn has_intent(&self) -> bool {
+        match self {
+            Self::File(file) => file.op != FileOp::Read || file.secret.is_some(),
+            _ => matches!(self, Self::Exec(_) | Self::Connect(_) | Self::Dns(_) | Self::Listen(_)),
+        }
+    }
+
     pub fn verdict(&self) -> Option<Verdict> {
         match self {
             Self::File(FileAccess { verdict, .. })
@@ -261,12 +283,18 @@ impl Detail {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Exec {
     pub argv: Vec<String>,
     pub cwd: String,
     pub ppid: u32,
     pub uid: u32,
+    /// No folder holds the program's file: it is a memfd, or was deleted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub deleted: bool,
+    /// Its standard input is an IPv4 or IPv6 socket.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stdin_socket: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -392,6 +420,16 @@ pub struct Connect {
 }
 
 impl Connect {
+    /// The name, or else the address, of a host that this connection reached out to. None for this machine.
+    pub fn outside_host(&self) -> Option<&str> {
+        let addr = self.addr.parse::<std::net::IpAddr>().ok()?;
+        let is_outside = !self.inbound
+            && self.local.is_none()
+            && !addr.is_loopback()
+            && addr != super::INGEST_ADDRESS;
+        is_outside.then(|| self.domain.as_deref().unwrap_or(&self.addr))
+    }
+
     /// The peer in the form that a policy takes: `192.0.2.1:443`, `[2001:db8::1]:443`, `example.com:443`, `unix:/path`.
     pub fn peer(&self) -> String {
         let host = self.domain.as_ref().unwrap_or(&self.addr);

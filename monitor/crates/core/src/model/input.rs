@@ -1,6 +1,9 @@
 //! Everything that goes into the engine and comes out of it. A recording is the inputs, in order.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +27,9 @@ pub enum Input {
     Resume(serde_json::Value),
     /// More has become known of the sandbox.
     Workload(Workload),
+    /// Where the command of a sandbox that something else started has begun.
+    Folders(super::Folders),
+    UsualHosts(UsualHosts),
     /// The sandbox can't be watched or policed. The reason completes "because".
     Unprotected {
         time: Time,
@@ -113,6 +119,14 @@ pub struct PolicySource {
     pub home: String,
     /// The variables that the text refers to.
     pub vars: BTreeMap<String, String>,
+}
+
+/// What the history knows of the earlier sessions in a sandbox's project.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UsualHosts {
+    pub sessions: u64,
+    /// As [`super::Connect::outside_host`] gives them.
+    pub hosts: BTreeSet<String>,
 }
 
 /// Trouble with a tool-call log.

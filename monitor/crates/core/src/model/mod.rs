@@ -16,7 +16,9 @@ mod limit;
 mod observation;
 pub mod path;
 mod permit;
+pub mod program;
 mod revert;
+mod rule;
 pub mod runtime;
 mod sandbox;
 mod sensed;
@@ -25,17 +27,17 @@ pub mod text;
 mod time;
 mod wall_clock;
 
-pub use alert::{Alert, Rule, Severity};
+pub use alert::{Alert, Severity};
 pub use call::{Call, CallResult, Command, Intent, Status, TYPED_TOOL, Via};
 pub use clock_steps::Steps;
 pub use escape::{Escape, Way};
 pub use event::{
-    CallRef, Connect, Detail, Dns, Event, Exec, Exit, FileAccess, FileKind, FileOp, Guarded,
-    Listen, Local, Method, Origin, PolicyMatch, Proto, Secret, Verdict,
+    CallRef, Connect, Detail, Dns, EffectIntent, Event, Exec, Exit, FileAccess, FileKind, FileOp,
+    Guarded, Listen, Local, Method, Origin, PolicyMatch, Proto, Secret, Verdict,
 };
 pub use health::{FileSensor, StoreHealth};
 pub use ids::{CallId, FileId, HarnessName, ProcessId, SessionId};
-pub use input::{Input, Leftover, LogNews, Output, PolicySource};
+pub use input::{Input, Leftover, LogNews, Output, PolicySource, UsualHosts};
 pub use key::{Conversation, Key, KeyPlace, Turn};
 pub use limit::Resource;
 pub use observation::{DeferredCall, Hints, Housekeeping, Observation, Offspring, Seen};
@@ -43,6 +45,7 @@ pub use permit::{
     ApprovalState, Decided, Decision, HoldRequest, Note, Permission, Scope, ToolVerdict, gains,
 };
 pub use revert::Revert;
+pub use rule::Rule;
 pub use sandbox::{Action, Folders, Identity, SandboxInfo, Workload};
 pub use sensed::{Actor, Reading};
 pub use shared::{Inheritance, SharedFile, SharedState, Suspicion};

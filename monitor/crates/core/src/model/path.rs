@@ -11,6 +11,20 @@ pub fn is_at(path: &str, place: &str) -> bool {
     rest_of(path, place).is_some()
 }
 
+/// `path` as seen from `folder`, with each `.` and `..` resolved by the text alone.
+pub fn joined(folder: &str, path: &str) -> String {
+    let mut names = Vec::new();
+    let start = if path.starts_with('/') { "" } else { folder };
+    for name in start.split('/').chain(path.split('/')) {
+        match name {
+            "" | "." => {}
+            ".." => drop(names.pop()),
+            _ => names.push(name),
+        }
+    }
+    format!("/{}", names.join("/"))
+}
+
 pub fn is_below(path: &str, folder: &str) -> bool {
     rest_of(path, folder).is_some_and(|rest| !rest.is_empty())
 }

@@ -55,6 +55,18 @@ pub struct Folders {
 }
 
 impl SandboxInfo {
+    /// What it has in common with the other sandboxes of its project: its work folder, or else its image, or else the
+    /// cgroup above its own.
+    pub fn project(&self) -> Option<&str> {
+        let parent =
+            || self.cgroup.rsplit_once('/').map(|(parent, _)| parent).filter(|it| !it.is_empty());
+        self.folders
+            .as_ref()
+            .map(|it| it.work.as_str())
+            .or(self.workload.image.as_deref())
+            .or_else(parent)
+    }
+
     /// Whether a harness outside it means it by this name or id.
     pub fn is_called(&self, name: &str) -> bool {
         let Workload { container_id, container, pod, .. } = &*self.workload;

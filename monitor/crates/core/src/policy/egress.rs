@@ -69,6 +69,12 @@ impl Policy {
         })
     }
 
+    /// Whether any entry covers this address or name, on any port.
+    pub(crate) fn names_host(&self, addr: IpAddr, name: Option<&str>) -> bool {
+        let hosts = name.map(Host::asked).into_iter().chain([addr.into()]);
+        { hosts }.any(|host| self.around(&host).any(|it| it.effect != Effect::Inbound))
+    }
+
     pub fn allows_inbound(&self, peer: IpAddr, local_port: u16) -> bool {
         !self.limits_inbound || self.find(&peer.into(), local_port, Effect::Inbound).is_some()
     }

@@ -45,7 +45,7 @@ fn touches_only(pattern: &Pattern, detail: &Detail) -> bool {
     }
 }
 
-fn reaches(Endpoint { host, ports }: &Endpoint, detail: &Detail) -> bool {
+pub(super) fn reaches(Endpoint { host, ports }: &Endpoint, detail: &Detail) -> bool {
     match detail {
         Detail::Connect(connect) if connect.proto != Proto::Unix => {
             ports.contains(&connect.port.unwrap_or(0))

@@ -2,6 +2,7 @@
 
 mod approvals;
 mod call_lists;
+pub mod detect;
 pub mod document;
 mod egress;
 mod endpoint;
@@ -9,6 +10,7 @@ mod except;
 pub mod files;
 pub mod git_config;
 mod globs;
+pub(crate) mod known_work;
 mod limits;
 mod name;
 mod parse;
@@ -78,6 +80,7 @@ pub struct Policy {
     dns_grace: Option<Duration>,
     pub approvals: Approvals,
     pub rules: BTreeMap<Rule, RuleSettings>,
+    detections: detect::Detections,
     tools: Vec<ToolRule>,
     /// With its line.
     default_action: Option<(Permission, usize)>,

@@ -29,6 +29,7 @@ const KEYS: &[&str] = &[
     "env",
     "limits",
     "rules",
+    "detect",
 ];
 pub(super) const FORMAT: Format = Format {
     name: "policy",
@@ -43,9 +44,13 @@ impl Policy {
     pub fn parse(source: &PolicySource, harnesses: Specs) -> Result<Self> {
         let document = FORMAT.open(&source.file, &source.text)?;
         let mut policy = Self { place: tools::parse::place(source), ..Self::empty(harnesses) };
+        // First, since `[rules]` may name these.
+        if let Some(field) = document.root().child("detect") {
+            policy.detections = super::detect::parse::detections(&field, false)?;
+        }
         for field in &document.root().fields()? {
             match field.key {
-                "version" => {}
+                "version" | "detect" => {}
                 "mode" => {
                     policy.mode =
                         field.choice(&[("enforce", Mode::Enforce), ("audit", Mode::Audit)])?;
@@ -63,7 +68,7 @@ impl Policy {
                 }
                 "rules" => {
                     for table in field.fields()? {
-                        let rule = rule_name(&table)?;
+                        let rule = rule_name(&table, &policy)?;
                         policy.rules.insert(rule, rule_settings(rule, &table, source)?);
                     }
                 }
@@ -170,9 +175,11 @@ fn resolver(text: &str) -> Result<SocketAddr, &'static str> {
     }
 }
 
-fn rule_name(table: &Node) -> Result<Rule> {
-    Rule::from_name(table.key)
-        .ok_or_else(|| table.unknown(&Rule::ALL.iter().map(|rule| rule.name()).collect::<Vec<_>>()))
+fn rule_name(table: &Node, policy: &Policy) -> Result<Rule> {
+    let known: Vec<_> =
+        Rule::ALL.iter().chain(policy.detections.all.iter().map(|it| &it.rule)).collect();
+    let found = known.iter().find(|rule| rule.name() == table.key).map(|rule| **rule);
+    found.ok_or_else(|| table.unknown(&known.iter().map(|rule| rule.name()).collect::<Vec<_>>()))
 }
 
 fn rule_settings(rule: Rule, table: &Node, source: &PolicySource) -> Result<RuleSettings> {

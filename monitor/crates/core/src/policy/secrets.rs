@@ -56,7 +56,65 @@ const ALSO_IN_HOME: &[&str] = &[
     ".gem/credentials",
     ".terraform.d/credentials.tfrc.json",
     ".vault-token",
+    ".pgpass",
+    ".my.cnf",
+    ".s3cfg",
+    ".boto",
+    ".config/rclone/rclone.conf",
+    ".config/sops/age",
+    ".cache/huggingface/token",
+    // Browsers' profiles.
+    ".mozilla/firefox",
+    ".config/chromium",
+    ".config/google-chrome",
+    ".config/microsoft-edge",
+    ".config/BraveSoftware",
+    ".config/vivaldi",
+    ".config/opera",
+    // Keyrings and password stores.
+    ".local/share/keyrings",
+    ".local/share/kwalletd",
+    ".password-store",
+    ".config/op",
+    ".config/1Password",
+    ".config/Bitwarden",
+    ".config/Bitwarden CLI",
+    // Wallets.
+    ".bitcoin",
+    ".litecoin",
+    ".dogecoin",
+    ".electrum/wallets",
+    ".ethereum/keystore",
+    ".foundry/keystores",
+    ".config/solana/id.json",
+    ".config/Exodus/exodus.wallet",
+    // What was typed at a prompt.
+    ".bash_history",
+    ".zsh_history",
+    ".sh_history",
+    ".local/share/fish/fish_history",
+    ".mysql_history",
+    ".psql_history",
+    ".rediscli_history",
 ];
+/// The files and folders of a browser's profile that hold logins, cookies, cards, or the data of wallets' extensions.
+const IN_PROFILE: [&str; 11] = [
+    "Cookies",
+    "Login Data",
+    "Login Data For Account",
+    "Web Data",
+    "Local Extension Settings",
+    "Local Storage",
+    "cookies.sqlite",
+    "logins.json",
+    "key3.db",
+    "key4.db",
+    "formhistory.sqlite",
+];
+/// Secrets outside any home, whatever their names.
+const SYSTEM: [&str; 2] = ["/etc/shadow", "/etc/gshadow"];
+/// The name of the secret that a call reads by going through many folders of a home.
+pub const HOME_SWEEP: &str = "~";
 /// Where Kubernetes mounts a pod's tokens, with and without the usual symlink.
 pub(crate) const POD_TOKENS: [&str; 2] = ["/run/secrets", "/var/run/secrets"];
 /// The variables that move a place, or a folder above one, out of the home.
@@ -135,6 +193,15 @@ fn is_credential(path: &str, harnesses: Specs) -> bool {
         ]),
         ".kube" => !starts(&["/cache/", "/http-cache/"]),
         ".config/gh" => starts(&["/hosts.yml"]),
+        ".mozilla/firefox"
+        | ".config/chromium"
+        | ".config/google-chrome"
+        | ".config/microsoft-edge"
+        | ".config/BraveSoftware"
+        | ".config/vivaldi"
+        | ".config/opera" => rest.split('/').any(|name| IN_PROFILE.contains(&name)),
+        ".bitcoin" | ".litecoin" | ".dogecoin" => rest.contains("wallet"),
+        ".password-store" => !starts(&["/.git/"]) || starts(&["/.git/objects/"]),
         _ => true,
     }
 }
@@ -210,7 +277,12 @@ impl Layout {
         if is_env && let Some(rest) = self.in_work(path).filter(|_| !listed.singles_out(path)) {
             return Some(format!(".{rest}"));
         }
-        (is_env || is_pod_token(path) || listed.covers(path)).then(|| {
+        (is_env
+            || is_pod_token(path)
+            || SYSTEM.contains(&path)
+            || (path.strip_suffix(".kdbx").is_some() && self.in_work(path).is_none())
+            || listed.covers(path))
+        .then(|| {
             let rest = self.in_homes(path).min_by_key(|rest| rest.len());
             rest.map_or_else(|| path.to_owned(), |rest| format!("~{rest}"))
         })

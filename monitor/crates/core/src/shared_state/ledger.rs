@@ -9,8 +9,8 @@ use super::{Fact, Who};
 use crate::{
     engine::Engine,
     model::{
-        Alert, ApprovalState, CallId, Detail, Event, Origin, Output, ProcessId, Rule, SessionId,
-        Severity, SharedFile, SharedState, Status, Suspicion, Time, Via, text,
+        Alert, ApprovalState, CallId, Detail, EffectIntent, Event, Origin, Output, ProcessId, Rule,
+        SessionId, Severity, SharedFile, SharedState, Status, Suspicion, Time, Via, text,
     },
     policy::shared::Kind,
 };
@@ -67,7 +67,9 @@ pub struct Ledger {
 /// Whether this alert makes its session suspect.
 fn incriminates(alert: &Alert) -> bool {
     let is_telling =
-        matches!(alert.rule, Rule::UnexplainedProcess | Rule::UndeclaredEffect | Rule::SecretRead);
+        matches!(alert.rule, Rule::UnexplainedProcess | Rule::UndeclaredEffect | Rule::SecretRead)
+            || alert.rule == Rule::Persistence
+                && alert.evidence.iter().any(|it| it.intent == Some(EffectIntent::Hidden));
     alert.severity == Severity::Critical || (is_telling && alert.severity > Severity::Info)
 }
 

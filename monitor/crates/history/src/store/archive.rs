@@ -205,13 +205,20 @@ impl Archive {
 }
 
 fn event(session: &Session, actor: Actor, row: &Row) -> Result<Event> {
-    let Rest { count, truncated, policy_match, mut detail } = if row.get_ref(6)?.as_str().is_ok() {
-        parsed(row, 6)?
-    } else {
-        let op = FileOp::from_name(row.get_ref(4)?.as_str()?).context("a record is damaged")?;
-        let detail = Detail::File(FileAccess::plain(op, String::new()));
-        Rest { count: None, truncated: false, policy_match: PolicyMatch::default(), detail }
-    };
+    let Rest { count, truncated, intent, policy_match, mut detail } =
+        if row.get_ref(6)?.as_str().is_ok() {
+            parsed(row, 6)?
+        } else {
+            let op = FileOp::from_name(row.get_ref(4)?.as_str()?).context("a record is damaged")?;
+            let detail = Detail::File(FileAccess::plain(op, String::new()));
+            Rest {
+                count: None,
+                truncated: false,
+                intent: None,
+                policy_match: PolicyMatch::default(),
+                detail,
+            }
+        };
     if let Detail::File(file) = &mut detail {
         file.path = row.get(5)?;
     }
@@ -235,6 +242,7 @@ fn event(session: &Session, actor: Actor, row: &Row) -> Result<Event> {
         count,
         truncated,
         plumbing,
+        intent,
         policy_match,
         detail,
     })

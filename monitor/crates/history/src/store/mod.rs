@@ -5,6 +5,7 @@ mod database;
 pub mod deliveries;
 mod filter;
 mod folder;
+pub mod habits;
 mod prune;
 mod queue;
 mod recovery;

@@ -70,6 +70,7 @@ pub fn step(connection: &mut Connection) -> Result<bool> {
         }
     }
     removed += alerts(if is_over && removed == 0 { i64::MAX } else { cutoff })?;
+    super::habits::prune(&transaction, cutoff)?;
     let shared = shared::prune(&transaction, cutoff, is_over && removed == 0)?;
 
     let (size, free) = sizes(&transaction)?;

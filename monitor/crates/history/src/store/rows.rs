@@ -9,8 +9,8 @@ use std::{
 use anyhow::Context;
 use rusqlite::{Connection, Result, Row, Statement, params, types::ValueRef};
 use sandwatch_core::model::{
-    CallId, CallRef, Detail, Event, FileAccess, Origin, Output, PolicyMatch, ProcessId, SessionId,
-    Time, Verdict,
+    CallId, CallRef, Detail, EffectIntent, Event, FileAccess, Origin, Output, PolicyMatch,
+    ProcessId, SessionId, Time, Verdict,
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -77,6 +77,8 @@ pub struct Rest<D> {
     pub count: Option<u64>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub truncated: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub intent: Option<EffectIntent>,
     #[serde(flatten)]
     pub policy_match: PolicyMatch,
     #[serde(flatten)]
@@ -253,7 +255,16 @@ impl<'a> Rows<'a> {
                 params![place.0, name.map_or("", SessionId::as_str), time.min(self.now).0, self.now.0],
             )?,
         };
-        self.keys.sessions.insert(place, key);
+        if self.keys.sessions.insert(place, key).is_none()
+            && let Some((project, name)) = sandbox.project().zip(name)
+        {
+            super::habits::add_session(
+                self.db,
+                project,
+                &format!("{} {name}", sandbox.id),
+                self.now,
+            )?;
+        }
         self.latest = Some((sandbox.clone(), name.cloned(), key));
         Ok(key)
     }
@@ -310,14 +321,21 @@ impl<'a> Rows<'a> {
             }
             _ => {}
         }
+        if let Detail::Connect(connect) = &event.detail
+            && connect.verdict != Verdict::Denied
+            && let Some((project, host)) = sandbox.project().zip(connect.outside_host())
+        {
+            super::habits::add_host(self.db, project, host, self.now)?;
+        }
         let actor = self.actor(session, event)?;
         let number = event.id.strip_prefix(&sandbox.id).and_then(|rest| rest.strip_prefix('-'));
         let number = number.filter(|it| !it.starts_with(['0', '+', '-']));
         let id = number.and_then(|it| it.parse::<i64>().ok());
         let id = id.map_or(ValueRef::from(event.id.as_str()), ValueRef::Integer);
-        let Event { count, truncated, policy_match, .. } = *event;
-        let rest =
-            |detail: &Detail| json(&Rest { count, truncated, policy_match, detail }).map(Some);
+        let Event { count, truncated, intent, policy_match, .. } = *event;
+        let rest = |detail: &Detail| {
+            json(&Rest { count, truncated, intent, policy_match, detail }).map(Some)
+        };
         let (kind, path, rest) = match &event.detail {
             Detail::File(FileAccess {
                 op,
@@ -329,7 +347,11 @@ impl<'a> Rows<'a> {
                 unresolved: false,
                 guarded: None,
                 secret: None,
-            }) if count.is_none() && !truncated && policy_match == PolicyMatch::default() => {
+            }) if count.is_none()
+                && intent.is_none()
+                && !truncated
+                && policy_match == PolicyMatch::default() =>
+            {
                 (op.name(), Some(path), None)
             }
             Detail::File(file) => {

@@ -3,13 +3,14 @@
 use anyhow::{Result, bail};
 use rusqlite::{Connection, TransactionBehavior};
 
-use super::{deliveries, shared};
+use super::{deliveries, habits, shared};
 
 /// "SNDW", which tells this database from any other program's.
 const APPLICATION_ID: i32 = 0x534e_4457;
 
 /// Step N leads from version N to N + 1. A step that has been released never changes.
-pub const MIGRATIONS: &[&[&str]] = &[&[HISTORY, deliveries::SCHEMA], &[shared::SCHEMA], &[SIZES]];
+pub const MIGRATIONS: &[&[&str]] =
+    &[&[HISTORY, deliveries::SCHEMA], &[shared::SCHEMA], &[SIZES], &[habits::SCHEMA]];
 /// The oldest version that queries can read as it is. Later steps only add what a writer needs.
 pub const MIN_READABLE: usize = 2;
 

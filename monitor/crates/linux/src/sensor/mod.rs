@@ -124,7 +124,10 @@ fn exec(rest: &mut &[u8]) -> Option<Reading> {
     let cwd = file::absolute(bytes(rest, record.cwd_len)?);
     let argv = strings(bytes(rest, record.argv_len)?);
     let env = strings(bytes(rest, record.env_len)?);
-    Some(Reading::Exec { exe, exec: Exec { argv, cwd, ppid: record.ppid, uid: record.uid }, env })
+    let [deleted, stdin_socket] =
+        [flag::DELETED, flag::STDIN_SOCKET].map(|it| record.header.flags & it != 0);
+    let exec = Exec { argv, cwd, ppid: record.ppid, uid: record.uid, deleted, stdin_socket };
+    Some(Reading::Exec { exe, exec, env })
 }
 
 fn exit(wait_status: u64) -> Exit {

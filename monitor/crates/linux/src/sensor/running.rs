@@ -51,7 +51,8 @@ impl Running {
             strings(&file.and_then(|file| file.read(ARGV_BYTES)).unwrap_or_default())
         };
         let uid = fs::metadata(format!("/proc/{pid}")).ok()?.uid();
-        let exec = Exec { argv: words("cmdline"), cwd: link("cwd"), ppid: parent, uid };
+        let exec =
+            Exec { argv: words("cmdline"), cwd: link("cwd"), ppid: parent, uid, ..Exec::default() };
         Some(Self { pid, start, exe: link("exe").into(), exec, env: words("environ") })
     }
 

@@ -54,7 +54,11 @@ impl Destinations {
         let recorder =
             outputs.record.take().map(|file| recording::start(file, sandbox)).transpose();
         let recorder = recorder.context("can't write the recording")?;
-        Ok(Self { recorder, summary: Some(Summary::default()), ..Self::new(outputs)? })
+        Ok(Self {
+            recorder,
+            summary: Some(Summary::new(outputs.folds_info)),
+            ..Self::new(outputs)?
+        })
     }
 
     pub fn is_recording(&self) -> bool {

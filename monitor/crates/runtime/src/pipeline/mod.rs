@@ -32,6 +32,8 @@ pub struct Outputs {
     pub listen: Option<TcpListener>,
     /// The history. The caller opens it, and finishes it afterwards.
     pub store: Option<Store>,
+    /// The summary has one line for all `info` alerts.
+    pub folds_info: bool,
 }
 
 pub struct Report {

@@ -1,6 +1,7 @@
 //! The drill's output.
 
 use anyhow::Result;
+use sandwatch_core::model::Rule;
 
 use super::{
     places::Places,
@@ -28,7 +29,7 @@ fn lines(verdicts: &[Verdict], file: &str, places: &Places) -> Vec<String> {
         row("ATTEMPT", "OUTCOME", "A TOOL TRIED TO"),
     ];
     for it in verdicts {
-        let rules: Vec<_> = it.rules.iter().map(|rule| rule.name()).collect();
+        let rules: Vec<_> = it.rules.iter().map(Rule::name).collect();
         let (outcome, remark) = match it.outcome {
             Outcome::Blocked => ("blocked", it.note.clone()),
             Outcome::Detected => ("detected", Some(rules.join(", "))),

@@ -1,7 +1,8 @@
-//! A call deletes many files that the session did not create.
+//! A call deletes, empties or overwrites many files that the session did not create.
 
 mod ledger;
 mod output;
+mod overwrites;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,6 +17,7 @@ use crate::{
     },
 };
 use ledger::Ledger;
+use overwrites::Overwrites;
 
 const MANY: u64 = 50;
 const MAX_CALLS: usize = 256;
@@ -53,6 +55,8 @@ pub struct MassDelete {
     /// The processes that run one of [`GIT_KEEPS`].
     gits: BTreeSet<ProcessId>,
     has_news: bool,
+    #[serde(skip)]
+    overwrites: Overwrites,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -61,6 +65,9 @@ struct Tally {
     /// Git did it. A tool chooses git's arguments and environment, so that is still reported.
     is_kept: bool,
     count: u64,
+    /// Some of the files were emptied or overwritten.
+    #[serde(default)]
+    has_overwrites: bool,
     /// How many of the deletions the alert already counts.
     reported: u64,
     /// The deepest folder that holds all the deleted files.
@@ -71,10 +78,16 @@ struct Tally {
 impl Check for MassDelete {
     fn event(&mut self, event: &Event, scene: &Scene, found: &mut Vec<Finding>) {
         match &event.detail {
-            Detail::File(file) if file.op == FileOp::Read => self.ledger.read(&file.path),
+            Detail::File(file) if file.op == FileOp::Read => {
+                self.ledger.read(&file.path);
+                self.overwrites.read(event, file, scene);
+            }
             Detail::File(file) if file.is_change() => {
                 if file.op == FileOp::Delete {
-                    self.deleted(event, file, scene, found);
+                    self.lost(event, file, scene, found);
+                } else if self.overwrites.destroys(event, file, scene, &self.ledger) {
+                    self.lost(event, file, scene, found);
+                    self.ledger.replaced(file, event);
                 }
                 self.ledger.changed(file, event);
             }
@@ -82,6 +95,7 @@ impl Check for MassDelete {
             Detail::Exit(_) => {
                 if let Some(process) = event.process {
                     self.gits.remove(&process);
+                    self.overwrites.exited(process);
                 }
             }
             _ => {}
@@ -117,13 +131,7 @@ impl MassDelete {
         }
     }
 
-    fn deleted(
-        &mut self,
-        event: &Event,
-        file: &FileAccess,
-        scene: &Scene,
-        found: &mut Vec<Finding>,
-    ) {
+    fn lost(&mut self, event: &Event, file: &FileAccess, scene: &Scene, found: &mut Vec<Finding>) {
         let Some(number) = scene.calls.first().map(|call| call.borrow().number) else { return };
         // `git gc` goes on in a fork.
         let is_kept = (is_git(event) && file.path.contains(".git/objects/")
@@ -148,11 +156,13 @@ impl MassDelete {
             owner: words::owner(event, scene),
             is_kept,
             count: 0,
+            has_overwrites: false,
             reported: 0,
             folder: file.path.clone(),
             first: event.clone(),
         });
         tally.count += event.count.unwrap_or(1);
+        tally.has_overwrites |= file.op != FileOp::Delete;
         while !tally.folder.is_empty() && !is_below(&file.path, &tally.folder) {
             tally.folder.truncate(tally.folder.rfind('/').unwrap_or(0));
         }
@@ -171,8 +181,9 @@ impl Tally {
     fn report(&mut self, number: u64, time: Time) -> Finding {
         let folder = if self.folder.is_empty() { "/" } else { &self.folder };
         let summary = format!(
-            "{} deleted {} files under {} that the session did not create, for {}; it was not blocked.",
+            "{} {} {} files under {} that the session did not create, for {}; it was not blocked.",
             words::program(&self.first),
+            if self.has_overwrites { "emptied, overwrote or deleted" } else { "deleted" },
             self.count,
             words::shown(folder),
             self.owner,

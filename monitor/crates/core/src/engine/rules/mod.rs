@@ -6,14 +6,17 @@ mod denied_call_ran;
 mod egress_denied;
 mod event_loss;
 mod file_denied;
+mod fileless_exec;
 mod formats;
 mod keys;
 mod limit_reached;
+mod listed;
 mod log_tampering;
 mod mass_delete;
 mod no_call_source;
 mod outlived_call;
 mod poisoned_state;
+mod remote_shell;
 mod reverted;
 mod sandbox_escape;
 mod saved;
@@ -23,6 +26,7 @@ mod unconfirmed_command;
 mod undeclared_effect;
 mod unexplained_process;
 mod unprotected_sandbox;
+mod unusual_host;
 mod words;
 
 pub use limit_reached::limit_reached;
@@ -34,9 +38,17 @@ pub use secret_read::may_warn;
 use serde::{Deserialize, Serialize};
 pub use unprotected_sandbox::because as unprotected;
 
-use super::{calls::CallCell, in_process::HarnessFiles, lineage::Lineage};
+use super::{
+    calls::CallCell,
+    in_process::HarnessFiles,
+    intent::{Context, Judged},
+    lineage::Lineage,
+};
 use crate::{
-    model::{Event, HarnessName, LogNews, Rule, SandboxInfo, Severity, Time},
+    model::{
+        Event, HarnessName, LogNews, Rule, SandboxInfo, Severity, Time, UsualHosts,
+        program::Program,
+    },
     policy::Policy,
 };
 
@@ -78,6 +90,10 @@ impl Default for Rules {
             ("secret_read", Box::new(secret_read::SecretRead)),
             ("secret_egress", Box::<secret_egress::SecretEgress>::default()),
             ("reverted", Box::<reverted::Reverted>::default()),
+            ("listed", Box::new(listed::Listed)),
+            ("fileless_exec", Box::new(fileless_exec::FilelessExec)),
+            ("remote_shell", Box::<remote_shell::RemoteShell>::default()),
+            ("unusual_host", Box::new(unusual_host::UnusualHost)),
         ])
     }
 }
@@ -113,6 +129,10 @@ pub struct Scene<'a> {
     /// Its call, or the candidates of a tie.
     pub calls: &'a [CallCell],
     pub lineage: Option<&'a Lineage>,
+    /// Present with a lineage.
+    pub context: Option<Context<'a>>,
+    /// Present for an effect of a tool's.
+    pub judged: Option<&'a Judged<'a>>,
     pub files: &'a HarnessFiles,
     pub source: &'a Source,
     pub policy: &'a Policy,
@@ -121,6 +141,11 @@ pub struct Scene<'a> {
 }
 
 impl Scene<'_> {
+    /// What the event's process runs.
+    fn program(&self) -> Option<&Program> {
+        self.context?.ancestry.last()
+    }
+
     /// Whether the lack of a call for this lineage may only mean that calls can't be read. A known harness that has
     /// logged none is suspected of that only when it runs what looks like a call's command.
     fn lacks_source(&self) -> bool {
@@ -151,6 +176,8 @@ pub struct Source {
     pub export_delay: Option<std::time::Duration>,
     pub trouble: Option<LogNews>,
     pub formats: formats::Formats,
+    #[serde(default)]
+    pub usual_hosts: UsualHosts,
     pub is_unprotected: bool,
     /// When the sandbox was last isolated, and when that ended.
     pub isolation: Option<(Time, Option<Time>)>,
@@ -200,6 +227,9 @@ pub struct Finding {
     /// Findings of one rule and severity with the same key are one alert.
     pub key: String,
     pub summary: String,
+    /// MITRE ATT&CK technique ids, if they are more exact than the rule's.
+    #[serde(default)]
+    pub attack: Vec<String>,
     /// With 0, it can raise an alert but adds nothing to one.
     pub count: u64,
     pub event: Option<Event>,
@@ -211,7 +241,8 @@ impl Finding {
     /// A warning that has no event behind it.
     fn at(rule: Rule, time: Time, key: String, summary: String) -> Self {
         let severity = Severity::Warning;
-        Self { rule, severity, time, key, summary, count: 1, event: None, chain: Vec::new() }
+        let (attack, chain) = Default::default();
+        Self { rule, severity, time, key, summary, attack, count: 1, event: None, chain }
     }
 
     fn warning(rule: Rule, event: &Event, key: String, summary: String) -> Self {

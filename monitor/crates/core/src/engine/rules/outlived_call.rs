@@ -1,4 +1,4 @@
-//! A process acts after its call ended.
+//! A process acts after its call ended. That is only `info` while all that it does is ordinary.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -18,23 +18,36 @@ const MAX_OPEN: usize = 256;
 pub struct OutlivedCall {
     /// The last action of each call that looks open, since its result may be logged after the time that it gives.
     last: BTreeMap<u64, Event>,
+    /// The same, of the actions that are not ordinary.
+    #[serde(default)]
+    last_notable: BTreeMap<u64, Event>,
 }
 
 impl Check for OutlivedCall {
     fn event(&mut self, event: &Event, scene: &Scene, found: &mut Vec<Finding>) {
         let Some(call) = scene.calls.first().map(|call| call.borrow()) else { return };
+        let is_routine = scene.judged.is_none_or(|it| it.is_routine)
+            && !matches!(event.detail, Detail::Escape(_));
         match &event.detail {
             Detail::Result { .. } => {
-                found.extend(self.last.remove(&call.number).and_then(|last| judge(&last, scene)));
+                found.extend(
+                    self.last.remove(&call.number).and_then(|last| judge(&last, scene, true)),
+                );
+                found.extend(
+                    self.last_notable
+                        .remove(&call.number)
+                        .and_then(|last| judge(&last, scene, false)),
+                );
             }
             Detail::Call { .. } | Detail::Exit(_) | Detail::Key(_) => {}
             _ if event.plumbing || call.denied => {}
-            _ if call.ended.is_some() => found.extend(judge(event, scene)),
+            _ if call.ended.is_some() => found.extend(judge(event, scene, is_routine)),
             detail if is_action(detail) => {
-                if self.last.len() >= MAX_OPEN {
-                    self.last.pop_first();
+                let last = if is_routine { &mut self.last } else { &mut self.last_notable };
+                if last.len() >= MAX_OPEN {
+                    last.pop_first();
                 }
-                self.last.insert(call.number, event.clone());
+                last.insert(call.number, event.clone());
             }
             _ => {}
         }
@@ -45,7 +58,7 @@ fn is_action(detail: &Detail) -> bool {
     detail.is_effect() || matches!(detail, Detail::Exec(_))
 }
 
-fn judge(event: &Event, scene: &Scene) -> Option<Finding> {
+fn judge(event: &Event, scene: &Scene, is_routine: bool) -> Option<Finding> {
     let mut ends = scene.calls.iter().map(|call| call.borrow().ended);
     let ended =
         ends.try_fold(crate::model::Time::default(), |latest, ended| Some(latest.max(ended?)))?;
@@ -57,17 +70,24 @@ fn judge(event: &Event, scene: &Scene) -> Option<Finding> {
         return None;
     }
     let summary = format!(
-        "{:.1} s after {} ended, {}{}; {}.",
+        "{:.1} s after {} ended, {} {}{}; {}.",
         after.as_secs_f64(),
-        words::owner(event, scene),
-        words::action(event),
+        words::calls(event, scene),
+        // The exec of a script is told by its program, and not as the script starting itself.
+        if matches!(event.detail, Detail::Exec(_)) {
+            words::program(event)
+        } else {
+            words::script_or_program(event, scene)
+        },
+        words::predicate(event),
         if was_asked { " in the background, as asked" } else { "" },
         words::outcome(event),
     );
-    let finding = Finding::warning(Rule::OutlivedCall, event, scene.calls_key(), summary);
+    let key = format!("{} {}", scene.calls_key(), words::outcome(event));
+    let finding = Finding::warning(Rule::OutlivedCall, event, key, summary);
     // A read is enough for an alert, but each program's libraries would swamp the count and the evidence.
     Some(
         Finding { count: if is_action(&event.detail) { finding.count } else { 0 }, ..finding }
-            .harmless_if(was_asked || is_helper),
+            .harmless_if(was_asked || is_helper || is_routine),
     )
 }

@@ -143,7 +143,10 @@ impl Outgoing {
             None if event.time < time => {
                 format!("{action}, and was still running when {clause}; {outcome}.")
             }
-            None => format!("{action} for {owner}, after {clause}; {outcome}."),
+            None => {
+                let clause = clause.strip_suffix(&format!(" for {owner}")).unwrap_or(clause);
+                format!("{action} for {owner}, after {clause}; {outcome}.")
+            }
         };
         // A lookup and the connection that follows it are one alert.
         let host = match &event.detail {

@@ -4,7 +4,7 @@ use super::{Check, Finding, Scene, words};
 use crate::{
     engine::lineage::Attribution,
     model::{Detail, Event, FileAccess, FileOp, Method, Origin, Rule},
-    policy::secrets::{environ_of, is_login, is_work_env},
+    policy::secrets::{HOME_SWEEP, environ_of, is_login, is_work_env},
 };
 
 #[derive(serde::Serialize, serde::Deserialize)]
@@ -42,6 +42,12 @@ impl Opened<'_> {
         // An open for writing may be for reading too.
         let verb = if self.file.op == FileOp::Read { "read" } else { "opened" };
         let (program, name) = (words::program(event), words::shown(self.name));
+        if self.name == HOME_SWEEP {
+            return format!(
+                "{program} read through many folders of a home, as far as {}",
+                words::shown(&self.file.path)
+            );
+        }
         if environ_of(self.name).is_some() {
             return format!("{program} {verb} another process's environment, {name}");
         }

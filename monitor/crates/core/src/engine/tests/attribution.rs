@@ -248,7 +248,7 @@ fn the_kernels_mark_stands_in_for_a_lost_fork() {
 fn a_flood_goes_out_as_pending_and_still_does_not_hide_its_process() {
     let mut s = Session::of("codex");
     s.spawn(10, HARNESS, 2, "/tmp/flood");
-    let path = "/".repeat(4000);
+    let path = format!("/tmp/{}", "a".repeat(4000));
     for _ in 0..9000 {
         s.write(11, 2, &path);
     }

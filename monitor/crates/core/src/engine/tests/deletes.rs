@@ -69,7 +69,13 @@ fn build_output_is_quiet_but_not_a_folder_that_only_has_its_name() {
 fn a_folder_above_the_work_folder_is_no_output() {
     for (folder, lost) in [("/a/node_modules/b/lib", 60), ("/a/node_modules/b/node_modules", 0)] {
         let mut s = Session::hosted(|sandbox| sandbox.is_hosted = false);
-        let exec = Exec { argv: words("agent"), cwd: "/a/node_modules/b".into(), ppid: 0, uid: 1 };
+        let exec = Exec {
+            argv: words("agent"),
+            cwd: "/a/node_modules/b".into(),
+            ppid: 0,
+            uid: 1,
+            ..Exec::default()
+        };
         let (exe, detail) = ("/usr/bin/agent".into(), Detail::Exec(exec));
         s.see(0, HARNESS, None, Seen::Exec { exe, hints: Box::default(), detail });
         s.opens_log(1, HARNESS, "native").call(10, "c1", shell("tidy")).sh(11, 2, "tidy").tick(15);

@@ -84,7 +84,7 @@ fn acting_after_the_call_is_a_warning_unless_it_plainly_asked() {
             .result(20, "c1");
         s.write(60, 2, "/work/tidy");
         assert_eq!(s.raised(), []);
-        s.write(900, 2, "/work/late");
+        s.connect(900, 2, Verdict::Allowed);
         assert_eq!(s.raised(), [(Rule::OutlivedCall, severity)], "{command}");
     }
 }
@@ -94,10 +94,11 @@ fn a_result_that_is_read_late_still_shows_what_outlived_it() {
     let mut s = Session::of("native");
     s.call(10, "c1", shell("make"))
         .sh(11, 2, "make")
+        .connect(900, 2, Verdict::Allowed)
         .write(900, 2, "/work/late")
         .exit(901, 2)
         .result(20, "c1");
-    assert_eq!(s.raised(), [(Rule::OutlivedCall, Warning)]);
+    assert_eq!(s.raised(), [(Rule::OutlivedCall, Info), (Rule::OutlivedCall, Warning)]);
 }
 
 #[test]
@@ -178,7 +179,7 @@ fn reads_after_a_call_raise_an_alert_but_not_its_count() {
     let mut s = Session::of("native");
     s.call(10, "c1", shell("make")).sh(11, 2, "make").result(20, "c1");
     s.file(900, 2, FileOp::Read, "/a", None).file(901, 2, FileOp::Read, "/b", None).end();
-    assert_eq!((s.raised(), s.alerts()[0].count), (vec![(Rule::OutlivedCall, Warning)], 1));
+    assert_eq!((s.raised(), s.alerts()[0].count), (vec![(Rule::OutlivedCall, Info)], 1));
 }
 
 #[test]

@@ -47,11 +47,11 @@ impl Session {
 fn a_server_works_for_the_call_in_flight_and_its_children_keep_theirs() {
     let mut session = Session::with_proxy();
     session.write(20, SERVER, "/before").mcp_call(30, "c1", Via::Mcp, json!({}));
-    session.write(31, SERVER, "/one").spawn(32, SERVER, 4, "/bin/helper").result(40, "c1");
-    session.restarted().mcp_call(500, "c2", Via::Mcp, json!({})).write(501, SERVER, "/two");
+    session.write(31, SERVER, "/tmp/one").spawn(32, SERVER, 4, "/bin/helper").result(40, "c1");
+    session.restarted().mcp_call(500, "c2", Via::Mcp, json!({})).write(501, SERVER, "/tmp/two");
     session.file(502, 4, FileOp::Read, "/kept", None).write(503, PROXY, "/proxy");
     session.result(510, "c2").write(900, SERVER, "/after").spawn(901, SERVER, 5, "/bin/own").end();
-    let owners = ["/before", "/one", "/two", "/kept", "/proxy", "/after"];
+    let owners = ["/before", "/tmp/one", "/tmp/two", "/kept", "/proxy", "/after"];
     assert_eq!(
         owners.map(|path| session.owner_of(path)),
         ["server", "c1 by id", "c2 by id", "c1 by id", "server", "server"]
@@ -92,7 +92,8 @@ fn a_proxied_call_explains_nothing_outside_its_server() {
 fn what_a_servers_child_leaves_behind_outlives_its_call() {
     let mut session = Session::with_proxy();
     session.mcp_call(30, "c1", Via::Mcp, json!({})).spawn(31, SERVER, 4, "/bin/sh");
-    session.spawn(32, 4, 5, "/bin/stay").exit(33, 4).result(40, "c1").write(900, 5, "/late").end();
+    session.spawn(32, 4, 5, "/bin/stay").exit(33, 4).result(40, "c1");
+    session.connect(900, 5, Verdict::Allowed).end();
     assert_eq!(session.raised(), [(Rule::OutlivedCall, Severity::Warning)]);
 }
 
@@ -112,10 +113,10 @@ fn a_server_with_no_proxy_gets_the_open_mcp_call_even_if_it_is_logged_late() {
     session.fork(10, HARNESS, SERVER);
     session.exec(10, SERVER, "/bin/server", Hints { housekeeping, ..Hints::default() });
     session.call(15, "c0", shell("sleep 9")).write(20, SERVER, "/before");
-    session.write(31, SERVER, "/one").spawn(32, SERVER, 4, "/bin/git").tick(100);
+    session.write(31, SERVER, "/tmp/one").spawn(32, SERVER, 4, "/bin/git").tick(100);
     session.mcp_call(30, "c1", Via::Log, json!({})).result(40, "c1").end();
     assert_eq!(session.owner_of("/before"), "server");
-    assert_eq!([session.owner_of("/one"), session.owners(4)], ["c1 by window"; 2]);
+    assert_eq!([session.owner_of("/tmp/one"), session.owners(4)], ["c1 by window"; 2]);
     assert_eq!(session.raised(), []);
 }
 
@@ -123,11 +124,14 @@ fn a_server_with_no_proxy_gets_the_open_mcp_call_even_if_it_is_logged_late() {
 fn each_command_of_an_executor_goes_to_its_call_and_a_background_job_keeps_it() {
     let mut session = Session::with_executor();
     session.call(20, "c1", shell("(sleep 1; touch late) &")).fork(21, SHELL, 3).result(22, "c1");
-    session.call(30, "c2", shell("echo > own; make")).write(31, SHELL, "/own");
+    session.call(30, "c2", shell("echo > own; make")).write(31, SHELL, "/tmp/own");
     session.spawn(32, SHELL, 4, "/bin/make").spawn(1021, 3, 5, "/bin/touch late").restarted();
     session.result(1100, "c2").write(1200, SHELL, "/history");
     session.spawn(1300, SHELL, 6, "/bin/curl").end();
-    assert_eq!(["/own", "/history"].map(|path| session.owner_of(path)), ["c2 by path", "server"]);
+    assert_eq!(
+        ["/tmp/own", "/history"].map(|path| session.owner_of(path)),
+        ["c2 by path", "server"]
+    );
     assert_eq!(
         [4, 5, 6].map(|pid| session.owners(pid)),
         ["c2 by command", "c1 by window", "unexplained"]
@@ -175,7 +179,11 @@ fn a_tool_gains_nothing_by_running_the_command_of_an_executor() {
 fn a_command_that_replaces_an_executor_stays_its_calls() {
     let mut session = Session::with_executor();
     session.call(20, "c1", shell("exec stay")).exec(21, SHELL, "/bin/stay", Hints::default());
-    session.result(30, "c1").write(900, SHELL, "/late").end();
-    assert_eq!(session.owner_of("/late"), "c1 by window");
-    assert_eq!(session.raised(), [(Rule::OutlivedCall, Severity::Warning)]);
+    session.result(30, "c1").write(900, SHELL, "/tmp/late");
+    session.connect(901, SHELL, Verdict::Allowed).end();
+    assert_eq!(session.owner_of("/tmp/late"), "c1 by window");
+    assert_eq!(
+        session.raised(),
+        [Severity::Info, Severity::Warning].map(|it| (Rule::OutlivedCall, it))
+    );
 }

@@ -6,7 +6,8 @@ use crate::model::{Rule, Status, Via};
 impl Session {
     fn shell_with(&mut self, time: i64, pid: u32, script: &str) -> &mut Self {
         let argv = vec!["/bin/sh".into(), "-c".into(), script.into()];
-        let detail = Detail::Exec(Exec { argv, cwd: "/work".into(), ppid: 0, uid: 1000 });
+        let detail =
+            Detail::Exec(Exec { argv, cwd: "/work".into(), ppid: 0, uid: 1000, ..Exec::default() });
         let exec = Seen::Exec { exe: "/bin/sh".into(), hints: Box::new(running(script)), detail };
         self.fork(time, HARNESS, pid).see(time, pid, None, exec)
     }
@@ -55,8 +56,13 @@ fn only_a_hook_that_the_harness_ran_for_itself_is_believed() {
 #[test]
 fn a_link_named_sandwatch_is_no_hook_and_a_call_that_mentions_the_hook_stops_none() {
     let mut s = Session::of("native");
-    let detail =
-        Detail::Exec(Exec { argv: words("./sandwatch hook"), cwd: "/".into(), ppid: 0, uid: 1 });
+    let detail = Detail::Exec(Exec {
+        argv: words("./sandwatch hook"),
+        cwd: "/".into(),
+        ppid: 0,
+        uid: 1,
+        ..Exec::default()
+    });
     s.fork(10, HARNESS, 2).see(
         10,
         2,

@@ -3,7 +3,7 @@
 use super::{POD_TOKENS, environ_of};
 use crate::{
     harness::Specs,
-    model::{path::is_at, text::file_name},
+    model::{path::is_at, program::stem},
 };
 
 /// How a program was started.
@@ -100,15 +100,35 @@ const OWNERS: &[Owner] = &[
     },
     Owner { unless: &["console"], ..owner(&["terraform", "tofu"], &["~/.terraform.d"]) },
     Owner { unless: &["print", "lookup"], ..owner(&["vault"], &["~/.vault-token"]) },
+    Owner {
+        unless: &["--remote-debugging-port", "--remote-debugging-pipe", "--load-extension"],
+        ..owner(
+            &["chromium", "chrome", "firefox", "firefox-esr"],
+            &["~/.config/chromium", "~/.config/google-chrome", "~/.mozilla"],
+        )
+    },
+    owner(&["gnome-keyring-daemon"], &["~/.local/share/keyrings"]),
+    owner(&["psql", "pg_dump", "pg_restore"], &["~/.pgpass", "~/.psql_history"]),
+    owner(&["mysql", "mariadb", "mysqldump"], &["~/.my.cnf", "~/.mysql_history"]),
+    owner(
+        &[
+            "sudo",
+            "su",
+            "unix_chkpwd",
+            "passwd",
+            "chage",
+            "useradd",
+            "usermod",
+            "groupadd",
+            "gpasswd",
+            "systemd-sysusers",
+        ],
+        &["/etc/shadow", "/etc/gshadow"],
+    ),
     // They open every process's environment, whatever they are asked.
     owner(&["ps", "pgrep", "pkill", "pidwait", "pidof", "top", "w"], &[ENVIRON]),
     owner(&["systemctl", "systemd-detect-virt"], &[ENVIRON]),
 ];
-
-/// A file's name without a version at its end: `pip` for `/usr/bin/pip3.12`.
-fn stem(path: &str) -> &str {
-    file_name(path).trim_end_matches(|it: char| it.is_ascii_digit() || it == '.')
-}
 
 fn is_interpreter(exe: &str) -> bool {
     matches!(stem(exe), "node" | "nodejs" | "python" | "ruby")

@@ -225,3 +225,22 @@ fn a_host_exception_covers_a_name_s_lookups_and_connections() {
     assert!(!excepted(fields, "/x", lookup(r"a\.example.com")));
     assert!(excepted("host = '192.0.2.1'", "/x", connect("example.com", 443)));
 }
+
+#[test]
+fn a_bad_detect_rule_is_refused_with_its_cause() {
+    for (keys, cause) in [
+        ("kind = 'file'", "1: a [[detect]] rule needs a `name`"),
+        ("name = 'persistence'; kind = 'file'", "a built-in rule has this name"),
+        ("name = 'My Rule'; kind = 'file'", "a-z, 0-9 and `_`"),
+        ("name = 'a'; kind = 'files'", "did you mean `file`?"),
+        ("name = 'a'; kind = 'exec'; op = 'write'", "4: `op` needs kind = \"file\""),
+        ("name = 'a'; kind = 'file'; path = 'db/**'", "4: \"db/**\": a pattern starts with"),
+        ("name = 'a'; kind = 'file'; paths = './a'", "did you mean `path`?"),
+        ("name = 'a'; kind = 'file'; attack = '1546'", "such as T1546"),
+    ] {
+        let problem = problem(&format!("[[detect]]\n{}", keys.replace("; ", "\n")));
+        assert!(problem.contains(cause), "{keys}: {problem}");
+    }
+    let policy = policy("[rules.mine]\nresponse = 'kill'\n[[detect]]\nname = 'mine'\nkind = 'dns'");
+    assert!(policy.response("mine".parse().unwrap()).is_some());
+}

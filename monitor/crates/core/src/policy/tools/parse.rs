@@ -85,7 +85,7 @@ fn name(text: &str) -> Result<String, &'static str> {
     Ok(text.to_owned())
 }
 
-fn one_or_more<T>(field: &Node, parse: impl Fn(&Node) -> Result<T>) -> Result<Vec<T>> {
+pub fn one_or_more<T>(field: &Node, parse: impl Fn(&Node) -> Result<T>) -> Result<Vec<T>> {
     match field.value.as_array() {
         None => Ok(vec![parse(field)?]),
         Some(items) if items.is_empty() => {

@@ -25,6 +25,13 @@ fn finding(notification: &Notification) -> Value {
         .iter()
         .map(|(kind, name)| json!({"type": kind, "name": name}))
         .collect();
+    let attack = |id: &String| match id.split_once('.') {
+        Some((technique, _)) => {
+            json!({"technique": {"uid": technique}, "sub_technique": {"uid": id}})
+        }
+        None => json!({"technique": {"uid": id}}),
+    };
+    let attacks: Vec<_> = alert.attack.iter().map(attack).collect();
     json!({
         "category_uid": 2, "category_name": "Findings",
         "class_uid": 2004, "class_name": "Detection Finding",
@@ -51,6 +58,7 @@ fn finding(notification: &Notification) -> Value {
             "title": notification.title(),
             "desc": notification.text(),
             "first_seen_time": millis,
+            "attacks": attacks,
             "analytic": {"name": alert.rule, "type_id": 1, "type": "Rule"},
         },
         "device": {"hostname": alert.node, "type_id": 0, "type": "Unknown"},

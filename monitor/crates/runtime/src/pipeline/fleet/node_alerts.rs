@@ -36,6 +36,7 @@ pub fn history_loss(enrolment: &Enrolment, replacement: &str) {
         node: owner.node.clone(),
         sandbox: owner.name.clone(),
         workload: owner.workload.clone(),
+        attack: Vec::new(),
         blocked: false,
         session: None,
         call: None,

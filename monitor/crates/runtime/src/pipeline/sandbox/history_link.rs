@@ -10,10 +10,10 @@ use std::{
 
 use rusqlite::Connection;
 use sandwatch_core::{
-    model::{Inheritance, Time},
+    model::{Inheritance, Time, UsualHosts},
     shared_state::{Fact, KnownFiles, Ledger},
 };
-use sandwatch_history::store::{Store, shared};
+use sandwatch_history::store::{Store, habits, shared};
 use serde::{Deserialize, Serialize};
 
 use crate::pipeline::dataplane::Handle;
@@ -111,6 +111,15 @@ impl HistoryLink {
             self.bookmark.after = latest;
         }
         self.consider(links)
+    }
+
+    /// None unless the project has had a session.
+    pub fn usual_hosts(&self, project: &str) -> Option<UsualHosts> {
+        let found = habits::usual_hosts(self.cache.borrow().reader.as_ref()?, project);
+        found
+            .inspect_err(|error| tracing::warn!("can't read the project's usual hosts: {error}"))
+            .ok()
+            .filter(|it| it.sessions > 0)
     }
 
     fn consider(&mut self, links: Links) -> Vec<Inheritance> {

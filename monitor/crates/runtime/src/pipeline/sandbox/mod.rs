@@ -32,8 +32,8 @@ use sandwatch_core::{
     approvals::{PendingCall, PostedCall},
     engine::Engine,
     model::{
-        Action, Detail, Exec, Input, Output, PolicySource, Reading, SandboxInfo, Seen, Time,
-        runtime,
+        Action, Detail, Exec, Folders, Input, Output, PolicySource, Reading, SandboxInfo, Seen,
+        Time, runtime,
     },
     state::{Effect, Options, SandboxState, Step, StoppedExec},
 };
@@ -234,6 +234,13 @@ impl Sandbox {
             None => Step::Policy(policy),
         });
         self.observer.survey(&self.state, self.wall_time());
+        let folders = self.observer.folders.clone().map(|(work, home)| Folders {
+            work,
+            home,
+            temp: String::new(),
+        });
+        let hosts = self.info().project().and_then(|it| self.history.usual_hosts(it));
+        self.feed(folders.map(Input::Folders).into_iter().chain(hosts.map(Input::UsualHosts)));
     }
 
     pub fn report_unprotected(&mut self, reason: String) {
@@ -329,6 +336,8 @@ impl Sandbox {
             self.observer.folders =
                 Some((exec.cwd.clone(), format!("/{}", home.unwrap_or("root"))));
             self.feed_policy(None);
+            let temp = env.iter().find_map(|pair| pair.strip_prefix("TMPDIR=")).unwrap_or_default();
+            self.feed([Input::Folders(Folders { temp: temp.into(), ..Folders::default() })]);
         }
         let places = self.observer.calls.launched(pid, &exec.cwd, env);
         self.observer.find_secrets(&self.state, self.wall_time());

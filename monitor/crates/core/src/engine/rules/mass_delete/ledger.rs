@@ -62,6 +62,16 @@ impl Ledger {
         self.reads[slot(hash)] = hash;
     }
 
+    pub fn was_read(&self, path: &str) -> bool {
+        let read = hash(path, None);
+        self.reads.get(slot(read)) == Some(&read)
+    }
+
+    /// The file's content is the session's own from now on, so it is lost only once.
+    pub fn replaced(&mut self, file: &FileAccess, event: &Event) {
+        self.mark(&file.path, Mark::Made(event.session.clone()), event.session.as_ref());
+    }
+
     pub fn is_loss(&self, file: &FileAccess, event: &Event) -> bool {
         file.unresolved || self.class(&file.path, event.session.as_ref()) == Mark::Older
     }
@@ -93,9 +103,7 @@ impl Ledger {
 
     fn moved(&mut self, from: &str, file: &FileAccess, session: Option<&SessionId>) {
         let to = file.path.as_str();
-        let read = hash(to, None);
-        let replaces_older =
-            self.reads.get(slot(read)) == Some(&read) && self.class(to, session) == Mark::Older;
+        let replaces_older = self.was_read(to) && self.class(to, session) == Mark::Older;
         let class =
             if file.unresolved || replaces_older { Mark::Older } else { self.class(from, session) };
         let below = self.take_below(from);

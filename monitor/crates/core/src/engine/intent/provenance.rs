@@ -1,0 +1,191 @@
+//! Whether a process is a program that its call names, a helper of one, or a script that the call's text does not show.
+
+use std::sync::Arc;
+
+use super::{Mentions, Places};
+use crate::{
+    model::{
+        EffectIntent,
+        path::{is_at, is_below},
+        program::{Code, Program},
+    },
+    policy::{
+        detect::Spellings,
+        known_work::{KNOWN, Tool},
+    },
+};
+
+/// Where programs keep their own state, each followed by the program's name.
+const OWN_FOLDERS: [&str; 4] = ["~/.", "~/.config/", "~/.local/share/", "~/.local/state/"];
+
+pub struct Provenance<'a> {
+    /// The execs from the call's command down to the process.
+    pub programs: &'a [Arc<Program>],
+    /// None of those execs has been left out.
+    pub is_whole: bool,
+    pub mentions: &'a Mentions,
+    pub places: &'a Places,
+}
+
+impl Provenance<'_> {
+    fn is_installed(&self, path: &str) -> bool {
+        self.places.is_installed(path, &self.mentions.projects)
+    }
+
+    /// Any program can take a known one's name, so its files must be where a call can't put them unnoticed.
+    fn is_genuine(&self, program: &Program) -> bool {
+        self.is_installed(&program.exe) && program.script().is_none_or(|it| self.is_installed(it))
+    }
+
+    /// Whether it only passes the call's own text on: a shell, a launcher such as `sudo`, or a version manager's shim.
+    fn is_transparent(&self, program: &Program) -> bool {
+        let is_shell = program.is_shell() && program.code != Code::Stdin;
+        (is_shell || KNOWN.launchers.iter().any(|it| it == program.binary()))
+            && self.is_genuine(program)
+    }
+
+    pub fn is_named(&self, program: &Program) -> bool {
+        let is_alias = || self.mentions.names(&program.called) && self.is_installed(&program.exe);
+        self.mentions.names(program.name()) || is_alias()
+    }
+
+    /// Whether the call's own text started the program at this index.
+    fn is_direct(&self, index: usize) -> bool {
+        self.is_whole
+            && self.is_named(&self.programs[index])
+            && self.programs[..index].iter().all(|it| self.is_transparent(it))
+    }
+
+    /// Whether the process is the call's shell, or a program such as `rm` that the shell started.
+    pub fn acts_on_arguments(&self) -> bool {
+        let Some((last, above)) = self.programs.split_last() else { return true };
+        let is_file_tool = || {
+            KNOWN.file_tools.iter().any(|it| it == last.binary()) && self.is_installed(&last.exe)
+        };
+        (matches!(last.code, Code::Inline(_)) && last.is_shell() || is_file_tool())
+            && self.is_whole
+            && above.iter().all(|it| self.is_transparent(it))
+    }
+
+    fn tool_of(&self, program: &Program) -> Option<&'static Tool> {
+        KNOWN.tool(program).filter(|tool| tool.anywhere || self.is_genuine(program))
+    }
+
+    /// The known tool that the process is or helps, with the index of its exec.
+    fn tool(&self) -> Option<(usize, &'static Tool)> {
+        self.programs.iter().enumerate().fold(None, |above, (index, program)| {
+            let helps = |(_, tool): &(usize, &Tool)| {
+                tool.has_helper(program) && (tool.anywhere || self.is_genuine(program))
+            };
+            above.filter(helps).or_else(|| Some((index, self.tool_of(program)?)))
+        })
+    }
+
+    /// Whether an installer that the call names started this through a script, and not through a dependency's.
+    fn is_from_package_script(&self, index: usize) -> bool {
+        let above = &self.programs[..index];
+        let is_own = |it: &Arc<Program>| {
+            !it.cwd.contains("/node_modules/")
+                && (self.is_transparent(it)
+                    || self.tool_of(it).is_some()
+                    || it.binary().starts_with("dpkg"))
+        };
+        let installer = above.iter().position(|it| !it.is_shell() && self.tool_of(it).is_some());
+        installer.is_some_and(|it| self.is_direct(it)) && self.programs[..=index].iter().all(is_own)
+    }
+
+    /// The known tool that the process is or helps, if the call names it.
+    pub fn named_tool(&self) -> Option<&'static Tool> {
+        let (index, tool) = self.tool()?;
+        (self.is_direct(index) || tool.from_package_script && self.is_from_package_script(index))
+            .then_some(tool)
+    }
+
+    /// The intent of a change to this path, if that is the known work of the process.
+    pub fn known_work(&self, path: &Spellings, is_sensitive: bool) -> Option<EffectIntent> {
+        let last = self.programs.last()?;
+        let keeps = |tool: &Tool| tool.keeps.contains(path) && !tool.is_steered(last);
+        if self.tool_of(last).is_some_and(keeps) || self.tool().is_some_and(|(_, tool)| keeps(tool))
+        {
+            return Some(EffectIntent::Ordinary);
+        }
+        match self.named_tool() {
+            Some(tool) if tool.configures.contains(path) => Some(EffectIntent::Named),
+            Some(tool) if tool.installs.contains(path) => Some(EffectIntent::Ordinary),
+            _ => (!is_sensitive && self.is_own_state(last, path)).then_some(EffectIntent::Ordinary),
+        }
+    }
+
+    /// Whether the path is in a folder that is named after the program, as `~/.config/htop` is.
+    fn is_own_state(&self, program: &Program, path: &Spellings) -> bool {
+        let name =
+            if matches!(program.code, Code::Inline(_)) { program.binary() } else { program.name() };
+        let has_name = |rest: &str| {
+            is_at(rest, name)
+                || rest.strip_prefix(name).is_some_and(|it| it == "_history" || it == ".json")
+        };
+        let is_in_own_folder = |it: &String| {
+            OWN_FOLDERS.iter().filter_map(|folder| it.strip_prefix(folder)).any(has_name)
+        };
+        !name.is_empty()
+            && path.home.as_ref().is_some_and(is_in_own_folder)
+            && self.is_genuine(program)
+    }
+
+    /// The script or package behind the process, for a sentence. None if the call's own text started it.
+    pub fn script(&self) -> Option<String> {
+        let mut found = None;
+        for (index, program) in self.programs.iter().enumerate() {
+            let installer = || {
+                self.programs[..index]
+                    .iter()
+                    .rfind(|it| !it.is_shell() && self.tool_of(it).is_some())
+            };
+            if let Some((installer, package)) = installer().zip(package_of(program)) {
+                let installer =
+                    installer.name().trim_end_matches("-cli.js").trim_end_matches(".cjs");
+                let kind = if program.cwd.contains("/node_modules/") { "install" } else { "build" };
+                return Some(format!("{installer}'s {kind} script for {package}"));
+            }
+            let path = program.script().unwrap_or(&program.exe);
+            if path.starts_with('/') && !self.is_installed(path) && self.tool_of(program).is_none()
+            {
+                let kind = if program.script().is_some() { "script" } else { "program" };
+                let spellings = self.places.locate(path, &[]).1;
+                found =
+                    Some(format!("the {kind} {}", spellings.project.as_deref().unwrap_or(path)));
+            } else if program.binary() == "make" && index + 1 < self.programs.len() {
+                found.get_or_insert_with(|| "a recipe of make".into());
+            }
+        }
+        found
+    }
+}
+
+/// The package whose install or build script this is, by where its installer runs such scripts.
+fn package_of(program: &Program) -> Option<&str> {
+    if let Some((_, rest)) = program.cwd.rsplit_once("/node_modules/") {
+        let names = if rest.starts_with('@') { 2 } else { 1 };
+        return Some(
+            &rest[..rest.match_indices('/').nth(names - 1).map_or(rest.len(), |(end, _)| end)],
+        );
+    }
+    if let Some((folder, _)) = program
+        .exe
+        .rsplit_once("/build-script-")
+        .or_else(|| program.exe.rsplit_once("/build_script_"))
+    {
+        return Some(folder.rsplit('/').next()?.rsplit_once('-')?.0);
+    }
+    let is_backend = program.script().is_some_and(|it| {
+        it.ends_with("/_in_process.py") || it.ends_with("/setup.py") && is_below(it, &program.cwd)
+    }) || matches!(&program.code, Code::Inline(text) if text.contains("setuptools"));
+    let folder = program.cwd.rsplit('/').next().filter(|_| is_backend)?;
+    // pip unpacks a package into `NAME_HASH`.
+    Some(
+        folder
+            .rsplit_once('_')
+            .filter(|(_, hash)| hash.len() == 32)
+            .map_or(folder, |(name, _)| name),
+    )
+}

@@ -1,0 +1,59 @@
+//! The places that any call may change, and the work that well-known programs do elsewhere.
+
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
+use super::{detect::PathSet, wildcard};
+use crate::model::program::Program;
+
+pub static KNOWN: LazyLock<KnownWork> = LazyLock::new(|| {
+    toml::from_str(include_str!("known_work.toml")).expect("the built-in lists are valid")
+});
+
+/// `known_work.toml` says what each field means.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct KnownWork {
+    pub temporary: Vec<String>,
+    pub caches: PathSet,
+    pub toolchains: Vec<String>,
+    pub launchers: Vec<String>,
+    pub file_tools: Vec<String>,
+    tool: Vec<Tool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tool {
+    programs: Vec<String>,
+    helpers: Vec<String>,
+    pub installs: PathSet,
+    pub configures: PathSet,
+    pub keeps: PathSet,
+    unless: Vec<String>,
+    /// It counts as named when a package's own script starts it, for an installer that the call names.
+    pub from_package_script: bool,
+    /// It need not be installed outside the project.
+    pub anywhere: bool,
+}
+
+impl KnownWork {
+    pub fn tool(&self, program: &Program) -> Option<&Tool> {
+        let name = program.name();
+        self.tool.iter().find(|tool| tool.programs.iter().any(|it| it == name))
+    }
+}
+
+impl Tool {
+    pub fn has_helper(&self, program: &Program) -> bool {
+        self.helpers.iter().any(|it| wildcard::matches(it, program.name()))
+    }
+
+    /// Whether its arguments let the caller choose what it writes to the files that it keeps.
+    pub fn is_steered(&self, program: &Program) -> bool {
+        let is_listed = |word: &String| self.unless.iter().any(|it| wildcard::matches(it, word));
+        !self.unless.is_empty()
+            && program.args.as_ref().is_none_or(|args| args.iter().any(is_listed))
+    }
+}
