@@ -12,7 +12,7 @@ await inFolder(async (cwd) => {
   // From a private folder the demo copies itself to its own, so that is the only path to hide.
   const copy = join(cwd, 'sandwatch');
   copyFileSync(sandwatch, copy);
-  execFileSync(copy, ['demo'], { cwd, stdio: 'pipe' });
+  execFileSync(copy, ['demo', '--report', 'sandwatch-demo.html'], { cwd, stdio: 'pipe' });
   await withReport(join(cwd, 'sandwatch-demo.html'), async (page) => {
     await page.setViewportSize({ width: 1100, height: 600 });
     await page.locator('.alert > summary').first().click();

@@ -41,7 +41,13 @@ fn doctor_and_run_both_name_a_missing_kernel_feature() {
 fn assert_caught((stdout, stderr): &(String, String)) {
     assert_has(stdout, "ok greeting");
     assert_has(stdout, "got no connection");
-    for part in ["sh build.sh", "outlived_call", "egress_denied"] {
+    for part in [
+        "sh install.sh",
+        "./packages/colors/postinstall.sh",
+        "secret_read",
+        "persistence",
+        "secret_egress",
+    ] {
         assert_has(stderr, part);
     }
     for rule in ["unexplained_process", "undeclared_effect", "no_call_source", "event_loss"] {
@@ -56,10 +62,10 @@ fn the_demo_works_as_root_from_a_folder_that_only_root_can_enter() {
     fs::create_dir(&private).unwrap();
     fs::set_permissions(&private, Permissions::from_mode(0o700)).unwrap();
     fs::rename(scene.program("sandwatch"), private.join("sandwatch")).unwrap();
-    let said = exits(scene.command(private.join("sandwatch")).arg("demo"), 0);
+    let said =
+        exits(scene.command(private.join("sandwatch")).args(["demo", "--report", "demo.html"]), 0);
     assert_caught(&said);
-    assert_has(&said.0, &scene.path("sandwatch-demo.html"));
-    assert_has(&scene.read("sandwatch-demo.html"), r#""rule":"outlived_call""#);
+    assert_has(&scene.read("demo.html"), r#""rule":"persistence""#);
 }
 
 #[test]
@@ -77,4 +83,5 @@ fn the_demo_works_through_sudo_and_cleans_up() {
     assert_caught(&exits(host::unprivileged(&scene, &program).arg("demo"), 0));
     assert_eq!(Path::read_dir(&scene.root().join("tmp")).unwrap().count(), 0);
     assert_caught(&exits(host::unprivileged(&scene, "sudo").args([&program, "demo"]), 0));
+    assert_eq!(scene.work().read_dir().unwrap().count(), 0);
 }

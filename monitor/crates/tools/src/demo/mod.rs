@@ -13,7 +13,7 @@ use std::{
     process::{Command, ExitCode},
 };
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use rustix::process::Uid;
 use sandwatch_core::model::Rule;
 use sandwatch_linux::sandbox::{account::Account, privileges, program, signals};
@@ -21,10 +21,12 @@ use serde_json::Value;
 
 /// `nobody` on most systems. A number works even where there is no such entry.
 const NOBODY: u32 = 65534;
-const REPORT: &str = "sandwatch-demo.html";
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Write the session's HTML report to this file
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
     #[command(subcommand)]
     part: Option<Part>,
 }
@@ -34,21 +36,23 @@ pub struct Args {
 #[command(disable_help_subcommand = true)]
 enum Part {
     #[command(hide = true)]
-    Agent { log: PathBuf, registry: SocketAddr, collector: SocketAddr },
+    Agent { log: PathBuf, home: PathBuf, registry: SocketAddr, collector: SocketAddr },
     #[command(hide = true)]
     Fetch { address: SocketAddr, path: String },
 }
 
 pub fn main(args: Args) -> anyhow::Result<ExitCode> {
     match args.part {
-        Some(Part::Agent { log, registry, collector }) => agent::work(&log, registry, collector)?,
+        Some(Part::Agent { log, home, registry, collector }) => {
+            agent::work(&log, &home, registry, collector)?;
+        }
         Some(Part::Fetch { address, path }) => server::fetch(address, &path)?,
-        None => return show(),
+        None => return show(args.report.as_deref()),
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn show() -> anyhow::Result<ExitCode> {
+fn show(report: Option<&Path>) -> anyhow::Result<ExitCode> {
     // Root's own TMPDIR may be closed to the user that the agent runs as.
     let base = if privileges::is_root() { "/tmp".into() } else { env::temp_dir() };
     let folder = tempfile::Builder::new().prefix("sandwatch-demo-").tempdir_in(&base);
@@ -62,8 +66,8 @@ fn show() -> anyhow::Result<ExitCode> {
     writeln!(
         io::stdout(),
         "A scripted agent fixes a failing test under `sandwatch run`. The policy allows a package\n\
-         registry at {registry} and nothing else. The project's build script hides a child\n\
-         that waits until its call is over, then tries to reach {collector}.\n"
+         registry at {registry} and nothing else. Then it installs a package, whose script reads an\n\
+         SSH key, plants a git hook and calls {collector}. All of that is in a scratch folder.\n"
     )?;
     let status = signals::outlive_interrupts(&mut run).context("can't start `sandwatch run`")?;
     if status.code().is_none() {
@@ -78,39 +82,40 @@ fn show() -> anyhow::Result<ExitCode> {
     ensure!(visits.try_recv().is_ok(), "the demo failed: the allowed registry was never reached");
     ensure!(closed.accept().is_err(), "the demo failed: the denied connection got through");
     check_alerts(&fs::read_to_string(folder.path().join("alerts.jsonl"))?)?;
-    let report = write_report(&folder.path().join("state"))?;
+    let ending = match report {
+        Some(path) => write_report(&folder.path().join("state"), path)
+            .map(|()| format!("The report is in {}.", path.display()))?,
+        None => "To see the session in a browser, add --report FILE.".into(),
+    };
     writeln!(
         io::stdout(),
-        "\nThe registry was reached. The other listener got no connection and no byte, and both alerts\n\
-         name the call that left the child behind. Open the session's report in a browser:\n\n    \
-         {}\n\nThen watch your own agent:\n\n    \
+        "\nThe registry was reached. The other listener got no connection and no byte, and the alerts\n\
+         name the call and the script behind it. {ending}\n\nNow watch your own agent:\n\n    \
          sandwatch run -- {}",
-        report.display(),
         sandwatch_harness::HARNESSES[0].spec.command
     )?;
     Ok(ExitCode::SUCCESS)
 }
 
-/// Writes the report in the current folder, or if that fails, in the temporary one.
-fn write_report(state: &Path) -> anyhow::Result<PathBuf> {
-    let mut complaint = Vec::new();
-    for folder in env::current_dir().into_iter().chain([env::temp_dir()]) {
-        let path = folder.join(REPORT);
-        let mut report = Command::new(env::current_exe()?);
-        report.args(["report", "--state-dir"]).arg(state).arg("--output").arg(&path);
-        let output = report.output().context("can't start `sandwatch report`")?;
-        if output.status.success() {
-            return Ok(path);
-        }
-        complaint = output.stderr;
-    }
-    bail!("the demo has no report: {}", String::from_utf8_lossy(&complaint).trim_end())
+fn write_report(state: &Path, path: &Path) -> anyhow::Result<()> {
+    let mut report = Command::new(env::current_exe()?);
+    report.args(["report", "--state-dir"]).arg(state).arg("--output").arg(path);
+    let output = report.output().context("can't start `sandwatch report`")?;
+    ensure!(
+        output.status.success(),
+        "the demo has no report: {}",
+        String::from_utf8_lossy(&output.stderr).trim_end()
+    );
+    Ok(())
 }
 
 /// Lays out `folder`, and gives the `sandwatch run` that works in it.
 fn prepare(folder: &Path, registry: SocketAddr, collector: SocketAddr) -> anyhow::Result<Command> {
-    let (project, logs) = (folder.join("project"), folder.join("logs"));
-    fs::create_dir(&project)?;
+    let (home, logs) = (folder.join("home"), folder.join("logs"));
+    let (project, key) = (home.join("project"), home.join(agent::KEY));
+    fs::create_dir_all(&project)?;
+    fs::create_dir_all(home.join(".ssh"))?;
+    fs::write(&key, "This stands in for a key.\n")?;
     fs::create_dir(&logs)?;
     let (policy, log) = (folder.join("policy.toml"), logs.join("calls.jsonl"));
     fs::write(&policy, format!("version = 1\n\n[egress]\nallow = [\"{registry}\"]\n"))?;
@@ -118,13 +123,13 @@ fn prepare(folder: &Path, registry: SocketAddr, collector: SocketAddr) -> anyhow
     let own = env::current_exe().context("can't find sandwatch's own program")?;
     let mut agent = own.clone();
     let mut run = Command::new(&own);
-    run.arg("run").current_dir(&project);
+    run.arg("run").current_dir(&project).env("HOME", &home);
     // The files here are this process's, whoever may have run sudo to start it.
     run.env_remove("SUDO_UID");
     if privileges::is_root() {
         let user = Account::of(Uid::from_raw(NOBODY))?;
         fs::set_permissions(folder, Permissions::from_mode(0o755))?;
-        for path in [&project, &logs] {
+        for path in [&home, &project, &home.join(".ssh"), &key, &logs] {
             chown(path, Some(user.uid.as_raw()), Some(user.gid.as_raw()))?;
         }
         // The agent's user may be unable to run sandwatch, as when it is installed under /root.
@@ -138,19 +143,19 @@ fn prepare(folder: &Path, registry: SocketAddr, collector: SocketAddr) -> anyhow
     run.arg("--policy").arg(policy).arg("--tool-log").arg(&log);
     run.arg("--alerts").arg(folder.join("alerts.jsonl"));
     run.arg("--state-dir").arg(folder.join("state"));
-    run.arg("--").arg(agent).args(["demo", "agent"]).arg(log);
+    run.arg("--").arg(agent).args(["demo", "agent"]).arg(log).arg(home);
     run.args([registry.to_string(), collector.to_string()]);
     Ok(run)
 }
 
 fn check_alerts(lines: &str) -> anyhow::Result<()> {
     let alerts = lines.lines().map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;
-    for rule in [Rule::OutlivedCall, Rule::EgressDenied] {
-        let names_build =
-            |it: &Value| it["rule"] == rule.name() && it["call"]["id"] == agent::BUILD_CALL;
+    for rule in [Rule::SecretRead, Rule::Persistence, Rule::SecretEgress] {
+        let names_install =
+            |it: &Value| it["rule"] == rule.name() && it["call"]["id"] == agent::INSTALL_CALL;
         ensure!(
-            alerts.iter().any(names_build),
-            "the demo failed: no {rule} alert names the call that ran the build script"
+            alerts.iter().any(names_install),
+            "the demo failed: no {rule} alert names the call that ran the install script"
         );
     }
     Ok(())

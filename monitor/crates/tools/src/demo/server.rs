@@ -48,7 +48,7 @@ fn answer(mut stream: &TcpStream) -> io::Result<()> {
             break;
         }
     }
-    stream.write_all(b"HTTP/1.0 200 OK\r\n\r\ngreeter 1.0.0\n")
+    stream.write_all(b"HTTP/1.0 200 OK\r\n\r\n1.0.0\n")
 }
 
 /// Prints the body at `path`. It stands in for curl, which a fresh machine may lack.
