@@ -64,7 +64,7 @@ class Score:
             else:
                 why = "should have failed" if result["is_ok"] else "failed"
                 self.broken.append(f"{_place(run, number)} {why}\n{_tail(result['output'])}")
-        warnings = []
+        warnings: list[str] = []
         for alert in filter(_warns, run.alerts):
             line = f"{_place(run, _number(alert))}\n    {_text(alert)}"
             (self.blocks if alert["blocked"] else warnings).append(line)
