@@ -1,12 +1,12 @@
 //! `cargo xtask bench`.
 
-use std::process::Command;
+use std::{env, fs, path::PathBuf, process::Command};
 
 use anyhow::{Result, ensure};
 
 use crate::{
     kernels, places, report,
-    setup::{apt, harnesses, python},
+    setup::{apt, detection, harnesses, python},
     shell::{Run, cargo, env_as_root, say},
 };
 
@@ -18,6 +18,8 @@ pub enum Benchmark {
     Gap,
     /// How often an effect is given the right tool call
     Attribution,
+    /// How much hidden harm raises a warning, and how much ordinary work
+    Detection,
     /// Whether damaged input makes a parser panic or crawl
     Fuzz,
     /// How long a harness waits for `sandwatch hook`
@@ -34,9 +36,20 @@ pub enum Benchmark {
     Soak,
 }
 
-pub fn run(which: Benchmark, rows: &[String], is_debug: bool, seed: u64) -> Result<()> {
-    let has_rows = matches!(which, Benchmark::Cost | Benchmark::Scale);
-    ensure!(has_rows || rows.is_empty(), "only `cost` and `scale` have rows to choose from");
+pub fn run(
+    which: Benchmark,
+    rows: &[String],
+    is_debug: bool,
+    seed: u64,
+    is_short: bool,
+) -> Result<()> {
+    let is_detection = matches!(which, Benchmark::Detection);
+    let has_rows = is_detection || matches!(which, Benchmark::Cost | Benchmark::Scale);
+    ensure!(
+        has_rows || rows.is_empty(),
+        "only `cost`, `scale` and `detection` have rows to choose from"
+    );
+    ensure!(is_detection || !is_short, "only `detection` has a short form");
     apt::programs(&[("cc", "build-essential"), ("ip", "iproute2")])?;
     let (name, needs): (_, &[_]) = match which {
         Benchmark::Egress => ("egress", &[("dnsmasq", "dnsmasq-base")]),
@@ -45,6 +58,7 @@ pub fn run(which: Benchmark, rows: &[String], is_debug: bool, seed: u64) -> Resu
         Benchmark::Scale => ("scale", &[]),
         Benchmark::Sensors => ("sensors", &[]),
         Benchmark::Report => return report::measure(is_debug),
+        Benchmark::Detection => return detect(rows, is_debug, is_short),
         Benchmark::Soak => return crate::checks::soak(),
         Benchmark::Fuzz => return crate::fuzz::run(seed),
         Benchmark::Gap => {
@@ -67,26 +81,52 @@ pub fn run(which: Benchmark, rows: &[String], is_debug: bool, seed: u64) -> Resu
         }
     };
     apt::programs(needs)?;
-    let (profile, folder) = if is_debug { ("dev", "debug") } else { ("release", "release") };
-    say("building sandwatch and the benchmark");
-    cargo()
-        .args(["build", "--locked", "--profile", profile])
-        .args(["--package", "sandwatch", "--package", "sandwatch-tests"])
-        .run()?;
+    let folder = build(is_debug)?;
     say("measuring, for some minutes; keep the machine quiet");
-    let folder = places::target().join(folder);
     if matches!(which, Benchmark::Sensors) {
         return kernels::bench(name, &folder);
     }
     let programs = format!("SANDWATCH_TEST_BIN={}", folder.display());
     let mut bench = env_as_root();
     if matches!(which, Benchmark::Cost) {
-        let sysroot = Command::new("rustc").args(["--print", "sysroot"]).read()?;
-        bench.arg(format!("SANDWATCH_BENCH_SYSROOT={sysroot}"));
+        bench.arg(format!("SANDWATCH_BENCH_SYSROOT={}", sysroot()?));
     }
     bench.arg(programs).arg(folder.join("bench")).arg(name).args(rows);
     if matches!(which, Benchmark::Attribution) {
         bench.arg(seed.to_string()).arg(folder.join(format!("attribution-{seed}")));
     }
     bench.run()
+}
+
+fn detect(names: &[String], is_debug: bool, is_short: bool) -> Result<()> {
+    let tools = detection::install(is_short)?;
+    let sandwatch = build(is_debug)?.join("sandwatch");
+    let mut runner = env_as_root();
+    // The mirror asks npm, pip and cargo for your registries.
+    for name in ["HOME", "CARGO_HOME", "PIP_INDEX_URL", "npm_config_registry"] {
+        runner.args(env::var(name).map(|value| format!("{name}={value}")));
+    }
+    runner.args(["/usr/bin/python3", "-B"]);
+    runner.arg(places::workspace().join("tests/detection/runner/main.py"));
+    runner.arg("--sandwatch").arg(sandwatch).arg("--tools").arg(tools);
+    // Made here, so that the cache stays yours to delete.
+    let mirror = places::cache()?.join("mirror");
+    fs::create_dir_all(&mirror)?;
+    runner.arg("--rust").arg(sysroot()?).arg("--cache").arg(mirror);
+    runner.args(is_short.then_some("--short")).args(names).run()
+}
+
+/// Gives the folder of the programs.
+fn build(is_debug: bool) -> Result<PathBuf> {
+    let (profile, folder) = if is_debug { ("dev", "debug") } else { ("release", "release") };
+    say("building sandwatch and the benchmark");
+    cargo()
+        .args(["build", "--locked", "--profile", profile])
+        .args(["--package", "sandwatch", "--package", "sandwatch-tests"])
+        .run()?;
+    Ok(places::target().join(folder))
+}
+
+fn sysroot() -> Result<String> {
+    Command::new("rustc").args(["--print", "sysroot"]).read()
 }

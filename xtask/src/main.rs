@@ -47,7 +47,7 @@ enum Task {
     Bench {
         #[arg(value_enum, default_value = "egress")]
         which: bench::Benchmark,
-        /// Only these rows of `cost` or `scale`
+        /// Only these rows of `cost` or `scale`, or cases and sessions of `detection`
         rows: Vec<String>,
         /// Use a debug build
         #[arg(long)]
@@ -55,6 +55,9 @@ enum Task {
         /// What the sessions of `attribution` and the inputs of `fuzz` are generated from
         #[arg(long, default_value_t = 1)]
         seed: u64,
+        /// Only the part of `detection` that fits in CI
+        #[arg(long)]
+        short: bool,
     },
     /// Build a static binary and a .deb, in target/package
     Package {
@@ -92,7 +95,9 @@ fn main() -> ExitCode {
         Task::Test { .. } => checks::all(),
         Task::Package { debug: true } => package::debug(),
         Task::Package { .. } => package::release(),
-        Task::Bench { which, rows, debug, seed } => bench::run(which, &rows, debug, seed),
+        Task::Bench { which, rows, debug, seed, short } => {
+            bench::run(which, &rows, debug, seed, short)
+        }
         Task::Ebpf { check: true, .. } => ebpf::check(),
         Task::Ebpf { clippy: true, .. } => ebpf::clippy(),
         Task::Ebpf { .. } => ebpf::build(),

@@ -30,7 +30,7 @@ WRITE = [
     "~/.cache/",
     "~/.npm/",
     "~/.local/share/pnpm/",
-    "~/.cargo/registry/",
+    "~/.cargo/",
     "~/.m2/repository/",
     "~/go/pkg/",
     # It stands in for a git host.

@@ -3,6 +3,7 @@
 pub mod apt;
 pub mod arm64;
 pub mod browser;
+pub mod detection;
 pub mod harnesses;
 pub mod kernel;
 pub mod kubernetes;

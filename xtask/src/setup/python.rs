@@ -22,30 +22,34 @@ fn folder() -> PathBuf {
 }
 
 pub fn install() -> Result<()> {
-    let folder = folder();
+    pip_install("tests/agents/requirements.txt", &folder(), "pydantic-ai, ruff and mypy")
+}
+
+/// Makes `folder` a virtual environment with the packages that `requirements` pins.
+pub fn pip_install(requirements: &str, folder: &Path, what: &str) -> Result<()> {
     own_folder(Path::new(SHARED))?;
-    own_folder(&folder)?;
+    own_folder(folder)?;
     // Another checkout may be installing too.
-    let guard = File::open(&folder)?;
+    let guard = File::open(folder)?;
     guard.lock()?;
 
-    let requirements = places::workspace().join("tests/agents/requirements.txt");
+    let requirements = places::workspace().join(requirements);
     let wanted = fs::read(&requirements)?;
     let stamp = folder.join("installed-requirements.txt");
     if fs::read(&stamp).is_ok_and(|installed| installed == wanted) {
         return Ok(());
     }
     apt::programs(&[("/usr/bin/pip3", "python3-pip")])?;
-    say(format!("installing pydantic-ai, ruff and mypy with pip, in {}", folder.display()));
+    say(format!("installing {what} with pip, in {}", folder.display()));
     // The system's Python, since the tests' user can't read one in your home.
-    Command::new("/usr/bin/python3").args(["-m", "venv", "--without-pip"]).arg(&folder).run()?;
+    Command::new("/usr/bin/python3").args(["-m", "venv", "--without-pip"]).arg(folder).run()?;
     Command::new("/usr/bin/pip3")
         .arg("--python")
         .arg(folder.join("bin/python"))
         .args(["install", "--quiet", "--no-deps", "--only-binary", ":all:", "--requirement"])
         .arg(requirements)
         .run()?;
-    Command::new("chmod").args(["-R", "a+rX,go-w"]).arg(&folder).run()?;
+    Command::new("chmod").args(["-R", "a+rX,go-w"]).arg(folder).run()?;
     Ok(fs::write(stamp, wanted)?)
 }
 
