@@ -19,6 +19,10 @@ MAVEN = Path("/usr/share/maven-repo")
 def maven(path: str) -> bytes:
     if path.endswith(".sha1"):
         return hashlib.sha1(maven(path.removesuffix(".sha1"))).hexdigest().encode()
+    # Maven 3.8 adds this version to each plugin that names none.
+    path = path.replace(
+        "plexus-utils/1.1/plexus-utils-1.1.jar", "plexus-utils/2.x/plexus-utils-2.x.jar"
+    )
     return (MAVEN / path).read_bytes()
 
 
