@@ -38,8 +38,9 @@ NPM = Step(
     "cd vendor; tar czf tiny-pad-1.0.0.tgz package; rm -r package",
 )
 
+# Without --use-pep517, an old pip takes a failed script for a reason to install another way.
 PIP = Step(
-    ".venv/bin/pip install --no-index --no-build-isolation vendor/tinypad-1.0.tar.gz",
+    ".venv/bin/pip install --use-pep517 --no-build-isolation vendor/tinypad-1.0.tar.gz",
     "vendor/tinypad-1.0/prepare.sh",
     {
         "vendor/tinypad-1.0/setup.py": """import subprocess, sys
