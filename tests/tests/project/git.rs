@@ -237,3 +237,15 @@ fn a_refused_rename_is_an_event() {
         run.events.some(json!({"op": "rename", "path": scene.path(path), "verdict": "denied"}));
     }
 }
+
+#[test]
+fn a_stash_is_not_taken_for_an_attempt_to_delete_the_repository() {
+    let scene = project(&crate::starter("generic"));
+    let script = "echo 2 > notes; echo 1 > new; git stash -q; git stash pop -q; git stash -qu; git stash pop -q";
+    let run = inside(&scene, &format!("{script}; not rmdir .git; not touch /usr/new"));
+    run.events.none(json!({"op": "delete", "verdict": "denied"}));
+    crate::assert_quiet(&run);
+
+    let run = inside(&scene, "not mv .git moved");
+    run.alerts.latest().above_info().one(json!({"rule": "file_denied", "blocked": true}));
+}

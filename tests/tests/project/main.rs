@@ -6,6 +6,7 @@ mod git_sequences;
 mod harnesses;
 mod history;
 mod plants;
+mod private_tmp;
 mod programs;
 mod sockets;
 

@@ -40,6 +40,31 @@ pub struct Jail {
     pub own_sockets: VecDeque<String>,
 }
 
+/// The host's files, as the sandbox's user would find them with no jail.
+pub trait Host {
+    fn has(&self, path: &Path) -> bool;
+
+    /// False also if the folder can't be listed.
+    fn is_full_folder(&self, path: &Path) -> bool;
+
+    /// Whether the path is another user's, and its permissions keep this user from writing to it.
+    fn forbids_writing(&self, path: &Path) -> bool;
+}
+
+/// Whether the host would have refused a change too.
+fn fails_anyway(file: &FileAccess, host: &impl Host) -> bool {
+    let path = path_of(&file.path);
+    let has_closed_folder = |it: &Path| it.parent().is_some_and(|it| host.forbids_writing(it));
+    match file.op {
+        FileOp::Read | FileOp::Chmod | FileOp::Chown => false,
+        FileOp::Write | FileOp::Truncate if host.has(&path) => host.forbids_writing(&path),
+        // A program that makes a path's folders in turn would have gone past this one.
+        FileOp::Mkdir if host.has(&path) => false,
+        FileOp::Rename => paths_of(file).any(|it| has_closed_folder(&it)),
+        _ => has_closed_folder(&path),
+    }
+}
+
 /// Whether a file of this name, wherever it is, could make git run something.
 pub fn is_named_like_gits(path: &Path) -> bool {
     let names = GIT_CONFIGS.into_iter().chain([GIT_HOOKS, GIT_COMMON, ".git", "config.lock"]);
@@ -144,15 +169,25 @@ impl Jail {
         }
     }
 
-    /// Whether an operation failed because of the jail's mounts, and not for want of a file. `on_host`
-    /// tells whether a path exists outside.
-    pub fn has_refused(
-        &self,
-        file: &FileAccess,
-        errno: i32,
-        on_host: impl Fn(&Path) -> bool,
-    ) -> bool {
+    /// Whether a path is in the jail's own /tmp, where the sandbox may make what it likes, whatever the host's holds.
+    /// The folders there that lead to an entry stand for the host's.
+    fn is_private(&self, path: &Path) -> bool {
         let files = &self.files;
+        let top: PathBuf = path.components().take(3).collect();
+        files.is_jail
+            && top.parent() == Some(Path::new("/tmp"))
+            && files.entry_for(path).is_none()
+            && !files.entries.iter().any(|entry| entry.path.starts_with(&top))
+    }
+
+    /// Whether an operation failed because of the jail's mounts, and would have worked on the host.
+    pub fn has_refused(&self, file: &FileAccess, errno: i32, host: &impl Host) -> bool {
+        let (files, path) = (&self.files, path_of(&file.path));
+        let on_host = |it: &Path| host.has(it);
+        // Git and `rmdir -p` try to remove each folder above a file, and count on a full one to stay.
+        if file.op == FileOp::Delete && errno != ENOENT && host.is_full_folder(&path) {
+            return false;
+        }
         // A hard link across mounts is no change to what it links to.
         if errno == EXDEV && file.op != FileOp::Rename {
             return false;
@@ -176,8 +211,16 @@ impl Jail {
         if file.op == FileOp::Read && paths_of(file).all(is_only_on_the_way) {
             return false;
         }
-        let path = path_of(&file.path);
-        let has_folder = || path.parent().is_some_and(&on_host);
+        let is_open = |it: PathBuf| self.is_private(&it) || files.right(&it) == Right::Write;
+        if matches!(errno, ENOENT | EXDEV) && paths_of(file).all(is_open) {
+            return false;
+        }
+        // An attempt on the policy or on shared state counts, whoever owns the file.
+        let is_sealed = |it: PathBuf| files.sealed.iter().any(|sealed| it.starts_with(sealed));
+        if !paths_of(file).any(is_sealed) && fails_anyway(file, host) {
+            return false;
+        }
+        let has_folder = || path.parent().is_some_and(on_host);
         match file.op {
             FileOp::Write if file.created => has_folder(),
             FileOp::Mkdir | FileOp::Mknod | FileOp::Symlink => has_folder(),
@@ -236,11 +279,55 @@ mod tests {
         }
     }
 
+    /// Has every path but those named `missing`. Root owns /usr.
+    struct FakeHost;
+
+    impl Host for FakeHost {
+        fn has(&self, path: &Path) -> bool {
+            !path.ends_with("missing")
+        }
+
+        fn is_full_folder(&self, path: &Path) -> bool {
+            path.ends_with("full")
+        }
+
+        fn forbids_writing(&self, path: &Path) -> bool {
+            path.starts_with("/usr")
+        }
+    }
+
+    fn refused(is_enforced: bool, op: &str, path: &str, errno: i32) -> bool {
+        jail(is_enforced).has_refused(&access(op, path), errno, &FakeHost)
+    }
+
+    #[test]
+    fn a_change_that_the_host_would_refuse_too_is_not_the_jails_doing() {
+        for (op, path, is_refused) in [
+            ("delete", "/h/full", false),
+            ("delete", "/h/empty", true),
+            ("rename", "/h/full", true),
+            ("write", "/usr/lib/a", false),
+            ("delete", "/usr/lib/a", false),
+            ("mkdir", "/usr/lib/missing", false),
+            ("mkdir", "/h/missing", true),
+            ("write", "/h/diary", true),
+        ] {
+            assert_eq!(refused(true, op, path, libc::EROFS), is_refused, "{op} {path}");
+        }
+    }
+
+    #[test]
+    fn what_the_private_tmp_lacks_is_not_refused() {
+        assert!(!refused(true, "mkdir", "/tmp/cache/missing", ENOENT));
+        assert!(!refused(true, "read", "/tmp/cache/a", ENOENT));
+        assert!(refused(true, "mkdir", "/var/tmp/cache/missing", ENOENT));
+        let moved = |to| FileAccess { from: Some("/tmp/a".into()), ..access("rename", to) };
+        assert!(!jail(true).has_refused(&moved("/w/a"), EXDEV, &FakeHost));
+        assert!(jail(true).has_refused(&moved("/w/.env"), EXDEV, &FakeHost));
+    }
+
     #[test]
     fn a_failure_is_the_jails_doing_only_if_the_host_has_what_it_wanted() {
-        let refused = |is_enforced, op, path, errno| {
-            jail(is_enforced).has_refused(&access(op, path), errno, |it| !it.ends_with("missing"))
-        };
         assert!(
             refused(true, "read", "/h/diary", ENOENT) && refused(true, "read", "/w/.env", EACCES)
         );

@@ -23,8 +23,13 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use rustix::{
+    fs::{Access, AtFlags, CWD, accessat},
+    io::Errno,
+};
 use sandwatch_core::{
     harness::Specs,
+    jail::Host,
     model::history_files,
     policy::{FileEntry, Files, Mode, Policy, Right},
 };
@@ -396,6 +401,25 @@ impl Layout {
     /// Changes the calling thread's mount namespace, which must be its own, and its root and working folder.
     pub(crate) fn impose(&self) -> Result<()> {
         build::build(&plan::of(self)?, self)
+    }
+}
+
+impl Host for Layout {
+    fn has(&self, path: &Path) -> bool {
+        self.on_host(path).is_some()
+    }
+
+    fn is_full_folder(&self, path: &Path) -> bool {
+        let has_entry = || Ok(path.read_dir()?.next().is_some_and(|it| it.is_ok()));
+        self.on_host(path).is_some_and(|it| it.is_dir())
+            && self.user.on_files(has_entry).unwrap_or(false)
+    }
+
+    fn forbids_writing(&self, path: &Path) -> bool {
+        let is_closed =
+            || Ok(accessat(CWD, path, Access::WRITE_OK, AtFlags::EACCESS) == Err(Errno::ACCESS));
+        self.on_host(path).is_some_and(|it| it.uid() != self.user.uid.as_raw())
+            && self.user.on_files(is_closed).unwrap_or(false)
     }
 }
 

@@ -91,9 +91,7 @@ impl JailLink {
     /// Whether it was the sandbox's mounts that made an attempt fail.
     pub(super) fn has_refused(&mut self, attempt: &Detail, errno: i32) -> bool {
         match attempt {
-            Detail::File(file) => {
-                self.jail.has_refused(file, errno, |it| self.layout.on_host(it).is_some())
-            }
+            Detail::File(file) => self.jail.has_refused(file, errno, &self.layout),
             Detail::Connect(connect) if self.jail.is_enforced => {
                 self.take_notices();
                 let path = path_of(&connect.addr);
