@@ -398,3 +398,21 @@ fn another_network_namespace_is_policed_and_an_empty_one_gains_no_dns() {
     assert_eq!(dns.names_asked(), ["joined.good.example.com"]);
     run.events.one(json!({"kind": "connect", "port": 5000, "domain": "joined.good.example.com"}));
 }
+
+#[test]
+fn apts_service_lookup_for_an_allowed_host_is_quiet_on_the_host() {
+    let scene = Scene::new().policy("egress.allow = ['mirror.example.com:80']");
+    let dns = Zone::new().host("mirror.example.com", "192.0.2.10").serve();
+    let fetch = |host: &str| {
+        let options = "-o Acquire::Retries=0 -o Acquire::http::Proxy=DIRECT";
+        scene.sh(&format!("/usr/lib/apt/apt-helper {options} download-file http://{host}/a a"))
+    };
+
+    let run = fetch("mirror.example.com");
+    run.events.some(json!({"domain": "_http._tcp.mirror.example.com", "incidental": true}));
+    run.events.some(json!({"kind": "connect", "addr": "192.0.2.10", "verdict": "allowed"}));
+    run.alerts.above_info().none(json!({"rule": "egress_denied"}));
+    assert!(dns.names_asked().iter().all(|name| name == "mirror.example.com"));
+
+    fetch("other.example.com").alerts.latest().above_info().one(json!({"rule": "egress_denied"}));
+}

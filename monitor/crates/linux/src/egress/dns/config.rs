@@ -20,6 +20,10 @@ use sandwatch_core::model::file_view::FileStatus;
 const MAX_BYTES: u64 = 64 * 1024;
 /// As many as glibc and musl use.
 const MAX_SERVERS: usize = 3;
+/// The SRV names that apt and `GnuPG` try before a host's own, and do without. The list is fixed, since a free label
+/// could carry data.
+const SERVICES: [&str; 4] =
+    ["_http._tcp.", "_https._tcp.", "_pgpkey-http._tcp.", "_pgpkey-https._tcp."];
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Config {
@@ -31,7 +35,7 @@ pub struct Config {
 /// How to report a name that is not allowed.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Denial<'a> {
-    /// The resolver library tried this search form before a name that is allowed.
+    /// The resolver library tried this search form or service name before a name that is allowed.
     Incidental,
     /// Report it under this name, which is the one that the program gave.
     Of(&'a str),
@@ -88,6 +92,11 @@ impl Config {
     }
 
     pub fn denial<'a>(&self, name: &'a str, is_allowed: impl Fn(&str) -> bool) -> Denial<'a> {
+        let host = SERVICES.iter().find_map(|service| name.strip_prefix(service));
+        if host.is_some_and(&is_allowed) {
+            return Denial::Incidental;
+        }
+        let name = host.unwrap_or(name);
         let leads_to_allowed = |(base, next): (&str, &[String])| {
             is_allowed(base) || next.iter().any(|suffix| is_allowed(&format!("{base}.{suffix}")))
         };
@@ -143,6 +152,15 @@ mod tests {
         for name in ["wiki.c.example", "db.a.example"] {
             assert_eq!(denial(name), Denial::Of(name));
         }
+    }
+
+    #[test]
+    fn a_known_service_name_stands_for_its_host() {
+        let denial = |name| cluster().denial(name, |name| name == "example.com");
+        assert_eq!(denial("_http._tcp.example.com"), Denial::Incidental);
+        assert_eq!(denial("_https._tcp.example.com.cluster.example"), Denial::Incidental);
+        assert_eq!(denial("_http._tcp.data.example.com"), Denial::Of("data.example.com"));
+        assert_eq!(denial("_data._tcp.example.com"), Denial::Of("_data._tcp.example.com"));
     }
 
     #[test]
