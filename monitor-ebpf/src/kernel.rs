@@ -233,6 +233,14 @@ pub fn add(counter: &mut u64, amount: u64) {
     }
 }
 
+#[inline(always)]
+pub fn atomic_or(place: &mut u32, bits: u32) {
+    // SAFETY: a reference is valid to write. Rust's atomics have no `or` on this target.
+    unsafe {
+        asm!("lock *(u32 *)({} + 0) |= {}", in(reg) ptr::from_mut(place), in(wreg) bits, options(nostack));
+    }
+}
+
 /// Gives the word's old value, in one step that nothing can come between.
 #[inline(always)]
 pub fn exchange(word: &mut u64, mut value: u64) -> u64 {

@@ -147,6 +147,25 @@ fn waiting_for_a_server_and_asking_for_a_route_raise_nothing() {
 }
 
 #[test]
+fn a_udp_connect_is_reported_only_once_it_sends() {
+    for (mode, verdict, result, arrived) in
+        [("enforce", "denied", "1", 0), ("audit", "would_deny", "ok", 2)]
+    {
+        let scene = Scene::new().policy(&format!("mode = '{mode}'"));
+        let server = UdpServer::new("192.0.2.1");
+        let run = scene.act("route-query 192.0.2.1:443 , route-query [2001:db8::1]:9");
+        run.stepped("ok ok").alerts.none(json!({"rule": "egress_denied"}));
+
+        let run = scene.act(&format!("flow udp u {} , flow use u", server.addr));
+        let run = run.stepped(&format!("{result} {result}"));
+        assert_eq!(server.datagrams(), arrived);
+        let sends = run.events.some(json!({"port": server.port(), "verdict": verdict}));
+        assert_eq!(sends.total(), if arrived == 0 { 2 } else { 1 });
+        run.alerts.latest().above_info().one(json!({"rule": "egress_denied"}));
+    }
+}
+
+#[test]
 fn fast_open_and_multipath_are_judged_like_any_connect() {
     let scene = allowing(&[]);
     let server = TcpServer::on("192.0.2.1", 5000);

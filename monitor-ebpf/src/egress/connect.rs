@@ -185,10 +185,14 @@ fn judge(
         }
     }
 
-    // `getaddrinfo` connects a UDP socket to such a port to learn which source address a route has, and sends
-    // nothing. So this is let through unreported, and the packet hook judges whatever is sent after all.
-    let is_route_query =
-        is_connect && ends.protocol == u32::from(UDP) && matches!(ends.to_port, 0 | u16::MAX);
+    // Resolvers connect a UDP socket to learn which source address a route has, and send nothing. So a connect that
+    // the policy does not allow is let through unreported, and the packet hook judges whatever is sent after all.
+    // Isolation drops packets unreported, so it refuses the connect.
+    let is_udp_connect = is_connect && ends.protocol == u32::from(UDP);
+    let is_deferred = is_udp_connect
+        && matches!(verdict, verdict::DENIED | verdict::WOULD_DENY)
+        && settings.isolated == 0;
+    let is_route_query = is_deferred || is_udp_connect && matches!(ends.to_port, 0 | u16::MAX);
     if !is_route_query {
         tag::report(user, ends, op::CONNECT, verdict);
         if verdict == verdict::DENIED {
@@ -215,13 +219,16 @@ fn judge(
     // A connected socket that also sends elsewhere has two destinations, and the socket tag has room for one.
     // SAFETY: the kernel passes a valid socket.
     if !is_connect && loaded(unsafe { &(*socket).state }) == TCP_ESTABLISHED {
-        tag.flags |= mark::STRICT;
+        tag::add_flags(tag, mark::STRICT);
     }
     if verdict == verdict::ALLOWED {
         (tag.addr, tag.port, tag.table) = (ends.to.0, ends.to_port, settings.table);
-        tag.flags |= granted;
+        tag::add_flags(tag, granted);
+    } else if is_deferred {
+        tag.port = 0;
+        tag::add_flags(tag, mark::STRICT | tag::DEFERRED);
     } else if verdict != verdict::WOULD_DENY || is_route_query {
-        tag.flags |= mark::STRICT;
+        tag::add_flags(tag, mark::STRICT);
     }
     true
 }

@@ -38,7 +38,7 @@ fn on_create(context: SockContext) -> i32 {
         let Some(tag) = tag::apply(context.sock, user) else {
             return if settings.mode == mode::ENFORCE { REFUSE } else { PASS };
         };
-        tag.flags |= mark::STRICT;
+        tag::add_flags(tag, mark::STRICT);
         return PASS;
     }
     let anywhere = if loaded(&socket.family) == u32::from(AF_INET) {

@@ -73,7 +73,7 @@ pub fn redirect<const V6: bool>(
         return settings.mode != mode::ENFORCE;
     };
     (tag.resolver, tag.netns, tag.proxy_port) = (resolver.0, netns, port);
-    tag.flags |= mark::DNS | mark::STRICT;
+    tag::add_flags(tag, mark::DNS | mark::STRICT);
     peer.set(&ends.to, port);
     true
 }

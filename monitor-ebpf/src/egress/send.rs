@@ -85,11 +85,11 @@ fn judge(packet: Packet, protocol: u32, tag: &mut SocketTag, settings: Sandbox) 
         let granted = rules::allow(effects, &tag.header, settings.table, true);
         if granted != 0 {
             tag.table = settings.table;
-            tag.flags |= granted;
+            tag::add_flags(tag, granted);
         } else if is_tcp {
             return packet.resets_connection();
         } else {
-            tag.flags |= mark::STRICT;
+            tag::add_flags(tag, mark::STRICT);
         }
     }
     // The syscall hooks have judged these. Their packets may since have been through NAT, and are not judged again.
@@ -101,7 +101,7 @@ fn judge(packet: Packet, protocol: u32, tag: &mut SocketTag, settings: Sandbox) 
 
 /// For a socket that was let through to a local peer, which may since have changed hands, or that was never judged.
 #[inline(always)]
-fn judge_destination(packet: Packet, ends: &Ends, tag: &SocketTag, settings: Sandbox) -> bool {
+fn judge_destination(packet: Packet, ends: &Ends, tag: &mut SocketTag, settings: Sandbox) -> bool {
     let is_ping = !matches!(ends.protocol as u16, TCP | UDP);
     if packet.is_on_loopback() && dns::note_query(tag, ends) {
         return true;
@@ -118,7 +118,7 @@ fn judge_destination(packet: Packet, ends: &Ends, tag: &SocketTag, settings: San
     if settings.mode == mode::OPEN
         || rules::allow(effects, &tag.header, settings.table, was_granted) != 0
     {
-        if is_ping && !was_granted {
+        if is_ping && !was_granted || tag.flags & tag::DEFERRED != 0 && starts_flow(tag, ends) {
             report(tag, ends, verdict::ALLOWED);
         }
         return true;
@@ -134,7 +134,19 @@ fn judge_destination(packet: Packet, ends: &Ends, tag: &SocketTag, settings: San
             return true;
         }
     }
+    // An audit reports a flow once, and not each of its packets.
+    if settings.mode != mode::ENFORCE && tag.flags & tag::DEFERRED != 0 && !starts_flow(tag, ends) {
+        return true;
+    }
     refuse(tag, ends, settings)
+}
+
+/// Whether a packet goes elsewhere than the socket's last reported one. Notes its destination.
+#[inline(always)]
+fn starts_flow(tag: &mut SocketTag, ends: &Ends) -> bool {
+    let is_known = tag.port != 0 && tag.port == ends.to_port && ends.to.same(&tag.addr);
+    (tag.addr, tag.port) = (ends.to.0, ends.to_port);
+    !is_known
 }
 
 /// Reports a packet that the policy does not allow. Returns whether it goes out anyway, as in audit mode.

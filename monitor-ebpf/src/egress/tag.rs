@@ -17,10 +17,14 @@ use monitor_common::{
 
 use super::local::Ends;
 use crate::{
-    kernel::{entry, now},
+    kernel::{atomic_or, entry, now},
     process::{self, PROCESSES},
     ring, sandbox,
 };
+
+/// A flag of a UDP socket whose connect was not allowed and not reported, so that the packet hook reports what it
+/// sends. Only kernel programs read it.
+pub const DEFERRED: u32 = 1 << 16;
 
 #[btf_map]
 static STAMPS: SkStorage<SocketTag> = SkStorage::new();
@@ -50,6 +54,12 @@ pub fn apply(socket: *mut bpf_sock, user: &Header) -> Option<&'static mut Socket
     let tag = storage(socket, BPF_SK_STORAGE_GET_F_CREATE)?;
     (tag.header, tag.tgid) = (*user, process::current_tgid());
     Some(tag)
+}
+
+/// Atomic, since threads that share a socket must not undo each other's `STRICT`.
+#[inline(always)]
+pub fn add_flags(tag: &mut SocketTag, flags: u32) {
+    atomic_or(&mut tag.flags, flags);
 }
 
 /// Lets a reload find the flow of a UDP socket that is being connected.
