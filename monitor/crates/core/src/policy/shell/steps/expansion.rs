@@ -34,6 +34,7 @@ impl Parser<'_> {
             self.arithmetic()?;
             draft.unknown(false);
         } else if is_quoted && let Some(text) = self.cat_of_text()? {
+            self.scan.note_text(&text);
             draft.push(&text);
         } else if self.eat("(") {
             self.substitution()?;
@@ -47,9 +48,13 @@ impl Parser<'_> {
         } else if !is_quoted && self.eat("\"") {
             self.bash_only()?;
             self.quoted(draft, Some(b'"'))?;
+        } else if self.eat("[") {
+            // The old form of arithmetic.
+            self.bash_only()?;
+            self.subscript(true)?;
+            draft.unknown(!is_quoted);
         } else {
             let (length, splits) = match self.peek() {
-                Some(b'[') => return Err(SYNTAX),
                 Some(b'?' | b'$' | b'#') => (1, false),
                 Some(b'@') => (1, true),
                 Some(b'*' | b'-' | b'!' | b'0'..=b'9') => (1, !is_quoted),
@@ -64,6 +69,8 @@ impl Parser<'_> {
 
     /// The inside of `$'…'`.
     fn escapes(&mut self, draft: &mut Draft) -> Result {
+        // Bash drops all from the first zero byte on.
+        let mut has_ended = false;
         loop {
             let byte = match self.next()? {
                 b'\'' => return Ok(()),
@@ -82,21 +89,44 @@ impl Parser<'_> {
                         self.at -= 1;
                         self.number(8, 3)?
                     }
-                    _ => return Err(SYNTAX),
+                    letter @ (b'u' | b'U') => {
+                        let code = self.digits(16, if letter == b'u' { 4 } else { 8 })?;
+                        let Some(byte) = u8::try_from(code).ok().filter(u8::is_ascii) else {
+                            // Its bytes depend on the locale.
+                            if !has_ended {
+                                draft.unknown(false);
+                            }
+                            continue;
+                        };
+                        byte
+                    }
+                    b'c' | b'\n' => return Err(SYNTAX),
+                    // Any other escape stays as it is written.
+                    _ => {
+                        self.at -= 1;
+                        b'\\'
+                    }
                 },
                 byte => byte,
             };
-            draft.push(&[byte]);
+            has_ended |= byte == 0;
+            if !has_ended {
+                draft.push(&[byte]);
+            }
         }
     }
 
-    /// Reads the digits of an escape. A zero byte is refused, since it would end the string.
+    /// Reads the digits of an escape that stands for one byte.
     fn number(&mut self, radix: u32, max_digits: usize) -> Result<u8> {
+        u8::try_from(self.digits(radix, max_digits)?).map_err(|_| SYNTAX)
+    }
+
+    fn digits(&mut self, radix: u32, max_digits: usize) -> Result<u32> {
         let digits =
             self.rest().iter().take(max_digits).map_while(|it| char::from(*it).to_digit(radix));
         let (count, value) = digits.fold((0, 0), |(count, sum), it| (count + 1, sum * radix + it));
         self.at += count;
-        u8::try_from(value).ok().filter(|value| *value != ANY).ok_or(SYNTAX)
+        if count == 0 { Err(SYNTAX) } else { Ok(value) }
     }
 
     pub fn backquotes(&mut self, draft: &mut Draft, is_quoted: bool) -> Result {
@@ -125,7 +155,17 @@ impl Parser<'_> {
                 b'(' => open += 1,
                 b')' if open > 0 => open -= 1,
                 b')' => return self.expect(")"),
-                b'\'' | b'"' | b'\\' | b'`' => return Err(SYNTAX),
+                b'"' => {
+                    self.bash_only()?;
+                    self.scan.evaluate();
+                    let mut draft = Draft::default();
+                    self.quoted(&mut draft, Some(b'"'))?;
+                    // Bash evaluates this text after it has removed the quotes.
+                    if draft.word.shape.iter().any(|it| b"$`\\()".contains(it)) {
+                        return Err(SYNTAX);
+                    }
+                }
+                b'\'' | b'\\' | b'`' => return Err(SYNTAX),
                 b'#' if !self.since(0).iter().nth_back(1).is_some_and(u8::is_ascii_digit) => {
                     return Err(SYNTAX);
                 }
@@ -139,14 +179,32 @@ impl Parser<'_> {
         }
     }
 
-    /// What follows the `[` after an array's name.
-    pub fn subscript(&mut self) -> Result {
-        let inside = self.until(b']')?;
-        let is_plain = |it: &u8| it.is_ascii_alphanumeric() || b"_$@*+-".contains(it);
-        let bare = inside.strip_prefix(b"\"").and_then(|it| it.strip_suffix(b"\""));
-        if !bare.unwrap_or(inside).iter().all(is_plain) {
-            return Err(SYNTAX);
-        }
+    /// What follows the `[` after an array's name. Outside an expansion, a blank could end the word.
+    pub fn subscript(&mut self, is_in_expansion: bool) -> Result {
+        let is_plain = |it: u8| {
+            it.is_ascii_alphanumeric()
+                || !it.is_ascii()
+                || b"_@*+-/%.,:".contains(&it)
+                || is_in_expansion && b" #?!=".contains(&it)
+        };
+        let (start, mut open, mut quote) = (self.at, 0_usize, None);
+        let inside = loop {
+            let before = self.since(start);
+            match (self.next()?, quote) {
+                (b']', None) if open == 0 => break before,
+                (b']', None) => open -= 1,
+                (b'[', None) => open += 1,
+                (byte @ (b'\'' | b'"'), None) => quote = Some(byte),
+                (byte, Some(opener)) if byte == opener => quote = None,
+                (b'\\', None) if self.eat("\"") => {}
+                (b'$', None | Some(b'"')) if matches!(self.peek(), Some(b'(' | b'{')) => {
+                    self.dollar(&mut Draft::default(), true)?;
+                }
+                (b'$', _) if self.peek().is_some_and(is_plain) => {}
+                (byte, _) if is_plain(byte) => {}
+                _ => return Err(SYNTAX),
+            }
+        };
         if !matches!(inside, b"@" | b"*") && !inside.iter().all(u8::is_ascii_digit) {
             self.scan.evaluate();
         }
@@ -171,10 +229,14 @@ impl Parser<'_> {
         };
         let name = self.since(start);
         if self.eat("[") {
-            self.subscript()?;
+            self.subscript(true)?;
         }
         match self.rest() {
+            // Other languages' templates, such as `${:.2f}`, `${{ a }}` and `${a.b}`, are errors only when they are
+            // expanded. `${ ` and `${|` run a command in bash 5.3, and stay unreadable.
+            [b':' | b'}' | b'{', ..] if name.is_empty() => self.scan.evaluate(),
             _ if name.is_empty() => return Err(SYNTAX),
+            [b'.' | b' ' | b'(' | b'[' | b'*' | b'|' | b'~', ..] => self.scan.evaluate(),
             [b'@', b'P', ..] => return Err(COMPUTED),
             [b'=', ..] | [b':', b'=', ..] => {
                 self.scan.set(name, &Word::plain(&[ANY]), Scope::Shell)?;
@@ -216,7 +278,7 @@ impl Parser<'_> {
                 b'$' => self.dollar(&mut draft, is_quoted)?,
                 b'`' => self.backquotes(&mut draft, true)?,
                 b'<' | b'>' if self.peek() == Some(b'(') => return Err(SYNTAX),
-                b'{' => return Err(SYNTAX),
+                b'{' if !is_quoted => return Err(SYNTAX),
                 byte => draft.push(&[byte]),
             }
         }

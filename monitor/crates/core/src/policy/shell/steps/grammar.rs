@@ -391,7 +391,7 @@ impl<'a> Parser<'a> {
         self.at += name.len();
         let is_element = self.eat("[");
         if is_element {
-            self.subscript()?;
+            self.subscript(false)?;
         }
         let is_part = self.eat("+") || is_element;
         self.expect("=")?;
@@ -407,7 +407,7 @@ impl<'a> Parser<'a> {
                 return if self.at_word() { Err(SYNTAX) } else { Ok(Some((name, unknown))) };
             }
             if self.eat("[") {
-                self.subscript()?;
+                self.subscript(false)?;
             }
             self.word()?;
         }

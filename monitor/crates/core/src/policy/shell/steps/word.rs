@@ -168,7 +168,8 @@ impl Parser<'_> {
         while self.at_word() {
             match self.next()? {
                 b'\\' => match self.next()? {
-                    // A line continuation could join the halves of a keyword or of an assignment.
+                    b'\n' if matches!(self.since(start), [.., b'\'' | b'"', _, _]) => {}
+                    // After no quote, a line continuation could join the halves of a keyword or of an assignment.
                     b'\n' if !matches!(self.peek(), None | Some(b' ' | b'\t' | b'\n')) => {
                         return Err(SYNTAX);
                     }

@@ -171,6 +171,35 @@ fn a_denial_holds_for_all_that_could_be_the_command() {
 }
 
 #[test]
+fn unusual_bash_is_followed_and_hides_no_command() {
+    let policy = rule("name = 'Bash'; command = 'rm -rf *'; action = 'deny'");
+    let valid = [
+        r#"python3 -c "print(f'${d[\"k\"]:.2f}')""#,
+        r#"python3 -c "print(f'${d['k'][0]:,.2f} ${t.sum():.1f}', '${:.2f}'.format(1))""#,
+        "cat > a.yml <<E\nrun: ${{ github.sha }} ${a + b} ${f(x)}\nE",
+        r#"m['a-b']=1; echo "${m['a-b']} ${a[i + 1]} ${a[${#a[@]}-1]} ${a[$((i % 2))]}""#,
+        r#"echo "${json:-{}}" "$[1 + 2]" $(("$n" + 1))"#,
+        r"grep -d $'\0' $'\u00e9\d'",
+        "curl -H 'a: b'\\\n-v",
+    ];
+    assert_all(&policy, &valid, |it| *it == ToolVerdict::FREE);
+    let hiding = [
+        "echo ${a[$(rm -rf x)]}",
+        "echo ${a['$(rm -rf x)']}",
+        r#"echo "${a[\"`rm -rf x`\"]}""#,
+        r#"echo "${a.b$(rm -rf x)}""#,
+        r#"echo "${a:-{}"; rm -rf x; echo "}""#,
+        "echo ${ rm -rf x; }",
+        "echo $[$(rm -rf x)]",
+        r#"echo $(("a[\$(rm -rf x)]"))"#,
+        r"$'rm\0dir' -rf x",
+        r"$'\u0072m' -rf x",
+        "'r'\\\nm -rf x",
+    ];
+    assert_all(&policy, &hiding, |it| it.action == Permission::Deny);
+}
+
+#[test]
 fn a_command_that_is_cut_or_too_big_gets_the_strictest_action_that_could_apply() {
     let policy =
         rule("name = 'Bash'; command = 'git push *'; action = 'ask'; egress = ['example.com']");
