@@ -8,6 +8,7 @@ use std::{
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
+use super::wildcard::fold;
 use crate::model::PolicySource;
 
 const WILDCARDS: [char; 6] = ['*', '?', '[', ']', '{', '}'];
@@ -60,9 +61,14 @@ impl Pattern {
         let suffix = last.rsplit(WILDCARDS).next().unwrap_or_default().to_owned();
         let parts: Vec<_> = parts.into_iter().map(|(_, glob)| glob).collect();
         let shown = format!("/{}", parts.join("/"));
-        let below = is_literal.then(|| format!("{}/**", shown.trim_end_matches('/')));
-        let globs = compile([shown.clone()].into_iter().chain(below).collect())?;
+        let globs = compile(globs_of(&shown, is_literal))?;
         Ok(Self { written: text.into(), shown, is_literal, base, suffix, globs })
+    }
+
+    /// The pattern for paths that have been through [`fold`]. None if a range such as `[Z-a]` has no such form.
+    pub fn folded(&self) -> Option<Self> {
+        let globs = compile(globs_of(&fold(&self.shown), self.is_literal)).ok()?;
+        Some(Self { base: fold(&self.base), suffix: fold(&self.suffix), globs, ..self.clone() })
     }
 
     pub fn is_everything(&self) -> bool {
@@ -81,6 +87,11 @@ impl Pattern {
             && !path.split('/').any(|part| part == "..")
             && self.globs.is_match(path)
     }
+}
+
+fn globs_of(glob: &str, is_literal: bool) -> Vec<String> {
+    let below = is_literal.then(|| format!("{}/**", glob.trim_end_matches('/')));
+    [glob.to_owned()].into_iter().chain(below).collect()
 }
 
 thread_local! {

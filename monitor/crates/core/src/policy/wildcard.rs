@@ -13,6 +13,11 @@ pub fn matches(pattern: &str, text: &str) -> bool {
     covers(&from_stars(pattern), text.as_bytes())
 }
 
+/// The same text for all spellings that differ only in case. Going by way of upper case joins `ſ` and `s`.
+pub fn fold(text: &str) -> String {
+    text.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect()
+}
+
 /// Whether `pattern` matches all that `text` can stand for.
 pub fn covers(pattern: &[u8], text: &[u8]) -> bool {
     let mut parts = pattern.split(|byte| *byte == ANY);

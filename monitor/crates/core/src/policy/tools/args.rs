@@ -7,7 +7,12 @@ use serde_json::Value;
 use super::Fit;
 use crate::{
     model::{Intent, text::CUT},
-    policy::{files::collapse_parents, globs::Pattern, shell::steps::Place, wildcard},
+    policy::{
+        files::collapse_parents,
+        globs::Pattern,
+        shell::steps::Place,
+        wildcard::{self, fold},
+    },
 };
 
 /// What harnesses call the file or folder of a file tool.
@@ -24,7 +29,8 @@ pub struct ArgPattern {
 #[derive(Clone, Debug)]
 pub(super) enum Wanted {
     Text(String),
-    Path(Pattern),
+    /// The pattern, and its [`Pattern::folded`] form.
+    Path(Pattern, Option<Box<Pattern>>),
     Number(f64),
     Flag(bool),
 }
@@ -36,7 +42,7 @@ impl fmt::Display for ArgPattern {
             f.write_str(if index == 0 { " " } else { " or " })?;
             match wanted {
                 Wanted::Text(text) => write!(f, "\"{text}\""),
-                Wanted::Path(pattern) => write!(f, "\"{}\"", pattern.written),
+                Wanted::Path(pattern, _) => write!(f, "\"{}\"", pattern.written),
                 Wanted::Number(number) => write!(f, "{number}"),
                 Wanted::Flag(flag) => write!(f, "{flag}"),
             }?;
@@ -77,16 +83,23 @@ impl Wanted {
                 let climbs = pattern.contains('/')
                     && pattern.contains('*')
                     && text.split('/').any(|part| part == "..");
-                (value.is_string() && !climbs, wildcard::matches(pattern, &text))
+                // SQL, host names and many file systems ignore case.
+                let is_exact = wildcard::matches(pattern, &text);
+                let matches = is_exact || wildcard::matches(&fold(pattern), &fold(&text));
+                (value.is_string() && !climbs && is_exact, matches)
             }
-            Self::Path(pattern) => {
+            Self::Path(pattern, folded) => {
                 let path = text.strip_prefix("file://").unwrap_or(&text);
                 // The tool may take it for a URL, a variable or another user's home.
                 let is_path = value.is_string()
                     && !text.contains("://")
                     && !text.starts_with(['$', ' '])
                     && (!text.starts_with('~') || text.starts_with("~/") || text == "~");
-                (is_path, !value.is_null() && pattern.matches(&normalise(path, place)))
+                let path = normalise(path, place);
+                let is_exact = pattern.matches(&path);
+                let matches =
+                    is_exact || folded.as_ref().is_some_and(|it| it.matches(&fold(&path)));
+                (is_path && is_exact, !value.is_null() && matches)
             }
             Self::Number(number) => (value.is_number(), is_same(*number, text.trim().parse().ok())),
             Self::Flag(flag) => {
@@ -127,10 +140,15 @@ impl ArgPattern {
             Value::Object(fields) => {
                 // A key may hold dots itself, so there can be more than one way down.
                 let found = fields.iter().filter_map(|(name, field)| {
-                    match key.strip_prefix(name.as_str())? {
-                        "" => Some(self.value(field, place)),
-                        rest => Some(self.below(rest.strip_prefix('.')?, field, place)),
-                    }
+                    let dot = key.match_indices('.').nth(name.matches('.').count());
+                    let (head, rest) =
+                        dot.map_or((key, None), |(at, _)| (&key[..at], Some(&key[at + 1..])));
+                    // Some servers, such as those in Go, ignore the case of a key.
+                    let best = if head == name { Fit::Certain } else { Fit::Possible };
+                    (fold(head) == fold(name)).then(|| match rest {
+                        None => self.value(field, place).min(best),
+                        Some(rest) => self.below(rest, field, place).min(best),
+                    })
                 });
                 let is_cut = fields.keys().any(|name| name.ends_with(CUT));
                 together(found).unwrap_or(if is_cut { Fit::Possible } else { Fit::No })

@@ -121,7 +121,9 @@ fn wanted(field: &Node, source: &PolicySource) -> Result<Wanted> {
     };
     let number = match field.value {
         DeValue::String(text) if is_path(text) => {
-            return field.parse(|it| Pattern::parse(it, source)).map(Wanted::Path);
+            let pattern = field.parse(|it| Pattern::parse(it, source))?;
+            let folded = pattern.folded().map(Box::new);
+            return Ok(Wanted::Path(pattern, folded));
         }
         DeValue::String(text) => return Ok(Wanted::Text(text.to_string())),
         DeValue::Boolean(flag) => return Ok(Wanted::Flag(*flag)),

@@ -67,6 +67,14 @@ fn an_argument_is_allowed_when_it_surely_matches_and_denied_when_it_could() {
         ("a = '~/.ssh'", json!({"a": "/tmp/../home//me/./.ssh/id"}), CERTAIN),
         ("a = '~/.ssh'", json!({"a": "file:///home/me/.ssh/id"}), POSSIBLE),
         ("a = './**'", json!({"a": "~root/x"}), POSSIBLE),
+        // A change of case evades no denial, and gains no permission.
+        ("sql = '*DROP*'", json!({"sql": "drop table t"}), POSSIBLE),
+        ("sql = 'select *'", json!({"sql": "ſELECT 1"}), POSSIBLE),
+        ("a = '/Admin/*.PHP'", json!({"a": "/aDMIN/x.php"}), POSSIBLE),
+        ("a = '~/.ssh'", json!({"a": "~/.SSH/id"}), POSSIBLE),
+        ("o.sql = 'x'", json!({"O": {"SQL": "x"}}), POSSIBLE),
+        ("sql = 'x'", json!({"sql": "x", "SQL": "y"}), POSSIBLE),
+        ("sql = 'x'", json!({"SQL": "y"}), NO),
         // What was cut to size, or never came.
         ("a = 'x *'", json!({"a": "x [cut]"}), POSSIBLE),
         ("a = '*DROP*'", json!({"a": "SELECT [cut]"}), POSSIBLE),
