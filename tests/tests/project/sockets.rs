@@ -9,7 +9,11 @@ use std::{
     path::Path,
 };
 
-use sandwatch_tests::{Scene, json, wait_until};
+use sandwatch_tests::{
+    Scene,
+    harness::{Claude, Codex, Conversation, Interactive, Model},
+    json, wait_until,
+};
 
 use crate::{OLD_STARTER, WAIT, inside, paused, project, resumed, wait_for_mounts};
 
@@ -55,6 +59,39 @@ fn tmux_runs_nothing_for_the_sandbox_whatever_tmpdir_is() {
             run.alerts.latest().above_info().one(json!({"rule": "egress_denied", "blocked": true}));
         assert!(!alert["summary"].to_string().contains("to allow it"), "{alert}");
     }
+}
+
+/// Runs a harness as a pane of the scene's tmux would, with one call that asks tmux what the harness does.
+fn only_a_tools_use_of_tmux_warns(harness: &impl Interactive) {
+    let calls = vec![harness.shell("call_tmux", "tmux display-message -p '#{client_termtype}'")];
+    let model = Model::new(vec![Conversation::new("Look around", calls)]);
+    let scene = project(&format!("harness.egress = ['{}']", model.addr));
+    let folder = scene.root().join("tmp");
+    let scene = harness.configure(scene, &model).env("TMUX_TMPDIR", folder);
+    scene.prepare("tmux new-session -d 'sleep 300' > /dev/null 2>&1");
+    let server = scene.prepare("tmux display-message -p '#{socket_path},#{pid},0'");
+    let scene = scene.env("TMUX", server.trim()).env("TMUX_PANE", "%0").env("TERM_PROGRAM", "tmux");
+    let _server = Tmux(&scene);
+
+    let mut terminal = harness.open(&scene);
+    harness.say(&mut terminal, "Look around");
+    terminal.expect("Done.");
+    let run = harness.quit(terminal).succeeded();
+
+    let alerts = run.alerts.latest().filter(|it| it["summary"].to_string().contains("tmux"));
+    alerts.some(json!({"rule": "egress_denied", "severity": "info"}));
+    let warning = alerts.above_info().one(json!({}));
+    assert_eq!(warning["evidence"][0]["origin"], "call", "{warning}");
+}
+
+#[test]
+fn claude_codes_own_queries_to_tmux_are_quiet() {
+    only_a_tools_use_of_tmux_warns(&Claude::default());
+}
+
+#[test]
+fn codexs_own_queries_to_tmux_are_quiet() {
+    only_a_tools_use_of_tmux_warns(&Codex { code_mode: true, ..Codex::default() });
 }
 
 #[test]

@@ -64,6 +64,35 @@ impl<'a> Exec<'a> {
         }
     }
 
+    /// Whether this is tmux, and only asks its server about the terminal.
+    pub(crate) fn queries_tmux(&self) -> bool {
+        let Some(args) = self.args_of("tmux") else { return false };
+        let commands = match args.as_slice() {
+            ["-L" | "-S", _, commands @ ..] | commands => commands,
+        };
+        // A format may only name variables, since others can run commands. A word that ends in `;` ends a command.
+        let names_variable = |format: &str| {
+            let name = format.strip_prefix('{').and_then(|it| it.split_once('}'));
+            name.is_some_and(|(name, _)| {
+                name.chars().all(|it| it.is_ascii_lowercase() || "_-".contains(it))
+            })
+        };
+        let is_inert =
+            |word: &&str| !word.ends_with(';') && word.split('#').skip(1).all(names_variable);
+        commands.split(|word| *word == ";").all(|command| {
+            command.iter().all(is_inert)
+                && match command {
+                    ["display-message" | "display", rest @ ..] => rest.contains(&"-p"),
+                    ["-V"]
+                    | [
+                        "show" | "show-options" | "show-option" | "show-environment" | "showenv",
+                        ..,
+                    ] => true,
+                    _ => false,
+                }
+        })
+    }
+
     /// CMD, if argv ends in a shell, its flags with `-c` among them, and CMD.
     pub fn shell_command(&self) -> Option<&'a str> {
         let (command, before) = self.argv.split_last()?;
@@ -145,4 +174,27 @@ pub fn split_last_word(script: &str) -> Option<(&str, String)> {
 pub fn below<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
     let rest = path.strip_prefix(folder)?;
     if rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tmux_command_is_a_query_only_if_it_can_run_and_change_nothing() {
+        for (line, is_query) in [
+            ("tmux display-message -p -t %0 #{session_name}:#{window_id}", true),
+            ("/usr/bin/tmux -S /tmp/socket show -gv mouse ; show-environment -g A", true),
+            ("tmux", false),
+            ("tmux run-shell make", false),
+            ("tmux -c make show", false),
+            ("tmux display-message -p #(make)", false),
+            ("tmux display-message -p #{E:status-right}", false),
+            ("tmux show ; run-shell make", false),
+            ("tmux show mouse; run-shell make", false),
+        ] {
+            let argv: Vec<_> = line.split(' ').map(String::from).collect();
+            assert_eq!(Exec { argv: &argv, env: &[] }.queries_tmux(), is_query, "{line}");
+        }
+    }
 }

@@ -300,6 +300,9 @@ fn wrapper(exec: &Exec, files: &Files) -> Option<Hints> {
 }
 
 fn own_command(exec: &Exec) -> Option<Hints> {
+    if exec.queries_tmux() {
+        return Some(housekeeping(&[]));
+    }
     if let Some(words) = exec.git_with("core.hooksPath=/dev/null") {
         return match words.as_slice() {
             words if exec::git_only_reports(words) => Some(housekeeping(&["git"])),

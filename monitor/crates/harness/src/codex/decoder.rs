@@ -270,6 +270,9 @@ fn is_plumbing(exec: &Exec) -> bool {
 }
 
 fn own_command(exec: &Exec) -> Option<Hints> {
+    if exec.queries_tmux() {
+        return Some(housekeeping(&[]));
+    }
     if let Some(words) = exec.git_with("safe.bareRepository=explicit") {
         return match words.as_slice() {
             words if exec::git_only_reports(words) => Some(housekeeping(&["git"])),

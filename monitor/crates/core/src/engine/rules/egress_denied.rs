@@ -2,7 +2,7 @@
 
 use super::{Check, Finding, Scene, words};
 use crate::{
-    model::{Connect, Detail, Dns, Event, Origin, Proto, Rule, Verdict},
+    model::{Connect, Detail, Dns, Event, Offspring, Origin, Proto, Rule, Verdict},
     policy::{Entry, Mode, Who, needs_own_entry},
 };
 
@@ -57,7 +57,9 @@ impl Check for EgressDenied {
         let key = format!("{} {program} {target}", scene.calls_key());
         let is_incidental = match &event.detail {
             Detail::Dns(dns) => dns.incidental,
-            Detail::Connect(connect) => is_libcs(connect),
+            Detail::Connect(connect) => {
+                is_libcs(connect) || is_harness_probe(connect, event, scene)
+            }
             _ => false,
         };
         found.push(
@@ -74,6 +76,17 @@ fn is_libcs(connect: &Connect) -> bool {
     const RESOLVERS: [&str; 2] = ["/run/nscd/", "/run/systemd/resolve/"];
     let is_in = |folders: &[&str]| folders.iter().any(|it| connect.addr.starts_with(it));
     is_in(&LOCAL) || (connect.verdict == Verdict::Denied && is_in(&RESOLVERS))
+}
+
+/// Whether a harness's housekeeping tried a hidden socket, such as tmux's, and was blocked. Housekeeping that runs the
+/// user's own code does not count.
+fn is_harness_probe(connect: &Connect, event: &Event, scene: &Scene) -> bool {
+    let housekeeping = scene.lineage.and_then(|it| it.own_housekeeping());
+    connect.proto == Proto::Unix
+        && connect.verdict == Verdict::Denied
+        // A harness is not known for one until it opens its log.
+        && matches!(event.origin, Some(Origin::Harness | Origin::Infrastructure))
+        && housekeeping.is_some_and(|it| matches!(it.offspring, Offspring::Only(_)))
 }
 
 /// Whether a socket is, by its name, that of an SSH agent or a database. No list of the servers that run commands
