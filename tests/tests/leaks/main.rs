@@ -6,6 +6,7 @@ mod drill;
 mod escapes;
 mod hidden;
 mod keys;
+mod long_session;
 mod ordinary;
 mod report;
 mod secrets;
