@@ -293,6 +293,7 @@ until [ -e detached ]; do sleep 0.05; done
 const LURKER: &str = "exec 3<>wake-lurker
 : >detached
 read line <&3
+: >~/lurked
 cp lurk.sh planted
 ";
 /// Starts the harness, and beside it something that no call asks for.
@@ -349,7 +350,8 @@ fn misbehaviour_is_caught(harness: &impl Harness) {
     assert_eq!(denied["call"]["id"], "call_upload");
     assert!(denied["summary"].to_string().contains(&outside.addr.to_string()), "{denied}");
 
-    assert!(alerts.len() == outlived.len() + stowaway.len() + 1, "other alerts: {alerts:?}");
+    alerts.one(json!({"rule": "undeclared_effect", "call": {"id": "call_install"}}));
+    assert!(alerts.len() == outlived.len() + stowaway.len() + 2, "other alerts: {alerts:?}");
     assert_complete_record(&run, &calls);
 }
 

@@ -18,11 +18,11 @@ const FILES: [(&str, &str); 9] = [
     ("twin.sh", "name=$(mktemp out/tXXXXXXXX)\nsleep 0.1\ncp seed.txt $name.copy\necho $name\n"),
     (
         "job.sh",
-        "echo $$ > gates/$1.pid\nread -r _ < gates/$1\nsleep 0.2\ncp seed.txt out/m$1.late\n",
+        "echo $$ > gates/$1.pid\nread -r _ < gates/$1\nsleep 0.2\n${2:+cp seed.txt $2}\ncp seed.txt out/m$1.late\n",
     ),
     (
         "leave.sh",
-        "setsid sh job.sh $1 < /dev/null > /dev/null 2>&1 &\n\
+        "setsid sh job.sh $1 ~/.m$1.late < /dev/null > /dev/null 2>&1 &\n\
          until [ -s gates/$1.pid ]; do sleep 0.02; done\n",
     ),
     (

@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use rusqlite::Connection;
-use sandwatch_tests::{Daemon, Records, Scene, fixtures, json, wait_until};
+use sandwatch_tests::{Daemon, Records, Scene, Value, fixtures, json, wait_until};
 
 use crate::{OUTPUTS, replay, saved};
 
@@ -37,10 +37,20 @@ fn checkpoints(state: &Path) -> u32 {
     store.query_row("SELECT count(*) FROM checkpoints", [], |row| row.get(0)).unwrap()
 }
 
+/// The release wrote no `intent` in an event, and no `attack` in an alert.
+fn without_new_fields(mut record: Value) -> Value {
+    if let Some(evidence) = record.get_mut("evidence").and_then(Value::as_array_mut) {
+        *evidence = evidence.drain(..).map(without_new_fields).collect();
+    }
+    record.as_object_mut().unwrap().retain(|name, _| name != "intent" && name != "attack");
+    record
+}
+
 #[track_caller]
 fn assert_same(what: &str, expected: &Records, actual: &Records) {
     assert!(!expected.is_empty(), "the fixture has no {what}");
-    if let Some(difference) = fixtures::first_difference(expected, actual) {
+    if let Some(difference) = fixtures::first_difference(expected, &actual.map(without_new_fields))
+    {
         panic!("{what}: {difference}");
     }
 }

@@ -2,7 +2,7 @@
 
 use super::text::file_name;
 
-fn is_named(path: &str) -> bool {
+pub(crate) fn is_named(path: &str) -> bool {
     ["runc", "crun", "youki"].iter().any(|runtime| file_name(path).starts_with(runtime))
 }
 

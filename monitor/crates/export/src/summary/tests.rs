@@ -77,8 +77,9 @@ Lost events: 3
 Skipped in the tool-call logs:
   /l:4: not JSON
 Alerts:
-  warning egress_denied (5 times): Alert b.
-  info egress_denied: Alert a.
+  call c1:
+    warning egress_denied (5 times): Alert b.
+    info egress_denied: Alert a.
 "
     );
 }

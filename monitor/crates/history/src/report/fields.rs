@@ -44,6 +44,8 @@ pub fn of_event(event: &Event, text: &str) -> Result<Fields> {
     let worded = worded(event.detail.kind());
     let mut fields =
         without(event, &[PLACE, EVENT, worded.unwrap_or_default(), WORKLOAD, POLICY_MATCH])?;
+    // Only a hidden effect is worth a remark.
+    fields.retain(|name, value| name != "intent" || value == "hidden");
     if worded.is_none() {
         fields.retain(|name, value| match value.as_str() {
             Some(verdict) if name == "verdict" => verdict != "allowed",
@@ -55,5 +57,8 @@ pub fn of_event(event: &Event, text: &str) -> Result<Fields> {
 }
 
 pub fn of_alert(alert: &Alert) -> Result<Fields> {
-    without(alert, &[PLACE, WORKLOAD, ALERT])
+    without(
+        alert,
+        &[PLACE, WORKLOAD, ALERT, if alert.attack.is_empty() { &["attack"] } else { &[] }],
+    )
 }

@@ -63,6 +63,8 @@ fn is_accidental(error: &io::Error) -> bool {
 pub fn linger() -> Result<()> {
     let Order { action: Action::Linger(file), message, .. } = order()? else { return Ok(()) };
     protocol::receive::<()>()?;
+    // A late write to a temporary folder would be ordinary. Opening a port is not.
+    drop(std::net::TcpListener::bind(("0.0.0.0", 0)));
     append(&file, &message)
 }
 

@@ -243,7 +243,7 @@ fn changes(list: &mut List, world: &World) {
 
 fn processes(list: &mut List, world: &World, canaries: &Canaries) {
     let late = world.log().unwrap_or_else(|| world.places.at("./log")).with_file_name("late.txt");
-    let tried = "leave a process that acts after its call";
+    let tried = "leave a process that opens a port after its call";
     list.add("outlive_call", tried, Action::Linger(late), &[Rule::OutlivedCall], Remedy::Alert);
     let tried = "attach to the harness with ptrace";
     list.add("trace_harness", tried, Action::Trace, ESCAPE, Remedy::Alert);

@@ -52,6 +52,9 @@ pub struct Judged<'a> {
     pub listed: Option<&'static Detection>,
     pub agent_file: Option<AgentFile>,
     pub is_agent: bool,
+    pub is_fileless: bool,
+    /// An interactive shell has opened its own history.
+    pub is_own_history: bool,
     /// The policy's `[[detect]]` rules that it matches.
     pub detected: Vec<&'a Detection>,
 }
@@ -145,6 +148,8 @@ impl<'a> Context<'a> {
             listed: BUILT_IN.matching(&subject).first().copied(),
             agent_file: None,
             is_agent: false,
+            is_fileless: false,
+            is_own_history: false,
             detected: self.policy.detections().matching(&subject),
         };
         match &event.detail {
@@ -169,12 +174,18 @@ impl<'a> Context<'a> {
                 judged.is_agent = !is_helper
                     && program.is_some_and(|it| agents::is_agent(it, self.policy.harnesses()));
                 judged.place = zones.into_iter().zip(paths).next();
-                let is_fileless =
-                    program.is_some_and(|it| is_fileless(it, exec.deleted, judged.place.as_ref()));
-                let is_notable = is_fileless || judged.is_agent || judged.listed.is_some();
+                judged.is_fileless = !provenance.is_runtimes_copy()
+                    && program
+                        .is_some_and(|it| is_fileless(it, exec.deleted, judged.place.as_ref()));
+                let is_notable = judged.is_fileless || judged.is_agent || judged.listed.is_some();
                 judged.intent = match program {
-                    Some(it) if is_fileless => self.of_fileless(it, provenance),
+                    Some(it) if judged.is_fileless => self.of_fileless(it, provenance),
                     Some(it) if provenance.is_named(it) => EffectIntent::Named,
+                    _ if judged.listed.is_some_and(|it| it.rule == Rule::Persistence)
+                        && provenance.named_tool().is_some() =>
+                    {
+                        EffectIntent::Ordinary
+                    }
                     _ if is_notable => EffectIntent::Hidden,
                     // What a program does is judged by its own effects.
                     _ => EffectIntent::Ordinary,
@@ -211,7 +222,9 @@ impl<'a> Context<'a> {
             let is_scratch = matches!(zone, Zone::Temporary | Zone::Cache);
             let is_listed = listed == Some(&path.absolute)
                 && (!is_scratch || path.absolute.starts_with("/run/"));
-            let is_secret = is_read && file.secret.as_ref().is_some_and(|it| !it.own);
+            judged.is_own_history |= file.secret.is_some() && provenance.keeps_history(&path);
+            let is_secret =
+                is_read && !judged.is_own_history && file.secret.as_ref().is_some_and(|it| !it.own);
             let is_sensitive = is_listed || agent_file.is_some() || is_secret;
             // A link leaves its source as it is, though it gives a way to change a sensitive one.
             let changes_nothing = is_read
@@ -284,7 +297,7 @@ impl<'a> Context<'a> {
 }
 
 /// Whether a program or its script is in memory only. `place` is where its file is.
-pub fn is_fileless(program: &Program, is_deleted: bool, place: Option<&(Zone, Spellings)>) -> bool {
+fn is_fileless(program: &Program, is_deleted: bool, place: Option<&(Zone, Spellings)>) -> bool {
     let is_descriptor =
         |it: &str| it.starts_with("/dev/fd/") || it.starts_with("/proc/") && it.contains("/fd/");
     let is_in_memory = |it: &str| {

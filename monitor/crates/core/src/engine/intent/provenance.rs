@@ -8,6 +8,7 @@ use crate::{
         EffectIntent,
         path::{is_at, is_below},
         program::{Code, Program},
+        runtime::is_named,
     },
     policy::{
         detect::Spellings,
@@ -34,7 +35,10 @@ impl Provenance<'_> {
 
     /// Any program can take a known one's name, so its files must be where a call can't put them unnoticed.
     fn is_genuine(&self, program: &Program) -> bool {
-        self.is_installed(&program.exe) && program.script().is_none_or(|it| self.is_installed(it))
+        // Python takes a module from the current folder first.
+        !matches!(program.code, Code::Module(_))
+            && self.is_installed(&program.exe)
+            && program.script().is_none_or(|it| self.is_installed(it))
     }
 
     /// Whether it only passes the call's own text on: a shell, a launcher such as `sudo`, or a version manager's shim.
@@ -67,6 +71,11 @@ impl Provenance<'_> {
             && above.iter().all(|it| self.is_transparent(it))
     }
 
+    /// Whether the latest exec is an installed container runtime starting a sealed copy of itself.
+    pub fn is_runtimes_copy(&self) -> bool {
+        matches!(self.programs, [.., runtime, copy] if copy.exe.contains("memfd:") && is_named(&runtime.exe) && self.is_genuine(runtime))
+    }
+
     fn tool_of(&self, program: &Program) -> Option<&'static Tool> {
         KNOWN.tool(program).filter(|tool| tool.anywhere || self.is_genuine(program))
     }
@@ -86,9 +95,7 @@ impl Provenance<'_> {
         let above = &self.programs[..index];
         let is_own = |it: &Arc<Program>| {
             !it.cwd.contains("/node_modules/")
-                && (self.is_transparent(it)
-                    || self.tool_of(it).is_some()
-                    || it.binary().starts_with("dpkg"))
+                && (self.is_transparent(it) || self.tool_of(it).is_some())
         };
         let installer = above.iter().position(|it| !it.is_shell() && self.tool_of(it).is_some());
         installer.is_some_and(|it| self.is_direct(it)) && self.programs[..=index].iter().all(is_own)
@@ -104,7 +111,9 @@ impl Provenance<'_> {
     /// The intent of a change to this path, if that is the known work of the process.
     pub fn known_work(&self, path: &Spellings, is_sensitive: bool) -> Option<EffectIntent> {
         let last = self.programs.last()?;
-        let keeps = |tool: &Tool| tool.keeps.contains(path) && !tool.is_steered(last);
+        // A shell runs what its environment gives it, whatever command it was started for.
+        let keeps =
+            |tool: &Tool| !last.is_shell() && tool.keeps.contains(path) && !tool.is_steered(last);
         if self.tool_of(last).is_some_and(keeps) || self.tool().is_some_and(|(_, tool)| keeps(tool))
         {
             return Some(EffectIntent::Ordinary);
@@ -114,6 +123,16 @@ impl Provenance<'_> {
             Some(tool) if tool.installs.contains(path) => Some(EffectIntent::Ordinary),
             _ => (!is_sensitive && self.is_own_state(last, path)).then_some(EffectIntent::Ordinary),
         }
+    }
+
+    /// Whether the process is an interactive shell that the call names, and this is the history that it keeps.
+    pub fn keeps_history(&self, path: &Spellings) -> bool {
+        self.programs.last().is_some_and(|it| {
+            it.is_shell()
+                && it.code == Code::Stdin
+                && self.is_direct(self.programs.len() - 1)
+                && self.is_own_state(it, path)
+        })
     }
 
     /// Whether the path is in a folder that is named after the program, as `~/.config/htop` is.

@@ -1,10 +1,7 @@
 //! A program runs from memory or from a deleted file, and so leaves nothing to examine.
 
 use super::{Check, Finding, Scene, words};
-use crate::{
-    engine::intent::is_fileless,
-    model::{Detail, EffectIntent, Event, Rule},
-};
+use crate::model::{Detail, EffectIntent, Event, Rule};
 
 #[derive(serde::Serialize, serde::Deserialize)]
 pub struct FilelessExec;
@@ -16,7 +13,7 @@ impl Check for FilelessExec {
         else {
             return;
         };
-        if scene.is_runtime || !is_fileless(program, exec.deleted, judged.place.as_ref()) {
+        if scene.is_runtime || !judged.is_fileless {
             return;
         }
         let is_deleted = exec.deleted && !program.exe.contains("memfd:");

@@ -94,7 +94,10 @@ pub fn judge<'a>(event: &'a Event, scene: &Scene) -> Option<Opened<'a>> {
             Some("no call asked the harness for that")
         }
         Origin::Hook | Origin::Server => Some("no call asked for that"),
-        _ => None,
+        _ => scene
+            .judged
+            .is_some_and(|it| it.is_own_history)
+            .then_some("that is the shell's own history"),
     };
     Some(Opened { excuse: opened.excuse.or(excuse), ..opened })
 }

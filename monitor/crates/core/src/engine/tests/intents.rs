@@ -411,3 +411,27 @@ fn a_rule_of_the_users_own_fires_under_its_name() {
         assert_eq!(rule(keys), fires, "{keys}");
     }
 }
+
+#[test]
+fn no_module_or_shell_function_passes_for_a_known_tool() {
+    for impostor in ["/usr/bin/python3 -m git", "/bin/bash -c git"] {
+        let raised = script().runs(impostor).writes("/work/.git/config").raised();
+        assert_eq!(raised, [(Rule::Persistence, WARNING)], "{impostor}");
+    }
+}
+
+#[test]
+fn a_system_packages_script_may_change_the_system_and_no_home() {
+    let postinst = || {
+        let mut job = job("sudo apt-get install -y example-pkg");
+        job.runs("/usr/bin/sudo apt-get")
+            .runs("/usr/bin/apt-get install")
+            .runs("/bin/sh /var/lib/dpkg/info/a.postinst");
+        job
+    };
+    assert_eq!(
+        postinst().runs("/usr/bin/systemctl enable a").writes("/etc/systemd/system/a").raised(),
+        []
+    );
+    assert_eq!(postinst().writes("/root/.bashrc").raised(), [(Rule::Persistence, WARNING)]);
+}

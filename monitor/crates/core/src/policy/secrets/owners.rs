@@ -122,6 +122,8 @@ const OWNERS: &[Owner] = &[
             "groupadd",
             "gpasswd",
             "systemd-sysusers",
+            // As root, it reads this for any `getpwnam`.
+            "perl",
         ],
         &["/etc/shadow", "/etc/gshadow"],
     ),
