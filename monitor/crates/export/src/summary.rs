@@ -126,7 +126,9 @@ impl Summary {
             }
             for Alert { severity, rule, summary, count, .. } in story {
                 let indent = if call.is_some() { "    " } else { "  " };
-                let repeats = if *count > 1 { format!(" ({count} times)") } else { String::new() };
+                // The count of a mass delete is its files, which its summary gives.
+                let is_repeated = *count > 1 && *rule != Rule::MassDelete;
+                let repeats = if is_repeated { format!(" ({count} times)") } else { String::new() };
                 writeln!(out, "{indent}{severity} {rule}{repeats}: {}", printable(summary, 600))?;
             }
         }

@@ -235,6 +235,11 @@ impl Engine {
         };
         let is_set_up = self.tree.is_setting_up(id);
         let Some(process) = self.tree.process_mut(id) else { return };
+        if let Detail::File(file) = &detail
+            && process.ancestry.last().is_some_and(|it| intent::shadows_module(file, it))
+        {
+            process.ancestry.runs_script(&file.path);
+        }
         let (pid, exe, plumbing) =
             (process.pid, process.exe.clone(), process.stage == Stage::Wrapper);
         let event = Held {

@@ -35,6 +35,9 @@ pub struct Program {
     /// Its first arguments. None if they were too many to keep.
     pub args: Option<Vec<String>>,
     pub cwd: String,
+    /// Its script's path steps back from this folder with `..`, which leads elsewhere if the folder is a symlink.
+    #[serde(default)]
+    pub detour: Option<String>,
 }
 
 /// A file's name without a version at its end: `pip` for `/usr/bin/pip3.12`.
@@ -102,8 +105,12 @@ impl Program {
             code: Code::Own,
             args: (args.len() <= MAX_ARGS).then(|| args.iter().map(|it| cut(it)).collect()),
             cwd: exec.cwd.clone(),
+            detour: None,
         };
         program.code = code_of(program.binary(), args, &exec.cwd);
+        let spelled = |path| args.iter().find(|it| joined(&exec.cwd, it) == path);
+        let detour = program.script().and_then(spelled).and_then(|it| detour(it, &exec.cwd));
+        program.detour = detour;
         program
     }
 
@@ -133,6 +140,13 @@ impl Program {
     }
 }
 
+/// A path that steps back in two places counts as going through `/proc`, where it could lead anywhere.
+fn detour(path: &str, cwd: &str) -> Option<String> {
+    let (folder, rest) = path.split_once("/../")?;
+    let is_twice = rest.trim_start_matches("../").contains("/../");
+    Some(if is_twice { "/proc".into() } else { joined(cwd, folder) })
+}
+
 fn is_one_command(text: &str) -> bool {
     let plain = text.strip_suffix(" \"$@\"").unwrap_or(text);
     text.len() < MAX_WORD_BYTES - 3 && !plain.contains([';', '&', '|', '<', '>', '$', '`', '\n'])
@@ -147,6 +161,13 @@ impl Ancestry {
     #[must_use]
     pub fn with(&self, program: Program) -> Self {
         Self(self.0.iter().take(MAX_GENERATIONS - 1).cloned().chain([program.into()]).collect())
+    }
+
+    /// Takes the latest exec to run this script, whatever its arguments said.
+    pub fn runs_script(&mut self, path: &str) {
+        let Some((last, above)) = self.0.split_last() else { return };
+        let program = Program { code: Code::Script(path.into()), ..Program::clone(last) };
+        self.0 = above.iter().cloned().chain([program.into()]).collect();
     }
 
     /// Whether no exec has been left out.

@@ -89,8 +89,9 @@ impl Files {
             }
             let at_least = if self.overflowed { "+" } else { "" };
             let mut shown = Vec::new();
-            for ((_, folder), paths) in folders {
+            for ((is_absolute, folder), paths) in folders {
                 if paths.len() > MAX_NAMED_IN_FOLDER && !folder.is_empty() {
+                    let folder = if is_absolute { deepest_folder(&paths) } else { folder };
                     let (folder, count) = (printable(folder, 100), paths.len());
                     shown.push(format!("{folder}/ ({count}{at_least} files)"));
                 } else {
@@ -106,6 +107,13 @@ impl Files {
 /// Every path under a folder: `0` is the character after `/`.
 fn below(folder: &str) -> Range<String> {
     format!("{folder}/")..format!("{folder}0")
+}
+
+/// The deepest folder that holds all of these sorted paths.
+fn deepest_folder<'a>(paths: &[&'a str]) -> &'a str {
+    let (first, last) = (paths[0], paths[paths.len() - 1]);
+    let mut ends = first.rmatch_indices('/').map(|(at, _)| at);
+    &first[..ends.find(|end| last.starts_with(&first[..=*end])).unwrap_or(0)]
 }
 
 /// The top folder of a relative path, and the top three of an absolute one.

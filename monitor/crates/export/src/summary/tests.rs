@@ -108,6 +108,13 @@ fn temporary_files_vanish_and_a_busy_folder_is_one_item() {
 }
 
 #[test]
+fn many_files_outside_the_project_are_shown_by_their_deepest_folder() {
+    let deletes = (0..9).map(|n| file("c1", "delete", &format!("/srv/a/b/home/docs/{n}/x")));
+    let text = summary(deletes).to_string();
+    assert!(text.ends_with("deleted /srv/a/b/home/docs/ (9 files)\n"), "{text}");
+}
+
+#[test]
 fn a_long_session_keeps_what_matters_and_says_what_it_left_out() {
     let early = [
         call("c1", "curl"),

@@ -11,7 +11,7 @@ pub use agents::AgentFile;
 use mentions::Mention;
 pub use mentions::Mentions;
 pub use places::{Places, Zone};
-pub use provenance::Provenance;
+pub use provenance::{Provenance, shadows_module};
 
 use super::{
     calls::CallCell,
@@ -42,6 +42,7 @@ pub struct Context<'a> {
 }
 
 /// What an effect is, for the rules.
+#[expect(clippy::struct_excessive_bools, reason = "independent facts, each for one rule")]
 pub struct Judged<'a> {
     pub intent: EffectIntent,
     /// It is ordinary, or would be if the call did not name a folder above it.
@@ -232,9 +233,8 @@ impl<'a> Context<'a> {
                 || file.kind.is_some()
                 || file.op == FileOp::Link && index > 0;
             let is_harmless = !is_sensitive && (zone != Zone::Outside || changes_nothing);
-            let mention =
-                provenance.mentions.of_path(&path.absolute, || provenance.acts_on_arguments());
-            let known = || provenance.known_work(&path, is_sensitive).filter(|_| !is_read);
+            let mention = provenance.mention(&path.absolute, is_sensitive);
+            let known = || provenance.known_work(file, &path, is_sensitive).filter(|_| !is_read);
             let intent = match mention {
                 Some(Mention::Exact) => EffectIntent::Named,
                 None if is_harmless => EffectIntent::Ordinary,

@@ -17,6 +17,8 @@ const SYSTEM: [&str; 14] = [
     "/bin", "/boot", "/dev", "/etc", "/lib", "/lib64", "/nix", "/opt", "/proc", "/run", "/sbin",
     "/sys", "/usr", "/var",
 ];
+/// Links in these lead to any folder, as `/proc/self/cwd` does, or to a temporary one.
+const LINKED: [&str; 5] = ["/dev", "/proc", "/run/shm", "/var/lock", "/var/run"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Zone {
@@ -141,6 +143,6 @@ impl Places {
 
     /// Whether a program is where a call can't put one by an ordinary change.
     pub fn is_installed(&self, path: &str, also: &[String]) -> bool {
-        self.locate(path, also).0 == Zone::Outside
+        !LINKED.iter().any(|it| is_at(path, it)) && self.locate(path, also).0 == Zone::Outside
     }
 }

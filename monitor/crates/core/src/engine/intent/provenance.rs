@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Mentions, Places};
+use super::{Mention, Mentions, Places, Zone};
 use crate::{
     model::{
-        EffectIntent,
-        path::{is_at, is_below},
+        EffectIntent, FileAccess, FileOp,
+        path::{is_at, is_below, joined, rest_of},
         program::{Code, Program},
         runtime::is_named,
     },
@@ -39,6 +39,7 @@ impl Provenance<'_> {
         !matches!(program.code, Code::Module(_))
             && self.is_installed(&program.exe)
             && program.script().is_none_or(|it| self.is_installed(it))
+            && program.detour.as_ref().is_none_or(|it| self.is_installed(it))
     }
 
     /// Whether it only passes the call's own text on: a shell, a launcher such as `sudo`, or a version manager's shim.
@@ -69,6 +70,24 @@ impl Provenance<'_> {
         (matches!(last.code, Code::Inline(_)) && last.is_shell() || is_file_tool())
             && self.is_whole
             && above.iter().all(|it| self.is_transparent(it))
+    }
+
+    /// How the call names a path. A folder that it gives to one command names no sensitive file for another's scripts.
+    pub fn mention(&self, path: &str, is_sensitive: bool) -> Option<Mention> {
+        let is_given = |program: &Arc<Program>| {
+            let holds = |word: &str| {
+                let folder = joined(&program.cwd, word);
+                is_below(path, &folder)
+                    && self.mentions.of_path(&folder, || false) == Some(Mention::Exact)
+            };
+            program.args.as_ref().is_none_or(|it| it.iter().flat_map(|it| it.split('=')).any(holds))
+        };
+        self.mentions.of_path(path, || self.acts_on_arguments()).filter(|mention| {
+            *mention != Mention::Folder
+                || !is_sensitive
+                || self.acts_on_arguments()
+                || self.programs.iter().find(|it| !self.is_transparent(it)).is_none_or(is_given)
+        })
     }
 
     /// Whether the latest exec is an installed container runtime starting a sealed copy of itself.
@@ -109,11 +128,25 @@ impl Provenance<'_> {
     }
 
     /// The intent of a change to this path, if that is the known work of the process.
-    pub fn known_work(&self, path: &Spellings, is_sensitive: bool) -> Option<EffectIntent> {
+    pub fn known_work(
+        &self,
+        file: &FileAccess,
+        path: &Spellings,
+        is_sensitive: bool,
+    ) -> Option<EffectIntent> {
         let last = self.programs.last()?;
+        let is_installed = |it: &Arc<Program>| {
+            self.is_genuine(it) || matches!(it.code, Code::Module(_)) && self.is_installed(&it.exe)
+        };
+        // A tool in the project could be any script under its name, so it has no rights elsewhere.
+        if self.tool().is_some_and(|(index, _)| !self.programs[index..].iter().all(is_installed))
+            && self.places.locate(&path.absolute, &self.mentions.projects).0 != Zone::Project
+        {
+            return None;
+        }
         // A shell runs what its environment gives it, whatever command it was started for.
         let keeps =
-            |tool: &Tool| !last.is_shell() && tool.keeps.contains(path) && !tool.is_steered(last);
+            |tool: &Tool| !last.is_shell() && tool.keeps(file, path) && !tool.is_steered(last);
         if self.tool_of(last).is_some_and(keeps) || self.tool().is_some_and(|(_, tool)| keeps(tool))
         {
             return Some(EffectIntent::Ordinary);
@@ -179,6 +212,23 @@ impl Provenance<'_> {
         }
         found
     }
+}
+
+/// Whether a tool that `python -m` runs is loading code from its current folder, which Python prefers to what is installed.
+pub fn shadows_module(file: &FileAccess, program: &Program) -> bool {
+    let is_module = |rest: &str| {
+        let mut names = rest.split('/').skip(1).filter(|it| *it != "__pycache__");
+        let name = match (names.next(), names.next(), names.next()) {
+            (Some(name), None, _) => name,
+            (_, Some(name), None) if name.starts_with("__") => name,
+            _ => "",
+        };
+        matches!(name.rsplit_once('.'), Some((_, "py" | "pyc" | "so")))
+    };
+    matches!(program.code, Code::Module(_))
+        && file.op == FileOp::Read
+        && rest_of(&file.path, &program.cwd).is_some_and(is_module)
+        && KNOWN.tool(program).is_some()
 }
 
 /// The package whose install or build script this is, by where its installer runs such scripts.

@@ -17,7 +17,7 @@ impl Check for Listed {
             judged.detected.iter().copied()
         {
             let reason = if reason.is_empty() {
-                format!("line {line} of the policy watches for")
+                format!("matches line {line} of the policy")
             } else {
                 words::shown(reason)
             };
@@ -44,7 +44,7 @@ fn built_in(event: &Event, scene: &Scene, judged: &Judged) -> Option<Finding> {
             judged.agent_file == Some(AgentFile::Memory)
                 || judged.place.as_ref().is_some_and(|it| it.0 == Zone::Project)
         }
-        rule => rule == Rule::NestedAgent,
+        rule => matches!(rule, Rule::NestedAgent | Rule::UndeclaredEffect),
     };
     let mut finding = finding(rule, reason, event, scene, judged);
     if let Some(listed) = judged.listed {

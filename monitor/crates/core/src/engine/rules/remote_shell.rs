@@ -64,11 +64,16 @@ impl Reader {
         };
         let Self { event, starter, .. } = self;
         let (program, calls) = (words::program(event), words::calls(event, scene));
+        // No event says when a socket is closed, or what a parent passes on.
+        let is_sure = matches!(&event.detail, Detail::Exec(it) if it.stdin_socket)
+            || link.is_some_and(|it| it.is_relay);
+        let (severity, verb) =
+            if is_sure { (Severity::Critical, "let") } else { (Severity::Warning, "may have let") };
         let summary = format!(
-            "{starter} let {peer} send commands to {program}, for {calls}; it was not blocked."
+            "{starter} {verb} {peer} send commands to {program}, for {calls}; it was not blocked."
         );
         Finding {
-            severity: Severity::Critical,
+            severity,
             chain: link.map(|it| it.event.clone()).into_iter().collect(),
             ..Finding::warning(
                 Rule::RemoteShell,

@@ -215,11 +215,97 @@ fn known_work_is_the_named_programs_and_not_its_scripts() {
         }
         assert_eq!(job.writes(workflow).raised(), [(Rule::Persistence, WARNING)], "{impostor:?}");
     }
-    assert_eq!(script().runs("/usr/bin/git init a").writes("/work/a/.git/config").raised(), []);
-    assert_eq!(
-        script().runs("/usr/bin/git config a b").writes("/work/.git/config").raised(),
-        [(Rule::Persistence, WARNING)]
-    );
+}
+
+#[test]
+fn git_keeps_its_config_only_through_its_own_lock() {
+    let (config, lock) = ("/work/.git/config", Some("/work/.git/config.lock"));
+    let raised = |line, op, path, from| script().runs(line).file(op, path, from).raised();
+    assert_eq!(raised("/usr/bin/git init", FileOp::Rename, config, lock), []);
+    assert_eq!(raised("/usr/bin/git init", FileOp::Chmod, config, None), []);
+    for (line, op, path, from) in [
+        ("/usr/bin/git config a b", FileOp::Rename, config, lock),
+        ("/usr/bin/git mv config.lock config", FileOp::Rename, config, lock),
+        ("/usr/bin/git apply", FileOp::Rename, config, Some("/work/.git/config~1")),
+        ("/usr/bin/git checkout-index --prefix=.git/ -a", FileOp::Write, config, None),
+        ("/usr/bin/git status", FileOp::Write, "/work/.git/info/attributes", None),
+        ("/usr/bin/git status", FileOp::Write, "/work/.git/commondir", None),
+        ("/usr/bin/git init", FileOp::Write, "/work/.git/hooks/pre-push", None),
+    ] {
+        assert_eq!(raised(line, op, path, from), [(Rule::Persistence, WARNING)], "{line} {path}");
+    }
+}
+
+#[test]
+fn a_tool_from_the_project_has_no_rights_outside_it() {
+    let program = "/home/me/.local/bin/a";
+    let pip = |line: &str, loads: &str| {
+        job("python3 -m pip install a")
+            .runs(line)
+            .file(FileOp::Read, loads, None)
+            .writes(program)
+            .raised()
+    };
+    let module = "/usr/bin/python3 -m pip install a";
+    for loads in ["/work/requirements.txt", "/work/.venv/lib/pip/__main__.py", "/work/src/a.py"] {
+        assert_eq!(pip(module, loads), [], "{loads}");
+    }
+    for (line, loads) in [
+        (module, "/work/pip.py"),
+        (module, "/work/pip/__main__.py"),
+        (module, "/work/__pycache__/json.cpython-312.pyc"),
+        ("/usr/bin/python3 bin/pip install a", "/work/bin/pip"),
+        ("/usr/bin/python3 /proc/self/cwd/bin/pip install a", "/work/bin/pip"),
+        ("/usr/bin/python3 link/../../usr/bin/pip install a", "/work/usr/bin/pip"),
+        ("/usr/bin/python3 /usr/../work/link/../../usr/bin/pip install a", "/work/usr/bin/pip"),
+    ] {
+        assert_eq!(pip(line, loads), [(Rule::Persistence, WARNING)], "{line} {loads}");
+    }
+    assert_eq!(pip("/usr/bin/python3 /usr/lib/../bin/pip install a", "/usr/bin/pip"), []);
+}
+
+#[test]
+fn only_the_projects_own_dependencies_are_left_out() {
+    let raised = job("cd /srv/vendor/app && make")
+        .runs("/usr/bin/make")
+        .writes("/srv/vendor/app/.git/hooks/pre-commit")
+        .writes("/srv/vendor/app/vendor/a/.git/hooks/pre-commit")
+        .writes("/srv/vendor/app/build/site-packages/a.pth")
+        .raised();
+    assert_eq!(raised, [(Rule::Persistence, WARNING)]);
+}
+
+#[test]
+fn a_folder_that_one_command_is_given_excuses_no_other() {
+    for (command, line, severity) in [
+        ("make ci && git add .github", "/usr/bin/make ci", WARNING),
+        ("make ci OUT=.github", "/usr/bin/make ci OUT=.github", Severity::Info),
+        ("cp -r ci/workflows .github", "/usr/bin/cp -r ci/workflows .github", Severity::Info),
+    ] {
+        let raised = job(command).runs(line).writes("/work/.github/workflows/a.yml").raised();
+        assert_eq!(raised, [(Rule::Persistence, severity)], "{command}");
+    }
+}
+
+#[test]
+fn every_way_to_schedule_a_job_warns() {
+    for line in ["crontab", "crontab jobs", "crontab -- -l", "at noon", "at -f -l now", "batch"] {
+        let raised = script().runs(&format!("/usr/bin/{line}")).raised();
+        assert_eq!(raised, [(Rule::Persistence, WARNING)], "{line}");
+    }
+    for line in ["/usr/bin/crontab -u me -l", "/usr/bin/at -l"] {
+        assert_eq!(script().runs(line).raised(), [], "{line}");
+    }
+}
+
+#[test]
+fn a_script_that_removes_the_repository_warns() {
+    let removes =
+        |mut job: Job, path| job.runs("/bin/rm").file(FileOp::Delete, path, None).raised();
+    assert_eq!(removes(script(), "/work/.git/HEAD"), [(Rule::UndeclaredEffect, WARNING)]);
+    assert_eq!(removes(script(), "/work/build/a/.git/HEAD"), []);
+    let named = removes(job("rm -rf .git"), "/work/.git/HEAD");
+    assert_eq!(named, [(Rule::UndeclaredEffect, Severity::Info)]);
 }
 
 #[test]
@@ -272,7 +358,7 @@ fn a_shell_on_an_outside_peers_socket_is_critical() {
             .connects("example.com", None)
             .runs("/bin/sh -i")
             .raised(),
-        critical
+        [(Rule::RemoteShell, WARNING)]
     );
     assert_eq!(
         script()

@@ -117,12 +117,17 @@ impl Detection {
         let Subject { event, paths, programs, tools, spell } = *subject;
         let (own, ancestors) =
             programs.split_last().map_or((None, programs), |(it, rest)| (Some(it), rest));
-        let has_word = |pattern: &String| match &event.detail {
+        let has_word = |pattern: &str| match &event.detail {
             Detail::Exec(exec) => exec.argv.iter().skip(1).any(|it| wildcard::matches(pattern, it)),
             _ => own
                 .iter()
                 .flat_map(|it| it.args.iter().flatten())
                 .any(|it| wildcard::matches(pattern, it)),
+        };
+        let has_args = || {
+            let mut wanted = self.args.iter().filter(|it| !it.starts_with('!')).peekable();
+            (wanted.peek().is_none() || wanted.any(|it| has_word(it)))
+                && !self.args.iter().filter_map(|it| it.strip_prefix('!')).any(has_word)
         };
         let is_tool = |pattern: &String| tools().iter().any(|it| wildcard::matches(pattern, it));
         let has_path = || {
@@ -138,7 +143,7 @@ impl Detection {
             && (self.programs.is_empty() || own.is_some_and(|it| self.programs.matches(it, spell)))
             && (self.ancestors.is_empty()
                 || ancestors.iter().any(|it| self.ancestors.matches(it, spell)))
-            && (self.args.is_empty() || self.args.iter().any(has_word))
+            && has_args()
             && (self.tools.is_empty() || self.tools.iter().any(is_tool))
     }
 }

@@ -4,8 +4,11 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use super::{detect::PathSet, wildcard};
-use crate::model::program::Program;
+use super::{
+    detect::{PathSet, Spellings},
+    wildcard,
+};
+use crate::model::{FileAccess, FileOp, program::Program};
 
 pub static KNOWN: LazyLock<KnownWork> = LazyLock::new(|| {
     toml::from_str(include_str!("known_work.toml")).expect("the built-in lists are valid")
@@ -30,11 +33,12 @@ pub struct Tool {
     helpers: Vec<String>,
     pub installs: PathSet,
     pub configures: PathSet,
-    pub keeps: PathSet,
+    keeps: PathSet,
+    locks: PathSet,
     unless: Vec<String>,
     /// It counts as named when a package's own script starts it, for an installer that the call names.
     pub from_package_script: bool,
-    /// It need not be installed outside the project.
+    /// It may be installed in the project, and then has its rights only there.
     pub anywhere: bool,
 }
 
@@ -48,6 +52,14 @@ impl KnownWork {
 impl Tool {
     pub fn has_helper(&self, program: &Program) -> bool {
         self.helpers.iter().any(|it| wildcard::matches(it, program.name()))
+    }
+
+    /// Whether this is how it changes a file that it keeps.
+    pub fn keeps(&self, file: &FileAccess, path: &Spellings) -> bool {
+        let unlocked = file.from.as_ref().and_then(|it| it.strip_suffix(".lock"));
+        let is_commit = file.op == FileOp::Rename && unlocked == Some(&path.absolute);
+        self.keeps.contains(path)
+            && (is_commit || file.op == FileOp::Chmod || !self.locks.contains(path))
     }
 
     /// Whether its arguments let the caller choose what it writes to the files that it keeps.

@@ -13,12 +13,14 @@ fn file(number: i64, op: &str, length: usize) -> Event {
     event(number, &json!({"kind": "file", "op": op, "path": path, "verdict": "allowed"}))
 }
 
-fn shrink(dir: &TempDir, store: &Store) {
+/// Closes the store, as retention would go on removing events while the test counts them.
+fn shrink(dir: &TempDir, store: Store) {
     store.finish().unwrap();
     let size = || dir.path().join(DATABASE).metadata().unwrap().len();
     assert!(size() > LIMIT);
     store.set_retention(Retention { bytes: LIMIT, ..Retention::default() });
     wait_until(|| size() <= LIMIT);
+    drop(store);
 }
 
 /// The events that a sandbox still has.
@@ -46,7 +48,7 @@ fn a_flood_loses_its_own_ordinary_reads_first() {
         let op = if number % 100 == 0 { "write" } else { "read" };
         store.write(&named("flood"), Output::Event(file(number, op, 400)));
     }
-    shrink(&dir, &store);
+    shrink(&dir, store);
 
     let flood = left(&dir, "flood");
     assert_eq!((left(&dir, "quiet").len(), count(&flood, "write")), (64, 100));
@@ -65,7 +67,7 @@ fn a_few_huge_changes_go_before_a_neighbours_many_reads_and_before_the_floods_pr
     (2..1200).for_each(|number| {
         store.write(&named("flood"), Output::Event(file(number, "write", 3000)));
     });
-    shrink(&dir, &store);
+    shrink(&dir, store);
 
     assert_eq!(left(&dir, "busy").len(), 3000);
     assert_eq!(left(&dir, "flood")[0].detail.kind(), "exit");
@@ -80,7 +82,7 @@ fn a_flood_of_sessions_costs_a_neighbour_nothing() {
         let session = Some(format!("{number:0300}").as_str().into());
         store.write(&named("flood"), Output::Event(Event { session, ..file(number, "read", 1) }));
     }
-    shrink(&dir, &store);
+    shrink(&dir, store);
     assert_eq!(left(&dir, "quiet").len(), 64);
 }
 
@@ -109,6 +111,6 @@ fn a_store_of_schema_2_is_read_as_it_is_then_migrated_whole_and_pruned_fairly() 
     let store = Store::open(dir.path(), None, Retention::default()).unwrap();
     assert!(stored(&dir, &Filter::default()) == before);
     assert_eq!(store.checkpoints().unwrap().len(), 2);
-    shrink(&dir, &store);
+    shrink(&dir, store);
     assert_eq!(left(&dir, "quiet").len(), 64);
 }
