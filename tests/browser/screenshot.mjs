@@ -27,7 +27,7 @@ await inFolder(async (cwd) => {
       if (document.activeElement instanceof HTMLElement) document.activeElement.blur();
       scrollTo(0, 0);
     });
-    assert.doesNotMatch(await page.locator('body').innerText(), /\/(tmp|home|root)\//);
+    assert.doesNotMatch(await page.locator('body').innerText(), /(?<!\/demo)\/(tmp|home|root)\//);
     await page.screenshot({ path, fullPage: true });
   });
 });

@@ -80,7 +80,10 @@ pub fn assert_recording_replays(release: &Path) {
     let replayed = replay(&release.join("run.record.xz"));
     for name in OUTPUTS {
         let expected = saved(&release.join(format!("run.{name}.xz")));
-        assert_same(name, &expected, &Records::read(&replayed.path().join(name)));
+        // The release had no `persistence`, which notes that the agent was asked to write its instructions.
+        let is_new = |it: &Value| it["rule"] == "persistence" && it["severity"] == "info";
+        let actual = Records::read(&replayed.path().join(name));
+        assert_same(name, &expected, &actual.iter().filter(|it| !is_new(it)).cloned().collect());
     }
 }
 
