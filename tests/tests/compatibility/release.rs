@@ -125,3 +125,25 @@ fn a_daemon_reads_its_checkpoints_and_adds_to_its_store() {
     wait_until("the new sandbox is stored", || sessions().has(json!({"sandbox": "new"})));
     assert_eq!(sessions().len(), before.len() + 1);
 }
+
+/// A recording that begins with a checkpoint's engine has that read as a daemon would.
+#[test]
+fn the_engine_of_each_of_its_checkpoints_is_resumed() {
+    let (scene, release) = (Scene::new(), fixtures::path(RELEASE));
+    let state = scene.root().join("state");
+    unpack_store(&release, &state);
+    let store = Connection::open(state.join("history.db")).unwrap();
+    let mut query = store.prepare("SELECT * FROM checkpoints").unwrap();
+    let rows = query.query_map([], |row| row.get::<_, Vec<u8>>(1)).unwrap();
+    let engines: Vec<_> =
+        rows.map(|it| Records::parse(&it.unwrap())[0]["engine"].clone()).collect();
+    assert!(!engines.is_empty());
+    let header = saved(&release.join("run.record.xz"))[0].clone();
+    for engine in engines {
+        scene.write("record", format!("{header}\n{}\n", json!({"resume": engine})));
+        let output =
+            scene.sandwatch().args(["replay", "record", "--events", "events"]).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        Records::read(&scene.work().join("events")).none(json!({"kind": "loss"}));
+    }
+}

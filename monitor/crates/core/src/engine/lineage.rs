@@ -101,8 +101,10 @@ pub struct Lineage {
     pub command: Option<String>,
     pub call: Option<CallId>,
     /// The time of the exec that gave `command`.
+    #[serde(default)]
     pub commanded: Time,
     /// Its root was killed at that exec, so nothing of the command ran.
+    #[serde(default)]
     pub is_blocked: bool,
     /// Its command came in a known harness's wrapper.
     pub is_wrapped: bool,
