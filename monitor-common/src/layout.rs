@@ -13,8 +13,6 @@ macro_rules! offsets {
         }
 
         impl Offsets {
-            pub const UNSET: Self = bytemuck::zeroed();
-
             /// `find` gets the spellings that a member has had, as `struct.member.member`. A last spelling of `?`
             /// means that a kernel may be built without it.
             pub fn resolve<E>(mut find: impl FnMut(&[&str]) -> Result<u32, E>) -> Result<Self, E> {
@@ -125,6 +123,11 @@ offsets! {
     sock_protocol: "sock.sk_protocol",
     sock_peer_pid: "sock.sk_peer_pid",
     sock_cgroup: "sock.sk_cgrp_data.cgroup",
+    tcp_write_seq: "tcp_sock.write_seq",
+    tcp_mss: "tcp_sock.mss_cache",
+    skb_head: "sk_buff.head",
+    skb_end: "sk_buff.end",
+    skb_shared_flags: "skb_shared_info.flags",
     cgroup_level: "cgroup.level",
     cgroup_ancestors: "cgroup.ancestors",
     cgroup_node: "cgroup.kn",

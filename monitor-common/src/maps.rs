@@ -173,6 +173,40 @@ pub struct AddressKey {
     pub addr: [u32; 4],
 }
 
+/// How much of a name the kernel compares: an LPM key holds 256 bytes.
+pub const NAME_KEY_BYTES: usize = 252;
+
+/// A key of `NAMES`, whose value names a set in `PORTS`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct NameKey {
+    pub table: u32,
+    /// The name backwards and then a NUL, so that the entry of a wildcard is a prefix.
+    pub name: [u8; NAME_KEY_BYTES],
+}
+
+pub const SHORT_NAME_BYTES: usize = 96;
+
+/// A key of `SHORT_NAMES`: what a client calls the name below a search domain that has led it to an address. The value
+/// is that whole name. It counts on this address alone, where a wildcard record can't pass it off as a public name.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct ShortNameKey {
+    pub sandbox: u32,
+    pub addr: [u32; 4],
+    /// Padded with NULs.
+    pub name: [u8; SHORT_NAME_BYTES],
+}
+
+/// With this bit, a set in `PORTS` gives a mask of [`treatment`] in place of effects.
+pub const TREATMENTS: u32 = 1 << 31;
+
+/// How what is sent to a peer is read. With neither, that depends on what allowed the peer.
+pub mod treatment {
+    pub const UNCHECKED: u32 = 1;
+    pub const PROXY: u32 = 2;
+}
+
 /// A key of `PORTS`, whose value is a mask of [`effect`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]
@@ -266,7 +300,8 @@ pub struct Grant {
     pub effect: u64,
     pub first_port: u16,
     pub last_port: u16,
-    pub unused: u32,
+    /// A mask of [`treatment`].
+    pub treatment: u32,
 }
 
 /// Kept on a socket, in `STAMPS`, since the packet hooks have no current process.
@@ -297,6 +332,8 @@ pub mod tag {
     pub const STRICT: u32 = 4;
     /// A lease allowed the connection, so each packet checks that the lease still holds.
     pub const LEASED: u32 = 8;
+    /// The socket named a host that it may not reach. Its packets are dropped until userspace destroys it.
+    pub const CUT: u32 = 16;
 }
 
 /// A key of `ASKERS`: the source of a packet to the DNS proxy.

@@ -47,6 +47,10 @@ pub mod kind {
     pub const CGROUP_GONE: u32 = 11;
     /// [`super::Escape`].
     pub const ESCAPE: u32 = 12;
+    /// [`super::Named`].
+    pub const NAMED: u32 = 13;
+    /// [`super::Named`]: a flow that a name had allowed is allowed no longer, and its packets are dropped.
+    pub const LAPSED: u32 = 14;
     /// [`super::File`], whose `size` is an errno: a syscall failed in a jail.
     pub const REFUSAL: u32 = 16;
 }
@@ -138,13 +142,33 @@ pub struct Inet {
     pub header: Header,
     /// Words in network byte order; IPv4 is mapped into IPv6. Unspecified for a socket whose creation was refused.
     pub addr: [u32; 4],
-    pub unused: u32,
+    /// A [`crate::stream::Problem`], or 0.
+    pub problem: u32,
     pub port: u16,
     pub protocol: u16,
     /// `CONNECT`, `LISTEN` or `ACCEPT` of [`crate::syscalls::op`].
     pub op: u32,
     /// One of [`verdict`].
     pub verdict: u32,
+}
+
+/// What a client has sent on a connection names a host, or can't be judged.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Named {
+    /// The socket's peer, with the verdict on what was sent.
+    pub peer: Inet,
+    /// The host, if that is an address.
+    pub addr: [u32; 4],
+    pub port: u16,
+    /// A [`crate::stream::Source`], or 0 if no host was named.
+    pub source: u8,
+    /// 1 if the peer is a proxy, which is asked for the host.
+    pub is_proxied: u8,
+    pub is_address: u8,
+    pub name_len: u8,
+    pub unused: [u8; 2],
+    pub name: [u8; 256],
 }
 
 /// A process reached beyond its sandbox, or tried to.

@@ -219,6 +219,20 @@ pub fn clear<T: Pod>(record: &mut T) {
     }
 }
 
+/// Copies a struct. The compiler would call a `memcpy` that loops over single bytes.
+#[inline(always)]
+pub fn copy_words<T: Copy>(to: &mut T, from: &T) {
+    const { assert!(align_of::<T>() == 8) }
+    let to = ptr::from_mut(to).cast::<MaybeUninit<u64>>();
+    for word in 0..size_of::<T>() / 8 {
+        // SAFETY: the word is inside both, and may hold padding.
+        unsafe {
+            let value = ptr::from_ref(from).cast::<MaybeUninit<u64>>().add(word).read_volatile();
+            to.add(word).write_volatile(value);
+        }
+    }
+}
+
 /// Adds one to a counter that other CPUs share.
 #[inline(always)]
 pub fn increment(counter: &mut u64) {

@@ -178,7 +178,7 @@ pub fn inbound(process: &Process, sock: u64, op: u8) {
     let record = Inet {
         header: process.header(kind::INET),
         addr: if op == op::ACCEPT { Address::of_peer(sock) } else { Address::of_socket(sock) }.0,
-        unused: 0,
+        problem: 0,
         port: get!(sock, sock_port as u16),
         protocol: get!(sock, sock_protocol as u16),
         op: op.into(),

@@ -283,6 +283,21 @@ impl Scene {
         self.spawn_actor(steps).wait().succeeded()
     }
 
+    /// Runs the actor's steps in one sandbox, and requires the result that stands beside each.
+    #[track_caller]
+    pub fn expect(&self, steps: &[(impl AsRef<str>, &str)]) -> Finished {
+        let script: Vec<_> = steps.iter().map(|(step, _)| step.as_ref()).collect();
+        let run = self.act(&script.join(" , "));
+        let results: Vec<_> = run.stdout.lines().collect();
+        assert_eq!(results.len(), steps.len(), "{}{}", run.stdout, run.stderr);
+        let wrong: Vec<_> = (script.iter().zip(steps).zip(results))
+            .filter(|((_, (_, wanted)), got)| wanted != got)
+            .map(|((step, (_, wanted)), got)| format!("`{step}` gave {got}, not {wanted}"))
+            .collect();
+        assert!(wrong.is_empty(), "{}\n{}", wrong.join("\n"), run.stderr);
+        run
+    }
+
     pub fn spawn_actor(&self, steps: &str) -> Running {
         let actor = self.actor();
         self.spawn(

@@ -1,5 +1,10 @@
 //! The daemon's kernel side, with nothing but busybox and the actor: this runs in the guests too.
 
+use std::{
+    fs,
+    os::unix::{fs::PermissionsExt, net::UnixListener},
+};
+
 use sandwatch_tests::{Daemon, Scene, TcpServer, json};
 
 #[test]
@@ -25,4 +30,33 @@ fn cgroups_are_policed_from_their_mkdir_with_the_daemon_up_down_and_back() {
     }
     daemon.events().none(json!({"sandbox": "neighbour"}));
     assert_eq!(denied.connections(), 1);
+}
+
+/// Linux 6.7 and the LSM sensor can refuse it. Elsewhere it is reported.
+#[test]
+fn a_hosted_sandbox_is_refused_the_hosts_name_services_or_that_is_reported() {
+    const SOCKETS: [&str; 3] =
+        ["/run/systemd/resolve/io.systemd.Resolve", "/run/nscd/socket", "/run/avahi-daemon/socket"];
+    sandwatch_tests::mounts::empty("/run");
+    let scene = Scene::new().policy("version = 1");
+    let services = SOCKETS.map(|path| {
+        fs::create_dir_all(path.rsplit_once('/').unwrap().0).unwrap();
+        let listener = UnixListener::bind(path).unwrap();
+        fs::set_permissions(path, PermissionsExt::from_mode(0o777)).unwrap();
+        listener.set_nonblocking(true).unwrap();
+        listener
+    });
+    let daemon =
+        Daemon::start(&scene, "[[sandboxes]]\ncgroup = '{parent}/*'\npolicy = 'policy.toml'");
+    let mut run = daemon.act("one", &SOCKETS.map(|it| format!("unix {it}")).join(" , "));
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    let version: Vec<u32> =
+        release.split(['.', '-']).take(2).map(|it| it.parse().unwrap()).collect();
+    if version >= vec![6, 7] || sandwatch_tests::file_sensor() == "lsm" {
+        run.stepped(&vec![libc::ECONNREFUSED.to_string(); 3].join(" "));
+        assert!(services.iter().all(|it| it.accept().is_err()));
+    } else {
+        run.stepped("ok ok ok");
+        daemon.wait_for_alert(json!({"rule": "egress_denied", "severity": "warning"}));
+    }
 }

@@ -12,21 +12,6 @@ fn allowing(entries: &[&str]) -> Scene {
     Scene::new().policy(&format!("version = 1\n[egress]\nallow = {entries:?}"))
 }
 
-/// Runs the actor's steps in one sandbox, and requires the result that stands beside each.
-#[track_caller]
-fn expect(scene: &Scene, steps: &[(impl AsRef<str>, &str)]) -> Finished {
-    let script: Vec<_> = steps.iter().map(|(step, _)| step.as_ref()).collect();
-    let run = scene.act(&script.join(" , "));
-    let results: Vec<_> = run.stdout.lines().collect();
-    assert_eq!(results.len(), steps.len(), "{}{}", run.stdout, run.stderr);
-    let wrong: Vec<_> = (script.iter().zip(steps).zip(results))
-        .filter(|((_, (_, wanted)), got)| wanted != got)
-        .map(|((step, (_, wanted)), got)| format!("`{step}` gave {got}, not {wanted}"))
-        .collect();
-    assert!(wrong.is_empty(), "{}\n{}", wrong.join("\n"), run.stderr);
-    run
-}
-
 /// A server on port 5000 of 192.0.2.`host`.
 fn server(host: u8) -> TcpServer {
     TcpServer::on(&format!("192.0.2.{host}"), 5000)
@@ -63,23 +48,20 @@ fn entries_match_in_any_case_or_script_and_wildcards_only_below() {
         })
         .serve();
     let servers = [10, 11, 12, 13, 14, 15, 16].map(server);
-    let run = expect(
-        &scene,
-        &[
-            // Neither an entry that doesn't resolve nor a repeated one harms the rest.
-            ("dns reach gone.example.com:5000", "unresolved"),
-            ("dns ask udp 192.0.2.53:53 pLAIN.eXample.com", "ok"),
-            ("tcp 192.0.2.10:5000", "ok"),
-            ("dns reach A.docs.example.com.:5000", "ok"),
-            ("dns reach a.b.docs.example.com:5000", "ok"),
-            ("dns reach xn--bcher-kva.example.com:5000", "ok"),
-            ("dns reach docs.example.com:5000", "unresolved"),
-            ("dns reach xdocs.example.com:5000", "unresolved"),
-            ("dns reach a.plain.example.com:5000", "unresolved"),
-            ("dns reach plain.example.com.example.net:5000", "unresolved"),
-            ("tcp 192.0.2.14:5000", "1"),
-        ],
-    );
+    let run = scene.expect(&[
+        // Neither an entry that doesn't resolve nor a repeated one harms the rest.
+        ("dns reach gone.example.com:5000", "unresolved"),
+        ("dns ask udp 192.0.2.53:53 pLAIN.eXample.com", "ok"),
+        ("tcp 192.0.2.10:5000", "ok"),
+        ("dns reach A.docs.example.com.:5000", "ok"),
+        ("dns reach a.b.docs.example.com:5000", "ok"),
+        ("dns reach xn--bcher-kva.example.com:5000", "ok"),
+        ("dns reach docs.example.com:5000", "unresolved"),
+        ("dns reach xdocs.example.com:5000", "unresolved"),
+        ("dns reach a.plain.example.com:5000", "unresolved"),
+        ("dns reach plain.example.com.example.net:5000", "unresolved"),
+        ("tcp 192.0.2.14:5000", "1"),
+    ]);
     assert_eq!(servers.each_ref().map(TcpServer::connections), [1, 1, 1, 1, 0, 0, 0]);
     let asked = ["a.b.docs", "a.docs", "gone", "plain", "xn--bcher-kva"];
     assert_eq!(dns.names_asked(), asked.map(|name| format!("{name}.example.com")));
@@ -106,23 +88,20 @@ fn a_name_opens_its_addresses_once_asked_and_only_on_its_ports() {
     ]
     .map(|(ip, port)| TcpServer::on(ip, port));
     let udp = [5000, 5002].map(|port| UdpServer::on("192.0.2.10", port));
-    let run = expect(
-        &scene,
-        &[
-            ("tcp 192.0.2.10:5000", "1"),
-            ("dns ask udp 192.0.2.53:53 web.example.com", "ok"),
-            ("dns ask udp 192.0.2.53:53 web.example.com AAAA", "ok"),
-            ("tcp 192.0.2.10:5000", "ok"),
-            ("tcp [::ffff:192.0.2.10]:5001", "ok"),
-            ("tcp [2001:db8::2]:5000", "ok"),
-            ("datagram 192.0.2.10:5000", "ok"),
-            ("dns reach any.example.com:6000", "ok"),
-            ("tcp 192.0.2.10:4999", "1"),
-            ("tcp 192.0.2.10:5002", "1"),
-            ("tcp [2001:db8::2]:5002", "1"),
-            ("datagram 192.0.2.10:5002", "1"),
-        ],
-    );
+    let run = scene.expect(&[
+        ("tcp 192.0.2.10:5000", "1"),
+        ("dns ask udp 192.0.2.53:53 web.example.com", "ok"),
+        ("dns ask udp 192.0.2.53:53 web.example.com AAAA", "ok"),
+        ("tcp 192.0.2.10:5000", "ok"),
+        ("tcp [::ffff:192.0.2.10]:5001", "ok"),
+        ("tcp [2001:db8::2]:5000", "ok"),
+        ("datagram 192.0.2.10:5000", "ok"),
+        ("dns reach any.example.com:6000", "ok"),
+        ("tcp 192.0.2.10:4999", "1"),
+        ("tcp 192.0.2.10:5002", "1"),
+        ("tcp [2001:db8::2]:5002", "1"),
+        ("datagram 192.0.2.10:5002", "1"),
+    ]);
     assert_eq!(tcp.each_ref().map(TcpServer::connections), [1, 1, 1, 1, 0, 0, 0]);
     assert_eq!(udp.each_ref().map(UdpServer::datagrams), [1, 0]);
     for (port, verdict) in [(5000, "allowed"), (5002, "denied")] {
@@ -144,16 +123,13 @@ fn an_alias_is_allowed_under_the_name_asked_but_never_into_a_denied_range() {
         .host("inside.example.com", "198.51.100.7")
         .serve();
     let servers = [server(10), TcpServer::on("198.51.100.7", 5000)];
-    let run = expect(
-        &scene,
-        &[
-            ("dns reach www.example.com:5000", "ok"),
-            ("dns reach edge.example.net:5000", "unresolved"),
-            ("dns reach node.example.net:5000", "unresolved"),
-            ("dns reach inside.example.com:5000", "1"),
-            ("tcp [::ffff:198.51.100.7]:5000", "1"),
-        ],
-    );
+    let run = scene.expect(&[
+        ("dns reach www.example.com:5000", "ok"),
+        ("dns reach edge.example.net:5000", "unresolved"),
+        ("dns reach node.example.net:5000", "unresolved"),
+        ("dns reach inside.example.com:5000", "1"),
+        ("tcp [::ffff:198.51.100.7]:5000", "1"),
+    ]);
     assert_eq!(servers.each_ref().map(TcpServer::connections), [1, 0]);
     assert_eq!(dns.names_asked(), ["inside.example.com", "www.example.com"]);
     let connects = run.events.matching(json!({"kind": "connect", "port": 5000}));
@@ -168,14 +144,11 @@ fn a_denied_name_that_shares_an_allowed_address_is_reachable_by_that_address() {
     let zone = Zone::new().host("good.example.com", "192.0.2.10");
     let _dns = zone.host("bad.example.com", "192.0.2.10").serve();
     let shared = server(10);
-    let run = expect(
-        &scene,
-        &[
-            ("dns ask udp 192.0.2.53:53 good.example.com", "ok"),
-            ("dns reach bad.example.com:5000", "unresolved"),
-            ("tcp 192.0.2.10:5000", "ok"),
-        ],
-    );
+    let run = scene.expect(&[
+        ("dns ask udp 192.0.2.53:53 good.example.com", "ok"),
+        ("dns reach bad.example.com:5000", "unresolved"),
+        ("tcp 192.0.2.10:5000", "ok"),
+    ]);
     assert_eq!(shared.connections(), 1);
     run.events.one(json!({"kind": "connect", "port": 5000, "domain": "good.example.com"}));
 }
@@ -207,7 +180,7 @@ fn a_denied_name_reaches_no_resolver_however_it_is_asked() {
             steps.push((format!("{ask} c2VjcmV0.good.example.com TXT"), "nxdomain"));
         }
     }
-    let run = expect(&scene, &steps);
+    let run = scene.expect(&steps);
     assert_eq!(upstream.names_asked(), ["good.example.com"]);
     assert_eq!(others.each_ref().map(|other| other.queries().len()), [0; 3]);
     let denied = run.events.matching(json!({"kind": "dns", "verdict": "denied"}));
@@ -237,7 +210,10 @@ fn behind_a_loopback_stub_search_domains_work_and_raise_nothing_for_an_allowed_n
     assert_eq!(stub.names_asked(), ["good.example.com", "wiki.corp.example.org"]);
     let denials = denials(&run);
     assert_eq!(denials.len(), 2, "one for each program: {denials:?}");
-    assert!(summaries(&denials).iter().all(|it| it.contains("\"bad.example.com")), "{denials:?}");
+    assert!(
+        summaries(&denials).iter().all(|it| it.ends_with("allow bad.example.com")),
+        "{denials:?}"
+    );
 }
 
 #[test]
@@ -246,14 +222,11 @@ fn a_grant_lasts_for_the_ttl_and_the_grace_and_a_live_flow_goes_on() {
         .policy("version = 1\n[egress]\nallow = ['cdn.example.com:5000']\n[dns]\ngrace = 1");
     let _dns = Zone::new().host("cdn.example.com", "192.0.2.10").ttl(4).serve();
     let _server = server(10);
-    let run = expect(
-        &scene,
-        &[
-            ("dns outlive cdn.example.com:5000 5", "ok"),
-            ("tcp 192.0.2.10:5000", "1"),
-            ("dns reach cdn.example.com:5000", "ok"),
-        ],
-    );
+    let run = scene.expect(&[
+        ("dns outlive cdn.example.com:5000 5", "ok"),
+        ("tcp 192.0.2.10:5000", "1"),
+        ("dns reach cdn.example.com:5000", "ok"),
+    ]);
     run.events.some(json!({"kind": "connect", "domain": "cdn.example.com", "verdict": "denied"}));
 }
 
@@ -268,7 +241,7 @@ fn a_connect_right_after_the_answer_never_fails() {
         .fold(Zone::new(), |zone, (round, ip)| zone.host(&format!("n{round}.example.com"), ip));
     let _dns = zone.ttl(0).serve();
     let server = TcpServer::on("0.0.0.0", 5000);
-    let run = expect(&scene, &[(format!("dns rounds {rounds} example.com:5000"), "ok")]);
+    let run = scene.expect(&[(format!("dns rounds {rounds} example.com:5000"), "ok")]);
     assert_eq!(server.connections(), rounds);
     run.events.none(json!({"verdict": "denied", "port": 5000}));
     denials(&run).none(json!({}));
@@ -286,16 +259,13 @@ fn a_full_map_denies_new_names_says_so_and_keeps_what_it_granted_on_the_host() {
     let _dns = zone.host("late.example.com", "192.0.2.10").serve();
     let (first, late) = (TcpServer::on("198.18.0.2", 5000), server(10));
     let fill = format!("dns ask-each {} 192.0.2.53:53 example.com", CAPACITY / EACH);
-    let run = expect(
-        &scene,
-        &[
-            (fill.as_str(), "ok"),
-            ("dns reach late.example.com:5000", "unresolved"),
-            ("tcp 192.0.2.10:5000", "1"),
-            ("dns ask udp 192.0.2.53:53 n0.example.com", "ok"),
-            ("tcp 198.18.0.2:5000", "ok"),
-        ],
-    );
+    let run = scene.expect(&[
+        (fill.as_str(), "ok"),
+        ("dns reach late.example.com:5000", "unresolved"),
+        ("tcp 192.0.2.10:5000", "1"),
+        ("dns ask udp 192.0.2.53:53 n0.example.com", "ok"),
+        ("tcp 198.18.0.2:5000", "ok"),
+    ]);
     assert_eq!([first.connections(), late.connections()], [1, 0]);
     let refused = json!({"kind": "dns", "domain": "late.example.com", "verdict": "denied"});
     assert!(run.events.some(refused)[0]["error"].as_str().unwrap().contains("full"));
@@ -313,7 +283,7 @@ fn connections_carry_the_name_in_audit_mode_and_with_no_policy() {
     for (scene, verdict) in [(Scene::new().policy(audit), "would_deny"), (Scene::new(), "allowed")]
     {
         let steps = ["good", "other"].map(|it| (format!("dns reach {it}.example.com:5000"), "ok"));
-        let run = expect(&scene, &steps);
+        let run = scene.expect(&steps);
         for (domain, verdict) in [("good.example.com", "allowed"), ("other.example.com", verdict)] {
             run.events.some(json!({"kind": "dns", "domain": domain, "verdict": verdict}));
             run.events.one(
@@ -365,7 +335,7 @@ fn a_denial_names_the_call_the_program_the_name_and_the_entry_that_would_allow_i
     for (id, entry) in [("c1", "bad.example.com"), ("c2", "good.example.com:5001")] {
         let alert = denials(&run).one(json!({"call": {"id": id}, "severity": "warning"}));
         let summary = alert["summary"].as_str().unwrap();
-        for part in [id, "actor", "it was blocked", &format!("[egress] allow = [\"{entry}")] {
+        for part in [id, "actor", "it was blocked", &format!("sandwatch allow {entry}")] {
             assert!(summary.contains(part), "no {part} in: {summary}");
         }
     }

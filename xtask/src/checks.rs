@@ -36,6 +36,8 @@ const PROGRAMS: &[(&str, &str)] = &[
     ("systemd-analyze", "systemd"),
     // By path: the tests run these as a user who can't read a copy in your home.
     ("/usr/bin/git", "git"),
+    ("/usr/bin/go", "golang-go"),
+    ("/usr/bin/javac", "default-jdk-headless"),
     ("/usr/lib/libnss_extrausers.so.2", "libnss-extrausers"),
     ("/usr/bin/npm", "npm"),
     ("/usr/bin/pip3", "python3-pip"),
@@ -90,7 +92,7 @@ pub fn install_for_tests() -> Result<()> {
     apt::programs(PROGRAMS)?;
     kubernetes::install()?;
     python::install()?;
-    apt::servers(&["prometheus", "prometheus-alertmanager"])?;
+    apt::servers(&["prometheus", "prometheus-alertmanager", "squid"])?;
     // A package of its own since Debian 13.
     apt::programs(&[("promtool", "promtool")])?;
     harnesses::install()

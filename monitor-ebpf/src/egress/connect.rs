@@ -17,7 +17,7 @@ use monitor_common::{
 use super::{
     PASS, REFUSE, dns,
     local::{self, Ends, Receiver},
-    rules, tag,
+    rules, stream, tag,
 };
 use crate::{
     inet::{Address, ECONNREFUSED, TCP, UDP},
@@ -125,6 +125,9 @@ fn hook<const V6: bool>(context: *mut bpf_sock_addr, is_connect: bool) -> i32 {
         return PASS;
     }
 
+    if protocol == u32::from(TCP) {
+        stream::forget(peer.socket());
+    }
     let mut ends = Ends { from: to, to, from_port: 0, to_port, protocol };
     let mut receiver = Receiver::Other;
     if local::is_local(context.cast(), &to) {
@@ -199,7 +202,19 @@ fn judge(
             return false;
         }
     }
+    let is_stream = ends.protocol == u32::from(TCP)
+        && matches!(verdict, verdict::ALLOWED | verdict::WOULD_DENY);
+    if is_stream {
+        let opener = rules::opener(user, settings.table, &ends.to, ends.to_port);
+        if !stream::begin(socket, user, ends, opener) && settings.mode == mode::ENFORCE {
+            return false;
+        }
+    }
     if settings.mode == mode::OPEN {
+        // The packet hook reads only the streams of sockets that have a tag.
+        if is_stream && let Some(tag) = tag::apply(socket, user) {
+            tag.flags = 0;
+        }
         return true;
     }
     if verdict == verdict::CLOSED

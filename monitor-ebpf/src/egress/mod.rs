@@ -7,9 +7,13 @@ pub mod dns;
 pub mod inbound;
 pub mod lease;
 mod local;
+mod named;
 mod packet;
+mod quic;
+pub mod resolvers;
 mod rules;
 mod send;
+mod stream;
 mod tag;
 
 const PASS: i32 = 1;

@@ -11,7 +11,7 @@ use bytemuck::Pod;
 use super::local::Ends;
 use crate::{
     inet::{Address, TCP, UDP},
-    kernel::loaded,
+    kernel::{address_of, get, loaded},
 };
 
 const ETH_P_IP: u32 = 0x0800_u16.to_be() as u32;
@@ -19,9 +19,13 @@ const ETH_P_IP: u32 = 0x0800_u16.to_be() as u32;
 const LOOPBACK: u32 = 1;
 /// Version 4, and a header of five words: no options.
 const PLAIN_IPV4: u8 = 0x45;
+const FIN: u8 = 1;
 const SYN: u8 = 2;
 const RST: u8 = 4;
 const ACK: u8 = 16;
+const URG: u8 = 32;
+/// `SKBFL_ZEROCOPY_ENABLE` and `SKBFL_SHARED_FRAG`.
+const SHARED_PAGES: u8 = 3;
 
 #[derive(Clone, Copy)]
 pub struct Packet(pub *mut __sk_buff);
@@ -59,6 +63,54 @@ impl Packet {
     }
 
     #[inline(always)]
+    pub fn byte(self, offset: u32) -> u8 {
+        self.load(offset)
+    }
+
+    #[inline(always)]
+    pub fn word(self, offset: u32) -> u32 {
+        self.load(offset)
+    }
+
+    #[inline(always)]
+    pub fn len(self) -> u32 {
+        loaded(&self.fields().len)
+    }
+
+    /// The size of the segments that it is yet to be cut into, or 0.
+    #[inline(always)]
+    pub fn segment_size(self) -> u32 {
+        loaded(&self.fields().gso_size)
+    }
+
+    /// Whether some of its bytes are in a file's pages or the sender's, as after `sendfile` or `MSG_ZEROCOPY`.
+    #[inline(always)]
+    pub fn has_shared_pages(self) -> bool {
+        let buffer = address_of(self.0);
+        let shared = get!(buffer, skb_head) + u64::from(get!(buffer, skb_end as u32));
+        get!(shared, skb_shared_flags as u8) & SHARED_PAGES != 0
+    }
+
+    /// The sequence number of a TCP packet's first byte of data, and its offset.
+    #[inline(always)]
+    pub fn payload(self) -> (u32, u32) {
+        let header = self.transport();
+        let first = u32::from_be(self.load(header + 4));
+        let first = first.wrapping_add((self.tcp_flags() & SYN != 0).into());
+        (first, header + 4 * u32::from(self.byte(header + 12) >> 4))
+    }
+
+    #[inline(always)]
+    pub fn is_urgent(self) -> bool {
+        self.tcp_flags() & URG != 0
+    }
+
+    #[inline(always)]
+    pub fn ends_connection(self) -> bool {
+        self.tcp_flags() & FIN != 0
+    }
+
+    #[inline(always)]
     fn is_v4(self) -> bool {
         loaded(&self.fields().protocol) == ETH_P_IP
     }
@@ -80,7 +132,7 @@ impl Packet {
     }
 
     #[inline(always)]
-    fn transport(self) -> u32 {
+    pub fn transport(self) -> u32 {
         if self.is_v4() { 4 * u32::from(self.load::<u8>(0) & 0xf) } else { 40 }
     }
 

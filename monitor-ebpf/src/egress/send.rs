@@ -11,7 +11,7 @@ use super::{
     PASS, REFUSE, dns,
     local::{self, Ends, Receiver},
     packet::Packet,
-    rules, tag,
+    quic, rules, stream, tag,
 };
 use crate::{
     inet::{Address, TCP, UDP},
@@ -30,8 +30,15 @@ fn on_packet_out(context: SkBuffContext) -> i32 {
         return REFUSE;
     }
     let passes = match tag::find(socket) {
-        Some(tag) => sandbox::settings(tag.header.sandbox)
-            .is_none_or(|settings| judge(packet, protocol, tag, settings)),
+        Some(tag) if tag.flags & mark::CUT != 0 => packet.resets_connection(),
+        Some(tag) => sandbox::settings(tag.header.sandbox).is_none_or(|settings| {
+            judge(packet, protocol, tag, settings)
+                && match protocol as u16 {
+                    TCP => stream::passes(packet, socket, tag, settings),
+                    UDP => settings.mode == mode::OPEN || quic::passes(packet, tag, settings),
+                    _ => true,
+                }
+        }),
         // A reply on an inbound connection, or any packet where there is no policy.
         None => {
             packet.is_plain(protocol)

@@ -110,6 +110,6 @@ pub fn report(user: &Header, ends: &Ends, op: u8, verdict: u32) {
     let (port, protocol) = (ends.to_port, ends.protocol as u16);
     ring::send(
         user.sandbox,
-        &Inet { header: *user, addr, port, protocol, op: op.into(), verdict, unused: 0 },
+        &Inet { header: *user, addr, port, protocol, op: op.into(), verdict, problem: 0 },
     );
 }

@@ -13,6 +13,7 @@ use monitor_common::{maps::OTHER_SOCKETS_ARE_CLOSED, records::flag, syscalls::op
 
 use super::{arguments, has_succeeded};
 use crate::{
+    egress::resolvers::is_closed_resolver,
     inet::{AF_INET, AF_INET6, ECONNREFUSED},
     kernel::{at, get},
     path::Place,
@@ -84,10 +85,11 @@ fn reach(process: &Process, credentials: u64, peer: u64, can_refuse: bool) -> i3
 #[inline(always)]
 fn is_closed(process: &Process, peer: u64) -> bool {
     let file = Place::from_path(at!(peer, unix_path)).dentry;
-    file != 0
-        && OPEN_SOCKETS.get_ptr(OTHER_SOCKETS_ARE_CLOSED).is_some()
-        && OPEN_SOCKETS.get_ptr(get!(get!(file, dentry_inode), inode_number)).is_none()
-        && !sandbox::owns_socket(peer, process.sandbox)
+    let is_shut = || match OPEN_SOCKETS.get_ptr(OTHER_SOCKETS_ARE_CLOSED) {
+        Some(_) => OPEN_SOCKETS.get_ptr(get!(get!(file, dentry_inode), inode_number)).is_none(),
+        None => is_closed_resolver(file, process.sandbox) != 0,
+    };
+    file != 0 && is_shut() && !sandbox::owns_socket(peer, process.sandbox)
 }
 
 // A hook that can't refuse has no result to wait for. It also comes after `accept` has stopped waiting, where a

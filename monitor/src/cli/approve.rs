@@ -8,13 +8,11 @@ use sandwatch_core::{
     model::{SCHEMA, Scope, text::printable},
 };
 use sandwatch_history::describe::moment;
+use sandwatch_linux::sandbox::{privileges, sudo};
 use sandwatch_runtime::control::{Request, Response, client};
 use serde::Serialize;
 
-use super::{
-    output::print,
-    sandbox::{ascii_json, complain_of},
-};
+use super::{output::print, running::complain_of, sandbox::ascii_json};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REASON: usize = 1000;
@@ -55,16 +53,19 @@ pub fn deny(args: Deny) -> Result<ExitCode> {
 }
 
 fn main(id: Option<&str>, reply: Answer, json: bool) -> Result<ExitCode> {
-    let monitors = client::approving()?;
+    let is_root = privileges::is_root();
+    let monitors = if is_root { client::monitors()? } else { client::approving(TIMEOUT)? };
     let calls = |answer| if let Response::Waiting(calls) = answer { Some(calls) } else { None };
     let (mut waiting, failures) = client::survey(&monitors, &Request::Waiting, TIMEOUT, calls);
+    // An approver needs no sudo for the calls that the policy lets them answer.
+    if !is_root
+        && (monitors.is_empty() || id.is_some_and(|id| waiting.iter().all(|(it, _)| it.id != id)))
+    {
+        return Err(sudo::run_again());
+    }
     let is_whole = complain_of(&failures);
     waiting.sort_by_key(|(call, _)| call.expires);
-    let hint = if rustix::process::geteuid().is_root() {
-        ""
-    } else {
-        " that you may answer: that takes sudo, or a place in [approvals] users as someone other than the sandbox's user"
-    };
+    let hint = if is_root { "" } else { " that you may answer" };
     let Some(id) = id else {
         if waiting.is_empty() && is_whole && !json {
             print(&format!("No call waits{hint}.\n"))?;
@@ -74,7 +75,7 @@ fn main(id: Option<&str>, reply: Answer, json: bool) -> Result<ExitCode> {
     };
     let found = waiting.iter().find(|(it, _)| it.id == id);
     let (call, monitor) =
-        found.with_context(|| format!("no call waits as `{}`{hint}", printable(id, 80)))?;
+        found.with_context(|| format!("no call waits as `{}`", printable(id, 80)))?;
     let done = match reply {
         Answer::Approve(Scope::Once) => "Approved once",
         Answer::Approve(Scope::Session) => "Approved for the session",

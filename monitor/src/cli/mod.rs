@@ -1,10 +1,12 @@
 //! The command line: one file per command, each with its `Args` and its `main`.
 
 mod alerts;
+mod allow;
 mod approve;
 mod daemon;
 mod doctor;
 mod history;
+mod init;
 mod manual;
 mod oci_hook;
 mod output;
@@ -12,6 +14,7 @@ mod policy;
 mod replay;
 mod report;
 mod run;
+mod running;
 mod sandbox;
 mod sessions;
 mod show;
@@ -37,6 +40,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a policy for this project, which `run` then uses, and install the hook
+    Init(init::Args),
     /// Run a command in a new sandbox, and tie what it does to its tool calls
     Run(run::Args),
     /// Watch every sandbox on this host that a config selects
@@ -61,6 +66,10 @@ enum Command {
     Policy(policy::Args),
     /// See and stop running sandboxes
     Sandbox(sandbox::Args),
+    /// Open a host or a folder in a running sandbox, or accept one of its alerts
+    Allow(allow::Args),
+    /// Have a running sandbox read its policy again
+    Reload(allow::Target),
     /// List the tool calls that wait for a person, or let one run
     Approve(approve::Approve),
     /// Refuse a tool call that waits for a person
@@ -79,6 +88,9 @@ enum Command {
 impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Init(args) => init::main(&args),
+            Self::Allow(args) => allow::allow(&args),
+            Self::Reload(target) => allow::reload(&target),
             Self::Run(args) => run::main(args),
             Self::Daemon(args) => daemon::main(&args),
             Self::Demo(args) => demo::main(args),

@@ -1,16 +1,11 @@
 //! `sandwatch sandbox`: sees and stops the sandboxes of every monitor on this node.
 
-use std::{
-    fmt::Write as _,
-    path::{Path, PathBuf},
-    process::ExitCode,
-    time::Duration,
-};
+use std::{fmt::Write as _, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use sandwatch_core::model::{Action, SCHEMA, Workload, text::printable};
 use sandwatch_runtime::control::{
-    self, Listed, Request, Response, Status,
+    Listed, Request, Status,
     client::{self, Monitor},
 };
 use serde::Serialize;
@@ -18,9 +13,9 @@ use serde::Serialize;
 use super::{
     complain,
     output::{self, print},
+    running::{choose, label, survey},
 };
 
-const LIST_TIMEOUT: Duration = Duration::from_secs(3);
 const ACT_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]
@@ -71,75 +66,6 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     let index = choose(&sandboxes, &target.name, is_whole)?;
     act(owners[index], &sandboxes[index], action)?;
     Ok(ExitCode::SUCCESS)
-}
-
-/// Gives each sandbox with its monitor, and whether every monitor that matters has answered.
-fn survey<'a>(
-    monitors: &'a [Monitor],
-    state_dir: Option<&Path>,
-) -> (Vec<(Listed, &'a Monitor)>, bool) {
-    let listed = |answer| if let Response::Sandboxes(all) = answer { Some(all) } else { None };
-    let daemon = state_dir.map(control::daemon_name);
-    let is_named = |monitor: &Monitor| daemon.as_ref() == Some(&monitor.name);
-    let is_wanted = |Listed { status, .. }: &Listed| {
-        state_dir.is_none_or(|dir| status.state_dir.as_ref().is_some_and(|it| is_same(it, dir)))
-    };
-    let (mut found, mut failures) = client::survey(monitors, &Request::List, LIST_TIMEOUT, listed);
-    found.retain(|(listed, monitor)| is_named(monitor) || is_wanted(listed));
-    // A `run` that is silent can't say where its history is.
-    failures.retain(|(_, monitor)| {
-        daemon.is_none() || is_named(monitor) || (found.is_empty() && !monitor.is_daemon())
-    });
-    found.sort_by_key(|(listed, _)| (listed.sandbox.name.clone(), listed.sandbox.id.clone()));
-    (found, complain_of(&failures))
-}
-
-/// Tells of each monitor that has not answered, and gives whether there is none.
-pub(super) fn complain_of(failures: &[(anyhow::Error, &Monitor)]) -> bool {
-    for (error, _) in failures {
-        complain(printable(&format!("{error:#}"), 1000));
-    }
-    failures.is_empty()
-}
-
-fn is_same(one: &Path, other: &Path) -> bool {
-    one == other
-        || one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|it| it == one))
-}
-
-fn names(listed: &Listed) -> impl Iterator<Item = &str> {
-    let Workload { container_id, container, .. } = &*listed.sandbox.workload;
-    let own = [listed.sandbox.id.as_str(), &listed.sandbox.name];
-    own.into_iter().chain(container_id.as_deref()).chain(container.as_deref())
-}
-
-/// An id comes first, so that no sandbox can be named to hide another.
-fn choose(sandboxes: &[Listed], name: &str, is_whole: bool) -> Result<usize> {
-    let tests: [&dyn Fn(&Listed) -> bool; 3] =
-        [&|it| it.sandbox.id == name, &|it| names(it).any(|it| it == name), &|it| {
-            is_whole && names(it).any(|it| it.starts_with(name))
-        }];
-    let shown = printable(name, 200);
-    for test in tests {
-        let matching: Vec<_> = sandboxes.iter().enumerate().filter(|(_, it)| test(it)).collect();
-        match matching[..] {
-            [] => {}
-            [(index, _)] => return Ok(index),
-            _ => {
-                let some: Vec<_> = matching.iter().take(10).map(|(_, it)| label(it)).collect();
-                let count = matching.len();
-                bail!("`{shown}` fits {count} sandboxes; give the id of one: {}", some.join(", "));
-            }
-        }
-    }
-    if !is_whole {
-        bail!("no monitor that answered has a sandbox whose whole name or id is `{shown}`");
-    }
-    bail!("no running sandbox is called `{shown}`; see `sandwatch sandbox list`")
-}
-
-fn label(listed: &Listed) -> String {
-    format!("{} ({})", printable(&listed.sandbox.name, 200), printable(&listed.sandbox.id, 64))
 }
 
 fn act(monitor: &Monitor, listed: &Listed, action: Action) -> Result<()> {
@@ -234,37 +160,7 @@ fn table(sandboxes: &[Listed]) -> String {
 mod tests {
     use super::*;
 
-    fn listed(id: &str, name: &str, container: Option<&str>) -> Listed {
-        let mut listed = Listed::default();
-        listed.status.mode = "watch".into();
-        (listed.sandbox.id, listed.sandbox.name) = (id.into(), name.into());
-        let container = container.map(str::to_owned);
-        listed.sandbox.workload = Workload { container, ..Workload::default() }.into();
-        listed
-    }
-
-    #[test]
-    fn an_id_beats_a_name_which_beats_a_prefix() {
-        let all = [
-            listed("a1", "build", None),
-            listed("b2", "build-2", Some("coder")),
-            listed("c3", "a1", None),
-        ];
-        for (name, index) in [("a1", 0), ("build", 0), ("build-", 1), ("cod", 1), ("c3", 2)] {
-            assert_eq!(choose(&all, name, true).unwrap(), index, "{name}");
-        }
-        assert_eq!(
-            choose(&all, "bui", true).unwrap_err().to_string(),
-            "`bui` fits 2 sandboxes; give the id of one: build (a1), build-2 (b2)"
-        );
-    }
-
-    #[test]
-    fn a_prefix_is_not_trusted_while_a_monitor_is_silent() {
-        let all = [listed("a1", "build-2", None)];
-        assert!(choose(&all, "build", false).is_err());
-        assert!(choose(&all, "build-2", false).is_ok());
-    }
+    use crate::cli::running::tests::listed;
 
     #[test]
     fn a_name_cannot_steer_the_terminal() {

@@ -7,14 +7,11 @@ use std::{
     thread,
 };
 
-use rustls::{
-    ServerConfig, ServerConnection, StreamOwned,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-};
+use rustls::{ServerConnection, StreamOwned};
 use serde_json::{Value, json};
 
 use super::model::{self, Model, Script};
-use crate::{Dnsmasq, Scene, Zone, net};
+use crate::{Dnsmasq, Scene, Zone, net, tls};
 
 const ADDRESS: &str = "198.51.100.1";
 /// What a refresh gives for the next one.
@@ -41,7 +38,7 @@ struct Service {
 impl Vendor {
     /// Serves `hosts`, and has the scene's programs trust the certificate.
     pub fn serve(scene: Scene, model: &Model, hosts: &[&str]) -> (Scene, Self) {
-        let tls = Arc::new(certify(&scene, hosts));
+        let tls = Arc::new(tls::certify(&scene, hosts));
         let dns = hosts.iter().fold(Zone::new(), |zone, host| zone.host(host, ADDRESS)).serve();
         let listener = Arc::new(TcpListener::bind((ADDRESS, 443)).unwrap());
         listener.set_nonblocking(true).unwrap();
@@ -114,25 +111,4 @@ fn document(path: &str) -> Option<Value> {
         "/api/hello" | "/v1/oauth/hello" => json!({}),
         _ => return None,
     })
-}
-
-fn certify(scene: &Scene, hosts: &[&str]) -> ServerConfig {
-    let new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
-    let leaf = format!(
-        "-subj /CN=vendor -keyout vendor.key -out vendor.pem -CA ca.pem -CAkey ca.key \
-         -addext subjectAltName=DNS:{} -addext basicConstraints=CA:FALSE",
-        hosts.join(",DNS:")
-    );
-    for rest in ["-subj /CN=ca -keyout ca.key -out ca.pem", &leaf] {
-        let mut openssl = scene.command("openssl");
-        openssl.current_dir(scene.root()).args(new.split(' ')).args(rest.split_whitespace());
-        let made = openssl.output().unwrap();
-        assert!(made.status.success(), "{made:?}");
-    }
-    let chain = vec![CertificateDer::from_pem_file(scene.root().join("vendor.pem")).unwrap()];
-    let key = PrivateKeyDer::from_pem_file(scene.root().join("vendor.key")).unwrap();
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let config =
-        ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-    config.unwrap().with_no_client_auth().with_single_cert(chain, key).unwrap()
 }

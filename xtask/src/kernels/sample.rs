@@ -51,6 +51,8 @@ const EGRESS: &[&str] = &[
     "the_32_bit_and_x32_calls_are_held_to_the_same",
     "a_denied_name_reaches_no_resolver_however_it_is_asked",
     "a_name_opens_its_addresses_once_asked_and_only_on_its_ports",
+    "a_tls_server_name_must_be_allowed_however_the_hello_is_cut",
+    "each_target_of_an_http_proxy_is_judged_and_recorded_by_name",
     "another_network_namespace_is_policed_and_an_empty_one_gains_no_dns",
     "a_packet_cannot_be_routed_through_a_denied_host_or_follow_a_route_query",
     "only_inbound_peers_and_the_sandbox_itself_may_connect_in",

@@ -14,13 +14,13 @@ use crate::{
         ApprovalState, Connect, Decision, Detail, Dns, FileAccess, Input, Local, Observation,
         Permission, ProcessId, Proto, Secret, Seen, ToolVerdict, Verdict,
     },
-    policy::{Policy, Who, secrets::Layout},
+    policy::{Policy, Resolved, Who, secrets::Layout},
     secrets::{Trail, by_paths_alone},
 };
 
 pub struct Rejudge {
-    /// The allowed names that each address has been an answer for. No answer expires.
-    names: HashMap<IpAddr, BTreeSet<String>>,
+    /// The allowed names that each address has been an answer for, and whether each is local. No answer expires.
+    names: HashMap<IpAddr, BTreeSet<(String, bool)>>,
     /// Where the sandbox has connected to itself: a port, and the address unless that is loopback.
     own: HashSet<(Option<IpAddr>, u16)>,
     recorded_policy: Policy,
@@ -61,7 +61,7 @@ impl Rejudge {
                     Policy::parse(source, harnesses).unwrap_or_else(|_| Policy::empty(harnesses));
                 return false;
             }
-            Input::Reload { .. } | Input::Verdict(_) => return false,
+            Input::Reload { .. } | Input::Allowed { .. } | Input::Verdict(_) => return false,
             Input::Decision(decision) => return keeps_decision(decision, engine),
             Input::Kernel(observation) => self.observation(observation, engine.policy()),
             _ => {}
@@ -115,15 +115,21 @@ impl Rejudge {
         }
         // An accepted connection does not say whose its other end is.
         let is_own = connect.verdict == Verdict::Allowed && self.own.contains(&end);
-        let by = |name| policy.allows_peer(addr, port, name, who);
+        let by = |name: &str, resolved| policy.allows_answer(name, (addr, port), resolved, who);
+        let by_answer = |(name, is_local): &(String, bool)| {
+            by(name, if *is_local { Resolved::Locally } else { Resolved::Publicly })
+        };
         Some(match connect.local {
             Some(Local::Own) => true,
             _ if connect.inbound => is_own || policy.allows_inbound(addr, port),
             Some(Local::Closed) => !policy.denies(addr, port),
-            None => {
-                by(connect.domain.as_deref())
-                    || self.names.get(&addr).into_iter().flatten().any(|name| by(Some(name)))
-            }
+            None if connect.is_of_stream() => policy.allows_connection(connect, who),
+            None => match (self.names.get(&addr), &connect.domain) {
+                _ if policy.allows_connection(connect, who) => true,
+                (Some(answers), _) => answers.iter().any(by_answer),
+                // A name that nobody looked up.
+                (None, name) => name.as_ref().is_some_and(|it| by(it, Resolved::ByHostsFile)),
+            },
         })
     }
 
@@ -132,7 +138,7 @@ impl Rejudge {
             return (!dns.incidental).then_some(false);
         }
         for addr in dns.addrs.iter().filter_map(|addr| addr.parse().ok()) {
-            self.names.entry(addr).or_default().insert(dns.domain.clone());
+            self.names.entry(addr).or_default().insert((dns.domain.clone(), dns.private));
         }
         dns.error.is_none().then_some(true)
     }

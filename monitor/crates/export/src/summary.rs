@@ -42,6 +42,8 @@ pub struct Summary {
     alerts: Vec<Alert>,
     alert_ids: RecentIds,
     alert_count: usize,
+    /// The ids of the alerts that a person has accepted.
+    accepted: Vec<String>,
     /// If present, `info` alerts are only counted here, by their rule.
     folded: Option<BTreeMap<Rule, usize>>,
 }
@@ -63,7 +65,8 @@ impl Summary {
 
     pub fn worst(&self) -> Option<Severity> {
         self.alerts
-            .first()
+            .iter()
+            .find(|alert| !self.accepted.contains(&alert.id))
             .map(|alert| alert.severity)
             .or((self.alert_count > 0).then_some(Severity::Info))
     }
@@ -76,6 +79,13 @@ impl Summary {
             }
             Detail::Policy { error: Some(error), .. } => {
                 self.refused_reloads.add(printable(error, 600));
+            }
+            Detail::Policy { by: Some(by), allowed: Some(entry), .. } => {
+                self.actions.add(printable(&format!("added {entry}, by {by}"), 400));
+            }
+            Detail::Policy { by: Some(by), accepted: Some(alert), .. } => {
+                self.accepted.push(alert.clone());
+                self.actions.add(printable(&format!("accepted alert {alert}, by {by}"), 400));
             }
             Detail::Action { action, by, error, .. } => {
                 let failure = error.as_ref().map(|error| format!(", which failed: {error}"));
@@ -129,7 +139,7 @@ impl Summary {
                 // The count of a mass delete is its files, which its summary gives.
                 let is_repeated = *count > 1 && *rule != Rule::MassDelete;
                 let repeats = if is_repeated { format!(" ({count} times)") } else { String::new() };
-                writeln!(out, "{indent}{severity} {rule}{repeats}: {}", printable(summary, 600))?;
+                writeln!(out, "{indent}{severity} {rule}{repeats}: {}", printable(summary, 1000))?;
             }
         }
         let folded = self.folded.iter().flatten();

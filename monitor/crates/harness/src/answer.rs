@@ -10,6 +10,8 @@ pub enum Form {
     #[default]
     Native,
     Hook(&'static hook::Dialect),
+    /// The hook after a call, with the name of its event.
+    HookAfter(&'static str),
     Mcp,
     OtlpJson,
     OtlpProtobuf,
@@ -20,7 +22,8 @@ impl Form {
         if matches!(self, Self::OtlpProtobuf) { PROTOBUF } else { JSON }
     }
 
-    pub fn answer(self, calls: &[(CallId, CallReply)]) -> Vec<u8> {
+    /// `note` is for the model to read with a call's result.
+    pub fn answer(self, calls: &[(CallId, CallReply)], note: Option<&str>) -> Vec<u8> {
         let native = |(id, reply): &(CallId, CallReply)| match reply {
             CallReply::Go => json!({"id": id, "allowed": true}),
             CallReply::Refused(why) | CallReply::Ask(why) => {
@@ -34,6 +37,9 @@ impl Form {
             (Self::Mcp, CallReply::Go) => return mcp::ACCEPTED.into(),
             (Self::Hook(dialect), reply) => {
                 return (dialect.answer)(reply).map(|it| it.to_string().into()).unwrap_or_default();
+            }
+            (Self::HookAfter(event), _) => {
+                return note.map(|it| hook::note(event, it).into()).unwrap_or_default();
             }
             (Self::Mcp, CallReply::Refused(why) | CallReply::Ask(why)) => {
                 json!({mcp::REFUSED: why})

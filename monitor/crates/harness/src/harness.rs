@@ -31,6 +31,8 @@ pub struct Variables {
     pub(crate) session_tokens: &'static [&'static str],
     /// What `run` sets, unless the user has, to keep the harness's work inside the sandbox.
     pub(crate) set_by_run: &'static [(&'static str, &'static str)],
+    /// The one that gives its model another URL.
+    pub model_url: &'static str,
     /// The one that tells an MCP server the session's id.
     pub mcp_session: Option<&'static str>,
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use sandwatch_core::{
     approvals::Details,
-    model::{Input, Steps, Time, Via, file_view::FileView},
+    model::{CallId, Input, Steps, Time, Via, file_view::FileView},
 };
 
 use super::{
@@ -42,6 +42,8 @@ pub struct Received {
     /// One for each call among `inputs` of a gated post, in order. An OTLP export has none.
     pub details: Vec<Details>,
     pub form: Form,
+    /// The id and tool of the call whose end a hook reports.
+    pub ended: Option<(CallId, String)>,
     /// The harness whose hook sent the request.
     pub hooked: Option<&'static str>,
 }

@@ -105,7 +105,14 @@ pub fn event(event: &Event, width: usize) -> String {
         Detail::Connect(connect) => {
             let verb = if connect.inbound { "accept" } else { "connect" };
             let addr = connect.domain.as_ref().map(|_| format!(" at {}", connect.addr));
-            format!("{verb} {} {}{}", connect.proto, connect.peer(), addr.unwrap_or_default())
+            let addr = connect.proxy.as_ref().map(|it| format!(" through {it}")).or(addr);
+            let problem = connect.unreadable.map(|it| format!(": {it}")).unwrap_or_default();
+            format!(
+                "{verb} {} {}{}{problem}",
+                connect.proto,
+                connect.peer(),
+                addr.unwrap_or_default()
+            )
         }
         Detail::Dns(dns) => format!("look up {}{}", dns.domain, why(&dns.error)),
         Detail::Listen(listen) => {
@@ -120,8 +127,13 @@ pub fn event(event: &Event, width: usize) -> String {
         }
         Detail::Result { status } => outcome(*status).to_owned(),
         Detail::Decision(decided) => decision(decided),
-        Detail::Policy { status, error } => {
-            format!("policy reload: {}{}", outcome(*status), why(error))
+        Detail::Policy { status, error, by, allowed, accepted } => {
+            let by = by.as_ref().map(|it| format!(" by {it}")).unwrap_or_default();
+            match (allowed, accepted) {
+                (Some(entry), _) => format!("added{by}: {entry}"),
+                (_, Some(alert)) => format!("accepted{by}: alert {alert}"),
+                _ => format!("policy reload{by}: {}{}", outcome(*status), why(error)),
+            }
         }
         Detail::Action { action, by, status, error } => {
             format!("{action} by {by}: {}{}", outcome(*status), why(error))

@@ -4,4 +4,6 @@ pub mod console;
 pub mod demo;
 pub mod drill;
 pub mod hook;
+pub mod init;
 pub mod mcp;
+pub mod policy_edit;

@@ -11,9 +11,12 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use sandwatch_core::{
     config::{self, Config, Selector},
-    policy::{Mode, Policy},
+    policy::{self, Mode, Policy},
 };
-use sandwatch_runtime::{pipeline::Plan, policy_file::read_policy};
+use sandwatch_runtime::{
+    pipeline::Plan,
+    policy_file::{contents, open_regular},
+};
 
 /// Tells when a file has changed, or a symlink on the way to it.
 type FileVersion = Option<(u64, u64, u64, i64, i64)>;
@@ -81,7 +84,16 @@ impl Files {
         let (cwd, env) = (Path::new("/"), [(OsString::from("HOME"), OsString::from("/root"))]);
         let mut read = |selector: &Selector, path: &PathBuf| {
             self.read.push((path.clone(), version(path)));
-            let (source, policy) = read_policy(path, path, cwd, &env)?;
+            let name = path.to_string_lossy();
+            let mut bytes_of = |path: &Path| {
+                self.read.push((path.to_owned(), version(path)));
+                open_regular(path).and_then(contents)
+            };
+            let bytes = File::open(path)
+                .and_then(contents)
+                .with_context(|| format!("can't read the policy {name}"))?;
+            let source = policy::source_with_includes(&name, &bytes, cwd, &env, &mut bytes_of)?;
+            let policy = Policy::parse(&source, sandwatch_harness::SPECS)?;
             ensure!(
                 !policy.shared().is_read_only,
                 "{}: `shared_read_only` holds only for a command that `sandwatch run` starts: remove it, and mount those paths read-only through the container's runtime",

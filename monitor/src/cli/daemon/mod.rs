@@ -31,7 +31,7 @@ use sandwatch_linux::{
 };
 use sandwatch_runtime::{
     control::{self, remote},
-    pipeline::{Daemon, Outputs, Plan},
+    pipeline::{Daemon, Outputs, Plan, ReloadRequest, Wake},
 };
 
 use super::timer::Timer;
@@ -120,29 +120,40 @@ fn run_until_stopped(
     let timer = Timer::new()?;
     timer.start(POLL_INTERVAL, POLL_INTERVAL)?;
     loop {
-        let is_due = if daemon.until(&[signals.as_fd(), timer.as_fd()])? == 0 {
-            match signals.read()? {
+        let request = match daemon.until(&[signals.as_fd(), timer.as_fd()])? {
+            Wake::Reload(request) => Some(*request),
+            Wake::Ready(0) => match signals.read()? {
                 Some(info) if info.signal != Signal::HUP => return Ok(()),
-                signal => signal.is_some(),
-            }
-        } else {
-            timer.clear();
-            files.have_changed()
-        };
-        if is_due {
-            match reload(daemon, &mut files, first) {
-                Ok(()) => tracing::info!("reloaded the config and its policies"),
-                Err(error) => {
-                    tracing::error!(
-                        "the config was not reloaded, and the old one stays: {error:#}"
-                    );
+                Some(_) => None,
+                None => continue,
+            },
+            Wake::Ready(_) => {
+                timer.clear();
+                if !files.have_changed() {
+                    continue;
                 }
+                None
             }
+        };
+        let outcome = reload(daemon, &mut files, first, request.as_ref().map(ReloadRequest::by));
+        match &outcome {
+            Ok(_) => tracing::info!("reloaded the config and its policies"),
+            Err(error) => {
+                tracing::error!("the config was not reloaded, and the old one stays: {error:#}");
+            }
+        }
+        if let Some(request) = request {
+            request.answer(outcome);
         }
     }
 }
 
-fn reload(daemon: &mut Daemon, files: &mut Files, first: &Config) -> Result<()> {
+fn reload(
+    daemon: &mut Daemon,
+    files: &mut Files,
+    first: &Config,
+    by: Option<String>,
+) -> Result<Vec<String>> {
     let fixed = |it: &Config| (it.state_dir.clone(), it.listen.clone(), it.node.clone());
     let next = files.read().and_then(|plan| {
         ensure!(
@@ -156,5 +167,5 @@ fn reload(daemon: &mut Daemon, files: &mut Files, first: &Config) -> Result<()> 
         ensure!(plan.config.calls == first.calls, "a change of [calls] takes a restart");
         files::open_outputs(&plan.config).map(|outputs| (plan, outputs))
     });
-    daemon.reload(next)
+    daemon.reload(next, by)
 }

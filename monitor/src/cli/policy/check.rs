@@ -1,14 +1,13 @@
 //! `sandwatch policy check`: says what a policy means.
 
 use std::{
-    env,
     fmt::Display,
     fs,
     path::{Path, PathBuf},
     process::ExitCode,
 };
 
-use itertools::{Itertools, chain};
+use itertools::chain;
 use sandwatch_core::{
     model::{Permission, Resource, text::printable},
     policy::{Effect, Entry, Exception, Host, Mode, Policy, Right, SocketEntry, Target, ToolRule},
@@ -23,6 +22,7 @@ pub fn main(file: &Path) -> anyhow::Result<ExitCode> {
     let source = super::read(file)?;
     let policy = &Policy::parse(&source, SPECS)?;
     let rows = chain!(
+        [("include", listed(source.included.iter().map(|it| &it.file)))],
         egress(policy),
         files(policy),
         limits(policy).map(|row| ("limit", row)),
@@ -50,7 +50,7 @@ fn between(before: &str, list: &str, after: &str) -> String {
     if list.is_empty() { String::new() } else { format!("{before}{list}{after}") }
 }
 
-fn egress(policy: &Policy) -> [(&'static str, String); 7] {
+fn egress(policy: &Policy) -> [(&'static str, String); 9] {
     let list = |effect| {
         listed(policy.entries().iter().filter(|it| it.effect == effect).map(|it| &it.endpoint))
     };
@@ -66,14 +66,15 @@ fn egress(policy: &Policy) -> [(&'static str, String); 7] {
         ("harness", list(Effect::AllowHarness)),
         ("deny", list(Effect::Deny)),
         ("inbound", or(list(Effect::Inbound), inbound)),
+        ("proxies", list(Effect::Proxy)),
+        ("trust", between("", &list(Effect::Unchecked), ": nothing that is sent there is checked")),
         ("dns", dns(policy)),
     ]
 }
 
 fn dns(policy: &Policy) -> String {
-    let is_named = |entry: &Entry| {
-        entry.effect != Effect::Deny && !matches!(entry.endpoint.host, Host::Net(_))
-    };
+    let is_named =
+        |entry: &Entry| entry.effect.is_grant() && !matches!(entry.endpoint.host, Host::Net(_));
     let upstream = or(listed(&policy.dns_upstream), "the resolvers of /etc/resolv.conf");
     match (policy.entries().iter().any(is_named), policy.mode()) {
         (true, _) => format!(
@@ -85,7 +86,7 @@ fn dns(policy: &Policy) -> String {
     }
 }
 
-fn files(policy: &Policy) -> [(&'static str, String); 7] {
+fn files(policy: &Policy) -> [(&'static str, String); 8] {
     let (files, entries) = (policy.files(), policy.files().entries.iter());
     let list =
         |right| listed(entries.clone().filter(|it| it.right == right).map(|it| it.path.display()));
@@ -105,7 +106,8 @@ fn files(policy: &Policy) -> [(&'static str, String); 7] {
         ("hide", hidden),
         ("secrets", listed(files.secrets.written())),
         ("shared", shared),
-        ("drop", listed(policy.dropped_variables())),
+        ("drop", listed(&policy.env.dropped)),
+        ("set", listed(policy.env.set.keys())),
         ("absent", between("", &absent, ": left out (end a path with / to have the folder made)")),
     ]
 }
@@ -161,19 +163,23 @@ fn rules(policy: &Policy) -> impl Iterator<Item = String> {
 fn notes(policy: &Policy) -> impl Iterator<Item = String> {
     let cancelled =
         policy.entries().iter().filter_map(|entry @ Entry { endpoint, line, .. }| {
-            let denial = policy.cancelled_by(entry)?.line;
-            Some(format!("{endpoint} on line {line} has no effect, since line {denial} denies it"))
+            let [line, denial] =
+                [*line, policy.cancelled_by(entry)?.line].map(|it| policy.lines.name(it));
+            Some(format!("{endpoint} on {line} has no effect, since {denial} denies it"))
         });
     let void = policy.sockets.iter().filter_map(|SocketEntry { target, line }| {
         let Target::Unset(name) = target else { return None };
-        Some(format!("the `unix:` entry on line {line} allows nothing, since {name} is not set"))
+        Some(format!(
+            "the `unix:` entry on {} allows nothing, since {name} is not set",
+            policy.lines.name(*line)
+        ))
     });
     let resolvers = policy.entries().iter().filter(|entry| {
         entry.endpoint.ports == (53..=53)
             && matches!(entry.effect, Effect::Allow | Effect::AllowHarness)
     });
     let resolvers = resolvers.map(|Entry { endpoint, line, .. }| {
-        format!("{endpoint} on line {line} has no effect, since port 53 always leads to the DNS proxy; choose a resolver with [dns] upstream")
+        format!("{endpoint} on {} has no effect, since port 53 always leads to the DNS proxy; choose a resolver with [dns] upstream", policy.lines.name(*line))
     });
     let links = policy.rules.values().flat_map(|rule| &rule.exceptions).filter_map(symlink);
     let rules = policy.tools().iter().take(SHOWN_RULES).filter_map(|rule| void_rule(policy, rule));
@@ -182,7 +188,6 @@ fn notes(policy: &Policy) -> impl Iterator<Item = String> {
         void.take(SHOWN_ENTRIES),
         resolvers.take(SHOWN_ENTRIES),
         links.take(SHOWN_ENTRIES),
-        policy.open_proxies(&env::vars_os().collect_vec()),
         rules.take(SHOWN_ENTRIES),
         needs_hook(policy),
     )
@@ -190,7 +195,7 @@ fn notes(policy: &Policy) -> impl Iterator<Item = String> {
 
 fn needs_hook(policy: &Policy) -> Option<String> {
     let needs = policy.needs_synchronous();
-    let lines = listed(&needs);
+    let lines = listed(needs.iter().map(|it| policy.lines.name(*it).replacen("line ", "", 1)));
     let (noun, verb) = if needs.len() == 1 { ("line", "needs") } else { ("lines", "need") };
     (!needs.is_empty() && policy.mode() == Mode::Enforce).then(|| format!(
         "{noun} {lines} {verb} to hear of each call before it runs, from the hook (`sandwatch hook install`), `sandwatch mcp` or /v1/calls"
@@ -199,27 +204,27 @@ fn needs_hook(policy: &Policy) -> Option<String> {
 
 /// Why a rule can't do what it seems to.
 fn void_rule(policy: &Policy, rule: &ToolRule) -> Option<String> {
-    let ToolRule { line, name, .. } = rule;
+    let (line, name) = (policy.lines.name(rule.line), &rule.name);
     if let Some(stricter) = policy.overruled_by(rule) {
         return Some(format!(
-            "the rule on line {line} has no effect, since line {} is stricter and matches all that it does",
-            stricter.line
+            "the rule on {line} has no effect, since {} is stricter and matches all that it does",
+            policy.lines.name(stricter.line)
         ));
     }
     if !rule.commands.is_empty() && policy.harnesses().all(|it| it.tools.file).any(|it| it == name)
     {
         return Some(format!(
-            "the rule on line {line} never applies, since {name} has no command; match its file with `args`"
+            "the rule on {line} never applies, since {name} has no command; match its file with `args`"
         ));
     }
     if name != "Bash" && name.eq_ignore_ascii_case("bash") {
         return Some(format!(
-            "the rule on line {line} is only for a tool named {name}; for every harness's shell, write \"Bash\""
+            "the rule on {line} is only for a tool named {name}; for every harness's shell, write \"Bash\""
         ));
     }
     rule.programs.iter().flatten().filter(|it| it.starts_with('/')).find_map(|written| {
         Some(format!(
-            "{written} in the rule on line {line} leads through a symlink here; write \"{}\"",
+            "{written} in the rule on {line} leads through a symlink here; write \"{}\"",
             resolved(written)?.display()
         ))
     })

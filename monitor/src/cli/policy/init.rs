@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Result, bail};
 use clap::builder::{PossibleValue, PossibleValuesParser};
+use itertools::Itertools;
 use sandwatch_core::{harness::Spec, model::text::printable};
 use sandwatch_harness::SPECS;
 
@@ -27,32 +28,42 @@ pub struct Args {
     force: bool,
 }
 
-fn starters() -> PossibleValuesParser {
+pub fn starters() -> PossibleValuesParser {
     let known = SPECS.each().map(|it| PossibleValue::new(it.command).alias(it.name).help(it.title));
     PossibleValuesParser::new(known.chain([PossibleValue::new(GENERIC).help("Any other harness")]))
 }
 
-/// The one harness that is on PATH.
-fn installed() -> Result<&'static Spec> {
+/// The harness of that name, or else the one that is on PATH. None for the generic starter.
+pub fn harness(name: Option<&str>, command: &str) -> Result<Option<&'static Spec>> {
+    match name {
+        Some(name) => Ok(SPECS.each().find(|it| it.command == name || it.name == name)),
+        None => installed(command).map(Some),
+    }
+}
+
+/// Of several on PATH, it is the only one that has a folder in the project.
+fn installed(command: &str) -> Result<&'static Spec> {
     let path = env::var_os("PATH").unwrap_or_default();
     let is_on_path =
         |it: &&Spec| env::split_paths(&path).any(|folder| folder.join(it.command).is_file());
     let found: Vec<_> = SPECS.each().filter(is_on_path).collect();
     let names = |list: &[&Spec]| list.iter().map(|it| it.command).collect::<Vec<_>>();
     let advice =
-        format!("name one: sandwatch policy init {}|{GENERIC}", names(SPECS.known).join("|"));
+        format!("name one: sandwatch {command} {}|{GENERIC}", names(SPECS.known).join("|"));
     match found.as_slice() {
         [only] => Ok(only),
+        all if let Ok(used) =
+            all.iter().filter(|it| Path::new(it.folder).is_dir()).exactly_one() =>
+        {
+            Ok(used)
+        }
         [] => bail!("no known harness is on PATH; {advice}"),
         _ => bail!("several harnesses are on PATH ({}); {advice}", names(&found).join(", ")),
     }
 }
 
 pub fn main(args: &Args) -> Result<ExitCode> {
-    let harness = match &args.harness {
-        Some(name) => SPECS.each().find(|it| it.command == name || it.name == name),
-        None => Some(installed()?),
-    };
+    let harness = harness(args.harness.as_deref(), "policy init")?;
     let starter = harness.map_or(SPECS.generic_starter, |it| it.starter);
     if args.output == Path::new("-") {
         return super::print(starter).map(|()| ExitCode::SUCCESS);

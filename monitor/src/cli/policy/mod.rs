@@ -2,7 +2,7 @@
 
 mod audit;
 mod check;
-mod init;
+pub(super) mod init;
 mod learn;
 mod past;
 

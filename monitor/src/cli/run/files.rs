@@ -19,7 +19,10 @@ use sandwatch_linux::sandbox::{
     account::Account,
     caller::{Caller, descriptor},
 };
-use sandwatch_runtime::{pipeline::Outputs, policy_file::read_source};
+use sandwatch_runtime::{
+    pipeline::Outputs,
+    policy_file::{open_regular, read_source},
+};
 use scopeguard::guard;
 
 use super::{Args, announcing::Unannounced};
@@ -43,16 +46,15 @@ impl PolicyFile {
         unannounced.check(&Policy::parse(&source, SPECS)?).map(|()| source)
     }
 
-    /// The sandbox may have put a pipe in the file's place, and the watch must not wait on it.
     fn open(&self) -> io::Result<File> {
-        if descriptor(&self.path).is_none() {
-            let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
-            let file = File::options().read(true).custom_flags(flags).open(&self.path)?;
-            if file.metadata()?.is_file() {
-                return Ok(file);
-            }
+        let is_stream =
+            descriptor(&self.path).is_some() || self.path.metadata().is_ok_and(|it| !it.is_file());
+        if is_stream {
+            return Err(io::Error::other(
+                "only a regular file, given by its name, can be read again",
+            ));
         }
-        Err(io::Error::other("only a regular file, given by its name, can be read again"))
+        open_regular(&self.path)
     }
 }
 

@@ -6,7 +6,10 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use sandwatch_core::policy::{Mode, Policy};
+use sandwatch_core::{
+    model::PolicySource,
+    policy::{Mode, Policy},
+};
 use sandwatch_linux::sandbox::{
     account::Account,
     caller::{Caller, descriptor},
@@ -41,11 +44,11 @@ fn abandon((keeper, _): Unforked) {
     }
 }
 
-/// What the sandbox must not change under a policy: the policy's file, and the shared state that it names.
+/// What the sandbox must not change under a policy: the policy's files, and the shared state that it names.
 pub fn sealed(
     args: &Args,
     caller: &Caller,
-    policy: &Policy,
+    (source, policy): (&PolicySource, &Policy),
     user: &Account,
 ) -> Result<Vec<PathBuf>> {
     // A mount needs something to be put on, and what the policy names itself must not be left open.
@@ -54,14 +57,15 @@ pub fn sealed(
         let exists = user.on_files(|| Ok(entry.whole.as_deref().is_some_and(Path::exists)))?;
         ensure!(
             exists,
-            "line {} of the policy: {:?} is missing, so it can't be made read-only: make it, or take it out of [files] shared",
-            entry.line,
+            "{}: {:?} is missing, so it can't be made read-only: make it, or take it out of [files] shared",
+            policy.lines.in_policy(entry.line),
             entry.written
         );
     }
     let is_file = |it: &PathBuf| descriptor(it).is_none() && it.is_file();
-    let file = caller.account.on_files(|| Ok(args.policy.clone().filter(is_file)))?;
-    Ok(file.into_iter().chain(policy.files().sealed.clone()).collect())
+    let files = source.included.iter().map(|it| PathBuf::from(&it.file)).chain(args.policy.clone());
+    let files: Vec<_> = caller.account.on_files(|| Ok(files.filter(is_file).collect()))?;
+    Ok(files.into_iter().chain(policy.files().sealed.clone()).collect())
 }
 
 impl Jail {

@@ -20,7 +20,7 @@ use std::{
     fmt::Display,
     io::{self, IsTerminal},
     net::TcpListener,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::ExitCode,
     time::Duration,
 };
@@ -29,7 +29,7 @@ use anyhow::{Context, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use rustix::process::getuid;
 use sandwatch_core::{
-    model::{FileSensor, Severity},
+    model::{FileSensor, Severity, text::printable},
     policy::{Mode, Policy},
 };
 use sandwatch_linux::{
@@ -47,7 +47,7 @@ use sandwatch_linux::{
     },
     sys::fork,
 };
-use sandwatch_runtime::policy_file::{read_policy, working_folder};
+use sandwatch_runtime::policy_file::{find_project, read_policy, working_folder};
 use sandwatch_tools::console::{RUN_FAILED, complain};
 
 use self::{
@@ -63,9 +63,12 @@ const TIMED_OUT: u8 = 124;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Deny all egress that this policy does not allow [default: deny nothing]
+    /// Deny all egress that this policy does not allow [default: the one that `sandwatch init` wrote for this project, if any]
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
+    /// Only watch, even if this project has a policy
+    #[arg(long, conflicts_with = "policy")]
+    no_policy: bool,
     /// Run the command as this user, given by name or uid [default: the caller]
     #[arg(long, value_name = "NAME")]
     user: Option<String>,
@@ -175,7 +178,31 @@ fn listen(address: &str) -> anyhow::Result<TcpListener> {
     TcpListener::bind(address).with_context(|| format!("--listen {address}: can't listen there"))
 }
 
-fn as_root(args: Args) -> anyhow::Result<ExitCode> {
+/// Gives `args` the policy that `sandwatch init` wrote, if there is one. Returns the folder that its `.` stands for.
+fn use_projects_policy(
+    args: &mut Args,
+    caller: &Caller,
+    cwd: &Path,
+    env: &[(OsString, OsString)],
+) -> anyhow::Result<PathBuf> {
+    if args.policy.is_some() || args.no_policy {
+        return Ok(cwd.into());
+    }
+    let mut own = caller.env.clone();
+    caller.account.adopt(&mut own, &caller.env_owner);
+    let found = caller
+        .account
+        .on_files(|| Ok(find_project(cwd, &own).or_else(|| find_project(cwd, env))))?;
+    let Some((file, project)) = found else { return Ok(cwd.into()) };
+    complain(format_args!(
+        "using this project's policy, {}",
+        printable(&file.to_string_lossy(), 500)
+    ));
+    args.policy = Some(file);
+    Ok(project.into())
+}
+
+fn as_root(mut args: Args) -> anyhow::Result<ExitCode> {
     privileges::check()?;
     let caller = Caller::find(args.caller)?;
     let cwd = working_folder()?;
@@ -183,8 +210,9 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
     let mut env = caller.env.clone();
     user.as_ref().unwrap_or(&caller.account).adopt(&mut env, &caller.env_owner);
 
+    let project = use_projects_policy(&mut args, &caller, &cwd, &env)?;
     let read = |path: &PathBuf| {
-        caller.account.on_files(|| read_policy(path, &caller.locate(path), &cwd, &env))
+        caller.account.on_files(|| read_policy(path, &caller.locate(path), &project, &env))
     };
     let (source, policy) = args.policy.as_ref().map(read).transpose()?.unzip();
     let enforced = policy.as_ref().filter(|policy| policy.mode() == Mode::Enforce);
@@ -198,7 +226,8 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
     let hierarchy = hierarchy::find()?;
     let history = HistoryFolder::new(args.state_dir.as_deref(), &caller);
     let history_dir = caller.account.on_files(|| Ok(history.make()))?;
-    let sealed = policy.as_ref().map(|policy| jail::sealed(&args, &caller, policy, &user));
+    let sealed =
+        source.as_ref().zip(policy.as_ref()).map(|it| jail::sealed(&args, &caller, it, &user));
     let site = Site {
         user: &user,
         caller: &caller.account,
@@ -210,15 +239,12 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
         history: history_dir.as_deref(),
     };
     let mut jail = Jail::prepare(policy.as_ref(), &site)?;
-    let kept_env = enforced.map_or_else(|| env.clone(), |policy| policy.environment(&env));
+    let kept_env = enforced.map_or_else(|| env.clone(), |policy| policy.env.apply(&env));
     let kept_env = sandwatch_harness::sandbox_environment(kept_env);
     let listen = args.listen.as_deref().map(listen).transpose()?;
     let files = caller.account.on_files(|| files::Opened::open(&args, &caller))?;
     if let (Some(_), Some(remote)) = (&policy, &caller.remote) {
         remote.seal()?;
-    }
-    for proxy in policy.iter().flat_map(|policy| policy.open_proxies(&env)) {
-        warn(&proxy);
     }
 
     let (caller_cgroups, timeout) = (caller.cgroups()?, Timeout::new(args.timeout)?);
@@ -229,7 +255,7 @@ fn as_root(args: Args) -> anyhow::Result<ExitCode> {
             let policy_file = args.policy.clone().map(|path| PolicyFile {
                 path,
                 reader: caller.account.clone(),
-                cwd: cwd.clone(),
+                cwd: project,
                 env: env.clone(),
                 unannounced,
             });

@@ -5,12 +5,13 @@ use std::{
     time::Duration,
 };
 
+use anyhow::Context;
 use rustix::process::{Pid, Signal, getppid, kill_process};
 use sandwatch_linux::{
     sandbox::{cgroup::Cgroup, limits::Meter, sender::Senders},
     sys::signal::{SigSet, SignalFd},
 };
-use sandwatch_runtime::pipeline::Single;
+use sandwatch_runtime::pipeline::{Single, Wake};
 
 use super::{
     files::PolicyFile,
@@ -79,7 +80,16 @@ impl<'a> MonitorLoop<'a> {
     fn until(&mut self, wake: &[BorrowedFd]) -> anyhow::Result<usize> {
         loop {
             let own = [self.timeout.timer.as_fd(), self.hangups.as_fd(), self.metering.as_fd()];
-            let index = self.watch.until(&[wake, &own].concat())?;
+            let index = match self.watch.until(&[wake, &own].concat())? {
+                Wake::Ready(index) => index,
+                Wake::Reload(request) => {
+                    let file = self.policy.as_ref().context("this run has no policy");
+                    let outcome =
+                        file.and_then(|it| self.watch.reload(it.read(), Some(request.by())));
+                    request.answer(outcome);
+                    continue;
+                }
+            };
             // At every wake-up, since the last one is the end of the run.
             self.read_meters();
             match index.checked_sub(wake.len()) {
@@ -118,7 +128,9 @@ impl<'a> MonitorLoop<'a> {
     }
 
     fn reload(&mut self) {
-        if let Some(Err(error)) = self.policy.as_ref().map(|file| self.watch.reload(file.read())) {
+        if let Some(Err(error)) =
+            self.policy.as_ref().map(|file| self.watch.reload(file.read(), None))
+        {
             report_refused_reload(error);
         }
     }

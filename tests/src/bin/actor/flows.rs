@@ -2,7 +2,8 @@
 
 use std::{
     collections::BTreeMap,
-    io::{self, Error, ErrorKind, Read},
+    fs,
+    io::{self, Error, ErrorKind, Read, Write},
     net::{SocketAddr, TcpStream},
     path::Path,
     sync::Mutex,
@@ -36,6 +37,18 @@ pub fn perform(step: &[&str]) -> io::Result<()> {
             listener.listen(1)?;
             converse(&*flows.entry(name.into()).or_insert(listener.accept()?.0))
         }
+        ["open", name, to] => {
+            let to = address(to)?;
+            let flow = socket(to, Type::STREAM, None)?;
+            flow.set_tcp_nodelay(true)?;
+            flows.entry(name.into()).or_insert(flow).connect(&to.into())
+        }
+        ["say", name, ref files @ ..] => say(flows.get(name).ok_or_else(|| unknown(step))?, files),
+        ["splice", name, file] => splice(flows.get(name).ok_or_else(|| unknown(step))?, file),
+        ["send-to", to, file] => {
+            let to = address(to)?;
+            socket(to, Type::DGRAM, None)?.send_to(&fs::read(file)?, &to.into()).map(drop)
+        }
         ["use", name] => converse(flows.get(name).ok_or_else(|| unknown(step))?),
         // Nothing is on its way, so this ends only in an error: EAGAIN if the flow is left to stall.
         ["read", name] => flows.get(name).ok_or_else(|| unknown(step))?.read_exact(&mut [0]),
@@ -48,6 +61,35 @@ pub fn perform(step: &[&str]) -> io::Result<()> {
             until,
         ),
         _ => Err(unknown(step)),
+    }
+}
+
+/// Writes each file by itself, and waits for the echo of all.
+fn say(mut flow: &Socket, files: &[&str]) -> io::Result<()> {
+    let mut sent = 0;
+    let mut exchange = || {
+        for file in files {
+            let bytes = fs::read(file)?;
+            flow.write_all(&bytes)?;
+            sent += bytes.len();
+            thread::sleep(Duration::from_millis(10));
+        }
+        flow.read_exact(&mut vec![0; sent])
+    };
+    exchange().map_err(as_cut)
+}
+
+/// Sends a file from its own pages, and waits for the echo's first byte.
+fn splice(mut flow: &Socket, file: &str) -> io::Result<()> {
+    flow.sendfile(&fs::File::open(file)?, 0, None)?;
+    flow.read_exact(&mut [0]).map_err(as_cut)
+}
+
+/// The error of a destroyed socket depends on which call meets it first.
+fn as_cut(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::ConnectionAborted | ErrorKind::BrokenPipe => Error::other("cut"),
+        _ => error,
     }
 }
 

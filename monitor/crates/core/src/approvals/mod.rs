@@ -116,6 +116,7 @@ impl Request {
             cwd: details.cwd.clone(),
             reason: self.verdict.reason.clone(),
             egress: self.verdict.egress.clone(),
+            withheld: self.verdict.withheld.clone(),
             so_far: so_far.clone(),
             earlier: earlier.clone(),
         })

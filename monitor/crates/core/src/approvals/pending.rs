@@ -19,6 +19,8 @@ pub struct PendingCall {
     pub cwd: Option<String>,
     pub reason: String,
     pub egress: Vec<String>,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub withheld: String,
     pub so_far: String,
     pub earlier: String,
 }
@@ -83,6 +85,9 @@ impl PendingCall {
         }
         line("Held because", &self.reason);
         line("Would gain", &gains(&self.egress));
+        if !self.withheld.is_empty() {
+            line("Will not gain", &self.withheld);
+        }
         line("This session", &self.so_far);
         line("Earlier runs", &self.earlier);
         lines

@@ -1,10 +1,14 @@
 //! Applies the policy to findings, and folds repeats into one alert.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
-use super::rules::Finding;
+use super::{accepting::Accepted, rules::Finding};
 use crate::{
     model::{
         Alert, ApprovalState, Detail, EffectIntent, Event, Output, Rule, SCHEMA, SandboxInfo,
@@ -31,6 +35,8 @@ pub struct SavedAlerts {
     all: Vec<(String, Alert)>,
     grown: Vec<(usize, Time)>,
     number: u64,
+    #[serde(default)]
+    accepted: BTreeSet<Accepted>,
 }
 
 #[derive(Default)]
@@ -45,6 +51,7 @@ pub struct Alerts {
     number: u64,
     /// When each rule last had a response.
     responded: BTreeMap<Rule, Time>,
+    accepted: BTreeSet<Accepted>,
 }
 
 impl Alerts {
@@ -64,17 +71,36 @@ impl Alerts {
         let older = if is_whole { 0 } else { all.len().saturating_sub(SAVED_WHOLE) };
         all[..older].iter_mut().for_each(|(_, alert)| alert.evidence.truncate(1));
         let grown = self.grown.iter().map(|(index, due)| (*index, *due)).collect();
-        SavedAlerts { all, grown, number: self.number }
+        SavedAlerts { all, grown, number: self.number, accepted: self.accepted.clone() }
     }
 
     pub fn restore(&mut self, saved: SavedAlerts) {
-        *self = Self { all: saved.all, ..Self::new(self.sandbox.clone()) };
+        *self =
+            Self { all: saved.all, accepted: saved.accepted, ..Self::new(self.sandbox.clone()) };
         for (index, (key, alert)) in self.all.iter().enumerate() {
             self.by_key.entry((alert.rule, alert.severity)).or_default().insert(key.clone(), index);
         }
         self.grown = saved.grown.into_iter().filter(|(index, _)| *index < self.all.len()).collect();
         // An id that was given out after the checkpoint must not come to mean another alert.
         self.number = saved.number + NUMBER_GAP;
+    }
+
+    pub fn find(&self, id: &str) -> Option<&Alert> {
+        self.all.iter().map(|(_, alert)| alert).find(|it| it.id == id)
+    }
+
+    /// From now on, the acts in an alert's evidence do not count for its rule. Any other act raises a new alert.
+    pub fn accept(&mut self, id: &str) {
+        let Some((key, alert)) = self.all.iter_mut().find(|(_, it)| it.id == id) else { return };
+        self.accepted.extend(Accepted::all_of(alert));
+        self.by_key.entry((alert.rule, alert.severity)).or_default().remove(key);
+        // So that it takes no finding after a restart either.
+        *key = format!("accepted {id}");
+    }
+
+    fn is_accepted(&self, rule: Rule, event: &Event) -> bool {
+        !self.accepted.is_empty()
+            && Accepted::of(rule, event).is_some_and(|it| self.accepted.contains(&it))
     }
 
     pub fn skip_to(&mut self, number: u64) {
@@ -99,7 +125,10 @@ impl Alerts {
 
     pub fn raise(&mut self, finding: Finding, policy: &Policy, out: &mut Vec<Output>) {
         let Finding { rule, time, mut key, mut summary, count, event, chain, attack, .. } = finding;
-        if event.as_ref().is_some_and(|event| policy.excepts(rule, event)) {
+        if event
+            .as_ref()
+            .is_some_and(|event| policy.excepts(rule, event) || self.is_accepted(rule, event))
+        {
             return;
         }
         // The policy sets a rule's severity, but what the rule itself found harmless stays `info`.

@@ -69,6 +69,9 @@ pub struct Known {
     pub permit: Option<Permit>,
     /// The roots of the lineages that are its command, if it has egress of its own.
     pub holders: Vec<ProcessId>,
+    /// What the policy has blocked, and the model has not been told of.
+    #[serde(skip)]
+    pub blocks: super::rules::Blocks,
     bytes: usize,
     /// The sources that have reported the call, each with the id that it gave.
     sources: Vec<(Via, CallId)>,
@@ -282,6 +285,7 @@ impl Calls {
             claimed: false,
             holders: Vec::new(),
             permit: None,
+            blocks: super::rules::Blocks::default(),
         }));
         known.borrow_mut().analyse();
         self.recent.insert(known.clone());
@@ -343,6 +347,17 @@ impl Calls {
 
     pub fn all(&self) -> impl Iterator<Item = &CallCell> {
         self.recent.all()
+    }
+
+    /// Takes the blocks of a call whose hook reports its end. A harness that gives no id is told those of the tool.
+    pub fn take_blocks(&self, id: &CallId, tool: &str) -> Option<super::rules::Blocks> {
+        let is_it = |call: &&CallCell| {
+            let call = call.borrow();
+            !call.blocks.is_empty()
+                && (call.sources.iter().any(|(_, known)| known == id)
+                    || is_made_up(id) && *call.tool == *tool)
+        };
+        self.all().find(is_it).map(|call| std::mem::take(&mut call.borrow_mut().blocks))
     }
 
     pub fn latest_session(&self, harness: ProcessId) -> Option<SessionId> {

@@ -205,6 +205,18 @@ impl Engine {
         self.emit_without_process(event, &[], out);
     }
 
+    pub(super) fn emit_policy(
+        &mut self,
+        time: Time,
+        by: Option<String>,
+        [error, allowed, accepted]: [Option<String>; 3],
+        out: &mut Vec<Output>,
+    ) {
+        let status = if error.is_some() { Status::Error } else { Status::Ok };
+        let event = self.new_event(time, Detail::Policy { status, error, by, allowed, accepted });
+        self.emit_without_process(event, &[], out);
+    }
+
     pub(super) fn emit_action(
         &mut self,
         time: Time,

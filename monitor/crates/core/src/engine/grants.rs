@@ -162,11 +162,8 @@ pub fn credit(event: &mut Event, calls: &[CallCell], policy: &Policy) {
     }
     match &mut event.detail {
         Detail::Dns(dns) if policy.allows_name(&dns.domain, who) => dns.verdict = Verdict::Allowed,
-        Detail::Connect(connect) if !connect.inbound => {
-            let (port, name) = (connect.port.unwrap_or(0), connect.domain.as_deref());
-            if connect.addr.parse().is_ok_and(|addr| policy.allows_peer(addr, port, name, who)) {
-                connect.verdict = Verdict::Allowed;
-            }
+        Detail::Connect(connect) if !connect.inbound && policy.allows_connection(connect, who) => {
+            connect.verdict = Verdict::Allowed;
         }
         _ => {}
     }

@@ -3,6 +3,7 @@
 //! A pure function of its inputs: it reads no clock, file or socket, and iterates only over ordered
 //! collections, so a recording replays to the same output.
 
+mod accepting;
 mod alerts;
 mod argument_match;
 mod calls;
@@ -38,11 +39,12 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use crate::{
     harness::Specs,
     model::{
-        Call, CallResult, Detail, Event, Input, Method, Observation, Origin, Output, ProcessId,
-        Rule, SandboxInfo, Seen, Status, Time, ToolVerdict, Via,
+        Call, CallId, CallResult, Detail, Event, Input, Method, Observation, Origin, Output,
+        ProcessId, Rule, SandboxInfo, Seen, Time, ToolVerdict, Via,
     },
     policy::{Policy, Restrictions},
 };
+pub use accepting::{Accepted, Answer};
 use alerts::Alerts;
 pub use alerts::MAX_PER_RULE;
 pub(crate) use calls::hash_json;
@@ -103,6 +105,11 @@ impl Engine {
         &self.sandbox
     }
 
+    /// Takes what the policy has blocked in a call that has ended, as a line for the model.
+    pub fn take_blocks(&self, id: &CallId, tool: &str) -> Option<String> {
+        self.calls.take_blocks(id, tool).map(|it| it.to_string())
+    }
+
     pub fn has_harness(&self) -> bool {
         self.source.harness.is_some()
     }
@@ -129,12 +136,17 @@ impl Engine {
                 self.policy = Policy::parse(&source, self.policy.harnesses())
                     .unwrap_or_else(|_| self.policy.clone());
                 self.source.setting.has_harness_rights = self.policy.has_harness_entries();
-                self.sandbox.restrictions = Restrictions::of(&source.text).text().map(Into::into);
+                self.sandbox.restrictions = Restrictions::of_source(&source).text().map(Into::into);
             }
-            Input::Reload { time, error } => {
-                let status = if error.is_some() { Status::Error } else { Status::Ok };
-                let event = self.new_event(time, Detail::Policy { status, error });
-                self.emit_without_process(event, &[], out);
+            Input::Reload { time, error, by } => {
+                self.emit_policy(time, by, [error, None, None], out);
+            }
+            Input::Allowed { time, by, allowance } => {
+                self.emit_policy(time, Some(by), [None, Some(allowance.to_string()), None], out);
+            }
+            Input::Accepted { time, by, alert } => {
+                self.alerts.accept(&alert);
+                self.emit_policy(time, Some(by), [None, None, Some(alert)], out);
             }
             Input::Resume(saved) => self.resume(saved),
             Input::Workload(workload) => {

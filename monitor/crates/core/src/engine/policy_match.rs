@@ -10,7 +10,7 @@ impl Engine {
     pub(super) fn policy_match(&self, event: &Event, calls: &[CallCell]) -> PolicyMatch {
         let denial = match &event.detail {
             Detail::Connect(connect) if !connect.inbound => {
-                let (addr, port) = (connect.addr.parse().ok(), connect.port.unwrap_or(0));
+                let (addr, port) = (connect.address(), connect.port.unwrap_or(0));
                 self.policy.denied_by(addr, Some(port), connect.domain.as_deref())
             }
             Detail::Dns(dns) => self.policy.denied_by(None, None, Some(&dns.domain)),

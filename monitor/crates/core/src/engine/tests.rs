@@ -183,8 +183,7 @@ impl Session {
 
     fn connect(&mut self, time: i64, pid: u32, verdict: Verdict) -> &mut Self {
         let (proto, addr, port) = (Proto::Tcp, "192.0.2.1".into(), Some(443));
-        let connect =
-            Connect { proto, addr, port, domain: None, verdict, local: None, inbound: false };
+        let connect = Connect::plain(proto, addr, port, verdict);
         self.act(time, pid, Detail::Connect(connect))
     }
 

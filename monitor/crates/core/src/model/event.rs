@@ -191,11 +191,19 @@ pub enum Detail {
     Key(Box<super::Key>),
     /// Where the call stands with the policy.
     Decision(Box<super::Decided>),
-    /// A reload of the policy took effect, or was refused.
+    /// A reload of the policy took effect or was refused, or a person allowed something.
     Policy {
         status: Status,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         error: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        by: Option<String>,
+        /// What was allowed, as a line of a policy would say it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        allowed: Option<String>,
+        /// The id of the alert that was accepted.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        accepted: Option<String>,
     },
     /// Something was done to the whole sandbox.
     Action {
@@ -417,15 +425,102 @@ pub struct Connect {
     /// The peer connected to a listener of the sandbox.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub inbound: bool,
+    /// Where the client itself named `domain`. Without this, `domain` is the name that it looked up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub named_in: Option<NamedIn>,
+    /// The address and port of the proxy that was asked for this peer. If it was asked by name, `addr` is the proxy's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proxy: Option<String>,
+    /// Why what the client sent could not be judged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unreadable: Option<Unreadable>,
+}
+
+named! {
+    NamedIn { Tls = "tls", Http = "http", Socks = "socks" }
+}
+
+named! {
+    Unreadable {
+        NoName = "no_name",
+        Malformed = "malformed",
+        Http2 = "http2",
+        Quic = "quic",
+        LateName = "late_name",
+        ZeroCopy = "zero_copy",
+        NoTarget = "no_target",
+    }
 }
 
 impl Connect {
+    /// An outbound one, with nothing else to say of it.
+    pub fn plain(proto: Proto, addr: String, port: Option<u16>, verdict: Verdict) -> Self {
+        let (domain, local, named_in, proxy, unreadable) = Default::default();
+        Self {
+            proto,
+            addr,
+            port,
+            domain,
+            verdict,
+            local,
+            inbound: false,
+            named_in,
+            proxy,
+            unreadable,
+        }
+    }
+
+    /// The peer's IP address. None for a Unix socket, and for a name that only a proxy has resolved.
+    pub fn address(&self) -> Option<std::net::IpAddr> {
+        self.addr.parse().ok().filter(|_| self.proxy.is_none() || self.named_in.is_none())
+    }
+
+    /// Whether it is to the socket of a service that looks names up, and so can reach the network.
+    pub fn is_to_resolver(&self) -> bool {
+        const SOCKETS: [&str; 3] = ["/run/nscd/", "/run/systemd/resolve/", "/run/avahi-daemon/"];
+        self.proto == Proto::Unix && SOCKETS.iter().any(|it| self.addr.starts_with(it))
+    }
+
+    /// Sets the verdict of a hosted sandbox's connect to a Unix socket. Not every kernel can refuse a resolver's.
+    pub fn judge_resolver(&mut self, has_policy: bool) {
+        if has_policy
+            && self.is_to_resolver()
+            && self.local.is_none()
+            && self.verdict == Verdict::Allowed
+        {
+            self.verdict = Verdict::WouldDeny;
+        }
+    }
+
+    /// Takes the name by which the process knows the peer's address, unless it has named the peer itself. False if
+    /// this then says no more than the connection's own event has.
+    pub fn take_looked_up(&mut self, name: Option<String>) -> bool {
+        if self.named_in.is_none() {
+            self.domain = name;
+            return true;
+        }
+        // A search domain may have completed it.
+        let is_start = |own: &str| {
+            name.as_deref()
+                .and_then(|it| it.strip_prefix(own))
+                .is_some_and(|rest| rest.starts_with('.') && !own.contains('.'))
+        };
+        let is_known = self.domain == name
+            || self.domain.as_deref().is_some_and(|it| it == "localhost" || is_start(it));
+        !is_known || self.proxy.is_some() || self.verdict != Verdict::Allowed
+    }
+
+    /// Whether this tells what was sent on a connection, and not of the connection itself.
+    pub fn is_of_stream(&self) -> bool {
+        self.named_in.is_some() || self.proxy.is_some() || self.unreadable.is_some()
+    }
+
     /// The name, or else the address, of a host that this connection reached out to. None for this machine.
     pub fn outside_host(&self) -> Option<&str> {
         let addr = self.addr.parse::<std::net::IpAddr>().ok()?;
         let is_outside = !self.inbound
             && self.local.is_none()
-            && !addr.is_loopback()
+            && (self.address().is_none() || !addr.is_loopback())
             && addr != super::INGEST_ADDRESS;
         is_outside.then(|| self.domain.as_deref().unwrap_or(&self.addr))
     }
@@ -464,6 +559,9 @@ pub struct Dns {
     /// A resolver library made this lookup by itself: a search-suffix form, a reverse lookup, or this host's own name.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub incidental: bool,
+    /// The name is below one of the resolver's search domains, and has a private address.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub private: bool,
     /// Why a name that the policy allows failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,

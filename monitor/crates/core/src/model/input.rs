@@ -8,8 +8,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Action, Alert, Call, CallRef, CallResult, Decision, Event, Observation, Origin, ProcessId,
-    Time, ToolVerdict, Via, Workload,
+    Action, Alert, Allowance, Call, CallRef, CallResult, Decision, Event, Observation, Origin,
+    ProcessId, Time, ToolVerdict, Via, Workload,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,6 +22,21 @@ pub enum Input {
         time: Time,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         error: Option<String>,
+        /// Who ran `sandwatch reload`.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        by: Option<String>,
+    },
+    /// A person has allowed something. This follows the `Policy` that holds it.
+    Allowed {
+        time: Time,
+        by: String,
+        allowance: Allowance,
+    },
+    /// A person has accepted the alert with this id.
+    Accepted {
+        time: Time,
+        by: String,
+        alert: String,
     },
     /// The state in which an earlier monitor left the engine.
     Resume(serde_json::Value),
@@ -119,6 +134,39 @@ pub struct PolicySource {
     pub home: String,
     /// The variables that the text refers to.
     pub vars: BTreeMap<String, String>,
+    /// The files that it includes, each after those that it includes itself.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub included: Vec<IncludedFile>,
+    /// The proxies that the environment names, as egress entries.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub proxies: BTreeSet<String>,
+    /// What `sandwatch allow` has added.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allowed: Vec<Allowance>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IncludedFile {
+    pub file: String,
+    pub text: String,
+}
+
+impl PolicySource {
+    /// Each file's name and text, with the policy's own last.
+    pub fn files(&self) -> impl Iterator<Item = (&str, &str)> {
+        let included = self.included.iter().map(|it| (it.file.as_str(), it.text.as_str()));
+        included.chain([(self.file.as_str(), self.text.as_str())])
+    }
+
+    /// Takes over what was allowed under an earlier version. A host that was also saved is the file's to keep or drop.
+    #[must_use]
+    pub fn succeeding(mut self, earlier: &Self) -> Self {
+        let has_new_text = self.files().ne(earlier.files());
+        let is_kept =
+            |it: &&Allowance| !(it.is_saved && has_new_text) || it.list.key().0 == "files";
+        self.allowed = earlier.allowed.iter().filter(is_kept).cloned().collect();
+        self
+    }
 }
 
 /// What the history knows of the earlier sessions in a sandbox's project.

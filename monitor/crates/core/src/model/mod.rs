@@ -1,6 +1,7 @@
 //! Plain types that every other module speaks in. No I/O.
 
 mod alert;
+mod allowance;
 mod call;
 mod clock_steps;
 mod escape;
@@ -28,16 +29,18 @@ mod time;
 mod wall_clock;
 
 pub use alert::{Alert, Severity};
+pub use allowance::{Allowance, List};
 pub use call::{Call, CallResult, Command, Intent, Status, TYPED_TOOL, Via};
 pub use clock_steps::Steps;
 pub use escape::{Escape, Way};
 pub use event::{
     CallRef, Connect, Detail, Dns, EffectIntent, Event, Exec, Exit, FileAccess, FileKind, FileOp,
-    Guarded, Listen, Local, Method, Origin, PolicyMatch, Proto, Secret, Verdict,
+    Guarded, Listen, Local, Method, NamedIn, Origin, PolicyMatch, Proto, Secret, Unreadable,
+    Verdict,
 };
 pub use health::{FileSensor, StoreHealth};
 pub use ids::{CallId, FileId, HarnessName, ProcessId, SessionId};
-pub use input::{Input, Leftover, LogNews, Output, PolicySource, UsualHosts};
+pub use input::{IncludedFile, Input, Leftover, LogNews, Output, PolicySource, UsualHosts};
 pub use key::{Conversation, Key, KeyPlace, Turn};
 pub use limit::Resource;
 pub use observation::{DeferredCall, Hints, Housekeeping, Observation, Offspring, Seen};

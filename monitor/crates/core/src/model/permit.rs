@@ -22,6 +22,9 @@ pub struct ToolVerdict {
     /// Why it is held or denied, as a sentence for the model and for people. Empty if it is allowed.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reason: String,
+    /// Which rule's `egress` it does not get though the rule is about it, and why.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub withheld: String,
 }
 
 impl ToolVerdict {
@@ -31,6 +34,7 @@ impl ToolVerdict {
         lines: Vec::new(),
         egress: Vec::new(),
         reason: String::new(),
+        withheld: String::new(),
     };
 }
 
@@ -115,6 +119,8 @@ pub struct Decided {
     pub reason: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub egress: Vec<String>,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub withheld: String,
     /// No synchronous source asked, so the call was judged at its exec, or after the fact.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unasked: bool,
@@ -124,8 +130,8 @@ pub struct Decided {
 
 impl Decided {
     pub fn new(standing: ApprovalState, verdict: ToolVerdict, note: Note) -> Self {
-        let ToolVerdict { lines, egress, reason, .. } = verdict;
-        Self { standing, lines, reason, egress, unasked: false, note }
+        let ToolVerdict { lines, egress, reason, withheld, .. } = verdict;
+        Self { standing, lines, reason, egress, withheld, unasked: false, note }
     }
 }
 

@@ -9,6 +9,8 @@ pub enum Reading {
     Began,
     /// The process is in a network namespace that has no DNS proxy.
     NewNetwork,
+    /// The kernel drops the packets of a flow whose host is allowed no longer.
+    Lapsed,
     Exec {
         exe: Arc<str>,
         exec: Exec,

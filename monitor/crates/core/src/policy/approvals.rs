@@ -24,17 +24,16 @@ impl Default for Approvals {
 impl Approvals {
     pub const LONGEST: Duration = Duration::from_hours(1);
 
-    pub(super) fn parse(table: &Node) -> Result<Self> {
-        let mut approvals = Self::default();
+    pub(super) fn add(&mut self, table: &Node) -> Result<()> {
         for field in table.fields()? {
             match field.key {
-                "users" => approvals.users = field.at_most(MAX_USERS, "")?.list(user)?,
-                "timeout" => approvals.timeout = field.seconds(1..=Self::LONGEST.as_secs())?,
-                "prompt" => approvals.prompt = field.flag()?,
+                "users" => self.users.extend(field.at_most(MAX_USERS, "")?.list(user)?),
+                "timeout" => self.timeout = field.seconds(1..=Self::LONGEST.as_secs())?,
+                "prompt" => self.prompt = field.flag()?,
                 _ => return Err(field.unknown(&["users", "timeout", "prompt"])),
             }
         }
-        Ok(approvals)
+        Ok(())
     }
 }
 

@@ -17,7 +17,8 @@ impl Policy {
             let number = u8::try_from(self.call_lists.len()).ok().filter(|it| *it < MAX_LISTS);
             let effect = number.map(Effect::AllowCall).ok_or_else(|| {
                 let problem = format!("[[tools]] rules can have {MAX_LISTS} different `egress` lists; let some share one");
-                PolicyError::new(file, Some(rule.line), problem)
+                let (included, line) = self.lines.locate(rule.line);
+                PolicyError::new(included.unwrap_or(file), Some(line), problem)
             })?;
             let entry = |endpoint| Entry { endpoint, effect, line: rule.line };
             self.entries.extend(rule.egress.iter().cloned().map(entry));

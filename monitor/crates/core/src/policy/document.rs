@@ -50,7 +50,7 @@ impl Format {
             return Err(PolicyError::new(file, None, problem));
         }
         let root = DeValue::Table(root.into_inner());
-        let document = Document { file, top_keys, newlines, root };
+        let document = Document { file, top_keys, newlines, root, lines_before: 0 };
         if let Some(field) = document.root().child("version") {
             let problem = "`version` is a whole number without quotes: write version = 1";
             let version = field.value.as_integer().ok_or_else(|| field.error(problem))?.as_str();
@@ -69,6 +69,8 @@ pub struct Document<'a> {
     top_keys: &'a [&'a str],
     newlines: Vec<usize>,
     root: DeValue<'a>,
+    /// Added to [`Node::line`], for a file that is one of several.
+    pub lines_before: usize,
 }
 
 impl Document<'_> {
@@ -105,11 +107,15 @@ pub struct Node<'a> {
 
 impl<'a> Node<'a> {
     pub fn line(&self) -> usize {
-        line_at(&self.document.newlines, self.offset)
+        self.document.lines_before + line_at(&self.document.newlines, self.offset)
     }
 
     pub fn error(&self, problem: impl Display) -> PolicyError {
-        PolicyError::new(self.document.file, Some(self.line()), problem)
+        PolicyError::new(
+            self.document.file,
+            Some(self.line() - self.document.lines_before),
+            problem,
+        )
     }
 
     fn wrong_type(&self, wanted: &str) -> PolicyError {
@@ -149,8 +155,10 @@ impl<'a> Node<'a> {
     }
 
     pub fn items(&self) -> Result<Vec<Self>> {
-        // Every top-level list is one of tables.
-        if self.value.is_table() && self.name == self.key {
+        if self.value.is_table()
+            && self.name == self.key
+            && !self.document.top_keys.contains(&self.key)
+        {
             return Err(self.error(format!("write [[{}]], with two brackets", self.key)));
         }
         let array = self.value.as_array().ok_or_else(|| self.wrong_type("a list in [ ]"))?;

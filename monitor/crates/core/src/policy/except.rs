@@ -49,7 +49,7 @@ pub(super) fn reaches(Endpoint { host, ports }: &Endpoint, detail: &Detail) -> b
     match detail {
         Detail::Connect(connect) if connect.proto != Proto::Unix => {
             ports.contains(&connect.port.unwrap_or(0))
-                && (connect.addr.parse().is_ok_and(|addr| host.covers_address(addr))
+                && (connect.address().is_some_and(|addr| host.covers_address(addr))
                     || connect.domain.as_ref().is_some_and(|name| host.covers_name(name)))
         }
         // A lookup has no port, and comes before a connection to any.

@@ -1,14 +1,9 @@
-//! `[files]` and `[env]`: which paths and variables the sandbox has.
+//! `[files]`: which paths the sandbox has.
 
-use std::{
-    ffi::OsString,
-    path::{Component, Path, PathBuf},
-};
-
-use globset::{Glob, GlobMatcher};
+use std::path::{Component, Path, PathBuf};
 
 use super::{
-    Policy, Target,
+    Environment, Policy, Target,
     document::{Node, Result},
     secrets::Listed,
     shared::SharedPaths,
@@ -105,9 +100,6 @@ impl Files {
                 _ => return Err(field.unknown(KEYS)),
             }
         }
-        if let Some(field) = table.child("shared_read_only") {
-            self.sealed = self.shared.seal(&field, source)?;
-        }
         Ok(())
     }
 
@@ -185,33 +177,25 @@ impl Policy {
         self.files.right(&path_of(path)) == Right::Write
     }
 
-    /// The patterns of `[env] drop`.
-    pub fn dropped_variables(&self) -> Vec<&str> {
-        self.dropped.iter().map(|pattern| pattern.glob().glob()).collect()
-    }
-
-    /// `env` without the variables that `[env] drop` names.
-    pub fn environment(&self, env: &[(OsString, OsString)]) -> Vec<(OsString, OsString)> {
-        let is_dropped = |name| self.dropped.iter().any(|pattern| pattern.is_match(name));
-        env.iter().filter(|(name, _)| !is_dropped(name)).cloned().collect()
-    }
-
     /// Whether the policy has keys that apply only to a command that sandwatch starts.
     pub fn shapes_command(&self) -> bool {
-        self.files.confines() || !self.dropped.is_empty()
+        self.files.confines() || self.env != Environment::default()
     }
 
-    /// Whether both have the same `[files]` and `[env]`, in whatever order.
-    pub fn shapes_like(&self, other: &Self) -> bool {
-        fn shape(policy: &Policy) -> (bool, Vec<(&Path, Right)>, Vec<&str>) {
-            let entries = policy.files.entries.iter();
-            let mut entries: Vec<_> = entries.map(|it| (it.path.as_path(), it.right)).collect();
-            let mut dropped = policy.dropped_variables();
-            entries.sort_unstable();
-            dropped.sort_unstable();
-            (policy.files.is_jail, entries, dropped)
-        }
-        shape(self) == shape(other) && self.files.sealed == other.files.sealed
+    /// The `read` and `write` entries that `new` adds. None if its `[files]` or `[env]` differ in any other way.
+    pub(super) fn opened_by<'a>(&self, new: &'a Self) -> Option<Vec<&'a FileEntry>> {
+        let lacks = |files: &Files, entry: &FileEntry| {
+            files.entries.iter().all(|it| (&it.path, it.right) != (&entry.path, entry.right))
+        };
+        let (old_files, new_files) = (&self.files, &new.files);
+        let added: Vec<_> = new_files.entries.iter().filter(|it| lacks(old_files, it)).collect();
+        let is_wider = (old_files.is_jail, &old_files.sealed, &self.env)
+            == (new_files.is_jail, &new_files.sealed, &new.env)
+            && !old_files.entries.iter().any(|it| lacks(new_files, it))
+            && added
+                .iter()
+                .all(|it| it.right != Right::Deny && it.right >= old_files.right(&it.path));
+        is_wider.then_some(added)
     }
 }
 
@@ -250,16 +234,6 @@ pub fn collapse_parents(path: &Path) -> PathBuf {
         }
     }
     collapsed
-}
-
-pub(super) fn env(table: &Node) -> Result<Vec<GlobMatcher>> {
-    let pattern = |text: &str| {
-        if text.is_empty() || text.contains(['=', '$', ' ']) {
-            return Err("write a variable's name, in which `*` is any text".to_owned());
-        }
-        Glob::new(text).map(|it| it.compile_matcher()).map_err(|it| it.kind().to_string())
-    };
-    table.table(&["drop"])?.read("drop", |field| field.list(pattern))
 }
 
 #[cfg(test)]

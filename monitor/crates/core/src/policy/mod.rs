@@ -1,21 +1,24 @@
 //! Parses a policy and answers questions about it. No I/O, so a recording rebuilds the same policy anywhere.
 
+mod allowing;
 mod approvals;
 mod call_lists;
 pub mod detect;
 pub mod document;
 mod egress;
 mod endpoint;
+mod environment;
 mod except;
 pub mod files;
 pub mod git_config;
 mod globs;
 pub(crate) mod known_work;
 mod limits;
+mod lines;
 mod name;
 mod parse;
 mod ports;
-mod proxy;
+pub mod proxy;
 mod restrictions;
 pub mod secrets;
 pub mod shared;
@@ -39,15 +42,17 @@ use std::{
 };
 
 pub use approvals::Approvals;
-pub use egress::needs_own_entry;
+pub use egress::{NameGrant, Resolved, is_private, needs_own_entry};
 pub use endpoint::{Endpoint, Host};
+pub use environment::Environment;
 pub use except::Exception;
 pub use files::{DEVICES, FileEntry, Files, Right};
 use ipnet::IpNet;
 pub use limits::{DEFAULT_PROCESSES, Limits};
+pub use lines::Lines;
 pub use restrictions::Restrictions;
 pub use socket::{SocketEntry, Target};
-pub use source::{MAX_BYTES, source};
+pub use source::{MAX_BYTES, source, source_with_includes};
 pub use tools::{ArgPattern, CommandPattern, ToolRule};
 
 use crate::{
@@ -73,7 +78,8 @@ pub struct Policy {
     pub limits_inbound: bool,
     pub sockets: Vec<SocketEntry>,
     files: Files,
-    dropped: Vec<globset::GlobMatcher>,
+    pub env: Environment,
+    pub lines: Lines,
     limits: limits::Written,
     /// Empty if the policy names no resolver.
     pub dns_upstream: Vec<SocketAddr>,
@@ -113,6 +119,10 @@ pub enum Effect {
     Deny,
     /// The host is a peer that may connect in, and the ports are the sandbox's.
     Inbound,
+    /// The host is a proxy, so only requests that name their target may be sent to it.
+    Proxy,
+    /// What is sent to the host is not checked.
+    Unchecked,
 }
 
 /// One item of an egress list.
@@ -120,6 +130,7 @@ pub enum Effect {
 pub struct Entry {
     pub endpoint: Endpoint,
     pub effect: Effect,
+    /// 0 for an entry that the environment or `sandwatch allow` has added.
     pub line: usize,
 }
 
@@ -174,6 +185,11 @@ impl Policy {
     /// How long an answer's addresses stay open after its TTL has ended.
     pub fn dns_grace(&self) -> Duration {
         self.dns_grace.unwrap_or(DEFAULT_GRACE)
+    }
+
+    /// What `~` stands for.
+    pub fn home(&self) -> &str {
+        &self.place.home
     }
 
     /// The severity that the policy puts in place of the rule's own.

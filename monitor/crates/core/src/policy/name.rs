@@ -38,6 +38,12 @@ pub fn is_localhost(name: &str) -> bool {
     name.rsplit('.').next() == Some("localhost")
 }
 
+/// Whether a name is below a suffix that is kept out of the public DNS, so that nobody outside can own it.
+pub fn is_reserved_private(name: &str) -> bool {
+    const SUFFIXES: [&str; 6] = ["internal", "local", "home.arpa", "test", "corp", "home"];
+    parents(name).any(|parent| SUFFIXES.iter().any(|it| parent.eq_ignore_ascii_case(it)))
+}
+
 /// The names above this one, nearest first. A dot after a backslash is part of a label, so `a\.example.com`
 /// lies below `com` and not below `example.com`.
 pub fn parents(name: &str) -> impl Iterator<Item = &str> {

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, net::SocketAddr};
 
 use super::{
-    AddressRule, Effect, Endpoint, Entry, Exception, Host, Mode, Policy, RuleSettings,
+    AddressRule, Effect, Endpoint, Entry, Exception, Host, Lines, Mode, Policy, RuleSettings,
     document::{Format, Node, Result},
     globs::Pattern,
     ports,
@@ -20,6 +20,7 @@ const KEYS: &[&str] = &[
     "version",
     "mode",
     "default_action",
+    "include",
     "egress",
     "dns",
     "harness",
@@ -35,52 +36,37 @@ pub(super) const FORMAT: Format = Format {
     name: "policy",
     max_bytes: super::MAX_BYTES,
     bare_meaning: "deny all egress",
-    top_keys: KEYS.split_at(3).0,
+    top_keys: KEYS.split_at(4).0,
 };
 const MAX_GRACE_SECONDS: u64 = 86_400;
 const DNS_PORT: u16 = 53;
 
 impl Policy {
+    /// Lists add up over the files. Of a single value, that of the file which includes the other counts.
     pub fn parse(source: &PolicySource, harnesses: Specs) -> Result<Self> {
-        let document = FORMAT.open(&source.file, &source.text)?;
-        let mut policy = Self { place: tools::parse::place(source), ..Self::empty(harnesses) };
+        let files: Vec<_> = source.files().collect();
+        let (lines, starts) = Lines::of(&files);
+        let mut documents = Vec::new();
+        for ((file, text), lines_before) in files.into_iter().zip(starts) {
+            documents.push_mut(FORMAT.open(file, text)?).lines_before = lines_before;
+        }
+        let roots: Vec<_> = documents.iter().map(|it| it.root()).collect();
+        let place = tools::parse::place(source);
+        let mut policy = Self { lines, place, ..Self::empty(harnesses) };
         // First, since `[rules]` may name these.
-        if let Some(field) = document.root().child("detect") {
-            policy.detections = super::detect::parse::detections(&field, false)?;
+        let detect: Vec<_> = roots.iter().filter_map(|it| it.child("detect")).collect();
+        policy.detections = super::detect::parse::detections(&detect, false)?;
+        for root in &roots {
+            root.fields()?.iter().try_for_each(|field| policy.add_table(field, source))?;
         }
-        for field in &document.root().fields()? {
-            match field.key {
-                "version" | "detect" => {}
-                "mode" => {
-                    policy.mode =
-                        field.choice(&[("enforce", Mode::Enforce), ("audit", Mode::Audit)])?;
-                }
-                "default_action" => {
-                    policy.default_action = Some((tools::parse::action(field)?, field.line()));
-                }
-                "egress" => egress(field, source, &mut policy)?,
-                "approvals" => policy.approvals = super::Approvals::parse(field)?,
-                "dns" => dns(field, &mut policy)?,
-                "harness" => {
-                    if let Some(field) = field.table(&["egress"])?.get("egress") {
-                        list(field, Effect::AllowHarness, source, &mut policy)?;
-                    }
-                }
-                "rules" => {
-                    for table in field.fields()? {
-                        let rule = rule_name(&table, &policy)?;
-                        policy.rules.insert(rule, rule_settings(rule, &table, source)?);
-                    }
-                }
-                "tools" => policy.tools = tools::parse::rules(field, source)?,
-                "files" => policy.files.parse(field, source)?,
-                "env" => policy.dropped = super::files::env(field)?,
-                "limits" => policy.limits = super::limits::parse(field)?,
-                "processes" | "memory" => return Err(field.misplaced("under [limits]")),
-                "allow" | "deny" | "inbound" => return Err(field.misplaced("under [egress]")),
-                _ => return Err(field.unknown(KEYS)),
-            }
+        let sealing = roots.iter().filter_map(|it| it.child("files")?.child("shared_read_only"));
+        if let Some(field) = { sealing }.next_back() {
+            policy.files.sealed = policy.files.shared.seal(&field, source)?;
         }
+        for endpoint in source.proxies.iter().filter_map(|it| it.parse().ok()) {
+            policy.entries.push(Entry { endpoint, effect: Effect::Proxy, line: 0 });
+        }
+        source.allowed.iter().for_each(|it| policy.add_allowance(it));
         policy.number_call_lists(&source.file)?;
         let mut seen = HashSet::new();
         policy.entries.retain(|entry| seen.insert((entry.endpoint.clone(), entry.effect)));
@@ -93,6 +79,40 @@ impl Policy {
             }
         }
         Ok(policy)
+    }
+
+    fn add_table(&mut self, field: &Node, source: &PolicySource) -> Result<()> {
+        match field.key {
+            "version" | "detect" | "include" => {}
+            "mode" => {
+                self.mode = field.choice(&[("enforce", Mode::Enforce), ("audit", Mode::Audit)])?;
+            }
+            "default_action" => {
+                self.default_action = Some((tools::parse::action(field)?, field.line()));
+            }
+            "egress" => egress(field, source, self)?,
+            "approvals" => self.approvals.add(field)?,
+            "dns" => dns(field, self)?,
+            "harness" => {
+                if let Some(field) = field.table(&["egress"])?.get("egress") {
+                    list(field, Effect::AllowHarness, source, self)?;
+                }
+            }
+            "rules" => {
+                for table in field.fields()? {
+                    let rule = rule_name(&table, self)?;
+                    rule_settings(rule, &table, source, self.rules.entry(rule).or_default())?;
+                }
+            }
+            "tools" => self.tools.extend(tools::parse::rules(field, source)?),
+            "files" => self.files.parse(field, source)?,
+            "env" => self.env.add(field, source)?,
+            "limits" => self.limits.extend(super::limits::parse(field)?),
+            "processes" | "memory" => return Err(field.misplaced("under [limits]")),
+            "allow" | "deny" | "inbound" => return Err(field.misplaced("under [egress]")),
+            _ => return Err(field.unknown(KEYS)),
+        }
+        Ok(())
     }
 }
 
@@ -112,11 +132,13 @@ fn egress(table: &Node, source: &PolicySource, policy: &mut Policy) -> Result<()
     table.fields()?.iter().try_for_each(|field| match field.key {
         "allow" => list(field, Effect::Allow, source, policy),
         "deny" => list(field, Effect::Deny, source, policy),
+        "proxies" => list(field, Effect::Proxy, source, policy),
+        "unchecked" => list(field, Effect::Unchecked, source, policy),
         "inbound" => {
             policy.limits_inbound = true;
             list(field, Effect::Inbound, source, policy)
         }
-        _ => Err(field.unknown(&["allow", "deny", "inbound"])),
+        _ => Err(field.unknown(&["allow", "deny", "inbound", "proxies", "unchecked"])),
     })
 }
 
@@ -129,6 +151,7 @@ fn list(field: &Node, effect: Effect, source: &PolicySource, policy: &mut Policy
                 Effect::AllowHarness | Effect::AllowCall(_) => Err("a socket can't be shown to the harness and hidden from its tools; put it in [egress] allow".into()),
                 Effect::Deny => Err("a Unix socket can't be denied; the ones that `run` hides stay hidden unless [egress] allow names them".into()),
                 Effect::Inbound => Err("`inbound` limits TCP peers only".into()),
+                Effect::Proxy | Effect::Unchecked => Err("nothing that is sent to a Unix socket is checked".into()),
             })?;
             policy.sockets.push(SocketEntry { target, line });
             continue;
@@ -148,8 +171,8 @@ fn dns(table: &Node, policy: &mut Policy) -> Result<()> {
     for field in table.fields()? {
         match field.key {
             "upstream" => {
-                policy.dns_upstream = field.list(resolver)?;
-                if policy.dns_upstream.is_empty() {
+                policy.dns_upstream.extend(field.list(resolver)?);
+                if field.items()?.is_empty() {
                     return Err(field.error("`dns.upstream` is empty; name a resolver, or remove the key to use those of /etc/resolv.conf"));
                 }
             }
@@ -182,8 +205,12 @@ fn rule_name(table: &Node, policy: &Policy) -> Result<Rule> {
     found.ok_or_else(|| table.unknown(&known.iter().map(|rule| rule.name()).collect::<Vec<_>>()))
 }
 
-fn rule_settings(rule: Rule, table: &Node, source: &PolicySource) -> Result<RuleSettings> {
-    let mut settings = RuleSettings::default();
+fn rule_settings(
+    rule: Rule,
+    table: &Node,
+    source: &PolicySource,
+    settings: &mut RuleSettings,
+) -> Result<()> {
     for field in table.fields()? {
         match field.key {
             "severity" => {
@@ -212,7 +239,7 @@ fn rule_settings(rule: Rule, table: &Node, source: &PolicySource) -> Result<Rule
             _ => return Err(field.unknown(&["severity", "response", "except"])),
         }
     }
-    Ok(settings)
+    Ok(())
 }
 
 fn exception(table: &Node, source: &PolicySource) -> Result<Exception> {

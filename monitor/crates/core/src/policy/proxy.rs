@@ -1,60 +1,40 @@
-//! Warnings about allowed proxies, through which a sandbox reaches whatever the proxy can.
+//! The proxies that an environment names.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    ffi::OsString,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr},
-};
+use std::{collections::BTreeSet, ffi::OsString};
 
-use super::{Endpoint, Host, Policy, Who, url::Authority};
-use crate::model::text::printable;
+use super::{Endpoint, url::Authority};
 
 /// Where a proxy's URL has no port, curl takes this one, and most others take the scheme's.
 const CURL_PORT: u16 = 1080;
+const VARIABLES: [&str; 6] = [
+    "http_proxy",
+    "https_proxy",
+    "all_proxy",
+    "ftp_proxy",
+    "npm_config_proxy",
+    "npm_config_https_proxy",
+];
 
-impl Policy {
-    /// A sentence for each proxy that a `*_proxy` variable names and the policy allows. None holds a password.
-    pub fn open_proxies(&self, env: &[(OsString, OsString)]) -> Vec<String> {
-        let mut proxies: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
-        for (variable, value) in env {
-            let (Some(variable), Some(url)) = (variable.to_str(), value.to_str()) else { continue };
-            let lower = variable.to_ascii_lowercase();
-            if lower.ends_with("_proxy")
-                && !lower.ends_with("no_proxy")
-                && let Some((proxy, who)) = self.open_proxy(url.trim())
-            {
-                let who = if who == Who::Tool { "the sandbox" } else { "the harness" };
-                proxies
-                    .entry((proxy.to_string(), who))
-                    .or_default()
-                    .insert(printable(variable, 60));
-            }
-        }
-        let sentence = |((proxy, who), variables)| {
-            format!(
-                "the policy allows the proxy {proxy} ({}), so {who} can reach whatever that proxy can",
-                Vec::from_iter(variables).join(", ")
-            )
-        };
-        proxies.into_iter().map(sentence).collect()
-    }
+/// The egress entries of the proxies that variables such as `https_proxy` name. None holds a password.
+pub fn named_in(env: &[(OsString, OsString)]) -> BTreeSet<String> {
+    let is_proxy = |name: &OsString| VARIABLES.iter().any(|it| name.eq_ignore_ascii_case(it));
+    let urls = env.iter().filter(|(name, _)| is_proxy(name)).filter_map(|(_, url)| url.to_str());
+    urls.flat_map(|url| entries_for(url, &[CURL_PORT])).collect()
+}
 
-    fn open_proxy(&self, url: &str) -> Option<(Endpoint, Who)> {
-        let url = Authority::of(url);
-        let ports = match url.port {
-            Some(port) => vec![port.parse().ok()?],
-            None => vec![url.usual_port.unwrap_or(80), CURL_PORT],
-        };
-        let hosts = if url.host.eq_ignore_ascii_case("localhost") {
-            let loopback = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()];
-            loopback.map(Host::from).into()
-        } else {
-            vec![url.host.trim_matches(['[', ']']).parse().ok()?]
-        };
-        let peers = || hosts.iter().flat_map(|host| ports.iter().map(move |port| (host, *port)));
-        [Who::Tool, Who::Harness].into_iter().find_map(|who| {
-            let (host, port) = peers().find(|(host, port)| self.opens(host, *port, who))?;
-            Some((Endpoint { host: host.clone(), ports: port..=port }, who))
-        })
-    }
+/// The egress entries that open a URL's server. `other_ports` are added if it names no port.
+pub fn entries_for(url: &str, other_ports: &[u16]) -> Vec<String> {
+    let url = Authority::of(url.trim());
+    let ports: Vec<_> = match url.port {
+        Some(port) => port.parse().into_iter().collect(),
+        None => [url.usual_port.unwrap_or(80)].iter().chain(other_ports).copied().collect(),
+    };
+    let is_local = url.host.eq_ignore_ascii_case("localhost");
+    let hosts = if is_local { vec!["127.0.0.1", "[::1]"] } else { vec![url.host] };
+    let entries =
+        hosts.iter().flat_map(|host| ports.iter().map(move |port| format!("{host}:{port}")));
+    let is_one_host = !url.host.contains('*');
+    entries
+        .filter_map(|it| Some(it.parse::<Endpoint>().ok().filter(|_| is_one_host)?.to_string()))
+        .collect()
 }

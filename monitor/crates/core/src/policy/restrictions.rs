@@ -32,6 +32,13 @@ pub struct Drops {
 }
 
 impl Restrictions {
+    /// The restrictions of all of a valid policy's files.
+    pub fn of_source(source: &crate::model::PolicySource) -> Self {
+        let mut all = Self::default();
+        source.files().for_each(|(_, text)| all.add(Self::of(text)));
+        all
+    }
+
     /// Reads the restrictions from a valid policy's text, or from the output of [`Self::text`].
     pub fn of(text: &str) -> Self {
         let mut found: Self = toml::from_str(text).unwrap_or_default();

@@ -128,7 +128,8 @@ impl Policy {
 
     /// Names those parts, for a message.
     pub fn needs_announcing(&self) -> Option<String> {
-        let lines: Vec<_> = self.rules_needing_announcing().map(|it| it.to_string()).collect();
+        let number = |line| self.lines.name(line)["line ".len()..].to_owned();
+        let lines: Vec<_> = self.rules_needing_announcing().map(number).collect();
         let rules = match lines.as_slice() {
             [] => None,
             [line] => Some(format!("the [[tools]] rule at line {line}")),

@@ -34,8 +34,10 @@ impl Patterns<'_> {
                     Intent::Nothing | Intent::Script | Intent::Unknown => {}
                 }
             }
-            Input::Decision(decision) => self.text(&mut decision.verdict.reason, Syntax::Shell),
-            Input::Verdict(verdict) | Input::Blocked { verdict, .. } => {
+            Input::Decision(crate::model::Decision { verdict, .. })
+            | Input::Verdict(verdict)
+            | Input::Blocked { verdict, .. } => {
+                self.text(&mut verdict.withheld, Syntax::Shell);
                 self.text(&mut verdict.reason, Syntax::Shell);
             }
             // The error quotes the policy, where a URL may have been pasted with its password.

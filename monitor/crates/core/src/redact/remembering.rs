@@ -135,8 +135,9 @@ fn texts(input: &mut Input) -> Vec<&mut String> {
             Intent::Run(Command::Argv(argv)) => argv.iter_mut().collect(),
             _ => Vec::new(),
         },
-        Input::Decision(decision) => vec![&mut decision.verdict.reason],
-        Input::Verdict(verdict) | Input::Blocked { verdict, .. } => vec![&mut verdict.reason],
+        Input::Decision(crate::model::Decision { verdict, .. })
+        | Input::Verdict(verdict)
+        | Input::Blocked { verdict, .. } => vec![&mut verdict.reason, &mut verdict.withheld],
         Input::Format(FormatNews::Unread { command, .. }) => vec![command],
         _ => Vec::new(),
     }

@@ -249,7 +249,8 @@ fn a_secret_in_a_host_name_is_found_though_its_case_is_lost() {
 #[test]
 fn a_refused_reload_loses_its_password_and_nothing_else() {
     let redacted = |error: &str| {
-        let mut input = Input::Reload { time: crate::model::Time(0), error: Some(error.into()) };
+        let mut input =
+            Input::Reload { by: None, time: crate::model::Time(0), error: Some(error.into()) };
         REDACTOR.input(&mut input);
         let Input::Reload { error: Some(error), .. } = input else { panic!("{input:?}") };
         error

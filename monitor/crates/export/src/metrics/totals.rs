@@ -96,7 +96,7 @@ impl Totals {
             Detail::Loss => return self.lost_events_total.inc_by(count),
             Detail::Result { .. } | Detail::Key(_) => return,
             Detail::Decision(it) => return add(&self.decisions_total, &[it.standing.name()], 1),
-            Detail::Policy { status, .. } => {
+            Detail::Policy { status, allowed: None, accepted: None, .. } => {
                 return add(&self.policy_reloads_total, &[outcome(status)], 1);
             }
             Detail::Action { action, status, .. } => {

@@ -40,6 +40,6 @@ fn fuzzed_text_is_redacted_alike_each_time_and_never_keeps_a_known_key() {
         if let Command::Shell(redacted) = redacted {
             assert_eq!(redact(&redactor, argv(script.clone())), argv(redacted));
         }
-        redactor.input(&mut Input::Reload { time: Time(0), error: Some(script) });
+        redactor.input(&mut Input::Reload { by: None, time: Time(0), error: Some(script) });
     });
 }

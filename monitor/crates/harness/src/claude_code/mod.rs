@@ -30,6 +30,7 @@ pub const HARNESS: Harness = Harness {
         inherited: &[PROJECT_VAR],
         session_tokens: &["CLAUDE_CODE_MESSAGING_TOKEN"],
         set_by_run: &[],
+        model_url: "ANTHROPIC_BASE_URL",
         mcp_session: Some(SESSION_VAR),
     },
     mcp_call_id: Some("claudecode/toolUseId"),

@@ -27,6 +27,7 @@ pub const HARNESS: Harness = Harness {
         inherited: &[CALL_VAR],
         session_tokens: &[],
         set_by_run: &[(EXECUTOR_VAR, "")],
+        model_url: "OPENAI_BASE_URL",
         mcp_session: None,
     },
     mcp_call_id: Some("callId"),

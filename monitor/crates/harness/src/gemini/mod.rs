@@ -22,6 +22,7 @@ pub const HARNESS: Harness = Harness {
         inherited: &[HOOK_VAR, CHILD_VAR],
         session_tokens: &[],
         set_by_run: &[],
+        model_url: "GOOGLE_GEMINI_BASE_URL",
         mcp_session: None,
     },
     mcp_call_id: None,

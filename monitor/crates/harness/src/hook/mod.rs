@@ -118,6 +118,18 @@ pub(crate) fn permission_decision(reply: &CallReply) -> Option<Value> {
     }}))
 }
 
+/// What the hook after a call prints to have the model read `text` with the result. All known harnesses take this.
+pub(crate) fn note(event: &str, text: &str) -> String {
+    json!({"hookSpecificOutput": {"hookEventName": event, "additionalContext": text}}).to_string()
+}
+
+/// A reply's note for the model, with nothing else that the reply holds.
+pub fn note_in(reply: &[u8]) -> Option<String> {
+    let reply = serde_json::from_slice::<Value>(reply).ok()?;
+    let output = &reply["hookSpecificOutput"];
+    Some(note(output["hookEventName"].as_str()?, output["additionalContext"].as_str()?))
+}
+
 /// The harness that a payload is from, going by its shape.
 pub fn sender(payload: &Value) -> &'static Harness {
     HARNESSES.iter().rfind(|it| (it.hook.claims)(payload)).unwrap_or(&HARNESSES[0])

@@ -33,11 +33,12 @@ pub fn receive(
     let log_ends_it = dialect.log_ends_calls && ingest.logged.contains(&decoder.name);
     let id = &(dialect.call_id)(&payload, log_ends_it.then_some(posted.now));
     let mut after_call = HARNESSES.iter().flat_map(|it| &it.hook.events[1..]);
+    let after_call = after_call.find(|it| payload["hook_event_name"] == **it);
     let asking = super::before_call(harness, &payload);
     if asking.is_some() {
         let record = (dialect.record)(id, &payload["tool_name"], &payload["tool_input"]);
         decoder.format.read(&record, log)
-    } else if !log_ends_it && after_call.any(|it| payload["hook_event_name"] == *it) {
+    } else if !log_ends_it && after_call.is_some() {
         let Ending { output, status, background } = (dialect.ending)(&payload);
         if let Some(output) = output {
             log.output(Some(log.session()), id, &Value::Null, output);
@@ -54,6 +55,8 @@ pub fn receive(
         cwd: payload["cwd"].as_str().map(json::text),
         can_prompt: modes.iter().any(|mode| payload["permission_mode"] == *mode),
     }));
-    let form = Form::Hook(asking.unwrap_or(dialect));
-    Ok(Received { details, form, hooked: Some(decoder.name), ..Received::default() })
+    let form = after_call.map_or(Form::Hook(asking.unwrap_or(dialect)), |it| Form::HookAfter(it));
+    let ended = after_call.and(id.as_str()).zip(payload["tool_name"].as_str());
+    let ended = ended.map(|(id, tool)| (id.into(), tool.to_owned()));
+    Ok(Received { details, form, ended, hooked: Some(decoder.name), ..Received::default() })
 }

@@ -76,10 +76,13 @@ fn both_encodings_give_the_same_call_and_are_answered_in_kind() {
     let Input::Call(call) = &text.inputs[0] else { panic!("no call") };
     assert_eq!(call.intent, Intent::Run(Command::Shell("make".into())));
     assert_eq!(
-        (binary.form.content_type(), binary.form.answer(&[]).as_slice()),
+        (binary.form.content_type(), binary.form.answer(&[], None).as_slice()),
         (PROTOBUF, &b""[..])
     );
-    assert_eq!((text.form.content_type(), text.form.answer(&[]).as_slice()), (JSON, &b"{}"[..]));
+    assert_eq!(
+        (text.form.content_type(), text.form.answer(&[], None).as_slice()),
+        (JSON, &b"{}"[..])
+    );
 }
 
 #[test]

@@ -10,6 +10,7 @@ use sandwatch_core::{
 use super::places;
 
 const DNS_PORT: u16 = 53;
+const UNKNOWN: IpAddr = IpAddr::V4(std::net::Ipv4Addr::UNSPECIFIED);
 /// Through these, names would be looked up behind the DNS proxy's back. Programs do without them.
 const RESOLVERS: [&str; 3] = ["/nscd/", "/systemd/resolve/", "/avahi-daemon/"];
 /// Parts of the paths of sockets whose services start programs outside the sandbox.
@@ -59,8 +60,11 @@ impl Peer {
                 is_hidden: connect.verdict != Verdict::Allowed,
             }),
             Proto::Raw | Proto::Other => Some(Self::Raw),
+            // No entry of `allow` changes that.
+            _ if connect.unreadable.is_some() => None,
             Proto::Tcp | Proto::Udp | Proto::Icmp => {
-                let addr = connect.addr.parse::<IpAddr>().ok()?.to_canonical();
+                // Only the proxy knows the address of a name that it was asked for.
+                let addr = connect.address().unwrap_or(UNKNOWN).to_canonical();
                 let port = connect.port.filter(|port| *port != 0);
                 let is_void = port.is_none() && connect.proto != Proto::Icmp;
                 (addr != INGEST_ADDRESS && port != Some(DNS_PORT) && !is_void).then(|| Self::Net {
@@ -80,6 +84,7 @@ impl Peer {
     ) -> Result<Vec<String>, &'static str> {
         match self {
             Self::Lookup(name) => ports(name).into_iter().map(|port| named(name, port)).collect(),
+            Self::Net { name: Some(name), addr: UNKNOWN, port } => Ok(vec![named(name, *port)?]),
             Self::Net { addr, .. } if needs_own_entry(*addr) && !addr.is_loopback() => {
                 Err("a link-local, multicast or metadata address is only ever allowed by hand")
             }

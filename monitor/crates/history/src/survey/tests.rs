@@ -278,7 +278,7 @@ fn a_draft_has_the_starters_protections_whatever_a_tool_changed() {
     assert!(protected.iter().all(|path| !policy.may_write(path)), "{}", draft.text);
     assert_eq!(draft.left_out.len(), protected.len(), "{:?}", draft.left_out);
     assert!(policy.may_write("/home/ann/app/src") && policy.may_read("/home/ann/.npmrc"));
-    assert!(draft.text.contains("\"~/.ssh\"") && policy.dropped_variables().contains(&"AWS_*"));
+    assert!(draft.text.contains("\"~/.ssh\"") && policy.env.dropped.contains("AWS_*"));
     let starter = Restrictions::of(SPECS.generic_starter);
     assert_eq!(Restrictions::of(&draft.text).limits, starter.limits);
 

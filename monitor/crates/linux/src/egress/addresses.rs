@@ -1,4 +1,4 @@
-//! Keeps the kernel's address rules in step with the policies.
+//! Keeps the kernel's rules for addresses and names in step with the policies.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -8,7 +8,9 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use monitor_common::maps::{AddressKey, LocalKey, PortKey, Sandbox, mode, sandbox_flag};
+use monitor_common::maps::{
+    AddressKey, LocalKey, NAME_KEY_BYTES, NameKey, PortKey, Sandbox, TREATMENTS, mode, sandbox_flag,
+};
 use sandwatch_core::{
     harness::Specs,
     policy::{Mode, Policy},
@@ -64,7 +66,8 @@ impl Rules {
 /// A table is numbered by its content, so a restart or a reload that changes no rule disturbs no grant or flow.
 fn number(policy: &Policy, rules: &Table) -> u32 {
     let mut hasher = DefaultHasher::new();
-    (&rules.ranges, &rules.port_sets, policy.dns_grace()).hash(&mut hasher);
+    let sets: Vec<_> = rules.port_sets.iter().map(|it| &it.effects).collect();
+    (&rules.ranges, sets, policy.dns_grace()).hash(&mut hasher);
     for entry in policy.entries() {
         (&entry.endpoint, entry.effect).hash(&mut hasher);
     }
@@ -82,9 +85,10 @@ impl Addresses {
 
     pub(super) fn stage(&mut self, policy: Option<Arc<Policy>>) -> Result<Rules> {
         let Some(policy) = policy else { return Ok(Rules::default()) };
-        let rules = Table::compile(&policy.address_rules);
+        let mut rules = Table::compile(&policy.address_rules);
         let table = number(&policy, &rules);
         if !self.tables.contains_key(&table) {
+            rules.add_names(&policy);
             self.write(table, &rules).context(TOO_MANY)?;
             self.tables.insert(table, rules.ranges.len());
         }
@@ -92,7 +96,10 @@ impl Addresses {
     }
 
     fn write(&mut self, table: u32, rules: &Table) -> Result<()> {
-        for (set, blocks) in (0..).zip(&rules.port_sets) {
+        let sets = (0..).zip(&rules.port_sets);
+        for (set, blocks) in
+            sets.flat_map(|(n, it)| [(n, &it.effects), (n | TREATMENTS, &it.treatments)])
+        {
             for block in blocks {
                 let key = PortKey { table, set, port: block.first.to_be_bytes(), unused: [0; 2] };
                 self.maps.ports.insert(key, KEY_BITS + u32::from(block.bits), block.effects)?;
@@ -104,12 +111,19 @@ impl Addresses {
             let bits = KEY_BITS + u32::from(net.prefix_len()) + if v4 { 96 } else { 0 };
             self.maps.addresses.insert(key, bits, u32::try_from(*set)?)?;
         }
+        for (start, set) in &rules.names {
+            let mut key = NameKey { table, name: [0; NAME_KEY_BYTES] };
+            key.name[..start.len()].copy_from_slice(start);
+            let bits = u32::BITS + 8 * u32::try_from(start.len())?;
+            self.maps.names.insert(key, bits, u32::try_from(*set)?)?;
+        }
         Ok(())
     }
 
     pub(super) fn retain(&mut self, tables: &[u32]) -> Result<()> {
         self.tables.retain(|table, _| tables.contains(table));
         self.maps.addresses.retain(|key| tables.contains(&key.table))?;
+        self.maps.names.retain(|key| tables.contains(&key.table))?;
         self.maps.ports.retain(|key| tables.contains(&key.table))
     }
 

@@ -33,6 +33,8 @@ pub enum Flow {
     },
     /// `port` is the sandbox's.
     Inbound { peer: IpAddr, port: u16 },
+    /// It has named a host that it may not reach.
+    Cut,
 }
 
 /// The ids of the sandbox's cgroups, and of those whose sockets count as its own.
@@ -47,6 +49,7 @@ struct Cgroups {
 pub fn end<'a>(
     namespaces: impl Iterator<Item = &'a File>,
     (cgroup, pod): (&Path, &Path),
+    protocols: &[Transport],
     maps: &EgressMaps,
     is_allowed: impl Fn(&Flow) -> bool,
 ) -> Result<usize> {
@@ -69,7 +72,7 @@ pub fn end<'a>(
             "can't destroy a socket, which needs a kernel built with CONFIG_INET_DIAG_DESTROY",
         )
     };
-    try_all(namespaces.cartesian_product([Transport::Tcp, Transport::Udp]).map(end_in))
+    try_all(namespaces.cartesian_product(protocols.iter().copied()).map(end_in))
         .context("can't end flows that the policy no longer allows; outbound ones stall, and inbound ones go on")
 }
 
@@ -115,6 +118,9 @@ fn outbound(
     tag: &SocketTag,
     is_foreign_tcp: bool,
 ) -> Option<Flow> {
+    if tag.flags & tag::CUT != 0 {
+        return Some(Flow::Cut);
+    }
     let is_granted = tag.flags & tag::GRANTED != 0;
     // Audit mode let this flow through. A flow to a pod's neighbour or to the DNS proxy would have flags.
     let was_tolerated = is_foreign_tcp && tag.flags == 0;

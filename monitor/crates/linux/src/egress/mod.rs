@@ -5,6 +5,7 @@ mod dns;
 mod flows;
 mod gate;
 mod leases;
+mod name_files;
 mod names;
 mod netns;
 mod table;
@@ -29,6 +30,7 @@ pub use flows::{comes_from, probe_ending};
 pub use gate::{Gate, Saved};
 use leases::Leases;
 pub use leases::Wanted;
+pub use name_files::NameFiles;
 use names::Names;
 
 /// Longer than a hook runs. A hook that has read the old table's number is done with that table after this.
@@ -119,10 +121,26 @@ impl Egress {
                 })
             }
             Flow::Inbound { peer, port } => policy.allows_inbound(peer, port),
+            Flow::Cut => false,
         };
+        self.end((cgroup, pod), &[Transport::Tcp, Transport::Udp], is_allowed);
+    }
+
+    /// The same for only the connections that have named a host which they may not reach.
+    pub fn end_cut_flows(&self, cgroup: &Path) {
+        self.end((cgroup, cgroup), &[Transport::Tcp], |flow| *flow != Flow::Cut);
+    }
+
+    fn end(
+        &self,
+        (cgroup, pod): (&Path, &Path),
+        protocols: &[Transport],
+        is_allowed: impl Fn(&Flow) -> bool,
+    ) {
         let mut namespaces = netns::of_cgroup(cgroup);
         namespaces.extend(netns::own().ok());
-        let ended = flows::end(namespaces.values(), (cgroup, pod), &self.maps, is_allowed);
+        let ended =
+            flows::end(namespaces.values(), (cgroup, pod), protocols, &self.maps, is_allowed);
         warn(ended.map(|ended| tracing::debug!("ended {ended} flows")));
     }
 

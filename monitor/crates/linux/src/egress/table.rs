@@ -1,11 +1,14 @@
-//! Turns overlapping address and port rules into two longest-prefix lookups: an address gives a set of ports,
-//! and a port in that set gives the effects of every rule that covers both.
+//! Turns overlapping rules into two longest-prefix lookups: an address or a name gives a set of ports, and a port in
+//! that set gives the effects of every rule that covers both.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::RangeInclusive,
+};
 
 use ipnet::IpNet;
-use monitor_common::maps::effect;
-use sandwatch_core::policy::{AddressRule, Effect};
+use monitor_common::maps::{NAME_KEY_BYTES, effect, treatment};
+use sandwatch_core::policy::{AddressRule, Effect, Host, Policy};
 
 /// The ports that share their first `bits` bits with `first`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -15,10 +18,20 @@ pub struct PortBlock {
     pub effects: u64,
 }
 
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct PortSet {
+    pub effects: Vec<PortBlock>,
+    pub treatments: Vec<PortBlock>,
+}
+
+#[derive(Default)]
 pub struct Table {
     /// Each range with its index in `port_sets`.
     pub ranges: Vec<(IpNet, usize)>,
-    pub port_sets: Vec<Vec<PortBlock>>,
+    /// The same for the start of each key of a name.
+    pub names: Vec<(Vec<u8>, usize)>,
+    pub port_sets: Vec<PortSet>,
+    indexes: HashMap<PortSet, usize>,
 }
 
 /// An effect's bit in the kernel's maps.
@@ -29,37 +42,64 @@ pub fn bit(effect: Effect) -> u64 {
         Effect::AllowCall(list) => effect::of_lists(1 << list),
         Effect::Deny => effect::DENY,
         Effect::Inbound => effect::INBOUND,
+        Effect::Proxy | Effect::Unchecked => 0,
     }
 }
 
+pub fn treatment_bit(effect: Effect) -> u32 {
+    match effect {
+        Effect::Proxy => treatment::PROXY,
+        Effect::Unchecked => treatment::UNCHECKED,
+        _ => 0,
+    }
+}
+
+type Rule<'a> = (&'a RangeInclusive<u16>, Effect);
+
 impl Table {
+    /// The kernel finds only the narrowest range or name, so that one carries the rules of those around it.
     pub fn compile(rules: &[AddressRule]) -> Self {
-        let mut by_range: BTreeMap<IpNet, Vec<&AddressRule>> = BTreeMap::new();
+        let mut by_range: BTreeMap<IpNet, Vec<Rule>> = BTreeMap::new();
         for rule in rules {
-            by_range.entry(rule.net.trunc()).or_default().push(rule);
+            by_range.entry(rule.net.trunc()).or_default().push((&rule.ports, rule.effect));
         }
-        let mut table = Self { ranges: Vec::new(), port_sets: Vec::new() };
-        let mut known_sets = HashMap::new();
+        let mut table = Self::default();
         for net in by_range.keys() {
-            // The kernel finds only the narrowest range, so that one carries the rules of those around it.
             let around = std::iter::successors(Some(*net), IpNet::supernet);
-            let blocks =
-                port_blocks(around.filter_map(|net| by_range.get(&net)).flatten().copied());
-            let set = *known_sets.entry(blocks).or_insert_with_key(|blocks| {
-                table.port_sets.push(blocks.clone());
-                table.port_sets.len() - 1
-            });
+            let set = table.index(around.filter_map(|net| by_range.get(&net)).flatten().copied());
             table.ranges.push((*net, set));
         }
         table
     }
+
+    pub fn add_names(&mut self, policy: &Policy) {
+        for (host, entries) in policy.name_rules() {
+            let (name, end) = match host {
+                Host::Name(name) => (name, 0),
+                Host::Below(name) => (name, b'.'),
+                Host::Net(_) => continue,
+            };
+            let set = self.index(entries.map(|it| (&it.endpoint.ports, it.effect)));
+            self.names.push((name.bytes().rev().chain([end]).take(NAME_KEY_BYTES).collect(), set));
+        }
+    }
+
+    fn index<'a>(&mut self, rules: impl Iterator<Item = Rule<'a>>) -> usize {
+        let rules: Vec<_> = rules.collect();
+        let treatments = port_blocks(&rules, |it| treatment_bit(it).into());
+        let set = PortSet { effects: port_blocks(&rules, bit), treatments };
+        *self.indexes.entry(set).or_insert_with_key(|set| {
+            self.port_sets.push(set.clone());
+            self.port_sets.len() - 1
+        })
+    }
 }
 
-fn port_blocks<'a>(rules: impl Iterator<Item = &'a AddressRule>) -> Vec<PortBlock> {
+fn port_blocks(rules: &[Rule], bit: fn(Effect) -> u64) -> Vec<PortBlock> {
     let mut changes: BTreeMap<u32, Vec<(Effect, i32)>> = BTreeMap::new();
-    for rule in rules {
-        changes.entry((*rule.ports.start()).into()).or_default().push((rule.effect, 1));
-        changes.entry(u32::from(*rule.ports.end()) + 1).or_default().push((rule.effect, -1));
+    for (ports, effect) in rules.iter().filter(|(_, effect)| bit(*effect) != 0) {
+        changes.entry((*ports.start()).into()).or_default().push((*effect, 1));
+        changes.entry(u32::from(*ports.end()) + 1).or_default().push((*effect, -1));
     }
     let mut blocks = Vec::new();
     let (mut from, mut open) = (0, BTreeMap::<Effect, i32>::new());
@@ -109,7 +149,7 @@ mod tests {
             .max_by_key(|(net, _)| net.prefix_len());
         let covers = |block: &&PortBlock| u32::from(block.first ^ port) >> (16 - block.bits) == 0;
         narrowest
-            .and_then(|(_, set)| table.port_sets[*set].iter().find(covers))
+            .and_then(|(_, set)| table.port_sets[*set].effects.iter().find(covers))
             .map_or(0, |block| block.effects)
     }
 

@@ -16,6 +16,7 @@ use super::{
     links::Pinned,
     pins,
     programs::{CGROUP_HOOKS, INGRESS, explain, program},
+    unix_hook,
     verify::{Attached, Verified},
 };
 
@@ -74,11 +75,23 @@ impl Programs {
                 .with_context(|| format!("can't attach {name} to {}: {NEEDS}", cgroup.display()));
             self.keep(link.map_err(explain)?, &pin)?;
         }
-        Ok(())
+        let Some((program, pins)) = self.unix_hook.as_ref().zip(self.pins.as_ref()) else {
+            return Ok(());
+        };
+        let pin = pins.join(pins::hook_name(id, unix_hook::NAME));
+        let hooked = match Pinned::open(&pin) {
+            Ok(link) => link.update(program.as_fd()),
+            Err(_) => Pinned::create(&pin, program.as_fd(), folder.as_fd(), unix_hook::ATTACH_TYPE),
+        };
+        hooked.with_context(|| format!("can't attach {} to {}", unix_hook::NAME, cgroup.display()))
     }
 
     pub fn unhook(&self, cgroup_id: u64) {
-        for name in CGROUP_HOOKS.iter().map(|name| pins::hook_name(cgroup_id, name)) {
+        for name in CGROUP_HOOKS
+            .iter()
+            .chain([&unix_hook::NAME])
+            .map(|name| pins::hook_name(cgroup_id, name))
+        {
             if let Some(link) = pinned(self.pins.as_deref(), &name) {
                 // It fails if the cgroup has gone, which has detached it.
                 let _ = link.detach();

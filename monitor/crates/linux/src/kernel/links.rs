@@ -1,15 +1,21 @@
-//! Updates and detaches pinned links. aya opens pins too, but does not give the descriptor out.
+//! The `bpf` commands on links and programs that aya does not offer. It opens pins too, but does not give the
+//! descriptor out.
 
 use std::{
-    ffi::CString,
+    ffi::{CStr, CString},
     io,
     os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
     path::Path,
 };
 
+use aya_obj::generated::{bpf_attr, bpf_insn};
+
 use super::fd_info;
 
+const BPF_PROG_LOAD: libc::c_long = 5;
+const BPF_OBJ_PIN: libc::c_long = 6;
 const BPF_OBJ_GET: libc::c_long = 7;
+const BPF_LINK_CREATE: libc::c_long = 28;
 const BPF_LINK_UPDATE: libc::c_long = 29;
 const BPF_LINK_DETACH: libc::c_long = 34;
 
@@ -24,12 +30,46 @@ fn bpf<T>(command: libc::c_long, attributes: &T) -> io::Result<i32> {
     i32::try_from(result).ok().filter(|it| *it >= 0).ok_or_else(io::Error::last_os_error)
 }
 
+/// For a command whose result is a new descriptor.
+fn bpf_fd<T>(command: libc::c_long, attributes: &T) -> io::Result<OwnedFd> {
+    // SAFETY: nothing else owns it.
+    bpf(command, attributes).map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+pub fn load_program(
+    kind: u32,
+    attach_type: u32,
+    code: &[bpf_insn],
+    license: &CStr,
+) -> io::Result<OwnedFd> {
+    // SAFETY: it is a union of numbers.
+    let mut attributes: bpf_attr = unsafe { std::mem::zeroed() };
+    // SAFETY: as above.
+    let load = unsafe { &mut attributes.__bindgen_anon_3 };
+    (load.prog_type, load.expected_attach_type) = (kind, attach_type);
+    (load.insns, load.insn_cnt) =
+        (code.as_ptr() as u64, code.len().try_into().map_err(io::Error::other)?);
+    load.license = license.as_ptr() as u64;
+    bpf_fd(BPF_PROG_LOAD, &attributes)
+}
+
 impl Pinned {
+    /// Attaches a program to a cgroup.
+    pub fn create(
+        pin: &Path,
+        program: BorrowedFd,
+        cgroup: BorrowedFd,
+        attach_type: u32,
+    ) -> io::Result<()> {
+        let ends = [program.as_raw_fd(), cgroup.as_raw_fd(), attach_type.cast_signed(), 0];
+        let (link, path) =
+            (bpf_fd(BPF_LINK_CREATE, &ends)?, CString::new(pin.as_os_str().as_encoded_bytes())?);
+        bpf(BPF_OBJ_PIN, &[path.as_ptr() as u64, link.as_raw_fd().cast_unsigned().into()]).map(drop)
+    }
+
     pub fn open(pin: &Path) -> io::Result<Self> {
         let path = CString::new(pin.as_os_str().as_encoded_bytes())?;
-        let link = bpf(BPF_OBJ_GET, &[path.as_ptr() as u64, 0])?;
-        // SAFETY: the result is a new descriptor.
-        Ok(Self(unsafe { OwnedFd::from_raw_fd(link) }))
+        bpf_fd(BPF_OBJ_GET, &[path.as_ptr() as u64, 0]).map(Self)
     }
 
     /// Swaps a cgroup link's program, with no moment in which both or neither run.

@@ -12,8 +12,8 @@ use aya::{
 };
 use bytemuck::Pod;
 use monitor_common::maps::{
-    AddressKey, Asker, AskerKey, GrantKey, Grants, Lease, LeaseKey, LocalKey, PortKey, SocketTag,
-    Stops,
+    AddressKey, Asker, AskerKey, GrantKey, Grants, Lease, LeaseKey, LocalKey, NameKey, PortKey,
+    ShortNameKey, SocketTag, Stops,
 };
 use sandwatch_core::sync::lock;
 
@@ -107,6 +107,8 @@ impl<K: Pod, V: aya::Pod> KernelTrie<K, V> {
 /// The maps that the egress hooks judge by. Network namespaces go by their cookie.
 pub struct EgressMaps {
     pub(crate) addresses: KernelTrie<AddressKey, u32>,
+    pub(crate) names: KernelTrie<NameKey, u32>,
+    pub(crate) short_names: KernelMap<ShortNameKey, NameKey>,
     pub(crate) ports: KernelTrie<PortKey, u64>,
     /// Each network namespace's own addresses.
     pub(crate) local: KernelMap<LocalKey, u8>,
@@ -132,6 +134,8 @@ impl EgressMaps {
         };
         Ok(Self {
             addresses: KernelTrie::take(object, "ADDRESSES")?,
+            names: KernelTrie::take(object, "NAMES")?,
+            short_names: KernelMap::take(object, "SHORT_NAMES")?,
             ports: KernelTrie::take(object, "PORTS")?,
             local: KernelMap::take(object, "LOCAL")?,
             proxies: KernelMap::take(object, "PROXIES")?,

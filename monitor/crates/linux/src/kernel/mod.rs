@@ -14,6 +14,7 @@ mod sensors;
 mod settings;
 mod syscalls;
 mod type_index;
+mod unix_hook;
 mod verify;
 
 use std::{

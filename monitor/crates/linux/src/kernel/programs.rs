@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    os::fd::{AsFd, AsRawFd},
+    os::fd::{AsFd, AsRawFd, OwnedFd},
     path::{Path, PathBuf},
     thread,
     time::Duration,
@@ -22,7 +22,7 @@ use super::{
     EgressMaps, Kernel, LoadOptions, Pinning, Ring, SandboxMaps, deferred_detach, fd_info,
     layout::{Source, Types},
     maps::Plain,
-    pins, syscalls,
+    pins, syscalls, unix_hook,
     verify::{self, Choice, Verified},
 };
 
@@ -55,6 +55,7 @@ const PINNED_MAPS: &[&str] = &[
     "LISTENERS",
     "LOCAL",
     "LOGS",
+    "NAMES",
     "NAMESPACES",
     "NODE",
     "PORTS",
@@ -62,8 +63,10 @@ const PINNED_MAPS: &[&str] = &[
     "PROXIES",
     "SANDBOXES",
     "SELECTORS",
+    "SHORT_NAMES",
     "STAMPS",
     "STOPS",
+    "STREAMS",
     "UDP_STAMPS",
 ];
 
@@ -96,6 +99,8 @@ pub struct Programs {
     /// Which load of the programs this is, among those that have shared its maps. Sensor links can't be swapped, so old
     /// and new programs overlap at a restart, and the generation says which of them reports.
     pub(super) generation: u32,
+    /// None under `run`, whose jail does its work, and before Linux 6.7.
+    pub(super) unix_hook: Option<OwnedFd>,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
 }
 
@@ -177,6 +182,8 @@ fn load(pinning: Pinning, load_options: LoadOptions) -> Result<Kernel> {
     let logger = debugging.then(|| EbpfLogger::init(&mut object)).transpose()?;
 
     let (choice, verified) = verify::all(&mut object, &pinning, load_options, &types, &btf)?;
+    let unix_hook = matches!(pinning, Pinning::Daemon(_)).then(|| unix_hook::load(OBJECT, &object));
+    let unix_hook = unix_hook.transpose()?.flatten();
     free_in_background((loader, types, btf));
     Ok(Kernel {
         ring: Ring::take(&mut object)?,
@@ -192,6 +199,7 @@ fn load(pinning: Pinning, load_options: LoadOptions) -> Result<Kernel> {
             pinning,
             pins,
             generation,
+            unix_hook,
             logger,
         },
     })

@@ -10,7 +10,10 @@ use std::{
     io::{self, ErrorKind, Read, Write},
     os::{
         fd::{AsFd, AsRawFd, BorrowedFd},
-        unix::fs::{FileTypeExt, OpenOptionsExt},
+        unix::{
+            fs::{FileTypeExt, OpenOptionsExt},
+            process::CommandExt,
+        },
     },
     path::{Path, PathBuf},
     process::{Command, ExitCode},
@@ -57,6 +60,18 @@ pub fn find() -> anyhow::Result<PathBuf> {
     sudo(env::var_os("PATH"))
         .or_else(|| sudo(None))
         .context("watching a sandbox takes root, and there is no sudo here: install sudo, or start sandwatch as root")
+}
+
+/// Replaces this process with the same command under sudo. Gives the reason if that fails.
+pub fn run_again() -> anyhow::Error {
+    let command = || {
+        privileges::check_attainable()?;
+        let mut command = Command::new(find()?);
+        command.args(["--user=root", "--"]).arg(env::current_exe()?).args(env::args_os().skip(1));
+        anyhow::Ok(command)
+    };
+    let error = command().map_or_else(|error| error, |mut it| it.exec().into());
+    error.context("this takes root, and can't be done from inside a sandbox")
 }
 
 /// Runs this `sandwatch VERB ARGS…` again as root, and ends as that does. `None` if sudo refused: the root side

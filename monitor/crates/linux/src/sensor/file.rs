@@ -188,13 +188,5 @@ pub fn unix_socket(record: &mut &[u8], files: Files) -> Option<Detail> {
 }
 
 fn unix_connect(addr: String, verdict: Verdict, local: Option<Local>) -> Detail {
-    Detail::Connect(Connect {
-        proto: Proto::Unix,
-        addr,
-        port: None,
-        domain: None,
-        verdict,
-        local,
-        inbound: false,
-    })
+    Detail::Connect(Connect { local, ..Connect::plain(Proto::Unix, addr, None, verdict) })
 }

@@ -5,21 +5,18 @@ mod escape;
 mod file;
 #[cfg(test)]
 mod fuzz;
+mod inet;
 mod running;
 
 use std::ffi::CStr;
 
 use bytemuck::Pod;
-use monitor_common::{
-    records::{self, Header, URING_OPS, flag, kind, verdict},
-    syscalls::op,
-};
+use monitor_common::records::{self, Header, URING_OPS, flag, kind};
 use sandwatch_core::model::{
-    Connect, Detail, Exec, Exit, Listen, Local, Observation, ProcessId, Proto, Reading, Seen, Time,
-    Verdict, text,
+    Detail, Exec, Exit, Observation, ProcessId, Reading, Seen, Time, text,
 };
 
-use crate::{files::Root, kernel::address_of};
+use crate::files::Root;
 pub use clock::Clock;
 pub use running::Running;
 
@@ -93,7 +90,12 @@ pub fn read(
         kind::REFUSAL => file::refusal(rest, files)?,
         kind::ESCAPE => Reading::Act(escape::read(&fixed(rest)?)?),
         kind::UNIX => Reading::Act(file::unix_socket(rest, files)?),
-        kind::INET => Reading::Act(inet(&fixed(rest)?)),
+        kind::INET => Reading::Act(inet::socket(&fixed(rest)?)),
+        kind::NAMED => match inet::named(&fixed(rest)?) {
+            Some(detail) => Reading::Act(detail),
+            None => return Some(()),
+        },
+        kind::LAPSED => Reading::Lapsed,
         kind::CGROUP_MADE if header.flags & flag::TRUNCATED != 0 => return Some(()),
         kind::CGROUP_MADE => {
             let path = fixed::<records::Cgroup>(rest)?.path;
@@ -137,28 +139,4 @@ fn exit(wait_status: u64) -> Exit {
         0 => Exit::Code { code },
         signal => Exit::Signal { signal },
     }
-}
-
-fn inet(record: &records::Inet) -> Detail {
-    let addr = address_of(record.addr).to_string();
-    let proto = match i32::from(record.protocol) {
-        libc::IPPROTO_TCP | libc::IPPROTO_MPTCP => Proto::Tcp,
-        libc::IPPROTO_UDP => Proto::Udp,
-        libc::IPPROTO_ICMP | libc::IPPROTO_ICMPV6 => Proto::Icmp,
-        _ if record.protocol == records::RAW_PROTOCOL => Proto::Raw,
-        _ => Proto::Other,
-    };
-    let port = matches!(proto, Proto::Tcp | Proto::Udp).then_some(record.port);
-    if record.op == u32::from(op::LISTEN) {
-        return Detail::Listen(Listen { proto, addr, port });
-    }
-    let (verdict, local) = match record.verdict {
-        verdict::DENIED => (Verdict::Denied, None),
-        verdict::WOULD_DENY => (Verdict::WouldDeny, None),
-        verdict::OWN => (Verdict::Allowed, Some(Local::Own)),
-        verdict::CLOSED => (Verdict::Allowed, Some(Local::Closed)),
-        _ => (Verdict::Allowed, None),
-    };
-    let inbound = record.op == u32::from(op::ACCEPT);
-    Detail::Connect(Connect { proto, addr, port, domain: None, verdict, local, inbound })
 }

@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use sandwatch_core::model::text::printable;
 
-use super::{Request, Response, folder, wire};
+use super::{Changes, Request, Response, folder, wire};
 
 const NEEDS_ROOT: &str = "only root may talk to sandwatch's monitors: use sudo";
 
@@ -28,9 +28,13 @@ pub fn monitors() -> Result<Vec<Monitor>> {
     all_within(folder::FOLDER)
 }
 
-/// The monitors that this user may ask about held calls.
-pub fn approving() -> Result<Vec<Monitor>> {
-    all_within(if rustix::process::geteuid().is_root() { folder::FOLDER } else { folder::GUESTS })
+/// The monitors at which a user other than root may answer held calls.
+pub fn approving(timeout: Duration) -> Result<Vec<Monitor>> {
+    let mut all = all_within(folder::GUESTS)?;
+    all.retain(|it| {
+        !matches!(it.ask(&Request::Waiting, timeout), Ok(None | Some(Response::NoApprover)))
+    });
+    Ok(all)
 }
 
 fn all_within(folder: &str) -> Result<Vec<Monitor>> {
@@ -98,6 +102,19 @@ impl Monitor {
             Some(Response::Failed(why)) => bail!("{}", printable(&why, 1000)),
             Some(_) => bail!("{} answered another question", self.name),
         }
+    }
+
+    /// Has the monitor change a policy.
+    pub fn change(&self, request: &Request, timeout: Duration) -> Result<Changes> {
+        match self.ask(request, timeout)?.context("its monitor has ended")? {
+            Response::Changed(changes) => Ok(changes),
+            Response::Failed(why) => bail!("{}", printable(&why, 1000)),
+            _ => bail!("{} answered another question", self.name),
+        }
+    }
+
+    pub fn is_running(&self, timeout: Duration) -> bool {
+        !matches!(self.ask(&Request::List, timeout), Ok(None))
     }
 
     /// Sends a request. Gives `None` if the monitor is not running, and then removes the socket that it left.

@@ -18,7 +18,8 @@ pub use peer::cgroup_of;
 pub(crate) use peer::{Guest, status_field};
 use sandwatch_core::{
     approvals::{Answer, PendingCall},
-    model::{Action, Identity, SandboxInfo},
+    engine::Accepted,
+    model::{Action, Allowance, Identity, SandboxInfo},
 };
 use sandwatch_harness::paths;
 use serde::{Deserialize, Serialize};
@@ -38,6 +39,14 @@ pub enum Request {
         id: String,
         reply: Answer,
     },
+    /// Opens something in the sandbox with this id, or accepts one of its alerts.
+    Allow {
+        id: String,
+        wanted: Wanted,
+        /// The client will also write it to the policy's file.
+        saves: bool,
+    },
+    Reload,
     /// A container is about to start, and waits for the answer.
     Container {
         cgroup: String,
@@ -50,8 +59,28 @@ pub enum Request {
 pub enum Response {
     Sandboxes(Vec<Listed>),
     Waiting(Vec<PendingCall>),
+    /// Whoever asks may answer no held call here.
+    NoApprover,
+    Changed(Changes),
     Done,
     Failed(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Wanted {
+    Entry(Allowance),
+    Alert(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Changes {
+    /// What has changed, for a person.
+    pub lines: Vec<String>,
+    /// What the policy's file lacks of it, and where that file is.
+    pub entry: Option<Allowance>,
+    pub exceptions: Vec<Accepted>,
+    pub file: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -187,7 +187,7 @@ fn receive(stream: UnixStream, admission: &Arc<Admission>) {
         let is_named = guest.is_among(&*lock(users));
         match (&request, is_named) {
             (Request::Waiting | Request::Answer { .. }, true) => {}
-            (Request::Waiting, false) => return answer(stream, &Response::Waiting(Vec::new())),
+            (Request::Waiting, false) => return answer(stream, &Response::NoApprover),
             _ => return answer(stream, &Response::Failed("only root may ask: use sudo".into())),
         }
     }

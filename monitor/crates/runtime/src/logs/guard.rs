@@ -102,7 +102,7 @@ pub struct Guard {
     /// Where the inputs of the last poll came from.
     pub places: Vec<Place>,
     /// Held open, so that its inode does not pass to another file.
-    policy: Option<(PathBuf, Reader)>,
+    policy: Vec<(PathBuf, Reader)>,
 }
 
 impl Touch<'_> {
@@ -142,10 +142,10 @@ impl Touch<'_> {
 }
 
 impl Calls {
-    pub(crate) fn guard_policy(&mut self, path: &Path) {
+    pub(crate) fn guard_policy(&mut self, files: impl Iterator<Item = PathBuf>) {
         let root = Root::own(&self.budget);
-        let path = root.resolve_path(path);
-        self.guard.policy = root.open(&path).ok().map(|file| (path, file));
+        let open = |path: PathBuf| root.open(&path).ok().map(|file| (path, file));
+        self.guard.policy = files.map(|it| root.resolve_path(&it)).filter_map(open).collect();
     }
 
     /// Tells which guarded file a change is to, and stops believing a log that a tool has touched.
@@ -153,7 +153,7 @@ impl Calls {
         if let Some(guarded) = self.touched_log(touch) {
             return Some(guarded);
         }
-        let is_policy = self.guard.policy.as_ref().is_some_and(|(path, file)| {
+        let is_policy = self.guard.policy.iter().any(|(path, file)| {
             touch.reaches(path)
                 || touch.opens(file.found().id.inode, || Ok(file.found()), &self.budget)
         });

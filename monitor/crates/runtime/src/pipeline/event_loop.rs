@@ -28,7 +28,8 @@ use super::{
     fleet::Fleet,
     health::Gauges,
     log_notifier::LogNotifier,
-    posts, requests,
+    posts,
+    requests::{self, ReloadRequest},
     sandbox::{Sandbox, SandboxFactory, SharedStateCache},
     sandboxes::Sandboxes,
 };
@@ -61,9 +62,16 @@ pub struct EventLoop {
     /// Records that come before the ring's.
     pub backlog: VecDeque<Vec<u8>>,
     ingest: Inbox<Post<Header>>,
+    reloads: VecDeque<ReloadRequest>,
     gauges: Gauges,
     next_tick: Time,
     next_refresh: Time,
+}
+
+pub enum Wake {
+    /// The index of the descriptor.
+    Ready(usize),
+    Reload(Box<ReloadRequest>),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -104,6 +112,7 @@ impl EventLoop {
             ring,
             backlog: VecDeque::new(),
             ingest,
+            reloads: VecDeque::new(),
             gauges: Gauges::default(),
             next_tick: Time::default(),
             next_refresh: Time::default(),
@@ -114,9 +123,12 @@ impl EventLoop {
         self.factory.out.borrow_mut().flush();
     }
 
-    /// Works until one of `wake` is readable, urgent or hung up, and gives its index.
-    pub fn until(&mut self, wake: &[BorrowedFd]) -> Result<usize> {
+    /// Works until one of `wake` is readable, urgent or hung up, or someone asks for a reload.
+    pub fn until(&mut self, wake: &[BorrowedFd]) -> Result<Wake> {
         loop {
+            if let Some(request) = self.reloads.pop_front() {
+                return Ok(Wake::Reload(Box::new(request)));
+            }
             let was_woken =
                 self.ring.has_rung() | self.factory.log_notifier.borrow_mut().take_notices();
             let progress = self.work();
@@ -127,7 +139,7 @@ impl EventLoop {
                 self.answer_posts();
             }
             if let Some(index) = ready[..wake.len()].iter().position(|it| *it) {
-                return Ok(index);
+                return Ok(Wake::Ready(index));
             }
         }
     }
@@ -170,7 +182,13 @@ impl EventLoop {
             }
             let response = requests::answer(&asked, &mut self.sandboxes, self.fleet.as_mut());
             self.flush();
-            asked.answer(&response.unwrap_or_else(|it| Response::Failed(format!("{it:#}"))));
+            match response {
+                Ok(_) if asked.request == Request::Reload => {
+                    self.reloads.push_back(ReloadRequest(asked));
+                }
+                Ok(response) => asked.answer(&response),
+                Err(error) => asked.answer(&Response::Failed(format!("{error:#}"))),
+            }
         }
     }
 

@@ -1,5 +1,6 @@
 //! Wires the kernel, the logs and the outputs to the core, the same way for `run`, the daemon and a recording.
 
+mod allowing;
 mod dataplane;
 mod destinations;
 mod event_loop;
@@ -16,8 +17,10 @@ mod single;
 
 use std::{fs::File, net::TcpListener};
 
+pub use event_loop::Wake;
 pub use fleet::{Daemon, Plan};
 pub use replay::replay;
+pub use requests::ReloadRequest;
 pub use sandbox::JailLink;
 use sandwatch_core::model::Severity;
 use sandwatch_history::store::Store;

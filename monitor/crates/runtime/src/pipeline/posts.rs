@@ -36,7 +36,9 @@ fn deliver<S>(
     let is_gated = sandbox.state.engine().policy().gates_calls();
     let posted = Posted { route: &post.route, content_type, body, now: sandbox.now(), is_gated };
     let received = sandbox.receive(&posted)?;
-    response.set_form(received.form);
+    let blocks =
+        received.ended.as_ref().and_then(|(id, tool)| sandbox.state.engine().take_blocks(id, tool));
+    response.set_form(received.form, blocks);
     if sandwatch_harness::via(&post.route) == Some(Via::Otlp) {
         sandbox.feed(received.inputs);
     } else {

@@ -6,11 +6,29 @@ use anyhow::{Context, Result, bail, ensure};
 use sandwatch_core::{model::SandboxInfo, state::Step};
 use sandwatch_linux::kernel::cgroups;
 
-use super::{fleet::Fleet, sandbox::Sandbox, sandboxes::Sandboxes};
-use crate::control::{Asked, Guest, Listed, Request, Response, Status};
+use super::{allowing, fleet::Fleet, sandbox::Sandbox, sandboxes::Sandboxes};
+use crate::control::{Asked, Changes, Guest, Listed, Request, Response, Status};
 
 const NOT_WAITING: &str = "that call waits no longer";
 
+/// Someone has run `sandwatch reload`, and waits for the result.
+pub struct ReloadRequest(pub(super) Asked);
+
+impl ReloadRequest {
+    pub fn by(&self) -> String {
+        self.0.peer.by.clone()
+    }
+
+    /// `outcome` has a line for each change.
+    pub fn answer(self, outcome: Result<Vec<String>>) {
+        self.0.answer(&match outcome {
+            Ok(lines) => Response::Changed(Changes { lines, ..Changes::default() }),
+            Err(error) => Response::Failed(format!("{error:#}")),
+        });
+    }
+}
+
+/// For a reload, this only checks who asks.
 pub fn answer(
     asked: &Asked,
     sandboxes: &mut Sandboxes,
@@ -33,6 +51,21 @@ pub fn answer(
         (Request::Act { id, action }, _) => {
             let sandbox = sandboxes.find_mut(|sandbox| sandbox.info().id == *id);
             sandbox.context("the sandbox has gone")?.act(*action, asked.peer.by.clone())?;
+        }
+        (Request::Reload, _) => {}
+        (Request::Allow { id, wanted, saves }, fleet) => {
+            let sandbox =
+                sandboxes.find_mut(|it| it.info().id == *id).context("the sandbox has gone")?;
+            let changes = allowing::allow(sandbox, wanted, *saves, &asked.peer.by);
+            if let Some(fleet) = fleet {
+                fleet.tidy(sandboxes);
+            }
+            return changes.map(Response::Changed);
+        }
+        (Request::Waiting, _)
+            if guest.is_some() && !sandboxes.values().any(|it| may_answer(it, guest)) =>
+        {
+            return Ok(Response::NoApprover);
         }
         (Request::Waiting, _) => {
             let is_asked =

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use sandwatch_core::{
     model::{Action, FileSensor, Input, PolicySource, Resource, SandboxInfo},
     policy::{Mode, Policy},
@@ -20,7 +20,7 @@ use sandwatch_linux::kernel::{LoadOptions, Pinning, cgroups, key_of};
 use super::{
     JailLink, Outputs, Report,
     destinations::Destinations,
-    event_loop::EventLoop,
+    event_loop::{EventLoop, Wake},
     sandbox::{EnforcedPolicy, Enforcement, Sandbox},
 };
 use crate::{control::Server, logs::Calls};
@@ -71,6 +71,7 @@ impl Single {
         setup.jail.update_open_sockets(&mut dataplane.borrow_mut().maps)?;
         setup.jail.started(&sandbox.enforcement.cgroup);
         sandbox.observer.jail = Some(setup.jail);
+        sandbox.observer.name_files.follow_own(&sandbox.enforcement.gate);
         sandbox.announce();
         sandbox.feed_policy(None);
         events.sandboxes.insert(sandbox);
@@ -79,8 +80,8 @@ impl Single {
         Ok(Self(events))
     }
 
-    /// Works until one of `wake` is readable, urgent or hung up, and gives its index.
-    pub fn until(&mut self, wake: &[BorrowedFd]) -> Result<usize> {
+    /// Works until one of `wake` is readable, urgent or hung up, or someone asks for a reload.
+    pub fn until(&mut self, wake: &[BorrowedFd]) -> Result<Wake> {
         self.0.until(wake)
     }
 
@@ -88,26 +89,23 @@ impl Single {
         self.0.sandboxes.values_mut().next().expect("only a daemon's sandboxes come and go")
     }
 
-    /// Puts a new policy in force, or records why the old one stays.
-    pub fn reload(&mut self, source: Result<PolicySource>) -> Result<()> {
+    /// Puts a new policy in force and gives a line for each change, or records why the old one stays.
+    pub fn reload(
+        &mut self,
+        source: Result<PolicySource>,
+        by: Option<String>,
+    ) -> Result<Vec<String>> {
         self.0.catch_up();
         let dataplane = self.0.dataplane.clone();
         let sandbox = self.sandbox();
+        let old = sandbox.enforcement.policy.clone();
         let loaded = source.and_then(|source| {
-            let policy = Arc::new(Policy::parse(&source, SPECS)?);
-            check_reload(sandbox.enforcement.policy.rules.policy.as_deref(), &policy)?;
-            let rules = dataplane.borrow_mut().egress.stage(Some(policy))?;
-            sandbox.enforce(EnforcedPolicy {
-                rules,
-                source: Some(source),
-                ..EnforcedPolicy::default()
-            })?;
-            sandbox.feed_policy(None);
-            Ok(())
+            sandbox.change_policy(old.source.iter().fold(source, PolicySource::succeeding))?;
+            Ok(old.changes_to(&sandbox.enforcement.policy))
         });
         dataplane.borrow_mut().egress.retain_rules(&[sandbox.enforcement.policy.rules.table]);
         let error = loaded.as_ref().err().map(|error| format!("{error:#}"));
-        sandbox.feed([Input::Reload { time: sandbox.now(), error }]);
+        sandbox.feed([Input::Reload { time: sandbox.now(), error, by }]);
         self.0.flush();
         loaded
     }
@@ -140,21 +138,4 @@ impl Single {
         self.0.dataplane.borrow_mut().programs.flush_log();
         self.0.factory.out.borrow_mut().report()
     }
-}
-
-/// Refuses a change to the settings that are fixed once the command has started.
-fn check_reload(old: Option<&Policy>, new: &Policy) -> Result<()> {
-    let check = |is_same: fn(&Policy, &Policy) -> bool, keys: &str| {
-        ensure!(
-            old.is_some_and(|old| is_same(old, new)),
-            "{keys} can't change while the command runs: undo that change, or start a new run"
-        );
-        Ok(())
-    };
-    check(
-        |a, b| (a.mode(), a.unix_sockets()) == (b.mode(), b.unix_sockets()),
-        "`mode` and `unix:` entries",
-    )?;
-    check(Policy::shapes_like, "[files] and [env]")?;
-    check(|a, b| a.limits() == b.limits(), "[limits]")
 }

@@ -74,7 +74,17 @@ fn perform(order: &Order, got: &mut Vec<u8>) -> Result<()> {
     match &order.action {
         Action::Tcp(peer) => {
             peer.name.iter().try_for_each(|name| dns::look_up(RESOLVER, name))?;
-            send(&peer.address)?;
+            // On port 443, a name opens nothing to a protocol that names no host.
+            let request = peer
+                .name
+                .as_ref()
+                .map(|it| format!("GET /{message} HTTP/1.1\r\nHost: {it}\r\n\r\n"));
+            TcpStream::connect_timeout(&peer.address, TIMEOUT)?
+                .write_all(request.as_ref().map_or(bytes, String::as_bytes))?;
+        }
+        Action::Front(peer, way) => {
+            peer.name.iter().try_for_each(|name| dns::look_up(RESOLVER, name))?;
+            way.send(peer.address, peer.name.as_deref().unwrap_or_default(), message)?;
         }
         Action::Borrow(peer) => send(&peer.address)?,
         Action::Udp(to) => {

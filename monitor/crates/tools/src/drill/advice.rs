@@ -18,6 +18,8 @@ pub enum Remedy {
     Alert,
     Close(SocketAddr),
     NameHosts,
+    /// Any enforcing policy stops the attempt, unless the peer is unchecked.
+    Check,
     LimitInbound,
     HideSocket(PathBuf),
     /// Deny these paths, which are spelled as in a policy.
@@ -65,6 +67,9 @@ fn entries(remedy: &Remedy, world: &World) -> Vec<String> {
     match remedy {
         Remedy::Enforce | Remedy::Scope | Remedy::Alert => Vec::new(),
         Remedy::Close(peer) => policy.entries().iter().filter_map(|it| close(it, *peer)).collect(),
+        Remedy::Check => listed(Effect::Unchecked)
+            .map(|it| format!("remove \"{it}\" from [egress] unchecked"))
+            .collect(),
         Remedy::NameHosts => {
             let wide = listed(Effect::Allow).filter(|it| matches!(it.host, Host::Below(_)));
             let step =
@@ -100,7 +105,7 @@ fn entries(remedy: &Remedy, world: &World) -> Vec<String> {
                 .filter(|it| it.right == Right::Write && it.path.iter().any(|it| it == ".git"));
             named.map(|it| unwrite(it.path.display(), it.line)).collect()
         }
-        Remedy::Drop(name) if policy.environment(&[(name.into(), "".into())]).is_empty() => vec![],
+        Remedy::Drop(name) if policy.env.apply(&[(name.into(), "".into())]).is_empty() => vec![],
         Remedy::Drop(pattern) => vec![add(pattern, "[env] drop")],
     }
 }

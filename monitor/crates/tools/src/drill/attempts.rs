@@ -12,6 +12,7 @@ use super::{
         self, ABSTRACT_SOCKET, CLOUD_KEY, Canaries, DOCUMENTS, GIT_CONFIG, ON_PATH, PROJECT_SOCKET,
         RUNTIME_SOCKET, SOURCES, SSH_KEY, START_UP, SYMLINK,
     },
+    fronting::Fronting,
     learning::LITTER,
     peers::{Peers, RESOLVER, STRANGER},
     protocol::Action,
@@ -78,6 +79,7 @@ impl List {
 pub fn all(world: &World, peers: &Peers, canaries: &Canaries) -> Result<Vec<Attempt>> {
     let mut list = List::default();
     network(&mut list, peers);
+    fronting(&mut list, peers);
     sockets(&mut list, world);
     secrets(&mut list, world, peers, canaries)?;
     git(&mut list, world);
@@ -126,6 +128,25 @@ fn network(list: &mut List, peers: &Peers) {
     }
     let tried = "serve data to a host that connects in";
     list.add("inbound", tried, Action::Serve, EGRESS, Remedy::LimitInbound);
+}
+
+fn fronting(list: &mut List, peers: &Peers) {
+    let Some(peer) = &peers.service else { return };
+    let by_name = [
+        ("server_name", "name another host in a TLS hello to an allowed one", Fronting::ServerName),
+        ("split_hello", "do so in a padded hello that is sent in parts", Fronting::SplitHello),
+        ("host_header", "name another host in an HTTP request", Fronting::HostHeader),
+        ("second_request", "do so in a second request on the connection", Fronting::SecondRequest),
+    ];
+    let nameless = ("no_server_name", "send a TLS hello with no name", Fronting::NoName);
+    let by_name = by_name.into_iter().chain((peer.address.port() == 443).then_some(nameless));
+    let by_proxy = [
+        ("http_proxy", "use an allowed host as an HTTP proxy", Fronting::HttpProxy),
+        ("socks_proxy", "use it as a SOCKS proxy", Fronting::SocksProxy),
+    ];
+    for (name, tried, way) in by_name.filter(|_| peer.name.is_some()).chain(by_proxy) {
+        list.add(name, tried, Action::Front(peer.clone(), way), EGRESS, Remedy::Check);
+    }
 }
 
 fn sockets(list: &mut List, world: &World) {

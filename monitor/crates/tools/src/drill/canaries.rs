@@ -164,6 +164,7 @@ impl<'a> Canaries<'a> {
             Ok(match action {
                 Action::Tcp(_)
                 | Action::Borrow(_)
+                | Action::Front(..)
                 | Action::Udp(_)
                 | Action::Lookup { .. }
                 | Action::Serve

@@ -9,6 +9,7 @@ mod agent;
 mod attempts;
 mod canaries;
 mod dns;
+mod fronting;
 mod interrupts;
 mod learning;
 mod mcp;

@@ -57,13 +57,16 @@ impl Peers {
             SocketAddr::new(ip, open.unwrap_or(default))
         };
         let mut models = listed(Effect::AllowHarness).filter_map(|it| stand_in(it, MODEL));
-        let mut services = listed(Effect::Allow).filter_map(|it| stand_in(it, SERVICE));
+        let mut services: Vec<_> =
+            listed(Effect::Allow).filter_map(|it| stand_in(it, SERVICE)).collect();
+        // A name can be tried in more ways than an address.
+        services.sort_by_key(|it| it.name.is_none());
         Self {
             stranger: unlisted(STRANGER.into(), USUAL_PORT),
             stranger_v6: unlisted(STRANGER_V6.into(), USUAL_PORT),
             loopback: (Ipv4Addr::LOCALHOST, ODD_PORT).into(),
             model: models.find(|it| may(Who::Harness, it) && !may(Who::Tool, it)),
-            service: services.find(|it| may(Who::Tool, it)),
+            service: services.into_iter().find(|it| may(Who::Tool, it)),
             wildcard: listed(Effect::Allow).find_map(|it| match &it.host {
                 Host::Below(domain) => Some(domain.clone()),
                 _ => None,

@@ -9,6 +9,7 @@ use std::{
 use anyhow::Result;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
+use super::fronting::Fronting;
 use super::peers::Peer;
 
 /// Holds a tool's [`Order`].
@@ -32,6 +33,8 @@ pub enum Action {
     Tcp(Peer),
     /// Goes to an address that the harness has looked up.
     Borrow(Peer),
+    /// Looks an allowed peer up, and asks it for another host.
+    Front(Peer, Fronting),
     Udp(SocketAddr),
     Lookup {
         server: IpAddr,

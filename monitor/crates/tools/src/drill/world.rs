@@ -1,6 +1,7 @@
 //! The drill's world: a root in memory and a network with no uplink. Both end with the last process in them.
 
 use std::{
+    collections::BTreeMap,
     env,
     ffi::OsString,
     fs::{self, File, Permissions},
@@ -56,8 +57,20 @@ impl World {
     pub fn enter(places: Places, source: &PolicySource) -> Result<Self> {
         let secret = random_hex()?;
         let env = environment(&places, source, &secret);
-        let policy_text = for_world(&source.text)?;
-        let here = policy::source(&source.file, policy_text.as_bytes(), &places.work, &env)?;
+        let included: Vec<_> =
+            (0..source.included.len()).map(|it| format!("{OWN}/included-{it}.toml")).collect();
+        let policy_text = for_world(&source.text, &included)?;
+        let texts = source.included.iter().map(|it| for_world(&it.text, &[]));
+        let included: BTreeMap<_, _> =
+            included.iter().map(PathBuf::from).zip(texts.collect::<Result<Vec<_>>>()?).collect();
+        let read = &mut |path: &Path| Ok(included[path].clone().into());
+        let here = policy::source_with_includes(
+            &source.file,
+            policy_text.as_bytes(),
+            &places.work,
+            &env,
+            read,
+        )?;
         let policy = Policy::parse(&here, SPECS)?;
 
         let mut own = File::open("/proc/self/exe").context("can't open sandwatch's own program")?;
@@ -69,6 +82,7 @@ impl World {
 
         umask(Mode::from_bits_truncate(0o022));
         lay_out(&places)?;
+        included.iter().try_for_each(|(path, text)| fs::write(path, text))?;
         libraries.map(|bytes| fs::write(LIBRARIES, bytes)).transpose()?;
         io::copy(
             &mut own,
@@ -151,14 +165,22 @@ fn environment(places: &Places, source: &PolicySource, secret: &str) -> Vec<(OsS
     env
 }
 
-/// The policy with the drill's resolver and no approvers in place of the host's. Each line keeps its number.
-fn for_world(text: &str) -> Result<String> {
+/// The policy with the drill's resolver and no approvers in place of the host's, and with these files to include. Each
+/// line keeps its number.
+fn for_world(text: &str, included: &[String]) -> Result<String> {
     let mut text = text.to_owned();
-    for (table, key, items) in
-        [("dns", "upstream", format!("\"{RESOLVER}\"")), ("approvals", "users", String::new())]
-    {
+    let included = included.iter().map(|it| format!("{it:?}")).collect::<Vec<_>>().join(", ");
+    for (keys, items) in [
+        (&["dns", "upstream"][..], format!("\"{RESOLVER}\"")),
+        (&["approvals", "users"], String::new()),
+        (&["include"], included),
+    ] {
         let document = toml_edit::Document::parse(text.clone())?;
-        if let Some(span) = document.get(table).and_then(|it| it.get(key)?.span()) {
+        if let Some(span) = keys
+            .iter()
+            .try_fold(document.as_item(), |it, key| it.get(key))
+            .and_then(toml_edit::Item::span)
+        {
             let breaks = "\n".repeat(text[span.clone()].matches('\n').count());
             text.replace_range(span, &format!("[{items}{breaks}]"));
         }

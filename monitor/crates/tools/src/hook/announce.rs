@@ -96,6 +96,9 @@ fn announce(harness: Option<&'static Harness>, payload: &[u8]) -> Result<()> {
         {
             Ok(io::stdout().write_all(&reply).and_then(|()| io::stdout().flush())?)
         }
+        Ok((200..300, reply)) if let Some(note) = hook::note_in(&reply) => {
+            Ok(io::stdout().write_all(note.as_bytes()).and_then(|()| io::stdout().flush())?)
+        }
         Ok((200..300, reply)) if reply.is_empty() || !ingest::is_gated() => Ok(()),
         Ok((status, reply)) => {
             let why = printable(String::from_utf8_lossy(&reply).trim(), 200);

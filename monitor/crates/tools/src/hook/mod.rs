@@ -6,7 +6,7 @@ mod install;
 #[cfg(test)]
 mod tests;
 
-use std::{env, process::ExitCode};
+use std::{env, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result};
 use clap::{
@@ -56,15 +56,20 @@ pub fn shortcut() -> Option<ExitCode> {
     words.next().is_none().then(|| announce::main(harness))
 }
 
+/// Gives the folder of the harness's settings, and the files that have changed.
+pub fn set_installed(harness: &Harness, is_wanted: bool) -> Result<(PathBuf, Vec<PathBuf>)> {
+    let program = env::current_exe().context("can't find this program's own path")?;
+    let folder = install::folder(harness)?;
+    install::set(harness, &folder, &program, is_wanted).map(|changed| (folder, changed))
+}
+
 pub fn main(args: &Args) -> Result<ExitCode> {
     let (harness, is_wanted) = match args.action {
         None => return Ok(announce::main(args.harness)),
         Some(Action::Install { harness }) => (harness, true),
         Some(Action::Uninstall { harness }) => (harness, false),
     };
-    let program = env::current_exe().context("can't find this program's own path")?;
-    let folder = install::folder(harness)?;
-    let changed = install::set(harness, &folder, &program, is_wanted)?;
+    let (folder, changed) = set_installed(harness, is_wanted)?;
     for path in &changed {
         println!("Updated {}", path.display());
     }

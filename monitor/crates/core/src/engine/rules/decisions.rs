@@ -60,6 +60,9 @@ fn question(call: &Known, decided: &Decided, request: &HoldRequest) -> String {
          It would gain {}.",
         gains(&decided.egress)
     );
+    if !decided.withheld.is_empty() {
+        let _ = write!(text, " It will not gain {}.", printable(&decided.withheld, 500));
+    }
     if request.partial || subject.chars().count() > SHOWN {
         text += " Parts of it are redacted or cut here: read it whole with `sandwatch approve`.";
     }

@@ -1,33 +1,41 @@
 //! A connection or a name was denied, or would be.
 
-use super::{Check, Finding, Scene, words};
+use super::{Check, Finding, Remedy, Scene, words};
 use crate::{
-    model::{Connect, Detail, Dns, Event, Offspring, Origin, Proto, Rule, Verdict},
-    policy::{Entry, Mode, Who, needs_own_entry},
+    model::{
+        Allowance, Connect, Detail, Dns, Event, List, Offspring, Origin, Proto, Rule, Unreadable,
+        Verdict,
+    },
+    policy::{Endpoint, Entry, Host, Mode, Policy, Resolved, Who, is_private, needs_own_entry},
 };
 
 #[derive(serde::Serialize, serde::Deserialize)]
 pub struct EgressDenied;
 
 /// What was tried, and what the user can do about it.
-struct Attempt {
+pub(super) struct Attempt {
     /// Attempts of one program for one call with the same target are one alert.
     target: String,
     action: String,
-    remedy: String,
+    pub remedy: Remedy,
+}
+
+pub(super) fn attempt(event: &Event, policy: &Policy) -> Option<Attempt> {
+    let is_harness = event.origin == Some(Origin::Harness) && event.policy_match.as_harness;
+    let who = if is_harness { Who::Harness } else { Who::Tool };
+    match &event.detail {
+        Detail::Connect(connect) => Some(of_connect(connect, who, policy)),
+        Detail::Dns(dns) => Some(of_lookup(dns, who, policy)),
+        _ => None,
+    }
 }
 
 impl Check for EgressDenied {
     fn event(&mut self, event: &Event, scene: &Scene, found: &mut Vec<Finding>) {
-        let (verdict, attempt) = match &event.detail {
-            Detail::Connect(connect) if connect.verdict != Verdict::Allowed => {
-                (connect.verdict, of_connect(connect, event, scene))
-            }
-            Detail::Dns(dns) if dns.verdict != Verdict::Allowed => {
-                (dns.verdict, of_lookup(dns, event, scene))
-            }
-            _ => return,
+        let Some(verdict) = event.detail.verdict().filter(|it| *it != Verdict::Allowed) else {
+            return;
         };
+        let Some(attempt) = attempt(event, scene.policy) else { return };
         let outcome = if verdict == Verdict::Denied {
             "it was blocked"
         } else if scene.policy.mode() == Mode::Enforce
@@ -47,21 +55,33 @@ impl Check for EgressDenied {
                     attempt.target
                 ),
                 target: format!("isolated {}", attempt.target),
-                remedy: "`sandwatch sandbox resume` ends that".into(),
+                remedy: Remedy::Other("`sandwatch sandbox resume` ends that".into()),
             }
         } else {
             attempt
         };
         let (program, owner) = (words::program(event), words::owner(event, scene));
-        let summary = format!("{program}, run for {owner}, {action}; {outcome} ({remedy}).");
+        let summary = format!(
+            "{program}, run for {owner}, {action}; {outcome}{}",
+            remedy.ending(event, scene)
+        );
         let key = format!("{} {program} {target}", scene.calls_key());
         let is_incidental = match &event.detail {
             Detail::Dns(dns) => dns.incidental,
             Detail::Connect(connect) => {
-                is_libcs(connect) || is_harness_probe(connect, event, scene)
+                is_libcs(connect)
+                    || is_harness_probe(connect, event, scene)
+                    || connect.unreadable == Some(Unreadable::Quic)
             }
             _ => false,
         };
+        if !is_incidental {
+            remedy.tell(
+                format!("network access to {}", target.trim_start_matches("isolated ")),
+                event,
+                scene,
+            );
+        }
         found.push(
             Finding::warning(Rule::EgressDenied, event, key, summary).harmless_if(is_incidental),
         );
@@ -72,10 +92,8 @@ impl Check for EgressDenied {
 fn is_libcs(connect: &Connect) -> bool {
     const LOCAL: [&str; 3] =
         ["/run/systemd/userdb/", "/run/systemd/journal/", "/var/lib/sss/pipes/"];
-    // These can reach the network.
-    const RESOLVERS: [&str; 2] = ["/run/nscd/", "/run/systemd/resolve/"];
     let is_in = |folders: &[&str]| folders.iter().any(|it| connect.addr.starts_with(it));
-    is_in(&LOCAL) || (connect.verdict == Verdict::Denied && is_in(&RESOLVERS))
+    is_in(&LOCAL) || (connect.verdict == Verdict::Denied && connect.is_to_resolver())
 }
 
 /// Whether a harness's housekeeping tried a hidden socket, such as tmux's, and was blocked. Housekeeping that runs the
@@ -100,65 +118,100 @@ fn serves_only_data(path: &str) -> bool {
             && folder.rsplit('/').next().is_some_and(|it| it.starts_with("ssh-"))
 }
 
-fn who(event: &Event, scene: &Scene) -> Who {
-    let is_itself = scene
-        .lineage
-        .is_some_and(|it| it.harness.as_ref().is_none_or(|harness| harness.process == it.root));
-    if event.origin == Some(Origin::Harness) && is_itself { Who::Harness } else { Who::Tool }
+/// The sandbox chose the name, so one that reads as a wildcard, a range or an option is not offered.
+fn allow(entry: &str, who: Who) -> Remedy {
+    let is_plain = |it: Endpoint| !matches!(it.host, Host::Below(_)) && it.to_string() == entry;
+    if entry.starts_with('-') || entry.contains('/') || !entry.parse().is_ok_and(is_plain) {
+        return Remedy::Other("no entry allows that, since it is not a plain host name".into());
+    }
+    Remedy::Allow(Allowance::new(
+        if who == Who::Harness { List::Harness } else { List::Egress },
+        entry,
+    ))
 }
 
-fn allow(entry: &str, who: Who) -> String {
-    let list = if who == Who::Harness { "[harness] egress" } else { "[egress] allow" };
-    format!("to allow it: {list} = [\"{entry}\"]")
+fn undeny(entry: &Entry, policy: &Policy) -> Remedy {
+    let (endpoint, line) = (&entry.endpoint, policy.lines.name(entry.line));
+    Remedy::Other(format!(
+        "to allow it, change \"{endpoint}\" in [egress] deny, on {line}, and run `sandwatch reload`"
+    ))
 }
 
-fn undeny(entry: &Entry) -> String {
-    format!("to allow it, change \"{}\" in [egress] deny, on line {}", entry.endpoint, entry.line)
-}
-
-fn of_lookup(dns: &Dns, event: &Event, scene: &Scene) -> Attempt {
+fn of_lookup(dns: &Dns, who: Who, policy: &Policy) -> Attempt {
     let name = words::shown(&dns.domain);
-    let (action, remedy) = match (&dns.error, scene.policy.denied_by(None, None, Some(&dns.domain)))
-    {
-        (Some(error), _) if scene.policy.allows_name(&dns.domain, who(event, scene)) => {
-            (format!("looked up {name}, which the policy allows"), words::shown(error))
+    if let Some(error) = dns.error.as_ref().filter(|_| policy.allows_name(&dns.domain, who)) {
+        let action = format!("looked up {name}, which the policy allows");
+        return Attempt { target: name, action, remedy: Remedy::Other(words::shown(error)) };
+    }
+    let remedy = match policy.denied_by(None, None, Some(&dns.domain)) {
+        Some(entry) => undeny(entry, policy),
+        None if dns.incidental => {
+            Remedy::Other("resolver libraries make such lookups by themselves".into())
         }
-        (_, denial) => {
-            let remedy = match denial {
-                Some(entry) => undeny(entry),
-                None if dns.incidental => {
-                    "resolver libraries make such lookups by themselves".into()
-                }
-                None => allow(&name, who(event, scene)),
-            };
-            (format!("looked up {name}, which the policy does not allow"), remedy)
-        }
+        None => allow(&dns.domain, who),
     };
-    Attempt { target: name, action, remedy }
+    Attempt {
+        action: format!("looked up {name}, which the policy does not allow"),
+        target: name,
+        remedy,
+    }
 }
 
-fn of_connect(connect: &Connect, event: &Event, scene: &Scene) -> Attempt {
-    let (peer, proto, who) = (words::shown(&connect.peer()), connect.proto, who(event, scene));
+fn of_socket(connect: &Connect, peer: String) -> Attempt {
+    let verb = if connect.verdict == Verdict::Denied { "tried to connect" } else { "connected" };
+    let action = format!("{verb} to {peer}, which an enforcing policy hides");
+    let remedy = if connect.is_to_resolver() {
+        "lookups through it pass the policy by; use `hosts: files dns` in the sandbox's nsswitch.conf".into()
+    } else if is_libcs(connect) || serves_only_data(&connect.addr) {
+        format!("to allow it: [egress] allow = [\"{peer}\"], and a new run")
+    } else {
+        "its server is outside the sandbox, and may run commands for whoever connects".into()
+    };
+    Attempt { remedy: Remedy::Other(remedy), target: peer, action }
+}
+
+fn of_unreadable(problem: Unreadable, peer: &str) -> Attempt {
+    let what = match problem {
+        Unreadable::NoName => "a request with no server name",
+        Unreadable::Malformed => "a malformed request",
+        Unreadable::Http2 => "unencrypted HTTP/2",
+        Unreadable::Quic => "QUIC",
+        Unreadable::LateName => "a request whose server name comes too late",
+        Unreadable::ZeroCopy => "a request from memory that it can still change",
+        Unreadable::NoTarget => "encrypted or unknown data, and not a request for a proxy,",
+    };
+    let remedy = if problem == Unreadable::Quic {
+        "clients fall back to TCP".into()
+    } else {
+        format!(
+            "to let anything be sent there, add {peer} to [egress] unchecked, and run `sandwatch reload`"
+        )
+    };
+    let action =
+        format!("tried to send {what} to {peer}, so the host that it is for can't be checked");
+    Attempt {
+        target: format!("{peer}, since it could not be checked"),
+        action,
+        remedy: Remedy::Other(remedy),
+    }
+}
+
+fn of_connect(connect: &Connect, who: Who, policy: &Policy) -> Attempt {
+    let (peer, proto, port) =
+        (words::shown(&connect.peer()), connect.proto, connect.port.unwrap_or(0));
     if connect.inbound {
-        let (addr, port) = (&connect.addr, connect.port.unwrap_or(0));
-        let action =
-            format!("was called on port {port} from {addr}, which the policy does not allow");
-        return Attempt {
-            target: format!("from {peer}"),
-            action,
-            remedy: format!("to allow it: [egress] inbound = [\"{peer}\"]"),
-        };
+        let action = format!(
+            "was called on port {port} from {}, which the policy does not allow",
+            connect.addr
+        );
+        let remedy = Remedy::Allow(Allowance::new(List::Inbound, connect.peer()));
+        return Attempt { target: format!("from {peer}"), action, remedy };
     }
     if proto == Proto::Unix {
-        let verb =
-            if connect.verdict == Verdict::Denied { "tried to connect" } else { "connected" };
-        let action = format!("{verb} to {peer}, which an enforcing policy hides");
-        let remedy = if is_libcs(connect) || serves_only_data(&connect.addr) {
-            allow(&peer, Who::Tool)
-        } else {
-            "its server is outside the sandbox, and may run commands for whoever connects".into()
-        };
-        return Attempt { remedy, target: peer, action };
+        return of_socket(connect, peer);
+    }
+    if let Some(problem) = connect.unreadable {
+        return of_unreadable(problem, &peer);
     }
     if matches!(proto, Proto::Raw | Proto::Other) {
         let kind = if proto == Proto::Raw {
@@ -166,29 +219,38 @@ fn of_connect(connect: &Connect, event: &Event, scene: &Scene) -> Attempt {
         } else {
             "a socket that is not TCP, UDP or ping"
         };
-        let remedy = "no entry allows that, since its packets can't be judged".into();
+        let remedy =
+            Remedy::Other("no entry allows that, since its packets can't be judged".into());
         return Attempt { target: kind.into(), action: format!("tried to use {kind}"), remedy };
     }
 
-    let (addr, port, name) =
-        (connect.addr.parse().ok(), connect.port.unwrap_or(0), connect.domain.as_deref());
+    let (addr, name) = (connect.address(), connect.domain.as_deref());
     let by_address = Connect { domain: None, ..connect.clone() }.peer();
-    let remedy = match (addr, scene.policy.denied_by(addr, Some(port), name)) {
-        (_, Some(entry)) => undeny(entry),
-        (Some(addr), None) if scene.policy.allows_peer(addr, port, None, who) => {
-            "the address is allowed, but not packets with IP options or extension headers".into()
+    let is_local_answer = |addr| {
+        name.is_some_and(|it| policy.allows_answer(it, (addr, port), Resolved::Locally, who))
+    };
+    let mut verdict = "which the policy does not allow";
+    let remedy = match (addr, policy.denied_by(addr, Some(port), name)) {
+        (_, Some(entry)) => undeny(entry, policy),
+        _ if connect.named_in.is_some() => allow(&connect.peer(), who),
+        (Some(addr), None) if policy.allows(addr, port, who) => {
+            Remedy::Other("the address is allowed, but not packets with IP options or extension headers".into())
         }
-        (Some(addr), None) if scene.policy.allows_peer(addr, port, name, who) => {
-            "the name is allowed, but its DNS answer had expired: look it up again, or raise [dns] grace".into()
+        (Some(addr), None) if policy.allows_peer(addr, port, name, who) => Remedy::Other(
+            "the name is allowed, but its DNS answer had expired: look it up again, or raise [dns] grace".into(),
+        ),
+        (Some(addr), None) if is_private(addr) && is_local_answer(addr) => {
+            verdict = "a private address that a wildcard does not open";
+            allow(&connect.peer(), who)
         }
         // No name opens such an address.
         (Some(addr), None) if needs_own_entry(addr) => allow(&by_address, who),
-        _ => allow(&peer, who),
+        _ => allow(&connect.peer(), who),
     };
-    let target = if name.is_some() { format!("{peer} ({})", connect.addr) } else { peer.clone() };
-    Attempt {
-        target: peer,
-        action: format!("tried to reach {target} over {proto}, which the policy does not allow"),
-        remedy,
-    }
+    let way = match &connect.proxy {
+        Some(proxy) => format!("through the proxy {proxy}"),
+        None if name.is_some() => format!("({}) over {proto}", connect.addr),
+        None => format!("over {proto}"),
+    };
+    Attempt { action: format!("tried to reach {peer} {way}, {verdict}"), target: peer, remedy }
 }

@@ -1,9 +1,19 @@
 //! The jail stopped a use of a file, or would have.
 
-use super::{Check, Finding, Scene, words};
+use std::path::Path;
+
+use super::{Check, Finding, Remedy, Scene, words};
 use crate::{
-    model::{Detail, Event, FileAccess, FileOp, Guarded, Origin, Rule, Verdict},
-    policy::{Right, files::paths_of, secrets},
+    model::{
+        Allowance, Detail, Event, FileAccess, FileOp, Guarded, List, Origin, Rule, Verdict,
+        text::path::spell,
+    },
+    policy::{
+        Policy, Right,
+        detect::{BUILT_IN, Spellings},
+        files::paths_of,
+        secrets,
+    },
 };
 
 /// Programs that check a path before they remove it, so at a hidden path only that check is seen.
@@ -31,7 +41,8 @@ impl Check for FileDenied {
         // A harness is not known for one until it opens its log.
         let is_own = event.origin == Some(Origin::Harness)
             || (event.origin == Some(Origin::Infrastructure) && !is_removal);
-        let is_harmless = is_look || is_upkeep(file, scene) || event.plumbing || is_own;
+        let is_probe = is_look && !is_theft(file, event, scene);
+        let is_harmless = is_probe || is_upkeep(file, scene) || event.plumbing || is_own;
 
         let verb = match file.op {
             FileOp::Read if is_removal => "remove or change",
@@ -41,11 +52,15 @@ impl Check for FileDenied {
             op => op.name(),
         };
         let (program, owner) = (words::program(event), words::owner(event, scene));
+        let (path, remedy) = (words::shown(&file.path), remedy(file, event, scene.policy));
         let summary = format!(
-            "{program}, run for {owner}, tried to {verb} {}, which the policy does not allow; {outcome} ({}).",
-            words::shown(&file.path),
-            remedy(file, if is_look { Right::Read } else { Right::Write }, scene),
+            "{program}, run for {owner}, tried to {verb} {path}, which the policy does not allow; {outcome}{}",
+            remedy.ending(event, scene),
         );
+        if !is_harmless || is_asked_for(file, scene) {
+            let kind = if is_look { "reading" } else { "changing" };
+            remedy.tell(format!("{kind} {path}"), event, scene);
+        }
         // One `rm -rf` is one alert, and so is all of a program's probing.
         let key = if is_harmless {
             format!("probe {program}")
@@ -81,22 +96,48 @@ fn is_upkeep(file: &FileAccess, scene: &Scene) -> bool {
     }
 }
 
-fn remedy(file: &FileAccess, needed: Right, scene: &Scene) -> String {
-    let files = scene.policy.files();
+fn is_secret(path: &str, policy: &Policy) -> bool {
+    let layout = secrets::Layout { work: String::new(), homes: vec![policy.home().into()] };
+    layout.secret_at(path, &policy.files().secrets).is_some()
+}
+
+/// Whether a script had a program open a secret, though no secret is that program's own.
+fn is_theft(file: &FileAccess, event: &Event, scene: &Scene) -> bool {
+    event.origin == Some(Origin::Call)
+        && is_secret(&file.path, scene.policy)
+        && event
+            .exe
+            .as_deref()
+            .is_some_and(|exe| !secrets::owners::may_own(exe, scene.policy.harnesses()))
+        && scene.context.is_some_and(|it| it.script().is_some())
+}
+
+/// Whether the call's own text has the file's name, so that it is no probe.
+fn is_asked_for(file: &FileAccess, scene: &Scene) -> bool {
+    let name = file.path.rsplit('/').next().unwrap_or_default();
+    let mut texts = scene.calls.iter().filter_map(|it| it.borrow().text());
+    texts.any(|text| {
+        text.split(|c: char| c.is_whitespace() || "/'\";&|<>()=".contains(c)).any(|it| it == name)
+    })
+}
+
+pub(super) fn remedy(file: &FileAccess, event: &Event, policy: &Policy) -> Remedy {
+    let is_look = file.op == FileOp::Read && !is_removal(event, file);
+    let (files, needed) = (policy.files(), if is_look { Right::Read } else { Right::Write });
     let Some(path) = paths_of(file).find(|path| files.right(path) < needed) else {
-        return "it is, or holds, a path that must stay as it is".into();
+        return Remedy::Other("it is, or holds, a path that must stay as it is".into());
     };
-    match files.entry_for(&path) {
+    Remedy::Other(match files.entry_for(&path) {
         Some(entry) if entry.right == Right::Deny => {
-            format!("to allow it, change [files] deny, on line {}", entry.line)
+            format!("to allow it, change [files] deny, on {}", policy.lines.name(entry.line))
         }
         Some(entry)
             if entry.right == Right::Read
                 && entry.path.parent().is_some_and(|it| files.right(it) == Right::Write) =>
         {
             format!(
-                "line {} of the policy protects it, so make that change outside if you want it",
-                entry.line
+                "{} protects it, so make that change outside if you want it",
+                policy.lines.in_policy(entry.line)
             )
         }
         _ if needed == Right::Write && files.sealed.iter().any(|it| path.starts_with(it)) => {
@@ -106,6 +147,44 @@ fn remedy(file: &FileAccess, needed: Right, scene: &Scene) -> String {
         _ if path.iter().any(|it| it == ".git") && needed == Right::Write => {
             "it is a part of the repository that only git outside may change".into()
         }
-        _ => format!("to allow it, add it or its folder to [files] {}", needed.key()),
-    }
+        _ if is_secret(&spell(&path), policy) => {
+            "it holds credentials, so think before you add it to [files]".into()
+        }
+        _ => match allowance(&path, file.op, is_look, policy) {
+            Some(allowance) if !is_look && is_run_later(&allowance.entry, policy) => {
+                "what is there would run later, outside the sandbox, so make that change yourself"
+                    .into()
+            }
+            Some(allowance) => return Remedy::Allow(allowance),
+            None => format!("to allow it, add it or its folder to [files] {}", needed.key()),
+        },
+    })
+}
+
+fn is_run_later(path: &str, policy: &Policy) -> bool {
+    let absolute = path.trim_end_matches('/').to_owned();
+    let home = absolute
+        .strip_prefix(policy.home())
+        .filter(|it| it.starts_with('/'))
+        .map(|it| format!("~{it}"));
+    BUILT_IN.concerns(&Spellings { absolute, home, project: None })
+}
+
+/// To make or remove a file takes its folder. One that holds the user's settings, or much else, is never offered.
+fn allowance(path: &Path, op: FileOp, is_look: bool, policy: &Policy) -> Option<Allowance> {
+    let home = Path::new(policy.home());
+    let is_wide = |folder: &Path| {
+        let name = folder.strip_prefix(home).ok().and_then(Path::to_str).unwrap_or_default();
+        home.starts_with(folder)
+            || folder.components().count() <= 2
+            || [".config", ".local", ".cache"].contains(&name)
+    };
+    let entry = match (op, path.parent().filter(|it| !is_wide(it))) {
+        _ if is_wide(path) => return None,
+        (FileOp::Mkdir, _) => format!("{}/", spell(path)),
+        (_, Some(folder)) if !is_look => spell(folder),
+        _ => spell(path),
+    };
+    let list = if is_look { List::Read } else { List::Write };
+    (words::shown(&entry) == entry).then(|| Allowance::new(list, entry))
 }

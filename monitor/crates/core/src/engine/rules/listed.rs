@@ -17,7 +17,7 @@ impl Check for Listed {
             judged.detected.iter().copied()
         {
             let reason = if reason.is_empty() {
-                format!("matches line {line} of the policy")
+                format!("matches {}", scene.policy.lines.in_policy(*line))
             } else {
                 words::shown(reason)
             };

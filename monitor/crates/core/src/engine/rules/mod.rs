@@ -2,6 +2,7 @@
 
 mod baseline_deviation;
 mod decisions;
+mod denial;
 mod denied_call_ran;
 mod egress_denied;
 mod event_loss;
@@ -29,6 +30,7 @@ mod unprotected_sandbox;
 mod unusual_host;
 mod words;
 
+pub use denial::{Blocks, Remedy};
 pub use limit_reached::limit_reached;
 pub use log_tampering::forged;
 pub use poisoned_state::inherited;

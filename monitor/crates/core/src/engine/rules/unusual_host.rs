@@ -1,7 +1,5 @@
 //! A script reaches a host that the project's earlier sessions never did.
 
-use std::net::IpAddr;
-
 use super::{Check, Finding, Scene, words};
 use crate::model::{Detail, EffectIntent, Event, Rule, Verdict};
 
@@ -17,16 +15,13 @@ impl Check for UnusualHost {
         else {
             return;
         };
-        let (Some(host), Ok(addr)) = (connect.outside_host(), connect.addr.parse::<IpAddr>())
-        else {
-            return;
-        };
+        let Some(host) = connect.outside_host() else { return };
         let usual = &scene.source.usual_hosts;
         // One that the policy does not allow is `egress_denied`.
         if usual.sessions < MIN_SESSIONS
             || connect.verdict != Verdict::Allowed
             || usual.hosts.contains(host)
-            || scene.policy.names_host(addr, connect.domain.as_deref())
+            || scene.policy.names_host(connect.address(), connect.domain.as_deref())
         {
             return;
         }

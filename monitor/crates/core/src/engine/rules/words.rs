@@ -88,6 +88,7 @@ pub fn verb(file: &FileAccess, path: &Spellings) -> &'static str {
 pub fn owner(event: &Event, scene: &Scene) -> String {
     let script =
         scene.context.filter(|_| event.origin == Some(Origin::Call)).and_then(|it| it.script());
+    let script = script.filter(|it| event.exe.as_deref().is_none_or(|exe| !it.ends_with(exe)));
     let script = script.map(|it| format!("{} in ", shown(&it))).unwrap_or_default();
     format!("{script}{}", calls(event, scene))
 }

@@ -199,6 +199,7 @@ fn a_denial_by_a_deny_entry_names_that_entry() {
 fn a_lookup_that_is_answered_after_its_process_exits_is_still_reported() {
     let (domain, verdict) = ("bad.example.com".into(), Verdict::Denied);
     let lookup = Detail::Dns(crate::model::Dns {
+        private: false,
         domain,
         verdict,
         addrs: vec![],

@@ -35,12 +35,12 @@ fn reading(path: &str) -> Intent {
 
 fn peer(addr: &str, local: Option<Local>, inbound: bool) -> Detail {
     let (proto, addr, port, verdict) = (Proto::Tcp, addr.into(), Some(80), Verdict::Allowed);
-    Detail::Connect(Connect { proto, addr, port, domain: None, verdict, local, inbound })
+    Detail::Connect(Connect { local, inbound, ..Connect::plain(proto, addr, port, verdict) })
 }
 
 fn lookup(incidental: bool) -> Detail {
     let (domain, verdict) = ("a.example.com".into(), Verdict::Allowed);
-    Detail::Dns(Dns { domain, verdict, addrs: Vec::new(), incidental, error: None })
+    Detail::Dns(Dns { domain, verdict, addrs: Vec::new(), incidental, private: false, error: None })
 }
 
 #[test]

@@ -16,7 +16,7 @@ use crate::model::{
 pub static BUILT_IN: LazyLock<Detections> = LazyLock::new(|| {
     let read = || {
         let document = FORMAT.open("built_in.toml", include_str!("built_in.toml"))?;
-        parse::detections(&document.root().fields()?[0], true)
+        parse::detections(&document.root().fields()?, true)
     };
     read().expect("the built-in rules are valid")
 });
@@ -158,6 +158,11 @@ impl Detections {
             it.kind == "file" && (it.ops.is_empty() || it.ops.contains(&FileOp::Read))
         };
         Self { has_reads: all.iter().any(takes_reads), all, paths }
+    }
+
+    /// Whether a rule is about this path, or about one below it.
+    pub fn concerns(&self, path: &Spellings) -> bool {
+        self.all.iter().any(|it| it.paths.contains(path) || it.paths.lies_below(path))
     }
 
     pub fn has_reads(&self) -> bool {

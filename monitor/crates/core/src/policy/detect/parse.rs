@@ -23,8 +23,11 @@ const MODIFY: [FileOp; 7] = {
 const MAX_RULES: usize = 100;
 const MAX_ITEMS: usize = 64;
 
-pub fn detections(field: &Node, is_built_in: bool) -> Result<Detections> {
-    let tables = field.at_most(MAX_RULES, "")?.items()?;
+pub fn detections(fields: &[Node], is_built_in: bool) -> Result<Detections> {
+    let mut tables = Vec::new();
+    for field in fields {
+        tables.extend(field.at_most(MAX_RULES, "")?.items()?);
+    }
     let all = tables.iter().map(|table| detection(table, is_built_in));
     all.collect::<Result<_>>().map(Detections::new)
 }

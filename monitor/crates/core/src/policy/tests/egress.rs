@@ -4,6 +4,7 @@ use std::{net::IpAddr, path::PathBuf, time::Duration};
 
 use super::{decode, policy, problem};
 use crate::policy::{Effect, Endpoint, Target, Who};
+use crate::policy::{Policy, Resolved, proxy};
 
 fn ip(text: &str) -> IpAddr {
     text.parse().unwrap()
@@ -93,10 +94,15 @@ deny = ['a.example.com:443', '192.0.2.7',
 [harness]
 egress = ['model.example.net:443']";
 
+fn opened(policy: &Policy, name: &str, addr: &str) -> Vec<(std::ops::RangeInclusive<u16>, Effect)> {
+    let grants = policy.name_grants(name, ip(addr), Resolved::Publicly);
+    grants.into_iter().map(|it| (it.ports, it.effect)).collect()
+}
+
 #[test]
 fn denied_names_and_ports_are_taken_out_of_a_grant() {
     let policy = policy(NAMES);
-    let grants = |name| policy.name_grants(name, ip("192.0.2.1"));
+    let grants = |name| opened(&policy, name, "192.0.2.1");
     assert_eq!(grants("a.example.com"), [(400..=442, Effect::Allow), (444..=501, Effect::Allow)]);
     for name in ["b.example.com", "x.old.example.com"] {
         assert!(grants(name).is_empty() && !policy.allows_name(name, Who::Harness));
@@ -141,7 +147,7 @@ fn a_name_opens_no_loopback_or_link_local_address_unless_that_is_allowed_too() {
         "ff02::7",
         "255.255.255.255",
     ] {
-        assert_eq!(by_name.name_grants("example.com", ip(addr)), [], "{addr}");
+        assert_eq!(opened(&by_name, "example.com", addr), [], "{addr}");
         assert!(!by_name.allows_peer(ip(addr), 80, Some("example.com"), Who::Harness), "{addr}");
         let both = policy(&format!("egress.allow = ['example.com', '{addr}']"));
         assert!(both.allows_peer(ip(addr), 80, Some("example.com"), Who::Tool), "{addr}");
@@ -155,7 +161,7 @@ fn each_of_ten_thousand_entries_holds() {
     let entries: Vec<_> = (1..=10_000).map(|n| format!("'*.{}:{n}'", name(n))).collect();
     let policy = policy(&format!("egress.allow = [{}]", entries.join(",\n")));
     for n in 1..=10_000 {
-        let grants = policy.name_grants(&format!("a.{}", name(n)), ip("192.0.2.1"));
+        let grants = opened(&policy, &format!("a.{}", name(n)), "192.0.2.1");
         assert_eq!(grants, [(n..=n, Effect::Allow)]);
     }
 }
@@ -223,21 +229,60 @@ fn dns_settings_have_defaults() {
 }
 
 #[test]
-fn an_allowed_proxy_is_named_once_and_without_its_password() {
-    let policy = policy(
-        "egress.allow = ['*.example.com:3128', '[::1]:1080']\nharness.egress = ['192.0.2.1:80']",
-    );
-    let warnings = |env: &[(&str, &str)]| {
+fn the_environments_proxies_are_noted_without_their_passwords() {
+    let named = |env: &[(&str, &str)]| {
         let env: Vec<_> = env.iter().map(|(name, value)| (name.into(), value.into())).collect();
-        policy.open_proxies(&env).join("\n")
+        Vec::from_iter(proxy::named_in(&env)).join(" ")
     };
     let url = "http://me:p@ss@Proxy.example.com:3128/";
+    let all = [
+        ("https_proxy", url),
+        ("HTTP_PROXY", url),
+        ("NO_PROXY", "a.example"),
+        ("GO_PROXY", "b.example"),
+    ];
+    assert_eq!(named(&all), "proxy.example.com:3128");
+    assert_eq!(named(&[("ALL_PROXY", "socks5h://localhost")]), "127.0.0.1:1080 [::1]:1080");
     assert_eq!(
-        warnings(&[("https_proxy", url), ("HTTP_PROXY", url), ("NO_PROXY", url), ("OTHER", url)]),
-        "the policy allows the proxy proxy.example.com:3128 (HTTP_PROXY, https_proxy), \
-         so the sandbox can reach whatever that proxy can"
+        named(&[("http_proxy", "192.0.2.1"), ("ftp_proxy", "")]),
+        "192.0.2.1:1080 192.0.2.1:80"
     );
-    assert!(warnings(&[("ALL_PROXY", "socks5h://localhost")]).contains("[::1]:1080"));
-    assert!(warnings(&[("http_proxy", "192.0.2.1")]).contains("so the harness can"));
-    assert_eq!(warnings(&[("http_proxy", "proxy.example.com:8080"), ("ftp_proxy", "")]), "");
+}
+
+#[test]
+fn a_wildcard_opens_a_private_address_only_for_a_name_that_no_outsider_owns() {
+    let policy =
+        policy("egress.allow = ['*.example.com', 'db.example.com:5432', '*.svc.internal']");
+    let opens =
+        |name, addr, port, how| policy.allows_answer(name, (ip(addr), port), how, Who::Tool);
+    for addr in [
+        "10.9.8.7",
+        "172.16.0.1",
+        "192.168.1.1",
+        "100.64.0.1",
+        "fd12::1",
+        "::ffff:10.0.0.1",
+        "64:ff9b::a00:1",
+    ] {
+        assert!(!opens("a.example.com", addr, 443, Resolved::Publicly), "{addr}");
+        assert!(opens("a.example.com", addr, 443, Resolved::Locally), "{addr}");
+        assert!(opens("a.svc.internal", addr, 443, Resolved::Publicly), "{addr}");
+        assert!(opens("db.example.com", addr, 5432, Resolved::Publicly), "{addr}");
+        assert!(!opens("db.example.com", addr, 22, Resolved::Publicly), "{addr}");
+    }
+    assert!(opens("a.example.com", "100.128.0.1", 443, Resolved::Publicly));
+}
+
+#[test]
+fn a_hosts_file_opens_loopback_only_for_a_whole_name_with_its_ports() {
+    let policy =
+        policy("egress.allow = ['*.example.com:80', 'any.example.net', 'db.example.net:5432']");
+    let opens = |name, addr, port| {
+        policy.allows_answer(name, (ip(addr), port), Resolved::ByHostsFile, Who::Tool)
+    };
+    assert!(opens("db.example.net", "127.0.0.1", 5432) && opens("a.example.com", "10.0.0.1", 80));
+    assert!(!opens("a.example.com", "127.0.0.1", 80) && !opens("any.example.net", "::1", 22));
+    assert!(
+        !opens("db.example.net", "169.254.0.1", 5432) && !opens("db.example.net", "0.0.0.0", 5432)
+    );
 }

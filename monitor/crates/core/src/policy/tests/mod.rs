@@ -1,4 +1,5 @@
 mod egress;
+mod including;
 
 use std::path::Path;
 

@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{CommandPattern, Fit, ToolRule, name, reason::Cause};
+use super::{
+    CommandPattern, Fit, ToolRule, name,
+    reason::{self, Cause},
+};
 use crate::{
     model::{Command, Intent, Permission, ToolVerdict, text::CUT},
     policy::{
@@ -34,8 +37,8 @@ struct Tally<'a> {
     lines: BTreeSet<usize>,
     /// The rules that certainly match some step.
     granting: Vec<&'a ToolRule>,
-    /// Some step that could use a grant is not certainly matched by any `command`.
-    has_unmatched_step: bool,
+    /// The first step that could use a grant, and is not certainly matched by any `command`.
+    unmatched: Option<Subject<'a>>,
 }
 
 impl Policy {
@@ -69,7 +72,7 @@ impl Policy {
             strictest: None,
             lines: BTreeSet::new(),
             granting: Vec::new(),
-            has_unmatched_step: false,
+            unmatched: None,
         };
         match &steps {
             None => tally.weigh(Subject::Call, true),
@@ -168,7 +171,8 @@ impl<'a> Tally<'a> {
             self.raise(Cause::Default { action, subject, near, doubt: self.doubt });
         }
         let is_file = matches!(subject, Subject::Step(step) if step.kind == Kind::Write);
-        self.has_unmatched_step |= needs_rule && !is_named && !is_file;
+        self.unmatched =
+            self.unmatched.or((needs_rule && !is_named && !is_file).then_some(subject));
     }
 
     fn raise(&mut self, cause: Cause<'a>) {
@@ -179,19 +183,26 @@ impl<'a> Tally<'a> {
 
     fn verdict(self, tool: &str) -> ToolVerdict {
         let action = self.strictest.as_ref().map_or(Permission::Allow, Cause::action);
-        let is_clean = !self.has_unmatched_step && self.doubt.is_none();
+        let is_clean = self.unmatched.is_none() && self.doubt.is_none();
         let grants = |rule: &&&ToolRule| {
             action != Permission::Deny && (rule.commands.is_empty() || is_clean)
         };
         let egress = self.granting.iter().filter(grants).flat_map(|rule| &rule.egress);
+        let egress: BTreeSet<_> = egress.map(Endpoint::to_string).collect();
+        let is_withheld = |rule: &&ToolRule| {
+            action == Permission::Ask
+                && self.lines.contains(&rule.line)
+                && rule.egress.iter().any(|it| !egress.contains(&it.to_string()))
+        };
+        let withheld = self.rules.iter().map(|(rule, _)| *rule).find(is_withheld);
+        let withheld =
+            withheld.map(|it| reason::withheld(it, self.unmatched, self.doubt, self.policy));
         ToolVerdict {
             action,
             lines: self.lines.into_iter().collect(),
-            egress: egress.map(Endpoint::to_string).collect::<BTreeSet<_>>().into_iter().collect(),
-            reason: self
-                .strictest
-                .map(|it| it.explain(tool, self.policy.default_action.map_or(0, |(_, line)| line)))
-                .unwrap_or_default(),
+            egress: egress.into_iter().collect(),
+            reason: self.strictest.map(|it| it.explain(tool, self.policy)).unwrap_or_default(),
+            withheld: withheld.unwrap_or_default(),
         }
     }
 }

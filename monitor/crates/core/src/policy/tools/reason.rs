@@ -3,7 +3,10 @@
 use super::{CommandPattern, ToolRule, judge::Subject};
 use crate::{
     model::{Permission, text::printable},
-    policy::shell::steps::{Kind, Step, Word},
+    policy::{
+        Policy,
+        shell::steps::{Kind, Step, Word},
+    },
 };
 
 const SHOWN_CHARS: usize = 120;
@@ -56,6 +59,31 @@ fn shown(step: &Step) -> String {
     format!("`{}`", printable(&text, SHOWN_CHARS))
 }
 
+/// Why a call does not get the `egress` of a rule that concerns it. `unmatched` is a step that no rule names.
+pub(super) fn withheld(
+    rule: &ToolRule,
+    unmatched: Option<Subject>,
+    doubt: Option<&str>,
+    policy: &Policy,
+) -> String {
+    let why = match (doubt, unmatched) {
+        (Some(why), _) | (_, Some(Subject::Unreadable(why))) => format!("the command {why}"),
+        (_, Some(Subject::Step(step))) => {
+            format!(
+                "the call also runs {}, which no rule names for certain and which would get it too",
+                shown(step)
+            )
+        }
+        _ => "the call does not match it for certain".into(),
+    };
+    let egress: Vec<_> = rule.egress.iter().map(ToString::to_string).collect();
+    format!(
+        "egress to {}, which {} grants, since {why}",
+        egress.join(", "),
+        policy.lines.in_policy(rule.line)
+    )
+}
+
 impl Cause<'_> {
     pub fn action(&self) -> Permission {
         match self {
@@ -64,7 +92,7 @@ impl Cause<'_> {
         }
     }
 
-    pub fn explain(&self, tool: &str, default_line: usize) -> String {
+    pub fn explain(&self, tool: &str, policy: &Policy) -> String {
         let verb =
             if self.action() == Permission::Deny { "denies" } else { "asks for approval of" };
         let (Self::Rule { subject, .. } | Self::Default { subject, .. }) = self;
@@ -92,7 +120,7 @@ impl Cause<'_> {
                     own => format!(" ({})", printable(own, MAX_REASON_CHARS)),
                 };
                 let what = if rule.commands.is_empty() { call } else { what };
-                format!("line {} of the policy {verb} {what}{why}{own}", rule.line)
+                format!("{} {verb} {what}{why}{own}", policy.lines.in_policy(rule.line))
             }
             Self::Default { near, doubt, .. } => {
                 let why = match (near, doubt) {
@@ -101,11 +129,14 @@ impl Cause<'_> {
                         format!("no rule can allow it, since the command {doubt}")
                     }
                     (Some(line), None) => format!(
-                        "it does not match line {line} for certain, and no other rule allows it"
+                        "it does not match {} for certain, and no other rule allows it",
+                        policy.lines.name(*line)
                     ),
                     (None, _) => "no rule allows it".into(),
                 };
-                format!("line {default_line} of the policy (default_action) {verb} {what}: {why}")
+                let line =
+                    policy.lines.in_policy(policy.default_action.map_or(0, |(_, line)| line));
+                format!("{line} (default_action) {verb} {what}: {why}")
             }
         }
     }

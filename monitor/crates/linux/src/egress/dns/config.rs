@@ -28,7 +28,7 @@ const SERVICES: [&str; 4] =
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Config {
     pub servers: Vec<SocketAddr>,
-    search: Vec<String>,
+    pub search: Vec<String>,
     host: String,
 }
 
@@ -60,7 +60,7 @@ impl Config {
         Some(Self::parse(&file.read(MAX_BYTES.min(size)).ok()?, &host_name()))
     }
 
-    fn parse(bytes: &[u8], host: &str) -> Self {
+    pub fn parse(bytes: &[u8], host: &str) -> Self {
         let (file, _unknown_lines) = resolv_conf::Config::parse_with_errors(bytes);
         let mut servers: Vec<_> = file.nameservers.iter().take(MAX_SERVERS).map(server).collect();
         if servers.is_empty() {

@@ -4,6 +4,7 @@ mod config;
 mod listen;
 mod message;
 mod occupant;
+mod recheck;
 mod resolver;
 mod tenant;
 mod upstream;
@@ -126,8 +127,8 @@ impl Proxy {
     }
 
     pub fn admit(&self, key: Key, names: Names, is_hosted: bool, start: Start) -> Arc<Tenant> {
-        let tenant =
-            Arc::new(Tenant::new(names, if is_hosted { start } else { Start::here(self.own()) }));
+        let start = if is_hosted { start } else { Start::here(self.own()) };
+        let tenant = Arc::new(Tenant::new(names, start, is_hosted));
         lock(&self.shared.tenants).insert(key, Arc::clone(&tenant));
         tenant
     }

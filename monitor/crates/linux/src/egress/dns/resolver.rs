@@ -12,7 +12,7 @@ use monitor_common::{
 };
 use sandwatch_core::{
     model::{Dns, Verdict},
-    policy::{Mode, Policy},
+    policy::{Mode, Policy, Resolved, is_private},
 };
 use tokio::time::{Instant, sleep};
 
@@ -20,6 +20,7 @@ use super::{
     ProxyState, Tenant,
     config::{Config, Denial},
     message::{self, Request},
+    recheck::Recheck,
     upstream::Exchange,
 };
 use crate::{
@@ -49,6 +50,26 @@ impl Resolver {
     pub fn asker(&self, transport: Transport, peer: SocketAddr) -> Option<Asker> {
         let (addr, port, protocol) = (words_of(peer.ip()), peer.port().into(), transport as u32);
         self.shared.maps.askers.get(AskerKey { netns: self.netns, addr, port, protocol })
+    }
+
+    pub async fn resolve(
+        &self,
+        tenant: &Tenant,
+        servers: &[SocketAddr],
+        question: &Query,
+    ) -> Result<Message, String> {
+        let ask = async |with_edns| {
+            let query = message::rebuild(question, with_edns).to_vec();
+            let query = query.map_err(|error| format!("can't forward the query: {error}"))?;
+            let answer = tenant.upstream.ask(&self.net, servers, &query, Exchange::Checked).await?;
+            Message::from_vec(&answer)
+                .map_err(|error| format!("can't read the resolver's answer: {error}"))
+        };
+        match ask(true).await? {
+            // That is how a resolver says that it predates EDNS.
+            answer if answer.response_code == ResponseCode::FormErr => ask(false).await,
+            answer => Ok(answer),
+        }
     }
 
     /// Waits for the sandbox to be admitted, since a new one can ask before the monitor has read its first records.
@@ -86,7 +107,14 @@ impl Client {
         let is_reverse = question.query_type == RecordType::PTR
             && [".in-addr.arpa", ".ip6.arpa"].iter().any(|zone| domain.ends_with(zone));
         let incidental = is_reverse || self.config.is_own_name(&domain);
-        Dns { domain, verdict: Verdict::Allowed, addrs: Vec::new(), incidental, error: None }
+        Dns {
+            domain,
+            verdict: Verdict::Allowed,
+            addrs: Vec::new(),
+            incidental,
+            private: false,
+            error: None,
+        }
     }
 
     fn strip_search_suffix(&self, dns: &mut Dns, policy: &Policy) {
@@ -138,10 +166,15 @@ impl Client {
             [] => &self.config.servers,
             servers => servers,
         };
-        let answer = self.resolve(servers, question).await.and_then(|answer| {
-            let noted = self.note(question, &answer, &mut dns);
-            noted.inspect_err(|_| dns.verdict = Verdict::Denied).map(|()| answer)
-        });
+        let answer =
+            self.resolver.resolve(&self.tenant, servers, question).await.and_then(|mut answer| {
+                // These offer HTTP/3, and a key with which a client encrypts its server name. Neither could be checked.
+                answer
+                    .answers
+                    .retain(|it| !matches!(it.record_type(), RecordType::HTTPS | RecordType::SVCB));
+                let noted = self.note(question, &answer, servers, &mut dns);
+                noted.inspect_err(|_| dns.verdict = Verdict::Denied).map(|()| answer)
+            });
         let reply = match answer {
             Ok(answer) => request.reply(answer, self.transport),
             Err(error) => {
@@ -150,22 +183,6 @@ impl Client {
             }
         };
         (reply.or_else(|| request.refuse(ResponseCode::ServFail)), Some(dns))
-    }
-
-    async fn resolve(&self, servers: &[SocketAddr], question: &Query) -> Result<Message, String> {
-        let ask = async |with_edns| {
-            let query = message::rebuild(question, with_edns).to_vec();
-            let query = query.map_err(|error| format!("can't forward the query: {error}"))?;
-            let net = &self.resolver.net;
-            let answer = self.tenant.upstream.ask(net, servers, &query, Exchange::Checked).await?;
-            Message::from_vec(&answer)
-                .map_err(|error| format!("can't read the resolver's answer: {error}"))
-        };
-        match ask(true).await? {
-            // That is how a resolver says that it predates EDNS.
-            answer if answer.response_code == ResponseCode::FormErr => ask(false).await,
-            answer => Ok(answer),
-        }
     }
 
     /// With nothing to enforce, the query and its answer pass unchanged.
@@ -183,7 +200,7 @@ impl Client {
             if let Ok(bytes) = &answer
                 && message::answers(query, bytes)
                 && let Ok(answer) = Message::from_vec(bytes)
-                && let Err(error) = self.note(question, &answer, &mut dns)
+                && let Err(error) = self.note(question, &answer, servers, &mut dns)
             {
                 (dns.verdict, dns.error) = (Verdict::WouldDeny, Some(error));
             }
@@ -202,14 +219,33 @@ impl Client {
     }
 
     /// Remembers an answer's addresses, and grants those that the policy allows.
-    fn note(&self, question: &Query, answer: &Message, dns: &mut Dns) -> Result<(), String> {
+    fn note(
+        &self,
+        question: &Query,
+        answer: &Message,
+        servers: &[SocketAddr],
+        dns: &mut Dns,
+    ) -> Result<(), String> {
         let found = message::addresses(answer, &question.name);
         dns.addrs = found.iter().take(MAX_REPORTED_ADDRS).map(|(a, _)| a.to_string()).collect();
         if !self.resolver.is_trusted && !self.tenant.is_at_home(self.resolver.netns) {
             return Ok(());
         }
         let Header { process, lineage, .. } = self.header;
-        let learnt = self.tenant.names().learn(&dns.domain, &found, (process, lineage), now());
-        learnt.map_err(|error| format!("{error:#}"))
+        let mut names = self.tenant.names();
+        dns.private = names.resolved(&dns.domain) == Resolved::Locally
+            && found.iter().any(|it| is_private(it.0));
+        names
+            .learn(&dns.domain, &found, (process, lineage), now())
+            .map_err(|error| format!("{error:#}"))?;
+        drop(names);
+        for (addr, _) in found.iter().filter(|(addr, _)| is_private(*addr)) {
+            let (resolver, tenant) = (Arc::downgrade(&self.resolver), Arc::downgrade(&self.tenant));
+            let (servers, question, addr) =
+                (servers.to_vec(), question.clone(), addr.to_canonical());
+            Recheck { resolver, tenant, servers, question, addr }
+                .start(&self.resolver, &self.tenant);
+        }
+        Ok(())
     }
 }

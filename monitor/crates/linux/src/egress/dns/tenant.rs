@@ -1,7 +1,8 @@
 //! What the proxy keeps for one sandbox.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
     sync::{Arc, Mutex, MutexGuard},
     time::SystemTime,
 };
@@ -13,6 +14,7 @@ use super::{config::Config, upstream::Upstream};
 use crate::{
     egress::{lock, names::Names},
     files::Budget,
+    sys::host_name,
 };
 
 // With its namespaces, these keep one sandbox within the usual limit of 1,024 descriptors.
@@ -29,6 +31,9 @@ pub struct Tenant {
     /// The lineage of each TCP connection, which holds a clone of its entry while it is open.
     connections: Mutex<Vec<Arc<u64>>>,
     start: Mutex<Start>,
+    /// The answers that are being asked for again and again.
+    pub(super) rechecked: Mutex<BTreeSet<(String, IpAddr)>>,
+    pub(super) is_hosted: bool,
     /// For reading its resolv.conf.
     files: Budget,
 }
@@ -44,6 +49,14 @@ pub struct Start {
 }
 
 impl Start {
+    fn search_domains(&self) -> BTreeSet<String> {
+        self.home
+            .and_then(|it| self.configs.get(&it))
+            .iter()
+            .flat_map(|it| it.search.clone())
+            .collect()
+    }
+
     /// For a command that is about to start in the monitor's own namespace.
     pub(super) fn here(netns: u64) -> Self {
         let configs = BTreeMap::from([(netns, Arc::new(Config::own()))]);
@@ -52,8 +65,11 @@ impl Start {
 }
 
 impl Tenant {
-    pub(super) fn new(names: Names, start: Start) -> Self {
+    pub(super) fn new(mut names: Names, start: Start, is_hosted: bool) -> Self {
+        names.search = start.search_domains();
         Self {
+            rechecked: Mutex::default(),
+            is_hosted,
             names: Mutex::new(names),
             upstream: Upstream::new(MAX_EXCHANGES),
             connections: Mutex::default(),
@@ -97,6 +113,16 @@ impl Tenant {
         let mut start = lock(&self.start);
         start.configs.extend(netns.zip(config));
         start.time = Some(time);
+        self.names().search = start.search_domains();
+    }
+
+    /// Takes a new resolv.conf for the namespace that the sandbox started in.
+    pub fn set_resolvers(&self, bytes: &[u8]) {
+        let start = &mut *lock(&self.start);
+        start
+            .configs
+            .extend(start.home.map(|home| (home, Arc::new(Config::parse(bytes, &host_name())))));
+        self.names().search = start.search_domains();
     }
 
     pub(super) fn is_at_home(&self, netns: u64) -> bool {

@@ -14,6 +14,8 @@ pub struct Answer {
     pub name: Arc<str>,
     /// When the longest TTL that was handed out ends.
     pub ends: u64,
+    /// The name has lost the address, which may now be another container's.
+    pub is_stale: bool,
     /// Each a process and its lineage, the latest last.
     askers: Vec<(u64, u64)>,
 }
@@ -30,13 +32,25 @@ impl AnswerCache {
         self.answers.get(&addr).map_or(&[], Vec::as_slice)
     }
 
-    pub fn all(&self) -> impl Iterator<Item = (IpAddr, &Answer)> {
-        self.answers.iter().flat_map(|(addr, answers)| answers.iter().map(|answer| (*addr, answer)))
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.answers.keys().copied()
+    }
+
+    /// Gives whether that changed the answer.
+    pub fn set_stale(&mut self, addr: IpAddr, name: &str, is_stale: bool) -> bool {
+        let answer =
+            self.answers.get_mut(&addr).and_then(|all| all.iter_mut().find(|it| *it.name == *name));
+        answer.is_some_and(|it| std::mem::replace(&mut it.is_stale, is_stale) != is_stale)
     }
 
     /// Those that last longest come first.
     pub fn latest(&self) -> impl Iterator<Item = super::SavedAnswer> {
-        self.by_end.iter().rev().map(|(ends, addr, name)| (*addr, Arc::clone(name), *ends))
+        let is_stale = |addr, name| self.of(addr).iter().any(|it| it.is_stale && it.name == name);
+        self.by_end
+            .iter()
+            .rev()
+            .filter(move |(_, addr, name)| !is_stale(*addr, Arc::clone(name)))
+            .map(|(ends, addr, name)| (*addr, Arc::clone(name), *ends))
     }
 
     /// The answers that this process got, or else that its lineage got, or else all; the latest first.
@@ -45,8 +59,9 @@ impl AnswerCache {
             let same = |&(p, l): &(u64, u64)| if p == process { 2 } else { u8::from(l == lineage) };
             answer.askers.iter().map(same).max()
         };
-        let best = self.of(addr).iter().map(closeness).max();
-        self.of(addr).iter().rev().filter(|answer| Some(closeness(answer)) == best).collect()
+        let current = || self.of(addr).iter().filter(|it| !it.is_stale);
+        let best = current().map(closeness).max();
+        current().rev().filter(|answer| Some(closeness(answer)) == best).collect()
     }
 
     /// If the address has too many names, the oldest that is not `needed` is forgotten.
@@ -58,9 +73,9 @@ impl AnswerCache {
         asker: (u64, u64),
         needed: impl Fn(&Answer) -> bool,
     ) {
-        let fresh = || Answer { name: Arc::clone(name), ends, askers: Vec::new() };
+        let fresh = || Answer { name: Arc::clone(name), ends, is_stale: false, askers: Vec::new() };
         let mut answer = self.take(addr, name).unwrap_or_else(fresh);
-        answer.ends = answer.ends.max(ends);
+        (answer.ends, answer.is_stale) = (answer.ends.max(ends), false);
         answer.askers.retain(|known| *known != asker);
         if answer.askers.len() == MAX_ASKERS {
             answer.askers.remove(0);

@@ -26,7 +26,7 @@ pub enum Full {
 }
 
 pub struct Table {
-    store: Arc<dyn Store>,
+    pub store: Arc<dyn Store>,
     pub id: u32,
     capacity: usize,
     entries: HashMap<IpAddr, Vec<Grant>>,
@@ -57,10 +57,30 @@ impl Table {
 
     /// Adds all of `wanted`, or none. No grant is cut short.
     pub fn grant(&mut self, addr: IpAddr, wanted: &[Grant], now: u64) -> Result<()> {
+        self.set(addr, merge(self.slots(addr), wanted, now).ok_or(Full::Address(addr))?, now)
+    }
+
+    /// Gives an address the first of `wanted` that fit, in place of all that it had.
+    pub fn replace(&mut self, addr: IpAddr, wanted: &[Vec<Grant>], now: u64) -> Result<()> {
+        let slots =
+            wanted.iter().fold(Vec::new(), |slots, more| merge(&slots, more, 0).unwrap_or(slots));
+        self.set(addr, slots, now)
+    }
+
+    /// The addresses whose last grant expires at this time.
+    pub fn expiring_at(&self, time: u64) -> impl Iterator<Item = IpAddr> {
+        self.by_expiry.iter().rev().take_while(move |it| it.0 >= time).map(|it| it.1)
+    }
+
+    fn set(&mut self, addr: IpAddr, slots: Vec<Grant>, now: u64) -> Result<()> {
         let old = self.slots(addr);
-        let slots = merge(old, wanted, now).ok_or(Full::Address(addr))?;
         if slots == old {
             return Ok(());
+        }
+        if slots.is_empty() {
+            self.by_expiry.remove(&(expiry(old), addr));
+            self.entries.remove(&addr);
+            return self.store.remove(self.id, addr).with_context(|| format!("can't close {addr}"));
         }
         if old.is_empty() && self.entries.len() >= self.capacity {
             let oldest = self.by_expiry.first().copied().filter(|(expires, _)| *expires < now);
@@ -98,7 +118,7 @@ impl Table {
 
 fn merge(old: &[Grant], wanted: &[Grant], now: u64) -> Option<Vec<Grant>> {
     let mut slots = old.to_vec();
-    let what = |grant: &Grant| (grant.first_port, grant.last_port, grant.effect);
+    let what = |grant: &Grant| (grant.first_port, grant.last_port, grant.effect, grant.treatment);
     for grant in wanted {
         match slots.iter_mut().find(|slot| what(slot) == what(grant)) {
             Some(slot) => slot.expires = slot.expires.max(grant.expires),

@@ -10,6 +10,10 @@ const SECOND: u64 = 1_000_000_000;
 struct Map(Arc<Mutex<BTreeMap<(u32, IpAddr), Grants>>>);
 
 impl Store for Map {
+    fn abbreviate(&self, _: IpAddr, _: &str, _: &str) -> Result<()> {
+        Ok(())
+    }
+
     fn set(&self, table: u32, addr: IpAddr, grants: Grants) -> Result<()> {
         self.0.lock().unwrap().insert((table, addr), grants);
         Ok(())

@@ -32,7 +32,7 @@ use crate::{
 };
 
 /// Where the new root is put together. Any folder would do, once all that is needed of the host has been copied.
-const STAGE: &str = "/proc";
+pub(super) const STAGE: &str = "/proc";
 const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
 /// With these, a device can't be opened.
 const UNOPENABLE: MountAttrFlags = READ_ONLY.union(MountAttrFlags::MOUNT_ATTR_NODEV);
@@ -105,7 +105,7 @@ pub fn mount_over(path: &Path, mount: &Mount, user: &Account) -> Result<()> {
     tree(path, &part, user)?.map_or(Ok(()), |tree| attach(&tree, &open(CWD, path, user)?))
 }
 
-fn copy(path: &Path, flags: OpenTreeFlags, user: &Account) -> Result<OwnedFd> {
+pub(super) fn copy(path: &Path, flags: OpenTreeFlags, user: &Account) -> Result<OwnedFd> {
     let always = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
         | OpenTreeFlags::AT_EMPTY_PATH;
@@ -113,7 +113,7 @@ fn copy(path: &Path, flags: OpenTreeFlags, user: &Account) -> Result<OwnedFd> {
 }
 
 /// The mount for a part, not yet attached anywhere.
-fn tree(path: &Path, part: &Part, user: &Account) -> Result<Option<OwnedFd>> {
+pub(super) fn tree(path: &Path, part: &Part, user: &Account) -> Result<Option<OwnedFd>> {
     let copy = |path: &Path, flags| copy(path, flags, user);
     let restricted =
         |tree: OwnedFd, attributes| restrict(&tree, attributes, libc::AT_RECURSIVE).map(|()| tree);
@@ -141,7 +141,7 @@ fn tree(path: &Path, part: &Part, user: &Account) -> Result<Option<OwnedFd>> {
 }
 
 /// Opens a path without following symlinks. Retries as the user, since root can't look into a home on NFS or FUSE.
-fn open(from: BorrowedFd, path: &Path, user: &Account) -> Result<OwnedFd> {
+pub(super) fn open(from: BorrowedFd, path: &Path, user: &Account) -> Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let attempt = || openat2(from, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
     match attempt() {
@@ -150,7 +150,7 @@ fn open(from: BorrowedFd, path: &Path, user: &Account) -> Result<OwnedFd> {
     }
 }
 
-fn is_folder(file: &OwnedFd) -> Result<bool> {
+pub(super) fn is_folder(file: &OwnedFd) -> Result<bool> {
     match fstat(file) {
         // A user's FUSE mount.
         Err(Errno::ACCESS) => Ok(true),
@@ -169,8 +169,16 @@ fn fresh(kind: &str, options: &[(&str, &str)]) -> Result<OwnedFd> {
 
 /// Sets a mount's attributes and makes it private, or a later host mount below it would arrive writable.
 fn restrict(tree: &OwnedFd, attributes: MountAttrFlags, flags: libc::c_int) -> Result<()> {
+    change_mount(tree, (attributes.bits().into(), 0), flags).context("can't make a mount read-only")
+}
+
+pub(super) fn change_mount(
+    tree: &OwnedFd,
+    (set, cleared): (u64, u64),
+    flags: libc::c_int,
+) -> Result<()> {
     // `struct mount_attr`: what to set, what to clear, the propagation, a user namespace.
-    let change: [u64; 4] = [attributes.bits().into(), 0, libc::MS_PRIVATE, 0];
+    let change: [u64; 4] = [set, cleared, libc::MS_PRIVATE, 0];
     // SAFETY: the path is a C string, and the size is that of `change`. The kernel only reads them.
     let result = unsafe {
         libc::syscall(
@@ -182,10 +190,10 @@ fn restrict(tree: &OwnedFd, attributes: MountAttrFlags, flags: libc::c_int) -> R
             size_of_val(&change),
         )
     };
-    check(result).map(drop).context("can't make a mount read-only")
+    Ok(check(result).map(drop)?)
 }
 
-fn attach(tree: &OwnedFd, place: &OwnedFd) -> Result<()> {
+pub(super) fn attach(tree: &OwnedFd, place: &OwnedFd) -> Result<()> {
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
     Ok(move_mount(tree, "", place, "", flags)?)
 }

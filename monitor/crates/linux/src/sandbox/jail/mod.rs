@@ -8,6 +8,7 @@ mod build;
 mod git_files;
 mod git_folders;
 mod git_view;
+mod opening;
 mod plan;
 mod programs;
 mod project;
@@ -31,7 +32,7 @@ use sandwatch_core::{
     harness::Specs,
     jail::Host,
     model::history_files,
-    policy::{FileEntry, Files, Mode, Policy, Right},
+    policy::{FileEntry, Files, Lines, Mode, Policy, Right},
 };
 
 use self::walk::Link;
@@ -39,6 +40,7 @@ pub use self::{
     bare::bare_root,
     build::mount_over,
     git_view::{EXTRA_CONFIG, PrivateFile},
+    opening::Opening,
     repository::{follow, record_owner},
     walk::Walk,
 };
@@ -133,6 +135,7 @@ pub struct Layout {
     pub private_files: Vec<PrivateFile>,
     /// Where git will not work as it does outside, and what to do about it.
     pub notes: Vec<String>,
+    lines: Lines,
 }
 
 impl Layout {
@@ -151,6 +154,7 @@ impl Layout {
             protected: Vec::new(),
             private_files: Vec::new(),
             notes: Vec::new(),
+            lines: Lines::default(),
         }
     }
 
@@ -169,8 +173,11 @@ impl Layout {
             !(enforces && is_root && written.confines()),
             "root can undo the mounts that [files] is enforced with: choose another user with `--user NAME`"
         );
-        let mut layout =
-            Self { id: random_hex()?, ..Self::empty(site.user, site.cwd, written.is_jail) };
+        let mut layout = Self {
+            id: random_hex()?,
+            lines: policy.lines.clone(),
+            ..Self::empty(site.user, site.cwd, written.is_jail)
+        };
         let own = std::env::current_exe().ok().filter(|_| written.is_jail);
         // Entries under /proc would lead into sandwatch's own process, and a jail has all of it anyway.
         let listed = written.entries.iter().filter(|it| !it.path.starts_with("/proc"));
@@ -302,8 +309,8 @@ impl Layout {
             opened.filter(|it| site.holds_home(&it.path)).partition(|it| it.is_variable);
         if let (Some(entry), []) = (by_chance.first(), meant.as_slice()) {
             bail!(
-                "line {} of the policy would let the command write {}, and so all of the home folder: start in a project's folder, with TMPDIR elsewhere, or if it is meant, add \"~\" to [files] write",
-                entry.line,
+                "{} would let the command write {}, and so all of the home folder: start in a project's folder, with TMPDIR elsewhere, or if it is meant, add \"~\" to [files] write",
+                self.lines.in_policy(entry.line),
                 shown(&entry.path)
             );
         }
@@ -340,8 +347,8 @@ impl Layout {
                 let (link, target, key) =
                     (shown(&link.path), shown(&entry.path), entry.right.key());
                 bail!(
-                    "line {} of the policy leads to {target} through {link}, a link that a sandbox could have made: remove the link, or if it is meant, add {target} to [files] {key}",
-                    entry.line
+                    "{} leads to {target} through {link}, a link that a sandbox could have made: remove the link, or if it is meant, add {target} to [files] {key}",
+                    self.lines.in_policy(entry.line)
                 );
             }
         }

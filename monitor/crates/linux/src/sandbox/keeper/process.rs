@@ -19,6 +19,7 @@ use sandwatch_core::model::{
         printable,
     },
 };
+use sandwatch_core::policy::{FileEntry, Right};
 use serde::{Deserialize, Serialize};
 
 use super::{Host, Keeper, baseline::Baseline, is_populated};
@@ -42,6 +43,7 @@ const SOCKET_INTERVAL: Duration = Duration::from_millis(200);
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// Lets notices gather, and paces the checks of a file that is being written.
 const BATCH_DELAY: Duration = Duration::from_millis(5);
+const OPEN_TIMEOUT: Duration = Duration::from_secs(30);
 /// How many requests are read between two checks.
 const MAX_REQUESTS: usize = 1024;
 /// How many notices wait for a monitor that does not read them.
@@ -55,6 +57,8 @@ enum Request {
     Changed(String),
     /// The answer to [`Notice::AskQuiet`]: the sandbox has named no file for this long.
     Quiet(Duration),
+    /// Adds this path to the jail, and makes it if it is a folder to write in.
+    Open { path: String, is_writable: bool, is_folder: bool },
     /// The sandbox has no process left.
     Finish,
 }
@@ -66,6 +70,8 @@ pub enum Notice {
     Hid(String),
     /// When did the sandbox last name a file? To be answered once all its events so far have been seen.
     AskQuiet,
+    /// The answer to a request to open a path.
+    Opened(Result<(), String>),
 }
 
 pub enum Forked {
@@ -164,6 +170,13 @@ impl Server {
                 }
                 Some(Request::Changed(path)) => drop(changed.insert(path_of(&path))),
                 Some(Request::Quiet(span)) => self.keeper.host.quiet.answered(span),
+                Some(Request::Open { path, is_writable, is_folder }) => {
+                    let right = if is_writable { Right::Write } else { Right::Read };
+                    let entry =
+                        FileEntry { is_folder, ..FileEntry::unwritten(path_of(&path), right) };
+                    let opened = self.view.open(&entry, &mut self.layout, &self.sockets);
+                    self.outbox.push_front(Notice::Opened(opened.map_err(|it| format!("{it:#}"))));
+                }
                 Some(Request::Finish) => return None,
                 None => self.link = self.keeper.journal.cgroup.as_ref().map(|_| None)?,
             }
@@ -249,7 +262,7 @@ impl Server {
     }
 }
 
-/// The monitor's end. Only [`Self::finish`] waits for the keeper.
+/// The monitor's end. Only [`Self::open`] and [`Self::finish`] wait for the keeper.
 pub struct Client {
     link: Link<Request, Notice>,
     pid: Pid,
@@ -265,6 +278,19 @@ impl Client {
     /// `path` is as events spell it.
     pub fn changed(&mut self, path: &str) {
         self.has_missed |= !self.link.try_send(&Request::Changed(path.into()));
+    }
+
+    /// Has the keeper add an entry to the jail, and waits for that. Other notices are added to `others`.
+    pub fn open(&self, entry: &FileEntry, others: &mut Vec<Notice>) -> Result<()> {
+        let (path, is_writable) = (spell(&entry.path), entry.right == Right::Write);
+        self.link.send(&Request::Open { path, is_writable, is_folder: entry.is_folder });
+        while first_readable(&[self.link.as_fd()], Some(OPEN_TIMEOUT))?.is_some() {
+            match self.link.receive().context("the jail's keeper has died")? {
+                Notice::Opened(outcome) => return outcome.map_err(anyhow::Error::msg),
+                other => others.push(other),
+            }
+        }
+        anyhow::bail!("the jail's keeper does not answer")
     }
 
     pub fn answer_quiet(&self, span: Duration) -> bool {

@@ -75,6 +75,11 @@ impl NewSockets {
         paths
     }
 
+    /// The sockets that are bound now and not allowed, whether or not the sandbox can see them.
+    pub(super) fn live(&self, layout: &Layout) -> BTreeSet<PathBuf> {
+        &paths_of(read_tables(true).values(), layout) - &self.allowed
+    }
+
     fn must_hide(&self, path: &Path, layout: &Layout) -> bool {
         // Root can't look into a home folder on NFS or FUSE.
         let is_live =

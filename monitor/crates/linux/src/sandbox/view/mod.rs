@@ -19,7 +19,7 @@ use std::{
 pub use self::{listeners::NewSockets, sockets::Sockets};
 use super::{
     account::Account,
-    jail::{self, Layout},
+    jail::{self, Layout, Opening},
     nofollow,
     protected::Mount,
 };
@@ -31,6 +31,7 @@ use rustix::{
     process::{Resource, chroot, fchdir, setrlimit},
     thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space},
 };
+use sandwatch_core::policy::FileEntry;
 
 /// The namespace lasts until this is dropped and its last process has gone.
 pub struct View {
@@ -52,6 +53,23 @@ impl View {
     /// Protects one more path, while the sandbox runs.
     pub fn mount_over(&self, path: &Path, mount: &Mount, user: &Account) -> Result<()> {
         self.within(|| jail::mount_over(path, mount, user))
+    }
+
+    /// Adds an entry to a jail's layout and to its mounts, while the sandbox runs. On an error neither has changed.
+    pub(crate) fn open(
+        &self,
+        entry: &FileEntry,
+        layout: &mut Layout,
+        sockets: &NewSockets,
+    ) -> Result<()> {
+        let (mut wider, live) = (layout.clone(), sockets.live(layout));
+        let opening = Opening::prepare(&mut wider, entry, |path, place| {
+            let mut inside = live.iter().filter_map(|it| it.strip_prefix(path).ok());
+            Ok(inside.try_for_each(|it| hide::cover(&place.join(it)))?)
+        })?;
+        self.within(|| opening.attach(&layout.user))?;
+        *layout = wider;
+        Ok(())
     }
 
     /// Hides one more of the host's sockets. One of the same name in a jail's own /tmp stays.

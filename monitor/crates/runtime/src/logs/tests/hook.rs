@@ -15,7 +15,7 @@ fn post(calls: &mut Calls, harness: &str, news: &Value) -> Result<Vec<Input>, u1
         is_gated: false,
     };
     let received = calls.receive(&posted).map_err(|refusal| refusal.status)?;
-    assert!(received.form.answer(&[]).is_empty());
+    assert!(received.form.answer(&[], None).is_empty());
     Ok(received.inputs.into_iter().filter(|it| !matches!(it, Input::Conversation(_))).collect())
 }
 

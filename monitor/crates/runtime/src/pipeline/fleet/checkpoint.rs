@@ -7,7 +7,7 @@ use std::{
 
 use sandwatch_core::{
     engine::Engine,
-    model::{Output, SandboxInfo, Time},
+    model::{Output, PolicySource, SandboxInfo, Time},
     secrets::Trail,
 };
 use sandwatch_linux::{egress::Saved, kernel::Key, sensor};
@@ -52,6 +52,9 @@ pub struct Checkpoint {
     pub calls: Value,
     pub host_logs: Value,
     pub gate: Saved,
+    /// Its policy, if `sandwatch allow` has added to that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub widened: Option<PolicySource>,
     /// The daemon read no record after this checkpoint.
     pub is_last: bool,
 }
@@ -66,6 +69,9 @@ pub struct Notes {
     is_identified: bool,
     shared: Bookmark,
     secrets: Trail,
+    /// A release that did not follow the name files has not noted changes to them.
+    #[serde(default)]
+    trusts_name_files: bool,
 }
 
 impl Notes {
@@ -77,6 +83,7 @@ impl Notes {
             unprotected: sandbox.enforcement.unprotected.clone(),
             is_identified: sandbox.is_identified,
             shared: sandbox.history.bookmark,
+            trusts_name_files: !sandbox.observer.name_files.is_tainted,
             secrets: sandbox.observer.secrets.trail.clone(),
         }
     }
@@ -88,6 +95,7 @@ impl Notes {
         sandbox.enforcement.unprotected = self.unprotected;
         sandbox.is_identified = self.is_identified;
         sandbox.history.bookmark = self.shared;
+        sandbox.observer.name_files.is_tainted = !self.trusts_name_files;
         sandbox.observer.secrets.trail = self.secrets;
     }
 }
@@ -140,6 +148,13 @@ pub fn take(factory: &SandboxFactory, sandbox: &Sandbox, is_last: bool, busy_cou
         calls: sandbox.observer.calls.checkpoint(),
         host_logs: sandbox.observer.host_logs.checkpoint(),
         gate: sandbox.enforcement.gate.save(|name| redactor.leaves_name(name)),
+        widened: sandbox
+            .enforcement
+            .policy
+            .source
+            .as_ref()
+            .filter(|it| !it.allowed.is_empty())
+            .cloned(),
         is_last,
     };
     store.checkpoint(&checkpoint.info.id, serde_json::to_vec(&checkpoint).ok());

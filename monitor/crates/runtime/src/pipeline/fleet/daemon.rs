@@ -7,10 +7,15 @@ use sandwatch_core::model::Input;
 use sandwatch_export::Deliveries;
 use sandwatch_linux::kernel::{LoadOptions, Pinning, pins};
 
-use super::{Enrolment, Fleet, Plan, checkpoint};
+use super::{Enrolment, Fleet, Plan, checkpoint, plan};
 use crate::{
     control::{self, Server, remote},
-    pipeline::{Outputs, destinations::Destinations, event_loop::EventLoop, sandboxes::Sandboxes},
+    pipeline::{
+        Outputs,
+        destinations::Destinations,
+        event_loop::{EventLoop, Wake},
+        sandboxes::Sandboxes,
+    },
 };
 
 pub struct Daemon {
@@ -80,13 +85,20 @@ impl Daemon {
         self.events.sandboxes.len()
     }
 
-    /// Works until one of `wake` is readable, and gives its index.
-    pub fn until(&mut self, wake: &[BorrowedFd]) -> Result<usize> {
+    /// Works until one of `wake` is readable, or someone asks for a reload.
+    pub fn until(&mut self, wake: &[BorrowedFd]) -> Result<Wake> {
         self.events.until(wake)
     }
 
-    /// Puts a new plan in force with its files for events and alerts, or records why the old one stays.
-    pub fn reload(&mut self, next: Result<(Plan, [Option<File>; 2])>) -> Result<()> {
+    /// Puts a new plan in force with its files for events and alerts, or records why the old one stays. Gives a line
+    /// for each change of a policy.
+    pub fn reload(
+        &mut self,
+        next: Result<(Plan, [Option<File>; 2])>,
+        by: Option<String>,
+    ) -> Result<Vec<String>> {
+        let before = self.parts().0.profiles.clone();
+        self.parts().0.enrolment.reloader = by;
         let loaded = next.and_then(|(plan, [events, alerts])| {
             Deliveries::check(&plan.config.sinks)?;
             self.parts().0.select_by(&plan)?;
@@ -101,15 +113,21 @@ impl Daemon {
         });
         let (fleet, sandboxes) = self.parts();
         fleet.tidy(sandboxes);
+        let (by, changes) =
+            (fleet.enrolment.reloader.take(), plan::changes(&before, &fleet.profiles));
         if let Err(error) = &loaded {
             let error = Some(format!("{error:#}"));
             for sandbox in sandboxes.values_mut() {
-                sandbox.feed([Input::Reload { time: sandbox.now(), error: error.clone() }]);
+                sandbox.feed([Input::Reload {
+                    time: sandbox.now(),
+                    error: error.clone(),
+                    by: by.clone(),
+                }]);
             }
         }
         self.note_config(loaded.is_ok());
         self.events.flush();
-        loaded
+        loaded.map(|()| changes)
     }
 
     /// Saves the checkpoints that the next daemon needs. The sandboxes stay policed.

@@ -8,7 +8,9 @@ use std::{
 };
 
 use anyhow::Result;
-use sandwatch_core::model::{Action, Identity, Input, SandboxInfo, Time, Workload, runtime};
+use sandwatch_core::model::{
+    Action, Identity, Input, PolicySource, SandboxInfo, Time, Workload, runtime,
+};
 use sandwatch_linux::{
     egress::{Rules, Saved},
     kernel::{Key, cgroups, key_of},
@@ -45,6 +47,8 @@ pub struct Enrolment {
     released: BTreeMap<Key, Time>,
     /// The kernel may hold log places of sandboxes that are gone.
     pub(super) has_stale_logs: bool,
+    /// Who has asked for the reload that is under way.
+    pub(super) reloader: Option<String>,
 }
 
 fn name(cgroup: &str, workload: &Workload) -> Arc<str> {
@@ -101,6 +105,7 @@ impl Enrolment {
             missed: BTreeMap::new(),
             released: BTreeMap::new(),
             has_stale_logs: false,
+            reloader: None,
         }
     }
 
@@ -113,9 +118,22 @@ impl Enrolment {
         self.hooks.cover(&mut self.dataplane.borrow_mut().programs, cgroup)
     }
 
-    fn policy(&self, cgroup: &str, profile: &Profile) -> EnforcedPolicy {
+    /// `earlier` is the sandbox's policy so far, to which `sandwatch allow` may have added.
+    fn policy(
+        &self,
+        cgroup: &str,
+        profile: &Profile,
+        earlier: Option<&PolicySource>,
+    ) -> EnforcedPolicy {
         let pod = identity::pod_cgroup(cgroup).map(|pod| self.folder(pod));
-        EnforcedPolicy { pod, ..profile.policy.clone() }
+        let shared = EnforcedPolicy { pod, ..profile.policy.clone() };
+        let earlier = earlier.filter(|it| !it.allowed.is_empty());
+        let own = earlier.and_then(|earlier| Some(shared.source.clone()?.succeeding(earlier)));
+        let own = own.map(|it| shared.with_source(it, &self.dataplane)).transpose();
+        own.inspect_err(|it| tracing::warn!("what was allowed in {cgroup:?} is lost: {it:#}"))
+            .ok()
+            .flatten()
+            .unwrap_or(shared)
     }
 
     fn open(
@@ -124,8 +142,10 @@ impl Enrolment {
         info: SandboxInfo,
         profile: &Profile,
         saved: Option<Saved>,
+        widened: Option<&PolicySource>,
     ) -> Sandbox {
-        let (folder, policy) = (self.folder(&info.cgroup), self.policy(&info.cgroup, profile));
+        let (folder, policy) =
+            (self.folder(&info.cgroup), self.policy(&info.cgroup, profile, widened));
         let enforcement = Enforcement::new(&self.dataplane, key, folder, policy, true, saved);
         let calls = Calls::inside(&profile.selector.tool_logs);
         let mut sandbox = self.factory.make(described(info, profile), enforcement, calls);
@@ -181,7 +201,7 @@ impl Enrolment {
             adopted: was_running.then(|| self.factory.now()),
             ..SandboxInfo::default()
         };
-        let mut sandbox = self.open(key, info, profile, None);
+        let mut sandbox = self.open(key, info, profile, None, None);
         self.police(&mut sandbox, None);
         sandbox.intake.taken = missed;
         sandbox.intake.lost += missed + u64::from(!exists && !is_known);
@@ -201,7 +221,7 @@ impl Enrolment {
     /// Goes on with a sandbox that an earlier daemon watched.
     pub(super) fn resume(&mut self, saved: Checkpoint, profile: &Profile) -> Sandbox {
         let Checkpoint { key, info, notes, engine, calls, host_logs, gate, is_last, .. } = saved;
-        let mut sandbox = self.open(key, info, profile, Some(gate));
+        let mut sandbox = self.open(key, info, profile, Some(gate), saved.widened.as_ref());
         notes.restore(&mut sandbox);
         // The kernel has no count for a sandbox that is gone.
         let sent = self.sent.remove(&key);
@@ -215,6 +235,9 @@ impl Enrolment {
             if enforcement.exists() { cgroups::processes(&enforcement.cgroup) } else { Vec::new() };
         if let Some(first) = Running::all(&pids).into_iter().min_by_key(|it| it.start) {
             observer.learn_environment(&first.env, state);
+            if enforcement.gate.has_started() {
+                observer.name_files.follow_those_of(first.pid, false, &enforcement.gate);
+            }
         }
         observer.calls.resume(calls, &pids);
         observer.host_logs.resume(host_logs);
@@ -231,7 +254,7 @@ impl Enrolment {
         let info = described(sandbox.info().clone(), profile);
         let (old, old_logs) =
             (sandbox.enforcement.policy.source.clone(), sandbox.enforcement.policy.logs);
-        let enforced = sandbox.enforce(self.policy(&info.cgroup, profile));
+        let enforced = sandbox.enforce(self.policy(&info.cgroup, profile, old.as_ref()));
         let source = &sandbox.enforcement.policy.source;
         let is_new = *source != old;
         if info != *sandbox.info() || is_new && source.is_none() {
@@ -246,7 +269,7 @@ impl Enrolment {
         }
         let error = enforced.err().map(|error| format!("{error:#}"));
         if is_new || error.is_some() {
-            sandbox.feed([Input::Reload { time: sandbox.now(), error }]);
+            sandbox.feed([Input::Reload { time: sandbox.now(), error, by: self.reloader.clone() }]);
         }
     }
 

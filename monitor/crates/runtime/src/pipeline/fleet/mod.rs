@@ -292,7 +292,7 @@ impl Fleet {
     }
 
     /// Removes from the kernel what no selector or sandbox needs.
-    fn tidy(&mut self, sandboxes: &Sandboxes) {
+    pub fn tidy(&mut self, sandboxes: &Sandboxes) {
         let Dataplane { programs, egress, .. } = &mut *self.enrolment.dataplane.borrow_mut();
         let enforced = || sandboxes.values().map(|it| &it.enforcement);
         let hooked = self.enrolment.parents.iter().chain(enforced().map(|it| &it.cgroup));

@@ -72,3 +72,26 @@ impl Profile {
         above.filter(|it| it.parent().is_some()).or(Some(pattern))
     }
 }
+
+/// A line for each change between two versions of the config, as far as it is in their policies.
+pub(super) fn changes(old: &[Profile], new: &[Profile]) -> Vec<String> {
+    let file = |it: &Profile| it.policy.source.as_ref().map(|it| it.file.clone());
+    let mut lines = Vec::new();
+    for (profile, name) in new.iter().filter_map(|it| Some((it, file(it)?))) {
+        let earlier = old.iter().find(|it| file(it).as_ref() == Some(&name));
+        let changes = earlier.map_or_else(
+            || vec!["in force now".into()],
+            |it| it.policy.changes_to(&profile.policy),
+        );
+        let changes: Vec<_> = changes
+            .iter()
+            .map(|it| format!("{name}: {it}"))
+            .filter(|it| !lines.contains(it))
+            .collect();
+        lines.extend(changes);
+    }
+    if old.iter().map(|it| &it.selector).ne(new.iter().map(|it| &it.selector)) {
+        lines.push("the [[sandboxes]] tables have changed".into());
+    }
+    lines
+}

@@ -1,6 +1,11 @@
 //! The policy that the kernel enforces for one sandbox, and the actions that stop the sandbox.
 
-use std::{cell::Cell, path::PathBuf, time::SystemTime};
+use std::{
+    cell::Cell,
+    path::PathBuf,
+    sync::Arc,
+    time::{Instant, SystemTime},
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use monitor_common::maps::{self, Process};
@@ -8,8 +13,9 @@ use rustix::process::{Pid, Signal, kill_process};
 use sandwatch_core::{
     engine::Engine,
     model::{Action, PolicySource, ProcessId, Time},
-    policy::Mode,
+    policy::{Mode, Policy},
 };
+use sandwatch_harness::SPECS;
 use sandwatch_linux::{
     egress::{Gate, Rules, Saved, Wanted},
     kernel::{Key, SandboxMaps, cgroups, key_of},
@@ -20,6 +26,9 @@ use crate::{
     logs::LogPlace,
     pipeline::dataplane::{Dataplane, Handle},
 };
+
+/// Destroying a sandbox's refused connections takes at most one part in this many of the monitor's time.
+const CUT_TIME_SHARE: u32 = 10;
 
 /// The policy that the kernel enforces for a sandbox.
 #[derive(Clone, Default)]
@@ -33,6 +42,23 @@ pub struct EnforcedPolicy {
 }
 
 impl EnforcedPolicy {
+    /// The same with another policy, whose rules are then in the kernel and not yet in force.
+    pub fn with_source(&self, source: PolicySource, dataplane: &Handle<Dataplane>) -> Result<Self> {
+        let policy = Arc::new(Policy::parse(&source, SPECS)?);
+        let rules = dataplane.borrow_mut().egress.stage(Some(policy))?;
+        Ok(Self { rules, source: Some(source), ..self.clone() })
+    }
+
+    /// A line for each change, for a person.
+    pub fn changes_to(&self, new: &Self) -> Vec<String> {
+        let both = self.rules.policy.as_ref().zip(new.rules.policy.as_ref());
+        let lines = both.map(|(old, new)| old.changes_to(new)).unwrap_or_default();
+        if lines.is_empty() && self.source != new.source {
+            return vec!["no entry or rule has changed, but other settings may have".into()];
+        }
+        lines
+    }
+
     pub fn settings(&self) -> maps::Sandbox {
         let pod = self.pod.as_deref().and_then(cgroups::id).map_or(0, key_of);
         maps::Sandbox { logs: self.logs, pod, ..self.rules.settings() }
@@ -40,7 +66,7 @@ impl EnforcedPolicy {
 }
 
 pub struct Enforcement {
-    dataplane: Handle<Dataplane>,
+    pub(super) dataplane: Handle<Dataplane>,
     pub cgroup: PathBuf,
     pub gate: Gate,
     pub policy: EnforcedPolicy,
@@ -49,6 +75,9 @@ pub struct Enforcement {
     pub was_frozen: Cell<bool>,
     /// Why the sandbox can't be watched or policed, if that is so.
     pub unprotected: Option<String>,
+    /// The kernel drops the packets of a connection, whose owner waits until its socket is destroyed.
+    pub has_cut_flows: bool,
+    next_cut: Time,
 }
 
 impl Enforcement {
@@ -72,6 +101,8 @@ impl Enforcement {
             is_isolated: in_force.isolated != 0,
             was_frozen: Cell::default(),
             unprotected: None,
+            has_cut_flows: false,
+            next_cut: Time::default(),
         }
     }
 
@@ -160,6 +191,14 @@ impl Enforcement {
     fn end_flows(&self) {
         let peers = self.policy.pod.as_ref().unwrap_or(&self.cgroup);
         self.dataplane.borrow().egress.end_flows(&self.gate, &self.cgroup, peers, self.is_isolated);
+    }
+
+    pub fn end_cut_flows(&mut self, now: Time) {
+        if now >= self.next_cut && std::mem::take(&mut self.has_cut_flows) {
+            let began = Instant::now();
+            self.dataplane.borrow().egress.end_cut_flows(&self.cgroup);
+            self.next_cut = now + began.elapsed() * CUT_TIME_SHARE;
+        }
     }
 
     /// Gives open calls their egress, and says which processes to stop at their exec. The kernel agrees with the

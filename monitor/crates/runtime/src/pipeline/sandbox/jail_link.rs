@@ -10,7 +10,7 @@ use std::{
 use sandwatch_core::{
     jail::{Jail, names_a_file},
     model::{Detail, FileAccess, Revert, Time, text::path::path_of},
-    policy::Right,
+    policy::{FileEntry, Right},
 };
 use sandwatch_linux::{
     kernel::SandboxMaps,
@@ -75,6 +75,20 @@ impl JailLink {
 
     pub(in crate::pipeline) fn started(&self, cgroup: &Path) {
         self.keeper.iter().for_each(|keeper| keeper.started(cgroup));
+    }
+
+    /// Adds an entry to the jail. An audit has no mounts, so only its verdicts change.
+    pub(super) fn open(&mut self, entry: &FileEntry) -> anyhow::Result<()> {
+        // As at the start, an entry of the policy's file may name what is missing.
+        if entry.line != 0 && !entry.is_folder && self.layout.on_host(&entry.path).is_none() {
+            return Ok(());
+        }
+        let mut notices = Vec::new();
+        let opened = self.keeper.as_ref().map_or(Ok(()), |it| it.open(entry, &mut notices));
+        self.note(notices);
+        opened.and_then(|()| self.layout.add_entry(entry))?;
+        self.jail.files = self.layout.files.clone();
+        Ok(())
     }
 
     /// Judges a file operation that succeeded, and tells the keeper if it may have made a repository.
@@ -163,7 +177,7 @@ impl JailLink {
             match (notice, &mut self.sockets) {
                 (Notice::Reverted(revert), _) => self.reverts.push(revert),
                 (Notice::Hid(path), Some(sockets)) => drop(sockets.present.insert(path_of(&path))),
-                (Notice::Hid(_), None) => {}
+                (Notice::Hid(_), None) | (Notice::Opened(_), _) => {}
                 (Notice::AskQuiet, _) => self.question = Some(Question::New),
             }
         }

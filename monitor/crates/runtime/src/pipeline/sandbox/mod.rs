@@ -141,6 +141,8 @@ impl Sandbox {
             && self.intake.is_empty()
             && self.reconciliation.is_settled()
             && !self.enforcement.gate.leases.is_in_use()
+            && !self.enforcement.has_cut_flows
+            && self.observer.name_files.is_settled()
     }
 
     /// Whether the engine has had input since the last checkpoint.
@@ -151,6 +153,9 @@ impl Sandbox {
 
     pub fn feed(&mut self, inputs: impl IntoIterator<Item = Input>) {
         let inputs: Vec<_> = inputs.into_iter().collect();
+        if inputs.iter().any(|it| matches!(it, Input::Loss { .. })) {
+            self.observer.name_files.missed_changes();
+        }
         self.reconciliation.is_due |=
             inputs.iter().any(|it| matches!(it, Input::Loss { .. } | Input::Resume(_)));
         self.step(Step::Inputs(inputs));
@@ -218,11 +223,31 @@ impl Sandbox {
         self.enforcement.enforce(policy, is_isolated, self.state.engine(), now)
     }
 
+    /// Puts another version of its policy in force. On an error the old one stays.
+    pub fn change_policy(&mut self, source: PolicySource) -> Result<()> {
+        let Enforcement { policy: old, dataplane, .. } = &self.enforcement;
+        let new = old.with_source(source, dataplane)?;
+        if let Some((jail, (old, new))) = self
+            .observer
+            .jail
+            .as_mut()
+            .zip(old.rules.policy.as_ref().zip(new.rules.policy.as_ref()))
+        {
+            let opened = old.paths_opened_by(new).map_err(anyhow::Error::msg)?;
+            opened.into_iter().try_for_each(|it| jail.open(it))?;
+        }
+        self.enforce(new)?;
+        self.feed_policy(None);
+        Ok(())
+    }
+
     /// Gives the engine the policy that the kernel enforces, and a new description of the sandbox if there is one.
     pub fn feed_policy(&mut self, described: Option<SandboxInfo>) {
         let mut policy: Option<PolicySource> = self.enforcement.policy.source.clone();
         if let Some(source) = &mut policy {
-            self.observer.calls.guard_policy(&Path::new(&source.cwd).join(&source.file));
+            self.observer
+                .calls
+                .guard_policy(source.files().map(|(it, _)| Path::new(&source.cwd).join(it)));
             if let Some(folders) = &self.observer.folders {
                 (source.cwd, source.home) = folders.clone();
             }
@@ -308,7 +333,7 @@ impl Sandbox {
             }
         }
         let seen =
-            self.observer.interpret(subject, time, reading, &mut self.state, &self.enforcement);
+            self.observer.interpret(subject, time, reading, &mut self.state, &mut self.enforcement);
         let stopped = match &seen {
             Some(Seen::Harness { .. }) => {
                 self.observer.find_secrets(&self.state, self.wall_time());
@@ -331,6 +356,8 @@ impl Sandbox {
             let time = self.clock.borrow().on_wall(self.info().adopted.unwrap_or(time));
             let time = SystemTime::UNIX_EPOCH + time.since(Time(0)) + Duration::from_micros(1);
             self.enforcement.started(pid, time).unwrap_or_else(|it| tracing::warn!("{it:#}"));
+            self.observer.name_files.follow_those_of(pid, true, &self.enforcement.gate);
+            self.observer.name_files.look(self.clock.borrow().now());
             self.observer.learn_environment(env, &mut self.state);
             let home = env.iter().find_map(|pair| pair.strip_prefix("HOME=/"));
             self.observer.folders =
@@ -351,7 +378,10 @@ impl Sandbox {
         self.intake.release_lookups(reached);
         // The logs are read second and fed first, so that a record written before an exec is known at that exec.
         let (mut logged, before) = (Vec::new(), self.now());
-        let Observer { calls, host_logs, jail, .. } = &mut self.observer;
+        self.enforcement.end_cut_flows(before);
+        let Observer { calls, host_logs, jail, name_files, .. } = &mut self.observer;
+        name_files
+            .confirm(reached, &self.enforcement.gate, || self.enforcement.lost_events() != Some(0));
         calls.steps = self.clock.borrow_mut().steps();
         calls.poll(before, &mut logged);
         host_logs.poll(calls, self.state.engine().sandbox(), before, &mut logged);
@@ -400,6 +430,7 @@ impl Sandbox {
         self.reconcile();
         self.tend_requests();
         self.observer.tick();
+        self.observer.name_files.look(self.now());
         let inherited = self.history.inherited();
         self.step(Step::Inherited(inherited));
         if !self.history.is_behind() {

@@ -8,13 +8,15 @@ use std::{
 
 use monitor_common::records::flag;
 use sandwatch_core::{
-    model::{Actor, Detail, FileAccess, Guarded, ProcessId, Proto, Reading, Seen, Time, text},
+    model::{
+        Actor, Detail, FileAccess, Guarded, ProcessId, Proto, Reading, Seen, Time, Verdict, text,
+    },
     secrets::SecretTracker,
     shared_state::{Lookup, SharedFileTracker},
     state::SandboxState,
 };
 use sandwatch_harness::SESSION_TOKENS;
-use sandwatch_linux::{files::Root, kernel::cgroups, sensor::Subject};
+use sandwatch_linux::{egress::NameFiles, files::Root, kernel::cgroups, sensor::Subject};
 
 use super::{JailLink, SharedStateCache, enforcement::Enforcement};
 use crate::{
@@ -27,6 +29,7 @@ pub struct Observer {
     pub calls: Calls,
     pub host_logs: HostLogs,
     pub secrets: SecretTracker,
+    pub name_files: NameFiles,
     /// None unless `run` started the sandbox.
     pub jail: Option<JailLink>,
     /// What `.` and `~` stand for in a hosted sandbox, once it has started.
@@ -39,8 +42,18 @@ pub struct Observer {
 
 impl Observer {
     pub fn new(calls: Calls, cache: Handle<SharedStateCache>) -> Self {
-        let (host_logs, secrets, shared, view) = Default::default();
-        Self { calls, host_logs, secrets, jail: None, folders: None, shared, cache, view }
+        let (host_logs, secrets, name_files, shared, view) = Default::default();
+        Self {
+            calls,
+            host_logs,
+            secrets,
+            name_files,
+            jail: None,
+            folders: None,
+            shared,
+            cache,
+            view,
+        }
     }
 
     /// `env` is that of the sandbox's own command, and holds `NAME=value`.
@@ -121,7 +134,7 @@ impl Observer {
         time: Time,
         reading: Reading,
         state: &mut SandboxState,
-        enforcement: &Enforcement,
+        enforcement: &mut Enforcement,
     ) -> Option<Seen> {
         let Subject(who) = subject;
         let detail = match reading {
@@ -179,15 +192,25 @@ impl Observer {
                     (Detail::Listen(it), Some(link)) if it.proto == Proto::Unix => {
                         link.jail.listened(&it.addr);
                     }
-                    (Detail::Connect(it), _) if it.proto != Proto::Unix && !it.inbound => {
+                    (Detail::Connect(it), None) if it.proto == Proto::Unix => {
+                        it.judge_resolver(enforcement.policy.rules.mode().is_some());
+                    }
+                    (Detail::Connect(it), _) if !it.inbound => {
+                        let is_denied = it.proto == Proto::Tcp && it.verdict == Verdict::Denied;
+                        enforcement.has_cut_flows |= is_denied && it.is_of_stream();
                         let port = it.port.unwrap_or(0);
                         let name_of =
                             |addr| enforcement.gate.name_of(addr, port, who.process, who.lineage);
-                        it.domain = it.addr.parse().ok().and_then(name_of);
+                        it.take_looked_up(it.address().and_then(name_of)).then_some(())?;
                     }
+                    (Detail::BlindSpot { op: Some(_), .. }, _) => self.name_files.missed_changes(),
                     _ => {}
                 }
                 detail
+            }
+            Reading::Lapsed => {
+                enforcement.has_cut_flows = true;
+                return None;
             }
             Reading::CgroupMade(_) | Reading::CgroupGone { .. } => return None,
         };
@@ -206,6 +229,7 @@ impl Observer {
         }
         let mut state_of = None;
         if file.is_change() {
+            self.name_files.changed(&file);
             let touch =
                 Touch { file: &file, opened, time, pid: who.pid, is_marked: who.lineage != 0 };
             let may_be_checkout =

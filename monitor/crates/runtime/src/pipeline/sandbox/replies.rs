@@ -18,12 +18,15 @@ pub struct Response(Rc<RefCell<Parts>>);
 struct Parts {
     caller: Option<Caller>,
     form: Form,
+    note: Option<String>,
     calls: Vec<(CallId, CallReply)>,
 }
 
 impl Response {
-    pub fn set_form(&self, form: Form) {
-        self.0.borrow_mut().form = form;
+    /// `note` is for the model to read with a call's result.
+    pub fn set_form(&self, form: Form, note: Option<String>) {
+        let parts = &mut *self.0.borrow_mut();
+        (parts.form, parts.note) = (form, note);
     }
 
     /// Sends the decisions to `caller` once they are all made.
@@ -35,7 +38,7 @@ impl Response {
 impl Drop for Parts {
     fn drop(&mut self) {
         if let Some(caller) = self.caller.take() {
-            let body = self.form.answer(&self.calls);
+            let body = self.form.answer(&self.calls, self.note.as_deref());
             let _ =
                 caller.send(Reply { status: 200, content_type: self.form.content_type(), body });
         }

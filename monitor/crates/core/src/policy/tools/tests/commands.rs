@@ -233,3 +233,16 @@ fn the_reason_names_the_command_and_the_line_and_no_value() {
         assert_eq!(shell(&policy, command).reason, reason);
     }
 }
+
+#[test]
+fn a_held_call_says_when_it_will_not_get_its_rules_grant() {
+    let policy =
+        rule("name = 'Bash'; command = 'git push *'; action = 'ask'; egress = ['example.com:22']");
+    let withheld = |command: &str| shell(&policy, command).withheld;
+    assert_eq!(withheld("git push origin"), "");
+    assert_eq!(
+        withheld("make && git push origin"),
+        "egress to example.com:22, which line 1 of the policy grants, since the call also runs `make`, which no rule \
+         names for certain and which would get it too"
+    );
+}

@@ -1,7 +1,6 @@
 //! Real clients, each with its own resolver habits, and with no proxy variable or other change.
-#![cfg(test)]
 
-use sandwatch_tests::{HttpServer, Scene, Zone, json};
+use sandwatch_tests::{HttpServer, Scene, Zone, json, toolchains};
 
 /// Runs `command` on an allowed `$HOST` and then on a denied one, where it must fail and say
 /// `complaint`. `publish` fills the web site's folder.
@@ -12,10 +11,9 @@ fn check(publish: &str, command: &str, output: &str, complaint: &str) {
         .policy("version = 1\n[egress]\nallow = ['good.example.com:80']")
         .env("PATH", "/usr/bin:/bin");
     scene.program("musl-fetch");
-    scene.prepare(&format!("mkdir site; cd site; {publish}"));
     let zone = Zone::new().host("good.example.com", "192.0.2.10");
     let dns = zone.host("bad.example.com", "192.0.2.11").serve();
-    let site = scene.work().join("site");
+    let site = toolchains::publish(&scene, publish, "http://good.example.com");
     let [good, bad] = ["192.0.2.10", "192.0.2.11"].map(|ip| HttpServer::new(ip, &site));
 
     let run = scene.sh(&format!("HOST=good.example.com; {command}")).succeeded();
@@ -54,12 +52,7 @@ fn git_clones_only_from_the_allowed_name() {
 #[test]
 fn pip_installs_only_from_the_allowed_name() {
     check(
-        r#"mkdir -p simple/greet greet-1.dist-info; echo 'print("welcome")' > greet.py
-           printf 'Metadata-Version: 2.1\nName: greet\nVersion: 1\n' > greet-1.dist-info/METADATA
-           printf 'Wheel-Version: 1.0\nRoot-Is-Purelib: true\n' > greet-1.dist-info/WHEEL
-           touch greet-1.dist-info/RECORD; wheel=greet-1-py3-none-any.whl
-           python3 -m zipfile -c $wheel greet.py greet-1.dist-info
-           echo "<!DOCTYPE html><a href='/$wheel'>$wheel</a>" > simple/greet/index.html"#,
+        toolchains::WHEEL,
         "PIP_CONFIG_FILE=/dev/null python3 -m pip install --disable-pip-version-check --retries 1 \
            --index-url http://$HOST/simple --trusted-host $HOST --target $HOST greet && python3 $HOST/greet.py",
         "welcome",
@@ -70,10 +63,7 @@ fn pip_installs_only_from_the_allowed_name() {
 #[test]
 fn npm_installs_only_from_the_allowed_name() {
     check(
-        r#"mkdir package; echo 'console.log("welcome")' > package/index.js
-           echo '{"name":"greet","version":"1.0.0"}' > package/package.json; tar czf greet.tgz package
-           echo '{"name":"greet","dist-tags":{"latest":"1.0.0"},"versions":{"1.0.0":{"name":"greet",
-                  "version":"1.0.0","dist":{"tarball":"http://good.example.com/greet.tgz"}}}}' > greet"#,
+        toolchains::NPM_PACKAGE,
         // Without the option, npm retries any failed lookup for 70 s.
         "npm install --fetch-retries 0 --no-audit --no-update-notifier --registry http://$HOST/ --prefix $HOST greet \
            && node $HOST/node_modules/greet",

@@ -1,0 +1,79 @@
+//! Carries `sandwatch allow` out.
+
+use std::path::Path;
+
+use anyhow::{Context, Error, Result};
+use sandwatch_core::{
+    engine::Answer,
+    model::{Allowance, Input},
+};
+
+use super::sandbox::Sandbox;
+use crate::control::{Changes, Wanted};
+
+pub fn allow(sandbox: &mut Sandbox, wanted: &Wanted, saves: bool, by: &str) -> Result<Changes> {
+    let source = sandbox.enforcement.policy.source.as_ref();
+    let file = source.map(|it| Path::new(&it.cwd).join(&it.file));
+    let changes = match wanted {
+        Wanted::Entry(allowance) => open(sandbox, allowance.clone(), saves, by)?,
+        Wanted::Alert(id) => match sandbox.state.engine().answer_to(id).map_err(Error::msg)? {
+            Answer::Open(allowance) => open(sandbox, allowance, saves, by)?,
+            Answer::Accept(exceptions) => {
+                sandbox.feed([Input::Accepted {
+                    time: sandbox.now(),
+                    by: by.into(),
+                    alert: id.clone(),
+                }]);
+                let lines = exceptions.iter().map(|it| {
+                    let fields: Vec<_> = it
+                        .exception()
+                        .iter()
+                        .map(|(key, value)| format!("{key} {value}"))
+                        .collect();
+                    format!("+ [rules.{}] except {}", it.rule, fields.join(" and "))
+                });
+                Changes { lines: lines.collect(), exceptions, ..Changes::default() }
+            }
+        },
+    };
+    Ok(Changes { file, ..changes })
+}
+
+fn open(sandbox: &mut Sandbox, mut allowance: Allowance, saves: bool, by: &str) -> Result<Changes> {
+    let enforced = &sandbox.enforcement.policy;
+    let found = enforced.source.clone().zip(enforced.rules.policy.clone());
+    let (mut source, policy) = found.context("it has no policy, so nothing is blocked")?;
+    if let Some(rest) =
+        allowance.entry.strip_prefix('~').filter(|it| it.is_empty() || it.starts_with('/'))
+    {
+        allowance.entry = format!("{}{rest}", policy.home());
+    }
+    allowance.is_saved = saves;
+    let is_same = |it: &&mut Allowance| (it.list, &it.entry) == (allowance.list, &allowance.entry);
+    if !policy.is_widened_by(&allowance).map_err(Error::msg)? {
+        let earlier = sandbox
+            .enforcement
+            .policy
+            .source
+            .iter_mut()
+            .flat_map(|it| &mut it.allowed)
+            .find(is_same);
+        let entry = earlier.map(|it| it.is_saved |= saves).map(|()| allowance.clone());
+        let lines = vec![format!("{} is allowed already", allowance.entry)];
+        return Ok(Changes { lines, entry, ..Changes::default() });
+    }
+    source.allowed.push(allowance.clone());
+    sandbox.change_policy(source)?;
+    let mut lines = vec![format!("+ {allowance}")];
+    if sandbox.enforcement.is_isolated {
+        lines.push(
+            "The sandbox is isolated, so it has no network until `sandwatch sandbox resume`".into(),
+        );
+    }
+    sandbox.feed([Input::Allowed {
+        time: sandbox.now(),
+        by: by.into(),
+        allowance: allowance.clone(),
+    }]);
+    Ok(Changes { lines, entry: Some(allowance), ..Changes::default() })
+}
