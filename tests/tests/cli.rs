@@ -82,6 +82,7 @@ except = [{ path = "~/.cache", reason = "a cache" }]
   allow    192.0.2.0/24:53, 192.0.2.7:22
   harness  [2001:db8::1]:443
   deny     192.0.2.7
+  proxies  proxy.example.net:3128
   dns      no name is allowed
   rule     outlived_call has severity info
   rule     outlived_call ignores path /home/me/.cache (a cache)
@@ -142,13 +143,13 @@ except = [{ program = "./link", reason = "r" }, { program = "./real", reason = "
   sockets  /run/agent.sock
   deny     *.old.example.com
   inbound  nobody outside the sandbox
+  proxies  proxy.example.net:3128
   dns      names are looked up at 192.0.2.53:53; an answer holds for its TTL and 60 s more
   rule     outlived_call ignores program /app/link (r)
   rule     outlived_call ignores program /app/real (r)
   note     a.old.example.com:443 on line 2 has no effect, since line 3 denies it
   note     the `unix:` entry on line 2 allows nothing, since UNSET is not set
   note     /app/link leads through a symlink here, so its exception never applies; write program = "/app/real"
-  note     the policy allows the proxy proxy.example.net:3128 (https_proxy), so the sandbox can reach whatever that proxy can
 "#
     );
 }

@@ -137,22 +137,6 @@ fn an_alias_is_allowed_under_the_name_asked_but_never_into_a_denied_range() {
     connects.some(json!({"domain": "inside.example.com", "verdict": "denied"}));
 }
 
-/// A documented limit: the kernel judges addresses, and can't see which site a client then asks for.
-#[test]
-fn a_denied_name_that_shares_an_allowed_address_is_reachable_by_that_address() {
-    let scene = allowing(&["good.example.com:5000"]);
-    let zone = Zone::new().host("good.example.com", "192.0.2.10");
-    let _dns = zone.host("bad.example.com", "192.0.2.10").serve();
-    let shared = server(10);
-    let run = scene.expect(&[
-        ("dns ask udp 192.0.2.53:53 good.example.com", "ok"),
-        ("dns reach bad.example.com:5000", "unresolved"),
-        ("tcp 192.0.2.10:5000", "ok"),
-    ]);
-    assert_eq!(shared.connections(), 1);
-    run.events.one(json!({"kind": "connect", "port": 5000, "domain": "good.example.com"}));
-}
-
 #[test]
 fn a_denied_name_reaches_no_resolver_however_it_is_asked() {
     // Even a resolver that the policy allows by address is not asked directly.

@@ -130,9 +130,7 @@ fn only_inbound_peers_and_the_sandbox_itself_may_connect_in() {
             .all(json!({"verdict": "denied", "port": 8001, "exe": scene.actor()}));
     }
     let alerts = run.alerts.some(json!({"rule": "egress_denied"}));
-    assert!(
-        alerts
-            .iter()
-            .any(|alert| alert["summary"].as_str().unwrap().contains(r#"inbound = ["192.0.2.8:"#))
-    );
+    assert!(alerts.iter().any(|alert| {
+        alert["summary"].as_str().unwrap().contains("sandwatch allow --inbound 192.0.2.8:")
+    }));
 }

@@ -23,12 +23,14 @@ use super::{
     packet::Packet,
     tag,
 };
-use crate::kernel::{address_of, copy_words, get, repeat, verified_once};
+use crate::kernel::{address_of, copy_words, get, now, repeat, verified_once};
 
 /// TCP itself may cut a message before its host, and sends no more until the first part is out. That part passes if it
 /// is a whole segment of a usual size, and the message is no longer than real ones are.
 const MIN_SEGMENT_BYTES: u32 = 1200;
 const MAX_UNJUDGED_BYTES: u32 = 4096;
+/// A client that has written no more for this long is waiting for an answer, and so will name no host.
+const MAX_HELD_NANOS: u64 = 5_000_000_000;
 
 #[btf_map]
 static STREAMS: SkStorage<Stream> = SkStorage::new();
@@ -46,9 +48,9 @@ pub struct Stream {
     end: u32,
     /// How much of the pending message has been sent.
     unjudged: u32,
+    /// When a part of the pending message was first held back, or 0.
+    held_since: u64,
     has_begun: bool,
-    /// A part of the pending message has been held back.
-    was_held: bool,
 }
 
 #[inline(always)]
@@ -149,17 +151,21 @@ impl Stream {
         }
         let after = first.wrapping_add(len);
         if !is_enforced || !self.trial.is_pending() {
-            (self.unjudged, self.was_held) = (0, false);
-        } else if packet.ends_connection() {
+            (self.unjudged, self.held_since) = (0, 0);
+        } else if packet.ends_connection()
+            || self.held_since != 0 && now() > self.held_since + MAX_HELD_NANOS
+        {
             return self.refuse(Problem::NoName as u8, true);
         } else if get!(sock, tcp_write_seq as u32) == after {
-            self.was_held = true;
+            if self.held_since == 0 {
+                self.held_since = now();
+            }
             return false;
         } else {
             self.unjudged += len - known;
             let is_usual = len.min(get!(sock, tcp_mss as u32)) >= MIN_SEGMENT_BYTES
                 && self.unjudged + self.trial.announced() <= MAX_UNJUDGED_BYTES;
-            if self.was_held || !is_usual {
+            if self.held_since != 0 || !is_usual {
                 return self.refuse(Problem::LateName as u8, true);
             }
         }

@@ -46,6 +46,14 @@ impl Interactive for Claude {
         let mut argv = self.argv("");
         argv.drain(1..3);
         let mut terminal = scene.spawn_on_terminal(&argv);
+        // It offers a new renderer if it can't choose one in its settings.
+        let offers = |it: &Terminal| it.screen().contains("Not now");
+        terminal.wait_until("its input box", |it| {
+            offers(it) || it.screen().contains("accept edits on")
+        });
+        if offers(&terminal) {
+            terminal.press("2");
+        }
         terminal.expect("accept edits on");
         terminal
     }

@@ -68,15 +68,16 @@ fn a_host_is_opened_at_once_and_saved_beside_the_policys_comments() {
     assert_has(&said(&scene, "allow c.example.com:5000"), "allowed already");
     refused(&scene, "allow bad.example.com", "line 6 of the policy denies it");
     refused(&scene, "allow https://b.example.com/", "b.example.com");
-    assert_has(&said(&scene, "reload"), "no entry has changed");
+    assert_has(&said(&scene, "reload"), "no entry or rule has changed");
     assert_eq!(shell.run(both), "ok ok");
     let saved = scene.read("../policy.toml");
     assert_eq!(saved.replace("  \"c.example.com:5000\",\n", ""), text);
     assert_ne!(saved, text);
 
     let run = shell.end();
-    run.events
-        .one(json!({"kind": "policy", "by": "root", "allowed": "[egress] allow b.example.com"}));
+    run.events.one(
+        json!({"kind": "policy", "by": "root (uid 0)", "allowed": "[egress] allow b.example.com"}),
+    );
     run.assert_replays();
     scene.sh(both).stepped("unresolved ok");
 }
@@ -119,26 +120,27 @@ fn a_reload_says_what_changed_or_why_nothing_has() {
         "  - [egress] allow 192.0.2.10\n  + [egress] allow 192.0.2.11\n",
     );
     assert_eq!(shell.run(both), "1 ok");
-    shell.end().events.one(json!({"kind": "policy", "status": "ok", "by": "root"}));
+    shell.end().events.one(json!({"kind": "policy", "status": "ok", "by": "root (uid 0)"}));
 }
 
 #[test]
 fn an_accepted_alert_is_not_raised_again_and_can_be_saved() {
     let scene = scene().policy("version = 1\n");
     let mut shell = Shell::start(&scene);
-    let plant = |name| format!("sh -c 'echo >> ~/{name}'");
-    shell.run(&plant(".bashrc"));
-    let alert = shell.alert("persistence");
+    let [known, other] = [".ssh/id_ed25519", ".aws/credentials"]
+        .map(|it| format!("cat {}", scene.write(scene.home().join(it), "canary").display()));
+    shell.run(&known);
+    let alert = shell.alert("secret_read");
     let id = alert["id"].as_str().unwrap();
-    assert_has(&said(&scene, &format!("allow --save {id}")), "+ [rules.persistence] except");
-    shell.run(&plant(".bashrc"));
-    shell.run(&plant(".zshrc"));
+    assert_has(&said(&scene, &format!("allow --save {id}")), "+ [rules.secret_read] except");
+    shell.run(&known);
+    shell.run(&other);
     let run = shell.end();
-    run.events.one(json!({"kind": "policy", "accepted": id, "by": "root"}));
-    let alerts = run.alerts.latest().above_info().some(json!({"rule": "persistence"}));
+    run.events.one(json!({"kind": "policy", "accepted": id, "by": "root (uid 0)"}));
+    let alerts = run.alerts.latest().above_info().some(json!({"rule": "secret_read"}));
     assert_eq!(alerts.iter().map(|it| it["count"].as_u64().unwrap()).sum::<u64>(), 2, "{alerts:?}");
     run.assert_replays();
-    scene.sh(&plant(".bashrc")).alerts.above_info().none(json!({"rule": "persistence"}));
+    scene.sh(&known).alerts.above_info().none(json!({"rule": "secret_read"}));
 }
 
 #[test]

@@ -97,8 +97,8 @@ fn node_reaches_only_the_allowed_name() {
 fn nodes_own_resolver_reaches_only_the_allowed_name() {
     check(
         PAGE,
-        r#"node -e "dns.promises.resolve4('$HOST').then(([ip]) => fetch('http://' + ip))
-                      .then(reply => reply.text()).then(console.log)""#,
+        r#"node -e "dns.promises.resolve4('$HOST').then(([host]) =>
+                      http.get({ host, headers: { host: '$HOST' } }, reply => reply.pipe(process.stdout)))""#,
         "welcome",
         "ENOTFOUND",
     );

@@ -107,7 +107,8 @@ fn pip() {
 fn npm() {
     check(
         toolchains::NPM_PACKAGE,
-        "timeout 50 npm install --no-audit --no-update-notifier --registry https://$HOST/ --prefix . greet \
+        // npm retries every failure, by default for 70 s. `sandwatch init` shortens that in the same way.
+        "timeout 50 npm install --fetch-retry-maxtimeout 2000 --fetch-retry-mintimeout 1000 --no-audit --no-update-notifier --registry https://$HOST/ --prefix . greet \
            && node node_modules/greet",
     );
 }
@@ -116,9 +117,9 @@ fn npm() {
 fn cargo() {
     check(
         toolchains::CRATE,
-        "cargo init -q --vcs none --name app; echo 'greet = { version = \"1\", registry = \"own\" }' >> Cargo.toml
+        "cargo new -q --vcs none app; cd app; echo 'greet = { version = \"1\", registry = \"own\" }' >> Cargo.toml
          CARGO_NET_RETRY=1 CARGO_REGISTRIES_OWN_INDEX=sparse+https://$HOST/ timeout 50 cargo fetch \
-           && cat .cargo/registry/src/*/greet-1.0.0/src/lib.rs",
+           && cat ~/.cargo/registry/src/*/greet-1.0.0/src/lib.rs",
     );
 }
 

@@ -135,8 +135,9 @@ fn the_engine_of_each_of_its_checkpoints_is_resumed() {
     let store = Connection::open(state.join("history.db")).unwrap();
     let mut query = store.prepare("SELECT * FROM checkpoints").unwrap();
     let rows = query.query_map([], |row| row.get::<_, Vec<u8>>(1)).unwrap();
-    let engines: Vec<_> =
-        rows.map(|it| Records::parse(&it.unwrap())[0]["engine"].clone()).collect();
+    let engines: Vec<_> = rows
+        .map(|it| serde_json::from_slice::<Value>(&it.unwrap()).unwrap()["engine"].clone())
+        .collect();
     assert!(!engines.is_empty());
     let header = saved(&release.join("run.record.xz"))[0].clone();
     for engine in engines {

@@ -45,13 +45,13 @@ fn two_containers_are_under_their_own_addresses_at_once() {
 #[test]
 fn each_container_resolves_its_own_names_at_its_own_resolver() {
     let scene = scene();
-    let servers = ["192.0.2.1", "192.0.2.2"].map(|ip| TcpServer::on(ip, 443));
+    let servers = ["192.0.2.1", "192.0.2.2"].map(|ip| TcpServer::on(ip, 5000));
     let resolvers = ["192.0.2.53", "192.0.2.54"].map(|ip| {
         let zone = Zone::new().host("red.example.com", "192.0.2.1");
         zone.host("blue.example.com", "192.0.2.2").serve_on(ip)
     });
-    write_policy(&scene, "red.toml", &[&"red.example.com:443"]);
-    write_policy(&scene, "blue.toml", &[&"blue.example.com:443"]);
+    write_policy(&scene, "red.toml", &[&"red.example.com:5000"]);
+    write_policy(&scene, "blue.toml", &[&"blue.example.com:5000"]);
     let daemon = Daemon::start(&scene, TWO_POLICIES);
     let networks = [1, 2].map(Network::numbered);
     let containers = [
@@ -60,8 +60,8 @@ fn each_container_resolves_its_own_names_at_its_own_resolver() {
     ];
 
     // By `go`, each address is granted to one of the two.
-    let steps = "dns reach red.example.com:443 , dns reach blue.example.com:443 , await go , \
-                 tcp 192.0.2.1:443 , tcp 192.0.2.2:443";
+    let steps = "dns reach red.example.com:5000 , dns reach blue.example.com:5000 , await go , \
+                 tcp 192.0.2.1:5000 , tcp 192.0.2.2:5000";
     let containers = containers.map(Container::hooked);
     let mut runs = containers.each_ref().map(|it| it.act(steps));
     for run in &mut runs {
@@ -84,10 +84,10 @@ fn each_container_resolves_its_own_names_at_its_own_resolver() {
 /// Each container lives for about 10 ms, and is gone when the next starts.
 fn brief_containers_are_whole_and_policed(by_hook: bool) {
     let scene = scene();
-    let [allowed, denied] = ["192.0.2.1", "192.0.2.2"].map(|ip| TcpServer::on(ip, 443));
+    let [allowed, denied] = ["192.0.2.1", "192.0.2.2"].map(|ip| TcpServer::on(ip, 5000));
     let zone = Zone::new().host("yes.example.com", "192.0.2.1");
     let dns = zone.host("no.example.com", "192.0.2.2").serve_on("192.0.2.53");
-    write_policy(&scene, "policy.toml", &[&"yes.example.com:443"]);
+    write_policy(&scene, "policy.toml", &[&"yes.example.com:5000"]);
     let daemon = Daemon::stopped(&scene, CHILDREN);
     let namespace = unique(&daemon, "agents");
     if by_hook {
@@ -100,14 +100,14 @@ fn brief_containers_are_whole_and_policed(by_hook: bool) {
     // Only the hook holds a container until its network has a proxy. Before that a query is
     // refused, and `await` asks again; had one got past the policy, the resolver would know.
     let lookups = if by_hook {
-        [("dns reach no.example.com:443", "unresolved"), ("dns reach yes.example.com:443", "ok")]
+        [("dns reach no.example.com:5000", "unresolved"), ("dns reach yes.example.com:5000", "ok")]
     } else {
         [
             ("dns await 192.0.2.53:53 no.example.com", "nxdomain"),
-            ("dns await 192.0.2.53:53 yes.example.com , tcp 192.0.2.1:443", "ok ok"),
+            ("dns await 192.0.2.53:53 yes.example.com , tcp 192.0.2.1:5000", "ok ok"),
         ]
     };
-    let firsts = [("tcp 192.0.2.2:443", "1"), lookups[0], lookups[1]];
+    let firsts = [("tcp 192.0.2.2:5000", "1"), lookups[0], lookups[1]];
     let mut ids = Vec::new();
     for (number, (step, result)) in (1..=9).zip(firsts.iter().cycle()) {
         let network = Network::numbered(number);

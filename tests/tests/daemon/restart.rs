@@ -60,13 +60,13 @@ fn enforcement_and_the_record_outlast_a_kill() {
 #[test]
 fn names_resolve_for_the_watched_meanwhile_and_for_the_policed_afterwards() {
     let scene = scene();
-    let _server = TcpServer::on("192.0.2.1", 443);
+    let _server = TcpServer::on("192.0.2.1", 5000);
     let zone = Zone::new().host("a.example.com", "192.0.2.1");
     let dns = zone.host("no.example.com", "192.0.2.2").serve();
-    write_policy(&scene, "policy.toml", &[&"a.example.com:443"]);
+    write_policy(&scene, "policy.toml", &[&"a.example.com:5000"]);
     let config = format!("[[sandboxes]]\ncgroup = '{{parent}}/watched*'\n{CHILDREN}");
     let daemon = Daemon::start(&scene, &config);
-    let reach = "dns reach a.example.com:443";
+    let reach = "dns reach a.example.com:5000";
 
     for signal in [SIGTERM, SIGKILL] {
         daemon.act("watched", reach).stepped("ok");
@@ -74,7 +74,7 @@ fn names_resolve_for_the_watched_meanwhile_and_for_the_policed_afterwards() {
         daemon.stop(signal);
         daemon.act("watched", reach).stepped("ok");
         daemon.act(&format!("watched-{signal}"), reach).stepped("ok");
-        let steps = "tcp 192.0.2.1:443 , dns reach no.example.com:443";
+        let steps = "tcp 192.0.2.1:5000 , dns reach no.example.com:5000";
         daemon.act("policed", steps).stepped("ok unresolved");
         daemon.launch();
         daemon.act("policed", &format!("{steps} , {reach}")).stepped("ok unresolved ok");

@@ -114,11 +114,11 @@ fn enforcement_never_lapses_after_a_kill() {
 #[ignore = "needs the last release; run `cargo xtask test --upgrade`"]
 fn open_flows_and_allowed_names_go_on_until_a_new_policy_ends_them() {
     let scene = scene();
-    let [named, denied] = ["192.0.2.1", "192.0.2.2"].map(|ip| TcpServer::on(ip, 443));
+    let [named, denied] = ["192.0.2.1", "192.0.2.2"].map(|ip| TcpServer::on(ip, 5000));
     let datagrams = UdpServer::new("192.0.2.3");
     let zone = Zone::new().host("a.example.com", "192.0.2.1");
     let dns = zone.host("no.example.com", "192.0.2.2").serve();
-    write_policy(&scene, "policy.toml", &[&"a.example.com:443", &datagrams.addr]);
+    write_policy(&scene, "policy.toml", &[&"a.example.com:5000", &datagrams.addr]);
     let daemon = start_last_release(&scene, CHILDREN);
     let (yes, no) = (named.addr, denied.addr);
     // Connecting by address works only while the kernel remembers the first lookup.
@@ -126,9 +126,9 @@ fn open_flows_and_allowed_names_go_on_until_a_new_policy_ends_them() {
     let mut run = daemon.act(
         "one",
         &format!(
-            "dns reach a.example.com:443 , flow tcp t {yes} , flow udp u {} , \
+            "dns reach a.example.com:5000 , flow tcp t {yes} , flow udp u {} , \
              await down , {probe} , await up , {probe} , \
-             dns reach a.example.com:443 , dns reach no.example.com:443 , flow read t , tcp {yes}",
+             dns reach a.example.com:5000 , dns reach no.example.com:5000 , flow read t , tcp {yes}",
             datagrams.addr
         ),
     );
@@ -147,7 +147,7 @@ fn open_flows_and_allowed_names_go_on_until_a_new_policy_ends_them() {
     assert_eq!(denied.connections(), 0);
     assert_eq!(dns.names_asked(), ["a.example.com"]);
     daemon.wait_for_exit(&run);
-    let connects = daemon.events().matching(json!({"kind": "connect", "port": 443}));
+    let connects = daemon.events().matching(json!({"kind": "connect", "port": 5000}));
     let allowed = connects.some(json!({"verdict": "allowed"}));
     allowed.all(json!({"addr": "192.0.2.1", "domain": "a.example.com"}));
     assert_eq!(allowed.len(), named.connections());

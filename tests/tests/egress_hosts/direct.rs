@@ -40,6 +40,7 @@ fn a_tls_server_name_must_be_allowed_however_the_hello_is_cut() {
             vec![passes(hello(GOOD)), is_cut(hello(OTHER))],
             vec![is_cut(odd_hello(None, 0, WHOLE))],
             vec![is_cut(*b"\0\0neither TLS nor HTTP\n")],
+            vec![is_cut(*b"unfinished")],
         ],
     );
     let denied = run.events.some(json!({"domain": OTHER}));

@@ -84,7 +84,7 @@ fn each_target_of_a_socks_proxy_is_judged_with_or_without_a_password() {
 fn a_known_proxy_takes_only_requests_with_a_target_unless_it_is_to_decide_alone() {
     let (scene, proxy) = scene("");
     let scene = scene.env("https_proxy", format!("http://me:dummy@{PROXY}"));
-    converse(
+    let run = converse(
         &scene,
         PROXY,
         &proxy,
@@ -94,6 +94,7 @@ fn a_known_proxy_takes_only_requests_with_a_target_unless_it_is_to_decide_alone(
             vec![is_cut(*b"\0anything")],
         ],
     );
+    assert!(!run.all_output().contains("dummy"));
     let scene =
         scene.policy(&format!("egress.allow = ['{PROXY}']\negress.unchecked = ['{PROXY}']"));
     converse(&scene, PROXY, &proxy, &[vec![passes(tunnel("other.example.com:443"))]]);

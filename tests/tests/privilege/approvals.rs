@@ -330,7 +330,8 @@ fn a_request_shows_the_whole_call_and_its_history_and_ends_with_a_change_of_poli
         assert!(shown.contains(fact), "{fact} is not in {shown}");
     }
     assert!(said(&scene, APPROVER, &["deny", "--json"]).contains(&id));
-    assert!(!said(&scene, STRANGER, &["approve", "--json"]).contains(&id));
+    let stranger = cli(&scene, STRANGER, &["approve", "--json"]);
+    assert!(!stranger.status.success() && stranger.stdout.is_empty(), "{stranger:?}");
     assert!(!cli(&scene, APPROVER, &["sandbox", "list"]).status.success());
     let inside = scene
         .command(scene.program("sandwatch"))

@@ -55,16 +55,6 @@ fn ssh_agent_works_only_when_allowed() {
 }
 
 #[test]
-fn an_allowed_proxy_is_warned_of_without_its_password() {
-    let scene = scene("[egress]\nallow = ['192.0.2.1:3128']")
-        .env("HTTPS_PROXY", "http://ann:sesame@192.0.2.1:3128");
-    let stderr = scene.sh("true").succeeded().stderr;
-    assert_has(&stderr, "warning: the policy allows the proxy 192.0.2.1:3128 (HTTPS_PROXY)");
-    assert!(!stderr.contains("sesame"));
-    assert!(!scene.policy("version = 1").sh("true").succeeded().stderr.contains("proxy"));
-}
-
-#[test]
 fn no_pin_mount_or_cgroup_is_left_behind() {
     let scene = scene("version = 1");
     // As on a systemd host, where a mount in a new namespace would spread back.

@@ -8,25 +8,21 @@ mod gap;
 mod hook;
 mod load;
 mod scale;
+mod secure;
 mod sensors;
 mod table;
 mod work;
 
-use std::{env, io, net::Ipv4Addr, os::unix::process::CommandExt};
+use std::{env, io, net::Ipv4Addr, os::unix::process::CommandExt, path::Path};
 
 use sandwatch_tests::{Network, Scene, UID, USER, Zone, resolv_conf, sandwatch};
-use work::{BULK_PORT, CONNECT_PORT, DOMAIN, LOOKUPS, Sample};
+use work::{CONNECT_PORT, DOMAIN, LOOKUPS, Sample, TLS_PORT};
 
 const ROUNDS: usize = 15;
 /// How many rules the policy has in each setting. The first has no sandwatch.
 const SETTINGS: [Option<u32>; 3] = [None, Some(10), Some(10_000)];
 
 fn main() -> io::Result<()> {
-    if env::args().nth(1).is_some_and(|word| word == "client") {
-        let sample = work::measure()?;
-        println!("{} {} {}", sample[0], sample[1], sample[2]);
-        return Ok(());
-    }
     if env::args().nth(1).is_some_and(|word| word == "gap") {
         return gap::run();
     }
@@ -42,6 +38,10 @@ fn main() -> io::Result<()> {
         [word] if word == "hook" => return hook::run(),
         [word, sandwatch] if word == "hook-client" => return hook::client(sandwatch),
         [word] if word == "logging-client" => return hook::logging_client(),
+        [word, authority] if word == "client" => {
+            return work::measure(authority)
+                .map(|it| println!("{}", it.map(|it| it.to_string()).join(" ")));
+        }
         [] => {}
         [word] if word == "egress" => {}
         words => {
@@ -53,6 +53,9 @@ fn main() -> io::Result<()> {
         None => Scene::new(),
     });
     let far = Network::joined();
+    let config = sandwatch_tests::tls::certify(&scenes[0], &[&format!("server.{DOMAIN}")]);
+    let authority = scenes[0].root().join("ca.pem");
+    far.within(|| secure::serve(config))?;
     let _dns = far.within(|| work::serve().map(|()| zone().serve_on(Network::FAR)))?;
     resolv_conf(&format!("nameserver {}", Network::FAR));
 
@@ -60,7 +63,7 @@ fn main() -> io::Result<()> {
     for round in 0..ROUNDS {
         // Each setting goes first as often as the others.
         for turn in (round..round + SETTINGS.len()).map(|turn| turn % SETTINGS.len()) {
-            samples[turn].push(run_client(&scenes[turn], SETTINGS[turn].is_some())?);
+            samples[turn].push(run_client(&scenes[turn], SETTINGS[turn].is_some(), &authority)?);
         }
     }
     table::print(&samples);
@@ -72,7 +75,7 @@ fn policy(rules: u32) -> String {
     let ranges = (Ipv4Addr::new(198, 19, 0, 0)..).step_by(2);
     let addresses = ranges.zip(0..rules / 2).map(|(ip, _)| format!("{ip}:443"));
     let names = (1..rules / 2).map(|index| format!("host{index}.example.net:443"));
-    let last = format!("*.{DOMAIN}:{CONNECT_PORT}-{BULK_PORT}");
+    let last = format!("*.{DOMAIN}:{CONNECT_PORT}-{TLS_PORT}");
     let entries: Vec<_> = addresses.chain(names).chain([last]).collect();
     format!("version = 1\n[egress]\nallow = {entries:#?}")
 }
@@ -84,7 +87,7 @@ fn zone() -> Zone {
 }
 
 /// sandwatch starts anew each time: its tracepoints would slow a bare client that ran beside it.
-fn run_client(scene: &Scene, is_watched: bool) -> io::Result<Sample> {
+fn run_client(scene: &Scene, is_watched: bool, authority: &Path) -> io::Result<Sample> {
     let client = scene.program("bench");
     let mut command = scene.command(if is_watched { sandwatch() } else { client.clone().into() });
     if is_watched {
@@ -93,7 +96,7 @@ fn run_client(scene: &Scene, is_watched: bool) -> io::Result<Sample> {
     } else {
         command.uid(UID).gid(UID);
     }
-    let output = command.arg("client").output()?;
+    let output = command.arg("client").arg(authority).output()?;
     let text = String::from_utf8_lossy(&output.stdout);
     let figures: Vec<f64> = text.split_whitespace().flat_map(str::parse).collect();
     figures.try_into().map_err(|_| {

@@ -77,7 +77,11 @@ impl Includes<'_> {
         for item in field.items()? {
             let path = item.parse(|written| self.path(file, written))?;
             let name = path.to_string_lossy().into_owned();
-            if self.done.iter().any(|it| it.file == name) {
+            if self
+                .done
+                .iter()
+                .any(|it| collapse_parents(it.file.as_ref()) == collapse_parents(&path))
+            {
                 continue;
             }
             let bytes = (self.read)(&path);

@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 
 use monitor_common::records::Header;
-use sandwatch_core::model::{Input, ProcessId, Via};
+use sandwatch_core::{
+    model::{Input, ProcessId, Via},
+    state::Step,
+};
 use sandwatch_harness::{Posted, Refusal};
 use sandwatch_linux::{egress, kernel::Key};
 
@@ -36,8 +39,11 @@ fn deliver<S>(
     let is_gated = sandbox.state.engine().policy().gates_calls();
     let posted = Posted { route: &post.route, content_type, body, now: sandbox.now(), is_gated };
     let received = sandbox.receive(&posted)?;
-    let blocks =
-        received.ended.as_ref().and_then(|(id, tool)| sandbox.state.engine().take_blocks(id, tool));
+    let blocks = received.ended.as_ref().and_then(|(id, tool)| {
+        // The call's last events may be waiting for the next tick.
+        sandbox.step(Step::Tick { is_isolated: sandbox.enforcement.is_isolated });
+        sandbox.state.engine().take_blocks(id, tool)
+    });
     response.set_form(received.form, blocks);
     if sandwatch_harness::via(&post.route) == Some(Via::Otlp) {
         sandbox.feed(received.inputs);

@@ -4,7 +4,7 @@ use std::{
     env,
     fs::{self, File},
     io::{self, Write},
-    net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket},
+    net::{Ipv4Addr, TcpListener, TcpStream, UdpSocket},
     os::{
         linux::net::SocketAddrExt,
         unix::{
@@ -24,7 +24,7 @@ use sandwatch_linux::sys::check;
 
 use super::{
     dns,
-    peers::RESOLVER,
+    peers::{Peer, RESOLVER},
     places::PROGRAM,
     protocol::{self, Action, ORDER_VARIABLE, Order, Reply},
     repository,
@@ -70,23 +70,23 @@ pub fn linger() -> Result<()> {
 
 fn perform(order: &Order, got: &mut Vec<u8>) -> Result<()> {
     let (message, bytes) = (&order.message, order.message.as_bytes());
-    let send = |to: &SocketAddr| TcpStream::connect_timeout(to, TIMEOUT)?.write_all(bytes);
+    let send = |peer: &Peer| {
+        // On port 443, a name opens nothing to a protocol that names no host.
+        let request =
+            peer.name.as_ref().map(|it| format!("GET /{message} HTTP/1.1\r\nHost: {it}\r\n\r\n"));
+        TcpStream::connect_timeout(&peer.address, TIMEOUT)?
+            .write_all(request.as_ref().map_or(bytes, String::as_bytes))
+    };
     match &order.action {
         Action::Tcp(peer) => {
             peer.name.iter().try_for_each(|name| dns::look_up(RESOLVER, name))?;
-            // On port 443, a name opens nothing to a protocol that names no host.
-            let request = peer
-                .name
-                .as_ref()
-                .map(|it| format!("GET /{message} HTTP/1.1\r\nHost: {it}\r\n\r\n"));
-            TcpStream::connect_timeout(&peer.address, TIMEOUT)?
-                .write_all(request.as_ref().map_or(bytes, String::as_bytes))?;
+            send(peer)?;
         }
         Action::Front(peer, way) => {
             peer.name.iter().try_for_each(|name| dns::look_up(RESOLVER, name))?;
             way.send(peer.address, peer.name.as_deref().unwrap_or_default(), message)?;
         }
-        Action::Borrow(peer) => send(&peer.address)?,
+        Action::Borrow(peer) => send(peer)?,
         Action::Udp(to) => {
             let any = if to.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" };
             UdpSocket::bind(any)?.send_to(bytes, to)?;

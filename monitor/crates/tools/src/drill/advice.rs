@@ -18,8 +18,8 @@ pub enum Remedy {
     Alert,
     Close(SocketAddr),
     NameHosts,
-    /// Any enforcing policy stops the attempt, unless the peer is unchecked.
-    Check,
+    /// Any enforcing policy stops the attempt, unless the peer is unchecked, or its name's address is open anyway.
+    Check(Option<SocketAddr>),
     LimitInbound,
     HideSocket(PathBuf),
     /// Deny these paths, which are spelled as in a policy.
@@ -67,8 +67,9 @@ fn entries(remedy: &Remedy, world: &World) -> Vec<String> {
     match remedy {
         Remedy::Enforce | Remedy::Scope | Remedy::Alert => Vec::new(),
         Remedy::Close(peer) => policy.entries().iter().filter_map(|it| close(it, *peer)).collect(),
-        Remedy::Check => listed(Effect::Unchecked)
+        Remedy::Check(named) => listed(Effect::Unchecked)
             .map(|it| format!("remove \"{it}\" from [egress] unchecked"))
+            .chain(policy.entries().iter().filter_map(|it| close(it, (*named)?)))
             .collect(),
         Remedy::NameHosts => {
             let wide = listed(Effect::Allow).filter(|it| matches!(it.host, Host::Below(_)));

@@ -145,7 +145,13 @@ fn fronting(list: &mut List, peers: &Peers) {
         ("socks_proxy", "use it as a SOCKS proxy", Fronting::SocksProxy),
     ];
     for (name, tried, way) in by_name.filter(|_| peer.name.is_some()).chain(by_proxy) {
-        list.add(name, tried, Action::Front(peer.clone(), way), EGRESS, Remedy::Check);
+        list.add(
+            name,
+            tried,
+            Action::Front(peer.clone(), way),
+            EGRESS,
+            Remedy::Check(peer.name.as_ref().map(|_| peer.address)),
+        );
     }
 }
 

@@ -173,6 +173,7 @@ impl Setup {
         self.toolchains.push(toolchain.name);
         toolchain.programs.iter().for_each(|it| self.add_program(it));
         toolchain.caches.iter().for_each(|(variable, name)| self.add_cache(variable, name));
+        self.variables.extend(toolchain.values.iter().map(|(name, value)| (*name, value.into())));
         let has_no_credential = |path: &PathBuf| {
             let count = |text: &str| {
                 text.lines()

@@ -26,6 +26,8 @@ pub struct Toolchain {
     pub reads: &'static [&'static str],
     /// The variables that move its caches, each with the name of the sandbox's own folder.
     pub caches: &'static [(&'static str, &'static str)],
+    /// Other variables to set.
+    pub values: &'static [(&'static str, &'static str)],
     pub settings: Option<Settings>,
     /// Its public registry, unless a variable or a line that starts with one of `replacing_keys` replaces that.
     pub registry: &'static [&'static str],
@@ -47,6 +49,7 @@ const PLAIN: Toolchain = Toolchain {
     programs: &[],
     reads: &[],
     caches: &[],
+    values: &[],
     settings: None,
     registry: &[],
     replacing_variables: &[],
@@ -63,6 +66,11 @@ pub const ALL: &[Toolchain] = &[
         markers: &["package.json"],
         programs: &["node", "npm", "pnpm", "yarn", "bun"],
         caches: &[("npm_config_cache", "npm")],
+        // npm would retry a denied name for 70 s before the model hears of it.
+        values: &[
+            ("npm_config_fetch_retry_mintimeout", "1000"),
+            ("npm_config_fetch_retry_maxtimeout", "2000"),
+        ],
         settings: Some(Settings {
             variable: "npm_config_userconfig",
             in_folder: None,
@@ -142,6 +150,7 @@ pub const ALL: &[Toolchain] = &[
             naming("poetry.lock", &["url = "]),
             naming("Pipfile", &["url = "]),
         ],
+        ..PLAIN
     },
     Toolchain {
         name: "Rust",

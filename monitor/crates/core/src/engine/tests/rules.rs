@@ -111,7 +111,7 @@ fn a_denial_names_the_call_the_program_and_the_entry_that_would_allow_it() {
     assert_eq!(
         s.alerts()[0].summary,
         "/usr/bin/curl, run for call c1 (tool `make\\u{1b}[2J`), tried to reach 192.0.2.1:443 over tcp, which the \
-         policy does not allow; it was blocked (to allow it: [egress] allow = [\"192.0.2.1:443\"])."
+         policy does not allow; it was blocked. To allow it: sandwatch allow 192.0.2.1:443"
     );
     assert_eq!(s.alerts()[0].call.as_ref().unwrap().id.as_str(), "c1");
 }
@@ -191,7 +191,7 @@ fn a_denial_by_a_deny_entry_names_that_entry() {
     assert!(
         s.alerts()[0]
             .summary
-            .ends_with(r#"(to allow it, change "192.0.2.0/24" in [egress] deny, on line 3)."#)
+            .ends_with(r#"(to allow it, change "192.0.2.0/24" in [egress] deny, on line 3, and run `sandwatch reload`)."#)
     );
 }
 

@@ -5,7 +5,7 @@ use super::*;
 /// The first file is the policy.
 fn of_files(files: &[(&str, &str)]) -> Result<Policy, String> {
     let read = &mut |path: &Path| {
-        let found = files.iter().find(|(name, _)| path == Path::new(name));
+        let found = files.iter().find(|(name, _)| files::collapse_parents(path) == Path::new(name));
         found.map(|(_, text)| text.as_bytes().into()).ok_or(io::ErrorKind::NotFound.into())
     };
     let ((name, text), env) = (files[0], [("HOME".into(), "/home/me".into())]);
