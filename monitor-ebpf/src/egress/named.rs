@@ -1,11 +1,16 @@
 //! Judges and reports the host that a connection names.
 
+use core::ptr;
+
 use aya_ebpf::{
     macros::map,
     maps::{LruHashMap, lpm_trie::Key},
 };
 use monitor_common::{
-    maps::{NAME_KEY_BYTES, NameKey, SHORT_NAME_BYTES, ShortNameKey, effect, mode, tag as mark},
+    maps::{
+        NAME_KEY_BYTES, NameKey, SHORT_NAME_BYTES, ShortNameKey, TREATMENTS, effect, mode,
+        tag as mark, treatment,
+    },
     records::{Header, Named, kind, verdict},
     stream::{Host, HostKind, Opener, Problem, Reader},
     syscalls::op,
@@ -31,6 +36,11 @@ pub struct NamedHost {
     leased: u64,
     /// The rules by which it was allowed.
     table: u32,
+    /// Its set of ports in that table, if an entry has its name.
+    set: u32,
+    has_set: bool,
+    /// A search domain may have completed its name.
+    may_be_short: bool,
     /// The kernel's own number for the process that connected.
     tgid: u32,
     is_target: bool,
@@ -40,10 +50,9 @@ pub struct NamedHost {
     has_lapsed: bool,
 }
 
-verified_once!(pub host_review = NamedHost::review());
+verified_once!(host_review = NamedHost::conclude_review(is_new_table: u32));
 verified_once!(pub host_problem = NamedHost::note_problem(problem: u32));
 verified_once!(pub host_report = NamedHost::report());
-verified_once!(host_expand = NamedHost::expand());
 verified_once!(host_decide = NamedHost::decide(is_flow: u32));
 
 impl NamedHost {
@@ -65,22 +74,48 @@ impl NamedHost {
         self.record.source != 0 && (self.table != table || self.leased != 0)
     }
 
-    /// Judges the host that a reader has found, and gives what has allowed it. A refusal is left to the caller to
-    /// report.
+    /// Takes the host that a reader has found. False if there is nothing to judge.
     #[inline(always)]
-    pub fn judge(&mut self, reader: &Reader) -> Opener {
+    pub fn take(&mut self, reader: &mut Reader) -> bool {
         let host = &reader.host;
         if !reader.must_be_allowed && (reader.in_tunnel || host.kind != HostKind::Name) {
-            return Opener::Address;
+            return false;
         }
         if host.kind == HostKind::Odd {
-            host_problem(self, Problem::Malformed as u32);
-            return Opener::Address;
+            reader.refuse(Problem::Malformed);
+            return false;
         }
         self.copy(host);
-        if host.kind == HostKind::Name && !reader.is_target && !reader.in_tunnel {
-            host_expand(self);
+        self.may_be_short = host.kind == HostKind::Name && !reader.is_target && !reader.in_tunnel;
+        self.copy_short();
+        true
+    }
+
+    /// Finds the name in the rules in force. Linux 6.1 takes no key through a function's argument, so this can't be in
+    /// one that is verified once.
+    #[inline(always)]
+    pub fn look_up(&mut self) {
+        if core::mem::take(&mut self.may_be_short)
+            && let Some(whole) = entry(SHORT_NAMES.get_ptr_mut(&self.short))
+        {
+            let [to, from] =
+                [&raw mut self.key.data, ptr::from_mut(whole)].map(<*mut NameKey>::cast::<u32>);
+            for word in 0..size_of::<NameKey>() / 4 {
+                // SAFETY: the word is inside both keys.
+                unsafe { to.add(word).write_volatile(from.add(word).read_volatile()) };
+            }
+            self.key.prefix_len = 8 * size_of::<NameKey>() as u32;
         }
+        let table =
+            sandbox::settings(self.record.peer.header.sandbox).map_or(self.table, |it| it.table);
+        (self.table, self.key.data.table) = (table, table);
+        let set = rules::set_of_name(&self.key);
+        (self.set, self.has_set) = (set.unwrap_or(0), set.is_some());
+    }
+
+    /// Judges the host that has been looked up, and gives what has allowed it. A refusal is left to the caller to report.
+    #[inline(always)]
+    pub fn judge(&mut self, reader: &Reader) -> Opener {
         (self.record.source, self.record.peer.problem) = (reader.source, 0);
         self.record.is_proxied = (reader.is_target || reader.in_tunnel).into();
         (self.is_target, self.must_be_allowed) = (reader.is_target, reader.must_be_allowed);
@@ -100,7 +135,7 @@ impl NamedHost {
     #[inline(always)]
     fn opener(&self) -> Opener {
         let (record, user) = (&self.record, &self.record.peer.header);
-        let is_unchecked = || rules::is_unchecked_name(&self.key, record.port);
+        let is_unchecked = || self.by_name(TREATMENTS) & u64::from(treatment::UNCHECKED) != 0;
         match record.is_address {
             _ if record.peer.verdict != verdict::ALLOWED || self.table == 0 => Opener::Address,
             0 if is_unchecked() => Opener::Address,
@@ -139,9 +174,8 @@ impl NamedHost {
         self.key.prefix_len = 8 * (size_of::<u32>() + compared) as u32;
     }
 
-    /// Has a name that a search domain has completed judged as the whole one.
     #[inline(always)]
-    fn expand(&mut self) {
+    fn copy_short(&mut self) {
         let peer = &self.record.peer;
         (self.short.sandbox, self.short.addr) = (peer.header.sandbox, peer.addr);
         repeat(SHORT_NAME_BYTES as u32, self, |named, index| {
@@ -153,18 +187,12 @@ impl NamedHost {
             }
             true
         });
-        if let Some(whole) = entry(SHORT_NAMES.get_ptr_mut(&self.short)) {
-            repeat(NAME_KEY_BYTES as u32, self, |named, index| {
-                let at = loaded(&masked::<255>(index as usize));
-                if let (Some(place), Some(byte)) =
-                    (named.key.data.name.get_mut(at), whole.name.get(at))
-                {
-                    *place = *byte;
-                }
-                true
-            });
-            self.key.prefix_len = 8 * size_of::<NameKey>() as u32;
-        }
+    }
+
+    /// What the entries with its name say of its port. `kind` is 0 or [`TREATMENTS`].
+    #[inline(always)]
+    fn by_name(&self, kind: u32) -> u64 {
+        if self.has_set { rules::by_port(self.table, self.set | kind, self.record.port) } else { 0 }
     }
 
     /// Sets the verdict by the rules in force.
@@ -172,23 +200,17 @@ impl NamedHost {
     fn decide(&mut self, is_flow: u32) {
         let (record, user) = (&self.record, &self.record.peer.header);
         let Some(settings) = sandbox::settings(user.sandbox) else { return };
-        (self.table, self.key.data.table) = (settings.table, settings.table);
+        let (table, addr) = (self.table, Address(record.addr));
         let effects = match record.is_address {
-            0 => rules::name_effects(&self.key, record.port),
+            0 => self.by_name(0),
             // A proxy may be asked for the address that a name has opened.
             _ if self.is_target => {
                 let time = if is_flow == 0 { now() } else { rules::EVER };
-                rules::effects(
-                    user.sandbox,
-                    settings.table,
-                    &Address(record.addr),
-                    record.port,
-                    time,
-                )
+                rules::effects(user.sandbox, table, &addr, record.port, time)
             }
-            _ => rules::by_address(settings.table, &Address(record.addr), record.port),
+            _ => rules::by_address(table, &addr, record.port),
         };
-        let granted = rules::allow(effects, user, settings.table, is_flow != 0);
+        let granted = rules::allow(effects, user, table, is_flow != 0);
         let is_fine = granted != 0 || !self.must_be_allowed && effects & effect::DENY == 0;
         self.leased = if self.must_be_allowed && granted & mark::LEASED != 0 { effects } else { 0 };
         self.record.peer.verdict =
@@ -197,9 +219,16 @@ impl NamedHost {
 
     /// Judges an open flow again, after a reload or while it rests on a lease.
     #[inline(always)]
-    fn review(&mut self) {
+    pub fn review(&mut self) {
+        let before = self.table;
+        self.look_up();
+        host_review(self, (self.table != before).into());
+    }
+
+    #[inline(always)]
+    fn conclude_review(&mut self, is_new_table: u32) {
         let user = &self.record.peer.header;
-        if sandbox::settings(user.sandbox).is_some_and(|it| it.table != self.table) {
+        if is_new_table != 0 {
             host_decide(self, 1);
         } else if self.leased & leased_effects(user.lineage, user.sandbox, self.table, 1) == 0 {
             self.record.peer.verdict = verdict::DENIED;

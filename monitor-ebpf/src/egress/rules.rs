@@ -76,22 +76,15 @@ fn set_of(table: u32, addr: &Address) -> Option<u32> {
 }
 
 #[inline(always)]
-fn by_port(table: u32, set: u32, port: u16) -> u64 {
+pub fn by_port(table: u32, set: u32, port: u16) -> u64 {
     let port = PortKey { table, set, port: port.to_be_bytes(), unused: [0; 2] };
     PORTS.get(Key::new(8 * size_of::<PortKey>() as u32, port)).copied().unwrap_or(0)
 }
 
-/// The effects of every entry that covers a name.
+/// The set of ports of the entries that cover a name.
 #[inline(always)]
-pub fn name_effects(name: &Key<NameKey>, port: u16) -> u64 {
-    NAMES.get(name).map_or(0, |set| by_port(name.data.table, *set, port))
-}
-
-#[inline(always)]
-pub fn is_unchecked_name(name: &Key<NameKey>, port: u16) -> bool {
-    let treatments =
-        NAMES.get(name).map_or(0, |set| by_port(name.data.table, set | TREATMENTS, port));
-    treatments & u64::from(treatment::UNCHECKED) != 0
+pub fn set_of_name(name: &Key<NameKey>) -> Option<u32> {
+    NAMES.get(name).copied()
 }
 
 /// What has opened a peer to `user`. It is [`Opener::Address`] for one that nothing has.

@@ -19,7 +19,7 @@ use monitor_common::{
 
 use super::{
     local::Ends,
-    named::{NamedHost, host_problem, host_report, host_review},
+    named::{NamedHost, host_problem, host_report},
     packet::Packet,
     tag,
 };
@@ -51,6 +51,8 @@ pub struct Stream {
     /// When a part of the pending message was first held back, or 0.
     held_since: u64,
     has_begun: bool,
+    /// The last byte has ended a host, which is yet to be judged.
+    is_at_host: bool,
 }
 
 #[inline(always)]
@@ -94,7 +96,7 @@ pub fn passes(
     let Some(stream) = storage(socket, 0) else { return true };
     let is_enforced = settings.mode == mode::ENFORCE;
     if is_enforced && stream.host.may_have_lapsed(settings.table) {
-        host_review(&raw mut stream.host);
+        stream.host.review();
     }
     let is_unread = stream.host.is_refused() || stream.sent.is_done();
     let passes = is_unread || stream.take(packet, address_of(socket), is_enforced);
@@ -107,6 +109,7 @@ pub fn passes(
     passes
 }
 
+verified_once!(host_take = Stream::take_host());
 verified_once!(host_judge = Stream::judge());
 verified_once!(stream_read = Stream::read(byte: u32));
 verified_once!(stream_skip = Stream::skip());
@@ -137,6 +140,10 @@ impl Stream {
             let has_names = !self.trial.is_encrypted();
             repeat(len, self, move |stream, _| {
                 stream_read(stream, packet.byte(stream.at).into());
+                if stream.is_at_host {
+                    stream.host.look_up();
+                    host_judge(stream);
+                }
                 stream.at < stream.end
             });
             if has_names && self.trial.problem == 0 && packet.has_shared_pages() {
@@ -201,8 +208,15 @@ impl Stream {
     fn read(&mut self, byte: u32) {
         self.at += 1;
         if self.trial.read(byte as u8) == Step::Host {
-            host_judge(self);
+            host_take(self);
         }
+        if !self.is_at_host {
+            self.go_on();
+        }
+    }
+
+    #[inline(always)]
+    fn go_on(&mut self) {
         if self.host.is_refused() || self.trial.problem != 0 || self.trial.is_done() {
             self.at = self.end;
         }
@@ -210,8 +224,18 @@ impl Stream {
     }
 
     #[inline(always)]
+    fn take_host(&mut self) {
+        self.is_at_host = self.host.take(&mut self.trial);
+        if !self.is_at_host {
+            self.trial.judged(Opener::Address);
+        }
+    }
+
+    #[inline(always)]
     fn judge(&mut self) {
+        self.is_at_host = false;
         let opener = self.host.judge(&self.trial);
         self.trial.judged(opener);
+        self.go_on();
     }
 }
