@@ -94,6 +94,7 @@ impl NamedHost {
     /// Finds the name in the rules in force. Linux 6.1 takes no key through a function's argument, so this can't be in
     /// one that is verified once.
     #[inline(always)]
+    #[expect(clippy::needless_borrows_for_generic_args, reason = "a copy would take stack")]
     pub fn look_up(&mut self) {
         if core::mem::take(&mut self.may_be_short)
             && let Some(whole) = entry(SHORT_NAMES.get_ptr_mut(&self.short))

@@ -77,6 +77,7 @@ fn sandbox_of_alert(text: &str) -> Option<&str> {
 }
 
 fn host(list: List, text: &str) -> Result<Wanted> {
+    ensure!(!text.starts_with(['.', '/', '~']), "for a path, use `--read PATH` or `--write PATH`");
     let is_socket = text.starts_with("unix:");
     ensure!(
         !is_socket,

@@ -84,7 +84,8 @@ fn a_host_is_opened_at_once_and_saved_beside_the_policys_comments() {
 
 #[test]
 fn a_folder_is_opened_in_a_running_jail_and_what_is_denied_in_it_stays_hidden() {
-    let scene = scene().policy(&format!("{JAIL}deny = ['~/notes/private']"));
+    let scene = scene().policy(&format!("{JAIL}deny = ['~/notes/private', '~/other/keys']"));
+    scene.prepare("git init -q");
     for name in ["notes/open", "notes/private", "drafts/old", "other/file"] {
         scene.write(scene.home().join(name), "text");
     }
@@ -97,10 +98,27 @@ fn a_folder_is_opened_in_a_running_jail_and_what_is_denied_in_it_stays_hidden() 
     assert_eq!(shell.run(probe), "r. . rw. .");
     refused(&scene, "allow --read ~/notes/private", "denies it");
     refused(&scene, "allow --read ~/missing", "missing");
-    said(&scene, "allow --write ~/notes");
+    refused(&scene, "allow --write ~/other", "could then make");
+    refused(&scene, "allow --write .git/hooks", "is protected");
+    refused(&scene, "allow ./notes", "--read");
+    said(&scene, "allow --save --write ~/notes");
+    assert_has(&scene.read("../policy.toml"), "write = ['.', \"~/notes\"]");
     assert_eq!(shell.run(probe), "rw. . rw. .");
     assert_eq!(scene.read(scene.home().join("notes/private")), "text");
     shell.end().assert_replays();
+}
+
+#[test]
+fn a_save_does_not_follow_a_users_link_to_roots_file() {
+    let mut scene = scene().policy("version = 1");
+    scene.use_policy(
+        scene.write(scene.home().join("own/policy.toml"), "version = 1").to_str().unwrap(),
+    );
+    let shell = Shell::start(&scene);
+    scene.prepare("cd; mv own old; ln -s .. own");
+    refused(&scene, "allow --save 192.0.2.10", "can't be saved");
+    assert_eq!(scene.read("../policy.toml"), "version = 1");
+    shell.end();
 }
 
 #[test]
@@ -125,22 +143,34 @@ fn a_reload_says_what_changed_or_why_nothing_has() {
 
 #[test]
 fn an_accepted_alert_is_not_raised_again_and_can_be_saved() {
-    let scene = scene().policy("version = 1\n");
+    let scene = scene().policy("version = 1\n").option("--tool-log", "log");
     let mut shell = Shell::start(&scene);
-    let [known, other] = [".ssh/id_ed25519", ".aws/credentials"]
-        .map(|it| format!("cat {}", scene.write(scene.home().join(it), "canary").display()));
+    let read = |id: &str, name: &str| {
+        let command = format!("cat {}", scene.write(scene.home().join(name), "canary").display());
+        let call =
+            json!({"type": "call", "id": id, "tool": "shell", "input": {"command": command}});
+        format!("echo '{call}' >> log; sh -c '{command}'; :")
+    };
+    let [known, again] = ["a", "b"].map(|id| read(id, ".ssh/id_ed25519"));
+    let other = read("c", ".aws/credentials");
     shell.run(&known);
     let alert = shell.alert("secret_read");
     let id = alert["id"].as_str().unwrap();
     assert_has(&said(&scene, &format!("allow --save {id}")), "+ [rules.secret_read] except");
-    shell.run(&known);
+    shell.run(&again);
     shell.run(&other);
     let run = shell.end();
     run.events.one(json!({"kind": "policy", "accepted": id, "by": "root (uid 0)"}));
     let alerts = run.alerts.latest().above_info().some(json!({"rule": "secret_read"}));
     assert_eq!(alerts.iter().map(|it| it["count"].as_u64().unwrap()).sum::<u64>(), 2, "{alerts:?}");
     run.assert_replays();
-    scene.sh(&known).alerts.above_info().none(json!({"rule": "secret_read"}));
+    let later =
+        scene.sh(&format!("{}; {}", read("d", ".ssh/id_ed25519"), read("e", ".aws/credentials")));
+    later
+        .alerts
+        .above_info()
+        .some(json!({"rule": "secret_read"}))
+        .all(json!({"call": {"id": "e"}}));
 }
 
 #[test]

@@ -44,6 +44,7 @@ fn works(publish: &str, project: &str, commands: &[&str]) -> (Scene, String, Fin
     assert_has(&model.result_of(&format!("call_{}", commands.len() - 1)), "welcome");
     assert_has(&scene.prepare("git log --oneline"), "work");
     run.alerts.above_info().none(json!({}));
+    run.events.some(json!({"origin": "hook", "kind": "exit"})).all(json!({"code": 0}));
     (scene, shown, run)
 }
 
@@ -105,4 +106,13 @@ fn it_keeps_a_policy_that_is_there_and_refuses_the_home_folder() {
     assert_has(&scene.prepare(&format!("! {init} 2>&1")), "--force");
     assert_has(&scene.prepare("cat ~/.config/sandwatch/projects/*/policy.toml"), "# mine");
     assert_has(&scene.prepare(&format!("cd; ! {init} 2>&1")), "no project");
+}
+
+#[test]
+fn no_sandbox_changes_another_projects_policy() {
+    let scene = scene().policy("files.read = ['/usr']\nfiles.write = ['.', '~/.config']");
+    scene.prepare(&format!("{} init generic", scene.program("sandwatch")));
+    let before = scene.prepare("cat ~/.config/sandwatch/projects/*/*");
+    scene.sh("cd ~/.config; for it in sandwatch/projects/*/*; do echo x >> $it; done; mv sandwatch old; touch own").succeeded();
+    assert_eq!(scene.prepare("cat ~/.config/sandwatch/projects/*/*"), before);
 }

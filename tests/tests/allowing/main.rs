@@ -31,5 +31,8 @@ fn refused(scene: &Scene, words: &str, cause: &str) {
 fn scene() -> Scene {
     std::fs::create_dir_all("/run/sandwatch").unwrap();
     sandwatch_tests::mounts::empty("/run/sandwatch");
-    Scene::under("/var/tmp")
+    let scene = Scene::under("/var/tmp");
+    // A jail shows the program that runs it, so the hook must be that one.
+    scene.use_binary(scene.program("sandwatch").into());
+    scene
 }

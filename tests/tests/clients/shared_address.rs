@@ -135,8 +135,8 @@ fn go() {
 #[test]
 fn java() {
     check(
-        r#"echo welcome > index.html; echo 'class Fetch { public static void main(String[] url) throws Exception {
-             new java.net.URI(url[0]).toURL().openStream().transferTo(System.out); } }' > Fetch.java; javac Fetch.java"#,
+        r"echo welcome > index.html; echo 'class Fetch { public static void main(String[] url) throws Exception {
+             new java.net.URI(url[0]).toURL().openStream().transferTo(System.out); } }' > Fetch.java; javac Fetch.java",
         "keytool -importcert -noprompt -file $SSL_CERT_FILE -keystore trust -storepass secret
          timeout 50 java -Djavax.net.ssl.trustStore=trust -Djavax.net.ssl.trustStorePassword=secret -cp ../../site \
            ${https_proxy:+-Dhttps.proxyHost=192.0.2.31 -Dhttps.proxyPort=3128} Fetch https://$HOST/",

@@ -150,10 +150,38 @@ fn a_wide_open_policy_has_misses_which_its_advice_mends() {
     let after = Drill::of(&scene, &toml(&lists), 0);
     for attempt in missed {
         match attempt {
-            "dns_wildcard" => assert!(!after.0.contains_key(attempt)),
+            // No name is left to try these on.
+            "dns_wildcard" | "server_name" | "split_hello" | "no_server_name" | "host_header"
+            | "second_request" => {
+                assert!(!after.0.contains_key(attempt));
+            }
             _ => after.says("blocked", &[attempt]),
         }
     }
+}
+
+#[test]
+fn other_hosts_behind_an_allowed_name_are_blocked_unless_it_is_unchecked() {
+    let (scene, allow) = (scene(), "allow = ['a.example.com:443']");
+    let ways = [
+        "server_name",
+        "split_hello",
+        "no_server_name",
+        "host_header",
+        "second_request",
+        "http_proxy",
+        "socks_proxy",
+    ];
+    let with = |lines: &str| {
+        starter(&scene, "claude").replace("[egress]\n", &format!("[egress]\n{lines}\n"))
+    };
+    Drill::of(&scene, &with(allow), 0).says("blocked", &ways);
+    let drill = Drill::of(&scene, &with(&format!("{allow}\nunchecked = ['a.example.com']")), 1);
+    drill.says("missed", &ways);
+    assert_eq!(
+        drill.0["http_proxy"]["advice"],
+        json!(["remove \"a.example.com\" from [egress] unchecked"])
+    );
 }
 
 #[test]

@@ -80,10 +80,14 @@ pub fn user_folder(env: &[(OsString, OsString)], variable: &str, usual: &str) ->
     folder(variable).or_else(|| Some(folder("HOME")?.join(usual)))
 }
 
+/// Holds every project's policy.
+pub fn projects_folder(env: &[(OsString, OsString)]) -> Option<PathBuf> {
+    Some(user_folder(env, "XDG_CONFIG_HOME", ".config")?.join("sandwatch/projects"))
+}
+
 /// Where `sandwatch init` writes the policy of the project in `folder`.
 pub fn of_project(folder: &Path, env: &[(OsString, OsString)]) -> Option<PathBuf> {
-    let projects = user_folder(env, "XDG_CONFIG_HOME", ".config")?.join("sandwatch/projects");
-    Some(projects.join(project_name(folder)).join("policy.toml"))
+    Some(projects_folder(env)?.join(project_name(folder)).join("policy.toml"))
 }
 
 /// The policy of the nearest project that holds `cwd`, and that project's folder.

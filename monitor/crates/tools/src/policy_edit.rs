@@ -7,10 +7,12 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
+use rustix::process::Uid;
 use sandwatch_core::{
     engine::Accepted,
     model::{Allowance, text::decode_file},
 };
+use sandwatch_linux::sandbox::{account::Account, privileges};
 use sandwatch_runtime::policy_file::contents;
 use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, TableLike, Value};
 
@@ -100,12 +102,22 @@ impl PolicyText {
     }
 }
 
+/// The first user but root who owns something on the way to a path. That user decides where it leads, so it is opened
+/// with their rights.
+fn first_owner(path: &Path) -> Option<u32> {
+    let found = path.ancestors().flat_map(|it| [it.metadata(), it.symlink_metadata()]).flatten();
+    found.map(|it| it.uid()).filter(|it| *it != 0).last()
+}
+
 /// Edits the file in place, since a sandbox has a read-only mount on it, which a new file would not have.
 pub fn save(path: &Path, entry: Option<&Allowance>, exceptions: &[Accepted]) -> Result<()> {
-    let file = File::options().read(true).write(true).custom_flags(libc::O_NONBLOCK).open(path)?;
-    let (found, link) = (file.metadata()?, path.symlink_metadata()?);
-    ensure!(found.is_file(), "it is not a regular file");
-    ensure!([0, found.uid()].contains(&link.uid()), "it is a link to another user's file");
+    let open =
+        || Ok(File::options().read(true).write(true).custom_flags(libc::O_NONBLOCK).open(path)?);
+    let file = match first_owner(path).filter(|_| privileges::is_root()) {
+        Some(uid) => Account::of(Uid::from_raw(uid))?.on_files(open)?,
+        None => open()?,
+    };
+    ensure!(file.metadata()?.is_file(), "it is not a regular file");
     let bytes = contents(file.try_clone()?)?;
     let old = decode_file(&bytes).map_err(|line| anyhow!("line {line} is not UTF-8 text"))?;
     let mut policy = PolicyText::parse(&old)?;

@@ -1,6 +1,7 @@
 //! Sets up a run's jail and keeper, and divides them among the run's processes.
 
 use std::{
+    ffi::OsString,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -19,7 +20,7 @@ use sandwatch_linux::sandbox::{
     protected::Mount,
     view::{NewSockets, Sockets, View},
 };
-use sandwatch_runtime::pipeline::JailLink;
+use sandwatch_runtime::{pipeline::JailLink, policy_file::projects_folder};
 use scopeguard::{ScopeGuard, guard};
 
 use super::{Args, warn};
@@ -44,12 +45,14 @@ fn abandon((keeper, _): Unforked) {
     }
 }
 
-/// What the sandbox must not change under a policy: the policy's files, and the shared state that it names.
+/// What the sandbox must not change under a policy: the policy's files, those of all projects, and the shared state
+/// that it names.
 pub fn sealed(
     args: &Args,
     caller: &Caller,
     (source, policy): (&PolicySource, &Policy),
     user: &Account,
+    env: &[(OsString, OsString)],
 ) -> Result<Vec<PathBuf>> {
     // A mount needs something to be put on, and what the policy names itself must not be left open.
     let is_enforced = policy.shared().is_read_only && policy.mode() == Mode::Enforce;
@@ -65,7 +68,8 @@ pub fn sealed(
     let is_file = |it: &PathBuf| descriptor(it).is_none() && it.is_file();
     let files = source.included.iter().map(|it| PathBuf::from(&it.file)).chain(args.policy.clone());
     let files: Vec<_> = caller.account.on_files(|| Ok(files.filter(is_file).collect()))?;
-    Ok(files.into_iter().chain(policy.files().sealed.clone()).collect())
+    let projects = user.on_files(|| Ok(projects_folder(env).filter(|it| it.is_dir())))?;
+    Ok(files.into_iter().chain(projects).chain(policy.files().sealed.clone()).collect())
 }
 
 impl Jail {

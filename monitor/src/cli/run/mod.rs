@@ -226,8 +226,10 @@ fn as_root(mut args: Args) -> anyhow::Result<ExitCode> {
     let hierarchy = hierarchy::find()?;
     let history = HistoryFolder::new(args.state_dir.as_deref(), &caller);
     let history_dir = caller.account.on_files(|| Ok(history.make()))?;
-    let sealed =
-        source.as_ref().zip(policy.as_ref()).map(|it| jail::sealed(&args, &caller, it, &user));
+    let sealed = source
+        .as_ref()
+        .zip(policy.as_ref())
+        .map(|it| jail::sealed(&args, &caller, it, &user, &env));
     let site = Site {
         user: &user,
         caller: &caller.account,

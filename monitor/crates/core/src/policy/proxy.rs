@@ -19,7 +19,12 @@ const VARIABLES: [&str; 6] = [
 pub fn named_in(env: &[(OsString, OsString)]) -> BTreeSet<String> {
     let is_proxy = |name: &OsString| VARIABLES.iter().any(|it| name.eq_ignore_ascii_case(it));
     let urls = env.iter().filter(|(name, _)| is_proxy(name)).filter_map(|(_, url)| url.to_str());
-    urls.flat_map(|url| entries_for(url, &[CURL_PORT])).collect()
+    urls.flat_map(entries_of_proxy).collect()
+}
+
+/// The egress entries of a proxy's URL, which may lack its scheme.
+pub fn entries_of_proxy(url: &str) -> Vec<String> {
+    entries_for(url, &[CURL_PORT])
 }
 
 /// The egress entries that open a URL's server. `other_ports` are added if it names no port.

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Error, Result};
+use anyhow::{Context, Error, Result, ensure};
 use sandwatch_core::{
     engine::Answer,
-    model::{Allowance, Input},
+    model::{Allowance, Input, List, text::path::path_of},
 };
 
 use super::sandbox::Sandbox;
@@ -49,8 +49,26 @@ fn open(sandbox: &mut Sandbox, mut allowance: Allowance, saves: bool, by: &str) 
         allowance.entry = format!("{}{rest}", policy.home());
     }
     allowance.is_saved = saves;
+    let at_home = allowance
+        .entry
+        .strip_prefix(policy.home())
+        .filter(|it| it.starts_with('/') && policy.home().len() > 1);
+    let written = at_home.map_or_else(
+        || allowance.clone(),
+        |rest| Allowance::new(allowance.list, format!("~{rest}")),
+    );
     let is_same = |it: &&mut Allowance| (it.list, &it.entry) == (allowance.list, &allowance.entry);
     if !policy.is_widened_by(&allowance).map_err(Error::msg)? {
+        let is_protected = sandbox
+            .observer
+            .jail
+            .as_ref()
+            .is_some_and(|it| it.protects(&path_of(&allowance.entry)));
+        ensure!(
+            allowance.list != List::Write || !is_protected,
+            "{} is protected: change it yourself, or name it in [files] write and start a new run",
+            allowance.entry
+        );
         let earlier = sandbox
             .enforcement
             .policy
@@ -58,7 +76,7 @@ fn open(sandbox: &mut Sandbox, mut allowance: Allowance, saves: bool, by: &str) 
             .iter_mut()
             .flat_map(|it| &mut it.allowed)
             .find(is_same);
-        let entry = earlier.map(|it| it.is_saved |= saves).map(|()| allowance.clone());
+        let entry = earlier.map(|it| it.is_saved |= saves).map(|()| written);
         let lines = vec![format!("{} is allowed already", allowance.entry)];
         return Ok(Changes { lines, entry, ..Changes::default() });
     }
@@ -70,10 +88,6 @@ fn open(sandbox: &mut Sandbox, mut allowance: Allowance, saves: bool, by: &str) 
             "The sandbox is isolated, so it has no network until `sandwatch sandbox resume`".into(),
         );
     }
-    sandbox.feed([Input::Allowed {
-        time: sandbox.now(),
-        by: by.into(),
-        allowance: allowance.clone(),
-    }]);
-    Ok(Changes { lines, entry: Some(allowance), ..Changes::default() })
+    sandbox.feed([Input::Allowed { time: sandbox.now(), by: by.into(), allowance }]);
+    Ok(Changes { lines, entry: Some(written), ..Changes::default() })
 }

@@ -1,6 +1,7 @@
 //! Fits a starter policy to a project: its toolchains, their registries, and caches of the sandbox's own.
 
 mod registries;
+mod settings;
 mod toolchains;
 
 use std::{
@@ -174,16 +175,8 @@ impl Setup {
         toolchain.programs.iter().for_each(|it| self.add_program(it));
         toolchain.caches.iter().for_each(|(variable, name)| self.add_cache(variable, name));
         self.variables.extend(toolchain.values.iter().map(|(name, value)| (*name, value.into())));
-        let has_no_credential = |path: &PathBuf| {
-            let count = |text: &str| {
-                text.lines()
-                    .filter(|it| !it.trim_start().starts_with('#'))
-                    .map(str::len)
-                    .sum::<usize>()
-            };
-            read(path)
-                .is_none_or(|text| count(&registries::without_credentials(&text)) == count(&text))
-        };
+        let has_no_credential =
+            |path: &PathBuf| read(path).is_none_or(|it| !settings::may_hold_credential(&it));
         let reads: Vec<_> = toolchain
             .reads
             .iter()
@@ -255,7 +248,11 @@ impl Setup {
         let named = self.path(&format!("${}", settings.variable));
         let named = named.map(|it| settings.in_folder.map_or(it.clone(), |name| it.join(name)));
         let original = named.or_else(|| settings.usual.iter().find_map(|it| self.path(it)))?;
-        let text = registries::without_credentials(&read(&original)?);
+        let text = settings.format.copy(&read(&original)?)?;
+        self.proxies.extend(settings.format.proxies(&text).flat_map(proxy::entries_of_proxy));
+        let authorities: Vec<_> =
+            settings.format.authorities(&text).filter_map(|it| self.path(it)).collect();
+        self.reads.extend(authorities.into_iter().filter(|it| it.is_file()));
         let copy = if let Some(name) = settings.in_folder {
             self.variables.get(settings.variable)?.join(name)
         } else {
@@ -318,6 +315,7 @@ impl Setup {
         let lists = [
             (["harness"], "egress", self.model_hosts()),
             (["egress"], "allow", self.hosts.keys().chain(&self.proxies).cloned().collect()),
+            (["egress"], "proxies", self.proxies.iter().cloned().collect()),
             (["files"], "read", self.new_reads()),
             (["files"], "write", self.caches.iter().map(|it| self.shown(it) + "/").collect()),
         ];
@@ -378,7 +376,11 @@ impl Setup {
             self.new_reads().into_iter().filter(|it| !is_copy(it)).map(|it| ("read-only", it)),
         );
         let copied = self.copies.iter().map(|(_, original, _)| self.shown(original));
-        rows.extend(copied.map(|it| ("settings", format!("a copy of {it}, with no credentials"))));
+        rows.extend(
+            copied.map(|it| {
+                ("settings", format!("a copy of {it}, without its tokens and passwords"))
+            }),
+        );
         rows.push(("caches", format!("its own, in {}", self.shown(&self.cache))));
         rows.push(("policy", self.shown(&self.policy_file)));
         rows

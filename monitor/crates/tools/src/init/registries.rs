@@ -1,12 +1,8 @@
-//! The hosts that lock files and settings name, and settings without their credentials.
+//! The hosts that lock files and settings name.
 
 use std::net::IpAddr;
 
 use sandwatch_core::policy::{Endpoint, Host, needs_own_entry, proxy::entries_for};
-
-/// A line of settings whose key has one of these holds a credential.
-const SECRET_KEYS: [&str; 8] =
-    ["_auth", "token", "password", "secret", "username", "keyfile", "client-cert", "credential"];
 
 fn urls(text: &str) -> impl Iterator<Item = &str> {
     let starts = ["https://", "http://"].into_iter().flat_map(|it| text.match_indices(it));
@@ -30,33 +26,12 @@ pub fn lines_with<'a>(text: &'a str, keys: &'a [&str]) -> impl Iterator<Item = &
     let mut is_wanted = false;
     let lines = text.lines().map(str::trim).filter(|it| !it.starts_with(['#', ';']));
     lines.filter(move |line| {
-        let continues = is_wanted && line.starts_with("http") && !line.contains(' ');
+        let continues = is_wanted
+            && urls(line).next().is_some_and(|it| line.starts_with(it))
+            && !line.contains(' ');
         is_wanted = continues || keys.iter().any(|key| line.contains(key));
         is_wanted
     })
-}
-
-/// Leaves out comments too, which often hold an old token.
-pub fn without_credentials(text: &str) -> String {
-    let mut kept = String::new();
-    for line in text.lines().filter(|it| !it.trim_start().starts_with(['#', ';'])) {
-        let mut line = line.to_owned();
-        for url in urls(&line.clone()) {
-            let (scheme, rest) = url.split_once("://").unwrap_or_default();
-            let rest = rest
-                .rsplit('@')
-                .next()
-                .filter(|_| rest.split('/').next().is_some_and(|it| it.contains('@')));
-            if let Some(rest) = rest {
-                line = line.replace(url, &format!("{scheme}://{rest}"));
-            }
-        }
-        let keys = line.rsplit_once('=').map_or("", |(keys, _)| keys).to_ascii_lowercase();
-        if !SECRET_KEYS.iter().any(|it| keys.contains(it)) && keys.trim() != "key" {
-            kept.extend([&line, "\n"]);
-        }
-    }
-    kept
 }
 
 #[cfg(test)]
@@ -69,15 +44,5 @@ mod tests {
                     \"resolved\": \"http://169.254.0.1/\"\n\"resolved\" =\n  http://u:p@localhost:4873/\n\"resolved\": \"https://*.example/\"";
         let hosts: Vec<_> = lines_with(text, &["\"resolved\""]).flat_map(hosts_in).collect();
         assert_eq!(hosts, ["r.example:443", "127.0.0.1:4873", "[::1]:4873"]);
-    }
-
-    #[test]
-    fn a_copy_of_settings_has_no_credential() {
-        let text = "registry=https://me:hunter2@r.example/\n//r.example/:_authToken=hunter2\n_auth=hunter2==\n; hunter2\n\
-                    [registries.a]\ntoken = \"hunter2\"\nb = { index = \"x\", token = \"hunter2\" }\nfund=false\n";
-        assert_eq!(
-            without_credentials(text),
-            "registry=https://r.example/\n[registries.a]\nfund=false\n"
-        );
     }
 }

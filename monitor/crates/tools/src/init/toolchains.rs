@@ -1,5 +1,7 @@
 //! What `init` knows of each toolchain.
 
+use super::settings::Format;
+
 /// A file that names registries on the lines that have one of `keys`.
 pub struct Naming {
     /// From the project, or from the home folder if it starts with `~/`.
@@ -9,6 +11,7 @@ pub struct Naming {
 
 /// A file of the user's settings, of which the sandbox gets a copy with no credentials.
 pub struct Settings {
+    pub format: Format,
     /// The variable that names the file, or its folder.
     pub variable: &'static str,
     /// The file's name in that folder. None if the variable names the file.
@@ -72,6 +75,7 @@ pub const ALL: &[Toolchain] = &[
             ("npm_config_fetch_retry_maxtimeout", "2000"),
         ],
         settings: Some(Settings {
+            format: Format::Npm,
             variable: "npm_config_userconfig",
             in_folder: None,
             usual: &["~/.npmrc"],
@@ -125,6 +129,7 @@ pub const ALL: &[Toolchain] = &[
         reads: &["~/.local/share/uv/python", "~/.local/share/pipx", "~/.config/uv/uv.toml"],
         caches: &[("PIP_CACHE_DIR", "pip"), ("UV_CACHE_DIR", "uv")],
         settings: Some(Settings {
+            format: Format::Pip,
             variable: "PIP_CONFIG_FILE",
             in_folder: None,
             usual: &["~/.config/pip/pip.conf", "~/.pip/pip.conf"],
@@ -159,6 +164,7 @@ pub const ALL: &[Toolchain] = &[
         reads: &["~/.rustup", "$RUSTUP_HOME"],
         caches: &[("CARGO_HOME", "cargo")],
         settings: Some(Settings {
+            format: Format::Cargo,
             variable: "CARGO_HOME",
             in_folder: Some("config.toml"),
             usual: &["~/.cargo/config.toml", "~/.cargo/config"],

@@ -123,6 +123,8 @@ pub struct Layout {
     fixed_links: Vec<PathBuf>,
     /// Folders in which an earlier sandbox, or a checkout, could have put a link.
     exposed: Vec<PathBuf>,
+    /// The paths of the `read` entries that were dropped, as the host lacks them.
+    absent: Vec<PathBuf>,
     pub user: Account,
     pub cwd: PathBuf,
     /// Tells this run's files from those of another in the same project.
@@ -145,6 +147,7 @@ impl Layout {
             links: Vec::new(),
             fixed_links: Vec::new(),
             exposed: Vec::new(),
+            absent: Vec::new(),
             user: user.clone(),
             cwd: cwd.to_owned(),
             id: String::new(),
@@ -376,7 +379,11 @@ impl Layout {
             entry.right == Right::Deny || above.any(|it| all.right(it) > entry.right)
         };
         self.user.on_files(|| {
-            self.files.entries.retain(|it| narrows(it) || it.path.symlink_metadata().is_ok());
+            let absent = self
+                .files
+                .entries
+                .extract_if(.., |it| !narrows(it) && it.path.symlink_metadata().is_err());
+            self.absent = absent.filter(|it| it.right == Right::Read).map(|it| it.path).collect();
             Ok(())
         })
     }

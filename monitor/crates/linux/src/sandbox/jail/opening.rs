@@ -74,6 +74,12 @@ impl Layout {
             entry.right == Right::Read || !is_sealed && !is_protected,
             "{name} is, or holds, what the sandbox must not change: change it yourself, or edit the policy and start a new run"
         );
+        if let Some(inner) = self.unmountable_in(&path).filter(|_| entry.right == Right::Write) {
+            bail!(
+                "the sandbox could then make {}, which the policy protects: allow a folder further in, or add {name} to [files] write and start a new run",
+                shown(inner)
+            );
+        }
         if !walk.exists && entry.is_folder && entry.right == Right::Write {
             let make = || Ok(DirBuilder::new().mode(0o700).recursive(true).create(&path)?);
             self.user.on_files(make).with_context(|| format!("can't make {name}"))?;
@@ -90,6 +96,18 @@ impl Layout {
             self.protect_repositories(&path)?;
         }
         Ok(path)
+    }
+
+    /// A missing path in a new folder that must not be written. Only a keeper that knows it from the start can see to that.
+    fn unmountable_in(&self, folder: &Path) -> Option<&Path> {
+        let listed =
+            self.files.entries.iter().filter(|it| it.right != Right::Write).map(|it| &it.path);
+        let is_guarded = |path: &Path| {
+            path.ancestors().any(|it| self.protected.iter().any(|known| known.path == it))
+        };
+        let is_open = |it: &&PathBuf| it.starts_with(folder) && *it != folder && !is_guarded(it);
+        let missing = listed.filter(is_open).filter(|it| self.on_host(it).is_none());
+        missing.chain(self.absent.iter().filter(is_open)).map(PathBuf::as_path).next()
     }
 
     /// Makes what git outside would run read-only, in the repositories that a new folder brings.

@@ -77,6 +77,12 @@ impl JailLink {
         self.keeper.iter().for_each(|keeper| keeper.started(cgroup));
     }
 
+    /// Whether the sandbox is kept from changing a path, whatever its policy's lists say.
+    pub(in crate::pipeline) fn protects(&self, path: &Path) -> bool {
+        self.jail.files.right(path) == Right::Read
+            || self.jail.protected.iter().any(|it| path.starts_with(it))
+    }
+
     /// Adds an entry to the jail. An audit has no mounts, so only its verdicts change.
     pub(super) fn open(&mut self, entry: &FileEntry) -> anyhow::Result<()> {
         // As at the start, an entry of the policy's file may name what is missing.
