@@ -11,7 +11,7 @@ use aya_ebpf::{
     maps::RingBuf,
 };
 use monitor_common::{
-    records::{File, Header, RING_BYTES},
+    records::{File, Header, RING_BYTES, verdict},
     syscalls::op,
 };
 
@@ -26,8 +26,8 @@ pub static EVENTS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 const SIZE: u64 = RING_BYTES as u64;
 /// While fewer bytes than this are unread, there is room for all and no share is counted.
 const SHARE_THRESHOLD: u64 = SIZE / 16;
-/// File records wake the monitor only once this much waits, which is about 200 of them. A wake-up costs it as much as
-/// dozens of records do, and its next tick reads them anyway.
+/// Files and allowed connections wake the monitor only once this much waits, which is about 200 records. A wake-up costs
+/// it as much as dozens of records do, and its next tick reads them anyway.
 const WAKEUP_THRESHOLD: u64 = 32 << 10;
 
 /// A position in the record that last woke the monitor. Until that has been read, no other needs to.
@@ -73,7 +73,7 @@ pub extern "C" fn count_record(sandbox: u32, is_sent: u32) -> u32 {
 /// Charges a record of `len` bytes to the sandbox's share. None if it does not fit.
 #[inline(always)]
 pub fn admit(sandbox: u32, rank: Rank, len: usize) -> Option<Wakeup> {
-    admit_as(sandbox, rank as u32, len, 0)
+    admit_as(sandbox, rank as u32, len, 1)
 }
 
 /// Most file records can wait. For an unresolved path or a new name, the monitor must look at the disk before that
@@ -83,7 +83,13 @@ pub fn admit_file(file: &File, rank: u32, len: usize) -> Option<Wakeup> {
     const NAMING: u32 = (1 << op::RENAME) | (1 << op::LINK) | (1 << op::SYMLINK);
     // With no branch, which the verifier would follow through every caller.
     let is_naming = (NAMING >> (u32::from(file.op) % u32::BITS)) & 1;
-    admit_as(file.header.sandbox, rank, len, file.path.stuck | file.from.stuck | is_naming)
+    let is_other = rank / Rank::Other as u32;
+    admit_as(
+        file.header.sandbox,
+        rank,
+        len,
+        file.path.stuck | file.from.stuck | is_naming | is_other,
+    )
 }
 
 #[inline(always)]
@@ -96,7 +102,7 @@ fn admit_as(sandbox: u32, rank: u32, len: usize, is_urgent: u32) -> Option<Wakeu
 #[inline(never)]
 pub extern "C" fn ring_admit(sandbox: u32, rank: u32, len: u64, is_urgent: u32) -> u32 {
     let waiting = EVENTS.query(BPF_RB_AVAIL_DATA.into());
-    if waiting < WAKEUP_THRESHOLD && rank != Rank::Other as u32 && is_urgent == 0 {
+    if waiting < WAKEUP_THRESHOLD && is_urgent == 0 {
         return BPF_RB_NO_WAKEUP;
     }
     let consumed = EVENTS.query(BPF_RB_CONS_POS.into());
@@ -144,8 +150,18 @@ pub fn output<T>(record: &T, len: usize, Wakeup(flags): Wakeup) -> bool {
 
 #[inline(always)]
 pub fn send<T>(sandbox: u32, record: &T) {
+    send_as(sandbox, record, 1);
+}
+
+/// For the record of a connection, which can wait if that was allowed.
+#[inline(always)]
+pub fn send_judged<T>(sandbox: u32, record: &T, verdict: u32) {
+    send_as(sandbox, record, verdict ^ verdict::ALLOWED);
+}
+
+#[inline(always)]
+fn send_as<T>(sandbox: u32, record: &T, is_urgent: u32) {
     let len = size_of::<T>();
-    let is_sent =
-        admit(sandbox, Rank::Other, len).is_some_and(|wakeup| output(record, len, wakeup));
-    count_record(sandbox, is_sent.into());
+    let admitted = admit_as(sandbox, Rank::Other as u32, len, is_urgent);
+    count_record(sandbox, admitted.is_some_and(|wakeup| output(record, len, wakeup)).into());
 }

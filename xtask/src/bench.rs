@@ -14,6 +14,8 @@ use crate::{
 pub enum Benchmark {
     /// What egress control costs
     Egress,
+    /// What the check of the server name adds to TLS
+    Tls,
     /// How long a new container runs before the daemon polices it
     Gap,
     /// How often an effect is given the right tool call
@@ -56,6 +58,7 @@ pub fn run(
         Benchmark::Hook => ("hook", &[]),
         Benchmark::Cost => ("cost", &[("bpftrace", "bpftrace"), ("git", "git"), ("npm", "npm")]),
         Benchmark::Scale => ("scale", &[]),
+        Benchmark::Tls => ("tls", &[("dnsmasq", "dnsmasq-base"), ("openssl", "openssl")]),
         Benchmark::Sensors => ("sensors", &[]),
         Benchmark::Report => return report::measure(is_debug),
         Benchmark::Detection => return detect(rows, is_debug, is_short),

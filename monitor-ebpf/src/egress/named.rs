@@ -256,7 +256,7 @@ impl NamedHost {
         if self.has_lapsed {
             header.kind = kind::LAPSED;
         }
-        ring::send(header.sandbox, &self.record);
+        ring::send_judged(header.sandbox, &self.record, self.record.peer.verdict);
         self.record.peer.header.process = process;
     }
 }

@@ -108,8 +108,9 @@ pub fn bring_up_to_date(user: &mut Header, tgid: u32) {
 pub fn report(user: &Header, ends: &Ends, op: u8, verdict: u32) {
     let addr = if op == op::ACCEPT { ends.from } else { ends.to }.0;
     let (port, protocol) = (ends.to_port, ends.protocol as u16);
-    ring::send(
+    ring::send_judged(
         user.sandbox,
         &Inet { header: *user, addr, port, protocol, op: op.into(), verdict, problem: 0 },
+        verdict,
     );
 }

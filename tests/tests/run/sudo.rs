@@ -203,3 +203,19 @@ fn an_interrupt_reaches_a_drill_across_sudo() {
     assert_eq!((output.status.signal(), output.stdout.len()), (Some(libc::SIGINT), 0));
     assert!(!family.into_iter().any(host::is_alive));
 }
+
+#[test]
+fn allow_and_reload_ask_for_sudo_and_are_stored_with_the_person() {
+    let scene = scene(NO_PASSWORD);
+    scene.write("policy.toml", "version = 1\n");
+    let line = "$SW run --state-dir ~/state --policy policy.toml --events events -- \
+                    sh -c ': > started; until [ -e go ]; do sleep 0.05; done' &
+                until [ -e started ]; do sleep 0.05; done
+                $SW allow --state-dir ~/state --save example.com && $SW reload --state-dir ~/state
+                status=$?; : > go; wait; exit $status";
+    assert_has(&exits(&mut script(&scene, line), 0).0, "+ [egress] allow example.com");
+    assert_has(&scene.read("policy.toml"), "allow = [\"example.com\"]");
+    let changes = Records::read(&scene.work().join("events")).some(json!({"kind": "policy"}));
+    assert_eq!(changes.len(), 2);
+    changes.all(json!({"by": format!("ann (uid {UID})")}));
+}

@@ -8,21 +8,26 @@ mod gap;
 mod hook;
 mod load;
 mod scale;
-mod secure;
 mod sensors;
 mod table;
+mod tls;
 mod work;
 
-use std::{env, io, net::Ipv4Addr, os::unix::process::CommandExt, path::Path};
+use std::{env, io, net::Ipv4Addr, os::unix::process::CommandExt, process::Command};
 
 use sandwatch_tests::{Network, Scene, UID, USER, Zone, resolv_conf, sandwatch};
-use work::{CONNECT_PORT, DOMAIN, LOOKUPS, Sample, TLS_PORT};
+use work::{BULK_PORT, CONNECT_PORT, DOMAIN, LOOKUPS, Sample};
 
 const ROUNDS: usize = 15;
 /// How many rules the policy has in each setting. The first has no sandwatch.
 const SETTINGS: [Option<u32>; 3] = [None, Some(10), Some(10_000)];
 
 fn main() -> io::Result<()> {
+    if env::args().nth(1).is_some_and(|word| word == "client") {
+        let sample = work::measure()?;
+        println!("{} {} {}", sample[0], sample[1], sample[2]);
+        return Ok(());
+    }
     if env::args().nth(1).is_some_and(|word| word == "gap") {
         return gap::run();
     }
@@ -35,13 +40,11 @@ fn main() -> io::Result<()> {
         [word, rows @ ..] if word == "scale" => return scale::run(rows),
         [word] if word == "sensors" => return sensors::run(),
         [word] if word == "sensors-client" => return sensors::client(),
+        [word] if word == "tls" => return tls::run(),
+        [word, authority] if word == "tls-client" => return tls::client(authority),
         [word] if word == "hook" => return hook::run(),
         [word, sandwatch] if word == "hook-client" => return hook::client(sandwatch),
         [word] if word == "logging-client" => return hook::logging_client(),
-        [word, authority] if word == "client" => {
-            return work::measure(authority)
-                .map(|it| println!("{}", it.map(|it| it.to_string()).join(" ")));
-        }
         [] => {}
         [word] if word == "egress" => {}
         words => {
@@ -53,9 +56,6 @@ fn main() -> io::Result<()> {
         None => Scene::new(),
     });
     let far = Network::joined();
-    let config = sandwatch_tests::tls::certify(&scenes[0], &[&format!("server.{DOMAIN}")]);
-    let authority = scenes[0].root().join("ca.pem");
-    far.within(|| secure::serve(config))?;
     let _dns = far.within(|| work::serve().map(|()| zone().serve_on(Network::FAR)))?;
     resolv_conf(&format!("nameserver {}", Network::FAR));
 
@@ -63,7 +63,7 @@ fn main() -> io::Result<()> {
     for round in 0..ROUNDS {
         // Each setting goes first as often as the others.
         for turn in (round..round + SETTINGS.len()).map(|turn| turn % SETTINGS.len()) {
-            samples[turn].push(run_client(&scenes[turn], SETTINGS[turn].is_some(), &authority)?);
+            samples[turn].push(run_client(&scenes[turn], SETTINGS[turn].is_some())?);
         }
     }
     table::print(&samples);
@@ -75,7 +75,7 @@ fn policy(rules: u32) -> String {
     let ranges = (Ipv4Addr::new(198, 19, 0, 0)..).step_by(2);
     let addresses = ranges.zip(0..rules / 2).map(|(ip, _)| format!("{ip}:443"));
     let names = (1..rules / 2).map(|index| format!("host{index}.example.net:443"));
-    let last = format!("*.{DOMAIN}:{CONNECT_PORT}-{TLS_PORT}");
+    let last = format!("*.{DOMAIN}:{CONNECT_PORT}-{BULK_PORT}");
     let entries: Vec<_> = addresses.chain(names).chain([last]).collect();
     format!("version = 1\n[egress]\nallow = {entries:#?}")
 }
@@ -86,8 +86,8 @@ fn zone() -> Zone {
     records.fold(zone, |zone, (index, ip)| zone.host(&format!("n{index}.{DOMAIN}"), ip))
 }
 
-/// sandwatch starts anew each time: its tracepoints would slow a bare client that ran beside it.
-fn run_client(scene: &Scene, is_watched: bool, authority: &Path) -> io::Result<Sample> {
+/// This program, in a sandbox or bare.
+fn client(scene: &Scene, is_watched: bool) -> Command {
     let client = scene.program("bench");
     let mut command = scene.command(if is_watched { sandwatch() } else { client.clone().into() });
     if is_watched {
@@ -96,7 +96,12 @@ fn run_client(scene: &Scene, is_watched: bool, authority: &Path) -> io::Result<S
     } else {
         command.uid(UID).gid(UID);
     }
-    let output = command.arg("client").arg(authority).output()?;
+    command
+}
+
+/// sandwatch starts anew each time: its tracepoints would slow a bare client that ran beside it.
+fn run_client(scene: &Scene, is_watched: bool) -> io::Result<Sample> {
+    let output = client(scene, is_watched).arg("client").output()?;
     let text = String::from_utf8_lossy(&output.stdout);
     let figures: Vec<f64> = text.split_whitespace().flat_map(str::parse).collect();
     figures.try_into().map_err(|_| {

@@ -3,11 +3,9 @@
 use crate::work::Sample;
 
 /// In the order of a [`Sample`].
-const MEASURES: [(&str, Target); 5] = [
+const MEASURES: [(&str, Target); 3] = [
     ("TCP connect, µs", Target::PercentMore(10.0)),
     ("Bulk throughput, Gbit/s", Target::PercentLess(3.0)),
-    ("TLS connection, µs", Target::PercentMore(10.0)),
-    ("Bulk TLS, Gbit/s", Target::PercentLess(3.0)),
     ("DNS lookup, µs", Target::MicrosecondsMore(1000.0)),
 ];
 

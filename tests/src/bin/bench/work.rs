@@ -10,21 +10,20 @@ use std::{
 use sandwatch_tests::{Network, dns_wire};
 use socket2::{Domain, SockRef, Socket, Type};
 
-use crate::{secure, table::quartiles};
+use crate::table::quartiles;
 
 pub const DOMAIN: &str = "bench.example.com";
 pub const CONNECT_PORT: u16 = 5000;
 pub const BULK_PORT: u16 = 5001;
-pub const TLS_PORT: u16 = 5002;
 pub const LOOKUPS: u32 = 500;
 /// Fewer than the listener's backlog, so that no SYN is ever dropped and sent again.
 const CONNECTS: u32 = 4000;
 const BACKLOG: i32 = 4096;
-pub const BULK_TIME: Duration = Duration::from_millis(500);
-pub const CHUNK: u32 = 128 * 1024;
+const BULK_TIME: Duration = Duration::from_millis(500);
+const CHUNK: u32 = 128 * 1024;
 
-/// Microseconds for a connection and gigabits in a second; the same over TLS; and microseconds for a lookup.
-pub type Sample = [f64; 5];
+/// Microseconds for a connection, gigabits in a second, and microseconds for a lookup.
+pub type Sample = [f64; 3];
 
 pub fn serve() -> io::Result<()> {
     let connects = TcpListener::bind((Network::FAR, CONNECT_PORT))?;
@@ -40,23 +39,14 @@ pub fn serve() -> io::Result<()> {
     Ok(())
 }
 
-/// `authority` is the file of the TLS server's.
-pub fn measure(authority: &str) -> io::Result<Sample> {
+pub fn measure() -> io::Result<Sample> {
     let server = |port| {
         let mut found = (format!("server.{DOMAIN}"), port).to_socket_addrs()?;
         found.next().ok_or_else(|| Error::other("the server has no address"))
     };
     // Throughput goes first, which also lets the monitor finish with the client's start.
     let throughput = throughput(server(BULK_PORT)?)?;
-    let tls = secure::Client::new(server(TLS_PORT)?, authority)?;
-    let (tls_throughput, handshake) = (tls.throughput()?, tls.handshake_cost()?);
-    Ok([
-        connect_cost(server(CONNECT_PORT)?)?,
-        throughput,
-        handshake,
-        tls_throughput,
-        lookup_latency()?,
-    ])
+    Ok([connect_cost(server(CONNECT_PORT)?)?, throughput, lookup_latency()?])
 }
 
 fn connect_cost(server: SocketAddr) -> io::Result<f64> {
