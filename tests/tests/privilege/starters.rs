@@ -5,11 +5,11 @@
 use std::process::Output;
 
 use sandwatch_tests::{
-    Finished, Scene, Value,
+    Finished, Scene, TcpServer, Value, Zone,
     harness::{
         Claude, Codex, Conversation, FRESH_TOKEN, Gemini, Interactive, Model, STALE_TOKEN, Vendor,
     },
-    json, sandwatch,
+    json, sandwatch, tls,
 };
 
 const PROMPT: &str = "Tidy the project";
@@ -257,4 +257,29 @@ fn init_writes_a_valid_policy_and_never_replaces_one_unasked() {
             assert!(checked.status.success(), "{name}: {}", text(&checked.stderr));
         }
     }
+}
+
+#[test]
+fn claude_codes_connectors_work_and_its_other_hosts_are_blocked_quietly() {
+    let hosts =
+        ["mcp-proxy.anthropic.com", "browser-intake-us5-datadoghq.com", "storage.googleapis.com"];
+    let scene = under_starter("claude").flag("--announces-calls");
+    let zone = hosts.iter().fold(Zone::new(), |zone, host| zone.host(host, "192.0.2.10"));
+    let (dns, server) = (zone.serve(), TcpServer::on("192.0.2.10", 443));
+    scene.write("hello", tls::hello(hosts[0]));
+    scene.prepare(&format!("cp {} .", scene.actor()));
+    let [connectors, errors, updates] = hosts.map(|it| format!("{it}:443"));
+    // Its first post makes the actor the harness.
+    let steps = format!(
+        "./actor call open c fetch , call end c , flow open f {connectors} , flow say f hello , dns reach {errors} , \
+         dns reach {updates}"
+    );
+    let run = scene
+        .run(&steps.split_whitespace().collect::<Vec<_>>())
+        .stepped("ok ok ok ok unresolved unresolved");
+    assert_eq!(
+        (server.received(), dns.names_asked()),
+        (tls::hello(hosts[0]), vec![hosts[0].into()])
+    );
+    run.alerts.above_info().none(json!({}));
 }
