@@ -472,7 +472,12 @@ impl Connect {
 
     /// The peer's IP address. None for a Unix socket, and for a name that only a proxy has resolved.
     pub fn address(&self) -> Option<std::net::IpAddr> {
-        self.addr.parse().ok().filter(|_| self.proxy.is_none() || self.named_in.is_none())
+        self.peers_addr()?.parse().ok()
+    }
+
+    /// `addr`, unless a proxy was asked for the peer by name: then that is the proxy's.
+    pub(crate) fn peers_addr(&self) -> Option<&String> {
+        Some(&self.addr).filter(|_| self.proxy.is_none() || self.named_in.is_none())
     }
 
     /// Whether it is to the socket of a service that looks names up, and so can reach the network.

@@ -76,7 +76,10 @@ fn open(sandbox: &mut Sandbox, mut allowance: Allowance, saves: bool, by: &str) 
             .iter_mut()
             .flat_map(|it| &mut it.allowed)
             .find(is_same);
-        let entry = earlier.map(|it| it.is_saved |= saves).map(|()| written);
+        let entry = earlier.is_some().then_some(written);
+        if let Some(earlier) = earlier {
+            earlier.is_saved |= saves;
+        }
         let lines = vec![format!("{} is allowed already", allowance.entry)];
         return Ok(Changes { lines, entry, ..Changes::default() });
     }

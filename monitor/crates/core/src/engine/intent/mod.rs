@@ -316,9 +316,7 @@ fn of_network(detail: &Detail, provenance: &Provenance) -> EffectIntent {
             let is_local = it.local.is_some()
                 || it.proto == Proto::Unix
                 || it.inbound && is_loopback(&it.addr);
-            // A name that a proxy was asked for has the proxy's address.
-            let addr = Some(&it.addr).filter(|_| it.proxy.is_none() || it.named_in.is_none());
-            ([addr, it.domain.as_ref()], is_local)
+            ([it.peers_addr(), it.domain.as_ref()], is_local)
         }
         Detail::Dns(it) => ([Some(&it.domain), None], it.incidental),
         Detail::Listen(it) => ([None, None], it.proto == Proto::Unix || is_loopback(&it.addr)),

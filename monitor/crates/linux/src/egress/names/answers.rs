@@ -45,11 +45,12 @@ impl AnswerCache {
 
     /// Those that last longest come first.
     pub fn latest(&self) -> impl Iterator<Item = super::SavedAnswer> {
-        let is_stale = |addr, name| self.of(addr).iter().any(|it| it.is_stale && it.name == name);
+        let is_stale =
+            |addr, name: &str| self.of(addr).iter().any(|it| it.is_stale && *it.name == *name);
         self.by_end
             .iter()
             .rev()
-            .filter(move |(_, addr, name)| !is_stale(*addr, Arc::clone(name)))
+            .filter(move |(_, addr, name)| !is_stale(*addr, name))
             .map(|(ends, addr, name)| (*addr, Arc::clone(name), *ends))
     }
 
