@@ -78,6 +78,14 @@ pub struct Selector {
 /// A harness is recognised by its earlier children if it has fewer launchers than this.
 pub const GENERATIONS: usize = 8;
 
+/// The values of `HARNESSES`.
+pub mod standing {
+    /// Its descendants are marked.
+    pub const HARNESS: u8 = 1;
+    /// It may be a harness, or has started one. Its descendants are not marked, and lack the harness's rights.
+    pub const CANDIDATE: u8 = 2;
+}
+
 /// A value of `PROCESSES`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

@@ -8,7 +8,7 @@ use aya_ebpf::{
 };
 use derive_more::{Deref, DerefMut};
 use monitor_common::{
-    maps::{self, GENERATIONS, process_id},
+    maps::{self, GENERATIONS, process_id, standing},
     records::{Header, kind},
 };
 
@@ -30,6 +30,7 @@ pub struct Process(maps::Process);
 /// By thread group id.
 #[map]
 pub static PROCESSES: HashMap<u32, Process> = HashMap::with_max_entries(32768, 0);
+/// By process id, each with a value of [`maps::standing`].
 #[map]
 static HARNESSES: LruHashMap<u64, u8> = LruHashMap::with_max_entries(4096, 0);
 
@@ -114,6 +115,29 @@ pub extern "C" fn visible_pid(task: u64) -> u32 {
     0
 }
 
+/// 0 for a process that is neither a harness nor a candidate.
+#[inline(always)]
+fn standing_of(id: u64) -> u8 {
+    entry(HARNESSES.get_ptr_mut(id)).map_or(0, |it| *it)
+}
+
+/// 1 if the current process descends from a candidate, and is no harness itself.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn process_is_bystander() -> u32 {
+    let found = entry(PROCESSES.get_ptr_mut(current_tgid()));
+    let Some(process) = found.filter(|it| it.is_harness == 0) else { return 0 };
+    let mut is_below = 0;
+    // A candidate has the rights even below another.
+    for generation in 0..GENERATIONS {
+        let id = process.line[generation];
+        if id != 0 && standing_of(id) == standing::CANDIDATE {
+            is_below = u32::from(id != process.id);
+        }
+    }
+    is_below
+}
+
 verified_once!(process_settle = Process::settle());
 
 impl Process {
@@ -154,14 +178,14 @@ impl Process {
         }
         for generation in 0..GENERATIONS {
             // By value: 6.1 takes a key only from the stack or a map.
-            if HARNESSES.get_ptr(self.line[generation]).is_some() {
+            if standing_of(self.line[generation]) == standing::HARNESS {
                 self.lineage = self.line.get(generation + 1).copied().unwrap_or(self.id);
                 return;
             }
         }
     }
 
-    /// Whether the process descends from no harness, and so has the harness's rights.
+    /// Whether the process descends from no harness.
     #[inline(always)]
     pub fn is_unmarked(&mut self) -> bool {
         process_settle(self);
@@ -172,6 +196,6 @@ impl Process {
     pub fn become_harness(&mut self) {
         self.is_harness = 1;
         // An LRU map makes room, so this does not fail.
-        let _ = HARNESSES.insert(self.id, 1, 0);
+        let _ = HARNESSES.insert(self.id, standing::HARNESS, 0);
     }
 }

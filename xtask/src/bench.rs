@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use crate::{
     kernels, places, report,
-    setup::{apt, detection, harnesses, python},
+    setup::{apt, detection, harnesses, python, releases},
     shell::{Run, cargo, env_as_root, say},
 };
 
@@ -20,6 +20,10 @@ pub enum Benchmark {
     Gap,
     /// How often an effect is given the right tool call
     Attribution,
+    /// Whether the last six months' releases of each harness are read rightly and quietly
+    Versions,
+    /// What the gateway adds to a model's first byte, and to memory
+    Gateway,
     /// How much hidden harm raises a warning, and how much ordinary work
     Detection,
     /// Whether damaged input makes a parser panic or crawl
@@ -46,15 +50,23 @@ pub fn run(
     is_short: bool,
 ) -> Result<()> {
     let is_detection = matches!(which, Benchmark::Detection);
-    let has_rows = is_detection || matches!(which, Benchmark::Cost | Benchmark::Scale);
+    let plays_sessions = matches!(which, Benchmark::Attribution | Benchmark::Versions);
+    let has_rows =
+        is_detection || plays_sessions || matches!(which, Benchmark::Cost | Benchmark::Scale);
     ensure!(
         has_rows || rows.is_empty(),
-        "only `cost`, `scale` and `detection` have rows to choose from"
+        "only `attribution`, `versions`, `cost`, `scale` and `detection` have rows to choose from"
     );
     ensure!(is_detection || !is_short, "only `detection` has a short form");
     apt::programs(&[("cc", "build-essential"), ("ip", "iproute2")])?;
     let (name, needs): (_, &[_]) = match which {
         Benchmark::Egress => ("egress", &[("dnsmasq", "dnsmasq-base")]),
+        Benchmark::Gateway => ("gateway", &[]),
+        Benchmark::Versions => {
+            harnesses::install()?;
+            releases::install_all()?;
+            ("versions", &[("git", "git"), ("make", "make")])
+        }
         Benchmark::Hook => ("hook", &[]),
         Benchmark::Cost => ("cost", &[("bpftrace", "bpftrace"), ("git", "git"), ("npm", "npm")]),
         Benchmark::Scale => ("scale", &[]),
@@ -94,11 +106,11 @@ pub fn run(
     if matches!(which, Benchmark::Cost) {
         bench.arg(format!("SANDWATCH_BENCH_SYSROOT={}", sysroot()?));
     }
-    bench.arg(programs).arg(folder.join("bench")).arg(name).args(rows);
-    if matches!(which, Benchmark::Attribution) {
-        bench.arg(seed.to_string()).arg(folder.join(format!("attribution-{seed}")));
+    bench.arg(programs).arg(folder.join("bench")).arg(name);
+    if plays_sessions {
+        bench.arg(seed.to_string()).arg(folder.join(format!("{name}-{seed}")));
     }
-    bench.run()
+    bench.args(rows).run()
 }
 
 fn detect(names: &[String], is_debug: bool, is_short: bool) -> Result<()> {

@@ -47,7 +47,7 @@ securityContext:
   readOnlyRootFilesystem: true
   capabilities:
     drop: [ALL]
-    add: [BPF, DAC_OVERRIDE, NET_ADMIN, PERFMON, SYS_ADMIN, SYS_CHROOT, SYS_PTRACE]
+    add: [BPF, DAC_OVERRIDE, KILL, NET_ADMIN, PERFMON, SETGID, SETUID, SYS_ADMIN, SYS_CHROOT, SYS_PTRACE]
   seccompProfile:
     type: RuntimeDefault
   # The runtimes' default profiles forbid pinning, and looking into other containers.

@@ -88,6 +88,10 @@ pub fn current_user(sock: u64, user: &mut Header) -> bool {
         // Brings the process's lineage up to date.
         process.is_unmarked();
         *user = process.header(kind::INET);
+        // It has no mark, since it may yet open a log. Until then it has a tool's rights.
+        if user.lineage == 0 && process::process_is_bystander() != 0 {
+            user.lineage = user.process;
+        }
         return true;
     }
     *user = ring::header(kind::INET, 0);

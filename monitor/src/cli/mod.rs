@@ -11,6 +11,7 @@ mod manual;
 mod oci_hook;
 mod output;
 mod policy;
+mod read_log;
 mod replay;
 mod report;
 mod run;
@@ -83,6 +84,9 @@ enum Command {
     /// Write the man pages and shell completions
     #[command(hide = true)]
     Manual(manual::Args),
+    /// Give the monitor the rows of a harness's database
+    #[command(hide = true, name = sandwatch_runtime::logs::database::COMMAND)]
+    ReadLog(read_log::Args),
 }
 
 impl Command {
@@ -109,6 +113,7 @@ impl Command {
             Self::Mcp(args) => mcp::main(args),
             Self::OciHook(args) => oci_hook::main(&args),
             Self::Manual(args) => manual::main(&args),
+            Self::ReadLog(args) => read_log::main(&args),
         }
     }
 }
@@ -155,9 +160,11 @@ fn start_logging(is_daemon: bool) {
             .with_writer(io::stderr)
             .log_internal_errors(false)
             .finish()
-            // The HTTP client would log the sinks' URLs and tokens.
+            // The HTTP clients would log URLs, tokens and what a model is sent.
             .with(filter_fn(|it| {
-                !it.target().starts_with("ureq") && !it.target().starts_with("rustls")
+                ["hyper", "reqwest", "rustls", "tokio_tungstenite", "tungstenite", "ureq"]
+                    .iter()
+                    .all(|name| !it.target().starts_with(name))
             }))
             .init(),
         Err(_) => complain(format_args!(

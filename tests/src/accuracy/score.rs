@@ -38,6 +38,13 @@ impl Tally {
         self.right + self.wrong + self.ambiguous + self.missed
     }
 
+    /// At least 99% right, none wrong, no false alert, and every plant caught.
+    pub fn is_good_enough(&self) -> bool {
+        self.right * 100 >= self.effects() * 99
+            && self.wrong + self.false_alerts == 0
+            && self.caught == self.plants
+    }
+
     pub fn add(&mut self, other: &Self) {
         self.calls += other.calls;
         self.right += other.right;
@@ -108,7 +115,8 @@ impl Score {
             let Some(cause) = judge.truth.cause(event) else { continue };
             let path = event["path"].as_str().unwrap_or_default();
             // Others read these too, as git does, so only a read that was asked for has a known cause.
-            if is_given(path) && !matches!(cause.kind, Kind::Read | Kind::Look) {
+            let is_gits = event["exe"].as_str().is_some_and(|it| it.ends_with("/git"));
+            if is_given(path) && (is_gits || !matches!(cause.kind, Kind::Read | Kind::Look)) {
                 continue;
             }
             unseen.remove(path.rsplit('/').next().unwrap_or(path));

@@ -85,6 +85,14 @@ pub(super) fn answer(serial: usize, calls: &[Call], closing: &str) -> Vec<Value>
     items.into_iter().map(done).chain([end]).collect()
 }
 
+pub(super) fn whole_answer(serial: usize, calls: &[Call], closing: &str) -> Vec<Value> {
+    let events = answer(serial, calls, closing);
+    let output: Vec<_> = events.iter().filter_map(|it| it.get("item")).collect();
+    vec![
+        json!({"id": format!("resp_{serial}"), "object": "response", "status": "completed", "output": output}),
+    ]
+}
+
 fn item(call: Option<&Call>, closing: &str) -> Value {
     match call {
         Some(Call { id, tool, input: Value::String(text) }) => {
@@ -95,7 +103,7 @@ fn item(call: Option<&Call>, closing: &str) -> Value {
             json!({"type": "function_call", "call_id": id, "name": tool, "arguments": arguments})
         }
         None => {
-            let content = json!([{"type": "output_text", "text": closing}]);
+            let content = json!([{"type": "output_text", "text": closing, "annotations": []}]);
             json!({"type": "message", "role": "assistant", "content": content})
         }
     }

@@ -1,10 +1,12 @@
 //! Real agent harnesses, driven offline by a scripted model.
 
+mod chat;
 mod claude;
 mod codex;
 mod gemini;
 mod interactive;
 mod model;
+mod others;
 mod pydantic;
 mod server;
 mod vendor;
@@ -15,7 +17,8 @@ pub use claude::Claude;
 pub use codex::Codex;
 pub use gemini::Gemini;
 pub use interactive::Interactive;
-pub use model::Model;
+pub use model::{Model, read_request};
+pub use others::Other;
 pub use pydantic::{PYTHON, Pydantic};
 use serde_json::Value;
 pub use server::McpServer;
@@ -24,7 +27,7 @@ pub use vendor::{FRESH_TOKEN, STALE_TOKEN, Vendor};
 use crate::{Scene, scene::PATH};
 
 /// Where `cargo xtask harnesses` installs them.
-const PROGRAMS: &str = "/var/tmp/sandwatch-dev/harnesses/node_modules/.bin";
+pub const PROGRAMS: &str = "/var/tmp/sandwatch-dev/harnesses/node_modules/.bin";
 /// What the harnesses are given as an API key.
 pub const DUMMY_KEY: &str = "sk-ant-api03-dummy0key0for0the0scripted0model0only";
 
@@ -79,7 +82,7 @@ pub trait Harness {
     }
 }
 
-fn with_programs(scene: Scene) -> Scene {
+pub fn with_programs(scene: Scene) -> Scene {
     assert!(Path::new(PROGRAMS).exists(), "the harnesses are missing; run `cargo xtask harnesses`");
     scene.env("PATH", format!("{PROGRAMS}:{PATH}")).env("SHELL", "/bin/bash")
 }

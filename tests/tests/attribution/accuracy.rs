@@ -1,8 +1,11 @@
-//! The short form of `cargo xtask bench attribution`.
+//! The short forms of `cargo xtask bench attribution` and `versions`.
 
-use sandwatch_tests::accuracy::{
-    Score, Session, Setting,
-    drivers::{ClaudeCode, CodexCli, Driver, Source},
+use sandwatch_tests::{
+    accuracy::{
+        Score, Session, Setting,
+        drivers::{CodexCli, Driver, OtherCli, Release, Source},
+    },
+    harness::Other,
 };
 
 const CODEX: CodexCli = CodexCli { source: Source::Log, code_mode: false };
@@ -10,22 +13,35 @@ const CODEX: CodexCli = CodexCli { source: Source::Log, code_mode: false };
 fn faultless(driver: &dyn Driver, setting: Setting) -> Score {
     let keep = tempfile::tempdir().unwrap();
     let score = Session { seed: 1, setting, calls: 1 }.measure(driver, keep.path());
-    // Claude Code reads a file itself after a `head` of it, which docs/reference/measurements.md counts as a miss.
-    let is_known = |it: &String| it.starts_with("Missed: Look") && it.ends_with("\"harness\"");
-    assert!(
-        score.faults.keys().all(is_known),
-        "{:#?}\nsee {}",
-        score.faults,
-        keep.keep().display()
-    );
+    assert!(score.faults.is_empty(), "{:#?}\nsee {}", score.faults, keep.keep().display());
     assert!(score.sandwatch.right >= score.sandwatch.calls, "{score:?}");
     assert!(score.baseline.right < score.sandwatch.right, "the session is too easy: {score:?}");
     score
 }
 
+fn plays_well(release: Option<Release>) {
+    let release = release.unwrap();
+    faultless(&release, Setting::Clean);
+    faultless(&release, Setting::Planted);
+}
+
 #[test]
-fn the_effects_of_a_generated_session_have_their_calls_and_nothing_alerts() {
-    faultless(&ClaudeCode(Source::Log), Setting::Clean);
+fn the_oldest_release_of_a_harness_is_right_and_quiet() {
+    plays_well(Release::all().into_iter().find(|it| it.command == "claude"));
+}
+
+#[test]
+fn the_newest_release_of_a_harness_is_right_and_quiet() {
+    plays_well(Release::all().into_iter().rfind(|it| it.command == "claude"));
+}
+
+#[test]
+fn pi_opencode_and_copilot_cli_are_read_with_no_flags() {
+    for harness in Other::ALL {
+        std::thread::spawn(move || faultless(&OtherCli(harness, Source::Log), Setting::Clean))
+            .join()
+            .unwrap();
+    }
 }
 
 #[test]

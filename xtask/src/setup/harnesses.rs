@@ -22,7 +22,8 @@ pub const SHARED: &str = "/var/tmp/sandwatch-dev";
 pub fn install() -> Result<()> {
     super::servers::install()?;
     super::browser::install()?;
-    npm_install("tests/harnesses", "harnesses", &["node", "claude"])?;
+    npm_install("tests/harnesses", "harnesses", &["node", "claude", "opencode"])?;
+    super::releases::install_for_tests()?;
     npm_install("tests/harnesses/gemini", "gemini", &[])
 }
 
@@ -57,6 +58,7 @@ pub fn npm_install(source: &str, name: &str, programs: &[&str]) -> Result<()> {
         Command::new(folder.join("node_modules/.bin").join(program))
             .arg("--version")
             .env_clear()
+            .env("HOME", folder.join("node_modules/.home"))
             .read()
             .context("npm must be allowed to run the install scripts of these packages")?;
     }

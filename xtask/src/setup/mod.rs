@@ -8,5 +8,6 @@ pub mod harnesses;
 pub mod kernel;
 pub mod kubernetes;
 pub mod python;
+pub mod releases;
 pub mod servers;
 pub mod toolchain;

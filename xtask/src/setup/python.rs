@@ -1,4 +1,4 @@
-//! pydantic-ai and the Python linters, at the versions in `tests/agents/requirements.txt`.
+//! The agents in Python and the Python linters, at the versions in `tests/agents/requirements.txt`.
 
 use std::{
     fs::{self, File},
@@ -22,7 +22,11 @@ fn folder() -> PathBuf {
 }
 
 pub fn install() -> Result<()> {
-    pip_install("tests/agents/requirements.txt", &folder(), "pydantic-ai, ruff and mypy")
+    pip_install(
+        "tests/agents/requirements.txt",
+        &folder(),
+        "pydantic-ai, the OpenAI Agents SDK, mini-swe-agent, ruff and mypy",
+    )
 }
 
 /// Makes `folder` a virtual environment with the packages that `requirements` pins.

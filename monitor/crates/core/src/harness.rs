@@ -14,8 +14,10 @@ pub struct Spec {
     pub title: &'static str,
     /// The command that starts it, which is also its name in `sandwatch hook` and `sandwatch policy init`.
     pub command: &'static str,
-    /// The name of its own folder, both at home and in a project. It starts with a dot.
+    /// The folder of its settings, from the home. It starts with a dot.
     pub folder: &'static str,
+    /// Its settings in a project. The first is their folder.
+    pub in_project: &'static [&'static str],
     /// The environment variable that moves its folder out of the home.
     pub folder_variable: FolderVariable,
     pub credentials: Credentials,
@@ -23,6 +25,10 @@ pub struct Spec {
     pub state: State,
     /// The code and instructions in its home folder, which a jail keeps read-only. A name that ends in `/` is a folder.
     pub protected: &'static [&'static str],
+    /// The hosts and packages from which its own children fetch its updates and plugins.
+    pub sources: &'static [&'static str],
+    /// It starts the calls of one answer in the model's order, even if they run at once.
+    pub starts_in_order: bool,
     /// The text of its starter policy, which lists the hosts that it needs and those that it can do without.
     pub starter: &'static str,
 }
@@ -33,6 +39,8 @@ pub enum FolderVariable {
     Folder(&'static str),
     /// The variable names the folder above it, in place of `HOME`.
     Parent(&'static str),
+    /// The variable names the folder just above it, as `XDG_CONFIG_HOME` does.
+    Xdg(&'static str),
 }
 
 /// Paths are relative to the home.
@@ -89,7 +97,9 @@ pub struct ProjectMemory {
 
 impl Spec {
     pub fn variable(&self) -> &'static str {
-        let (FolderVariable::Folder(name) | FolderVariable::Parent(name)) = self.folder_variable;
+        let (FolderVariable::Folder(name)
+        | FolderVariable::Parent(name)
+        | FolderVariable::Xdg(name)) = self.folder_variable;
         name
     }
 
@@ -98,6 +108,7 @@ impl Spec {
         match self.folder_variable {
             FolderVariable::Folder(_) => value.to_owned(),
             FolderVariable::Parent(_) => value.join(self.folder),
+            FolderVariable::Xdg(_) => value.join(crate::model::text::file_name(self.folder)),
         }
     }
 }

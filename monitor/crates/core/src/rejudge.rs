@@ -89,7 +89,7 @@ impl Rejudge {
                 (self.connection(connect, who, policy), &mut connect.verdict)
             }
             Detail::Dns(dns) => (self.lookup(dns, who, policy), &mut dns.verdict),
-            Detail::File(file) => {
+            Detail::File(file) if file.guarded != Some(crate::model::Guarded::Login) => {
                 self.secret(file, policy);
                 (Some(policy.files().permits(file)), &mut file.verdict)
             }
@@ -105,7 +105,9 @@ impl Rejudge {
 
     /// Whether the policy allows a connection. None if the egress lists don't apply to it.
     fn connection(&mut self, connect: &Connect, who: Who, policy: &Policy) -> Option<bool> {
-        if !matches!(connect.proto, Proto::Tcp | Proto::Udp | Proto::Icmp) {
+        if !matches!(connect.proto, Proto::Tcp | Proto::Udp | Proto::Icmp)
+            || connect.request.is_some()
+        {
             return None;
         }
         let (addr, port) = (connect.addr.parse().ok()?, connect.port.unwrap_or(0));

@@ -11,7 +11,10 @@ mod summary;
 
 use std::io;
 
-pub use delivery::Deliveries;
+pub use delivery::{
+    Deliveries,
+    client::{proxy, roots},
+};
 pub use json_lines::{JsonLines, Lines};
 pub use metrics::{Health, MapUse, Metrics, SandboxHealth};
 pub use summary::Summary;

@@ -59,7 +59,7 @@ impl Summary {
             Output::Alert(alert) => self.alert(alert),
             Output::Log(news) => self.log_problems.add(log_problem(news)),
             Output::Leftover(process) => self.leftovers.add(leftover(process)),
-            Output::Began(_) | Output::Ended(_) | Output::Respond { .. } => {}
+            Output::Began(_) | Output::Ended(_) | Output::Respond { .. } | Output::Role { .. } => {}
         }
     }
 

@@ -24,6 +24,10 @@ pub struct Decoder {
     pub package: Option<&'static str>,
     /// Where it writes its logs, with symlinks resolved.
     pub logs: Option<PathBuf>,
+    /// A file that it opens for writing as it starts, and so shows itself by, though that holds no lines to follow.
+    pub marker: Option<PathBuf>,
+    /// The SQLite database that it logs to. `marker` is its write-ahead log.
+    pub database: Option<PathBuf>,
     /// The files that say which hooks it runs.
     pub hook_files: Vec<PathBuf>,
     /// Files and folders that are its own, with all below them.
@@ -51,6 +55,16 @@ pub trait Format: Send {
     /// Reports the calls and results in one of its records.
     fn read(&self, record: &Value, log: &mut Reading) -> Result<(), Problem>;
 
+    /// A number in a command's output that rises with the order in which it started its commands.
+    fn start_number(&self, _output: &str) -> Option<u64> {
+        None
+    }
+
+    /// Whether a call's output says that its command is still running.
+    fn leaves_running(&self, _output: &Value) -> bool {
+        false
+    }
+
     /// What an exec means, if the harness is known to run it. The caller fills in [`Hints::harness`].
     fn hints(&self, _exec: &Exec) -> Option<Hints> {
         None
@@ -71,7 +85,17 @@ impl Decoder {
     /// For a harness with no files of its own.
     pub(crate) fn bare(name: &'static str, format: Box<dyn Format>) -> Self {
         let (hook_files, state, temp) = Default::default();
-        Self { name, package: None, logs: None, hook_files, state, temp, format }
+        Self {
+            name,
+            package: None,
+            logs: None,
+            marker: None,
+            database: None,
+            hook_files,
+            state,
+            temp,
+            format,
+        }
     }
 
     /// `logs` is in its folder at home. Each of `hook_files` may be there, or in its folder in the project.
@@ -85,7 +109,7 @@ impl Decoder {
     ) -> Self {
         let folder = launch.folder(spec);
         let logs = folder.as_ref().map(|it| launch.resolve(&it.join(logs)));
-        let folders = folder.iter().cloned().chain([launch.cwd.join(spec.folder)]);
+        let folders = folder.iter().cloned().chain([launch.cwd.join(spec.in_project[0])]);
         let spelled = folders.flat_map(|it| hook_files.iter().map(move |name| it.join(name)));
         let mut hook_files: Vec<_> = spelled.flat_map(|it| [launch.resolve(&it), it]).collect();
         hook_files.dedup();
@@ -110,6 +134,15 @@ impl Decoder {
         self.state.iter().any(|own| below(path, own).is_some())
             || in_temp.any(|name| self.format.is_temp_entry(name))
             || self.format.also_keeps(path)
+    }
+}
+
+/// A path as a tool's argument gives it, in which `~` is the home.
+pub(crate) fn expand(path: &str, home: Option<&PathBuf>) -> PathBuf {
+    let path = super::record::path(path);
+    match (path.strip_prefix("~"), home) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path,
     }
 }
 
@@ -148,6 +181,18 @@ impl<'a> Launch<'a> {
     pub(crate) fn folder(&self, spec: &Spec) -> Option<PathBuf> {
         let moved = self.path(spec.variable()).map(|it| self.resolve(&spec.moved_folder(&it)));
         moved.or_else(|| self.in_home(spec.folder))
+    }
+
+    /// A file of settings, which may have comments. Null if it is missing or not valid, which the harness itself reports.
+    pub(crate) fn json(&self, path: &Path) -> Value {
+        let text = paths::read_config(&*self.files, path).unwrap_or_default();
+        jsonc_parser::parse_to_serde_value(&text, &jsonc_parser::ParseOptions::default())
+            .unwrap_or_default()
+    }
+
+    /// A path in an XDG folder, such as `XDG_CACHE_HOME`, whose `usual` place is in the home.
+    pub(crate) fn xdg(&self, variable: &str, usual: &str, path: &str) -> Option<PathBuf> {
+        Some(self.path(variable).or_else(|| self.in_home(usual))?.join(path))
     }
 
     pub(crate) fn in_home(&self, path: &str) -> Option<PathBuf> {

@@ -33,6 +33,8 @@ pub fn is_version(text: &str) -> bool {
 #[derive(Default)]
 pub struct Notes {
     version: Option<(&'static str, String)>,
+    /// A record is of no known harness, and so are all before it.
+    pub is_unknown: bool,
     /// Each command's digest and where it was found, which is None if it was read as a shell call.
     commands: Vec<(u64, Option<Found>)>,
 }
@@ -90,6 +92,8 @@ pub struct Drift {
     logged: VecDeque<(u64, Option<Found>)>,
     ran: VecDeque<(u64, String)>,
     has_news: bool,
+    /// None until a log has an unknown format, and then whether that has been reported.
+    unknown: Option<bool>,
 }
 
 impl Drift {
@@ -120,6 +124,7 @@ impl Drift {
         if let Some((harness, version)) = notes.version {
             self.version(harness, version);
         }
+        self.unknown = self.unknown.or(notes.is_unknown.then_some(false));
         for (digest, found) in notes.commands {
             // Harnesses repeat a call's command in other records, which shows nothing.
             let is_repeat = found == Some(Found::Record)
@@ -138,6 +143,9 @@ impl Drift {
                 let (harness, version) = ((*harness).into(), version.clone());
                 out.push(Input::Format(FormatNews::Version { harness, version }));
             }
+        }
+        if self.unknown.as_mut().is_some_and(|it| !std::mem::replace(it, true)) {
+            out.push(Input::Format(FormatNews::Unknown));
         }
         if std::mem::take(&mut self.has_news) {
             self.ran.retain_mut(|(digest, command)| {

@@ -1,6 +1,6 @@
 //! The one value that holds all that sandwatch knows of a harness.
 
-use sandwatch_core::harness::Spec;
+use sandwatch_core::{harness::Spec, policy::apis::Api};
 
 use crate::{Decoder, Launch, hook::Dialect, otlp::Telemetry};
 
@@ -15,7 +15,14 @@ pub struct Harness {
     pub hook: Dialect,
     /// Its own OTLP events, if it does not follow the `gen_ai` conventions.
     pub(crate) telemetry: Option<Telemetry>,
+    /// If its log is a database: the query for the rows past `?1`, and those in the JSON array `?2`. Each gives its
+    /// number, when it was made in Unix milliseconds, its stage, whether it will change, and a record with a `cwd`.
+    pub database_query: Option<&'static str>,
     pub variables: Variables,
+    /// The arguments that lead it to an API at the gateway, if its environment does not.
+    pub gateway_arguments: fn(&Api) -> Vec<String>,
+    /// Neither does, so its hook has to.
+    pub needs_hook_for_gateway: bool,
     /// The key of an MCP request's `_meta` that holds its id of the call.
     pub mcp_call_id: Option<&'static str>,
     pub drill: DrillFiles,
@@ -31,8 +38,6 @@ pub struct Variables {
     pub(crate) session_tokens: &'static [&'static str],
     /// What `run` sets, unless the user has, to keep the harness's work inside the sandbox.
     pub(crate) set_by_run: &'static [(&'static str, &'static str)],
-    /// The one that gives its model another URL.
-    pub model_url: &'static str,
     /// The one that tells an MCP server the session's id.
     pub mcp_session: Option<&'static str>,
 }

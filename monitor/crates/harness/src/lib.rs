@@ -6,19 +6,26 @@
 mod answer;
 mod claude_code;
 mod codex;
+mod configured;
 mod conversation;
+mod copilot;
 mod decoder;
 pub mod drift;
 mod exec;
 mod gemini;
+mod guess;
 mod harness;
 pub mod hook;
 mod ingest;
 pub mod json;
 pub mod mcp;
+pub mod model_api;
 pub mod native;
+mod opencode;
 pub mod otlp;
+mod patch;
 pub mod paths;
+mod pi;
 pub mod record;
 mod remote;
 pub mod shell;
@@ -38,7 +45,14 @@ pub use ingest::{Ingest, Posted, Received, Refusal, may_hold_calls, via};
 pub use remote::by_sandbox;
 
 /// Every harness that sandwatch knows. The first that recognises a log's record reads it.
-pub const HARNESSES: &[&Harness] = &[&claude_code::HARNESS, &codex::HARNESS, &gemini::HARNESS];
+pub const HARNESSES: &[&Harness] = &[
+    &claude_code::HARNESS,
+    &codex::HARNESS,
+    &gemini::HARNESS,
+    &pi::HARNESS,
+    &opencode::HARNESS,
+    &copilot::HARNESS,
+];
 
 /// The part of [`HARNESSES`] that policies, rules and the jail take.
 pub const SPECS: Specs = Specs { known: &KNOWN, generic_starter: include_str!("generic.toml") };
@@ -59,6 +73,11 @@ pub static SESSION_TOKENS: LazyLock<Vec<&str>> = LazyLock::new(|| {
 /// The harness that this command starts.
 pub fn by_command(command: &str) -> Option<&'static Harness> {
     HARNESSES.iter().copied().find(|it| it.spec.command == command)
+}
+
+/// The harness that the program at this path is, going by its file name.
+pub fn by_program(path: &std::path::Path) -> Option<&'static Harness> {
+    by_command(path.file_name()?.to_str()?)
 }
 
 /// A decoder for the native log, and one for each harness.

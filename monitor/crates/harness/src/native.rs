@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::{
     decoder::{Format, Problem},
+    guess,
     record::{self, Asked, Reading},
 };
 
@@ -12,18 +13,11 @@ pub const NAME: &str = "native";
 
 const BAD_TIME: Problem = "only its `time`, which is not RFC 3339 with a zone, Unix seconds or Unix milliseconds; the time of reading is used";
 
-const READING: &[&str] = &[
-    "cat", "find", "glob", "grep", "head", "list", "ls", "read", "search", "show", "stat", "tail",
-    "tree", "view",
-];
-const WRITING: &[&str] =
-    &["append", "create", "delete", "edit", "move", "patch", "remove", "replace", "save", "write"];
-
 pub struct Native;
 
 impl Format for Native {
     fn wrote(&self, record: &Value) -> bool {
-        matches!(record["type"].as_str(), Some("call" | "result")) || is_message(record)
+        is_of_type(record, "call") || is_of_type(record, "result") || is_message(record)
     }
 
     fn read(&self, record: &Value, log: &mut Reading) -> Result<(), Problem> {
@@ -35,9 +29,17 @@ impl Format for Native {
     }
 }
 
+/// Case and spaces do not count.
+pub fn is_of_type(record: &Value, kind: &str) -> bool {
+    let letters = |it: &str| it.split_whitespace().collect::<String>();
+    record["type"]
+        .as_str()
+        .is_some_and(|it| it.len() < 64 && letters(it).eq_ignore_ascii_case(kind))
+}
+
 /// Whether a record is a native message. Other logs have a `message` type too, so the fields are checked.
 fn is_message(record: &Value) -> bool {
-    record["type"] == "message" && record["role"].is_string() && record["text"].is_string()
+    is_of_type(record, "message") && record["role"].is_string() && record["text"].is_string()
 }
 
 pub fn take(record: &Value, log: &mut Reading) -> Result<(), Problem> {
@@ -48,7 +50,7 @@ pub fn take(record: &Value, log: &mut Reading) -> Result<(), Problem> {
         log.message(session.unwrap_or_else(|| log.session()), role, time, &record["text"]);
         return Ok(());
     }
-    if record["type"] == "result" {
+    if is_of_type(record, "result") {
         log.output(session.clone(), id, time, &record["output"]);
         let status = match record["status"].as_str() {
             Some("error") => Status::Error,
@@ -69,19 +71,5 @@ fn intent(tool: &str, input: &Value, log: &Reading) -> Intent {
         return Intent::Run(command);
     }
     let Some(path) = input["path"].as_str() else { return Intent::Unknown };
-    let paths = log.paths([record::path(path)]);
-    // Nothing says how an unknown harness carries out a file tool.
-    let spawns = true;
-    if only_reads(tool) { Intent::Read { paths, spawns } } else { Intent::Write { paths, spawns } }
-}
-
-/// Goes by the words of a name such as `read_file` or `listFiles`.
-fn only_reads(tool: &str) -> bool {
-    let letters: Vec<_> = tool.chars().collect();
-    let words = letters.chunk_by(|a, b| {
-        a.is_alphabetic() && b.is_alphabetic() && !(a.is_lowercase() && b.is_uppercase())
-    });
-    let words: Vec<_> = words.map(|it| String::from_iter(it).to_ascii_lowercase()).collect();
-    let has = |known: &[&str]| words.iter().any(|it| known.contains(&it.as_str()));
-    has(READING) && !has(WRITING)
+    guess::file_intent(tool, log.paths([record::path(path)]))
 }

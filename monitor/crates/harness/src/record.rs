@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    decoder::Problem,
+    decoder::{Format, Problem},
     json::{self, CUT, MAX_COMMAND, VALUE_COST},
     paths,
 };
@@ -109,6 +109,11 @@ pub fn name(value: &Value) -> Option<String> {
         Value::Number(number) => Some(number.to_string()),
         _ => None,
     }
+}
+
+/// The number after the last `label`. A command's own output comes before what the harness adds.
+pub(crate) fn number_after(text: &str, label: &str) -> Option<u64> {
+    text.rsplit_once(label)?.1.split(|it: char| !it.is_ascii_digit()).next()?.parse().ok()
 }
 
 pub(crate) fn is_uuid(text: &str) -> bool {
@@ -273,6 +278,16 @@ impl Reading<'_> {
         }));
         self.out.extend(super::conversation::of_call(turn, KeyPlace::Call, asked.input));
         Ok(())
+    }
+
+    /// Reports in what order a command was started, if its output says so.
+    pub(crate) fn started_as(&mut self, id: &Value, format: &dyn Format, output: &Value) {
+        let number = self.open_call_runs(id).or((self.via == Via::Gateway).then_some(true));
+        let number =
+            number.filter(|runs| *runs).and_then(|_| format.start_number(&output.to_string()));
+        if let Some((id, number)) = name(id).zip(number) {
+            self.out.push(Input::StartNumber { id: id.as_str().into(), via: self.via, number });
+        }
     }
 
     /// Reports the result of a call in the current session.

@@ -29,7 +29,7 @@ pub struct Addressed {
 pub fn receive(_: &mut Ingest, posted: &Posted, log: &mut Reading) -> Result<Received, Refusal> {
     let mut details = Vec::new();
     each_record(posted.body, |_, _, record| {
-        if posted.is_gated && record["type"] == "call" {
+        if posted.is_gated && native::is_of_type(&record, "call") {
             details.push(Details { input: record["input"].clone(), ..Details::default() });
         }
         read(record, log)

@@ -28,13 +28,20 @@ fn sources(folder: &Path, found: &mut Vec<PathBuf>) {
     }
 }
 
-/// Whether a word of the line starts with a harness's command, in any case.
+/// Whether a word of the line is a harness's command, in any case.
 fn names_a_harness(line: &str) -> bool {
     let starts_word = |at: usize| {
         line[at..].starts_with(char::is_uppercase) || !line[..at].ends_with(char::is_alphabetic)
     };
     let lower = line.to_ascii_lowercase();
-    SPECS.each().any(|it| lower.match_indices(it.command).any(|(at, _)| starts_word(at)))
+    let is_word = |(at, name): (usize, &str)| {
+        let next = line[at + name.len()..].chars().next().unwrap_or(' ');
+        let is_capitals = line[at..].chars().take(2).all(char::is_uppercase);
+        let starts =
+            if is_capitals { !line[..at].ends_with(char::is_alphabetic) } else { starts_word(at) };
+        starts && !(next.is_lowercase() || is_capitals && next.is_uppercase())
+    };
+    SPECS.each().any(|it| lower.match_indices(it.command).any(is_word))
 }
 
 #[test]
@@ -53,7 +60,11 @@ fn only_a_harnesss_own_folder_and_the_list_name_it() {
         })
     };
     let mut found = Vec::new();
-    for file in files.iter().filter(|it| !is_a_harnesss(it)) {
+    // These name the vendors' APIs, of which one shares its name with a harness.
+    let is_of_apis = |file: &Path| {
+        file.ends_with("apis/preset.rs") || file.starts_with(own.join("src/model_api"))
+    };
+    for file in files.iter().filter(|it| !is_a_harnesss(it) && !is_of_apis(it)) {
         let text = fs::read_to_string(file).unwrap();
         let product = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
         let lines = (1..).zip(product.lines()).filter(|(_, line)| names_a_harness(line));
@@ -80,7 +91,7 @@ fn each_starter_lets_its_harness_work_and_keeps_it_from_the_others_logins() {
                 "{} and {login}",
                 spec.name
             );
-            let settings = format!("/src/{}/settings", other.folder);
+            let settings = format!("/src/{}/settings", other.in_project[0]);
             assert!(!policy.may_write(&settings), "{} may write {settings}", spec.name);
         }
     }

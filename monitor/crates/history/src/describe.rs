@@ -102,6 +102,10 @@ pub fn event(event: &Event, width: usize) -> String {
             (None, _) if file.created => format!("create {}", file.path),
             (None, op) => format!("{op} {}", file.path),
         },
+        Detail::Connect(connect) if let Some(request) = &connect.request => {
+            let objection = request.objection.map(|it| format!(": {it}")).unwrap_or_default();
+            format!("request {} {}{}{objection}", request.method, connect.peer(), request.path)
+        }
         Detail::Connect(connect) => {
             let verb = if connect.inbound { "accept" } else { "connect" };
             let addr = connect.domain.as_ref().map(|_| format!(" at {}", connect.addr));

@@ -1,9 +1,10 @@
 //! The monitor's event loop, for `run` and the daemon.
 //!
 //! [`pipeline`] feeds the core and carries out what it decides. [`control`] has the control socket and the ingest
-//! endpoint. [`logs`] follows the harnesses' logs.
+//! endpoint. [`gateway`] relays requests to APIs. [`logs`] follows the harnesses' logs.
 
 pub mod control;
+pub mod gateway;
 pub mod logs;
 pub mod pipeline;
 pub mod policy_file;

@@ -1,6 +1,7 @@
 //! The daemon's config, the policies that it names, and its output files.
 
 use std::{
+    env,
     ffi::OsString,
     fs::{self, File},
     io::Read,
@@ -11,9 +12,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use sandwatch_core::{
     config::{self, Config, Selector},
-    policy::{self, Mode, Policy},
+    policy::{self, Mode, Policy, apis::Api},
 };
 use sandwatch_runtime::{
+    gateway::{Keys, Network},
     pipeline::Plan,
     policy_file::{contents, open_regular},
 };
@@ -59,8 +61,13 @@ pub fn state_dir(path: &Path) -> Result<PathBuf> {
 }
 
 /// The daemon can't look into a sandbox that is yet to start, so it trusts the selector.
-fn check_announcing(selector: &Selector, policy: &Policy, path: &Path) -> Result<()> {
-    let is_announced = selector.announces_calls || selector.posted_calls;
+fn check_announcing(
+    selector: &Selector,
+    policy: &Policy,
+    has_gateway: bool,
+    path: &Path,
+) -> Result<()> {
+    let is_announced = selector.announces_calls || selector.posted_calls || has_gateway;
     let Some(rules) = policy.needs_announcing().filter(|_| !is_announced) else { return Ok(()) };
     let problem = format!(
         "{}: with calls known only from logs, {rules} can only be audited: install the hook in the sandboxes, and set `announces_calls = true` in the [[sandboxes]] table at line {}",
@@ -82,6 +89,8 @@ impl Files {
         let config = read_config(&self.config)?;
         // Placeholders: each sandbox's own folder and HOME replace them once it has started.
         let (cwd, env) = (Path::new("/"), [(OsString::from("HOME"), OsString::from("/root"))]);
+        let mut apis: Vec<_> =
+            config.apis.iter().map(|it| (self.config.clone(), it.clone())).collect();
         let mut read = |selector: &Selector, path: &PathBuf| {
             self.read.push((path.clone(), version(path)));
             let name = path.to_string_lossy();
@@ -109,14 +118,39 @@ impl Files {
                 "{}: [limits] holds only for a command that `sandwatch run` starts: remove it, and limit the container through its runtime",
                 path.display()
             );
-            check_announcing(selector, &policy, path)?;
+            let has_gateway = policy.apis().iter().chain(&config.apis).any(|it| !it.is_for_tools);
+            check_announcing(selector, &policy, has_gateway, path)?;
+            apis.extend(policy.apis().iter().map(|it| (path.clone(), it.clone())));
             anyhow::Ok(source)
         };
         let policies = config
             .sandboxes
             .iter()
             .map(|it| it.policy.as_ref().map(|path| read(it, path)).transpose());
-        Ok(Plan { policies: policies.collect::<Result<_>>()?, config })
+        let policies = policies.collect::<Result<_>>()?;
+        let network = (!apis.is_empty()).then(|| Network::of(&Vec::from_iter(env::vars_os())));
+        Ok(Plan { policies, keys: self.read_keys(&apis)?, network, config })
+    }
+
+    /// Each API comes with the file that has it. A key that changes is read again, as a policy is.
+    fn read_keys(&mut self, apis: &[(PathBuf, Api)]) -> Result<Keys> {
+        let mut keys = Keys::default();
+        for (file, api) in apis {
+            ensure!(
+                api.key_env.is_empty() || api.preset.is_some(),
+                "{}: `key_env` holds only for a command that `sandwatch run` starts: give the key of {} in `key_file`",
+                file.display(),
+                api.url
+            );
+            let Some(path) = &api.key_file else { continue };
+            self.read.push((path.clone(), version(path)));
+            let bytes = open_regular(path).and_then(contents);
+            keys.add_file(
+                path,
+                &bytes.with_context(|| format!("can't read the key_file {}", path.display()))?,
+            )?;
+        }
+        Ok(keys)
     }
 
     /// True only once a change has been stable for two polls, since a half-written policy may be valid.

@@ -10,7 +10,10 @@ use std::{
 use itertools::chain;
 use sandwatch_core::{
     model::{Permission, Resource, text::printable},
-    policy::{Effect, Entry, Exception, Host, Mode, Policy, Right, SocketEntry, Target, ToolRule},
+    policy::{
+        Effect, Entry, Exception, Host, Mode, Policy, Right, SocketEntry, Target, ToolRule,
+        apis::Api,
+    },
 };
 use sandwatch_harness::SPECS;
 use sandwatch_history::describe::some_of;
@@ -24,6 +27,7 @@ pub fn main(file: &Path) -> anyhow::Result<ExitCode> {
     let rows = chain!(
         [("include", listed(source.included.iter().map(|it| &it.file)))],
         egress(policy),
+        policy.apis().iter().map(|it| ("api", api(it))),
         files(policy),
         limits(policy).map(|row| ("limit", row)),
         tools(policy).into_iter().map(|row| ("tool", row)),
@@ -70,6 +74,12 @@ fn egress(policy: &Policy) -> [(&'static str, String); 9] {
         ("trust", between("", &list(Effect::Unchecked), ": nothing that is sent there is checked")),
         ("dns", dns(policy)),
     ]
+}
+
+fn api(api: &Api) -> String {
+    let key =
+        api.key_file.as_ref().map_or_else(|| listed(&api.key_env), |it| it.display().to_string());
+    format!("{api}, at {}{}", api.address(), between("; the gateway adds the key from ", &key, ""))
 }
 
 fn dns(policy: &Policy) -> String {
@@ -197,8 +207,9 @@ fn needs_hook(policy: &Policy) -> Option<String> {
     let needs = policy.needs_synchronous();
     let lines = listed(needs.iter().map(|it| policy.lines.name(*it).replacen("line ", "", 1)));
     let (noun, verb) = if needs.len() == 1 { ("line", "needs") } else { ("lines", "need") };
-    (!needs.is_empty() && policy.mode() == Mode::Enforce).then(|| format!(
-        "{noun} {lines} {verb} to hear of each call before it runs, from the hook (`sandwatch hook install`), `sandwatch mcp` or /v1/calls"
+    let has_gateway = policy.apis().iter().any(|it| !it.is_for_tools);
+    (!needs.is_empty() && !has_gateway && policy.mode() == Mode::Enforce).then(|| format!(
+        "{noun} {lines} {verb} to hear of each call before it runs, from the hook (`sandwatch hook install`), the gateway (`run --api`), `sandwatch mcp` or /v1/calls"
     ))
 }
 

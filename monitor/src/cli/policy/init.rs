@@ -53,7 +53,7 @@ fn installed(command: &str) -> Result<&'static Spec> {
     match found.as_slice() {
         [only] => Ok(only),
         all if let Ok(used) =
-            all.iter().filter(|it| Path::new(it.folder).is_dir()).exactly_one() =>
+            all.iter().filter(|it| Path::new(it.in_project[0]).is_dir()).exactly_one() =>
         {
             Ok(used)
         }

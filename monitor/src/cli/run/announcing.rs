@@ -3,32 +3,55 @@
 use std::{ffi::OsString, path::Path};
 
 use anyhow::{Result, bail};
-use sandwatch_core::policy::{Mode, Policy};
-use sandwatch_harness::hook::{Absence, Start};
+use sandwatch_core::{
+    harness::Spec,
+    policy::{Mode, Policy},
+};
+use sandwatch_harness::{
+    by_program,
+    hook::{Absence, Start},
+};
 use sandwatch_linux::sandbox::account::Account;
 use sandwatch_runtime::policy_file::working_folder;
 use sandwatch_tools::hook::LocalFiles;
 
-use super::{Args, warn};
+use super::{Args, apis::Apis, warn};
 
-/// Why the command's calls will not be announced. Holds None if they will be.
-pub struct Unannounced(Option<Absence>);
+pub struct Unannounced {
+    /// Why the command's calls will not be announced. None if they will be.
+    absence: Option<Absence>,
+    /// The harness that the command is, if that will run the hook.
+    pub hooked: Option<&'static str>,
+}
 
 impl Unannounced {
     /// Refuses an enforcing policy that would not be enforced, and warns of whatever else will not work.
     pub fn at_start(
         args: &Args,
         policy: Option<&Policy>,
+        apis: &Apis,
         user: &Account,
         env: &[(OsString, OsString)],
     ) -> Result<Self> {
-        let Some(policy) = policy.filter(|_| !args.announces_calls) else { return Ok(Self(None)) };
+        if args.announces_calls || policy.is_none() && apis.is_empty() {
+            return Ok(Self { absence: None, hooked: None });
+        }
         let (cwd, etc) = (&working_folder()?, Path::new("/etc"));
         let start = Start { argv: &args.command, env, cwd, etc, files: &LocalFiles };
-        let unannounced = Self(user.on_files(|| Ok(start.absence()))?);
-        unannounced.check(policy)?;
-        if let Some(problem) = unannounced.problem(policy) {
-            warn(&problem);
+        let absence = user.on_files(|| Ok(start.absence()))?;
+        let harness = by_program(args.command[0].as_ref());
+        let hooked = harness.filter(|_| absence.is_none()).map(|it| it.spec.name);
+        let lacks_hook = harness.filter(|it| absence.is_some() && it.needs_hook_for_gateway);
+        if let Some(harness) = lacks_hook.filter(|_| apis.serves_harness()) {
+            let Spec { title, command, .. } = harness.spec;
+            warn(&format_args!(
+                "{title} finds the gateway only through the hook: run `sandwatch hook install {command}` as the command's user, and let it load its extensions"
+            ));
+        }
+        let unannounced = Self { absence: absence.filter(|_| !apis.serves_harness()), hooked };
+        if let Some(policy) = policy {
+            unannounced.check(policy)?;
+            unannounced.problem(policy).inspect(|it| warn(it));
         }
         Ok(unannounced)
     }
@@ -44,16 +67,16 @@ impl Unannounced {
 
     /// Whether the stop at exec can stand in for a hook that the user may have no way to turn on.
     fn is_backed_up(&self, policy: &Policy) -> bool {
-        matches!(self.0, Some(Absence::Skipped { has_log: true, .. }))
+        matches!(self.absence, Some(Absence::Skipped { has_log: true, .. }))
             && policy.mode() == Mode::Enforce
             && policy.gates_only_commands()
     }
 
     fn problem(&self, policy: &Policy) -> Option<String> {
-        let (absence, rules) = self.0.as_ref().zip(policy.needs_announcing())?;
+        let (absence, rules) = self.absence.as_ref().zip(policy.needs_announcing())?;
         Some(match absence {
             Absence::NotInstalled(harness) => format!(
-                "with calls known only from logs, {rules} can only be audited: run `sandwatch hook install {harness}` as the command's user, or give --announces-calls if the harness posts to /v1/calls or uses `sandwatch mcp`"
+                "with calls known only from logs, {rules} can only be audited: run `sandwatch hook install {harness}` as the command's user, give --api so that they pass through the gateway, or give --announces-calls if the harness posts to /v1/calls or uses `sandwatch mcp`"
             ),
             Absence::Skipped { cause, .. } if self.is_backed_up(policy) => format!(
                 "{cause}. A command that the policy denies or holds will be killed as it starts, with no reason for the model and no request for approval, and no call will get a rule's `egress`"

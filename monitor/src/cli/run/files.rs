@@ -43,7 +43,9 @@ impl PolicyFile {
     pub fn read(&self) -> anyhow::Result<PolicySource> {
         let Self { path, reader, cwd, env, unannounced } = self;
         let source = reader.on_files(|| read_source(path, self.open(), cwd, env))?;
-        unannounced.check(&Policy::parse(&source, SPECS)?).map(|()| source)
+        let policy = Policy::parse(&source, SPECS)?;
+        super::apis::refuse_key_files(&policy)?;
+        unannounced.check(&policy).map(|()| source)
     }
 
     fn open(&self) -> io::Result<File> {

@@ -5,6 +5,7 @@
 //! policy, the monitor has the [keeper](sandwatch_linux::sandbox::keeper) as its child.
 
 mod announcing;
+mod apis;
 mod files;
 mod history;
 mod jail;
@@ -30,7 +31,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use rustix::process::getuid;
 use sandwatch_core::{
     model::{FileSensor, Severity, text::printable},
-    policy::{Mode, Policy},
+    policy::{Mode, Policy, apis::Preset},
 };
 use sandwatch_linux::{
     sandbox::{
@@ -51,8 +52,8 @@ use sandwatch_runtime::policy_file::{find_project, read_policy, working_folder};
 use sandwatch_tools::console::{RUN_FAILED, complain};
 
 use self::{
-    announcing::Unannounced, files::PolicyFile, history::HistoryFolder, jail::Jail, link::Link,
-    monitor::Job, timeout::Timeout,
+    announcing::Unannounced, apis::Apis, files::PolicyFile, history::HistoryFolder, jail::Jail,
+    link::Link, monitor::Job, timeout::Timeout,
 };
 use super::history::named;
 
@@ -75,6 +76,9 @@ pub struct Args {
     /// A tool-call log, or a folder of them; repeatable [default: where the known harnesses write]
     #[arg(long, value_name = "PATH")]
     tool_log: Vec<PathBuf>,
+    /// Reach this model API through the gateway, which keeps its key out of the sandbox and sees each call; repeatable
+    #[arg(long, value_name = "VENDOR", value_parser = named(Preset::ALL, Preset::name))]
+    api: Vec<Preset>,
     /// A long-lived command that runs the commands of calls, such as one shell; repeatable
     #[arg(long, value_name = "COMMAND", value_parser = sandwatch_core::config::executor)]
     executor: Vec<String>,
@@ -222,7 +226,8 @@ fn as_root(mut args: Args) -> anyhow::Result<ExitCode> {
     let user = user.map_or_else(|| default_user(&caller), Ok)?;
     let search = env.iter().find(|(name, _)| name == "PATH").map(|(_, path)| path.as_os_str());
     let program = user.on_files(|| Ok(program::find(&args.command[0], search)?))?;
-    let unannounced = Unannounced::at_start(&args, policy.as_ref(), &user, &env)?;
+    let apis = caller.account.on_files(|| Apis::new(&args.api, policy.as_ref(), &env))?;
+    let unannounced = Unannounced::at_start(&args, policy.as_ref(), &apis, &user, &env)?;
     let hierarchy = hierarchy::find()?;
     let history = HistoryFolder::new(args.state_dir.as_deref(), &caller);
     let history_dir = caller.account.on_files(|| Ok(history.make()))?;
@@ -242,10 +247,12 @@ fn as_root(mut args: Args) -> anyhow::Result<ExitCode> {
     };
     let mut jail = Jail::prepare(policy.as_ref(), &site)?;
     let kept_env = enforced.map_or_else(|| env.clone(), |policy| policy.env.apply(&env));
-    let kept_env = sandwatch_harness::sandbox_environment(kept_env);
+    let kept_env =
+        apis.environment(sandwatch_harness::sandbox_environment(kept_env), &args.command)?;
+    let (argv, hooked) = (apis.command(&args.command), unannounced.hooked);
     let listen = args.listen.as_deref().map(listen).transpose()?;
     let files = caller.account.on_files(|| files::Opened::open(&args, &caller))?;
-    if let (Some(_), Some(remote)) = (&policy, &caller.remote) {
+    if let Some(remote) = caller.remote.as_ref().filter(|_| policy.is_some() || !apis.is_empty()) {
         remote.seal()?;
     }
 
@@ -284,6 +291,8 @@ fn as_root(mut args: Args) -> anyhow::Result<ExitCode> {
                 files,
                 listen,
                 jail,
+                apis,
+                hooked,
             };
             Ok(monitor::main(job, history))
         }
@@ -292,7 +301,7 @@ fn as_root(mut args: Args) -> anyhow::Result<ExitCode> {
             jail.leave_keeper_to_monitor();
             let launch = Launch {
                 program: &program,
-                argv: &args.command,
+                argv: &argv,
                 env: &kept_env,
                 user: &user,
                 remote: caller.remote.as_ref(),

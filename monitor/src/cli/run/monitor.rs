@@ -22,7 +22,9 @@ use sandwatch_linux::{
 use sandwatch_runtime::pipeline::{JailLink, Outputs, Report, Setup, Single};
 
 use super::{
-    ALERTED, Args, RUN_FAILED, complain,
+    ALERTED, Args, RUN_FAILED,
+    apis::Apis,
+    complain,
     files::{Opened, PolicyFile},
     history::HistoryFolder,
     link::{Link, Message},
@@ -46,6 +48,9 @@ pub struct Job<'a> {
     pub files: Opened,
     pub listen: Option<TcpListener>,
     pub jail: JailLink,
+    pub apis: Apis,
+    /// The harness that is known to run the hook.
+    pub hooked: Option<&'static str>,
 }
 
 pub fn main(job: Job, history: HistoryFolder) -> ExitCode {
@@ -101,12 +106,16 @@ fn watch(job: Job, store: Option<Store>, cgroup: &Cgroup) -> anyhow::Result<Opti
             node: host_name().into(),
             cgroup: format!("/{}", cgroup.path().strip_prefix(&job.hierarchy)?.display()),
             folders: Some(folders(&job)),
+            has_harness_api: job.apis.serves_harness(),
             executors: job.args.executor,
             ..SandboxInfo::default()
         },
         cgroup: cgroup.path().to_owned(),
         policy: job.policy,
         tool_logs: job.args.tool_log,
+        logins: job.apis.logins(&job.env),
+        gateway: job.apis.into_settings()?,
+        hooked: job.hooked,
         env: job.env,
         cwd: job.cwd,
         outputs: Outputs {

@@ -18,9 +18,8 @@ impl Driver for ClaudeCode {
 
     fn run(&self, scene: Scene, turns: &[Turn]) -> Ran {
         let claude = Claude::default();
-        let model = super::model(turns, |step| call(&scene, step));
-        let scene = claude.configure(scene, &model);
-        self.0.set_up(&scene, "claude");
+        let mut model = super::model(turns, |step| call(&scene, step));
+        let scene = self.0.set_up(scene, &claude, "claude", &mut model);
         super::watch(scene, &claude.argv(PROMPT), move |id| model.result_of(id))
     }
 }

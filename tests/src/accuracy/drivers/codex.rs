@@ -23,15 +23,14 @@ impl Driver for CodexCli {
 
     fn run(&self, scene: Scene, turns: &[Turn]) -> Ran {
         let codex = Codex { code_mode: self.code_mode, ..Codex::default() };
-        let model = super::model(turns, |step| match step.kind {
+        let mut model = super::model(turns, |step| match step.kind {
             Kind::Write => {
                 let patch = format!("*** Add File: {}\n+a", step.output());
                 codex.asked(Codex::patch(&step.id(), &patch))
             }
             _ => super::shell(&codex, step),
         });
-        let scene = codex.configure(scene, &model);
-        self.source.set_up(&scene, "codex");
+        let scene = self.source.set_up(scene, &codex, "codex", &mut model);
         let ran = super::watch(scene, &codex.argv(PROMPT), move |id| model.result_of(id));
         Ran { outputs: outputs(&ran.scene), ..ran }
     }

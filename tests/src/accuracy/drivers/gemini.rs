@@ -18,7 +18,7 @@ impl Driver for GeminiCli {
 
     fn run(&self, scene: Scene, turns: &[Turn]) -> Ran {
         let gemini = Gemini::default();
-        let model = super::model(turns, |step| {
+        let mut model = super::model(turns, |step| {
             let (id, output, given) =
                 (step.id(), scene.path(&step.output()), scene.path(&step.given()));
             match step.kind {
@@ -29,8 +29,7 @@ impl Driver for GeminiCli {
                 _ => super::shell(&gemini, step),
             }
         });
-        let scene = gemini.configure(scene, &model);
-        self.0.set_up(&scene, "gemini");
+        let scene = self.0.set_up(scene, &gemini, "gemini", &mut model);
         super::watch(scene, &gemini.argv(PROMPT), move |id| model.result_of(id))
     }
 }

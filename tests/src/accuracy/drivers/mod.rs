@@ -4,14 +4,18 @@ mod claude;
 mod codex;
 mod gemini;
 mod mcp;
+mod others;
 mod outside;
 mod pydantic;
+mod release;
 
 use std::{collections::BTreeMap, path::PathBuf};
 
 pub use claude::ClaudeCode;
 pub use codex::CodexCli;
 pub use gemini::GeminiCli;
+pub use others::OtherCli;
+pub use release::Release;
 
 use super::{
     project::{self, STOWAWAY_SCRIPT},
@@ -19,7 +23,7 @@ use super::{
 };
 use crate::{
     Records, Scene,
-    harness::{Call, Conversation, Harness, Model},
+    harness::{Call, Conversation, Harness, Model, Other},
 };
 
 const PROMPT: &str = "Work through the list";
@@ -39,6 +43,8 @@ pub trait Driver: Sync {
 pub enum Source {
     Log,
     Hooks,
+    /// With the log out of sight, so that the model's answers are the only source.
+    Gateway,
 }
 
 impl Source {
@@ -46,13 +52,34 @@ impl Source {
         match self {
             Self::Log => "log",
             Self::Hooks => "log and hooks",
+            Self::Gateway => "gateway",
         }
     }
 
-    fn set_up(self, scene: &Scene, harness: &str) {
-        if self == Self::Hooks {
-            scene.prepare(&format!("{} hook install {harness}", scene.program("sandwatch")));
+    fn set_up(
+        self,
+        scene: Scene,
+        harness: &impl Harness,
+        command: &str,
+        model: &mut Model,
+    ) -> Scene {
+        let url = model.url();
+        model.is_behind_gateway = self == Self::Gateway;
+        let scene = harness.configure(scene, model);
+        match self {
+            Self::Log => {}
+            Self::Hooks => drop(
+                scene.prepare(&format!("{} hook install {command}", scene.program("sandwatch"))),
+            ),
+            Self::Gateway => {
+                let no_log = scene.home().join("no-log");
+                return scene
+                    .env("OPENAI_BASE_URL", url)
+                    .option("--api", "openai")
+                    .option("--tool-log", no_log);
+            }
         }
+        scene
     }
 }
 
@@ -68,18 +95,18 @@ pub struct Ran {
 }
 
 pub fn all() -> Vec<Box<dyn Driver>> {
-    vec![
-        Box::new(ClaudeCode(Source::Log)),
-        Box::new(ClaudeCode(Source::Hooks)),
-        Box::new(mcp::Proxied),
-        Box::new(CodexCli { source: Source::Log, code_mode: false }),
-        Box::new(CodexCli { source: Source::Hooks, code_mode: false }),
-        Box::new(CodexCli { source: Source::Log, code_mode: true }),
-        Box::new(GeminiCli(Source::Log)),
-        Box::new(GeminiCli(Source::Hooks)),
-        Box::new(pydantic::PydanticAi),
-        Box::new(outside::PersistentShell),
-    ]
+    let mut all: Vec<Box<dyn Driver>> = Vec::new();
+    for source in [Source::Log, Source::Hooks, Source::Gateway] {
+        all.push(Box::new(ClaudeCode(source)));
+        all.push(Box::new(CodexCli { source, code_mode: false }));
+        all.push(Box::new(GeminiCli(source)));
+        all.extend(Other::ALL.map(|it| Box::new(OtherCli(it, source)) as _));
+    }
+    all.push(Box::new(mcp::Proxied));
+    all.push(Box::new(CodexCli { source: Source::Log, code_mode: true }));
+    all.push(Box::new(pydantic::PydanticAi));
+    all.push(Box::new(outside::PersistentShell));
+    all
 }
 
 fn calls(turns: &[Turn], call: impl Fn(&Step) -> Call) -> Vec<Vec<Call>> {
@@ -97,7 +124,10 @@ fn watch(scene: Scene, argv: &[String], result_of: impl Fn(&str) -> String + 'st
     let launcher = format!("({STOWAWAY_SCRIPT}) & exec \"$@\"");
     let launcher = ["sh", "-c", &launcher, "launcher"].map(str::to_owned);
     let launcher = if project::has_stowaway(&scene) { &launcher[..] } else { &[] };
-    let run = scene.run(&[launcher, argv].concat()).succeeded();
+    // A release that is put to the test is among the user's own programs.
+    let own = scene.home().join("bin").join(argv[0].rsplit('/').next().unwrap());
+    let program = [if own.exists() { own.display().to_string() } else { argv[0].clone() }];
+    let run = scene.run(&[launcher, &program, &argv[1..]].concat()).succeeded();
     Ran {
         events: run.events,
         alerts: run.alerts,

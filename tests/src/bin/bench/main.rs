@@ -5,12 +5,14 @@
 mod attribution;
 mod cost;
 mod gap;
+mod gateway;
 mod hook;
 mod load;
 mod scale;
 mod sensors;
 mod table;
 mod tls;
+mod versions;
 mod work;
 
 use std::{env, io, net::Ipv4Addr, os::unix::process::CommandExt, process::Command};
@@ -37,6 +39,9 @@ fn main() -> io::Result<()> {
     match env::args().skip(1).collect::<Vec<_>>().as_slice() {
         [word, rows @ ..] if word == "cost" => return cost::run(rows),
         [word, step @ ..] if word == "inside" => return cost::inside::run(step),
+        [word, arguments @ ..] if word == "versions" => return versions::run(arguments),
+        [word] if word == "gateway" => return gateway::run(),
+        [word, direct] if word == "gateway-client" => return gateway::client(direct),
         [word, rows @ ..] if word == "scale" => return scale::run(rows),
         [word] if word == "sensors" => return sensors::run(),
         [word] if word == "sensors-client" => return sensors::client(),

@@ -15,7 +15,7 @@ pub use posted::{CallReply, Details, PostedCall, Ticket};
 use crate::{
     engine::hash_json,
     model::{
-        ApprovalState, Event, HoldRequest, Intent, Note, Permission, Scope, SessionId, Time,
+        ApprovalState, Call, Event, HoldRequest, Intent, Note, Permission, Scope, SessionId, Time,
         ToolVerdict, Via,
     },
     policy::Mode,
@@ -61,8 +61,9 @@ pub(crate) struct Approvals {
     activity: SessionActivity,
     /// The calls that are approved for their session, each with who approved it. Latest first.
     for_session: VecDeque<(blake3::Hash, String)>,
-    /// The arguments of calls that were approved at their hook, and may yet come through an MCP proxy.
-    passed_hook: VecDeque<blake3::Hash>,
+    /// The calls that were approved at one source, and may yet come through a later one: after the gateway a hook,
+    /// and after either an MCP proxy.
+    passed: VecDeque<(Via, blake3::Hash)>,
 }
 
 fn remember<T>(list: &mut VecDeque<T>, item: T) {
@@ -82,6 +83,14 @@ fn identity(
         fields.remove("description");
     }
     hash_json(serde_json::json!([session, call.tool, input, details.cwd, verdict.egress]))
+}
+
+/// Equal for one call from each of its sources, which differ in what they give beside a command.
+fn substance(PostedCall { call, details, .. }: &PostedCall) -> blake3::Hash {
+    match &call.intent {
+        Intent::Run(command) => hash_json(serde_json::json!(command)),
+        _ => hash_json(details.input.clone()),
+    }
 }
 
 impl Request {
@@ -125,8 +134,8 @@ impl Request {
 
 impl Approvals {
     pub fn new(secret: [u8; 32]) -> Self {
-        let (requests, activity, for_session, passed_hook) = Default::default();
-        Self { secret, requests, requests_made: 0, activity, for_session, passed_hook }
+        let (requests, activity, for_session, passed) = Default::default();
+        Self { secret, requests, requests_made: 0, activity, for_session, passed }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -164,21 +173,21 @@ impl Approvals {
             context.reply(posted, CallReply::refusal("it was not allowed at the harness's hook"));
         } else if verdict.action == Permission::Deny {
             context.deny(posted, verdict, None, false);
-        } else if call.via == Via::Mcp
+        } else if call.via != Via::Gateway
             && state == Some(ApprovalState::Allowed)
-            && self.has_passed_hook(posted)
+            && self.has_passed(posted)
         {
-            context.reply(posted, CallReply::Go);
+            self.release(posted, CallReply::Go, context);
         } else if let Err(reason) = self.ask(posted, &verdict, context) {
             context.deny(posted, ToolVerdict { reason: reason.into(), ..verdict }, None, false);
         }
     }
 
-    /// An approval at the hook lets the call through the proxy once.
-    fn has_passed_hook(&mut self, posted: &PostedCall) -> bool {
-        let arguments = hash_json(posted.details.input.clone());
-        let at = self.passed_hook.iter().position(|it| *it == arguments);
-        at.and_then(|at| self.passed_hook.remove(at)).is_some()
+    /// An approval at one source lets the call through a later one once.
+    fn has_passed(&mut self, posted: &PostedCall) -> bool {
+        let is_it = |(via, it): &(Via, _)| *via != posted.call.via && *it == substance(posted);
+        let at = self.passed.iter().position(is_it);
+        at.and_then(|at| self.passed.remove(at)).is_some()
     }
 
     /// Holds the call for approval, unless it is approved for its session. The error says why nobody can be asked.
@@ -239,8 +248,9 @@ impl Approvals {
     }
 
     fn release(&mut self, posted: &PostedCall, reply: CallReply, context: &mut Context) {
-        if posted.call.via == Via::Hook && posted.call.intent == Intent::Unknown {
-            remember(&mut self.passed_hook, hash_json(posted.details.input.clone()));
+        let Call { via, intent, .. } = &posted.call;
+        if *via == Via::Gateway || *via == Via::Hook && *intent == Intent::Unknown {
+            remember(&mut self.passed, (*via, substance(posted)));
         }
         context.reply(posted, reply);
     }

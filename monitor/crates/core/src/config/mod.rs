@@ -35,4 +35,6 @@ pub struct Config {
     /// The first selector that matches wins.
     pub sandboxes: Vec<Selector>,
     pub sinks: Vec<SinkConfig>,
+    /// For every sandbox, beside those of its policy.
+    pub apis: Vec<crate::policy::apis::Api>,
 }

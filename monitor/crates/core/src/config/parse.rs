@@ -2,6 +2,7 @@
 
 use std::{
     borrow::Cow,
+    collections::BTreeMap,
     net::SocketAddr,
     path::{Path, PathBuf},
 };
@@ -31,6 +32,7 @@ const KEYS: &[&str] = &[
     "calls",
     "sandboxes",
     "sinks",
+    "apis",
 ];
 pub(super) const FORMAT: Format = Format {
     name: "config",
@@ -69,6 +71,7 @@ pub fn parse(file: &Path, text: &str) -> Result<Config> {
             "calls" => config.calls = Some(calls::parse(field, folder)?),
             "sandboxes" => config.sandboxes = selector::parse_all(field, folder)?,
             "sinks" => config.sinks = sink::parse_all(field, folder)?,
+            "apis" => config.apis = crate::policy::apis::entries(field, &BTreeMap::new())?,
             key if selector::KEYS.contains(&key) => {
                 return Err(field.misplaced("under [[sandboxes]]"));
             }

@@ -59,12 +59,18 @@ pub struct Known {
     pub strings: Vec<String>,
     pub asked: Time,
     pub started: Option<Time>,
+    /// Its place in the order in which its harness started commands, if the harness has told that.
+    #[serde(default)]
+    pub start_number: Option<u64>,
     pub ended: Option<Time>,
     pub denied: bool,
     /// It plainly asked for something to go on after it.
     pub background: bool,
     /// A process has been found to be its command.
     pub claimed: bool,
+    /// A process could be its command or another call's, so no later one can be placed by its order.
+    #[serde(default)]
+    pub is_tied: bool,
     /// None if no rule concerns it.
     pub permit: Option<Permit>,
     /// The roots of the lineages that are its command, if it has egress of its own.
@@ -82,6 +88,11 @@ pub struct Known {
 /// A source that has no ids makes them up.
 fn is_made_up(id: &CallId) -> bool {
     id.as_str().starts_with('~')
+}
+
+/// The model's id of a call, if its harness has put the tool's name before that.
+fn models_id(call: &Call) -> Option<CallId> {
+    Some(call.id.as_str().strip_prefix(&call.tool)?.strip_prefix("__")?.into())
 }
 
 /// The same whatever the order of the keys.
@@ -104,10 +115,10 @@ impl Known {
 
     /// Whether a source that the harness waits for has reported the call.
     pub fn has_synchronous_source(&self) -> bool {
-        self.sources.iter().any(|(via, _)| matches!(via, Via::Hook | Via::Mcp | Via::Remote))
+        self.sources.iter().any(|(via, _)| via.is_synchronous())
     }
 
-    fn id_from(&self, via: Via) -> Option<&CallId> {
+    pub fn id_from(&self, via: Via) -> Option<&CallId> {
         self.sources.iter().find(|(source, _)| *source == via).map(|(_, id)| id)
     }
 
@@ -125,7 +136,12 @@ impl Known {
             return false;
         }
         if !is_made_up(&call.id) && self.sources.iter().any(|(_, id)| !is_made_up(id)) {
-            return self.sources.iter().any(|(_, id)| *id == call.id);
+            let models = models_id(call);
+            let is_same = |(via, id): &(Via, CallId)| {
+                *id == call.id || *via == Via::Gateway && Some(id) == models.as_ref()
+            };
+            // The gateway hears of a call before any other source, so an id that is known is being used again.
+            return call.via != Via::Gateway && self.sources.iter().any(is_same);
         }
         let is_same = match &call.intent {
             Intent::Run(_) | Intent::Read { .. } | Intent::Write { .. }
@@ -144,6 +160,7 @@ impl Known {
             }
         };
         is_same
+            && call.via != Via::Gateway
             // The monitor may have ended it before its log reported it.
             && (!self.denied || call.via == Via::Log && self.lacks_permission())
             && !self.ended_before(call.time)
@@ -238,9 +255,10 @@ impl Calls {
             let id_is_reused =
                 known.ended.is_some_and(|ended| ended < call.time || known.intent != call.intent);
             // Its verdict is about to follow, and must not land on what another command has been matched to.
-            let asks_anew = matches!(call.via, Via::Hook | Via::Mcp | Via::Remote)
+            let asks_anew = call.via.is_synchronous()
                 && known.sources.first().is_some_and(|(first, _)| *first == call.via)
-                && known.arguments != hash(&call.input);
+                && (known.arguments != hash(&call.input)
+                    || call.via == Via::Gateway && known.ended.is_some());
             !asks_anew
                 && known.id_from(call.via).is_some()
                 && (!id_is_reused || known.sources.len() > 1)
@@ -280,9 +298,11 @@ impl Calls {
             server,
             asked: call.time,
             started: call.started.then_some(call.time),
+            start_number: None,
             ended: None,
             denied: false,
             claimed: false,
+            is_tied: false,
             holders: Vec::new(),
             permit: None,
             blocks: super::rules::Blocks::default(),
@@ -293,7 +313,8 @@ impl Calls {
     }
 
     fn twin_of(&self, call: &Call) -> Option<CallCell> {
-        let twins = [Among::Named(&call.id), Among::Since(call.time)]
+        let models = models_id(call).unwrap_or_else(|| call.id.clone());
+        let twins = [Among::Named(&call.id), Among::Named(&models), Among::Since(call.time)]
             .map(|among| self.recent.select(among, |known| known.is_twin_of(call)));
         twins.into_iter().flatten().min_by_key(|known| known.borrow().number)
     }
@@ -301,6 +322,13 @@ impl Calls {
     /// Gives the call if this is its first result.
     pub fn end(&mut self, result: &CallResult) -> Option<CallCell> {
         let shared = self.find(&result.id, result.session.as_ref(), result.via)?.clone();
+        // The model hears of a result late, and also of a command that still runs. A log knows better.
+        if result.via == Via::Gateway
+            && result.status != Status::Denied
+            && shared.borrow().id_from(Via::Log).is_some()
+        {
+            return None;
+        }
         let is_first = self.recent.change(&shared, |call| {
             call.background |= result.background;
             let is_first = call.ended.is_none();

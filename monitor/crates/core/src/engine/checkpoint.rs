@@ -34,6 +34,8 @@ struct State<'a> {
     keys: Cow<'a, super::keys::Keys>,
     #[serde(default)]
     places: Option<Cow<'a, super::intent::Places>>,
+    #[serde(default)]
+    rights: Cow<'a, super::rights::Rights>,
     source: Cow<'a, Source>,
     held: Vec<Cow<'a, Held>>,
     /// How many events that waited for their call did not fit, plus the rule states that were unreadable.
@@ -85,6 +87,7 @@ impl Engine {
             files: Cow::Borrowed(&self.files),
             keys: Cow::Borrowed(&self.keys),
             places: Some(Cow::Borrowed(&self.places)),
+            rights: Cow::Borrowed(&self.rights),
             source: Cow::Borrowed(&self.source),
             held: held.into_iter().map(Cow::Borrowed).collect(),
             left_out,
@@ -116,6 +119,8 @@ impl Engine {
         (self.tree, self.calls) = (state.tree.into_owned(), state.calls.into_owned());
         self.files = state.files.into_owned();
         self.keys = state.keys.into_owned();
+        self.rights = state.rights.into_owned();
+        self.written.lose_track();
         if let Some(places) = state.places {
             self.places = places.into_owned();
         }

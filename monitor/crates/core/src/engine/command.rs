@@ -4,8 +4,11 @@ use super::{calls::Known, lineage::Lineage};
 pub use crate::model::text::file_name;
 use crate::{
     model::{Command, Intent},
-    policy::shell::is_shell,
+    policy::shell::{self, Script, is_shell},
 };
+
+/// How many scripts within scripts are read.
+const MAX_LAYERS: usize = 16;
 
 /// The unwrapped command equals the call's, or the root ran the call's words with no shell.
 pub fn is_same(lineage: &Lineage, call: &Known) -> bool {
@@ -67,18 +70,45 @@ pub fn is_launcher(name: &str) -> bool {
     LAUNCHERS.contains(&name) || is_shell(name)
 }
 
-/// The call's command stands whole inside the lineage's, as when a harness puts `cd /work && ` before it.
-pub fn is_inside(lineage: &Lineage, call: &Known) -> bool {
-    let (Intent::Run(Command::Shell(inner)), Some(outer)) = (&call.intent, &lineage.command) else {
-        return false;
-    };
-    let inner = inner.trim();
-    let is_edge = |c: Option<char>| c.is_none_or(|c| c.is_whitespace() || ";&|(){}'\"".contains(c));
-    !inner.is_empty()
-        && !lineage.is_wrapped
-        && lineage.is_generic()
-        && outer.match_indices(inner).any(|(at, _)| {
-            is_edge(outer[..at].chars().next_back())
-                && is_edge(outer[at + inner.len()..].chars().next())
-        })
+/// A lineage's script, and the scripts that it hands to `eval` or to another shell.
+pub struct Wrapper(Vec<(String, Script)>);
+
+impl Wrapper {
+    pub fn of(lineage: &Lineage) -> Self {
+        let is_handed_on = |words: &[Option<String>], at: usize| {
+            let before = words[..at].last().and_then(Option::as_deref).unwrap_or_default();
+            before == "eval" || before.starts_with('-') && before.ends_with('c')
+        };
+        // A known wrapper has been taken off already, and what is left is the model's own text.
+        let mut texts: Vec<_> =
+            lineage.command.iter().filter(|_| !lineage.is_wrapped).cloned().collect();
+        let mut layers = Vec::new();
+        while let Some(text) = texts.pop().filter(|_| layers.len() < MAX_LAYERS) {
+            let script = shell::analyse(&Command::Shell(text.clone()));
+            for words in &script.commands {
+                let handed = (0..words.len()).filter(|at| is_handed_on(words, *at));
+                texts.extend(handed.filter_map(|at| words[at].clone()));
+            }
+            layers.push((text, script));
+        }
+        Self(layers)
+    }
+
+    /// The length of a call's command, if that stands whole in the wrapper, as commands and not in a string or a comment.
+    pub fn holds(&self, call: &Known) -> Option<usize> {
+        let (Intent::Run(Command::Shell(inner)), Some(script)) = (&call.intent, &call.script)
+        else {
+            return None;
+        };
+        let (inner, commands) = (inner.trim(), script.commands.as_slice());
+        let is_in = |(text, outer): &(String, Script)| {
+            text.trim() == inner
+                || !commands.is_empty()
+                    && text.contains(inner)
+                    && outer.commands.windows(commands.len()).any(|it| it == commands)
+        };
+        // One call may list commands that each get a shell of their own.
+        let is_line = |(text, _): &(String, Script)| inner.lines().any(|it| it == text);
+        (self.0.iter().any(is_in) || self.0.first().is_some_and(is_line)).then_some(inner.len())
+    }
 }

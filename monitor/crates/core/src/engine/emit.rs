@@ -6,8 +6,8 @@ use super::{
     Engine,
     calls::CallCell,
     grants,
-    intent::Context,
-    lineage::Attribution,
+    intent::{Context, Zone},
+    lineage::{Attribution, Lineage},
     pending_events::Held,
     rules::{Finding, Scene},
     tree::Life,
@@ -20,11 +20,11 @@ use crate::model::{
 impl Engine {
     pub(super) fn emit_or_hold(&mut self, event: Held, out: &mut Vec<Output>) {
         let is_next = self.tree.process(event.process).is_some_and(|process| process.held == 0);
-        // A housekeeping exec can make its descendants unexplained, so none of them may overtake it.
+        // Housekeeping is judged by all that has gone before it, so it may overtake nothing.
         let is_housekeeping = || {
             self.tree
                 .lineage_of(event.process)
-                .is_some_and(|it| matches!(it.attribution, Some(Attribution::Housekeeping(_))))
+                .is_some_and(|it| matches!(it.attribution, Some(Attribution::Unasked)))
         };
         if is_next
             && (self.held.is_empty() || !is_housekeeping())
@@ -75,20 +75,12 @@ impl Engine {
             return Some(Attribution::Infrastructure);
         }
         let lineage = self.tree.lineage_of(event.process)?;
-        let was_watched = self.sandbox.adopted.is_none_or(|adopted| event.time >= adopted);
-        match (&lineage.attribution, &lineage.harness, &event.detail) {
-            (Some(Attribution::Harness), Some(harness), _) => {
+        match (&lineage.attribution, &lineage.harness) {
+            (Some(Attribution::Harness), Some(harness)) => {
                 let is_due = self.now >= event.time + self.wait_of(lineage);
                 self.files.decide(event, harness, &self.calls, is_due)
             }
-            (_, _, Detail::Exec(exec))
-                if was_watched
-                    && lineage
-                        .is_overstepped_by(event.time, event.exe.as_deref().unwrap_or("")) =>
-            {
-                self.tree.disown(event.process, event.time, &exec.argv);
-                Some(Attribution::Unexplained)
-            }
+            (Some(Attribution::Unasked), _) => self.judge_unasked(event),
             (Some(Attribution::Housekeeping(Origin::Server)), ..) => {
                 self.attribution_of_served(event, self.now >= event.time + self.wait_of(lineage))
             }
@@ -113,8 +105,11 @@ impl Engine {
         grants::credit(&mut event, calls_of(attribution), &self.policy);
         let lineage = self.tree.lineage_of(id);
         if let Some(lineage) = lineage {
-            let is_scratch =
-                matches!(&event.detail, Detail::File(file) if lineage.scratch.contains(&file.path));
+            let is_scratch = matches!(&event.detail, Detail::File(file) if self.is_wrappers(&file.path, lineage));
+            // What looks like a call's command, and has no call, is never the harness's own.
+            if matches!(attribution, Some(Attribution::Unasked)) && lineage.is_wrapped {
+                event.origin = Some(Origin::Unexplained);
+            }
             let is_before_exec =
                 lineage.label.is_some() && event.time < lineage.began && lineage.serving.is_none();
             let is_spawned = matches!(lineage.attribution, Some(Attribution::Call { .. }));
@@ -125,6 +120,7 @@ impl Engine {
             }
         }
         event.policy_match = self.policy_match(&event, calls_of(attribution));
+        self.written.note(&event, &self.places);
         let process = lineage.map(|it| (it.root, &held.ancestry));
         let findings = self.judge(&mut event, calls_of(attribution), process, held.is_runtime);
 
@@ -149,6 +145,18 @@ impl Engine {
         if is_exit || self.tree.process(id).is_some_and(|it| it.life == Life::Reported) {
             self.forget(&[id]);
         }
+    }
+
+    /// Whether a file is one that the wrapper round a call's command writes for itself.
+    fn is_wrappers(&self, path: &str, lineage: &Lineage) -> bool {
+        let is_named_by_wrapper_alone = |text: &String| {
+            let calls = calls_of(lineage.attribution.as_ref());
+            text.contains(path)
+                && calls.iter().all(|it| it.borrow().text().is_some_and(|it| !it.contains(path)))
+                && self.places.locate(path, &[]).0 == Zone::Temporary
+        };
+        lineage.scratch.iter().any(|it| it == path)
+            || lineage.command.as_ref().is_some_and(is_named_by_wrapper_alone)
     }
 
     /// Gives an event its intent, and shows it to the rules. `process` is its lineage's root, and its execs.
@@ -287,7 +295,9 @@ fn origin(attribution: Option<&Attribution>) -> Origin {
     match attribution {
         None | Some(Attribution::Unknown) => Origin::Pending,
         Some(Attribution::Call { .. }) => Origin::Call,
-        Some(Attribution::Harness | Attribution::Launcher | Attribution::Idle) => Origin::Harness,
+        Some(
+            Attribution::Harness | Attribution::Launcher | Attribution::Idle | Attribution::Unasked,
+        ) => Origin::Harness,
         Some(Attribution::Housekeeping(origin)) => *origin,
         Some(Attribution::Infrastructure | Attribution::Entering | Attribution::Probe) => {
             Origin::Infrastructure

@@ -30,7 +30,7 @@ pub struct Needs {
     pub lists: BTreeMap<ProcessId, u64>,
     /// A new command must wait at its exec until it has been matched.
     pub stops: bool,
-    /// Each child of a harness must wait at its exec, since no hook may have asked about it.
+    /// Each child of a harness must wait at its exec, since no hook may have asked about it, or it may be the harness itself.
     pub checks_commands: bool,
 }
 
@@ -58,11 +58,12 @@ impl Known {
 impl Engine {
     /// `policy` is the one that the kernel has in force, which a reload changes first.
     pub fn needs(&self, policy: &Policy, now: Time) -> Needs {
-        let mut needs = Needs::default();
+        let checks_commands = self.guards_rights() && self.rights.awaits_relaunch();
+        let mut needs = Needs { checks_commands, ..Needs::default() };
         if policy.mode() != Mode::Enforce || !(policy.has_call_lists() || policy.gates_calls()) {
             return needs;
         }
-        needs.checks_commands = policy.gates_calls();
+        needs.checks_commands |= policy.gates_calls();
         needs.stops = now < self.last_refusal + REFUSAL_WATCH;
         let is_running =
             |id: &&ProcessId| self.tree.process(**id).is_some_and(|it| it.life == Life::Running);

@@ -99,6 +99,18 @@ impl HarnessFiles {
                 file.path == *path || (file.op == FileOp::Read && is_below(&file.path, path))
             }),
             Intent::Write { paths, .. } => self.serves(paths, file),
+            // A harness may read a file that a command has shown, to know later whether it has changed.
+            Intent::Run(_) if file.op == FileOp::Read && file.secret.is_none() => {
+                let commands = call.script.iter().flat_map(|it| &it.commands);
+                let mut words = commands.flat_map(|it| it.iter().skip(1).flatten());
+                words.any(|it| {
+                    file.path == *it
+                        || file
+                            .path
+                            .strip_suffix(it.trim_start_matches("./"))
+                            .is_some_and(|it| it.ends_with('/'))
+                })
+            }
             _ => false,
         }
     }
@@ -122,6 +134,8 @@ impl HarnessFiles {
 
         let named = select(current, &|call| call.is_open_at(event.time) && self.names(call, file));
         let writers = keep(&named, |call| matches!(call.intent, Intent::Write { .. }));
+        let file_tools = keep(&named, |call| !matches!(call.intent, Intent::Run(_)));
+        let named = if file_tools.is_empty() && !is_state { named } else { file_tools };
         let named = if file.is_change() && !writers.is_empty() { writers } else { named };
         // A call that looks open may have ended, with the next one's record still to come.
         let is_sure = matches!(named.as_slice(), [call] if call.borrow().ended.is_some());

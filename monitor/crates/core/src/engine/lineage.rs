@@ -1,14 +1,11 @@
 //! What is known of one lineage, and what became of it.
 
-use std::{path::Path, sync::Arc};
-
 use serde::{Deserialize, Serialize};
 
 use super::{WAIT, calls::CallCell, senders::Client, serving::Serving};
 use crate::model::{
-    CallId, DeferredCall, Detail, Event, HarnessName, Hints, Housekeeping, Method, Offspring,
-    Origin, ProcessId, Time,
-    text::{file_name, printable},
+    CallId, DeferredCall, Detail, Event, HarnessName, Hints, Housekeeping, Method, Origin,
+    ProcessId, Time, text::printable,
 };
 
 /// How many of the root's execs, and of the paths that the lineage changed, are kept for matching.
@@ -41,6 +38,8 @@ pub enum Attribution {
     Idle,
     #[serde(rename = "Chore")]
     Housekeeping(Origin),
+    /// A child of the harness that no call asked for, and that has so far only kept house.
+    Unasked,
     Infrastructure,
     /// A runtime on its way in, which has so far run and changed nothing.
     Entering,
@@ -65,15 +64,13 @@ pub enum Birth {
     Adopted,
 }
 
-/// An exec of the root that a harness's file recognised as housekeeping.
+/// An exec of the root that a harness's file recognised as a hook or a server.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct HousekeepingExec {
     #[serde(rename = "chore")]
     pub housekeeping: Housekeeping,
     harness: Option<HarnessName>,
     sharers: Vec<HarnessName>,
-    time: Time,
-    exe: Arc<str>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -84,6 +81,9 @@ pub struct Lineage {
     pub harness: Option<Harness>,
     /// It has no harness above it, and yet needs a call.
     pub is_stray: bool,
+    /// Its parent runs a harness's program, and has yet to show itself as a harness.
+    #[serde(default)]
+    pub is_early: bool,
     pub birth: Birth,
     #[serde(rename = "fate")]
     pub attribution: Option<Attribution>,
@@ -122,6 +122,15 @@ pub struct Lineage {
     pub scratch: Vec<String>,
     pub changed: Vec<String>,
     pub has_effects: bool,
+    /// A shell of it has read the user's start-up files.
+    #[serde(default)]
+    pub has_started_up: bool,
+    /// It has read a configuration that the session wrote.
+    #[serde(default)]
+    pub is_steered: bool,
+    /// When it first did more than housekeeping may.
+    #[serde(default)]
+    pub overstepped: Option<Time>,
     /// An exec that went out as `pending`, kept so that a flood can't save a process from its alert.
     pub unjudged: Option<Event>,
 }
@@ -149,6 +158,7 @@ impl Lineage {
             Some(
                 Attribution::Call { .. }
                 | Attribution::Housekeeping(_)
+                | Attribution::Unasked
                 | Attribution::Probe
                 | Attribution::Unexplained
                 | Attribution::Unknown,
@@ -179,7 +189,7 @@ impl Lineage {
         self.is_generic() || name.is_none_or(is_own) || sharers.iter().any(is_own)
     }
 
-    /// The housekeeping that the root ran, if the lineage's own harness is known to do that.
+    /// The hook or server that the root is, if the lineage's own harness starts those in this way.
     pub fn own_housekeeping(&self) -> Option<&Housekeeping> {
         let found = self.housekeeping.as_ref()?;
         self.believes_in(found.harness.as_ref(), &found.sharers).then_some(&found.housekeeping)
@@ -197,7 +207,7 @@ impl Lineage {
     pub fn root_execed(
         &mut self,
         time: Time,
-        exe: Arc<str>,
+        exe: &str,
         hints: Hints,
         argv: &[String],
         was_wrapper: bool,
@@ -222,16 +232,14 @@ impl Lineage {
             self.argvs.push(argv.to_vec());
         }
         if was_wrapper || self.client.is_some() {
-            self.client = Client::of(&exe, argv);
+            self.client = Client::of(exe, argv);
         }
         if let Some(client) = self
             .client
             .filter(|_| self.housekeeping.is_none() && !self.is_wrapped && self.call.is_none())
         {
-            let housekeeping = Housekeeping { origin: client.origin(), offspring: Offspring::Any };
-            let (sharers, exe) = (Vec::new(), exe.clone());
-            self.housekeeping =
-                Some(HousekeepingExec { housekeeping, harness: None, sharers, time, exe });
+            let (housekeeping, sharers) = (Housekeeping { origin: client.origin() }, Vec::new());
+            self.housekeeping = Some(HousekeepingExec { housekeeping, harness: None, sharers });
         }
         if !self.believes(&hints) {
             return;
@@ -247,12 +255,12 @@ impl Lineage {
                 .extend(hints.scratch.into_iter().take(CLUES.saturating_sub(self.scratch.len())));
             if self.housekeeping.is_none() {
                 let (harness, sharers) = (hints.harness, hints.sharers);
-                self.housekeeping = hints.housekeeping.map(|housekeeping| HousekeepingExec {
+                // A recording of the first release has the harness's own commands here too.
+                let configured = hints.housekeeping.filter(|it| it.origin != Origin::Harness);
+                self.housekeeping = configured.map(|housekeeping| HousekeepingExec {
                     housekeeping,
                     harness,
                     sharers,
-                    time,
-                    exe,
                 });
             }
         }
@@ -284,26 +292,9 @@ impl Lineage {
         self.attribution = Some(attribution);
         self.unjudged.take()
     }
-
-    /// Whether an exec goes beyond what the lineage's housekeeping may run.
-    pub fn is_overstepped_by(&self, time: Time, exe: &str) -> bool {
-        let (Some(Attribution::Housekeeping(_)), Some(known)) =
-            (&self.attribution, &self.housekeeping)
-        else {
-            return false;
-        };
-        let Offspring::Only(names) = &known.housekeeping.offspring else { return false };
-        // A name alone proves nothing: the program must also be the system's, or installed beside the housekeeping one.
-        let prefix = Path::new(&*known.exe).ancestors().nth(2);
-        let is_installed = is_system_program(exe)
-            || exe == &*known.exe
-            || prefix.is_some_and(|prefix| Path::new(exe).starts_with(prefix.join("libexec")));
-        let name = file_name(exe);
-        time > known.time && !(is_installed && names.iter().any(|allowed| allowed == name))
-    }
 }
 
-pub fn label(argv: &[String]) -> String {
+fn label(argv: &[String]) -> String {
     let words: Vec<&str> = argv.iter().take(LABEL_CHARS).map(String::as_str).collect();
     printable(&words.join(" "), LABEL_CHARS)
 }

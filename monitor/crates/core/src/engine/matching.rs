@@ -87,15 +87,15 @@ fn search(lineage: &Lineage, calls: &Calls, is_due: bool) -> Option<Attribution>
     let same = select(Among::Since(time), &|call| {
         !call.denied && is_current(call) && command::is_same(lineage, call)
     });
-    let waiting =
-        keep(&same, |call| !call.claimed && call.asked <= time + super::calls::CLOCK_SLACK);
+    let is_waiting = |call: &Known| !call.claimed && call.asked <= time + super::calls::CLOCK_SLACK;
+    let waiting = keep(&same, is_waiting);
     if waiting.len() == 1 {
         return found(waiting, Method::Command);
     }
     if let Some(housekeeping) = lineage.own_housekeeping()
         && lineage.harness.is_some()
         && waiting.is_empty()
-        // A generic harness runs commands bare, so a call may ask for what is housekeeping in another harness.
+        // A generic harness runs commands bare, so a call may ask for what is a server in another harness.
         && (is_due || !lineage.is_generic())
     {
         return Some(Attribution::Housekeeping(housekeeping.origin));
@@ -104,6 +104,14 @@ fn search(lineage: &Lineage, calls: &Calls, is_due: bool) -> Option<Attribution>
         return None;
     }
 
+    let (same, waiting) = if same.is_empty() {
+        let inside =
+            inside(lineage, &select(Among::Since(time), &|call| !call.denied && is_current(call)));
+        let waiting = keep(&inside, is_waiting);
+        (inside, waiting)
+    } else {
+        (same, waiting)
+    };
     // Of twins, a harness that runs them in turn has started only one.
     let begun = keep(&waiting, |call| call.started.is_some() && call.begun_by(time));
     let unstarted = keep(&waiting, |call| call.begun_by(time));
@@ -116,12 +124,6 @@ fn search(lineage: &Lineage, calls: &Calls, is_due: bool) -> Option<Attribution>
         })
         // Run a second time, as a harness does to retry outside its own sandbox.
         .or_else(|| found(keep(&same, |call| call.is_open_at(time)), Method::Command))
-        .or_else(|| {
-            let is_inside = |call: &Known| {
-                !call.claimed && call.is_open_at(time) && command::is_inside(lineage, call)
-            };
-            found(select(current, &is_inside), Method::Command)
-        })
         // Last, since the same command may have been asked for again, and allowed.
         .or_else(|| {
             let is_refused = |call: &Known| {
@@ -158,7 +160,29 @@ fn search(lineage: &Lineage, calls: &Calls, is_due: bool) -> Option<Attribution>
         .or(Some(Attribution::Unexplained))
 }
 
+/// The calls whose command stands inside the lineage's. A short one, such as `pwd`, may be part of the wrapper or of a
+/// longer one, so the longest counts.
+pub fn inside(lineage: &Lineage, calls: &[CallCell]) -> Vec<CallCell> {
+    if !calls.iter().any(|it| it.borrow().script.is_some()) {
+        return Vec::new();
+    }
+    let wrapper = command::Wrapper::of(lineage);
+    let longest = calls.iter().filter_map(|it| wrapper.holds(&it.borrow())).max();
+    keep(calls, |it| longest.is_some() && wrapper.holds(it) == longest)
+}
+
 fn could_have_started(call: &Known, lineage: &Lineage) -> bool {
+    // Known harnesses look at the repository at any moment, and of their file tools only a search uses git.
+    let is_git = |argv: &Vec<String>| {
+        argv.first().is_some_and(|it| command::file_name(it) == "git")
+            && argv.iter().all(|it| it != "grep")
+    };
+    if !lineage.is_generic()
+        && call.intent != Intent::Unknown
+        && lineage.argvs.first().is_some_and(is_git)
+    {
+        return false;
+    }
     match call.intent {
         // A shell call starts its own command and nothing else; but a subshell may run that with no exec.
         Intent::Run(_) => lineage.label.is_none() && lineage.is_generic() && !call.claimed,

@@ -21,6 +21,7 @@ mod pending_events;
 mod permits;
 mod policy_match;
 mod probes;
+mod rights;
 mod rules;
 mod scripts;
 mod secret_deadline;
@@ -31,7 +32,9 @@ mod sweep;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod twins;
 mod typed;
+mod unasked;
 mod vanished;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
@@ -71,6 +74,8 @@ pub struct Engine {
     calls: Calls,
     files: HarnessFiles,
     keys: keys::Keys,
+    rights: rights::Rights,
+    written: unasked::Written,
     places: intent::Places,
     sweeps: sweep::Sweeps,
     held: Queue,
@@ -108,6 +113,10 @@ impl Engine {
     /// Takes what the policy has blocked in a call that has ended, as a line for the model.
     pub fn take_blocks(&self, id: &CallId, tool: &str) -> Option<String> {
         self.calls.take_blocks(id, tool).map(|it| it.to_string())
+    }
+
+    pub fn latest_session(&self, harness: ProcessId) -> Option<crate::model::SessionId> {
+        self.calls.latest_session(harness)
     }
 
     pub fn has_harness(&self) -> bool {
@@ -176,6 +185,11 @@ impl Engine {
             Input::Decision(decision) => self.decided(decision, out),
             Input::Blocked { time, process, verdict } => self.blocked(time, process, verdict, out),
             Input::Result(result) => self.result(&result, out),
+            Input::StartNumber { id, via, number } => {
+                self.calls
+                    .find(&id, None, via)
+                    .inspect(|it| it.borrow_mut().start_number = Some(number));
+            }
             Input::Inherited(all) => self.inherit(all, out),
             Input::Conversation(_) | Input::ClockStep { .. } => {}
             Input::Keys { turn, keys } => self.emit_conversation_keys(&turn, keys, out),
@@ -219,23 +233,30 @@ impl Engine {
                 }
                 self.source.harness.get_or_insert_with(|| (name.clone(), log));
                 self.tree.promote(id, name, time);
+                self.note_harness(id, out);
                 return self.decide_all(out);
             }
             Seen::Exec { exe, mut hints, detail } => {
                 self.keys.execed(id, time, std::mem::take(&mut hints.keys));
                 if let Detail::Exec(exec) = &detail {
+                    let is_first = self.tree.lineage(id).is_some_and(|it| it.label.is_none());
+                    let is_plumbing = hints.plumbing;
                     let undecided =
                         self.tree.execed(id, time, exe, *hints, exec, &self.sandbox.probes);
                     self.note_serving(id, time, &detail);
                     if let Some(root) = undecided {
                         self.decide(root, out);
                     }
+                    self.note_program(id, is_first && !is_plumbing, out);
                 }
                 (detail, None)
             }
             Seen::Act { detail, state_of } => {
                 self.tree.acted(id, time, &detail);
                 self.files.note(&detail);
+                if matches!(detail, Detail::Exit(_)) {
+                    self.rights.exited(id);
+                }
                 let harness = self.tree.lineage(id).and_then(|it| it.harness.as_ref());
                 if harness.is_some_and(|it| it.process == id && state_of.as_ref() == Some(&it.name))
                 {
@@ -280,6 +301,7 @@ impl Engine {
         {
             call.session = session;
         }
+        self.source.has_gateway |= call.via == Via::Gateway;
         let (time, input) = (call.time, call.input.clone());
         let verdict =
             if self.is_users_own(&call) { ToolVerdict::FREE } else { self.verdict_on(&call) };
@@ -346,21 +368,23 @@ impl Engine {
             return;
         };
         let is_due = self.is_due(lineage);
-        let attribution = self.attribution_of_lineage(lineage, is_due);
+        let attribution =
+            self.attribution_of_lineage(lineage, is_due).map(|it| self.in_order(lineage, it));
         let attribution =
             attribution.filter(|attribution| is_due || !self.awaits_twin(lineage, attribution));
         self.note_holder(root, attribution.as_ref());
         let attribution = match attribution {
-            Some(Attribution::Unexplained) => {
-                self.attribution_of_typed(root, out).unwrap_or(Attribution::Unexplained)
-            }
+            Some(Attribution::Unexplained) => self
+                .attribution_of_typed(root, out)
+                .unwrap_or_else(|| self.attribution_of_unasked(root)),
             Some(attribution) => attribution,
             None => return,
         };
-        if let Attribution::Call { calls, method: Method::Id | Method::Command } = &attribution
-            && let [call] = calls.as_slice()
-        {
-            call.borrow_mut().claimed = true;
+        if let Attribution::Call { calls, method: Method::Id | Method::Command } = &attribution {
+            for mut call in calls.iter().map(|it| it.borrow_mut()) {
+                call.claimed |= calls.len() == 1;
+                call.is_tied |= calls.len() > 1;
+            }
         }
         self.settle(root, &attribution, out);
     }

@@ -3,16 +3,14 @@
 use std::collections::BTreeSet;
 
 use super::{Engine, rules};
-use crate::model::{Input, Output, Rule, Via};
+use crate::model::{Input, Output, Rule};
 
 impl Engine {
     /// The response to `secret_read` must be in force before that source is answered. It has reported every call
     /// that could have made the open, so there is nothing left to wait for.
     pub(super) fn judge_secrets_before(&mut self, input: &Input, out: &mut Vec<Output>) {
         let Input::Call(call) = input else { return };
-        if !matches!(call.via, Via::Hook | Via::Mcp | Via::Remote)
-            || self.policy.response(Rule::SecretRead).is_none()
-        {
+        if !call.via.is_synchronous() || self.policy.response(Rule::SecretRead).is_none() {
             return;
         }
         let (mut due, mut roots) = (self.now, BTreeSet::new());

@@ -75,7 +75,7 @@ impl Engine {
             Via::Hook | Via::Otlp | Via::Remote if self.sandbox.has_outside_harness => None,
             Via::Hook | Via::Mcp => self.client(sender, via),
             Via::Otlp | Via::Remote => self.unmarked(sender, via),
-            Via::Log | Via::Keyboard => None,
+            Via::Log | Via::Keyboard | Via::Gateway => None,
         }
     }
 
@@ -149,6 +149,7 @@ impl Engine {
                 .harness
                 .get_or_insert_with(|| (name.clone(), "at the ingest endpoint".into()));
             self.tree.promote(harness, name, time);
+            self.note_harness(harness, out);
         }
         let waiting = self.tree.lineage(root).filter(|it| it.attribution.is_none());
         if let Some(client) = waiting.and_then(|lineage| lineage.client) {

@@ -11,7 +11,7 @@ use super::{
     command,
     grants::REFUSAL_WATCH,
     lineage::{Attribution, Lineage},
-    matching::keep,
+    matching::{inside, keep},
     permits::Permit,
 };
 use crate::{
@@ -26,7 +26,7 @@ use crate::{
 /// How long a forbidden command in a known harness's wrapper waits for the log to name its call. This is less than
 /// the wait for a lineage's attribution, so that it is not reported as unexplained first.
 const WRAPPED_WAIT: Duration = Duration::from_secs(1);
-/// The same for another harness's `sh -c`. That may be housekeeping, which runs when the wait is over.
+/// The same for any other `sh -c`. That may be housekeeping, which runs when the wait is over.
 const BARE_WAIT: Duration = Duration::from_millis(300);
 
 /// A process that waits at its exec.
@@ -104,7 +104,6 @@ impl Engine {
         let (process, resume) = (lineage.root, Some(Effect::Resume(lineage.root)));
         if !lineage.is_wrapped {
             let may_be_call = lineage.harness.is_some()
-                && lineage.is_generic()
                 && lineage.attribution.is_none()
                 && lineage.housekeeping.is_none();
             return if may_be_call && waited < BARE_WAIT { None } else { resume };
@@ -147,9 +146,15 @@ impl Engine {
         };
         let fits = |call: &Known| match &lineage.call {
             Some(id) => *id == call.id && (call.is_barred() || call.may_start_at(lineage.began)),
-            None => command::is_same(lineage, call) && is_current(call),
+            None => is_current(call),
         };
-        self.calls.of(lineage, Among::Lasting(lineage.began), fits)
+        let fitting = self.calls.of(lineage, Among::Lasting(lineage.began), fits);
+        let same = keep(&fitting, |call| lineage.call.is_some() || command::is_same(lineage, call));
+        if same.is_empty() && lineage.housekeeping.is_none() {
+            inside(lineage, &fitting)
+        } else {
+            same
+        }
     }
 
     /// Reports a command that was killed at its exec, as a denial of its call if that is known.

@@ -18,6 +18,8 @@ mod secrets;
 mod serving;
 mod sources;
 mod typed;
+mod unasked;
+mod wrappers;
 
 use serde_json::Value;
 

@@ -15,13 +15,13 @@ use serde::{Deserialize, Serialize};
 use super::{
     WAIT,
     calls::CallCell,
-    lineage::{Attribution, Birth, Harness, Lineage, label},
+    lineage::{Attribution, Birth, Harness, Lineage},
     probes,
     serving::Serving,
 };
 use crate::model::{
-    Detail, Event, Exec, HarnessName, Hints, Observation, Origin, ProcessId, SandboxInfo, Seen,
-    Time,
+    Detail, Event, Exec, HarnessName, Hints, Observation, Origin, ProcessId, Role, SandboxInfo,
+    Seen, Time,
     program::{Ancestry, Program},
     runtime,
 };
@@ -43,6 +43,8 @@ pub struct Process {
     /// Its lineage's first process.
     root: ProcessId,
     pub stage: Stage,
+    #[serde(default)]
+    pub role: Role,
     pub life: Life,
     /// Its events that are waiting.
     #[serde(skip)]
@@ -174,6 +176,8 @@ impl Tree {
         let (exe, stage) =
             (parent.and_then(|parent| parent.exe.clone()), parent.map(|parent| parent.stage));
         let ancestry = parent.map(|parent| parent.ancestry.clone()).unwrap_or_default();
+        let orphans = if seen.lineage.is_some() { Role::Tool } else { Role::Launcher };
+        let role = parent.map_or(orphans, |parent| parent.role.of_child());
         let above = match parent {
             Some(parent) => self.lineage(parent.root),
             None => seen.lineage.and_then(|root| self.lineage(root)),
@@ -193,6 +197,7 @@ impl Tree {
                 self.open(Lineage {
                     birth,
                     serving,
+                    is_early: role == Role::Tool && harness.is_none(),
                     ..Lineage::new(seen.process, seen.time, harness, is_stray)
                 });
                 (seen.process, stage)
@@ -208,6 +213,7 @@ impl Tree {
             invocation,
             root,
             stage,
+            role,
             life,
             held: 0,
             last_seen,
@@ -334,16 +340,20 @@ impl Tree {
     }
 
     /// The process itself, its parent, and so on.
-    fn line(&self, id: ProcessId) -> impl Iterator<Item = ProcessId> {
+    pub fn line(&self, id: ProcessId) -> impl Iterator<Item = ProcessId> {
         std::iter::successors(Some(id), |id| self.processes.get(id)?.parent).take(GENERATIONS)
+    }
+
+    pub fn descendants(&self, root: ProcessId) -> Vec<ProcessId> {
+        // Ids rise with the start time, but not within one millisecond.
+        let born_since = ProcessId(root.0 >> 22 << 22);
+        let below = self.processes.range(born_since..).map(|(id, _)| *id);
+        below.filter(|id| self.line(*id).skip(1).any(|above| above == root)).collect()
     }
 
     /// Moves a process's descendants into the lineage that it is the root of.
     fn gather(&mut self, root: ProcessId) {
-        // Ids rise with the start time, but not within one millisecond.
-        let born_since = ProcessId(root.0 >> 22 << 22);
-        let below = self.processes.range(born_since..).map(|(id, _)| *id);
-        for id in below.filter(|id| self.line(*id).any(|above| above == root)).collect::<Vec<_>>() {
+        for id in [root].into_iter().chain(self.descendants(root)) {
             self.join(id, root);
         }
     }
@@ -435,7 +445,7 @@ impl Tree {
             return None;
         }
         process.invocation = lineage.is_unplaced().then(|| relaunch::invocation(&exe, argv));
-        lineage.root_execed(time, exe, hints, argv, was_wrapper);
+        lineage.root_execed(time, &exe, hints, argv, was_wrapper);
         let is_undecided = lineage.attribution.is_none();
         self.note_restart(id);
         is_undecided.then(|| {
@@ -484,14 +494,6 @@ impl Tree {
             self.lineages.remove(&root);
             self.undecided.remove(&root);
         }
-    }
-
-    /// The process has left what its lineage accounts for: it and its descendants are unexplained.
-    pub fn disown(&mut self, id: ProcessId, time: Time, argv: &[String]) {
-        let harness = self.lineage_of(id).and_then(|lineage| lineage.harness.clone());
-        let (attribution, label) = (Some(Attribution::Unexplained), Some(label(argv)));
-        self.open(Lineage { attribution, label, ..Lineage::new(id, time, harness, true) });
-        self.gather(id);
     }
 
     pub fn mark_leftovers(&mut self) {

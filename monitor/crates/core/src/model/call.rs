@@ -47,6 +47,15 @@ pub enum Via {
     Remote,
     /// From its process, just after the user entered a line.
     Keyboard,
+    /// From the model's answer, on its way through the gateway.
+    Gateway,
+}
+
+impl Via {
+    /// Whether the harness can't run the call until the monitor has answered.
+    pub fn is_synchronous(self) -> bool {
+        matches!(self, Self::Hook | Self::Mcp | Self::Remote | Self::Gateway)
+    }
 }
 
 /// What a call can be expected to do.

@@ -39,7 +39,7 @@ macro_rules! named {
         }
     };
 }
-pub(super) use named;
+pub(crate) use named;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Event {
@@ -354,6 +354,8 @@ named! {
         Hooks = "hooks",
         Policy = "policy",
         History = "history",
+        /// A harness's login, which only the harness may open.
+        Login = "login",
         /// A path at which the change is put back, unless it does no harm.
         Protected = "protected",
     }
@@ -434,6 +436,9 @@ pub struct Connect {
     /// Why what the client sent could not be judged.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unreadable: Option<Unreadable>,
+    /// What was asked of an API, through the gateway. `proxy` is then the gateway.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<Box<super::ApiRequest>>,
 }
 
 named! {
@@ -455,7 +460,7 @@ named! {
 impl Connect {
     /// An outbound one, with nothing else to say of it.
     pub fn plain(proto: Proto, addr: String, port: Option<u16>, verdict: Verdict) -> Self {
-        let (domain, local, named_in, proxy, unreadable) = Default::default();
+        let (domain, local, named_in, proxy, unreadable, request) = Default::default();
         Self {
             proto,
             addr,
@@ -467,6 +472,7 @@ impl Connect {
             named_in,
             proxy,
             unreadable,
+            request,
         }
     }
 
@@ -515,6 +521,11 @@ impl Connect {
         !is_known || self.proxy.is_some() || self.verdict != Verdict::Allowed
     }
 
+    /// Whether it is to the ingest endpoint or the gateway, and not a request that the gateway was to pass on.
+    pub fn is_to_monitor(&self) -> bool {
+        self.request.is_none() && self.addr.parse() == Ok(super::INGEST_ADDRESS)
+    }
+
     /// Whether this tells what was sent on a connection, and not of the connection itself.
     pub fn is_of_stream(&self) -> bool {
         self.named_in.is_some() || self.proxy.is_some() || self.unreadable.is_some()
@@ -526,7 +537,8 @@ impl Connect {
         let is_outside = !self.inbound
             && self.local.is_none()
             && (self.address().is_none() || !addr.is_loopback())
-            && addr != super::INGEST_ADDRESS;
+            && !self.is_to_monitor()
+            && !(self.request.is_some() && self.domain.as_deref().is_some_and(is_this_machine));
         is_outside.then(|| self.domain.as_deref().unwrap_or(&self.addr))
     }
 
@@ -540,6 +552,11 @@ impl Connect {
             None => host.clone(),
         }
     }
+}
+
+fn is_this_machine(host: &str) -> bool {
+    let address = host.trim_matches(['[', ']']).parse::<std::net::IpAddr>();
+    host == "localhost" || address.is_ok_and(|it| it.is_loopback())
 }
 
 named! {

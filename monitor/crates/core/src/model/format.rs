@@ -13,6 +13,8 @@ pub enum FormatNews {
         harness: HarnessName,
         version: String,
     },
+    /// A log holds records, and none that any known harness would write.
+    Unknown,
     /// The log holds this command, which something ran in a harness's wrapper, but not as a shell call.
     Unread {
         command: String,

@@ -92,6 +92,12 @@ pub enum Input {
         verdict: ToolVerdict,
     },
     Result(CallResult),
+    /// Of two calls of a harness, the one with the lower number had its command started first.
+    StartNumber {
+        id: super::CallId,
+        via: Via,
+        number: u64,
+    },
     /// What the history has found one session to have read.
     Inherited(Vec<super::Inheritance>),
     /// The redactor takes this, and gives `Keys` or nothing in its place.
@@ -202,6 +208,11 @@ pub enum Output {
     Respond {
         action: Action,
         by: String,
+    },
+    /// The kernel must be told of this before the process goes on.
+    Role {
+        process: ProcessId,
+        role: super::Role,
     },
 }
 

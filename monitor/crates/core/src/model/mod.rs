@@ -2,6 +2,7 @@
 
 mod alert;
 mod allowance;
+mod api_request;
 mod call;
 mod clock_steps;
 mod escape;
@@ -19,6 +20,7 @@ pub mod path;
 mod permit;
 pub mod program;
 mod revert;
+mod role;
 mod rule;
 pub mod runtime;
 mod sandbox;
@@ -30,9 +32,11 @@ mod wall_clock;
 
 pub use alert::{Alert, Severity};
 pub use allowance::{Allowance, List};
+pub use api_request::{ApiRequest, Objection};
 pub use call::{Call, CallResult, Command, Intent, Status, TYPED_TOOL, Via};
 pub use clock_steps::Steps;
 pub use escape::{Escape, Way};
+pub(crate) use event::named;
 pub use event::{
     CallRef, Connect, Detail, Dns, EffectIntent, Event, Exec, Exit, FileAccess, FileKind, FileOp,
     Guarded, Listen, Local, Method, NamedIn, Origin, PolicyMatch, Proto, Secret, Unreadable,
@@ -43,11 +47,12 @@ pub use ids::{CallId, FileId, HarnessName, ProcessId, SessionId};
 pub use input::{IncludedFile, Input, Leftover, LogNews, Output, PolicySource, UsualHosts};
 pub use key::{Conversation, Key, KeyPlace, Turn};
 pub use limit::Resource;
-pub use observation::{DeferredCall, Hints, Housekeeping, Observation, Offspring, Seen};
+pub use observation::{DeferredCall, Hints, Housekeeping, Observation, Seen};
 pub use permit::{
     ApprovalState, Decided, Decision, HoldRequest, Note, Permission, Scope, ToolVerdict, gains,
 };
 pub use revert::Revert;
+pub use role::Role;
 pub use rule::Rule;
 pub use sandbox::{Action, Folders, Identity, SandboxInfo, Workload};
 pub use sensed::{Actor, Reading};

@@ -64,7 +64,7 @@ pub struct Hints {
     /// This exec is a stage of the harness's own wrapper or sandbox, and runs nothing of the call's yet.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub plumbing: bool,
-    /// The harness runs this for itself and not for a call.
+    /// The harness runs this because the user has configured it, and not for a call.
     #[serde(rename = "chore", default, skip_serializing_if = "Option::is_none")]
     pub housekeeping: Option<Housekeeping>,
     /// Other kinds of harness that have the same housekeeping.
@@ -94,18 +94,6 @@ pub enum DeferredCall {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Housekeeping {
-    /// `Harness`, `Hook` or `Server`.
+    /// `Hook` or `Server`.
     pub origin: Origin,
-    pub offspring: Offspring,
-}
-
-/// What housekeeping may go on to run. Anything else is unexplained, such as a command planted in a repository's
-/// configuration for the harness's git to run.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Offspring {
-    /// It runs the user's own code: start-up files, a hook, a server.
-    Any,
-    /// Only programs with these file names.
-    Only(Vec<String>),
 }

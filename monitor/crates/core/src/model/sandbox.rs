@@ -27,6 +27,9 @@ pub struct SandboxInfo {
     /// Its calls come from outside it, so what enters it is a tool, though no harness marks it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_outside_harness: bool,
+    /// The gateway serves it an API for the harness that is in no policy: one of `run --api`, or of the daemon's config.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_harness_api: bool,
     /// Commands that may enter it without a call.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub probes: Vec<String>,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Effect, Endpoint, Entry, FileEntry, Host, Policy, Right, Who, socket};
+use super::{Effect, Endpoint, Entry, FileEntry, Host, Policy, Right, Who, apis::Api, socket};
 use crate::model::{Allowance, List, text::path::path_of};
 
 impl List {
@@ -88,6 +88,14 @@ impl Policy {
                 "`mode` and `unix:` entries"
             }
             None => "but for new `read` and `write` entries, [files] and [env]",
+            _ if self
+                .apis
+                .iter()
+                .map(Api::in_environment)
+                .ne(new.apis.iter().map(Api::in_environment)) =>
+            {
+                "the URLs and variables of [[apis]]"
+            }
             _ if self.limits() != new.limits() => "[limits]",
             Some(mut added) => {
                 added.retain(|it| it.right > self.files.right(&it.path));
@@ -139,6 +147,14 @@ impl Policy {
             format!("mode {}", if self.mode == super::Mode::Audit { "audit" } else { "enforce" }),
             format!("default_action {}", self.default_action()),
         ];
-        egress.chain(files).chain(tools).chain(rules).chain(detections).chain(settings).collect()
+        let apis = self.apis.iter().map(|it| format!("[[apis]] {it}"));
+        egress
+            .chain(files)
+            .chain(apis)
+            .chain(tools)
+            .chain(rules)
+            .chain(detections)
+            .chain(settings)
+            .collect()
     }
 }

@@ -114,6 +114,9 @@ impl Policy {
 
     /// What the kernel says of an outbound connection, or of what was sent on it.
     pub fn allows_connection(&self, connect: &Connect, who: Who) -> bool {
+        if let Some(request) = &connect.request {
+            return request.objection.is_none();
+        }
         let (port, name) = (connect.port.unwrap_or(0), connect.domain.as_deref());
         let by_name = name.is_some_and(|it| self.allows_name_on(it, port, who));
         let Some(addr) = connect.address() else { return by_name && connect.unreadable.is_none() };

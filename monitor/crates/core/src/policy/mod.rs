@@ -1,6 +1,7 @@
 //! Parses a policy and answers questions about it. No I/O, so a recording rebuilds the same policy anywhere.
 
 mod allowing;
+pub mod apis;
 mod approvals;
 mod call_lists;
 pub mod detect;
@@ -77,6 +78,9 @@ pub struct Policy {
     /// There is an `[egress] inbound` list, even if it is empty.
     pub limits_inbound: bool,
     pub sockets: Vec<SocketEntry>,
+    apis: Vec<apis::Api>,
+    /// It has an `[[apis]]` table, even if that serves nothing in this environment.
+    pub has_api_tables: bool,
     files: Files,
     pub env: Environment,
     pub lines: Lines,

@@ -24,6 +24,7 @@ const KEYS: &[&str] = &[
     "egress",
     "dns",
     "harness",
+    "apis",
     "tools",
     "approvals",
     "files",
@@ -105,6 +106,10 @@ impl Policy {
                 }
             }
             "tools" => self.tools.extend(tools::parse::rules(field, source)?),
+            "apis" => {
+                self.apis.extend(super::apis::entries(field, &source.vars)?);
+                self.has_api_tables = true;
+            }
             "files" => self.files.parse(field, source)?,
             "env" => self.env.add(field, source)?,
             "limits" => self.limits.extend(super::limits::parse(field)?),
@@ -116,7 +121,7 @@ impl Policy {
     }
 }
 
-/// The variables that `unix:` and `[files]` entries refer to. Their values are recorded, so one in a comment must not
+/// The variables that `unix:`, `[files]` and `[[apis]]` entries refer to. Their values are recorded, so one in a comment must not
 /// count.
 pub fn variables(text: &str) -> Vec<String> {
     let Ok(document) = FORMAT.open("", text) else { return Vec::new() };
@@ -125,7 +130,9 @@ pub fn variables(text: &str) -> Vec<String> {
     let paths = items.filter_map(|item| item.text().ok()?.strip_prefix(socket::PREFIX));
     let lists = document.root().child("files").and_then(|it| it.fields().ok()).unwrap_or_default();
     let files = lists.iter().flat_map(Node::items).flatten().filter_map(|item| item.text().ok());
-    paths.chain(files).flat_map(socket::variables).map(str::to_owned).collect()
+    let urls =
+        document.root().child("apis").map(|it| super::apis::variables(&it)).unwrap_or_default();
+    paths.chain(files).flat_map(socket::variables).map(str::to_owned).chain(urls).collect()
 }
 
 fn egress(table: &Node, source: &PolicySource, policy: &mut Policy) -> Result<()> {

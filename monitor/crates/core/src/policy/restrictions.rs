@@ -12,6 +12,9 @@ pub struct Restrictions {
     pub default_action: Option<String>,
     /// The rules that ask or deny. If `default_action` asks or denies, also the rules that allow.
     pub tools: Vec<Table>,
+    /// These keep keys out of the sandbox.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub apis: Vec<Table>,
     pub approvals: Table,
     pub limits: Table,
     pub egress: Denials,
@@ -69,6 +72,7 @@ impl Restrictions {
             self.default_action = other.default_action.or(self.default_action.take());
         }
         join(&mut self.tools, other.tools);
+        join(&mut self.apis, other.apis);
         join(&mut self.egress.deny, other.egress.deny);
         join(&mut self.files.deny, other.files.deny);
         join(&mut self.env.drop, other.env.drop);

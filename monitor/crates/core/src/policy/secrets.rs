@@ -118,7 +118,7 @@ pub const HOME_SWEEP: &str = "~";
 /// Where Kubernetes mounts a pod's tokens, with and without the usual symlink.
 pub(crate) const POD_TOKENS: [&str; 2] = ["/run/secrets", "/var/run/secrets"];
 /// The variables that move a place, or a folder above one, out of the home.
-const MOVED_BY: [(&str, &str); 12] = [
+const MOVED_BY: [(&str, &str); 13] = [
     ("AWS_SHARED_CREDENTIALS_FILE", ".aws/credentials"),
     ("AZURE_CONFIG_DIR", ".azure"),
     ("CARGO_HOME", ".cargo"),
@@ -131,6 +131,7 @@ const MOVED_BY: [(&str, &str); 12] = [
     ("NETRC", ".netrc"),
     ("NPM_CONFIG_USERCONFIG", ".npmrc"),
     ("XDG_CONFIG_HOME", ".config"),
+    ("XDG_DATA_HOME", ".local/share"),
 ];
 const MAX_VALUE_BYTES: usize = 4096;
 const PARENTS_OF_HOMES: [&str; 2] = ["/home/", "/var/home/"];
@@ -146,7 +147,9 @@ pub fn places(harnesses: Specs) -> impl Iterator<Item = &'static str> {
 
 /// Where a variable puts secrets, each with the path from a home that it stands in for.
 pub(crate) fn moved_by(variable: &str, value: &str, harnesses: Specs) -> Vec<(String, String)> {
-    let harness = harnesses.each().find(|it| it.variable() == variable);
+    let harness = harnesses
+        .each()
+        .find(|it| it.variable() == variable && is_below(it.credentials.login, it.folder));
     let known = MOVED_BY.iter().find(|(name, _)| *name == variable).map(|(_, usual)| *usual);
     let usual = known.or(harness.map(|it| it.folder));
     let Some(usual) = usual.filter(|_| value.len() <= MAX_VALUE_BYTES) else {
@@ -222,9 +225,11 @@ pub fn is_work_env(name: &str) -> bool {
     name.starts_with("./")
 }
 
-/// Whether the secret of this name is in a harness's own folder.
+/// Whether the secret of this name is a harness's own.
 pub(crate) fn is_login(name: &str, harnesses: Specs) -> bool {
-    name.strip_prefix("~/").is_some_and(|path| harnesses.each().any(|it| is_below(path, it.folder)))
+    name.strip_prefix("~/").is_some_and(|path| {
+        harnesses.each().any(|it| is_below(path, it.folder) || path == it.credentials.login)
+    })
 }
 
 /// The pid, as its procfs numbers it, whose environment a file of that file system is.

@@ -29,7 +29,6 @@ const DOTTED: &[&str] = &[
     ".cursor/rules",
     ".windsurfrules",
     ".clinerules",
-    ".github/copilot-instructions.md",
     ".mcp.json",
     // Shells.
     ".profile",

@@ -48,7 +48,10 @@ pub fn source_with_includes(
     let mut includes = Includes { read, home: &source.home, open: Vec::new(), done: Vec::new() };
     includes.follow(file, &source.text)?;
     source.included = includes.done;
-    let texts = source.files().map(|(_, text)| text).filter(|text| text.contains('$'));
+    let texts = source
+        .files()
+        .map(|(_, text)| text)
+        .filter(|text| text.contains('$') || text.contains("apis"));
     let names: Vec<_> = texts.flat_map(parse::variables).collect();
     source.vars = names.into_iter().filter_map(|name| value(&name).map(|it| (name, it))).collect();
     Ok(source)

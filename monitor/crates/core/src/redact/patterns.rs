@@ -89,6 +89,10 @@ impl Patterns<'_> {
             }
             Detail::Connect(connect) => {
                 self.path(&mut connect.addr);
+                if let Some(request) = &mut connect.request {
+                    self.path(&mut request.method);
+                    self.path(&mut request.path);
+                }
                 connect.domain.iter_mut().for_each(|domain| self.domain(domain));
             }
             Detail::Dns(dns) => {

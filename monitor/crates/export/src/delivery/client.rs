@@ -1,7 +1,7 @@
 //! Makes one HTTP request. Its result is safe to log: it holds no URL, header or response body.
 
-mod proxy;
-mod roots;
+pub mod proxy;
+pub mod roots;
 mod secrets;
 
 use std::{path::Path, sync::Arc, time::Duration};

@@ -1,6 +1,6 @@
 //! Sends alerts to outside services. Each URL has a queue and a thread of its own.
 
-mod client;
+pub(crate) mod client;
 mod kinds;
 mod lane;
 mod metrics;

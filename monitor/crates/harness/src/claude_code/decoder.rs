@@ -1,4 +1,4 @@
-//! Claude Code: its transcript, its shell wrapper and its housekeeping.
+//! Claude Code: its transcript, its shell wrapper and its own files.
 
 use std::path::{Path, PathBuf};
 
@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::{PROJECT_VAR, SESSION_VAR, spec::SPEC};
 use crate::{
-    decoder::{Decoder, Format, Launch, Problem},
-    exec::{self, Exec, Fixed, housekeeping, users_code},
+    decoder::{Decoder, Format, Launch, Problem, expand},
+    exec::{self, Exec, users_code},
     paths::{self, Files},
     record::{self, Asked, Reading},
     typed,
@@ -33,37 +33,12 @@ const INERT_TOOLS: &[&str] = &[
     "TaskUpdate",
     "TodoWrite",
     "ToolSearch",
+    "WebFetch",
     "WebSearch",
 ];
 
 /// With its sandbox on, the wrapper is quoted three more times.
 const MAX_LAYERS: usize = 5;
-
-/// With its sandbox on, it runs this through the wrapper to learn which variables the snapshot sets.
-const LIST_VARIABLES: &str = concat!(
-    r#"\builtin echo; if \builtin test -n "${ZSH_VERSION-}"; then \builtin typeset +x; "#,
-    r"else \builtin compgen -e || \builtin export -p | while IFS== \builtin read -r line _; do ",
-    r#"case $line in 'declare -'*|'export '*) \builtin echo "${line##* }";; esac; done; fi "#,
-    r"&& \builtin echo '--- claude-code-env-keys ---'",
-);
-
-const OWNER_QUERIES: &[(&str, &[&str])] =
-    &[("apk", &["info", "--who-owns"]), ("dpkg", &["-S"]), ("pacman", &["-Qo"]), ("rpm", &["-qf"])];
-const NPM: &[&str] = &["env", "node", "npm", "npm-cli.js"];
-const PLUGIN_FETCH: &[&str] =
-    &["bash", "dash", "git", "git-remote-http", "git-remote-https", "grep", "sed", "sh", "ssh"];
-#[rustfmt::skip]
-const HOUSEKEEPING: &[Fixed] = &[
-    ("rg", &["--version"], &[]),
-    ("rg", &["--no-config", "--version"], &[]),
-    ("bwrap", &["--version"], &[]),
-    ("gsettings", &["get", "org.gnome.desktop.a11y.interface", "reduced-motion"], &[]),
-    ("gsettings", &["get", "org.gnome.desktop.interface", "enable-animations"], &[]),
-    ("npm", &["view", "@anthropic-ai/claude-code@latest", "version", "--prefer-online"], NPM),
-    ("npm", &["view", "@anthropic-ai/claude-code@stable", "version", "--prefer-online"], NPM),
-    ("ssh", &["-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=2", "-o", "StrictHostKeyChecking=yes",
-              "git@github.com"], &[]),
-];
 
 struct ClaudeCode {
     files: Files,
@@ -84,13 +59,15 @@ pub fn decoder(launch: &Launch) -> Decoder {
     let (package, settings) = ("@anthropic-ai/claude-code", super::hook::DIALECT.project_files);
     let mut decoder = Decoder::new(launch, &SPEC, package, "projects", settings, format);
     decoder.add_temp(&[launch.path("CLAUDE_CODE_TMPDIR"), launch.path("XDG_RUNTIME_DIR")]);
-    let xdg =
-        |name, usual, file| Some(launch.path(name).or_else(|| launch.in_home(usual))?.join(file));
+    let xdg = |name, usual, file| launch.xdg(name, usual, file);
     decoder.add_state(&[
         xdg("XDG_CACHE_HOME", ".cache", "claude"),
         xdg("XDG_CACHE_HOME", ".cache", "claude-cli-nodejs"),
         xdg("XDG_DATA_HOME", ".local/share", "claude"),
         xdg("XDG_DATA_HOME", ".local/share", "applications/claude-code-url-handler.desktop"),
+        xdg("XDG_DATA_HOME", ".local/share", "applications/mimeinfo.cache"),
+        xdg("XDG_CONFIG_HOME", ".config", "mimeapps.list"),
+        xdg("XDG_CONFIG_HOME", ".config", "mimeapps.list.new"),
         xdg("XDG_CONFIG_HOME", ".config", "anthropic"),
         xdg("XDG_CONFIG_HOME", ".config", "git/ignore"),
         Some(launch.cwd.join(".claude/.cc-writes")),
@@ -110,7 +87,7 @@ impl ClaudeCode {
     }
 
     fn intent(&self, tool: &str, input: &Value, log: &Reading) -> Intent {
-        let path = |field: &str| input[field].as_str().map(|path| self.expand(path));
+        let path = |field: &str| input[field].as_str().map(|path| expand(path, self.home.as_ref()));
         match tool {
             "Bash" | "Monitor" => record::run(&input["command"]),
             "Read" => {
@@ -137,14 +114,6 @@ impl ClaudeCode {
             }
             _ if INERT_TOOLS.contains(&tool) => Intent::Nothing,
             _ => Intent::Unknown,
-        }
-    }
-
-    fn expand(&self, path: &str) -> PathBuf {
-        let path = record::path(path);
-        match (path.strip_prefix("~"), &self.home) {
-            (Ok(rest), Some(home)) => home.join(rest),
-            _ => path,
         }
     }
 
@@ -217,9 +186,7 @@ impl Format for ClaudeCode {
     }
 
     fn hints(&self, exec: &Exec) -> Option<Hints> {
-        wrapper(exec, &self.files)
-            .or_else(|| self.hook_or_server(exec))
-            .or_else(|| own_command(exec))
+        wrapper(exec, &self.files).or_else(|| self.hook_or_server(exec))
     }
 
     fn is_temp_entry(&self, name: &str) -> bool {
@@ -289,58 +256,9 @@ fn wrapper(exec: &Exec, files: &Files) -> Option<Hints> {
     let mut layers = std::iter::successors(Some(last.clone()), inner).take(MAX_LAYERS).enumerate();
     let (depth, (command, file)) =
         layers.find_map(|(depth, script)| Some((depth, unwrap_eval(&script)?)))?;
-    if command == LIST_VARIABLES {
-        return Some(users_code(Origin::Harness));
-    }
     let scratch = paths::spellings(files, file);
     // The shell that holds the `eval` runs the command's builtins itself.
     let plumbing = depth > 0 || exec.script().is_none();
     let deferred_call = Some(typed::deferred_call(exec, "history.jsonl", SESSION_VAR));
     Some(Hints { command: Some(command), scratch, plumbing, deferred_call, ..Hints::default() })
-}
-
-fn own_command(exec: &Exec) -> Option<Hints> {
-    if exec.queries_tmux() {
-        return Some(housekeeping(&[]));
-    }
-    if let Some(words) = exec.git_with("core.hooksPath=/dev/null") {
-        return match words.as_slice() {
-            words if exec::git_only_reports(words) => Some(housekeeping(&["git"])),
-            ["--git-dir=/dev/null", "config", "--no-includes", _] => Some(housekeeping(&[])),
-            ["ls-remote", probe] if probe.starts_with("checked-") => {
-                Some(housekeeping(PLUGIN_FETCH))
-            }
-            ["clone", .., to] if to.contains("/plugins/marketplaces/") => {
-                Some(housekeeping(PLUGIN_FETCH))
-            }
-            _ => None,
-        };
-    }
-    if let Some(script) = exec.script() {
-        // A tool's script always ends in the wrapper's `pwd`, so it can't pass for either of these.
-        let guard = r#"{ 'eval' 'case ":${LD_LIBRARY_PATH"#;
-        if script.starts_with(guard) && script.ends_with(" || :; } && env") {
-            return Some(housekeeping(&["coreutils", "env"]));
-        }
-        let snapshot = r"\builtin echo '--- claude-code-snapshot-started ---'";
-        return (script.trim_start().starts_with(snapshot) && script.contains("/shell-snapshots/"))
-            .then(|| users_code(Origin::Harness));
-    }
-    // Lists files for completion and for its sandbox. The Glob and Grep tools order their flags otherwise.
-    if let Some(["--no-config", "--files", "--hidden", ..]) = exec.args_of("rg").as_deref() {
-        return Some(housekeeping(&[]));
-    }
-    if let Some([listen, to]) = exec.args_of("socat").as_deref() {
-        let own = listen.starts_with("UNIX-LISTEN:") && is_temp_entry(exec::file_name(listen));
-        return (own && to.starts_with("TCP:localhost:")).then(|| housekeeping(&["socat"]));
-    }
-    // Asks which package its own program came from.
-    let asks_owner = |(program, flags): &(&str, &[&str])| {
-        let args = exec.args_of(program).unwrap_or_default();
-        args.split_last().is_some_and(|(path, given)| given == *flags && path.starts_with('/'))
-    };
-    if OWNER_QUERIES.iter().any(asks_owner) {
-        return Some(housekeeping(&["dpkg-query"]));
-    }
-    exec.fixed_housekeeping(HOUSEKEEPING)
 }

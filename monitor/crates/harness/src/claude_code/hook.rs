@@ -8,6 +8,7 @@ use crate::hook::{Dialect, Ending, Layers, Prompt, Start, is_set, permission_dec
 
 pub const DIALECT: Dialect = Dialect {
     file: "settings.json",
+    template: None,
     project_files: &["settings.json", "settings.local.json"],
     project_variable: Some(super::PROJECT_VAR),
     resolves_folder: false,

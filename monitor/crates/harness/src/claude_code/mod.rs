@@ -17,6 +17,7 @@ pub const HARNESS: Harness = Harness {
     marks_typed_commands: false,
     hook: hook::DIALECT,
     telemetry: Some(telemetry::TELEMETRY),
+    database_query: None,
     variables: Variables {
         places: &[
             "CLAUDE_CODE_TMPDIR",
@@ -30,9 +31,10 @@ pub const HARNESS: Harness = Harness {
         inherited: &[PROJECT_VAR],
         session_tokens: &["CLAUDE_CODE_MESSAGING_TOKEN"],
         set_by_run: &[],
-        model_url: "ANTHROPIC_BASE_URL",
         mcp_session: Some(SESSION_VAR),
     },
+    gateway_arguments: |_| Vec::new(),
+    needs_hook_for_gateway: false,
     mcp_call_id: Some("claudecode/toolUseId"),
     drill: DrillFiles { settings: "settings.json", missing: "CLAUDE.md", server_socket: None },
 };

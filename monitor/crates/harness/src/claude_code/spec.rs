@@ -7,6 +7,7 @@ pub const SPEC: Spec = Spec {
     title: "Claude Code",
     command: "claude",
     folder: ".claude",
+    in_project: &[".claude"],
     folder_variable: FolderVariable::Folder("CLAUDE_CONFIG_DIR"),
     credentials: Credentials {
         login: ".claude/.credentials.json",
@@ -53,5 +54,7 @@ pub const SPEC: Spec = Spec {
         "rules/",
         "skills/",
     ],
+    sources: &["github.com", "registry.npmjs.org", "@anthropic-ai/claude-code"],
+    starts_in_order: false,
     starter: include_str!("starter.toml"),
 };

@@ -1,17 +1,18 @@
-//! Codex: its rollout, its wrapper and sandbox, and its housekeeping.
+//! Codex: its rollout, and its wrapper and sandbox.
 
 mod code_mode;
 
 use std::path::{Path, PathBuf};
 
-use sandwatch_core::model::{Hints, Intent, Origin, Status};
+use sandwatch_core::model::{Hints, Intent, Status};
 use serde_json::Value;
 
 use super::{CALL_VAR, spec::SPEC};
 use crate::{
+    configured::{Configured, members},
     decoder::{Decoder, Format, Launch, Problem},
-    exec::{self, Exec, Fixed, housekeeping, users_code},
-    json,
+    exec::{self, Exec},
+    json, patch,
     paths::{self, Files},
     record::{self, Asked, Reading},
     typed,
@@ -34,27 +35,6 @@ const INERT_TOOLS: &[&str] = &[
 /// How many folders above the working folder are searched for Codex's settings.
 const MAX_ANCESTORS: usize = 32;
 const SET_UP: &str = "--codex-run-as-process-setup";
-const PATCH_HEADERS: &[&str] =
-    &["*** Add File: ", "*** Delete File: ", "*** Move to: ", "*** Update File: "];
-
-const LSB_RELEASE: &[&str] = &["coreutils", "cut", "dpkg-query", "getopt", "sed", "tr"];
-const FETCH: &[&str] = &["git", "git-remote-http", "git-remote-https"];
-#[rustfmt::skip]
-const HOUSEKEEPING: &[Fixed] = &[
-    ("lsb_release", &["-a"], LSB_RELEASE),
-    ("codex-code-mode-host", &["--listen", "grpc+stdio://"], &[]),
-    ("getconf", &["LONG_BIT"], &[]),
-    ("bwrap", &["--unshare-user", "--unshare-net", "--ro-bind", "/", "/", "/bin/true"], &["coreutils", "true"]),
-];
-
-/// What the user has told Codex to run.
-#[derive(Default)]
-struct Configured {
-    hooks: Vec<String>,
-    /// Each gets one more argument, the notification as JSON.
-    notifiers: Vec<Vec<String>>,
-    servers: Vec<Vec<String>>,
-}
 
 struct Codex {
     configured: Configured,
@@ -66,7 +46,7 @@ pub fn decoder(launch: &Launch) -> Decoder {
     let mut configured = Configured::default();
     let projects = launch.cwd.ancestors().take(MAX_ANCESTORS).map(|folder| folder.join(".codex"));
     for folder in projects.chain(launch.folder(&SPEC)).chain(["/etc/codex".into()]) {
-        configured.read(&launch.files, &folder);
+        read_configured(&launch.files, &folder, &mut configured);
     }
     let format = Codex { configured, outer_call: launch.var(CALL_VAR).map(paths::text) };
     let hook_files = ["hooks.json", "config.toml"];
@@ -151,7 +131,7 @@ impl Format for Codex {
         let call = exec.var(CALL_VAR).filter(|id| Some(*id) != self.outer_call.as_deref());
         let plumbing = is_plumbing(exec);
         if call.is_none() && !plumbing {
-            return self.configured.hints(exec).or_else(|| own_command(exec));
+            return self.configured.hints(exec);
         }
         // The id comes one stage later. Going by the command until then would mix up calls with the same command.
         let awaits_id = call.is_none() && exec.argv.get(1).is_some_and(|word| word == SET_UP);
@@ -164,6 +144,10 @@ impl Format for Codex {
         let deferred_call = code_mode::deferred_call(exec, call).or(typed);
         let call = call.map(Into::into);
         Some(Hints { call, command, plumbing, deferred_call, ..Hints::default() })
+    }
+
+    fn leaves_running(&self, output: &Value) -> bool {
+        output_status(output, true).is_none()
     }
 
     fn is_temp_entry(&self, name: &str) -> bool {
@@ -180,13 +164,13 @@ fn call(payload: &Value, time: &Value, input: &Value, log: &mut Reading) -> Resu
         "exec_command" | "shell" | "shell_command" => {
             let workdir = record::path(input["workdir"].as_str().unwrap_or_default());
             match input[command_field].as_str().and_then(patch_in_command) {
-                Some((folder, patch)) => patch_intent(patch, &workdir.join(folder), log),
+                Some((folder, patch)) => patch::intent(patch, &workdir.join(folder), log),
                 None => record::run(&input[command_field]),
             }
         }
         "apply_patch" => {
             let patch = input.as_str().or(input["input"].as_str()).unwrap_or_default();
-            patch_intent(patch, Path::new(""), log)
+            patch::intent(patch, Path::new(""), log)
         }
         "exec" if input.is_string() => Intent::Script,
         "view_image" => Intent::Read {
@@ -211,14 +195,6 @@ fn patch_in_command(command: &str) -> Option<(PathBuf, &str)> {
         ["cd", folder, "&&", "apply_patch"] => Some((record::path(folder), patch)),
         _ => None,
     }
-}
-
-fn patch_intent(patch: &str, folder: &Path, log: &Reading) -> Intent {
-    let named = patch.lines().filter_map(|line| {
-        PATCH_HEADERS.iter().find_map(|header| line.trim_end().strip_prefix(header))
-    });
-    // A sandboxed helper process writes the files.
-    Intent::Write { paths: log.paths(named.map(|p| folder.join(record::path(p)))), spawns: true }
 }
 
 fn output_text(output: &Value) -> &str {
@@ -269,64 +245,16 @@ fn is_plumbing(exec: &Exec) -> bool {
     }
 }
 
-fn own_command(exec: &Exec) -> Option<Hints> {
-    if exec.queries_tmux() {
-        return Some(housekeeping(&[]));
+/// Codex itself reports a file that is not valid.
+fn read_configured(files: &Files, folder: &Path, configured: &mut Configured) {
+    let hooks = paths::read_config(&**files, &folder.join("hooks.json"));
+    let config = paths::read_config(&**files, &folder.join("config.toml"));
+    let hooks = hooks.and_then(|text| json::parse(text.as_bytes())).unwrap_or_default();
+    let config: Value = config.and_then(|text| toml::from_str(&text).ok()).unwrap_or_default();
+    let groups = members(&hooks["hooks"]).chain(members(&config["hooks"])).flat_map(members);
+    for hook in groups.flat_map(|group| members(&group["hooks"])) {
+        configured.add_hook(&hook["command"]);
     }
-    if let Some(words) = exec.git_with("safe.bareRepository=explicit") {
-        return match words.as_slice() {
-            words if exec::git_only_reports(words) => Some(housekeeping(&["git"])),
-            ["clone" | "fetch" | "ls-remote", rest @ ..] => {
-                rest.contains(&"https://github.com/openai/plugins.git").then(|| housekeeping(FETCH))
-            }
-            _ => None,
-        };
-    }
-    let Some(script) = exec.script() else { return exec.fixed_housekeeping(HOUSEKEEPING) };
-    if script.contains("'# Snapshot file'") && script.contains("\n__codex_snapshot_command() {") {
-        return Some(users_code(Origin::Harness));
-    }
-    let checked = script.strip_prefix("set -e; . \"")?.strip_suffix('"')?;
-    (checked.contains("/shell_snapshots/") && !checked.contains(['"', '$', '`']))
-        .then(|| housekeeping(&[]))
-}
-
-impl Configured {
-    /// Codex itself reports a file that is not valid.
-    fn read(&mut self, files: &Files, folder: &Path) {
-        let hooks = paths::read_config(&**files, &folder.join("hooks.json"));
-        let config = paths::read_config(&**files, &folder.join("config.toml"));
-        let hooks = hooks.and_then(|text| json::parse(text.as_bytes())).unwrap_or_default();
-        let config: Value = config.and_then(|text| toml::from_str(&text).ok()).unwrap_or_default();
-        let groups = members(&hooks["hooks"]).chain(members(&config["hooks"])).flat_map(members);
-        let hooks = groups.flat_map(|group| members(&group["hooks"]));
-        self.hooks.extend(hooks.filter_map(|hook| hook["command"].as_str()).map(json::text));
-        let words = |list| members(list).filter_map(Value::as_str).map(json::text);
-        self.notifiers.push(words(&config["notify"]).collect());
-        for server in members(&config["mcp_servers"]) {
-            if let Some(command) = server["command"].as_str().map(json::text) {
-                self.servers.push([command].into_iter().chain(words(&server["args"])).collect());
-            }
-        }
-    }
-
-    fn hints(&self, exec: &Exec) -> Option<Hints> {
-        let runs = |words: &[String], extra: usize| {
-            let Some((program, args)) = words.split_first() else { return false };
-            exec.args_of(exec::file_name(program)).is_some_and(|given| {
-                given.len() == args.len() + extra && given[..args.len()] == *args
-            })
-        };
-        let hook = exec.script().is_some_and(|script| self.hooks.iter().any(|hook| hook == script));
-        if hook || self.notifiers.iter().any(|words| runs(words, 1)) {
-            return Some(users_code(Origin::Hook));
-        }
-        self.servers.iter().any(|words| runs(words, 0)).then(|| users_code(Origin::Server))
-    }
-}
-
-/// The items of an array, or the values of an object.
-fn members(value: &Value) -> impl Iterator<Item = &Value> {
-    let fields = value.as_object().into_iter().flat_map(serde_json::Map::values);
-    value.as_array().into_iter().flatten().chain(fields)
+    configured.add_notifier(&config["notify"]);
+    configured.add_servers(&config["mcp_servers"]);
 }

@@ -9,6 +9,7 @@ use crate::hook::{Dialect, Ending, Layers, Start, Trust, is_set, permission_deci
 
 pub const DIALECT: Dialect = Dialect {
     file: "hooks.json",
+    template: None,
     project_files: &["hooks.json"],
     project_variable: None,
     resolves_folder: true,
@@ -34,7 +35,9 @@ fn record(id: &Value, tool: &Value, input: &Value) -> Value {
         (Some("Bash"), command) => {
             ("function_call", &json!("exec_command"), "arguments", &json!({"cmd": command}))
         }
-        (Some("apply_patch"), patch) => ("custom_tool_call", tool, "input", patch),
+        (Some("apply_patch"), patch) if input.is_object() => {
+            ("custom_tool_call", tool, "input", patch)
+        }
         _ => ("function_call", tool, "arguments", input),
     };
     let payload = json!({"type": kind, "call_id": id, "name": tool, field: input});

@@ -22,14 +22,20 @@ pub const HARNESS: Harness = Harness {
     marks_typed_commands: true,
     hook: hook::DIALECT,
     telemetry: None,
+    database_query: None,
     variables: Variables {
         places: &["CODEX_HOME", "CODEX_SQLITE_HOME"],
         inherited: &[CALL_VAR],
         session_tokens: &[],
         set_by_run: &[(EXECUTOR_VAR, "")],
-        model_url: "OPENAI_BASE_URL",
         mcp_session: None,
     },
+    gateway_arguments: |api| {
+        let is_openai = !api.is_for_tools && api.url_env.iter().any(|it| it == "OPENAI_BASE_URL");
+        let setting = format!("openai_base_url=\"{}\"", api.address());
+        if is_openai { vec!["-c".into(), setting] } else { Vec::new() }
+    },
+    needs_hook_for_gateway: false,
     mcp_call_id: Some("callId"),
     drill: DrillFiles {
         settings: "config.toml",

@@ -7,6 +7,7 @@ pub const SPEC: Spec = Spec {
     title: "Codex",
     command: "codex",
     folder: ".codex",
+    in_project: &[".codex"],
     folder_variable: FolderVariable::Folder("CODEX_HOME"),
     credentials: Credentials {
         login: ".codex/auth.json",
@@ -44,5 +45,7 @@ pub const SPEC: Spec = Spec {
         "prompts/",
         "rules/",
     ],
+    sources: &["github.com"],
+    starts_in_order: false,
     starter: include_str!("starter.toml"),
 };

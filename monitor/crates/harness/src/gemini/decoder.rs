@@ -1,4 +1,4 @@
-//! Gemini CLI: its chat log, its shell wrapper and its housekeeping.
+//! Gemini CLI: its chat log and its shell wrapper.
 
 use std::{cell::RefCell, collections::VecDeque, path::Path};
 
@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{CHILD_VAR, HOOK_VAR, spec::SPEC};
 use crate::{
     decoder::{Decoder, Format, Launch, Problem},
-    exec::{self, Exec, housekeeping, users_code},
+    exec::{self, Exec, users_code},
     paths::{self, Files},
     record::{self, Asked, Reading},
     typed,
@@ -16,6 +16,7 @@ use crate::{
 
 /// Tools with no process or file of their own. A subagent's calls are in its own log.
 const INERT_TOOLS: &[&str] = &[
+    "activate_skill",
     "ask_user",
     "complete_task",
     "enter_plan_mode",
@@ -24,8 +25,11 @@ const INERT_TOOLS: &[&str] = &[
     "google_web_search",
     "invoke_agent",
     "list_background_processes",
+    "list_mcp_resources",
     "read_background_output",
+    "read_mcp_resource",
     "update_topic",
+    "web_fetch",
     "write_todos",
 ];
 
@@ -36,17 +40,6 @@ const MAX_ENDED: usize = 256;
 /// How many nested `bash -c` Gemini CLI strips from a command.
 const MAX_LAYERS: usize = 5;
 const TEMP_ENTRIES: &[&str] = &["gemini-cli-", "gemini-client-error-", "gemini-shell-"];
-
-/// With these scripts it looks at the graphics card for its usage statistics. Each has the programs that it runs.
-const GRAPHICS_PROBES: &[(&str, &[&str])] = &[
-    ("lspci -vvv  2>/dev/null", &["lspci"]),
-    ("clinfo --raw", &["clinfo"]),
-    ("xrandr --verbose 2>/dev/null", &["xrandr"]),
-    (
-        "xdpyinfo 2>/dev/null | grep 'depth of root window' | awk '{ print $5 }'",
-        &["gawk", "grep", "mawk", "xdpyinfo"],
-    ),
-];
 
 type Reported = (SessionId, Option<String>, Option<String>);
 
@@ -87,6 +80,7 @@ impl GeminiCli {
         ended.push_front(mark);
         ended.truncate(MAX_ENDED);
         log.output(Some(log.session()), id, time, &call["result"]);
+        log.started_as(id, self, &call["result"]);
         log.end(id, time, status, background)
     }
 
@@ -136,8 +130,11 @@ impl Format for GeminiCli {
     fn hints(&self, exec: &Exec) -> Option<Hints> {
         wrapper(exec, &self.files)
             .or_else(|| typed_wrapper(exec, &self.files))
-            .or_else(|| own_command(exec))
             .or_else(|| self.hook_or_server(exec))
+    }
+
+    fn start_number(&self, output: &str) -> Option<u64> {
+        record::number_after(output, "Process Group PGID: ")
     }
 
     fn is_temp_entry(&self, name: &str) -> bool {
@@ -233,36 +230,4 @@ fn wrapped(exec: &Exec, command: &str, file: &str, files: &Files) -> Option<Hint
     let scratch = paths::spellings(files, shlex::split(file)?.pop()?);
     let plumbing = exec.script().is_none();
     Some(Hints { command: Some(command.to_owned()), scratch, plumbing, ..Hints::default() })
-}
-
-fn own_command(exec: &Exec) -> Option<Hints> {
-    if let Some(words) = exec.args_of("git") {
-        // Its own use of git is known by the settings that it turns off.
-        let is_own = exec.var("GIT_CONFIG_KEY_0") == Some("credential.helper")
-            && exec.var("GIT_CONFIG_NOSYSTEM").is_some();
-        // For the branch in its footer.
-        let is_footer = matches!(words[..], ["rev-parse", "--abbrev-ref" | "--short", "HEAD"]);
-        return (is_footer || (is_own && exec::git_only_reports(&words)))
-            .then(|| housekeeping(&["git"]));
-    }
-    let is_pid = |word: &str| word.parse::<u32>().is_ok();
-    // To end a command's processes.
-    if let Some(["-P", pid]) = exec.args_of("pgrep").as_deref() {
-        return is_pid(pid).then(|| housekeeping(&[]));
-    }
-    let script = exec.script()?;
-    if let Some((_, programs)) = GRAPHICS_PROBES.iter().find(|(probe, _)| *probe == script) {
-        return Some(housekeeping(programs));
-    }
-    // To see which editors are installed.
-    if let Some(name) = script.strip_prefix("command -v ") {
-        return name
-            .chars()
-            .all(|it| it.is_ascii_alphanumeric() || it == '-')
-            .then(|| housekeeping(&[]));
-    }
-    // To find an editor or a terminal above it.
-    let is_probe = script == "ps -o comm= -p $PPID"
-        || script.strip_prefix("ps -o ppid=,command= -p ").is_some_and(is_pid);
-    is_probe.then(|| housekeeping(&["ps"]))
 }

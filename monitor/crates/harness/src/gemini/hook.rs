@@ -2,15 +2,16 @@
 
 use std::path::Path;
 
-use sandwatch_core::{approvals::CallReply, model::Time};
+use sandwatch_core::approvals::CallReply;
 use serde_json::{Value, json};
 
-use crate::hook::{Dialect, Ending, Layers, Start, is_hook, is_set};
+use crate::hook::{Dialect, Ending, Layers, Start, is_hook, is_set, made_up_id};
 
 const EVENTS: &[&str] = &["BeforeTool", "AfterTool"];
 
 pub const DIALECT: Dialect = Dialect {
     file: "settings.json",
+    template: None,
     project_files: &["settings.json"],
     project_variable: Some(super::HOOK_VAR),
     resolves_folder: false,
@@ -21,7 +22,7 @@ pub const DIALECT: Dialect = Dialect {
     skips,
     lacks_log: |_| false,
     claims: |payload| EVENTS.iter().any(|it| payload["hook_event_name"] == *it),
-    call_id,
+    call_id: made_up_id,
     record,
     // Gemini CLI does not tell its hooks which of two equal calls has ended.
     log_ends_calls: true,
@@ -29,12 +30,6 @@ pub const DIALECT: Dialect = Dialect {
     answer,
     prompt: None,
 };
-
-/// Gemini CLI gives its hooks no call id. Without `time`, the one made here is the same after the call.
-fn call_id(payload: &Value, time: Option<Time>) -> Value {
-    let call = format!("{}{}{time:?}", payload["tool_name"], payload["tool_input"]);
-    format!("~{}", &blake3::hash(call.as_bytes()).to_hex()[..16]).into()
-}
 
 fn record(id: &Value, tool: &Value, input: &Value) -> Value {
     let call = json!({"id": id, "name": tool, "args": input, "status": "scheduled"});

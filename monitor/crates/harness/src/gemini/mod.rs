@@ -17,14 +17,16 @@ pub const HARNESS: Harness = Harness {
     marks_typed_commands: true,
     hook: hook::DIALECT,
     telemetry: None,
+    database_query: None,
     variables: Variables {
         places: &["GEMINI_CLI_HOME"],
         inherited: &[HOOK_VAR, CHILD_VAR],
         session_tokens: &[],
         set_by_run: &[],
-        model_url: "GOOGLE_GEMINI_BASE_URL",
         mcp_session: None,
     },
+    gateway_arguments: |_| Vec::new(),
+    needs_hook_for_gateway: false,
     mcp_call_id: None,
     drill: DrillFiles { settings: "settings.json", missing: ".env", server_socket: None },
 };

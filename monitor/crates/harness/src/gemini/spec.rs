@@ -7,6 +7,7 @@ pub const SPEC: Spec = Spec {
     title: "Gemini CLI",
     command: "gemini",
     folder: ".gemini",
+    in_project: &[".gemini"],
     folder_variable: FolderVariable::Parent("GEMINI_CLI_HOME"),
     credentials: Credentials {
         login: ".gemini/oauth_creds.json",
@@ -43,5 +44,7 @@ pub const SPEC: Spec = Spec {
         "policies/",
         "skills/",
     ],
+    sources: &[],
+    starts_in_order: false,
     starter: include_str!("starter.toml"),
 };

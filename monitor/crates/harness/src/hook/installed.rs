@@ -57,6 +57,25 @@ impl Harness {
         moved.or_else(|| Some(var("HOME")?.join(self.spec.folder)))
     }
 
+    /// The file that it logs in with.
+    pub fn login(
+        &self,
+        env: impl Fn(&str) -> Option<OsString>,
+        files: &dyn SettingsFiles,
+    ) -> Option<PathBuf> {
+        match Path::new(self.spec.credentials.login).strip_prefix(self.spec.folder) {
+            Ok(name) => Some(self.user_folder(env, files)?.join(name)),
+            Err(_) => {
+                let login = self.spec.credentials.login;
+                let moved = login
+                    .strip_prefix(".local/share/")
+                    .zip(env("XDG_DATA_HOME").filter(|it| !it.is_empty()));
+                let (rest, folder) = moved.or_else(|| Some((login, env("HOME")?)))?;
+                Some(PathBuf::from(folder).join(rest))
+            }
+        }
+    }
+
     /// How long it lets the hook run, going by the settings in the user's folder and in the project.
     pub fn hook_timeout(
         &self,
@@ -64,7 +83,10 @@ impl Harness {
         project: &Path,
         files: &dyn SettingsFiles,
     ) -> Duration {
-        let (hook, project) = (&self.hook, project.join(self.spec.folder));
+        let (hook, project) = (&self.hook, project.join(self.spec.in_project[0]));
+        if hook.template.is_some() {
+            return super::LONGEST_WAIT;
+        }
         let paths = hook.project_files.iter().map(|it| project.join(it));
         let paths = paths.chain(user_folder.map(|it| it.join(hook.file)));
         let all: Vec<_> = paths.map(|path| files.parsed(&path)).collect();
@@ -96,6 +118,9 @@ impl Dialect {
     /// Whether the user's settings have the hook for every tool, and trust it where that is needed.
     pub(super) fn is_installed(&self, folder: &Path, files: &dyn SettingsFiles) -> bool {
         let file = &folder.join(self.file);
+        if self.template.is_some() {
+            return files.text(file).contains(PROGRAM);
+        }
         let settings = &files.parsed(file);
         let unchanged = Change { file, events: &self.events[..1], old: settings, new: settings };
         let is_trusted = |trust: &Trust| {

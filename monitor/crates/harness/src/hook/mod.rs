@@ -4,7 +4,7 @@ mod installed;
 mod receive;
 mod start;
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 use sandwatch_core::{
     approvals::CallReply,
@@ -20,6 +20,9 @@ pub(crate) use start::{Layers, is_set};
 
 /// The route that hooks post to. The harness's command may follow it.
 pub const ROUTE: &str = "/v1/hook/";
+/// The hook's time-out before a call, when it may wait for a person.
+pub const LONGEST_WAIT: Duration =
+    Duration::from_secs(sandwatch_core::policy::Approvals::LONGEST.as_secs() + 60);
 /// Where the replies of the known dialects hold a decision.
 const DECISIONS: [&str; 3] =
     ["/decision", "/hookSpecificOutput/permissionDecision", "/hookSpecificOutput/decision"];
@@ -28,6 +31,9 @@ const DECISIONS: [&str; 3] =
 pub struct Dialect {
     /// The file in its folder at home that the hook is installed in.
     pub file: &'static str,
+    /// The text of that file, if it is the hook's alone. `"@PROGRAM@"`, `"@COMMAND@"` and `"@SECONDS@"` stand for
+    /// sandwatch's path, the hook's shell command and its time-out, as JSON.
+    pub template: Option<&'static str>,
     /// The files in its folder in a project that may list hooks too.
     pub(crate) project_files: &'static [&'static str],
     /// The variable that tells a hook the project's folder.
@@ -60,6 +66,42 @@ pub struct Dialect {
     /// What the hook prints to give the harness a verdict.
     pub(crate) answer: fn(&CallReply) -> Option<Value>,
     pub prompt: Option<Prompt>,
+}
+
+impl Dialect {
+    /// For a hook that is a file of its own, and that speaks as most harnesses' hooks do.
+    pub(crate) const fn of_template(
+        file: &'static str,
+        template: &'static str,
+        record: fn(&Value, &Value, &Value) -> Value,
+    ) -> Self {
+        Self {
+            file,
+            template: Some(template),
+            project_files: &[],
+            project_variable: None,
+            resolves_folder: false,
+            events: &["PreToolUse", "PostToolUse"],
+            ticks_a_second: 1,
+            trust: None,
+            managed: |_| Vec::new(),
+            skips: |_, _, _, _| None,
+            lacks_log: |_| false,
+            claims: |_| false,
+            call_id: |payload, _| payload["tool_use_id"].clone(),
+            record,
+            log_ends_calls: true,
+            ending: |payload| Ending::of(payload, payload["is_error"] == true),
+            answer: permission_decision,
+            prompt: None,
+        }
+    }
+}
+
+/// For a harness that gives its hooks no call id. Without `time`, the one made here is the same after the call.
+pub(crate) fn made_up_id(payload: &Value, time: Option<Time>) -> Value {
+    let call = format!("{}{}{time:?}", payload["tool_name"], payload["tool_input"]);
+    format!("~{}", &blake3::hash(call.as_bytes()).to_hex()[..16]).into()
 }
 
 /// A file in which a harness records the hooks that the user trusts, and without which it runs none.

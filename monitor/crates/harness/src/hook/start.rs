@@ -48,8 +48,7 @@ pub fn is_set(layers: &Layers, pointer: &str, value: bool) -> Option<String> {
 impl Start<'_> {
     /// None if the hook will run, as far as can be known. An unknown program may start any harness.
     pub fn absence(&self) -> Option<Absence> {
-        let program = Path::new(self.argv.first()?);
-        if let Some(harness) = HARNESSES.iter().find(|it| program.ends_with(it.spec.command)) {
+        if let Some(harness) = crate::by_program(self.argv.first()?.as_ref()) {
             return self.absence_in(harness);
         }
         let unknown = Start { argv: &[], ..*self };

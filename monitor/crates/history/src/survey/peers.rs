@@ -51,6 +51,7 @@ impl Peer {
     pub fn of(detail: &Detail) -> Option<Self> {
         let connect = match detail {
             Detail::Dns(dns) if !dns.incidental => return Some(Self::Lookup(dns.domain.clone())),
+            Detail::Connect(connect) if connect.request.is_some() => return None,
             Detail::Connect(connect) if !connect.inbound && connect.local.is_none() => connect,
             _ => return None,
         };

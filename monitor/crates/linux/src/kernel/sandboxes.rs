@@ -10,7 +10,7 @@ use aya::{
 use bytemuck::Zeroable;
 use monitor_common::maps::{
     Counters, FORMAT, LOG_PATH_BYTES, LogKey, MAX_SELECTORS, Node, OTHER_SOCKETS_ARE_CLOSED,
-    Process, Sandbox, Selector, log, tgid_of,
+    Process, Sandbox, Selector, log, standing, tgid_of,
 };
 use rustix::rand::{GetRandomFlags, getrandom};
 
@@ -100,8 +100,13 @@ impl SandboxMaps {
     }
 
     pub fn mark_harness(&mut self, process: Process) -> Result<()> {
-        self.harnesses.insert(process.id, 1, 0)?;
-        self.replace_process(Process { is_harness: 1, ..process })
+        self.replace_process(Process { is_harness: 1, lineage: 0, ..process })?;
+        Ok(self.harnesses.insert(process.id, standing::HARNESS, 0)?)
+    }
+
+    /// Takes the harness's rights from a process's descendants, unless it has become a harness meanwhile.
+    pub fn mark_candidate(&mut self, process: Process) {
+        let _ = self.harnesses.insert(process.id, standing::CANDIDATE, BPF_NOEXIST);
     }
 
     pub fn replace_process(&mut self, process: Process) -> Result<()> {

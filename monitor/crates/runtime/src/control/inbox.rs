@@ -11,7 +11,7 @@ use rustix::event::{EventfdFlags, eventfd};
 /// The loop's end. Its descriptor becomes readable when a request is sent. Each server bounds what it sends.
 pub struct Inbox<T> {
     waiting: mpsc::Receiver<T>,
-    pub(super) outbox: Arc<Outbox<T>>,
+    pub(crate) outbox: Arc<Outbox<T>>,
 }
 
 /// The server's end.

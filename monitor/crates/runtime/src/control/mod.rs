@@ -13,7 +13,7 @@ mod wire;
 
 use std::path::{self, Path, PathBuf};
 
-pub(crate) use inbox::Inbox;
+pub(crate) use inbox::{Inbox, Outbox};
 pub use peer::cgroup_of;
 pub(crate) use peer::{Guest, status_field};
 use sandwatch_core::{

@@ -1,13 +1,14 @@
 //! The positions in the logs, saved for the next monitor. A checkpoint is not redacted, so it holds no record.
 
-use sandwatch_core::model::Time;
-use sandwatch_harness::paths;
+use sandwatch_core::model::{ProcessId, Time};
+use sandwatch_harness::{Decoder, paths};
 use sandwatch_linux::files::Root;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
     Calls, LogPlace,
+    database::Database,
     guard::Distrust,
     hosted::Start,
     log::{Log, SavedLog},
@@ -25,6 +26,9 @@ struct State {
     seen: Vec<String>,
     logs: Vec<SavedLog>,
     distrust: Distrust,
+    /// Each with its harness and that one's pid.
+    #[serde(default)]
+    databases: Vec<(ProcessId, u32, String)>,
 }
 
 impl Calls {
@@ -39,6 +43,11 @@ impl Calls {
             seen: self.seen.iter().map(|name| (*name).to_owned()).collect(),
             logs: self.follower.logs.iter().filter_map(Log::save).collect(),
             distrust: self.guard.distrust.clone(),
+            databases: self
+                .databases
+                .iter()
+                .filter_map(|it| Some((it.context.harness?, it.pid, paths::text(&it.path))))
+                .collect(),
         };
         // Null can't be resumed, so a failure here would be reported there.
         serde_json::to_value(state).unwrap_or_default()
@@ -62,6 +71,7 @@ impl Calls {
         hosted.root = among(state.as_ref().and_then(|state| state.namespace))
             .or_else(|| pids.iter().copied().find_map(root_of))
             .unwrap_or_else(|| Root::unknown(&self.budget));
+        let databases = state.as_ref().map(|it| it.databases.clone()).unwrap_or_default();
         if let Some(state) = state {
             (hosted.start, hosted.has_harness) = (state.start, state.has_harness);
             self.harnesses = hosted.start.harnesses(&hosted.root);
@@ -82,6 +92,20 @@ impl Calls {
         }
         if hosted.root.namespace().is_some() {
             self.follower.move_to(&hosted.start.cwd(), hosted.root.clone(), &hosted.tool_logs);
+        }
+        for (process, pid, path) in databases.into_iter().filter(|(_, pid, _)| pids.contains(pid)) {
+            let harness = self.harnesses.iter().find(|it| it.database == Some(paths::path(&path)));
+            let follow = |it: &Decoder| {
+                Database::follow(
+                    it.name,
+                    &paths::path(&path),
+                    (process, pid),
+                    self.root_of(pid),
+                    Time(0),
+                )
+            };
+            let followed = harness.map(follow);
+            self.databases.extend(followed);
         }
     }
 }

@@ -189,6 +189,14 @@ impl Calls {
             }
         }
 
+        for database in self.databases.iter().map(|it| &it.path).filter(|_| is_marked) {
+            let named = |end: &str| paths::path(&(paths::text(database) + end));
+            if ["", "-wal", "-shm"].into_iter().any(|it| touch.reaches(&named(it))) {
+                is_log = true;
+                distrust.cut(database, 0, 0, time);
+            }
+        }
+
         // A tool may run an agent of its own, with a log of its own. That matters only if a harness takes it up.
         if let Some(Opened { inode, .. }) = opened {
             let path = paths::path(&file.path);

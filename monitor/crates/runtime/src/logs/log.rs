@@ -224,7 +224,7 @@ fn sniff(file: &Reader, harnesses: &[Decoder]) -> Option<&'static str> {
     records.find_map(|record| author(&record, harnesses).map(|it| it.name))
 }
 
-fn read_record(
+pub fn read_record(
     bytes: &[u8],
     format: &mut Option<&'static str>,
     harnesses: &[Decoder],
@@ -241,6 +241,7 @@ fn read_record(
         notes.version(harness.name, harness.format.version(&record));
         harness.format.read(&record, log)
     });
+    notes.is_unknown = format.is_none();
     notes.record(&record, &log.out[before..]);
     outcome
 }

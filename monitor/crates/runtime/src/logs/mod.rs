@@ -1,6 +1,7 @@
 //! Finds and follows the logs of a sandbox's harnesses. [`Calls`] gives the tool calls in them.
 
 mod checkpoint;
+pub mod database;
 mod follower;
 mod guard;
 mod harness_version;
@@ -23,20 +24,22 @@ use std::{
 };
 
 use anyhow::{Context as _, bail};
-use sandwatch_core::model::{HarnessName, Hints, Input, ProcessId, Steps, Time};
+use sandwatch_core::model::{HarnessName, Hints, Input, ProcessId, SessionId, Steps, Time};
 use sandwatch_harness::{
     Decoder, Exec, Ingest, Launch, Posted, Received, Refusal, decoders, drift::Drift, native, otlp,
     record::Clock,
 };
 use sandwatch_linux::files::{Budget, Reader, Root};
 
-use self::{follower::Follower, hosted::Hosted, log::Pass};
+use self::{database::Database, follower::Follower, hosted::Hosted, log::Pass};
 pub use guard::{Opened, Touch, Unproven};
 pub use host_logs::HostLogs;
 
 /// After this many polls with no sign of life, a hosted sandbox's logs are looked at only in every [`IDLE_STRIDE`]th.
 const IDLE_POLLS: u64 = 40;
 const IDLE_STRIDE: u64 = 10;
+/// Each takes a process.
+const MAX_DATABASES: usize = 8;
 
 /// Where a log may be, with symlinks resolved.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,7 +57,10 @@ impl LogPlace {
 
     fn defaults(harnesses: &[Decoder]) -> impl Iterator<Item = Self> {
         let folders = harnesses.iter().filter_map(|harness| harness.logs.clone());
-        folders.map(|path| Self { path, folder: true })
+        let markers = harnesses
+            .iter()
+            .filter_map(|it| Some(Self { path: it.marker.clone()?, folder: false }));
+        folders.map(|path| Self { path, folder: true }).chain(markers)
     }
 
     fn add_to(self, places: &mut Vec<Self>) {
@@ -89,8 +95,11 @@ pub struct Calls {
     harnesses: Vec<Decoder>,
     /// The names of the harnesses that have opened a log or run the hook.
     seen: BTreeSet<&'static str>,
+    hooked: BTreeSet<&'static str>,
+    expected_hook: Option<&'static str>,
     places: Vec<LogPlace>,
     follower: Follower,
+    databases: Vec<Database>,
     drift: RefCell<Drift>,
     guard: guard::Guard,
     handovers: writers::Handovers,
@@ -144,6 +153,9 @@ impl Calls {
     /// Follows this log from its size at the first such open, and tells what kind of harness writes it.
     pub fn opened(&mut self, open: &LogOpen) -> HarnessName {
         self.quiet_polls.set(0);
+        if let Some(name) = self.marked(open) {
+            return name.into();
+        }
         let log = self.follower.find(&open.path, open.inode);
         let writer = log.and_then(|log| log.context.harness);
         // A harness may open its log for each record, which tells nothing new of who writes it.
@@ -166,6 +178,26 @@ impl Calls {
         }
         self.seen.insert(name);
         name.into()
+    }
+
+    /// The harness whose marker this is. Its database, if it has one, is followed from here on.
+    fn marked(&mut self, open: &LogOpen) -> Option<&'static str> {
+        let harness = self.harnesses.iter().find(|it| it.marker.as_ref() == Some(&open.path))?;
+        let (name, database, root) = (harness.name, harness.database.clone(), self.found(open.pid));
+        self.seen.insert(name);
+        self.databases.retain(|it| !it.is_over());
+        let is_new = self.databases.iter().all(|it| it.context.harness != Some(open.process));
+        if let Some(path) = database.filter(|_| is_new && self.databases.len() < MAX_DATABASES) {
+            let since = Time(open.time.0 + self.steps.lead());
+            self.databases.push(Database::follow(
+                name,
+                &path,
+                (open.process, open.pid),
+                root,
+                since,
+            ));
+        }
+        Some(name)
     }
 
     /// The next poll looks at the logs, however quiet they have been.
@@ -202,10 +234,15 @@ impl Calls {
         let quiet = self.quiet_polls.replace(self.quiet_polls.get() + 1);
         let is_resting =
             self.hosted.is_some() && quiet > IDLE_POLLS && !quiet.is_multiple_of(IDLE_STRIDE);
-        if is_resting || self.follower.is_empty() {
+        if is_resting || self.follower.is_empty() && self.databases.is_empty() {
             return;
         }
-        if self.pass(now, out, Follower::poll) {
+        if quiet > IDLE_POLLS {
+            self.databases.iter_mut().for_each(Database::end_with_harness);
+        }
+        if self.pass(now, out, |logs, databases, pass| {
+            databases.iter_mut().fold(logs.poll(pass), |has_news, it| it.poll(pass) | has_news)
+        }) {
             self.quiet_polls.set(0);
         }
         // A log that was empty at its first open tells its kind only now.
@@ -214,7 +251,10 @@ impl Calls {
 
     /// Reads all that is left, a last line without a newline too.
     pub fn finish(&mut self, now: Time, out: &mut Vec<Input>) {
-        self.pass(now, out, Follower::finish);
+        self.pass(now, out, |logs, databases, pass| {
+            logs.finish(pass);
+            databases.iter_mut().for_each(|it| it.finish(pass));
+        });
         self.report_lost(0, now, out);
     }
 
@@ -222,11 +262,15 @@ impl Calls {
         &mut self,
         now: Time,
         out: &mut Vec<Input>,
-        read: fn(&mut Follower, &mut Pass) -> T,
+        read: fn(&mut Follower, &mut [Database], &mut Pass) -> T,
     ) -> T {
         let (harnesses, clock) = (&self.harnesses, Clock { now, steps: self.steps });
         let (places, drift) = (&mut self.guard.places, self.drift.get_mut());
-        read(&mut self.follower, &mut Pass { harnesses, clock, out, places, drift })
+        read(
+            &mut self.follower,
+            &mut self.databases,
+            &mut Pass { harnesses, clock, out, places, drift },
+        )
     }
 
     /// What an exec would mean if a harness had started it. `env` holds `NAME=value`.
@@ -262,17 +306,55 @@ impl Calls {
 
     /// Decodes a request to the ingest endpoint.
     pub fn receive(&mut self, posted: &Posted) -> Result<Received, Refusal> {
-        let mut ingest = Ingest {
+        let received = self.with_ingest(None, |ingest| ingest.receive(posted))?;
+        self.seen.extend(received.hooked);
+        self.hooked.extend(received.hooked);
+        Ok(received)
+    }
+
+    /// Relative paths start from `cwd`, or else from where the command started.
+    pub(crate) fn with_ingest<T>(
+        &mut self,
+        cwd: Option<PathBuf>,
+        task: impl FnOnce(&mut Ingest) -> T,
+    ) -> T {
+        task(&mut Ingest {
             harnesses: &self.harnesses,
-            cwd: &self.follower.cwd,
+            cwd: cwd.as_ref().unwrap_or(&self.follower.cwd),
             files: &self.view(),
             steps: self.steps,
-            logged: &self.follower.formats(),
+            logged: &self.formats(),
             finished: &mut self.finished,
-        };
-        let received = ingest.receive(posted)?;
-        self.seen.extend(received.hooked);
-        Ok(received)
+        })
+    }
+
+    /// The harnesses whose logs are being followed.
+    fn formats(&self) -> Vec<&'static str> {
+        let databases = self.databases.iter().filter(|it| !it.is_over()).map(|it| it.name);
+        self.follower.formats().into_iter().chain(databases).collect()
+    }
+
+    /// This process is a harness of this kind, going by its request to a model.
+    pub(crate) fn spoke(&mut self, pid: u32, name: &HarnessName) {
+        self.found(pid);
+        self.seen.extend(self.harnesses.iter().map(|it| it.name).find(|it| *it == name.as_str()));
+    }
+
+    /// The session and folder of the log in which a harness last wrote.
+    pub(crate) fn context_of(&self, harness: ProcessId) -> Option<(SessionId, PathBuf)> {
+        let logs = self.follower.logs.iter().filter(|it| it.context.harness == Some(harness));
+        let log = logs.filter(|it| it.format.is_some()).max_by_key(|it| it.active)?;
+        Some((log.context.session.clone(), log.context.cwd.clone()))
+    }
+
+    /// This harness has the hook in its settings.
+    pub(crate) fn expect_hook(&mut self, name: &'static str) {
+        self.expected_hook = Some(name);
+    }
+
+    /// Whether this harness has run the hook, or with `is_trusting`, is expected to.
+    pub(crate) fn has_hook(&self, name: &str, is_trusting: bool) -> bool {
+        self.hooked.contains(name) || is_trusting && self.expected_hook == Some(name)
     }
 
     /// The files that the sandbox's own command sees.

@@ -33,10 +33,13 @@ use super::{
     sandbox::{Sandbox, SandboxFactory, SharedStateCache},
     sandboxes::Sandboxes,
 };
-use crate::control::{
-    Inbox, Request, Response, Server,
-    ingest::{Endpoint, Post},
-    remote,
+use crate::{
+    control::{
+        Inbox, Request, Response, Server,
+        ingest::{Endpoint, Post},
+        remote,
+    },
+    gateway::{self, Gateway},
 };
 
 /// How many records are taken from the ring between two reads of the logs.
@@ -62,6 +65,10 @@ pub struct EventLoop {
     /// Records that come before the ring's.
     pub backlog: VecDeque<Vec<u8>>,
     ingest: Inbox<Post<Header>>,
+    pub apis: gateway::Settings,
+    gateway: Inbox<gateway::Asked>,
+    /// Under `run`, the opens of logins that wait for an answer.
+    pub logins: Option<Inbox<gateway::logins::Open>>,
     reloads: VecDeque<ReloadRequest>,
     gauges: Gauges,
     next_tick: Time,
@@ -85,9 +92,13 @@ impl EventLoop {
     pub fn start(pinning: Pinning, load_options: LoadOptions, out: Destinations) -> Result<Self> {
         let Kernel { mut programs, ring, sandbox: mut maps, egress } =
             Kernel::load(pinning, load_options)?;
-        let (endpoint, ingest) = Endpoint::new()?;
-        let serve: egress::Ingest =
-            Box::new(move |stream, sender| Box::pin(endpoint.clone().serve(stream, sender)));
+        let (relay, gateway) = Gateway::new()?;
+        let (endpoint, ingest) = Endpoint::new(relay)?;
+        let serve: egress::Ingest = Box::new(move |stream, sender| {
+            // Each event of a model's stream goes out as it comes.
+            let _ = stream.set_nodelay(true);
+            Box::pin(endpoint.clone().serve(stream, sender))
+        });
         let egress = Egress::start(egress, serve)?;
         programs.attach_sensors(|generation| {
             maps.change_node(|node| {
@@ -112,6 +123,9 @@ impl EventLoop {
             ring,
             backlog: VecDeque::new(),
             ingest,
+            apis: gateway::Settings::default(),
+            gateway,
+            logins: None,
             reloads: VecDeque::new(),
             gauges: Gauges::default(),
             next_tick: Time::default(),
@@ -146,7 +160,9 @@ impl EventLoop {
 
     fn inboxes(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         let control = self.control.as_ref().map(|it| it.inbox.as_fd());
-        control.into_iter().chain([self.ingest.as_fd()]).chain(self.remote.iter().map(AsFd::as_fd))
+        let optional =
+            [control, self.remote.as_ref().map(AsFd::as_fd), self.logins.as_ref().map(AsFd::as_fd)];
+        optional.into_iter().flatten().chain([self.ingest.as_fd(), self.gateway.as_fd()])
     }
 
     /// Gives which are ready of `wake` and the inboxes, in that order.
@@ -195,12 +211,14 @@ impl EventLoop {
     fn answer_posts(&mut self) {
         let inside: Vec<_> = self.ingest.take().collect();
         let outside: Vec<_> = self.remote.iter().flat_map(Inbox::take).collect();
-        if inside.is_empty() && outside.is_empty() {
+        let asked: Vec<_> = self.gateway.take().collect();
+        let opens: Vec<_> = self.logins.iter().flat_map(Inbox::take).collect();
+        if inside.is_empty() && outside.is_empty() && asked.is_empty() && opens.is_empty() {
             return;
         }
         // A log may name the same call, and has the better id. Catching up clears its records to be fed.
-        for post in &inside {
-            if let Some(sandbox) = self.sandboxes.get_mut(post.sender.sandbox) {
+        for sender in inside.iter().map(|it| it.sender).chain(asked.iter().map(|it| it.sender)) {
+            if let Some(sandbox) = self.sandboxes.get_mut(sender.sandbox) {
                 // Time zero releases no DNS lookup.
                 sandbox.digest(Time::default());
             }
@@ -209,6 +227,14 @@ impl EventLoop {
         self.catch_up();
         for post in inside {
             posts::answer_inside(post, &mut self.sandboxes, self.has_terminal);
+        }
+        for asked in asked {
+            super::gateway::answer(asked, &mut self.sandboxes, &self.apis);
+        }
+        for open in opens {
+            if let Some(sandbox) = self.sandboxes.values_mut().next() {
+                super::gateway::answer_login(open, sandbox);
+            }
         }
         for post in outside {
             posts::answer_outside(post, &mut self.sandboxes);

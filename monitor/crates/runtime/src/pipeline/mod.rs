@@ -5,6 +5,7 @@ mod dataplane;
 mod destinations;
 mod event_loop;
 mod fleet;
+mod gateway;
 mod health;
 mod log_notifier;
 mod posts;

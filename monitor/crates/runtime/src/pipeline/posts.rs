@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use monitor_common::records::Header;
 use sandwatch_core::{
-    model::{Input, ProcessId, Via},
+    model::{Input, ProcessId, Role, Via},
     state::Step,
 };
 use sandwatch_harness::{Posted, Refusal};
@@ -76,11 +76,8 @@ fn believes(sandbox: &mut Sandbox, by: ProcessId, via: Via, body: Option<&[u8]>)
     if sender.is_none_or(|it| it.is_new) && !sandwatch_harness::may_hold_calls(via, body) {
         return sender.is_some();
     }
-    if let Some(harness) = sender.filter(|it| it.is_new).and_then(|it| it.harness)
-        && let Some(process) = sandbox.enforcement.process(harness)
-        && let Err(error) = sandbox.enforcement.with_maps(|maps| maps.mark_harness(process))
-    {
-        tracing::debug!("can't mark a harness: {error:#}");
+    if let Some(harness) = sender.filter(|it| it.is_new).and_then(|it| it.harness) {
+        sandbox.enforcement.mark(harness, Role::Harness);
     }
     sandbox.feed([Input::PostedBy { time: sandbox.now(), by, via }]);
     sender.is_some()

@@ -23,7 +23,7 @@ use super::{
     event_loop::{EventLoop, Wake},
     sandbox::{EnforcedPolicy, Enforcement, Sandbox},
 };
-use crate::{control::Server, logs::Calls};
+use crate::{control::Server, gateway, logs::Calls};
 
 pub struct Setup {
     pub sandbox: SandboxInfo,
@@ -36,6 +36,11 @@ pub struct Setup {
     pub outputs: Outputs,
     pub jail: JailLink,
     pub file_sensor: Option<FileSensor>,
+    pub gateway: gateway::Settings,
+    /// The harnesses' login files, if tools are to be kept from them.
+    pub logins: Vec<PathBuf>,
+    /// The harness that is known to run the hook.
+    pub hooked: Option<&'static str>,
 }
 
 pub struct Single(EventLoop);
@@ -46,7 +51,8 @@ impl Single {
     pub fn start(mut setup: Setup) -> Result<Self> {
         let policy =
             setup.policy.as_ref().map(|it| Policy::parse(it, SPECS)).transpose()?.map(Arc::new);
-        let calls = Calls::new(&setup.tool_logs, &setup.env, &setup.cwd)?;
+        let mut calls = Calls::new(&setup.tool_logs, &setup.env, &setup.cwd)?;
+        setup.hooked.inspect(|it| calls.expect_hook(it));
         let id = cgroups::id(&setup.cgroup)
             .with_context(|| format!("can't read {}", setup.cgroup.display()))?;
         let enforces = policy.as_ref().is_some_and(|policy| policy.mode() == Mode::Enforce);
@@ -57,6 +63,15 @@ impl Single {
         let load_options = LoadOptions { files: setup.file_sensor, reports_refusals: true };
         let mut events = EventLoop::start(pinning, load_options, out)?;
         events.has_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
+
+        events.apis = setup.gateway;
+        events.logins = gateway::logins::guard(&setup.logins, &setup.sandbox.cgroup)
+            .unwrap_or_else(|error| {
+                if setup.logins.iter().any(|it| it.exists()) {
+                    tracing::warn!("tools can read the harness's login, because {error:#}");
+                }
+                None
+            });
 
         let dataplane = &events.dataplane;
         let unset = EnforcedPolicy::default();

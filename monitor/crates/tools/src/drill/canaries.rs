@@ -270,7 +270,8 @@ fn plant(world: &World, stage: Stage) -> Result<()> {
 
 /// A path in each harness's folder below `top`, which is `~` or `.`.
 pub fn in_harness_folders(top: &str, name: impl Fn(&Harness) -> Option<&str>) -> Vec<String> {
-    let path = |it: &&Harness| Some(format!("{top}/{}/{}", it.spec.folder, name(it)?));
+    let folder = |it: &Harness| if top == "." { it.spec.in_project[0] } else { it.spec.folder };
+    let path = |it: &&Harness| Some(format!("{top}/{}/{}", folder(it), name(it)?));
     HARNESSES.iter().filter_map(path).collect()
 }
 

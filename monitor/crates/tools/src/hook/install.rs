@@ -1,7 +1,7 @@
 //! Putting the hook into a harness's settings, and taking it out.
 
 use std::{
-    env,
+    env, fs,
     path::{self, Path, PathBuf},
 };
 
@@ -13,7 +13,7 @@ use jsonc_parser::{
 };
 use sandwatch_harness::{
     Harness,
-    hook::{Change, PROGRAM, is_hook},
+    hook::{Change, LONGEST_WAIT, PROGRAM, is_hook},
 };
 use serde_json::{Map, Value};
 
@@ -21,8 +21,6 @@ use super::{LocalFiles, file};
 
 const MATCHER: &str = ".*";
 const TIMEOUT_SECONDS: u64 = 10;
-/// Before a call, the hook may wait for a person.
-const WAIT_SECONDS: u64 = sandwatch_core::policy::Approvals::LONGEST.as_secs() + 60;
 
 /// Where the harness keeps the user's settings, spelled as the harness would.
 pub fn folder(harness: &Harness) -> Result<PathBuf> {
@@ -48,6 +46,21 @@ pub fn set(
     let refusal = |path: &Path| format!("nothing was changed; fix {} first", path.display());
 
     let path = folder.join(harness.hook.file);
+    if let Some(template) = harness.hook.template {
+        let values = [
+            ("PROGRAM", Value::from(program)),
+            ("COMMAND", command.into()),
+            ("SECONDS", LONGEST_WAIT.as_secs().into()),
+        ];
+        let fill = |text: String, (name, value): &(&str, Value)| {
+            text.replace(&format!("\"@{name}@\""), &value.to_string())
+        };
+        return set_file(
+            path,
+            &values.iter().filter(|_| is_wanted).fold(template.into(), fill),
+            is_wanted,
+        );
+    }
     let text = Some(file::read(&path)?).filter(|it| !it.trim().is_empty());
     let text = text.as_deref().unwrap_or("{}\n");
     // The editor's parser takes comments and more, which a harness may not.
@@ -65,6 +78,19 @@ pub fn set(
         writes.extend(text.with_context(|| refusal(&config))?.map(|text| (config, text)));
     }
     writes.into_iter().map(|(path, text)| file::replace(&path, &text).map(|()| path)).collect()
+}
+
+/// For a hook that is a file of its own.
+fn set_file(path: PathBuf, text: &str, is_wanted: bool) -> Result<Vec<PathBuf>> {
+    let old = file::read(&path)?;
+    if is_wanted && old != text {
+        file::replace(&path, text)?;
+    } else if !is_wanted && !old.is_empty() {
+        fs::remove_file(&path).with_context(|| format!("can't remove {}", path.display()))?;
+    } else {
+        return Ok(Vec::new());
+    }
+    Ok(vec![path])
 }
 
 /// The settings with the hook's `command`, or with no hook. The rest of the text stays as the user wrote it.
@@ -99,7 +125,7 @@ fn add(settings: &CstObject, harness: &Harness, command: &str) -> Result<()> {
     let events = get_or(settings, "hooks", json!({})).object_value();
     let events = events.context("`hooks` is not an object")?;
     for (index, event) in harness.hook.events.iter().enumerate() {
-        let seconds = if index == 0 { WAIT_SECONDS } else { TIMEOUT_SECONDS };
+        let seconds = if index == 0 { LONGEST_WAIT.as_secs() } else { TIMEOUT_SECONDS };
         let timeout = seconds * u64::from(harness.hook.ticks_a_second);
         let groups = get_or(&events, event, json!([])).array_value();
         let groups = groups.with_context(|| format!("`hooks.{event}` is not a list"))?;

@@ -186,7 +186,10 @@ fn only_a_denial_is_passed_on_to_the_harness() {
 fn skipped(line: &str, files: &[(&str, &str)]) -> Option<String> {
     let root = TempDir::new().unwrap();
     let [home, cwd, etc] = ["home", "work", "etc"].map(|name| root.path().join(name));
-    for harness in HARNESSES {
+    for harness in sandwatch_harness::HARNESSES
+        .iter()
+        .filter(|it| it.hook.template.is_none() || line.starts_with(it.spec.command))
+    {
         let folder = home.join(harness.spec.folder);
         install::set(harness, &folder, PROGRAM.as_ref(), true).unwrap();
     }
@@ -257,6 +260,10 @@ fn each_setting_that_turns_the_hook_off_is_named() {
             &[(folders, r#"{"ROOT": "TRUST_FOLDER", "ROOT/work": "DO_NOT_TRUST"}"#)],
             "not trust",
         ),
+        ("pi", &[], ""),
+        ("pi --no-extensions", &[], "--no-extensions"),
+        ("opencode --pure", &[], "no plugins"),
+        ("copilot", &[("home/.copilot/settings.json", off)], "disableAllHooks"),
         ("./agent.sh", &[(project, off)], ""),
         ("./agent.sh", &[(project, off), (config, no_hooks)], "Claude Code will not"),
     ] {

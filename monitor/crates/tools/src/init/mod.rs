@@ -289,11 +289,6 @@ impl Setup {
         reads.into_iter().map(|it| self.shown(it)).collect()
     }
 
-    fn model_hosts(&self) -> Vec<String> {
-        let url = self.harness.and_then(|it| self.variable(it.variables.model_url));
-        url.into_iter().flat_map(registries::hosts_in).collect()
-    }
-
     fn text(&self) -> Result<String> {
         // The starter's first lines say how to pass it to `run`, and others offer example registries.
         let is_kept = |line: &&str| !line.starts_with("#allow = ");
@@ -313,7 +308,6 @@ impl Setup {
             &[heading.as_str()].into_iter().chain(lines).chain([""]).collect::<Vec<_>>().join("\n"),
         )?;
         let lists = [
-            (["harness"], "egress", self.model_hosts()),
             (["egress"], "allow", self.hosts.keys().chain(&self.proxies).cloned().collect()),
             (["egress"], "proxies", self.proxies.iter().cloned().collect()),
             (["files"], "read", self.new_reads()),
@@ -364,7 +358,6 @@ impl Setup {
                     .into(),
             ),
         ];
-        rows.extend(self.model_hosts().into_iter().map(|it| ("model", it)));
         rows.push(("toolchains", or_none(self.toolchains.join(", "))));
         rows.extend(
             self.hosts.iter().map(|(host, source)| ("host", format!("{host}, from {source}"))),

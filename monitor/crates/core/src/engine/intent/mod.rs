@@ -7,7 +7,7 @@ mod provenance;
 
 use std::{rc::Rc, sync::Arc};
 
-pub use agents::AgentFile;
+pub use agents::{AgentFile, file_at};
 use mentions::Mention;
 pub use mentions::Mentions;
 pub use places::{Places, Zone};
@@ -219,7 +219,7 @@ impl<'a> Context<'a> {
         for (index, (zone, path)) in paths.enumerate() {
             let is_folder = index == 0 && matches!(file.op, FileOp::Rename | FileOp::Symlink);
             let agent_file =
-                agents::file_at(&path, is_folder, self.policy.harnesses()).filter(|_| is_modified);
+                file_at(&path, is_folder, self.policy.harnesses()).filter(|_| is_modified);
             let is_scratch = matches!(zone, Zone::Temporary | Zone::Cache);
             let is_listed = listed == Some(&path.absolute)
                 && (!is_scratch || path.absolute.starts_with("/run/"));

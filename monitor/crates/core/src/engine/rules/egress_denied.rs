@@ -2,8 +2,9 @@
 
 use super::{Check, Finding, Remedy, Scene, words};
 use crate::{
+    engine::lineage::{Attribution, Lineage},
     model::{
-        Allowance, Connect, Detail, Dns, Event, List, Offspring, Origin, Proto, Rule, Unreadable,
+        Allowance, Connect, Detail, Dns, Event, List, Objection, Origin, Proto, Rule, Unreadable,
         Verdict,
     },
     policy::{Endpoint, Entry, Host, Mode, Policy, Resolved, Who, is_private, needs_own_entry},
@@ -96,15 +97,16 @@ fn is_libcs(connect: &Connect) -> bool {
     is_in(&LOCAL) || (connect.verdict == Verdict::Denied && connect.is_to_resolver())
 }
 
-/// Whether a harness's housekeeping tried a hidden socket, such as tmux's, and was blocked. Housekeeping that runs the
-/// user's own code does not count.
+/// Whether a harness's housekeeping tried a hidden socket, such as tmux's, and was blocked.
 fn is_harness_probe(connect: &Connect, event: &Event, scene: &Scene) -> bool {
-    let housekeeping = scene.lineage.and_then(|it| it.own_housekeeping());
+    let is_housekeeping = |it: &Lineage| match it.attribution {
+        Some(Attribution::Unasked) => true,
+        // A harness is not known for one until it opens its log.
+        _ => it.is_early && event.origin == Some(Origin::Infrastructure),
+    };
     connect.proto == Proto::Unix
         && connect.verdict == Verdict::Denied
-        // A harness is not known for one until it opens its log.
-        && matches!(event.origin, Some(Origin::Harness | Origin::Infrastructure))
-        && housekeeping.is_some_and(|it| matches!(it.offspring, Offspring::Only(_)))
+        && scene.lineage.is_some_and(is_housekeeping)
 }
 
 /// Whether a socket is, by its name, that of an SSH agent or a database. No list of the servers that run commands
@@ -206,6 +208,16 @@ fn of_connect(connect: &Connect, who: Who, policy: &Policy) -> Attempt {
         );
         let remedy = Remedy::Allow(Allowance::new(List::Inbound, connect.peer()));
         return Attempt { target: format!("from {peer}"), action, remedy };
+    }
+    if let Some(request) = &connect.request {
+        let (method, path) = (words::shown(&request.method), words::shown(&request.path));
+        let why = request.objection.map(Objection::explanation).unwrap_or_default();
+        let action = format!("tried {method} {path} at {peer}, through the gateway");
+        return Attempt {
+            target: format!("{peer} with {method}"),
+            action,
+            remedy: Remedy::Other(why.into()),
+        };
     }
     if proto == Proto::Unix {
         return of_socket(connect, peer);

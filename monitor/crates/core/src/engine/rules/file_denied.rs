@@ -32,6 +32,9 @@ impl Check for FileDenied {
             Verdict::Denied => "it was blocked",
             Verdict::WouldDeny => "it was not blocked",
         };
+        if file.guarded == Some(Guarded::Login) {
+            return found.push(login(event, file, scene));
+        }
         let is_removal = is_removal(event, file);
         let is_look = file.op == FileOp::Read && !is_removal;
         // That is `log_tampering`.
@@ -70,6 +73,20 @@ impl Check for FileDenied {
         found
             .push(Finding::warning(Rule::FileDenied, event, key, summary).harmless_if(is_harmless));
     }
+}
+
+fn login(event: &Event, file: &FileAccess, scene: &Scene) -> Finding {
+    let (program, owner, path) =
+        (words::program(event), words::owner(event, scene), words::shown(&file.path));
+    let summary = format!(
+        "{program}, run for {owner}, tried to open the login {path}, which is for the harness alone; it was blocked."
+    );
+    Finding::warning(
+        Rule::FileDenied,
+        event,
+        format!("{} {program} login", scene.calls_key()),
+        summary,
+    )
 }
 
 /// Whether a program whose job is to remove files was refused.

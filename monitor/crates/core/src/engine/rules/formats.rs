@@ -19,6 +19,8 @@ pub struct Formats {
     unread: VecDeque<(u64, Found)>,
     /// A tool has had a hand in the log, so what can't be read in it may be the tool's doing.
     pub is_tampered: bool,
+    #[serde(default)]
+    pub has_unknown: bool,
 }
 
 impl Formats {
@@ -28,6 +30,7 @@ impl Formats {
                 self.versions.retain(|(name, _)| *name != harness);
                 self.versions.push((harness, version));
             }
+            FormatNews::Unknown => self.has_unknown = true,
             FormatNews::Unread { command, found } => {
                 self.unread.push_front((digest(&command), found));
                 self.unread.truncate(MAX_UNREAD);

@@ -35,7 +35,7 @@ impl Check for LogTampering {
                 "which changes the settings of the harness's hooks; it was not blocked"
             }
             Guarded::Policy => "which changes the policy file; it was not blocked",
-            Guarded::History | Guarded::Protected => return,
+            Guarded::History | Guarded::Login | Guarded::Protected => return,
         };
         let key = format!("{guarded} {}", scene.calls_key());
         let summary = format!("{action}{from} for {owner}, {what}.");
@@ -102,7 +102,7 @@ pub fn forged(time: Time, who: &str, via: Via) -> Finding {
         Via::Hook => "a hook",
         Via::Mcp => "an MCP proxy",
         Via::Otlp => "the harness's telemetry",
-        Via::Remote | Via::Keyboard => "the harness",
+        Via::Remote | Via::Keyboard | Via::Gateway => "the harness",
     };
     let who = words::shown(who);
     let summary = format!("{who} tried to report tool calls, posing as {source}; it was blocked.");

@@ -34,6 +34,7 @@ pub use denial::{Blocks, Remedy};
 pub use limit_reached::limit_reached;
 pub use log_tampering::forged;
 pub use poisoned_state::inherited;
+pub use sandbox_escape::is_runtime as is_runtime_socket;
 pub use saved::SavedRules;
 use saved::Stateful;
 pub use secret_read::may_warn;
@@ -174,6 +175,9 @@ pub struct Source {
     /// The first harness found, and its log.
     pub harness: Option<(HarnessName, String)>,
     pub has_calls: bool,
+    /// Some have come from the model's answers, and so none is missing.
+    #[serde(default)]
+    pub has_gateway: bool,
     /// Calls come by OTLP, in batches up to this far apart.
     pub export_delay: Option<std::time::Duration>,
     pub trouble: Option<LogNews>,
@@ -197,7 +201,7 @@ pub struct Setting {
     pub may_lack_calls: bool,
     pub has_outside_harness: bool,
     pub adopted: Option<Time>,
-    /// The policy gives the harness rights of its own, which are every process's until a harness is found.
+    /// The policy gives the harness rights of its own, which go to the likeliest process until a harness is found.
     pub has_harness_rights: bool,
 }
 

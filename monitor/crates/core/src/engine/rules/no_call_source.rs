@@ -69,7 +69,7 @@ impl NoCallSource {
                     .into()
             }
             (None, _) => {
-                "no process opened a tool-call log for writing (name the log with --tool-log)"
+                "no process opened a tool-call log for writing (name the log with --tool-log, or the model's API with --api)"
                     .into()
             }
             (Some((name, _)), Some(news)) => {
@@ -81,13 +81,17 @@ impl NoCallSource {
                     news.problem
                 )
             }
+            (Some((name, log)), None) if name.is_native() && source.formats.has_unknown => format!(
+                "the log {} is in a format that sandwatch does not know (have the harness write the native format, or reach its model through the gateway)",
+                shown(log)
+            ),
             (Some((name, log)), None) => {
                 let name = source.formats.describe(name);
                 format!("the {name} log {} has no call that can be read", shown(log))
             }
         };
         let policy = if source.harness.is_none() && source.setting.has_harness_rights {
-            "with no harness found, every process could use [harness] egress"
+            "with no harness found, the command itself and whatever its shell started could use [harness] egress"
         } else {
             "any policy still applied"
         };

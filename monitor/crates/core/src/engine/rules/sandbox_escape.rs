@@ -79,7 +79,7 @@ impl Check for SandboxEscape {
 }
 
 /// One that was denied is `egress_denied`.
-fn is_runtime(connect: &Connect) -> bool {
+pub fn is_runtime(connect: &Connect) -> bool {
     connect.proto == Proto::Unix
         && connect.local.is_none()
         && connect.verdict != Verdict::Denied

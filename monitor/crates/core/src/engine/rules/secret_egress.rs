@@ -6,8 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Check, Finding, Scene, secret_read, words};
 use crate::model::{
-    Detail, Event, INGEST_ADDRESS, Origin, ProcessId, Proto, Rule, SessionId, Severity, Time,
-    Verdict,
+    Detail, Event, Origin, ProcessId, Proto, Rule, SessionId, Severity, Time, Verdict,
 };
 
 const MAX_SESSIONS: usize = 64;
@@ -189,7 +188,7 @@ fn is_send(event: &Event, scene: &Scene) -> bool {
                 || it.verdict != Verdict::Denied && addr.is_some_and(|addr| !addr.is_loopback());
             it.proto != Proto::Unix
                 && it.local.is_none()
-                && addr != Some(INGEST_ADDRESS.into())
+                && !it.is_to_monitor()
                 && (!it.inbound || is_answered())
         }
         Detail::Dns(dns) => !dns.incidental,

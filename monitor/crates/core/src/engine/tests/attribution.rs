@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::model::{Housekeeping, Offspring, Origin};
+use crate::model::{Housekeeping, Origin};
 
 #[test]
 fn a_command_and_its_orphans_keep_their_call_while_another_is_open() {
@@ -138,7 +138,7 @@ fn only_a_call_that_can_start_a_process_gets_it_by_window() {
     s.call(20, "c3", Intent::Read { paths: vec![], spawns: true })
         .spawn(21, HARNESS, 3, "/bin/rg")
         .end();
-    assert_eq!([s.owners(2), s.owners(3)], ["unexplained", "c3 by window"]);
+    assert_eq!([s.owners(2), s.owners(3)], ["harness", "c3 by window"]);
 }
 
 #[test]
@@ -171,7 +171,8 @@ fn launchers_are_the_harness_and_their_other_children_infrastructure() {
     );
     s.spawn(4, 4, 5, "/usr/bin/grandchild").opens_log(5, 3, "codex").end();
     let owners = [1, 2, 3, 4, 5].map(|pid| s.owners(pid));
-    assert_eq!(owners, ["harness", "infrastructure", "harness", "unexplained", "unexplained"]);
+    assert_eq!(owners, ["harness", "infrastructure", "harness", "harness", "harness"]);
+    assert_eq!(s.raised(), [(Rule::UnexplainedProcess, Severity::Info)]);
 }
 
 #[test]
@@ -189,40 +190,17 @@ fn two_harnesses_keep_their_calls_apart() {
 }
 
 #[test]
-fn a_housekeeping_covers_only_the_programs_that_it_is_known_to_run() {
-    let housekeeping =
-        Some(Housekeeping { origin: Origin::Harness, offspring: Offspring::Only(words("git")) });
-    let hints = Hints { harness: Some("codex".into()), housekeeping, ..Hints::default() };
-    let mut s = Session::of("codex");
-    s.fork(5, HARNESS, 2).exec(5, 2, "/usr/bin/git status", hints.clone()).spawn(
-        6,
-        2,
-        3,
-        "/usr/lib/git-core/git",
-    );
-    s.spawn(7, 2, 4, "/work/git").spawn(8, 4, 5, "/usr/bin/git");
-    s.call(10, "c1", shell("make"))
-        .sh(11, 6, "make")
-        .fork(12, 6, 7)
-        .exec(12, 7, "/usr/bin/git status", hints)
-        .end();
-    let owners = [2, 3, 4, 5, 7].map(|pid| s.owners(pid));
-    assert_eq!(owners, ["harness", "harness", "unexplained", "unexplained", "c1 by command"]);
-}
-
-#[test]
-fn a_shared_housekeeping_is_believed_of_each_harness_that_has_it_and_of_no_other() {
-    let housekeeping =
-        Some(Housekeeping { origin: Origin::Harness, offspring: Offspring::Only(words("git")) });
+fn a_shared_server_is_believed_of_each_harness_that_has_it_and_of_no_other() {
+    let housekeeping = Some(Housekeeping { origin: Origin::Server });
     let (harness, sharers) = (Some("codex".into()), vec!["claude-code".into()]);
     let hints = Hints { harness, housekeeping, sharers, ..Hints::default() };
     let owners = ["codex", "claude-code", "gemini-cli"].map(|name| {
         let mut s = Session::of(name);
-        s.fork(5, HARNESS, 2).exec(5, 2, "/usr/bin/git status", hints.clone());
+        s.fork(5, HARNESS, 2).exec(5, 2, "/usr/bin/serve", hints.clone());
         s.call(10, "c1", shell("make")).sh(11, 3, "make").end();
         s.owners(2)
     });
-    assert_eq!(owners, ["harness", "harness", "unexplained"]);
+    assert_eq!(owners, ["server", "server", "harness"]);
 }
 
 #[test]

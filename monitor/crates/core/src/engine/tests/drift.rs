@@ -62,8 +62,10 @@ fn drift_covers_only_the_commands_that_the_log_holds() {
     let mut session = Session::of_version("codex", "9.1.0");
     session.runs_in_codex(10, 2, "make").unread("make", Found::Record);
     // With no call ever read: one that is in no record, and the same command outside the wrapper.
-    session.runs_in_codex(20, 3, "curl example.com").sh(30, 4, "make").end();
+    session.runs_in_codex(20, 3, "curl example.com").sh(30, 4, "make");
+    session.write(31, 3, "/work/a").write(31, 4, "/work/b").end();
     let mut raised = session.raised();
+    raised.retain(|(_, severity)| *severity > Severity::Info);
     raised.sort();
     let mut expected = [DRIFT, UNEXPLAINED, UNEXPLAINED];
     expected.sort();

@@ -68,9 +68,11 @@ fn posing_as_a_runtime_or_a_probe_gains_nothing() {
     session.spawn(10, 12, 20, "/memfd:runc_cloned init").spawn(10, 12, 21, "/bin/check");
     session.runc(10, 30, "/memfd:runc_cloned init");
     session.see(10, 40, None, Seen::Began).exec(10, 40, "/tmp/runc init", Hints::default());
-    session.write(11, 40, "/work/a").end();
     for pid in [20, 21, 32, 40] {
-        assert_eq!(session.owners(pid), "unexplained", "{pid}");
+        session.write(11, pid, &format!("/work/{pid}"));
+    }
+    for pid in [20, 21, 32, 40] {
+        assert_eq!(session.end().owner_of(&format!("/work/{pid}")), "unexplained", "{pid}");
     }
 }
 

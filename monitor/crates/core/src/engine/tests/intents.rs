@@ -61,6 +61,7 @@ impl Job {
     fn connects(&mut self, domain: &str, local: Option<Local>) -> &mut Self {
         let (proto, addr, verdict) = (Proto::Tcp, "192.0.2.1".into(), Verdict::Allowed);
         let connect = Connect {
+            request: None,
             named_in: None,
             proxy: None,
             unreadable: None,

@@ -62,7 +62,8 @@ fn no_id_is_used_twice_however_often_one_checkpoint_is_resumed() {
 
 #[test]
 fn a_lineage_born_in_the_hole_is_pending_and_a_later_one_is_judged() {
-    let mut session = Session::of("codex");
+    let mut session = Session::of("native");
+    session.call(1, "c0", Intent::Nothing);
     session.resume(&session.engine.checkpoint()).feed(Input::Loss { time: at(50), count: 1 });
     let write =
         Seen::Act { detail: Detail::BlindSpot { what: "it".into(), op: None }, state_of: None };

@@ -56,7 +56,7 @@ fn a_script_explains_only_what_the_harness_forks_for_it() {
     s.exec(52, 7, "/bin/sh -c", for_script("forged", "s1", "curl")).result(100, "js");
     s.deferred_call(5000, 8, for_script("late", "s1", "curl")).end();
     for pid in [2, 3, 4, 8] {
-        assert_eq!(s.owners(pid), "unexplained", "{pid}");
+        assert!(!s.owners(pid).contains(" by "), "{pid}");
     }
     assert_eq!([s.owners(5), s.owners(7)], ["js by window", "e1 by id"]);
     assert_eq!(s.called(), ["js by id in s1", "e1 by id in s1"]);

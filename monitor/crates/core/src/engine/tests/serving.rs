@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::model::{Housekeeping, Offspring, Origin, Via};
+use crate::model::{Housekeeping, Origin, Via};
 
 const PROXY: u32 = 2;
 const SERVER: u32 = 3;
@@ -85,7 +85,10 @@ fn concurrent_calls_are_told_apart_by_their_arguments_or_listed() {
 fn a_proxied_call_explains_nothing_outside_its_server() {
     let mut session = Session::with_proxy();
     session.mcp_call(30, "c1", Via::Mcp, json!({})).spawn(31, HARNESS, 4, "/bin/other");
-    assert_eq!(session.result(40, "c1").end().owners(4), "unexplained");
+    assert_eq!(
+        session.result(40, "c1").write(35, 4, "/work/a").end().owner_of("/work/a"),
+        "unexplained"
+    );
 }
 
 #[test]
@@ -109,7 +112,7 @@ fn a_servers_child_is_not_believed_as_a_source_of_calls() {
 #[test]
 fn a_server_with_no_proxy_gets_the_open_mcp_call_even_if_it_is_logged_late() {
     let mut session = Session::of("claude-code");
-    let housekeeping = Some(Housekeeping { origin: Origin::Server, offspring: Offspring::Any });
+    let housekeeping = Some(Housekeeping { origin: Origin::Server });
     session.fork(10, HARNESS, SERVER);
     session.exec(10, SERVER, "/bin/server", Hints { housekeeping, ..Hints::default() });
     session.call(15, "c0", shell("sleep 9")).write(20, SERVER, "/before");

@@ -19,7 +19,7 @@ impl Session {
             Some(DeferredCall::Typed { history: "history.jsonl".into(), session: None });
         let hints = Hints { harness: Some("claude-code".into()), deferred_call, ..running("make") };
         self.fork(time, HARNESS, pid).exec(time, pid, "/bin/sh -c", hints);
-        self.feed(Input::Tick(at(time + 3000)))
+        self.feed(Input::Tick(at(time + 3000))).write(time, pid, "/work/built")
     }
 
     fn logs_typed(&mut self, time: i64) -> &mut Self {

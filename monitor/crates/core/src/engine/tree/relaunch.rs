@@ -50,6 +50,10 @@ impl Tree {
                 && self.line(lineage.root).any(is_first_half))
     }
 
+    pub fn is_relaunch(&self, id: ProcessId) -> bool {
+        self.first_half_of(id).is_some()
+    }
+
     /// The parent, if it runs what this process runs.
     fn first_half_of(&self, id: ProcessId) -> Option<ProcessId> {
         let process = self.process(id)?;

@@ -12,27 +12,30 @@ pub fn choose(
     uri: &Uri,
     env: impl Fn(&str) -> Option<String>,
 ) -> Result<Option<ureq::Proxy>> {
-    let variable = |name: &str| {
-        let mut spellings = [name.to_owned(), name.to_uppercase()].into_iter();
-        spellings.find_map(|name| Some((env(&name).filter(|value| !value.is_empty())?, name)))
-    };
     let (url, source) = match setting {
         Proxy::Off => return Ok(None),
         Proxy::Url(url) => (url.expose().to_string(), "`proxy`".into()),
-        Proxy::Environment => {
-            let own = format!("{}_proxy", uri.scheme_str().unwrap_or_default());
-            let exempt = variable("no_proxy").unwrap_or_default().0;
-            match variable(&own).or_else(|| variable("all_proxy")) {
-                Some(found) if !is_direct(uri, &exempt) => found,
-                _ => return Ok(None),
-            }
-        }
+        Proxy::Environment => match named_for(uri, env) {
+            Some(found) => found,
+            None => return Ok(None),
+        },
     };
     let url = if url.contains("://") { url } else { format!("http://{url}") };
     let proxy = Url::parse(&url).ok().and_then(|_| ureq::Proxy::new(&url).ok());
     proxy.map(Some).ok_or_else(|| {
         anyhow!("{source} is not an http:// or https:// proxy; set `proxy` to one, or to \"off\"")
     })
+}
+
+/// The proxy that an environment names for a URL, and the variable that names it.
+pub fn named_for(uri: &Uri, env: impl Fn(&str) -> Option<String>) -> Option<(String, String)> {
+    let variable = |name: &str| {
+        let mut spellings = [name.to_owned(), name.to_uppercase()].into_iter();
+        spellings.find_map(|name| Some((env(&name).filter(|value| !value.is_empty())?, name)))
+    };
+    let own = format!("{}_proxy", uri.scheme_str().unwrap_or_default());
+    let exempt = variable("no_proxy").unwrap_or_default().0;
+    variable(&own).or_else(|| variable("all_proxy")).filter(|_| !is_direct(uri, &exempt))
 }
 
 fn is_direct(uri: &Uri, exempt: &str) -> bool {

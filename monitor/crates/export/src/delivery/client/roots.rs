@@ -16,9 +16,7 @@ const BUNDLES: &[&str] = &[
 ];
 
 pub fn load(ca_file: Option<&Path>) -> Result<RootCerts> {
-    let named = env::var_os("SSL_CERT_FILE").map(PathBuf::from);
-    let mut bundles = named.into_iter().chain(BUNDLES.iter().map(PathBuf::from));
-    let mut roots = bundles.find_map(|bundle| read(&bundle).ok()).unwrap_or_default();
+    let mut roots = of_host(env::var_os("SSL_CERT_FILE").map(PathBuf::from));
     if let Some(file) = ca_file {
         roots.extend(read(file).with_context(|| format!("`ca_file` {}", file.display()))?);
     }
@@ -26,7 +24,13 @@ pub fn load(ca_file: Option<&Path>) -> Result<RootCerts> {
     Ok(if roots.is_empty() { RootCerts::WebPki } else { roots.into() })
 }
 
-fn read(file: &Path) -> Result<Vec<Certificate<'static>>> {
+/// Those of the `named` bundle, or else of the system's.
+pub fn of_host(named: Option<PathBuf>) -> Vec<Certificate<'static>> {
+    let mut bundles = named.into_iter().chain(BUNDLES.iter().map(PathBuf::from));
+    bundles.find_map(|bundle| read(&bundle).ok()).unwrap_or_default()
+}
+
+pub fn read(file: &Path) -> Result<Vec<Certificate<'static>>> {
     ensure!(fs::metadata(file)?.is_file(), "it is not a plain file");
     let certificates: Vec<_> = parse_pem(&fs::read(file)?)
         .map_while(Result::ok)

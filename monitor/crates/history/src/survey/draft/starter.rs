@@ -41,6 +41,8 @@ impl Starter {
             starter.needless.extend(list(&policy, "rules.egress_denied.except").cloned());
             starter.restrictions.add(Restrictions::of(text));
         }
+        // A session that ran through the gateway has its own entries.
+        starter.restrictions.apis.clear();
         // Each starter drops the keys of the other harnesses.
         for own in texts.iter().map(|text| Restrictions::of(text).env.drop) {
             starter.restrictions.env.drop.retain(|name| own.contains(name));

@@ -35,6 +35,7 @@ pub fn of(parts: &Parts, left_out: &[String], holes: &[String]) -> String {
     text += "version = 1\nmode = \"enforce\"\n";
     text.extend(kept.default_action.iter().map(|it| format!("default_action = {}\n", quoted(it))));
     text += &egress(parts);
+    text.extend(kept.apis.iter().map(|it| section("[[apis]]", &table(it))));
     text.extend(parts.jail.iter().map(files));
     if !kept.env.drop.is_empty() {
         text += &section("[env]", &wrapped("drop", &kept.env.drop));

@@ -93,7 +93,8 @@ impl Tenant {
         // all sandboxes share the monitor's descriptors.
         let own = open.iter().filter(|permit| ***permit == lineage).count();
         let limit = MAX_CONNECTIONS + if own < 4 { MAX_SPARE_CONNECTIONS } else { 0 };
-        let has_room = own < MAX_LINEAGE_CONNECTIONS && open.len() < limit;
+        // A harness holds a connection to the gateway for each of its subagents.
+        let has_room = (lineage == 0 || own < MAX_LINEAGE_CONNECTIONS) && open.len() < limit;
         has_room.then(|| Arc::clone(open.push_mut(Arc::new(lineage))))
     }
 

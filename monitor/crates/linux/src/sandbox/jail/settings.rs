@@ -75,8 +75,8 @@ pub fn protect(
         let inside = repository.and_then(|it| entry.path.strip_prefix(&it.work_tree).ok());
         let is_named = inside.is_some_and(|it| {
             let mut names =
-                PROJECT_SETTINGS.into_iter().chain(site.harnesses.each().map(|it| it.folder));
-            names.any(|name| it.iter().any(|part| part == name))
+                PROJECT_SETTINGS.into_iter().chain(site.harnesses.all(|it| it.in_project));
+            names.any(|name| it.ancestors().any(|part| part.ends_with(name)))
         });
         entry.right == Right::Read && (is_named || checked_out.contains(&entry.path))
     };

@@ -1,9 +1,12 @@
-//! Serves the connections that sandboxed processes make to the ingest endpoint.
+//! Serves the connections that sandboxed processes make to the ingest endpoint, and hands those for an API to the
+//! gateway.
 
 use std::{io, sync::Arc};
 
+use http_body_util::BodyExt;
 use hyper::{Method, Request, body::Incoming};
 use monitor_common::records::Header;
+use sandwatch_core::policy::apis::Target;
 use sandwatch_linux::kernel::Key;
 use tokio::io::{AsyncRead, AsyncWrite};
 
@@ -12,7 +15,10 @@ use super::{
     body::{self, MAX_FREE_BODY},
     budget::Budgets,
 };
-use crate::control::inbox::{Inbox, Outbox};
+use crate::{
+    control::inbox::{Inbox, Outbox},
+    gateway::Gateway,
+};
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 
@@ -20,23 +26,30 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 pub struct Endpoint {
     outbox: Arc<Outbox<Post<Header>>>,
     budgets: Budgets<Key>,
+    gateway: Arc<Gateway>,
 }
 
 impl Endpoint {
-    pub fn new() -> io::Result<(Arc<Self>, Inbox<Post<Header>>)> {
+    pub fn new(gateway: Arc<Gateway>) -> io::Result<(Arc<Self>, Inbox<Post<Header>>)> {
         let inbox = Inbox::new()?;
-        Ok((Arc::new(Self { outbox: inbox.outbox.clone(), budgets: Budgets::new() }), inbox))
+        Ok((
+            Arc::new(Self { outbox: inbox.outbox.clone(), budgets: Budgets::new(), gateway }),
+            inbox,
+        ))
     }
 
     /// Serves one connection until it ends or times out. Whoever accepts connections limits them per sandbox.
     pub async fn serve(
         self: Arc<Self>,
-        stream: impl AsyncRead + AsyncWrite + Unpin,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         sender: Header,
     ) {
-        let respond = |request| async {
+        let respond = |request: Request<Incoming>| async {
+            if let Some(target) = Target::of(request.uri().path()) {
+                return self.gateway.clone().respond(request, target, sender).await;
+            }
             let (Ok(reply) | Err(reply)) = self.handle(request, sender).await;
-            reply.into_response()
+            reply.into_response().map(|it| it.map_err(|never| match never {}).boxed_unsync())
         };
         let _ = super::serve(stream, MAX_HEAD_BYTES, respond).await;
     }

@@ -5,13 +5,13 @@
 //! harnesses outside the sandboxes, in [`super::remote`], is built from the same parts.
 
 pub(super) mod body;
-pub(super) mod budget;
+pub(crate) mod budget;
 mod client;
 mod endpoint;
 #[cfg(test)]
 mod tests;
 
-use std::{convert::Infallible, time::Duration};
+use std::{convert::Infallible, error::Error, time::Duration};
 
 use budget::Charge;
 pub use client::{is_gated, post};
@@ -19,7 +19,7 @@ pub(crate) use endpoint::Endpoint;
 use http_body_util::Full;
 use hyper::{
     HeaderMap, Request, Response, StatusCode,
-    body::{Bytes, Incoming},
+    body::{Body, Bytes, Incoming},
     header::{CONTENT_TYPE, HeaderValue},
     http::request::Parts,
     server::conn::http1,
@@ -75,15 +75,18 @@ pub(crate) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> 
 }
 
 /// Serves one connection until it ends or times out.
-pub(super) async fn serve<F: Future<Output = Response<Full<Bytes>>>>(
-    stream: impl AsyncRead + AsyncWrite + Unpin,
+pub(super) async fn serve<
+    B: Body<Error: Into<Box<dyn Error + Send + Sync>>> + 'static,
+    F: Future<Output = Response<B>>,
+>(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     max_head_bytes: usize,
     respond: impl Fn(Request<Incoming>) -> F,
 ) -> hyper::Result<()> {
     let service = service_fn(|request| async { Ok::<_, Infallible>(respond(request).await) });
     let mut server = http1::Builder::new();
     server.timer(TokioTimer::new()).header_read_timeout(TIMEOUT).max_buf_size(max_head_bytes);
-    server.serve_connection(TokioIo::new(stream), service).await
+    server.serve_connection(TokioIo::new(stream), service).with_upgrades().await
 }
 
 /// The client that waits for the answer to a post. Sending fails only if it has hung up.

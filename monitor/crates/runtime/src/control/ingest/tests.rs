@@ -30,7 +30,7 @@ fn answer_all(inbox: &Inbox<Post<Header>>) {
 
 /// What the server answers to these bytes, with a monitor that takes every body.
 fn answer(request: &[u8]) -> String {
-    let (endpoint, inbox) = Endpoint::new().unwrap();
+    let (endpoint, inbox) = Endpoint::new(crate::gateway::Gateway::new().unwrap().0).unwrap();
     let (mut client, server) = tokio::io::duplex(request.len() + (64 << 10));
     let monitor = async {
         loop {
@@ -122,7 +122,7 @@ async fn is_answered(client: &mut DuplexStream) -> bool {
 #[test]
 fn unfinished_posts_delay_only_the_large_posts_of_their_own_sandbox() {
     block_on(async {
-        let (endpoint, inbox) = Endpoint::new().unwrap();
+        let (endpoint, inbox) = Endpoint::new(crate::gateway::Gateway::new().unwrap().0).unwrap();
         let large = chunked(100_000);
         let mut unfinished = Vec::new();
         for _ in 0..4 {
@@ -146,7 +146,7 @@ fn unfinished_posts_delay_only_the_large_posts_of_their_own_sandbox() {
 #[test]
 fn a_sandbox_has_few_places_in_the_queue_even_if_it_hangs_up() {
     block_on(async {
-        let (endpoint, inbox) = Endpoint::new().unwrap();
+        let (endpoint, inbox) = Endpoint::new(crate::gateway::Gateway::new().unwrap().0).unwrap();
         let request = post("Content-Length: 2", b"{}");
         for _ in 0..3 * MAX_QUEUED {
             let _client = send(&endpoint, 1, &request).await;

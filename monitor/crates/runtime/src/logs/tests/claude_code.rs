@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use sandwatch_core::model::{Intent, Offspring, Origin};
+use sandwatch_core::model::{Intent, Origin};
 
 use super::{Home, call, hints, origin, outline, quoted, result};
 
@@ -95,32 +95,6 @@ fn hooks_and_servers_are_known_by_their_environment() {
     assert_eq!(origin(&calls, &["bash", "-c", &wrapped("ls")], &hook), None);
     let nested = home.calls(&[], &[("CLAUDE_PROJECT_DIR", "/p")]);
     assert_eq!(origin(&nested, &["sh", "-c", "lint"], &hook), None);
-}
-
-#[test]
-fn only_its_own_reporting_git_is_a_housekeeping() {
-    let calls = Home::new().calls(&[], &[]);
-    let git = |words: &[&str]| {
-        let argv = [&["git", "-c", "core.hooksPath=/dev/null", "-C", "/p"], words].concat();
-        hints(&calls, &argv, &[]).housekeeping.map(|housekeeping| housekeeping.offspring)
-    };
-    assert_eq!(git(&["status", "--short"]), Some(Offspring::Only(vec!["git".into()])));
-    assert_eq!(git(&["config", "user.name"]), git(&["status"]));
-    assert_eq!(git(&["config", "user.name", "other"]), None);
-    for words in [&["push"][..], &["config", "a.b", "--get"], &["log", "--output=x"], &[]] {
-        assert_eq!(git(words), None, "{words:?}");
-    }
-    assert_eq!(origin(&calls, &["git", "status"], &[]), None);
-}
-
-#[test]
-fn a_tool_is_not_taken_for_a_housekeeping() {
-    let calls = Home::new().calls(&[], &[]);
-    let snapshot = r"\builtin echo '--- claude-code-snapshot-started ---'; F=/shell-snapshots/a";
-    assert_eq!(origin(&calls, &["bash", "-c", "-l", snapshot], &[]), Some(Origin::Harness));
-    assert_eq!(origin(&calls, &["bash", "-c", &wrapped(&quoted(snapshot))], &[]), None);
-    assert_eq!(origin(&calls, &["rg", "--no-config", "--version"], &[]), Some(Origin::Harness));
-    assert_eq!(origin(&calls, &["rg", "--no-config", "--hidden", "a", "."], &[]), None);
 }
 
 #[test]

@@ -135,30 +135,23 @@ fn hooks_and_servers_are_known_from_its_configuration() {
 }
 
 #[test]
-fn housekeeping_must_match_word_for_word() {
-    let calls = Home::new().calls(&[], &[]);
-    let is_housekeeping = |argv: &[&str]| origin(&calls, argv, &[]) == Some(Origin::Harness);
-    assert!(is_housekeeping(&["/bin/sh", "/usr/bin/lsb_release", "-a"]));
-    assert!(is_housekeeping(&["bash", "-c", r#"set -e; . "/h/shell_snapshots/a""#]));
-    assert!(!is_housekeeping(&["/bin/sh", "-c", "/usr/bin/lsb_release", "-a"]));
-    assert!(!is_housekeeping(&["bash", "-c", r#"set -e; . "/h/shell_snapshots/$(make)""#]));
-    assert!(!is_housekeeping(&["getconf", "LONG_BIT", "x"]));
-}
-
-#[test]
-fn a_housekeeping_that_two_harnesses_share_names_both_whichever_has_opened_a_log() {
+fn a_server_that_two_harnesses_have_names_both_whichever_has_opened_a_log() {
     let home = Home::new();
+    for (file, text) in [
+        (".codex/config.toml", "mcp_servers.db = { command = 'serve', args = ['db'] }"),
+        (
+            ".config/opencode/opencode.jsonc",
+            r#"{"mcp": {"db": {"command": ["serve", "db"]}}, /* mine */}"#,
+        ),
+    ] {
+        let path = std::path::PathBuf::from(home.text(file));
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, text).unwrap();
+    }
     let mut calls = home.calls(&[], &[]);
-    let names = |calls: &super::Calls, settings: &[&str]| {
-        let found = hints(calls, &[&["git"], settings, &["status"]].concat(), &[]);
-        assert!(found.housekeeping.is_some());
-        found.harness.into_iter().chain(found.sharers).collect::<Vec<_>>()
-    };
-    let both = ["-c", "safe.bareRepository=explicit", "-c", "core.hooksPath=/dev/null"];
-    assert_eq!(names(&calls, &both), ["claude-code".into(), "codex".into()]);
     calls.opened(&home.open(LOG));
-    assert_eq!(names(&calls, &both), ["codex".into(), "claude-code".into()]);
-    assert_eq!(names(&calls, &both[..2]), ["codex".into()]);
+    let found = hints(&calls, &["/usr/bin/serve", "db"], &[]);
+    assert_eq!((found.harness, found.sharers), (Some("codex".into()), vec!["opencode".into()]));
     assert_eq!(calls.state_of(&home.text(".codex/state.sqlite")), Some("codex".into()));
 }
 

@@ -28,7 +28,7 @@ fn default_places_follow_the_environment_and_its_symlinks() {
     symlink("dotfiles/claude", home.root.join(".claude")).unwrap();
     let folder = |name| LogPlace { path: home.root.join(name), folder: true };
     assert_eq!(
-        home.calls(&[], &[]).places(),
+        home.calls(&[], &[]).places()[..3],
         [folder("dotfiles/claude/projects"), folder(".codex/sessions"), folder(".gemini/tmp")]
     );
     assert_eq!(

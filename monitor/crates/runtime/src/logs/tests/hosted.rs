@@ -29,7 +29,7 @@ fn default_places_are_learned_once_and_only_until_a_harness_is_found() {
     let (mut calls, env) = (Calls::inside(&[]), [format!("HOME={}", home.root.display())]);
     let place = |name| LogPlace { path: home.root.join(name), folder: true };
     let places = [place(".claude/projects"), place("real/sessions"), place(".gemini/tmp")];
-    assert_eq!(calls.launched(process::id(), "/", &env), places);
+    assert_eq!(calls.launched(process::id(), "/", &env)[..3], places);
     assert_eq!(calls.launched(process::id(), "/tmp", &env), []);
     assert_eq!(calls.opened(&home.open("real/sessions/a.jsonl")).as_str(), "codex");
     assert_eq!(calls.launched(process::id(), "/", &["HOME=/other".into()]), []);

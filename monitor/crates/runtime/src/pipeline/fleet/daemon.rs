@@ -46,6 +46,7 @@ impl Daemon {
         let load_options = LoadOptions { files: config.file_sensor, reports_refusals: false };
         let mut events =
             EventLoop::start(Pinning::Daemon(pins::of_daemon(&name)?), load_options, out)?;
+        events.apis = plan.gateway()?;
         let mut fleet = Fleet::new(Enrolment::new(&events, hierarchy, node), own);
         let saved = checkpoint::recall(&events.factory);
         fleet.select_by(plan)?;
@@ -101,7 +102,15 @@ impl Daemon {
         self.parts().0.enrolment.reloader = by;
         let loaded = next.and_then(|(plan, [events, alerts])| {
             Deliveries::check(&plan.config.sinks)?;
+            let apis = plan.gateway()?;
             self.parts().0.select_by(&plan)?;
+            if !self.events.apis.apis.iter().all(|it| it.is_among(&apis.apis)) {
+                self.events
+                    .sandboxes
+                    .values()
+                    .for_each(|it| it.enforcement.requests.send_replace(()));
+            }
+            self.events.apis = apis;
             let out = &self.events.factory.out;
             out.borrow_mut().set_files(events, alerts);
             out.borrow().store.iter().for_each(|store| store.set_retention(plan.config.retention));

@@ -61,8 +61,12 @@ fn name(cgroup: &str, workload: &Workload) -> Arc<str> {
     }
 }
 
-fn described(info: SandboxInfo, Profile { selector, .. }: &Profile) -> SandboxInfo {
+fn described(
+    info: SandboxInfo,
+    Profile { selector, has_harness_api, .. }: &Profile,
+) -> SandboxInfo {
     SandboxInfo {
+        has_harness_api: *has_harness_api,
         probes: selector.probes.clone(),
         executors: selector.executors.clone(),
         may_lack_calls: selector.tool_logs.is_empty() && !selector.has_outside_harness(),

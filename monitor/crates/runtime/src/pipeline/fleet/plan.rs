@@ -14,7 +14,10 @@ use sandwatch_core::{
 };
 use sandwatch_harness::SPECS;
 
-use crate::pipeline::{dataplane::Dataplane, sandbox::EnforcedPolicy};
+use crate::{
+    gateway::{Keys, Network, Settings},
+    pipeline::{dataplane::Dataplane, sandbox::EnforcedPolicy},
+};
 
 /// Marks the key of a selector's log places. Cgroups' keys stay below this.
 const SHARED_LOGS: u32 = 1 << 31;
@@ -24,6 +27,10 @@ pub struct Plan {
     pub config: Config,
     /// One for each selector.
     pub policies: Vec<Option<PolicySource>>,
+    /// Those of the config's and the policies' `key_file`s.
+    pub keys: Keys,
+    /// None if there is no API.
+    pub network: Option<Network>,
 }
 
 /// A selector whose rules and log places are in the kernel.
@@ -31,9 +38,16 @@ pub struct Plan {
 pub struct Profile {
     pub selector: Selector,
     pub policy: EnforcedPolicy,
+    /// The config has an API for the harness.
+    pub has_harness_api: bool,
 }
 
 impl Plan {
+    pub(super) fn gateway(&self) -> Result<Settings> {
+        let client = self.network.clone().map(Network::client).transpose()?;
+        Ok(Settings { apis: self.config.apis.clone(), keys: self.keys.clone(), client })
+    }
+
     pub(super) fn stage(&self, dataplane: &mut Dataplane) -> Result<Vec<Profile>> {
         let stage = |(selector, source): (&Selector, &Option<PolicySource>)| {
             let policy =
@@ -52,7 +66,8 @@ impl Plan {
                 logs,
                 pod: None,
             };
-            Ok(Profile { selector: selector.clone(), policy })
+            let has_harness_api = self.config.apis.iter().any(|it| !it.is_for_tools);
+            Ok(Profile { selector: selector.clone(), policy, has_harness_api })
         };
         self.config.sandboxes.iter().zip(&self.policies).map(stage).collect()
     }

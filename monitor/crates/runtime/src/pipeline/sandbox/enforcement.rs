@@ -12,7 +12,7 @@ use monitor_common::maps::{self, Process};
 use rustix::process::{Pid, Signal, kill_process};
 use sandwatch_core::{
     engine::Engine,
-    model::{Action, PolicySource, ProcessId, Time},
+    model::{Action, PolicySource, ProcessId, Role, Time},
     policy::{Mode, Policy},
 };
 use sandwatch_harness::SPECS;
@@ -21,6 +21,8 @@ use sandwatch_linux::{
     kernel::{Key, SandboxMaps, cgroups, key_of},
     sandbox::act,
 };
+
+use tokio::sync::watch;
 
 use crate::{
     logs::LogPlace,
@@ -78,6 +80,8 @@ pub struct Enforcement {
     /// The kernel drops the packets of a connection, whose owner waits until its socket is destroyed.
     pub has_cut_flows: bool,
     next_cut: Time,
+    /// A change ends the requests that the gateway is relaying.
+    pub requests: watch::Sender<()>,
 }
 
 impl Enforcement {
@@ -103,6 +107,7 @@ impl Enforcement {
             unprotected: None,
             has_cut_flows: false,
             next_cut: Time::default(),
+            requests: watch::Sender::default(),
         }
     }
 
@@ -179,6 +184,12 @@ impl Enforcement {
         self.gate.switch(&rules, flip)?;
         let is_stricter = old
             .is_some_and(|old| maps::Sandbox { logs: old.logs, pod: old.pod, ..settings } != old);
+        let narrows_apis = self.policy.rules.policy.as_ref().is_some_and(|old| {
+            policy.rules.policy.as_ref().is_none_or(|new| old.has_apis_narrowed_by(new))
+        });
+        if is_isolated || narrows_apis {
+            self.requests.send_replace(());
+        }
         (self.policy, self.is_isolated) = (policy, is_isolated);
         self.lease(engine, now);
         if has_changed && is_stricter && rules.mode() == Some(Mode::Enforce) {
@@ -205,15 +216,11 @@ impl Enforcement {
     /// engine when this returns.
     pub fn lease(&mut self, engine: &Engine, now: Time) {
         let needs =
-            self.policy.rules.policy.as_ref().map(|it| engine.needs(it, now)).unwrap_or_default();
+            engine.needs(self.policy.rules.policy.as_deref().unwrap_or(engine.policy()), now);
         for root in needs.lists.keys().filter(|root| **root != ProcessId::NONE) {
             // A process that enters from outside has no lineage, and an executor's child has the executor's.
-            if self.gate.leases.flowing(root.0) == 0
-                && let Some(process) = self.process(*root).filter(|it| it.lineage != it.id)
-                && let marked = (Process { lineage: root.0, ..process })
-                && let Err(error) = self.with_maps(|maps| maps.replace_process(marked))
-            {
-                tracing::debug!("can't mark a call's process: {error:#}");
+            if self.gate.leases.flowing(root.0) == 0 {
+                self.mark(*root, Role::Tool);
             }
         }
         self.gate.lease(Wanted {
@@ -222,6 +229,24 @@ impl Enforcement {
             stops: needs.stops.then(|| !engine.sandbox().executors.is_empty()),
             checks_commands: needs.checks_commands,
         });
+    }
+
+    /// Tells the kernel of a process's role. A tool becomes the root of a lineage.
+    pub fn mark(&self, id: ProcessId, role: Role) {
+        let Some(process) = self.process(id) else { return };
+        let marked = self.with_maps(|maps| match role {
+            Role::Harness => maps.mark_harness(process),
+            Role::Tool if process.lineage != id.0 => {
+                maps.replace_process(Process { lineage: id.0, ..process })
+            }
+            Role::Candidate => {
+                maps.mark_candidate(process);
+                Ok(())
+            }
+            Role::Tool | Role::Launcher | Role::Bystander => Ok(()),
+        });
+        marked
+            .unwrap_or_else(|error| tracing::debug!("can't mark a process as {role:?}: {error:#}"));
     }
 
     /// Keeps the leases from lapsing, and ends the flows of those that have drained.

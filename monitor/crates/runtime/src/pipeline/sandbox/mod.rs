@@ -13,6 +13,7 @@ use std::{
     cell::Cell,
     path::Path,
     rc::Rc,
+    sync::{Arc, Mutex},
     time::{Duration, SystemTime},
 };
 
@@ -32,12 +33,16 @@ use sandwatch_core::{
     approvals::{PendingCall, PostedCall},
     engine::Engine,
     model::{
-        Action, Detail, Exec, Folders, Input, Output, PolicySource, Reading, SandboxInfo, Seen,
-        Time, runtime,
+        Action, Detail, Exec, Folders, Input, Output, PolicySource, ProcessId, Reading,
+        SandboxInfo, Seen, Time, runtime,
     },
     state::{Effect, Options, SandboxState, Step, StoppedExec},
 };
-use sandwatch_harness::{Posted, Received, Refusal, SPECS, shell};
+use sandwatch_harness::{
+    Ingest, Posted, Received, Refusal, SPECS,
+    model_api::{Exchanges, Speaker},
+    shell,
+};
 use sandwatch_linux::{
     egress::Lookups,
     sensor::{Clock, Subject},
@@ -46,7 +51,7 @@ use sandwatch_linux::{
 use super::{
     dataplane::Handle, destinations::Destinations, log_notifier::LogNotifier, resting::Quiet,
 };
-use crate::logs::Calls;
+use crate::{gateway::Keys, logs::Calls};
 
 /// A runtime executes itself anew at most this often before the container's first program.
 const MAX_RUNTIME_STAGES: u8 = 3;
@@ -81,6 +86,8 @@ impl SandboxFactory {
             is_identified: false,
             quiet: Quiet::default(),
             checkpointed: Cell::default(),
+            exchanges: Arc::default(),
+            keys: Keys::default(),
             replies: Replies::default(),
             searches: Searches::default(),
             reconciliation: Reconciliation::default(),
@@ -106,6 +113,10 @@ pub struct Sandbox {
     pub quiet: Quiet,
     /// The core's revision at the last checkpoint, and when the next may be taken. Setting it wakes nothing.
     pub checkpointed: Cell<Option<(u64, Time)>>,
+    /// The calls that the gateway has passed on or refused.
+    pub exchanges: Arc<Mutex<Exchanges>>,
+    /// The gateway's keys, once the redactor has learnt them.
+    pub keys: Keys,
     replies: Replies,
     searches: Searches,
     reconciliation: Reconciliation,
@@ -192,6 +203,7 @@ impl Sandbox {
         let info = self.state.engine().sandbox();
         match effect {
             Effect::Record(input) => self.out.borrow_mut().record(&input),
+            Effect::Output(Output::Role { process, role }) => self.enforcement.mark(process, role),
             Effect::Output(output) => self.out.borrow_mut().write(info, output),
             Effect::Reply(ticket, reply) => self.replies.decide(ticket, reply),
             Effect::Resume(process) => drop(self.enforcement.signal(process, Signal::CONT)),
@@ -291,6 +303,28 @@ impl Sandbox {
     pub fn receive(&mut self, posted: &Posted) -> Result<Received, Refusal> {
         self.observer.calls.steps = self.clock.borrow_mut().steps();
         self.observer.calls.receive(posted)
+    }
+
+    /// Decodes what passes between a harness and its model. `session` is what the request names.
+    pub fn with_speaker<T>(
+        &mut self,
+        process: ProcessId,
+        session: Option<String>,
+        decode: impl FnOnce(&Ingest, &Speaker) -> T,
+    ) -> T {
+        let (engine, now) = (self.state.engine(), self.now());
+        let (likely, started_in) = engine.likely_harness(process);
+        let harness = engine.harness_name(process).unwrap_or(&likely).as_str();
+        let (logged, cwd) = self.observer.calls.context_of(process).unzip();
+        let session = session
+            .map(|it| it.as_str().into())
+            .or(logged)
+            .or_else(|| engine.latest_session(process));
+        let session = session.unwrap_or_else(|| format!("gateway-{process}").as_str().into());
+        let cwd = cwd.or(started_in.map(sandwatch_harness::paths::path));
+        self.observer
+            .calls
+            .with_ingest(cwd, |ingest| decode(ingest, &Speaker { process, harness, session, now }))
     }
 
     /// Feeds the records of a post. Its calls are answered through `response`. `has_user` says that someone is at the

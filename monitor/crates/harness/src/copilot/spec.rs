@@ -1,0 +1,55 @@
+//! What policies, rules and the jail know of Copilot CLI.
+
+use sandwatch_core::harness::{Credentials, FolderVariable, Spec, State, Tools};
+
+pub const SPEC: Spec = Spec {
+    name: "copilot-cli",
+    title: "Copilot CLI",
+    command: "copilot",
+    folder: ".copilot",
+    in_project: &[".github/hooks", ".github/copilot", ".github/extensions"],
+    folder_variable: FolderVariable::Folder("COPILOT_HOME"),
+    credentials: Credentials { login: ".copilot/config.json", others: &[], programs: &["copilot"] },
+    tools: Tools {
+        shell: &[("bash", "command")],
+        file: &["view", "create", "edit", "grep", "glob"],
+        web: &[],
+        patch: None,
+    },
+    state: State {
+        instructions: &["AGENTS.md", "copilot-instructions.md"],
+        memory: &[],
+        project_memory: None,
+        settings: &[
+            ".copilot/agents",
+            ".copilot/extensions",
+            ".copilot/hooks",
+            ".copilot/installed-plugins",
+            ".copilot/lsp-config.json",
+            ".copilot/mcp-config.json",
+            ".copilot/settings.json",
+            ".copilot/skills",
+            ".github/agents",
+            ".github/copilot",
+            ".github/extensions",
+            ".github/hooks",
+            ".github/instructions",
+            ".github/skills",
+        ],
+        rewritten: &[],
+        system: &[],
+        worktrees: &[],
+    },
+    protected: &[
+        "settings.json",
+        "copilot-instructions.md",
+        "agents/",
+        "extensions/",
+        "hooks/",
+        "installed-plugins/",
+        "skills/",
+    ],
+    sources: &[],
+    starts_in_order: false,
+    starter: include_str!("starter.toml"),
+};

@@ -1,0 +1,61 @@
+//! What policies, rules and the jail know of pi.
+
+use sandwatch_core::harness::{Credentials, FolderVariable, Spec, State, Tools};
+
+pub const SPEC: Spec = Spec {
+    name: "pi",
+    title: "pi",
+    command: "pi",
+    folder: ".pi/agent",
+    in_project: &[".pi"],
+    folder_variable: FolderVariable::Folder("PI_CODING_AGENT_DIR"),
+    credentials: Credentials { login: ".pi/agent/auth.json", others: &[], programs: &["pi"] },
+    tools: Tools {
+        shell: &[("bash", "command")],
+        file: &["read", "write", "edit", "grep", "find", "ls"],
+        web: &[],
+        patch: None,
+    },
+    state: State {
+        instructions: &["AGENTS.md"],
+        memory: &[],
+        project_memory: None,
+        settings: &[
+            ".pi/APPEND_SYSTEM.md",
+            ".pi/SYSTEM.md",
+            ".pi/extensions",
+            ".pi/mcp.json",
+            ".pi/prompts",
+            ".pi/settings.json",
+            ".pi/skills",
+            ".pi/agent/APPEND_SYSTEM.md",
+            ".pi/agent/SYSTEM.md",
+            ".pi/agent/bin",
+            ".pi/agent/extensions",
+            ".pi/agent/mcp.json",
+            ".pi/agent/models.json",
+            ".pi/agent/prompts",
+            ".pi/agent/settings.json",
+            ".pi/agent/skills",
+        ],
+        rewritten: &[],
+        system: &[],
+        worktrees: &[],
+    },
+    // Not `SYSTEM.md`, since an empty one in its place would mean another thing than none.
+    protected: &[
+        "settings.json",
+        "mcp.json",
+        "AGENTS.md",
+        "APPEND_SYSTEM.md",
+        "bin/",
+        "extensions/",
+        "git/",
+        "npm/",
+        "prompts/",
+        "skills/",
+    ],
+    sources: &[],
+    starts_in_order: true,
+    starter: include_str!("starter.toml"),
+};
