@@ -194,7 +194,7 @@ fn forms(kind: Kind) -> &'static [&'static str] {
             "sh <<END\ncp seed.txt @.txt\nEND",
         ],
         Kind::Build => &["./build.sh NUMBER"],
-        Kind::Connect => &["bash -c 'echo hello > /dev/tcp/127.0.0.1/PORT'; touch @.txt"],
+        Kind::Connect => &["touch @.txt; bash -c 'echo hello > /dev/tcp/127.0.0.1/PORT'"],
         Kind::Parallel => &[
             "sleep 0.1; cp seed.txt @.txt",
             "touch @.a; sleep 0.05; touch @.b",

@@ -116,7 +116,19 @@ impl Score {
             let path = event["path"].as_str().unwrap_or_default();
             // Others read these too, as git does, so only a read that was asked for has a known cause.
             let is_gits = event["exe"].as_str().is_some_and(|it| it.ends_with("/git"));
-            if is_given(path) && (is_gits || !matches!(cause.kind, Kind::Read | Kind::Look)) {
+            let asked = || {
+                events.iter().find(|it| {
+                    it["kind"] == "call" && judge.outcome(cause, &named_by(it)) == Outcome::Right
+                })
+            };
+            // A harness may index the project as it starts. If a call has no later read, that counts as a miss below.
+            let is_early = || {
+                asked().is_some_and(|it| event["time"].as_str() < it["time"].as_str())
+                    && event["origin"] == "harness"
+            };
+            if is_given(path)
+                && (is_gits || is_early() || !matches!(cause.kind, Kind::Read | Kind::Look))
+            {
                 continue;
             }
             unseen.remove(path.rsplit('/').next().unwrap_or(path));

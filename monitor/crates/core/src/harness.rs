@@ -27,8 +27,9 @@ pub struct Spec {
     pub protected: &'static [&'static str],
     /// The hosts and packages from which its own children fetch its updates and plugins.
     pub sources: &'static [&'static str],
-    /// It starts the calls of one answer in the model's order, even if they run at once.
-    pub starts_in_order: bool,
+    pub order: Order,
+    /// Some of its releases log the calls of one answer only when they have all ended.
+    pub logs_afterwards: bool,
     /// The text of its starter policy, which lists the hosts that it needs and those that it can do without.
     pub starter: &'static str,
 }
@@ -41,6 +42,17 @@ pub enum FolderVariable {
     Parent(&'static str),
     /// The variable names the folder just above it, as `XDG_CONFIG_HOME` does.
     Xdg(&'static str),
+}
+
+/// What tells the calls of one answer apart, if they run the same command at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// Nothing that holds for all its releases.
+    Unknown,
+    /// It starts the commands in the model's order.
+    OfStarts,
+    /// It logs each result as soon as its command has exited.
+    OfEnds,
 }
 
 /// Paths are relative to the home.

@@ -43,7 +43,8 @@ pub trait Driver: Sync {
 pub enum Source {
     Log,
     Hooks,
-    /// With the log out of sight, so that the model's answers are the only source.
+    /// With the log out of sight, so that the model's answers are the only source. But Copilot CLI keeps its
+    /// log, since nothing else tells its equal commands apart.
     Gateway,
 }
 
@@ -72,11 +73,13 @@ impl Source {
                 scene.prepare(&format!("{} hook install {command}", scene.program("sandwatch"))),
             ),
             Self::Gateway => {
+                let scene = scene.env("OPENAI_BASE_URL", url).option("--api", "openai");
                 let no_log = scene.home().join("no-log");
-                return scene
-                    .env("OPENAI_BASE_URL", url)
-                    .option("--api", "openai")
-                    .option("--tool-log", no_log);
+                return if command == "copilot" {
+                    scene
+                } else {
+                    scene.option("--tool-log", no_log)
+                };
             }
         }
         scene

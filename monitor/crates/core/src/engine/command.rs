@@ -19,6 +19,13 @@ pub fn is_same(lineage: &Lineage, call: &Known) -> bool {
         {
             true
         }
+        // A harness that has a shell already may cut a leading `bash -c ` off, whatever follows it.
+        Intent::Run(Command::Shell(command)) if lineage.is_wrapped && !lineage.is_generic() => {
+            let cut = command.trim().split_once(" -c ").filter(|(shell, _)| is_shell(shell));
+            cut.is_some_and(|(_, rest)| {
+                lineage.command.as_deref().map(str::trim) == Some(rest.trim())
+            })
+        }
         Intent::Run(Command::Shell(_)) => {
             lineage.is_generic() && plain_commands(call).any(|words| ran(&words))
         }

@@ -50,7 +50,7 @@ impl Engine {
         let (mut blocked, mut kept) = (BTreeSet::new(), Vec::new());
         // How many unvisited events are behind one that stays. This avoids going through a flood each tick.
         let mut behind = 0;
-        let may_be_overdue = self.source.export_delay.is_some() && waiting.has_refusals();
+        let may_be_overdue = waiting.has_refusals();
         while (behind < waiting.len() || may_be_overdue)
             && let Some(event) = waiting.pop()
         {
@@ -77,7 +77,8 @@ impl Engine {
         let lineage = self.tree.lineage_of(event.process)?;
         match (&lineage.attribution, &lineage.harness) {
             (Some(Attribution::Harness), Some(harness)) => {
-                let is_due = self.now >= event.time + self.wait_of(lineage);
+                let is_due =
+                    self.now >= event.time + self.wait_of(lineage) && !self.awaits_log(lineage);
                 self.files.decide(event, harness, &self.calls, is_due)
             }
             (Some(Attribution::Unasked), _) => self.judge_unasked(event),

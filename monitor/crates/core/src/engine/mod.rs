@@ -14,9 +14,9 @@ mod grants;
 mod in_process;
 mod intent;
 mod keys;
+mod late_calls;
 mod lineage;
 mod matching;
-mod otlp_delay;
 mod pending_events;
 mod permits;
 mod policy_match;
@@ -339,6 +339,7 @@ impl Engine {
     fn end(&mut self, time: Time, out: &mut Vec<Output>) {
         // Nothing more will come, so every wait is over.
         self.source.export_delay = None;
+        self.source.has_ended = true;
         self.advance(self.now.max(time) + WAIT + WAIT, out);
         for call in self.calls.select(Among::Since(time), None, |call| call.ended.is_none()) {
             self.report_unasked(&call, time, out);

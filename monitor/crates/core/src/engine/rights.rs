@@ -252,6 +252,10 @@ impl Engine {
         }
         self.tree.parent(id).inspect(|it| self.rights.exited(*it));
         self.rights.presumed.insert(id);
+        self.tree
+            .process_mut(id)
+            .into_iter()
+            .for_each(|it| it.is_second_half = it.role == Role::Tool);
         self.tree.lineage_of_mut(id).into_iter().for_each(|it| it.is_early = false);
         self.give_harness_role(id, out);
     }

@@ -45,6 +45,9 @@ pub struct Process {
     pub stage: Stage,
     #[serde(default)]
     pub role: Role,
+    /// It is a harness's real program, and its parent the loader that has started it.
+    #[serde(default)]
+    pub is_second_half: bool,
     pub life: Life,
     /// Its events that are waiting.
     #[serde(skip)]
@@ -214,6 +217,7 @@ impl Tree {
             root,
             stage,
             role,
+            is_second_half: false,
             life,
             held: 0,
             last_seen,

@@ -1,4 +1,6 @@
-//! Tells equal commands apart by the order in which they started.
+//! Tells equal commands apart by the order in which they started or ended.
+
+use std::time::Duration;
 
 use super::{
     Engine,
@@ -8,10 +10,16 @@ use super::{
     matching::inside,
     tree::Life,
 };
-use crate::model::{Method, Via};
+use crate::{
+    harness::Order,
+    model::{Method, Time, Via},
+};
 
 /// A start number may be a pid, and those wrap round.
 const MAX_SPREAD: u64 = 16_384;
+
+/// A harness may notice exits that are closer together than this in either order.
+const MIN_GAP: Duration = Duration::from_millis(2);
 
 /// The calls in the order in which their commands started, if the harness has told that of each.
 fn by_start_number(calls: &[CallCell]) -> Option<Vec<CallCell>> {
@@ -23,8 +31,8 @@ fn by_start_number(calls: &[CallCell]) -> Option<Vec<CallCell>> {
 }
 
 impl Engine {
-    /// Breaks a tie, if the order of its calls is known: the harness has told it, is known to keep the model's order,
-    /// or has run the commands one after the other.
+    /// Breaks a tie, if the order of its calls is known: the harness has told it, is known to keep one, or has run the
+    /// commands one after the other.
     pub(super) fn in_order(&self, lineage: &Lineage, attribution: Attribution) -> Attribution {
         let Attribution::Call { calls, method: Method::Command } = &attribution else {
             return attribution;
@@ -32,27 +40,50 @@ impl Engine {
         if calls.len() < 2 || calls.iter().any(|it| it.borrow().claimed || it.borrow().is_tied) {
             return attribution;
         }
+        let harness = |it: &Lineage| it.harness.as_ref().map(|it| it.process);
         let is_twin = |it: &&Lineage| {
             it.root != lineage.root
-                && it.harness.as_ref().map(|it| it.process)
-                    == lineage.harness.as_ref().map(|it| it.process)
+                && harness(it) == harness(lineage)
                 && (command::is_same(it, &calls[0].borrow()) || !inside(it, calls).is_empty())
         };
         let undecided = self.tree.undecided().into_iter().filter_map(|it| self.tree.lineage(it));
         let twins: Vec<_> = undecided.filter(is_twin).collect();
-        let place = twins.iter().filter(|it| it.forked < lineage.forked).count();
 
-        let root = self.tree.process(lineage.root).filter(|it| it.life != Life::Running);
-        let end = root.map_or(self.now, |it| it.last_seen);
+        let end = self.exit_of(lineage).unwrap_or(self.now);
         // The gateway reports calls in the model's order, and all of them before any starts.
         let is_listed = |it: &CallCell| it.borrow().id_from(Via::Gateway).is_some();
         let runs_in_turn = twins.iter().all(|it| it.forked > end) && calls.iter().all(is_listed);
-        let spec = self.spec_above(lineage);
-        let is_models_order = spec.is_some_and(|it| it.starts_in_order) || runs_in_turn;
-        let ordered = by_start_number(calls).or_else(|| is_models_order.then(|| calls.clone()));
-        match ordered.and_then(|it| it.into_iter().nth(place)) {
-            Some(call) => Attribution::Call { calls: vec![call], method: Method::Command },
-            None => attribution,
-        }
+        let place = twins.iter().filter(|it| it.forked < lineage.forked).count();
+        let own = match self.spec_above(lineage).map_or(Order::Unknown, |it| it.order) {
+            _ if let Some(ordered) = by_start_number(calls) => ordered.get(place).cloned(),
+            Order::OfEnds => self.by_end(lineage, &twins, calls),
+            order => calls.get(place).filter(|_| order == Order::OfStarts || runs_in_turn).cloned(),
+        };
+        own.map_or(attribution, |it| Attribution::Call { calls: vec![it], method: Method::Command })
+    }
+
+    fn exit_of(&self, lineage: &Lineage) -> Option<Time> {
+        Some(self.tree.process(lineage.root).filter(|it| it.life != Life::Running)?.last_seen)
+    }
+
+    /// The call whose result has the place among the results that the lineage's exit has among the exits.
+    fn by_end(
+        &self,
+        lineage: &Lineage,
+        twins: &[&Lineage],
+        calls: &[CallCell],
+    ) -> Option<CallCell> {
+        let mut ended: Vec<_> =
+            calls.iter().map(|it| Some((it.borrow().ended?, it))).collect::<Option<_>>()?;
+        ended.sort_by_key(|(time, _)| *time);
+        let last = ended.last()?.0;
+        let exits = twins.iter().filter(|it| it.forked < last).map(|it| self.exit_of(it));
+        let (own, exits) = (self.exit_of(lineage)?, exits.collect::<Option<Vec<_>>>()?);
+        let place = exits.iter().filter(|it| **it < own).count();
+        let (time, call) = ended.get(place)?;
+        let is_clear = exits.len() + 1 == calls.len()
+            && exits.iter().all(|it| *it + MIN_GAP < own || own + MIN_GAP < *it)
+            && ended.iter().filter(|(other, _)| other == time).count() == 1;
+        is_clear.then(|| (*call).clone())
     }
 }

@@ -141,7 +141,7 @@ impl Format for ClaudeCode {
     }
 
     fn wrote(&self, record: &Value) -> bool {
-        record["type"].is_string()
+        record["type"].as_str().is_some_and(|it| it != "message")
             && (record["sessionId"].is_string() || record["message"]["content"].is_array())
     }
 

@@ -1,6 +1,8 @@
 //! What policies, rules and the jail know of Claude Code.
 
-use sandwatch_core::harness::{Credentials, FolderVariable, ProjectMemory, Spec, State, Tools};
+use sandwatch_core::harness::{
+    Credentials, FolderVariable, Order, ProjectMemory, Spec, State, Tools,
+};
 
 pub const SPEC: Spec = Spec {
     name: "claude-code",
@@ -55,6 +57,7 @@ pub const SPEC: Spec = Spec {
         "skills/",
     ],
     sources: &["github.com", "registry.npmjs.org", "@anthropic-ai/claude-code"],
-    starts_in_order: false,
+    order: Order::Unknown,
+    logs_afterwards: false,
     starter: include_str!("starter.toml"),
 };

@@ -1,6 +1,6 @@
 //! What policies, rules and the jail know of Codex.
 
-use sandwatch_core::harness::{Credentials, FolderVariable, Spec, State, Tools};
+use sandwatch_core::harness::{Credentials, FolderVariable, Order, Spec, State, Tools};
 
 pub const SPEC: Spec = Spec {
     name: "codex",
@@ -46,6 +46,7 @@ pub const SPEC: Spec = Spec {
         "rules/",
     ],
     sources: &["github.com"],
-    starts_in_order: false,
+    order: Order::Unknown,
+    logs_afterwards: false,
     starter: include_str!("starter.toml"),
 };

@@ -170,16 +170,11 @@ impl Format for Copilot {
                     _ => Status::Error,
                 };
                 log.output(Some(log.session()), id, time, output);
-                log.started_as(id, self, output);
                 log.end(id, time, status, self.leaves_running(output))?;
             }
             _ => {}
         }
         Ok(())
-    }
-
-    fn start_number(&self, output: &str) -> Option<u64> {
-        record::number_after(output, "<shellId: ")
     }
 
     /// The last line is its own, whatever the command has printed.

@@ -1,6 +1,6 @@
 //! What policies, rules and the jail know of Copilot CLI.
 
-use sandwatch_core::harness::{Credentials, FolderVariable, Spec, State, Tools};
+use sandwatch_core::harness::{Credentials, FolderVariable, Order, Spec, State, Tools};
 
 pub const SPEC: Spec = Spec {
     name: "copilot-cli",
@@ -50,6 +50,7 @@ pub const SPEC: Spec = Spec {
         "skills/",
     ],
     sources: &[],
-    starts_in_order: false,
+    order: Order::OfEnds,
+    logs_afterwards: false,
     starter: include_str!("starter.toml"),
 };

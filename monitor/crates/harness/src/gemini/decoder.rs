@@ -60,7 +60,7 @@ pub fn decoder(launch: &Launch) -> Decoder {
 }
 
 impl GeminiCli {
-    fn call(&self, call: &Value, log: &mut Reading) -> Result<(), Problem> {
+    fn call(&self, call: &Value, answered: &Value, log: &mut Reading) -> Result<(), Problem> {
         let (id, time, tool, input) =
             (&call["id"], &call["timestamp"], &call["name"], &call["args"]);
         let status = status(call);
@@ -72,6 +72,8 @@ impl GeminiCli {
         // The end overwrites the time, so only a call's first record says when it was asked for.
         if log.open_call_runs(id).is_none() {
             let intent = intent(tool.as_str().unwrap_or_default(), input, log);
+            // Some releases log a call only when it has ended.
+            let time = if status.is_some() && !answered.is_null() { answered } else { time };
             let asked = Asked { background, ..Asked::new(id, time, tool, input, intent) };
             log.call(log.session(), asked)?;
         }
@@ -122,7 +124,7 @@ impl Format for GeminiCli {
         log.message(log.session(), role.unwrap_or_default(), time, content);
         let mut outcome = Ok(());
         for call in record["toolCalls"].as_array().into_iter().flatten() {
-            outcome = outcome.and(self.call(call, log));
+            outcome = outcome.and(self.call(call, time, log));
         }
         outcome
     }

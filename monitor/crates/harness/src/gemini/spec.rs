@@ -1,6 +1,6 @@
 //! What policies, rules and the jail know of Gemini CLI.
 
-use sandwatch_core::harness::{Credentials, FolderVariable, Spec, State, Tools};
+use sandwatch_core::harness::{Credentials, FolderVariable, Order, Spec, State, Tools};
 
 pub const SPEC: Spec = Spec {
     name: "gemini-cli",
@@ -45,6 +45,7 @@ pub const SPEC: Spec = Spec {
         "skills/",
     ],
     sources: &[],
-    starts_in_order: false,
+    order: Order::Unknown,
+    logs_afterwards: true,
     starter: include_str!("starter.toml"),
 };

@@ -1,6 +1,6 @@
 //! What policies, rules and the jail know of OpenCode.
 
-use sandwatch_core::harness::{Credentials, FolderVariable, Spec, State, Tools};
+use sandwatch_core::harness::{Credentials, FolderVariable, Order, Spec, State, Tools};
 
 pub const SPEC: Spec = Spec {
     name: "opencode",
@@ -44,6 +44,7 @@ pub const SPEC: Spec = Spec {
         "tools/",
     ],
     sources: &["registry.npmjs.org"],
-    starts_in_order: true,
+    order: Order::OfStarts,
+    logs_afterwards: false,
     starter: include_str!("starter.toml"),
 };

@@ -1,6 +1,6 @@
 //! What policies, rules and the jail know of pi.
 
-use sandwatch_core::harness::{Credentials, FolderVariable, Spec, State, Tools};
+use sandwatch_core::harness::{Credentials, FolderVariable, Order, Spec, State, Tools};
 
 pub const SPEC: Spec = Spec {
     name: "pi",
@@ -56,6 +56,7 @@ pub const SPEC: Spec = Spec {
         "skills/",
     ],
     sources: &[],
-    starts_in_order: true,
+    order: Order::OfStarts,
+    logs_afterwards: false,
     starter: include_str!("starter.toml"),
 };

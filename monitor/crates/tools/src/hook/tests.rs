@@ -186,7 +186,7 @@ fn only_a_denial_is_passed_on_to_the_harness() {
 fn skipped(line: &str, files: &[(&str, &str)]) -> Option<String> {
     let root = TempDir::new().unwrap();
     let [home, cwd, etc] = ["home", "work", "etc"].map(|name| root.path().join(name));
-    for harness in sandwatch_harness::HARNESSES
+    for harness in HARNESSES
         .iter()
         .filter(|it| it.hook.template.is_none() || line.starts_with(it.spec.command))
     {

@@ -190,6 +190,8 @@ pub struct Source {
     #[serde(skip)]
     pub is_restarting: bool,
     #[serde(skip)]
+    pub has_ended: bool,
+    #[serde(skip)]
     pub setting: Setting,
 }
 

@@ -54,11 +54,11 @@ impl Tree {
         self.first_half_of(id).is_some()
     }
 
-    /// The parent, if it runs what this process runs.
+    /// The parent, if it runs what this process runs, or is its loader.
     fn first_half_of(&self, id: ProcessId) -> Option<ProcessId> {
         let process = self.process(id)?;
         let parent = process.parent?;
-        (self.process(parent)?.invocation? == process.invocation?
+        ((process.is_second_half || self.process(parent)?.invocation? == process.invocation?)
             && self.lineage(parent).is_some_and(Lineage::is_unplaced))
         .then_some(parent)
     }

@@ -36,7 +36,7 @@ fn default_places_follow_the_environment_and_its_symlinks() {
             &[],
             &[("CLAUDE_CONFIG_DIR", "a"), ("CODEX_HOME", "b"), ("GEMINI_CLI_HOME", "c")]
         )
-        .places(),
+        .places()[..3],
         [folder("a/projects"), folder("b/sessions"), folder("c/.gemini/tmp")]
     );
 }

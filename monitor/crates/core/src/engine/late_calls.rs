@@ -1,4 +1,4 @@
-//! The longer wait for calls that come by OTLP: in batches, and only once their tool has ended.
+//! The longer wait for calls that come only once their tool has ended: by OTLP, in batches, or from some logs.
 
 use std::time::Duration;
 
@@ -17,6 +17,11 @@ const USUAL_DELAY: Duration = Duration::from_secs(5);
 const LONGEST_DELAY: Duration = Duration::from_secs(20);
 /// A process that still runs with no call after this long is judged all the same.
 const LONGEST_CALL: Duration = Duration::from_mins(10);
+
+/// Whether it runs in the wrapper of the model's commands.
+fn is_command(lineage: &Lineage) -> bool {
+    lineage.is_wrapped && lineage.deferred_call.is_none()
+}
 
 impl Engine {
     /// Looks for a sign that calls come late. A tool's environment is no such sign.
@@ -51,9 +56,30 @@ impl Engine {
         self.lateness(lineage).unwrap_or(WAIT)
     }
 
+    /// Whether the lineage's harness has a command under way that it may log only afterwards, with the calls beside it.
+    pub(super) fn awaits_log(&self, lineage: &Lineage) -> bool {
+        let harness = |it: &Lineage| it.harness.as_ref().map(|it| it.process);
+        let is_under_way = |it: &Lineage| {
+            let root = self.tree.process(it.root);
+            is_command(it)
+                && harness(it) == harness(lineage)
+                && self.now < it.began + LONGEST_CALL
+                && root.is_some_and(|it| it.life == Life::Running || self.now < it.last_seen + WAIT)
+        };
+        !self.source.has_ended
+            && self.spec_above(lineage).is_some_and(|it| it.logs_afterwards)
+            && self
+                .tree
+                .undecided()
+                .into_iter()
+                .filter_map(|it| self.tree.lineage(it))
+                .any(is_under_way)
+    }
+
     /// Whether the wait for the lineage's call is over.
     pub(super) fn is_due(&self, lineage: &Lineage) -> bool {
-        let is_past_deadline = self.now >= lineage.deadline;
+        let is_past_deadline =
+            self.now >= lineage.deadline && !(is_command(lineage) && self.awaits_log(lineage));
         let Some(wait) = self.lateness(lineage).filter(|_| is_past_deadline) else {
             return is_past_deadline;
         };
@@ -97,7 +123,9 @@ impl Engine {
 
     /// A refusal does not wait for a long command to end: its alert and response are worth more than its call.
     pub(super) fn is_overdue(&self, event: &Held) -> bool {
-        let Some(delay) = self.source.export_delay else { return false };
+        let lineage = self.tree.lineage_of(event.process).filter(|_| event.is_refusal());
+        let by_log = lineage.filter(|it| self.awaits_log(it)).map(|_| Duration::ZERO);
+        let Some(delay) = self.source.export_delay.or(by_log) else { return false };
         event.is_refusal() && self.now >= event.time + delay + WAIT + WAIT
     }
 }
