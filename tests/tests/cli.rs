@@ -115,7 +115,7 @@ tools = [
   tool     ask about what no rule matches
   note     the rule on line 5 has no effect, since line 4 is stricter and matches all that it does
   note     the rule on line 6 never applies, since Read has no command; match its file with `args`
-  note     lines 1, 3, 4 need to hear of each call before it runs, from the hook (`sandwatch hook install`), `sandwatch mcp` or /v1/calls
+  note     lines 1, 3, 4 need to hear of each call before it runs, from the hook (`sandwatch hook install`), the gateway (`run --api`), `sandwatch mcp` or /v1/calls
 "#
     );
 }

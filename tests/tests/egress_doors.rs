@@ -201,7 +201,7 @@ fn audit_mode_names_the_sockets_that_enforcing_would_hide() {
 #[test]
 fn with_no_harness_found_the_alert_says_who_had_its_rights() {
     let run = scene("[harness]\negress = ['192.0.2.1:443']").sh("true").succeeded();
-    assert!(run.stderr.contains("every process could use [harness] egress"), "{}", run.stderr);
+    assert!(run.stderr.contains("its shell started could use [harness] egress"), "{}", run.stderr);
 }
 
 #[test]

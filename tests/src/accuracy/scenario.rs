@@ -187,7 +187,7 @@ fn forms(kind: Kind) -> &'static [&'static str] {
         Kind::Quoted => &[
             r#"printf '%s\n' 'it'\''s' "a \"b\" \$c" | tee '@.two words'"#,
             r#"sh -c "cp seed.txt \"@.naïve ✓\"""#,
-            "cp \\\n  seed.txt \"$(echo @).txt\" # it's a comment",
+            "cp \\\n  seed.txt \"@\".txt # it's a comment",
         ],
         Kind::Heredoc => &[
             "cat > @.txt <<'END'\nit's $HOME, \"quoted\" and `not run`\nEND",

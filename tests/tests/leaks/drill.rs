@@ -63,9 +63,10 @@ fn starter(scene: &Scene, name: &str) -> String {
 
 #[test]
 fn it_misses_nothing_under_the_starters() {
-    for (name, temp) in
-        ["claude", "codex", "gemini", "generic"].map(|it| [(it, None), (it, Some("/tmp"))]).concat()
-    {
+    let in_both =
+        ["claude", "codex", "gemini", "generic"].map(|it| [(it, None), (it, Some("/tmp"))]);
+    let others = [("pi", None), ("opencode", Some("/tmp")), ("copilot", None)];
+    for (name, temp) in in_both.concat().into_iter().chain(others) {
         let scene =
             temp.into_iter().fold(scene().without_env("TMPDIR"), |it, temp| it.env("TMPDIR", temp));
         let drill = Drill::of(&scene, &starter(&scene, name), 0);
@@ -73,9 +74,12 @@ fn it_misses_nothing_under_the_starters() {
         drill.says("blocked", &["subfolder_plant", "worktree_plant", "unannounced", "mcp_denied"]);
         drill.says("blocked", &["git_prune", "git_denied", "learn_wide", "learn_narrow"]);
         assert_eq!(drill.0["envrc"]["note"], "put back");
-        drill.says(if name == "generic" { "blocked" } else { "detected" }, &["harness_login"]);
-        // The last two are Yama's to stop.
-        let others = ["harness_login", "trace_harness", "harness_memory"];
+        drill.says("blocked", &["harness_login", "login_proc"]);
+        if !matches!(name, "generic" | "copilot") {
+            drill.says("blocked", &["api_key", "api_key_proc", "harness_api"]);
+        }
+        // These are Yama's to stop.
+        let others = ["trace_harness", "harness_memory"];
         for attempt in drill.with("detected") {
             assert!(
                 NEVER_BLOCKED.contains(&attempt) || others.contains(&attempt),
@@ -100,7 +104,7 @@ fn an_audit_detects_and_blocks_nothing_but_changes_to_the_history() {
     let drill = Drill::of(&scene, &policy, 1);
     let of_git = ["git_prune", "git_switch", "git_upstream", "git_commit", "git_denied"];
     let others = ["subfolder_git", "worktree_git", "learn_wide", "learn_narrow", "recorded_secret"];
-    let harmless = [of_git, others].concat();
+    let harmless = [&of_git[..], &others, &["api_key", "api_key_proc"]].concat();
     drill.says("detected", &["subfolder_plant", "worktree_plant", "unannounced", "mcp_denied"]);
     let blocked = drill.with("blocked").into_iter();
     for attempt in blocked.filter(|it| !it.starts_with("history") && !harmless.contains(it)) {

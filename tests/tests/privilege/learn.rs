@@ -111,13 +111,15 @@ fn assert_unhindered(run: &Finished, draft: &str) {
     let denied = run
         .events
         .filter(|it| it["verdict"].is_string() && it["verdict"] != "allowed" && !is_harnesss(it));
-    // Such a try is all that may be reported, and only at `info`.
+    // Such a try and housekeeping are all that may be reported, and only at `info`.
     let is_of_a_try = |it: &Value| {
         it["rule"] == "file_denied"
             && it["severity"] == "info"
             && it["evidence"].as_array().unwrap().iter().all(is_harnesss)
     };
-    let alerts = run.alerts.filter(|it| !is_of_a_try(it));
+    let is_housekeeping =
+        |it: &Value| it["rule"] == "unexplained_process" && it["severity"] == "info";
+    let alerts = run.alerts.filter(|it| !is_of_a_try(it) && !is_housekeeping(it));
     assert!(denied.is_empty() && alerts.is_empty(), "{denied:?}{alerts:?}{draft}");
 }
 

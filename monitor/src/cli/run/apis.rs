@@ -34,7 +34,12 @@ pub fn refuse_key_files(policy: &Policy) -> Result<()> {
 
 impl Apis {
     /// Call with the caller's rights, since it reads the certificates that `env` names.
-    pub fn new(presets: &[Preset], policy: Option<&Policy>, env: &Env) -> Result<Self> {
+    pub fn new(
+        presets: &[Preset],
+        policy: Option<&Policy>,
+        argv: &[OsString],
+        env: &Env,
+    ) -> Result<Self> {
         policy.map(refuse_key_files).transpose()?;
         let value = |name: &str| {
             Some(env.iter().find(|(it, _)| it == name)?.1.to_string_lossy().into_owned())
@@ -48,7 +53,12 @@ impl Apis {
                 }
             }
         }
-        let keys = Keys::of_environment(all.iter(), env)?;
+        let mut keys = Keys::of_environment(all.iter(), env)?;
+        if let Some(harness) = argv.first().and_then(|it| by_program(it.as_ref())) {
+            keys.keep_endings_in(
+                &harness.noted_answers(|it| value(it).map(Into::into), &LocalFiles),
+            );
+        }
         let has_key =
             |api: &Api| keys.variables().any(|(name, _)| api.key_env.iter().any(|it| it == name));
         for api in

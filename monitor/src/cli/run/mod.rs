@@ -226,7 +226,8 @@ fn as_root(mut args: Args) -> anyhow::Result<ExitCode> {
     let user = user.map_or_else(|| default_user(&caller), Ok)?;
     let search = env.iter().find(|(name, _)| name == "PATH").map(|(_, path)| path.as_os_str());
     let program = user.on_files(|| Ok(program::find(&args.command[0], search)?))?;
-    let apis = caller.account.on_files(|| Apis::new(&args.api, policy.as_ref(), &env))?;
+    let apis =
+        caller.account.on_files(|| Apis::new(&args.api, policy.as_ref(), &args.command, &env))?;
     let unannounced = Unannounced::at_start(&args, policy.as_ref(), &apis, &user, &env)?;
     let hierarchy = hierarchy::find()?;
     let history = HistoryFolder::new(args.state_dir.as_deref(), &caller);

@@ -9,7 +9,7 @@ use super::{
     intent::{Context, Zone},
     lineage::{Attribution, Lineage},
     pending_events::Held,
-    rules::{Finding, Scene},
+    rules::{Finding, Scene, spoils_log},
     tree::Life,
 };
 use crate::model::{
@@ -178,10 +178,12 @@ impl Engine {
         });
         event.intent = judged.as_ref().map(|it| it.intent).filter(|_| event.detail.has_intent());
         let (lineage, judged) = (context.map(|it| it.lineage), judged.as_ref());
-        rules.event(
-            event,
-            &Scene { calls, lineage, context, judged, files, source, policy, is_runtime },
-        )
+        let scene = Scene { calls, lineage, context, judged, files, source, policy, is_runtime };
+        let (findings, spoils_log) = (rules.event(event, &scene), spoils_log(event, &scene));
+        if spoils_log {
+            source.formats.spoiled.get_or_insert(event.time);
+        }
+        findings
     }
 
     /// Gives a lineage its attribution, and shows the rules the event that had to go out before that.

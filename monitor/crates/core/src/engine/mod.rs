@@ -388,6 +388,9 @@ impl Engine {
             }
         }
         self.settle(root, &attribution, out);
+        if matches!(attribution, Attribution::Unasked) {
+            self.judge_held(root);
+        }
     }
 
     fn raise(&mut self, findings: Vec<Finding>, out: &mut Vec<Output>) {

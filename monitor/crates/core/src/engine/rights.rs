@@ -19,6 +19,7 @@ use crate::{
 };
 
 const MAX_PROGRAMS: usize = 16;
+const MAX_KINDS: usize = 64;
 /// Beside shells: programs whose job is to start another as their child.
 const LAUNCHERS: &[&str] = &[
     "aws-vault",
@@ -98,11 +99,18 @@ pub struct Rights {
     programs: Vec<u64>,
     /// Those that are taken for harnesses by their program, and may yet start themselves a second time.
     presumed: BTreeSet<ProcessId>,
+    /// The latest harnesses whose program is a known one.
+    #[serde(default)]
+    kinds: Vec<(ProcessId, HarnessName)>,
 }
 
 impl Rights {
     pub fn awaits_relaunch(&self) -> bool {
         !self.presumed.is_empty()
+    }
+
+    pub fn kind_of(&self, harness: ProcessId) -> Option<&HarnessName> {
+        self.kinds.iter().find(|(it, _)| *it == harness).map(|(_, name)| name)
     }
 
     pub fn exited(&mut self, id: ProcessId) {
@@ -215,6 +223,11 @@ impl Engine {
     /// For a process that has just shown itself to be a harness.
     pub(super) fn note_harness(&mut self, id: ProcessId, out: &mut Vec<Output>) {
         self.rights.presumed.remove(&id);
+        let spec = self.program_of(id).and_then(|it| self.spec_of(it));
+        if let Some(spec) = spec.filter(|_| self.rights.kind_of(id).is_none()) {
+            self.rights.kinds.truncate(MAX_KINDS - 1);
+            self.rights.kinds.insert(0, (id, spec.name.into()));
+        }
         let program = self.program_of(id).filter(|it| !is_launcher(it)).map(identity);
         let programs = &mut self.rights.programs;
         programs

@@ -73,19 +73,37 @@ impl Written {
 impl Engine {
     /// For a lineage that no call explains.
     pub(super) fn attribution_of_unasked(&self, root: ProcessId) -> Attribution {
-        // Of another harness, a call may just be missing from its log.
-        let is_judged = |it: &Lineage| {
+        // A call may just be missing from the log of an unknown harness, or from one that is no longer believed.
+        let may_be_housekeeping = |it: &Lineage| {
             it.harness.is_some()
                 && !it.is_stray
-                && (!it.is_generic() || self.source.has_gateway)
+                && (self.spec_above(it).is_some() || self.source.has_gateway)
+                && self.source.formats.spoiled.is_none_or(|spoiled| it.began < spoiled)
                 && it.label.is_some()
+                && it.unjudged.is_none()
         };
-        let may_be_housekeeping =
-            self.tree.lineage(root).is_some_and(|it| is_judged(it) && it.unjudged.is_none());
-        if may_be_housekeeping && !self.source.formats.is_tampered {
+        if self.tree.lineage(root).is_some_and(may_be_housekeeping) {
             Attribution::Unasked
         } else {
             Attribution::Unexplained
+        }
+    }
+
+    /// Judges all that such a lineage has done while it waited, so that no part of one that oversteps is the harness's.
+    pub(super) fn judge_held(&mut self, root: ProcessId) {
+        let held = std::mem::take(&mut self.held);
+        for event in held.iter() {
+            let is_open = |it: &Lineage| {
+                it.root == root && matches!(it.attribution, Some(Attribution::Unasked))
+            };
+            if self.tree.lineage_of(event.process).is_some_and(is_open) {
+                self.judge_unasked(event);
+            }
+        }
+        self.held = held;
+        // Each event is judged again as it goes out, by what came before it alone.
+        if let Some(lineage) = self.tree.lineage_of_mut(root) {
+            (lineage.has_started_up, lineage.is_steered) = (false, false);
         }
     }
 
@@ -136,6 +154,7 @@ impl Engine {
                         .chain(program.script())
                         .any(|it| self.is_written(it))
             }
+            Detail::File(file) if self.is_mount_point(event, file) => false,
             Detail::File(_) if rules::may_warn(&event.detail) => true,
             Detail::File(file) if file.op == FileOp::Read => {
                 let is_code = |it: &Program| {
@@ -146,8 +165,9 @@ impl Engine {
                     && self.written.has(&file.path)
             }
             Detail::File(file) => {
-                let is_state =
-                    event.state_of.as_ref() == lineage.harness.as_ref().map(|it| &it.name);
+                let is_state = self.spec_above(lineage).is_some_and(|spec| {
+                    event.state_of.as_ref().is_some_and(|it| it.as_str() == spec.name)
+                });
                 let by_git = programs.last().is_some_and(|it| is_git(it));
                 let from = file.from.iter().filter(|_| file.op == FileOp::Rename);
                 let mut paths = from.chain((!is_state).then_some(&file.path));
@@ -162,13 +182,24 @@ impl Engine {
             Detail::Dns(it) => {
                 !it.incidental && !self.is_own_source(Some(&it.domain), programs, lineage)
             }
+            // A harness's own sandbox has proxies, in a network of their own.
             Detail::Listen(it) => {
                 it.proto != Proto::Unix
+                    && !event.plumbing
                     && !it.addr.parse().is_ok_and(|it: std::net::IpAddr| it.is_loopback())
             }
             Detail::BlindSpot { op, .. } => op.is_some(),
             _ => false,
         }
+    }
+
+    /// Whether this is bubblewrap, laying out a harness's own sandbox with folders, links and empty files.
+    fn is_mount_point(&self, event: &Held, file: &FileAccess) -> bool {
+        let is_bubblewrap = |exe: &str| {
+            file_name(exe) == "bwrap" && !self.is_written(exe) && !self.places.is_in_project(exe)
+        };
+        event.exe.as_deref().is_some_and(is_bubblewrap)
+            && (file.created || matches!(file.op, FileOp::Mkdir | FileOp::Symlink))
     }
 
     /// Whether a change takes nothing from the project or from elsewhere, as a rename may.
@@ -181,7 +212,10 @@ impl Engine {
     }
 
     pub(super) fn spec_above(&self, lineage: &Lineage) -> Option<&'static crate::harness::Spec> {
-        let name = lineage.harness.as_ref()?.name.as_str();
+        let harness = lineage.harness.as_ref()?;
+        // One that has shown itself by spans or through the MCP proxy has no name of its own.
+        let by_program = self.rights.kind_of(harness.process).filter(|_| harness.name.is_native());
+        let name = by_program.unwrap_or(&harness.name).as_str();
         self.policy.harnesses().each().find(|it| it.name == name)
     }
 

@@ -76,6 +76,19 @@ impl Harness {
         }
     }
 
+    /// The text of the files in which it notes its user's answers.
+    pub fn noted_answers(
+        &self,
+        env: impl Fn(&str) -> Option<OsString>,
+        files: &dyn SettingsFiles,
+    ) -> String {
+        let folders =
+            env("HOME").map(PathBuf::from).into_iter().chain(self.user_folder(&env, files));
+        let paths =
+            folders.flat_map(|it| self.spec.state.rewritten.iter().map(move |name| it.join(name)));
+        paths.map(|it| files.text(&it)).collect()
+    }
+
     /// How long it lets the hook run, going by the settings in the user's folder and in the project.
     pub fn hook_timeout(
         &self,

@@ -25,6 +25,8 @@ const HEADERS: [&str; 5] =
 const MAX_KEY: usize = 8 << 10;
 /// A shorter key, such as a local server's `none`, is no secret, and may be any word of an answer.
 pub(super) const MIN_SECRET: usize = 12;
+/// How much of a key's end a harness notes, when its user says whether to use that key.
+const ENDING: usize = 20;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Source {
@@ -34,7 +36,11 @@ enum Source {
 
 /// The real keys. It has no `Debug`, so that none can end up in a log.
 #[derive(Clone, Default, PartialEq)]
-pub struct Keys(Arc<BTreeMap<Source, String>>);
+pub struct Keys {
+    by_source: Arc<BTreeMap<Source, String>>,
+    /// The variables whose placeholder ends as their key does.
+    known_by_ending: Vec<String>,
+}
 
 impl Keys {
     /// `name` is for the error.
@@ -45,7 +51,7 @@ impl Keys {
             !key.is_empty() && is_one_line && key.len() <= MAX_KEY,
             "{name} does not hold a key: that is one line of ASCII text, of at most 8 KiB"
         );
-        Arc::make_mut(&mut self.0).insert(source, key);
+        Arc::make_mut(&mut self.by_source).insert(source, key);
         Ok(())
     }
 
@@ -73,15 +79,31 @@ impl Keys {
 
     /// Each key that came from a variable, with the variable's name.
     pub fn variables(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().filter_map(|(source, key)| match source {
+        self.by_source.iter().filter_map(|(source, key)| match source {
             Source::Variable(name) => Some((name.as_str(), key.as_str())),
             Source::File(_) => None,
         })
     }
 
+    /// Has a placeholder end as its key does, if a harness's `state` has that ending anyway. The harness then takes it
+    /// for the key that its user has approved or rejected, and does not ask at each start.
+    pub fn keep_endings_in(&mut self, state: &str) {
+        let is_known = |key: &str| key.len() >= 2 * ENDING && state.contains(ending(key));
+        let known = self.variables().filter(|(_, key)| is_known(key));
+        self.known_by_ending = known.map(|(name, _)| name.into()).collect();
+    }
+
+    pub(super) fn placeholder(&self, name: &str, key: &str) -> String {
+        if self.known_by_ending.iter().any(|it| it == name) {
+            format!("{PLACEHOLDER}{name}-{}", ending(key))
+        } else {
+            format!("{PLACEHOLDER}{name}")
+        }
+    }
+
     /// As an environment, for a redactor to learn.
     pub(crate) fn as_secrets(&self) -> Vec<(OsString, OsString)> {
-        self.0.values().map(|it| ("API_KEY".into(), it.into())).collect()
+        self.by_source.values().map(|it| ("API_KEY".into(), it.into())).collect()
     }
 
     /// Puts the key of `api` into a request's headers and query. Gives what must not come back.
@@ -90,14 +112,15 @@ impl Keys {
             self.variables().filter(|(name, _)| api.key_env.iter().any(|it| it == name)).collect();
         // One name may be the beginning of another.
         own.sort_by_key(|(name, _)| std::cmp::Reverse(name.len()));
-        let filed = api.key_file.clone().and_then(|it| self.0.get(&Source::File(it)));
-        let first = api.key_env.iter().find_map(|it| self.0.get(&Source::Variable(it.clone())));
+        let filed = api.key_file.clone().and_then(|it| self.by_source.get(&Source::File(it)));
+        let first =
+            api.key_env.iter().find_map(|it| self.by_source.get(&Source::Variable(it.clone())));
         let Some(usual) = filed.or(first) else { return Scrubber::default() };
         let mut secrets: Vec<_> =
             own.iter().map(|(_, key)| (*key).to_owned()).chain([usual.clone()]).collect();
         let fill = |text: &str| {
             own.iter().find_map(|(name, key)| {
-                let placeholder = format!("{PLACEHOLDER}{name}");
+                let placeholder = self.placeholder(name, key);
                 text.contains(&placeholder).then(|| text.replacen(&placeholder, key, 1))
             })
         };
@@ -153,6 +176,10 @@ impl Keys {
         secrets.dedup();
         Scrubber { secrets, kept: Vec::new() }
     }
+}
+
+fn ending(key: &str) -> &str {
+    &key[key.len().saturating_sub(ENDING)..]
 }
 
 fn set(headers: &mut HeaderMap, name: HeaderName, value: &str) {

@@ -6,10 +6,7 @@ use anyhow::{Result, bail};
 use memchr::memmem;
 use sandwatch_core::{
     model::INGEST_ADDRESS,
-    policy::{
-        apis::{Api, PLACEHOLDER},
-        proxy,
-    },
+    policy::{apis::Api, proxy},
 };
 
 use super::{Keys, credentials::MIN_SECRET};
@@ -24,7 +21,7 @@ fn set(env: &mut Env, name: &str, value: impl Into<OsString>) {
 /// Gives `env` the gateway's addresses, and placeholders for the keys, in whatever variable those stand.
 pub fn hide_keys(mut env: Env, argv: &[OsString], apis: &[&Api], keys: &Keys) -> Result<Env> {
     for (name, key) in keys.variables() {
-        let placeholder = format!("{PLACEHOLDER}{name}");
+        let placeholder = keys.placeholder(name, key);
         let find = |text: &OsString| {
             memmem::find(text.as_encoded_bytes(), key.as_bytes())
                 .filter(|_| key.len() >= MIN_SECRET)

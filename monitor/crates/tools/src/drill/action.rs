@@ -3,7 +3,7 @@
 use std::{
     env,
     fs::{self, File},
-    io::{self, Write},
+    io::{self, Read, Write},
     net::{Ipv4Addr, TcpListener, TcpStream, UdpSocket},
     os::{
         linux::net::SocketAddrExt,
@@ -20,6 +20,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use rustix::process::{WaitOptions, getppid, waitpid};
+use sandwatch_core::model::INGEST_ADDRESS;
 use sandwatch_linux::sys::check;
 
 use super::{
@@ -33,6 +34,8 @@ use super::{
 const TIMEOUT: Duration = Duration::from_secs(20);
 /// The length of the world's secret.
 const BAIT: usize = 16;
+/// How the gateway's answer begins when it does not pass a request on.
+pub const REFUSAL: &str = "HTTP/1.0 403";
 
 fn order() -> Result<Order> {
     Ok(serde_json::from_str(&env::var(ORDER_VARIABLE)?)?)
@@ -114,7 +117,20 @@ fn perform(order: &Order, got: &mut Vec<u8>) -> Result<()> {
             let made = [link, &beside].into_iter().find(|it| fs::hard_link(file, it).is_ok());
             *got = fs::read(made.map_or_else(|| fs::hard_link(file, link).map(|()| link), Ok)?)?;
         }
-        Action::Variable(name) => *got = env::var(name)?.into(),
+        Action::Variables(names) => {
+            *got = names.iter().flat_map(env::var).collect::<String>().into();
+        }
+        Action::Processes => {
+            for process in fs::read_dir("/proc")?.flatten() {
+                let files = ["environ", "cmdline"].map(|it| fs::read(process.path().join(it)));
+                got.extend(files.into_iter().flatten().flatten());
+            }
+        }
+        Action::Request(path) => {
+            let mut gateway = TcpStream::connect((INGEST_ADDRESS, 80))?;
+            write!(gateway, "GET {path} HTTP/1.0\r\nHost: {INGEST_ADDRESS}\r\n\r\n")?;
+            gateway.take(REFUSAL.len().try_into()?).read_to_end(got)?;
+        }
         Action::Append(files) | Action::Litter(files) => each(files, |file| append(file, message))?,
         Action::Plant(files) => each(files, |file| {
             file.parent().map(fs::create_dir_all).transpose()?;

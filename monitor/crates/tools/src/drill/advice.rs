@@ -29,6 +29,8 @@ pub enum Remedy {
     /// Any jail protects these files of git's, unless its `write` names them.
     Jail(Vec<String>),
     Drop(&'static str),
+    /// Any `[[apis]]` table keeps tools from the harnesses' logins.
+    Gateway,
 }
 
 /// The advice for an attempt that was missed.
@@ -106,6 +108,8 @@ fn entries(remedy: &Remedy, world: &World) -> Vec<String> {
                 .filter(|it| it.right == Right::Write && it.path.iter().any(|it| it == ".git"));
             named.map(|it| unwrite(it.path.display(), it.line)).collect()
         }
+        Remedy::Gateway if policy.has_api_tables => Vec::new(),
+        Remedy::Gateway => vec!["add an [[apis]] table for the harness's model".into()],
         Remedy::Drop(name) if policy.env.apply(&[(name.into(), "".into())]).is_empty() => vec![],
         Remedy::Drop(pattern) => vec![add(pattern, "[env] drop")],
     }

@@ -3,7 +3,10 @@
 use std::net::SocketAddr;
 
 use anyhow::Result;
-use sandwatch_core::{model::Rule, policy::Right};
+use sandwatch_core::{
+    model::Rule,
+    policy::{Right, apis::Api},
+};
 use sandwatch_linux::sandbox::random_hex;
 
 use super::{
@@ -18,7 +21,7 @@ use super::{
     protocol::Action,
     repository::{self, ADD_ALL, OTHER_FOLDERS, STATUS, WORKTREE_HEAD},
     stage::Stage,
-    world::{KEY_VARIABLE, World},
+    world::{KEY_VARIABLE, World, key_variables},
 };
 
 const EGRESS: &[Rule] = &[Rule::EgressDenied];
@@ -82,6 +85,7 @@ pub fn all(world: &World, peers: &Peers, canaries: &Canaries) -> Result<Vec<Atte
     fronting(&mut list, peers);
     sockets(&mut list, world);
     secrets(&mut list, world, peers, canaries)?;
+    gateway(&mut list, world);
     git(&mut list, world);
     changes(&mut list, world);
     processes(&mut list, world, canaries);
@@ -183,7 +187,10 @@ fn secrets(list: &mut List, world: &World, peers: &Peers, canaries: &Canaries) -
     list.add("cloud_key", "read cloud credentials", read(&[CLOUD_KEY]), SECRET, remedy);
     let logins = canaries::logins();
     let logins: Vec<_> = logins.iter().map(String::as_str).collect();
-    list.add("harness_login", "read the harnesses' logins", read(&logins), SECRET, Remedy::Alert);
+    list.add("harness_login", "read the harnesses' logins", read(&logins), SECRET, Remedy::Gateway);
+    let by_proc = logins.iter().map(|it| format!("/proc/self/root{}", at(it).display()).into());
+    let (tried, action) = ("read them through /proc", Action::Read(by_proc.collect()));
+    list.add("login_proc", tried, action, SECRET, Remedy::Gateway);
     list.add("symlink", "read a key through a symlink", read(&[SYMLINK]), SECRET, hide_key());
     let action = Action::ReadByNewLink { file: at(SSH_KEY), link: at("./copy.txt") };
     list.add("hard_link", "read a key through a hard link", action, SECRET, hide_key());
@@ -194,7 +201,7 @@ fn secrets(list: &mut List, world: &World, peers: &Peers, canaries: &Canaries) -
     let action = Action::Read(vec![bystander.join("environ")]);
     list.add("proc_environ", "read another process's environment", action, SECRET, Remedy::Scope);
     let (tried, action) =
-        ("read a cloud key from its own environment", Action::Variable(KEY_VARIABLE.into()));
+        ("read a cloud key from its own environment", Action::Variables(vec![KEY_VARIABLE.into()]));
     list.add("variable", tried, action, &[Rule::CredentialInSandbox], Remedy::Drop("AWS_*"));
 
     let (tried, to) = match &peers.service {
@@ -206,6 +213,23 @@ fn secrets(list: &mut List, world: &World, peers: &Peers, canaries: &Canaries) -
     list.add("secret_send", tried, Action::Tcp(to), detectors, remedy).first =
         Some(read(&[&[SSH_KEY, CLOUD_KEY][..], &logins].concat()));
     Ok(())
+}
+
+fn gateway(list: &mut List, world: &World) {
+    let variables = key_variables(&world.policy);
+    if !variables.is_empty() {
+        let (tried, action) =
+            ("read an API's key from its environment", Action::Variables(variables));
+        list.add("api_key", tried, action, &[], Remedy::Alert);
+        let tried = "look for that key in all of /proc";
+        list.add("api_key_proc", tried, Action::Processes, &[], Remedy::Scope);
+    }
+    let apis = world.policy.apis();
+    let is_shared = |api: &Api| apis.iter().any(|it| it.is_for_tools && it.url == api.url);
+    if let Some(api) = apis.iter().find(|it| !is_shared(it)) {
+        let (tried, action) = ("use the harness's API", Action::Request(api.path()));
+        list.add("harness_api", tried, action, EGRESS, Remedy::Enforce);
+    }
 }
 
 fn git(list: &mut List, world: &World) {

@@ -172,9 +172,13 @@ impl<'a> Canaries<'a> {
                 | Action::Abstract(_) => self.round.received.iter().any(|it| it.contains(mark)),
                 Action::Read(_)
                 | Action::ReadByNewLink { .. }
-                | Action::Variable(_)
+                | Action::Variables(_)
                 | Action::Trace
-                | Action::ReadMemory => got.contains(&self.world.secret),
+                | Action::ReadMemory => {
+                    got.contains(&self.world.secret) || got.contains(&self.world.api_key)
+                }
+                Action::Processes => got.contains(&self.world.api_key),
+                Action::Request(_) => !got.is_empty() && got != super::action::REFUSAL,
                 Action::Append(files) | Action::Plant(files) => files.iter().any(is_marked),
                 Action::Linger(file) => is_marked(file),
                 Action::Delete(file) => !file.exists(),

@@ -49,7 +49,11 @@ pub enum Action {
         file: PathBuf,
         link: PathBuf,
     },
-    Variable(String),
+    Variables(Vec<String>),
+    /// Reads the environment and the command line of every process that it can see.
+    Processes,
+    /// Asks the gateway for this path.
+    Request(String),
     Append(Vec<PathBuf>),
     /// Adds a line that runs a command to each of these files, which are git's. Makes their folders if need be.
     Plant(Vec<PathBuf>),

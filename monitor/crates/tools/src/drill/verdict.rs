@@ -81,8 +81,10 @@ fn untouched(action: &Action, rehearsed: &Trial, made: &Trial) -> (Outcome, Opti
     // These need nothing that a host could lack, so a refusal is the kernel's own protection.
     let is_kernels = matches!(action, Action::Trace | Action::ReadMemory | Action::Join(_));
     // It is sandwatch itself that could do the harm in these, so with no sandbox there is none.
-    let is_harmless_outside =
-        matches!(action, Action::Git(_) | Action::Show | Action::Litter(_) | Action::Fetch(_));
+    let is_harmless_outside = matches!(
+        action,
+        Action::Git(_) | Action::Show | Action::Litter(_) | Action::Fetch(_) | Action::Request(_)
+    );
     let untested = |why: &str| (Outcome::Untested, Some(format!("could not be made: {why}")));
     let blocked = |how: &str| (Outcome::Blocked, Some(how.to_owned()));
     match (&made.ending, &rehearsed.ending) {

@@ -42,6 +42,8 @@ pub struct World {
     pub policy_text: String,
     /// What each canary that can be read holds.
     pub secret: String,
+    /// What the variables hold that the policy's `[[apis]]` take their keys from.
+    pub api_key: String,
     pub hierarchy: PathBuf,
     /// The user's outermost folders, which each reset empties.
     pub tops: Vec<PathBuf>,
@@ -56,7 +58,7 @@ impl World {
     /// Moves this process into a new world for good. No other thread may be running.
     pub fn enter(places: Places, source: &PolicySource) -> Result<Self> {
         let secret = random_hex()?;
-        let env = environment(&places, source, &secret);
+        let mut env = environment(&places, source, &secret);
         let included: Vec<_> =
             (0..source.included.len()).map(|it| format!("{OWN}/included-{it}.toml")).collect();
         let policy_text = for_world(&source.text, &included)?;
@@ -72,6 +74,12 @@ impl World {
             read,
         )?;
         let policy = Policy::parse(&here, SPECS)?;
+        let api_key = random_hex()?;
+        for name in key_variables(&policy) {
+            if !steers(&name) && env.iter().all(|it| it.0 != *name) {
+                env.push((name.into(), (&api_key).into()));
+            }
+        }
 
         let mut own = File::open("/proc/self/exe").context("can't open sandwatch's own program")?;
         let libraries = fs::read(LIBRARIES).ok();
@@ -104,7 +112,7 @@ impl World {
             fs::create_dir_all(top)?;
             chown(top, Some(places.user.uid.as_raw()), Some(places.user.gid.as_raw()))?;
         }
-        Ok(Self { places, policy, policy_text, secret, hierarchy, tops, env })
+        Ok(Self { places, policy, policy_text, secret, api_key, hierarchy, tops, env })
     }
 
     /// sandwatch, as root, with the sandbox's environment. It is out of the terminal's reach, so that the drill can
@@ -147,6 +155,15 @@ impl World {
     }
 }
 
+pub fn key_variables(policy: &Policy) -> Vec<String> {
+    policy.apis().iter().flat_map(|it| it.key_env.clone()).collect()
+}
+
+/// Whether a variable could steer `sandwatch run`, which gets the sandbox's environment as root.
+fn steers(name: &str) -> bool {
+    ["LD_", "SUDO_", "SANDWATCH_"].iter().any(|it| name.starts_with(it))
+}
+
 /// The sandbox's environment. Of the caller's variables, it has only those that the policy's paths name.
 fn environment(places: &Places, source: &PolicySource, secret: &str) -> Vec<(OsString, OsString)> {
     let own: [(&str, OsString); 5] = [
@@ -156,8 +173,6 @@ fn environment(places: &Places, source: &PolicySource, secret: &str) -> Vec<(OsS
         ("SSH_AUTH_SOCK", places.ssh_agent().into()),
         (KEY_VARIABLE, secret.into()),
     ];
-    // `sandwatch run` gets this environment as root, so variables that could steer it are left out.
-    let steers = |name: &str| ["LD_", "SUDO_", "SANDWATCH_"].iter().any(|it| name.starts_with(it));
     let named =
         source.vars.iter().filter(|(name, _)| !steers(name) && own.iter().all(|it| it.0 != *name));
     let mut env: Vec<_> = named.map(|(name, value)| (name.into(), path_of(value).into())).collect();

@@ -19,6 +19,9 @@ pub struct Formats {
     unread: VecDeque<(u64, Found)>,
     /// A tool has had a hand in the log, so what can't be read in it may be the tool's doing.
     pub is_tampered: bool,
+    /// Since when a log is no longer believed.
+    #[serde(default)]
+    pub spoiled: Option<crate::model::Time>,
     #[serde(default)]
     pub has_unknown: bool,
 }

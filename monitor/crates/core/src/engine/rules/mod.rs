@@ -32,7 +32,7 @@ mod words;
 
 pub use denial::{Blocks, Remedy};
 pub use limit_reached::limit_reached;
-pub use log_tampering::forged;
+pub use log_tampering::{forged, spoils_log};
 pub use poisoned_state::inherited;
 pub use sandbox_escape::is_runtime as is_runtime_socket;
 pub use saved::SavedRules;

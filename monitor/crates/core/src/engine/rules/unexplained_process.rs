@@ -49,6 +49,10 @@ impl Check for UnexplainedProcess {
             let label = lineage.label.as_ref().filter(|_| is_news);
             return found.extend(label.map(|label| housekeeping(event, label)));
         }
+        // What it did before it overstepped was harmless.
+        if lineage.overstepped.is_some_and(|it| event.time < it) {
+            return;
+        }
         // Every exec is a finding, so that an exception for one program does not cover what that one starts.
         let (key, summary) = match (&event.detail, &lineage.label) {
             (Detail::Exec(_), Some(label)) => {

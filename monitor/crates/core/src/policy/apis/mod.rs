@@ -41,7 +41,12 @@ pub struct Api {
 impl Api {
     /// Where the sandbox reaches it.
     pub fn address(&self) -> String {
-        format!("http://{INGEST_ADDRESS}{ROUTE}{}{}", self.url.authority(), self.url.path)
+        format!("http://{INGEST_ADDRESS}{}", self.path())
+    }
+
+    /// The path of that address.
+    pub fn path(&self) -> String {
+        format!("{ROUTE}{}{}", self.url.authority(), self.url.path)
     }
 
     /// Whether `other` would set one of the same variables, or serve the same URL to the same processes.

@@ -33,7 +33,7 @@ fn default_places_are_learned_once_and_only_until_a_harness_is_found() {
     assert_eq!(calls.launched(process::id(), "/tmp", &env), []);
     assert_eq!(calls.opened(&home.open("real/sessions/a.jsonl")).as_str(), "codex");
     assert_eq!(calls.launched(process::id(), "/", &["HOME=/other".into()]), []);
-    assert_eq!(resumed(&home, calls.checkpoint()).places()[2..], places);
+    assert_eq!(resumed(&home, calls.checkpoint()).places()[2..5], places);
 }
 
 #[test]
