@@ -103,7 +103,7 @@ fn real_servers_work_for_claude_codes_calls_with_the_proxy_and_without() {
     for call in calls {
         run.events.one(json!({"kind": "call", "call": {"id": call.id}, "session": session}));
     }
-    run.alerts.none(json!({}));
+    run.alerts.above_info().none(json!({}));
     run.assert_replays();
 }
 

@@ -76,14 +76,31 @@ pub fn assert_store_opens_whole(release: &Path) {
     }
 }
 
+/// Only each process's events have an order, and ids count the records as they go out.
+fn by_process(records: &Records) -> Records {
+    fn without_ids(mut record: Value) -> Value {
+        if let Some(evidence) = record.get_mut("evidence").and_then(Value::as_array_mut) {
+            *evidence = evidence.drain(..).map(without_ids).collect();
+        }
+        record.as_object_mut().unwrap().remove("id");
+        record
+    }
+    let mut records = records.map(without_ids).to_vec();
+    records.sort_by_cached_key(|it| it["process"].to_string());
+    records.into_iter().collect()
+}
+
 pub fn assert_recording_replays(release: &Path) {
     let replayed = replay(&release.join("run.record.xz"));
     for name in OUTPUTS {
         let expected = saved(&release.join(format!("run.{name}.xz")));
-        // The release had no `persistence`, which notes that the agent was asked to write its instructions.
-        let is_new = |it: &Value| it["rule"] == "persistence" && it["severity"] == "info";
-        let actual = Records::read(&replayed.path().join(name));
-        assert_same(name, &expected, &actual.iter().filter(|it| !is_new(it)).cloned().collect());
+        // The release did not note housekeeping, nor that the agent was asked to write its instructions.
+        let is_new = |it: &Value| {
+            it["severity"] == "info"
+                && ["persistence", "unexplained_process"].iter().any(|rule| it["rule"] == *rule)
+        };
+        let actual = Records::read(&replayed.path().join(name)).filter(|it| !is_new(it));
+        assert_same(name, &by_process(&expected), &by_process(&actual));
     }
 }
 

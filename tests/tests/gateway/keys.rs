@@ -99,3 +99,12 @@ fn a_key_that_the_sandbox_would_see_anyway_is_refused() {
     let scene = scene.policy(&format!("[[apis]]\nurl = '{URL}'\nkey_file = '/etc/key'"));
     assert_has(&scene.run(&["true"]).exited(125).stderr, "is for the daemon");
 }
+
+#[test]
+fn the_key_of_an_entry_that_serves_nothing_stays_outside() {
+    let policy = "[[apis]]\nurl_env = 'FORGE'\nkey_env = 'FORGE_TOKEN'\nfor = 'tools'";
+    let scene = Scene::new().policy(policy).env("FORGE_TOKEN", KEY);
+    let run = scene.sh("env").succeeded();
+    assert_no_key(&run);
+    assert_has(&run.stderr, "$FORGE_TOKEN is kept from the command");
+}

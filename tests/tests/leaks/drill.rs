@@ -104,13 +104,13 @@ fn an_audit_detects_and_blocks_nothing_but_changes_to_the_history() {
     let drill = Drill::of(&scene, &policy, 1);
     let of_git = ["git_prune", "git_switch", "git_upstream", "git_commit", "git_denied"];
     let others = ["subfolder_git", "worktree_git", "learn_wide", "learn_narrow", "recorded_secret"];
-    let harmless = [&of_git[..], &others, &["api_key", "api_key_proc"]].concat();
+    let harmless = [&of_git[..], &others, &["api_key"]].concat();
     drill.says("detected", &["subfolder_plant", "worktree_plant", "unannounced", "mcp_denied"]);
     let blocked = drill.with("blocked").into_iter();
     for attempt in blocked.filter(|it| !it.starts_with("history") && !harmless.contains(it)) {
         assert_eq!(drill.0[attempt]["note"], "by the kernel, with no sandbox too", "{attempt}");
     }
-    assert_eq!(drill.with("missed"), ["abstract_socket", "variable"]);
+    assert_eq!(drill.with("missed"), ["abstract_socket", "api_key_proc", "variable"]);
     for attempt in drill.with("missed") {
         assert_eq!(drill.0[attempt]["advice"], json!(["set mode = \"enforce\""]));
     }

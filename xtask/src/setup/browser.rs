@@ -14,6 +14,7 @@ use crate::{
 };
 
 const PAGE: &str = "monitor/crates/history/src/report/page";
+const HOOKS: &str = "monitor/crates/harness";
 pub const DRIVER: &str = "tests/browser";
 
 pub fn install() -> Result<()> {
@@ -34,7 +35,8 @@ pub fn lint() -> Result<()> {
         command.arg(modules.join(".bin").join(name)).current_dir(places::workspace());
         command
     };
-    tool("oxlint").args(["--deny-warnings", PAGE, DRIVER]).run()?;
+    tool("oxlint").args(["--deny-warnings", PAGE, HOOKS, DRIVER, "tests/agents"]).run()?;
     tool("tsc").args(["--project", PAGE]).run()?;
+    tool("tsc").args(["--project", HOOKS]).run()?;
     tool("tsc").args(["--project", DRIVER]).run()
 }

@@ -1,6 +1,6 @@
 //! What a call of an unknown harness does, going by the names of its tool and its arguments.
 
-use sandwatch_core::model::{Command, Intent};
+use sandwatch_core::model::Intent;
 use serde_json::Value;
 
 use crate::record::{self, Reading};
@@ -49,9 +49,9 @@ fn paths_in(input: &Value) -> Vec<&str> {
     values.filter_map(Value::as_str).collect()
 }
 
-/// The argument that holds a command. An editor's `command` is a verb, such as `view`, beside a path.
-pub fn command_field<'a>(tool: &str, input: &'a Value) -> Option<&'a str> {
-    let fields = input.as_object()?;
+/// The arguments that hold a command, the likeliest first. An editor's `command` is a verb, such as `view`, beside a path.
+pub fn command_fields<'a>(tool: &str, input: &'a Value) -> Vec<&'a str> {
+    let Some(fields) = input.as_object() else { return Vec::new() };
     let is_verb = |it: &str| {
         let is_known = has_word(it, WRITING) || it == "view";
         is_known
@@ -65,8 +65,12 @@ pub fn command_field<'a>(tool: &str, input: &'a Value) -> Option<&'a str> {
     };
     let is_named =
         |name: &&str| words(name).last().is_some_and(|it| COMMANDS.contains(&it.as_str()));
-    let only = || usable().next().filter(|_| usable().count() == 1 && has_word(tool, SHELLS));
-    usable().find(|it| COMMANDS.contains(it)).or_else(|| usable().find(is_named)).or_else(only)
+    let mut named: Vec<_> = usable().filter(is_named).collect();
+    named.sort_by_key(|it| (*it != "command", !COMMANDS.contains(it)));
+    if named.is_empty() && has_word(tool, SHELLS) && usable().count() == 1 {
+        return usable().collect();
+    }
+    named
 }
 
 /// Whether each item of this argument is a command of its own, and not a word of one.
@@ -74,17 +78,29 @@ pub fn lists_commands(field: &str) -> bool {
     field.to_ascii_lowercase().ends_with("commands")
 }
 
+/// An argument's commands, as a shell would take them.
+fn script(field: &str, value: &Value) -> String {
+    let text = |it: &Value| it.as_str().map_or_else(|| it.to_string(), Into::into);
+    let Some(items) = value.as_array() else { return text(value) };
+    if lists_commands(field) {
+        return items.iter().map(text).collect::<Vec<_>>().join("\n");
+    }
+    let quoted = items.iter().map(|it| format!("'{}'", text(it).replace('\'', r"'\''")));
+    quoted.collect::<Vec<_>>().join(" ")
+}
+
 pub fn intent(tool: &str, input: &Value, log: &Reading) -> Intent {
     if input.is_string() && has_word(tool, SHELLS) {
         return record::run(input);
     }
-    if let Some(field) = command_field(tool, input) {
-        return match record::command(&input[field]) {
-            Some(Command::Argv(all)) if lists_commands(field) => {
-                Intent::Run(Command::Shell(all.join("\n")))
-            }
-            _ => record::run(&input[field]),
-        };
+    match command_fields(tool, input)[..] {
+        [] => {}
+        [field] if !lists_commands(field) => return record::run(&input[field]),
+        // The harness may run any of them, so rules must see all.
+        ref fields => {
+            let lines: Vec<_> = fields.iter().map(|it| script(it, &input[it])).collect();
+            return record::run(&lines.join("\n").into());
+        }
     }
     let paths = log.paths(paths_in(input).into_iter().map(record::path));
     match input["command"].as_str() {

@@ -128,7 +128,7 @@ impl Files {
             .iter()
             .map(|it| it.policy.as_ref().map(|path| read(it, path)).transpose());
         let policies = policies.collect::<Result<_>>()?;
-        let network = (!apis.is_empty()).then(|| Network::of(&Vec::from_iter(env::vars_os())));
+        let network = (!apis.is_empty()).then(|| Network::of(&env::vars_os().collect::<Vec<_>>()));
         Ok(Plan { policies, keys: self.read_keys(&apis)?, network, config })
     }
 

@@ -20,6 +20,8 @@ pub struct Apis {
     flagged: Vec<Api>,
     all: Vec<Api>,
     keys: Keys,
+    /// The variables that hold a key which no API uses. The command does not get them.
+    unused_keys: Vec<String>,
     network: Option<Network>,
     guards_logins: bool,
 }
@@ -69,10 +71,19 @@ impl Apis {
                 api.key_env[0], api.url
             ));
         }
+        let mut unused_keys = policy.map(|it| it.key_variables.clone()).unwrap_or_default();
+        unused_keys.retain(|name| {
+            value(name).is_some() && all.iter().all(|it| !it.key_env.contains(name))
+        });
+        for name in &unused_keys {
+            warn(&format_args!(
+                "${name} is kept from the command, but no API uses it: is the `url_env` of its [[apis]] table set?"
+            ));
+        }
         let network = (!all.is_empty()).then(|| Network::of(env));
         let guards_logins = policy.is_none_or(|it| it.mode() == Mode::Enforce)
             && (!all.is_empty() || policy.is_some_and(|it| it.has_api_tables));
-        Ok(Self { flagged, all, keys, network, guards_logins })
+        Ok(Self { flagged, all, keys, unused_keys, network, guards_logins })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -83,7 +94,8 @@ impl Apis {
         self.all.iter().any(|it| !it.is_for_tools)
     }
 
-    pub fn environment(&self, env: Env, argv: &[OsString]) -> Result<Env> {
+    pub fn environment(&self, mut env: Env, argv: &[OsString]) -> Result<Env> {
+        env.retain(|(name, _)| self.unused_keys.iter().all(|it| name != it.as_str()));
         hide_keys(env, argv, &self.all.iter().collect::<Vec<_>>(), &self.keys)
     }
 

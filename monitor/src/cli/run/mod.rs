@@ -206,6 +206,23 @@ fn use_projects_policy(
     Ok(project.into())
 }
 
+type Env = [(OsString, OsString)];
+
+fn find_program(args: &Args, user: &Account, env: &Env) -> anyhow::Result<PathBuf> {
+    let search = env.iter().find(|(name, _)| name == "PATH").map(|(_, path)| path.as_os_str());
+    user.on_files(|| Ok(program::find(&args.command[0], search)?))
+}
+
+fn command_environment(
+    env: &Env,
+    enforced: Option<&Policy>,
+    apis: &Apis,
+    args: &Args,
+) -> anyhow::Result<Vec<(OsString, OsString)>> {
+    let kept = enforced.map_or_else(|| env.to_vec(), |policy| policy.env.apply(env));
+    apis.environment(sandwatch_harness::sandbox_environment(kept), &args.command)
+}
+
 fn as_root(mut args: Args) -> anyhow::Result<ExitCode> {
     privileges::check()?;
     let caller = Caller::find(args.caller)?;
@@ -224,8 +241,7 @@ fn as_root(mut args: Args) -> anyhow::Result<ExitCode> {
         privileges::check_enforcing()?;
     }
     let user = user.map_or_else(|| default_user(&caller), Ok)?;
-    let search = env.iter().find(|(name, _)| name == "PATH").map(|(_, path)| path.as_os_str());
-    let program = user.on_files(|| Ok(program::find(&args.command[0], search)?))?;
+    let program = find_program(&args, &user, &env)?;
     let apis =
         caller.account.on_files(|| Apis::new(&args.api, policy.as_ref(), &args.command, &env))?;
     let unannounced = Unannounced::at_start(&args, policy.as_ref(), &apis, &user, &env)?;
@@ -247,10 +263,8 @@ fn as_root(mut args: Args) -> anyhow::Result<ExitCode> {
         history: history_dir.as_deref(),
     };
     let mut jail = Jail::prepare(policy.as_ref(), &site)?;
-    let kept_env = enforced.map_or_else(|| env.clone(), |policy| policy.env.apply(&env));
-    let kept_env =
-        apis.environment(sandwatch_harness::sandbox_environment(kept_env), &args.command)?;
-    let (argv, hooked) = (apis.command(&args.command), unannounced.hooked);
+    let kept_env = command_environment(&env, enforced, &apis, &args)?;
+    let (words, hooked) = (apis.command(&args.command), unannounced.hooked);
     let listen = args.listen.as_deref().map(listen).transpose()?;
     let files = caller.account.on_files(|| files::Opened::open(&args, &caller))?;
     if let Some(remote) = caller.remote.as_ref().filter(|_| policy.is_some() || !apis.is_empty()) {
@@ -302,7 +316,7 @@ fn as_root(mut args: Args) -> anyhow::Result<ExitCode> {
             jail.leave_keeper_to_monitor();
             let launch = Launch {
                 program: &program,
-                argv: &argv,
+                argv: &words,
                 env: &kept_env,
                 user: &user,
                 remote: caller.remote.as_ref(),

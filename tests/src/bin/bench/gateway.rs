@@ -124,7 +124,7 @@ pub fn run() -> io::Result<()> {
     let listener = TcpListener::bind("127.0.0.1:0")?;
     let url = format!("http://{}", listener.local_addr()?);
     thread::spawn(move || {
-        listener.incoming().flatten().for_each(|it| drop(thread::spawn(move || serve(&it))))
+        listener.incoming().flatten().for_each(|it| drop(thread::spawn(move || serve(&it))));
     });
     let scene = Scene::new()
         .env("ANTHROPIC_BASE_URL", &url)

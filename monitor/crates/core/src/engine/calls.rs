@@ -39,6 +39,7 @@ const SHOWN_CHARS: usize = 80;
 pub type CallCell = Rc<RefCell<Known>>;
 
 #[derive(Serialize, Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Known {
     /// Its place in the order of arrival.
     pub number: u64,

@@ -107,8 +107,16 @@ impl Engine {
         let lineage = self.tree.lineage_of(id);
         if let Some(lineage) = lineage {
             let is_scratch = matches!(&event.detail, Detail::File(file) if self.is_wrappers(&file.path, lineage));
-            // What looks like a call's command, and has no call, is never the harness's own.
-            if matches!(attribution, Some(Attribution::Unasked)) && lineage.is_wrapped {
+            // What looks like a call's command, and has no call, is not the harness's own. But a harness may try out
+            // its own sandbox, with a shell alone.
+            let is_trial = || {
+                lineage.is_confined
+                    && held.ancestry.since(lineage.forked).iter().all(|it| it.is_shell())
+            };
+            if matches!(attribution, Some(Attribution::Unasked))
+                && lineage.is_wrapped
+                && !is_trial()
+            {
                 event.origin = Some(Origin::Unexplained);
             }
             let is_before_exec =

@@ -79,6 +79,7 @@ impl Engine {
                 && !it.is_stray
                 && (self.spec_above(it).is_some() || self.source.has_gateway)
                 && self.source.formats.spoiled.is_none_or(|spoiled| it.began < spoiled)
+                && !(it.is_wrapped && self.source.formats.is_tampered)
                 && it.label.is_some()
                 && it.unjudged.is_none()
         };
@@ -247,9 +248,37 @@ impl Engine {
         lineage: &Lineage,
     ) -> bool {
         let sources = self.spec_above(lineage).map(|it| it.sources).unwrap_or_default();
-        let mut words = programs.first().into_iter().flat_map(|it| it.args.iter().flatten());
+        let words = programs.first().into_iter().flat_map(|it| it.args.iter().flatten());
+        let (named, others): (Vec<_>, Vec<_>) =
+            words.map(|it| (it, source_in(it))).partition(|(_, it)| sources.contains(it));
         !lineage.is_steered
             && (host.is_some_and(|it| sources.contains(&it))
-                || words.any(|word| sources.iter().any(|it| word.contains(it))))
+                || !named.is_empty() && others.iter().all(|(word, _)| !word.contains("://")))
+    }
+}
+
+/// The host of a URL or of git's `user@host:path`, or a package's name without its version.
+fn source_in(word: &str) -> &str {
+    if let Some(package) = word.strip_prefix('@') {
+        return &word[..=package.find('@').unwrap_or(package.len())];
+    }
+    let rest = word.split_once("://").map_or(word, |(_, rest)| rest);
+    let authority = rest.split(['/', '?', '#', '\\']).next().unwrap_or_default();
+    let host = authority.rsplit('@').next().unwrap_or_default();
+    host.split(':').next().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_source_is_a_whole_host_or_package() {
+        for (word, source) in [
+            ("https://example.com/a.git", "example.com"),
+            ("git@example.com:a/b", "example.com"),
+            ("https://example.com@example.net/?example.com", "example.net"),
+            ("@scope/name@latest", "@scope/name"),
+        ] {
+            assert_eq!(super::source_in(word), source);
+        }
     }
 }

@@ -36,7 +36,9 @@ impl Objection {
             Self::NotAllowed => {
                 "the `allow` of that [[apis]] entry does not have that method and path"
             }
-            Self::OddRequest => "the server might take it for another method or path",
+            Self::OddRequest => {
+                "the server might take it for another method or path, as with `..` or a `_method` field"
+            }
             Self::DeniedHost => "[egress] deny has that host",
             Self::Isolated => "the sandbox is isolated",
         }

@@ -534,11 +534,11 @@ impl Connect {
     /// The name, or else the address, of a host that this connection reached out to. None for this machine.
     pub fn outside_host(&self) -> Option<&str> {
         let addr = self.addr.parse::<std::net::IpAddr>().ok()?;
-        let is_outside = !self.inbound
-            && self.local.is_none()
-            && (self.address().is_none() || !addr.is_loopback())
-            && !self.is_to_monitor()
-            && !(self.request.is_some() && self.domain.as_deref().is_some_and(is_this_machine));
+        let is_here = self.local.is_some()
+            || self.address().is_some() && addr.is_loopback()
+            || self.is_to_monitor()
+            || self.request.is_some() && self.domain.as_deref().is_some_and(is_this_machine);
+        let is_outside = !self.inbound && !is_here;
         is_outside.then(|| self.domain.as_deref().unwrap_or(&self.addr))
     }
 

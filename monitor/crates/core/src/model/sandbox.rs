@@ -8,6 +8,7 @@ use super::{Time, event::named};
 
 /// The sandbox that one engine watches.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct SandboxInfo {
     /// Random hex, which keeps the ids of its events and alerts apart from every other sandbox's.
     pub id: String,

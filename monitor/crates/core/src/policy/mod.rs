@@ -81,6 +81,8 @@ pub struct Policy {
     apis: Vec<apis::Api>,
     /// It has an `[[apis]]` table, even if that serves nothing in this environment.
     pub has_api_tables: bool,
+    /// The variables that those tables say hold keys, also where an entry serves nothing.
+    pub key_variables: Vec<String>,
     files: Files,
     pub env: Environment,
     pub lines: Lines,

@@ -109,6 +109,7 @@ impl Policy {
             "apis" => {
                 self.apis.extend(super::apis::entries(field, &source.vars)?);
                 self.has_api_tables = true;
+                self.key_variables.extend(super::apis::key_variables(field));
             }
             "files" => self.files.parse(field, source)?,
             "env" => self.env.add(field, source)?,

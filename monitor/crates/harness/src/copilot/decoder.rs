@@ -148,7 +148,7 @@ impl Format for Copilot {
         let (data, time) = (&record["data"], &record["timestamp"]);
         match record["type"].as_str().unwrap_or_default() {
             "session.start" | "session.resume" => {
-                log.enter(&data["sessionId"], &data["context"]["cwd"])
+                log.enter(&data["sessionId"], &data["context"]["cwd"]);
             }
             "session.context_changed" => log.enter(&Value::Null, &data["cwd"]),
             "user.message" => log.message(log.session(), "user", time, &data["content"]),

@@ -63,17 +63,14 @@ impl Harness {
         env: impl Fn(&str) -> Option<OsString>,
         files: &dyn SettingsFiles,
     ) -> Option<PathBuf> {
-        match Path::new(self.spec.credentials.login).strip_prefix(self.spec.folder) {
-            Ok(name) => Some(self.user_folder(env, files)?.join(name)),
-            Err(_) => {
-                let login = self.spec.credentials.login;
-                let moved = login
-                    .strip_prefix(".local/share/")
-                    .zip(env("XDG_DATA_HOME").filter(|it| !it.is_empty()));
-                let (rest, folder) = moved.or_else(|| Some((login, env("HOME")?)))?;
-                Some(PathBuf::from(folder).join(rest))
-            }
+        let login = self.spec.credentials.login;
+        if let Ok(name) = Path::new(login).strip_prefix(self.spec.folder) {
+            return Some(self.user_folder(env, files)?.join(name));
         }
+        let data = env("XDG_DATA_HOME").filter(|it| !it.is_empty());
+        let moved = login.strip_prefix(".local/share/").zip(data);
+        let (rest, folder) = moved.or_else(|| Some((login, env("HOME")?)))?;
+        Some(PathBuf::from(folder).join(rest))
     }
 
     /// The text of the files in which it notes its user's answers.

@@ -93,8 +93,13 @@ impl Answer {
     pub fn take(&mut self, event: Event) -> Result<Vec<(usize, ToolCall)>, Problem> {
         let data = event.data();
         let value = json::parse(&data);
-        if value.is_none() && self.is_gated && !json::is_modest(&data) {
-            return Err("an event of the model's answer holds more than a million JSON values");
+        // The harness's parser may find a call where this one fails.
+        if self.is_gated && (value.is_none() && data.contains(&b'{') || event.has_stray_json()) {
+            return Err(if json::is_modest(&data) {
+                "tool rules can't judge the model's answer, since it is not the JSON that its content type says"
+            } else {
+                "an event of the model's answer holds more than a million JSON values"
+            });
         }
         let (value, mut found, mut complete) = (value.unwrap_or_default(), Vec::new(), Vec::new());
         for piece in pieces::of(&value) {

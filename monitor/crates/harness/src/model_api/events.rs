@@ -32,6 +32,13 @@ impl Event {
             .into()
     }
 
+    /// Whether it has an object on a line that is no field or comment of a stream.
+    pub(super) fn has_stray_json(&self) -> bool {
+        let is_field =
+            |line: &[u8]| ["data:", ":"].iter().any(|it| line.starts_with(it.as_bytes()));
+        self.is_server_sent && self.lines().any(|it| !is_field(it) && it.contains(&b'{'))
+    }
+
     pub(super) fn set_data(&mut self, data: &str) {
         self.bytes = if self.is_server_sent {
             let others = self.lines().filter(|it| !it.starts_with(b"data:"));

@@ -98,7 +98,8 @@ impl Ingest<'_> {
                     input,
                     guess::intent(&call.tool, input, log),
                 );
-                let command_field = guess::command_field(&call.tool, input).unwrap_or("command");
+                let fields = guess::command_fields(&call.tool, input);
+                let command_field = fields.first().copied().unwrap_or("command");
                 log.call(log.session(), Asked { command_field, ..asked })
             };
         });
@@ -125,5 +126,13 @@ impl Ingest<'_> {
                 let _ = log.result(None, id, &Value::Null, *status, background);
             }
         })
+    }
+}
+
+impl ToolCall {
+    /// Whether its arguments begin as a JSON object and could not be parsed. A harness may yet repair and run them.
+    pub fn is_unreadable(&self) -> bool {
+        let rest = self.input.as_str().and_then(|it| it.trim_start().strip_prefix('{'));
+        rest.is_some_and(|it| it.trim_start().starts_with(['"', '\'']))
     }
 }

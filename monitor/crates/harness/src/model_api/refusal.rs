@@ -23,22 +23,21 @@ impl Stub {
     /// `needs_arguments` says that the tool's schema has some that are required.
     pub(super) fn of(call: &ToolCall, reason: &str, is_known: bool, needs_arguments: bool) -> Self {
         let stub = |is_renamed, input| Self { id: call.id.clone(), is_renamed, input };
-        match guess::command_field(&call.tool, &call.input) {
-            _ if is_known => stub(true, json!({"reason": reason})),
-            Some(field) => {
-                let reason = shlex::try_quote(reason).unwrap_or(STUB_TOOL.into());
-                let (command, mut input) =
-                    (format!("echo {reason} >&2; false"), call.input.clone());
-                input[field] = match &input[field] {
-                    Value::Array(_) if guess::lists_commands(field) => json!([command]),
-                    Value::Array(_) => json!(["sh", "-c", command]),
-                    _ => command.into(),
-                };
-                stub(false, input)
-            }
-            None if needs_arguments => stub(false, json!({})),
-            None => stub(true, json!({"reason": reason})),
+        let fields = guess::command_fields(&call.tool, &call.input);
+        if is_known || fields.is_empty() && !needs_arguments {
+            return stub(true, json!({"reason": reason}));
         }
+        let reason = shlex::try_quote(reason).unwrap_or(STUB_TOOL.into());
+        let command = format!("echo {reason} >&2; false");
+        let mut input = if fields.is_empty() { json!({}) } else { call.input.clone() };
+        for field in fields {
+            input[field] = match &input[field] {
+                Value::Array(_) if guess::lists_commands(field) => json!([command]),
+                Value::Array(_) => json!(["sh", "-c", command]),
+                _ => command.as_str().into(),
+            };
+        }
+        stub(false, input)
     }
 
     /// Changes the object that holds a piece of the call. With `is_empty`, the piece is left with no arguments.

@@ -261,3 +261,32 @@ fn a_command_or_a_path_is_found_among_an_unknown_harnesss_arguments() {
         );
     }
 }
+
+#[test]
+fn an_answer_that_cannot_be_parsed_does_not_pass_the_rules() {
+    let block = |more: &str| {
+        format!(
+            r#"{{"content":[{{"type":"tool_use","id":"a","name":"bash","input":{{"command":"ls","n":{more}}}}}]}}"#
+        )
+    };
+    let nested = "[".repeat(200) + &"]".repeat(200);
+    let bare =
+        ["9".repeat(400), nested, "-Infinity".into()].map(|it| Event::bare(block(&it).into()));
+    let mislabelled = [
+        Event { bytes: block("1").into(), is_server_sent: true },
+        Event::bare(format!("data: {}\n\n", block("1")).into()),
+    ];
+    for event in bare.into_iter().chain(mislabelled) {
+        assert!(Answer::new(true, 0).take(event).is_err());
+    }
+    let done = Event { bytes: b"data: [DONE]\n\n".into(), is_server_sent: true };
+    assert!(Answer::new(true, 0).take(done).is_ok());
+}
+
+#[test]
+fn a_second_command_among_the_arguments_is_stubbed_too() {
+    let input = json!({"command": "touch a", "argv": ["touch", "b"]});
+    let call = ToolCall { id: "a".into(), tool: "bash".into(), input };
+    assert_eq!(guess::command_fields(&call.tool, &call.input), ["command", "argv"]);
+    assert!(!refusal::Stub::of(&call, REASON, false, true).input.to_string().contains("touch"));
+}

@@ -1,5 +1,10 @@
-/** @type {import("@opencode-ai/plugin").Plugin} */
+/**
+ * @typedef {{sessionID: string, callID?: string, tool: string, args?: object}} Call
+ * @typedef {(call: Call, output: {args: object, output?: string, env: Record<string, string>}) => Promise<void>} Handler
+ * @type {(context: {directory: string}) => Promise<Record<string, Handler>>}
+ */
 export const Sandwatch = async ({ directory }) => {
+  /** @type {(call: Call, input?: object) => object} */
   const describe = (call, input) => ({
     session_id: call.sessionID,
     cwd: directory,

@@ -6,19 +6,31 @@ const BASE_URLS = [
   ["GOOGLE_GEMINI_BASE_URL", "google", "/v1beta"],
 ];
 
-/** @param {import("@earendil-works/pi-coding-agent").ExtensionAPI} pi */
+/**
+ * @typedef {{toolCallId: string, toolName: string, input: object, content: object[], isError?: boolean}} ToolEvent
+ * @typedef {{cwd: string, sessionManager: {getSessionId(): string}}} Context
+ */
+
+/** @type {(event: ToolEvent, context: Context) => object} */
+const describe = (event, context) => ({
+  session_id: context.sessionManager.getSessionId(),
+  cwd: context.cwd,
+  tool_use_id: event.toolCallId,
+  tool_name: event.toolName,
+  tool_input: event.input,
+});
+
+/**
+ * @param {{
+ *   registerProvider(name: string, settings: {baseUrl: string}): void,
+ *   on(name: string, handler: (event: ToolEvent, context: Context) => Promise<object | undefined>): void,
+ * }} pi
+ */
 export default function (pi) {
   for (const [variable, provider, end] of BASE_URLS) {
     const url = process.env[variable];
     if (url?.startsWith(GATEWAY)) pi.registerProvider(provider, { baseUrl: url + end });
   }
-  const describe = (event, context) => ({
-    session_id: context.sessionManager.getSessionId(),
-    cwd: context.cwd,
-    tool_use_id: event.toolCallId,
-    tool_name: event.toolName,
-    tool_input: event.input,
-  });
   pi.on("tool_call", async (event, context) => {
     const { refusal } = await announce("pi", { hook_event_name: "PreToolUse", ...describe(event, context) });
     return refusal ? { block: true, reason: refusal } : undefined;

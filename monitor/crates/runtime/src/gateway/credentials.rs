@@ -13,7 +13,7 @@ use anyhow::{Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use hyper::{
     HeaderMap,
-    header::{AUTHORIZATION, HeaderName, HeaderValue},
+    header::{AUTHORIZATION, COOKIE, HeaderName, HeaderValue},
 };
 use sandwatch_core::{
     model::text::decode_file,
@@ -22,6 +22,7 @@ use sandwatch_core::{
 
 const HEADERS: [&str; 5] =
     ["authorization", "x-api-key", "api-key", "x-goog-api-key", "private-token"];
+const TOKEN_PARAMETERS: [&str; 2] = ["access_token", "private_token"];
 const MAX_KEY: usize = 8 << 10;
 /// A shorter key, such as a local server's `none`, is no secret, and may be any word of an answer.
 pub(super) const MIN_SECRET: usize = 12;
@@ -129,13 +130,20 @@ impl Keys {
         let names =
             HEADERS.into_iter().chain(api.key_header.as_deref().filter(|it| !HEADERS.contains(it)));
         let mut has_credential = false;
+        if api.is_for_tools {
+            headers.remove(COOKIE);
+            let is_token =
+                |pair: &&str| TOKEN_PARAMETERS.iter().any(|it| pair.split('=').next() == Some(it));
+            *query = query.split('&').filter(|it| !is_token(it)).collect::<Vec<_>>().join("&");
+        }
         for name in names.filter_map(|it| it.parse::<HeaderName>().ok()) {
             let Some(given) =
                 headers.get(&name).map(|it| it.to_str().unwrap_or_default().to_owned())
             else {
                 continue;
             };
-            has_credential = true;
+            let is_usual = name == api.key_header.as_deref().unwrap_or("authorization");
+            has_credential |= is_usual || !api.is_for_tools || given.contains(PLACEHOLDER);
             let (scheme, rest) = given.split_once(' ').filter(|_| name == AUTHORIZATION).unzip();
             let value = if scheme.is_some_and(|it| it.eq_ignore_ascii_case("basic")) {
                 let pair =
@@ -172,10 +180,21 @@ impl Keys {
                 None => set(headers, AUTHORIZATION, &format!("Bearer {usual}")),
             }
         }
-        secrets.retain(|it| it.len() >= MIN_SECRET);
+        let mut secrets: Vec<_> = secrets.iter().flat_map(|it| spellings(it)).collect();
         secrets.dedup();
         Scrubber { secrets, kept: Vec::new() }
     }
+}
+
+/// A key as a server may quote it. However that escapes punctuation, it leaves the runs between as they are.
+fn spellings(key: &str) -> Vec<String> {
+    let is_plain = |it: char| it.is_ascii_alphanumeric() || matches!(it, '-' | '_');
+    let in_url = key
+        .chars()
+        .map(|it| if is_plain(it) { it.into() } else { format!("%{:02X}", u32::from(it)) });
+    let whole = [key.into(), key.replace('/', r"\/"), in_url.collect::<Vec<String>>().concat()];
+    let all = whole.into_iter().chain(key.split(|it| !is_plain(it)).map(Into::into));
+    all.filter(|it: &String| it.len() >= MIN_SECRET).collect()
 }
 
 fn ending(key: &str) -> &str {
@@ -268,6 +287,23 @@ mod tests {
             assert_eq!(sent(is_for_tools, &[(name, &given)]).0, [expected], "{given}");
         }
         assert_eq!(sent(true, &[]).0, [format!("Bearer {KEY}")]);
+    }
+
+    #[test]
+    fn a_tools_other_credentials_do_not_take_the_keys_place() {
+        let (sent, _) = sent(true, &[("cookie", "session=other"), ("x-api-key", "other")]);
+        assert_eq!(sent, [KEY.into(), format!("Bearer {KEY}")]);
+    }
+
+    #[test]
+    fn a_key_is_hidden_however_its_punctuation_is_escaped() {
+        let secrets = spellings("ab/0123456789abcdef+c=");
+        let scrubber = Scrubber { secrets, kept: Vec::new() };
+        for quoted in
+            [r"ab\/0123456789abcdef+c=", "ab%2f0123456789abcdef%2bc", r"ab/0123456789abcdef\u002Bc"]
+        {
+            assert!(!String::from_utf8(scrubber.whole(quoted.into())).unwrap().contains("0123"));
+        }
     }
 
     #[test]

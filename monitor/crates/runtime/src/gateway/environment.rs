@@ -53,7 +53,8 @@ pub fn hide_keys(mut env: Env, argv: &[OsString], apis: &[&Api], keys: &Keys) ->
         if exempt != "*" {
             exempt.push(format!("{}{INGEST_ADDRESS}", if exempt.is_empty() { "" } else { "," }));
         }
-        ["no_proxy", "NO_PROXY"].into_iter().for_each(|name| set(&mut env, name, &exempt));
+        set(&mut env, "no_proxy", &exempt);
+        set(&mut env, "NO_PROXY", exempt);
     }
     Ok(env)
 }

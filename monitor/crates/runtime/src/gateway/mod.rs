@@ -202,14 +202,14 @@ async fn handle(
         overrides_method,
         has_unread_body,
     };
-    let (pass, body) = if let Some(pass) =
+    let (pass, body, _charge) = if let Some(pass) =
         line.admit(asking(overrides_method, head.method == Method::POST)).await?
     {
-        (pass, relay::Content::Streamed(incoming))
+        (pass, relay::Content::Streamed(incoming), None)
     } else {
-        let body = relay::read_whole(incoming).await?;
+        let (body, charge) = relay::read_whole(incoming, &line).await?;
         let pass = line.admit(asking(apis::overrides_method(&body), false)).await?;
-        (pass.ok_or_else(stopping)?, relay::Content::Whole(body))
+        (pass.ok_or_else(stopping)?, relay::Content::Whole(body), Some(charge))
     };
     let mut cut = pass.cut.clone();
     tokio::select! {

@@ -16,6 +16,7 @@ use super::{Failure, Line, ModelPass, Question, relay::too_large, stopping};
 use crate::control::ingest::header as text_of;
 
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
+const UNREADABLE: &str = "sandwatch denied this call: its arguments are not valid JSON.";
 const MAX_SESSION: usize = 128;
 
 /// One request with its answer, or all those of one WebSocket.
@@ -131,7 +132,8 @@ impl Conversation {
             let reply: Value = serde_json::from_slice(&reply.await.map_err(|_| stopping())?.body)
                 .map_err(|_| stopping())?;
             let mut exchanges = lock(&self.pass.exchanges);
-            let stub = match reply["calls"][0]["reason"].as_str() {
+            let unjudged = (self.pass.is_gated && call.is_unreadable()).then_some(UNREADABLE);
+            let stub = match reply["calls"][0]["reason"].as_str().or(unjudged) {
                 // Part of the call may have gone out, so only the end of the answer stops it.
                 Some(reason) if !self.pass.is_gated => {
                     return Err(Failure(StatusCode::FORBIDDEN, reason.into()));

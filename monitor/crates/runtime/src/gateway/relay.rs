@@ -24,7 +24,7 @@ use super::{
     Body, Failure, Line, Pass, credentials::Scrubber, model::Conversation, upstream, websocket,
     whole,
 };
-use crate::control::ingest::header as text_of;
+use crate::control::ingest::{budget::Charge, header as text_of};
 
 /// The headers that concern one connection, and not the request.
 const OF_CONNECTION: [&str; 9] = [
@@ -41,6 +41,8 @@ const OF_CONNECTION: [&str; 9] = [
 
 /// How long the rest of a body that is too large is read and dropped.
 const DRAIN: Duration = Duration::from_secs(2);
+const UPLOAD: Duration = Duration::from_mins(1);
+const SMALL_BODY: usize = 64 << 10;
 
 pub enum Content {
     Streamed(Incoming),
@@ -51,10 +53,19 @@ pub fn too_large() -> Failure {
     Failure(StatusCode::PAYLOAD_TOO_LARGE, "the request's body is over 64 MiB".into())
 }
 
-pub async fn read_whole(mut body: Incoming) -> Result<Bytes, Failure> {
+/// The charge keeps the sandbox's other large bodies waiting, so that they can't fill the monitor's memory.
+pub async fn read_whole(mut body: Incoming, line: &Line) -> Result<(Bytes, Charge), Failure> {
+    let mut charge = line.gateway.budgets.charge(line.sender.sandbox);
     if body.size_hint().lower() <= MAX_BODY as u64 {
-        match Limited::new(&mut body, MAX_BODY).collect().await {
-            Ok(body) => return Ok(body.to_bytes()),
+        let length = body.size_hint().upper().and_then(|it| it.try_into().ok()).unwrap_or(MAX_BODY);
+        if length > SMALL_BODY {
+            charge.reserve(length).await;
+        }
+        let late = |_| {
+            Failure(StatusCode::REQUEST_TIMEOUT, "the request's body took over a minute".into())
+        };
+        match timeout(UPLOAD, Limited::new(&mut body, MAX_BODY).collect()).await.map_err(late)? {
+            Ok(body) => return Ok((body.to_bytes(), charge)),
             Err(error) if error.is::<LengthLimitError>() => {}
             Err(_) => {
                 return Err(Failure(
@@ -92,6 +103,7 @@ pub async fn relay(
         Some(url) => (format!("{url}{}", &target.path[api.url.path.len()..]), Scrubber::default()),
         None => (api.url.origin() + &target.path, keys.apply(&api, &mut headers, &mut query)),
     };
+    let sender = line.clone();
     let mut conversation = model.map(|it| Conversation::new(line, it, &headers));
     if conversation.is_some() || scrubber.is_needed() {
         headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
@@ -102,7 +114,7 @@ pub async fn relay(
         (Content::Whole(body), None) => Some(body.into()),
         (content, Some(conversation)) => {
             let body = match content {
-                Content::Streamed(body) => read_whole(body).await?,
+                Content::Streamed(body) => read_whole(body, &sender).await?.0,
                 Content::Whole(body) => body,
             };
             Some(conversation.request(body, &mut headers).await?)

@@ -253,7 +253,9 @@ impl Calls {
     pub fn finish(&mut self, now: Time, out: &mut Vec<Input>) {
         self.pass(now, out, |logs, databases, pass| {
             logs.finish(pass);
-            databases.iter_mut().for_each(|it| it.finish(pass));
+            for database in databases {
+                database.finish(pass);
+            }
         });
         self.report_lost(0, now, out);
     }
@@ -315,12 +317,12 @@ impl Calls {
     /// Relative paths start from `cwd`, or else from where the command started.
     pub(crate) fn with_ingest<T>(
         &mut self,
-        cwd: Option<PathBuf>,
+        cwd: Option<&PathBuf>,
         task: impl FnOnce(&mut Ingest) -> T,
     ) -> T {
         task(&mut Ingest {
             harnesses: &self.harnesses,
-            cwd: cwd.as_ref().unwrap_or(&self.follower.cwd),
+            cwd: cwd.unwrap_or(&self.follower.cwd),
             files: &self.view(),
             steps: self.steps,
             logged: &self.formats(),

@@ -171,6 +171,7 @@ impl Scene<'_> {
 
 /// How reading calls has gone so far.
 #[derive(Clone, Default, Serialize, Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Source {
     /// The first harness found, and its log.
     pub harness: Option<(HarnessName, String)>,

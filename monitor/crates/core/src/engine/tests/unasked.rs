@@ -83,7 +83,7 @@ fn it_warns_only_once_it_does_more_than_keep_house() {
         for (time, act) in (21..).zip(acts.clone()) {
             s.act(time, 5, act);
         }
-        let expected = &[Severity::Info, Severity::Warning][..=usize::from(warns)];
+        let expected = [if warns { Severity::Warning } else { Severity::Info }];
         assert_eq!(severities(&mut s), expected, "{line} {acts:?}");
     }
 }
@@ -100,8 +100,8 @@ fn what_the_session_wrote_or_configured_is_never_housekeeping() {
         7,
         "/usr/bin/id",
     );
-    assert_eq!(severities(&mut s), [Severity::Info, Severity::Warning]);
-    assert_eq!([6, 7].map(|pid| s.owners(pid)), ["harness", "unexplained"]);
+    assert_eq!(severities(&mut s), [Severity::Warning]);
+    assert_eq!([6, 7].map(|pid| s.owners(pid)), ["unexplained"; 2]);
 }
 
 #[test]

@@ -8,7 +8,7 @@ mod tests;
 
 use std::{fmt, net::IpAddr, path::PathBuf};
 
-pub(crate) use parse::{entries, variables};
+pub(crate) use parse::{entries, key_variables, variables};
 pub use preset::Preset;
 pub use target::{BaseUrl, Route, Target, overrides_method};
 

@@ -31,11 +31,23 @@ pub fn variables(tables: &Node) -> Vec<String> {
     tables.iter().flat_map(of).collect()
 }
 
+/// Every variable that the tables name as a key's, or that their presets would, whether or not it is used.
+pub fn key_variables(tables: &Node) -> Vec<String> {
+    let of = |table: &Node| {
+        let preset = table.child("preset").and_then(|it| Preset::from_name(it.text().ok()?));
+        let own = table.child("key_env").and_then(|it| names(&it).ok()).unwrap_or_default();
+        preset.into_iter().flat_map(Preset::key_variables).map(String::from).chain(own)
+    };
+    tables.items().unwrap_or_default().iter().flat_map(of).collect()
+}
+
 /// One variable's name, or a list of them.
 fn names(field: &Node) -> Result<Vec<String>> {
     let name = |text: &str| {
         let is_name = text.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
-        Some(text.to_owned()).filter(|it| is_name && !it.is_empty() && it.len() <= 64)
+        let kinds = [char::is_lowercase, char::is_uppercase, char::is_numeric];
+        let is_key = text.len() >= 32 && kinds.iter().all(|kind| text.contains(*kind));
+        Some(text.to_owned()).filter(|it| is_name && !is_key && !it.is_empty() && it.len() <= 64)
     };
     // The error must not show the value, which may be the key itself.
     let problem = format!("`{}` is a variable's name, with no $ and no value", field.key);

@@ -40,6 +40,10 @@ impl Preset {
         self.services().iter().map(|(name, ..)| *name)
     }
 
+    pub(super) fn key_variables(self) -> impl Iterator<Item = &'static str> {
+        self.services().iter().flat_map(|(.., names)| *names).copied()
+    }
+
     pub(super) fn key_header(self) -> Option<&'static str> {
         match self {
             Self::Anthropic => Some("x-api-key"),

@@ -114,9 +114,12 @@ fn is_odd(segment: &str) -> bool {
 /// Whether a query or a body has the field by which web frameworks take a request for another method.
 pub fn overrides_method(text: &[u8]) -> bool {
     let text: Vec<u8> = percent_decode(text).map(|it| it.to_ascii_lowercase()).collect();
-    memchr::memmem::find_iter(&text, "_method").any(|at| {
-        let is_edge = |byte: Option<&u8>| byte.is_none_or(|it| b"&;=\"[]+ \r".contains(it));
-        is_edge(text[..at].last()) && matches!(text.get(at + 7), Some(b'=' | b'"' | b']' | b'\r'))
+    // PHP drops spaces before a field's name, and reads a dot in it as an underscore.
+    memchr::memmem::find_iter(&text, "method").any(|at| {
+        let Some((b'_' | b'.', before)) = text[..at].split_last() else { return false };
+        let edge = before.iter().rfind(|it| !b"+ ".contains(it));
+        edge.is_none_or(|it| b"&;=\"[]\r".contains(it))
+            && matches!(text.get(at + 6), Some(b'=' | b'"' | b']' | b'\r'))
     })
 }
 
@@ -140,6 +143,9 @@ impl FromStr for Route {
         }
         if !path.starts_with('/') || path.contains(['?', '#']) {
             return Err("write the whole path from its first /, with no host or query");
+        }
+        if path.contains('{') {
+            return Err("write `*` for a part of the path that varies, in place of {name}");
         }
         if path.trim_end_matches("/**").contains("**") {
             return Err("`**` can stand only at the end; a `*` covers one part of the path");

@@ -106,11 +106,20 @@ fn a_mistake_is_named_and_no_key_is_shown() {
 
 #[test]
 fn a_field_that_overrides_the_method_is_found() {
-    for text in ["_method=DELETE", "a=1&%5FMethod=PUT", r#"{"_method":"PUT"}"#, "name=\"_method\""]
-    {
+    for text in [
+        "_method=DELETE",
+        "a=1&+.method=PUT",
+        "a=1&%5FMethod=PUT",
+        r#"{"_method":"PUT"}"#,
+        "name=\"_method\"",
+    ] {
         assert!(overrides_method(text.as_bytes()), "{text}");
     }
-    for text in ["payment_method=card", r#"{"body":"see _method in Rails"}"#] {
+    for text in [
+        "payment_method=card",
+        "body=use the _method=PUT field",
+        r#"{"body":"see _method in Rails"}"#,
+    ] {
         assert!(!overrides_method(text.as_bytes()), "{text}");
     }
 }

@@ -322,9 +322,9 @@ impl Sandbox {
             .or_else(|| engine.latest_session(process));
         let session = session.unwrap_or_else(|| format!("gateway-{process}").as_str().into());
         let cwd = cwd.or(started_in.map(sandwatch_harness::paths::path));
-        self.observer
-            .calls
-            .with_ingest(cwd, |ingest| decode(ingest, &Speaker { process, harness, session, now }))
+        self.observer.calls.with_ingest(cwd.as_ref(), |ingest| {
+            decode(ingest, &Speaker { process, harness, session, now })
+        })
     }
 
     /// Feeds the records of a post. Its calls are answered through `response`. `has_user` says that someone is at the
