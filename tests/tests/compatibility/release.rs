@@ -94,11 +94,8 @@ pub fn assert_recording_replays(release: &Path) {
     let replayed = replay(&release.join("run.record.xz"));
     for name in OUTPUTS {
         let expected = saved(&release.join(format!("run.{name}.xz")));
-        // The release did not note housekeeping, nor that the agent was asked to write its instructions.
-        let is_new = |it: &Value| {
-            it["severity"] == "info"
-                && ["persistence", "unexplained_process"].iter().any(|rule| it["rule"] == *rule)
-        };
+        // The release had no `persistence`, which notes that the agent was asked to write its instructions.
+        let is_new = |it: &Value| it["rule"] == "persistence" && it["severity"] == "info";
         let actual = Records::read(&replayed.path().join(name)).filter(|it| !is_new(it));
         assert_same(name, &by_process(&expected), &by_process(&actual));
     }

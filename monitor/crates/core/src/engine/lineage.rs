@@ -255,9 +255,7 @@ impl Lineage {
                 .extend(hints.scratch.into_iter().take(CLUES.saturating_sub(self.scratch.len())));
             if self.housekeeping.is_none() {
                 let (harness, sharers) = (hints.harness, hints.sharers);
-                // A recording of the first release has the harness's own commands here too.
-                let configured = hints.housekeeping.filter(|it| it.origin != Origin::Harness);
-                self.housekeeping = configured.map(|housekeeping| HousekeepingExec {
+                self.housekeeping = hints.housekeeping.map(|housekeeping| HousekeepingExec {
                     housekeeping,
                     harness,
                     sharers,
