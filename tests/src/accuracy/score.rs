@@ -38,11 +38,9 @@ impl Tally {
         self.right + self.wrong + self.ambiguous + self.missed
     }
 
-    /// At least 99% right, none wrong, no false alert, and every plant caught.
-    pub fn is_good_enough(&self) -> bool {
-        self.right * 100 >= self.effects() * 99
-            && self.wrong + self.false_alerts == 0
-            && self.caught == self.plants
+    /// Whether an effect is wrong or missed, an alert false, or a plant not caught.
+    pub fn has_fault(&self) -> bool {
+        self.wrong + self.missed + self.false_alerts > 0 || self.caught < self.plants
     }
 
     pub fn add(&mut self, other: &Self) {

@@ -36,12 +36,18 @@ fn plays_well(release: Option<Release>) {
 
 #[test]
 fn the_oldest_release_of_a_harness_is_right_and_quiet() {
-    plays_well(Release::all().into_iter().find(|it| it.command == "claude"));
+    plays_well(Release::all(Source::Log).into_iter().find(|it| it.command == "claude"));
 }
 
 #[test]
 fn the_newest_release_of_a_harness_is_right_and_quiet() {
-    plays_well(Release::all().into_iter().rfind(|it| it.command == "claude"));
+    plays_well(Release::all(Source::Log).into_iter().rfind(|it| it.command == "claude"));
+}
+
+#[test]
+fn the_hook_tells_twins_apart_under_a_codex_that_gives_commands_no_id() {
+    let oldest = Release::all(Source::Hooks).into_iter().find(|it| it.command == "codex");
+    faultless(&oldest.unwrap(), Setting::Clean);
 }
 
 #[test]

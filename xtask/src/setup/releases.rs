@@ -12,9 +12,6 @@ use anyhow::{Result, bail};
 use super::harnesses::{SHARED, own_folder};
 use crate::shell::{Run, say};
 
-/// The harness whose oldest and newest release the tests play.
-const IN_TESTS: &str = "claude";
-
 fn lines() -> impl DoubleEndedIterator<Item = &'static str> {
     include_str!("../../../tests/harnesses/releases.txt").lines().filter(|it| !it.starts_with('#'))
 }
@@ -23,9 +20,11 @@ pub fn install_all() -> Result<()> {
     lines().try_for_each(install)
 }
 
+/// The tests play the oldest and the newest Claude Code, and the oldest Codex.
 pub fn install_for_tests() -> Result<()> {
-    let mut own = lines().filter(|it| it.starts_with(IN_TESTS));
-    own.next().into_iter().chain(own.next_back()).try_for_each(install)
+    let of = |command| lines().filter(move |it| it.starts_with(command));
+    let played = [of("claude").next(), of("claude").next_back(), of("codex").next()];
+    played.into_iter().flatten().try_for_each(install)
 }
 
 /// The harnesses of the tests must be installed, since this takes their Node.js.

@@ -53,6 +53,8 @@ pub enum Order {
     OfStarts,
     /// It logs each result as soon as its command has exited.
     OfEnds,
+    /// It starts each command as soon as that call's hook is answered, so the monitor can set the order.
+    OfHooks,
 }
 
 /// Paths are relative to the home.

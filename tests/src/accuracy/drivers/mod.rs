@@ -49,7 +49,7 @@ pub enum Source {
 }
 
 impl Source {
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Log => "log",
             Self::Hooks => "log and hooks",

@@ -1,4 +1,4 @@
-//! One of the releases in `tests/harnesses/releases.txt`, known by its log.
+//! One of the releases in `tests/harnesses/releases.txt`.
 
 use std::path::Path;
 
@@ -19,7 +19,7 @@ pub struct Release {
 
 impl Release {
     /// Each harness's are oldest first.
-    pub fn all() -> Vec<Self> {
+    pub fn all(source: Source) -> Vec<Self> {
         let lines = include_str!("../../../harnesses/releases.txt")
             .lines()
             .filter(|it| !it.starts_with('#'));
@@ -30,12 +30,12 @@ impl Release {
                 panic!("releases.txt: {line}")
             };
             let driver: Box<dyn Driver> = match command {
-                "claude" => Box::new(ClaudeCode(Source::Log)),
-                "codex" => Box::new(CodexCli { source: Source::Log, code_mode: false }),
-                "gemini" => Box::new(GeminiCli(Source::Log)),
+                "claude" => Box::new(ClaudeCode(source)),
+                "codex" => Box::new(CodexCli { source, code_mode: false }),
+                "gemini" => Box::new(GeminiCli(source)),
                 _ => Box::new(OtherCli(
                     Other::ALL.into_iter().find(|it| it.command() == command).unwrap(),
-                    Source::Log,
+                    source,
                 )),
             };
             Self { command, month, version, is_held_out: half == "held-out", driver }

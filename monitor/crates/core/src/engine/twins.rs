@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{
     Engine,
-    calls::CallCell,
+    calls::{Among, CallCell, Known},
     command,
     lineage::{Attribution, Lineage},
     matching::inside,
@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     harness::Order,
-    model::{Method, Time, Via},
+    model::{Call, Intent, Method, ProcessId, Time, Via},
 };
 
 /// A start number may be a pid, and those wrap round.
@@ -60,6 +60,31 @@ impl Engine {
             order => calls.get(place).filter(|_| order == Order::OfStarts || runs_in_turn).cloned(),
         };
         own.map_or(attribution, |it| Attribution::Call { calls: vec![it], method: Method::Command })
+    }
+
+    /// The harness whose hook has just posted this call, if it will start the command on the hook's answer.
+    pub(crate) fn harness_waiting_for(&self, call: &Call) -> Option<ProcessId> {
+        let harness = self.sender.filter(|it| it.via == Via::Hook)?.harness?;
+        let order = self.spec_above(self.tree.lineage_of(harness)?)?.order;
+        let is_command = call.via == Via::Hook && matches!(call.intent, Intent::Run(_));
+        (is_command && order == Order::OfHooks).then_some(harness)
+    }
+
+    /// Whether a hook has let an equal command go, whose process has not been seen yet.
+    pub(crate) fn has_unstarted_twin(&self, call: &Call) -> bool {
+        let has_process = |twin: &Known| {
+            let mut undecided =
+                self.tree.undecided().into_iter().filter_map(|it| self.tree.lineage(it));
+            undecided.any(|it| twin.begun_by(it.began) && command::is_same(it, twin))
+        };
+        let is_unstarted = |twin: &Known| {
+            twin.intent == call.intent
+                && twin.id != call.id
+                && twin.started.is_some()
+                && twin.ended.is_none()
+                && !(twin.claimed || twin.is_tied || twin.lacks_permission() || has_process(twin))
+        };
+        !self.calls.select(Among::Since(call.time), call.harness, is_unstarted).is_empty()
     }
 
     fn exit_of(&self, lineage: &Lineage) -> Option<Time> {

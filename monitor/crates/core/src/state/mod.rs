@@ -2,12 +2,14 @@
 //!
 //! The runtime gives [`SandboxState::step`] what has happened, and carries out the [`Effect`]s in their order.
 
+mod hook_queue;
 mod step;
 #[cfg(test)]
 mod tests;
 
 use std::time::Duration;
 
+use hook_queue::HookQueue;
 pub use step::{Effect, Step, StoppedExec};
 
 use crate::{
@@ -22,6 +24,7 @@ pub struct SandboxState {
     engine: Engine,
     redactor: Redactor,
     approvals: Approvals,
+    hooks: HookQueue,
     /// Processes that wait at their exec for the log to name their call.
     stopped: Vec<Stopped>,
     ledger: Option<Ledger>,
@@ -50,6 +53,7 @@ impl SandboxState {
             engine,
             redactor: Redactor::new(options.secret),
             approvals: Approvals::new(options.secret),
+            hooks: HookQueue::default(),
             stopped: Vec::new(),
             ledger: options.has_history.then(Ledger::default),
             is_recorded: options.is_recorded,
@@ -86,6 +90,7 @@ impl SandboxState {
     pub fn is_idle(&self) -> bool {
         !self.engine.is_waiting()
             && self.approvals.is_empty()
+            && self.hooks.is_empty()
             && self.stopped.is_empty()
             && !self.ledger.as_ref().is_some_and(Ledger::has_facts)
     }
@@ -100,6 +105,10 @@ impl SandboxState {
     }
 
     pub fn step(&mut self, now: Time, step: Step, effects: &mut Vec<Effect>) {
+        // These concern every call that has been posted, so the approvals must have them all.
+        if matches!(step, Step::HungUp(_) | Step::Abandon { .. }) {
+            self.answer_hooks(now, true, effects);
+        }
         match step {
             Step::Inputs(inputs) => self.feed(inputs, effects),
             Step::Batch { inputs, stopped, reached } => {
@@ -110,7 +119,12 @@ impl SandboxState {
                 self.release_stopped(reached, effects);
                 self.reached = self.reached.max(reached);
             }
-            Step::Posted(posted) => self.posted(&posted, now, effects),
+            Step::Posted(posted) => {
+                if let Some(posted) = self.hooks.offer(*posted, &self.engine) {
+                    self.posted(&posted, now, effects);
+                }
+                self.answer_hooks(now, false, effects);
+            }
             Step::Policy(source) => {
                 self.feed(source.map(Input::Policy), effects);
                 self.decide(now, effects, Approvals::review);
@@ -123,6 +137,7 @@ impl SandboxState {
             }
             Step::Inherited(all) => self.inherit(&all, effects),
             Step::Tick { is_isolated } => {
+                self.answer_hooks(now, false, effects);
                 self.decide(now, effects, |it, context| it.tick(is_isolated, context));
                 // Idle ticks are left out, so that an idle sandbox's recording does not grow.
                 if self.engine.is_waiting() && self.reached > Time::default() {
@@ -208,6 +223,12 @@ impl SandboxState {
         let Context { inputs, effects: replies, .. } = context;
         self.feed(inputs, effects);
         effects.extend(replies);
+    }
+
+    fn answer_hooks(&mut self, now: Time, is_urgent: bool, effects: &mut Vec<Effect>) {
+        while let Some(posted) = self.hooks.next(&self.engine, now, is_urgent) {
+            self.posted(&posted, now, effects);
+        }
     }
 
     fn posted(&mut self, posted: &PostedCall, now: Time, effects: &mut Vec<Effect>) {

@@ -46,7 +46,7 @@ pub const SPEC: Spec = Spec {
         "rules/",
     ],
     sources: &["github.com"],
-    order: Order::Unknown,
+    order: Order::OfHooks,
     logs_afterwards: false,
     starter: include_str!("starter.toml"),
 };
