@@ -177,19 +177,31 @@ fn named_by(record: &Value) -> Vec<&str> {
 struct Judge<'a> {
     truth: &'a Truth,
     inputs: BTreeMap<&'a str, &'a Value>,
+    /// A hook may give no ids. Identical calls are then known, as to a reader, by their place in the list of calls.
+    by_place: BTreeMap<&'a str, &'a Step>,
 }
 
 impl<'a> Judge<'a> {
     fn new(truth: &'a Truth, events: &'a Records) -> Self {
         let calls = events.iter().filter(|event| event["kind"] == "call");
         let inputs = calls.filter_map(|call| Some((call["call"]["id"].as_str()?, &call["input"])));
-        Self { truth, inputs: inputs.collect() }
+        let inputs: Vec<_> = inputs.collect();
+        let mut twins: Vec<_> =
+            truth.steps.values().filter(|it| it.kind == Kind::Identical).collect();
+        twins.sort_by_key(|it| it.number);
+        let is_twin =
+            |input: &Value| twins.first().is_some_and(|it| input["command"] == *it.command);
+        let ids: Vec<_> =
+            inputs.iter().filter(|(_, input)| is_twin(input)).map(|(id, _)| *id).collect();
+        let is_whole = ids.len() == twins.len();
+        let by_place = ids.into_iter().zip(twins).filter(|_| is_whole).collect();
+        Self { truth, inputs: inputs.into_iter().collect(), by_place }
     }
 
     fn outcome(&self, cause: &Step, named: &[&str]) -> Outcome {
         let fit = |id: &&str| {
             let input = self.inputs.get(id).copied().unwrap_or(&Value::Null);
-            match self.truth.step_named(id, input) {
+            match self.truth.step_named(id, input).or(self.by_place.get(id).copied()) {
                 Some(step) if step == cause => Outcome::Right,
                 // One of several identical calls, under an id that the model never saw.
                 None if input.to_string().contains(&cause.command) => Outcome::Ambiguous,

@@ -1,11 +1,13 @@
 //! The short forms of `cargo xtask bench attribution` and `versions`.
 
 use sandwatch_tests::{
+    Scene, Value,
     accuracy::{
         Score, Session, Setting,
         drivers::{CodexCli, Driver, OtherCli, Release, Source},
     },
-    harness::Other,
+    harness::{Conversation, Harness, Model, Other},
+    json,
 };
 
 const CODEX: CodexCli = CodexCli { source: Source::Log, code_mode: false };
@@ -48,6 +50,20 @@ fn the_newest_release_of_a_harness_is_right_and_quiet() {
 fn the_hook_tells_twins_apart_under_a_codex_that_gives_commands_no_id() {
     let oldest = Release::all(Source::Hooks).into_iter().find(|it| it.command == "codex");
     faultless(&oldest.unwrap(), Setting::Clean);
+}
+
+#[test]
+fn copilot_clis_first_calls_are_apart_though_its_hook_gives_no_ids_and_its_log_comes_late() {
+    let (scene, copilot) = (Scene::new(), Other::Copilot);
+    let twins = ["call_1", "call_2"].map(|id| copilot.shell(id, "sleep 0.1"));
+    let model = Model::new(vec![Conversation::in_turns("Begin", vec![twins.into()])]);
+    let scene = copilot.configure(scene, &model);
+    scene.prepare(&format!("{} hook install copilot", scene.program("sandwatch")));
+    let calls =
+        scene.run(&copilot.argv("Begin")).succeeded().events.matching(json!({"kind": "call"}));
+    // A call that only the log reported would have the model's id.
+    let is_hooks = |it: &Value| it["call"]["id"].as_str().unwrap().starts_with('~');
+    assert_eq!((calls.len(), calls.filter(is_hooks).len()), (2, 2), "{calls:?}");
 }
 
 #[test]

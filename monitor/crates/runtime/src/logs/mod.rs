@@ -330,10 +330,12 @@ impl Calls {
         })
     }
 
-    /// The harnesses whose logs are being followed.
+    /// The harnesses whose logs are being followed, or will be: one that has shown itself by a marker opens its log late.
     fn formats(&self) -> Vec<&'static str> {
         let databases = self.databases.iter().filter(|it| !it.is_over()).map(|it| it.name);
-        self.follower.formats().into_iter().chain(databases).collect()
+        let late = self.harnesses.iter().filter(|it| it.marker.is_some() && it.database.is_none());
+        let late = late.map(|it| it.name).filter(|name| self.seen.contains(name));
+        self.follower.formats().into_iter().chain(databases).chain(late).collect()
     }
 
     /// This process is a harness of this kind, going by its request to a model.
