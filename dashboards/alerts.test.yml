@@ -98,14 +98,14 @@ tests:
         exp_alerts:
           - exp_labels: { job: sandwatch, instance: a, severity: critical, cause: unprotected }
             exp_annotations:
-              summary: "A sandbox on a is neither watched nor policed."
+              summary: "A sandbox on a is, or was, not fully watched and policed."
               description: "`sandwatch alerts --rule unprotected_sandbox` there says which, and why."
       - eval_time: 20m
         alertname: SandwatchBlind
         exp_alerts:
           - exp_labels: { job: sandwatch, instance: a, severity: critical, cause: unprotected }
             exp_annotations:
-              summary: "A sandbox on a is neither watched nor policed."
+              summary: "A sandbox on a is, or was, not fully watched and policed."
               description: "`sandwatch alerts --rule unprotected_sandbox` there says which, and why."
       - { eval_time: 21m, alertname: SandwatchBlind }
 
@@ -123,7 +123,7 @@ tests:
         exp_alerts:
           - exp_labels: { job: sandwatch, instance: a, severity: critical, cause: unprotected }
             exp_annotations:
-              summary: "A sandbox on a is neither watched nor policed."
+              summary: "A sandbox on a is, or was, not fully watched and policed."
               description: "`sandwatch alerts --rule unprotected_sandbox` there says which, and why."
       - { eval_time: 16m, alertname: SandwatchBlind }
 
@@ -392,6 +392,24 @@ tests:
               description: "Read it there with `sandwatch alerts`."
       - { eval_time: 16m, alertname: SandwatchDeliveryDropped }
 
+  - name: events that a sink has lost
+    interval: 1m
+    input_series:
+      - series: sandwatch_exported_events_total{job="sandwatch", instance="a", sink="otlp", status="dropped"}
+        values: "0x9 40x20"
+      - series: sandwatch_exported_events_total{job="sandwatch", instance="a", sink="otlp", status="ok"}
+        values: "0+100x30"
+    alert_rule_test:
+      - { eval_time: 9m, alertname: SandwatchEventsDropped }
+      - eval_time: 10m
+        alertname: SandwatchEventsDropped
+        exp_alerts:
+          - exp_labels: { job: sandwatch, instance: a, sink: otlp, status: dropped, severity: warning }
+            exp_annotations:
+              summary: "Events from a will never reach otlp."
+              description: "The node's history still has them. sandwatch's log has the receiver's answer."
+      - { eval_time: 16m, alertname: SandwatchEventsDropped }
+
   - name: a config that stays refused
     interval: 1m
     input_series:
@@ -405,7 +423,7 @@ tests:
           - exp_labels: { job: sandwatch, instance: a, severity: warning }
             exp_annotations:
               summary: "sandwatch on a refused its new config."
-              description: "The old one is in force, but a restart would fail. `sandwatch daemon --config FILE --check` gives the line."
+              description: "The last good one is in force. `sandwatch daemon --config FILE --check` gives the line."
       - { eval_time: 7m, alertname: SandwatchConfigRefused }
 
   - name: a refused policy

@@ -54,7 +54,7 @@ groups:
           severity: critical
           cause: unprotected
         annotations:
-          summary: "A sandbox on {{ $labels.instance }} is neither watched nor policed."
+          summary: "A sandbox on {{ $labels.instance }} is, or was, not fully watched and policed."
           description: "`sandwatch alerts --rule unprotected_sandbox` there says which, and why."
 
       - alert: SandwatchBlind
@@ -90,8 +90,8 @@ groups:
 
       - alert: SandwatchFinding
         expr: |-
-          increase(sandwatch_alerts_total{severity!="info", rule!~"event_loss|no_call_source|unprotected_sandbox"}[5m]) > 0
-          or sandwatch_alerts_total{severity!="info", rule!~"event_loss|no_call_source|unprotected_sandbox"} > 0
+          increase(sandwatch_alerts_total{severity!="info", rule!~"config_refused|event_loss|no_call_source|unprotected_sandbox"}[5m]) > 0
+          or sandwatch_alerts_total{severity!="info", rule!~"config_refused|event_loss|no_call_source|unprotected_sandbox"} > 0
             and on (job, instance) time() - sandwatch_start_time_seconds < 300
         annotations:
           summary: "A sandbox on {{ $labels.instance }} raised {{ $labels.rule }}."
@@ -174,6 +174,14 @@ groups:
           summary: "An alert from {{ $labels.instance }} will never reach {{ $labels.sink }}."
           description: "Read it there with `sandwatch alerts`."
 
+      - alert: SandwatchEventsDropped
+        expr: increase(sandwatch_exported_events_total{status="dropped"}[5m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "Events from {{ $labels.instance }} will never reach {{ $labels.sink }}."
+          description: "The node's history still has them. sandwatch's log has the receiver's answer."
+
       - alert: SandwatchConfigRefused
         expr: sandwatch_config_refused > 0
         for: 5m
@@ -181,7 +189,7 @@ groups:
           severity: warning
         annotations:
           summary: "sandwatch on {{ $labels.instance }} refused its new config."
-          description: "The old one is in force, but a restart would fail. `sandwatch daemon --config FILE --check` gives the line."
+          description: "The last good one is in force. `sandwatch daemon --config FILE --check` gives the line."
 
       - alert: SandwatchPolicyRefused
         expr: |-

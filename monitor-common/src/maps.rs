@@ -65,7 +65,12 @@ pub mod sandbox_flag {
 pub const GATED_PORT: u16 = 2;
 pub const GATED_ERRNO: i32 = 87;
 
-pub const MAX_SELECTORS: u32 = 65;
+/// How many selectors a config may have.
+pub const MAX_SELECTORS: u32 = 4096;
+/// How many stopped containers and pods the kernel itself isolates when they start again.
+pub const MAX_STOPPED: u32 = 64;
+/// The keys in each of the two banks of `SELECTORS`. One is left free, to end the list.
+pub const SELECTOR_BANK: u32 = MAX_SELECTORS + MAX_STOPPED + 1;
 
 /// A value of `SELECTORS`: new cgroups that match become sandboxes. A missing key ends the list.
 #[derive(Clone, Copy, Pod, Zeroable)]

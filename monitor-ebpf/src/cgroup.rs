@@ -8,7 +8,7 @@ use aya_ebpf::{
 };
 use monitor_common::{
     glob::{self, Matcher},
-    maps::{Counters, MAX_SELECTORS, Selector},
+    maps::{Counters, SELECTOR_BANK, Selector},
     records::{Cgroup, Number, flag, kind},
 };
 
@@ -21,7 +21,7 @@ use crate::{
 /// Two banks, so that a new list can be written beside the one in force.
 #[map]
 static SELECTORS: HashMap<u32, Selector> =
-    HashMap::with_max_entries(2 * MAX_SELECTORS, BPF_F_NO_PREALLOC);
+    HashMap::with_max_entries(2 * SELECTOR_BANK, BPF_F_NO_PREALLOC);
 #[map]
 static SEARCHES: PerCpuArray<Search> = PerCpuArray::with_max_entries(1, 0);
 

@@ -12,11 +12,13 @@
 #![allow(clippy::return_self_not_must_use, reason = "assertions return their subject for chaining")]
 
 pub mod accuracy;
+mod alertmanager;
 pub mod cgroups;
 mod container;
 mod daemon;
 mod dns;
 pub mod dns_wire;
+mod engine;
 pub mod fixtures;
 mod guest;
 pub mod harness;
@@ -42,9 +44,11 @@ pub mod toolchains;
 mod usage;
 mod wait;
 
+pub use alertmanager::alertmanager;
 pub use container::Container;
 pub use daemon::Daemon;
 pub use dns::{Dnsmasq, Zone, resolv_conf};
+pub use engine::Engine;
 pub use guest::{doctors_file_sensor, fewer_in_a_guest, file_sensor};
 pub use http::HttpServer;
 pub use net::{TcpServer, UdpServer};

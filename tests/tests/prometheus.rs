@@ -120,7 +120,8 @@ fn promtool_passes_the_rules_and_sees_each_fire() {
 fn every_query_of_the_dashboard_has_data_and_every_rule_its_series() {
     let scene = Scene::new().policy("version = 1");
     let log = scene.path("calls.jsonl");
-    let sink = "[[sinks]]\nkind = 'webhook'\nurls = ['http://127.0.0.1:9093']";
+    let sink = "[[sinks]]\nkind = 'webhook'\nurls = ['http://127.0.0.1:9093']\n\
+                [[sinks]]\nkind = 'otlp'\nurls = ['http://127.0.0.1:4318']\nevents = ['exec']";
     let daemon = Daemon::start(&scene, &format!("{SELECTOR}tool_logs = ['{log}']\n{sink}"));
     let mut prometheus = Prometheus::scraping(&scene, &daemon);
     assert_eq!((daemon.get("/readyz").0, daemon.get("/healthz").0), (200, 200));

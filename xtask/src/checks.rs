@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::{
     ebpf, places,
-    setup::{apt, browser, harnesses, kubernetes, python, toolchain},
+    setup::{apt, browser, engines, harnesses, kubernetes, python, toolchain},
     shell::{Run, cargo, joined, say},
     suite::Suite,
 };
@@ -21,6 +21,7 @@ const PROGRAMS: &[(&str, &str)] = &[
     ("curl", "curl"),
     ("dnsmasq", "dnsmasq-base"),
     ("ip", "iproute2"),
+    ("/usr/sbin/logrotate", "logrotate"),
     ("man", "man-db"),
     ("nsenter", "util-linux"),
     ("podman", "podman"),
@@ -91,6 +92,7 @@ fn lint_when_idle() -> Result<()> {
 pub fn install_for_tests() -> Result<()> {
     apt::programs(PROGRAMS)?;
     kubernetes::install()?;
+    engines::install()?;
     python::install()?;
     apt::servers(&["prometheus", "prometheus-alertmanager", "squid"])?;
     // A package of its own since Debian 13.

@@ -9,6 +9,7 @@ mod history;
 mod init;
 mod manual;
 mod oci_hook;
+mod oci_runtime;
 mod output;
 mod policy;
 mod read_log;
@@ -81,6 +82,8 @@ enum Command {
     Mcp(mcp::Args),
     /// Hold a starting container until the daemon watches it; for a container runtime to call
     OciHook(oci_hook::Args),
+    /// Run runc with that hook added; for Docker or containerd to call as their runtime
+    OciRuntime(oci_runtime::Args),
     /// Write the man pages and shell completions
     #[command(hide = true)]
     Manual(manual::Args),
@@ -112,6 +115,7 @@ impl Command {
             Self::Hook(args) => hook::main(&args),
             Self::Mcp(args) => mcp::main(args),
             Self::OciHook(args) => oci_hook::main(&args),
+            Self::OciRuntime(args) => oci_runtime::main(&args),
             Self::Manual(args) => manual::main(&args),
             Self::ReadLog(args) => read_log::main(&args),
         }
@@ -162,7 +166,7 @@ fn start_logging(is_daemon: bool) {
             .finish()
             // The HTTP clients would log URLs, tokens and what a model is sent.
             .with(filter_fn(|it| {
-                ["hyper", "reqwest", "rustls", "tokio_tungstenite", "tungstenite", "ureq"]
+                ["h2", "hyper", "reqwest", "rustls", "tokio_tungstenite", "tungstenite", "ureq"]
                     .iter()
                     .all(|name| !it.target().starts_with(name))
             }))

@@ -4,21 +4,29 @@ use std::{
     io::{self, Read},
     path::{Path, PathBuf},
     process::ExitCode,
-    time::Duration,
+    thread,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail};
-use sandwatch_core::model::text::printable;
+use sandwatch_core::{
+    config::select,
+    model::{Identity, text::printable},
+};
 use sandwatch_linux::sandbox::identity::{self, State};
 use sandwatch_runtime::control::{
     self, Request,
     client::{self, Monitor},
+    hook_log,
 };
 
-use crate::cli::daemon::read_config;
+use crate::cli::daemon::reader::{self, Reader};
 
 const MAX_STATE_BYTES: u64 = 8 << 20;
 const TIMEOUT: Duration = Duration::from_secs(20);
+/// How long a selected container waits for a daemon that may be restarting.
+const RESTART_WAIT: Duration = Duration::from_secs(10);
+const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,30 +53,48 @@ fn hold(file: &Path, state: &State) -> Result<()> {
     let cgroup = control::cgroup_of(&state.pid.to_string()).with_context(|| {
         format!("pid {} is in no cgroup v2: use this as a createRuntime hook", state.pid)
     })?;
-    let Some((cgroup, identity)) = identity::identify_starting(state, &cgroup) else {
+    let Some((cgroup, mut identity)) = identity::identify_starting(state, &cgroup) else {
         return Ok(());
     };
-    let request = Request::Container { cgroup: cgroup.to_owned(), identity: identity.clone() };
-    let config = match read_config(file) {
-        Ok(config) => config,
-        // A daemon keeps its last good config, so a mistake in the file need not stop every container.
-        Err(error) => {
-            let mut is_answered = false;
-            for monitor in client::monitors().unwrap_or_default().iter().filter(|it| it.is_daemon())
-            {
-                is_answered |= monitor.command(&request, TIMEOUT)?;
-            }
-            return if is_answered { Ok(()) } else { Err(error) };
-        }
+    // The daemon may have refused the present config, and have its last good one in force.
+    let present = Reader::default().config(file);
+    let last_good =
+        reader::state_dir(file).ok().and_then(|it| Reader::last_good(&it)?.config(file).ok());
+    let configs: Vec<_> = present.iter().chain(&last_good).collect();
+    let Some(config) = configs.first() else {
+        return if ask_any_daemon(cgroup, identity)? { Ok(()) } else { present.map(drop) };
     };
-    let Some(selector) = config.sandboxes.iter().find(|it| it.matches(cgroup, &identity.workload))
-    else {
-        return Ok(());
-    };
-    let selects = || format!("{}:{} selects it", file.display(), selector.line);
+    let selectors = || configs.iter().flat_map(|it| &it.sandboxes);
+    if let Some(record) = &identity.containerd
+        && select(selectors(), cgroup, &identity).doubt.is_some()
+    {
+        identity.metadata =
+            identity::ask_containerd(record).context("can't tell whether it is selected")?;
+    }
     let daemon = Monitor::named(&control::daemon_name(&config.state_dir));
-    if !daemon.command(&request, TIMEOUT).with_context(selects)? {
-        bail!("{}, and the daemon is not running: start `sandwatch daemon`", selects());
+    if !daemon.is_listening(TIMEOUT) {
+        // Without this note, the daemon only raises an alert too many.
+        let _ = hook_log::add(&daemon.name, cgroup);
+    }
+    let Some((_, selector)) = select(selectors(), cgroup, &identity).chosen else { return Ok(()) };
+    let selects = || format!("{} selects it", selector.place());
+    let request = Request::Container { cgroup: cgroup.to_owned(), identity: identity.into() };
+    let deadline = Instant::now() + RESTART_WAIT;
+    while !daemon.command(&request, TIMEOUT).with_context(selects)? {
+        if Instant::now() >= deadline {
+            bail!("{}, and the daemon is not running: start `sandwatch daemon`", selects());
+        }
+        thread::sleep(RETRY_INTERVAL);
     }
     Ok(())
+}
+
+/// For a config that is too broken to name its daemon. False if none is running.
+fn ask_any_daemon(cgroup: &str, identity: Identity) -> Result<bool> {
+    let request = Request::Container { cgroup: cgroup.to_owned(), identity: identity.into() };
+    let mut is_answered = false;
+    for monitor in client::monitors().unwrap_or_default().iter().filter(|it| it.is_daemon()) {
+        is_answered |= monitor.command(&request, TIMEOUT)?;
+    }
+    Ok(is_answered)
 }

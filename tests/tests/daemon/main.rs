@@ -3,6 +3,7 @@
 
 mod agent;
 mod bounds;
+mod config_files;
 mod containers;
 mod fairness;
 mod fuse;

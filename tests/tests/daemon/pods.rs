@@ -72,3 +72,41 @@ fn probes_work_and_raise_nothing() {
     daemon.wait_for_event(json!({"kind": "exit", "exe": "/bin/actor"}));
     daemon.alerts().above_info().none(json!({}));
 }
+
+#[test]
+fn an_isolation_covers_the_whole_pod_and_its_new_containers_even_with_the_daemon_down() {
+    let scene = scene();
+    let [allowed, _] = crate::servers();
+    crate::write_policy(&scene, "policy.toml", &[&allowed.addr]);
+    let daemon = Daemon::stopped(&scene, "");
+    let name = crate::unique(&daemon, "agent");
+    daemon.reconfigure(&format!("[[sandboxes]]\ncontainer = '{name}'\npolicy = 'policy.toml'"));
+    daemon.launch();
+    let network = Network::numbered(1);
+    let member = |pod: &str, name: &str| {
+        in_pod(Container::new(&scene, &daemon, &format!("{pod}/{{id}}")), ["default", "job", name])
+            .network(&network)
+    };
+    let connect = format!("tcp {}", allowed.addr);
+    let (agent, sidecar) = (member(POD, &name).hooked(), member(POD, "sidecar"));
+    let mut runs = [
+        agent.act(&format!("{connect} , await end")),
+        sidecar.act(&format!("{connect} , await isolated , {connect} , await resumed , {connect}")),
+    ];
+    runs.iter_mut().for_each(|it| it.wait_for_lines(1));
+    let act = |action| assert!(daemon.cli(&["sandbox", action, agent.id()]).status.success());
+
+    act("isolate");
+    scene.write("isolated", "");
+    runs[1].wait_for_lines(3);
+    daemon.stop(libc::SIGKILL);
+    member(POD, &name).act(&connect).stepped("1");
+    member(OTHER_POD, "sidecar").act(&connect).stepped("ok");
+    daemon.launch();
+    member(POD, &name).act(&connect).stepped("1");
+
+    act("resume");
+    scene.write("resumed", "");
+    runs[1].stepped("ok ok 1 ok ok");
+    member(POD, &name).hooked().act(&connect).stepped("ok");
+}

@@ -62,6 +62,7 @@ fn the_unit_and_the_examples_are_valid() {
         output(scene.command(PROGRAM).args(["policy", "check", "/etc/sandwatch/policy.toml"]));
     };
     check();
+    assert!(output(scene.command("sandwatch-runc").arg("--version")).starts_with("runc version"));
     output(scene.command("sh").args(["-c", r"sed -i 's/^#\([^ ]\)/\1/' /etc/sandwatch/*.toml"]));
     assert!(read(CONFIG).contains("\n[[sandboxes]]"));
     check();

@@ -1,29 +1,16 @@
 //! What each kind of receiver gets.
 
-use std::{fs, time::Duration};
+use std::time::Duration;
 
-use sandwatch_tests::Process;
+use sandwatch_tests::alertmanager;
 
 use super::{receiver::OK, *};
-
-fn alertmanager(scene: &Scene, port: u16) -> Process {
-    let folder = scene.root().join(format!("alertmanager-{port}"));
-    fs::create_dir(&folder).unwrap();
-    let config = json!({
-        "route": {"receiver": "pager", "group_by": ["..."], "group_wait": "0s"},
-        "receivers": [{"name": "pager", "webhook_configs": [{"url": format!("http://{HOOK}/{port}")}]}],
-    });
-    fs::write(folder.join("config"), config.to_string()).unwrap();
-    let mut command = scene.command("prometheus-alertmanager");
-    command.current_dir(&folder).args(["--config.file=config", "--storage.path=."]);
-    command.arg("--cluster.listen-address=").arg(format!("--web.listen-address=127.0.0.1:{port}"));
-    Process::start(&mut command, &folder.join("log"))
-}
 
 #[test]
 fn every_real_alertmanager_pages_and_the_command_in_the_page_works() {
     let (scene, pager) = (scene(), Receiver::on(HOOK));
-    let _instances = [9093, 9094].map(|port| alertmanager(&scene, port));
+    let _instances =
+        [9093, 9094].map(|port| alertmanager(&scene, port, &format!("http://{HOOK}/{port}")));
     let urls = "http://127.0.0.1:9093', 'http://127.0.0.1:9094/";
     let daemon = Daemon::start(&scene, &config(&sink("alertmanager", urls, "")));
     let alert = raise(&daemon, 1..2).remove(0);

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a helper fails its test")]
 
 mod kinds;
+mod otlp;
 mod receiver;
 mod survival;
 mod transport;

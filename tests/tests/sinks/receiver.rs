@@ -22,7 +22,9 @@ pub const OK: &str = "200 OK";
 pub struct Post {
     pub path: String,
     pub headers: BTreeMap<String, String>,
+    /// Null unless it is JSON.
     pub body: Value,
+    pub bytes: Vec<u8>,
     pub arrived: Instant,
     pub is_accepted: bool,
 }
@@ -82,7 +84,8 @@ impl Receiver {
             let mut post = Post {
                 path: head[0].split(' ').nth(1).unwrap().into(),
                 headers,
-                body: serde_json::from_slice(&body).unwrap(),
+                body: serde_json::from_slice(&body).unwrap_or_default(),
+                bytes: body,
                 arrived: Instant::now(),
                 is_accepted: false,
             };

@@ -17,6 +17,8 @@ const CONTENTS: &[(&str, &str)] = &[
     ("deploy/debian/postinst", "DEBIAN/postinst"),
     ("deploy/debian/prerm", "DEBIAN/prerm"),
     ("deploy/debian/postrm", "DEBIAN/postrm"),
+    ("deploy/debian/logrotate", "etc/logrotate.d/sandwatch"),
+    ("deploy/sandwatch-runc", "usr/bin/sandwatch-runc"),
     ("deploy/examples/config.toml", "etc/sandwatch/config.toml"),
     ("deploy/examples/policy.toml", "etc/sandwatch/policy.toml"),
     ("deploy/examples/oci-hook.json", "usr/share/sandwatch/oci-hook.json"),

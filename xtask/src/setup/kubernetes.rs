@@ -4,14 +4,14 @@ use std::{
     fs::{self, File},
     os::unix::fs::symlink,
     path::{Path, PathBuf},
-    process::Command,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
+use super::conda;
 use crate::{
     places,
-    shell::{Run, say, which},
+    shell::{say, which},
 };
 
 const PROGRAMS: [&str; 3] = ["etcd", "helm", "kube-apiserver"];
@@ -35,17 +35,8 @@ pub fn install() -> Result<()> {
         return Ok(());
     }
     let list = PROGRAMS.join(", ");
-    ensure!(
-        which("micromamba").is_some(),
-        "the chart's tests need {list}: put them on PATH, or install micromamba \
-         (https://mamba.readthedocs.io), with which this task gets them from conda-forge"
-    );
     say(format!("installing {list} with micromamba, in {}", prefix()?.display()));
-    Command::new("micromamba")
-        .args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"])
-        .arg(prefix()?)
-        .args(PACKAGES)
-        .run()
+    conda::install(&prefix()?, &PACKAGES, &list)
 }
 
 /// Puts the programs beside the workspace's own, where the tests look: sudo drops HOME and PATH.

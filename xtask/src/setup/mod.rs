@@ -3,7 +3,9 @@
 pub mod apt;
 pub mod arm64;
 pub mod browser;
+mod conda;
 pub mod detection;
+pub mod engines;
 pub mod harnesses;
 pub mod kernel;
 pub mod kubernetes;

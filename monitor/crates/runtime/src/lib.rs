@@ -8,3 +8,4 @@ pub mod gateway;
 pub mod logs;
 pub mod pipeline;
 pub mod policy_file;
+pub mod state_file;

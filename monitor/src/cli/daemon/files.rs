@@ -1,63 +1,32 @@
-//! The daemon's config, the policies that it names, and its output files.
+//! The daemon's config with the policies and keys that it names.
 
 use std::{
     env,
     ffi::OsString,
-    fs::{self, File},
-    io::Read,
-    os::unix::fs::{MetadataExt, OpenOptionsExt},
-    path::{self, Path, PathBuf},
+    fs::File,
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
 use sandwatch_core::{
-    config::{self, Config, Selector},
+    config::Selector,
     policy::{self, Mode, Policy, apis::Api},
 };
+use sandwatch_export::Deliveries;
 use sandwatch_runtime::{
     gateway::{Keys, Network},
     pipeline::Plan,
     policy_file::{contents, open_regular},
 };
 
-/// Tells when a file has changed, or a symlink on the way to it.
-type FileVersion = Option<(u64, u64, u64, i64, i64)>;
+use super::reader::{FileVersion, Reader, version};
 
 pub struct Files {
-    config: PathBuf,
-    /// The files that the last `read` opened, with their versions from just before it.
-    read: Vec<(PathBuf, FileVersion)>,
-    /// Those files' versions at the last poll.
+    pub config: PathBuf,
+    /// What the last `read` has read.
+    pub reader: Reader,
+    /// The versions of those files at the last poll.
     seen: Vec<FileVersion>,
-}
-
-fn version(path: &Path) -> FileVersion {
-    fs::metadata(path).ok().map(|it| (it.dev(), it.ino(), it.len(), it.ctime(), it.ctime_nsec()))
-}
-
-/// Reads at most one byte more than a config may have, so that an oversized one is noticed.
-fn config_bytes(path: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(config::MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .with_context(|| format!("can't read the config {}", path.display()))?;
-    Ok(bytes)
-}
-
-pub fn read_config(path: &Path) -> Result<Config> {
-    Ok(config::parse(&path::absolute(path)?, &config::decode(path, &config_bytes(path)?)?)?)
-}
-
-/// Reads only `state_dir`, so that a mistake elsewhere in the config can't block an uninstall.
-pub fn state_dir(path: &Path) -> Result<PathBuf> {
-    read_config(path).map(|config| config.state_dir).or_else(|error| {
-        let bytes = config_bytes(path).ok().filter(|it| it.len() <= config::MAX_BYTES);
-        let Some(mut table) = bytes.and_then(|it| toml::from_slice::<toml::Table>(&it).ok()) else {
-            return Err(error);
-        };
-        table.retain(|key, _| key == "state_dir");
-        Ok(config::parse(&path::absolute(path)?, &format!("version = 1\n{table}"))?.state_dir)
-    })
 }
 
 /// The daemon can't look into a sandbox that is yet to start, so it trusts the selector.
@@ -70,9 +39,10 @@ fn check_announcing(
     let is_announced = selector.announces_calls || selector.posted_calls || has_gateway;
     let Some(rules) = policy.needs_announcing().filter(|_| !is_announced) else { return Ok(()) };
     let problem = format!(
-        "{}: with calls known only from logs, {rules} can only be audited: install the hook in the sandboxes, and set `announces_calls = true` in the [[sandboxes]] table at line {}",
+        "{}: with calls known only from logs, {rules} can only be audited: install the hook in the sandboxes, and set `announces_calls = true` in the [[sandboxes]] table at line {} of {}",
         path.display(),
-        selector.line
+        selector.line,
+        selector.file.display()
     );
     ensure!(policy.mode() != Mode::Enforce, problem);
     tracing::warn!("{problem}");
@@ -81,26 +51,33 @@ fn check_announcing(
 
 impl Files {
     pub fn new(config: PathBuf) -> Self {
-        Self { config, read: Vec::new(), seen: Vec::new() }
+        Self { config, reader: Reader::default(), seen: Vec::new() }
     }
 
     pub fn read(&mut self) -> Result<Plan> {
-        self.read = vec![(self.config.clone(), version(&self.config))];
-        let config = read_config(&self.config)?;
+        self.reader = Reader::default();
+        self.plan()
+    }
+
+    /// The plan that was last in force with this `state_dir`. Its keys are read anew, since no copy of them is kept.
+    pub fn last_good(&self, state_dir: &Path) -> Option<Result<Plan>> {
+        Some(
+            Self { reader: Reader::last_good(state_dir)?, ..Self::new(self.config.clone()) }.plan(),
+        )
+    }
+
+    fn plan(&mut self) -> Result<Plan> {
+        let config = self.reader.config(&self.config)?;
         // Placeholders: each sandbox's own folder and HOME replace them once it has started.
         let (cwd, env) = (Path::new("/"), [(OsString::from("HOME"), OsString::from("/root"))]);
         let mut apis: Vec<_> =
             config.apis.iter().map(|it| (self.config.clone(), it.clone())).collect();
         let mut read = |selector: &Selector, path: &PathBuf| {
-            self.read.push((path.clone(), version(path)));
             let name = path.to_string_lossy();
-            let mut bytes_of = |path: &Path| {
-                self.read.push((path.to_owned(), version(path)));
-                open_regular(path).and_then(contents)
-            };
-            let bytes = File::open(path)
-                .and_then(contents)
-                .with_context(|| format!("can't read the policy {name}"))?;
+            let bytes = self.reader.bytes(path, || File::open(path).and_then(contents));
+            let bytes = bytes.with_context(|| format!("can't read the policy {name}"))?;
+            let mut bytes_of =
+                |path: &Path| self.reader.bytes(path, || open_regular(path).and_then(contents));
             let source = policy::source_with_includes(&name, &bytes, cwd, &env, &mut bytes_of)?;
             let policy = Policy::parse(&source, sandwatch_harness::SPECS)?;
             ensure!(
@@ -129,6 +106,7 @@ impl Files {
             .map(|it| it.policy.as_ref().map(|path| read(it, path)).transpose());
         let policies = policies.collect::<Result<_>>()?;
         let network = (!apis.is_empty()).then(|| Network::of(&env::vars_os().collect::<Vec<_>>()));
+        Deliveries::check(&config.sinks)?;
         Ok(Plan { policies, keys: self.read_keys(&apis)?, network, config })
     }
 
@@ -143,7 +121,7 @@ impl Files {
                 api.url
             );
             let Some(path) = &api.key_file else { continue };
-            self.read.push((path.clone(), version(path)));
+            self.reader.watch(path);
             let bytes = open_regular(path).and_then(contents);
             keys.add_file(
                 path,
@@ -155,27 +133,8 @@ impl Files {
 
     /// True only once a change has been stable for two polls, since a half-written policy may be valid.
     pub fn have_changed(&mut self) -> bool {
-        let now: Vec<_> = self.read.iter().map(|(path, _)| version(path)).collect();
-        let is_new = self.read.iter().map(|(_, version)| version).ne(&now);
+        let now: Vec<_> = self.reader.opened.iter().map(|(path, _)| version(path)).collect();
+        let is_new = self.reader.opened.iter().map(|(_, version)| version).ne(&now);
         std::mem::replace(&mut self.seen, now) == self.seen && is_new
     }
-}
-
-/// The files for events and for alerts.
-pub fn open_outputs(config: &Config) -> Result<[Option<File>; 2]> {
-    let open = |path: &PathBuf| {
-        let folder = path.parent().map_or(Ok(()), fs::create_dir_all);
-        // A pipe that nothing reads must not hang the daemon.
-        let flags = libc::O_NONBLOCK;
-        let file = folder.and_then(|()| {
-            File::options().append(true).create(true).mode(0o600).custom_flags(flags).open(path)
-        });
-        let file = file.with_context(|| format!("can't write to {}", path.display()))?;
-        rustix::fs::fcntl_setfl(&file, rustix::fs::OFlags::APPEND)?;
-        anyhow::Ok(file)
-    };
-    Ok([
-        config.events.as_ref().map(open).transpose()?,
-        config.alerts.as_ref().map(open).transpose()?,
-    ])
 }

@@ -2,6 +2,8 @@
 
 mod files;
 mod host;
+mod outputs;
+pub(super) mod reader;
 
 use std::{
     env,
@@ -15,11 +17,11 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use files::Files;
-pub(super) use files::read_config;
 use host::Lock;
+use outputs::OutputFiles;
+use reader::Reader;
 use rustix::process::Signal;
 use sandwatch_core::config::Config;
-use sandwatch_export::Deliveries;
 use sandwatch_history::store::Store;
 use sandwatch_linux::{
     kernel::pins,
@@ -30,8 +32,9 @@ use sandwatch_linux::{
     },
 };
 use sandwatch_runtime::{
-    control::{self, remote},
-    pipeline::{Daemon, Outputs, Plan, ReloadRequest, Wake},
+    control::{self, hook_log, remote},
+    pipeline::{Daemon, Host, Outputs, Plan, ReloadRequest, Wake},
+    state_file::StateFile,
 };
 
 use super::timer::Timer;
@@ -53,29 +56,40 @@ pub struct Args {
 
 pub fn main(args: &Args) -> Result<ExitCode> {
     if args.release {
-        let state_dir = files::state_dir(&args.config)?;
+        let state_dir = reader::state_dir(&args.config)?;
         ensure!(privileges::is_root(), "releasing takes root: use sudo");
         let name = control::daemon_name(&state_dir);
         let lock = Lock::take(&name, &state_dir)?;
         let outcome =
             if pins::release(&name)? { "released the sandboxes of" } else { "nothing is held for" };
+        StateFile::stops(&state_dir).remove()?;
+        StateFile::last_good_config(&state_dir).remove()?;
+        hook_log::take(&name);
         lock.remove();
         let _ = writeln!(io::stdout(), "{outcome} the state_dir {}", state_dir.display());
         return Ok(ExitCode::SUCCESS);
     }
     let mut files = Files::new(args.config.clone());
-    let plan = files.read()?;
-    Deliveries::check(&plan.config.sinks)?;
-    if args.check {
-        plan.config.calls.as_ref().map(remote::check).transpose()?;
-        let _ = writeln!(io::stdout(), "{} is valid", args.config.display());
-    } else {
-        serve(files, &plan)?;
+    match files.read() {
+        plan if args.check => {
+            plan?.config.calls.as_ref().map(remote::check).transpose()?;
+            let _ = writeln!(io::stdout(), "{} is valid", args.config.display());
+        }
+        Ok(plan) => serve(files, &plan, None)?,
+        Err(refusal) => {
+            let state_dir = reader::state_dir(&args.config).ok().filter(|_| privileges::is_root());
+            let Some(Ok(plan)) = state_dir.and_then(|it| files.last_good(&it)) else {
+                return Err(refusal);
+            };
+            tracing::error!("the config is refused, so the last good one is used: {refusal:#}");
+            serve(files, &plan, Some(&refusal))?;
+        }
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn serve(files: Files, plan: &Plan) -> Result<()> {
+/// `refusal` says why the plan is the last good one, and not that of the present files.
+fn serve(files: Files, plan: &Plan, refusal: Option<&anyhow::Error>) -> Result<()> {
     let config = &plan.config;
     ensure!(privileges::is_root(), "the daemon needs root: use sudo, or its systemd unit");
     let (hierarchy, own) = host::cgroups()?;
@@ -92,18 +106,25 @@ fn serve(files: Files, plan: &Plan) -> Result<()> {
             .with_context(|| format!("listen = \"{address}\": can't listen there"))
     });
     let listen = listen.transpose()?;
-    let [events, alerts] = files::open_outputs(config)?;
+    let mut output_files = OutputFiles::of(config);
+    let [events, alerts] = output_files.open()?;
     let store = Store::open(&config.state_dir, None, config.retention)?;
     let named =
         config.node.clone().or_else(|| env::var("NODE_NAME").ok().filter(|it| !it.is_empty()));
     let node = named.unwrap_or_else(host_name);
     let outputs =
         Outputs { events, alerts, listen, store: Some(store.clone()), ..Outputs::default() };
-    let mut daemon = Daemon::start(plan, hierarchy, own, node.into(), outputs)?;
+    let earlier =
+        Reader::last_good(&config.state_dir).and_then(|mut it| it.config(&files.config).ok());
+    let (host, earlier) = (Host { hierarchy, own, node: node.into() }, earlier.unwrap_or_default());
+    let mut daemon = Daemon::start(plan, host, outputs, earlier.sandboxes, refusal)?;
+    if refusal.is_none() {
+        files.reader.save(&config.state_dir);
+    }
     tracing::info!("ready, with {} sandboxes", daemon.sandbox_count());
     host::notify("READY=1");
 
-    let ended = run_until_stopped(&mut daemon, files, config, &signals);
+    let ended = run_until_stopped(&mut daemon, files, output_files, config, &signals);
     host::notify("STOPPING=1");
     daemon.finish();
     store.finish().unwrap_or_else(|error| tracing::warn!("{error:#}"));
@@ -114,6 +135,7 @@ fn serve(files: Files, plan: &Plan) -> Result<()> {
 fn run_until_stopped(
     daemon: &mut Daemon,
     mut files: Files,
+    mut output_files: OutputFiles,
     first: &Config,
     signals: &SignalFd,
 ) -> Result<()> {
@@ -129,13 +151,18 @@ fn run_until_stopped(
             },
             Wake::Ready(_) => {
                 timer.clear();
+                if output_files.have_moved() {
+                    let opened = output_files.open().map(|it| daemon.set_files(it));
+                    opened.unwrap_or_else(|error| tracing::warn!("{error:#}"));
+                }
                 if !files.have_changed() {
                     continue;
                 }
                 None
             }
         };
-        let outcome = reload(daemon, &mut files, first, request.as_ref().map(ReloadRequest::by));
+        let by = request.as_ref().map(ReloadRequest::by);
+        let outcome = reload(daemon, &mut files, &mut output_files, first, by);
         match &outcome {
             Ok(_) => tracing::info!("reloaded the config and its policies"),
             Err(error) => {
@@ -151,10 +178,12 @@ fn run_until_stopped(
 fn reload(
     daemon: &mut Daemon,
     files: &mut Files,
+    output_files: &mut OutputFiles,
     first: &Config,
     by: Option<String>,
 ) -> Result<Vec<String>> {
     let fixed = |it: &Config| (it.state_dir.clone(), it.listen.clone(), it.node.clone());
+    let mut next_files = OutputFiles::of(first);
     let next = files.read().and_then(|plan| {
         ensure!(
             fixed(&plan.config) == fixed(first),
@@ -165,7 +194,11 @@ fn reload(
             "a change of `file_sensor` takes a restart"
         );
         ensure!(plan.config.calls == first.calls, "a change of [calls] takes a restart");
-        files::open_outputs(&plan.config).map(|outputs| (plan, outputs))
+        next_files = OutputFiles::of(&plan.config);
+        next_files.open().map(|outputs| (plan, outputs))
     });
-    daemon.reload(next, by)
+    let changes = daemon.reload(next, by)?;
+    *output_files = next_files;
+    files.reader.save(&first.state_dir);
+    Ok(changes)
 }

@@ -1,9 +1,11 @@
 //! The daemon's configuration. No I/O.
 
 mod calls;
+mod include;
 mod parse;
 mod pattern;
 pub mod retention;
+mod selection;
 mod selector;
 pub mod sink;
 #[cfg(test)]
@@ -12,10 +14,12 @@ mod tests;
 use std::path::PathBuf;
 
 pub use calls::{CallsConfig, TlsFiles};
+pub use include::Include;
 pub use parse::{MAX_BYTES, decode, parse};
 pub use pattern::Pattern;
 pub use retention::Retention;
-pub use selector::{Selector, executor};
+pub use selection::{Selection, select};
+pub use selector::{Fit, Selector, executor};
 pub use sink::SinkConfig;
 
 use crate::model::FileSensor;
@@ -32,6 +36,8 @@ pub struct Config {
     pub file_sensor: Option<FileSensor>,
     pub retention: Retention,
     pub calls: Option<CallsConfig>,
+    /// Where its fragments are. [`Self::add_fragment`] takes each.
+    pub includes: Vec<Include>,
     /// The first selector that matches wins.
     pub sandboxes: Vec<Selector>,
     pub sinks: Vec<SinkConfig>,

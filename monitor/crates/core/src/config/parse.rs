@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Config, calls, retention, selector, sink};
+use super::{Config, calls, include, retention, selector, sink};
 use crate::{
     model::{FileSensor, text::printable},
     policy::{
@@ -20,8 +20,9 @@ use crate::{
 pub const MAX_BYTES: usize = 1 << 20;
 
 /// The keys that are not tables come first, for [`FORMAT`].
-const KEYS: &[&str] = &[
+pub(super) const KEYS: &[&str] = &[
     "version",
+    "include",
     "state_dir",
     "listen",
     "node",
@@ -38,7 +39,7 @@ pub(super) const FORMAT: Format = Format {
     name: "config",
     max_bytes: MAX_BYTES,
     bare_meaning: "watch nothing",
-    top_keys: KEYS.split_at(7).0,
+    top_keys: KEYS.split_at(8).0,
 };
 
 /// A config file's bytes as text.
@@ -61,6 +62,7 @@ pub fn parse(file: &Path, text: &str) -> Result<Config> {
     for field in &document.root().fields()? {
         match field.key {
             "version" => {}
+            "include" => config.includes = include::parse_all(field, folder)?,
             "state_dir" => config.state_dir = path(field, folder)?,
             "listen" => config.listen = field.parse(listen)?,
             "node" => config.node = Some(field.parse(node)?),
@@ -69,8 +71,8 @@ pub fn parse(file: &Path, text: &str) -> Result<Config> {
             "file_sensor" => config.file_sensor = field.parse(FileSensor::chosen)?,
             "retention" => config.retention = retention::parse(field)?,
             "calls" => config.calls = Some(calls::parse(field, folder)?),
-            "sandboxes" => config.sandboxes = selector::parse_all(field, folder)?,
-            "sinks" => config.sinks = sink::parse_all(field, folder)?,
+            "sandboxes" => selector::add_all(&mut config.sandboxes, field, file)?,
+            "sinks" => sink::add_all(&mut config.sinks, field, folder)?,
             "apis" => config.apis = crate::policy::apis::entries(field, &BTreeMap::new())?,
             key if selector::KEYS.contains(&key) => {
                 return Err(field.misplaced("under [[sandboxes]]"));
@@ -83,13 +85,16 @@ pub fn parse(file: &Path, text: &str) -> Result<Config> {
             _ => return Err(field.unknown(KEYS)),
         }
     }
-    if let Some(selector) = config.sandboxes.iter().find(|it| it.posted_calls)
-        && config.calls.is_none()
-    {
-        let problem = "`posted_calls` needs a [calls] table";
-        return Err(PolicyError::new(&name, Some(selector.line), problem));
-    }
+    check_posted_calls(&config)?;
     Ok(config)
+}
+
+pub(super) fn check_posted_calls(config: &Config) -> Result<()> {
+    let posting = config.sandboxes.iter().find(|it| it.posted_calls && config.calls.is_none());
+    posting.map_or(Ok(()), |it| {
+        let problem = "`posted_calls` needs a [calls] table";
+        Err(PolicyError::new(&it.file.to_string_lossy(), Some(it.line), problem))
+    })
 }
 
 /// Refuses text that is empty, or that holds something which can't be seen.

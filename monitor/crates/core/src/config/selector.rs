@@ -1,19 +1,21 @@
 //! A `[[sandboxes]]` table.
 
-use std::path::{Component, Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Component, Path, PathBuf},
+};
 
-use monitor_common::glob;
+use monitor_common::{glob, maps::MAX_SELECTORS};
 
 use super::{
     Pattern,
     parse::{path, plain_path, visible},
 };
 use crate::{
-    model::Workload,
+    model::{Identity, Metadata, Workload},
     policy::document::{Node, Result},
 };
 
-const MAX_SELECTORS: usize = 64;
 const MAX_ITEMS: usize = 64;
 
 pub(super) const KEYS: &[&str] = &[
@@ -22,6 +24,7 @@ pub(super) const KEYS: &[&str] = &[
     "image",
     "namespace",
     "pod",
+    "labels",
     "policy",
     "tool_logs",
     "host_tool_logs",
@@ -38,6 +41,7 @@ pub struct Selector {
     pub image: Option<Pattern>,
     pub namespace: Option<Pattern>,
     pub pod: Option<Pattern>,
+    pub labels: BTreeMap<String, Pattern>,
     pub policy: Option<PathBuf>,
     /// Paths inside the sandbox's own root.
     pub tool_logs: Vec<PathBuf>,
@@ -48,7 +52,18 @@ pub struct Selector {
     pub announces_calls: bool,
     pub probes: Vec<String>,
     pub executors: Vec<String>,
+    /// The config or the fragment that has it.
+    pub file: PathBuf,
     pub line: usize,
+}
+
+/// Whether a selector selects a cgroup.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fit {
+    Yes,
+    No,
+    /// All else matches, but the container's runtime has not given what this key needs.
+    Unknown(&'static str),
 }
 
 impl Selector {
@@ -57,24 +72,44 @@ impl Selector {
     }
 
     pub fn needs_identity(&self) -> bool {
-        self.names().iter().any(Option::is_some)
+        self.names().iter().any(Option::is_some) || !self.labels.is_empty()
     }
 
-    /// Every key that is given must match. A name that is not known matches nothing.
-    pub fn matches(&self, cgroup: &str, workload: &Workload) -> bool {
-        let Workload { container_id, container, image, pod, namespace } = workload;
-        let is = |pattern: &Pattern, name: &Option<String>| {
-            name.as_ref().is_some_and(|name| pattern.matches(name))
-        };
+    /// Its file and line, for a message.
+    pub fn place(&self) -> String {
+        format!("{}:{}", self.file.display(), self.line)
+    }
+
+    pub fn matches_cgroup(&self, cgroup: &str) -> bool {
         self.cgroup.as_ref().is_none_or(|pattern| glob::matches(pattern, cgroup))
+    }
+
+    /// Every key that is given must match. What is no container matches no key but `cgroup`.
+    pub fn fit(&self, cgroup: &str, identity: &Identity) -> Fit {
+        let Workload { container_id, container, image, pod, namespace } = &identity.workload;
+        let Metadata { labels, images } = &identity.metadata;
+        let is =
+            |pattern: &Pattern, name: Option<&String>| name.is_some_and(|it| pattern.matches(it));
+        let has_names = self.matches_cgroup(cgroup)
             && self.container.as_ref().is_none_or(|it| {
                 // An id must match in full, or `a*` would select one container in 16 by chance.
-                is(it, container) || container_id.as_deref() == Some(it.as_str())
+                is(it, container.as_ref()) || container_id.as_deref() == Some(it.as_str())
             })
-            && (self.image.as_ref())
-                .is_none_or(|it| image.as_ref().is_some_and(|image| it.matches_image(image)))
-            && self.namespace.as_ref().is_none_or(|it| is(it, namespace))
-            && self.pod.as_ref().is_none_or(|it| is(it, pod))
+            && self.namespace.as_ref().is_none_or(|it| is(it, namespace.as_ref()))
+            && self.pod.as_ref().is_none_or(|it| is(it, pod.as_ref()));
+        let has_image = self.image.as_ref().is_none_or(|pattern| {
+            image.iter().chain(images.iter().flatten()).any(|it| pattern.matches_image(it))
+        });
+        let has_labels = (self.labels.iter())
+            .all(|(key, pattern)| is(pattern, labels.as_ref().and_then(|it| it.get(key))));
+        match (has_image, has_labels) {
+            (true, true) if has_names => Fit::Yes,
+            _ if !has_names || container_id.is_none() => Fit::No,
+            (false, _) if images.is_some() => Fit::No,
+            (_, false) if labels.is_some() => Fit::No,
+            (false, _) => Fit::Unknown("image"),
+            _ => Fit::Unknown("labels"),
+        }
     }
 
     fn names(&self) -> [Option<&Pattern>; 4] {
@@ -86,30 +121,42 @@ impl Selector {
         let covers_cgroup = self.cgroup.as_ref().is_none_or(|pattern| {
             later.cgroup.as_ref().is_some_and(|later| glob::matches(pattern, later))
         });
+        let covers = |pattern: &Pattern, later: Option<&Pattern>| {
+            later.is_some_and(|later| pattern.matches(later.as_str()))
+        };
         covers_cgroup
-            && self.names().iter().zip(later.names()).all(|(pattern, later)| {
-                pattern.is_none_or(|it| later.is_some_and(|later| it.matches(later.as_str())))
-            })
+            && (self.names().iter().zip(later.names()))
+                .all(|(pattern, later)| pattern.is_none_or(|it| covers(it, later)))
+            && self.labels.iter().all(|(key, pattern)| covers(pattern, later.labels.get(key)))
     }
 }
 
-pub(super) fn parse_all(list: &Node, folder: &Path) -> Result<Vec<Selector>> {
-    let mut selectors: Vec<Selector> = Vec::new();
-    for table in &list.at_most(MAX_SELECTORS, "; join some with `*`")?.items()? {
-        let selector = parse(table, folder)?;
-        if let Some(earlier) = selectors.iter().find(|earlier| earlier.hides(&selector)) {
+pub(super) fn add_all(selectors: &mut Vec<Selector>, list: &Node, file: &Path) -> Result<()> {
+    for table in &list.items()? {
+        if selectors.len() >= MAX_SELECTORS as usize {
             return Err(table.error(format!(
-                "this selects nothing, since the table at line {} matches first; put the narrower one first",
-                earlier.line
+                "a config has at most {MAX_SELECTORS} [[sandboxes]] tables; join some with `*`"
+            )));
+        }
+        let selector = parse(table, file)?;
+        if let Some(earlier) = selectors.iter().find(|earlier| earlier.hides(&selector)) {
+            let place = if earlier.file == file {
+                format!("line {}", earlier.line)
+            } else {
+                earlier.place()
+            };
+            return Err(table.error(format!(
+                "this selects nothing, since the table at {place} matches first; put the narrower one first"
             )));
         }
         selectors.push(selector);
     }
-    Ok(selectors)
+    Ok(())
 }
 
-fn parse(table: &Node, folder: &Path) -> Result<Selector> {
-    let mut selector = Selector { line: table.line(), ..Selector::default() };
+fn parse(table: &Node, file: &Path) -> Result<Selector> {
+    let folder = file.parent().unwrap_or(Path::new(""));
+    let mut selector = Selector { file: file.into(), line: table.line(), ..Selector::default() };
     for field in table.fields()? {
         match field.key {
             "cgroup" => selector.cgroup = Some(field.parse(cgroup)?),
@@ -117,6 +164,7 @@ fn parse(table: &Node, folder: &Path) -> Result<Selector> {
             "image" => selector.image = Some(field.parse(Pattern::parse)?),
             "namespace" => selector.namespace = Some(field.parse(kubernetes_name)?),
             "pod" => selector.pod = Some(field.parse(kubernetes_name)?),
+            "labels" => selector.labels = labels(&field)?,
             "policy" => selector.policy = Some(path(&field, folder)?),
             "tool_logs" => selector.tool_logs = list(&field, tool_log)?,
             "host_tool_logs" => {
@@ -130,13 +178,32 @@ fn parse(table: &Node, folder: &Path) -> Result<Selector> {
             _ => return Err(field.unknown(KEYS)),
         }
     }
-    if selector.cgroup.is_none() && selector.names().into_iter().flatten().all(Pattern::matches_all)
+    if selector.cgroup.is_none()
+        && selector.labels.is_empty()
+        && selector.names().into_iter().flatten().all(Pattern::matches_all)
     {
         return Err(table.error(
-            "this would select everything; narrow it with `cgroup`, `container`, `image`, `namespace` or `pod`",
+            "this would select everything; narrow it with `cgroup`, `container`, `image`, `namespace`, `pod` or `labels`",
         ));
     }
     Ok(selector)
+}
+
+fn labels(table: &Node) -> Result<BTreeMap<String, Pattern>> {
+    let label = |field: &Node| {
+        if field.value.is_table() {
+            return Err(field.error("put a label's name in quotes if it has a dot"));
+        }
+        if visible(field.key).is_err() || field.key.contains('*') {
+            return Err(field.error("a label's name is exact, with no `*` and no space round it"));
+        }
+        Ok((field.key.to_owned(), field.parse(Pattern::parse)?))
+    };
+    let labels: BTreeMap<_, _> = table.fields()?.iter().map(label).collect::<Result<_>>()?;
+    if labels.is_empty() {
+        return Err(table.error("`labels` is empty; name a label, or remove it"));
+    }
+    Ok(labels)
 }
 
 type Checked<T> = Result<T, &'static str>;

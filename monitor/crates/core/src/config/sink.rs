@@ -8,7 +8,7 @@ use std::{
 use http::Uri;
 
 use crate::{
-    model::Severity,
+    model::{Detail, Severity},
     policy::document::{Node, Result},
 };
 
@@ -18,6 +18,7 @@ const KEYS: &[&str] = &[
     "urls",
     "url_file",
     "min_severity",
+    "events",
     "bearer_token_file",
     "headers_file",
     "proxy",
@@ -34,6 +35,8 @@ pub struct SinkConfig {
     pub name: String,
     pub addresses: Vec<Address>,
     pub min_severity: Severity,
+    /// The kinds of events that it takes beside alerts.
+    pub events: Vec<&'static str>,
     pub bearer_token_file: Option<PathBuf>,
     pub headers_file: Option<PathBuf>,
     pub proxy: Proxy,
@@ -46,6 +49,7 @@ pub enum Kind {
     Webhook,
     Slack,
     Ocsf,
+    Otlp,
 }
 
 const KINDS: &[(&str, Kind)] = &[
@@ -53,6 +57,7 @@ const KINDS: &[(&str, Kind)] = &[
     ("webhook", Kind::Webhook),
     ("slack", Kind::Slack),
     ("ocsf", Kind::Ocsf),
+    ("otlp", Kind::Otlp),
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -97,9 +102,11 @@ impl fmt::Debug for Url {
     }
 }
 
-pub(crate) fn parse_all(list: &Node, folder: &Path) -> Result<Vec<SinkConfig>> {
-    let mut sinks: Vec<SinkConfig> = Vec::new();
-    for table in list.at_most(MAX_SINKS, "")?.items()? {
+pub(super) fn add_all(sinks: &mut Vec<SinkConfig>, list: &Node, folder: &Path) -> Result<()> {
+    for table in list.items()? {
+        if sinks.len() >= MAX_SINKS {
+            return Err(table.error(format!("`sinks` has at most {MAX_SINKS} entries")));
+        }
         let sink = parse(&table, folder)?;
         if sinks.iter().any(|other| other.name == sink.name) {
             let name = sink.name;
@@ -107,7 +114,7 @@ pub(crate) fn parse_all(list: &Node, folder: &Path) -> Result<Vec<SinkConfig>> {
         }
         sinks.push(sink);
     }
-    Ok(sinks)
+    Ok(())
 }
 
 /// Parses one table. Relative paths are in `folder`.
@@ -131,6 +138,12 @@ fn parse(table: &Node, folder: &Path) -> Result<SinkConfig> {
         },
         min_severity: field("min_severity")
             .map_or(Ok(Severity::Warning), |field| field.choice(&severities))?,
+        events: match field("events") {
+            Some(list) if kind.choice(KINDS)? != Kind::Otlp => {
+                return Err(list.error("only a sink of `kind = \"otlp\"` takes `events`"));
+            }
+            _ => keys.read("events", event_kinds)?,
+        },
         bearer_token_file: file("bearer_token_file")?,
         headers_file: file("headers_file")?,
         proxy: match field("proxy") {
@@ -140,6 +153,11 @@ fn parse(table: &Node, folder: &Path) -> Result<SinkConfig> {
         },
         ca_file: file("ca_file")?,
     })
+}
+
+fn event_kinds(list: &Node) -> Result<Vec<&'static str>> {
+    let kinds: Vec<_> = Detail::KINDS.iter().map(|it| (*it, *it)).collect();
+    list.items()?.iter().map(|it| it.choice(&kinds)).collect()
 }
 
 fn name(text: &str) -> Result<String, &'static str> {
@@ -184,11 +202,9 @@ fn urls(list: &Node) -> Result<Vec<Address>> {
 #[cfg(test)]
 pub(crate) mod tests {
     use super::*;
-    use crate::config::parse::FORMAT;
 
     fn sinks(text: &str) -> Result<Vec<SinkConfig>> {
-        let document = FORMAT.open("c.toml", text)?;
-        parse_all(&document.root().fields()?[0], Path::new("/etc/sw"))
+        Ok(crate::config::parse(Path::new("/etc/sw/c.toml"), text)?.sinks)
     }
 
     #[test]
@@ -210,6 +226,7 @@ pub(crate) mod tests {
             ("url = 'https://example.com/SECRET'", "did you mean `urls`?"),
             ("url_file = 'https://example.com/SECRET'", "names a file, not a URL"),
             ("url_file = 'a'\nproxy = 'socks5://u:SECRET@example.com'", "c.toml:4: `sinks.proxy`"),
+            ("url_file = 'a'\nevents = ['exec']", "c.toml:4: only a sink of"),
             ("url_file = 'a'\nmin_severity = 'warn'", "c.toml:4: \"warn\""),
             ("url_file = 'a'\n[[sinks]]\nkind = 'slack'\nurl_file = 'b'", "c.toml:4: two sinks"),
         ] {

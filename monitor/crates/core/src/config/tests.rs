@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use super::*;
-use crate::model::Workload;
+use crate::model::{Identity, Metadata, Workload};
 
 const FILE: &str = "/etc/sw/config.toml";
 
@@ -44,6 +44,7 @@ fn every_key_is_read_however_the_file_was_saved() {
         policy: Some("/etc/sw/p.toml".into()),
         tool_logs: vec!["/logs".into()],
         probes: vec!["cat /ready".into()],
+        file: FILE.into(),
         line: 8,
         ..Selector::default()
     };
@@ -87,6 +88,11 @@ fn a_selector_of_nothing_or_everything_is_refused() {
         ("container = 'my agent'", 2, "without spaces"),
         ("namespace = 'Agents'", 2, "nothing"),
         ("pod = 'agents/one'", 2, "nothing"),
+        ("labels = {}", 2, "empty"),
+        ("labels = { example.com = 'a' }", 2, "in quotes if it has a dot"),
+        ("labels = { 'a*' = 'a' }", 2, "exact"),
+        ("labels = { a = true }", 2, "text in quotes"),
+        ("labels.a = '*'\n[[sandboxes]]\nlabels = { a = 'b', c = 'd' }", 3, "line 1 matches first"),
         ("cgroup = '/a/*'\n[[sandboxes]]\ncgroup = '/a/b-*'", 3, "line 1 matches first"),
         ("namespace = 'a'\n[[sandboxes]]\nnamespace = 'a'\npod = 'b'", 3, "line 1 matches first"),
     ] {
@@ -99,9 +105,8 @@ fn a_selector_of_nothing_or_everything_is_refused() {
 #[test]
 fn sizes_and_encodings_are_bounded() {
     let file = Path::new(FILE);
-    let tables: Vec<_> = (0..65).map(|n| format!("[[sandboxes]]\ncgroup = '/a/{n}'\n")).collect();
-    assert_eq!(read(&tables[..64].concat()).sandboxes.len(), 64);
-    refused(&tables.concat(), 129, "at most 64");
+    let tables: Vec<_> = (0..4097).map(|n| format!("[[sandboxes]]\ncgroup = '/a/{n}'\n")).collect();
+    refused(&tables.concat(), 8193, "at most 4096");
     refused(&format!("[[sandboxes]]\ncgroup = '/{}'", "a".repeat(255)), 2, "under 256");
     assert!(parse(file, &"#".repeat(MAX_BYTES + 1)).unwrap_err().problem.contains("1 MiB"));
     assert!(parse(file, "# soon\n").unwrap_err().problem.contains("empty"));
@@ -129,8 +134,53 @@ fn every_key_of_a_selector_must_match() {
         ("container = 'a*'", false),
         ("container = 'coder'\nimage = '*'", false),
     ] {
-        assert_eq!(selector(keys).matches("/k/1", &workload), expected, "{keys}");
+        let identity = Identity { workload: workload.clone(), ..Identity::default() };
+        assert_eq!(selector(keys).fit("/k/1", &identity) == Fit::Yes, expected, "{keys}");
     }
+}
+
+#[test]
+fn what_a_runtime_has_not_told_is_unknown_and_not_absent() {
+    let workload = Workload { container_id: Some("c".into()), ..Workload::default() };
+    let untold = Identity { workload, ..Identity::default() };
+    let labels = Some([("app".into(), "coder".into())].into());
+    let metadata = Metadata { labels, images: Some(vec!["agent:1".into()]) };
+    let told = Identity { metadata, ..untold.clone() };
+    for (keys, if_told, if_untold) in [
+        ("labels = { app = 'cod*' }", Fit::Yes, Fit::Unknown("labels")),
+        ("labels = { app = 'coder', team = '*' }", Fit::No, Fit::Unknown("labels")),
+        ("image = 'agent'", Fit::Yes, Fit::Unknown("image")),
+        ("image = 'other'", Fit::No, Fit::Unknown("image")),
+        ("image = 'agent'\npod = 'a'", Fit::No, Fit::No),
+    ] {
+        let fits = [&told, &untold, &Identity::default()].map(|it| selector(keys).fit("/k", it));
+        assert_eq!(fits, [if_told, if_untold, Fit::No], "{keys}");
+    }
+}
+
+#[test]
+fn a_fragment_adds_tables_after_the_configs_own_and_nothing_else() {
+    let mut config = read("include = ['conf.d/*.toml']\n[[sandboxes]]\nnamespace = 'a'");
+    let include = config.includes[0].clone();
+    assert_eq!((include.folder.to_str(), include.file()), (Some("/etc/sw/conf.d"), None));
+    assert_eq!(
+        ["a.toml", ".a.toml", "a.toml~"].map(|it| include.matches(it)),
+        [true, false, false]
+    );
+    let mut add = |text| config.add_fragment(Path::new("/etc/sw/conf.d/b.toml"), text);
+    add("[[sandboxes]]\r\nnamespace = 'b'\r\npolicy = 'p'").unwrap();
+    for (text, cause) in [
+        ("[[sandboxes]]\nnamespace = 'a'\npod = 'b'", "/etc/sw/config.toml:2 matches first"),
+        ("listen = 'off'", "b.toml:1: `listen` belongs in the main config"),
+        ("include = []", "belongs in the main config"),
+        ("[[sandboxes]]\npod = 'c'\nposted_calls = true", "b.toml:1: `posted_calls` needs"),
+    ] {
+        let error = add(text).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+    assert_eq!(config.sandboxes[1].policy, Some("/etc/sw/conf.d/p".into()));
+    refused("include = ['*/a.toml']", 1, "in the file's name");
+    refused("include = ['conf.d/']", 1, "conf.d/*.toml");
 }
 
 #[test]

@@ -140,6 +140,8 @@ impl Engine {
         {
             lineage.unjudged.get_or_insert_with(|| event.clone());
         }
+        // Marked only now, so that no rule spares what merely poses as a runtime.
+        event.plumbing |= held.is_runtime && event.origin == Some(Origin::Infrastructure);
         let is_exit = matches!(event.detail, Detail::Exit(_));
         let keys = self.keys.revealed_by(&event);
         let holder = (!keys.is_empty()).then(|| event.clone());

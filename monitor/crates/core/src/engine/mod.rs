@@ -161,12 +161,19 @@ impl Engine {
             Input::Workload(workload) => {
                 self.sandbox.workload = Arc::new(workload);
                 self.alerts.set_workload(&self.sandbox.workload);
+                self.source.setting.is_in_pod = self.sandbox.workload.pod.is_some();
             }
             Input::Folders(folders) => self.places.learn(&folders),
             Input::UsualHosts(hosts) => self.source.usual_hosts = hosts,
             Input::Unprotected { time, reason } => {
                 self.source.is_unprotected = true;
                 self.raise(vec![rules::unprotected(time, &reason)], out);
+            }
+            Input::Privileged { time, reason } => {
+                self.raise(vec![rules::unprotected(time, &reason)], out);
+            }
+            Input::Unpoliced { time, duration, has_gone } => {
+                self.raise(vec![rules::unpoliced(time, duration, has_gone)], out);
             }
             Input::Action { time, action, by, error } => {
                 self.emit_action(time, action, by, error, out);

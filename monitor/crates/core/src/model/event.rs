@@ -70,7 +70,7 @@ pub struct Event {
     pub count: Option<u64>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub truncated: bool,
-    /// The harness's wrapper or sandbox did this on the way to running the call's command.
+    /// The harness's wrapper or sandbox, or the container's runtime, did this on the way to running a command.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub plumbing: bool,
     /// Present for what a tool runs, changes or reaches, and for its reads of secrets.

@@ -50,6 +50,18 @@ pub enum Input {
         time: Time,
         reason: String,
     },
+    /// The sandbox is watched and policed, but has the means to get round that. The reason completes "because".
+    Privileged {
+        time: Time,
+        reason: String,
+    },
+    /// The sandbox's policy came late, and it ran without one for this long up to `time`. If it has gone, it ran for
+    /// only some of that.
+    Unpoliced {
+        time: Time,
+        duration: std::time::Duration,
+        has_gone: bool,
+    },
     /// Something was done to the sandbox, or failed to be.
     Action {
         time: Time,

@@ -18,6 +18,7 @@ mod limit;
 mod observation;
 pub mod path;
 mod permit;
+mod privileges;
 pub mod program;
 mod revert;
 mod role;
@@ -51,10 +52,11 @@ pub use observation::{DeferredCall, Hints, Housekeeping, Observation, Seen};
 pub use permit::{
     ApprovalState, Decided, Decision, HoldRequest, Note, Permission, Scope, ToolVerdict, gains,
 };
+pub use privileges::Privileges;
 pub use revert::Revert;
 pub use role::Role;
 pub use rule::Rule;
-pub use sandbox::{Action, Folders, Identity, SandboxInfo, Workload};
+pub use sandbox::{Action, ContainerdRecord, Folders, Identity, Metadata, SandboxInfo, Workload};
 pub use sensed::{Actor, Reading};
 pub use shared::{Inheritance, SharedFile, SharedState, Suspicion};
 pub use time::Time;

@@ -64,6 +64,7 @@ rules! {
     RemoteShell = "remote_shell" ["T1059.004"],
     NestedAgent = "nested_agent" ["T1059"],
     UnusualHost = "unusual_host" ["T1071"],
+    ConfigRefused = "config_refused" [],
 }
 
 impl Rule {

@@ -1,6 +1,6 @@
 //! What a sandbox is, and what can be done to one.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -101,6 +101,31 @@ pub struct Identity {
     pub workload: Workload,
     /// What it runs in, if the host's kernel can't see into that.
     pub opaque: Option<String>,
+    #[serde(default)]
+    pub metadata: Metadata,
+    /// Where to ask for the metadata that its runtime's files lack.
+    #[serde(default)]
+    pub containerd: Option<ContainerdRecord>,
+}
+
+/// What selectors may need of a container beyond its [`Workload`]. None stands for unknown.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Metadata {
+    /// Under Kubernetes, its pod's.
+    pub labels: Option<BTreeMap<String, String>>,
+    /// Its image's names, beside the one in the workload.
+    pub images: Option<Vec<String>>,
+}
+
+/// A container in containerd's database.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ContainerdRecord {
+    /// containerd's state folder on the host.
+    pub state: PathBuf,
+    pub namespace: String,
+    pub id: String,
+    /// The id of its pod's pause container, which has the pod's labels.
+    pub pause: Option<String>,
 }
 
 named! {

@@ -4,7 +4,7 @@ pub mod proxy;
 pub mod roots;
 mod secrets;
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{borrow::Cow, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
 use sandwatch_core::{
@@ -18,7 +18,7 @@ use ureq::{
 };
 
 use super::{
-    kinds::{self, Format},
+    kinds::{self, Body, Format, otlp},
     queue::Outcome,
 };
 
@@ -43,11 +43,13 @@ pub struct Reply {
     pub outcome: Outcome,
     pub problem: Option<String>,
     pub retry_after: Option<Duration>,
+    /// How many records of an accepted request the receiver has thrown away.
+    pub rejected: u64,
 }
 
 impl Reply {
     pub fn failure(outcome: Outcome, problem: String) -> Self {
-        Self { outcome, problem: Some(problem), retry_after: None }
+        Self { outcome, problem: Some(problem), retry_after: None, rejected: 0 }
     }
 }
 
@@ -64,26 +66,36 @@ impl Client {
     }
 
     /// `key` is the idempotency key, the same in every retry of a message.
-    pub fn post(&mut self, route: &Route, key: Option<&str>, body: &str) -> Reply {
+    pub fn post(&mut self, route: &Route, key: Option<&str>, body: &Body) -> Reply {
+        let (content_type, bytes) = match body {
+            Body::Json(json) => ("application/json", Cow::from(json.to_string().into_bytes())),
+            Body::Otlp(bytes) => ("application/x-protobuf", Cow::from(bytes)),
+        };
         let mut attempt = || -> Result<_> {
             let uri = with_path(secrets::url(&route.address)?, route.format().path)?;
             let agent = match self.agent.take() {
                 Some((known, agent)) if known == uri => agent,
                 _ => agent(&route.sink, &uri)?,
             };
-            let mut request = Request::new(body);
+            let mut request = Request::new(&*bytes);
             (*request.method_mut(), *request.uri_mut()) = (ureq::http::Method::POST, uri.clone());
             let headers = request.headers_mut();
-            headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+            headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
             if let Some(key) = key.and_then(|key| HeaderValue::from_str(key).ok()) {
                 headers.insert("idempotency-key", key);
             }
             headers.extend(secrets::headers(&route.sink)?);
             let mut response = agent.run(request).map_err(|error| anyhow!(describe(&error)))?;
             // Only a reply that is read to its end leaves the connection fit for the next request.
-            let _ = response.body_mut().with_config().limit(MAX_REPLY_BYTES).read_to_vec();
+            let answer = response.body_mut().with_config().limit(MAX_REPLY_BYTES).read_to_vec();
             self.agent = Some((uri, agent));
-            Ok(classify(&response))
+            let answer = answer
+                .ok()
+                .filter(|_| matches!(body, Body::Otlp(_)) && response.status().is_success());
+            Ok(Reply {
+                rejected: answer.as_deref().map_or(0, otlp::rejected),
+                ..classify(&response)
+            })
         };
         attempt().unwrap_or_else(|error| Reply::failure(Outcome::Unavailable, format!("{error:#}")))
     }
@@ -117,7 +129,14 @@ pub fn with_path(uri: Uri, path: &str) -> Result<Uri> {
 fn classify<T>(response: &Response<T>) -> Reply {
     let status = response.status();
     let outcome = match status.as_u16() {
-        200..300 => return Reply { outcome: Outcome::Accepted, problem: None, retry_after: None },
+        200..300 => {
+            return Reply {
+                outcome: Outcome::Accepted,
+                problem: None,
+                retry_after: None,
+                rejected: 0,
+            };
+        }
         400 | 413 | 422 => Outcome::Invalid,
         408 | 425 | 429 | 502..=504 => Outcome::Unavailable,
         500.. => Outcome::Failed,
@@ -134,6 +153,7 @@ fn classify<T>(response: &Response<T>) -> Reply {
         outcome,
         problem: Some(format!("the receiver answered {status}{advice}")),
         retry_after: asked.and_then(retry_after),
+        rejected: 0,
     }
 }
 

@@ -30,8 +30,8 @@ pub enum Phase {
 }
 
 impl Lane {
-    pub fn new(route: Route, queue: Queue) -> Arc<Self> {
-        let state = State { route: Arc::new(route), queue, phase: Phase::Open };
+    pub fn new(route: Arc<Route>, queue: Queue) -> Arc<Self> {
+        let state = State { route, queue, phase: Phase::Open };
         Arc::new(Self { state: Mutex::new(state), changed: Condvar::new() })
     }
 

@@ -8,13 +8,14 @@ use prometheus::{
     proto::MetricFamily,
 };
 
-use super::{Lanes, lock, now, queue::Counters};
+use super::{Lanes, events::EventCounters, lock, now, queue::Counters};
 
 const STATUSES: [&str; 3] = ["ok", "error", "dropped"];
 
 #[derive(Clone)]
 pub struct Meters {
     deliveries: IntCounterVec,
+    events: IntCounterVec,
     length: IntGaugeVec,
     oldest: GaugeVec,
     lanes: Lanes,
@@ -26,10 +27,15 @@ impl Meters {
             "deliveries_total",
             "Alerts delivered (ok), requests that failed (error), and alerts given up (dropped).",
         );
+        let events = Opts::new(
+            "exported_events_total",
+            "Events that a sink has sent (ok) or lost (dropped).",
+        );
         let length = Opts::new("delivery_queue_length", "Alerts that wait, over a sink's URLs.");
         let oldest = Opts::new("delivery_oldest_seconds", "How long the oldest alert has waited.");
         Ok(Self {
             deliveries: IntCounterVec::new(deliveries, &["sink", "status"])?,
+            events: IntCounterVec::new(events, &["sink", "status"])?,
             length: IntGaugeVec::new(length, &["sink"])?,
             oldest: GaugeVec::new(oldest, &["sink"])?,
             lanes: Arc::clone(lanes),
@@ -42,16 +48,24 @@ impl Meters {
         Counters { ok, error, dropped }
     }
 
+    pub fn event_counters(&self, sink: &str) -> EventCounters {
+        let [ok, dropped] =
+            ["ok", "dropped"].map(|status| self.events.with_label_values(&[sink, status]));
+        EventCounters { ok, dropped }
+    }
+
     pub fn forget(&self, sink: &str) {
         for status in STATUSES {
             let _ = self.deliveries.remove_label_values(&[sink, status]);
+            let _ = self.events.remove_label_values(&[sink, status]);
         }
     }
 }
 
 impl Collector for Meters {
     fn desc(&self) -> Vec<&Desc> {
-        [self.deliveries.desc(), self.length.desc(), self.oldest.desc()].concat()
+        [self.deliveries.desc(), self.events.desc(), self.length.desc(), self.oldest.desc()]
+            .concat()
     }
 
     fn collect(&self) -> Vec<MetricFamily> {
@@ -67,6 +81,12 @@ impl Collector for Meters {
             let oldest = self.oldest.with_label_values(&[&id.sink]);
             oldest.set(oldest.get().max(age.as_secs_f64()));
         }
-        [self.deliveries.collect(), self.length.collect(), self.oldest.collect()].concat()
+        [
+            self.deliveries.collect(),
+            self.events.collect(),
+            self.length.collect(),
+            self.oldest.collect(),
+        ]
+        .concat()
     }
 }

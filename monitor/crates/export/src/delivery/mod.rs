@@ -1,6 +1,7 @@
-//! Sends alerts to outside services. Each URL has a queue and a thread of its own.
+//! Sends alerts, and any chosen events, to outside services. Each URL has a queue and a thread of its own.
 
 pub(crate) mod client;
+mod events;
 mod kinds;
 mod lane;
 mod metrics;
@@ -33,6 +34,7 @@ use sandwatch_history::store::{
 
 use self::{
     client::{Client, Route},
+    events::Exporter,
     lane::{Lane, Phase, State},
     metrics::Meters,
     queue::Queue,
@@ -50,6 +52,7 @@ struct DeliveryState {
     state_dir: Arc<Path>,
     meters: Meters,
     lanes: Lanes,
+    exporters: Mutex<BTreeMap<QueueId, Arc<Exporter>>>,
     announced: Mutex<RecentIds>,
 }
 
@@ -82,6 +85,7 @@ impl Deliveries {
             state_dir: path::absolute(state_dir).unwrap_or_else(|_| state_dir.into()).into(),
             meters: meters.clone(),
             lanes,
+            exporters: Mutex::default(),
             announced: Mutex::new(announced),
         }));
         deliveries.arrange(sinks, waiting)?;
@@ -104,7 +108,14 @@ impl Deliveries {
         for lane in lanes.values() {
             lane.change(|state| state.phase = Phase::LastTry);
         }
+        let exporters = mem::take(&mut *lock(&self.0.exporters));
+        for exporter in exporters.values() {
+            exporter.set_phase(Phase::LastTry);
+        }
         let deadline = Instant::now() + LAST_TRY;
+        for exporter in exporters.values() {
+            exporter.close_by(deadline);
+        }
         for lane in lanes.values() {
             lane.close_by(deadline);
         }
@@ -119,15 +130,16 @@ impl Deliveries {
             for (address, position) in sink.addresses.iter().zip(0..) {
                 let (sink, address) = (sink.clone(), address.clone());
                 let id = QueueId { sink: sink.name.clone(), position };
-                routes.insert(id, Route { sink, address, state_dir: state_dir.clone() });
+                routes.insert(id, Arc::new(Route { sink, address, state_dir: state_dir.clone() }));
             }
         }
+        self.arrange_exporters(&routes)?;
         for (id, lane) in lanes.extract_if(.., |id, _| !routes.contains_key(id)) {
             waiting.insert(id, lane.close());
         }
         for (id, route) in routes {
             if let Some(lane) = lanes.get(&id) {
-                lane.change(|state| state.route = Arc::new(route));
+                lane.change(|state| state.route = route);
                 continue;
             }
             let journal = Journal::new(store.clone(), id.clone());
@@ -154,6 +166,25 @@ impl Deliveries {
                 meters.forget(&id.sink);
             }
             Journal::new(store.clone(), id).rewrite(Vec::new());
+        }
+        Ok(())
+    }
+
+    fn arrange_exporters(&self, routes: &BTreeMap<QueueId, Arc<Route>>) -> Result<()> {
+        let mut exporters = lock(&self.0.exporters);
+        let takes_events =
+            |id: &QueueId| routes.get(id).is_some_and(|it| !it.sink.events.is_empty());
+        for (_, exporter) in exporters.extract_if(.., |id, _| !takes_events(id)) {
+            exporter.set_phase(Phase::LastTry);
+        }
+        for (id, route) in routes.iter().filter(|(id, _)| takes_events(id)) {
+            if let Some(exporter) = exporters.get(id) {
+                exporter.set_route(route.clone());
+                continue;
+            }
+            let exporter = Exporter::start(route.clone(), self.0.meters.event_counters(&id.sink))
+                .with_context(|| format!("can't start a thread for sink {}", id.sink))?;
+            exporters.insert(id.clone(), exporter);
         }
         Ok(())
     }
@@ -185,8 +216,11 @@ impl Deliveries {
 }
 
 impl Sink for Deliveries {
-    fn write(&mut self, _: &SandboxInfo, output: &Output) -> io::Result<()> {
+    fn write(&mut self, sandbox: &SandboxInfo, output: &Output) -> io::Result<()> {
         match output {
+            Output::Event(event) => {
+                lock(&self.0.exporters).values().try_for_each(|it| it.offer(sandbox, event))
+            }
             Output::Alert(alert) => self.enqueue(alert),
             _ => Ok(()),
         }
@@ -198,6 +232,7 @@ impl Drop for DeliveryState {
         for lane in lock(&self.lanes).values() {
             lane.close();
         }
+        lock(&self.exporters).values().for_each(|it| it.set_phase(Phase::Closed));
     }
 }
 

@@ -118,6 +118,11 @@ impl Queue {
         }
     }
 
+    /// For alerts that a receiver has accepted, and says that it did not keep.
+    pub fn count_dropped(&self, count: u64) {
+        self.counters.dropped.inc_by(count);
+    }
+
     fn remove(&mut self, key: &str) -> Option<Entry> {
         let entry = self.entries.remove(key)?;
         self.bytes -= entry.delivery.alert.len();

@@ -96,7 +96,7 @@ impl Worker {
             return Reply::failure(Outcome::Invalid, "a queued alert can't be read".into());
         };
         let key = (format.batch == 1).then(|| &*batch[0].key);
-        self.client.post(&self.route, key, &(format.body)(&notifications).to_string())
+        self.client.post(&self.route, key, &(format.body)(&notifications))
     }
 
     fn pace(&mut self, reply: &Reply, is_stuck: bool) {
@@ -112,8 +112,12 @@ impl Worker {
             return;
         }
         let gave_up = state.queue.settle(batch, reply.outcome, self.route.format(), now());
+        state.queue.count_dropped(reply.rejected);
         let name = state.queue.name();
         drop(state);
+        if reply.rejected > 0 {
+            tracing::warn!("{name}: the receiver threw away {} alerts", reply.rejected);
+        }
         match &reply.problem {
             Some(problem) if gave_up => {
                 tracing::warn!("{name}: {problem}; gave up on {}", batch[0].key);

@@ -79,6 +79,11 @@ impl Metrics {
         self.0.vitals.config_loaded(ok);
     }
 
+    /// Adds the time that a sandbox ran before its policy was in force.
+    pub fn count_unpoliced(&self, duration: Duration) {
+        self.0.totals.unpoliced_seconds_total.inc_by(duration.as_secs_f64());
+    }
+
     fn silence(&self, now: Instant) -> Duration {
         now.saturating_duration_since(lock(&self.0.heartbeat).unwrap_or(self.0.started))
     }

@@ -1,7 +1,7 @@
 //! Counters over all the node's sandboxes. They keep their values when a sandbox ends.
 
 use itertools::iproduct;
-use prometheus::{IntCounter, IntCounterVec, Registry, Result};
+use prometheus::{Counter, IntCounter, IntCounterVec, Registry, Result};
 use prometheus_metric_storage::MetricStorage;
 use sandwatch_core::model::{
     Action, ApprovalState, Detail, Event, Method, Origin, Output, Rule, Severity, Status, Verdict,
@@ -44,6 +44,8 @@ pub struct Totals {
     bad_log_lines_total: IntCounter,
     /// Failures to read a tool-call log.
     unreadable_logs_total: IntCounter,
+    /// Time that sandboxes ran, or may have, before their enforcing policy was in force.
+    pub unpoliced_seconds_total: Counter,
 }
 
 impl Totals {

@@ -9,8 +9,8 @@ use aya::{
 };
 use bytemuck::Zeroable;
 use monitor_common::maps::{
-    Counters, FORMAT, LOG_PATH_BYTES, LogKey, MAX_SELECTORS, Node, OTHER_SOCKETS_ARE_CLOSED,
-    Process, Sandbox, Selector, log, standing, tgid_of,
+    Counters, FORMAT, LOG_PATH_BYTES, LogKey, Node, OTHER_SOCKETS_ARE_CLOSED, Process,
+    SELECTOR_BANK, Sandbox, Selector, log, standing, tgid_of,
 };
 use rustix::rand::{GetRandomFlags, getrandom};
 
@@ -115,16 +115,21 @@ impl SandboxMaps {
     }
 
     /// Replaces, all at once, the patterns by which new cgroups become sandboxes.
-    pub fn set_selectors(&mut self, selectors: &[(&str, Sandbox)]) -> Result<()> {
-        let first = MAX_SELECTORS - self.node()?.selectors;
-        for (index, key) in (first..first + MAX_SELECTORS).enumerate() {
-            let Some((pattern, settings)) = selectors.get(index) else {
+    pub fn set_selectors(&mut self, selectors: &[(String, Sandbox)]) -> Result<()> {
+        let in_force = self.node()?.selectors;
+        let end = (in_force..u32::MAX).take_while(|key| self.selectors.get(*key).is_some()).last();
+        for key in self.selectors.keys() {
+            if end.is_none_or(|end| !(in_force..=end).contains(&key)) {
                 let _ = self.selectors.remove(key);
-                continue;
-            };
+            }
+        }
+        let first = if in_force < SELECTOR_BANK { SELECTOR_BANK } else { 0 };
+        for (key, (pattern, settings)) in (first..).zip(selectors) {
             let mut selector = Selector { settings: *settings, ..Selector::zeroed() };
             selector.pattern[..pattern.len()].copy_from_slice(pattern.as_bytes());
-            self.selectors.insert(key, selector, 0)?;
+            self.selectors.insert(key, selector, 0).context(
+                "the map of `cgroup` selectors is full. One that 0.1.0 pinned holds 64: reboot, or run `--release` once",
+            )?;
         }
         self.change_node(|node| node.selectors = first)
     }

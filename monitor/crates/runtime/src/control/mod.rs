@@ -2,6 +2,7 @@
 
 pub mod client;
 mod folder;
+pub mod hook_log;
 mod inbox;
 pub mod ingest;
 mod peer;
@@ -50,7 +51,7 @@ pub enum Request {
     /// A container is about to start, and waits for the answer.
     Container {
         cgroup: String,
-        identity: Identity,
+        identity: Box<Identity>,
     },
 }
 

@@ -180,7 +180,7 @@ impl EventLoop {
             Progress::CaughtUp if is_unsettled => BATCH_DELAY,
             Progress::CaughtUp => {
                 fds.extend([self.ring.as_fd()].into_iter().chain(notifier.fd()).map(watched));
-                let expects_start = self.fleet.as_ref().is_some_and(|it| it.expects_start);
+                let expects_start = self.fleet.as_ref().is_some_and(Fleet::expects_start);
                 if expects_start { BATCH_DELAY } else { self.next_tick.since(self.factory.now()) }
             }
         };
@@ -314,7 +314,10 @@ impl EventLoop {
         for (subject, reading, is_first) in readings {
             let key = subject.0.sandbox;
             match (reading, fleet.as_mut(), sandboxes.get_mut(key)) {
-                (Reading::CgroupMade(path), Some(fleet), _) => fleet.made(sandboxes, key, &path),
+                (Reading::CgroupMade(path), Some(fleet), _) => {
+                    let time = subject.time(&factory.clock.borrow());
+                    fleet.made(sandboxes, key, &path, time);
+                }
                 (Reading::CgroupGone { lost }, Some(fleet), _) => {
                     fleet.enrolment.gone(sandboxes, key, Some(lost));
                 }

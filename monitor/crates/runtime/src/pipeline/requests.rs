@@ -48,9 +48,13 @@ pub fn answer(
         (Request::List, _) => {
             return Ok(Response::Sandboxes(sandboxes.values().map(listed).collect()));
         }
-        (Request::Act { id, action }, _) => {
+        (Request::Act { id, action }, fleet) => {
             let sandbox = sandboxes.find_mut(|sandbox| sandbox.info().id == *id);
-            sandbox.context("the sandbox has gone")?.act(*action, asked.peer.by.clone())?;
+            let done = sandbox.context("the sandbox has gone")?.act(*action, asked.peer.by.clone());
+            if let Some(fleet) = fleet {
+                fleet.follow_actions(sandboxes);
+            }
+            done?;
         }
         (Request::Reload, _) => {}
         (Request::Allow { id, wanted, saves }, fleet) => {
@@ -85,7 +89,7 @@ pub fn answer(
             sandbox.step(Step::Answered { request, answer: reply.clone(), by });
         }
         (Request::Container { cgroup, identity }, Some(fleet)) => {
-            fleet.starting(sandboxes, cgroup, identity.clone())?;
+            fleet.starting(sandboxes, cgroup, (**identity).clone())?;
         }
         (Request::Container { .. }, None) => bail!("only a daemon watches containers"),
     }

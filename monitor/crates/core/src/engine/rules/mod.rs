@@ -39,7 +39,7 @@ pub use saved::SavedRules;
 use saved::Stateful;
 pub use secret_read::may_warn;
 use serde::{Deserialize, Serialize};
-pub use unprotected_sandbox::because as unprotected;
+pub use unprotected_sandbox::{because as unprotected, unpoliced};
 
 use super::{
     calls::CallCell,
@@ -201,6 +201,7 @@ pub struct Source {
 #[allow(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Setting {
     pub is_hosted: bool,
+    pub is_in_pod: bool,
     pub may_lack_calls: bool,
     pub has_outside_harness: bool,
     pub adopted: Option<Time>,
@@ -213,6 +214,7 @@ impl Source {
         let SandboxInfo { is_hosted, may_lack_calls, has_outside_harness, adopted, .. } = *sandbox;
         let setting = Setting {
             is_hosted,
+            is_in_pod: sandbox.workload.pod.is_some(),
             may_lack_calls,
             has_outside_harness,
             adopted,

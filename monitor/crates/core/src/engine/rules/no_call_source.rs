@@ -95,10 +95,13 @@ impl NoCallSource {
         } else {
             "any policy still applied"
         };
+        // An init container or a sidecar has the agent's selector, and ends with no sign of a harness.
+        let is_harmless = source.setting.is_in_pod && event.is_none();
         let time = event.as_ref().map_or(now, |event| event.time);
         let summary =
             format!("Processes ran but can't be tied to calls, because {cause}; {policy}.");
-        found.push(Finding { event, ..Finding::at(Rule::NoCallSource, time, KEY.into(), summary) });
+        let finding = Finding::at(Rule::NoCallSource, time, KEY.into(), summary);
+        found.push(Finding { event, ..finding }.harmless_if(is_harmless));
     }
 
     fn relent(&mut self, source: &Source) {

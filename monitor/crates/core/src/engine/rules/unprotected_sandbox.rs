@@ -1,5 +1,7 @@
 //! The sandbox can't be watched or policed.
 
+use std::time::Duration;
+
 use super::{Check, Finding, Scene, words};
 use crate::{
     engine::command::file_name,
@@ -47,4 +49,18 @@ pub fn because(time: Time, reason: &str) -> Finding {
         "The sandbox is unprotected, because {reason}; what runs in it may be neither seen nor blocked."
     );
     Finding::at(Rule::UnprotectedSandbox, time, reason, summary)
+}
+
+pub fn unpoliced(time: Time, duration: Duration, has_gone: bool) -> Finding {
+    let seconds = duration.as_secs_f64();
+    let what = if has_gone {
+        format!("came and went in the last {seconds:.2} s, before its policy was in force")
+    } else {
+        format!("ran for the last {seconds:.2} s with no policy in force")
+    };
+    let summary = format!(
+        "The sandbox {what}; what it did then was neither seen nor blocked. Start containers through \
+         sandwatch-runc or the OCI hook, which hold each until it is policed."
+    );
+    Finding::at(Rule::UnprotectedSandbox, time, "unpoliced".into(), summary)
 }

@@ -109,6 +109,16 @@ fn a_runtime_with_a_kernel_of_its_own_is_unprotected() {
 }
 
 #[test]
+fn a_container_that_ends_with_no_harness_pages_only_outside_a_pod() {
+    for (pod, severity) in [(Some("web".into()), Severity::Info), (None, Severity::Warning)] {
+        let mut session = Session::hosted(|it| it.may_lack_calls = false);
+        session.feed(Input::Workload(Workload { pod, ..Workload::default() }));
+        session.runc(0, 10, "/usr/bin/git clone").end();
+        assert_eq!(session.raised(), [(Rule::NoCallSource, severity)]);
+    }
+}
+
+#[test]
 fn each_new_alert_gets_its_response_unless_the_policy_audits() {
     let denied = |mode: &str, programs: u32| {
         let mut session = Session::launched();

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Format, Notification};
+use super::{Body, Format, Notification};
 
 const FIRES_FOR: Duration = Duration::from_hours(1);
 
 pub const FORMAT: Format = Format {
-    body: |notifications| notifications.iter().map(alert).collect(),
+    body: |notifications| Body::Json(notifications.iter().map(alert).collect()),
     batch: 64,
     path: "/api/v2/alerts",
     spacing: Duration::ZERO,

@@ -2,6 +2,7 @@
 
 mod alertmanager;
 mod ocsf;
+pub mod otlp;
 mod slack;
 mod webhook;
 
@@ -12,9 +13,15 @@ use serde_json::Value;
 
 use super::notification::Notification;
 
+pub enum Body {
+    Json(Value),
+    /// An `ExportLogsServiceRequest`.
+    Otlp(Vec<u8>),
+}
+
 pub struct Format {
     /// Builds a request's body from one to `batch` notifications.
-    pub body: fn(&[Notification]) -> Value,
+    pub body: fn(&[Notification]) -> Body,
     pub batch: usize,
     /// Added to the URL.
     pub path: &'static str,
@@ -25,7 +32,7 @@ pub struct Format {
 }
 
 impl Format {
-    const fn one_by_one(body: fn(&[Notification]) -> Value) -> Self {
+    const fn one_by_one(body: fn(&[Notification]) -> Body) -> Self {
         Self { body, batch: 1, path: "", spacing: Duration::ZERO, fires_for: None }
     }
 }
@@ -36,5 +43,6 @@ pub fn format(kind: Kind) -> &'static Format {
         Kind::Webhook => &webhook::FORMAT,
         Kind::Slack => &slack::FORMAT,
         Kind::Ocsf => &ocsf::FORMAT,
+        Kind::Otlp => &otlp::FORMAT,
     }
 }

@@ -3,9 +3,10 @@
 use sandwatch_core::model::Severity;
 use serde_json::{Value, json};
 
-use super::{Format, Notification};
+use super::{Body, Format, Notification};
 
-pub const FORMAT: Format = Format::one_by_one(|notifications| finding(&notifications[0]));
+pub const FORMAT: Format =
+    Format::one_by_one(|notifications| Body::Json(finding(&notifications[0])));
 
 fn finding(notification: &Notification) -> Value {
     let alert = &notification.alert;

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Format, Notification};
+use super::{Body, Format, Notification};
 
 /// Slack refuses a section of over 3000 characters.
 const MAX_BYTES: usize = 2900;
 
 pub const FORMAT: Format = Format {
     spacing: Duration::from_secs(1),
-    ..Format::one_by_one(|notifications| body(&notifications[0]))
+    ..Format::one_by_one(|notifications| Body::Json(body(&notifications[0])))
 };
 
 fn body(notification: &Notification) -> Value {

@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::{Format, Notification};
+use super::{Body, Format, Notification};
 
-pub const FORMAT: Format = Format::one_by_one(|notifications| body(&notifications[0]));
+pub const FORMAT: Format = Format::one_by_one(|notifications| Body::Json(body(&notifications[0])));
 
-fn body(notification: &Notification) -> Value {
+pub(super) fn body(notification: &Notification) -> Value {
     let mut body = json!(notification.alert);
     body["title"] = notification.title().into();
     body["show"] = notification.show.as_str().into();

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use sandwatch_core::model::{ContainerdRecord, Metadata};
+
 use super::{
     Files, Found, docker, names,
     oci::{self, Spec},
@@ -21,12 +23,17 @@ const STATE_FOLDERS: &[&str] = &[
 ];
 
 pub fn find(files: &Files, id: &str, cgroup: &str) -> Option<Found> {
-    STATE_FOLDERS.iter().find_map(|state| {
+    let namespaces = STATE_FOLDERS.iter().flat_map(|state| {
         let tasks = Path::new(state).join(TASKS);
-        files.list(&tasks).iter().find_map(|namespace| {
-            let bundle = tasks.join(namespace).join(id);
+        files.list(&tasks).into_iter().map(move |namespace| tasks.join(namespace))
+    });
+    { namespaces }.find_map(|namespace| {
+        // A person chooses a cgroup's name and a container's apart, so the id in the first is only a guess.
+        let others = if names::is_long_id(id) { Vec::new() } else { files.list(&namespace) };
+        let others = others.iter().map(String::as_str).filter(|it| !names::is_long_id(it));
+        [id].into_iter().chain(others.filter(|it| *it != id)).find_map(|id| {
+            let bundle = namespace.join(id);
             let spec = Spec::read(files, &bundle)?;
-            // A name that a person chose may be in several namespaces, or be any other cgroup's too.
             let path = spec.linux["cgroupsPath"].as_str().unwrap_or_default();
             let is_it = names::is_long_id(id)
                 || path == cgroup
@@ -51,7 +58,16 @@ fn describe(files: &Files, bundle: &Path, spec: &Spec, id: &str, cgroup: &str) -
     // A pod's containers share the shim of its pause container.
     let pause = spec.annotations.get("io.kubernetes.cri.sandbox-id").filter(|id| names::is_id(id));
     let runtime = runtime(files, bundle).or_else(|| runtime(files, &namespace.join(pause?)));
-    Some(oci::containerd(id, &spec.annotations, runtime))
+    let found = oci::containerd(id, &spec.annotations, runtime);
+    let record = ContainerdRecord {
+        state: namespace.ancestors().nth(2)?.into(),
+        namespace: namespace.file_name()?.to_str()?.into(),
+        id: id.into(),
+        pause: pause.cloned(),
+    };
+    let metadata =
+        Metadata { labels: None, images: found.workload.image.as_ref().map(|_| Vec::new()) };
+    Some(Found { metadata, containerd: Some(record), ..found })
 }
 
 /// The shim, or the program that the runc shim was told to use.

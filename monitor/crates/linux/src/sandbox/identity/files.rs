@@ -29,11 +29,20 @@ fn budget_of(uid: u32) -> Budget {
     lock(&BUDGETS).entry(uid).or_default().clone()
 }
 
+/// Our own root, and the host's as a container with the host's pid namespace sees it.
+const ROOTS: [&str; 2] = ["/", "/proc/1/root"];
+
+/// How this process reaches a runtime's socket, if there is one at that path of the host.
+pub fn on_host(socket: &Path) -> Option<PathBuf> {
+    let below = socket.strip_prefix("/").ok()?;
+    ROOTS.iter().map(|root| Path::new(root).join(below)).find(|it| it.exists())
+}
+
 impl Files {
     /// Our own root, and then the host's if that is another.
     pub fn roots() -> impl Iterator<Item = Self> {
         let id = |path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
-        ["/", "/proc/1/root"]
+        ROOTS
             .into_iter()
             .filter(move |root| *root == "/" || id(*root) != id("/"))
             .filter_map(|root| Self::under(Path::new(root)))

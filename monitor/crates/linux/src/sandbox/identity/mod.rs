@@ -1,26 +1,36 @@
-//! Which container a cgroup is, from the files that its runtime keeps. No runtime's socket is used.
+//! Which container a cgroup is, from the files that its runtime keeps. Only [`ask_containerd`] uses a socket.
 
 mod containerd;
+mod containerd_api;
 mod docker;
 mod files;
 mod names;
 mod oci;
+mod privileges;
 mod runc;
 mod storage;
 #[cfg(test)]
 mod tests;
 
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
+pub use containerd_api::ask_containerd;
 use files::Files;
 pub use names::pod_cgroup;
 pub use oci::State;
-use sandwatch_core::model::{Identity, Workload, text::printable};
+pub use privileges::privileges_of;
+use sandwatch_core::model::{ContainerdRecord, Identity, Metadata, Workload, text::printable};
 
 const MAX_NAME: usize = 512;
+/// An identity must fit in one request of the OCI hook's.
+const MAX_LABEL_BYTES: usize = 24 << 10;
+const MAX_IMAGE_NAMES: usize = 16;
 
+#[derive(Default)]
 struct Found {
     workload: Workload,
+    metadata: Metadata,
+    containerd: Option<ContainerdRecord>,
     /// A pause container only holds a pod's namespaces.
     is_pause: bool,
     /// Its runtime, if that has a kernel of its own.
@@ -36,6 +46,11 @@ pub fn identify(hierarchy: &Path, cgroup: &str) -> Option<Identity> {
 /// Whether the cgroup is named like a container's, so that [`identify`] is worth retrying for a few seconds.
 pub fn may_be_container(cgroup: &str) -> bool {
     names::container_id(cgroup).is_some()
+}
+
+/// Whether an engine has surely made the cgroup for a container, even if no file says so any more.
+pub fn is_engines(cgroup: &str) -> bool {
+    names::container_id(cgroup).is_some_and(names::is_long_id)
 }
 
 /// For a runtime's hook, which is told the bundle. `cgroup` is that of the container's first process; the
@@ -74,7 +89,7 @@ fn in_bundle(files: &Files, state: &State, cgroup: &str) -> Option<Found> {
 
 /// Makes a container's names printable, since whoever starts it chooses them.
 fn finish(found: Found) -> Option<Identity> {
-    let Found { workload, is_pause, runtime } = found;
+    let Found { workload, metadata, containerd, is_pause, runtime } = found;
     // Under a runtime with a kernel of its own, the pause container's cgroup holds the whole pod.
     if is_pause && runtime.is_none() {
         return None;
@@ -89,7 +104,18 @@ fn finish(found: Found) -> Option<Identity> {
         pod: clean(workload.pod),
         namespace: clean(workload.namespace),
     };
-    Some(Identity { workload, opaque: runtime })
+    Some(Identity { workload, opaque: runtime, metadata: bounded(metadata), containerd })
+}
+
+/// Cuts long values short. Labels that are still too many count as unknown.
+fn bounded(Metadata { labels, images }: Metadata) -> Metadata {
+    let cut = |text: &String| printable(text, MAX_NAME);
+    let labels = labels.map(|all| all.iter().map(|(key, value)| (cut(key), cut(value))).collect());
+    let is_modest = |all: &BTreeMap<String, String>| {
+        serde_json::to_string(all).is_ok_and(|it| it.len() <= MAX_LABEL_BYTES)
+    };
+    let images = images.map(|all| all.iter().take(MAX_IMAGE_NAMES).map(cut).collect());
+    Metadata { labels: labels.filter(is_modest), images }
 }
 
 /// Recognises a runtime that has its own kernel, from the name of the runtime, its handler or its program.

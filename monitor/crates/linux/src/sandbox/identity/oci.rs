@@ -1,11 +1,11 @@
 //! The OCI runtime's own formats, and the annotations that managers put in them.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     path::{Path, PathBuf},
 };
 
-use sandwatch_core::model::Workload;
+use sandwatch_core::model::{Metadata, Workload};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
@@ -65,7 +65,9 @@ pub fn cri_o(id: &str, annotations: &Annotations) -> Option<Found> {
         namespace: get("pod.namespace"),
     };
     let runtime = get("cri-o.RuntimeHandler").and_then(|handler| opaque(&handler));
-    Some(Found { workload, is_pause: kind == "sandbox", runtime })
+    let labels = get("cri-o.Labels").and_then(|it| serde_json::from_str(&it).ok());
+    let metadata = Metadata { labels, images: Some(Vec::new()) };
+    Some(Found { workload, metadata, is_pause: kind == "sandbox", runtime, containerd: None })
 }
 
 pub fn containerd(id: &str, annotations: &Annotations, runtime: Option<String>) -> Found {
@@ -81,5 +83,8 @@ pub fn containerd(id: &str, annotations: &Annotations, runtime: Option<String>) 
         namespace: cri("sandbox-namespace"),
     };
     let is_pause = cri("container-type").is_some_and(|kind| kind == "sandbox");
-    Found { workload, is_pause, runtime }
+    // A bare runtime's container has no labels, but a pod has.
+    let labels = workload.pod.is_none().then(BTreeMap::new);
+    let metadata = Metadata { labels, images: Some(Vec::new()) };
+    Found { workload, metadata, is_pause, runtime, containerd: None }
 }

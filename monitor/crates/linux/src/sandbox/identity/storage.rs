@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use sandwatch_core::model::Workload;
+use sandwatch_core::model::{Metadata, Workload};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -67,14 +67,16 @@ fn spec(files: &Files, folder: &Path, id: &str) -> Option<Spec> {
 
 fn cri_o(files: &Files, folder: &Path, id: &str) -> Option<Found> {
     const HANDLER: &str = "io.kubernetes.cri-o.RuntimeHandler";
+    const LABELS: &str = "io.kubernetes.cri-o.Labels";
     let mut annotations = spec(files, folder, id)?.annotations;
     // Podman sets some of CRI-O's annotations too, but not this one.
-    annotations.get("io.kubernetes.cri-o.Labels")?;
-    // Only the pause container is sure to name the runtime.
+    annotations.remove(LABELS)?;
+    // Only the pause container is sure to name the runtime, and has the pod's labels.
     let pause =
         annotations.get("io.kubernetes.cri-o.SandboxID").filter(|it| super::names::is_id(it));
-    let handler = pause.and_then(|pause| spec(files, folder, pause)?.annotations.remove(HANDLER));
-    annotations.extend(handler.map(|handler| (HANDLER.to_owned(), handler)));
+    let of_pause = pause.and_then(|pause| spec(files, folder, pause)).map(|it| it.annotations);
+    let of_pause = of_pause.into_iter().flatten();
+    annotations.extend(of_pause.filter(|(key, _)| [HANDLER, LABELS].contains(&key.as_str())));
     oci::cri_o(id, &annotations)
 }
 
@@ -105,5 +107,7 @@ fn podman(files: &Files, folders: &[PathBuf], id: &str) -> Option<Found> {
         image,
         ..Workload::default()
     };
-    Some(Found { workload, is_pause, runtime })
+    // Podman keeps labels in its database too.
+    let metadata = Metadata { labels: None, images: Some(Vec::new()) };
+    Some(Found { workload, metadata, is_pause, runtime, containerd: None })
 }

@@ -36,7 +36,7 @@ impl Host {
     /// As `container image namespace pod opaque`, or `none`.
     fn sees(&self, cgroup: &str) -> String {
         let found = find(&self.files(), Path::new("/cg"), &cgroup.replace("ID", ID));
-        let Some(Identity { workload: it, opaque }) = found.and_then(finish) else {
+        let Some(Identity { workload: it, opaque, .. }) = found.and_then(finish) else {
             return "none".into();
         };
         let names = [it.container, it.image, it.namespace, it.pod, opaque];

@@ -7,10 +7,10 @@ use monitor_common::{
     maps::{GENERATIONS, Process, process_id},
     records::Header,
 };
-use sandwatch_core::model::Reading;
+use sandwatch_core::model::{Reading, Time, runtime};
 use sandwatch_linux::{
     kernel::{Key, SandboxMaps, cgroups},
-    sensor::{Running, Subject},
+    sensor::{Clock, Running, Subject},
 };
 
 use crate::pipeline::sandbox::Sandbox;
@@ -44,6 +44,13 @@ pub fn seed(maps: &mut SandboxMaps, key: Key, cgroup: &Path) -> Vec<(Process, Ru
 fn subject(process: &Process, time: u64) -> Subject {
     let Process { id, parent, lineage, sandbox, pid, .. } = *process;
     Subject(Header { time, process: id, parent, lineage, sandbox, pid, ..Header::zeroed() })
+}
+
+/// When the oldest of these processes started that is not a runtime on its way in.
+pub fn first_program(processes: &[(Process, Running)], clock: &Clock) -> Option<Time> {
+    let (process, running) =
+        processes.iter().find(|(_, it)| !runtime::may_be(&it.exe, &it.exec.argv))?;
+    Some(subject(process, running.start).time(clock))
 }
 
 /// Feeds what the sensors would have said of these processes.

@@ -7,7 +7,7 @@ use std::{
 
 use sandwatch_core::{
     engine::Engine,
-    model::{Output, PolicySource, SandboxInfo, Time},
+    model::{Identity, Output, PolicySource, SandboxInfo, Time},
     secrets::Trail,
 };
 use sandwatch_linux::{egress::Saved, kernel::Key, sensor};
@@ -66,7 +66,8 @@ pub struct Notes {
     reported_lost: u64,
     folders: Option<(String, String)>,
     unprotected: Option<String>,
-    is_identified: bool,
+    #[serde(default)]
+    pub identity: Option<Identity>,
     shared: Bookmark,
     secrets: Trail,
     /// A release that did not follow the name files has not noted changes to them.
@@ -81,7 +82,7 @@ impl Notes {
             reported_lost: sandbox.intake.reported_lost,
             folders: sandbox.observer.folders.clone(),
             unprotected: sandbox.enforcement.unprotected.clone(),
-            is_identified: sandbox.is_identified,
+            identity: sandbox.identity.clone(),
             shared: sandbox.history.bookmark,
             trusts_name_files: !sandbox.observer.name_files.is_tainted,
             secrets: sandbox.observer.secrets.trail.clone(),
@@ -93,7 +94,7 @@ impl Notes {
         sandbox.intake.reported_lost = self.reported_lost;
         sandbox.observer.folders = self.folders;
         sandbox.enforcement.unprotected = self.unprotected;
-        sandbox.is_identified = self.is_identified;
+        sandbox.identity = self.identity;
         sandbox.history.bookmark = self.shared;
         sandbox.observer.name_files.is_tainted = !self.trusts_name_files;
         sandbox.observer.secrets.trail = self.secrets;

@@ -3,13 +3,16 @@
 use std::{fs::File, os::fd::BorrowedFd, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Result;
-use sandwatch_core::model::Input;
+use sandwatch_core::{
+    config::Selector,
+    model::{Identity, Input},
+};
 use sandwatch_export::Deliveries;
 use sandwatch_linux::kernel::{LoadOptions, Pinning, pins};
 
-use super::{Enrolment, Fleet, Plan, checkpoint, plan};
+use super::{Downtime, Enrolment, Fleet, Plan, checkpoint, node_alerts, plan};
 use crate::{
-    control::{self, Server, remote},
+    control::{self, Server, hook_log, remote},
     pipeline::{
         Outputs,
         destinations::Destinations,
@@ -23,14 +26,24 @@ pub struct Daemon {
     deliveries: Deliveries,
 }
 
+/// Where a daemon runs.
+pub struct Host {
+    /// Where the cgroup hierarchy is mounted.
+    pub hierarchy: PathBuf,
+    /// The daemon's own cgroup.
+    pub own: String,
+    pub node: Arc<str>,
+}
+
 impl Daemon {
-    /// Takes over from an earlier daemon of the same `state_dir`. `own` is this process's cgroup.
+    /// Takes over from an earlier daemon of the same `state_dir`, whose selectors were `earlier`. `refusal` says why
+    /// the plan is the last good one, and not that of the present files.
     pub fn start(
         plan: &Plan,
-        hierarchy: PathBuf,
-        own: String,
-        node: Arc<str>,
+        Host { hierarchy, own, node }: Host,
         outputs: Outputs,
+        earlier: Vec<Selector>,
+        refusal: Option<&anyhow::Error>,
     ) -> Result<Self> {
         let config = &plan.config;
         let remote = config.calls.as_ref().map(remote::start).transpose()?;
@@ -47,28 +60,40 @@ impl Daemon {
         let mut events =
             EventLoop::start(Pinning::Daemon(pins::of_daemon(&name)?), load_options, out)?;
         events.apis = plan.gateway()?;
-        let mut fleet = Fleet::new(Enrolment::new(&events, hierarchy, node), own);
+        let mut fleet =
+            Fleet::new(Enrolment::new(&events, hierarchy, node), own, &config.state_dir);
+        fleet.earlier = Some(earlier);
         let saved = checkpoint::recall(&events.factory);
         fleet.select_by(plan)?;
         fleet.enrolment.sent = checkpoint::sent_before_backlog(&mut events);
         for checkpoint in saved {
             // A sandbox that is no longer selected is let go by the survey that follows.
-            let profile = fleet.choose(&checkpoint.info.cgroup, &checkpoint.info.workload);
+            let workload = (*checkpoint.info.workload).clone();
+            let identity = checkpoint.notes.identity.clone();
+            let identity = identity.unwrap_or(Identity { workload, ..Identity::default() });
+            let profile = fleet.choose(&checkpoint.info.cgroup, &identity);
             events
                 .sandboxes
                 .insert(fleet.enrolment.resume(checkpoint, &profile.unwrap_or_default()));
         }
         // Before the backlog, whose records would otherwise find no sandbox.
         fleet.survey(&mut events.sandboxes);
-        (events.fleet, events.remote) = (Some(fleet), remote);
         events.control = Some(Server::start(&name)?);
+        // From now on the hook finds the daemon.
+        fleet.downtime = Some(Downtime { hooked: hook_log::take(&name), unnamed: Vec::new() });
+        (events.fleet, events.remote) = (Some(fleet), remote);
         let mut daemon = Self { events, deliveries };
         daemon.events.catch_up();
         let (fleet, sandboxes) = daemon.parts();
         fleet.enrolment.sent.clear();
+        fleet.end_downtime();
+        fleet.earlier = None;
         fleet.tidy(sandboxes);
+        if let Some(refusal) = refusal {
+            node_alerts::config_refused(&fleet.enrolment, refusal);
+        }
         daemon.events.dataplane.borrow_mut().egress.disinherit();
-        daemon.note_config(true);
+        daemon.note_config(refusal.is_none());
         daemon.events.report_health(Duration::ZERO);
         Ok(daemon)
     }
@@ -91,6 +116,12 @@ impl Daemon {
         self.events.until(wake)
     }
 
+    /// Replaces the files for events and alerts.
+    pub fn set_files(&mut self, [events, alerts]: [Option<File>; 2]) {
+        self.events.flush();
+        self.events.factory.out.borrow_mut().set_files(events, alerts);
+    }
+
     /// Puts a new plan in force with its files for events and alerts, or records why the old one stays. Gives a line
     /// for each change of a policy.
     pub fn reload(
@@ -100,7 +131,8 @@ impl Daemon {
     ) -> Result<Vec<String>> {
         let before = self.parts().0.profiles.clone();
         self.parts().0.enrolment.reloader = by;
-        let loaded = next.and_then(|(plan, [events, alerts])| {
+        self.parts().0.earlier = Some(before.iter().map(|it| it.selector.clone()).collect());
+        let loaded = next.and_then(|(plan, files)| {
             Deliveries::check(&plan.config.sinks)?;
             let apis = plan.gateway()?;
             self.parts().0.select_by(&plan)?;
@@ -111,8 +143,8 @@ impl Daemon {
                     .for_each(|it| it.enforcement.requests.send_replace(()));
             }
             self.events.apis = apis;
+            self.set_files(files);
             let out = &self.events.factory.out;
-            out.borrow_mut().set_files(events, alerts);
             out.borrow().store.iter().for_each(|store| store.set_retention(plan.config.retention));
             // Some sandboxes may have been made by the old patterns.
             self.events.catch_up();
@@ -121,6 +153,7 @@ impl Daemon {
             self.deliveries.reconfigure(&plan.config.sinks)
         });
         let (fleet, sandboxes) = self.parts();
+        fleet.earlier = None;
         fleet.tidy(sandboxes);
         let (by, changes) =
             (fleet.enrolment.reloader.take(), plan::changes(&before, &fleet.profiles));
@@ -143,6 +176,7 @@ impl Daemon {
     pub fn finish(mut self) {
         let now = self.events.catch_up();
         let (fleet, sandboxes) = self.parts();
+        fleet.follow_actions(sandboxes);
         fleet.enrolment.ending.wait_until_only(0);
         for sandbox in sandboxes.values_mut() {
             sandbox.suspend(now);

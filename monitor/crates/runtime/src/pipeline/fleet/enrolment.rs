@@ -8,8 +8,9 @@ use std::{
 };
 
 use anyhow::Result;
-use sandwatch_core::model::{
-    Action, Identity, Input, PolicySource, SandboxInfo, Time, Workload, runtime,
+use sandwatch_core::{
+    model::{Action, Identity, Input, PolicySource, SandboxInfo, Time, Workload},
+    policy::Mode,
 };
 use sandwatch_linux::{
     egress::{Rules, Saved},
@@ -24,7 +25,7 @@ use crate::{
     pipeline::{
         dataplane::{Dataplane, Handle},
         event_loop::EventLoop,
-        sandbox::{EnforcedPolicy, Enforcement, Sandbox, SandboxFactory},
+        sandbox::{Acted, EnforcedPolicy, Enforcement, Sandbox, SandboxFactory},
         sandboxes::Sandboxes,
     },
 };
@@ -49,9 +50,22 @@ pub struct Enrolment {
     pub(super) has_stale_logs: bool,
     /// Who has asked for the reload that is under way.
     pub(super) reloader: Option<String>,
+    /// What has been done to sandboxes, and has not been passed on to their pods yet.
+    pub(super) actions: Handle<Vec<Acted>>,
 }
 
-fn name(cgroup: &str, workload: &Workload) -> Arc<str> {
+/// A cgroup that is to become a sandbox.
+pub(super) struct Newcomer<'a> {
+    pub key: Key,
+    pub cgroup: &'a str,
+    pub workload: Workload,
+    /// When it was made, if it may have run since then with nothing to hold it back.
+    pub made: Option<Time>,
+    /// It has been due a policy all its life.
+    pub was_selected: bool,
+}
+
+pub(super) fn name(cgroup: &str, workload: &Workload) -> Arc<str> {
     match workload {
         Workload {
             namespace: Some(namespace), pod: Some(pod), container: Some(container), ..
@@ -83,7 +97,9 @@ fn name_outside_sources(sandbox: &mut Sandbox, Profile { selector, .. }: &Profil
 
 /// Applies the identity that a container runtime has given for a sandbox.
 pub fn identified(sandbox: &mut Sandbox, identity: Identity) {
-    sandbox.is_identified = true;
+    if sandbox.identity.replace(identity.clone()).as_ref() == Some(&identity) {
+        return;
+    }
     if *sandbox.info().workload != identity.workload {
         sandbox.feed([Input::Workload(identity.workload)]);
         sandbox.announce();
@@ -93,6 +109,7 @@ pub fn identified(sandbox: &mut Sandbox, identity: Identity) {
             "it runs in {runtime}, which the host's kernel can't see into"
         ));
     }
+    sandbox.check_privileges();
 }
 
 impl Enrolment {
@@ -110,11 +127,21 @@ impl Enrolment {
             released: BTreeMap::new(),
             has_stale_logs: false,
             reloader: None,
+            actions: Handle::default(),
         }
     }
 
     pub(super) fn folder(&self, cgroup: &str) -> PathBuf {
         self.hierarchy.join(cgroup.trim_start_matches('/'))
+    }
+
+    /// A new cgroup at the same path is another.
+    pub(super) fn exists(&self, key: Key, cgroup: &str) -> bool {
+        cgroups::id(&self.folder(cgroup)).map(key_of) == Some(key)
+    }
+
+    pub(super) fn count_unpoliced(&self, duration: Duration) {
+        self.factory.out.borrow().metrics.iter().for_each(|it| it.count_unpoliced(duration));
     }
 
     /// Puts the egress hooks on a cgroup, unless they are on one above it.
@@ -154,6 +181,7 @@ impl Enrolment {
         let calls = Calls::inside(&profile.selector.tool_logs);
         let mut sandbox = self.factory.make(described(info, profile), enforcement, calls);
         name_outside_sources(&mut sandbox, profile);
+        sandbox.actions = Some(self.actions.clone());
         sandbox
     }
 
@@ -175,15 +203,13 @@ impl Enrolment {
     pub(super) fn enrol(
         &mut self,
         sandboxes: &mut Sandboxes,
-        key: Key,
-        cgroup: &str,
-        workload: Workload,
+        Newcomer { key, cgroup, workload, made, was_selected }: Newcomer,
         profile: &Profile,
     ) -> Result<()> {
         let folder = self.folder(cgroup);
         let absorbed = self.absorb(sandboxes, key, &folder, profile);
         self.released.remove(&key);
-        let exists = cgroups::id(&folder).map(key_of) == Some(key);
+        let exists = self.exists(key, cgroup);
         let is_in_kernel = self.dataplane.borrow().maps.sandboxes.get(key).is_some();
         let is_known = is_in_kernel || !exists && profile.pattern().is_some();
         // Its records were read by another daemon, or while it was not known to this one.
@@ -194,7 +220,8 @@ impl Enrolment {
             maps.start_counting(key);
             processes = adopt::seed(maps, key, &folder);
         }
-        let was_running = processes.iter().any(|(_, it)| !runtime::may_be(&it.exe, &it.exec.argv));
+        let running_since = adopt::first_program(&processes, &self.factory.clock.borrow());
+        let unpoliced_since = if exists { running_since } else { made };
         let info = SandboxInfo {
             id: random_hex()?,
             name: name(cgroup, &workload),
@@ -202,13 +229,20 @@ impl Enrolment {
             cgroup: cgroup.into(),
             workload: workload.into(),
             is_hosted: true,
-            adopted: was_running.then(|| self.factory.now()),
+            adopted: running_since.map(|_| self.factory.now()),
             ..SandboxInfo::default()
         };
         let mut sandbox = self.open(key, info, profile, None, None);
         self.police(&mut sandbox, None);
         sandbox.intake.taken = missed;
-        sandbox.intake.lost += missed + u64::from(!exists && !is_known);
+        sandbox.intake.lost += missed + u64::from(!exists && !is_known && made.is_some());
+        if let Some(since) = unpoliced_since.filter(|_| was_selected && !is_known)
+            && profile.policy.rules.mode() == Some(Mode::Enforce)
+        {
+            let (time, duration) = (sandbox.now(), sandbox.now().since(since));
+            self.count_unpoliced(duration);
+            sandbox.feed([Input::Unpoliced { time, duration, has_gone: !exists }]);
+        }
         adopt::feed(&mut sandbox, processes);
         // A container may be gone again before its first record is read.
         if let Some(pid) = cgroups::processes(&folder).into_iter().next() {
@@ -234,12 +268,13 @@ impl Enrolment {
         sandbox.state.parts().1.restore(saved.remembered);
         sandbox.intake.taken += count;
 
-        let Sandbox { enforcement, observer, state, .. } = &mut sandbox;
+        let Sandbox { enforcement, observer, state, first_pid, .. } = &mut sandbox;
         let pids =
             if enforcement.exists() { cgroups::processes(&enforcement.cgroup) } else { Vec::new() };
         if let Some(first) = Running::all(&pids).into_iter().min_by_key(|it| it.start) {
             observer.learn_environment(&first.env, state);
             if enforcement.gate.has_started() {
+                *first_pid = Some(first.pid);
                 observer.name_files.follow_those_of(first.pid, false, &enforcement.gate);
             }
         }
@@ -250,6 +285,11 @@ impl Enrolment {
         }
         self.police(&mut sandbox, Some(Input::Resume(engine)));
         sandbox.feed((count > 0).then_some(Input::Loss { time: sandbox.now(), count }));
+        // An earlier release has not checked its privileges, nor tied an isolation to its pod or container.
+        sandbox.check_privileges();
+        if sandbox.enforcement.is_isolated {
+            sandbox.note_action(Action::Isolate);
+        }
         sandbox
     }
 
@@ -265,6 +305,9 @@ impl Enrolment {
             sandbox.feed_policy(Some(info));
         } else if is_new {
             sandbox.feed_policy(None);
+        }
+        if is_new {
+            sandbox.check_privileges();
         }
         name_outside_sources(sandbox, profile);
         if sandbox.enforcement.policy.logs != old_logs {

@@ -6,8 +6,10 @@ mod daemon;
 mod ending;
 mod enrolment;
 mod hooks;
+mod identities;
 mod node_alerts;
 mod plan;
+mod stops;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -17,25 +19,26 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-pub use daemon::Daemon;
-use enrolment::Enrolment;
+pub use daemon::{Daemon, Host};
+use enrolment::{Enrolment, Newcomer};
+use identities::Identities;
+use monitor_common::{glob, maps::MAX_STOPPED};
 pub use plan::Plan;
 use plan::Profile;
-use sandwatch_core::model::{Identity, Time, Workload};
+use sandwatch_core::{
+    config::{Selection, Selector, select},
+    model::{Action, Identity, Time},
+};
 use sandwatch_harness::paths;
 use sandwatch_linux::{
     kernel::{Key, cgroups, key_of},
     sandbox::identity,
 };
+use stops::Stops;
 
-use super::{dataplane::Dataplane, sandboxes::Sandboxes};
+use super::{dataplane::Dataplane, sandbox::isolated, sandboxes::Sandboxes};
 use crate::control;
 
-/// How long a new cgroup's container runtime is polled for its identity. After that, only a survey asks.
-const IDENTITY_WAIT: Duration = Duration::from_secs(10);
-/// For this long after the cgroup is made, its first program may be about to start.
-const START_WINDOW: Duration = Duration::from_millis(500);
-const MAX_UNIDENTIFIED: usize = 1024;
 const TIDY_INTERVAL: Duration = Duration::from_secs(2);
 /// How often all cgroups are scanned, in case the record of one was lost.
 const SURVEY_INTERVAL: Duration = Duration::from_secs(30);
@@ -45,19 +48,25 @@ pub struct Fleet {
     /// The daemon's own cgroup.
     own: String,
     profiles: Vec<Profile>,
-    unidentified: BTreeMap<Key, Unidentified>,
+    /// During a start or a reload, the selectors that were in force before. What only the new ones select has had no
+    /// policy to miss.
+    earlier: Option<Vec<Selector>>,
+    /// Present while a start catches up with the records from before it.
+    downtime: Option<Downtime>,
+    identities: Identities,
+    stops: Stops,
     /// When each sandbox was found to have no cgroup, with no record of its end yet.
     vanished: BTreeMap<Key, Time>,
-    /// A container that is not identified yet may be about to start its first program.
-    pub expects_start: bool,
     next_tidy: Time,
     next_survey: Time,
 }
 
-struct Unidentified {
-    cgroup: String,
-    since: Time,
-    next_try: Time,
+#[derive(Default)]
+struct Downtime {
+    /// The cgroups that the OCI hook has dealt with.
+    hooked: BTreeSet<String>,
+    /// When each other container began that has gone and left no name.
+    unnamed: Vec<Time>,
 }
 
 /// The whole path of the cgroup that /proc calls `seen`, given that it calls `own` `own_seen`.
@@ -67,17 +76,24 @@ fn in_hierarchy(own: &str, own_seen: &str, seen: &str) -> PathBuf {
 }
 
 impl Fleet {
-    fn new(enrolment: Enrolment, own: String) -> Self {
+    fn new(enrolment: Enrolment, own: String, state_dir: &Path) -> Self {
         Self {
+            identities: Identities::new(enrolment.hierarchy.clone()),
             enrolment,
             own,
             profiles: Vec::new(),
-            unidentified: BTreeMap::new(),
+            earlier: None,
+            downtime: None,
+            stops: Stops::load(state_dir),
             vanished: BTreeMap::new(),
-            expects_start: false,
             next_tidy: Time::default(),
             next_survey: Time::default(),
         }
+    }
+
+    /// A container that is not identified yet may be about to start its first program.
+    pub fn expects_start(&self) -> bool {
+        self.identities.expects_start
     }
 
     /// The store has replaced a damaged database, and the checkpoints are lost with it.
@@ -98,35 +114,57 @@ impl Fleet {
         in_hierarchy(&self.own, &control::cgroup_of("self").unwrap_or_default(), seen)
     }
 
-    fn choose(&self, cgroup: &str, workload: &Workload) -> Option<Profile> {
-        let is_spared =
-            Path::new(&self.own).starts_with(cgroup) || Path::new(cgroup).starts_with("/sandwatch");
-        let profile = self.profiles.iter().find(|it| it.selector.matches(cgroup, workload));
-        profile.filter(|_| !is_spared).cloned()
+    fn select(&self, cgroup: &str, identity: &Identity) -> Selection<'_> {
+        select(self.profiles.iter().map(|it| &it.selector), cgroup, identity)
     }
 
-    /// Applies the config to one cgroup: watches it under its selector's policy, or releases it.
+    /// A container of a stopped pod is a sandbox even if nothing selects it, since it would lend its network to the
+    /// others.
+    fn choose(&self, cgroup: &str, identity: &Identity) -> Option<Profile> {
+        let is_spared =
+            Path::new(&self.own).starts_with(cgroup) || Path::new(cgroup).starts_with("/sandwatch");
+        let chosen = self.select(cgroup, identity).chosen.map(|(at, _)| self.profiles[at].clone());
+        let is_stopped = || identity::may_be_container(cgroup) && self.stops.of(cgroup).is_some();
+        chosen.or_else(|| is_stopped().then(Profile::default)).filter(|_| !is_spared)
+    }
+
+    /// Also asks for what the selectors need beyond the runtime's files, and alerts if that can't be had.
+    fn identify(&mut self, key: Key, cgroup: &str, known: Option<Identity>) -> Option<Identity> {
+        let mut identity = self.identities.find(key, cgroup, known)?;
+        if self.select(cgroup, &identity).doubt.is_some() && self.enrolment.exists(key, cgroup) {
+            self.identities.complete(key, &mut identity);
+            let doubt =
+                select(self.profiles.iter().map(|it| &it.selector), cgroup, &identity).doubt;
+            if let Some(doubt) = doubt.filter(|_| self.identities.doubt(key)) {
+                node_alerts::unjudged_selector(
+                    &self.enrolment,
+                    cgroup,
+                    identity.workload.clone(),
+                    doubt,
+                );
+            }
+        }
+        Some(identity)
+    }
+
+    /// Applies the config to one cgroup: watches it under its selector's policy, or releases it. `made` is its time of
+    /// birth, if the kernel has just told of that. Gives whether it is known to be a container.
     fn consider(
         &mut self,
         sandboxes: &mut Sandboxes,
-        key: Key,
-        cgroup: &str,
+        (key, cgroup): (Key, &str),
         given: Option<Identity>,
-    ) {
-        let known = sandboxes
-            .get(key)
-            .filter(|it| it.is_identified)
-            .map(|it| (*it.info().workload).clone());
-        let identity = given.or_else(|| {
-            known.is_none().then(|| identity::identify(&self.enrolment.hierarchy, cgroup)).flatten()
+        made: Option<Time>,
+    ) -> bool {
+        let watched = sandboxes.get(key);
+        let found = self.identify(key, cgroup, given.or_else(|| watched?.identity.clone()));
+        let identity = found.clone().unwrap_or_else(|| Identity {
+            workload: watched.map(|it| (*it.info().workload).clone()).unwrap_or_default(),
+            ..Identity::default()
         });
-        if identity.is_some() {
-            self.unidentified.remove(&key);
-        }
-        let workload =
-            identity.as_ref().map(|it| it.workload.clone()).or(known).unwrap_or_default();
-        let Some(profile) = self.choose(cgroup, &workload) else {
-            match sandboxes.get(key) {
+        let is_container = found.is_some();
+        let Some(profile) = self.choose(cgroup, &identity) else {
+            match watched {
                 // Only `resume` may undo an isolation or a freeze.
                 Some(it) if !it.enforcement.stops().is_empty() => {
                     tracing::warn!(
@@ -137,33 +175,79 @@ impl Fleet {
                 None if self.enrolment.dataplane.borrow().maps.sandboxes.get(key).is_none() => {}
                 _ => self.enrolment.release(sandboxes, key),
             }
-            return;
+            return is_container;
         };
         if let Some(sandbox) = sandboxes.get_mut(key) {
             self.enrolment.reassign(sandbox, &profile);
-        } else if sandboxes.has_one_above(&self.enrolment.folder(cgroup)) {
-            return;
-        } else if let Err(error) = self.enrolment.enrol(sandboxes, key, cgroup, workload, &profile)
-        {
-            tracing::warn!("can't watch {cgroup:?}: {error:#}");
+        } else if !sandboxes.has_one_above(&self.enrolment.folder(cgroup)) {
+            let was_selected = self
+                .earlier
+                .as_ref()
+                .is_none_or(|it| select(it, cgroup, &identity).chosen.is_some());
+            let newcomer =
+                Newcomer { key, cgroup, workload: identity.workload, made, was_selected };
+            let enrolled = self.enrolment.enrol(sandboxes, newcomer, &profile);
+            enrolled.unwrap_or_else(|error| tracing::warn!("can't watch {cgroup:?}: {error:#}"));
         }
-        if let Some((sandbox, identity)) = sandboxes.get_mut(key).zip(identity) {
-            enrolment::identified(sandbox, identity);
+        if let Some(sandbox) = sandboxes.get_mut(key) {
+            if let Some(identity) = found {
+                enrolment::identified(sandbox, identity);
+            }
+            if sandbox.enforcement.exists() {
+                self.stops.impose(sandbox);
+            }
         }
+        is_container
     }
 
     /// The kernel has told of a new cgroup, which may be gone again by now.
-    pub fn made(&mut self, sandboxes: &mut Sandboxes, key: Key, cgroup: &str) {
+    pub fn made(&mut self, sandboxes: &mut Sandboxes, key: Key, cgroup: &str, time: Time) {
+        self.follow_actions(sandboxes);
         let folder = self.enrolment.folder(cgroup);
-        if self.enrolment.parents.contains(&folder) {
+        let is_stopped_pod =
+            identity::pod_cgroup(cgroup) == Some(cgroup) && self.stops.of(cgroup).is_some();
+        if is_stopped_pod {
+            self.install_selectors().unwrap_or_else(|it| tracing::warn!("{it:#}"));
+        } else if self.enrolment.parents.contains(&folder) {
             self.enrolment.hook(&folder).unwrap_or_else(|it| tracing::warn!("{it:#}"));
         }
-        if identity::may_be_container(cgroup) && self.unidentified.len() < MAX_UNIDENTIFIED {
-            let now = self.enrolment.factory.now();
-            self.unidentified
-                .insert(key, Unidentified { cgroup: cgroup.into(), since: now, next_try: now });
+        let has_gone = !self.enrolment.exists(key, cgroup);
+        let was_hooked = self.downtime.as_ref().is_some_and(|it| it.hooked.contains(cgroup));
+        self.identities.expect(key, cgroup, self.enrolment.factory.now());
+        let is_container =
+            self.consider(sandboxes, (key, cgroup), None, Some(time).filter(|_| !was_hooked));
+        if let Some(downtime) = self.downtime.as_mut()
+            && has_gone
+            && !(was_hooked || is_container || sandboxes.contains(key))
+            && identity::is_engines(cgroup)
+            && self
+                .earlier
+                .iter()
+                .flatten()
+                .any(|it| it.policy.is_some() && it.matches_cgroup(cgroup))
+        {
+            downtime.unnamed.push(time);
         }
-        self.consider(sandboxes, key, cgroup, None);
+    }
+
+    /// Gives each pod, container or service the stops that its sandboxes have been given.
+    pub fn follow_actions(&mut self, sandboxes: &mut Sandboxes) {
+        let mut has_changed = false;
+        for acted in self.enrolment.actions.take() {
+            let Some(owner) = self.stops.note(&acted) else { continue };
+            has_changed = true;
+            if acted.action == Action::Resume {
+                let members = sandboxes.below(&self.enrolment.folder(owner));
+                for key in members.iter().map(|it| it.enforcement.key()).collect::<Vec<_>>() {
+                    sandboxes.get_mut(key).into_iter().for_each(Stops::lift);
+                }
+            }
+        }
+        if has_changed {
+            self.install_selectors().unwrap_or_else(|it| tracing::warn!("{it:#}"));
+            self.survey(sandboxes);
+            self.tidy(sandboxes);
+        }
     }
 
     /// Polices a container whose start the OCI hook is holding up.
@@ -178,7 +262,8 @@ impl Fleet {
         let key =
             key_of(cgroups::id(&folder).with_context(|| format!("there is no cgroup {cgroup:?}"))?);
         let is_opaque = identity.opaque.is_some();
-        self.consider(sandboxes, key, cgroup, Some(identity));
+        self.follow_actions(sandboxes);
+        self.consider(sandboxes, (key, cgroup), Some(identity), None);
         let Some(sandbox) = sandboxes.get_mut(key) else { return Ok(()) };
         if let Some(reason) = sandbox.enforcement.unprotected.as_ref().filter(|_| !is_opaque) {
             anyhow::bail!("{reason}");
@@ -191,25 +276,10 @@ impl Fleet {
     }
 
     pub fn identify_due(&mut self, sandboxes: &mut Sandboxes) {
-        let now = self.enrolment.factory.now();
-        let mut found = Vec::new();
-        self.unidentified.retain(|key, it| {
-            if now < it.next_try {
-                return true;
-            }
-            it.next_try = now + now.since(it.since) / 16;
-            let identity = identity::identify(&self.enrolment.hierarchy, &it.cgroup);
-            let is_over = identity.is_some() || now >= it.since + IDENTITY_WAIT;
-            found.extend(identity.map(|identity| (*key, it.cgroup.clone(), identity)));
-            !is_over
-        });
-        self.expects_start = self.unidentified.values().any(|it| now < it.since + START_WINDOW);
-        for (key, cgroup, identity) in found {
+        for (key, cgroup, identity) in self.identities.poll(self.enrolment.factory.now()) {
             // One that has been watched to its end must not begin again.
-            if sandboxes.contains(key)
-                || cgroups::id(&self.enrolment.folder(&cgroup)).map(key_of) == Some(key)
-            {
-                self.consider(sandboxes, key, &cgroup, Some(identity));
+            if sandboxes.contains(key) || self.enrolment.exists(key, &cgroup) {
+                self.consider(sandboxes, (key, &cgroup), Some(identity), None);
             }
         }
     }
@@ -218,21 +288,35 @@ impl Fleet {
     fn survey(&mut self, sandboxes: &mut Sandboxes) {
         self.next_survey = self.enrolment.factory.now() + SURVEY_INTERVAL;
         let mut ahead: Vec<_> = cgroups::children(&self.enrolment.hierarchy).collect();
+        let mut live = BTreeSet::new();
         while let Some(folder) = ahead.pop() {
             let path = folder.strip_prefix(&self.enrolment.hierarchy).unwrap_or(&folder);
             let Some((key, path)) = cgroups::id(&folder).map(key_of).zip(path.to_str()) else {
                 continue;
             };
-            self.consider(sandboxes, key, &format!("/{path}"), None);
+            live.insert(key);
+            self.consider(sandboxes, (key, &format!("/{path}")), None, None);
             if !sandboxes.contains(key) {
                 ahead.extend(cgroups::children(&folder));
             }
+        }
+        self.identities.keep_only(&live);
+    }
+
+    /// Reports the containers that nothing is known of but that they ran while the daemon was down.
+    fn end_downtime(&mut self) {
+        let unnamed = self.downtime.take().unwrap_or_default().unnamed;
+        if let Some(first) = unnamed.first() {
+            let duration = self.enrolment.factory.now().since(*first);
+            self.enrolment.count_unpoliced(duration);
+            node_alerts::unnamed_containers(&self.enrolment, unnamed.len(), duration);
         }
     }
 
     /// `reached` is the time up to which the ring has been read.
     pub fn tick(&mut self, sandboxes: &mut Sandboxes, reached: Time) {
         let now = self.enrolment.factory.now();
+        self.follow_actions(sandboxes);
         self.enrolment.ending.tend();
         checkpoint::take_due(&self.enrolment.factory, sandboxes);
         if now < self.next_tidy {
@@ -276,26 +360,59 @@ impl Fleet {
 
     /// Makes new cgroups sandboxes by this plan. On an error, the old one is still in force.
     fn select_by(&mut self, plan: &Plan) -> Result<()> {
-        let dataplane = &mut *self.enrolment.dataplane.borrow_mut();
-        let profiles = plan.stage(dataplane)?;
+        let profiles = plan.stage(&mut self.enrolment.dataplane.borrow_mut())?;
         let parents = profiles.iter().filter_map(|it| it.parent()?.to_str());
         let parents: BTreeSet<_> = parents.map(|parent| self.enrolment.folder(parent)).collect();
         for parent in &parents {
             fs::create_dir_all(parent)
                 .with_context(|| format!("can't make the cgroup {}", parent.display()))?;
-            self.enrolment.hooks.cover(&mut dataplane.programs, parent)?;
+            self.enrolment.hook(parent)?;
         }
-        let patterns = profiles.iter().filter_map(|it| Some((it.pattern()?, it.policy.settings())));
-        dataplane.maps.set_selectors(&patterns.collect::<Vec<_>>())?;
-        (self.profiles, self.enrolment.parents) = (profiles, parents);
-        Ok(())
+        let old = (
+            std::mem::replace(&mut self.profiles, profiles),
+            std::mem::replace(&mut self.enrolment.parents, parents),
+        );
+        self.install_selectors().inspect_err(|_| (self.profiles, self.enrolment.parents) = old)
+    }
+
+    /// The stopped pods that exist. They have hooks of their own, since no selector's parent need be above them.
+    fn stopped_pods(&self) -> Vec<PathBuf> {
+        let pods = self.stops.owners().filter(|it| identity::pod_cgroup(it).is_some());
+        pods.map(|it| self.enrolment.folder(it)).filter(|it| it.exists()).collect()
+    }
+
+    /// Gives the kernel the config's patterns, after some by which it isolates what was stopped and starts again.
+    fn install_selectors(&mut self) -> Result<()> {
+        let pods = self.stopped_pods();
+        pods.iter().try_for_each(|it| self.enrolment.hook(it))?;
+        let pattern_of = |owner: &str| {
+            let folder = self.enrolment.folder(owner);
+            let is_hooked = self.enrolment.parents.iter().any(|it| folder.starts_with(it));
+            if pods.contains(&folder) {
+                Some(format!("{owner}/*"))
+            } else {
+                is_hooked.then(|| owner.into())
+            }
+        };
+        let stopped =
+            self.stops.owners().filter_map(pattern_of).filter(|it| it.len() < glob::BYTES);
+        let closed = isolated(monitor_common::maps::Sandbox::default());
+        let selected = self
+            .profiles
+            .iter()
+            .filter_map(|it| Some((it.pattern()?.into(), it.policy.settings())));
+        let patterns: Vec<_> =
+            stopped.take(MAX_STOPPED as usize).map(|it| (it, closed)).chain(selected).collect();
+        self.enrolment.dataplane.borrow_mut().maps.set_selectors(&patterns)
     }
 
     /// Removes from the kernel what no selector or sandbox needs.
     pub fn tidy(&mut self, sandboxes: &Sandboxes) {
+        let pods = self.stopped_pods();
         let Dataplane { programs, egress, .. } = &mut *self.enrolment.dataplane.borrow_mut();
         let enforced = || sandboxes.values().map(|it| &it.enforcement);
-        let hooked = self.enrolment.parents.iter().chain(enforced().map(|it| &it.cgroup));
+        let hooked =
+            self.enrolment.parents.iter().chain(&pods).chain(enforced().map(|it| &it.cgroup));
         self.enrolment.hooks.keep_only(programs, hooked.collect());
         let policies =
             self.profiles.iter().map(|it| &it.policy).chain(enforced().map(|it| &it.policy));

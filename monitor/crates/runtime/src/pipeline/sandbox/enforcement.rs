@@ -67,6 +67,17 @@ impl EnforcedPolicy {
     }
 }
 
+/// The same settings, with no traffic allowed in or out.
+pub fn isolated(settings: maps::Sandbox) -> maps::Sandbox {
+    maps::Sandbox {
+        mode: maps::mode::ENFORCE,
+        table: 0,
+        limits_inbound: 1,
+        isolated: 1,
+        ..settings
+    }
+}
+
 pub struct Enforcement {
     pub(super) dataplane: Handle<Dataplane>,
     pub cgroup: PathBuf,
@@ -172,8 +183,7 @@ impl Enforcement {
         let (mut rules, mut settings) = (policy.rules.clone(), policy.settings());
         if is_isolated {
             rules = Rules::closed();
-            let mode = rules.settings().mode;
-            settings = maps::Sandbox { mode, table: 0, limits_inbound: 1, isolated: 1, ..settings };
+            settings = isolated(settings);
             self.with_maps(|maps| maps.change_node(|node| node.isolated = 1))?;
         }
         let old = self.with_maps(|maps| maps.sandboxes.get(self.key()));

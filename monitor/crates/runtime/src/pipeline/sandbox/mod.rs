@@ -19,7 +19,7 @@ use std::{
 
 use anyhow::Result;
 use approval_requests::Searches;
-pub use enforcement::{EnforcedPolicy, Enforcement};
+pub use enforcement::{EnforcedPolicy, Enforcement, isolated};
 pub use history_link::{Bookmark, SharedStateCache};
 use history_link::{FinalAnswer, HistoryLink};
 use intake::{Batch, Intake};
@@ -33,7 +33,7 @@ use sandwatch_core::{
     approvals::{PendingCall, PostedCall},
     engine::Engine,
     model::{
-        Action, Detail, Exec, Folders, Input, Output, PolicySource, ProcessId, Reading,
+        Action, Detail, Exec, Folders, Identity, Input, Output, PolicySource, ProcessId, Reading,
         SandboxInfo, Seen, Time, runtime,
     },
     state::{Effect, Options, SandboxState, Step, StoppedExec},
@@ -45,6 +45,7 @@ use sandwatch_harness::{
 };
 use sandwatch_linux::{
     egress::Lookups,
+    sandbox::identity,
     sensor::{Clock, Subject},
 };
 
@@ -55,6 +56,8 @@ use crate::{gateway::Keys, logs::Calls};
 
 /// A runtime executes itself anew at most this often before the container's first program.
 const MAX_RUNTIME_STAGES: u8 = 3;
+/// Who is recorded as acting when a sandbox gets the stop of another.
+pub const PASSED_ON: &str = "its pod, container or service";
 
 /// Makes a monitor's sandboxes, and gives each the handles that it needs.
 #[derive(Clone)]
@@ -83,7 +86,10 @@ impl SandboxFactory {
             observer: Observer::new(calls, Rc::clone(&self.cache)),
             intake: Intake::default(),
             takes_posts: false,
-            is_identified: false,
+            identity: None,
+            first_pid: None,
+            freezes_at_start: false,
+            actions: None,
             quiet: Quiet::default(),
             checkpointed: Cell::default(),
             exchanges: Arc::default(),
@@ -100,6 +106,13 @@ impl SandboxFactory {
     }
 }
 
+/// An action on the sandbox in this cgroup, which may have gone since.
+pub struct Acted {
+    pub cgroup: String,
+    pub is_container: bool,
+    pub action: Action,
+}
+
 pub struct Sandbox {
     pub state: SandboxState,
     pub enforcement: Enforcement,
@@ -108,8 +121,14 @@ pub struct Sandbox {
     pub history: HistoryLink,
     /// Its selector has `posted_calls`.
     pub takes_posts: bool,
-    /// Its container runtime has identified it.
-    pub is_identified: bool,
+    /// What its container runtime says of it.
+    pub identity: Option<Identity>,
+    /// The process of a hosted sandbox's first program.
+    pub first_pid: Option<u32>,
+    /// It takes the place of a frozen one, and is frozen as soon as its first program runs.
+    pub freezes_at_start: bool,
+    /// Where the daemon learns what has been done to it.
+    pub actions: Option<Handle<Vec<Acted>>>,
     pub quiet: Quiet,
     /// The core's revision at the last checkpoint, and when the next may be taken. Setting it wakes nothing.
     pub checkpointed: Cell<Option<(u64, Time)>>,
@@ -287,11 +306,40 @@ impl Sandbox {
         }
     }
 
+    /// Reports a hosted sandbox whose first program can get round the daemon.
+    pub fn check_privileges(&mut self) {
+        let is_own = |pid: &u32| {
+            let process = self.enforcement.with_maps(|maps| maps.processes.get(*pid));
+            process.is_some_and(|it| it.sandbox == self.enforcement.key())
+        };
+        let pid = self.first_pid.filter(is_own).filter(|_| self.enforcement.unprotected.is_none());
+        let Some(privileges) = pid.and_then(identity::privileges_of) else { return };
+        let is_container = self.info().workload.container_id.is_some();
+        if let Some(reason) =
+            privileges.weakness(is_container, self.enforcement.policy.source.is_some())
+        {
+            tracing::warn!("{:?} is unprotected, because {reason}", self.info().name);
+            self.enforcement.unprotected = Some(reason.clone());
+            self.feed([Input::Privileged { time: self.now(), reason }]);
+        }
+    }
+
+    pub fn note_action(&self, action: Action) {
+        let SandboxInfo { cgroup, workload, .. } = self.info();
+        let acted =
+            Acted { cgroup: cgroup.clone(), is_container: workload.container_id.is_some(), action };
+        if let Some(actions) = &self.actions {
+            actions.borrow_mut().push(acted);
+        }
+    }
+
     /// Carries an action out, and puts it on the record.
     pub fn act(&mut self, action: Action, by: String) -> Result<()> {
         let time = self.now();
         let done = self.enforcement.act(action, self.state.engine(), time);
         self.enforcement.check_frozen();
+        self.freezes_at_start &= action == Action::Isolate;
+        self.note_action(action);
         let error = done.as_ref().err().map(|error| format!("{error:#}"));
         let outcome = error.as_deref().unwrap_or("done");
         tracing::info!("{action} of {:?} by {by}: {outcome}", self.info().name);
@@ -399,6 +447,12 @@ impl Sandbox {
             self.feed_policy(None);
             let temp = env.iter().find_map(|pair| pair.strip_prefix("TMPDIR=")).unwrap_or_default();
             self.feed([Input::Folders(Folders { temp: temp.into(), ..Folders::default() })]);
+            self.first_pid = Some(pid);
+            self.check_privileges();
+            if self.freezes_at_start {
+                // The action's own event tells of a failure.
+                let _ = self.act(Action::Freeze, PASSED_ON.into());
+            }
         }
         let places = self.observer.calls.launched(pid, &exec.cwd, env);
         self.observer.find_secrets(&self.state, self.wall_time());
