@@ -15,7 +15,7 @@ const CODEX: CodexCli = CodexCli { source: Source::Log, code_mode: false };
 fn faultless(driver: &dyn Driver, setting: Setting) -> Score {
     let keep = tempfile::tempdir().unwrap();
     let score = Session { seed: 1, setting, calls: 1 }.measure(driver, keep.path());
-    // Copilot CLI's twins are told apart by their ends, which may coincide.
+    // Nothing tells Copilot CLI's twins apart.
     let is_excused = |fault: &String| {
         driver.name()[0].starts_with("Copilot") && fault.starts_with("Ambiguous: Identical")
     };

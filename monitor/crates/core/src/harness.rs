@@ -51,8 +51,6 @@ pub enum Order {
     Unknown,
     /// It starts the commands in the model's order.
     OfStarts,
-    /// It logs each result as soon as its command has exited.
-    OfEnds,
     /// It starts each command as soon as that call's hook is answered, so the monitor can set the order.
     OfHooks,
 }

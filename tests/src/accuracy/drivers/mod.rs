@@ -43,8 +43,7 @@ pub trait Driver: Sync {
 pub enum Source {
     Log,
     Hooks,
-    /// With the log out of sight, so that the model's answers are the only source. But Copilot CLI keeps its
-    /// log, since nothing else tells its equal commands apart.
+    /// With the log out of sight, so that the model's answers are the only source.
     Gateway,
 }
 
@@ -75,11 +74,7 @@ impl Source {
             Self::Gateway => {
                 let scene = scene.env("OPENAI_BASE_URL", url).option("--api", "openai");
                 let no_log = scene.home().join("no-log");
-                return if command == "copilot" {
-                    scene
-                } else {
-                    scene.option("--tool-log", no_log)
-                };
+                return scene.option("--tool-log", no_log);
             }
         }
         scene

@@ -1,6 +1,5 @@
-//! Tells equal commands apart by the order in which they started or ended.
-
-use std::time::Duration;
+//! Tells equal commands apart by the order in which they started. The order of their results proves nothing: a
+//! busy harness notices exits in any order.
 
 use super::{
     Engine,
@@ -17,9 +16,6 @@ use crate::{
 
 /// A start number may be a pid, and those wrap round.
 const MAX_SPREAD: u64 = 16_384;
-
-/// A harness may notice exits that are closer together than this in either order.
-const MIN_GAP: Duration = Duration::from_millis(2);
 
 /// The calls in the order in which their commands started, if the harness has told that of each.
 fn by_start_number(calls: &[CallCell]) -> Option<Vec<CallCell>> {
@@ -56,7 +52,6 @@ impl Engine {
         let place = twins.iter().filter(|it| it.forked < lineage.forked).count();
         let own = match self.spec_above(lineage).map_or(Order::Unknown, |it| it.order) {
             _ if let Some(ordered) = by_start_number(calls) => ordered.get(place).cloned(),
-            Order::OfEnds => self.by_end(lineage, &twins, calls),
             order => calls.get(place).filter(|_| order == Order::OfStarts || runs_in_turn).cloned(),
         };
         own.map_or(attribution, |it| Attribution::Call { calls: vec![it], method: Method::Command })
@@ -89,26 +84,5 @@ impl Engine {
 
     fn exit_of(&self, lineage: &Lineage) -> Option<Time> {
         Some(self.tree.process(lineage.root).filter(|it| it.life != Life::Running)?.last_seen)
-    }
-
-    /// The call whose result has the place among the results that the lineage's exit has among the exits.
-    fn by_end(
-        &self,
-        lineage: &Lineage,
-        twins: &[&Lineage],
-        calls: &[CallCell],
-    ) -> Option<CallCell> {
-        let mut ended: Vec<_> =
-            calls.iter().map(|it| Some((it.borrow().ended?, it))).collect::<Option<_>>()?;
-        ended.sort_by_key(|(time, _)| *time);
-        let last = ended.last()?.0;
-        let exits = twins.iter().filter(|it| it.forked < last).map(|it| self.exit_of(it));
-        let (own, exits) = (self.exit_of(lineage)?, exits.collect::<Option<Vec<_>>>()?);
-        let place = exits.iter().filter(|it| **it < own).count();
-        let (time, call) = ended.get(place)?;
-        let is_clear = exits.len() + 1 == calls.len()
-            && exits.iter().all(|it| *it + MIN_GAP < own || own + MIN_GAP < *it)
-            && ended.iter().filter(|(other, _)| other == time).count() == 1;
-        is_clear.then(|| (*call).clone())
     }
 }

@@ -50,7 +50,7 @@ pub const SPEC: Spec = Spec {
         "skills/",
     ],
     sources: &[],
-    order: Order::OfEnds,
+    order: Order::Unknown,
     logs_afterwards: false,
     starter: include_str!("starter.toml"),
 };

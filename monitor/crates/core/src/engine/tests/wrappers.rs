@@ -41,6 +41,15 @@ fn twins(harness: &str, via: Via, overlap: bool, numbers: &[u64]) -> [String; 2]
 }
 
 #[test]
+fn the_order_of_results_tells_no_equal_commands_apart() {
+    let mut s = Session::of("copilot-cli");
+    s.call(10, "c1", shell("make")).call(10, "c2", shell("make"));
+    s.sh(11, 2, "make").sh(12, 3, "make").exit(100, 2).exit(150, 3);
+    s.result(300, "c1").result(500, "c2").end();
+    assert!(s.owners(2).contains("c1") && s.owners(2).contains("c2"), "{}", s.owners(2));
+}
+
+#[test]
 fn equal_commands_are_a_tie_only_if_nothing_tells_their_order() {
     let (listed, reversed) =
         (["c1 by command", "c2 by command"], ["c2 by command", "c1 by command"]);
