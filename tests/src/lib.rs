@@ -13,6 +13,7 @@
 
 pub mod accuracy;
 mod alertmanager;
+mod api_server;
 pub mod cgroups;
 mod container;
 mod daemon;
@@ -45,6 +46,7 @@ mod usage;
 mod wait;
 
 pub use alertmanager::alertmanager;
+pub use api_server::ApiServer;
 pub use container::Container;
 pub use daemon::Daemon;
 pub use dns::{Dnsmasq, Zone, resolv_conf};

@@ -85,7 +85,19 @@ impl Suite {
         Ok(suite)
     }
 
-    fn folder(&self) -> Result<&Path> {
+    /// Adds the test binary of this name to an `env` command line.
+    pub fn binary<'a>(&self, name: &str, env: &'a mut Command) -> Result<&'a mut Command> {
+        let test = self.tests.iter().find(|test| test.name == name);
+        let test = test.with_context(|| format!("cargo built no test binary named {name}"))?;
+        Ok(env.arg(&test.executable).current_dir(&test.package))
+    }
+
+    /// Makes the static binary and the .deb of this build.
+    pub fn package(&self) -> Result<()> {
+        package::for_tests(&self.library)
+    }
+
+    pub fn folder(&self) -> Result<&Path> {
         self.programs.first().and_then(|program| program.parent()).context("cargo built no program")
     }
 
@@ -111,7 +123,7 @@ impl Suite {
             }
             any_ran = true;
             if test.name == "shipping" {
-                package::for_tests(&self.library)?;
+                self.package()?;
                 kubernetes::link(folder)?;
             }
             say(format!("testing {}", test.name));

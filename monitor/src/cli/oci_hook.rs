@@ -10,14 +10,17 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use sandwatch_core::{
-    config::select,
+    config::{Config, select},
     model::{Identity, text::printable},
 };
 use sandwatch_linux::sandbox::identity::{self, State};
-use sandwatch_runtime::control::{
-    self, Request,
-    client::{self, Monitor},
-    hook_log,
+use sandwatch_runtime::{
+    control::{
+        self, Request,
+        client::{self, Monitor},
+        hook_log::HookLog,
+    },
+    pipeline::Stops,
 };
 
 use crate::cli::daemon::reader::{self, Reader};
@@ -53,36 +56,41 @@ fn hold(file: &Path, state: &State) -> Result<()> {
     let cgroup = control::cgroup_of(&state.pid.to_string()).with_context(|| {
         format!("pid {} is in no cgroup v2: use this as a createRuntime hook", state.pid)
     })?;
-    let Some((cgroup, mut identity)) = identity::identify_starting(state, &cgroup) else {
-        return Ok(());
-    };
+    let starting = identity::identify_starting(state, &cgroup);
+    let state_dir = reader::state_dir(file).ok();
+    if let Some(name) = state_dir.as_deref().map(control::daemon_name) {
+        // Without this note, the daemon at worst raises an alert too many.
+        let _ = HookLog::of(&name).add(starting.as_ref().map_or(&cgroup, |it| it.0));
+    }
+    let Some((cgroup, mut identity)) = starting else { return Ok(()) };
     // The daemon may have refused the present config, and have its last good one in force.
     let present = Reader::default().config(file);
-    let last_good =
-        reader::state_dir(file).ok().and_then(|it| Reader::last_good(&it)?.config(file).ok());
+    let last_good = state_dir.and_then(|it| Reader::last_good(&it)?.config(file).ok());
     let configs: Vec<_> = present.iter().chain(&last_good).collect();
-    let Some(config) = configs.first() else {
+    let Some(Config { state_dir, .. }) = configs.first() else {
         return if ask_any_daemon(cgroup, identity)? { Ok(()) } else { present.map(drop) };
     };
     let selectors = || configs.iter().flat_map(|it| &it.sandboxes);
     if let Some(record) = &identity.containerd
-        && select(selectors(), cgroup, &identity).doubt.is_some()
+        && let Some((selector, _)) = select(selectors(), cgroup, &identity).doubt
     {
-        identity.metadata =
-            identity::ask_containerd(record).context("can't tell whether it is selected")?;
+        identity.metadata = identity::ask_containerd(record, TIMEOUT)
+            .with_context(|| format!("can't tell whether {} selects it", selector.place()))?;
     }
-    let daemon = Monitor::named(&control::daemon_name(&config.state_dir));
-    if !daemon.is_listening(TIMEOUT) {
-        // Without this note, the daemon only raises an alert too many.
-        let _ = hook_log::add(&daemon.name, cgroup);
-    }
-    let Some((_, selector)) = select(selectors(), cgroup, &identity).chosen else { return Ok(()) };
-    let selects = || format!("{} selects it", selector.place());
+    let reason = match select(selectors(), cgroup, &identity).chosen {
+        Some((_, selector)) => format!("{} selects it", selector.place()),
+        None if Stops::load(state_dir).of(cgroup).is_some() => "it is isolated or frozen".into(),
+        None => return Ok(()),
+    };
+    let daemon = Monitor::named(&control::daemon_name(state_dir));
     let request = Request::Container { cgroup: cgroup.to_owned(), identity: identity.into() };
     let deadline = Instant::now() + RESTART_WAIT;
-    while !daemon.command(&request, TIMEOUT).with_context(selects)? {
+    while !daemon.command(&request, TIMEOUT).with_context(|| reason.clone())? {
         if Instant::now() >= deadline {
-            bail!("{}, and the daemon is not running: start `sandwatch daemon`", selects());
+            bail!(
+                "{reason}, and the daemon is not running with the state_dir {}: start or restart `sandwatch daemon`",
+                state_dir.display()
+            );
         }
         thread::sleep(RETRY_INTERVAL);
     }

@@ -41,7 +41,11 @@ fn the_last_good_config_survives_a_restart_with_an_alert_until_it_is_corrected()
     let daemon = Daemon::start(&scene, CHILDREN);
     let steps = format!("tcp {} , tcp {}", first.addr, second.addr);
     let policy = scene.root().join("policy.toml");
-    let breakages: [(&str, &dyn Fn()); 3] = [
+    let breakages: [(&str, &dyn Fn()); 4] = [
+        ("can't write to /proc", &|| {
+            let text = daemon.config_text(CHILDREN).replace("alerts = '/", "alerts = '/proc/");
+            fs::write(daemon.config(), text).unwrap();
+        }),
         ("policy.toml:1", &|| fs::write(&policy, "[egres]").unwrap()),
         ("can't read the policy", &|| fs::remove_file(&policy).unwrap()),
         ("not valid TOML", &|| {
@@ -57,8 +61,8 @@ fn the_last_good_config_survives_a_restart_with_an_alert_until_it_is_corrected()
         daemon.wait_until(cause, || raised().len() > number);
         assert_has(raised()[number]["summary"].as_str().unwrap(), cause);
         assert_has(&daemon.get("/metrics").1, "sandwatch_config_refused 1");
-        assert!(!daemon.command().arg("--check").output().unwrap().status.success());
     }
+    assert!(!daemon.command().arg("--check").output().unwrap().status.success());
 
     write_policy(&scene, "policy.toml", &[&second.addr]);
     fs::write(daemon.config(), daemon.config_text(CHILDREN)).unwrap();

@@ -78,3 +78,23 @@ fn with_plain_runc_the_unpoliced_time_is_reported_also_of_what_has_gone() {
     assert!(seconds.unwrap().parse::<f64>().unwrap() >= 2.0, "{page}");
     assert_eq!(crate::listed(&daemon, "later-1")["mode"], "enforce");
 }
+
+#[test]
+fn a_daemon_that_is_behind_reports_only_the_containers_that_the_hook_has_not_seen() {
+    let (scene, _) = scene();
+    let daemon = Daemon::stopped(&scene, &selecting("container = 'agent-*'"));
+    let engine = launch(&scene, &daemon);
+    engine.sh("docker run -d --name renamed $AGENT sleep 1000");
+    daemon.signal(libc::SIGSTOP);
+    engine.sh(
+        "docker run --rm $AGENT true; docker run --runtime runc --rm --name agent-1 $AGENT true
+         docker rename renamed agent-renamed",
+    );
+    daemon.signal(libc::SIGCONT);
+    let alert = daemon.wait_for_alert(json!({"rule": "unprotected_sandbox", "sandbox": "unknown"}));
+    assert_has(alert["summary"].as_str().unwrap(), "1 container came and went");
+    // It has had no policy to miss.
+    daemon.signal(libc::SIGHUP);
+    daemon.wait_for_event(json!({"sandbox": "agent-renamed"}));
+    assert_eq!(unprotected(&daemon).len(), 1);
+}

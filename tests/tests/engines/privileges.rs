@@ -20,6 +20,7 @@ fn each_weakness_is_reported_with_what_to_change() {
         ("default", "$IMAGE", "drop NET_RAW"),
         ("admin", "--cap-add NET_ADMIN $AGENT", "drop NET_ADMIN"),
         ("socket", "-v /run/docker.sock:/innocent $AGENT", "it mounts /innocent"),
+        ("cgroups", "-v /sys/fs/cgroup:/cg $AGENT", "the host's cgroups"),
         ("folder", "-v /run/containerd:/c:ro $AGENT", "containerd.sock under /c"),
     ];
     for (name, rest, advice) in weak {

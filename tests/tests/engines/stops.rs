@@ -78,3 +78,41 @@ fn a_frozen_container_that_is_restarted_is_cut_off_and_frozen_again() {
     act(&daemon, "resume");
     engine.spawn(&format!("docker exec agent actor tcp {}", allowed.addr)).stepped("ok");
 }
+
+#[test]
+fn with_its_selector_gone_and_the_daemon_down_it_is_held_or_else_the_gap_is_reported() {
+    let (scene, _) = scene();
+    let daemon = Daemon::stopped(&scene, &selecting("container = 'agent*'"));
+    let engine = launch(&scene, &daemon);
+    engine.sh("docker run -d --name agent $AGENT sleep 1000; docker run -d --runtime runc --name agent-2 $AGENT sleep 1000");
+    daemon.wait_for_event(json!({"sandbox": "agent-2", "argv": ["sleep", "1000"]}));
+    act(&daemon, "isolate");
+    assert!(daemon.cli(&["sandbox", "isolate", "agent-2"]).status.success());
+    daemon.reconfigure("");
+    daemon.wait_until("the reload", || daemon.stderr().contains("reloaded the config"));
+    daemon.stop(SIGTERM);
+    let mut held = engine.spawn("docker restart -t 0 agent-2 agent");
+    assert!(!held.wait().success());
+    sandwatch_tests::assert_has(&held.stderr(), "it is isolated or frozen");
+    daemon.launch();
+    daemon.wait_for_alert(json!({"rule": "unprotected_sandbox", "sandbox": "agent-2"}));
+    assert_eq!(listed(&daemon, "agent-2")["isolated"], true);
+}
+
+#[test]
+fn another_container_in_the_same_cgroup_is_not_isolated() {
+    let (scene, [allowed, _]) = scene();
+    let daemon = Daemon::stopped(&scene, &selecting(""));
+    let engine = launch(&scene, &daemon);
+    let run = format!(
+        "ctr run --snapshotter native --net-host --cap-drop CAP_NET_RAW --runc-binary $RUNTIME --cgroup {}/7",
+        daemon.parent()
+    );
+    engine.sh(&format!("docker save $IMAGE | ctr images import --snapshotter native -; {run} -d $IMAGE agent sleep 1000"));
+    act(&daemon, "isolate");
+    engine.sh(&format!(
+        "ctr task rm -f agent; {run} --rm $IMAGE other nc {} {} -e true",
+        allowed.addr.ip(),
+        allowed.port()
+    ));
+}

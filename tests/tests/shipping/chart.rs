@@ -1,8 +1,8 @@
 //! What the Helm chart renders.
 
-use sandwatch_tests::{Scene, Value, json, sandwatch};
+use sandwatch_tests::{ApiServer, Scene, Value, json, sandwatch};
 
-use crate::{api_server::ApiServer, checkout, helm, output, read};
+use crate::{checkout, helm, output, read};
 
 fn every_option() -> Value {
     json!({

@@ -15,9 +15,9 @@ pub fn command(scene: &Scene, verb: &[&str], values: &Value) -> Command {
     helm
 }
 
-/// The objects of the release `watch` in the namespace `monitoring`.
+/// The objects of the release `watch` in the namespace `monitoring`. Its hooks take a cluster.
 pub fn render(scene: &Scene, values: &Value) -> Vec<Value> {
-    let verb = ["template", "--namespace", "monitoring", "watch"];
+    let verb = ["template", "--no-hooks", "--namespace", "monitoring", "watch"];
     let yaml = stdout(&mut command(scene, &verb, values));
     // Helm is also the YAML parser, through a chart that does nothing else.
     scene.write("parser/Chart.yaml", json!({"name": "parser", "version": "1.0.0"}).to_string());

@@ -1,7 +1,6 @@
 //! The static binary, the .deb and the chart. `cargo xtask test shipping` builds what these need.
 #![allow(clippy::unwrap_used, reason = "a panic is how a test's helper fails it")]
 
-mod api_server;
 mod chart;
 mod helm;
 mod host;

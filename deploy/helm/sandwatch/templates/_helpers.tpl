@@ -21,17 +21,63 @@ labels:
   {{- include "sandwatch.labels" . | nindent 2 }}
 {{- end -}}
 
-{{/* What the daemon's container shares with the one that releases its pins. */}}
-{{- define "sandwatch.container" -}}
+{{/* The data of a ConfigMap. */}}
+{{- define "sandwatch.files" -}}
+data:
+  config.toml: |
+    version = 1
+    state_dir = {{ .Values.host.stateDir | quote }}
+    listen = "{{ .Values.address }}:{{ .Values.port }}"
+    {{- if not .Values.release }}
+    {{- .Values.config | nindent 4 }}
+    {{- end }}
+  {{- with .Values.policies }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- end -}}
+
+{{- define "sandwatch.placement" -}}
+{{- range $key := list "priorityClassName" "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
+{{- with get $.Values $key }}
+{{ dict $key . | toYaml }}
+{{- end }}
+{{- end }}
+{{- end -}}
+
+{{- define "sandwatch.secretVolumes" -}}
+{{- range $index, $name := .Values.secrets }}
+- name: secret-{{ $index }}
+  secret: {secretName: {{ $name | quote }}, defaultMode: 256}
+{{- end }}
+{{- end -}}
+
+{{- define "sandwatch.secretMounts" -}}
+{{- range $index, $name := .Values.secrets }}
+- {name: secret-{{ $index }}, mountPath: /etc/sandwatch-secrets/{{ $name }}, readOnly: true}
+{{- end }}
+{{- end -}}
+
+{{- define "sandwatch.image" -}}
 {{- $repository := required "set image.repository to where you pushed the image of deploy/Containerfile" .Values.image.repository -}}
 image: {{ printf "%s:%s" $repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
+{{- end -}}
+
+{{/* What the daemon's container shares with the one that releases its pins. */}}
+{{- define "sandwatch.container" -}}
+{{ include "sandwatch.image" . }}
 env:
   - name: NODE_NAME
     valueFrom:
       fieldRef:
         fieldPath: spec.nodeName
+  # It finds the node's pod when it is run, since a rollout renames that. The kubelet turns $$ into $.
+  - name: SANDWATCH_SHOW_PREFIX
+    value: >-
+      kubectl exec --namespace {{ .Release.Namespace }} "$$(kubectl get pod --namespace {{ .Release.Namespace }}
+      --selector app.kubernetes.io/name=sandwatch,app.kubernetes.io/instance={{ .Release.Name }}
+      --field-selector spec.nodeName=$(NODE_NAME) --output name)" --
   {{- with .Values.env }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
@@ -46,7 +92,5 @@ volumeMounts:
   - {name: bpf, mountPath: /sys/fs/bpf}
   - {name: run, mountPath: /run/sandwatch}
   - {name: tmp, mountPath: /tmp}
-  {{- range $index, $name := .Values.secrets }}
-  - {name: secret-{{ $index }}, mountPath: /etc/sandwatch-secrets/{{ $name }}, readOnly: true}
-  {{- end }}
+  {{- include "sandwatch.secretMounts" . | indent 2 }}
 {{- end -}}

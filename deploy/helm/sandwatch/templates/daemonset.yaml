@@ -25,11 +25,7 @@ spec:
       hostPID: true
       automountServiceAccountToken: false
       enableServiceLinks: false
-      {{- range $key := list "priorityClassName" "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
-      {{- with get $.Values $key }}
-      {{- dict $key . | toYaml | nindent 6 }}
-      {{- end }}
-      {{- end }}
+      {{- include "sandwatch.placement" . | indent 6 }}
       {{- if .Values.release }}
       initContainers:
         - name: release
@@ -67,7 +63,4 @@ spec:
         # For SQLite's temporary files.
         - name: tmp
           emptyDir: {}
-        {{- range $index, $name := .Values.secrets }}
-        - name: secret-{{ $index }}
-          secret: {secretName: {{ $name | quote }}, defaultMode: 256}
-        {{- end }}
+        {{- include "sandwatch.secretVolumes" . | indent 8 }}

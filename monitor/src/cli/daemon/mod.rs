@@ -32,7 +32,7 @@ use sandwatch_linux::{
     },
 };
 use sandwatch_runtime::{
-    control::{self, hook_log, remote},
+    control::{self, hook_log::HookLog, remote},
     pipeline::{Daemon, Host, Outputs, Plan, ReloadRequest, Wake},
     state_file::StateFile,
 };
@@ -64,28 +64,52 @@ pub fn main(args: &Args) -> Result<ExitCode> {
             if pins::release(&name)? { "released the sandboxes of" } else { "nothing is held for" };
         StateFile::stops(&state_dir).remove()?;
         StateFile::last_good_config(&state_dir).remove()?;
-        hook_log::take(&name);
+        HookLog::of(&name).age();
         lock.remove();
         let _ = writeln!(io::stdout(), "{outcome} the state_dir {}", state_dir.display());
         return Ok(ExitCode::SUCCESS);
     }
     let mut files = Files::new(args.config.clone());
-    match files.read() {
-        plan if args.check => {
-            plan?.config.calls.as_ref().map(remote::check).transpose()?;
-            let _ = writeln!(io::stdout(), "{} is valid", args.config.display());
-        }
-        Ok(plan) => serve(files, &plan, None)?,
-        Err(refusal) => {
-            let state_dir = reader::state_dir(&args.config).ok().filter(|_| privileges::is_root());
-            let Some(Ok(plan)) = state_dir.and_then(|it| files.last_good(&it)) else {
-                return Err(refusal);
-            };
-            tracing::error!("the config is refused, so the last good one is used: {refusal:#}");
-            serve(files, &plan, Some(&refusal))?;
+    let present = files.read().and_then(|plan| {
+        plan.config.calls.as_ref().map(remote::check).transpose()?;
+        Ok(plan)
+    });
+    if args.check {
+        present?;
+        let _ = writeln!(io::stdout(), "{} is valid", args.config.display());
+        return Ok(ExitCode::SUCCESS);
+    }
+    let state_dir = reader::state_dir(&args.config).ok().filter(|_| privileges::is_root());
+    match state_dir.and_then(|it| files.last_good(&it)?.ok()) {
+        None => serve(files, &present?, None)?,
+        Some(last_good) => {
+            match present.and_then(|it| with_usable_outputs(it, &last_good.config)) {
+                Ok(plan) => serve(files, &plan, None)?,
+                Err(refusal) => {
+                    tracing::error!(
+                        "the config is refused, so the last good one is used: {refusal:#}"
+                    );
+                    serve(files, &last_good, Some(&refusal))?;
+                }
+            }
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Tries only what has changed, since opening a pipe and closing it again would end its reader.
+fn with_usable_outputs(plan: Plan, last_good: &Config) -> Result<Plan> {
+    let Config { events, alerts, listen, .. } = &plan.config;
+    if (events, alerts) != (&last_good.events, &last_good.alerts) {
+        OutputFiles::of(&plan.config).open()?;
+    }
+    listen.as_deref().filter(|_| *listen != last_good.listen).map(bind).transpose()?;
+    Ok(plan)
+}
+
+fn bind(address: &str) -> Result<TcpListener> {
+    TcpListener::bind(address)
+        .with_context(|| format!("listen = \"{address}\": can't listen there"))
 }
 
 /// `refusal` says why the plan is the last good one, and not that of the present files.
@@ -101,11 +125,7 @@ fn serve(files: Files, plan: &Plan, refusal: Option<&anyhow::Error>) -> Result<(
     signals.block()?;
     let signals = SignalFd::new(&signals)?;
 
-    let listen = config.listen.as_deref().map(|address| {
-        TcpListener::bind(address)
-            .with_context(|| format!("listen = \"{address}\": can't listen there"))
-    });
-    let listen = listen.transpose()?;
+    let listen = config.listen.as_deref().map(bind).transpose()?;
     let mut output_files = OutputFiles::of(config);
     let [events, alerts] = output_files.open()?;
     let store = Store::open(&config.state_dir, None, config.retention)?;
@@ -151,9 +171,8 @@ fn run_until_stopped(
             },
             Wake::Ready(_) => {
                 timer.clear();
-                if output_files.have_moved() {
-                    let opened = output_files.open().map(|it| daemon.set_files(it));
-                    opened.unwrap_or_else(|error| tracing::warn!("{error:#}"));
+                if let Some(reopened) = output_files.reopen_if_moved() {
+                    daemon.set_files(reopened);
                 }
                 if !files.have_changed() {
                     continue;

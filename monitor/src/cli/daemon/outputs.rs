@@ -13,6 +13,7 @@ use sandwatch_core::config::Config;
 pub struct OutputFiles {
     paths: [Option<PathBuf>; 2],
     opened: [Option<(u64, u64)>; 2],
+    is_failing: bool,
 }
 
 fn open(path: &Path) -> Result<File> {
@@ -29,7 +30,11 @@ fn open(path: &Path) -> Result<File> {
 
 impl OutputFiles {
     pub fn of(config: &Config) -> Self {
-        Self { paths: [config.events.clone(), config.alerts.clone()], opened: [None; 2] }
+        Self {
+            paths: [config.events.clone(), config.alerts.clone()],
+            opened: [None; 2],
+            is_failing: false,
+        }
     }
 
     fn found(&self) -> [Option<(u64, u64)>; 2] {
@@ -40,12 +45,18 @@ impl OutputFiles {
 
     pub fn open(&mut self) -> Result<[Option<File>; 2]> {
         let [events, alerts] = self.paths.each_ref().map(|it| it.as_deref().map(open).transpose());
+        let files = [events?, alerts?];
         self.opened = self.found();
-        Ok([events?, alerts?])
+        Ok(files)
     }
 
-    /// Whether one has been renamed or removed, as by logrotate.
-    pub fn have_moved(&self) -> bool {
-        self.found() != self.opened
+    /// Opens them anew if one has been renamed or removed, as by logrotate. A failure is tried again at the next call.
+    pub fn reopen_if_moved(&mut self) -> Option<[Option<File>; 2]> {
+        let reopened = (self.found() != self.opened).then(|| self.open())?;
+        let was_failing = std::mem::replace(&mut self.is_failing, reopened.is_err());
+        if let Some(error) = reopened.as_ref().err().filter(|_| !was_failing) {
+            tracing::warn!("{error:#}; the file that was moved is still written to");
+        }
+        reopened.ok()
     }
 }

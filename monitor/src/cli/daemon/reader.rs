@@ -1,7 +1,7 @@
 //! Reads a config and the files that it names, from the disk or from the copies of the last good ones.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs::{self, File},
     io::{self, Read},
     os::unix::fs::MetadataExt,
@@ -73,19 +73,20 @@ impl Reader {
         let bytes = bytes.with_context(|| format!("can't read the config {}", path.display()))?;
         let whole = path::absolute(path)?;
         let mut config = config::parse(&whole, &config::decode(path, &bytes)?)?;
-        let mut added = vec![whole];
+        let mut texts = Vec::new();
+        let mut added = BTreeSet::from([whole]);
         for include in config.includes.clone() {
             for file in self.fragments(&include)? {
-                if added.contains(&file) {
+                if !added.insert(file.clone()) {
                     continue;
                 }
                 let bytes = self.bytes(&file, || config_bytes(open_regular(&file)));
                 let bytes =
                     bytes.with_context(|| format!("can't read the fragment {}", file.display()))?;
-                config.add_fragment(&file, &config::decode(&file, &bytes)?)?;
-                added.push(file);
+                texts.push((file.clone(), config::decode(&file, &bytes)?.into_owned()));
             }
         }
+        config.add_fragments(&texts)?;
         Ok(config)
     }
 

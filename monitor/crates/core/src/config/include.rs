@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     Config,
-    parse::{FORMAT, check_posted_calls, plain_path},
+    parse::{FORMAT, POLICY_KEYS, check_selectors, plain_path},
     selector, sink,
 };
 use crate::policy::{
@@ -54,10 +54,22 @@ pub(super) fn parse_all(list: &Node, folder: &Path) -> Result<Vec<Include>> {
 }
 
 impl Config {
-    /// Adds a fragment's tables after those that there are. Relative paths are taken to be beside `file`.
-    pub fn add_fragment(&mut self, file: &Path, text: &str) -> Result<()> {
+    /// Adds the tables of each file, given with its text, after those that there are.
+    pub fn add_fragments(&mut self, fragments: &[(PathBuf, String)]) -> Result<()> {
+        fragments.iter().try_for_each(|(file, text)| self.add_fragment(file, text))?;
+        if fragments.is_empty() { Ok(()) } else { check_selectors(self) }
+    }
+
+    /// Relative paths are taken to be beside `file`.
+    fn add_fragment(&mut self, file: &Path, text: &str) -> Result<()> {
         let (name, folder) = (file.to_string_lossy(), file.parent().unwrap_or(Path::new("")));
         FORMAT.check_size(&name, text.len())?;
+        // A team may have commented all of its tables out. A file with nothing in it has more likely failed to be written.
+        if text.contains('#')
+            && text.lines().map(str::trim).all(|it| it.is_empty() || it.starts_with('#'))
+        {
+            return Ok(());
+        }
         let text = text.replace("\r\n", "\n");
         for field in &FORMAT.open(&name, &text)?.root().fields()? {
             match field.key {
@@ -71,9 +83,14 @@ impl Config {
                 key if super::parse::KEYS.contains(&key) => {
                     return Err(field.misplaced("in the main config, and not in a fragment"));
                 }
+                key if POLICY_KEYS.contains(&key) => {
+                    return Err(field.misplaced(
+                        "in a policy; keep policies where `include` does not match them",
+                    ));
+                }
                 _ => return Err(field.unknown(KEYS)),
             }
         }
-        check_posted_calls(self)
+        Ok(())
     }
 }

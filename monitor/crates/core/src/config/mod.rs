@@ -1,6 +1,7 @@
 //! The daemon's configuration. No I/O.
 
 mod calls;
+mod hiding;
 mod include;
 mod parse;
 mod pattern;
@@ -36,7 +37,7 @@ pub struct Config {
     pub file_sensor: Option<FileSensor>,
     pub retention: Retention,
     pub calls: Option<CallsConfig>,
-    /// Where its fragments are. [`Self::add_fragment`] takes each.
+    /// Where its fragments are. [`Self::add_fragments`] takes them.
     pub includes: Vec<Include>,
     /// The first selector that matches wins.
     pub sandboxes: Vec<Selector>,

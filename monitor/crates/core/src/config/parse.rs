@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Config, calls, include, retention, selector, sink};
+use super::{Config, calls, hiding, include, retention, selector, sink};
 use crate::{
     model::{FileSensor, text::printable},
     policy::{
@@ -35,6 +35,7 @@ pub(super) const KEYS: &[&str] = &[
     "sinks",
     "apis",
 ];
+pub(super) const POLICY_KEYS: &[&str] = &["mode", "egress", "dns", "harness", "rules"];
 pub(super) const FORMAT: Format = Format {
     name: "config",
     max_bytes: MAX_BYTES,
@@ -77,7 +78,7 @@ pub fn parse(file: &Path, text: &str) -> Result<Config> {
             key if selector::KEYS.contains(&key) => {
                 return Err(field.misplaced("under [[sandboxes]]"));
             }
-            "mode" | "egress" | "dns" | "harness" | "rules" => {
+            key if POLICY_KEYS.contains(&key) => {
                 return Err(
                     field.misplaced("in a policy file, which `policy` under [[sandboxes]] names")
                 );
@@ -85,11 +86,12 @@ pub fn parse(file: &Path, text: &str) -> Result<Config> {
             _ => return Err(field.unknown(KEYS)),
         }
     }
-    check_posted_calls(&config)?;
+    check_selectors(&config)?;
     Ok(config)
 }
 
-pub(super) fn check_posted_calls(config: &Config) -> Result<()> {
+pub(super) fn check_selectors(config: &Config) -> Result<()> {
+    hiding::check(&config.sandboxes)?;
     let posting = config.sandboxes.iter().find(|it| it.posted_calls && config.calls.is_none());
     posting.map_or(Ok(()), |it| {
         let problem = "`posted_calls` needs a [calls] table";

@@ -112,22 +112,8 @@ impl Selector {
         }
     }
 
-    fn names(&self) -> [Option<&Pattern>; 4] {
+    pub(super) fn names(&self) -> [Option<&Pattern>; 4] {
         [&self.container, &self.image, &self.namespace, &self.pod].map(Option::as_ref)
-    }
-
-    /// Whether this selector matches all that `later` does. A `*` of `later` can only be matched by a `*`.
-    fn hides(&self, later: &Self) -> bool {
-        let covers_cgroup = self.cgroup.as_ref().is_none_or(|pattern| {
-            later.cgroup.as_ref().is_some_and(|later| glob::matches(pattern, later))
-        });
-        let covers = |pattern: &Pattern, later: Option<&Pattern>| {
-            later.is_some_and(|later| pattern.matches(later.as_str()))
-        };
-        covers_cgroup
-            && (self.names().iter().zip(later.names()))
-                .all(|(pattern, later)| pattern.is_none_or(|it| covers(it, later)))
-            && self.labels.iter().all(|(key, pattern)| covers(pattern, later.labels.get(key)))
     }
 }
 
@@ -138,18 +124,7 @@ pub(super) fn add_all(selectors: &mut Vec<Selector>, list: &Node, file: &Path) -
                 "a config has at most {MAX_SELECTORS} [[sandboxes]] tables; join some with `*`"
             )));
         }
-        let selector = parse(table, file)?;
-        if let Some(earlier) = selectors.iter().find(|earlier| earlier.hides(&selector)) {
-            let place = if earlier.file == file {
-                format!("line {}", earlier.line)
-            } else {
-                earlier.place()
-            };
-            return Err(table.error(format!(
-                "this selects nothing, since the table at {place} matches first; put the narrower one first"
-            )));
-        }
-        selectors.push(selector);
+        selectors.push(parse(table, file)?);
     }
     Ok(())
 }
@@ -194,8 +169,8 @@ fn labels(table: &Node) -> Result<BTreeMap<String, Pattern>> {
         if field.value.is_table() {
             return Err(field.error("put a label's name in quotes if it has a dot"));
         }
-        if visible(field.key).is_err() || field.key.contains('*') {
-            return Err(field.error("a label's name is exact, with no `*` and no space round it"));
+        if visible(field.key).is_err() || field.key.contains(['*', '=']) {
+            return Err(field.error("a label's name is exact, with no `*`, `=` or space round it, as in { app = \"coder\" }"));
         }
         Ok((field.key.to_owned(), field.parse(Pattern::parse)?))
     };

@@ -91,6 +91,7 @@ fn a_selector_of_nothing_or_everything_is_refused() {
         ("labels = {}", 2, "empty"),
         ("labels = { example.com = 'a' }", 2, "in quotes if it has a dot"),
         ("labels = { 'a*' = 'a' }", 2, "exact"),
+        ("labels = { 'a=b' = '*' }", 2, "exact"),
         ("labels = { a = true }", 2, "text in quotes"),
         ("labels.a = '*'\n[[sandboxes]]\nlabels = { a = 'b', c = 'd' }", 3, "line 1 matches first"),
         ("cgroup = '/a/*'\n[[sandboxes]]\ncgroup = '/a/b-*'", 3, "line 1 matches first"),
@@ -106,6 +107,7 @@ fn a_selector_of_nothing_or_everything_is_refused() {
 fn sizes_and_encodings_are_bounded() {
     let file = Path::new(FILE);
     let tables: Vec<_> = (0..4097).map(|n| format!("[[sandboxes]]\ncgroup = '/a/{n}'\n")).collect();
+    assert_eq!(read(&tables[..4096].concat()).sandboxes.len(), 4096);
     refused(&tables.concat(), 8193, "at most 4096");
     refused(&format!("[[sandboxes]]\ncgroup = '/{}'", "a".repeat(255)), 2, "under 256");
     assert!(parse(file, &"#".repeat(MAX_BYTES + 1)).unwrap_err().problem.contains("1 MiB"));
@@ -167,11 +169,15 @@ fn a_fragment_adds_tables_after_the_configs_own_and_nothing_else() {
         ["a.toml", ".a.toml", "a.toml~"].map(|it| include.matches(it)),
         [true, false, false]
     );
-    let mut add = |text| config.add_fragment(Path::new("/etc/sw/conf.d/b.toml"), text);
-    add("[[sandboxes]]\r\nnamespace = 'b'\r\npolicy = 'p'").unwrap();
+    let fragment = |text: &str| [("/etc/sw/conf.d/b.toml".into(), text.into())];
+    config.add_fragments(&fragment("[[sandboxes]]\r\nnamespace = 'b'\r\npolicy = 'p'")).unwrap();
+    let add = |text| config.clone().add_fragments(&fragment(text));
+    add("# [[sandboxes]]\n").unwrap();
     for (text, cause) in [
         ("[[sandboxes]]\nnamespace = 'a'\npod = 'b'", "/etc/sw/config.toml:2 matches first"),
         ("listen = 'off'", "b.toml:1: `listen` belongs in the main config"),
+        ("", "empty"),
+        ("mode = 'audit'", "keep policies where"),
         ("include = []", "belongs in the main config"),
         ("[[sandboxes]]\npod = 'c'\nposted_calls = true", "b.toml:1: `posted_calls` needs"),
     ] {

@@ -14,6 +14,8 @@ pub struct Privileges {
     pub no_new_privs: bool,
     /// Its capabilities count in the host's user namespace.
     pub is_in_host_users: bool,
+    /// It is root, and has the whole cgroup hierarchy mounted for writing.
+    pub can_change_cgroups: bool,
     /// The container runtimes' sockets that its mounts expose.
     pub runtime_sockets: Vec<String>,
 }
@@ -31,6 +33,10 @@ impl Privileges {
             } else {
                 "it runs as root, and can leave its cgroup (start it as another user)".into()
             });
+        } else if is_container && self.is_in_host_users && self.can_change_cgroups {
+            found.push(
+                "it mounts the host's cgroups, and can leave its own (remove that mount)".into(),
+            );
         } else if has_policy {
             let held = [(CAP_NET_RAW, "NET_RAW"), (CAP_NET_ADMIN, "NET_ADMIN")].into_iter();
             found.extend(held.filter(|(mask, _)| has(*mask)).map(|(_, name)| {

@@ -14,7 +14,8 @@ pub(crate) fn is_stage(exe: &str, argv: &[String]) -> bool {
         [_, flag, ..] if flag.starts_with("--deserialize") => exe.ends_with("/systemd-executor"),
         [_, verb] if verb == "init" => is_sealed || is_named(exe),
         [program, ..] => is_sealed && is_named(program),
-        [] => false,
+        // One that /proc shows as it exits, or in the middle of its exec.
+        [] => is_sealed,
     }
 }
 

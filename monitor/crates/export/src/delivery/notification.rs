@@ -18,10 +18,17 @@ pub struct Notification {
 }
 
 impl Notification {
-    pub fn new(delivery: &Delivery, state_dir: &Path, sent: Time) -> serde_json::Result<Self> {
+    /// `prefix` is shell text that goes before `sandwatch show`.
+    pub fn new(
+        delivery: &Delivery,
+        prefix: &str,
+        state_dir: &Path,
+        sent: Time,
+    ) -> serde_json::Result<Self> {
         let alert: Alert = serde_json::from_str(&delivery.alert)?;
         let words = ["sandwatch", "show", &alert.id, "--state-dir", &state_dir.to_string_lossy()];
         let show = shlex::Quoter::new().allow_nul(true).join(words).unwrap_or_default();
+        let show = format!("{} {show}", prefix.trim()).trim_start().to_owned();
         Ok(Self { alert, show, sent, fires_until: delivery.fires_until })
     }
 

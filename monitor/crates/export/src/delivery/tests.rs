@@ -40,7 +40,7 @@ fn body(kind: Kind, changes: &Value) -> Value {
     let mut alert: Value = serde_json::from_str(&delivery.alert).unwrap();
     alert.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
     delivery.alert = alert.to_string().into();
-    let notification = Notification::new(&delivery, Path::new("/var/my state"), NOON).unwrap();
+    let notification = Notification::new(&delivery, "", Path::new("/var/my state"), NOON).unwrap();
     match (kinds::format(kind).body)(&[notification]) {
         kinds::Body::Json(body) => body,
         kinds::Body::Otlp(_) => panic!("{kind:?} is not JSON"),

@@ -1,6 +1,7 @@
 //! The thread that empties one queue, at the pace that its receiver allows.
 
 use std::{
+    env,
     hash::{BuildHasher, RandomState},
     io,
     sync::Arc,
@@ -18,6 +19,8 @@ use super::{
     queue::Outcome,
 };
 
+/// Holds the words that run a command on this node from elsewhere, such as `ssh node-1 sudo`.
+const SHOW_PREFIX: &str = "SANDWATCH_SHOW_PREFIX";
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
 const EXPIRE_EVERY: Duration = Duration::from_secs(1);
@@ -91,7 +94,8 @@ impl Worker {
 
     fn send(&mut self, batch: &[Delivery]) -> Reply {
         let format = self.route.format();
-        let read = |delivery| Notification::new(delivery, &self.route.state_dir, now());
+        let prefix = env::var(SHOW_PREFIX).unwrap_or_default();
+        let read = |delivery| Notification::new(delivery, &prefix, &self.route.state_dir, now());
         let Ok(notifications) = batch.iter().map(read).collect::<Result<Vec<_>, _>>() else {
             return Reply::failure(Outcome::Invalid, "a queued alert can't be read".into());
         };

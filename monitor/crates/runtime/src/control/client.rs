@@ -113,11 +113,6 @@ impl Monitor {
         }
     }
 
-    /// Whether its socket takes connections. Unlike [`Self::is_running`], this does not wait for its loop.
-    pub fn is_listening(&self, timeout: Duration) -> bool {
-        folder::connect(&folder::socket(&self.folder, &self.name), timeout).is_ok()
-    }
-
     pub fn is_running(&self, timeout: Duration) -> bool {
         !matches!(self.ask(&Request::List, timeout), Ok(None))
     }

@@ -19,7 +19,7 @@ mod single;
 use std::{fs::File, net::TcpListener};
 
 pub use event_loop::Wake;
-pub use fleet::{Daemon, Host, Plan};
+pub use fleet::{Daemon, Host, Plan, Stops};
 pub use replay::replay;
 pub use requests::ReloadRequest;
 pub use sandbox::JailLink;

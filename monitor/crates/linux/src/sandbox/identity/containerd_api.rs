@@ -16,9 +16,7 @@ use sandwatch_core::{
 use tokio::{net::UnixStream, time::timeout};
 
 const METHOD: &str = "http://containerd/containerd.services.containers.v1.Containers/Get";
-/// The daemon's loop waits for the answer.
-const TIMEOUT: Duration = Duration::from_secs(1);
-/// After a time-out nothing is asked for this long, or each container would hold the loop up in turn.
+/// After a time-out nothing is asked for this long, or each container would hold the daemon up in turn.
 const PAUSE: Duration = Duration::from_secs(10);
 const MAX_ANSWER_BYTES: usize = 4 << 20;
 /// Before each gRPC message: whether it is compressed, and its length.
@@ -44,12 +42,12 @@ struct Container {
     image: String,
 }
 
-pub fn ask_containerd(record: &ContainerdRecord) -> Result<Metadata> {
+pub fn ask_containerd(record: &ContainerdRecord, limit: Duration) -> Result<Metadata> {
     static TIMED_OUT: Mutex<Option<Instant>> = Mutex::new(None);
     const SILENT: &str = "containerd does not answer";
     ensure!(lock(&TIMED_OUT).is_none_or(|it| it.elapsed() > PAUSE), SILENT);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let answer = runtime.block_on(async { timeout(TIMEOUT, ask(record)).await });
+    let answer = runtime.block_on(async { timeout(limit, ask(record)).await });
     answer.inspect_err(|_| *lock(&TIMED_OUT) = Some(Instant::now())).context(SILENT)?
 }
 

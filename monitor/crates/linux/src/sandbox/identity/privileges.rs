@@ -24,13 +24,25 @@ pub fn privileges_of(pid: u32) -> Option<Privileges> {
         let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(":\t"))?;
         u64::from_str_radix(value, 16).ok()
     };
+    let mounts = read("mountinfo")?;
+    let is_hierarchy = |line: &str| {
+        let fields: Vec<_> = line.split(' ').collect();
+        line.contains(" - cgroup2 ")
+            && matches!(fields[..], [_, _, _, root, _, options, ..] if is_top(root) && options.starts_with("rw"))
+    };
     Some(Privileges {
+        can_change_cgroups: status.contains("\nUid:\t0\t") && mounts.lines().any(is_hierarchy),
         permitted: number("CapPrm")?,
         bounding: number("CapBnd")?,
         no_new_privs: number("NoNewPrivs")? != 0,
         is_in_host_users: read("uid_map")?.split_whitespace().eq(["0", "0", "4294967295"]),
-        runtime_sockets: sockets_in(&read("mountinfo")?, &hosts_sockets()),
+        runtime_sockets: sockets_in(&mounts, &hosts_sockets()),
     })
+}
+
+/// mountinfo gives a cgroup's path from the reader's cgroup namespace, whose root may be further down.
+fn is_top(cgroup: &str) -> bool {
+    cgroup.split('/').all(|part| matches!(part, "" | ".."))
 }
 
 /// The sockets that exist, each with its file system's device as mountinfo writes it.

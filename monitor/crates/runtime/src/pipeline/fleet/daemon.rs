@@ -5,14 +5,14 @@ use std::{fs::File, os::fd::BorrowedFd, path::PathBuf, sync::Arc, time::Duration
 use anyhow::Result;
 use sandwatch_core::{
     config::Selector,
-    model::{Identity, Input},
+    model::{Action, Identity, Input},
 };
 use sandwatch_export::Deliveries;
 use sandwatch_linux::kernel::{LoadOptions, Pinning, pins};
 
-use super::{Downtime, Enrolment, Fleet, Plan, checkpoint, node_alerts, plan};
+use super::{Enrolment, Fleet, Plan, checkpoint, node_alerts, plan};
 use crate::{
-    control::{self, Server, hook_log, remote},
+    control::{self, Server, remote},
     pipeline::{
         Outputs,
         destinations::Destinations,
@@ -72,21 +72,22 @@ impl Daemon {
             let identity = checkpoint.notes.identity.clone();
             let identity = identity.unwrap_or(Identity { workload, ..Identity::default() });
             let profile = fleet.choose(&checkpoint.info.cgroup, &identity);
-            events
-                .sandboxes
-                .insert(fleet.enrolment.resume(checkpoint, &profile.unwrap_or_default()));
+            let sandbox = fleet.enrolment.resume(checkpoint, &profile.unwrap_or_default());
+            // The last release kept an isolation only in the kernel.
+            if sandbox.enforcement.is_isolated && fleet.stops.of(&sandbox.info().cgroup).is_none() {
+                sandbox.note_action(Action::Isolate);
+            }
+            events.sandboxes.insert(sandbox);
         }
         // Before the backlog, whose records would otherwise find no sandbox.
         fleet.survey(&mut events.sandboxes);
         events.control = Some(Server::start(&name)?);
-        // From now on the hook finds the daemon.
-        fleet.downtime = Some(Downtime { hooked: hook_log::take(&name), unnamed: Vec::new() });
         (events.fleet, events.remote) = (Some(fleet), remote);
         let mut daemon = Self { events, deliveries };
         daemon.events.catch_up();
         let (fleet, sandboxes) = daemon.parts();
         fleet.enrolment.sent.clear();
-        fleet.end_downtime();
+        fleet.report_unnamed();
         fleet.earlier = None;
         fleet.tidy(sandboxes);
         if let Some(refusal) = refusal {

@@ -8,10 +8,7 @@ use std::{
 };
 
 use anyhow::Result;
-use sandwatch_core::{
-    model::{Action, Identity, Input, PolicySource, SandboxInfo, Time, Workload},
-    policy::Mode,
-};
+use sandwatch_core::model::{Action, Identity, Input, PolicySource, SandboxInfo, Time, Workload};
 use sandwatch_linux::{
     egress::{Rules, Saved},
     kernel::{Key, cgroups, key_of},
@@ -61,8 +58,8 @@ pub(super) struct Newcomer<'a> {
     pub workload: Workload,
     /// When it was made, if it may have run since then with nothing to hold it back.
     pub made: Option<Time>,
-    /// It has been due a policy all its life.
-    pub was_selected: bool,
+    /// An enforcing policy, an isolation or a freeze has been due all its life.
+    pub was_confined: bool,
 }
 
 pub(super) fn name(cgroup: &str, workload: &Workload) -> Arc<str> {
@@ -203,7 +200,7 @@ impl Enrolment {
     pub(super) fn enrol(
         &mut self,
         sandboxes: &mut Sandboxes,
-        Newcomer { key, cgroup, workload, made, was_selected }: Newcomer,
+        Newcomer { key, cgroup, workload, made, was_confined }: Newcomer,
         profile: &Profile,
     ) -> Result<()> {
         let folder = self.folder(cgroup);
@@ -236,9 +233,7 @@ impl Enrolment {
         self.police(&mut sandbox, None);
         sandbox.intake.taken = missed;
         sandbox.intake.lost += missed + u64::from(!exists && !is_known && made.is_some());
-        if let Some(since) = unpoliced_since.filter(|_| was_selected && !is_known)
-            && profile.policy.rules.mode() == Some(Mode::Enforce)
-        {
+        if let Some(since) = unpoliced_since.filter(|_| was_confined && !is_known) {
             let (time, duration) = (sandbox.now(), sandbox.now().since(since));
             self.count_unpoliced(duration);
             sandbox.feed([Input::Unpoliced { time, duration, has_gone: !exists }]);
@@ -285,11 +280,7 @@ impl Enrolment {
         }
         self.police(&mut sandbox, Some(Input::Resume(engine)));
         sandbox.feed((count > 0).then_some(Input::Loss { time: sandbox.now(), count }));
-        // An earlier release has not checked its privileges, nor tied an isolation to its pod or container.
         sandbox.check_privileges();
-        if sandbox.enforcement.is_isolated {
-            sandbox.note_action(Action::Isolate);
-        }
         sandbox
     }
 

@@ -13,6 +13,8 @@ use sandwatch_linux::{kernel::Key, sandbox::identity};
 const IDENTITY_WAIT: Duration = Duration::from_secs(10);
 /// For this long after the cgroup is made, its first program may be about to start.
 const START_WINDOW: Duration = Duration::from_millis(500);
+/// The loop waits for the answer.
+const CONTAINERD_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_UNIDENTIFIED: usize = 1024;
 
 #[derive(Default)]
@@ -24,6 +26,8 @@ pub struct Identities {
     answers: BTreeMap<Key, Metadata>,
     /// The containers that have had an alert, because a selector can't be judged for them.
     doubted: BTreeSet<Key>,
+    /// The containers that nothing has selected so far. One may yet be renamed, or its image tagged.
+    passed_over: BTreeSet<Key>,
     /// A container that is not identified yet may be about to start its first program.
     pub expects_start: bool,
 }
@@ -74,7 +78,12 @@ impl Identities {
     /// Adds the labels and the image that only containerd's database has.
     pub fn complete(&mut self, key: Key, identity: &mut Identity) {
         let Some(record) = &identity.containerd else { return };
-        match self.answers.get(&key).cloned().map_or_else(|| identity::ask_containerd(record), Ok) {
+        match self
+            .answers
+            .get(&key)
+            .cloned()
+            .map_or_else(|| identity::ask_containerd(record, CONTAINERD_TIMEOUT), Ok)
+        {
             Ok(metadata) => {
                 self.answers.insert(key, metadata.clone());
                 identity.metadata = metadata;
@@ -91,8 +100,17 @@ impl Identities {
         self.doubted.insert(key)
     }
 
+    pub fn pass_over(&mut self, key: Key) {
+        self.passed_over.insert(key);
+    }
+
+    pub fn was_passed_over(&self, key: Key) -> bool {
+        self.passed_over.contains(&key)
+    }
+
     pub fn keep_only(&mut self, live: &BTreeSet<Key>) {
         self.answers.retain(|key, _| live.contains(key));
+        self.passed_over.retain(|key| live.contains(key));
         self.doubted.retain(|key| live.contains(key));
     }
 }

@@ -13,7 +13,9 @@ mod stops;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs,
+    fs::{self, Permissions},
+    io,
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -28,16 +30,17 @@ use plan::Profile;
 use sandwatch_core::{
     config::{Selection, Selector, select},
     model::{Action, Identity, Time},
+    policy::Mode,
 };
 use sandwatch_harness::paths;
 use sandwatch_linux::{
     kernel::{Key, cgroups, key_of},
     sandbox::identity,
 };
-use stops::Stops;
+pub use stops::Stops;
 
 use super::{dataplane::Dataplane, sandbox::isolated, sandboxes::Sandboxes};
-use crate::control;
+use crate::control::{self, hook_log::HookLog};
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(2);
 /// How often all cgroups are scanned, in case the record of one was lost.
@@ -51,28 +54,30 @@ pub struct Fleet {
     /// During a start or a reload, the selectors that were in force before. What only the new ones select has had no
     /// policy to miss.
     earlier: Option<Vec<Selector>>,
-    /// Present while a start catches up with the records from before it.
-    downtime: Option<Downtime>,
+    hook_log: HookLog,
+    /// When each container began that had gone, with no name and no hook, by the time that the daemon heard of it.
+    unnamed: Vec<Time>,
     identities: Identities,
     stops: Stops,
+    /// A new stop is being passed on to the other containers of its pod.
+    is_spreading: bool,
     /// When each sandbox was found to have no cgroup, with no record of its end yet.
     vanished: BTreeMap<Key, Time>,
     next_tidy: Time,
     next_survey: Time,
 }
 
-#[derive(Default)]
-struct Downtime {
-    /// The cgroups that the OCI hook has dealt with.
-    hooked: BTreeSet<String>,
-    /// When each other container began that has gone and left no name.
-    unnamed: Vec<Time>,
-}
-
 /// The whole path of the cgroup that /proc calls `seen`, given that it calls `own` `own_seen`.
 fn in_hierarchy(own: &str, own_seen: &str, seen: &str) -> PathBuf {
     let way_up = "/..".repeat(own_seen.split('/').filter(|part| !part.is_empty()).count());
     paths::normalise(format!("{own}{way_up}/{seen}").as_ref())
+}
+
+/// Everyone may read it, whatever the daemon's umask, since programs look up their own limits.
+fn make_cgroup(folder: &Path) -> io::Result<()> {
+    let missing: Vec<_> = folder.ancestors().take_while(|it| !it.exists()).collect();
+    fs::create_dir_all(folder)?;
+    missing.iter().try_for_each(|it| fs::set_permissions(it, Permissions::from_mode(0o755)))
 }
 
 impl Fleet {
@@ -83,8 +88,10 @@ impl Fleet {
             own,
             profiles: Vec::new(),
             earlier: None,
-            downtime: None,
+            hook_log: HookLog::of(&control::daemon_name(state_dir)),
+            unnamed: Vec::new(),
             stops: Stops::load(state_dir),
+            is_spreading: false,
             vanished: BTreeMap::new(),
             next_tidy: Time::default(),
             next_survey: Time::default(),
@@ -148,7 +155,7 @@ impl Fleet {
     }
 
     /// Applies the config to one cgroup: watches it under its selector's policy, or releases it. `made` is its time of
-    /// birth, if the kernel has just told of that. Gives whether it is known to be a container.
+    /// birth, if it has gone unseen. Gives whether it is known to be a container.
     fn consider(
         &mut self,
         sandboxes: &mut Sandboxes,
@@ -164,6 +171,9 @@ impl Fleet {
         });
         let is_container = found.is_some();
         let Some(profile) = self.choose(cgroup, &identity) else {
+            if is_container && self.select(cgroup, &identity).doubt.is_none() {
+                self.identities.pass_over(key);
+            }
             match watched {
                 // Only `resume` may undo an isolation or a freeze.
                 Some(it) if !it.enforcement.stops().is_empty() => {
@@ -180,12 +190,16 @@ impl Fleet {
         if let Some(sandbox) = sandboxes.get_mut(key) {
             self.enrolment.reassign(sandbox, &profile);
         } else if !sandboxes.has_one_above(&self.enrolment.folder(cgroup)) {
-            let was_selected = self
-                .earlier
-                .as_ref()
-                .is_none_or(|it| select(it, cgroup, &identity).chosen.is_some());
+            let was_selected = !self.identities.was_passed_over(key)
+                && self
+                    .earlier
+                    .as_ref()
+                    .is_none_or(|it| select(it, cgroup, &identity).chosen.is_some());
+            let is_enforced = was_selected && profile.policy.rules.mode() == Some(Mode::Enforce);
+            // A sidecar or a pause container that is taken in with its pod's stop has missed nothing.
+            let was_confined = is_enforced || !self.is_spreading && self.stops.of(cgroup).is_some();
             let newcomer =
-                Newcomer { key, cgroup, workload: identity.workload, made, was_selected };
+                Newcomer { key, cgroup, workload: identity.workload, made, was_confined };
             let enrolled = self.enrolment.enrol(sandboxes, newcomer, &profile);
             enrolled.unwrap_or_else(|error| tracing::warn!("can't watch {cgroup:?}: {error:#}"));
         }
@@ -211,22 +225,19 @@ impl Fleet {
         } else if self.enrolment.parents.contains(&folder) {
             self.enrolment.hook(&folder).unwrap_or_else(|it| tracing::warn!("{it:#}"));
         }
-        let has_gone = !self.enrolment.exists(key, cgroup);
-        let was_hooked = self.downtime.as_ref().is_some_and(|it| it.hooked.contains(cgroup));
+        let is_missed = !self.enrolment.exists(key, cgroup) && !self.hook_log.has(cgroup);
         self.identities.expect(key, cgroup, self.enrolment.factory.now());
-        let is_container =
-            self.consider(sandboxes, (key, cgroup), None, Some(time).filter(|_| !was_hooked));
-        if let Some(downtime) = self.downtime.as_mut()
-            && has_gone
-            && !(was_hooked || is_container || sandboxes.contains(key))
+        let is_container = self.consider(sandboxes, (key, cgroup), None, is_missed.then_some(time));
+        let may_select = |it: &Selector| it.policy.is_some() && it.matches_cgroup(cgroup);
+        if is_missed
+            && !(is_container || sandboxes.contains(key))
             && identity::is_engines(cgroup)
-            && self
-                .earlier
-                .iter()
-                .flatten()
-                .any(|it| it.policy.is_some() && it.matches_cgroup(cgroup))
+            && match &self.earlier {
+                Some(earlier) => earlier.iter().any(may_select),
+                None => self.profiles.iter().any(|it| may_select(&it.selector)),
+            }
         {
-            downtime.unnamed.push(time);
+            self.unnamed.push(time);
         }
     }
 
@@ -245,7 +256,9 @@ impl Fleet {
         }
         if has_changed {
             self.install_selectors().unwrap_or_else(|it| tracing::warn!("{it:#}"));
+            self.is_spreading = true;
             self.survey(sandboxes);
+            self.is_spreading = false;
             self.tidy(sandboxes);
         }
     }
@@ -265,7 +278,12 @@ impl Fleet {
         self.follow_actions(sandboxes);
         self.consider(sandboxes, (key, cgroup), Some(identity), None);
         let Some(sandbox) = sandboxes.get_mut(key) else { return Ok(()) };
-        if let Some(reason) = sandbox.enforcement.unprotected.as_ref().filter(|_| !is_opaque) {
+        if let Some(reason) = sandbox
+            .enforcement
+            .unprotected
+            .as_ref()
+            .filter(|_| !is_opaque && !sandbox.enforcement.gate.has_started())
+        {
             anyhow::bail!("{reason}");
         }
         for pid in cgroups::processes(&folder) {
@@ -303,9 +321,8 @@ impl Fleet {
         self.identities.keep_only(&live);
     }
 
-    /// Reports the containers that nothing is known of but that they ran while the daemon was down.
-    fn end_downtime(&mut self) {
-        let unnamed = self.downtime.take().unwrap_or_default().unnamed;
+    fn report_unnamed(&mut self) {
+        let unnamed = std::mem::take(&mut self.unnamed);
         if let Some(first) = unnamed.first() {
             let duration = self.enrolment.factory.now().since(*first);
             self.enrolment.count_unpoliced(duration);
@@ -323,6 +340,7 @@ impl Fleet {
             return;
         }
         self.next_tidy = now + TIDY_INTERVAL;
+        self.report_unnamed();
         let node = self.enrolment.dataplane.borrow().maps.node();
         let (lost, unseen) = node.map_or((0, 0), |node| (node.lost, node.unseen));
         if lost + unseen > 0 {
@@ -330,6 +348,9 @@ impl Fleet {
                 (node.lost, node.unseen) = (node.lost - lost, node.unseen - unseen);
             });
             taken.unwrap_or_else(|it| tracing::warn!("{it:#}"));
+        }
+        if now >= self.next_survey {
+            self.hook_log.age();
         }
         if now >= self.next_survey || lost + unseen > 0 || !self.enrolment.missed.is_empty() {
             self.survey(sandboxes);
@@ -364,7 +385,7 @@ impl Fleet {
         let parents = profiles.iter().filter_map(|it| it.parent()?.to_str());
         let parents: BTreeSet<_> = parents.map(|parent| self.enrolment.folder(parent)).collect();
         for parent in &parents {
-            fs::create_dir_all(parent)
+            make_cgroup(parent)
                 .with_context(|| format!("can't make the cgroup {}", parent.display()))?;
             self.enrolment.hook(parent)?;
         }

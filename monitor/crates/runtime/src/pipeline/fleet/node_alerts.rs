@@ -44,12 +44,12 @@ pub fn config_refused(enrolment: &Enrolment, error: &anyhow::Error) {
     warn(enrolment, "config", Workload::default(), Rule::ConfigRefused, summary);
 }
 
-/// `count` containers came and went while the daemon was down, the first of them `since` this long.
+/// `count` containers came and went before the daemon could look, the first of them `since` this long.
 pub fn unnamed_containers(enrolment: &Enrolment, count: usize, since: Duration) {
     let (seconds, containers) =
         (since.as_secs_f64(), if count == 1 { "container" } else { "containers" });
     let summary = format!(
-        "{count} {containers} came and went in the last {seconds:.2} s, while the daemon was down, and left no name; \
+        "{count} {containers} came and went in the last {seconds:.2} s, while the daemon was down or behind, and left no name; \
          any that a selector names ran with no policy. Start containers through sandwatch-runc or the OCI hook, \
          which hold each until it is policed."
     );
@@ -65,8 +65,8 @@ pub fn unjudged_selector(
 ) {
     let place = printable(&selector.place(), MAX_ERROR_CHARS);
     let summary = format!(
-        "This container is not under the table at {place}, though it may belong there, because its runtime does not \
-         tell its {key}. Select it by another key, or narrow that table with `cgroup`."
+        "This container is not under the table at {place}, though it may belong there, because its runtime has not \
+         told its {key}. See the daemon's log; or select by another key, or narrow that table with `cgroup`."
     );
     let name = enrolment::name(cgroup, &workload);
     warn(enrolment, &name, workload, Rule::UnprotectedSandbox, summary);

@@ -21,6 +21,8 @@ use crate::{
 
 /// Marks the key of a selector's log places. Cgroups' keys stay below this.
 const SHARED_LOGS: u32 = 1 << 31;
+/// How the names of the cgroups that systemd manages end.
+const UNITS: [&str; 3] = ["slice", "service", "scope"];
 
 #[derive(Clone, PartialEq)]
 pub struct Plan {
@@ -79,12 +81,17 @@ impl Profile {
         self.selector.cgroup.as_deref().filter(|_| !self.selector.needs_identity())
     }
 
-    /// Where the hooks must be for every match to be policed from its start. Never the root.
+    /// Where the hooks must be for every match to be policed from its start. Never the root, and nothing inside a
+    /// unit of systemd's: the daemon makes a missing parent, and would make it with the wrong owner.
     pub fn parent(&self) -> Option<&Path> {
         let pattern = Path::new(self.pattern()?);
         let is_literal = |path: &&Path| !path.as_os_str().as_encoded_bytes().contains(&b'*');
         let above = pattern.ancestors().skip(1).find(is_literal);
-        above.filter(|it| it.parent().is_some()).or(Some(pattern))
+        let parent = above.filter(|it| it.parent().is_some()).unwrap_or(pattern);
+        let is_unit =
+            |path: &&Path| path.extension().is_some_and(|it| UNITS.iter().any(|unit| it == *unit));
+        let Some(unit) = parent.ancestors().filter(is_unit).last() else { return Some(parent) };
+        unit.parent().filter(|it| it.parent().is_some()).or(Some(unit))
     }
 }
 
@@ -109,4 +116,26 @@ pub(super) fn changes(old: &[Profile], new: &[Profile]) -> Vec<String> {
         lines.push("the [[sandboxes]] tables have changed".into());
     }
     lines
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hooks_wait_above_a_pattern_and_never_inside_a_unit() {
+        for (pattern, parent) in [
+            ("/agents/team/*", "/agents/team"),
+            ("/agents", "/agents"),
+            ("/agents.slice/docker-*.scope", "/agents.slice"),
+            ("/user.slice/user-1000.slice/user@1000.service/agents.slice/*", "/user.slice"),
+            ("/nested/agents.slice/*", "/nested"),
+        ] {
+            let selector = Selector { cgroup: Some(pattern.into()), ..Selector::default() };
+            assert_eq!(
+                Profile { selector, ..Profile::default() }.parent(),
+                Some(Path::new(parent))
+            );
+        }
+    }
 }

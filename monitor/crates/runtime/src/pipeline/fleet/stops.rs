@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, path::Path};
 
 use sandwatch_core::model::Action;
 use sandwatch_linux::sandbox::identity;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     pipeline::sandbox::{Acted, PASSED_ON, Sandbox},
@@ -17,12 +18,20 @@ const MAX_OWNERS: usize = 1024;
 pub struct Stops {
     file: StateFile,
     /// The latest first.
-    by_owner: Vec<(String, BTreeSet<Action>)>,
+    owners: Vec<Owner>,
 }
 
-fn owner_of(Acted { cgroup, is_container, .. }: &Acted) -> Option<&str> {
+#[derive(Serialize, Deserialize)]
+struct Owner {
+    cgroup: String,
+    /// Unless it is a pod. A cgroup that a person has named may later be another container's.
+    container_id: Option<String>,
+    stops: BTreeSet<Action>,
+}
+
+fn owner_of(Acted { cgroup, container_id, .. }: &Acted) -> Option<&str> {
     let is_restarted =
-        *is_container || Path::new(cgroup).extension().is_some_and(|it| it == "service");
+        container_id.is_some() || Path::new(cgroup).extension().is_some_and(|it| it == "service");
     identity::pod_cgroup(cgroup).or(is_restarted.then_some(cgroup))
 }
 
@@ -34,23 +43,26 @@ impl Stops {
                 "what was isolated or frozen stays so only until it restarts: {error:#}"
             );
         });
-        Self { by_owner: saved.ok().flatten().unwrap_or_default(), file }
+        Self { owners: saved.ok().flatten().unwrap_or_default(), file }
     }
 
     /// The latest first.
-    pub fn owners(&self) -> impl Iterator<Item = &str> {
-        self.by_owner.iter().map(|(owner, _)| owner.as_str())
+    pub(super) fn owners(&self) -> impl Iterator<Item = &str> {
+        self.owners.iter().map(|it| it.cgroup.as_str())
+    }
+
+    fn find(&self, cgroup: &str) -> Option<&Owner> {
+        let pod = identity::pod_cgroup(cgroup).filter(|_| identity::may_be_container(cgroup));
+        self.owners.iter().find(|it| it.cgroup == cgroup || Some(it.cgroup.as_str()) == pod)
     }
 
     /// The stops of a cgroup that is an owner, or a container of a pod that is.
     pub fn of(&self, cgroup: &str) -> Option<&BTreeSet<Action>> {
-        let pod = identity::pod_cgroup(cgroup).filter(|_| identity::may_be_container(cgroup));
-        let found = self.by_owner.iter().find(|(it, _)| it == cgroup || Some(it.as_str()) == pod);
-        found.map(|(_, stops)| stops)
+        self.find(cgroup).map(|it| &it.stops)
     }
 
     /// Gives the sandbox's owner, if this changes its stops.
-    pub fn note<'a>(&mut self, acted: &'a Acted) -> Option<&'a str> {
+    pub(super) fn note<'a>(&mut self, acted: &'a Acted) -> Option<&'a str> {
         let owner = owner_of(acted)?;
         let before = self.of(owner).cloned().unwrap_or_default();
         let mut stops = before.clone();
@@ -63,18 +75,26 @@ impl Stops {
         if stops == before {
             return None;
         }
-        self.by_owner.retain(|(it, _)| it != owner);
+        self.owners.retain(|it| it.cgroup != owner);
         if !stops.is_empty() {
-            self.by_owner.insert(0, (owner.into(), stops));
-            self.by_owner.truncate(MAX_OWNERS);
+            let container_id = acted.container_id.clone().filter(|_| owner == acted.cgroup);
+            self.owners.insert(0, Owner { cgroup: owner.into(), container_id, stops });
+            self.owners.truncate(MAX_OWNERS);
         }
-        self.file.write(&self.by_owner).unwrap_or_else(|error| tracing::warn!("{error:#}"));
+        self.file.write(&self.owners).unwrap_or_else(|error| tracing::warn!("{error:#}"));
         Some(owner)
     }
 
     /// Puts the stops of a sandbox's owner in force on it.
-    pub fn impose(&self, sandbox: &mut Sandbox) {
-        let Some(stops) = self.of(&sandbox.info().cgroup) else { return };
+    pub(super) fn impose(&self, sandbox: &mut Sandbox) {
+        let Some(Owner { container_id, stops, .. }) = self.find(&sandbox.info().cgroup) else {
+            return;
+        };
+        let own = sandbox.info().workload.container_id.as_ref();
+        if container_id.as_ref().zip(own).is_some_and(|(stopped, own)| stopped != own) {
+            let _ = sandbox.act(Action::Resume, "the end of the container that was stopped".into());
+            return;
+        }
         let mut wanted = stops.clone();
         // A runtime whose own set-up is frozen would hang. The container is cut off until its program runs.
         if !sandbox.enforcement.gate.has_started() && wanted.remove(&Action::Freeze) {
@@ -89,7 +109,7 @@ impl Stops {
     }
 
     /// Undoes the stops of a sandbox whose owner has none any more.
-    pub fn lift(sandbox: &mut Sandbox) {
+    pub(super) fn lift(sandbox: &mut Sandbox) {
         if !sandbox.enforcement.stops().is_empty() {
             let _ = sandbox.act(Action::Resume, PASSED_ON.into());
         }

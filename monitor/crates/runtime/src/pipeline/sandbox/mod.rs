@@ -109,7 +109,7 @@ impl SandboxFactory {
 /// An action on the sandbox in this cgroup, which may have gone since.
 pub struct Acted {
     pub cgroup: String,
-    pub is_container: bool,
+    pub container_id: Option<String>,
     pub action: Action,
 }
 
@@ -300,7 +300,7 @@ impl Sandbox {
     }
 
     pub fn report_unprotected(&mut self, reason: String) {
-        if self.enforcement.unprotected.replace(reason.clone()).is_none() {
+        if self.enforcement.unprotected.replace(reason.clone()).as_ref() != Some(&reason) {
             tracing::warn!("{:?} is unprotected, because {reason}", self.info().name);
             self.feed([Input::Unprotected { time: self.now(), reason }]);
         }
@@ -327,7 +327,7 @@ impl Sandbox {
     pub fn note_action(&self, action: Action) {
         let SandboxInfo { cgroup, workload, .. } = self.info();
         let acted =
-            Acted { cgroup: cgroup.clone(), is_container: workload.container_id.is_some(), action };
+            Acted { cgroup: cgroup.clone(), container_id: workload.container_id.clone(), action };
         if let Some(actions) = &self.actions {
             actions.borrow_mut().push(acted);
         }
@@ -339,7 +339,9 @@ impl Sandbox {
         let done = self.enforcement.act(action, self.state.engine(), time);
         self.enforcement.check_frozen();
         self.freezes_at_start &= action == Action::Isolate;
-        self.note_action(action);
+        if by != PASSED_ON {
+            self.note_action(action);
+        }
         let error = done.as_ref().err().map(|error| format!("{error:#}"));
         let outcome = error.as_deref().unwrap_or("done");
         tracing::info!("{action} of {:?} by {by}: {outcome}", self.info().name);

@@ -1,8 +1,6 @@
-//! A real kube-apiserver and its etcd, in the scene's network. Nothing runs what it accepts.
+//! A real kube-apiserver and its etcd, in the scene's network. It takes the bearer token `token`.
 
-use sandwatch_tests::{Process, Scene, Value, built, json, wait_until};
-
-use crate::output;
+use crate::{Process, Scene, Value, built, json, wait_until};
 
 pub struct ApiServer<'a> {
     scene: &'a Scene,
@@ -11,11 +9,7 @@ pub struct ApiServer<'a> {
 
 impl<'a> ApiServer<'a> {
     pub fn start(scene: &'a Scene) -> Self {
-        output(
-            scene
-                .command("openssl")
-                .args("ecparam -name prime256v1 -genkey -noout -out key".split(' ')),
-        );
+        scene.prepare("openssl ecparam -name prime256v1 -genkey -noout -out key");
         scene.write("tokens", "token,admin,1,system:masters\n");
         let start = |name, arguments: &str| {
             let mut command = scene.command(built(name));
@@ -32,7 +26,8 @@ impl<'a> ApiServer<'a> {
              --bind-address 127.0.0.1 --advertise-address 192.0.2.1
              --service-cluster-ip-range 198.51.100.0/24 --service-account-issuer https://example.com
              --service-account-key-file key --service-account-signing-key-file key
-             --disable-admission-plugins ServiceAccount",
+             --disable-admission-plugins ServiceAccount,TaintNodesByCondition
+             --kubelet-preferred-address-types InternalIP",
         );
         server.wait_until("the API server is ready", |_| request(scene, "/readyz", None).0 == 200);
         Self { scene, _processes: [server, etcd] }
