@@ -8,7 +8,12 @@ pub struct ApiServer<'a> {
 }
 
 impl<'a> ApiServer<'a> {
+    /// For a test that runs no controllers.
     pub fn start(scene: &'a Scene) -> Self {
+        Self::start_with(scene, "--disable-admission-plugins ServiceAccount")
+    }
+
+    pub fn start_with(scene: &'a Scene, options: &str) -> Self {
         scene.prepare("openssl ecparam -name prime256v1 -genkey -noout -out key");
         scene.write("tokens", "token,admin,1,system:masters\n");
         let start = |name, arguments: &str| {
@@ -22,12 +27,12 @@ impl<'a> ApiServer<'a> {
         );
         let mut server = start(
             "kube-apiserver",
-            "--etcd-servers http://127.0.0.1:2379 --cert-dir certificates --token-auth-file tokens
+            &format!("--etcd-servers http://127.0.0.1:2379 --cert-dir certificates --token-auth-file tokens
              --bind-address 127.0.0.1 --advertise-address 192.0.2.1
              --service-cluster-ip-range 198.51.100.0/24 --service-account-issuer https://example.com
              --service-account-key-file key --service-account-signing-key-file key
-             --disable-admission-plugins ServiceAccount,TaintNodesByCondition
-             --kubelet-preferred-address-types InternalIP",
+             --disable-admission-plugins TaintNodesByCondition --authorization-mode RBAC
+             --kubelet-preferred-address-types InternalIP {options}"),
         );
         server.wait_until("the API server is ready", |_| request(scene, "/readyz", None).0 == 200);
         Self { scene, _processes: [server, etcd] }

@@ -63,11 +63,22 @@ impl<'a> Daemon<'a> {
     /// Starts it again after [`Self::stop`], and waits until it is ready.
     #[track_caller]
     pub fn launch(&self) {
-        let mut process = self.start_process(&mut self.command());
+        assert!(self.start_with(&[]).is_none(), "the daemon was running");
+    }
+
+    /// Starts another in the running one's place, and waits until that is ready. Gives the old one.
+    #[track_caller]
+    pub fn take_over(&self) -> Process {
+        self.start_with(&["--take-over"]).expect("the daemon was not running")
+    }
+
+    #[track_caller]
+    fn start_with(&self, options: &[&str]) -> Option<Process> {
+        let mut process = self.start_process(self.command().args(options));
         process.wait_until("the daemon is ready", |it| {
             it.stderr().lines().any(|line| line.split([' ', ':', ',']).any(|word| word == "ready"))
         });
-        assert!(self.process.replace(Some(process)).is_none(), "the daemon was running");
+        self.process.replace(Some(process))
     }
 
     /// Sends a signal, and waits for the end.

@@ -2,7 +2,7 @@
 
 use std::{fs, path::PathBuf, process::Command};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use crate::{
     checks, places,
@@ -29,7 +29,7 @@ pub fn test_upgrade() -> Result<()> {
         env.arg("--default-signal").arg(format!("SANDWATCH_TEST_RELEASE={}", release.display()));
         // sudo would drop it.
         env.args(std::env::var_os("SANDWATCH_TEST_UPDATE").map(|_| "SANDWATCH_TEST_UPDATE=1"));
-        if test_binary(&suite, name, &mut env)?.args(["--ignored", "upgrade"]).run().is_err() {
+        if suite.binary(name, &mut env)?.args(["--ignored", "upgrade"]).run().is_err() {
             failed.push(name);
         }
     }
@@ -74,14 +74,5 @@ pub fn update_golden() -> Result<()> {
     apt::programs(&[("xz", "xz-utils")])?;
     let mut env = Command::new("env");
     env.arg("SANDWATCH_TEST_UPDATE=1");
-    test_binary(&Suite::build_rust()?, "compatibility", &mut env)?
-        .args(["golden::", "--nocapture"])
-        .run()
-}
-
-/// Adds the test binary of this name to an `env` command line.
-fn test_binary<'a>(suite: &Suite, name: &str, env: &'a mut Command) -> Result<&'a mut Command> {
-    let test = suite.tests.iter().find(|test| test.name == name);
-    let test = test.with_context(|| format!("cargo built no test binary named {name}"))?;
-    Ok(env.arg(&test.executable).current_dir(places::workspace().join("tests")))
+    Suite::build_rust()?.binary("compatibility", &mut env)?.args(["golden::", "--nocapture"]).run()
 }

@@ -2,6 +2,7 @@
 
 mod bench;
 mod checks;
+mod cluster;
 mod compatibility;
 mod ebpf;
 mod fuzz;
@@ -42,6 +43,9 @@ enum Task {
         /// Only check an upgrade from the last release, whose daemon has live sandboxes
         #[arg(long, conflicts_with_all = ["filter", "kernels", "guests", "sample", "install"])]
         upgrade: bool,
+        /// Run the package and the chart on real systemd, Docker and Kubernetes, under QEMU, instead
+        #[arg(long, conflicts_with_all = ["kernels", "guests", "sample", "install", "upgrade"])]
+        cluster: bool,
     },
     /// Run a benchmark, with a release build; `fuzz` and `soak` always use a debug build
     Bench {
@@ -91,6 +95,7 @@ fn main() -> ExitCode {
         }
         Task::Test { install: true, .. } => checks::installs_from_scratch(),
         Task::Test { upgrade: true, .. } => compatibility::test_upgrade(),
+        Task::Test { cluster: true, filter, .. } => cluster::test(filter.as_deref()),
         Task::Test { filter: Some(filter), .. } => checks::tests(&filter),
         Task::Test { .. } => checks::all(),
         Task::Package { debug: true } => package::debug(),

@@ -37,8 +37,11 @@ host:
   # Must be a mounted bpffs, or enforcement would end with the pod.
   bpf: /sys/fs/bpf
   run: /run/sandwatch
+  # Where the runtime finds its NRI plugins. The daemon puts one there, which holds each selected pod until it is
+  # policed. The folder must allow writing and running programs. "" for none, as on a node that has sandwatch-runc.
+  nriPlugins: /opt/nri/plugins
 
-# Uninstalling leaves policies in force. Set this, and wait for the rollout, to lift them first.
+# Lifts the policies and all isolations, and leaves the daemon running with nothing selected.
 release: false
 
 securityContext:

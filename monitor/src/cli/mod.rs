@@ -3,11 +3,13 @@
 mod alerts;
 mod allow;
 mod approve;
+mod await_rollout;
 mod daemon;
 mod doctor;
 mod history;
 mod init;
 mod manual;
+mod nri_plugin;
 mod oci_hook;
 mod oci_runtime;
 mod output;
@@ -90,6 +92,12 @@ enum Command {
     /// Give the monitor the rows of a harness's database
     #[command(hide = true, name = sandwatch_runtime::logs::database::COMMAND)]
     ReadLog(read_log::Args),
+    /// Have a Kubernetes node's runtime give each container the OCI hook
+    #[command(hide = true, name = sandwatch_linux::nri::COMMAND)]
+    NriPlugin(nri_plugin::Args),
+    /// Wait for the pods of a Kubernetes daemon set
+    #[command(hide = true)]
+    AwaitRollout(await_rollout::Args),
 }
 
 impl Command {
@@ -118,6 +126,8 @@ impl Command {
             Self::OciRuntime(args) => oci_runtime::main(&args),
             Self::Manual(args) => manual::main(&args),
             Self::ReadLog(args) => read_log::main(&args),
+            Self::NriPlugin(args) => nri_plugin::main(&args),
+            Self::AwaitRollout(args) => await_rollout::main(&args),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, Read},
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::ExitCode,
     thread,
     time::{Duration, Instant},
@@ -27,15 +27,19 @@ use crate::cli::daemon::reader::{self, Reader};
 
 const MAX_STATE_BYTES: u64 = 8 << 20;
 const TIMEOUT: Duration = Duration::from_secs(20);
-/// How long a selected container waits for a daemon that may be restarting.
-const RESTART_WAIT: Duration = Duration::from_secs(10);
 const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The daemon's config
-    #[arg(long, value_name = "FILE")]
-    config: PathBuf,
+    #[arg(long, value_name = "FILE", required_unless_present = "state_dir")]
+    config: Option<PathBuf>,
+    /// Go by the config that was last in force with this `state_dir`, as for a daemon in a container
+    #[arg(long, value_name = "DIR", conflicts_with = "config")]
+    state_dir: Option<PathBuf>,
+    /// How long a selected container waits for a daemon that is down
+    #[arg(long, value_name = "SECONDS", default_value_t = 10)]
+    wait: u16,
 }
 
 pub fn main(args: &Args) -> Result<ExitCode> {
@@ -47,26 +51,27 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     let state: State = serde_json::from_slice(&bytes).context(
         "standard input is not a container's state: a runtime calls this as a createRuntime hook",
     )?;
-    hold(&args.config, &state)
+    hold(args, &state)
         .with_context(|| format!("the container {} may not start", printable(&state.id, 80)))?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn hold(file: &Path, state: &State) -> Result<()> {
+fn hold(args: &Args, state: &State) -> Result<()> {
     let cgroup = control::cgroup_of(&state.pid.to_string()).with_context(|| {
         format!("pid {} is in no cgroup v2: use this as a createRuntime hook", state.pid)
     })?;
     let starting = identity::identify_starting(state, &cgroup);
-    let state_dir = reader::state_dir(file).ok();
+    let state_dir =
+        args.state_dir.clone().or_else(|| reader::state_dir(args.config.as_ref()?).ok());
     if let Some(name) = state_dir.as_deref().map(control::daemon_name) {
         // Without this note, the daemon at worst raises an alert too many.
         let _ = HookLog::of(&name).add(starting.as_ref().map_or(&cgroup, |it| it.0));
     }
     let Some((cgroup, mut identity)) = starting else { return Ok(()) };
     // The daemon may have refused the present config, and have its last good one in force.
-    let present = Reader::default().config(file);
-    let last_good = state_dir.and_then(|it| Reader::last_good(&it)?.config(file).ok());
-    let configs: Vec<_> = present.iter().chain(&last_good).collect();
+    let present = args.config.as_ref().map(|it| Reader::default().config(it)).transpose();
+    let last_good = state_dir.and_then(|it| Reader::last_good_config(&it));
+    let configs: Vec<_> = present.iter().flatten().chain(&last_good).collect();
     let Some(Config { state_dir, .. }) = configs.first() else {
         return if ask_any_daemon(cgroup, identity)? { Ok(()) } else { present.map(drop) };
     };
@@ -84,8 +89,12 @@ fn hold(file: &Path, state: &State) -> Result<()> {
     };
     let daemon = Monitor::named(&control::daemon_name(state_dir));
     let request = Request::Container { cgroup: cgroup.to_owned(), identity: identity.into() };
-    let deadline = Instant::now() + RESTART_WAIT;
+    let deadline = Instant::now() + Duration::from_secs(args.wait.into());
     while !daemon.command(&request, TIMEOUT).with_context(|| reason.clone())? {
+        // It may be the daemon's own, and could rewrite the last good config anyway.
+        if state.mounts_writably(state_dir) {
+            break;
+        }
         if Instant::now() >= deadline {
             bail!(
                 "{reason}, and the daemon is not running with the state_dir {}: start or restart `sandwatch daemon`",

@@ -7,6 +7,7 @@ mod config_files;
 mod containers;
 mod fairness;
 mod fuse;
+mod handover;
 mod lifecycle;
 mod podman;
 mod pods;

@@ -172,7 +172,9 @@ fn pinned_maps_and_hooks_are_taken_over_with_each_sandboxs_state() {
     let (sandboxes, pins) = (listed(&daemon), pinned());
     sandboxes.one(json!({"name": "isolated", "isolated": true}));
 
-    upgrade(&scene, &daemon);
+    // It knows no handover, so it is stopped.
+    scene.use_binary(sandwatch());
+    daemon.take_over().succeeded();
     assert_eq!(listed(&daemon), sandboxes);
     assert_taken_over(&pins, &pinned());
     scene.write("up", "");

@@ -98,3 +98,20 @@ fn a_daemon_that_is_behind_reports_only_the_containers_that_the_hook_has_not_see
     daemon.wait_for_event(json!({"sandbox": "agent-renamed"}));
     assert_eq!(unprotected(&daemon).len(), 1);
 }
+
+#[test]
+fn the_daemons_own_container_starts_without_it_under_any_selector() {
+    let (scene, _) = scene();
+    let daemon = Daemon::stopped(&scene, &selecting("image = 'example.com/*'"));
+    let engine = launch(&scene, &daemon);
+    daemon.stop(SIGTERM);
+    let run = |mode| {
+        engine.spawn(&format!(
+            "docker run -v {}:/state:{mode} $AGENT true",
+            daemon.state_dir().display()
+        ))
+    };
+    let mut reader = run("ro");
+    run("rw").succeeded();
+    assert!(!reader.wait().success());
+}

@@ -42,7 +42,7 @@ fn a_real_api_server_accepts_the_chart_and_its_pods() {
     let scene = Scene::new();
     let server = ApiServer::start(&scene);
     define_operator_kinds(&server);
-    let variants = [(json!({}), 3), (every_option(), 5), (json!({"release": true}), 3)];
+    let variants = [(json!({}), 4), (every_option(), 6), (json!({"release": true}), 4)];
     for (number, (values, count)) in variants.into_iter().enumerate() {
         let name = format!("variant-{number}");
         server
@@ -53,7 +53,8 @@ fn a_real_api_server_accepts_the_chart_and_its_pods() {
         let mut pod = helm::one(&objects, "DaemonSet")["spec"]["template"].clone();
         (pod["apiVersion"], pod["kind"]) = ("v1".into(), "Pod".into());
         pod["metadata"]["name"] = "pod".into();
-        objects.push(pod);
+        // A quota admits no pod until its controller has counted.
+        objects.insert(0, pod);
         for mut object in objects {
             object["metadata"]["namespace"] = name.as_str().into();
             let mut misspelt = object.clone();

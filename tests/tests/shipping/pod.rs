@@ -82,7 +82,7 @@ fn the_pod_works_with_only_its_privileges_and_its_policy_lasts_until_released() 
     let mut values = json!({
         "config": format!("events = '{}/events'\n{selector}", state.display()),
         "policies": {"policy.toml": "version = 1"},
-        "host": {"stateDir": state, "cgroup": cgroups::folder("/")},
+        "host": {"stateDir": state, "cgroup": cgroups::folder("/"), "nriPlugins": ""},
     });
     // Where `daemon` looks for them.
     std::os::unix::fs::symlink(state.join("events"), state.with_file_name("events")).unwrap();

@@ -9,6 +9,7 @@ pub mod engines;
 pub mod harnesses;
 pub mod kernel;
 pub mod kubernetes;
+pub mod node;
 pub mod python;
 pub mod releases;
 pub mod servers;

@@ -44,6 +44,47 @@ data:
 {{- end }}
 {{- end -}}
 
+{{/* The name of a hook's objects. It takes the chart's context and a word. */}}
+{{- define "sandwatch.hookName" -}}
+{{- printf "%s-%s" (include "sandwatch.name" (first .) | trimAll "\"" | trunc 55 | trimSuffix "-") (last .) | quote -}}
+{{- end -}}
+
+{{/*
+Where a hook's one pod may run. The daemon's tolerations would let the scheduler choose a node that is down, and its
+priority class may need the chart's quota.
+*/}}
+{{- define "sandwatch.hookPlacement" -}}
+{{- include "sandwatch.placement" (dict "Values" (omit .Values "tolerations" "priorityClassName")) }}
+tolerations:
+  {{- range .Values.tolerations }}
+  {{- if .key }}
+  - {{ toJson . }}
+  {{- end }}
+  {{- end }}
+{{- end -}}
+
+{{- define "sandwatch.unprivileged" -}}
+securityContext:
+  runAsUser: 0
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end -}}
+
+{{- define "sandwatch.nodeVolumes" -}}
+- name: state
+  hostPath: {path: {{ .Values.host.stateDir | quote }}, type: DirectoryOrCreate}
+- name: cgroup
+  hostPath: {path: {{ .Values.host.cgroup | quote }}, type: Directory}
+- name: bpf
+  hostPath: {path: {{ .Values.host.bpf | quote }}, type: Directory}
+- name: run
+  hostPath: {path: {{ .Values.host.run | quote }}, type: DirectoryOrCreate}
+# For SQLite's temporary files.
+- name: tmp
+  emptyDir: {}
+{{- end -}}
+
 {{- define "sandwatch.secretVolumes" -}}
 {{- range $index, $name := .Values.secrets }}
 - name: secret-{{ $index }}

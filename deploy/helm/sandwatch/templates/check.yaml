@@ -1,6 +1,6 @@
 {{- /* Has `helm install` and `helm upgrade` fail on a config that the daemon would refuse. */}}
 {{- if not .Values.release }}
-{{- $name := printf "%s-check" (include "sandwatch.name" . | trimAll "\"" | trunc 57 | trimSuffix "-") | quote }}
+{{- $name := include "sandwatch.hookName" (list . "check") }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -32,25 +32,14 @@ spec:
   restartPolicy: Never
   automountServiceAccountToken: false
   enableServiceLinks: false
-  {{- /* The daemon's tolerations would let the scheduler choose a node that is down. */}}
-  {{- include "sandwatch.placement" (dict "Values" (omit .Values "tolerations")) | indent 2 }}
-  tolerations:
-    {{- range .Values.tolerations }}
-    {{- if .key }}
-    - {{ toJson . }}
-    {{- end }}
-    {{- end }}
+  {{- include "sandwatch.hookPlacement" . | indent 2 }}
   containers:
     - name: check
       args: [daemon, --config, /etc/sandwatch/config.toml, --check]
       {{- include "sandwatch.image" . | nindent 6 }}
       env: {{ toJson .Values.env }}
       resources: {{ toJson .Values.resources }}
-      securityContext:
-        runAsUser: 0
-        allowPrivilegeEscalation: false
-        readOnlyRootFilesystem: true
-        capabilities: {drop: [ALL]}
+      {{- include "sandwatch.unprivileged" . | nindent 6 }}
       volumeMounts:
         - {name: config, mountPath: /etc/sandwatch, readOnly: true}
         {{- include "sandwatch.secretMounts" . | indent 8 }}

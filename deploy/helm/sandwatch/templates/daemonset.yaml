@@ -8,8 +8,12 @@ spec:
       {{- include "sandwatch.selector" . | nindent 6 }}
   updateStrategy:
     type: RollingUpdate
-    # A node has room for one daemon. Its pins enforce between the old pod and the new.
+    {{- if .Values.release }}
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+    {{- else }}
+    # The new pod takes over from the old one, which then finishes the requests that it has begun.
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    {{- end }}
   template:
     metadata:
       labels:
@@ -25,6 +29,7 @@ spec:
       hostPID: true
       automountServiceAccountToken: false
       enableServiceLinks: false
+      terminationGracePeriodSeconds: 610
       {{- include "sandwatch.placement" . | indent 6 }}
       {{- if .Values.release }}
       initContainers:
@@ -34,7 +39,13 @@ spec:
       {{- end }}
       containers:
         - name: sandwatch
-          args: [daemon, --config, /etc/sandwatch/config.toml]
+          args:
+            - daemon
+            - --config=/etc/sandwatch/config.toml
+            - --take-over
+            {{- if and .Values.host.nriPlugins (not .Values.release) }}
+            - {{ printf "--nri-plugins=%s" .Values.host.nriPlugins | quote }}
+            {{- end }}
           {{- include "sandwatch.container" . | nindent 10 }}
           ports:
             - {name: metrics, containerPort: {{ .Values.port }}}
@@ -52,15 +63,5 @@ spec:
       volumes:
         - name: config
           configMap: {name: {{ include "sandwatch.name" . }}}
-        - name: state
-          hostPath: {path: {{ .Values.host.stateDir | quote }}, type: DirectoryOrCreate}
-        - name: cgroup
-          hostPath: {path: {{ .Values.host.cgroup | quote }}, type: Directory}
-        - name: bpf
-          hostPath: {path: {{ .Values.host.bpf | quote }}, type: Directory}
-        - name: run
-          hostPath: {path: {{ .Values.host.run | quote }}, type: DirectoryOrCreate}
-        # For SQLite's temporary files.
-        - name: tmp
-          emptyDir: {}
+        {{- include "sandwatch.nodeVolumes" . | nindent 8 }}
         {{- include "sandwatch.secretVolumes" . | indent 8 }}

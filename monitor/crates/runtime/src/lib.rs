@@ -5,6 +5,8 @@
 
 pub mod control;
 pub mod gateway;
+pub mod handover;
+pub mod kubernetes;
 pub mod logs;
 pub mod pipeline;
 pub mod policy_file;

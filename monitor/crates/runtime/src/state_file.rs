@@ -30,6 +30,11 @@ impl StateFile {
         Self(state_dir.join("stops.json"))
     }
 
+    /// Where on the node the NRI plugin is.
+    pub fn nri_plugin(state_dir: &Path) -> Self {
+        Self(state_dir.join("nri-plugin.json"))
+    }
+
     /// None if there is no such file.
     pub fn read<T: DeserializeOwned>(&self) -> Result<Option<T>> {
         let read = || {

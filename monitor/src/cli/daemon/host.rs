@@ -12,11 +12,13 @@ use std::{
         },
     },
     path::{Path, PathBuf},
-    process,
+    process, thread,
+    time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use sandwatch_linux::{kernel::cgroups, sandbox::hierarchy};
+use sandwatch_runtime::control;
 
 const LOCKS: &str = "/run/sandwatch/locks";
 /// `PROC_PID_INIT_INO`.
@@ -26,20 +28,31 @@ const HOST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 pub struct Lock(#[expect(dead_code, reason = "only held")] File, PathBuf);
 
 impl Lock {
-    pub fn take(name: &str, state_dir: &Path) -> Result<Self> {
-        let path = Path::new(LOCKS).join(name);
+    /// Waits at most `patience` for a running daemon to let go.
+    pub fn take(state_dir: &Path, patience: Duration) -> Result<Self> {
+        let deadline = Instant::now() + patience;
+        loop {
+            if let Some(lock) = Self::take_if_free(state_dir)? {
+                return Ok(lock);
+            }
+            ensure!(
+                Instant::now() < deadline,
+                "a daemon is already running with the state_dir {}: stop it first",
+                state_dir.display()
+            );
+            thread::sleep(Duration::from_millis(10));
+        }
+    }
+
+    pub fn take_if_free(state_dir: &Path) -> Result<Option<Self>> {
+        let path = Path::new(LOCKS).join(control::daemon_name(state_dir));
         let failed = || format!("can't lock {}", path.display());
         fs::create_dir_all("/run/sandwatch").with_context(failed)?;
         DirBuilder::new().recursive(true).mode(0o700).create(LOCKS).with_context(failed)?;
         let file = File::create(&path).with_context(failed)?;
         match file.try_lock() {
-            Ok(()) => Ok(Self(file, path)),
-            Err(TryLockError::WouldBlock) => {
-                bail!(
-                    "a daemon is already running with the state_dir {}: stop it first",
-                    state_dir.display()
-                )
-            }
+            Ok(()) => Ok(Some(Self(file, path))),
+            Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error).with_context(failed),
         }
     }

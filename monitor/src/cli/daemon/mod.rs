@@ -2,8 +2,10 @@
 
 mod files;
 mod host;
+mod nri;
 mod outputs;
 pub(super) mod reader;
+mod upgrade;
 
 use std::{
     env,
@@ -18,6 +20,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use files::Files;
 use host::Lock;
+use nri::Nri;
 use outputs::OutputFiles;
 use reader::Reader;
 use rustix::process::Signal;
@@ -32,26 +35,40 @@ use sandwatch_linux::{
     },
 };
 use sandwatch_runtime::{
-    control::{self, hook_log::HookLog, remote},
-    pipeline::{Daemon, Host, Outputs, Plan, ReloadRequest, Wake},
+    control::{self, Request, hook_log::HookLog, remote},
+    pipeline::{Daemon, Host, Outputs, OwnRequest, Plan, Succession, Wake},
     state_file::StateFile,
 };
+
+use upgrade::Upgrade;
 
 use super::timer::Timer;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// How long a daemon that is told to stop may take.
+const STOP_TIMEOUT: Duration = Duration::from_mins(1);
 
 #[derive(clap::Args)]
+#[expect(clippy::struct_excessive_bools, reason = "they are flags")]
 pub struct Args {
     /// The config: which sandboxes to watch, their policies, and where alerts go
     #[arg(long, value_name = "FILE")]
     config: PathBuf,
     /// Only check the config and the files that it names
-    #[arg(long)]
+    #[arg(long, group = "task")]
     check: bool,
     /// Stop policing the sandboxes of a daemon that has been stopped, and exit
-    #[arg(long, conflicts_with = "check")]
+    #[arg(long, group = "task")]
     release: bool,
+    /// Have the running daemon replace itself with the program that is now installed, with no outage
+    #[arg(long, group = "task")]
+    upgrade: bool,
+    /// If a daemon is running with this `state_dir`, take its place with no outage
+    #[arg(long, group = "task")]
+    take_over: bool,
+    /// Have a Kubernetes node's runtime call the OCI hook, through a plugin in this folder of the node
+    #[arg(long, value_name = "DIR", value_parser = nri::folder)]
+    nri_plugins: Option<PathBuf>,
 }
 
 pub fn main(args: &Args) -> Result<ExitCode> {
@@ -59,14 +76,20 @@ pub fn main(args: &Args) -> Result<ExitCode> {
         let state_dir = reader::state_dir(&args.config)?;
         ensure!(privileges::is_root(), "releasing takes root: use sudo");
         let name = control::daemon_name(&state_dir);
-        let lock = Lock::take(&name, &state_dir)?;
+        let lock = Lock::take(&state_dir, Duration::ZERO)?;
         let outcome =
             if pins::release(&name)? { "released the sandboxes of" } else { "nothing is held for" };
         StateFile::stops(&state_dir).remove()?;
         StateFile::last_good_config(&state_dir).remove()?;
+        Nri::remove(&state_dir)?;
         HookLog::of(&name).age();
         lock.remove();
         let _ = writeln!(io::stdout(), "{outcome} the state_dir {}", state_dir.display());
+        return Ok(ExitCode::SUCCESS);
+    }
+    if args.upgrade {
+        upgrade::ask(&reader::state_dir(&args.config)?)?;
+        let _ = writeln!(io::stdout(), "the new daemon is ready");
         return Ok(ExitCode::SUCCESS);
     }
     let mut files = Files::new(args.config.clone());
@@ -81,15 +104,15 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     }
     let state_dir = reader::state_dir(&args.config).ok().filter(|_| privileges::is_root());
     match state_dir.and_then(|it| files.last_good(&it)?.ok()) {
-        None => serve(files, &present?, None)?,
+        None => serve(args, files, &present?, None)?,
         Some(last_good) => {
             match present.and_then(|it| with_usable_outputs(it, &last_good.config)) {
-                Ok(plan) => serve(files, &plan, None)?,
+                Ok(plan) => serve(args, files, &plan, None)?,
                 Err(refusal) => {
                     tracing::error!(
                         "the config is refused, so the last good one is used: {refusal:#}"
                     );
-                    serve(files, &last_good, Some(&refusal))?;
+                    serve(args, files, &last_good, Some(&refusal))?;
                 }
             }
         }
@@ -113,11 +136,10 @@ fn bind(address: &str) -> Result<TcpListener> {
 }
 
 /// `refusal` says why the plan is the last good one, and not that of the present files.
-fn serve(files: Files, plan: &Plan, refusal: Option<&anyhow::Error>) -> Result<()> {
+fn serve(args: &Args, files: Files, plan: &Plan, refusal: Option<&anyhow::Error>) -> Result<()> {
     let config = &plan.config;
     ensure!(privileges::is_root(), "the daemon needs root: use sudo, or its systemd unit");
     let (hierarchy, own) = host::cgroups()?;
-    let _lock = Lock::take(&control::daemon_name(&config.state_dir), &config.state_dir)?;
     // Each container takes a few descriptors.
     let _ = raise_file_limit();
     // Before any thread starts.
@@ -125,52 +147,101 @@ fn serve(files: Files, plan: &Plan, refusal: Option<&anyhow::Error>) -> Result<(
     signals.block()?;
     let signals = SignalFd::new(&signals)?;
 
-    let listen = config.listen.as_deref().map(bind).transpose()?;
-    let mut output_files = OutputFiles::of(config);
+    let lock = if args.take_over {
+        Lock::take_if_free(&config.state_dir)?
+    } else {
+        Some(Lock::take(&config.state_dir, Duration::ZERO)?)
+    };
+    let (mut output_files, mut upgrade) = (OutputFiles::of(config), Upgrade::new()?);
     let [events, alerts] = output_files.open()?;
+    let succession = lock.is_none().then(|| Succession::begin(config)).transpose()?;
+    let lock = lock.map_or_else(|| Lock::take(&config.state_dir, STOP_TIMEOUT), Ok)?;
+    let listen = config.listen.as_deref().map(bind).transpose()?;
     let store = Store::open(&config.state_dir, None, config.retention)?;
+    let nri = Nri::start(args.nri_plugins.as_deref(), &config.state_dir)?;
     let named =
         config.node.clone().or_else(|| env::var("NODE_NAME").ok().filter(|it| !it.is_empty()));
     let node = named.unwrap_or_else(host_name);
     let outputs =
         Outputs { events, alerts, listen, store: Some(store.clone()), ..Outputs::default() };
-    let earlier =
-        Reader::last_good(&config.state_dir).and_then(|mut it| it.config(&files.config).ok());
+    let earlier = Reader::last_good_config(&config.state_dir);
     let (host, earlier) = (Host { hierarchy, own, node: node.into() }, earlier.unwrap_or_default());
-    let mut daemon = Daemon::start(plan, host, outputs, earlier.sandboxes, refusal)?;
+    let mut daemon = Daemon::start(plan, host, outputs, earlier.sandboxes, refusal, succession)?;
     if refusal.is_none() {
         files.reader.save(&config.state_dir);
     }
     tracing::info!("ready, with {} sandboxes", daemon.sandbox_count());
     host::notify("READY=1");
 
-    let ended = run_until_stopped(&mut daemon, files, output_files, config, &signals);
-    host::notify("STOPPING=1");
-    daemon.finish();
-    store.finish().unwrap_or_else(|error| tracing::warn!("{error:#}"));
-    tracing::info!("stopped; the policies stay in force");
-    ended
+    let finish = move || {
+        store.finish().unwrap_or_else(|error| tracing::warn!("{error:#}"));
+        drop((store, lock));
+    };
+    let successor = match run_until_stopped(
+        &mut daemon,
+        files,
+        output_files,
+        nri,
+        config,
+        &signals,
+        &mut upgrade,
+    ) {
+        Ok(Some(successor)) => successor,
+        ended => {
+            host::notify("STOPPING=1");
+            daemon.finish();
+            finish();
+            tracing::info!("stopped; the policies stay in force");
+            return ended.map(drop);
+        }
+    };
+    let pid = successor.pid();
+    let (mut leaver, request) = (daemon.hand_over(successor), upgrade.of(pid));
+    finish();
+    // A container that ended by itself would be restarted, and take over again.
+    let stop = request.is_none().then(|| signals.as_fd());
+    if let Some(request) = request {
+        host::notify(&format!("MAINPID={pid}"));
+        request.answer(Ok(Vec::new()));
+    }
+    leaver.send_sockets()?;
+    tracing::info!("handed over to process {pid}; only the open connections are still served here");
+    leaver.drain(stop)
 }
 
+/// Gives the request of the daemon that is to take over, if that is why.
 fn run_until_stopped(
     daemon: &mut Daemon,
     mut files: Files,
     mut output_files: OutputFiles,
+    mut nri: Nri,
     first: &Config,
     signals: &SignalFd,
-) -> Result<()> {
+    upgrade: &mut Upgrade,
+) -> Result<Option<OwnRequest>> {
     let timer = Timer::new()?;
-    timer.start(POLL_INTERVAL, POLL_INTERVAL)?;
+    timer.start(Duration::from_millis(1), POLL_INTERVAL)?;
     loop {
         let request = match daemon.until(&[signals.as_fd(), timer.as_fd()])? {
-            Wake::Reload(request) => Some(*request),
+            Wake::Asked(request) => match request.request() {
+                Request::HandOver => return Ok(Some(*request)),
+                Request::Upgrade => {
+                    upgrade.begin(*request);
+                    continue;
+                }
+                _ => Some(*request),
+            },
             Wake::Ready(0) => match signals.read()? {
-                Some(info) if info.signal != Signal::HUP => return Ok(()),
+                Some(info) if info.signal != Signal::HUP => return Ok(None),
                 Some(_) => None,
                 None => continue,
             },
             Wake::Ready(_) => {
                 timer.clear();
+                upgrade.tend();
+                if let Some(problem) = nri.tend() {
+                    daemon.report_unheld(problem);
+                }
                 if let Some(reopened) = output_files.reopen_if_moved() {
                     daemon.set_files(reopened);
                 }
@@ -180,7 +251,7 @@ fn run_until_stopped(
                 None
             }
         };
-        let by = request.as_ref().map(ReloadRequest::by);
+        let by = request.as_ref().map(OwnRequest::by);
         let outcome = reload(daemon, &mut files, &mut output_files, first, by);
         match &outcome {
             Ok(_) => tracing::info!("reloaded the config and its policies"),

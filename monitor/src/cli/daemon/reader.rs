@@ -23,6 +23,8 @@ pub fn version(path: &Path) -> FileVersion {
 pub struct Reader {
     /// The disk is not read, but only `contents`.
     is_copy: bool,
+    /// The config's own file, by its whole path.
+    file: PathBuf,
     /// Each file that has been read, by its whole path.
     contents: BTreeMap<PathBuf, Vec<u8>>,
     /// The files and folders that have been opened, with their versions from just before.
@@ -39,12 +41,19 @@ impl Reader {
     /// Gives the files as they were when [`Self::save`] was last called. None if it never was.
     pub fn last_good(state_dir: &Path) -> Option<Self> {
         let saved = StateFile::last_good_config(state_dir).read();
-        let contents = saved.inspect_err(|error| tracing::warn!("{error:#}")).ok()??;
-        Some(Self { is_copy: true, contents, opened: Vec::new() })
+        let (file, contents) = saved.inspect_err(|error| tracing::warn!("{error:#}")).ok()??;
+        Some(Self { is_copy: true, file, contents, opened: Vec::new() })
+    }
+
+    pub fn last_good_config(state_dir: &Path) -> Option<Config> {
+        let mut reader = Self::last_good(state_dir)?;
+        reader.config(&reader.file.clone()).ok()
     }
 
     pub fn save(&self, state_dir: &Path) {
-        if let Err(error) = StateFile::last_good_config(state_dir).write(&self.contents) {
+        if let Err(error) =
+            StateFile::last_good_config(state_dir).write(&(&self.file, &self.contents))
+        {
             tracing::warn!("a restart can't fall back on this config: {error:#}");
         }
     }
@@ -73,6 +82,7 @@ impl Reader {
         let bytes = bytes.with_context(|| format!("can't read the config {}", path.display()))?;
         let whole = path::absolute(path)?;
         let mut config = config::parse(&whole, &config::decode(path, &bytes)?)?;
+        self.file.clone_from(&whole);
         let mut texts = Vec::new();
         let mut added = BTreeSet::from([whole]);
         for include in config.includes.clone() {

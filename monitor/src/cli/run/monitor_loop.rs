@@ -82,7 +82,7 @@ impl<'a> MonitorLoop<'a> {
             let own = [self.timeout.timer.as_fd(), self.hangups.as_fd(), self.metering.as_fd()];
             let index = match self.watch.until(&[wake, &own].concat())? {
                 Wake::Ready(index) => index,
-                Wake::Reload(request) => {
+                Wake::Asked(request) => {
                     let file = self.policy.as_ref().context("this run has no policy");
                     let outcome =
                         file.and_then(|it| self.watch.reload(it.read(), Some(request.by())));

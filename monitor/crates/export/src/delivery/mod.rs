@@ -42,8 +42,6 @@ use self::{
 };
 use super::{Metrics, Sink, recent::RecentIds};
 
-const LAST_TRY: Duration = Duration::from_secs(3);
-
 #[derive(Clone)]
 pub struct Deliveries(Arc<DeliveryState>);
 
@@ -102,8 +100,8 @@ impl Deliveries {
         self.arrange(sinks, BTreeMap::new())
     }
 
-    /// Briefly tries to send the queued alerts. The rest stay in the store, so call `Store::finish` afterwards.
-    pub fn finish(&self) {
+    /// Tries for this long to send the queued alerts. The rest stay in the store, so call `Store::finish` afterwards.
+    pub fn finish(&self, patience: Duration) {
         let lanes = mem::take(&mut *lock(&self.0.lanes));
         for lane in lanes.values() {
             lane.change(|state| state.phase = Phase::LastTry);
@@ -112,7 +110,7 @@ impl Deliveries {
         for exporter in exporters.values() {
             exporter.set_phase(Phase::LastTry);
         }
-        let deadline = Instant::now() + LAST_TRY;
+        let deadline = Instant::now() + patience;
         for exporter in exporters.values() {
             exporter.close_by(deadline);
         }

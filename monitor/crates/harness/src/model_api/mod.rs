@@ -16,6 +16,7 @@ use sandwatch_core::{
     approvals::Details,
     model::{Input, ProcessId, SessionId, Time, Via},
 };
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use answer::Answer;
@@ -50,7 +51,7 @@ pub fn is_model_path(path: &str) -> bool {
 }
 
 /// A whole call, as the model made it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ToolCall {
     /// One that begins with `~` is made up, since the API gave none.
     pub id: String,

@@ -6,6 +6,7 @@ use std::{
 };
 
 use sandwatch_core::model::Status;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
 use super::{STUB_TOOL, ToolCall, pieces, refusal::Stub};
@@ -44,10 +45,12 @@ struct Refused {
 }
 
 /// The calls of one sandbox that a later request may speak of. Each list has the newest first.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Exchanges {
     /// The id and tool of each call that has no result yet.
     open: VecDeque<(String, String)>,
+    /// Never stored, since their arguments are not redacted.
+    #[serde(skip)]
     refused: VecDeque<std::sync::Arc<Refused>>,
 }
 

@@ -10,7 +10,7 @@ mod names;
 mod netns;
 mod table;
 
-use std::{collections::HashMap, path::Path, sync::Arc, thread, time::Duration};
+use std::{collections::HashMap, os::fd::OwnedFd, path::Path, sync::Arc, thread, time::Duration};
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -24,7 +24,7 @@ use crate::kernel::{EgressMaps, Key};
 use addresses::Addresses;
 pub use addresses::Rules;
 use dns::Proxy;
-pub use dns::{Ingest, Lookups};
+pub use dns::{Ingest, Lookups, ProxyThread};
 use flows::Flow;
 pub use flows::{comes_from, probe_ending};
 pub use gate::{Gate, Saved};
@@ -54,11 +54,12 @@ pub struct Egress {
 }
 
 impl Egress {
-    pub fn start(maps: EgressMaps, ingest: Ingest) -> Result<Self> {
+    /// `sockets` are those that an earlier daemon's proxy has passed on.
+    pub fn start(maps: EgressMaps, ingest: Ingest, sockets: Vec<OwnedFd>) -> Result<Self> {
         let (granted, maps) = (maps.grants.entries().into_iter(), Arc::new(maps));
         let mut egress = Self {
             addresses: Addresses::new(Arc::clone(&maps)),
-            proxy: Proxy::start(Arc::clone(&maps), ingest)?,
+            proxy: Proxy::start(Arc::clone(&maps), ingest, sockets)?,
             inherited: granted.into_group_map_by(|(key, _)| (key.sandbox, key.table)),
             maps,
         };

@@ -35,7 +35,6 @@ pub use verify::Choice;
 /// Everything that one load of the kernel programs gives. Dropping `programs` detaches those that are not pinned.
 pub struct Kernel {
     pub programs: Programs,
-    pub ring: Ring,
     pub sandbox: SandboxMaps,
     pub egress: EgressMaps,
 }

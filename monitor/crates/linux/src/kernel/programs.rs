@@ -186,7 +186,6 @@ fn load(pinning: Pinning, load_options: LoadOptions) -> Result<Kernel> {
     let unix_hook = unix_hook.transpose()?.flatten();
     free_in_background((loader, types, btf));
     Ok(Kernel {
-        ring: Ring::take(&mut object)?,
         sandbox: SandboxMaps::take(&mut object)?,
         egress: EgressMaps::take(&mut object)?,
         programs: Programs {
@@ -250,6 +249,11 @@ impl Drop for Programs {
 }
 
 impl Programs {
+    /// The ring remembers where its reader is, so take it only once an earlier daemon has stopped reading.
+    pub fn take_ring(&mut self) -> Result<Ring> {
+        Ring::take(&mut self.object)
+    }
+
     /// How often the kernel has not run a sensor, for any process of the host, because that CPU was still in it.
     pub fn skipped(&self) -> u64 {
         let fds = self.sensors.iter().map(|sensor| sensor.as_fd().as_raw_fd());

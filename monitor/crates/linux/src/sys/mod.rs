@@ -4,7 +4,7 @@ pub mod fanotify;
 pub mod signal;
 
 use std::{
-    os::fd::{AsRawFd, BorrowedFd, RawFd},
+    os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
     thread,
     time::Duration,
 };
@@ -51,6 +51,13 @@ pub(crate) unsafe fn close_all_but(kept: &[RawFd]) {
         }
         first = next.saturating_add(1);
     }
+}
+
+/// A copy of a descriptor that this process was started with.
+pub(crate) fn inherited(fd: RawFd) -> Result<OwnedFd> {
+    // SAFETY: it takes numbers, and gives a new descriptor that nothing else owns.
+    check(unsafe { libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 0) })
+        .map(|it| unsafe { OwnedFd::from_raw_fd(it) })
 }
 
 /// Gives this thread namespaces, or a root and working folder, of its own.

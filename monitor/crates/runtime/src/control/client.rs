@@ -3,6 +3,7 @@
 use std::{
     fs,
     io::{ErrorKind, Write},
+    os::unix::net::UnixStream,
     path::{Path, PathBuf},
     thread,
     time::{Duration, Instant},
@@ -117,11 +118,17 @@ impl Monitor {
         !matches!(self.ask(&Request::List, timeout), Ok(None))
     }
 
+    fn path(&self) -> PathBuf {
+        folder::socket(&self.folder, &self.name)
+    }
+
+    fn silence(&self) -> String {
+        format!("no answer from the monitor at {}", self.path().display())
+    }
+
     /// Sends a request. Gives `None` if the monitor is not running, and then removes the socket that it left.
-    pub(super) fn ask(&self, request: &Request, timeout: Duration) -> Result<Option<Response>> {
-        let deadline = Instant::now() + timeout;
-        let path = folder::socket(&self.folder, &self.name);
-        let failed = || format!("no answer from the monitor at {}", path.display());
+    pub(crate) fn send(&self, request: &Request, timeout: Duration) -> Result<Option<UnixStream>> {
+        let path = self.path();
         let stream = match folder::connect(&path, timeout) {
             Ok(stream) => stream,
             Err(error) => match error.kind() {
@@ -130,15 +137,21 @@ impl Monitor {
                     return Ok(None);
                 }
                 ErrorKind::PermissionDenied => bail!(NEEDS_ROOT),
-                _ => return Err(error).with_context(failed),
+                _ => return Err(error).with_context(|| self.silence()),
             },
         };
         // If this fails, the monitor may still have said why.
         let _ = (&stream).write_all(&wire::encode(request)?);
+        Ok(Some(stream))
+    }
+
+    pub(super) fn ask(&self, request: &Request, timeout: Duration) -> Result<Option<Response>> {
+        let deadline = Instant::now() + timeout;
+        let Some(stream) = self.send(request, timeout)? else { return Ok(None) };
         match wire::read(&stream, wire::MAX_RESPONSE, deadline) {
             // It was ending as we asked.
-            Err(_) if !path.exists() => Ok(None),
-            other => other.map(Some).with_context(failed),
+            Err(_) if !self.path().exists() => Ok(None),
+            other => other.map(Some).with_context(|| self.silence()),
         }
     }
 }

@@ -10,7 +10,7 @@ pub mod remote;
 mod server;
 #[cfg(test)]
 mod tests;
-mod wire;
+pub(crate) mod wire;
 
 use std::path::{self, Path, PathBuf};
 
@@ -48,6 +48,10 @@ pub enum Request {
         saves: bool,
     },
     Reload,
+    /// Has a daemon start its program anew, which then asks it to hand over.
+    Upgrade,
+    /// A new daemon is ready to take this one's place. The rest of the connection is [`crate::handover`]'s.
+    HandOver,
     /// A container is about to start, and waits for the answer.
     Container {
         cgroup: String,

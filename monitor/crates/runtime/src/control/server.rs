@@ -137,6 +137,10 @@ impl Asked {
     pub fn answer(self, response: &Response) {
         answer(self.stream, response);
     }
+
+    pub fn into_stream(self) -> UnixStream {
+        self.stream
+    }
 }
 
 fn answer(mut stream: UnixStream, response: &Response) {

@@ -49,8 +49,12 @@ pub fn read<T: DeserializeOwned>(
             bail!("a message is at most {limit} bytes");
         }
     }
+    decode(&line)
+}
+
+pub fn decode<T: DeserializeOwned>(line: &[u8]) -> Result<T> {
     let Line::<serde_json::Value> { version, body } =
-        serde_json::from_slice(&line).context("the message is not understood")?;
+        serde_json::from_slice(line).context("the message is not understood")?;
     if version != VERSION {
         bail!(
             "protocol {version} is not {VERSION}: use the same version of sandwatch on both sides"

@@ -67,6 +67,15 @@ pub(crate) enum Question {
     /// Each has the session that the request's headers name.
     Turn(Option<String>, Turn),
     Call(Option<String>, ToolCall, Caller),
+    /// For the requests that an earlier daemon still relays.
+    Share(oneshot::Sender<Shared>),
+}
+
+/// What all of a sandbox's requests have in common.
+pub(crate) struct Shared {
+    pub exchanges: Arc<Mutex<Exchanges>>,
+    /// Changes or closes when they must end.
+    pub cut: watch::Receiver<()>,
 }
 
 pub(crate) struct Head {
@@ -145,8 +154,7 @@ struct Line {
 
 impl Line {
     async fn send(&self, question: Question) {
-        let charge = self.gateway.budgets.charge(self.sender.sandbox).queued().await;
-        self.gateway.outbox.send(Asked { sender: self.sender, question, _charge: charge });
+        self.gateway.send(self.sender, question).await;
     }
 
     async fn admit(&self, head: Head) -> Result<Option<Box<Pass>>, Failure> {
@@ -169,6 +177,12 @@ impl Gateway {
     pub fn new() -> io::Result<(Arc<Self>, Inbox<Asked>)> {
         let inbox = Inbox::new()?;
         Ok((Arc::new(Self { outbox: inbox.outbox.clone(), budgets: Budgets::new() }), inbox))
+    }
+
+    /// Waits for a place in the loop's queue.
+    pub async fn send(&self, sender: Header, question: Question) {
+        let charge = self.budgets.charge(sender.sandbox).queued().await;
+        self.outbox.send(Asked { sender, question, _charge: charge });
     }
 
     pub async fn respond(

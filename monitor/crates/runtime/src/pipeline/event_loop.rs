@@ -2,8 +2,8 @@
 
 use std::{
     collections::VecDeque,
-    os::fd::{AsFd, BorrowedFd},
-    sync::LazyLock,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    sync::{Arc, LazyLock},
     time::Duration,
 };
 
@@ -18,7 +18,7 @@ use sandwatch_history::store::Store;
 use sandwatch_linux::{
     egress::{self, Egress},
     files::{Budget, Root},
-    kernel::{Kernel, LoadOptions, Pinning, Ring},
+    kernel::{Kernel, Ring},
     sensor::{self, Clock, Subject},
 };
 
@@ -29,7 +29,7 @@ use super::{
     health::Gauges,
     log_notifier::LogNotifier,
     posts,
-    requests::{self, ReloadRequest},
+    requests::{self, OwnRequest},
     sandbox::{Sandbox, SandboxFactory, SharedStateCache},
     sandboxes::Sandboxes,
 };
@@ -64,12 +64,13 @@ pub struct EventLoop {
     pub ring: Ring,
     /// Records that come before the ring's.
     pub backlog: VecDeque<Vec<u8>>,
-    ingest: Inbox<Post<Header>>,
+    pub endpoint: Arc<Endpoint>,
+    pub ingest: Inbox<Post<Header>>,
     pub apis: gateway::Settings,
-    gateway: Inbox<gateway::Asked>,
+    pub gateway: Inbox<gateway::Asked>,
     /// Under `run`, the opens of logins that wait for an answer.
     pub logins: Option<Inbox<gateway::logins::Open>>,
-    reloads: VecDeque<ReloadRequest>,
+    own_requests: VecDeque<OwnRequest>,
     gauges: Gauges,
     next_tick: Time,
     next_refresh: Time,
@@ -78,7 +79,7 @@ pub struct EventLoop {
 pub enum Wake {
     /// The index of the descriptor.
     Ready(usize),
-    Reload(Box<ReloadRequest>),
+    Asked(Box<OwnRequest>),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -88,18 +89,23 @@ enum Progress {
 }
 
 impl EventLoop {
-    /// The sensors are attached when this returns.
-    pub fn start(pinning: Pinning, load_options: LoadOptions, out: Destinations) -> Result<Self> {
-        let Kernel { mut programs, ring, sandbox: mut maps, egress } =
-            Kernel::load(pinning, load_options)?;
+    /// The sensors are attached when this returns. `sockets` are those that an earlier daemon has passed on.
+    pub fn start(kernel: Kernel, sockets: Vec<OwnedFd>, out: Destinations) -> Result<Self> {
+        let Kernel { mut programs, sandbox: mut maps, egress } = kernel;
+        let ring = programs.take_ring()?;
         let (relay, gateway) = Gateway::new()?;
         let (endpoint, ingest) = Endpoint::new(relay)?;
+        // A weak reference, so that the strong ones count the connections.
+        let serving = Arc::downgrade(&endpoint);
         let serve: egress::Ingest = Box::new(move |stream, sender| {
             // Each event of a model's stream goes out as it comes.
             let _ = stream.set_nodelay(true);
-            Box::pin(endpoint.clone().serve(stream, sender))
+            match serving.upgrade() {
+                Some(endpoint) => Box::pin(endpoint.serve(stream, sender)),
+                None => Box::pin(async {}),
+            }
         });
-        let egress = Egress::start(egress, serve)?;
+        let egress = Egress::start(egress, serve, sockets)?;
         programs.attach_sensors(|generation| {
             maps.change_node(|node| {
                 (node.generation, node.monitor) = (generation, std::process::id().into());
@@ -122,11 +128,12 @@ impl EventLoop {
             has_terminal: false,
             ring,
             backlog: VecDeque::new(),
+            endpoint,
             ingest,
             apis: gateway::Settings::default(),
             gateway,
             logins: None,
-            reloads: VecDeque::new(),
+            own_requests: VecDeque::new(),
             gauges: Gauges::default(),
             next_tick: Time::default(),
             next_refresh: Time::default(),
@@ -137,11 +144,11 @@ impl EventLoop {
         self.factory.out.borrow_mut().flush();
     }
 
-    /// Works until one of `wake` is readable, urgent or hung up, or someone asks for a reload.
+    /// Works until one of `wake` is readable, urgent or hung up, or a request comes that is the caller's to answer.
     pub fn until(&mut self, wake: &[BorrowedFd]) -> Result<Wake> {
         loop {
-            if let Some(request) = self.reloads.pop_front() {
-                return Ok(Wake::Reload(Box::new(request)));
+            if let Some(request) = self.own_requests.pop_front() {
+                return Ok(Wake::Asked(Box::new(request)));
             }
             let was_woken =
                 self.ring.has_rung() | self.factory.log_notifier.borrow_mut().take_notices();
@@ -199,8 +206,13 @@ impl EventLoop {
             let response = requests::answer(&asked, &mut self.sandboxes, self.fleet.as_mut());
             self.flush();
             match response {
-                Ok(_) if asked.request == Request::Reload => {
-                    self.reloads.push_back(ReloadRequest(asked));
+                Ok(_)
+                    if matches!(
+                        asked.request,
+                        Request::Reload | Request::Upgrade | Request::HandOver
+                    ) =>
+                {
+                    self.own_requests.push_back(OwnRequest(asked));
                 }
                 Ok(response) => asked.answer(&response),
                 Err(error) => asked.answer(&Response::Failed(format!("{error:#}"))),

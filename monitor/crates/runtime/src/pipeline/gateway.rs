@@ -21,7 +21,8 @@ use super::{
 use crate::{
     control::ingest::Caller,
     gateway::{
-        self, Admission, Asked, Failure, Head, ModelPass, Pass, Question, Settings, logins::Open,
+        self, Admission, Asked, Failure, Head, ModelPass, Pass, Question, Settings, Shared,
+        logins::Open,
     },
 };
 
@@ -41,7 +42,12 @@ pub fn answer(asked: Asked, sandboxes: &mut Sandboxes, settings: &Settings) {
             sandbox.feed(inputs);
         }
         Question::Call(session, call, caller) => take_call(sandbox, process, session, call, caller),
+        Question::Share(reply) => drop(reply.send(shared(sandbox))),
     }
+}
+
+fn shared(sandbox: &Sandbox) -> Shared {
+    Shared { exchanges: sandbox.exchanges.clone(), cut: sandbox.enforcement.requests.subscribe() }
 }
 
 fn observed(sandbox: &Sandbox, process: ProcessId, pid: u32, seen: Seen) -> Input {

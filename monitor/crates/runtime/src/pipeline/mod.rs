@@ -19,9 +19,9 @@ mod single;
 use std::{fs::File, net::TcpListener};
 
 pub use event_loop::Wake;
-pub use fleet::{Daemon, Host, Plan, Stops};
+pub use fleet::{Daemon, Host, Plan, Stops, Succession};
 pub use replay::replay;
-pub use requests::ReloadRequest;
+pub use requests::OwnRequest;
 pub use sandbox::JailLink;
 use sandwatch_core::model::Severity;
 use sandwatch_history::store::Store;

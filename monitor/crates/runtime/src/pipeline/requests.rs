@@ -11,10 +11,19 @@ use crate::control::{Asked, Changes, Guest, Listed, Request, Response, Status};
 
 const NOT_WAITING: &str = "that call waits no longer";
 
-/// Someone has run `sandwatch reload`, and waits for the result.
-pub struct ReloadRequest(pub(super) Asked);
+/// A request that the loop leaves to its caller: for a reload or, only to a daemon, for an upgrade or a handover.
+pub struct OwnRequest(pub(super) Asked);
 
-impl ReloadRequest {
+impl OwnRequest {
+    pub fn request(&self) -> &Request {
+        &self.0.request
+    }
+
+    /// Of whoever asks.
+    pub fn pid(&self) -> u32 {
+        self.0.peer.pid
+    }
+
     pub fn by(&self) -> String {
         self.0.peer.by.clone()
     }
@@ -28,7 +37,7 @@ impl ReloadRequest {
     }
 }
 
-/// For a reload, this only checks who asks.
+/// For an [`OwnRequest`], this only checks who asks.
 pub fn answer(
     asked: &Asked,
     sandboxes: &mut Sandboxes,
@@ -56,7 +65,8 @@ pub fn answer(
             }
             done?;
         }
-        (Request::Reload, _) => {}
+        (Request::Reload, _) | (Request::Upgrade | Request::HandOver, Some(_)) => {}
+        (Request::Upgrade | Request::HandOver, None) => bail!("only a daemon can be upgraded"),
         (Request::Allow { id, wanted, saves }, fleet) => {
             let sandbox =
                 sandboxes.find_mut(|it| it.info().id == *id).context("the sandbox has gone")?;

@@ -15,7 +15,7 @@ use sandwatch_core::{
     policy::{Mode, Policy},
 };
 use sandwatch_harness::SPECS;
-use sandwatch_linux::kernel::{LoadOptions, Pinning, cgroups, key_of};
+use sandwatch_linux::kernel::{Kernel, LoadOptions, Pinning, cgroups, key_of};
 
 use super::{
     JailLink, Outputs, Report,
@@ -61,7 +61,7 @@ impl Single {
         let pinning = if enforces { Pinning::Sandbox(id) } else { Pinning::Unpinned };
         // Refusals are reported even with no policy, since the jail makes the history read-only.
         let load_options = LoadOptions { files: setup.file_sensor, reports_refusals: true };
-        let mut events = EventLoop::start(pinning, load_options, out)?;
+        let mut events = EventLoop::start(Kernel::load(pinning, load_options)?, Vec::new(), out)?;
         events.has_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
 
         events.apis = setup.gateway;

@@ -10,6 +10,7 @@ use std::{fmt, net::IpAddr, path::PathBuf};
 
 pub(crate) use parse::{entries, key_variables, variables};
 pub use preset::Preset;
+use serde::{Deserialize, Serialize};
 pub use target::{BaseUrl, Route, Target, overrides_method};
 
 use super::Policy;
@@ -20,7 +21,7 @@ pub const ROUTE: &str = "/api/";
 /// How the value begins that a sandbox has in place of a key. The variable's name follows.
 pub const PLACEHOLDER: &str = "sandwatch-placeholder-for-";
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Api {
     pub url: BaseUrl,
     /// The variables in which the sandbox gets the gateway's address.

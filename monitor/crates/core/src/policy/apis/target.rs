@@ -6,13 +6,14 @@
 use std::{fmt, str::FromStr};
 
 use percent_encoding::{percent_decode, percent_decode_str};
+use serde::{Deserialize, Serialize};
 
 use super::ROUTE;
 use crate::{config::sink::Url, policy::wildcard};
 
 const METHODS: [&str; 8] = ["*", "GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BaseUrl {
     pub is_secure: bool,
     /// In lower case. An IPv6 address has its brackets.
@@ -70,7 +71,7 @@ impl fmt::Display for BaseUrl {
 }
 
 /// What a request to the gateway is for.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Target {
     pub authority: String,
     /// The path at the API, as the client spelled it.
@@ -124,7 +125,7 @@ pub fn overrides_method(text: &[u8]) -> bool {
 }
 
 /// An entry of `allow`: a method and a pattern of paths.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Route {
     method: String,
     path: String,

@@ -1,14 +1,16 @@
 //! The proxy's sockets in one network namespace, and the loops that serve them.
 
 use std::{
+    collections::HashMap,
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
-    os::fd::OwnedFd,
+    os::fd::{AsFd, OwnedFd},
     sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
 use tokio::{
     net::{TcpListener, TcpStream, UdpSocket},
@@ -40,31 +42,71 @@ const IDLE: Duration = Duration::from_secs(10);
 /// The pause after an error that may last, such as having no descriptor left.
 const BACK_OFF: Duration = Duration::from_millis(20);
 
-/// A UDP and a TCP socket for each loopback address.
-type Sockets = Vec<(UdpSocket, TcpListener)>;
+/// A UDP and a TCP socket for each loopback address, all on one port.
+pub struct Sockets(Vec<(Arc<UdpSocket>, Arc<TcpListener>)>);
 
-/// Serves a namespace until the tasks are dropped. The kernel redirects its queries when this returns.
-pub fn start(net: Net, shared: Arc<ProxyState>) -> Result<(Arc<Resolver>, JoinSet<()>)> {
-    let (port, netns, sockets) = net.within(bind_all).context("can't listen on loopback")?;
-    shared.maps.proxies.insert(netns, port, 0)?;
-    let resolver = Arc::new(Resolver { shared, netns, is_trusted: net.is_owned_by_host(), net });
-    let mut tasks = JoinSet::new();
-    for (udp, tcp) in sockets {
-        tasks.spawn(serve_udp(Arc::new(udp), Arc::clone(&resolver)));
-        tasks.spawn(serve_tcp(tcp, Arc::clone(&resolver)));
-    }
-    Ok((resolver, tasks))
+/// The sockets that an earlier daemon has passed on, by the cookie of their namespace.
+#[derive(Default)]
+pub struct Inherited(HashMap<u64, Vec<OwnedFd>>);
+
+fn cookie(socket: &OwnedFd) -> io::Result<u64> {
+    Ok(socket_option(socket, libc::SO_NETNS_COOKIE, 0)?)
 }
 
-/// Finds a port that is free for UDP and TCP on both loopback addresses. Gives it with the namespace's cookie.
-fn bind_all() -> io::Result<(u16, u64, Sockets)> {
+impl Inherited {
+    /// They are in the order of [`Sockets::copies`].
+    pub fn new(sockets: Vec<OwnedFd>) -> Self {
+        Self(sockets.into_iter().filter_map(|it| Some((cookie(&it).ok()?, it))).into_group_map())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl Sockets {
+    fn new(sockets: Vec<OwnedFd>) -> io::Result<Self> {
+        let pair = |(udp, tcp): (OwnedFd, OwnedFd)| {
+            Ok((UdpSocket::from_std(udp.into())?.into(), TcpListener::from_std(tcp.into())?.into()))
+        };
+        sockets.into_iter().tuples().map(pair).collect::<io::Result<_>>().map(Self)
+    }
+
+    pub fn copies(&self) -> io::Result<Vec<OwnedFd>> {
+        let all = self.0.iter().flat_map(|(udp, tcp)| [udp.as_fd(), tcp.as_fd()]);
+        all.map(|it| it.try_clone_to_owned()).collect()
+    }
+}
+
+/// Serves a namespace until the tasks are dropped. The kernel redirects its queries when this returns.
+pub fn start(
+    net: Net,
+    shared: Arc<ProxyState>,
+    inherited: &mut Inherited,
+) -> Result<(Arc<Resolver>, Sockets, JoinSet<()>)> {
+    let open = || {
+        let netns = cookie(&socket(AddressFamily::INET, SocketType::DGRAM)?)?;
+        Ok((netns, Sockets::new(inherited.0.remove(&netns).map_or_else(bind_all, Ok)?)?))
+    };
+    let (netns, sockets) = net.within(open).context("can't listen on loopback")?;
+    let (first, _) = sockets.0.first().context("the earlier daemon passed on too few sockets")?;
+    shared.maps.proxies.insert(netns, first.local_addr()?.port(), 0)?;
+    let resolver = Arc::new(Resolver { shared, netns, is_trusted: net.is_owned_by_host(), net });
+    let (phases, mut tasks) = (&resolver.shared.phases, JoinSet::new());
+    for (udp, tcp) in sockets.0.clone() {
+        tasks.spawn(phases.listening(serve_udp(udp, Arc::clone(&resolver))));
+        tasks.spawn(phases.listening(serve_tcp(tcp, Arc::clone(&resolver))));
+    }
+    Ok((resolver, sockets, tasks))
+}
+
+/// Finds a port that is free for UDP and TCP on both loopback addresses.
+fn bind_all() -> io::Result<Vec<OwnedFd>> {
     let bind_any = |_| {
-        let v4 = bind_pair(Ipv4Addr::LOCALHOST.into(), 0)?;
-        let port = v4.0.local_addr()?.port();
-        let netns = socket_option(&v4.0, libc::SO_NETNS_COOKIE, 0)?;
+        let (port, v4) = bind_pair(Ipv4Addr::LOCALHOST.into(), 0)?;
         match bind_pair(Ipv6Addr::LOCALHOST.into(), port) {
-            Ok(v6) => Ok((port, netns, vec![v4, v6])),
-            Err(it) if it.raw_os_error() == Some(libc::EAFNOSUPPORT) => Ok((port, netns, vec![v4])),
+            Ok((_, v6)) => Ok(v4.into_iter().chain(v6).collect()),
+            Err(it) if it.raw_os_error() == Some(libc::EAFNOSUPPORT) => Ok(v4.into()),
             Err(error) => Err(error),
         }
     };
@@ -73,17 +115,21 @@ fn bind_all() -> io::Result<(u16, u64, Sockets)> {
     found.unwrap_or(Err(io::ErrorKind::AddrInUse.into()))
 }
 
-fn bind_pair(addr: IpAddr, port: u16) -> io::Result<(UdpSocket, TcpListener)> {
-    let udp = UdpSocket::from_std(bind(SocketAddr::new(addr, port), SocketType::DGRAM)?.into())?;
-    let tcp = bind(udp.local_addr()?, SocketType::STREAM)?;
+fn bind_pair(addr: IpAddr, port: u16) -> io::Result<(u16, [OwnedFd; 2])> {
+    let udp = std::net::UdpSocket::from(bind(SocketAddr::new(addr, port), SocketType::DGRAM)?);
+    let bound = udp.local_addr()?;
+    let tcp = bind(bound, SocketType::STREAM)?;
     rustix::net::listen(&tcp, 1024)?;
-    Ok((udp, TcpListener::from_std(tcp.into())?))
+    Ok((bound.port(), [udp.into(), tcp]))
+}
+
+fn socket(family: AddressFamily, kind: SocketType) -> io::Result<OwnedFd> {
+    Ok(rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)?)
 }
 
 fn bind(addr: SocketAddr, kind: SocketType) -> io::Result<OwnedFd> {
     let family = if addr.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let socket = rustix::net::socket_with(family, kind, flags, None)?;
+    let socket = socket(family, kind)?;
     // A new namespace's loopback device is down, and has no address yet. The option serves both families.
     sockopt::set_ip_freebind(&socket, true)?;
     if kind == SocketType::DGRAM {
@@ -104,9 +150,10 @@ async fn serve_udp(socket: Arc<UdpSocket>, resolver: Arc<Resolver>) {
         };
         let asker = resolver.asker(Transport::Udp, peer);
         let Some(asker) = asker.filter(|_| length < buffer.len()) else { continue };
+        let phases = &resolver.shared.phases;
         let (socket, resolver) = (Arc::clone(&socket), Arc::clone(&resolver));
         let query = buffer[..length].to_vec();
-        tokio::spawn(async move {
+        tokio::spawn(phases.answering(async move {
             if let Some(client) = resolver.client(Transport::Udp, asker).await
                 && let Some(answer) = client.answer(&query).await
             {
@@ -114,11 +161,11 @@ async fn serve_udp(socket: Arc<UdpSocket>, resolver: Arc<Resolver>) {
                 let _ = socket.send_to(&answer, peer).await;
             }
             drop(permit);
-        });
+        }));
     }
 }
 
-async fn serve_tcp(listener: TcpListener, resolver: Arc<Resolver>) {
+async fn serve_tcp(listener: Arc<TcpListener>, resolver: Arc<Resolver>) {
     loop {
         let Ok((stream, peer)) = listener.accept().await else {
             sleep(BACK_OFF).await;
@@ -130,14 +177,14 @@ async fn serve_tcp(listener: TcpListener, resolver: Arc<Resolver>) {
         let Some(permit) = client.tenant.connection_permit(asker.header.lineage) else {
             continue;
         };
-        let resolver = Arc::clone(&resolver);
         let _ = stream.set_nodelay(true);
+        let serving = if address_of(asker.resolver) == INGEST_ADDRESS {
+            (resolver.shared.ingest)(stream, asker.header)
+        } else {
+            Box::pin(resolver.shared.phases.answering(serve_connection(stream, client)))
+        };
         tokio::spawn(async move {
-            if address_of(asker.resolver) == INGEST_ADDRESS {
-                (resolver.shared.ingest)(stream, asker.header).await;
-            } else {
-                serve_connection(stream, client).await;
-            }
+            serving.await;
             drop(permit);
         });
     }

@@ -4,6 +4,7 @@ mod config;
 mod listen;
 mod message;
 mod occupant;
+mod phase;
 mod recheck;
 mod resolver;
 mod tenant;
@@ -13,10 +14,12 @@ use std::{
     collections::{BTreeMap, HashMap, HashSet},
     fs::File,
     net::IpAddr,
+    os::fd::OwnedFd,
     path::Path,
     pin::Pin,
     sync::{Arc, Mutex},
     thread,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -30,7 +33,9 @@ use super::{
     netns::{self, Id, Net},
 };
 use crate::kernel::{EgressMaps, Key};
+use listen::{Inherited, Sockets};
 use occupant::Occupant;
+use phase::Phases;
 use resolver::Resolver;
 pub use tenant::{Start, Tenant};
 
@@ -56,7 +61,14 @@ pub struct Proxy {
     home: (Id, Arc<File>),
     namespaces: BTreeMap<Id, Namespace>,
     last_read: Id,
-    _stop: oneshot::Sender<()>,
+    inherited: Inherited,
+    thread: ProxyThread,
+}
+
+/// The proxy's thread runs, and serves the connections to the ingest endpoint, for as long as a clone of this lives.
+#[derive(Clone)]
+pub struct ProxyThread {
+    _stop: Arc<oneshot::Sender<()>>,
 }
 
 /// The proxy in one network namespace.
@@ -65,6 +77,7 @@ struct Namespace {
     /// The sandbox that was first seen in it.
     opener: Key,
     occupant: Occupant,
+    sockets: Sockets,
     _listeners: JoinSet<()>,
 }
 
@@ -75,6 +88,7 @@ pub type Ingest =
 struct ProxyState {
     ingest: Ingest,
     maps: Arc<EgressMaps>,
+    phases: Phases,
     tenants: Mutex<HashMap<Key, Arc<Tenant>>>,
     queues: Mutex<HashMap<Key, Lookups>>,
 }
@@ -92,10 +106,15 @@ impl ProxyState {
 }
 
 impl Proxy {
-    /// Serves the caller's network namespace.
-    pub(super) fn start(maps: Arc<EgressMaps>, ingest: Ingest) -> Result<Self> {
-        let (tenants, queues) = Default::default();
-        let shared = Arc::new(ProxyState { ingest, maps, tenants, queues });
+    /// Serves the caller's network namespace. With an earlier daemon's `sockets`, it begins at [`Self::disinherit`].
+    pub(super) fn start(
+        maps: Arc<EgressMaps>,
+        ingest: Ingest,
+        sockets: Vec<OwnedFd>,
+    ) -> Result<Self> {
+        let ((tenants, queues), inherited) = (Default::default(), Inherited::new(sockets));
+        let phases = Phases::new(!inherited.is_empty());
+        let shared = Arc::new(ProxyState { ingest, maps, phases, tenants, queues });
         let (id, home) = netns::own().context("can't open /proc/thread-self/ns/net")?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let handle = runtime.handle().clone();
@@ -107,7 +126,8 @@ impl Proxy {
             home: (id, Arc::new(home)),
             namespaces: BTreeMap::new(),
             last_read: 0,
-            _stop: stop,
+            inherited,
+            thread: ProxyThread { _stop: stop.into() },
         };
         proxy.open(id, Net::default(), 0, 0).context("can't start the DNS proxy")?;
         Ok(proxy)
@@ -115,8 +135,10 @@ impl Proxy {
 
     fn open(&mut self, id: Id, net: Net, opener: Key, pid: u32) -> Result<()> {
         let _context = self.runtime.enter();
-        let (resolver, tasks) = listen::start(net, Arc::clone(&self.shared))?;
-        let namespace = Namespace { resolver, opener, occupant: Some(pid), _listeners: tasks };
+        let (resolver, sockets, tasks) =
+            listen::start(net, Arc::clone(&self.shared), &mut self.inherited)?;
+        let namespace =
+            Namespace { resolver, opener, occupant: Some(pid), sockets, _listeners: tasks };
         self.namespaces.insert(id, namespace);
         Ok(())
     }
@@ -175,12 +197,29 @@ impl Proxy {
         self.namespaces.values().map(|namespace| namespace.resolver.netns).collect()
     }
 
-    /// Makes the kernel forget the proxies of an earlier daemon.
-    pub(super) fn disinherit(&self) {
+    /// Makes the kernel forget those proxies of an earlier daemon that have not been taken over.
+    pub(super) fn disinherit(&mut self) {
         let served = self.cookies();
         for netns in self.shared.maps.proxies.keys().into_iter().filter(|it| !served.contains(it)) {
             let _ = self.shared.maps.proxies.remove(netns);
         }
+        self.inherited = Inherited::default();
+        self.shared.phases.serve();
+    }
+
+    /// Takes no more queries or connections, and waits at most `patience` for the answers that are under way.
+    pub fn stop_listening(&self, patience: Duration) {
+        self.shared.phases.close(patience);
+    }
+
+    /// Gives the sockets for the next daemon, with all that waits in them.
+    pub fn pass_on(&self) -> (Vec<OwnedFd>, ProxyThread) {
+        lock(&self.shared.tenants).clear();
+        let copies = self.namespaces.values().map(|it| it.sockets.copies());
+        let copies = copies.filter_map(|it| {
+            it.inspect_err(|it| tracing::warn!("a DNS socket is not passed on: {it}")).ok()
+        });
+        (copies.flatten().collect(), self.thread.clone())
     }
 
     /// The namespaces whose addresses are to be read next: the monitor's own, and a batch of the others in rotation.

@@ -24,6 +24,25 @@ pub struct State {
     pub annotations: Annotations,
 }
 
+impl State {
+    /// Whether the container is given this very folder of the host, to write in.
+    pub fn mounts_writably(&self, folder: &Path) -> bool {
+        let Ok(folder) = folder.canonicalize() else { return false };
+        let is_it = |mount: &Value| {
+            let has = |option: &str| {
+                mount["options"].as_array().is_some_and(|it| it.contains(&option.into()))
+            };
+            let source = mount["source"].as_str().and_then(|it| Path::new(it).canonicalize().ok());
+            source.as_ref() == Some(&folder)
+                && (has("bind") || has("rbind"))
+                && !has("ro")
+                && !has("rro")
+        };
+        let spec = Files::roots().find_map(|files| Spec::read(&files, &self.bundle));
+        spec.is_some_and(|it| it.mounts.as_array().is_some_and(|all| all.iter().any(is_it)))
+    }
+}
+
 /// A bundle's `config.json`.
 #[derive(Deserialize)]
 pub struct Spec {

@@ -1,10 +1,21 @@
 //! Serves the connections that sandboxed processes make to the ingest endpoint, and hands those for an API to the
 //! gateway.
 
-use std::{io, sync::Arc};
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 use http_body_util::BodyExt;
-use hyper::{Method, Request, body::Incoming};
+use hyper::{
+    Method, Request, Response, StatusCode,
+    body::Incoming,
+    header::{CONNECTION, HeaderValue},
+    http::request::Parts,
+};
 use monitor_common::records::Header;
 use sandwatch_core::policy::apis::Target;
 use sandwatch_linux::kernel::Key;
@@ -17,7 +28,7 @@ use super::{
 };
 use crate::{
     control::inbox::{Inbox, Outbox},
-    gateway::Gateway,
+    gateway::{Body, Gateway},
 };
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -26,14 +37,20 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 pub struct Endpoint {
     outbox: Arc<Outbox<Post<Header>>>,
     budgets: Budgets<Key>,
-    gateway: Arc<Gateway>,
+    pub gateway: Arc<Gateway>,
+    is_leaving: AtomicBool,
 }
 
 impl Endpoint {
     pub fn new(gateway: Arc<Gateway>) -> io::Result<(Arc<Self>, Inbox<Post<Header>>)> {
         let inbox = Inbox::new()?;
         Ok((
-            Arc::new(Self { outbox: inbox.outbox.clone(), budgets: Budgets::new(), gateway }),
+            Arc::new(Self {
+                outbox: inbox.outbox.clone(),
+                budgets: Budgets::new(),
+                gateway,
+                is_leaving: false.into(),
+            }),
             inbox,
         ))
     }
@@ -45,13 +62,33 @@ impl Endpoint {
         sender: Header,
     ) {
         let respond = |request: Request<Incoming>| async {
-            if let Some(target) = Target::of(request.uri().path()) {
-                return self.gateway.clone().respond(request, target, sender).await;
+            let mut response = self.respond(request, sender).await;
+            if self.is_leaving.load(Ordering::Relaxed)
+                && response.status() != StatusCode::SWITCHING_PROTOCOLS
+            {
+                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             }
-            let (Ok(reply) | Err(reply)) = self.handle(request, sender).await;
-            reply.into_response().map(|it| it.map_err(|never| match never {}).boxed_unsync())
+            response
         };
         let _ = super::serve(stream, MAX_HEAD_BYTES, respond).await;
+    }
+
+    /// Ends each connection after its next answer, so that its client moves on to the next daemon.
+    pub fn leave(&self) {
+        self.is_leaving.store(true, Ordering::Relaxed);
+    }
+
+    /// Puts a post that an earlier daemon has read before the loop.
+    pub async fn ask(&self, sender: Header, head: &Parts, body: Option<Vec<u8>>) -> Reply {
+        self.outbox.ask(sender, head, body, self.budgets.charge(sender.sandbox)).await
+    }
+
+    async fn respond(&self, request: Request<Incoming>, sender: Header) -> Response<Body> {
+        if let Some(target) = Target::of(request.uri().path()) {
+            return self.gateway.clone().respond(request, target, sender).await;
+        }
+        let (Ok(reply) | Err(reply)) = self.handle(request, sender).await;
+        reply.into_response().map(|it| it.map_err(|never| match never {}).boxed_unsync())
     }
 
     async fn handle(&self, request: Request<Incoming>, sender: Header) -> Result<Reply, Reply> {

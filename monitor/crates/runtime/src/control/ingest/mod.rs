@@ -11,7 +11,7 @@ mod endpoint;
 #[cfg(test)]
 mod tests;
 
-use std::{convert::Infallible, error::Error, time::Duration};
+use std::{borrow::Cow, convert::Infallible, error::Error, time::Duration};
 
 use budget::Charge;
 pub use client::{is_gated, post};
@@ -94,20 +94,21 @@ pub type Caller = oneshot::Sender<Reply>;
 
 pub struct Reply {
     pub status: u16,
-    pub content_type: &'static str,
+    pub content_type: Cow<'static, str>,
     pub body: Vec<u8>,
 }
 
 impl Reply {
     pub fn text(status: u16, text: &str) -> Self {
-        Self { status, content_type: "text/plain", body: format!("{text}\n").into_bytes() }
+        Self { status, content_type: "text/plain".into(), body: format!("{text}\n").into_bytes() }
     }
 
     pub(super) fn into_response(self) -> Response<Full<Bytes>> {
         let mut response = Response::new(self.body.into());
         *response.status_mut() =
             StatusCode::from_u16(self.status).unwrap_or(StatusCode::BAD_REQUEST);
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(self.content_type));
+        let content_type = HeaderValue::from_str(&self.content_type).ok();
+        response.headers_mut().extend(content_type.map(|it| (CONTENT_TYPE, it)));
         response
     }
 }

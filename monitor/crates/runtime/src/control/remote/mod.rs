@@ -5,6 +5,7 @@ mod secrets;
 use std::{
     collections::VecDeque,
     net::{IpAddr, SocketAddr},
+    os::fd::{AsFd, OwnedFd},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -65,18 +66,19 @@ pub fn check(config: &CallsConfig) -> Result<Option<TlsAcceptor>> {
     config.tls.as_ref().map(secrets::acceptor).transpose()
 }
 
-pub(crate) fn start(config: &CallsConfig) -> Result<Inbox<Post>> {
+/// Also gives a copy of the listening socket.
+pub(crate) fn start(config: &CallsConfig) -> Result<(Inbox<Post>, OwnedFd)> {
     let tls = check(config)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let socket = runtime
         .block_on(TcpListener::bind(config.listen))
         .with_context(|| format!("[calls] listen = \"{}\": can't listen there", config.listen))?;
-    let inbox = Inbox::new()?;
+    let (inbox, copy) = (Inbox::new()?, socket.as_fd().try_clone_to_owned()?);
     let outbox = inbox.outbox.clone();
     let listener = Listener { config: config.clone(), outbox, budgets: Budgets::new() };
     let serving = accept(socket, tls, Arc::new(listener));
     thread::Builder::new().name("calls".into()).spawn(move || runtime.block_on(serving))?;
-    Ok(inbox)
+    Ok((inbox, copy))
 }
 
 async fn accept(socket: TcpListener, mut tls: Option<TlsAcceptor>, listener: Arc<Listener>) {

@@ -9,7 +9,9 @@ use sandwatch_core::{
     engine::Engine,
     model::{Identity, Output, PolicySource, SandboxInfo, Time},
     secrets::Trail,
+    sync::lock,
 };
+use sandwatch_harness::model_api::Exchanges;
 use sandwatch_linux::{egress::Saved, kernel::Key, sensor};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -73,6 +75,8 @@ pub struct Notes {
     /// A release that did not follow the name files has not noted changes to them.
     #[serde(default)]
     trusts_name_files: bool,
+    #[serde(default)]
+    exchanges: Exchanges,
 }
 
 impl Notes {
@@ -86,6 +90,7 @@ impl Notes {
             shared: sandbox.history.bookmark,
             trusts_name_files: !sandbox.observer.name_files.is_tainted,
             secrets: sandbox.observer.secrets.trail.clone(),
+            exchanges: lock(&sandbox.exchanges).clone(),
         }
     }
 
@@ -98,6 +103,7 @@ impl Notes {
         sandbox.history.bookmark = self.shared;
         sandbox.observer.name_files.is_tainted = !self.trusts_name_files;
         sandbox.observer.secrets.trail = self.secrets;
+        *lock(&sandbox.exchanges) = self.exchanges;
     }
 }
 

@@ -1,29 +1,70 @@
 //! Monitors the sandboxes of a whole node.
 
-use std::{fs::File, os::fd::BorrowedFd, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    fs::File,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::Result;
+use rustix::net::{Shutdown, shutdown};
 use sandwatch_core::{
-    config::Selector,
+    config::{Config, Selector},
     model::{Action, Identity, Input},
+    policy::Mode,
 };
 use sandwatch_export::Deliveries;
-use sandwatch_linux::kernel::{LoadOptions, Pinning, pins};
+use sandwatch_linux::kernel::{Kernel, LoadOptions, Pinning, pins};
 
 use super::{Enrolment, Fleet, Plan, checkpoint, node_alerts, plan};
 use crate::{
     control::{self, Server, remote},
+    handover::{Leaver, Predecessor, Remains},
     pipeline::{
-        Outputs,
+        Outputs, OwnRequest,
         destinations::Destinations,
         event_loop::{EventLoop, Wake},
         sandboxes::Sandboxes,
     },
 };
 
+/// How long a handover waits for the lookups that are under way, and then for the sinks. New lookups wait meanwhile.
+const HANDOVER_PATIENCE: Duration = Duration::from_millis(500);
+/// How long a daemon that stops tries to send the queued alerts.
+const LAST_TRY: Duration = Duration::from_secs(3);
+
 pub struct Daemon {
     events: EventLoop,
     deliveries: Deliveries,
+    /// Copies of the sockets of `listen` and `[calls]`.
+    listeners: Vec<OwnedFd>,
+}
+
+/// A new daemon's start while another is running.
+pub struct Succession {
+    kernel: Kernel,
+    predecessor: Option<Predecessor>,
+}
+
+fn load(config: &Config) -> Result<Kernel> {
+    let pins = pins::of_daemon(&control::daemon_name(&config.state_dir))?;
+    Kernel::load(
+        Pinning::Daemon(pins),
+        LoadOptions { files: config.file_sensor, reports_refusals: false },
+    )
+}
+
+impl Succession {
+    /// The running daemon is asked to stop only once the kernel has accepted this one's programs.
+    pub fn begin(config: &Config) -> Result<Self> {
+        let kernel = load(config)?;
+        Ok(Self {
+            kernel,
+            predecessor: Predecessor::ask(&control::daemon_name(&config.state_dir))?,
+        })
+    }
 }
 
 /// Where a daemon runs.
@@ -44,9 +85,12 @@ impl Daemon {
         outputs: Outputs,
         earlier: Vec<Selector>,
         refusal: Option<&anyhow::Error>,
+        succession: Option<Succession>,
     ) -> Result<Self> {
         let config = &plan.config;
-        let remote = config.calls.as_ref().map(remote::start).transpose()?;
+        let (remote, calls) = config.calls.as_ref().map(remote::start).transpose()?.unzip();
+        let metrics =
+            outputs.listen.as_ref().map(|it| it.as_fd().try_clone_to_owned()).transpose()?;
         let mut out = Destinations::new(outputs)?;
         let deliveries = Deliveries::start(
             &config.sinks,
@@ -56,9 +100,12 @@ impl Daemon {
         )?;
         out.add("sinks", deliveries.clone());
         let name = control::daemon_name(&config.state_dir);
-        let load_options = LoadOptions { files: config.file_sensor, reports_refusals: false };
-        let mut events =
-            EventLoop::start(Pinning::Daemon(pins::of_daemon(&name)?), load_options, out)?;
+        let Succession { kernel, mut predecessor } = match succession {
+            Some(succession) => succession,
+            None => Succession { kernel: load(config)?, predecessor: None },
+        };
+        let sockets = predecessor.as_mut().map(Predecessor::take_sockets).unwrap_or_default();
+        let mut events = EventLoop::start(kernel, sockets, out)?;
         events.apis = plan.gateway()?;
         let mut fleet =
             Fleet::new(Enrolment::new(&events, hierarchy, node), own, &config.state_dir);
@@ -83,7 +130,8 @@ impl Daemon {
         fleet.survey(&mut events.sandboxes);
         events.control = Some(Server::start(&name)?);
         (events.fleet, events.remote) = (Some(fleet), remote);
-        let mut daemon = Self { events, deliveries };
+        let mut daemon =
+            Self { events, deliveries, listeners: calls.into_iter().chain(metrics).collect() };
         daemon.events.catch_up();
         let (fleet, sandboxes) = daemon.parts();
         fleet.enrolment.sent.clear();
@@ -94,6 +142,7 @@ impl Daemon {
             node_alerts::config_refused(&fleet.enrolment, refusal);
         }
         daemon.events.dataplane.borrow_mut().egress.disinherit();
+        predecessor.map(|it| it.serve(daemon.events.endpoint.clone())).transpose()?;
         daemon.note_config(refusal.is_none());
         daemon.events.report_health(Duration::ZERO);
         Ok(daemon)
@@ -108,11 +157,24 @@ impl Daemon {
         self.events.factory.out.borrow().metrics.iter().for_each(|it| it.config_loaded(is_loaded));
     }
 
+    /// The runtime can't be made to call the OCI hook. That is worth an alert only if some policy depends on it.
+    pub fn report_unheld(&mut self, problem: &str) {
+        tracing::warn!("containers are not held until they are policed: {problem}");
+        let (fleet, _) = self.parts();
+        if fleet
+            .profiles
+            .iter()
+            .any(|it| it.selector.needs_identity() && it.policy.rules.mode() == Some(Mode::Enforce))
+        {
+            node_alerts::unheld_containers(&fleet.enrolment, problem);
+        }
+    }
+
     pub fn sandbox_count(&self) -> usize {
         self.events.sandboxes.len()
     }
 
-    /// Works until one of `wake` is readable, or someone asks for a reload.
+    /// Works until one of `wake` is readable, or a request comes that is the caller's to answer.
     pub fn until(&mut self, wake: &[BorrowedFd]) -> Result<Wake> {
         self.events.until(wake)
     }
@@ -175,6 +237,42 @@ impl Daemon {
 
     /// Saves the checkpoints that the next daemon needs. The sandboxes stay policed.
     pub fn finish(mut self) {
+        self.suspend();
+        self.deliveries.finish(LAST_TRY);
+    }
+
+    /// The same, for the new daemon that has asked.
+    pub fn hand_over(mut self, successor: OwnRequest) -> Leaver {
+        self.events.control = None;
+        self.events.endpoint.leave();
+        self.events.dataplane.borrow().egress.proxy.stop_listening(HANDOVER_PATIENCE);
+        self.suspend();
+        self.deliveries.finish(HANDOVER_PATIENCE);
+        for listener in &self.listeners {
+            // This frees the port, though a thread still has the socket.
+            let _ = shutdown(listener, Shutdown::Read);
+        }
+        let EventLoop { dataplane, sandboxes, endpoint, ingest, gateway, apis, .. } = self.events;
+        let (sockets, thread) = dataplane.borrow().egress.proxy.pass_on();
+        let remains = sandboxes.values().map(|it| {
+            let remains =
+                Remains { exchanges: it.exchanges.clone(), cut: it.enforcement.requests.clone() };
+            (it.enforcement.key(), remains)
+        });
+        let channel = successor.0.into_stream();
+        Leaver {
+            channel,
+            sockets,
+            endpoint,
+            ingest,
+            gateway,
+            apis,
+            sandboxes: remains.collect(),
+            thread,
+        }
+    }
+
+    fn suspend(&mut self) {
         let now = self.events.catch_up();
         let (fleet, sandboxes) = self.parts();
         fleet.follow_actions(sandboxes);
@@ -184,6 +282,5 @@ impl Daemon {
             checkpoint::take(&fleet.enrolment.factory, sandbox, true, 1);
         }
         self.events.flush();
-        self.deliveries.finish();
     }
 }

@@ -21,7 +21,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-pub use daemon::{Daemon, Host};
+pub use daemon::{Daemon, Host, Succession};
 use enrolment::{Enrolment, Newcomer};
 use identities::Identities;
 use monitor_common::{glob, maps::MAX_STOPPED};

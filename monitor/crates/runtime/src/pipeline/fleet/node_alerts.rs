@@ -44,6 +44,14 @@ pub fn config_refused(enrolment: &Enrolment, error: &anyhow::Error) {
     warn(enrolment, "config", Workload::default(), Rule::ConfigRefused, summary);
 }
 
+pub fn unheld_containers(enrolment: &Enrolment, problem: &str) {
+    let summary = format!(
+        "A pod that starts on this node while the daemon is down or behind runs with no policy, because {}.",
+        printable(problem, MAX_ERROR_CHARS)
+    );
+    warn(enrolment, "nri", Workload::default(), Rule::UnprotectedSandbox, summary);
+}
+
 /// `count` containers came and went before the daemon could look, the first of them `since` this long.
 pub fn unnamed_containers(enrolment: &Enrolment, count: usize, since: Duration) {
     let (seconds, containers) =

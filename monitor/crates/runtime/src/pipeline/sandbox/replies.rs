@@ -39,8 +39,11 @@ impl Drop for Parts {
     fn drop(&mut self) {
         if let Some(caller) = self.caller.take() {
             let body = self.form.answer(&self.calls, self.note.as_deref());
-            let _ =
-                caller.send(Reply { status: 200, content_type: self.form.content_type(), body });
+            let _ = caller.send(Reply {
+                status: 200,
+                content_type: self.form.content_type().into(),
+                body,
+            });
         }
     }
 }
