@@ -287,6 +287,9 @@ pub struct LocalKey {
     pub addr: [u32; 4],
 }
 
+/// The size of `KUBELETS`. A node has one, but for a moment at its restart.
+pub const MAX_KUBELETS: u32 = 16;
+
 /// How many addresses one sandbox's names can open. A reload takes room for as many again.
 pub const GRANTED_ADDRESSES: u32 = 16384;
 /// How many different port ranges one address can be granted for.

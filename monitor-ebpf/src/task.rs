@@ -40,6 +40,13 @@ pub fn of_number(number: u32) -> u64 {
     of_pid(slot)
 }
 
+/// A daemon in a nested pid namespace runs this by hand, to learn the kernel's own number for one of its pids.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp")]
+extern "C" fn tgid_of_pid(arguments: &u64) -> u32 {
+    get!(of_number(*arguments as u32), task_tgid as u32)
+}
+
 /// From an open pidfd, which has been a file of pidfs since 6.9.
 #[inline(always)]
 pub fn of_pidfd(file: u64) -> u64 {

@@ -1,6 +1,11 @@
-//! New IP sockets. Only the kinds whose every packet can be judged may be created.
+//! New sockets. Only the kinds whose every packet can be judged may be created.
 
-use aya_ebpf::{macros::cgroup_sock, programs::SockContext};
+use core::hint::black_box;
+
+use aya_ebpf::{
+    macros::{cgroup_sock, lsm},
+    programs::{LsmContext, SockContext},
+};
 use monitor_common::{
     maps::{mode, tag as mark},
     records::{RAW_PROTOCOL, kind, verdict},
@@ -9,12 +14,16 @@ use monitor_common::{
 
 use super::{PASS, REFUSE, local::Ends, rules, tag};
 use crate::{
+    hooks::arguments,
     inet::{AF_INET, Address, ICMP, ICMP6, MPTCP, TCP, UDP},
     kernel::{address_of, loaded},
-    ring, sandbox,
+    process, ring, sandbox,
 };
 
 const SOCK_RAW: u32 = 3;
+const AF_PACKET: u32 = 17;
+const AF_XDP: u32 = 44;
+const EPERM: i32 = 1;
 
 #[cgroup_sock(sock_create)]
 fn on_create(context: SockContext) -> i32 {
@@ -51,4 +60,32 @@ fn on_create(context: SockContext) -> i32 {
     let verdict = rules::refusal(settings);
     tag::report(user, &ends, op::CONNECT, verdict);
     if verdict == verdict::DENIED { REFUSE } else { PASS }
+}
+
+/// These sockets write to a link directly, and no cgroup hook sees them.
+#[lsm]
+fn lsm_link_socket(context: LsmContext) -> i32 {
+    let [family] = arguments(&context);
+    let is_refused = matches!(family as u32, AF_PACKET | AF_XDP) && refuses_link_socket();
+    // The verifier must see that the result is an errno.
+    if black_box(is_refused) { -EPERM } else { 0 }
+}
+
+#[inline(always)]
+fn refuses_link_socket() -> bool {
+    let Some(process) = process::current() else { return false };
+    let Some(settings) = sandbox::settings(process.sandbox) else { return false };
+    let verdict = rules::refusal(settings);
+    if sandbox::is_active() {
+        let anywhere = Address([0; 4]);
+        let ends = Ends {
+            from: anywhere,
+            to: anywhere,
+            from_port: 0,
+            to_port: 0,
+            protocol: RAW_PROTOCOL.into(),
+        };
+        tag::report(&process.header(kind::INET), &ends, op::CONNECT, verdict);
+    }
+    verdict == verdict::DENIED
 }

@@ -13,7 +13,7 @@ use monitor_common::{
 
 use super::{
     PASS, REFUSE,
-    local::{self, Ends, Receiver},
+    local::{self, Ends, Receiver, TCP_LISTEN},
     packet::Packet,
     rules, tag,
 };
@@ -22,8 +22,6 @@ use crate::{
     kernel::{address_of, entry, loaded},
     process, ring, sandbox,
 };
-
-const TCP_LISTEN: u32 = 10;
 
 /// Who called `listen`, by the socket's address, for naming in a denial.
 #[map]
@@ -58,7 +56,7 @@ fn on_packet_in(context: SkBuffContext) -> i32 {
     {
         return PASS;
     }
-    if is_plain && packet.is_on_loopback() {
+    if is_plain {
         let back = Ends {
             from: ends.to,
             to: ends.from,
@@ -66,7 +64,9 @@ fn on_packet_in(context: SkBuffContext) -> i32 {
             to_port: ends.from_port,
             ..ends
         };
-        if local::receiver(packet.0.cast(), &back, key) == Receiver::Own {
+        if packet.is_on_loopback() && local::receiver(packet.0.cast(), &back, key) == Receiver::Own
+            || local::leads_to_kubelet(packet.0.cast(), &back)
+        {
             return PASS;
         }
     }

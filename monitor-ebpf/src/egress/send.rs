@@ -59,16 +59,20 @@ fn is_cut_off(packet: Packet, sock: u64, protocol: u32) -> bool {
     let Some(key) = sandbox::of_socket(sock) else { return false };
     sandbox::settings(key).is_some_and(|settings| settings.isolated != 0)
         && !(protocol == u32::from(TCP) && packet.resets_connection())
-        && !(packet.is_on_loopback() && stays_inside(packet, protocol, key))
+        && !is_spared(packet, protocol, key)
 }
 
-/// The DNS proxy counts as inside: it refuses every name, and says so.
+/// What stays inside, and the answers to a kubelet's probes, which have no tag. The DNS proxy counts as inside: it
+/// refuses every name, and says so.
 #[inline(always)]
-fn stays_inside(packet: Packet, protocol: u32, key: u32) -> bool {
+fn is_spared(packet: Packet, protocol: u32, key: u32) -> bool {
     let ends = packet.ends(protocol);
     let tag = packet.socket().and_then(|socket| tag::find(socket));
-    tag.is_some_and(|tag| dns::is_for_proxy(tag, &ends.to, ends.to_port))
-        || local::receiver(packet.0.cast(), &ends, key) != Receiver::Other
+    let is_reply = tag.is_none() && protocol == u32::from(TCP) && packet.is_plain(protocol);
+    is_reply && local::leads_to_kubelet(packet.0.cast(), &ends)
+        || packet.is_on_loopback()
+            && (tag.is_some_and(|tag| dns::is_for_proxy(tag, &ends.to, ends.to_port))
+                || local::receiver(packet.0.cast(), &ends, key) != Receiver::Other)
 }
 
 #[inline(always)]

@@ -40,7 +40,7 @@ use security_hook;
 
 /// The function's first arguments, as plain numbers.
 #[inline(always)]
-fn arguments<const N: usize>(context: &impl EbpfContext) -> [u64; N] {
+pub fn arguments<const N: usize>(context: &impl EbpfContext) -> [u64; N] {
     read(context.as_ptr() as u64)
 }
 

@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, Read},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::ExitCode,
     thread,
     time::{Duration, Instant},
@@ -56,44 +56,73 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+enum Start {
+    /// It is policed, or need not be.
+    Judged,
+    /// The daemon must report it, if it turns out to be selected.
+    Unjudged,
+}
+
 fn hold(args: &Args, state: &State) -> Result<()> {
     let cgroup = control::cgroup_of(&state.pid.to_string()).with_context(|| {
         format!("pid {} is in no cgroup v2: use this as a createRuntime hook", state.pid)
     })?;
-    let starting = identity::identify_starting(state, &cgroup);
     let state_dir =
         args.state_dir.clone().or_else(|| reader::state_dir(args.config.as_ref()?).ok());
-    if let Some(name) = state_dir.as_deref().map(control::daemon_name) {
+    let (cgroup, outcome) = match identity::identify_starting(state, &cgroup) {
+        Some((cgroup, identity)) => {
+            (cgroup, judge(args, state, state_dir.as_deref(), cgroup, identity))
+        }
+        None => (&*cgroup, Ok(Start::Judged)),
+    };
+    if let Some(state_dir) = state_dir.filter(|_| !matches!(outcome, Ok(Start::Unjudged))) {
         // Without this note, the daemon at worst raises an alert too many.
-        let _ = HookLog::of(&name).add(starting.as_ref().map_or(&cgroup, |it| it.0));
+        let _ = HookLog::of(&control::daemon_name(&state_dir)).add(cgroup);
     }
-    let Some((cgroup, mut identity)) = starting else { return Ok(()) };
+    outcome.map(drop)
+}
+
+fn judge(
+    args: &Args,
+    state: &State,
+    state_dir: Option<&Path>,
+    cgroup: &str,
+    mut identity: Identity,
+) -> Result<Start> {
     // The daemon may have refused the present config, and have its last good one in force.
     let present = args.config.as_ref().map(|it| Reader::default().config(it)).transpose();
-    let last_good = state_dir.and_then(|it| Reader::last_good_config(&it));
+    let last_good = state_dir.and_then(Reader::last_good_config);
     let configs: Vec<_> = present.iter().flatten().chain(&last_good).collect();
     let Some(Config { state_dir, .. }) = configs.first() else {
-        return if ask_any_daemon(cgroup, identity)? { Ok(()) } else { present.map(drop) };
+        return if ask_any_daemon(cgroup, identity)? {
+            Ok(Start::Judged)
+        } else {
+            present.map(|_| Start::Unjudged)
+        };
     };
+    // Such a container could rewrite the last good config anyway.
+    let may_be_daemons = || state.mounts_writably(state_dir);
     let selectors = || configs.iter().flat_map(|it| &it.sandboxes);
     if let Some(record) = &identity.containerd
         && let Some((selector, _)) = select(selectors(), cgroup, &identity).doubt
     {
-        identity.metadata = identity::ask_containerd(record, TIMEOUT)
-            .with_context(|| format!("can't tell whether {} selects it", selector.place()))?;
+        identity.metadata = match identity::ask_containerd(record, TIMEOUT) {
+            Err(_) if may_be_daemons() => return Ok(Start::Unjudged),
+            answer => answer
+                .with_context(|| format!("can't tell whether {} selects it", selector.place()))?,
+        };
     }
     let reason = match select(selectors(), cgroup, &identity).chosen {
         Some((_, selector)) => format!("{} selects it", selector.place()),
         None if Stops::load(state_dir).of(cgroup).is_some() => "it is isolated or frozen".into(),
-        None => return Ok(()),
+        None => return Ok(Start::Judged),
     };
     let daemon = Monitor::named(&control::daemon_name(state_dir));
     let request = Request::Container { cgroup: cgroup.to_owned(), identity: identity.into() };
     let deadline = Instant::now() + Duration::from_secs(args.wait.into());
     while !daemon.command(&request, TIMEOUT).with_context(|| reason.clone())? {
-        // It may be the daemon's own, and could rewrite the last good config anyway.
-        if state.mounts_writably(state_dir) {
-            break;
+        if may_be_daemons() {
+            return Ok(Start::Unjudged);
         }
         if Instant::now() >= deadline {
             bail!(
@@ -103,7 +132,7 @@ fn hold(args: &Args, state: &State) -> Result<()> {
         }
         thread::sleep(RETRY_INTERVAL);
     }
-    Ok(())
+    Ok(Start::Judged)
 }
 
 /// For a config that is too broken to name its daemon. False if none is running.

@@ -42,6 +42,7 @@ fn the_chart_alone_polices_pods_from_its_install_through_a_reboot_to_its_uninsta
         cluster.apply(&probed(name, app, &format!("{}; {}", connect(&denied), connect(&allowed))));
     };
     let arrivals = || (allowed.connections(), denied.connections());
+    let policy = format!("{policy}inbound = []");
     let sink = format!("[[sinks]]\nkind = 'webhook'\nurls = ['http://{HOST}:{}']", pager.port());
     chart::write_values(&scene, &policy, &sink, &[]);
     chart::install(&cluster, "");
@@ -75,14 +76,17 @@ fn the_chart_alone_polices_pods_from_its_install_through_a_reboot_to_its_uninsta
     assert_eq!(arrivals(), (4, 1));
     alerts(&cluster).all(json!({"rule": "egress_denied"}));
 
-    // Its probe fails, so its container is replaced, and the new one is isolated too.
-    cluster.sh(&format!("{IN_DAEMON} sandbox isolate default/coder/main"));
+    // Its probes go on working. When it restarts all the same, the new container is isolated too.
+    let restarts = || cluster.sh("kubectl get pod coder --output jsonpath={..restartCount}");
+    cluster.wait_for("pod/coder", "Ready");
+    let before = restarts();
+    cluster.sh(&format!("{IN_DAEMON} sandbox isolate default/coder/main; sleep 30"));
+    assert_eq!(restarts(), before);
+    cluster.sh(&format!("{IN_DAEMON} sandbox kill default/coder/main"));
     let is_try = |it: &Value| it["pod"] == "coder" && it["evidence"][0]["port"] == allowed.port();
     wait_until("a new container tries the allowed server", || alerts(&cluster).iter().any(is_try));
     assert_eq!(arrivals(), (4, 1));
-    wait_until("it is resumed", || {
-        cluster.attempt(&format!("{IN_DAEMON} sandbox resume default/coder/main")).status.success()
-    });
+    cluster.sh(&format!("{IN_DAEMON} sandbox resume default/coder/main"));
     cluster.sh("kubectl delete pod coder --wait=false");
 
     chart::write_values(&scene, "[egres]", &sink, &[]);

@@ -88,6 +88,15 @@ fn the_package_polices_services_and_containers_through_an_upgrade_and_leaves_not
     let listed = node.records("sandwatch sandbox list --json").one(json!({"name": "root"}));
     assert_has(listed["unprotected"].as_str().unwrap(), "without --privileged");
 
+    // This kernel has the `lsm` sensor, which refuses packet sockets, and goes blind without ftrace.
+    let arping = "docker run --rm --label app=coder example.com/agent busybox arping -c 1 -I eth0 172.17.0.1";
+    assert_has(&node.attempt(arping).1, "socket: Operation not permitted");
+    node.sh("echo 0 > /proc/sys/kernel/ftrace_enabled");
+    wait_until("the alert", || {
+        node.records(ALERTS).has(json!({"rule": "event_loss", "sandbox": "sensors"}))
+    });
+    node.sh("echo 1 > /proc/sys/kernel/ftrace_enabled");
+
     node.sh("dpkg --remove sandwatch");
     assert_eq!(node.sh("find /sys/fs/bpf -type f"), "");
     node.sh("systemctl restart agent");

@@ -101,3 +101,19 @@ fn an_upgrade_starts_the_installed_program_and_one_that_fails_changes_nothing() 
     });
     assert!(upgraded.status.success() && ready == 200, "{upgraded:?}");
 }
+
+#[test]
+fn a_new_daemon_that_a_selector_matches_is_handed_the_work_too() {
+    let scene = scene().policy("version = 1");
+    let daemon = Daemon::start(&scene, CHILDREN);
+    let (program, config) =
+        (sandwatch().display().to_string(), daemon.config().display().to_string());
+    let enter = format!("echo 0 > {}/cgroup.procs; exec \"$@\"", daemon.cgroup("next").display());
+    let mut command = scene.command("sh");
+    command.args(["-ec", &enter, "sh", &program, "daemon", "--take-over", "--config", &config]);
+    let mut new = Process::start(&mut command, &scene.root().join("new"));
+    new.wait_until("it is ready", |it| it.stderr().contains("ready"));
+    new.signal(SIGTERM);
+    new.succeeded();
+    assert!(!new.stderr().contains("has not handed over"), "{}", new.stderr());
+}

@@ -9,6 +9,7 @@ mod fairness;
 mod fuse;
 mod handover;
 mod lifecycle;
+mod nodes;
 mod podman;
 mod pods;
 mod reload;

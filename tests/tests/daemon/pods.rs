@@ -5,7 +5,7 @@ use std::{
     net::TcpStream,
 };
 
-use sandwatch_tests::{Container, Daemon, Network, TcpServer, json};
+use sandwatch_tests::{Container, Daemon, Network, Process, TcpServer, assert_has, json};
 
 use crate::{in_pod, scene};
 
@@ -109,4 +109,74 @@ fn an_isolation_covers_the_whole_pod_and_its_new_containers_even_with_the_daemon
     scene.write("resumed", "");
     runs[1].stepped("ok ok 1 ok ok");
     member(POD, &name).hooked().act(&connect).stepped("ok");
+}
+
+#[test]
+fn only_the_kubelet_gets_past_inbound_and_an_isolation() {
+    let scene = scene().policy("version = 1\n[egress]\ninbound = []");
+    let daemon = Daemon::stopped(&scene, CONFIG);
+    // The same program, as root, once under the kubelet's name. Both connect from the pod's gateway.
+    let probes = format!(
+        "await listening , tcp {0}:8080 , await isolated , tcp {0}:8080 , await end",
+        Network::address(1)
+    );
+    let network = Network::numbered(1);
+    let [mut kubelet, forwarder] = ["kubelet", "forwarder"].map(|name| {
+        let program = scene.root().join(name);
+        assert!(scene.command("cp").arg(scene.actor()).arg(&program).status().unwrap().success());
+        let enter = format!(
+            "echo 0 > {}/cgroup.procs; exec {} {probes}",
+            daemon.cgroup(name).display(),
+            program.display()
+        );
+        let mut process = Process::start(
+            scene.command("sh").args(["-c", &enter]),
+            &program.with_extension("log"),
+        );
+        process.wait_until("it runs", |it| {
+            std::fs::read_link(format!("/proc/{}/exe", it.pid())).unwrap() == program
+        });
+        process
+    });
+    daemon.launch();
+    let container = Container::new(&scene, &daemon, &format!("{POD}/{{id}}")).network(&network);
+    let mut serving = container.act("listen 0.0.0.0:8080 , await end");
+    serving.wait_for_lines(1);
+    scene.write("listening", "");
+    kubelet.wait_for_lines(2);
+    daemon.wait_for_event(json!({"inbound": true, "verdict": "denied"}));
+    assert!(daemon.cli(&["sandbox", "isolate", container.id()]).status.success());
+    scene.write("isolated", "");
+    kubelet.wait_for_lines(4);
+    scene.write("end", "");
+    kubelet.stepped("ok ok ok ok ok");
+    assert_ne!(forwarder.stdout().lines().nth(1), Some("ok"));
+}
+
+#[test]
+fn a_meshs_sidecar_is_reported_whether_it_starts_first_or_last() {
+    let scene = scene().policy("version = 1");
+    let daemon = Daemon::stopped(&scene, "");
+    let name = crate::unique(&daemon, "agent");
+    daemon.reconfigure(&format!("[[sandboxes]]\ncontainer = '{name}'\npolicy = 'policy.toml'"));
+    daemon.launch();
+    for (pod, job, names) in
+        [(POD, "first", ["istio-proxy", &name]), (OTHER_POD, "last", [&name, "istio-proxy"])]
+    {
+        let containers = names.map(|name| {
+            in_pod(
+                Container::new(&scene, &daemon, &format!("{pod}/{{id}}")),
+                ["default", job, name],
+            )
+            .hooked()
+        });
+        let _running = containers.each_ref().map(|it| {
+            let mut running = it.sh("echo; sleep 100");
+            running.wait_for_lines(1);
+            running
+        });
+        let alert = daemon
+            .wait_for_alert(json!({"rule": "unprotected_sandbox", "pod": job, "container": name}));
+        assert_has(alert["summary"].as_str().unwrap(), "keep the pod out of the mesh");
+    }
 }

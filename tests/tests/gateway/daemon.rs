@@ -93,12 +93,7 @@ time.sleep(100)
     // The stream keeps the old daemon, until the new one isolates the sandbox.
     let has_hung_up = || api.seen().contains(&"hung up".into());
     assert!(old.status().is_none() && !has_hung_up());
-    assert!(
-        daemon
-            .cli(&["sandbox", "isolate", "upgraded"])
-            .status
-            .success()
-    );
+    assert!(daemon.cli(&["sandbox", "isolate", "upgraded"]).status.success());
     wait_until("the stream is cut", has_hung_up);
     old.succeeded();
 }

@@ -80,13 +80,13 @@ fn the_sandbox_stays_inside_a_cgroup_namespace() {
 }
 
 #[test]
-fn the_daemon_refuses_a_nested_namespace_whichever_proc_it_has() {
+fn the_daemon_refuses_a_namespace_of_its_own_whichever_proc_it_has() {
     let scene = Scene::new();
     let daemon = Daemon::stopped(&scene, "[[sandboxes]]\ncgroup = '{parent}/*'");
     for proc in [&["--mount-proc"][..], &[]] {
         let mut command = scene.command("timeout");
         command.args(["60", "unshare", "--pid", "--kill-child"]).args(proc);
         command.args([&scene.program("sandwatch"), "daemon", "--config"]).arg(daemon.config());
-        assert_has(&exits(&mut command, 1).1, "the daemon needs the host's pid namespace");
+        assert_has(&exits(&mut command, 1).1, "the daemon needs the node's pid namespace");
     }
 }

@@ -122,7 +122,11 @@ fn the_service_works_and_its_policy_outlives_an_upgrade_but_not_removal() {
     service.succeeded();
 
     host::install(&scene);
-    assert_eq!(read(systemctl), "daemon-reload\ntry-restart sandwatch.service\n");
+    // No daemon is there to hand over.
+    assert_eq!(
+        read(systemctl),
+        "daemon-reload\n--quiet is-active sandwatch.service\ntry-restart sandwatch.service\n"
+    );
     assert_eq!(read(CONFIG), read(daemon.config()));
     assert!(!reaches(&daemon, &server));
 

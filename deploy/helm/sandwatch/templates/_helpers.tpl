@@ -50,8 +50,8 @@ data:
 {{- end -}}
 
 {{/*
-Where a hook's one pod may run. The daemon's tolerations would let the scheduler choose a node that is down, and its
-priority class may need the chart's quota.
+Where a hook's one pod may run. It does not tolerate all `NoExecute` taints, or the scheduler could choose a node that is
+down. The daemon's priority class may need the chart's quota.
 */}}
 {{- define "sandwatch.hookPlacement" -}}
 {{- include "sandwatch.placement" (dict "Values" (omit .Values "tolerations" "priorityClassName")) }}
@@ -59,6 +59,8 @@ tolerations:
   {{- range .Values.tolerations }}
   {{- if .key }}
   - {{ toJson . }}
+  {{- else }}
+  - {operator: Exists, effect: NoSchedule}
   {{- end }}
   {{- end }}
 {{- end -}}

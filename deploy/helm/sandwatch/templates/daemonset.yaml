@@ -44,6 +44,9 @@ spec:
             - --config=/etc/sandwatch/config.toml
             - --take-over
             {{- if and .Values.host.nriPlugins (not .Values.release) }}
+            {{- if ne (clean .Values.host.run) "/run/sandwatch" }}
+            {{- fail "the NRI plugin finds the daemon only in /run/sandwatch: leave host.run at that, or set host.nriPlugins to \"\"" }}
+            {{- end }}
             - {{ printf "--nri-plugins=%s" .Values.host.nriPlugins | quote }}
             {{- end }}
           {{- include "sandwatch.container" . | nindent 10 }}

@@ -12,7 +12,7 @@ mod summary;
 use std::io;
 
 pub use delivery::{
-    Deliveries,
+    Deliveries, LastEvents,
     client::{proxy, roots},
 };
 pub use json_lines::{JsonLines, Lines};

@@ -7,7 +7,7 @@ use std::{
         linux::net::SocketAddrExt,
         unix::{
             ffi::OsStrExt,
-            fs::{DirBuilderExt, MetadataExt},
+            fs::DirBuilderExt,
             net::{SocketAddr, UnixDatagram},
         },
     },
@@ -17,12 +17,13 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use sandwatch_linux::{kernel::cgroups, sandbox::hierarchy};
+use sandwatch_linux::{
+    kernel::{are_pids_nested, cgroups},
+    sandbox::{hierarchy, identity},
+};
 use sandwatch_runtime::control;
 
 const LOCKS: &str = "/run/sandwatch/locks";
-/// `PROC_PID_INIT_INO`.
-const HOST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
 /// Allows one daemon for each `state_dir`. The lock is held for as long as the file is open.
 pub struct Lock(#[expect(dead_code, reason = "only held")] File, PathBuf);
@@ -62,22 +63,28 @@ impl Lock {
     }
 }
 
-/// The root of the cgroup hierarchy, and this process's cgroup in it. With less than the whole host in view, the
+/// The top of the node's cgroup hierarchy, and this process's cgroup in it. With less than the whole node in view, the
 /// daemon would look healthy and be blind.
 pub fn cgroups() -> Result<(PathBuf, String)> {
-    let is_hosts = fs::metadata("/proc/self/ns/pid").is_ok_and(|it| it.ino() == HOST_PID_NAMESPACE);
-    ensure!(
-        is_hosts,
-        "the daemon needs the host's pid namespace and its /proc: in Kubernetes set hostPID, and in Docker --pid=host"
-    );
+    const BLIND: &str = "the daemon needs the node's pid namespace and its /proc: in Kubernetes set hostPID, and in Docker --pid=host";
+    let pid = process::id();
+    ensure!(fs::read_link("/proc/self").is_ok_and(|it| it == Path::new(&pid.to_string())), BLIND);
     let root = hierarchy::root()?;
-    let is_own = |cgroup: &PathBuf| {
-        let pids = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
-        pids.lines().any(|pid| pid.parse() == Ok(process::id()))
+    // /proc would give it only within this cgroup namespace.
+    let cgroup_of = |pid: u32| {
+        let has_it = |cgroup: &PathBuf| {
+            let pids = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
+            pids.lines().any(|it| it.parse() == Ok(pid))
+        };
+        let found = cgroups::tree(&root).into_iter().find(has_it).unwrap_or_default();
+        format!("/{}", found.strip_prefix(&root).unwrap_or(&found).display())
     };
-    // /proc/self/cgroup would give it only within this cgroup namespace.
-    let own = cgroups::tree(&root).into_iter().find(is_own).unwrap_or_default();
-    let own = format!("/{}", own.strip_prefix(&root).unwrap_or(&own).display());
+    let own = cgroup_of(pid);
+    if are_pids_nested() {
+        // The first process is then the node's init, and not that of the daemon's container or pod.
+        let unit = identity::pod_cgroup(&own).unwrap_or(&own);
+        ensure!(pid != 1 && (unit == "/" || !Path::new(&cgroup_of(1)).starts_with(unit)), BLIND);
+    }
     Ok((root, own))
 }
 

@@ -127,6 +127,10 @@ fn with_usable_outputs(plan: Plan, last_good: &Config) -> Result<Plan> {
         OutputFiles::of(&plan.config).open()?;
     }
     listen.as_deref().filter(|_| *listen != last_good.listen).map(bind).transpose()?;
+    let calls = |config: &Config| config.calls.as_ref().map(|it| it.listen);
+    if let Some(address) = calls(&plan.config).filter(|it| Some(*it) != calls(last_good)) {
+        bind(&address.to_string()).context("[calls]")?;
+    }
     Ok(plan)
 }
 

@@ -52,7 +52,7 @@ pub use observation::{DeferredCall, Hints, Housekeeping, Observation, Seen};
 pub use permit::{
     ApprovalState, Decided, Decision, HoldRequest, Note, Permission, Scope, ToolVerdict, gains,
 };
-pub use privileges::Privileges;
+pub use privileges::{Privileges, sidecar_weakness};
 pub use revert::Revert;
 pub use role::Role;
 pub use rule::Rule;

@@ -21,6 +21,10 @@ pub struct Privileges {
 }
 
 impl Privileges {
+    pub fn amount_to_root(&self) -> bool {
+        self.is_in_host_users && self.permitted & CAPS_OF_ROOT != 0
+    }
+
     /// What is wrong and what to change, in words that complete "because". None if nothing is.
     pub fn weakness(&self, is_container: bool, has_policy: bool) -> Option<String> {
         // A container's image chooses its own setuid programs. A service has the host's, and its mounts too.
@@ -48,6 +52,16 @@ impl Privileges {
         }));
         (!found.is_empty()).then(|| found.join(", and "))
     }
+}
+
+/// What a container of this name does to an enforced sandbox in its pod, in words that complete "because".
+pub fn sidecar_weakness(container: &str) -> Option<String> {
+    ["istio-proxy", "linkerd-proxy"].contains(&container).then(|| {
+        format!(
+            "its pod has {container}, a mesh's sidecar that connects on its behalf (keep the pod out of the mesh; or limit \
+             the mesh's egress, and don't select that container, or names are denied and lookups may loop)"
+        )
+    })
 }
 
 #[cfg(test)]

@@ -56,6 +56,16 @@ struct DeliveryState {
 
 type Lanes = Arc<Mutex<BTreeMap<QueueId, Arc<Lane>>>>;
 
+/// The sinks that are sending the events that they still had at the stop.
+#[must_use]
+pub struct LastEvents(Vec<Arc<Exporter>>);
+
+impl LastEvents {
+    pub fn finish_by(self, deadline: Instant) {
+        self.0.iter().for_each(|it| it.close_by(deadline));
+    }
+}
+
 impl Deliveries {
     /// Checks that the files which the sinks name can be used. Sends nothing.
     pub fn check(sinks: &[SinkConfig]) -> Result<()> {
@@ -102,6 +112,12 @@ impl Deliveries {
 
     /// Tries for this long to send the queued alerts. The rest stay in the store, so call `Store::finish` afterwards.
     pub fn finish(&self, patience: Duration) {
+        let deadline = Instant::now() + patience;
+        self.finish_alerts(patience).finish_by(deadline);
+    }
+
+    /// The same, but it does not wait for the events, which need no store.
+    pub fn finish_alerts(&self, patience: Duration) -> LastEvents {
         let lanes = mem::take(&mut *lock(&self.0.lanes));
         for lane in lanes.values() {
             lane.change(|state| state.phase = Phase::LastTry);
@@ -111,12 +127,10 @@ impl Deliveries {
             exporter.set_phase(Phase::LastTry);
         }
         let deadline = Instant::now() + patience;
-        for exporter in exporters.values() {
-            exporter.close_by(deadline);
-        }
         for lane in lanes.values() {
             lane.close_by(deadline);
         }
+        LastEvents(exporters.into_values().collect())
     }
 
     /// Starts, updates and stops lanes to match `sinks`. `waiting` holds deliveries that have no lane yet.

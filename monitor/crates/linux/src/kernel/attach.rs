@@ -15,12 +15,14 @@ use super::{
     Pinning, Programs,
     links::Pinned,
     pins,
-    programs::{CGROUP_HOOKS, INGRESS, explain, program},
+    programs::{CGROUP_HOOKS, INGRESS, explain, is_forbidden, program},
     unix_hook,
     verify::{Attached, Verified},
 };
 
 const NEEDS: &str = "the kernel needs CONFIG_CGROUP_BPF=y and CONFIG_BPF_EVENTS=y";
+const EXCLUSIVE: &str = "another program has an exclusive hook of that kind on this cgroup or one above it, as old releases of \
+                         Cilium do; `bpftool cgroup tree` shows it. Upgrade that program, and reboot";
 
 macro_rules! owned {
     ($program:ident.attach($($argument:expr),*)) => {{
@@ -71,9 +73,12 @@ impl Programs {
                     .with_context(|| format!("can't replace {name} on {}", cgroup.display()))?;
                 continue;
             }
-            let link = link(program, name, &folder)
-                .with_context(|| format!("can't attach {name} to {}: {NEEDS}", cgroup.display()));
-            self.keep(link.map_err(explain)?, &pin)?;
+            let link = link(program, name, &folder).map_err(|error| {
+                // Loading the program has taken all the privileges that attaching does.
+                let cause = if is_forbidden(&error) { EXCLUSIVE } else { NEEDS };
+                error.context(format!("can't attach {name} to {}: {cause}", cgroup.display()))
+            });
+            self.keep(link?, &pin)?;
         }
         let Some((program, pins)) = self.unix_hook.as_ref().zip(self.pins.as_ref()) else {
             return Ok(());

@@ -11,10 +11,12 @@ use std::{
 use aya_obj::generated::{bpf_attr, bpf_insn};
 
 use super::fd_info;
+use crate::sys::check;
 
 const BPF_PROG_LOAD: libc::c_long = 5;
 const BPF_OBJ_PIN: libc::c_long = 6;
 const BPF_OBJ_GET: libc::c_long = 7;
+const BPF_PROG_TEST_RUN: libc::c_long = 10;
 const BPF_LINK_CREATE: libc::c_long = 28;
 const BPF_LINK_UPDATE: libc::c_long = 29;
 const BPF_LINK_DETACH: libc::c_long = 34;
@@ -51,6 +53,24 @@ pub fn load_program(
         (code.as_ptr() as u64, code.len().try_into().map_err(io::Error::other)?);
     load.license = license.as_ptr() as u64;
     bpf_fd(BPF_PROG_LOAD, &attributes)
+}
+
+/// Runs a raw tracepoint's program in this thread, with one argument, and gives its result.
+pub fn run_program(program: BorrowedFd, argument: u64) -> io::Result<u32> {
+    // SAFETY: it is a union of numbers. The kernel reads the argument, and writes only within the attributes.
+    unsafe {
+        let mut attributes: bpf_attr = std::mem::zeroed();
+        attributes.test.prog_fd = program.as_raw_fd().cast_unsigned();
+        (attributes.test.ctx_in, attributes.test.ctx_size_in) =
+            (&raw const argument as u64, u64::BITS / 8);
+        check(libc::syscall(
+            libc::SYS_bpf,
+            BPF_PROG_TEST_RUN,
+            &raw mut attributes,
+            size_of::<bpf_attr>(),
+        ))?;
+        Ok(attributes.test.retval)
+    }
 }
 
 impl Pinned {

@@ -6,6 +6,7 @@ mod deferred_detach;
 mod layout;
 mod links;
 mod maps;
+mod pids;
 pub mod pins;
 mod programs;
 mod ring;
@@ -26,10 +27,12 @@ use std::{
 use anyhow::Result;
 
 pub use maps::{EgressMaps, address_of, words_of};
+pub use pids::are_pids_nested;
 pub use programs::{Capacity, Programs};
 pub use ring::Ring;
 pub use sandboxes::SandboxMaps;
 pub use sensors::LoadOptions;
+pub use settings::is_ftrace_off;
 pub use verify::Choice;
 
 /// Everything that one load of the kernel programs gives. Dropping `programs` detaches those that are not pinned.

@@ -22,6 +22,7 @@ use super::{
     EgressMaps, Kernel, LoadOptions, Pinning, Ring, SandboxMaps, deferred_detach, fd_info,
     layout::{Source, Types},
     maps::Plain,
+    pids::Pids,
     pins, syscalls, unix_hook,
     verify::{self, Choice, Verified},
 };
@@ -184,9 +185,11 @@ fn load(pinning: Pinning, load_options: LoadOptions) -> Result<Kernel> {
     let (choice, verified) = verify::all(&mut object, &pinning, load_options, &types, &btf)?;
     let unix_hook = matches!(pinning, Pinning::Daemon(_)).then(|| unix_hook::load(OBJECT, &object));
     let unix_hook = unix_hook.transpose()?.flatten();
+    let pids =
+        matches!(pinning, Pinning::Daemon(_)).then(|| Pids::load(&mut object)).transpose()?;
     free_in_background((loader, types, btf));
     Ok(Kernel {
-        sandbox: SandboxMaps::take(&mut object)?,
+        sandbox: SandboxMaps::take(&mut object, pids.unwrap_or_default())?,
         egress: EgressMaps::take(&mut object)?,
         programs: Programs {
             object,
@@ -212,10 +215,14 @@ pub(super) fn program<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut Pr
     object.program_mut(name).with_context(|| format!("the embedded object has no program {name}"))
 }
 
+pub(super) fn is_forbidden(error: &anyhow::Error) -> bool {
+    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
+    causes.any(|cause| cause.raw_os_error() == Some(libc::EPERM))
+}
+
 /// Adds the remedy to a refusal that is about privileges.
 pub(super) fn explain(error: anyhow::Error) -> anyhow::Error {
-    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
-    if causes.any(|cause| cause.raw_os_error() == Some(libc::EPERM)) {
+    if is_forbidden(&error) {
         error.context(
             "not allowed to use eBPF: sandwatch needs root in the host's user namespace, with CAP_BPF, CAP_PERFMON \
              and CAP_NET_ADMIN (a container needs --privileged)",

@@ -52,6 +52,18 @@ impl Ring {
         self.records.next().map(|record| read(&record))
     }
 
+    /// Copies out the records that wait now, and at most a few later ones.
+    pub fn take_unread(&mut self) -> Vec<Vec<u8>> {
+        let (mut left, mut records) = (self.unread(), Vec::new());
+        while left > 0
+            && let Some(record) = self.next(<[u8]>::to_vec)
+        {
+            left = left.saturating_sub(record.len());
+            records.push(record);
+        }
+        records
+    }
+
     /// How many bytes wait to be read.
     pub fn unread(&self) -> usize {
         let [consumed, produced] = [0, page_size()].map(|offset| {

@@ -17,6 +17,7 @@ use rustix::rand::{GetRandomFlags, getrandom};
 use super::{
     Key,
     maps::{KernelMap, KernelTrie, Plain, take},
+    pids::Pids,
 };
 
 const BPF_NOEXIST: u64 = 1;
@@ -29,12 +30,14 @@ pub struct SandboxMaps {
     logs: KernelTrie<LogKey, u32>,
     /// By thread group id.
     pub processes: KernelMap<u32, Process>,
+    pids: Pids,
+    kubelets: KernelMap<Key, u8>,
     harnesses: HashMap<MapData, u64, u8>,
     open_sockets: HashMap<MapData, u64, u8>,
 }
 
 impl SandboxMaps {
-    pub(super) fn take(object: &mut Ebpf) -> Result<Self> {
+    pub(super) fn take(object: &mut Ebpf, pids: Pids) -> Result<Self> {
         let mut maps = Self {
             node: take(object, "NODE")?,
             sandboxes: KernelMap::take(object, "SANDBOXES")?,
@@ -42,6 +45,8 @@ impl SandboxMaps {
             selectors: KernelMap::take(object, "SELECTORS")?,
             logs: KernelTrie::take(object, "LOGS")?,
             processes: KernelMap::take(object, "PROCESSES")?,
+            pids,
+            kubelets: KernelMap::take(object, "KUBELETS")?,
             harnesses: take(object, "HARNESSES")?,
             open_sockets: take(object, "OPEN_SOCKETS")?,
         };
@@ -90,13 +95,32 @@ impl SandboxMaps {
         }
     }
 
+    /// The kernel's own number for one of the daemon's pids.
+    pub fn tgid(&self, pid: u32) -> Option<u32> {
+        self.pids.tgid(pid)
+    }
+
+    pub fn process_by_pid(&self, pid: u32) -> Option<Process> {
+        self.processes.get(self.tgid(pid)?)
+    }
+
+    /// Lets the processes of these cgroups, and no others, connect to every sandbox.
+    pub fn set_kubelets(&mut self, cgroups: &[Key]) -> Result<()> {
+        let mut gone = self.kubelets.keys().into_iter().filter(|it| !cgroups.contains(it));
+        gone.try_for_each(|it| self.kubelets.remove(it))?;
+        cgroups
+            .iter()
+            .try_for_each(|it| self.kubelets.insert(*it, 1, 0))
+            .context("can't let the kubelet's probes in")
+    }
+
     pub fn process_by_id(&self, id: u64) -> Option<Process> {
         self.processes.get(tgid_of(id)).filter(|process| process.id == id)
     }
 
     /// Tells the kernel of a process that was running before the watch began, unless it tracks that one already.
     pub fn add_process(&mut self, process: Process) -> bool {
-        self.processes.insert(process.pid, process, BPF_NOEXIST).is_ok()
+        self.processes.insert(tgid_of(process.id), process, BPF_NOEXIST).is_ok()
     }
 
     pub fn mark_harness(&mut self, process: Process) -> Result<()> {
@@ -126,6 +150,10 @@ impl SandboxMaps {
         let first = if in_force < SELECTOR_BANK { SELECTOR_BANK } else { 0 };
         for (key, (pattern, settings)) in (first..).zip(selectors) {
             let mut selector = Selector { settings: *settings, ..Selector::zeroed() };
+            ensure!(
+                pattern.len() < selector.pattern.len(),
+                "the pattern {pattern} is too long for the kernel"
+            );
             selector.pattern[..pattern.len()].copy_from_slice(pattern.as_bytes());
             self.selectors.insert(key, selector, 0).context(
                 "the map of `cgroup` selectors is full. One that 0.1.0 pinned holds 64: reboot, or run `--release` once",

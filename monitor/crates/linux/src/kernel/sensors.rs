@@ -119,7 +119,7 @@ pub(super) fn of(kind: FileSensor, reports_refusals: bool, types: &Types) -> Res
     } else {
         ensure!(
             settings::never_preempts(),
-            "it would miss events, since this kernel preempts its own code or does not say; see the boot option `preempt=`"
+            "it would miss events, since this kernel preempts its own code or does not say; before Linux 7.0, boot with `preempt=voluntary`"
         );
     }
     let mut sensors: Vec<_> =
@@ -133,6 +133,9 @@ pub(super) fn of(kind: FileSensor, reports_refusals: bool, types: &Types) -> Res
         Sensor::at("on_open_ended", &["do_filp_open", "do_file_open"]),
         Sensor::at("on_memory_open", &["mem_open"]),
     ]);
+    sensors.extend(
+        (kind == FileSensor::Lsm).then(|| Sensor::at("lsm_link_socket", &["socket_create"])),
+    );
     sensors.extend(unhooked_syscalls(types));
     sensors.extend(has_uring.then(|| Sensor::at("on_uring_listen", URING_SUBMIT)));
     sensors.extend(reports_refusals.then(|| Sensor::at("on_refusal", &["sys_exit"])));

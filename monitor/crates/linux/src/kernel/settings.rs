@@ -36,7 +36,8 @@ impl Modules {
     }
 }
 
-pub(super) fn is_ftrace_off() -> bool {
+/// With ftrace off, programs on security hooks and functions stay attached, and never run.
+pub fn is_ftrace_off() -> bool {
     fs::read_to_string("/proc/sys/kernel/ftrace_enabled").is_ok_and(|value| value.trim() == "0")
 }
 
@@ -47,15 +48,22 @@ pub(super) fn never_preempts() -> bool {
     if !version.contains("PREEMPT_DYNAMIC") {
         return !version.contains("PREEMPT");
     }
-    // Three sources are tried, since lockdown closes debugfs and a container seldom has /boot.
-    let config = format!("/boot/config-{}", system.release().to_string_lossy());
+    let release = system.release().to_string_lossy();
     let mode = read_in("debugfs", "/sys/kernel/debug", "sched/preempt")
         .ok()
         .and_then(|it| current_mode(&it));
-    let mode = mode
-        .or_else(|| booted_mode(&fs::read_to_string("/proc/cmdline").ok()?))
-        .or_else(|| built_mode(&fs::read_to_string(config).ok()?));
+    let read = |path: &str| fs::read_to_string(path).unwrap_or_default();
+    let mode = mode.or_else(|| {
+        asked_mode(&release, &read("/proc/cmdline"), &read(&format!("/boot/config-{release}")))
+    });
     matches!(mode.as_deref(), Some("none" | "voluntary"))
+}
+
+/// For where lockdown has closed debugfs. Since 7.0 the kernel may have only modes that preempt, and then takes no
+/// notice of an option for another.
+fn asked_mode(release: &str, options: &str, config: &str) -> Option<String> {
+    release.split('.').next()?.parse::<u32>().ok().filter(|major| *major < 7)?;
+    booted_mode(options).or_else(|| built_mode(config))
 }
 
 fn current_mode(modes: &str) -> Option<String> {
@@ -109,6 +117,8 @@ mod tests {
         assert_eq!(current_mode("none (voluntary) full lazy\n").unwrap(), "voluntary");
         assert_eq!(booted_mode("preempt=none ro preempt=full\n").unwrap(), "full");
         assert_eq!(booted_mode("ro quiet\n"), None);
+        assert_eq!(asked_mode("6.12.0-1", "preempt=voluntary", "").unwrap(), "voluntary");
+        assert_eq!(asked_mode("7.0.1", "preempt=voluntary", ""), None);
         let config = "#\nCONFIG_PREEMPT_VOLUNTARY_BUILD=y\n# CONFIG_PREEMPT_NONE is not set\nCONFIG_PREEMPT=y\n";
         assert_eq!(built_mode(config), None);
         assert_eq!(built_mode("#\nCONFIG_PREEMPT_NONE=y\n").unwrap(), "none");

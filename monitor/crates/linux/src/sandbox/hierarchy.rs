@@ -13,7 +13,7 @@ use rustix::{
 };
 
 use super::unescape;
-use crate::kernel::cgroups;
+use crate::kernel::{are_pids_nested, cgroups};
 
 #[derive(Debug, PartialEq, Eq)]
 struct Mount {
@@ -28,11 +28,18 @@ pub fn find() -> anyhow::Result<PathBuf> {
     Ok(namespace_root(&mount).unwrap_or(mount.point))
 }
 
-/// The top of the host's whole hierarchy, from which the kernel gives the paths of cgroups.
+/// The top of the node's hierarchy. That is the host's whole one, unless the node is itself a container.
 pub fn root() -> anyhow::Result<PathBuf> {
     best(|_| true)?;
-    let whole = best(|mount| cgroups::id(&mount.point) == Some(1));
+    let is_nodes =
+        |mount: &Mount| are_pids_nested() && cgroups::processes(&mount.point).contains(&1);
+    let whole = best(|mount| is_whole(&mount.point)).or_else(|_| best(is_nodes));
     Ok(whole.ok().context("only a part of the cgroup hierarchy can be written here: mount the host's /sys/fs/cgroup")?.point)
+}
+
+/// Whether this is the cgroup from which the kernel gives the paths of all others.
+pub fn is_whole(cgroup: &Path) -> bool {
+    cgroups::id(cgroup) == Some(1)
 }
 
 /// The folder of a process's cgroup for `controller`, given the text of its /proc/PID/cgroup. `None` if that

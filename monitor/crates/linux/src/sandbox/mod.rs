@@ -11,6 +11,7 @@ pub mod identity;
 mod inherited;
 pub mod jail;
 pub mod keeper;
+pub mod kubelet;
 pub mod landlock;
 pub mod launch;
 pub mod limits;

@@ -18,6 +18,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use bytemuck::Zeroable;
 use hyper::StatusCode;
 use monitor_common::records::Header;
+use sandwatch_export::LastEvents;
 use sandwatch_harness::model_api::{Exchanges, Turn};
 use sandwatch_linux::{egress::ProxyThread, kernel::Key, sys::first_readable};
 use tokio::sync::{oneshot, watch};
@@ -48,6 +49,7 @@ pub struct Leaver {
     pub(crate) apis: Settings,
     pub(crate) sandboxes: BTreeMap<Key, Remains>,
     pub(crate) thread: ProxyThread,
+    pub(crate) last_events: LastEvents,
 }
 
 /// What a sandbox's last requests need of it.
@@ -84,7 +86,9 @@ impl Leaver {
     /// Serves the connections that are open until they have ended, and then waits for `stop` to be readable, if one is
     /// given. It returns at once if the new daemon ends.
     pub fn drain(self, stop: Option<BorrowedFd>) -> Result<()> {
-        let Self { channel, endpoint, ingest, gateway, apis, sandboxes, thread, .. } = self;
+        let Self {
+            channel, endpoint, ingest, gateway, apis, sandboxes, thread, last_events, ..
+        } = self;
         let (answers, deadline) = (read_answers(&channel)?, Instant::now() + MAX_DRAIN);
         let (exchanges, waiters) = Default::default();
         let mut relay = Relay { channel, apis, exchanges, waiters, asked: 0 };
@@ -116,6 +120,7 @@ impl Leaver {
             }
             let is_stopped = |stop| first_readable(&[stop], Some(Duration::ZERO)) != Ok(None);
             if thread.is_none() && stop.is_none_or(is_stopped) {
+                last_events.finish_by(deadline);
                 return Ok(());
             }
         }

@@ -13,12 +13,12 @@ use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     io::Errno,
 };
-use sandwatch_core::model::{Input, Reading, Time};
+use sandwatch_core::model::{FileSensor, Input, Reading, Time};
 use sandwatch_history::store::Store;
 use sandwatch_linux::{
     egress::{self, Egress},
     files::{Budget, Root},
-    kernel::{Kernel, Ring},
+    kernel::{Kernel, Ring, is_ftrace_off},
     sensor::{self, Clock, Subject},
 };
 
@@ -72,6 +72,7 @@ pub struct EventLoop {
     pub logins: Option<Inbox<gateway::logins::Open>>,
     own_requests: VecDeque<OwnRequest>,
     gauges: Gauges,
+    is_blind: bool,
     next_tick: Time,
     next_refresh: Time,
 }
@@ -135,6 +136,7 @@ impl EventLoop {
             logins: None,
             own_requests: VecDeque::new(),
             gauges: Gauges::default(),
+            is_blind: false,
             next_tick: Time::default(),
             next_refresh: Time::default(),
         })
@@ -363,6 +365,7 @@ impl EventLoop {
         if now >= self.next_refresh {
             self.next_refresh = now + REFRESH_INTERVAL;
             self.recover_history();
+            self.check_sensors();
             self.refresh();
             self.report_health(now.since(reached));
         }
@@ -393,6 +396,20 @@ impl EventLoop {
         let Some(replacement) = store.as_ref().and_then(Store::take_replacement) else { return };
         self.factory.cache.replace(SharedStateCache::new(store.as_ref()));
         self.fleet.iter_mut().for_each(|it| it.history_replaced(&mut self.sandboxes, &replacement));
+    }
+
+    fn check_sensors(&mut self) {
+        const REASON: &str = "the sysctl kernel.ftrace_enabled is now 0, which hides all use of files (set it to 1, or restart sandwatch)";
+        let is_blind = self.dataplane.borrow().programs.choice.files != FileSensor::Tracepoints
+            && is_ftrace_off();
+        if !std::mem::replace(&mut self.is_blind, is_blind) && is_blind {
+            match &self.fleet {
+                Some(fleet) => fleet.report_blindness(REASON),
+                None => {
+                    self.sandboxes.values_mut().for_each(|it| it.report_weakness(REASON.into()))
+                }
+            }
+        }
     }
 
     fn refresh(&mut self) {

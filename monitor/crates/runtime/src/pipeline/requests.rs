@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use sandwatch_core::{model::SandboxInfo, state::Step};
-use sandwatch_linux::kernel::cgroups;
+use sandwatch_linux::{kernel::cgroups, sandbox::identity};
 
 use super::{allowing, fleet::Fleet, sandbox::Sandbox, sandboxes::Sandboxes};
 use crate::control::{Asked, Changes, Guest, Listed, Request, Response, Status};
@@ -53,6 +53,11 @@ pub fn answer(
         // A container that starts inside a sandbox is part of that.
         (Request::Container { cgroup, .. }, Some(_))
             if is_inside && is_in_sandbox(cgroup.as_ref()) => {}
+        // A selector may match the next daemon's own pod. With those privileges it could unload this one anyway.
+        (Request::HandOver, Some(_))
+            if is_inside
+                && identity::privileges_of(asked.peer.pid)
+                    .is_some_and(|it| it.amount_to_root()) => {}
         _ if is_inside => bail!("this is refused from inside a sandbox"),
         (Request::List, _) => {
             return Ok(Response::Sandboxes(sandboxes.values().map(listed).collect()));

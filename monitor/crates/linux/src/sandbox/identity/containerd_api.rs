@@ -54,8 +54,12 @@ pub fn ask_containerd(record: &ContainerdRecord, limit: Duration) -> Result<Meta
 async fn ask(
     ContainerdRecord { state, namespace, id, pause }: &ContainerdRecord,
 ) -> Result<Metadata> {
-    // k0s and MicroK8s keep the socket beside the folder.
-    let sockets = [state.join("containerd.sock"), state.with_extension("sock")];
+    // k0s and MicroK8s keep the socket beside the folder. Moving the folder does not move the default socket.
+    let sockets = [
+        state.join("containerd.sock"),
+        state.with_extension("sock"),
+        "/run/containerd/containerd.sock".into(),
+    ];
     let socket = sockets.iter().find_map(|it| super::files::on_host(it));
     let socket = socket.with_context(|| format!("there is no {}", sockets[0].display()))?;
     let stream = UnixStream::connect(&socket).await;

@@ -21,9 +21,11 @@ pub fn seed(maps: &mut SandboxMaps, key: Key, cgroup: &Path) -> Vec<(Process, Ru
     all.sort_by_key(|running| (running.start, running.pid));
     let mut seeded = Vec::new();
     for running in all {
-        let (pid, id) = (running.pid, process_id(running.start, running.pid));
+        let Some(tgid) = maps.tgid(running.pid) else { continue };
+        let (pid, id) = (running.pid, process_id(running.start, tgid));
         let mut process = Process { id, sandbox: key, pid, ..Process::zeroed() };
-        if let Some(parent) = maps.processes.get(running.exec.ppid).filter(|it| it.sandbox == key) {
+        if let Some(parent) = maps.process_by_pid(running.exec.ppid).filter(|it| it.sandbox == key)
+        {
             (process.parent, process.line, process.depth) =
                 (parent.id, parent.line, parent.depth + 1);
             process.lineage = if parent.is_harness == 0 { parent.lineage } else { id };
@@ -33,10 +35,11 @@ pub fn seed(maps: &mut SandboxMaps, key: Key, cgroup: &Path) -> Vec<(Process, Ru
         }
         // If the process has exited since, nothing would remove its entry, and its pid may be reused.
         if maps.add_process(process) && !running.is_alive() {
-            let _ = maps.processes.remove(pid);
+            let _ = maps.processes.remove(tgid);
         }
-        seeded
-            .extend(maps.processes.get(pid).filter(|it| it.sandbox == key).map(|it| (it, running)));
+        seeded.extend(
+            maps.processes.get(tgid).filter(|it| it.sandbox == key).map(|it| (it, running)),
+        );
     }
     seeded
 }

@@ -199,19 +199,14 @@ pub fn sent_before_backlog(events: &mut EventLoop) -> HashMap<Key, u64> {
     let (maps, clock) = (&dataplane.borrow().maps, &factory.clock.borrow());
     let sent = |key| Some((key, (maps.counters.get(key)?.sent, clock.now())));
     let mut sent: HashMap<_, _> = maps.sandboxes.keys().into_iter().filter_map(sent).collect();
-    // A record is counted once it is on the ring, so all of those are within these bytes.
-    let mut left = ring.unread();
-    while left > 0
-        && let Some(record) = ring.next(<[u8]>::to_vec)
-    {
-        if let Some(subject) = sensor::counted_subject(&record)
-            && let Some((count, time)) = sent.get_mut(&subject.0.sandbox)
+    // A record is counted once it is on the ring, so all of those are among these.
+    backlog.extend(ring.take_unread());
+    for subject in backlog.iter().filter_map(|it| sensor::counted_subject(it)) {
+        if let Some((count, time)) = sent.get_mut(&subject.0.sandbox)
             && subject.time(clock) <= *time
         {
             *count = count.saturating_sub(1);
         }
-        left = left.saturating_sub(record.len());
-        backlog.push_back(record);
     }
     sent.into_iter().map(|(key, (count, _))| (key, count)).collect()
 }

@@ -18,7 +18,7 @@ use sandwatch_core::{
 use sandwatch_export::Deliveries;
 use sandwatch_linux::kernel::{Kernel, LoadOptions, Pinning, pins};
 
-use super::{Enrolment, Fleet, Plan, checkpoint, node_alerts, plan};
+use super::{Enrolment, Fleet, Plan, checkpoint, nesting, node_alerts, plan};
 use crate::{
     control::{self, Server, remote},
     handover::{Leaver, Predecessor, Remains},
@@ -107,8 +107,11 @@ impl Daemon {
         let sockets = predecessor.as_mut().map(Predecessor::take_sockets).unwrap_or_default();
         let mut events = EventLoop::start(kernel, sockets, out)?;
         events.apis = plan.gateway()?;
+        let prefix = nesting::prefix(&mut events, &hierarchy)?;
         let mut fleet =
-            Fleet::new(Enrolment::new(&events, hierarchy, node), own, &config.state_dir);
+            Fleet::new(Enrolment::new(&events, hierarchy, node), own, prefix, &config.state_dir);
+        // Before any hook is replaced.
+        fleet.follow_kubelet();
         fleet.earlier = Some(earlier);
         let saved = checkpoint::recall(&events.factory);
         fleet.select_by(plan)?;
@@ -247,7 +250,7 @@ impl Daemon {
         self.events.endpoint.leave();
         self.events.dataplane.borrow().egress.proxy.stop_listening(HANDOVER_PATIENCE);
         self.suspend();
-        self.deliveries.finish(HANDOVER_PATIENCE);
+        let last_events = self.deliveries.finish_alerts(HANDOVER_PATIENCE);
         for listener in &self.listeners {
             // This frees the port, though a thread still has the socket.
             let _ = shutdown(listener, Shutdown::Read);
@@ -269,6 +272,7 @@ impl Daemon {
             apis,
             sandboxes: remains.collect(),
             thread,
+            last_events,
         }
     }
 

@@ -240,8 +240,12 @@ impl Enrolment {
         }
         adopt::feed(&mut sandbox, processes);
         // A container may be gone again before its first record is read.
-        if let Some(pid) = cgroups::processes(&folder).into_iter().next() {
-            sandbox.observer.calls.entered(pid);
+        match cgroups::processes(&folder).into_iter().next() {
+            Some(0) => sandbox.report_unprotected(
+                "its processes are outside the daemon's pid namespace (give the daemon hostPID, or --pid=host)".into(),
+            ),
+            Some(pid) => sandbox.observer.calls.entered(pid),
+            None => {}
         }
         tracing::info!("watching {:?} ({})", sandbox.info().name, sandbox.enforcement.mode());
         for action in absorbed.into_iter().flatten() {

@@ -7,8 +7,10 @@ mod ending;
 mod enrolment;
 mod hooks;
 mod identities;
+mod nesting;
 mod node_alerts;
 mod plan;
+mod pods;
 mod stops;
 
 use std::{
@@ -27,6 +29,7 @@ use identities::Identities;
 use monitor_common::{glob, maps::MAX_STOPPED};
 pub use plan::Plan;
 use plan::Profile;
+use pods::Pods;
 use sandwatch_core::{
     config::{Selection, Selector, select},
     model::{Action, Identity, Time},
@@ -50,6 +53,9 @@ pub struct Fleet {
     pub enrolment: Enrolment,
     /// The daemon's own cgroup.
     own: String,
+    /// The whole path of the node's top cgroup. All other paths here begin at that.
+    prefix: String,
+    pods: Pods,
     profiles: Vec<Profile>,
     /// During a start or a reload, the selectors that were in force before. What only the new ones select has had no
     /// policy to miss.
@@ -81,11 +87,13 @@ fn make_cgroup(folder: &Path) -> io::Result<()> {
 }
 
 impl Fleet {
-    fn new(enrolment: Enrolment, own: String, state_dir: &Path) -> Self {
+    fn new(enrolment: Enrolment, own: String, prefix: String, state_dir: &Path) -> Self {
         Self {
             identities: Identities::new(enrolment.hierarchy.clone()),
             enrolment,
             own,
+            prefix,
+            pods: Pods::default(),
             profiles: Vec::new(),
             earlier: None,
             hook_log: HookLog::of(&control::daemon_name(state_dir)),
@@ -111,14 +119,23 @@ impl Fleet {
         node_alerts::history_loss(&self.enrolment, replacement);
     }
 
+    pub fn report_blindness(&self, reason: &str) {
+        node_alerts::blindness(&self.enrolment, reason);
+    }
+
     /// Whether the kernel has this process in any sandbox.
     pub fn watches_process(&self, pid: u32) -> bool {
-        self.enrolment.dataplane.borrow().maps.processes.get(pid).is_some()
+        self.enrolment.dataplane.borrow().maps.process_by_pid(pid).is_some()
     }
 
     /// /proc gives a cgroup's path from the root of the reader's cgroup namespace, and a pod has its own.
     pub fn whole_path(&self, seen: &str) -> PathBuf {
         in_hierarchy(&self.own, &control::cgroup_of("self").unwrap_or_default(), seen)
+    }
+
+    fn follow_kubelet(&mut self) {
+        let own_seen = control::cgroup_of("self").unwrap_or_default();
+        self.pods.follow_kubelet(&self.enrolment, |seen| in_hierarchy(&self.own, &own_seen, seen));
     }
 
     fn select(&self, cgroup: &str, identity: &Identity) -> Selection<'_> {
@@ -185,6 +202,7 @@ impl Fleet {
                 None if self.enrolment.dataplane.borrow().maps.sandboxes.get(key).is_none() => {}
                 _ => self.enrolment.release(sandboxes, key),
             }
+            self.pods.note(&self.enrolment, sandboxes, cgroup, &identity.workload);
             return is_container;
         };
         if let Some(sandbox) = sandboxes.get_mut(key) {
@@ -199,7 +217,7 @@ impl Fleet {
             // A sidecar or a pause container that is taken in with its pod's stop has missed nothing.
             let was_confined = is_enforced || !self.is_spreading && self.stops.of(cgroup).is_some();
             let newcomer =
-                Newcomer { key, cgroup, workload: identity.workload, made, was_confined };
+                Newcomer { key, cgroup, workload: identity.workload.clone(), made, was_confined };
             let enrolled = self.enrolment.enrol(sandboxes, newcomer, &profile);
             enrolled.unwrap_or_else(|error| tracing::warn!("can't watch {cgroup:?}: {error:#}"));
         }
@@ -211,11 +229,15 @@ impl Fleet {
                 self.stops.impose(sandbox);
             }
         }
+        self.pods.note(&self.enrolment, sandboxes, cgroup, &identity.workload);
         is_container
     }
 
     /// The kernel has told of a new cgroup, which may be gone again by now.
-    pub fn made(&mut self, sandboxes: &mut Sandboxes, key: Key, cgroup: &str, time: Time) {
+    pub fn made(&mut self, sandboxes: &mut Sandboxes, key: Key, whole: &str, time: Time) {
+        let Some(cgroup) = whole.strip_prefix(&self.prefix).filter(|it| it.starts_with('/')) else {
+            return;
+        };
         self.follow_actions(sandboxes);
         let folder = self.enrolment.folder(cgroup);
         let is_stopped_pod =
@@ -278,12 +300,11 @@ impl Fleet {
         self.follow_actions(sandboxes);
         self.consider(sandboxes, (key, cgroup), Some(identity), None);
         let Some(sandbox) = sandboxes.get_mut(key) else { return Ok(()) };
-        if let Some(reason) = sandbox
-            .enforcement
-            .unprotected
-            .as_ref()
-            .filter(|_| !is_opaque && !sandbox.enforcement.gate.has_started())
-        {
+        if let Some(reason) = sandbox.enforcement.unprotected.as_ref().filter(|_| {
+            !(is_opaque
+                || sandbox.enforcement.is_only_weak
+                || sandbox.enforcement.gate.has_started())
+        }) {
             anyhow::bail!("{reason}");
         }
         for pid in cgroups::processes(&folder) {
@@ -341,6 +362,9 @@ impl Fleet {
         }
         self.next_tidy = now + TIDY_INTERVAL;
         self.report_unnamed();
+        if sandboxes.values().any(|it| it.enforcement.policy.pod.is_some()) {
+            self.follow_kubelet();
+        }
         let node = self.enrolment.dataplane.borrow().maps.node();
         let (lost, unseen) = node.map_or((0, 0), |node| (node.lost, node.unseen));
         if lost + unseen > 0 {
@@ -415,15 +439,19 @@ impl Fleet {
                 is_hooked.then(|| owner.into())
             }
         };
-        let stopped =
-            self.stops.owners().filter_map(pattern_of).filter(|it| it.len() < glob::BYTES);
+        let stopped = self
+            .stops
+            .owners()
+            .filter_map(pattern_of)
+            .filter(|it| self.prefix.len() + it.len() < glob::BYTES);
         let closed = isolated(monitor_common::maps::Sandbox::default());
         let selected = self
             .profiles
             .iter()
             .filter_map(|it| Some((it.pattern()?.into(), it.policy.settings())));
+        let patterns = stopped.take(MAX_STOPPED as usize).map(|it| (it, closed)).chain(selected);
         let patterns: Vec<_> =
-            stopped.take(MAX_STOPPED as usize).map(|it| (it, closed)).chain(selected).collect();
+            patterns.map(|(it, settings)| (format!("{}{it}", self.prefix), settings)).collect();
         self.enrolment.dataplane.borrow_mut().maps.set_selectors(&patterns)
     }
 

@@ -35,6 +35,13 @@ pub fn history_loss(enrolment: &Enrolment, replacement: &str) {
     warn(enrolment, "history", Workload::default(), Rule::EventLoss, summary);
 }
 
+pub fn blindness(enrolment: &Enrolment, reason: &str) {
+    let summary = format!(
+        "No sandbox of this node is fully watched, because {reason}. Egress is still policed."
+    );
+    warn(enrolment, "sensors", Workload::default(), Rule::EventLoss, summary);
+}
+
 pub fn config_refused(enrolment: &Enrolment, error: &anyhow::Error) {
     let error = printable(&format!("{error:#}"), MAX_ERROR_CHARS);
     let summary = format!(

@@ -88,6 +88,8 @@ pub struct Enforcement {
     pub was_frozen: Cell<bool>,
     /// Why the sandbox can't be watched or policed, if that is so.
     pub unprotected: Option<String>,
+    /// It is policed all the same, and `unprotected` tells of a way round that.
+    pub is_only_weak: bool,
     /// The kernel drops the packets of a connection, whose owner waits until its socket is destroyed.
     pub has_cut_flows: bool,
     next_cut: Time,
@@ -116,6 +118,7 @@ impl Enforcement {
             is_isolated: in_force.isolated != 0,
             was_frozen: Cell::default(),
             unprotected: None,
+            is_only_weak: false,
             has_cut_flows: false,
             next_cut: Time::default(),
             requests: watch::Sender::default(),

@@ -300,6 +300,7 @@ impl Sandbox {
     }
 
     pub fn report_unprotected(&mut self, reason: String) {
+        self.enforcement.is_only_weak = false;
         if self.enforcement.unprotected.replace(reason.clone()).as_ref() != Some(&reason) {
             tracing::warn!("{:?} is unprotected, because {reason}", self.info().name);
             self.feed([Input::Unprotected { time: self.now(), reason }]);
@@ -309,7 +310,7 @@ impl Sandbox {
     /// Reports a hosted sandbox whose first program can get round the daemon.
     pub fn check_privileges(&mut self) {
         let is_own = |pid: &u32| {
-            let process = self.enforcement.with_maps(|maps| maps.processes.get(*pid));
+            let process = self.enforcement.with_maps(|maps| maps.process_by_pid(*pid));
             process.is_some_and(|it| it.sandbox == self.enforcement.key())
         };
         let pid = self.first_pid.filter(is_own).filter(|_| self.enforcement.unprotected.is_none());
@@ -318,8 +319,16 @@ impl Sandbox {
         if let Some(reason) =
             privileges.weakness(is_container, self.enforcement.policy.source.is_some())
         {
+            self.report_weakness(reason);
+        }
+    }
+
+    /// For a sandbox that is policed, and yet has a way round that. Only the first is reported.
+    pub fn report_weakness(&mut self, reason: String) {
+        if self.enforcement.unprotected.is_none() {
             tracing::warn!("{:?} is unprotected, because {reason}", self.info().name);
             self.enforcement.unprotected = Some(reason.clone());
+            self.enforcement.is_only_weak = true;
             self.feed([Input::Privileged { time: self.now(), reason }]);
         }
     }
