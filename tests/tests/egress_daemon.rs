@@ -1,8 +1,9 @@
 //! The daemon's kernel side, with nothing but busybox and the actor: this runs in the guests too.
 
 use std::{
-    fs,
-    os::unix::{fs::PermissionsExt, net::UnixListener},
+    fs::{self, File},
+    io::{self, Write},
+    os::unix::{fs::PermissionsExt, net::UnixListener, process::CommandExt},
 };
 
 use sandwatch_tests::{Daemon, Scene, TcpServer, json};
@@ -59,4 +60,26 @@ fn a_hosted_sandbox_is_refused_the_hosts_name_services_or_that_is_reported() {
         run.stepped("ok ok ok");
         daemon.wait_for_alert(json!({"rule": "egress_denied", "severity": "warning"}));
     }
+}
+
+#[test]
+fn the_lsm_sensor_refuses_root_a_packet_socket() {
+    let scene = Scene::new().policy("version = 1");
+    let daemon =
+        Daemon::start(&scene, "[[sandboxes]]\ncgroup = '{parent}/agent'\npolicy = 'policy.toml'");
+    let open_in = |name: &str| {
+        let procs =
+            File::options().write(true).open(daemon.cgroup(name).join("cgroup.procs")).unwrap();
+        let open = move || {
+            (&procs).write_all(b"0")?;
+            // SAFETY: it takes numbers.
+            let socket = unsafe { libc::socket(libc::AF_PACKET, libc::SOCK_RAW, 0) };
+            if socket < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+        };
+        // SAFETY: it only makes system calls.
+        let status = unsafe { scene.command("sh").args(["-c", ":"]).pre_exec(open).status() };
+        status.err().and_then(|it| it.raw_os_error())
+    };
+    let refusal = (sandwatch_tests::file_sensor() == "lsm").then_some(libc::EACCES);
+    assert_eq!((open_in("agent"), open_in("neighbour")), (refusal, None));
 }

@@ -23,7 +23,7 @@ use crate::{
 const SOCK_RAW: u32 = 3;
 const AF_PACKET: u32 = 17;
 const AF_XDP: u32 = 44;
-const EPERM: i32 = 1;
+const EACCES: i32 = 13;
 
 #[cgroup_sock(sock_create)]
 fn on_create(context: SockContext) -> i32 {
@@ -67,8 +67,8 @@ fn on_create(context: SockContext) -> i32 {
 fn lsm_link_socket(context: LsmContext) -> i32 {
     let [family] = arguments(&context);
     let is_refused = matches!(family as u32, AF_PACKET | AF_XDP) && refuses_link_socket();
-    // The verifier must see that the result is an errno.
-    if black_box(is_refused) { -EPERM } else { 0 }
+    // The verifier must see that the result is an errno. EPERM would compile to a negation, which hides that.
+    if black_box(is_refused) { -EACCES } else { 0 }
 }
 
 #[inline(always)]

@@ -103,7 +103,7 @@ fn the_chart_alone_polices_pods_from_its_install_through_a_reboot_to_its_uninsta
     });
 
     cluster.sh("helm uninstall sandwatch --namespace sandwatch");
-    let left = "find /sys/fs/bpf /opt/nri /run/sandwatch/pins -type f 2> /dev/null || true; find /sys/fs/cgroup -path '*/sandwatch/*'";
+    let left = "find /sys/fs/bpf /opt/nri /run/sandwatch/pins -type f 2> /dev/null || true; find /sys/fs/cgroup -name sandwatch";
     assert_eq!(cluster.node.sh(left), "");
     run("after", "coder");
     wait_until("a pod starts with no policy", || denied.connections() == 2);

@@ -55,7 +55,8 @@ impl Node {
         )
         .succeeded();
 
-        net::ip(&format!("addr add {ADDRESS}/32 dev lo"));
+        // The guest would drop a packet that came from its own address.
+        net::ip(&format!("route add local {ADDRESS} dev lo src 127.0.0.1"));
         let mut qemu = scene.command("qemu-system-x86_64");
         qemu.args(format!(
             "-accel tcg -cpu max -smp 2 -m 3G -nodefaults -display none -serial stdio
@@ -135,7 +136,7 @@ impl Node {
 impl Drop for Node {
     fn drop(&mut self) {
         if thread::panicking() {
-            let logs = "journalctl -n 100 --no-pager; tail -n 30 /var/log/pods/*/*/*.log";
+            let logs = "journalctl --no-pager | grep -v 'level=info\\|/dev/root' | tail -n 60; tail -n 30 /var/log/pods/*/*/*.log";
             let mut port = self.port.borrow_mut();
             let mut line = String::new();
             let _ = writeln!(port.get_mut(), "{}", STANDARD.encode(logs))

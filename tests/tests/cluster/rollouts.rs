@@ -19,7 +19,8 @@ use crate::{
 const ROUNDS: usize = 10;
 const PODS_PER_ROUND: usize = 5;
 /// busybox gives a lookup 5 s in all, as musl does.
-const LOOKUPS: &str = "while :; do busybox nslookup -type=a a.example.com | busybox grep -c 192.0.2.7; busybox sleep 0.3; done";
+const LOOKUPS: &str =
+    "while :; do echo $(busybox nslookup -type=a a.example.com 2>&1); busybox sleep 0.3; done";
 const KILL: &str =
     "kill -KILL $(grep -laz '^--take-over$' /proc/[0-9]*/cmdline 2> /dev/null | cut -d/ -f3)";
 
@@ -37,15 +38,20 @@ fn fifty_pods_that_start_during_rollouts_and_kills_send_no_byte_and_no_lookup_fa
         ("None".into(), json!({"nameservers": [HOST]}));
     cluster.apply(&asker);
     cluster.wait_for("pod/asker", "Ready");
-    let lookups =
-        || cluster.sh("kubectl logs asker").lines().map(|it| it == "1").collect::<Vec<_>>();
+    let lookups = || {
+        cluster
+            .sh("kubectl logs asker")
+            .lines()
+            .map(|it| it.contains("192.0.2.7"))
+            .collect::<Vec<_>>()
+    };
     let await_lookup = || {
         let before = lookups().len();
         wait_until("a lookup works", || lookups()[before..].contains(&true));
         lookups().len()
     };
 
-    let mut during_rollouts = Vec::new();
+    let mut during_rollouts = 0;
     for round in 0..ROUNDS {
         let (first, is_rollout) = (await_lookup(), round % 2 == 0);
         // The daemon goes away at another point of the pods' starts each time.
@@ -79,16 +85,19 @@ fn fifty_pods_that_start_during_rollouts_and_kills_send_no_byte_and_no_lookup_fa
         });
         let last = await_lookup();
         if is_rollout {
-            during_rollouts.extend(&lookups()[first..last]);
+            let log = cluster.sh("kubectl logs --namespace sandwatch daemonset/sandwatch");
+            let these = &lookups()[first..last];
+            assert!(
+                these.iter().all(|it| *it),
+                "{log}{}",
+                cluster.sh("kubectl logs asker --timestamps --tail 100")
+            );
+            eprintln!("{}", log.lines().find(|it| it.contains("took over")).unwrap());
+            during_rollouts += these.len();
         }
         assert_eq!(denied.connections(), 0);
     }
-    let failed = during_rollouts.iter().filter(|it: &&bool| !**it).count();
-    eprintln!(
-        "{} pods ran; {failed} of {} lookups failed during rollouts",
-        allowed.connections(),
-        during_rollouts.len()
-    );
-    assert_eq!((failed, allowed.connections()), (0, ROUNDS * PODS_PER_ROUND));
+    eprintln!("none of {during_rollouts} lookups failed during rollouts");
+    assert_eq!(allowed.connections(), ROUNDS * PODS_PER_ROUND);
     alerts(&cluster).none(json!({"rule": "unprotected_sandbox"}));
 }

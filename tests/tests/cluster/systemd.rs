@@ -28,6 +28,7 @@ fn the_package_polices_services_and_containers_through_an_upgrade_and_leaves_not
     node.sh("dpkg --install /mnt/sandwatch.deb");
     node.write("/etc/sandwatch/config.toml", CONFIG);
     node.write("/etc/sandwatch/policy.toml", &policy);
+    node.sh("sandwatch daemon --config /etc/sandwatch/config.toml --check");
     node.sh(
         "systemctl enable --now sandwatch; test ! -e /sys/fs/cgroup/user.slice/user-1000.slice",
     );
@@ -79,6 +80,8 @@ fn the_package_polices_services_and_containers_through_an_upgrade_and_leaves_not
     });
     node.sh(&run);
     assert_eq!((allowed.connections(), denied.connections()), (4, 0));
+    node.sh(&run.replace("--label app=coder", "--cgroup-parent agents.slice --user 1000"));
+    assert_eq!((allowed.connections(), denied.connections()), (5, 0));
     node.records(ALERTS).above_info().all(json!({"rule": "egress_denied"}));
 
     node.sh("docker run -d --name root --label app=coder --privileged example.com/agent busybox sleep 1000");
@@ -90,14 +93,14 @@ fn the_package_polices_services_and_containers_through_an_upgrade_and_leaves_not
 
     // This kernel has the `lsm` sensor, which refuses packet sockets, and goes blind without ftrace.
     let arping = "docker run --rm --label app=coder example.com/agent busybox arping -c 1 -I eth0 172.17.0.1";
-    assert_has(&node.attempt(arping).1, "socket: Operation not permitted");
+    assert_has(&node.attempt(arping).1, "socket: Permission denied");
     node.sh("echo 0 > /proc/sys/kernel/ftrace_enabled");
     wait_until("the alert", || {
         node.records(ALERTS).has(json!({"rule": "event_loss", "sandbox": "sensors"}))
     });
     node.sh("echo 1 > /proc/sys/kernel/ftrace_enabled");
 
-    node.sh("dpkg --remove sandwatch");
+    node.sh("apt-get remove --yes sandwatch");
     assert_eq!(node.sh("find /sys/fs/bpf -type f"), "");
     node.sh("systemctl restart agent");
     tried();

@@ -27,8 +27,11 @@ const SANDBOXES: &[&str] = &[
 /// The guests have every controller in cgroup v2, which the host may not.
 const LIMITS: &[&str] = &["the_callers_cap_on_processes_holds_with_any_policy"];
 
-/// Only an LSM program can refuse a connect.
-const REFUSED_SOCKETS: &[&str] = &["a_socket_that_is_bound_later_is_refused_or_reported"];
+/// Only an LSM program can refuse these.
+const REFUSED_SOCKETS: &[&str] = &[
+    "a_socket_that_is_bound_later_is_refused_or_reported",
+    "the_lsm_sensor_refuses_root_a_packet_socket",
+];
 
 const PROCESSES_AND_SOCKETS: &[&str] = &[
     "an_exec_has_its_argv_folder_user_and_true_parent",

@@ -174,7 +174,11 @@ fn serve(args: &Args, files: Files, plan: &Plan, refusal: Option<&anyhow::Error>
     if refusal.is_none() {
         files.reader.save(&config.state_dir);
     }
-    tracing::info!("ready, with {} sandboxes", daemon.sandbox_count());
+    tracing::info!(
+        "ready, with {} sandboxes and the {} sensor",
+        daemon.sandbox_count(),
+        daemon.file_sensor()
+    );
     host::notify("READY=1");
 
     let finish = move || {

@@ -108,8 +108,10 @@ impl Installation {
             [self.launcher(), self.folder()].map(|it| under(NODE.as_ref(), &it));
         let removed = fs::remove_file(launcher).inspect(|()| thread::sleep(6 * POLL_INTERVAL));
         if let Ok(hierarchy) = hierarchy::root() {
-            // Another daemon's plugin may still be in it.
-            let _ = fs::remove_dir(hierarchy.join(CGROUP));
+            // Another daemon's plugin, or a `run`, may still be in them.
+            let cgroup = hierarchy.join(CGROUP);
+            let _ =
+                cgroup.ancestors().take_while(|it| *it != hierarchy).try_for_each(fs::remove_dir);
         }
         let is_failure = |it: &io::Error| it.kind() != ErrorKind::NotFound;
         let failure = removed

@@ -5,7 +5,7 @@ use std::{
     os::{fd::OwnedFd, unix::net::UnixStream},
     sync::Arc,
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
@@ -41,17 +41,19 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Predecessor {
     channel: UnixStream,
     sockets: Vec<OwnedFd>,
+    pub asked: Instant,
 }
 
 impl Predecessor {
     /// Has the daemon of this name hand over. One that won't is told to stop.
     pub fn ask(name: &str) -> Result<Option<Self>> {
+        let asked = Instant::now();
         let Some(channel) = Monitor::named(name).send(&Request::HandOver, TIMEOUT)? else {
             return Ok(None);
         };
         channel.set_read_timeout(Some(TIMEOUT))?;
         if let Ok(Some(sockets)) = sockets::receive(&channel) {
-            return Ok(Some(Self { channel, sockets }));
+            return Ok(Some(Self { channel, sockets, asked }));
         }
         tracing::warn!(
             "the running daemon has not handed over, so it is stopped, and lookups fail until this one is ready"

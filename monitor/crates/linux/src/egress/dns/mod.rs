@@ -204,6 +204,10 @@ impl Proxy {
             let _ = self.shared.maps.proxies.remove(netns);
         }
         self.inherited = Inherited::default();
+    }
+
+    /// Takes the queries that have waited in an earlier daemon's sockets. Its sandboxes must be known by now.
+    pub fn resume(&self) {
         self.shared.phases.serve();
     }
 

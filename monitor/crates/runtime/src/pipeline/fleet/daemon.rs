@@ -12,7 +12,7 @@ use anyhow::Result;
 use rustix::net::{Shutdown, shutdown};
 use sandwatch_core::{
     config::{Config, Selector},
-    model::{Action, Identity, Input},
+    model::{Action, FileSensor, Identity, Input},
     policy::Mode,
 };
 use sandwatch_export::Deliveries;
@@ -129,6 +129,14 @@ impl Daemon {
             }
             events.sandboxes.insert(sandbox);
         }
+        // The survey of a full node takes long, and these sandboxes need nothing of it.
+        events.dataplane.borrow().egress.proxy.resume();
+        if let Some(predecessor) = &predecessor {
+            tracing::info!(
+                "took over; lookups have waited {} ms",
+                predecessor.asked.elapsed().as_millis()
+            );
+        }
         // Before the backlog, whose records would otherwise find no sandbox.
         fleet.survey(&mut events.sandboxes);
         events.control = Some(Server::start(&name)?);
@@ -149,6 +157,10 @@ impl Daemon {
         daemon.note_config(refusal.is_none());
         daemon.events.report_health(Duration::ZERO);
         Ok(daemon)
+    }
+
+    pub fn file_sensor(&self) -> FileSensor {
+        self.events.dataplane.borrow().programs.choice.files
     }
 
     fn parts(&mut self) -> (&mut Fleet, &mut Sandboxes) {
