@@ -14,9 +14,11 @@ const NAMESPACE: &str = "kubectl create namespace sandwatch
     kubectl label namespace sandwatch pod-security.kubernetes.io/enforce=privileged";
 
 /// Selects the pods that have the label `app=coder`. `config` goes on from that table.
+///
+/// The other sensors patch busy kernel code, and with two CPUs QEMU then now and then runs the old code and panics.
 pub fn write_values(scene: &Scene, policy: &str, config: &str, secrets: &[&str]) {
     let config = format!(
-        "[[sandboxes]]\nnamespace = 'default'\nlabels = {{ app = 'coder' }}\npolicy = 'agents.toml'\n{config}"
+        "file_sensor = 'tracepoints'\n[[sandboxes]]\nnamespace = 'default'\nlabels = {{ app = 'coder' }}\npolicy = 'agents.toml'\n{config}"
     );
     let image = json!({"repository": "example.com/sandwatch", "pullPolicy": "Never"});
     let values = json!({"image": image, "config": config, "policies": {"agents.toml": policy}, "secrets": secrets});
