@@ -49,7 +49,7 @@ fn the_last_good_config_survives_a_restart_with_an_alert_until_it_is_corrected()
         ("policy.toml:1", &|| fs::write(&policy, "[egres]").unwrap()),
         ("can't read the policy", &|| fs::remove_file(&policy).unwrap()),
         ("not valid TOML", &|| {
-            fs::write(daemon.config(), daemon.config_text("[[sandboxes")).unwrap()
+            fs::write(daemon.config(), daemon.config_text("[[sandboxes")).unwrap();
         }),
     ];
     for (number, (cause, damage)) in breakages.into_iter().enumerate() {

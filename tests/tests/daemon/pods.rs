@@ -93,7 +93,9 @@ fn an_isolation_covers_the_whole_pod_and_its_new_containers_even_with_the_daemon
         agent.act(&format!("{connect} , await end")),
         sidecar.act(&format!("{connect} , await isolated , {connect} , await resumed , {connect}")),
     ];
-    runs.iter_mut().for_each(|it| it.wait_for_lines(1));
+    for run in &mut runs {
+        run.wait_for_lines(1);
+    }
     let act = |action| assert!(daemon.cli(&["sandbox", action, agent.id()]).status.success());
 
     act("isolate");

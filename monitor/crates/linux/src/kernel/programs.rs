@@ -185,11 +185,11 @@ fn load(pinning: Pinning, load_options: LoadOptions) -> Result<Kernel> {
     let (choice, verified) = verify::all(&mut object, &pinning, load_options, &types, &btf)?;
     let unix_hook = matches!(pinning, Pinning::Daemon(_)).then(|| unix_hook::load(OBJECT, &object));
     let unix_hook = unix_hook.transpose()?.flatten();
-    let pids =
+    let translator =
         matches!(pinning, Pinning::Daemon(_)).then(|| Pids::load(&mut object)).transpose()?;
     free_in_background((loader, types, btf));
     Ok(Kernel {
-        sandbox: SandboxMaps::take(&mut object, pids.unwrap_or_default())?,
+        sandbox: SandboxMaps::take(&mut object, translator.unwrap_or_default())?,
         egress: EgressMaps::take(&mut object)?,
         programs: Programs {
             object,

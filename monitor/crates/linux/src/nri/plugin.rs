@@ -121,7 +121,7 @@ fn serve(socket: UnixStream, installation: &Installation) -> Result<()> {
         for received in connection.read()? {
             match received {
                 Received::Request(stream, request) => {
-                    connection.answer(stream, answer(&request, installation)?)?
+                    connection.answer(stream, answer(&request, installation)?)?;
                 }
                 Received::Response(response) => {
                     if let Some(status) = response.status.filter(|it| it.code != 0) {

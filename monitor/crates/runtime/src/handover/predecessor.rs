@@ -130,6 +130,10 @@ async fn put(
     let (sender, question) = question?;
     let sender: Header = bytemuck::try_pod_read_unaligned(&sender).ok()?;
     let gateway = endpoint.gateway.clone();
+    #[expect(
+        clippy::async_yields_async,
+        reason = "questions are sent in order, and answered in any"
+    )]
     let share = async || {
         let (reply, shared) = oneshot::channel::<Shared>();
         gateway.send(sender, gateway::Question::Share(reply)).await;

@@ -406,7 +406,7 @@ impl EventLoop {
             match &self.fleet {
                 Some(fleet) => fleet.report_blindness(REASON),
                 None => {
-                    self.sandboxes.values_mut().for_each(|it| it.report_weakness(REASON.into()))
+                    self.sandboxes.values_mut().for_each(|it| it.report_weakness(REASON.into()));
                 }
             }
         }

@@ -12,7 +12,10 @@ use sandwatch_linux::{
 };
 
 use super::Enrolment;
-use crate::{control, pipeline::sandboxes::Sandboxes};
+use crate::{
+    control,
+    pipeline::{sandbox::Enforcement, sandboxes::Sandboxes},
+};
 
 #[derive(Default)]
 pub struct Pods {
@@ -60,7 +63,7 @@ impl Pods {
         let members = sandboxes.below(&pod).into_iter().map(|it| &it.enforcement);
         let enforced = members
             .filter(|it| it.policy.rules.mode() == Some(Mode::Enforce) && it.unprotected.is_none());
-        for key in enforced.map(|it| it.key()).collect::<Vec<_>>() {
+        for key in enforced.map(Enforcement::key).collect::<Vec<_>>() {
             sandboxes.get_mut(key).into_iter().for_each(|it| it.report_weakness(reason.clone()));
         }
     }
