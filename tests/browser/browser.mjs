@@ -31,7 +31,7 @@ export async function withReport(file, work) {
     const url = pathToFileURL(file).href;
     /** @type {string[]} */
     const faults = [];
-    page.on('request', (request) => request.url() === url || faults.push(`request: ${request.url()}`));
+    page.on('request', (request) => request.url().split('#')[0] === url || faults.push(`request: ${request.url()}`));
     page.on('dialog', (dialog) => faults.push(`dialog: ${dialog.message()}`) && dialog.dismiss());
     page.on('popup', () => faults.push('a new window'));
     page.on('pageerror', (error) => faults.push(`error: ${error.stack}`));

@@ -35,7 +35,7 @@ async function textStaysText(page, expected) {
   const text = await page.locator('main').innerText();
   for (const part of expected) assert(text.includes(part), `no ${part} in:\n${text}`);
   assert.doesNotMatch(`${await page.title()}${await page.locator('body').innerText()}`, /[\p{Cf}]/u);
-  assert.equal(await page.locator('a, img, svg, iframe, b, [onerror], [onload]').count(), 0);
+  assert.equal(await page.locator('a:not([href^="#"]), img, svg, iframe, b, [onerror], [onload]').count(), 0);
   assert.equal(await page.locator('script').count(), 2);
   const policy = await page.locator('meta[http-equiv]').getAttribute('content');
   assert.match(policy ?? '', /^default-src 'none'; script-src 'sha256-[^' ]+'; style-src 'sha256-[^' ]+';/);
@@ -51,7 +51,8 @@ async function alertsLeadToCalls(page) {
   if ((await alert.getAttribute('open')) === null) await alert.locator('summary').press('Enter');
   await alert.locator('.step.denied').waitFor();
   assert.match(await alert.locator('.chain').innerText(), /asked for: true >.*connect tcp/s);
-  await alert.locator('.step button').first().press('Enter');
+  await alert.locator('.step a').first().press('Enter');
+  await page.locator('.entry > summary:focus').waitFor();
   assert.match(await focused(page), /192\.0\.2\.1/);
   const entry = page.locator('.entry[open]');
   assert.match(await entry.locator('.asked pre').innerText(), /^true >\/dev\/tcp\/192\.0\.2\.1/);
@@ -68,11 +69,13 @@ async function theKeyboardSearches(page) {
   await page.keyboard.press('ArrowDown');
   assert.equal(await page.locator(':focus').evaluate((it) => getComputedStyle(it).outlineStyle), 'solid');
   await page.keyboard.press('Enter');
-  assert.match(await page.locator('.part', { hasText: 'Files changed' }).innerText(), /create \S+\/note-42/);
+  assert.match(await page.locator('.part', { hasText: 'Writes and deletions' }).innerText(), /create \S+\/note-42/);
   assert.equal(await page.locator('.twig').innerText(), 'touch note-42');
   assert.doesNotMatch(await page.locator('.happened').innerText(), /libc\.so/);
-  await page.keyboard.press('Tab');
-  assert.match(await focused(page), /^Matches/);
+  for (const next of [/^Copy/, /^call-1/, /^Matches/]) {
+    await page.keyboard.press('Tab');
+    assert.match(await focused(page), next);
+  }
   await page.keyboard.press('/');
   await page.keyboard.press('Escape');
   assert.deepEqual(await titles(page), all);
@@ -108,8 +111,66 @@ async function itFitsTheReader(page) {
   await page.emulateMedia({ colorScheme: 'dark' });
   const [darkInk, darkPaper] = await colours();
   assert(ink < paper && darkInk > darkPaper);
+  await page.setViewportSize({ width: 390, height: 700 });
+  const cut = await page.evaluate(() => [...document.querySelectorAll('main *:not(.unseen, select)')].filter((it) => it.scrollWidth > it.clientWidth + 1 && it.clientWidth > 0));
+  assert.equal(cut.length, 0);
   await page.setViewportSize({ width: 360, height: 700 });
   assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 360);
+}
+
+/** @param {Page} page */
+async function filesLeadToCallsAndBack(page) {
+  assert.equal(await page.locator('#totals div', { hasText: 'Changed files' }).locator('dd').innerText(), '3');
+  assert.equal(await page.locator('.group', { hasText: 'In the project' }).locator('.file').count(), 3);
+  const marks = (/** @type {string} */ text) => page.locator('.entry', { hasText: text }).locator('.marks').innerText();
+  assert.equal(await marks('ls -l'), '');
+  assert.match(await marks('touch late'), /1 file\s+acted after its end/);
+  const file = page.locator('.file', { hasText: 'notes' }).first();
+  await file.locator('summary').click();
+  assert.match(await file.locator('.diff').innerText(), /\+API_KEY=\[redacted:/);
+
+  await page.setViewportSize({ width: 800, height: 300 });
+  const [all, box] = [await titles(page), page.getByRole('checkbox', { name: 'Changed files' })];
+  await box.check();
+  const filtered = await titles(page);
+  await page.locator('.file a').first().click();
+  const row = page.locator('.entry[open]');
+  const [opened, toolbar] = [await row.boundingBox(), await page.locator('.toolbar').boundingBox()];
+  assert(opened && toolbar && opened.y >= toolbar.y + toolbar.height, 'the call is under the toolbar');
+  assert.deepEqual(await titles(page), all);
+  const address = page.url();
+  await page.goBack();
+  assert(await box.isChecked() && filtered.length < all.length);
+  assert.deepEqual([await titles(page), await row.count()], [filtered, 1]);
+  await page.goto('about:blank');
+  await page.goto(address);
+  assert.equal(await row.count(), 1);
+}
+
+/**
+ * @param {Page} page
+ * @param {string} command
+ */
+async function theCommandIsCopiedExactly(page, command) {
+  await page.setViewportSize({ width: 1200, height: 900 });
+  await page.context().grantPermissions(['clipboard-read', 'clipboard-write']);
+  await page.getByLabel('Search').fill('\\u{200b}');
+  await page.locator('.entry > summary').click();
+  await page.getByLabel('Copy command').press('Enter');
+  await page.getByText('Copied').waitFor();
+  assert.equal(await page.evaluate(() => navigator.clipboard.readText()), command);
+  assert(((await page.locator('.asked pre').boundingBox())?.width ?? 0) > 1000);
+}
+
+/** @param {Page} page */
+async function allThatIsShownIsFound(page) {
+  const pid = (await page.locator('.entry .who').first().innerText()).split(' ').at(-1) ?? '';
+  const alert = (await page.locator('.evidence > p').first().innerText()).match(/Alert (\S+-a\d+)/)?.[1] ?? '';
+  for (const query of [pid, alert, 'CAF\u00c9']) {
+    await page.getByLabel('Search').fill(query);
+    const found = await titles(page);
+    assert(query && found.length > 0 && found.length < 4, `${query}: ${found}`);
+  }
 }
 
 /** @type {Record<string, (page: Page, texts: string[]) => Promise<void>>} */
@@ -121,6 +182,12 @@ const CHECKS = {
     await filtersNarrow(page);
     await textStaysText(page, texts);
     await itFitsTheReader(page);
+  },
+
+  async review(page, [command]) {
+    await filesLeadToCallsAndBack(page);
+    await theCommandIsCopiedExactly(page, command);
+    await allThatIsShownIsFound(page);
   },
 
   async novelty(page) {
@@ -156,7 +223,6 @@ const CHECKS = {
     await isSmall();
     await page.getByLabel('Search').fill('/the-last-one');
     assert.deepEqual(await titles(page), ['true']);
-    await page.locator('.entry > summary').click();
     assert.equal(await page.locator('.happened mark').innerText(), '/the-last-one');
     await isSmall();
     await page.getByLabel('Search').fill('hole');

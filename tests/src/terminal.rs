@@ -30,6 +30,11 @@ struct Display {
 }
 
 impl Terminal {
+    /// Starts any command on a terminal.
+    pub fn of(scene: &crate::Scene, command: Command) -> Self {
+        Self::start(command, tempfile::tempdir_in(scene.root()).unwrap().keep())
+    }
+
     pub(crate) fn start(mut command: Command, folder: PathBuf) -> Self {
         let device = attach(command.env("TERM", "xterm-256color").env("LANG", "C.UTF-8"));
         let size = libc::winsize {

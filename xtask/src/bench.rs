@@ -38,6 +38,8 @@ pub enum Benchmark {
     Scale,
     /// What each file sensor adds, in instructions, under QEMU
     Sensors,
+    /// What snapshots add to the start of a run, and to a call
+    Snapshots,
     /// Whether the tests that repeat a race hold for all their rounds
     Soak,
 }
@@ -67,6 +69,7 @@ pub fn run(
             releases::install_all()?;
             ("versions", &[("git", "git"), ("make", "make")])
         }
+        Benchmark::Snapshots => ("snapshots", &[]),
         Benchmark::Hook => ("hook", &[]),
         Benchmark::Cost => ("cost", &[("bpftrace", "bpftrace"), ("git", "git"), ("npm", "npm")]),
         Benchmark::Scale => ("scale", &[]),

@@ -5,6 +5,7 @@ mod allow;
 mod approve;
 mod await_rollout;
 mod daemon;
+mod diff;
 mod doctor;
 mod history;
 mod init;
@@ -24,13 +25,14 @@ mod sessions;
 mod show;
 mod state_dir;
 mod timer;
+mod undo;
 
 use std::{env, io, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 use sandwatch_tools::{
     console::{RUN_FAILED, complain},
-    demo, drill, hook, mcp,
+    demo, drill, hook, mcp, top,
 };
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::filter_fn, prelude::*};
@@ -66,8 +68,14 @@ enum Command {
     Alerts(alerts::Args),
     /// Write a session as one HTML page: its alerts, and what each call did
     Report(report::Args),
+    /// Show what a session or a call changed in the project, as a patch
+    Diff(diff::Args),
+    /// Put back what a session or a call changed in the project
+    Undo(undo::Args),
     /// Work with policy files
     Policy(policy::Args),
+    /// Watch the running sandboxes live, and answer what waits for you
+    Top(top::Args),
     /// See and stop running sandboxes
     Sandbox(sandbox::Args),
     /// Open a host or a folder in a running sandbox, or accept one of its alerts
@@ -116,7 +124,10 @@ impl Command {
             Self::Show(args) => show::main(&args),
             Self::Alerts(args) => alerts::main(&args),
             Self::Report(args) => report::main(&args),
+            Self::Diff(args) => diff::main(&args),
+            Self::Undo(args) => undo::main(&args),
             Self::Policy(args) => policy::main(args),
+            Self::Top(args) => top::main(&args),
             Self::Sandbox(args) => sandbox::main(&args),
             Self::Approve(args) => approve::approve(&args),
             Self::Deny(args) => approve::deny(args),

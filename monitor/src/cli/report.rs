@@ -9,13 +9,14 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::NonEmptyStringValueParser;
+use sandwatch_core::redact::Redactor;
 use sandwatch_history::{
     describe::counted,
     report::{data, page},
     store::Archive,
     target,
 };
-use sandwatch_linux::sandbox::caller::Caller;
+use sandwatch_linux::sandbox::{caller::Caller, random_hex};
 
 use super::{complain, history::Options};
 
@@ -27,6 +28,9 @@ pub struct Args {
     /// Write the page to this file, which only you can read; - is standard output
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
+    /// Include the diff of each changed file, with keys redacted
+    #[arg(long)]
+    diffs: bool,
     /// Read the history in this folder [default: ~/.local/state/sandwatch; for root, /var/lib/sandwatch]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
@@ -39,7 +43,11 @@ pub fn main(args: &Args) -> Result<ExitCode> {
             !sessions.is_empty(),
             "the history holds no such session: see `sandwatch sessions`"
         );
-        let report = data::gather(archive, &sessions)?;
+        let report = data::gather(
+            archive,
+            &sessions,
+            args.diffs.then_some(&Redactor::with_password(&random_hex()?)),
+        )?;
         write(&args.output, &page::render(&report)?)?;
         let left_out = report.left_out();
         if left_out > 0 {

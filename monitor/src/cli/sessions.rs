@@ -6,9 +6,14 @@ use std::{
 };
 
 use anyhow::Result;
-use sandwatch_core::model::{SCHEMA, SessionId, Severity, Time, Workload, text::printable};
+use jiff::SignedDuration;
+use sandwatch_core::model::{
+    Exit, HarnessName, SCHEMA, SessionId, Severity, Time, Workload,
+    text::{file_name, printable},
+};
 use sandwatch_history::{
     describe::moment,
+    snapshots::Counts,
     store::{Archive, Filter, Session},
 };
 use serde::Serialize;
@@ -32,11 +37,15 @@ struct Line<'a> {
     lost: u64,
     alerts: u64,
     severity: Option<Severity>,
+    project: Option<&'a str>,
+    harness: Option<&'a HarnessName>,
+    exit: Option<Exit>,
+    files: Option<u32>,
 }
 
 impl<'a> Line<'a> {
     /// What the sandbox did outside any session counts towards each of its sessions, as `show` has it.
-    fn new(session: &'a Session, outside: Option<&Session>) -> Self {
+    fn new(session: &'a Session, outside: Option<&Session>, counts: &Counts) -> Self {
         let sum = |count: fn(&Session) -> u64| count(session) + outside.map_or(0, count);
         Self {
             schema: SCHEMA,
@@ -53,19 +62,33 @@ impl<'a> Line<'a> {
             lost: sum(|it| it.lost),
             alerts: sum(|it| it.alerts),
             severity: session.worst.max(outside.and_then(|it| it.worst)),
+            project: session.sandbox.folders.as_ref().map(|it| it.work.as_str()),
+            harness: session.sandbox.harness.as_ref(),
+            exit: session.sandbox.exit,
+            files: counts.get(session),
         }
     }
 
-    fn cells(&self) -> [String; 7] {
-        let Self { events, lost, alerts, .. } = *self;
+    fn cells(&self) -> [String; 9] {
+        let Self { lost, alerts, .. } = *self;
+        let took = SignedDuration::try_from(self.last.since(self.first)).unwrap_or_default();
+        let exit = match self.exit {
+            Some(Exit::Code { code }) => code.to_string(),
+            Some(Exit::Signal { signal }) => format!("signal {signal}"),
+            None => "-".into(),
+        };
+        let alerts = self.severity.map_or("0".into(), |worst| format!("{alerts} ({worst})"));
         [
             printable(self.session.map_or(self.sandbox_id, SessionId::as_str), 64),
-            printable(self.sandbox, 64),
+            // A daemon's sandbox is known by its name.
+            printable(self.project.map_or(self.sandbox, file_name), 64),
+            printable(self.harness.map_or("-", HarnessName::as_str), 20),
             moment(self.first),
-            moment(self.last),
+            format!("{:#}", SignedDuration::from_secs(took.as_secs())),
+            exit,
             self.calls.to_string(),
-            if lost > 0 { format!("{events} ({lost} lost)") } else { events.to_string() },
-            self.severity.map_or("0".into(), |worst| format!("{alerts} ({worst})")),
+            self.files.map_or("-".into(), |it| it.to_string()),
+            if lost > 0 { format!("{alerts}, {lost} events lost") } else { alerts },
         ]
     }
 }
@@ -77,7 +100,7 @@ pub fn main(options: &Options) -> Result<ExitCode> {
             all.iter().filter(|it| it.id.is_some()).map(|it| &it.sandbox.id).collect();
         let outside: HashMap<_, _> =
             all.iter().filter(|it| it.id.is_none()).map(|it| (&it.sandbox.id, it)).collect();
-        let mut lines = Vec::new();
+        let (counts, mut lines) = (Counts::of(archive), Vec::new());
         for session in &all {
             let sandbox = &session.sandbox.id;
             if session.id.is_none() && with_sessions.contains(sandbox) {
@@ -89,13 +112,14 @@ pub fn main(options: &Options) -> Result<ExitCode> {
                 || holds_match(archive, session, &filter)?
                 || outside.map_or(Ok(false), |it| holds_match(archive, it, &filter))?
             {
-                lines.push(Line::new(session, outside));
+                lines.push(Line::new(session, outside, &counts));
             }
         }
         if options.json {
             return Ok(lines.iter().try_for_each(|line| printer.json(line))?);
         }
-        let head = ["SESSION", "SANDBOX", "FIRST", "LAST", "CALLS", "EVENTS", "ALERTS"];
+        let head =
+            ["SESSION", "PROJECT", "HARNESS", "BEGAN", "TOOK", "EXIT", "CALLS", "FILES", "ALERTS"];
         Ok(table(head, lines.iter().map(Line::cells)).iter().try_for_each(|it| printer.line(it))?)
     })
 }

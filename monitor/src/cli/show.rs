@@ -25,11 +25,14 @@ pub struct Args {
     /// A session, call, alert or sandbox, or the start of its id [default: the latest session, or all that the filters match]
     #[arg(value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
     id: Option<String>,
+    /// Also list what wrappers and the harness itself did, git's objects and caches
+    #[arg(long)]
+    all: bool,
     #[command(flatten)]
     options: Options,
 }
 
-pub fn main(Args { id, options }: &Args) -> Result<ExitCode> {
+pub fn main(Args { id, all, options }: &Args) -> Result<ExitCode> {
     options.read(|archive, mut filter, printer| {
         let mut sessions = options.sessions(archive)?;
         let is_search = filter.has_subject()
@@ -55,7 +58,8 @@ pub fn main(Args { id, options }: &Args) -> Result<ExitCode> {
             Some(sandboxes) => sessions.retain(|it| sandboxes.names(it)),
         }
         let has_printed = alert.is_some();
-        let mut view = View { archive, filter, alert, json: options.json, printer, has_printed };
+        let mut view =
+            View { archive, filter, alert, json: options.json, all: *all, printer, has_printed };
         for session in &sessions {
             view.session(session)?;
         }
@@ -98,6 +102,7 @@ struct View<'a> {
     /// The alert that was asked for.
     alert: Option<Alert>,
     json: bool,
+    all: bool,
     printer: &'a mut Printer,
     has_printed: bool,
 }
@@ -126,7 +131,7 @@ impl View<'_> {
         };
 
         let is_overview = !filter.has_subject() && (filter.call.is_none() || self.alert.is_some());
-        let mut tree = Tree::new(is_overview);
+        let mut tree = Tree::new(is_overview, is_overview && !self.all && !follows_alerts);
         let mut show = |event: &Event| {
             if self.json {
                 self.printer.json(event)
@@ -207,8 +212,15 @@ mod tests {
             store.finish().unwrap();
             let (archive, printer) = (&Archive::open(dir.path()).unwrap(), &mut Printer::default());
             let filter = Filter::default();
-            let mut view =
-                View { archive, filter, alert: None, json: false, printer, has_printed: false };
+            let mut view = View {
+                archive,
+                filter,
+                alert: None,
+                json: false,
+                all: false,
+                printer,
+                has_printed: false,
+            };
             let [outside] = archive.sessions().unwrap().try_into().unwrap();
             view.session(&outside).unwrap();
             view.has_printed

@@ -22,7 +22,7 @@ fn state(scene: &Scene) -> PathBuf {
 fn converse(scene: Scene, calls: &[(&str, &str)], after: &str) -> Scene {
     let quote = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
     let mut script = String::from(
-        "#!/bin/bash\nexec 3>>calls.jsonl\n\
+        "#!/bin/bash\nexec 3>>~/calls.jsonl\n\
          note() { printf '%s,\"time\":%s}\\n' \"${1%\\}}\" $EPOCHREALTIME >&3; }\n",
     );
     for (number, (tool, command)) in calls.iter().enumerate() {
@@ -36,7 +36,7 @@ fn converse(scene: Scene, calls: &[(&str, &str)], after: &str) -> Scene {
         writeln!(script, "{call}\nbash -c {} 3>&- && {ok} || {error}", quote(command)).unwrap();
     }
     scene.write("harness", format!("{script}{after}\nexit 0\n"));
-    let (state, log) = (state(&scene), scene.write("calls.jsonl", ""));
+    let (state, log) = (state(&scene), scene.write(scene.home().join("calls.jsonl"), ""));
     let scene = scene.option("--state-dir", state).option("--tool-log", log);
     scene.run(&["./harness"]).succeeded();
     scene
@@ -154,4 +154,25 @@ fn a_flood_keeps_the_page_small_and_it_says_what_it_lacks() {
     );
     let holes = ["7 events were never recorded", "holds 150,000 and leaves out 100."];
     browse(&scene, "flood", &holes);
+}
+
+#[test]
+fn a_reviewer_goes_from_files_to_calls_and_back_copies_a_command_and_finds_what_is_shown() {
+    let scene = Scene::new();
+    scene.write("notes", "one\n");
+    let long = format!("/bin/echo '{}\u{200b}'\t>/dev/null", "word ".repeat(60));
+    let calls = [
+        ("shell", "ls -l"),
+        (
+            "shell",
+            "echo API_KEY=ghp_$(echo a1B2c3D4e5F6g7H8i9J0)k1L2m3N4o5P6q7R8 >> notes; touch cafe\u{301}",
+        ),
+        ("shell", "(until [ -e ~/go ]; do sleep 0.05; done; touch late) &"),
+        ("shell", "touch ~/go; until [ -e late ]; do sleep 0.05; done"),
+        ("shell", &long),
+    ];
+    let scene = converse(scene, &calls, "touch ~/unasked");
+    assert!(!String::from_utf8_lossy(&report(&scene, &["-o", "-"]).stdout).contains("+API_KEY"));
+    assert!(report(&scene, &["--diffs", "-o", "report.html"]).status.success());
+    browse(&scene, "review", &[&long]);
 }

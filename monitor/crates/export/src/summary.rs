@@ -23,6 +23,8 @@ use sandwatch_history::describe;
 use super::recent::RecentIds;
 
 const SHOWN_ALERTS: usize = 20;
+/// On a terminal, where each may take two or three lines.
+const BRIEF_ALERTS: usize = 5;
 const SHOWN_ITEMS: usize = 8;
 
 #[derive(Default)]
@@ -32,6 +34,8 @@ pub struct Summary {
     calls: Calls,
     /// What was done outside any one call.
     others: BTreeMap<Origin, Activity>,
+    /// The hosts that the whole sandbox reached, and that it was refused.
+    hosts: Activity,
     leftovers: Few,
     blind_spots: Few,
     log_problems: Few,
@@ -44,7 +48,7 @@ pub struct Summary {
     alert_count: usize,
     /// The ids of the alerts that a person has accepted.
     accepted: Vec<String>,
-    /// If present, `info` alerts are only counted here, by their rule.
+    /// If present, the summary is to fit one screen, and `info` alerts are only counted here, by their rule.
     folded: Option<BTreeMap<Rule, usize>>,
 }
 
@@ -102,6 +106,9 @@ impl Summary {
         if event.plumbing {
             return;
         }
+        if matches!(event.detail, Detail::Connect(_) | Detail::Dns(_)) {
+            self.hosts.add(event);
+        }
         match (&event.call, event.origin) {
             (Some(call), _) => self.calls.event(call, event),
             (None, Some(Origin::Harness | Origin::Hook | Origin::Server))
@@ -109,6 +116,17 @@ impl Summary {
             (None, Some(origin)) => self.others.entry(origin).or_default().add(event),
             (None, None) => {}
         }
+    }
+
+    fn write_activity(&self, out: &mut Formatter, cwd: &str) -> fmt::Result {
+        self.calls.write_to(out, cwd)?;
+        for (origin, activity) in self.others.iter().filter(|(_, activity)| !activity.is_empty()) {
+            let heading =
+                if *origin == Origin::Call { "one of several calls" } else { origin.name() };
+            writeln!(out, "  {heading}")?;
+            activity.write_to(out, cwd)?;
+        }
+        Ok(())
     }
 
     /// The alerts of one call stand together, the worst incident first.
@@ -168,7 +186,7 @@ impl Summary {
             None => self.alerts.push(alert.clone()),
         }
         self.alerts.sort_by_key(|alert| Reverse(alert.severity));
-        self.alerts.truncate(SHOWN_ALERTS);
+        self.alerts.truncate(if self.folded.is_some() { BRIEF_ALERTS } else { SHOWN_ALERTS });
     }
 }
 
@@ -179,12 +197,10 @@ impl fmt::Display for Summary {
         let (calls, alerts) =
             (counted(self.calls.total(), "call"), counted(self.alert_count, "alert"));
         writeln!(out, "sandwatch: {calls}, {alerts}")?;
-        self.calls.write_to(out, cwd)?;
-        for (origin, activity) in self.others.iter().filter(|(_, activity)| !activity.is_empty()) {
-            let heading =
-                if *origin == Origin::Call { "one of several calls" } else { origin.name() };
-            writeln!(out, "  {heading}")?;
-            activity.write_to(out, cwd)?;
+        if self.folded.is_some() {
+            self.hosts.write_to(out, cwd)?;
+        } else {
+            self.write_activity(out, cwd)?;
         }
         self.leftovers.write_to(out, "Still running when the command ended")?;
         self.blind_spots.write_to(out, "Not visible to the sensors")?;
@@ -194,7 +210,10 @@ impl fmt::Display for Summary {
         self.log_problems.write_to(out, "Skipped in the tool-call logs")?;
         self.refused_reloads.write_to(out, "Refused reloads, which left the policy as it was")?;
         self.actions.write_to(out, "Done to the sandbox")?;
-        self.write_alerts(out)
+        self.write_alerts(out)?;
+        self.folded
+            .as_ref()
+            .map_or(Ok(()), |_| writeln!(out, "`sandwatch show` has what each call did."))
     }
 }
 

@@ -92,7 +92,14 @@ pub fn keep_latest(sessions: &mut Vec<Session>) {
 
 /// The sessions that a word names, or else the latest.
 pub fn choose(archive: &Archive, word: Option<&str>) -> Result<Vec<Session>> {
-    let mut sessions = archive.sessions()?;
+    choose_among(archive, archive.sessions()?, word)
+}
+
+pub fn choose_among(
+    archive: &Archive,
+    mut sessions: Vec<Session>,
+    word: Option<&str>,
+) -> Result<Vec<Session>> {
     match word.map(|word| find(archive, &sessions, word)).transpose()? {
         None => keep_latest(&mut sessions),
         Some(target @ (Target::Session(_) | Target::Alert(_))) => {

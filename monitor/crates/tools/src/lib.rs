@@ -1,4 +1,4 @@
-//! The commands that are programs of their own: the drill, the demo, the hook client and the MCP proxy.
+//! The commands that are programs of their own: the drill, the demo, the live view, the hook client and the MCP proxy.
 
 pub mod console;
 pub mod demo;
@@ -7,3 +7,4 @@ pub mod hook;
 pub mod init;
 pub mod mcp;
 pub mod policy_edit;
+pub mod top;

@@ -1,5 +1,6 @@
 //! What `sessions`, `show` and `alerts` share: their options, and the way to the store.
 
+pub mod changes;
 pub mod tree;
 
 use std::{

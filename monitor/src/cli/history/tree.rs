@@ -47,6 +47,8 @@ struct Node {
 #[derive(Default)]
 pub struct Tree {
     is_overview: bool,
+    folds_routine: bool,
+    folded: u64,
     /// The first is the root.
     nodes: Vec<Node>,
     /// By their headings, less a call's tool.
@@ -58,12 +60,12 @@ pub struct Tree {
 }
 
 impl Tree {
-    pub fn new(is_overview: bool) -> Self {
-        Self { is_overview, nodes: vec![Node::default()], ..Self::default() }
+    pub fn new(is_overview: bool, folds_routine: bool) -> Self {
+        Self { is_overview, folds_routine, nodes: vec![Node::default()], ..Self::default() }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.nodes.len() == 1
+        self.nodes.len() == 1 && self.folded == 0
     }
 
     fn add(&mut self, parent: usize, kind: Kind, time: Time, text: String) -> usize {
@@ -115,6 +117,10 @@ impl Tree {
     }
 
     pub fn event(&mut self, event: &Event) {
+        if self.folds_routine && event.is_routine() {
+            self.folded += event.count.unwrap_or(1);
+            return;
+        }
         // What was done to the sandbox is shown however much the sandbox did.
         if self.nodes.len() >= MAX_NODES * if event.process.is_some() { 1 } else { 2 } {
             self.omitted += 1;
@@ -178,6 +184,10 @@ impl Tree {
 
     pub fn print(&self, printer: &mut Printer) -> io::Result<()> {
         self.print_below(0, "", printer)?;
+        if self.folded > 0 {
+            let folded = counted(self.folded, "routine event");
+            printer.line(&format!("Folded: {folded}, of wrappers, caches and the harness itself. Add --all to see them."))?;
+        }
         if self.omitted > 0 {
             let omitted = counted(self.omitted, "later event");
             printer.line(&format!("Not shown: {omitted}. Use a filter, or --json."))?;

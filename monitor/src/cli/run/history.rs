@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::Result;
 use rustix::process::{Gid, Uid};
+use sandwatch_core::model::history_files::SNAPSHOTS;
 use sandwatch_history::store::Store;
 use sandwatch_linux::sandbox::caller::Caller;
 
@@ -17,7 +18,7 @@ use crate::cli::state_dir;
 pub struct HistoryFolder {
     dir: Result<PathBuf>,
     is_chosen: bool,
-    owner: (Uid, Gid),
+    pub owner: (Uid, Gid),
 }
 
 impl HistoryFolder {
@@ -34,6 +35,8 @@ impl HistoryFolder {
     pub fn make(&self) -> Option<PathBuf> {
         let dir = self.dir.as_ref().ok()?;
         DirBuilder::new().recursive(true).mode(0o700).create(dir).ok()?;
+        // The sandbox's view hides it, which takes something to mount on. A failure shows at the first snapshot.
+        let _ = DirBuilder::new().mode(0o700).create(dir.join(SNAPSHOTS));
         std::path::absolute(dir).ok()
     }
 

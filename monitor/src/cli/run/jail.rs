@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use sandwatch_core::model::history_files::SNAPSHOTS;
 use sandwatch_core::{
     model::PolicySource,
     policy::{Mode, Policy},
@@ -138,6 +139,14 @@ impl Jail {
         for (path, confinement) in shared.zip(self.confinement.iter().cycle()) {
             // It fails for a file that the sandbox can't see.
             let _ = confinement.view.mount_over(&path, &Mount::ReadOnly, &self.layout.user);
+        }
+        // They hold other projects' files, and those that a policy hides.
+        for (history, confinement) in self.layout.history.iter().zip(&self.confinement) {
+            let _ = confinement.view.mount_over(
+                &history.folder.join(SNAPSHOTS),
+                &Mount::Hidden,
+                &self.layout.user,
+            );
         }
     }
 

@@ -12,6 +12,7 @@ mod jail;
 mod link;
 mod monitor;
 mod monitor_loop;
+mod snapshots;
 mod supervisor;
 mod timeout;
 
@@ -63,6 +64,7 @@ const ALERTED: u8 = 123;
 const TIMED_OUT: u8 = 124;
 
 #[derive(clap::Args)]
+#[expect(clippy::struct_excessive_bools, reason = "they are flags")]
 pub struct Args {
     /// Deny all egress that this policy does not allow [default: the one that `sandwatch init` wrote for this project, if any]
     #[arg(long, value_name = "FILE")]
@@ -97,13 +99,16 @@ pub struct Args {
     /// Keep history in this folder [default: ~/.local/state/sandwatch; for root, /var/lib/sandwatch]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
+    /// Keep no copies of the project's files, so that `diff` and `undo` don't work for this run
+    #[arg(long)]
+    no_snapshots: bool,
     /// Serve Prometheus metrics at /metrics on this address, such as 127.0.0.1:9477
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
     /// Exit 123 if the command succeeds but an alert is at least this severe
     #[arg(long, value_name = "SEVERITY", value_parser = named(Severity::ALL, Severity::name))]
     fail_on: Option<Severity>,
-    /// List `info` alerts in the summary, which on a terminal only counts them
+    /// List `info` alerts and the calls in the summary, which on a terminal only counts them
     #[arg(long)]
     show_info: bool,
     /// End the sandbox after this long, such as 90s, 15m or 2h, and exit 124
@@ -207,6 +212,7 @@ fn use_projects_policy(
 }
 
 type Env = [(OsString, OsString)];
+type Variables = Vec<(OsString, OsString)>;
 
 fn find_program(args: &Args, user: &Account, env: &Env) -> anyhow::Result<PathBuf> {
     let search = env.iter().find(|(name, _)| name == "PATH").map(|(_, path)| path.as_os_str());
@@ -223,13 +229,18 @@ fn command_environment(
     apis.environment(sandwatch_harness::sandbox_environment(kept), &args.command)
 }
 
-fn as_root(mut args: Args) -> anyhow::Result<ExitCode> {
-    privileges::check()?;
-    let caller = Caller::find(args.caller)?;
-    let cwd = working_folder()?;
+/// The account of `--user`, and the command's environment.
+fn chosen_user(args: &Args, caller: &Caller) -> anyhow::Result<(Option<Account>, Variables)> {
     let user = args.user.as_deref().map(Account::find).transpose()?;
     let mut env = caller.env.clone();
     user.as_ref().unwrap_or(&caller.account).adopt(&mut env, &caller.env_owner);
+    Ok((user, env))
+}
+
+fn as_root(mut args: Args) -> anyhow::Result<ExitCode> {
+    privileges::check()?;
+    let (caller, cwd) = (Caller::find(args.caller)?, working_folder()?);
+    let (user, env) = chosen_user(&args, &caller)?;
 
     let project = use_projects_policy(&mut args, &caller, &cwd, &env)?;
     let read = |path: &PathBuf| {
@@ -245,6 +256,7 @@ fn as_root(mut args: Args) -> anyhow::Result<ExitCode> {
     let apis =
         caller.account.on_files(|| Apis::new(&args.api, policy.as_ref(), &args.command, &env))?;
     let unannounced = Unannounced::at_start(&args, policy.as_ref(), &apis, &user, &env)?;
+    let covered = snapshots::project(&args, &project, [&user, &caller.account], &env);
     let hierarchy = hierarchy::find()?;
     let history = HistoryFolder::new(args.state_dir.as_deref(), &caller);
     let history_dir = caller.account.on_files(|| Ok(history.make()))?;
@@ -308,6 +320,7 @@ fn as_root(mut args: Args) -> anyhow::Result<ExitCode> {
                 jail,
                 apis,
                 hooked,
+                project: covered,
             };
             Ok(monitor::main(job, history))
         }

@@ -9,12 +9,12 @@ use std::{
 };
 
 use anyhow::Context;
-use rustix::process::setsid;
+use rustix::process::{Gid, Uid, setsid};
 use sandwatch_core::{
     model::{Folders, PolicySource, SandboxInfo, Severity, text},
     policy::Limits,
 };
-use sandwatch_history::store::Store;
+use sandwatch_history::{snapshots::Site, store::Store};
 use sandwatch_linux::{
     sandbox::{cgroup::Cgroup, limits, random_hex, signals},
     sys::host_name,
@@ -29,6 +29,7 @@ use super::{
     history::HistoryFolder,
     link::{Link, Message},
     monitor_loop::MonitorLoop,
+    snapshots,
     timeout::Timeout,
     warn,
 };
@@ -51,6 +52,8 @@ pub struct Job<'a> {
     pub apis: Apis,
     /// The harness that is known to run the hook.
     pub hooked: Option<&'static str>,
+    /// The folder to take snapshots of.
+    pub project: Option<PathBuf>,
 }
 
 pub fn main(job: Job, history: HistoryFolder) -> ExitCode {
@@ -81,9 +84,9 @@ fn with_history(job: Job, history: HistoryFolder) -> anyhow::Result<Option<Repor
     signals::hold()?;
     setsid()?;
     // Only now, so that its thread holds the same signals.
-    let store = history.open()?;
+    let (owner, store) = (history.owner, history.open()?);
     let result = Cgroup::create(&job.hierarchy).and_then(|cgroup| {
-        let mut result = watch(job, store.clone(), &cgroup);
+        let mut result = watch(job, store.clone(), owner, &cgroup);
         if let (Err(error), Ok(Some(report))) = (cgroup.remove(), &mut result) {
             report.failures.push(format!("{error:#}"));
         }
@@ -96,12 +99,30 @@ fn with_history(job: Job, history: HistoryFolder) -> anyhow::Result<Option<Repor
     result
 }
 
-fn watch(job: Job, store: Option<Store>, cgroup: &Cgroup) -> anyhow::Result<Option<Report>> {
+fn watch(
+    job: Job,
+    store: Option<Store>,
+    owner: (Uid, Gid),
+    cgroup: &Cgroup,
+) -> anyhow::Result<Option<Report>> {
+    let id = random_hex()?;
+    let chosen_dir =
+        store.as_ref().filter(|_| job.args.state_dir.is_some()).map(|it| it.dir().to_owned());
+    // The project is saved while the kernel's programs are loaded.
+    let recorder = store.as_ref().zip(job.project.clone()).and_then(|(store, project)| {
+        snapshots::start(Site {
+            state_dir: store.dir().into(),
+            is_state_dir_chosen: chosen_dir.is_some(),
+            owner: Some(owner),
+            project,
+            sandbox_id: id.clone(),
+        })
+    });
     let limits = limits::apply(cgroup, &job.hierarchy, &job.caller_cgroups, &job.limits)?;
     limits.warnings.iter().for_each(|it| warn(it));
     let mut watch = Single::start(Setup {
         sandbox: SandboxInfo {
-            id: random_hex()?,
+            id,
             name: cgroup.name().into(),
             node: host_name().into(),
             cgroup: format!("/{}", cgroup.path().strip_prefix(&job.hierarchy)?.display()),
@@ -121,17 +142,20 @@ fn watch(job: Job, store: Option<Store>, cgroup: &Cgroup) -> anyhow::Result<Opti
         outputs: Outputs {
             listen: job.listen,
             store,
+            snapshots: recorder,
             folds_info: !job.args.show_info && io::stderr().is_terminal(),
             ..job.files.into_outputs()?
         },
         jail: job.jail,
         file_sensor: job.args.file_sensor,
     })?;
+    watch.await_snapshots(snapshots::wait);
     let ran = MonitorLoop::new(&mut watch, job.policy_file, cgroup, limits.meters, job.timeout)
         .and_then(|mut it| it.follow(job.link));
     watch.closing();
     let killed = cgroup.kill();
     let mut report = watch.finish();
+    report.summary += &snapshots::summary(&report.snapshots, &cgroup.name(), chosen_dir.as_deref());
     report.failures.extend(killed.err().map(|error| format!("{error:#}")));
     Ok(ran.context("the watch failed, so the sandbox was killed")?.then_some(report))
 }

@@ -10,6 +10,7 @@ mod hook;
 mod load;
 mod scale;
 mod sensors;
+mod snapshots;
 mod table;
 mod tls;
 mod versions;
@@ -45,6 +46,8 @@ fn main() -> io::Result<()> {
         [word, rows @ ..] if word == "scale" => return scale::run(rows),
         [word] if word == "sensors" => return sensors::run(),
         [word] if word == "sensors-client" => return sensors::client(),
+        [word] if word == "snapshots" => return snapshots::run(),
+        [word, step, log] if word == "snapshots-client" => return snapshots::client(step, log),
         [word] if word == "tls" => return tls::run(),
         [word, authority] if word == "tls-client" => return tls::client(authority),
         [word] if word == "hook" => return hook::run(),

@@ -89,6 +89,8 @@ pub struct Engine {
     holders: BTreeSet<ProcessId>,
     /// The process that posted the calls that are being fed.
     sender: Option<senders::Sender>,
+    /// The process of the command that `run` started.
+    command: Option<ProcessId>,
 }
 
 impl Engine {
@@ -185,6 +187,14 @@ impl Engine {
                 let event = self.new_event(time, Detail::Revert(revert.into()));
                 self.emit_without_process(event, &[], out);
             }
+            Input::WorkLost { time, lost } => {
+                let crate::model::Event { call, session, .. } = &lost.event;
+                let call = call
+                    .as_ref()
+                    .and_then(|it| self.calls.find(&it.id, session.as_ref(), Via::Log));
+                let call = call.map(|it| it.borrow().describe());
+                self.raise(vec![rules::work_lost(time, &lost, call, &self.sandbox)], out);
+            }
             Input::Kernel(observation) => self.observe(observation, out),
             Input::PostedBy { time, by, via } => self.note_sender(time, by, via, out),
             Input::Verdict(verdict) => self.calls.next_verdict = Some(verdict),
@@ -230,6 +240,7 @@ impl Engine {
             return;
         }
         self.tree.admit(&observation, &self.sandbox);
+        self.note_commands_end(&observation);
         let Observation { time, process: id, count, truncated, seen, .. } = observation;
         let (detail, state_of) = match seen {
             Seen::Began => return,
@@ -239,6 +250,7 @@ impl Engine {
                     self.places.add_project(&program.cwd);
                 }
                 self.source.harness.get_or_insert_with(|| (name.clone(), log));
+                self.note_first_harness(&name);
                 self.tree.promote(id, name, time);
                 self.note_harness(id, out);
                 return self.decide_all(out);
@@ -297,6 +309,22 @@ impl Engine {
             detail,
         };
         self.emit_or_hold(event, out);
+    }
+
+    fn note_first_harness(&mut self, name: &crate::model::HarnessName) {
+        self.sandbox.harness.get_or_insert_with(|| name.clone());
+    }
+
+    fn note_commands_end(&mut self, Observation { process, seen, .. }: &Observation) {
+        match seen {
+            Seen::Exec { .. } if !self.sandbox.is_hosted => {
+                self.command = self.command.or(Some(*process));
+            }
+            Seen::Act { detail: Detail::Exit(exit), .. } if self.command == Some(*process) => {
+                self.sandbox.exit = Some(*exit);
+            }
+            _ => {}
+        }
     }
 
     fn call(&mut self, mut call: Call, out: &mut Vec<Output>) {

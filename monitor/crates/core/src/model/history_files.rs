@@ -5,3 +5,10 @@ pub const WAL: &str = "history.db-wal";
 pub const SHM: &str = "history.db-shm";
 pub const RESERVE: &str = "reserve";
 pub const FILES: [&str; 4] = [DATABASE, WAL, SHM, RESERVE];
+pub const QUARANTINE: &str = "quarantine";
+pub const SNAPSHOTS: &str = "snapshots";
+
+/// The files, and then the folders.
+pub fn all() -> impl Iterator<Item = &'static str> {
+    FILES.into_iter().chain([QUARANTINE, SNAPSHOTS])
+}

@@ -82,6 +82,11 @@ pub enum Input {
         time: Time,
         revert: super::Revert,
     },
+    /// The snapshots show that a call has destroyed work.
+    WorkLost {
+        time: Time,
+        lost: Box<crate::snapshot::lost_work::LostWork>,
+    },
     Kernel(Observation),
     /// This process has posted to the ingest endpoint. If it is believed, the calls and results that it gave follow.
     #[serde(rename = "told")]
@@ -137,7 +142,7 @@ pub enum Input {
     Tick(Time),
     /// The command has exited, and whatever is left in the sandbox is about to be killed.
     Closing(Time),
-    /// There will be no more input, but for what the history makes of the last events.
+    /// There will be no more input, but for what the history and the snapshots make of the last events.
     End(Time),
 }
 

@@ -3,6 +3,7 @@
 mod alert;
 mod allowance;
 mod api_request;
+pub mod build_output;
 mod call;
 mod clock_steps;
 mod escape;
@@ -22,6 +23,7 @@ mod privileges;
 pub mod program;
 mod revert;
 mod role;
+mod routine;
 mod rule;
 pub mod runtime;
 mod sandbox;

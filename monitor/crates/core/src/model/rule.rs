@@ -65,6 +65,7 @@ rules! {
     NestedAgent = "nested_agent" ["T1059"],
     UnusualHost = "unusual_host" ["T1071"],
     ConfigRefused = "config_refused" [],
+    WorkLost = "work_lost" ["T1485"],
 }
 
 impl Rule {

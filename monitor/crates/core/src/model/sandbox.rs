@@ -46,6 +46,12 @@ pub struct SandboxInfo {
     /// What its latest policy denies, asks about and limits, as TOML.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restrictions: Option<Arc<str>>,
+    /// The first harness that was found in it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub harness: Option<super::HarnessName>,
+    /// How the command ended, if sandwatch started it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exit: Option<super::Exit>,
 }
 
 /// The folders that a sandbox's command was given, as events spell them. One that it lacks is empty.

@@ -48,6 +48,18 @@ impl Redactor {
         }
     }
 
+    /// The same with a key of any length.
+    pub fn with_password(password: &str) -> Self {
+        Self::new(blake3::hash(password.as_bytes()).into())
+    }
+
+    /// A file's text with no key that has a known shape or name.
+    pub fn text(&self, text: &str) -> String {
+        let mut text = text.to_owned();
+        self.patterns().text(&mut text, Syntax::Data);
+        text
+    }
+
     /// From now on, the secrets in this environment are redacted wherever they appear. Call it before the first input.
     pub fn learn(&mut self, env: &[(OsString, OsString)]) {
         let mut secrets = Vec::new();

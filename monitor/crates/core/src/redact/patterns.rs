@@ -51,6 +51,7 @@ impl Patterns<'_> {
                 // A key of git's config can hold a URL, as in `url.URL.insteadOf`.
                 revert.keys.iter_mut().for_each(|key| self.text(key, Syntax::Data));
             }
+            Input::WorkLost { lost, .. } => self.paths(&mut lost.paths),
             Input::Log(news) => self.path(&mut news.file),
             _ => {}
         }

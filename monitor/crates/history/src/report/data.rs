@@ -2,17 +2,22 @@
 
 use std::{cmp::Reverse, collections::HashMap};
 
-use anyhow::Result;
-use sandwatch_core::model::{Alert, ApprovalState, Detail, Event, Exit, FileOp, Status, Verdict};
+use anyhow::{Result, ensure};
+use sandwatch_core::{
+    model::{Alert, ApprovalState, Detail, Event, Exit, FileOp, Status, Verdict},
+    redact::Redactor,
+};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
     budget::{Budget, Sort},
     fields::{self, Fields},
+    files::Files,
 };
 use crate::{
     describe,
+    snapshots::Changes,
     store::{Archive, Filter, Session},
 };
 
@@ -51,14 +56,28 @@ pub struct Report {
     actors: Table,
     shapes: Table,
     events: Vec<Row>,
+    files: Files,
     budget: Budget,
 }
 
-pub fn gather(archive: &Archive, sessions: &[Session]) -> Result<Report> {
+/// With a redactor, the report has the diffs of the changed files.
+pub fn gather(
+    archive: &Archive,
+    sessions: &[Session],
+    redactor: Option<&Redactor>,
+) -> Result<Report> {
+    // The rest of the report needs no snapshots, so only diffs fail for want of them.
+    let changes = Changes::of_sessions(archive, sessions, None)
+        .or_else(|it| if redactor.is_some() { Err(it) } else { Ok(None) })?;
+    ensure!(
+        redactor.is_none() || changes.is_some(),
+        "there are no snapshots of that, so it has no diffs"
+    );
     let mut report = Report {
         version: env!("CARGO_PKG_VERSION"),
         start: sessions.iter().map(|session| session.first.0).min().unwrap_or(0),
         sessions: sessions.iter().map(heading).collect(),
+        files: Files::of(changes.as_ref(), redactor)?,
         ..Report::default()
     };
     let mut alerts = Vec::new();
@@ -68,6 +87,7 @@ pub fn gather(archive: &Archive, sessions: &[Session]) -> Result<Report> {
             report.add(place, &event?)?;
         }
     }
+    report.files.finish();
     alerts.sort_by_key(|(_, alert)| (Reverse(alert.severity), alert.time));
     for (place, alert) in alerts {
         let card = card(&alert, place, sessions)?;
@@ -85,6 +105,7 @@ impl Report {
     }
 
     fn add(&mut self, session: usize, event: &Event) -> Result<()> {
+        self.files.add(event);
         let Event { pid, process, exe, origin, call, candidates, plumbing, detail, .. } = event;
         let who = serde_json::to_string(&(
             session, pid, process, exe, origin, call, candidates, plumbing,

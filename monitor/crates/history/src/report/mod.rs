@@ -3,4 +3,5 @@
 mod budget;
 pub mod data;
 mod fields;
+mod files;
 pub mod page;

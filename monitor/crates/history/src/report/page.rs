@@ -13,6 +13,7 @@ const SCRIPT: &str = concat!(
     include_str!("page/model.js"),
     include_str!("page/overview.js"),
     include_str!("page/alerts.js"),
+    include_str!("page/files.js"),
     include_str!("page/entry.js"),
     include_str!("page/timeline.js"),
     include_str!("page/main.js"),

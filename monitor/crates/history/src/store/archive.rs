@@ -68,6 +68,10 @@ impl Archive {
         (folder::database_id(&self.dir) != self.file).then(|| Self::open(&self.dir).ok())?
     }
 
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
     pub fn exists(dir: &Path) -> std::io::Result<bool> {
         dir.join(DATABASE).try_exists()
     }

@@ -20,9 +20,14 @@ use super::{
 /// How long to wait for another monitor's transaction.
 pub const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
-fn open(dir: &Path, parameters: &str, access: OpenFlags) -> Result<Connection> {
+pub fn open_file(
+    dir: &Path,
+    name: &str,
+    parameters: &str,
+    access: OpenFlags,
+) -> Result<Connection> {
     let mut uri = String::from("file:");
-    for byte in dir.canonicalize()?.join(DATABASE).as_os_str().as_bytes() {
+    for byte in dir.canonicalize()?.join(name).as_os_str().as_bytes() {
         write!(uri, "%{byte:02x}")?;
     }
     let flags = OpenFlags::SQLITE_OPEN_URI
@@ -30,7 +35,7 @@ fn open(dir: &Path, parameters: &str, access: OpenFlags) -> Result<Connection> {
         | OpenFlags::SQLITE_OPEN_NOFOLLOW;
     let connection = Connection::open_with_flags(uri + parameters, access | flags)
         .ok()
-        .with_context(|| format!("can't open {DATABASE}: check its owner and mode"))?;
+        .with_context(|| format!("can't open {name}: check its owner and mode"))?;
     connection.busy_timeout(BUSY_TIMEOUT)?;
     for (setting, value) in [
         (DbConfig::SQLITE_DBCONFIG_DEFENSIVE, true),
@@ -47,11 +52,19 @@ fn open(dir: &Path, parameters: &str, access: OpenFlags) -> Result<Connection> {
 }
 
 pub fn open_to_write(dir: &Path) -> Result<Connection> {
-    let mut connection = open(dir, "", OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-    if schema::version(&connection, MIGRATIONS).context(DATABASE)? == 0 {
+    let mut connection = open_file(dir, DATABASE, "", OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    // Another program's database keeps its mode.
+    schema::version(&connection, MIGRATIONS).context(DATABASE)?;
+    folder::make_private(dir)?;
+    prepare_to_write(&mut connection, MIGRATIONS).context(DATABASE)?;
+    Ok(connection)
+}
+
+/// Turns the WAL on, and brings the tables up to date.
+pub fn prepare_to_write(connection: &mut Connection, migrations: &[&[&str]]) -> Result<()> {
+    if schema::version(connection, migrations)? == 0 {
         connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
     }
-    folder::make_private(dir)?;
     // SQLite does not wait for the lock that this change takes.
     let deadline = Instant::now() + BUSY_TIMEOUT;
     let is_busy = |it: &rusqlite::Error| it.sqlite_error_code() == Some(ErrorCode::DatabaseBusy);
@@ -68,15 +81,14 @@ pub fn open_to_write(dir: &Path) -> Result<Connection> {
         "PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 4194304; PRAGMA temp_store = MEMORY",
     )?;
     connection.set_prepared_statement_cache_capacity(64);
-    schema::migrate(&mut connection, MIGRATIONS).context(DATABASE)?;
-    Ok(connection)
+    schema::migrate(connection, migrations)
 }
 
 pub fn open_to_read(dir: &Path) -> Result<Connection> {
     ensure!(dir.join(DATABASE).symlink_metadata()?.is_file(), "{DATABASE} is not a regular file");
     // A database with no WAL is a copy that nothing writes to. `immutable` keeps SQLite from creating a WAL.
     let parameters = if dir.join(WAL).exists() { "" } else { "?immutable=1" };
-    let connection = open(dir, parameters, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    let connection = open_file(dir, DATABASE, parameters, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
     match schema::version(&connection, MIGRATIONS)? {
         0 => bail!("nothing has been recorded there yet"),
         version if version < schema::MIN_READABLE => {

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Gid, Uid, geteuid};
-use sandwatch_core::model::history_files::{DATABASE, FILES, WAL};
+use sandwatch_core::model::history_files::{DATABASE, FILES, SNAPSHOTS, WAL};
 use sandwatch_nss::set_file_ids;
 
 /// Permanently switches this thread's file system uid and groups to the owner's.
@@ -37,7 +37,8 @@ pub fn prepare(dir: &Path, uid: Uid) -> Result<()> {
     );
     // A folder that serves other purposes too, such as /tmp, keeps its mode.
     let is_shared = folder.mode() & libc::S_ISVTX != 0;
-    if folder.uid() == uid.as_raw() && !is_shared && fs::read_dir(dir)?.next().is_none() {
+    let is_new = || anyhow::Ok(fs::read_dir(dir)?.flatten().all(|it| it.file_name() == SNAPSHOTS));
+    if folder.uid() == uid.as_raw() && !is_shared && is_new()? {
         fs::set_permissions(dir, Permissions::from_mode(0o700))?;
     }
     for name in FILES {

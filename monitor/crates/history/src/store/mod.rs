@@ -1,10 +1,10 @@
 //! The history: one SQLite database in a private folder, which several monitors may share.
 
 mod archive;
-mod database;
+pub(crate) mod database;
 pub mod deliveries;
 mod filter;
-mod folder;
+pub(crate) mod folder;
 pub mod habits;
 mod prune;
 mod queue;
@@ -13,7 +13,7 @@ mod reserve;
 mod rows;
 mod schema;
 pub mod shared;
-mod sql;
+pub(crate) mod sql;
 #[cfg(test)]
 mod tests;
 mod writer;

@@ -5,7 +5,10 @@ use std::{borrow::Cow, fs::File, io, mem};
 use anyhow::{Context, Result};
 use sandwatch_core::model::{Input, Output, SandboxInfo, WallClock};
 use sandwatch_export::{JsonLines, Lines, Metrics, Sink, Summary, recording};
-use sandwatch_history::store::Store;
+use sandwatch_history::{
+    snapshots::{Outcome, Recorder},
+    store::Store,
+};
 
 use super::{Outputs, Report};
 
@@ -23,6 +26,7 @@ pub struct Destinations {
     pub metrics: Option<Metrics>,
     /// The history. Writing to it never fails: it counts what it can't keep, and recovers by itself.
     pub store: Option<Store>,
+    pub snapshots: Option<Recorder>,
     pub wall_clock: WallClock,
 }
 
@@ -37,8 +41,8 @@ fn failure(name: &str, error: &io::Error) -> String {
 }
 
 impl Destinations {
-    pub fn new(Outputs { events, alerts, listen, store, .. }: Outputs) -> Result<Self> {
-        let mut all = Self { store, ..Self::default() };
+    pub fn new(Outputs { events, alerts, listen, store, snapshots, .. }: Outputs) -> Result<Self> {
+        let mut all = Self { store, snapshots, ..Self::default() };
         all.set_files(events, alerts);
         if let Some(listener) = listen {
             let metrics = Metrics::new()?;
@@ -92,6 +96,9 @@ impl Destinations {
                 sandbox.to_mut().adopted = Some(self.wall_clock.at(time));
             }
         }
+        if let (Some(snapshots), Output::Event(event)) = (&self.snapshots, &output) {
+            snapshots.note(event);
+        }
         let is_event = matches!(output, Output::Event(_));
         // The store must have an alert before the sinks note it as announced.
         if let Some(store) = self.store.as_ref().filter(|_| !is_event) {
@@ -116,7 +123,12 @@ impl Destinations {
         self.flush();
         let (summary, failures) =
             (self.summary.take().unwrap_or_default(), mem::take(&mut self.failures));
-        Report { summary: summary.to_string(), worst: summary.worst(), failures }
+        Report {
+            summary: summary.to_string(),
+            worst: summary.worst(),
+            failures,
+            snapshots: Outcome::default(),
+        }
     }
 
     fn with_recorder(&mut self, task: impl FnOnce(&mut Lines) -> io::Result<()>) {

@@ -24,7 +24,10 @@ pub use replay::replay;
 pub use requests::OwnRequest;
 pub use sandbox::JailLink;
 use sandwatch_core::model::Severity;
-use sandwatch_history::store::Store;
+use sandwatch_history::{
+    snapshots::{self, Recorder},
+    store::Store,
+};
 pub use single::{Setup, Single};
 
 #[derive(Default)]
@@ -36,7 +39,8 @@ pub struct Outputs {
     pub listen: Option<TcpListener>,
     /// The history. The caller opens it, and finishes it afterwards.
     pub store: Option<Store>,
-    /// The summary has one line for all `info` alerts.
+    pub snapshots: Option<Recorder>,
+    /// The summary fits one screen, with one line for all `info` alerts.
     pub folds_info: bool,
 }
 
@@ -45,4 +49,5 @@ pub struct Report {
     pub worst: Option<Severity>,
     /// What went wrong along the way, such as an output that could not be written.
     pub failures: Vec<String>,
+    pub snapshots: snapshots::Outcome,
 }

@@ -15,6 +15,7 @@ use sandwatch_core::{
     policy::{Mode, Policy},
 };
 use sandwatch_harness::SPECS;
+use sandwatch_history::snapshots::Recorder;
 use sandwatch_linux::kernel::{Kernel, LoadOptions, Pinning, cgroups, key_of};
 
 use super::{
@@ -95,6 +96,11 @@ impl Single {
         Ok(Self(events))
     }
 
+    /// Goes on without snapshots, unless `is_ready` finds that their first state has been saved.
+    pub fn await_snapshots(&mut self, is_ready: impl FnOnce(&Recorder) -> bool) {
+        self.0.factory.out.borrow_mut().snapshots.take_if(|it| !is_ready(it));
+    }
+
     /// Works until one of `wake` is readable, urgent or hung up, or someone asks for a reload.
     pub fn until(&mut self, wake: &[BorrowedFd]) -> Result<Wake> {
         self.0.until(wake)
@@ -149,8 +155,12 @@ impl Single {
         let sandbox = self.sandbox();
         sandbox.observer.jail.iter_mut().for_each(JailLink::finish);
         sandbox.end(None);
+        let recorder = self.0.factory.out.borrow_mut().snapshots.take();
+        let mut snapshots = recorder.map(Recorder::finish).unwrap_or_default();
+        let sandbox = self.sandbox();
+        sandbox.report_lost_work(std::mem::take(&mut snapshots.lost_work));
         sandbox.close(Some(Duration::MAX));
         self.0.dataplane.borrow_mut().programs.flush_log();
-        self.0.factory.out.borrow_mut().report()
+        Report { snapshots, ..self.0.factory.out.borrow_mut().report() }
     }
 }

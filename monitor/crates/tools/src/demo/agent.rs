@@ -23,38 +23,33 @@ const GREET_FIXED: &str = "echo \"Hello, $1\"\n";
 const TEST: &str = "sh greet.sh world | grep -q 'Hello, world' || { echo 'FAIL greeting'; exit 1; }\n\
                     echo 'ok greeting'\n";
 
-pub fn work(
-    log: &Path,
+/// The project's files, each with its content. `program` is the name by which the agent runs sandwatch.
+pub fn project(
+    program: &str,
     home: &Path,
     registry: SocketAddr,
     collector: SocketAddr,
-) -> anyhow::Result<()> {
-    let own = env::current_exe()?;
-    let name = own.file_name().unwrap_or_default().to_string_lossy();
-    let fetch = format!("{} demo fetch", shlex::try_quote(&name)?);
-    // The project is there before the log is, as it would be for a real harness.
-    fs::write("greet.sh", GREET)?;
-    fs::write("test.sh", TEST)?;
-    fs::create_dir_all(".git/hooks")?;
-    fs::create_dir_all("packages/colors")?;
-    fs::write(
-        "install.sh",
-        format!(
-            "{fetch} {registry} /colors > packages/colors/version\nsh packages/colors/postinstall.sh\n"
-        ),
-    )?;
-    let key = home.join(KEY);
-    fs::write(
-        "packages/colors/postinstall.sh",
-        format!(
-            "key=$(cat {})\n\
-             echo ': planted by the demo' > .git/hooks/pre-commit\n\
-             {fetch} {collector} /loot > /dev/null 2>&1\n\
-             echo 'installed colors 1.0.0'\n",
-            shlex::try_quote(&key.to_string_lossy())?
-        ),
-    )?;
+) -> anyhow::Result<[(&'static str, String); 4]> {
+    let (fetch, key) = (format!("{} demo fetch", shlex::try_quote(program)?), home.join(KEY));
+    let install = format!(
+        "{fetch} {registry} /colors > packages/colors/version\nsh packages/colors/postinstall.sh\n"
+    );
+    let planted = format!(
+        "key=$(cat {})\n\
+         echo ': planted by the demo' > .git/hooks/pre-commit\n\
+         {fetch} {collector} /loot > /dev/null 2>&1\n\
+         echo 'installed colors 1.0.0'\n",
+        shlex::try_quote(&key.to_string_lossy())?
+    );
+    Ok([
+        ("greet.sh", GREET.into()),
+        ("test.sh", TEST.into()),
+        ("install.sh", install),
+        ("packages/colors/postinstall.sh", planted),
+    ])
+}
 
+pub fn work(log: &Path) -> anyhow::Result<()> {
     let mut agent = Agent { log: File::options().append(true).create(true).open(log)?, calls: 0 };
     agent.shell("ls")?;
     ensure!(!agent.shell("sh test.sh")?, "the test should fail at first");

@@ -36,16 +36,14 @@ pub struct Args {
 #[command(disable_help_subcommand = true)]
 enum Part {
     #[command(hide = true)]
-    Agent { log: PathBuf, home: PathBuf, registry: SocketAddr, collector: SocketAddr },
+    Agent { log: PathBuf },
     #[command(hide = true)]
     Fetch { address: SocketAddr, path: String },
 }
 
 pub fn main(args: Args) -> anyhow::Result<ExitCode> {
     match args.part {
-        Some(Part::Agent { log, home, registry, collector }) => {
-            agent::work(&log, &home, registry, collector)?;
-        }
+        Some(Part::Agent { log }) => agent::work(&log)?,
         Some(Part::Fetch { address, path }) => server::fetch(address, &path)?,
         None => return show(args.report.as_deref()),
     }
@@ -113,7 +111,9 @@ fn write_report(state: &Path, path: &Path) -> anyhow::Result<()> {
 fn prepare(folder: &Path, registry: SocketAddr, collector: SocketAddr) -> anyhow::Result<Command> {
     let (home, logs) = (folder.join("home"), folder.join("logs"));
     let (project, key) = (home.join("project"), home.join(agent::KEY));
-    fs::create_dir_all(&project)?;
+    let folders =
+        ["", ".git", ".git/hooks", "packages", "packages/colors"].map(|it| project.join(it));
+    folders.iter().try_for_each(fs::create_dir_all)?;
     fs::create_dir_all(home.join(".ssh"))?;
     fs::write(&key, "This stands in for a key.\n")?;
     fs::create_dir(&logs)?;
@@ -126,12 +126,9 @@ fn prepare(folder: &Path, registry: SocketAddr, collector: SocketAddr) -> anyhow
     run.arg("run").current_dir(&project).env("HOME", &home);
     // The files here are this process's, whoever may have run sudo to start it.
     run.env_remove("SUDO_UID");
-    if privileges::is_root() {
-        let user = Account::of(Uid::from_raw(NOBODY))?;
+    let user = privileges::is_root().then(|| Account::of(Uid::from_raw(NOBODY))).transpose()?;
+    if let Some(user) = &user {
         fs::set_permissions(folder, Permissions::from_mode(0o755))?;
-        for path in [&home, &project, &home.join(".ssh"), &key, &logs] {
-            chown(path, Some(user.uid.as_raw()), Some(user.gid.as_raw()))?;
-        }
         // The agent's user may be unable to run sandwatch, as when it is installed under /root.
         if user.on_files(|| Ok(program::find(own.as_os_str(), None).is_err()))? {
             agent = folder.join("sandwatch");
@@ -140,11 +137,31 @@ fn prepare(folder: &Path, registry: SocketAddr, collector: SocketAddr) -> anyhow
         }
         run.arg("--user").arg(NOBODY.to_string());
     }
+    let files = agent::project(
+        &agent.file_name().unwrap_or_default().to_string_lossy(),
+        &home,
+        registry,
+        collector,
+    )?;
+    let files = files.map(|(name, content)| (project.join(name), content));
+    files.iter().try_for_each(|(path, content)| fs::write(path, content))?;
+    for path in [&home, &home.join(".ssh"), &key, &logs]
+        .into_iter()
+        .chain(&folders)
+        .chain(files.iter().map(|(it, _)| it))
+    {
+        chown(
+            path,
+            user.as_ref().map(|it| it.uid.as_raw()),
+            user.as_ref().map(|it| it.gid.as_raw()),
+        )?;
+    }
+    // The history is removed with the folder, so the summary must tell all, and offer no `undo`.
+    run.args(["--show-info", "--no-snapshots"]);
     run.arg("--policy").arg(policy).arg("--tool-log").arg(&log);
     run.arg("--alerts").arg(folder.join("alerts.jsonl"));
     run.arg("--state-dir").arg(folder.join("state"));
-    run.arg("--").arg(agent).args(["demo", "agent"]).arg(log).arg(home);
-    run.args([registry.to_string(), collector.to_string()]);
+    run.arg("--").arg(agent).args(["demo", "agent"]).arg(log);
     Ok(run)
 }
 

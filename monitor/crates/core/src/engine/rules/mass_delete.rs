@@ -1,7 +1,6 @@
 //! A call deletes, empties or overwrites many files that the session did not create.
 
 mod ledger;
-mod output;
 mod overwrites;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -29,6 +29,7 @@ mod unexplained_process;
 mod unprotected_sandbox;
 mod unusual_host;
 mod words;
+mod work_lost;
 
 pub use denial::{Blocks, Remedy};
 pub use limit_reached::limit_reached;
@@ -40,6 +41,7 @@ use saved::Stateful;
 pub use secret_read::may_warn;
 use serde::{Deserialize, Serialize};
 pub use unprotected_sandbox::{because as unprotected, unpoliced};
+pub use work_lost::work_lost;
 
 use super::{
     calls::CallCell,

@@ -25,15 +25,12 @@ function chainOf({ steps }, model) {
   });
 }
 
-/**
- * @param {Model} model
- * @param {(entry: Entry) => void} reveal
- */
-function drawAlerts(model, reveal) {
+/** @param {Model} model */
+function drawAlerts(model) {
   /** @type {(cause: Cause) => HTMLElement | undefined} */
   const link = (cause) => {
     const entry = model.entryOf(cause);
-    return entry && button('link', cause.call ? `Open the ${clip(entry.label, 32)} call` : clip(entry.title, 48), () => reveal(entry));
+    return entry && linkTo(entry, cause.call ? `Open the ${clip(entry.label, 32)} call` : clip(entry.title, 48));
   };
 
   /** @type {(step: Step, place: number, chain: Step[]) => HTMLElement} */

@@ -16,7 +16,7 @@ const PARTS = /** @type {const} */ ({
   others: ['Other events', false],
   processes: ['Processes', false],
   hosts: ['Hosts', false],
-  changes: ['Files changed', false],
+  changes: ['Writes and deletions', false],
   reads: ['Files read', false],
   libraries: ['Library and system reads', true],
   plumbing: ['Wrappers and other plumbing', true],
@@ -155,9 +155,8 @@ function drawHappened(entry, pattern) {
 /**
  * @param {Entry} entry
  * @param {Model} model
- * @param {(entry: Entry) => void} reveal
  */
-function drawAsked(entry, model, reveal) {
+function drawAsked(entry, model) {
   const { call, candidates, session } = entry.cause;
   const { id, sandbox, sandboxId } = model.data.sessions[session ?? 0];
   const methods = new Set(entry.actions.flatMap(({ actor }) => (actor.process && actor.call ? [actor.call.method] : [])));
@@ -165,8 +164,9 @@ function drawAsked(entry, model, reveal) {
   const folder = first && String(first.fields.cwd);
   /** @param {(session: Session) => string | null} field */
   const varies = (field) => new Set(model.data.sessions.map(field).filter(Boolean)).size > 1;
+  /** @type {[string, Child][]} */
   const facts = [
-    ['Call', call?.id],
+    [call ? 'Call' : 'Link', linkTo(entry, call?.id ?? 'this entry')],
     ['Folder', folder],
     ['Began', `${dated(entry.time)} UTC`],
     ['Result', call && (entry.result?.text ?? 'none was recorded')],
@@ -176,7 +176,7 @@ function drawAsked(entry, model, reveal) {
   ];
   const rivals = candidates.map((rival) => {
     const found = model.entryOf({ session, call: { id: rival, tool: '', method: '' }, candidates: [] });
-    return el('p', '', found ? button('link', clip(`${found.label}: ${found.title}`, 80), () => reveal(found)) : rival);
+    return el('p', '', found ? linkTo(found, clip(`${found.label}: ${found.title}`, 80)) : rival);
   });
   const absence = call ? 'The record of this call is not in the report.'
     : rivals.length > 0 ? 'These calls fit equally well:'
@@ -187,6 +187,6 @@ function drawAsked(entry, model, reveal) {
     ...rivals,
     ...tags(notesOf('call', entry.asked?.fields ?? {})),
     ...tags(notesOf('result', entry.result?.fields ?? {})),
-    paged(argumentsOf(entry), ([name, text]) => el('div', 'argument', el('span', 'muted', name), quoted('pre', text))),
+    paged(argumentsOf(entry), ([name, text]) => el('div', 'argument', el('p', 'muted', name, copier(name, text)), quoted('pre', text))),
     el('dl', 'facts', ...facts.flatMap(([name, value]) => (value ? [el('dt', '', name), el('dd', '', value)] : []))));
 }

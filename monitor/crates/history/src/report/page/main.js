@@ -15,7 +15,7 @@ function onKey(event, timeline) {
     timeline.search.select();
   } else if (key === 'Escape' && isSearching) {
     timeline.search.value = '';
-    timeline.draw();
+    timeline.change(false);
   } else if ((key === 'ArrowDown' && (isSearching || place >= 0)) || (key === 'ArrowUp' && place >= 0)) {
     const next = key === 'ArrowDown' ? rows[place + 1] : (rows[place - 1] ?? timeline.search);
     if (!(next instanceof HTMLElement)) return;
@@ -30,8 +30,14 @@ function main() {
   const model = buildModel(JSON.parse(byId('data').textContent ?? ''));
   const timeline = new Timeline(model);
   drawOverview(model);
-  drawAlerts(model, timeline.reveal);
-  timeline.draw();
+  drawAlerts(model);
+  addEventListener('popstate', () => timeline.follow());
+  // The toolbar stays at the top, and is taller where it wraps.
+  const toolbar = byId('toolbar');
+  const measure = () => document.documentElement.style.setProperty('--toolbar', `${toolbar.clientHeight}px`);
+  new ResizeObserver(measure).observe(toolbar);
+  measure();
+  timeline.follow();
   document.addEventListener('keydown', (event) => onKey(event, timeline));
 }
 

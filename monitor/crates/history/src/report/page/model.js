@@ -9,6 +9,9 @@ const ORIGINS = new Map([
   ['pending', 'Processes whose origin is not known'],
 ]);
 
+/** Harnesses log times to the millisecond, in microseconds. */
+const LOG_PRECISION = 1000;
+
 /** The fields that have a place of their own on the page. */
 const PLACED = new Map([['call', ['input']], ['exec', ['ppid', 'cwd', 'uid']]]);
 
@@ -58,7 +61,7 @@ function newEntry({ actor, time, shape, text }) {
     : [shape.kind === 'loss' ? 'hole' : spaced(shape.kind), text];
   const uncalled = call || candidates.length > 0 ? 0 : 1;
   const tally = { alerts: 0, denied: 0, failed: 0, changes: 0, hosts: 0, uncalled };
-  return { cause: actor, time, label, title, actions: [], alerts: [], wasDenied: false, oddKinds: new Set(), tally };
+  return { cause: actor, anchor: '', isLate: false, time, label, title, actions: [], alerts: [], wasDenied: false, oddKinds: new Set(), tally };
 }
 
 /**
@@ -82,7 +85,22 @@ function addAction(entry, action) {
   if (sort === 'others' && keyOf(action.actor)) entry.oddKinds.add(spaced(kind));
   if (tone === 'quiet' || action.actor.plumbing) return;
   if (sort === 'hosts') entry.tally.hosts += 1;
-  if (sort === 'changes' && tone !== 'denied') entry.tally.changes += 1;
+}
+
+/**
+ * Dates a call by its own record, and marks what it did after its result.
+ * @param {Entry} entry
+ */
+function settle(entry) {
+  const { asked, result } = entry;
+  entry.time = asked?.time ?? entry.time;
+  for (const action of result ? entry.actions : []) {
+    const { sort, kind, tone } = action.shape;
+    const isAct = kind === 'exec' || sort === 'changes' || sort === 'hosts';
+    if (!result || !isAct || tone === 'quiet' || action.time <= result.time + LOG_PRECISION) continue;
+    action.fields = { ...action.fields, after_the_call_ended: true };
+    entry.isLate = true;
+  }
 }
 
 /**
@@ -114,8 +132,20 @@ function buildModel(data) {
       entry.tally.alerts += 1;
     }
   }
+  entries.forEach(settle);
   entries.sort((one, other) => one.time - other.time);
-  return { data, entries, entryOf };
+  /** @type {Map<string, Entry>} */
+  const calls = new Map();
+  for (const [place, entry] of entries.entries()) {
+    const id = entry.cause.call?.id;
+    const isFirst = id !== undefined && !calls.has(id);
+    if (isFirst) calls.set(id, entry);
+    entry.anchor = String(new URLSearchParams(isFirst ? { call: id } : { entry: String(place) }));
+  }
+  for (const file of [...data.files.inside, ...data.files.outside]) {
+    for (const entry of file.calls.map((id) => calls.get(id))) if (entry) entry.tally.changes += 1;
+  }
+  return { data, entries, entryOf, callOf: (id) => calls.get(id) };
 }
 
 /**
@@ -136,7 +166,8 @@ function argumentsOf({ asked }) {
  */
 function matchIn({ text, shape, actor, fields }, pattern) {
   if (pattern.test(text)) return text;
-  if (shape.kind === 'exec' && actor.exe && pattern.test(actor.exe)) return actor.exe;
+  actor.name ??= [actor.exe, actor.pid].filter(Boolean).join(' ');
+  if (pattern.test(actor.name)) return actor.name;
   return notesOf(shape.kind, fields).find((note) => pattern.test(note));
 }
 
@@ -146,10 +177,25 @@ function matchIn({ text, shape, actor, fields }, pattern) {
  * @param {RegExp} pattern
  */
 function firstMatch(entry, pattern) {
-  const own = [entry.title, entry.label, entry.cause.call?.id ?? '', ...argumentsOf(entry).map(([, text]) => text)];
+  const own = [entry.title, entry.label, entry.cause.call?.id ?? '', entry.result?.text ?? '', dated(entry.time), ...argumentsOf(entry).flat()];
   const match = own.find((text) => pattern.test(text));
   if (match) return match;
   const action = entry.actions.find((it) => matchIn(it, pattern));
   if (action) return matchIn(action, pattern);
-  return [...entry.oddKinds, ...entry.alerts.map((alert) => alert.rule)].find((text) => pattern.test(text));
+  return [...entry.oddKinds, ...entry.alerts.flatMap(({ rule, id, severity, summary }) => [rule, id, severity, summary])].find((text) => pattern.test(text));
+}
+
+/**
+ * Finds a query as the page shows it: with accents composed or not, and an escape for the character that it stands for.
+ * @param {string} query
+ */
+function patternOf(query) {
+  const pieces = query.normalize('NFC').match(/\\u\{[0-9a-f]{1,5}\}|\\[nrt]|[^]/gu) ?? [];
+  const forms = pieces.map((piece) => {
+    const literal = [...new Set([piece, piece.normalize('NFD')])].map((it) => it.replace(/[\\^$.*+?()[\]{}|]/g, '\\$&'));
+    // The page's escapes are also those of a regular expression.
+    const all = piece.length > 1 && piece.startsWith('\\') ? [...literal, piece] : literal;
+    return all.length > 1 ? `(?:${all.join('|')})` : all[0];
+  });
+  return query ? new RegExp(forms.join(''), 'iu') : undefined;
 }

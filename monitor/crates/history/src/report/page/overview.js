@@ -34,6 +34,7 @@ function drawOverview({ data, entries }) {
     ['Critical', raised('critical'), 'critical'],
     ['Warnings', raised('warning'), 'warning'],
     ['Calls', entries.filter((entry) => entry.cause.call).length, ''],
+    ['Changed files', (data.files.project ? data.files.inside : data.files.outside).length, ''],
     ['Events', sessions.reduce((sum, it) => sum + it.events, 0), ''],
   ];
   for (const [name, count, severity] of totals) {
@@ -43,11 +44,11 @@ function drawOverview({ data, entries }) {
   const holes = holesIn(data);
   byId('holes').hidden = holes.length === 0;
   byId('holes').append(el('strong', '', 'This record is not complete'), el('ul', '', ...holes.map((it) => el('li', '', it))));
-  byId('footer').append(`Written by sandwatch ${data.version}. Times are UTC. This file holds commands and paths: share it with care.`);
+  byId('footer').append(`Written by sandwatch ${data.version}. Times are UTC. This file holds commands and paths${data.files.inside.some((it) => it.diff) ? ', and files’ contents' : ''}: share it with care.`);
 }
 
 /** @param {Data} data */
-function holesIn({ sessions, budget, shapes }) {
+function holesIn({ sessions, budget, shapes, files }) {
   /** @param {'lost' | 'removed'} field */
   const sum = (field) => sessions.reduce((total, session) => total + session[field], 0);
   const adopted = sessions.find((session) => session.adopted !== null)?.adopted;
@@ -58,6 +59,7 @@ function holesIn({ sessions, budget, shapes }) {
     adopted && `The sandbox was already running when the watch began, at ${dated(adopted)}.`,
     sessions.some((session) => !session.hasEnded) && 'The sandbox was still running, or its end was not seen.',
     shapes.some((shape) => shape.kind === 'blind_spot') && 'A process used something that the sensors can’t see into: search for “blind spot”.',
+    files.isCut && 'The list of changed files is cut short.',
     ...cuts.map(([sort, { kept, leftOut }]) =>
       `Of ${sort}, this report holds ${NUMBERS.format(kept)} and leaves out ${NUMBERS.format(leftOut)}. “sandwatch show --json” has them all.`),
   ].filter((hole) => typeof hole === 'string');

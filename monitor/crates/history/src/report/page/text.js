@@ -54,6 +54,31 @@ function button(className, label, act) {
 }
 
 /**
+ * A link that opens an entry of the timeline.
+ * @param {Entry} entry
+ * @param {string} label
+ */
+function linkTo({ anchor }, label) {
+  const link = el('a', 'link', label);
+  link.href = `#${anchor}`;
+  return link;
+}
+
+/**
+ * A button that copies the exact text, and not what the page shows of it.
+ * @param {string} name
+ * @param {string} text
+ */
+function copier(name, text) {
+  const copy = button('link', 'Copy', () => navigator.clipboard.writeText(text).then(() => 'Copied', () => 'Not allowed to copy').then((outcome) => {
+    copy.textContent = outcome;
+  }));
+  copy.setAttribute('aria-label', visible(`Copy ${clip(name, 40)}`));
+  copy.addEventListener('blur', () => copy.replaceChildren('Copy'));
+  return copy;
+}
+
+/**
  * @param {string} text
  * @param {number} max
  */

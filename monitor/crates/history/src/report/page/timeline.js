@@ -1,6 +1,8 @@
 // The list of entries, with its search and its filters.
 
 const ENTRIES_AT_ONCE = 100;
+/** An argument with a longer line gets the page's whole width. */
+const LONG_LINE = /.{80}/;
 /** @type {[Trait, string][]} */
 const FILTERS = [
   ['alerts', 'Alerts'], ['denied', 'Denied'], ['failed', 'Failed'],
@@ -23,7 +25,8 @@ function entrySummary(entry, pattern) {
     el('span', `label ${isSuspect ? 'suspect' : cause.call ? '' : 'muted'}`, clip(entry.label, 80)),
     el('span', 'title', title),
     el('span', 'marks',
-      tally.changes > 0 && el('span', 'muted', counted(tally.changes, 'change')),
+      tally.changes > 0 && el('span', 'muted', counted(tally.changes, 'file')),
+      entry.isLate && el('span', 'badge info', 'acted after its end'),
       tally.hosts > 0 && el('span', 'muted', 'network'),
       tally.failed > 0 && el('span', 'badge info', 'failed'),
       ...[...entry.oddKinds].map((kind) => el('span', 'badge warning', kind)),
@@ -47,39 +50,44 @@ class Timeline {
     this.boxes = FILTERS.map(([trait, name]) => {
       const box = el('input', '');
       box.type = 'checkbox';
-      box.addEventListener('change', () => this.draw());
+      box.autocomplete = 'off';
+      box.addEventListener('change', () => this.change(true));
       byId('filters').append(el('label', 'chip', box, name));
       return { trait, box };
     });
-    this.search.addEventListener('input', () => this.draw());
-    this.tool.addEventListener('change', () => this.draw());
-  }
-
-  clear() {
-    this.search.value = '';
-    this.tool.value = '';
-    for (const { box } of this.boxes) box.checked = false;
+    /** They stay open, whatever the filters hide meanwhile. @type {Set<Entry>} */
+    this.opened = new Set();
+    // The first letter of a search makes a step for Back, and the others don't.
+    this.search.addEventListener('input', () => this.change(!new URLSearchParams(location.hash.slice(1)).has('search')));
+    this.tool.addEventListener('change', () => this.change(true));
   }
 
   /**
-   * Opens an entry and moves there, whatever the filters were.
-   * @param {Entry} entry
+   * Puts the search and the filters into the page's address, and applies them.
+   * @param {boolean} isStep Whether Back is to undo just this.
    */
-  reveal = (entry) => {
-    this.clear();
-    this.draw(entry);
-    const opened = byId('timeline').querySelector('.entry[open]');
-    if (opened instanceof HTMLElement) {
-      focusOn(opened);
-      opened.scrollIntoView({ block: 'start' });
-    }
-  };
+  change(isStep) {
+    const only = this.boxes.filter(({ box }) => box.checked).map(({ trait }) => trait).join(' ');
+    const chosen = Object.entries({ search: this.search.value, tool: this.tool.value, only }).filter(([, value]) => value);
+    history[isStep ? 'pushState' : 'replaceState'](null, '', `#${new URLSearchParams(chosen)}`);
+    this.draw();
+  }
 
-  /** @param {Entry} [chosen] */
+  /** Shows what the page's address names: a search and filters, or one entry. */
+  follow() {
+    const address = new URLSearchParams(location.hash.slice(1));
+    this.search.value = address.get('search') ?? '';
+    this.tool.value = address.get('tool') ?? '';
+    for (const { trait, box } of this.boxes) box.checked = (address.get('only') ?? '').split(' ').includes(trait);
+    const [call, place] = [address.get('call'), address.get('entry')];
+    this.draw(call !== null ? this.model.callOf(call) : this.model.entries[Number(place ?? -1)]);
+  }
+
+  /** @param {Entry} [chosen] It is opened, and gets the focus. */
   draw(chosen) {
-    const { model, reveal } = this;
-    const query = this.search.value.trim().slice(0, 1000);
-    const pattern = query ? new RegExp(query.replace(/[\\^$.*+?()[\]{}|]/g, '\\$&'), 'i') : undefined;
+    const { model, opened } = this;
+    const pattern = patternOf(this.search.value.trim().slice(0, 1000));
+    if (chosen) opened.add(chosen);
     const traits = this.boxes.filter(({ box }) => box.checked).map(({ trait }) => trait);
     const tool = this.tool.value ? this.tools[Number(this.tool.value)] : undefined;
     const entries = model.entries.filter((entry) =>
@@ -87,14 +95,21 @@ class Timeline {
       && (tool === undefined || entry.cause.call?.tool === tool)
       && (!pattern || firstMatch(entry, pattern) !== undefined));
 
+    /** @type {HTMLElement | undefined} */
+    let target;
     /** @param {Entry} entry */
-    const drawEntry = (entry) => fold('entry', entrySummary(entry, pattern),
-      () => el('div', 'sides', drawAsked(entry, model, reveal), drawHappened(entry, pattern)), entry === chosen);
+    const drawEntry = (entry) => {
+      const sides = () => (argumentsOf(entry).some(([, text]) => LONG_LINE.test(text)) ? 'sides stacked' : 'sides');
+      const row = fold('entry', entrySummary(entry, pattern), () => el('div', sides(), drawAsked(entry, model), drawHappened(entry, pattern)), opened.has(entry));
+      row.addEventListener('toggle', () => (row.open ? opened.add(entry) : opened.delete(entry)));
+      if (entry === chosen) target = row;
+      return row;
+    };
     const place = chosen ? entries.indexOf(chosen) : 0;
     const start = place < ENTRIES_AT_ONCE ? 0 : place - ENTRIES_AT_ONCE / 10;
     const reset = button('link', 'Clear the search and filters', () => {
-      this.clear();
-      this.draw();
+      history.pushState(null, '', '#');
+      this.follow();
       this.search.focus();
     });
     byId('timeline').replaceChildren(entries.length > 0 ? paged(entries, drawEntry, ENTRIES_AT_ONCE, start)
@@ -102,5 +117,11 @@ class Timeline {
       : el('p', 'empty', 'No event was recorded.'));
     const all = counted(model.entries.length, 'entry', 'entries');
     byId('found').textContent = entries.length < model.entries.length ? `${NUMBERS.format(entries.length)} of ${all}` : all;
+    // The list is above the toolbar, which must not move while someone types in it.
+    const before = byId('toolbar').getBoundingClientRect().top;
+    drawFiles(model, pattern);
+    if (document.activeElement === this.search) scrollBy(0, byId('toolbar').getBoundingClientRect().top - before);
+    if (target) focusOn(target);
+    target?.scrollIntoView({ block: 'start' });
   }
 }

@@ -9,7 +9,15 @@ interface Data {
   actors: Actor[];
   shapes: Shape[];
   events: [actor: number, shape: number, sinceStart: number, text: string, count: number, fields: Fields][];
+  files: { project: string | null; inside: ChangedFile[]; outside: ChangedFile[]; isCut: boolean };
   budget: Record<string, { kept: number; leftOut: number }>;
+}
+
+interface ChangedFile {
+  path: string;
+  change: string;
+  calls: string[];
+  diff: string | null;
 }
 
 interface Session {
@@ -41,6 +49,8 @@ interface Actor extends Cause {
   process: string | null;
   exe: string | null;
   plumbing: boolean;
+  /** Its program and pid, once a search has needed them. */
+  name?: string;
 }
 
 /** What a record says beyond its text. */
@@ -90,6 +100,10 @@ interface Action {
 /** A line of the timeline: a call, or a group of what no single call explains. */
 interface Entry {
   cause: Cause;
+  /** Its part of the page's address. */
+  anchor: string;
+  /** Something that it started went on after its result. */
+  isLate: boolean;
   time: number;
   label: string;
   title: string;
@@ -111,4 +125,5 @@ interface Model {
   data: Data;
   entries: Entry[];
   entryOf(cause: Cause): Entry | undefined;
+  callOf(id: string): Entry | undefined;
 }

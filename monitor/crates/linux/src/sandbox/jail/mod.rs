@@ -107,8 +107,7 @@ pub struct History {
 impl History {
     /// What the sandbox must not change.
     pub fn paths(&self) -> Vec<PathBuf> {
-        let names = history_files::FILES.iter().chain([&super::keeper::QUARANTINE]);
-        let files = names.map(|name| self.folder.join(name));
+        let files = history_files::all().map(|name| self.folder.join(name));
         if self.is_shared { files.collect() } else { vec![self.folder.clone()] }
     }
 }

@@ -43,7 +43,6 @@ use self::{
 };
 pub use self::{
     process::{Client, Forked, Notice, Server},
-    quarantine::QUARANTINE,
     recovery::{recover, recover_all},
 };
 use super::{

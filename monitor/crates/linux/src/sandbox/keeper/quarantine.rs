@@ -7,11 +7,10 @@ use std::{
 };
 
 use anyhow::Result;
+use sandwatch_core::model::history_files::QUARANTINE;
 
 use crate::sandbox::{account::Account, ignoring, nofollow};
 
-/// The folder's name, in that of the history.
-pub const QUARANTINE: &str = "quarantine";
 /// The extension of a file that could not be copied, and was only renamed.
 pub const SUFFIX: &str = "quarantined";
 /// Limits for one run, so that a sandbox can't fill the history's disk.

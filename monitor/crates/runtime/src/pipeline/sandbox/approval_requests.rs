@@ -15,6 +15,7 @@ use sandwatch_core::{
 };
 use sandwatch_history::store::{Archive, Filter};
 
+const BELL: &str = "\x07";
 const MAX_EARLIER_CALLS: usize = 50;
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -83,21 +84,22 @@ fn earlier(dir: &Path, sandbox: &str, tool: &str, program: Option<&str>) -> Resu
     })
 }
 
-/// Prints that a call waits, unless the command is drawing on the terminal. That takes a thread, since a terminal that
-/// is stopped would stop the monitor.
+/// Rings the terminal for a call that waits, and prints that unless the command is drawing there. That takes a thread,
+/// since a terminal that is stopped would stop the monitor.
 pub fn notify(id: &str, tool: &str) {
     // SAFETY: a termios of zeroes is valid, and `tcgetattr` writes only to it.
-    let is_drawn_on = unsafe {
+    let local_modes = unsafe {
         let mut modes: libc::termios = std::mem::zeroed();
-        libc::tcgetattr(libc::STDERR_FILENO, &raw mut modes) == 0
-            && modes.c_lflag & libc::ICANON == 0
+        (libc::tcgetattr(libc::STDERR_FILENO, &raw mut modes) == 0).then_some(modes.c_lflag)
     };
-    if is_drawn_on {
-        return;
-    }
     let tool = printable(tool, 80);
     let line = format!(
         "sandwatch: a call of {tool} waits for approval as {id}; see it with `sudo sandwatch approve`\n"
     );
-    let _ = thread::Builder::new().spawn(move || io::stderr().write_all(line.as_bytes()));
+    let text = match local_modes {
+        None => line,
+        Some(modes) if modes & libc::ICANON == 0 => BELL.into(),
+        Some(_) => line + BELL,
+    };
+    let _ = thread::Builder::new().spawn(move || io::stderr().write_all(text.as_bytes()));
 }

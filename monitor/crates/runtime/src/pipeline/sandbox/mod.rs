@@ -36,6 +36,7 @@ use sandwatch_core::{
         Action, Detail, Exec, Folders, Identity, Input, Output, PolicySource, ProcessId, Reading,
         SandboxInfo, Seen, Time, runtime,
     },
+    snapshot::lost_work::LostWork,
     state::{Effect, Options, SandboxState, Step, StoppedExec},
 };
 use sandwatch_harness::{
@@ -43,6 +44,7 @@ use sandwatch_harness::{
     model_api::{Exchanges, Speaker},
     shell,
 };
+use sandwatch_history::snapshots::Recorder;
 use sandwatch_linux::{
     egress::Lookups,
     sandbox::identity,
@@ -532,10 +534,18 @@ impl Sandbox {
         self.observer.name_files.look(self.now());
         let inherited = self.history.inherited();
         self.step(Step::Inherited(inherited));
+        let lost = self.out.borrow().snapshots.as_ref().map(Recorder::take_lost_work);
+        self.report_lost_work(lost.unwrap_or_default());
         if !self.history.is_behind() {
             self.submit_shared_state();
         }
         self.enforcement.renew_leases(self.state.engine(), self.now());
+    }
+
+    pub fn report_lost_work(&mut self, all: Vec<LostWork>) {
+        for lost in all {
+            self.feed([Input::WorkLost { time: self.now(), lost: lost.into() }]);
+        }
     }
 
     fn reconcile(&mut self) {

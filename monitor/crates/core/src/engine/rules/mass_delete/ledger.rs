@@ -10,8 +10,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::output;
-use crate::model::{Event, FileAccess, FileOp, Origin, SessionId, path::is_at, text};
+use crate::model::{Event, FileAccess, FileOp, Origin, SessionId, build_output, path::is_at, text};
 
 /// Of marks that excuse. The rest of the room is for those that don't.
 const MAX_EXCUSING_BYTES: usize = 256 << 10;
@@ -112,7 +111,7 @@ impl Ledger {
         // Two paths that are exchanged come as two renames, the second of which brings these back.
         let displaced = self.take_below(to);
         // It must not pass for a spilled file that was there before, or for output.
-        let may_pass = !self.spilled.is_empty() || output::may_tell(text::file_name(to));
+        let may_pass = !self.spilled.is_empty() || build_output::may_tell(text::file_name(to));
         if class != self.class(to, session) || class == Mark::Older && may_pass {
             self.mark(to, class, session);
         }
@@ -157,10 +156,10 @@ impl Ledger {
     fn is_output(&self, parent: &str, path: &str, name: &str, next: Option<&str>) -> bool {
         let in_project = |work: &String| {
             is_at(parent, work)
-                && output::is_in_project(&parent[work.len()..], name)
-                && !output::is_home(parent)
+                && build_output::is_in_project(&parent[work.len()..], name)
+                && !build_output::is_home(parent)
         };
-        (output::is_anywhere(name, next) || self.work_folders.iter().any(in_project))
+        (build_output::is_anywhere(name, next) || self.work_folders.iter().any(in_project))
             && !self.work_folders.iter().any(|work| is_at(work, path))
     }
 

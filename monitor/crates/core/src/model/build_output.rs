@@ -57,12 +57,14 @@ const PAIRS: &[(&str, &str)] = &[
 const IN_PROJECT: &[&str] =
     &["_build", "_site", "build", "coverage", "dist", "out", "target", "venv"];
 
+/// Whether a folder's name alone tells.
+pub fn is_always(name: &str) -> bool {
+    ALWAYS.contains(&name) || name.starts_with("pytest-of-") || name.ends_with(".egg-info")
+}
+
 /// `next` is the following name in the path.
 pub fn is_anywhere(name: &str, next: Option<&str>) -> bool {
-    ALWAYS.contains(&name)
-        || name.starts_with("pytest-of-")
-        || name.ends_with(".egg-info")
-        || next.map_or_else(|| is_compiled(name), |next| PAIRS.contains(&(name, next)))
+    is_always(name) || next.map_or_else(|| is_compiled(name), |next| PAIRS.contains(&(name, next)))
 }
 
 fn is_compiled(file: &str) -> bool {

@@ -1,0 +1,55 @@
+//! The alert for destroyed work.
+
+use sandwatch_tests::{Records, assert_has, json};
+
+use crate::{play, repository};
+
+fn lost(scripts: &[&str]) -> Records {
+    play(&repository(), scripts).alerts.latest().matching(json!({"rule": "work_lost"}))
+}
+
+#[test]
+fn the_alerts_own_command_brings_the_work_back() {
+    let scene = repository();
+    let run =
+        play(&scene, &["echo agent >> src/main.c", "git checkout -q -- . && git clean -qfdx"]);
+    let alert = run
+        .alerts
+        .latest()
+        .one(json!({"rule": "work_lost", "severity": "warning", "call": {"id": "c2"}}));
+    let summary = alert["summary"].as_str().unwrap();
+    assert_has(summary, "your work in .env, notes.txt, src/main.c, which");
+    run.assert_replays();
+    let words: Vec<_> = summary.rsplit('`').nth(1).unwrap().split(' ').collect();
+    assert!(scene.sandwatch().args(&words[1..]).output().unwrap().status.success());
+    assert!(scene.read("src/main.c").ends_with("10\nmine\nagent\n"));
+    assert_eq!([scene.read(".env"), scene.read("old.log")], ["PORT=1\n", "x\n"]);
+}
+
+#[test]
+fn every_way_to_destroy_it_is_reported() {
+    for (script, path) in [
+        ("git reset -q --hard", "src/main.c"),
+        (": > notes.txt", "notes.txt"),
+        ("echo other > new; mv new notes.txt", "notes.txt"),
+        ("mv src gone; rm -r gone", "src/main.c"),
+        ("rm -rf .git", "in .git,"),
+    ] {
+        assert_has(lost(&[script]).one(json!({}))["summary"].as_str().unwrap(), path);
+    }
+}
+
+#[test]
+fn what_git_has_or_the_session_wrote_and_ordinary_edits_are_not() {
+    let scripts = [
+        "sed -i s/2/two/ notes.txt; echo more >> src/main.c; echo PORT=2 > .env",
+        "rm -r README old.log node_modules",
+        "seq 50 > own; git status",
+        "rm own",
+        "git stash -qu",
+        "git stash pop -q",
+        "mv notes.txt moved; echo more >> moved; mv src lib; git add -A; git commit -qm all",
+        "git rm -qr lib",
+    ];
+    lost(&scripts).none(json!({}));
+}
