@@ -90,7 +90,9 @@ fn list(sandboxes: &[Listed], is_whole: bool, json: bool) -> Result<ExitCode> {
     } else if !sandboxes.is_empty() {
         print(&table(sandboxes))?;
     } else if is_whole {
-        complain("no sandbox is being watched");
+        complain(
+            "no sandbox is being watched; if a daemon is down, its policies hold all the same",
+        );
     }
     Ok(if is_whole { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -75,6 +75,16 @@ fn print(
         let (path, repository) = (&change.path, git::folder_of(&change.path));
         match (outcome, repository) {
             (Err(error), _) => Some(format!("failed on {path}: {error:#}")),
+            (Ok(Verdict::Restore), _)
+                if git::is_ref(path)
+                    && change
+                        .before
+                        .as_ref()
+                        .or(change.after.as_ref())
+                        .is_some_and(|it| !it.is_folder()) =>
+            {
+                Some(format!("{} {path}", if change.before.is_some() { restored } else { removed }))
+            }
             (Ok(Verdict::Restore), Some(it)) => Some(format!("{restored} git's state in {it}")),
             (Ok(Verdict::Leave(Obstacle::RestOfGit)), Some(it)) => {
                 Some(format!("{left} the rest of git's state in {it}"))
@@ -106,7 +116,7 @@ fn print(
         None => format!("This would put back {files} in {project}."),
     })?;
     if outcomes.iter().any(|(_, it)| matches!(it, Ok(Verdict::Leave(it)) if it.yields_to_force())) {
-        printer.line("To replace what is left too, add --force, and --path to choose.")?;
+        printer.line("--path restores chosen files without git's state. --force replaces what is left, later commits too.")?;
     }
     Ok(())
 }

@@ -47,6 +47,12 @@ fn isolation_holds_until_resume(keys: &str, restarts_unwatched: bool) {
     daemon.restart(SIGTERM);
     engine.sh("docker restart -t 0 agent");
     results("ok 1 1 ok");
+    for alert in daemon.alerts().some(json!({"rule": "egress_denied"})).iter() {
+        sandwatch_tests::assert_has(
+            alert["summary"].as_str().unwrap(),
+            "while the sandbox was isolated",
+        );
+    }
 }
 
 #[test]

@@ -10,12 +10,13 @@ fn git_applies_the_patch_in_both_directions() {
         "seq 100 > text; printf 'a\\n\\nb' > unended; printf '\\0a' > binary; echo x | tee gone mode kind > 'a \"b\"'; touch empty
          printf 'a\\r\\nb\\r\\n' > dos; ln -s text link; cp -a . ~/copy",
     );
+    scene.prepare("seq 40000 | tee ~/copy/table > table");
     let before = tree(&scene.work());
     play(
         &scene,
         &[
             "sed -i s/50/fifty/ text; printf c >> unended; head -c 3000 /dev/urandom >> binary; rm gone empty kind; chmod +x mode",
-            "ln -s text kind; ln -sfn mode link; echo y >> 'a \"b\"'; mkdir d; touch d/none; echo é > \"d/$(printf 'é\\n\\377')\"; printf '\\0' > d/zero; sed -i s/b/c/ dos",
+            "seq 40000 | rev > table; ln -s text kind; ln -sfn mode link; echo y >> 'a \"b\"'; mkdir d; touch d/none; echo é > \"d/$(printf 'é\\n\\377')\"; printf '\\0' > d/zero; sed -i s/b/c/ dos",
         ],
     );
     scene.write(scene.home().join("patch"), command(&scene, "diff").output().unwrap().stdout);

@@ -165,3 +165,94 @@ fn there_are_none_of_a_home_or_if_the_user_says_so() {
     play(&scene, &["touch a"]);
     assert_has(&refusal(&scene, "undo c1"), "there are no snapshots");
 }
+
+#[test]
+fn even_force_removes_no_file_that_could_not_be_saved() {
+    let scene = project("mkdir data; truncate -s 70M data/model");
+    play(&scene, &["mv data assets"]);
+    assert_has(&refusal(&scene, "undo c1 --force"), "left assets/model: it is new, and not saved");
+    assert!(scene.work().join("assets/model").exists());
+}
+
+#[test]
+fn no_branch_is_restored_whose_commit_git_has_collected() {
+    let scene = repository();
+    scene.prepare("git branch lone $(git commit-tree -m lone HEAD^{tree}); git repack -qad");
+    play(
+        &scene,
+        &[
+            "git branch -qD lone",
+            "git reflog expire --expire=now --all; git -c gc.packRefs=false gc -q --prune=now",
+        ],
+    );
+    assert_has(&refusal(&scene, "undo c1"), "git has since removed its commit");
+    ask(&scene, "undo c2");
+    assert_has(&ask(&scene, "undo c1"), "restored .git/refs/heads/lone");
+    scene.prepare("git fsck; git log lone");
+}
+
+#[test]
+fn the_files_of_a_checkout_go_back_only_with_its_branch() {
+    let scene = repository();
+    play(
+        &scene,
+        &[
+            "git checkout -qb other; echo other > README; git commit -qam other",
+            "git commit -q --allow-empty -m later",
+        ],
+    );
+    assert_has(&refusal(&scene, "undo c1"), "left README: git's state can't go back with it");
+    ask(&scene, "undo c1 --path README");
+    assert_eq!(scene.read("README"), "clean\n");
+}
+
+#[test]
+fn a_jails_copy_of_gits_config_is_no_change() {
+    let scene = repository().policy(
+        "[files]\nwrite = ['.', '~/calls.jsonl']\nread = ['/usr', '/etc', './.git/config', '~/.gitconfig']",
+    );
+    let run = scene
+        .sh("git checkout -q -b other --track @; git config user.name A; echo a >> README")
+        .succeeded();
+    ask(&scene, &format!("undo {}", name_of(&run)));
+    assert_eq!(scene.prepare("git branch --list other; cat README"), "clean\n");
+}
+
+#[test]
+fn what_the_user_writes_through_an_open_file_is_no_calls() {
+    let scene = project("echo 1 > log");
+    let mut log = fs::File::options().append(true).open(scene.path("log")).unwrap();
+    let mut run =
+        spawn(&scene, &["touch begun; until [ -e ~/go ]; do sleep 0.05; done; echo call >> log"]);
+    run.wait_until("it has begun", |_| scene.work().join("begun").exists());
+    std::io::Write::write_all(&mut log, b"user\n").unwrap();
+    scene.prepare("sleep 1; touch ~/go");
+    run.wait().succeeded();
+    assert_has(&refusal(&scene, "undo c1"), "that of something outside the sandbox");
+    ask(&scene, "undo c1 --force");
+    assert_eq!(scene.read("log"), "1\nuser\n");
+}
+
+#[test]
+fn a_tracked_file_is_saved_wherever_it_is() {
+    for version in ["2", "4"] {
+        let scene = repository();
+        scene.prepare(&format!("git add -f node_modules/a; git commit -qm vendor; git update-index --index-version {version}; echo mine | tee node_modules/a node_modules/b"));
+        let run = play(&scene, &["rm -r node_modules"]);
+        run.alerts.some(json!({"rule": "work_lost"}));
+        ask(&scene, "undo c1");
+        assert!(
+            scene.read("node_modules/a") == "mine\n"
+                && !scene.work().join("node_modules/b").exists()
+        );
+    }
+}
+
+#[test]
+fn root_undoes_with_the_rights_of_whoever_could_have_forged_the_snapshots() {
+    let scene = project("mkdir d; echo 1 > d/a");
+    play(&scene, &["rm d/a"]);
+    let script = format!("chown -R nobody {}; chown root d", state(&scene).display());
+    assert!(scene.command("sh").args(["-ec", &script]).status().unwrap().success());
+    assert_has(&refusal(&scene, "undo c1"), "failed on d/a: Permission denied");
+}

@@ -33,10 +33,11 @@ fn every_way_to_destroy_it_is_reported() {
         (": > notes.txt", "notes.txt"),
         ("echo other > new; mv new notes.txt", "notes.txt"),
         ("mv src gone; rm -r gone", "src/main.c"),
-        ("rm -rf .git", "in .git,"),
+        ("rm -rf .git; git init -q", "in .git,"),
     ] {
         assert_has(lost(&[script]).one(json!({}))["summary"].as_str().unwrap(), path);
     }
+    lost(&["mv src lib", "rm -r lib"]).one(json!({"call": {"id": "c2"}}));
 }
 
 #[test]
@@ -46,7 +47,7 @@ fn what_git_has_or_the_session_wrote_and_ordinary_edits_are_not() {
         "rm -r README old.log node_modules",
         "seq 50 > own; git status",
         "rm own",
-        "git stash -qu",
+        "git stash -qu; git gc -q",
         "git stash pop -q",
         "mv notes.txt moved; echo more >> moved; mv src lib; git add -A; git commit -qm all",
         "git rm -qr lib",

@@ -59,12 +59,13 @@ impl Upgrade {
 
     /// Notices a new daemon that has failed.
     pub fn tend(&mut self) {
-        if let Some((_, request)) =
+        if let Some((mut child, request)) =
             self.started.take_if(|(child, _)| !matches!(child.try_wait(), Ok(None)))
         {
-            request.answer(Err(anyhow!(
-                "the new one has failed, as its log tells, and the old one goes on"
-            )));
+            let status = child.wait().map_or_else(|it| it.to_string(), |it| it.to_string());
+            let error = anyhow!("the new one has ended ({status}), and the old one goes on");
+            tracing::error!("the daemon is not upgraded: {error}");
+            request.answer(Err(error));
         }
     }
 

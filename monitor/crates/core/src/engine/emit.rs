@@ -251,7 +251,8 @@ impl Engine {
         }
         match (action, &mut self.source.isolation) {
             (Action::Isolate, isolation @ (None | Some((_, Some(_))))) => {
-                *isolation = Some((time, None));
+                // One that begins isolated was so before the monitor heard of it.
+                *isolation = Some((if self.events == 0 { Time::default() } else { time }, None));
             }
             (Action::Resume, Some((_, end @ None))) => *end = Some(time),
             _ => {}

@@ -1,6 +1,7 @@
 //! What snapshots must know of git's folder.
 
 use super::{Digest, split};
+use crate::model::text;
 
 /// The outermost `.git` that a path is at or below.
 pub fn folder_of(path: &str) -> Option<&str> {
@@ -16,12 +17,30 @@ pub fn is_object(path: &str) -> bool {
     inside.split('/').take_while(|it| !["refs", "logs"].contains(it)).any(|it| it == "objects")
 }
 
-/// Whether git keeps a file only for as long as one command takes.
+/// Whether a file is kept only for as long as one command takes, or is a jail's working copy of git's config.
 pub fn is_transient(path: &str) -> bool {
-    let name = split(path).1;
-    folder_of(path).is_some()
-        && (name.rsplit_once('.').is_some_and(|(_, end)| end == "lock")
-            || is_object(path) && name.starts_with("tmp_"))
+    let (name, Some(folder)) = (split(path).1, folder_of(path)) else { return false };
+    let is_jails = |name: &str| {
+        name.strip_prefix("sandwatch-")
+            .is_some_and(|id| id.len() == 16 && id.bytes().all(|it| it.is_ascii_hexdigit()))
+    };
+    name.rsplit_once('.').is_some_and(|(_, end)| end == "lock")
+        || is_object(path) && name.starts_with("tmp_")
+        || !is_ref(path) && path[folder.len()..].split('/').any(is_jails)
+}
+
+/// The folder of the repository or submodule that this is a ref of: `HEAD`, `packed-refs` or a file in `refs`.
+pub fn holder_of_ref(path: &str) -> Option<&str> {
+    let top = folder_of(path)?.len();
+    let holder = match path[top..].find("/refs/") {
+        Some(at) => &path[..top + at],
+        None => Some(split(path)).filter(|(_, name)| ["HEAD", "packed-refs"].contains(name))?.0,
+    };
+    (split(holder).1 != "logs").then_some(holder)
+}
+
+pub fn is_ref(path: &str) -> bool {
+    holder_of_ref(path).is_some()
 }
 
 pub fn is_index(path: &str) -> bool {
@@ -31,6 +50,8 @@ pub fn is_index(path: &str) -> bool {
 /// The staging area.
 pub struct Index<'a> {
     pub blob_ids: Vec<&'a [u8]>,
+    /// Each path, as how many bytes to drop from the end of the last one, and what to add.
+    names: Vec<(usize, &'a [u8])>,
     /// Covers each entry's path, mode, flags and blob, and not what git has cached of its file.
     pub staged: Digest,
 }
@@ -41,19 +62,33 @@ impl<'a> Index<'a> {
         [20, 32].into_iter().find_map(|id_bytes| Self::with_ids_of(id_bytes, bytes))
     }
 
+    /// Each staged path, as events spell it.
+    pub fn paths(&self) -> impl Iterator<Item = String> {
+        self.names.iter().scan(Vec::new(), |path, (dropped, added)| {
+            path.truncate(path.len().saturating_sub(*dropped).min(libc::PATH_MAX as usize));
+            path.extend(*added);
+            Some(text::from_bytes(path))
+        })
+    }
+
     fn with_ids_of(id_bytes: usize, bytes: &'a [u8]) -> Option<Self> {
         const EXTENDED: u8 = 0x40;
         let number = |at: usize| Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?));
         let version = number(4).filter(|it| bytes.starts_with(b"DIRC") && (2..=4).contains(it))?;
         let (mut rest, mut blob_ids, mut hasher) =
             (bytes.get(12..)?, Vec::new(), blake3::Hasher::new());
+        let mut names = Vec::new();
         for _ in 0..number(8)? {
             let (mode, flags_at) = (rest.get(24..28)?, 40 + id_bytes);
             let flags = *rest.get(flags_at..)?.first_chunk::<2>()?;
             let mut name_at = flags_at + if flags[0] & EXTENDED == 0 { 2 } else { 4 };
+            let mut dropped = usize::MAX;
             if version == 4 {
-                // How much of the last path is dropped.
-                name_at += rest.get(name_at..)?.iter().position(|it| *it < 0x80)? + 1;
+                let length = rest.get(name_at..)?.iter().position(|it| *it < 0x80)? + 1;
+                let digits = rest[name_at..][..length].iter().map(|it| usize::from(it & 0x7f));
+                dropped =
+                    digits.reduce(|sum, it| sum.saturating_add(1).saturating_mul(128) | it)?;
+                name_at += length;
             }
             let end = name_at + memchr::memchr(0, rest.get(name_at..)?)?;
             let has_its_length = version == 4
@@ -61,13 +96,18 @@ impl<'a> Index<'a> {
             if !has_its_length || !matches!(mode, [0, 0, 0x81 | 0xa0 | 0xe0 | 0x40, _]) {
                 return None;
             }
+            names.push((dropped, &rest[name_at..end]));
             blob_ids.push(&rest[40..flags_at]);
             hasher.update(mode).update(&rest[40..=end]);
             rest =
                 rest.get(if version == 4 { end + 1 } else { (end + 1).next_multiple_of(8) }..)?;
         }
         // A split index keeps its entries in another file, which this extension names.
-        (!rest.starts_with(b"link")).then(|| Self { blob_ids, staged: hasher.finalize().into() })
+        (!rest.starts_with(b"link")).then(|| Self {
+            blob_ids,
+            names,
+            staged: hasher.finalize().into(),
+        })
     }
 }
 

@@ -153,8 +153,19 @@ impl Timeline {
             touches[start..end].iter().flat_map(|it| &it.authors)
         };
         let (mut steps, mut holders, mut last) = (Vec::new(), BTreeSet::new(), Time(i64::MIN));
+        // A process outside the sandbox has it open for writing.
+        let mut is_held_outside = false;
         for Check { time, is_open, difference } in checks {
             holders.extend(between(last, *time));
+            let is_untouched = || {
+                holders.is_empty()
+                    && self
+                        .movers(path, *time)
+                        .chain(between(*time, *time + MAX_LAG))
+                        .next()
+                        .is_none()
+            };
+            let will_be_held_outside = *is_open && (is_held_outside || is_untouched());
             if let Some([before, after]) = difference.as_deref() {
                 let mut authors: BTreeSet<_> =
                     holders.iter().copied().chain(self.movers(path, *time)).collect();
@@ -163,16 +174,14 @@ impl Timeline {
                     authors
                         .extend(between(last - MAX_LEAD, last).filter(|_| *time <= last + MAX_LAG));
                 }
-                steps.push(Step {
-                    before: before.as_ref(),
-                    after: after.as_ref(),
-                    writers: self.writers(authors, *time),
-                });
+                let mut writers = self.writers(authors, *time);
+                writers.extend(is_held_outside.then_some(Writer::Outside));
+                steps.push(Step { before: before.as_ref(), after: after.as_ref(), writers });
             }
             if !is_open {
                 holders.clear();
             }
-            last = *time;
+            (last, is_held_outside) = (*time, will_be_held_outside);
         }
         steps
     }

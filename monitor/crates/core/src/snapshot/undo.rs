@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fmt};
 
-use super::{Change, Content, Entry, Omission, Writer, git, is_same, split};
+use super::{Change, Content, Entry, Omission, Writer, ancestors, git, is_same, split};
 
 /// What a folder's owner needs to change it. An undo adds these while it works.
 pub const OWNERS_RIGHTS: u32 = 0o700;
@@ -13,6 +13,8 @@ pub struct Present {
     pub entry: Option<Entry>,
     /// It is a folder that holds something of which no change tells.
     pub holds_more: bool,
+    /// It is a ref whose earlier version names a commit that git no longer has.
+    pub lacks_objects: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -33,6 +35,7 @@ pub enum Obstacle {
     Shared(BTreeSet<Writer>),
     /// Replacing it could lose a later change.
     LaterUnsaved(Omission),
+    Collected,
     /// Half of a repository's state is worse than either whole.
     RestOfGit,
 }
@@ -54,8 +57,14 @@ impl fmt::Display for Obstacle {
                 let others: Vec<_> = others.iter().take(3).map(Writer::to_string).collect();
                 write!(out, "this change can't be told apart from that of {}", others.join(" and "))
             }
-            Self::LaterUnsaved(why) => write!(out, "what took its place can't be saved ({why})"),
-            Self::RestOfGit => out.write_str("another of git's files is left"),
+            Self::LaterUnsaved(why) => write!(
+                out,
+                "what took its place can't be saved ({why}), so --force would lose that"
+            ),
+            Self::Collected => {
+                out.write_str("git has since removed its commit: undo the call that did so first")
+            }
+            Self::RestOfGit => out.write_str("git's state can't go back with it"),
         }
     }
 }
@@ -83,9 +92,7 @@ fn judge(
     Verdict::Leave(match (unsaved(before), unsaved(present).or(unsaved(after))) {
         (Some(_), _) if is_folder(before) && is_folder(present) => return Verdict::Needless,
         (Some(why), _) => Obstacle::NotSaved(why),
-        (_, Some(why)) if before.is_none() && (is_folder(after) || !is_forced) => {
-            Obstacle::NewAndUnsaved(why)
-        }
+        (_, Some(why)) if before.is_none() => Obstacle::NewAndUnsaved(why),
         _ if is_forced => return Verdict::Restore,
         (_, Some(why)) => Obstacle::LaterUnsaved(why),
         _ if !others.is_empty() => Obstacle::Shared(others.clone()),
@@ -105,6 +112,9 @@ pub fn plan(all: &[(Change, Present)], is_forced: bool) -> Vec<Verdict> {
             .filter(|it| !git::is_object(&change.path) || new_repositories.contains(it))
             .map(Into::into)
     };
+    let restores_objects = all.iter().any(|(it, _)| {
+        git::is_object(&it.path) && it.before.as_ref().is_some_and(|it| !it.is_folder())
+    });
     let verdict = |(change, present): &(Change, Present)| {
         let repository = state_of(change);
         if repository.is_none()
@@ -112,6 +122,8 @@ pub fn plan(all: &[(Change, Present)], is_forced: bool) -> Vec<Verdict> {
             && (change.before.is_none() || present.entry.is_some())
         {
             Verdict::Needless
+        } else if present.lacks_objects && !is_forced && !restores_objects {
+            Verdict::Leave(Obstacle::Collected)
         } else if present.holds_more
             && !is_forced
             && repository.is_some_and(|it| new_repositories.contains(&*it))
@@ -131,13 +143,24 @@ pub fn plan(all: &[(Change, Present)], is_forced: bool) -> Vec<Verdict> {
         .filter_map(|((it, _), _)| state_of(it))
         .collect();
 
+    // Files that went with a move of a branch would, without it, look like new changes.
+    let moved = all
+        .iter()
+        .map(|(it, _)| it)
+        .filter(|it| git::is_ref(&it.path))
+        .filter_map(|it| git::folder_of(&it.path));
+    let stuck: BTreeSet<_> =
+        moved.filter(|it| changed_since.contains(*it)).map(|it| split(it).0).collect();
+    let is_stuck = |change: &Change| match git::folder_of(&change.path) {
+        Some(_) => state_of(change).is_some_and(|it| changed_since.contains(&it)),
+        None => ancestors(&change.path).any(|it| stuck.contains(it)),
+    };
+
     let mut occupied = BTreeSet::new();
     for ((change, present), verdict) in all.iter().zip(&mut verdicts).rev() {
         let removes_folder = present.entry.as_ref().is_some_and(Entry::is_folder)
             && !change.before.as_ref().is_some_and(Entry::is_folder);
-        if *verdict == Verdict::Restore
-            && state_of(change).is_some_and(|it| changed_since.contains(&it))
-        {
+        if *verdict == Verdict::Restore && is_stuck(change) {
             *verdict = Verdict::Leave(Obstacle::RestOfGit);
         } else if *verdict == Verdict::Restore
             && removes_folder
@@ -169,7 +192,7 @@ mod tests {
                 calls: BTreeSet::new(),
                 others: BTreeSet::new(),
             },
-            Present { entry, holds_more: false },
+            Present { entry, ..Present::default() },
         )
     }
 
@@ -200,7 +223,7 @@ mod tests {
             Verdict::Needless,
             Verdict::Restore,
             Verdict::Leave(Obstacle::ChangedLater),
-            Verdict::Restore,
+            Verdict::Leave(Obstacle::RestOfGit),
         ];
         assert_eq!(plan(&all, false), expected);
     }

@@ -1,6 +1,9 @@
 //! Reads what a session, a call or an undo has changed.
 
-use std::{collections::HashMap, path::Path};
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
@@ -11,9 +14,14 @@ use sandwatch_core::{
     snapshot::{Author, Change, Entry, ancestors, changes, within},
 };
 
-use super::{patch, project::Project, undo, vault::Vault};
+use super::{
+    patch,
+    project::{LINKED_WORKTREE, Project},
+    undo,
+    vault::Vault,
+};
 use crate::{
-    store::{Archive, Session},
+    store::{Archive, Session, folder::as_owner_of},
     target::{self, Target},
 };
 
@@ -23,6 +31,7 @@ pub struct Changes {
     /// Why some may be missing.
     pub gaps: Vec<String>,
     pub(super) project: Project,
+    pub(super) state_dir: PathBuf,
     pub(super) vault: Vault,
 }
 
@@ -77,6 +86,14 @@ impl Changes {
     fn of(
         state_dir: &Path,
         ids: &[&str],
+        is_chosen: impl Fn(&Author) -> bool + Send,
+    ) -> Result<Option<Self>> {
+        as_owner_of(state_dir, || Self::read(state_dir, ids, is_chosen))
+    }
+
+    fn read(
+        state_dir: &Path,
+        ids: &[&str],
         is_chosen: impl Fn(&Author) -> bool,
     ) -> Result<Option<Self>> {
         let (mut found, mut failure) = (None, None);
@@ -105,11 +122,15 @@ impl Changes {
         runs.sort_by_key(|it| it.key);
         let timelines: Vec<_> = runs.iter().map(|it| vault.timeline(it.key)).try_collect()?;
         let unsaved = (runs.len() < ids.len()).then(|| "some of its runs have no snapshots".into());
-        let gaps = runs.iter().filter_map(|it| it.gap.clone()).chain(unsaved).collect();
+        let project = Project(runs[0].project.clone());
+        let worktree = project.is_linked_worktree().then(|| LINKED_WORKTREE.into());
+        let gaps =
+            runs.iter().filter_map(|it| it.gap.clone()).chain(unsaved).chain(worktree).collect();
         Ok(Some(Self {
             all: changes(&timelines, is_chosen),
             gaps,
-            project: Project(runs.swap_remove(0).project),
+            project,
+            state_dir: state_dir.into(),
             vault,
         }))
     }
@@ -159,10 +180,21 @@ pub struct Counts(HashMap<(String, String), u32>);
 impl Counts {
     /// What can't be read is left out.
     pub fn of(archive: &Archive) -> Self {
-        let folders = Vault::folders(archive.dir()).unwrap_or_default();
-        let all =
-            folders.iter().flat_map(|it| Vault::open(it, OpenFlags::empty())?.counts()).flatten();
-        Self(all.map(|(run, session, files)| ((run, session), files)).collect())
+        let dir = archive.dir();
+        let read = || {
+            Ok(Vault::folders(dir)?
+                .iter()
+                .flat_map(|it| Vault::open(it, OpenFlags::empty())?.counts())
+                .flatten()
+                .collect_vec())
+        };
+        Self(
+            as_owner_of(dir, read)
+                .unwrap_or_default()
+                .into_iter()
+                .map(|(run, session, files)| ((run, session), files))
+                .collect(),
+        )
     }
 
     /// None while it runs, and if it has no snapshots.

@@ -1,19 +1,26 @@
 //! What a snapshot leaves out. It goes by the ignore rules of the run's start, so the sandbox can hide nothing with them.
 
-use std::{collections::HashMap, fs::Metadata, os::unix::fs::MetadataExt, path::Path};
+use std::{
+    cell::OnceCell,
+    collections::{BTreeMap, BTreeSet, HashMap},
+    fs::Metadata,
+    os::unix::fs::MetadataExt,
+    path::Path,
+};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use sandwatch_core::{
     model::{build_output, history_files, text::path},
-    snapshot::{Omission, ancestors, git, join, split, within},
+    snapshot::{Omission, ancestors, below, git, join, split, within},
 };
 use walkdir::WalkDir;
 
-use super::project::Project;
+use super::{project::Project, repository::git_folder};
 
 pub const MAX_FILE_BYTES: u64 = 64 << 20;
 const MAX_IGNORED_FILE_BYTES: u64 = 1 << 20;
 const MAX_IGNORED_FOLDER_ENTRIES: usize = 1000;
+const MAX_TRACKED: usize = 1_000_000;
 const MAX_RULES_BYTES: u64 = 1 << 20;
 /// Build tools put one of these in the folders that they make.
 const MARKERS: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];
@@ -25,6 +32,10 @@ pub struct Coverage {
     rules: HashMap<String, Gitignore>,
     /// The history's files, if they are in the project.
     own: Vec<String>,
+    /// What git had staged at the start. It is read only if something is about to be left out.
+    tracked: OnceCell<BTreeSet<String>>,
+    /// The folders of which only the tracked files are covered, and why.
+    pub partial: BTreeMap<String, Omission>,
     pub has_started: bool,
 }
 
@@ -39,6 +50,8 @@ impl Coverage {
             device: project.0.metadata()?.dev(),
             rules: HashMap::new(),
             own,
+            tracked: OnceCell::new(),
+            partial: BTreeMap::new(),
             has_started: false,
         })
     }
@@ -77,15 +90,39 @@ impl Coverage {
             (!found.is_none()).then(|| found.is_ignore())
         };
         ancestors(path).rev().find_map(verdict).unwrap_or(false)
+            && (is_folder || !self.has_tracked(path))
+    }
+
+    /// Whether git tracks this file, or one in this folder.
+    fn has_tracked(&self, path: &str) -> bool {
+        let tracked = self.tracked.get_or_init(|| {
+            let index =
+                git_folder(&self.project, "").read("index", MAX_FILE_BYTES).unwrap_or_default();
+            git::Index::parse(&index).iter().flat_map(git::Index::paths).take(MAX_TRACKED).collect()
+        });
+        tracked.contains(path) || tracked.range(below(path)).next().is_some()
     }
 
     /// Whether a path is not even named in a snapshot.
     pub fn passes_over(&self, path: &str) -> bool {
-        git::is_transient(path) || self.own.iter().any(|it| within(it, path).is_some())
+        git::is_transient(path)
+            || self.own.iter().any(|it| within(it, path).is_some())
+            || !self.partial.is_empty()
+                && ancestors(path).any(|it| self.partial.contains_key(it))
+                && !self.has_tracked(path)
     }
 
     /// For a folder that is not yet covered.
-    pub fn of_folder(&self, path: &str, metadata: &Metadata) -> Option<Omission> {
+    pub fn of_folder(&mut self, path: &str, metadata: &Metadata) -> Option<Omission> {
+        let why = self.reason_against(path, metadata)?;
+        if why == Omission::Mounted || !self.has_tracked(path) {
+            return Some(why);
+        }
+        self.partial.insert(path.into(), why);
+        None
+    }
+
+    fn reason_against(&self, path: &str, metadata: &Metadata) -> Option<Omission> {
         let (parent, name) = split(path);
         let is_large = || {
             WalkDir::new(self.project.whole(path))

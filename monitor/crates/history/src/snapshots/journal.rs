@@ -17,9 +17,9 @@ use crate::store::now;
 
 /// Lets a writer finish, and a temporary file go. The next call must not have begun by then.
 pub const DELAY: Duration = Duration::from_millis(5);
-/// A path that was checked this often in the last second waits longer.
+/// A path that was checked this often in the last second waits longer, as does a file that is being written.
 const BUSY_CHECKS: usize = 16;
-const BUSY_DELAY: Duration = Duration::from_millis(500);
+const BUSY_DELAY: Duration = Duration::from_millis(250);
 /// Bounds the monitor's memory.
 const MAX_RECORDS: usize = 1_000_000;
 const MAX_SESSIONS: usize = 64;
@@ -57,7 +57,7 @@ impl Journal {
     pub fn add(&mut self, record: Record) -> Result<()> {
         match &record {
             Record::Touch { time, path, .. } if self.timeline.checks_since(path, *time) == 0 => {
-                self.expect(path.clone());
+                self.expect(path.clone(), false);
             }
             Record::Check { path, is_open: true, .. } => drop(self.open.insert(path.clone())),
             Record::Check { path, .. } => drop(self.open.remove(path)),
@@ -77,12 +77,16 @@ impl Journal {
         Ok(())
     }
 
-    fn expect(&mut self, path: String) {
-        if !self.due.contains_key(&path) && self.tracker.follows(&path) {
-            let is_busy =
-                self.timeline.checks_since(&path, now() - Duration::from_secs(1)) >= BUSY_CHECKS;
-            self.due.insert(path, now() + if is_busy { BUSY_DELAY } else { DELAY });
+    /// `is_unfinished` says that its writer is still at work.
+    fn expect(&mut self, path: String, is_unfinished: bool) {
+        let due = self.due.get(&path).copied();
+        if due.is_some() && is_unfinished || !self.tracker.follows(&path) {
+            return;
         }
+        let is_busy =
+            self.timeline.checks_since(&path, now() - Duration::from_secs(1)) >= BUSY_CHECKS;
+        let time = now() + if is_busy || is_unfinished { BUSY_DELAY } else { DELAY };
+        self.due.insert(path, due.map_or(time, |it| it.min(time)));
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -91,14 +95,19 @@ impl Journal {
 
     /// Checks the paths whose time has come.
     pub fn work(&mut self) -> Result<()> {
-        self.tracker.watches.take().into_iter().for_each(|it| self.expect(it));
+        self.tracker
+            .watches
+            .take()
+            .into_iter()
+            .for_each(|(path, is_unfinished)| self.expect(path, is_unfinished));
         self.check(now())
     }
 
     /// Checks all that may have changed, as after a call.
     pub fn catch_up(&mut self) -> Result<()> {
-        let paths = self.tracker.watches.take().into_iter().chain(self.open.clone());
-        paths.for_each(|it| self.expect(it));
+        let paths =
+            self.tracker.watches.take().into_iter().map(|(it, _)| it).chain(self.open.clone());
+        paths.for_each(|it| self.expect(it, false));
         self.check(Time(i64::MAX))
     }
 
@@ -117,7 +126,7 @@ impl Journal {
     /// For when the sandbox is empty.
     pub fn finish(&mut self) -> Result<()> {
         if self.tracker.watches.has_gaps {
-            self.expect(String::new());
+            self.expect(String::new(), false);
         }
         // The second takes what did not fit in the first.
         self.catch_up().and_then(|()| self.catch_up())

@@ -1,12 +1,15 @@
 //! Finds the work that a call has destroyed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem::take,
+};
 
 use anyhow::Result;
 use sandwatch_core::{
-    model::Event,
+    model::{Detail, Event, FileKind, FileOp},
     snapshot::{
-        Author, Change, Entry, ancestors, git, join,
+        Author, Change, Digest, Entry, ancestors, git, join,
         lost_work::{self, LostWork},
         split, within,
     },
@@ -24,6 +27,8 @@ const MAX_RENAMES: usize = 4096;
 #[derive(Default)]
 struct Acts {
     paths: BTreeSet<String>,
+    /// The `.git` folders that it has deleted.
+    repositories: BTreeSet<String>,
     /// From and to, in order.
     renames: Vec<(String, String)>,
     /// The first for each of some paths outside git's folders, and for one inside.
@@ -44,7 +49,10 @@ pub struct Losses {
     /// By the folder of each one's working tree.
     repositories: BTreeMap<String, Repository>,
     calls: BTreeMap<Author, Acts>,
-    reported: BTreeSet<String>,
+    /// Each path, with the version that it lost.
+    reported: BTreeSet<(String, Vec<Digest>)>,
+    /// The user's version of each file that a call has moved, by its new path.
+    moved: BTreeMap<String, Entry>,
     state_dir: Option<String>,
 }
 
@@ -60,7 +68,13 @@ impl Losses {
             .take(MAX_REPOSITORIES)
             .filter_map(|it| Some((it.into(), Repository::of(&tracker.project, it)?)))
             .collect();
-        Self { repositories, calls: BTreeMap::new(), reported: BTreeSet::new(), state_dir }
+        Self {
+            repositories,
+            calls: BTreeMap::new(),
+            reported: BTreeSet::new(),
+            moved: BTreeMap::new(),
+            state_dir,
+        }
     }
 
     /// `paths` are those of the event that are in the project: for a rename within it, from and to.
@@ -71,6 +85,13 @@ impl Losses {
         let acts = self.calls.entry(author.clone()).or_default();
         for path in paths {
             acts.paths.insert(path.clone());
+            let (folder, name) = split(path);
+            if name == ".git"
+                && self.repositories.contains_key(folder)
+                && matches!(&event.detail, Detail::File(it) if it.op == FileOp::Delete && it.kind == Some(FileKind::Directory))
+            {
+                acts.repositories.insert(path.clone());
+            }
             if acts.events.len() < MAX_EVENTS {
                 acts.events
                     .entry(git::folder_of(path).unwrap_or(path).into())
@@ -107,25 +128,30 @@ impl Losses {
         let afters: BTreeMap<_, _> =
             changes.iter().filter_map(|it| Some((it.path.as_str(), it.after.as_ref()?))).collect();
         let copies: BTreeSet<_> = afters.values().filter_map(|it| it.chunks()).collect();
-        let gone = self
-            .repositories
-            .iter()
-            .filter(|(_, it)| !it.exists())
-            .map(|(folder, _)| join(folder, ".git"));
-        let mut paths: Vec<_> =
-            gone.filter(|it| touched.iter().any(|path| within(it, path).is_some())).collect();
-        for change in
-            changes.iter().filter(|it| it.is_of_file() && !self.reported.contains(&it.path))
-        {
+        let mut paths: Vec<_> = take(&mut acts.repositories).into_iter().collect();
+        for change in changes.iter().filter(|it| it.is_of_file()) {
+            let (path, steps) = (&change.path, journal.timeline.steps(&change.path));
+            let Some(users) = lost_work::users_version(&steps).or(self.moved.get(path)).cloned()
+            else {
+                continue;
+            };
+            let (destination, version) = (
+                acts.destination(path),
+                (path.clone(), users.chunks().unwrap_or_default().to_vec()),
+            );
             let is_copied =
                 change.before.as_ref().and_then(Entry::chunks).is_none_or(|it| copies.contains(it));
-            let now =
-                afters.get(&*acts.destination(&change.path)).copied().or(change.after.as_ref());
-            if !is_copied && self.is_lost(change, now, journal)? {
-                paths.push(change.path.clone());
+            let now = afters.get(&*destination).copied().or(change.after.as_ref());
+            if !is_copied
+                && !self.reported.contains(&version)
+                && self.is_lost(change, &users, now, &journal.tracker)?
+            {
+                self.reported.insert(version);
+                paths.push(path.clone());
+            } else if destination != *path {
+                self.moved.insert(destination, users);
             }
         }
-        paths.retain(|it| self.reported.insert(it.clone()));
         let own = paths.iter().find_map(|it| acts.events.remove(it));
         let Some(event) = own.or(acts.events.into_values().next()).filter(|_| !paths.is_empty())
         else {
@@ -136,29 +162,24 @@ impl Losses {
         Ok(Some(LostWork { event, paths, count, state_dir: self.state_dir.clone() }))
     }
 
-    /// `now` is what has become of the file, wherever that is.
+    /// `users` is the file's last version that the sandbox did not write, and `now` what has become of it.
     fn is_lost(
         &self,
         Change { path, before, .. }: &Change,
+        users: &Entry,
         now: Option<&Entry>,
-        Journal { tracker, timeline, .. }: &Journal,
+        tracker: &Tracker,
     ) -> Result<bool> {
         let Some(repository) = ancestors(path).rev().find_map(|it| self.repositories.get(it))
         else {
             return Ok(false);
         };
-        let steps = timeline.steps(path);
-        let users = lost_work::users_version(&steps).filter(|it| it.chunks().is_some());
-        if users.is_none()
-            || !lost_work::may_be_work(path, tracker.coverage.is_ignored(path, false))
-        {
-            return Ok(false);
-        }
-        if now.is_some_and(|it| it.omission().is_some()) {
+        let is_saved = users.chunks().is_some() && now.and_then(Entry::omission).is_none();
+        if !is_saved || !lost_work::may_be_work(path, tracker.coverage.is_ignored(path, false)) {
             return Ok(false);
         }
         let [users, before, now] =
-            [users, before.as_ref(), now].map(|it| tracker.vault.content(it));
+            [Some(users), before.as_ref(), now].map(|it| tracker.vault.content(it));
         let (users, before, now) = (users?, before?, now?);
         let is_reverted = || !now.is_empty() && now != before && repository.had_at_first(&now);
         Ok(!repository.has(&users)

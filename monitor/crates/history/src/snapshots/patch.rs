@@ -1,18 +1,23 @@
 //! A change as `git diff` would write it.
 
-use std::io::Write;
+use std::{
+    io::Write,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
-use diffy::{DiffOptions, Line, PatchFormatter};
 use flate2::{Compression, write::ZlibEncoder};
 use sandwatch_core::{
     model::text,
     snapshot::{Change, Content, Entry},
 };
+use similar::{Algorithm, DiffOp, DiffTag, capture_diff_slices_deadline, group_diff_ops};
 
 use super::repository::blob_ids;
 
-/// Comparing longer texts line by line could take minutes.
+const CONTEXT_LINES: usize = 3;
+/// After this, a patch is longer than it need be, and still right.
+const MAX_COMPARISON: Duration = Duration::from_millis(300);
 const MAX_TEXT_BYTES: usize = 4 << 20;
 const LINK: u32 = 0o120_000;
 
@@ -32,14 +37,52 @@ pub fn is_text(contents: [&[u8]; 2]) -> bool {
     contents.iter().all(|it| it.len() <= MAX_TEXT_BYTES && !it.contains(&0))
 }
 
+fn lines(text: &[u8]) -> Vec<&[u8]> {
+    text.split_inclusive(|it| *it == b'\n').collect()
+}
+
+fn compare(old: &[&[u8]], new: &[&[u8]]) -> Vec<DiffOp> {
+    capture_diff_slices_deadline(Algorithm::Myers, old, new, Some(Instant::now() + MAX_COMPARISON))
+}
+
 /// How many lines were added and removed. None if it is no text.
 pub fn count_lines(contents: [&[u8]; 2]) -> Option<[usize; 2]> {
-    let patch = is_text(contents).then(|| diffy::create_patch_bytes(contents[0], contents[1]))?;
-    let lines = || patch.hunks().iter().flat_map(diffy::Hunk::lines);
-    Some([
-        lines().filter(|it| matches!(it, Line::Insert(_))).count(),
-        lines().filter(|it| matches!(it, Line::Delete(_))).count(),
-    ])
+    let [old, new] = is_text(contents).then(|| contents.map(lines))?;
+    let kept: usize = compare(&old, &new)
+        .iter()
+        .filter(|it| it.tag() == DiffTag::Equal)
+        .map(|it| it.old_range().len())
+        .sum();
+    Some([new.len() - kept, old.len() - kept])
+}
+
+fn hunks(out: &mut impl Write, contents: [&[u8]; 2]) -> Result<()> {
+    let ([old, new], mut starts) = (contents.map(lines), [0; 2]);
+    for hunk in group_diff_ops(compare(&old, &new), CONTEXT_LINES) {
+        let counts = [DiffOp::old_range, DiffOp::new_range]
+            .map(|range| hunk.iter().map(|it| range(it).len()).sum::<usize>());
+        // Only a step that has lines on a side is sure to know its place there.
+        for (start, range) in starts.iter_mut().zip([DiffOp::old_range, DiffOp::new_range]) {
+            *start = hunk.iter().map(range).find(|it| !it.is_empty()).map_or(0, |it| it.start + 1);
+        }
+        writeln!(out, "@@ -{},{} +{},{} @@", starts[0], counts[0], starts[1], counts[1])?;
+        for step in &hunk {
+            let (before, after) = (&old[step.old_range()], &new[step.new_range()]);
+            let signed = if step.tag() == DiffTag::Equal {
+                [(b" ", before), (b" ", &[])]
+            } else {
+                [(b"-", before), (b"+", after)]
+            };
+            for (sign, line) in
+                signed.into_iter().flat_map(|(sign, all)| all.iter().map(move |it| (sign, *it)))
+            {
+                let end: &[u8] =
+                    if line.ends_with(b"\n") { b"" } else { b"\n\\ No newline at end of file\n" };
+                [sign, line, end].into_iter().try_for_each(|it| out.write_all(it))?;
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Both sides must have been saved. Without `has_binaries`, the patch only names a file that is no text.
@@ -95,13 +138,8 @@ fn section(out: &mut impl Write, path: &str, sides: [Side; 2], has_binaries: boo
     if old == new {
         Ok(())
     } else if is_text(contents) {
-        let mut hunks = Vec::new();
-        let lines = DiffOptions::new().create_patch_bytes(old, new);
-        PatchFormatter::new().suppress_blank_empty(false).write_patch_into(&lines, &mut hunks)?;
-        // diffy's own two lines would name no file.
-        let hunks = hunks.splitn(3, |it| *it == b'\n').nth(2).unwrap_or_default();
         writeln!(out, "--- {a}\n+++ {b}")?;
-        Ok(out.write_all(hunks)?)
+        hunks(out, contents)
     } else if has_binaries {
         let [old_id, new_id] = sides
             .map(|it| it.map_or("0".repeat(40), |(_, content)| hex::encode(&blob_ids(content)[0])));

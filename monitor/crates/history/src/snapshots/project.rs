@@ -18,6 +18,9 @@ use rustix::{
 };
 use sandwatch_core::{model::text::path::path_of, snapshot::split};
 
+pub const LINKED_WORKTREE: &str =
+    "snapshots leave out commits and the index, since this project's git folder is elsewhere";
+
 /// The folder that a command which starts in `start` works on: the repository that holds it, if that is below the homes.
 pub fn find(start: &Path, homes: &[PathBuf]) -> Result<PathBuf> {
     let start = start.canonicalize()?;
@@ -68,6 +71,10 @@ impl Project {
             Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
             opened => File::from(opened?).metadata().map(Some),
         }
+    }
+
+    pub fn is_linked_worktree(&self) -> bool {
+        self.file(".git").is_ok()
     }
 
     pub fn has(&self, path: &str) -> bool {

@@ -27,7 +27,7 @@ use sandwatch_core::{
 use super::{
     journal::{DELAY, Journal},
     losses::Losses,
-    project::Project,
+    project::{LINKED_WORKTREE, Project},
     retention,
     tracker::Tracker,
 };
@@ -166,7 +166,16 @@ fn notes(tracker: &Tracker) -> Vec<String> {
     let left_out = tracker
         .entries()
         .filter_map(|(path, it)| Some((it.omission()?, path.matches('/').count(), path)));
-    let left_out = left_out.filter(|(why, ..)| *why != Omission::Special).sorted().collect_vec();
+    let partial = tracker
+        .coverage
+        .partial
+        .iter()
+        .map(|(path, why)| (*why, path.matches('/').count(), path.as_str()));
+    let left_out = left_out
+        .chain(partial)
+        .filter(|(why, ..)| *why != Omission::Special)
+        .sorted()
+        .collect_vec();
     let list = |alike: &[(Omission, usize, &str)]| {
         format!("{} ({})", some_of(alike.iter().map(|it| text::printable(it.2, 60)), 3), alike[0].0)
     };
@@ -175,7 +184,8 @@ fn notes(tracker: &Tracker) -> Vec<String> {
     let unwatched = tracker.watches.has_gaps.then(|| {
         "your own edits during this run may count as a call's: raise fs.inotify.max_user_watches and max_user_instances".into()
     });
-    left_out.into_iter().chain(unwatched).collect()
+    let worktree = tracker.project.is_linked_worktree().then(|| LINKED_WORKTREE.into());
+    left_out.into_iter().chain(unwatched).chain(worktree).collect()
 }
 
 /// The thread's ends of what it shares with the [`Recorder`].

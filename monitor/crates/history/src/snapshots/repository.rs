@@ -1,9 +1,12 @@
 //! What git can bring back. Only its files are read: running git would run what the sandbox has put in its config.
 
 use std::{
+    cmp::Ordering,
     collections::HashSet,
     ffi::OsStr,
-    os::unix::ffi::OsStrExt,
+    fs::File,
+    io,
+    os::unix::{ffi::OsStrExt, fs::FileExt},
     path::{Path, PathBuf},
 };
 
@@ -11,6 +14,8 @@ use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
 use sandwatch_core::snapshot::{git::Index, join};
 
 use super::{coverage::MAX_FILE_BYTES, project::Project, saving::stamp};
+
+const MAX_PACKS: usize = 64;
 
 /// The ids that git would give this content as a blob: with SHA-1, and with SHA-256.
 pub fn blob_ids(content: &[u8]) -> [Vec<u8>; 2] {
@@ -39,8 +44,8 @@ fn possible_ids(content: &[u8]) -> impl Iterator<Item = Vec<u8>> {
 pub struct Repository {
     /// Has its `HEAD` and its index.
     own: Project,
-    /// Has its objects. It differs for a worktree.
-    common: Project,
+    /// A worktree's are in another folder.
+    objects: Objects,
     /// The blobs that were staged when the run began.
     first: HashSet<Vec<u8>>,
     /// Those that have been since.
@@ -55,27 +60,85 @@ fn pointed_at(holder: &Project, folder: &str, name: &str) -> Option<PathBuf> {
     holder.whole(folder).join(Path::new(OsStr::from_bytes(target))).canonicalize().ok()
 }
 
+/// The git folder of a working tree.
+pub fn git_folder(project: &Project, folder: &str) -> Project {
+    Project(
+        pointed_at(project, folder, ".git").unwrap_or_else(|| project.whole(&join(folder, ".git"))),
+    )
+}
+
+/// The objects of a git folder, loose or packed.
+pub struct Objects {
+    folder: Project,
+    /// Each pack's `.idx` file.
+    packs: Vec<File>,
+}
+
+impl Objects {
+    pub fn of(folder: &Project) -> Self {
+        let names = folder.names("objects/pack").unwrap_or_default();
+        let names =
+            names.iter().map(Path::new).filter(|it| it.extension().is_some_and(|it| it == "idx"));
+        let packs = names
+            .take(MAX_PACKS)
+            .flat_map(|it| folder.file(&format!("objects/pack/{}", it.display())))
+            .map(|(it, _)| it);
+        Self { folder: folder.clone(), packs: packs.collect() }
+    }
+
+    pub fn has(&self, id: &[u8]) -> bool {
+        self.folder.has(&format!("objects/{}/{}", hex::encode(&id[..1]), hex::encode(&id[1..])))
+            || self.packs.iter().any(|it| is_in_pack(it, id).unwrap_or(false))
+    }
+}
+
+/// Searches an index of version 2. After 8 bytes it has, for each first byte, how many ids begin with that or less; and
+/// then the ids, sorted.
+fn is_in_pack(index: &File, id: &[u8]) -> io::Result<bool> {
+    let count = |first: u8| {
+        let mut bytes = [0; 4];
+        index
+            .read_exact_at(&mut bytes, 8 + 4 * u64::from(first))
+            .map(|()| u64::from(u32::from_be_bytes(bytes)))
+    };
+    let (mut low, mut high, mut found) =
+        (id[0].checked_sub(1).map_or(Ok(0), count)?, count(id[0])?, id.to_vec());
+    while low < high {
+        let middle = low.midpoint(high);
+        index.read_exact_at(&mut found, 8 + 4 * 256 + middle * id.len() as u64)?;
+        match found[..].cmp(id) {
+            Ordering::Equal => return Ok(true),
+            Ordering::Less => low = middle + 1,
+            Ordering::Greater => high = middle,
+        }
+    }
+    Ok(false)
+}
+
 impl Repository {
     /// That of a folder which holds a `.git`. None if its index can't be read, since nothing can then be told.
     pub fn of(project: &Project, folder: &str) -> Option<Self> {
-        let own = Project(
-            pointed_at(project, folder, ".git")
-                .unwrap_or_else(|| project.whole(&join(folder, ".git"))),
-        );
+        let own = git_folder(project, folder);
         let common = pointed_at(&own, "", "commondir").map_or_else(|| own.clone(), Project);
-        let mut repository =
-            Self { own, common, first: HashSet::new(), later: HashSet::new(), index_stamp: 0 };
+        let mut repository = Self {
+            own,
+            objects: Objects::of(&common),
+            first: HashSet::new(),
+            later: HashSet::new(),
+            index_stamp: 0,
+        };
         let is_readable = repository.refresh().is_some() || !repository.own.has("index");
         repository.first = std::mem::take(&mut repository.later);
         (is_readable && repository.exists()).then_some(repository)
     }
 
-    pub fn exists(&self) -> bool {
-        self.own.has("HEAD") && self.common.has("objects")
+    fn exists(&self) -> bool {
+        self.own.has("HEAD") && self.objects.folder.has("objects")
     }
 
-    /// Takes note of what is staged now.
+    /// Takes note of what is staged and packed now.
     pub fn refresh(&mut self) -> Option<()> {
+        self.objects = Objects::of(&self.objects.folder);
         let stamp = stamp(&self.own.metadata("index").ok()??);
         if std::mem::replace(&mut self.index_stamp, stamp) != stamp {
             let bytes = self.own.read("index", MAX_FILE_BYTES).ok()?;
@@ -94,12 +157,8 @@ impl Repository {
         possible_ids(content).any(|it| self.first.contains(&it))
     }
 
-    /// A stash is in no index, but its objects are loose.
     pub fn has(&self, content: &[u8]) -> bool {
-        let is_loose = |id: &[u8]| {
-            self.common.has(&format!("objects/{}/{}", hex::encode(&id[..1]), hex::encode(&id[1..])))
-        };
         possible_ids(content)
-            .any(|it| self.first.contains(&it) || self.later.contains(&it) || is_loose(&it))
+            .any(|it| self.first.contains(&it) || self.later.contains(&it) || self.objects.has(&it))
     }
 }

@@ -21,8 +21,6 @@ pub struct Saved {
     pub known: Known,
     /// Someone had it open for writing.
     pub is_open: bool,
-    /// How much was read of it.
-    pub bytes: u64,
 }
 
 fn hash(value: impl Hash) -> u64 {
@@ -50,11 +48,7 @@ fn entry(content: Content, it: &Metadata) -> Entry {
 
 impl Saved {
     fn of(content: Content, metadata: &Metadata) -> Self {
-        Self {
-            known: Known { entry: entry(content, metadata), stamp: 0 },
-            is_open: false,
-            bytes: 0,
-        }
+        Self { known: Known { entry: entry(content, metadata), stamp: 0 }, is_open: false }
     }
 
     pub fn left_out(why: Omission, it: &Metadata) -> Self {
@@ -98,7 +92,7 @@ impl Saved {
             }
             Err(why) => Self::left_out(why, &metadata).known,
         };
-        Ok(Some(Self { known, is_open, bytes: metadata.len() }))
+        Ok(Some(Self { known, is_open }))
     }
 }
 

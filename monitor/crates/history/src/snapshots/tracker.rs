@@ -75,8 +75,7 @@ impl Tracker {
             !tracker.has_overflowed,
             "the project has over {MAX_ENTRIES} files and folders: have git ignore those that are generated"
         );
-        let (mut cached, mut known, mut read_bytes) =
-            (tracker.vault.files()?, Vec::with_capacity(found.len()), 0);
+        let (mut cached, mut known) = (tracker.vault.files()?, Vec::with_capacity(found.len()));
         let total = found.len();
         for (done, found) in found.into_iter().enumerate() {
             progress(done, total);
@@ -86,12 +85,11 @@ impl Tracker {
             if cacheable != earlier.as_ref() {
                 tracker.vault.set_file(&found.path, cacheable)?;
             }
-            read_bytes += saved.bytes;
             known.push((found.path, saved.known));
         }
         cached.keys().try_for_each(|it| tracker.vault.set_file(it, None))?;
         // The next run would else begin by reading a long WAL.
-        if read_bytes > 1 << 20 {
+        if tracker.vault.added_bytes > 1 << 20 {
             tracker.vault.sync()?;
         }
         tracker.coverage.has_started = true;
@@ -119,7 +117,11 @@ impl Tracker {
     pub fn follows(&self, path: &str) -> bool {
         let is_left_out = |folder| match self.entry(folder) {
             Some(it) => it.is_folder() && it.omission().is_some(),
-            None => build_output::is_always(split(folder).1) && git::folder_of(folder).is_none(),
+            None => {
+                build_output::is_always(split(folder).1)
+                    && git::folder_of(folder).is_none()
+                    && !self.coverage.partial.contains_key(folder)
+            }
         };
         !self.coverage.passes_over(path) && !ancestors(path).any(is_left_out)
     }
@@ -206,6 +208,7 @@ impl Tracker {
     ) -> Result<Option<Saved>> {
         let (has_started, size) =
             (self.coverage.has_started, if metadata.is_file() { metadata.len() } else { 0 });
+        let added_before = self.vault.added_bytes;
         let budget = &mut self.budgets[usize::from(git::folder_of(path).is_some())];
         let saved = match (omission, earlier.filter(|it| it.stamp == stamp(metadata))) {
             (Some(why), _) => Some(Saved::left_out(*why, metadata)),
@@ -215,7 +218,7 @@ impl Tracker {
                         .project
                         .file(path)
                         .is_ok_and(|(it, _)| super::project::is_being_written(&it));
-                Some(Saved { known: known.clone(), is_open, bytes: 0 })
+                Some(Saved { known: known.clone(), is_open })
             }
             _ if size > *budget => Some(Saved::left_out(Omission::NoRoom, metadata)),
             _ => Saved::read(
@@ -228,9 +231,12 @@ impl Tracker {
         };
         if let Some(entry) = saved.as_ref().map(|it| &it.known.entry) {
             let is_new = earlier.is_none_or(|it| it.entry.content != entry.content);
-            if entry.chunks().is_some() && (is_new || !has_started) {
-                *budget = budget.saturating_sub(size);
-            }
+            let is_covered = !has_started && entry.chunks().is_some();
+            *budget = budget.saturating_sub(if is_covered {
+                size
+            } else {
+                self.vault.added_bytes - added_before
+            });
             self.has_overflowed |= is_new && entry.omission() == Some(Omission::NoRoom);
         }
         Ok(saved)
@@ -246,7 +252,7 @@ impl Tracker {
         let (mut checked, mut present) = (Vec::new(), HashSet::new());
         for found in &found {
             let earlier = self.known.get(&found.path).cloned();
-            let Some(Saved { known, is_open, .. }) = self.save(found, earlier.as_ref())? else {
+            let Some(Saved { known, is_open }) = self.save(found, earlier.as_ref())? else {
                 continue;
             };
             let before = earlier.map(|it| it.entry);

@@ -35,10 +35,11 @@ use super::{
     Changes,
     coverage::MAX_FILE_BYTES,
     project::{Project, name_of},
+    repository::Objects,
     saving::Saved,
     vault::Vault,
 };
-use crate::store::now;
+use crate::store::{folder, now};
 
 pub(super) const ID_PREFIX: &str = "undo-";
 /// Each file is written under this name first.
@@ -57,7 +58,12 @@ pub struct Undone {
     pub outcomes: Vec<(Change, Result<Verdict>)>,
 }
 
-pub fn undo(
+/// Works with the rights of the snapshots' owner.
+pub fn undo(changes: Changes, options: Options) -> Result<Undone> {
+    folder::as_owner_of(&changes.state_dir.clone(), || carry_out(changes, options))
+}
+
+fn carry_out(
     Changes { all, project, mut vault, .. }: Changes,
     Options { is_forced, is_dry_run }: Options,
 ) -> Result<Undone> {
@@ -75,6 +81,7 @@ pub fn undo(
         if let Some((entry, mode)) = present.entry.as_mut().zip(modes.wanted.get(&change.path)) {
             entry.mode = *mode;
         }
+        present.lacks_objects = lacks_objects(&project, &vault, &change)?;
         Ok((change, present))
     };
     let all: Vec<_> = all.into_iter().map(look).collect::<Result<_>>()?;
@@ -115,7 +122,7 @@ fn present(
         let content = Content::Unsaved { why: Omission::Unreadable, version: 0 };
         return Ok(Present {
             entry: Some(Entry { content, mode: 0, owner: (0, 0) }),
-            holds_more: false,
+            ..Present::default()
         });
     };
     let Some(metadata) = metadata else { return Ok(Present::default()) };
@@ -132,7 +139,22 @@ fn present(
     };
     let holds_more = metadata.is_dir()
         && !project.names(path).is_ok_and(|all| !all.iter().any(|it| is_other(it)));
-    Ok(Present { entry: saved.map(|it| it.known.entry), holds_more })
+    Ok(Present { entry: saved.map(|it| it.known.entry), holds_more, lacks_objects: false })
+}
+
+/// Whether a change is of a ref, whose earlier version names an object that its repository lacks.
+fn lacks_objects(project: &Project, vault: &Vault, change: &Change) -> Result<bool> {
+    let holder = git::holder_of_ref(&change.path).map(|it| Project(project.whole(it)));
+    // A worktree and a borrower have their objects elsewhere.
+    let Some(holder) = holder.filter(|it| it.has("objects") && !it.has("objects/info/alternates"))
+    else {
+        return Ok(false);
+    };
+    let (text, objects) = (vault.content(change.before.as_ref())?, Objects::of(&holder));
+    let ids = text
+        .split(|it| *it == b'\n')
+        .filter_map(|line| hex::decode(line.split(|it| *it == b' ').next()?).ok());
+    Ok(ids.filter(|it| it.len() >= 20).any(|it| !objects.has(&it)))
 }
 
 /// Puts the undo into the vault as a run of its own.

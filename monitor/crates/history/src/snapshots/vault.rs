@@ -59,6 +59,8 @@ pub struct Vault {
     pub(super) folder: PathBuf,
     /// Shared by all who use the vault. Only whoever has it alone may delete anything.
     pub(super) lock: File,
+    /// How many bytes of content have been added since it was opened.
+    pub added_bytes: u64,
     unsaved_bytes: usize,
     /// How many more bytes of content this transaction may add.
     room: u64,
@@ -97,7 +99,7 @@ impl Vault {
             database::open_file(folder, DATABASE, "", flags | OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         database::prepare_to_write(&mut db, MIGRATIONS)?;
         db.busy_timeout(Duration::from_secs(30))?;
-        Ok(Self { db, folder: folder.into(), lock, unsaved_bytes: 0, room: 0 })
+        Ok(Self { db, folder: folder.into(), lock, added_bytes: 0, unsaved_bytes: 0, room: 0 })
     }
 
     fn begin(&mut self) -> Result<()> {
@@ -140,6 +142,7 @@ impl Vault {
         if !self.db.prepare_cached("SELECT 1 FROM chunks WHERE digest = ?")?.exists([digest])? {
             let Some(room) = self.room.checked_sub(chunk.len() as u64) else { return Ok(None) };
             sql::run(&self.db, "INSERT INTO chunks VALUES (?, ?)", params![digest, chunk])?;
+            self.added_bytes += chunk.len() as u64;
             (self.room, self.unsaved_bytes) = (room, self.unsaved_bytes + chunk.len() + 100);
         }
         Ok(Some(digest))

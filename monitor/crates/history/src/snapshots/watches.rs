@@ -10,6 +10,7 @@ use rustix::{
 use sandwatch_core::{model::text, snapshot::join};
 
 const WANTED: WatchFlags = WatchFlags::CLOSE_WRITE
+    .union(WatchFlags::MODIFY)
     .union(WatchFlags::CREATE)
     .union(WatchFlags::DELETE)
     .union(WatchFlags::MOVE)
@@ -42,8 +43,9 @@ impl Watches {
         }
     }
 
-    /// The paths that may have changed. After an overflow, that is the project itself.
-    pub fn take(&mut self) -> Vec<String> {
+    /// The paths that may have changed, each with whether its writer is still at work. After an overflow, that is the
+    /// project itself.
+    pub fn take(&mut self) -> Vec<(String, bool)> {
         let Some(inotify) = &self.inotify else { return Vec::new() };
         let (mut buffer, mut paths) = ([MaybeUninit::uninit(); 16 << 10], Vec::new());
         let mut reader = Reader::new(inotify, &mut buffer);
@@ -51,13 +53,16 @@ impl Watches {
             && let Ok(event) = reader.next()
         {
             if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
-                paths.push(String::new());
+                paths.push((String::new(), false));
             } else if event.events().contains(ReadFlags::IGNORED) {
                 self.folders.remove(&event.wd());
             } else if let Some((folder, name)) =
                 self.folders.get(&event.wd()).zip(event.file_name())
             {
-                paths.push(join(folder, &text::from_bytes(name.to_bytes())));
+                paths.push((
+                    join(folder, &text::from_bytes(name.to_bytes())),
+                    event.events() == ReadFlags::MODIFY,
+                ));
             }
         }
         paths

@@ -77,3 +77,13 @@ pub fn database_id(dir: &Path) -> Option<FileId> {
 pub fn bytes(dir: &Path) -> u64 {
     [DATABASE, WAL].iter().flat_map(|name| dir.join(name).metadata()).map(|file| file.len()).sum()
 }
+
+/// Does `work` with the rights of whoever owns the snapshots in a history's folder. What another user can write must not steer root.
+pub fn as_owner_of<T: Send>(dir: &Path, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let folder = dir.join(SNAPSHOTS).symlink_metadata().or_else(|_| dir.metadata())?;
+    let owner =
+        geteuid().is_root().then(|| (Uid::from_raw(folder.uid()), Gid::from_raw(folder.gid())));
+    let outcome =
+        std::thread::scope(|scope| scope.spawn(|| act_as(owner).and_then(|()| work())).join());
+    outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}

@@ -28,7 +28,12 @@ pub fn work_lost(
     let is_plain = id.len() <= 100
         && id.starts_with(|c: char| c.is_ascii_alphanumeric())
         && id.chars().all(|c| c.is_ascii_alphanumeric() || "_-.:".contains(c));
-    let target = if is_plain { id } else { &sandbox.id };
+    // Another run may have a call of the same id.
+    let target = if is_plain {
+        format!("{id} --sandbox {}", sandbox.id.get(..8).unwrap_or(&sandbox.id))
+    } else {
+        sandbox.id.clone()
+    };
     let state_dir = state_dir
         .iter()
         .flat_map(|it| shlex::try_quote(it))

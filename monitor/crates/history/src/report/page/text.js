@@ -60,6 +60,7 @@ function button(className, label, act) {
  */
 function linkTo({ anchor }, label) {
   const link = el('a', 'link', label);
+  // oxlint-disable-next-line no-restricted-properties -- after `#`, no text can lead off the page
   link.href = `#${anchor}`;
   return link;
 }

@@ -22,7 +22,7 @@ use crate::{
     pipeline::{
         dataplane::{Dataplane, Handle},
         event_loop::EventLoop,
-        sandbox::{Acted, EnforcedPolicy, Enforcement, Sandbox, SandboxFactory},
+        sandbox::{Acted, EnforcedPolicy, Enforcement, PASSED_ON, Sandbox, SandboxFactory},
         sandboxes::Sandboxes,
     },
 };
@@ -231,6 +231,15 @@ impl Enrolment {
         };
         let mut sandbox = self.open(key, info, profile, None, None);
         self.police(&mut sandbox, None);
+        // The kernel has isolated it from its start.
+        if sandbox.enforcement.is_isolated {
+            sandbox.feed([Input::Action {
+                time: sandbox.now(),
+                action: Action::Isolate,
+                by: PASSED_ON.into(),
+                error: None,
+            }]);
+        }
         sandbox.intake.taken = missed;
         sandbox.intake.lost += missed + u64::from(!exists && !is_known && made.is_some());
         if let Some(since) = unpoliced_since.filter(|_| was_confined && !is_known) {
