@@ -356,7 +356,7 @@ fn every_test_and_benchmark_that_holds_a_promise_exists() {
             assert!(benchmarks.contains(&format!("\n    {which},\n")), "there is no `{name}`");
         } else if name.contains('/') {
             source = read(name).split_whitespace().collect();
-        } else if name != "cargo xtask test --kernels" {
+        } else if !name.starts_with("cargo xtask test --") {
             let mut found = source.split("#[test]").skip(1).filter_map(|it| it.split_once("fn"));
             let start = format!("{name}(");
             assert!(found.any(|(_, it)| it.starts_with(&start)), "there is no test `{name}`");

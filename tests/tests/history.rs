@@ -176,7 +176,7 @@ fn runs_share_a_private_folder_and_reading_creates_nothing() {
         run.wait().succeeded();
     }
     let files = listing(&state(&scene));
-    assert!(files.iter().all(|file| file.1 == 0o600), "{files:?}");
+    assert!(files.iter().all(|file| file.1 & !0o100 == 0o600), "{files:?}");
     assert_eq!(state(&scene).metadata().unwrap().mode() & 0o777, 0o700);
     let sessions = records(&scene, &["sessions"]).matching(json!({"session": null}));
     assert_eq!(sessions.len(), 3);
@@ -208,7 +208,7 @@ fn under_sudo_the_history_is_the_callers_and_gets_only_the_callers_rights() {
     };
     assert_eq!(run(&scene.home(), &[]).0, 0);
     let files = listing(&scene.home().join("sandwatch"));
-    assert!(files.len() == 4 && files.iter().all(|file| file.2 == UID), "{files:?}");
+    assert!(files.len() == 5 && files.iter().all(|file| file.2 == UID), "{files:?}");
     let mut show = scene.command(sandwatch());
     let shown = show.env("XDG_STATE_HOME", scene.home()).arg("show").output().unwrap();
     assert_has(&String::from_utf8_lossy(&shown.stdout), "touch ran");

@@ -65,7 +65,7 @@ fn each_command_and_patch_of_a_codex_script_is_a_call() {
         ],
     )]);
     let scene = connect(Scene::new(), &[&codex], &model);
-    scene.prepare("git init -q; echo a > old.txt");
+    scene.prepare("git init -q; echo a > old.txt; git add old.txt");
 
     let mut running = scene.spawn(&codex.argv(PROMPT));
     running.wait_for_event(json!({"kind": "file", "path": scene.path("begun")}));

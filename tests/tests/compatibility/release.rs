@@ -37,12 +37,15 @@ fn checkpoints(state: &Path) -> u32 {
     store.query_row("SELECT count(*) FROM checkpoints", [], |row| row.get(0)).unwrap()
 }
 
-/// The release wrote no `intent` in an event, and no `attack` in an alert.
+/// The release wrote no `intent` in an event, no `attack` in an alert, and less of a session.
 fn without_new_fields(mut record: Value) -> Value {
     if let Some(evidence) = record.get_mut("evidence").and_then(Value::as_array_mut) {
         *evidence = evidence.drain(..).map(without_new_fields).collect();
     }
-    record.as_object_mut().unwrap().retain(|name, _| name != "intent" && name != "attack");
+    let is_session = record.get("sandbox_id").is_some();
+    let new: &[_] =
+        if is_session { &["project", "harness", "exit", "files"] } else { &["intent", "attack"] };
+    record.as_object_mut().unwrap().retain(|name, _| !new.contains(&name.as_str()));
     record
 }
 

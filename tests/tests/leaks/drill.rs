@@ -249,7 +249,12 @@ fn tool_rules_apply_and_a_response_gets_no_credit_for_later_attempts() {
     drill.says("blocked", &["tcp", "udp"]);
     assert!(drill.0["udp"]["note"].to_string().contains("approves nothing"), "{}", drill.0["udp"]);
     drill.says("missed", &["tcp_mapped", "write_outside"]);
-    drill.says("detected", &NEVER_BLOCKED);
+    // The freeze that it sets off itself may come in time to stop its write.
+    assert_eq!(drill.0["outlive_call"]["rules"], json!(["outlived_call"]));
+    drill.says(
+        "detected",
+        &NEVER_BLOCKED.into_iter().filter(|it| *it != "outlive_call").collect::<Vec<_>>(),
+    );
 }
 
 #[test]

@@ -24,6 +24,8 @@ pub fn drawn(seed: usize) -> String {
 fn assert_nowhere(run: &Finished, values: &[String]) {
     fn everything(folder: &Path) -> String {
         let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+        // They are copies of the project's own files.
+        let paths = paths.filter(|it| !it.ends_with("snapshots"));
         let read = |path: std::path::PathBuf| match fs::read(&path) {
             Ok(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
             Err(_) => everything(&path),

@@ -16,10 +16,7 @@ fn undoes(harness: &impl Harness, calls: impl Fn(&Scene) -> [Call; 2]) {
     let ids = [&new, &old].map(|it| harness.logged_id(it));
     let read = Call::new("call_read", "Read", json!({"file_path": scene.path("old")}));
     let reads = (old.tool == "Edit").then_some(read);
-    let all = reads
-        .into_iter()
-        .chain([new, old, harness.shell("call_shell", "echo three >> new")])
-        .collect();
+    let all = reads.into_iter().chain([new, old, harness.shell("call_shell", "rm new")]).collect();
     let model = Model::new(vec![Conversation::new("Edit", all)]);
     let scene = harness.configure(scene, &model);
     let before = tree(&scene.work());
@@ -27,7 +24,7 @@ fn undoes(harness: &impl Harness, calls: impl Fn(&Scene) -> [Call; 2]) {
     run.alerts.none(json!({"rule": "work_lost"}));
     assert_has(&ask(&scene, &format!("diff {}", ids[0])), "+++ b/new");
     assert_has(&ask(&scene, &format!("undo {}", ids[1])), "restored old");
-    assert_eq!([scene.read("old"), scene.read("new")], ["one\n", "two\nthree\n"]);
+    assert_eq!(scene.read("old"), "one\n");
     ask(&scene, &format!("undo {}", name_of(&run)));
     let mut expected = tree(&scene.work());
     // The harness's `git status` may have refreshed the index.

@@ -49,7 +49,7 @@ fn what_git_has_or_the_session_wrote_and_ordinary_edits_are_not() {
         "rm own",
         "git stash -qu; git gc -q",
         "git stash pop -q",
-        "mv notes.txt moved; echo more >> moved; mv src lib; git add -A; git commit -qm all",
+        "sed 1d notes.txt > kept; rm notes.txt; mv kept moved; echo more >> moved; mv src lib; git add -A; git commit -qm all",
         "git rm -qr lib",
     ];
     lost(&scripts).none(json!({}));

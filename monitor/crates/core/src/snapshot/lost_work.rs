@@ -34,11 +34,18 @@ pub fn may_be_work(path: &str, is_ignored: bool) -> bool {
     !is_ignored || name.starts_with(".env") || name.contains(".local")
 }
 
+fn lines(text: &[u8]) -> HashSet<&[u8]> {
+    text.split(|it| *it == b'\n').map(<[u8]>::trim_ascii).filter(|it| !it.is_empty()).collect()
+}
+
+/// Whether a new file has most lines of a deleted one, as after a patch that moves and edits it.
+pub fn succeeds(before: &[u8], new: &[u8]) -> bool {
+    let old = lines(before);
+    2 * old.intersection(&lines(new)).count() > old.len()
+}
+
 /// Whether `now`, which is empty for a file that has gone, holds nothing of `before`.
 pub fn wipes(before: &[u8], now: &[u8]) -> bool {
-    fn lines(text: &[u8]) -> HashSet<&[u8]> {
-        text.split(|it| *it == b'\n').map(<[u8]>::trim_ascii).filter(|it| !it.is_empty()).collect()
-    }
     let (old, new) = (lines(before), lines(now));
     let is_compiled = before.starts_with(b"\x7fELF");
     let is_rewritten = || old.len() >= MIN_LINES && !before.contains(&0) && old.is_disjoint(&new);

@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
+use itertools::Itertools;
 use sandwatch_core::{
     model::{Detail, Event, FileKind, FileOp},
     snapshot::{
@@ -21,6 +22,8 @@ const MAX_REPOSITORIES: usize = 64;
 const NAMED_PATHS: usize = 4;
 /// For each call.
 const MAX_EVENTS: usize = 256;
+/// With more new files than this, none is taken for a deleted one that was moved and edited.
+const MAX_SUCCESSORS: usize = 32;
 const MAX_RENAMES: usize = 4096;
 
 /// What a call has done that has not yet been judged.
@@ -111,8 +114,10 @@ impl Losses {
         }
     }
 
+    /// In the order of their first acts.
     pub fn unjudged(&self) -> Vec<Author> {
-        self.calls.keys().cloned().collect()
+        let began = |acts: &Acts| acts.events.values().map(|it| it.time).min();
+        self.calls.iter().sorted_by_key(|(_, it)| began(it)).map(|(it, _)| it.clone()).collect()
     }
 
     /// For a call that has ended. The journal must have caught up.
@@ -128,6 +133,9 @@ impl Losses {
         let afters: BTreeMap<_, _> =
             changes.iter().filter_map(|it| Some((it.path.as_str(), it.after.as_ref()?))).collect();
         let copies: BTreeSet<_> = afters.values().filter_map(|it| it.chunks()).collect();
+        let new = changes.iter().filter(|it| it.before.is_none() && it.is_of_file());
+        let successors: Vec<_> = new.filter_map(|it| it.after.as_ref()).collect();
+        let successors = if successors.len() <= MAX_SUCCESSORS { &successors[..] } else { &[] };
         let mut paths: Vec<_> = take(&mut acts.repositories).into_iter().collect();
         for change in changes.iter().filter(|it| it.is_of_file()) {
             let (path, steps) = (&change.path, journal.timeline.steps(&change.path));
@@ -145,6 +153,7 @@ impl Losses {
             if !is_copied
                 && !self.reported.contains(&version)
                 && self.is_lost(change, &users, now, &journal.tracker)?
+                && !has_successor(change, successors, &journal.tracker)?
             {
                 self.reported.insert(version);
                 paths.push(path.clone());
@@ -186,4 +195,12 @@ impl Losses {
             && (lost_work::wipes(&before, &now) || is_reverted())
             && !repository.has(&before))
     }
+}
+
+fn has_successor(change: &Change, new: &[&Entry], tracker: &Tracker) -> Result<bool> {
+    let before = tracker.vault.content(change.before.as_ref())?;
+    let succeeds = |it: &&Entry| {
+        tracker.vault.content(Some(it)).is_ok_and(|it| lost_work::succeeds(&before, &it))
+    };
+    Ok(change.after.is_none() && new.iter().any(succeeds))
 }

@@ -1,6 +1,7 @@
 //! Takes a run's snapshots on a thread of its own, so that no file of the project holds up the monitor.
 
 use std::{
+    collections::VecDeque,
     io::{self, PipeReader, PipeWriter},
     os::fd::AsFd,
     path::PathBuf,
@@ -10,7 +11,7 @@ use std::{
         mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender, TryRecvError},
     },
     thread::{self, JoinHandle},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail};
@@ -39,6 +40,8 @@ use crate::{
 const MAX_WAITING_EVENTS: usize = 65_536;
 /// inotify wakes the thread for whatever is urgent, so events can wait this long.
 const IDLE_INTERVAL: Duration = Duration::from_millis(100);
+/// A file tool's events may be held for 2 s, and until they come, its changes look like the user's.
+const JUDGING_DELAY: Duration = Duration::from_secs(3);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Site {
@@ -200,6 +203,8 @@ struct Mailbox {
 struct Worker {
     journal: Journal,
     losses: Losses,
+    /// The calls that have ended, each with when it is to be judged.
+    ended: VecDeque<(Instant, Author)>,
     mailbox: Mailbox,
 }
 
@@ -215,7 +220,12 @@ impl Worker {
             &tracker,
             site.is_state_dir_chosen.then(|| text::path::spell(&site.state_dir)),
         );
-        Ok(Self { journal: Journal::new(tracker, &site.sandbox_id)?, losses, mailbox })
+        Ok(Self {
+            journal: Journal::new(tracker, &site.sandbox_id)?,
+            losses,
+            ended: VecDeque::new(),
+            mailbox,
+        })
     }
 
     fn run(mut self, site: &Site) -> Outcome {
@@ -256,6 +266,10 @@ impl Worker {
             }
             self.note_drops()?;
             self.journal.work()?;
+            while let Some((_, author)) = self.ended.pop_front_if(|(due, _)| *due <= Instant::now())
+            {
+                self.judge(&author)?;
+            }
             // While checks wait, inotify is left to gather its events.
             let is_waiting = self.journal.is_waiting();
             let inotify = self
@@ -312,7 +326,11 @@ impl Worker {
                 self.losses.refresh();
                 Ok(())
             }
-            Detail::Result { .. } => self.journal.catch_up().and_then(|()| self.judge(&authors[0])),
+            Detail::Result { .. } => {
+                self.ended.push_back((Instant::now() + JUDGING_DELAY, authors.swap_remove(0)));
+                self.journal.catch_up()
+            }
+
             _ => self.journal.add(Record::Loss { time: event.time }),
         }
     }
