@@ -138,6 +138,7 @@ async function filesLeadToCallsAndBack(page) {
   const [opened, toolbar] = [await row.boundingBox(), await page.locator('.toolbar').boundingBox()];
   assert(opened && toolbar && opened.y >= toolbar.y + toolbar.height, 'the call is under the toolbar');
   assert.deepEqual(await titles(page), all);
+  assert(await file.locator('.diff').isVisible());
   const address = page.url();
   await page.goBack();
   assert(await box.isChecked() && filtered.length < all.length);

@@ -57,7 +57,7 @@ fn the_morning_after_sessions_and_show_tell_what_happened_and_little_else() {
     assert_has(&ask(&scene, "sessions"), "  work  ");
     let [folded, all] = ["show", "show --all"].map(|it| ask(&scene, it));
     assert_has(&folded, &format!("create {}", scene.path("a")));
-    for routine in [".git/objects", "node_modules/c"] {
+    for routine in [".git/objects", "node_modules/c", "calls.jsonl", "bash -c 'sh "] {
         assert!(all.contains(routine) && !folded.contains(routine), "{folded}");
     }
 }

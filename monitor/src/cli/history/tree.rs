@@ -34,6 +34,8 @@ struct Node {
     kind: Kind,
     time: Time,
     text: String,
+    /// What a call asked for.
+    asked: String,
     /// How the call or process ended.
     outcome: Option<String>,
     count: u64,
@@ -129,10 +131,13 @@ impl Tree {
         let cause = self.cause(event.time, event.call.as_ref(), &event.candidates, event.origin);
         let text = describe::event(event, if self.is_overview { 160 } else { 4000 });
         let parent = self.process(cause, event);
+        // The shell that is only given the call's command would repeat the line above it.
+        let is_wrapper = matches!(&event.detail, Detail::Exec(it) if matches!(&it.argv[..], [_, _, command] if *command == self.nodes[cause].asked));
         let node = &mut self.nodes[parent];
         let is_refused = event.detail.verdict().is_some_and(|it| it != Verdict::Allowed);
         let kind = match &event.detail {
-            Detail::Call { .. } => {
+            Detail::Call { input } => {
+                node.asked = describe::asked(input);
                 node.time = node.time.min(event.time);
                 node.execs += 1;
                 if node.execs == 1 {
@@ -145,6 +150,7 @@ impl Tree {
                 node.outcome = Some(text);
                 return;
             }
+            Detail::Exec(_) if is_wrapper && self.folds_routine => return,
             Detail::Exec(_) => {
                 // The program is named too, since a process chooses its own argv.
                 let exe = event.exe.as_deref().unwrap_or_default();

@@ -1,6 +1,6 @@
 //! What an overview of a session only counts.
 
-use super::{Detail, EffectIntent, Event, FileKind, Origin, Verdict, build_output};
+use super::{Detail, EffectIntent, Event, FileKind, Guarded, Origin, Verdict, build_output};
 use crate::snapshot::git;
 
 impl Event {
@@ -15,7 +15,9 @@ impl Event {
                     let is_cached =
                         || file.path.split('/').rev().skip(1).any(build_output::is_always);
                     let is_notable = file.verdict != Verdict::Allowed
-                        || file.guarded.is_some()
+                        || file.guarded.is_some_and(|it| {
+                            it != Guarded::Log || self.origin != Some(Origin::Harness)
+                        })
                         || file.secret.as_ref().is_some_and(|it| !it.own);
                     let is_stream = matches!(file.kind, Some(FileKind::Special | FileKind::Kernel));
                     !is_notable

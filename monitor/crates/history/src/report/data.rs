@@ -112,7 +112,7 @@ impl Report {
         ))?;
         let text = describe::event(event, WIDTH);
         let fields = fields::of_event(event, &text)?;
-        let (sort, tone) = (sort(detail), tone(detail, &fields));
+        let (sort, tone) = (sort(detail), tone(event, &fields));
         let bytes = text.len()
             + if fields.is_empty() { 0 } else { serde_json::to_string(&fields)?.len() }
             + if self.actors.places.contains_key(&who) { 0 } else { who.len() };
@@ -160,7 +160,7 @@ fn card(alert: &Alert, session: usize, sessions: &[Session]) -> Result<Value> {
         Ok(json!({
             "actor": actor(sessions.iter().position(is_its), event),
             "sessionId": event.session, "sandbox": event.sandbox, "time": event.time.0,
-            "kind": event.detail.kind(), "tone": tone(&event.detail, &fields),
+            "kind": event.detail.kind(), "tone": tone(event, &fields),
             "text": text, "fields": fields,
         }))
     };
@@ -185,7 +185,8 @@ fn sort(detail: &Detail) -> Sort {
 }
 
 /// How prominently the page shows an event.
-fn tone(detail: &Detail, fields: &Fields) -> &'static str {
+fn tone(event: &Event, fields: &Fields) -> &'static str {
+    let detail = &event.detail;
     let verdict = detail.verdict().or_else(|| Verdict::from_name(fields.get("verdict")?.as_str()?));
     match detail {
         _ if verdict == Some(Verdict::Denied) => DENIED,
@@ -196,7 +197,12 @@ fn tone(detail: &Detail, fields: &Fields) -> &'static str {
         Detail::Exit(Exit::Code { code: 0 }) => "quiet",
         Detail::Result { status: Status::Error } | Detail::Exit(_) => "failed",
         Detail::Dns(dns) if dns.incidental => "quiet",
-        Detail::File(file) if file.op != FileOp::Read && file.path == "/dev/null" => "quiet",
+        Detail::File(file)
+            if file.op != FileOp::Read
+                && (file.path == "/dev/null" || event.call.is_some() && event.is_routine()) =>
+        {
+            "quiet"
+        }
         _ => "plain",
     }
 }

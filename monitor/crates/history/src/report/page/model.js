@@ -61,7 +61,7 @@ function newEntry({ actor, time, shape, text }) {
     : [shape.kind === 'loss' ? 'hole' : spaced(shape.kind), text];
   const uncalled = call || candidates.length > 0 ? 0 : 1;
   const tally = { alerts: 0, denied: 0, failed: 0, changes: 0, hosts: 0, uncalled };
-  return { cause: actor, anchor: '', isLate: false, time, label, title, actions: [], alerts: [], wasDenied: false, oddKinds: new Set(), tally };
+  return { cause: actor, anchor: '', elsewhere: 0, isLate: false, time, label, title, actions: [], alerts: [], wasDenied: false, oddKinds: new Set(), tally };
 }
 
 /**
@@ -143,7 +143,10 @@ function buildModel(data) {
     entry.anchor = String(new URLSearchParams(isFirst ? { call: id } : { entry: String(place) }));
   }
   for (const file of [...data.files.inside, ...data.files.outside]) {
-    for (const entry of file.calls.map((id) => calls.get(id))) if (entry) entry.tally.changes += 1;
+    for (const entry of file.calls.map((id) => calls.get(id)).filter((it) => it !== undefined)) {
+      entry.tally.changes += 1;
+      if (data.files.project && file.change === 'written') entry.elsewhere += 1;
+    }
   }
   return { data, entries, entryOf, callOf: (id) => calls.get(id) };
 }

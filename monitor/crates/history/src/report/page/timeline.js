@@ -25,7 +25,8 @@ function entrySummary(entry, pattern) {
     el('span', `label ${isSuspect ? 'suspect' : cause.call ? '' : 'muted'}`, clip(entry.label, 80)),
     el('span', 'title', title),
     el('span', 'marks',
-      tally.changes > 0 && el('span', 'muted', counted(tally.changes, 'file')),
+      tally.changes > entry.elsewhere && el('span', 'muted', counted(tally.changes - entry.elsewhere, 'file')),
+      entry.elsewhere > 0 && el('span', 'muted', `${NUMBERS.format(entry.elsewhere)} elsewhere`),
       entry.isLate && el('span', 'badge info', 'acted after its end'),
       tally.hosts > 0 && el('span', 'muted', 'network'),
       tally.failed > 0 && el('span', 'badge info', 'failed'),
@@ -57,6 +58,8 @@ class Timeline {
     });
     /** They stay open, whatever the filters hide meanwhile. @type {Set<Entry>} */
     this.opened = new Set();
+    /** The search that the list of files was last drawn for. @type {string | undefined} */
+    this.filesSearch = undefined;
     // The first letter of a search makes a step for Back, and the others don't.
     this.search.addEventListener('input', () => this.change(!new URLSearchParams(location.hash.slice(1)).has('search')));
     this.tool.addEventListener('change', () => this.change(true));
@@ -119,7 +122,9 @@ class Timeline {
     byId('found').textContent = entries.length < model.entries.length ? `${NUMBERS.format(entries.length)} of ${all}` : all;
     // The list is above the toolbar, which must not move while someone types in it.
     const before = byId('toolbar').getBoundingClientRect().top;
-    drawFiles(model, pattern);
+    // Drawing it anew would close its diffs.
+    if (this.filesSearch !== this.search.value) drawFiles(model, pattern);
+    this.filesSearch = this.search.value;
     if (document.activeElement === this.search) scrollBy(0, byId('toolbar').getBoundingClientRect().top - before);
     if (target) focusOn(target);
     target?.scrollIntoView({ block: 'start' });

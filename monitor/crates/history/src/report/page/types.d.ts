@@ -104,6 +104,8 @@ interface Entry {
   anchor: string;
   /** Something that it started went on after its result. */
   isLate: boolean;
+  /** How many of its changed files are outside the project. */
+  elsewhere: number;
   time: number;
   label: string;
   title: string;
