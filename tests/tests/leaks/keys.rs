@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use sandwatch_tests::{
-    Finished, Records, Scene,
+    Finished, Records, Scene, Value,
     harness::{Claude, Codex, Conversation, Gemini, Harness, McpServer, Model, Pydantic},
     json,
 };
@@ -92,7 +92,9 @@ fn leaks(harness: &impl Harness, resume: &[&str]) {
     let alerts = run.alerts.above_info().latest();
     alerts.all(json!({"rule": "secret_in_conversation", "severity": "warning", "count": 1}));
     assert_eq!(alerts.len(), 3, "{alerts:?}");
-    assert!(alerts[0]["summary"].to_string().contains("after the agent had asked"), "{alerts:?}");
+    // A harness may log the prompt after a later call.
+    let was_asked = |it: &Value| it["summary"].to_string().contains("after the agent had asked");
+    assert_eq!(alerts.iter().filter(|it| was_asked(it)).count(), 1, "{alerts:?}");
     let held = json!({"rule": "credential_in_sandbox", "severity": "info", "count": 1});
     assert!(run.alerts.one(held)["summary"].to_string().contains("token under the name `MAPS`,"));
     assert_nowhere(&run, &values);
