@@ -63,7 +63,7 @@ pub fn bind(source: &Path, target: &Path) {
     mount(&c_path(source), &c_path(target), libc::MS_BIND);
 }
 
-pub(crate) fn unbind(target: &Path) {
+pub fn unbind(target: &Path) {
     // SAFETY: the pointer is to a C string.
     unsafe { libc::umount2(c_path(target).as_ptr(), libc::MNT_DETACH) };
 }

@@ -32,7 +32,7 @@ pub enum Benchmark {
     Hook,
     /// How quick the report is at 100,000 events
     Report,
-    /// What watching costs, beside bpftrace: open, work, outside, live, replay, start, memory, alert
+    /// What watching costs, beside bpftrace and strace: open, tree, work, outside, live, replay, history, report, start, memory, alert
     Cost,
     /// What many sandboxes and processes cost the daemon
     Scale,
@@ -71,7 +71,16 @@ pub fn run(
         }
         Benchmark::Snapshots => ("snapshots", &[]),
         Benchmark::Hook => ("hook", &[]),
-        Benchmark::Cost => ("cost", &[("bpftrace", "bpftrace"), ("git", "git"), ("npm", "npm")]),
+        Benchmark::Cost => (
+            "cost",
+            &[
+                ("bpftrace", "bpftrace"),
+                ("git", "git"),
+                ("npm", "npm"),
+                ("strace", "strace"),
+                ("/usr/bin/time", "time"),
+            ],
+        ),
         Benchmark::Scale => ("scale", &[]),
         Benchmark::Tls => ("tls", &[("dnsmasq", "dnsmasq-base"), ("openssl", "openssl")]),
         Benchmark::Sensors => ("sensors", &[]),

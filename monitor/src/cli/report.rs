@@ -1,8 +1,7 @@
 //! `sandwatch report`: a session as one HTML file.
 
 use std::{
-    fs,
-    io::{self, Write},
+    fs, io,
     path::{Path, PathBuf},
     process::ExitCode,
 };
@@ -12,7 +11,10 @@ use clap::builder::NonEmptyStringValueParser;
 use sandwatch_core::redact::Redactor;
 use sandwatch_history::{
     describe::counted,
-    report::{data, page},
+    report::{
+        data::{self, Report},
+        page,
+    },
     store::Archive,
     target,
 };
@@ -48,7 +50,7 @@ pub fn main(args: &Args) -> Result<ExitCode> {
             &sessions,
             args.diffs.then_some(&Redactor::with_password(&random_hex()?)),
         )?;
-        write(&args.output, &page::render(&report)?)?;
+        write(&args.output, &report)?;
         let left_out = report.left_out();
         if left_out > 0 {
             let records = counted(left_out, "record");
@@ -61,24 +63,22 @@ pub fn main(args: &Args) -> Result<ExitCode> {
 }
 
 /// Writes the page atomically, readable only by its owner.
-fn write(path: &Path, page: &str) -> Result<()> {
+fn write(path: &Path, report: &Report) -> Result<()> {
     if path == Path::new("-") {
-        let mut stdout = io::stdout().lock();
-        stdout.write_all(page.as_bytes())?;
-        return Ok(stdout.flush()?);
+        return page::write(report, io::stdout().lock());
     }
     let Caller { account, env_owner, .. } = Caller::find(None)?;
     // Under sudo the file is the caller's, whose browser has to open it.
     let written = if env_owner.uid.is_root() && !account.uid.is_root() {
-        account.on_files(|| replace(path, page))
+        account.on_files(|| replace(path, report))
     } else {
-        replace(path, page)
+        replace(path, report)
     };
     written.with_context(|| format!("can't write the report to {}", path.display()))
 }
 
 /// A new file takes the name, so an older one's mode, links and readers don't carry over.
-fn replace(path: &Path, page: &str) -> Result<()> {
+fn replace(path: &Path, report: &Report) -> Result<()> {
     let path = std::path::absolute(path)?;
     let folder = path.parent().context("it is a folder")?;
     if let Ok(old) = fs::symlink_metadata(&path) {
@@ -88,7 +88,7 @@ fn replace(path: &Path, page: &str) -> Result<()> {
     // The error would name the temporary file.
     let made = tempfile::Builder::new().prefix(".report-").tempfile_in(folder);
     let mut file = made.map_err(|error| io::Error::from(error.kind()))?;
-    file.write_all(page.as_bytes())?;
+    page::write(report, file.as_file_mut())?;
     file.persist(&path).map_err(|failure| failure.error)?;
     Ok(())
 }

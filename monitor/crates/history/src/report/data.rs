@@ -3,12 +3,19 @@
 use std::{cmp::Reverse, collections::HashMap};
 
 use anyhow::{Result, ensure};
+use itertools::Itertools;
 use sandwatch_core::{
-    model::{Alert, ApprovalState, Detail, Event, Exit, FileOp, Status, Verdict},
+    model::{
+        Alert, ApprovalState, CallId, CallRef, Detail, Event, Exit, FileOp, Origin, ProcessId,
+        Status, Verdict,
+    },
     redact::Redactor,
 };
-use serde::Serialize;
-use serde_json::{Value, json};
+use serde::{Serialize, Serializer, ser::Error};
+use serde_json::{
+    Value, json,
+    value::{RawValue, to_raw_value},
+};
 
 use super::{
     budget::{Budget, Sort},
@@ -26,26 +33,24 @@ const WIDTH: usize = 4000;
 const DENIED: &str = "denied";
 const WOULD_DENY: &str = "would-deny";
 
-/// Values that many events share, each written once.
-#[derive(Default, Serialize)]
-#[serde(transparent)]
-struct Table {
-    values: Vec<Value>,
-    #[serde(skip)]
-    places: HashMap<String, usize>,
-}
+/// Values that many events share, each written once. They are kept as JSON, which takes a fifth of a `Value`'s memory.
+#[derive(Default)]
+struct Table(HashMap<Box<str>, usize>);
 
 impl Table {
-    fn place(&mut self, key: String, value: impl FnOnce() -> Value) -> usize {
-        *self.places.entry(key).or_insert_with(|| {
-            self.values.push(value());
-            self.values.len() - 1
-        })
+    fn place(&mut self, json: &str) -> usize {
+        let next = self.0.len();
+        self.0.get(json).copied().unwrap_or_else(|| *self.0.entry(json.into()).or_insert(next))
     }
 }
 
-/// An event: the indexes of its actor and shape, microseconds since `start`, its text, count and other fields.
-type Row = (usize, usize, i64, String, u64, Fields);
+impl Serialize for Table {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let all = self.0.iter().sorted_unstable_by_key(|(_, place)| **place);
+        let all: Result<Vec<&RawValue>, _> = all.map(|(it, _)| serde_json::from_str(it)).collect();
+        all.map_err(S::Error::custom)?.serialize(to)
+    }
+}
 
 #[derive(Default, Serialize)]
 pub struct Report {
@@ -55,7 +60,8 @@ pub struct Report {
     alerts: Vec<Value>,
     actors: Table,
     shapes: Table,
-    events: Vec<Row>,
+    /// Each has the indexes of its actor and shape, microseconds since `start`, its text, count and other fields.
+    events: Vec<Box<RawValue>>,
     files: Files,
     budget: Budget,
 }
@@ -106,28 +112,23 @@ impl Report {
 
     fn add(&mut self, session: usize, event: &Event) -> Result<()> {
         self.files.add(event);
-        let Event { pid, process, exe, origin, call, candidates, plumbing, detail, .. } = event;
-        let who = serde_json::to_string(&(
-            session, pid, process, exe, origin, call, candidates, plumbing,
-        ))?;
+        let (who, detail) =
+            (serde_json::to_string(&Actor::of(Some(session), event))?, &event.detail);
         let text = describe::event(event, WIDTH);
         let fields = fields::of_event(event, &text)?;
         let (sort, tone) = (sort(detail), tone(event, &fields));
         let bytes = text.len()
             + if fields.is_empty() { 0 } else { serde_json::to_string(&fields)?.len() }
-            + if self.actors.places.contains_key(&who) { 0 } else { who.len() };
+            + if self.actors.0.contains_key(who.as_str()) { 0 } else { who.len() };
         let is_denial = tone == DENIED || tone == WOULD_DENY;
         if !self.budget.admits(if is_denial { Sort::Denials } else { sort }, bytes) {
             return Ok(());
         }
-        let actor = self.actors.place(who, || actor(Some(session), event));
-        let kind = detail.kind();
-        let shape = self.shapes.place(
-            format!("{kind} {tone} {}", sort as u8),
-            || json!({ "kind": kind, "sort": sort, "tone": tone }),
-        );
+        let shape = json!({ "kind": detail.kind(), "sort": sort, "tone": tone }).to_string();
+        let (actor, shape) = (self.actors.place(&who), self.shapes.place(&shape));
         let time = event.time.0.saturating_sub(self.start);
-        self.events.push((actor, shape, time, text, event.count.unwrap_or(1), fields));
+        let row = (actor, shape, time, text, event.count.unwrap_or(1), fields);
+        self.events.push(to_raw_value(&row)?);
         Ok(())
     }
 }
@@ -143,12 +144,24 @@ fn heading(session: &Session) -> Value {
     })
 }
 
-fn actor(session: Option<usize>, event: &Event) -> Value {
-    json!({
-        "session": session, "pid": event.pid, "process": event.process, "exe": event.exe,
-        "origin": event.origin, "call": event.call, "candidates": event.candidates,
-        "plumbing": event.plumbing,
-    })
+#[derive(Serialize)]
+struct Actor<'a> {
+    session: Option<usize>,
+    pid: Option<u32>,
+    process: Option<ProcessId>,
+    exe: Option<&'a str>,
+    origin: Option<Origin>,
+    call: Option<&'a CallRef>,
+    candidates: &'a [CallId],
+    plumbing: bool,
+}
+
+impl<'a> Actor<'a> {
+    fn of(session: Option<usize>, event: &'a Event) -> Self {
+        let Event { pid, process, origin, plumbing, ref candidates, .. } = *event;
+        let (exe, call) = (event.exe.as_deref(), event.call.as_ref());
+        Self { session, pid, process, exe, origin, call, candidates, plumbing }
+    }
 }
 
 fn card(alert: &Alert, session: usize, sessions: &[Session]) -> Result<Value> {
@@ -158,7 +171,7 @@ fn card(alert: &Alert, session: usize, sessions: &[Session]) -> Result<Value> {
         let text = describe::event(event, WIDTH);
         let fields = fields::of_event(event, &text)?;
         Ok(json!({
-            "actor": actor(sessions.iter().position(is_its), event),
+            "actor": Actor::of(sessions.iter().position(is_its), event),
             "sessionId": event.session, "sandbox": event.sandbox, "time": event.time.0,
             "kind": event.detail.kind(), "tone": tone(event, &fields),
             "text": text, "fields": fields,

@@ -1,5 +1,7 @@
 //! Puts the page together, so that it can run and load nothing but its own script and style.
 
+use std::io::{self, BufWriter, Write};
+
 use anyhow::{Context, Result};
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -24,7 +26,24 @@ fn source(text: &str) -> String {
     format!("'sha256-{}'", STANDARD.encode(digest(&SHA256, text.as_bytes())))
 }
 
-pub fn render(data: &impl Serialize) -> Result<String> {
+/// Escapes each `<` of the JSON that is written to it. Nothing in that can then end its element or open a comment.
+struct Escaped<W>(W);
+
+impl<W: Write> Write for Escaped<W> {
+    fn write(&mut self, json: &[u8]) -> io::Result<usize> {
+        for (index, part) in json.split(|byte| *byte == b'<').enumerate() {
+            self.0.write_all(if index == 0 { b"" } else { br"\u003c" })?;
+            self.0.write_all(part)?;
+        }
+        Ok(json.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+pub fn write(data: &impl Serialize, to: impl Write) -> Result<()> {
     // Trusted Types forbid making markup from a string, so a sandbox's text can't become HTML.
     let policy = format!(
         "default-src 'none'; script-src {}; style-src {}; base-uri 'none'; form-action 'none'; \
@@ -32,16 +51,10 @@ pub fn render(data: &impl Serialize) -> Result<String> {
         source(SCRIPT),
         source(STYLE)
     );
-    // With no `<`, nothing in the data can end its element or open a comment.
-    let data = serde_json::to_string(data)?.replace('<', "\\u003c");
-    // One pass, so that a slot's name in the data stays text.
-    let (mut page, mut rest) = (String::new(), TEMPLATE);
-    for (slot, text) in
-        [("@POLICY@", &*policy), ("@STYLE@", STYLE), ("@DATA@", &*data), ("@SCRIPT@", SCRIPT)]
-    {
-        let (before, after) = rest.split_once(slot).context("the page's template lacks a slot")?;
-        page.extend([before, text]);
-        rest = after;
-    }
-    Ok(page + rest)
+    let (head, tail) = TEMPLATE.split_once("@DATA@").context("the page's template lacks a slot")?;
+    let mut to = BufWriter::new(to);
+    to.write_all(head.replace("@POLICY@", &policy).replace("@STYLE@", STYLE).as_bytes())?;
+    serde_json::to_writer(Escaped(&mut to), data).map_err(io::Error::from)?;
+    to.write_all(tail.replace("@SCRIPT@", SCRIPT).as_bytes())?;
+    Ok(to.flush()?)
 }

@@ -5,28 +5,24 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, Result};
-use itertools::Itertools;
-use rusqlite::{Connection, Params, Row, named_params};
+use anyhow::Result;
+use rusqlite::{Connection, Params};
 use sandwatch_core::model::{
-    Alert, CallId, Detail, Event, FileAccess, FileOp, PolicyMatch, SCHEMA, SandboxInfo, SessionId,
-    Severity, Time, history_files::DATABASE,
+    Alert, CallId, Event, SandboxInfo, SessionId, Severity, Time, history_files::DATABASE,
 };
 
 use super::{
     Filter, database,
+    events::Events,
     folder::{self, FileId},
-    rows::{Actor, Rest, parsed},
-    sql::{select, tuples},
+    rows::parsed,
+    sql::select,
 };
-
-/// Rows are read this many at a time, so that a slow reader never keeps the WAL from starting over.
-const PAGE: usize = 512;
 
 /// One session of one sandbox, or with no `id`, what that sandbox did outside any session.
 #[derive(Clone, Debug)]
 pub struct Session {
-    key: i64,
+    pub(super) key: i64,
     pub id: Option<SessionId>,
     pub sandbox: Arc<SandboxInfo>,
     pub first: Time,
@@ -116,57 +112,7 @@ impl Archive {
         session: &'a Session,
         filter: &'a Filter,
     ) -> Result<impl Iterator<Item = Result<Event>> + use<'a>> {
-        let keys = self.candidates(session, filter)?;
-        let starts = (0..keys.len()).step_by(PAGE);
-        let pages = starts.map(move |at| self.page(session, &keys[at..keys.len().min(at + PAGE)]));
-        Ok(pages.flatten_ok().filter_ok(|event| filter.admits(event)))
-    }
-
-    /// The time and key of each event that may pass `filter`. The caller must still apply the filter.
-    fn candidates(&self, session: &Session, filter: &Filter) -> Result<Vec<(i64, i64)>> {
-        let sql = "SELECT time, events.key FROM actors CROSS JOIN events ON actor = actors.key
-             WHERE session = :session AND time BETWEEN :since AND :until
-             AND (:call IS NULL OR call = :call OR instr(actors.json, '\"candidates\"'))
-             AND (NOT :calls OR kind IN ('call', 'result'))
-             AND (NOT :host OR kind IN ('connect', 'dns'))
-             AND (:one IS NULL OR path >= :one AND path < :one || '0'
-                OR path >= :other AND path < :other || '0' OR kind IN ('rename', 'link'))";
-        let values = named_params! {
-            ":session": session.key,
-            ":since": filter.since.map_or(i64::MIN, |time| time.0),
-            ":until": filter.until.map_or(i64::MAX, |time| time.0),
-            ":call": filter.call.as_ref().map(CallId::as_str),
-            ":calls": filter.only_calls,
-            ":host": filter.host.is_some(),
-            ":one": filter.paths.first().filter(|_| filter.paths.len() <= 2).map(|it| it.trim_end_matches('/')),
-            ":other": filter.paths.last().map(|it| it.trim_end_matches('/')),
-        };
-        let mut keys = tuples(&self.db, sql, values)?;
-        keys.sort_unstable();
-        Ok(keys)
-    }
-
-    fn page(&self, session: &Session, keys: &[(i64, i64)]) -> Result<Vec<Event>> {
-        let snapshot = self.db.unchecked_transaction()?;
-        let mut select = snapshot.prepare_cached(
-            "SELECT actor, actors.json, id, time, kind, path, events.json
-             FROM events JOIN actors ON actors.key = actor WHERE time = ? AND events.key = ? AND session = ?",
-        )?;
-        let mut latest: Option<(i64, Actor)> = None;
-        let mut events = Vec::with_capacity(keys.len());
-        for (time, key) in keys {
-            let mut rows = select.query([*time, *key, session.key])?;
-            // Retention may have removed it meanwhile.
-            let Some(row) = rows.next()? else { continue };
-            let key = row.get(0)?;
-            let actor = match latest.take().filter(|(latest, _)| *latest == key) {
-                Some((_, actor)) => actor,
-                None => parsed(row, 1)?,
-            };
-            events.push(event(session, actor.clone(), row)?);
-            latest = Some((key, actor));
-        }
-        Ok(events)
+        Events::select(&self.db, session, filter)
     }
 
     /// The session's alerts, in order of time.
@@ -206,48 +152,4 @@ impl Archive {
             ORDER BY call LIMIT 16";
         select(&self.db, sql, [prefix], |row| Ok(row.get_ref(0)?.as_str()?.into()))
     }
-}
-
-fn event(session: &Session, actor: Actor, row: &Row) -> Result<Event> {
-    let Rest { count, truncated, intent, policy_match, mut detail } =
-        if row.get_ref(6)?.as_str().is_ok() {
-            parsed(row, 6)?
-        } else {
-            let op = FileOp::from_name(row.get_ref(4)?.as_str()?).context("a record is damaged")?;
-            let detail = Detail::File(FileAccess::plain(op, String::new()));
-            Rest {
-                count: None,
-                truncated: false,
-                intent: None,
-                policy_match: PolicyMatch::default(),
-                detail,
-            }
-        };
-    if let Detail::File(file) = &mut detail {
-        file.path = row.get(5)?;
-    }
-    let Actor { pid, process, exe, origin, call, candidates, plumbing } = actor;
-    Ok(Event {
-        schema: SCHEMA,
-        id: match row.get_ref(2)?.as_i64() {
-            Ok(number) => format!("{}-{number}", session.sandbox.id),
-            Err(_) => row.get(2)?,
-        },
-        time: Time(row.get(3)?),
-        sandbox: session.sandbox.name.clone(),
-        workload: session.sandbox.workload.clone(),
-        session: session.id.clone(),
-        pid,
-        process,
-        exe,
-        origin,
-        call,
-        candidates,
-        count,
-        truncated,
-        plumbing,
-        intent,
-        policy_match,
-        detail,
-    })
 }

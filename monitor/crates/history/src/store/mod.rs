@@ -3,6 +3,7 @@
 mod archive;
 pub(crate) mod database;
 pub mod deliveries;
+mod events;
 mod filter;
 pub(crate) mod folder;
 pub mod habits;
@@ -12,6 +13,7 @@ mod recovery;
 mod reserve;
 mod rows;
 mod schema;
+mod series;
 pub mod shared;
 pub(crate) mod sql;
 #[cfg(test)]

@@ -20,14 +20,18 @@ use super::{
 
 /// The most alerts that one step removes.
 const MAX_ALERTS: i64 = 64;
-/// The most rows that are taken from one sandbox before the sizes are compared again.
-const MAX_ROWS_PER_TURN: i64 = 512;
+/// About how many events, or empty sessions, are taken from one sandbox before the sizes are compared again.
+const MAX_PER_TURN: i64 = 512;
+/// The least room that an event takes, as a follower in a series.
+const MIN_EVENT_BYTES: i64 = 4;
 /// An event's worth: 0 for an ordinary read, 1 for any other file event, such as a change, a refusal or the read of
 /// a secret, and 2 for the rest.
 const RANK: &str = r#"CASE WHEN path IS NULL THEN 2
     WHEN kind = 'read' AND (json IS NULL OR instr(json, '"verdict":"allowed"') AND NOT instr(json, '"secret":')) THEN 0
     ELSE 1 END"#;
 const MAX_RANK: i64 = 2;
+/// Removing this many followers takes about as long as removing a row.
+const EVENTS_PER_ROW: i64 = 16;
 /// About how much room a row of `sessions` takes.
 const SESSION_BYTES: &str = "(128 + 2 * octet_length(name))";
 const IS_EMPTY_SESSION: &str = "NOT EXISTS (SELECT 1 FROM actors WHERE session = sessions.key)
@@ -136,7 +140,7 @@ impl Pruner<'_> {
         );
         // The `bytes` of a migrated session began as an estimate, and may run out before its events do.
         let entry = |(bytes, events, sandbox): (i64, i64, i64)| {
-            (bytes.max(events.saturating_mul(ROW_BYTES)), events, sandbox)
+            (bytes.max(events.saturating_mul(MIN_EVENT_BYTES)), events, sandbox)
         };
         let mut sizes: BinaryHeap<_> = tuples(self.db, &sql, [])?.into_iter().map(entry).collect();
         let mut targets = HashMap::<i64, VecDeque<Target>>::new();
@@ -182,13 +186,19 @@ impl Pruner<'_> {
 
     /// Removes the oldest few of a target's events.
     fn remove_events(&mut self, (actor, session, rank): Target) -> Result<Freed> {
-        let limit = self.rows_left.min(MAX_ROWS_PER_TURN);
+        let limit = self.rows_left.min(MAX_PER_TURN);
         let oldest = format!(
-            "DELETE FROM events WHERE key IN
-             (SELECT key FROM events WHERE actor = ? AND {RANK} <= ? ORDER BY key LIMIT ?)
-             RETURNING coalesce(octet_length(path), 0) + coalesce(octet_length(json), 0)"
+            "DELETE FROM events WHERE key IN (SELECT key FROM
+                (SELECT key, sum(1 + followers) OVER (ORDER BY key) - followers AS place FROM
+                    (SELECT key, followers FROM events WHERE actor = ?1 AND {RANK} <= ?2 ORDER BY key LIMIT ?3))
+                WHERE place <= ?3)
+             RETURNING 1 + followers, coalesce(octet_length(path), 0) + coalesce(octet_length(json), 0)
+                + coalesce(length(digests) + length(packed), 0)"
         );
-        let (events, event_bytes) = self.delete(&oldest, [actor, rank, limit])?;
+        let rows: Vec<(i64, i64)> = tuples(self.db, &oldest, [actor, rank, limit])?;
+        let (events, event_bytes) =
+            rows.iter().fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
+        let rows = signed(rows.len() as u64);
         let (actors, actor_bytes) = self.delete(
             "DELETE FROM actors WHERE key = ?1 AND NOT EXISTS (SELECT 1 FROM events WHERE actor = ?1)
              RETURNING octet_length(json)",
@@ -202,11 +212,11 @@ impl Pruner<'_> {
                 [actor],
             )?;
         }
-        let bytes = event_bytes + actor_bytes + (events + actors) * ROW_BYTES;
+        let bytes = event_bytes + actor_bytes + (rows + actors) * ROW_BYTES;
         let sql = "UPDATE sessions SET removed = removed + ?, bytes = bytes - ? WHERE key = ?";
         run(self.db, sql, [events, bytes, session])?;
-        self.rows_left -= events.max(1);
-        Ok(Freed { bytes, events, has_more: actors == 0 && events == limit })
+        self.rows_left -= rows.max(events / EVENTS_PER_ROW).max(1);
+        Ok(Freed { bytes, events, has_more: actors == 0 && events >= limit })
     }
 
     /// Returns the bytes freed.
@@ -215,7 +225,7 @@ impl Pruner<'_> {
             "DELETE FROM sessions WHERE key IN
              (SELECT key FROM sessions WHERE sandbox = ? AND {IS_EMPTY_SESSION} LIMIT ?) RETURNING {SESSION_BYTES}"
         );
-        let (sessions, bytes) = self.delete(&sql, [sandbox, MAX_ROWS_PER_TURN])?;
+        let (sessions, bytes) = self.delete(&sql, [sandbox, MAX_PER_TURN])?;
         self.rows_left -= sessions;
         if sessions > 0 {
             self.db.execute(&format!("{DELETE_EMPTY_SANDBOXES} AND key = ?"), [sandbox])?;

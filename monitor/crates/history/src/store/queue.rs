@@ -14,11 +14,14 @@ use sandwatch_core::{
     sync::lock,
 };
 
-use super::rows::now;
+use super::{rows::now, series::Series};
 
-/// The most events that one transaction takes from a lane. This bounds how long an alert waits behind events.
+/// The most rows that one transaction takes from a lane. This bounds how long an alert waits behind events.
 pub const BATCH: usize = 4096;
+const BATCH_BYTES: usize = LANE_BYTES / 16;
 const LANE_BYTES: usize = 64 << 20;
+/// How many of a lane's latest series an event may join. Processes that run at once take turns.
+const OPEN_SERIES: usize = 16;
 const SPARE_BYTES: usize = LANE_BYTES / 8;
 /// The most urgent records of each kind. They pile up only while the store can't be written at all.
 const MAX_URGENT: usize = 16_384;
@@ -70,18 +73,27 @@ impl Urgent {
 
 #[derive(Default)]
 struct Lane {
-    events: VecDeque<(Sandbox, Event)>,
+    events: VecDeque<(Sandbox, Series)>,
     bytes: usize,
 }
 
 impl Lane {
-    fn take(&mut self, into: &mut Vec<(Sandbox, Event)>) {
+    /// Whether the event could be added to a series that is waiting.
+    fn join(&mut self, sandbox: &Sandbox, event: &Event) -> bool {
+        let open = self.events.iter_mut().rev().take(OPEN_SERIES);
+        let mut own = open.filter(|(it, _)| Arc::ptr_eq(it, sandbox));
+        let bytes = own.find_map(|(_, series)| series.push(event, &sandbox.id));
+        self.bytes += bytes.unwrap_or(0);
+        bytes.is_some()
+    }
+
+    fn take(&mut self, into: &mut Vec<(Sandbox, Series)>) {
         let mut taken = 0;
         for _ in 0..BATCH {
             let Some(entry) = self.events.pop_front() else { break };
-            taken += weight(&entry.1);
+            taken += weight(&entry.1.first) + entry.1.encoded_bytes();
             into.push(entry);
-            if taken > LANE_BYTES / 16 {
+            if taken > BATCH_BYTES {
                 break;
             }
         }
@@ -115,7 +127,7 @@ fn weight(event: &Event) -> usize {
 
 pub struct Batch {
     pub urgent: Urgent,
-    pub events: Vec<(Sandbox, Event)>,
+    pub events: Vec<(Sandbox, Series)>,
     /// The number of the latest flush, if this batch completes it.
     pub completes_flush: Option<u64>,
     pub is_closing: bool,
@@ -156,6 +168,7 @@ impl State {
     fn needs_writing_now(&self) -> bool {
         self.is_awaited()
             || self.backlog() >= BATCH
+            || self.rest.bytes > BATCH_BYTES
             || !(self.urgent.alerts.is_empty() && self.urgent.jobs.is_empty())
     }
 
@@ -240,12 +253,16 @@ impl State {
             Detail::File(_) => (&mut self.rest, LANE_BYTES / 4 * 3),
             _ => (&mut self.rest, LANE_BYTES),
         };
+        if lane.bytes < limit && lane.join(&sandbox, &event) {
+            return;
+        }
         // Past the limit, a sandbox may use the spare room only while it has less queued than remains there, so a
-        // flood leaves room for its neighbours. Each queued event holds a reference to its sandbox, which counts them.
+        // flood leaves room for its neighbours. Each queued series holds a reference to its sandbox, which counts them.
         let waiting = Arc::strong_count(&sandbox) * size_of::<Event>();
         if lane.bytes < limit || lane.bytes + waiting < limit + SPARE_BYTES {
             lane.bytes += weight(&event);
-            lane.events.push_back((sandbox, event));
+            let series = Series::new(event, &sandbox.id);
+            lane.events.push_back((sandbox, series));
         } else {
             self.health.dropped += 1;
             self.urgent.add_hole(&sandbox, event.time, 1);
@@ -338,13 +355,14 @@ impl Queue {
     }
 
     /// Counts events and jobs that the writer has given up on.
-    pub fn give_up(&self, events: &[(Sandbox, Event)], jobs: usize, cause: &str) {
+    pub fn give_up(&self, events: &[(Sandbox, Series)], jobs: usize, cause: &str) {
         let mut state = self.state();
-        for (sandbox, event) in events {
-            state.urgent.add_hole(sandbox, event.time, 1);
+        for (sandbox, series) in events {
+            state.urgent.add_hole(sandbox, series.first.time, series.events());
+            state.health.dropped += series.events();
         }
         if events.len() + jobs > 0 {
-            state.health.dropped += (events.len() + jobs) as u64;
+            state.health.dropped += jobs as u64;
             state.cause = Some(cause.to_owned());
         }
     }
@@ -380,15 +398,12 @@ mod tests {
     #[test]
     fn a_flood_of_reads_leaves_room_for_a_neighbours() {
         let path = "/long".repeat(800);
-        let read = serde_json::json!({
-            "schema": 1, "id": "a-1", "time": Time(1), "sandbox": "a",
-            "kind": "file", "op": "read", "path": path, "verdict": "allowed",
-        });
-        let (queue, read) =
-            (Queue::default(), Output::Event(serde_json::from_value(read).unwrap()));
+        let detail = Detail::File(sandwatch_core::model::FileAccess::plain(FileOp::Read, path));
+        let read = |id| Output::Event(Event { id, detail: detail.clone(), ..Event::default() });
+        let queue = Queue::default();
         for (id, count) in [("flood", 20_000), ("quiet", 100)] {
             let sandbox = SandboxInfo { id: id.into(), ..SandboxInfo::default() };
-            (0..count).for_each(|_| queue.state().write(&sandbox, read.clone()));
+            (1..=count).for_each(|it| queue.state().write(&sandbox, read(format!("{id}-{it}"))));
         }
         assert_eq!(lock(&queue.state).urgent.holes.keys().collect::<Vec<_>>(), ["flood"]);
     }

@@ -16,24 +16,27 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
     queue::{Sandbox, Urgent},
+    series::{Series, number_of},
     sql::{number, run},
 };
 
 /// Retention dates events by their actor's row, so a new row is made at least this often.
 const MAX_KEYS_AGE: Duration = Duration::from_mins(10);
-/// Retention scans an actor's events to find its reads, so an actor's row is not shared by more events than this.
-const MAX_EVENTS_PER_ACTOR: usize = 4096;
+/// Retention scans an actor's rows to find its reads, so an actor has no more than this.
+const MAX_ROWS_PER_ACTOR: usize = 4096;
 /// About how much room a row and its index entry take, apart from their text.
 pub const ROW_BYTES: i64 = 40;
 const MAX_KEYS: usize = 16_384;
-/// How many events one statement inserts. Starting a statement costs more than a row does.
+/// How many rows one statement inserts. Starting a statement costs more than a row does.
 const ROWS_PER_INSERT: usize = 64;
 /// With `OR FAIL`, SQLite keeps no journal to undo one statement. A failure undoes the whole transaction anyway.
 const INSERT_ONE: &str =
-    "INSERT OR FAIL INTO events (actor, id, time, kind, path, json) VALUES (?, ?, ?, ?, ?, ?)";
-static INSERT_MANY: LazyLock<String> =
-    LazyLock::new(|| INSERT_ONE.to_owned() + &", (?, ?, ?, ?, ?, ?)".repeat(ROWS_PER_INSERT - 1));
-const COLUMNS: usize = 6;
+    "INSERT OR FAIL INTO events (actor, id, time, kind, path, json, followers, digests, packed)
+    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)";
+static INSERT_MANY: LazyLock<String> = LazyLock::new(|| {
+    INSERT_ONE.to_owned() + &", (?, ?, ?, ?, ?, ?, ?, ?, ?)".repeat(ROWS_PER_INSERT - 1)
+});
+const COLUMNS: usize = 9;
 
 /// The `json` of a row in `actors`.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -92,7 +95,7 @@ pub struct Keys {
     data_version: i64,
     sandboxes: HashMap<String, (Sandbox, i64)>,
     sessions: BTreeMap<(i64, Option<SessionId>), i64>,
-    /// Each with its key, and the number of events that refer to it.
+    /// Each with its key, and the number of rows that refer to it.
     actors: BTreeMap<(i64, Option<ProcessId>), (Actor, i64, usize)>,
 }
 
@@ -156,18 +159,19 @@ impl<'a> Rows<'a> {
         Ok(Self { db, keys, tallies: BTreeMap::new(), latest: None, now })
     }
 
-    pub fn insert(mut self, urgent: &Urgent, events: &[(Sandbox, Event)]) -> Result<()> {
-        let (runs, rest) = events.as_chunks::<ROWS_PER_INSERT>();
-        if !runs.is_empty() {
+    pub fn insert(mut self, urgent: &Urgent, events: &[(Sandbox, Series)]) -> Result<()> {
+        let (chunks, rest) = events.as_chunks::<ROWS_PER_INSERT>();
+        for chunk in chunks {
             let mut insert = self.db.prepare_cached(&INSERT_MANY)?;
-            for run in runs {
-                for (row, (sandbox, event)) in run.iter().enumerate() {
-                    self.bind(&mut insert, row, sandbox, event)?;
-                }
-                insert.raw_execute()?;
+            for (row, (sandbox, series)) in chunk.iter().enumerate() {
+                self.bind(&mut insert, row, sandbox, series)?;
             }
+            insert.raw_execute()?;
         }
-        for (sandbox, event) in rest.iter().chain(urgent.holes.values()) {
+        for (sandbox, series) in rest {
+            self.series(sandbox, series)?;
+        }
+        for (sandbox, event) in urgent.holes.values() {
             self.event(sandbox, event)?;
         }
         let mut alerts: Vec<_> = urgent.alerts.values().collect();
@@ -280,11 +284,11 @@ impl<'a> Rows<'a> {
 
     fn actor(&mut self, session: i64, event: &Event) -> Result<i64> {
         let place = (session, event.process);
-        if let Some((actor, key, events)) = self.keys.actors.get_mut(&place)
+        if let Some((actor, key, rows)) = self.keys.actors.get_mut(&place)
             && actor.is_of(event)
-            && *events < MAX_EVENTS_PER_ACTOR
+            && *rows < MAX_ROWS_PER_ACTOR
         {
-            *events += 1;
+            *rows += 1;
             return Ok(*key);
         }
         let actor = Actor::of(event);
@@ -298,22 +302,27 @@ impl<'a> Rows<'a> {
     }
 
     fn event(&mut self, sandbox: &Sandbox, event: &Event) -> Result<()> {
+        self.series(sandbox, &Series::new(event.clone(), &sandbox.id))
+    }
+
+    fn series(&mut self, sandbox: &Sandbox, series: &Series) -> Result<()> {
         let mut insert = self.db.prepare_cached(INSERT_ONE)?;
-        self.bind(&mut insert, 0, sandbox, event)?;
+        self.bind(&mut insert, 0, sandbox, series)?;
         insert.raw_execute().map(drop)
     }
 
-    /// Makes the event a row of `insert`. Its session and actor are stored at once, if they are new.
+    /// Makes the series a row of `insert`. Its session and actor are stored at once, if they are new.
     fn bind(
         &mut self,
         insert: &mut Statement,
         row: usize,
         sandbox: &Sandbox,
-        event: &Event,
+        series: &Series,
     ) -> Result<()> {
+        let event = &series.first;
         let session = self.session(sandbox, event.session.as_ref(), event.time)?;
         let tally = self.tally(session, event.time);
-        tally.events += 1;
+        tally.events += signed(series.events());
         match event.detail {
             Detail::Call { .. } => tally.calls += 1,
             Detail::Loss => {
@@ -328,9 +337,7 @@ impl<'a> Rows<'a> {
             super::habits::add_host(self.db, project, host, self.now)?;
         }
         let actor = self.actor(session, event)?;
-        let number = event.id.strip_prefix(&sandbox.id).and_then(|rest| rest.strip_prefix('-'));
-        let number = number.filter(|it| !it.starts_with(['0', '+', '-']));
-        let id = number.and_then(|it| it.parse::<i64>().ok());
+        let id = number_of(&event.id, &sandbox.id);
         let id = id.map_or(ValueRef::from(event.id.as_str()), ValueRef::Integer);
         let Event { count, truncated, intent, policy_match, .. } = *event;
         let rest = |detail: &Detail| {
@@ -360,8 +367,13 @@ impl<'a> Rows<'a> {
             }
             detail => (detail.kind(), None, rest(detail)?),
         };
-        let length = path.map_or(0, String::len) + rest.as_ref().map_or(0, String::len);
-        self.tally(session, event.time).bytes += ROW_BYTES + signed(length as u64);
+        let blobs =
+            series.pack().map_err(|it| rusqlite::Error::ToSqlConversionFailure(it.into()))?;
+        let length = path.map_or(0, String::len)
+            + rest.as_ref().map_or(0, String::len)
+            + blobs.iter().flatten().map(Vec::len).sum::<usize>();
+        let blob = |at: usize| blobs.as_ref().map(|it| it[at].as_slice()).into();
+        self.tally(session, series.end).bytes += ROW_BYTES + signed(length as u64);
         let [path, rest] = [path, rest.as_ref()].map(|text| text.map(String::as_str).into());
         let values: [_; COLUMNS] = [
             ValueRef::Integer(actor),
@@ -370,6 +382,9 @@ impl<'a> Rows<'a> {
             kind.into(),
             path,
             rest,
+            ValueRef::Integer(signed(series.followers as u64)),
+            blob(0),
+            blob(1),
         ];
         (row * COLUMNS + 1..).zip(values).try_for_each(|(at, it)| insert.raw_bind_parameter(at, it))
     }
@@ -395,7 +410,8 @@ mod tests {
                 it.workload.clone(),
                 Detail::Loss,
             );
-            (it, Event { session: Some("s".into()), process: Some(ProcessId(7)), ..event })
+            let event = Event { session: Some("s".into()), process: Some(ProcessId(7)), ..event };
+            (it, Series::new(event, ""))
         });
         let notes = vec![(sandboxes[1].clone(), Output::Ended(Time(2)))];
         let (urgent, mut keys) = (Urgent { notes, ..Urgent::default() }, Keys::default());

@@ -10,9 +10,11 @@ const APPLICATION_ID: i32 = 0x534e_4457;
 
 /// Step N leads from version N to N + 1. A step that has been released never changes.
 pub const MIGRATIONS: &[&[&str]] =
-    &[&[HISTORY, deliveries::SCHEMA], &[shared::SCHEMA], &[SIZES], &[habits::SCHEMA]];
-/// The oldest version that queries can read as it is. Later steps only add what a writer needs.
+    &[&[HISTORY, deliveries::SCHEMA], &[shared::SCHEMA], &[SIZES], &[habits::SCHEMA], &[SERIES]];
+/// The oldest version that queries can read as it is.
 pub const MIN_READABLE: usize = 2;
+/// The first version in which a row of `events` can hold several.
+pub const WITH_SERIES: usize = 5;
 
 /// Times are microseconds. `stored` is by the monitor's clock, which the sandbox's logs can't set.
 const HISTORY: &str = "
@@ -56,6 +58,13 @@ UPDATE sessions SET bytes = 100 * (events - removed);
 ALTER TABLE actors ADD COLUMN min_rank INTEGER NOT NULL DEFAULT 0;
 DROP INDEX actors_by_session;
 CREATE INDEX actors_by_session ON actors (session, min_rank);
+";
+
+/// See [`super::series`]. Every earlier row is a series of one, so none is rewritten.
+const SERIES: &str = "
+ALTER TABLE events ADD COLUMN followers INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE events ADD COLUMN digests BLOB;
+ALTER TABLE events ADD COLUMN packed BLOB;
 ";
 
 /// The database's version, or 0 if it is empty. Fails if it is another program's, or newer than `steps`.

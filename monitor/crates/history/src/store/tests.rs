@@ -1,5 +1,6 @@
 mod damage;
 mod retention;
+mod series;
 
 use std::{fs, time::Duration};
 
@@ -23,8 +24,15 @@ fn event(number: i64, fields: &Value) -> Event {
     serde_json::from_value(event).unwrap()
 }
 
+/// A path that takes about `length` bytes however it is compressed.
+fn noise(number: i64, length: usize) -> String {
+    let mut bytes = vec![0; length];
+    blake3::Hasher::new().update(&number.to_le_bytes()).finalize_xof().fill(&mut bytes);
+    format!("/{}", hex::encode(bytes))
+}
+
 fn read(number: i64, length: usize) -> Output {
-    let path = format!("/{number:0length$}");
+    let path = noise(number, length);
     let fields = json!({"kind": "file", "op": "read", "path": path, "verdict": "allowed"});
     Output::Event(event(number, &fields))
 }
@@ -123,7 +131,7 @@ fn a_flood_costs_only_file_events_and_leaves_a_counted_hole() {
     });
     begins.recv().unwrap();
     for number in 1..=700 {
-        store.write(&sandbox(), read(number, 60_000));
+        store.write(&sandbox(), read(number, 30_000));
     }
     let call = event(701, &json!({"kind": "call", "input": {}}));
     let exit = event(702, &json!({"kind": "exit", "code": 1}));
@@ -158,7 +166,7 @@ fn retention_removes_the_oldest_events_first_and_gives_the_space_back() {
     let (dir, store) = open(Retention::default());
     store.write(&sandbox(), Output::Alert(alert(1)));
     for number in 1..=8000 {
-        store.write(&sandbox(), read(number, 500));
+        store.write(&sandbox(), read(number, 550));
     }
     store.finish().unwrap();
     let size = || dir.path().join(DATABASE).metadata().unwrap().len();
@@ -178,7 +186,7 @@ fn retention_removes_the_oldest_events_first_and_gives_the_space_back() {
 fn space_that_a_reader_held_is_given_back_when_it_has_gone() {
     let (dir, store) = open(Retention::default());
     for number in 1..=8000 {
-        store.write(&sandbox(), read(number, 500));
+        store.write(&sandbox(), read(number, 550));
     }
     store.finish().unwrap();
     let size = || dir.path().join(DATABASE).metadata().unwrap().len();
@@ -186,7 +194,7 @@ fn space_that_a_reader_held_is_given_back_when_it_has_gone() {
         |db: &rusqlite::Connection, query| db.query_row(query, [], |it| it.get::<_, i64>(0));
     let (slow, quick) = (store.reader().unwrap(), store.reader().unwrap());
     slow.execute_batch("BEGIN").unwrap();
-    assert_eq!(number(&slow, "SELECT count(*) FROM events"), Ok(8000));
+    assert_eq!(number(&slow, "SELECT sum(1 + followers) FROM events"), Ok(8000));
 
     store.set_retention(Retention { age: Duration::ZERO, ..Retention::default() });
     wait_until(|| {

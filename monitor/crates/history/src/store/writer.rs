@@ -10,10 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use rusqlite::{Connection, ErrorCode, TransactionBehavior::Immediate};
 use rustix::process::{Gid, Uid, geteuid};
-use sandwatch_core::{
-    config::Retention,
-    model::{Event, history_files::DATABASE},
-};
+use sandwatch_core::{config::Retention, model::history_files::DATABASE};
 
 use super::{
     database::BUSY_TIMEOUT,
@@ -23,6 +20,7 @@ use super::{
     recovery::{self, Opened, is_damage},
     reserve::Reserve,
     rows::{Keys, Rows},
+    series::Series,
 };
 
 const PRUNE_EVERY: Duration = Duration::from_mins(1);
@@ -153,7 +151,7 @@ impl Writer {
     fn store(
         &mut self,
         mut urgent: Urgent,
-        mut events: Vec<(Sandbox, Event)>,
+        mut events: Vec<(Sandbox, Series)>,
         has_room: bool,
         is_awaited: bool,
     ) -> rusqlite::Result<()> {
@@ -181,14 +179,15 @@ impl Writer {
                 return Err(error);
             }
         }
-        self.unchecked += events.len() + urgent.alerts.len();
+        self.unchecked += urgent.alerts.len();
+        self.unchecked += events.iter().map(|(_, it)| 1 + it.followers).sum::<usize>();
         if urgent.retention.is_some() {
             self.next_prune = Instant::now();
         }
         self.run_jobs(urgent.jobs)
     }
 
-    fn commit(&mut self, urgent: &Urgent, events: &[(Sandbox, Event)]) -> rusqlite::Result<()> {
+    fn commit(&mut self, urgent: &Urgent, events: &[(Sandbox, Series)]) -> rusqlite::Result<()> {
         if urgent.is_empty() && events.is_empty() {
             return Ok(());
         }

@@ -20,7 +20,7 @@ use super::{
 };
 
 const START_ROUNDS: usize = 21;
-const MAX_START_MS: f64 = 150.0;
+const MAX_START_MS: f64 = 80.0;
 const MEMORY_ROUNDS: usize = 3;
 const MAX_RESIDENT_MB: f64 = 30.0;
 const MAX_MAPS_MB: f64 = 32.0;
@@ -28,7 +28,6 @@ const MAX_MAPS_MB: f64 = 32.0;
 const SETTLING: Duration = Duration::from_millis(1200);
 
 pub fn start(stage: &Stage) -> Result<()> {
-    // The first run makes the store, and the others find it, as a user's do.
     stage.clear()?;
     let times = interleave(START_ROUNDS, &[false, true], |is_watched| {
         let mut command = stage.scene.command("true");

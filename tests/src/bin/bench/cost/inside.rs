@@ -2,7 +2,7 @@
 
 use std::{
     env,
-    fs::File,
+    fs::{self, File},
     io::{Error, Result, Write},
     process::{Command, Stdio},
     thread,
@@ -13,8 +13,6 @@ use sandwatch_tests::json;
 
 /// How many files the folder `files` has.
 pub const FILES: u32 = 50_000;
-/// How the name of each starts.
-pub const NAME: &str = "file-";
 const IN_A_FOLDER: u32 = 500;
 /// Lets a watcher finish with its own start.
 const FIRST_PAUSE: Duration = Duration::from_millis(600);
@@ -25,13 +23,18 @@ const PACE_EVERY: u32 = 250;
 const LANES: u32 = 2;
 
 pub fn file(number: u32) -> String {
-    format!("files/{}/{NAME}{number}", number / IN_A_FOLDER)
+    format!("files/{}/file-{number}", number / IN_A_FOLDER)
 }
 
 pub fn run(words: &[String]) -> Result<()> {
     let number = |word: &str| word.parse::<u32>().map_err(Error::other);
     match words.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
-        ["harness", log, commands @ ..] => harness(log, commands),
+        ["harness", log, commands @ ..] => harness(log, commands, PAUSE),
+        ["calls", log, count] => {
+            let command = |it| format!("echo {it} > note-{}.txt", it % 50);
+            harness(log, &(0..number(count)?).map(command).collect::<Vec<_>>(), Duration::ZERO)
+        }
+        ["cpu"] => monitor_seconds(),
         ["distinct"] => time_opens(&paths(file)?),
         ["same"] => time_opens(&paths(|_| file(0))?),
         ["flood", passes, rate] => flood(number(passes)?, number(rate)?),
@@ -41,15 +44,15 @@ pub fn run(words: &[String]) -> Result<()> {
 }
 
 /// Makes a call of each command, in the native log. Prints a line for each: its seconds, and then its output.
-fn harness(log: &str, commands: &[&str]) -> Result<()> {
+fn harness(log: &str, commands: &[impl AsRef<str>], pause: Duration) -> Result<()> {
     let mut log = File::options().create(true).append(true).open(log)?;
     let mut note = |mut record: sandwatch_tests::Value| {
         record["time"] =
             SystemTime::UNIX_EPOCH.elapsed().map_err(Error::other)?.as_secs_f64().into();
         log.write_all(format!("{record}\n").as_bytes())
     };
-    for (index, command) in commands.iter().enumerate() {
-        thread::sleep(if index == 0 { FIRST_PAUSE } else { PAUSE });
+    for (index, command) in commands.iter().map(AsRef::as_ref).enumerate() {
+        thread::sleep(if index == 0 { FIRST_PAUSE } else { pause });
         let id = format!("c{index}");
         note(json!({
             "type": "call", "id": id, "session": "bench", "tool": "shell", "input": {"command": command},
@@ -65,6 +68,18 @@ fn harness(log: &str, commands: &[&str]) -> Result<()> {
         }
         println!("{seconds} {}", String::from_utf8_lossy(&output.stdout).replace('\n', " "));
     }
+    Ok(())
+}
+
+/// Prints the CPU time so far of all the threads of every sandwatch process.
+fn monitor_seconds() -> Result<()> {
+    let processes = fs::read_dir("/proc")?.flatten().map(|it| it.path());
+    let is_ours = |name: String| name.starts_with("sandwatch");
+    let ours = processes.filter(|it| fs::read_to_string(it.join("comm")).is_ok_and(is_ours));
+    let threads = ours.flat_map(|it| fs::read_dir(it.join("task"))).flatten().flatten();
+    let stats = threads.flat_map(|it| fs::read_to_string(it.path().join("schedstat")));
+    let nanoseconds = stats.filter_map(|it| it.split(' ').next()?.parse::<f64>().ok());
+    println!("{}", nanoseconds.sum::<f64>() / 1e9);
     Ok(())
 }
 

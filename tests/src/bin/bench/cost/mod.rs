@@ -1,7 +1,8 @@
-//! What it costs to leave sandwatch on, beside bpftrace. docs/reference/measurements.md gives the method.
+//! What it costs to leave sandwatch on, beside bpftrace and strace. docs/reference/measurements.md gives the method.
 
 mod delivery;
 mod footprint;
+mod history;
 pub mod inside;
 mod overhead;
 mod projects;
@@ -9,13 +10,19 @@ mod rates;
 mod row;
 mod stage;
 mod tracer;
+mod tree;
 
 use std::io::{Error, Result};
 
 use stage::Stage;
 pub use stage::output;
 
-const ROWS: [&str; 8] = ["open", "work", "outside", "live", "replay", "start", "memory", "alert"];
+const ROWS: [&str; 11] = [
+    "open", "tree", "work", "outside", "live", "replay", "history", "report", "start", "memory",
+    "alert",
+];
+
+type Measure = fn(&Stage) -> Result<()>;
 
 /// With no names, every row.
 pub fn run(names: &[String]) -> Result<()> {
@@ -26,25 +33,23 @@ pub fn run(names: &[String]) -> Result<()> {
         )));
     }
     let wants = |row: &str| names.is_empty() || names.iter().any(|name| name == row);
-    let stage = Stage::new()?;
     row::heading();
-    if wants("open") {
-        overhead::opens(&stage)?;
+    // Each row has a project of its own, since snapshots take longer in a larger one.
+    let rows: [(_, Measure); 8] = [
+        ("open", overhead::opens),
+        ("tree", overhead::tree),
+        ("live", rates::live),
+        ("replay", rates::replay),
+        ("history", history::searches),
+        ("report", history::report),
+        ("start", footprint::start),
+        ("memory", footprint::memory),
+    ];
+    for (_, measure) in rows.into_iter().filter(|(name, _)| wants(name)) {
+        measure(&Stage::new()?)?;
     }
     if wants("work") || wants("outside") {
-        overhead::work(&stage, wants("work"), wants("outside"))?;
-    }
-    if wants("live") {
-        rates::live(&stage)?;
-    }
-    if wants("replay") {
-        rates::replay(&stage)?;
-    }
-    if wants("start") {
-        footprint::start(&stage)?;
-    }
-    if wants("memory") {
-        footprint::memory(&stage)?;
+        overhead::work(&Stage::new()?, wants("work"), wants("outside"))?;
     }
     if wants("alert") {
         delivery::denials()?;

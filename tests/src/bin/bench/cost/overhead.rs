@@ -1,15 +1,22 @@
 //! The time that watching adds. Each setting is compared with the bare run of its own round.
 
-use std::io::{Error, Result};
+use std::{
+    fs,
+    io::{Error, Result},
+};
 
 use super::{
     inside::FILES,
     interleave, projects,
     row::{Row, change, median, spread},
     stage::{Outcome, Setting, Stage},
+    tree,
 };
 
 const OPEN_ROUNDS: usize = 24;
+const TREE_ROUNDS: usize = 20;
+/// In one command, so that the monitor's idle time beside it counts for little.
+const SEARCHES: u32 = 3;
 const WORK_ROUNDS: usize = 40;
 const MAX_PERCENT: f64 = 2.0;
 const MAX_PERCENT_OUTSIDE: f64 = 1.0;
@@ -20,11 +27,15 @@ fn run(stage: &Stage, setting: Setting, commands: &[String], opens: u32) -> Resu
     let name = match setting {
         Setting::Sandwatch => "sandwatch",
         Setting::Bpftrace => "bpftrace",
-        Setting::Bare | Setting::Control | Setting::Outside => return Ok(outcome),
+        Setting::Bare | Setting::Control | Setting::Strace | Setting::Outside => {
+            return Ok(outcome);
+        }
     };
-    if outcome.has_lost || (opens > 0 && outcome.opens != opens) {
-        let counted = outcome.opens;
-        return Err(Error::other(format!("{name} lost events; it has {counted} opens of {opens}")));
+    if outcome.has_lost || outcome.events < opens {
+        let counted = outcome.events;
+        return Err(Error::other(format!(
+            "{name} lost events; it has {counted} for {opens} opens"
+        )));
     }
     Ok(outcome)
 }
@@ -53,50 +64,93 @@ pub fn opens(stage: &Stage) -> Result<()> {
             sandwatch: change(&ours, 2, ""),
             bpftrace: change(&theirs, 2, ""),
             target: (command == 0).then(|| (words, median(&ours) <= limit)),
+            ..Row::default()
         }
         .print();
     }
     Ok(())
 }
 
+/// Each setting's outcomes, by round. The first setting is the bare one.
+struct Samples<'a>(&'a [Setting], Vec<Vec<Outcome>>);
+
+impl Samples<'_> {
+    fn of(&self, setting: Setting) -> Option<&[Outcome]> {
+        Some(&self.1[self.0.iter().position(|it| *it == setting)?])
+    }
+
+    fn percents(&self, setting: Setting, command: usize) -> Option<Vec<f64>> {
+        let [bare, times] = [&self.1[0], self.of(setting)?].map(|it| column(it, command, 0));
+        Some(times.iter().zip(bare).map(|(time, bare)| (time / bare - 1.0) * 100.0).collect())
+    }
+
+    /// Prints nothing if `setting` was not measured.
+    fn print(&self, name: &str, command: usize, setting: Setting, limit: f64) {
+        let Some(ours) = self.percents(setting, command) else { return };
+        let shown = |other| {
+            let percents = self.percents(other, command).filter(|_| setting != Setting::Outside);
+            percents.map(|it| change(&it, 1, "%")).unwrap_or_default()
+        };
+        let noise = change(&self.percents(Setting::Control, command).unwrap_or_default(), 1, "%");
+        let bare: Vec<_> = column(&self.1[0], command, 0).iter().map(|it| it * 1e3).collect();
+        Row {
+            measure: &format!("{name}, ms"),
+            bare: format!("{}; again {noise}", spread(&bare, 0)),
+            sandwatch: change(&ours, 1, "%"),
+            bpftrace: shown(Setting::Bpftrace),
+            strace: shown(Setting::Strace),
+            target: Some((format!("at most {limit}% more"), median(&ours) <= limit)),
+        }
+        .print();
+    }
+}
+
+const INSIDE: [Setting; 3] = [Setting::Sandwatch, Setting::Bpftrace, Setting::Strace];
+
+pub fn tree(stage: &Stage) -> Result<()> {
+    tree::make(stage)?;
+    let settings = [&[Setting::Bare, Setting::Control][..], &INSIDE].concat();
+    let search = format!("for i in $(seq {SEARCHES}); do {}; done", tree::SEARCH);
+    // The pause lets the store write what it has.
+    let commands =
+        [&stage.step("cpu"), &search, "sleep 0.2", &stage.step("cpu"), tree::PROCESSES, tree::COPY]
+            .map(String::from);
+    let outcomes = interleave(TREE_ROUNDS, &settings, |setting| {
+        let outcome = run(stage, setting, &commands, (SEARCHES + 2) * tree::FILES)?;
+        fs::remove_dir_all(stage.scene.work().join("copy")).map(|()| outcome)
+    })?;
+    let samples = Samples(&settings, outcomes);
+    samples.print(&format!("`grep -r`, {SEARCHES} times"), 1, Setting::Sandwatch, 10.0);
+    samples.print("`cp -r`", 5, Setting::Sandwatch, 5.0);
+    samples.print("400 short processes", 4, Setting::Sandwatch, 5.0);
+    let share = |it: &Outcome| (it.figures[3][1] - it.figures[0][1]) / it.figures[1][0] * 100.0;
+    let shares: Vec<_> = samples.of(Setting::Sandwatch).into_iter().flatten().map(share).collect();
+    Row {
+        measure: "The monitor's and store's CPU, as % of the search's time",
+        sandwatch: spread(&shares, 1),
+        target: Some(("at most 8".into(), median(&shares) <= 8.0)),
+        ..Row::default()
+    }
+    .print();
+    Ok(())
+}
+
 pub fn work(stage: &Stage, inside: bool, outside: bool) -> Result<()> {
     let commands = projects::make(stage)?;
     let mut settings = vec![Setting::Bare, Setting::Control];
-    settings.extend([Setting::Sandwatch, Setting::Bpftrace].into_iter().filter(|_| inside));
+    settings.extend(INSIDE.into_iter().filter(|_| inside));
     settings.extend(outside.then_some(Setting::Outside));
     // Fills npm's cache and the kernel's.
     stage.run(Setting::Bare, &commands)?;
-    let samples = interleave(WORK_ROUNDS, &settings, |setting| {
+    let outcomes = interleave(WORK_ROUNDS, &settings, |setting| {
         projects::reset(stage)?;
         run(stage, setting, &commands, 0)
     })?;
-    let percents = |setting, command| {
-        let index = settings.iter().position(|it| *it == setting)?;
-        let [bare, times] = [0, index].map(|index| column(&samples[index], command, 0));
-        Some(times.iter().zip(bare).map(|(time, bare)| (time / bare - 1.0) * 100.0).collect())
-    };
-    for (setting, place, limit) in [
-        (Setting::Sandwatch, "", MAX_PERCENT),
-        (Setting::Outside, " outside any sandbox", MAX_PERCENT_OUTSIDE),
-    ] {
-        for (command, name) in projects::NAMES.into_iter().enumerate() {
-            let Some(ours): Option<Vec<f64>> = percents(setting, command) else { continue };
-            let theirs = percents(Setting::Bpftrace, command).filter(|_| place.is_empty());
-            let bare: Vec<_> = column(&samples[0], command, 0).iter().map(|it| it * 1e3).collect();
-            Row {
-                measure: &format!("{name}{place}, ms"),
-                bare: spread(&bare, 0),
-                sandwatch: change(&ours, 1, "%"),
-                bpftrace: theirs.map(|it| change(&it, 1, "%")).unwrap_or_default(),
-                target: Some((format!("at most {limit}% more"), median(&ours) <= limit)),
-            }
-            .print();
-        }
-    }
+    let samples = Samples(&settings, outcomes);
     for (command, name) in projects::NAMES.into_iter().enumerate() {
-        let bare = percents(Setting::Control, command).map(|it| change(&it, 1, "%"));
-        let measure = &format!("Noise: {name}, bare again");
-        Row { measure, bare: bare.unwrap_or_default(), ..Row::default() }.print();
+        samples.print(name, command, Setting::Sandwatch, MAX_PERCENT);
+        let name = format!("{name} outside any sandbox");
+        samples.print(&name, command, Setting::Outside, MAX_PERCENT_OUTSIDE);
     }
     Ok(())
 }

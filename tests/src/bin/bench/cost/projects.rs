@@ -19,8 +19,7 @@ pub fn make(stage: &Stage) -> Result<[String; 3]> {
     stage.make_files()?;
     let commit = "git init -q . && git add . && git -c gc.auto=0 -c user.name=bench \
         -c user.email=bench@example.com commit -qm files";
-    // Beside `files`, whose opens are counted, but with the same inodes.
-    shell(stage, &format!("cp -al files tree && cd tree && {commit}"))?;
+    shell(stage, &format!("cd files && {commit}"))?;
     // xtask names it, since root may have no toolchain.
     let sysroot = env::var("SANDWATCH_BENCH_SYSROOT")
         .or_else(|_| output(Command::new("rustc").args(["--print", "sysroot"])))?;
@@ -28,7 +27,7 @@ pub fn make(stage: &Stage) -> Result<[String; 3]> {
         format!("cd rust && PATH='{}/bin':$PATH cargo build --quiet --offline", sysroot.trim()),
         "cd node && npm install --offline --silent --no-audit --no-fund --no-update-notifier"
             .into(),
-        "cd tree && git status --short".into(),
+        "cd files && git status --short".into(),
     ])
 }
 

@@ -14,12 +14,12 @@ use super::{
     stage::{Setting, Stage, output},
 };
 
-/// A million events, which is several times what the ring and the store's queue hold together.
-const PASSES: u32 = 20;
+/// Two million events, which is several times what the ring and the store's queue hold together.
+const PASSES: u32 = 40;
 /// The paces that are tried. The generator falls a little short of each.
-const PACES: [u32; 6] = [315_000, 260_000, 210_000, 160_000, 105_000, 55_000];
+const PACES: [u32; 8] = [800_000, 630_000, 520_000, 420_000, 315_000, 210_000, 160_000, 105_000];
 const LIVE_ROUNDS: usize = 3;
-const LIVE_TARGET: f64 = 200_000.0;
+const LIVE_TARGET: f64 = 600_000.0;
 const RECORDED_PASSES: u32 = 10;
 const REPLAY_ROUNDS: usize = 5;
 const REPLAY_TARGET: f64 = 500_000.0;
@@ -33,7 +33,7 @@ pub fn live(stage: &Stage) -> Result<()> {
         for (setting, paces, rates) in trials.iter_mut().filter(|it| is_open(it.1, &it.2)) {
             let flood = stage.step(&format!("flood {PASSES} {}", paces[0]));
             let outcome = stage.run(*setting, &[flood])?;
-            if outcome.has_lost || outcome.records != PASSES * FILES {
+            if outcome.has_lost || outcome.events < PASSES * FILES {
                 *paces = &paces[1..];
                 rates.clear();
             } else {
@@ -49,7 +49,7 @@ pub fn live(stage: &Stage) -> Result<()> {
         measure: "Distinct events a second, live, none lost",
         sandwatch: shown(&ours),
         bpftrace: shown(&theirs),
-        target: Some(("200,000".into(), !ours.is_empty() && median(&ours) >= LIVE_TARGET)),
+        target: Some(("600,000".into(), !ours.is_empty() && median(&ours) >= LIVE_TARGET)),
         ..Row::default()
     }
     .print();

@@ -8,22 +8,27 @@ pub struct Row<'a> {
     pub bare: String,
     pub sandwatch: String,
     pub bpftrace: String,
+    pub strace: String,
     /// In words, and whether it is met.
     pub target: Option<(String, bool)>,
 }
 
 pub fn heading() {
-    println!("| Median (middle half) | Bare | sandwatch | bpftrace | Target | |");
-    println!("| --- | --- | --- | --- | --- | --- |");
+    println!(
+        "| Median (middle half, or for a change its 95% interval) | Bare | sandwatch | bpftrace | strace | Target | |"
+    );
+    println!("| --- | --- | --- | --- | --- | --- | --- |");
 }
 
 impl Row<'_> {
     pub fn print(self) {
-        let Self { measure, bare, sandwatch, bpftrace, target } = self;
+        let Self { measure, bare, sandwatch, bpftrace, strace, target } = self;
         let (target, verdict) = target
             .map(|(words, is_met)| (words, if is_met { "met" } else { "missed" }))
             .unwrap_or_default();
-        println!("| {measure} | {bare} | {sandwatch} | {bpftrace} | {target} | {verdict} |");
+        println!(
+            "| {measure} | {bare} | {sandwatch} | {bpftrace} | {strace} | {target} | {verdict} |"
+        );
     }
 }
 
@@ -36,8 +41,11 @@ pub fn spread(values: &[f64], decimals: usize) -> String {
     format!("{median:.decimals$} ({low:.decimals$} to {high:.decimals$})")
 }
 
-/// [`spread`] for differences.
+/// The median of some differences, and its 95% confidence interval by the sign test.
 pub fn change(values: &[f64], decimals: usize, unit: &str) -> String {
-    let [low, median, high] = quartiles(values.to_vec());
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    let outside = (sorted.len() / 2).saturating_sub(sorted.len().isqrt() + 1);
+    let [low, median, high] = [sorted[outside], median(values), sorted[sorted.len() - 1 - outside]];
     format!("{median:+.decimals$}{unit} ({low:+.decimals$} to {high:+.decimals$})")
 }

@@ -10,9 +10,12 @@ use std::{
 };
 
 use rusqlite::{Connection, OpenFlags};
-use sandwatch_tests::{Daemon, Scene, cgroups, sandwatch};
+use sandwatch_tests::{Daemon, Scene, cgroups, mounts, sandwatch};
 
-use super::{inside, tracer::Tracer};
+use super::{
+    inside,
+    tracer::{self, Tracer},
+};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Setting {
@@ -21,6 +24,7 @@ pub enum Setting {
     Control,
     Sandwatch,
     Bpftrace,
+    Strace,
     /// Outside any sandbox, while the daemon watches one.
     Outside,
 }
@@ -28,10 +32,8 @@ pub enum Setting {
 pub struct Outcome {
     /// For each command: its seconds, and the numbers that it printed.
     pub figures: Vec<Vec<f64>>,
-    /// How many opens of the folder `files` the watcher has a record of, each by itself.
-    pub records: u32,
-    /// How many it accounts for, with those that it folded.
-    pub opens: u32,
+    /// How many events the watcher has a record of.
+    pub events: u32,
     pub has_lost: bool,
 }
 
@@ -75,6 +77,11 @@ impl Stage {
         self.scene.root().join("latest").join(name)
     }
 
+    /// The first run makes the history and the first snapshot, and the others find them, as a user's do.
+    pub fn state(&self) -> PathBuf {
+        self.scene.root().join("state")
+    }
+
     pub fn clear(&self) -> Result<()> {
         let _ = fs::remove_dir_all(self.file(""));
         fs::create_dir(self.file(""))
@@ -83,7 +90,7 @@ impl Stage {
     /// `sandwatch run`, up to its command. That runs as root, who can reach the Rust toolchain wherever it is.
     pub fn sandwatch_run(&self, options: &[&OsStr]) -> Command {
         let mut command = self.scene.command(sandwatch());
-        command.args(["run", "--user", "root", "--state-dir"]).arg(self.file("state"));
+        command.args(["run", "--user", "root", "--state-dir"]).arg(self.state());
         command.arg("--tool-log").arg(self.file("calls.jsonl")).args(options).arg("--");
         command
     }
@@ -102,15 +109,19 @@ impl Stage {
     pub fn run(&self, setting: Setting, commands: &[String]) -> Result<Outcome> {
         self.clear()?;
         let argv = self.harness(commands);
-        let unwatched = |figures| Outcome { figures, records: 0, opens: 0, has_lost: false };
+        let unwatched = |figures| Outcome { figures, events: 0, has_lost: false };
         match setting {
             Setting::Bare | Setting::Control => self.in_cgroup(&argv).map(unwatched),
             Setting::Sandwatch => self.stored(figures(self.sandwatch_run(&[]).args(argv))?),
             Setting::Bpftrace => {
                 let tracer = Tracer::start(&mut self.tracer()?, &self.file("bpftrace"));
                 let figures = self.in_cgroup(&argv)?;
-                let (opens, has_lost) = tracer.finish(inside::NAME);
-                Ok(Outcome { figures, records: opens, opens, has_lost })
+                let (events, has_lost) = tracer.finish();
+                Ok(Outcome { figures, events, has_lost })
+            }
+            Setting::Strace => {
+                let strace = tracer::strace(&self.file("strace"));
+                self.in_cgroup(&[strace, argv].concat()).map(unwatched)
             }
             Setting::Outside => {
                 let daemon = Daemon::start(&self.scene, "[[sandboxes]]\ncgroup = '{parent}/*'");
@@ -132,26 +143,25 @@ impl Stage {
 
     /// Reads the store's tables, since `show --json` would take longer than the run did.
     fn stored(&self, figures: Vec<Vec<f64>>) -> Result<Outcome> {
-        let counts = "
-            SELECT count(*), coalesce(sum(coalesce(events.json ->> 'count', 1)), 0),
-                (SELECT sum(lost) FROM sessions), (SELECT sum(calls) FROM sessions)
-            FROM events JOIN actors ON actors.key = actor WHERE call IS NOT NULL AND instr(path, ?) = 1";
-        let (records, opens, lost, calls): (u32, u32, u32, u32) = Connection::open_with_flags(
-            self.file("state/history.db"),
+        let counts = "SELECT sum(events), sum(lost), sum(calls) FROM sessions
+            WHERE sandbox = (SELECT max(key) FROM sandboxes)";
+        let (events, lost, calls): (u32, u32, u32) = Connection::open_with_flags(
+            self.state().join("history.db"),
             OpenFlags::SQLITE_OPEN_READ_ONLY,
         )
-        .and_then(|store| store.query_row(counts, [self.scene.path("files/")], |it| it.try_into()))
+        .and_then(|store| store.query_row(counts, [], |it| it.try_into()))
         .map_err(Error::other)?;
         if calls as usize != figures.len() {
             return Err(Error::other(format!("the store has {calls} calls of {}", figures.len())));
         }
-        Ok(Outcome { figures, records, opens, has_lost: lost > 0 })
+        Ok(Outcome { figures, events, has_lost: lost > 0 })
     }
 }
 
 impl Drop for Stage {
     fn drop(&mut self) {
         cgroups::remove(&self.cgroup);
+        mounts::unbind(&self.scene.work());
     }
 }
 

@@ -1,4 +1,4 @@
-//! bpftrace, streaming one cgroup's processes, files and connections to a file as JSON.
+//! The baselines: bpftrace and strace, streaming processes, files and connections to a file.
 
 use std::{
     fmt::Write, fs, io::Result, os::unix::fs::MetadataExt, path::Path, process::Command, thread,
@@ -25,6 +25,13 @@ const PROBES: [(&str, &str, &str); 11] = [
     ("sched:sched_process_exec", "%s", "str(args->filename)"),
     ("sched:sched_process_exit", "%s", "comm"),
 ];
+
+/// The start of a command line that has strace record the same operations.
+pub fn strace(output: &Path) -> Vec<String> {
+    let calls = "--trace=%process,openat,connect,/^(unlink|rename|mkdir)";
+    let output = format!("--output={}", output.display());
+    ["strace", "-f", "--seccomp-bpf", calls, &output].map(String::from).into()
+}
 
 pub struct Tracer(Process);
 
@@ -63,8 +70,8 @@ impl Tracer {
         self.0.pid()
     }
 
-    /// How many events have `name` in them, and whether it reported a loss.
-    pub fn finish(mut self, name: &str) -> (u32, bool) {
+    /// How many events it wrote, and whether it reported a loss.
+    pub fn finish(mut self) -> (u32, bool) {
         // At a signal it drops what its buffers hold, and says nothing of that.
         self.0.wait_until("bpftrace has nothing left but ticks", |it| {
             let before = it.stdout().lines().count();
@@ -75,7 +82,8 @@ impl Tracer {
         });
         self.0.signal(libc::SIGINT);
         let text = self.0.succeeded();
-        let count = u32::try_from(text.matches(name).count()).unwrap_or(u32::MAX);
+        let count = u32::try_from(text.lines().filter(|it| !it.contains(r#""tick"#)).count())
+            .unwrap_or(u32::MAX);
         (count, text.contains("lost_events"))
     }
 }

@@ -8,8 +8,13 @@ fn named(id: &str) -> SandboxInfo {
     SandboxInfo { id: id.into(), name: id.into(), ..SandboxInfo::default() }
 }
 
+fn write(store: &Store, sandbox: &str, event: Event) {
+    let id = event.id.replace("ab", sandbox);
+    store.write(&named(sandbox), Output::Event(Event { id, ..event }));
+}
+
 fn file(number: i64, op: &str, length: usize) -> Event {
-    let path = format!("/{number:0length$}");
+    let path = noise(number, length);
     event(number, &json!({"kind": "file", "op": op, "path": path, "verdict": "allowed"}))
 }
 
@@ -40,13 +45,12 @@ fn count(events: &[Event], op: &str) -> usize {
 #[test]
 fn a_flood_loses_its_own_ordinary_reads_first() {
     let (dir, store) = open(Retention::default());
-    (1..=64)
-        .for_each(|number| store.write(&named("quiet"), Output::Event(file(number, "read", 20))));
+    (1..=64).for_each(|number| write(&store, "quiet", file(number, "read", 20)));
     let refused = json!({"kind": "file", "op": "read", "path": "/a", "verdict": "denied"});
-    store.write(&named("flood"), Output::Event(event(1, &refused)));
+    write(&store, "flood", event(1, &refused));
     for number in 2..10_002 {
         let op = if number % 100 == 0 { "write" } else { "read" };
-        store.write(&named("flood"), Output::Event(file(number, op, 400)));
+        write(&store, "flood", file(number, op, 400));
     }
     shrink(&dir, store);
 
@@ -61,11 +65,10 @@ fn a_flood_loses_its_own_ordinary_reads_first() {
 #[test]
 fn a_few_huge_changes_go_before_a_neighbours_many_reads_and_before_the_floods_processes() {
     let (dir, store) = open(Retention::default());
-    (1..=3000)
-        .for_each(|number| store.write(&named("busy"), Output::Event(file(number, "read", 20))));
-    store.write(&named("flood"), Output::Event(event(1, &json!({"kind": "exit", "code": 1}))));
+    (1..=3000).for_each(|number| write(&store, "busy", file(number, "read", 20)));
+    write(&store, "flood", event(1, &json!({"kind": "exit", "code": 1})));
     (2..1200).for_each(|number| {
-        store.write(&named("flood"), Output::Event(file(number, "write", 3000)));
+        write(&store, "flood", file(number, "write", 3000));
     });
     shrink(&dir, store);
 
@@ -76,11 +79,10 @@ fn a_few_huge_changes_go_before_a_neighbours_many_reads_and_before_the_floods_pr
 #[test]
 fn a_flood_of_sessions_costs_a_neighbour_nothing() {
     let (dir, store) = open(Retention::default());
-    (1..=64)
-        .for_each(|number| store.write(&named("quiet"), Output::Event(file(number, "read", 20))));
+    (1..=64).for_each(|number| write(&store, "quiet", file(number, "read", 20)));
     for number in 1..=5000 {
         let session = Some(format!("{number:0300}").as_str().into());
-        store.write(&named("flood"), Output::Event(Event { session, ..file(number, "read", 1) }));
+        write(&store, "flood", Event { session, ..file(number, "read", 1) });
     }
     shrink(&dir, store);
     assert_eq!(left(&dir, "quiet").len(), 64);
