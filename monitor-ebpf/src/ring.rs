@@ -26,9 +26,9 @@ pub static EVENTS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 const SIZE: u64 = RING_BYTES as u64;
 /// While fewer bytes than this are unread, there is room for all and no share is counted.
 const SHARE_THRESHOLD: u64 = SIZE / 16;
-/// Files and allowed connections wake the monitor only once this much waits, which is about 200 records. A wake-up costs
+/// Files and allowed connections wake the monitor only once this much waits, which is about 800 records. A wake-up costs
 /// it as much as dozens of records do, and its next tick reads them anyway.
-const WAKEUP_THRESHOLD: u64 = 32 << 10;
+const WAKEUP_THRESHOLD: u64 = 128 << 10;
 
 /// A position in the record that last woke the monitor. Until that has been read, no other needs to.
 static mut WAKER: u64 = 0;

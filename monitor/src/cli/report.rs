@@ -11,10 +11,7 @@ use clap::builder::NonEmptyStringValueParser;
 use sandwatch_core::redact::Redactor;
 use sandwatch_history::{
     describe::counted,
-    report::{
-        data::{self, Report},
-        page,
-    },
+    report::{data::Report, page},
     store::Archive,
     target,
 };
@@ -45,13 +42,12 @@ pub fn main(args: &Args) -> Result<ExitCode> {
             !sessions.is_empty(),
             "the history holds no such session: see `sandwatch sessions`"
         );
-        let report = data::gather(
+        let report = Report::of(
             archive,
             &sessions,
             args.diffs.then_some(&Redactor::with_password(&random_hex()?)),
         )?;
-        write(&args.output, &report)?;
-        let left_out = report.left_out();
+        let left_out = write(&args.output, report)?;
         if left_out > 0 {
             let records = counted(left_out, "record");
             complain(format_args!(
@@ -62,8 +58,8 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     })
 }
 
-/// Writes the page atomically, readable only by its owner.
-fn write(path: &Path, report: &Report) -> Result<()> {
+/// Writes the page atomically, readable only by its owner. Gives how many records it leaves out.
+fn write(path: &Path, report: Report) -> Result<u64> {
     if path == Path::new("-") {
         return page::write(report, io::stdout().lock());
     }
@@ -78,7 +74,7 @@ fn write(path: &Path, report: &Report) -> Result<()> {
 }
 
 /// A new file takes the name, so an older one's mode, links and readers don't carry over.
-fn replace(path: &Path, report: &Report) -> Result<()> {
+fn replace(path: &Path, report: Report) -> Result<u64> {
     let path = std::path::absolute(path)?;
     let folder = path.parent().context("it is a folder")?;
     if let Ok(old) = fs::symlink_metadata(&path) {
@@ -88,7 +84,7 @@ fn replace(path: &Path, report: &Report) -> Result<()> {
     // The error would name the temporary file.
     let made = tempfile::Builder::new().prefix(".report-").tempfile_in(folder);
     let mut file = made.map_err(|error| io::Error::from(error.kind()))?;
-    page::write(report, file.as_file_mut())?;
+    let left_out = page::write(report, file.as_file_mut())?;
     file.persist(&path).map_err(|failure| failure.error)?;
-    Ok(())
+    Ok(left_out)
 }

@@ -12,7 +12,7 @@ use sandwatch_tests::{Scene, json};
 
 const CALLS: usize = 1000;
 const LOG: &str = "log.jsonl";
-const TARGET_MS: f64 = 5.0;
+const TARGET_MS: f64 = 3.0;
 
 pub fn run() -> io::Result<()> {
     let scene = Scene::new();
@@ -74,11 +74,14 @@ pub fn client(sandwatch: &str) -> io::Result<()> {
             });
             news.to_string()
         };
-        samples[0].push(time(&mut Command::new("/bin/true"), "")?);
         for (index, event) in [(1, "PreToolUse"), (2, "PostToolUse")] {
             samples[index]
                 .push(time(Command::new(sandwatch).args(["hook", "claude"]), &news(event))?);
         }
+    }
+    // These come last, since the monitor would try each against every call that follows it.
+    for _ in 0..CALLS {
+        samples[0].push(time(&mut Command::new("/bin/true"), "")?);
     }
     println!("| Process, {CALLS} runs | p50, ms | p99, ms | Target: p99 under {TARGET_MS} ms |");
     println!("| --- | --- | --- | --- |");

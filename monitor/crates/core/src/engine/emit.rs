@@ -296,7 +296,7 @@ impl Engine {
 
     pub(super) fn new_event(&mut self, time: Time, detail: Detail) -> Event {
         self.events += 1;
-        let id = format!("{}-{}", self.sandbox.id, self.events);
+        let id = [&self.sandbox.id, "-", itoa::Buffer::new().format(self.events)].concat();
         Event::new(id, time, self.sandbox.name.clone(), self.sandbox.workload.clone(), detail)
     }
 }

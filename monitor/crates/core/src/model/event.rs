@@ -91,7 +91,27 @@ impl Event {
         workload: Arc<Workload>,
         detail: Detail,
     ) -> Self {
-        Self { schema: super::SCHEMA, id, time, sandbox, workload, detail, ..Self::default() }
+        // `Self::default()` would allocate a workload for every event, and drop it.
+        Self {
+            schema: super::SCHEMA,
+            id,
+            time,
+            sandbox,
+            workload,
+            session: None,
+            pid: None,
+            process: None,
+            exe: None,
+            origin: None,
+            call: None,
+            candidates: Vec::new(),
+            count: None,
+            truncated: false,
+            plumbing: false,
+            intent: None,
+            policy_match: PolicyMatch::default(),
+            detail,
+        }
     }
 
     /// With no more of an argv than is kept as evidence.

@@ -1,9 +1,12 @@
 //! Whether a path is in a folder, by its text alone. The folder may end with `/`, as the root does.
 
 /// What follows `folder` in `path`: nothing, or a `/` and more.
+#[inline]
 pub fn rest_of<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
-    path.strip_prefix(folder.trim_end_matches('/'))
-        .filter(|it| it.is_empty() || it.starts_with('/'))
+    let folder = folder.trim_end_matches('/');
+    // Every file event is held against many folders, and this one byte rules most of them out.
+    matches!(path.as_bytes().get(folder.len()), None | Some(b'/'))
+        .then(|| path.strip_prefix(folder))?
 }
 
 /// Whether `path` is `place` or lies in it.

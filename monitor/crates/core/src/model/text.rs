@@ -43,14 +43,13 @@ pub fn from_bytes(bytes: &[u8]) -> String {
 pub fn to_bytes(text: &str) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(text.len());
     let mut rest = text.as_bytes();
-    while let [first, tail @ ..] = rest {
-        let (byte, after) = match escaped_byte(tail).filter(|_| *first == b'\\') {
-            Some(byte) => (byte, &tail[3..]),
-            None => (*first, tail),
-        };
-        bytes.push(byte);
-        rest = after;
+    while let Some(backslash) = memchr::memchr(b'\\', rest) {
+        bytes.extend_from_slice(&rest[..backslash]);
+        let escaped = escaped_byte(&rest[backslash + 1..]);
+        bytes.push(escaped.unwrap_or(b'\\'));
+        rest = &rest[backslash + if escaped.is_some() { 4 } else { 1 }..];
     }
+    bytes.extend_from_slice(rest);
     bytes
 }
 
@@ -105,6 +104,9 @@ pub fn is_hidden(c: char) -> bool {
 
 /// One line for a person: hidden characters made visible, and at most `limit` characters before an ellipsis.
 pub fn printable(text: &str, limit: usize) -> String {
+    if text.len() <= limit && text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        return text.into();
+    }
     let mut shown = String::new();
     for (count, c) in text.chars().enumerate() {
         if count == limit {

@@ -82,8 +82,8 @@ pub struct SharedPaths {
 
 /// Each suffix of the path that starts with a dot file or a dot folder.
 fn dotted_ends(path: &str) -> impl Iterator<Item = &str> {
-    let starts = path.as_bytes().windows(2).enumerate().filter(|(_, pair)| *pair == b"/.");
-    starts.map(move |(at, _)| &path[at + 1..])
+    let dots = memchr::memchr_iter(b'.', path.as_bytes());
+    dots.filter(|at| path[..*at].ends_with('/')).map(|at| &path[at..])
 }
 
 impl SharedPaths {

@@ -71,8 +71,9 @@ fn answers(prompt: &[u8]) -> Vec<Found> {
 
 impl Redactor {
     /// Scans a conversation's text, and gives an [`Input::Keys`] if it holds any.
-    pub fn scan_conversation(&mut self, conversation: Conversation) -> Option<Input> {
-        let Conversation { turn, place, text } = conversation;
+    pub fn scan_conversation(&mut self, conversation: &Conversation) -> Option<Input> {
+        let Conversation { ref turn, place, ref text } = *conversation;
+        let turn = turn.clone();
         let (text, sessions) = (text.as_bytes(), &mut self.secret_scan.asked);
         let Some(place) = place else {
             sessions.retain(|(session, _)| *session != turn.session);

@@ -115,6 +115,7 @@ impl SandboxState {
                 for exec in stopped {
                     self.note_stopped(exec);
                 }
+                effects.reserve(inputs.len());
                 self.feed(inputs, effects);
                 self.release_stopped(reached, effects);
                 self.reached = self.reached.max(reached);
@@ -156,26 +157,33 @@ impl SandboxState {
 
     fn feed(&mut self, inputs: impl IntoIterator<Item = Input>, effects: &mut Vec<Effect>) {
         // The first pass goes over all of them, since a call is fed ahead of the execs that were read with it.
-        let inputs: Vec<_> = inputs.into_iter().filter_map(|it| self.first_pass(it)).collect();
-        for (input, verdict) in inputs {
+        let mut inputs: Vec<_> = inputs.into_iter().collect();
+        let mut verdicts = Vec::with_capacity(inputs.len());
+        inputs.retain_mut(|input| {
+            if let Input::Conversation(conversation) = input {
+                let Some(keys) = self.redactor.scan_conversation(conversation) else {
+                    return false;
+                };
+                *input = keys;
+            }
+            verdicts.push(self.first_pass(input));
+            true
+        });
+        for (input, verdict) in inputs.into_iter().zip(verdicts) {
             self.second_pass(input, verdict, effects);
         }
     }
 
-    /// Judges a call, and then starts to redact the input. None for conversation text that holds no key.
-    fn first_pass(&mut self, input: Input) -> Option<(Input, Option<ToolVerdict>)> {
-        let mut input = match input {
-            Input::Conversation(conversation) => self.redactor.scan_conversation(conversation)?,
-            other => other,
-        };
+    /// Judges a call, and then starts to redact the input.
+    fn first_pass(&mut self, input: &mut Input) -> Option<ToolVerdict> {
         let policy = self.engine.policy();
         let has_rules = !policy.tools().is_empty() || policy.default_action() != Permission::Allow;
-        let verdict = match &input {
+        let verdict = match &*input {
             Input::Call(it) if has_rules => Some(policy.judge(&it.tool, &it.intent, &it.input)),
             _ => None,
         };
-        self.redactor.first_pass(&mut input);
-        Some((input, verdict))
+        self.redactor.first_pass(input);
+        verdict
     }
 
     fn second_pass(
@@ -232,9 +240,8 @@ impl SandboxState {
     }
 
     fn posted(&mut self, posted: &PostedCall, now: Time, effects: &mut Vec<Effect>) {
-        let Some((call, verdict)) = self.first_pass(Input::Call(posted.call.clone())) else {
-            return;
-        };
+        let mut call = Input::Call(posted.call.clone());
+        let verdict = self.first_pass(&mut call);
         self.second_pass(call, verdict.clone(), effects);
         let verdict = verdict.unwrap_or(ToolVerdict::FREE);
         self.decide(now, effects, |it, context| it.posted(posted, verdict, context));

@@ -1,6 +1,11 @@
 //! The JSON that is embedded in the report. `page/types.d.ts` declares its types for the script.
 
-use std::{cmp::Reverse, collections::HashMap};
+use std::{
+    cmp::Reverse,
+    collections::HashMap,
+    io::{self, Write},
+    mem,
+};
 
 use anyhow::{Result, ensure};
 use itertools::Itertools;
@@ -52,65 +57,72 @@ impl Serialize for Table {
     }
 }
 
-#[derive(Default, Serialize)]
-pub struct Report {
-    version: &'static str,
+/// An event: the indexes of its actor and shape, microseconds since `start`, its text, count and other fields.
+type Row = (usize, usize, i64, String, u64, Fields);
+
+pub struct Report<'a> {
+    archive: &'a Archive,
+    sessions: &'a [Session],
     start: i64,
-    sessions: Vec<Value>,
-    alerts: Vec<Value>,
     actors: Table,
     shapes: Table,
-    /// Each has the indexes of its actor and shape, microseconds since `start`, its text, count and other fields.
-    events: Vec<Box<RawValue>>,
     files: Files,
     budget: Budget,
 }
 
-/// With a redactor, the report has the diffs of the changed files.
-pub fn gather(
-    archive: &Archive,
-    sessions: &[Session],
-    redactor: Option<&Redactor>,
-) -> Result<Report> {
-    // The rest of the report needs no snapshots, so only diffs fail for want of them.
-    let changes = Changes::of_sessions(archive, sessions, None)
-        .or_else(|it| if redactor.is_some() { Err(it) } else { Ok(None) })?;
-    ensure!(
-        redactor.is_none() || changes.is_some(),
-        "there are no snapshots of that, so it has no diffs"
-    );
-    let mut report = Report {
-        version: env!("CARGO_PKG_VERSION"),
-        start: sessions.iter().map(|session| session.first.0).min().unwrap_or(0),
-        sessions: sessions.iter().map(heading).collect(),
-        files: Files::of(changes.as_ref(), redactor)?,
-        ..Report::default()
-    };
-    let mut alerts = Vec::new();
-    for (place, session) in sessions.iter().enumerate() {
-        alerts.extend(archive.alerts(session)?.into_iter().map(|alert| (place, alert)));
-        for event in archive.events(session, &Filter::default())? {
-            report.add(place, &event?)?;
-        }
-    }
-    report.files.finish();
-    alerts.sort_by_key(|(_, alert)| (Reverse(alert.severity), alert.time));
-    for (place, alert) in alerts {
-        let card = card(&alert, place, sessions)?;
-        if report.budget.admits(Sort::Alerts, card.to_string().len()) {
-            report.alerts.push(card);
-        }
-    }
-    Ok(report)
-}
-
-impl Report {
-    /// How many events and alerts there was no room for.
-    pub fn left_out(&self) -> u64 {
-        self.budget.left_out()
+impl<'a> Report<'a> {
+    /// With a redactor, the report has the diffs of the changed files.
+    pub fn of(
+        archive: &'a Archive,
+        sessions: &'a [Session],
+        redactor: Option<&Redactor>,
+    ) -> Result<Self> {
+        // The rest of the report needs no snapshots, so only diffs fail for want of them.
+        let changes = Changes::of_sessions(archive, sessions, None)
+            .or_else(|it| if redactor.is_some() { Err(it) } else { Ok(None) })?;
+        ensure!(
+            redactor.is_none() || changes.is_some(),
+            "there are no snapshots of that, so it has no diffs"
+        );
+        let start = sessions.iter().map(|session| session.first.0).min().unwrap_or(0);
+        let (actors, shapes, budget) = Default::default();
+        let files = Files::of(changes.as_ref(), redactor)?;
+        Ok(Self { archive, sessions, start, actors, shapes, files, budget })
     }
 
-    fn add(&mut self, session: usize, event: &Event) -> Result<()> {
+    /// Writes the events as they are read, and then the rest. Gives how many records there was no room for.
+    pub fn write(mut self, to: &mut dyn Write) -> Result<u64> {
+        let (mut alerts, mut comma, filter) = (Vec::new(), "", Filter::default());
+        to.write_all(br#"{"events":["#)?;
+        for (place, session) in self.sessions.iter().enumerate() {
+            alerts.extend(self.archive.alerts(session)?.into_iter().map(|alert| (place, alert)));
+            for event in self.archive.events(session, &filter)? {
+                if let Some(row) = self.row(place, &event?)? {
+                    write_after(to, mem::replace(&mut comma, ","), &row)?;
+                }
+            }
+        }
+        self.files.finish();
+        alerts.sort_by_key(|(_, alert)| (Reverse(alert.severity), alert.time));
+        let mut cards = Vec::new();
+        for (place, alert) in alerts {
+            let card = to_raw_value(&card(&alert, place, self.sessions)?)?;
+            cards.extend(self.budget.admits(Sort::Alerts, card.get().len()).then_some(card));
+        }
+        write_after(to, r#"],"version":"#, &env!("CARGO_PKG_VERSION"))?;
+        write_after(to, r#","start":"#, &self.start)?;
+        write_after(to, r#","sessions":"#, &self.sessions.iter().map(heading).collect_vec())?;
+        write_after(to, r#","alerts":"#, &cards)?;
+        write_after(to, r#","actors":"#, &self.actors)?;
+        write_after(to, r#","shapes":"#, &self.shapes)?;
+        write_after(to, r#","files":"#, &self.files)?;
+        write_after(to, r#","budget":"#, &self.budget)?;
+        to.write_all(b"}")?;
+        Ok(self.budget.left_out())
+    }
+
+    /// None if there is no room for the event.
+    fn row(&mut self, session: usize, event: &Event) -> Result<Option<Row>> {
         self.files.add(event);
         let (who, detail) =
             (serde_json::to_string(&Actor::of(Some(session), event))?, &event.detail);
@@ -122,15 +134,18 @@ impl Report {
             + if self.actors.0.contains_key(who.as_str()) { 0 } else { who.len() };
         let is_denial = tone == DENIED || tone == WOULD_DENY;
         if !self.budget.admits(if is_denial { Sort::Denials } else { sort }, bytes) {
-            return Ok(());
+            return Ok(None);
         }
         let shape = json!({ "kind": detail.kind(), "sort": sort, "tone": tone }).to_string();
         let (actor, shape) = (self.actors.place(&who), self.shapes.place(&shape));
         let time = event.time.0.saturating_sub(self.start);
-        let row = (actor, shape, time, text, event.count.unwrap_or(1), fields);
-        self.events.push(to_raw_value(&row)?);
-        Ok(())
+        Ok(Some((actor, shape, time, text, event.count.unwrap_or(1), fields)))
     }
+}
+
+fn write_after(to: &mut dyn Write, text: &str, value: &impl Serialize) -> io::Result<()> {
+    to.write_all(text.as_bytes())?;
+    Ok(serde_json::to_writer(to, value)?)
 }
 
 fn heading(session: &Session) -> Value {

@@ -5,7 +5,8 @@ use std::io::{self, BufWriter, Write};
 use anyhow::{Context, Result};
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::{Engine, engine::general_purpose::STANDARD};
-use serde::Serialize;
+
+use super::data::Report;
 
 const TEMPLATE: &str = include_str!("page/index.html");
 const STYLE: &str = include_str!("page/style.css");
@@ -43,7 +44,8 @@ impl<W: Write> Write for Escaped<W> {
     }
 }
 
-pub fn write(data: &impl Serialize, to: impl Write) -> Result<()> {
+/// Gives how many records there was no room for.
+pub fn write(report: Report, to: impl Write) -> Result<u64> {
     // Trusted Types forbid making markup from a string, so a sandbox's text can't become HTML.
     let policy = format!(
         "default-src 'none'; script-src {}; style-src {}; base-uri 'none'; form-action 'none'; \
@@ -54,7 +56,8 @@ pub fn write(data: &impl Serialize, to: impl Write) -> Result<()> {
     let (head, tail) = TEMPLATE.split_once("@DATA@").context("the page's template lacks a slot")?;
     let mut to = BufWriter::new(to);
     to.write_all(head.replace("@POLICY@", &policy).replace("@STYLE@", STYLE).as_bytes())?;
-    serde_json::to_writer(Escaped(&mut to), data).map_err(io::Error::from)?;
+    let left_out = report.write(&mut Escaped(&mut to))?;
     to.write_all(tail.replace("@SCRIPT@", SCRIPT).as_bytes())?;
-    Ok(to.flush()?)
+    to.flush()?;
+    Ok(left_out)
 }

@@ -13,7 +13,6 @@ use super::{
     rows::{Actor, Rest, parsed},
     schema::{self, MIGRATIONS, WITH_SERIES},
     series::{self, MAX_SPAN, number_of},
-    sql::tuples,
 };
 
 /// About this many events are read at a time, so that a slow reader never keeps the WAL from starting over.
@@ -41,15 +40,16 @@ impl<'a> Events<'a> {
         let [digests, packed] = if has_series { ["digests", "packed"] } else { ["NULL"; 2] };
         // This only narrows the rows down. The filter decides.
         let sql = format!(
-            "SELECT time, iif(typeof(id) = 'integer', id, :last), events.key
+            "SELECT time, iif(typeof(id) = 'integer', id, :last), events.key,
+                :one IS NULL OR path >= :one AND path < :one || '0' OR path >= :other AND path < :other || '0'
+                    OR kind IN ('rename', 'link') AS may_match,
+                iif(:one IS NULL, NULL, {digests})
              FROM actors CROSS JOIN events ON actor = actors.key
              WHERE session = :session AND time BETWEEN :since AND :until
              AND (:call IS NULL OR call = :call OR instr(actors.json, '\"candidates\"'))
              AND (NOT :calls OR kind IN ('call', 'result'))
              AND (NOT :host OR kind IN ('connect', 'dns'))
-             AND (:one IS NULL OR path >= :one AND path < :one || '0'
-                OR path >= :other AND path < :other || '0' OR kind IN ('rename', 'link')
-                OR instr({digests}, :one_digest) OR :one != :other AND instr({digests}, :other_digest))"
+             AND (may_match OR typeof({digests}) = 'blob')"
         );
         let [one, other] =
             [filter.paths.first().filter(|_| filter.paths.len() <= 2), filter.paths.last()]
@@ -64,10 +64,18 @@ impl<'a> Events<'a> {
             ":host": filter.host.is_some(),
             ":one": one,
             ":other": other,
-            ":one_digest": one.map(series::digest),
-            ":other_digest": other.map(series::digest),
         };
-        let mut rows = tuples(&snapshot, &sql, values)?;
+        let wanted: Vec<_> = one.into_iter().chain(other).map(series::digest).collect();
+        let (mut select, mut rows) = (snapshot.prepare_cached(&sql)?, Vec::new());
+        let mut found = select.query(values)?;
+        while let Some(row) = found.next()? {
+            let digests = row.get_ref(4)?.as_blob_or_null()?.unwrap_or_default();
+            if row.get::<_, Option<bool>>(3)? == Some(true)
+                || wanted.iter().any(|it| memchr::memmem::find(digests, it).is_some())
+            {
+                rows.push((row.get(0)?, row.get(1)?, row.get(2)?));
+            }
+        }
         rows.sort_unstable();
         Ok(Self { db, session, filter, packed, rows: rows.into_iter(), waiting: BTreeMap::new() })
     }

@@ -1,6 +1,6 @@
 //! Records that carry paths.
 
-use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
+use std::{borrow::Cow, ffi::OsStr, os::unix::ffi::OsStrExt};
 
 use monitor_common::{
     records::{File, Name, flag},
@@ -41,12 +41,12 @@ impl<'a> Parts<'a> {
 
     /// The whole path, and whether it is still unresolved.
     fn join(&self, follows: bool, files: Files) -> (String, bool) {
-        let mut path = self.resolved.to_vec();
+        let mut path = Cow::Borrowed(self.resolved);
         for name in
             self.rest.split(|byte| *byte == b'/').filter(|name| !matches!(*name, b"" | b"."))
         {
-            path.push(b'/');
-            path.extend_from_slice(name);
+            path.to_mut().push(b'/');
+            path.to_mut().extend_from_slice(name);
         }
         let path = absolute(&path);
         match self.stuck.then(|| resolve_late(&path, follows, &files())) {

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use monitor_common::records::Header;
+use monitor_common::records::{self, Header};
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     io::Errno,
@@ -274,7 +274,8 @@ impl EventLoop {
     /// Decodes a batch of records. Each reading comes with whether it is its record's first.
     fn read_batch(&mut self) -> (Vec<(Subject, Reading, bool)>, Progress) {
         let Self { sandboxes, ring, backlog, .. } = self;
-        let mut readings = Vec::new();
+        let mut readings =
+            Vec::with_capacity(BATCH.min(ring.unread() / size_of::<records::File>()));
         let mut read = |record: &[u8]| {
             let before = readings.len();
             let root_of = |who: Subject| root_for_paths(sandboxes.get(who.0.sandbox));

@@ -14,7 +14,7 @@ use super::{
 };
 
 const OPEN_ROUNDS: usize = 24;
-const TREE_ROUNDS: usize = 20;
+const TREE_ROUNDS: usize = 12;
 /// In one command, so that the monitor's idle time beside it counts for little.
 const SEARCHES: u32 = 3;
 const WORK_ROUNDS: usize = 40;
@@ -109,7 +109,7 @@ const INSIDE: [Setting; 3] = [Setting::Sandwatch, Setting::Bpftrace, Setting::St
 
 pub fn tree(stage: &Stage) -> Result<()> {
     tree::make(stage)?;
-    let settings = [&[Setting::Bare, Setting::Control][..], &INSIDE].concat();
+    let settings = [&[Setting::Bare, Setting::Control, Setting::Outside][..], &INSIDE].concat();
     let search = format!("for i in $(seq {SEARCHES}); do {}; done", tree::SEARCH);
     // The pause lets the store write what it has.
     let commands =
@@ -121,6 +121,8 @@ pub fn tree(stage: &Stage) -> Result<()> {
     })?;
     let samples = Samples(&settings, outcomes);
     samples.print(&format!("`grep -r`, {SEARCHES} times"), 1, Setting::Sandwatch, 10.0);
+    // All that this pays for is the kernel's call of the sensor at each syscall's end, which is the floor.
+    samples.print("The same outside any sandbox", 1, Setting::Outside, MAX_PERCENT_OUTSIDE);
     samples.print("`cp -r`", 5, Setting::Sandwatch, 5.0);
     samples.print("400 short processes", 4, Setting::Sandwatch, 5.0);
     let share = |it: &Outcome| (it.figures[3][1] - it.figures[0][1]) / it.figures[1][0] * 100.0;

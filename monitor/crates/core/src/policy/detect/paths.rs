@@ -2,6 +2,7 @@
 
 use std::{collections::HashSet, sync::OnceLock};
 
+use foldhash::fast::FixedState;
 use globset::{Candidate, Glob, GlobBuilder, GlobSet, GlobSetBuilder};
 
 const NAME_MAX: usize = 255;
@@ -27,7 +28,7 @@ impl Spellings {
 struct Globs {
     all: Vec<Glob>,
     /// For each glob, a name that all of its matches hold, which rules out most paths. Empty for a glob with none.
-    names: HashSet<String>,
+    names: HashSet<String, FixedState>,
     compiled: OnceLock<GlobSet>,
 }
 

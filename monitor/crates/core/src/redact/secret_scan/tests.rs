@@ -14,7 +14,7 @@ pub fn drawn(alphabet: &[u8], len: usize, seed: usize) -> String {
 
 fn keys_of_turn(redactor: &mut Redactor, place: Option<KeyPlace>, text: &str) -> Vec<Key> {
     let turn = Turn { time: Time(0), session: Some("s".into()), call: None, via: Via::Log };
-    match redactor.scan_conversation(Conversation { turn, place, text: text.into() }) {
+    match redactor.scan_conversation(&Conversation { turn, place, text: text.into() }) {
         Some(Input::Keys { keys, .. }) => keys,
         _ => Vec::new(),
     }

@@ -510,7 +510,8 @@ impl Sandbox {
     /// Feeds the batches that the ring has caught up with; with no time, all of them.
     fn feed_batches(&mut self, reached: Option<Time>) {
         while let Some(Batch { logged, seen, stopped, reached }) = self.intake.next_batch(reached) {
-            let inputs = self.observer.calls.believed(logged).into_iter().chain(seen).collect();
+            let mut inputs = seen;
+            inputs.splice(..0, self.observer.calls.believed(logged));
             self.step(Step::Batch { inputs, stopped, reached });
         }
     }

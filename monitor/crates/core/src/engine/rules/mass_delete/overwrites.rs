@@ -1,7 +1,9 @@
 //! Tells the destruction of a file's content from an edit. The sensors see that a file is emptied, and not what is
 //! written to it afterwards.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::LazyLock};
+
+use memchr::memmem::Finder;
 
 use super::{Ledger, Scene};
 use crate::{
@@ -12,6 +14,8 @@ use crate::{
 /// A compiler or a generator writes up to this many files for each source that it reads.
 const OUTPUTS_PER_READ: u32 = 4;
 const MAX_PROCESSES: usize = 1024;
+static CODE_FOLDERS: LazyLock<[Finder; 2]> =
+    LazyLock::new(|| ["/node_modules/", "/site-packages/"].map(Finder::new));
 
 /// How many files of the project each process may yet overwrite as a generator.
 #[derive(Default)]
@@ -21,8 +25,7 @@ impl Overwrites {
     pub fn read(&mut self, event: &Event, file: &FileAccess, scene: &Scene) {
         let (Some(process), Some(context)) = (event.process, &scene.context) else { return };
         // Loading its own code makes no program a generator.
-        let is_code =
-            || ["/node_modules/", "/site-packages/"].iter().any(|it| file.path.contains(it));
+        let is_code = || CODE_FOLDERS.iter().any(|it| it.find(file.path.as_bytes()).is_some());
         if context.places.is_in_project(&file.path) && !is_code() {
             if self.0.len() >= MAX_PROCESSES {
                 self.0.pop_first();
