@@ -148,6 +148,18 @@ fn the_history_tells_which_call_changed_a_file_and_who_talked_to_a_host() {
 }
 
 #[test]
+fn a_path_that_is_not_utf_8_is_found_as_it_is_printed() {
+    let scene = scene();
+    scene.write("make", r"touch $'a\xff' 'b\xff'");
+    scene.run(&["./harness", "bash make"]).succeeded();
+    for (typed, printed) in
+        [(r"a\xff", r"a\xff"), (r"b\xff", r"b\x5cxff"), (r"b\x5cxff", r"b\x5cxff")]
+    {
+        records(&scene, &["show", "--path", typed]).one(json!({"path": scene.path(printed)}));
+    }
+}
+
+#[test]
 fn a_sandboxs_text_cannot_steer_the_terminal() {
     let scene = scene().env("SESSION", r"s\u001b[2J\u202e");
     let name = "a\x1b[2J\u{9b}\x7f\u{202e}\u{e0041}\nb";

@@ -107,7 +107,12 @@ impl Options {
     fn filter(&self) -> Result<Filter> {
         let Self { since, until, rule, severity, .. } = *self;
         ensure!(until.is_none() || since <= until, "--since is later than --until");
-        let paths = self.path.as_deref().map(spellings).transpose()?.unwrap_or_default();
+        let mut paths = self.path.as_deref().map(spellings).transpose()?.unwrap_or_default();
+        // It may have been copied from the output, where a byte that is not UTF-8 is `\xNN`.
+        let unescaped = self.path.as_deref().and_then(Path::to_str).map(text::path::path_of);
+        if let Some(path) = unescaped.filter(|it| Some(it) != self.path.as_ref()) {
+            paths.extend(spellings(&path)?);
+        }
         let host = self.host.clone();
         Ok(Filter { since, until, paths, host, rule, severity, ..Filter::default() })
     }

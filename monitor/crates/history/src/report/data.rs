@@ -7,7 +7,7 @@ use std::{
     mem,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use sandwatch_core::{
     model::{
@@ -97,7 +97,7 @@ impl<'a> Report<'a> {
         for (place, session) in self.sessions.iter().enumerate() {
             alerts.extend(self.archive.alerts(session)?.into_iter().map(|alert| (place, alert)));
             for event in self.archive.events(session, &filter)? {
-                if let Some(row) = self.row(place, &event?)? {
+                if let Some(row) = self.row(place, &event.context("can't read the history")?)? {
                     write_after(to, mem::replace(&mut comma, ","), &row)?;
                 }
             }

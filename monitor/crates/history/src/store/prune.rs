@@ -117,7 +117,7 @@ struct Freed {
 
 struct Pruner<'a> {
     db: &'a Connection,
-    /// How many more rows this step may remove.
+    /// How many more rows this step may remove. [`EVENTS_PER_ROW`] followers count as one.
     rows_left: i64,
 }
 

@@ -1,7 +1,7 @@
 //! The records that wait for the writer. Each kind has its own limit, so a flood of one never displaces another.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{BTreeMap, HashMap, VecDeque},
     mem,
     sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
     time::Duration,
@@ -75,23 +75,46 @@ impl Urgent {
 struct Lane {
     events: VecDeque<(Sandbox, Series)>,
     bytes: usize,
+    /// Each sandbox's part of `bytes`, by its address, which its waiting events keep from being reused.
+    shares: BTreeMap<usize, usize>,
+}
+
+fn address(sandbox: &Sandbox) -> usize {
+    Arc::as_ptr(sandbox).addr()
 }
 
 impl Lane {
-    /// Whether the event could be added to a series that is waiting.
-    fn join(&mut self, sandbox: &Sandbox, event: &Event) -> bool {
+    /// Past `limit`, a sandbox may use the spare room only while it has less queued than remains there, so a flood
+    /// leaves room for its neighbours.
+    fn has_room(&self, sandbox: &Sandbox, limit: usize) -> bool {
+        let share = || self.shares.get(&address(sandbox)).unwrap_or(&0);
+        self.bytes < limit || self.bytes + share() < limit + SPARE_BYTES
+    }
+
+    fn push(&mut self, sandbox: Sandbox, event: Event) {
+        let share = self.shares.entry(address(&sandbox)).or_default();
         let open = self.events.iter_mut().rev().take(OPEN_SERIES);
-        let mut own = open.filter(|(it, _)| Arc::ptr_eq(it, sandbox));
-        let bytes = own.find_map(|(_, series)| series.push(event, &sandbox.id));
-        self.bytes += bytes.unwrap_or(0);
-        bytes.is_some()
+        let mut own = open.filter(|(it, _)| Arc::ptr_eq(it, &sandbox));
+        let joined = own.find_map(|(_, series)| series.push(&event, &sandbox.id));
+        let bytes = joined.unwrap_or_else(|| weight(&event));
+        if joined.is_none() {
+            let series = Series::new(event, &sandbox.id);
+            self.events.push_back((sandbox, series));
+        }
+        *share += bytes;
+        self.bytes += bytes;
     }
 
     fn take(&mut self, into: &mut Vec<(Sandbox, Series)>) {
         let mut taken = 0;
         for _ in 0..BATCH {
             let Some(entry) = self.events.pop_front() else { break };
-            taken += weight(&entry.1.first) + entry.1.encoded_bytes();
+            let (owner, bytes) =
+                (address(&entry.0), weight(&entry.1.first) + entry.1.encoded_bytes());
+            if let Some(share) = self.shares.remove(&owner).filter(|it| *it > bytes) {
+                self.shares.insert(owner, share - bytes);
+            }
+            taken += bytes;
             into.push(entry);
             if taken > BATCH_BYTES {
                 break;
@@ -253,16 +276,8 @@ impl State {
             Detail::File(_) => (&mut self.rest, LANE_BYTES / 4 * 3),
             _ => (&mut self.rest, LANE_BYTES),
         };
-        if lane.bytes < limit && lane.join(&sandbox, &event) {
-            return;
-        }
-        // Past the limit, a sandbox may use the spare room only while it has less queued than remains there, so a
-        // flood leaves room for its neighbours. Each queued series holds a reference to its sandbox, which counts them.
-        let waiting = Arc::strong_count(&sandbox) * size_of::<Event>();
-        if lane.bytes < limit || lane.bytes + waiting < limit + SPARE_BYTES {
-            lane.bytes += weight(&event);
-            let series = Series::new(event, &sandbox.id);
-            lane.events.push_back((sandbox, series));
+        if lane.has_room(&sandbox, limit) {
+            lane.push(sandbox, event);
         } else {
             self.health.dropped += 1;
             self.urgent.add_hole(&sandbox, event.time, 1);
@@ -401,7 +416,7 @@ mod tests {
         let detail = Detail::File(sandwatch_core::model::FileAccess::plain(FileOp::Read, path));
         let read = |id| Output::Event(Event { id, detail: detail.clone(), ..Event::default() });
         let queue = Queue::default();
-        for (id, count) in [("flood", 20_000), ("quiet", 100)] {
+        for (id, count) in [("flood", 20_000), ("quiet", 900)] {
             let sandbox = SandboxInfo { id: id.into(), ..SandboxInfo::default() };
             (1..=count).for_each(|it| queue.state().write(&sandbox, read(format!("{id}-{it}"))));
         }
