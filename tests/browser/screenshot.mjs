@@ -16,7 +16,7 @@ await inFolder(async (cwd) => {
   await withReport(join(cwd, 'sandwatch-demo.html'), async (page) => {
     await page.setViewportSize({ width: 1100, height: 600 });
     await page.locator('.alert > summary').first().click();
-    await page.locator('.step button').last().click();
+    await page.locator('.step a').last().click();
     for (const hasText of ['Alerts', 'Files read']) await page.locator('.part > summary', { hasText }).click();
     await page.mouse.move(0, 0);
     await page.evaluate(() => {
