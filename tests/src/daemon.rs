@@ -75,9 +75,7 @@ impl<'a> Daemon<'a> {
     #[track_caller]
     fn start_with(&self, options: &[&str]) -> Option<Process> {
         let mut process = self.start_process(self.command().args(options));
-        process.wait_until("the daemon is ready", |it| {
-            it.stderr().lines().any(|line| line.split([' ', ':', ',']).any(|word| word == "ready"))
-        });
+        process.wait_until("the daemon is ready", |it| it.stderr().contains("ready, with"));
         self.process.replace(Some(process))
     }
 

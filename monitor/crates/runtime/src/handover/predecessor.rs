@@ -12,7 +12,10 @@ use anyhow::{Context, Result};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use futures_util::{FutureExt, future::BoxFuture};
 use monitor_common::records::Header;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal},
+};
 use sandwatch_core::sync::lock;
 use sandwatch_harness::model_api::Turn;
 use sandwatch_linux::sys::socket_option;
@@ -61,7 +64,7 @@ impl Predecessor {
         // The pid is the first field of a `struct ucred`.
         if let Some(pid) = Pid::from_raw(socket_option(&channel, libc::SO_PEERCRED, 0)?) {
             // It may have ended already.
-            let _ = kill_process(pid, Signal::TERM);
+            let _ = stop(pid);
         }
         Ok(None)
     }
@@ -78,6 +81,14 @@ impl Predecessor {
         let thread = thread::Builder::new().name("handover".into()).spawn(serving);
         thread.map(drop).context("can't start a thread")
     }
+}
+
+/// Waits for the process to end, since a daemon gives up its lock before its listeners.
+fn stop(pid: Pid) -> Result<()> {
+    let process = pidfd_open(pid, PidfdFlags::empty())?;
+    pidfd_send_signal(&process, Signal::TERM)?;
+    poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&TIMEOUT.try_into()?))?;
+    Ok(())
 }
 
 async fn serve(channel: UnixStream, endpoint: Arc<Endpoint>) -> Option<()> {
