@@ -38,7 +38,7 @@ const WIDTH: usize = 4000;
 const DENIED: &str = "denied";
 const WOULD_DENY: &str = "would-deny";
 
-/// Values that many events share, each written once. They are kept as JSON, which takes a fifth of a `Value`'s memory.
+/// Values that many events share, each written once. They are kept as JSON, which takes less memory than a `Value`.
 #[derive(Default)]
 struct Table(HashMap<Box<str>, usize>);
 
@@ -136,7 +136,7 @@ impl<'a> Report<'a> {
         if !self.budget.admits(if is_denial { Sort::Denials } else { sort }, bytes) {
             return Ok(None);
         }
-        let shape = json!({ "kind": detail.kind(), "sort": sort, "tone": tone }).to_string();
+        let shape = serde_json::to_string(&Shape { kind: detail.kind(), sort, tone })?;
         let (actor, shape) = (self.actors.place(&who), self.shapes.place(&shape));
         let time = event.time.0.saturating_sub(self.start);
         Ok(Some((actor, shape, time, text, event.count.unwrap_or(1), fields)))
@@ -157,6 +157,13 @@ fn heading(session: &Session) -> Value {
         "adopted": sandbox.adopted.map(|time| time.0),
         "events": session.events, "lost": session.lost, "removed": session.removed,
     })
+}
+
+#[derive(Serialize)]
+struct Shape {
+    kind: &'static str,
+    sort: Sort,
+    tone: &'static str,
 }
 
 #[derive(Serialize)]

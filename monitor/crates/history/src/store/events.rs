@@ -12,7 +12,7 @@ use super::{
     Filter, Session,
     rows::{Actor, Rest, parsed},
     schema::{self, MIGRATIONS, WITH_SERIES},
-    series::{self, MAX_SPAN, number_of},
+    series::{self, MAX_SPAN, id_of, number_of},
 };
 
 /// About this many events are read at a time, so that a slow reader never keeps the WAL from starting over.
@@ -156,7 +156,7 @@ fn event(session: &Session, actor: Actor, row: &Row) -> Result<Event> {
     Ok(Event {
         schema: SCHEMA,
         id: match row.get_ref(2)?.as_i64() {
-            Ok(number) => format!("{}-{number}", session.sandbox.id),
+            Ok(number) => id_of(number, &session.sandbox.id),
             Err(_) => row.get(2)?,
         },
         time: Time(row.get(3)?),

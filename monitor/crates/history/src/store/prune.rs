@@ -30,7 +30,7 @@ const RANK: &str = r#"CASE WHEN path IS NULL THEN 2
     WHEN kind = 'read' AND (json IS NULL OR instr(json, '"verdict":"allowed"') AND NOT instr(json, '"secret":')) THEN 0
     ELSE 1 END"#;
 const MAX_RANK: i64 = 2;
-/// Removing this many followers takes about as long as removing a row.
+/// Followers go with their row, so this many count as one row towards a step's limit.
 const EVENTS_PER_ROW: i64 = 16;
 /// About how much room a row of `sessions` takes.
 const SESSION_BYTES: &str = "(128 + 2 * octet_length(name))";
@@ -117,7 +117,7 @@ struct Freed {
 
 struct Pruner<'a> {
     db: &'a Connection,
-    /// How many more rows this step may remove. [`EVENTS_PER_ROW`] followers count as one.
+    /// How many more rows this step may remove.
     rows_left: i64,
 }
 

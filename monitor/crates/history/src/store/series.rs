@@ -36,6 +36,11 @@ pub fn number_of(id: &str, sandbox: &str) -> Option<i64> {
     number.parse().ok().filter(|_| !number.starts_with(['0', '+', '-']))
 }
 
+/// The inverse of [`number_of`].
+pub fn id_of(number: i64, sandbox: &str) -> String {
+    format!("{sandbox}-{number}")
+}
+
 /// The low three bytes of a CRC-32. Two paths with one digest only cost a search a little time.
 pub fn digest(path: &str) -> [u8; 3] {
     let mut crc = flate2::Crc::new();
@@ -126,7 +131,7 @@ pub fn unpack(
         (number, time) = (number.saturating_add(step), Time(time.0.saturating_add(delay)));
         if is_wanted(path) {
             let detail = Detail::File(FileAccess { path: path.into(), ..file.clone() });
-            events.push(Event { id: format!("{sandbox}-{number}"), time, detail, ..first.clone() });
+            events.push(Event { id: id_of(number, sandbox), time, detail, ..first.clone() });
         }
     }
     Ok(events)

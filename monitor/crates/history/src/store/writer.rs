@@ -44,7 +44,7 @@ pub struct Writer {
     keys: Keys,
     next_prune: Instant,
     /// Events stored since the size was last checked.
-    unchecked: usize,
+    unchecked: u64,
     /// A reader keeps pages in the WAL from being checkpointed, so the database's file can't shrink yet.
     is_wal_stuck: bool,
 }
@@ -179,8 +179,8 @@ impl Writer {
                 return Err(error);
             }
         }
-        self.unchecked += urgent.alerts.len();
-        self.unchecked += events.iter().map(|(_, it)| 1 + it.followers).sum::<usize>();
+        self.unchecked +=
+            events.iter().map(|(_, it)| it.events()).sum::<u64>() + urgent.alerts.len() as u64;
         if urgent.retention.is_some() {
             self.next_prune = Instant::now();
         }
