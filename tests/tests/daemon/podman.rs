@@ -1,6 +1,7 @@
 //! Podman's containers, known by what Podman itself writes.
 
 use sandwatch_tests::{Daemon, Podman, json};
+use serde_json::Value;
 
 use crate::{scene, unique};
 
@@ -25,11 +26,13 @@ fn podman_containers_are_selected_by_name_and_image() {
     run(&["--name", &hooked, &podman.hook()], connect).stepped("1");
     run(&["--name", &found], "flow time-denial 192.0.2.1:443").succeeded();
 
-    for name in [hooked, found] {
+    for name in [&hooked, &found] {
         let denial = json!({"sandbox": name, "container": name, "verdict": "denied"});
         let id = &daemon.wait_for_event(denial)["container_id"];
         assert_eq!(id.as_str().map(str::len), Some(64));
     }
     daemon.events().none(json!({"container": "database"}));
-    daemon.alerts().above_info().all(json!({"rule": "egress_denied"}));
+    // Nothing holds back a container that has no hook, so its program may start before it is found.
+    let is_gap = |it: &Value| it["rule"] == "unprotected_sandbox" && it["sandbox"] == found;
+    daemon.alerts().above_info().filter(|it| !is_gap(it)).all(json!({"rule": "egress_denied"}));
 }
