@@ -12,6 +12,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
+use itertools::Itertools;
 use sandwatch_core::{
     model::{Rule, SandboxInfo, Severity, Time, text},
     policy::files::collapse_parents,
@@ -113,6 +114,7 @@ impl Options {
         if let Some(path) = unescaped.filter(|it| Some(it) != self.path.as_ref()) {
             paths.extend(spellings(&path)?);
         }
+        let paths = paths.into_iter().unique().collect();
         let host = self.host.clone();
         Ok(Filter { since, until, paths, host, rule, severity, ..Filter::default() })
     }

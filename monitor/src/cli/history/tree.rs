@@ -3,9 +3,12 @@
 use std::{collections::HashMap, io};
 
 use itertools::Itertools;
-use sandwatch_core::model::{
-    Alert, CallId, CallRef, Detail, Event, Exit, FileOp, Origin, ProcessId, Time, Verdict,
-    text::printable,
+use sandwatch_core::{
+    model::{
+        Alert, CallId, CallRef, Detail, Event, Exit, FileOp, Origin, ProcessId, Time, Verdict,
+        text::printable,
+    },
+    policy::shell,
 };
 use sandwatch_history::describe::{self, counted, moment};
 use sandwatch_tools::console::Printer;
@@ -131,8 +134,7 @@ impl Tree {
         let cause = self.cause(event.time, event.call.as_ref(), &event.candidates, event.origin);
         let text = describe::event(event, if self.is_overview { 160 } else { 4000 });
         let parent = self.process(cause, event);
-        // The shell that is only given the call's command would repeat the line above it.
-        let is_wrapper = matches!(&event.detail, Detail::Exec(it) if matches!(&it.argv[..], [_, _, command] if *command == self.nodes[cause].asked));
+        let is_wrapper = only_runs(event, &self.nodes[cause].asked);
         let node = &mut self.nodes[parent];
         let is_refused = event.detail.verdict().is_some_and(|it| it != Verdict::Allowed);
         let kind = match &event.detail {
@@ -235,5 +237,39 @@ impl Tree {
             node.outcome.as_ref().map(|outcome| format!("[{outcome}]")),
         ];
         parts.into_iter().flatten().join(" ")
+    }
+}
+
+/// Whether this is the exec of the system's shell for just this command, whose line would repeat its call's.
+fn only_runs(event: &Event, command: &str) -> bool {
+    let (Detail::Exec(exec), Some(exe)) = (&event.detail, event.exe.as_deref()) else {
+        return false;
+    };
+    let is_installed = matches!(exe.rsplit_once('/'), Some(("/bin" | "/usr/bin", _)));
+    is_installed
+        && shell::is_shell(exe)
+        && !exec.deleted
+        && !command.is_empty()
+        && matches!(&exec.argv[..], [_, flags, text] if ["-c", "-lc"].contains(&&**flags) && text == command)
+}
+
+#[cfg(test)]
+mod tests {
+    use sandwatch_core::model::Exec;
+
+    use super::*;
+
+    #[test]
+    fn a_program_cannot_fold_its_exec_by_ending_its_arguments_with_the_calls_command() {
+        let folds = |exe: &str, flags: &str, command: &str| {
+            let argv = ["bash", flags, command].map(String::from).into();
+            let detail = Detail::Exec(Exec { argv, ..Exec::default() });
+            only_runs(&Event { exe: Some(exe.into()), detail, ..Event::default() }, command)
+        };
+        assert!(folds("/usr/bin/bash", "-c", "make") && folds("/bin/dash", "-lc", "make"));
+        assert!(!folds("/usr/bin/python3", "-c", "make"));
+        assert!(!folds("/tmp/bash", "-c", "make"));
+        assert!(!folds("/usr/bin/bash", "steal.sh", "make"));
+        assert!(!folds("/usr/bin/bash", "-c", ""));
     }
 }
