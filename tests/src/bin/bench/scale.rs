@@ -40,6 +40,8 @@ except = [{ program = "/usr/bin/ssh", reason = "deploy key" }]
 "#;
 /// Longer than an event waits in the engine, or a quiet sandbox stays awake.
 const SETTLING: Duration = Duration::from_secs(3);
+/// With [`drain`], longer than the daemon goes on looking for the container of a new cgroup.
+const IDENTIFYING: Duration = Duration::from_secs(10);
 const IDLING: Duration = Duration::from_secs(5);
 /// With [`agent::FILES`] opens in each call, about 100,000 events a second.
 const CALL_EVERY: Duration = Duration::from_millis(5);
@@ -161,7 +163,7 @@ fn live(count: u32) -> io::Result<()> {
         agents.iter_mut().for_each(Agent::finish);
         wait_until("all are watched", || daemon.total("sandboxes") >= f64::from(all));
         drain(&daemon);
-        sleep(SETTLING);
+        sleep(IDENTIFYING);
         let ([resident, _], before) = (daemon.resident(), daemon.cpu_time());
         sleep(IDLING);
         let idle = daemon.cpu_time().saturating_sub(before).div_duration_f64(IDLING) * 100.0;

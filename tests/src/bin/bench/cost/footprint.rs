@@ -22,7 +22,7 @@ use super::{
 const START_ROUNDS: usize = 21;
 const MAX_START_MS: f64 = 80.0;
 const MEMORY_ROUNDS: usize = 3;
-const MAX_RESIDENT_MB: f64 = 30.0;
+const MAX_RESIDENT_MB: f64 = 25.0;
 const MAX_MAPS_MB: f64 = 32.0;
 /// From the start to the measurement: past the first of each of the monitor's periodic jobs.
 const SETTLING: Duration = Duration::from_millis(1200);

@@ -17,25 +17,31 @@ const OPEN_ROUNDS: usize = 24;
 const TREE_ROUNDS: usize = 12;
 /// In one command, so that the monitor's idle time beside it counts for little.
 const SEARCHES: u32 = 3;
-const WORK_ROUNDS: usize = 40;
+const WORK_ROUNDS: usize = 72;
+/// The other watchers have no target to be told from, and are slow.
+const TRACER_ROUNDS: usize = 12;
 const MAX_PERCENT: f64 = 2.0;
 const MAX_PERCENT_OUTSIDE: f64 = 1.0;
 
-/// A watcher that loses events would be cheap, too.
-fn run(stage: &Stage, setting: Setting, commands: &[String], opens: u32) -> Result<Outcome> {
+/// A watcher that loses events would be cheap, too. `opens` is a folder of the project, and how many opens the
+/// commands make in it.
+fn run(
+    stage: &Stage,
+    setting: Setting,
+    commands: &[String],
+    opens: Option<(&str, u32)>,
+) -> Result<Outcome> {
     let outcome = stage.run(setting, commands)?;
-    let name = match setting {
-        Setting::Sandwatch => "sandwatch",
-        Setting::Bpftrace => "bpftrace",
-        Setting::Bare | Setting::Control | Setting::Strace | Setting::Outside => {
-            return Ok(outcome);
+    let (name, is_whole) = match (setting, opens) {
+        (Setting::Sandwatch, Some((folder, count))) => {
+            ("sandwatch", stage.stored_opens(folder)? == count as usize)
         }
+        (Setting::Sandwatch, None) => ("sandwatch", true),
+        (Setting::Bpftrace, _) => ("bpftrace", opens.is_none_or(|it| outcome.events >= it.1)),
+        _ => return Ok(outcome),
     };
-    if outcome.has_lost || outcome.events < opens {
-        let counted = outcome.events;
-        return Err(Error::other(format!(
-            "{name} lost events; it has {counted} for {opens} opens"
-        )));
+    if outcome.has_lost || !is_whole {
+        return Err(Error::other(format!("{name} lost events, or has the wrong number of opens")));
     }
     Ok(outcome)
 }
@@ -49,7 +55,9 @@ pub fn opens(stage: &Stage) -> Result<()> {
     let settings = [Setting::Bare, Setting::Sandwatch, Setting::Bpftrace];
     // The pause lets the watcher empty its buffer.
     let commands = [stage.step("distinct"), "sleep 0.3".into(), stage.step("same")];
-    let samples = interleave(OPEN_ROUNDS, &settings, |it| run(stage, it, &commands, 2 * FILES))?;
+    let samples = interleave(OPEN_ROUNDS, &settings, |it| {
+        run(stage, it, &commands, Some(("files", 2 * FILES)))
+    })?;
     for (command, measure) in [(0, "Open, distinct files, µs"), (2, "Open, one file again, µs")] {
         let bare = column(&samples[0], command, 1);
         let [ours, theirs] = [1, 2].map(|setting| {
@@ -116,7 +124,7 @@ pub fn tree(stage: &Stage) -> Result<()> {
         [&stage.step("cpu"), &search, "sleep 0.2", &stage.step("cpu"), tree::PROCESSES, tree::COPY]
             .map(String::from);
     let outcomes = interleave(TREE_ROUNDS, &settings, |setting| {
-        let outcome = run(stage, setting, &commands, (SEARCHES + 2) * tree::FILES)?;
+        let outcome = run(stage, setting, &commands, Some(("tree", (SEARCHES + 1) * tree::FILES)))?;
         fs::remove_dir_all(stage.scene.work().join("copy")).map(|()| outcome)
     })?;
     let samples = Samples(&settings, outcomes);
@@ -144,10 +152,16 @@ pub fn work(stage: &Stage, inside: bool, outside: bool) -> Result<()> {
     settings.extend(outside.then_some(Setting::Outside));
     // Fills npm's cache and the kernel's.
     stage.run(Setting::Bare, &commands)?;
+    let mut turns = 0..;
     let outcomes = interleave(WORK_ROUNDS, &settings, |setting| {
+        let round = turns.next().unwrap_or_default() / settings.len();
+        if round >= TRACER_ROUNDS && matches!(setting, Setting::Bpftrace | Setting::Strace) {
+            return Ok(None);
+        }
         projects::reset(stage)?;
-        run(stage, setting, &commands, 0)
+        run(stage, setting, &commands, None).map(Some)
     })?;
+    let outcomes = outcomes.into_iter().map(|it| it.into_iter().flatten().collect()).collect();
     let samples = Samples(&settings, outcomes);
     for (command, name) in projects::NAMES.into_iter().enumerate() {
         samples.print(name, command, Setting::Sandwatch, MAX_PERCENT);

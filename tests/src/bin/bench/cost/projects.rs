@@ -6,7 +6,7 @@ use sandwatch_tests::json;
 
 use super::stage::{Stage, output};
 
-pub const NAMES: [&str; 3] = ["`cargo build`", "`npm install`", "`git status`"];
+pub const NAMES: [&str; 3] = ["`cargo build`", "`npm install`", "`git status`, 5 times"];
 const CRATES: u32 = 2;
 const PACKAGES: u32 = 10;
 const MODULES: u32 = 40;
@@ -27,7 +27,7 @@ pub fn make(stage: &Stage) -> Result<[String; 3]> {
         format!("cd rust && PATH='{}/bin':$PATH cargo build --quiet --offline", sysroot.trim()),
         "cd node && npm install --offline --silent --no-audit --no-fund --no-update-notifier"
             .into(),
-        "cd files && git status --short".into(),
+        "cd files && for i in 1 2 3 4 5; do git status --short; done".into(),
     ])
 }
 

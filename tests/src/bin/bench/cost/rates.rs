@@ -33,11 +33,15 @@ pub fn live(stage: &Stage) -> Result<()> {
         for (setting, paces, rates) in trials.iter_mut().filter(|it| is_open(it.1, &it.2)) {
             let flood = stage.step(&format!("flood {PASSES} {}", paces[0]));
             let outcome = stage.run(*setting, &[flood])?;
-            if outcome.has_lost || outcome.events < PASSES * FILES {
+            let is_whole = !outcome.has_lost
+                && outcome.events >= PASSES * FILES
+                && (*setting != Setting::Sandwatch
+                    || stage.stored_opens("files")? == (PASSES * FILES) as usize);
+            if is_whole {
+                rates.push(outcome.figures[0][1]);
+            } else {
                 *paces = &paces[1..];
                 rates.clear();
-            } else {
-                rates.push(outcome.figures[0][1]);
             }
         }
     }

@@ -9,7 +9,7 @@ use std::{
     process::{self, Command},
 };
 
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, OpenFlags, Row};
 use sandwatch_tests::{Daemon, Scene, cgroups, mounts, sandwatch};
 
 use super::{
@@ -141,16 +141,33 @@ impl Stage {
         figures(command.args(&argv[1..]))
     }
 
+    /// How many opens in a folder of the project the history gives to the calls of the latest run.
+    pub fn stored_opens(&self, folder: &str) -> Result<usize> {
+        let latest = "SELECT id FROM sandboxes ORDER BY key DESC";
+        let (id,): (String,) = self.ask_store(latest)?;
+        let mut show = self.scene.command(sandwatch());
+        show.args(["show", "--json", "--sandbox", &id, "--path", &self.scene.path(folder)]);
+        let events = output(show.arg("--state-dir").arg(self.state()))?;
+        Ok(events.lines().filter(|it| it.contains(r#""call":{"#)).count())
+    }
+
+    fn ask_store<T>(&self, sql: &str) -> Result<T>
+    where
+        T: for<'a> TryFrom<&'a Row<'a>, Error = rusqlite::Error>,
+    {
+        Connection::open_with_flags(
+            self.state().join("history.db"),
+            OpenFlags::SQLITE_OPEN_READ_ONLY,
+        )
+        .and_then(|store| store.query_row(sql, [], |it| it.try_into()))
+        .map_err(Error::other)
+    }
+
     /// Reads the store's tables, since `show --json` would take longer than the run did.
     fn stored(&self, figures: Vec<Vec<f64>>) -> Result<Outcome> {
         let counts = "SELECT sum(events), sum(lost), sum(calls) FROM sessions
             WHERE sandbox = (SELECT max(key) FROM sandboxes)";
-        let (events, lost, calls): (u32, u32, u32) = Connection::open_with_flags(
-            self.state().join("history.db"),
-            OpenFlags::SQLITE_OPEN_READ_ONLY,
-        )
-        .and_then(|store| store.query_row(counts, [], |it| it.try_into()))
-        .map_err(Error::other)?;
+        let (events, lost, calls): (u32, u32, u32) = self.ask_store(counts)?;
         if calls as usize != figures.len() {
             return Err(Error::other(format!("the store has {calls} calls of {}", figures.len())));
         }
