@@ -79,6 +79,7 @@ pub fn split_last_word(script: &str) -> Option<(&str, String)> {
 
 /// The rest of `path`, if it is `folder` or below it.
 pub fn below<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
-    let rest = path.strip_prefix(folder)?;
-    if rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') }
+    // The comparison of one byte rules out most folders.
+    let (head, rest) = path.split_at_checked(folder.len())?;
+    if rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') }.filter(|_| head == folder)
 }

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::model::{
     Action, Detail, Event, Leftover, Method, Origin, Output, ProcessId, Status, Time,
-    program::Ancestry,
+    program::Ancestry, text::file_name,
 };
 
 impl Engine {
@@ -162,7 +162,9 @@ impl Engine {
     fn is_wrappers(&self, path: &str, lineage: &Lineage) -> bool {
         let is_named_by_wrapper_alone = |text: &String| {
             let calls = calls_of(lineage.attribution.as_ref());
-            text.contains(path)
+            // A short needle is found far quicker, and rules out nearly every read.
+            text.contains(file_name(path))
+                && text.contains(path)
                 && calls.iter().all(|it| it.borrow().text().is_some_and(|it| !it.contains(path)))
                 && self.places.locate(path, &[]).0 == Zone::Temporary
         };

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     model::{
         Detail, Event, FileAccess, FileOp, Origin, ProcessId, Proto, format::digest,
-        program::Program, text::file_name,
+        path::folders_of, program::Program, text::file_name,
     },
     policy::detect::BUILT_IN,
 };
@@ -65,8 +65,7 @@ impl Written {
 
     /// A folder above it may have been moved into place.
     fn has(&self, path: &str) -> bool {
-        let folders = path.match_indices('/').skip(1).map(|(end, _)| &path[..end]);
-        folders.chain([path]).any(|it| self.paths.contains(&digest(it)))
+        folders_of(path).skip(1).chain([path]).any(|it| self.paths.contains(&digest(it)))
     }
 }
 

@@ -1,39 +1,6 @@
 //! Which folders hold what a build or a package manager can make again.
 
-/// These mean nothing else, wherever they are.
-const ALWAYS: &[&str] = &[
-    ".angular",
-    ".cache",
-    ".ccache",
-    ".dart_tool",
-    ".eggs",
-    ".gradle",
-    ".hypothesis",
-    ".mypy_cache",
-    ".next",
-    ".nox",
-    ".npm",
-    ".nuxt",
-    ".nyc_output",
-    ".parcel-cache",
-    ".pnpm-store",
-    ".pytest_cache",
-    ".ruff_cache",
-    ".stack-work",
-    ".svelte-kit",
-    ".tox",
-    ".turbo",
-    ".venv",
-    "CMakeFiles",
-    "__pycache__",
-    "bower_components",
-    "dist-newstyle",
-    "dist-packages",
-    "htmlcov",
-    "node_modules",
-    "site-packages",
-];
-/// The same, as a folder and what follows it.
+/// A folder and what follows it, which mean nothing else wherever they are.
 const PAIRS: &[(&str, &str)] = &[
     (".bun", "install"),
     (".cargo", "git"),
@@ -59,7 +26,40 @@ const IN_PROJECT: &[&str] =
 
 /// Whether a folder's name alone tells.
 pub fn is_always(name: &str) -> bool {
-    ALWAYS.contains(&name) || name.starts_with("pytest-of-") || name.ends_with(".egg-info")
+    matches!(
+        name,
+        ".angular"
+            | ".cache"
+            | ".ccache"
+            | ".dart_tool"
+            | ".eggs"
+            | ".gradle"
+            | ".hypothesis"
+            | ".mypy_cache"
+            | ".next"
+            | ".nox"
+            | ".npm"
+            | ".nuxt"
+            | ".nyc_output"
+            | ".parcel-cache"
+            | ".pnpm-store"
+            | ".pytest_cache"
+            | ".ruff_cache"
+            | ".stack-work"
+            | ".svelte-kit"
+            | ".tox"
+            | ".turbo"
+            | ".venv"
+            | "CMakeFiles"
+            | "__pycache__"
+            | "bower_components"
+            | "dist-newstyle"
+            | "dist-packages"
+            | "htmlcov"
+            | "node_modules"
+            | "site-packages"
+    ) || name.starts_with("pytest-of-")
+        || name.ends_with(".egg-info")
 }
 
 /// `next` is the following name in the path.

@@ -5,8 +5,8 @@
 pub fn rest_of<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
     let folder = folder.trim_end_matches('/');
     // Every file event is held against many folders, and this one byte rules most of them out.
-    matches!(path.as_bytes().get(folder.len()), None | Some(b'/'))
-        .then(|| path.strip_prefix(folder))?
+    let may_fit = path.len() == folder.len() || path.as_bytes().get(folder.len()) == Some(&b'/');
+    may_fit.then(|| path.strip_prefix(folder))?
 }
 
 /// Whether `path` is `place` or lies in it.
@@ -28,6 +28,24 @@ pub fn joined(folder: &str, path: &str) -> String {
     format!("/{}", names.join("/"))
 }
 
+/// The folders that hold an absolute path, from the top down. The root is the empty text.
+pub fn folders_of(path: &str) -> impl Iterator<Item = &str> {
+    memchr::memchr_iter(b'/', path.as_bytes()).map(|end| &path[..end])
+}
+
+/// As `split('/')`, which is several times slower on names this short.
+pub fn names_of(path: &str) -> impl Iterator<Item = &str> {
+    let mut start = 0;
+    let ends = memchr::memchr_iter(b'/', path.as_bytes()).chain([path.len()]);
+    ends.map(move |end| &path[std::mem::replace(&mut start, end + 1)..end])
+}
+
+/// Each suffix of the path that starts with a dot file or a dot folder.
+pub fn dotted_ends(path: &str) -> impl Iterator<Item = &str> {
+    let dots = memchr::memchr_iter(b'.', path.as_bytes());
+    dots.filter(|at| path[..*at].ends_with('/')).map(|at| &path[at..])
+}
+
 pub fn is_below(path: &str, folder: &str) -> bool {
     rest_of(path, folder).is_some_and(|rest| !rest.is_empty())
 }
@@ -35,6 +53,14 @@ pub fn is_below(path: &str, folder: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn names_and_folders_are_parted_at_each_slash() {
+        for path in ["", "/", "/a", "/é//b/", "a/b"] {
+            assert!(names_of(path).eq(path.split('/')), "{path}");
+        }
+        assert!(folders_of("/a/b/c").eq(["", "/a", "/a/b"]));
+    }
 
     #[test]
     fn a_folder_ends_at_a_slash() {

@@ -9,7 +9,7 @@ use std::{
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
 use super::wildcard::fold;
-use crate::model::PolicySource;
+use crate::model::{PolicySource, path::names_of};
 
 const WILDCARDS: [char; 6] = ['*', '?', '[', ']', '{', '}'];
 
@@ -84,7 +84,7 @@ impl Pattern {
         path.starts_with(&self.base)
             && path.ends_with(&self.suffix)
             // An unresolved path may climb out of the folder that it seems to be in.
-            && !path.split('/').any(|part| part == "..")
+            && !names_of(path).any(|part| part == "..")
             && self.globs.is_match(path)
     }
 }

@@ -11,7 +11,7 @@ use crate::{
     harness::{ProjectMemory, Specs},
     model::{
         PolicySource, ToolVerdict,
-        path::is_at,
+        path::{dotted_ends, is_at},
         text::{file_name, path::path_of},
     },
 };
@@ -78,12 +78,6 @@ pub struct SharedPaths {
     pub entries: Vec<SharedEntry>,
     pub is_read_only: bool,
     pub(super) harnesses: Specs,
-}
-
-/// Each suffix of the path that starts with a dot file or a dot folder.
-fn dotted_ends(path: &str) -> impl Iterator<Item = &str> {
-    let dots = memchr::memchr_iter(b'.', path.as_bytes());
-    dots.filter(|at| path[..*at].ends_with('/')).map(|at| &path[at..])
 }
 
 impl SharedPaths {

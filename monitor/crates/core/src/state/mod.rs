@@ -166,11 +166,11 @@ impl SandboxState {
                 };
                 *input = keys;
             }
-            verdicts.push(self.first_pass(input));
+            verdicts.push(self.first_pass(input).map(Box::new));
             true
         });
         for (input, verdict) in inputs.into_iter().zip(verdicts) {
-            self.second_pass(input, verdict, effects);
+            self.second_pass(input, verdict.map(|it| *it), effects);
         }
     }
 

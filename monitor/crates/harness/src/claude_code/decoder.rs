@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use sandwatch_core::model::{Hints, Intent, Origin, Status};
+use sandwatch_core::model::{Hints, Intent, Origin, Status, path::dotted_ends};
 use serde_json::Value;
 
 use super::{PROJECT_VAR, SESSION_VAR, spec::SPEC};
@@ -197,7 +197,9 @@ impl Format for ClaudeCode {
         let with_copies = |rest: &str| rest.is_empty() || rest.starts_with('.');
         let beside = self.settings.as_ref().and_then(|file| path.strip_prefix(file));
         beside.is_some_and(with_copies)
-            || path.split_once("/.claude/settings.local.json").is_some_and(|(_, r)| with_copies(r))
+            || dotted_ends(path)
+                .find_map(|it| it.strip_prefix(".claude/settings.local.json"))
+                .is_some_and(with_copies)
     }
 }
 

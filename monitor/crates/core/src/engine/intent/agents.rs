@@ -2,7 +2,11 @@
 
 use crate::{
     harness::Specs,
-    model::{path::is_at, program::Program, text::file_name},
+    model::{
+        path::{dotted_ends, is_at, names_of},
+        program::Program,
+        text::file_name,
+    },
     policy::detect::Spellings,
 };
 
@@ -30,7 +34,7 @@ pub fn file_at(path: &Spellings, is_folder: bool, harnesses: Specs) -> Option<Ag
         .all(|it| it.state.instructions)
         .any(|it| it == file_name(text))
         .then_some(AgentFile::Settings);
-    for end in relative.match_indices("/.").map(|(at, _)| &relative[at + 1..]) {
+    for end in dotted_ends(relative) {
         let holds = |place| is_at(end, place) || is_folder && is_at(place, end);
         let mut notes = harnesses.each().filter_map(|it| it.state.project_memory.as_ref());
         let is_note =
@@ -45,7 +49,7 @@ pub fn file_at(path: &Spellings, is_folder: bool, harnesses: Specs) -> Option<Ag
             found = Some(AgentFile::Settings);
         }
     }
-    found.filter(|_| !relative.split('/').any(|name| DEPENDENCIES.contains(&name)))
+    found.filter(|_| !names_of(relative).any(|name| DEPENDENCIES.contains(&name)))
 }
 
 /// Whether a program is a known harness, started as an agent.

@@ -5,7 +5,11 @@ use std::collections::BTreeSet;
 use super::Places;
 use crate::{
     engine::calls::Known,
-    model::{Command, Intent, path::joined, program::stem},
+    model::{
+        Command, Intent,
+        path::{folders_of, joined},
+        program::stem,
+    },
     policy::wildcard,
 };
 
@@ -29,6 +33,8 @@ pub struct Mentions {
     names: BTreeSet<String>,
     paths: BTreeSet<String>,
     wide: BTreeSet<String>,
+    /// The length of the longest path in those two. Most of a deep path's folders are longer, and need no lookup.
+    longest: usize,
     globs: Vec<String>,
     /// The folders that the command starts in or changes to, where they can be projects.
     pub projects: Vec<String>,
@@ -116,6 +122,7 @@ impl Mentions {
         let word =
             word.split_once('$').map_or_else(|| word.to_owned(), |(known, _)| format!("{known}*"));
         for path in folders.iter().map(|folder| joined(folder, &word)) {
+            self.longest = self.longest.max(path.len());
             if path.contains('*') {
                 let is_kept = self.globs.len() < MAX_GLOBS && !self.globs.contains(&path);
                 self.globs.extend(is_kept.then_some(path));
@@ -134,15 +141,16 @@ impl Mentions {
 
     /// A wide mention is looked for only if `takes_wide` says that it would count.
     pub fn of_path(&self, path: &str, takes_wide: impl FnOnce() -> bool) -> Option<Mention> {
-        let folders = || path.match_indices('/').map(|(end, _)| &path[..end.max(1)]);
-        if self.paths.contains(path) {
+        let folders = || folders_of(path).map(|it| if it.is_empty() { "/" } else { it });
+        let has = |set: &BTreeSet<String>, it: &str| it.len() <= self.longest && set.contains(it);
+        if has(&self.paths, path) {
             return Some(Mention::Exact);
         }
-        if folders().any(|it| self.paths.contains(it)) {
+        if folders().any(|it| has(&self.paths, it)) {
             return Some(Mention::Folder);
         }
         let is_wide = |it: &str| {
-            self.wide.contains(it) || self.globs.iter().any(|glob| wildcard::matches(glob, it))
+            has(&self.wide, it) || self.globs.iter().any(|glob| wildcard::matches(glob, it))
         };
         (!(self.wide.is_empty() && self.globs.is_empty())
             && takes_wide()

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     model::{
         Folders,
-        path::{is_at, joined, rest_of},
+        path::{dotted_ends, is_at, joined, rest_of},
     },
     policy::{detect::Spellings, known_work::KNOWN},
 };
@@ -108,7 +108,11 @@ impl Places {
 
     /// `also` are the further folders that one call works in.
     pub fn locate(&self, path: &str, also: &[String]) -> (Zone, Spellings) {
-        let absolute = if path.contains("/..") { joined("/", path) } else { path.into() };
+        let absolute = if dotted_ends(path).any(|it| it.starts_with("..")) {
+            joined("/", path)
+        } else {
+            path.into()
+        };
         let path = absolute.as_str();
         let projects =
             self.projects.iter().chain(also).filter_map(|it| Some((it, rest_of(path, it)?)));
@@ -123,11 +127,11 @@ impl Places {
         // The innermost folder decides, and that leaves the shortest rest.
         let depth = |rest: Option<&str>| rest.map_or(usize::MAX, str::len);
         let mut spellings =
-            Spellings { home: home.map(|rest| format!("~{rest}")), ..Spellings::default() };
+            Spellings { home: home.map(|rest| ["~", rest].concat()), ..Spellings::default() };
         let is_temporary = depth(temporary) < depth(narrow).min(depth(home));
         let is_settings =
             home.map_or_else(|| SYSTEM.iter().any(|it| is_at(path, it)), |it| it.starts_with("/."));
-        let project = narrow.or(wide).map(|rest| format!(".{rest}"));
+        let project = narrow.or(wide).map(|rest| [".", rest].concat());
         let (is_narrow, is_wide) = (narrow.is_some(), wide.is_some() && !is_settings);
         spellings.absolute = absolute;
         let zone = match () {

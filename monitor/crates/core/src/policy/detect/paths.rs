@@ -5,6 +5,8 @@ use std::{collections::HashSet, sync::OnceLock};
 use foldhash::fast::FixedState;
 use globset::{Candidate, Glob, GlobBuilder, GlobSet, GlobSetBuilder};
 
+use crate::model::path::names_of;
+
 const NAME_MAX: usize = 255;
 
 /// One path in each of the ways that a pattern may spell it.
@@ -56,9 +58,7 @@ impl Globs {
         };
         // An absolute path starts with an empty name.
         !self.all.is_empty()
-            && path
-                .absolute
-                .split('/')
+            && names_of(&path.absolute)
                 .any(|name| name.len() <= NAME_MAX && self.names.contains(name))
             && path.all().any(|it| {
                 self.compiled.get_or_init(compile).is_match_candidate(&Candidate::new(it))

@@ -54,7 +54,9 @@ impl Intake {
     }
 
     pub fn add(&mut self, seen: Option<Observation>, stopped: Option<StoppedExec>) {
-        self.seen.extend(seen.map(Input::Kernel));
+        if let Some(seen) = seen {
+            self.seen.push(Input::Kernel(seen));
+        }
         self.stopped.extend(stopped);
     }
 
@@ -67,7 +69,10 @@ impl Intake {
 
     /// Makes a batch of what has been added and of `later`, behind what the logs gave.
     pub fn close_batch(&mut self, logged: Unproven, later: Vec<Input>, reached: Time) {
-        let (mut seen, stopped) = (mem::take(&mut self.seen), mem::take(&mut self.stopped));
+        // In a flood the next batch is as large, and growing to that would copy it.
+        let next = Vec::with_capacity(self.seen.len());
+        let (mut seen, stopped) =
+            (mem::replace(&mut self.seen, next), mem::take(&mut self.stopped));
         seen.extend(later);
         self.batches.push_back(Batch { logged, seen, stopped, reached });
     }

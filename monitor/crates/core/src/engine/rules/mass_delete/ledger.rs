@@ -5,12 +5,17 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    hash::{DefaultHasher, Hash, Hasher},
+    hash::{BuildHasher, DefaultHasher, Hash, Hasher},
 };
 
+use foldhash::fast::FixedState;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Event, FileAccess, FileOp, Origin, SessionId, build_output, path::is_at, text};
+use crate::model::{
+    Event, FileAccess, FileOp, Origin, SessionId, build_output,
+    path::{folders_of, is_at, names_of, rest_of},
+    text,
+};
 
 /// Of marks that excuse. The rest of the room is for those that don't.
 const MAX_EXCUSING_BYTES: usize = 256 << 10;
@@ -57,12 +62,12 @@ impl Ledger {
 
     pub fn read(&mut self, path: &str) {
         self.reads.resize(RECENT_READS, 0);
-        let hash = hash(path, None);
+        let hash = hash_of_read(path);
         self.reads[slot(hash)] = hash;
     }
 
     pub fn was_read(&self, path: &str) -> bool {
-        let read = hash(path, None);
+        let read = hash_of_read(path);
         self.reads.get(slot(read)) == Some(&read)
     }
 
@@ -77,8 +82,7 @@ impl Ledger {
 
     /// Whether a `.git` above it was made in the sandbox, and so can be deleted without a word.
     pub fn has_new_repository(&self, path: &str) -> bool {
-        let mut repositories =
-            path.match_indices('/').map(|(end, _)| format!("{}/.git", &path[..end]));
+        let mut repositories = folders_of(path).map(|folder| format!("{folder}/.git"));
         repositories.any(|it| matches!(self.marks.get(&it), Some(Mark::Made(_))))
     }
 
@@ -127,7 +131,7 @@ impl Ledger {
         if self.is_overrun {
             return class;
         }
-        let (mut names, mut end) = (path.split('/').skip(1).peekable(), 0);
+        let (mut names, mut end) = (names_of(path).skip(1).peekable(), 0);
         while let Some(name) = names.next() {
             let parent = &path[..end];
             end += 1 + name.len();
@@ -155,8 +159,7 @@ impl Ledger {
 
     fn is_output(&self, parent: &str, path: &str, name: &str, next: Option<&str>) -> bool {
         let in_project = |work: &String| {
-            is_at(parent, work)
-                && build_output::is_in_project(&parent[work.len()..], name)
+            rest_of(parent, work).is_some_and(|rest| build_output::is_in_project(rest, name))
                 && !build_output::is_home(parent)
         };
         (build_output::is_anywhere(name, next) || self.work_folders.iter().any(in_project))
@@ -208,6 +211,11 @@ fn hash(path: &str, session: Option<&SessionId>) -> u64 {
     let mut hasher = DefaultHasher::new();
     (path, session).hash(&mut hasher);
     hasher.finish()
+}
+
+/// A collision gains a tool nothing that reading the file would not, so this need only be quick.
+fn hash_of_read(path: &str) -> u64 {
+    FixedState::default().hash_one(path)
 }
 
 fn slot(hash: u64) -> usize {
