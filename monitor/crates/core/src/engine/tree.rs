@@ -374,6 +374,14 @@ impl Tree {
         }
     }
 
+    /// The children that the process has had since its last exec. One that ended before was a launcher's, such as a
+    /// version manager's shim, which then became this program.
+    fn children_since_exec(&self, id: ProcessId) -> Vec<ProcessId> {
+        let execed = self.process(id).and_then(|it| it.ancestry.last()).map(|it| it.time);
+        let had_ended = |it: &Process| it.life != Life::Running && Some(it.last_seen) < execed;
+        self.select(|it| it.parent == Some(id) && !had_ended(it))
+    }
+
     /// The process is a harness: its ancestors are its launchers, and each of its children starts a lineage.
     pub fn promote(&mut self, id: ProcessId, name: HarnessName, time: Time) {
         if self.is_harness(id) {
@@ -399,7 +407,7 @@ impl Tree {
             }
         }
         self.note_relaunch(id, time);
-        for child in self.select(|it| it.parent == Some(id)) {
+        for child in self.children_since_exec(id) {
             if let Some(lineage) = self.reopen_unplaced(child, time) {
                 lineage.harness = Some(harness.clone());
                 if matches!(lineage.birth, Birth::Entered | Birth::Probe) {

@@ -41,3 +41,13 @@ fn a_wrapper_may_run_commands_before_beside_and_after_the_harness() {
         assert!(unexplained(&mut session).is_empty(), "{wrapper}");
     }
 }
+
+#[test]
+fn what_a_shim_ran_to_its_end_before_it_became_the_harness_is_a_launchers() {
+    let mut session = Session::launched();
+    session.spawn(1, 1, 3, "/opt/pyenv/libexec/pyenv-which python3").exit(2, 3);
+    session.spawn(3, 1, 4, "/usr/bin/lurk").exec(4, 1, FIRST, Hints::default());
+    session.spawn(5, 1, 5, "/usr/bin/curl").exit(6, 5).opens_log(7, 1, "native");
+    session.feed(Input::Call(Call { harness: Some(id(1)), ..call(8, "c1", Intent::Nothing) }));
+    assert_eq!(unexplained(&mut session), [4, 5]);
+}
