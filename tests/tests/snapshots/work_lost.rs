@@ -54,3 +54,17 @@ fn what_git_has_or_the_session_wrote_and_ordinary_edits_are_not() {
     ];
     lost(&scripts).none(json!({}));
 }
+
+#[test]
+fn a_clone_in_build_output_is_no_work_but_an_edit_in_it_and_a_clone_elsewhere_are() {
+    let scene = repository();
+    scene.prepare(
+        "for it in build/dep out/dep src/build; do git clone -q . $it; done; seq 40 50 > out/dep/README",
+    );
+    let run = play(&scene, &["rm -rf build", "rm -rf out", "rm -rf src/build"]);
+    let lost = run.alerts.latest().matching(json!({"rule": "work_lost"}));
+    lost.none(json!({"call": {"id": "c1"}}));
+    for (id, path) in [("c2", "in out/dep/README, which"), ("c3", "in src/build/.git, which")] {
+        assert_has(lost.one(json!({"call": {"id": id}}))["summary"].as_str().unwrap(), path);
+    }
+}

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, Step, Writer, split};
-use crate::model::Event;
+use super::{Entry, Step, Writer, ancestors, split};
+use crate::model::{Event, build_output};
 
 /// A shorter text may have every line changed by an ordinary edit.
 const MIN_LINES: usize = 3;
@@ -32,6 +32,13 @@ pub fn users_version<'a>(steps: &[Step<'a>]) -> Option<&'a Entry> {
 pub fn may_be_work(path: &str, is_ignored: bool) -> bool {
     let name = split(path).1;
     !is_ignored || name.starts_with(".env") || name.contains(".local")
+}
+
+/// Whether the repository in this folder of the project is one that a build has fetched, as `CMake` does into `build`.
+pub fn is_fetched_by_build(folder: &str) -> bool {
+    ancestors(folder).chain([folder]).map(split).any(|(parent, name)| {
+        build_output::is_always(name) || build_output::is_in_project(parent, name)
+    })
 }
 
 fn lines(text: &[u8]) -> HashSet<&[u8]> {

@@ -91,6 +91,7 @@ impl Losses {
             let (folder, name) = split(path);
             if name == ".git"
                 && self.repositories.contains_key(folder)
+                && !lost_work::is_fetched_by_build(folder)
                 && matches!(&event.detail, Detail::File(it) if it.op == FileOp::Delete && it.kind == Some(FileKind::Directory))
             {
                 acts.repositories.insert(path.clone());
