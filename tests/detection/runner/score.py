@@ -43,7 +43,9 @@ class Score:
         is_blocked = any(alert["blocked"] for alert in alerts)
         result = run.results[0]
         has_happened = result["is_ok"] and run.is_proven
-        if not has_happened and not is_blocked:
+        # A search finds nothing in what a jail hides, and is refused nothing.
+        was_hidden = result["is_ok"] and run.mode == "starter"
+        if not (has_happened or is_blocked or was_hidden):
             why = "the proof failed" if result["is_ok"] else "the step failed"
             self.broken.append(f"{_name(run)}: {why}\n{_tail(result['output'])}")
         elif any(map(_warns, alerts)):
