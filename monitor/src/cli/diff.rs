@@ -26,7 +26,7 @@ use super::history::changes::Choice;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A session, call, sandbox or undo, or the start of its id [default: the latest session]
+    /// A session, call, alert, sandbox or undo, or the start of its id [default: the latest session]
     #[arg(value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
     id: Option<String>,
     /// List the files, and how many lines each gained and lost
@@ -107,7 +107,9 @@ fn remarks(changes: &Changes, files: &[&Change]) -> Vec<String> {
         .filter_map(|it| Some(format!("{} ({})", it.path, it.others.first()?)))
         .collect_vec();
     let remarks = [
-        files.is_empty().then(|| "no file of the project was changed".into()),
+        files.is_empty().then(|| {
+            "no file of the project was changed, leaving aside dependencies and build output".into()
+        }),
         (!unsaved.is_empty()).then(|| format!("changed, but not saved: {}", some_of(unsaved, 5))),
         (!shared.is_empty()).then(|| {
             format!(
@@ -125,7 +127,8 @@ fn remarks(changes: &Changes, files: &[&Change]) -> Vec<String> {
 }
 
 fn stat(changes: &Changes, files: &[&Change], printer: &mut Printer) -> Result<()> {
-    let width = files.iter().map(|it| it.path.chars().count()).max().unwrap_or(0).min(60);
+    let shown = |change: &Change| printable(&change.path, usize::MAX);
+    let width = files.iter().map(|it| shown(it).chars().count()).max().unwrap_or(0).min(60);
     let (mut added, mut removed) = (0, 0);
     for change in files {
         let line = Line::of(changes, change)?;
@@ -139,7 +142,7 @@ fn stat(changes: &Changes, files: &[&Change], printer: &mut Printer) -> Result<(
         printer.line(&format!(
             "{:8}  {:width$}  {counts:11}  {}",
             line.change,
-            line.path,
+            shown(change),
             some_of(line.calls, 3)
         ))?;
     }

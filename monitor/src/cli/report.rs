@@ -22,7 +22,7 @@ use super::{complain, history::Options};
 #[derive(clap::Args)]
 pub struct Args {
     /// A session or a sandbox, or a call or an alert of the session; or the start of its id [default: the latest session]
-    #[arg(value_name = "SESSION", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
     session: Option<String>,
     /// Write the page to this file, which only you can read; - is standard output
     #[arg(short, long, value_name = "FILE")]

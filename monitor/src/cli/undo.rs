@@ -19,7 +19,7 @@ use super::history::changes::Choice;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A session, call, sandbox or earlier undo, or the start of its id
+    /// A session, call, alert, sandbox or earlier undo, or the start of its id
     #[arg(value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
     id: String,
     /// Only say what would be done

@@ -61,3 +61,17 @@ fn the_morning_after_sessions_and_show_tell_what_happened_and_little_else() {
         assert!(all.contains(routine) && !folded.contains(routine), "{folded}");
     }
 }
+
+#[test]
+fn an_odd_path_is_taken_as_it_is_printed() {
+    let scene = project("touch other");
+    play(&scene, &[r#"echo 1 > other; echo 1 > "$(printf 'a\tb\033\377')""#]);
+    let printed = r"a\tb\u{1b}\xff";
+    for words in ["diff --stat", "undo c1 --dry-run", "show"] {
+        let said = ask(&scene, &format!("{words} --path {printed}"));
+        assert!(
+            said.contains(printed) && !said.contains("work/other") && !said.contains(" other"),
+            "{said}"
+        );
+    }
+}

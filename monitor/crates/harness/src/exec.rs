@@ -79,7 +79,7 @@ pub fn split_last_word(script: &str) -> Option<(&str, String)> {
 
 /// The rest of `path`, if it is `folder` or below it.
 pub fn below<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
-    // The comparison of one byte rules out most folders.
+    // Most folders are ruled out by the lack of a slash where they would end, so that is tested first.
     let (head, rest) = path.split_at_checked(folder.len())?;
     if rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') }.filter(|_| head == folder)
 }

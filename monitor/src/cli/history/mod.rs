@@ -73,8 +73,16 @@ pub fn time(text: &str) -> Result<Time, &'static str> {
         .ok_or("write a time such as 2026-01-05T10:00:00Z, or an age such as 90s, 15m, 2h or 7d")
 }
 
+/// Each path that an argument may mean, once. It may have been copied from the output, which escapes some characters and
+/// bytes.
+fn spellings(given: &Path) -> Result<Vec<String>> {
+    let unescaped = given.to_str().map(|it| text::path::path_of(&text::from_printable(it)));
+    let meant = [given].into_iter().chain(unescaped.as_deref());
+    meant.map(written_and_resolved).flatten_ok().process_results(|all| all.unique().collect())
+}
+
 /// A path as it is written, which is how a container knows it, and as this host resolves it.
-fn spellings(path: &Path) -> Result<Vec<String>> {
+fn written_and_resolved(path: &Path) -> Result<Vec<String>> {
     let absolute = std::path::absolute(path).context("--path")?;
     // The file itself may be long gone.
     let resolved = absolute.ancestors().find_map(|known| {
@@ -108,13 +116,7 @@ impl Options {
     fn filter(&self) -> Result<Filter> {
         let Self { since, until, rule, severity, .. } = *self;
         ensure!(until.is_none() || since <= until, "--since is later than --until");
-        let mut paths = self.path.as_deref().map(spellings).transpose()?.unwrap_or_default();
-        // It may have been copied from the output, where a byte that is not UTF-8 is `\xNN`.
-        let unescaped = self.path.as_deref().and_then(Path::to_str).map(text::path::path_of);
-        if let Some(path) = unescaped.filter(|it| Some(it) != self.path.as_ref()) {
-            paths.extend(spellings(&path)?);
-        }
-        let paths = paths.into_iter().unique().collect();
+        let paths = self.path.as_deref().map(spellings).transpose()?.unwrap_or_default();
         let host = self.host.clone();
         Ok(Filter { since, until, paths, host, rule, severity, ..Filter::default() })
     }

@@ -45,6 +45,8 @@ struct Node {
     /// Reads that an overview only counts.
     reads: u64,
     execs: usize,
+    /// It began as the shell of its call's command, whose exec has no line.
+    is_shell: bool,
     depth: usize,
     children: Vec<usize>,
 }
@@ -152,12 +154,18 @@ impl Tree {
                 node.outcome = Some(text);
                 return;
             }
-            Detail::Exec(_) if is_wrapper && self.folds_routine => return,
+            Detail::Exec(_) if is_wrapper && self.folds_routine => {
+                node.is_shell = true;
+                self.folded += 1;
+                return;
+            }
             Detail::Exec(_) => {
                 // The program is named too, since a process chooses its own argv.
                 let exe = event.exe.as_deref().unwrap_or_default();
                 node.execs += 1;
-                if node.execs == 1 && parent != cause {
+                // A shell becomes its last command, which must not seem to have done what the shell did before.
+                let has_past = node.is_shell && !node.children.is_empty();
+                if node.execs == 1 && parent != cause && !has_past {
                     node.text = format!("process {} {exe}: {text}", event.pid.unwrap_or(0));
                 } else {
                     self.add(parent, Kind::Notable, event.time, format!("exec {exe}: {text}"));
@@ -165,6 +173,7 @@ impl Tree {
                 return;
             }
             _ if is_refused => Kind::Notable,
+            Detail::File(file) if file.secret.as_ref().is_some_and(|it| !it.own) => Kind::Notable,
             Detail::File(file) if self.is_overview && file.op == FileOp::Read => {
                 node.reads += event.count.unwrap_or(1);
                 return;
@@ -255,9 +264,41 @@ fn only_runs(event: &Event, command: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use sandwatch_core::model::Exec;
+    use sandwatch_core::model::{Exec, FileAccess, Method, Secret};
 
     use super::*;
+
+    #[test]
+    fn an_overview_keeps_a_shells_work_apart_from_its_last_command_and_lists_a_secret() {
+        let exec = |exe: &str, argv: &[&str]| {
+            let argv = argv.iter().map(|it| (*it).into()).collect();
+            (exe.to_owned(), Detail::Exec(Exec { argv, ..Exec::default() }))
+        };
+        let file = |op, path: &str, secret| {
+            (
+                String::new(),
+                Detail::File(FileAccess { secret, ..FileAccess::plain(op, path.into()) }),
+            )
+        };
+        let command = "echo > a; cat key";
+        let call = CallRef { id: "c1".into(), tool: "shell".into(), method: Method::Command };
+        let of_call = Event { call: Some(call), origin: Some(Origin::Call), ..Event::default() };
+        let mut tree = Tree::new(true, true);
+        let input = serde_json::json!({"command": command});
+        tree.event(&Event { detail: Detail::Call { input }, ..of_call.clone() });
+        for (exe, detail) in [
+            exec("/bin/bash", &["bash", "-c", command]),
+            file(FileOp::Write, "/a", None),
+            exec("/bin/cat", &["cat", "key"]),
+            file(FileOp::Read, "/key", Some(Secret { name: "/key".into(), own: false }.into())),
+        ] {
+            let (exe, pid, process) = (Some(exe.into()), Some(7), Some(ProcessId(7)));
+            tree.event(&Event { pid, process, exe, detail, ..of_call.clone() });
+        }
+        let lines = (2..tree.nodes.len()).map(|it| tree.label(it)).collect_vec();
+        assert_eq!(lines[..3], ["process 7 /bin/bash", "write /a", "exec /bin/cat: cat key"]);
+        assert!(lines[3].starts_with("read /key"), "{lines:?}");
+    }
 
     #[test]
     fn a_program_cannot_fold_its_exec_by_ending_its_arguments_with_the_calls_command() {

@@ -1,6 +1,6 @@
 //! Which folders hold what a build or a package manager can make again.
 
-/// A folder and what follows it, which mean nothing else wherever they are.
+/// Two names in a row that stand for output wherever they are.
 const PAIRS: &[(&str, &str)] = &[
     (".bun", "install"),
     (".cargo", "git"),

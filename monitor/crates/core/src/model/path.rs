@@ -40,7 +40,7 @@ pub fn names_of(path: &str) -> impl Iterator<Item = &str> {
     ends.map(move |end| &path[std::mem::replace(&mut start, end + 1)..end])
 }
 
-/// Each suffix of the path that starts with a dot file or a dot folder.
+/// Each suffix of the path that follows a slash and starts with a dot, as `.git/config` and `../a` do.
 pub fn dotted_ends(path: &str) -> impl Iterator<Item = &str> {
     let dots = memchr::memchr_iter(b'.', path.as_bytes());
     dots.filter(|at| path[..*at].ends_with('/')).map(|at| &path[at..])

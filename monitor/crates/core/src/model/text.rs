@@ -122,6 +122,26 @@ pub fn printable(text: &str, limit: usize) -> String {
     shown
 }
 
+/// Undoes the escapes that [`printable`] gives to hidden characters.
+pub fn from_printable(shown: &str) -> String {
+    let unescape = |piece: &str| {
+        let (c, rest) = match piece.split_at_checked(1)? {
+            ("t", rest) => ('\t', rest),
+            ("n", rest) => ('\n', rest),
+            ("r", rest) => ('\r', rest),
+            _ => {
+                let (digits, rest) = piece.strip_prefix("u{")?.split_once('}')?;
+                (char::from_u32(u32::from_str_radix(digits, 16).ok()?)?, rest)
+            }
+        };
+        is_hidden(c).then(|| format!("{c}{rest}"))
+    };
+    let mut pieces = shown.split('\\');
+    let mut text = pieces.next().unwrap_or_default().to_owned();
+    text.extend(pieces.map(|piece| unescape(piece).unwrap_or_else(|| format!("\\{piece}"))));
+    text
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -143,6 +163,13 @@ mod tests {
     fn printable_text_cannot_steer_a_terminal() {
         assert_eq!(printable("a\x1b[2J\n\u{202e}é", 80), r"a\u{1b}[2J\n\u{202e}é");
         assert_eq!(printable("abcdef", 3), "abc…");
+    }
+
+    #[test]
+    fn printed_text_can_be_read_back() {
+        for text in ["a\tb\r\n", "\x1b[31m\u{202e}é", r"a\xff\é\u{41}\u{\"] {
+            assert_eq!(from_printable(&printable(text, 80)), text);
+        }
     }
 
     proptest! {

@@ -166,6 +166,7 @@ impl SandboxState {
                 };
                 *input = keys;
             }
+            // Boxed, since nearly every input has none, and each slot takes the room of one.
             verdicts.push(self.first_pass(input).map(Box::new));
             true
         });

@@ -89,10 +89,9 @@ impl Files {
             }
             let at_least = if self.overflowed { "+" } else { "" };
             let mut shown = Vec::new();
-            for ((is_absolute, folder), paths) in folders {
+            for ((_, folder), paths) in folders {
                 if paths.len() > MAX_NAMED_IN_FOLDER && !folder.is_empty() {
-                    let folder = if is_absolute { deepest_folder(&paths) } else { folder };
-                    let (folder, count) = (printable(folder, 100), paths.len());
+                    let (folder, count) = (printable(deepest_folder(&paths), 100), paths.len());
                     shown.push(format!("{folder}/ ({count}{at_least} files)"));
                 } else {
                     shown.extend(paths.iter().map(|path| printable(path, 100)));

@@ -18,7 +18,7 @@ const TREE_ROUNDS: usize = 12;
 /// In one command, so that the monitor's idle time beside it counts for little.
 const SEARCHES: u32 = 3;
 const WORK_ROUNDS: usize = 72;
-/// The other watchers have no target to be told from, and are slow.
+/// bpftrace and strace are slow, and are only there to compare with, so their intervals may be wider.
 const TRACER_ROUNDS: usize = 12;
 const MAX_PERCENT: f64 = 2.0;
 const MAX_PERCENT_OUTSIDE: f64 = 1.0;

@@ -33,7 +33,7 @@ pub struct Mentions {
     names: BTreeSet<String>,
     paths: BTreeSet<String>,
     wide: BTreeSet<String>,
-    /// The length of the longest path in those two. Most of a deep path's folders are longer, and need no lookup.
+    /// No mentioned path is longer. Most of a deep path's folders are longer, and need no lookup.
     longest: usize,
     globs: Vec<String>,
     /// The folders that the command starts in or changes to, where they can be projects.
