@@ -47,8 +47,10 @@ pub enum FolderVariable {
 /// What tells the calls of one answer apart, if they run the same command at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
-    /// Nothing that holds for all its releases.
+    /// Nothing that holds for all its releases. Commands that ran in turn are taken to be in the model's order.
     Unknown,
+    /// It starts them together and in any order, so quick ones may only seem to have run in turn.
+    Any,
     /// It starts the commands in the model's order.
     OfStarts,
     /// It starts each command as soon as that call's hook is answered, so the monitor can set the order.

@@ -52,7 +52,9 @@ impl Engine {
         let place = twins.iter().filter(|it| it.forked < lineage.forked).count();
         let own = match self.spec_above(lineage).map_or(Order::Unknown, |it| it.order) {
             _ if let Some(ordered) = by_start_number(calls) => ordered.get(place).cloned(),
-            order => calls.get(place).filter(|_| order == Order::OfStarts || runs_in_turn).cloned(),
+            Order::OfStarts => calls.get(place).cloned(),
+            Order::Unknown => calls.get(place).filter(|_| runs_in_turn).cloned(),
+            Order::Any | Order::OfHooks => None,
         };
         own.map_or(attribution, |it| Attribution::Call { calls: vec![it], method: Method::Command })
     }

@@ -50,7 +50,7 @@ pub const SPEC: Spec = Spec {
         "skills/",
     ],
     sources: &[],
-    order: Order::Unknown,
+    order: Order::Any,
     logs_afterwards: false,
     starter: include_str!("starter.toml"),
 };

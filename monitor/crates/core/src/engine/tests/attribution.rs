@@ -343,3 +343,19 @@ fn what_is_decided_goes_out_from_behind_a_flood_that_still_waits() {
     assert_eq!(written(s.tick(2011)), paths[..100]);
     assert_eq!(written(s.tick(2012)), paths);
 }
+
+#[test]
+fn equal_commands_that_ran_in_turn_stay_a_tie_if_the_harness_starts_them_in_any_order() {
+    let first_owner = |harness| {
+        let mut session = Session::of(harness);
+        for id in ["c1", "c2"] {
+            let via = crate::model::Via::Gateway;
+            session.feed(Input::Call(Call { via, ..call(10, id, shell("make")) }));
+        }
+        session.sh(20, 2, "make").exit(25, 2).sh(30, 3, "make").exit(35, 3);
+        session.result(40, "c1").result(40, "c2").end().owners(2)
+    };
+    let [in_turn, together] = ["claude-code", "copilot-cli"].map(first_owner);
+    assert!(in_turn.contains("c1") && !in_turn.contains("c2"), "{in_turn}");
+    assert!(together.contains("c1") && together.contains("c2"), "{together}");
+}
