@@ -148,7 +148,8 @@ impl Stage {
         let mut show = self.scene.command(sandwatch());
         show.args(["show", "--json", "--sandbox", &id, "--path", &self.scene.path(folder)]);
         let events = output(show.arg("--state-dir").arg(self.state()))?;
-        Ok(events.lines().filter(|it| it.contains(r#""call":{"#)).count())
+        let files = events.lines().filter(|it| it.contains(r#""kind":"file""#));
+        Ok(files.filter(|it| it.contains(r#""call":{"#)).count())
     }
 
     fn ask_store<T>(&self, sql: &str) -> Result<T>
