@@ -33,7 +33,7 @@ pub fn folders_of(path: &str) -> impl Iterator<Item = &str> {
     memchr::memchr_iter(b'/', path.as_bytes()).map(|end| &path[..end])
 }
 
-/// As `split('/')`, which is several times slower on names this short.
+/// As `split('/')`, without its call of `memcmp` at each slash.
 pub fn names_of(path: &str) -> impl Iterator<Item = &str> {
     let mut start = 0;
     let ends = memchr::memchr_iter(b'/', path.as_bytes()).chain([path.len()]);
